@@ -1,0 +1,1 @@
+"""From text to `Hypothesis`: grammar, names, linear form and feasibility."""

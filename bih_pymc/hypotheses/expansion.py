@@ -1,0 +1,220 @@
+"""Expand a tree into single constraints, and alternatives joined by `or`."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, combinations, pairwise, product
+
+from bih_pymc.errors import listing
+from bih_pymc.hypotheses import limits
+from bih_pymc.hypotheses.expressions import Expression, combine, number
+from bih_pymc.hypotheses.grammar import Node
+from bih_pymc.hypotheses.operands import (
+    ORDERS,
+    Arithmetic,
+    Operand,
+    Syntax,
+    arguments_of,
+    is_constraint,
+    symbol,
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constraint:
+    """`slack > 0`, or `slack = 0`, with the comparison that the user wrote."""
+
+    slack: Expression
+    left: Expression
+    relation: str
+    right: Expression
+    start: int
+    end: int
+
+
+type Alternatives = list[list[Constraint]]
+"""Constraints that all hold in at least one of the inner lists."""
+
+# `abs`, `min` and `max` become linear cases up to this many; past it they stay nonlinear.
+_MOST_CASES = 64
+_MOST_SPLITS = 8
+_LONE_NUMBER = re.compile(r"(?<![\w.\[])[0-9.]+(?![\w\]])")
+
+
+class Expansion:
+    """Expands the tree of one hypothesis."""
+
+    def __init__(self, arithmetic: Arithmetic, delta: float | None) -> None:
+        self.arithmetic = arithmetic
+        self.delta = delta
+        self.orders: list[tuple[Node, str]] = []
+        """Each `increasing` or `decreasing`, with the chain that it stands for."""
+        self._count = 0
+
+    def alternatives(self, node: Syntax) -> Alternatives:
+        """Return the constraints of a tree."""
+        if not isinstance(node, Node) or not is_constraint(node):
+            raise self.arithmetic.error("compares nothing here: add '>', '<', '=' or '~'.", node)
+        if node.kind == "chain":
+            return [self._chain(node)]
+        if node.kind == "call":
+            return [self._order(node)]
+        if node.kind == "bracket":
+            if len(node.children) > 3:
+                message = (
+                    "has a comma between constraints, which is ambiguous. Write '&' for 'and', "
+                    "or put braces around a set: a > {b, c}."
+                )
+                raise self.arithmetic.error(message, node.children[2])
+            return self.alternatives(node.children[1])
+        parts = [self.alternatives(child) for child in node.children[::2]]
+        sizes = [len(part) for part in parts]
+        if (math.prod(sizes) if node.kind == "both" else sum(sizes)) > limits.ALTERNATIVES:
+            message = f"is past the limit of {limits.ALTERNATIVES} alternatives joined by 'or'."
+            raise self.arithmetic.error(message, node)
+        if node.kind == "both":
+            return _all_of(parts)
+        for constraint in chain.from_iterable(chain.from_iterable(parts)):
+            if constraint.relation == "=":
+                message = (
+                    "has '=' inside 'or'. An equality has no mass to add to an alternative's: "
+                    "make it a hypothesis of its own, or use '~'."
+                )
+                raise self.arithmetic.source.error(message, constraint.start, constraint.end)
+        return list(chain.from_iterable(parts))
+
+    def _chain(self, node: Node) -> list[Constraint]:
+        sides, relations = node.children[::2], [symbol(r) for r in node.children[1::2]]
+        operands = [self.arithmetic.operand(side) for side in sides]
+        for k, pair in enumerate(pairwise(operands)):
+            if all(member.is_constant for operand in pair for member in operand.members):
+                message = f"compares two numbers.{self._labels_hint(node)}"
+                raise self.arithmetic.source.error(message, sides[k].start, sides[k + 1].end)
+        constraints: list[Constraint] = []
+        for i, relation, j in _comparisons(relations):
+            span = Node("chain", [], sides[i].start, sides[j].end)
+            for left, right in self._pairs(operands[i], operands[j], span):
+                constraints += self._compare(left, relation, right, span)
+        return constraints
+
+    def _labels_hint(self, node: Node) -> str:
+        """Suggest the chain with each number read as a label."""
+        meanings = self.arithmetic.parameters.meanings
+
+        def spell(match: re.Match[str]) -> str:
+            if not meanings.get(match[0]):
+                return match[0]
+            meaning = meanings[match[0]][0]
+            return str(meaning) if meaning.index else f"`{meaning}`"
+
+        written = self.arithmetic.source.text[node.start : node.end]
+        hint = _LONE_NUMBER.sub(spell, written)
+        return "" if hint == written else f" A number is a number; for the groups, write {hint}."
+
+    def _pairs(
+        self, left: Operand, right: Operand, span: Node
+    ) -> Iterable[tuple[Expression, Expression]]:
+        sizes = len(left.members), len(right.members)
+        if left.is_set or right.is_set:
+            self._spend(math.prod(sizes), span)
+            return product(left.members, right.members)
+        self._spend(max(sizes), span)
+        lefts, rights = self.arithmetic.aligned([left, right], span)
+        return zip(lefts, rights, strict=True)
+
+    def _spend(self, constraints: int, span: Node) -> None:
+        self._count += constraints
+        if self._count > limits.CONSTRAINTS:
+            message = f"expands past the limit of {limits.CONSTRAINTS:,} constraints."
+            raise self.arithmetic.error(message, span)
+
+    def _compare(
+        self, left: Expression, relation: str, right: Expression, span: Node
+    ) -> list[Constraint]:
+        slacks = [right - left if relation == "<" else left - right]
+        if relation == "~":
+            if self.delta is None:
+                message = "has '~', so say how near is about equal: pass delta=."
+                raise self.arithmetic.error(message, span)
+            slacks = [number(self.delta) - slacks[0], number(self.delta) - -slacks[0]]
+        return [Constraint(slack, left, relation, right, span.start, span.end) for slack in slacks]
+
+    def _order(self, node: Node) -> list[Constraint]:
+        function, arguments = symbol(node.children[0]), arguments_of(node)
+        operands = [self.arithmetic.operand(argument) for argument in arguments]
+        axes = [axis for operand in operands for axis in operand.axes if len(axis.labels) > 1]
+        members = self.arithmetic.pooled(arguments, node)
+        if len(members) < 2 or len(axes) > 1 or any(member.is_constant for member in members):
+            message = (
+                f"needs one row of two or more parameters in {function}, "
+                f"as in {function}(mu) or {function}(mu[:, post])."
+            )
+            raise self.arithmetic.error(message, node)
+        if axes and not axes[0].ordered:
+            message = (
+                f"uses {function} on the labels {listing(axes[0].labels)}, whose order you did "
+                "not choose. Write the order out, or make the column an ordered categorical."
+            )
+            raise self.arithmetic.error(message, node)
+        self._spend(len(members) - 1, node)
+        relation, names = ORDERS[function], self.arithmetic.parameters.short_names
+        self.orders.append((node, f" {relation} ".join(m.spell(names) for m in members)))
+        return [c for a, b in pairwise(members) for c in self._compare(a, relation, b, node)]
+
+
+def _comparisons(relations: Sequence[str]) -> Iterator[tuple[int, str, int]]:
+    """Yield the pairs of a chain. Members tied by `~` all face each other and their neighbours."""
+    blocks = [[0]]
+    for k, relation in enumerate(relations):
+        if relation in "=~":
+            blocks[-1].append(k + 1)
+        else:
+            blocks.append([k + 1])
+    loose = ["~" in relations[block[0] : block[-1]] for block in blocks]
+    for b, block in enumerate(blocks):
+        if b:
+            before = blocks[b - 1] if loose[b - 1] else blocks[b - 1][-1:]
+            for i, j in product(before, block if loose[b] else block[:1]):
+                yield i, relations[block[0] - 1], j
+        for i, j in combinations(block, 2) if loose[b] else pairwise(block):
+            yield i, relations[i] if j == i + 1 else "~", j
+
+
+def _all_of[T](parts: Iterable[list[list[T]]]) -> list[list[T]]:
+    return [list(chain.from_iterable(choice)) for choice in product(*parts)]
+
+
+def linear_cases(constraints: list[Constraint]) -> Alternatives:
+    """Turn `abs`, `min` and `max` into linear cases, so that exact routes apply to them."""
+    parts: list[Alternatives] = []
+    room = _MOST_CASES
+    for constraint in constraints:
+        splits = constraint.slack.calls and constraint.relation != "="
+        cases = _cases(constraint.slack, room, _MOST_SPLITS) if splits else None
+        if cases is None:
+            parts.append([[constraint]])
+        else:
+            parts.append([[replace(constraint, slack=slack) for slack in case] for case in cases])
+            room //= len(cases)
+    return _all_of(parts)
+
+
+def _cases(slack: Expression, room: int, depth: int) -> list[list[Expression]] | None:
+    """Split `slack > 0` at each `max`; None if that takes too many cases."""
+    maxima = [(call, weight) for call, weight in slack.calls if call.function == "max"]
+    if not maxima:
+        return [[slack]]
+    if math.prod(len(call.arguments) for call, _ in maxima) > limits.CONSTRAINTS or not depth:
+        return None
+    call, weight = max(maxima, key=lambda item: item[1])
+    rest = slack - Expression(calls=((call, weight),))
+    parts = []
+    for option in call.arguments:
+        part = _cases(combine([(rest, 1.0), (option, weight)]), room, depth - 1)
+        if part is None or len(part) > room:
+            return None
+        room = room - len(part) if weight > 0 else room // len(part)
+        parts.append(part)
+    # A maximum exceeds something if any option does, and lies below it if all do.
+    return list(chain.from_iterable(parts)) if weight > 0 else _all_of(parts)

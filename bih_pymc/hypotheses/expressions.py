@@ -1,0 +1,197 @@
+"""Arithmetic on parameters, kept in a form in which linear expressions are plain to see."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[np.float64]
+type Values = Mapping[int, Array]
+"""Draws of each parameter, by its position."""
+
+# What is left when terms cancel is rounding, if it is this small beside the terms.
+_COEFFICIENT_ROUNDING = 1e-11
+_CONSTANT_ROUNDING = 1e-14
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "log": np.log,
+    "exp": np.exp,
+    "sqrt": np.sqrt,
+    "power": np.power,
+    "product": lambda *factors: reduce(np.multiply, factors),
+    "max": lambda *options: reduce(np.maximum, options),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A nonlinear function of expressions."""
+
+    function: str
+    arguments: tuple["Expression", ...]
+
+    def spell(self, names: Sequence[str]) -> str:
+        """Write the call for a message."""
+        words = [argument.spell(names) for argument in self.arguments]
+        if joint := {"product": "*", "power": "**"}.get(self.function):
+            return joint.join(f"({word})" if " " in word else word for word in words)
+        return f"{self.function}({', '.join(words)})"
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A constant plus a weighted sum of parameters (by position) and nonlinear calls."""
+
+    terms: tuple[tuple[int, float], ...] = ()
+    constant: float = 0.0
+    calls: tuple[tuple[Call, float], ...] = ()
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether no parameter occurs."""
+        return not self.terms and not self.calls
+
+    @property
+    def is_difference(self) -> bool:
+        """Whether this is a multiple of one parameter minus another."""
+        terms = self.terms
+        return len(terms) == 2 and terms[0][1] == -terms[1][1] and not (self.constant or self.calls)
+
+    @property
+    def nested(self) -> list["Expression"]:
+        """The arguments of all calls."""
+        return [argument for call, _ in self.calls for argument in call.arguments]
+
+    @cached_property
+    def parameters(self) -> frozenset[int]:
+        """The positions of the parameters that occur."""
+        own = frozenset([position for position, _ in self.terms])
+        return own.union(*(argument.parameters for argument in self.nested))
+
+    @cached_property
+    def size(self) -> int:
+        """The number of terms when written out in full."""
+        return 1 + len(self.terms) + sum(argument.size for argument in self.nested)
+
+    @cached_property
+    def depth(self) -> int:
+        """How deeply calls nest."""
+        return max((1 + argument.depth for argument in self.nested), default=0)
+
+    def __neg__(self) -> "Expression":
+        return self / -1.0
+
+    def __sub__(self, other: "Expression") -> "Expression":
+        return combine([(self, 1.0), (other, -1.0)])
+
+    def __truediv__(self, divisor: float) -> "Expression":
+        return Expression(
+            tuple([(position, weight / divisor) for position, weight in self.terms]),
+            self.constant / divisor + 0.0,
+            tuple([(call, weight / divisor) for call, weight in self.calls]),
+        )
+
+    def normalized(self) -> "Expression":
+        """Return the positive multiple whose first weight is 1 or -1."""
+        first = abs(self.terms[0][1]) if self.terms else 1.0
+        return self if first == 1.0 else self / first
+
+    def evaluate(self, values: Values) -> Array:
+        """Compute the expression for each draw; NaN where it is undefined."""
+        total = np.asarray(self.constant)
+        with np.errstate(all="ignore"):
+            for position, weight in self.terms:
+                total = total + weight * values[position]
+            for call, weight in self.calls:
+                arguments = [argument.evaluate(values) for argument in call.arguments]
+                total = total + weight * _FUNCTIONS[call.function](*arguments)
+        return total
+
+    def substitute(self, known: Mapping[int, "Expression"]) -> "Expression":
+        """Replace parameters by expressions."""
+        if not known or not any(position in known for position in self.parameters):
+            return self
+        parts = [(number(self.constant), 1.0)]
+        parts += [(known.get(p) or parameter(p), weight) for p, weight in self.terms]
+        for call, weight in self.calls:
+            arguments = [argument.substitute(known) for argument in call.arguments]
+            parts.append((apply(call.function, arguments), weight))
+        return combine(parts)
+
+    def spell(self, names: Sequence[str]) -> str:
+        """Write the expression for a message."""
+        parts = [(names[position], weight) for position, weight in self.terms]
+        parts += [(call.spell(names), weight) for call, weight in self.calls]
+        parts.sort(key=lambda part: part[1] < 0)
+        words = [f"{'-' if w < 0 else '+'} {f'{abs(w):g}*' * (abs(w) != 1)}{x}" for x, w in parts]
+        if self.constant or not parts:
+            words.append(f"{'-' if self.constant < 0 else '+'} {abs(self.constant):.10g}")
+        return re.sub(r"^\+ |(?<=^-) ", "", " ".join(words))
+
+
+def number(value: float) -> Expression:
+    """Return a constant."""
+    return Expression(constant=value)
+
+
+def parameter(position: int) -> Expression:
+    """Return one parameter."""
+    return Expression(((position, 1.0),))
+
+
+def combine(parts: Iterable[tuple[Expression, float]]) -> Expression:
+    """Return a weighted sum of expressions."""
+    terms: dict[int, float] = {}
+    calls: dict[Call, float] = {}
+    constant = 0.0
+    for part, factor in parts:
+        constant = _add(constant, factor * part.constant, _CONSTANT_ROUNDING)
+        for position, weight in part.terms:
+            terms[position] = _add(terms.get(position, 0.0), factor * weight, _COEFFICIENT_ROUNDING)
+        for call, weight in part.calls:
+            calls[call] = _add(calls.get(call, 0.0), factor * weight, _COEFFICIENT_ROUNDING)
+    return Expression(
+        tuple(sorted([item for item in terms.items() if item[1]])),
+        constant,
+        tuple([item for item in calls.items() if item[1]]),
+    )
+
+
+def _add(left: float, right: float, rounding: float) -> float:
+    total = left + right
+    return 0.0 if abs(total) < rounding * abs(left) else total
+
+
+def apply(function: str, arguments: Sequence[Expression]) -> Expression:
+    """Return a function of expressions, as a linear one where it is."""
+    if all(argument.is_constant for argument in arguments):
+        with np.errstate(all="ignore"):
+            return number(float(_FUNCTIONS[function](*(a.constant for a in arguments))))
+    factor = 1.0
+    if function == "product":
+        factor = math.prod(a.constant for a in arguments if a.is_constant)
+        arguments = [a for a in arguments if not a.is_constant]
+    if function == "power" and arguments[1] == number(1.0):
+        return arguments[0]
+    if function in ("product", "max") and len(arguments) == 1:
+        return combine([(arguments[0], factor)])
+    return combine([(Expression(calls=((Call(function, tuple(arguments)), 1.0),)), factor)])
+
+
+def parameters_of(expressions: Iterable[Expression]) -> list[int]:
+    """Return the positions that occur in any of the expressions, in order."""
+    return sorted(frozenset().union(*[expression.parameters for expression in expressions]))
+
+
+def matrix_form(rows: Sequence[Expression], positions: Sequence[int]) -> tuple[Array, Array]:
+    """Return `matrix` and `constants` such that the linear rows are `matrix @ x + constants`."""
+    column = {position: j for j, position in enumerate(positions)}
+    matrix = np.zeros((len(rows), len(positions)))
+    for i, row in enumerate(rows):
+        for position, weight in row.terms:
+            matrix[i, column[position]] = weight
+    return matrix, np.array([row.constant for row in rows])

@@ -1,0 +1,99 @@
+"""A hypothesis, reduced to the regions of parameter space that it allows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.hypotheses.expressions import Expression, Values, parameters_of
+from bih_pymc.hypotheses.polyhedra import implies
+
+# Above this many pairs of rows, looking for a region inside another costs more than it saves.
+_MOST_COMPARISONS = 20_000
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where all of some expressions are positive."""
+
+    linear: tuple[Expression, ...] = ()
+    nonlinear: tuple[Expression, ...] = ()
+
+    @cached_property
+    def parameters(self) -> list[int]:
+        """The positions of the parameters that are constrained."""
+        return parameters_of((*self.linear, *self.nonlinear))
+
+    def holds(self, values: Values) -> NDArray[np.bool_]:
+        """Test each draw. A constraint fails where its expression is undefined."""
+        result = np.asarray(True)
+        for slack in (*self.linear, *self.nonlinear):
+            result = result & (slack.evaluate(values) > 0)
+        return result
+
+    def lies_within(self, other: "Region") -> bool:
+        """Return whether this region can be shown to lie inside another."""
+        return (
+            set(other.parameters) <= set(self.parameters)
+            and set(other.nonlinear) <= set(self.nonlinear)
+            and implies(self.linear, other.linear)
+        )
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """Equalities that all hold, and regions of which at least one does.
+
+    The linear equalities are independent, and each has been used to eliminate one parameter
+    from everything else.
+    """
+
+    name: str
+    text: str
+    regions: tuple[Region, ...]
+    equalities: tuple[Expression, ...] = ()
+    nonlinear_equalities: tuple[Expression, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def has_equality(self) -> bool:
+        """Whether the hypothesis has a density in place of a probability."""
+        return bool(self.equalities or self.nonlinear_equalities)
+
+    @property
+    def nonlinear(self) -> list[Expression]:
+        """All nonlinear constraints."""
+        inequalities = [slack for region in self.regions for slack in region.nonlinear]
+        return [*self.nonlinear_equalities, *inequalities]
+
+    @cached_property
+    def parameters(self) -> list[int]:
+        """The positions of the parameters that are constrained."""
+        own = parameters_of((*self.equalities, *self.nonlinear_equalities))
+        return sorted(set(own).union(*(region.parameters for region in self.regions)))
+
+    def holds(self, values: Values) -> NDArray[np.bool_]:
+        """Test the inequalities on each draw."""
+        result = np.asarray(False)
+        for region in self.regions:
+            result = result | region.holds(values)
+        return result
+
+
+def outermost(regions: Sequence[Region]) -> tuple[Region, ...]:
+    """Drop the regions that lie inside another."""
+    distinct = list(dict.fromkeys(regions))
+    if len(distinct) * sum(len(region.linear) for region in distinct) > _MOST_COMPARISONS:
+        return tuple(distinct)
+    kept: list[Region] = []
+    for region in distinct:
+        if not any(map(region.lies_within, kept)):
+            kept = [*(other for other in kept if not other.lies_within(region)), region]
+    return tuple(kept)
+
+
+def union(name: str, hypotheses: Iterable[Hypothesis]) -> Hypothesis:
+    """Return the hypothesis that at least one of some hypotheses without equalities holds."""
+    return Hypothesis(name, "", outermost([r for each in hypotheses for r in each.regions]))

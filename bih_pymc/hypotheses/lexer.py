@@ -1,0 +1,229 @@
+"""Cut hypothesis text into tokens, matching whole known names first."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from bih_pymc.errors import HypothesisError, listing, suggestion
+from bih_pymc.hypotheses import limits
+from bih_pymc.hypotheses.names import NUMBER, Axis, Parameters, Selection, Variable, as_number
+from bih_pymc.hypotheses.source import Source
+
+FUNCTIONS = (
+    *("abs", "log", "exp", "sqrt", "min", "max"),
+    *("sum", "mean", "increasing", "decreasing"),
+)
+_SYMBOLS = {
+    **dict.fromkeys([">", ">=", "≥"], ("RELATION", ">")),
+    **dict.fromkeys(["<", "<=", "≤"], ("RELATION", "<")),
+    **dict.fromkeys(["=", "=="], ("RELATION", "=")),
+    **dict.fromkeys(["~", "≈"], ("RELATION", "~")),
+    **dict.fromkeys(["&", "&&", "and", "AND"], ("AND", "&")),
+    **dict.fromkeys(["or", "OR"], ("OR", "or")),
+    **dict.fromkeys(["-", "\N{MINUS SIGN}", "\N{EN DASH}"], ("SIGN", "-")),
+    **dict.fromkeys(["*", "\N{MULTIPLICATION SIGN}"], ("TIMES", "*")),
+    **dict.fromkeys(["**", "^"], ("POWER", "**")),
+    **{bracket: ("OPEN", bracket) for bracket in "({"},
+    **{bracket: ("CLOSE", bracket) for bracket in ")}"},
+    "+": ("SIGN", "+"),
+    "/": ("TIMES", "/"),
+    ",": ("COMMA", ","),
+}
+_SYMBOL = re.compile(
+    "|".join(
+        re.escape(symbol) + (r"\b" if symbol.isalpha() else "")
+        for symbol in sorted(_SYMBOLS, key=len, reverse=True)
+    )
+)
+_HINTS = {
+    "|": " Write 'or' between alternatives.",
+    "!": " 'Not equal' is the unconstrained model Hu, which every result includes.",
+    "[": " Square brackets index a variable; write a set as {a, b}.",
+    "'": " Quote a name with backticks: `wait-list`.",
+    '"': " Quote a name with backticks: `wait-list`.",
+}
+_SPACE = re.compile(r"[^\S\r\n]*")
+_WORD = re.compile(r"\w[\w.]*")
+_WORD_GOES_ON = re.compile(r"\.?\w")
+_CALL = re.compile(r"(\w+)[^\S\r\n]*\(")
+_PHRASE = re.compile(r"[^<>=~&;,(){}\r\n]*")
+_INDEX_END = re.compile(r"\s*([,\]])\s*")
+_QUOTED = re.compile(r"""`([^`]*)`|'([^']*)'|"([^"]*)\"""")
+_OPERANDS = ("NAME", "SHORTHAND", "NUMBER", "CLOSE")
+_NO_ROWS = "names {!r}, for which the data hold no usable row."
+
+
+@dataclass(frozen=True, slots=True)
+class Lexeme:
+    """A token, what it stands for, and where it stands."""
+
+    kind: str
+    value: Selection | float | str
+    start: int
+    end: int
+
+
+class Lexer:
+    """Reads text against the names of one model and the user's shorthands."""
+
+    def __init__(self, parameters: Parameters, shorthands: Collection[str] = ()) -> None:
+        self.parameters = parameters
+        self.shorthands = shorthands
+        self._bare = {
+            name
+            for name in (*parameters.meanings, *shorthands)
+            if as_number(name) is None and any(map(str.isalnum, name))
+        }
+        self._lengths = sorted({len(name) for name in self._bare}, reverse=True)
+
+    def read(self, source: Source, at: int = 0) -> tuple[list[Lexeme], int]:
+        """Return the tokens of the next hypothesis, and the place where reading can go on."""
+        text = source.text
+        tokens: list[Lexeme] = []
+        opened: list[Lexeme] = []
+        while (at := _end_of(_SPACE, text, at)) < len(text):
+            after_operand = bool(tokens) and tokens[-1].kind in _OPERANDS
+            if text[at] in ";\r\n":
+                if (text[at] == ";" and tokens) or (after_operand and not opened):
+                    break
+                at += 1
+                continue
+            token = (after_operand and _symbol(text, at)) or self._operand(source, at)
+            if token.kind == "OPEN":
+                opened.append(token)
+                if len(opened) > limits.NESTING:
+                    message = f"nests brackets past the limit of {limits.NESTING} deep."
+                    raise source.error(message, at, token.end)
+            elif token.kind == "CLOSE" and (
+                not opened or f"{opened.pop().value}{token.value}" not in ("()", "{}")
+            ):
+                raise source.error("closes a bracket that it has not opened.", at, token.end)
+            tokens.append(token)
+            at = token.end
+        if opened:
+            raise source.error("leaves a bracket open.", opened[-1].start, opened[-1].end)
+        return tokens, at
+
+    def _operand(self, source: Source, at: int) -> Lexeme:
+        text = source.text
+        if text[at] == "`":
+            end = text.find("`", at + 1) + 1
+            if not end:
+                raise source.error("leaves a backtick open.", at, at + 1)
+            return self._name(source, text[at + 1 : end - 1], at, end)
+        name = self._longest_name(text, at)
+        call = _CALL.match(text, at)
+        if call and call[1] in FUNCTIONS and len(name) <= len(call[1]):
+            return Lexeme("FUNCTION", call[1], at, call.end(1))
+        if name:
+            return self._name(source, name, at, at + len(name))
+        if token := _symbol(text, at):
+            return token
+        number = NUMBER.match(text, at)
+        if number and not _WORD_GOES_ON.match(text, number.end()):
+            return Lexeme("NUMBER", float(number[0]), at, number.end())
+        if number and (rest := self._longest_name(text, number.end())):
+            message = f"has a number against a name. For a product, write '{number[0]}*{rest}'."
+            raise source.error(message, at, number.end() + len(rest))
+        if call:
+            message = f"calls {call[1]!r}, which is no function. {suggestion(call[1], FUNCTIONS)}"
+            raise source.error(message, at, call.end(1))
+        if word := _WORD.match(text, at):
+            raise self._unknown(source, word[0], at, word.end())
+        message = f"has {text[at]!r}, which has no meaning here.{_HINTS.get(text[at], '')}"
+        raise source.error(message, at, at + 1)
+
+    def _longest_name(self, text: str, at: int) -> str:
+        for length in self._lengths:
+            name = text[at : at + length]
+            if name in self._bare and not (
+                _WORD.match(name[-1]) and _WORD_GOES_ON.match(text, at + len(name))
+            ):
+                return name
+        return ""
+
+    def _name(self, source: Source, name: str, start: int, end: int) -> Lexeme:
+        if name in self.shorthands:
+            return Lexeme("SHORTHAND", name, start, end)
+        variable = self.parameters.variables.get(name)
+        bracket = _end_of(_SPACE, source.text, end)
+        if variable and variable.axes and source.text.startswith("[", bracket):
+            index, end = _read_index(source, variable, start, bracket + 1)
+            return Lexeme("NAME", Selection(variable, index), start, end)
+        meanings = self.parameters.meanings.get(name)
+        if meanings is None:
+            if name in self.parameters.names:
+                inner = self._operand(Source(source.name, name), 0)
+                return Lexeme("NAME", inner.value, start, end)
+            raise self._unknown(source, name, start, end)
+        if not meanings:
+            raise source.error(_NO_ROWS.format(name), start, end)
+        if len(meanings) > 1 or (variable is None and meanings[0].axes):
+            options = " or ".join(map(str, meanings))
+            message = f"names {name!r}, which is not one parameter. Say which, or write {options}."
+            raise source.error(message, start, end)
+        return Lexeme("NAME", meanings[0], start, end)
+
+    def _unknown(self, source: Source, name: str, start: int, end: int) -> HypothesisError:
+        known = [*self.parameters.meanings, *self.shorthands]
+        # The slip may be in a name of several words.
+        hint = suggestion(source.text[start : _end_of(_PHRASE, source.text, start)], known)
+        if not hint.startswith("Did"):
+            hint = suggestion(name, known)
+        return source.error(f"names {name!r}, which is not a parameter. {hint}", start, end)
+
+
+def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
+
+
+def _symbol(text: str, at: int) -> Lexeme | None:
+    match = _SYMBOL.match(text, at)
+    return Lexeme(*_SYMBOLS[match[0]], at, match.end()) if match else None
+
+
+def _read_index(
+    source: Source, variable: Variable, start: int, at: int
+) -> tuple[tuple[int | None, ...], int]:
+    """Read one label or ':' for each axis. Labels may hold commas and brackets themselves."""
+    text = source.text
+    index: list[int | None] = []
+    at = len(text) - len(text[at:].lstrip())
+    for k, axis in enumerate(variable.axes):
+        closer = "]" if k == len(variable.axes) - 1 else ","
+        readings = list(_readings(text, at, axis))
+        known = [
+            (label, end)
+            for label, end in readings
+            if label == ":" or label in axis.absent or axis.find(label) is not None
+        ]
+        fitting = [(label, end) for label, end in known if end[1] == closer]
+        if not fitting and (known or not readings):
+            example = variable.spell(axis.labels[0] for axis in variable.axes)
+            message = f"needs one label or ':' for each axis of {variable.name}, as in {example}."
+            raise source.error(message, start, known[0][1].end(1) if known else at)
+        if not fitting:
+            label, end = readings[0]
+            hint = suggestion(label, axis.labels)
+            if label.lstrip("-").isdigit():
+                hint = f"An index is a label, never a position: {listing(axis.labels)}."
+            message = f"names {label!r}, which is not a label of {variable.name}. {hint}"
+            raise source.error(message, at, end.start())
+        label, end = fitting[-1]
+        if label in axis.absent:
+            raise source.error(_NO_ROWS.format(label), at, end.start())
+        index.append(axis.find(label))
+        at = end.end() if closer == "," else end.end(1)
+    return tuple(index), at
+
+
+def _readings(text: str, at: int, axis: Axis) -> Iterator[tuple[str, re.Match[str]]]:
+    """Yield each stretch of text that could be a label, with the comma or bracket after it."""
+    quoted = _QUOTED.match(text, at)
+    if quoted and (end := _INDEX_END.match(text, quoted.end())):
+        yield quoted[0][1:-1], end
+    for end in _INDEX_END.finditer(text, at):
+        yield text[at : end.start()], end
+        if end.start() - at > axis.longest:
+            return

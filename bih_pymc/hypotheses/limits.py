@@ -1,0 +1,8 @@
+"""The sizes past which hypotheses are refused."""
+
+CHARACTERS = 100_000
+NESTING = 50
+CONSTRAINTS = 10_000
+PARAMETERS = 1_000
+HYPOTHESES = 100
+ALTERNATIVES = 256

@@ -1,0 +1,137 @@
+"""The parameters of a model, and the names by which a hypothesis can call them."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+def as_number(label: str) -> float | None:
+    """Return the number that a label spells, if it spells one."""
+    return float(label) if NUMBER.fullmatch(label.removeprefix("-")) else None
+
+
+def canonical(text: str) -> str:
+    """Spell accented letters one way, whichever way the keyboard composed them."""
+    return unicodedata.normalize("NFC", text)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The labels along one dimension of a variable."""
+
+    labels: tuple[str, ...]
+    ordered: bool = False
+    """Whether the user chose the order, so that `increasing` has a meaning."""
+    absent: tuple[str, ...] = ()
+    """Labels that the data mention but hold no usable row for."""
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """The place of each label."""
+        return {label: place for place, label in enumerate(self.labels)}
+
+    @cached_property
+    def longest(self) -> int:
+        """The length of the longest label."""
+        return max(map(len, (*self.labels, *self.absent)))
+
+    def find(self, label: str) -> int | None:
+        """Return the place of a label; `1.0` finds `1`."""
+        if label in self.places:
+            return self.places[label]
+        value = as_number(label)
+        if value is None:
+            return None
+        return next((i for i, own in enumerate(self.labels) if as_number(own) == value), None)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A scalar, or an array of parameters with labelled axes."""
+
+    name: str
+    axes: tuple[Axis, ...] = ()
+    positive: bool = False
+    empty: frozenset[int] = field(default_factory=frozenset)
+    """Cells, counted row by row, that hold no data."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of labels on each axis."""
+        return tuple(len(axis.labels) for axis in self.axes)
+
+    def spell(self, labels: Iterable[str]) -> str:
+        """Write an index as ArviZ prints it."""
+        return f"{self.name}[{', '.join(labels)}]" if self.axes else self.name
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A variable, indexed on each axis by a place or by None for all its labels."""
+
+    variable: Variable
+    index: tuple[int | None, ...]
+
+    def __str__(self) -> str:
+        pairs = zip(self.variable.axes, self.index, strict=True)
+        return self.variable.spell(":" if i is None else axis.labels[i] for axis, i in pairs)
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The axes that are left open."""
+        return tuple(a for a, i in zip(self.variable.axes, self.index, strict=True) if i is None)
+
+
+class Parameters:
+    """All variables of a model, flattened so that each parameter has one position."""
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        self.variables = {variable.name: variable for variable in variables}
+        self._positions: dict[str, NDArray[np.intp]] = {}
+        self.names: list[str] = []
+        self.positive: set[int] = set()
+        self.empty: set[int] = set()
+        for variable in variables:
+            start, size = len(self.names), math.prod(variable.shape)
+            self._positions[variable.name] = np.arange(start, start + size).reshape(variable.shape)
+            self.names += map(variable.spell, product(*(axis.labels for axis in variable.axes)))
+            self.positive.update(range(start, start + size) if variable.positive else ())
+            self.empty.update(start + cell for cell in variable.empty)
+
+    def positions(self, selection: Selection) -> NDArray[np.intp]:
+        """Return the positions of the selected parameters, in the shape of the selection."""
+        index = tuple(slice(None) if i is None else i for i in selection.index)
+        return np.asarray(self._positions[selection.variable.name][index])
+
+    @cached_property
+    def meanings(self) -> Mapping[str, list[Selection]]:
+        """All that each variable name or lone label could mean; nothing for an absent label."""
+        found: dict[str, list[Selection]] = {}
+        for variable in self.variables.values():
+            whole: tuple[int | None, ...] = (None,) * len(variable.axes)
+            found.setdefault(variable.name, []).append(Selection(variable, whole))
+            for k, axis in enumerate(variable.axes):
+                for place, label in enumerate(axis.labels):
+                    index = (*whole[:k], place, *whole[k + 1 :])
+                    found.setdefault(label, []).append(Selection(variable, index))
+                for label in axis.absent:
+                    found.setdefault(label, [])
+        return found
+
+    @cached_property
+    def short_names(self) -> list[str]:
+        """For each parameter its lone label where that is clear, or else its full name."""
+        names = list(self.names)
+        for label, meanings in self.meanings.items():
+            if len(meanings) == 1 and label.isidentifier() and not meanings[0].axes:
+                names[int(self.positions(meanings[0]))] = label
+        return names

@@ -1,0 +1,184 @@
+"""Work out the sides of a constraint: arithmetic on parameters, slices and sets."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses import limits
+from bih_pymc.hypotheses.expressions import Expression, apply, combine, number, parameter
+from bih_pymc.hypotheses.grammar import Node
+from bih_pymc.hypotheses.lexer import Lexeme
+from bih_pymc.hypotheses.names import Axis, Parameters, Selection
+from bih_pymc.hypotheses.source import Source
+
+type Syntax = Node | Lexeme
+
+ORDERS = {"increasing": "<", "decreasing": ">"}
+# One level of brackets can add a quotient, its power and a function to the depth of calls.
+_CALLS_PER_LEVEL = 3
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One expression, a slice of them along `axes`, or a set of them."""
+
+    members: Sequence[Expression]
+    axes: tuple[Axis, ...] = ()
+    is_set: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of labels on each open axis."""
+        return tuple(len(axis.labels) for axis in self.axes)
+
+
+def is_constraint(node: Syntax) -> bool:
+    """Tell a statement that is true or false from a quantity."""
+    if not isinstance(node, Node):
+        return False
+    if node.kind == "bracket":
+        return any(map(is_constraint, node.children))
+    return node.kind in ("either", "both", "chain") or symbol(node.children[0]) in ORDERS
+
+
+def symbol(item: Syntax) -> str:
+    """Return the standard spelling of an operator or function, and nothing for an operand."""
+    is_symbol = isinstance(item, Lexeme) and item.kind not in ("NAME", "SHORTHAND", "NUMBER")
+    return str(item.value) if isinstance(item, Lexeme) and is_symbol else ""
+
+
+def arguments_of(call: Node) -> list[Syntax]:
+    """Return what stands between the commas of a call."""
+    bracket = call.children[1]
+    return bracket.children[1::2] if isinstance(bracket, Node) else []
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Evaluates the trees of one text."""
+
+    source: Source
+    parameters: Parameters
+    shorthands: Mapping[str, Operand]
+
+    def error(self, message: str, node: Syntax) -> HypothesisError:
+        """Return an error that points at a node."""
+        return self.source.error(message, node.start, node.end)
+
+    def operand(self, node: Syntax) -> Operand:
+        """Evaluate a tree that should be a quantity."""
+        if isinstance(node, Lexeme):
+            return self._leaf(node)
+        if is_constraint(node):
+            raise self.error("has a constraint where a name or a number should be.", node)
+        if node.kind == "call":
+            return self._call(node)
+        if node.kind == "bracket":
+            return self._bracket(node)
+        if node.kind == "signed":
+            sign = (-1.0) ** sum(symbol(child) == "-" for child in node.children)
+            return self._map(lambda x: combine([(x[0], sign)]), node.children[-1:], node)
+        sides, operators = node.children[::2], ["", *map(symbol, node.children[1::2])]
+        if node.kind == "total":
+            signs = [-1.0 if operator == "-" else 1.0 for operator in operators]
+            return self._map(lambda x: combine(zip(x, signs, strict=True)), sides, node)
+        if node.kind == "product":
+            return self._map(lambda x: _product(x, operators), sides, node)
+        return self._map(lambda x: apply("power", x), sides, node)
+
+    def aligned(self, operands: Sequence[Operand], node: Syntax) -> list[Sequence[Expression]]:
+        """Pair slices element by element, and repeat single values to match."""
+        shapes = {operand.shape for operand in operands if operand.axes}
+        if len(shapes) > 1:
+            sizes = " and ".join(" x ".join(map(str, shape)) for shape in sorted(shapes))
+            message = (
+                f"pairs slices of {sizes} elements. To compare every element with every "
+                "other, put braces around each slice."
+            )
+            raise self.error(message, node)
+        size = max(len(operand.members) for operand in operands)
+        return [[*o.members] * size if len(o.members) == 1 else o.members for o in operands]
+
+    def _leaf(self, token: Lexeme) -> Operand:
+        if isinstance(token.value, str):
+            return self.shorthands[token.value]
+        if not isinstance(token.value, Selection):
+            return Operand([self._checked(number(token.value), token)])
+        positions = self.parameters.positions(token.value).ravel().tolist()
+        for position in self.parameters.empty.intersection(positions):
+            name = self.parameters.names[position]
+            raise self.error(f"names {name}, for which the data hold no usable row.", token)
+        if len(positions) > limits.PARAMETERS:
+            raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)
+        return Operand([parameter(position) for position in positions], token.value.axes)
+
+    def _bracket(self, node: Node) -> Operand:
+        items = node.children[1::2]
+        if len(items) == 1 and symbol(node.children[0]) == "(":
+            return self.operand(items[0])
+        return Operand(self.pooled(items, node), is_set=True)
+
+    def pooled(self, items: Sequence[Syntax], node: Syntax) -> list[Expression]:
+        """Return the members of all items in one list."""
+        members: list[Expression] = []
+        for item in items:
+            members += self.operand(item).members
+            if len(members) > limits.CONSTRAINTS:
+                message = f"is past the limit of {limits.CONSTRAINTS:,} constraints."
+                raise self.error(message, node)
+        return members
+
+    def _call(self, node: Node) -> Operand:
+        function, arguments = symbol(node.children[0]), arguments_of(node)
+        if function in ("sum", "mean", "min", "max"):
+            reduced = _reduce(function, self.pooled(arguments, node))
+            return Operand([self._checked(reduced, node)])
+        if len(arguments) > 1:
+            raise self.error(f"gives {function} more than one argument.", node)
+        if function == "abs":
+            return self._map(lambda x: apply("max", [x[0], -x[0]]), arguments, node)
+        return self._map(lambda x: apply(function, x), arguments, node)
+
+    def _map(
+        self,
+        function: Callable[[Sequence[Expression]], Expression],
+        items: Sequence[Syntax],
+        node: Node,
+    ) -> Operand:
+        operands = [self.operand(item) for item in items]
+        several = [operand for operand in operands if len(operand.members) > 1]
+        if len(several) > 1 and any(operand.is_set for operand in several):
+            message = (
+                "does arithmetic between a set and another set or slice, which could pair the "
+                "members in more than one way. Write the terms out."
+            )
+            raise self.error(message, node)
+        rows = zip(*self.aligned(operands, node), strict=True)
+        like = (several or operands)[0]
+        return Operand([self._checked(function(row), node) for row in rows], like.axes, like.is_set)
+
+    def _checked(self, result: Expression, node: Syntax) -> Expression:
+        weights = [weight for _, weight in (*result.terms, *result.calls)]
+        if not all(map(math.isfinite, [result.constant, *weights])):
+            raise self.error("has arithmetic that gives no finite number.", node)
+        if result.calls and result.depth > _CALLS_PER_LEVEL * (limits.NESTING + 1):
+            raise self.error(f"nests shorthands past the limit of {limits.NESTING} deep.", node)
+        if result.calls and result.size > limits.CHARACTERS:
+            message = f"is past the limit of {limits.CHARACTERS:,} characters when written out."
+            raise self.error(message, node)
+        return result
+
+
+def _product(factors: Sequence[Expression], operators: Sequence[str]) -> Expression:
+    pairs = zip(factors, operators, strict=True)
+    return apply("product", [apply("power", [x, number(-1.0)]) if o == "/" else x for x, o in pairs])
+
+
+def _reduce(function: str, members: Sequence[Expression]) -> Expression:
+    if function == "max":
+        return apply("max", members)
+    if function == "min":
+        return -apply("max", [-member for member in members])
+    total = combine((member, 1.0) for member in members)
+    return total / len(members) if function == "mean" else total

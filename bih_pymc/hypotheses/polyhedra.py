@@ -1,0 +1,137 @@
+"""Which linear inequalities `row > 0` conflict, and which are implied by the others."""
+
+from collections.abc import Iterable, Sequence
+from graphlib import CycleError
+from itertools import pairwise
+
+import numpy as np
+from scipy.optimize import nnls
+
+from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameters_of
+from bih_pymc.hypotheses.posets import Poset
+
+_TOLERANCE = 1e-10
+# Testing every row of a larger system would take seconds, and leaving one in is harmless.
+_MOST_REDUNDANCY_WORK = 5e9
+
+
+def linked(groups: Iterable[Iterable[int]]) -> list[list[int]]:
+    """Return the numbers of the groups, gathered where they are joined by shared members."""
+    owner: dict[int, int] = {}
+    parent: list[int] = []
+
+    def root(k: int) -> int:
+        while parent[k] != k:
+            parent[k] = parent[parent[k]]
+            k = parent[k]
+        return k
+
+    for k, group in enumerate(groups):
+        parent.append(k)
+        for member in group:
+            parent[root(owner.setdefault(member, k))] = k
+    gathered: dict[int, list[int]] = {}
+    for k in range(len(parent)):
+        gathered.setdefault(root(k), []).append(k)
+    return list(gathered.values())
+
+
+def _pair(row: Expression) -> tuple[int, int]:
+    (first, weight), (second, _) = row.terms
+    return (first, second) if weight > 0 else (second, first)
+
+
+def _blocks(rows: Sequence[Expression]) -> list[list[Expression]]:
+    return [[rows[k] for k in block] for block in linked(row.parameters for row in rows)]
+
+
+def conflict(rows: Sequence[Expression]) -> list[Expression]:
+    """Return rows that cannot all be positive at once, or none if all can."""
+    for row in rows:
+        if row.is_constant and row.constant <= 0:
+            return [row]
+    differences = {_pair(row): row for row in rows if row.is_difference}
+    try:
+        Poset.of(differences)
+    except CycleError as cycle:
+        return [differences[pair] for pair in pairwise(reversed(cycle.args[1]))]
+    others = [row for row in rows if row.terms and not row.is_difference]
+    for block in _blocks(_opposed([*differences.values(), *others])) if others else ():
+        # They conflict exactly if some average of the homogeneous rows is zero (Gordan).
+        system = np.vstack([_homogeneous(block).T, np.ones(len(block) + 1)])
+        weights, miss = _fit(system, np.eye(len(system))[-1])
+        if miss < _TOLERANCE:
+            return [row for row, w in zip(block, weights[:-1], strict=True) if w > _TOLERANCE]
+    return []
+
+
+def _opposed(rows: list[Expression]) -> list[Expression]:
+    """Leave out the rows that moving one parameter far enough would satisfy at no cost."""
+    while True:
+        signs = {(position, weight > 0) for row in rows for position, weight in row.terms}
+        kept = [row for row in rows if all((p, w < 0) in signs for p, w in row.terms)]
+        if len(kept) == len(rows):
+            return rows
+        rows = kept
+
+
+def irredundant(rows: Iterable[Expression], given: Sequence[Expression] = ()) -> list[Expression]:
+    """Drop from feasible rows those that the others imply, with the `given` ones."""
+    tightest: dict[tuple[tuple[int, float], ...], Expression] = {}
+    for row in (*given, *map(Expression.normalized, rows)):
+        if row.terms and row.constant <= tightest.get(row.terms, row).constant:
+            tightest[row.terms] = row
+    kept = list(tightest.values())
+    poset = Poset.of(_pair(row) for row in kept if row.is_difference)
+    covers = {(poset.labels[high], poset.labels[low]) for high, low in poset.covers()}
+    kept = [row for row in kept if not row.is_difference or _pair(row) in covers]
+    if len(kept) > len(covers):
+        implied = {id(row) for block in _blocks(kept) for row in _implied(block)}
+        kept = [row for row in kept if id(row) not in implied]
+    return [row for row in kept if row not in given]
+
+
+def _implied(rows: list[Expression]) -> list[Expression]:
+    """Return the rows that are sums of positive multiples of the remaining ones (Farkas)."""
+    if len(rows) < 3:
+        return []
+    system = _homogeneous(rows)
+    signs = np.sign(system[:-1, :-1])
+    shared = np.where(signs > 0, (signs > 0).sum(axis=0), (signs < 0).sum(axis=0)) > 1
+    suspects = np.flatnonzero((shared | (signs == 0)).all(axis=1))
+    if len(suspects) * system.size * min(system.shape) > _MOST_REDUNDANCY_WORK:
+        return []
+    implied = []
+    for k in suspects[::-1]:
+        target = system[k].copy()
+        system[k] = 0.0
+        if _fit(system.T, target)[1] < _TOLERANCE:
+            implied.append(rows[k])
+        else:
+            system[k] = target
+    return implied
+
+
+def _homogeneous(rows: Sequence[Expression]) -> Array:
+    """Return unit rows on (x, t), with a last row for t > 0, free of units and origins."""
+    matrix, constants = matrix_form(rows, parameters_of(rows))
+    matrix /= np.abs(matrix).max(axis=0)
+    lengths = np.linalg.norm(matrix, axis=1)
+    matrix, constants = matrix / lengths[:, None], constants / lengths
+    if largest := np.abs(constants).max():
+        constants -= matrix @ np.linalg.lstsq(matrix, constants)[0]
+        spread = np.abs(constants).max()
+        constants *= 1 / spread if spread > 1e-13 * largest else 0.0
+    system = np.zeros((len(rows) + 1, matrix.shape[1] + 1))
+    system[:-1, :-1], system[:-1, -1], system[-1, -1] = matrix, constants, 1.0
+    return system
+
+
+def _fit(columns: Array, target: Array) -> tuple[Array, float]:
+    weights, _ = nnls(columns, target, maxiter=50 * columns.shape[1])
+    return weights, float(np.abs(columns @ weights - target).max())
+
+
+def implies(rows: Sequence[Expression], others: Iterable[Expression]) -> bool:
+    """Return whether all of `others` hold wherever `rows` do."""
+    return all(other in rows or conflict([*rows, -other]) for other in others)

@@ -1,0 +1,172 @@
+"""Read the user's hypotheses against the parameters of a model."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from numbers import Real
+
+from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses import limits
+from bih_pymc.hypotheses.expansion import Expansion
+from bih_pymc.hypotheses.grammar import parse
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
+from bih_pymc.hypotheses.names import Parameters, Selection, as_number, canonical
+from bih_pymc.hypotheses.operands import Arithmetic, Operand
+from bih_pymc.hypotheses.reduction import Reduction
+from bih_pymc.hypotheses.source import Source
+
+type Hypotheses = str | Sequence[str] | Mapping[str, str]
+
+UNCONSTRAINED, COMPLEMENT = "Hu", "Hc"
+
+
+def read_hypotheses(
+    hypotheses: Hypotheses,
+    parameters: Parameters,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+) -> list[Hypothesis]:
+    """Turn a string, a list or a dict of hypothesis text into checked hypotheses."""
+    if delta is not None and not (isinstance(delta, Real) and 0 < delta < math.inf):
+        raise HypothesisError(f"delta must be a positive number, but it is {delta!r}.")
+    if not isinstance(define, Mapping | None):
+        raise HypothesisError("define must be a dict from names to expressions.")
+    entries = _entries(hypotheses)
+    definitions = {canonical(str(name)): text for name, text in (define or {}).items()}
+    texts = _texts([*entries.items(), *definitions.items()])
+    if sum(map(len, texts)) > limits.CHARACTERS:
+        raise HypothesisError(f"The text is past the limit of {limits.CHARACTERS:,} characters.")
+    lexer = Lexer(parameters, definitions)
+    shorthands = _shorthands(definitions, lexer)
+    pieces = []
+    for piece in _split(hypotheses, lexer) if isinstance(hypotheses, str) else _each(entries, lexer):
+        pieces.append(piece)
+        if len(pieces) > limits.HYPOTHESES:
+            raise HypothesisError(f"There are more hypotheses than the limit of {limits.HYPOTHESES}.")
+    if not pieces:
+        raise HypothesisError("There is no hypothesis to evaluate. Write one such as 'a > b'.")
+    return [
+        _hypothesis(Arithmetic(source, parameters, shorthands), tokens, delta)
+        for source, tokens in pieces
+    ]
+
+
+def read_selection(text: str, parameters: Parameters, purpose: str) -> list[int]:
+    """Return the positions of the parameters that a name, a label or a slice stands for."""
+    source = Source(purpose, canonical(text))
+    tokens, _ = Lexer(parameters).read(source)
+    if len(tokens) != 1 or not isinstance(tokens[0].value, Selection):
+        raise source.error("needs the name of a parameter, such as mu[1].", 0, len(text))
+    return [int(position) for position in parameters.positions(tokens[0].value).flat]
+
+
+def _entries(hypotheses: Hypotheses) -> dict[str, str]:
+    if isinstance(hypotheses, str):
+        return {"H1": hypotheses}
+    if isinstance(hypotheses, Sequence):
+        return {f"H{k}": text for k, text in enumerate(hypotheses, start=1)}
+    if not isinstance(hypotheses, Mapping):
+        kind = type(hypotheses).__name__
+        raise HypothesisError(f"Give hypotheses as a string, a list or a dict, not as {kind}.")
+    for name in hypotheses:
+        if not isinstance(name, str) or not name.strip():
+            raise HypothesisError(f"The name of a hypothesis must be text, but one is {name!r}.")
+        if name in (UNCONSTRAINED, COMPLEMENT):
+            raise HypothesisError(f"Every result has its own row {name!r}. Choose another name.")
+    return dict(hypotheses)
+
+
+def _texts(entries: list[tuple[str, str]]) -> list[str]:
+    for name, text in entries:
+        if not isinstance(text, str):
+            raise HypothesisError(f"{name} must be text, but it is {text!r}.")
+    return [text for _, text in entries]
+
+
+def _split(text: str, lexer: Lexer) -> Iterator[tuple[Source, list[Lexeme]]]:
+    text, at, count = canonical(text), 0, 1
+    while True:
+        source = Source(f"H{count}", text)
+        tokens, at = lexer.read(source, at)
+        if not tokens:
+            return
+        yield source, tokens
+        count += 1
+
+
+def _each(entries: Mapping[str, str], lexer: Lexer) -> Iterator[tuple[Source, list[Lexeme]]]:
+    for name, text in entries.items():
+        source = Source(name, canonical(text))
+        tokens, at = lexer.read(source)
+        if not tokens:
+            raise HypothesisError(f"{name} is empty.")
+        if more := lexer.read(source, at)[0]:
+            message = (
+                "goes on after a ';' or a line break, but an entry is one piece. Join the parts "
+                "with an operator such as '&' at the end of the line, or give each its own entry."
+            )
+            raise source.error(message, more[0].start, more[-1].end)
+        yield source, tokens
+
+
+def _shorthands(definitions: Mapping[str, str], lexer: Lexer) -> dict[str, Operand]:
+    """Evaluate the shorthands, each after those that it uses."""
+    for name in definitions:
+        if name in lexer.parameters.meanings:
+            raise HypothesisError(f"The shorthand {name!r} would hide a parameter. Rename it.")
+        if as_number(name) is not None:
+            raise HypothesisError(f"The shorthand {name!r} is a number. Give it a name.")
+    titled = {f"The shorthand {name!r}": text for name, text in definitions.items()}
+    pieces = dict(zip(definitions, _each(titled, lexer), strict=True))
+    uses = {
+        name: [str(token.value) for token in tokens if token.kind == "SHORTHAND"]
+        for name, (_, tokens) in pieces.items()
+    }
+    try:
+        order = list(TopologicalSorter(uses).static_order())
+    except CycleError as cycle:
+        circle = " -> ".join(reversed(cycle.args[1]))
+        raise HypothesisError(f"The shorthands define each other in a circle: {circle}.") from None
+    shorthands: dict[str, Operand] = {}
+    for name in order:
+        source, tokens = pieces[name]
+        arithmetic = Arithmetic(source, lexer.parameters, shorthands)
+        shorthands[name] = arithmetic.operand(parse(source, tokens))
+    return shorthands
+
+
+def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | None) -> Hypothesis:
+    source, parameters = arithmetic.source, arithmetic.parameters
+    tree = parse(source, tokens)
+    expansion = Expansion(arithmetic, delta)
+    alternatives = expansion.alternatives(tree)
+    named = {p for alternative in alternatives for c in alternative for p in c.slack.parameters}
+    if len(named) > limits.PARAMETERS:
+        message = f"is past the limit of {limits.PARAMETERS:,} constrained parameters."
+        raise arithmetic.error(message, tree)
+    text = re.sub(r"\s*[\r\n]\s*", " ", source.text[tree.start : tree.end])
+    hypothesis = Reduction(source, parameters).hypothesis(text, alternatives)
+    notes = [
+        f"{source.text[node.start : node.end]} stands for {order}."
+        for node, order in expansion.orders
+    ]
+    notes += _second_readings(arithmetic, tokens)
+    if any(token.value == "~" for token in tokens):
+        notes.append(f"~ means within {delta:g} of each other.")
+    return replace(hypothesis, notes=tuple(f"In {source.name}, {n}" for n in dict.fromkeys(notes)))
+
+
+def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[str]:
+    """Say how text was read where it could be a label as well as a number or arithmetic."""
+    meanings = arithmetic.parameters.meanings
+    for token in tokens:
+        written = arithmetic.source.text[token.start : token.end]
+        if token.kind == "NUMBER" and meanings.get(written):
+            yield f"{written} is read as a number, not as {meanings[written][0]}."
+        elif token.kind == "NAME" and written in meanings and not written.isidentifier():
+            words = [word for word in re.split(r"\s*[-+*/()]\s*", written) if word]
+            if len(words) > 1 and all(word in meanings or word in FUNCTIONS for word in words):
+                yield f"{written} is read as the parameter of that name, not as arithmetic."

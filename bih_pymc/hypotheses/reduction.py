@@ -1,0 +1,92 @@
+"""Reduce constraints to their essentials, and refuse those that cannot hold together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
+from bih_pymc.hypotheses.expressions import Expression, parameter, parameters_of
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
+from bih_pymc.hypotheses.source import Source
+
+_MOST_NAMED = 12
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Reduces the constraints of one hypothesis."""
+
+    source: Source
+    parameters: Parameters
+
+    def hypothesis(self, text: str, alternatives: Alternatives) -> Hypothesis:
+        """Eliminate the equalities, then keep the feasible regions and the rows that matter."""
+        # `=` never stands inside `or`, so every alternative has the same equalities.
+        ties = [constraint for constraint in alternatives[0] if constraint.relation == "="]
+        equalities, solved = self._eliminate([tie for tie in ties if not tie.slack.calls])
+        nonlinear: dict[Expression, None] = {}
+        for tie in (tie for tie in ties if tie.slack.calls):
+            slack = tie.slack.substitute(solved)
+            if slack.is_constant and slack.constant != 0:
+                raise self._impossible([tie], ties)
+            if not slack.is_constant and -slack not in nonlinear:
+                nonlinear[slack] = None
+        regions, conflicts = [], []
+        for alternative in alternatives:
+            for case in linear_cases([c for c in alternative if c.relation != "="]):
+                outcome = self._region(case, solved)
+                if isinstance(outcome, Region):
+                    regions.append(outcome)
+                else:
+                    conflicts += outcome
+        if not regions:
+            raise self._impossible(conflicts, ties)
+        name = self.source.name
+        return Hypothesis(name, text, outermost(regions), tuple(equalities), tuple(nonlinear))
+
+    def _eliminate(self, ties: list[Constraint]) -> tuple[list[Expression], dict[int, Expression]]:
+        """Return the independent equalities as written, and the parameters that they solve for."""
+        independent: list[Expression] = []
+        solved: dict[int, Expression] = {}
+        for k, tie in enumerate(ties):
+            slack = tie.slack.substitute(solved)
+            if slack.is_constant:
+                if slack.constant:
+                    raise self._impossible([tie], ties[:k])
+                continue
+            pivot, weight = max(slack.terms, key=lambda term: (abs(term[1]), term[0]))
+            solution = {pivot: parameter(pivot) - slack / weight}
+            solved = {p: value.substitute(solution) for p, value in solved.items()} | solution
+            independent.append(tie.slack)
+        return independent, solved
+
+    def _region(
+        self, constraints: list[Constraint], solved: dict[int, Expression]
+    ) -> Region | list[Constraint]:
+        """Return the region of some inequalities, or those among them that conflict."""
+        origin = {constraint.slack.substitute(solved): constraint for constraint in constraints}
+        linear = [slack for slack in origin if not slack.calls]
+        positive = self.parameters.positive.intersection([*parameters_of(linear), *solved])
+        support = [parameter(position).substitute(solved) for position in positive]
+        if clash := conflict([*linear, *support]):
+            return [origin[slack] for slack in clash if slack in origin]
+        nonlinear = tuple(slack for slack in origin if slack.calls)
+        return Region(tuple(irredundant(linear, support)), nonlinear)
+
+    def _impossible(self, clash: list[Constraint], ties: Sequence[Constraint]) -> HypothesisError:
+        """Name the constraints that conflict, with the equalities that link them."""
+        involved = [*clash, *ties]
+        blocks = linked(constraint.slack.parameters for constraint in involved)
+        named = [involved[k] for block in blocks if block[0] < len(clash) for k in block]
+        named = sorted(named or ties, key=lambda constraint: constraint.start)
+        names = self.parameters.short_names
+        words = [f"{c.left.spell(names)} {c.relation} {c.right.spell(names)}" for c in named]
+        words = list(dict.fromkeys(words))
+        used = self.parameters.positive.intersection(parameters_of(c.slack for c in named))
+        since = "".join(f", as {names[position]} is positive" for position in used)
+        listed = ", ".join(words[:_MOST_NAMED]) + ", ..." * (len(words) > _MOST_NAMED)
+        verdict = "cannot all hold" if len(words) > 1 else "cannot hold"
+        message = f"is impossible: {listed} {verdict}{since}."
+        return self.source.error(message, named[0].start, max(c.end for c in named))

@@ -1,0 +1,135 @@
+"""Recursions over the down-sets of a partial order: counting orderings, and planning integrals."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_, or_
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.hypotheses.posets import Poset, members
+
+# Each way to plan is tried with a small allowance first, so a bad one cannot hold up a good one.
+_ALLOWANCES = (400, 4_000, 40_000)
+
+type Term = tuple[int, list[int]]
+"""A maximal element, and the connected parts of the down-set that it leaves."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """Down-sets with their terms, each after those that it needs."""
+
+    terms: dict[int, list[Term]]
+
+    def encode(self) -> NDArray[np.int64]:
+        """Return the program as `kernels.orders.sweep` reads it."""
+        place = {downset: k for k, downset in enumerate(self.terms)}
+        code = []
+        for terms in self.terms.values():
+            code.append(len(terms))
+            for element, parts in terms:
+                code += [element, len(parts), *[place[part] for part in parts]]
+        return np.array(code, dtype=np.int64)
+
+    def orderings(self) -> int:
+        """Return the number of full orders that agree with the last down-set."""
+        count: dict[int, int] = {}
+        total = 0
+        for downset, terms in self.terms.items():
+            total = sum(_shuffles(p) * math.prod(count[part] for part in p) for _, p in terms)
+            count[downset] = total
+        return total
+
+
+def _shuffles(parts: list[int]) -> int:
+    """Return the number of ways to interleave ordered parts."""
+    ways, placed = 1, 0
+    for part in parts:
+        placed += part.bit_count()
+        ways *= math.comb(placed, part.bit_count())
+    return ways
+
+
+def _connected(tops: list[int], ideals: list[int]) -> dict[int, list[int]]:
+    """Return the connected parts of a down-set, each with its maximal elements."""
+    parts: dict[int, list[int]] = {}
+    seen = 0
+    for top in tops:
+        bits, own = ideals[top], [top]
+        for part in [part for part in parts if part & bits] if seen & bits else ():
+            bits |= part
+            own += parts.pop(part)
+        parts[bits] = own
+        seen |= bits
+    return parts
+
+
+def _program(poset: Poset, bits: int, allowance: int) -> Program | None:
+    """Plan the recursion for a set of elements, or give up once it takes too many steps."""
+    ideals = [(below | 1 << k) & bits for k, below in enumerate(poset.below)]
+    waiting = {bits: [k for k in members(bits) if not poset.above[k] & bits]}
+    found: dict[int, list[Term]] = {}
+    while waiting:
+        downset, tops = waiting.popitem()
+        if 1 << len(tops) > allowance and reduce(and_, (ideals[top] for top in tops)):
+            return None  # They share an element, so every subset of them is a down-set to visit.
+        found[downset] = terms = []
+        for top in tops:
+            rest = downset ^ 1 << top
+            freed = [k for k in members(poset.covered[top] & rest) if not poset.above[k] & rest]
+            others = [k for k in tops if k != top] + freed
+            parts = _connected(others, ideals)
+            terms.append((top, list(parts)))
+            waiting |= {part: own for part, own in parts.items() if part not in found}
+            allowance -= 1 + len(others) // 4
+        if allowance < 0:
+            return None
+    return Program({downset: found[downset] for downset in sorted(found, key=int.bit_count)})
+
+
+def _splits(poset: Poset, bits: int) -> Iterator[tuple[int, int]]:
+    """Yield ways to cut a set into a part swept upwards and one above it swept downwards."""
+    yield from ((bits, 0), (0, bits))
+    layers = poset.series(bits)
+    widest = max(range(len(layers)), key=lambda k: layers[k].bit_count())
+    for cut in (widest, widest + 1):
+        if 0 < cut < len(layers):
+            yield reduce(or_, layers[:cut]), reduce(or_, layers[cut:])
+
+
+def plan(poset: Poset, bits: int) -> tuple[Program, Program] | None:
+    """Return a program for the lower part and one for the upper, or None if none is small."""
+    for allowance in _ALLOWANCES:
+        for lower, upper in _splits(poset, bits):
+            upward = _program(poset, lower, allowance) if lower else Program({})
+            if upward is None:
+                continue
+            downward = _program(poset.mirrored, upper, allowance) if upper else Program({})
+            if downward is not None:
+                return upward, downward
+    return None
+
+
+def count_orderings(poset: Poset) -> int | None:
+    """Return the number of full orders that agree with a partial one, or None if too hard."""
+    ideals = [below | 1 << k for k, below in enumerate(poset.below)]
+    count, waiting = 1, [poset.everything]
+    while waiting:
+        bits = waiting.pop()
+        if bits.bit_count() == 1:
+            continue
+        if len(layers := poset.series(bits)) > 1:
+            waiting += layers
+            continue
+        tops = [k for k in members(bits) if not poset.above[k] & bits]
+        if len(parts := list(_connected(tops, [ideal & bits for ideal in ideals]))) > 1:
+            count *= _shuffles(parts)
+            waiting += parts
+        elif programs := plan(poset, bits):
+            count *= sum(program.orderings() for program in programs)
+        else:
+            return None
+    return count

@@ -1,0 +1,114 @@
+"""A number with its error, and the question that every distribution answers."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum, StrEnum
+from typing import Protocol
+
+import numpy as np
+
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+
+
+class Route(StrEnum):
+    """A way to compute a mass, in the words that the manual explains."""
+
+    CLOSED_FORM = "closed form"
+    ORDERINGS = "counted orderings"
+    QUADRATURE = "quadrature"
+    IMPORTANCE = "importance sampling"
+    DRAWS = "counted draws"
+
+
+SIMULATED = frozenset({Route.IMPORTANCE, Route.DRAWS})
+
+
+class Bound(IntEnum):
+    """Where the truth lies, seen from the number that is given."""
+
+    BELOW = -1
+    NONE = 0
+    ABOVE = 1
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A positive number as its logarithm, with the standard error of that logarithm.
+
+    A `bound` has an infinite `mcse`.
+    """
+
+    log_value: float
+    mcse: float = 0.0
+    routes: frozenset[Route] = frozenset()
+    bound: Bound = Bound.NONE
+
+    @property
+    def method(self) -> str:
+        """How the number was computed."""
+        needed = self.routes - {Route.CLOSED_FORM} or {Route.CLOSED_FORM}
+        return ", ".join(route for route in Route if route in needed)
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the number depends on the seed."""
+        return not SIMULATED.isdisjoint(self.routes)
+
+    def __mul__(self, other: "Estimate") -> "Estimate":
+        if self.bound * other.bound < 0:
+            raise ArithmeticError("Bounds in opposite directions say nothing about a product.")
+        return Estimate(
+            self.log_value + other.log_value,
+            math.hypot(self.mcse, other.mcse),
+            self.routes | other.routes,
+            self.bound or other.bound,
+        )
+
+    def __truediv__(self, other: "Estimate") -> "Estimate":
+        return self * replace(other, log_value=-other.log_value, bound=Bound(-other.bound))
+
+    def complement(self) -> "Estimate":
+        """Return one minus this probability."""
+        log_value = min(self.log_value, -1e-300)
+        small = log_value < -math.log(2)
+        rest = math.log1p(-math.exp(log_value)) if small else math.log(-math.expm1(log_value))
+        if self.bound:
+            # All but a sliver of the mass is known to be here, to within a third of the bound.
+            return Estimate(rest / 3, -rest / 3, self.routes)
+        return Estimate(rest, self.mcse * math.exp(log_value - rest), self.routes)
+
+
+@dataclass(frozen=True)
+class Mass:
+    """The mass inside a hypothesis and outside it, the larger derived from the smaller.
+
+    With an equality `inside` is a density. `outside` is None then, and where it is empty.
+    """
+
+    inside: Estimate
+    outside: Estimate | None = None
+
+    @property
+    def odds(self) -> Estimate | None:
+        """Inside over outside. Their errors are one error, so they add."""
+        if self.outside is None:
+            return None
+        return replace(self.inside / self.outside, mcse=self.inside.mcse + self.outside.mcse)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The wanted standard error of a logarithm, and the source of randomness."""
+
+    precision: float
+    rng: np.random.Generator
+
+
+class Distribution(Protocol):
+    """A prior or a posterior."""
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Compute the mass of a hypothesis by the best route."""
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Estimate the mass of a hypothesis as the share of draws that satisfy it."""

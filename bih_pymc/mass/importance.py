@@ -1,0 +1,139 @@
+"""The mass of any linear constraints on a normal, by quasi-random importance sampling."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import qmc
+
+from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
+from bih_pymc.kernels import polyhedra as kernel
+from bih_pymc.mass.estimate import Route
+from bih_pymc.mass.normals import Normals, log_between
+from bih_pymc.mass.tally import Budget, Tally
+
+type Test = Callable[[Values], NDArray[np.bool_]]
+
+SHIFTS = 32
+_FEWEST_POINTS = 2
+_DAMPING = 0.7
+_DEPENDENT = 1e-9
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """`lower < matrix @ x < upper`, in which no two rows are parallel."""
+
+    matrix: Array
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def of(cls, rows: Sequence[Expression], positions: Sequence[int]) -> "Slabs":
+        """Gather the rows that bound one contrast."""
+        bounds: dict[Expression, list[float]] = {}
+        for row in rows:
+            weight = row.terms[0][1]
+            contrast = row / weight
+            pair = bounds.setdefault(Expression(contrast.terms), [-np.inf, np.inf])
+            if weight > 0:
+                pair[0] = max(pair[0], -contrast.constant)
+            else:
+                pair[1] = min(pair[1], -contrast.constant)
+        lower, upper = np.array([*bounds.values()]).reshape(-1, 2).T
+        return cls(matrix_form([*bounds], positions)[0], lower, upper)
+
+
+def sampled_mass(
+    normals: Normals, positions: Sequence[int], slabs: Slabs, test: Test | None, budget: Budget
+) -> Tally:
+    """Estimate the mass within the slabs of the points that pass a test, if there is one."""
+    mean, roots = normals.mean[:, list(positions)], normals.roots(positions)
+    rows = slabs.matrix @ roots
+    lengths, centre = np.linalg.norm(rows, axis=2), mean @ slabs.matrix.T
+    rows /= lengths[..., None]
+    lower, upper = (slabs.lower - centre) / lengths, (slabs.upper - centre) / lengths
+    sites = np.zeros((*lower.shape, 2))
+    for k in range(len(normals)):
+        kernel.propagate(rows[k], lower[k], upper[k], _DAMPING, sites[k])
+    main = budget.shares.argmax()
+    pivots, levels = _pivots(rows[main], sites[main, :, 0])
+    axes = np.linalg.qr(rows[:, pivots].mT, mode="complete" if test else "reduced")[0]
+    order = levels.argsort()
+    stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
+    rows, lower, upper, sites = (
+        np.ascontiguousarray(each[:, order]) for each in (rows @ axes, lower, upper, sites)
+    )
+    size = axes.shape[2]
+    wanted = np.maximum(budget.shares * budget.points / SHIFTS, _FEWEST_POINTS)
+    counts = (2 ** np.round(np.log2(wanted))).astype(int).tolist()
+    points = _sobol(size, max(counts))
+    shifts = budget.rng.integers(2**32, size=(len(normals), SHIFTS, size), dtype=np.uint32)
+    tops, means, unseen = np.empty((3, len(normals), SHIFTS))
+    for k, count in enumerate(counts):
+        step = max(1, _CHUNK // (count * size))
+        for first in range(0, SHIFTS, step):
+            chunk = slice(first, first + step)
+            weights = np.empty((len(shifts[k, chunk]), count))
+            draws = np.empty((weights.size if test else 0, size))
+            kernel.sample(
+                rows[k], lower[k], upper[k], sites[k], stops, points, shifts[k, chunk], weights, draws
+            )
+            tops[k, chunk] = top = max(weights.max(), -1e300)
+            weights = np.exp(weights - top)
+            if test:
+                unseen[k, chunk] = weights.sum(axis=1) / count**2
+                values = roots[k] @ axes[k] @ draws.T + mean[k, :, None]
+                weights *= test(dict(zip(positions, values, strict=True))).reshape(weights.shape)
+            means[k, chunk] = weights.sum(axis=1) / count
+    top = tops.max(axis=1)
+    factors = np.exp(tops - top[:, None])
+    variance = (means * factors).var(axis=1, ddof=1) / SHIFTS
+    if test:
+        # Allow for one more hit or miss than was seen, so that no count is ever certain.
+        variance += ((unseen * factors).mean(axis=1) / SHIFTS) ** 2
+    with np.errstate(divide="ignore"):
+        log_value = top + np.log((means * factors).mean(axis=1))
+        log_error = top + np.log(variance) / 2
+    # If no point at all met the constraints, each constraint alone still bounds the mass.
+    lost = top == -1e300
+    log_error[lost] = log_between(lower[lost], upper[lost]).min(axis=1, initial=0.0)
+    route = Route.IMPORTANCE if len(slabs.lower) else Route.DRAWS
+    return Tally(log_value, log_error, frozenset({route}))
+
+
+def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]]:
+    """Choose independent rows, each time the one that completes the most site precision.
+
+    Also returns for each row the step at which it came to depend on the chosen ones.
+    """
+    residuals, pivots = rows.copy(), []
+    levels, left = np.zeros(len(rows), dtype=np.intp), np.arange(len(rows))
+    # Parallel residuals have the same cosine with a direction that has no special position.
+    probe = np.cos(np.arange(1, rows.shape[1] + 1) ** 2 * math.e)
+    lengths = np.ones(len(rows))
+    while len(left):
+        cosines = np.abs(residuals @ probe) / lengths
+        order = cosines.argsort()
+        ranked = cosines[order]
+        groups = np.concatenate([[0], (ranked[1:] - ranked[:-1] > _DEPENDENT).cumsum()])
+        best = order[groups == np.bincount(groups, precisions[left[order]]).argmax()]
+        chosen = best[lengths[best].argmax()]
+        axis = residuals[chosen] / lengths[chosen]
+        residuals -= (residuals @ axis)[:, None] * axis
+        lengths = np.sqrt((residuals**2).sum(axis=1))
+        levels[left] = len(pivots)
+        pivots.append(int(left[chosen]))
+        alive = lengths > _DEPENDENT
+        residuals, lengths, left = residuals[alive], lengths[alive], left[alive]
+    return pivots, levels
+
+
+@lru_cache(maxsize=64)
+def _sobol(size: int, count: int) -> NDArray[np.uint32]:
+    # One fixed scramble improves the projections; the shifts supply all the randomness.
+    return (qmc.Sobol(size, bits=32, rng=0).random(count) * 2.0**32).astype(np.uint32)

@@ -1,0 +1,110 @@
+"""The mass of a partial order on independent normal variables, by counting or by quadrature."""
+
+import math
+
+import numpy as np
+from scipy.optimize import nnls
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.kernels import orders as kernel
+from bih_pymc.mass.estimate import Route
+from bih_pymc.mass.orders import Order
+from bih_pymc.mass.tally import Tally
+
+_REACH = 7.5
+"""Standard deviations to cover on each side of the constrained mode."""
+_TOLERANCE = 1e-6
+_GAIN = 16
+"""Halving the panels divides the error by hundreds; this is the cautious figure."""
+_STEEPEST = 300.0
+"""Past this conflict with the data, in SDs, panels get too many and sampling is very precise."""
+_MOST_PANELS = 20_000
+_MOST_STEPS = 6e7
+
+
+def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Tally | None:
+    """Return the mass for each row of means and SDs, or None where this route would blow up."""
+    mean, sd = mean * order.slope + order.offset, sd * np.abs(order.slope)
+    origin = mean[:, :1]
+    mean, lower, upper = mean - origin, order.lower - origin, order.upper - origin
+    alike = (np.abs(mean) + np.abs(sd - sd[:, :1]) <= 1e-10 * sd).all()
+    if alike and not order.is_bounded:
+        share = order.log_share_of_orderings
+        return None if share is None else Tally.exact(np.full(len(mean), share), Route.ORDERINGS)
+    if order.programs is None:
+        return None
+    windows = _windows(order, mean, sd, lower, upper)
+    if windows is None:
+        return None
+    programs = [(program.encode(), len(program.terms)) for program in order.programs]
+    log_value, error = np.empty((2, len(mean)))
+    for k in np.argsort(-shares):
+        settled = _settle(windows[k], programs, _TOLERANCE / max(shares[k], 1e-4))
+        if settled is None:
+            return None
+        log_value[k], error[k] = settled
+    return Tally(log_value, log_value + np.log(error), frozenset({Route.QUADRATURE}))
+
+
+def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -> Array | None:
+    """Describe each variable for the kernel, with the stretch that holds its constrained mass."""
+    covers = order.poset.covers()
+    # An element is pushed no higher than the highest mean below it, and the other way round.
+    high, low = np.maximum(mean, lower).T.copy(), np.minimum(mean, upper).T.copy()
+    for greater, lesser in covers:
+        np.maximum(high[greater], high[lesser], out=high[greater])
+    for greater, lesser in reversed(covers):
+        np.minimum(low[lesser], low[greater], out=low[lesser])
+    low, high = np.clip(low.T, lower, upper), np.clip(high.T, lower, upper)
+    doubt = np.maximum(high, mean) - np.minimum(low, mean)
+    for k in np.flatnonzero((doubt > 2 * _REACH * sd).any(axis=1)):
+        low[k] = high[k] = _mode(covers, mean[k], sd[k], lower[k], upper[k])
+        if np.abs((low[k] - mean[k]) / sd[k]).max() > _STEEPEST:
+            return None
+    # Many wide variables can push a narrow one further than its own SD would suggest.
+    widest = _REACH * sd.max(axis=1, keepdims=True)
+    windows = np.empty((*mean.shape, 6))
+    windows[..., kernel.MEAN], windows[..., kernel.SD] = mean, sd
+    windows[..., kernel.FINE_FROM] = np.maximum(low - _REACH * sd, lower)
+    windows[..., kernel.FINE_TO] = np.minimum(high + _REACH * sd, upper)
+    windows[..., kernel.FROM] = np.where(low - widest < lower, lower, low - 1.01 * widest)
+    windows[..., kernel.TO] = np.where(high + widest > upper, upper, high + 1.01 * widest)
+    return windows
+
+
+def _mode(covers: list[tuple[int, int]], mean: Array, sd: Array, lower: Array, upper: Array) -> Array:
+    """Return the most probable ordered point, by least distance (Lawson & Hanson, 1974)."""
+    unit = np.eye(len(mean))
+    greater, lesser = np.array(covers).T
+    rows = np.vstack([unit[greater] - unit[lesser], unit, -unit])
+    needed = np.concatenate([np.zeros(len(covers)), lower, -upper]) - rows @ mean
+    rows, needed = rows[np.isfinite(needed)] * sd, needed[np.isfinite(needed)]
+    lengths = np.linalg.norm(rows, axis=1)
+    size = max((needed / lengths).max(), 1.0)
+    system = np.vstack([rows.T, needed / size]) / lengths
+    target = np.eye(len(system))[-1]
+    miss = system @ nnls(system, target, maxiter=50 * len(rows))[0] - target
+    return np.asarray(mean - size * sd * miss[:-1] / miss[-1])
+
+
+def _settle(
+    variables: Array, programs: list[tuple[np.ndarray, int]], tolerance: float
+) -> tuple[float, float] | None:
+    """Halve the panels until the odds of the order settle; return the log mass and its error."""
+    edges = np.empty((_MOST_PANELS // 8, 2))
+    edges = edges[: kernel.lay_panels(variables, edges)]
+    (upward, lower_states), (downward, upper_states) = programs
+    most = min(_MOST_PANELS, _MOST_STEPS / (len(upward) + len(downward)))
+    previous, pieces = math.nan, 1
+    while 0 < len(edges) * pieces <= most:
+        traced = len(edges) * pieces if lower_states and upper_states else 0
+        trace = np.empty((traced, kernel.POINTS))
+        if upper_states:
+            value = kernel.sweep(variables, edges, pieces, -1.0, downward, upper_states, trace)
+        if lower_states:
+            value = kernel.sweep(variables, edges, pieces, 1.0, upward, lower_states, trace)
+        error = abs(value - previous) / _GAIN
+        if error < tolerance * min(max(-value, 1e-4), 1.0):
+            return min(value, 0.0), max(error, 1e-12)
+        previous, pieces = value, 2 * pieces
+    return None
