@@ -1,0 +1,31 @@
+"""Bayesian evaluation of informative hypotheses with PyMC."""
+
+from importlib.metadata import version
+
+from bih_pymc import priors
+from bih_pymc.datasets import load_dataset
+from bih_pymc.errors import DataError, HypothesisError, ModelError
+from bih_pymc.evaluation.evaluate import evaluate
+from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.families.anova import anova
+from bih_pymc.families.anova_stats import anova_from_stats
+from bih_pymc.families.estimates import from_estimates
+from bih_pymc.families.regression import regression
+from bih_pymc.mass.estimate import Estimate
+
+__version__ = version("bih_pymc")
+
+__all__ = [
+    "DataError",
+    "Estimate",
+    "Evaluation",
+    "HypothesisError",
+    "ModelError",
+    "anova",
+    "anova_from_stats",
+    "evaluate",
+    "from_estimates",
+    "load_dataset",
+    "priors",
+    "regression",
+]

@@ -172,7 +172,9 @@ class Arithmetic:
 
 def _product(factors: Sequence[Expression], operators: Sequence[str]) -> Expression:
     pairs = zip(factors, operators, strict=True)
-    return apply("product", [apply("power", [x, number(-1.0)]) if o == "/" else x for x, o in pairs])
+    return apply(
+        "product", [apply("power", [x, number(-1.0)]) if o == "/" else x for x, o in pairs]
+    )
 
 
 def _reduce(function: str, members: Sequence[Expression]) -> Expression:

@@ -42,10 +42,14 @@ def read_hypotheses(
     lexer = Lexer(parameters, definitions)
     shorthands = _shorthands(definitions, lexer)
     pieces = []
-    for piece in _split(hypotheses, lexer) if isinstance(hypotheses, str) else _each(entries, lexer):
+    for piece in (
+        _split(hypotheses, lexer) if isinstance(hypotheses, str) else _each(entries, lexer)
+    ):
         pieces.append(piece)
         if len(pieces) > limits.HYPOTHESES:
-            raise HypothesisError(f"There are more hypotheses than the limit of {limits.HYPOTHESES}.")
+            raise HypothesisError(
+                f"There are more hypotheses than the limit of {limits.HYPOTHESES}."
+            )
     if not pieces:
         raise HypothesisError("There is no hypothesis to evaluate. Write one such as 'a > b'.")
     return [

@@ -29,7 +29,9 @@ def counted_mass(draw: Callable[[int], Values], hypothesis: Hypothesis, precisio
         hits += int(np.count_nonzero(hypothesis.holds(draw(size))))
         draws += size
         share = (hits + 0.5) / (draws + 1)
-        wanted = max(min(1 / (precision**2 * share * (1 - share)), _MOST_VALUES / width), _FIRST_DRAWS)
+        wanted = max(
+            min(1 / (precision**2 * share * (1 - share)), _MOST_VALUES / width), _FIRST_DRAWS
+        )
     return share_mass(hits, draws)
 
 

@@ -40,7 +40,9 @@ def failing_mass(
         log_total[k] = np.logaddexp.reduce(log_fail)
         chances = np.exp(log_fail - log_fail.max())
         for size in np.diff([*range(0, count, step), count]):
-            broken = np.arange(len(rows)).repeat(budget.rng.multinomial(size, chances / chances.sum()))
+            broken = np.arange(len(rows)).repeat(
+                budget.rng.multinomial(size, chances / chances.sum())
+            )
             depth = ndtri_exp(log_fail[broken] - budget.rng.standard_exponential(size))
             z, along = budget.rng.standard_normal((size, normal.shape[1])), normal[broken]
             z += along * (depth - np.einsum("ij,ij->i", z, along))[:, None]

@@ -6,9 +6,8 @@ from functools import partial
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass import lattice
 from bih_pymc.mass.counting import counted_mass
-from bih_pymc.mass.estimate import Effort, Estimate, Mass, Route
+from bih_pymc.mass.estimate import Effort, Estimate, Mass
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.unions import union_mass
 
@@ -58,9 +57,7 @@ class Gaussian:
                 log_constant=mixture.log_constant - math.log(abs(row.constant)),
             )
         log_density = mixture.log_evidence - self.mixture.log_evidence
-        if self.mixture.is_normal:
-            return mixture, Estimate(log_density)
-        return mixture, Estimate(log_density, lattice.ERROR, frozenset({Route.QUADRATURE}))
+        return mixture, Estimate(log_density) * self.mixture.certainty
 
 
 def _times(density: Estimate | None, mass: Mass) -> Mass:

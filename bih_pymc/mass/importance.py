@@ -81,7 +81,15 @@ def sampled_mass(
             weights = np.empty((len(shifts[k, chunk]), count))
             draws = np.empty((weights.size if test else 0, size))
             kernel.sample(
-                rows[k], lower[k], upper[k], sites[k], stops, points, shifts[k, chunk], weights, draws
+                rows[k],
+                lower[k],
+                upper[k],
+                sites[k],
+                stops,
+                points,
+                shifts[k, chunk],
+                weights,
+                draws,
             )
             tops[k, chunk] = top = max(weights.max(), -1e300)
             weights = np.exp(weights - top)

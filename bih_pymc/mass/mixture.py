@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
 from bih_pymc.mass import lattice
-from bih_pymc.mass.estimate import Effort, Estimate
+from bih_pymc.mass.estimate import Effort, Estimate, Route
 from bih_pymc.mass.lattice import Lattice, Nodes
 from bih_pymc.mass.normals import Normals
 from bih_pymc.mass.tally import Budget, Tally
@@ -157,10 +157,15 @@ class NormalMixture:
             points, wanted = min(points * growth, most_points), effort.precision
             shares = softmax(tally.log_ceiling + log_weights)
             tally = integrand(normals, Budget(shares, points, effort.rng))
-        error = 0.0 if self.is_normal else lattice.ERROR
-        return replace(
-            estimate, log_value=min(estimate.log_value, 0.0), mcse=math.hypot(estimate.mcse, error)
-        )
+        estimate = replace(estimate, log_value=min(estimate.log_value, 0.0))
+        return estimate * self.certainty
+
+    @property
+    def certainty(self) -> Estimate:
+        """The number one, with the error of integrating over the variance."""
+        if self.is_normal:
+            return Estimate(0.0)
+        return Estimate(0.0, lattice.ERROR, frozenset({Route.QUADRATURE}))
 
     def _search(
         self, integrand: Integrand, points: float, rng: np.random.Generator
@@ -205,5 +210,7 @@ class NormalMixture:
         )
         normals = part.at(s[:1] if self.is_normal else s)
         z = rng.standard_normal((size, used.sum()))
-        values = dict(zip(wanted, (normals.mean + (normals.scale * z) @ part.basis.T).T, strict=True))
+        values = dict(
+            zip(wanted, (normals.mean + (normals.scale * z) @ part.basis.T).T, strict=True)
+        )
         return values | {len(self.origin): np.broadcast_to(np.exp(s), size)}

@@ -72,7 +72,9 @@ def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -
     return windows
 
 
-def _mode(covers: list[tuple[int, int]], mean: Array, sd: Array, lower: Array, upper: Array) -> Array:
+def _mode(
+    covers: list[tuple[int, int]], mean: Array, sd: Array, lower: Array, upper: Array
+) -> Array:
     """Return the most probable ordered point, by least distance (Lawson & Hanson, 1974)."""
     unit = np.eye(len(mean))
     greater, lesser = np.array(covers).T

@@ -107,7 +107,9 @@ class _Union:
             return failing_mass(normals, first.linear, others, budget)
         within = Cell(Region(first.linear), (Region((), first.nonlinear), *others))
         tally = cell_mass(normals, within, budget)
-        return tally + failing_mass(normals, first.linear, others, budget) if first.linear else tally
+        return (
+            tally + failing_mass(normals, first.linear, others, budget) if first.linear else tally
+        )
 
     def _is_plain(self, regions: Sequence[Region]) -> bool:
         """Return whether cutting along these regions leaves cells with exact masses."""

@@ -1,0 +1,1 @@
+"""The public calls that take a model and hypotheses."""

@@ -1,0 +1,108 @@
+"""Weigh hypotheses and their joint complement against the unconstrained model."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.hypothesis import Hypothesis, union
+from bih_pymc.hypotheses.reader import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
+from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence
+from bih_pymc.priors.prior import Update
+from bih_pymc.report.findings import Findings, Row
+from bih_pymc.report.verdict import may_beat_unconstrained
+
+METHODS: dict[str, Callable[[Distribution, Hypothesis, Effort], Mass]] = {
+    "auto": lambda distribution, hypothesis, effort: distribution.mass(hypothesis, effort),
+    "count": lambda distribution, hypothesis, effort: distribution.count(hypothesis, effort),
+}
+
+
+@dataclass(frozen=True)
+class Scales:
+    """A prior and a posterior, and how precisely to weigh hypotheses with them."""
+
+    update: Update
+    method: str
+    precision: float
+    rng: np.random.Generator
+
+    def weigh(self, hypothesis: Hypothesis) -> Evidence:
+        """Weigh a hypothesis against the unconstrained model."""
+        mass = METHODS[self.method]
+        # Two independent errors make up that of the Bayes factor.
+        prior, posterior = (Effort(self.precision / math.sqrt(2), rng) for rng in self.rng.spawn(2))
+        complexity = mass(self.update.prior, hypothesis, prior)
+        fit = mass(self.update.posterior, hypothesis, posterior)
+        return Evidence(fit, complexity, hypothesis.has_equality)
+
+    def findings(
+        self, hypotheses: Sequence[Hypothesis], weights: Mapping[str, float], notes: Sequence[str]
+    ) -> Findings:
+        """Weigh all hypotheses, and add the rows Hu and Hc."""
+        rows = {}
+        for each in hypotheses:
+            evidence = self.weigh(each)
+            if (factor := evidence.against_unconstrained) is None:
+                raise ModelError(self._too_rare(each))
+            rows[each.name] = Row(each.text, evidence, factor, weights[each.name])
+        notes = [*notes, *self.update.notes, *(note for each in hypotheses for note in each.notes)]
+        if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
+            notes.append("No hypothesis beats the unconstrained model Hu.")
+        complement = self._complement(hypotheses, rows, weights[COMPLEMENT])
+        weight = weights[UNCONSTRAINED]
+        rows[UNCONSTRAINED] = Row("unconstrained", UNCONSTRAINED_EVIDENCE, Estimate(0.0), weight)
+        if isinstance(complement, Row):
+            rows[COMPLEMENT] = complement
+        else:
+            notes.append(f"Hc, none of the hypotheses, is left out: {complement}.")
+        notes += self._shortfalls(rows)
+        return Findings(rows, str(self.update.used), tuple(dict.fromkeys(notes)))
+
+    def _complement(
+        self, hypotheses: Sequence[Hypothesis], rows: Mapping[str, Row], weight: float
+    ) -> Row | str:
+        """Return the row of Hc, or the reason why there is none."""
+        solid = [each for each in hypotheses if not each.has_equality]
+        if not solid:
+            text = "none of the hypotheses; the same as Hu, since equalities have no mass"
+            return Row(text, UNCONSTRAINED_EVIDENCE, Estimate(0.0), weight)
+        joined = union(COMPLEMENT, solid)
+        widest = [each for each in solid if set(each.regions) == set(joined.regions)]
+        evidence = (rows[widest[0].name].evidence if widest else self.weigh(joined)).complement
+        if evidence is None:
+            return "it is empty, as the hypotheses cover all possibilities"
+        if (factor := evidence.against_unconstrained) is None:
+            return "it is empty, or too small for any draw to fall in it"
+        return Row("none of the hypotheses", evidence, factor, weight)
+
+    def _too_rare(self, hypothesis: Hypothesis) -> str:
+        remedy = "Check that it can hold, or write it with linear constraints."
+        if self.method == "count":
+            remedy = "Leave out method='count'."
+        return (
+            f"Too few draws of the prior and of the posterior satisfy {hypothesis.name} to say "
+            f"anything about its Bayes factor. {remedy}"
+        )
+
+    def _shortfalls(self, rows: Mapping[str, Row]) -> Iterator[str]:
+        """Say which numbers fell short of the precision."""
+        bounded, rough = [], []
+        for name, row in rows.items():
+            rest = "rest" if name == COMPLEMENT else "its complement"
+            pairs = (("Hu", row.factor), (rest, row.evidence.against_complement))
+            for rival, factor in pairs[: 1 if row.evidence.has_equality or rest == "rest" else 2]:
+                if factor and factor.bound:
+                    bounded.append(f"{name} against {rival}")
+                elif factor and factor.mcse > 1.25 * self.precision:
+                    rough.append(f"{name} against {rival} ({factor.mcse:.2g})")
+        if bounded:
+            yield (
+                f"Too few draws fell on one side, so only a bound is known for {', '.join(bounded)}. "
+                "The table holds each bound, and its probabilities are computed from them."
+            )
+        if rough:
+            yield f"The error is above the precision of {self.precision:g} for {', '.join(rough)}."

@@ -1,0 +1,72 @@
+"""Analysis of variance from each group's mean, standard deviation and size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from bih_pymc.families import normal
+from bih_pymc.families.family import Family
+from bih_pymc.families.labelling import add_axes, free_name
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.prior import Prior
+from bih_pymc.summaries.group_stats import GroupStats, read_group_stats
+from bih_pymc.summaries.linear import LinearSummary
+
+
+def anova_from_stats(stats: pd.DataFrame, *, prior: Prior | None = None) -> pm.Model:
+    """Build the model of `anova` from a table of group summaries.
+
+    The likelihood is that of the observed means and the within-group sum of squares. It gives the
+    same posterior as the raw data would.
+
+    Parameters
+    ----------
+    stats : pandas.DataFrame
+        Indexed by group, with the columns ``mean``, ``sd`` or ``std``, and ``n`` or ``count``.
+        A MultiIndex gives ``mu`` an axis for each of its levels.
+    prior : optional
+        By default ``priors.Encompassing()``.
+
+    Returns
+    -------
+    pymc.Model
+        With the variables ``mu`` and ``sigma2``.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+    >>> round(bih.evaluate(model, "con > {amn, pat} > sim").bayes_factor("H1", "Hu"), 3)
+    11.913
+    """
+    return AnovaStats(Encompassing() if prior is None else prior, read_group_stats(stats)).model()
+
+
+@dataclass(frozen=True)
+class AnovaStats(Family):
+    """Cell means and one variance, observed through their sufficient statistics."""
+
+    data: GroupStats
+
+    @property
+    def summary(self) -> LinearSummary:
+        """The sufficient statistics."""
+        return self.data.summary
+
+    def build(self, used: object) -> pm.Model:
+        """Return the PyMC model."""
+        summary, prior = self.summary, normal.linear_prior(used)
+        (means,), seen = summary.coefficients, np.flatnonzero(self.data.counts)
+        with pm.Model(model=None) as model:
+            dims = add_axes(model, [factor.name for factor in self.data.factors], means.axes)
+            mu = pt.flatten(normal.coefficients(means, prior, dims))
+            sigma2 = normal.variance(prior)
+            error = pt.sqrt(sigma2 / self.data.counts[seen])
+            pm.Normal(free_name(model, "mean"), mu[seen], error, observed=summary.estimates[seen])
+            if not prior.sigma2:
+                name = free_name(model, "within_squares")
+                pm.Gamma(name, summary.df / 2, 1 / (2 * sigma2), observed=summary.residual)
+        return model

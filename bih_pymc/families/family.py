@@ -1,0 +1,83 @@
+"""What a builder knows about its model, and how the model carries that knowledge."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pymc as pm
+
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.priors.prior import Prior, Update, require_prior
+
+_STAMP = "_bih_stamp"
+
+
+class Summary(Protocol):
+    """Sufficient statistics."""
+
+    @property
+    def parameters(self) -> Parameters:
+        """What a hypothesis can name."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader of a result should know about the data."""
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """Data and a prior, from which both the shortcut and the PyMC model follow."""
+
+    prior: Prior
+
+    @property
+    @abstractmethod
+    def summary(self) -> Summary:
+        """The sufficient statistics."""
+
+    @abstractmethod
+    def build(self, used: Any) -> pm.Model:
+        """Return the PyMC model under a prior with all its numbers filled in."""
+
+    def update(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Update:
+        """Return the prior and the posterior, under another prior if one is given."""
+        return require_prior(self.prior if prior is None else prior).update(
+            self.summary, hypotheses
+        )
+
+    def model(self) -> pm.Model:
+        """Return the PyMC model, stamped with this family."""
+        used = self.update(()).used
+        model = self.build(used)
+        setattr(model, _STAMP, Stamp(self, used, _contents(model)))
+        return model
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """The family of a model, and what the model held when it was built."""
+
+    family: Family
+    used: object
+    contents: list[object]
+
+    def is_current(self, model: pm.Model) -> bool:
+        """Return whether the user has left the model as it was built."""
+        now = _contents(model)
+        return len(now) == len(self.contents) and all(map(_same, now, self.contents))
+
+
+def stamp_of(model: object) -> Stamp | None:
+    """Return the stamp of a builder's model."""
+    return vars(model).get(_STAMP) if isinstance(model, pm.Model) else None
+
+
+def _contents(model: pm.Model) -> list[object]:
+    observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
+    return [*model.named_vars.values(), *model.rvs_to_transforms.values(), *observed]
+
+
+def _same(one: object, other: object) -> bool:
+    return one is other

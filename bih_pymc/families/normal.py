@@ -1,0 +1,52 @@
+"""The PyMC variables that the normal families share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.names import Variable
+from bih_pymc.priors.normal import LinearPrior, NormalPrior
+from bih_pymc.summaries.design import Block
+
+
+def linear_prior(used: object) -> LinearPrior:
+    """Refuse a prior that a PyMC model cannot hold."""
+    if not isinstance(used, LinearPrior):
+        raise ModelError("A PyMC model cannot hold this prior. Pass it to evaluate() instead.")
+    return used
+
+
+def coefficients(
+    variable: Variable, prior: NormalPrior, dims: tuple[str, ...], start: int = 0
+) -> TensorVariable:
+    """Add a variable whose elements are the prior's coefficients from `start` on."""
+    own = slice(start, start + int(np.prod(variable.shape)))
+    mean, root = prior.centre[own].reshape(variable.shape), prior.root[own, own]
+    if prior.vague:
+        return pm.Flat(variable.name, dims=dims or None, initval=mean)
+    if np.count_nonzero(root) > len(root):
+        return pm.MvNormal(variable.name, mean, chol=root, dims=dims)
+    sd = np.diagonal(root).reshape(variable.shape)
+    return pm.Normal(variable.name, mean, sd, dims=dims or None)
+
+
+def variance(prior: LinearPrior, dims: tuple[str, ...] = ()) -> TensorVariable:
+    """Add the residual variance, unless it is known."""
+    if prior.sigma2:
+        return pt.constant(float(prior.sigma2), dtype="float64")
+    shape, scale = prior.sigma2_df / 2, prior.sigma2_scale
+    return pm.InverseGamma("sigma2", shape, shape * scale, dims=dims or None)
+
+
+def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVariable:
+    """Add up the terms of a regression."""
+    total, start = pt.constant(0.0), 0
+    for block in blocks:
+        own = beta[start : (start := start + len(block.labels))]
+        term = pt.dot(block.coding, own)[block.cells] if block.factors else own[0]
+        total += term if block.number is None else term * block.number.values
+    return total

@@ -1,0 +1,100 @@
+"""The approximate adjusted fractional prior (Gu, Mulder & Hoijtink, 2018)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.gaussian import Gaussian
+from bih_pymc.mass.mixture import NormalMixture
+from bih_pymc.priors.boundaries import boundaries, nearest
+from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.prior import Update, require_positive
+from bih_pymc.summaries.estimates import EstimateSummary
+
+
+@dataclass(frozen=True)
+class ApproximateFractional:
+    """The prior of R's bain: a small fraction of the data's information, on the boundaries.
+
+    The fraction grows with the number of independent constraints in all hypotheses together, so
+    adding a hypothesis can change the Bayes factor of an equality or a range.
+
+    Parameters
+    ----------
+    fraction : float
+        A multiple of the least information that identifies the constraints.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> estimates = bih.from_estimates({"x": 0.75}, cov=[[0.32]], n=10)
+    >>> prior = bih.priors.ApproximateFractional(fraction=2)
+    >>> round(bih.evaluate(estimates, "x = 0", prior=prior).bayes_factor("H1", "Hu"), 3)
+    0.928
+    """
+
+    fraction: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive("fraction", self.fraction)
+
+    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+        """Scale and centre the prior for some estimates and hypotheses."""
+        if not isinstance(summary, EstimateSummary):
+            raise ModelError("ApproximateFractional suits from_estimates. Use Encompassing here.")
+        found = boundaries(hypotheses, len(summary.names))
+        edges = [each.at(edge) for each in found for edge in set(each.edges)]
+        curved = list(dict.fromkeys(slack for each in hypotheses for slack in each.nonlinear))
+        rank = max(_rank(edges, summary) + len(curved), 1)
+        shares = self.fraction * rank / (len(summary.sizes) * summary.sizes)
+        root = summary.root / np.sqrt(shares)[:, None]
+        rows = [each.at(point) for each in found for point in set(each.points)]
+        centre, met = nearest(summary.estimates, root, rows)
+        notes = []
+        if curved:
+            centre, met = _nearest_on_curves(centre, root, [*rows, *curved])
+            notes.append(
+                "With nonlinear constraints the prior is centred on a boundary point near the "
+                "estimates. Their complexity depends on that point."
+            )
+        if not met:
+            notes.append(
+                "No point lies on the boundaries of all constraints, so the prior is centred on "
+                "the least-squares point and favours some sides."
+            )
+        return Update(
+            Gaussian(NormalMixture.normal(centre, root)),
+            Gaussian(NormalMixture.normal(summary.estimates, summary.root)),
+            NormalPrior(summary.names, centre, root),
+            tuple(notes),
+        )
+
+
+def _rank(rows: Sequence[Expression], summary: EstimateSummary) -> int:
+    """Return the rank of the rows with their constants, free of the parameters' units."""
+    if not rows:
+        return 0
+    matrix, _ = matrix_form(rows, range(len(summary.names)))
+    matrix = matrix * np.linalg.norm(summary.root, axis=1)
+    rank = int(np.linalg.matrix_rank(matrix / np.linalg.norm(matrix, axis=1)[:, None], tol=1e-10))
+    return rank + (not nearest(summary.estimates, summary.root, rows)[1])
+
+
+def _nearest_on_curves(start: Array, root: Array, rows: list[Expression]) -> tuple[Array, bool]:
+    def slacks(z: Array) -> Array:
+        values = dict(enumerate(start + root @ z))
+        return np.array([row.evaluate(values) for row in rows])
+
+    origin, unit = np.zeros(len(start)), np.eye(len(start))
+    slopes = np.array([slacks(1e-6 * step) - slacks(origin) for step in unit]) / 1e-6
+    if not np.isfinite(slopes).all():
+        raise ModelError("A nonlinear constraint is undefined at the centre of the prior.")
+    lengths = np.linalg.norm(slopes, axis=0)
+    lengths[lengths == 0] = 1.0
+    found = least_squares(lambda z: np.append(slacks(z) / lengths, 1e-4 * z), origin)
+    return start + root @ found.x, bool(np.abs(found.fun[: len(rows)]).max() < 1e-4)

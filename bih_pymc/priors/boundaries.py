@@ -1,0 +1,71 @@
+"""The boundaries of linear constraints, on which a prior that favours no side is centred."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+
+ON = 1e-9
+"""A point this many prior SDs from a boundary lies on it."""
+
+
+@dataclass
+class Boundary:
+    """All the constants with which the hypotheses compare one contrast."""
+
+    contrast: Expression
+    edges: list[float] = field(default_factory=list)
+    points: list[float] = field(default_factory=list)
+    """The edges, but with each range as its midpoint."""
+
+    @property
+    def midpoint(self) -> float:
+        """The value halfway between the rivals."""
+        return (min(self.points) + max(self.points)) / 2
+
+    def at(self, value: float) -> Expression:
+        """Return the expression that is zero where the contrast has a value."""
+        return self.contrast - number(value)
+
+
+def boundaries(hypotheses: Sequence[Hypothesis], size: int) -> list[Boundary]:
+    """Gather the linear constraints on the first `size` parameters by their contrast."""
+    found: dict[tuple[tuple[int, float], ...], Boundary] = {}
+    for rows in _conjunctions(hypotheses):
+        own: dict[tuple[tuple[int, float], ...], list[float]] = {}
+        for row in (row for row in rows if row.terms[-1][0] < size):
+            unit = row / row.terms[0][1]
+            key = tuple((position, round(weight, 12)) for position, weight in unit.terms)
+            if key not in found:
+                found[key] = Boundary(Expression(unit.terms))
+            own.setdefault(key, []).append(-unit.constant)
+        for key, edges in own.items():
+            found[key].edges += edges
+            found[key].points.append(sum(edges) / len(edges))
+    return list(found.values())
+
+
+def _conjunctions(hypotheses: Sequence[Hypothesis]) -> Iterator[Sequence[Expression]]:
+    for hypothesis in hypotheses:
+        yield hypothesis.equalities
+        yield from (region.linear for region in hypothesis.regions)
+
+
+def nearest(mean: Array, root: Array, rows: Sequence[Expression]) -> tuple[Array, bool]:
+    """Return the point nearest to the mean, in SDs, at which all rows are zero.
+
+    Where there is none it is the least-squares point, and the second value is False.
+    """
+    matrix, constants = matrix_form(rows, range(len(mean)))
+    miss = matrix @ mean + constants
+    if not miss.any():
+        return mean, True
+    whitened = matrix @ root
+    lengths = np.linalg.norm(whitened, axis=1)
+    whitened, miss = whitened / lengths[:, None], miss / lengths
+    step = np.linalg.lstsq(whitened, -miss, rcond=1e-11)[0]
+    met = np.abs(whitened @ step + miss).max() <= ON * max(np.abs(miss).max(), 1.0)
+    return mean + root @ step, bool(met)

@@ -1,0 +1,124 @@
+"""A normal prior with all its numbers filled in, as a result reports it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.errors import ModelError, listing
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.gaussian import Gaussian
+from bih_pymc.mass.mixture import NormalMixture
+from bih_pymc.mass.vague import Vague
+from bih_pymc.priors.prior import Update
+from bih_pymc.summaries.linear import LinearSummary
+
+_MOST_DESCRIBED = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalPrior:
+    """Coefficients `centre + root @ z`, with z standard normal or, if vague, widened without end."""
+
+    names: tuple[str, ...]
+    centre: Array
+    root: Array
+    vague: bool = False
+
+    @property
+    def mean(self) -> pd.Series:
+        """The prior mean of each coefficient."""
+        return pd.Series(self.centre, self.names, copy=True)
+
+    @property
+    def sd(self) -> pd.Series:
+        """The prior standard deviation of each coefficient."""
+        return pd.Series(np.inf if self.vague else np.linalg.norm(self.root, axis=1), self.names)
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The prior covariance of the coefficients; of a vague prior, its shape."""
+        return pd.DataFrame(self.root @ self.root.T, self.names, self.names)
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether the coefficients are independent."""
+        return np.count_nonzero(self.root) == len(self.root)
+
+    def __repr__(self) -> str:
+        if self.vague:
+            return "flat on the coefficients"
+        sds = np.linalg.norm(self.root, axis=1)
+        # Enough digits to place the mean within its spread, and none of the rounding noise.
+        means = (
+            round(m, 2 - int(np.log10(s) // 1)) + 0.0 for m, s in zip(self.centre, sds, strict=True)
+        )
+        laws = [f"Normal({mean:.12g}, sd {sd:.3g})" for mean, sd in zip(means, sds, strict=True)]
+        parts = []
+        pairs = zip(self.names, laws, strict=True)
+        for variable, group in groupby(pairs, key=lambda pair: pair[0].split("[")[0]):
+            own = dict(group)
+            if len(own) > 1 and len(set(own.values())) == 1:
+                own = {f"each {variable}": own.popitem()[1]}
+            parts += [f"{name} ~ {law}" for name, law in own.items()]
+        more = [f"and {len(parts) - _MOST_DESCRIBED} more"] * (len(parts) > _MOST_DESCRIBED)
+        return ", ".join(
+            parts[:_MOST_DESCRIBED] + more + ["correlated"] * (not self.is_independent)
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(
+            np.array_equal(getattr(self, own.name), getattr(other, own.name))
+            for own in fields(self)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.names)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearPrior(NormalPrior):
+    """The prior of a linear model. Its variance is `sigma2`, or else scaled inverse chi-square."""
+
+    sigma2: float | None = None
+    sigma2_scale: float = 1.0
+    sigma2_df: float = 1.0
+
+    def __repr__(self) -> str:
+        shape, rate = self.sigma2_df / 2, self.sigma2_df * self.sigma2_scale / 2
+        law = f"= {self.sigma2:g}" if self.sigma2 else f"~ InverseGamma({shape:g}, {rate:.3g})"
+        return f"{super().__repr__()}; sigma2 {law}"
+
+    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+        """Return this prior and its posterior."""
+        own = summary.parameters.names[:-1] if isinstance(summary, LinearSummary) else []
+        if not isinstance(summary, LinearSummary) or tuple(own) != self.names:
+            raise ModelError(f"This prior belongs to a linear model of {listing(self.names)}.")
+        for each in hypotheses if self.sigma2 else ():
+            if len(self.names) in each.parameters:
+                raise ModelError(f"{each.name} names sigma2, which this prior takes as known.")
+        prior = self._mixture()
+        if self.vague:
+            centred = Gaussian(replace(prior, origin=np.zeros(len(self.centre))))
+            return Update(Vague(centred), Gaussian(self.posterior(summary)), self)
+        return Update(Gaussian(prior), Gaussian(self.posterior(summary)), self)
+
+    def posterior(self, summary: LinearSummary) -> NormalMixture:
+        """Multiply the prior by the likelihood."""
+        prior = self._mixture()
+        return replace(
+            prior,
+            shape=prior.shape + summary.count / 2,
+            rate=prior.rate + summary.residual / 2,
+            flat=self.vague,
+        ).with_squares(summary.root @ self.root, summary.root @ (summary.estimates - self.centre))
+
+    def _mixture(self) -> NormalMixture:
+        normal = NormalMixture.normal(self.centre, self.root)
+        if self.sigma2:
+            return replace(normal, log_variance=float(np.log(self.sigma2)))
+        shape = self.sigma2_df / 2
+        return replace(normal, log_variance=None, shape=shape, rate=shape * self.sigma2_scale)

@@ -1,0 +1,43 @@
+"""What every prior does: give a prior and a posterior distribution for some data."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Protocol, runtime_checkable
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.estimate import Distribution
+
+
+@dataclass(frozen=True)
+class Update:
+    """The two distributions whose masses are complexity and fit."""
+
+    prior: Distribution
+    posterior: Distribution
+    used: object
+    """The prior with all its numbers filled in; its `str` describes it."""
+    notes: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class Prior(Protocol):
+    """A value for `prior=`."""
+
+    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+        """Set the prior up for some data and hypotheses, or say why it does not suit them."""
+
+
+def require_prior(prior: object) -> Prior:
+    """Refuse anything but a prior."""
+    if isinstance(prior, type) or not isinstance(prior, Prior):
+        raise ModelError(f"prior must be one such as bih.priors.Encompassing(), not {prior!r}.")
+    return prior
+
+
+def require_positive(name: str, value: object) -> None:
+    """Refuse a setting that is not a finite number above zero."""
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        raise ModelError(f"{name} must be a positive number, but it is {value!r}.")

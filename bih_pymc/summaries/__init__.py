@@ -1,0 +1,1 @@
+"""Frames and formulas, turned into checked and labelled sufficient statistics."""

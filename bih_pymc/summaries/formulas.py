@@ -1,0 +1,198 @@
+"""Read a formula against a frame: the outcome and the terms, on the complete rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulae import model_description
+from formulae.categorical import ENCODINGS, Encoding, Sum, Treatment
+from formulae.environment import Environment
+from formulae.terms import Call, Intercept
+from formulae.transforms import TRANSFORMS
+
+from bih_pymc.errors import DataError
+from bih_pymc.hypotheses.names import canonical
+from bih_pymc.summaries import columns
+from bih_pymc.summaries.columns import Factor, Mask, Numeric
+
+type Term = tuple[str, ...]
+"""The names of the components that are multiplied; none for the intercept."""
+
+
+@dataclass(frozen=True)
+class _Coded:
+    """A column that the formula declares to be a factor."""
+
+    values: pd.Series
+    encoding: Encoding | type[Encoding] | None = None
+
+
+_FACTOR_CALLS = {
+    "C": lambda values, contrast=None: _Coded(values, contrast),
+    "T": lambda values, ref=None: _Coded(values, Treatment(ref)),
+    "S": lambda values, omit=None: _Coded(values, Sum(omit)),
+}
+_FUNCTIONS = Environment(
+    [
+        _FACTOR_CALLS,
+        TRANSFORMS,
+        ENCODINGS,
+        {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt},
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Variables:
+    """What a formula names, on the rows that have all of it."""
+
+    outcome: Numeric
+    terms: list[Term]
+    varying: list[tuple[Term, Term]]
+    """Each term that varies between clusters, with the components that define the clusters."""
+    notes: list[str]
+    numbers: dict[str, list[Numeric]] = field(default_factory=dict)
+    factors: dict[str, Factor] = field(default_factory=dict)
+    encodings: dict[str, Encoding] = field(default_factory=dict)
+    undecided: dict[str, Factor] = field(default_factory=dict)
+    """Booleans, and numbers held as text: groups where the formula needs groups."""
+
+    def as_groups(self, name: str) -> None:
+        """Take an undecided component as a factor."""
+        self.factors[name] = self.undecided.pop(name)
+
+    def settle(self) -> None:
+        """Take the remaining booleans as 0 and 1, and refuse the numbers held as text."""
+        for name, factor in self.undecided.items():
+            labels = np.array(factor.axis.labels)
+            if not set(labels) <= {"False", "True"}:
+                raise DataError(_text_or_numbers(name, factor.axis.labels[0]))
+            self.numbers[name] = [Numeric(name, (labels == "True")[factor.codes].astype(float))]
+        self.undecided.clear()
+
+
+def read_formula(formula: str, data: pd.DataFrame) -> Variables:
+    """Evaluate every component of a formula, and drop the rows that lack one."""
+    description = _describe(formula)
+    columns.require_frame(data)
+    (response,) = description.response.term.components
+    pairs = [(each.expr, each.factor) for each in description.group_terms]
+    written = [*description.common_terms, *(term for pair in pairs for term in pair)]
+    components = {part.name: part for term in written for part in _parts(term)}
+    if response.name in components:
+        raise DataError(f"{response.name!r} stands on both sides of the formula.")
+    used = [name for part in (response, *components.values()) for name in sorted(part.var_names)]
+    used = [name for name in dict.fromkeys(used) if name and name not in ENCODINGS]
+    raw = {name: columns.column(data, name) for name in used}
+    if not raw:
+        raise DataError(f"The formula {formula!r} names no column.")
+    clusters = {part.name for _, factor in pairs for part in _parts(factor)}
+    coded = {name: _as_coded(part, raw, name in clusters) for name, part in components.items()}
+    labelled = {name: columns.read_factor(each.values) for name, each in coded.items() if each}
+    kept, notes = columns.complete_rows(list(raw.values()), list(labelled.values()))
+    outcome, *more = _evaluate(response, raw, kept)
+    if more:
+        raise DataError(f"The outcome {response.name!r} must be one column.")
+    variables = Variables(
+        outcome,
+        list({frozenset(_term(t)): _term(t) for t in description.common_terms}.values()),
+        [(_term(term), _term(factor)) for term, factor in pairs],
+        notes,
+    )
+    for name, part in components.items():
+        if (each := coded[name]) is None:
+            variables.numbers[name] = _evaluate(part, raw, kept)
+            continue
+        declared = isinstance(part, Call) or name in clusters
+        doubt = not declared and (columns.is_boolean(raw[name]) or columns.looks_numeric(raw[name]))
+        (variables.undecided if doubt else variables.factors)[name] = labelled[name].within(kept)
+        if each.encoding:
+            variables.encodings[name] = (
+                each.encoding() if callable(each.encoding) else each.encoding
+            )
+    return variables
+
+
+def _describe(formula: str) -> Any:
+    example = "Write it as 'outcome ~ group', with backticks around a name that has spaces."
+    # The scanner would never return from an open backtick.
+    if not isinstance(formula, str) or formula.count("`") % 2 or formula.count("~") != 1:
+        raise DataError(f"Cannot read the formula {formula!r}. {example}")
+    try:
+        description = model_description(canonical(formula))
+        (response,) = description.response.term.components
+    except Exception as error:  # formulae's errors share no base class.
+        raise DataError(f"Cannot read the formula {formula!r}: {error} {example}") from None
+    if getattr(response, "reference", None) is not None:
+        raise DataError(f"The outcome of {formula!r} must be a column of numbers.")
+    return description
+
+
+def _parts(term: Any) -> list[Any]:
+    return [] if isinstance(term, Intercept) else list(term.components)
+
+
+def _term(term: Any) -> Term:
+    return tuple(part.name for part in _parts(term))
+
+
+def _as_coded(part: Any, raw: dict[str, pd.Series], is_cluster: bool) -> _Coded | None:
+    """Return the labels of a component on all rows, or None if it is a number."""
+    if isinstance(part, Call):
+        coded: _Coded | None = _call(part, raw) if part.call.callee in _FACTOR_CALLS else None
+        return coded
+    series = raw[part.name]
+    if is_cluster or columns.is_boolean(series):
+        return _Coded(series)
+    if columns.holds_numbers(series):
+        return None
+    if series.dtype.kind in "mM":
+        raise DataError(
+            f"{part.name!r} holds dates or times. Convert it to numbers for a slope, or write "
+            f"C({part.name}) for groups."
+        )
+    if columns.looks_numeric(series):
+        labels = series.dropna().astype(str).str.strip()
+        odd = labels[~labels.str.fullmatch(r"(-?\d+(\.0)?)?")]
+        if len(odd):
+            worst = odd[pd.to_numeric(odd, errors="coerce").isna()]
+            raise DataError(_text_or_numbers(part.name, (worst if len(worst) else odd).iloc[0]))
+    return _Coded(series)
+
+
+def _text_or_numbers(name: str, example: str) -> str:
+    return (
+        f"{name!r} looks like numbers but is held as text, such as {example!r}. For a slope, "
+        f"convert it to numbers, with NaN for what is missing. For groups, write C({name})."
+    )
+
+
+def _call(part: Any, values: dict[str, pd.Series]) -> Any:
+    try:
+        with np.errstate(all="ignore"):
+            return part.call.eval(values, _FUNCTIONS)
+    except Exception as error:  # A formula is the user's code.
+        reason = f"{error} is not known." if isinstance(error, KeyError) else error
+        raise DataError(f"Cannot compute {part.name} in the formula: {reason}") from error
+
+
+def _evaluate(part: Any, raw: dict[str, pd.Series], kept: Mask) -> list[Numeric]:
+    """Return the columns of a numeric component; a basis such as `poly` has several."""
+    if not isinstance(part, Call):
+        values = columns.read_numbers(raw[part.name])
+        return [Numeric(part.name, values if kept.all() else values[kept])]
+    arguments = {}
+    for name in raw.keys() & part.var_names:
+        series = raw[name][kept]
+        numeric = columns.holds_numbers(series) or columns.looks_numeric(series)
+        arguments[name] = pd.Series(columns.read_numbers(series) if numeric else series.to_numpy())
+    result = np.asarray(_call(part, arguments))
+    if result.dtype.kind not in "biuf" or result.shape[:1] != (kept.sum(),):
+        raise DataError(f"{part.name} must give one number for each row.")
+    table = result.astype(float).reshape(len(result), -1)
+    if bad := np.count_nonzero(~np.isfinite(table).all(axis=1)):
+        raise DataError(f"{part.name} is infinite or undefined in {bad:,} of the rows.")
+    if table.shape[1] == 1:
+        return [Numeric(part.name, table[:, 0])]
+    return [Numeric(f"{part.name}[{k}]", values) for k, values in enumerate(table.T)]

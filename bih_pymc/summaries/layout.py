@@ -1,0 +1,137 @@
+"""Which combinations of the coefficients a default prior treats as exchangeable."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import helmert
+
+from bih_pymc.errors import DataError
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.summaries.columns import Mask, Numeric
+from bih_pymc.summaries.design import INTERCEPT, Block, kronecker, subsets
+
+type Subset = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The coefficients are `m0 * constant + basis @ z`, with independent, centred z.
+
+    Each z has the prior SD of a mean, or where `is_slope` that of a standardised slope.
+    """
+
+    basis: Array
+    constant: Array
+    """The coefficients that predict 1 for everyone."""
+    is_slope: Mask
+    means: Array
+    """Rows that turn the coefficients into group means, taken at the covariate means."""
+    slopes: Array
+    """Rows that turn the coefficients into slopes per SD of their covariates."""
+    tested: Mask
+    """The coefficients that a prior's plain `mean` and `sd` refer to."""
+
+
+def group_layout(observed: Mask, covariates: Sequence[Numeric] = ()) -> Layout:
+    """Describe cell means, of which some are observed, and slopes of centred covariates."""
+    scales = np.array([1.0] * len(observed) + [spread_of(each) for each in covariates])
+    is_slope, rows = np.arange(len(scales)) >= len(observed), np.diag(scales)
+    means = rows[: len(observed)][observed]
+    return Layout(np.diag(1 / scales), 1.0 * ~is_slope, is_slope, means, rows[is_slope], ~is_slope)
+
+
+def spread_of(number: Numeric) -> float:
+    """Return the standard deviation of a predictor, which must vary."""
+    if np.ptp(number.values) <= 1e-14 * abs(number.values[0]):
+        raise DataError(f"{number.name!r} is constant, so it can have no slope.")
+    return float(number.values.std(ddof=1))
+
+
+def term_layout(blocks: Sequence[Block]) -> Layout:
+    """Describe the coefficients of a regression, whatever the coding of its factors.
+
+    The level of the outcome, and the slope of each covariate, is a table over the factors' cells.
+    Its grand mean, main effects and interactions get the prior that exchangeable cells imply.
+    """
+    ends = np.cumsum([0, *(len(block.labels) for block in blocks)])
+    size = int(ends[-1])
+    tables: dict[str, _Table] = {}
+    for block, start in zip(blocks, ends, strict=False):
+        key = block.number.name if block.number else ""
+        tables.setdefault(key, _Table(block.number, size)).add(block, int(start))
+    level = tables.get("")
+    coordinates, constant, is_slope = np.zeros((size, size)), np.zeros(size), np.ones(size, bool)
+    for table in tables.values():
+        for subset in level.effects.keys() & table.effects if level and table.number else ():
+            assert level and table.number
+            level.effects[subset] += table.number.values.mean() * table.effects[subset]
+    slopes = [np.empty((0, size))]
+    for table in tables.values():
+        scale = spread_of(table.number) if table.number else 1.0
+        coordinates[table.places] = scale * table.coordinates()
+        slopes += [scale * table.cells()] if table.number else []
+    basis = np.linalg.inv(coordinates)
+    if level:
+        is_slope[level.places] = False
+        constant = basis[:, level.places[0]] * math.sqrt(level.cell_count(()))
+    tested = np.array([label != INTERCEPT for block in blocks for label in block.labels])
+    means = level.cells() if level else np.empty((0, size))
+    tested = tested if tested.any() else ~tested
+    return Layout(_tidy(basis), constant.round(12), is_slope, means, np.vstack(slopes), tested)
+
+
+def _tidy(matrix: Array) -> Array:
+    return np.where(np.abs(matrix) < 1e-15 * np.abs(matrix).max(axis=1)[:, None], 0.0, matrix)
+
+
+class _Table:
+    """The level, or one covariate's slope, split into orthogonal effects of the factors."""
+
+    def __init__(self, number: Numeric | None, size: int) -> None:
+        self.number, self._size = number, size
+        self.effects: dict[Subset, Array] = {(): np.zeros((1, size))}
+        self._levels: dict[str, int] = {}
+        self._places: list[int] = []
+
+    @property
+    def places(self) -> NDArray[np.intp]:
+        return np.array(self._places)
+
+    def add(self, block: Block, start: int) -> None:
+        places = list(range(start, start + len(block.labels)))
+        self._places += places
+        self._levels |= {factor.name: len(factor) for factor in block.factors}
+        names = [factor.name for factor in block.factors]
+        for subset in subsets(names):
+            pairs = zip(names, block.codings, strict=True)
+            part = kronecker([self._axes(name, subset).T @ c / len(c) for name, c in pairs])
+            self.effects.setdefault(subset, np.zeros((len(part), self._size)))[:, places] = part
+
+    def _axes(self, name: str, subset: Subset) -> Array:
+        """Return a factor's contrasts if it is in the subset, or else its mean."""
+        count = self._levels[name]
+        return np.asarray(helmert(count).T * count**0.5) if name in subset else np.ones((count, 1))
+
+    def _largest(self) -> list[Subset]:
+        return [own for own in self.effects if not any(set(own) < set(o) for o in self.effects)]
+
+    def cell_count(self, subset: Subset) -> int:
+        """Return the fewest cells among the terms that hold an effect."""
+        holders = (term for term in self._largest() if set(subset) <= set(term))
+        return min(math.prod(self._levels[name] for name in term) for term in holders)
+
+    def coordinates(self) -> Array:
+        return np.vstack([rows * self.cell_count(own) ** 0.5 for own, rows in self.effects.items()])
+
+    def cells(self) -> Array:
+        """Return the cell values of each largest term, averaged over the other factors."""
+        tables = []
+        for term in self._largest():
+            axes = {
+                own: kronecker([self._axes(name, own) for name in term]) for own in subsets(term)
+            }
+            tables.append(np.sum([axes[own] @ self.effects[own] for own in axes], axis=0))
+        return np.vstack(tables)

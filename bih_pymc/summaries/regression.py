@@ -1,0 +1,68 @@
+"""From a regression formula to sufficient statistics."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses.names import Axis, Variable
+from bih_pymc.summaries.columns import Numeric
+from bih_pymc.summaries.design import Block, design_blocks
+from bih_pymc.summaries.formulas import Variables, read_formula
+from bih_pymc.summaries.layout import term_layout
+from bih_pymc.summaries.linear import LinearSummary, least_squares, standardized, triangle_of
+
+
+@dataclass(frozen=True)
+class RegressionData:
+    """The rows of a regression, and their summary."""
+
+    summary: LinearSummary
+    outcome: Numeric
+    blocks: list[Block]
+
+
+def read_regression(formula: str, data: pd.DataFrame, standardize: bool) -> RegressionData:
+    """Read the data of a regression, as z-scores if they are to be standardised."""
+    variables = read_formula(formula, data)
+    if variables.varying:
+        raise DataError(f"{formula!r} has effects that vary between clusters. Use multilevel().")
+    variables.settle()
+    outcome = variables.outcome
+    if standardize:
+        outcome = standardized(outcome)
+        for name, numbers in variables.numbers.items():
+            variables.numbers[name] = [standardized(number) for number in numbers]
+        variables.notes.append("The outcome and the numeric predictors are z-scores.")
+    return fixed_effects(variables, outcome)
+
+
+def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
+    """Code the terms that all rows share, and fit them by least squares."""
+    blocks = design_blocks(variables, variables.terms)
+    labels = [label for block in blocks for label in block.labels]
+    if not labels:
+        raise DataError("The formula has no term.")
+    if len(set(labels)) < len(labels):
+        twice = dict.fromkeys(label for label in labels if labels.count(label) > 1)
+        raise DataError(f"The formula gives more than one coefficient named {listing(twice)}.")
+    if len(outcome.values) < len(labels):
+        count = len(outcome.values)
+        raise DataError(f"There are too few rows: {count}, for {len(labels)} coefficients.")
+    layout = term_layout(blocks)
+    absent = [f"{f.name}[{label}]" for f in variables.factors.values() for label in f.axis.absent]
+    beta = Variable("beta", (Axis(tuple(labels), absent=tuple(absent)),))
+    fit = least_squares(triangle_of(blocks, outcome.values), labels)
+    notes = (*variables.notes, *_references(variables, labels))
+    summary = LinearSummary((beta,), outcome.name, len(outcome.values), *fit, layout, notes)
+    return RegressionData(summary, outcome, blocks)
+
+
+def _references(variables: Variables, labels: list[str]) -> list[str]:
+    """Say which level a factor's coefficients are differences from, where it was not chosen."""
+    notes = []
+    for name, factor in variables.factors.items():
+        first, second, *_ = (f"{factor.name}[{label}]" for label in (*factor.axis.labels, ""))
+        if name not in variables.encodings and first not in labels and second in labels:
+            notes.append(f"The coefficients of {factor.name} are differences from {first}.")
+    return notes
