@@ -74,7 +74,7 @@ class Scales:
         widest = [each for each in solid if set(each.regions) == set(joined.regions)]
         evidence = (rows[widest[0].name].evidence if widest else self.weigh(joined)).complement
         if evidence is None:
-            return "it is empty, as the hypotheses cover all possibilities"
+            return "it is empty, as the hypotheses cover all that the prior allows"
         if (factor := evidence.against_unconstrained) is None:
             return "it is empty, or too small for any draw to fall in it"
         return Row("none of the hypotheses", evidence, factor, weight)
@@ -101,8 +101,8 @@ class Scales:
                     rough.append(f"{name} against {rival} ({factor.mcse:.2g})")
         if bounded:
             yield (
-                f"Too few draws fell on one side, so only a bound is known for {', '.join(bounded)}. "
-                "The table holds each bound, and its probabilities are computed from them."
+                "Too few draws fell on one side to give more than a bound for "
+                f"{', '.join(bounded)}. The table's probabilities take each bound as the value."
             )
         if rough:
             yield f"The error is above the precision of {self.precision:g} for {', '.join(rough)}."

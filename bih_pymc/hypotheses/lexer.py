@@ -204,7 +204,7 @@ def _read_index(
             message = f"needs one label or ':' for each axis of {variable.name}, as in {example}."
             raise source.error(message, start, known[0][1].end(1) if known else at)
         if not fitting:
-            label, end = readings[0]
+            label, end = min(readings, key=lambda r: r[0].count("[") != r[0].count("]"))
             hint = suggestion(label, axis.labels)
             if label.lstrip("-").isdigit():
                 hint = f"An index is a label, never a position: {listing(axis.labels)}."

@@ -6,3 +6,5 @@ CONSTRAINTS = 10_000
 PARAMETERS = 1_000
 HYPOTHESES = 100
 ALTERNATIVES = 256
+LARGEST = 1e60
+"""For any number, so that products of squares stay finite."""

@@ -162,6 +162,8 @@ class Arithmetic:
         weights = [weight for _, weight in (*result.terms, *result.calls)]
         if not all(map(math.isfinite, [result.constant, *weights])):
             raise self.error("has arithmetic that gives no finite number.", node)
+        if max(map(abs, [result.constant, *weights])) > limits.LARGEST:
+            raise self.error(f"has a number past the limit of {limits.LARGEST:g}.", node)
         if result.calls and result.depth > _CALLS_PER_LEVEL * (limits.NESTING + 1):
             raise self.error(f"nests shorthands past the limit of {limits.NESTING} deep.", node)
         if result.calls and result.size > limits.CHARACTERS:

@@ -58,8 +58,7 @@ def conflict(rows: Sequence[Expression]) -> list[Expression]:
     others = [row for row in rows if row.terms and not row.is_difference]
     for block in _blocks(_opposed([*differences.values(), *others])) if others else ():
         # They conflict exactly if some average of the homogeneous rows is zero (Gordan).
-        system = np.vstack([_homogeneous(block).T, np.ones(len(block) + 1)])
-        weights, miss = _fit(system, np.eye(len(system))[-1])
+        weights, miss = _shortest_average(_homogeneous(block))
         if miss < _TOLERANCE:
             return [row for row, w in zip(block, weights[:-1], strict=True) if w > _TOLERANCE]
     return []
@@ -102,10 +101,14 @@ def _implied(rows: list[Expression]) -> list[Expression]:
     if len(suspects) * system.size * min(system.shape) > _MOST_REDUNDANCY_WORK:
         return []
     implied = []
+    slacks = system @ (system.T @ _shortest_average(system)[0]) if len(suspects) else np.empty(0)
     for k in suspects[::-1]:
         target = system[k].copy()
         system[k] = 0.0
-        if _fit(system.T, target)[1] < _TOLERANCE:
+        # A row is needed if a walk from inside, straight towards it, meets no other row first.
+        step = np.append(target[:-1], 0.0)
+        clear = (slacks - slacks[k] * (system @ step) > 1e-6 * slacks).all() and slacks.min() > 0
+        if not clear and _fit(system.T, target)[1] < _TOLERANCE:
             implied.append(rows[k])
         else:
             system[k] = target
@@ -125,6 +128,12 @@ def _homogeneous(rows: Sequence[Expression]) -> Array:
     system = np.zeros((len(rows) + 1, matrix.shape[1] + 1))
     system[:-1, :-1], system[:-1, -1], system[-1, -1] = matrix, constants, 1.0
     return system
+
+
+def _shortest_average(system: Array) -> tuple[Array, float]:
+    """Weight the rows so that their average is nearest to zero. If not zero, it lies inside."""
+    stacked = np.vstack([system.T, np.ones(len(system))])
+    return _fit(stacked, np.eye(len(stacked))[-1])
 
 
 def _fit(columns: Array, target: Array) -> tuple[Array, float]:

@@ -21,6 +21,8 @@ class Route(StrEnum):
 
 
 SIMULATED = frozenset({Route.IMPORTANCE, Route.DRAWS})
+ROUGHEST = 0.32
+"""Past this relative error, about ten hits, a logarithm's error bar would mislead."""
 
 
 class Bound(IntEnum):
@@ -75,7 +77,10 @@ class Estimate:
         if self.bound:
             # All but a sliver of the mass is known to be here, to within a third of the bound.
             return Estimate(rest / 3, -rest / 3, self.routes)
-        return Estimate(rest, self.mcse * math.exp(log_value - rest), self.routes)
+        error = self.mcse * math.exp(log_value - rest)
+        if error < ROUGHEST:
+            return Estimate(rest, error, self.routes)
+        return Estimate(min(rest + math.log1p(3 * error), 0.0), math.inf, self.routes, Bound.BELOW)
 
 
 @dataclass(frozen=True)

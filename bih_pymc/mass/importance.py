@@ -21,6 +21,7 @@ SHIFTS = 32
 _FEWEST_POINTS = 2
 _DAMPING = 0.7
 _DEPENDENT = 1e-9
+_UNEVEN = 100
 _CHUNK = 2**20
 
 
@@ -73,7 +74,7 @@ def sampled_mass(
     counts = (2 ** np.round(np.log2(wanted))).astype(int).tolist()
     points = _sobol(size, max(counts))
     shifts = budget.rng.integers(2**32, size=(len(normals), SHIFTS, size), dtype=np.uint32)
-    tops, means, unseen = np.empty((3, len(normals), SHIFTS))
+    tops, means, totals = np.empty((3, len(normals), SHIFTS))
     for k, count in enumerate(counts):
         step = max(1, _CHUNK // (count * size))
         for first in range(0, SHIFTS, step):
@@ -93,17 +94,21 @@ def sampled_mass(
             )
             tops[k, chunk] = top = max(weights.max(), -1e300)
             weights = np.exp(weights - top)
+            totals[k, chunk] = weights.sum(axis=1) / count
             if test:
-                unseen[k, chunk] = weights.sum(axis=1) / count**2
                 values = roots[k] @ axes[k] @ draws.T + mean[k, :, None]
                 weights *= test(dict(zip(positions, values, strict=True))).reshape(weights.shape)
             means[k, chunk] = weights.sum(axis=1) / count
     top = tops.max(axis=1)
     factors = np.exp(tops - top[:, None])
+    average = (totals * factors).mean(axis=1)
     variance = (means * factors).var(axis=1, ddof=1) / SHIFTS
+    # Where a few weights carry the sum, their spread understates the error: allow for a larger.
+    largest = 1 / (np.array(counts) * SHIFTS)
+    variance += np.where(average * _UNEVEN < 1, 2 * largest, 0.0) ** 2
     if test:
         # Allow for one more hit or miss than was seen, so that no count is ever certain.
-        variance += ((unseen * factors).mean(axis=1) / SHIFTS) ** 2
+        variance += (average * largest) ** 2
     with np.errstate(divide="ignore"):
         log_value = top + np.log((means * factors).mean(axis=1))
         log_error = top + np.log(variance) / 2
@@ -119,7 +124,8 @@ def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]
 
     Also returns for each row the step at which it came to depend on the chosen ones.
     """
-    residuals, pivots = rows.copy(), []
+    residuals = rows.copy()
+    pivots: list[int] = []
     levels, left = np.zeros(len(rows), dtype=np.intp), np.arange(len(rows))
     # Parallel residuals have the same cosine with a direction that has no special position.
     probe = np.cos(np.arange(1, rows.shape[1] + 1) ** 2 * math.e)

@@ -24,7 +24,8 @@ _FINE = 64
 class NormalMixture:
     """Coefficients `origin + basis @ z` and a variance `exp(s)`, with the joint log density
 
-    `log_constant - shape * s - sum(z**2) / 2 - exp(-s) * (rate + sum(weight * (z - centre)**2) / 2)`.
+        log_constant - shape * s - sum(z**2) / 2
+        - exp(-s) * (rate + sum(weight * (z - centre)**2) / 2).
 
     `sum(z**2)` is the prior's part, which a `flat` prior lacks; the rest is the likelihood and the
     inverse gamma prior of the variance. A plain normal has zero weights and a known `log_variance`.
@@ -78,7 +79,7 @@ class NormalMixture:
             self,
             origin=self.origin + self.basis @ nearest,
             basis=self.basis @ free,
-            log_constant=self.log_constant + log_density,
+            log_constant=self.log_constant + float(log_density),
         )
         return moved.with_squares(root[:, None] * free, root * (self.centre - nearest))
 
@@ -189,7 +190,7 @@ class NormalMixture:
         return self.at(grid.values(nodes[kept])), log_weights, tally[kept]
 
     def draw(self, positions: Sequence[int], rng: np.random.Generator, size: int) -> Values:
-        """Draw some parameters independently; the position after the coefficients is the variance."""
+        """Draw some parameters independently; the variance follows the coefficients."""
         if self.log_variance is not None:
             s = np.array([self.log_variance])
         elif self.is_normal:

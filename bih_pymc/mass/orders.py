@@ -13,7 +13,7 @@ from bih_pymc.mass.downsets import Program, count_orderings, plan
 
 @dataclass(frozen=True)
 class Order:
-    """A partial order and bounds on `slope * x + offset`, for the parameters x in `poset.labels`."""
+    """A partial order and bounds on `slope * x + offset`, for each x in `poset.labels`."""
 
     poset: Poset
     slope: Array

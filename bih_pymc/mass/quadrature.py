@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import isotonic_regression, nnls
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.kernels import orders as kernel
@@ -49,6 +49,7 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Tally | N
 def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -> Array | None:
     """Describe each variable for the kernel, with the stretch that holds its constrained mass."""
     covers = order.poset.covers()
+    is_chain = covers == [(k + 1, k) for k in range(mean.shape[1] - 1)]
     # An element is pushed no higher than the highest mean below it, and the other way round.
     high, low = np.maximum(mean, lower).T.copy(), np.minimum(mean, upper).T.copy()
     for greater, lesser in covers:
@@ -58,7 +59,10 @@ def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -
     low, high = np.clip(low.T, lower, upper), np.clip(high.T, lower, upper)
     doubt = np.maximum(high, mean) - np.minimum(low, mean)
     for k in np.flatnonzero((doubt > 2 * _REACH * sd).any(axis=1)):
-        low[k] = high[k] = _mode(covers, mean[k], sd[k], lower[k], upper[k])
+        if is_chain and not order.is_bounded:
+            low[k] = high[k] = isotonic_regression(mean[k], weights=sd[k] ** -2).x
+        else:
+            low[k] = high[k] = _mode(covers, mean[k], sd[k], lower[k], upper[k])
         if np.abs((low[k] - mean[k]) / sd[k]).max() > _STEEPEST:
             return None
     # Many wide variables can push a narrow one further than its own SD would suggest.
@@ -106,7 +110,8 @@ def _settle(
         if lower_states:
             value = kernel.sweep(variables, edges, pieces, 1.0, upward, lower_states, trace)
         error = abs(value - previous) / _GAIN
-        if error < tolerance * min(max(-value, 1e-4), 1.0):
+        # Near 1 the complement needs more digits; a vanishing mass can spare some.
+        if error < tolerance * max(min(-value, 1.0), -value / 50, 1e-4):
             return min(value, 0.0), max(error, 1e-12)
         previous, pieces = value, 2 * pieces
     return None

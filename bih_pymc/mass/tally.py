@@ -7,10 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.estimate import SIMULATED, Bound, Estimate, Route
-
-# Past this relative error, about ten hits, a logarithm's error bar would mislead.
-ROUGHEST = 0.32
+from bih_pymc.mass.estimate import ROUGHEST, SIMULATED, Bound, Estimate, Route
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ _LIKELY = math.log(0.999)
 _EXACT = 1e-4
 """The error that a result may have and still be offered as exact."""
 _NEGLIGIBLE = math.log(1e-9)
-_FEW_CELLS, _MANY_CELLS = 48, 256
+_FEWEST_CELLS, _FEW_CELLS, _MANY_CELLS = 6, 48, 256
 _MOST_WORK = 3e9
 """The bound on simulation, in multiplications; it amounts to a few seconds."""
 
@@ -89,7 +89,10 @@ class _Union:
 
     def outside(self) -> Estimate:
         """Add up the ways to fail every region."""
-        if self._is_plain(self.regions) and (cells := carve(Region(), self.regions, _FEW_CELLS)):
+        most = (
+            _FEW_CELLS if self._is_plain(self.regions) else _FEWEST_CELLS * (len(self.regions) > 1)
+        )
+        if most and (cells := carve(Region(), self.regions, most)):
             return self._average(partial(_cells_mass, cells), len(cells))
         estimate = self._average(self._failures, 1)
         if estimate.mcse > self.effort.precision and len(self.regions) > 1:

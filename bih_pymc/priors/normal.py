@@ -21,7 +21,7 @@ _MOST_DESCRIBED = 8
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalPrior:
-    """Coefficients `centre + root @ z`, with z standard normal or, if vague, widened without end."""
+    """Coefficients `centre + root @ z`, with z standard normal or, if vague, flat."""
 
     names: tuple[str, ...]
     centre: Array

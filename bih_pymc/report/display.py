@@ -69,7 +69,7 @@ def _key(findings: Findings) -> list[str]:
     errors = " ± is the Monte Carlo standard error." * any(map(numbers.error, factors))
     equal = len({row.weight for row in rows}) == 1
     return [
-        f"Fit and complexity: the posterior and the prior probability of the constraints{densities}.",
+        f"Fit and complexity: posterior and prior probability of the constraints{densities}.",
         "BF: the Bayes factor, how many times better a hypothesis predicts the data than Hu "
         f"does (fit / complexity), or than everything outside it does.{errors}",
         f"P: the posterior probability within that column, from {'equal' if equal else 'your'} "

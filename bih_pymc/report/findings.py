@@ -64,7 +64,7 @@ class Findings:
             "fit": [row.evidence.fit.inside.log_value for row in rows],
             "complexity": [row.evidence.complexity.inside.log_value for row in rows],
         }
-        factors = {
+        factors: dict[str, list[Estimate | None]] = {
             "u": [row.factor for row in rows],
             "c": [row.evidence.against_complement for row in rows],
         }

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.errors import DataError, listing, suggestion
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.limits import LARGEST
 from bih_pymc.hypotheses.names import Axis, as_number, canonical
 
 type Mask = NDArray[np.bool_]
@@ -108,9 +109,10 @@ def read_numbers(series: pd.Series) -> Array:
     else:
         codes, values = _distinct(series)
         numbers = np.array([*(_number(series.name, value) for value in values), np.nan])[codes]
-    if np.isinf(numbers).any():
-        row = series.index[np.isinf(numbers)].tolist()[0]
-        raise DataError(f"{series.name!r} has an infinite value, in row {row!r}.")
+    if (huge := np.abs(numbers) > LARGEST).any():
+        value, row = numbers[huge][0], series.index[huge].tolist()[0]
+        kind = "an infinite value" if np.isinf(value) else f"a value past the limit of {LARGEST:g}"
+        raise DataError(f"{series.name!r} has {kind}, in row {row!r}.")
     return numbers
 
 
@@ -159,14 +161,14 @@ def _tally(counts: Iterable[tuple[str, int]], most: int = 30) -> str:
     return ", ".join(parts[:most]) + (f" and {len(parts) - most} more" if len(parts) > most else "")
 
 
-def _distinct(series: pd.Series) -> tuple[NDArray[np.signedinteger], list[object]]:
+def _distinct(series: pd.Series) -> tuple[NDArray[np.integer], list[object]]:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return series.cat.codes.to_numpy(), list(series.cat.categories)
     try:
         codes, values = series.factorize()
     except TypeError:
         raise DataError(f"{series.name!r} must hold one value in each row.") from None
-    return codes, list(values.to_numpy() if values.dtype == np.float32 else values)
+    return codes, list(np.asarray(values) if values.dtype == np.float32 else values)
 
 
 def _label(value: object) -> str:

@@ -46,7 +46,7 @@ class Block:
 
 def kronecker(matrices: Sequence[Array]) -> Array:
     """Return the Kronecker product of any number of matrices."""
-    return np.asarray(reduce(np.kron, matrices, np.ones((1, 1))))
+    return reduce(lambda left, right: np.kron(left, right).astype(float), matrices, np.eye(1))
 
 
 def cells_of(factors: Sequence[Factor]) -> NDArray[np.signedinteger]:
@@ -98,7 +98,7 @@ def _pieces(names: list[str], spanned: set[Term]) -> Iterator[dict[str, bool]]:
     """Yield the factors of each block that a term adds, and whether each keeps all its levels."""
     pieces = [dict.fromkeys(each, False) for each in subsets(names) if each not in spanned]
     spanned.update(subsets(names))
-    for name in names:
+    for name in reversed(names):
         # A piece without a factor and one with its contrasts are one piece with all its levels.
         for piece in [piece for piece in pieces if name not in piece]:
             if (partner := piece | {name: False}) in pieces:

@@ -40,7 +40,14 @@ def group_layout(observed: Mask, covariates: Sequence[Numeric] = ()) -> Layout:
     scales = np.array([1.0] * len(observed) + [spread_of(each) for each in covariates])
     is_slope, rows = np.arange(len(scales)) >= len(observed), np.diag(scales)
     means = rows[: len(observed)][observed]
-    return Layout(np.diag(1 / scales), 1.0 * ~is_slope, is_slope, means, rows[is_slope], ~is_slope)
+    return Layout(
+        np.diag(1 / scales),
+        np.where(is_slope, 0.0, 1.0),
+        is_slope,
+        means,
+        rows[is_slope],
+        ~is_slope,
+    )
 
 
 def spread_of(number: Numeric) -> float:
@@ -65,9 +72,9 @@ def term_layout(blocks: Sequence[Block]) -> Layout:
     level = tables.get("")
     coordinates, constant, is_slope = np.zeros((size, size)), np.zeros(size), np.ones(size, bool)
     for table in tables.values():
-        for subset in level.effects.keys() & table.effects if level and table.number else ():
-            assert level and table.number
-            level.effects[subset] += table.number.values.mean() * table.effects[subset]
+        if level and table.number:
+            for subset in level.effects.keys() & table.effects:
+                level.effects[subset] += table.number.values.mean() * table.effects[subset]
     slopes = [np.empty((0, size))]
     for table in tables.values():
         scale = spread_of(table.number) if table.number else 1.0

@@ -108,11 +108,11 @@ def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array,
     lengths, own = np.linalg.norm(root, axis=0), np.abs(np.diagonal(root))
     # Measured after the first column, the intercept, a large origin does not look like a tie.
     varying = np.linalg.norm(root[1:], axis=0)
-    for k in np.flatnonzero(own <= np.maximum(_COLLINEAR * varying, _ROUNDING * lengths)):
+    for k in np.flatnonzero(own <= np.maximum(_COLLINEAR * varying, _ROUNDING * lengths)).tolist():
         if not lengths[k]:
             raise DataError(f"No row has data on {labels[k]!r}. Leave that term out.")
         weights = np.abs(solve_triangular(root[:k, :k], root[:k, k])) * lengths[:k]
-        others = [labels[j] for j in np.flatnonzero(weights > 1e-6 * lengths[k])]
+        others = [labels[j] for j in np.flatnonzero(weights > 1e-6 * lengths[k]).tolist()]
         raise DataError(
             f"The terms are collinear: {labels[k]!r} can be computed from {listing(others)}, so "
             "their effects cannot be told apart. Leave one out, or collect more rows."

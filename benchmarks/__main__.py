@@ -1,0 +1,13 @@
+"""Print the benchmark's tables: `python -m benchmarks [part ...]`."""
+
+import importlib
+import logging
+import sys
+
+PARTS = ["exact"]
+
+if __name__ == "__main__":
+    parts = [importlib.import_module(f"benchmarks.{name}") for name in sys.argv[1:] or PARTS]
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    for part in parts:
+        part.run()

@@ -1,0 +1,35 @@
+"""Timing, and the table in which ratios are printed."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from bih_pymc.mass.orders import as_order
+
+
+def seconds[T](call: Callable[[], T], repeats: int = 5) -> tuple[float, T]:
+    """Return the median wall time of repeat calls, after one that warms up, and a result."""
+    result, times = call(), []
+    for _ in range(repeats):
+        as_order.cache_clear()  # A repeat must not profit from having seen the same hypothesis.
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def heading(title: str, *columns: str) -> None:
+    """Start a Markdown table."""
+    print(f"\n{title}\n")
+    line(*columns)
+    line(*["---"] * len(columns))
+
+
+def line(*cells: object) -> None:
+    """Print a row of a Markdown table."""
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def duration(value: float) -> str:
+    """Write a time in a fitting unit."""
+    return f"{1e3 * value:.3g} ms" if value < 0.9995 else f"{value:.3g} s"

@@ -1,0 +1,66 @@
+"""Each builder's PyMC model is the one that its shortcut solves."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import bih_pymc as bih
+from bih_pymc.families.family import stamp_of
+from tests import examples
+from tests.checks import assert_share, first
+
+DATA = examples.scores()
+BUILDERS = {
+    "one sample": lambda: bih.anova("y ~ 1", DATA),
+    "ancova": lambda: bih.anova("y ~ g * h + x + z", DATA),
+    "summaries": lambda: bih.anova_from_stats(DATA.groupby("g").y.describe()),
+    "regression": lambda: bih.regression("y ~ g * x + h + z", DATA),
+}
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_the_log_density_is_that_of_the_shortcut(name):
+    model = BUILDERS[name]()
+    mixture = stamp_of(model).family.update(()).posterior.mixture
+    logp, rng, gaps = model.compile_logp(mode="FAST_COMPILE"), np.random.default_rng(1), []
+    for s in rng.normal(size=(4, 1)):
+        normals = mixture.at(s)
+        z = rng.normal(size=len(mixture.origin))
+        values = normals.mean[0] + normals.basis @ (normals.scale[0] * z)
+        point = {"sigma2_log__": s[0]}
+        for variable in stamp_of(model).family.summary.coefficients:
+            own, values = np.split(values, [int(np.prod(variable.shape))])
+            point[variable.name] = own.reshape(variable.shape)
+        given = stats.norm.logpdf(z).sum() - np.log(normals.scale).sum()
+        gaps.append(logp(point) - mixture.log_weights(s)[0] - given)
+    assert np.ptp(gaps) < 1e-7
+
+
+def test_pymc_samples_the_model_and_every_printed_name_parses():
+    import arviz as az
+
+    model = bih.anova("y ~ g * h + x", DATA)
+    idata = pm.sample(500, tune=500, chains=2, cores=1, model=model, random_seed=1, quiet=True)
+    mu = idata.posterior.mu
+    hits = (mu.sel(g="b", h="u") > mu.sel(g="a", h="u")).to_numpy()
+    assert_share(hits, first(model, "mu[b, u] > mu[a, u]").fit, az.ess(hits * 1.0, method="mean"))
+    for name in az.summary(idata).index.drop("sigma2"):
+        assert first(model, f"{name} > 0").complexity == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_the_model_can_be_drawn(name):
+    assert "sigma2" in pm.model_to_graphviz(BUILDERS[name]()).source
+
+
+def test_columns_may_have_the_names_of_parameters():
+    clashing = DATA.rename(columns={"y": "mu", "g": "draw", "x": "sigma2 / 2"})
+    row = first(bih.anova("mu ~ draw + `sigma2 / 2`", clashing), "a < b")
+    assert row.bf_u == pytest.approx(first(bih.anova("y ~ g + x", DATA), "a < b").bf_u)
+
+
+def test_a_builder_leaves_an_enclosing_model_alone():
+    with pm.Model() as outer:
+        inner = bih.anova("y ~ g", DATA)
+    assert (len(outer.named_vars), len(inner.named_vars)) == (0, 3)
