@@ -18,6 +18,7 @@ from bih_pymc.hypotheses.names import Axis, as_number, canonical
 type Mask = NDArray[np.bool_]
 
 _PLACEHOLDERS = {".", "..", "?", "-", "--", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\s\x00-\x1f\xad\u200b-\u200f\ufeff]")
 _NUMBER_LIKE = re.compile(r"[-+\N{MINUS SIGN}$€£]? ?[\d.,'\s]*\d[.,]?(?:[eE][-+]?\d+)? ?[%$€£]?")
 
 
@@ -61,6 +62,7 @@ def column(data: pd.DataFrame, name: str) -> pd.Series:
     """Return the one column with a name."""
     names = [canonical(str(own)) for own in data.columns]
     places = [k for k, own in enumerate(names) if own == canonical(str(name))]
+    places = places or [k for k, own in enumerate(names) if own.strip() == canonical(str(name))]
     if len(places) > 1:
         raise DataError(f"The data have {len(places)} columns named {name!r}. Keep one.")
     if places:
@@ -198,7 +200,7 @@ def _refuse_variants(name: str, values: list[object]) -> None:
     for value in values:
         label = _label(value)
         number = as_number(label)
-        key = " ".join(label.casefold().split()) if number is None else number
+        key = _INVISIBLE.sub("", label.casefold()) if number is None else number
         spellings.setdefault(key, set()).add(canonical(value) if isinstance(value, str) else label)
     for variants in spellings.values():
         if len(variants) > 1:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.errors import DataError
+from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Variable
 from bih_pymc.summaries.columns import Factor, Numeric
@@ -62,7 +62,7 @@ def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
         np.concatenate([means - offsets @ slopes, slopes]),
         residual,
         layout,
-        (*variables.notes, *_possible_groups(raw)),
+        (*variables.notes, *_possible_groups(raw), *lone_labels(factors)),
     )
     return GroupData(summary, factors, cells, covariates, outcome)
 
@@ -113,6 +113,15 @@ def _roles(formula: str, variables: Variables) -> tuple[list[Factor], list[Numer
             ]
         covariates += first
     return [variables.factors[name] for name in names], covariates
+
+
+def lone_labels(factors: Sequence[Factor]) -> list[str]:
+    """Point out the labels that occur once, since a slip of the keyboard makes such a group."""
+    notes = []
+    for factor in factors:
+        lone = np.array(factor.axis.labels, dtype=object)[np.bincount(factor.codes) == 1]
+        notes += [f"In {factor.name}, only one row has {listing(lone)}."] * bool(len(lone))
+    return notes
 
 
 def _possible_groups(covariates: list[Numeric]) -> list[str]:

@@ -9,6 +9,7 @@ from bih_pymc.hypotheses.names import Axis, Variable
 from bih_pymc.summaries.columns import Numeric
 from bih_pymc.summaries.design import Block, design_blocks
 from bih_pymc.summaries.formulas import Variables, read_formula
+from bih_pymc.summaries.groups import lone_labels
 from bih_pymc.summaries.layout import term_layout
 from bih_pymc.summaries.linear import LinearSummary, least_squares, standardized, triangle_of
 
@@ -53,7 +54,8 @@ def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
     absent = [f"{f.name}[{label}]" for f in variables.factors.values() for label in f.axis.absent]
     beta = Variable("beta", (Axis(tuple(labels), absent=tuple(absent)),))
     fit = least_squares(triangle_of(blocks, outcome.values), labels)
-    notes = (*variables.notes, *_references(variables, labels))
+    shared = list({id(f): f for block in blocks for f in block.factors}.values())
+    notes = (*variables.notes, *_references(variables, labels), *lone_labels(shared))
     summary = LinearSummary((beta,), outcome.name, len(outcome.values), *fit, layout, notes)
     return RegressionData(summary, outcome, blocks)
 

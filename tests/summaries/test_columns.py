@@ -29,6 +29,7 @@ SAME = {
     "categorical": CLEAN.astype({"g": "category"}),
     "outcome as text": CLEAN.astype({"y": str}),
     "padded labels": CLEAN.assign(g=" " + CLEAN.g),
+    "padded headers": CLEAN.add_prefix(" "),
     "repeated index": CLEAN.set_axis(["same"] * len(CLEAN)),
     "multi-index": CLEAN.set_index(["h", "z"]),
     "other columns missing": CLEAN.assign(z=np.nan),
@@ -86,6 +87,7 @@ def test_an_empty_cell_cannot_be_named_but_the_others_work():
 
 def test_a_group_of_one_works():
     data = CLEAN[:24]
+    assert result(data).notes == ["In g, only one row has 'c'."]
     assert_agree(
         result(data, "y ~ g"),
         bih.evaluate(bih.anova_from_stats(data.groupby("g").y.describe()), TEXT),
@@ -123,6 +125,7 @@ def test_numbers_in_a_hypothesis_are_not_groups():
         ("y ~ g + x", with_value("x", "n/a"), "'x' looks like numbers.*'n/a'"),
         ("y ~ g", with_value("g", "A"), "'A', 'a', which differ only"),
         ("y ~ g", with_value("g", "a "), "'a', 'a ', which differ only"),
+        ("y ~ g", with_value("g", "a\u200b"), "which differ only"),
         ("y ~ g", with_value("g", "."), "may mark a missing value"),
         ("y ~ g", with_value("y", np.inf), "'y' has an infinite value, in row 0"),
         ("y ~ g", CLEAN.assign(y=0.1), "'y' is constant"),
