@@ -1,17 +1,17 @@
 """The main call: a model and hypotheses in, Bayes factors out."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.evaluation.subject import Request
+from bih_pymc.evaluation.subjects import subject_of
 from bih_pymc.evaluation.weighing import METHODS, Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
-from bih_pymc.families.family import Family, stamp_of
+from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 
@@ -20,25 +20,31 @@ def evaluate(
     model: Any,
     hypotheses: Hypotheses,
     *,
+    idata: Any = None,
     prior: Prior | None = None,
     delta: float | None = None,
     define: Mapping[str, str] | None = None,
     weights: Weights = None,
+    potentials: Mapping[str, str] | None = None,
     method: Literal["auto", "count"] = "auto",
     precision: float | None = None,
     random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
 ) -> Evaluation:
     """Compute the Bayes factors of informative hypotheses.
 
     Parameters
     ----------
     model
-        A builder's model, or the result of `from_estimates`.
+        A builder's model, any PyMC or Bambi model, a DataTree with prior and posterior draws, or
+        the result of `from_estimates`.
     hypotheses : str, list or dict
         Constraints on the parameters. In a string, ``;`` or a line break starts the next
         hypothesis. A dict gives them names.
+    idata : xarray.DataTree, optional
+        Chains of the unconstrained model. Without them, a model that needs chains is sampled.
     prior : optional
-        One of `bih_pymc.priors`, in place of the model's own.
+        One of `bih_pymc.priors`, in place of a builder's own.
     delta : float, optional
         The largest difference that ``~`` counts as about equal.
     define : dict, optional
@@ -46,12 +52,16 @@ def evaluate(
     weights : list or dict, optional
         Prior weights of the hypotheses, equal by default. ``Hu`` and ``Hc`` get the mean weight
         unless the dict names them.
+    potentials : dict, optional
+        For each Potential of the model, whether it is ``"prior"`` or ``"likelihood"``.
     method : {"auto", "count"}
         The best route, or the textbook count of draws.
     precision : float, optional
-        The wanted standard error of a log Bayes factor, by default 0.01.
+        The wanted standard error of a log Bayes factor: by default 0.01, or 0.05 with chains.
     random_seed : int or numpy.random.Generator, optional
         One seed gives one answer.
+    progressbar : bool
+        Whether PyMC shows its progress while it samples.
 
     Returns
     -------
@@ -69,20 +79,11 @@ def evaluate(
         raise ModelError(f"method must be one of {listing(METHODS)}, but it is {method!r}.")
     if precision is not None:
         require_positive("precision", precision)
-    stamp = stamp_of(model)
-    if not isinstance(model, Family) and not (stamp and stamp.is_current(model)):
-        raise ModelError("evaluate needs a builder's model, unchanged, or from_estimates().")
-    family = stamp.family if stamp else model
-    read = read_hypotheses(hypotheses, family.summary.parameters, delta, define)
+    rng = np.random.default_rng(random_seed)
+    subject = subject_of(model, f"{hypotheses} {define}")
+    read = read_hypotheses(hypotheses, subject.parameters, delta, define)
     shares = read_weights(weights, [each.name for each in read])
-    update = family.update(read, prior)
-    scales = Scales(update, method, precision or 0.01, np.random.default_rng(random_seed))
-    findings = scales.findings(read, shares, family.summary.notes)
-    return Evaluation(findings, update.used, partial(_model_under, model, update.used))
-
-
-def _model_under(model: Any, used: Any) -> Any:
-    stamp = stamp_of(model)
-    return (
-        model if stamp is None or stamp.used == used else replace(stamp.family, prior=used).model()
-    )
+    analysis = subject.analyse(read, Request(Sampler(rng, progressbar), idata, prior, potentials))
+    scales = Scales(analysis.update, method, precision or analysis.precision, rng, analysis.remarks)
+    findings = scales.findings(read, shares, analysis.notes)
+    return Evaluation(findings, analysis.update.used, analysis.model, analysis.idata)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bih_pymc.errors import ModelError
+from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis, union
 from bih_pymc.hypotheses.reader import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
@@ -29,14 +29,18 @@ class Scales:
     method: str
     precision: float
     rng: np.random.Generator
+    remarks: Callable[[Hypothesis, Evidence], list[str]] = lambda hypothesis, evidence: []
 
     def weigh(self, hypothesis: Hypothesis) -> Evidence:
         """Weigh a hypothesis against the unconstrained model."""
         mass = METHODS[self.method]
-        # Two independent errors make up that of the Bayes factor.
-        prior, posterior = (Effort(self.precision / math.sqrt(2), rng) for rng in self.rng.spawn(2))
-        complexity = mass(self.update.prior, hypothesis, prior)
-        fit = mass(self.update.posterior, hypothesis, posterior)
+        # Two independent errors make up that of the Bayes factor. The fit gets what is left.
+        half, (first, second) = self.precision / math.sqrt(2), self.rng.spawn(2)
+        complexity = mass(self.update.prior, hypothesis, Effort(half, first))
+        if complexity.inside.log_value == -math.inf:
+            raise HypothesisError(f"{hypothesis.name} is impossible: the prior gives it no mass.")
+        left = math.sqrt(self.precision**2 - min(complexity.error, half) ** 2)
+        fit = mass(self.update.posterior, hypothesis, Effort(left, second))
         return Evidence(fit, complexity, hypothesis.has_equality)
 
     def findings(
@@ -60,6 +64,9 @@ class Scales:
         else:
             notes.append(f"Hc, none of the hypotheses, is left out: {complement}.")
         notes += self._shortfalls(rows)
+        notes += [
+            note for each in hypotheses for note in self.remarks(each, rows[each.name].evidence)
+        ]
         return Findings(rows, str(self.update.used), tuple(dict.fromkeys(notes)))
 
     def _complement(
@@ -80,7 +87,7 @@ class Scales:
         return Row("none of the hypotheses", evidence, factor, weight)
 
     def _too_rare(self, hypothesis: Hypothesis) -> str:
-        remedy = "Check that it can hold, or write it with linear constraints."
+        remedy = "Check that it can hold. If you passed draws alone, pass their model too."
         if self.method == "count":
             remedy = "Leave out method='count'."
         return (

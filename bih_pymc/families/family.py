@@ -37,6 +37,20 @@ class Family(ABC):
     def summary(self) -> Summary:
         """The sufficient statistics."""
 
+    @property
+    def parameters(self) -> Parameters:
+        """What a hypothesis can name."""
+        return self.summary.parameters
+
+    @property
+    def is_conjugate(self) -> bool:
+        """Whether the summary determines the posterior, so that no NUTS chains are needed."""
+        return True
+
+    def covers(self, hypothesis: Hypothesis) -> bool:
+        """Return whether the prior that `update` gives knows all that a hypothesis names."""
+        return max(hypothesis.parameters, default=0) < len(self.summary.parameters.names)
+
     @abstractmethod
     def build(self, used: Any) -> pm.Model:
         """Return the PyMC model under a prior with all its numbers filled in."""
@@ -51,7 +65,8 @@ class Family(ABC):
         """Return the PyMC model, stamped with this family."""
         used = self.update(()).used
         model = self.build(used)
-        setattr(model, _STAMP, Stamp(self, used, _contents(model)))
+        free = [variable.name for variable in model.free_RVs]
+        setattr(model, _STAMP, Stamp(self, used, _contents(model), len(model.named_vars), free))
         return model
 
 
@@ -62,9 +77,15 @@ class Stamp:
     family: Family
     used: object
     contents: list[object]
+    size: int
+    free: list[str]
+
+    def names_all(self, model: pm.Model) -> bool:
+        """Return whether the user has added nothing that a hypothesis could name."""
+        return len(model.named_vars) == self.size
 
     def is_current(self, model: pm.Model) -> bool:
-        """Return whether the user has left the model as it was built."""
+        """Return whether the user has left the density as it was built."""
         now = _contents(model)
         return len(now) == len(self.contents) and all(map(_same, now, self.contents))
 
@@ -76,7 +97,7 @@ def stamp_of(model: object) -> Stamp | None:
 
 def _contents(model: pm.Model) -> list[object]:
     observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
-    return [*model.named_vars.values(), *model.rvs_to_transforms.values(), *observed]
+    return [*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values(), *observed]
 
 
 def _same(one: object, other: object) -> bool:

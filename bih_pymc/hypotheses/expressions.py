@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,14 +18,24 @@ type Values = Mapping[int, Array]
 _COEFFICIENT_ROUNDING = 1e-11
 _CONSTANT_ROUNDING = 1e-14
 
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "log": np.log,
-    "exp": np.exp,
-    "sqrt": np.sqrt,
-    "power": np.power,
-    "product": lambda *factors: reduce(np.multiply, factors),
-    "max": lambda *options: reduce(np.maximum, options),
-}
+
+def _compute(function: str, arguments: Sequence[Any], library: Any = np) -> Any:
+    if function in ("product", "max"):
+        return reduce(library.multiply if function == "product" else library.maximum, arguments)
+    return getattr(library, function)(*arguments)
+
+
+def _slopes(function: str, x: Sequence[Array]) -> list[Any]:
+    """Return the derivative of a function by each of its arguments."""
+    value = _compute(function, x)
+    match function:
+        case "product":
+            return [math.prod([*x[:k], *x[k + 1 :]]) for k in range(len(x))]
+        case "max":
+            return [option == value for option in x]
+        case "power":
+            return [x[1] * x[0] ** (x[1] - 1), value * np.log(x[0])]
+    return [{"log": 1 / x[0], "exp": value, "sqrt": 0.5 / value}[function]]
 
 
 @dataclass(frozen=True)
@@ -100,16 +111,25 @@ class Expression:
         first = abs(self.terms[0][1]) if self.terms else 1.0
         return self if first == 1.0 else self / first
 
-    def evaluate(self, values: Values) -> Array:
-        """Compute the expression for each draw; NaN where it is undefined."""
-        total = np.asarray(self.constant)
+    def evaluate(self, values: Values, library: Any = np) -> Array:
+        """Compute the expression for each draw, in NumPy or its like; NaN where it is undefined."""
+        total = library.zeros(()) + self.constant
         with np.errstate(all="ignore"):
             for position, weight in self.terms:
                 total = total + weight * values[position]
             for call, weight in self.calls:
-                arguments = [argument.evaluate(values) for argument in call.arguments]
-                total = total + weight * _FUNCTIONS[call.function](*arguments)
+                arguments = [argument.evaluate(values, library) for argument in call.arguments]
+                total = total + weight * _compute(call.function, arguments, library)
         return total
+
+    def add_gradient(self, values: Values, factor: Array, gradient: Array) -> None:
+        """Add a multiple of the derivative by each parameter to its row of `gradient`."""
+        for position, weight in self.terms:
+            gradient[position] += weight * factor
+        for call, weight in self.calls:
+            slopes = _slopes(call.function, [each.evaluate(values) for each in call.arguments])
+            for argument, slope in zip(call.arguments, slopes, strict=True):
+                argument.add_gradient(values, weight * factor * slope, gradient)
 
     def substitute(self, known: Mapping[int, "Expression"]) -> "Expression":
         """Replace parameters by expressions."""
@@ -170,7 +190,7 @@ def apply(function: str, arguments: Sequence[Expression]) -> Expression:
     """Return a function of expressions, as a linear one where it is."""
     if all(argument.is_constant for argument in arguments):
         with np.errstate(all="ignore"):
-            return number(float(_FUNCTIONS[function](*(a.constant for a in arguments))))
+            return number(float(_compute(function, [a.constant for a in arguments])))
     factor = 1.0
     if function == "product":
         factor = math.prod(a.constant for a in arguments if a.is_constant)

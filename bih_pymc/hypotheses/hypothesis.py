@@ -1,13 +1,13 @@
 """A hypothesis, reduced to the regions of parameter space that it allows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Expression, Values, parameters_of
+from bih_pymc.hypotheses.expressions import Expression, Values, parameter, parameters_of
 from bih_pymc.hypotheses.polyhedra import implies
 
 # Above this many pairs of rows, looking for a region inside another costs more than it saves.
@@ -73,6 +73,26 @@ class Hypothesis:
         """The positions of the parameters that are constrained."""
         own = parameters_of((*self.equalities, *self.nonlinear_equalities))
         return sorted(set(own).union(*(region.parameters for region in self.regions)))
+
+    @property
+    def is_order(self) -> bool:
+        """Whether it only says which parameters exceed which."""
+        rows = [row for region in self.regions for row in region.linear]
+        return not (self.has_equality or self.nonlinear) and all(r.is_difference for r in rows)
+
+    def renumbered(self, positions: Sequence[int]) -> "Hypothesis":
+        """Return the hypothesis on a vector that holds only some parameters, in their order."""
+        moves = {position: parameter(k) for k, position in enumerate(positions)}
+
+        def moved(rows: Sequence[Expression]) -> tuple[Expression, ...]:
+            return tuple(row.substitute(moves) for row in rows)
+
+        return replace(
+            self,
+            regions=tuple(Region(moved(r.linear), moved(r.nonlinear)) for r in self.regions),
+            equalities=moved(self.equalities),
+            nonlinear_equalities=moved(self.nonlinear_equalities),
+        )
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test the inequalities on each draw."""

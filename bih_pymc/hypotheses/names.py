@@ -60,9 +60,13 @@ class Variable:
 
     name: str
     axes: tuple[Axis, ...] = ()
-    positive: bool = False
+    bounds: tuple[float, float] = (-math.inf, math.inf)
+    sums_over: tuple[int, ...] = ()
+    """The axes along which the elements add up to one."""
     empty: frozenset[int] = field(default_factory=frozenset)
     """Cells, counted row by row, that hold no data."""
+    lends_labels: bool = True
+    """Whether a label alone can stand for its elements."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -98,19 +102,32 @@ class Parameters:
         self.variables = {variable.name: variable for variable in variables}
         self._positions: dict[str, NDArray[np.intp]] = {}
         self.names: list[str] = []
-        self.positive: set[int] = set()
+        self.bounds: dict[int, tuple[float, float]] = {}
+        self.simplexes: list[list[int]] = []
         self.empty: set[int] = set()
         for variable in variables:
             start, size = len(self.names), math.prod(variable.shape)
             self._positions[variable.name] = np.arange(start, start + size).reshape(variable.shape)
             self.names += map(variable.spell, product(*(axis.labels for axis in variable.axes)))
-            self.positive.update(range(start, start + size) if variable.positive else ())
+            if any(map(math.isfinite, variable.bounds)):
+                self.bounds |= dict.fromkeys(range(start, start + size), variable.bounds)
+            if axes := variable.sums_over:
+                last = np.moveaxis(self._positions[variable.name], axes, range(-len(axes), 0))
+                self.simplexes += last.reshape(-1, math.prod(last.shape[-len(axes) :])).tolist()
             self.empty.update(start + cell for cell in variable.empty)
 
     def positions(self, selection: Selection) -> NDArray[np.intp]:
         """Return the positions of the selected parameters, in the shape of the selection."""
         index = tuple(slice(None) if i is None else i for i in selection.index)
         return np.asarray(self._positions[selection.variable.name][index])
+
+    def locate(self, positions: Sequence[int]) -> dict[str, list[int]]:
+        """Return the variables that hold some sorted positions, with the flat index of each."""
+        found = {}
+        for name, own in self._positions.items():
+            if inside := [p - own.flat[0] for p in positions if own.flat[0] <= p <= own.flat[-1]]:
+                found[name] = [int(index) for index in inside]
+        return found
 
     @cached_property
     def meanings(self) -> Mapping[str, list[Selection]]:
@@ -119,7 +136,7 @@ class Parameters:
         for variable in self.variables.values():
             whole: tuple[int | None, ...] = (None,) * len(variable.axes)
             found.setdefault(variable.name, []).append(Selection(variable, whole))
-            for k, axis in enumerate(variable.axes):
+            for k, axis in enumerate(variable.axes if variable.lends_labels else ()):
                 for place, label in enumerate(axis.labels):
                     index = (*whole[:k], place, *whole[k + 1 :])
                     found.setdefault(label, []).append(Selection(variable, index))

@@ -45,6 +45,11 @@ class Poset:
                 above[j] |= above[k] | 1 << k
         return cls(labels, tuple(below), tuple(above), tuple(covered))
 
+    @classmethod
+    def single(cls, label: int) -> "Poset":
+        """Return the order on one element."""
+        return cls((label,), (0,), (0,), (0,))
+
     @property
     def everything(self) -> int:
         """The set of all elements."""

@@ -1,4 +1,4 @@
-"""Integrate a partial order on independent normal variables, panel by panel.
+"""Integrate a partial order on independent variables, panel by panel.
 
 A program lists down-sets S, each after those that it needs. `F_S(x)` is the probability that S
 is rightly ordered and lies below x. Its derivative is a sum of terms, one for each maximal
@@ -16,11 +16,11 @@ type Floats = NDArray[np.float64]
 type Integers = NDArray[np.int64]
 
 POINTS = 8
-_NODES, _WEIGHTS = legendre.leggauss(POINTS)
+NODES, _WEIGHTS = legendre.leggauss(POINTS)
 # Row i integrates the polynomial through the nodes from the panel's start to node i.
 _PARTIAL = np.ascontiguousarray(
     legendre.legval(
-        _NODES, legendre.legint(np.linalg.inv(legendre.legvander(_NODES, POINTS - 1)), lbnd=-1)
+        NODES, legendre.legint(np.linalg.inv(legendre.legvander(NODES, POINTS - 1)), lbnd=-1)
     ).T
 )
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -70,15 +70,17 @@ def sweep(
     program: Integers,
     states: int,
     trace: Floats,
+    table: Floats,
 ) -> float:
     """Run a program over the panels, each cut in `pieces`; return the last down-set's log mass.
 
     With a `sign` of -1 the sweep runs downwards. The program holds, for each down-set, its number
     of terms, and for each term the element, the number of parts and the parts. If `trace` has
     rows, the downward sweep leaves the log of its last derivative there, and the upward sweep
-    returns the integral of that derivative times its own last `F`.
+    returns the integral of that derivative times its own last `F`. If `table` has rows, it holds
+    the log densities by panel, variable and node, in place of the normal ones.
     """
-    count, panels = len(variables), len(edges) * pieces
+    count, panels = max(len(variables), table.shape[1]), len(edges) * pieces
     # One log scale for each row and panel: a single one would underflow in far tails.
     values, scales = np.empty((count + states, POINTS)), np.empty(count + states)
     slope, term = np.empty(POINTS), np.empty(POINTS)
@@ -92,13 +94,19 @@ def sweep(
         middle = start + half * (2 * (panel % pieces) + 1)
         for v in range(count):
             scales[v] = -np.inf
-            if variables[v, FROM] < middle < variables[v, TO]:
+            if len(table):
+                for i in range(POINTS):
+                    scales[v] = max(scales[v], table[panel, v, i])
+                for i in range(POINTS):
+                    node = i if sign > 0 else POINTS - 1 - i
+                    values[v, i] = math.exp(table[panel, v, node] - scales[v])
+            elif variables[v, FROM] < middle < variables[v, TO]:
                 sd = variables[v, SD]
                 centre, reach = (middle - variables[v, MEAN]) / sd, sign * half / sd
                 nearest = max(abs(centre) - abs(reach), 0.0)
                 scales[v] = -0.5 * nearest * nearest - math.log(sd) - _LOG_ROOT_TWO_PI
                 for i in range(POINTS):
-                    z = centre + reach * _NODES[i]
+                    z = centre + reach * NODES[i]
                     values[v, i] = math.exp(0.5 * (nearest - z) * (nearest + z))
         at = 0
         for row in range(count, count + states):

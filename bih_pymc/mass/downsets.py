@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import and_, or_
 
 import numpy as np
@@ -24,8 +24,9 @@ class Program:
 
     terms: dict[int, list[Term]]
 
-    def encode(self) -> NDArray[np.int64]:
-        """Return the program as `kernels.orders.sweep` reads it."""
+    @cached_property
+    def code(self) -> NDArray[np.int64]:
+        """The program as `kernels.orders.sweep` reads it."""
         place = {downset: k for k, downset in enumerate(self.terms)}
         code = []
         for terms in self.terms.values():

@@ -18,9 +18,12 @@ class Route(StrEnum):
     QUADRATURE = "quadrature"
     IMPORTANCE = "importance sampling"
     DRAWS = "counted draws"
+    CHAINS = "counted chains"
+    AVERAGED = "averaged over chains"
+    STAGES = "staged sampling"
 
 
-SIMULATED = frozenset({Route.IMPORTANCE, Route.DRAWS})
+SIMULATED = frozenset(Route) - {Route.CLOSED_FORM, Route.ORDERINGS, Route.QUADRATURE}
 ROUGHEST = 0.32
 """Past this relative error, about ten hits, a logarithm's error bar would mislead."""
 
@@ -93,12 +96,22 @@ class Mass:
     inside: Estimate
     outside: Estimate | None = None
 
+    @classmethod
+    def beyond(cls, outside: Estimate) -> "Mass":
+        """Return the mass that is known by what lies outside."""
+        return cls(outside.complement(), outside)
+
+    @property
+    def error(self) -> float:
+        """The larger error of the two Bayes factors that follow from it."""
+        return self.inside.mcse + (self.outside.mcse if self.outside else 0.0)
+
     @property
     def odds(self) -> Estimate | None:
         """Inside over outside. Their errors are one error, so they add."""
         if self.outside is None:
             return None
-        return replace(self.inside / self.outside, mcse=self.inside.mcse + self.outside.mcse)
+        return replace(self.inside / self.outside, mcse=self.error)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bih_pymc.errors import HypothesisError
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.counting import counted_mass
+from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
 from bih_pymc.mass.mixture import NormalMixture
+from bih_pymc.mass.rare import refined, staged_density
 from bih_pymc.mass.unions import union_mass
 
 
@@ -20,12 +23,20 @@ class Gaussian:
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
-        if any(self._variance in region.parameters for region in hypothesis.regions):
-            return self.count(hypothesis, effort)
+        if self._is_curved(hypothesis):
+            return Mass(staged_density(_Coordinates(self.mixture, hypothesis), hypothesis, effort))
         mixture, density = self._given(hypothesis)
         if not hypothesis.regions[0].parameters:
             return Mass(density or Estimate(0.0))
-        return _times(density, union_mass(mixture, hypothesis.regions, effort))
+        rest = replace(hypothesis, equalities=())
+        if any(self._variance in region.parameters for region in rest.regions):
+            mass = Gaussian(mixture).count(rest, effort)
+        else:
+            mass = union_mass(mixture, rest.regions, effort)
+            if not rest.nonlinear:
+                return _times(density, mass)
+        mass = Mass(mass.inside) if density else mass
+        return _times(density, refined(mass, _Coordinates(mixture, rest), rest, effort))
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws, made under the equalities if there are any."""
@@ -37,16 +48,18 @@ class Gaussian:
     def _variance(self) -> int:
         return len(self.mixture.origin)
 
+    def _is_curved(self, hypothesis: Hypothesis) -> bool:
+        """Return whether the equalities leave something other than a mixture of normals."""
+        mixed = (self._variance in r.parameters and len(r.terms) > 1 for r in hypothesis.equalities)
+        return bool(hypothesis.nonlinear_equalities) or any(mixed)
+
     def _given(self, hypothesis: Hypothesis) -> tuple[NormalMixture, Estimate | None]:
         """Condition on the equalities, and return their joint density at zero as well."""
         if not hypothesis.has_equality:
             return self.mixture, None
+        if self._is_curved(hypothesis):
+            raise uncountable(hypothesis)
         on_variance = [row for row in hypothesis.equalities if self._variance in row.parameters]
-        if hypothesis.nonlinear_equalities or any(len(row.terms) > 1 for row in on_variance):
-            raise HypothesisError(
-                f"{hypothesis.name} has a nonlinear equality, which no draw can meet. Write it as "
-                "a linear one, or as an about-equality with '~' and delta=."
-            )
         mixture = self.mixture
         if rows := [row for row in hypothesis.equalities if row not in on_variance]:
             mixture = mixture.restricted(rows)
@@ -58,6 +71,49 @@ class Gaussian:
             )
         log_density = mixture.log_evidence - self.mixture.log_evidence
         return mixture, Estimate(log_density) * self.mixture.certainty
+
+
+def exchangeable_mass(hypothesis: Hypothesis, effort: Effort) -> Mass:
+    """Return the mass of an order, which is the same under all exchangeable distributions."""
+    size = len(hypothesis.parameters)
+    standard = Gaussian(NormalMixture.normal(np.zeros(size), np.eye(size)))
+    return standard.mass(hypothesis.renumbered(hypothesis.parameters), effort)
+
+
+class _Coordinates:
+    """A mixture as a target for staged sampling: its z, and then the log of an unknown variance."""
+
+    def __init__(self, mixture: NormalMixture, hypothesis: Hypothesis) -> None:
+        self.mixture, self.positions = mixture, hypothesis.parameters
+        self.work = 30.0 * (mixture.basis.shape[1] + 1)
+        self._unknown = mixture.log_variance is None
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        mixture, count = self.mixture, self.mixture.basis.shape[1]
+        plain = replace(mixture, origin=np.zeros(count), basis=np.eye(count))
+        *z, variance = plain.draw(range(count), rng, size).values()
+        return np.column_stack([*z, np.log(variance)] if self._unknown else z)
+
+    def values(self, points: Array) -> Array:
+        z, s = self._split(points)
+        values = np.column_stack([self.mixture.origin + z @ self.mixture.basis.T, np.exp(s)])
+        return values[:, self.positions]
+
+    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        mixture, (z, s) = self.mixture, self._split(points)
+        whole = np.zeros((len(z), len(mixture.origin) + 1))
+        whole[:, self.positions] = pull
+        own, misfit = z * (not mixture.flat), mixture.weight * (z - mixture.centre)
+        data = np.exp(-s) * (mixture.rate + (misfit * (z - mixture.centre)).sum(axis=1) / 2)
+        gradient = whole[:, :-1] @ mixture.basis - own - np.exp(-s)[:, None] * misfit
+        if self._unknown:
+            gradient = np.column_stack([gradient, data - mixture.shape + whole[:, -1] * np.exp(s)])
+        return -mixture.shape * s - (own**2).sum(axis=1) / 2 - data, gradient
+
+    def _split(self, points: Array) -> tuple[Array, Array]:
+        if self._unknown:
+            return points[:, :-1], points[:, -1]
+        return points, np.full(len(points), self.mixture.log_variance)
 
 
 def _times(density: Estimate | None, mass: Mass) -> Mass:

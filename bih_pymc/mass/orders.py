@@ -50,15 +50,13 @@ def as_order(rows: tuple[Expression, ...]) -> Order | None:
     for row in rows:
         for position, _ in row.terms if len(row.terms) == 2 else ():
             links.setdefault(position, []).append(row)
-    if not links:
-        return None
-    waiting = [next(iter(links))]
+    waiting = [next(iter(links), rows[0].terms[0][0])]
     maps = {waiting[0]: (1.0, 0.0)}
     pairs = []
     while waiting:
         here = waiting.pop()
         slope, offset = maps[here]
-        for row in links[here]:
+        for row in links.get(here, ()):
             (_, weight), (there, other) = row.terms[:: 1 if row.terms[0][0] == here else -1]
             needed = -other * slope / weight, offset - row.constant * slope / weight
             if there not in maps:
@@ -69,7 +67,7 @@ def as_order(rows: tuple[Expression, ...]) -> Order | None:
             pairs.append((here, there) if weight * slope > 0 else (there, here))
     if any(position not in maps for row in rows for position, _ in row.terms):
         return None
-    poset = Poset.of(pairs)
+    poset = Poset.of(pairs) if pairs else Poset.single(here)
     lower, upper = dict.fromkeys(poset.labels, -np.inf), dict.fromkeys(poset.labels, np.inf)
     for row in (row for row in rows if len(row.terms) == 1):
         ((position, weight),) = row.terms

@@ -1,6 +1,7 @@
 """The mass of a partial order on independent normal variables, by counting or by quadrature."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import isotonic_regression, nnls
@@ -20,6 +21,7 @@ _STEEPEST = 300.0
 """Past this conflict with the data, in SDs, panels get too many and sampling is very precise."""
 _MOST_PANELS = 20_000
 _MOST_STEPS = 6e7
+_MOST_TABULATED = 5e5
 
 
 def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Tally | None:
@@ -36,13 +38,15 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Tally | N
     windows = _windows(order, mean, sd, lower, upper)
     if windows is None:
         return None
-    programs = [(program.encode(), len(program.terms)) for program in order.programs]
     log_value, error = np.empty((2, len(mean)))
     for k in np.argsort(-shares):
-        settled = _settle(windows[k], programs, _TOLERANCE / max(shares[k], 1e-4))
+        edges = np.empty((_MOST_PANELS // 8, 2))
+        edges = edges[: kernel.lay_panels(windows[k], edges)]
+        settled = settle(order, edges, windows[k], _TOLERANCE / max(shares[k], 1e-4))
         if settled is None:
             return None
         log_value[k], error[k] = settled
+    log_value = np.minimum(log_value, 0.0)
     return Tally(log_value, log_value + np.log(error), frozenset({Route.QUADRATURE}))
 
 
@@ -93,25 +97,41 @@ def _mode(
     return np.asarray(mean - size * sd * miss[:-1] / miss[-1])
 
 
-def _settle(
-    variables: Array, programs: list[tuple[np.ndarray, int]], tolerance: float
+def settle(
+    order: Order,
+    edges: Array,
+    densities: Array | Callable[[Array], Array],
+    tolerance: float = _TOLERANCE,
 ) -> tuple[float, float] | None:
-    """Halve the panels until the odds of the order settle; return the log mass and its error."""
-    edges = np.empty((_MOST_PANELS // 8, 2))
-    edges = edges[: kernel.lay_panels(variables, edges)]
-    (upward, lower_states), (downward, upper_states) = programs
-    most = min(_MOST_PANELS, _MOST_STEPS / (len(upward) + len(downward)))
+    """Halve the panels until the odds of an order settle; return the log mass and its error.
+
+    `densities` describes normal variables, or gives the log density of each at some points.
+    """
+    if order.programs is None:
+        return None
+    upward, downward = order.programs
+    most = min(_MOST_PANELS, _MOST_STEPS / (len(upward.code) + len(downward.code)))
+    normals, table = np.empty((0, 6)), np.empty((0, 0, kernel.POINTS))
     previous, pieces = math.nan, 1
     while 0 < len(edges) * pieces <= most:
-        traced = len(edges) * pieces if lower_states and upper_states else 0
+        if not callable(densities):
+            normals = densities
+        elif len(edges) * pieces * len(order.slope) > _MOST_TABULATED:
+            break
+        else:
+            steps = (np.arange(pieces)[:, None] + (1 + kernel.NODES) / 2).ravel() / pieces
+            nodes = (edges[:, :1] + np.diff(edges) * steps).reshape(-1, kernel.POINTS)
+            table = np.ascontiguousarray(densities(nodes).swapaxes(0, 1))
+        traced = len(edges) * pieces if upward.terms and downward.terms else 0
         trace = np.empty((traced, kernel.POINTS))
-        if upper_states:
-            value = kernel.sweep(variables, edges, pieces, -1.0, downward, upper_states, trace)
-        if lower_states:
-            value = kernel.sweep(variables, edges, pieces, 1.0, upward, lower_states, trace)
+        for sign, program in ((-1.0, downward), (1.0, upward)):
+            if states := len(program.terms):
+                value = kernel.sweep(
+                    normals, edges, pieces, sign, program.code, states, trace, table
+                )
         error = abs(value - previous) / _GAIN
         # Near 1 the complement needs more digits; a vanishing mass can spare some.
-        if error < tolerance * max(min(-value, 1.0), -value / 50, 1e-4):
-            return min(value, 0.0), max(error, 1e-12)
+        if error < tolerance * max(min(abs(value), 1.0), -value / 50, 1e-4):
+            return value, max(error, 1e-12)
         previous, pieces = value, 2 * pieces
     return None

@@ -55,7 +55,7 @@ def union_mass(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> M
     outside = union.outside()
     if inside is not None and inside.complement().mcse < outside.mcse and inside.log_value:
         return Mass(inside, inside.complement())
-    return Mass(outside.complement(), outside)
+    return Mass.beyond(outside)
 
 
 @dataclass

@@ -14,7 +14,7 @@ from bih_pymc.summaries.columns import Numeric
 from bih_pymc.summaries.design import Block
 from bih_pymc.summaries.layout import Layout
 
-VARIANCE = Variable("sigma2", positive=True)
+VARIANCE = Variable("sigma2", bounds=(0.0, np.inf))
 _CHUNK = 2**18
 _COLLINEAR = 1e-7
 _ROUNDING = 1e-13

@@ -1,0 +1,83 @@
+"""A builder's model: its shortcut where that still applies, and else the general route."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import pymc as pm
+
+from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.general import General
+from bih_pymc.evaluation.subject import Analysis, Request
+from bih_pymc.families.family import Family, Stamp, stamp_of
+from bih_pymc.graphs.chains import require_draws
+from bih_pymc.graphs.editing import with_priors
+from bih_pymc.graphs.stamps import require_unconstrained
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.priors.prior import Update
+
+
+@dataclass(frozen=True)
+class Built:
+    """A family, with its model as the user now has it, if it has one."""
+
+    family: Family
+    model: pm.Model | None
+    text: str
+
+    @property
+    def _stamp(self) -> Stamp | None:
+        return stamp_of(self.model)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The family's parameters, and after them those that the user has added."""
+        if self._stamp is None or self._stamp.names_all(self.model):
+            return self.family.parameters
+        return self.view(self.model).parameters
+
+    def view(self, model: pm.Model) -> View:
+        """Return the view of this model, or of the same under another prior."""
+        return View.of(model, self.text, list(self.family.parameters.variables.values()))
+
+    def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:
+        """Return whether the family's own posterior answers some hypotheses."""
+        unchanged = self._stamp is None or self._stamp.is_current(self.model)
+        return unchanged and self.family.is_conjugate and all(map(self.family.covers, hypotheses))
+
+    def analyse(self, hypotheses: Sequence[Hypothesis], request: Request) -> Analysis:
+        """Set the prior up for the hypotheses, and take the best route under it."""
+        update = self.family.update(hypotheses, request.prior)
+        notes, idata = list(self.family.summary.notes), request.idata
+        if idata is not None:
+            require_draws(idata)
+            require_unconstrained(None, idata)
+            if self._stamp is None or self._stamp.used != update.used:
+                notes.append("The chains were not used, as they were drawn under another prior.")
+                idata = None
+        if idata is None and self.has_shortcut(hypotheses):
+            if request.potentials:
+                raise ModelError("potentials= was given, but the model has no Potential.")
+            return Analysis(update, partial(self.model_under, update), notes)
+        model = self.model_under(update)
+        known = update.prior if all(map(self.family.covers, hypotheses)) else None
+        rest = replace(request, idata=idata, prior=None)
+        found = General(self.view(model), model).analyse(hypotheses, rest, known)
+        own = replace(found.update, used=update.used, notes=update.notes)
+        return replace(found, update=own, notes=[*notes, *found.notes])
+
+    def model_under(self, update: Update) -> Any:
+        """Return the model with the prior that was used, and with all that the user has added."""
+        if self._stamp is None:
+            return self.family
+        if self._stamp.used == update.used:
+            return self.model
+        rebuilt = replace(self.family, prior=update.used).model()  # type: ignore[arg-type]
+        if self._stamp.is_current(self.model) and self._stamp.names_all(self.model):
+            return rebuilt
+        if [own.name for own in rebuilt.free_RVs] != self._stamp.free:
+            raise ModelError("That prior has other variables. Pass it to the builder instead.")
+        return with_priors(self.model, {own.name: own for own in rebuilt.free_RVs})

@@ -1,0 +1,112 @@
+"""The general route: complexity from the model's graph, and fit from its chains."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.subject import CHAIN_PRECISION, Analysis, Request
+from bih_pymc.graphs.chains import Chains, require_draws
+from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials
+from bih_pymc.graphs.stamps import require_unconstrained
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.mass.draws import Sampled
+from bih_pymc.mass.estimate import Distribution, Effort
+from bih_pymc.mass.evidence import Evidence
+from bih_pymc.mass.gaussian import exchangeable_mass
+from bih_pymc.priors.prior import Update
+from bih_pymc.report import numbers
+
+_UNEVEN = 0.05
+"""An order is favoured if its prior mass differs by this much from that of a fair prior."""
+
+
+@dataclass(frozen=True)
+class General:
+    """Any PyMC model, and what the user passed for it."""
+
+    view: View
+    given: Any
+
+    @property
+    def parameters(self) -> Parameters:
+        """The free variables and the Deterministics."""
+        return self.view.parameters
+
+    def analyse(
+        self, hypotheses: Sequence[Hypothesis], request: Request, known: Distribution | None = None
+    ) -> Analysis:
+        """Audit the prior, unless it is `known` already, and then sample or check the chains."""
+        view, sampler = self.view, request.sampler
+        if request.prior is not None:
+            raise ModelError("prior= is for the builders' models. This one has its own prior.")
+        require_unconstrained(view.model, None)
+        potentials = prior_potentials(view, request.potentials)
+        if not view.model.observed_RVs and len(potentials) == len(view.model.potentials):
+            raise ModelError("The model has no observed variable, so there are no data to weigh.")
+        prior = (
+            known if known and not potentials else GraphPrior(view, hypotheses, potentials, sampler)
+        )
+        for each in hypotheses if isinstance(prior, GraphPrior) else ():
+            prior.part(each)  # type: ignore[attr-defined]
+        walled = PriorDraws(view, potentials, potentials)
+        chains = self.chains(
+            replace(request, sampler=replace(sampler, has_walls=walled.has_walls)), walled
+        )
+        positions = sorted({position for each in hypotheses for position in each.parameters})
+        named = self.parameters.locate(positions).keys() & chains.idata.posterior.data_vars.keys()
+        free = {own.name for own in view.model.free_RVs} & chains.idata.posterior.data_vars.keys()
+        diagnostics = Diagnostics.of(chains.idata, sorted(named | free), walled.has_walls)
+        diagnostics.require_convergence()
+        posterior = Sampled(chains.values(positions), cache(partial(chains.target, positions)))
+        update = Update(prior, posterior, "the model's own")
+        notes = [str(diagnostics)]
+        return Analysis(
+            update, partial(_same, self.given), notes, chains.idata, CHAIN_PRECISION, self._remarks
+        )
+
+    def chains(self, request: Request, walled: PriorDraws) -> Chains:
+        """Return the user's chains if they are this model's, or else new ones."""
+        view, sampler = self.view, request.sampler
+        if request.idata is not None:
+            require_draws(request.idata)
+            require_unconstrained(None, request.idata)
+            chains = Chains.of_posterior(view, request.idata)
+            chains.require_own()
+            return chains
+        starts = None
+        if sampler.has_walls and walled.acceptance:
+            drawn = walled.draw(sampler.rng, sampler.chains).items()
+            starts = [{own.name: x[k] for own, x in drawn} for k in range(sampler.chains)]
+        return Chains.of_posterior(view, view.as_stored(sampler.run(view.model, starts)))
+
+    def _remarks(self, hypothesis: Hypothesis, evidence: Evidence) -> list[str]:
+        places = self.parameters.locate(hypothesis.parameters).items()
+        own = [self.view.remarks.get(name, "") for name, indices in places if len(indices) > 1]
+        return [remark for remark in own if remark] or favoured(hypothesis, evidence)
+
+
+def favoured(hypothesis: Hypothesis, evidence: Evidence) -> list[str]:
+    """Say so if a prior gives an order another mass than one that treats its parameters alike."""
+    own = evidence.complexity.inside
+    if not hypothesis.is_order or not hypothesis.parameters or own.bound:
+        return []
+    fair = exchangeable_mass(hypothesis, Effort(0.01, np.random.default_rng(0))).inside
+    if abs(own.log_value - fair.log_value) < _UNEVEN + 3 * math.hypot(own.mcse, fair.mcse):
+        return []
+    return [
+        f"This prior favours some orders: it gives {hypothesis.name} a mass of "
+        f"{numbers.value(own, 3)}, where one that treats its parameters alike gives "
+        f"{numbers.value(fair, 3)}."
+    ]
+
+
+def _same(model: Any) -> Any:
+    return model

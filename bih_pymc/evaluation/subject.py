@@ -1,0 +1,46 @@
+"""What `evaluate` needs from whatever it is given: names, then a prior and a posterior."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from bih_pymc.graphs.chains import Sampler
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.mass.evidence import Evidence
+from bih_pymc.priors.prior import Prior, Update
+
+EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments that decide which prior and posterior are meant."""
+
+    sampler: Sampler
+    idata: Any = None
+    prior: Prior | None = None
+    potentials: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A prior and a posterior, with where they come from."""
+
+    update: Update
+    model: Callable[[], Any]
+    notes: Sequence[str] = ()
+    idata: Any = None
+    precision: float = EXACT_PRECISION
+    remarks: Callable[[Hypothesis, Evidence], list[str]] = lambda hypothesis, evidence: []
+
+
+class Subject(Protocol):
+    """A model of any kind."""
+
+    @property
+    def parameters(self) -> Parameters:
+        """What a hypothesis can name."""
+
+    def analyse(self, hypotheses: Sequence[Hypothesis], request: Request) -> Analysis:
+        """Choose the route, and sample if it needs chains."""

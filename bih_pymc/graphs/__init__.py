@@ -1,0 +1,1 @@
+"""What can be read from the graph of any PyMC model: names, prior draws and densities."""

@@ -1,0 +1,98 @@
+"""A Bambi model, whose PyMC model and whose chains disagree on what some names mean."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from bih_pymc.graphs.batches import Draws
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.names import Axis, Parameters, as_number
+
+
+def is_bambi(model: object) -> bool:
+    """Recognise a Bambi model without importing Bambi."""
+    return any(kind.__module__ == "bambi.models" for kind in type(model).__mro__)
+
+
+@dataclass(frozen=True)
+class BambiView(View):
+    """Bambi samples the intercept at the predictors' means, and reports the one at zero."""
+
+    intercepts: tuple[str, ...] = field(default=())
+
+    def free_draws(self, stored: Mapping[str, Array]) -> Draws:
+        """Undo what Bambi does to its chains: drop the offsets, and shift the intercepts."""
+        draws = dict(super().free_draws(stored))
+        for variable in self.model.free_RVs:
+            term = variable.name.removesuffix("_offset")
+            if variable not in draws and {term, f"{term}_sigma"} <= stored.keys():
+                sigma = stored[f"{term}_sigma"]
+                sigma = np.expand_dims(sigma, tuple(range(1, 1 + stored[term].ndim - sigma.ndim)))
+                draws[variable] = stored[term] / sigma
+        for name in self.intercepts:
+            reported = self.batched([self.quantities[name]])(draws, len(stored[name]))[0]
+            draws[self.model[name]] = 2 * stored[name] - reported
+        return draws
+
+    def as_stored(self, idata: Any) -> Any:
+        """Report the intercepts as Bambi does."""
+        posterior = idata.posterior
+        size = posterior.sizes["chain"] * posterior.sizes["draw"]
+        draws = {
+            own: posterior[own.name].to_numpy().reshape(size, *posterior[own.name].shape[2:])
+            for own in self.model.free_RVs
+        }
+        for name in self.intercepts:
+            (reported,) = self.batched([self.quantities[name]])(draws, size)
+            posterior[name] = posterior[name].copy(data=reported.reshape(posterior[name].shape))
+        return idata.assign(
+            posterior=posterior.to_dataset().assign_attrs(modeling_interface="bambi")
+        )
+
+
+def bambi_view(model: Any, text: str) -> View:
+    """Name the terms of a Bambi model as its chains do."""
+    from bambi.utils import get_aliased_name
+
+    if not model.built:
+        model = copy.copy(model)
+        model.build()
+    plain = View.of(model.backend.model, text)
+    quantities, remarks, intercepts = dict(plain.quantities), {}, []
+    for built in model.backend.distributional_components.values():
+        terms = {get_aliased_name(term): term for term in built.component.common_terms.values()}
+        for name in (name for name, term in terms.items() if term.categorical):
+            remarks[name] = (
+                f"Bambi's independent priors on the contrasts of {name} favour some orders of its "
+                "levels. A formula that starts with 0 + treats all levels alike."
+            ) * bool(built.has_intercept)
+        if built.design_matrix_without_intercept is not None:
+            name = get_aliased_name(built.component.intercept_term)
+            rest = tuple(quantities[name].shape)
+            slopes = pt.concatenate([quantities[term].reshape((-1, *rest)) for term in terms])
+            quantities[name] -= pt.dot(built.design_matrix_without_intercept.mean(axis=0), slopes)
+            intercepts.append(name)
+    variables = [
+        replace(own, axes=tuple(_unless_sorted(axis, model.data) for axis in own.axes))
+        for own in plain.parameters.variables.values()
+        if "__obs__" not in plain.model.named_vars_to_dims.get(own.name, ())
+    ]
+    return BambiView(plain.model, quantities, Parameters(variables), remarks, tuple(intercepts))
+
+
+def _unless_sorted(axis: Axis, data: pd.DataFrame) -> Axis:
+    """Keep an axis ordered only if numbers or an ordered categorical gave it its order."""
+    chosen = [
+        [str(label) for label in dtype.categories if str(label) in axis.places]
+        for dtype in data.dtypes
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
+    ]
+    numbers = [as_number(label) for label in axis.labels]
+    rising = None not in numbers and numbers == sorted(numbers, key=lambda number: number or 0)
+    return replace(axis, ordered=rising or list(axis.labels) in chosen)

@@ -1,0 +1,195 @@
+"""Run a PyTensor graph on a batch of points with NumPy.
+
+Compiling a model's graph takes tens of seconds the first time. On a batch, NumPy is only a few
+times slower than the compiled loop, and it starts at once.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph import FunctionGraph, node_rewriter, vectorize_graph
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.rewriting.basic import MergeOptimizer, dfs_rewriter
+from pytensor.graph.traversal import toposort
+from pytensor.scalar import Identity, Log1mexp, Second, Softplus
+from pytensor.tensor.basic import Split
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
+
+from bih_pymc.hypotheses.expressions import Array
+
+type Draws = Mapping[Variable, Array]
+"""Values of some variables, each with a leading axis of draws."""
+type Step = Callable[..., Sequence[Any]]
+
+_MOST_VALUES = 2**17
+"""Larger batches are cut, so that the arrays between steps stay in the processor's cache."""
+
+# PyTensor has no NumPy form of these, and would loop over their elements in Python.
+_UFUNCS: dict[type, Callable[..., Any]] = {
+    Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    Second: lambda like, value: np.broadcast_arrays(like, value)[1],
+    Identity: lambda x: x,
+}
+# These act on leading axes, so they can carry a batch along as a last one. The number is that of
+# their inputs which hold data.
+_CARRIERS = {Subtensor: 1, Split: 1, IncSubtensor: 2, AdvancedIncSubtensor: 2}
+
+
+class RandomGraphError(Exception):
+    """The outputs depend on random variables other than the inputs."""
+
+
+@node_rewriter([OpFromGraph])
+def _inline(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    return None if isinstance(node.op, RNGConsumerOp) else inline_ofg_node(node)
+
+
+class Batched:
+    """Some outputs as a function of draws of some variables, which may lie inside the graph."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        givens: Mapping[Variable, Variable] | None = None,
+    ) -> None:
+        self._singles = {variable: variable.type() for variable in inputs}
+        memo = {**(givens or {}), **self._singles}
+        for node in toposort(outputs, blockers=list(memo)):
+            clone = node.clone_with_new_inputs([memo.get(each, each) for each in node.inputs])
+            for old, new in zip(node.outputs, clone.outputs, strict=True):
+                memo.setdefault(old, new)
+        self._graph = FunctionGraph(outputs=[memo.get(each, each) for each in outputs], clone=False)
+        while any(map(_is_composite, self._graph.apply_nodes)):
+            dfs_rewriter(_inline).rewrite(self._graph)
+        dfs_rewriter(local_check_parameter_to_ninf_switch).rewrite(self._graph)
+        self._steps: list[tuple[Apply, Step]] = []
+        self._widest = 0
+        self.work = 0
+        """The number of values computed for each draw, known after the first call."""
+
+    @property
+    def loops(self) -> bool:
+        """Whether some step has no batched form, and so is slow. Known after the first call."""
+        looped = (node.op for node, _ in self._steps if isinstance(node.op, Blockwise))
+        return any(not op.gufunc_spec and type(op.core_op) not in _CARRIERS for op in looped)
+
+    def __call__(self, draws: Draws, size: int) -> list[Array]:
+        """Return each output for the first `size` draws."""
+        with np.errstate(all="ignore"):
+            if not self._widest:
+                self._vectorize(draws)
+            count = max(_MOST_VALUES // self._widest, 8)
+            parts = [self._run(draws, k, min(count, size - k)) for k in range(0, size, count)]
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+    def _vectorize(self, draws: Draws) -> None:
+        """Run one draw to learn the shapes and all else that is fixed, then batch the rest."""
+        graph = self._graph
+        used = {own: single for own, single in self._singles.items() if single in graph.inputs}
+        values = {single: np.asarray(draws[own][0], own.dtype) for own, single in used.items()}
+        self._batches = {
+            own: pt.tensor(dtype=own.dtype, shape=(None, *own.type.shape)) for own in used
+        }
+        replacements = {used[own]: batch for own, batch in self._batches.items()}
+        varying, sizes = set(values), [1]
+        for node in graph.toposort():
+            inputs = [values[each] if each in values else _data(each) for each in node.inputs]
+            values.update(zip(node.outputs, _step(node)(*inputs), strict=True))
+            is_random = isinstance(node.op, RNGConsumerOp)
+            if is_random or (varying & {*node.inputs} and not isinstance(node.op, Shape | Shape_i)):
+                varying.update(node.outputs)
+                sizes.append(np.size(values[node.outputs[-1]]))
+            else:
+                replacements |= {out: out.type.make_constant(values[out]) for out in node.outputs}
+        outputs = graph.outputs
+        if any(
+            isinstance(node.op, RNGConsumerOp) for node in toposort(outputs, blockers=replacements)
+        ):
+            raise RandomGraphError
+        batched = FunctionGraph(outputs=_vectorized(outputs, replacements), clone=False)
+        MergeOptimizer().rewrite(batched)
+        self._outputs = [
+            (new, new.ndim - old.ndim) for new, old in zip(batched.outputs, outputs, strict=True)
+        ]
+        self._steps = [(node, _step(node)) for node in batched.toposort()]
+        leaves = (each for each in batched.variables if each.owner is None)
+        self._fixed = {each: _data(each) for each in leaves if each not in self._batches.values()}
+        self.work, self._widest = sum(sizes), max(sizes)
+
+    def _run(self, draws: Draws, start: int, count: int) -> list[Array]:
+        values = dict(self._fixed)
+        for own, batch in self._batches.items():
+            values[batch] = np.asarray(draws[own][start : start + count], own.dtype)
+        for node, step in self._steps:
+            values.update(
+                zip(node.outputs, step(*[values[each] for each in node.inputs]), strict=True)
+            )
+        return [
+            np.broadcast_to(values[output], (count, *np.shape(values[output])[leading:]))
+            for output, leading in self._outputs
+        ]
+
+
+def constant_value(variable: Variable) -> Array:
+    """Evaluate a graph that depends on random variables through their shapes at most."""
+    return Batched([], [variable])({}, 1)[0][0]
+
+
+def _is_composite(node: Apply) -> bool:
+    return isinstance(node.op, OpFromGraph) and not isinstance(node.op, RNGConsumerOp)
+
+
+def _vectorized(outputs: list[Variable], replacements: dict[Variable, Variable]) -> list[Variable]:
+    pending = [each for each in outputs if each.owner and each not in replacements]
+    done = vectorize_graph(pending, replacements) if pending else []
+    found = replacements | dict(zip(pending, done, strict=True))
+    return [found.get(each, each) for each in outputs]
+
+
+def _data(leaf: Variable) -> Any:
+    return leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True)
+
+
+def _step(node: Apply) -> Step:
+    op = node.op
+    if isinstance(op, Elemwise) and (ufunc := _UFUNCS.get(type(op.scalar_op))):
+        return lambda *inputs: [np.asarray(ufunc(*inputs))]
+    count = _CARRIERS.get(type(op.core_op), 0) if isinstance(op, Blockwise) else 0
+    if count and op.batch_ndim(node) == 1 and all(x.type.shape[0] == 1 for x in node.inputs[count:]):
+        return _carried(node, count)
+    if isinstance(op, RNGConsumerOp) and isinstance(op, OpFromGraph):
+        raise RandomGraphError
+    if isinstance(op, Elemwise | Blockwise):
+        op.prepare_node(node, None, None, "py")
+
+    def perform(*inputs: Any) -> list[Any]:
+        storage: list[list[Any]] = [[None] for _ in node.outputs]
+        op.perform(node, inputs, storage)
+        return [cell[0] for cell in storage]
+
+    return perform
+
+
+def _carried(node: Apply, count: int) -> Step:
+    """Index a whole batch at once, where PyTensor would loop over its draws."""
+    core = _step(node.op._create_dummy_core_node(node.inputs))
+
+    def perform(*inputs: Any) -> list[Any]:
+        size = max(len(each) for each in inputs[:count])
+        data = [
+            np.moveaxis(np.broadcast_to(x, (size, *x.shape[1:])), 0, -1) for x in inputs[:count]
+        ]
+        return [np.moveaxis(x, -1, 0) for x in core(*data, *(each[0] for each in inputs[count:]))]
+
+    return perform

@@ -1,0 +1,184 @@
+"""Run chains, read them, and check that they belong to their model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pymc.exceptions import SamplingError
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.errors import ModelError, listing
+from bih_pymc.graphs.batches import Batched, Draws, constant_value
+from bih_pymc.graphs.density import Density, differentiable, unconstrained
+from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.view import View, axis_of
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.names import Parameters
+
+_CHECKED_DRAWS = 9
+_OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump"}
+"""Statistics of samplers that move after NUTS has recorded the log density."""
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """How to run chains."""
+
+    rng: np.random.Generator
+    progressbar: bool = True
+    draws: int = 1000
+    chains: int = 4
+    has_walls: bool = False
+
+    def run(self, model: pm.Model, starts: Sequence[Mapping[str, Array]] | None = None) -> Any:
+        """Sample a model, and once more with smaller steps if the chains do not converge."""
+        continuous = bool(model.continuous_value_vars)
+        for options in ({}, {"tune": 2000} | ({"target_accept": 0.97} if continuous else {})):
+            try:
+                idata = pm.sample(
+                    self.draws,
+                    chains=self.chains,
+                    model=model,
+                    initvals=starts,
+                    random_seed=self.rng,
+                    quiet=not self.progressbar,
+                    compute_convergence_checks=False,
+                    **options,
+                )
+            except SamplingError as error:
+                raise ModelError(f"PyMC cannot sample this model: {error}") from error
+            # PyMC answers an interrupt by returning what it has.
+            if (
+                idata.posterior.sizes["chain"] * idata.posterior.sizes["draw"]
+                < self.chains * self.draws
+            ):
+                raise KeyboardInterrupt
+            found = Diagnostics.of(idata, [own.name for own in model.free_RVs], self.has_walls)
+            if self.draws < 250 or not (found.faults or (found.divergences and not self.has_walls)):
+                break
+        return idata
+
+
+def require_draws(idata: object, group: str = "posterior") -> None:
+    """Refuse anything but a tree of draws."""
+    if not isinstance(idata, xr.DataTree) or group not in idata.children:
+        raise ModelError(f"The draws must be a DataTree with a {group} group, as PyMC returns it.")
+    if not {"chain", "draw"} <= set(idata[group].dims):
+        raise ModelError(f"The {group} draws need the dimensions chain and draw.")
+
+
+def stored_values(group: Any, parameters: Parameters, positions: Sequence[int]) -> Values:
+    """Return some parameters by chain and draw, from a group that holds their variables."""
+    columns = []
+    for name, places in parameters.locate(positions).items():
+        if name not in group:
+            raise ModelError(f"The {group.name} draws lack {name!r}.")
+        values = _aligned(group[name], parameters).reshape(
+            *map(group.sizes.get, ("chain", "draw")), -1
+        )
+        if not np.isfinite(values[..., places]).all():
+            raise ModelError(f"The {group.name} draws of {name!r} hold NaN or infinite values.")
+        columns += [values[..., place] for place in places]
+    return dict(zip(positions, columns, strict=True))
+
+
+def _aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
+    """Return draws with their elements in the order of the variable's labels."""
+    stored = stored.transpose("chain", "draw", ...)
+    values = stored.to_numpy()
+    if (variable := parameters.variables.get(str(stored.name))) is None:
+        return values
+    if values.shape[2:] != variable.shape:
+        raise _foreign(f"{stored.name!r} has the shape {values.shape[2:]}, not {variable.shape}")
+    for k, axis in enumerate(variable.axes, start=2):
+        own = axis_of(stored[stored.dims[k]].to_numpy(), values.shape[k])
+        if own.labels != axis.labels and set(own.labels) == set(axis.labels):
+            values = values.take([own.places[label] for label in axis.labels], axis=k)
+    return values
+
+
+def _foreign(reason: str) -> ModelError:
+    return ModelError(f"The chains are not those of this model: {reason}. Leave idata= out.")
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Draws of some free variables, from their own density times some other terms."""
+
+    view: View
+    idata: Any
+    variables: Sequence[TensorVariable]
+    terms: Sequence[TensorVariable]
+
+    @classmethod
+    def of_posterior(cls, view: View, idata: Any) -> "Chains":
+        """Return the chains of the whole model."""
+        model = view.model
+        return cls(view, idata, model.free_RVs, [*model.observed_RVs, *model.potentials])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of chains and of draws in each."""
+        return self.idata.posterior.sizes["chain"], self.idata.posterior.sizes["draw"]
+
+    @cached_property
+    def draws(self) -> Draws:
+        """The free variables, one chain after another."""
+        posterior, stored = self.idata.posterior, {}
+        for name in posterior.data_vars.keys() & self.view.quantities.keys():
+            values = _aligned(posterior[name], self.view.parameters)
+            stored[name] = values.reshape(math.prod(self.shape), *values.shape[2:])
+        draws = self.view.free_draws(stored)
+        if lacking := [own.name for own in self.variables if own not in draws]:
+            raise _foreign(f"they lack {listing(lacking)}")
+        return draws
+
+    def values(self, positions: Sequence[int]) -> Values:
+        """Return some parameters by chain and draw."""
+        (named,) = self.view.batched([self.view.vector(positions)])(
+            self.draws, math.prod(self.shape)
+        )
+        if not np.isfinite(named).all():
+            raise ModelError("The draws of a constrained parameter hold NaN or infinite values.")
+        return dict(zip(positions, named.T.reshape(-1, *self.shape), strict=True))
+
+    def spread(self, rng: np.random.Generator, size: int) -> Draws:
+        """Return draws evenly spread along the chains, so that distant ones are independent."""
+        chosen = ((np.arange(size) + rng.random()) * math.prod(self.shape) / size).astype(int)
+        return {variable: values[chosen] for variable, values in self.draws.items()}
+
+    def target(self, positions: Sequence[int]) -> Density | None:
+        """Return the density that the chains were drawn from, if it has a gradient."""
+        terms = [*self.variables, *self.terms]
+        return differentiable(self.view, self.variables, terms, self.spread, positions)
+
+    def require_own(self) -> None:
+        """Refuse chains that were drawn from other data, or under another density."""
+        model, groups = self.view.model, self.idata.children
+        for variable in model.observed_RVs if "observed_data" in groups else ():
+            seen, own = groups["observed_data"].get(variable.name), model.rvs_to_values[variable]
+            if seen is None:
+                raise _foreign(f"they were drawn without {variable.name!r}")
+            data = np.ravel(own.data if hasattr(own, "data") else constant_value(own))
+            if seen.size != data.size or not np.allclose(seen.to_numpy().ravel(), data, 1e-6, 0):
+                raise _foreign(f"they were drawn from other values of {variable.name!r}")
+        stats = groups.get("sample_stats", {})
+        recorded = next((stats[name] for name in ("lp", "logp") if name in stats), None)
+        if recorded is None or recorded.shape != self.shape or model.discrete_value_vars:
+            return
+        if _OTHER_STEPS.isdisjoint(stats):
+            chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
+            draws = {variable: values[chosen] for variable, values in self.draws.items()}
+            points = unconstrained(self.view, model.free_RVs)(draws, _CHECKED_DRAWS)
+            inputs = dict(zip(model.value_vars, points, strict=True))
+            (logp,) = Batched(model.value_vars, [model.logp()])(inputs, _CHECKED_DRAWS)
+            # Some samplers record the energy, which has the opposite sign.
+            gaps = logp + np.array([[-1], [1]]) * recorded.to_numpy().ravel()[chosen]
+            spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
+            if spreads.min() > 1e-3 + 1e-6 * np.abs(logp).max():
+                raise _foreign("their log density differs from the model's")

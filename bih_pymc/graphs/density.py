@@ -1,0 +1,130 @@
+"""A model's log density on unconstrained points, as a target for staged sampling."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import graph_replace
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.sharedvar import TensorSharedVariable
+
+from bih_pymc.graphs.batches import Batched, Draws
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.expressions import Array
+
+type Source = Callable[[np.random.Generator, int], Draws]
+
+_WORTH_COMPILING = 1_500
+"""Values computed for each point."""
+_NANOSECONDS_PER_VALUE = 5.0
+_COMPILED_GAIN = 4.0
+
+
+def unconstrained(view: View, variables: Sequence[TensorVariable]) -> Batched:
+    """Return the map from draws of some free variables to their values as a sampler holds them."""
+    transforms = view.model.rvs_to_transforms
+    return view.batched(
+        [transforms[v].forward(v, *v.owner.inputs) if transforms[v] else v for v in variables]
+    )
+
+
+class Density:
+    """The sum of some terms of a model, as a function of some of its free variables."""
+
+    def __init__(
+        self,
+        view: View,
+        variables: Sequence[TensorVariable],
+        terms: Sequence[TensorVariable],
+        source: Source,
+        positions: Sequence[int],
+        watched: TensorVariable | None = None,
+    ) -> None:
+        """`watched`, a vector in the model's value variables, replaces the named parameters."""
+        self.variables, self.positions, self._source = variables, positions, source
+        model = view.model
+        self._forward = unconstrained(view, variables)
+        sample = self._forward(source(np.random.default_rng(0), 1), 1)
+        ends = np.cumsum([0, *(own.size for own in sample)])
+        self._point = pt.tensor("point", shape=(int(ends[-1]),))
+        pieces = {
+            value: value.type.filter_variable(
+                self._point[a:b].reshape(own.shape[1:]).astype(value.dtype)
+            )
+            for v, own, a, b in zip(variables, sample, ends, ends[1:], strict=False)
+            for value in [model.rvs_to_values[v]]
+        }
+        named, *own = model.replace_rvs_by_values([view.vector(positions), *variables])
+        outputs = [rewrite_pregrad(model.logp(terms)), named if watched is None else watched, *own]
+        shared = (each for each in graph_inputs(outputs) if isinstance(each, TensorSharedVariable))
+        pieces |= {each: each.type.make_constant(each.get_value()) for each in shared}
+        logp, named, *own = graph_replace(outputs, pieces, strict=False)
+        self._values, self._draws = Batched([self._point], [named]), Batched([self._point], own)
+        first = self._flat(sample)
+        self._pull = pt.tensor("pull", shape=self.values(first).shape[1:])
+        gradient = pt.grad(logp + (named * self._pull).sum(), self._point)
+        self._outputs = [logp, pt.specify_shape(gradient, self._point.type.shape)]
+        self._plain = Batched([self._point, self._pull], self._outputs)
+        self._plain({self._point: first, self._pull: 0 * self.values(first)}, 1)
+        self._compiles = self._plain.loops or self._plain.work > _WORTH_COMPILING
+        self.work = (
+            self._plain.work * _NANOSECONDS_PER_VALUE / (_COMPILED_GAIN if self._compiles else 1)
+        )
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Return draws, one in each row."""
+        return self._flat(self._forward(self._source(rng, size), size))
+
+    @staticmethod
+    def _flat(parts: list[Array]) -> Array:
+        # A draw that was rounded onto its bound lies infinitely far out.
+        return np.nan_to_num(
+            np.hstack([x.reshape(len(x), -1) for x in parts]), posinf=36, neginf=-700
+        )
+
+    def values(self, points: Array) -> Array:
+        """Return the watched values at some points."""
+        return self._values({self._point: points}, len(points))[0]
+
+    def draws(self, points: Array) -> Draws:
+        """Return the free variables at some points."""
+        return dict(
+            zip(self.variables, self._draws({self._point: points}, len(points)), strict=True)
+        )
+
+    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+        if self._compiles:
+            logp, gradient = self._compiled(points, pull)
+        else:
+            logp, gradient = self._plain({self._point: points, self._pull: pull}, len(points))
+        return logp, gradient
+
+    @cached_property
+    def _compiled(self) -> Callable[[Array, Array], list[Array]]:
+        core = OpFromGraph([self._point, self._pull], self._outputs, on_unused_input="ignore")
+        inputs = [pt.tensor(shape=(None, *own.type.shape)) for own in (self._point, self._pull)]
+        return pm.compile(inputs, Blockwise(core, signature="(n),(k)->(),(n)")(*inputs))
+
+
+def differentiable(
+    view: View,
+    variables: Sequence[TensorVariable],
+    terms: Sequence[TensorVariable],
+    source: Source,
+    positions: Sequence[int],
+) -> Density | None:
+    """Return the density, or None if a variable is discrete or the model has no gradient."""
+    if not all(variable.dtype.startswith("float") for variable in variables):
+        return None
+    try:
+        return Density(view, variables, terms, source, positions)
+    except (NotImplementedError, NullTypeGradError):
+        return None

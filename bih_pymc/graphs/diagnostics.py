@@ -1,0 +1,85 @@
+"""Whether chains have converged, by ArviZ's R-hat, effective sample size and divergences."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+
+_MOST_CHECKED = 100
+"""Elements of each variable, evenly spread."""
+_DOUBTFUL_R_HAT, _WORST_R_HAT = 1.01, 1.05
+_DOUBTFUL_SIZE, _LEAST_SIZE = 400, 100
+_MOST_DIVERGENT = 0.02
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The worst value of each measure, with the variable that has it."""
+
+    chains: int
+    draws: int
+    r_hat: tuple[float, str]
+    size: tuple[float, str]
+    divergences: int
+    has_walls: bool = False
+    """Whether the density drops to zero somewhere, where a divergence is a mere rejection."""
+
+    @classmethod
+    def of(cls, idata: Any, names: Collection[str], has_walls: bool = False) -> "Diagnostics":
+        """Check some variables of the posterior."""
+        from arviz_stats.base import array_stats  # Slow to import; the exact routes do without.
+
+        chains, draws = idata.posterior.sizes["chain"], idata.posterior.sizes["draw"]
+        r_hats, sizes = [], []
+        for name in names:
+            values = idata.posterior[name].transpose("chain", "draw", ...).to_numpy()
+            values = np.moveaxis(values.reshape(chains, draws, -1), -1, 0).astype(float)
+            values = values[np.ptp(values, axis=(1, 2)) > 0]
+            values = values[:: max(math.ceil(len(values) / _MOST_CHECKED), 1)]
+            if len(values) and draws >= 8:
+                halves = (
+                    values if chains > 1 else values[..., draws % 2 :].reshape(len(values), 2, -1)
+                )
+                with np.errstate(all="ignore"):
+                    r_hats.append((np.nan_to_num(array_stats.rhat(halves), nan=1).max(), name))
+                    sizes.append((np.nan_to_num(array_stats.ess(values)).min(), name))
+        stats = idata.children.get("sample_stats", {})
+        divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+        worst = max(r_hats, default=(1.0, "")), min(sizes, default=(0.0, "every variable"))
+        return cls(chains, draws, *worst, divergences, has_walls)
+
+    @property
+    def faults(self) -> list[str]:
+        """What makes the chains unusable."""
+        diverged = self.divergences > _MOST_DIVERGENT * self.chains * self.draws
+        checks = {
+            f"R-hat is {self.r_hat[0]:.3g} for {self.r_hat[1]}": self.r_hat[0] > _WORST_R_HAT,
+            f"the effective sample size is {self.size[0]:.0f} for {self.size[1]}": self.size[0]
+            < _LEAST_SIZE,
+            f"{self.divergences:,} draws diverged": diverged and not self.has_walls,
+        }
+        return [fault for fault, found in checks.items() if found]
+
+    def require_convergence(self) -> None:
+        """Refuse chains that have not converged."""
+        if self.faults:
+            raise ModelError(
+                f"The chains have not converged: {', and '.join(self.faults)}. A Bayes factor from "
+                "them could be far off. Sample longer, raise target_accept or reparameterise, and "
+                "pass the new chains as idata=."
+            )
+
+    def __str__(self) -> str:
+        doubtful = self.r_hat[0] > _DOUBTFUL_R_HAT or self.size[0] < _DOUBTFUL_SIZE
+        doubt = " That is not clean, and the errors may be too small: sample again with more care."
+        return (
+            f"The chains ({self.chains} x {self.draws:,} draws) have an R-hat up to "
+            f"{self.r_hat[0]:.3f}, an effective sample size of at least {self.size[0]:,.0f} and "
+            f"{self.divergences:,} divergences."
+            + doubt
+            * bool(doubtful or (self.divergences and not self.has_walls))
+        )

@@ -1,0 +1,47 @@
+"""New models made from a model, which itself is never changed."""
+
+from collections.abc import Mapping, Sequence
+
+import pymc as pm
+from pymc.model.fgraph import ModelFreeRV, fgraph_from_model, model_from_fgraph
+from pymc.pytensorf import toposort_replace
+from pytensor.graph import FunctionGraph
+from pytensor.graph.basic import Variable
+
+
+def taken_apart(model: pm.Model) -> tuple[FunctionGraph, dict[str, Variable]]:
+    """Return a copy of a model as one graph, and its marked variables by name."""
+    # PyMC copies no model that has starting values, so hide them from it.
+    stand_in = object.__new__(type(model))
+    vars(stand_in).update(vars(model), rvs_to_initial_values={})
+    graph, _ = fgraph_from_model(stand_in, inlined_views=True)
+    return graph, {output.name: output for output in graph.outputs}
+
+
+def assembled(original: pm.Model, graph: FunctionGraph, outputs: Sequence[Variable]) -> pm.Model:
+    """Return the model of some outputs, with the coordinates and starting values that remain."""
+    rebuilt = FunctionGraph(outputs=list(outputs), clone=False)
+    rebuilt._coords, rebuilt._dim_lengths = graph._coords, graph._dim_lengths
+    model = model_from_fgraph(rebuilt, mutate_fgraph=True)
+    starts = {own.name: value for own, value in original.rvs_to_initial_values.items()}
+    for variable in model.free_RVs:
+        model.set_initval(variable, starts.get(variable.name))
+    return model
+
+
+def part_of(model: pm.Model, names: Sequence[str]) -> pm.Model:
+    """Return the model of some variables and Potentials, with their ancestors."""
+    graph, marked = taken_apart(model)
+    return assembled(model, graph, [marked[name] for name in names])
+
+
+def with_priors(model: pm.Model, priors: Mapping[str, Variable]) -> pm.Model:
+    """Return the model with other distributions for some of its free variables."""
+    graph, marked = taken_apart(model)
+    pairs = []
+    for name, prior in priors.items():
+        if name in marked and isinstance(marked[name].owner.op, ModelFreeRV):
+            old = marked[name].owner.inputs[0]
+            pairs.append((old, old.type.filter_variable(prior.owner.clone().default_output())))
+    toposort_replace(graph, pairs)
+    return assembled(model, graph, graph.outputs)

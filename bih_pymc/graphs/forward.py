@@ -1,0 +1,93 @@
+"""Draws from a model's prior, a whole batch at a time."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.graph import graph_replace
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
+
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
+from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.hypotheses.expressions import Array
+
+type Drawer = Callable[[np.random.Generator, Draws, int], Array]
+
+_LOOP_COST = 500
+"""What one draw in a Python loop costs, in numbers drawn at once."""
+
+
+class Forward:
+    """Draws some free variables, each given its parents' draws."""
+
+    def __init__(self, view: View, variables: Sequence[TensorVariable]) -> None:
+        self.view, self.variables = view, variables
+        self.shapes = {variable: shape_of(variable) for variable in variables}
+        self.cost = float(sum(np.prod(shape) for shape in self.shapes.values()))
+        self._settings: dict[TensorVariable, Batched] = {}
+        self._drawers: dict[TensorVariable, Drawer] = {}
+
+    def settings(self, variable: TensorVariable, draws: Draws, size: int) -> list[Array]:
+        """Return the parameters of a variable's distribution, for each draw of its parents."""
+        node = variable.owner
+        if variable not in self._settings:
+            self._settings[variable] = self.view.batched(node.op.dist_params(node))
+        return self._settings[variable](draws, size if self.parents(variable) else 1)
+
+    def parents(self, variable: TensorVariable) -> list[TensorVariable]:
+        """Return the free variables on which a variable's prior depends."""
+        return self.view.sources(variable.owner.inputs)
+
+    def draw(self, rng: np.random.Generator, size: int, fixed: Draws | None = None) -> Draws:
+        """Draw all the variables, but for those that are held fixed."""
+        draws = dict(fixed or {})
+        for variable in (own for own in self.variables if own not in draws):
+            try:
+                if variable not in self._drawers:
+                    self._drawers[variable] = self._drawer(variable, draws)
+                draws[variable] = self._drawers[variable](rng, draws, size)
+            except NotImplementedError:
+                raise ModelError(
+                    f"The prior of {variable.name!r} is improper or cannot be drawn from, so a "
+                    "hypothesis has no prior mass to compare with. Give it a proper prior, such as "
+                    "a wide pm.Normal, or give its custom distribution a random= function."
+                ) from None
+        return draws
+
+    def _drawer(self, variable: TensorVariable, draws: Draws) -> Drawer:
+        op, shape = variable.owner.op, self.shapes[variable]
+        try:
+            if isinstance(op, RandomVariable):
+                self.settings(variable, draws, 1)
+                batch = shape[: len(shape) - op.ndim_supp]
+                return lambda rng, draws, size: op.rng_fn(
+                    rng, *self.settings(variable, draws, size), (size, *batch)
+                )
+            if not self.parents(variable):
+                # Resizing is right only here: with parents, all draws would share their values.
+                return lambda rng, _, size: pm.draw(
+                    change_dist_size(variable, size, expand=True),
+                    random_seed=rng,
+                    mode="FAST_COMPILE",
+                )
+        except RandomGraphError:
+            pass
+        return self._loop(variable)
+
+    def _loop(self, variable: TensorVariable) -> Drawer:
+        """Draw one at a time, for a distribution that is built from others and has parents."""
+        inputs = {parent: parent.type() for parent in self.parents(variable)}
+        model = self.view.model
+        givens = {own: model.rvs_to_values[own] for own in model.observed_RVs}
+        output = graph_replace(variable, {**inputs, **givens}, strict=False)
+        self.cost += _LOOP_COST
+
+        def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:
+            seed = int(rng.integers(2**62))
+            one = pm.compile([*inputs.values()], output, seed, on_unused_input="ignore")
+            return np.array([one(*(draws[own][k] for own in inputs)) for k in range(size)])
+
+        return draw

@@ -1,0 +1,264 @@
+"""The prior of any model, read from its graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.errors import ModelError, listing, suggestion
+from bih_pymc.graphs.batches import Draws
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.density import Density, differentiable
+from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.editing import part_of
+from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.recognition import Recognition
+from bih_pymc.graphs.stamps import CONSTRAINED
+from bih_pymc.graphs.supports import may_restrict, support_of
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.counting import counted_mass, require_no_ties, uncountable
+from bih_pymc.mass.draws import Sampled
+from bih_pymc.mass.estimate import Effort, Estimate, Mass
+from bih_pymc.mass.rare import refined, staged_density, unsettled
+
+_ROLES = ("prior", "likelihood")
+_PROBES = 2_000
+_WEIGHED = 200_000
+_LEAST_ACCEPTED = 2e-3
+_BATCH = 2**21
+
+
+def prior_potentials(view: View, potentials: Mapping[str, str] | None) -> list[TensorVariable]:
+    """Return the Potentials that belong to the prior. The graph cannot tell, so the user must."""
+    roles, names = dict(potentials or {}), [each.name for each in view.model.potentials]
+    for name, role in roles.items():
+        if name not in names:
+            hint = suggestion(str(name), names) if names else "The model has none."
+            raise ModelError(f"potentials names {name!r}, which is not a Potential. {hint}")
+        if role not in _ROLES:
+            raise ModelError(f"The Potential {name!r} is 'prior' or 'likelihood', not {role!r}.")
+    if unknown := [name for name in names if name not in roles]:
+        raise ModelError(
+            f"The Potential {listing(unknown)} may be part of the prior or of the likelihood. Say "
+            f"which: potentials={{{unknown[0]!r}: 'likelihood'}} or 'prior'."
+        )
+    return [each for each in view.model.potentials if roles[each.name] == "prior"]
+
+
+class PriorDraws:
+    """Draws of all that some quantities depend on a priori.
+
+    PyMC's own prior draws ignore Potentials and ordering transforms. Here they weight the draws.
+    """
+
+    def __init__(
+        self, view: View, quantities: Sequence[TensorVariable], potentials: Sequence[TensorVariable]
+    ) -> None:
+        suspects = [*potentials, *(v for v in view.model.free_RVs if may_restrict(view.model, v))]
+        self.view, self._factors = view, list[TensorVariable]()
+        while True:
+            self.variables = view.sources([*quantities, *self._factors])
+            joined = [own for own in suspects if set(view.sources([own])) & set(self.variables)]
+            if joined == self._factors:
+                break
+            self._factors = joined
+        self.potentials = [own for own in self._factors if own in potentials]
+        self.forward = Forward(view, self.variables)
+        self._weights = view.batched([sum(map(self._log_factor, self._factors), pt.zeros(()))])
+
+    def _log_factor(self, factor: TensorVariable) -> TensorVariable:
+        if factor in self.potentials:
+            return factor.sum()
+        transform, inputs = self.view.model.rvs_to_transforms[factor], factor.owner.inputs
+        back = transform.backward(transform.forward(factor, *inputs), *inputs)
+        return pt.switch(pt.all(pt.abs(back - factor) <= 1e-6 * (1 + pt.abs(factor))), 0, -np.inf)
+
+    def _log_weights(self, draws: Draws, size: int) -> Array:
+        return np.nan_to_num(self._weights(draws, size)[0], nan=-np.inf, neginf=-np.inf)
+
+    @cached_property
+    def _probe(self) -> Array:
+        """The log weights of enough draws to find the largest."""
+        rng = np.random.default_rng(0)
+        for size in (_PROBES, int(min(_WEIGHED, 10 * _BATCH / self.forward.cost))):
+            log_weights = (
+                self._log_weights(self.forward.draw(rng, size), size)
+                if self._factors
+                else np.zeros(1)
+            )
+            if not self.potentials and not log_weights.any():
+                break
+        return log_weights
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the forward draws are the prior."""
+        return not self.potentials and not self._probe.any()
+
+    @property
+    def has_walls(self) -> bool:
+        """Whether a Potential rules some values out."""
+        return bool(self.potentials) and bool(np.isinf(self._probe).any())
+
+    @cached_property
+    def acceptance(self) -> float:
+        """The share of forward draws that are kept."""
+        top = self._probe.max()
+        return float(np.exp(self._probe - top).mean()) if np.isfinite(top) else 0.0
+
+    def draw(self, rng: np.random.Generator, size: int) -> Draws:
+        """Draw independently."""
+        if self.is_plain:
+            return self.forward.draw(rng, size)
+        parts: list[Draws] = []
+        while (lacking := size - sum(len(part[self.variables[0]]) for part in parts)) > 0:
+            count = int(min(1.2 * lacking / self.acceptance, _BATCH / self.forward.cost)) + 10
+            draws = self.forward.draw(rng, count)
+            kept = self._log_weights(draws, count) > self._probe.max() - rng.exponential(size=count)
+            parts.append({variable: values[kept] for variable, values in draws.items()})
+        return {own: np.concatenate([part[own] for part in parts])[:size] for own in self.variables}
+
+    def sampled(self, sampler: Sampler) -> Any:
+        """Run chains on the prior, where too few forward draws would be kept."""
+        names = [own.name for own in (*self.variables, *self.potentials)]
+        idata = replace(sampler, has_walls=self.has_walls).run(part_of(self.view.model, names))
+        if faults := Diagnostics.of(idata, names[: len(self.variables)], self.has_walls).faults:
+            raise ModelError(
+                f"The prior that {listing(own.name for own in self._factors)} shapes cannot be "
+                f"sampled: {', and '.join(faults)}. If that is a constraint, leave it out of the "
+                "model and state it as a hypothesis."
+            )
+        return idata
+
+
+class GraphPrior:
+    """The prior of the parameters that some hypotheses name."""
+
+    def __init__(
+        self,
+        view: View,
+        hypotheses: Sequence[Hypothesis],
+        potentials: Sequence[TensorVariable],
+        sampler: Sampler,
+    ) -> None:
+        self._view, self._potentials, self._sampler = view, potentials, sampler
+        self._positions = sorted({position for each in hypotheses for position in each.parameters})
+        self._parts: dict[tuple[str, ...], _Part] = {}
+
+    def part(self, hypothesis: Hypothesis) -> "_Part":
+        """Return the prior of the variables that one hypothesis names."""
+        locate = self._view.parameters.locate
+        names = tuple(locate(hypothesis.parameters))
+        if names not in self._parts:
+            positions = [p for p in self._positions if next(iter(locate([p]))) in names]
+            source = PriorDraws(self._view, [self._view.vector(positions)], self._potentials)
+            for variable in (v for v in source.variables if hasattr(v.owner.op, CONSTRAINED)):
+                raise ModelError(
+                    f"{hypothesis.name} depends on {variable.name!r}, which is already constrained. "
+                    "A Bayes factor needs the unconstrained model and its own chains."
+                )
+            source.forward.draw(np.random.default_rng(0), 1)  # This refuses an improper prior.
+            self._parts[names] = _Part(source, positions, self._sampler)
+        return self._parts[names]
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Compute the mass of a hypothesis by the best route."""
+        return self.part(hypothesis).mass(hypothesis, effort) if hypothesis.parameters else _ALL
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count prior draws."""
+        return self.part(hypothesis).count(hypothesis, effort) if hypothesis.parameters else _ALL
+
+
+_ALL = Mass(Estimate(0.0))
+
+
+class _Part:
+    def __init__(self, source: PriorDraws, positions: list[int], sampler: Sampler) -> None:
+        self.source, self.positions, self.sampler = source, positions, sampler
+        self.view = source.view
+        self.exact = Recognition(source.forward, positions)
+        self._named = self.view.batched([self.view.vector(positions)])
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        if self._chains:
+            return self._chains.mass(hypothesis, effort)
+        local = hypothesis.renumbered(self.positions)
+        if self.source.is_plain and (exact := self.exact.mass(local, effort)):
+            return exact
+        if hypothesis.has_equality and self._target:
+            self._require_finite(local)
+            return Mass(staged_density(self._target, hypothesis, effort))
+        # Prior draws are cheap, so they leave most of the error to the posterior.
+        mass = self.count(hypothesis, replace(effort, precision=effort.precision / 2))
+        if mass.error > effort.precision and self._target:
+            return refined(mass, self._target, hypothesis, effort)
+        return mass
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        if self._chains:
+            return self._chains.count(hypothesis, effort)
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+
+        def draw(size: int) -> Values:
+            (named,) = self._named(self.source.draw(effort.rng, size), size)
+            return dict(zip(self.positions, named.T, strict=True))
+
+        require_no_ties(hypothesis, draw(_PROBES))
+        cost = self.source.forward.cost / self.source.acceptance + self._named.work / 10
+        return counted_mass(draw, hypothesis, effort.precision, cost)
+
+    @cached_property
+    def _target(self) -> Density | None:
+        source = self.source
+        terms = [*source.variables, *source.potentials]
+        return differentiable(self.view, source.variables, terms, source.draw, self.positions)
+
+    @cached_property
+    def _chains(self) -> Sampled | None:
+        if self.source.acceptance >= _LEAST_ACCEPTED:
+            return None
+        source, idata = self.source, self.source.sampled(self.sampler)
+        chains = Chains(self.view, idata, source.variables, source.potentials)
+        return Sampled(chains.values(self.positions), cache(partial(chains.target, self.positions)))
+
+    def _require_finite(self, hypothesis: Hypothesis) -> None:
+        """Refuse an equality whose density is infinite because a scale can vanish.
+
+        With `a, b ~ Normal(m, tau)` the density of `a = b` is the mean of `1 / tau`. That diverges
+        so slowly that no sampler would notice, so the far quantiles of each scale are probed.
+        """
+        forward, rng = self.source.forward, np.random.default_rng(0)
+        ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+        named = self.view.parameters.locate(self.positions)
+        for scale in forward.variables:
+            support = support_of(scale)
+            if scale.name in named or support is None or np.any(support.lower) or support.total:
+                continue
+            above = Forward(self.view, self.view.sources([scale]))
+            size = int(min(_WEIGHED, _BATCH / above.cost))
+            ranked = np.sort(above.draw(rng, size)[scale], axis=0)
+            for ends in ((size // 100, size // 10_000), (-size // 100, -size // 10_000)):
+                heights = []
+                for end in ends:
+                    fixed = {scale: np.broadcast_to(ranked[end], (_PROBES, *ranked.shape[1:]))}
+                    (values,) = self._named(forward.draw(rng, _PROBES, fixed), _PROBES)
+                    heights.append(
+                        _log_height([tie.evaluate(dict(enumerate(values.T))) for tie in ties])
+                    )
+                if heights[1] - heights[0] > 0.8 * np.log(100):
+                    raise unsettled(hypothesis, f" under the prior of {scale.name!r}")
+
+
+def _log_height(slacks: list[Array]) -> float:
+    """Return the rough log density of some draws at zero, up to a constant."""
+    low, middle, high = np.nanquantile(slacks, [0.16, 0.5, 0.84], axis=1)
+    spread = np.maximum((high - low) / 2, 1e-150)
+    return float(-(np.log(spread) + np.minimum(np.abs(middle) / spread, 1e3) ** 2 / 2).sum())

@@ -1,0 +1,199 @@
+"""Recognise the priors under which a mass is exact: normal, exchangeable or independent ones."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from scipy import stats
+
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
+from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.view import shape_of
+from bih_pymc.hypotheses.expressions import Array, matrix_form
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.mass.estimate import Effort, Mass
+from bih_pymc.mass.gaussian import Gaussian, exchangeable_mass
+from bih_pymc.mass.marginals import Marginal, independent_mass
+from bih_pymc.mass.mixture import NormalMixture
+
+LAWS: dict[str, Callable[..., Marginal]] = {
+    "normal": lambda mu, sigma: Marginal(stats.norm, (mu, sigma)),
+    "halfnormal": lambda low, sigma: Marginal(stats.halfnorm, (low, sigma)),
+    "lognormal": lambda mu, sigma: Marginal(stats.lognorm, (sigma, 0, np.exp(mu))),
+    "t": lambda nu, mu, sigma: Marginal(stats.t, (nu, mu, sigma)),
+    "cauchy": lambda mu, scale: Marginal(stats.cauchy, (mu, scale)),
+    "laplace": lambda mu, scale: Marginal(stats.laplace, (mu, scale)),
+    "logistic": lambda mu, scale: Marginal(stats.logistic, (mu, scale)),
+    "exponential": lambda scale: Marginal(stats.gamma, (1, 0, scale)),
+    "gamma": lambda shape, scale: Marginal(stats.gamma, (shape, 0, scale)),
+    "invgamma": lambda shape, scale: Marginal(stats.invgamma, (shape, 0, scale)),
+    "beta": lambda a, b: Marginal(stats.beta, (a, b)),
+    "uniform": lambda low, high: Marginal(stats.beta, (1, 1, low, high - low)),
+}
+"""SciPy's form of PyMC's distributions, by the name of their operator."""
+
+# Each maps standard normal noise and the distribution's parameters to a draw.
+_NORMALS: dict[str, Callable[..., Array]] = {
+    "normal": lambda z, mu, sigma: mu + sigma * z,
+    "multivariate_normal": lambda z, mu, cov: mu + (np.linalg.cholesky(cov) @ z[..., None])[..., 0],
+}
+_MOST_NORMALS = 2_000
+_SAME = 1e-9
+
+
+def law_of(variable: TensorVariable) -> str:
+    """Return the name of a variable's distribution."""
+    return str(getattr(variable.owner.op, "name", ""))
+
+
+class Recognition:
+    """The exact routes for some parameters, whose prior is that of their forward draws."""
+
+    def __init__(self, forward: Forward, positions: Sequence[int]) -> None:
+        self.forward, self.view = forward, forward.view
+        self._named = self.view.batched([self.view.vector(positions)])
+        places = self.view.parameters.locate(positions)
+        self._slots = [(self.view.quantities[name], k) for name, own in places.items() for k in own]
+        self._are_free = all(variable in forward.shapes for variable, _ in self._slots)
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        """Return the mass of a hypothesis on the parameters, numbered from 0, if it is exact."""
+        if self.normal:
+            _require_variation(self.normal.mixture, hypothesis)
+            return self.normal.mass(hypothesis, effort)
+        if self.is_exchangeable(hypothesis):
+            return exchangeable_mass(hypothesis, effort)
+        marginals = self._marginals(hypothesis)
+        return independent_mass(marginals, hypothesis) if marginals else None
+
+    @cached_property
+    def normal(self) -> Gaussian | None:
+        """The parameters' distribution, if they are linear in normal variables."""
+        shapes = self.forward.shapes
+        size = int(sum(np.prod(shape) for shape in shapes.values()))
+        if size > _MOST_NORMALS or not all(law_of(own) in _NORMALS for own in shapes):
+            return None
+        probes = np.random.default_rng(0).standard_normal((60, size)) * np.repeat(
+            [[1], [30]], 30, 0
+        )
+        noise, draws = np.vstack([np.zeros(size), np.eye(size), probes]), {}  # type: ignore[var-annotated]
+        try:
+            for variable, shape in shapes.items():
+                own, noise = np.hsplit(noise, [int(np.prod(shape))])
+                settings = self.forward.settings(variable, draws, len(own))
+                draws[variable] = _NORMALS[law_of(variable)](own.reshape(-1, *shape), *settings)
+        except (RandomGraphError, np.linalg.LinAlgError):
+            return None
+        (values,) = self._named(draws, len(noise))
+        mean, root, probed = values[0], (values[1 : size + 1] - values[0]).T, values[size + 1 :]
+        miss = np.abs(probed - mean - probes @ root.T)
+        if not (miss <= 1e3 * _SAME * np.linalg.norm(root, axis=1) + 1e-12 * np.abs(mean)).all():
+            return None
+        return Gaussian(NormalMixture.normal(mean, root))
+
+    def is_exchangeable(self, hypothesis: Hypothesis) -> bool:
+        """Test whether the prior is blind to swaps among the parameters that an order links."""
+        if not hypothesis.is_order or not self._is_untied:
+            return False
+        rows = [row for region in hypothesis.regions for row in region.linear]
+        for block in linked(row.parameters for row in rows):
+            members = sorted({position for k in block for position in rows[k].parameters})
+            # One swap and one cycle generate all permutations.
+            for moved in ([members[1], members[0], *members[2:]], [*members[1:], members[0]]):
+                if not any(
+                    self._is_symmetry(own, members, moved) for own in self._moves(members, moved)
+                ):
+                    return False
+        return True
+
+    @cached_property
+    def _probe(self) -> tuple[Draws, Array, Array]:
+        """Some draws, with their log densities and parameters."""
+        size = int(np.clip(2e4 / self.forward.cost, 20, 1000))
+        draws = self.forward.draw(np.random.default_rng(0), size)
+        return draws, self._log_density(draws, size), self._named(draws, size)[0]
+
+    @cached_property
+    def _is_untied(self) -> bool:
+        if self._are_free:
+            return all(variable.dtype.startswith("float") for variable, _ in self._slots)
+        return bool(np.diff(np.sort(self._probe[2], axis=1), axis=1).all())
+
+    @cached_property
+    def _terms(self) -> tuple[dict[TensorVariable, TensorVariable], Batched]:
+        values = {variable: variable.type() for variable in self.forward.variables}
+        model = self.view.model
+        observed = {own: model.rvs_to_values[own] for own in model.observed_RVs}
+        above = {own: observed[own] for own in observed.keys() & set(ancestors(values))}
+        terms = conditional_logp(values | above, warn_rvs=False)
+        return values, Batched([*values.values()], [sum(terms[v].sum() for v in values.values())])
+
+    def _log_density(self, draws: Draws, size: int) -> Array:
+        values, total = self._terms
+        return total({values[variable]: draws[variable] for variable in values}, size)[0]
+
+    def _moves(self, members: list[int], moved: list[int]) -> Iterator[Draws]:
+        """Yield the draws with the parameters permuted, in each way that could do so."""
+        draws = self._probe[0]
+        pairs = [(self._slots[a], self._slots[b]) for a, b in zip(members, moved, strict=True)]
+        ways = [pairs] if self._are_free else []
+        if len(holders := {variable for (variable, _), _ in pairs}) == 1:
+            # In a hierarchy, the variables that share the holder's shape move with it.
+            shape = shape_of(holders.pop())
+            alike = [own for own, its in self.forward.shapes.items() if its == shape]
+            ways.append([((v, i), (v, j)) for v, ((_, i), (_, j)) in product(alike, pairs)])
+        for way in ways:
+            flat = {own: values.reshape(len(values), -1) for own, values in draws.items()}
+            new = {own: values.copy() for own, values in flat.items()}
+            for (to, i), (source, j) in way:
+                new[to][:, i] = flat[source][:, j]
+            yield {own: values.reshape(draws[own].shape) for own, values in new.items()}
+
+    def _is_symmetry(self, draws: Draws, members: list[int], moved: list[int]) -> bool:
+        _, logp, named = self._probe
+        expected, usable = named.copy(), np.isfinite(logp)
+        expected[:, members] = named[:, moved]
+        return bool(
+            usable.sum() >= 10
+            and np.allclose(self._log_density(draws, len(logp))[usable], logp[usable], _SAME, _SAME)
+            and np.allclose(self._named(draws, len(logp))[0][usable], expected[usable], _SAME, 0)
+        )
+
+    def _marginals(self, hypothesis: Hypothesis) -> dict[int, Marginal] | None:
+        """Return the distribution of each parameter, if they are independent and known."""
+        marginals = {}
+        for position in hypothesis.parameters:
+            variable, index = self._slots[position]
+            law, shape = law_of(variable), self.forward.shapes.get(variable)
+            # The shares of one Dirichlet are ordered as the gamma variables that make them.
+            shares = law == "dirichlet" and variable.ndim == 1 and hypothesis.is_order
+            shares &= len({self._slots[own][0] for own in hypothesis.parameters}) == 1
+            if shape is None or self.forward.parents(variable) or not (shares or law in LAWS):
+                return None
+            settings = self.forward.settings(variable, {}, 1)
+            own = [float(np.broadcast_to(each[0], shape).flat[index]) for each in settings]
+            marginals[position] = LAWS["gamma"](*own, 1) if shares else LAWS[law](*own)
+        return marginals
+
+
+def _require_variation(mixture: NormalMixture, hypothesis: Hypothesis) -> None:
+    """Refuse constraints that the model's structure already decides."""
+    size, ties = len(mixture.origin), hypothesis.equalities
+    rows = {row for region in hypothesis.regions for row in region.linear}
+    matrix, _ = matrix_form([*ties, *rows], range(size))
+    scales = np.abs(matrix) @ np.linalg.norm(mixture.basis, axis=1)
+    whitened = matrix @ mixture.basis / np.maximum(scales, 1e-300)[:, None]
+    axes, triangle = np.linalg.qr(whitened[: len(ties)].T)
+    rest = whitened[len(ties) :] - whitened[len(ties) :] @ axes @ axes.T
+    lengths = [*np.abs(np.diagonal(triangle)), *np.linalg.norm(rest, axis=1)]
+    if len(lengths) < len(matrix) or min(lengths, default=1.0) < 1e-10:
+        raise ModelError(
+            f"The model itself fixes a quantity that {hypothesis.name} constrains, or ties two "
+            "of them. Leave that constraint out."
+        )

@@ -1,0 +1,71 @@
+"""The values that a random variable can take, as its transform tells them.
+
+PyMC's registry of default transforms is private, so only this file touches it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.logprob.transforms import IntervalTransform, Transform
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.graphs.batches import RandomGraphError, constant_value
+from bih_pymc.hypotheses.expressions import Array
+
+
+@dataclass(frozen=True)
+class Support:
+    """Bounds on each element, and what the elements add up to along the last axis, if anything."""
+
+    lower: Array | float = -math.inf
+    upper: Array | float = math.inf
+    total: float | None = None
+
+
+def default_transform(variable: TensorVariable) -> Transform | None:
+    """Return the transform that PyMC gives a variable unless told otherwise."""
+    return transforms._default_transform(variable.owner.op, variable)
+
+
+def register_default_transform(op_type: type, choose: Callable[..., Transform]) -> None:
+    """Tell PyMC which transform the variables of a distribution need."""
+    transforms._default_transform.register(op_type)(choose)
+
+
+def support_of(variable: TensorVariable) -> Support | None:
+    """Return the support of a continuous variable; None if it has another form, or is random."""
+    transform = default_transform(variable)
+    if not variable.dtype.startswith("float"):
+        return None
+    if isinstance(transform, transforms.ZeroSumTransform):
+        return Support(total=0.0) if tuple(transform.zerosum_axes) == (-1,) else None
+    if isinstance(transform, IntervalTransform):
+        try:
+            lower, upper = (
+                end if own is None else constant_value(pt.as_tensor(own))
+                for own, end in zip(
+                    transform.args_fn(*variable.owner.inputs), (-np.inf, np.inf), strict=True
+                )
+            )
+        except RandomGraphError:
+            return None
+        return Support(lower, upper)
+    return {
+        type(None): Support(),
+        transforms.LogTransform: Support(0.0),
+        transforms.LogOddsTransform: Support(0.0, 1.0),
+        transforms.CircularTransform: Support(-math.pi, math.pi),
+        transforms.SimplexTransform: Support(0.0, total=1.0),
+    }.get(type(transform))
+
+
+def may_restrict(model: pm.Model, variable: TensorVariable) -> bool:
+    """Return whether a variable's transform may cut off values that its prior draws take."""
+    own = model.rvs_to_transforms[variable]
+    unusual = type(own) is not type(default_transform(variable))
+    return own is not None and (unusual or isinstance(own, IntervalTransform))

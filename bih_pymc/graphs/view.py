@@ -1,0 +1,100 @@
+"""A PyMC model as hypotheses see it: labelled parameters, and the graph behind them."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import FunctionGraph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.rewriting.shape import ShapeFeature
+
+from bih_pymc.graphs.batches import Batched, Draws, constant_value
+from bih_pymc.graphs.supports import support_of
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
+
+_MOST_UNNAMED = 2_000
+"""A larger variable gets names only if the text mentions it."""
+
+
+def shape_of(variable: TensorVariable) -> tuple[int, ...]:
+    """Return the shape of a variable without drawing it."""
+    if None not in variable.type.shape:
+        return tuple(variable.type.shape)
+    graph = FunctionGraph(outputs=[variable], features=[ShapeFeature()])
+    lengths = graph.shape_feature.shape_tuple(graph.outputs[0])
+    return tuple(constant_value(pt.stack(lengths)).tolist())
+
+
+def axis_of(labels: Iterable[object] | None, length: int, ordered: bool = True) -> Axis:
+    """Label an axis by its coordinates, or by position if they are missing or repeat."""
+    spelled = tuple(canonical(str(label)) for label in (() if labels is None else labels))
+    distinct = len(set(spelled)) == length
+    return Axis(spelled if distinct else tuple(map(str, range(length))), ordered or not distinct)
+
+
+def is_nameable(name: str, shape: Sequence[int], text: str) -> bool:
+    """Return whether it is worth naming each element of a variable."""
+    return 0 < math.prod(shape) <= _MOST_UNNAMED or (math.prod(shape) > 0 and name in text)
+
+
+@dataclass(frozen=True)
+class View:
+    """A model, and the quantity that each name stands for."""
+
+    model: pm.Model
+    quantities: Mapping[str, TensorVariable]
+    parameters: Parameters
+    remarks: Mapping[str, str] = field(default_factory=dict)
+    """What to tell a user who orders the elements of a variable."""
+
+    @classmethod
+    def of(cls, model: pm.Model, text: str, first: Sequence[Variable] = ()) -> "View":
+        """Name the free variables and Deterministics, after some that are already described."""
+        quantities = {each.name: each for each in (*model.free_RVs, *model.deterministics)}
+        described = {variable.name for variable in first}
+        variables = list(first)
+        for name, quantity in quantities.items():
+            if name not in described and is_nameable(name, shape := shape_of(quantity), text):
+                variable = _describe(model, quantity, shape)
+                variables.append(replace(variable, lends_labels=not first))
+        return cls(model, quantities, Parameters(variables))
+
+    def vector(self, positions: Sequence[int]) -> TensorVariable:
+        """Return some parameters, whose positions are sorted, as one vector."""
+        places = self.parameters.locate(positions)
+        parts = [pt.flatten(self.quantities[name])[np.array(own)] for name, own in places.items()]
+        return pt.concatenate([part.astype("float64") for part in parts] or [pt.zeros(0)])
+
+    def sources(self, outputs: Iterable[TensorVariable]) -> list[TensorVariable]:
+        """Return the free variables that some outputs are, or descend from; parents first."""
+        found = set(ancestors(outputs, blockers=self.model.observed_RVs))
+        return [variable for variable in self.model.free_RVs if variable in found]
+
+    def batched(self, outputs: Sequence[TensorVariable]) -> Batched:
+        """Return some outputs as a function of the free variables, given the observed ones."""
+        givens = {own: self.model.rvs_to_values[own] for own in self.model.observed_RVs}
+        return Batched(self.model.free_RVs, outputs, givens)
+
+    def free_draws(self, stored: Mapping[str, Array]) -> Draws:
+        """Return the draws of the free variables that stored draws hold."""
+        return {own: stored[own.name] for own in self.model.free_RVs if own.name in stored}
+
+    def as_stored(self, idata: Any) -> Any:
+        """Return new chains with each name meaning what it does in a hypothesis."""
+        return idata
+
+
+def _describe(model: pm.Model, quantity: TensorVariable, shape: tuple[int, ...]) -> Variable:
+    dims = model.named_vars_to_dims.get(quantity.name) or (None,) * len(shape)
+    axes = (axis_of(model.coords.get(dim), n) for dim, n in zip(dims, shape, strict=True))
+    variable = Variable(quantity.name, tuple(axes))
+    if quantity not in model.free_RVs or (support := support_of(quantity)) is None:
+        return variable
+    bounds = float(np.min(support.lower)), float(np.max(support.upper))
+    return replace(variable, bounds=bounds, sums_over=(len(shape) - 1,) * (support.total == 1))

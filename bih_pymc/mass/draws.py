@@ -1,0 +1,59 @@
+"""Hypotheses under a distribution that is known by its draws."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.counting import FEWEST_HITS, require_no_ties, share_mass, uncountable
+from bih_pymc.mass.estimate import Effort, Estimate, Mass, Route
+from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.mass.stages import Target
+
+
+def effective_size(chains: Array, method: str = "mean") -> float:
+    """Return ArviZ's effective sample size of draws by chain, but no more than their number."""
+    from arviz_stats.base import array_stats  # Slow to import, and the exact routes do without.
+
+    size = float(array_stats.ess(np.asarray(chains, dtype=float), method=method))
+    return min(size, chains.size) if np.isfinite(size) else float(chains.size)
+
+
+def chain_mass(hits: Array, values: Values, route: Route = Route.CHAINS) -> Mass:
+    """Return the share of hits in chains, with an error from their effective number."""
+    share, size = float(hits.mean()), effective_size(hits)
+    if min(share, 1 - share) * size < 3 * FEWEST_HITS:
+        # An indicator that hardly changes says nothing about mixing, but the parameters do.
+        size = min(size, *(effective_size(own, "bulk") for own in values.values()))
+    return share_mass(share * size, size, route)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Draws of some parameters by chain and, where the density is known, a way to go further."""
+
+    values: Values
+    target: Callable[[], Target | None] = lambda: None
+    route: Route = Route.CHAINS
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count the draws, and go on in stages if they hold too little."""
+        if hypothesis.has_equality and (target := self.target()):
+            return Mass(staged_density(target, hypothesis, effort))
+        mass = self.count(hypothesis, effort)
+        if mass.error > effort.precision and (target := self.target()):
+            return refined(mass, target, hypothesis, effort)
+        return mass
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count the draws."""
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+        values = {position: self.values[position] for position in hypothesis.parameters}
+        require_no_ties(hypothesis, values)
+        if not values or covers_everything(hypothesis.regions):
+            return Mass(Estimate(0.0))
+        return chain_mass(hypothesis.holds(values).astype(float), values, self.route)

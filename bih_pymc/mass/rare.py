@@ -1,0 +1,105 @@
+"""Masses that draws cannot resolve: rare events, rare failures, and equalities."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array, Expression
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
+from bih_pymc.mass.stages import Staging, Target, resampled
+from bih_pymc.mass.walls import Inside, Outside
+
+_SCALING_DRAWS = 1000
+_MOST_DRIFT = 0.1
+_MOST_STAGES = 150
+"""They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
+
+
+def refined(mass: Mass, target: Target, hypothesis: Hypothesis, effort: Effort) -> Mass:
+    """Return a mass that was counted, or a better one from stages if it lacks the precision."""
+    if mass.error <= effort.precision:
+        return mass
+    if mass.outside is None or mass.inside.log_value < mass.outside.log_value:
+        small = _staged(
+            target, _path(Inside, target, hypothesis, effort.rng), _for_odds(mass, effort)
+        )
+        staged = Mass(small, mass.outside and small.complement())
+    else:
+        path = _path(Outside, target, hypothesis, effort.rng)
+        staged = Mass.beyond(_staged(target, path, _for_odds(mass, effort)))
+    return min(mass, staged, key=lambda each: (each.error, _smaller(each).log_value))
+
+
+def staged_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estimate:
+    """Return the joint density of the equalities at zero, times the mass of the inequalities."""
+    path = _path(Inside, target, hypothesis, effort.rng)
+    if not any(map(_is_bare_product, hypothesis.nonlinear_equalities)):
+        staging = Staging(target, path, effort.rng)
+        if staging.arrived:
+            estimate, values = staging.estimate(effort)
+            drift = path.drift(values, staging.stages[-1].place)
+            if abs(drift) < _MOST_DRIFT and math.isfinite(estimate.log_value):
+                return estimate
+    raise unsettled(hypothesis)
+
+
+def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:
+    """Return the error for an equality that has no usable density."""
+    return ModelError(
+        f"The density at the equality of {hypothesis.name} is zero, infinite or out of reach"
+        f"{cause}, so it gives no Bayes factor. Write an about-equality with '~' and delta=."
+    )
+
+
+def staged_draws(
+    target: Target, hypothesis: Hypothesis, rng: np.random.Generator, runs: int, size: int
+) -> Array:
+    """Return points inside a hypothesis, by independent run."""
+    staging = Staging(target, _path(Inside, target, hypothesis, rng), rng)
+    # With four particles for each that is kept, few are kept twice.
+    log_values, points, final = staging.run(runs, 4 * size)
+    if not staging.arrived or not np.isfinite(log_values).all():
+        raise ModelError(f"No draw could be found that satisfies {hypothesis.name}. Can it hold?")
+    return points[rng.permuted(resampled(final, rng).reshape(runs, -1)[:, ::4], axis=1)]
+
+
+def _path[T: Inside](
+    kind: type[T], target: Target, hypothesis: Hypothesis, rng: np.random.Generator
+) -> T:
+    draws = target.values(target.start(rng, _SCALING_DRAWS))
+    return kind(hypothesis.renumbered(target.positions), draws)
+
+
+def _staged(target: Target, path: Inside, effort: Effort) -> Estimate:
+    staging = Staging(target, path, effort.rng, _MOST_STAGES)
+    if staging.arrived and math.isfinite((estimate := staging.estimate(effort)[0]).log_value):
+        return replace(estimate, log_value=min(estimate.log_value, 0.0))
+    # The soft walls let through more than hard ones would; the margin is for the pilot's noise.
+    log_bound = staging.pilot_log_value + path.log_start + path.log_slack + 1 + len(staging.stages) / 20
+    return Estimate(min(log_bound, -1e-3), math.inf, frozenset({Route.STAGES}), Bound.BELOW)
+
+
+def _smaller(mass: Mass) -> Estimate:
+    return min(mass.inside, mass.outside or mass.inside, key=lambda each: each.log_value)
+
+
+def _for_odds(mass: Mass, effort: Effort) -> Effort:
+    """Return the effort for the smaller side that gives the odds their precision."""
+    share = min(math.exp(_smaller(mass).log_value), 0.5) if mass.outside else 0.0
+    return replace(effort, precision=effort.precision * (1 - share))
+
+
+def _is_bare_product(slack: Expression) -> bool:
+    """Recognise `a*b = 0` and its like, whose density grows without bound, but only slowly."""
+    (call, _), *others = slack.calls
+    factors = [
+        each for each in call.arguments if not any(c.function == "power" for c, _ in each.calls)
+    ]
+    return (
+        call.function == "product"
+        and len(factors) > 1
+        and not (others or slack.terms or slack.constant)
+    )

@@ -1,0 +1,224 @@
+"""Sequential Monte Carlo along a path of distributions (Del Moral, Doucet & Jasra, 2006).
+
+A pilot chooses the stages and tunes a Hamiltonian move for each. These are then frozen, because
+adapting during a run would bias it, and independent runs give the estimate and its error.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.estimate import Effort, Estimate, Route
+from bih_pymc.progress import tracked
+
+START = np.zeros(3)
+RUNS = 32
+_PILOT = 500
+_FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 128, 32, 8192
+_KEPT = 0.7
+"""The share of the effective sample size that a stage keeps."""
+_MOVES = 3
+_ACCEPTANCE = 0.75
+_OWN_WORK = 250
+_MOST_WORK = 2e10
+"""The bound on one estimate, in nanoseconds of a typical core."""
+
+
+class Target(Protocol):
+    """A density on unconstrained points, and the parameters that a path looks at."""
+
+    @property
+    def positions(self) -> Sequence[int]:
+        """The parameters that `values` returns."""
+
+    @property
+    def work(self) -> float:
+        """About how many nanoseconds the density of one point takes."""
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Return draws, one in each row; only neighbouring rows may be dependent."""
+
+    def values(self, points: Array) -> Array:
+        """Return the parameters at some points."""
+
+    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+
+
+class Path(Protocol):
+    """Factors on the density, which lead from a constant at `START` to the wanted one."""
+
+    @property
+    def work(self) -> float:
+        """About how many nanoseconds the factor of one point takes."""
+
+    def log_factor(self, values: Array, place: Array) -> tuple[Array, Array]:
+        """Return the log of the factor, and its gradient by the values."""
+
+    def room(self, values: Array, place: Array) -> Array:
+        """Return how far each coordinate of the place may go next; all zero at the end of the path."""
+
+    def log_finish(self, values: Array, place: Array) -> Array:
+        """Return the log of the wanted factor over the last one."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A place on the path, and the move that suits it."""
+
+    place: Array
+    root: Array
+    step: float
+
+    @property
+    def leaps(self) -> int:
+        """The number of leapfrog steps in a move."""
+        return min(max(round(1.3 / self.step), 3), 10)
+
+
+class Staging:
+    """The stages from a target to the end of a path."""
+
+    def __init__(
+        self, target: Target, path: Path, rng: np.random.Generator, most_stages: int = 400
+    ) -> None:
+        self.target, self.path, self.rng = target, path, rng
+        self.stages: list[Stage] = []
+        self.pilot_log_value, self.arrived = 0.0, False
+        with np.errstate(all="ignore"):
+            self._plan(most_stages)
+
+    def _plan(self, most_stages: int) -> None:
+        points = self.target.start(self.rng, _PILOT)
+        if (size := min(10 * points.shape[1], 4 * _PILOT)) > _PILOT:
+            points = self.target.start(self.rng, size)
+        place, step = START, 1.0 / points.shape[1] ** 0.25
+        for _ in tracked(count(), "Finding the stages"):
+            values = self.target.values(points)
+            room = self.path.room(values, place)
+            self.arrived = not room.any()
+            too_long = len(self.stages) >= most_stages or self._cost * _LEAST_SIZE > _MOST_WORK
+            if self.arrived or too_long:
+                return
+            place, log_weights = self._advance(values, place, room)
+            self.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
+            stage = Stage(place, _root(points, softmax(log_weights)), step)
+            points = points[resampled(log_weights[None], self.rng)]
+            for _ in range(_MOVES + 1):
+                points, acceptance = self.move(points, replace(stage, step=step), 1)
+                step = min(step * math.exp(2 * (acceptance - _ACCEPTANCE)), 1.2)
+            self.stages.append(replace(stage, step=step))
+
+    @property
+    def _cost(self) -> float:
+        """The work of all runs, for each particle in one."""
+        moves = sum(_MOVES * stage.leaps + 2 for stage in self.stages) + 1
+        return RUNS * moves * (_OWN_WORK + self.target.work + self.path.work)
+
+    def _advance(self, values: Array, place: Array, room: Array) -> tuple[Array, Array]:
+        """Go as far as the weights allow, by bisection on the logarithm of the distance."""
+        before, _ = self.path.log_factor(values, place)
+        low, high, power = -60.0, 0.0, 0.0
+        for _ in range(14):
+            log_weights = self.path.log_factor(values, place + room * 2**power)[0] - before
+            if 1 / (softmax(log_weights) ** 2).sum() < _KEPT * np.isfinite(log_weights).sum():
+                high = power
+            elif (low := power) == 0:
+                break
+            power = (low + high) / 2
+        further = place + room * 2**low
+        return further, self.path.log_factor(values, further)[0] - before
+
+    def _energy(self, points: Array, place: Array) -> tuple[Array, Array]:
+        log_factor, pull = self.path.log_factor(self.target.values(points), place)
+        log_density, gradient = self.target.density(points, pull)
+        return log_density + log_factor, gradient
+
+    def move(self, points: Array, stage: Stage, moves: int = _MOVES) -> tuple[Array, float]:
+        """Make Hamiltonian moves; also return the share of the last that was accepted."""
+        height, gradient = self._energy(points, stage.place)
+        for _ in range(moves):
+            # A spread of step sizes serves the narrow places of a distribution as well.
+            step = stage.step * np.exp(0.4 - 0.5 * self.rng.standard_exponential((len(points), 1)))
+            momentum = self.rng.standard_normal(points.shape)
+            before = height - (momentum**2).sum(axis=1) / 2
+            there, slope = points, gradient
+            for leap in range(stage.leaps):
+                momentum += (step if leap else step / 2) * (slope @ stage.root)
+                there = there + step * (momentum @ stage.root.T)
+                there = np.where(np.isfinite(there), there, points)
+                reached, slope = self._energy(there, stage.place)
+            momentum += step / 2 * (slope @ stage.root)
+            gain = reached - (momentum**2).sum(axis=1) / 2 - before
+            taken = (gain > -self.rng.standard_exponential(len(points))) & np.isfinite(reached)
+            points = np.where(taken[:, None], there, points)
+            height = np.where(taken, reached, height)
+            gradient = np.where(taken[:, None], slope, gradient)
+        return points, float(taken.mean())
+
+    def run(self, runs: int, size: int) -> tuple[Array, Array, Array]:
+        """Return the log estimate of each run, its last points and their final log weights."""
+        points, place = self.target.start(self.rng, runs * size), START
+        log_values = np.zeros(runs)
+        with np.errstate(all="ignore"):
+            for stage in tracked(self.stages, "Sampling in stages"):
+                values = self.target.values(points)
+                after, before = (
+                    self.path.log_factor(values, s)[0] for s in (stage.place, place)
+                )
+                log_weights = np.nan_to_num(after - before, nan=-np.inf).reshape(runs, size)
+                log_values += logsumexp(log_weights, axis=1) - math.log(size)
+                points, _ = self.move(points[resampled(log_weights, self.rng)], stage)
+                place = stage.place
+            final = self.path.log_finish(self.target.values(points), place).reshape(runs, size)
+            return log_values + logsumexp(final, axis=1) - math.log(size), points, final
+
+    def estimate(self, effort: Effort) -> tuple[Estimate, Array]:
+        """Average runs until they have the precision; also return the last values."""
+        most = min(max(_MOST_WORK / self._cost, _LEAST_SIZE), _MOST_SIZE)
+        size, spent, totals = int(min(_FIRST_SIZE, most)), 0, np.full(RUNS, -np.inf)
+        while True:
+            log_values, points, _ = self.run(RUNS, size)
+            totals, spent = np.logaddexp(totals, log_values + math.log(size)), spent + size
+            if not np.isfinite(totals).any():
+                return Estimate(-math.inf, math.inf), self.target.values(points)
+            estimate = averaged(totals - math.log(spent), Route.STAGES)
+            lacking = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
+            size = int(min(max(lacking, _LEAST_SIZE), most - spent, 2**22 / points.size * size))
+            if estimate.mcse <= effort.precision or size < _LEAST_SIZE:
+                return estimate, self.target.values(points)
+
+
+def averaged(log_values: Array, route: Route) -> Estimate:
+    """Return the mean of independent, unbiased estimates."""
+    ratios = softmax(log_values) * len(log_values)
+    error = float(ratios.std(ddof=1)) / math.sqrt(len(log_values))
+    # Estimates that differ by factors mostly fall short, and their own spread does not show it.
+    spread = float(log_values[np.isfinite(log_values)].std())
+    log_value = float(logsumexp(log_values)) - math.log(len(log_values))
+    return Estimate(log_value, max(error, spread**2 / 8 * (spread > 1)), frozenset({route}))
+
+
+def resampled(log_weights: Array, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Resample each row systematically; return indices into all rows joined."""
+    runs, size = log_weights.shape
+    ends = softmax(np.maximum(log_weights, -1e300), axis=1).cumsum(axis=1)
+    marks = (np.arange(size) + rng.random((runs, 1))) / size
+    chosen = [np.searchsorted(own, at * own[-1]) for own, at in zip(ends, marks, strict=True)]
+    return (np.array(chosen) + size * np.arange(runs)[:, None]).ravel()
+
+
+def _root(points: Array, weights: Array) -> Array:
+    """Return a square root of the weighted covariance, nearer diagonal if points are too few."""
+    centred = (points - weights @ points) * np.sqrt(weights)[:, None]
+    sds = np.maximum(np.linalg.norm(centred, axis=0), 1e-150)
+    shrink = 1e-14 if len(points) >= 10 * len(sds) else len(sds) / (len(points) + len(sds))
+    stacked = np.vstack([centred * (1 - shrink) ** 0.5, np.diag(sds) * shrink**0.5])
+    return np.linalg.qr(stacked, mode="r").T
