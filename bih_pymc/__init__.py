@@ -3,10 +3,18 @@
 from importlib.metadata import version
 
 from bih_pymc import priors
+from bih_pymc.constrained.distribution import Constrained
+from bih_pymc.constrained.steps import (
+    TruncatedBetaGibbs,
+    TruncatedGammaGibbs,
+    TruncatedNormalGibbs,
+    TruncatedSlice,
+)
 from bih_pymc.datasets import load_dataset
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.evaluation.sample import constrain, sample
 from bih_pymc.families.anova import anova
 from bih_pymc.families.anova_stats import anova_from_stats
 from bih_pymc.families.estimates import from_estimates
@@ -16,16 +24,23 @@ from bih_pymc.mass.estimate import Estimate
 __version__ = version("bih_pymc")
 
 __all__ = [
+    "Constrained",
     "DataError",
     "Estimate",
     "Evaluation",
     "HypothesisError",
     "ModelError",
+    "TruncatedBetaGibbs",
+    "TruncatedGammaGibbs",
+    "TruncatedNormalGibbs",
+    "TruncatedSlice",
     "anova",
     "anova_from_stats",
+    "constrain",
     "evaluate",
     "from_estimates",
     "load_dataset",
     "priors",
     "regression",
+    "sample",
 ]

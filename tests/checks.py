@@ -3,6 +3,7 @@
 import numpy as np
 
 import bih_pymc as bih
+from bih_pymc.mass.draws import effective_size
 
 
 def first(model, hypotheses, **options):
@@ -33,3 +34,14 @@ def assert_share(hits, expected, draws=None):
     """Check the share of hits among draws, of which `draws` are effectively independent."""
     error = np.sqrt(expected * (1 - expected) / (draws or np.size(hits)))
     assert abs(np.mean(hits) - expected) <= 4 * error + 1e-9
+
+
+def assert_same_draws(chains, independent):
+    """Compare the means and mean squares of chains with those of independent draws."""
+    chains = np.reshape(np.asarray(chains), (*np.shape(chains)[:2], -1))
+    independent = np.reshape(np.asarray(independent), (len(independent), -1))
+    for own, other in zip(np.moveaxis(chains, -1, 0), independent.T, strict=True):
+        for power in (1, 2):
+            x, y = (own - other.mean()) ** power, (other - other.mean()) ** power
+            error = np.sqrt(x.var() / effective_size(x) + y.var() / len(y))
+            assert abs(x.mean() - y.mean()) <= 4.5 * error + 1e-9

@@ -41,6 +41,8 @@ class Built:
 
     def view(self, model: pm.Model) -> View:
         """Return the view of this model, or of the same under another prior."""
+        if not isinstance(model, pm.Model):
+            raise ModelError("Estimates from other software have no PyMC model.")
         return View.of(model, self.text, list(self.family.parameters.variables.values()))
 
     def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:

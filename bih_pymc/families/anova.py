@@ -1,21 +1,33 @@
 """Analysis of variance and of covariance, from one row a person."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from bih_pymc.errors import ModelError
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
-from bih_pymc.families.labelling import add_axes, free_name
+from bih_pymc.families.labelling import add_axes
+from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.groups import GroupData, read_groups
-from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.summaries.linear import VARIANCE, LinearSummary
+from bih_pymc.summaries.robust import least_variance, residuals, resistant
 
 
-def anova(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) -> pm.Model:
+def anova(
+    formula: str,
+    data: pd.DataFrame,
+    *,
+    equal_var: bool = True,
+    errors: normal.Errors = "normal",
+    prior: Prior | None = None,
+) -> pm.Model:
     """Build a normal model with a mean for each group.
 
     Parameters
@@ -26,6 +38,11 @@ def anova(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) -> pm
         ``beta[name]``; ``mu`` is then the adjusted mean. ``C(x)`` makes numbers into groups.
     data : pandas.DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
+    equal_var : bool
+        If False, each group has its own ``sigma2[level]``, and the model needs chains.
+    errors : {"normal", "t"}
+        Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
+        then the squared scale, and the model needs chains.
     prior : optional
         By default ``priors.Encompassing()``.
 
@@ -43,19 +60,43 @@ def anova(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) -> pm
     >>> round(bih.evaluate(model, "b > a").bayes_factor("H1", "Hu"), 2)
     1.93
     """
-    return Anova(Encompassing() if prior is None else prior, read_groups(formula, data)).model()
+    normal.require_errors(errors)
+    read = read_groups(formula, data)
+    return Anova(Encompassing() if prior is None else prior, read, equal_var, errors).model()
 
 
 @dataclass(frozen=True)
 class Anova(Family):
-    """Cell means, common slopes and one variance."""
+    """Cell means, common slopes, and one variance or one for each cell."""
 
     data: GroupData
+    equal_var: bool = True
+    errors: normal.Errors = "normal"
+
+    @cached_property
+    def summary(self) -> LinearSummary:
+        """The sufficient statistics or, where there are none, a first fit for the prior."""
+        data, summary = self.data, self.data.summary
+        if self.errors == "t":
+            summary = resistant(summary, data.blocks, data.outcome.values)
+        if not self.equal_var:
+            rest = residuals(data.blocks, data.outcome.values, summary.estimates)
+            least = least_variance(rest, data.cells) or np.inf
+            summary = replace(summary, variance_scale=min(least, summary.mean_square()))
+        return summary
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The coefficients, the variances and the degrees of freedom."""
+        coefficients = self.summary.coefficients
+        each = replace(coefficients[0], name="sigma2", bounds=VARIANCE.bounds, lends_labels=False)
+        tails = [normal.TAILS] * (self.errors == "t")
+        return Parameters([*coefficients, VARIANCE if self.equal_var else each, *tails])
 
     @property
-    def summary(self) -> LinearSummary:
-        """The sufficient statistics."""
-        return self.data.summary
+    def is_conjugate(self) -> bool:
+        """Whether the errors are alike and normal."""
+        return self.equal_var and self.errors == "normal"
 
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""
@@ -69,8 +110,13 @@ class Anova(Family):
                 axis = add_axes(model, ["covariate"], variable.axes)
                 beta = normal.coefficients(variable, prior, axis, start)
                 expected += sum(beta[k] * each.values for k, each in enumerate(data.covariates))
-            sd = pt.sqrt(normal.variance(prior))
-            pm.Normal(
-                free_name(model, data.outcome.name), expected, sd, observed=data.outcome.values
-            )
+            if self.equal_var:
+                sigma2 = normal.variance(prior)
+            elif prior.sigma2:
+                raise ModelError(
+                    "A known sigma2 is one variance for all. Leave out equal_var=False."
+                )
+            else:
+                sigma2 = pt.flatten(normal.variance(prior, dims))[data.cells]
+            normal.observe(data.outcome, expected, sigma2, self.errors)
         return model

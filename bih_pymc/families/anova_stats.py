@@ -56,6 +56,11 @@ class AnovaStats(Family):
         """The sufficient statistics."""
         return self.data.summary
 
+    @property
+    def has_rows(self) -> bool:
+        """Summaries have none."""
+        return False
+
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""
         summary, prior = self.summary, normal.linear_prior(used)

@@ -7,8 +7,14 @@ from typing import Any, Protocol
 
 import pymc as pm
 
+from bih_pymc.constrained.mixtures import mixture_draws
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.chains import Sampler
+from bih_pymc.graphs.stamps import DESCRIBED
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.priors.prior import Prior, Update, require_prior
 
 _STAMP = "_bih_stamp"
@@ -49,11 +55,23 @@ class Family(ABC):
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether the prior that `update` gives knows all that a hypothesis names."""
-        return max(hypothesis.parameters, default=0) < len(self.summary.parameters.names)
+        known = len(self.summary.parameters.names) - (not self.is_conjugate)  # Less the variance.
+        return max(hypothesis.parameters, default=0) < known
 
     @abstractmethod
     def build(self, used: Any) -> pm.Model:
         """Return the PyMC model under a prior with all its numbers filled in."""
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the likelihood has a term for each person, as cross-validation needs."""
+        return True
+
+    def draws(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> dict[str, Array]:
+        """Sample the posterior under a hypothesis; return each variable by chain and draw."""
+        if not isinstance(update.posterior, Gaussian):
+            raise ModelError("This prior serves Bayes factors only. Estimate under Encompassing.")
+        return self.parameters.split(mixture_draws(update.posterior, hypothesis, sampler))
 
     def update(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Update:
         """Return the prior and the posterior, under another prior if one is given."""
@@ -66,6 +84,7 @@ class Family(ABC):
         used = self.update(()).used
         model = self.build(used)
         free = [variable.name for variable in model.free_RVs]
+        setattr(model, DESCRIBED, list(self.parameters.variables.values()))
         setattr(model, _STAMP, Stamp(self, used, _contents(model), len(model.named_vars), free))
         return model
 

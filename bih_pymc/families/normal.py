@@ -1,6 +1,7 @@
 """The PyMC variables that the normal families share."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import pymc as pm
@@ -8,9 +9,15 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
+from bih_pymc.families.labelling import free_name
 from bih_pymc.hypotheses.names import Variable
 from bih_pymc.priors.normal import LinearPrior, NormalPrior
+from bih_pymc.summaries.columns import Numeric
 from bih_pymc.summaries.design import Block
+
+type Errors = Literal["normal", "t"]
+
+TAILS = Variable("nu", bounds=(0.0, np.inf))
 
 
 def linear_prior(used: object) -> LinearPrior:
@@ -40,6 +47,26 @@ def variance(prior: LinearPrior, dims: tuple[str, ...] = ()) -> TensorVariable:
         return pt.constant(float(prior.sigma2), dtype="float64")
     shape, scale = prior.sigma2_df / 2, prior.sigma2_scale
     return pm.InverseGamma("sigma2", shape, shape * scale, dims=dims or None)
+
+
+def require_errors(errors: object) -> None:
+    """Refuse an unknown distribution of the errors."""
+    if errors not in ("normal", "t"):
+        raise ModelError(f"errors must be 'normal' or 't', but it is {errors!r}.")
+
+
+def observe(
+    outcome: Numeric, expected: TensorVariable, sigma2: TensorVariable, errors: Errors
+) -> None:
+    """Add the outcome."""
+    name, sd = free_name(pm.modelcontext(None), outcome.name), pt.sqrt(sigma2)
+    if errors == "normal":
+        pm.Normal(name, expected, sd, observed=outcome.values)
+    else:
+        # The prior of Juarez & Steel (2010) allows both heavy and nearly normal tails.
+        pm.StudentT(
+            name, pm.Gamma(TAILS.name, 2, 0.1), mu=expected, sigma=sd, observed=outcome.values
+        )
 
 
 def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVariable:

@@ -1,22 +1,29 @@
 """Linear regression."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
-from bih_pymc.families.labelling import add_axes, free_name
+from bih_pymc.families.labelling import add_axes
+from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
-from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.summaries.linear import VARIANCE, LinearSummary
 from bih_pymc.summaries.regression import RegressionData, read_regression
+from bih_pymc.summaries.robust import resistant
 
 
 def regression(
-    formula: str, data: pd.DataFrame, standardize: bool = False, *, prior: Prior | None = None
+    formula: str,
+    data: pd.DataFrame,
+    standardize: bool = False,
+    *,
+    errors: normal.Errors = "normal",
+    prior: Prior | None = None,
 ) -> pm.Model:
     """Build a normal linear regression.
 
@@ -30,6 +37,9 @@ def regression(
     standardize : bool
         Turn the outcome and the numeric predictors into z-scores first, so that the slopes of
         different predictors can be compared.
+    errors : {"normal", "t"}
+        Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
+        then the squared scale, and the model needs chains.
     prior : optional
         By default ``priors.Encompassing()``.
 
@@ -46,8 +56,9 @@ def regression(
     >>> round(bih.evaluate(model, "baseline > 0").bayes_factor("H1", "Hu"), 3)
     2.0
     """
+    normal.require_errors(errors)
     read = read_regression(formula, data, standardize)
-    return Regression(Encompassing() if prior is None else prior, read).model()
+    return Regression(Encompassing() if prior is None else prior, read, errors).model()
 
 
 @dataclass(frozen=True)
@@ -55,11 +66,28 @@ class Regression(Family):
     """Coefficients of any terms, and one variance."""
 
     data: RegressionData
+    errors: normal.Errors = "normal"
+
+    @cached_property
+    def summary(self) -> LinearSummary:
+        """The sufficient statistics or, where there are none, a first fit for the prior."""
+        data = self.data
+        return (
+            data.summary
+            if self.is_conjugate
+            else resistant(data.summary, data.blocks, data.outcome.values)
+        )
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The coefficients, the variance and the degrees of freedom."""
+        tails = [normal.TAILS] * (not self.is_conjugate)
+        return Parameters([*self.summary.coefficients, VARIANCE, *tails])
 
     @property
-    def summary(self) -> LinearSummary:
-        """The sufficient statistics."""
-        return self.data.summary
+    def is_conjugate(self) -> bool:
+        """Whether the errors are normal."""
+        return self.errors == "normal"
 
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""
@@ -68,6 +96,5 @@ class Regression(Family):
         with pm.Model(model=None) as model:
             beta = normal.coefficients(variable, prior, add_axes(model, ["term"], variable.axes))
             expected = normal.linear_predictor(self.data.blocks, beta)
-            sd = pt.sqrt(normal.variance(prior))
-            pm.Normal(free_name(model, outcome.name), expected, sd, observed=outcome.values)
+            normal.observe(outcome, expected, normal.variance(prior), self.errors)
         return model

@@ -51,9 +51,8 @@ class BambiView(View):
         for name in self.intercepts:
             (reported,) = self.batched([self.quantities[name]])(draws, size)
             posterior[name] = posterior[name].copy(data=reported.reshape(posterior[name].shape))
-        return idata.assign(
-            posterior=posterior.to_dataset().assign_attrs(modeling_interface="bambi")
-        )
+        posterior.attrs["modeling_interface"] = "bambi"
+        return idata
 
 
 def bambi_view(model: Any, text: str) -> View:

@@ -166,7 +166,11 @@ def _step(node: Apply) -> Step:
     if isinstance(op, Elemwise) and (ufunc := _UFUNCS.get(type(op.scalar_op))):
         return lambda *inputs: [np.asarray(ufunc(*inputs))]
     count = _CARRIERS.get(type(op.core_op), 0) if isinstance(op, Blockwise) else 0
-    if count and op.batch_ndim(node) == 1 and all(x.type.shape[0] == 1 for x in node.inputs[count:]):
+    if (
+        count
+        and op.batch_ndim(node) == 1
+        and all(x.type.shape[0] == 1 for x in node.inputs[count:])
+    ):
         return _carried(node, count)
     if isinstance(op, RNGConsumerOp) and isinstance(op, OpFromGraph):
         raise RandomGraphError

@@ -16,12 +16,13 @@ from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.density import Density, differentiable, unconstrained
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
 
 _CHECKED_DRAWS = 9
-_OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump"}
+_OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}
 """Statistics of samplers that move after NUTS has recorded the log density."""
 
 
@@ -45,6 +46,7 @@ class Sampler:
                     chains=self.chains,
                     model=model,
                     initvals=starts,
+                    init="adapt_diag" if starts else "auto",  # Jitter could cross a wall.
                     random_seed=self.rng,
                     quiet=not self.progressbar,
                     compute_convergence_checks=False,

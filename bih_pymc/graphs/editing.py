@@ -3,19 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 import pymc as pm
-from pymc.model.fgraph import ModelFreeRV, fgraph_from_model, model_from_fgraph
+from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.pytensorf import toposort_replace
 from pytensor.graph import FunctionGraph
 from pytensor.graph.basic import Variable
 
 
-def taken_apart(model: pm.Model) -> tuple[FunctionGraph, dict[str, Variable]]:
-    """Return a copy of a model as one graph, and its marked variables by name."""
+def taken_apart(model: pm.Model) -> tuple[FunctionGraph, dict[Variable, Variable]]:
+    """Return a copy of a model as one graph, and the place of each variable in it."""
     # PyMC copies no model that has starting values, so hide them from it.
     stand_in = object.__new__(type(model))
     vars(stand_in).update(vars(model), rvs_to_initial_values={})
-    graph, _ = fgraph_from_model(stand_in, inlined_views=True)
-    return graph, {output.name: output for output in graph.outputs}
+    return fgraph_from_model(stand_in, inlined_views=True)
 
 
 def assembled(original: pm.Model, graph: FunctionGraph, outputs: Sequence[Variable]) -> pm.Model:
@@ -32,7 +31,7 @@ def assembled(original: pm.Model, graph: FunctionGraph, outputs: Sequence[Variab
 def part_of(model: pm.Model, names: Sequence[str]) -> pm.Model:
     """Return the model of some variables and Potentials, with their ancestors."""
     graph, marked = taken_apart(model)
-    return assembled(model, graph, [marked[name] for name in names])
+    return assembled(model, graph, [marked[model[name]] for name in names])
 
 
 def with_priors(model: pm.Model, priors: Mapping[str, Variable]) -> pm.Model:
@@ -40,8 +39,7 @@ def with_priors(model: pm.Model, priors: Mapping[str, Variable]) -> pm.Model:
     graph, marked = taken_apart(model)
     pairs = []
     for name, prior in priors.items():
-        if name in marked and isinstance(marked[name].owner.op, ModelFreeRV):
-            old = marked[name].owner.inputs[0]
-            pairs.append((old, old.type.filter_variable(prior.owner.clone().default_output())))
+        old = marked[model[name]].owner.inputs[0]
+        pairs.append((old, old.type.filter_variable(prior.owner.clone().default_output())))
     toposort_replace(graph, pairs)
     return assembled(model, graph, graph.outputs)

@@ -215,3 +215,11 @@ def matrix_form(rows: Sequence[Expression], positions: Sequence[int]) -> tuple[A
         for position, weight in row.terms:
             matrix[i, column[position]] = weight
     return matrix, np.array([row.constant for row in rows])
+
+
+def linear_rows(matrix: Array, constants: Array) -> list[Expression]:
+    """Undo `matrix_form`."""
+    return [
+        Expression(tuple((int(j), float(row[j])) for j in np.flatnonzero(row)), float(constant))
+        for row, constant in zip(matrix, constants, strict=True)
+    ]

@@ -1,6 +1,6 @@
 """A hypothesis, reduced to the regions of parameter space that it allows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -82,7 +82,10 @@ class Hypothesis:
 
     def renumbered(self, positions: Sequence[int]) -> "Hypothesis":
         """Return the hypothesis on a vector that holds only some parameters, in their order."""
-        moves = {position: parameter(k) for k, position in enumerate(positions)}
+        return self.substituted({position: parameter(k) for k, position in enumerate(positions)})
+
+    def substituted(self, moves: Mapping[int, Expression]) -> "Hypothesis":
+        """Return the hypothesis with expressions in place of its parameters."""
 
         def moved(rows: Sequence[Expression]) -> tuple[Expression, ...]:
             return tuple(row.substitute(moves) for row in rows)

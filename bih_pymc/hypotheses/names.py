@@ -121,6 +121,10 @@ class Parameters:
         index = tuple(slice(None) if i is None else i for i in selection.index)
         return np.asarray(self._positions[selection.variable.name][index])
 
+    def split(self, values: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+        """Cut arrays along their last axis into the variables."""
+        return {name: values[..., own] for name, own in self._positions.items()}
+
     def locate(self, positions: Sequence[int]) -> dict[str, list[int]]:
         """Return the variables that hold some sorted positions, with the flat index of each."""
         found = {}

@@ -144,3 +144,16 @@ def _fit(columns: Array, target: Array) -> tuple[Array, float]:
 def implies(rows: Sequence[Expression], others: Iterable[Expression]) -> bool:
     """Return whether all of `others` hold wherever `rows` do."""
     return all(other in rows or conflict([*rows, -other]) for other in others)
+
+
+def least_distance(rows: Array, needed: Array) -> Array:
+    """Return the shortest z with `rows @ z >= needed` (Lawson & Hanson, 1974); junk if none."""
+    if not len(rows):
+        return np.zeros(rows.shape[1])
+    lengths = np.linalg.norm(rows, axis=1)
+    size = max((needed / lengths).max(), 1.0)
+    system = np.vstack([rows.T, needed / size]) / lengths
+    target = np.eye(len(system))[-1]
+    miss = system @ _fit(system, target)[0] - target
+    with np.errstate(all="ignore"):
+        return np.asarray(-size * miss[:-1] / miss[-1])

@@ -11,7 +11,7 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expansion import Expansion
 from bih_pymc.hypotheses.grammar import parse
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
 from bih_pymc.hypotheses.names import Parameters, Selection, as_number, canonical
 from bih_pymc.hypotheses.operands import Arithmetic, Operand
@@ -56,6 +56,23 @@ def read_hypotheses(
         _hypothesis(Arithmetic(source, parameters, shorthands), tokens, delta)
         for source, tokens in pieces
     ]
+
+
+def read_one(
+    text: str | None,
+    parameters: Parameters,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+) -> Hypothesis:
+    """Read a single hypothesis; None is the unconstrained model."""
+    if text is None:
+        return Hypothesis(UNCONSTRAINED, "", (Region(),))
+    hypothesis, *others = read_hypotheses(text, parameters, delta, define)
+    if others:
+        raise HypothesisError(
+            f"Give one hypothesis here, not {len(others) + 1}. '&' joins constraints."
+        )
+    return hypothesis
 
 
 def read_selection(text: str, parameters: Parameters, purpose: str) -> list[int]:

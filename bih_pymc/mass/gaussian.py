@@ -23,9 +23,9 @@ class Gaussian:
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
-        if self._is_curved(hypothesis):
-            return Mass(staged_density(_Coordinates(self.mixture, hypothesis), hypothesis, effort))
-        mixture, density = self._given(hypothesis)
+        if self.is_curved(hypothesis):
+            return Mass(staged_density(Coordinates(self.mixture, hypothesis), hypothesis, effort))
+        mixture, density = self.given(hypothesis)
         if not hypothesis.regions[0].parameters:
             return Mass(density or Estimate(0.0))
         rest = replace(hypothesis, equalities=())
@@ -36,11 +36,11 @@ class Gaussian:
             if not rest.nonlinear:
                 return _times(density, mass)
         mass = Mass(mass.inside) if density else mass
-        return _times(density, refined(mass, _Coordinates(mixture, rest), rest, effort))
+        return _times(density, refined(mass, Coordinates(mixture, rest), rest, effort))
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws, made under the equalities if there are any."""
-        mixture, density = self._given(hypothesis)
+        mixture, density = self.given(hypothesis)
         draw = partial(mixture.draw, hypothesis.parameters, effort.rng)
         return _times(density, counted_mass(draw, hypothesis, effort.precision))
 
@@ -48,16 +48,16 @@ class Gaussian:
     def _variance(self) -> int:
         return len(self.mixture.origin)
 
-    def _is_curved(self, hypothesis: Hypothesis) -> bool:
+    def is_curved(self, hypothesis: Hypothesis) -> bool:
         """Return whether the equalities leave something other than a mixture of normals."""
         mixed = (self._variance in r.parameters and len(r.terms) > 1 for r in hypothesis.equalities)
         return bool(hypothesis.nonlinear_equalities) or any(mixed)
 
-    def _given(self, hypothesis: Hypothesis) -> tuple[NormalMixture, Estimate | None]:
+    def given(self, hypothesis: Hypothesis) -> tuple[NormalMixture, Estimate | None]:
         """Condition on the equalities, and return their joint density at zero as well."""
         if not hypothesis.has_equality:
             return self.mixture, None
-        if self._is_curved(hypothesis):
+        if self.is_curved(hypothesis):
             raise uncountable(hypothesis)
         on_variance = [row for row in hypothesis.equalities if self._variance in row.parameters]
         mixture = self.mixture
@@ -80,7 +80,7 @@ def exchangeable_mass(hypothesis: Hypothesis, effort: Effort) -> Mass:
     return standard.mass(hypothesis.renumbered(hypothesis.parameters), effort)
 
 
-class _Coordinates:
+class Coordinates:
     """A mixture as a target for staged sampling: its z, and then the log of an unknown variance."""
 
     def __init__(self, mixture: NormalMixture, hypothesis: Hypothesis) -> None:
@@ -89,17 +89,23 @@ class _Coordinates:
         self._unknown = mixture.log_variance is None
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw points independently."""
         mixture, count = self.mixture, self.mixture.basis.shape[1]
         plain = replace(mixture, origin=np.zeros(count), basis=np.eye(count))
         *z, variance = plain.draw(range(count), rng, size).values()
         return np.column_stack([*z, np.log(variance)] if self._unknown else z)
 
-    def values(self, points: Array) -> Array:
+    def everything(self, points: Array) -> Array:
+        """Return the coefficients and the variance at some points."""
         z, s = self._split(points)
-        values = np.column_stack([self.mixture.origin + z @ self.mixture.basis.T, np.exp(s)])
-        return values[:, self.positions]
+        return np.column_stack([self.mixture.origin + z @ self.mixture.basis.T, np.exp(s)])
+
+    def values(self, points: Array) -> Array:
+        """Return the constrained parameters at some points."""
+        return self.everything(points)[:, self.positions]
 
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
         mixture, (z, s) = self.mixture, self._split(points)
         whole = np.zeros((len(z), len(mixture.origin) + 1))
         whole[:, self.positions] = pull

@@ -57,12 +57,12 @@ def independent_mass(marginals: Mapping[int, Marginal], hypothesis: Hypothesis) 
         return Mass(Estimate(0.0))
     inside = _total(members, [(region, regions[:k]) for k, region in enumerate(regions)])
     if inside is None or hypothesis.has_equality:
-        return inside and Mass(inside * Estimate(log_density))
+        return Mass(inside * Estimate(log_density)) if inside else None
     if inside.log_value < 0 and inside.complement().mcse < _EXACT:
         return Mass(inside, inside.complement())
     outside = _total(members, [(Region(), regions)])
     if outside is None or outside.log_value > -math.inf:
-        return outside and Mass.beyond(outside)
+        return Mass.beyond(outside) if outside else None
     return Mass(Estimate(0.0))
 
 
@@ -115,8 +115,10 @@ def _cell(
     orders += [Order(Poset.single(p), *anywhere) for p in loose if len(members[p]) > 1]
     total = np.zeros(2)
     for order in orders:
+        if order is None:
+            return None
         with np.errstate(all="ignore"):
-            found = order and _Line(order, [members[p] for p in order.poset.labels]).integrate()
+            found = _Line(order, [members[p] for p in order.poset.labels]).integrate()
         if found is None:
             return None
         total += found

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import isotonic_regression, nnls
+from scipy.optimize import isotonic_regression
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.polyhedra import least_distance
 from bih_pymc.kernels import orders as kernel
 from bih_pymc.mass.estimate import Route
 from bih_pymc.mass.orders import Order
@@ -83,18 +84,13 @@ def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -
 def _mode(
     covers: list[tuple[int, int]], mean: Array, sd: Array, lower: Array, upper: Array
 ) -> Array:
-    """Return the most probable ordered point, by least distance (Lawson & Hanson, 1974)."""
+    """Return the most probable ordered point."""
     unit = np.eye(len(mean))
     greater, lesser = np.array(covers).T
     rows = np.vstack([unit[greater] - unit[lesser], unit, -unit])
     needed = np.concatenate([np.zeros(len(covers)), lower, -upper]) - rows @ mean
-    rows, needed = rows[np.isfinite(needed)] * sd, needed[np.isfinite(needed)]
-    lengths = np.linalg.norm(rows, axis=1)
-    size = max((needed / lengths).max(), 1.0)
-    system = np.vstack([rows.T, needed / size]) / lengths
-    target = np.eye(len(system))[-1]
-    miss = system @ nnls(system, target, maxiter=50 * len(rows))[0] - target
-    return np.asarray(mean - size * sd * miss[:-1] / miss[-1])
+    finite = np.isfinite(needed)
+    return mean + sd * least_distance(rows[finite] * sd, needed[finite])
 
 
 def settle(

@@ -1,6 +1,7 @@
 """Masses that draws cannot resolve: rare events, rare failures, and equalities."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from bih_pymc.mass.stages import Staging, Target, resampled
 from bih_pymc.mass.walls import Inside, Outside
 
 _SCALING_DRAWS = 1000
+_FIRST_TRIES, _LEAST_SHARE = 20_000, 2e-3
 _MOST_DRIFT = 0.1
 _MOST_STAGES = 150
 """They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
@@ -54,6 +56,23 @@ def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:
     )
 
 
+def rejection_draws(
+    draw: Callable[[int], Array], hypothesis: Hypothesis, size: int
+) -> Array | None:
+    """Keep those independent draws of all parameters that satisfy a hypothesis; None if too few do."""
+    kept: list[Array] = []
+    tried = found = 0
+    while found < size:
+        if tried >= _FIRST_TRIES and found < _LEAST_SHARE * tried:
+            return None
+        values = draw(size if not tried else _FIRST_TRIES)
+        kept.append(
+            values[np.broadcast_to(hypothesis.holds(dict(enumerate(values.T))), len(values))]
+        )
+        tried, found = tried + len(values), found + len(kept[-1])
+    return np.concatenate(kept)[:size]
+
+
 def staged_draws(
     target: Target, hypothesis: Hypothesis, rng: np.random.Generator, runs: int, size: int
 ) -> Array:
@@ -78,7 +97,9 @@ def _staged(target: Target, path: Inside, effort: Effort) -> Estimate:
     if staging.arrived and math.isfinite((estimate := staging.estimate(effort)[0]).log_value):
         return replace(estimate, log_value=min(estimate.log_value, 0.0))
     # The soft walls let through more than hard ones would; the margin is for the pilot's noise.
-    log_bound = staging.pilot_log_value + path.log_start + path.log_slack + 1 + len(staging.stages) / 20
+    log_bound = (
+        staging.pilot_log_value + path.log_start + path.log_slack + 1 + len(staging.stages) / 20
+    )
     return Estimate(min(log_bound, -1e-3), math.inf, frozenset({Route.STAGES}), Bound.BELOW)
 
 

@@ -25,7 +25,7 @@ _FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 128, 32, 8192
 _KEPT = 0.7
 """The share of the effective sample size that a stage keeps."""
 _MOVES = 3
-_ACCEPTANCE = 0.75
+_ACCEPTANCE = 0.65
 _OWN_WORK = 250
 _MOST_WORK = 2e10
 """The bound on one estimate, in nanoseconds of a typical core."""
@@ -170,9 +170,7 @@ class Staging:
         with np.errstate(all="ignore"):
             for stage in tracked(self.stages, "Sampling in stages"):
                 values = self.target.values(points)
-                after, before = (
-                    self.path.log_factor(values, s)[0] for s in (stage.place, place)
-                )
+                after, before = (self.path.log_factor(values, s)[0] for s in (stage.place, place))
                 log_weights = np.nan_to_num(after - before, nan=-np.inf).reshape(runs, size)
                 log_values += logsumexp(log_weights, axis=1) - math.log(size)
                 points, _ = self.move(points[resampled(log_weights, self.rng)], stage)

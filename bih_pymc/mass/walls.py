@@ -48,8 +48,9 @@ class Slacks:
         """Turn a gradient by the slacks into one by the values."""
         slopes = slopes / self.scales
         gradient = slopes @ self._matrix
-        for k, row in self._curved:
-            row.add_gradient(dict(enumerate(values.T)), slopes[:, k], gradient.T)
+        with np.errstate(all="ignore"):
+            for k, row in self._curved:
+                row.add_gradient(dict(enumerate(values.T)), slopes[:, k], gradient.T)
         return np.where(np.isfinite(gradient), gradient, 0.0)
 
 

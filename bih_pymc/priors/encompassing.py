@@ -88,7 +88,7 @@ class Encompassing:
             covering.root,
             self.is_vague,
             self.sigma2,
-            self.sigma2_scale or fit.variance,
+            self.sigma2_scale or summary.variance_scale or fit.variance,
             self.sigma2_df,
         )
         return replace(prior.update(summary, hypotheses), notes=covering.notes)

@@ -43,6 +43,17 @@ class Block:
         coded = self.coding[self.cells[chunk]] if self.factors else self.coding
         return coded if self.number is None else coded * self.number.values[chunk, None]
 
+    def times(self, coefficients: Array) -> Array:
+        """Return the columns times their coefficients."""
+        values = (self.coding @ coefficients)[self.cells if self.factors else 0]
+        return values if self.number is None else values * self.number.values
+
+    def summed(self, values: Array) -> Array:
+        """Return the sum over all people of each column times their value."""
+        values = values if self.number is None else values * self.number.values
+        sums = np.bincount(self.cells, values, len(self.coding)) if self.factors else [values.sum()]
+        return sums @ self.coding
+
 
 def kronecker(matrices: Sequence[Array]) -> Array:
     """Return the Kronecker product of any number of matrices."""

@@ -45,7 +45,7 @@ def read_group_stats(stats: pd.DataFrame) -> GroupStats:
     refuse(kept & np.isnan(mean), "has no mean")
     refuse(kept & (n > 1) & np.isnan(sd), "has no standard deviation")
     refuse(kept & (sd < 0), "has a negative standard deviation")
-    factors = [columns.read_factor(series) for series in labels]
+    factors = [columns.read_factor(_in_order(series)) for series in labels]
     refuse(kept & np.any([factor.codes < 0 for factor in factors], axis=0), "lacks a label")
     if not kept.any():
         raise DataError("No group has any data.")
@@ -68,6 +68,13 @@ def read_group_stats(stats: pd.DataFrame) -> GroupStats:
         group_layout(counts > 0),
     )
     return GroupStats(summary, factors, counts, squares)
+
+
+def _in_order(labels: pd.Series) -> pd.Series:
+    """Keep the groups in the order of the table's rows."""
+    if isinstance(labels.dtype, pd.CategoricalDtype):
+        return labels
+    return labels.astype(pd.CategoricalDtype(labels.dropna().unique()))
 
 
 def _statistic(stats: pd.DataFrame, spellings: tuple[str, ...]) -> pd.Series:

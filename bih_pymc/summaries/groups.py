@@ -30,6 +30,13 @@ class GroupData:
     covariates: list[Numeric]
     outcome: Numeric
 
+    @property
+    def blocks(self) -> list[Block]:
+        """The columns of the linear predictor."""
+        codings = tuple(np.eye(len(factor)) for factor in self.factors)
+        means = Block(("",) * math.prod(map(len, self.factors)), tuple(self.factors), codings)
+        return [means, *(Block((each.name,), number=each) for each in self.covariates)]
+
 
 def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
     """Read the data of an ANOVA or an ANCOVA."""

@@ -47,6 +47,8 @@ class LinearSummary:
     residual: float
     layout: Layout
     notes: tuple[str, ...] = ()
+    variance_scale: float | None = None
+    """The default scale of the variance's prior, where that is not the residual mean square."""
 
     @property
     def df(self) -> int:

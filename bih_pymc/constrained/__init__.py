@@ -1,0 +1,1 @@
+"""Estimation under constraints: a distribution, its transform, step methods and whole chains."""

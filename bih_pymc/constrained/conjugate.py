@@ -1,0 +1,152 @@
+"""Gibbs updates whose conditional distribution is read off the gradient of a log density."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bih_pymc.constrained.geometry import Geometry
+from bih_pymc.constrained.polytope import directions, effects_of, interior
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.kernels import truncated as kernel
+
+type Gradient = Callable[[Array], Array]
+"""The gradient of the log density by the joined variables, at one point."""
+
+_AGREES = 1e-6
+
+
+class NormalUpdate:
+    """The log density is quadratic, so its gradient is `pull - precision @ x`."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.polytope, self._probes = geometry.polytope, geometry.probes
+        self._is_diagonal = False
+        self._moves: tuple[Array, Array] | None = None
+
+    def read(self, gradient: Gradient) -> tuple[Array, Array]:
+        """Return the pull and the precision."""
+        here, there = self._probes[:2]
+        slope, steps = gradient(here), there - here
+        if self._is_diagonal:
+            precision = np.diag((slope - gradient(there)) / steps)
+        else:
+            precision = np.array([slope - gradient(here + step) for step in np.diag(steps)])
+            precision /= steps[:, None]
+        return slope + precision @ here, precision
+
+    def suits(self, gradient: Gradient) -> bool:
+        """Return whether the gradient has this form, and learn whether it has cross terms."""
+        self._is_diagonal = False
+        pull, precision = self.read(gradient)
+        slopes = np.array([gradient(point) for point in self._probes[2:8]])
+        scale = np.abs(pull) + np.abs(self._probes[2:8]) @ np.abs(precision)
+        fits = np.abs(slopes - pull + self._probes[2:8] @ precision) <= _AGREES * scale
+        self._is_diagonal = np.count_nonzero(precision) == len(precision)
+        return bool(fits.all() and (np.diagonal(precision) > 0).all())
+
+    def _reduced(self, gradient: Gradient) -> tuple[Array, Array]:
+        (pull, precision), basis = self.read(gradient), self.polytope.basis
+        if len(basis) == basis.shape[1]:
+            return pull, precision
+        return basis.T @ (pull - precision @ self.polytope.origin), basis.T @ precision @ basis
+
+    def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
+        """Choose the directions for the present conditional, and return a random start."""
+        pull, precision = self._reduced(gradient)
+        mean, root = (
+            np.linalg.solve(precision, pull),
+            np.linalg.inv(np.linalg.cholesky(precision)).T,
+        )
+        moves = directions(*self.polytope.system, mean, root)
+        self._moves = moves, effects_of(moves, self.polytope.system[0])
+        return interior(*self.polytope.system, mean + 2 * root @ rng.normal(size=len(mean)), root)
+
+    def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
+        """Update the free coordinates in place."""
+        assert self._moves is not None
+        pull, precision = self._reduced(gradient)
+        curved = self._moves[0] @ precision
+        for _ in range(sweeps):
+            kernel.sweep_normal(v, pull, curved, *self._moves, *self.polytope.system, rng)
+
+
+@dataclass
+class ShapeUpdate:
+    """The elements are independent gamma, inverse gamma or beta variables."""
+
+    geometry: Geometry
+    kind: int
+
+    def __post_init__(self) -> None:
+        self.polytope = self.geometry.polytope
+        x = self.geometry.probes
+        # The gradient is `first * u(x) + second * w(x)` in each element.
+        with np.errstate(all="ignore"):
+            other = {kernel.GAMMA: -np.ones_like(x), kernel.BETA: 1 / (x - 1)}.get(self.kind, x**-2)
+            self._terms = np.stack([1 / x, other], axis=-1)
+            (p, q), (r, s) = np.moveaxis(self._terms[:2], -1, 1)
+            self._inverse = np.array([[s, -q], [-r, p]]) / (p * s - q * r)
+
+    def _read(self, gradient: Gradient) -> Array:
+        here, there = self.geometry.probes[:2]
+        return np.asarray(
+            self._inverse[:, 0] * gradient(here) + self._inverse[:, 1] * gradient(there)
+        )
+
+    def _shapes(self, gradient: Gradient) -> tuple[Array, Array]:
+        """Return the two parameters of each free coordinate; ties multiply their densities."""
+        first, second = self._read(gradient) @ self.polytope.basis
+        if self.kind == kernel.INVERSE_GAMMA:
+            return -first - 1, second
+        return first + 1, second + (self.kind == kernel.BETA)
+
+    def suits(self, gradient: Gradient) -> bool:
+        """Return whether the gradient has this form, and the equalities only merge or fix."""
+        lower, upper, totals = self.geometry.supports
+        basis = self.polytope.basis
+        merges = (
+            np.isin(basis, (0, 1)).all()
+            and (basis.sum(axis=1) + (self.polytope.origin != 0) <= 1).all()
+        )
+        if (
+            totals
+            or not merges
+            or (lower < 0).any()
+            or (self.kind == kernel.BETA and (upper > 1).any())
+        ):
+            return False
+        parts = self._terms[2:8] * self._read(gradient).T
+        slopes = np.array([gradient(point) for point in self.geometry.probes[2:8]])
+        fits = np.abs(slopes - parts.sum(axis=2)) <= _AGREES * (1 + np.abs(parts).sum(axis=2))
+        return bool(fits.all() and (np.array(self._shapes(gradient)) > 1e-9).all())
+
+    def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
+        """Return a random start."""
+        a, b = self._shapes(gradient)
+        ratio = a / b * np.exp(np.clip(2 * rng.normal(size=len(a)) * a**-0.5, -2, 2))
+        centre = {kernel.GAMMA: ratio, kernel.BETA: ratio / (1 + ratio)}.get(self.kind, 1 / ratio)
+        return interior(*self.polytope.system, centre, np.diag(centre / np.sqrt(1 + a)))
+
+    def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
+        """Update the free coordinates in place."""
+        a, b = self._shapes(gradient)
+        for _ in range(sweeps):
+            kernel.sweep_shapes(
+                self.kind, v, a, b, self.polytope.groups, *self.polytope.system, rng
+            )
+
+
+type Update = NormalUpdate | ShapeUpdate
+
+
+def conjugate_update(
+    geometry: Geometry, gradient: Gradient, kinds: tuple[int, ...]
+) -> Update | None:
+    """Return the first of some kinds of update that suits a log density."""
+    for kind in kinds if geometry.wall is None else ():
+        update = NormalUpdate(geometry) if kind == kernel.NORMAL else ShapeUpdate(geometry, kind)
+        with np.errstate(all="ignore"):
+            if update.suits(gradient):
+                return update
+    return None

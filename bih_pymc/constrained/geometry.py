@@ -1,0 +1,175 @@
+"""A hypothesis in terms of the free variables of a model, joined into one vector."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.constrained.polytope import Polytope
+from bih_pymc.errors import ModelError, listing
+from bih_pymc.graphs.batches import Batched, Draws
+from bih_pymc.graphs.supports import default_transform, support_of
+from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows, number, parameter
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+
+
+def direct_sources(view: View, hypothesis: Hypothesis) -> list[TensorVariable]:
+    """Return the free variables from which the named parameters are computed."""
+    model = view.model
+    found = set(ancestors([view.vector(hypothesis.parameters)], blockers=model.basic_RVs))
+    return [variable for variable in model.free_RVs if variable in found]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Linear constraints and supports as a polytope, and all other constraints as a wall."""
+
+    view: View
+    variables: Sequence[TensorVariable]
+    hypothesis: Hypothesis
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each variable."""
+        return [shape_of(variable) for variable in self.variables]
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
+
+    @property
+    def size(self) -> int:
+        """The length of the joined vector."""
+        return self._ends[-1]
+
+    def split(self, x: Any) -> list[Any]:
+        """Cut vectors along their last axis into the variables."""
+        spans = zip(pairwise(self._ends), self.shapes, strict=True)
+        return [x[..., a:b].reshape((*tuple(x.shape)[:-1], *shape)) for (a, b), shape in spans]
+
+    def joined(self, draws: Draws) -> Array:
+        """Undo `split`, for draws."""
+        return np.hstack([draws[own].reshape(len(draws[own]), -1) for own in self.variables])
+
+    @cached_property
+    def supports(self) -> tuple[Array, Array, list[Expression]]:
+        """The bounds of each element, and the equalities that the distributions impose."""
+        lower, upper, totals = [], [], []
+        for variable, own in zip(self.variables, self.split(np.arange(self.size)), strict=True):
+            if (support := support_of(variable)) is None or not self._is_plain(variable):
+                raise ModelError(
+                    f"{variable.name!r} cannot be constrained this way: it is discrete, has a "
+                    "transform of its own, or its bounds are not fixed numbers."
+                )
+            lower += np.broadcast_to(support.lower, own.shape).ravel().tolist()
+            upper += np.broadcast_to(support.upper, own.shape).ravel().tolist()
+            for row in own.reshape(-1, own.shape[-1]).tolist() if support.total is not None else ():
+                totals.append(Expression(tuple((k, 1.0) for k in row), -(support.total or 0.0)))
+        return np.array(lower), np.array(upper), totals
+
+    @cached_property
+    def probes(self) -> Array:
+        """Some points within the bounds of each element."""
+        lower, upper, _ = self.supports
+        noise = np.random.default_rng(0).uniform(0.1, 0.9, (24, self.size))
+        with np.errstate(invalid="ignore"):
+            between = lower + noise * (upper - lower)
+        free = np.where(np.isfinite(upper), upper - 4 * noise, 8 * noise - 4)
+        return np.where(
+            np.isfinite(between), between, np.where(np.isfinite(lower), lower + 4 * noise, free)
+        )
+
+    @cached_property
+    def named(self) -> TensorVariable:
+        """The parameters that the hypothesis names."""
+        if others := [
+            v.name for v in direct_sources(self.view, self.hypothesis) if v not in self.variables
+        ]:
+            raise ModelError(
+                f"The hypothesis also depends on {listing(others)}, whose sampler would ignore it. "
+                "Give all that it names to one step."
+            )
+        return self.view.vector(self.hypothesis.parameters)
+
+    @cached_property
+    def _named(self) -> Batched:
+        return self.view.batched([self.named])
+
+    def _values(self, x: Array) -> Array:
+        return self._named(dict(zip(self.variables, self.split(x), strict=True)), len(x))[0]
+
+    @cached_property
+    def _linearized(self) -> Hypothesis | None:
+        """The hypothesis on the joined vector, if the named parameters are linear in it."""
+        points = np.vstack([self.probes, 30 * self.probes])
+        values = self._values(np.vstack([np.zeros(self.size), np.eye(self.size), points]))
+        with np.errstate(invalid="ignore"):
+            matrix = (values[1 : self.size + 1] - values[0]).T
+            if not np.allclose(values[self.size + 1 :], values[0] + points @ matrix.T, 1e-9, 1e-9):
+                return None
+        rows = linear_rows(matrix, values[0])
+        return self.hypothesis.substituted(dict(zip(self.hypothesis.parameters, rows, strict=True)))
+
+    @cached_property
+    def polytope(self) -> Polytope:
+        """The supports, and the linear constraints that always hold."""
+        own, (lower, upper, totals) = self._linearized, self.supports
+        if self.hypothesis.nonlinear_equalities or (own is None and self.hypothesis.equalities):
+            raise ModelError(
+                "An equality can merge parameters only if it is linear in the free variables. "
+                "Write an about-equality with '~' and delta=."
+            )
+        rows = [parameter(k) - number(low) for k, low in enumerate(lower) if low > -np.inf]
+        rows += [number(high) - parameter(k) for k, high in enumerate(upper) if high < np.inf]
+        rows += own.regions[0].linear if own and len(own.regions) == 1 else ()
+        return Polytope.of(self.size, [*totals, *(own.equalities if own else ())], rows)
+
+    @cached_property
+    def wall(self) -> Hypothesis | None:
+        """What the polytope leaves unsaid, on the named parameters numbered from 0."""
+        whole = replace(self.hypothesis, equalities=()).renumbered(self.hypothesis.parameters)
+        if self._linearized is None or len(whole.regions) > 1:
+            return whole
+        return (
+            replace(whole, regions=(Region((), tuple(whole.nonlinear)),))
+            if whole.nonlinear
+            else None
+        )
+
+    @property
+    def is_polytope(self) -> bool:
+        """Whether the polytope says all."""
+        return all(map(self._is_plain, self.variables)) and self.wall is None
+
+    def _is_plain(self, variable: TensorVariable) -> bool:
+        usual = (type(None), type(default_transform(variable)))
+        return (
+            bool(support_of(variable))
+            and type(self.view.model.rvs_to_transforms[variable]) in usual
+        )
+
+    def passes(self, x: Array) -> NDArray[np.bool_]:
+        """Test points against the wall."""
+        if self.wall is None:
+            return np.ones(len(x), dtype=bool)
+        return self.wall.holds(dict(enumerate(self._values(x).T)))
+
+    def log_wall(self, named: TensorVariable) -> TensorVariable:
+        """Return zero where the named parameters pass the wall, and else minus infinity."""
+        if self.wall is None:
+            return pt.zeros(())
+        values = {k: named[k] for k in self.wall.parameters}
+        regions = [
+            pt.all([row.evaluate(values, pt) > 0 for row in (*region.linear, *region.nonlinear)])
+            for region in self.wall.regions
+        ]
+        return pt.switch(pt.any(regions), 0.0, -np.inf)

@@ -1,0 +1,120 @@
+"""A new model whose joint prior is truncated to a hypothesis."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.model.fgraph import model_deterministic, model_free_rv
+from pytensor.graph import graph_replace
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.constrained.geometry import Geometry, direct_sources
+from bih_pymc.constrained.truncation import Truncation, start_near
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.editing import assembled, taken_apart
+from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.prior import PriorDraws
+from bih_pymc.graphs.recognition import Recognition
+from bih_pymc.graphs.stamps import CONSTRAINED
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.estimate import Effort
+
+JOINT = "constrained"
+"""The name of the vector of free coordinates, where it is not one of the model's variables."""
+_TRIES = 200_000
+
+
+def geometry_of(view: View, hypothesis: Hypothesis) -> Geometry:
+    """Join the variables that a hypothesis names with those that stand between them."""
+    named = direct_sources(view, hypothesis)
+    between = [own for own in view.sources(named) if set(view.sources([own])) & set(named)]
+    return Geometry(view, between, hypothesis)
+
+
+def initial_values(geometry: Geometry) -> Array:
+    """Return the values at which PyMC would start the variables."""
+    model = geometry.view.model
+    point = model.initial_point(random_seed=0)
+    values = Batched(model.value_vars, model.replace_rvs_by_values(geometry.variables))
+    found = values({own: point[own.name][None] for own in model.value_vars}, 1)
+    return np.concatenate([own.ravel() for own in found])
+
+
+def passing_draws(geometry: Geometry, rng: np.random.Generator) -> Array:
+    """Return the free coordinates of some prior draws that pass the wall."""
+    polytope, view = geometry.polytope, geometry.view
+    forward = Forward(view, view.sources(geometry.variables))
+    for size in (1000, int(min(_TRIES, 2e7 / forward.cost))):
+        v = geometry.joined(forward.draw(rng, size))[:, polytope.free]
+        if len(v := v[polytope.holds(v) & geometry.passes(polytope.lifted(v))]):
+            return v
+    raise ModelError("No prior draw satisfies the hypothesis, so there is no place to start from.")
+
+
+def truncated_model(view: View, hypothesis: Hypothesis) -> pm.Model:
+    """Replace the constrained variables by one that keeps to the hypothesis."""
+    geometry, model = geometry_of(view, hypothesis), view.model
+    graph, marked = taken_apart(model)
+    replacements: dict[TensorVariable, TensorVariable] = {}
+    added = []
+    if geometry.variables and len(geometry.polytope.free):
+        law = Truncation(geometry, _start(geometry), _log_mass(view, hypothesis))
+        variable = law.variable([marked[own] for own in law.inputs])
+        first = geometry.variables[0]
+        whole = len(geometry.variables) == 1 and len(law.start) == geometry.size
+        name = first.name if whole else JOINT + "_" * (JOINT in model.named_vars)
+        value = variable.type(name=f"{name}_{law.chart.name}__")
+        free = model_free_rv(
+            variable, value, law.chart, name, *(_dims(model, first) if whole else ())
+        )
+        replacements = {marked[first]: free} if whole else {}
+        added, joined = [free] * (not whole), law.lifted(free)
+    else:
+        joined = pt.as_tensor(geometry.polytope.origin if geometry.variables else np.empty(0))
+    for own, piece in zip(geometry.variables, geometry.split(joined), strict=True):
+        replacements.setdefault(
+            marked[own], model_deterministic(piece, own.name, *_dims(model, own))
+        )
+    kept = {old: old.type.filter_variable(new) for old, new in replacements.items()}
+    outputs = graph_replace(graph.outputs, kept) if kept else graph.outputs
+    constrained = assembled(model, graph, [*outputs, *added])
+    for variable in constrained.free_RVs:
+        if hasattr(variable.owner.op, CONSTRAINED):
+            constrained.set_initval(variable, None)
+    if CONSTRAINED not in constrained.named_vars:
+        pm.Data(CONSTRAINED, 1, model=constrained)
+    return constrained
+
+
+def _dims(model: pm.Model, variable: TensorVariable) -> tuple[str, ...]:
+    return tuple(model.named_vars_to_dims.get(variable.name, ()))
+
+
+def _start(geometry: Geometry) -> Array:
+    if geometry.wall is None:
+        return start_near(geometry, initial_values(geometry))
+    # The most ordinary of the draws leaves room for PyMC's jitter.
+    v = passing_draws(geometry, np.random.default_rng(0))
+    ranks = v.argsort(axis=0).argsort(axis=0)
+    return v[((ranks - len(v) / 2) ** 2).sum(axis=1).argmin()]
+
+
+def _log_mass(view: View, hypothesis: Hypothesis) -> float:
+    """Return the log prior mass if it is known without draws. No sampler needs it."""
+    source = PriorDraws(view, [view.vector(hypothesis.parameters)], view.model.potentials)
+    try:
+        known = source.is_plain and not hypothesis.nonlinear
+        local, effort = (
+            hypothesis.renumbered(hypothesis.parameters),
+            Effort(0.002, np.random.default_rng(0)),
+        )
+        mass = (
+            Recognition(source.forward, hypothesis.parameters).mass(local, effort)
+            if known
+            else None
+        )
+    except ModelError:  # An improper prior has no mass, yet it can be truncated.
+        return 0.0
+    return mass.inside.log_value if mass else 0.0

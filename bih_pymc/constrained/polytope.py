@@ -1,0 +1,128 @@
+"""The region that linear constraints leave, in coordinates that meet the equalities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import qr, solve_triangular
+
+from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows, matrix_form
+from bih_pymc.hypotheses.polyhedra import conflict, irredundant, least_distance, linked
+from bih_pymc.hypotheses.posets import Poset, members
+
+_ROUNDING = 1e-11
+
+
+def impossible() -> HypothesisError:
+    """Return the error for constraints that the model's own bounds rule out."""
+    return HypothesisError("The hypothesis is impossible: no value that the model allows meets it.")
+
+
+@dataclass(frozen=True)
+class Polytope:
+    """The points `origin + basis @ v` at which all rows of v are positive; v is `x[free]`."""
+
+    origin: Array
+    basis: Array
+    free: NDArray[np.intp]
+    rows: tuple[Expression, ...]
+    log_volume: float = 0.0
+    """The log of the integral over v of a density, over that of the equalities' density."""
+
+    @classmethod
+    def of(
+        cls, size: int, equalities: Sequence[Expression], rows: Sequence[Expression]
+    ) -> "Polytope":
+        """Solve the equalities for some parameters, and keep the rows that matter."""
+        matrix, constants = matrix_form(equalities, range(size))
+        axes, triangle, order = qr(matrix, pivoting=True)
+        pivots = np.abs(np.diagonal(triangle))
+        rank = int(np.count_nonzero(pivots > _ROUNDING * pivots.max(initial=0)))
+        solved, free = order[:rank], np.sort(order[rank:])
+        known = -(axes.T @ np.column_stack([matrix[:, free], constants]))[:rank]
+        solution = solve_triangular(triangle[:rank, :rank], known)
+        basis, origin = np.eye(size)[:, free], np.zeros(size)
+        basis[solved], origin[solved] = solution[:, :-1].round(13), solution[:, -1]
+        if not np.allclose(
+            matrix @ origin, -constants, 1e-9, 1e-12 * np.abs(origin).max(initial=0)
+        ):
+            raise impossible()
+        matrix, constants = matrix_form(rows, range(size))
+        reduced = matrix @ basis
+        reduced[np.abs(reduced) < _ROUNDING * (np.abs(matrix) @ np.abs(basis))] = 0.0
+        own = linear_rows(reduced, matrix @ origin + constants)
+        if conflict(own):
+            raise impossible()
+        return cls(origin, basis, free, tuple(irredundant(own)), float(np.log(pivots[:rank]).sum()))
+
+    @cached_property
+    def system(self) -> tuple[Array, Array]:
+        """The rows as a matrix and constants."""
+        return matrix_form(self.rows, range(len(self.free)))
+
+    def lifted(self, v: Array) -> Array:
+        """Return all parameters, given the free ones along the last axis."""
+        return np.asarray(self.origin + v @ self.basis.T)
+
+    def holds(self, v: Array) -> NDArray[np.bool_]:
+        """Test points."""
+        matrix, constants = self.system
+        return np.asarray((v @ matrix.T + constants > 0).all(axis=-1))
+
+    @cached_property
+    def groups(self) -> NDArray[np.bool_]:
+        """Sets of coordinates that the rows may press together, one in each row."""
+        rows = self.rows
+        blocks = linked(row.parameters for row in rows)
+        sets = [frozenset().union(*(rows[k].parameters for k in block)) for block in blocks]
+        terms = (sorted(row.terms, key=lambda term: -term[1]) for row in rows if row.is_difference)
+        poset = Poset.of((high[0], low[0]) for high, low in terms)
+        for k, sides in enumerate(zip(poset.below, poset.above, strict=True)):
+            sets += [frozenset(poset.labels[j] for j in members(side | 1 << k)) for side in sides]
+        wide = [own for own in dict.fromkeys(sets) if len(own) > 1]
+        return np.array([[j in own for j in range(len(self.free))] for own in wide], bool).reshape(
+            len(wide), len(self.free)
+        )
+
+
+def interior(matrix: Array, constants: Array, centre: Array, root: Array) -> Array:
+    """Return a point well inside some rows, and near a centre as measured by a root."""
+    whitened = matrix @ root
+    lengths = np.linalg.norm(whitened, axis=1)
+    whitened, slacks = whitened / lengths[:, None], (matrix @ centre + constants) / lengths
+    # Far outside, the mass crowds the boundary, so the margin must be small too.
+    for margin in 0.5 / max(1.0, -slacks.min(initial=0.0)) ** 0.5 * 0.3 ** np.arange(30):
+        step = least_distance(whitened, margin - slacks)
+        if np.isfinite(step).all() and (whitened @ step + slacks > margin / 2).all():
+            return np.asarray(centre + root @ step)
+    raise impossible()
+
+
+def directions(matrix: Array, constants: Array, centre: Array, root: Array) -> Array:
+    """Return directions along which a truncated normal mixes well, one in each row.
+
+    Its own axes serve where the constraints are slack. Where they bind, it must move along the
+    edges of their cone, each of which changes one slack and no other.
+    """
+    whitened = matrix @ root
+    lengths = np.linalg.norm(whitened, axis=1)
+    whitened, slacks = whitened / lengths[:, None], (matrix @ centre + constants) / lengths
+    at_mode = whitened @ least_distance(whitened, -slacks) + slacks
+    # Pivoting takes long rows first, so weighting them prefers the constraints that bind.
+    _, triangle, order = qr(whitened.T / (1 + 100 * np.abs(at_mode)), pivoting=True)
+    own = np.abs(np.diagonal(triangle)) * (1 + 100 * np.abs(at_mode[order[: min(triangle.shape)]]))
+    chosen = whitened[order[: len(own)][own > 1e-8]]
+    along = np.linalg.svd(chosen)[2][len(chosen) :] if len(chosen) else np.empty((0, len(centre)))
+    return np.ascontiguousarray(
+        np.vstack([np.eye(len(centre)), np.linalg.pinv(chosen).T, along]) @ root.T
+    )
+
+
+def effects_of(moves: Array, matrix: Array) -> Array:
+    """Return what a unit step along each direction adds to each slack."""
+    effects = moves @ matrix.T
+    effects[np.abs(effects) < _ROUNDING * (np.abs(moves) @ np.abs(matrix.T))] = 0.0
+    return effects

@@ -1,0 +1,235 @@
+"""The joint distribution of some variables, cut down to a hypothesis."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import _support_point
+from pymc.logprob.abstract import _logprob
+from pytensor.graph import graph_replace
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors, truncated_graph_inputs
+from pytensor.tensor import TensorType, TensorVariable
+from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+
+from bih_pymc.constrained.conjugate import NormalUpdate, Update, conjugate_update
+from bih_pymc.constrained.geometry import Geometry
+from bih_pymc.constrained.polytope import interior
+from bih_pymc.constrained.transforms import chart_of, over_batch
+from bih_pymc.errors import ModelError, listing
+from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.stamps import CONSTRAINED
+from bih_pymc.graphs.supports import register_default_transform
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.kernels import truncated as kernel
+
+_FIRST_TRIES = (32, 512)
+_LAST_TRIES = (2**14,) * 100
+_KINDS = (kernel.NORMAL, kernel.GAMMA, kernel.INVERSE_GAMMA, kernel.BETA)
+
+
+def is_random(variable: TensorVariable) -> bool:
+    """Return whether a tensor depends on a random variable."""
+    return any(
+        own.owner and isinstance(own.owner.op, RNGConsumerOp) for own in ancestors([variable])
+    )
+
+
+class Truncation:
+    """The law of a polytope's free coordinates, given the tensors that its variables depend on."""
+
+    def __init__(self, geometry: Geometry, start: Array, log_mass: float = 0.0) -> None:
+        self.geometry, self.polytope, variables = geometry, geometry.polytope, geometry.variables
+        self.start, self.log_mass = start, log_mass
+        whole = len(variables) == 1 and len(start) == geometry.size
+        self.shape = geometry.shapes[0] if whole else start.shape
+        self._update: Update | None = None
+        self.chart = chart_of(self.polytope, self.shape, start)
+        self.inputs = self.inputs_of(geometry)
+        self._stand_ins = [own.type() for own in self.inputs]
+        self._x = pt.tensor(shape=(geometry.size,))
+        pieces = [
+            v.type.filter_variable(x)
+            for v, x in zip(variables, geometry.split(self._x), strict=True)
+        ]
+        known = dict(zip([*self.inputs, *variables], [*self._stand_ins, *pieces], strict=True))
+        self._logp = pt.zeros(())
+        for variable, piece in zip(variables, pieces, strict=True):
+            others = {own: new for own, new in known.items() if own is not variable}
+            self._logp += pm.logp(graph_replace(variable, others, strict=False), piece).sum()
+        self._log_wall = geometry.log_wall(graph_replace(geometry.named, known, strict=False))
+
+    @staticmethod
+    def inputs_of(geometry: Geometry) -> list[TensorVariable]:
+        """Return the largest parts of the variables' settings that do not depend on each other."""
+        variables = geometry.variables
+        settings = [
+            own for v in variables for own in v.owner.inputs if isinstance(own.type, TensorType)
+        ]
+        found = truncated_graph_inputs([*settings, geometry.named], variables)
+        tensors = (own for own in found if isinstance(own.type, TensorType))
+        return [own for own in tensors if own not in variables and not isinstance(own, Constant)]
+
+    def variable(self, inputs: Sequence[TensorVariable]) -> TensorVariable:
+        """Return a random variable with this law."""
+        axes = [[f"a{k}_{j}" for j in range(own.ndim)] for k, own in enumerate(inputs)]
+        core = [f"d{j}" for j in range(len(self.shape))]
+        *ins, out = (f"({','.join(own)})" for own in (*axes, core))
+        op = ConstrainedRV(law=self, signature=f"{','.join(ins)}->{out}")
+        return op(*inputs, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]
+
+    def lifted(self, value: TensorVariable) -> TensorVariable:
+        """Return the joined variables, given the free coordinates."""
+        v, polytope = value.ravel(), self.polytope
+        return (
+            v
+            if len(self.start) == self.geometry.size
+            else polytope.origin + pt.dot(polytope.basis, v)
+        )
+
+    def logp(self, value: TensorVariable, inputs: Sequence[TensorVariable]) -> TensorVariable:
+        """Return the log density of one value."""
+        known = dict(zip([self._x, *self._stand_ins], [self.lifted(value), *inputs], strict=True))
+        known = {old: old.type.filter_variable(new) for old, new in known.items()}
+        logp = graph_replace(self._logp + self._log_wall, known, strict=False)
+        matrix, constants = self.polytope.system
+        # The transform keeps to the inside, but a slack that it leaves tiny can round to below 0.
+        rounding = 1e-12 * pt.dot(np.abs(matrix), pt.abs(value.ravel()))
+        inside = pt.all(pt.dot(matrix, value.ravel()) + constants >= -rounding)
+        return pt.switch(inside, logp - self.log_mass - self.polytope.log_volume, -np.inf)
+
+    @property
+    def is_sortable(self) -> bool:
+        """Whether this is an order on independent copies, whose mass no setting can change."""
+        (variable, *others), node = self.geometry.variables, self.geometry.variables[0].owner
+        if others or not isinstance(node.op, RandomVariable) or node.op.ndim_supp:
+            return False
+        alike = all(all(own.type.broadcastable) for own in node.op.dist_params(node))
+        named = self.geometry.view.parameters.locate(self.geometry.hypothesis.parameters)
+        return alike and self.geometry.hypothesis.is_order and list(named) == [variable.name]
+
+    def draw(self, rng: np.random.Generator, inputs: Sequence[Array]) -> Array:
+        """Draw once: by rejection if that is quick, else by sorting or by a long Gibbs chain."""
+        names = listing(own.name for own in self.geometry.variables)
+        if any(map(is_random, self.inputs)) and not self.is_sortable:
+            raise ModelError(
+                f"The constraint on {names} also changes the prior of their parents, so it cannot "
+                "be drawn forwards. Run pm.sample on the model without its observed variables."
+            )
+        given = dict(zip(self.inputs, inputs, strict=True))
+        for tries in _FIRST_TRIES:
+            if len(found := self._accepted(rng, given, tries)):
+                return found[0]
+        if self.is_sortable:
+            ranks = self._settled(self._standard, lambda x: -x, rng).argsort().argsort()
+            return np.sort(self._proposals(rng, given, 1)[0])[ranks]
+
+        def gradient(x: Array) -> Array:
+            point = dict(zip([self._x, *self._stand_ins], [x, *inputs], strict=True))
+            return self._gradient({own: np.asarray(x)[None] for own, x in point.items()}, 1)[0][0]
+
+        self._update = self._update or conjugate_update(self.geometry, gradient, _KINDS)
+        if self._update:
+            return self._settled(self._update, gradient, rng)
+        for tries in _LAST_TRIES:
+            if len(found := self._accepted(rng, given, tries)):
+                return found[0]
+        raise ModelError(
+            f"The prior of {names} cannot be drawn forwards under this constraint. Run pm.sample "
+            "on the model without its observed variables."
+        )
+
+    @cached_property
+    def _standard(self) -> Update:
+        return NormalUpdate(self.geometry)
+
+    @cached_property
+    def _gradient(self) -> Batched:
+        return Batched([self._x, *self._stand_ins], [pt.grad(self._logp, self._x)])
+
+    @staticmethod
+    def _settled(update: Update, gradient: Any, rng: np.random.Generator) -> Array:
+        v = update.prepare(gradient, rng)
+        update.run(v, gradient, rng, 60 + 10 * len(v))
+        return v
+
+    @cached_property
+    def _settings(self) -> list[Batched]:
+        nodes, known = (
+            [own.owner for own in self.geometry.variables],
+            [*self.inputs, *self.geometry.variables],
+        )
+        return [Batched(known, node.op.dist_params(node)) for node in nodes]
+
+    def _proposals(self, rng: np.random.Generator, given: dict[Any, Array], size: int) -> Array:
+        geometry = self.geometry
+        draws = {own: np.broadcast_to(x, (size, *np.shape(x))) for own, x in given.items()}
+        for variable, shape, settings in zip(
+            geometry.variables, geometry.shapes, self._settings, strict=True
+        ):
+            op = variable.owner.op
+            draws[variable] = op.rng_fn(
+                rng, *settings(draws, size), (size, *shape[: len(shape) - op.ndim_supp])
+            )
+        return geometry.joined(draws)
+
+    def _accepted(self, rng: np.random.Generator, given: dict[Any, Array], size: int) -> Array:
+        plain = all(isinstance(own.owner.op, RandomVariable) for own in self.geometry.variables)
+        if self.geometry.hypothesis.has_equality or not plain:
+            return np.empty((0, len(self.start)))
+        x = self._proposals(rng, given, size)
+        v = x[:, self.polytope.free]
+        return v[self.polytope.holds(v) & self.geometry.passes(x)]
+
+
+def start_near(geometry: Geometry, centre: Array) -> Array:
+    """Return free coordinates inside the polytope, near some values of the variables."""
+    polytope = geometry.polytope
+    if not len(polytope.free):
+        raise ModelError("The hypothesis fixes a whole variable, which leaves nothing to sample.")
+    return interior(*polytope.system, centre[polytope.free], np.eye(len(polytope.free)))
+
+
+class ConstrainedRV(RandomVariable):
+    """The operator of a constrained variable."""
+
+    __props__ = (*RandomVariable.__props__, "law")
+    name, dtype = "constrained", "float64"
+    _print_name = ("Constrained", r"\operatorname{Constrained}")
+
+    def __init__(self, law: Truncation, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.law = law
+        setattr(self, CONSTRAINED, True)
+
+    def _supp_shape_from_params(
+        self, dist_params: object, param_shapes: object = None
+    ) -> tuple[int, ...]:
+        return self.law.shape
+
+    def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> Array:
+        """Draw a batch."""
+        *inputs, size = arguments
+        cores = [x.shape[x.ndim - n :] for x, n in zip(inputs, self.ndims_params, strict=True)]
+        batch = tuple(size or ())
+        spread = [np.broadcast_to(x, batch + core) for x, core in zip(inputs, cores, strict=True)]
+        draws = [self.law.draw(rng, [x[index] for x in spread]) for index in np.ndindex(batch)]
+        return np.reshape(draws, batch + self.law.shape)
+
+
+@_logprob.register(ConstrainedRV)
+def _logp(
+    op: ConstrainedRV, values: list[TensorVariable], *inputs: Any, **_: Any
+) -> TensorVariable:
+    return over_batch(lambda value: op.law.logp(value, inputs[2:]), values[0], op.law.shape)
+
+
+@_support_point.register(ConstrainedRV)
+def _start(op: ConstrainedRV, *_: Any) -> TensorVariable:
+    return pt.as_tensor(op.law.start.reshape(op.law.shape))
+
+
+register_default_transform(ConstrainedRV, lambda op, variable: op.law.chart)

@@ -1,0 +1,212 @@
+"""Estimation under a hypothesis."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bih_pymc.constrained.models import geometry_of, truncated_model
+from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.built import Built
+from bih_pymc.evaluation.general import General
+from bih_pymc.evaluation.subjects import subject_of
+from bih_pymc.graphs.batches import Draws
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.stamps import CONSTRAINED
+from bih_pymc.graphs.trees import dataset, with_data
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.reader import read_one
+from bih_pymc.mass.rare import staged_draws
+from bih_pymc.priors.prior import Prior
+
+_WORTH_REJECTING = 0.2
+"""The share of unconstrained draws above which it is best to keep just those that fit."""
+
+
+def sample(
+    model: Any,
+    hypothesis: str | None = None,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    prior: Prior | None = None,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Draw from the posterior under a hypothesis, with the best sampler for the model.
+
+    Parameters
+    ----------
+    model
+        A builder's model, any PyMC or Bambi model, or the result of `from_estimates`.
+    hypothesis : str, optional
+        One hypothesis. Without it the draws are those of the unconstrained model.
+    draws, chains : int
+        The number of draws in each chain, and the number of chains.
+    prior, delta, define, random_seed, progressbar : optional
+        As in `evaluate`.
+
+    Returns
+    -------
+    xarray.DataTree
+        The posterior, the observed data and their pointwise log likelihood. The last is left out
+        for summaries, and past 50 million values.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+    >>> mu = bih.sample(model, "pat > amn", random_seed=1).posterior["mu"]
+    >>> bool((mu.sel(group="pat") > mu.sel(group="amn")).all())
+    True
+    """
+    for name, count in (("draws", draws), ("chains", chains)):
+        if not isinstance(count, Integral) or count < 1:
+            raise ModelError(f"{name} must be a whole number, 1 or more, but it is {count!r}.")
+    sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws, chains)
+    subject, read = _read(model, hypothesis, delta, define)
+    idata = sampled(subject, read, prior, sampler)
+    if read.parameters:
+        idata.posterior.attrs[CONSTRAINED] = read.text
+    return idata
+
+
+def constrain(
+    model: Any,
+    hypothesis: str,
+    *,
+    prior: Prior | None = None,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+) -> pm.Model:
+    """Return a new model whose joint prior is truncated to a hypothesis.
+
+    Equalities merge parameters, under the product of their prior densities. Prior draws of the
+    new model keep to the hypothesis, or raise where that takes a sampler.
+
+    Parameters
+    ----------
+    model
+        A builder's model, or any PyMC or Bambi model. It is left as it is.
+    hypothesis : str
+        One hypothesis.
+    prior, delta, define : optional
+        As in `evaluate`.
+
+    Returns
+    -------
+    pymc.Model
+        With the same names. Variables that are merged or joined become Deterministics.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+    >>> feigning = bih.constrain(model, "con > amn > pat = sim")
+    >>> pat, con, sim, amn = pm.draw(feigning["mu"], random_seed=1, mode="FAST_COMPILE")
+    >>> bool(con > amn > pat == sim)
+    True
+    """
+    subject, read = _read(model, hypothesis, delta, define)
+    return truncated_model(_view(subject, read, prior), read)
+
+
+def _read(
+    model: Any, text: str | None, delta: float | None, define: Mapping[str, str] | None
+) -> tuple[Built | General, Hypothesis]:
+    subject = subject_of(model, f"{text} {define}")
+    if not isinstance(subject, Built | General):
+        raise ModelError("Estimation needs the model itself, not its draws.")
+    return subject, read_one(text, subject.parameters, delta, define)
+
+
+def _view(subject: Built | General, hypothesis: Hypothesis, prior: Prior | None) -> View:
+    if isinstance(subject, Built):
+        return subject.view(subject.model_under(subject.family.update([hypothesis], prior)))
+    if prior is not None:
+        raise ModelError("prior= is for the builders' models. This one has its own prior.")
+    return subject.view
+
+
+def sampled(
+    subject: Built | General, hypothesis: Hypothesis, prior: Prior | None, sampler: Sampler
+) -> Any:
+    """Run the family's own sampler if it applies, and else a general one."""
+    if isinstance(subject, Built) and subject.has_shortcut([hypothesis]):
+        update = subject.family.update([hypothesis], prior)
+        arrays = subject.family.draws(update, hypothesis, sampler)
+        if subject.model is None:
+            return xr.DataTree.from_dict({"posterior": dataset(None, arrays)})
+        view = subject.view(subject.model_under(update))
+        arrays = {name: values for name, values in arrays.items() if name in view.quantities}
+        if {own.name for own in view.model.deterministics} - arrays.keys():
+            size = sampler.chains * sampler.draws
+            flat = {name: x.reshape(size, *x.shape[2:]) for name, x in arrays.items()}
+            arrays = _completed(view, view.free_draws(flat), sampler)
+        idata = xr.DataTree.from_dict({"posterior": dataset(view.model, arrays)})
+        return with_data(Chains.of_posterior(view, idata), subject.family.has_rows)
+    view = _view(subject, hypothesis, prior)
+    idata = view.as_stored(_general(view, hypothesis, sampler))
+    return with_data(Chains.of_posterior(view, idata))
+
+
+def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:
+    """Use NUTS inside a polytope. Other hypotheses are reached from the unconstrained chains."""
+    if not hypothesis.parameters:
+        return sampler.run(view.model)
+    geometry = geometry_of(view, hypothesis)
+    if hypothesis.has_equality or geometry.is_polytope:
+        constrained = truncated_model(view, hypothesis)
+        idata = replace(sampler, has_walls=geometry.wall is not None).run(constrained)
+        posterior = idata.posterior.to_dataset()
+        idata["posterior"] = posterior.drop_vars(
+            posterior.data_vars.keys() - view.quantities.keys()
+        )
+        return idata
+    chains = Chains.of_posterior(
+        view, view.as_stored(replace(sampler, draws=max(sampler.draws, 1000)).run(view.model))
+    )
+    Diagnostics.of(chains.idata, [own.name for own in view.model.free_RVs]).require_convergence()
+    hits = hypothesis.holds(chains.values(hypothesis.parameters))
+    target = None if hits.mean() > _WORTH_REJECTING else chains.target(hypothesis.parameters)
+    if target:
+        points = staged_draws(target, hypothesis, sampler.rng, sampler.chains, sampler.draws)
+        draws = target.draws(np.concatenate(points))
+    else:
+        draws = _kept(view, hypothesis, sampler, hits.mean(axis=1).min())
+    return xr.DataTree.from_dict(
+        {"posterior": dataset(view.model, _completed(view, draws, sampler))}
+    )
+
+
+def _kept(view: View, hypothesis: Hypothesis, sampler: Sampler, share: float) -> Draws:
+    """Run longer unconstrained chains, and keep the draws that satisfy the hypothesis."""
+    for extra in (1.5, 5) if share >= 0.01 else ():
+        longer = replace(sampler, draws=math.ceil(extra * (sampler.draws + 50) / share))
+        chains = Chains.of_posterior(view, view.as_stored(longer.run(view.model)))
+        hits = hypothesis.holds(chains.values(hypothesis.parameters))
+        if hits.sum(axis=1).min() >= sampler.draws:
+            chosen = np.flatnonzero(hits & (hits.cumsum(axis=1) <= sampler.draws))
+            return {variable: values[chosen] for variable, values in chains.draws.items()}
+    raise ModelError(
+        "Too few unconstrained draws satisfy the hypothesis, and the model has no gradient with "
+        "which to reach it. Use TruncatedSlice in pm.sample."
+    )
+
+
+def _completed(view: View, draws: Draws, sampler: Sampler) -> dict[str, Any]:
+    """Return all variables by chain and draw, given the free ones."""
+    variables = [*view.model.free_RVs, *view.model.deterministics]
+    values = view.batched(variables)(draws, sampler.chains * sampler.draws)
+    shape = sampler.chains, sampler.draws
+    return {v.name: x.reshape(*shape, *x.shape[1:]) for v, x in zip(variables, values, strict=True)}

@@ -1,0 +1,63 @@
+"""Draws as the tree that ArviZ reads."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from bih_pymc.graphs.batches import Batched, constant_value
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.density import unconstrained
+from bih_pymc.hypotheses.expressions import Array
+
+_MOST_LOG_LIKELIHOODS = 5e7
+_SAMPLE = ("chain", "draw")
+
+
+def dataset(
+    model: pm.Model | None, arrays: Mapping[str, Array], leading: tuple[str, ...] = _SAMPLE
+) -> xr.Dataset:
+    """Label arrays with the dimensions and coordinates of a model's variables."""
+    variables, coords = {}, {}
+    for name, values in arrays.items():
+        own = model.named_vars_to_dims.get(name) if model else None
+        count = values.ndim - len(leading)
+        dims = (
+            *leading,
+            *(dim or f"{name}_dim_{k}" for k, dim in enumerate(own or [None] * count)),
+        )
+        variables[name] = (dims, values)
+        for dim, length in zip(dims, values.shape, strict=True):
+            labels = model.coords.get(dim) if model else None
+            coords[dim] = (
+                np.arange(length)
+                if labels is None
+                else pd.Index(labels, tupleize_cols=False).to_numpy()
+            )
+    return xr.Dataset(variables, coords, {"inference_library": "bih_pymc"})
+
+
+def with_data(chains: Chains, pointwise: bool = True) -> Any:
+    """Add the observed data and, if it is wanted and not too large, their log likelihood."""
+    model, idata = chains.view.model, chains.idata
+    observed = {own.name: constant_value(model.rvs_to_values[own]) for own in model.observed_RVs}
+    idata["observed_data"] = xr.DataTree(dataset(model, observed, ()))
+    size = math.prod(chains.shape)
+    if (
+        pointwise
+        and observed
+        and size * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS
+    ):
+        points = unconstrained(chains.view, model.free_RVs)(chains.draws, size)
+        terms = Batched(model.value_vars, model.logp(model.observed_RVs, sum=False))
+        logs = terms(dict(zip(model.value_vars, points, strict=True)), size)
+        arrays = {
+            name: x.reshape(*chains.shape, *x.shape[1:])
+            for name, x in zip(observed, logs, strict=True)
+        }
+        idata["log_likelihood"] = xr.DataTree(dataset(model, arrays))
+    return idata

@@ -1,0 +1,134 @@
+"""The step methods, against rejection sampling."""
+
+import cloudpickle
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import bih_pymc as bih
+from bih_pymc.mass.draws import effective_size
+from tests.checks import assert_same_draws
+from tests.constrained.cases import CASES
+from tests.examples import groups
+from tests.models import INTERPRETED
+
+DATA = np.array([3, 2, 4, 3])
+STEPS = {
+    bih.TruncatedNormalGibbs: (
+        lambda: pm.Normal("y", pm.Normal("x", shape=4), 0.5, observed=DATA / 8),
+        stats.norm(DATA / 10, 0.2**0.5),
+    ),
+    bih.TruncatedGammaGibbs: (
+        lambda: pm.Poisson("y", 6 * pm.Gamma("x", 2, 1, shape=4), observed=DATA),
+        stats.gamma(DATA + 2, scale=1 / 7),
+    ),
+    bih.TruncatedBetaGibbs: (
+        lambda: pm.Binomial("y", 8, pm.Beta("x", 1, 1, shape=4), observed=DATA),
+        stats.beta(DATA + 1, 9 - DATA),
+    ),
+    bih.TruncatedSlice: (lambda: pm.Logistic("x", DATA / 8, 0.3), stats.logistic(DATA / 8, 0.3)),
+}
+BACK = {"x": lambda t: t, "x_log__": np.exp, "x_logodds__": lambda t: 1 / (1 + np.exp(-t))}
+
+
+def model_of(kind):
+    with pm.Model() as model:
+        STEPS[kind][0]()
+    return model
+
+
+def kept(kind, holds):
+    draws = STEPS[kind][1].rvs((300_000, 4), random_state=1)
+    return draws[holds(draws)]
+
+
+def run(kind, model, text, steps=600):
+    step = kind([model["x"]], text, model=model, rng=1, compile_kwargs=INTERPRETED)
+    step, point, draws = cloudpickle.loads(cloudpickle.dumps(step)), model.initial_point(), []
+    for k in range(steps + 60):
+        step.tune = k < 60
+        point, _ = step.step(point)
+        draws += [BACK[name](value) for name, value in point.items()]
+    return np.array(draws[60:])
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("kind", STEPS)
+def test_each_step_keeps_the_constrained_posterior(kind, case):
+    text, holds = CASES[case]
+    draws = run(kind, model_of(kind), text, 300 if kind is bih.TruncatedSlice else 600)
+    assert holds(draws).all()
+    assert_same_draws(draws[None], kept(kind, holds))
+
+
+def test_the_slice_step_takes_nonlinear_constraints():
+    draws = run(bih.TruncatedSlice, model_of(bih.TruncatedSlice), "x[0]**2 + x[1]**2 < x[2]", 300)
+    expected = kept(bih.TruncatedSlice, lambda x: x[:, 0] ** 2 + x[:, 1] ** 2 < x[:, 2])
+    assert_same_draws(draws[None], expected)
+
+
+def test_merged_rates_share_their_data():
+    draws = run(
+        bih.TruncatedBetaGibbs, model_of(bih.TruncatedBetaGibbs), "x[0] = x[1] & x[3] = 0.5"
+    )
+    assert_same_draws(
+        draws[None, :, :2], stats.beta(6, 12).rvs((9000, 1), random_state=1).repeat(2, 1)
+    )
+    assert draws[:, 3] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("kind", [bih.TruncatedGammaGibbs, bih.TruncatedBetaGibbs])
+def test_rates_that_the_data_press_together_still_mix(kind):
+    with pm.Model() as model:
+        if kind is bih.TruncatedBetaGibbs:
+            pm.Binomial("y", 4000, pm.Beta("x", 1, 1, shape=3), observed=[3000, 2000, 1000])
+        else:
+            pm.Poisson("y", 4000 * pm.Gamma("x", 1, 1, shape=3), observed=[3000, 2000, 1000])
+    draws = run(kind, model, "increasing(x)")
+    assert draws.mean(axis=0) == pytest.approx(0.5, abs=0.002)
+    assert effective_size(draws[None, :, 1]) > 200
+
+
+def test_a_conditional_of_another_form_is_refused():
+    for kind in list(STEPS)[:3]:
+        with pytest.raises(bih.ModelError, match="TruncatedSlice"):
+            run(kind, model_of(bih.TruncatedSlice), "increasing(x)")
+
+
+def test_a_step_must_own_all_that_its_hypothesis_names(amnesia):
+    with pytest.raises(bih.ModelError, match="also depends on 'sigma2'"):
+        bih.TruncatedSlice(
+            [amnesia["mu"]], "con > sigma2", model=amnesia, compile_kwargs=INTERPRETED
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize("kind", STEPS)
+def test_each_step_runs_in_pm_sample_beside_nuts(kind, cores):
+    text, holds = CASES["partial order"]
+    with model_of(kind) as model:
+        pm.Normal("other", 3)
+        step = kind([model["x"]], text)
+        idata = pm.sample(
+            700, tune=200, step=step, chains=2, cores=cores, random_seed=1, quiet=True
+        )
+    assert_same_draws(idata.posterior.x, kept(kind, holds))
+    assert_same_draws(idata.posterior.other, stats.norm(3).rvs(9000, random_state=1))
+
+
+@pytest.mark.slow
+def test_two_gibbs_steps_sample_an_anova_and_are_refused_as_unconstrained_chains():
+    text, model = "g0 < g1 < g2", groups([9, 5, 1])
+    with model:
+        steps = [
+            bih.TruncatedNormalGibbs([model["mu"]], text),
+            bih.TruncatedGammaGibbs([model["sigma2"]]),
+        ]
+        idata = pm.sample(step=steps, chains=4, cores=1, random_seed=1, quiet=True)
+    whole = bih.sample(model, text, draws=20_000, chains=1, random_seed=1).posterior
+    for name in ("mu", "sigma2"):
+        assert_same_draws(idata.posterior[name], whole[name][0, ::2])
+    with pytest.raises(bih.ModelError, match="under a constraint"):
+        bih.evaluate(model, text, idata=idata)

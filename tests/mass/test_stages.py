@@ -1,0 +1,75 @@
+"""Staged sampling, against the exact routes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import bih_pymc as bih
+from bih_pymc.families.family import stamp_of
+from bih_pymc.hypotheses.reader import read_one
+from bih_pymc.mass.estimate import Effort, Mass
+from bih_pymc.mass.gaussian import Coordinates
+from bih_pymc.mass.rare import refined, staged_density
+from tests.checks import first
+from tests.examples import groups, standard
+
+
+def staged_and_exact(family, text, seed):
+    hypothesis = read_one(text, family.parameters)
+    posterior, effort = (
+        family.update([hypothesis]).posterior,
+        Effort(0.05, np.random.default_rng(seed)),
+    )
+    exact, target = (
+        posterior.mass(hypothesis, replace(effort, precision=1e-3)),
+        Coordinates(posterior.mixture, hypothesis),
+    )
+    if hypothesis.has_equality:
+        return staged_density(target, hypothesis, effort), exact.inside
+    rough = Mass(replace(exact.inside, mcse=1.0), exact.outside)
+    return refined(rough, target, hypothesis, effort).odds, exact.odds
+
+
+CASES = {
+    "a tail": (standard(a=-12.0, b=0.0), "a > b"),
+    "few misses": (standard(a=15.0, b=8.0, c=0.0), "a > b > c"),
+    "alternatives": (standard(a=0.0, b=0.0), "a > 5 or b < -5.2"),
+    "an equality": (standard(a=3.0, b=0.0, c=4.0), "a = b > c"),
+    "a heavy tail": (stamp_of(groups([0, 30], n=3)).family, "g0 > g1"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_stages_reach_the_exact_mass(name):
+    staged, exact = staged_and_exact(*CASES[name], seed=1)
+    assert staged.mcse <= 0.05
+    assert staged.log_value == pytest.approx(exact.log_value, abs=4 * staged.mcse)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["few misses", "an equality"])
+def test_two_errors_cover_the_truth(name):
+    pairs = [staged_and_exact(*CASES[name], seed) for seed in range(100)]
+    covered = [abs(own.log_value - exact.log_value) < 2 * own.mcse for own, exact in pairs]
+    assert np.mean(covered) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 100)
+
+
+def test_a_nonlinear_equality_is_the_limit_of_a_band():
+    row = first(standard(a=2.0, b=1.0, c=0.5), "a*b = c", precision=0.05)
+    fit, _ = integrate.quad(
+        lambda a: stats.norm.pdf(a, 2) * stats.norm.pdf(0.5, a, np.hypot(a, 1)), -9, 12
+    )
+    assert row.log_fit == pytest.approx(np.log(fit), abs=4 * row.mcse_u)
+
+
+def test_a_rare_nonlinear_event_is_resolved():
+    row = first(standard(a=0.0, b=0.0), "a**2 + b**2 > 60", precision=0.05)
+    assert row.log_fit == pytest.approx(-30, abs=4 * row.mcse_u)
+    assert row.mcse_u < 0.1
+
+
+def test_an_equality_with_infinite_density_is_refused():
+    with pytest.raises(bih.ModelError, match="about-equality"):
+        bih.evaluate(standard(a=2.0, b=1.0), "a*b = 0")
