@@ -33,12 +33,11 @@ def scores(means: list[float]) -> pd.DataFrame:
     return pd.DataFrame({"y": np.repeat(means, 25) + noise, "g": np.repeat(list("abcd"), 25)})
 
 
-def with_transform(data: pd.DataFrame) -> pm.Model:
-    """Return the builder's model as one writes it with PyMC's ordered transform."""
+def by_hand(data: pd.DataFrame, **order: object) -> pm.Model:
+    """Return the builder's model as one writes it in PyMC."""
     prior = bih.evaluate(bih.anova("y ~ g", data), ORDER).prior
-    with pm.Model() as model:
-        order = {"transform": pm.distributions.transforms.ordered, "initval": np.arange(4.0)}
-        mu = pm.Normal("mu", prior.mean.to_numpy(), prior.sd.to_numpy(), **order)
+    with pm.Model(coords={"g": list("abcd")}) as model:
+        mu = pm.Normal("mu", prior.mean.to_numpy(), prior.sd.to_numpy(), dims="g", **order)
         sigma2 = pm.InverseGamma("sigma2", 0.5, prior.sigma2_scale / 2)
         pm.Normal("y", mu[np.arange(100) // 25], sigma2**0.5, observed=data.y)
     return model
@@ -57,24 +56,25 @@ def with_steps(model: pm.Model) -> object:
 def ordered_anova() -> None:
     """Compare effective draws per second on four ordered groups."""
     heading(
-        "Effective draws per second",
+        "Effective draws per second, and times those of NUTS",
         "Data",
         "NUTS, ordered",
         "`sample`",
-        "Ratio",
-        "Step methods",
-        "Ratio",
+        "Steps",
+        "Steps, model by hand",
     )
+    order = {"transform": pm.distributions.transforms.ordered, "initval": np.arange(4.0)}
     for name, means in {"agree": [0, 0.4, 0.8, 1.2], "conflict": [1.8, 1.2, 0.6, 0]}.items():
         data = scores(means)
         model = bih.anova("y ~ g", data)
-        nuts = rate(partial(plain.fit, with_transform(data)))
-        ours = rate(partial(bih.sample, model, ORDER), 9), rate(partial(with_steps, model))
-        line(
-            name,
-            f"{nuts:,.0f}",
-            *(cell for own in ours for cell in (f"{own:,.0f}", f"{own / nuts:.3g}")),
+        nuts = rate(partial(plain.fit, by_hand(data, **order)))
+        calls = (
+            partial(bih.sample, model, ORDER),
+            partial(with_steps, model),
+            partial(with_steps, by_hand(data)),
         )
+        ours = [rate(call, 7) for call in calls]
+        line(name, f"{nuts:,.0f}", *(f"{own:,.0f} ({own / nuts:.3g}x)" for own in ours))
 
 
 def chains() -> None:

@@ -1,6 +1,5 @@
 """Timing, and the table in which ratios are printed."""
 
-import statistics
 import time
 from collections.abc import Callable
 
@@ -8,14 +7,14 @@ from bih_pymc.mass.orders import as_order
 
 
 def seconds[T](call: Callable[[], T], repeats: int = 5) -> tuple[float, T]:
-    """Return the median wall time of repeat calls, after one that warms up, and a result."""
+    """Return the least wall time of repeat calls, after one that warms up, and a result."""
     result, times = call(), []
     for _ in range(repeats):
         as_order.cache_clear()  # A repeat must not profit from having seen the same hypothesis.
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times), result
+    return min(times), result
 
 
 def heading(title: str, *columns: str) -> None:

@@ -21,18 +21,18 @@ class NormalUpdate:
 
     def __init__(self, geometry: Geometry) -> None:
         self.polytope, self._probes = geometry.polytope, geometry.probes
-        self._is_diagonal = False
-        self._moves: tuple[Array, Array] | None = None
+        self._steps, self._is_diagonal = self._probes[1] - self._probes[0], False
+        self._moves = np.empty((0, 0)), np.empty((0, 0))
 
     def read(self, gradient: Gradient) -> tuple[Array, Array]:
-        """Return the pull and the precision."""
-        here, there = self._probes[:2]
-        slope, steps = gradient(here), there - here
+        """Return the pull and the precision; of a diagonal one, only the diagonal."""
+        here, there, steps = self._probes[0], self._probes[1], self._steps
+        slope = gradient(here)
         if self._is_diagonal:
-            precision = np.diag((slope - gradient(there)) / steps)
-        else:
-            precision = np.array([slope - gradient(here + step) for step in np.diag(steps)])
-            precision /= steps[:, None]
+            precision = (slope - gradient(there)) / steps
+            return slope + precision * here, precision
+        precision = np.array([slope - gradient(here + step) for step in np.diag(steps)])
+        precision /= steps[:, None]
         return slope + precision @ here, precision
 
     def suits(self, gradient: Gradient) -> bool:
@@ -46,10 +46,10 @@ class NormalUpdate:
         return bool(fits.all() and (np.diagonal(precision) > 0).all())
 
     def _reduced(self, gradient: Gradient) -> tuple[Array, Array]:
+        """Return the pull and the precision of the free coordinates."""
         (pull, precision), basis = self.read(gradient), self.polytope.basis
-        if len(basis) == basis.shape[1]:
-            return pull, precision
-        return basis.T @ (pull - precision @ self.polytope.origin), basis.T @ precision @ basis
+        weighted = basis.T * precision if self._is_diagonal else basis.T @ precision
+        return pull @ basis - weighted @ self.polytope.origin, weighted @ basis
 
     def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
         """Choose the directions for the present conditional, and return a random start."""
@@ -64,9 +64,12 @@ class NormalUpdate:
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
         """Update the free coordinates in place."""
-        assert self._moves is not None
-        pull, precision = self._reduced(gradient)
-        curved = self._moves[0] @ precision
+        if self._is_diagonal and len(v) == len(self._steps):
+            pull, diagonal = self.read(gradient)
+            curved = self._moves[0] * diagonal
+        else:
+            pull, precision = self._reduced(gradient)
+            curved = self._moves[0] @ precision
         for _ in range(sweeps):
             kernel.sweep_normal(v, pull, curved, *self._moves, *self.polytope.system, rng)
 
@@ -86,20 +89,27 @@ class ShapeUpdate:
             other = {kernel.GAMMA: -np.ones_like(x), kernel.BETA: 1 / (x - 1)}.get(self.kind, x**-2)
             self._terms = np.stack([1 / x, other], axis=-1)
             (p, q), (r, s) = np.moveaxis(self._terms[:2], -1, 1)
-            self._inverse = np.array([[s, -q], [-r, p]]) / (p * s - q * r)
+            self._inverse = tuple(np.array([[s, -r], [-q, p]]) / (p * s - q * r))
+            # One product then takes both gradients to both parameters of every free coordinate.
+            signs, basis = (-1 if self.kind == kernel.INVERSE_GAMMA else 1, 1), self.polytope.basis
+            self._reading = np.block(
+                [[signs[k] * basis.T * own[k] for own in self._inverse] for k in (0, 1)]
+            )
+        self._offsets = np.repeat([signs[0], self.kind == kernel.BETA], basis.shape[1]).astype(
+            float
+        )
+        self._pair = x[0], x[1]
 
     def _read(self, gradient: Gradient) -> Array:
-        here, there = self.geometry.probes[:2]
-        return np.asarray(
-            self._inverse[:, 0] * gradient(here) + self._inverse[:, 1] * gradient(there)
-        )
+        probes, (first, second) = self.geometry.probes, self._inverse
+        return np.asarray(first * gradient(probes[0]) + second * gradient(probes[1]))
 
     def _shapes(self, gradient: Gradient) -> tuple[Array, Array]:
         """Return the two parameters of each free coordinate; ties multiply their densities."""
-        first, second = self._read(gradient) @ self.polytope.basis
-        if self.kind == kernel.INVERSE_GAMMA:
-            return -first - 1, second
-        return first + 1, second + (self.kind == kernel.BETA)
+        here, there = self._pair
+        gradients = np.concatenate([gradient(here), gradient(there)])
+        a, b = (self._reading @ gradients + self._offsets).reshape(2, -1)
+        return a, b
 
     def suits(self, gradient: Gradient) -> bool:
         """Return whether the gradient has this form, and the equalities only merge or fix."""

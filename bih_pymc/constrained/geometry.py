@@ -43,18 +43,21 @@ class Geometry:
         return [shape_of(variable) for variable in self.variables]
 
     @cached_property
-    def _ends(self) -> list[int]:
-        return np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
+    def spans(self) -> list[tuple[slice, tuple[int, ...]]]:
+        """Where each variable lies in the joined vector, and its shape."""
+        ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
+        return [
+            (slice(*own), shape) for own, shape in zip(pairwise(ends), self.shapes, strict=True)
+        ]
 
     @property
     def size(self) -> int:
         """The length of the joined vector."""
-        return self._ends[-1]
+        return sum(map(math.prod, self.shapes))
 
     def split(self, x: Any) -> list[Any]:
         """Cut vectors along their last axis into the variables."""
-        spans = zip(pairwise(self._ends), self.shapes, strict=True)
-        return [x[..., a:b].reshape((*tuple(x.shape)[:-1], *shape)) for (a, b), shape in spans]
+        return [x[..., span].reshape((*tuple(x.shape)[:-1], *shape)) for span, shape in self.spans]
 
     def joined(self, draws: Draws) -> Array:
         """Undo `split`, for draws."""

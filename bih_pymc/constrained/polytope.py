@@ -65,7 +65,7 @@ class Polytope:
 
     def lifted(self, v: Array) -> Array:
         """Return all parameters, given the free ones along the last axis."""
-        return np.asarray(self.origin + v @ self.basis.T)
+        return v if len(self.free) == len(self.origin) else self.origin + v @ self.basis.T
 
     def holds(self, v: Array) -> NDArray[np.bool_]:
         """Test points."""

@@ -9,11 +9,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import LogOddsTransform, LogTransform
-from pymc.model.transform.conditioning import remove_value_transforms
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import rewrite_pregrad
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import graph_replace
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from scipy.special import expit, logit
 
@@ -23,14 +25,16 @@ from bih_pymc.constrained.models import passing_draws
 from bih_pymc.constrained.polytope import directions, effects_of, interior
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched
-from bih_pymc.graphs.editing import part_of
-from bih_pymc.graphs.stamps import CONSTRAINED, OTHER_STEP
-from bih_pymc.graphs.view import View
+from bih_pymc.graphs.stamps import CONSTRAINED, OTHER_STEP, STAMP
+from bih_pymc.graphs.supports import support_of
+from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.kernels import truncated as kernel
 
 type Point = dict[str, Array]
+type Function = Callable[..., Array]
+"""Takes the joined variables of a step, and then the values of all others."""
 
 _MAPS: dict[type, tuple[Callable[..., Any], Callable[..., Any]]] = {
     type(None): (np.asarray, np.asarray),
@@ -73,26 +77,21 @@ class TruncatedStep(BlockedStep):
         self.geometry = Geometry(view, variables, read)
         self.polytope = self.geometry.polytope
         self.rng, self.tune, self._steps = get_random_generator(rng), True, 0
+        self._v, self._last = np.empty(0), dict[str, Array]()
         self._maps = [_maps(model, variable) for variable in variables]
-        self._others = [value.name for value in model.value_vars if value not in self.vars]
-        copy = part_of(model, list(model.named_vars))
-        plain = remove_value_transforms(copy, [copy[own.name] for own in variables])
+        others = [own for own in model.free_RVs if own not in variables]
+        self._others = [model.rvs_to_values[own].name for own in others]
+        self._function = self._shortcut(model, variables) or self._compiled(others, compile_kwargs)
+        self._check(initial_point or _some_point(view, others))
+
+    def _shortcut(self, model: pm.Model, variables: list[TensorVariable]) -> Function | None:
+        return None
+
+    def _compiled(self, others: list[TensorVariable], settings: dict[str, Any] | None) -> Function:
         x = pt.tensor("x", shape=(self.geometry.size,))
-        own = [plain.rvs_to_values[plain[variable.name]] for variable in variables]
-        pieces = {
-            v: v.type.filter_variable(p) for v, p in zip(own, self.geometry.split(x), strict=True)
-        }
-        (named,) = plain.replace_rvs_by_values(
-            [View(plain, plain.named_vars, view.parameters).vector(read.parameters)]
-        )
-        logp, named = graph_replace([rewrite_pregrad(plain.logp()), named], pieces, strict=False)
-        inputs = [
-            x,
-            *(next(v for v in plain.value_vars if v.name == name) for name in self._others),
-        ]
-        options = {"on_unused_input": "ignore", "trust_input": True, **(compile_kwargs or {})}
-        self._function = pm.compile(inputs, self._output(logp, named, x), **options)
-        self._check(initial_point or model.initial_point())
+        inputs = [x, *(self.geometry.view.model.rvs_to_values[own] for own in others)]
+        options = {"on_unused_input": "ignore", "trust_input": True, **(settings or {})}
+        return pm.compile(inputs, self._output(*_conditional(self.geometry, x), x), **options)
 
     @abstractmethod
     def _output(
@@ -119,16 +118,57 @@ class TruncatedStep(BlockedStep):
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, bool]]]:
         """Update the variables, given the others."""
-        pairs = list(zip(self.vars, self._maps, strict=True))
-        x = np.concatenate([np.ravel(back(point[value.name])) for value, (_, back) in pairs])
-        v = self._update(x[self.polytope.free], self._given(point))
-        self._steps += 1
-        new = dict(point)
-        for (value, (forth, _)), own in zip(
-            pairs, self.geometry.split(self.polytope.lifted(v)), strict=True
+        unmoved = self._steps and all(point[name] is own for name, own in self._last.items())
+        v = self._update(self._v.copy() if unmoved else self._position(point), self._given(point))
+        self._steps, self._v = self._steps + 1, v
+        new, x = dict(point), self.polytope.lifted(v)
+        for value, (forth, _), (span, shape) in zip(
+            self.vars, self._maps, self.geometry.spans, strict=True
         ):
-            new[value.name] = np.asarray(forth(own))
+            new[value.name] = self._last[value.name] = np.asarray(forth(x[span].reshape(shape)))
         return new, [dict.fromkeys(self.stats_dtypes_shapes, True)]
+
+    def _position(self, point: Point) -> Array:
+        pairs = zip(self.vars, self._maps, strict=True)
+        x = np.concatenate([back(point[value.name]) for value, (_, back) in pairs], axis=None)
+        return x[self.polytope.free]
+
+
+def _conditional(geometry: Geometry, x: TensorVariable) -> list[TensorVariable]:
+    """Return the log density and the named parameters, in x and the other variables' values."""
+    model, own = geometry.view.model, geometry.variables
+    plain = {variable: variable.type() for variable in own}
+    values = model.rvs_to_values | plain
+    transforms = model.rvs_to_transforms | dict.fromkeys(own)
+    involved = [
+        v
+        for v in model.basic_RVs
+        if set(own) & set(ancestors([v], [w for w in model.basic_RVs if w is not v]))
+    ]
+    terms = transformed_conditional_logp(
+        involved, rvs_to_values=values, rvs_to_transforms=transforms
+    )
+    named, *potentials = replace_rvs_by_values(
+        [geometry.named, *model.potentials], rvs_to_values=values, rvs_to_transforms=transforms
+    )
+    logp = rewrite_pregrad(pt.add(0.0, *(term.sum() for term in (*terms, *potentials))))
+    pieces = zip(plain.values(), geometry.split(x), strict=True)
+    return graph_replace(
+        [logp, named], {v: v.type.filter_variable(p) for v, p in pieces}, strict=False
+    )
+
+
+def _some_point(view: View, variables: Sequence[TensorVariable]) -> Point:
+    """Return valid values of some variables; on their transformed scale, zero usually is."""
+    model = view.model
+    if all(
+        own.dtype.startswith("float")
+        and type(model.rvs_to_transforms[own]) in _MAPS
+        and support_of(own)
+        for own in variables
+    ):
+        return {model.rvs_to_values[own].name: np.zeros(shape_of(own)) for own in variables}
+    return model.initial_point()
 
 
 def _maps(model: pm.Model, variable: TensorVariable) -> tuple[Callable[..., Any], ...]:
@@ -147,9 +187,15 @@ def _once(variable: TensorVariable, function: Batched, value: Array) -> Array:
 
 
 class _Gibbs(TruncatedStep):
-    default_tune_steps = 100
+    default_tune_steps = 50
     _kinds: ClassVar[tuple[int, ...]]
     _form: ClassVar[str]
+
+    def _shortcut(self, model: pm.Model, variables: list[TensorVariable]) -> Function | None:
+        """Take the gradient from a builder's sufficient statistics, which spares the compiler."""
+        _ = self.geometry.named  # This refuses a hypothesis that names another step's variables.
+        known = vars(model).get(STAMP)
+        return known.gradient(model, [own.name for own in variables]) if known else None
 
     def _output(
         self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
@@ -173,7 +219,7 @@ class _Gibbs(TruncatedStep):
         self._conjugate = update
 
     def _update(self, v: Array, function: Callable[[Array], Array]) -> Array:
-        if not self._steps or (self.tune and self._steps in (10, 50)):
+        if not self._steps or (self.tune and self._steps in (5, 25)):
             start = self._conjugate.prepare(function, self.rng)
             v = v if self._steps else start
         self._conjugate.run(v, function, self.rng)

@@ -21,6 +21,7 @@ from bih_pymc.constrained.polytope import interior
 from bih_pymc.constrained.transforms import chart_of, over_batch
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.recognition import is_independent_copies
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.supports import register_default_transform
 from bih_pymc.hypotheses.expressions import Array
@@ -104,12 +105,11 @@ class Truncation:
     @property
     def is_sortable(self) -> bool:
         """Whether this is an order on independent copies, whose mass no setting can change."""
-        (variable, *others), node = self.geometry.variables, self.geometry.variables[0].owner
-        if others or not isinstance(node.op, RandomVariable) or node.op.ndim_supp:
-            return False
-        alike = all(all(own.type.broadcastable) for own in node.op.dist_params(node))
-        named = self.geometry.view.parameters.locate(self.geometry.hypothesis.parameters)
-        return alike and self.geometry.hypothesis.is_order and list(named) == [variable.name]
+        geometry = self.geometry
+        variable, *others = geometry.variables
+        named = list(geometry.view.parameters.locate(geometry.hypothesis.parameters))
+        alone = not others and named == [variable.name]
+        return alone and geometry.hypothesis.is_order and is_independent_copies(variable)
 
     def draw(self, rng: np.random.Generator, inputs: Sequence[Array]) -> Array:
         """Draw once: by rejection if that is quick, else by sorting or by a long Gibbs chain."""

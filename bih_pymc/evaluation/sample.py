@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -19,7 +20,7 @@ from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import CONSTRAINED
-from bih_pymc.graphs.trees import dataset, with_data
+from bih_pymc.graphs.trees import dataset, graph_log_likelihood, with_data
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import read_one
@@ -154,10 +155,12 @@ def sampled(
             flat = {name: x.reshape(size, *x.shape[2:]) for name, x in arrays.items()}
             arrays = _completed(view, view.free_draws(flat), sampler)
         idata = xr.DataTree.from_dict({"posterior": dataset(view.model, arrays)})
-        return with_data(Chains.of_posterior(view, idata), subject.family.has_rows)
+        return with_data(
+            Chains.of_posterior(view, idata), partial(subject.family.log_likelihood, update.used)
+        )
     view = _view(subject, hypothesis, prior)
     idata = view.as_stored(_general(view, hypothesis, sampler))
-    return with_data(Chains.of_posterior(view, idata))
+    return with_data(Chains.of_posterior(view, idata), graph_log_likelihood)
 
 
 def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:

@@ -10,6 +10,8 @@ import pytensor.tensor as pt
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes, free_name
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.group_stats import GroupStats, read_group_stats
@@ -56,10 +58,9 @@ class AnovaStats(Family):
         """The sufficient statistics."""
         return self.data.summary
 
-    @property
-    def has_rows(self) -> bool:
-        """Summaries have none."""
-        return False
+    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+        """Return nothing, since summaries hold no single person to leave out."""
+        return []
 
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""

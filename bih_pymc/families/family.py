@@ -1,7 +1,7 @@
 """What a builder knows about its model, and how the model carries that knowledge."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,15 +9,17 @@ import pymc as pm
 
 from bih_pymc.constrained.mixtures import mixture_draws
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.chains import Sampler
-from bih_pymc.graphs.stamps import DESCRIBED
+from bih_pymc.families.gradients import linear_gradient
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.stamps import STAMP
+from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.names import Parameters, Variable
 from bih_pymc.mass.gaussian import Gaussian
+from bih_pymc.priors.normal import LinearPrior
 from bih_pymc.priors.prior import Prior, Update, require_prior
-
-_STAMP = "_bih_stamp"
+from bih_pymc.summaries.linear import LinearSummary
 
 
 class Summary(Protocol):
@@ -62,10 +64,9 @@ class Family(ABC):
     def build(self, used: Any) -> pm.Model:
         """Return the PyMC model under a prior with all its numbers filled in."""
 
-    @property
-    def has_rows(self) -> bool:
-        """Whether the likelihood has a term for each person, as cross-validation needs."""
-        return True
+    def log_likelihood(self, used: Any, chains: Chains) -> Sequence[Array]:
+        """Return each person's log likelihood for each draw; nothing if there are no rows."""
+        return graph_log_likelihood(chains)
 
     def draws(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> dict[str, Array]:
         """Sample the posterior under a hypothesis; return each variable by chain and draw."""
@@ -84,8 +85,7 @@ class Family(ABC):
         used = self.update(()).used
         model = self.build(used)
         free = [variable.name for variable in model.free_RVs]
-        setattr(model, DESCRIBED, list(self.parameters.variables.values()))
-        setattr(model, _STAMP, Stamp(self, used, _contents(model), len(model.named_vars), free))
+        setattr(model, STAMP, Stamp(self, used, _contents(model), len(model.named_vars), free))
         return model
 
 
@@ -99,6 +99,19 @@ class Stamp:
     size: int
     free: list[str]
 
+    @property
+    def variables(self) -> list[Variable]:
+        """The builder's variables, with all that it knows of their labels."""
+        return list(self.family.parameters.variables.values())
+
+    def gradient(self, model: pm.Model, names: list[str]) -> Callable[..., Array] | None:
+        """Return the log density's gradient by some variables, as a step method calls it."""
+        summary, used = self.family.summary, self.used
+        linear = isinstance(summary, LinearSummary) and isinstance(used, LinearPrior)
+        if not (linear and self.family.is_conjugate and self.is_current(model)):
+            return None
+        return linear_gradient(summary, used, names)  # type: ignore[arg-type]
+
     def names_all(self, model: pm.Model) -> bool:
         """Return whether the user has added nothing that a hypothesis could name."""
         return len(model.named_vars) == self.size
@@ -111,7 +124,7 @@ class Stamp:
 
 def stamp_of(model: object) -> Stamp | None:
     """Return the stamp of a builder's model."""
-    return vars(model).get(_STAMP) if isinstance(model, pm.Model) else None
+    return vars(model).get(STAMP) if isinstance(model, pm.Model) else None
 
 
 def _contents(model: pm.Model) -> list[object]:

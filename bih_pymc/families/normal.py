@@ -10,6 +10,8 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.families.labelling import free_name
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Variable
 from bih_pymc.priors.normal import LinearPrior, NormalPrior
 from bih_pymc.summaries.columns import Numeric
@@ -67,6 +69,24 @@ def observe(
         pm.StudentT(
             name, pm.Gamma(TAILS.name, 2, 0.1), mu=expected, sigma=sd, observed=outcome.values
         )
+
+
+def log_likelihood(
+    blocks: Sequence[Block], outcome: Numeric, used: object, chains: Chains
+) -> Array:
+    """Return the normal log density of each person's outcome, for each draw."""
+    draws = {own.name: values.reshape(len(values), -1) for own, values in chains.draws.items()}
+    sigma2 = linear_prior(used).sigma2 or draws["sigma2"]
+    design = [
+        np.broadcast_to(b.rows(slice(None)), (len(outcome.values), len(b.labels))) for b in blocks
+    ]
+    logs = (
+        np.hstack([draws[name] for name in ("mu", "beta") if name in draws]) @ np.hstack(design).T
+    )
+    logs -= outcome.values
+    logs *= logs * (-0.5 / sigma2)
+    logs -= np.log(2 * np.pi * sigma2) / 2
+    return logs
 
 
 def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVariable:

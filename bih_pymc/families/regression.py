@@ -9,6 +9,8 @@ import pymc as pm
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -88,6 +90,10 @@ class Regression(Family):
     def is_conjugate(self) -> bool:
         """Whether the errors are normal."""
         return self.errors == "normal"
+
+    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+        """Return each person's log likelihood for each draw."""
+        return [normal.log_likelihood(self.data.blocks, self.data.outcome, used, chains)]
 
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""

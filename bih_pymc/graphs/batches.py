@@ -93,6 +93,27 @@ class Batched:
             parts = [self._run(draws, k, min(count, size - k)) for k in range(0, size, count)]
         return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
+    def few(self, draws: Draws, size: int) -> list[Array]:
+        """Return the same by a loop, which is quicker for a handful of draws."""
+        graph, results = self._graph, []
+        steps = [(node, _step(node)) for node in graph.toposort()]
+        for k in range(size):
+            values = {
+                self._singles[v]: np.asarray(x[k], v.dtype)
+                for v, x in draws.items()
+                if v in self._singles
+            }
+            with np.errstate(all="ignore"):
+                for node, step in steps:
+                    inputs = [
+                        values[each] if each in values else _data(each) for each in node.inputs
+                    ]
+                    values.update(zip(node.outputs, step(*inputs), strict=True))
+            results.append(
+                [values[each] if each in values else _data(each) for each in graph.outputs]
+            )
+        return [np.array(own) for own in zip(*results, strict=True)]
+
     def _vectorize(self, draws: Draws) -> None:
         """Run one draw to learn the shapes and all else that is fixed, then batch the rest."""
         graph = self._graph
@@ -143,7 +164,7 @@ class Batched:
 
 def constant_value(variable: Variable) -> Array:
     """Evaluate a graph that depends on random variables through their shapes at most."""
-    return Batched([], [variable])({}, 1)[0][0]
+    return _data(variable) if variable.owner is None else Batched([], [variable])({}, 1)[0][0]
 
 
 def _is_composite(node: Apply) -> bool:

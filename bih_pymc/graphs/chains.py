@@ -21,7 +21,7 @@ from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
 
-_CHECKED_DRAWS = 9
+_CHECKED_DRAWS = 7
 _OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}
 """Statistics of samplers that move after NUTS has recorded the log density."""
 
@@ -176,9 +176,9 @@ class Chains:
         if _OTHER_STEPS.isdisjoint(stats):
             chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
             draws = {variable: values[chosen] for variable, values in self.draws.items()}
-            points = unconstrained(self.view, model.free_RVs)(draws, _CHECKED_DRAWS)
+            points = unconstrained(self.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
             inputs = dict(zip(model.value_vars, points, strict=True))
-            (logp,) = Batched(model.value_vars, [model.logp()])(inputs, _CHECKED_DRAWS)
+            (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
             # Some samplers record the energy, which has the opposite sign.
             gaps = logp + np.array([[-1], [1]]) * recorded.to_numpy().ravel()[chosen]
             spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)

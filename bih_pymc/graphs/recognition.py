@@ -8,6 +8,7 @@ import numpy as np
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
 from bih_pymc.errors import ModelError
@@ -50,6 +51,14 @@ _SAME = 1e-9
 def law_of(variable: TensorVariable) -> str:
     """Return the name of a variable's distribution."""
     return str(getattr(variable.owner.op, "name", ""))
+
+
+def is_independent_copies(variable: TensorVariable) -> bool:
+    """Return whether all elements of a variable are drawn alike and apart, given its parents."""
+    op = variable.owner.op
+    if not isinstance(op, RandomVariable) or op.ndim_supp:
+        return False
+    return all(all(own.type.broadcastable) for own in op.dist_params(variable.owner))
 
 
 class Recognition:
@@ -101,6 +110,9 @@ class Recognition:
         """Test whether the prior is blind to swaps among the parameters that an order links."""
         if not hypothesis.is_order or not self._is_untied:
             return False
+        holders = {self._slots[position][0] for position in hypothesis.parameters}
+        if self._are_free and len(holders) == 1 and is_independent_copies(holders.pop()):
+            return True
         rows = [row for region in hypothesis.regions for row in region.linear]
         for block in linked(row.parameters for row in rows):
             members = sorted({position for k in block for position in rows[k].parameters})

@@ -10,8 +10,8 @@ CONSTRAINED = "bih_constrained"
 """The name of a model's data, of a sampler's statistic, or of an attribute of the posterior."""
 OTHER_STEP = "bih_step"
 """The statistic of our step methods when they have no constraint."""
-DESCRIBED = "_bih_variables"
-"""The attribute in which a builder leaves what it knows of its variables' labels."""
+STAMP = "_bih_stamp"
+"""The attribute in which a builder leaves what it knows of its model."""
 
 
 def require_unconstrained(model: pm.Model | None, idata: Any) -> None:

@@ -1,7 +1,7 @@
 """Draws as the tree that ArviZ reads."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,23 +41,23 @@ def dataset(
     return xr.Dataset(variables, coords, {"inference_library": "bih_pymc"})
 
 
-def with_data(chains: Chains, pointwise: bool = True) -> Any:
-    """Add the observed data and, if it is wanted and not too large, their log likelihood."""
+def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]]) -> Any:
+    """Add the observed data and, unless that is too large, their pointwise log likelihood."""
     model, idata = chains.view.model, chains.idata
     observed = {own.name: constant_value(model.rvs_to_values[own]) for own in model.observed_RVs}
     idata["observed_data"] = xr.DataTree(dataset(model, observed, ()))
-    size = math.prod(chains.shape)
-    if (
-        pointwise
-        and observed
-        and size * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS
-    ):
-        points = unconstrained(chains.view, model.free_RVs)(chains.draws, size)
-        terms = Batched(model.value_vars, model.logp(model.observed_RVs, sum=False))
-        logs = terms(dict(zip(model.value_vars, points, strict=True)), size)
-        arrays = {
-            name: x.reshape(*chains.shape, *x.shape[1:])
-            for name, x in zip(observed, logs, strict=True)
-        }
-        idata["log_likelihood"] = xr.DataTree(dataset(model, arrays))
+    if math.prod(chains.shape) * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS:
+        logs = (x.reshape(*chains.shape, *x.shape[1:]) for x in log_likelihood(chains))
+        if arrays := dict(zip(observed, logs, strict=False)):
+            idata["log_likelihood"] = xr.DataTree(dataset(model, arrays))
     return idata
+
+
+def graph_log_likelihood(chains: Chains) -> Sequence[Array]:
+    """Return the terms of each observed variable for each draw, from the model's graph."""
+    model, size = chains.view.model, math.prod(chains.shape)
+    if not model.observed_RVs:
+        return []
+    points = unconstrained(chains.view, model.free_RVs)(chains.draws, size)
+    terms = Batched(model.value_vars, model.logp(model.observed_RVs, sum=False))
+    return terms(dict(zip(model.value_vars, points, strict=True)), size)

@@ -14,7 +14,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
-from bih_pymc.graphs.stamps import DESCRIBED
+from bih_pymc.graphs.stamps import STAMP
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
@@ -58,7 +58,8 @@ class View:
     def of(cls, model: pm.Model, text: str, first: Sequence[Variable] = ()) -> "View":
         """Name the free variables and Deterministics, after some that are already described."""
         quantities = {each.name: each for each in (*model.free_RVs, *model.deterministics)}
-        first = first or vars(model).get(DESCRIBED, ())
+        if not first and (stamp := vars(model).get(STAMP)):
+            first = stamp.variables
         described = {variable.name for variable in first}
         variables = list(first)
         for name, quantity in quantities.items():

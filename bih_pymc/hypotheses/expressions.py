@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ _CONSTANT_ROUNDING = 1e-14
 
 def _compute(function: str, arguments: Sequence[Any], library: Any = np) -> Any:
     if function in ("product", "max"):
-        return reduce(library.multiply if function == "product" else library.maximum, arguments)
+        return reduce(mul if function == "product" else library.maximum, arguments)
     return getattr(library, function)(*arguments)
 
 

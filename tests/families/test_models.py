@@ -64,3 +64,17 @@ def test_a_builder_leaves_an_enclosing_model_alone():
     with pm.Model() as outer:
         inner = bih.anova("y ~ g", DATA)
     assert (len(outer.named_vars), len(inner.named_vars)) == (0, 3)
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_the_step_methods_shortcut_is_the_gradient_of_the_model(name):
+    model = BUILDERS[name]()
+    stamp, point = stamp_of(model), model.initial_point()
+    point = {key: value + 0.3 for key, value in point.items()}
+    *coefficients, log_variance = point.values()
+    expected = model.compile_dlogp(jacobian=False, mode="FAST_COMPILE")(point)
+    x, variance = np.concatenate(coefficients, axis=None), np.exp([log_variance])
+    assert stamp.gradient(model, list(point)[:-1])(x, log_variance) == pytest.approx(expected[:-1])
+    assert stamp.gradient(model, ["sigma2"])(variance, *coefficients) == pytest.approx(
+        expected[-1:] / variance
+    )
