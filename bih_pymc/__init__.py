@@ -13,11 +13,16 @@ from bih_pymc.constrained.steps import (
 from bih_pymc.datasets import load_dataset
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.evaluate import evaluate
+from bih_pymc.evaluation.marginal import compare, marginal_likelihood
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.sample import constrain, sample
 from bih_pymc.families.anova import anova
 from bih_pymc.families.anova_stats import anova_from_stats
+from bih_pymc.families.contingency import contingency_table
 from bih_pymc.families.estimates import from_estimates
+from bih_pymc.families.latent_class import latent_class
+from bih_pymc.families.measures import repeated_measures
+from bih_pymc.families.multilevel import multilevel
 from bih_pymc.families.regression import regression
 from bih_pymc.mass.estimate import Estimate
 
@@ -36,11 +41,17 @@ __all__ = [
     "TruncatedSlice",
     "anova",
     "anova_from_stats",
+    "compare",
     "constrain",
+    "contingency_table",
     "evaluate",
     "from_estimates",
+    "latent_class",
     "load_dataset",
+    "marginal_likelihood",
+    "multilevel",
     "priors",
     "regression",
+    "repeated_measures",
     "sample",
 ]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bih_pymc.constrained.geometry import Geometry
-from bih_pymc.constrained.polytope import directions, effects_of, interior
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.constrained.polytope import Polytope, directions, effects_of, interior
+from bih_pymc.hypotheses.expressions import Array, linear_rows
 from bih_pymc.kernels import truncated as kernel
 
 type Gradient = Callable[[Array], Array]
@@ -114,17 +114,8 @@ class ShapeUpdate:
     def suits(self, gradient: Gradient) -> bool:
         """Return whether the gradient has this form, and the equalities only merge or fix."""
         lower, upper, totals = self.geometry.supports
-        basis = self.polytope.basis
-        merges = (
-            np.isin(basis, (0, 1)).all()
-            and (basis.sum(axis=1) + (self.polytope.origin != 0) <= 1).all()
-        )
-        if (
-            totals
-            or not merges
-            or (lower < 0).any()
-            or (self.kind == kernel.BETA and (upper > 1).any())
-        ):
+        outside = (lower < 0).any() or (self.kind == kernel.BETA and (upper > 1).any())
+        if totals or outside or not self.polytope.only_merges:
             return False
         parts = self._terms[2:8] * self._read(gradient).T
         slopes = np.array([gradient(point) for point in self.geometry.probes[2:8]])
@@ -147,7 +138,46 @@ class ShapeUpdate:
             )
 
 
-type Update = NormalUpdate | ShapeUpdate
+class SimplexUpdate:
+    """The elements are one Dirichlet vector, so they are shares of independent gamma variables."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry, self.polytope = geometry, geometry.polytope
+        matrix, constants = self.polytope.system
+        # On the gamma variables, a constant is a share of their total.
+        rows = constants[:, None] + matrix @ np.eye(geometry.size)[self.polytope.free]
+        self._cone = Polytope.of(geometry.size, [], linear_rows(rows, 0 * constants))
+
+    def _shapes(self, gradient: Gradient, probe: int = 0) -> Array:
+        x = self.geometry.probes[probe] / self.geometry.probes[probe].sum()
+        return gradient(x) * x + 1
+
+    def suits(self, gradient: Gradient) -> bool:
+        """Return whether the gradient has this form, and the total is the only equality."""
+        lower, _, totals = self.geometry.supports
+        if len(totals) != 1 or lower.any() or len(self.polytope.free) != len(lower) - 1:
+            return False
+        shapes = self._shapes(gradient)
+        return bool((shapes > 0).all() and np.allclose(shapes, self._shapes(gradient, 1), _AGREES))
+
+    def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
+        """Return a random start."""
+        shapes, free = self._shapes(gradient), self.polytope.free
+        scales = np.sqrt(shapes[free]) / shapes.sum()
+        return interior(*self.polytope.system, rng.dirichlet(shapes)[free], np.diag(scales))
+
+    def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
+        """Update the free coordinates in place."""
+        shapes, cone = self._shapes(gradient), self._cone
+        gammas = self.polytope.lifted(v) * rng.standard_gamma(shapes.sum())
+        for _ in range(sweeps):
+            kernel.sweep_shapes(
+                kernel.GAMMA, gammas, shapes, 0 * shapes + 1, cone.groups, *cone.system, rng
+            )
+        v[:] = gammas[self.polytope.free] / gammas.sum()
+
+
+type Update = NormalUpdate | ShapeUpdate | SimplexUpdate
 
 
 def conjugate_update(
@@ -155,7 +185,11 @@ def conjugate_update(
 ) -> Update | None:
     """Return the first of some kinds of update that suits a log density."""
     for kind in kinds if geometry.wall is None else ():
-        update = NormalUpdate(geometry) if kind == kernel.NORMAL else ShapeUpdate(geometry, kind)
+        update: Update = (
+            NormalUpdate(geometry) if kind == kernel.NORMAL else ShapeUpdate(geometry, kind)
+        )
+        if kind == kernel.GAMMA and geometry.supports[2]:
+            update = SimplexUpdate(geometry)
         with np.errstate(all="ignore"):
             if update.suits(gradient):
                 return update

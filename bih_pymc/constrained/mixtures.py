@@ -39,8 +39,13 @@ def mixture_draws(posterior: Gaussian, hypothesis: Hypothesis, sampler: Sampler)
         target = Coordinates(mixture, rest)
         points = staged_draws(target, rest, rng, sampler.chains, sampler.draws)
         values = np.stack([target.everything(chain) for chain in points])
-    ties = Polytope.of(size + 1, hypothesis.equalities, [])
-    return ties.lifted(values[..., ties.free])  # Tied parameters are then equal to the last digit.
+    return tied(values, hypothesis)
+
+
+def tied(values: Array, hypothesis: Hypothesis) -> Array:
+    """Make draws that meet the equalities up to rounding meet them to the last digit."""
+    ties = Polytope.of(values.shape[-1], hypothesis.equalities, [])
+    return ties.lifted(values[..., ties.free])
 
 
 def _chain(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) -> Array:

@@ -63,6 +63,12 @@ class Polytope:
         """The rows as a matrix and constants."""
         return matrix_form(self.rows, range(len(self.free)))
 
+    @property
+    def only_merges(self) -> bool:
+        """Whether the equalities do no more than tie parameters together or fix them."""
+        alone = self.basis.sum(axis=1) + (self.origin != 0) <= 1
+        return bool(np.isin(self.basis, (0, 1)).all() and alone.all())
+
     def lifted(self, v: Array) -> Array:
         """Return all parameters, given the free ones along the last axis."""
         return v if len(self.free) == len(self.origin) else self.origin + v @ self.basis.T

@@ -261,7 +261,8 @@ class TruncatedNormalGibbs(_Gibbs):
 class TruncatedGammaGibbs(_Gibbs):
     """Gibbs updates for variables that are independent gamma or inverse gamma, given the others.
 
-    The parameters are those of `TruncatedNormalGibbs`. Equalities may merge or fix elements.
+    It also takes one Dirichlet vector, whose elements are shares of gamma variables. The parameters
+    are those of `TruncatedNormalGibbs`. Equalities may merge or fix elements, except a Dirichlet's.
 
     Examples
     --------
@@ -277,7 +278,10 @@ class TruncatedGammaGibbs(_Gibbs):
     """
 
     name = "truncated_gamma_gibbs"
-    _kinds, _form = (kernel.GAMMA, kernel.INVERSE_GAMMA), "independent gamma or inverse gamma"
+    _kinds, _form = (
+        (kernel.GAMMA, kernel.INVERSE_GAMMA),
+        "independent gamma or inverse gamma, or one Dirichlet",
+    )
 
 
 class TruncatedBetaGibbs(_Gibbs):

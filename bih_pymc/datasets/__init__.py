@@ -37,6 +37,6 @@ def load_dataset(name: str) -> pd.DataFrame:
         raise DataError(f"There is no data set {name!r}. {suggestion(str(name), catalogue)}")
     entry = catalogue[name]
     with (folder / f"{name}.csv").open("rb") as file:
-        data = pd.read_csv(file, index_col=entry.pop("index", None))
+        data = pd.read_csv(file, index_col=entry.pop("index", None), dtype={"table": str})
     data.attrs = {"synthetic": False, **entry}
     return data

@@ -6,17 +6,20 @@ from functools import cached_property, partial
 from typing import Any
 
 import pymc as pm
+import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.subject import Analysis, Request
 from bih_pymc.families.family import Family, Stamp, stamp_of
-from bih_pymc.graphs.chains import require_draws
+from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.editing import with_priors
 from bih_pymc.graphs.stamps import require_unconstrained
+from bih_pymc.graphs.trees import completed, dataset, with_data
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.reader import UNCONSTRAINED
 from bih_pymc.priors.prior import Update
 
 
@@ -35,7 +38,10 @@ class Built:
     @cached_property
     def parameters(self) -> Parameters:
         """The family's parameters, and after them those that the user has added."""
-        if self._stamp is None or self._stamp.names_all(self.model):
+        named = () if self.model is None else (*self.model.free_RVs, *self.model.deterministics)
+        if not any(
+            v.name in self.text for v in named if v.name not in self.family.parameters.variables
+        ):
             return self.family.parameters
         return self.view(self.model).parameters
 
@@ -66,10 +72,31 @@ class Built:
             return Analysis(update, partial(self.model_under, update), notes)
         model = self.model_under(update)
         known = update.prior if all(map(self.family.covers, hypotheses)) else None
+        view, family = self.view(model), self.family
+        if idata is None and self.has_shortcut([]):
+            idata = self.tree(update, Hypothesis(UNCONSTRAINED, "", (Region(),)), request.sampler)
         rest = replace(request, idata=idata, prior=None)
-        found = General(self.view(model), model).analyse(hypotheses, rest, known)
-        own = replace(found.update, used=update.used, notes=update.notes)
+        found = General(view, model).analyse(hypotheses, rest, known, family.comparable)
+        prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
+        own = Update(prior, posterior, update.used, update.notes, precision=found.update.precision)
         return replace(found, update=own, notes=[*notes, *found.notes])
+
+    def tree(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> Any:
+        """Run the family's own sampler; None if it hands over to a general one."""
+        arrays = self.family.draws(update, hypothesis, sampler)
+        if arrays is None:
+            return None
+        if self.model is None:
+            return xr.DataTree.from_dict({"posterior": dataset(None, arrays)})
+        view = self.view(self.model_under(update))
+        arrays = {name: values for name, values in arrays.items() if name in view.quantities}
+        if view.quantities.keys() - arrays.keys():
+            flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
+            arrays = completed(view, view.free_draws(flat), (sampler.chains, sampler.draws))
+        chains = Chains.of_posterior(
+            view, xr.DataTree.from_dict({"posterior": dataset(view.model, arrays)})
+        )
+        return with_data(chains, partial(self.family.log_likelihood, update.used))
 
     def model_under(self, update: Update) -> Any:
         """Return the model with the prior that was used, and with all that the user has added."""
@@ -78,7 +105,7 @@ class Built:
         if self._stamp.used == update.used:
             return self.model
         rebuilt = replace(self.family, prior=update.used).model()  # type: ignore[arg-type]
-        if self._stamp.is_current(self.model) and self._stamp.names_all(self.model):
+        if self._stamp.is_as_built(self.model):
             return rebuilt
         if [own.name for own in rebuilt.free_RVs] != self._stamp.free:
             raise ModelError("That prior has other variables. Pass it to the builder instead.")

@@ -84,6 +84,8 @@ def evaluate(
     read = read_hypotheses(hypotheses, subject.parameters, delta, define)
     shares = read_weights(weights, [each.name for each in read])
     analysis = subject.analyse(read, Request(Sampler(rng, progressbar), idata, prior, potentials))
-    scales = Scales(analysis.update, method, precision or analysis.precision, rng, analysis.remarks)
+    scales = Scales(
+        analysis.update, method, precision or analysis.update.precision, rng, analysis.remarks
+    )
     findings = scales.findings(read, shares, analysis.notes)
     return Evaluation(findings, analysis.update.used, analysis.model, analysis.idata)

@@ -1,7 +1,7 @@
 """The general route: complexity from the model's graph, and fit from its chains."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.subject import CHAIN_PRECISION, Analysis, Request
+from bih_pymc.evaluation.subject import Analysis, Request
 from bih_pymc.graphs.chains import Chains, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials
@@ -21,7 +21,7 @@ from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Distribution, Effort
 from bih_pymc.mass.evidence import Evidence
 from bih_pymc.mass.gaussian import exchangeable_mass
-from bih_pymc.priors.prior import Update
+from bih_pymc.priors.prior import CHAIN_PRECISION, Update
 from bih_pymc.report import numbers
 
 _UNEVEN = 0.05
@@ -41,7 +41,11 @@ class General:
         return self.view.parameters
 
     def analyse(
-        self, hypotheses: Sequence[Hypothesis], request: Request, known: Distribution | None = None
+        self,
+        hypotheses: Sequence[Hypothesis],
+        request: Request,
+        known: Distribution | None = None,
+        comparable: Callable[[Any], Any] = lambda idata: idata,
     ) -> Analysis:
         """Audit the prior, unless it is `known` already, and then sample or check the chains."""
         view, sampler = self.view, request.sampler
@@ -63,14 +67,14 @@ class General:
         positions = sorted({position for each in hypotheses for position in each.parameters})
         named = self.parameters.locate(positions).keys() & chains.idata.posterior.data_vars.keys()
         free = {own.name for own in view.model.free_RVs} & chains.idata.posterior.data_vars.keys()
-        diagnostics = Diagnostics.of(chains.idata, sorted(named | free), walled.has_walls)
+        diagnostics = Diagnostics.of(
+            comparable(chains.idata), sorted(named | free), walled.has_walls
+        )
         diagnostics.require_convergence()
         posterior = Sampled(chains.values(positions), cache(partial(chains.target, positions)))
-        update = Update(prior, posterior, "the model's own")
+        update = Update(prior, posterior, "the model's own", precision=CHAIN_PRECISION)
         notes = [str(diagnostics)]
-        return Analysis(
-            update, partial(_same, self.given), notes, chains.idata, CHAIN_PRECISION, self._remarks
-        )
+        return Analysis(update, partial(_same, self.given), notes, chains.idata, self._remarks)
 
     def chains(self, request: Request, walled: PriorDraws) -> Chains:
         """Return the user's chains if they are this model's, or else new ones."""

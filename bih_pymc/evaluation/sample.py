@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -15,15 +14,14 @@ from bih_pymc.constrained.models import geometry_of, truncated_model
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.general import General
-from bih_pymc.evaluation.subjects import subject_of
+from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import CONSTRAINED
-from bih_pymc.graphs.trees import dataset, graph_log_likelihood, with_data
+from bih_pymc.graphs.trees import completed, dataset, graph_log_likelihood, with_data
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.mass.rare import staged_draws
 from bih_pymc.priors.prior import Prior
 
@@ -74,7 +72,7 @@ def sample(
         if not isinstance(count, Integral) or count < 1:
             raise ModelError(f"{name} must be a whole number, 1 or more, but it is {count!r}.")
     sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws, chains)
-    subject, read = _read(model, hypothesis, delta, define)
+    subject, read = model_and_hypothesis(model, hypothesis, delta, define)
     idata = sampled(subject, read, prior, sampler)
     if read.parameters:
         idata.posterior.attrs[CONSTRAINED] = read.text
@@ -118,25 +116,8 @@ def constrain(
     >>> bool(con > amn > pat == sim)
     True
     """
-    subject, read = _read(model, hypothesis, delta, define)
-    return truncated_model(_view(subject, read, prior), read)
-
-
-def _read(
-    model: Any, text: str | None, delta: float | None, define: Mapping[str, str] | None
-) -> tuple[Built | General, Hypothesis]:
-    subject = subject_of(model, f"{text} {define}")
-    if not isinstance(subject, Built | General):
-        raise ModelError("Estimation needs the model itself, not its draws.")
-    return subject, read_one(text, subject.parameters, delta, define)
-
-
-def _view(subject: Built | General, hypothesis: Hypothesis, prior: Prior | None) -> View:
-    if isinstance(subject, Built):
-        return subject.view(subject.model_under(subject.family.update([hypothesis], prior)))
-    if prior is not None:
-        raise ModelError("prior= is for the builders' models. This one has its own prior.")
-    return subject.view
+    subject, read = model_and_hypothesis(model, hypothesis, delta, define)
+    return truncated_model(view_under(subject, read, prior), _truncating(subject, read))
 
 
 def sampled(
@@ -144,23 +125,16 @@ def sampled(
 ) -> Any:
     """Run the family's own sampler if it applies, and else a general one."""
     if isinstance(subject, Built) and subject.has_shortcut([hypothesis]):
-        update = subject.family.update([hypothesis], prior)
-        arrays = subject.family.draws(update, hypothesis, sampler)
-        if subject.model is None:
-            return xr.DataTree.from_dict({"posterior": dataset(None, arrays)})
-        view = subject.view(subject.model_under(update))
-        arrays = {name: values for name, values in arrays.items() if name in view.quantities}
-        if {own.name for own in view.model.deterministics} - arrays.keys():
-            size = sampler.chains * sampler.draws
-            flat = {name: x.reshape(size, *x.shape[2:]) for name, x in arrays.items()}
-            arrays = _completed(view, view.free_draws(flat), sampler)
-        idata = xr.DataTree.from_dict({"posterior": dataset(view.model, arrays)})
-        return with_data(
-            Chains.of_posterior(view, idata), partial(subject.family.log_likelihood, update.used)
-        )
-    view = _view(subject, hypothesis, prior)
-    idata = view.as_stored(_general(view, hypothesis, sampler))
+        idata = subject.tree(subject.family.update([hypothesis], prior), hypothesis, sampler)
+        if idata is not None:
+            return idata
+    view = view_under(subject, hypothesis, prior)
+    idata = view.as_stored(_general(view, _truncating(subject, hypothesis), sampler))
     return with_data(Chains.of_posterior(view, idata), graph_log_likelihood)
+
+
+def _truncating(subject: Built | General, hypothesis: Hypothesis) -> Hypothesis:
+    return subject.family.truncating(hypothesis) if isinstance(subject, Built) else hypothesis
 
 
 def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:
@@ -188,7 +162,7 @@ def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:
     else:
         draws = _kept(view, hypothesis, sampler, hits.mean(axis=1).min())
     return xr.DataTree.from_dict(
-        {"posterior": dataset(view.model, _completed(view, draws, sampler))}
+        {"posterior": dataset(view.model, completed(view, draws, (sampler.chains, sampler.draws)))}
     )
 
 
@@ -205,11 +179,3 @@ def _kept(view: View, hypothesis: Hypothesis, sampler: Sampler, share: float) ->
         "Too few unconstrained draws satisfy the hypothesis, and the model has no gradient with "
         "which to reach it. Use TruncatedSlice in pm.sample."
     )
-
-
-def _completed(view: View, draws: Draws, sampler: Sampler) -> dict[str, Any]:
-    """Return all variables by chain and draw, given the free ones."""
-    variables = [*view.model.free_RVs, *view.model.deterministics]
-    values = view.batched(variables)(draws, sampler.chains * sampler.draws)
-    shape = sampler.chains, sampler.draws
-    return {v.name: x.reshape(*shape, *x.shape[1:]) for v, x in zip(variables, values, strict=True)}

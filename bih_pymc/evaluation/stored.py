@@ -9,7 +9,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.general import favoured
-from bih_pymc.evaluation.subject import CHAIN_PRECISION, Analysis, Request
+from bih_pymc.evaluation.subject import Analysis, Request
 from bih_pymc.graphs.chains import require_draws, stored_values
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import require_unconstrained
@@ -19,7 +19,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
 from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Route
-from bih_pymc.priors.prior import Update
+from bih_pymc.priors.prior import CHAIN_PRECISION, Update
 
 _NEAREST = 100
 _CROWDED = 25
@@ -77,7 +77,10 @@ class Stored:
         for each in hypotheses:
             _require_no_wall(each, prior, posterior)
         update = Update(
-            Sampled(prior, route=Route.DRAWS), Sampled(posterior), "that of the prior draws"
+            Sampled(prior, route=Route.DRAWS),
+            Sampled(posterior),
+            "that of the prior draws",
+            precision=CHAIN_PRECISION,
         )
         note = "PyMC's prior draws ignore Potentials and ordering transforms. If the model has any, pass it."
         return Analysis(
@@ -85,7 +88,6 @@ class Stored:
             partial(getattr, self, "idata"),
             [str(diagnostics), note],
             idata,
-            CHAIN_PRECISION,
             favoured,
         )
 

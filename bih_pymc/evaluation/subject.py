@@ -10,8 +10,6 @@ from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.mass.evidence import Evidence
 from bih_pymc.priors.prior import Prior, Update
 
-EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
-
 
 @dataclass(frozen=True)
 class Request:
@@ -31,7 +29,6 @@ class Analysis:
     model: Callable[[], Any]
     notes: Sequence[str] = ()
     idata: Any = None
-    precision: float = EXACT_PRECISION
     remarks: Callable[[Hypothesis, Evidence], list[str]] = lambda hypothesis, evidence: []
 
 

@@ -1,5 +1,6 @@
 """Tell the kinds of model apart."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pymc as pm
@@ -12,6 +13,9 @@ from bih_pymc.evaluation.stored import Stored
 from bih_pymc.families.family import Family, stamp_of
 from bih_pymc.graphs.bambi import bambi_view, is_bambi
 from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.reader import read_one
+from bih_pymc.priors.prior import Prior
 
 
 def subject_of(model: Any, text: str) -> Built | General | Stored:
@@ -30,3 +34,22 @@ def subject_of(model: Any, text: str) -> Built | General | Stored:
         "The first argument must be a PyMC or Bambi model, a DataTree of draws or the result of "
         f"from_estimates(), not {type(model).__name__}. For a frame, use a builder such as anova()."
     )
+
+
+def model_and_hypothesis(
+    model: Any, text: str | None, delta: float | None, define: Mapping[str, str] | None
+) -> tuple[Built | General, Hypothesis]:
+    """Wrap a model that is more than its draws, and read one hypothesis against it."""
+    subject = subject_of(model, f"{text} {define}")
+    if not isinstance(subject, Built | General):
+        raise ModelError("This needs the model itself, not its draws.")
+    return subject, read_one(text, subject.parameters, delta, define)
+
+
+def view_under(subject: Built | General, hypothesis: Hypothesis, prior: Prior | None) -> View:
+    """Return the view of a model under the prior that a hypothesis calls for."""
+    if isinstance(subject, Built):
+        return subject.view(subject.model_under(subject.family.update([hypothesis], prior)))
+    if prior is not None:
+        raise ModelError("prior= is for the builders' models. This one has its own prior.")
+    return subject.view

@@ -43,16 +43,18 @@ class Scales:
         fit = mass(self.update.posterior, hypothesis, Effort(left, second))
         return Evidence(fit, complexity, hypothesis.has_equality)
 
+    def row(self, hypothesis: Hypothesis, weight: float = 1.0) -> Row:
+        """Weigh a hypothesis, or say why nothing is known of its Bayes factor."""
+        evidence = self.weigh(hypothesis)
+        if (factor := evidence.against_unconstrained) is None:
+            raise ModelError(self._too_rare(hypothesis))
+        return Row(hypothesis.text, evidence, factor, weight)
+
     def findings(
         self, hypotheses: Sequence[Hypothesis], weights: Mapping[str, float], notes: Sequence[str]
     ) -> Findings:
         """Weigh all hypotheses, and add the rows Hu and Hc."""
-        rows = {}
-        for each in hypotheses:
-            evidence = self.weigh(each)
-            if (factor := evidence.against_unconstrained) is None:
-                raise ModelError(self._too_rare(each))
-            rows[each.name] = Row(each.text, evidence, factor, weights[each.name])
+        rows = {each.name: self.row(each, weights[each.name]) for each in hypotheses}
         notes = [*notes, *self.update.notes, *(note for each in hypotheses for note in each.notes)]
         if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
             notes.append("No hypothesis beats the unconstrained model Hu.")

@@ -16,6 +16,7 @@ from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.mass.estimate import Distribution
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.priors.normal import LinearPrior
 from bih_pymc.priors.prior import Prior, Update, require_prior
@@ -68,11 +69,28 @@ class Family(ABC):
         """Return each person's log likelihood for each draw; nothing if there are no rows."""
         return graph_log_likelihood(chains)
 
-    def draws(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> dict[str, Array]:
-        """Sample the posterior under a hypothesis; return each variable by chain and draw."""
+    def draws(
+        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Sample the posterior under a hypothesis; return each variable by chain and draw.
+
+        None hands over to a general sampler.
+        """
         if not isinstance(update.posterior, Gaussian):
             raise ModelError("This prior serves Bayes factors only. Estimate under Encompassing.")
         return self.parameters.split(mixture_draws(update.posterior, hypothesis, sampler))
+
+    def adapted(self, distribution: Distribution) -> Distribution:
+        """Make a distribution of the general route read hypotheses as this family does."""
+        return distribution
+
+    def truncating(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Return the constraints that cut the PyMC model down to a hypothesis."""
+        return hypothesis
+
+    def comparable(self, idata: Any) -> Any:
+        """Return chains in a form in which they agree if they have converged."""
+        return idata
 
     def update(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Update:
         """Return the prior and the posterior, under another prior if one is given."""
@@ -112,9 +130,9 @@ class Stamp:
             return None
         return linear_gradient(summary, used, names)  # type: ignore[arg-type]
 
-    def names_all(self, model: pm.Model) -> bool:
-        """Return whether the user has added nothing that a hypothesis could name."""
-        return len(model.named_vars) == self.size
+    def is_as_built(self, model: pm.Model) -> bool:
+        """Return whether the user has added nothing at all."""
+        return len(model.named_vars) == self.size and self.is_current(model)
 
     def is_current(self, model: pm.Model) -> bool:
         """Return whether the user has left the density as it was built."""

@@ -6,7 +6,18 @@ import pymc as pm
 
 from bih_pymc.hypotheses.names import Axis
 
-_RESERVED = frozenset({"chain", "draw", "sample", "__sample__", "mu", "beta", "sigma2", "nu"})
+_RESERVED = {"chain", "draw", "sample", "__sample__"} | {
+    "mu",
+    "beta",
+    "sigma2",
+    "nu",
+    "p",
+    "w",
+    "u",
+    "V",
+    "Sigma",
+    "cells",
+}
 
 
 def free_name(model: pm.Model, wanted: str) -> str:

@@ -15,10 +15,11 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Variable
 from bih_pymc.priors.normal import LinearPrior, NormalPrior
 from bih_pymc.summaries.columns import Numeric
-from bih_pymc.summaries.design import Block
+from bih_pymc.summaries.design import Block, dense
 
 type Errors = Literal["normal", "t"]
 
+WISHART = "scaled_precision"
 TAILS = Variable("nu", bounds=(0.0, np.inf))
 
 
@@ -77,16 +78,30 @@ def log_likelihood(
     """Return the normal log density of each person's outcome, for each draw."""
     draws = {own.name: values.reshape(len(values), -1) for own, values in chains.draws.items()}
     sigma2 = linear_prior(used).sigma2 or draws["sigma2"]
-    design = [
-        np.broadcast_to(b.rows(slice(None)), (len(outcome.values), len(b.labels))) for b in blocks
-    ]
-    logs = (
-        np.hstack([draws[name] for name in ("mu", "beta") if name in draws]) @ np.hstack(design).T
-    )
-    logs -= outcome.values
-    logs *= logs * (-0.5 / sigma2)
-    logs -= np.log(2 * np.pi * sigma2) / 2
-    return logs
+    coefficients = np.hstack([draws[name] for name in ("mu", "beta") if name in draws])
+    expected = coefficients @ dense(blocks, slice(0, len(outcome.values))).T
+    return log_densities(expected, outcome.values, sigma2)
+
+
+def log_densities(expected: Array, outcome: Array, sigma2: Array | float) -> Array:
+    """Replace expected values by the normal log densities of the outcome; they can be large."""
+    expected -= outcome
+    np.square(expected, out=expected)
+    expected *= -0.5 / sigma2
+    expected -= np.log(2 * np.pi * sigma2) / 2
+    return expected
+
+
+def covariance_root(df: float, sds: TensorVariable, dims: tuple[str, ...]) -> TensorVariable:
+    """Add the variable behind an `InverseWishart(df, diag(sds**2))`, and return a root of that."""
+    size = len(pm.modelcontext(None).coords[dims[0]])
+    lower = pt.linalg.cholesky(pm.Wishart(WISHART, int(df), np.eye(size), dims=dims))
+    return sds[:, None] * pt.linalg.solve_triangular(lower, np.eye(size), lower=True).T
+
+
+def symmetric(matrices: Array) -> Array:
+    """Remove the rounding by which an inverse differs from its transpose."""
+    return (matrices + matrices.mT) / 2
 
 
 def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVariable:

@@ -62,7 +62,11 @@ class Density:
             for value in [model.rvs_to_values[v]]
         }
         named, *own = model.replace_rvs_by_values([view.vector(positions), *variables])
-        outputs = [rewrite_pregrad(model.logp(terms)), named if watched is None else watched, *own]
+        outputs = [
+            rewrite_pregrad(model.logp(terms)),
+            named if watched is None else rewrite_pregrad(watched),
+            *own,
+        ]
         shared = (each for each in graph_inputs(outputs) if isinstance(each, TensorSharedVariable))
         pieces |= {each: each.type.make_constant(each.get_value()) for each in shared}
         logp, named, *own = graph_replace(outputs, pieces, strict=False)
@@ -120,11 +124,12 @@ def differentiable(
     terms: Sequence[TensorVariable],
     source: Source,
     positions: Sequence[int],
+    watched: TensorVariable | None = None,
 ) -> Density | None:
     """Return the density, or None if a variable is discrete or the model has no gradient."""
     if not all(variable.dtype.startswith("float") for variable in variables):
         return None
     try:
-        return Density(view, variables, terms, source, positions)
+        return Density(view, variables, terms, source, positions, watched)
     except (NotImplementedError, NullTypeGradError):
         return None

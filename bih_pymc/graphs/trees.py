@@ -9,9 +9,10 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bih_pymc.graphs.batches import Batched, constant_value
+from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.density import unconstrained
+from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 
 _MOST_LOG_LIKELIHOODS = 5e7
@@ -39,6 +40,13 @@ def dataset(
                 else pd.Index(labels, tupleize_cols=False).to_numpy()
             )
     return xr.Dataset(variables, coords, {"inference_library": "bih_pymc"})
+
+
+def completed(view: View, draws: Draws, shape: tuple[int, int]) -> dict[str, Array]:
+    """Return all variables by chain and draw, given the free ones."""
+    variables = [*view.model.free_RVs, *view.model.deterministics]
+    values = view.batched(variables)(draws, math.prod(shape))
+    return {v.name: x.reshape(*shape, *x.shape[1:]) for v, x in zip(variables, values, strict=True)}
 
 
 def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]]) -> Any:

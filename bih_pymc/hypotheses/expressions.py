@@ -203,6 +203,13 @@ def apply(function: str, arguments: Sequence[Expression]) -> Expression:
     return combine([(Expression(calls=((Call(function, tuple(arguments)), 1.0),)), factor)])
 
 
+def with_solution(solved: Mapping[int, Expression], slack: Expression) -> dict[int, Expression]:
+    """Solve a linear `slack = 0` for one parameter, and add it to those that are solved for."""
+    pivot, weight = max(slack.terms, key=lambda term: (abs(term[1]), term[0]))
+    solution = {pivot: parameter(pivot) - slack / weight}
+    return {position: value.substitute(solution) for position, value in solved.items()} | solution
+
+
 def parameters_of(expressions: Iterable[Expression]) -> list[int]:
     """Return the positions that occur in any of the expressions, in order."""
     return sorted(frozenset().union(*[expression.parameters for expression in expressions]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bih_pymc.errors import HypothesisError, listing, suggestion
 from bih_pymc.hypotheses import limits
+from bih_pymc.hypotheses.events import QUERIES, Query, read_query
 from bih_pymc.hypotheses.names import NUMBER, Axis, Parameters, Selection, Variable, as_number
 from bih_pymc.hypotheses.source import Source
 
@@ -58,7 +59,7 @@ class Lexeme:
     """A token, what it stands for, and where it stands."""
 
     kind: str
-    value: Selection | float | str
+    value: Selection | Query | float | str
     start: int
     end: int
 
@@ -115,6 +116,9 @@ class Lexer:
         call = _CALL.match(text, at)
         if call and call[1] in FUNCTIONS and len(name) <= len(call[1]):
             return Lexeme("FUNCTION", call[1], at, call.end(1))
+        if call and call[1] in QUERIES and len(name) <= len(call[1]):
+            query, end = read_query(source, self.parameters, call[1], at, call.end())
+            return Lexeme("NAME", query, at, end)
         if name:
             return self._name(source, name, at, at + len(name))
         if token := _symbol(text, at):
@@ -126,7 +130,7 @@ class Lexer:
             message = f"has a number against a name. For a product, write '{number[0]}*{rest}'."
             raise source.error(message, at, number.end() + len(rest))
         if call:
-            message = f"calls {call[1]!r}, which is no function. {suggestion(call[1], FUNCTIONS)}"
+            message = f"calls {call[1]!r}, which is no function. {suggestion(call[1], (*FUNCTIONS, *QUERIES))}"
             raise source.error(message, at, call.end(1))
         if word := _WORD.match(text, at):
             raise self._unknown(source, word[0], at, word.end())

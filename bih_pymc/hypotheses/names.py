@@ -33,6 +33,8 @@ class Axis:
     """Whether the user chose the order, so that `increasing` has a meaning."""
     absent: tuple[str, ...] = ()
     """Labels that the data mention but hold no usable row for."""
+    name: str = ""
+    """The name of the factor, where probabilities can be conditioned on it."""
 
     @cached_property
     def places(self) -> dict[str, int]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
+from bih_pymc.hypotheses.events import Query
 from bih_pymc.hypotheses.expressions import Expression, apply, combine, number, parameter
 from bih_pymc.hypotheses.grammar import Node
 from bih_pymc.hypotheses.lexer import Lexeme
@@ -103,6 +104,8 @@ class Arithmetic:
     def _leaf(self, token: Lexeme) -> Operand:
         if isinstance(token.value, str):
             return self.shorthands[token.value]
+        if isinstance(token.value, Query):
+            return Operand(token.value.members, token.value.axes)
         if not isinstance(token.value, Selection):
             return Operand([self._checked(number(token.value), token)])
         positions = self.parameters.positions(token.value).ravel().tolist()

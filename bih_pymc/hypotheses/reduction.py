@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
-from bih_pymc.hypotheses.expressions import Expression, combine, number, parameter, parameters_of
+from bih_pymc.hypotheses.expressions import (
+    Expression,
+    combine,
+    number,
+    parameter,
+    parameters_of,
+    with_solution,
+)
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
@@ -59,9 +66,7 @@ class Reduction:
                 if slack.constant:
                     raise self._impossible([tie], ties[:k])
                 continue
-            pivot, weight = max(slack.terms, key=lambda term: (abs(term[1]), term[0]))
-            solution = {pivot: parameter(pivot) - slack / weight}
-            solved = {p: value.substitute(solution) for p, value in solved.items()} | solution
+            solved = with_solution(solved, slack)
             independent.append(tie.slack)
         return independent, solved
 

@@ -7,9 +7,11 @@ from typing import Any
 
 from numba import njit
 
+_CALLEES = ("truncated.py", "matrices.py")
+
 
 def chained(function: Callable[..., Any]) -> Any:
-    """Compile a kernel that calls, or is called by, those of another file.
+    """Compile a kernel that calls those of another file.
 
     numba's cache would not notice a change to the callee, so the name holds a digest of it.
     """
@@ -17,4 +19,6 @@ def chained(function: Callable[..., Any]) -> Any:
     return njit(cache=True, error_model="numpy")(function)
 
 
-_DIGEST = hashlib.sha256(Path(__file__).with_name("truncated.py").read_bytes()).hexdigest()[:8]
+_DIGEST = hashlib.sha256(
+    b"".join(Path(__file__).with_name(name).read_bytes() for name in _CALLEES)
+).hexdigest()[:8]

@@ -126,7 +126,8 @@ def sweep_normal(
 
 
 @_compiled
-def _to_line(kind: int, x: float) -> float:
+def to_line(kind: int, x: float) -> float:
+    """Return the logit of a beta variable or the log of a gamma variable, also past their ends."""
     if x <= 0:
         return -np.inf
     if kind == BETA:
@@ -167,7 +168,7 @@ def sweep_shapes(
         fill_slacks(trial, rows, 0.0 * constants, effects)
         low, high = room(slacks, effects)
         unit = x[k] if kind == BETA else 1.0
-        ends = _to_line(kind, unit * (1 + low)), _to_line(kind, unit * (1 + high))
+        ends = to_line(kind, unit * (1 + low)), to_line(kind, unit * (1 + high))
         if kind == INVERSE_GAMMA:
             factor = math.exp(-truncated(GAMMA, shape, rate, -ends[1], -ends[0], rng))
         else:
@@ -201,7 +202,7 @@ def _shift_rates(
         for j in range(len(x)):
             trial[j] = x[j]
             if group[j]:
-                t = _to_line(BETA, x[j])
+                t = to_line(BETA, x[j])
                 drop += _drop(BETA, a[j], b[j], t, d)
                 trial[j] = 1 / (1 + math.exp(-t - d))
                 drop += 0.0 if 0 < trial[j] < 1 else np.inf

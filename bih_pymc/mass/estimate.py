@@ -1,7 +1,7 @@
 """A number with its error, and the question that every distribution answers."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from typing import Protocol
 
@@ -19,7 +19,7 @@ class Route(StrEnum):
     IMPORTANCE = "importance sampling"
     DRAWS = "counted draws"
     CHAINS = "counted chains"
-    AVERAGED = "averaged over chains"
+    AVERAGED = "averaged over variances"
     STAGES = "staged sampling"
 
 
@@ -40,13 +40,25 @@ class Bound(IntEnum):
 class Estimate:
     """A positive number as its logarithm, with the standard error of that logarithm.
 
-    A `bound` has an infinite `mcse`.
+    Attributes
+    ----------
+    log_value : float
+        The natural logarithm.
+    mcse : float
+        Its standard error, which is infinite if the number is only a `bound`.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> ratio = bih.Estimate(-10.0, 0.03) / bih.Estimate(-12.0, 0.04)
+    >>> ratio.log_value, round(ratio.mcse, 2)
+    (2.0, 0.05)
     """
 
     log_value: float
     mcse: float = 0.0
-    routes: frozenset[Route] = frozenset()
-    bound: Bound = Bound.NONE
+    routes: frozenset[Route] = field(default=frozenset(), repr=False)
+    bound: Bound = field(default=Bound.NONE, repr=False)
 
     @property
     def method(self) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,10 @@ class Marginal:
     def landmarks(self) -> Array:
         """The ends of the support, and between them quantiles that reach far into both tails."""
         low, high = self.law.support(*self.arguments)
-        lower, upper = self.law.ppf(_TAILS, *self.arguments), self.law.isf(_TAILS, *self.arguments)
+        with np.errstate(divide="ignore"):
+            lower, upper = (own(_TAILS, *self.arguments) for own in (self.law.ppf, self.law.isf))
+        # Some laws round their furthest quantile onto the end of the support.
+        upper[0] = upper[0] if np.isfinite(upper[0]) else 2 * upper[1] - upper[2]
         return np.array([low, *lower, *upper[::-1], high])
 
 
@@ -164,8 +167,9 @@ class _Line:
     def _log_densities(self, t: Array) -> Array:
         x, log_slope = self._from_axis(t)
         table = np.empty((len(self.members), *t.shape))
+        known = cache(lambda each, slope, offset: each.log_density((x - offset) / slope))
         for k, (slope, offset) in enumerate(zip(self.order.slope, self.order.offset, strict=True)):
-            own = sum(each.log_density((x - offset) / slope) for each in self.members[k])
+            own = sum(known(each, slope, offset) for each in self.members[k])
             within = (self.lower[k] < x) & (x < self.upper[k]) & np.isfinite(own)
             table[k] = np.where(within, own + log_slope - math.log(abs(slope)), -np.inf)
         return table
@@ -196,7 +200,8 @@ class _Line:
         if pieces.sum() > _MOST_PANELS:
             return None
         starts = np.interp(np.arange(pieces.sum() + 1), np.append(0, pieces.cumsum()), points)
-        heights = self._log_densities(starts)[[len(own) > 1 for own in self.members]]
+        tied = [len(own) > 1 for own in self.members]
+        heights = self._log_densities(starts)[tied] if any(tied) else np.empty((0, 1))
         if (heights[:, [0, -1]] > heights.max(axis=1, keepdims=True) - _DECAY).any():
             return None  # A product of densities that does not die out has no finite integral.
         return settle(self.order, np.column_stack([starts[:-1], starts[1:]]), self._log_densities)

@@ -12,7 +12,7 @@ from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_fo
 from bih_pymc.mass import lattice
 from bih_pymc.mass.estimate import Effort, Estimate, Route
 from bih_pymc.mass.lattice import Lattice, Nodes
-from bih_pymc.mass.normals import Normals
+from bih_pymc.mass.normals import ScaledNormals
 from bih_pymc.mass.tally import Budget, Tally
 from bih_pymc.mass.unions import Integrand
 
@@ -83,11 +83,11 @@ class NormalMixture:
         )
         return moved.with_squares(root[:, None] * free, root * (self.centre - nearest))
 
-    def at(self, s: Array) -> Normals:
+    def at(self, s: Array) -> ScaledNormals:
         """Return the distribution of the coefficients at each value of `s`."""
         data, precision = self._precisions(s)
         mean = self.origin + (self.centre * data / precision) @ self.basis.T
-        return Normals(mean, self.basis, precision**-0.5)
+        return ScaledNormals(mean, self.basis, precision**-0.5)
 
     def log_weights(self, s: Array) -> Array:
         """Return the log density of `s`, up to `log_evidence`."""
@@ -134,7 +134,7 @@ class NormalMixture:
         return float(np.logaddexp.reduce(self._posterior_nodes[1])) + math.log(self._lattice.step)
 
     @cached_property
-    def typical(self) -> Normals:
+    def typical(self) -> ScaledNormals:
         """The coefficients at the most probable variance."""
         if self.is_normal:
             return self.at(np.array([self.log_variance or 0.0]))
@@ -170,7 +170,7 @@ class NormalMixture:
 
     def _search(
         self, integrand: Integrand, points: float, rng: np.random.Generator
-    ) -> tuple[Normals, Array, Tally]:
+    ) -> tuple[ScaledNormals, Array, Tally]:
         """Evaluate the integrand wherever its product with the variance's density may matter."""
         grid = self._lattice
         nodes = np.union1d(self._posterior_nodes[0], grid.ends)

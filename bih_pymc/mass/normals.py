@@ -1,5 +1,6 @@
-"""A batch of normal distributions that differ in their means and in the scales of their axes."""
+"""Batches of normal distributions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,32 +15,36 @@ UNCORRELATED = 1e-10
 
 
 @dataclass(frozen=True)
-class Normals:
-    """Member k of the batch is `mean[k] + basis @ (scale[k] * z)`, with z standard normal."""
+class Normals(ABC):
+    """Normal distributions, with a row of `mean` for each."""
 
     mean: Array
-    basis: Array
-    scale: Array
 
     def __len__(self) -> int:
         return len(self.mean)
 
-    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "Normals":
-        return Normals(self.mean[chosen], self.basis, self.scale[chosen])
+    @abstractmethod
+    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "Normals": ...
+
+    @abstractmethod
+    def _roots(self, positions: list[int]) -> Array:
+        """Return any square roots of the covariance of some parameters."""
+
+    @abstractmethod
+    def _sds(self, matrix: Array, positions: list[int]) -> Array:
+        """Return the standard deviation of some combinations of some parameters."""
 
     def sd(self, positions: Sequence[int]) -> Array:
         """Return the standard deviation of some parameters in each member."""
-        return np.sqrt(self.scale**2 @ self.basis[list(positions)].T ** 2)
+        return np.asarray(np.linalg.norm(self._roots(list(positions)), axis=2))
 
     def covariance(self, positions: Sequence[int]) -> Array:
         """Return the covariance of some parameters in each member."""
-        root = self.basis[list(positions)] * self.scale[:, None]
+        root = self._roots(list(positions))
         return np.asarray(root @ root.mT)
 
     def blocks(self, positions: Sequence[int]) -> dict[int, int]:
         """Label some parameters so that those with different labels are independent."""
-        if np.count_nonzero(self.basis[list(positions)], axis=0).max(initial=0) <= 1:
-            return dict(zip(positions, positions, strict=True))
         sd = self.sd(positions)
         related = np.abs(self.covariance(positions)) > UNCORRELATED * sd[:, None] * sd[..., None]
         groups = linked(np.flatnonzero(row).tolist() for row in related.any(axis=0))
@@ -47,24 +52,78 @@ class Normals:
 
     def roots(self, positions: Sequence[int]) -> Array:
         """Return square roots of the covariance of some parameters, with few columns."""
-        basis = self.basis[list(positions)]
-        used = basis.any(axis=0)
-        roots = basis[:, used] * self.scale[:, None, used]
-        if used.sum() <= len(positions):
-            return np.asarray(roots)
+        roots = self._roots(list(positions))
+        if roots.shape[2] <= len(positions):
+            return roots
         return np.asarray(np.linalg.qr(roots.mT, mode="r").mT)
 
     def slacks(self, rows: Sequence[Expression]) -> tuple[Array, Array]:
         """Return the mean and the standard deviation of each linear expression."""
         positions = parameters_of(rows)
         matrix, constants = matrix_form(rows, positions)
-        variance = self.scale**2 @ ((matrix @ self.basis[positions]) ** 2).T
-        return self.mean[:, positions] @ matrix.T + constants, np.sqrt(variance)
+        return self.mean[:, positions] @ matrix.T + constants, self._sds(matrix, positions)
 
     def log_chances(self, rows: Sequence[Expression]) -> Array:
         """Return the log probability that each linear expression, taken alone, is positive."""
         mean, sd = self.slacks(rows)
         return np.asarray(log_ndtr(mean / sd))
+
+
+@dataclass(frozen=True)
+class ScaledNormals(Normals):
+    """Member k is `mean[k] + basis @ (scale[k] * z)`, with z standard normal."""
+
+    basis: Array
+    scale: Array
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "ScaledNormals":
+        return ScaledNormals(self.mean[chosen], self.basis, self.scale[chosen])
+
+    def _roots(self, positions: list[int]) -> Array:
+        used = self.basis[positions].any(axis=0)
+        return np.asarray(self.basis[positions][:, used] * self.scale[:, None, used])
+
+    def _sds(self, matrix: Array, positions: list[int]) -> Array:
+        return np.sqrt(self.scale**2 @ ((matrix @ self.basis[positions]) ** 2).T)
+
+    def sd(self, positions: Sequence[int]) -> Array:
+        """Return the standard deviation of some parameters in each member."""
+        return np.sqrt(self.scale**2 @ self.basis[list(positions)].T ** 2)
+
+    def blocks(self, positions: Sequence[int]) -> dict[int, int]:
+        """Label some parameters so that those with different labels are independent."""
+        if np.count_nonzero(self.basis[list(positions)], axis=0).max(initial=0) <= 1:
+            return dict(zip(positions, positions, strict=True))
+        return super().blocks(positions)
+
+
+@dataclass(frozen=True)
+class DenseNormals(Normals):
+    """Member k is `mean[k] + root[k] @ z`."""
+
+    root: Array
+
+    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "DenseNormals":
+        return DenseNormals(self.mean[chosen], self.root[chosen])
+
+    def _roots(self, positions: list[int]) -> Array:
+        return self.root[:, positions]
+
+    def _sds(self, matrix: Array, positions: list[int]) -> Array:
+        return np.asarray(np.linalg.norm(matrix @ self.root[:, positions], axis=2))
+
+    def given(self, matrix: Array, constants: Array) -> tuple["DenseNormals", Array]:
+        """Condition on `matrix @ x + constants = 0`; also return its log density in each member."""
+        count = len(matrix)
+        if not count:
+            return self, np.zeros(len(self))
+        axes, triangle = np.linalg.qr((matrix @ self.root).mT, mode="complete")
+        miss = -(self.mean @ matrix.T + constants)[..., None]
+        z = np.linalg.solve(triangle[:, :count].mT, miss)
+        log_volume = np.log(np.abs(np.diagonal(triangle, axis1=1, axis2=2))).sum(axis=1)
+        mean = self.mean + (self.root @ axes[..., :count] @ z)[..., 0]
+        log_density = -(z**2).sum(axis=(1, 2)) / 2 - log_volume - count * np.log(2 * np.pi) / 2
+        return DenseNormals(mean, self.root @ axes[..., count:]), log_density
 
 
 def log_between(lower: Array, upper: Array) -> Array:

@@ -14,7 +14,7 @@ from bih_pymc.mass.stages import Staging, Target, resampled
 from bih_pymc.mass.walls import Inside, Outside
 
 _SCALING_DRAWS = 1000
-_FIRST_TRIES, _LEAST_SHARE = 20_000, 2e-3
+_FIRST_TRIES = 20_000
 _MOST_DRIFT = 0.1
 _MOST_STAGES = 150
 """They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
@@ -57,13 +57,13 @@ def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:
 
 
 def rejection_draws(
-    draw: Callable[[int], Array], hypothesis: Hypothesis, size: int
+    draw: Callable[[int], Array], hypothesis: Hypothesis, size: int, least: float = 2e-3
 ) -> Array | None:
     """Keep those independent draws of all parameters that satisfy a hypothesis; None if too few do."""
     kept: list[Array] = []
     tried = found = 0
     while found < size:
-        if tried >= _FIRST_TRIES and found < _LEAST_SHARE * tried:
+        if tried >= _FIRST_TRIES and found < least * tried:
             return None
         values = draw(size if not tried else _FIRST_TRIES)
         kept.append(

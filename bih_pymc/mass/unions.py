@@ -58,6 +58,11 @@ def union_mass(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> M
     return Mass.beyond(outside)
 
 
+def union_inside(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> Estimate:
+    """Compute only the mass inside."""
+    return _Union(mixture, regions, effort).inside()
+
+
 @dataclass
 class _Union:
     mixture: Mixture

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import singledispatch
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +15,8 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.priors.covering import Covering
-from bih_pymc.priors.normal import LinearPrior
-from bih_pymc.priors.prior import Update, require_positive
+from bih_pymc.priors.normal import LinearPrior, NormalPrior
+from bih_pymc.priors.prior import Prior, Update, require_positive
 from bih_pymc.summaries.linear import FirstFit, LinearSummary
 
 type Setting = float | Mapping[str, float] | None
@@ -74,22 +76,18 @@ class Encompassing:
         """Whether this is the limit of an infinite `sd`."""
         return isinstance(self.sd, Real) and self.sd == math.inf
 
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+    def update(self, summary: Any, hypotheses: Sequence[Hypothesis]) -> Update:
         """Fill in the defaults for some data and hypotheses."""
-        if not isinstance(summary, LinearSummary):
+        if completed.dispatch(type(summary)) is completed.dispatch(object):
             raise ModelError("Encompassing suits the normal families. Leave prior= out here.")
-        if self.is_vague and summary.parameters.empty:
+        parameters = summary.parameters
+        if self.is_vague and parameters.empty:
             raise ModelError("The vague prior (sd=inf) needs data in every cell. Use a finite sd.")
         fit = summary.first_fit(self.sigma2)
-        covering = self.covering(fit, summary.parameters, hypotheses)
-        prior = LinearPrior(
-            tuple(summary.parameters.names[:-1]),
-            covering.mean,
-            covering.root,
-            self.is_vague,
-            self.sigma2,
-            self.sigma2_scale or summary.variance_scale or fit.variance,
-            self.sigma2_df,
+        covering = self.covering(fit, parameters, hypotheses)
+        names = tuple(parameters.names[: len(fit.estimates)])
+        prior = completed(
+            summary, self, NormalPrior(names, covering.mean, covering.root, self.is_vague), fit
         )
         return replace(prior.update(summary, hypotheses), notes=covering.notes)
 
@@ -101,6 +99,22 @@ class Encompassing:
             return Covering.of(fit, {}, {})
         means, sds = (_given(name, getattr(self, name), fit, parameters) for name in ("mean", "sd"))
         return Covering.of(fit, means, sds).moved(hypotheses, parameters.short_names)
+
+
+@singledispatch
+def completed(summary: object, settings: Encompassing, normal: NormalPrior, fit: FirstFit) -> Prior:
+    """Add the prior of a family's variances to that of its coefficients; each family registers."""
+    raise NotImplementedError
+
+
+@completed.register
+def _(
+    summary: LinearSummary, settings: Encompassing, normal: NormalPrior, fit: FirstFit
+) -> LinearPrior:
+    scale = settings.sigma2_scale or summary.variance_scale or fit.variance
+    return LinearPrior(
+        **vars(normal), sigma2=settings.sigma2, sigma2_scale=scale, sigma2_df=settings.sigma2_df
+    )
 
 
 def _values(setting: object) -> list[object]:

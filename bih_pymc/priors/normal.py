@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.estimate import Distribution, Effort, Estimate
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.vague import Vague
@@ -69,6 +71,19 @@ class NormalPrior:
             parts[:_MOST_DESCRIBED] + more + ["correlated"] * (not self.is_independent)
         )
 
+    def distribution(self, mixture: NormalMixture | None = None) -> Distribution:
+        """Return the distribution of the coefficients, or of a mixture that adds a variance."""
+        mixture = mixture or NormalMixture.normal(self.centre, self.root)
+        centred = replace(mixture, origin=np.zeros(len(self.centre)))
+        return Vague(Gaussian(centred)) if self.vague else Gaussian(mixture)
+
+    def own_summary[T](self, summary: Any, kind: type[T]) -> T:
+        """Refuse the data of another model."""
+        names = summary.parameters.names[: len(self.names)]
+        if not isinstance(summary, kind) or tuple(names) != self.names:
+            raise ModelError(f"This prior belongs to another model, of {listing(self.names)}.")
+        return summary
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(
             np.array_equal(getattr(self, own.name), getattr(other, own.name))
@@ -94,17 +109,25 @@ class LinearPrior(NormalPrior):
 
     def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
         """Return this prior and its posterior."""
-        own = summary.parameters.names[:-1] if isinstance(summary, LinearSummary) else []
-        if not isinstance(summary, LinearSummary) or tuple(own) != self.names:
-            raise ModelError(f"This prior belongs to a linear model of {listing(self.names)}.")
+        own = self.own_summary(summary, LinearSummary)
         for each in hypotheses if self.sigma2 else ():
             if len(self.names) in each.parameters:
                 raise ModelError(f"{each.name} names sigma2, which this prior takes as known.")
-        prior = self._mixture()
-        if self.vague:
-            centred = Gaussian(replace(prior, origin=np.zeros(len(self.centre))))
-            return Update(Vague(centred), Gaussian(self.posterior(summary)), self)
-        return Update(Gaussian(prior), Gaussian(self.posterior(summary)), self)
+        prior, posterior = self._mixture(), self.posterior(own)
+
+        def evidence(_: Effort) -> Estimate:
+            # With a known variance the mixture holds no term of its prior.
+            log_prior = 0.0 if self.sigma2 else prior.log_evidence
+            log_value = posterior.log_evidence - log_prior - own.count * np.log(2 * np.pi) / 2
+            return Estimate(float(log_value)) * posterior.certainty
+
+        return Update(
+            self.distribution(prior),
+            Gaussian(posterior),
+            self,
+            (),
+            None if self.vague else evidence,
+        )
 
     def posterior(self, summary: LinearSummary) -> NormalMixture:
         """Multiply the prior by the likelihood."""

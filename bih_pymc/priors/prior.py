@@ -1,14 +1,16 @@
 """What every prior does: give a prior and a posterior distribution for some data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Protocol, runtime_checkable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Distribution
+from bih_pymc.mass.estimate import Distribution, Effort, Estimate
+
+EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,9 @@ class Update:
     used: object
     """The prior with all its numbers filled in; its `str` describes it."""
     notes: tuple[str, ...] = ()
+    evidence: Callable[[Effort], Estimate] | None = None
+    """Computes the marginal likelihood of the unconstrained model, if it has one."""
+    precision: float = EXACT_PRECISION
 
 
 @runtime_checkable

@@ -76,6 +76,29 @@ def column(data: pd.DataFrame, name: str) -> pd.Series:
     raise DataError(f"The data have no column {name!r}. {hint}")
 
 
+def names_in(names: str | Iterable[str] | None, argument: str) -> list[str]:
+    """Return the distinct column names that an argument gives."""
+    found = [] if names is None else [names] if isinstance(names, str | int) else list(names)
+    if len(set(found)) < len(found):
+        raise DataError(f"{argument} names a column twice: {listing(found)}.")
+    return found
+
+
+def read_counts(data: pd.DataFrame, name: str | None) -> NDArray[np.int64]:
+    """Return the number of people in each row; a row that is wholly blank has none."""
+    if name is None:
+        return np.ones(len(data), dtype=np.int64)
+    counts = np.where(data.isna().all(axis=1), 0, read_numbers(column(data, name)))
+    for k in np.flatnonzero(~((counts >= 0) & (counts % 1 == 0) & (counts < 2**53))):
+        row = data.index.tolist()[k]
+        raise DataError(
+            f"{name!r} must hold whole counts, 0 or more, but row {row!r} has {counts[k]:g}."
+        )
+    if not counts.any():
+        raise DataError(f"All counts in {name!r} are 0.")
+    return counts.astype(np.int64)
+
+
 def is_missing(series: pd.Series) -> Mask:
     """Mark the entries that are missing or blank."""
     if pd.api.types.is_numeric_dtype(series):
@@ -139,7 +162,7 @@ def read_factor(series: pd.Series) -> Factor:
 
 
 def complete_rows(
-    columns: Sequence[pd.Series], factors: Sequence[Factor]
+    columns: Sequence[pd.Series], factors: Sequence[Factor], people: NDArray[np.int64] | None = None
 ) -> tuple[Mask, list[str]]:
     """Mark the rows with a value in every column, and describe the others by group."""
     gaps = {series.name: is_missing(series) for series in columns}
@@ -150,6 +173,8 @@ def complete_rows(
     if dropped.all():
         raise DataError(f"No row is complete. Values are missing in {where}.")
     note = f"Dropped {dropped.sum():,} of {len(dropped):,} rows with missing values in {where}."
+    if people is not None and (people != 1).any():
+        note += f" They held {people[dropped].sum():,} people."
     for factor in factors:
         counts = Counter(factor.codes[dropped].tolist())
         labels = [*factor.axis.labels, "no label"]

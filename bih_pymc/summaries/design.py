@@ -55,6 +55,12 @@ class Block:
         return sums @ self.coding
 
 
+def dense(blocks: Sequence[Block], chunk: slice) -> Array:
+    """Return all columns for the people in a slice that has both its ends."""
+    count = chunk.stop - chunk.start
+    return np.hstack([np.broadcast_to(own.rows(chunk), (count, len(own.labels))) for own in blocks])
+
+
 def kronecker(matrices: Sequence[Array]) -> Array:
     """Return the Kronecker product of any number of matrices."""
     return reduce(lambda left, right: np.kron(left, right).astype(float), matrices, np.eye(1))
@@ -101,7 +107,7 @@ def design_blocks(variables: Variables, terms: Sequence[Term]) -> list[Block]:
             words = {name: [each.name] for name, each in zip(numeric, choice, strict=True)}
             for piece in _pieces(names, spanned.setdefault(key, set())):
                 blocks.append(_block(variables, term, piece, words, numbers.get(key)))
-        require_few(sum(len(block.labels) for block in blocks), list(variables.factors.values()))
+        require_few(sum(len(b.labels) for b in blocks), [f for b in blocks for f in b.factors])
     return blocks
 
 

@@ -28,7 +28,7 @@ class Layout:
     """The coefficients that predict 1 for everyone."""
     is_slope: Mask
     means: Array
-    """Rows that turn the coefficients into group means, taken at the covariate means."""
+    """Rows that turn the coefficients into group means, whose average is that at the covariate means."""
     slopes: Array
     """Rows that turn the coefficients into slopes per SD of their covariates."""
     tested: Mask
@@ -62,6 +62,7 @@ def term_layout(blocks: Sequence[Block]) -> Layout:
 
     The level of the outcome, and the slope of each covariate, is a table over the factors' cells.
     Its grand mean, main effects and interactions get the prior that exchangeable cells imply.
+    Only the grand mean is taken at the covariate means, so that no contrast leans on a slope.
     """
     ends = np.cumsum([0, *(len(block.labels) for block in blocks)])
     size = int(ends[-1])
@@ -73,8 +74,7 @@ def term_layout(blocks: Sequence[Block]) -> Layout:
     coordinates, constant, is_slope = np.zeros((size, size)), np.zeros(size), np.ones(size, bool)
     for table in tables.values():
         if level and table.number:
-            for subset in level.effects.keys() & table.effects:
-                level.effects[subset] += table.number.values.mean() * table.effects[subset]
+            level.effects[()] += table.number.values.mean() * table.effects[()]
     slopes = [np.empty((0, size))]
     for table in tables.values():
         scale = spread_of(table.number) if table.number else 1.0

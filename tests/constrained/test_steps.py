@@ -4,7 +4,7 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bih_pymc as bih
 from bih_pymc.mass.draws import effective_size
@@ -132,3 +132,20 @@ def test_two_gibbs_steps_sample_an_anova_and_are_refused_as_unconstrained_chains
         assert_same_draws(idata.posterior[name], whole[name][0, ::2])
     with pytest.raises(bih.ModelError, match="under a constraint"):
         bih.evaluate(model, text, idata=idata)
+
+
+def test_the_gamma_step_takes_a_dirichlet_vector():
+    with pm.Model() as model:
+        pm.Multinomial("y", DATA.sum(), pm.Dirichlet("x", np.ones(4)), observed=DATA)
+    step = bih.TruncatedGammaGibbs(
+        [model["x"]], "increasing(x) & x[3] < 0.4", model=model, rng=1, compile_kwargs=INTERPRETED
+    )
+    point, logs = model.initial_point(), []
+    for _ in range(800):
+        point, _ = step.step(point)
+        logs.append(np.append(point["x_simplex__"], -point["x_simplex__"].sum()))
+    exact = stats.dirichlet.rvs(DATA + 1, 300_000, random_state=1)
+    assert_same_draws(
+        special.softmax(logs[30:], axis=1)[None],
+        exact[(np.diff(exact) > 0).all(axis=1) & (exact[:, 3] < 0.4)],
+    )

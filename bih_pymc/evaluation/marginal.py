@@ -1,0 +1,141 @@
+"""Marginal likelihoods, for comparing models that are not nested."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.built import Built
+from bih_pymc.evaluation.subject import Request
+from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
+from bih_pymc.evaluation.weighing import Scales
+from bih_pymc.evaluation.weights import Weights, read_weights
+from bih_pymc.graphs.chains import Sampler
+from bih_pymc.graphs.density import differentiable
+from bih_pymc.graphs.prior import PriorDraws, prior_potentials
+from bih_pymc.graphs.view import View
+from bih_pymc.mass.estimate import Effort, Estimate
+from bih_pymc.mass.tempering import tempered
+from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, require_positive
+
+
+def marginal_likelihood(
+    model: Any,
+    hypothesis: str | None = None,
+    *,
+    idata: Any = None,
+    prior: Prior | None = None,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    precision: float = 2 * CHAIN_PRECISION,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> Estimate:
+    """Compute the probability of the data under a model, or under a hypothesis within it.
+
+    It is that of the unconstrained model times the hypothesis's Bayes factor. Where there is no
+    closed form, it comes from sequential Monte Carlo.
+
+    Parameters
+    ----------
+    model
+        A builder's model, or any PyMC or Bambi model with a proper prior and continuous parameters.
+    hypothesis : str, optional
+        One hypothesis.
+    precision : float
+        The wanted standard error of the logarithm.
+    idata, prior, delta, define, potentials, random_seed, progressbar : optional
+        As in `evaluate`.
+
+    Returns
+    -------
+    Estimate
+        Its ``log_value`` and ``mcse``. For `anova_from_stats` it is that of the raw scores.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+    >>> feigning = bih.marginal_likelihood(model, "con > amn > pat = sim")
+    >>> round(feigning.log_value - bih.marginal_likelihood(model).log_value, 2)
+    1.8
+    """
+    require_positive("precision", precision)
+    rng = np.random.default_rng(random_seed)
+    subject, read = model_and_hypothesis(model, hypothesis, delta, define)
+    effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
+    if isinstance(subject, Built) and subject.has_shortcut([]):
+        evidence = subject.family.update([read], prior).evidence
+        if evidence is None:
+            raise ModelError(
+                "This prior is improper or approximate, so it gives no marginal likelihood."
+            )
+        whole = evidence(effort)
+    else:
+        whole = _tempered(view_under(subject, read, prior), potentials, effort)
+    if not read.parameters:
+        return whole
+    analysis = subject.analyse([read], Request(Sampler(rng, progressbar), idata, prior, potentials))
+    scales = Scales(analysis.update, "auto", effort.precision, rng)
+    return whole * scales.row(read).factor
+
+
+def _tempered(view: View, potentials: Mapping[str, str] | None, effort: Effort) -> Estimate:
+    model, own = view.model, prior_potentials(view, potentials)
+    source = PriorDraws(view, model.free_RVs, own)
+    if source.acceptance < 1e-3:
+        raise ModelError("A Potential or a transform leaves too few prior draws to start from.")
+    likelihood = model.logp(
+        [*model.observed_RVs, *(each for each in model.potentials if each not in own)]
+    )
+    target = differentiable(
+        view, model.free_RVs, [*model.free_RVs, *own], source.draw, [], likelihood[None]
+    )
+    if target is None:
+        raise ModelError("A marginal likelihood needs continuous parameters, and a gradient.")
+    return tempered(target, effort)
+
+
+def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataFrame:
+    """Turn the marginal likelihoods of some models of the same data into posterior probabilities.
+
+    Parameters
+    ----------
+    models : dict
+        From names to results of `marginal_likelihood`.
+    weights : list or dict, optional
+        Prior weights, equal by default.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With the columns ``log_marginal_likelihood``, ``mcse``, ``log_bf`` against the best, and ``pmp``.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+    >>> theories = {"amnesia": "con > amn = pat > sim", "feigning": "con > amn > pat = sim"}
+    >>> table = bih.compare({name: bih.marginal_likelihood(model, text) for name, text in theories.items()})
+    >>> table.pmp.round(2).to_dict()
+    {'amnesia': 0.21, 'feigning': 0.79}
+    """
+    if (
+        not isinstance(models, Mapping)
+        or not models
+        or not all(isinstance(x, Estimate) for x in models.values())
+    ):
+        raise ModelError("compare needs a dict from names to results of marginal_likelihood().")
+    shares = read_weights(weights, list(models))
+    logs = pd.Series({name: own.log_value for name, own in models.items()})
+    table = pd.DataFrame(
+        {"log_marginal_likelihood": logs, "mcse": [own.mcse for own in models.values()]}
+    )
+    with np.errstate(divide="ignore"):
+        weighted = logs + np.log([shares[name] for name in models])
+    return table.assign(
+        log_bf=logs - logs.max(), pmp=np.exp(weighted - np.logaddexp.reduce(weighted.to_numpy()))
+    )

@@ -1,0 +1,142 @@
+"""Two-level linear models."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import sparse
+
+from bih_pymc.constrained.hierarchies import hierarchy_draws
+from bih_pymc.families import normal
+from bih_pymc.families.family import Family
+from bih_pymc.families.labelling import add_axes
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Axis
+from bih_pymc.kernels.clusters import TAILS
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.hierarchies import ClusterPrior
+from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.summaries.clusters import ClusterData, ClusterSummary, read_clusters
+from bih_pymc.summaries.design import dense
+
+
+def multilevel(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) -> pm.Model:
+    """Build a linear model with correlated effects that vary between clusters.
+
+    Parameters
+    ----------
+    formula : str
+        As for `regression`, with one bracket such as ``(1 + x | school)``. For crossed or deeper
+        nesting, pass a Bambi model to `evaluate`.
+    data : pandas.DataFrame
+        One row an observation. Rows with missing values are dropped, and the result says so.
+    prior : optional
+        By default ``priors.Encompassing()``.
+
+    Returns
+    -------
+    pymc.Model
+        With the fixed effects ``beta[term]``, ``sigma2``, the cluster effects ``u`` and their
+        covariance ``V``.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> data = bih.load_dataset("blood_pressure_synthetic").query("outcome == 'dbp'")
+    >>> model = bih.multilevel("stress ~ baseline + (1 | group)", data)
+    >>> round(bih.evaluate(model, "baseline > 0", random_seed=1).bayes_factor("H1", "Hu"), 2)
+    2.0
+    """
+    return Multilevel(
+        Encompassing() if prior is None else prior, read_clusters(formula, data)
+    ).model()
+
+
+@dataclass(frozen=True)
+class Multilevel(Family):
+    """Fixed effects, and normal effects of clusters."""
+
+    data: ClusterData
+
+    @property
+    def summary(self) -> ClusterSummary:
+        """The sufficient statistics."""
+        return self.data.summary
+
+    def covers(self, hypothesis: Hypothesis) -> bool:
+        """Return whether the coefficients stay normal under a hypothesis's equalities."""
+        return super().covers(hypothesis) and not hypothesis.nonlinear_equalities
+
+    def draws(
+        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Sample the posterior under a hypothesis."""
+        used = cast(ClusterPrior, update.used)
+        found = hierarchy_draws(used.hierarchy(self.summary), hypothesis, sampler)
+        if found is None:
+            return None
+        sds = np.sqrt(2 * TAILS / found["mixers"])[..., None, :]
+        wishart = normal.symmetric(np.linalg.inv(found["cov"]) * sds * sds.mT)
+        return {
+            "beta": found["coefficients"],
+            "sigma2": found["sigma2"],
+            "V": found["cov"],
+            "u": found["effects"],
+            "V_mixers": found["mixers"] * used.scales**2,
+            normal.WISHART: wishart,
+            "u_offset": found["effects"] / sds @ np.linalg.cholesky(wishart),
+        }
+
+    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+        """Return each row's log likelihood for each draw, given its cluster's effects."""
+        data, posterior = self.data, chains.idata.posterior
+        outcome, codes = data.fixed.outcome.values, data.clusters.codes
+        rows, size = slice(0, len(outcome)), posterior["sigma2"].size
+        varying, width = dense(data.varying, rows), len(self.summary.effects)
+        places = (
+            np.arange(len(codes)).repeat(width),
+            (codes.astype(int)[:, None] * width + np.arange(width)).ravel(),
+        )
+        effects = sparse.csr_array(
+            (varying.ravel(), places), (len(codes), len(data.clusters) * width)
+        )
+        logs = posterior["beta"].to_numpy().reshape(size, -1) @ dense(data.fixed.blocks, rows).T
+        for chunk, own in zip(
+            np.array_split(logs, 1 + size // 64),
+            np.array_split(posterior["u"].to_numpy().reshape(size, -1), 1 + size // 64),
+            strict=True,
+        ):
+            chunk += (effects @ own.T).T
+        return [
+            normal.log_densities(logs, outcome, posterior["sigma2"].to_numpy().reshape(size, 1))
+        ]
+
+    def build(self, used: ClusterPrior) -> pm.Model:
+        """Return the PyMC model."""
+        data, summary, size = self.data, self.summary, len(used.scales)
+        (variable,), effects = summary.pooled.coefficients, Axis(summary.effects)
+        with pm.Model(model=None) as model:
+            beta = normal.coefficients(variable, used, add_axes(model, ["term"], variable.axes))
+            names = [data.clusters.name, "effect", "other_effect"]
+            cluster, *pair = add_axes(model, names, [data.clusters.axis, effects, effects])
+            mixers = pm.InverseGamma("V_mixers", 0.5, 1, dims=pair[0])
+            root = normal.covariance_root(
+                TAILS + size - 1, used.scales * pt.sqrt(2 * TAILS / mixers), tuple(pair)
+            )
+            pm.Deterministic("V", root @ root.T, dims=pair)
+            offsets = pm.Normal("u_offset", dims=(cluster, pair[0]))
+            u = pm.Deterministic("u", offsets @ root.T, dims=(cluster, pair[0]))
+            varying = dense(data.varying, slice(0, len(data.clusters.codes)))
+            expected = normal.linear_predictor(data.fixed.blocks, beta) + (
+                u[data.clusters.codes] * varying
+            ).sum(axis=1)
+            sigma2 = pm.InverseGamma(
+                "sigma2", used.sigma2_df / 2, used.sigma2_df * used.sigma2_scale / 2
+            )
+            normal.observe(data.fixed.outcome, expected, sigma2, "normal")
+        return model

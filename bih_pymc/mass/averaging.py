@@ -1,0 +1,299 @@
+"""Coefficients that are normal given some variance parameters, over which their mass is averaged.
+
+The variance parameters are drawn from a fitted Student-t distribution and weighted. A hypothesis
+that the data contradict owes its mass to unusual variances, so the fit then follows the integrand.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Protocol
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+from scipy.stats import multivariate_t
+
+from bih_pymc.hypotheses.expressions import Array, Values, matrix_form
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.counting import counted_mass, uncountable
+from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
+from bih_pymc.mass.normals import DenseNormals, Normals
+from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.mass.stages import Target, resampled
+from bih_pymc.mass.tally import Budget, Tally
+from bih_pymc.mass.unions import Integrand, union_inside, union_mass
+from bih_pymc.progress import tracked
+
+_BASE, _FIRST, _MOST = 4_000, 256, 16_000
+_LEAST_EFFECTIVE = 100
+_MOST_SHIFTS = 20
+_ROUGH = 0.15
+_POINTS_EACH = 64
+
+
+class Conditionals(Protocol):
+    """The posterior of some variance parameters, on an unconstrained scale."""
+
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        """Return draws from about the posterior."""
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log of the prior times the likelihood, with the coefficients integrated out."""
+
+    def normals(self, points: Array, positions: Sequence[int]) -> DenseNormals:
+        """Return the distribution of some coefficients at each point."""
+
+    def target(self, positions: Sequence[int], points: Array) -> Target | None:
+        """Return the joint density for staged sampling, if the family has its gradient."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A multivariate Student-t distribution."""
+
+    mean: Array
+    cov: Array
+
+    def refitted(self, points: Array, log_weights: Array) -> "Proposal":
+        """Follow weighted points, as far as their effective number can be trusted."""
+        weights = softmax(log_weights)
+        mean, size = weights @ points, 1 / (weights @ weights)
+        cov, trust = (
+            np.cov(points.T, aweights=weights, ddof=0),
+            size / (size + len(mean) ** 2 / 2 + 10),
+        )
+        return Proposal(mean, trust * cov + (1 - trust) * self.cov)
+
+    def draw(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
+        """Return points, and their log densities."""
+        root = np.linalg.cholesky(self.cov)
+        unit = multivariate_t(np.zeros(len(root)), df=max(6, 2 * len(root)))
+        z = unit.rvs(size, random_state=rng).reshape(size, -1)
+        return self.mean + z @ root.T, unit.logpdf(z) - np.log(np.diagonal(root)).sum()
+
+
+def effective(log_weights: Array) -> float:
+    """Return the effective number of weighted points."""
+    return float(1 / (softmax(log_weights) ** 2).sum()) if np.isfinite(log_weights).any() else 0.0
+
+
+def _mean(log_weights: Array) -> Estimate:
+    error = math.sqrt(max(1 / max(effective(log_weights), 1) - 1 / len(log_weights), 0))
+    return Estimate(
+        float(logsumexp(log_weights)) - math.log(len(log_weights)),
+        error,
+        frozenset({Route.AVERAGED}),
+    )
+
+
+@dataclass(frozen=True)
+class Averaged:
+    """A posterior whose coefficients are the first parameters."""
+
+    model: Conditionals
+    _fitted: list[tuple[Proposal, Array, Array]]
+
+    @classmethod
+    def of(cls, model: Conditionals) -> "Averaged":
+        """Wrap a model; nothing is computed yet."""
+        return cls(model, [])
+
+    def weighted(
+        self, proposal: Proposal, rng: np.random.Generator, size: int
+    ) -> tuple[Array, Array]:
+        """Return points with their log weights."""
+        points, log_proposal = proposal.draw(rng, size)
+        with np.errstate(all="ignore"):
+            return points, np.nan_to_num(
+                self.model.log_density(points) - log_proposal, nan=-np.inf, neginf=-np.inf
+            )
+
+    def base(self, rng: np.random.Generator) -> tuple[Proposal, Array, Array]:
+        """Return a proposal for the posterior itself, with points and their log weights."""
+        if not self._fitted:
+            rough = self.model.rough_draws(rng)
+            proposal = Proposal(rough.mean(axis=0), np.atleast_2d(np.cov(rough.T)))
+            for _ in range(8):
+                points, log_weights = self.weighted(proposal, rng, _BASE // 2)
+                proposal = proposal.refitted(points, _flattened(log_weights))
+                if effective(log_weights) > _BASE / 8:
+                    break
+            self._fitted.append((proposal, *self.weighted(proposal, rng, _BASE)))
+        return self._fitted[0]
+
+    def log_evidence(self, effort: Effort) -> Estimate:
+        """Return the marginal likelihood."""
+        proposal, _, log_weights = self.base(effort.rng)
+        more = min(_BASE * ((_mean(log_weights).mcse / effort.precision) ** 2 - 1), 4 * _MOST)
+        if more > 0:
+            log_weights = np.append(
+                log_weights, self.weighted(proposal, effort.rng, int(1.2 * more) + 2)[1]
+            )
+        return _mean(log_weights)
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Average the conditional mass."""
+        if not hypothesis.parameters:
+            return Mass(Estimate(0.0))
+        local = hypothesis.renumbered(hypothesis.parameters)
+        view = _Given(self, hypothesis.parameters, local, effort.rng)
+        if local.has_equality:
+            mass = Mass(union_inside(view, local.regions, effort))
+        else:
+            mass = union_mass(view, local.regions, effort)
+        if mass.error < _ROUGH:
+            return mass
+        _, points, log_weights = self.base(effort.rng)
+        target = self.model.target(
+            hypothesis.parameters, points[resampled(log_weights[None], effort.rng)]
+        )
+        if target is None:
+            return mass
+        effort = replace(effort, precision=max(effort.precision, _ROUGH / 3))
+        if local.has_equality:
+            return Mass(staged_density(target, hypothesis, effort))
+        return refined(mass, target, hypothesis, effort)
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count draws of the coefficients."""
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+        _, points, log_weights = self.base(effort.rng)
+        normals = self.model.normals(points[np.isfinite(log_weights)], hypothesis.parameters)
+        weights = softmax(log_weights[np.isfinite(log_weights)])
+
+        def draw(size: int) -> Values:
+            chosen = effort.rng.choice(len(weights), size, p=weights)
+            z = effort.rng.standard_normal((size, normals.root.shape[2], 1))
+            values = normals.mean[chosen] + (normals.root[chosen] @ z)[..., 0]
+            return dict(zip(hypothesis.parameters, values.T, strict=True))
+
+        return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
+
+
+def _flattened(log_weights: Array) -> Array:
+    """Temper weights until a fifth of the points count."""
+    power, usable = 1.0, np.isfinite(log_weights)
+    while effective(power * log_weights) < usable.sum() / 5:
+        power *= 0.8
+    return np.asarray(power * log_weights)
+
+
+@dataclass(frozen=True)
+class _Given:
+    """The named coefficients given the equalities, as a mixture for `union_mass`."""
+
+    whole: Averaged
+    positions: Sequence[int]
+    hypothesis: Hypothesis
+    rng: np.random.Generator
+
+    def _members(self, points: Array) -> tuple[Normals, Array]:
+        """Return the conditional normals, and the log density of the equalities under each."""
+        normals = self.whole.model.normals(points, self.positions)
+        return normals.given(*matrix_form(self.hypothesis.equalities, range(len(self.positions))))
+
+    @cached_property
+    def typical(self) -> Normals:
+        """The member at the centre of the posterior."""
+        return self._members(self.whole.base(self.rng)[0].mean[None])[0]
+
+    def _log_masses(self, integrand: Integrand, points: Array, log_weights: Array) -> Tally:
+        usable, total = np.isfinite(log_weights), Tally.exact(np.full(len(points), -np.inf))
+        normals, log_density = self._members(points[usable])
+        count = len(normals)
+        tally = integrand(
+            normals, Budget(np.full(count, 1 / count), _POINTS_EACH * count, self.rng)
+        )
+        return total.replacing(usable, tally * Tally.exact(log_density))
+
+    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+        """Average a conditional mass over the variance parameters."""
+        proposal, points, log_weights = self.whole.base(self.rng)
+        evaluate = partial(self._log_masses, integrand)
+        most = int(
+            np.clip(
+                min(most_points / _POINTS_EACH, 3e7 / len(self.positions) ** 2), 2 * _FIRST, _MOST
+            )
+        )
+        size = min(max(_FIRST, 20 * points.shape[1]), most, len(points))
+        tally = evaluate(points[:size], log_weights[:size])
+        heights = log_weights[:size] + tally.log_value
+        if not np.isfinite(heights).any():
+            return tally.total(log_weights[:size] - logsumexp(log_weights[:size]))
+        if effective(heights) > 0.6 * effective(log_weights[:size]):
+            estimate = self._self_normalised(evaluate, effort, most, log_weights[:size], tally)
+        else:
+            estimate = self._followed(evaluate, effort, most, proposal, points[:size], heights)
+        return replace(estimate, routes=estimate.routes | tally.routes - {Route.DRAWS})
+
+    def _self_normalised(
+        self,
+        evaluate: Callable[[Array, Array], Tally],
+        effort: Effort,
+        most: int,
+        log_weights: Array,
+        tally: Tally,
+    ) -> Estimate:
+        """Use the posterior's own points, whose errors then largely cancel."""
+        proposal, log_masses = self.whole.base(self.rng)[0], tally.log_value
+        while True:
+            weights, own = softmax(log_weights), softmax(log_weights + log_masses)
+            error = float(np.linalg.norm(own - weights))
+            more = min(
+                len(weights) * (1.5 * (error / effort.precision) ** 2 - 1), most - len(weights)
+            )
+            if error <= effort.precision or more < 2:
+                log_value = float(logsumexp(log_weights + log_masses) - logsumexp(log_weights))
+                return Estimate(log_value, error, frozenset({Route.AVERAGED}))
+            points, further = self.whole.weighted(proposal, self.rng, int(more))
+            log_masses = np.append(log_masses, evaluate(points, further).log_value)
+            log_weights = np.append(log_weights, further)
+
+    def _followed(
+        self,
+        evaluate: Callable[[Array, Array], Tally],
+        effort: Effort,
+        most: int,
+        proposal: Proposal,
+        points: Array,
+        heights: Array,
+    ) -> Estimate:
+        """Move the proposal to the integrand, and then draw afresh."""
+
+        def draw(size: int) -> tuple[Array, Array]:
+            points, log_weights = self.whole.weighted(proposal, self.rng, size)
+            return points, log_weights + evaluate(points, log_weights).log_value
+
+        best = 0.0
+        for _ in tracked(range(_MOST_SHIFTS), "Following the variances"):
+            share, moved = (
+                effective(heights) / len(heights),
+                proposal.refitted(points, _flattened(heights)),
+            )
+            if share > 0.3 or best > share > 0.1:
+                proposal = moved
+                break
+            # Tempered weights narrow the fit before it has arrived, so only the mean follows them.
+            proposal, best = (
+                moved if share > 0.1 else replace(proposal, mean=moved.mean),
+                max(best, share),
+            )
+            points, heights = draw(len(points))
+        wanted = effort.precision / math.sqrt(2)
+        heights = draw(min(2 * len(points), most))[1]
+        while len(heights) < most and (
+            _mean(heights).mcse > wanted or effective(heights) < _LEAST_EFFECTIVE
+        ):
+            more = max(1.2 * (_mean(heights).mcse / wanted) ** 2 - 1, 0.5) * len(heights)
+            if len(heights) * _mean(heights).mcse ** 2 > most * _ROUGH**2 / 4:
+                break  # No affordable number of points would do.
+            heights = np.append(heights, draw(int(min(more, most - len(heights))) + 2)[1])
+        estimate = _mean(heights) / self.whole.log_evidence(replace(effort, precision=wanted))
+        if effective(heights) < _LEAST_EFFECTIVE / 4:
+            # A few points carry the sum. It exceeds the truth a hundredfold once in 100 at most.
+            return Estimate(
+                estimate.log_value - math.log(100), math.inf, estimate.routes, Bound.ABOVE
+            )
+        return estimate

@@ -1,0 +1,60 @@
+"""The distribution of an odds ratio, whose logarithm is a difference of two logit-beta variables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv, betaln, expit, logit, logsumexp
+
+from bih_pymc.hypotheses.expressions import Array
+
+_DEPTH = 36.0
+_GRID = np.linspace(0, 1, 97)
+
+
+@dataclass(frozen=True)
+class OddsRatio:
+    """`(A / B) / (C / D)` for independent gamma variables, or its logarithm, in SciPy's manner."""
+
+    is_log: bool
+
+    def support(self, *shapes: float) -> tuple[float, float]:
+        """Return the ends of the support."""
+        return -np.inf if self.is_log else 0.0, np.inf
+
+    def ppf(self, tail: Array, a: float, b: float, c: float, d: float) -> Array:
+        """Return values at about some lower quantiles, a little further out."""
+        parts = [logit(betaincinv(*own, np.append(0.5, tail))) for own in ((a, b), (d, c))]
+        x = parts[0][0] + parts[1][0] - 1.1 * np.hypot(*(own[1:] - own[0] for own in parts))
+        return x if self.is_log else np.exp(x)
+
+    def isf(self, tail: Array, a: float, b: float, c: float, d: float) -> Array:
+        """Return values at about some upper quantiles."""
+        mirrored = self.ppf(tail, c, d, a, b)
+        return -mirrored if self.is_log else 1 / mirrored
+
+    def logpdf(self, x: Array | float, a: float, b: float, c: float, d: float) -> Array:
+        """Integrate over the first log odds, between the points where the integrand dies out."""
+        t = np.asarray(x if self.is_log else np.log(x))[..., None]
+
+        def height(u: Array) -> Array:
+            return (
+                a * u
+                - (a + b) * np.logaddexp(0, u)
+                + c * (u - t)
+                - (c + d) * np.logaddexp(0, u - t)
+            )
+
+        ends = np.log(a / b) + 0 * t, np.log(c / d) + t
+        low, high = np.minimum(*ends), np.maximum(*ends)
+        for _ in range(24):
+            mode = (low + high) / 2
+            rising = a + c - (a + b) * expit(mode) - (c + d) * expit(mode - t) > 0
+            low, high = np.where(rising, mode, low), np.where(rising, high, mode)
+        floor, powers = height(mode) - _DEPTH, np.zeros((*t.shape[:-1], 2))
+        for step in 8 / 2.0 ** np.arange(7):
+            powers += np.where(height(mode + [-1, 1] * 2**powers) > floor, step, -step)
+        left, width = 2 ** powers[..., :1], (2**powers).sum(axis=-1, keepdims=True)
+        total = logsumexp(height(mode - left + width * _GRID), axis=-1) + np.log(
+            width[..., 0] * _GRID[1]
+        )
+        return np.asarray(total - betaln(a, b) - betaln(c, d) - (0 if self.is_log else t[..., 0]))

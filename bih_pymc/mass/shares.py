@@ -1,0 +1,142 @@
+"""Hypotheses under independent Dirichlet distributions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass import quantities
+from bih_pymc.mass.counting import counted_mass, uncountable
+from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
+from bih_pymc.mass.gaussian import exchangeable_mass
+from bih_pymc.mass.marginals import Marginal, independent_mass
+from bih_pymc.mass.quantities import Cells, UnfitError
+from bih_pymc.mass.rare import refined, staged_density
+
+_NEXT_TO_NOTHING = -150.0
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Cells with Dirichlet `shapes`; those with the same number in `simplex` add up to one."""
+
+    shapes: Array
+    simplex: NDArray[np.intp]
+
+    @cached_property
+    def _simplexes(self) -> list[Cells]:
+        order = self.simplex.argsort(kind="stable")
+        return [
+            frozenset(own.tolist())
+            for own in np.split(order, np.bincount(self.simplex).cumsum()[:-1])
+        ]
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Integrate where the hypothesis is an order on independent quantities, and else draw."""
+        if not hypothesis.parameters:
+            return Mass(Estimate(0.0))
+        if exact := self._exact(hypothesis, effort):
+            return exact
+        if bounded := self._all_but_certain(hypothesis, effort):
+            return bounded
+        target = LogGammas(self, hypothesis.parameters)
+        if hypothesis.has_equality:
+            return Mass(staged_density(target, hypothesis, effort))
+        return refined(self.count(hypothesis, effort), target, hypothesis, effort)
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count independent draws."""
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+        target = LogGammas(self, hypothesis.parameters)
+
+        def draw(size: int) -> Values:
+            return dict(zip(target.positions, target.draw(effort.rng, size).T, strict=True))
+
+        return counted_mass(draw, hypothesis, effort.precision)
+
+    def _all_but_certain(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        """Bound what a union leaves out by what one of its regions does, if that is next to nothing."""
+        alone = (
+            () if hypothesis.has_equality or len(hypothesis.regions) == 1 else hypothesis.regions
+        )
+        found = (self._exact(replace(hypothesis, regions=(region,)), effort) for region in alone)
+        least = min((own.outside.log_value for own in found if own and own.outside), default=0.0)
+        bound = Estimate(least, np.inf, frozenset({Route.QUADRATURE}), Bound.BELOW)
+        return Mass.beyond(bound) if least < _NEXT_TO_NOTHING else None
+
+    def _shape(self, cells: Cells) -> float:
+        return float(self.shapes[list(cells)].sum())
+
+    def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        with suppress(UnfitError):
+            own, found = quantities.rewritten(hypothesis, ratios=False)
+            marginals, log_factor = quantities.gamma_marginals(
+                found, own, self._simplexes, self._shape
+            )
+            if mass := _integrated(marginals, own, effort):
+                return Mass(mass.inside * Estimate(log_factor), mass.outside)
+        for ratios in (False, True):
+            with suppress(UnfitError):
+                own, found = quantities.rewritten(hypothesis, ratios)
+                marginals = quantities.independent_marginals(found, self._simplexes, self._shape)
+                if mass := _integrated(marginals, own, effort):
+                    return mass
+        return None
+
+
+def _integrated(
+    marginals: dict[int, Marginal], hypothesis: Hypothesis, effort: Effort
+) -> Mass | None:
+    if hypothesis.is_order and len(set(marginals.values())) == 1:
+        return exchangeable_mass(hypothesis, effort)
+    return independent_mass(marginals, hypothesis)
+
+
+class LogGammas:
+    """Some cells, and the rest of each of their simplexes, as the logs of gamma variables."""
+
+    def __init__(self, shares: Shares, positions: Sequence[int]) -> None:
+        self.positions, named = positions, list(positions)
+        used, own = np.unique(shares.simplex[named], return_inverse=True)
+        rest = np.bincount(shares.simplex, shares.shapes)[used] - np.bincount(
+            own, shares.shapes[named]
+        )
+        kept = np.flatnonzero(rest > 1e-9)
+        self._shapes = np.concatenate([shares.shapes[named], rest[kept]])
+        self._simplex = np.concatenate([own, kept])
+        self._members = np.eye(len(used))[self._simplex]
+        self.work = 60.0 * len(self._shapes)
+
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw the cells."""
+        gammas = rng.standard_gamma(self._shapes, (size, len(self._shapes)))
+        return self._normalised(gammas)[:, : len(self.positions)]
+
+    def _normalised(self, gammas: Array) -> Array:
+        return np.asarray(gammas / np.maximum(gammas @ self._members, 1e-300)[:, self._simplex])
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw points independently."""
+        return np.log(
+            np.maximum(rng.standard_gamma(self._shapes, (size, len(self._shapes))), 1e-300)
+        )
+
+    def values(self, points: Array) -> Array:
+        """Return the cells at some points."""
+        return self._normalised(np.exp(points))[:, : len(self.positions)]
+
+    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+        gammas = np.exp(points)
+        cells = self._normalised(gammas)
+        pulled = cells * np.pad(pull, ((0, 0), (0, points.shape[1] - pull.shape[1])))
+        gradient = (
+            self._shapes - gammas + pulled - cells * (pulled @ self._members)[:, self._simplex]
+        )
+        return points @ self._shapes - gammas.sum(axis=1), gradient

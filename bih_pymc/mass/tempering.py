@@ -1,0 +1,32 @@
+"""The marginal likelihood, by raising the likelihood's power from zero to one in stages."""
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.estimate import Effort, Estimate
+from bih_pymc.mass.stages import Staging, Target
+
+
+class _Powers:
+    work = 10.0
+
+    def log_factor(self, values: Array, place: Array) -> tuple[Array, Array]:
+        logs = np.where(np.isfinite(values[:, 0]), values[:, 0], -np.inf)
+        return place[0] * logs if place[0] else np.zeros(len(values)), np.full(
+            values.shape, place[0]
+        )
+
+    def room(self, values: Array, place: Array) -> Array:
+        return np.array([1 - place[0], 0, 0]) * (place[0] < 1 - 1e-12)
+
+    def log_finish(self, values: Array, place: Array) -> Array:
+        return np.zeros(len(values))
+
+
+def tempered(prior: Target, effort: Effort) -> Estimate:
+    """Return the marginal likelihood, given a prior whose one value is the log likelihood."""
+    staging = Staging(prior, _Powers(), effort.rng)
+    if not staging.arrived:
+        raise ModelError("The likelihood is too far from the prior to be reached in stages.")
+    return staging.estimate(effort)[0]

@@ -1,0 +1,116 @@
+"""The symmetric Dirichlet prior of contingency tables and latent class models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from bih_pymc.errors import HypothesisError, ModelError
+from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.relabelling import Labellings
+from bih_pymc.mass.classes import AnyLabelling, ClassDensity, Classes, ClassPosterior
+from bih_pymc.mass.estimate import Effort, Estimate
+from bih_pymc.mass.shares import Shares
+from bih_pymc.mass.tempering import tempered
+from bih_pymc.priors.prior import CHAIN_PRECISION, Update, require_positive
+from bih_pymc.summaries.patterns import PatternSummary
+from bih_pymc.summaries.tables import TableSummary
+
+
+@dataclass(frozen=True)
+class Dirichlet:
+    """The same weight on every cell of a table, on every class, and on success and failure.
+
+    Plain orders have the same complexity whatever `alpha` is. Equalities and ranges do not.
+
+    Parameters
+    ----------
+    alpha : float
+        The default of 1 is the uniform prior.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bih_pymc as bih
+    >>> coin = bih.contingency_table(pd.DataFrame({"side": ["heads", "tails"], "n": [7, 3]}), "side", "n")
+    >>> round(bih.evaluate(coin, "heads = 0.5", prior=bih.priors.Dirichlet(2)).bayes_factor("H1", "Hu"), 3)
+    1.047
+    """
+
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive("alpha", self.alpha)
+
+    def __str__(self) -> str:
+        return f"Dirichlet({self.alpha:g}){', which is uniform' * (self.alpha == 1)}"
+
+    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+        """Return the prior and the posterior."""
+        if isinstance(summary, TableSummary):
+            return self._table(summary, hypotheses)
+        if isinstance(summary, PatternSummary):
+            return self._classes(summary, hypotheses)
+        raise ModelError(
+            "Dirichlet suits contingency_table and latent_class. Leave prior= out here."
+        )
+
+    def _table(self, summary: TableSummary, hypotheses: Sequence[Hypothesis]) -> Update:
+        counts, simplex = summary.counts.ravel(), np.empty(summary.counts.size, dtype=np.intp)
+        simplex[summary.samples] = np.arange(len(summary.samples))[:, None]
+        totals, whole = counts[summary.samples].sum(axis=1), self.alpha * summary.samples.shape[1]
+        cells = gammaln(counts + self.alpha) - gammaln(self.alpha) - gammaln(counts + 1)
+        log_evidence = (
+            cells.sum() + (gammaln(totals + 1) + gammaln(whole) - gammaln(totals + whole)).sum()
+        )
+        note = "The Bayes factor of an equality or a range depends on the prior's alpha."
+        narrow = any(
+            each.has_equality or any("~" in own for own in each.notes) or "abs" in each.text
+            for each in hypotheses
+        )
+        prior, posterior = (Shares(self.alpha + own, simplex) for own in (0.0 * counts, counts))
+        return Update(
+            prior, posterior, self, (note,) * narrow, lambda _: Estimate(float(log_evidence))
+        )
+
+    def classes(self, summary: PatternSummary) -> Classes:
+        """Return a latent class model under this prior."""
+        return Classes(summary.patterns, summary.counts, summary.classes, self.alpha)
+
+    def _classes(self, summary: PatternSummary, hypotheses: Sequence[Hypothesis]) -> Update:
+        model = self.classes(summary)
+        for each in hypotheses:
+            if max(each.parameters, default=0) >= model.places.size:
+                raise HypothesisError(
+                    f"{each.name} names a variable other than p and w, which could not follow a "
+                    "relabelling of the classes. Write it out in p and w, or with define=."
+                )
+            joined = Labellings(each, model.places).joined
+            if each.parameters and not each.has_equality and covers_everything(joined.regions):
+                raise HypothesisError(
+                    f"{each.name} says nothing: classes have no labels of their own, and under "
+                    "some labelling it always holds. Constrain a second item as well."
+                )
+        # Each rate is a simplex of two cells, of which the second comes after all parameters.
+        rates = np.arange(model.places[:, :-1].size)
+        simplex = np.concatenate([rates, [len(rates)] * summary.classes, rates])
+        prior = AnyLabelling(
+            Shares(np.full(len(simplex), float(self.alpha)), simplex), model.places, is_exact=True
+        )
+
+        def evidence(effort: Effort) -> Estimate:
+            return tempered(ClassDensity(model, []), effort)
+
+        notes = ("A hypothesis holds if some labelling of the classes satisfies it.",) * (
+            summary.classes > 1
+        )
+        return Update(
+            prior,
+            AnyLabelling(ClassPosterior(model), model.places),
+            self,
+            notes,
+            evidence,
+            CHAIN_PRECISION,
+        )

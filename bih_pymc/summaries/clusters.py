@@ -1,0 +1,151 @@
+"""From a formula with one level of clusters to the cross-products within each."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, sparse
+
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.mass.hierarchies import Products, lower_triangles
+from bih_pymc.summaries.columns import Factor
+from bih_pymc.summaries.design import Block, dense, design_blocks
+from bih_pymc.summaries.formulas import read_formula
+from bih_pymc.summaries.layout import spread_of
+from bih_pymc.summaries.linear import FirstFit, LinearSummary
+from bih_pymc.summaries.regression import RegressionData, fixed_effects
+
+MOST_FIXED, MOST_VARYING = 200, 10
+_CHUNK = 2**16
+_BAMBI = "Fit such a model with Bambi, and pass that to evaluate()."
+
+
+@dataclass(frozen=True)
+class ClusterSummary:
+    """Cross-products of orthonormal predictors and of the residual, both from `pooled`."""
+
+    pooled: LinearSummary
+    products: Products
+    effects: tuple[str, ...]
+    spreads: Array
+    """The SD of the predictor of each varying effect; one for an intercept."""
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The fixed effects."""
+        return Parameters(self.pooled.coefficients)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader should know about the data."""
+        return self.pooled.notes
+
+    @cached_property
+    def restricted_fit(self) -> tuple[Array, Array]:
+        """By restricted maximum likelihood: a root of V over sigma2, and the products given it."""
+        size, df = len(self.spreads), self.pooled.df
+        unit = self.pooled.mean_square()
+
+        def fitted(x: Array) -> tuple[Array, Array, float]:
+            root = lower_triangles(x[None], size) / self.spreads[:, None]
+            (joint,), (log_volume,) = self.products.collapsed(root)
+            lengths = np.diagonal(np.linalg.cholesky(joint))
+            return (
+                root[0],
+                joint,
+                log_volume
+                + 2 * np.log(lengths[:-1]).sum()
+                + df * np.log(lengths[-1] ** 2 / unit / df),
+            )
+
+        bounds = [
+            (-7, 7) if i == j else (-1e3, 1e3) for i, j in zip(*np.tril_indices(size), strict=True)
+        ]
+        try:
+            best = optimize.minimize(
+                lambda x: fitted(x)[2], np.zeros(len(bounds)), bounds=bounds, jac="3-point"
+            )
+        except np.linalg.LinAlgError:
+            raise DataError(f"{self.pooled.outcome!r} does not vary within the clusters.") from None
+        return fitted(best.x)[:2]
+
+    def first_fit(self, known_variance: None = None) -> FirstFit:
+        """Return the generalised least-squares fit."""
+        pooled, lower = self.pooled, np.linalg.cholesky(self.restricted_fit[1])
+        variance, errors = (
+            lower[-1, -1] ** 2 / pooled.df,
+            pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T,
+        )
+        if variance < 1e-5 * pooled.mean_square():
+            raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
+        estimates = pooled.estimates + errors @ lower[-1, :-1]
+        df = max(len(self.products.within) - 1, 3)
+        return FirstFit(estimates, errors * variance**0.5, variance, df, pooled.layout)
+
+
+@dataclass(frozen=True)
+class ClusterData:
+    """The rows, and their summary."""
+
+    summary: ClusterSummary
+    fixed: RegressionData
+    varying: list[Block]
+    clusters: Factor
+
+
+def read_clusters(formula: str, data: pd.DataFrame) -> ClusterData:
+    """Read a two-level model."""
+    variables = read_formula(formula, data)
+    groupings = list(dict.fromkeys(grouping for _, grouping in variables.varying))
+    if not groupings:
+        raise DataError(f"{formula!r} names no clusters. Add (1 | cluster), or use regression().")
+    if len(groupings) > 1 or len(groupings[0]) > 1:
+        found = listing(":".join(grouping) for grouping in groupings)
+        raise DataError(f"multilevel takes one level of clusters, not {found}. {_BAMBI}")
+    if re.sub(r"`[^`]*`", "", formula).count("|") > 1:
+        raise DataError(f"multilevel takes one bracket of correlated effects. {_BAMBI}")
+    variables.settle()
+    clusters = variables.factors[groupings[0][0]]
+    if any(
+        groupings[0][0] in term for term in (*variables.terms, *(t for t, _ in variables.varying))
+    ):
+        raise DataError(f"{clusters.name!r} names the clusters, so it cannot be a predictor too.")
+    if len(clusters) < 2:
+        raise DataError(f"There is a single cluster in {clusters.name!r}. Use regression().")
+    if len(clusters) == len(clusters.codes):
+        raise DataError(
+            f"Every row is a cluster of its own in {clusters.name!r}. Use regression()."
+        )
+    fixed = fixed_effects(variables, variables.outcome)
+    varying = design_blocks(variables, [term for term, _ in variables.varying])
+    effects = tuple(label for block in varying for label in block.labels)
+    if len(effects) > MOST_VARYING or len(fixed.summary.estimates) > MOST_FIXED:
+        raise DataError(
+            f"The limit is {MOST_FIXED} fixed and {MOST_VARYING} varying effects. {_BAMBI}"
+        )
+    spreads = [spread_of(b.number) if b.number else 1.0 for b in varying for _ in b.labels]
+    summary = ClusterSummary(
+        fixed.summary, _products(fixed, varying, clusters), effects, np.array(spreads)
+    )
+    return ClusterData(summary, fixed, varying, clusters)
+
+
+def _products(fixed: RegressionData, varying: list[Block], clusters: Factor) -> Products:
+    pooled, outcome = fixed.summary, fixed.outcome.values
+    sums = total = 0.0
+    for start in range(0, len(outcome), _CHUNK):
+        chunk = slice(start, min(start + _CHUNK, len(outcome)))
+        x, z, codes = dense(fixed.blocks, chunk), dense(varying, chunk), clusters.codes[chunk]
+        both = np.column_stack([x @ pooled.inverse_root, outcome[chunk] - x @ pooled.estimates])
+        places, wide = (codes, np.arange(len(codes))), np.hstack([z, both])
+        members = (sparse.coo_array((own, places), (len(clusters), len(codes))) for own in z.T)
+        sums, total = (
+            sums + np.stack([own @ wide for own in members], axis=1),
+            total + both.T @ both,
+        )
+    within, between = np.split(np.asarray(sums), [z.shape[1]], axis=2)
+    return Products(np.ascontiguousarray(within), np.ascontiguousarray(between), np.asarray(total))

@@ -1,0 +1,113 @@
+"""From one row a person to the sufficient statistics of repeated measures."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.names import Axis, Parameters, Variable
+from bih_pymc.summaries import columns
+from bih_pymc.summaries.columns import Factor
+from bih_pymc.summaries.design import cells_of
+from bih_pymc.summaries.groups import lone_labels, split
+from bih_pymc.summaries.layout import group_layout
+from bih_pymc.summaries.linear import FirstFit
+
+MOST_MEANS = 200
+
+
+@dataclass(frozen=True)
+class MeasuresSummary:
+    """The size and the means of each group, and the pooled cross-products within them."""
+
+    variable: Variable
+    counts: NDArray[np.intp]
+    means: Array
+    squares: Array
+    notes: tuple[str, ...]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The means."""
+        return Parameters([self.variable])
+
+    @property
+    def df(self) -> int:
+        """The degrees of freedom within the groups."""
+        return int(self.counts.sum() - np.count_nonzero(self.counts))
+
+    @property
+    def variances(self) -> Array:
+        """The pooled variance of each measure."""
+        return np.diagonal(self.squares) / self.df
+
+    def first_fit(self, known_variance: None = None) -> FirstFit:
+        """Return the means with their standard errors."""
+        errors = np.sqrt(self.variances / np.maximum(self.counts, 1)[:, None]).ravel()
+        layout = group_layout(np.repeat(self.counts > 0, len(self.squares)))
+        return FirstFit(self.means.ravel(), np.diag(errors), self.variances.mean(), self.df, layout)
+
+
+@dataclass(frozen=True)
+class MeasuresData:
+    """The rows, and their summary."""
+
+    summary: MeasuresSummary
+    factors: list[Factor]
+    cells: NDArray[np.signedinteger]
+    scores: Array
+
+
+def read_measures(
+    data: pd.DataFrame, measures: Sequence[str], between: str | Sequence[str] | None
+) -> MeasuresData:
+    """Read the people who have every measure."""
+    columns.require_frame(data)
+    names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")
+    if len(names) < 2 or set(names) & set(groups):
+        raise DataError("measures must list two or more columns, none of which is in between.")
+    raw = [columns.column(data, name) for name in (*names, *groups)]
+    scores = np.column_stack([columns.read_numbers(series) for series in raw[: len(names)]])
+    factors = [columns.read_factor(series) for series in raw[len(names) :]]
+    kept, notes = columns.complete_rows(raw, factors)
+    scores, factors = scores[kept], [factor.within(kept) for factor in factors]
+    size = math.prod(map(len, factors))
+    if size * len(names) > MOST_MEANS:
+        raise DataError(
+            f"The model has {size * len(names):,} means, past the limit of {MOST_MEANS}."
+        )
+    cells = cells_of(factors) if factors else np.zeros(len(scores), dtype=np.int8)
+    counts = np.bincount(cells, minlength=size)
+    if len(scores) < (needed := np.count_nonzero(counts) + len(names)):
+        raise DataError(
+            f"There are too few people for the covariance of {len(names)} measures: "
+            f"{len(scores)} with complete rows, where at least {needed} are needed."
+        )
+    means, rest = (
+        np.column_stack(own)
+        for own in zip(*(split(x, cells, counts) for x in scores.T), strict=True)
+    )
+    squares = rest.T @ rest
+    _require_full_rank(squares, np.abs(scores).max(axis=0) * len(scores) ** 0.5, names)
+    axes = (*(factor.axis for factor in factors), Axis(tuple(map(str, names)), ordered=True))
+    empty = frozenset(np.flatnonzero(np.repeat(counts == 0, len(names))).tolist())
+    summary = MeasuresSummary(
+        Variable("mu", axes, empty=empty), counts, means, squares, (*notes, *lone_labels(factors))
+    )
+    return MeasuresData(summary, factors, cells, scores)
+
+
+def _require_full_rank(squares: Array, sizes: Array, names: list[str]) -> None:
+    lengths = np.sqrt(np.diagonal(squares))
+    for k in np.flatnonzero(lengths <= 1e-13 * sizes):
+        raise DataError(f"The measure {names[k]!r} is constant within each group.")
+    values, vectors = np.linalg.eigh(squares / lengths / lengths[:, None])
+    if values[0] < 1e-12:
+        involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3)]
+        raise DataError(f"The measures {listing(involved)} are collinear. Leave one out.")

@@ -1,0 +1,124 @@
+"""From binary items to response patterns with their counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
+from bih_pymc.summaries import columns
+from bih_pymc.summaries.columns import Factor
+
+MOST_CLASSES = 20
+_SUCCESS = {
+    "1",
+    "true",
+    "yes",
+    "y",
+    "correct",
+    "right",
+    "pass",
+    "agree",
+    "present",
+    "positive",
+    "+",
+}
+_FAILURE = {
+    "0",
+    "false",
+    "no",
+    "n",
+    "incorrect",
+    "wrong",
+    "fail",
+    "disagree",
+    "absent",
+    "negative",
+    "-",
+}
+
+
+@dataclass(frozen=True)
+class PatternSummary:
+    """Distinct rows of answers: 1 for a success, 0 for a failure and -1 for none."""
+
+    items: tuple[str, ...]
+    patterns: NDArray[np.int8]
+    counts: NDArray[np.int64]
+    classes: int
+    notes: tuple[str, ...]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The success probabilities, and the weights of the classes."""
+        classes = Axis(tuple(str(k + 1) for k in range(self.classes)), ordered=True)
+        rates = Variable("p", (classes, Axis(self.items, ordered=True)), (0.0, 1.0))
+        return Parameters([rates, Variable("w", (classes,), (0.0, 1.0), (0,))])
+
+
+def read_patterns(data: pd.DataFrame, classes: int, count: str | None) -> PatternSummary:
+    """Read every column but the count as an item."""
+    columns.require_frame(data)
+    if not isinstance(classes, Integral) or not 1 <= classes <= MOST_CLASSES:
+        raise DataError(
+            f"classes must be a whole number from 1 to {MOST_CLASSES}, not {classes!r}."
+        )
+    weights = columns.read_counts(data, count)
+    names = [canonical(str(name)).strip() for name in data.columns]
+    names = [name for name in names if count is None or name != canonical(str(count)).strip()]
+    items = [columns.read_factor(columns.column(data, name)) for name in names]
+    if not items:
+        raise DataError("The data have no item.")
+    for item in (item for item in items if not 0 < len(item) <= 2):
+        found = listing(item.axis.labels, 5) or "no answers"
+        raise DataError(
+            f"The item {item.name!r} must be binary, but it has {found}. "
+            "Every column is an item: leave other columns out, and name one with counts as count=."
+        )
+    pairs = {item.axis.labels for item in items if len(item) == 2}
+    successes = [_success(item, pairs) for item in items]
+    answers = np.column_stack(
+        [
+            np.array([*(label == own for label in item.axis.labels), -1], np.int8)[item.codes]
+            for item, own in zip(items, successes, strict=True)
+        ]
+    )
+    blank, notes = (answers < 0).all(axis=1), []
+    if weights[blank].sum():
+        notes.append(f"Dropped {weights[blank].sum():,} people who answered no item.")
+    if partly := weights[~blank & (answers < 0).any(axis=1)].sum():
+        notes.append(f"{partly:,} people left items out. Their other answers count.")
+    for label in dict.fromkeys(own for own in successes if own not in ("1", "True")):
+        named = [item.name for item, own in zip(items, successes, strict=True) if own == label]
+        notes.append(
+            f"{label!r} counts as success in {'every item' if named == names else listing(named)}."
+        )
+    kept = ~blank & (weights > 0)
+    if not kept.any():
+        raise DataError("Nobody answered any item.")
+    totals = pd.Series(weights[kept]).groupby(list(answers[kept].T)).sum()
+    patterns = np.ascontiguousarray(totals.index.to_frame().to_numpy(np.int8))
+    return PatternSummary(
+        tuple(names), patterns, totals.to_numpy(np.int64, copy=True), int(classes), tuple(notes)
+    )
+
+
+def _success(item: Factor, pairs: set[tuple[str, ...]]) -> str:
+    """Return the label of a success: a word that says so, or else the later of the two."""
+    labels = item.axis.labels
+    if len(labels) == 1:
+        # Everyone gave the same answer, so the other items must tell which it is.
+        fitting = [pair for pair in pairs if labels[0] in pair]
+        if len(fitting) == 1:
+            labels = fitting[0]
+        elif labels[0].casefold() in _SUCCESS | _FAILURE and not fitting:
+            return labels[0] if labels[0].casefold() in _SUCCESS else "1"
+        else:
+            raise DataError(f"The item {item.name!r} has only {labels[0]!r}. Code it as 0 or 1.")
+    first, second = (label.casefold() for label in labels)
+    reverse = (first in _SUCCESS and first != "1") or (second in _FAILURE and second != "0")
+    return labels[0] if reverse else labels[1]

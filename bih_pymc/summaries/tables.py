@@ -1,0 +1,89 @@
+"""From rows or counts to a contingency table."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.summaries import columns
+from bih_pymc.summaries.design import cells_of
+
+MOST_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class TableSummary:
+    """Counts, of which the totals over the axes of `variable.sums_over` are fixed."""
+
+    variable: Variable
+    counts: NDArray[np.int64]
+    notes: tuple[str, ...]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The probability of each cell."""
+        return Parameters([self.variable])
+
+    @cached_property
+    def samples(self) -> NDArray[np.intp]:
+        """The positions of the cells, with a row for each multinomial sample."""
+        return np.array(self.parameters.simplexes)
+
+
+def read_table(
+    data: pd.DataFrame,
+    factors: str | Sequence[str],
+    count: str | None,
+    given: str | Sequence[str] | None,
+) -> TableSummary:
+    """Cross-tabulate some columns."""
+    columns.require_frame(data)
+    names, fixed = columns.names_in(factors, "factors"), columns.names_in(given, "given")
+    if strangers := [name for name in fixed if name not in names]:
+        raise DataError(f"given names {listing(strangers)}, which must be among the factors too.")
+    if len(fixed) == len(names) or count in names:
+        raise DataError("At least one factor must be an outcome: neither given nor the count.")
+    raw = [columns.column(data, name) for name in names]
+    read = [columns.read_factor(series) for series in raw]
+    weights = columns.read_counts(data, count)
+    kept, notes = columns.complete_rows(raw, read, weights)
+    # An outcome that nobody had is an empty cell, but a sample without people tells nothing.
+    read = [
+        own.within(kept & (weights > 0))
+        if name in fixed
+        else replace(own, codes=own.codes[kept & (weights > 0)])
+        for name, own in zip(names, read, strict=True)
+    ]
+    shape = tuple(map(len, read))
+    if math.prod(shape) > MOST_CELLS:
+        raise DataError(
+            f"The table has {math.prod(shape):,} cells, past the limit of {MOST_CELLS:,}."
+        )
+    outcomes = tuple(k for k, name in enumerate(names) if name not in fixed)
+    if math.prod(shape[k] for k in outcomes) < 2:
+        raise DataError(
+            f"{listing(names[k] for k in outcomes)} has one label only. To include a label that "
+            "nobody has, make the column categorical."
+        )
+    counts = np.bincount(cells_of(read), weights[kept & (weights > 0)], math.prod(shape)).reshape(
+        shape
+    )
+    empty = np.broadcast_to(counts.sum(axis=outcomes, keepdims=True) == 0, shape)
+    axes = tuple(replace(own.axis, name=own.name) for own in read)
+    variable = Variable("p", axes, (0.0, 1.0), outcomes, frozenset(np.flatnonzero(empty).tolist()))
+    unused = [
+        str(name)
+        for name in data.columns
+        if str(name).casefold() in ("n", "count", "freq", "frequency")
+    ]
+    if count is None and set(unused) - set(names):
+        notes.append(
+            f"Each row counts as one person. If {unused[0]!r} holds counts, pass count={unused[0]!r}."
+        )
+    return TableSummary(variable, counts.astype(np.int64), tuple(notes))

@@ -1,0 +1,196 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import bih_pymc as bih
+from tests import examples
+from tests.checks import assert_agree, assert_factor, assert_same_draws, first
+from tests.models import order_probability
+
+TERMS = examples.SATISFACTION_TERMS
+BOTH = "decreasing(s) & s > 0.5 & increasing(o) & o > 1"
+RATIO = "odds_ratio(satisfied, likely | {})".format
+TRIAL = pd.DataFrame(
+    {"dose": [1, 1, 2, 2, 3, 3], "cured": ["yes", "no"] * 3, "n": [3, 9, 7, 8, 0, 4]}
+)  # Synthetic.
+
+
+@pytest.fixture(scope="module")
+def customers():
+    return bih.contingency_table(
+        examples.satisfaction(), ["satisfaction", "attitude", "service"], "count"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "orderings", "factor"),
+    [
+        ("sum(p[satisfied, :, :]) > sum(p[dissatisfied, :, :])", 2, 2.0),
+        ("s > 0.5", 16, 16.0),
+        ("decreasing(s)", 24, 6.151),
+        ("decreasing(s) & s > 0.5", 384, 98.42),
+        ("odds_ratio(satisfied, likely) > 1", 2, 2.0),
+        ("o > 1", 16, 15.537),
+        ("increasing(o)", 24, 7.624),
+        (
+            " < ".join(map(RATIO, ["no_manager", "phone", "manager"])) + f" > {RATIO('team')}",
+            8,
+            5.458,
+        ),
+        ("increasing(o) & o > 1", 384, 121.98),
+        (BOTH, 147_456, 12_006),
+    ],
+)
+def test_customer_satisfaction(customers, text, orderings, factor):
+    row = first(customers, text.replace("phone", customers.coords["service"][1]), define=TERMS)
+    assert row.complexity == pytest.approx(1 / orderings)
+    assert row.mcse_u <= 0.01
+    assert_factor(row, factor, 1e-4, errors=3)
+
+
+def test_the_short_forms_are_the_long_ones(customers):
+    short = "P(satisfied | team) > P(satisfaction=satisfied | manager); odds_ratio(satisfied, likely | team) > 2"
+    long = (
+        "sum(p[satisfied, :, team]) / sum(p[:, :, team]) > sum(p[satisfied, :, manager]) / sum(p[:, :, manager]);"
+        "p[satisfied, likely, team] * p[dissatisfied, unlikely, team]"
+        " > 2 * p[satisfied, unlikely, team] * p[dissatisfied, likely, team]"
+    )
+    counted = bih.evaluate(customers, long, method="count", random_seed=1)
+    assert_agree(bih.evaluate(customers, short, random_seed=1), counted)
+    assert_agree(bih.evaluate(customers, long, random_seed=2), counted)
+
+
+def test_odds_ratios_that_are_about_equal_or_equal(customers):
+    logs = f"log({RATIO('manager')})", f"log({RATIO('team')})"
+    assert_factor(first(customers, " ~ ".join(logs), delta=0.1), 9.44, 0.001, errors=3)
+    assert_factor(first(customers, " = ".join(logs)), 9.55, 0.001)
+    assert_factor(
+        first(customers, " ~ ".join(logs), delta=0.1, prior=bih.priors.Dirichlet(2)), 5.97, 0.001
+    )
+
+
+def test_estimates_under_both_orders(customers):
+    p = (
+        bih.sample(customers, BOTH, define=TERMS, random_seed=1)
+        .posterior.p.to_numpy()
+        .reshape(4000, 2, 2, 4)
+    )
+    rates, ratios = (
+        p[:, 1].sum(1) / p.sum((1, 2)),
+        p[:, 1, 0] * p[:, 0, 1] / (p[:, 1, 1] * p[:, 0, 0]),
+    )
+    for draws, means, slack in (
+        (rates, [0.7632, 0.7256, 0.7190, 0.6847], 1e-4),
+        (ratios, [1.200, 1.401, 2.040, 2.560], 1e-3),
+    ):
+        assert (abs(draws.mean(axis=0) - means) < slack + 4 * stats.sem(draws)).all()
+
+
+def test_cells_that_would_add_up_to_more_than_one_are_refused():
+    with pytest.raises(bih.HypothesisError, match=r"impossible.*add up to 1"):
+        bih.evaluate(
+            bih.contingency_table(TRIAL, ["cured", "dose"], "n"),
+            "p[yes, 1] > p[yes, 2] > p[yes, 3] > 0.5",
+        )
+
+
+@pytest.mark.parametrize("factors", [["dose", "cured"], ["cured", "dose"]])
+@pytest.mark.parametrize("given", ["dose", None])
+def test_rates_of_independent_binomials_with_an_empty_cell(factors, given):
+    model, grid = bih.contingency_table(TRIAL, factors, "n", given), np.linspace(0, 1, 4001)
+    densities = [stats.beta.pdf(grid, k + 1, m + 1) for k, m in TRIAL.n.to_numpy().reshape(3, 2)]
+    table = bih.evaluate(model, "increasing(P(yes | dose)); P(yes | 1) = P(yes | dose=2)").table
+    assert_factor(table.iloc[0], 6 * order_probability(densities, grid), 1e-5)
+    assert_factor(
+        table.iloc[1], special.beta(11, 18) / special.beta(4, 10) / special.beta(8, 9), 1e-5
+    )
+
+
+def test_equal_cells_are_a_ratio_of_marginal_likelihoods():
+    model = bih.contingency_table(pd.DataFrame({"kind": list("abc"), "n": [9, 4, 5]}), "kind", "n")
+    tied = special.beta(10, 10) / 2**9
+    free = np.exp(special.gammaln([10, 5, 6]).sum() + special.gammaln(3) - special.gammaln(21))
+    assert first(model, "b = c").bf_u == pytest.approx(tied / free)
+    assert bih.marginal_likelihood(model).log_value == pytest.approx(
+        stats.dirichlet_multinomial.logpmf([9, 4, 5], [1] * 3, 18)
+    )
+
+
+def test_rows_give_the_result_of_counts_and_missing_ones_are_reported():
+    rows = pd.concat(
+        [TRIAL.loc[TRIAL.index.repeat(TRIAL.n), ["dose", "cured"]], pd.DataFrame({"dose": [1]})]
+    )
+    result = bih.evaluate(bih.contingency_table(rows, ["dose", "cured"]), "p[1, no] > p[2, yes]")
+    assert_agree(
+        result,
+        bih.evaluate(bih.contingency_table(TRIAL, ["dose", "cured"], "n"), "p[1, no] > p[2, yes]"),
+    )
+    assert "Dropped 1 of 32 rows" in result.notes[0]
+
+
+@pytest.mark.parametrize("given", [None, "dose"])
+def test_the_shortcut_agrees_with_the_general_route_on_its_model(given):
+    model, text = (
+        bih.contingency_table(TRIAL, ["cured", "dose"], "n", given),
+        "p[yes, 1] < p[yes, 2]; p[no, 1] = p[no, 2]",
+    )
+    chains = bih.evaluate(model, text, idata=bih.sample(model, random_seed=1), random_seed=1)
+    assert_agree(chains, bih.evaluate(model, text))
+
+
+@pytest.mark.parametrize(
+    ("given", "text", "holds"),
+    [
+        (
+            "dose",
+            "increasing(p[:, yes]) & p[1, yes] > 0.4",
+            lambda p: (np.diff(p[:, :, 1]) > 0).all(1) & (p[:, 0, 1] > 0.4),
+        ),
+        (
+            None,
+            "increasing(p[:, no]) & p[1, no] > 0.15",
+            lambda p: (np.diff(p[:, :, 0]) > 0).all(1) & (p[:, 0, 0] > 0.15),
+        ),
+        (
+            None,
+            "P(yes | 3) > P(yes | 1) > P(yes | 2)",
+            lambda p: (np.diff((p[..., 1] / p.sum(2))[:, [1, 0, 2]]) > 0).all(1),
+        ),
+    ],
+)
+def test_constrained_draws_are_those_of_rejection_sampling(given, text, holds):
+    model = bih.contingency_table(TRIAL, ["dose", "cured"], "n", given)
+    gammas = np.random.default_rng(2).gamma(
+        TRIAL.n.to_numpy().reshape(3, 2)[:, ::-1] + 1, size=(600_000, 3, 2)
+    )
+    exact = gammas / gammas.sum(axis=2 if given else (1, 2), keepdims=True)
+    assert_same_draws(bih.sample(model, text, random_seed=1).posterior.p, exact[holds(exact)])
+
+
+@pytest.mark.parametrize(
+    ("data", "arguments", "message"),
+    [
+        (TRIAL.assign(n=-TRIAL.n), ("n",), "whole counts, 0 or more, but row 0 has -3"),
+        (TRIAL.assign(n=TRIAL.n / 2), ("n",), "row 0 has 1.5"),
+        (TRIAL, ("n", "site"), "among the factors"),
+        (TRIAL, ("n", ["dose", "cured"]), "outcome"),
+        (TRIAL.assign(cured="yes"), ("n", "dose"), "one label only"),
+    ],
+)
+def test_bad_tables_are_refused(data, arguments, message):
+    with pytest.raises(bih.DataError, match=message):
+        bih.contingency_table(data, ["dose", "cured"], *arguments)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("P(yes) > 0.5", "totals of dose are fixed"),
+        ("P(yse | 1) > 0.5", "Did you mean"),
+        ("odds_ratio(yes) > 1", "once"),
+    ],
+)
+def test_bad_short_forms_are_refused(text, message):
+    with pytest.raises(bih.HypothesisError, match=message):
+        bih.evaluate(bih.contingency_table(TRIAL, ["dose", "cured"], "n", "dose"), text)

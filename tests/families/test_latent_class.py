@@ -1,0 +1,198 @@
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from scipy import special
+
+import bih_pymc as bih
+from bih_pymc.graphs.batches import Batched
+from tests import examples
+from tests.checks import assert_agree, assert_factor, assert_same_draws, first
+from tests.models import tree
+
+FEW = examples.answers([[0.2, 0.3, 0.2], [0.8, 0.6, 0.9]], [1, 1], 12).astype(float)
+FEW.iloc[0, 1] = np.nan
+ORDER = "p[1, :] < p[2, :]"
+
+
+@pytest.fixture(scope="module")
+def weighted():
+    """Prior draws with their likelihoods, which is all that a dozen people need."""
+    rng = np.random.default_rng(1)
+    p, w = rng.random((600_000, 2, 3)), rng.dirichlet([1, 1], 600_000)
+    logs = np.log(p) @ (FEW == 1).T.to_numpy() + np.log1p(-p) @ (FEW == 0).T.to_numpy()
+    return p, w, np.exp(np.log(np.einsum("nq,nqi->ni", w, np.exp(logs))).sum(axis=1))
+
+
+def either(holds, p, w):
+    return holds(p, w) | holds(p[:, ::-1], w[:, ::-1])
+
+
+CASES = {
+    ORDER: lambda p, w: (p[:, 0] < p[:, 1]).all(axis=1),
+    "p[1, i1] > 0.7 & w[1] > 0.3": lambda p, w: (p[:, 0, 0] > 0.7) & (w[:, 0] > 0.3),
+    "p[1, i1] * p[1, i2] > p[2, i3] & w[1] < w[2]": lambda p, w: (
+        (p[:, 0, 0] * p[:, 0, 1] > p[:, 1, 2]) & (w[:, 0] < w[:, 1])
+    ),
+}
+
+
+@pytest.mark.parametrize("text", CASES)
+def test_a_hypothesis_holds_under_some_labelling(weighted, text):
+    p, w, likelihood = weighted
+    hits, model = either(CASES[text], p, w), bih.latent_class(FEW, 2)
+    row = first(model, text)
+    assert row.complexity == pytest.approx(hits.mean(), rel=0.1)
+    assert_factor(row, likelihood[hits].mean() / likelihood.mean(), 0.02)
+    draws = bih.sample(model, text, random_seed=1).posterior
+    assert CASES[text](
+        draws.p.to_numpy().reshape(-1, 2, 3), draws.w.to_numpy().reshape(-1, 2)
+    ).all()
+    kept = hits & (np.random.default_rng(2).random(len(p)) * likelihood.max() < likelihood)
+    assert_same_draws(np.sort(draws.p, axis=2), np.sort(p[kept], axis=1))
+
+
+def test_an_equality_is_summed_over_its_labellings(weighted):
+    p, w, likelihood = weighted
+    hits, model = (
+        either(lambda p, w: abs(p[:, 0, 0] - p[:, 0, 1]) < 0.02, p, w),
+        bih.latent_class(FEW, 2),
+    )
+    row = first(model, "p[1, i1] = p[1, i2]")
+    assert row.complexity == pytest.approx(2)
+    assert_factor(row, likelihood[hits].mean() / likelihood.mean(), 0.07)
+    draws = bih.sample(model, "p[1, i1] = p[1, i2] & w[1] = w[2]", draws=50).posterior
+    assert (draws.p[..., 0, 0] == draws.p[..., 0, 1]).all()
+    assert draws.w.to_numpy() == pytest.approx(0.5)
+
+
+def test_the_marginal_likelihood_is_the_mean_likelihood_under_the_prior(weighted):
+    estimate = bih.marginal_likelihood(bih.latent_class(FEW, 2), random_seed=1)
+    assert estimate.log_value == pytest.approx(
+        np.log(weighted[2].mean()), abs=0.02 + 4 * estimate.mcse
+    )
+
+
+def test_the_pymc_model_has_the_same_likelihood(weighted):
+    p, w, likelihood = weighted
+    model = bih.latent_class(FEW, 2)
+    simplex = np.log(w[:5, :1]) - np.log(w[:5]).mean(axis=1, keepdims=True)
+    points = dict(zip(model.value_vars, [special.logit(p[:5]), simplex], strict=True))
+    assert Batched(model.value_vars, [model.observedlogp])(points, 5)[0] == pytest.approx(
+        np.log(likelihood[:5])
+    )
+    assert pm.draw(model["count"], 20, random_seed=1, mode="FAST_COMPILE").sum(axis=1).max() <= 12
+
+
+def test_the_labels_of_the_user_s_chains_do_not_matter():
+    model = bih.latent_class(FEW, 2)
+    draws = bih.sample(model, draws=2000, random_seed=1)
+    switched = {name: draws.posterior[name].to_numpy().copy() for name in "pw"}
+    for own in switched.values():
+        own[:3] = own[:3, :, ::-1]
+    idata = tree(
+        model, posterior={name: own.reshape(-1, *own.shape[2:]) for name, own in switched.items()}
+    )
+    results = [
+        bih.evaluate(model, ORDER, idata=each, method="count", random_seed=1)
+        for each in (draws, idata)
+    ]
+    assert results[0].table.fit["H1"] == pytest.approx(results[1].table.fit["H1"])
+    assert_agree(results[1], bih.evaluate(model, ORDER, random_seed=1))
+
+
+def test_a_hypothesis_that_always_holds_is_refused():
+    with pytest.raises(bih.HypothesisError, match="says nothing"):
+        bih.evaluate(bih.latent_class(FEW, 2), "p[1, i1] > p[2, i1]")
+
+
+def test_one_class_and_two_probabilities():
+    data = pd.DataFrame({"a": [1] * 6 + [0] * 4, "b": [1] * 4 + [0] * 6})
+    assert_factor(first(bih.latent_class(data, 1), "p[1, a] > p[1, b]"), 1.6051, 1e-4)
+
+
+def test_two_labels_are_binary_and_the_result_names_the_success():
+    words = FEW.assign(i3=1.0).map({1: "correct", 0: "wrong"}.get)
+    result = bih.evaluate(bih.latent_class(words, 2), ORDER, precision=0.3, random_seed=1)
+    plain = bih.evaluate(bih.latent_class(FEW.assign(i3=1), 2), ORDER, precision=0.3, random_seed=1)
+    assert result.table.equals(plain.table)
+    assert "'correct' counts as success in every item." in result.notes
+
+
+@pytest.mark.parametrize(
+    ("data", "classes", "message"),
+    [
+        (FEW.assign(age=range(12)), 2, "'age' must be binary"),
+        (FEW, 0, "classes"),
+        (FEW.assign(i1="maybe"), 2, "0 or 1"),
+    ],
+)
+def test_bad_items_are_refused(data, classes, message):
+    with pytest.raises(bih.DataError, match=message):
+        bih.latent_class(data, classes)
+
+
+@pytest.mark.slow
+def test_three_ordered_classes_in_the_lsat():
+    row = first(bih.latent_class(examples.r_data("psych", "lsat7"), 3), examples.ORDERED_CLASSES)
+    assert row.complexity == pytest.approx(1 / 1296)
+    assert row.bf_u == pytest.approx(107.9, abs=3 * np.hypot(1.4, row.bf_u * row.mcse_u))
+
+
+@pytest.mark.slow
+def test_the_number_of_classes_in_the_lsat():
+    data = examples.r_data("psych", "lsat7")
+    table = bih.compare(
+        {
+            str(k): bih.marginal_likelihood(bih.latent_class(data, k), random_seed=1)
+            for k in range(1, 5)
+        }
+    )
+    assert table.log_marginal_likelihood.tolist() == pytest.approx(
+        [-2760.404, -2689.5, -2686.9, -2686.5], abs=0.5
+    )
+    assert table.pmp.sum() == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_the_simulated_example():
+    model = bih.latent_class(bih.load_dataset("latent_class_simulated"), 3, "count")
+    assert first(model, examples.ORDERED_CLASSES, precision=0.07).log_bf_u == pytest.approx(
+        13.1, abs=0.3
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("classes", [3, 4])
+def test_the_balance_scale_theories_are_recovered_from_synthetic_answers(classes):
+    estimates = bih.load_dataset("latent_class_estimates")
+    table = estimates[estimates.level.notna() & (estimates.table == "11.10")]
+    patterns = {
+        3: ["HHHHLLLL", "MMMMMMMM", "HHHHHHHH"],
+        4: ["HHHHLLLL", "LHHLHLHL", "LLLLHHHH", "HHHHHHHH"],
+    }[classes]
+    levels = np.array([list(own) for own in patterns])
+    rates, weights = (
+        np.select([levels == "L", levels == "M"], [0.08, 0.5], 0.92),
+        [3, 2, 3, 2][:classes],
+    )
+    if classes == table["class"].nunique():
+        rates, weights = table.probability.to_numpy().reshape(classes, 8), table.weight[::8]
+    cells = {
+        level: [f"p[{q + 1}, i{j + 1}]" for q, j in np.argwhere(levels == level)] for level in "LMH"
+    }
+    text = " < ".join("{" + ", ".join(own) + "}" for own in cells.values() if own)
+    p = bih.sample(
+        bih.latent_class(examples.answers(rates, weights, 887), classes), text, random_seed=1
+    ).posterior.p
+    assert (abs(p.mean(("chain", "draw")) - rates) < 0.01 + 4 * p.std(("chain", "draw"))).all()
+
+
+@pytest.mark.slow
+def test_an_extended_model_takes_nuts_and_still_ignores_the_labels():
+    model = bih.latent_class(FEW, 2)
+    plain = bih.evaluate(model, ORDER, random_seed=1)
+    with model:
+        pm.Normal("other", pm.Normal("level"), observed=0.3)
+    assert_agree(bih.evaluate(model, ORDER, random_seed=1, progressbar=False), plain)
