@@ -25,6 +25,8 @@ from bih_pymc.families.measures import repeated_measures
 from bih_pymc.families.multilevel import multilevel
 from bih_pymc.families.regression import regression
 from bih_pymc.mass.estimate import Estimate
+from bih_pymc.workflow.predictive import predictive_criteria
+from bih_pymc.workflow.sensitivity import sensitivity
 
 __version__ = version("bih_pymc")
 
@@ -50,8 +52,10 @@ __all__ = [
     "load_dataset",
     "marginal_likelihood",
     "multilevel",
+    "predictive_criteria",
     "priors",
     "regression",
     "repeated_measures",
     "sample",
+    "sensitivity",
 ]

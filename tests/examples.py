@@ -114,3 +114,58 @@ def answers(rates, weights, size, seed=1):
     return pd.DataFrame(
         successes.astype(int), columns=[f"i{k + 1}" for k in range(successes.shape[1])]
     )
+
+
+SMALL = pd.DataFrame(
+    {
+        "y": [4.1, 5.3, 3.6, 4.9, 5.0, 6.2, 4.4, 5.7, 6.6, 6.1, 5.2, 7.4, 6.8, 5.9, 7.9],
+        "g": list("AAAABBBBBCCCCCC"),
+    }
+)
+AMNESIA = [
+    "con > amn = pat > sim",
+    "con > amn > pat = sim",
+    "con > {amn, pat} > sim",
+    "con > amn > {pat, sim}",
+]
+NO_EFFECT = "con = amn = pat = sim"
+CONSTANT_REACTIVITY = "g7 - g8 = g4 - g5 = g1 - g2 & g9 - g8 = g6 - g5 = g3 - g2"
+
+
+def amnesia_sums():
+    """The amnesia data from their integer sums, which the rounded summaries miss a little."""
+    stats = bih.load_dataset("did")
+    sums, squares = np.array([59, 332, 47, 114]), np.array([229, 4460, 149, 600])
+    return bih.anova_from_stats(
+        stats.assign(mean=sums / stats.n, sd=np.sqrt((squares - sums**2 / stats.n) / (stats.n - 1)))
+    )
+
+
+def reactivity_sums():
+    stats = bih.load_dataset("reactivity")
+    means = np.array([5, 5, -112, 5, -21, -110, 98, -9, -54]) / stats.n
+    return bih.anova_from_stats(stats.assign(mean=means, sd=(4044.09 / 130) ** 0.5))
+
+
+def as_in_the_book(a0=None):
+    return bih.priors.Conjugate(a0, mean=0, alpha0=1e-4, beta0=1e-4)
+
+
+def drugs(prior):
+    """Hypothetical blood pressures of Maxwell & Delaney, by treatment and drug."""
+    cells = pd.MultiIndex.from_product([["both", "diet", "feedback", "neither"], list("XYZ")])
+    means = [169, 172, 173, 173, 187, 182, 168, 204, 189, 188, 200, 209]
+    return bih.anova_from_stats(
+        pd.DataFrame({"mean": means, "sd": (9400 / 60) ** 0.5, "n": 6}, cells), prior=prior
+    )
+
+
+_ROWS = "mu[both, :] < mu[diet, :] {} mu[feedback, :] < mu[neither, :]"
+_PARTIAL = (
+    "mu[both, :] < mu[diet, :] < mu[neither, :] & mu[both, :] < mu[feedback, :] < mu[neither, :]"
+)
+DRUGS = [
+    *(re.sub(r"mu\[\w+, :\]", r"mean(\g<0>)", text) for text in (_PARTIAL, _ROWS.format("<"))),
+    *(f"{text} & mu[:, X] < mu[:, Z] < mu[:, Y]" for text in (_PARTIAL, _ROWS.format("<"))),
+]
+DRUGS_PRIOR = bih.priors.Hierarchical(0, 4000, (10, 100), (10, 100))

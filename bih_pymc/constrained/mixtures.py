@@ -13,16 +13,29 @@ from bih_pymc.kernels.linear import run_chain
 from bih_pymc.mass.gaussian import Coordinates, Gaussian
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.rare import rejection_draws, staged_draws
+from bih_pymc.mass.splitting import Split
 from bih_pymc.progress import tracked
 
 BURN_IN = 100
 
 
-def mixture_draws(posterior: Gaussian, hypothesis: Hypothesis, sampler: Sampler) -> Array:
-    """Return the coefficients and then the variance, by chain and draw."""
+def mixture_draws(
+    posterior: Gaussian | Split, hypothesis: Hypothesis, sampler: Sampler
+) -> Array | None:
+    """Return the coefficients and then the variance, by chain and draw; None if it is no such mixture."""
+    if isinstance(posterior, Split):
+        own = posterior.mixture(hypothesis)
+        return (
+            restricted_draws(own, hypothesis, sampler) if isinstance(own, NormalMixture) else None
+        )
     if posterior.is_curved(hypothesis):
         raise ModelError("No draw meets a nonlinear equality. Write it with '~' and delta=.")
-    (mixture, _), size = posterior.given(hypothesis), len(posterior.mixture.origin)
+    return restricted_draws(posterior.given(hypothesis)[0], hypothesis, sampler)
+
+
+def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sampler) -> Array:
+    """Draw from a mixture that already meets the equalities."""
+    size = len(mixture.origin)
     rest, rng = replace(hypothesis, equalities=()), sampler.rng
     rows = [row for region in rest.regions for row in region.linear]
     mixed = any(size in row.parameters and len(row.terms) > 1 for row in rows)

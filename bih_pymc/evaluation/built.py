@@ -17,9 +17,8 @@ from bih_pymc.graphs.editing import with_priors
 from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.trees import completed, dataset, with_data
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.hypotheses.reader import UNCONSTRAINED
 from bih_pymc.priors.prior import Update
 
 
@@ -59,22 +58,27 @@ class Built:
     def analyse(self, hypotheses: Sequence[Hypothesis], request: Request) -> Analysis:
         """Set the prior up for the hypotheses, and take the best route under it."""
         update = self.family.update(hypotheses, request.prior)
+        split = not update.is_ratio and any(each.has_equality for each in hypotheses)
         notes, idata = list(self.family.summary.notes), request.idata
         if idata is not None:
             require_draws(idata)
             require_unconstrained(None, idata)
-            if self._stamp is None or self._stamp.used != update.used:
+            if self._stamp is None or self._stamp.used != update.used or split:
                 notes.append("The chains were not used, as they were drawn under another prior.")
                 idata = None
         if idata is None and self.has_shortcut(hypotheses):
             if request.potentials:
                 raise ModelError("potentials= was given, but the model has no Potential.")
-            return Analysis(update, partial(self.model_under, update), notes)
+            return Analysis(update, partial(self._model_if_any, update), notes)
+        if split:
+            raise ModelError(
+                "This prior weighs an equality only in the builder's model as it was built."
+            )
         model = self.model_under(update)
         known = update.prior if all(map(self.family.covers, hypotheses)) else None
         view, family = self.view(model), self.family
         if idata is None and self.has_shortcut([]):
-            idata = self.tree(update, Hypothesis(UNCONSTRAINED, "", (Region(),)), request.sampler)
+            idata = self.tree(update, unconstrained(), request.sampler)
         rest = replace(request, idata=idata, prior=None)
         found = General(view, model).analyse(hypotheses, rest, known, family.comparable)
         prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
@@ -97,6 +101,13 @@ class Built:
             view, xr.DataTree.from_dict({"posterior": dataset(view.model, arrays)})
         )
         return with_data(chains, partial(self.family.log_likelihood, update.used))
+
+    def _model_if_any(self, update: Update) -> Any:
+        """Return the model that was used; None if no PyMC model can hold the prior."""
+        try:
+            return self.model_under(update)
+        except ModelError:
+            return None
 
     def model_under(self, update: Update) -> Any:
         """Return the model with the prior that was used, and with all that the user has added."""

@@ -46,9 +46,14 @@ class Evaluation:
         self.notes = list(findings.notes)
         self.prior, self.idata = prior, idata
 
+    @property
+    def hypotheses(self) -> dict[str, str]:
+        """The text of each hypothesis, by its name."""
+        return {name: self._findings.rows[name].text for name in self._findings.hypotheses}
+
     @cached_property
     def model(self) -> Any:
-        """The model that was used: a new one if the prior was moved or replaced."""
+        """The model that was used: a new one if the prior moved, and None if none can hold it."""
         return self._model()
 
     @property

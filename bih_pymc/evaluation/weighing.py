@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
-from bih_pymc.hypotheses.hypothesis import Hypothesis, union
-from bih_pymc.hypotheses.reader import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence
 from bih_pymc.priors.prior import Update

@@ -106,10 +106,15 @@ class Anova(Family):
 
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""
-        data, prior = self.data, normal.linear_prior(used)
+        data = self.data
         means, *slopes = self.summary.coefficients
         with pm.Model(model=None) as model:
             dims = add_axes(model, [factor.name for factor in data.factors], means.axes)
+            if normal.brings_variables(used, self.summary) and self.is_conjugate:
+                mu, sigma2 = used.variables(self.summary, dims)
+                normal.observe(data.outcome, pt.flatten(mu)[data.cells], sigma2, self.errors)
+                return model
+            prior = normal.linear_prior(used)
             expected = pt.flatten(normal.coefficients(means, prior, dims))[data.cells]
             for variable in slopes:
                 start = len(prior.centre) - len(data.covariates)

@@ -64,15 +64,23 @@ class AnovaStats(Family):
 
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""
-        summary, prior = self.summary, normal.linear_prior(used)
+        summary = self.summary
         (means,), seen = summary.coefficients, np.flatnonzero(self.data.counts)
         with pm.Model(model=None) as model:
             dims = add_axes(model, [factor.name for factor in self.data.factors], means.axes)
-            mu = pt.flatten(normal.coefficients(means, prior, dims))
-            sigma2 = normal.variance(prior)
+            if normal.brings_variables(used, summary):
+                mu, sigma2 = used.variables(summary, dims)
+            else:
+                prior = normal.linear_prior(used)
+                mu, sigma2 = normal.coefficients(means, prior, dims), normal.variance(prior)
             error = pt.sqrt(sigma2 / self.data.counts[seen])
-            pm.Normal(free_name(model, "mean"), mu[seen], error, observed=summary.estimates[seen])
-            if not prior.sigma2:
+            pm.Normal(
+                free_name(model, "mean"),
+                pt.flatten(mu)[seen],
+                error,
+                observed=summary.estimates[seen],
+            )
+            if "sigma2" in model.named_vars:
                 name = free_name(model, "within_squares")
                 pm.Gamma(name, summary.df / 2, 1 / (2 * sigma2), observed=summary.residual)
         return model

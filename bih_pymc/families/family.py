@@ -8,7 +8,6 @@ from typing import Any, Protocol
 import pymc as pm
 
 from bih_pymc.constrained.mixtures import mixture_draws
-from bih_pymc.errors import ModelError
 from bih_pymc.families.gradients import linear_gradient
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.stamps import STAMP
@@ -18,6 +17,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
 from bih_pymc.mass.estimate import Distribution
 from bih_pymc.mass.gaussian import Gaussian
+from bih_pymc.mass.splitting import Split
 from bih_pymc.priors.normal import LinearPrior
 from bih_pymc.priors.prior import Prior, Update, require_prior
 from bih_pymc.summaries.linear import LinearSummary
@@ -76,9 +76,9 @@ class Family(ABC):
 
         None hands over to a general sampler.
         """
-        if not isinstance(update.posterior, Gaussian):
-            raise ModelError("This prior serves Bayes factors only. Estimate under Encompassing.")
-        return self.parameters.split(mixture_draws(update.posterior, hypothesis, sampler))
+        plain = isinstance(update.posterior, Gaussian | Split)
+        values = mixture_draws(update.posterior, hypothesis, sampler) if plain else None  # type: ignore[arg-type]
+        return None if values is None else self.parameters.split(values)
 
     def adapted(self, distribution: Distribution) -> Distribution:
         """Make a distribution of the general route read hypotheses as this family does."""

@@ -17,6 +17,8 @@ _RESERVED = {"chain", "draw", "sample", "__sample__"} | {
     "V",
     "Sigma",
     "cells",
+    "eta",
+    "tau2",
 }
 
 

@@ -51,11 +51,12 @@ def latent_class(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> import bih_pymc as bih
-    >>> data = bih.load_dataset("latent_class_simulated")  # synthetic
-    >>> model = bih.latent_class(data, classes=2, count="count")
-    >>> round(bih.evaluate(model, "p[1, :] < p[2, :]", precision=1).table.complexity["H1"] * 2**10)
-    2
+    >>> data = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "n": [9, 2, 3, 11]})
+    >>> model = bih.latent_class(data, classes=2, count="n")
+    >>> round(float(bih.evaluate(model, "p[1, :] < p[2, :]", precision=1).table.complexity["H1"]), 3)
+    0.5
     """
     return LatentClass(
         Dirichlet() if prior is None else prior, read_patterns(data, classes, count)

@@ -1,7 +1,7 @@
 """The PyMC variables that the normal families share."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 import pymc as pm
@@ -16,6 +16,7 @@ from bih_pymc.hypotheses.names import Variable
 from bih_pymc.priors.normal import LinearPrior, NormalPrior
 from bih_pymc.summaries.columns import Numeric
 from bih_pymc.summaries.design import Block, dense
+from bih_pymc.summaries.linear import LinearSummary
 
 type Errors = Literal["normal", "t"]
 
@@ -23,10 +24,22 @@ WISHART = "scaled_precision"
 TAILS = Variable("nu", bounds=(0.0, np.inf))
 
 
+@runtime_checkable
+class OwnVariables(Protocol):
+    """A prior of group means that is more than a normal."""
+
+    def variables(
+        self, summary: LinearSummary, dims: tuple[str, ...]
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """Add the means and the variance to a model."""
+
+
 def linear_prior(used: object) -> LinearPrior:
     """Refuse a prior that a PyMC model cannot hold."""
     if not isinstance(used, LinearPrior):
-        raise ModelError("A PyMC model cannot hold this prior. Pass it to evaluate() instead.")
+        raise ModelError(
+            "A PyMC model of this family cannot hold this prior, so it serves evaluate() only."
+        )
     return used
 
 
@@ -42,6 +55,11 @@ def coefficients(
         return pm.MvNormal(variable.name, mean, chol=root, dims=dims)
     sd = np.diagonal(root).reshape(variable.shape)
     return pm.Normal(variable.name, mean, sd, dims=dims or None)
+
+
+def brings_variables(used: object, summary: LinearSummary) -> TypeGuard[OwnVariables]:
+    """Return whether a prior adds the means and the variance to a model by itself."""
+    return isinstance(used, OwnVariables) and len(summary.coefficients) == 1
 
 
 def variance(prior: LinearPrior, dims: tuple[str, ...] = ()) -> TensorVariable:
@@ -77,7 +95,7 @@ def log_likelihood(
 ) -> Array:
     """Return the normal log density of each person's outcome, for each draw."""
     draws = {own.name: values.reshape(len(values), -1) for own, values in chains.draws.items()}
-    sigma2 = linear_prior(used).sigma2 or draws["sigma2"]
+    sigma2 = draws["sigma2"] if "sigma2" in draws else linear_prior(used).sigma2 or 0.0
     coefficients = np.hstack([draws[name] for name in ("mu", "beta") if name in draws])
     expected = coefficients @ dense(blocks, slice(0, len(outcome.values))).T
     return log_densities(expected, outcome.values, sigma2)

@@ -55,13 +55,26 @@ class BambiView(View):
         return idata
 
 
+def _built(model: Any) -> Any:
+    if not model.built:
+        model = copy.copy(model)
+        model.build()
+    return model
+
+
+def with_backend(model: Any, edited: Any) -> Any:
+    """Return a copy of a Bambi model around an edited copy of its PyMC model."""
+    other = copy.copy(_built(model))
+    other.backend = copy.copy(other.backend)
+    other.backend.model = edited
+    return other
+
+
 def bambi_view(model: Any, text: str) -> View:
     """Name the terms of a Bambi model as its chains do."""
     from bambi.utils import get_aliased_name
 
-    if not model.built:
-        model = copy.copy(model)
-        model.build()
+    model = _built(model)
     plain = View.of(model.backend.model, text)
     quantities, remarks, intercepts = dict(plain.quantities), {}, []
     for built in model.backend.distributional_components.values():

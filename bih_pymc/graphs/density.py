@@ -35,6 +35,41 @@ def unconstrained(view: View, variables: Sequence[TensorVariable]) -> Batched:
     )
 
 
+class _Function:
+    """Maps rows of vectors to rows of outputs: with NumPy if that is quick, and else compiled."""
+
+    def __init__(self, first: dict[TensorVariable, Array], outputs: list[TensorVariable]) -> None:
+        self._inputs, self._outputs, self._plain = (
+            list(first),
+            outputs,
+            Batched(list(first), outputs),
+        )
+        self.shapes = [own.shape[1:] for own in self._plain(first, 1)]
+        self._compiles = self._plain.loops or self._plain.work > _WORTH_COMPILING
+        self.work = (
+            self._plain.work * _NANOSECONDS_PER_VALUE / (_COMPILED_GAIN if self._compiles else 1)
+        )
+
+    def __call__(self, *rows: Array) -> list[Array]:
+        if self._compiles:
+            return self._compiled(*rows)
+        return self._plain(dict(zip(self._inputs, rows, strict=True)), len(rows[0]))
+
+    @cached_property
+    def _compiled(self) -> Callable[..., list[Array]]:
+        outputs = [
+            pt.specify_shape(own, shape)
+            for own, shape in zip(self._outputs, self.shapes, strict=True)
+        ]
+        core = OpFromGraph(self._inputs, outputs, on_unused_input="ignore")
+        ins = ",".join(f"(i{k})" for k in range(len(self._inputs)))
+        outs = ",".join(f"(o{k})" if shape else "()" for k, shape in enumerate(self.shapes))
+        rows = [pt.tensor(shape=(None, *own.type.shape)) for own in self._inputs]
+        return pm.compile(
+            rows, Blockwise(core, signature=f"{ins}->{outs}")(*rows, return_list=True)
+        )
+
+
 class Density:
     """The sum of some terms of a model, as a function of some of its free variables."""
 
@@ -70,17 +105,14 @@ class Density:
         shared = (each for each in graph_inputs(outputs) if isinstance(each, TensorSharedVariable))
         pieces |= {each: each.type.make_constant(each.get_value()) for each in shared}
         logp, named, *own = graph_replace(outputs, pieces, strict=False)
-        self._values, self._draws = Batched([self._point], [named]), Batched([self._point], own)
-        first = self._flat(sample)
-        self._pull = pt.tensor("pull", shape=self.values(first).shape[1:])
-        gradient = pt.grad(logp + (named * self._pull).sum(), self._point)
-        self._outputs = [logp, pt.specify_shape(gradient, self._point.type.shape)]
-        self._plain = Batched([self._point, self._pull], self._outputs)
-        self._plain({self._point: first, self._pull: 0 * self.values(first)}, 1)
-        self._compiles = self._plain.loops or self._plain.work > _WORTH_COMPILING
-        self.work = (
-            self._plain.work * _NANOSECONDS_PER_VALUE / (_COMPILED_GAIN if self._compiles else 1)
+        first, self._draws = self._flat(sample), Batched([self._point], own)
+        self._values = _Function({self._point: first}, [named])
+        pull = pt.tensor("pull", shape=self._values.shapes[0])
+        gradient = pt.grad(logp + (named * pull).sum(), self._point)
+        self._density = _Function(
+            {self._point: first, pull: np.zeros((1, *pull.type.shape))}, [logp, gradient]
         )
+        self.work = self._values.work + self._density.work
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws, one in each row."""
@@ -95,7 +127,7 @@ class Density:
 
     def values(self, points: Array) -> Array:
         """Return the watched values at some points."""
-        return self._values({self._point: points}, len(points))[0]
+        return self._values(points)[0]
 
     def draws(self, points: Array) -> Draws:
         """Return the free variables at some points."""
@@ -105,17 +137,8 @@ class Density:
 
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
         """Return the log density, and the gradient of it plus `sum(pull * values)`."""
-        if self._compiles:
-            logp, gradient = self._compiled(points, pull)
-        else:
-            logp, gradient = self._plain({self._point: points, self._pull: pull}, len(points))
+        logp, gradient = self._density(points, pull)
         return logp, gradient
-
-    @cached_property
-    def _compiled(self) -> Callable[[Array, Array], list[Array]]:
-        core = OpFromGraph([self._point, self._pull], self._outputs, on_unused_input="ignore")
-        inputs = [pt.tensor(shape=(None, *own.type.shape)) for own in (self._point, self._pull)]
-        return pm.compile(inputs, Blockwise(core, signature="(n),(k)->(),(n)")(*inputs))
 
 
 def differentiable(

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from bih_pymc.hypotheses.expressions import Expression, Values, parameter, parameters_of
 from bih_pymc.hypotheses.polyhedra import implies
 
+UNCONSTRAINED, COMPLEMENT = "Hu", "Hc"
+
 # Above this many pairs of rows, looking for a region inside another costs more than it saves.
 _MOST_COMPARISONS = 20_000
 
@@ -103,6 +105,11 @@ class Hypothesis:
         for region in self.regions:
             result = result | region.holds(values)
         return result
+
+
+def unconstrained() -> Hypothesis:
+    """Return the hypothesis that allows everything."""
+    return Hypothesis(UNCONSTRAINED, "", (Region(),))
 
 
 def outermost(regions: Sequence[Region]) -> tuple[Region, ...]:

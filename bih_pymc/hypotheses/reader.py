@@ -11,7 +11,7 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expansion import Expansion
 from bih_pymc.hypotheses.grammar import parse
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, unconstrained
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
 from bih_pymc.hypotheses.names import Parameters, Selection, as_number, canonical
 from bih_pymc.hypotheses.operands import Arithmetic, Operand
@@ -19,8 +19,6 @@ from bih_pymc.hypotheses.reduction import Reduction
 from bih_pymc.hypotheses.source import Source
 
 type Hypotheses = str | Sequence[str] | Mapping[str, str]
-
-UNCONSTRAINED, COMPLEMENT = "Hu", "Hc"
 
 
 def read_hypotheses(
@@ -66,7 +64,7 @@ def read_one(
 ) -> Hypothesis:
     """Read a single hypothesis; None is the unconstrained model."""
     if text is None:
-        return Hypothesis(UNCONSTRAINED, "", (Region(),))
+        return unconstrained()
     hypothesis, *others = read_hypotheses(text, parameters, delta, define)
     if others:
         raise HypothesisError(

@@ -59,11 +59,11 @@ class Hierarchy(ABC):
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, for which the log of prior times likelihood is `c - [-z, 1] Q [-z, 1] / 2`."""
 
-    @abstractmethod
     def chain(
         self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
     ) -> dict[str, Array]:
         """Run the Gibbs sampler; z is under the key "z"."""
+        raise NotImplementedError
 
     @abstractmethod
     def rough_draws(self, rng: np.random.Generator) -> Array:

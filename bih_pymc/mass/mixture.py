@@ -46,6 +46,19 @@ class NormalMixture:
         """Return the normal distribution with covariance `root @ root.T`."""
         return cls(mean, root, np.zeros(root.shape[1]), np.zeros(root.shape[1]))
 
+    @classmethod
+    def scaled(cls, mean: Array, root: Array, shape: float, rate: float) -> "NormalMixture":
+        """Return the normal with covariance `sigma2 * root @ root.T`, for an inverse gamma sigma2."""
+        size = root.shape[1]
+        return cls(
+            mean, root, np.ones(size), np.zeros(size), shape + size / 2, rate, None, flat=True
+        )
+
+    @classmethod
+    def student(cls, mean: Array, root: Array, df: float) -> "NormalMixture":
+        """Return the Student-t distribution with scale `root @ root.T`."""
+        return cls.scaled(mean, root, df / 2, df / 2)
+
     def with_squares(self, matrix: Array, target: Array) -> "NormalMixture":
         """Return the mixture whose sum of squares in z is `|matrix @ z - target|**2`."""
         diagonal = np.diagonal(matrix)
@@ -72,7 +85,7 @@ class NormalMixture:
         axes, triangle = np.linalg.qr((matrix @ self.basis).T, mode="complete")
         triangle = triangle[:count]
         nearest = axes[:, :count] @ np.linalg.solve(triangle.T, -matrix @ self.origin - constants)
-        log_density = -nearest @ nearest / 2 - count * math.log(2 * math.pi) / 2
+        log_density = -nearest @ nearest / 2 * (not self.flat) - count * math.log(2 * math.pi) / 2
         log_density -= np.log(np.abs(np.diagonal(triangle))).sum()
         free, root = axes[:, count:], np.sqrt(self.weight)
         moved = replace(
@@ -149,17 +162,8 @@ class NormalMixture:
             tally = integrand(normals, Budget(np.ones(1), points, effort.rng))
         else:
             normals, log_weights, tally = self._search(integrand, points, effort.rng)
-        # An early result must be well within the precision, or lucky low errors would be favoured.
-        wanted = effort.precision / 2
-        while (estimate := tally.total(log_weights)).mcse > wanted:
-            if not tally.is_simulated or points >= most_points:
-                break
-            growth = min(max((estimate.mcse / (0.7 * effort.precision)) ** 2, 2.0), 32.0)
-            points, wanted = min(points * growth, most_points), effort.precision
-            shares = softmax(tally.log_ceiling + log_weights)
-            tally = integrand(normals, Budget(shares, points, effort.rng))
-        estimate = replace(estimate, log_value=min(estimate.log_value, 0.0))
-        return estimate * self.certainty
+        total = refined_total(integrand, normals, log_weights, tally, effort, points, most_points)
+        return total * self.certainty
 
     @property
     def certainty(self) -> Estimate:
@@ -215,3 +219,25 @@ class NormalMixture:
             zip(wanted, (normals.mean + (normals.scale * z) @ part.basis.T).T, strict=True)
         )
         return values | {len(self.origin): np.broadcast_to(np.exp(s), size)}
+
+
+def refined_total(
+    integrand: Integrand,
+    normals: ScaledNormals,
+    log_weights: Array,
+    tally: Tally,
+    effort: Effort,
+    points: float,
+    most_points: float,
+) -> Estimate:
+    """Add up the weighted masses of some members, with more points until that has the precision."""
+    # An early result must be well within the precision, or lucky low errors would be favoured.
+    wanted = effort.precision / 2
+    while (estimate := tally.total(log_weights)).mcse > wanted:
+        if not tally.is_simulated or points >= most_points:
+            break
+        growth = min(max((estimate.mcse / (0.7 * effort.precision)) ** 2, 2.0), 32.0)
+        points, wanted = min(points * growth, most_points), effort.precision
+        shares = softmax(tally.log_ceiling + log_weights)
+        tally = integrand(normals, Budget(shares, points, effort.rng))
+    return replace(estimate, log_value=min(estimate.log_value, 0.0))

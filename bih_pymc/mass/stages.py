@@ -24,7 +24,8 @@ _PILOT = 500
 _FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 128, 32, 8192
 _KEPT = 0.7
 """The share of the effective sample size that a stage keeps."""
-_MOVES = 3
+_LEAST_MOVES, _MOST_MOVES = 3, 16
+_FORGOTTEN = 0.25
 _ACCEPTANCE = 0.65
 _OWN_WORK = 250
 _MOST_WORK = 2e10
@@ -76,6 +77,7 @@ class Stage:
     place: Array
     root: Array
     step: float
+    moves: int = 1
 
     @property
     def leaps(self) -> int:
@@ -111,15 +113,39 @@ class Staging:
             self.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
             stage = Stage(place, _root(points, softmax(log_weights)), step)
             points = points[resampled(log_weights[None], self.rng)]
-            for _ in range(_MOVES + 1):
-                points, acceptance = self.move(points, replace(stage, step=step), 1)
-                step = min(step * math.exp(2 * (acceptance - _ACCEPTANCE)), 1.2)
-            self.stages.append(replace(stage, step=step))
+            points, stage = self._tuned(points, stage)
+            step = stage.step
+            self.stages.append(stage)
+
+    def _tuned(self, points: Array, stage: Stage) -> tuple[Array, Stage]:
+        """Adapt the step size, and move until the points have forgotten where they were.
+
+        Where a scale must grow with the tail, too few moves leave the points lagging, and the
+        estimate falls short by more than its error shows.
+        """
+        before, memories = self._marks(points), [1.0]
+        for moves in range(1, _MOST_MOVES + 1):
+            points, acceptance = self.move(points, replace(stage, moves=1))
+            step = stage.step * math.exp(2 * (acceptance - _ACCEPTANCE) / max(moves - 2, 1) ** 0.5)
+            stage = replace(stage, step=min(step, 1.2), moves=moves)
+            memories.append(float((before * self._marks(points)).mean(axis=0).max()))
+            # Points in separate modes never forget, so a memory that has stopped fading will do.
+            if moves >= _LEAST_MOVES and (
+                memories[-1] < _FORGOTTEN or memories[-1] > 0.95 * memories[-3]
+            ):
+                break
+        return points, stage
+
+    def _marks(self, points: Array) -> Array:
+        """Return the standardised ranks of the points' coordinates and densities."""
+        heights, _ = self.target.density(points, 0 * self.target.values(points))
+        ranks = np.column_stack([points, heights]).argsort(axis=0).argsort(axis=0)
+        return np.asarray((ranks - ranks.mean()) / ranks.std())
 
     @property
     def _cost(self) -> float:
         """The work of all runs, for each particle in one."""
-        moves = sum(_MOVES * stage.leaps + 2 for stage in self.stages) + 1
+        moves = sum(stage.moves * stage.leaps + 2 for stage in self.stages) + 1
         return RUNS * moves * (_OWN_WORK + self.target.work + self.path.work)
 
     def _advance(self, values: Array, place: Array, room: Array) -> tuple[Array, Array]:
@@ -141,10 +167,10 @@ class Staging:
         log_density, gradient = self.target.density(points, pull)
         return log_density + log_factor, gradient
 
-    def move(self, points: Array, stage: Stage, moves: int = _MOVES) -> tuple[Array, float]:
+    def move(self, points: Array, stage: Stage) -> tuple[Array, float]:
         """Make Hamiltonian moves; also return the share of the last that was accepted."""
         height, gradient = self._energy(points, stage.place)
-        for _ in range(moves):
+        for _ in range(stage.moves):
             # A spread of step sizes serves the narrow places of a distribution as well.
             step = stage.step * np.exp(0.4 - 0.5 * self.rng.standard_exponential((len(points), 1)))
             momentum = self.rng.standard_normal(points.shape)
@@ -188,6 +214,9 @@ class Staging:
             if not np.isfinite(totals).any():
                 return Estimate(-math.inf, math.inf), self.target.values(points)
             estimate = averaged(totals - math.log(spent), Route.STAGES)
+            if max((stage.moves for stage in self.stages), default=0) > _MOST_MOVES / 2:
+                # Where points mix slowly, rare runs carry much of the mean and are seldom seen.
+                estimate = replace(estimate, mcse=2 * estimate.mcse)
             lacking = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
             size = int(min(max(lacking, _LEAST_SIZE), most - spent, 2**22 / points.size * size))
             if estimate.mcse <= effort.precision or size < _LEAST_SIZE:

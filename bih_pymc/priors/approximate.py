@@ -1,9 +1,11 @@
 """The approximate adjusted fractional prior (Gu, Mulder & Hoijtink, 2018)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.optimize import least_squares
 
 from bih_pymc.errors import ModelError
@@ -13,8 +15,10 @@ from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.priors.boundaries import boundaries, nearest
 from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.priors.prior import Update, require_positive
+from bih_pymc.priors.prior import Update, require_positive, unsuited
+from bih_pymc.summaries.design import dense
 from bih_pymc.summaries.estimates import EstimateSummary
+from bih_pymc.summaries.linear import LinearSummary
 
 
 @dataclass(frozen=True)
@@ -43,16 +47,24 @@ class ApproximateFractional:
     def __post_init__(self) -> None:
         require_positive("fraction", self.fraction)
 
+    def widened(self, factor: float) -> "ApproximateFractional":
+        """Return the prior with a multiple of its standard deviations."""
+        return ApproximateFractional(self.fraction / factor**2)
+
     def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
         """Scale and centre the prior for some estimates and hypotheses."""
-        if not isinstance(summary, EstimateSummary):
-            raise ModelError("ApproximateFractional suits from_estimates. Use Encompassing here.")
+        if not isinstance(summary, EstimateSummary | LinearSummary):
+            raise unsuited("ApproximateFractional is for linear models and from_estimates", summary)
+        if isinstance(summary, LinearSummary):
+            if any(len(summary.estimates) in each.parameters for each in hypotheses):
+                raise unsuited("ApproximateFractional has no sigma2; use Encompassing", summary)
+            summary, unit = _approximated(summary)
+        else:
+            unit = summary.root * np.sqrt(len(summary.sizes) * summary.sizes)[:, None]
         found = boundaries(hypotheses, len(summary.names))
         edges = [each.at(edge) for each in found for edge in set(each.edges)]
         curved = list(dict.fromkeys(slack for each in hypotheses for slack in each.nonlinear))
-        rank = max(_rank(edges, summary) + len(curved), 1)
-        shares = self.fraction * rank / (len(summary.sizes) * summary.sizes)
-        root = summary.root / np.sqrt(shares)[:, None]
+        root = unit / np.sqrt(self.fraction * max(_rank(edges, summary) + len(curved), 1))
         rows = [each.at(point) for each in found for point in set(each.points)]
         centre, met = nearest(summary.estimates, root, rows)
         notes = []
@@ -73,6 +85,48 @@ class ApproximateFractional:
             NormalPrior(summary.names, centre, root),
             tuple(notes),
         )
+
+
+def _approximated(summary: LinearSummary) -> tuple[EstimateSummary, Array]:
+    """Return a normal posterior, and the root of a prior that is worth one observation."""
+    names, sd = tuple(summary.parameters.names[:-1]), summary.mean_square() ** 0.5
+    root = _standardized(summary) if summary.is_standardized else sd * summary.inverse_root
+    unit = root * summary.count**0.5
+    if summary.coefficients[0].name == "mu":
+        # Each group gives the same share of its own information.
+        groups = math.prod(summary.coefficients[0].shape)
+        sizes, information = np.diagonal(summary.root)[:groups] ** 2, np.eye(len(names))
+        if summary.rows and len(names) > groups:
+            cells, slopes = (
+                summary.rows.cells,
+                dense(summary.rows.blocks[1:], slice(0, summary.count)),
+            )
+            information[groups:, groups:] = slopes.T @ (slopes / sizes[cells, None])
+            information[:groups, groups:] = (
+                summary.root[:groups, groups:] / np.maximum(sizes, 1)[:, None] ** 0.5
+            )
+            information[groups:, :groups] = information[:groups, groups:].T
+        unit = (
+            sd * np.count_nonzero(sizes) ** 0.5 * np.linalg.inv(np.linalg.cholesky(information)).T
+        )
+    return EstimateSummary(names, summary.estimates, root, np.array([summary.count])), unit
+
+
+def _standardized(summary: LinearSummary) -> Array:
+    """Return a root of the covariance of standardised slopes, by the delta method."""
+    plain, slopes = summary.mean_square() ** 0.5 * summary.inverse_root, summary.estimates[1:]
+    data = np.column_stack([summary.root[1:, 1:], summary.root[1:, 1:] @ slopes])
+    cov = (data.T @ data + np.diag([*0 * slopes, summary.residual])) / (summary.count - 1)
+    if not len(slopes) or not np.allclose(np.diagonal(cov), 1) or summary.layout.is_slope[0]:
+        return plain  # Products and factors were not divided by their SDs.
+    unit, weights = np.eye(len(cov)), np.pad(np.linalg.inv(cov[:-1, :-1]), ((0, 0), (0, 1)))
+    parts = np.einsum("ji,k->jik", weights, np.append(-slopes, 1))
+    parts += (
+        slopes[:, None, None] / 2 * (np.einsum("ji,jk->jik", unit, unit)[:-1] - np.diag(unit[-1]))
+    )
+    changes = (parts + parts.mT) / 2 @ cov
+    own = 2 * np.einsum("aik,bki->ab", changes, changes) / summary.count
+    return block_diag(np.linalg.norm(plain[0]), np.linalg.cholesky(own))
 
 
 def _rank(rows: Sequence[Expression], summary: EstimateSummary) -> int:

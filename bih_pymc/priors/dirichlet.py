@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from bih_pymc.errors import HypothesisError, ModelError
+from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
@@ -14,7 +14,7 @@ from bih_pymc.mass.classes import AnyLabelling, ClassDensity, Classes, ClassPost
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.shares import Shares
 from bih_pymc.mass.tempering import tempered
-from bih_pymc.priors.prior import CHAIN_PRECISION, Update, require_positive
+from bih_pymc.priors.prior import CHAIN_PRECISION, Update, require_positive, unsuited
 from bih_pymc.summaries.patterns import PatternSummary
 from bih_pymc.summaries.tables import TableSummary
 
@@ -47,15 +47,17 @@ class Dirichlet:
     def __str__(self) -> str:
         return f"Dirichlet({self.alpha:g}){', which is uniform' * (self.alpha == 1)}"
 
+    def widened(self, factor: float) -> "Dirichlet":
+        """Return the prior with about a multiple of its spread in the log odds."""
+        return Dirichlet(self.alpha / factor)
+
     def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
         """Return the prior and the posterior."""
         if isinstance(summary, TableSummary):
             return self._table(summary, hypotheses)
         if isinstance(summary, PatternSummary):
             return self._classes(summary, hypotheses)
-        raise ModelError(
-            "Dirichlet suits contingency_table and latent_class. Leave prior= out here."
-        )
+        raise unsuited("Dirichlet is for contingency_table and latent_class", summary)
 
     def _table(self, summary: TableSummary, hypotheses: Sequence[Hypothesis]) -> Update:
         counts, simplex = summary.counts.ravel(), np.empty(summary.counts.size, dtype=np.intp)

@@ -16,7 +16,7 @@ from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.priors.covering import Covering
 from bih_pymc.priors.normal import LinearPrior, NormalPrior
-from bih_pymc.priors.prior import Prior, Update, require_positive
+from bih_pymc.priors.prior import Prior, Update, require_positive, unsuited
 from bih_pymc.summaries.linear import FirstFit, LinearSummary
 
 type Setting = float | Mapping[str, float] | None
@@ -79,7 +79,7 @@ class Encompassing:
     def update(self, summary: Any, hypotheses: Sequence[Hypothesis]) -> Update:
         """Fill in the defaults for some data and hypotheses."""
         if completed.dispatch(type(summary)) is completed.dispatch(object):
-            raise ModelError("Encompassing suits the normal families. Leave prior= out here.")
+            raise unsuited("Encompassing is for the normal families", summary)
         parameters = summary.parameters
         if self.is_vague and parameters.empty:
             raise ModelError("The vague prior (sd=inf) needs data in every cell. Use a finite sd.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -70,6 +70,10 @@ class NormalPrior:
         return ", ".join(
             parts[:_MOST_DESCRIBED] + more + ["correlated"] * (not self.is_independent)
         )
+
+    def widened(self, factor: float) -> Self:
+        """Return the prior with a multiple of its standard deviations."""
+        return replace(self, root=self.root * factor)
 
     def distribution(self, mixture: NormalMixture | None = None) -> Distribution:
         """Return the distribution of the coefficients, or of a mixture that adds a variance."""

@@ -25,6 +25,8 @@ class Update:
     evidence: Callable[[Effort], Estimate] | None = None
     """Computes the marginal likelihood of the unconstrained model, if it has one."""
     precision: float = EXACT_PRECISION
+    is_ratio: bool = True
+    """Whether an equality's Bayes factor is a ratio of densities in one model."""
 
 
 @runtime_checkable
@@ -33,6 +35,16 @@ class Prior(Protocol):
 
     def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
         """Set the prior up for some data and hypotheses, or say why it does not suit them."""
+
+
+def suited_to(summary: object) -> tuple[str, ...]:
+    """Return the names of the priors that a family's data can take."""
+    return tuple(getattr(summary, "priors", ()))
+
+
+def unsuited(reason: str, summary: object) -> ModelError:
+    """Return the error for a prior that does not suit a model."""
+    return ModelError(f"{reason}. This model takes {', '.join(suited_to(summary))}.")
 
 
 def require_prior(prior: object) -> Prior:

@@ -1,9 +1,12 @@
 """A result as plain text and as HTML, readable without the manual."""
 
 import textwrap
+from abc import ABC, abstractmethod
 from html import escape
 
-from bih_pymc.hypotheses.reader import COMPLEMENT
+import pandas as pd
+
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT
 from bih_pymc.report import numbers
 from bih_pymc.report.findings import Findings
 from bih_pymc.report.verdict import verdict
@@ -86,3 +89,28 @@ def _shortened(text: str) -> str:
 def _wrapped(lines: list[str], indent: str = "    ") -> list[str]:
     wrapper = textwrap.TextWrapper(_WIDTH, subsequent_indent=indent, break_on_hyphens=False)
     return [wrapper.fill(line) for line in lines]
+
+
+class Tabled(ABC):
+    """A result that shows itself as a small table, a sentence and notes."""
+
+    notes: list[str]
+
+    @property
+    @abstractmethod
+    def shown(self) -> pd.DataFrame:
+        """The cells to show, as text."""
+
+    @property
+    @abstractmethod
+    def summary(self) -> str:
+        """What the result says."""
+
+    def __repr__(self) -> str:
+        notes = _wrapped([f"Note: {note}" for note in self.notes])
+        return "\n".join([self.shown.to_string(), "", *_wrapped([self.summary], ""), *notes])
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{_text(note)}</li>" for note in self.notes)
+        table = self.shown.to_html(border=0).replace("$", "<span>$</span>")
+        return f'<div>{table}<p><strong>{_text(self.summary)}</strong></p><ul style="font-size: smaller">{notes}</ul></div>'

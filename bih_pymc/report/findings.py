@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bih_pymc.hypotheses.reader import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.mass.estimate import Bound, Estimate
 from bih_pymc.mass.evidence import Evidence
 

@@ -34,6 +34,8 @@ class ClusterSummary:
     spreads: Array
     """The SD of the predictor of each varying effect; one for an intercept."""
 
+    priors = ("Encompassing",)
+
     @cached_property
     def parameters(self) -> Parameters:
         """The fixed effects."""

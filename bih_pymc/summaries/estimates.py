@@ -27,6 +27,8 @@ class EstimateSummary:
     sizes: Array
     notes: tuple[str, ...] = ()
 
+    priors = ("ApproximateFractional",)
+
     @cached_property
     def parameters(self) -> Parameters:
         """One scalar for each estimate."""

@@ -15,7 +15,7 @@ from bih_pymc.summaries.columns import Factor, Numeric
 from bih_pymc.summaries.design import Block, cells_of, require_few
 from bih_pymc.summaries.formulas import Variables, read_formula
 from bih_pymc.summaries.layout import group_layout
-from bih_pymc.summaries.linear import LinearSummary, least_squares, triangle_of
+from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, triangle_of
 
 _FEW_VALUES = 6
 
@@ -33,9 +33,13 @@ class GroupData:
     @property
     def blocks(self) -> list[Block]:
         """The columns of the linear predictor."""
-        codings = tuple(np.eye(len(factor)) for factor in self.factors)
-        means = Block(("",) * math.prod(map(len, self.factors)), tuple(self.factors), codings)
-        return [means, *(Block((each.name,), number=each) for each in self.covariates)]
+        return _blocks(self.factors, self.covariates)
+
+
+def _blocks(factors: Sequence[Factor], covariates: Sequence[Numeric]) -> list[Block]:
+    codings = tuple(np.eye(len(factor)) for factor in factors)
+    means = Block(("",) * math.prod(map(len, factors)), tuple(factors), codings)
+    return [means, *(Block((each.name,), number=each) for each in covariates)]
 
 
 def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
@@ -70,6 +74,7 @@ def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
         residual,
         layout,
         (*variables.notes, *_possible_groups(raw), *lone_labels(factors)),
+        rows=Rows(_blocks(factors, covariates), outcome.values),
     )
     return GroupData(summary, factors, cells, covariates, outcome)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
 from bih_pymc.errors import DataError, listing
@@ -33,6 +34,20 @@ class FirstFit:
 
 
 @dataclass(frozen=True)
+class Rows:
+    """The columns of the design and the outcome, for the few methods that need them."""
+
+    blocks: Sequence[Block]
+    outcome: Array
+
+    @property
+    def cells(self) -> NDArray[np.signedinteger]:
+        """The group of each person in an ANOVA."""
+        means = self.blocks[0]
+        return means.cells if means.factors else np.zeros(len(self.outcome), dtype=np.int8)
+
+
+@dataclass(frozen=True)
 class LinearSummary:
     """Coefficients b leave a sum of squares `residual + |root @ (b - estimates)|**2`.
 
@@ -49,6 +64,22 @@ class LinearSummary:
     notes: tuple[str, ...] = ()
     variance_scale: float | None = None
     """The default scale of the variance's prior, where that is not the residual mean square."""
+
+    rows: Rows | None = None
+    is_standardized: bool = False
+
+    @property
+    def priors(self) -> tuple[str, ...]:
+        """The names of the priors that suit this model."""
+        general = ("ApproximateFractional", "Fractional", "ZellnerSiow", "Intrinsic", "Conjugate")
+        of_means = ("TestStatistic", "Hierarchical", *["ExpectedPosterior"] * bool(self.rows))
+        only_means = [variable.name for variable in self.coefficients] == ["mu"]
+        return ("Encompassing", *general, *of_means * only_means)
+
+    @property
+    def grand_mean(self) -> float:
+        """The mean of the outcome, if the model has an intercept."""
+        return float((self.root @ self.layout.constant) @ (self.root @ self.estimates)) / self.count
 
     @property
     def df(self) -> int:

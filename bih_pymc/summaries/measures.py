@@ -32,6 +32,8 @@ class MeasuresSummary:
     squares: Array
     notes: tuple[str, ...]
 
+    priors = ("Encompassing",)
+
     @cached_property
     def parameters(self) -> Parameters:
         """The means."""

@@ -52,6 +52,8 @@ class PatternSummary:
     classes: int
     notes: tuple[str, ...]
 
+    priors = ("Dirichlet",)
+
     @cached_property
     def parameters(self) -> Parameters:
         """The success probabilities, and the weights of the classes."""

@@ -1,6 +1,6 @@
 """From a regression formula to sufficient statistics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from bih_pymc.summaries.design import Block, design_blocks
 from bih_pymc.summaries.formulas import Variables, read_formula
 from bih_pymc.summaries.groups import lone_labels
 from bih_pymc.summaries.layout import term_layout
-from bih_pymc.summaries.linear import LinearSummary, least_squares, standardized, triangle_of
+from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, standardized, triangle_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ def read_regression(formula: str, data: pd.DataFrame, standardize: bool) -> Regr
         for name, numbers in variables.numbers.items():
             variables.numbers[name] = [standardized(number) for number in numbers]
         variables.notes.append("The outcome and the numeric predictors are z-scores.")
-    return fixed_effects(variables, outcome)
+    read = fixed_effects(variables, outcome)
+    return replace(read, summary=replace(read.summary, is_standardized=standardize))
 
 
 def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
@@ -56,7 +57,15 @@ def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
     fit = least_squares(triangle_of(blocks, outcome.values), labels)
     shared = list({id(f): f for block in blocks for f in block.factors}.values())
     notes = (*variables.notes, *_references(variables, labels), *lone_labels(shared))
-    summary = LinearSummary((beta,), outcome.name, len(outcome.values), *fit, layout, notes)
+    summary = LinearSummary(
+        (beta,),
+        outcome.name,
+        len(outcome.values),
+        *fit,
+        layout,
+        notes,
+        rows=Rows(blocks, outcome.values),
+    )
     return RegressionData(summary, outcome, blocks)
 
 

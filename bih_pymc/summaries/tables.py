@@ -25,6 +25,8 @@ class TableSummary:
     counts: NDArray[np.int64]
     notes: tuple[str, ...]
 
+    priors = ("Dirichlet",)
+
     @cached_property
     def parameters(self) -> Parameters:
         """The probability of each cell."""

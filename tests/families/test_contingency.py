@@ -50,9 +50,11 @@ def test_customer_satisfaction(customers, text, orderings, factor):
 
 
 def test_the_short_forms_are_the_long_ones(customers):
-    short = "P(satisfied | team) > P(satisfaction=satisfied | manager); odds_ratio(satisfied, likely | team) > 2"
+    short = "P(satisfied | team) > P(satisfaction=satisfied | manager);"
+    short += "odds_ratio(satisfied, likely | team) > 2"
     long = (
-        "sum(p[satisfied, :, team]) / sum(p[:, :, team]) > sum(p[satisfied, :, manager]) / sum(p[:, :, manager]);"
+        "sum(p[satisfied, :, team]) / sum(p[:, :, team]) >"
+        " sum(p[satisfied, :, manager]) / sum(p[:, :, manager]);"
         "p[satisfied, likely, team] * p[dissatisfied, unlikely, team]"
         " > 2 * p[satisfied, unlikely, team] * p[dissatisfied, likely, team]"
     )
@@ -129,6 +131,7 @@ def test_rows_give_the_result_of_counts_and_missing_ones_are_reported():
     assert "Dropped 1 of 32 rows" in result.notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [None, "dose"])
 def test_the_shortcut_agrees_with_the_general_route_on_its_model(given):
     model, text = (

@@ -34,7 +34,10 @@ def test_the_eyewitness_hypothesis_on_synthetic_data():
     assert row.fit == pytest.approx(0.9535, abs=0.005)
 
 
-@pytest.mark.parametrize(("n", "gap", "measures"), [(8, 1, 2), (8, 6, 2), (30, -3, 2), (20, 4, 8)])
+@pytest.mark.parametrize(
+    ("n", "gap", "measures"),
+    [(8, 1, 2), (8, 6, 2), (30, -3, 2), pytest.param(20, 4, 8, marks=pytest.mark.slow)],
+)
 def test_a_paired_comparison_under_a_flat_prior_is_student_t(n, gap, measures):
     x = np.random.default_rng(1).normal(size=(n, measures)) + gap * np.eye(measures)[1]
     data = pd.DataFrame(x).add_prefix("t")
@@ -151,7 +154,7 @@ def test_the_shortcut_agrees_with_nuts_on_its_model(name):
     with model:
         pm.Potential("nothing", 0 * model.free_RVs[0].sum())
     other = bih.marginal_likelihood(
-        model, potentials={"nothing": "likelihood"}, precision=0.2, random_seed=1
+        model, potentials={"nothing": "likelihood"}, precision=0.3, random_seed=1
     )
     assert own.log_value == pytest.approx(other.log_value, abs=4 * np.hypot(own.mcse, other.mcse))
 

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -63,7 +62,7 @@ def test_an_equality_is_summed_over_its_labellings(weighted):
     assert row.complexity == pytest.approx(2)
     assert_factor(row, likelihood[hits].mean() / likelihood.mean(), 0.07)
     draws = bih.sample(model, "p[1, i1] = p[1, i2] & w[1] = w[2]", draws=50).posterior
-    assert (draws.p[..., 0, 0] == draws.p[..., 0, 1]).all()
+    assert np.array_equal(draws.p[..., 0, 0], draws.p[..., 0, 1])
     assert draws.w.to_numpy() == pytest.approx(0.5)
 
 

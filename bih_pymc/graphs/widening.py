@@ -1,0 +1,72 @@
+"""A model with wider or narrower priors, and its chains from those of the model as it is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.density import unconstrained
+from bih_pymc.graphs.editing import assembled, taken_apart
+from bih_pymc.graphs.recognition import law_of
+from bih_pymc.mass.stages import resampled
+
+_POWERS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(["normal", "halfnormal", "lognormal", "cauchy", "laplace", "logistic"], (0, 1)),
+    "t": (0, 0, 1),
+    "multivariate_normal": (0, 2),
+    "exponential": (1,),
+    "gamma": (-2, 2),
+    "beta": (-2, -2),
+    "dirichlet": (-2,),
+}
+"""The power of the width by which each setting is multiplied. All but a scale's keep their centre."""
+_MOST_K = 0.7
+_LEAST_KEPT = 0.3
+
+
+def can_widen(variable: TensorVariable) -> bool:
+    """Return whether it is known what a wider version of a variable's prior is."""
+    return law_of(variable) in _POWERS
+
+
+def widened(model: pm.Model, variables: Sequence[TensorVariable], width: float) -> pm.Model:
+    """Return the model with the spread of some variables' priors multiplied."""
+    graph, marked = taken_apart(model)
+    for variable in variables:
+        node = marked[variable].owner.inputs[0].owner
+        for k, power in enumerate(_POWERS[law_of(variable)], start=2):
+            graph.change_node_input(node, k, node.inputs[k] * np.float64(width**power), check=False)
+    return assembled(model, graph, graph.outputs)
+
+
+def reweighted(chains: Chains, model: pm.Model, rng: np.random.Generator) -> Any:
+    """Resample chains to another prior; None if Pareto k or the effective size forbids it."""
+    from arviz_stats.base import array_stats  # Slow to import.
+
+    old, size = chains.view.model, chains.shape[0] * chains.shape[1]
+    points = unconstrained(chains.view, old.free_RVs)(chains.draws, size)
+    named = {value.name: x for value, x in zip(old.value_vars, points, strict=True)}
+    before, after = (
+        Batched(m.value_vars, [m.varlogp])({v: named[v.name] for v in m.value_vars}, size)[0]
+        for m in (old, model)
+    )
+    weights = np.exp(after - before - (after - before).max())
+    if (
+        weights.sum() ** 2 / (weights @ weights) < _LEAST_KEPT * size
+        or not array_stats.psislw(before - after)[1] < _MOST_K
+    ):
+        return None
+    # Copies stay side by side, so the effective sample size of the new chains accounts for them.
+    chosen = (
+        resampled((after - before).reshape(chains.shape), rng).reshape(chains.shape)
+        % chains.shape[1]
+    )
+    posterior = chains.idata.posterior.to_dataset().drop_vars("draw")
+    return xr.DataTree.from_dict(
+        {"posterior": posterior.isel(draw=xr.DataArray(chosen, dims=("chain", "draw")))}
+    )

@@ -1,0 +1,161 @@
+"""Group means that are drawn from one population."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.averaging import Averaged
+from bih_pymc.mass.estimate import Effort, Mass
+from bih_pymc.mass.gaussian import Gaussian, exchangeable_mass
+from bih_pymc.mass.hierarchies import Hierarchy
+from bih_pymc.mass.mixture import NormalMixture
+from bih_pymc.priors.covering import Covering
+from bih_pymc.priors.prior import Update, require_positive
+from bih_pymc.priors.splitting import linear_summary, require_contrasts
+from bih_pymc.summaries.linear import LinearSummary
+
+type InverseGamma = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Hierarchical:
+    """The means are ``Normal(eta, tau2)``, and ``eta`` is ``Normal(mean, sd)``, so they shrink together.
+
+    Parameters
+    ----------
+    mean, sd : float, optional
+        By default those that `Encompassing` gives a group mean.
+    tau2, sigma2 : tuple of float, optional
+        The shape and the rate of an inverse gamma prior. By default `tau2` has shape 1 and the
+        square of half that `sd` as its rate, and `sigma2` is as in `Encompassing`.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"), prior=bih.priors.Hierarchical())
+    >>> round(bih.evaluate(model, "con > {amn, pat} > sim", random_seed=1).bayes_factor("H1", "Hu"))
+    12
+    """
+
+    mean: float | None = None
+    sd: float | None = None
+    tau2: InverseGamma | None = None
+    sigma2: InverseGamma | None = None
+
+    def __post_init__(self) -> None:
+        if self.mean is not None and not (isinstance(self.mean, Real) and math.isfinite(self.mean)):
+            raise ModelError(f"mean must be a finite number, but it is {self.mean!r}.")
+        require_positive("sd", 1 if self.sd is None else self.sd)
+        for name in ("tau2", "sigma2"):
+            if (pair := getattr(self, name)) is not None and np.shape(pair) != (2,):
+                raise ModelError(f"{name} must be a pair (shape, rate), but it is {pair!r}.")
+            for value in pair or ():
+                require_positive(name, value)
+
+    def __str__(self) -> str:
+        mean, sd, tau2, sigma2 = self._numbers
+        laws = [
+            f"{name} ~ InverseGamma({a:.3g}, {b:.3g})"
+            for name, (a, b) in (("tau2", tau2), ("sigma2", sigma2))
+        ]
+        return (
+            f"each mu ~ Normal(eta, tau2); eta ~ Normal({mean:.4g}, sd {sd:.3g}); {'; '.join(laws)}"
+        )
+
+    @property
+    def _numbers(self) -> tuple[float, float, InverseGamma, InverseGamma]:
+        unset = math.nan, math.nan
+        return self.mean or 0.0, self.sd or math.nan, self.tau2 or unset, self.sigma2 or unset
+
+    def widened(self, factor: float) -> "Hierarchical":
+        """Return the prior with a multiple of the population's standard deviation."""
+        shape, rate = self._numbers[2]
+        return replace(self, tau2=(shape, rate * factor**2))
+
+    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+        """Fill in the defaults for some data."""
+        own = linear_summary(self, summary, only_means=True)
+        size = len(own.estimates)
+        require_contrasts(self, own, hypotheses, constants=True)
+        default = Covering.of(own.first_fit(), {}, {})
+        used = Hierarchical(
+            float(default.mean[0]) if self.mean is None else self.mean,
+            self.sd or default.tau,
+            self.tau2 or (1.0, default.tau**2 / 4),
+            self.sigma2 or (0.5, own.mean_square() / 2),
+        )
+        # The contrasts do not see eta, so a priori they are Student t.
+        prior = NormalMixture.scaled(np.zeros(size), np.eye(size), *used._numbers[2])
+        flat = replace(
+            NormalMixture.normal(np.full(size, used.mean), default.tau * np.eye(size)), flat=True
+        )
+        posterior = Averaged.of(_Population(flat, own, *used._numbers[1:]))
+        return Update(_Contrasts(prior), posterior, used, (), posterior.log_evidence)
+
+    def variables(
+        self, summary: LinearSummary, dims: tuple[str, ...]
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """Add the means and the variance to a model."""
+        mean, sd, tau2, sigma2 = self._numbers
+        eta, spread = pm.Normal("eta", mean, sd), pt.sqrt(pm.InverseGamma("tau2", *tau2))
+        return pm.Normal("mu", eta, spread, dims=dims or None), pm.InverseGamma("sigma2", *sigma2)
+
+
+@dataclass(frozen=True)
+class _Contrasts(Gaussian):
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        if hypothesis.is_order and hypothesis.parameters:
+            return exchangeable_mass(hypothesis, effort)
+        return super().mass(hypothesis, effort)
+
+
+@dataclass(frozen=True)
+class _Population(Hierarchy):
+    """A point holds the logs of tau2 and of sigma2. The means' prior is part of the quadratic."""
+
+    summary: LinearSummary
+    sd: float
+    tau2: InverseGamma
+    sigma2: InverseGamma
+
+    @property
+    def central(self) -> Array:
+        seen = self.summary.estimates[np.diagonal(self.summary.root) > 0]
+        tau2 = (self.tau2[1] + len(seen) * seen.var() / 2) / (self.tau2[0] + len(seen) / 2)
+        return np.log(
+            [
+                tau2,
+                (self.sigma2[1] + self.summary.residual / 2)
+                / (self.sigma2[0] + self.summary.df / 2),
+            ]
+        )
+
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        shapes = np.array([self.tau2[0] + len(self.own) / 2, self.sigma2[0] + self.summary.df / 2])
+        return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)
+
+    def quadratic(self, points: Array) -> tuple[Array, Array]:
+        summary, size, unit = self.summary, len(self.own), self.prior.basis[0, 0]
+        tau2, sigma2 = np.exp(points).T
+        data = summary.root @ np.column_stack(
+            [self.prior.basis, summary.estimates - self.prior.origin]
+        )
+        joint, along = data.T @ data / sigma2[:, None, None], tau2 + size * self.sd**2
+        mean = np.full((size, size), 1 / size)
+        joint[:, :-1, :-1] += unit**2 * (
+            (np.eye(size) - mean) / tau2[:, None, None] + mean / along[:, None, None]
+        )
+        logs = size * math.log(unit) - ((size - 1) * np.log(tau2) + np.log(along)) / 2
+        logs -= (summary.count * np.log(2 * np.pi * sigma2) + summary.residual / sigma2) / 2
+        for (shape, rate), s in zip((self.tau2, self.sigma2), points.T, strict=True):
+            logs += shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
+        return joint, logs

@@ -1,0 +1,237 @@
+"""How well each hypothesis predicts: the L measure, DIC, LPML and PSIS-LOO."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from scipy.special import logsumexp
+
+from bih_pymc.constrained.mixtures import restricted_draws
+from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.built import Built
+from bih_pymc.evaluation.general import General
+from bih_pymc.evaluation.sample import sampled
+from bih_pymc.evaluation.subjects import subject_of, view_under
+from bih_pymc.families.normal import log_densities
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.trees import dataset, graph_log_likelihood
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses
+from bih_pymc.priors.conjugate import Conjugate
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.prior import Prior
+from bih_pymc.priors.splitting import Subspace
+from bih_pymc.summaries.design import dense
+from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.workflow.conjugate_criteria import Moments
+
+_COLUMNS = [
+    "l_measure",
+    "dic",
+    "p_d",
+    "lpml",
+    "elpd_loo",
+    "l_noise",
+    "l_uncertainty",
+    "l_misfit",
+    "note",
+]
+_NEARLY_FLAT = Conjugate(a0=1e-4)
+_MOST_LEFT_OUT = 500
+_MOST_TERMS = 5e7
+_NO_ROWS = "lpml and elpd_loo are unavailable: they need a term for each person."
+
+
+def predictive_criteria(
+    model: Any,
+    hypotheses: Hypotheses,
+    *,
+    nu: float = 0.5,
+    prior: Prior | None = None,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+    draws: int = 1000,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> pd.DataFrame:
+    """Compare hypotheses by how well they predict, not by their probability.
+
+    These criteria expose a wrong constraint, but hardly reward a right one. Their differences have
+    no calibrated scale, so they are never turned into probabilities.
+
+    Parameters
+    ----------
+    model
+        A builder's model, or any PyMC or Bambi model.
+    hypotheses : str, list or dict
+        As in `evaluate`.
+    nu : float
+        The weight of the misfit in the L measure, between 0 and 1.
+    prior : optional
+        By default the model's own. For a linear model with the default prior and constraints on
+        contrasts it is ``priors.Conjugate(a0=0.0001)``, under which the criteria are exact.
+    draws : int
+        The number of draws in each of four chains, where draws are needed.
+    delta, define, random_seed, progressbar : optional
+        As in `evaluate`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each hypothesis and for ``Hu``. Lower is better for ``l_measure`` and ``dic``, and
+        higher for ``lpml`` and ``elpd_loo``. ``attrs["log_cpo"]`` holds each person's term of
+        ``lpml``, and ``note`` says what is unavailable or doubtful.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+    >>> bih.predictive_criteria(model, "con > amn > pat = sim").dic.round().to_dict()
+    {'H1': 368.0, 'Hu': 364.0}
+    """
+    if not 0 <= nu <= 1:
+        raise ModelError(f"nu must lie between 0 and 1, but it is {nu!r}.")
+    subject = subject_of(model, f"{hypotheses} {define}")
+    if not isinstance(subject, Built | General):
+        raise ModelError("This needs the model itself, not its draws.")
+    read = [*read_hypotheses(hypotheses, subject.parameters, delta, define), unconstrained()]
+    sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws)
+    conjugate, rows, ordinates = _conjugate(subject, read, prior), {}, {}
+    if isinstance(subject, Built) and not conjugate:
+        prior = subject.family.update(read, prior).used  # type: ignore[assignment]
+    for each in read:
+        if isinstance(subject, Built) and conjugate:
+            row, log_cpo = _exactly(subject, conjugate, each, sampler)
+        else:
+            row, log_cpo = _from_draws(subject, each, prior, sampler)
+        row["l_measure"] = row["l_noise"] + row["l_uncertainty"] + nu * row["l_misfit"]
+        rows[each.name] = row | {"lpml": log_cpo.sum() if len(log_cpo) else math.nan}
+        ordinates[each.name] = tuple(log_cpo.tolist())
+    table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=_COLUMNS)
+    table.attrs["log_cpo"] = ordinates
+    return table
+
+
+def _conjugate(
+    subject: Built | General, hypotheses: list[Hypothesis], prior: Prior | None
+) -> Conjugate | None:
+    """Return the conjugate prior that the exact forms should use, if any."""
+    if not isinstance(subject, Built) or not subject.has_shortcut(hypotheses):
+        return None
+    summary, own = subject.family.summary, prior or subject.family.prior
+    if isinstance(own, Conjugate):
+        return replace(own, a0=_NEARLY_FLAT.a0 if own.a0 is None else own.a0).fitted(
+            summary, hypotheses
+        )
+    try:
+        return (
+            _NEARLY_FLAT.fitted(summary, hypotheses)
+            if prior is None and own == Encompassing()
+            else None
+        )
+    except ModelError:
+        return None
+
+
+def _exactly(
+    subject: Built, prior: Conjugate, hypothesis: Hypothesis, sampler: Sampler
+) -> tuple[dict[str, Any], Array]:
+    summary = subject.family.summary
+    assert isinstance(summary, LinearSummary)
+    space = Subspace(summary, hypothesis, prior.mean)
+    moments = Moments(prior, space, int(sampler.rng.integers(2**32)))
+    row: dict[str, Any] = moments.criteria()
+    if summary.rows is None or summary.count * sampler.draws * sampler.chains > _MOST_TERMS:
+        return row | {
+            "note": _NO_ROWS if summary.rows is None else "Too many rows to leave each out."
+        }, np.empty(0)
+    design, outcome = dense(summary.rows.blocks, slice(0, summary.count)), summary.rows.outcome
+    values = restricted_draws(prior.posterior(space), hypothesis, sampler)
+    left_out, log_cpo = _left_out(
+        log_densities(values[..., :-1] @ design.T, outcome, values[..., -1:])
+    )
+    # With many rows no single one moves the posterior, and the draws are accurate.
+    return row | left_out, moments.log_ordinates(
+        design, outcome
+    ) if summary.count <= _MOST_LEFT_OUT else log_cpo
+
+
+def _left_out(logs: Array) -> tuple[dict[str, Any], Array]:
+    """Return ArviZ's estimate, and the harmonic mean of each person's likelihood."""
+    import arviz as az  # Slow to import.
+
+    tree = xr.DataTree.from_dict(
+        {group: dataset(None, {"y": logs}) for group in ("posterior", "log_likelihood")}
+    )
+    with warnings.catch_warnings(action="ignore"):  # The note tells of the same.
+        loo = az.loo(tree, pointwise=True, reff=1.0)
+    doubtful = int((loo.pareto_k > loo.good_k).sum())
+    note = (
+        f"Pareto k is high for {doubtful} observations, so the draws estimate theirs poorly."
+        * bool(doubtful)
+    )
+    return {"elpd_loo": float(loo.elpd), "note": note}, math.log(logs[..., 0].size) - logsumexp(
+        -logs, axis=(0, 1)
+    )
+
+
+def _from_draws(
+    subject: Built | General, hypothesis: Hypothesis, prior: Prior | None, sampler: Sampler
+) -> tuple[dict[str, Any], Array]:
+    view, idata = (
+        view_under(subject, hypothesis, prior),
+        sampled(subject, hypothesis, prior, sampler),
+    )
+    model, chains = view.model, Chains.of_posterior(view, idata)
+    if model.potentials or not model.observed_RVs or model.discrete_value_vars:
+        raise ModelError(
+            "Predictive criteria need observed variables, continuous parameters and no Potential."
+        )
+    Diagnostics.of(
+        idata, idata.posterior.data_vars.keys() & {v.name for v in model.free_RVs}
+    ).require_convergence()
+
+    def deviance(own: Chains) -> float:
+        return -2 * sum(
+            float(x.reshape(len(x), -1).sum(axis=1).mean()) for x in graph_log_likelihood(own)
+        )
+
+    centre = xr.DataTree.from_dict(
+        {
+            "posterior": idata.posterior.to_dataset()
+            .mean(("chain", "draw"))
+            .expand_dims(chain=1, draw=1)
+        }
+    )
+    plugged = deviance(Chains.of_posterior(view, centre))
+    p_d = deviance(chains) - plugged
+    free = {v.name: x.reshape(*chains.shape, *x.shape[1:]) for v, x in chains.draws.items()}
+    again = pm.sample_posterior_predictive(
+        dataset(model, free), model, random_seed=sampler.rng, progressbar=False
+    ).posterior_predictive
+    pairs = [
+        (again[name].to_numpy(), seen.to_numpy())
+        for name, seen in idata.observed_data.data_vars.items()
+    ]
+    row: dict[str, Any] = {
+        "l_noise": sum(float(x.var(axis=(0, 1)).sum()) for x, _ in pairs),
+        "l_uncertainty": 0.0,
+        "l_misfit": sum(float(((x.mean(axis=(0, 1)) - seen) ** 2).sum()) for x, seen in pairs),
+        "dic": plugged + 2 * p_d,
+        "p_d": p_d,
+    }
+    if "log_likelihood" not in idata.children:
+        return row | {"note": _NO_ROWS}, np.empty(0)
+    terms = [
+        own.to_numpy().reshape(*chains.shape, -1) for own in idata.log_likelihood.data_vars.values()
+    ]
+    left_out, log_cpo = _left_out(np.concatenate(terms, axis=-1))
+    return row | left_out, log_cpo

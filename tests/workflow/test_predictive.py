@@ -1,0 +1,85 @@
+import numpy as np
+import pymc as pm
+import pytest
+
+import bih_pymc as bih
+from tests import examples
+from tests.examples import AMNESIA, NO_EFFECT, SMALL, as_in_the_book
+
+COLUMNS = ["l_measure", "p_d", "dic", "lpml"]
+
+
+def test_the_small_case():
+    text = "A = B = C; A < B < C; A = B < C; A > B > C"
+    table = bih.predictive_criteria(
+        bih.anova("y ~ g", SMALL), text, prior=as_in_the_book(0.01), random_seed=1
+    )
+    expected = [
+        [41.177, 1.490, 51.013, -25.514],
+        [24.397, 2.814, 43.798, -21.825],
+        [29.076, 2.255, 45.996, -22.947],
+        [48.766, 1.666, 55.007, -27.662],
+        [25.580, 3.196, 44.754, -22.316],
+    ]
+    assert table[COLUMNS].to_numpy() == pytest.approx(np.array(expected), abs=0.01)
+    assert table.elpd_loo.tolist() == pytest.approx(table.lpml.tolist(), abs=0.3)
+    assert sum(table.attrs["log_cpo"]["H2"]) == pytest.approx(table.lpml["H2"])
+
+
+def test_tables_8_2_to_8_6_and_what_summaries_cannot_give():
+    table = bih.predictive_criteria(
+        examples.amnesia_sums(), [NO_EFFECT, *AMNESIA], prior=as_in_the_book(1e-4)
+    )
+    expected = {
+        "l_noise": [2244.54, 266.67, 259.88, 243.20, 243.28, 243.33],
+        "l_uncertainty": [23.88, 8.51, 8.29, 10.22, 10.31, 10.35],
+        "l_misfit": [2196.47, 260.48, 253.84, 237.63, 237.63, 237.63],
+        "l_measure": [3366.65, 405.41, 395.10, 372.24, 372.41, 372.49],
+        "p_d": [1.98, 3.98, 3.98, 4.93, 4.96, 4.98],
+        "dic": [566.97, 370.55, 368.12, 363.83, 363.89, 363.92],
+    }
+    for column, values in expected.items():
+        assert table[column].tolist() == pytest.approx(values, abs=0.011)
+    assert table[["lpml", "elpd_loo"]].isna().all(axis=None)
+    assert table.note.str.contains("unavailable").all()
+
+
+def test_tables_8_11_to_8_14():
+    hypotheses = [examples.CONSTANT_REACTIVITY, *examples.REACTIVITY]
+    table = bih.predictive_criteria(
+        examples.reactivity_sums(), hypotheses, prior=as_in_the_book(1e-4), random_seed=1
+    )
+    assert table.l_measure.tolist() == pytest.approx(
+        [6693.49, 6879.5, 6695.8, 6334.8, 6391.08], rel=1e-4
+    )
+    assert table.p_d.tolist() == pytest.approx([5.99, 6.78, 7.06, 8.70, 9.99], abs=0.015)
+    assert table.dic.tolist() == pytest.approx([883.98, 891.00, 887.44, 880.87, 882.96], abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_hand_written_model_agrees_with_the_exact_forms():
+    codes, sizes = np.repeat([0, 1, 2], [4, 5, 6]), np.array([4, 5, 6])
+    with pm.Model(coords={"g": list("ABC")}) as model:
+        sigma2 = pm.InverseGamma("sigma2", 2, 1)
+        mu = pm.Normal("mu", 5.5, (sigma2 / 0.1 / sizes) ** 0.5, dims="g")
+        pm.Normal("y", mu[codes], sigma2**0.5, observed=SMALL.y)
+    drawn = bih.predictive_criteria(
+        model, "A > B > C", draws=4000, random_seed=1, progressbar=False
+    )
+    exact = bih.predictive_criteria(
+        bih.anova("y ~ g", SMALL), "A > B > C", prior=bih.priors.Conjugate(0.1, 5.5, 2, 1)
+    )
+    assert drawn[COLUMNS].to_numpy() == pytest.approx(exact[COLUMNS].to_numpy(), rel=0.02, abs=0.15)
+
+
+@pytest.mark.slow
+def test_the_deviance_of_table_15_1():
+    table = bih.predictive_criteria(
+        examples.drugs(examples.DRUGS_PRIOR),
+        examples.DRUGS[1::2],
+        draws=2000,
+        random_seed=1,
+        progressbar=False,
+    )
+    assert table.p_d.tolist() == pytest.approx([9.39, 6.07, 9.62], abs=0.35)
+    assert table.dic.tolist() == pytest.approx([586.92, 584.41, 588.55], abs=0.6)

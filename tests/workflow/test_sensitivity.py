@@ -1,0 +1,70 @@
+import pytest
+from scipy import stats
+
+import bih_pymc as bih
+from tests import examples
+from tests.checks import assert_factor, first
+from tests.models import normal_means
+
+
+def setting(result, varied, value, hypothesis="H1"):
+    table = result.table
+    return table[
+        (table.varied == varied) & (table.value == value) & (table.hypothesis == hypothesis)
+    ].iloc[0]
+
+
+def test_each_row_is_an_evaluation(amnesia):
+    result = bih.sensitivity(amnesia, examples.AMNESIA[:2], random_seed=1)
+    prior = bih.evaluate(amnesia, "con > amn").prior
+    wide = bih.priors.Encompassing(prior.mean, 4 * prior.sd)
+    assert_factor(setting(result, "width", 4), first(amnesia, examples.AMNESIA[0], prior=wide).bf_u)
+    assert_factor(
+        setting(result, "prior", "Intrinsic"),
+        first(amnesia, examples.AMNESIA[0], prior=bih.priors.Intrinsic()).bf_u,
+    )
+    assert set(result.table.value[result.table.varied == "prior"]) == set(bih.priors.__all__) - {
+        "Dirichlet",
+        "ExpectedPosterior",
+    }
+    assert "H2 has the most support" in repr(result)
+    assert len(result.plot().viz["plot"]) == 2
+
+
+def test_it_says_when_the_best_hypothesis_changes_and_varies_delta(amnesia):
+    result = bih.sensitivity(
+        amnesia, "con > amn > pat ~ sim; con > amn > {pat, sim}", delta=0.3, random_seed=1
+    )
+    assert result.summary.startswith("The best hypothesis changes")
+    assert "H1 under width 4" in result.summary
+    assert_factor(
+        setting(result, "delta", 0.6), first(amnesia, "con > amn > pat ~ sim", delta=0.6).bf_u, 1e-3
+    )
+    assert any("Left out prior ZellnerSiow" in note for note in result.notes)
+
+
+def exact_factor(width):
+    precision = 25 + width**-2
+    return stats.norm.pdf(0, 7.5 / precision, precision**-0.5) / stats.norm.pdf(0, 0, width)
+
+
+def test_the_chains_of_a_user_s_model_are_reweighted():
+    model, idata = normal_means(0.3, n=25)
+    result = bih.sensitivity(model, "a = 0", widths=[0.5, 1, 3], idata=idata, random_seed=1)
+    assert result.table.chains.unique().tolist() == ["reweighted", "reused"]
+    for width in (0.5, 1, 3):
+        assert_factor(setting(result, "width", width), exact_factor(width))
+
+
+@pytest.mark.slow
+def test_where_reweighting_is_unreliable_the_model_is_fitted_again():
+    model, idata = normal_means(0.3, n=25)
+    row = setting(
+        bih.sensitivity(
+            model, "a = 0", widths=[0.03], idata=idata, random_seed=1, progressbar=False
+        ),
+        "width",
+        0.03,
+    )
+    assert row.chains == "refitted"
+    assert_factor(row, exact_factor(0.03))
