@@ -54,10 +54,8 @@ class NormalUpdate:
     def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
         """Choose the directions for the present conditional, and return a random start."""
         pull, precision = self._reduced(gradient)
-        mean, root = (
-            np.linalg.solve(precision, pull),
-            np.linalg.inv(np.linalg.cholesky(precision)).T,
-        )
+        mean = np.linalg.solve(precision, pull)
+        root = np.linalg.inv(np.linalg.cholesky(precision)).T
         moves = directions(*self.polytope.system, mean, root)
         self._moves = moves, effects_of(moves, self.polytope.system[0])
         return interior(*self.polytope.system, mean + 2 * root @ rng.normal(size=len(mean)), root)

@@ -32,10 +32,8 @@ def hierarchy_draws(
     along = directions(matrix, constants, mean, root)
     moves, chains = (along, effects_of(along, matrix), matrix, constants), []
     for _ in tracked(range(sampler.chains), "Sampling"):
-        z, parts = (
-            interior(matrix, constants, mean + 2 * root @ rng.normal(size=len(mean)), root),
-            [],
-        )
+        z = interior(matrix, constants, mean + 2 * root @ rng.normal(size=len(mean)), root)
+        parts = []
         for _ in range(_MOST_ROUNDS):
             found = {
                 k: x[BURN_IN:]

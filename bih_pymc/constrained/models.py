@@ -106,10 +106,8 @@ def _log_mass(view: View, hypothesis: Hypothesis) -> float:
     source = PriorDraws(view, [view.vector(hypothesis.parameters)], view.model.potentials)
     try:
         known = source.is_plain and not hypothesis.nonlinear
-        local, effort = (
-            hypothesis.renumbered(hypothesis.parameters),
-            Effort(0.002, np.random.default_rng(0)),
-        )
+        local = hypothesis.renumbered(hypothesis.parameters)
+        effort = Effort(0.002, np.random.default_rng(0))
         mass = (
             Recognition(source.forward, hypothesis.parameters).mass(local, effort)
             if known

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bih_pymc.constrained.mixtures import BURN_IN
 from bih_pymc.constrained.polytope import Polytope, interior
@@ -15,7 +14,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
 from bih_pymc.kernels.shares import run_chain
 from bih_pymc.kernels.truncated import BETA, GAMMA
-from bih_pymc.mass.classes import ClassDensity, Classes, ClassPosterior
+from bih_pymc.mass.classes import ClassDensity, Classes, ClassPosterior, Walls
 from bih_pymc.mass.rare import rejection_draws, staged_draws
 from bih_pymc.mass.shares import LogGammas, Shares
 from bih_pymc.progress import tracked
@@ -84,10 +83,8 @@ def _gibbs(posterior: Shares, hypothesis: Hypothesis, sampler: Sampler) -> Array
     b = (shapes[second] - 1) @ polytope.basis + 1 if binary else polytope.basis.sum(axis=0)
     if min(a.min(initial=1), b.min(initial=1)) <= 0:
         raise ModelError("With so small an alpha, the product of the tied priors is improper.")
-    centre, out = (
-        a / (a + b) if binary else a / b,
-        np.empty((sampler.chains, BURN_IN + sampler.draws, len(a))),
-    )
+    centre = a / (a + b) if binary else a / b
+    out = np.empty((sampler.chains, BURN_IN + sampler.draws, len(a)))
     for chain in tracked(out, "Sampling"):
         scale = centre / np.sqrt(1 + a)
         x = interior(
@@ -162,7 +159,7 @@ def _staged_classes(model: Classes, labellings: Labellings, sampler: Sampler) ->
 
 def _class_walls(
     model: Classes, hypothesis: Hypothesis, rng: np.random.Generator, chains: int
-) -> tuple[tuple[NDArray[np.intp], Array, Array], Array]:
+) -> tuple[Walls, Array]:
     """Return the constraints that the Gibbs sampler can keep to, and starts inside them."""
     size, (first, *others) = model.places.size, hypothesis.regions
     rates, weights = size - model.classes, range(size - model.classes, size)

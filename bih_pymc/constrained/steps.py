@@ -91,7 +91,8 @@ class TruncatedStep(BlockedStep):
         x = pt.tensor("x", shape=(self.geometry.size,))
         inputs = [x, *(self.geometry.view.model.rvs_to_values[own] for own in others)]
         options = {"on_unused_input": "ignore", "trust_input": True, **(settings or {})}
-        return pm.compile(inputs, self._output(*_conditional(self.geometry, x), x), **options)
+        logp, named = _conditional(self.geometry, x)
+        return pm.compile(inputs, self._output(logp, named, x), **options)
 
     @abstractmethod
     def _output(
@@ -278,10 +279,8 @@ class TruncatedGammaGibbs(_Gibbs):
     """
 
     name = "truncated_gamma_gibbs"
-    _kinds, _form = (
-        (kernel.GAMMA, kernel.INVERSE_GAMMA),
-        "independent gamma or inverse gamma, or one Dirichlet",
-    )
+    _kinds = (kernel.GAMMA, kernel.INVERSE_GAMMA)
+    _form = "independent gamma or inverse gamma, or one Dirichlet"
 
 
 class TruncatedBetaGibbs(_Gibbs):

@@ -158,10 +158,8 @@ class Truncation:
 
     @cached_property
     def _settings(self) -> list[Batched]:
-        nodes, known = (
-            [own.owner for own in self.geometry.variables],
-            [*self.inputs, *self.geometry.variables],
-        )
+        nodes = [own.owner for own in self.geometry.variables]
+        known = [*self.inputs, *self.geometry.variables]
         return [Batched(known, node.op.dist_params(node)) for node in nodes]
 
     def _proposals(self, rng: np.random.Generator, given: dict[Any, Array], size: int) -> Array:

@@ -98,10 +98,8 @@ class Contingency(Family):
             if table.sums_over == (len(dims) - 1,):
                 free = pm.Dirichlet("p", np.full(table.shape, used.alpha), dims=dims)
             else:
-                free, counts = (
-                    pm.Dirichlet(_FLAT, np.full(samples.shape, used.alpha)),
-                    counts.ravel()[samples],
-                )
+                free = pm.Dirichlet(_FLAT, np.full(samples.shape, used.alpha))
+                counts = counts.ravel()[samples]
                 pm.Deterministic(
                     "p", free.ravel()[samples.ravel().argsort()].reshape(table.shape), dims=dims
                 )

@@ -39,11 +39,9 @@ class _Function:
     """Maps rows of vectors to rows of outputs: with NumPy if that is quick, and else compiled."""
 
     def __init__(self, first: dict[TensorVariable, Array], outputs: list[TensorVariable]) -> None:
-        self._inputs, self._outputs, self._plain = (
-            list(first),
-            outputs,
-            Batched(list(first), outputs),
-        )
+        self._inputs = list(first)
+        self._outputs = outputs
+        self._plain = Batched(list(first), outputs)
         self.shapes = [own.shape[1:] for own in self._plain(first, 1)]
         self._compiles = self._plain.loops or self._plain.work > _WORTH_COMPILING
         self.work = (

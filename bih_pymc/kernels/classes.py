@@ -161,7 +161,8 @@ def run_chain(
                     for r in range(len(constants)):
                         slacks[r] += (new - state[i]) * columns[i, r]
                     state[i] = new
-            elif leaders[i] >= 0:
+        for i in range(len(state)):
+            if leaders[i] >= 0:
                 state[i] = state[leaders[i]]
             total += state[i] * (i >= rates)
         for i in range(len(state)):

@@ -91,17 +91,13 @@ def run_chain(
     the inverse of a starting V.
     """
     count, size, width = between.shape
-    roots, parts, joint = (
-        np.empty(within.shape),
-        np.empty((count * size, width)),
-        np.empty((width, width)),
-    )
+    roots = np.empty(within.shape)
+    parts = np.empty((count * size, width))
+    joint = np.empty((width, width))
     precision, ratio, spread = covs[0].copy(), np.empty((size, size)), np.empty((size, size))
-    square, pull, curved = (
-        np.empty((width - 1, width - 1)),
-        np.empty(width - 1),
-        np.empty(directions.shape),
-    )
+    square = np.empty((width - 1, width - 1))
+    pull = np.empty(width - 1)
+    curved = np.empty(directions.shape)
     turned, signs, sigma2 = np.ascontiguousarray(directions.T), np.ones(width), variance[2]
     gram, fits = np.empty((size, size)), np.empty(size)
     for sweep in range(len(out) * thin):
@@ -109,12 +105,10 @@ def run_chain(
         u = clusters[draw]
         for r in range(size):
             for c in range(size):
-                ratio[r, c], spread[r, c], gram[r, c], fits[r] = (
-                    sigma2 * precision[r, c],
-                    0.0,
-                    0.0,
-                    0.0,
-                )
+                ratio[r, c] = sigma2 * precision[r, c]
+                spread[r, c] = 0.0
+                gram[r, c] = 0.0
+                fits[r] = 0.0
         collapse(within, between, total, ratio, roots, parts, joint)
         for r in range(width - 1):
             pull[r] = joint[r, width - 1] / sigma2

@@ -59,10 +59,8 @@ class Proposal:
         """Follow weighted points, as far as their effective number can be trusted."""
         weights = softmax(log_weights)
         mean, size = weights @ points, 1 / (weights @ weights)
-        cov, trust = (
-            np.cov(points.T, aweights=weights, ddof=0),
-            size / (size + len(mean) ** 2 / 2 + 10),
-        )
+        cov = np.cov(points.T, aweights=weights, ddof=0)
+        trust = size / (size + len(mean) ** 2 / 2 + 10)
         return Proposal(mean, trust * cov + (1 - trust) * self.cov)
 
     def draw(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
@@ -268,18 +266,14 @@ class _Given:
 
         best = 0.0
         for _ in tracked(range(_MOST_SHIFTS), "Following the variances"):
-            share, moved = (
-                effective(heights) / len(heights),
-                proposal.refitted(points, _flattened(heights)),
-            )
+            share = effective(heights) / len(heights)
+            moved = proposal.refitted(points, _flattened(heights))
             if share > 0.3 or best > share > 0.1:
                 proposal = moved
                 break
             # Tempered weights narrow the fit before it has arrived, so only the mean follows them.
-            proposal, best = (
-                moved if share > 0.1 else replace(proposal, mean=moved.mean),
-                max(best, share),
-            )
+            proposal = moved if share > 0.1 else replace(proposal, mean=moved.mean)
+            best = max(best, share)
             points, heights = draw(len(points))
         wanted = effort.precision / math.sqrt(2)
         heights = draw(min(2 * len(points), most))[1]

@@ -21,6 +21,8 @@ from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.mass.rare import refined, staged_density
 from bih_pymc.progress import tracked
 
+type Walls = tuple[NDArray[np.intp], Array, Array]
+
 CHAINS = 4
 _FIRST_DRAWS = 2_000
 _MOST_WORK = 2e10
@@ -68,25 +70,21 @@ class Classes:
         rng: np.random.Generator,
         draws: int,
         thin: int,
-        walls: tuple[Array, ...] | None = None,
+        walls: Walls | None = None,
     ) -> Array:
         """Continue a Gibbs chain from a state, which is updated.
 
-        `walls` holds for each parameter the first one tied to it (or -1 if it is fixed), and then
+        `walls` holds for each parameter the one that leads its tie (or -1 if it is fixed), and then
         linear rows and their constants.
         """
         size = self.places.size
         leaders, rows, constants = walls or (np.arange(size), np.empty((0, size)), np.empty(0))
-        out, data = (
-            np.empty((draws, size)),
-            (self.patterns, self.counts, self.classes, float(self.alpha)),
-        )
+        out = np.empty((draws, size))
+        data = (self.patterns, self.counts, self.classes, float(self.alpha))
         run_chain(state, *data, leaders, np.ascontiguousarray(rows.T), constants, thin, rng, out)
         return out
 
-    def settled(
-        self, states: Array, rng: np.random.Generator, walls: tuple[Array, ...] | None = None
-    ) -> int:
+    def settled(self, states: Array, rng: np.random.Generator, walls: Walls | None = None) -> int:
         """Burn some states in, and return a thinning that leaves a fair share of effective draws."""
         pilot = np.stack([self.chain(state, rng, _PILOT, 2, walls) for state in states])
         pilot = pilot[:, _PILOT // 2 :]
@@ -171,12 +169,10 @@ class ClassDensity:
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
         """Return the log density, and the gradient of it plus `sum(pull * values)`."""
         alpha, count, values = self.model.alpha, self.model.classes, self.everything(points)
-        logits, logs, rates, weights = (
-            points[:, :-count],
-            points[:, -count:],
-            values[:, :-count],
-            values[:, -count:],
-        )
+        logits = points[:, :-count]
+        logs = points[:, -count:]
+        rates = values[:, :-count]
+        weights = values[:, -count:]
         prior = alpha * (logits - 2 * np.logaddexp(0, logits)).sum(axis=1) + (
             alpha * logs - np.exp(logs)
         ).sum(axis=1)
@@ -206,10 +202,8 @@ class ClassPosterior:
         model = self.model
         if self.draws is None:
             self._states = model.prior_draws(rng, CHAINS)
-            self._thin, self.draws = (
-                model.settled(self._states, rng),
-                np.empty((CHAINS, 0, model.places.size)),
-            )
+            self._thin = model.settled(self._states, rng)
+            self.draws = np.empty((CHAINS, 0, model.places.size))
         most = min(_MOST_WORK / model.work / self._thin, 3e7 / model.places.size) / CHAINS
         more = int(min(more, max(most, _FIRST_DRAWS) - self.draws.shape[1]))
         if not len(self._states) or more < 100:

@@ -52,7 +52,7 @@ class OddsRatio:
             low, high = np.where(rising, mode, low), np.where(rising, high, mode)
         floor, powers = height(mode) - _DEPTH, np.zeros((*t.shape[:-1], 2))
         for step in 8 / 2.0 ** np.arange(7):
-            powers += np.where(height(mode + [-1, 1] * 2**powers) > floor, step, -step)
+            powers += np.where(height(mode + np.array([-1, 1]) * 2**powers) > floor, step, -step)
         left, width = 2 ** powers[..., :1], (2**powers).sum(axis=-1, keepdims=True)
         total = logsumexp(height(mode - left + width * _GRID), axis=-1) + np.log(
             width[..., 0] * _GRID[1]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter
 from scipy.special import softmax
 
@@ -68,17 +69,15 @@ class Shrunken:
         Zero effects lie on the edge of any hypothesis, so no variance beyond the null's matters.
         """
         (_, squares, logs), shape = self._by_g, self.df / 2
-        reach, step = (
-            math.sqrt(2 * _DEPTH / shape),
-            2 * math.pi / math.hypot(math.sqrt(2 * shape * _DEPTH), 9.0),
-        )
+        reach = math.sqrt(2 * _DEPTH / shape)
+        step = 2 * math.pi / math.hypot(math.sqrt(2 * shape * _DEPTH), 9.0)
         low, high = np.log(np.array([squares.min(), self.null]) / self.df)
         s = np.arange(low - min(reach, 3.5), high + reach + _DEPTH / shape, step)
         weights = logs[:, None] - shape * s - squares[:, None] * np.exp(-s) / 2
         return s, weights - np.logaddexp.reduce(weights, axis=None)
 
-    def _members(self, nodes: Array) -> ScaledNormals:
-        rows, columns = np.unravel_index(nodes.astype(int), self._grid[1].shape)
+    def _members(self, nodes: NDArray[np.intp]) -> ScaledNormals:
+        rows, columns = np.unravel_index(nodes, self._grid[1].shape)
         shrinkage = self._by_g[0][rows]
         scale = np.sqrt(
             np.column_stack([shrinkage, shrinkage[:, 0]]) * np.exp(self._grid[0][columns])[:, None]
@@ -97,17 +96,13 @@ class Shrunken:
     def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
         """Average a mass over all pairs at which it matters, found from coarse to fine."""
         weights = self._grid[1]
-        heights, nodes = np.full(weights.shape, np.nan), np.empty(0)
-        wanted, tally, reach = (
-            weights > weights.max() - _DEPTH,
-            Tally.exact(np.empty(0)),
-            weights.size,
-        )
+        heights, nodes = np.full(weights.shape, np.nan), np.empty(0, dtype=np.intp)
+        wanted = weights > weights.max() - _DEPTH
+        tally = Tally.exact(np.empty(0))
+        reach = weights.size
         while wanted.any():
             stride = math.ceil(math.sqrt(wanted.sum() / _AT_ONCE))
-            wanted[np.arange(len(wanted)) % stride > 0] = wanted[
-                :, np.arange(wanted.shape[1]) % stride > 0
-            ] = False
+            wanted &= ~(np.indices(wanted.shape) % stride).any(axis=0)
             more = np.flatnonzero(wanted)
             own = integrand(
                 self._members(more), Budget(softmax(weights.flat[more]), 2048, effort.rng)
@@ -117,6 +112,6 @@ class Shrunken:
             tally, nodes = tally.followed_by(own), np.append(nodes, more)
             near = maximum_filter(heights > floor, min(2 * reach + 1, 2 * max(weights.shape)))
             wanted = near & np.isnan(heights) & (weights > floor)
-        kept = heights.flat[nodes.astype(int)] > floor
-        found = self._members(nodes[kept]), weights.flat[nodes[kept].astype(int)], tally[kept]
+        kept = heights.flat[nodes] > floor
+        found = self._members(nodes[kept]), weights.flat[nodes[kept]], tally[kept]
         return refined_total(integrand, *found, effort, 2048, most_points) * ERROR

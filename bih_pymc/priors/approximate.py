@@ -97,10 +97,8 @@ def _approximated(summary: LinearSummary) -> tuple[EstimateSummary, Array]:
         groups = math.prod(summary.coefficients[0].shape)
         sizes, information = np.diagonal(summary.root)[:groups] ** 2, np.eye(len(names))
         if summary.rows and len(names) > groups:
-            cells, slopes = (
-                summary.rows.cells,
-                dense(summary.rows.blocks[1:], slice(0, summary.count)),
-            )
+            cells = summary.rows.cells
+            slopes = dense(summary.rows.blocks[1:], slice(0, summary.count))
             information[groups:, groups:] = slopes.T @ (slopes / sizes[cells, None])
             information[:groups, groups:] = (
                 summary.root[:groups, groups:] / np.maximum(sizes, 1)[:, None] ** 0.5

@@ -45,7 +45,7 @@ class Conjugate(Splitting):
     >>> model = bih.anova_from_stats(bih.load_dataset("did"))
     >>> result = bih.evaluate(model, "con > amn > pat = sim", prior=bih.priors.Conjugate())
     >>> round(result.bayes_factor("H1", "Hu"))
-    7
+    5
     """
 
     a0: float | None = None

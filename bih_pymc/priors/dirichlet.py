@@ -72,7 +72,8 @@ class Dirichlet:
             each.has_equality or any("~" in own for own in each.notes) or "abs" in each.text
             for each in hypotheses
         )
-        prior, posterior = (Shares(self.alpha + own, simplex) for own in (0.0 * counts, counts))
+        shapes = np.full(len(counts), float(self.alpha))
+        prior, posterior = Shares(shapes, simplex), Shares(shapes + counts, simplex)
         return Update(
             prior, posterior, self, (note,) * narrow, lambda _: Estimate(float(log_evidence))
         )

@@ -55,11 +55,9 @@ class ExpectedPosterior(Splitting):
         groups = [np.sort(scores[cells == cell]) for cell in np.unique(cells)]
         owners, values = _training(groups, int(self.samples))
         design = space.span[np.unique(cells)][owners]
-        gram, pull, squares = (
-            design.mT @ design,
-            np.einsum("lij,li->lj", design, values),
-            (values**2).sum(axis=1),
-        )
+        gram = design.mT @ design
+        pull = np.einsum("lij,li->lj", design, values)
+        squares = (values**2).sum(axis=1)
         whole = summary.root @ space.span
         prior, before = _fitted(space, gram, pull, squares, len(groups) + 1)
         joined = gram + whole.T @ whole, pull + whole.T @ space.target, squares + space.null

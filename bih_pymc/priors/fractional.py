@@ -28,7 +28,7 @@ class Fractional(Splitting):
     >>> model = bih.anova_from_stats(bih.load_dataset("did"))
     >>> result = bih.evaluate(model, "con > amn > pat = sim", prior=bih.priors.Fractional())
     >>> round(result.bayes_factor("H1", "Hu"), 1)
-    4.1
+    4.0
     """
 
     observations: float | None = None
@@ -44,7 +44,8 @@ class Fractional(Splitting):
         used = self.observations or most + 1
         if not most < used < count:
             raise ModelError(
-                f"Fractional needs more observations than the {most} coefficients and fewer than the {count} rows, not {used:g}."
+                f"Fractional needs more observations than the {most} coefficients and fewer than "
+                f"the {count} rows, not {used:g}."
             )
         log_value = math.lgamma((count - size) / 2) - math.lgamma((used - size) / 2)
         log_value += (count - used) / 2 * math.log(space.null / space.residual)

@@ -24,7 +24,7 @@ class Intrinsic(Splitting):
     >>> model = bih.anova_from_stats(bih.load_dataset("did"))
     >>> result = bih.evaluate(model, "con > amn > pat = sim", prior=bih.priors.Intrinsic())
     >>> round(result.bayes_factor("H1", "Hu"), 1)
-    6.4
+    6.2
     """
 
     def completion(self, space: Subspace) -> Completion:

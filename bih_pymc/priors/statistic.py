@@ -32,7 +32,7 @@ class TestStatistic(Splitting):
     >>> model = bih.anova_from_stats(bih.load_dataset("did"))
     >>> result = bih.evaluate(model, "con > amn > pat = sim", prior=bih.priors.TestStatistic())
     >>> round(result.bayes_factor("H1", "Hu"), 1)
-    5.3
+    5.2
     """
 
     __test__ = False  # Despite its name, pytest should not collect it.

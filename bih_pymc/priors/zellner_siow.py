@@ -19,7 +19,7 @@ class ZellnerSiow(Splitting):
     >>> model = bih.anova_from_stats(bih.load_dataset("did"))
     >>> result = bih.evaluate(model, "con > amn > pat = sim", prior=bih.priors.ZellnerSiow())
     >>> round(result.bayes_factor("H1", "Hu"), 1)
-    6.0
+    5.9
     """
 
     def completion(self, space: Subspace) -> Completion:

@@ -78,10 +78,8 @@ class ClusterSummary:
     def first_fit(self, known_variance: None = None) -> FirstFit:
         """Return the generalised least-squares fit."""
         pooled, lower = self.pooled, np.linalg.cholesky(self.restricted_fit[1])
-        variance, errors = (
-            lower[-1, -1] ** 2 / pooled.df,
-            pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T,
-        )
+        variance = lower[-1, -1] ** 2 / pooled.df
+        errors = pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T
         if variance < 1e-5 * pooled.mean_square():
             raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
         estimates = pooled.estimates + errors @ lower[-1, :-1]
@@ -138,16 +136,14 @@ def read_clusters(formula: str, data: pd.DataFrame) -> ClusterData:
 
 def _products(fixed: RegressionData, varying: list[Block], clusters: Factor) -> Products:
     pooled, outcome = fixed.summary, fixed.outcome.values
-    sums = total = 0.0
+    sums, total = np.zeros(()), np.zeros(())
     for start in range(0, len(outcome), _CHUNK):
         chunk = slice(start, min(start + _CHUNK, len(outcome)))
         x, z, codes = dense(fixed.blocks, chunk), dense(varying, chunk), clusters.codes[chunk]
         both = np.column_stack([x @ pooled.inverse_root, outcome[chunk] - x @ pooled.estimates])
         places, wide = (codes, np.arange(len(codes))), np.hstack([z, both])
         members = (sparse.coo_array((own, places), (len(clusters), len(codes))) for own in z.T)
-        sums, total = (
-            sums + np.stack([own @ wide for own in members], axis=1),
-            total + both.T @ both,
-        )
-    within, between = np.split(np.asarray(sums), [z.shape[1]], axis=2)
-    return Products(np.ascontiguousarray(within), np.ascontiguousarray(between), np.asarray(total))
+        sums = sums + np.stack([own @ wide for own in members], axis=1)
+        total = total + both.T @ both
+    within, between = np.split(sums, [z.shape[1]], axis=2)
+    return Products(np.ascontiguousarray(within), np.ascontiguousarray(between), total)

@@ -186,10 +186,8 @@ def _left_out(logs: Array) -> tuple[dict[str, Any], Array]:
 def _from_draws(
     subject: Built | General, hypothesis: Hypothesis, prior: Prior | None, sampler: Sampler
 ) -> tuple[dict[str, Any], Array]:
-    view, idata = (
-        view_under(subject, hypothesis, prior),
-        sampled(subject, hypothesis, prior, sampler),
-    )
+    view = view_under(subject, hypothesis, prior)
+    idata = sampled(subject, hypothesis, prior, sampler)
     model, chains = view.model, Chains.of_posterior(view, idata)
     if model.potentials or not model.observed_RVs or model.discrete_value_vars:
         raise ModelError(

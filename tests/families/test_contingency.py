@@ -78,10 +78,8 @@ def test_estimates_under_both_orders(customers):
         .posterior.p.to_numpy()
         .reshape(4000, 2, 2, 4)
     )
-    rates, ratios = (
-        p[:, 1].sum(1) / p.sum((1, 2)),
-        p[:, 1, 0] * p[:, 0, 1] / (p[:, 1, 1] * p[:, 0, 0]),
-    )
+    rates = p[:, 1].sum(1) / p.sum((1, 2))
+    ratios = p[:, 1, 0] * p[:, 0, 1] / (p[:, 1, 1] * p[:, 0, 0])
     for draws, means, slack in (
         (rates, [0.7632, 0.7256, 0.7190, 0.6847], 1e-4),
         (ratios, [1.200, 1.401, 2.040, 2.560], 1e-3),
@@ -134,10 +132,8 @@ def test_rows_give_the_result_of_counts_and_missing_ones_are_reported():
 @pytest.mark.slow
 @pytest.mark.parametrize("given", [None, "dose"])
 def test_the_shortcut_agrees_with_the_general_route_on_its_model(given):
-    model, text = (
-        bih.contingency_table(TRIAL, ["cured", "dose"], "n", given),
-        "p[yes, 1] < p[yes, 2]; p[no, 1] = p[no, 2]",
-    )
+    model = bih.contingency_table(TRIAL, ["cured", "dose"], "n", given)
+    text = "p[yes, 1] < p[yes, 2]; p[no, 1] = p[no, 2]"
     chains = bih.evaluate(model, text, idata=bih.sample(model, random_seed=1), random_seed=1)
     assert_agree(chains, bih.evaluate(model, text))
 

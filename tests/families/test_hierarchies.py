@@ -87,10 +87,8 @@ def test_constrained_draws_are_those_of_rejection_sampling():
     plain = bih.sample(model, draws=30_000, chains=1, random_seed=1).posterior.isel(
         chain=0, draw=slice(None, None, 5)
     )
-    draws, kept = (
-        bih.sample(model, "x < 0.2", prior=stamp_of(model).used, random_seed=2).posterior,
-        plain.beta[:, 2] < 0.2,
-    )
+    draws = bih.sample(model, "x < 0.2", prior=stamp_of(model).used, random_seed=2).posterior
+    kept = plain.beta[:, 2] < 0.2
     for name in ("beta", "sigma2"):
         assert_same_draws(draws[name], plain[name][kept.to_numpy()])
 
@@ -203,10 +201,8 @@ def test_bad_clusters_are_refused(formula, data, message):
 
 
 def test_dropped_rows_are_reported():
-    witnesses, sites = (
-        WITNESSES.assign(a=WITNESSES.a.mask(WITNESSES.index < 2)),
-        SITES.assign(x=SITES.x.mask(SITES.index < 2)),
-    )
+    witnesses = WITNESSES.assign(a=WITNESSES.a.mask(WITNESSES.index < 2))
+    sites = SITES.assign(x=SITES.x.mask(SITES.index < 2))
     assert (
         "Dropped 2 of"
         in bih.evaluate(bih.repeated_measures(witnesses, ["a", "b"]), "a > b").notes[0]

@@ -54,14 +54,16 @@ def test_a_hypothesis_holds_under_some_labelling(weighted, text):
 
 def test_an_equality_is_summed_over_its_labellings(weighted):
     p, w, likelihood = weighted
-    hits, model = (
-        either(lambda p, w: abs(p[:, 0, 0] - p[:, 0, 1]) < 0.02, p, w),
-        bih.latent_class(FEW, 2),
-    )
+    hits = either(lambda p, w: abs(p[:, 0, 0] - p[:, 0, 1]) < 0.02, p, w)
+    model = bih.latent_class(FEW, 2)
     row = first(model, "p[1, i1] = p[1, i2]")
     assert row.complexity == pytest.approx(2)
     assert_factor(row, likelihood[hits].mean() / likelihood.mean(), 0.07)
-    draws = bih.sample(model, "p[1, i1] = p[1, i2] & w[1] = w[2]", draws=50).posterior
+    tied = bih.sample(model, "p[1, i1] = p[1, i2]", random_seed=1).posterior.p
+    near = abs(p[:, 0, 0] - p[:, 0, 1]) < 0.02
+    kept = near & (np.random.default_rng(2).random(len(p)) * likelihood[near].max() < likelihood)
+    assert_same_draws(tied, p[kept])
+    draws = bih.sample(model, "p[1, i1] = p[1, i2] & w[1] = w[2]", random_seed=1).posterior
     assert np.array_equal(draws.p[..., 0, 0], draws.p[..., 0, 1])
     assert draws.w.to_numpy() == pytest.approx(0.5)
 
@@ -172,10 +174,8 @@ def test_the_balance_scale_theories_are_recovered_from_synthetic_answers(classes
         4: ["HHHHLLLL", "LHHLHLHL", "LLLLHHHH", "HHHHHHHH"],
     }[classes]
     levels = np.array([list(own) for own in patterns])
-    rates, weights = (
-        np.select([levels == "L", levels == "M"], [0.08, 0.5], 0.92),
-        [3, 2, 3, 2][:classes],
-    )
+    rates = np.select([levels == "L", levels == "M"], [0.08, 0.5], 0.92)
+    weights = [3, 2, 3, 2][:classes]
     if classes == table["class"].nunique():
         rates, weights = table.probability.to_numpy().reshape(classes, 8), table.weight[::8]
     cells = {

@@ -18,14 +18,10 @@ from tests.examples import groups, standard
 
 def staged_and_exact(family, text, seed):
     hypothesis = read_one(text, family.parameters)
-    posterior, effort = (
-        family.update([hypothesis]).posterior,
-        Effort(0.05, np.random.default_rng(seed)),
-    )
-    exact, target = (
-        posterior.mass(hypothesis, replace(effort, precision=1e-3)),
-        Coordinates(posterior.mixture, hypothesis),
-    )
+    posterior = family.update([hypothesis]).posterior
+    effort = Effort(0.05, np.random.default_rng(seed))
+    exact = posterior.mass(hypothesis, replace(effort, precision=1e-3))
+    target = Coordinates(posterior.mixture, hypothesis)
     if hypothesis.has_equality:
         return staged_density(target, hypothesis, effort), exact.inside
     rough = Mass(replace(exact.inside, mcse=1.0), exact.outside)

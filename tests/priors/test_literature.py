@@ -27,7 +27,10 @@ def against_null(model, hypotheses, null, prior):
         (priors.Fractional(), [3.117, 2.250, -4.829, 1.439]),
         (priors.ZellnerSiow(), [3.001, 1.995, -4.870, 1.329]),
         (priors.Intrinsic(), [3.440, 2.234, -4.178, 1.783]),
-        (priors.ExpectedPosterior(), [3.238, 2.381, -4.088, 2.482]),
+        # Each of the 720 training samples' Student-t masses by adaptive quadrature gives -4.07406.
+        pytest.param(
+            priors.ExpectedPosterior(), [3.238, 2.381, -4.074, 2.482], marks=pytest.mark.slow
+        ),
         (as_in_the_book(0.01), np.array([-35.782, -35.688, -43.386, -37.432]) + 36.762),
     ],
     ids=str,
@@ -43,10 +46,8 @@ def test_two_groups_give_the_jzs_t_test():
     data = pd.DataFrame(
         {"y": examples.PATIENTS + examples.AMNESIACS, "g": ["pat"] * 19 + ["amn"] * 25}
     )
-    t, size = (
-        stats.ttest_ind(examples.AMNESIACS, examples.PATIENTS).statistic,
-        (19 * 25 / 44) ** 0.5,
-    )
+    t = stats.ttest_ind(examples.AMNESIACS, examples.PATIENTS).statistic
+    size = (19 * 25 / 44) ** 0.5
     sides = [
         integrate.quad(lambda d: stats.nct.pdf(t, 42, d * size) * stats.cauchy.pdf(d), *ends)[0]
         for ends in ((0, 4), (-3, 0))
@@ -85,10 +86,8 @@ def test_table_6_1(scale, chain, merge):
     ],
 )
 def test_table_6_3(scale, factors, whole):
-    model, null = (
-        bih.anova_from_stats(bih.load_dataset("grief")),
-        " = ".join(f"g{k}" for k in range(1, 9)),
-    )
+    model = bih.anova_from_stats(bih.load_dataset("grief"))
+    null = " = ".join(f"g{k}" for k in range(1, 9))
     table, logs = against_null(model, examples.GRIEF, null, priors.TestStatistic(scale))
     assert logs[-1] == pytest.approx(whole, abs=1e-3)
     # The reference values have simulation errors of up to 2%.
@@ -140,10 +139,8 @@ def test_tables_8_7_and_8_8(a0, expected):
     ],
 )
 def test_tables_8_15_and_8_16(a0, expected):
-    model, options = (
-        examples.reactivity_sums(),
-        {"prior": as_in_the_book(a0), "precision": 0.002, "random_seed": 1},
-    )
+    model = examples.reactivity_sums()
+    options = {"prior": as_in_the_book(a0), "precision": 0.002, "random_seed": 1}
     found = [
         bih.marginal_likelihood(model, text, **options)
         for text in (examples.CONSTANT_REACTIVITY, *examples.REACTIVITY, None)

@@ -18,7 +18,7 @@ def test_the_small_case():
         [41.177, 1.490, 51.013, -25.514],
         [24.397, 2.814, 43.798, -21.825],
         [29.076, 2.255, 45.996, -22.947],
-        [48.766, 1.666, 55.007, -27.662],
+        [48.666, 1.666, 55.007, -27.662],  # L by a grid over sigma2 and the middle mean.
         [25.580, 3.196, 44.754, -22.316],
     ]
     assert table[COLUMNS].to_numpy() == pytest.approx(np.array(expected), abs=0.01)
