@@ -25,8 +25,12 @@ from bih_pymc.families.measures import repeated_measures
 from bih_pymc.families.multilevel import multilevel
 from bih_pymc.families.regression import regression
 from bih_pymc.mass.estimate import Estimate
+from bih_pymc.workflow.plan import Plan
+from bih_pymc.workflow.planning import plan_sample_size
 from bih_pymc.workflow.predictive import predictive_criteria
-from bih_pymc.workflow.sensitivity import sensitivity
+from bih_pymc.workflow.sensitivity import Sensitivity, sensitivity
+from bih_pymc.workflow.sequential import Sequential, sequential
+from bih_pymc.workflow.synthesis import Synthesis, synthesize
 
 __version__ = version("bih_pymc")
 
@@ -37,6 +41,10 @@ __all__ = [
     "Evaluation",
     "HypothesisError",
     "ModelError",
+    "Plan",
+    "Sensitivity",
+    "Sequential",
+    "Synthesis",
     "TruncatedBetaGibbs",
     "TruncatedGammaGibbs",
     "TruncatedNormalGibbs",
@@ -52,10 +60,13 @@ __all__ = [
     "load_dataset",
     "marginal_likelihood",
     "multilevel",
+    "plan_sample_size",
     "predictive_criteria",
     "priors",
     "regression",
     "repeated_measures",
     "sample",
     "sensitivity",
+    "sequential",
+    "synthesize",
 ]

@@ -69,7 +69,8 @@ class Built:
         if idata is None and self.has_shortcut(hypotheses):
             if request.potentials:
                 raise ModelError("potentials= was given, but the model has no Potential.")
-            return Analysis(update, partial(self._model_if_any, update), notes)
+            used = partial(self._model_if_any, update)
+            return Analysis(update, self.parameters, self.family.summary.sample, used, notes)
         if split:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."
@@ -83,7 +84,10 @@ class Built:
         found = General(view, model).analyse(hypotheses, rest, known, family.comparable)
         prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
         own = Update(prior, posterior, update.used, update.notes, precision=found.update.precision)
-        return replace(found, update=own, notes=[*notes, *found.notes])
+        sample = family.summary.sample
+        if self._stamp and not self._stamp.is_current(self.model):
+            sample += f", in a model that was extended to {found.sample}"
+        return replace(found, update=own, sample=sample, notes=[*notes, *found.notes])
 
     def tree(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> Any:
         """Run the family's own sampler; None if it hands over to a general one."""

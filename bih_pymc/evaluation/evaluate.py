@@ -6,13 +6,14 @@ from typing import Any, Literal
 import numpy as np
 
 from bih_pymc.errors import ModelError, listing
+from bih_pymc.evaluation.inquiry import Inquiry
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.subject import Request
-from bih_pymc.evaluation.subjects import subject_of
+from bih_pymc.evaluation.subjects import read_against
 from bih_pymc.evaluation.weighing import METHODS, Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses
+from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 
 
@@ -80,12 +81,13 @@ def evaluate(
     if precision is not None:
         require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
-    subject = subject_of(model, f"{hypotheses} {define}")
-    read = read_hypotheses(hypotheses, subject.parameters, delta, define)
+    subject, read = read_against(model, hypotheses, delta, define)
     shares = read_weights(weights, [each.name for each in read])
-    analysis = subject.analyse(read, Request(Sampler(rng, progressbar), idata, prior, potentials))
-    scales = Scales(
-        analysis.update, method, precision or analysis.update.precision, rng, analysis.remarks
-    )
-    findings = scales.findings(read, shares, analysis.notes)
-    return Evaluation(findings, analysis.update.used, analysis.model, analysis.idata)
+    request = Request(Sampler(rng, progressbar), idata, prior, potentials)
+    analysis = subject.analyse(read, request)
+    scales = Scales(analysis.update, method, precision or analysis.update.precision, rng)
+    findings = scales.findings(read, shares, analysis)
+    named, seed = {each.name: each for each in read}, int(rng.integers(2**62))
+    shorthands = dict(define or {})
+    inquiry = Inquiry(subject, request, analysis.update, named, delta, shorthands, seed)
+    return Evaluation(findings, analysis, inquiry)

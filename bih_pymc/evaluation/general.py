@@ -1,7 +1,7 @@
 """The general route: complexity from the model's graph, and fit from its chains."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -14,7 +14,7 @@ from bih_pymc.graphs.chains import Chains, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials
 from bih_pymc.graphs.stamps import require_unconstrained
-from bih_pymc.graphs.view import View
+from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.mass.draws import Sampled
@@ -74,7 +74,12 @@ class General:
         posterior = Sampled(chains.values(positions), cache(partial(chains.target, positions)))
         update = Update(prior, posterior, "the model's own", precision=CHAIN_PRECISION)
         notes = [str(diagnostics)]
-        return Analysis(update, partial(_same, self.given), notes, chains.idata, self._remarks)
+        sample = observations(
+            {own.name: math.prod(shape_of(own)) for own in view.model.observed_RVs}
+        )
+        return Analysis(
+            update, self.parameters, sample, lambda: self.given, notes, chains.idata, self._remarks
+        )
 
     def chains(self, request: Request, walled: PriorDraws) -> Chains:
         """Return the user's chains if they are this model's, or else new ones."""
@@ -112,5 +117,7 @@ def favoured(hypothesis: Hypothesis, evidence: Evidence) -> list[str]:
     ]
 
 
-def _same(model: Any) -> Any:
-    return model
+def observations(sizes: Mapping[str, int]) -> str:
+    """Describe the sample size of a model that no builder made."""
+    told = (f"{size:,} observed value{'s' * (size != 1)} of {name}" for name, size in sizes.items())
+    return " and ".join(told) or "not recorded in the model"

@@ -1,15 +1,27 @@
 """The result of `evaluate`."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from bih_pymc.errors import HypothesisError, suggestion
+from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
+from bih_pymc.evaluation.inquiry import Inquiry
+from bih_pymc.evaluation.subject import Analysis
+from bih_pymc.report.diagnosis import Check, diagnosis_table
+from bih_pymc.report.diagram import plot_diagram
 from bih_pymc.report.display import as_html, as_text
+from bih_pymc.report.estimates_plot import plot_estimates
+from bih_pymc.report.evidence_plots import plot_evidence, plot_fit
 from bih_pymc.report.findings import Findings
+from bih_pymc.report.paper import paper
+from bih_pymc.report.region_plot import chosen_contrasts, plot_region
+from bih_pymc.report.verdict import ranked
+
+_KINDS = ("evidence", "fit", "estimates", "region", "diagram")
+_MOST_DRAWN = 40
 
 
 class Evaluation:
@@ -38,18 +50,16 @@ class Evaluation:
     3.83
     """
 
-    def __init__(
-        self, findings: Findings, prior: Any, model: Callable[[], Any], idata: Any = None
-    ) -> None:
-        self._findings, self._model = findings, model
+    def __init__(self, findings: Findings, analysis: Analysis, inquiry: Inquiry) -> None:
+        self.findings, self._model, self._inquiry = findings, analysis.model, inquiry
         self.table = findings.table()
         self.notes = list(findings.notes)
-        self.prior, self.idata = prior, idata
+        self.prior, self.idata = analysis.update.used, analysis.idata
 
     @property
     def hypotheses(self) -> dict[str, str]:
         """The text of each hypothesis, by its name."""
-        return {name: self._findings.rows[name].text for name in self._findings.hypotheses}
+        return {name: self.findings.rows[name].text for name in self.findings.hypotheses}
 
     @cached_property
     def model(self) -> Any:
@@ -59,7 +69,7 @@ class Evaluation:
     @property
     def log_matrix(self) -> pd.DataFrame:
         """The logarithm of `matrix`, which never overflows."""
-        names = list(self._findings.rows)
+        names = list(self.findings.rows)
         logs = [[self._log_factor(row, column) for column in names] for row in names]
         return pd.DataFrame(logs, names, names)
 
@@ -83,19 +93,131 @@ class Evaluation:
             The Bayes factor. It is a bound if that of either row is one, and NaN if those bounds
             say nothing about it.
         """
-        for name in (name for name in (a, b) if name not in self._findings.rows):
-            hint = suggestion(str(name), self._findings.rows)
-            raise HypothesisError(f"The result has no hypothesis {name!r}. {hint}")
+        for name in (a, b):
+            _require_known(name, list(self.findings.rows))
         with np.errstate(over="ignore"):
             return float(np.exp(self._log_factor(a, b)))
 
     def _log_factor(self, a: str, b: str) -> float:
-        above, below = self._findings.rows[a].factor, self._findings.rows[b].factor
-        unknown = a != b and above.bound and above.bound == below.bound
-        return np.nan if unknown else above.log_value - below.log_value
+        factor = self.findings.factor(a, b)
+        return factor.log_value if factor else np.nan
+
+    def diagnose(self) -> pd.DataFrame:
+        """Weigh each single constraint, to see which part of a theory failed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By hypothesis and constraint: its ``posterior`` and ``prior`` probability, its own Bayes
+            factor against ``Hu``, and whether the data ``strained`` it.
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+        >>> bih.evaluate(model, "con > pat > amn").diagnose().posterior["H1"].round(3).to_dict()
+        {'con > pat': 1.0, 'pat > amn': 0.002}
+        """
+        return diagnosis_table({name: self._checks(name) for name in self.hypotheses})
+
+    def _checks(self, name: str) -> list[Check]:
+        return list({c.part: c for own in self._inquiry.checks(name) for c in own}.values())
+
+    def report(self, format: Literal["markdown", "latex"] = "markdown") -> str:
+        """Write a paragraph and a table for a paper.
+
+        Parameters
+        ----------
+        format : {"markdown", "latex"}
+            The LaTeX needs no package.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+        >>> "The Bayes factor of H1 was 1.996 against Hu" in bih.evaluate(model, "amn > pat").report()
+        True
+        """
+        return paper(self.findings, format)
+
+    def plot(
+        self,
+        kind: Literal["evidence", "fit", "estimates", "region", "diagram"] = "evidence",
+        hypothesis: str | None = None,
+        *,
+        constraints: Sequence[str] | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the result.
+
+        Parameters
+        ----------
+        kind : str
+            ``"evidence"``: Bayes factors and posterior probabilities. ``"fit"``: fit against
+            complexity. The others show one hypothesis. ``"estimates"``: with and without it.
+            ``"region"``: prior and posterior over one or two of its contrasts. ``"diagram"``: its
+            order, with the constraints that the data strain.
+        hypothesis : str, optional
+            Its name; by default that with the largest Bayes factor.
+        constraints : list of str, optional
+            For ``"region"``, one or two as `diagnose` writes them; by default those that fare worst.
+        ax : matplotlib Axes or list of them, optional
+            One for each panel: two for ``"evidence"`` and ``"region"``.
+
+        Returns
+        -------
+        arviz_plots.PlotCollection
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+        >>> figure = bih.evaluate(model, "con > amn > pat").plot("region").viz["figure"].item()
+        >>> figure.axes[0].get_xlabel()
+        'amn - pat'
+        """
+        if kind not in _KINDS:
+            raise ModelError(f"kind must be one of {listing(_KINDS)}, but it is {kind!r}.")
+        if constraints is not None and kind != "region":
+            raise ModelError("constraints= is for kind='region'.")
+        if kind in ("evidence", "fit"):
+            if hypothesis is not None:
+                raise ModelError(f"kind={kind!r} shows all hypotheses. Leave hypothesis= out.")
+            return (plot_evidence if kind == "evidence" else plot_fit)(self.findings, ax)
+        name = ranked(self.findings)[0] if hypothesis is None else hypothesis
+        _require_known(name, self.findings.hypotheses)
+        if not self._inquiry.hypotheses[name].parameters:
+            raise HypothesisError(f"{name} always holds, so there is nothing to draw.")
+        if kind == "region":
+            wanted = [constraints] if isinstance(constraints, str) else constraints
+            contrasts = chosen_contrasts(self._checks(name), wanted)
+            sides = self._inquiry.prior_draws(name), self._inquiry.posterior_draws(name)
+            return plot_region(name, self._inquiry.parts(name), contrasts, sides, ax)
+        parts = (part for own in self._inquiry.parts(name) for part in own)
+        compared = list(dict.fromkeys(side for part in parts for side in (part.left, part.right)))
+        if len(compared) > _MOST_DRAWN:
+            raise HypothesisError(
+                f"{name} compares {len(compared)} quantities, past this plot's limit of {_MOST_DRAWN}."
+            )
+        if kind == "diagram":
+            return plot_diagram(name, self._inquiry.checks(name), ax)
+        draws = self._inquiry.posterior_draws(name), self._inquiry.constrained_draws(name)
+        return plot_estimates(
+            name, [own for own in compared if not own.value.is_constant], *draws, ax
+        )
 
     def __repr__(self) -> str:
-        return as_text(self._findings)
+        return as_text(self.findings)
 
     def _repr_html_(self) -> str:
-        return as_html(self._findings)
+        return as_html(self.findings)
+
+
+def _require_known(name: str, names: list[str]) -> None:
+    if name not in names:
+        hint = suggestion(str(name), names)
+        raise HypothesisError(f"The result has no hypothesis {name!r}. {hint}")

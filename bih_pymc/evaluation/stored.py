@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.general import favoured
+from bih_pymc.evaluation.general import favoured, observations
 from bih_pymc.evaluation.subject import Analysis, Request
 from bih_pymc.graphs.chains import require_draws, stored_values
 from bih_pymc.graphs.diagnostics import Diagnostics
@@ -83,13 +83,12 @@ class Stored:
             precision=CHAIN_PRECISION,
         )
         note = "PyMC's prior draws ignore Potentials and ordering transforms. If the model has any, pass it."
-        return Analysis(
-            update,
-            partial(getattr, self, "idata"),
-            [str(diagnostics), note],
-            idata,
-            favoured,
+        observed = idata.children.get("observed_data", {})
+        sample = observations(
+            {name: observed[name].size for name in getattr(observed, "data_vars", ())}
         )
+        notes = [str(diagnostics), note]
+        return Analysis(update, self.parameters, sample, lambda: idata, notes, idata, favoured)
 
 
 def _require_no_wall(hypothesis: Hypothesis, prior: Values, posterior: Values) -> None:

@@ -26,6 +26,9 @@ class Analysis:
     """A prior and a posterior, with where they come from."""
 
     update: Update
+    parameters: Parameters
+    sample: str
+    """The sample size, in words."""
     model: Callable[[], Any]
     notes: Sequence[str] = ()
     idata: Any = None

@@ -14,7 +14,7 @@ from bih_pymc.families.family import Family, stamp_of
 from bih_pymc.graphs.bambi import bambi_view, is_bambi
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.reader import read_one
+from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses, read_one
 from bih_pymc.priors.prior import Prior
 
 
@@ -36,13 +36,26 @@ def subject_of(model: Any, text: str) -> Built | General | Stored:
     )
 
 
+def read_against(
+    model: Any, hypotheses: Hypotheses, delta: float | None, define: Mapping[str, str] | None
+) -> tuple[Built | General | Stored, list[Hypothesis]]:
+    """Wrap a model, and read some hypotheses against it."""
+    subject = subject_of(model, f"{hypotheses} {define}")
+    return subject, read_hypotheses(hypotheses, subject.parameters, delta, define)
+
+
+def whole_model(subject: Built | General | Stored) -> Built | General:
+    """Refuse draws that come without their model."""
+    if isinstance(subject, Stored):
+        raise ModelError("This needs the model itself, not its draws.")
+    return subject
+
+
 def model_and_hypothesis(
     model: Any, text: str | None, delta: float | None, define: Mapping[str, str] | None
 ) -> tuple[Built | General, Hypothesis]:
     """Wrap a model that is more than its draws, and read one hypothesis against it."""
-    subject = subject_of(model, f"{text} {define}")
-    if not isinstance(subject, Built | General):
-        raise ModelError("This needs the model itself, not its draws.")
+    subject = whole_model(subject_of(model, f"{text} {define}"))
     return subject, read_one(text, subject.parameters, delta, define)
 
 

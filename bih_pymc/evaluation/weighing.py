@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
+from bih_pymc.evaluation.subject import Analysis
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence
 from bih_pymc.priors.prior import Update
 from bih_pymc.report.findings import Findings, Row
+from bih_pymc.report.remarks import ceilings, relations
 from bih_pymc.report.verdict import may_beat_unconstrained
 
 METHODS: dict[str, Callable[[Distribution, Hypothesis, Effort], Mass]] = {
@@ -28,7 +30,6 @@ class Scales:
     method: str
     precision: float
     rng: np.random.Generator
-    remarks: Callable[[Hypothesis, Evidence], list[str]] = lambda hypothesis, evidence: []
 
     def weigh(self, hypothesis: Hypothesis) -> Evidence:
         """Weigh a hypothesis against the unconstrained model."""
@@ -47,28 +48,32 @@ class Scales:
         evidence = self.weigh(hypothesis)
         if (factor := evidence.against_unconstrained) is None:
             raise ModelError(self._too_rare(hypothesis))
-        return Row(hypothesis.text, evidence, factor, weight)
+        return Row(hypothesis.text, evidence, factor, evidence.against_complement, weight)
 
     def findings(
-        self, hypotheses: Sequence[Hypothesis], weights: Mapping[str, float], notes: Sequence[str]
+        self, hypotheses: Sequence[Hypothesis], weights: Mapping[str, float], analysis: Analysis
     ) -> Findings:
         """Weigh all hypotheses, and add the rows Hu and Hc."""
         rows = {each.name: self.row(each, weights[each.name]) for each in hypotheses}
-        notes = [*notes, *self.update.notes, *(note for each in hypotheses for note in each.notes)]
+        notes = [*analysis.notes, *self.update.notes]
+        notes += [note for each in hypotheses for note in each.notes]
         if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
             notes.append("No hypothesis beats the unconstrained model Hu.")
+        notes += [*ceilings(rows), *relations(hypotheses, analysis.parameters)]
         complement = self._complement(hypotheses, rows, weights[COMPLEMENT])
         weight = weights[UNCONSTRAINED]
-        rows[UNCONSTRAINED] = Row("unconstrained", UNCONSTRAINED_EVIDENCE, Estimate(0.0), weight)
+        rows[UNCONSTRAINED] = Row(
+            "unconstrained", UNCONSTRAINED_EVIDENCE, Estimate(0.0), None, weight
+        )
         if isinstance(complement, Row):
             rows[COMPLEMENT] = complement
         else:
             notes.append(f"Hc, none of the hypotheses, is left out: {complement}.")
         notes += self._shortfalls(rows)
         notes += [
-            note for each in hypotheses for note in self.remarks(each, rows[each.name].evidence)
+            note for each in hypotheses for note in analysis.remarks(each, rows[each.name].evidence)
         ]
-        return Findings(rows, str(self.update.used), tuple(dict.fromkeys(notes)))
+        return Findings(rows, str(self.update.used), analysis.sample, tuple(dict.fromkeys(notes)))
 
     def _complement(
         self, hypotheses: Sequence[Hypothesis], rows: Mapping[str, Row], weight: float
@@ -77,7 +82,7 @@ class Scales:
         solid = [each for each in hypotheses if not each.has_equality]
         if not solid:
             text = "none of the hypotheses; the same as Hu, since equalities have no mass"
-            return Row(text, UNCONSTRAINED_EVIDENCE, Estimate(0.0), weight)
+            return Row(text, UNCONSTRAINED_EVIDENCE, Estimate(0.0), None, weight)
         joined = union(COMPLEMENT, solid)
         widest = [each for each in solid if set(each.regions) == set(joined.regions)]
         evidence = (rows[widest[0].name].evidence if widest else self.weigh(joined)).complement
@@ -85,7 +90,7 @@ class Scales:
             return "it is empty, as the hypotheses cover all that the prior allows"
         if (factor := evidence.against_unconstrained) is None:
             return "it is empty, or too small for any draw to fall in it"
-        return Row("none of the hypotheses", evidence, factor, weight)
+        return Row("none of the hypotheses", evidence, factor, evidence.against_complement, weight)
 
     def _too_rare(self, hypothesis: Hypothesis) -> str:
         remedy = "Check that it can hold. If you passed draws alone, pass their model too."
@@ -101,7 +106,7 @@ class Scales:
         bounded, rough = [], []
         for name, row in rows.items():
             rest = "rest" if name == COMPLEMENT else "its complement"
-            pairs = (("Hu", row.factor), (rest, row.evidence.against_complement))
+            pairs = (("Hu", row.factor), (rest, row.against_complement))
             for rival, factor in pairs[: 1 if row.evidence.has_equality or rest == "rest" else 2]:
                 if factor and factor.bound:
                     bounded.append(f"{name} against {rival}")

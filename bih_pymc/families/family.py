@@ -31,6 +31,10 @@ class Summary(Protocol):
         """What a hypothesis can name."""
 
     @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the reader of a result should know about the data."""
 

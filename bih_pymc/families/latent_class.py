@@ -11,15 +11,15 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
-from bih_pymc.constrained.shares import class_draws
+from bih_pymc.constrained.classes import class_draws
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
-from bih_pymc.mass.classes import AnyLabelling
 from bih_pymc.mass.estimate import Distribution
+from bih_pymc.mass.labellings import AnyLabelling
 from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.summaries.patterns import PatternSummary, read_patterns

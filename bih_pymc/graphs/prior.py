@@ -175,6 +175,10 @@ class GraphPrior:
         """Count prior draws."""
         return self.part(hypothesis).count(hypothesis, effort) if hypothesis.parameters else _ALL
 
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw from the prior."""
+        return self.part(hypothesis).draw(hypothesis, rng, size)
+
 
 _ALL = Mass(Estimate(0.0))
 
@@ -206,14 +210,16 @@ class _Part:
             return self._chains.count(hypothesis, effort)
         if hypothesis.has_equality:
             raise uncountable(hypothesis)
-
-        def draw(size: int) -> Values:
-            (named,) = self._named(self.source.draw(effort.rng, size), size)
-            return dict(zip(self.positions, named.T, strict=True))
-
+        draw = partial(self.draw, hypothesis, effort.rng)
         require_no_ties(hypothesis, draw(_PROBES))
         cost = self.source.forward.cost / self.source.acceptance + self._named.work / 10
         return counted_mass(draw, hypothesis, effort.precision, cost)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        if self._chains:
+            return self._chains.draw(hypothesis, rng, size)
+        (named,) = self._named(self.source.draw(rng, size), size)
+        return dict(zip(self.positions, named.T, strict=True))
 
     @cached_property
     def _target(self) -> Density | None:

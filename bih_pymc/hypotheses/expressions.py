@@ -210,6 +210,14 @@ def with_solution(solved: Mapping[int, Expression], slack: Expression) -> dict[i
     return {position: value.substitute(solution) for position, value in solved.items()} | solution
 
 
+def solutions(equalities: Iterable[Expression]) -> dict[int, Expression]:
+    """Solve independent linear equalities, each for one parameter."""
+    solved: dict[int, Expression] = {}
+    for tie in equalities:
+        solved = with_solution(solved, tie.substitute(solved))
+    return solved
+
+
 def parameters_of(expressions: Iterable[Expression]) -> list[int]:
     """Return the positions that occur in any of the expressions, in order."""
     return sorted(frozenset().union(*[expression.parameters for expression in expressions]))

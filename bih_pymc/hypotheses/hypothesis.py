@@ -58,6 +58,8 @@ class Hypothesis:
     equalities: tuple[Expression, ...] = ()
     nonlinear_equalities: tuple[Expression, ...] = ()
     notes: tuple[str, ...] = ()
+    has_tolerance: bool = False
+    """Whether it was written with `~`."""
 
     @property
     def has_equality(self) -> bool:

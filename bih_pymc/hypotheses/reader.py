@@ -30,6 +30,13 @@ def read_hypotheses(
     """Turn a string, a list or a dict of hypothesis text into checked hypotheses."""
     if delta is not None and not (isinstance(delta, Real) and 0 < delta < math.inf):
         raise HypothesisError(f"delta must be a positive number, but it is {delta!r}.")
+    return [_hypothesis(*piece, delta) for piece in tokenized(hypotheses, parameters, define)]
+
+
+def tokenized(
+    hypotheses: Hypotheses, parameters: Parameters, define: Mapping[str, str] | None
+) -> list[tuple[Arithmetic, list[Lexeme]]]:
+    """Return the tokens of each hypothesis, with what gives them their meaning."""
     if not isinstance(define, Mapping | None):
         raise HypothesisError("define must be a dict from names to expressions.")
     entries = _entries(hypotheses)
@@ -50,10 +57,7 @@ def read_hypotheses(
             )
     if not pieces:
         raise HypothesisError("There is no hypothesis to evaluate. Write one such as 'a > b'.")
-    return [
-        _hypothesis(Arithmetic(source, parameters, shorthands), tokens, delta)
-        for source, tokens in pieces
-    ]
+    return [(Arithmetic(source, parameters, shorthands), tokens) for source, tokens in pieces]
 
 
 def read_one(
@@ -173,9 +177,10 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
         for node, order in expansion.orders
     ]
     notes += _second_readings(arithmetic, tokens)
-    if any(token.value == "~" for token in tokens):
+    if has_tolerance := any(token.value == "~" for token in tokens):
         notes.append(f"~ means within {delta:g} of each other.")
-    return replace(hypothesis, notes=tuple(f"In {source.name}, {n}" for n in dict.fromkeys(notes)))
+    told = tuple(f"In {source.name}, {note}" for note in dict.fromkeys(notes))
+    return replace(hypothesis, notes=told, has_tolerance=has_tolerance)
 
 
 def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Reduce constraints to their essentials, and refuse those that cannot hold together."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,9 +7,6 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
 from bih_pymc.hypotheses.expressions import (
     Expression,
-    combine,
-    number,
-    parameter,
     parameters_of,
     with_solution,
 )
@@ -18,10 +14,9 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
 from bih_pymc.hypotheses.source import Source
+from bih_pymc.hypotheses.support import bound_rows, total_rows
 
 _MOST_NAMED = 12
-_THIN = 1e-7
-"""Strict inequalities can only hold a sum near one, to within this."""
 
 
 @dataclass(frozen=True)
@@ -77,32 +72,12 @@ class Reduction:
         origin = {constraint.slack.substitute(solved): constraint for constraint in constraints}
         linear = [slack for slack in origin if not slack.calls]
         named = {*parameters_of(linear), *solved, *parameters_of(solved.values())}
-        support = [row.substitute(solved) for row in self._bounds(named)]
-        totals = [row.substitute(solved) for row in self._totals(named)]
+        support = [row.substitute(solved) for row in bound_rows(self.parameters, named)]
+        totals = [row.substitute(solved) for row in total_rows(self.parameters, named)]
         if clash := conflict([*linear, *support, *totals]):
             return [origin[slack] for slack in clash if slack in origin]
         nonlinear = tuple(slack for slack in origin if slack.calls)
         return Region(tuple(irredundant(linear, support)), nonlinear)
-
-    def _bounds(self, named: set[int]) -> list[Expression]:
-        """Return the rows that keep some parameters within their bounds."""
-        rows = []
-        for position in sorted(named & self.parameters.bounds.keys()):
-            low, high = self.parameters.bounds[position]
-            rows += [parameter(position) - number(low), number(high) - parameter(position)]
-        return [row for row in rows if math.isfinite(row.constant)]
-
-    def _totals(self, named: set[int]) -> list[Expression]:
-        """Return the rows that follow where parameters are shares of a whole."""
-        rows = []
-        for simplex in self.parameters.simplexes:
-            if members := named.intersection(simplex):
-                total = combine((parameter(position), 1.0) for position in members)
-                if len(members) < len(simplex):
-                    rows.append(number(1.0) - total)
-                else:
-                    rows += [number(1 + _THIN) - total, total - number(1 - _THIN)]
-        return rows
 
     def _impossible(self, clash: list[Constraint], ties: Sequence[Constraint]) -> HypothesisError:
         """Name the constraints that conflict, with the equalities that link them."""
@@ -118,7 +93,7 @@ class Reduction:
             self.parameters.bounds[p] for p in used if p in self.parameters.bounds
         )
         since = "".join(f", for values between {low:g} and {high:g}" for low, high in limits)
-        since += " that add up to 1" * bool(self._totals(set(used)))
+        since += " that add up to 1" * bool(total_rows(self.parameters, set(used)))
         listed = ", ".join(words[:_MOST_NAMED]) + ", ..." * (len(words) > _MOST_NAMED)
         verdict = "cannot all hold" if len(words) > 1 else "cannot hold"
         message = f"is impossible: {listed} {verdict}{since}."

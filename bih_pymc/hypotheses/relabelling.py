@@ -1,7 +1,6 @@
 """A hypothesis on classes that have no labels of their own: some labelling must satisfy it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
@@ -11,11 +10,12 @@ from numpy.typing import NDArray
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expressions import (
+    Array,
     Expression,
     Values,
     matrix_form,
     parameter,
-    with_solution,
+    solutions,
 )
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.polyhedra import conflict
@@ -31,7 +31,8 @@ class Labellings:
     classes: NDArray[np.intp]
 
     @cached_property
-    def _versions(self) -> list[Hypothesis]:
+    def _moves(self) -> list[dict[int, int]]:
+        """For each labelling, where the parameters of the named classes go."""
         hypothesis, count = self.hypothesis, len(self.classes)
         named = [
             k for k in range(count) if set(self.classes[k].tolist()) & set(hypothesis.parameters)
@@ -46,10 +47,25 @@ class Labellings:
         )
         # The labels as written come first.
         ordered = sorted(moved, key=lambda own: own != places)
+        return [dict(zip(places, own, strict=True)) for own in ordered]
+
+    @cached_property
+    def _versions(self) -> list[Hypothesis]:
         return [
-            hypothesis.substituted(dict(zip(places, map(parameter, own), strict=True)))
-            for own in ordered
+            self.hypothesis.substituted({old: parameter(new) for old, new in move.items()})
+            for move in self._moves
         ]
+
+    def nearest(self, values: Values) -> Values:
+        """Relabel each draw of all parameters so that it misses the hypothesis least."""
+        best = np.argmin([_miss(version, values) for version in self._versions], axis=0)
+        table = np.array([values[position] for position in range(self.classes.size)])
+        return {
+            position: table[
+                np.array([move[position] for move in self._moves])[best], range(len(best))
+            ]
+            for position in self.hypothesis.parameters
+        }
 
     @cached_property
     def _alike(self) -> list[Hypothesis]:
@@ -66,7 +82,7 @@ class Labellings:
     @cached_property
     def joined(self) -> Hypothesis:
         """The hypothesis that the equalities hold as written, and the rest under some labelling."""
-        solved = _solutions(self.hypothesis.equalities)
+        solved = solutions(self.hypothesis.equalities)
         regions = (region for own in self._alike for region in own.regions)
         distinct = {_key(r): r for r in (_substituted(region, solved) for region in regions)}
         return replace(self.hypothesis, regions=tuple(distinct.values()))
@@ -84,6 +100,16 @@ class Labellings:
         return np.asarray(sum(1.0 * own.holds(values) for own in distinct.values()))
 
 
+def _miss(hypothesis: Hypothesis, values: Values) -> Array:
+    none = 0 * values[0]
+    ties = (*hypothesis.equalities, *hypothesis.nonlinear_equalities)
+    regions = [
+        sum((np.fmax(-row.evaluate(values), 0) for row in (*own.linear, *own.nonlinear)), none)
+        for own in hypothesis.regions
+    ]
+    return sum((np.abs(tie.evaluate(values)) for tie in ties), np.min(regions, axis=0))
+
+
 def _key(region: Region) -> frozenset[Expression]:
     return frozenset((*map(Expression.normalized, region.linear), *region.nonlinear))
 
@@ -92,13 +118,6 @@ def _substituted(region: Region, solved: dict[int, Expression]) -> Region:
     return Region(
         *(tuple(r.substitute(solved) for r in rows) for rows in (region.linear, region.nonlinear))
     )
-
-
-def _solutions(equalities: Sequence[Expression]) -> dict[int, Expression]:
-    solved: dict[int, Expression] = {}
-    for tie in equalities:
-        solved = with_solution(solved, tie.substitute(solved))
-    return solved
 
 
 def _same_ties(one: Hypothesis, other: Hypothesis, size: int) -> bool:

@@ -1,4 +1,4 @@
-"""The latent class model: a Gibbs chain, and the likelihood with its gradient."""
+"""The latent class model: its likelihood with the gradient, and a chain."""
 
 import math
 
@@ -10,6 +10,8 @@ from bih_pymc.kernels.truncated import BETA, GAMMA, Floats, room, to_line, trunc
 
 type Patterns = NDArray[np.int8]
 type Integers = NDArray[np.int64]
+
+_MOST_BOUNCES = 20
 
 
 @chained
@@ -40,6 +42,27 @@ def _shares(
 
 
 @chained
+def _expected(
+    patterns: Patterns,
+    counts: Integers,
+    chances: Floats,
+    weights: Floats,
+    shares: Floats,
+    sums: Floats,
+) -> float:
+    """Return the log likelihood, and write the expected counts in the layout of `chances`."""
+    log_likelihood = 0.0
+    sums.fill(0.0)
+    for k in range(len(patterns)):
+        chance, scale = _shares(patterns[k], chances, weights, shares)
+        log_likelihood += counts[k] * (math.log(chance) + scale)
+        for j in range(len(sums)):
+            for q in range(len(weights)):
+                sums[j, patterns[k, j], q] += counts[k] * shares[q]
+    return log_likelihood
+
+
+@chained
 def likelihood(
     points: Floats,
     patterns: Patterns,
@@ -49,8 +72,9 @@ def likelihood(
     gradient: Floats,
 ) -> None:
     """Write the log likelihood of each point and, if `gradient` has rows, its gradient."""
-    items = patterns.shape[1]
-    chances, sums = np.ones((items, 3, classes)), np.empty((items, 3, classes))
+    items, people = patterns.shape[1], counts.sum()
+    chances = np.ones((items, 3, classes))
+    sums = np.empty((items if len(gradient) else 0, 3, classes))
     weights, shares = np.empty(classes), np.empty(classes)
     for n in range(len(points)):
         total = 0.0
@@ -60,17 +84,9 @@ def likelihood(
             for j in range(items):
                 odds = math.exp(min(points[n, q * items + j], 700.0))
                 chances[j, 0, q], chances[j, 1, q] = 1 / (1 + odds), odds / (1 + odds)
-                sums[j, 0, q] = sums[j, 1, q] = sums[j, 2, q] = 0.0
         for q in range(classes):
             weights[q] /= total
-        logs[n], people = 0.0, 0
-        for k in range(len(patterns)):
-            chance, scale = _shares(patterns[k], chances, weights, shares)
-            logs[n] += counts[k] * (math.log(chance) + scale)
-            people += counts[k]
-            for j in range(items if len(gradient) else 0):
-                for q in range(classes):
-                    sums[j, patterns[k, j], q] += counts[k] * shares[q]
+        logs[n] = _expected(patterns, counts, chances, weights, shares, sums)
         for q in range(classes if len(gradient) else 0):
             members = sums[0, 0, q] + sums[0, 1, q] + sums[0, 2, q]
             gradient[n, classes * items + q] = members - people * weights[q]
@@ -78,6 +94,106 @@ def likelihood(
                 gradient[n, q * items + j] = (
                     sums[j, 1, q] * chances[j, 0, q] - sums[j, 0, q] * chances[j, 1, q]
                 )
+
+
+@chained
+def _drift(
+    state: Floats, speed: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
+) -> bool:
+    """Move in a straight line and bounce off the walls; return False if that takes too long."""
+    rates = np.empty(len(slacks))
+    for _ in range(_MOST_BOUNCES):
+        rates.fill(0.0)
+        for d in range(len(speed)):
+            for r in range(len(slacks)):
+                rates[r] += speed[d] * effects[d, r]
+        free, wall = time, -1
+        for r in range(len(slacks)):
+            if rates[r] < 0 and slacks[r] + free * rates[r] < 0:
+                free, wall = max(-slacks[r] / rates[r], 0.0), r
+        for r in range(len(slacks)):
+            slacks[r] += free * rates[r]
+        for d in range(len(speed)):
+            for i in range(len(state)):
+                state[i] += free * speed[d] * moves[d, i]
+        if wall < 0:
+            return True
+        time, square = time - free, 0.0
+        for d in range(len(speed)):
+            square += effects[d, wall] ** 2
+        for d in range(len(speed)):
+            speed[d] -= 2 * rates[wall] / square * effects[d, wall]
+    return False
+
+
+@chained
+def _glide(
+    state: Floats,
+    patterns: Patterns,
+    counts: Integers,
+    classes: int,
+    alpha: float,
+    moves: Floats,
+    effects: Floats,
+    slacks: Floats,
+    step: float,
+    leaps: int,
+    rng: np.random.Generator,
+) -> bool:
+    """Make a Hamiltonian move that reflects at walls, and return whether it was accepted.
+
+    People's classes are summed out, so a large sample does not hold it back as it does the Gibbs
+    sweep. Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks.
+    """
+    items, rates = patterns.shape[1], classes * patterns.shape[1]
+    chances, sums = np.ones((items, 3, classes)), np.empty((items, 3, classes))
+    there, gradient, shares = state.copy(), np.empty(len(state)), np.empty(classes)
+    speed, gain = np.empty(len(moves)), 0.0
+    for d in range(len(moves)):
+        speed[d] = rng.standard_normal()
+        gain += speed[d] ** 2 / 2
+    for leap in range(leaps + 1):
+        for i in range(rates):
+            chances[i % items, 0, i // items] = 1 - there[i]
+            chances[i % items, 1, i // items] = there[i]
+        height = _expected(patterns, counts, chances, there[rates:], shares, sums)
+        for q in range(classes):
+            members = sums[0, 0, q] + sums[0, 1, q] + sums[0, 2, q]
+            gradient[rates + q] = (members + alpha - 1) / there[rates + q]
+            for j in range(items):
+                rise, fall = sums[j, 1, q] + alpha - 1, sums[j, 0, q] + alpha - 1
+                gradient[q * items + j] = rise / chances[j, 1, q] - fall / chances[j, 0, q]
+        is_end = leap == 0 or leap == leaps
+        for i in range(len(there) if is_end else 0):
+            height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
+        gain += height * ((leap == leaps) - (leap == 0))
+        for d in range(len(moves)):
+            pull = 0.0
+            for i in range(len(there)):
+                pull += moves[d, i] * gradient[i]
+            speed[d] += pull * step / (1 + is_end)
+        if leap < leaps and not _drift(there, speed, step, moves, effects, slacks):
+            return False
+    for d in range(len(moves)):
+        gain -= speed[d] ** 2 / 2
+    accepted = gain > -rng.standard_exponential()
+    for i in range(len(state) if accepted else 0):
+        state[i] = there[i]
+    return accepted
+
+
+@chained
+def _sort(state: Floats, classes: int, score: Floats) -> None:
+    """Put the classes in the order of a weighted sum of their rates."""
+    items = len(score)
+    for last in range(classes - 1, 0, -1):
+        for q in range(last):
+            gap = 0.0
+            for j in range(items):
+                gap += score[j] * (state[(q + 1) * items + j] - state[q * items + j])
+            for j in range(items + 1 if gap < 0 else 0):
+                i, step = (q * items + j, items) if j < items else (classes * items + q, 1)
+                state[i], state[i + step] = state[i + step], state[i]
 
 
 @chained
@@ -90,20 +206,39 @@ def run_chain(
     leaders: Integers,
     columns: Floats,
     constants: Floats,
+    score: Floats,
+    moves: Floats,
+    barriers: Floats,
+    heights: Floats,
+    effects: Floats,
+    step: float,
+    leaps: int,
     thin: int,
     rng: np.random.Generator,
     out: Floats,
-) -> None:
-    """Split the people over the classes and draw the parameters, `thin` times for each row of `out`.
+) -> int:
+    """Glide and make a Gibbs sweep, `thin` times for each row of `out`; count the accepted glides.
 
     The constraints are `state @ columns + constants > 0`. Those on the weights have no constant,
     and involve no rate. Only a leader has a column; the others that are tied to it copy it.
+    A glide stays where `barriers @ state + heights > 0`, after sorting by a `score` if there is one.
     """
     items, rates = patterns.shape[1], classes * patterns.shape[1]
     chances, sums = np.ones((items, 3, classes)), np.empty((items, 3, classes))
     shares, slacks = np.empty(classes), np.empty(len(constants))
     a, b = np.empty(len(state)), np.empty(len(state))
+    gaps, accepted = np.empty(len(heights)), 0
     for sweep in range(len(out) * thin):
+        _sort(state, classes, score)
+        for r in range(len(heights)):
+            gaps[r] = heights[r]
+            for i in range(len(state)):
+                gaps[r] += barriers[r, i] * state[i]
+        if leaps:
+            own = step * math.exp(0.4 - 0.5 * rng.standard_exponential())
+            accepted += _glide(
+                state, patterns, counts, classes, alpha, moves, effects, gaps, own, leaps, rng
+            )
         for q in range(classes):
             for j in range(items):
                 chances[j, 0, q], chances[j, 1, q] = 1 - state[q * items + j], state[q * items + j]
@@ -168,3 +303,4 @@ def run_chain(
         for i in range(len(state)):
             state[i] /= total if i >= rates else 1.0
             out[sweep // thin, i] = state[i]
+    return accepted

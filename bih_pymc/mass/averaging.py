@@ -157,17 +157,25 @@ class Averaged:
         """Count draws of the coefficients."""
         if hypothesis.has_equality:
             raise uncountable(hypothesis)
-        _, points, log_weights = self.base(effort.rng)
+        draw = self._drawer(hypothesis, effort.rng)
+        return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw the coefficients."""
+        return self._drawer(hypothesis, rng)(size)
+
+    def _drawer(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Callable[[int], Values]:
+        _, points, log_weights = self.base(rng)
         normals = self.model.normals(points[np.isfinite(log_weights)], hypothesis.parameters)
         weights = softmax(log_weights[np.isfinite(log_weights)])
 
         def draw(size: int) -> Values:
-            chosen = effort.rng.choice(len(weights), size, p=weights)
-            z = effort.rng.standard_normal((size, normals.root.shape[2], 1))
+            chosen = rng.choice(len(weights), size, p=weights)
+            z = rng.standard_normal((size, normals.root.shape[2], 1))
             values = normals.mean[chosen] + (normals.root[chosen] @ z)[..., 0]
             return dict(zip(hypothesis.parameters, values.T, strict=True))
 
-        return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
+        return draw
 
 
 def _flattened(log_weights: Array) -> Array:

@@ -57,3 +57,7 @@ class Sampled:
         if not values or covers_everything(hypothesis.regions):
             return Mass(Estimate(0.0))
         return chain_mass(hypothesis.holds(values).astype(float), values, self.route)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Return the draws that there are."""
+        return {p: self.values[p].ravel() for p in hypothesis.parameters}

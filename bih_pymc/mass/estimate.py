@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 
 
@@ -142,3 +143,6 @@ class Distribution(Protocol):
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Estimate the mass of a hypothesis as the share of draws that satisfy it."""
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Return about so many unconstrained draws of the parameters that a hypothesis names."""

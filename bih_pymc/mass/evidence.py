@@ -16,7 +16,7 @@ class Evidence:
     @property
     def against_unconstrained(self) -> Estimate | None:
         """Fit over complexity; None if both are only bounded, which says nothing of the ratio."""
-        return _ratio(self.fit.inside, self.complexity.inside)
+        return ratio(self.fit.inside, self.complexity.inside)
 
     @property
     def against_complement(self) -> Estimate | None:
@@ -24,7 +24,7 @@ class Evidence:
         if self.has_equality:
             return self.against_unconstrained
         posterior, prior = self.fit.odds, self.complexity.odds
-        return None if posterior is None or prior is None else _ratio(posterior, prior)
+        return None if posterior is None or prior is None else ratio(posterior, prior)
 
     @property
     def complement(self) -> "Evidence | None":
@@ -38,5 +38,6 @@ class Evidence:
 UNCONSTRAINED_EVIDENCE = Evidence(Mass(Estimate(0.0)), Mass(Estimate(0.0)))
 
 
-def _ratio(above: Estimate, below: Estimate) -> Estimate | None:
+def ratio(above: Estimate, below: Estimate) -> Estimate | None:
+    """Divide; None if both are bounded on the same side, which says nothing of their ratio."""
     return None if above.bound == below.bound != Bound.NONE else above / below

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
@@ -43,6 +43,10 @@ class Gaussian:
         mixture, density = self.given(hypothesis)
         draw = partial(mixture.draw, hypothesis.parameters, effort.rng)
         return _times(density, counted_mass(draw, hypothesis, effort.precision))
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw independently."""
+        return self.mixture.draw(hypothesis.parameters, rng, size)
 
     @property
     def _variance(self) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,12 +53,14 @@ class Shares:
         """Count independent draws."""
         if hypothesis.has_equality:
             raise uncountable(hypothesis)
-        target = LogGammas(self, hypothesis.parameters)
+        return counted_mass(
+            partial(self.draw, hypothesis, effort.rng), hypothesis, effort.precision
+        )
 
-        def draw(size: int) -> Values:
-            return dict(zip(target.positions, target.draw(effort.rng, size).T, strict=True))
-
-        return counted_mass(draw, hypothesis, effort.precision)
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw independently."""
+        cells = LogGammas(self, hypothesis.parameters).draw(rng, size)
+        return dict(zip(hypothesis.parameters, cells.T, strict=True))
 
     def _all_but_certain(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
         """Bound what a union leaves out by what one of its regions does, if that is next to nothing."""

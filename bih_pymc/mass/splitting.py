@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
@@ -64,6 +64,17 @@ class Split:
         return self._times(
             hypothesis, Gaussian(mixture).count(replace(hypothesis, equalities=()), effort)
         )
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw from the unconstrained posterior, where it has draws."""
+        if not self.whole or not isinstance(
+            mixture := self.mixture(unconstrained()), NormalMixture
+        ):
+            raise ModelError(
+                "This prior is integrated, not drawn from, so it has no draws to show. For the "
+                "picture, evaluate under priors.Encompassing()."
+            )
+        return mixture.draw(hypothesis.parameters, rng, size)
 
 
 @dataclass(frozen=True)

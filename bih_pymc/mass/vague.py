@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Expression
+from bih_pymc.hypotheses.expressions import Expression, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 from bih_pymc.mass.estimate import Effort, Mass
@@ -23,6 +25,10 @@ class Vague:
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws in the cone that a hypothesis becomes."""
         return self.centred.count(self._cone(hypothesis), effort)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Refuse, since a flat prior has no draws."""
+        raise ModelError("The vague prior (sd=inf) has no draws to show. Use a finite sd.")
 
     def _cone(self, hypothesis: Hypothesis) -> Hypothesis:
         refusal = f"The vague prior (sd=inf) suits linear inequalities only, and {hypothesis.name}"

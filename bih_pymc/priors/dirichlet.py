@@ -10,8 +10,10 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
-from bih_pymc.mass.classes import AnyLabelling, ClassDensity, Classes, ClassPosterior
+from bih_pymc.mass.class_posterior import ClassPosterior
+from bih_pymc.mass.classes import ClassDensity, Classes
 from bih_pymc.mass.estimate import Effort, Estimate
+from bih_pymc.mass.labellings import AnyLabelling
 from bih_pymc.mass.shares import Shares
 from bih_pymc.mass.tempering import tempered
 from bih_pymc.priors.prior import CHAIN_PRECISION, Update, require_positive, unsuited
@@ -68,10 +70,7 @@ class Dirichlet:
             cells.sum() + (gammaln(totals + 1) + gammaln(whole) - gammaln(totals + whole)).sum()
         )
         note = "The Bayes factor of an equality or a range depends on the prior's alpha."
-        narrow = any(
-            each.has_equality or any("~" in own for own in each.notes) or "abs" in each.text
-            for each in hypotheses
-        )
+        narrow = any(h.has_equality or h.has_tolerance or "abs" in h.text for h in hypotheses)
         shapes = np.full(len(counts), float(self.alpha))
         prior, posterior = Shares(shapes, simplex), Shares(shapes + counts, simplex)
         return Update(

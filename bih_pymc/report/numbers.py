@@ -47,12 +47,6 @@ def with_error(estimate: Estimate | None) -> str:
     return f"{value(estimate)} ±{error(estimate)}" if error(estimate) else value(estimate)
 
 
-def factor_text(log_value: float, mcse: float) -> str:
-    """Write a Bayes factor from two cells of a table. A bound lies on the side away from 1."""
-    bound = Bound.NONE if mcse < math.inf else Bound.ABOVE if log_value > 0 else Bound.BELOW
-    return "" if math.isnan(log_value) else with_error(Estimate(log_value, mcse, bound=bound))
-
-
 def probability(share: Share | None) -> str:
     """Write a posterior probability, never as 0 or 1."""
     if share is None:

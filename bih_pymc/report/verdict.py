@@ -17,23 +17,31 @@ def may_beat_unconstrained(factor: Estimate) -> bool:
     return factor.log_value > 1e-9 or factor.bound == Bound.ABOVE
 
 
-def verdict(findings: Findings) -> str:
-    """Say which hypothesis the data support most, and by how much."""
+def conclusion(findings: Findings) -> tuple[str, str]:
+    """Say which hypothesis the data support most and, where that can be said, by how much."""
     best, *others = ranked(findings)
     factor = findings.rows[best].factor
     rivals = [findings.rows[name].factor for name in others]
     against = f"Its Bayes factor is {numbers.value(factor, 3)} against Hu"
+    alone = f"{against}, the unconstrained model."
     if not any(map(may_beat_unconstrained, [factor, *rivals])):
         if not others:
-            return f"The data do not support {best}. {against}, the unconstrained model."
-        return "No hypothesis beats Hu, the unconstrained model: the data support none of them."
+            return f"The data do not support {best}.", alone
+        return "No hypothesis beats Hu, the unconstrained model: the data support none of them.", ""
     if factor.bound == Bound.BELOW or any(rival.bound == Bound.ABOVE for rival in rivals):
-        return "A Bayes factor is known only as a bound, so the best hypothesis cannot be named."
+        return (
+            "A Bayes factor is known only as a bound, so the best hypothesis cannot be named.",
+            "",
+        )
     if not others:
-        return f"The data support {best}. {against}, the unconstrained model."
+        return f"The data support {best}.", alone
     lead = factor / rivals[0]
     if not lead.bound and lead.log_value < max(2 * lead.mcse, math.log(1.005)):
-        return f"The data support {best} and {others[0]} most, and about equally."
-    return (
-        f"The data support {best} most. {against} and {numbers.value(lead, 3)} against {others[0]}."
-    )
+        return f"The data support {best} and {others[0]} most, and about equally.", ""
+    amount = f"{against} and {numbers.value(lead, 3)} against {others[0]}."
+    return f"The data support {best} most.", amount
+
+
+def verdict(findings: Findings) -> str:
+    """Return the conclusion in one piece."""
+    return " ".join(conclusion(findings)).strip()

@@ -36,6 +36,11 @@ class ClusterSummary:
 
     priors = ("Encompassing",)
 
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"{self.pooled.sample} in {len(self.products.within):,} clusters"
+
     @cached_property
     def parameters(self) -> Parameters:
         """The fixed effects."""

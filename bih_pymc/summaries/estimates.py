@@ -29,6 +29,11 @@ class EstimateSummary:
 
     priors = ("ApproximateFractional",)
 
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"N = {self.sizes.sum():,.10g}"
+
     @cached_property
     def parameters(self) -> Parameters:
         """One scalar for each estimate."""

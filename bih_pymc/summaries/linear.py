@@ -86,6 +86,11 @@ class LinearSummary:
         """The residual degrees of freedom."""
         return self.count - int(np.count_nonzero(np.diagonal(self.root)))
 
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"N = {self.count:,}"
+
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, and then the variance."""

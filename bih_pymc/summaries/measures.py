@@ -34,6 +34,11 @@ class MeasuresSummary:
 
     priors = ("Encompassing",)
 
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"N = {self.counts.sum():,}"
+
     @cached_property
     def parameters(self) -> Parameters:
         """The means."""

@@ -54,6 +54,11 @@ class PatternSummary:
 
     priors = ("Dirichlet",)
 
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"N = {self.counts.sum():,}"
+
     @cached_property
     def parameters(self) -> Parameters:
         """The success probabilities, and the weights of the classes."""

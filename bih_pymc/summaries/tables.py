@@ -27,6 +27,11 @@ class TableSummary:
 
     priors = ("Dirichlet",)
 
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"N = {self.counts.sum():,}"
+
     @cached_property
     def parameters(self) -> Parameters:
         """The probability of each cell."""

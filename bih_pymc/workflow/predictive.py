@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,14 +18,14 @@ from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.sample import sampled
-from bih_pymc.evaluation.subjects import subject_of, view_under
+from bih_pymc.evaluation.subjects import read_against, view_under, whole_model
 from bih_pymc.families.normal import log_densities
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.trees import dataset, graph_log_likelihood
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
-from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses
+from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.conjugate import Conjugate
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -48,6 +49,7 @@ _NEARLY_FLAT = Conjugate(a0=1e-4)
 _MOST_LEFT_OUT = 500
 _MOST_TERMS = 5e7
 _NO_ROWS = "lpml and elpd_loo are unavailable: they need a term for each person."
+_TOO_MANY_ROWS = "lpml and elpd_loo are unavailable: rows times draws pass 50 million."
 
 
 def predictive_criteria(
@@ -99,10 +101,8 @@ def predictive_criteria(
     """
     if not 0 <= nu <= 1:
         raise ModelError(f"nu must lie between 0 and 1, but it is {nu!r}.")
-    subject = subject_of(model, f"{hypotheses} {define}")
-    if not isinstance(subject, Built | General):
-        raise ModelError("This needs the model itself, not its draws.")
-    read = [*read_hypotheses(hypotheses, subject.parameters, delta, define), unconstrained()]
+    given, read = read_against(model, hypotheses, delta, define)
+    subject, read = whole_model(given), [*read, unconstrained()]
     sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws)
     conjugate, rows, ordinates = _conjugate(subject, read, prior), {}, {}
     if isinstance(subject, Built) and not conjugate:
@@ -128,17 +128,12 @@ def _conjugate(
         return None
     summary, own = subject.family.summary, prior or subject.family.prior
     if isinstance(own, Conjugate):
-        return replace(own, a0=_NEARLY_FLAT.a0 if own.a0 is None else own.a0).fitted(
-            summary, hypotheses
-        )
-    try:
-        return (
-            _NEARLY_FLAT.fitted(summary, hypotheses)
-            if prior is None and own == Encompassing()
-            else None
-        )
-    except ModelError:
-        return None
+        own = own if own.a0 is not None else replace(own, a0=_NEARLY_FLAT.a0)
+        return own.fitted(summary, hypotheses)
+    if prior is None and own == Encompassing():
+        with suppress(ModelError):
+            return _NEARLY_FLAT.fitted(summary, hypotheses)
+    return None
 
 
 def _exactly(
@@ -149,19 +144,18 @@ def _exactly(
     space = Subspace(summary, hypothesis, prior.mean)
     moments = Moments(prior, space, int(sampler.rng.integers(2**32)))
     row: dict[str, Any] = moments.criteria()
-    if summary.rows is None or summary.count * sampler.draws * sampler.chains > _MOST_TERMS:
-        return row | {
-            "note": _NO_ROWS if summary.rows is None else "Too many rows to leave each out."
-        }, np.empty(0)
+    if summary.rows is None:
+        return row | {"note": _NO_ROWS}, np.empty(0)
+    if summary.count * sampler.draws * sampler.chains > _MOST_TERMS:
+        return row | {"note": _TOO_MANY_ROWS}, np.empty(0)
     design, outcome = dense(summary.rows.blocks, slice(0, summary.count)), summary.rows.outcome
     values = restricted_draws(prior.posterior(space), hypothesis, sampler)
-    left_out, log_cpo = _left_out(
-        log_densities(values[..., :-1] @ design.T, outcome, values[..., -1:])
-    )
+    logs = log_densities(values[..., :-1] @ design.T, outcome, values[..., -1:])
+    left_out, log_cpo = _left_out(logs)
     # With many rows no single one moves the posterior, and the draws are accurate.
-    return row | left_out, moments.log_ordinates(
-        design, outcome
-    ) if summary.count <= _MOST_LEFT_OUT else log_cpo
+    if summary.count <= _MOST_LEFT_OUT:
+        log_cpo = moments.log_ordinates(design, outcome)
+    return row | left_out, log_cpo
 
 
 def _left_out(logs: Array) -> tuple[dict[str, Any], Array]:
@@ -174,62 +168,53 @@ def _left_out(logs: Array) -> tuple[dict[str, Any], Array]:
     with warnings.catch_warnings(action="ignore"):  # The note tells of the same.
         loo = az.loo(tree, pointwise=True, reff=1.0)
     doubtful = int((loo.pareto_k > loo.good_k).sum())
-    note = (
-        f"Pareto k is high for {doubtful} observations, so the draws estimate theirs poorly."
-        * bool(doubtful)
-    )
-    return {"elpd_loo": float(loo.elpd), "note": note}, math.log(logs[..., 0].size) - logsumexp(
-        -logs, axis=(0, 1)
-    )
+    note = f"Pareto k is high for {doubtful} observations, so the draws estimate theirs poorly."
+    log_cpo = math.log(logs[..., 0].size) - logsumexp(-logs, axis=(0, 1))
+    return {"elpd_loo": float(loo.elpd), "note": note if doubtful else ""}, log_cpo
 
 
 def _from_draws(
     subject: Built | General, hypothesis: Hypothesis, prior: Prior | None, sampler: Sampler
 ) -> tuple[dict[str, Any], Array]:
     view = view_under(subject, hypothesis, prior)
-    idata = sampled(subject, hypothesis, prior, sampler)
-    model, chains = view.model, Chains.of_posterior(view, idata)
+    model = view.model
     if model.potentials or not model.observed_RVs or model.discrete_value_vars:
         raise ModelError(
             "Predictive criteria need observed variables, continuous parameters and no Potential."
         )
-    Diagnostics.of(
-        idata, idata.posterior.data_vars.keys() & {v.name for v in model.free_RVs}
-    ).require_convergence()
-
-    def deviance(own: Chains) -> float:
-        return -2 * sum(
-            float(x.reshape(len(x), -1).sum(axis=1).mean()) for x in graph_log_likelihood(own)
-        )
-
-    centre = xr.DataTree.from_dict(
-        {
-            "posterior": idata.posterior.to_dataset()
-            .mean(("chain", "draw"))
-            .expand_dims(chain=1, draw=1)
-        }
-    )
-    plugged = deviance(Chains.of_posterior(view, centre))
-    p_d = deviance(chains) - plugged
-    free = {v.name: x.reshape(*chains.shape, *x.shape[1:]) for v, x in chains.draws.items()}
-    again = pm.sample_posterior_predictive(
-        dataset(model, free), model, random_seed=sampler.rng, progressbar=False
-    ).posterior_predictive
-    pairs = [
-        (again[name].to_numpy(), seen.to_numpy())
-        for name, seen in idata.observed_data.data_vars.items()
-    ]
-    row: dict[str, Any] = {
-        "l_noise": sum(float(x.var(axis=(0, 1)).sum()) for x, _ in pairs),
-        "l_uncertainty": 0.0,
-        "l_misfit": sum(float(((x.mean(axis=(0, 1)) - seen) ** 2).sum()) for x, seen in pairs),
-        "dic": plugged + 2 * p_d,
-        "p_d": p_d,
-    }
+    idata = sampled(subject, hypothesis, prior, sampler)
+    free = idata.posterior.data_vars.keys() & {own.name for own in model.free_RVs}
+    Diagnostics.of(idata, free).require_convergence()
+    chains = Chains.of_posterior(view, idata)
+    row: dict[str, Any] = _l_measure_parts(chains, sampler.rng) | _deviance_criterion(chains)
     if "log_likelihood" not in idata.children:
         return row | {"note": _NO_ROWS}, np.empty(0)
-    terms = [
-        own.to_numpy().reshape(*chains.shape, -1) for own in idata.log_likelihood.data_vars.values()
-    ]
-    left_out, log_cpo = _left_out(np.concatenate(terms, axis=-1))
+    terms = idata.log_likelihood.data_vars.values()
+    logs = np.concatenate([own.to_numpy().reshape(*chains.shape, -1) for own in terms], axis=-1)
+    left_out, log_cpo = _left_out(logs)
     return row | left_out, log_cpo
+
+
+def _deviance_criterion(chains: Chains) -> dict[str, float]:
+    def deviance(own: Chains) -> float:
+        return -2 * sum(float(logs.sum()) / len(logs) for logs in graph_log_likelihood(own))
+
+    means = chains.idata.posterior.to_dataset().mean(("chain", "draw"))
+    centre = xr.DataTree.from_dict({"posterior": means.expand_dims(chain=1, draw=1)})
+    plugged = deviance(Chains.of_posterior(chains.view, centre))
+    p_d = deviance(chains) - plugged
+    return {"dic": plugged + 2 * p_d, "p_d": p_d}
+
+
+def _l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float]:
+    """Predict the data twice from each draw; the two predictions differ by the noise alone."""
+    model = chains.view.model
+    twice = dataset(model, {own.name: np.stack([x, x]) for own, x in chains.draws.items()})
+    again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
+    noise = spread = misfit = 0.0
+    for name, seen in chains.idata.observed_data.data_vars.items():
+        predicted = again.posterior_predictive[name].to_numpy().astype(float)
+        noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
+        spread += predicted.var(axis=(0, 1)).sum()
+        misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
+    return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}

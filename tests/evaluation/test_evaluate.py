@@ -81,7 +81,7 @@ def test_equivalent_hypotheses_get_one_answer(text, same):
 def test_an_empty_complement_is_left_out_with_a_note(amnesia):
     result = bih.evaluate(amnesia, "amn > pat; amn < pat")
     assert list(result.table.index) == ["H1", "H2", "Hu"]
-    assert "left out" in result.notes[0]
+    assert "left out" in result.notes[-1]
 
 
 def test_one_seed_gives_one_answer():

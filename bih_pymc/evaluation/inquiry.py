@@ -1,0 +1,97 @@
+"""Further questions to an evaluation, which are answered only when they are asked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.built import Built
+from bih_pymc.evaluation.general import General
+from bih_pymc.evaluation.sample import sampled
+from bih_pymc.evaluation.stored import Stored
+from bih_pymc.evaluation.subject import Request
+from bih_pymc.graphs.chains import stored_values
+from bih_pymc.hypotheses.expressions import Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.parts import Part, parts_of
+from bih_pymc.mass.draws import Sampled
+from bih_pymc.mass.estimate import Distribution, Effort
+from bih_pymc.mass.evidence import Evidence
+from bih_pymc.mass.labellings import AnyLabelling
+from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.progress import tracked
+from bih_pymc.report.diagnosis import Check
+
+_DRAWS = 4_000
+_ENOUGH_HITS = 1_000
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """All that a call of `evaluate` was given, and the distributions that it found."""
+
+    subject: Built | General | Stored
+    request: Request
+    update: Update
+    hypotheses: Mapping[str, Hypothesis]
+    delta: float | None
+    define: Mapping[str, str] | None
+    seed: int
+    _checks: dict[str, list[list[Check]]] = field(default_factory=dict)
+
+    def parts(self, name: str) -> list[list[Part]]:
+        """Return the single constraints of each alternative of a hypothesis."""
+        return parts_of(self.hypotheses[name], self.subject.parameters, self.delta, self.define)
+
+    def checks(self, name: str) -> list[list[Check]]:
+        """Weigh each of those on its own."""
+        if name not in self._checks:
+            alternatives = self.parts(name)
+            sides = [self.update.prior, self.update.posterior]
+            if isinstance(self.update.posterior, AnyLabelling):
+                # Alone, a constraint on two classes would always hold under some labelling.
+                drawn = self.prior_draws(name), self.posterior_draws(name)
+                sides = [Sampled({p: x[None] for p, x in own.items()}) for own in drawn]
+            parts = list(dict.fromkeys(part for own in alternatives for part in own))
+            found = {part: self._check(part, sides) for part in tracked(parts, "Diagnosing")}
+            self._checks[name] = [[found[part] for part in own] for own in alternatives]
+        return self._checks[name]
+
+    def _check(self, part: Part, sides: Sequence[Distribution]) -> Check:
+        (prior, posterior), alone = sides, part.alone
+        effort = Effort(self.update.precision, np.random.default_rng(self.seed))
+        # The chains tell a probability well enough, without stages into its far tail.
+        counted = isinstance(posterior, Sampled) and not alone.has_equality
+        try:
+            fit = (posterior.count if counted else posterior.mass)(alone, effort)
+            return Check(part, Evidence(fit, prior.mass(alone, effort), alone.has_equality))
+        except ModelError:
+            if not alone.has_equality:
+                raise
+            return Check(part, None)
+
+    def prior_draws(self, name: str) -> Values:
+        """Draw the parameters that a hypothesis names from the unconstrained prior."""
+        rng = np.random.default_rng(self.seed)
+        return self.update.prior.draw(self.hypotheses[name], rng, _DRAWS)
+
+    def posterior_draws(self, name: str) -> Values:
+        """Draw them from the unconstrained posterior."""
+        rng = np.random.default_rng(self.seed + 1)
+        return self.update.posterior.draw(self.hypotheses[name], rng, _DRAWS)
+
+    def constrained_draws(self, name: str) -> Values:
+        """Draw them from the posterior under the hypothesis."""
+        hypothesis, values = self.hypotheses[name], self.posterior_draws(name)
+        hits = hypothesis.holds(values)
+        if not hypothesis.has_equality and hits.sum() >= _ENOUGH_HITS:
+            return {position: own[hits] for position, own in values.items()}
+        if isinstance(self.subject, Stored):
+            raise ModelError(f"Too few draws satisfy {name}. Pass their model to evaluate().")
+        used = self.update.used
+        prior = used if isinstance(used, Prior) else self.request.prior
+        sampler = replace(self.request.sampler, rng=np.random.default_rng(self.seed))
+        posterior = sampled(self.subject, hypothesis, prior, sampler).posterior
+        chains = stored_values(posterior, self.subject.parameters, hypothesis.parameters)
+        return {position: own.ravel() for position, own in chains.items()}

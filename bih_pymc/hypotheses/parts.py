@@ -1,0 +1,106 @@
+"""A hypothesis as the single constraints that its author wrote, in the author's words."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+
+from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses.expansion import Constraint, Expansion
+from bih_pymc.hypotheses.expressions import Expression, number
+from bih_pymc.hypotheses.grammar import Node, parse
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.operands import Arithmetic, Syntax, arguments_of, is_constraint
+from bih_pymc.hypotheses.reader import tokenized
+from bih_pymc.hypotheses.reduction import Reduction
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """An expression, and what to call it."""
+
+    name: str
+    value: Expression
+
+
+@dataclass(frozen=True)
+class Part:
+    """One comparison."""
+
+    left: Quantity
+    relation: str
+    right: Quantity
+    alone: Hypothesis
+    """The hypothesis that says no more than this."""
+    delta: float
+
+    @property
+    def contrast(self) -> Quantity:
+        """The quantity that is held within `interval`."""
+        left, right = self.left, self.right
+        if left.value.is_constant or right.value.is_constant:
+            return right if left.value.is_constant else left
+        less = f"({right.name})" if " + " in right.name or " - " in right.name else right.name
+        return Quantity(f"{left.name} - {less}", left.value - right.value)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The values of the contrast that meet the comparison."""
+        fixed = [side.value.constant for side in (self.left, self.right) if side.value.is_constant]
+        edge = sum(fixed)
+        if self.relation in "=~":
+            reach = self.delta if self.relation == "~" else 0.0
+            return edge - reach, edge + reach
+        is_above = (self.relation == ">") != self.left.value.is_constant
+        return (edge, math.inf) if is_above else (-math.inf, edge)
+
+
+def parts_of(
+    hypothesis: Hypothesis,
+    parameters: Parameters,
+    delta: float | None,
+    define: Mapping[str, str] | None,
+) -> list[list[Part]]:
+    """Return the comparisons of each alternative that can hold and that adds something."""
+    ((arithmetic, tokens),) = tokenized({hypothesis.name: hypothesis.text}, parameters, define)
+    tree = parse(arithmetic.source, tokens)
+    written = dict(_written(arithmetic, tree))
+    reduction = Reduction(arithmetic.source, parameters)
+
+    def named(value: Expression) -> Quantity:
+        plain = value.is_constant or value == Expression(value.normalized().terms[:1])
+        spelled = value.spell(parameters.short_names)
+        return Quantity(spelled if plain else written.get(value, spelled), value)
+
+    def part(constraints: list[Constraint]) -> Part:
+        first = constraints[0]
+        left, right = named(first.left), named(first.right)
+        alone = reduction.hypothesis(f"{left.name} {first.relation} {right.name}", [constraints])
+        return Part(left, first.relation, right, alone, delta or 0.0)
+
+    alternatives, known = [], set(hypothesis.parameters)
+    for constraints in Expansion(arithmetic, delta).alternatives(tree):
+        comparisons: dict[object, list[Constraint]] = {}
+        for own in constraints:
+            if own.left - own.right != number(0.0) and own.slack.parameters <= known:
+                comparisons.setdefault((own.left, own.relation, own.right), []).append(own)
+        try:
+            reduction.hypothesis("", [constraints])
+        except HypothesisError:
+            continue
+        alternatives.append([part(each) for each in comparisons.values()])
+    return alternatives
+
+
+def _written(arithmetic: Arithmetic, node: Syntax) -> Iterator[tuple[Expression, str]]:
+    """Yield each quantity that is compared, with its text and the labels of its open axes."""
+    if isinstance(node, Node) and (is_constraint(node) or node.kind == "bracket"):
+        children = node.children[node.kind == "bracket" :: 2]
+        for child in arguments_of(node) if node.kind == "call" else children:
+            yield from _written(arithmetic, child)
+    elif not (operand := arithmetic.operand(node)).is_set:
+        text = arithmetic.source.text[node.start : node.end]
+        labels = product(*(axis.labels for axis in operand.axes))
+        for member, own in zip(operand.members, labels, strict=True):
+            yield member, f"{text}[{', '.join(own)}]" if own else text

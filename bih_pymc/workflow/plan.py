@@ -1,0 +1,148 @@
+"""The result of planning a sample size."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.report.canvas import RULE, canvas, label, legend, look
+from bih_pymc.report.numbers import from_log
+from bih_pymc.report.tabled import Tabled
+from bih_pymc.workflow.replications import Counts
+from bih_pymc.workflow.thresholds import Threshold
+
+
+@dataclass(frozen=True, repr=False)
+class Plan(Tabled):
+    """The result of `plan_sample_size`. ``n`` is the size that serves all populations, or None.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> plan = bih.plan_sample_size({"H1": {"a": 1, "b": 0}}, "a > b", against="Hu", replications=20)
+    >>> print(plan.summary)
+    No sample size will do for H1: its Bayes factor has a ceiling of 2.00, and the threshold is 10 against Hu.
+    """
+
+    n: int | None
+    counts: Mapping[str, Mapping[int, Counts]]
+    threshold: Threshold
+    power: float
+    replications: int
+    unit: str
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """For each ``population`` and ``n``: ``power``, ``misleading``, their errors, and ``failed``."""
+        rows = [
+            {"population": name, "n": n}
+            | self._share("power", own.passed)
+            | self._share("misleading", own.misled)
+            | {"failed": len(own.failures)}
+            for name, sizes in self.counts.items()
+            for n, own in sorted(sizes.items())
+        ]
+        return pd.DataFrame(rows)
+
+    def _share(self, name: str, hits: int) -> dict[str, float]:
+        # Half a hit is added, so that a count of none is not taken as certain.
+        share = (hits + 0.5) / (self.replications + 1)
+        error = math.sqrt(share * (1 - share) / self.replications)
+        return {name: hits / self.replications, f"mcse_{name}": error}
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The ``error`` of each ``replication`` that failed."""
+        rows = [
+            (name, n, *failure)
+            for name, sizes in self.counts.items()
+            for n, own in sorted(sizes.items())
+            for failure in own.failures
+        ]
+        return pd.DataFrame(rows, columns=["population", "n", "replication", "error"])
+
+    @property
+    def summary(self) -> str:
+        """The sample size, or why there is none."""
+        if self.n is None:
+            return " ".join(filter(None, map(self._why_not, self.counts)))
+        return (
+            f"With n = {self.n:,}{self.unit}, the true hypothesis passes a Bayes factor of "
+            f"{self.threshold} with a probability of at least {self.power:g}."
+        )
+
+    def _why_not(self, name: str) -> str:
+        size, own = max(self.counts[name].items(), key=lambda item: item[0])
+        room = (1 - self.power) * self.replications
+        if own.capped <= room:
+            capped = any(other[size].capped > room for other in self.counts.values())
+            if capped or own.passed >= self.power * self.replications:
+                return ""
+            return (
+                f"{name} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "
+                f"where it is {own.passed / self.replications:.2f}. Raise largest= to look further."
+            )
+        if own.log_ceiling == -math.inf:
+            return f"No sample size will do for {name}: a rival with an equality is true as well."
+        return (
+            f"No sample size will do for {name}: its Bayes factor has a ceiling of "
+            f"{from_log(own.log_ceiling, 3)}, and the threshold is {self.threshold}."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """How many studies were simulated, and how many of them failed."""
+        return list(self._notes())
+
+    def _notes(self) -> Iterator[str]:
+        yield (
+            f"Each size had {self.replications:,} simulated studies; ± is the standard error. Evidence "
+            f"misleads if the true hypothesis's Bayes factor is below 1/{self.threshold.value:g}."
+        )
+        least = self.table.groupby("n").power.min()
+        if self.n == least.index[0]:
+            yield "The smallest size that was tried is enough."
+        elif self.n:
+            error = math.sqrt(self.power * (1 - self.power) / self.replications)
+            low, high = np.interp(
+                self.power + np.array([-2, 2]) * error, least.cummax(), least.index
+            )
+            yield f"Within two errors of the simulation, n lies between {low:,.0f} and {high:,.0f}."
+        if len(failures := self.failures):
+            yield (
+                f"{len(failures):,} simulated studies failed, and count as not passing. `failures` "
+                f"lists them. The first: {failures.error[0].splitlines()[0]}"
+            )
+
+    @property
+    def _shown(self) -> pd.DataFrame:
+        table = self.table
+        there = table[table.n == (self.n or table.n.max())].set_index("population")
+        cells = {
+            name.capitalize(): there[name].map("{:.3f}".format)
+            + there[f"mcse_{name}"].map(" ±{:.3f}".format)
+            for name in ("power", "misleading")
+        }
+        return pd.DataFrame({"n": there.n, **cells}).rename_axis(index=None, columns="True")
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the power and the chance of misleading evidence; return the `PlotCollection`."""
+        collection, axes = canvas(2, (10, 4.2), ax, width_ratios=[3, 2])
+        for axis, column in zip(axes, ("power", "misleading"), strict=True):
+            handles = [
+                axis.errorbar(
+                    own.n, own[column], 2 * own[f"mcse_{column}"], markersize=4, **look(k)
+                )
+                for k, (_, own) in enumerate(self.table.groupby("population", sort=False))
+            ]
+            axis.set(xlabel=f"n{self.unit}", ylim=(0, 1.02 if column == "power" else None))
+        axes[0].axhline(self.power, **RULE)
+        if self.n:
+            axes[0].axvline(self.n, linestyle=":", **RULE)
+        axes[0].set_ylabel(label(f"Probability of a Bayes factor above {self.threshold}", 36))
+        axes[1].set_ylabel(f"Probability of one below 1/{self.threshold.value:g}")
+        legend(axes[1], handles, [f"{name} is true" for name in self.counts])
+        return collection

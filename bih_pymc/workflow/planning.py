@@ -1,0 +1,170 @@
+"""The sample size at which a study is likely to be decisive."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.errors import DataError, HypothesisError, ModelError, suggestion
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.priors.prior import Prior, require_positive
+from bih_pymc.report.findings import BEST_RIVAL
+from bih_pymc.workflow.plan import Plan
+from bih_pymc.workflow.populations import Groups, Population, Protocol, population_of
+from bih_pymc.workflow.replications import Counts, Replications
+from bih_pymc.workflow.thresholds import Threshold
+
+_RESOLUTION = 0.01
+"""The search ends within this share of the size, which is far less than the simulation's error."""
+_TRIES = 10
+
+
+def plan_sample_size(
+    populations: Mapping[str, Any],
+    hypotheses: Hypotheses,
+    *,
+    sd: float = 1.0,
+    build: Callable[[pd.DataFrame], Any] | None = None,
+    threshold: float = 10.0,
+    power: float = 0.8,
+    against: Literal["complement", "Hu", "rival"] | None = None,
+    smallest: int = 5,
+    largest: int = 10_000,
+    replications: int = 1000,
+    executor: Executor | None = None,
+    prior: Prior | None = None,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+    potentials: Mapping[str, str] | None = None,
+    precision: float | None = None,
+    random_seed: int | np.random.Generator | None = None,
+) -> Plan:
+    """Find by simulation the smallest sample at which the true hypothesis is likely to win.
+
+    Parameters
+    ----------
+    populations : dict
+        From the name of a hypothesis to a population in which it is true. That is a dict of group
+        means, or a function ``simulate(n, rng)`` that returns a frame.
+    hypotheses : str, list or dict
+        As in `evaluate`.
+    sd : float
+        The standard deviation within groups, for populations that are given by their means.
+    build : callable, optional
+        Maps a frame to a model, for populations that are functions.
+    threshold : float
+        The Bayes factor to pass.
+    power : float
+        The wanted probability of passing it.
+    against : {"complement", "Hu", "rival"}, optional
+        By default the best of the other hypotheses or, if there is none, the complement.
+    smallest, largest : int
+        The range of n, which for means is the size of each group.
+    replications : int
+        The number of simulated studies at each size.
+    executor : concurrent.futures.Executor, optional
+        Where they run, such as a process pool, or ``client.get_executor()`` of Dask.
+    prior, delta, define, potentials, precision : optional
+        As in `evaluate`.
+    random_seed : int or numpy.random.Generator, optional
+        One seed gives one answer, on any executor.
+
+    Returns
+    -------
+    Plan
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> plan = bih.plan_sample_size({"H1": {"a": 0.5, "b": 0}}, "a > b", replications=100, random_seed=1)
+    >>> 25 < plan.n < 55
+    True
+    """
+    for name, value in (("sd", sd), ("precision", 1 if precision is None else precision)):
+        require_positive(name, value)
+    if not (isinstance(power, Real) and 0 < power < 1):
+        raise ModelError(f"power must lie between 0 and 1, but it is {power!r}.")
+    whole = all(isinstance(own, Integral) for own in (smallest, largest, replications))
+    if not (whole and 2 <= smallest <= largest and replications >= 1):
+        raise ModelError(
+            "smallest, largest and replications must be whole and positive, with 2 <= smallest <= largest."
+        )
+    if not isinstance(populations, Mapping) or not populations:
+        raise DataError("populations must be a dict from names of hypotheses to populations.")
+    if not isinstance(executor, Executor | None):
+        raise ModelError(
+            "executor must be a concurrent.futures.Executor; in Dask, client.get_executor()."
+        )
+    protocol = Protocol(hypotheses, prior, delta, define, potentials, precision)
+    read = {n: population_of(n, own, sd, build, protocol) for n, own in populations.items()}
+    seed, prepared = int(np.random.default_rng(random_seed).integers(2**62)), []
+    for name, population in read.items():
+        found = _rehearsed(population, smallest, seed)
+        level = Threshold(threshold, against or (BEST_RIVAL if len(found) > 1 else "complement"))
+        level.require_rival(len(found))
+        prepared.append(
+            Replications(name, population, _true_ones(name, population, found), level, seed)
+        )
+    n, counts = _search(prepared, range(smallest, largest + 1), replications, power, executor)
+    unit = " per group" if all(isinstance(own, Groups) for own in read.values()) else ""
+    return Plan(n, counts, level, power, replications, unit)
+
+
+def _rehearsed(population: Population, n: int, seed: int) -> list[Hypothesis]:
+    """Read the hypotheses against one study. If all of a few tries fail, that is the user's to see."""
+    study = population.study(n)
+    for number in range(1, _TRIES):
+        try:
+            return study(np.random.default_rng([seed, number]))[0]
+        except Exception:  # The search meets the same failure again, and reports it.
+            continue
+    try:
+        return study(np.random.default_rng([seed, 0]))[0]
+    except DataError as error:
+        raise DataError(
+            f"{error} That was at n = {n}; if it is too few, raise smallest=."
+        ) from error
+
+
+def _true_ones(name: str, population: Population, hypotheses: list[Hypothesis]) -> tuple[str, ...]:
+    if name not in (names := [each.name for each in hypotheses]):
+        hint = suggestion(str(name), names)
+        raise HypothesisError(f"populations names {name!r}, which is not a hypothesis. {hint}")
+    if name not in (true_ones := tuple(population.true_ones(name, hypotheses))):
+        raise HypothesisError(f"{name} does not hold for the means of its own population.")
+    return true_ones
+
+
+def _search(
+    studies: list[Replications], sizes: range, count: int, power: float, executor: Executor | None
+) -> tuple[int | None, dict[str, dict[int, Counts]]]:
+    """Double the size until it serves all populations twice running, and then halve the gap.
+
+    Once is not enough: under a prior that is set from the data, an equality can do well in a very
+    small study and worse in a larger one.
+    """
+    found: dict[str, dict[int, Counts]] = {own.name: {} for own in studies}
+
+    def serves(n: int) -> bool:
+        for own in studies:
+            found[own.name][n] = counts = own.run(n, count, executor)
+            if len(counts.failures) == count:
+                reason = counts.failures[0][1]
+                raise ModelError(f"All studies of {own.name} failed at n = {n}: {reason}")
+        return all(own[n].passed >= power * count for own in found.values())
+
+    low, high, n = sizes[0] - 1, None, sizes[0]
+    while True:
+        low, high = (low, high or n) if serves(n) else (n, None)
+        is_capped = any(own[n].capped > (1 - power) * count for own in found.values())
+        if (high or n) < n or n == sizes[-1] or (is_capped and not high):
+            break
+        n = min(2 * n, sizes[-1])
+    while high and high - low > max(1, _RESOLUTION * high):
+        n = (low + high) // 2
+        low, high = (low, n) if serves(n) else (n, high)
+    return high, found

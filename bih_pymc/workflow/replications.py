@@ -1,0 +1,94 @@
+"""Simulated studies in batches, here or on an executor."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bih_pymc.evaluation.weighing import Scales
+from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
+from bih_pymc.progress import tracked
+from bih_pymc.report.findings import BEST_RIVAL, Findings
+from bih_pymc.workflow.populations import Population, Study
+from bih_pymc.workflow.thresholds import Threshold
+
+_BATCHES, _LARGEST_BATCH = 20, 250
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How some simulated studies ended."""
+
+    passed: int = 0
+    misled: int = 0
+    capped: int = 0
+    """Those whose Bayes factor could not pass however large the study."""
+    log_ceiling: float = -math.inf
+    """The highest ceiling among those."""
+    failures: tuple[tuple[int, str], ...] = ()
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.passed + other.passed,
+            self.misled + other.misled,
+            self.capped + other.capped,
+            max(self.log_ceiling, other.log_ceiling),
+            self.failures + other.failures,
+        )
+
+
+@dataclass(frozen=True)
+class Replications:
+    """Studies of a population in which the named hypothesis is true."""
+
+    name: str
+    population: Population
+    true_ones: tuple[str, ...]
+    threshold: Threshold
+    seed: int
+
+    def run(self, n: int, count: int, executor: Executor | None) -> Counts:
+        """Simulate studies of one size. Each has its own seed, so it may run anywhere."""
+        step = min(math.ceil(count / _BATCHES), _LARGEST_BATCH)
+        batches = [range(first, min(first + step, count)) for first in range(0, count, step)]
+        work = partial(self.batch, n)
+        results = (executor.map if executor else map)(work, batches)
+        return sum(tracked(results, f"Simulating {self.name} at n = {n}", len(batches)), Counts())
+
+    def batch(self, n: int, numbers: range) -> Counts:
+        """Simulate the studies with some numbers."""
+        return sum(self._outcomes(self.population.study(n), numbers), Counts())
+
+    def _outcomes(self, study: Study, numbers: range) -> Iterator[Counts]:
+        for number in numbers:
+            try:
+                findings = self._weighed(study, np.random.default_rng([self.seed, number]))
+            except Exception as error:  # The user's own code runs here, and the plan reports it.
+                yield Counts(failures=((number, f"{type(error).__name__}: {error}"),))
+                continue
+            side = self.threshold.side(findings.against(self.name, self.threshold.against))
+            ceiling = self._log_ceiling(findings)
+            capped = ceiling <= self.threshold.log_value + 1e-9
+            yield Counts(side > 0, side < 0, capped, ceiling if capped else -math.inf)
+
+    def _weighed(self, study: Study, rng: np.random.Generator) -> Findings:
+        hypotheses, update = study(rng)
+        scales = Scales(update, "auto", self.population.protocol.precision or update.precision, rng)
+        needs_all = self.threshold.against == BEST_RIVAL
+        return Findings(
+            {h.name: scales.row(h) for h in hypotheses if needs_all or h.name == self.name}
+        )
+
+    def _log_ceiling(self, findings: Findings) -> float:
+        """Return what the Bayes factor tends to: all that is true ends up with a fit of 1."""
+        own = findings.rows[self.name].evidence
+        if own.has_equality:
+            return math.inf
+        rivals = [0.0] if self.threshold.against == UNCONSTRAINED else []
+        for name in set(self.true_ones) & findings.rows.keys() - {self.name}:
+            other = findings.rows[name].evidence
+            rivals.append(-math.inf if other.has_equality else other.complexity.inside.log_value)
+        return min(rivals, default=math.inf) - own.complexity.inside.log_value

@@ -1,0 +1,217 @@
+"""Evidence as the rows accumulate."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.errors import DataError, HypothesisError, ModelError
+from bih_pymc.evaluation.built import Built
+from bih_pymc.evaluation.evaluate import evaluate
+from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.evaluation.subjects import read_against
+from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.progress import tracked
+from bih_pymc.report.canvas import canvas
+from bih_pymc.report.findings import Findings
+from bih_pymc.report.paths import draw_paths
+from bih_pymc.report.tabled import Tabled, factor_cells
+from bih_pymc.summaries.columns import require_frame
+from bih_pymc.workflow.thresholds import Threshold
+
+_MOST_SHOWN = 10
+
+
+def sequential(
+    build: Callable[[pd.DataFrame], Any],
+    data: pd.DataFrame,
+    hypotheses: Hypotheses,
+    *,
+    looks: int | Iterable[int] = 50,
+    threshold: float = 10.0,
+    against: Literal["complement", "Hu", "rival"] = "complement",
+    random_seed: int | np.random.Generator | None = None,
+    **options: Any,
+) -> "Sequential":
+    """Evaluate hypotheses on the first rows of a frame, and then on more and more of them.
+
+    A prior that is set from the data is set anew at each look.
+
+    Parameters
+    ----------
+    build : callable
+        Maps a frame to a model.
+    data : pandas.DataFrame
+        The rows, in the order in which they came in.
+    hypotheses : str, list or dict
+        As in `evaluate`.
+    looks : int or list of int
+        How many evenly spaced looks to take, or the number of rows at each. The last has all rows.
+    threshold : float
+        The Bayes factor, for a hypothesis or against it, whose first crossing is reported.
+    against : {"complement", "Hu", "rival"}
+        What each hypothesis is compared with; ``"rival"`` is the best of the others.
+    random_seed : int or numpy.random.Generator, optional
+        Each look starts from it, so the last equals `evaluate` with the same seed.
+    **options
+        Passed to `evaluate`.
+
+    Returns
+    -------
+    Sequential
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> data = bih.load_dataset("blood_pressure_synthetic").query("outcome == 'dbp'")
+    >>> def build(rows):
+    ...     return bih.regression("stress ~ baseline", rows)
+    >>> result = bih.sequential(build, data, "baseline > 0", looks=[2, 20])
+    >>> result.summary
+    'With a threshold of 10 against its complement: H1 first passed it at 20 rows.'
+    """
+    require_frame(data)
+    if not callable(build) or hasattr(build, "free_RVs"):
+        raise ModelError(
+            'build must map a frame to a model: lambda rows: bih.anova("y ~ g", rows).'
+        )
+    if "idata" in options:
+        raise ModelError("Each look needs chains of its own, so leave idata= out.")
+    level, sizes = Threshold(threshold, against), _sizes(looks, len(data))
+
+    def meaning(model: Any) -> list[str]:
+        subject, read = read_against(model, hypotheses, options.get("delta"), options.get("define"))
+        level.require_rival(len(read))
+        own = subject.family.parameters.names if isinstance(subject, Built) else []
+        return [*own, *(subject.parameters.names[p] for each in read for p in each.parameters)]
+
+    def look(model: Any) -> Evaluation:
+        return evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
+
+    # All rows go first, so that a mistake is raised, not taken for too little data.
+    whole = build(data.iloc[:])
+    names, final = meaning(whole), look(whole)
+    results: dict[int, Findings] = {}
+    skipped: dict[int, str] = {}
+    for size in tracked(sizes[:-1], "Looking"):
+        try:
+            if meaning(model := build(data.iloc[:size])) != names:
+                # `increasing(mu)`, or a contrast with the first level, would be another hypothesis.
+                raise DataError("Not all groups or labels have appeared yet.")
+            results[size] = look(model).findings
+        except (DataError, HypothesisError, ModelError) as error:
+            skipped[size] = str(error).splitlines()[0]
+    return Sequential(results | {len(data): final.findings}, skipped, level, final)
+
+
+def _sizes(looks: int | Iterable[int], rows: int) -> list[int]:
+    if isinstance(looks, Integral) and int(looks) >= 1:
+        count = min(int(looks), rows)
+        return [-(-rows * k // count) for k in range(1, count + 1)]
+    sizes = list(looks) if isinstance(looks, Iterable) else [looks]
+    if not all(isinstance(size, Integral) and 1 <= int(size) <= rows for size in sizes):
+        raise ModelError(f"looks must be a count, or numbers of rows from 1 to {rows:,}.")
+    return sorted({*map(int, sizes), rows})
+
+
+@dataclass(frozen=True, repr=False)
+class Sequential(Tabled):
+    """The result of `sequential`. ``final`` is the `Evaluation` of all rows.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> data = bih.load_dataset("blood_pressure_synthetic").query("outcome == 'dbp'")
+    >>> def build(rows):
+    ...     return bih.regression("stress ~ baseline", rows)
+    >>> result = bih.sequential(build, data, "baseline < 0", looks=[20])
+    >>> result.crossings.to_dict("index")
+    {'H1': {'n': 20, 'direction': 'against'}}
+    """
+
+    looks: Mapping[int, Findings]
+    skipped: Mapping[int, str]
+    threshold: Threshold
+    final: Evaluation
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each hypothesis after ``n`` rows; ``skipped`` says why a look has no numbers."""
+        names = list(self.final.findings.rows)
+        frames = [own.tidy(n=size).assign(skipped="") for size, own in self.looks.items()]
+        frames += [
+            pd.DataFrame({"n": size, "hypothesis": names, "skipped": reason})
+            for size, reason in self.skipped.items()
+        ]
+        return pd.concat(frames).sort_values("n", kind="stable", ignore_index=True)
+
+    def _sides(self, name: str) -> dict[int, int]:
+        level = self.threshold
+        return {n: level.side(own.against(name, level.against)) for n, own in self.looks.items()}
+
+    @property
+    def crossings(self) -> pd.DataFrame:
+        """The first look at which the evidence was ``"for"`` or ``"against"`` each hypothesis."""
+        rows = {}
+        for name in self.final.hypotheses:
+            crossed = ((n, side) for n, side in self._sides(name).items() if side)
+            size, side = next(crossed, (None, 0))
+            rows[name] = size, {1: "for", -1: "against", 0: ""}[side]
+        table = pd.DataFrame.from_dict(rows, "index", columns=["n", "direction"])
+        return table.astype({"n": "Int64"})
+
+    @property
+    def summary(self) -> str:
+        """When each hypothesis first crossed the threshold."""
+        told = []
+        for name, size, direction in self.crossings.itertuples():
+            if not direction:
+                told.append(f"{name} has not crossed it")
+                continue
+            sides = self._sides(name)
+            went = "passed it" if direction == "for" else f"fell below 1/{self.threshold.value:g}"
+            since = "" if sides[size] == sides[max(sides)] else ", but has not stayed there"
+            told.append(f"{name} first {went} at {size:,} rows{since}")
+        return f"With a threshold of {self.threshold}: {'; '.join(told)}."
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader should know of the looks, and the notes of the last."""
+        notes = []
+        if last := max(self.skipped, default=0):
+            skipped = f"Skipped {len(self.skipped)} of the looks, the last at {last:,} rows."
+            notes.append(f"{skipped} {self.skipped[last]}")
+        has_equality = any(row.evidence.has_equality for row in self.final.findings.rows.values())
+        if has_equality and len({own.prior for own in self.looks.values()}) > 1:
+            notes.append(
+                "The prior is set from the data at each look. It is widest at the first, which "
+                "favours equalities. To monitor those, fix its mean and sd beforehand."
+            )
+        return [*notes, *self.final.notes]
+
+    @property
+    def _shown(self) -> pd.DataFrame:
+        sizes = list(self.looks)
+        some = {*sizes[:: -(1 + len(sizes) // _MOST_SHOWN)], *self.crossings.n.dropna()}
+        return factor_cells(
+            {f"{n:,} rows": self.looks[n] for n in sorted(some)}, self.threshold.against
+        )
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the evidence, with a ring at each first crossing; return the `PlotCollection`."""
+        collection, (axis,) = canvas(1, (8.5, 4.4), ax)
+        level = self.threshold
+        draw_paths([(axis, self.looks, True)], level.against, [level.log_value, -level.log_value])
+        ring = {"marker": "o", "markersize": 15, "markerfacecolor": "none", "color": "black"}
+        for name, size in self.crossings.n.dropna().items():
+            if factor := self.looks[size].against(str(name), level.against):
+                axis.plot(size, factor.log_value, **ring)
+        axis.plot(list(self.skipped), [0] * len(self.skipped), "x", color="0.45")
+        key = "; a cross is a skipped look" if self.skipped else ""
+        axis.set_title(f"A ring is a first crossing{key}", fontsize="medium")
+        axis.set_xlabel("Rows")
+        return collection

@@ -1,0 +1,183 @@
+"""Joint evidence for one theory from several studies."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, Literal
+
+import pandas as pd
+
+from bih_pymc.errors import HypothesisError, ModelError, listing
+from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.evaluation.weights import Weights, read_weights
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.mass.estimate import Estimate
+from bih_pymc.report import numbers
+from bih_pymc.report.canvas import canvas, label, look
+from bih_pymc.report.findings import Findings, Row
+from bih_pymc.report.paths import draw_paths
+from bih_pymc.report.tabled import Tabled, factor_cells
+from bih_pymc.report.verdict import verdict
+from bih_pymc.workflow.thresholds import Threshold
+
+
+def synthesize(
+    evaluations: Iterable[Evaluation] | Mapping[str, Evaluation], *, weights: Weights = None
+) -> "Synthesis":
+    """Multiply the Bayes factors of independent studies, hypothesis by hypothesis.
+
+    This weighs whether a hypothesis holds in every study. It does not pool an effect, so many small
+    studies do not add up to one large one.
+
+    Parameters
+    ----------
+    evaluations : list or dict of Evaluation
+        The studies, in the order of the path. Their models may differ, but they must have the same
+        names for their hypotheses.
+    weights : list or dict, optional
+        Prior weights, as in `evaluate`. Those of the single studies play no part.
+
+    Returns
+    -------
+    Synthesis
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> trial = bih.from_estimates({"treated": 0.5, "control": 0.1}, [[0.02, 0], [0, 0.02]], 60)
+    >>> survey = bih.from_estimates({"dose": 0.3}, [[0.01]], 200)
+    >>> studies = [bih.evaluate(trial, {"helps": "treated > control"})]
+    >>> studies += [bih.evaluate(survey, {"helps": "dose > 0"})]
+    >>> round(float(bih.synthesize(studies).table.bf_u["helps"]), 2)
+    3.9
+    """
+    studies = _studies(evaluations)
+    first = next(iter(studies.values())).findings
+    shares = read_weights(weights, first.hypotheses)
+    names = [*first.hypotheses, UNCONSTRAINED]
+    if all(COMPLEMENT in own.findings.rows for own in studies.values()):
+        names.append(COMPLEMENT)
+    rows, steps = dict[str, Row](), {}
+    for study, own in studies.items():
+        rows = {n: _joined(n, rows.get(n), own.findings.rows[n], shares[n]) for n in names}
+        steps[study] = Findings(rows)
+    return Synthesis(steps)
+
+
+def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> dict[str, Evaluation]:
+    studies = {}
+    if isinstance(evaluations, Mapping):
+        studies = {str(name): own for name, own in evaluations.items()}
+    elif isinstance(evaluations, Iterable):
+        studies = {f"Study {k}": own for k, own in enumerate(evaluations, start=1)}
+    if not studies or not all(isinstance(own, Evaluation) for own in studies.values()):
+        raise ModelError("synthesize needs a list or a dict of results of evaluate().")
+    for (a, one), (b, other) in combinations(studies.items(), 2):
+        if one is other:
+            raise ModelError(f"{a} and {b} are the same result, which would count twice.")
+        if one.hypotheses.keys() != other.hypotheses.keys():
+            raise HypothesisError(
+                f"Hypotheses are matched by name, but {a} has {listing(one.hypotheses)} and {b} "
+                f"has {listing(other.hypotheses)}. Name them alike, with a dict."
+            )
+        texts = [{"".join(t.split()): n for n, t in own.hypotheses.items()} for own in (one, other)]
+        for text in (t for t in texts[0] if texts[1].get(t, texts[0][t]) != texts[0][t]):
+            # Under names of the user's own, a reversed scale may well swap two texts.
+            if all(name == f"H{k}" for k, name in enumerate(one.hypotheses, start=1)):
+                raise HypothesisError(
+                    f"{texts[0][text]} of {a} is {texts[1][text]} of {b}. Put the hypotheses in "
+                    "the same order, or name them with a dict."
+                )
+    return studies
+
+
+def _joined(name: str, before: Row | None, own: Row, weight: float) -> Row:
+    """Multiply the Bayes factors. The masses of the latest study stay, and are not shown."""
+    factor = _product(before.factor, own.factor) if before else own.factor
+    if factor is None:
+        raise ModelError(
+            f"One study bounds the Bayes factor of {name} from above and another from below, which "
+            "says nothing of their product. Evaluate them with their models and method='auto'."
+        )
+    rest = (
+        _product(before.against_complement, own.against_complement)
+        if before
+        else own.against_complement
+    )
+    return Row(own.text, own.evidence, factor, rest, weight)
+
+
+def _product(one: Estimate | None, other: Estimate | None) -> Estimate | None:
+    return one * other if one and other and one.bound * other.bound >= 0 else None
+
+
+@dataclass(frozen=True, repr=False)
+class Synthesis(Tabled):
+    """The result of `synthesize`.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> studies = [bih.evaluate(bih.from_estimates({"b": b}, [[0.01]], 50), "b > 0") for b in (0.3, 0.0)]
+    >>> bih.synthesize(studies).path.query("hypothesis == 'H1'").bf_u.round(2).tolist()
+    [2.0, 2.0]
+    """
+
+    steps: Mapping[str, Findings]
+
+    @property
+    def notes(self) -> list[str]:
+        """What the reader should know."""
+        rows = self._joint.rows
+        notes = [
+            "This is the support for a hypothesis holding in every study, not a pooled effect."
+        ]
+        if COMPLEMENT not in rows:
+            notes.append("Hc is left out, since some study has none.")
+        if any(row.factor.bound for row in rows.values()):
+            notes.append("Where a study gives only a bound, so does the synthesis.")
+        return notes
+
+    @property
+    def _joint(self) -> Findings:
+        return list(self.steps.values())[-1]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The joint Bayes factors and posterior probabilities, in the columns of `Evaluation`."""
+        return pd.DataFrame(self._joint.columns(), list(self._joint.rows))
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """The same after each ``study``, together with those before it."""
+        frames = (own.tidy(study=study) for study, own in self.steps.items())
+        return pd.concat(frames, ignore_index=True)
+
+    @property
+    def summary(self) -> str:
+        """Which hypothesis the studies support together."""
+        return verdict(self._joint)
+
+    @property
+    def _shown(self) -> pd.DataFrame:
+        steps = {f"Up to {name}": own for name, own in self.steps.items()}
+        cells, shares = factor_cells(steps, UNCONSTRAINED), self._joint.probabilities["pmp_u"]
+        cells.loc["Joint P (with Hu)"] = [
+            numbers.probability(shares[name]) for name in cells.columns
+        ]
+        return cells
+
+    def plot(self, against: Literal["Hu", "complement", "rival"] = "Hu", ax: Any = None) -> Any:
+        """Draw the joint probabilities and evidence after each study; return the `PlotCollection`."""
+        names, steps = self._joint.hypotheses, list(self.steps.values())
+        Threshold(1, against).require_rival(len(names))
+        collection, axes = canvas(2, (max(10.5, 4 + 0.6 * len(steps)), 4.6), ax)
+        for k, name in enumerate(names):
+            axes[0].plot([own.probabilities["pmp_u"][name].value for own in steps], **look(k))
+        axes[0].set(ylim=(-0.03, 1.03), ylabel="Posterior probability, with Hu")
+        draw_paths([(axes[1], dict(enumerate(steps)), True)], against)
+        for axis in axes:
+            ticks = [label(name, 18, 2) for name in self.steps]
+            axis.set_xticks(range(len(steps)), ticks, fontsize="small", rotation=50, ha="right")
+            axis.set_xlabel("All studies up to this one")
+        return collection
