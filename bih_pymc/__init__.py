@@ -4,12 +4,12 @@ from importlib.metadata import version
 
 from bih_pymc import priors
 from bih_pymc.constrained.distribution import Constrained
-from bih_pymc.constrained.steps import (
+from bih_pymc.constrained.gibbs_steps import (
     TruncatedBetaGibbs,
     TruncatedGammaGibbs,
     TruncatedNormalGibbs,
-    TruncatedSlice,
 )
+from bih_pymc.constrained.slice_step import TruncatedSlice
 from bih_pymc.datasets import load_dataset
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.evaluate import evaluate

@@ -175,15 +175,15 @@ class SimplexUpdate:
         v[:] = gammas[self.polytope.free] / gammas.sum()
 
 
-type Update = NormalUpdate | ShapeUpdate | SimplexUpdate
+type Conditional = NormalUpdate | ShapeUpdate | SimplexUpdate
 
 
 def conjugate_update(
     geometry: Geometry, gradient: Gradient, kinds: tuple[int, ...]
-) -> Update | None:
+) -> Conditional | None:
     """Return the first of some kinds of update that suits a log density."""
     for kind in kinds if geometry.wall is None else ():
-        update: Update = (
+        update: Conditional = (
             NormalUpdate(geometry) if kind == kernel.NORMAL else ShapeUpdate(geometry, kind)
         )
         if kind == kernel.GAMMA and geometry.supports[2]:

@@ -9,7 +9,7 @@ from bih_pymc.constrained.polytope import directions, effects_of, interior
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.hierarchies import Hierarchy
+from bih_pymc.mass.hierarchy import Hierarchy
 from bih_pymc.progress import tracked
 
 _MOST_ROUNDS = 30

@@ -1,9 +1,9 @@
-"""Step methods that keep some variables of an unconstrained model within a hypothesis."""
+"""What the step methods share: variables of an unconstrained model, kept within a hypothesis."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -19,18 +19,14 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from scipy.special import expit, logit
 
-from bih_pymc.constrained.conjugate import conjugate_update
 from bih_pymc.constrained.geometry import Geometry
-from bih_pymc.constrained.models import passing_draws
-from bih_pymc.constrained.polytope import directions, effects_of, interior
-from bih_pymc.errors import ModelError, listing
+from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched
-from bih_pymc.graphs.stamps import CONSTRAINED, OTHER_STEP, STAMP
+from bih_pymc.graphs.stamps import CONSTRAINED, OTHER_STEP
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.reader import read_one
-from bih_pymc.kernels import truncated as kernel
 
 type Point = dict[str, Array]
 type Function = Callable[..., Array]
@@ -185,192 +181,3 @@ def _maps(model: pm.Model, variable: TensorVariable) -> tuple[Callable[..., Any]
 
 def _once(variable: TensorVariable, function: Batched, value: Array) -> Array:
     return function({variable: value[None]}, 1)[0][0]
-
-
-class _Gibbs(TruncatedStep):
-    default_tune_steps = 50
-    _kinds: ClassVar[tuple[int, ...]]
-    _form: ClassVar[str]
-
-    def _shortcut(self, model: pm.Model, variables: list[TensorVariable]) -> Function | None:
-        """Take the gradient from a builder's sufficient statistics, which spares the compiler."""
-        _ = self.geometry.named  # This refuses a hypothesis that names another step's variables.
-        known = vars(model).get(STAMP)
-        return known.gradient(model, [own.name for own in variables]) if known else None
-
-    def _output(
-        self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
-    ) -> TensorVariable:
-        return pt.grad(logp, x)
-
-    def _check(self, point: Point) -> None:
-        # Away from the start, where a zero can hide a term of the density.
-        moved = {
-            name: value + np.random.default_rng(0).uniform(0.1, 0.6, np.shape(value))
-            if np.asarray(value).dtype.kind == "f"
-            else value
-            for name, value in point.items()
-        }
-        update = conjugate_update(self.geometry, self._given(moved), self._kinds)
-        if update is None:
-            raise ModelError(
-                f"Given the other variables, {listing(own.name for own in self.geometry.variables)} "
-                f"must be {self._form}, and the hypothesis linear. Use TruncatedSlice otherwise."
-            )
-        self._conjugate = update
-
-    def _update(self, v: Array, function: Callable[[Array], Array]) -> Array:
-        if not self._steps or (self.tune and self._steps in (5, 25)):
-            start = self._conjugate.prepare(function, self.rng)
-            v = v if self._steps else start
-        self._conjugate.run(v, function, self.rng)
-        return v
-
-
-class TruncatedNormalGibbs(_Gibbs):
-    """Gibbs updates for variables that are jointly normal, given the others.
-
-    The conditional is read from the model. The chain starts inside the hypothesis by itself, and
-    also moves along the edges of the constraints, so it mixes when the data contradict them.
-
-    Parameters
-    ----------
-    vars : list of TensorVariable
-        The variables to update. They must include all that the hypothesis depends on.
-    hypothesis : str, optional
-        Linear inequalities and equalities.
-    delta, define : optional
-        As in `evaluate`.
-    model, blocked, rng, initial_point, compile_kwargs : optional
-        As in PyMC's own step methods.
-
-    Examples
-    --------
-    >>> import bih_pymc as bih
-    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
-    >>> quick = {"model": model, "compile_kwargs": {"mode": "FAST_COMPILE"}}
-    >>> step = bih.TruncatedNormalGibbs([model["mu"]], "con < amn", **quick)
-    >>> pat, con, sim, amn = step.step(model.initial_point())[0]["mu"]
-    >>> bool(con < amn)
-    True
-    """
-
-    name = "truncated_normal_gibbs"
-    _kinds, _form = (kernel.NORMAL,), "jointly normal"
-
-
-class TruncatedGammaGibbs(_Gibbs):
-    """Gibbs updates for variables that are independent gamma or inverse gamma, given the others.
-
-    It also takes one Dirichlet vector, whose elements are shares of gamma variables. The parameters
-    are those of `TruncatedNormalGibbs`. Equalities may merge or fix elements, except a Dirichlet's.
-
-    Examples
-    --------
-    >>> import pymc as pm
-    >>> import bih_pymc as bih
-    >>> with pm.Model() as model:
-    ...     rate = pm.Gamma("rate", 2, 1, shape=2)
-    ...     _ = pm.Poisson("events", rate, observed=[30, 2])
-    ...     step = bih.TruncatedGammaGibbs([rate], "increasing(rate)", compile_kwargs={"mode": "FAST_COMPILE"})
-    >>> first, second = step.step(model.initial_point())[0]["rate_log__"]
-    >>> bool(first < second)
-    True
-    """
-
-    name = "truncated_gamma_gibbs"
-    _kinds = (kernel.GAMMA, kernel.INVERSE_GAMMA)
-    _form = "independent gamma or inverse gamma, or one Dirichlet"
-
-
-class TruncatedBetaGibbs(_Gibbs):
-    """Gibbs updates for variables that are independent beta, given the others.
-
-    The parameters are those of `TruncatedNormalGibbs`. Equalities may merge or fix elements.
-
-    Examples
-    --------
-    >>> import pymc as pm
-    >>> import bih_pymc as bih
-    >>> with pm.Model() as model:
-    ...     p = pm.Beta("p", 1, 1, shape=2)
-    ...     _ = pm.Binomial("cured", 40, p, observed=[30, 2])
-    ...     step = bih.TruncatedBetaGibbs([p], "increasing(p)", compile_kwargs={"mode": "FAST_COMPILE"})
-    >>> first, second = step.step(model.initial_point())[0]["p_logodds__"]
-    >>> bool(first < second)
-    True
-    """
-
-    name = "truncated_beta_gibbs"
-    _kinds, _form = (kernel.BETA,), "independent beta"
-
-
-class TruncatedSlice(TruncatedStep):
-    """Slice updates for any likelihood, under linear or nonlinear constraints.
-
-    The parameters are those of `TruncatedNormalGibbs`. A chain stays in the connected piece of the
-    hypothesis in which it starts, so use `sample` for one such as ``a*b > 1``.
-
-    Examples
-    --------
-    >>> import pymc as pm
-    >>> import bih_pymc as bih
-    >>> with pm.Model() as model:
-    ...     b = pm.StudentT("b", nu=3, shape=2)
-    ...     step = bih.TruncatedSlice([b], "b[0]**2 < b[1]", compile_kwargs={"mode": "FAST_COMPILE"})
-    >>> first, second = step.step(model.initial_point())[0]["b"]
-    >>> bool(first**2 < second)
-    True
-    """
-
-    name = "truncated_slice"
-    _MOST_STEPS_OUT = 20
-
-    def _output(
-        self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
-    ) -> TensorVariable:
-        return logp + self.geometry.log_wall(named)
-
-    def _check(self, point: Point) -> None:
-        self._starts = passing_draws(self.geometry, self.rng)[:100] if self.geometry.wall else None
-
-    def _begin(self, v: Array, height: Callable[[Array], float]) -> Array:
-        system, unit = self.polytope.system, np.eye(len(v))
-        self._moves = directions(*system, v, unit)
-        self._effects, self._widths = effects_of(self._moves, system[0]), np.ones(len(self._moves))
-        for scale in 0.8 ** np.arange(100):
-            start = interior(*system, v + scale * self.rng.uniform(-1, 1, len(v)), unit)
-            start = start if self._starts is None else self.rng.choice(self._starts)
-            if np.isfinite(height(start)):
-                return start
-        raise ModelError("No starting point inside the hypothesis has a finite log density.")
-
-    def _update(self, v: Array, function: Callable[[Array], Array]) -> Array:
-        def height(at: Array) -> float:
-            return float(function(self.polytope.lifted(at)))
-
-        v = v if self._steps else self._begin(v, height)
-        (matrix, constants), current = self.polytope.system, height(v)
-        for k, move in enumerate(self._moves):
-            least, most = kernel.room(matrix @ v + constants, self._effects[k])
-            level, width = current - self.rng.exponential(), self._widths[k]
-            low = -width * self.rng.random()
-            high, leftward = low + width, int(self.rng.integers(self._MOST_STEPS_OUT))
-            for _ in range(leftward):
-                if low <= least or not height(v + low * move) > level:
-                    break
-                low -= width
-            for _ in range(self._MOST_STEPS_OUT - 1 - leftward):
-                if high >= most or not height(v + high * move) > level:
-                    break
-                high += width
-            low, high = max(low, least), min(high, most)
-            for _ in range(100):
-                step = self.rng.uniform(low, high)
-                if (reached := height(v + step * move)) > level:
-                    v, current = v + step * move, reached
-                    if self.tune:
-                        self._widths[k] = 0.9 * width + 0.1 * 4 * abs(step)
-                    break
-                low, high = (step, high) if step < 0 else (low, step)
-        return v

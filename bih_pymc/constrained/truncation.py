@@ -1,5 +1,6 @@
 """The joint distribution of some variables, cut down to a hypothesis."""
 
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
-from bih_pymc.constrained.conjugate import NormalUpdate, Update, conjugate_update
+from bih_pymc.constrained.conjugate import Conditional, NormalUpdate, conjugate_update
 from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.constrained.polytope import interior
 from bih_pymc.constrained.transforms import chart_of, over_batch
@@ -47,7 +48,7 @@ class Truncation:
         self.start, self.log_mass = start, log_mass
         whole = len(variables) == 1 and len(start) == geometry.size
         self.shape = geometry.shapes[0] if whole else start.shape
-        self._update: Update | None = None
+        self._update: Conditional | None = None
         self.chart = chart_of(self.polytope, self.shape, start)
         self.inputs = self.inputs_of(geometry)
         self._stand_ins = [own.type() for own in self.inputs]
@@ -79,6 +80,8 @@ class Truncation:
         axes = [[f"a{k}_{j}" for j in range(own.ndim)] for k, own in enumerate(inputs)]
         core = [f"d{j}" for j in range(len(self.shape))]
         *ins, out = (f"({','.join(own)})" for own in (*axes, core))
+        # The draws are made in Python on purpose, so PyTensor's warning asks nothing of the user.
+        warnings.filterwarnings("ignore", "Numba will use object mode to run ConstrainedRV")
         op = ConstrainedRV(law=self, signature=f"{','.join(ins)}->{out}")
         return op(*inputs, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]
 
@@ -143,7 +146,7 @@ class Truncation:
         )
 
     @cached_property
-    def _standard(self) -> Update:
+    def _standard(self) -> Conditional:
         return NormalUpdate(self.geometry)
 
     @cached_property
@@ -151,7 +154,7 @@ class Truncation:
         return Batched([self._x, *self._stand_ins], [pt.grad(self._logp, self._x)])
 
     @staticmethod
-    def _settled(update: Update, gradient: Any, rng: np.random.Generator) -> Array:
+    def _settled(update: Conditional, gradient: Any, rng: np.random.Generator) -> Array:
         v = update.prepare(gradient, rng)
         update.run(v, gradient, rng, 60 + 10 * len(v))
         return v

@@ -9,8 +9,8 @@ import pymc as pm
 import xarray as xr
 
 from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.evaluation.general import General
-from bih_pymc.evaluation.subject import Analysis, Request
 from bih_pymc.families.family import Family, Stamp, stamp_of
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.editing import with_priors

@@ -6,9 +6,9 @@ from typing import Any, Literal
 import numpy as np
 
 from bih_pymc.errors import ModelError, listing
+from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.inquiry import Inquiry
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.subject import Request
 from bih_pymc.evaluation.subjects import read_against
 from bih_pymc.evaluation.weighing import METHODS, Scales
 from bih_pymc.evaluation.weights import Weights, read_weights

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.subject import Analysis, Request
+from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.graphs.chains import Chains, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials

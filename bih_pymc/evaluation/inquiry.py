@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.built import Built
-from bih_pymc.evaluation.general import General
+from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.sample import sampled
 from bih_pymc.evaluation.stored import Stored
-from bih_pymc.evaluation.subject import Request
+from bih_pymc.evaluation.subjects import Subject
 from bih_pymc.graphs.chains import stored_values
 from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -31,7 +30,7 @@ _ENOUGH_HITS = 1_000
 class Inquiry:
     """All that a call of `evaluate` was given, and the distributions that it found."""
 
-    subject: Built | General | Stored
+    subject: Subject
     request: Request
     update: Update
     hypotheses: Mapping[str, Hypothesis]

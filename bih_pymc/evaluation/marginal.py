@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.built import Built
-from bih_pymc.evaluation.subject import Request
 from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.evaluation.weights import Weights, read_weights

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
+from bih_pymc.evaluation.analysis import Analysis
 from bih_pymc.evaluation.inquiry import Inquiry
-from bih_pymc.evaluation.subject import Analysis
 from bih_pymc.report.diagnosis import Check, diagnosis_table
 from bih_pymc.report.diagram import plot_diagram
 from bih_pymc.report.display import as_html, as_text

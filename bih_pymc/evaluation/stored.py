@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.evaluation.general import favoured, observations
-from bih_pymc.evaluation.subject import Analysis, Request
 from bih_pymc.graphs.chains import require_draws, stored_values
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import require_unconstrained

@@ -17,8 +17,11 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses, read_one
 from bih_pymc.priors.prior import Prior
 
+type Subject = Built | General | Stored
+"""Each has `parameters`, and can `analyse` some hypotheses."""
 
-def subject_of(model: Any, text: str) -> Built | General | Stored:
+
+def subject_of(model: Any, text: str) -> Subject:
     """Wrap a model. Large variables get names only if the hypotheses' text mentions them."""
     if isinstance(model, Family):
         return Built(model, None, text)
@@ -38,13 +41,13 @@ def subject_of(model: Any, text: str) -> Built | General | Stored:
 
 def read_against(
     model: Any, hypotheses: Hypotheses, delta: float | None, define: Mapping[str, str] | None
-) -> tuple[Built | General | Stored, list[Hypothesis]]:
+) -> tuple[Subject, list[Hypothesis]]:
     """Wrap a model, and read some hypotheses against it."""
     subject = subject_of(model, f"{hypotheses} {define}")
     return subject, read_hypotheses(hypotheses, subject.parameters, delta, define)
 
 
-def whole_model(subject: Built | General | Stored) -> Built | General:
+def whole_model(subject: Subject) -> Built | General:
     """Refuse draws that come without their model."""
     if isinstance(subject, Stored):
         raise ModelError("This needs the model itself, not its draws.")

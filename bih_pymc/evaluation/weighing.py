@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
-from bih_pymc.evaluation.subject import Analysis
+from bih_pymc.evaluation.analysis import Analysis
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence

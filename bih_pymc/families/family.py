@@ -1,12 +1,15 @@
 """What a builder knows about its model, and how the model carries that knowledge."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import pymc as pm
 
+from bih_pymc.constrained.hierarchies import hierarchy_draws
 from bih_pymc.constrained.mixtures import mixture_draws
 from bih_pymc.families.gradients import linear_gradient
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -15,6 +18,7 @@ from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.mass.averaging import Averaged
 from bih_pymc.mass.estimate import Distribution
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.splitting import Split
@@ -80,9 +84,18 @@ class Family(ABC):
 
         None hands over to a general sampler.
         """
-        plain = isinstance(update.posterior, Gaussian | Split)
-        values = mixture_draws(update.posterior, hypothesis, sampler) if plain else None  # type: ignore[arg-type]
+        posterior = update.posterior
+        if isinstance(posterior, Averaged):
+            found = hierarchy_draws(posterior.model, hypothesis, sampler)
+            return found and self.named(found, update.used)
+        if not isinstance(posterior, Gaussian | Split):
+            return None
+        values = mixture_draws(posterior, hypothesis, sampler)
         return None if values is None else self.parameters.split(values)
+
+    def named(self, found: dict[str, Array], used: Any) -> dict[str, Array]:
+        """Turn what a `Hierarchy` draws into the variables of the PyMC model."""
+        return found | self.parameters.split(np.dstack([found["coefficients"], found["sigma2"]]))
 
     def adapted(self, distribution: Distribution) -> Distribution:
         """Make a distribution of the general route read hypotheses as this family does."""
@@ -141,7 +154,7 @@ class Stamp:
     def is_current(self, model: pm.Model) -> bool:
         """Return whether the user has left the density as it was built."""
         now = _contents(model)
-        return len(now) == len(self.contents) and all(map(_same, now, self.contents))
+        return len(now) == len(self.contents) and all(map(operator.is_, now, self.contents))
 
 
 def stamp_of(model: object) -> Stamp | None:
@@ -152,7 +165,3 @@ def stamp_of(model: object) -> Stamp | None:
 def _contents(model: pm.Model) -> list[object]:
     observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
     return [*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values(), *observed]
-
-
-def _same(one: object, other: object) -> bool:
-    return one is other

@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bih_pymc.constrained.hierarchies import hierarchy_draws
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes, free_name
-from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.hierarchies import MeasuresPrior
-from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.measures import MeasuresData, MeasuresSummary, read_measures
 
 
@@ -76,14 +74,8 @@ class RepeatedMeasures(Family):
         """Return whether the coefficients stay normal under a hypothesis's equalities."""
         return super().covers(hypothesis) and not hypothesis.nonlinear_equalities
 
-    def draws(
-        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Sample the posterior under a hypothesis."""
-        used = cast(MeasuresPrior, update.used)
-        found = hierarchy_draws(used.hierarchy(self.summary), hypothesis, sampler)
-        if found is None:
-            return None
+    def named(self, found: dict[str, Array], used: MeasuresPrior) -> dict[str, Array]:
+        """Add the variable behind the covariance."""
         wishart = np.linalg.inv(found["cov"]) * np.sqrt(used.scales * used.scales[:, None])
         return self.parameters.split(found["coefficients"]) | {
             normal.WISHART: normal.symmetric(wishart),

@@ -1,7 +1,6 @@
 """Two-level linear models."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -9,18 +8,17 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
-from bih_pymc.constrained.hierarchies import hierarchy_draws
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
-from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Axis
 from bih_pymc.kernels.clusters import TAILS
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.hierarchies import ClusterPrior
-from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.clusters import ClusterData, ClusterSummary, read_clusters
 from bih_pymc.summaries.design import dense
 
@@ -72,14 +70,8 @@ class Multilevel(Family):
         """Return whether the coefficients stay normal under a hypothesis's equalities."""
         return super().covers(hypothesis) and not hypothesis.nonlinear_equalities
 
-    def draws(
-        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Sample the posterior under a hypothesis."""
-        used = cast(ClusterPrior, update.used)
-        found = hierarchy_draws(used.hierarchy(self.summary), hypothesis, sampler)
-        if found is None:
-            return None
+    def named(self, found: dict[str, Array], used: ClusterPrior) -> dict[str, Array]:
+        """Add the variables behind the cluster effects and their covariance."""
         sds = np.sqrt(2 * TAILS / found["mixers"])[..., None, :]
         wishart = normal.symmetric(np.linalg.inv(found["cov"]) * sds * sds.mT)
         return {

@@ -14,12 +14,13 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
-from bih_pymc.graphs.density import Density, differentiable, unconstrained
+from bih_pymc.graphs.density import Density, differentiable, to_sampler_scale
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.mass.stages import evenly
 
 _CHECKED_DRAWS = 7
 _OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}
@@ -151,7 +152,7 @@ class Chains:
 
     def spread(self, rng: np.random.Generator, size: int) -> Draws:
         """Return draws evenly spread along the chains, so that distant ones are independent."""
-        chosen = ((np.arange(size) + rng.random()) * math.prod(self.shape) / size).astype(int)
+        chosen = evenly(math.prod(self.shape), size, rng)
         return {variable: values[chosen] for variable, values in self.draws.items()}
 
     def target(self, positions: Sequence[int]) -> Density | None:
@@ -176,7 +177,7 @@ class Chains:
         if _OTHER_STEPS.isdisjoint(stats):
             chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
             draws = {variable: values[chosen] for variable, values in self.draws.items()}
-            points = unconstrained(self.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
+            points = to_sampler_scale(self.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
             inputs = dict(zip(model.value_vars, points, strict=True))
             (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
             # Some samplers record the energy, which has the opposite sign.

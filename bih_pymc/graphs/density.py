@@ -27,7 +27,7 @@ _NANOSECONDS_PER_VALUE = 5.0
 _COMPILED_GAIN = 4.0
 
 
-def unconstrained(view: View, variables: Sequence[TensorVariable]) -> Batched:
+def to_sampler_scale(view: View, variables: Sequence[TensorVariable]) -> Batched:
     """Return the map from draws of some free variables to their values as a sampler holds them."""
     transforms = view.model.rvs_to_transforms
     return view.batched(
@@ -83,7 +83,7 @@ class Density:
         """`watched`, a vector in the model's value variables, replaces the named parameters."""
         self.variables, self.positions, self._source = variables, positions, source
         model = view.model
-        self._forward = unconstrained(view, variables)
+        self._forward = to_sampler_scale(view, variables)
         sample = self._forward(source(np.random.default_rng(0), 1), 1)
         ends = np.cumsum([0, *(own.size for own in sample)])
         self._point = pt.tensor("point", shape=(int(ends[-1]),))

@@ -76,10 +76,10 @@ class Diagnostics:
     def __str__(self) -> str:
         doubtful = self.r_hat[0] > _DOUBTFUL_R_HAT or self.size[0] < _DOUBTFUL_SIZE
         doubt = " That is not clean, and the errors may be too small: sample again with more care."
+        if not doubtful and (self.has_walls or not self.divergences):
+            doubt = ""
         return (
             f"The chains ({self.chains} x {self.draws:,} draws) have an R-hat up to "
             f"{self.r_hat[0]:.3f}, an effective sample size of at least {self.size[0]:,.0f} and "
-            f"{self.divergences:,} divergences."
-            + doubt
-            * bool(doubtful or (self.divergences and not self.has_walls))
+            f"{self.divergences:,} divergences.{doubt}"
         )

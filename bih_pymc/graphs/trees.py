@@ -11,7 +11,7 @@ import xarray as xr
 
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.density import unconstrained
+from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 
@@ -66,6 +66,6 @@ def graph_log_likelihood(chains: Chains) -> Sequence[Array]:
     model, size = chains.view.model, math.prod(chains.shape)
     if not model.observed_RVs:
         return []
-    points = unconstrained(chains.view, model.free_RVs)(chains.draws, size)
+    points = to_sampler_scale(chains.view, model.free_RVs)(chains.draws, size)
     terms = Batched(model.value_vars, model.logp(model.observed_RVs, sum=False))
     return terms(dict(zip(model.value_vars, points, strict=True)), size)

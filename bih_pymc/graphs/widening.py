@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.density import unconstrained
+from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.editing import assembled, taken_apart
 from bih_pymc.graphs.recognition import law_of
 from bih_pymc.mass.stages import resampled
@@ -49,7 +49,7 @@ def reweighted(chains: Chains, model: pm.Model, rng: np.random.Generator) -> Any
     from arviz_stats.base import array_stats  # Slow to import.
 
     old, size = chains.view.model, chains.shape[0] * chains.shape[1]
-    points = unconstrained(chains.view, old.free_RVs)(chains.draws, size)
+    points = to_sampler_scale(chains.view, old.free_RVs)(chains.draws, size)
     named = {value.name: x for value, x in zip(old.value_vars, points, strict=True)}
     before, after = (
         Batched(m.value_vars, [m.varlogp])({v: named[v.name] for v in m.value_vars}, size)[0]

@@ -159,7 +159,9 @@ class Expansion:
             raise self.arithmetic.error(message, node)
         self._spend(len(members) - 1, node)
         relation, names = ORDERS[function], self.arithmetic.parameters.short_names
-        self.orders.append((node, f" {relation} ".join(m.spell(names) for m in members)))
+        written = self.arithmetic.names_in(node)
+        spelled = (written.get(member) or member.spell(names) for member in members)
+        self.orders.append((node, f" {relation} ".join(spelled)))
         return [c for a, b in pairwise(members) for c in self._compare(a, relation, b, node)]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
@@ -87,6 +88,20 @@ class Arithmetic:
         if node.kind == "product":
             return self._map(lambda x: _product(x, operators), sides, node)
         return self._map(lambda x: apply("power", x), sides, node)
+
+    def names_in(self, node: Syntax) -> dict[Expression, str]:
+        """Name each compound quantity that is compared, by its text and its labels."""
+        if isinstance(node, Node) and (is_constraint(node) or node.kind == "bracket"):
+            children = node.children[node.kind == "bracket" :: 2]
+            parts = map(self.names_in, arguments_of(node) if node.kind == "call" else children)
+            return {value: name for part in parts for value, name in part.items()}
+        operand, text = self.operand(node), self.source.text[node.start : node.end]
+        labels = () if operand.is_set else product(*(axis.labels for axis in operand.axes))
+        return {
+            member: f"{text}[{', '.join(own)}]" if own else text
+            for member, own in zip(operand.members, labels, strict=False)
+            if member.calls or len(member.terms) > 1
+        }
 
     def aligned(self, operands: Sequence[Operand], node: Syntax) -> list[Sequence[Expression]]:
         """Pair slices element by element, and repeat single values to match."""

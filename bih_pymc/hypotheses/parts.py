@@ -1,17 +1,15 @@
 """A hypothesis as the single constraints that its author wrote, in the author's words."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expansion import Constraint, Expansion
 from bih_pymc.hypotheses.expressions import Expression, number
-from bih_pymc.hypotheses.grammar import Node, parse
+from bih_pymc.hypotheses.grammar import parse
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.hypotheses.operands import Arithmetic, Syntax, arguments_of, is_constraint
 from bih_pymc.hypotheses.reader import tokenized
 from bih_pymc.hypotheses.reduction import Reduction
 
@@ -65,13 +63,11 @@ def parts_of(
     """Return the comparisons of each alternative that can hold and that adds something."""
     ((arithmetic, tokens),) = tokenized({hypothesis.name: hypothesis.text}, parameters, define)
     tree = parse(arithmetic.source, tokens)
-    written = dict(_written(arithmetic, tree))
+    written = arithmetic.names_in(tree)
     reduction = Reduction(arithmetic.source, parameters)
 
     def named(value: Expression) -> Quantity:
-        plain = value.is_constant or value == Expression(value.normalized().terms[:1])
-        spelled = value.spell(parameters.short_names)
-        return Quantity(spelled if plain else written.get(value, spelled), value)
+        return Quantity(written.get(value) or value.spell(parameters.short_names), value)
 
     def part(constraints: list[Constraint]) -> Part:
         first = constraints[0]
@@ -91,16 +87,3 @@ def parts_of(
             continue
         alternatives.append([part(each) for each in comparisons.values()])
     return alternatives
-
-
-def _written(arithmetic: Arithmetic, node: Syntax) -> Iterator[tuple[Expression, str]]:
-    """Yield each quantity that is compared, with its text and the labels of its open axes."""
-    if isinstance(node, Node) and (is_constraint(node) or node.kind == "bracket"):
-        children = node.children[node.kind == "bracket" :: 2]
-        for child in arguments_of(node) if node.kind == "call" else children:
-            yield from _written(arithmetic, child)
-    elif not (operand := arithmetic.operand(node)).is_set:
-        text = arithmetic.source.text[node.start : node.end]
-        labels = product(*(axis.labels for axis in operand.axes))
-        for member, own in zip(operand.members, labels, strict=True):
-            yield member, f"{text}[{', '.join(own)}]" if own else text

@@ -1,4 +1,4 @@
-"""The latent class model: its likelihood with the gradient, and a chain."""
+"""A chain of the latent class model."""
 
 import math
 
@@ -60,40 +60,6 @@ def _expected(
             for q in range(len(weights)):
                 sums[j, patterns[k, j], q] += counts[k] * shares[q]
     return log_likelihood
-
-
-@chained
-def likelihood(
-    points: Floats,
-    patterns: Patterns,
-    counts: Integers,
-    classes: int,
-    logs: Floats,
-    gradient: Floats,
-) -> None:
-    """Write the log likelihood of each point and, if `gradient` has rows, its gradient."""
-    items, people = patterns.shape[1], counts.sum()
-    chances = np.ones((items, 3, classes))
-    sums = np.empty((items if len(gradient) else 0, 3, classes))
-    weights, shares = np.empty(classes), np.empty(classes)
-    for n in range(len(points)):
-        total = 0.0
-        for q in range(classes):
-            weights[q] = math.exp(points[n, classes * items + q])
-            total += weights[q]
-            for j in range(items):
-                odds = math.exp(min(points[n, q * items + j], 700.0))
-                chances[j, 0, q], chances[j, 1, q] = 1 / (1 + odds), odds / (1 + odds)
-        for q in range(classes):
-            weights[q] /= total
-        logs[n] = _expected(patterns, counts, chances, weights, shares, sums)
-        for q in range(classes if len(gradient) else 0):
-            members = sums[0, 0, q] + sums[0, 1, q] + sums[0, 2, q]
-            gradient[n, classes * items + q] = members - people * weights[q]
-            for j in range(items):
-                gradient[n, q * items + j] = (
-                    sums[j, 1, q] * chances[j, 0, q] - sums[j, 0, q] * chances[j, 1, q]
-                )
 
 
 @chained

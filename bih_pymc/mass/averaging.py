@@ -6,9 +6,8 @@ that the data contradict owes its mass to unusual variances, so the fit then fol
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Protocol
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -18,9 +17,10 @@ from bih_pymc.hypotheses.expressions import Array, Values, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
-from bih_pymc.mass.normals import DenseNormals, Normals
+from bih_pymc.mass.hierarchy import Hierarchy
+from bih_pymc.mass.normals import Normals
 from bih_pymc.mass.rare import refined, staged_density
-from bih_pymc.mass.stages import Target, resampled
+from bih_pymc.mass.stages import resampled
 from bih_pymc.mass.tally import Budget, Tally
 from bih_pymc.mass.unions import Integrand, union_inside, union_mass
 from bih_pymc.progress import tracked
@@ -30,22 +30,6 @@ _LEAST_EFFECTIVE = 100
 _MOST_SHIFTS = 20
 _ROUGH = 0.15
 _POINTS_EACH = 64
-
-
-class Conditionals(Protocol):
-    """The posterior of some variance parameters, on an unconstrained scale."""
-
-    def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Return draws from about the posterior."""
-
-    def log_density(self, points: Array) -> Array:
-        """Return the log of the prior times the likelihood, with the coefficients integrated out."""
-
-    def normals(self, points: Array, positions: Sequence[int]) -> DenseNormals:
-        """Return the distribution of some coefficients at each point."""
-
-    def target(self, positions: Sequence[int], points: Array) -> Target | None:
-        """Return the joint density for staged sampling, if the family has its gradient."""
 
 
 @dataclass(frozen=True)
@@ -89,13 +73,8 @@ def _mean(log_weights: Array) -> Estimate:
 class Averaged:
     """A posterior whose coefficients are the first parameters."""
 
-    model: Conditionals
-    _fitted: list[tuple[Proposal, Array, Array]]
-
-    @classmethod
-    def of(cls, model: Conditionals) -> "Averaged":
-        """Wrap a model; nothing is computed yet."""
-        return cls(model, [])
+    model: Hierarchy
+    _fitted: list[tuple[Proposal, Array, Array]] = field(default_factory=list)
 
     def weighted(
         self, proposal: Proposal, rng: np.random.Generator, size: int

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit, softmax
+from scipy.special import logit
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.kernels.classes import likelihood
+from bih_pymc.kernels.class_batches import likelihood
+from bih_pymc.mass.stages import evenly
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,13 @@ class Classes:
     def log_likelihood(self, draws: Array) -> Array:
         """Return the log likelihood of each row of parameters."""
         points = np.hstack([logit(draws[:, : -self.classes]), np.log(draws[:, -self.classes :])])
-        logs = np.empty(len(draws))
-        likelihood(points, self.patterns, self.counts, self.classes, logs, np.empty((0, 0)))
-        return logs
+        return self.at(points)[1]
+
+    def at(self, points: Array) -> tuple[Array, Array, Array]:
+        """Return the parameters, the log likelihood and its gradient at unconstrained points."""
+        found = np.empty(points.shape), np.empty(len(points)), np.empty(points.shape)
+        likelihood(np.ascontiguousarray(points), self.patterns, self.counts, self.classes, *found)
+        return found
 
     def shuffled(self, draws: Array, rng: np.random.Generator) -> Array:
         """Give each draw a random labelling."""
@@ -72,9 +77,8 @@ class ClassDensity:
     ) -> None:
         """Without posterior draws it is the prior, whose one value is the log likelihood."""
         self.model, self.positions, self._draws = model, positions, draws
-        self.work = (1 + (draws is None)) * (
-            60.0 * model.places.size + 30 * model.classes * len(model.patterns)
-        )
+        self.work = 25.0 * model.places.size + len(model.patterns) * (10 + model.places.size / 2)
+        self._last = np.empty(0), (np.empty(0), np.empty(0), np.empty(0))
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws, each under a random labelling."""
@@ -82,51 +86,37 @@ class ClassDensity:
         if self._draws is None:
             draws = model.prior_draws(rng, size)
         else:
-            draws = self._draws[
-                ((np.arange(size) + rng.random()) * len(self._draws) / size).astype(int)
-            ]
+            draws = self._draws[evenly(len(self._draws), size, rng)]
             draws = model.shuffled(draws, rng)
         totals = rng.standard_gamma(model.alpha * count, (size, 1))
         return np.hstack([logit(draws[:, :-count]), np.log(draws[:, -count:] * totals)]).clip(
             -700, 36
         )
 
+    def _at(self, points: Array) -> tuple[Array, Array, Array]:
+        # A move asks for the values and then for the density at the same points.
+        if points is not self._last[0]:
+            self._last = points, self.model.at(points)
+        return self._last[1]
+
     def everything(self, points: Array) -> Array:
         """Return all parameters at some points."""
-        count = self.model.classes
-        return np.hstack([expit(points[:, :-count]), softmax(points[:, -count:], axis=1)])
+        return self._at(points)[0]
 
     def values(self, points: Array) -> Array:
         """Return the named parameters, or the log likelihood."""
-        if self._draws is None:
-            return self._likelihood(points, with_gradient=False)[0][:, None]
-        return self.everything(points)[:, self.positions]
-
-    def _likelihood(self, points: Array, with_gradient: bool = True) -> tuple[Array, Array]:
-        logs, gradient = np.empty(len(points)), np.empty(points.shape)
-        model = self.model
-        likelihood(
-            points,
-            model.patterns,
-            model.counts,
-            model.classes,
-            logs,
-            gradient[: len(points) * with_gradient],
-        )
-        return logs, gradient
+        values, log_likelihood, _ = self._at(points)
+        return log_likelihood[:, None] if self._draws is None else values[:, self.positions]
 
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
         """Return the log density, and the gradient of it plus `sum(pull * values)`."""
-        alpha, count, values = self.model.alpha, self.model.classes, self.everything(points)
-        logits = points[:, :-count]
-        logs = points[:, -count:]
-        rates = values[:, :-count]
-        weights = values[:, -count:]
-        prior = alpha * (logits - 2 * np.logaddexp(0, logits)).sum(axis=1) + (
-            alpha * logs - np.exp(logs)
-        ).sum(axis=1)
-        gradient = np.hstack([alpha * (1 - 2 * rates), alpha - np.exp(logs)])
-        log_likelihood, slope = self._likelihood(points)
+        alpha, count = self.model.alpha, self.model.classes
+        values, log_likelihood, slope = self._at(points)
+        rates, weights, gammas = values[:, :-count], values[:, -count:], np.exp(points[:, -count:])
+        log_odds = points[:, :-count].sum(axis=1)
+        prior = alpha * (2 * np.log(rates).sum(axis=1) - log_odds + points[:, -count:].sum(axis=1))
+        prior -= gammas.sum(axis=1)
+        gradient = np.hstack([alpha * (1 - 2 * rates), alpha - gammas])
         if self._draws is None:
             return prior, gradient + pull * slope
         pulled = np.zeros(points.shape)

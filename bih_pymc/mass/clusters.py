@@ -1,43 +1,134 @@
-"""The mass of `a ~ b ~ c ~ ...` on independent normal variables: all lie within one distance."""
+"""The posterior of a two-level model."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
 
-from bih_pymc.hypotheses.expressions import Array, Expression
-from bih_pymc.mass.estimate import Route
-from bih_pymc.mass.normals import log_between
-from bih_pymc.mass.tally import Tally
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.kernels import clusters
+from bih_pymc.mass.hierarchy import (
+    LOG_TWO_PI,
+    Hierarchy,
+    Moves,
+    as_points,
+    log_wishart,
+    lower_triangles,
+)
 
-_REACH = 8.5
-_STEP = 0.8
-"""In SDs of the narrowest integrand possible, this leaves the trapezoid rule `_ERROR`."""
-_ERROR = 1e-10
-_MOST_VALUES = 2e6
-
-
-def cluster_width(rows: Sequence[Expression], count: int) -> float | None:
-    """Return delta if the rows say that every two of `count` parameters are within it."""
-    widths = {row.constant / abs(row.terms[0][1]) for row in rows}
-    if len(rows) != count * (count - 1) or len(widths) > 1:
-        return None
-    return widths.pop() if all(Expression(row.terms).is_difference for row in rows) else None
+_THIN = 2
 
 
-def cluster_mass(width: float, mean: Array, sd: Array) -> Tally | None:
-    """Integrate over the lowest variable's value; None if that takes too many points."""
-    mean = mean - mean.min(axis=1, keepdims=True)
-    reach = _REACH * sd.max(axis=1)
-    ends = np.maximum(mean.max(axis=1) - width, 0.0) + reach
-    steps = _STEP / np.sqrt((sd**-2).sum(axis=1))
-    if ((ends + reach) / steps).sum() * mean.shape[1] > _MOST_VALUES:
-        return None
-    log_value = np.empty(len(mean))
-    for k, step in enumerate(steps):
-        z = (np.arange(-reach[k], ends[k], step)[:, None] - mean[k]) / sd[k]
-        within = log_between(z, z + width / sd[k])
-        lowest = -(z**2) / 2 - np.log(sd[k] * math.sqrt(2 * math.pi)) - within
-        log_value[k] = logsumexp(lowest + within.sum(axis=1, keepdims=True)) + math.log(step)
-    return Tally(log_value, log_value + math.log(_ERROR), frozenset({Route.QUADRATURE}))
+@dataclass(frozen=True)
+class Products:
+    """`Z'Z` and `Z'[X, y]` of each cluster, and `[X, y]'[X, y]` of all rows."""
+
+    within: Array
+    between: Array
+    total: Array
+
+    def collapsed(self, roots: Array) -> tuple[Array, Array]:
+        """Integrate the cluster effects out, for some roots of V over sigma2.
+
+        Returns the products and the log determinant of the rows' covariance, in units of sigma2.
+        """
+        inverse = np.linalg.inv(roots)
+        joint, logs = np.empty((len(roots), *self.total.shape)), np.empty(len(roots))
+        clusters.collapse_each(
+            self.within, self.between, self.total, inverse.mT @ inverse, joint, logs
+        )
+        return joint, logs + 2 * len(self.within) * np.log(
+            np.diagonal(roots, axis1=1, axis2=2)
+        ).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Clusters(Hierarchy):
+    """A two-level model, whose products are those of `root @ (beta - estimates)`.
+
+    A point is the log of sigma2, and then the lower triangle of V's root over its scales.
+    """
+
+    products: Products
+    root: Array
+    estimates: Array
+    count: int
+    variance: tuple[float, float]
+    """The shape and the rate of the inverse gamma prior of sigma2."""
+    scales: Array
+    start: tuple[float, Array]
+    """Estimates of sigma2 and of V."""
+
+    @cached_property
+    def _own_products(self) -> Products:
+        """The products of z's predictors, and of the outcome less the prediction at z = 0."""
+        both = self.root @ np.column_stack([self.prior.basis, self.estimates - self.prior.origin])
+        change, old = np.vstack([both, np.eye(both.shape[1])[-1]]), self.products
+        return Products(old.within, old.between @ change, change.T @ old.total @ change)
+
+    def _points(self, sigma2: Array, covs: Array) -> Array:
+        return np.column_stack(
+            [np.log(sigma2), as_points(covs / self.scales / self.scales[:, None])]
+        )
+
+    @property
+    def central(self) -> Array:
+        """The estimates."""
+        return self._points(np.array([self.start[0]]), self.start[1][None])[0]
+
+    def quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Return Q and c, as the base class defines them."""
+        (shape, rate), size, tails = self.variance, len(self.scales), clusters.TAILS
+        s, roots, df = points[:, 0], lower_triangles(points[:, 1:], size), tails + size - 1
+        joint, log_volume = self._own_products.collapsed(
+            self.scales[:, None] * roots / np.exp(s / 2)[:, None, None]
+        )
+        log_prior = shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
+        # The prior's mixing variables are integrated out.
+        each = df / 2 * math.log(2 * tails) + math.lgamma((df + 1) / 2) - math.lgamma(0.5)
+        precisions = (np.linalg.inv(roots) ** 2).sum(axis=1)
+        log_prior += (
+            log_wishart(roots, df, -1)
+            + size * each
+            - (df + 1) / 2 * np.log1p(tails * precisions).sum(axis=1)
+        )
+        return joint / np.exp(s)[:, None, None], log_prior - (
+            log_volume + self.count * (s + LOG_TWO_PI)
+        ) / 2
+
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        """Run the block sampler."""
+        central, size = self.z_normals(self.central[None]), len(self.own)
+        moves = (
+            np.ascontiguousarray(central.root[0].T),
+            np.empty((size, 0)),
+            np.empty((0, size)),
+            np.empty(0),
+        )
+        found = self.chain(central.mean[0], moves, 600, rng)
+        return self._points(found["sigma2"], found["cov"])[100:]
+
+    def chain(
+        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Run the block sampler. V moves slowly, so several sweeps make one draw."""
+        own, size = self._own_products, len(self.scales)
+        out, covs = np.empty((draws, len(z) + 1)), np.empty((draws, size, size))
+        mixers, effects = np.empty((draws, size)), np.empty((draws, len(own.within), size))
+        spread = np.exp(rng.normal(0, 0.5, size))
+        covs[0] = (
+            np.linalg.inv(self.start[1] + np.diag(self.scales**2) / 100) * spread * spread[:, None]
+        )
+        variance = np.array([self.variance[0] + self.count / 2, self.variance[1], self.start[0]])
+        settings = self.own, variance, self.scales, *moves, _THIN, rng
+        clusters.run_chain(
+            z, own.within, own.between, own.total, *settings, out, covs, mixers, effects
+        )
+        return {
+            "z": out[:, :-1],
+            "sigma2": out[:, -1],
+            "cov": covs,
+            "mixers": mixers,
+            "effects": effects,
+        }

@@ -9,7 +9,7 @@ import numpy as np
 from bih_pymc.hypotheses.cells import Cell
 from bih_pymc.hypotheses.expressions import Expression, parameters_of
 from bih_pymc.hypotheses.polyhedra import linked
-from bih_pymc.mass.clusters import cluster_mass, cluster_width
+from bih_pymc.mass.closeness import closeness_mass, common_tolerance
 from bih_pymc.mass.estimate import Route
 from bih_pymc.mass.importance import Slabs, sampled_mass
 from bih_pymc.mass.normals import UNCORRELATED, Normals, log_between
@@ -55,8 +55,8 @@ def _polyhedron_mass(
     exact = None
     if len({blocks[position] for position in positions}) < len(positions):
         exact = _contrasts_mass(normals, rows, positions, budget)
-    elif width := cluster_width(rows, len(positions)):
-        exact = cluster_mass(width, normals.mean[:, positions], normals.sd(positions))
+    elif width := common_tolerance(rows, len(positions)):
+        exact = closeness_mass(width, normals.mean[:, positions], normals.sd(positions))
     elif order := as_order(rows):
         labels = order.poset.labels
         exact = order_mass(order, normals.mean[:, labels], normals.sd(labels), budget.shares)

@@ -89,15 +89,21 @@ class Staging:
     """The stages from a target to the end of a path."""
 
     def __init__(
-        self, target: Target, path: Path, rng: np.random.Generator, most_stages: int = 400
+        self,
+        target: Target,
+        path: Path,
+        rng: np.random.Generator,
+        most_stages: int = 400,
+        patience: float = 1.0,
     ) -> None:
+        """`patience` multiplies the work that the fewest particles may take."""
         self.target, self.path, self.rng = target, path, rng
         self.stages: list[Stage] = []
         self.pilot_log_value, self.arrived = 0.0, False
         with np.errstate(all="ignore"):
-            self._plan(most_stages)
+            self._plan(most_stages, patience * _MOST_WORK)
 
-    def _plan(self, most_stages: int) -> None:
+    def _plan(self, most_stages: int, most_work: float) -> None:
         points = self.target.start(self.rng, _PILOT)
         if (size := min(10 * points.shape[1], 4 * _PILOT)) > _PILOT:
             points = self.target.start(self.rng, size)
@@ -106,7 +112,7 @@ class Staging:
             values = self.target.values(points)
             room = self.path.room(values, place)
             self.arrived = not room.any()
-            too_long = len(self.stages) >= most_stages or self._cost * _LEAST_SIZE > _MOST_WORK
+            too_long = len(self.stages) >= most_stages or self._cost * _LEAST_SIZE > most_work
             if self.arrived or too_long:
                 return
             place, log_weights = self._advance(values, place, room)
@@ -231,6 +237,11 @@ def averaged(log_values: Array, route: Route) -> Estimate:
     spread = float(log_values[np.isfinite(log_values)].std())
     log_value = float(logsumexp(log_values)) - math.log(len(log_values))
     return Estimate(log_value, max(error, spread**2 / 8 * (spread > 1)), frozenset({route}))
+
+
+def evenly(count: int, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Choose places spread evenly over some draws, so that distant ones are independent."""
+    return ((np.arange(size) + rng.random()) * count / size).astype(np.intp)
 
 
 def resampled(log_weights: Array, rng: np.random.Generator) -> NDArray[np.intp]:

@@ -13,9 +13,8 @@ class _Powers:
 
     def log_factor(self, values: Array, place: Array) -> tuple[Array, Array]:
         logs = np.where(np.isfinite(values[:, 0]), values[:, 0], -np.inf)
-        return place[0] * logs if place[0] else np.zeros(len(values)), np.full(
-            values.shape, place[0]
-        )
+        slope = np.full(values.shape, place[0])
+        return place[0] * logs if place[0] else np.zeros(len(values)), slope
 
     def room(self, values: Array, place: Array) -> Array:
         return np.array([1 - place[0], 0, 0]) * (place[0] < 1 - 1e-12)
@@ -26,7 +25,11 @@ class _Powers:
 
 def tempered(prior: Target, effort: Effort) -> Estimate:
     """Return the marginal likelihood, given a prior whose one value is the log likelihood."""
-    staging = Staging(prior, _Powers(), effort.rng)
+    # A mass that is out of reach still has a bound, but here giving up leaves nothing.
+    staging = Staging(prior, _Powers(), effort.rng, patience=20)
     if not staging.arrived:
-        raise ModelError("The likelihood is too far from the prior to be reached in stages.")
+        raise ModelError(
+            "The likelihood is too costly, or too far from the prior, for sequential Monte Carlo "
+            "to reach it within about ten minutes."
+        )
     return staging.estimate(effort)[0]

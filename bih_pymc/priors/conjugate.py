@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 import pymc as pm
@@ -17,7 +16,7 @@ from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.splitting import Completion
 from bih_pymc.mass.unions import union_inside
-from bih_pymc.priors.prior import Update, require_positive
+from bih_pymc.priors.prior import Update, require_finite, require_positive
 from bih_pymc.priors.splitting import Splitting, Subspace, linear_summary, require_contrasts
 from bih_pymc.summaries.linear import LinearSummary
 
@@ -57,8 +56,7 @@ class Conjugate(Splitting):
         for name in ("a0", "alpha0", "beta0"):
             if (value := getattr(self, name)) is not None and not (name == "a0" and value == 0):
                 require_positive(name, value)
-        if self.mean is not None and not (isinstance(self.mean, Real) and math.isfinite(self.mean)):
-            raise ModelError(f"mean must be a finite number, but it is {self.mean!r}.")
+        require_finite("mean", 0 if self.mean is None else self.mean)
 
     def __str__(self) -> str:
         settings = (
@@ -87,9 +85,8 @@ class Conjugate(Splitting):
                 used.best_a0(Subspace(own, each, used.mean))
                 for each in (*hypotheses, unconstrained())
             )
-            notes += ["No marginal likelihood has a maximum over a0, so a0 is 1."] * (
-                best == math.inf
-            )
+            if best == math.inf:
+                notes.append("No marginal likelihood has a maximum over a0, so a0 is 1.")
             used = replace(used, a0=best if best < math.inf else 1.0)
         whole = used.completion(Subspace(own, unconstrained(), used.mean)).evidence
         return replace(used.sides(own, used.mean), notes=tuple(notes), evidence=lambda _: whole)

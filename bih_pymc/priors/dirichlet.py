@@ -105,9 +105,8 @@ class Dirichlet:
         def evidence(effort: Effort) -> Estimate:
             return tempered(ClassDensity(model, []), effort)
 
-        notes = ("A hypothesis holds if some labelling of the classes satisfies it.",) * (
-            summary.classes > 1
-        )
+        note = "A hypothesis holds if some labelling of the classes satisfies it."
+        notes = (note,) if summary.classes > 1 else ()
         return Update(
             prior,
             AnyLabelling(ClassPosterior(model), model.places),

@@ -16,7 +16,7 @@ from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.priors.covering import Covering
 from bih_pymc.priors.normal import LinearPrior, NormalPrior
-from bih_pymc.priors.prior import Prior, Update, require_positive, unsuited
+from bih_pymc.priors.prior import Prior, Update, require_finite, require_positive, unsuited
 from bih_pymc.summaries.linear import FirstFit, LinearSummary
 
 type Setting = float | Mapping[str, float] | None
@@ -61,8 +61,7 @@ class Encompassing:
             if isinstance(setting := getattr(self, name), Mapping | pd.Series):
                 object.__setattr__(self, name, dict(setting))
         for value in _values(self.mean):
-            if not (isinstance(value, Real) and math.isfinite(value)):
-                raise ModelError(f"mean must be a finite number or a dict, but it is {value!r}.")
+            require_finite("mean", value)
         for value in () if self.is_vague else _values(self.sd):
             require_positive("sd", value)
         for name in ("sigma2", "sigma2_scale", "sigma2_df"):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 
 import numpy as np
 import pymc as pm
@@ -11,19 +10,16 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.averaging import Averaged
 from bih_pymc.mass.estimate import Effort, Mass
 from bih_pymc.mass.gaussian import Gaussian, exchangeable_mass
-from bih_pymc.mass.hierarchies import Hierarchy
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.priors.covering import Covering
-from bih_pymc.priors.prior import Update, require_positive
+from bih_pymc.priors.population import InverseGamma, Population
+from bih_pymc.priors.prior import Update, require_finite, require_positive
 from bih_pymc.priors.splitting import linear_summary, require_contrasts
 from bih_pymc.summaries.linear import LinearSummary
-
-type InverseGamma = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,7 @@ class Hierarchical:
     sigma2: InverseGamma | None = None
 
     def __post_init__(self) -> None:
-        if self.mean is not None and not (isinstance(self.mean, Real) and math.isfinite(self.mean)):
-            raise ModelError(f"mean must be a finite number, but it is {self.mean!r}.")
+        require_finite("mean", 0 if self.mean is None else self.mean)
         require_positive("sd", 1 if self.sd is None else self.sd)
         for name in ("tau2", "sigma2"):
             if (pair := getattr(self, name)) is not None and np.shape(pair) != (2,):
@@ -98,7 +93,7 @@ class Hierarchical:
         flat = replace(
             NormalMixture.normal(np.full(size, used.mean), default.tau * np.eye(size)), flat=True
         )
-        posterior = Averaged.of(_Population(flat, own, *used._numbers[1:]))
+        posterior = Averaged(Population(flat, own, *used._numbers))
         return Update(_Contrasts(prior), posterior, used, (), posterior.log_evidence)
 
     def variables(
@@ -116,46 +111,3 @@ class _Contrasts(Gaussian):
         if hypothesis.is_order and hypothesis.parameters:
             return exchangeable_mass(hypothesis, effort)
         return super().mass(hypothesis, effort)
-
-
-@dataclass(frozen=True)
-class _Population(Hierarchy):
-    """A point holds the logs of tau2 and of sigma2. The means' prior is part of the quadratic."""
-
-    summary: LinearSummary
-    sd: float
-    tau2: InverseGamma
-    sigma2: InverseGamma
-
-    @property
-    def central(self) -> Array:
-        seen = self.summary.estimates[np.diagonal(self.summary.root) > 0]
-        tau2 = (self.tau2[1] + len(seen) * seen.var() / 2) / (self.tau2[0] + len(seen) / 2)
-        return np.log(
-            [
-                tau2,
-                (self.sigma2[1] + self.summary.residual / 2)
-                / (self.sigma2[0] + self.summary.df / 2),
-            ]
-        )
-
-    def rough_draws(self, rng: np.random.Generator) -> Array:
-        shapes = np.array([self.tau2[0] + len(self.own) / 2, self.sigma2[0] + self.summary.df / 2])
-        return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)
-
-    def quadratic(self, points: Array) -> tuple[Array, Array]:
-        summary, size, unit = self.summary, len(self.own), self.prior.basis[0, 0]
-        tau2, sigma2 = np.exp(points).T
-        data = summary.root @ np.column_stack(
-            [self.prior.basis, summary.estimates - self.prior.origin]
-        )
-        joint, along = data.T @ data / sigma2[:, None, None], tau2 + size * self.sd**2
-        mean = np.full((size, size), 1 / size)
-        joint[:, :-1, :-1] += unit**2 * (
-            (np.eye(size) - mean) / tau2[:, None, None] + mean / along[:, None, None]
-        )
-        logs = size * math.log(unit) - ((size - 1) * np.log(tau2) + np.log(along)) / 2
-        logs -= (summary.count * np.log(2 * np.pi * sigma2) + summary.residual / sigma2) / 2
-        for (shape, rate), s in zip((self.tau2, self.sigma2), points.T, strict=True):
-            logs += shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
-        return joint, logs

@@ -9,7 +9,9 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.averaging import Averaged
-from bih_pymc.mass.hierarchies import Clusters, Hierarchy, Measures
+from bih_pymc.mass.clusters import Clusters
+from bih_pymc.mass.hierarchy import Hierarchy
+from bih_pymc.mass.measures import Measures
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.priors.encompassing import Encompassing, completed
 from bih_pymc.priors.normal import NormalPrior
@@ -37,7 +39,7 @@ class HierarchyPrior(NormalPrior):
 
     def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
         """Return this prior and its posterior."""
-        posterior = Averaged.of(self.hierarchy(summary))
+        posterior = Averaged(self.hierarchy(summary))
         evidence = None if self.vague else posterior.log_evidence
         return Update(self.distribution(), posterior, self, (), evidence, AVERAGED_PRECISION)
 

@@ -54,6 +54,12 @@ def require_prior(prior: object) -> Prior:
     return prior
 
 
+def require_finite(name: str, value: object) -> None:
+    """Refuse a setting that is not a finite number."""
+    if not (isinstance(value, Real) and math.isfinite(value)):
+        raise ModelError(f"{name} must be a finite number, but it is {value!r}.")
+
+
 def require_positive(name: str, value: object) -> None:
     """Refuse a setting that is not a finite number above zero."""
     if not (isinstance(value, Real) and 0 < float(value) < math.inf):

@@ -11,7 +11,8 @@ from scipy import optimize, sparse
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.mass.hierarchies import Products, lower_triangles
+from bih_pymc.mass.clusters import Products
+from bih_pymc.mass.hierarchy import lower_triangles
 from bih_pymc.summaries.columns import Factor
 from bih_pymc.summaries.design import Block, dense, design_blocks
 from bih_pymc.summaries.formulas import read_formula

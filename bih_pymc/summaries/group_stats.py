@@ -20,12 +20,11 @@ _SPELLINGS = (("mean",), ("sd", "std"), ("n", "count"))
 
 @dataclass(frozen=True)
 class GroupStats:
-    """The size and the sum of squares of each cell, and their summary."""
+    """The size of each cell, and the summary."""
 
     summary: LinearSummary
     factors: list[Factor]
     counts: Array
-    squares: Array
 
 
 def read_group_stats(stats: pd.DataFrame) -> GroupStats:
@@ -67,7 +66,7 @@ def read_group_stats(stats: pd.DataFrame) -> GroupStats:
         float(squares.sum()),
         group_layout(counts > 0),
     )
-    return GroupStats(summary, factors, counts, squares)
+    return GroupStats(summary, factors, counts)
 
 
 def _in_order(labels: pd.Series) -> pd.Series:

@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.report.findings import BEST_RIVAL
 from bih_pymc.workflow.plan import Plan
-from bih_pymc.workflow.populations import Groups, Population, Protocol, population_of
+from bih_pymc.workflow.populations import Groups, Population, StudyProtocol, population_of
 from bih_pymc.workflow.replications import Counts, Replications
 from bih_pymc.workflow.thresholds import Threshold
 
@@ -99,7 +99,7 @@ def plan_sample_size(
         raise ModelError(
             "executor must be a concurrent.futures.Executor; in Dask, client.get_executor()."
         )
-    protocol = Protocol(hypotheses, prior, delta, define, potentials, precision)
+    protocol = StudyProtocol(hypotheses, prior, delta, define, potentials, precision)
     read = {n: population_of(n, own, sd, build, protocol) for n, own in populations.items()}
     seed, prepared = int(np.random.default_rng(random_seed).integers(2**62)), []
     for name, population in read.items():

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import gammaincinv
 
 from bih_pymc.errors import DataError, ModelError
-from bih_pymc.evaluation.subject import Request
+from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.subjects import read_against
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -26,7 +26,7 @@ type Study = Callable[[np.random.Generator], tuple[list[Hypothesis], Update]]
 
 
 @dataclass(frozen=True)
-class Protocol:
+class StudyProtocol:
     """How each simulated study is analysed."""
 
     hypotheses: Hypotheses
@@ -41,7 +41,7 @@ class Protocol:
 class Groups:
     """Normal groups with one SD, of which a study needs only the sufficient statistics."""
 
-    protocol: Protocol
+    protocol: StudyProtocol
     means: pd.Series
     sd: float
 
@@ -81,7 +81,7 @@ class Groups:
 class Simulated:
     """The user's own way to simulate a frame, and to build its model."""
 
-    protocol: Protocol
+    protocol: StudyProtocol
     simulate: Callable[[int, np.random.Generator], pd.DataFrame]
     build: Callable[[pd.DataFrame], Any]
 
@@ -106,7 +106,9 @@ class Simulated:
 type Population = Groups | Simulated
 
 
-def population_of(name: str, given: Any, sd: float, build: Any, protocol: Protocol) -> Population:
+def population_of(
+    name: str, given: Any, sd: float, build: Any, protocol: StudyProtocol
+) -> Population:
     """Read one entry of `populations`."""
     if callable(given):
         if not callable(build):

@@ -15,7 +15,7 @@ from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.stored import Stored
-from bih_pymc.evaluation.subjects import read_against
+from bih_pymc.evaluation.subjects import Subject, read_against
 from bih_pymc.graphs.bambi import is_bambi, with_backend
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.view import View
@@ -44,7 +44,7 @@ class Variations:
         return self._evaluated(self.model)
 
     @cached_property
-    def _read(self) -> tuple[Built | General | Stored, list[Hypothesis]]:
+    def _read(self) -> tuple[Subject, list[Hypothesis]]:
         delta, define = self.options.get("delta"), self.options.get("define")
         return read_against(self.model, self.hypotheses, delta, define)
 

@@ -44,14 +44,6 @@ def test_stages_reach_the_exact_mass(name):
     assert staged.log_value == pytest.approx(exact.log_value, abs=4 * staged.mcse)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["few misses", "an equality"])
-def test_two_errors_cover_the_truth(name):
-    pairs = [staged_and_exact(*CASES[name], seed) for seed in range(100)]
-    covered = [abs(own.log_value - exact.log_value) < 2 * own.mcse for own, exact in pairs]
-    assert np.mean(covered) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 100)
-
-
 def test_a_nonlinear_equality_is_the_limit_of_a_band():
     row = first(standard(a=2.0, b=1.0, c=0.5), "a*b = c", precision=0.05)
     fit, _ = integrate.quad(

@@ -8,7 +8,7 @@ from scipy import integrate, stats
 import bih_pymc as bih
 from bih_pymc import priors
 from tests import examples
-from tests.checks import assert_agree, assert_factor
+from tests.checks import assert_agree, assert_factor, assert_same_draws
 from tests.examples import AMNESIA, NO_EFFECT, SMALL, amnesia_sums, as_in_the_book
 
 
@@ -269,6 +269,10 @@ def test_a_builder_s_model_holds_the_same_prior(prior):
     model = bih.anova("y ~ g", SMALL, prior=prior)
     text = "A < B < C" + "; A = B" * isinstance(prior, priors.Hierarchical)
     idata = pm.sample(2000, model=model, chains=4, target_accept=0.95, random_seed=1, quiet=True)
+    ordered = idata.posterior.to_dataset().stack(sample=("chain", "draw"))
+    ordered = ordered.isel(sample=(ordered.mu.diff("g") > 0).all("g")).transpose("sample", ...)
+    for name, draws in bih.sample(model, "A < B < C", random_seed=1).posterior.data_vars.items():
+        assert_same_draws(np.arcsinh(draws), np.arcsinh(ordered[name][::3]))
     assert_agree(
         bih.evaluate(model, text, idata=idata, random_seed=1),
         bih.evaluate(model, text, random_seed=1),

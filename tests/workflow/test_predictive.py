@@ -72,7 +72,6 @@ def test_a_hand_written_model_agrees_with_the_exact_forms():
     assert drawn[COLUMNS].to_numpy() == pytest.approx(exact[COLUMNS].to_numpy(), rel=0.02, abs=0.15)
 
 
-@pytest.mark.slow
 def test_the_deviance_of_table_15_1():
     table = bih.predictive_criteria(
         examples.drugs(examples.DRUGS_PRIOR),

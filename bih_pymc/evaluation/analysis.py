@@ -1,8 +1,8 @@
-"""What `evaluate` needs from whatever it is given: names, then a prior and a posterior."""
+"""What `evaluate` asks of a model of any kind, and what it gets: a prior and a posterior."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -33,14 +33,3 @@ class Analysis:
     notes: Sequence[str] = ()
     idata: Any = None
     remarks: Callable[[Hypothesis, Evidence], list[str]] = lambda hypothesis, evidence: []
-
-
-class Subject(Protocol):
-    """A model of any kind."""
-
-    @property
-    def parameters(self) -> Parameters:
-        """What a hypothesis can name."""
-
-    def analyse(self, hypotheses: Sequence[Hypothesis], request: Request) -> Analysis:
-        """Choose the route, and sample if it needs chains."""

@@ -1,0 +1,84 @@
+"""A step method for any continuous conditional."""
+
+from collections.abc import Callable
+
+import numpy as np
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.constrained.models import passing_draws
+from bih_pymc.constrained.polytope import directions, effects_of, interior
+from bih_pymc.constrained.steps import Point, TruncatedStep
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.kernels import truncated as kernel
+
+
+class TruncatedSlice(TruncatedStep):
+    """Slice updates for any likelihood, under linear or nonlinear constraints.
+
+    The parameters are those of `TruncatedNormalGibbs`. A chain stays in the connected piece of the
+    hypothesis in which it starts, so use `sample` for one such as ``a*b > 1``.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bih_pymc as bih
+    >>> with pm.Model() as model:
+    ...     b = pm.StudentT("b", nu=3, shape=2)
+    ...     step = bih.TruncatedSlice([b], "b[0]**2 < b[1]", compile_kwargs={"mode": "FAST_COMPILE"})
+    >>> first, second = step.step(model.initial_point())[0]["b"]
+    >>> bool(first**2 < second)
+    True
+    """
+
+    name = "truncated_slice"
+    _MOST_STEPS_OUT = 20
+
+    def _output(
+        self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
+    ) -> TensorVariable:
+        return logp + self.geometry.log_wall(named)
+
+    def _check(self, point: Point) -> None:
+        self._starts = passing_draws(self.geometry, self.rng)[:100] if self.geometry.wall else None
+
+    def _begin(self, v: Array, height: Callable[[Array], float]) -> Array:
+        system, unit = self.polytope.system, np.eye(len(v))
+        self._moves = directions(*system, v, unit)
+        self._effects, self._widths = effects_of(self._moves, system[0]), np.ones(len(self._moves))
+        for scale in 0.8 ** np.arange(100):
+            start = interior(*system, v + scale * self.rng.uniform(-1, 1, len(v)), unit)
+            start = start if self._starts is None else self.rng.choice(self._starts)
+            if np.isfinite(height(start)):
+                return start
+        raise ModelError("No starting point inside the hypothesis has a finite log density.")
+
+    def _update(self, v: Array, function: Callable[[Array], Array]) -> Array:
+        def height(at: Array) -> float:
+            return float(function(self.polytope.lifted(at)))
+
+        v = v if self._steps else self._begin(v, height)
+        (matrix, constants), current = self.polytope.system, height(v)
+        for k, move in enumerate(self._moves):
+            least, most = kernel.room(matrix @ v + constants, self._effects[k])
+            level, width = current - self.rng.exponential(), self._widths[k]
+            low = -width * self.rng.random()
+            high, leftward = low + width, int(self.rng.integers(self._MOST_STEPS_OUT))
+            for _ in range(leftward):
+                if low <= least or not height(v + low * move) > level:
+                    break
+                low -= width
+            for _ in range(self._MOST_STEPS_OUT - 1 - leftward):
+                if high >= most or not height(v + high * move) > level:
+                    break
+                high += width
+            low, high = max(low, least), min(high, most)
+            for _ in range(100):
+                step = self.rng.uniform(low, high)
+                if (reached := height(v + step * move)) > level:
+                    v, current = v + step * move, reached
+                    if self.tune:
+                        self._widths[k] = 0.9 * width + 0.1 * 4 * abs(step)
+                    break
+                low, high = (step, high) if step < 0 else (low, step)
+        return v

@@ -1,0 +1,1 @@
+"""Simulations that check the probabilities, the samplers and the reported errors."""

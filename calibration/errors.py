@@ -1,0 +1,128 @@
+"""A reported error is a promise: the truth lies within two of them about 95 times in 100."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import integrate, signal, special, stats
+
+import bih_pymc as bih
+from calibration.check import Check, Verdict
+from calibration.worlds import Rng
+from tests import examples
+from tests.models import normal_means, tree
+
+type Case = tuple[Any, str, float, dict[str, Any]]
+"""A model, a hypothesis, its true Bayes factor against Hu, and options for `evaluate`."""
+
+COVERED = 0.95
+
+
+@cache
+def correlated_order() -> Case:
+    """With a common loading on a shared factor, the order's mass is a one-dimensional integral."""
+    mean, loading = np.array([0.6, 0.1, 0.3, -0.4, 0.0]), np.array([1.0, -0.5, 0.3, 0.8, -1.0])
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    x = np.linspace(-20, 20, 40_001)
+
+    def mass(centre: np.ndarray) -> float:
+        below = np.ones((len(nodes), len(x)))
+        for m, slope in zip(centre[::-1], loading[::-1], strict=True):
+            density = stats.norm.pdf(x - m - slope * nodes[:, None])
+            below = integrate.cumulative_simpson(density * below, x=x, initial=0)
+        return weights @ below[:, -1]
+
+    cov = np.eye(5) + np.outer(loading, loading)
+    model = bih.from_estimates(dict(zip("abcde", mean, strict=True)), cov, 50)
+    return model, "a > b > c > d > e", mass(mean) / mass(0 * mean), {}
+
+
+def counted_order() -> Case:
+    """Count independent draws."""
+    options = {"method": "count", "precision": 0.03}
+    return examples.standard(a=1.0, b=0.0), "a > b", 2 * special.ndtr(0.5**0.5), options
+
+
+def product_of_signs() -> Case:
+    """Count draws for a nonlinear hypothesis. The second centres the prior on zero."""
+    fit = special.ndtr(1) * special.ndtr(0.5) + special.ndtr(-1) * special.ndtr(-0.5)
+    return examples.standard(a=1.0, b=0.5), "a*b > 0; a = b = 0", 2 * fit, {"precision": 0.03}
+
+
+@cache
+def paired() -> Case:
+    """Under a flat prior, the difference of two repeated measures is Student t."""
+    data = pd.DataFrame(np.random.default_rng(0).normal([0, 1.5], size=(8, 2)), columns=["a", "b"])
+    model = bih.repeated_measures(
+        data, ["a", "b"], prior=bih.priors.Encompassing(sd=np.inf, sigma2_scale=1)
+    )
+    gap = data.a - data.b
+    t = gap.mean() / np.sqrt((7 * gap.var() + 2) / 8 / 9)
+    return model, "a > b", 2 * stats.t.cdf(t, 9), {}
+
+
+@cache
+def few_answers() -> Case:
+    """Weight four million prior draws by the likelihood of a dozen people's answers."""
+    data = examples.answers([[0.2, 0.3, 0.2], [0.8, 0.6, 0.9]], [1, 1], 12)
+    rng, sums = np.random.default_rng(0), np.zeros(2)
+    for _ in range(40):
+        p, w = rng.random((100_000, 2, 3)), rng.dirichlet([1, 1], 100_000)
+        logs = np.log(p) @ data.T.to_numpy() + np.log1p(-p) @ (1 - data).T.to_numpy()
+        likelihood = np.einsum("nq,nqi->ni", w, np.exp(logs)).prod(axis=1)
+        sums += likelihood[np.isin((p[:, 0] < p[:, 1]).sum(axis=1), (0, 3))].sum(), likelihood.sum()
+    return bih.latent_class(data, 2), "p[1, :] < p[2, :]", 4 * sums[0] / sums[1], {}
+
+
+def missed(case: Callable[[], Case], rng: Rng) -> np.ndarray:
+    """Return by how many of its errors a Bayes factor misses the truth."""
+    return _missed(*case(), rng)
+
+
+def _missed(model: Any, text: str, truth: float, options: dict[str, Any], rng: Rng) -> np.ndarray:
+    row = bih.evaluate(model, text, random_seed=rng, **options).table.iloc[0]
+    return np.array((row.log_bf_u - math.log(truth)) / row.mcse_u)
+
+
+def with_chains(mean: float, text: str, rng: Rng, **options: float) -> np.ndarray:
+    """Do the same for a user's normal mean, with chains whose autocorrelation is 0.7."""
+    model, posterior = normal_means(mean)[0], stats.norm(mean * 100 / 101, 101**-0.5)
+    noise = signal.lfilter([0.51**0.5], [1, -0.7], rng.normal(size=(4, 1050)))[:, 50:]
+    draws = posterior.mean() + posterior.std() * noise.reshape(-1, 1)
+    truth = posterior.pdf(0) / stats.norm.pdf(0) if "=" in text else 2 * posterior.sf(0)
+    return _missed(
+        model, text, truth, {"idata": tree(model, posterior={"mu": draws}), **options}, rng
+    )
+
+
+def tempered(rng: Rng) -> np.ndarray:
+    """Do the same for the marginal likelihood of two normal means."""
+    found = bih.marginal_likelihood(normal_means([1.0, -2.0])[0], random_seed=rng)
+    return np.array((found.log_value - stats.norm.logpdf([1, -2], 0, 1.01**0.5).sum()) / found.mcse)
+
+
+def judge(misses: np.ndarray) -> Verdict:
+    """Judge the share within two errors, also with the errors halved."""
+    shares = [np.mean(np.abs(misses) * factor < 2) for factor in (1, 2)]
+    error = math.sqrt(COVERED * (1 - COVERED) / len(misses))
+    worst, planted = (float(abs(share - COVERED) / error) for share in shares)
+    return Verdict(worst, planted, (f"{shares[0]:.1%}", f"{misses.mean():.2f}"))
+
+
+QUICK = [
+    Check("importance sampling", partial(missed, correlated_order), judge, 1000, 200),
+    Check("counted draws", partial(missed, counted_order), judge, 1000, 200),
+    Check("counted draws, nonlinear", partial(missed, product_of_signs), judge, 1000, 200),
+]
+CHECKS = [
+    *QUICK,
+    Check("counted chains", partial(with_chains, -0.1, "a > 0", precision=1), judge, 1000, 100),
+    Check("counted chains, latent classes", partial(missed, few_answers), judge, 300, 20),
+    Check("averaged over variances", partial(missed, paired), judge, 1000, 100),
+    Check("staged sampling, a tail", partial(with_chains, -0.6, "a > 0"), judge, 300, 20),
+    Check("staged sampling, an equality", partial(with_chains, 0.3, "a = 0"), judge, 300, 20),
+    Check("marginal likelihood", tempered, judge, 300, 20),
+]

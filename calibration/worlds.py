@@ -1,0 +1,206 @@
+"""For each family a fixed proper prior and synthetic data, simulated with NumPy and SciPy alone."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import stats
+
+import bih_pymc as bih
+from tests.models import tree
+
+type Rng = np.random.Generator
+
+VARIANCE = {"sigma2_scale": 2.0, "sigma2_df": 8.0}
+X = np.random.default_rng(0).normal(size=(24, 2)) @ [[1, 0.6], [0, 0.8]]
+COV = np.array([[1.0, 0.4], [0.4, 0.5]])
+
+
+@dataclass(frozen=True)
+class Theory:
+    """A hypothesis as text and as a test. One with an equality draws from its own prior."""
+
+    text: str
+    holds: Callable[[np.ndarray], bool] = lambda x: True
+    prior: Callable[[Rng], np.ndarray] | None = None
+
+
+@dataclass(frozen=True)
+class World:
+    """A prior of the named parameters, and a way from them to the arguments of `evaluate`."""
+
+    prior: Callable[[Rng], np.ndarray]
+    observe: Callable[[np.ndarray, Rng], Any]
+    variables: tuple[str, ...]
+    theories: tuple[Theory, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def truth(self, theory: Theory, rng: Rng) -> np.ndarray:
+        """Draw parameters under a hypothesis, by rejection."""
+        while not theory.holds(x := (theory.prior or self.prior)(rng)):
+            pass
+        return x
+
+
+def rises(x: np.ndarray) -> bool:
+    """Test a full order."""
+    return bool((np.diff(x) > 0).all())
+
+
+def _noise(rng: Rng, size: int) -> np.ndarray:
+    df, scale = VARIANCE["sigma2_df"], VARIANCE["sigma2_scale"]
+    return rng.normal(size=size) * np.sqrt(df * scale / rng.chisquare(df))
+
+
+def _normal(*names: str, **more: float) -> bih.priors.Encompassing:
+    return bih.priors.Encompassing(dict.fromkeys(names, 0), dict.fromkeys(names, 1), **more)
+
+
+def _tied(size: int) -> Callable[[Rng], np.ndarray]:
+    """Return the standard normal prior under which the first two parameters are equal."""
+    return lambda rng: np.append([rng.normal(0, 0.5**0.5)] * 2, rng.normal(size=size - 2))
+
+
+def _anova(mu: np.ndarray, rng: Rng, prior: Any = None) -> pm.Model:
+    groups = np.repeat([0, 1, 2], [2, 3, 5])
+    data = pd.DataFrame({"y": mu[groups] + _noise(rng, 10), "g": np.array(list("abc"))[groups]})
+    return bih.anova("y ~ g", data, prior=prior or _normal("mu", **VARIANCE))
+
+
+def _regression(beta: np.ndarray, rng: Rng) -> pm.Model:
+    y = X[:8] @ beta[:2] + beta[2] * X[8:16, 0] + _noise(rng, 8)
+    data = pd.DataFrame({"y": y, "a": X[:8, 0], "b": X[:8, 1], "c": X[8:16, 0]})
+    return bih.regression("y ~ 0 + a + b + c", data, prior=_normal("beta", **VARIANCE))
+
+
+def _measures(mu: np.ndarray, rng: Rng) -> pm.Model:
+    cov = stats.invwishart.rvs(4, 4 * np.eye(3), random_state=rng)
+    data = pd.DataFrame(rng.multivariate_normal(mu, cov, 5), columns=list("abc"))
+    return bih.repeated_measures(data, list("abc"), prior=_normal("mu", sigma2_scale=4))
+
+
+def _multilevel(beta: np.ndarray, rng: Rng) -> pm.Model:
+    site, z = np.repeat(np.arange(6), [2, 3, 3, 4, 5, 7]), np.column_stack([np.ones(24), X[:, 0]])
+    scales = VARIANCE["sigma2_scale"] / np.array([1, X[:, 0].var(ddof=1)])
+    mixers = stats.invgamma.rvs(0.5, scale=1 / scales, random_state=rng)
+    cov = stats.invwishart.rvs(3, 4 * np.diag(1 / mixers), random_state=rng)
+    effects = rng.multivariate_normal([0, 0], cov, 6)[site]
+    data = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] / 3, "c": site % 2, "site": site})
+    data["y"] = data[list("abc")] @ beta + (effects * z).sum(axis=1) + _noise(rng, 24)
+    prior = _normal("beta", **VARIANCE)
+    return bih.multilevel("y ~ 0 + a + b + c + (1 + a | site)", data, prior=prior)
+
+
+def _table(p: np.ndarray, rng: Rng) -> pm.Model:
+    data = pd.DataFrame({"cell": list("abcdefg")[: len(p)], "n": rng.multinomial(8, p)})
+    return bih.contingency_table(data, "cell", "n")
+
+
+def _binomials(p: np.ndarray, rng: Rng) -> pm.Model:
+    hits = rng.binomial(2, p[::2])
+    cells = pd.MultiIndex.from_product([range(len(hits)), ["hit", "miss"]], names=["dose", "shot"])
+    data = cells.to_frame(index=False).assign(n=np.column_stack([hits, 2 - hits]).ravel())
+    return bih.contingency_table(data, ["dose", "shot"], "n", given="dose")
+
+
+def _classes(x: np.ndarray, rng: Rng) -> pm.Model:
+    rates = x[:6].reshape(2, 3)[rng.choice(2, 30, p=x[6:])]
+    return bih.latent_class(pd.DataFrame(1 * (rng.random((30, 3)) < rates), columns=list("abc")), 2)
+
+
+def _own(rate: np.ndarray, rng: Rng) -> tuple[pm.Model, Any]:
+    events = rng.poisson(rate / 2)
+    with pm.Model(coords={"dose": list("abc")}) as model:
+        pm.Poisson("events", pm.Gamma("rate", [2, 3, 4], 1, dims="dose") / 2, observed=events)
+    draws = rng.gamma(np.add([2, 3, 4], events), 1 / 1.5, (8000, 3))
+    return model, tree(model, posterior={"rate": draws})
+
+
+def _ordered(x: np.ndarray) -> bool:
+    return bool((x[:3] < x[3:6]).all())
+
+
+def _with_misses(hits: np.ndarray) -> np.ndarray:
+    return np.column_stack([hits, 1 - hits]).ravel()
+
+
+ORDER = Theory("a < b < c", rises)
+PARTIAL = Theory("a > {b, c}", lambda x: x[0] > max(x[1:]))
+TIE = Theory("a = b < c", lambda x: x[1] < x[2], _tied(3))
+CONTRASTS = Theory("a - b > b - c > 0", lambda x: x[0] - x[1] > x[1] - x[2] > 0)
+
+
+def _three_normals(observe: Callable[[np.ndarray, Rng], Any], variable: str) -> World:
+    theories = ORDER, PARTIAL, TIE, CONTRASTS
+    return World(lambda rng: rng.normal(size=3), observe, (variable,), theories, {"precision": 0.1})
+
+
+WORLDS = {
+    "anova": _three_normals(_anova, "mu"),
+    "regression": _three_normals(_regression, "beta"),
+    "repeated_measures": _three_normals(_measures, "mu"),
+    "multilevel": _three_normals(_multilevel, "beta"),
+    "from_estimates": World(
+        # Two independent constraints on a sample of four: the prior has twice the covariance.
+        lambda rng: rng.multivariate_normal([0, 0], 2 * COV),
+        lambda x, rng: bih.from_estimates(
+            dict(zip("ab", rng.multivariate_normal(x, COV), strict=True)), COV, 4
+        ),
+        ("a", "b"),
+        (Theory("a > b > 0", lambda x: x[0] > x[1] > 0), Theory("b < 0", lambda x: x[1] < 0)),
+    ),
+    "contingency_table": World(
+        lambda rng: rng.dirichlet(np.ones(3)),
+        _table,
+        ("p",),
+        (
+            ORDER,
+            PARTIAL,
+            Theory("a = b", prior=lambda rng: rng.dirichlet([1, 1]) @ [[0.5, 0.5, 0], [0, 0, 1]]),
+        ),
+    ),
+    "latent_class": World(
+        lambda rng: np.append(rng.random(6), rng.dirichlet([1, 1])),
+        _classes,
+        ("p", "w"),
+        (Theory("p[1, :] < p[2, :]", lambda x: _ordered(x) or _ordered(-x)),),
+        {"precision": 0.2},
+    ),
+    "your own model": World(
+        lambda rng: rng.gamma([2, 3, 4]), _own, ("rate",), (ORDER, PARTIAL), {"precision": 1}
+    ),
+}
+
+POPULATION = World(
+    lambda rng: np.sort(rng.normal(rng.normal(), (2 / rng.standard_gamma(3)) ** 0.5, 3)),
+    partial(_anova, prior=bih.priors.Hierarchical(0, 1, (3, 2), (4, 8))),
+    ("mu",),
+    (ORDER,),
+)
+LABELLED = Theory("p[1, :] < p[2, :]", _ordered)
+LONG_TABLE = World(
+    lambda rng: np.sort(rng.dirichlet(np.ones(7))),
+    _table,
+    ("p",),
+    (Theory("a < b < c < d < e < f < g"),),
+)
+LONG_BINOMIALS = World(
+    lambda rng: _with_misses(np.sort(rng.random(8))),
+    _binomials,
+    ("p",),
+    (Theory("increasing(p[:, hit])"),),
+)
+RARE_CURVE = World(
+    lambda rng: rng.normal(size=2),
+    lambda x, rng: bih.anova(
+        "y ~ g",
+        pd.DataFrame({"y": rng.normal(x, 10), "g": list("ab")}),
+        prior=_normal("mu", sigma2=100),
+    ),
+    ("mu",),
+    (Theory("a*b > 5.5", lambda x: x[0] * x[1] > 5.5),),
+)

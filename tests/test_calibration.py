@@ -1,0 +1,46 @@
+"""The quick form of the calibration."""
+
+from dataclasses import replace
+
+import pytest
+
+import bih_pymc as bih
+from bih_pymc.evaluation.weighing import Scales
+from bih_pymc.mass.estimate import Mass
+from calibration import errors, probabilities, ranks
+from calibration.check import LIMIT
+
+
+def marked(part):
+    return [
+        pytest.param(
+            check,
+            id=f"{part.__name__}: {check.name}",
+            marks=[] if check in errors.QUICK else [pytest.mark.slow],
+        )
+        for check in part.CHECKS
+    ]
+
+
+@pytest.mark.parametrize("check", [*marked(probabilities), *marked(ranks), *marked(errors)])
+def test_it_is_calibrated(check):
+    assert check.run(check.quick).worst < LIMIT
+
+
+@pytest.mark.slow
+def test_a_complexity_that_is_off_by_two_is_found(monkeypatch):
+    weigh = Scales.weigh
+
+    def faulty(self, hypothesis):
+        right = weigh(self, hypothesis)
+        wrong = Mass(right.complexity.inside * bih.Estimate(0.693), right.complexity.outside)
+        return replace(right, complexity=wrong) if hypothesis.name == "H1" else right
+
+    monkeypatch.setattr(Scales, "weigh", faulty)
+    (check,) = (own for own in probabilities.CHECKS if own.name == "from_estimates")
+    assert check.run(check.full // 2).worst > LIMIT
+
+
+@pytest.mark.parametrize("check", [ranks.CHECKS[0], errors.CHECKS[0]], ids=["ranks", "errors"])
+def test_narrow_draws_and_small_errors_are_found(check):
+    assert check.run(check.quick).planted > LIMIT
