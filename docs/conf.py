@@ -16,7 +16,7 @@ nb_execution_mode = "off"
 nb_mime_priority_overrides = [("html", "text/markdown", 1)]
 nb_render_markdown_format = "gfm"
 autodoc_typehints = "none"
-templates_path = ["templates"]
+templates_path = ["docs/templates"]  # autosummary looks under the sources.
 # On a file system that ignores case, these would overwrite the functions' pages.
 autosummary_filename_map = {
     f"bih_pymc.{name}": f"{name}-result" for name in ("Sensitivity", "Sequential")

@@ -63,7 +63,7 @@ class Evaluation:
 
     @cached_property
     def model(self) -> Any:
-        """The model that was used: a new one if the prior moved, and None if none can hold it."""
+        """The model that was used. It is new if the prior moved, and None if none can hold that."""
         return self._model()
 
     @property

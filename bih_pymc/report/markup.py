@@ -11,7 +11,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "~": r"\textasciitilde{}",
+        "~": r"$\sim$",
         "^": r"\textasciicircum{}",
         "`": r"\textasciigrave{}",
         "±": r"$\pm$",
@@ -40,16 +40,15 @@ def markdown(paragraph: str, cells: Sequence[Sequence[str]], notes: Sequence[str
 
 
 def latex(paragraph: str, cells: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    """Write the same in LaTeX that needs no package."""
-    head, *body = (" & ".join(map(_for_latex, row)) + r" \\" for row in cells)
-    text = r"p{0.12\linewidth}p{0.22\linewidth}"
+    """Write the same in LaTeX that needs no package. A page has no room for the second column."""
+    head, *body = (" & ".join(map(_for_latex, [name, *rest])) + r" \\" for name, _, *rest in cells)
     lines = [
         _for_latex(paragraph),
         "",
         r"\begin{table}[ht]",
         r"\caption{Bayes factors and posterior probabilities of the hypotheses}",
         r"\footnotesize\setlength{\tabcolsep}{3pt}",
-        rf"\begin{{tabular}}{{{text}{'r' * (len(cells[0]) - 2)}}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 2)}}}",
         *(r"\hline", head, r"\hline", *body, r"\hline"),
         r"\end{tabular}",
         rf"\par\smallskip\emph{{Note.}} {_for_latex(' '.join(notes))}",

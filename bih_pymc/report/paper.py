@@ -80,8 +80,8 @@ def _key(findings: Findings) -> Iterator[str]:
     if densities:
         yield "With an equality they are not probabilities, and only their ratio has a meaning."
     yield (
-        "BF vs Hu is the Bayes factor of the row's hypothesis against the unconstrained model, and "
+        "BF vs Hu is the Bayes factor of the row's hypothesis against Hu, the unconstrained model, and "
         "BF vs rest that against its own complement."
     )
-    among = "Hu, or Hc" if COMPLEMENT in findings.rows else "Hu"
+    among = "Hu, or Hc, which says that none of them holds" if COMPLEMENT in findings.rows else "Hu"
     yield f"P is the posterior probability among the hypotheses and {among}."

@@ -36,7 +36,7 @@ class Plan(Tabled):
 
     @property
     def table(self) -> pd.DataFrame:
-        """For each ``population`` and ``n``: ``power``, ``misleading``, their errors, and ``failed``."""
+        """The ``power`` and the chance of ``misleading`` evidence, by ``population`` and ``n``."""
         rows = [
             {"population": name, "n": n}
             | self._share("power", own.passed)

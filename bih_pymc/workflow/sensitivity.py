@@ -160,7 +160,8 @@ class Sensitivity(Tabled):
         factors = [own.findings.rows[usual].factor for own in self.settings]
         factors.sort(key=lambda factor: factor.log_value)
         low, high = (numbers.value(factors[k], 3) for k in (0, -1))
-        return f"{told} Its Bayes factor against Hu runs from {low} to {high}."
+        span = f"stays at {low}" if low == high else f"runs from {low} to {high}"
+        return f"{told} Its Bayes factor against Hu {span}."
 
     @property
     def _shown(self) -> pd.DataFrame:

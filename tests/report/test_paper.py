@@ -73,9 +73,9 @@ def test_labels_stay_text_in_markdown(nasty):
 def test_labels_stay_text_in_latex(nasty):
     lines = nasty.report("latex").splitlines()
     rows = [line for line in lines if line.endswith(r"\\")]
-    assert {len(re.findall(r"(?<!\\)&", row)) for row in rows} == {7}
+    assert {len(re.findall(r"(?<!\\)&", row)) for row in rows} == {6}
     for line in (lines[0], *rows):
-        assert not re.search(r"[<>|]|(?<!\\)[_$%#]", line.replace(r"$\pm$", ""))
+        assert not re.search(r"[<>|]|(?<!\\)[_$%#]", re.sub(r"\$\\(pm|sim)\$", "", line))
     assert r"\_u\_ \$v\$" in rows[3]
 
 
