@@ -33,7 +33,7 @@ def planning() -> None:
     theirs, _ = seconds(partial(plain.fit, model), 3)
     for count in (1000, 10_000):
         sizes = {"smallest": 25, "largest": 25, "replications": count}
-        plan = partial(bih.plan_sample_size, {"H1": MEANS}, sampling.ORDER, **sizes)
+        plan = partial(bih.plan_sample_size, {"H1": MEANS}, sampling.ORDER, sd=1, **sizes)
         ours = seconds(plan, 1)[0] / count
         tracemalloc.start()
         plan()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -66,15 +67,17 @@ def paired() -> Case:
 
 @cache
 def few_answers() -> Case:
-    """Weight four million prior draws by the likelihood of a dozen people's answers."""
+    """Add up all ways to put a dozen people in two classes, given which all is beta."""
     data = examples.answers([[0.2, 0.3, 0.2], [0.8, 0.6, 0.9]], [1, 1], 12)
-    rng, sums = np.random.default_rng(0), np.zeros(2)
-    for _ in range(40):
-        p, w = rng.random((100_000, 2, 3)), rng.dirichlet([1, 1], 100_000)
-        logs = np.log(p) @ data.T.to_numpy() + np.log1p(-p) @ (1 - data).T.to_numpy()
-        likelihood = np.einsum("nq,nqi->ni", w, np.exp(logs)).prod(axis=1)
-        sums += likelihood[np.isin((p[:, 0] < p[:, 1]).sum(axis=1), (0, 3))].sum(), likelihood.sum()
-    return bih.latent_class(data, 2), "p[1, :] < p[2, :]", 4 * sums[0] / sums[1], {}
+    members = np.array([(own, np.subtract(1, own)) for own in product((0, 1), repeat=12)])
+    a, b = 1 + members @ data.to_numpy(), 1 + members @ (1 - data).to_numpy()
+    sizes = 1 + members.sum(axis=2)
+    weights = special.softmax(special.betaln(a, b).sum(axis=(1, 2)) + special.betaln(*sizes.T))
+    nodes, spans = np.polynomial.legendre.leggauss(16)
+    x = (nodes[:, None, None] + 1) / 2
+    below = stats.beta.cdf(x, a[:, 0], b[:, 0]) * stats.beta.pdf(x, a[:, 1], b[:, 1])
+    fit = 2 * weights @ np.tensordot(spans / 2, below, 1).prod(axis=1)
+    return bih.latent_class(data, 2), "p[1, :] < p[2, :]", 4 * fit, {}
 
 
 def missed(case: Callable[[], Case], rng: Rng) -> np.ndarray:

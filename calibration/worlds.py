@@ -145,10 +145,10 @@ WORLDS = {
     "repeated_measures": _three_normals(_measures, "mu"),
     "multilevel": _three_normals(_multilevel, "beta"),
     "from_estimates": World(
-        # Two independent constraints on a sample of four: the prior has twice the covariance.
-        lambda rng: rng.multivariate_normal([0, 0], 2 * COV),
+        # With two independent constraints and n = 100, the prior has 50 times the covariance.
+        lambda rng: rng.multivariate_normal([0, 0], 50 * COV),
         lambda x, rng: bih.from_estimates(
-            dict(zip("ab", rng.multivariate_normal(x, COV), strict=True)), COV, 4
+            dict(zip("ab", rng.multivariate_normal(x, COV), strict=True)), COV, 100
         ),
         ("a", "b"),
         (Theory("a > b > 0", lambda x: x[0] > x[1] > 0), Theory("b < 0", lambda x: x[1] < 0)),

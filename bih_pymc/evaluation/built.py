@@ -59,7 +59,7 @@ class Built:
         """Set the prior up for the hypotheses, and take the best route under it."""
         update = self.family.update(hypotheses, request.prior)
         split = not update.is_ratio and any(each.has_equality for each in hypotheses)
-        notes, idata = list(self.family.summary.notes), request.idata
+        notes, idata = self.family.notes(hypotheses), request.idata
         if idata is not None:
             require_draws(idata)
             require_unconstrained(None, idata)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -209,6 +210,13 @@ class Evaluation:
         return plot_estimates(
             name, [own for own in compared if not own.value.is_constant], *draws, ax
         )
+
+    def __getstate__(self) -> bytes:
+        # A PyMC model needs cloudpickle.
+        return bytes(cloudpickle.dumps(vars(self)))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def __repr__(self) -> str:
         return as_text(self.findings)

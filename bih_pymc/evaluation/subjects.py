@@ -33,9 +33,16 @@ def subject_of(model: Any, text: str) -> Subject:
         return General(bambi_view(model, text), model)
     if isinstance(model, xr.DataTree):
         return Stored(model, text)
+    hint = "For a frame, use a builder such as anova()."
+    if hasattr(model, "cov_params"):
+        hint = "For a statsmodels fit, pass from_estimates(fit.params, fit.cov_params(), fit.nobs)."
+    elif hasattr(model, "findings"):
+        hint = "A result has its model in .model."
+    elif isinstance(model, str | dict | list):
+        hint = "The model comes first, and the hypotheses second."
     raise ModelError(
         "The first argument must be a PyMC or Bambi model, a DataTree of draws or the result of "
-        f"from_estimates(), not {type(model).__name__}. For a frame, use a builder such as anova()."
+        f"from_estimates(), not {type(model).__name__}. {hint}"
     )
 
 

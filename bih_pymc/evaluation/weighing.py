@@ -9,6 +9,7 @@ import numpy as np
 from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.evaluation.analysis import Analysis
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
+from bih_pymc.hypotheses.relations import leaves_nothing_out
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence
 from bih_pymc.priors.prior import Update
@@ -85,7 +86,9 @@ class Scales:
             return Row(text, UNCONSTRAINED_EVIDENCE, Estimate(0.0), None, weight)
         joined = union(COMPLEMENT, solid)
         widest = [each for each in solid if set(each.regions) == set(joined.regions)]
-        evidence = (rows[widest[0].name].evidence if widest else self.weigh(joined)).complement
+        evidence = None
+        if not (joined.nonlinear and leaves_nothing_out(joined)):
+            evidence = (rows[widest[0].name].evidence if widest else self.weigh(joined)).complement
         if evidence is None:
             return "it is empty, as the hypotheses cover all that the prior allows"
         if (factor := evidence.against_unconstrained) is None:

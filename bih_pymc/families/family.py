@@ -64,6 +64,10 @@ class Family(ABC):
         """Whether the summary determines the posterior, so that no NUTS chains are needed."""
         return True
 
+    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Return what the reader should know about the data, in view of some hypotheses."""
+        return list(self.summary.notes)
+
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether the prior that `update` gives knows all that a hypothesis names."""
         known = len(self.summary.parameters.names) - (not self.is_conjugate)  # Less the variance.

@@ -1,5 +1,6 @@
 """Linear regression."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -90,6 +92,24 @@ class Regression(Family):
     def is_conjugate(self) -> bool:
         """Whether the errors are normal."""
         return self.errors == "normal"
+
+    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Point out a comparison of slopes that depends on the predictors' units."""
+        units = [block.number for block in self.data.blocks for _ in block.labels]
+        names = {k: unit.name for k, unit in enumerate(units) if unit}
+        mixed = [
+            each.name
+            for each in hypotheses
+            for row in (*each.equalities, *(row for own in each.regions for row in own.linear))
+            if len({names[k] for k in row.parameters & names.keys()}) > 1
+        ]
+        note = (
+            f"Slopes of different predictors are compared in {', '.join(dict.fromkeys(mixed))}. "
+            "Unless they have the same unit, pass standardize=True."
+        )
+        return super().notes(hypotheses) + (
+            [note] if mixed and not self.summary.is_standardized else []
+        )
 
     def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw."""

@@ -91,20 +91,23 @@ def bambi_view(model: Any, text: str) -> View:
             quantities[name] -= pt.dot(built.design_matrix_without_intercept.mean(axis=0), slopes)
             intercepts.append(name)
     variables = [
-        replace(own, axes=tuple(_unless_sorted(axis, model.data) for axis in own.axes))
+        replace(own, axes=tuple(_described(own.name, axis, model.data) for axis in own.axes))
         for own in plain.parameters.variables.values()
         if "__obs__" not in plain.model.named_vars_to_dims.get(own.name, ())
     ]
     return BambiView(plain.model, quantities, Parameters(variables), remarks, tuple(intercepts))
 
 
-def _unless_sorted(axis: Axis, data: pd.DataFrame) -> Axis:
-    """Keep an axis ordered only if numbers or an ordered categorical gave it its order."""
+def _described(name: str, axis: Axis, data: pd.DataFrame) -> Axis:
+    """Find the reference level, and keep the order only if numbers or an ordered categorical gave it."""
+    levels = map(str, data[name].dropna().unique()) if name in data else ()
+    left_out = [level for level in levels if level not in axis.places]
     chosen = [
         [str(label) for label in dtype.categories if str(label) in axis.places]
         for dtype in data.dtypes
         if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
     ]
+    references = tuple(left_out) if len(left_out) == 1 else ()
     numbers = [as_number(label) for label in axis.labels]
     rising = None not in numbers and numbers == sorted(numbers, key=lambda number: number or 0)
-    return replace(axis, ordered=rising or list(axis.labels) in chosen)
+    return replace(axis, ordered=rising or list(axis.labels) in chosen, references=references)

@@ -25,6 +25,7 @@ class Query:
 
     members: tuple[Expression, ...]
     axes: tuple[Axis, ...]
+    is_probability: bool
 
 
 def read_query(
@@ -62,7 +63,7 @@ def read_query(
         )
         inverses = [] if whole else [apply("power", [_sum(cells[m]), number(-1.0)]) for m in below]
         members.append(apply("product", [*(_sum(cells[mask]) for mask in above), *inverses]))
-    return Query(tuple(members), tuple(table.axes[axis] for axis in opened)), end
+    return Query(tuple(members), tuple(table.axes[axis] for axis in opened), function == "P"), end
 
 
 def _sum(cells: NDArray[np.intp]) -> Expression:

@@ -94,9 +94,25 @@ class Expansion:
         constraints: list[Constraint] = []
         for i, relation, j in _comparisons(relations):
             span = Node("chain", [], sides[i].start, sides[j].end)
+            self._require_proportions(operands[i], relation, operands[j], span)
             for left, right in self._pairs(operands[i], operands[j], span):
                 constraints += self._compare(left, relation, right, span)
         return constraints
+
+    def _require_proportions(
+        self, left: Operand, relation: str, right: Operand, span: Node
+    ) -> None:
+        """Refuse a percentage beside a probability."""
+        numbers = [m.constant for own in (left, right) for m in own.members[:1] if m.is_constant]
+        numbers += [self.delta] if relation == "~" and self.delta else []
+        if (left.is_probability or right.is_probability) and (
+            largest := max(numbers, default=0)
+        ) > 1:
+            message = (
+                f"uses {largest:g} with a probability, which lies between 0 and 1. For "
+                f"{largest:g}%, write {largest / 100:g}."
+            )
+            raise self.arithmetic.error(message, span)
 
     def _labels_hint(self, node: Node) -> str:
         """Suggest the chain with each number read as a label."""

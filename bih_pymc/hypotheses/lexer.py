@@ -52,6 +52,9 @@ _INDEX_END = re.compile(r"\s*([,\]])\s*")
 _QUOTED = re.compile(r"""`([^`]*)`|'([^']*)'|"([^"]*)\"""")
 _OPERANDS = ("NAME", "SHORTHAND", "NUMBER", "CLOSE")
 _NO_ROWS = "names {!r}, for which the data hold no usable row."
+_REFERENCE = (
+    "names {!r}, the reference level. The others are differences from it, so write 0 for it."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +172,13 @@ class Lexer:
         return Lexeme("NAME", meanings[0], start, end)
 
     def _unknown(self, source: Source, name: str, start: int, end: int) -> HypothesisError:
+        if re.match(r"\s*: ", source.text[end:]):
+            message = f"starts with a name. To name hypotheses, pass a dict: {{{name!r}: ...}}."
+            return source.error(message, start, end)
+        axes = (axis for own in self.parameters.variables.values() for axis in own.axes)
+        for level in (level for axis in axes for level in axis.references):
+            if source.text.startswith(level, start) and len(level) >= len(name):
+                return source.error(_REFERENCE.format(level), start, start + len(level))
         known = [*self.parameters.meanings, *self.shorthands]
         # The slip may be in a name of several words.
         hint = suggestion(source.text[start : _end_of(_PHRASE, source.text, start)], known)
@@ -209,6 +219,8 @@ def _read_index(
             raise source.error(message, start, known[0][1].end(1) if known else at)
         if not fitting:
             label, end = min(readings, key=lambda r: r[0].count("[") != r[0].count("]"))
+            if label in axis.references:
+                raise source.error(_REFERENCE.format(label), at, end.start())
             hint = suggestion(label, axis.labels)
             if label.lstrip("-").isdigit():
                 hint = f"An index is a label, never a position: {listing(axis.labels)}."

@@ -35,6 +35,8 @@ class Axis:
     """Labels that the data mention but hold no usable row for."""
     name: str = ""
     """The name of the factor, where probabilities can be conditioned on it."""
+    references: tuple[str, ...] = ()
+    """Levels without a coefficient, from which the others are differences."""
 
     @cached_property
     def places(self) -> dict[str, int]:

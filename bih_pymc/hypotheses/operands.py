@@ -28,6 +28,7 @@ class Operand:
     members: Sequence[Expression]
     axes: tuple[Axis, ...] = ()
     is_set: bool = False
+    is_probability: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -90,17 +91,17 @@ class Arithmetic:
         return self._map(lambda x: apply("power", x), sides, node)
 
     def names_in(self, node: Syntax) -> dict[Expression, str]:
-        """Name each compound quantity that is compared, by its text and its labels."""
+        """Name the quantities that are compared by their text, but for the parameters in a slice."""
         if isinstance(node, Node) and (is_constraint(node) or node.kind == "bracket"):
             children = node.children[node.kind == "bracket" :: 2]
             parts = map(self.names_in, arguments_of(node) if node.kind == "call" else children)
             return {value: name for part in parts for value, name in part.items()}
-        operand, text = self.operand(node), self.source.text[node.start : node.end]
+        operand, text = self.operand(node), self.source.text[node.start : node.end].replace("`", "")
         labels = () if operand.is_set else product(*(axis.labels for axis in operand.axes))
         return {
             member: f"{text}[{', '.join(own)}]" if own else text
             for member, own in zip(operand.members, labels, strict=False)
-            if member.calls or len(member.terms) > 1
+            if member.calls or len(member.terms) > 1 or not own
         }
 
     def aligned(self, operands: Sequence[Operand], node: Syntax) -> list[Sequence[Expression]]:
@@ -120,7 +121,7 @@ class Arithmetic:
         if isinstance(token.value, str):
             return self.shorthands[token.value]
         if isinstance(token.value, Query):
-            return Operand(token.value.members, token.value.axes)
+            return Operand(token.value.members, token.value.axes, False, token.value.is_probability)
         if not isinstance(token.value, Selection):
             return Operand([self._checked(number(token.value), token)])
         positions = self.parameters.positions(token.value).ravel().tolist()
@@ -129,7 +130,8 @@ class Arithmetic:
             raise self.error(f"names {name}, for which the data hold no usable row.", token)
         if len(positions) > limits.PARAMETERS:
             raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)
-        return Operand([parameter(position) for position in positions], token.value.axes)
+        members = [parameter(position) for position in positions]
+        return Operand(members, token.value.axes, False, token.value.variable.bounds == (0, 1))
 
     def _bracket(self, node: Node) -> Operand:
         items = node.children[1::2]

@@ -1,7 +1,18 @@
 """Whether one hypothesis lies within another, or shares a part with it."""
 
-from bih_pymc.hypotheses.expressions import solutions
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from functools import partial
+from itertools import product
+
+from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.hypotheses.expressions import (
+    Call,
+    Expression,
+    combine,
+    parameter,
+    solutions,
+    with_solution,
+)
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.polyhedra import conflict
 from bih_pymc.hypotheses.support import bound_rows, total_rows
@@ -21,12 +32,42 @@ def lies_within(inner: Hypothesis, outer: Hypothesis) -> bool:
     )
 
 
-def overlap(one: Hypothesis, other: Hypothesis, parameters: Parameters) -> bool:
-    """Return whether two sets of linear inequalities can hold at once; False for other kinds."""
-    if any(each.has_equality or each.nonlinear for each in (one, other)):
-        return False
+def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameters) -> bool:
+    """Return whether two hypotheses can be shown never to hold at once."""
+    flat = partial(_flattened, {})
+    solved: dict[int, Expression] = {}
+    for tie in (tie for h in (one, other) for tie in (*h.equalities, *h.nonlinear_equalities)):
+        if not (rest := flat(tie).substitute(solved)).is_constant:
+            solved = with_solution(solved, rest)
+        elif rest.constant:
+            return True
     named = {*one.parameters, *other.parameters}
     support = [*bound_rows(parameters, named), *total_rows(parameters, named)]
-    return any(
-        not conflict([*a.linear, *b.linear, *support]) for a in one.regions for b in other.regions
+    pairs = (
+        (*a.linear, *a.nonlinear, *b.linear, *b.nonlinear, *support)
+        for a, b in product(one.regions, other.regions)
     )
+    return all(conflict([flat(row).substitute(solved) for row in rows]) for rows in pairs)
+
+
+def leaves_nothing_out(hypothesis: Hypothesis) -> bool:
+    """Return whether nonlinear alternatives, such as `a*b > 1 or a*b < 1`, are shown to cover all."""
+    flat = partial(_flattened, {})
+    regions = [Region((*own.linear, *map(flat, own.nonlinear))) for own in hypothesis.regions]
+    return all(map(_is_defined, hypothesis.nonlinear)) and covers_everything(regions)
+
+
+def _is_defined(row: Expression) -> bool:
+    """Return whether an expression has a value almost everywhere, as a root or a logarithm has not."""
+    for call, _ in row.calls:
+        last = call.arguments[-1]
+        is_root = call.function == "power" and not (last.is_constant and last.constant % 1 == 0)
+        if is_root or call.function in ("log", "sqrt"):
+            return False
+    return all(map(_is_defined, row.nested))
+
+
+def _flattened(places: dict[Call, int], row: Expression) -> Expression:
+    """Take each nonlinear term as a new parameter, which can hide a conflict but makes none."""
+    terms = [(parameter(places.setdefault(call, -1 - len(places))), w) for call, w in row.calls]
+    return combine([(Expression(row.terms, row.constant), 1.0), *terms]) if terms else row

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.mass.counting import counted_mass
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
@@ -50,12 +52,20 @@ class Split:
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of the inequalities under the completion."""
-        regions, mass = hypothesis.regions, Mass(Estimate(0.0))
-        if regions[0].parameters and hypothesis.has_equality:
-            mass = Mass(union_inside(self.mixture(hypothesis), regions, effort))
-        elif regions[0].parameters:
-            mass = union_mass(self.mixture(hypothesis), regions, effort)
-        return self._times(hypothesis, mass)
+        regions, mixture = hypothesis.regions, self.mixture(hypothesis)
+        if not regions[0].parameters:
+            return self._times(hypothesis, Mass(Estimate(0.0)))
+        if isinstance(mixture, Students) and not self.whole and len(hypothesis.parameters) > 2:
+            # Such heavy tails take very many nodes, but they also put many draws on each side.
+            draw = partial(mixture.draw, effort.rng)
+            counted = counted_mass(
+                draw, hypothesis, effort.precision / 3, mixture.members.root[0].size / 4
+            )
+            if counted.error <= effort.precision:
+                return self._times(hypothesis, counted)
+        if hypothesis.has_equality:
+            return self._times(hypothesis, Mass(union_inside(mixture, regions, effort)))
+        return union_mass(mixture, regions, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count draws, where the distribution has them."""
@@ -90,6 +100,14 @@ class Students:
         """The heaviest member, as a normal."""
         best = int(self.log_weights.argmax())
         return self.members[best : best + 1]
+
+    def draw(self, rng: np.random.Generator, size: int) -> Values:
+        """Draw all parameters independently."""
+        chosen = rng.choice(len(self.members), size, p=softmax(self.log_weights))
+        z = rng.standard_normal((size, self.members.root.shape[2]))
+        z /= np.sqrt(rng.chisquare(self.df, (size, 1)) / self.df)
+        values = self.members.mean[chosen] + np.einsum("nij,nj->ni", self.members.root[chosen], z)
+        return dict(enumerate(values.T))
 
     def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
         """Average over the members at each value of the scale that they share."""

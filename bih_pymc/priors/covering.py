@@ -15,6 +15,8 @@ from bih_pymc.summaries.linear import FirstFit
 
 _QUANTILE = 0.9985
 """The upper end of a central 99.7% interval."""
+_CONFLICT = 5.0
+"""In SDs of the prior and the estimate together."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,21 @@ class Covering:
             for rows, least in ((layout.means, self.tau), (layout.slopes, self.slope_tau))
         )
         return replace(self, tau=tau, slope_tau=slope_tau)
+
+    def conflicts(self, names: Sequence[str]) -> list[str]:
+        """Say so if the user's settings put an estimate far out in the prior's tail."""
+        given = [k for k in {*self.given_means, *self.given_sds} if self.fit.layout.is_seen[k]]
+        if not given:
+            return []
+        spread = np.hypot(*(np.linalg.norm(own, axis=1) for own in (self.root, self.fit.errors)))
+        misses = np.abs(self.fit.estimates - self.mean) / spread
+        if misses[worst := max(given, key=lambda k: misses[k])] < _CONFLICT:
+            return []
+        return [
+            f"The prior contradicts the data: {names[worst]} is estimated at "
+            f"{self.fit.estimates[worst]:.4g}, far from its prior mean of {self.mean[worst]:.4g}. "
+            "These Bayes factors reflect the prior. Is it on the scale of your data?"
+        ]
 
     def moved(self, hypotheses: Sequence[Hypothesis], names: Sequence[str]) -> "Covering":
         """Move the mean onto the boundaries of the linear constraints, and never off one."""

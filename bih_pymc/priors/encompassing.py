@@ -88,7 +88,8 @@ class Encompassing:
         prior = completed(
             summary, self, NormalPrior(names, covering.mean, covering.root, self.is_vague), fit
         )
-        return replace(prior.update(summary, hypotheses), notes=covering.notes)
+        notes = (*covering.notes, *covering.conflicts(names))
+        return replace(prior.update(summary, hypotheses), notes=notes)
 
     def covering(
         self, fit: FirstFit, parameters: Parameters, hypotheses: Sequence[Hypothesis]

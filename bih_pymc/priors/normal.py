@@ -21,6 +21,11 @@ from bih_pymc.summaries.linear import LinearSummary
 _MOST_DESCRIBED = 8
 
 
+def _rounded(value: float) -> str:
+    """Write three digits, without an exponent below a million."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalPrior:
     """Coefficients `centre + root @ z`, with z standard normal or, if vague, flat."""
@@ -58,7 +63,9 @@ class NormalPrior:
         means = (
             round(m, 2 - int(np.log10(s) // 1)) + 0.0 for m, s in zip(self.centre, sds, strict=True)
         )
-        laws = [f"Normal({mean:.12g}, sd {sd:.3g})" for mean, sd in zip(means, sds, strict=True)]
+        laws = [
+            f"Normal({mean:.12g}, sd {_rounded(sd)})" for mean, sd in zip(means, sds, strict=True)
+        ]
         parts = []
         pairs = zip(self.names, laws, strict=True)
         for variable, group in groupby(pairs, key=lambda pair: pair[0].split("[")[0]):
@@ -108,7 +115,9 @@ class LinearPrior(NormalPrior):
 
     def __repr__(self) -> str:
         shape, rate = self.sigma2_df / 2, self.sigma2_df * self.sigma2_scale / 2
-        law = f"= {self.sigma2:g}" if self.sigma2 else f"~ InverseGamma({shape:g}, {rate:.3g})"
+        law = (
+            f"= {self.sigma2:g}" if self.sigma2 else f"~ InverseGamma({shape:g}, {_rounded(rate)})"
+        )
         return f"{super().__repr__()}; sigma2 {law}"
 
     def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:

@@ -49,7 +49,9 @@ def unsuited(reason: str, summary: object) -> ModelError:
 
 def require_prior(prior: object) -> Prior:
     """Refuse anything but a prior."""
-    if isinstance(prior, type) or not isinstance(prior, Prior):
+    if isinstance(prior, type):
+        raise ModelError(f"prior is a class. Call it: {prior.__name__}().")
+    if not isinstance(prior, Prior):
         raise ModelError(f"prior must be one such as bih.priors.Encompassing(), not {prior!r}.")
     return prior
 

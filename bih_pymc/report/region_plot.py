@@ -79,7 +79,7 @@ def plot_region(
         axis.set_title(title, fontsize="medium")
     if ax is None:
         told = f"The {'black mark' if is_line else 'shaded region'} is where "
-        told += f"{name} holds" if is_whole else f"these contrasts keep to {name}"
+        told += f"{name} holds" if is_whole else f"these constraints of {name} hold"
         axes[0].figure.suptitle(label(told, 80, 2), fontsize="medium")
     return collection
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.hypotheses.relations import lies_within, overlap
+from bih_pymc.hypotheses.relations import exclude_each_other, lies_within
 from bih_pymc.mass.estimate import Estimate
 from bih_pymc.report import numbers
 from bih_pymc.report.findings import Row
@@ -22,7 +22,8 @@ def ceilings(rows: Mapping[str, Row]) -> Iterator[str]:
     full = [
         f"{name} ({numbers.value(Estimate(0.0) / row.evidence.complexity.inside, 3)})"
         for name, row in rows.items()
-        if row.evidence.fit.outside and row.evidence.fit.inside.log_value > _FULL_FIT
+        if not row.evidence.has_equality
+        and row.evidence.fit.inside.log_value > _FULL_FIT > row.evidence.complexity.inside.log_value
     ]
     if full:
         yield (
@@ -43,7 +44,7 @@ def relations(hypotheses: Sequence[Hypothesis], parameters: Parameters) -> Itera
             found.append(told)
     if found:
         yield (
-            f"The hypotheses do not exclude each other: {'; '.join(found)}. Their Bayes factors "
+            f"The hypotheses need not exclude each other: {'; '.join(found)}. Their Bayes factors "
             "stand, but their probabilities share out support between theories that can both be true."
         )
 
@@ -55,4 +56,8 @@ def _relation(one: Hypothesis, other: Hypothesis, parameters: Parameters) -> str
     if inside or around:
         inner, outer = (one, other) if inside else (other, one)
         return f"{inner.name} is nested in {outer.name}"
-    return f"{one.name} and {other.name} overlap" if overlap(one, other, parameters) else ""
+    if exclude_each_other(one, other, parameters):
+        return ""
+    return (
+        f"{one.name} and {other.name} {'may ' if one.nonlinear or other.nonlinear else ''}overlap"
+    )

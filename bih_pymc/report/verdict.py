@@ -6,6 +6,9 @@ from bih_pymc.mass.estimate import Bound, Estimate
 from bih_pymc.report import numbers
 from bih_pymc.report.findings import Findings
 
+_NEXT_TO_NOTHING, _WEAK = math.log(1.1), math.log(3)
+"""Bayes factors against the complement, which unlike those against Hu have no ceiling."""
+
 
 def ranked(findings: Findings) -> list[str]:
     """Return the user's hypotheses from the largest Bayes factor to the smallest."""
@@ -24,6 +27,16 @@ def conclusion(findings: Findings) -> tuple[str, str]:
     rivals = [findings.rows[name].factor for name in others]
     against = f"Its Bayes factor is {numbers.value(factor, 3)} against Hu"
     alone = f"{against}, the unconstrained model."
+    strengths = [
+        own.against_complement or own.factor
+        for own in map(findings.rows.get, (best, *others))
+        if own
+    ]
+    if all(abs(own.log_value) < _NEXT_TO_NOTHING and not own.bound for own in strengths):
+        return f"The data say next to nothing about {'these hypotheses' if others else best}.", ""
+    weakly = (
+        ", but only weakly" if strengths[0].log_value < _WEAK and not strengths[0].bound else ""
+    )
     if not any(map(may_beat_unconstrained, [factor, *rivals])):
         if not others:
             return f"The data do not support {best}.", alone
@@ -34,12 +47,12 @@ def conclusion(findings: Findings) -> tuple[str, str]:
             "",
         )
     if not others:
-        return f"The data support {best}.", alone
+        return f"The data support {best}{weakly}.", alone
     lead = factor / rivals[0]
     if not lead.bound and lead.log_value < max(2 * lead.mcse, math.log(1.005)):
         return f"The data support {best} and {others[0]} most, and about equally.", ""
     amount = f"{against} and {numbers.value(lead, 3)} against {others[0]}."
-    return f"The data support {best} most.", amount
+    return f"The data support {best} most{weakly}.", amount
 
 
 def verdict(findings: Findings) -> str:

@@ -116,6 +116,14 @@ def read_formula(formula: str, data: pd.DataFrame) -> Variables:
 
 def _describe(formula: str) -> Any:
     example = "Write it as 'outcome ~ group', with backticks around a name that has spaces."
+    if isinstance(formula, pd.DataFrame):
+        raise DataError(
+            "The formula comes first and the data second, as in anova('y ~ group', data)."
+        )
+    if "||" in str(formula):
+        raise DataError(
+            "Effects that vary between clusters are always correlated here: write '|', not '||'."
+        )
     # The scanner would never return from an open backtick.
     if not isinstance(formula, str) or formula.count("`") % 2 or formula.count("~") != 1:
         raise DataError(f"Cannot read the formula {formula!r}. {example}")

@@ -34,6 +34,11 @@ class Layout:
     tested: Mask
     """The coefficients that a prior's plain `mean` and `sd` refer to."""
 
+    @property
+    def is_seen(self) -> Mask:
+        """The coefficients on which there are data."""
+        return np.vstack([self.means, self.slopes]).any(axis=0)
+
 
 def group_layout(observed: Mask, covariates: Sequence[Numeric] = ()) -> Layout:
     """Describe cell means, of which some are observed, and slopes of centred covariates."""

@@ -78,7 +78,10 @@ def read_measures(
     columns.require_frame(data)
     names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")
     if len(names) < 2 or set(names) & set(groups):
-        raise DataError("measures must list two or more columns, none of which is in between.")
+        raise DataError(
+            "measures must list two or more columns, none of which is in between. If your data have "
+            "a row for each measurement, use DataFrame.pivot first, or multilevel()."
+        )
     raw = [columns.column(data, name) for name in (*names, *groups)]
     scores = np.column_stack([columns.read_numbers(series) for series in raw[: len(names)]])
     factors = [columns.read_factor(series) for series in raw[len(names) :]]

@@ -53,10 +53,15 @@ def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
         raise DataError(f"There are too few rows: {count}, for {len(labels)} coefficients.")
     layout = term_layout(blocks)
     absent = [f"{f.name}[{label}]" for f in variables.factors.values() for label in f.axis.absent]
-    beta = Variable("beta", (Axis(tuple(labels), absent=tuple(absent)),))
+    references = _references(variables, labels)
+    axis = Axis(tuple(labels), absent=tuple(absent), references=tuple(references.values()))
+    beta = Variable("beta", (axis,))
     fit = least_squares(triangle_of(blocks, outcome.values), labels)
     shared = list({id(f): f for block in blocks for f in block.factors}.values())
-    notes = (*variables.notes, *_references(variables, labels), *lone_labels(shared))
+    coded = (
+        f"The coefficients of {name} are differences from {x}." for name, x in references.items()
+    )
+    notes = (*variables.notes, *coded, *lone_labels(shared))
     summary = LinearSummary(
         (beta,),
         outcome.name,
@@ -69,11 +74,11 @@ def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
     return RegressionData(summary, outcome, blocks)
 
 
-def _references(variables: Variables, labels: list[str]) -> list[str]:
-    """Say which level a factor's coefficients are differences from, where it was not chosen."""
-    notes = []
+def _references(variables: Variables, labels: list[str]) -> dict[str, str]:
+    """Return the level that a factor's coefficients are differences from, where it was not chosen."""
+    found = {}
     for name, factor in variables.factors.items():
         first, second, *_ = (f"{factor.name}[{label}]" for label in (*factor.axis.labels, ""))
         if name not in variables.encodings and first not in labels and second in labels:
-            notes.append(f"The coefficients of {factor.name} are differences from {first}.")
-    return notes
+            found[factor.name] = first
+    return found

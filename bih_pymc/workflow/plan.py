@@ -22,7 +22,7 @@ class Plan(Tabled):
     Examples
     --------
     >>> import bih_pymc as bih
-    >>> plan = bih.plan_sample_size({"H1": {"a": 1, "b": 0}}, "a > b", against="Hu", replications=20)
+    >>> plan = bih.plan_sample_size({"H1": {"a": 1, "b": 0}}, "a > b", sd=1, against="Hu", replications=20)
     >>> print(plan.summary)
     No sample size will do for H1: its Bayes factor has a ceiling of 2.00, and the threshold is 10 against Hu.
     """
@@ -139,6 +139,8 @@ class Plan(Tabled):
                 for k, (_, own) in enumerate(self.table.groupby("population", sort=False))
             ]
             axis.set(xlabel=f"n{self.unit}", ylim=(0, 1.02 if column == "power" else None))
+            if self.table.n.max() > 50 * self.table.n.min():
+                axis.set_xscale("log")
         axes[0].axhline(self.power, **RULE)
         if self.n:
             axes[0].axvline(self.n, linestyle=":", **RULE)

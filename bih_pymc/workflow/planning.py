@@ -27,7 +27,7 @@ def plan_sample_size(
     populations: Mapping[str, Any],
     hypotheses: Hypotheses,
     *,
-    sd: float = 1.0,
+    sd: float | None = None,
     build: Callable[[pd.DataFrame], Any] | None = None,
     threshold: float = 10.0,
     power: float = 0.8,
@@ -52,8 +52,8 @@ def plan_sample_size(
         means, or a function ``simulate(n, rng)`` that returns a frame.
     hypotheses : str, list or dict
         As in `evaluate`.
-    sd : float
-        The standard deviation within groups, for populations that are given by their means.
+    sd : float, optional
+        The standard deviation within groups. Populations that are given by their means need it.
     build : callable, optional
         Maps a frame to a model, for populations that are functions.
     threshold : float
@@ -80,12 +80,12 @@ def plan_sample_size(
     Examples
     --------
     >>> import bih_pymc as bih
-    >>> plan = bih.plan_sample_size({"H1": {"a": 0.5, "b": 0}}, "a > b", replications=100, random_seed=1)
+    >>> plan = bih.plan_sample_size({"H1": {"a": 0.5, "b": 0}}, "a > b", sd=1, replications=100, random_seed=1)
     >>> 25 < plan.n < 55
     True
     """
-    for name, value in (("sd", sd), ("precision", 1 if precision is None else precision)):
-        require_positive(name, value)
+    for name, value in (("sd", sd), ("precision", precision)):
+        require_positive(name, 1 if value is None else value)
     if not (isinstance(power, Real) and 0 < power < 1):
         raise ModelError(f"power must lie between 0 and 1, but it is {power!r}.")
     whole = all(isinstance(own, Integral) for own in (smallest, largest, replications))

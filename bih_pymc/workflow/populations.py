@@ -107,7 +107,7 @@ type Population = Groups | Simulated
 
 
 def population_of(
-    name: str, given: Any, sd: float, build: Any, protocol: StudyProtocol
+    name: str, given: Any, sd: float | None, build: Any, protocol: StudyProtocol
 ) -> Population:
     """Read one entry of `populations`."""
     if callable(given):
@@ -123,4 +123,6 @@ def population_of(
         raise ModelError(
             f"The population of {name} is given by means, so build= would not be used."
         )
+    if sd is None:
+        raise ModelError("Means need the SD within groups: pass sd=, which is 1 for effect sizes.")
     return Groups(protocol, pd.Series(given), sd)

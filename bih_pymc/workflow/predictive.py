@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 from scipy.special import logsumexp
 
@@ -22,7 +21,7 @@ from bih_pymc.evaluation.subjects import read_against, view_under, whole_model
 from bih_pymc.families.normal import log_densities
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.diagnostics import Diagnostics
-from bih_pymc.graphs.trees import dataset, graph_log_likelihood
+from bih_pymc.graphs.trees import dataset
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.hypotheses.reader import Hypotheses
@@ -33,6 +32,7 @@ from bih_pymc.priors.splitting import Subspace
 from bih_pymc.summaries.design import dense
 from bih_pymc.summaries.linear import LinearSummary
 from bih_pymc.workflow.conjugate_criteria import Moments
+from bih_pymc.workflow.drawn_criteria import deviance_criterion, l_measure_parts, linear_criteria
 
 _COLUMNS = [
     "l_measure",
@@ -182,39 +182,22 @@ def _from_draws(
         raise ModelError(
             "Predictive criteria need observed variables, continuous parameters and no Potential."
         )
+    summary = subject.family.summary if isinstance(subject, Built) else None
+    is_linear = isinstance(subject, Built) and subject.has_shortcut([])
+    if isinstance(summary, LinearSummary) and summary.rows is None and not is_linear:
+        raise ModelError("An extended model needs its raw scores for predictive criteria.")
     idata = sampled(subject, hypothesis, prior, sampler)
     free = idata.posterior.data_vars.keys() & {own.name for own in model.free_RVs}
     Diagnostics.of(idata, free).require_convergence()
     chains = Chains.of_posterior(view, idata)
-    row: dict[str, Any] = _l_measure_parts(chains, sampler.rng) | _deviance_criterion(chains)
+    row: dict[str, Any]
+    if isinstance(summary, LinearSummary) and is_linear:
+        row = linear_criteria(summary, chains, getattr(prior, "sigma2", None))
+    else:
+        row = l_measure_parts(chains, sampler.rng) | deviance_criterion(chains)
     if "log_likelihood" not in idata.children:
         return row | {"note": _NO_ROWS}, np.empty(0)
     terms = idata.log_likelihood.data_vars.values()
     logs = np.concatenate([own.to_numpy().reshape(*chains.shape, -1) for own in terms], axis=-1)
     left_out, log_cpo = _left_out(logs)
     return row | left_out, log_cpo
-
-
-def _deviance_criterion(chains: Chains) -> dict[str, float]:
-    def deviance(own: Chains) -> float:
-        return -2 * sum(float(logs.sum()) / len(logs) for logs in graph_log_likelihood(own))
-
-    means = chains.idata.posterior.to_dataset().mean(("chain", "draw"))
-    centre = xr.DataTree.from_dict({"posterior": means.expand_dims(chain=1, draw=1)})
-    plugged = deviance(Chains.of_posterior(chains.view, centre))
-    p_d = deviance(chains) - plugged
-    return {"dic": plugged + 2 * p_d, "p_d": p_d}
-
-
-def _l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float]:
-    """Predict the data twice from each draw; the two predictions differ by the noise alone."""
-    model = chains.view.model
-    twice = dataset(model, {own.name: np.stack([x, x]) for own, x in chains.draws.items()})
-    again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
-    noise = spread = misfit = 0.0
-    for name, seen in chains.idata.observed_data.data_vars.items():
-        predicted = again.posterior_predictive[name].to_numpy().astype(float)
-        noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
-        spread += predicted.var(axis=(0, 1)).sum()
-        misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
-    return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}

@@ -154,7 +154,10 @@ class Sensitivity(Tabled):
                 f"The best hypothesis changes. It is {usual} under {count} of "
                 f"{len(self.settings)} settings, but {odd}."
             )
-        told = f"{usual} has the most support under all {count} settings."
+        where = f"all {count} settings" if count > 1 else "the one setting"
+        if any(note.startswith("Left out") for note in self.left_out):
+            where += " that could be evaluated"
+        told = f"{usual} has the most support under {where}."
         if usual == UNCONSTRAINED:
             return told
         factors = [own.findings.rows[usual].factor for own in self.settings]

@@ -13,7 +13,7 @@ from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.subjects import read_against
+from bih_pymc.evaluation.subjects import read_against, subject_of
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.progress import tracked
 from bih_pymc.report.canvas import canvas
@@ -24,6 +24,7 @@ from bih_pymc.summaries.columns import require_frame
 from bih_pymc.workflow.thresholds import Threshold
 
 _MOST_SHOWN = 10
+_LACKING = "Not all groups or labels have appeared yet."
 
 
 def sequential(
@@ -101,10 +102,19 @@ def sequential(
         try:
             if meaning(model := build(data.iloc[:size])) != names:
                 # `increasing(mu)`, or a contrast with the first level, would be another hypothesis.
-                raise DataError("Not all groups or labels have appeared yet.")
+                raise DataError(_LACKING)
             results[size] = look(model).findings
-        except (DataError, HypothesisError, ModelError) as error:
+        except HypothesisError:
+            skipped[size] = _LACKING
+        except (DataError, ModelError) as error:
             skipped[size] = str(error).splitlines()[0]
+    first = next(iter(results.values()), None)
+    if first and first.sample == final.findings.sample:
+        is_built = isinstance(subject_of(whole, ""), Built)
+        if is_built or first.rows == final.findings.rows:
+            raise ModelError(
+                "The first look has the same data as the last. Does build use the frame it is given?"
+            )
     return Sequential(results | {len(data): final.findings}, skipped, level, final)
 
 

@@ -59,7 +59,8 @@ class Variations:
         """Take the given priors, or else all that suit a builder's model, at their defaults."""
         subject = self._read[0]
         if given is None and isinstance(subject, Built) and subject.has_shortcut([]):
-            given = {name: getattr(known, name)() for name in suited_to(subject.family.summary)}
+            names = suited_to(subject.family.summary)
+            given = {name: getattr(known, name)() for name in names if len(names) > 1}
         return {name: partial(self._under, prior) for name, prior in (given or {}).items()}
 
     def deltas(self, given: Sequence[float] | None) -> dict[object, Variation]:

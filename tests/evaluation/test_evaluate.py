@@ -78,6 +78,12 @@ def test_equivalent_hypotheses_get_one_answer(text, same):
     assert_agree(bih.evaluate(model, text), bih.evaluate(model, same))
 
 
+def test_opposite_nonlinear_hypotheses_leave_only_what_is_undefined():
+    model = bih.from_estimates({"a": 0.3, "b": 0.2}, np.eye(2), 50)
+    assert "it is empty, as" in bih.evaluate(model, "a*b > 1; a*b < 1", random_seed=1).notes[-1]
+    assert "Hc" in bih.evaluate(model, "log(a) > -1; log(a) < -1", random_seed=1).table.index
+
+
 def test_an_empty_complement_is_left_out_with_a_note(amnesia):
     result = bih.evaluate(amnesia, "amn > pat; amn < pat")
     assert list(result.table.index) == ["H1", "H2", "Hu"]

@@ -28,9 +28,7 @@ def against_null(model, hypotheses, null, prior):
         (priors.ZellnerSiow(), [3.001, 1.995, -4.870, 1.329]),
         (priors.Intrinsic(), [3.440, 2.234, -4.178, 1.783]),
         # Each of the 720 training samples' Student-t masses by adaptive quadrature gives -4.07406.
-        pytest.param(
-            priors.ExpectedPosterior(), [3.238, 2.381, -4.074, 2.482], marks=pytest.mark.slow
-        ),
+        (priors.ExpectedPosterior(), [3.238, 2.381, -4.074, 2.482]),
         (as_in_the_book(0.01), np.array([-35.782, -35.688, -43.386, -37.432]) + 36.762),
     ],
     ids=str,

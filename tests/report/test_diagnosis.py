@@ -42,7 +42,7 @@ def test_a_user_s_chains_are_counted_and_alternatives_are_listed():
 
 
 def test_latent_classes_are_labelled_as_suits_the_hypothesis():
-    data = examples.answers([[0.1, 0.1, 0.1, 0.8], [0.9, 0.9, 0.9, 0.2]], [1, 1], 200)
+    data = examples.answers([[0.1, 0.1, 0.1, 0.65], [0.9, 0.9, 0.9, 0.35]], [1, 1], 40)
     result = bih.evaluate(
         bih.latent_class(data, 2), "p[1, :] < p[2, :]", method="count", precision=5, random_seed=1
     )
@@ -56,7 +56,10 @@ def test_latent_classes_are_labelled_as_suits_the_hypothesis():
         ("a > c; a = b > c", "H2 is nested in H1"),
         ("a > b; b > c", "H1 and H2 overlap"),
         ("a > b > c; c < b & b < a", "H1 and H2 are the same"),
+        ("a = b; b > c", "H1 and H2 overlap"),
+        ("a*b > 0.1; c > 0", "H1 and H2 may overlap"),
         ("a > b > c; a = b = c; b > a", None),
+        ("a*b > c; a*b < c", None),
     ],
 )
 def test_notes_tell_how_hypotheses_stand_to_each_other(text, note):

@@ -11,7 +11,7 @@ import bih_pymc as bih
 
 TWO = {"H1": {"a": 0.5, "b": 0.0}}
 ANOVA = partial(bih.anova, "y ~ g")
-SMALL_PLAN = {"replications": 40, "smallest": 10, "largest": 40, "random_seed": 1}
+SMALL_PLAN = {"replications": 40, "smallest": 10, "largest": 40, "sd": 1, "random_seed": 1}
 
 
 def two_groups(n, rng):
@@ -43,7 +43,7 @@ def test_a_one_sided_z_test_has_a_closed_form():
 )
 def test_an_unknown_sd_makes_it_a_t_test(route):
     prior = bih.priors.Encompassing(sd=np.inf, sigma2_df=1e-9)
-    sizes = {"smallest": 8, "largest": 8, "replications": 300}
+    sizes = {"smallest": 8, "largest": 8, "sd": 1, "replications": 300}
     plan = bih.plan_sample_size(route[0], "a > b", prior=prior, random_seed=1, **sizes, **route[1])
     assert_column(plan.table, "power", stats.nct.sf(stats.t.ppf(10 / 11, 14), 14, 1), 300)
     assert "Raise largest=" in plan.summary
@@ -54,6 +54,7 @@ def test_the_size_serves_every_population():
     plan = bih.plan_sample_size(
         populations,
         {"order": "a > b", "same": "a = b"},
+        sd=1,
         threshold=2,
         replications=60,
         random_seed=1,
@@ -121,10 +122,11 @@ def test_one_seed_gives_one_answer_on_a_dask_cluster():
         ({"H2": TWO["H1"]}, {}, "not a hypothesis"),
         (TWO["H1"], {}, "dict from groups to means"),
         ({"H1": two_groups}, {}, "pass build="),
+        (TWO, {"sd": None}, "pass sd="),
         (TWO, {"power": 80}, "between 0 and 1"),
         (TWO, {"prior": bih.priors.Dirichlet()}, "This model takes"),
     ],
 )
 def test_bad_input_is_refused(populations, options, message):
     with pytest.raises((bih.DataError, bih.HypothesisError, bih.ModelError), match=message):
-        bih.plan_sample_size(populations, "a > b", **options)
+        bih.plan_sample_size(populations, "a > b", **{"sd": 1} | options)

@@ -72,6 +72,18 @@ def test_a_hand_written_model_agrees_with_the_exact_forms():
     assert drawn[COLUMNS].to_numpy() == pytest.approx(exact[COLUMNS].to_numpy(), rel=0.02, abs=0.15)
 
 
+def test_summaries_give_the_criteria_of_their_rows_under_any_hypothesis():
+    stats = SMALL.groupby("g").y.agg(["mean", "std", "count"])
+    drawn = bih.predictive_criteria(bih.anova_from_stats(stats), "A > -99", random_seed=1)
+    known = bih.priors.Encompassing(sd=np.inf, sigma2=2)
+    flat = bih.predictive_criteria(bih.anova_from_stats(stats), "A < C", prior=known, random_seed=1)
+    rows = bih.predictive_criteria(bih.anova("y ~ g", SMALL), "A > -99", random_seed=1)
+    assert drawn[COLUMNS[:3]].to_numpy() == pytest.approx(rows[COLUMNS[:3]].to_numpy())
+    within = (stats["std"] ** 2 * (stats["count"] - 1)).sum()
+    # Three flat means add three variances, each known to within sqrt(2 / 4000).
+    assert flat.l_measure["Hu"] == pytest.approx(18 * 2 + within / 2, abs=4 * 2 * (6 / 4000) ** 0.5)
+
+
 def test_the_deviance_of_table_15_1():
     table = bih.predictive_criteria(
         examples.drugs(examples.DRUGS_PRIOR),

@@ -47,6 +47,11 @@ def test_looks_before_all_groups_have_appeared_are_skipped_and_marked():
     assert "Skipped 3 of the looks" in repr(result)
 
 
+def test_a_builder_that_ignores_its_rows_is_refused(scores):
+    with pytest.raises(bih.ModelError, match="same data"):
+        bih.sequential(lambda rows: ANOVA(scores), scores, "a < b", looks=2)
+
+
 def test_a_note_warns_of_equalities_under_a_prior_that_changes(scores):
     data = scores.sample(frac=1, random_state=1)
     assert "widest" in bih.sequential(ANOVA, data, "a = b", looks=2).notes[0]

@@ -1,0 +1,55 @@
+"""The L measure and the deviance information criterion, from posterior draws."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.trees import dataset, graph_log_likelihood
+from bih_pymc.summaries.linear import LinearSummary
+
+
+def linear_criteria(summary: LinearSummary, chains: Chains, known: Any) -> dict[str, float]:
+    """Use the sufficient statistics, which give the criteria of the raw scores."""
+    draws = {own.name: x.reshape(len(x), -1) for own, x in chains.draws.items()}
+    coefficients = np.hstack([draws[variable.name] for variable in summary.coefficients])
+    misses = (coefficients - summary.estimates) @ summary.root.T
+    sigma2 = draws["sigma2"].ravel() if "sigma2" in draws else np.array([known])
+
+    def deviance(squares: Any, variance: Any) -> float:
+        return float(np.mean(summary.count * np.log(2 * np.pi * variance) + squares / variance))
+
+    misfit = summary.residual + (misses.mean(axis=0) ** 2).sum()
+    plugged = deviance(misfit, sigma2.mean())
+    p_d = deviance(summary.residual + (misses**2).sum(axis=1), sigma2) - plugged
+    parts = {"l_noise": summary.count * sigma2.mean(), "l_uncertainty": misses.var(axis=0).sum()}
+    return parts | {"l_misfit": misfit, "dic": plugged + 2 * p_d, "p_d": p_d}
+
+
+def deviance_criterion(chains: Chains) -> dict[str, float]:
+    """Plug in the posterior mean of each free variable."""
+
+    def deviance(own: Chains) -> float:
+        return -2 * sum(float(logs.sum()) / len(logs) for logs in graph_log_likelihood(own))
+
+    means = chains.idata.posterior.to_dataset().mean(("chain", "draw"))
+    centre = xr.DataTree.from_dict({"posterior": means.expand_dims(chain=1, draw=1)})
+    plugged = deviance(Chains.of_posterior(chains.view, centre))
+    p_d = deviance(chains) - plugged
+    return {"dic": plugged + 2 * p_d, "p_d": p_d}
+
+
+def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float]:
+    """Predict the data twice from each draw; the two predictions differ by the noise alone."""
+    model = chains.view.model
+    twice = dataset(model, {own.name: np.stack([x, x]) for own, x in chains.draws.items()})
+    again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
+    noise = spread = misfit = 0.0
+    for name, seen in chains.idata.observed_data.data_vars.items():
+        predicted = again.posterior_predictive[name].to_numpy().astype(float)
+        noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
+        spread += predicted.var(axis=(0, 1)).sum()
+        misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
+    return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}
