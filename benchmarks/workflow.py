@@ -19,11 +19,12 @@ def run() -> None:
 
 def sensitivity() -> None:
     """Time the amnesia study under all priors that take summaries, and under five widths."""
-    heading("Sensitivity", "Settings", "`sensitivity`", "One plain fit", "Ratio")
+    heading("Sensitivity", "Theories", "Settings", "`sensitivity`", "One plain fit", "Ratio")
     model = bih.anova_from_stats(bih.load_dataset("did"))
-    ours, result = seconds(partial(bih.sensitivity, model, examples.AMNESIA), 3)
     theirs, _ = seconds(partial(plain.fit, model), 3)
-    line(len(result.settings), duration(ours), duration(theirs), f"{theirs / ours:.2g}")
+    for count in (2, 4):
+        ours, result = seconds(partial(bih.sensitivity, model, examples.AMNESIA[:count]))
+        line(count, len(result.settings), duration(ours), duration(theirs), f"{theirs / ours:.2g}")
 
 
 def planning() -> None:

@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import LogOddsTransform, LogTransform
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pymc.pytensorf import rewrite_pregrad
 from pymc.step_methods.compound import BlockedStep, StepMethodState
 from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import graph_replace
@@ -148,7 +147,7 @@ def _conditional(geometry: Geometry, x: TensorVariable) -> list[TensorVariable]:
     named, *potentials = replace_rvs_by_values(
         [geometry.named, *model.potentials], rvs_to_values=values, rvs_to_transforms=transforms
     )
-    logp = rewrite_pregrad(pt.add(0.0, *(term.sum() for term in (*terms, *potentials))))
+    logp = pt.add(0.0, *(term.sum() for term in (*terms, *potentials)))
     pieces = zip(plain.values(), geometry.split(x), strict=True)
     return graph_replace(
         [logp, named], {v: v.type.filter_variable(p) for v, p in pieces}, strict=False

@@ -3,10 +3,13 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bih_pymc.kernels.classes import Integers, Patterns
+from bih_pymc.kernels.classes import Integers
 from bih_pymc.kernels.compiling import chained
 from bih_pymc.kernels.truncated import Floats
+
+type Patterns = NDArray[np.int8]
 
 _BLOCK = 64
 

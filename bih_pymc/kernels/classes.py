@@ -3,66 +3,66 @@
 import math
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from bih_pymc.kernels.compiling import chained
 from bih_pymc.kernels.truncated import BETA, GAMMA, Floats, room, to_line, truncated
 
-type Patterns = NDArray[np.int8]
 type Integers = NDArray[np.int64]
 
 _MOST_BOUNCES = 20
+# Sums may be taken in any order, so that the processor can take several patterns at once.
+_summing = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
-@chained
-def _shares(
-    pattern: Patterns, chances: Floats, weights: Floats, shares: Floats
-) -> tuple[float, float]:
-    """Write the probability of each class given a pattern; return the pattern's, and its log scale.
+@_summing
+def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> None:
+    """Write each class's probability given each pattern; if `logs` has room, the pattern's too.
 
-    `chances[j, answer]` holds the probability of an answer by class; at -1, for none, it is one.
+    `answers[j, 0]` and `answers[j, 1]` mark the patterns with a failure and with a success on item j.
     """
-    scale = 0.0
-    for q in range(len(weights)):
-        shares[q] = weights[q]
-    for j in range(len(pattern)):
-        for q in range(len(weights)):
-            shares[q] *= chances[j, pattern[j], q]
-        if j % 16 == 15:  # A long product would underflow.
-            top = max(shares.max(), 1e-300)
-            scale += math.log(top)
-            for q in range(len(weights)):
-                shares[q] /= top
-    total = 1e-300
-    for q in range(len(weights)):
-        total += shares[q]
-    for q in range(len(weights)):
-        shares[q] /= total
-    return total, scale
+    (classes, size), items = shares.shape, len(answers)
+    totals = np.empty(size)
+    logs.fill(0.0)
+    for q in range(classes):
+        for k in range(size):
+            shares[q, k] = state[classes * items + q]
+    # A long product would underflow, so the shares are normalised after every 16 items.
+    for first in range(0, items, 16):
+        totals.fill(1e-300)
+        for q in range(classes):
+            for j in range(first, min(first + 16, items)):
+                rate = state[q * items + j]
+                for k in range(size):
+                    failed = 1 - rate if answers[j, 0, k] else 1.0
+                    shares[q, k] *= rate if answers[j, 1, k] else failed
+            for k in range(size):
+                totals[k] += shares[q, k]
+        for q in range(classes):
+            for k in range(size):
+                shares[q, k] /= totals[k]
+        for k in range(len(logs)):
+            logs[k] += math.log(totals[k])
 
 
-@chained
-def _expected(
-    patterns: Patterns,
-    counts: Integers,
-    chances: Floats,
-    weights: Floats,
-    shares: Floats,
-    sums: Floats,
-) -> float:
-    """Return the log likelihood, and write the expected counts in the layout of `chances`."""
-    log_likelihood = 0.0
-    sums.fill(0.0)
-    for k in range(len(patterns)):
-        chance, scale = _shares(patterns[k], chances, weights, shares)
-        log_likelihood += counts[k] * (math.log(chance) + scale)
-        for j in range(len(sums)):
-            for q in range(len(weights)):
-                sums[j, patterns[k, j], q] += counts[k] * shares[q]
-    return log_likelihood
+@_summing
+def _tally(answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes: Floats) -> None:
+    """Write the failures and successes by item and class, and the size of each class."""
+    for q in range(len(shares)):
+        size = 0.0
+        for k in range(len(counts)):
+            size += counts[k] * shares[q, k]
+        sizes[q] = size
+        for j in range(len(answers)):
+            failures = successes = 0.0
+            for k in range(len(counts)):
+                failures += counts[k] * shares[q, k] * answers[j, 0, k]
+                successes += counts[k] * shares[q, k] * answers[j, 1, k]
+            sums[j, 0, q], sums[j, 1, q] = failures, successes
 
 
-@chained
+@_summing
 def _drift(
     state: Floats, speed: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
 ) -> bool:
@@ -92,11 +92,11 @@ def _drift(
     return False
 
 
-@chained
+@_summing
 def _glide(
     state: Floats,
-    patterns: Patterns,
-    counts: Integers,
+    answers: Floats,
+    counts: Floats,
     classes: int,
     alpha: float,
     moves: Floats,
@@ -111,25 +111,26 @@ def _glide(
     People's classes are summed out, so a large sample does not hold it back as it does the Gibbs
     sweep. Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks.
     """
-    items, rates = patterns.shape[1], classes * patterns.shape[1]
-    chances, sums = np.ones((items, 3, classes)), np.empty((items, 3, classes))
-    there, gradient, shares = state.copy(), np.empty(len(state)), np.empty(classes)
+    items, rates = len(answers), classes * len(answers)
+    shares, logs = np.empty((classes, len(counts))), np.empty(len(counts))
+    sums, sizes = np.empty((items, 2, classes)), np.empty(classes)
+    there, gradient = state.copy(), np.empty(len(state))
     speed, gain = np.empty(len(moves)), 0.0
     for d in range(len(moves)):
         speed[d] = rng.standard_normal()
         gain += speed[d] ** 2 / 2
     for leap in range(leaps + 1):
-        for i in range(rates):
-            chances[i % items, 0, i // items] = 1 - there[i]
-            chances[i % items, 1, i // items] = there[i]
-        height = _expected(patterns, counts, chances, there[rates:], shares, sums)
+        is_end, height = leap == 0 or leap == leaps, 0.0
+        _shares(answers, there, shares, logs[: len(logs) * is_end])
+        _tally(answers, counts, shares, sums, sizes)
         for q in range(classes):
-            members = sums[0, 0, q] + sums[0, 1, q] + sums[0, 2, q]
-            gradient[rates + q] = (members + alpha - 1) / there[rates + q]
+            gradient[rates + q] = (sizes[q] + alpha - 1) / there[rates + q]
             for j in range(items):
+                rate = there[q * items + j]
                 rise, fall = sums[j, 1, q] + alpha - 1, sums[j, 0, q] + alpha - 1
-                gradient[q * items + j] = rise / chances[j, 1, q] - fall / chances[j, 0, q]
-        is_end = leap == 0 or leap == leaps
+                gradient[q * items + j] = rise / rate - fall / (1 - rate)
+        for k in range(len(logs) if is_end else 0):
+            height += counts[k] * logs[k]
         for i in range(len(there) if is_end else 0):
             height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
         gain += height * ((leap == leaps) - (leap == 0))
@@ -149,6 +150,23 @@ def _glide(
 
 
 @chained
+def _split(counts: Floats, shares: Floats, rng: np.random.Generator) -> None:
+    """Replace each pattern's shares by a random division of its people over the classes."""
+    for k in range(len(counts)):
+        left, rest = int(counts[k]), 1.0
+        for q in range(len(shares) - 1):
+            chance, taken = min(shares[q, k] / rest, 1.0) if rest > 0 else 1.0, 0
+            if left > 4:
+                taken = rng.binomial(left, chance)
+            else:
+                for _ in range(left):
+                    taken += rng.random() < chance
+            left, rest = left - taken, rest - shares[q, k]
+            shares[q, k] = taken
+        shares[-1, k] = left
+
+
+@chained
 def _sort(state: Floats, classes: int, score: Floats) -> None:
     """Put the classes in the order of a weighted sum of their rates."""
     items = len(score)
@@ -165,8 +183,8 @@ def _sort(state: Floats, classes: int, score: Floats) -> None:
 @chained
 def run_chain(
     state: Floats,
-    patterns: Patterns,
-    counts: Integers,
+    answers: Floats,
+    counts: Floats,
     classes: int,
     alpha: float,
     leaders: Integers,
@@ -189,9 +207,9 @@ def run_chain(
     and involve no rate. Only a leader has a column; the others that are tied to it copy it.
     A glide stays where `barriers @ state + heights > 0`, after sorting by a `score` if there is one.
     """
-    items, rates = patterns.shape[1], classes * patterns.shape[1]
-    chances, sums = np.ones((items, 3, classes)), np.empty((items, 3, classes))
-    shares, slacks = np.empty(classes), np.empty(len(constants))
+    items, rates = len(answers), classes * len(answers)
+    shares, ones = np.empty((classes, len(counts))), np.ones(len(counts))
+    sums, sizes, slacks = np.empty((items, 2, classes)), np.empty(classes), np.empty(len(constants))
     a, b = np.empty(len(state)), np.empty(len(state))
     gaps, accepted = np.empty(len(heights)), 0
     for sweep in range(len(out) * thin):
@@ -203,26 +221,11 @@ def run_chain(
         if leaps:
             own = step * math.exp(0.4 - 0.5 * rng.standard_exponential())
             accepted += _glide(
-                state, patterns, counts, classes, alpha, moves, effects, gaps, own, leaps, rng
+                state, answers, counts, classes, alpha, moves, effects, gaps, own, leaps, rng
             )
-        for q in range(classes):
-            for j in range(items):
-                chances[j, 0, q], chances[j, 1, q] = 1 - state[q * items + j], state[q * items + j]
-                sums[j, 0, q] = sums[j, 1, q] = sums[j, 2, q] = 0.0
-        for k in range(len(patterns)):
-            _shares(patterns[k], chances, state[rates:], shares)
-            left, rest = counts[k], 1.0
-            for q in range(classes):
-                chance, taken = min(shares[q] / rest, 1.0) if rest > 0 else 1.0, left
-                if q < classes - 1 and left > 4:
-                    taken = rng.binomial(left, chance)
-                elif q < classes - 1:
-                    taken = 0
-                    for _ in range(left):
-                        taken += rng.random() < chance
-                for j in range(items if taken else 0):
-                    sums[j, patterns[k, j], q] += taken
-                left, rest = left - taken, rest - shares[q]
+        _shares(answers, state, shares, ones[:0])
+        _split(counts, shares, rng)
+        _tally(answers, ones, shares, sums, sizes)
         total = 0.0
         for i in range(len(state)):
             a[i], b[i] = 1.0, 1.0 * (i < rates)
@@ -231,9 +234,7 @@ def run_chain(
                 a[leaders[i]] += alpha - 1 + sums[i % items, 1, i // items]
                 b[leaders[i]] += alpha - 1 + sums[i % items, 0, i // items]
             elif i >= rates:
-                members = (
-                    alpha + sums[0, 0, i - rates] + sums[0, 1, i - rates] + sums[0, 2, i - rates]
-                )
+                members = alpha + sizes[i - rates]
                 a[leaders[i]] += members - 1
                 b[leaders[i]] += 1
                 total += members - (leaders[i] != i)

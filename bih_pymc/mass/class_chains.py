@@ -28,6 +28,8 @@ class ClassChains:
         """Burn the states in, and tune the moves, which then stay as they are."""
         size = model.places.size
         self.model, self._states, self._is_free = model, states, walls is None
+        marks = model.patterns.T[:, None] == np.array([[0], [1]])
+        self._answers = np.ascontiguousarray(marks, dtype=float)
         self._walls = walls or (np.arange(size), np.empty((0, size)), np.empty(0))
         self._glide = (np.empty(0), *np.empty((2, 0, size)), np.empty(0), np.empty((0, 0)))
         self._step, self._leaps, self._thin = 0.2, 0, 2
@@ -43,7 +45,7 @@ class ClassChains:
     @property
     def work(self) -> float:
         """About how many nanoseconds a draw takes."""
-        return self.model.work * self._thin * (1 + self._leaps / 2)
+        return self.model.work * self._thin * (1 + self._leaps / 5)
 
     def run(self, chain: int, rng: np.random.Generator, draws: int) -> Array:
         """Continue a chain."""
@@ -54,7 +56,7 @@ class ClassChains:
 
     def _continued(self, chain: int, rng: np.random.Generator, draws: int) -> tuple[Array, float]:
         model, (leaders, rows, constants) = self.model, self._walls
-        data = model.patterns, model.counts, model.classes, float(model.alpha)
+        data = self._answers, model.counts.astype(float), model.classes, float(model.alpha)
         walls = leaders, np.ascontiguousarray(rows.T), constants
         tuning, out = (self._step, self._leaps, self._thin), np.empty((draws, len(leaders)))
         accepted = run_chain(self._states[chain], *data, *walls, *self._glide, *tuning, rng, out)
