@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.model.fgraph import model_deterministic, model_free_rv
 from pytensor.graph import graph_replace
+from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.geometry import Geometry, direct_sources
@@ -61,7 +62,7 @@ def truncated_model(view: View, hypothesis: Hypothesis) -> pm.Model:
     added = []
     if geometry.variables and len(geometry.polytope.free):
         law = Truncation(geometry, _start(geometry), _log_mass(view, hypothesis))
-        variable = law.variable([marked[own] for own in law.inputs])
+        variable = law.variable([_in_copy(own, marked) for own in law.inputs])
         first = geometry.variables[0]
         whole = len(geometry.variables) == 1 and len(law.start) == geometry.size
         name = first.name if whole else JOINT + "_" * (JOINT in model.named_vars)
@@ -86,6 +87,16 @@ def truncated_model(view: View, hypothesis: Hypothesis) -> pm.Model:
     if CONSTRAINED not in constrained.named_vars:
         pm.Data(CONSTRAINED, 1, model=constrained)
     return constrained
+
+
+def _in_copy(tensor: TensorVariable, marked: dict[Variable, Variable]) -> TensorVariable:
+    """Return a tensor on the copy of a model. A view may have computed it outside of the model."""
+    if tensor in marked or tensor.owner is None:
+        return marked.get(tensor, tensor)
+    node = tensor.owner.clone_with_new_inputs(
+        [_in_copy(own, marked) for own in tensor.owner.inputs]
+    )
+    return node.outputs[tensor.index]
 
 
 def _dims(model: pm.Model, variable: TensorVariable) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.tensor import TensorType, TensorVariable
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.random.type import RandomType
 
 from bih_pymc.constrained.conjugate import Conditional, NormalUpdate, conjugate_update
 from bih_pymc.constrained.geometry import Geometry
@@ -35,9 +36,11 @@ _KINDS = (kernel.NORMAL, kernel.GAMMA, kernel.INVERSE_GAMMA, kernel.BETA)
 
 def is_random(variable: TensorVariable) -> bool:
     """Return whether a tensor depends on a random variable."""
-    return any(
-        own.owner and isinstance(own.owner.op, RNGConsumerOp) for own in ancestors([variable])
-    )
+    return any(map(_is_draw, ancestors([variable])))
+
+
+def _is_draw(variable: TensorVariable) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, RNGConsumerOp)
 
 
 class Truncation:
@@ -71,7 +74,16 @@ class Truncation:
         settings = [
             own for v in variables for own in v.owner.inputs if isinstance(own.type, TensorType)
         ]
-        found = truncated_graph_inputs([*settings, geometry.named], variables)
+        # A mixture's components, and their like, are part of the law. Only their settings are inputs.
+        parts = [
+            own.owner
+            for v in variables
+            if not isinstance(v.owner.op, RandomVariable)
+            for own in ancestors(v.owner.inputs, blockers=geometry.view.model.basic_RVs)
+            if _is_draw(own) and own not in geometry.view.model.basic_RVs
+        ]
+        seeds = [own for node in parts for own in node.inputs if isinstance(own.type, RandomType)]
+        found = truncated_graph_inputs([*settings, geometry.named], [*variables, *seeds])
         tensors = (own for own in found if isinstance(own.type, TensorType))
         return [own for own in tensors if own not in variables and not isinstance(own, Constant)]
 

@@ -13,6 +13,12 @@ from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.graphs.chains import Chains, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials
+from bih_pymc.graphs.provenance import (
+    recorded_density,
+    require_balance,
+    require_same_data,
+    require_same_density,
+)
 from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -67,10 +73,14 @@ class General:
         positions = sorted({position for each in hypotheses for position in each.parameters})
         named = self.parameters.locate(positions).keys() & chains.idata.posterior.data_vars.keys()
         free = {own.name for own in view.model.free_RVs} & chains.idata.posterior.data_vars.keys()
-        diagnostics = Diagnostics.of(
-            comparable(chains.idata), sorted(named | free), walled.has_walls
-        )
+        relabelled = comparable(chains.idata)
+        diagnostics = Diagnostics.of(relabelled, sorted(named | free), walled.has_walls)
         diagnostics.require_convergence()
+        if request.idata is not None:
+            if (recorded := recorded_density(chains)) is not None:
+                require_same_density(chains, recorded)
+            elif relabelled is chains.idata:  # Draws with sorted labels would be out of balance.
+                require_balance(chains)
         posterior = Sampled(chains.values(positions), cache(partial(chains.target, positions)))
         update = Update(prior, posterior, "the model's own", precision=CHAIN_PRECISION)
         notes = [str(diagnostics)]
@@ -82,13 +92,13 @@ class General:
         )
 
     def chains(self, request: Request, walled: PriorDraws) -> Chains:
-        """Return the user's chains if they are this model's, or else new ones."""
+        """Return the user's chains if they are of this model's data, or else new ones."""
         view, sampler = self.view, request.sampler
         if request.idata is not None:
             require_draws(request.idata)
             require_unconstrained(None, request.idata)
             chains = Chains.of_posterior(view, request.idata)
-            chains.require_own()
+            require_same_data(chains)
             return chains
         starts = None
         if sampler.has_walls and walled.acceptance:

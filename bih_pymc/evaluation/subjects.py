@@ -12,6 +12,7 @@ from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.stored import Stored
 from bih_pymc.families.family import Family, stamp_of
 from bih_pymc.graphs.bambi import bambi_view, is_bambi
+from bih_pymc.graphs.lowering import in_plain_tensors
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses, read_one
@@ -28,7 +29,7 @@ def subject_of(model: Any, text: str) -> Subject:
     if stamp := stamp_of(model):
         return Built(stamp.family, model, text)
     if isinstance(model, pm.Model):
-        return General(View.of(model, text), model)
+        return General(View.of(in_plain_tensors(model), text), model)
     if is_bambi(model):
         return General(bambi_view(model, text), model)
     if isinstance(model, xr.DataTree):

@@ -10,8 +10,9 @@ from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.evaluation.analysis import Analysis
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
-from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass
+from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence
+from bih_pymc.mass.rare import require_no_spike
 from bih_pymc.priors.prior import Update
 from bih_pymc.report.findings import Findings, Row
 from bih_pymc.report.remarks import ceilings, relations
@@ -40,6 +41,8 @@ class Scales:
         complexity = mass(self.update.prior, hypothesis, Effort(half, first))
         if complexity.inside.log_value == -math.inf:
             raise HypothesisError(f"{hypothesis.name} is impossible: the prior gives it no mass.")
+        if hypothesis.has_equality and Route.STAGES in complexity.inside.routes:
+            require_no_spike(self.update.prior, hypothesis)
         left = math.sqrt(self.precision**2 - min(complexity.error, half) ** 2)
         fit = mass(self.update.posterior, hypothesis, Effort(left, second))
         return Evidence(fit, complexity, hypothesis.has_equality)

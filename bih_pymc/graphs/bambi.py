@@ -1,7 +1,7 @@
 """A Bambi model, whose PyMC model and whose chains disagree on what some names mean."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,9 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, as_number
 
+ROWS = "__obs__"
+"""Bambi's dimension of the observations."""
+
 
 def is_bambi(model: object) -> bool:
     """Recognise a Bambi model without importing Bambi."""
@@ -22,12 +25,26 @@ def is_bambi(model: object) -> bool:
 
 @dataclass(frozen=True)
 class BambiView(View):
-    """Bambi samples the intercept at the predictors' means, and reports the one at zero."""
+    """Bambi samples the intercept at the predictors' means, and reports the one at zero.
+
+    It also reports the axes of a term in an order of its own.
+    """
 
     intercepts: tuple[str, ...] = field(default=())
 
+    def dims(self, name: str) -> Sequence[str]:
+        """Return a term's dimensions as Bambi's chains have them."""
+        own = super().dims(name)
+        return [own[k] for k in _reported_axes(self.model, name)]
+
     def free_draws(self, stored: Mapping[str, Array]) -> Draws:
-        """Undo what Bambi does to its chains: drop the offsets, and shift the intercepts."""
+        """Undo what Bambi does to its chains: transpose, drop offsets and shift intercepts."""
+        stored = {
+            name: x.transpose(0, *1 + np.argsort(axes))
+            if (axes := _reported_axes(self.model, name))
+            else x
+            for name, x in stored.items()
+        }
         draws = dict(super().free_draws(stored))
         for variable in self.model.free_RVs:
             term = variable.name.removesuffix("_offset")
@@ -41,7 +58,7 @@ class BambiView(View):
         return draws
 
     def as_stored(self, idata: Any) -> Any:
-        """Report the intercepts as Bambi does."""
+        """Report the intercepts and the axes as Bambi does."""
         posterior = idata.posterior
         size = posterior.sizes["chain"] * posterior.sizes["draw"]
         draws = {
@@ -51,8 +68,18 @@ class BambiView(View):
         for name in self.intercepts:
             (reported,) = self.batched([self.quantities[name]])(draws, size)
             posterior[name] = posterior[name].copy(data=reported.reshape(posterior[name].shape))
+        for name in posterior.data_vars.keys() & self.parameters.variables.keys():
+            posterior[name] = posterior[name].transpose(..., *self.dims(name))
         posterior.attrs["modeling_interface"] = "bambi"
         return idata
+
+
+def _reported_axes(model: Any, name: str) -> list[int]:
+    """Order a term's axes as the model's coordinates are, but with grouping factors last."""
+    dims, coords = model.named_vars_to_dims.get(name, ()), list(model.coords)
+    return sorted(
+        range(len(dims)), key=lambda k: (dims[k].endswith("__factor_dim"), coords.index(dims[k]))
+    )
 
 
 def _built(model: Any) -> Any:
@@ -90,11 +117,14 @@ def bambi_view(model: Any, text: str) -> View:
             slopes = pt.concatenate([quantities[term].reshape((-1, *rest)) for term in terms])
             quantities[name] -= pt.dot(built.design_matrix_without_intercept.mean(axis=0), slopes)
             intercepts.append(name)
-    variables = [
-        replace(own, axes=tuple(_described(own.name, axis, model.data) for axis in own.axes))
-        for own in plain.parameters.variables.values()
-        if "__obs__" not in plain.model.named_vars_to_dims.get(own.name, ())
-    ]
+    variables = []
+    for name, own in plain.parameters.variables.items():
+        if ROWS not in plain.dims(name):
+            order = _reported_axes(plain.model, name) or range(len(own.axes))
+            if list(order) != sorted(order):
+                quantities[name] = quantities[name].transpose(order)
+            axes = tuple(_described(name, own.axes[k], model.data) for k in order)
+            variables.append(replace(own, axes=axes))
     return BambiView(plain.model, quantities, Parameters(variables), remarks, tuple(intercepts))
 
 

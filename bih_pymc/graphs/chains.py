@@ -1,4 +1,4 @@
-"""Run chains, read them, and check that they belong to their model."""
+"""Run chains, and read them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,18 +13,14 @@ from pymc.exceptions import SamplingError
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.batches import Batched, Draws, constant_value
-from bih_pymc.graphs.density import Density, differentiable, to_sampler_scale
+from bih_pymc.graphs.bambi import ROWS
+from bih_pymc.graphs.batches import Draws
+from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
-from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.mass.stages import evenly
-
-_CHECKED_DRAWS = 7
-_OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}
-"""Statistics of samplers that move after NUTS has recorded the log density."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +36,16 @@ class Sampler:
     def run(self, model: pm.Model, starts: Sequence[Mapping[str, Array]] | None = None) -> Any:
         """Sample a model, and once more with smaller steps if the chains do not converge."""
         continuous = bool(model.continuous_value_vars)
+        # Bambi does not store its Deterministics for each row, and gives some of them wrong dims.
+        stored = [own.name for own in (*model.free_RVs, *model.deterministics)]
+        stored = [own for own in stored if ROWS not in model.named_vars_to_dims.get(own, ())]
         for options in ({}, {"tune": 2000} | ({"target_accept": 0.97} if continuous else {})):
             try:
                 idata = pm.sample(
                     self.draws,
                     chains=self.chains,
                     model=model,
+                    var_names=stored,
                     initvals=starts,
                     init="adapt_diag" if starts else "auto",  # Jitter could cross a wall.
                     random_seed=self.rng,
@@ -97,7 +97,7 @@ def _aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
     if (variable := parameters.variables.get(str(stored.name))) is None:
         return values
     if values.shape[2:] != variable.shape:
-        raise _foreign(f"{stored.name!r} has the shape {values.shape[2:]}, not {variable.shape}")
+        raise foreign(f"{stored.name!r} has the shape {values.shape[2:]}, not {variable.shape}")
     for k, axis in enumerate(variable.axes, start=2):
         own = axis_of(stored[stored.dims[k]].to_numpy(), values.shape[k])
         if own.labels != axis.labels and set(own.labels) == set(axis.labels):
@@ -105,7 +105,8 @@ def _aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
     return values
 
 
-def _foreign(reason: str) -> ModelError:
+def foreign(reason: str) -> ModelError:
+    """Return the error for chains of another model."""
     return ModelError(f"The chains are not those of this model: {reason}. Leave idata= out.")
 
 
@@ -134,11 +135,14 @@ class Chains:
         """The free variables, one chain after another."""
         posterior, stored = self.idata.posterior, {}
         for name in posterior.data_vars.keys() & self.view.quantities.keys():
-            values = _aligned(posterior[name], self.view.parameters)
+            own, dims = posterior[name], self.view.dims(name)
+            if {"chain", "draw", *dims} == set(own.dims):
+                own = own.transpose("chain", "draw", *dims)
+            values = _aligned(own, self.view.parameters)
             stored[name] = values.reshape(math.prod(self.shape), *values.shape[2:])
         draws = self.view.free_draws(stored)
         if lacking := [own.name for own in self.variables if own not in draws]:
-            raise _foreign(f"they lack {listing(lacking)}")
+            raise foreign(f"they lack {listing(lacking)}")
         return draws
 
     def values(self, positions: Sequence[int]) -> Values:
@@ -159,29 +163,3 @@ class Chains:
         """Return the density that the chains were drawn from, if it has a gradient."""
         terms = [*self.variables, *self.terms]
         return differentiable(self.view, self.variables, terms, self.spread, positions)
-
-    def require_own(self) -> None:
-        """Refuse chains that were drawn from other data, or under another density."""
-        model, groups = self.view.model, self.idata.children
-        for variable in model.observed_RVs if "observed_data" in groups else ():
-            seen, own = groups["observed_data"].get(variable.name), model.rvs_to_values[variable]
-            if seen is None:
-                raise _foreign(f"they were drawn without {variable.name!r}")
-            data = np.ravel(own.data if hasattr(own, "data") else constant_value(own))
-            if seen.size != data.size or not np.allclose(seen.to_numpy().ravel(), data, 1e-6, 0):
-                raise _foreign(f"they were drawn from other values of {variable.name!r}")
-        stats = groups.get("sample_stats", {})
-        recorded = next((stats[name] for name in ("lp", "logp") if name in stats), None)
-        if recorded is None or recorded.shape != self.shape or model.discrete_value_vars:
-            return
-        if _OTHER_STEPS.isdisjoint(stats):
-            chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
-            draws = {variable: values[chosen] for variable, values in self.draws.items()}
-            points = to_sampler_scale(self.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
-            inputs = dict(zip(model.value_vars, points, strict=True))
-            (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
-            # Some samplers record the energy, which has the opposite sign.
-            gaps = logp + np.array([[-1], [1]]) * recorded.to_numpy().ravel()[chosen]
-            spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
-            if spreads.min() > 1e-3 + 1e-6 * np.abs(logp).max():
-                raise _foreign("their log density differs from the model's")

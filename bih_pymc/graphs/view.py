@@ -13,7 +13,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
+from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
+from bih_pymc.graphs.lowering import has_named_tensors
 from bih_pymc.graphs.stamps import STAMP
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.hypotheses.expressions import Array
@@ -57,6 +59,8 @@ class View:
     @classmethod
     def of(cls, model: pm.Model, text: str, first: Sequence[Variable] = ()) -> "View":
         """Name the free variables and Deterministics, after some that are already described."""
+        if has_named_tensors(model):
+            raise ModelError("This needs variables that are made with dims=, not with pymc.dims.")
         quantities = {each.name: each for each in (*model.free_RVs, *model.deterministics)}
         if not first and (stamp := vars(model).get(STAMP)):
             first = stamp.variables
@@ -67,6 +71,10 @@ class View:
                 variable = _describe(model, quantity, shape)
                 variables.append(replace(variable, lends_labels=not first))
         return cls(model, quantities, Parameters(variables))
+
+    def dims(self, name: str) -> Sequence[str]:
+        """Return a variable's dimensions in the order of its labels."""
+        return self.model.named_vars_to_dims.get(name, ())
 
     def vector(self, positions: Sequence[int]) -> TensorVariable:
         """Return some parameters, whose positions are sorted, as one vector."""

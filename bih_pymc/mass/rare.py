@@ -9,7 +9,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
+from bih_pymc.mass.estimate import Bound, Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.mass.stages import Staging, Target, resampled
 from bih_pymc.mass.walls import Inside, Outside
 
@@ -18,6 +18,9 @@ _FIRST_TRIES = 20_000
 _MOST_DRIFT = 0.1
 _MOST_STAGES = 150
 """They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
+_SPIKE_ROUNDS, _SPIKE_DRAWS = 40, 25_000
+_WIDE_SHARE, _NARROWING, _MOST_RISE = 0.03, 30, 1.2
+"""From the nearest 3% of its draws to a window 30 times as narrow, `a*b` rises 1.8 times."""
 
 
 def refined(mass: Mass, target: Target, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -46,6 +49,30 @@ def staged_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Es
             if abs(drift) < _MOST_DRIFT and math.isfinite(estimate.log_value):
                 return estimate
     raise unsettled(hypothesis)
+
+
+def require_no_spike(prior: Distribution, hypothesis: Hypothesis) -> None:
+    """Refuse an equality towards which the density of prior draws keeps rising.
+
+    Where it rises as a logarithm, as that of `a*b - a*c` does, the stages seem to settle. The draws
+    in a narrow window around the equality are then more than their share of those in a wide one.
+    """
+    rng, found = np.random.default_rng(0), list[Array]()
+    ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+    for _ in range(_SPIKE_ROUNDS):
+        values = prior.draw(hypothesis, rng, _SPIKE_DRAWS)
+        with np.errstate(all="ignore"):
+            found.append(np.abs([tie.evaluate(values) for tie in ties]))
+        scores = []
+        for misses in map(np.unique, np.hstack(found)):  # Chains repeat their draws.
+            wide = math.ceil(_WIDE_SHARE * len(misses))
+            allowed = _MOST_RISE * wide / _NARROWING
+            seen = np.searchsorted(misses, misses[wide - 1] / _NARROWING)
+            scores.append((seen - allowed) / math.sqrt(allowed))
+        if max(scores) < -2:
+            return
+        if max(scores) > 4:
+            raise unsettled(hypothesis, " under the prior")
 
 
 def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:

@@ -1,5 +1,7 @@
 """Whole analyses with NUTS, each against a value that is known by another route."""
 
+from functools import partial
+
 import bambi
 import numpy as np
 import pandas as pd
@@ -205,3 +207,53 @@ def test_sample_takes_any_hypothesis_on_any_model(text, holds):
     assert holds(idata.posterior.rate.to_numpy().reshape(-1, 3)).all()
     assert_same_draws(idata.posterior.rate, exact[holds(exact)])
     assert len(az.summary(idata)) == 3
+
+
+def test_a_product_inside_a_deterministic_has_no_density_at_zero():
+    with pm.Model() as model:
+        paths = pm.Normal("paths", shape=2)
+        pm.Deterministic("indirect", paths[0] * paths[1])
+        pm.Normal("y", paths, 0.1, observed=[0.6, 0.15])
+    with pytest.raises(bih.ModelError, match=r"infinite.*about-equality"):
+        bih.evaluate(model, "indirect = 0", **QUIET)
+
+
+def test_sample_takes_a_prior_that_is_built_from_other_distributions():
+    with pm.Model() as model:
+        walk = pm.GaussianRandomWalk("walk", init_dist=pm.Normal.dist(), steps=2)
+        pm.Normal("y", walk, observed=[0.5, 0.0, 1.0])
+    cov = np.linalg.inv(np.linalg.inv(np.minimum.outer([1, 2, 3], [1, 2, 3])) + np.eye(3))
+    exact = np.random.default_rng(2).multivariate_normal(cov @ [0.5, 0, 1], cov, 200_000)
+    found = bih.sample(model, "increasing(walk)", **QUIET).posterior["walk"]
+    assert_same_draws(found, exact[(np.diff(exact) > 0).all(axis=1)])
+
+
+def test_bambi_s_intercept_is_constrained_as_it_is_reported(scores):
+    model = bambi.Model("y ~ x", scores.assign(x=scores.x + 3))
+    free = model.fit(5000, chains=4, **QUIET).posterior["Intercept"]
+    cut = float(free.median())
+    found = bih.sample(model, f"Intercept > {cut}", **QUIET).posterior["Intercept"]
+    assert found.min() > cut
+    assert_same_draws(found, free.to_numpy()[free > cut][::5])
+
+
+def test_bambi_s_slopes_by_group_are_named_as_its_chains_have_them():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"arm": list("123") * 18, "site": np.repeat(list("123"), 18)})
+    data["y"] = rng.normal(size=54) + (data.arm + data.site).map({"21": 0.6, "12": -0.6}).fillna(0)
+    spread = bambi.Prior("Normal", mu=0, sigma=bambi.Prior("Gamma", alpha=8, beta=8))
+    model = bambi.Model("y ~ 1 + (0 + arm | site)", data, priors={"arm|site": spread})
+    idata = model.fit(chains=4, **QUIET)
+    share = float((idata.posterior["arm|site"][:, :, 1, 0] > 0).mean())
+    assert first(model, "arm|site[2, 1] > 0", idata=idata, method="count").fit == pytest.approx(
+        share
+    )
+    assert_factor(first(model, "arm|site[2, 1] > 0", progressbar=False), 2 * share, 0.05)
+
+
+def test_bambi_s_ordinal_model_is_sampled(scores):
+    data = scores.assign(grade=pd.qcut(scores.y, 3, labels=list("lmn")))
+    model = bambi.Model("grade ~ x", data, family="cumulative")
+    given = model.fit(chains=4, **QUIET)
+    count = partial(bih.evaluate, model, f"x > {float(given.posterior.x.median())}", method="count")
+    assert_agree(count(**QUIET), count(idata=given, **QUIET))

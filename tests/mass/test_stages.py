@@ -12,7 +12,7 @@ from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.mass.estimate import Effort, Mass
 from bih_pymc.mass.gaussian import Coordinates
 from bih_pymc.mass.rare import refined, staged_density
-from tests.checks import first
+from tests.checks import assert_factor, first
 from tests.examples import groups, standard
 
 
@@ -61,3 +61,12 @@ def test_a_rare_nonlinear_event_is_resolved():
 def test_an_equality_with_infinite_density_is_refused():
     with pytest.raises(bih.ModelError, match="about-equality"):
         bih.evaluate(standard(a=2.0, b=1.0), "a*b = 0")
+
+
+def test_an_equality_of_products_that_share_a_factor_has_no_finite_density():
+    """It is `a * (b - c) = 0`. Without the shared factor, the difference is Laplace."""
+    model = standard(a=0.0, b=0.0, c=0.0, d=0.0)
+    with pytest.raises(bih.ModelError, match="infinite"):
+        bih.evaluate(model, "a*b = a*c; a = b = c = d = 0", random_seed=1)
+    result = bih.evaluate(model, "a*b = c*d; a = b = c = d = 0", random_seed=1, precision=0.05)
+    assert_factor(result.table.iloc[0], 50 / 5)  # The prior's variance: n over five constraints.

@@ -1,0 +1,100 @@
+"""Check that the user's chains were drawn from the model as it now stands."""
+
+import math
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from bih_pymc.graphs.batches import Batched, constant_value
+from bih_pymc.graphs.chains import Chains, foreign
+from bih_pymc.graphs.density import to_sampler_scale
+from bih_pymc.graphs.stamps import OTHER_STEP
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.draws import effective_size
+
+_CHECKED_DRAWS = 7
+_OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}
+"""Statistics of samplers that move after NUTS has recorded the log density."""
+_MOVED_DRAWS = 2_000
+_MOST_FLOW = 6.0
+"""In standard errors."""
+
+
+def require_same_data(chains: Chains) -> None:
+    """Refuse chains that hold other observations or predictors than the model does."""
+    model, groups = chains.view.model, chains.idata.children
+    for variable in model.observed_RVs if "observed_data" in groups else ():
+        if (seen := groups["observed_data"].get(variable.name)) is None:
+            raise foreign(f"they were drawn without {variable.name!r}")
+        _require_same(seen.to_numpy(), constant_value(model.rvs_to_values[variable]), variable.name)
+    used = set(ancestors([*model.basic_RVs, *model.potentials])) if model.data_vars else ()
+    for data in model.data_vars:
+        if data in used and (seen := groups.get("constant_data", {}).get(data.name)) is not None:
+            _require_same(seen.to_numpy(), constant_value(data), data.name)
+
+
+def _require_same(seen: Array, data: Array, name: str) -> None:
+    if seen.size != np.size(data) or not np.allclose(seen.ravel(), np.ravel(data), 1e-6, 0, True):
+        raise foreign(f"they were drawn from other values of {name!r}")
+
+
+def recorded_density(chains: Chains) -> Array | None:
+    """Return the sampler's log density of each draw, if it recorded that of the whole model."""
+    stats = chains.idata.children.get("sample_stats", {})
+    recorded = next((stats[name] for name in ("lp", "logp") if name in stats), None)
+    whole = _OTHER_STEPS.isdisjoint(stats) and not chains.view.model.discrete_value_vars
+    if recorded is None or recorded.shape != chains.shape or not whole:
+        return None
+    return recorded.to_numpy().ravel()
+
+
+def require_same_density(chains: Chains, recorded: Array) -> None:
+    """Refuse chains whose recorded log density is not the model's, up to a constant."""
+    model = chains.view.model
+    chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
+    draws = {variable: values[chosen] for variable, values in chains.draws.items()}
+    points = to_sampler_scale(chains.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
+    inputs = dict(zip(model.value_vars, points, strict=True))
+    (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
+    # Some samplers record the energy, which has the opposite sign.
+    gaps = logp + np.array([[-1], [1]]) * recorded[chosen]
+    spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
+    if spreads.min() > 1e-3 + 1e-6 * np.abs(logp).max():
+        raise foreign("their log density differs from the model's")
+
+
+def require_balance(chains: Chains) -> None:
+    """Refuse draws that a Metropolis step under the model's density would move on average.
+
+    True posterior draws are in detailed balance, so the step changes the mean of no function of
+    them. That needs no gradient, and holds at walls and jumps in the density too.
+    """
+    model, rng, total = chains.view.model, np.random.default_rng(0), math.prod(chains.shape)
+    size = min(total, _MOVED_DRAWS)
+    points = to_sampler_scale(chains.view, model.free_RVs)(chains.spread(rng, size), size)
+    here = dict(zip(model.value_vars, points, strict=True))
+    if not (free := model.continuous_value_vars):
+        return
+    # Differences of draws are symmetric steps with the posterior's shape.
+    first, second = rng.integers(size, size=(2, size))
+    scale = sum(here[own][0].size for own in free) ** -0.5
+    density = Batched(model.value_vars, [model.logp()])
+    with np.errstate(all="ignore"):
+        there = here | {v: here[v] + scale * (here[v][first] - here[v][second]) for v in free}
+        before, after = (
+            np.column_stack([*density(x, size), *(x[own].reshape(size, -1) for own in free)])
+            for x in (here, there)
+        )
+        if np.isfinite(before[:, 0]).mean() < 0.9:
+            raise foreign("the model rules some of their draws out")
+        accepted = np.exp(np.minimum(after[:, :1] - before[:, :1], 0))
+        low, middle, high = np.nanquantile(before, [0.16, 0.5, 0.84], axis=0)
+        start, end = (np.tanh((x - middle) / (high - low)) for x in (before, after))
+        flows = np.nan_to_num(accepted * (end - start))
+        scores = np.nan_to_num(np.abs(flows.mean(axis=0)) / flows.std(axis=0))
+    # No column has more effective draws than there are draws, so few need a closer look.
+    for k in np.flatnonzero(scores * size**0.5 > _MOST_FLOW):
+        if scores[k] * effective_size(flows[None, :, k]) ** 0.5 > _MOST_FLOW:
+            raise foreign(
+                "they follow another density, as of an earlier version or an approximation"
+            )

@@ -1,0 +1,40 @@
+"""Models written with pymc.dims."""
+
+import numpy as np
+import pymc as pm
+import pymc.dims as pmd
+import pytest
+from scipy import special, stats
+
+import bih_pymc as bih
+from bih_pymc.graphs.lowering import in_plain_tensors
+from tests.checks import assert_factor, first
+from tests.models import INTERPRETED, tree
+
+
+def test_the_plain_model_has_the_same_density():
+    with pm.Model(coords={"g": list("abc"), "row": range(4)}) as model:
+        x = pmd.Data("x", np.arange(12.0).reshape(4, 3) / 10, dims=("row", "g"))
+        b = pmd.ZeroSumNormal("b", sigma=pmd.HalfNormal("tau"), core_dims="g")
+        mu = pmd.Deterministic("mu", (x * b).sum("g") + pmd.Normal("a"))
+        pmd.Potential("pull", -(b**4))
+        pmd.Poisson("y", pmd.math.exp(mu), observed=pmd.Data("k", [1, 0, 2, 3], dims="row"))
+    point = {"tau_log__": 0.3, "b_zerosum__": np.array([0.2, -0.7]), "a": 0.1}
+    plain = in_plain_tensors(model)
+    one, other = (own.compile_logp(**INTERPRETED)(point) for own in (model, plain))
+    assert other == pytest.approx(one)
+    assert list(plain.named_vars) == list(model.named_vars)
+
+
+def test_it_is_evaluated_like_any_other():
+    with pm.Model(coords={"g": list("ab")}) as model:
+        u = pmd.Normal("u", dims="g")
+        pmd.Normal("y", u, observed=pmd.as_xtensor(np.array([1.0, 0.0]), dims=("g",)))
+    draws = np.random.default_rng(1).normal([0.5, 0], 0.5**0.5, (4000, 2))
+    idata = tree(model, posterior={"u": draws})
+    assert_factor(first(model, "a > b", idata=idata), 2 * special.ndtr(0.5))
+    assert_factor(
+        first(model, "a = b", idata=idata), stats.norm.pdf(0.5) * 2**0.5 / stats.norm.pdf(0)
+    )
+    with pytest.raises(bih.ModelError, match=r"not with pymc\.dims"):
+        bih.TruncatedSlice([u], "a > b", model=model)
