@@ -1,6 +1,6 @@
 """Further questions to an evaluation, which are answered only when they are asked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from bih_pymc.evaluation.sample import sampled
 from bih_pymc.evaluation.stored import Stored
 from bih_pymc.evaluation.subjects import Subject
 from bih_pymc.graphs.chains import stored_values
-from bih_pymc.hypotheses.expressions import Values
+from bih_pymc.hypotheses.expressions import Expression, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.parts import Part, parts_of
 from bih_pymc.mass.draws import Sampled
@@ -38,6 +38,21 @@ class Inquiry:
     define: Mapping[str, str] | None
     seed: int
     _checks: dict[str, list[list[Check]]] = field(default_factory=dict)
+
+    def meaning(self, name: str) -> Hashable:
+        """Return what is the same for a hypothesis in any model and, if linear, in any spelling."""
+        own, names = self.hypotheses[name], self.subject.parameters.names
+        if own.nonlinear:
+            return "".join(own.text.split())
+
+        def named(*rows: Expression) -> Hashable:
+            return frozenset(
+                (frozenset((names[k], weight) for k, weight in row.terms), row.constant)
+                for row in rows
+            )
+
+        ties = frozenset(named(row, -row) for row in own.equalities)
+        return ties, frozenset(named(*region.linear) for region in own.regions)
 
     def parts(self, name: str) -> list[list[Part]]:
         """Return the single constraints of each alternative of a hypothesis."""

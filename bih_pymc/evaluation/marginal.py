@@ -1,17 +1,23 @@
 """Marginal likelihoods, for comparing models that are not nested."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.built import Built
+from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
+from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.density import differentiable
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
@@ -19,6 +25,16 @@ from bih_pymc.graphs.view import View
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.tempering import tempered
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, require_positive
+
+
+@dataclass(frozen=True)
+class _OfData(Estimate):
+    """A marginal likelihood, with the number, sum and sum of squares of what was observed."""
+
+    moments: tuple[float, ...] = field(default=(), repr=False)
+
+    def __repr__(self) -> str:
+        return repr(Estimate(self.log_value, self.mcse))
 
 
 def marginal_likelihood(
@@ -76,11 +92,22 @@ def marginal_likelihood(
         whole = evidence(effort)
     else:
         whole = _tempered(view_under(subject, read, prior), potentials, effort)
-    if not read.parameters:
-        return whole
-    analysis = subject.analyse([read], Request(Sampler(rng, progressbar), idata, prior, potentials))
-    scales = Scales(analysis.update, "auto", effort.precision, rng)
-    return whole * scales.row(read).factor
+    if read.parameters:
+        request = Request(Sampler(rng, progressbar), idata, prior, potentials)
+        scales = Scales(subject.analyse([read], request).update, "auto", effort.precision, rng)
+        whole *= scales.row(read).factor
+    return _OfData(**vars(whole), moments=_moments(subject))
+
+
+def _moments(subject: Built | General) -> tuple[float, ...]:
+    """Return those of the observations; nothing if a Potential may hold some of them."""
+    if isinstance(subject, Built) and subject.has_shortcut([]) and subject.family.moments:
+        return subject.family.moments
+    model: pm.Model = subject.model if isinstance(subject, Built) else subject.view.model
+    if model.potentials:
+        return ()
+    parts = [constant_value(model.rvs_to_values[own]).astype(float) for own in model.observed_RVs]
+    return tuple(sum(float((own**power).sum()) for own in parts) for power in range(3))
 
 
 def _tempered(view: View, potentials: Mapping[str, str] | None, effort: Effort) -> Estimate:
@@ -129,6 +156,7 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
         or not all(isinstance(x, Estimate) for x in models.values())
     ):
         raise ModelError("compare needs a dict from names to results of marginal_likelihood().")
+    _require_same_data(models)
     shares = read_weights(weights, list(models))
     logs = pd.Series({name: own.log_value for name, own in models.items()})
     table = pd.DataFrame(
@@ -139,3 +167,22 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
     return table.assign(
         log_bf=logs - logs.max(), pmp=np.exp(weighted - np.logaddexp.reduce(weighted.to_numpy()))
     )
+
+
+def _require_same_data(models: Mapping[str, Estimate]) -> None:
+    known = {
+        n: own.moments for n, own in models.items() if isinstance(own, _OfData) and own.moments
+    }
+    for (a, one), (b, other) in pairwise(known.items()):
+        size = math.sqrt(one[0] * one[2])
+        if one[0] != other[0]:
+            fault = f"{a!r} has {one[0]:,.0f} observations and {b!r} has {other[0]:,.0f}"
+            remedy = "Drop the rows with missing values before you build the models."
+        elif abs(one[1] - other[1]) > 1e-6 * size or not math.isclose(
+            one[2], other[2], rel_tol=1e-6
+        ):
+            fault = f"{a!r} and {b!r} observe other values"
+            remedy = "Give them the same rows, and do not transform or standardise the outcome."
+        else:
+            continue
+        raise ModelError(f"Only models of the same data can be compared, but {fault}. {remedy}")

@@ -52,7 +52,7 @@ class Evaluation:
     """
 
     def __init__(self, findings: Findings, analysis: Analysis, inquiry: Inquiry) -> None:
-        self.findings, self._model, self._inquiry = findings, analysis.model, inquiry
+        self.findings, self._model, self.inquiry = findings, analysis.model, inquiry
         self.table = findings.table()
         self.notes = list(findings.notes)
         self.prior, self.idata = analysis.update.used, analysis.idata
@@ -122,7 +122,7 @@ class Evaluation:
         return diagnosis_table({name: self._checks(name) for name in self.hypotheses})
 
     def _checks(self, name: str) -> list[Check]:
-        return list({c.part: c for own in self._inquiry.checks(name) for c in own}.values())
+        return list({c.part: c for own in self.inquiry.checks(name) for c in own}.values())
 
     def report(self, format: Literal["markdown", "latex"] = "markdown") -> str:
         """Write a paragraph and a table for a paper.
@@ -191,22 +191,22 @@ class Evaluation:
             return (plot_evidence if kind == "evidence" else plot_fit)(self.findings, ax)
         name = ranked(self.findings)[0] if hypothesis is None else hypothesis
         _require_known(name, self.findings.hypotheses)
-        if not self._inquiry.hypotheses[name].parameters:
+        if not self.inquiry.hypotheses[name].parameters:
             raise HypothesisError(f"{name} always holds, so there is nothing to draw.")
         if kind == "region":
             wanted = [constraints] if isinstance(constraints, str) else constraints
             contrasts = chosen_contrasts(self._checks(name), wanted)
-            sides = self._inquiry.prior_draws(name), self._inquiry.posterior_draws(name)
-            return plot_region(name, self._inquiry.parts(name), contrasts, sides, ax)
-        parts = (part for own in self._inquiry.parts(name) for part in own)
+            sides = self.inquiry.prior_draws(name), self.inquiry.posterior_draws(name)
+            return plot_region(name, self.inquiry.parts(name), contrasts, sides, ax)
+        parts = (part for own in self.inquiry.parts(name) for part in own)
         compared = list(dict.fromkeys(side for part in parts for side in (part.left, part.right)))
         if len(compared) > _MOST_DRAWN:
             raise HypothesisError(
                 f"{name} compares {len(compared)} quantities, past this plot's limit of {_MOST_DRAWN}."
             )
         if kind == "diagram":
-            return plot_diagram(name, self._inquiry.checks(name), ax)
-        draws = self._inquiry.posterior_draws(name), self._inquiry.constrained_draws(name)
+            return plot_diagram(name, self.inquiry.checks(name), ax)
+        draws = self.inquiry.posterior_draws(name), self.inquiry.constrained_draws(name)
         return plot_estimates(
             name, [own for own in compared if not own.value.is_constant], *draws, ax
         )

@@ -58,6 +58,13 @@ class AnovaStats(Family):
         """The sufficient statistics."""
         return self.data.summary
 
+    @property
+    def moments(self) -> tuple[float, ...]:
+        """Those of the raw scores."""
+        counts, means = np.ravel(self.data.counts), self.summary.estimates
+        squares = float(counts @ means**2) + self.summary.residual
+        return self.summary.count, float(counts @ means), squares
+
     def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
         """Return nothing, since summaries hold no single person to leave out."""
         return []

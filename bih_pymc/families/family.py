@@ -64,6 +64,11 @@ class Family(ABC):
         """Whether the summary determines the posterior, so that no NUTS chains are needed."""
         return True
 
+    @property
+    def moments(self) -> tuple[float, ...]:
+        """The number, sum and sum of squares of the raw data, if the model observes a summary."""
+        return ()
+
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Return what the reader should know about the data, in view of some hypotheses."""
         return list(self.summary.notes)

@@ -75,6 +75,13 @@ class LatentClass(Family):
         return self.data
 
     @property
+    def moments(self) -> tuple[float, ...]:
+        """Those of the answers, as 0 and 1."""
+        patterns, counts = self.data.patterns, self.data.counts
+        successes = counts @ (patterns == 1).sum(axis=1)
+        return float(counts @ (patterns >= 0).sum(axis=1)), successes, successes
+
+    @property
     def _places(self) -> NDArray[np.intp]:
         return Dirichlet().classes(self.data).places
 

@@ -72,13 +72,14 @@ class Multilevel(Family):
 
     def named(self, found: dict[str, Array], used: ClusterPrior) -> dict[str, Array]:
         """Add the variables behind the cluster effects and their covariance."""
+        basis = self.summary.basis
         sds = np.sqrt(2 * TAILS / found["mixers"])[..., None, :]
         wishart = normal.symmetric(np.linalg.inv(found["cov"]) * sds * sds.mT)
         return {
             "beta": found["coefficients"],
             "sigma2": found["sigma2"],
-            "V": found["cov"],
-            "u": found["effects"],
+            "V": normal.symmetric(basis @ found["cov"] @ basis.T),
+            "u": found["effects"] @ basis.T,
             "V_mixers": found["mixers"] * used.scales**2,
             normal.WISHART: wishart,
             "u_offset": found["effects"] / sds @ np.linalg.cholesky(wishart),
@@ -117,7 +118,7 @@ class Multilevel(Family):
             names = [data.clusters.name, "effect", "other_effect"]
             cluster, *pair = add_axes(model, names, [data.clusters.axis, effects, effects])
             mixers = pm.InverseGamma("V_mixers", 0.5, 1, dims=pair[0])
-            root = normal.covariance_root(
+            root = pt.as_tensor(summary.basis) @ normal.covariance_root(
                 TAILS + size - 1, used.scales * pt.sqrt(2 * TAILS / mixers), tuple(pair)
             )
             pm.Deterministic("V", root @ root.T, dims=pair)

@@ -41,7 +41,7 @@ def read_query(
         usage = "P(a | b, c)" if function == "P" else "odds_ratio(a, b | c)"
         raise source.error(f"must name each factor once at most, as in {usage}.", start, end)
     cells = parameters.positions(Selection(table, (None,) * len(table.axes)))
-    opened = [axis for axis, place in (event | given).items() if place is None]
+    opened = sorted(axis for axis, place in (event | given).items() if place is None)
     members = []
     for places in product(*(range(table.shape[axis]) for axis in opened)):
         chosen = event | given | dict(zip(opened, places, strict=True))

@@ -70,9 +70,10 @@ class ClusterPrior(HierarchyPrior):
     sigma2_df: float = 1.0
 
     def __repr__(self) -> str:
-        shape, scales = self.sigma2_df / 2, ", ".join(f"{scale:.3g}" for scale in self.scales)
+        shape = self.sigma2_df / 2
+        spread = f"V ~ HuangWand(2, scale {self.scales[0]:.3g}) on standardised predictors"
         variance = f"sigma2 ~ InverseGamma({shape:g}, {shape * self.sigma2_scale:.3g})"
-        return f"{super().__repr__()}; {variance}; V ~ HuangWand(2, scales {scales})"
+        return f"{super().__repr__()}; {variance}; {spread}"
 
     def hierarchy(self, summary: object) -> Clusters:
         """Return the posterior."""
@@ -110,7 +111,7 @@ def _(
     scale = settings.sigma2_scale or fit.variance
     return ClusterPrior(
         **vars(normal),
-        scales=scale**0.5 / summary.spreads,
+        scales=np.full(len(summary.effects), scale**0.5),
         sigma2_scale=scale,
         sigma2_df=settings.sigma2_df,
     )

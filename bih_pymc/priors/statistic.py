@@ -57,8 +57,9 @@ class TestStatistic(Splitting):
     def completion(self, space: Subspace) -> Completion:
         """Mix exchangeable normal effects over an inverse gamma."""
         hypothesis, root = space.hypothesis, space.span / 2**0.5
-        if not all(tie.is_difference for tie in hypothesis.equalities):
-            # Other equalities condition the exchangeable prior.
+        blocks = space.span.round(9)
+        if not np.isin(blocks, (0, 1)).all() or blocks.sum(axis=1).max() > 1:
+            # Equalities that do more than merge groups condition the exchangeable prior.
             root = np.linalg.qr(space.span)[0] / 2**0.5
         if self.rule == "chain" and hypothesis.has_equality and space.size > 1:
             root = _steps(space)

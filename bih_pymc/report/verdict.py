@@ -20,6 +20,12 @@ def may_beat_unconstrained(factor: Estimate) -> bool:
     return factor.log_value > 1e-9 or factor.bound == Bound.ABOVE
 
 
+def is_tie(one: Estimate, other: Estimate) -> bool:
+    """Return whether two Bayes factors are equal, for all that their errors and digits tell."""
+    gap, error = abs(one.log_value - other.log_value), math.hypot(one.mcse, other.mcse)
+    return not (one.bound or other.bound) and gap < max(2 * error, math.log(1.005))
+
+
 def conclusion(findings: Findings) -> tuple[str, str]:
     """Say which hypothesis the data support most and, where that can be said, by how much."""
     best, *others = ranked(findings)
@@ -32,7 +38,10 @@ def conclusion(findings: Findings) -> tuple[str, str]:
         for own in map(findings.rows.get, (best, *others))
         if own
     ]
-    if all(abs(own.log_value) < _NEXT_TO_NOTHING and not own.bound for own in strengths):
+    if all(
+        abs(own.log_value) < _NEXT_TO_NOTHING and not own.bound
+        for own in (*strengths, factor, *rivals)
+    ):
         return f"The data say next to nothing about {'these hypotheses' if others else best}.", ""
     weakly = (
         ", but only weakly" if strengths[0].log_value < _WEAK and not strengths[0].bound else ""
@@ -48,10 +57,9 @@ def conclusion(findings: Findings) -> tuple[str, str]:
         )
     if not others:
         return f"The data support {best}{weakly}.", alone
-    lead = factor / rivals[0]
-    if not lead.bound and lead.log_value < max(2 * lead.mcse, math.log(1.005)):
+    if is_tie(factor, rivals[0]):
         return f"The data support {best} and {others[0]} most, and about equally.", ""
-    amount = f"{against} and {numbers.value(lead, 3)} against {others[0]}."
+    amount = f"{against} and {numbers.value(factor / rivals[0], 3)} against {others[0]}."
     return f"The data support {best} most{weakly}.", amount
 
 

@@ -1,6 +1,7 @@
 """From a formula with one level of clusters to the cross-products within each."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,12 +17,12 @@ from bih_pymc.mass.hierarchy import lower_triangles
 from bih_pymc.summaries.columns import Factor
 from bih_pymc.summaries.design import Block, dense, design_blocks
 from bih_pymc.summaries.formulas import read_formula
-from bih_pymc.summaries.layout import spread_of
 from bih_pymc.summaries.linear import FirstFit, LinearSummary
 from bih_pymc.summaries.regression import RegressionData, fixed_effects
 
 MOST_FIXED, MOST_VARYING = 200, 10
 _CHUNK = 2**16
+_COLLINEAR = 1e-10
 _BAMBI = "Fit such a model with Bambi, and pass that to evaluate()."
 
 
@@ -32,8 +33,8 @@ class ClusterSummary:
     pooled: LinearSummary
     products: Products
     effects: tuple[str, ...]
-    spreads: Array
-    """The SD of the predictor of each varying effect; one for an intercept."""
+    basis: Array
+    """Takes effects of the standardised varying predictors, which `products` has, to the user's."""
 
     priors = ("Encompassing",)
 
@@ -55,11 +56,11 @@ class ClusterSummary:
     @cached_property
     def restricted_fit(self) -> tuple[Array, Array]:
         """By restricted maximum likelihood: a root of V over sigma2, and the products given it."""
-        size, df = len(self.spreads), self.pooled.df
+        size, df = len(self.effects), self.pooled.df
         unit = self.pooled.mean_square()
 
         def fitted(x: Array) -> tuple[Array, Array, float]:
-            root = lower_triangles(x[None], size) / self.spreads[:, None]
+            root = lower_triangles(x[None], size)
             (joint,), (log_volume,) = self.products.collapsed(root)
             lengths = np.diagonal(np.linalg.cholesky(joint))
             return (
@@ -71,7 +72,7 @@ class ClusterSummary:
             )
 
         bounds = [
-            (-7, 7) if i == j else (-1e3, 1e3) for i, j in zip(*np.tril_indices(size), strict=True)
+            (-7, 10) if i == j else (-2e4, 2e4) for i, j in zip(*np.tril_indices(size), strict=True)
         ]
         try:
             best = optimize.minimize(
@@ -86,7 +87,7 @@ class ClusterSummary:
         pooled, lower = self.pooled, np.linalg.cholesky(self.restricted_fit[1])
         variance = lower[-1, -1] ** 2 / pooled.df
         errors = pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T
-        if variance < 1e-5 * pooled.mean_square():
+        if variance < 1e-8 * pooled.mean_square():
             raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
         estimates = pooled.estimates + errors @ lower[-1, :-1]
         df = max(len(self.products.within) - 1, 3)
@@ -128,24 +129,58 @@ def read_clusters(formula: str, data: pd.DataFrame) -> ClusterData:
         )
     fixed = fixed_effects(variables, variables.outcome)
     varying = design_blocks(variables, [term for term, _ in variables.varying])
+    varying.sort(key=lambda block: block.number is not None)
     effects = tuple(label for block in varying for label in block.labels)
     if len(effects) > MOST_VARYING or len(fixed.summary.estimates) > MOST_FIXED:
         raise DataError(
             f"The limit is {MOST_FIXED} fixed and {MOST_VARYING} varying effects. {_BAMBI}"
         )
-    spreads = [spread_of(b.number) if b.number else 1.0 for b in varying for _ in b.labels]
-    summary = ClusterSummary(
-        fixed.summary, _products(fixed, varying, clusters), effects, np.array(spreads)
-    )
+    basis = _standardising(varying, len(clusters.codes))
+    products = _products(fixed, varying, basis, clusters)
+    summary = ClusterSummary(fixed.summary, products, effects, basis)
     return ClusterData(summary, fixed, varying, clusters)
 
 
-def _products(fixed: RegressionData, varying: list[Block], clusters: Factor) -> Products:
+def _chunks(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK))
+
+
+def _standardising(varying: list[Block], count: int) -> Array:
+    """Return the matrix that centres the varying predictors, and makes them uncorrelated z-scores.
+
+    On a predictor far from zero, such as a year, intercepts and slopes would be all but collinear.
+    V's prior would then depend on the origin, and its posterior would have two modes.
+    """
+    labels = [label for block in varying for label in block.labels]
+    size, root = len(labels), np.zeros((len(labels), len(labels)))
+    for chunk in _chunks(count):
+        root = np.linalg.qr(np.vstack([root, dense(varying, chunk)]), mode="r")
+    if (np.abs(np.diagonal(root)) <= _COLLINEAR * np.linalg.norm(root, axis=0)).any():
+        raise DataError(f"The effects that vary between clusters are collinear: {listing(labels)}.")
+    # An intercept, or else one for each level of a factor, stays as it is.
+    kept = 0 if varying[0].number else len(varying[0].labels)
+    rest = root[kept:, kept:] / np.sqrt(count - 1)
+    sds = np.linalg.norm(rest, axis=0)
+    _, values, axes = np.linalg.svd(rest / sds)
+    basis = np.eye(size)
+    basis[kept:, kept:] = axes.T / values @ axes / sds[:, None]
+    basis[:kept, kept:] = (
+        -np.linalg.solve(root[:kept, :kept], root[:kept, kept:]) @ basis[kept:, kept:]
+    )
+    return basis
+
+
+def _products(
+    fixed: RegressionData, varying: list[Block], basis: Array, clusters: Factor
+) -> Products:
     pooled, outcome = fixed.summary, fixed.outcome.values
     sums, total = np.zeros(()), np.zeros(())
-    for start in range(0, len(outcome), _CHUNK):
-        chunk = slice(start, min(start + _CHUNK, len(outcome)))
-        x, z, codes = dense(fixed.blocks, chunk), dense(varying, chunk), clusters.codes[chunk]
+    for chunk in _chunks(len(outcome)):
+        x, z, codes = (
+            dense(fixed.blocks, chunk),
+            dense(varying, chunk) @ basis,
+            clusters.codes[chunk],
+        )
         both = np.column_stack([x @ pooled.inverse_root, outcome[chunk] - x @ pooled.estimates])
         places, wide = (codes, np.arange(len(codes))), np.hstack([z, both])
         members = (sparse.coo_array((own, places), (len(clusters), len(codes))) for own in z.T)

@@ -14,8 +14,8 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.summaries.columns import Factor, Numeric
 from bih_pymc.summaries.formulas import Term, Variables
+from bih_pymc.summaries.terms import MOST_COEFFICIENTS
 
-MOST_COEFFICIENTS = 2_000
 INTERCEPT = "Intercept"
 
 

@@ -1,46 +1,19 @@
 """Read a formula against a frame: the outcome and the terms, on the complete rows."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulae import model_description
-from formulae.categorical import ENCODINGS, Encoding, Sum, Treatment
-from formulae.environment import Environment
-from formulae.terms import Call, Intercept
-from formulae.transforms import TRANSFORMS
+from formulae.categorical import Encoding
 
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses.names import canonical
 from bih_pymc.summaries import columns
 from bih_pymc.summaries.columns import Factor, Mask, Numeric
+from bih_pymc.summaries.components import Coded, Component
+from bih_pymc.summaries.terms import Product, read_terms
 
 type Term = tuple[str, ...]
 """The names of the components that are multiplied; none for the intercept."""
-
-
-@dataclass(frozen=True)
-class _Coded:
-    """A column that the formula declares to be a factor."""
-
-    values: pd.Series
-    encoding: Encoding | type[Encoding] | None = None
-
-
-_FACTOR_CALLS = {
-    "C": lambda values, contrast=None: _Coded(values, contrast),
-    "T": lambda values, ref=None: _Coded(values, Treatment(ref)),
-    "S": lambda values, omit=None: _Coded(values, Sum(omit)),
-}
-_FUNCTIONS = Environment(
-    [
-        _FACTOR_CALLS,
-        TRANSFORMS,
-        ENCODINGS,
-        {"np": np, "log": np.log, "exp": np.exp, "sqrt": np.sqrt},
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -74,20 +47,18 @@ class Variables:
 
 def read_formula(formula: str, data: pd.DataFrame) -> Variables:
     """Evaluate every component of a formula, and drop the rows that lack one."""
-    description = _describe(formula)
+    response, terms = read_terms(formula)
     columns.require_frame(data)
-    (response,) = description.response.term.components
-    pairs = [(each.expr, each.factor) for each in description.group_terms]
-    written = [*description.common_terms, *(term for pair in pairs for term in pair)]
-    components = {part.name: part for term in written for part in _parts(term)}
+    pairs = terms.varying
+    written = [*terms.fixed, *(term for pair in pairs for term in pair)]
+    components = {part.name: part for term in written for part in term}
     if response.name in components:
         raise DataError(f"{response.name!r} stands on both sides of the formula.")
-    used = [name for part in (response, *components.values()) for name in sorted(part.var_names)]
-    used = [name for name in dict.fromkeys(used) if name and name not in ENCODINGS]
+    used = [name for part in (response, *components.values()) for name in part.columns]
     raw = {name: columns.column(data, name) for name in used}
     if not raw:
         raise DataError(f"The formula {formula!r} names no column.")
-    clusters = {part.name for _, factor in pairs for part in _parts(factor)}
+    clusters = {part.name for _, factor in pairs for part in factor}
     coded = {name: _as_coded(part, raw, name in clusters) for name, part in components.items()}
     labelled = {name: columns.read_factor(each.values) for name, each in coded.items() if each}
     kept, notes = columns.complete_rows(list(raw.values()), list(labelled.values()))
@@ -96,7 +67,7 @@ def read_formula(formula: str, data: pd.DataFrame) -> Variables:
         raise DataError(f"The outcome {response.name!r} must be one column.")
     variables = Variables(
         outcome,
-        list({frozenset(_term(t)): _term(t) for t in description.common_terms}.values()),
+        [_term(term) for term in terms.fixed],
         [(_term(term), _term(factor)) for term, factor in pairs],
         notes,
     )
@@ -104,7 +75,7 @@ def read_formula(formula: str, data: pd.DataFrame) -> Variables:
         if (each := coded[name]) is None:
             variables.numbers[name] = _evaluate(part, raw, kept)
             continue
-        declared = isinstance(part, Call) or name in clusters
+        declared = bool(part.code) or name in clusters
         doubt = not declared and (columns.is_boolean(raw[name]) or columns.looks_numeric(raw[name]))
         (variables.undecided if doubt else variables.factors)[name] = labelled[name].within(kept)
         if each.encoding:
@@ -114,45 +85,17 @@ def read_formula(formula: str, data: pd.DataFrame) -> Variables:
     return variables
 
 
-def _describe(formula: str) -> Any:
-    example = "Write it as 'outcome ~ group', with backticks around a name that has spaces."
-    if isinstance(formula, pd.DataFrame):
-        raise DataError(
-            "The formula comes first and the data second, as in anova('y ~ group', data)."
-        )
-    if "||" in str(formula):
-        raise DataError(
-            "Effects that vary between clusters are always correlated here: write '|', not '||'."
-        )
-    # The scanner would never return from an open backtick.
-    if not isinstance(formula, str) or formula.count("`") % 2 or formula.count("~") != 1:
-        raise DataError(f"Cannot read the formula {formula!r}. {example}")
-    try:
-        description = model_description(canonical(formula))
-        (response,) = description.response.term.components
-    except Exception as error:  # formulae's errors share no base class.
-        raise DataError(f"Cannot read the formula {formula!r}: {error} {example}") from None
-    if getattr(response, "reference", None) is not None:
-        raise DataError(f"The outcome of {formula!r} must be a column of numbers.")
-    return description
+def _term(term: Product) -> Term:
+    return tuple(part.name for part in term)
 
 
-def _parts(term: Any) -> list[Any]:
-    return [] if isinstance(term, Intercept) else list(term.components)
-
-
-def _term(term: Any) -> Term:
-    return tuple(part.name for part in _parts(term))
-
-
-def _as_coded(part: Any, raw: dict[str, pd.Series], is_cluster: bool) -> _Coded | None:
+def _as_coded(part: Component, raw: dict[str, pd.Series], is_cluster: bool) -> Coded | None:
     """Return the labels of a component on all rows, or None if it is a number."""
-    if isinstance(part, Call):
-        coded: _Coded | None = _call(part, raw) if part.call.callee in _FACTOR_CALLS else None
-        return coded
+    if part.code:
+        return part.computed(raw) if part.declares_factor else None
     series = raw[part.name]
     if is_cluster or columns.is_boolean(series):
-        return _Coded(series)
+        return Coded(series)
     if columns.holds_numbers(series):
         return None
     if series.dtype.kind in "mM":
@@ -166,7 +109,7 @@ def _as_coded(part: Any, raw: dict[str, pd.Series], is_cluster: bool) -> _Coded 
         if len(odd):
             worst = odd[pd.to_numeric(odd, errors="coerce").isna()]
             raise DataError(_text_or_numbers(part.name, (worst if len(worst) else odd).iloc[0]))
-    return _Coded(series)
+    return Coded(series)
 
 
 def _text_or_numbers(name: str, example: str) -> str:
@@ -176,26 +119,17 @@ def _text_or_numbers(name: str, example: str) -> str:
     )
 
 
-def _call(part: Any, values: dict[str, pd.Series]) -> Any:
-    try:
-        with np.errstate(all="ignore"):
-            return part.call.eval(values, _FUNCTIONS)
-    except Exception as error:  # A formula is the user's code.
-        reason = f"{error} is not known." if isinstance(error, KeyError) else error
-        raise DataError(f"Cannot compute {part.name} in the formula: {reason}") from error
-
-
-def _evaluate(part: Any, raw: dict[str, pd.Series], kept: Mask) -> list[Numeric]:
+def _evaluate(part: Component, raw: dict[str, pd.Series], kept: Mask) -> list[Numeric]:
     """Return the columns of a numeric component; a basis such as `poly` has several."""
-    if not isinstance(part, Call):
+    if not part.code:
         values = columns.read_numbers(raw[part.name])
         return [Numeric(part.name, values if kept.all() else values[kept])]
     arguments = {}
-    for name in raw.keys() & part.var_names:
+    for name in part.columns:
         series = raw[name][kept]
         numeric = columns.holds_numbers(series) or columns.looks_numeric(series)
         arguments[name] = pd.Series(columns.read_numbers(series) if numeric else series.to_numpy())
-    result = np.asarray(_call(part, arguments))
+    result = np.asarray(part.computed(arguments))
     if result.dtype.kind not in "biuf" or result.shape[:1] != (kept.sum(),):
         raise DataError(f"{part.name} must give one number for each row.")
     table = result.astype(float).reshape(len(result), -1)

@@ -76,17 +76,21 @@ class Plan(Tabled):
 
     def _why_not(self, name: str) -> str:
         size, own = max(self.counts[name].items(), key=lambda item: item[0])
-        room = (1 - self.power) * self.replications
-        if own.capped <= room:
-            capped = any(other[size].capped > room for other in self.counts.values())
+        if not own.is_hopeless(self.replications):
+            capped = any(
+                other[size].is_hopeless(self.replications) for other in self.counts.values()
+            )
             if capped or own.passed >= self.power * self.replications:
                 return ""
+            remedy = "Raise largest= to look further."
+            if own.capped > (1 - self.power) * self.replications:
+                remedy = f"At that size its Bayes factor has a ceiling of {from_log(own.log_ceiling, 3)}."
             return (
                 f"{name} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "
-                f"where it is {own.passed / self.replications:.2f}. Raise largest= to look further."
+                f"where it is {own.passed / self.replications:.2f}. {remedy}"
             )
         if own.log_ceiling == -math.inf:
-            return f"No sample size will do for {name}: a rival with an equality is true as well."
+            return f"No sample size will do for {name}: a rival with a further equality is true as well."
         return (
             f"No sample size will do for {name}: its Bayes factor has a ceiling of "
             f"{from_log(own.log_ceiling, 3)}, and the threshold is {self.threshold}."

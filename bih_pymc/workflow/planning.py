@@ -160,7 +160,7 @@ def _search(
     low, high, n = sizes[0] - 1, None, sizes[0]
     while True:
         low, high = (low, high or n) if serves(n) else (n, None)
-        is_capped = any(own[n].capped > (1 - power) * count for own in found.values())
+        is_capped = any(own[n].is_hopeless(count) for own in found.values())
         if (high or n) < n or n == sizes[-1] or (is_capped and not high):
             break
         n = min(2 * n, sizes[-1])

@@ -103,6 +103,10 @@ def predictive_criteria(
         raise ModelError(f"nu must lie between 0 and 1, but it is {nu!r}.")
     given, read = read_against(model, hypotheses, delta, define)
     subject, read = whole_model(given), [*read, unconstrained()]
+    if isinstance(subject, Built) and subject.model is None:
+        raise ModelError(
+            "Predictive criteria need a likelihood, which estimates alone do not have."
+        )
     sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws)
     conjugate, rows, ordinates = _conjugate(subject, read, prior), {}, {}
     if isinstance(subject, Built) and not conjugate:

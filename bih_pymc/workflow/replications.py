@@ -9,11 +9,15 @@ from functools import partial
 import numpy as np
 
 from bih_pymc.evaluation.weighing import Scales
+from bih_pymc.hypotheses.expressions import Expression
 from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
 from bih_pymc.progress import tracked
 from bih_pymc.report.findings import BEST_RIVAL, Findings
 from bih_pymc.workflow.populations import Population, Study
 from bih_pymc.workflow.thresholds import Threshold
+
+type Ties = dict[str, set[Expression]]
+"""The equalities of each hypothesis."""
 
 _BATCHES, _LARGEST_BATCH = 20, 250
 
@@ -25,9 +29,11 @@ class Counts:
     passed: int = 0
     misled: int = 0
     capped: int = 0
-    """Those whose Bayes factor could not pass however large the study."""
+    """Those whose Bayes factor could not pass under their prior, whatever the fit."""
     log_ceiling: float = -math.inf
     """The highest ceiling among those."""
+    log_lowest: float = math.inf
+    """And the lowest."""
     failures: tuple[tuple[int, str], ...] = ()
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -36,8 +42,17 @@ class Counts:
             self.misled + other.misled,
             self.capped + other.capped,
             max(self.log_ceiling, other.log_ceiling),
+            min(self.log_lowest, other.log_lowest),
             self.failures + other.failures,
         )
+
+    def is_hopeless(self, count: int) -> bool:
+        """Return whether all of so many studies have a ceiling that no larger one could lift.
+
+        A ceiling that differs between studies follows their data, and so moves with their size.
+        """
+        is_fixed = self.log_ceiling <= self.log_lowest + 1e-6
+        return is_fixed and self.capped + len(self.failures) == count
 
 
 @dataclass(frozen=True)
@@ -65,30 +80,32 @@ class Replications:
     def _outcomes(self, study: Study, numbers: range) -> Iterator[Counts]:
         for number in numbers:
             try:
-                findings = self._weighed(study, np.random.default_rng([self.seed, number]))
+                findings, ties = self._weighed(study, np.random.default_rng([self.seed, number]))
             except Exception as error:  # The user's own code runs here, and the plan reports it.
                 yield Counts(failures=((number, f"{type(error).__name__}: {error}"),))
                 continue
             side = self.threshold.side(findings.against(self.name, self.threshold.against))
-            ceiling = self._log_ceiling(findings)
+            ceiling = self._log_ceiling(findings, ties)
             capped = ceiling <= self.threshold.log_value + 1e-9
-            yield Counts(side > 0, side < 0, capped, ceiling if capped else -math.inf)
+            yield Counts(side > 0, side < 0, *((1, ceiling, ceiling) if capped else ()))
 
-    def _weighed(self, study: Study, rng: np.random.Generator) -> Findings:
+    def _weighed(self, study: Study, rng: np.random.Generator) -> tuple[Findings, Ties]:
         hypotheses, update = study(rng)
         scales = Scales(update, "auto", self.population.protocol.precision or update.precision, rng)
-        needs_all = self.threshold.against == BEST_RIVAL
-        return Findings(
-            {h.name: scales.row(h) for h in hypotheses if needs_all or h.name == self.name}
-        )
+        needed = [
+            h for h in hypotheses if self.threshold.against == BEST_RIVAL or h.name == self.name
+        ]
+        ties = {h.name: {*h.equalities, *h.nonlinear_equalities} for h in needed}
+        return Findings({h.name: scales.row(h) for h in needed}), ties
 
-    def _log_ceiling(self, findings: Findings) -> float:
-        """Return what the Bayes factor tends to: all that is true ends up with a fit of 1."""
-        own = findings.rows[self.name].evidence
-        if own.has_equality:
-            return math.inf
-        rivals = [0.0] if self.threshold.against == UNCONSTRAINED else []
-        for name in set(self.true_ones) & findings.rows.keys() - {self.name}:
-            other = findings.rows[name].evidence
-            rivals.append(-math.inf if other.has_equality else other.complexity.inside.log_value)
-        return min(rivals, default=math.inf) - own.complexity.inside.log_value
+    def _log_ceiling(self, findings: Findings, ties: Ties) -> float:
+        """Return what the Bayes factor tends to: true inequalities end up with a fit of 1."""
+        logs = {
+            name: row.evidence.complexity.inside.log_value for name, row in findings.rows.items()
+        }
+        own = ties[self.name]
+        rivals = [0.0] if self.threshold.against == UNCONSTRAINED and not own else []
+        for name in set(self.true_ones) & ties.keys() - {self.name}:
+            if ties[name] >= own:  # Each true equality gains without bound.
+                rivals.append(logs[name] if ties[name] == own else -math.inf)
+        return min(rivals, default=math.inf) - logs[self.name]

@@ -18,7 +18,7 @@ from bih_pymc.report.canvas import canvas, label
 from bih_pymc.report.findings import Findings
 from bih_pymc.report.paths import draw_paths
 from bih_pymc.report.tabled import Tabled, factor_cells
-from bih_pymc.report.verdict import ranked
+from bih_pymc.report.verdict import is_tie
 from bih_pymc.workflow.variations import Variations
 
 _AXES = {"width": "Prior width, times the one used", "delta": "delta", "prior": "Prior"}
@@ -108,10 +108,13 @@ class Setting:
         return f"{self.varied} {self.value}"
 
     @property
-    def best(self) -> str:
-        """The name of the hypothesis with the most support, which may be Hu."""
-        name = ranked(self.findings)[0]
-        return name if self.findings.rows[name].factor.log_value > 0 else UNCONSTRAINED
+    def best(self) -> list[str]:
+        """The hypothesis with the most support, which may be Hu, and those that tie with it."""
+        factors = {
+            n: self.findings.rows[n].factor for n in (*self.findings.hypotheses, UNCONSTRAINED)
+        }
+        top = max(factors.values(), key=lambda factor: factor.log_value)
+        return [name for name, own in factors.items() if own is top or is_tie(top, own)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,9 +150,10 @@ class Sensitivity(Tabled):
     @property
     def summary(self) -> str:
         """Whether the best hypothesis changes."""
-        (usual, count), *others = Counter(own.best for own in self.settings).most_common()
-        if others:
-            odd = "; ".join(f"{own.best} under {own}" for own in self.settings if own.best != usual)
+        tally = Counter(name for own in self.settings for name in own.best)
+        usual, count = tally.most_common(1)[0]
+        if others := [own for own in self.settings if usual not in own.best]:
+            odd = "; ".join(f"{own.best[0]} under {own}" for own in others)
             return (
                 f"The best hypothesis changes. It is {usual} under {count} of "
                 f"{len(self.settings)} settings, but {odd}."
@@ -157,7 +161,8 @@ class Sensitivity(Tabled):
         where = f"all {count} settings" if count > 1 else "the one setting"
         if any(note.startswith("Left out") for note in self.left_out):
             where += " that could be evaluated"
-        told = f"{usual} has the most support under {where}."
+        ties = [f"{name} ties with it under {own}" for name, own in tally.items() if name != usual]
+        told = ", and ".join([f"{usual} has the most support under {where}", *ties]) + "."
         if usual == UNCONSTRAINED:
             return told
         factors = [own.findings.rows[usual].factor for own in self.settings]

@@ -80,12 +80,12 @@ def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> di
                 f"Hypotheses are matched by name, but {a} has {listing(one.hypotheses)} and {b} "
                 f"has {listing(other.hypotheses)}. Name them alike, with a dict."
             )
-        texts = [{"".join(t.split()): n for n, t in own.hypotheses.items()} for own in (one, other)]
-        for text in (t for t in texts[0] if texts[1].get(t, texts[0][t]) != texts[0][t]):
+        names = [{own.inquiry.meaning(n): n for n in own.hypotheses} for own in (one, other)]
+        for meaning in (m for m, name in names[0].items() if names[1].get(m, name) != name):
             # Under names of the user's own, a reversed scale may well swap two texts.
             if all(name == f"H{k}" for k, name in enumerate(one.hypotheses, start=1)):
                 raise HypothesisError(
-                    f"{texts[0][text]} of {a} is {texts[1][text]} of {b}. Put the hypotheses in "
+                    f"{names[0][meaning]} of {a} is {names[1][meaning]} of {b}. Put the hypotheses in "
                     "the same order, or name them with a dict."
                 )
     return studies

@@ -47,3 +47,17 @@ def test_compare_weighs_the_models():
         {"one": bih.Estimate(-1000.0), "two": bih.Estimate(-1000 + np.log(3), 0.1)}, weights=[2, 1]
     )
     assert table.pmp.tolist() == pytest.approx([0.4, 0.6])
+
+
+def test_only_models_of_the_same_data_are_compared(scores):
+    data = scores.assign(z=scores.z.mask(scores.index < 4))
+    plain = bih.marginal_likelihood(bih.anova("y ~ g", data))
+    summaries = bih.anova_from_stats(data.groupby("g").y.agg(["mean", "std", "count"]))
+    same = bih.compare({"rows": plain, "summaries": bih.marginal_likelihood(summaries)})
+    assert same.pmp.tolist() == pytest.approx([0.5, 0.5])
+    for other, message in (
+        (bih.regression("y ~ x + z", data), "Drop the rows with missing"),
+        (bih.regression("y ~ x", data, standardize=True), "standardise the outcome"),
+    ):
+        with pytest.raises(bih.ModelError, match=message):
+            bih.compare({"plain": plain, "other": bih.marginal_likelihood(other)})

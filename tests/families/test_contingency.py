@@ -193,3 +193,17 @@ def test_bad_tables_are_refused(data, arguments, message):
 def test_bad_short_forms_are_refused(text, message):
     with pytest.raises(bih.HypothesisError, match=message):
         bih.evaluate(bih.contingency_table(TRIAL, ["dose", "cured"], "n", "dose"), text)
+
+
+def test_slices_are_paired_by_factor_in_whatever_order_they_are_written():
+    levels = {
+        "sex": ["m", "f"],
+        "age": ["old", "young"],
+        "arm": ["drug", "none"],
+        "cure": ["yes", "no"],
+    }
+    cells = pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
+    cells["n"] = [38, 2, 30, 10, 25, 15, 15, 25, 12, 28, 4, 36, 25, 15, 15, 25]
+    model = bih.contingency_table(cells, list(levels), "n", given=list(levels)[:3])
+    plain = first(model, "p[:, :, drug, yes] > p[:, :, none, yes]")
+    assert_factor(first(model, "P(yes | sex, age, drug) > P(yes | age, sex, none)"), plain.bf_u)

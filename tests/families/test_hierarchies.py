@@ -211,3 +211,29 @@ def test_dropped_rows_are_reported():
         "Dropped 2 of"
         in bih.evaluate(bih.multilevel("y ~ x + (1 | site)", sites), "x > 0").notes[0]
     )
+
+
+def growth(sd=1.0):
+    rng, people = np.random.default_rng(2), np.arange(25).repeat(6)
+    wave = np.tile(np.arange(6) - 2.5, 25)
+    y = rng.normal(0, sd, 25)[people] + rng.normal(0.1, 0.5, 25)[people] * wave
+    return pd.DataFrame({"person": people, "t": wave, "y": y + rng.normal(0, 0.7, 150)})
+
+
+def test_a_varying_slope_does_not_depend_on_its_predictor_s_origin():
+    centred, years = (
+        bih.multilevel("y ~ t + (t | person)", growth().eval(f"t = t + {origin}"))
+        for origin in (0, 2015)
+    )
+    assert_agree(
+        *(bih.evaluate(m, "t > 0; t = 0", random_seed=k) for k, m in enumerate([centred, years]))
+    )
+    near, far = (
+        bih.sample(m, random_seed=1).posterior.u.to_numpy()[:, :, :2] for m in (centred, years)
+    )
+    assert_same_draws(far @ [[1, 0], [2015, 1]], near.reshape(-1, 2, 2)[::5])
+
+
+def test_clusters_may_differ_far_more_than_their_members():
+    one, other = (bih.multilevel("y ~ t + (1 | person)", growth(sd)) for sd in (30, 3000))
+    assert first(other, "t > 0").fit == pytest.approx(first(one, "t > 0").fit, abs=0.01)

@@ -275,3 +275,10 @@ def test_a_builder_s_model_holds_the_same_prior(prior):
         bih.evaluate(model, text, idata=idata, random_seed=1),
         bih.evaluate(model, text, random_seed=1),
     )
+
+
+def test_merged_groups_are_recognised_however_they_are_written(amnesia):
+    texts = "con = amn & pat = sim; con = amn & con - amn = pat - sim"
+    texts += "; amn = pat = sim; amn = pat & amn + pat = 2*sim"
+    logs = bih.evaluate(amnesia, texts, prior=bih.priors.TestStatistic()).table.log_bf_u
+    assert logs[["H2", "H4"]].tolist() == pytest.approx(logs[["H1", "H3"]].tolist())

@@ -130,3 +130,14 @@ def test_one_seed_gives_one_answer_on_a_dask_cluster():
 def test_bad_input_is_refused(populations, options, message):
     with pytest.raises((bih.DataError, bih.HypothesisError, bih.ModelError), match=message):
         bih.plan_sample_size(populations, "a > b", **{"sd": 1} | options)
+
+
+def test_a_ceiling_that_rises_with_the_size_does_not_end_the_search():
+    texts, options = {"large": "a > b + 2", "any": "a > b"}, {"replications": 30, "random_seed": 1}
+    plan = bih.plan_sample_size({"large": {"a": 2.5, "b": 0}}, texts, sd=1, threshold=3, **options)
+    assert 100 < plan.n < 1000
+
+
+def test_an_equality_that_both_rivals_share_leaves_a_ceiling():
+    plan = bih.plan_sample_size({"H1": {"a": 1, "b": 0, "c": 0}}, "a > b = c; b = c", **SMALL_PLAN)
+    assert "No sample size will do for H1: its Bayes factor has a ceiling of 2.00" in plan.summary

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -68,3 +69,10 @@ def test_where_reweighting_is_unreliable_the_model_is_fitted_again():
     )
     assert row.chains == "refitted"
     assert_factor(row, exact_factor(0.03))
+
+
+def test_a_tie_is_no_change_of_the_best_hypothesis():
+    groups = pd.DataFrame({"mean": [1, 0, 0], "sd": 1, "n": 20}, index=list("abc"))
+    found = bih.sensitivity(bih.anova_from_stats(groups), "a > b > c; a > c > b", random_seed=1)
+    assert "changes" not in found.summary
+    assert "ties with it" in found.summary

@@ -50,3 +50,17 @@ def test_studies_that_do_not_match_are_refused(second, message):
     other = bih.evaluate(standard(b=2.0), second) if second else one
     with pytest.raises((bih.HypothesisError, bih.ModelError), match=message):
         bih.synthesize([one, other])
+
+
+def test_opposed_studies_tell_against_a_hypothesis():
+    joint = bih.synthesize([bih.evaluate(standard(b=b), "b > 0") for b in (3.0, -3.0)])
+    assert joint.summary.startswith("The data do not support H1")
+
+
+def test_unnamed_hypotheses_that_are_swapped_in_another_spelling_are_refused():
+    studies = [
+        bih.evaluate(standard(a=1.0, b=0.0), "a > b; a < b"),
+        bih.evaluate(standard(b=0.0, a=1.0), "b > a; b < a"),
+    ]
+    with pytest.raises(bih.HypothesisError, match="H1 of Study 1 is H2 of Study 2"):
+        bih.synthesize(studies)

@@ -1,0 +1,88 @@
+"""The smallest parts of a formula: columns, and Python calls on them."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulae.categorical import ENCODINGS, Encoding, Sum, Treatment
+from formulae.transforms import TRANSFORMS
+
+from bih_pymc.errors import DataError
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column that the formula declares to be a factor."""
+
+    values: pd.Series
+    encoding: Encoding | type[Encoding] | None = None
+
+
+def _afresh(transform: type) -> Callable[..., Any]:
+    return lambda *arguments, **options: transform()(*arguments, **options)
+
+
+_FACTOR_CALLS = {
+    "C": lambda values, contrast=None: Coded(values, contrast),
+    "T": lambda values, ref=None: Coded(values, Treatment(ref)),
+    "S": lambda values, omit=None: Coded(values, Sum(omit)),
+}
+_FUNCTIONS = {
+    **{name: _afresh(own) if isinstance(own, type) else own for name, own in TRANSFORMS.items()},
+    **_FACTOR_CALLS,
+    **ENCODINGS,
+    **{name: getattr(np, name) for name in ("log", "exp", "sqrt", "abs")},
+    "np": np,
+}
+_TOKEN = re.compile(
+    r"""'[^']*'|"[^"]*"|\^|`[^`]*`|(?<![\w.])(?P<name>[^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))"""
+)
+_CONSTANTS = {"True", "False", "None", *ENCODINGS}
+
+
+@dataclass(frozen=True)
+class Component:
+    """A column or, with `code`, a call in which `_0_`, `_1_`, ... stand for its columns."""
+
+    name: str
+    columns: tuple[str, ...] = field(compare=False)
+    code: str = ""
+
+    @classmethod
+    def of_call(cls, text: str) -> "Component":
+        """Read a call, and spell it one way. As in R, `^` is a power."""
+        columns: dict[str, int] = {}
+
+        def hidden(token: re.Match[str]) -> str:
+            word = token[0]
+            is_name = token["name"] and word not in _CONSTANTS and not word.startswith("np.")
+            if is_name or word.startswith("`"):
+                return f"_{columns.setdefault(word.strip('`'), len(columns))}_"
+            return "**" if word == "^" else word
+
+        try:
+            code = ast.unparse(ast.parse(_TOKEN.sub(hidden, text), mode="eval"))
+        except SyntaxError as error:
+            raise DataError(f"Cannot read {text} in the formula: {error.msg}.") from None
+        spelled = {f"_{k}_": column for column, k in columns.items()}
+        name = re.sub(r"\b_\d+_\b", lambda own: spelled.get(own[0], own[0]), code)
+        return cls(name, tuple(columns), code)
+
+    @property
+    def declares_factor(self) -> bool:
+        """Whether the call gives a `Coded`."""
+        return self.code.partition("(")[0] in _FACTOR_CALLS
+
+    def computed(self, values: Mapping[str, pd.Series]) -> Any:
+        """Run the call."""
+        own = {f"_{k}_": values[column] for k, column in enumerate(self.columns)}
+        try:
+            with np.errstate(all="ignore"):
+                return eval(self.code, {"__builtins__": {}, **_FUNCTIONS}, own)
+        except Exception as error:  # A formula is the user's code.
+            reason = f"{error.name!r} is not known." if isinstance(error, NameError) else error
+            raise DataError(f"Cannot compute {self.name} in the formula: {reason}") from error
