@@ -84,9 +84,9 @@ def _measures(mu: np.ndarray, rng: Rng) -> pm.Model:
 
 
 def _multilevel(beta: np.ndarray, rng: Rng) -> pm.Model:
-    site, z = np.repeat(np.arange(6), [2, 3, 3, 4, 5, 7]), np.column_stack([np.ones(24), X[:, 0]])
-    scales = VARIANCE["sigma2_scale"] / np.array([1, X[:, 0].var(ddof=1)])
-    mixers = stats.invgamma.rvs(0.5, scale=1 / scales, random_state=rng)
+    site = np.repeat(np.arange(6), [2, 3, 3, 4, 5, 7])
+    z = np.column_stack([np.ones(24), stats.zscore(X[:, 0], ddof=1)])
+    mixers = stats.invgamma.rvs(0.5, scale=1 / VARIANCE["sigma2_scale"], size=2, random_state=rng)
     cov = stats.invwishart.rvs(3, 4 * np.diag(1 / mixers), random_state=rng)
     effects = rng.multivariate_normal([0, 0], cov, 6)[site]
     data = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] / 3, "c": site % 2, "site": site})

@@ -12,12 +12,13 @@ from bih_pymc.mass.hierarchy import (
     LOG_TWO_PI,
     Hierarchy,
     Moves,
-    as_points,
     log_wishart,
     lower_triangles,
 )
 
 _THIN = 2
+_STEEPEST = 9.0
+"""A correlation within 3e-8 of 1 weighs nothing, and its density would be rounding error."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Products:
 class Clusters(Hierarchy):
     """A two-level model, whose products are those of `root @ (beta - estimates)`.
 
-    A point is the log of sigma2, and then the lower triangle of V's root over its scales.
+    A point is the log of sigma2, and then a lower triangle for V over its scales. The diagonal holds
+    log SDs, and the rest the arcsinh of the root's entries over their row's diagonal, which is like
+    Fisher's z. In the root's own entries, the posterior of a small variance would be a funnel.
     """
 
     products: Products
@@ -68,9 +71,26 @@ class Clusters(Hierarchy):
         return Products(old.within, old.between @ change, change.T @ old.total @ change)
 
     def _points(self, sigma2: Array, covs: Array) -> Array:
-        return np.column_stack(
-            [np.log(sigma2), as_points(covs / self.scales / self.scales[:, None])]
+        covs, (rows, columns) = (
+            covs / self.scales / self.scales[:, None],
+            np.tril_indices(covs.shape[1]),
         )
+        roots = np.linalg.cholesky(covs)
+        ratios, sds = roots[:, rows, columns] / roots[:, rows, rows], np.sqrt(covs[:, rows, rows])
+        return np.column_stack(
+            [np.log(sigma2), np.where(rows == columns, np.log(sds), np.arcsinh(ratios))]
+        )
+
+    def _roots(self, points: Array) -> tuple[Array, Array]:
+        """Undo that; also return the log Jacobian of the step to the points of `lower_triangles`."""
+        size, own = len(self.scales), points[:, 1:].clip(-30, 30)
+        entries = lower_triangles(own, size)
+        sds, angles = np.diagonal(entries, axis1=1, axis2=2), np.tril(entries, -1)
+        ratios = np.sinh(angles.clip(-_STEEPEST, _STEEPEST)) + np.eye(size)
+        diagonal = sds / np.linalg.norm(ratios, axis=2)
+        log_jacobian = np.log(diagonal) @ np.arange(size) + np.log(np.cosh(angles)).sum(axis=(1, 2))
+        log_jacobian[np.abs(angles).max(axis=(1, 2)) > _STEEPEST] = -np.inf
+        return diagonal[..., None] * ratios, log_jacobian
 
     @property
     def central(self) -> Array:
@@ -80,7 +100,7 @@ class Clusters(Hierarchy):
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, as the base class defines them."""
         (shape, rate), size, tails = self.variance, len(self.scales), clusters.TAILS
-        s, roots, df = points[:, 0], lower_triangles(points[:, 1:], size), tails + size - 1
+        s, (roots, log_jacobian), df = points[:, 0], self._roots(points), tails + size - 1
         joint, log_volume = self._own_products.collapsed(
             self.scales[:, None] * roots / np.exp(s / 2)[:, None, None]
         )
@@ -90,6 +110,7 @@ class Clusters(Hierarchy):
         precisions = (np.linalg.inv(roots) ** 2).sum(axis=1)
         log_prior += (
             log_wishart(roots, df, -1)
+            + log_jacobian
             + size * each
             - (df + 1) / 2 * np.log1p(tails * precisions).sum(axis=1)
         )
@@ -106,7 +127,9 @@ class Clusters(Hierarchy):
             np.empty((0, size)),
             np.empty(0),
         )
-        found = self.chain(central.mean[0], moves, 600, rng)
+        # With few clusters the posterior can have two modes, and a long chain is cheap.
+        draws = int(np.clip(2e5 / self.products.within.size, 600, 5000))
+        found = self.chain(central.mean[0], moves, draws, rng)
         return self._points(found["sigma2"], found["cov"])[100:]
 
     def chain(

@@ -90,11 +90,18 @@ class Hierarchy(ABC):
             * np.abs(square).max(axis=(1, 2), keepdims=True, initial=0)
             * np.eye(len(self.own))
         )
-        values, lower = np.linalg.slogdet(square), np.empty_like(square)
-        usable = (values.sign > 0) & np.isfinite(values.logabsdet)
-        lower[usable], lower[~usable] = np.linalg.cholesky(square[usable]), np.eye(len(self.own))
+        usable = np.isfinite(square).all(axis=(1, 2))
+        square[~usable] = np.eye(len(self.own))
+        try:
+            lower = np.linalg.cholesky(square)
+        except np.linalg.LinAlgError:
+            values = np.linalg.eigvalsh(square)
+            usable &= values[:, 0] > 1e-14 * values[:, -1]
+            square[~usable] = np.eye(len(self.own))
+            lower = np.linalg.cholesky(square)
         pulled = np.linalg.solve(lower, joint[:, :-1, -1:])
-        logs = log_rest - (joint[:, -1, -1] - (pulled**2).sum(axis=(1, 2)) + values.logabsdet) / 2
+        log_root = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
+        logs = log_rest - (joint[:, -1, -1] - (pulled**2).sum(axis=(1, 2))) / 2 - log_root
         return lower, pulled, np.where(usable, logs, -np.inf)
 
     def _chunks(self, points: Array) -> list[Array]:

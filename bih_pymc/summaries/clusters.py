@@ -71,15 +71,16 @@ class ClusterSummary:
                 + df * np.log(lengths[-1] ** 2 / unit / df),
             )
 
+        def deviance(x: Array) -> float:
+            try:
+                return fitted(x)[2]
+            except np.linalg.LinAlgError:  # Rounding has left nothing, so turn back.
+                return fitted(0 * x)[2] + 1
+
         bounds = [
             (-7, 10) if i == j else (-2e4, 2e4) for i, j in zip(*np.tril_indices(size), strict=True)
         ]
-        try:
-            best = optimize.minimize(
-                lambda x: fitted(x)[2], np.zeros(len(bounds)), bounds=bounds, jac="3-point"
-            )
-        except np.linalg.LinAlgError:
-            raise DataError(f"{self.pooled.outcome!r} does not vary within the clusters.") from None
+        best = optimize.minimize(deviance, np.zeros(len(bounds)), bounds=bounds, jac="3-point")
         return fitted(best.x)[:2]
 
     def first_fit(self, known_variance: None = None) -> FirstFit:

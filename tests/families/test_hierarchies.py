@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bih_pymc as bih
 from bih_pymc.families.family import stamp_of
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.graphs.view import View
+from bih_pymc.mass.draws import effective_size
 from tests import examples
 from tests.checks import assert_agree, assert_factor, assert_same_draws, first
 
@@ -237,3 +238,17 @@ def test_a_varying_slope_does_not_depend_on_its_predictor_s_origin():
 def test_clusters_may_differ_far_more_than_their_members():
     one, other = (bih.multilevel("y ~ t + (1 | person)", growth(sd)) for sd in (30, 3000))
     assert first(other, "t > 0").fit == pytest.approx(first(one, "t > 0").fit, abs=0.01)
+
+
+def test_errors_are_honest_when_a_slope_hardly_varies():
+    """The posterior of V's root is then a funnel. The truth is a long chain's share."""
+    rng, people = np.random.default_rng(3), np.arange(20).repeat(4)
+    age = np.tile(np.arange(4), 20) + rng.normal(50, 15, 20)[people]
+    y = rng.normal(0, 5, 20)[people] + rng.normal(size=80)
+    model = bih.multilevel("y ~ age + (age | id)", pd.DataFrame({"y": y, "age": age, "id": people}))
+    hits = bih.sample(model, draws=20_000, random_seed=1).posterior.beta[..., 1].to_numpy() > 0
+    error = (effective_size(hits) * hits.var()) ** -0.5
+    for seed in range(20):
+        row = first(model, "age > 0", random_seed=seed)
+        assert row.mcse_c < 0.05
+        assert abs(row.log_bf_c - special.logit(hits.mean())) < 4 * np.hypot(row.mcse_c, error)
