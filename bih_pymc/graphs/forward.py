@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pytensor.graph import graph_replace
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
@@ -59,23 +60,39 @@ class Forward:
 
     def _drawer(self, variable: TensorVariable, draws: Draws) -> Drawer:
         op, shape = variable.owner.op, self.shapes[variable]
+        batch = shape[: len(shape) - (op.ndim_supp or 0)]
         try:
             if isinstance(op, RandomVariable):
                 self.settings(variable, draws, 1)
-                batch = shape[: len(shape) - op.ndim_supp]
+                if isinstance(op, CustomDistRV):
+                    return self._singly(variable, batch)
                 return lambda rng, draws, size: op.rng_fn(
                     rng, *self.settings(variable, draws, size), (size, *batch)
                 )
             if not self.parents(variable):
                 # Resizing is right only here: with parents, all draws would share their values.
                 return lambda rng, _, size: pm.draw(
-                    change_dist_size(variable, size, expand=True),
+                    change_dist_size(variable, (size, *batch)),
                     random_seed=rng,
                     mode="FAST_COMPILE",
                 )
         except RandomGraphError:
             pass
         return self._loop(variable)
+
+    def _singly(self, variable: TensorVariable, batch: tuple[int, ...]) -> Drawer:
+        """Call a user's own function once for each draw, since it may not handle a batch."""
+        op = variable.owner.op
+        wanted = None if rv_size_is_none(op.size_param(variable.owner)) else batch
+        self.cost += _LOOP_COST
+
+        def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:
+            settings = self.settings(variable, draws, size)
+            return np.array(
+                [op.rng_fn(rng, *(x[k % len(x)] for x in settings), wanted) for k in range(size)]
+            )
+
+        return draw
 
     def _loop(self, variable: TensorVariable) -> Drawer:
         """Draw one at a time, for a distribution that is built from others and has parents."""

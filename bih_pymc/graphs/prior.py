@@ -18,7 +18,7 @@ from bih_pymc.graphs.editing import part_of
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.recognition import Recognition
 from bih_pymc.graphs.stamps import CONSTRAINED
-from bih_pymc.graphs.supports import may_restrict, support_of
+from bih_pymc.graphs.supports import is_reached, may_restrict, support_of
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -75,9 +75,7 @@ class PriorDraws:
     def _log_factor(self, factor: TensorVariable) -> TensorVariable:
         if factor in self.potentials:
             return factor.sum()
-        transform, inputs = self.view.model.rvs_to_transforms[factor], factor.owner.inputs
-        back = transform.backward(transform.forward(factor, *inputs), *inputs)
-        return pt.switch(pt.all(pt.abs(back - factor) <= 1e-6 * (1 + pt.abs(factor))), 0, -np.inf)
+        return pt.switch(is_reached(self.view.model.rvs_to_transforms[factor], factor), 0, -np.inf)
 
     def _log_weights(self, draws: Draws, size: int) -> Array:
         return np.nan_to_num(self._weights(draws, size)[0], nan=-np.inf, neginf=-np.inf)

@@ -14,6 +14,7 @@ from scipy import stats
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
 from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.supports import default_transform, is_reached
 from bih_pymc.graphs.view import shape_of
 from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -133,7 +134,7 @@ class Recognition:
 
     @cached_property
     def _is_untied(self) -> bool:
-        if self._are_free:
+        if self._are_free and all(isinstance(v.owner.op, RandomVariable) for v, _ in self._slots):
             return all(variable.dtype.startswith("float") for variable, _ in self._slots)
         return bool(np.diff(np.sort(self._probe[2], axis=1), axis=1).all())
 
@@ -146,9 +147,18 @@ class Recognition:
         terms = conditional_logp(values | above, warn_rvs=False)
         return values, Batched([*values.values()], [sum(terms[v].sum() for v in values.values())])
 
+    @cached_property
+    def _reached(self) -> Batched:
+        """Whether each joint variable is in its support; a Dirichlet's density ignores its total."""
+        joint = (own for own in self.forward.variables if getattr(own.owner.op, "ndim_supp", 0))
+        return self.view.batched(
+            [is_reached(way, own) for own in joint if (way := default_transform(own))]
+        )
+
     def _log_density(self, draws: Draws, size: int) -> Array:
         values, total = self._terms
-        return total({values[variable]: draws[variable] for variable in values}, size)[0]
+        (logp,) = total({values[variable]: draws[variable] for variable in values}, size)
+        return np.where(np.all(self._reached(draws, size), axis=0), logp, -np.inf)
 
     def _moves(self, members: list[int], moved: list[int]) -> Iterator[Draws]:
         """Yield the draws with the parameters permuted, in each way that could do so."""

@@ -64,6 +64,13 @@ def support_of(variable: TensorVariable) -> Support | None:
     }.get(type(transform))
 
 
+def is_reached(transform: Transform, variable: TensorVariable) -> TensorVariable:
+    """Return whether a variable's value is one that a transform can give."""
+    inputs = variable.owner.inputs
+    back = transform.backward(transform.forward(variable, *inputs), *inputs)
+    return pt.all(pt.abs(back - variable) <= 1e-6 * (1 + pt.abs(variable)))
+
+
 def may_restrict(model: pm.Model, variable: TensorVariable) -> bool:
     """Return whether a variable's transform may cut off values that its prior draws take."""
     own = model.rvs_to_transforms[variable]

@@ -49,6 +49,21 @@ def scalars():
         pm.Laplace(name, 0, scale)
 
 
+def tables():
+    pm.Dirichlet("p", np.ones((2, 3)))
+    pm.Dirichlet("q", np.ones(5))
+
+
+def custom():
+    def random(mean, rng=None, size=None):
+        return rng.multivariate_normal(mean, np.eye(2), size)
+
+    def logp(value, mean):
+        return pm.logp(pm.Normal.dist(mean), value).sum(-1)
+
+    pm.CustomDist("c", np.array([0.0, 1]), random=random, logp=logp, signature="(n)->(n)")
+
+
 def walled():
     mu = pm.Normal("mu", shape=3)
     pm.Potential("wall", pt.switch(mu[0] < mu[1], 0, -np.inf))
@@ -67,6 +82,7 @@ def tilted():
         (differences, "b = c", stats.norm.pdf(0, 0, 2**0.5)),
         (lambda: pm.Dirichlet("p", np.ones(18)), "decreasing(p)", 1 / math.factorial(18)),
         (lambda: pm.Dirichlet("p", [1.0, 2, 3]), "p[0] > p[1]", 1 / 4),
+        (tables, "p[0, 0] > p[0, 1] & q[0] > q[1] > q[2]", 1 / 12),
         (lambda: pm.ZeroSumNormal("z", shape=4), "z[0] > z[1] > z[2]", 1 / 6),
         (lambda: pm.Gamma("r", [1, 2], 1), "r[0] = r[1]", 1 / 4),
         (lambda: pm.Exponential("r", [1, 3]), "r[0] > r[1]", 3 / 4),
@@ -97,6 +113,11 @@ def test_recognised_priors_are_exact(build, text, expected):
         (lambda: pm.Poisson("k", 3), "k > 2.5", stats.poisson.sf(2, 3)),
         (lambda: pm.HalfStudentT("h", 3), "h > 300", 2 * stats.t.sf(300, 3)),
         (lambda: pm.Normal("mu", shape=3, transform=ORDERED), "mu[0] > 0", 1 / 8),
+        # Swapping shares between Dirichlet vectors keeps the density, but not the totals.
+        (tables, "p[0, 0] > q[0]", 2 / 3),
+        (tables, "p[0, 0] > p[1, 0] & p[0, 1] < p[1, 1]", 1 / 3),
+        (lambda: pm.HalfCauchy("s", [1, 2]), "s[1] > 2", 1 / 2),
+        (custom, "c[0] > c[1]", special.ndtr(-(0.5**0.5))),
         (walled, "increasing(mu)", 1 / 3),
         (tilted, "a > 0", special.ndtr(0.5**0.5)),
         (tilted, "a = 0", stats.norm.pdf(0, 0.5, 0.5**0.5)),
