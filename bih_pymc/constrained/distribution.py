@@ -56,6 +56,8 @@ def Constrained(
     Returns
     -------
     TensorVariable
+        If the elements have a fixed total, as a Dirichlet's do, it is a Deterministic of the
+        variable ``{name}_free``.
 
     Examples
     --------
@@ -107,4 +109,8 @@ def Constrained(
         law.log_mass = (
             GraphPrior(view, [read], [], Sampler(effort.rng)).mass(read, effort).inside.log_value
         )
-    return model.register_rv(law.variable(law.inputs), name, dims=dims)
+    if len(law.start) == geometry.size:
+        return model.register_rv(law.variable(law.inputs), name, dims=dims)
+    # A fixed total, as of a Dirichlet, leaves fewer coordinates than elements.
+    free = model.register_rv(law.variable(law.inputs), f"{name}_free")
+    return pm.Deterministic(name, law.lifted(free).reshape(geometry.shapes[0]), dims=dims)

@@ -87,6 +87,22 @@ def test_a_long_order_with_a_shared_random_parameter():
     )
 
 
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+def test_a_dirichlet_keeps_all_its_shares(shape):
+    text = "increasing(p)" if shape == (3,) else "increasing(p[0, :])"
+    with pm.Model() as model:
+        p = bih.Constrained("p", pm.Dirichlet.dist(np.ones(shape)), text)
+    draws = pm.draw(p, 400, random_seed=1, **INTERPRETED)
+    expected = np.random.default_rng(1).dirichlet(np.ones(3), (5000, draws[0].size // 3))
+    expected[:, 0].sort()
+    assert draws.shape[1:] == shape
+    assert_same_draws(draws[None], expected)
+    # A uniform Dirichlet on three shares has the density 2, and an order keeps a sixth of it.
+    free = model["p_free"]
+    logp = constant_value(pm.logp(free, free.owner.op.law.start))
+    assert np.exp(logp) == pytest.approx(6 * 2 ** len(shape))
+
+
 def test_the_density_is_zero_outside():
     _, x, _ = build("normal", "chain")
     logp = constant_value(pm.logp(x, pt.as_tensor([[0.0, 1, 2, 3], [0, 2, 1, 3]])))
