@@ -1,7 +1,9 @@
 """Cut hypothesis text into tokens, matching whole known names first."""
 
+import ast
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from bih_pymc.errors import HypothesisError, listing, suggestion
@@ -39,6 +41,7 @@ _SYMBOL = re.compile(
 _HINTS = {
     "|": " Write 'or' between alternatives.",
     "!": " 'Not equal' is the unconstrained model Hu, which every result includes.",
+    ":": " An interaction names its terms in the order of the formula.",
     "[": " Square brackets index a variable; write a set as {a, b}.",
     "'": " Quote a name with backticks: `wait-list`.",
     '"': " Quote a name with backticks: `wait-list`.",
@@ -47,7 +50,9 @@ _SPACE = re.compile(r"[^\S\r\n]*")
 _WORD = re.compile(r"\w[\w.]*")
 _WORD_GOES_ON = re.compile(r"\.?\w")
 _CALL = re.compile(r"(\w+)[^\S\r\n]*\(")
+_TERM = re.compile(r"[\w.]+\(")
 _PHRASE = re.compile(r"[^<>=~&;,(){}\r\n]*")
+_RANGE = re.compile(r"[\d.]+\s*[-\N{EN DASH}]\s*[\d.]+")
 _INDEX_END = re.compile(r"\s*([,\]])\s*")
 _QUOTED = re.compile(r"""`([^`]*)`|'([^']*)'|"([^"]*)\"""")
 _OPERANDS = ("NAME", "SHORTHAND", "NUMBER", "CLOSE")
@@ -116,6 +121,9 @@ class Lexer:
                 raise source.error("leaves a backtick open.", at, at + 1)
             return self._name(source, text[at + 1 : end - 1], at, end)
         name = self._longest_name(text, at)
+        term, end = self._term(text, at)
+        if end > at + len(name):
+            return self._name(source, term, at, end)
         call = _CALL.match(text, at)
         if call and call[1] in FUNCTIONS and len(name) <= len(call[1]):
             return Lexeme("FUNCTION", call[1], at, call.end(1))
@@ -126,6 +134,8 @@ class Lexer:
             return self._name(source, name, at, at + len(name))
         if token := _symbol(text, at):
             return token
+        if (span := _RANGE.match(text, at)) and any(map(_RANGE.fullmatch, self._bare)):
+            raise self._unknown(source, span[0], at, span.end())
         number = NUMBER.match(text, at)
         if number and not _WORD_GOES_ON.match(text, number.end()):
             return Lexeme("NUMBER", float(number[0]), at, number.end())
@@ -139,6 +149,20 @@ class Lexer:
             raise self._unknown(source, word[0], at, word.end())
         message = f"has {text[at]!r}, which has no meaning here.{_HINTS.get(text[at], '')}"
         raise source.error(message, at, at + 1)
+
+    def _term(self, text: str, at: int) -> tuple[str, int]:
+        """Find a formula's term however it is spaced, or log(x+1) would be a function of x."""
+        call, longest = _TERM.match(text, at), max(self._lengths, default=0)
+        if not call or not any(own.startswith(call[0]) for own in self._bare):
+            return "", at
+        for end in (k + 1 for k, own in enumerate(text[at : at + 2 * longest], at) if own == ")"):
+            with suppress(SyntaxError):
+                spelled = ast.unparse(ast.parse(text[at:end].replace("^", "**"), mode="eval"))
+                name = self._longest_name(spelled + text[end : end + longest], 0)
+                return (
+                    (name, end + len(name) - len(spelled)) if name.startswith(spelled) else ("", at)
+                )
+        return "", at
 
     def _longest_name(self, text: str, at: int) -> str:
         for length in self._lengths:

@@ -28,6 +28,8 @@ class Numeric:
 
     name: str
     values: Array
+    sources: frozenset[str] = frozenset()
+    """The user's columns from which it is computed."""
 
 
 @dataclass(frozen=True)

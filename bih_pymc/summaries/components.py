@@ -21,6 +21,10 @@ class Coded:
     values: pd.Series
     encoding: Encoding | type[Encoding] | None = None
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.encoding, Encoding) or self.encoding in (None, Treatment, Sum)):
+            raise ValueError(f"to choose a reference level, write Treatment({self.encoding!r}).")
+
 
 def _afresh(transform: type) -> Callable[..., Any]:
     return lambda *arguments, **options: transform()(*arguments, **options)
@@ -39,9 +43,32 @@ _FUNCTIONS = {
     "np": np,
 }
 _TOKEN = re.compile(
-    r"""'[^']*'|"[^"]*"|\^|`[^`]*`|(?<![\w.])(?P<name>[^\W\d][\w.]*+)(?!\s*(?:\(|=[^=]))"""
+    r"""'[^']*'|"[^"]*"|\^|`[^`]*`|(?<![\w.])(?P<name>"""
+    r"[^\W\d][\w.]*(?=\.\w+\()|[^\W\d][\w.]*+(?!\s*(?:\(|=[^=])))"
 )
 _CONSTANTS = {"True", "False", "None", *ENCODINGS}
+
+
+class _Counting(ast.NodeTransformer):
+    """Add truth values as 0 and 1, where NumPy would take their 'or'; let & | ~ take 0 and 1."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Add | ast.Sub):
+            node.left = ast.BinOp(node.left, ast.Mult(), ast.Constant(1))
+        elif isinstance(node.op, ast.BitAnd | ast.BitOr):
+            node.left, node.right = _truth(node.left), _truth(node.right)
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.UnaryOp:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Invert):
+            node.operand = _truth(node.operand)
+        return node
+
+
+def _truth(node: ast.expr) -> ast.expr:
+    return ast.Compare(node, [ast.NotEq()], [ast.Constant(0)])
 
 
 @dataclass(frozen=True)
@@ -59,23 +86,28 @@ class Component:
 
         def hidden(token: re.Match[str]) -> str:
             word = token[0]
-            is_name = token["name"] and word not in _CONSTANTS and not word.startswith("np.")
+            is_name = token["name"] and word not in _CONSTANTS and word.partition(".")[0] != "np"
             if is_name or word.startswith("`"):
                 return f"_{columns.setdefault(word.strip('`'), len(columns))}_"
             return "**" if word == "^" else word
 
         try:
-            code = ast.unparse(ast.parse(_TOKEN.sub(hidden, text), mode="eval"))
+            tree = ast.parse(_TOKEN.sub(hidden, text), mode="eval")
         except SyntaxError as error:
             raise DataError(f"Cannot read {text} in the formula: {error.msg}.") from None
         spelled = {f"_{k}_": column for column, k in columns.items()}
-        name = re.sub(r"\b_\d+_\b", lambda own: spelled.get(own[0], own[0]), code)
-        return cls(name, tuple(columns), code)
+        name = re.sub(r"\b_\d+_\b", lambda own: spelled.get(own[0], own[0]), ast.unparse(tree))
+        return cls(name, tuple(columns), ast.unparse(_Counting().visit(tree)))
 
     @property
     def declares_factor(self) -> bool:
         """Whether the call gives a `Coded`."""
         return self.code.partition("(")[0] in _FACTOR_CALLS
+
+    @property
+    def declares_column(self) -> bool:
+        """Whether the `Coded` holds a column as it is."""
+        return self.declares_factor and bool(re.match(r"\w\(_0_[,)]", self.code))
 
     def computed(self, values: Mapping[str, pd.Series]) -> Any:
         """Run the call."""

@@ -103,7 +103,8 @@ def design_blocks(variables: Variables, terms: Sequence[Term]) -> list[Block]:
             key = frozenset(each.name for each in choice)
             if choice and key not in numbers:
                 values = reduce(np.multiply, (each.values for each in choice))
-                numbers[key] = Numeric(":".join(each.name for each in choice), values)
+                sources = frozenset().union(*(each.sources for each in choice))
+                numbers[key] = Numeric(":".join(each.name for each in choice), values, sources)
             words = {name: [each.name] for name, each in zip(numeric, choice, strict=True)}
             for piece in _pieces(names, spanned.setdefault(key, set())):
                 blocks.append(_block(variables, term, piece, words, numbers.get(key)))

@@ -10,6 +10,7 @@ from bih_pymc.errors import DataError
 from bih_pymc.summaries import columns
 from bih_pymc.summaries.columns import Factor, Mask, Numeric
 from bih_pymc.summaries.components import Coded, Component
+from bih_pymc.summaries.products import with_factors_traced
 from bih_pymc.summaries.terms import Product, read_terms
 
 type Term = tuple[str, ...]
@@ -41,8 +42,10 @@ class Variables:
             labels = np.array(factor.axis.labels)
             if not set(labels) <= {"False", "True"}:
                 raise DataError(_text_or_numbers(name, factor.axis.labels[0]))
-            self.numbers[name] = [Numeric(name, (labels == "True")[factor.codes].astype(float))]
+            values = (labels == "True")[factor.codes].astype(float)
+            self.numbers[name] = [Numeric(name, values, frozenset([name]))]
         self.undecided.clear()
+        self.numbers.update(with_factors_traced(self.numbers))
 
 
 def read_formula(formula: str, data: pd.DataFrame) -> Variables:
@@ -72,12 +75,17 @@ def read_formula(formula: str, data: pd.DataFrame) -> Variables:
         notes,
     )
     for name, part in components.items():
-        if (each := coded[name]) is None:
+        if each := coded[name]:
+            factor = labelled[name].within(kept)
+        elif part.declares_factor:
+            each = part.computed(_arguments(part, raw, kept))
+            factor = _computed_factor(name, each.values, int(kept.sum()))
+        else:
             variables.numbers[name] = _evaluate(part, raw, kept)
             continue
         declared = bool(part.code) or name in clusters
         doubt = not declared and (columns.is_boolean(raw[name]) or columns.looks_numeric(raw[name]))
-        (variables.undecided if doubt else variables.factors)[name] = labelled[name].within(kept)
+        (variables.undecided if doubt else variables.factors)[name] = factor
         if each.encoding:
             variables.encodings[name] = (
                 each.encoding() if callable(each.encoding) else each.encoding
@@ -90,9 +98,9 @@ def _term(term: Product) -> Term:
 
 
 def _as_coded(part: Component, raw: dict[str, pd.Series], is_cluster: bool) -> Coded | None:
-    """Return the labels of a component on all rows, or None if it is a number."""
+    """Return the labels of a component on all rows, or None if it is computed or a number."""
     if part.code:
-        return part.computed(raw) if part.declares_factor else None
+        return part.computed(raw) if part.declares_column else None
     series = raw[part.name]
     if is_cluster or columns.is_boolean(series):
         return Coded(series)
@@ -119,22 +127,35 @@ def _text_or_numbers(name: str, example: str) -> str:
     )
 
 
-def _evaluate(part: Component, raw: dict[str, pd.Series], kept: Mask) -> list[Numeric]:
-    """Return the columns of a numeric component; a basis such as `poly` has several."""
-    if not part.code:
-        values = columns.read_numbers(raw[part.name])
-        return [Numeric(part.name, values if kept.all() else values[kept])]
+def _arguments(part: Component, raw: dict[str, pd.Series], kept: Mask) -> dict[str, pd.Series]:
+    """Return the columns of a call on the complete rows. Labels keep their categorical's order."""
     arguments = {}
     for name in part.columns:
-        series = raw[name][kept]
-        numeric = columns.holds_numbers(series) or columns.looks_numeric(series)
-        arguments[name] = pd.Series(columns.read_numbers(series) if numeric else series.to_numpy())
-    result = np.asarray(part.computed(arguments))
+        series = raw[name][kept].reset_index(drop=True)
+        values = series.cat.categories.to_series() if series.dtype == "category" else series
+        numeric = columns.holds_numbers(values) or columns.looks_numeric(series)
+        arguments[name] = pd.Series(columns.read_numbers(series)) if numeric else series
+    return arguments
+
+
+def _computed_factor(name: str, values: pd.Series | np.ndarray, count: int) -> Factor:
+    if np.shape(values) != (count,) or columns.is_missing(series := pd.Series(values)).any():
+        raise DataError(f"{name} must give one label for each row.")
+    return columns.read_factor(series.rename(name)).within(np.ones(count, dtype=bool))
+
+
+def _evaluate(part: Component, raw: dict[str, pd.Series], kept: Mask) -> list[Numeric]:
+    """Return the columns of a numeric component; a basis such as `poly` has several."""
+    sources = frozenset(part.columns)
+    if not part.code:
+        values = columns.read_numbers(raw[part.name])
+        return [Numeric(part.name, values if kept.all() else values[kept], sources)]
+    result = np.asarray(part.computed(_arguments(part, raw, kept)))
     if result.dtype.kind not in "biuf" or result.shape[:1] != (kept.sum(),):
         raise DataError(f"{part.name} must give one number for each row.")
     table = result.astype(float).reshape(len(result), -1)
     if bad := np.count_nonzero(~np.isfinite(table).all(axis=1)):
         raise DataError(f"{part.name} is infinite or undefined in {bad:,} of the rows.")
     if table.shape[1] == 1:
-        return [Numeric(part.name, table[:, 0])]
-    return [Numeric(f"{part.name}[{k}]", values) for k, values in enumerate(table.T)]
+        return [Numeric(part.name, table[:, 0], sources)]
+    return [Numeric(f"{part.name}[{k}]", values, sources) for k, values in enumerate(table.T)]

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,9 @@ from bih_pymc.summaries.columns import Mask, Numeric
 from bih_pymc.summaries.design import INTERCEPT, Block, kronecker, subsets
 
 type Subset = tuple[str, ...]
+
+_MOST_INFLATION = 10.0
+"""Of a column's sum of squares, over what the terms below it leave of that."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,8 @@ def term_layout(blocks: Sequence[Block]) -> Layout:
 
     The level of the outcome, and the slope of each covariate, is a table over the factors' cells.
     Its grand mean, main effects and interactions get the prior that exchangeable cells imply.
-    Only the grand mean is taken at the covariate means, so that no contrast leans on a slope.
+    The grand mean is taken at the covariate means. Other effects are taken at zero, so that they
+    lean on no slope, unless zero is so far from the data that they would be extrapolations.
     """
     ends = np.cumsum([0, *(len(block.labels) for block in blocks)])
     size = int(ends[-1])
@@ -77,6 +82,9 @@ def term_layout(blocks: Sequence[Block]) -> Layout:
         tables.setdefault(key, _Table(block.number, size)).add(block, int(start))
     level = tables.get("")
     coordinates, constant, is_slope = np.zeros((size, size)), np.zeros(size), np.ones(size, bool)
+    ranked = sorted(tables.values(), key=lambda table: table.rank)
+    for k, table in enumerate(ranked):
+        table.part_from([lower for lower in ranked[:k] if table.builds_on(lower)])
     for table in tables.values():
         if level and table.number:
             level.effects[()] += table.number.values.mean() * table.effects[()]
@@ -121,6 +129,37 @@ class _Table:
             pairs = zip(names, block.codings, strict=True)
             part = kronecker([self._axes(name, subset).T @ c / len(c) for name, c in pairs])
             self.effects.setdefault(subset, np.zeros((len(part), self._size)))[:, places] = part
+
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """Sorts the level first, and a column before its powers and products."""
+        own = self.number
+        return (len(own.sources), own.name not in own.sources) if own else (-1, False)
+
+    def builds_on(self, lower: "_Table") -> bool:
+        """Return whether a new origin of some column would move this table's effects to another."""
+        is_part = not lower.number or bool(
+            self.number and lower.number.sources <= self.number.sources
+        )
+        return is_part and self.effects.keys() <= lower.effects.keys()
+
+    def part_from(self, lowers: Sequence["_Table"]) -> None:
+        """If lower terms all but determine the column, as year does its square, keep only the rest."""
+        if not self.number or not (len(self.effects) > 1 or any(own.number for own in lowers)):
+            return
+        values = self.number.values
+        columns = np.ones((len(lowers), len(values)))
+        for row, lower in zip(columns, lowers, strict=True):
+            row *= lower.number.values if lower.number else 1.0
+        lengths = np.linalg.norm(columns, axis=1)
+        weights = np.linalg.lstsq(columns.T / lengths, values)[0] / lengths
+        rest = values - weights @ columns
+        # The mean matters only where it would leak into the contrasts of a factor.
+        whole = values if len(self.effects) > 1 else values - values.mean()
+        if whole @ whole > _MOST_INFLATION * (rest @ rest):
+            self.number = replace(self.number, values=rest)
+            for (lower, weight), subset in product(zip(lowers, weights, strict=True), self.effects):
+                lower.effects[subset] += weight * self.effects[subset]
 
     def _axes(self, name: str, subset: Subset) -> Array:
         """Return a factor's contrasts if it is in the subset, or else its mean."""

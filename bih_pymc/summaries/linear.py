@@ -1,7 +1,7 @@
 """The sufficient statistics of a normal linear model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -162,4 +162,4 @@ def standardized(number: Numeric) -> Numeric:
     """Return z-scores; a constant becomes zero."""
     centred = number.values - number.values.mean()
     spread = centred.std(ddof=1) if np.ptp(number.values) else np.inf
-    return Numeric(number.name, centred / spread)
+    return replace(number, values=centred / spread)

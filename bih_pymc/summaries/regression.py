@@ -10,7 +10,7 @@ from bih_pymc.summaries.columns import Numeric
 from bih_pymc.summaries.design import Block, design_blocks
 from bih_pymc.summaries.formulas import Variables, read_formula
 from bih_pymc.summaries.groups import lone_labels
-from bih_pymc.summaries.layout import term_layout
+from bih_pymc.summaries.layout import spread_of, term_layout
 from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, standardized, triangle_of
 
 
@@ -51,12 +51,14 @@ def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
     if len(outcome.values) < len(labels):
         count = len(outcome.values)
         raise DataError(f"There are too few rows: {count}, for {len(labels)} coefficients.")
-    layout = term_layout(blocks)
+    for number in (number for own in variables.numbers.values() for number in own):
+        spread_of(number)
     absent = [f"{f.name}[{label}]" for f in variables.factors.values() for label in f.axis.absent]
     references = _references(variables, labels)
     axis = Axis(tuple(labels), absent=tuple(absent), references=tuple(references.values()))
     beta = Variable("beta", (axis,))
     fit = least_squares(triangle_of(blocks, outcome.values), labels)
+    layout = term_layout(blocks)
     shared = list({id(f): f for block in blocks for f in block.factors}.values())
     coded = (
         f"The coefficients of {name} are differences from {x}." for name, x in references.items()

@@ -32,6 +32,12 @@ class TableSummary:
         """The sample size, as a report gives it."""
         return f"N = {self.counts.sum():,}"
 
+    @property
+    def given(self) -> frozenset[str]:
+        """The factors whose totals are fixed."""
+        axes, free = self.variable.axes, self.variable.sums_over
+        return frozenset(axis.name for k, axis in enumerate(axes) if k not in free)
+
     @cached_property
     def parameters(self) -> Parameters:
         """The probability of each cell."""

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
@@ -62,6 +63,32 @@ def test_a_large_origin_costs_no_accuracy(scores):
     far = scores.assign(x=scores.x + 1e8, y=scores.y + 1e8)
     results = [bih.evaluate(bih.regression("y ~ x + z", d), "x = 0; z > 0") for d in (scores, far)]
     assert_agree(*results, slack=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("terms", "highest"),
+    [
+        ("x * w", "x:w"),
+        ("I(x**2) + x", "I(x**2)"),
+        ("x * C(w > 0)", "x:C(w > 0)[True]"),
+        ("x * w * h", "x:w"),
+        ("product + x + w", "product"),
+    ],
+)
+def test_a_far_origin_within_a_product_leaves_the_other_terms_alone(terms, highest):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(400, 4)), columns=list("xwzy"))
+    data = data.assign(g=rng.choice(list("ab"), 400), h=rng.choice(list("uv"), 400))
+    data["y"] += 0.2 * data.x * (data.w + data.x)
+    frames = [data.assign(x=data.x + k, product=(data.x + k) * data.w) for k in (0, 40, 2000)]
+    models = [bih.regression(f"y ~ {terms} + z + g", frame) for frame in frames]
+    text = f"z = 0; g[b] = 0; {highest} = 0"
+    centred, *far = (bih.evaluate(model, text, random_seed=1) for model in models)
+    assert_agree(*far, slack=1e-5)
+    # Centring and projecting differ by the sample's chance correlations.
+    assert_agree(centred, far[0], slack=0.1)
+    whole = [bih.marginal_likelihood(model).log_value for model in models]
+    assert whole[1:] == pytest.approx([whole[0]] * 2, abs=0.1)
 
 
 def test_the_reference_level_can_be_chosen(scores):
