@@ -25,6 +25,7 @@ from bih_pymc.graphs.view import View
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.tempering import tempered
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, require_positive
+from bih_pymc.summaries.tables import TableSummary
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class _OfData(Estimate):
     """A marginal likelihood, with the number, sum and sum of squares of what was observed."""
 
     moments: tuple[float, ...] = field(default=(), repr=False)
+    given: frozenset[str] | None = field(default=None, repr=False)
+    """The factors of a table whose totals are fixed, and so are not predicted."""
 
     def __repr__(self) -> str:
         return repr(Estimate(self.log_value, self.mcse))
@@ -96,7 +99,9 @@ def marginal_likelihood(
         request = Request(Sampler(rng, progressbar), idata, prior, potentials)
         scales = Scales(subject.analyse([read], request).update, "auto", effort.precision, rng)
         whole *= scales.row(read).factor
-    return _OfData(**vars(whole), moments=_moments(subject))
+    summary = subject.family.summary if isinstance(subject, Built) else None
+    given = summary.given if isinstance(summary, TableSummary) else None
+    return _OfData(**vars(whole), moments=_moments(subject), given=given)
 
 
 def _moments(subject: Built | General) -> tuple[float, ...]:
@@ -170,6 +175,8 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
 
 
 def _require_same_data(models: Mapping[str, Estimate]) -> None:
+    if len({getattr(own, "given", None) for own in models.values()} - {None}) > 1:
+        raise ModelError("Tables can be compared only if given= fixes the same totals in each.")
     known = {
         n: own.moments for n, own in models.items() if isinstance(own, _OfData) and own.moments
     }

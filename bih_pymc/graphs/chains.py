@@ -142,7 +142,7 @@ class Chains:
             stored[name] = values.reshape(math.prod(self.shape), *values.shape[2:])
         draws = self.view.free_draws(stored)
         if lacking := [own.name for own in self.variables if own not in draws]:
-            raise foreign(f"they lack {listing(lacking)}")
+            raise foreign(f"they lack {listing(lacking)}, which var_names= must keep")
         return draws
 
     def values(self, positions: Sequence[int]) -> Values:

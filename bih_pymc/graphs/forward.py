@@ -1,6 +1,7 @@
 """Draws from a model's prior, a whole batch at a time."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -71,14 +72,23 @@ class Forward:
                 )
             if not self.parents(variable):
                 # Resizing is right only here: with parents, all draws would share their values.
+                given = self._given(variable, {})
                 return lambda rng, _, size: pm.draw(
-                    change_dist_size(variable, (size, *batch)),
+                    change_dist_size(given, (size, *batch)),
                     random_seed=rng,
                     mode="FAST_COMPILE",
                 )
         except RandomGraphError:
             pass
         return self._loop(variable)
+
+    def _given(self, variable: TensorVariable, inputs: dict[Any, Any]) -> TensorVariable:
+        """Return a variable with its parents replaced, the observed ones by their values."""
+        model = self.view.model
+        seen = {
+            own: own.type.filter_variable(model.rvs_to_values[own]) for own in model.observed_RVs
+        }
+        return graph_replace(variable, inputs | seen, strict=False)
 
     def _singly(self, variable: TensorVariable, batch: tuple[int, ...]) -> Drawer:
         """Call a user's own function once for each draw, since it may not handle a batch."""
@@ -97,9 +107,7 @@ class Forward:
     def _loop(self, variable: TensorVariable) -> Drawer:
         """Draw one at a time, for a distribution that is built from others and has parents."""
         inputs = {parent: parent.type() for parent in self.parents(variable)}
-        model = self.view.model
-        givens = {own: model.rvs_to_values[own] for own in model.observed_RVs}
-        output = graph_replace(variable, {**inputs, **givens}, strict=False)
+        output = self._given(variable, inputs)
         self.cost += _LOOP_COST
 
         def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:

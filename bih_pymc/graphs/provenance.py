@@ -35,7 +35,8 @@ def require_same_data(chains: Chains) -> None:
 
 def _require_same(seen: Array, data: Array, name: str) -> None:
     if seen.size != np.size(data) or not np.allclose(seen.ravel(), np.ravel(data), 1e-6, 0, True):
-        raise foreign(f"they were drawn from other values of {name!r}")
+        hint = "as also after predicting for new data without predictions=True"
+        raise foreign(f"they hold other values of {name!r}, {hint}")
 
 
 def recorded_density(chains: Chains) -> Array | None:

@@ -1,18 +1,24 @@
 """A model with wider or narrower priors, and its chains from those of the model as it is."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scalar import Mul
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.math import Dot
 
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.editing import assembled, taken_apart
+from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.recognition import law_of
+from bih_pymc.graphs.view import View
 from bih_pymc.mass.stages import resampled
 
 _POWERS: dict[str, tuple[int, ...]] = {
@@ -25,6 +31,7 @@ _POWERS: dict[str, tuple[int, ...]] = {
     "dirichlet": (-2,),
 }
 """The power of the width by which each setting is multiplied. All but a scale's keep their centre."""
+_PROBES = 100
 _MOST_K = 0.7
 _LEAST_KEPT = 0.3
 
@@ -32,6 +39,20 @@ _LEAST_KEPT = 0.3
 def can_widen(variable: TensorVariable) -> bool:
     """Return whether it is known what a wider version of a variable's prior is."""
     return law_of(variable) in _POWERS
+
+
+def scales_in(view: View, quantity: TensorVariable) -> set[TensorVariable]:
+    """Return the variables behind a factor that is never negative, as in `m + tau * z`."""
+    stops, found = view.model.basic_RVs, set[TensorVariable]()
+    draws = Forward(view, view.sources([quantity])).draw(np.random.default_rng(0), _PROBES)
+    for node in toposort([quantity], blockers=stops):
+        op = getattr(node.op, "core_op", node.op)
+        if isinstance(getattr(op, "scalar_op", op), Mul | Dot):
+            signed = [(x < 0).any() for x in view.batched(node.inputs)(draws, _PROBES)]
+            sources = [set(ancestors([x], blockers=stops)) & set(stops) for x in node.inputs]
+            if offsets := set().union(*compress(sources, signed)):
+                found |= set().union(*sources) - offsets
+    return found
 
 
 def widened(model: pm.Model, variables: Sequence[TensorVariable], width: float) -> pm.Model:

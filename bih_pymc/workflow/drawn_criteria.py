@@ -1,13 +1,17 @@
 """The L measure and the deviance information criterion, from posterior draws."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import xarray as xr
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph import graph_replace
+from pytensor.graph.traversal import ancestors
 
+from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.trees import dataset, graph_log_likelihood
+from bih_pymc.graphs.trees import dataset
 from bih_pymc.summaries.linear import LinearSummary
 
 
@@ -29,15 +33,23 @@ def linear_criteria(summary: LinearSummary, chains: Chains, known: Any) -> dict[
 
 
 def deviance_criterion(chains: Chains) -> dict[str, float]:
-    """Plug in the posterior mean of each free variable."""
+    """Plug in the posterior means of the named variables that are nearest to the likelihood.
 
-    def deviance(own: Chains) -> float:
-        return -2 * sum(float(logs.sum()) / len(logs) for logs in graph_log_likelihood(own))
-
-    means = chains.idata.posterior.to_dataset().mean(("chain", "draw"))
-    centre = xr.DataTree.from_dict({"posterior": means.expand_dims(chain=1, draw=1)})
-    plugged = deviance(Chains.of_posterior(chains.view, centre))
-    p_d = deviance(chains) - plugged
+    Those of a scale and its offsets would not multiply to the mean of the effects that they make.
+    """
+    model, size = chains.view.model, math.prod(chains.shape)
+    data = {own: model.rvs_to_values[own] for own in model.observed_RVs}
+    computed = [own for own in model.deterministics if own.dtype.startswith("float")]
+    found = set(ancestors(data, blockers=[*model.free_RVs, *computed]))
+    nearest = {own: own.type() for own in (*model.free_RVs, *computed) if own in found}
+    # With stand-ins for those variables, the graph holds no other draws than the observed ones.
+    values = dict(zip(graph_replace([*data], nearest), data.values(), strict=True))
+    total = sum(term.sum() for term in conditional_logp(values).values())
+    own_draws = chains.view.batched([*nearest])(chains.draws, size)
+    draws = dict(zip(nearest.values(), own_draws, strict=True))
+    deviance = Batched([*draws], [-2 * total])
+    plugged = float(deviance({own: x.mean(axis=0)[None] for own, x in draws.items()}, 1)[0][0])
+    p_d = float(deviance(draws, size)[0].mean()) - plugged
     return {"dic": plugged + 2 * p_d, "p_d": p_d}
 
 

@@ -19,7 +19,7 @@ from bih_pymc.evaluation.subjects import Subject, read_against
 from bih_pymc.graphs.bambi import is_bambi, with_backend
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.view import View
-from bih_pymc.graphs.widening import can_widen, reweighted, widened
+from bih_pymc.graphs.widening import can_widen, reweighted, scales_in, widened
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, suited_to
@@ -94,7 +94,11 @@ class Variations:
         return {width: partial(self._under, widen(width)) for width in given}
 
     def _own_widths(self, view: View, given: Sequence[float]) -> Iterator[tuple[float, Variation]]:
-        named = dict.fromkeys(own for each in self._read[1] for own in direct_sources(view, each))
+        read = self._read[1]
+        # Widening a scale as well as what it multiplies would square the width.
+        scales = {own for each in read for own in scales_in(view, view.vector(each.parameters))}
+        sources = (own for each in read for own in direct_sources(view, each))
+        named = dict.fromkeys(own for own in sources if own not in scales)
         if fixed := [own.name for own in named if not can_widen(own)]:
             self.notes.append(f"The prior of {listing(fixed)} has no known width, so it stays.")
         variables = [own for own in named if can_widen(own)]

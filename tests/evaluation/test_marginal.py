@@ -61,3 +61,9 @@ def test_only_models_of_the_same_data_are_compared(scores):
     ):
         with pytest.raises(bih.ModelError, match=message):
             bih.compare({"plain": plain, "other": bih.marginal_likelihood(other)})
+
+
+def test_tables_with_other_fixed_totals_are_not_compared(scores):
+    tables = {own: bih.contingency_table(scores, ["g", "h"], given=own) for own in ("g", "h")}
+    with pytest.raises(bih.ModelError, match="same totals"):
+        bih.compare({name: bih.marginal_likelihood(own) for name, own in tables.items()})

@@ -117,6 +117,7 @@ def test_recognised_priors_are_exact(build, text, expected):
         (tables, "p[0, 0] > q[0]", 2 / 3),
         (tables, "p[0, 0] > p[1, 0] & p[0, 1] < p[1, 1]", 1 / 3),
         (lambda: pm.HalfCauchy("s", [1, 2]), "s[1] > 2", 1 / 2),
+        (lambda: pm.HalfCauchy("x", pm.Gamma("s", 2, 2, observed=5.0)), "x > 5", 1 / 2),
         (custom, "c[0] > c[1]", special.ndtr(-(0.5**0.5))),
         (walled, "increasing(mu)", 1 / 3),
         (tilted, "a > 0", special.ndtr(0.5**0.5)),

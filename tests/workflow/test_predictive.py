@@ -1,8 +1,11 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 
 import bih_pymc as bih
+from bih_pymc.mass.draws import effective_size
 from tests import examples
 from tests.examples import AMNESIA, NO_EFFECT, SMALL, as_in_the_book
 
@@ -73,13 +76,15 @@ def test_a_hand_written_model_agrees_with_the_exact_forms():
 
 
 def test_summaries_give_the_criteria_of_their_rows_under_any_hypothesis():
-    stats = SMALL.groupby("g").y.agg(["mean", "std", "count"])
-    drawn = bih.predictive_criteria(bih.anova_from_stats(stats), "A > -99", random_seed=1)
+    groups = SMALL.groupby("g").y.agg(["mean", "std", "count"])
+    drawn = bih.predictive_criteria(bih.anova_from_stats(groups), "A > -99", random_seed=1)
     known = bih.priors.Encompassing(sd=np.inf, sigma2=2)
-    flat = bih.predictive_criteria(bih.anova_from_stats(stats), "A < C", prior=known, random_seed=1)
+    flat = bih.predictive_criteria(
+        bih.anova_from_stats(groups), "A < C", prior=known, random_seed=1
+    )
     rows = bih.predictive_criteria(bih.anova("y ~ g", SMALL), "A > -99", random_seed=1)
     assert drawn[COLUMNS[:3]].to_numpy() == pytest.approx(rows[COLUMNS[:3]].to_numpy())
-    within = (stats["std"] ** 2 * (stats["count"] - 1)).sum()
+    within = (groups["std"] ** 2 * (groups["count"] - 1)).sum()
     # Three flat means add three variances, each known to within sqrt(2 / 4000).
     assert flat.l_measure["Hu"] == pytest.approx(18 * 2 + within / 2, abs=4 * 2 * (6 / 4000) ** 0.5)
 
@@ -94,3 +99,16 @@ def test_the_deviance_of_table_15_1():
     )
     assert table.p_d.tolist() == pytest.approx([9.39, 6.07, 9.62], abs=0.35)
     assert table.dic.tolist() == pytest.approx([586.92, 584.41, 588.55], abs=0.6)
+
+
+def test_the_deviance_of_a_two_level_model_is_taken_at_its_mean_effects():
+    rng, codes = np.random.default_rng(1), np.arange(160) % 20
+    data = pd.DataFrame({"s": codes, "y": rng.normal(size=20)[codes] + rng.normal(size=160)})
+    model = bih.multilevel("y ~ 1 + (1 | s)", data)
+    table = bih.predictive_criteria(model, "Intercept > -99", random_seed=1, progressbar=False)
+    draws = bih.sample(model, random_seed=2).posterior.to_dataset().stack(k=("chain", "draw"))
+    means, sigma2 = (draws.beta.values + draws.u.values[codes, 0]).T, draws.sigma2.values
+    each = -2 * stats.norm.logpdf(data.y, means, sigma2[:, None] ** 0.5).sum(axis=1)
+    plugged = -2 * stats.norm.logpdf(data.y, means.mean(axis=0), sigma2.mean() ** 0.5).sum()
+    error = each.std() * (2 / effective_size(each.reshape(4, -1))) ** 0.5
+    assert table.p_d.to_numpy() == pytest.approx(each.mean() - plugged, abs=4 * error)

@@ -1,11 +1,13 @@
+import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import stats
 
 import bih_pymc as bih
 from tests import examples
 from tests.checks import assert_factor, first
-from tests.models import normal_means
+from tests.models import normal_means, tree
 
 
 def setting(result, varied, value, hypothesis="H1"):
@@ -76,3 +78,17 @@ def test_a_tie_is_no_change_of_the_best_hypothesis():
     found = bih.sensitivity(bih.anova_from_stats(groups), "a > b > c; a > c > b", random_seed=1)
     assert "changes" not in found.summary
     assert "ties with it" in found.summary
+
+
+@pytest.mark.parametrize("times", [lambda a, b: a * b, lambda a, b: a[None] @ b[None]])
+def test_a_scale_and_its_offsets_are_widened_once(times):
+    with pm.Model() as model:
+        effect = pm.Deterministic("u", times(pm.Gamma("tau", 3, 1), pm.Normal("z")))
+        pm.Normal("y", effect, observed=0.0)
+    rng = np.random.default_rng(1)
+    tau, z = rng.gamma(3, size=400_000), rng.normal(size=400_000)
+    kept = np.flatnonzero(rng.random(len(z)) < np.exp(-((tau * z) ** 2) / 2))[:20_000]
+    idata = tree(model, posterior={"tau": tau[kept], "z": z[kept]})
+    result = bih.sensitivity(model, "abs(u) < 0.5", widths=[2], idata=idata, random_seed=1)
+    likelihood, inside = np.exp(-((2 * tau * z) ** 2) / 2), np.abs(2 * tau * z) < 0.5
+    assert_factor(setting(result, "width", 2), likelihood[inside].mean() / likelihood.mean(), 0.01)
