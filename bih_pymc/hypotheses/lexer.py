@@ -155,13 +155,13 @@ class Lexer:
         call, longest = _TERM.match(text, at), max(self._lengths, default=0)
         if not call or not any(own.startswith(call[0]) for own in self._bare):
             return "", at
-        for end in (k + 1 for k, own in enumerate(text[at : at + 2 * longest], at) if own == ")"):
-            with suppress(SyntaxError):
-                spelled = ast.unparse(ast.parse(text[at:end].replace("^", "**"), mode="eval"))
-                name = self._longest_name(spelled + text[end : end + longest], 0)
-                return (
-                    (name, end + len(name) - len(spelled)) if name.startswith(spelled) else ("", at)
-                )
+        known = {_squeezed(own): own for own in self._bare if own.startswith(call[0])}
+        for end in range(min(at + 2 * longest, len(text)), call.end(), -1):
+            typed = text[at:end]
+            if not _WORD_GOES_ON.match(text, end) and typed == typed.rstrip():
+                for spelled in (typed, _as_python_prints(typed)):
+                    if name := known.get(_squeezed(spelled)):
+                        return name, end
         return "", at
 
     def _longest_name(self, text: str, at: int) -> str:
@@ -209,6 +209,21 @@ class Lexer:
         if not hint.startswith("Did"):
             hint = suggestion(name, known)
         return source.error(f"names {name!r}, which is not a parameter. {hint}", start, end)
+
+
+def _squeezed(term: str) -> str:
+    return re.sub(r"[ `]", "", term).replace("^", "**").replace('"', "'")
+
+
+def _as_python_prints(call: str) -> str:
+    """Respell numbers and brackets, as a formula's reader does."""
+    with suppress(SyntaxError):
+        return (
+            ast.unparse(ast.parse(call.replace("^", "**"), mode="eval"))
+            if call.endswith(")")
+            else call
+        )
+    return call
 
 
 def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:

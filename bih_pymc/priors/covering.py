@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import stdtrit
 
+from bih_pymc.errors import listing
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number, parameter
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.priors.boundaries import ON, boundaries, nearest
@@ -17,6 +18,8 @@ _QUANTILE = 0.9985
 """The upper end of a central 99.7% interval."""
 _CONFLICT = 5.0
 """In SDs of the prior and the estimate together."""
+_COLLINEAR, _MUCH_WIDER = 10.0, 2.0
+"""Ratios of the standardised slopes' errors, and of their limits."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Covering:
     given_sds: Mapping[int, float]
     mean: Array
     tau: float
-    slope_tau: float
+    slope_taus: Array
+    """One for each of the layout's slopes. They are equal, unless some are nearly collinear."""
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -38,7 +42,8 @@ class Covering:
         centre = (limits.min() + limits.max()) / 2 if limits.size else 0.0
         # Without a floor the width would shrink with the errors, and true equalities would stall.
         floor = fit.variance**0.5 / 2
-        prior = cls(fit, means, {}, centre * fit.layout.constant, floor, floor)._widened()
+        floors = np.full(len(fit.layout.slopes), floor)
+        prior = cls(fit, means, {}, centre * fit.layout.constant, floor, floors)._widened()
         if means:
             links, _ = prior._chain(list(means))
             offsets = links @ prior.mean
@@ -60,7 +65,9 @@ class Covering:
     @property
     def _exchangeable(self) -> Array:
         layout = self.fit.layout
-        return np.asarray(layout.basis * np.where(layout.is_slope, self.slope_tau, self.tau))
+        holds = np.abs(layout.slopes @ layout.basis) > 1e-3
+        taus = (holds * self.slope_taus[:, None]).max(axis=0, initial=0)
+        return np.asarray(layout.basis * np.where(layout.is_slope, taus, self.tau))
 
     def _chain(self, given: list[int]) -> tuple[Array, Array]:
         """Write the default as `links @ (b - mean) = sds * z`, each b given those before it.
@@ -77,11 +84,28 @@ class Covering:
 
     def _widened(self) -> "Covering":
         layout = self.fit.layout
-        tau, slope_tau = (
-            float(np.abs(_limits(self.fit, rows) - rows @ self.mean).max(initial=least))
-            for rows, least in ((layout.means, self.tau), (layout.slopes, self.slope_tau))
+        means, slopes = (
+            np.abs(_limits(self.fit, rows) - rows @ self.mean).max(axis=0)
+            for rows in (layout.means, layout.slopes)
         )
-        return replace(self, tau=tau, slope_tau=slope_tau)
+        slopes = np.maximum(slopes, self.slope_taus)
+        errors = np.linalg.norm(layout.slopes @ self.fit.errors, axis=1)
+        # The huge intervals of nearly collinear slopes would favour every other slope's equality.
+        collinear = errors > _COLLINEAR * errors.min(initial=np.inf)
+        widest, usual = slopes.max(initial=0), slopes[~collinear].max(initial=0)
+        taus = np.where(collinear | (widest < _MUCH_WIDER * usual), widest, usual)
+        return replace(self, tau=float(means.max(initial=self.tau)), slope_taus=taus)
+
+    def collinearity(self, names: Sequence[str]) -> list[str]:
+        """Say so if some slopes have a wider prior than the others."""
+        wider = self.slope_taus > self.slope_taus.min(initial=np.inf)
+        held = np.flatnonzero(self.fit.layout.slopes[wider].any(axis=0)).tolist()
+        note = (
+            f"The data hardly tell the slopes {listing(names[k] for k in held)} from other terms, so "
+            "their default prior is wider than the rest, which favours their equalities. If one is "
+            "a product or a power, centre its parts."
+        )
+        return [note] if held and not self.given_sds else []
 
     def conflicts(self, names: Sequence[str]) -> list[str]:
         """Say so if the user's settings put an estimate far out in the prior's tail."""

@@ -88,7 +88,7 @@ class Encompassing:
         prior = completed(
             summary, self, NormalPrior(names, covering.mean, covering.root, self.is_vague), fit
         )
-        notes = (*covering.notes, *covering.conflicts(names))
+        notes = (*covering.notes, *covering.conflicts(names), *covering.collinearity(names))
         return replace(prior.update(summary, hypotheses), notes=notes)
 
     def covering(

@@ -31,6 +31,10 @@ class Numeric:
     sources: frozenset[str] = frozenset()
     """The user's columns from which it is computed."""
 
+    def __mul__(self, other: "Numeric") -> "Numeric":
+        name = f"{self.name}:{other.name}"
+        return Numeric(name, self.values * other.values, self.sources | other.sources)
+
 
 @dataclass(frozen=True)
 class Factor:

@@ -30,6 +30,14 @@ def _afresh(transform: type) -> Callable[..., Any]:
     return lambda *arguments, **options: transform()(*arguments, **options)
 
 
+def _label(text: str, values: pd.Series, must_occur: bool) -> str | float:
+    """Return a quoted label as a column holds it; codes that were saved as text are numbers here."""
+    label = float(text) if pd.api.types.is_numeric_dtype(values) else text
+    if must_occur and not (values == label).any():
+        raise ValueError(f"no row has the label {text!r}.")
+    return label
+
+
 _FACTOR_CALLS = {
     "C": lambda values, contrast=None: Coded(values, contrast),
     "T": lambda values, ref=None: Coded(values, Treatment(ref)),
@@ -41,6 +49,7 @@ _FUNCTIONS = {
     **ENCODINGS,
     **{name: getattr(np, name) for name in ("log", "exp", "sqrt", "abs")},
     "np": np,
+    "_label": _label,
 }
 _TOKEN = re.compile(
     r"""'[^']*'|"[^"]*"|\^|`[^`]*`|(?<![\w.])(?P<name>"""
@@ -51,6 +60,22 @@ _CONSTANTS = {"True", "False", "None", *ENCODINGS}
 
 class _Counting(ast.NodeTransformer):
     """Add truth values as 0 and 1, where NumPy would take their 'or'; let & | ~ take 0 and 1."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.Compare:
+        sides = [node.left, *node.comparators]
+        if any(
+            isinstance(getattr(own, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
+            for own in sides
+        ):
+            raise DataError(
+                "Beside &, | or ~ a comparison needs brackets, as in (x > 0) & (z > 0)."
+            )
+        self.generic_visit(node)
+        left, right = node.left, node.comparators[0]
+        if isinstance(right, ast.Constant) and isinstance(right.value, str):
+            must_occur = ast.Constant(isinstance(node.ops[0], ast.Eq | ast.NotEq))
+            node.comparators[0] = ast.Call(ast.Name("_label"), [right, left, must_occur], [])
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
         self.generic_visit(node)

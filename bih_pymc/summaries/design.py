@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations, product
+from operator import mul
 
 import numpy as np
 from formulae.categorical import Treatment
@@ -102,9 +103,7 @@ def design_blocks(variables: Variables, terms: Sequence[Term]) -> list[Block]:
         for choice in product(*(variables.numbers[name] for name in numeric)):
             key = frozenset(each.name for each in choice)
             if choice and key not in numbers:
-                values = reduce(np.multiply, (each.values for each in choice))
-                sources = frozenset().union(*(each.sources for each in choice))
-                numbers[key] = Numeric(":".join(each.name for each in choice), values, sources)
+                numbers[key] = reduce(mul, choice)
             words = {name: [each.name] for name, each in zip(numeric, choice, strict=True)}
             for piece in _pieces(names, spanned.setdefault(key, set())):
                 blocks.append(_block(variables, term, piece, words, numbers.get(key)))

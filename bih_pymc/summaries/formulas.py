@@ -10,7 +10,6 @@ from bih_pymc.errors import DataError
 from bih_pymc.summaries import columns
 from bih_pymc.summaries.columns import Factor, Mask, Numeric
 from bih_pymc.summaries.components import Coded, Component
-from bih_pymc.summaries.products import with_factors_traced
 from bih_pymc.summaries.terms import Product, read_terms
 
 type Term = tuple[str, ...]
@@ -45,7 +44,6 @@ class Variables:
             values = (labels == "True")[factor.codes].astype(float)
             self.numbers[name] = [Numeric(name, values, frozenset([name]))]
         self.undecided.clear()
-        self.numbers.update(with_factors_traced(self.numbers))
 
 
 def read_formula(formula: str, data: pd.DataFrame) -> Variables:

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from operator import mul
 
 import numpy as np
 import pandas as pd
@@ -14,7 +17,7 @@ from bih_pymc.hypotheses.names import Axis, Variable
 from bih_pymc.summaries.columns import Factor, Numeric
 from bih_pymc.summaries.design import Block, cells_of, require_few
 from bih_pymc.summaries.formulas import Variables, read_formula
-from bih_pymc.summaries.layout import group_layout
+from bih_pymc.summaries.layout import group_layout, spread_of
 from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, triangle_of
 
 _FEW_VALUES = 6
@@ -52,11 +55,11 @@ def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
     cells = cells_of(factors) if factors else np.zeros(len(outcome.values), dtype=np.int8)
     counts = np.bincount(cells, minlength=size)
     covariates = [Numeric(each.name, each.values - each.values.mean()) for each in raw]
-    layout = group_layout(counts > 0, raw)
     *centres, (means, deviations) = (split(n.values, cells, counts) for n in (*covariates, outcome))
     names = [each.name for each in covariates]
     within = [Block((n,), number=Numeric(n, c[1])) for n, c in zip(names, centres, strict=True)]
     for each, (_, rest) in zip(covariates, centres, strict=True):
+        spread_of(each)
         if np.linalg.norm(rest) < 1e-7 * np.linalg.norm(each.values):
             raise DataError(f"{each.name!r} is collinear with the groups: it is constant in each.")
     inner, slopes, residual = least_squares(triangle_of(within, deviations), names)
@@ -72,7 +75,7 @@ def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
         root,
         np.concatenate([means - offsets @ slopes, slopes]),
         residual,
-        layout,
+        group_layout(counts > 0, raw),
         (*variables.notes, *_possible_groups(raw), *lone_labels(factors)),
         rows=Rows(_blocks(factors, covariates), outcome.values),
     )
@@ -118,12 +121,8 @@ def _roles(formula: str, variables: Variables) -> tuple[list[Factor], list[Numer
         )
     covariates = []
     for term in (term for term in variables.terms if term and term[0] not in names):
-        first, *others = (variables.numbers[name] for name in term)
-        for parts in others:
-            first = [
-                Numeric(f"{a.name}:{b.name}", a.values * b.values) for a in first for b in parts
-            ]
-        covariates += first
+        choices = product(*(variables.numbers[name] for name in term))
+        covariates += [reduce(mul, choice) for choice in choices]
     return [variables.factors[name] for name in names], covariates
 
 

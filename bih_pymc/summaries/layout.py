@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import helmert
+from scipy.linalg import block_diag, helmert
 
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses.expressions import Array
@@ -46,15 +46,15 @@ class Layout:
 
 def group_layout(observed: Mask, covariates: Sequence[Numeric] = ()) -> Layout:
     """Describe cell means, of which some are observed, and slopes of centred covariates."""
-    scales = np.array([1.0] * len(observed) + [spread_of(each) for each in covariates])
-    is_slope, rows = np.arange(len(scales)) >= len(observed), np.diag(scales)
-    means = rows[: len(observed)][observed]
+    size, unit = len(observed), np.eye(len(observed))
+    own = term_layout([Block((INTERCEPT,)), *(Block((n.name,), number=n) for n in covariates)])
+    is_slope = np.arange(size + len(covariates)) >= size
     return Layout(
-        np.diag(1 / scales),
+        block_diag(unit, own.basis[1:, 1:]),
         np.where(is_slope, 0.0, 1.0),
         is_slope,
-        means,
-        rows[is_slope],
+        np.pad(unit[observed], ((0, 0), (0, len(covariates)))),
+        np.pad(own.slopes[:, 1:], ((0, 0), (size, 0))),
         ~is_slope,
     )
 

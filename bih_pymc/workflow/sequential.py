@@ -195,11 +195,10 @@ class Sequential(Tabled):
         if last := max(self.skipped, default=0):
             skipped = f"Skipped {len(self.skipped)} of the looks, the last at {last:,} rows."
             notes.append(f"{skipped} {self.skipped[last]}")
-        has_equality = any(row.evidence.has_equality for row in self.final.findings.rows.values())
-        if has_equality and len({own.prior for own in self.looks.values()}) > 1:
+        if len({own.prior for own in self.looks.values()}) > 1:
             notes.append(
                 "The prior is set from the data at each look. It is widest at the first, which "
-                "favours equalities. To monitor those, fix its mean and sd beforehand."
+                "favours equalities and ranges. To monitor those, fix its mean and sd beforehand."
             )
         return [*notes, *self.final.notes]
 

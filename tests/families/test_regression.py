@@ -72,7 +72,6 @@ def test_a_large_origin_costs_no_accuracy(scores):
         ("I(x**2) + x", "I(x**2)"),
         ("x * C(w > 0)", "x:C(w > 0)[True]"),
         ("x * w * h", "x:w"),
-        ("product + x + w", "product"),
     ],
 )
 def test_a_far_origin_within_a_product_leaves_the_other_terms_alone(terms, highest):
@@ -80,7 +79,7 @@ def test_a_far_origin_within_a_product_leaves_the_other_terms_alone(terms, highe
     data = pd.DataFrame(rng.normal(size=(400, 4)), columns=list("xwzy"))
     data = data.assign(g=rng.choice(list("ab"), 400), h=rng.choice(list("uv"), 400))
     data["y"] += 0.2 * data.x * (data.w + data.x)
-    frames = [data.assign(x=data.x + k, product=(data.x + k) * data.w) for k in (0, 40, 2000)]
+    frames = [data.assign(x=data.x + k) for k in (0, 40, 2000)]
     models = [bih.regression(f"y ~ {terms} + z + g", frame) for frame in frames]
     text = f"z = 0; g[b] = 0; {highest} = 0"
     centred, *far = (bih.evaluate(model, text, random_seed=1) for model in models)
@@ -89,6 +88,19 @@ def test_a_far_origin_within_a_product_leaves_the_other_terms_alone(terms, highe
     assert_agree(centred, far[0], slack=0.1)
     whole = [bih.marginal_likelihood(model).log_value for model in models]
     assert whole[1:] == pytest.approx([whole[0]] * 2, abs=0.1)
+
+
+@pytest.mark.parametrize("build", [bih.regression, bih.anova])
+@pytest.mark.parametrize("square", ["I(year**2)", "saved"])
+def test_a_squared_year_does_not_favour_another_slope_s_equality(build, square):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(400, 2)), columns=["y", "w"])
+    data = data.assign(g=rng.choice(list("ab"), 400), t=rng.integers(-10, 11, 400))
+    data = data.assign(year=2010 + data.t, saved=(2010 + data.t) ** 2 / 100)
+    centred = bih.evaluate(build("y ~ g + w + t + I(t**2)", data), "w = 0")
+    far = bih.evaluate(build(f"y ~ g + w + year + {square}", data), "w = 0")
+    assert_agree(centred, far, slack=0.02)
+    assert any("hardly tell" in note for note in far.notes) == (square == "saved")
 
 
 def test_the_reference_level_can_be_chosen(scores):

@@ -45,6 +45,7 @@ def test_the_terms_are_those_of_patsy(start, text, end):
         ("I((x - x.mean())**2)", "I((x - x.mean()) ** 2)", lambda d: (d.x - d.x.mean()) ** 2),
         ("I((z > 1) + (z > 0))", "I((z > 1) + (z > 0))", lambda d: 1 * (d.z > 1) + 1 * (d.z > 0)),
         ("I(~flag & (z > 0))", "I(~flag & (z > 0))", lambda d: (d.g != "a") & (d.z > 0)),
+        ("I(z * (code != '2'))", "I(z * (code != '2'))", lambda d: d.z * (d.g != "b")),
         ("I(dose >= 'mid')", "I(dose >= 'mid')", lambda d: d.g != "a"),
     ],
 )
@@ -52,6 +53,7 @@ def test_a_call_is_computed_as_python_does(scores, call, name, column):
     scores["z"] = stats.zscore(scores.z)
     dose = pd.Categorical(scores.g, ordered=True).rename_categories(["low", "mid", "high"])
     data = scores.assign(own=column, flag=scores.g == "a", dose=dose)
+    data["code"] = scores.g.map({"a": "1", "b": "2", "c": "3"})
     data["the z"] = data["class.size"] = scores.z
     found = first(bih.regression(f"y ~ {call}", data), f"beta[{name}] > 0")
     assert found.log_bf_c == pytest.approx(
@@ -59,7 +61,7 @@ def test_a_call_is_computed_as_python_does(scores, call, name, column):
     )
 
 
-@pytest.mark.parametrize("typed", ["abs(x**2-1)", "abs( (x^2) - 1 )"])
+@pytest.mark.parametrize("typed", ["abs(x**2-1)", "abs( (x^2) - 1 )", "abs(`x`**2 - 1)"])
 def test_a_term_is_not_read_as_a_function_of_another_coefficient(scores, typed):
     model = bih.regression("y ~ x + abs(x**2-1)", scores)
     assert first(model, f"{typed} > 0.1").fit == first(model, "beta[abs(x ** 2 - 1)] > 0.1").fit
@@ -96,6 +98,8 @@ def test_calls_that_differ_in_their_brackets_are_two_terms(scores):
         ("y ~ x + x**2", r"I\(x\*\*2\)"),
         ("y ~ C(g, 'b')", r"Treatment\('b'\)"),
         ("y ~ C(np.log(x))", "one label for each row"),
+        ("y ~ I(x == 2 & z)", "needs brackets"),
+        ("y ~ I(x * (g != 'A'))", "no row has the label 'A'"),
         ("y ~ x * 1", "only be added"),
         ("y ~ I(x +)", "Cannot read"),
         ("y ~ " + "*".join(f"x{k}" for k in range(40)), "limit of 2,000"),
