@@ -1,12 +1,14 @@
 """Gibbs updates whose conditional distribution is read off the gradient of a log density."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.constrained.polytope import Polytope, directions, effects_of, interior
+from bih_pymc.graphs.forms import has_algebraic_density
 from bih_pymc.hypotheses.expressions import Array, linear_rows
 from bih_pymc.kernels import truncated as kernel
 
@@ -23,6 +25,8 @@ class NormalUpdate:
         self.polytope, self._probes = geometry.polytope, geometry.probes
         self._steps, self._is_diagonal = self._probes[1] - self._probes[0], False
         self._moves = np.empty((0, 0)), np.empty((0, 0))
+        # Other values of the other variables can bring cross terms, and an indicator does so at once.
+        self._reads, self._checks_every = 0, 1 if geometry.view.model.discrete_value_vars else 8
 
     def read(self, gradient: Gradient) -> tuple[Array, Array]:
         """Return the pull and the precision; of a diagonal one, only the diagonal."""
@@ -30,7 +34,11 @@ class NormalUpdate:
         slope = gradient(here)
         if self._is_diagonal:
             precision = (slope - gradient(there)) / steps
-            return slope + precision * here, precision
+            pull, third = slope + precision * here, self._probes[2]
+            self._reads += 1
+            if self._reads % self._checks_every or _agree(gradient(third), pull, precision * third):
+                return pull, precision
+            self._is_diagonal = False
         precision = np.array([slope - gradient(here + step) for step in np.diag(steps)])
         precision /= steps[:, None]
         return slope + precision @ here, precision
@@ -45,15 +53,15 @@ class NormalUpdate:
         self._is_diagonal = np.count_nonzero(precision) == len(precision)
         return bool(fits.all() and (np.diagonal(precision) > 0).all())
 
-    def _reduced(self, gradient: Gradient) -> tuple[Array, Array]:
+    def _reduced(self, pull: Array, precision: Array) -> tuple[Array, Array]:
         """Return the pull and the precision of the free coordinates."""
-        (pull, precision), basis = self.read(gradient), self.polytope.basis
+        basis = self.polytope.basis
         weighted = basis.T * precision if self._is_diagonal else basis.T @ precision
         return pull @ basis - weighted @ self.polytope.origin, weighted @ basis
 
     def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
         """Choose the directions for the present conditional, and return a random start."""
-        pull, precision = self._reduced(gradient)
+        pull, precision = self._reduced(*self.read(gradient))
         mean = np.linalg.solve(precision, pull)
         root = np.linalg.inv(np.linalg.cholesky(precision)).T
         moves = directions(*self.polytope.system, mean, root)
@@ -62,14 +70,18 @@ class NormalUpdate:
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
         """Update the free coordinates in place."""
+        pull, precision = self.read(gradient)
         if self._is_diagonal and len(v) == len(self._steps):
-            pull, diagonal = self.read(gradient)
-            curved = self._moves[0] * diagonal
+            curved = self._moves[0] * precision
         else:
-            pull, precision = self._reduced(gradient)
+            pull, precision = self._reduced(pull, precision)
             curved = self._moves[0] @ precision
         for _ in range(sweeps):
             kernel.sweep_normal(v, pull, curved, *self._moves, *self.polytope.system, rng)
+
+
+def _agree(slope: Array, pull: Array, push: Array) -> bool:
+    return bool((np.abs(slope - pull + push) <= _AGREES * (np.abs(pull) + np.abs(push))).all())
 
 
 @dataclass
@@ -179,10 +191,15 @@ type Conditional = NormalUpdate | ShapeUpdate | SimplexUpdate
 
 
 def conjugate_update(
-    geometry: Geometry, gradient: Gradient, kinds: tuple[int, ...]
+    geometry: Geometry,
+    gradient: Gradient,
+    kinds: tuple[int, ...],
+    terms: Sequence[TensorVariable] = (),
 ) -> Conditional | None:
-    """Return the first of some kinds of update that suits a log density."""
-    for kind in kinds if geometry.wall is None else ():
+    """Return the first kind of update that suits the variables' priors times some other terms."""
+    if geometry.wall or not has_algebraic_density(geometry.view.model, geometry.variables, terms):
+        return None
+    for kind in kinds:
         update: Conditional = (
             NormalUpdate(geometry) if kind == kernel.NORMAL else ShapeUpdate(geometry, kind)
         )

@@ -16,6 +16,7 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.constrained.polytope import Polytope
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws
+from bih_pymc.graphs.forms import is_algebraic
 from bih_pymc.graphs.supports import default_transform, support_of
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows, number, parameter
@@ -113,6 +114,8 @@ class Geometry:
     @cached_property
     def _linearized(self) -> Hypothesis | None:
         """The hypothesis on the joined vector, if the named parameters are linear in it."""
+        if not is_algebraic([self.named], self.variables, self.view.model.basic_RVs):
+            return None
         points = np.vstack([self.probes, 30 * self.probes])
         values = self._values(np.vstack([np.zeros(self.size), np.eye(self.size), points]))
         with np.errstate(invalid="ignore"):

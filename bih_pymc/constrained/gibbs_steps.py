@@ -40,7 +40,9 @@ class _Gibbs(TruncatedStep):
             else value
             for name, value in point.items()
         }
-        update = conjugate_update(self.geometry, self._given(moved), self._kinds)
+        model = self.geometry.view.model
+        terms = [*model.basic_RVs, *model.potentials]
+        update = conjugate_update(self.geometry, self._given(moved), self._kinds, terms)
         if update is None:
             raise ModelError(
                 f"Given the other variables, {listing(own.name for own in self.geometry.variables)} "

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import NullTypeGradError
@@ -147,8 +148,10 @@ def differentiable(
     positions: Sequence[int],
     watched: TensorVariable | None = None,
 ) -> Density | None:
-    """Return the density, or None if a variable is discrete or the model has no gradient."""
-    if not all(variable.dtype.startswith("float") for variable in variables):
+    """Return the density, or None if a variable has point masses or the model has no gradient."""
+    if any(
+        isinstance(v.owner.op, CensoredRV) or not v.dtype.startswith("float") for v in variables
+    ):
         return None
     try:
         return Density(view, variables, terms, source, positions, watched)

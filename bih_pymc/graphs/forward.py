@@ -1,13 +1,16 @@
 """Draws from a model's prior, a whole batch at a time."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pytensor.graph import graph_replace
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
@@ -20,6 +23,15 @@ type Drawer = Callable[[np.random.Generator, Draws, int], Array]
 
 _LOOP_COST = 500
 """What one draw in a Python loop costs, in numbers drawn at once."""
+
+
+def require_whole(variable: TensorVariable) -> None:
+    """Refuse the missing part of a joint variable, which has no density or draws of its own."""
+    if isinstance(variable.owner.op, PartialObservedRV):
+        raise ModelError(
+            f"{variable.name!r} is imputed jointly with observed values, so it has no prior of "
+            "its own. Give each pattern of missing values its own observed variable."
+        )
 
 
 class Forward:
@@ -50,7 +62,8 @@ class Forward:
             try:
                 if variable not in self._drawers:
                     self._drawers[variable] = self._drawer(variable, draws)
-                draws[variable] = self._drawers[variable](rng, draws, size)
+                with np.errstate(all="ignore"):  # The callers refuse draws that overflow.
+                    draws[variable] = self._drawn(variable, rng, draws, size)
             except NotImplementedError:
                 raise ModelError(
                     f"The prior of {variable.name!r} is improper or cannot be drawn from, so a "
@@ -59,7 +72,22 @@ class Forward:
                 ) from None
         return draws
 
+    def _drawn(
+        self, variable: TensorVariable, rng: np.random.Generator, draws: Draws, size: int
+    ) -> Array:
+        with suppress(ValueError):
+            return self._drawers[variable](rng, draws, size)
+        self._drawers[variable] = self._loop(variable)  # Not all of PyMC's draws take a batch.
+        try:
+            return self._drawers[variable](rng, draws, size)
+        except ValueError as error:
+            raise ModelError(
+                f"The prior of {variable.name!r} cannot be drawn from. Can its parents give it "
+                "impossible parameters, such as a lower bound above the upper?"
+            ) from error
+
     def _drawer(self, variable: TensorVariable, draws: Draws) -> Drawer:
+        require_whole(variable)
         op, shape = variable.owner.op, self.shapes[variable]
         batch = shape[: len(shape) - (op.ndim_supp or 0)]
         try:
@@ -70,8 +98,11 @@ class Forward:
                 return lambda rng, draws, size: op.rng_fn(
                     rng, *self.settings(variable, draws, size), (size, *batch)
                 )
-            if not self.parents(variable):
-                # Resizing is right only here: with parents, all draws would share their values.
+            # Resized, all draws would share their parents' values, and a user's graph might take
+            # the axis of the draws for one of its own.
+            parts = toposort([variable], blockers=self.view.model.observed_RVs)
+            is_custom = any(isinstance(node.op, CustomSymbolicDistRV) for node in parts)
+            if not (is_custom or self.parents(variable)):
                 given = self._given(variable, {})
                 return lambda rng, _, size: pm.draw(
                     change_dist_size(given, (size, *batch)),
@@ -105,7 +136,7 @@ class Forward:
         return draw
 
     def _loop(self, variable: TensorVariable) -> Drawer:
-        """Draw one at a time, for a distribution that is built from others and has parents."""
+        """Draw one at a time, with the variable's own graph."""
         inputs = {parent: parent.type() for parent in self.parents(variable)}
         output = self._given(variable, inputs)
         self.cost += _LOOP_COST

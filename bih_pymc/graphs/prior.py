@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError, listing, suggestion
@@ -31,6 +32,7 @@ _ROLES = ("prior", "likelihood")
 _PROBES = 2_000
 _WEIGHED = 200_000
 _LEAST_ACCEPTED = 2e-3
+_MOST_LOST = 1e-3
 _BATCH = 2**21
 
 
@@ -49,6 +51,16 @@ def prior_potentials(view: View, potentials: Mapping[str, str] | None) -> list[T
             f"which: potentials={{{unknown[0]!r}: 'likelihood'}} or 'prior'."
         )
     return [each for each in view.model.potentials if roles[each.name] == "prior"]
+
+
+def _require_few(lost: NDArray[np.bool_], what: str) -> None:
+    """Refuse draws of which too many are not numbers, since those would count as misses."""
+    count = lost.reshape(len(lost), -1).any(axis=1).sum()
+    if count > 2 + _MOST_LOST * len(lost):
+        raise ModelError(
+            f"{count / len(lost):.1%} of the prior draws of {what} overflow or are undefined. A "
+            "prior as vague as Gamma(0.001, 0.001) does that. Use one on the scale of the data."
+        )
 
 
 class PriorDraws:
@@ -113,14 +125,20 @@ class PriorDraws:
     def draw(self, rng: np.random.Generator, size: int) -> Draws:
         """Draw independently."""
         if self.is_plain:
-            return self.forward.draw(rng, size)
+            return self._sound(rng, size)
         parts: list[Draws] = []
         while (lacking := size - sum(len(part[self.variables[0]]) for part in parts)) > 0:
             count = int(min(1.2 * lacking / self.acceptance, _BATCH / self.forward.cost)) + 10
-            draws = self.forward.draw(rng, count)
+            draws = self._sound(rng, count)
             kept = self._log_weights(draws, count) > self._probe.max() - rng.exponential(size=count)
             parts.append({variable: values[kept] for variable, values in draws.items()})
         return {own: np.concatenate([part[own] for part in parts])[:size] for own in self.variables}
+
+    def _sound(self, rng: np.random.Generator, size: int) -> Draws:
+        draws = self.forward.draw(rng, size)
+        for variable, values in draws.items():
+            _require_few(np.isnan(values), repr(variable.name))
+        return draws
 
     def sampled(self, sampler: Sampler) -> Any:
         """Run chains on the prior, where too few forward draws would be kept."""
@@ -195,6 +213,7 @@ class _Part:
         if self.source.is_plain and (exact := self.exact.mass(local, effort)):
             return exact
         if hypothesis.has_equality and self._target:
+            self.draw(hypothesis, np.random.default_rng(0), _PROBES)  # This refuses an overflow.
             self._require_finite(local)
             return Mass(staged_density(self._target, hypothesis, effort))
         # Prior draws are cheap, so they leave most of the error to the posterior.
@@ -217,7 +236,11 @@ class _Part:
         if self._chains:
             return self._chains.draw(hypothesis, rng, size)
         (named,) = self._named(self.source.draw(rng, size), size)
-        return dict(zip(self.positions, named.T, strict=True))
+        values = dict(zip(self.positions, named.T, strict=True))
+        own = np.column_stack([values[position] for position in hypothesis.parameters])
+        # One infinite value still lies on a known side of a constant.
+        _require_few(np.isnan(own) if own.shape[1] == 1 else ~np.isfinite(own), "the parameters")
+        return values
 
     @cached_property
     def _target(self) -> Density | None:

@@ -11,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.forward import require_whole
 from bih_pymc.graphs.trees import dataset
 from bih_pymc.summaries.linear import LinearSummary
 
@@ -38,6 +39,8 @@ def deviance_criterion(chains: Chains) -> dict[str, float]:
     Those of a scale and its offsets would not multiply to the mean of the effects that they make.
     """
     model, size = chains.view.model, math.prod(chains.shape)
+    for variable in model.free_RVs:
+        require_whole(variable)
     data = {own: model.rvs_to_values[own] for own in model.observed_RVs}
     computed = [own for own in model.deterministics if own.dtype.startswith("float")]
     found = set(ancestors(data, blockers=[*model.free_RVs, *computed]))

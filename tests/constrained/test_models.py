@@ -89,3 +89,17 @@ def test_nuts_on_the_constrained_model_agrees_with_the_gibbs_sampler(text):
         assert_same_draws(idata.posterior[name], gibbs[name][0, ::2])
     with pytest.raises(bih.ModelError, match="under a constraint"):
         bih.evaluate(model, text, idata=idata)
+
+
+def test_a_kink_far_from_zero_is_not_taken_for_a_line():
+    with pm.Model() as model:
+        pm.Deterministic("miss", abs(pm.Normal("mu", 500, 50) - 500))
+    draws = pm.draw(bih.constrain(model, "miss < 50")["mu"], 300, random_seed=1, **INTERPRETED)
+    assert_same_draws(draws[None], stats.truncnorm.rvs(-1, 1, 500, 50, 5000, random_state=1))
+
+
+def test_a_mixture_is_not_drawn_from_one_component():
+    with pm.Model() as model:
+        pm.NormalMixture("mu", [0.5, 0.5], [50, 100], 5, shape=2)
+    with pytest.raises(bih.ModelError, match="cannot be drawn forwards"):
+        pm.draw(bih.constrain(model, "increasing(mu)")["mu"], **INTERPRETED)

@@ -90,10 +90,45 @@ def test_rates_that_the_data_press_together_still_mix(kind):
     assert effective_size(draws[None, :, 1]) > 200
 
 
+def test_a_precision_is_gamma_given_its_normal_data():
+    with pm.Model() as model:
+        pm.Normal("y", 0, tau=pm.Gamma("x", 2, 1, shape=4), observed=DATA)
+    exact = stats.gamma.rvs(2.5, scale=1 / (1 + DATA**2 / 2), size=(300_000, 4), random_state=1)
+    draws = run(bih.TruncatedGammaGibbs, model, "x[1] < x[2]")
+    assert_same_draws(draws[None], exact[exact[:, 1] < exact[:, 2]])
+
+
 def test_a_conditional_of_another_form_is_refused():
     for kind in list(STEPS)[:3]:
         with pytest.raises(bih.ModelError, match="TruncatedSlice"):
             run(kind, model_of(bih.TruncatedSlice), "increasing(x)")
+
+
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda x: pm.Laplace("y", x, 2, observed=[20, 25]),
+        lambda x: pm.TruncatedNormal("y", x, 5, upper=100, observed=[95, 99]),
+        lambda x: pm.Normal("y", pm.math.minimum(x, 50), observed=[45, 49]),
+        lambda x: pm.Potential("wall", pm.math.switch(x[0] < 50, 0, -np.inf)),
+    ],
+)
+def test_a_density_that_is_normal_only_near_zero_is_refused(likelihood):
+    with pm.Model():
+        likelihood(x := pm.Normal("x", 0, 30, shape=2))
+        with pytest.raises(bih.ModelError, match="TruncatedSlice"):
+            bih.TruncatedNormalGibbs([x], "increasing(x)", compile_kwargs=INTERPRETED)
+
+
+def test_cross_terms_that_an_indicator_switches_on_are_found():
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=2)
+        pm.Normal("y", (pm.Bernoulli("on", 0.3, shape=2) * x).sum(), 0.5, observed=1.0)
+        step = bih.TruncatedNormalGibbs([x], "increasing(x)", rng=1, compile_kwargs=INTERPRETED)
+    point = model.initial_point() | {"on": np.ones(2, dtype=int)}
+    draws = [(point := step.step(point)[0])["x"] for _ in range(500)]
+    exact = stats.multivariate_normal.rvs([4 / 9] * 2, np.eye(2) - 4 / 9, 9000, random_state=1)
+    assert_same_draws([draws], np.sort(exact))
 
 
 def test_a_step_must_own_all_that_its_hypothesis_names(amnesia):

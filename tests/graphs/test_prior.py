@@ -64,6 +64,13 @@ def custom():
     pm.CustomDist("c", np.array([0.0, 1]), random=random, logp=logp, signature="(n)->(n)")
 
 
+def summed():
+    def walk(mean, size):
+        return pm.Normal.dist(mean, size=size).cumsum(axis=0)
+
+    pm.CustomDist("x", np.zeros(3), dist=walk, shape=3)
+
+
 def walled():
     mu = pm.Normal("mu", shape=3)
     pm.Potential("wall", pt.switch(mu[0] < mu[1], 0, -np.inf))
@@ -118,6 +125,7 @@ def test_recognised_priors_are_exact(build, text, expected):
         (tables, "p[0, 0] > p[1, 0] & p[0, 1] < p[1, 1]", 1 / 3),
         (lambda: pm.HalfCauchy("s", [1, 2]), "s[1] > 2", 1 / 2),
         (lambda: pm.HalfCauchy("x", pm.Gamma("s", 2, 2, observed=5.0)), "x > 5", 1 / 2),
+        (summed, "x[0] > 1", special.ndtr(-1)),
         (custom, "c[0] > c[1]", special.ndtr(-(0.5**0.5))),
         (walled, "increasing(mu)", 1 / 3),
         (tilted, "a > 0", special.ndtr(0.5**0.5)),
@@ -169,3 +177,20 @@ def test_each_law_has_the_density_of_its_pymc_distribution():
         settings = map(constant_value, dist.owner.op.dist_params(dist.owner))
         expected = constant_value(pm.logp(dist, 0.6))
         assert LAWS[law_of(dist)](*map(float, settings)).log_density(0.6) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("build", "text", "message"),
+    [
+        (lambda: pm.Normal("x", tau=pm.Gamma("t", 1e-3, 1e-3)), "x > 0", "overflow"),
+        (
+            lambda: pm.Normal("x", 0, pm.InverseGamma("t", 1e-3, 1), shape=2),
+            "x[0] > x[1] + 1",
+            "overflow",
+        ),
+        (lambda: pm.Censored("x", pm.Normal.dist(), 0, None), "x = 1", "continuous"),
+    ],
+)
+def test_draws_that_would_be_miscounted_are_refused(build, text, message):
+    with pytest.raises(bih.ModelError, match=message):
+        complexity(build, text)

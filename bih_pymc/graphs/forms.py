@@ -1,0 +1,105 @@
+"""Tell from a graph whether a form that holds at a few points holds everywhere.
+
+Sums, products, powers and logarithms have no kink, wall or plateau for such points to miss.
+"""
+
+from collections.abc import Collection, Iterable
+
+import pymc as pm
+from pymc.distributions.multivariate import ZeroSumNormalRV
+from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
+from pytensor import scalar
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor import get_underlying_scalar_constant_value
+from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.sort import SortOp
+from pytensor.tensor.special import LogSoftmax, Softmax
+
+_ALGEBRA = (
+    *(scalar.Add, scalar.Sub, scalar.Neg, scalar.Mul, scalar.TrueDiv, scalar.Reciprocal),
+    *(scalar.Pow, scalar.Sqr, scalar.Sqrt, scalar.Log, scalar.Log1p),
+    *(scalar.Cast, scalar.Second, scalar.Identity, scalar.Switch),
+)
+_EXPONENTIAL_FAMILIES = {
+    *("normal", "halfnormal", "lognormal", "multivariate_normal", "exponential", "gamma"),
+    *("invgamma", "beta", "dirichlet", "poisson", "bernoulli", "binomial", "geometric"),
+    *("negative_binomial", "categorical", "multinomial"),
+}
+_PLAIN_BETWEEN_BOUNDS = {"uniform", "flat", "half_flat", "truncated_normal", "pareto"}
+
+
+def is_algebraic(
+    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
+) -> bool:
+    """Return whether some outputs follow from some variables without a branch or a saturation."""
+    moved, nodes = set(variables), list(toposort(outputs, blockers=[*stops, *variables]))
+    harmless = {own for node in nodes for own in _precision_guards(node)}
+    for node in nodes:
+        if moved.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
+            continue
+        if node not in harmless and not _is_algebraic(node):
+            return False
+        moved.update(node.outputs)
+    return True
+
+
+def _precision_guards(node: Apply) -> tuple[Apply, ...]:
+    """Return the two kinks in PyMC's `abs(tau) ** -0.5 * sign(tau)`, which no valid tau meets."""
+    if not (_does(node, scalar.Mul) and len(node.inputs) == 2):
+        return ()
+    power, sign = (own.owner for own in node.inputs)
+    if not (_does(power, scalar.Pow) and _does(sign, scalar.Sign)):
+        return ()
+    size, exponent = power.inputs
+    is_root = get_underlying_scalar_constant_value(exponent, raise_not_constant=False) == -0.5
+    is_guard = is_root and _does(size.owner, scalar.Abs) and size.owner.inputs == sign.inputs
+    return (size.owner, sign) if is_guard else ()
+
+
+def _does(node: Apply | None, kind: type) -> bool:
+    return node is not None and isinstance(getattr(node.op, "scalar_op", None), kind)
+
+
+def _is_algebraic(node: Apply) -> bool:
+    op = getattr(node.op, "core_op", node.op)
+    if isinstance(op, RNGConsumerOp):
+        return _is_plain_law(node, _EXPONENTIAL_FAMILIES)
+    if isinstance(op, SortOp | Softmax | LogSoftmax):
+        return False
+    if isinstance(op, HasInnerGraph):
+        return is_algebraic(op.inner_outputs, op.inner_inputs, ())
+    # A comparison or an index of the variables is no float.
+    are_floats = all(getattr(own, "dtype", "").startswith("float") for own in node.outputs)
+    return are_floats and isinstance(getattr(op, "scalar_op", scalar.identity), _ALGEBRA)
+
+
+def _is_plain_law(node: Apply, names: set[str]) -> bool:
+    is_normal_sum = isinstance(node.op, RandomWalkRV | AutoRegressiveRV | ZeroSumNormalRV)
+    return is_normal_sum or getattr(node.op, "name", "") in names
+
+
+def has_algebraic_density(
+    model: pm.Model, variables: Collection[Variable], terms: Iterable[Variable]
+) -> bool:
+    """Return whether the variables' own priors, and some other terms, are algebraic in them."""
+    for term in dict.fromkeys([*variables, *terms]):
+        stops = [own for own in model.basic_RVs if own is not term]
+        if term not in variables:
+            if not is_algebraic([term], variables, stops):
+                return False
+            continue
+        parts = set(ancestors([term], blockers=stops)) - {term}
+        # Bounds that move with another of the variables are a wall between the two.
+        bounded = _PLAIN_BETWEEN_BOUNDS if parts.isdisjoint(variables) else set()
+        draws = (own.owner for own in parts.difference(stops) if own.owner)
+        if not _is_plain_law(term.owner, _EXPONENTIAL_FAMILIES | bounded) or any(
+            isinstance(own.op, RNGConsumerOp) and not _is_plain_law(own, _EXPONENTIAL_FAMILIES)
+            for own in draws
+        ):
+            return False
+        if not is_algebraic(term.owner.inputs, variables, stops):
+            return False
+    return True
