@@ -59,7 +59,7 @@ def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
     names = [each.name for each in covariates]
     within = [Block((n,), number=Numeric(n, c[1])) for n, c in zip(names, centres, strict=True)]
     for each, (_, rest) in zip(covariates, centres, strict=True):
-        spread_of(each)
+        spread_of(each)  # This refuses a constant covariate under its own name.
         if np.linalg.norm(rest) < 1e-7 * np.linalg.norm(each.values):
             raise DataError(f"{each.name!r} is collinear with the groups: it is constant in each.")
     inner, slopes, residual = least_squares(triangle_of(within, deviations), names)
