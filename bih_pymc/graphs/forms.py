@@ -87,19 +87,22 @@ def has_algebraic_density(
     """Return whether the variables' own priors, and some other terms, are algebraic in them."""
     for term in dict.fromkeys([*variables, *terms]):
         stops = [own for own in model.basic_RVs if own is not term]
-        if term not in variables:
-            if not is_algebraic([term], variables, stops):
-                return False
-            continue
-        parts = set(ancestors([term], blockers=stops)) - {term}
-        # Bounds that move with another of the variables are a wall between the two.
-        bounded = _PLAIN_BETWEEN_BOUNDS if parts.isdisjoint(variables) else set()
-        draws = (own.owner for own in parts.difference(stops) if own.owner)
-        if not _is_plain_law(term.owner, _EXPONENTIAL_FAMILIES | bounded) or any(
-            isinstance(own.op, RNGConsumerOp) and not _is_plain_law(own, _EXPONENTIAL_FAMILIES)
-            for own in draws
-        ):
+        is_own = term in variables
+        if is_own and not _is_plain_prior(term, variables, stops):
             return False
-        if not is_algebraic(term.owner.inputs, variables, stops):
+        if not is_algebraic(term.owner.inputs if is_own else [term], variables, stops):
             return False
     return True
+
+
+def _is_plain_prior(
+    variable: Variable, variables: Collection[Variable], stops: Collection[Variable]
+) -> bool:
+    parts = set(ancestors([variable], blockers=stops)) - {variable}
+    # Bounds that move with another of the variables are a wall between the two.
+    bounded = _PLAIN_BETWEEN_BOUNDS if parts.isdisjoint(variables) else set()
+    nodes = (own.owner for own in parts.difference(stops) if own.owner)
+    draws = (node for node in nodes if isinstance(node.op, RNGConsumerOp))
+    return _is_plain_law(variable.owner, _EXPONENTIAL_FAMILIES | bounded) and all(
+        _is_plain_law(node, _EXPONENTIAL_FAMILIES) for node in draws
+    )

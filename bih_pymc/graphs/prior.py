@@ -53,7 +53,7 @@ def prior_potentials(view: View, potentials: Mapping[str, str] | None) -> list[T
     return [each for each in view.model.potentials if roles[each.name] == "prior"]
 
 
-def _require_few(lost: NDArray[np.bool_], what: str) -> None:
+def _require_numbers(lost: NDArray[np.bool_], what: str) -> None:
     """Refuse draws of which too many are not numbers, since those would count as misses."""
     count = lost.reshape(len(lost), -1).any(axis=1).sum()
     if count > 2 + _MOST_LOST * len(lost):
@@ -137,7 +137,7 @@ class PriorDraws:
     def _sound(self, rng: np.random.Generator, size: int) -> Draws:
         draws = self.forward.draw(rng, size)
         for variable, values in draws.items():
-            _require_few(np.isnan(values), repr(variable.name))
+            _require_numbers(np.isnan(values), repr(variable.name))
         return draws
 
     def sampled(self, sampler: Sampler) -> Any:
@@ -239,7 +239,9 @@ class _Part:
         values = dict(zip(self.positions, named.T, strict=True))
         own = np.column_stack([values[position] for position in hypothesis.parameters])
         # One infinite value still lies on a known side of a constant.
-        _require_few(np.isnan(own) if own.shape[1] == 1 else ~np.isfinite(own), "the parameters")
+        _require_numbers(
+            np.isnan(own) if own.shape[1] == 1 else ~np.isfinite(own), "the parameters"
+        )
         return values
 
     @cached_property

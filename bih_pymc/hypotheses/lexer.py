@@ -217,12 +217,9 @@ def _squeezed(term: str) -> str:
 
 def _as_python_prints(call: str) -> str:
     """Respell numbers and brackets, as a formula's reader does."""
-    with suppress(SyntaxError):
-        return (
-            ast.unparse(ast.parse(call.replace("^", "**"), mode="eval"))
-            if call.endswith(")")
-            else call
-        )
+    if call.endswith(")"):
+        with suppress(SyntaxError):
+            return ast.unparse(ast.parse(call.replace("^", "**"), mode="eval"))
     return call
 
 

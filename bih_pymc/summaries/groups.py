@@ -17,7 +17,7 @@ from bih_pymc.hypotheses.names import Axis, Variable
 from bih_pymc.summaries.columns import Factor, Numeric
 from bih_pymc.summaries.design import Block, cells_of, require_few
 from bih_pymc.summaries.formulas import Variables, read_formula
-from bih_pymc.summaries.layout import group_layout, spread_of
+from bih_pymc.summaries.layout import group_layout, require_varying
 from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, triangle_of
 
 _FEW_VALUES = 6
@@ -59,7 +59,7 @@ def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
     names = [each.name for each in covariates]
     within = [Block((n,), number=Numeric(n, c[1])) for n, c in zip(names, centres, strict=True)]
     for each, (_, rest) in zip(covariates, centres, strict=True):
-        spread_of(each)  # This refuses a constant covariate under its own name.
+        require_varying(each)
         if np.linalg.norm(rest) < 1e-7 * np.linalg.norm(each.values):
             raise DataError(f"{each.name!r} is collinear with the groups: it is constant in each.")
     inner, slopes, residual = least_squares(triangle_of(within, deviations), names)

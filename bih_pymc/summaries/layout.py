@@ -59,10 +59,14 @@ def group_layout(observed: Mask, covariates: Sequence[Numeric] = ()) -> Layout:
     )
 
 
-def spread_of(number: Numeric) -> float:
-    """Return the standard deviation of a predictor, which must vary."""
+def require_varying(number: Numeric) -> None:
+    """Refuse a constant predictor."""
     if np.ptp(number.values) <= 1e-14 * abs(number.values[0]):
         raise DataError(f"{number.name!r} is constant, so it can have no slope.")
+
+
+def _spread_of(number: Numeric) -> float:
+    require_varying(number)
     return float(number.values.std(ddof=1))
 
 
@@ -90,7 +94,7 @@ def term_layout(blocks: Sequence[Block]) -> Layout:
             level.effects[()] += table.number.values.mean() * table.effects[()]
     slopes = [np.empty((0, size))]
     for table in tables.values():
-        scale = spread_of(table.number) if table.number else 1.0
+        scale = _spread_of(table.number) if table.number else 1.0
         coordinates[table.places] = scale * table.coordinates()
         slopes += [scale * table.cells()] if table.number else []
     basis = np.linalg.inv(coordinates)

@@ -10,7 +10,7 @@ from bih_pymc.summaries.columns import Numeric
 from bih_pymc.summaries.design import Block, design_blocks
 from bih_pymc.summaries.formulas import Variables, read_formula
 from bih_pymc.summaries.groups import lone_labels
-from bih_pymc.summaries.layout import spread_of, term_layout
+from bih_pymc.summaries.layout import require_varying, term_layout
 from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, standardized, triangle_of
 
 
@@ -52,7 +52,7 @@ def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
         count = len(outcome.values)
         raise DataError(f"There are too few rows: {count}, for {len(labels)} coefficients.")
     for number in (number for own in variables.numbers.values() for number in own):
-        spread_of(number)
+        require_varying(number)
     absent = [f"{f.name}[{label}]" for f in variables.factors.values() for label in f.axis.absent]
     references = _references(variables, labels)
     axis = Axis(tuple(labels), absent=tuple(absent), references=tuple(references.values()))
