@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
+from bih_pymc.data.design import dense
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
@@ -20,7 +21,6 @@ from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.hierarchies import ClusterPrior
 from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.clusters import ClusterData, ClusterSummary, read_clusters
-from bih_pymc.summaries.design import dense
 
 
 def multilevel(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) -> pm.Model:

@@ -8,14 +8,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.data.columns import Numeric
+from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import ModelError
 from bih_pymc.families.labelling import free_name
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Variable
 from bih_pymc.priors.normal import LinearPrior, NormalPrior
-from bih_pymc.summaries.columns import Numeric
-from bih_pymc.summaries.design import Block, dense
 from bih_pymc.summaries.linear import LinearSummary
 
 type Errors = Literal["normal", "t"]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import least_squares
 
+from bih_pymc.data.design import dense
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -16,7 +17,6 @@ from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.priors.boundaries import boundaries, nearest
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Update, require_positive, unsuited
-from bih_pymc.summaries.design import dense
 from bih_pymc.summaries.estimates import EstimateSummary
 from bih_pymc.summaries.linear import LinearSummary
 

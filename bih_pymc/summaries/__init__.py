@@ -1,1 +1,1 @@
-"""Frames and formulas, turned into checked and labelled sufficient statistics."""
+"""The checked and labelled sufficient statistics of each family."""

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, sparse
 
+from bih_pymc.data.columns import Factor
+from bih_pymc.data.design import Block, dense, design_blocks
+from bih_pymc.data.formulas import read_formula
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.mass.clusters import Products
 from bih_pymc.mass.hierarchy import lower_triangles
-from bih_pymc.summaries.columns import Factor
-from bih_pymc.summaries.design import Block, dense, design_blocks
-from bih_pymc.summaries.formulas import read_formula
 from bih_pymc.summaries.linear import FirstFit, LinearSummary
 from bih_pymc.summaries.regression import RegressionData, fixed_effects
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bih_pymc.data import columns
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Parameters, Variable, canonical
-from bih_pymc.summaries import columns
 
 # Published matrices are rounded, so their two halves may differ by this much in correlation.
 _ASYMMETRY = 1e-3

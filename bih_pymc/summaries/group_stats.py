@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from bih_pymc.data import columns
+from bih_pymc.data.columns import Factor, Mask
+from bih_pymc.data.design import cells_of, require_few
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.summaries import columns
-from bih_pymc.summaries.columns import Factor, Mask
-from bih_pymc.summaries.design import cells_of, require_few
 from bih_pymc.summaries.groups import cell_means
 from bih_pymc.summaries.layout import group_layout
 from bih_pymc.summaries.linear import LinearSummary

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bih_pymc.data.columns import Factor, Numeric
+from bih_pymc.data.design import Block, cells_of, require_few
+from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Variable
-from bih_pymc.summaries.columns import Factor, Numeric
-from bih_pymc.summaries.design import Block, cells_of, require_few
-from bih_pymc.summaries.formulas import Variables, read_formula
 from bih_pymc.summaries.layout import group_layout, require_varying
 from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, triangle_of
 

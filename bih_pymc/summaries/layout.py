@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag, helmert
 
+from bih_pymc.data.columns import Mask, Numeric
+from bih_pymc.data.design import INTERCEPT, Block, kronecker, subsets
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.summaries.columns import Mask, Numeric
-from bih_pymc.summaries.design import INTERCEPT, Block, kronecker, subsets
 
 type Subset = tuple[str, ...]
 

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
+from bih_pymc.data.columns import Numeric
+from bih_pymc.data.design import Block
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.summaries.columns import Numeric
-from bih_pymc.summaries.design import Block
 from bih_pymc.summaries.layout import Layout
 
 VARIANCE = Variable("sigma2", bounds=(0.0, np.inf))

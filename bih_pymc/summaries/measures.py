@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bih_pymc.data import columns
+from bih_pymc.data.columns import Factor
+from bih_pymc.data.design import cells_of
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable
-from bih_pymc.summaries import columns
-from bih_pymc.summaries.columns import Factor
-from bih_pymc.summaries.design import cells_of
 from bih_pymc.summaries.groups import lone_labels, split
 from bih_pymc.summaries.layout import group_layout
 from bih_pymc.summaries.linear import FirstFit

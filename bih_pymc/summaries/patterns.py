@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bih_pymc.data import columns
+from bih_pymc.data.columns import Factor
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
-from bih_pymc.summaries import columns
-from bih_pymc.summaries.columns import Factor
 
 MOST_CLASSES = 20
 _SUCCESS = {

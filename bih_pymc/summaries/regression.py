@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from bih_pymc.data.columns import Numeric
+from bih_pymc.data.design import Block, design_blocks
+from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import Axis, Variable
-from bih_pymc.summaries.columns import Numeric
-from bih_pymc.summaries.design import Block, design_blocks
-from bih_pymc.summaries.formulas import Variables, read_formula
 from bih_pymc.summaries.groups import lone_labels
 from bih_pymc.summaries.layout import require_varying, term_layout
 from bih_pymc.summaries.linear import LinearSummary, Rows, least_squares, standardized, triangle_of

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.data.design import Block
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.summaries.design import Block
 from bih_pymc.summaries.linear import LinearSummary
 
 _MAD_TO_SD = 1.4826

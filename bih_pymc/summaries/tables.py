@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bih_pymc.data import columns
+from bih_pymc.data.design import cells_of
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.summaries import columns
-from bih_pymc.summaries.design import cells_of
 
 MOST_CELLS = 100_000
 

@@ -13,6 +13,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bih_pymc.constrained.mixtures import restricted_draws
+from bih_pymc.data.design import dense
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.general import General
@@ -29,7 +30,6 @@ from bih_pymc.priors.conjugate import Conjugate
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.priors.splitting import Subspace
-from bih_pymc.summaries.design import dense
 from bih_pymc.summaries.linear import LinearSummary
 from bih_pymc.workflow.conjugate_criteria import Moments
 from bih_pymc.workflow.drawn_criteria import deviance_criterion, l_measure_parts, linear_criteria

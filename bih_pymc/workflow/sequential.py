@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from bih_pymc.data.columns import require_frame
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.evaluate import evaluate
@@ -20,7 +21,6 @@ from bih_pymc.report.canvas import canvas
 from bih_pymc.report.findings import Findings
 from bih_pymc.report.paths import draw_paths
 from bih_pymc.report.tabled import Tabled, factor_cells
-from bih_pymc.summaries.columns import require_frame
 from bih_pymc.workflow.thresholds import Threshold
 
 _MOST_SHOWN = 10

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bih_pymc as bih
-from bih_pymc.summaries.terms import read_terms
+from bih_pymc.data.terms import read_terms
 from tests.checks import first
 
 SUMS = st.recursive(

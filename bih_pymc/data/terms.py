@@ -13,9 +13,9 @@ from typing import cast
 import pandas as pd
 from lark import Lark, Transformer, UnexpectedInput, v_args
 
+from bih_pymc.data.components import Component
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses.names import canonical
-from bih_pymc.summaries.components import Component
 
 type Product = tuple[Component, ...]
 """Components that are multiplied; none for the intercept."""

@@ -11,11 +11,11 @@ import numpy as np
 from formulae.categorical import Treatment
 from numpy.typing import NDArray
 
+from bih_pymc.data.columns import Factor, Numeric
+from bih_pymc.data.formulas import Term, Variables
+from bih_pymc.data.terms import MOST_COEFFICIENTS
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.summaries.columns import Factor, Numeric
-from bih_pymc.summaries.formulas import Term, Variables
-from bih_pymc.summaries.terms import MOST_COEFFICIENTS
 
 INTERCEPT = "Intercept"
 

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from formulae.categorical import Encoding
 
+from bih_pymc.data import columns
+from bih_pymc.data.columns import Factor, Mask, Numeric
+from bih_pymc.data.components import Coded, Component
+from bih_pymc.data.terms import Product, read_terms
 from bih_pymc.errors import DataError
-from bih_pymc.summaries import columns
-from bih_pymc.summaries.columns import Factor, Mask, Numeric
-from bih_pymc.summaries.components import Coded, Component
-from bih_pymc.summaries.terms import Product, read_terms
 
 type Term = tuple[str, ...]
 """The names of the components that are multiplied; none for the intercept."""

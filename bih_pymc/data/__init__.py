@@ -1,0 +1,1 @@
+"""Frames and formulas, read into checked and labelled columns and a design."""
