@@ -16,6 +16,8 @@ from bih_pymc.hypotheses.limits import LARGEST
 from bih_pymc.hypotheses.names import Axis, as_number, canonical
 
 type Mask = NDArray[np.bool_]
+type Names = str | Sequence[str] | None
+"""An argument that names some columns."""
 
 _PLACEHOLDERS = {".", "..", "?", "-", "--", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\s\x00-\x1f\xad\u200b-\u200f\ufeff]")

@@ -7,7 +7,7 @@ import pandas as pd
 from formulae.categorical import Encoding
 
 from bih_pymc.data import columns
-from bih_pymc.data.columns import Factor, Mask, Numeric
+from bih_pymc.data.columns import Factor, Mask, Names, Numeric
 from bih_pymc.data.components import Coded, Component
 from bih_pymc.data.terms import Product, read_terms
 from bih_pymc.errors import DataError
@@ -46,7 +46,9 @@ class Variables:
         self.undecided.clear()
 
 
-def read_formula(formula: str, data: pd.DataFrame) -> Variables:
+def read_formula(
+    formula: str, data: pd.DataFrame, as_is: Names = None, expects_outliers: bool = False
+) -> Variables:
     """Evaluate every component of a formula, and drop the rows that lack one."""
     response, terms = read_terms(formula)
     columns.require_frame(data)

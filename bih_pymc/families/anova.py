@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from bih_pymc.data.columns import Names
 from bih_pymc.errors import ModelError
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
@@ -28,6 +29,7 @@ def anova(
     *,
     equal_var: bool = True,
     errors: normal.Errors = "normal",
+    as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
     """Build a normal model with a mean for each group.
@@ -45,6 +47,8 @@ def anova(
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
         then the squared scale, and the model needs chains.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
         By default ``priors.Encompassing()``.
 
@@ -63,7 +67,7 @@ def anova(
     1.93
     """
     normal.require_errors(errors)
-    read = read_groups(formula, data)
+    read = read_groups(formula, data, as_is, errors == "t")
     return Anova(Encompassing() if prior is None else prior, read, equal_var, errors).model()
 
 

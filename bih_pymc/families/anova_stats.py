@@ -7,6 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from bih_pymc.data.columns import Names
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes, free_name
@@ -18,7 +19,9 @@ from bih_pymc.summaries.group_stats import GroupStats, read_group_stats
 from bih_pymc.summaries.linear import LinearSummary
 
 
-def anova_from_stats(stats: pd.DataFrame, *, prior: Prior | None = None) -> pm.Model:
+def anova_from_stats(
+    stats: pd.DataFrame, *, as_is: Names = None, prior: Prior | None = None
+) -> pm.Model:
     """Build the model of `anova` from a table of group summaries.
 
     The likelihood is that of the observed means and the within-group sum of squares. It gives the
@@ -29,6 +32,8 @@ def anova_from_stats(stats: pd.DataFrame, *, prior: Prior | None = None) -> pm.M
     stats : pandas.DataFrame
         Indexed by group, with the columns ``mean``, ``sd`` or ``std``, and ``n`` or ``count``.
         A MultiIndex gives ``mu`` an axis for each of its levels.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
         By default ``priors.Encompassing()``.
 
@@ -44,7 +49,9 @@ def anova_from_stats(stats: pd.DataFrame, *, prior: Prior | None = None) -> pm.M
     >>> round(bih.evaluate(model, "con > {amn, pat} > sim").bayes_factor("H1", "Hu"), 3)
     11.913
     """
-    return AnovaStats(Encompassing() if prior is None else prior, read_group_stats(stats)).model()
+    return AnovaStats(
+        Encompassing() if prior is None else prior, read_group_stats(stats, as_is)
+    ).model()
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from bih_pymc.data.columns import Names
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes, free_name
@@ -25,6 +26,7 @@ def repeated_measures(
     measures: Sequence[str],
     between: str | Sequence[str] | None = None,
     *,
+    as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
     """Build a multivariate normal model for several measures of each person.
@@ -39,6 +41,8 @@ def repeated_measures(
         The columns, all on one scale, in their order.
     between : str or list of str, optional
         The columns that put people in groups.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
         By default ``priors.Encompassing()``.
 
@@ -55,7 +59,7 @@ def repeated_measures(
     >>> round(bih.evaluate(model, "mu[1, b] > mu[1, a]", random_seed=1).bayes_factor("H1", "Hu"), 2)
     2.0
     """
-    read = read_measures(data, measures, between)
+    read = read_measures(data, measures, between, as_is)
     return RepeatedMeasures(Encompassing() if prior is None else prior, read).model()
 
 

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
+from bih_pymc.data.columns import Names
 from bih_pymc.data.design import dense
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
@@ -23,7 +24,9 @@ from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.clusters import ClusterData, ClusterSummary, read_clusters
 
 
-def multilevel(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) -> pm.Model:
+def multilevel(
+    formula: str, data: pd.DataFrame, *, as_is: Names = None, prior: Prior | None = None
+) -> pm.Model:
     """Build a linear model with correlated effects that vary between clusters.
 
     Parameters
@@ -33,6 +36,8 @@ def multilevel(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) 
         nesting, pass a Bambi model to `evaluate`.
     data : pandas.DataFrame
         One row an observation. Rows with missing values are dropped, and the result says so.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
         By default ``priors.Encompassing()``.
 
@@ -51,7 +56,7 @@ def multilevel(formula: str, data: pd.DataFrame, *, prior: Prior | None = None) 
     2.0
     """
     return Multilevel(
-        Encompassing() if prior is None else prior, read_clusters(formula, data)
+        Encompassing() if prior is None else prior, read_clusters(formula, data, as_is)
     ).model()
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 import pymc as pm
 
+from bih_pymc.data.columns import Names
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
@@ -27,6 +28,7 @@ def regression(
     standardize: bool = False,
     *,
     errors: normal.Errors = "normal",
+    as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
     """Build a normal linear regression.
@@ -44,6 +46,8 @@ def regression(
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
         then the squared scale, and the model needs chains.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
         By default ``priors.Encompassing()``.
 
@@ -61,7 +65,7 @@ def regression(
     2.0
     """
     normal.require_errors(errors)
-    read = read_regression(formula, data, standardize)
+    read = read_regression(formula, data, standardize, as_is, errors == "t")
     return Regression(Encompassing() if prior is None else prior, read, errors).model()
 
 

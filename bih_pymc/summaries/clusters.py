@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, sparse
 
-from bih_pymc.data.columns import Factor
+from bih_pymc.data.columns import Factor, Names
 from bih_pymc.data.design import Block, dense, design_blocks
 from bih_pymc.data.formulas import read_formula
 from bih_pymc.errors import DataError, listing
@@ -105,9 +105,9 @@ class ClusterData:
     clusters: Factor
 
 
-def read_clusters(formula: str, data: pd.DataFrame) -> ClusterData:
+def read_clusters(formula: str, data: pd.DataFrame, as_is: Names) -> ClusterData:
     """Read a two-level model."""
-    variables = read_formula(formula, data)
+    variables = read_formula(formula, data, as_is)
     groupings = list(dict.fromkeys(grouping for _, grouping in variables.varying))
     if not groupings:
         raise DataError(f"{formula!r} names no clusters. Add (1 | cluster), or use regression().")

@@ -1,21 +1,16 @@
 """From a published table of means, standard deviations and sizes to sufficient statistics."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from bih_pymc.data import columns
-from bih_pymc.data.columns import Factor, Mask
-from bih_pymc.data.design import cells_of, require_few
-from bih_pymc.errors import DataError, listing
+from bih_pymc.data.columns import Factor, Names
+from bih_pymc.data.group_table import read_group_table
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.summaries.groups import cell_means
 from bih_pymc.summaries.layout import group_layout
 from bih_pymc.summaries.linear import LinearSummary
-
-_SPELLINGS = (("mean",), ("sd", "std"), ("n", "count"))
 
 
 @dataclass(frozen=True)
@@ -27,36 +22,10 @@ class GroupStats:
     counts: Array
 
 
-def read_group_stats(stats: pd.DataFrame) -> GroupStats:
+def read_group_stats(stats: pd.DataFrame, as_is: Names = None) -> GroupStats:
     """Read a frame with one row for each group."""
-    columns.require_frame(stats, "stats")
-    mean, sd, n = (columns.read_numbers(_statistic(stats, names)) for names in _SPELLINGS)
-    labels = _labels(stats)
-    rows = labels[0].tolist() if len(labels) == 1 else stats.index.tolist()
-
-    def refuse(wrong: Mask, problem: str) -> None:
-        if wrong.any():
-            raise DataError(f"Group {rows[wrong.argmax()]!r} {problem}.")
-
-    blank = np.isnan(mean) & np.isnan(sd) & np.isnan(n)
-    kept = ~blank & (n != 0)
-    refuse(kept & ~((n > 0) & (n % 1 == 0)), "needs a size that is a whole number, 0 or more")
-    refuse(kept & np.isnan(mean), "has no mean")
-    refuse(kept & (n > 1) & np.isnan(sd), "has no standard deviation")
-    refuse(kept & (sd < 0), "has a negative standard deviation")
-    factors = [columns.read_factor(_in_order(series)) for series in labels]
-    refuse(kept & np.any([factor.codes < 0 for factor in factors], axis=0), "lacks a label")
-    if not kept.any():
-        raise DataError("No group has any data.")
-    factors = [factor.within(kept) for factor in factors]
-    size = math.prod(map(len, factors))
-    require_few(size, factors)
-    cells, repeated = cells_of(factors), np.zeros(len(kept), dtype=bool)
-    repeated[kept] = np.bincount(cells)[cells] > 1
-    refuse(repeated, "has more than one row")
-    counts, means, squares = np.zeros((3, size))
-    counts[cells], means[cells] = n[kept], mean[kept]
-    squares[cells] = (n[kept] - 1) * np.nan_to_num(sd[kept]) ** 2
+    table = read_group_table(stats, as_is)
+    factors, counts, means, squares = table.factors, table.counts, table.means, table.squares
     summary = LinearSummary(
         (cell_means(factors, counts),),
         "score",
@@ -65,41 +34,6 @@ def read_group_stats(stats: pd.DataFrame) -> GroupStats:
         means,
         float(squares.sum()),
         group_layout(counts > 0),
+        table.notes,
     )
     return GroupStats(summary, factors, counts)
-
-
-def _in_order(labels: pd.Series) -> pd.Series:
-    """Keep the groups in the order of the table's rows."""
-    if isinstance(labels.dtype, pd.CategoricalDtype):
-        return labels
-    return labels.astype(pd.CategoricalDtype(labels.dropna().unique()))
-
-
-def _statistic(stats: pd.DataFrame, spellings: tuple[str, ...]) -> pd.Series:
-    names = stats.columns.get_level_values(-1)
-    places = [k for k, name in enumerate(names) if str(name).strip().casefold() in spellings]
-    if len(places) != 1:
-        wanted = " or ".join(map(repr, spellings))
-        raise DataError(f"stats needs one column {wanted}, but it has {listing(stats.columns)}.")
-    return stats.iloc[:, places[0]].rename(names[places[0]])
-
-
-def _labels(stats: pd.DataFrame) -> list[pd.Series]:
-    """Return the labels of each factor, from the index unless that only numbers the rows."""
-    index = stats.index
-    if index.nlevels == 1 and index.name is None and pd.api.types.is_integer_dtype(index):
-        known = {spelling for spellings in _SPELLINGS for spelling in spellings}
-        others = [name for name in stats if str(name).strip().casefold() not in known]
-        if "group" in others:
-            return [columns.column(stats, "group")]
-        if others:
-            raise DataError(
-                "stats must be indexed by group, but its index only numbers the rows. Call "
-                f"stats.set_index() with the column of labels, one of {listing(others)}."
-            )
-    default = ["group"] if index.nlevels == 1 else [f"factor{k + 1}" for k in range(index.nlevels)]
-    return [
-        pd.Series(index.get_level_values(k), name=default[k] if name is None else name)
-        for k, name in enumerate(index.names)
-    ]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data.columns import Factor, Numeric
+from bih_pymc.data.columns import Factor, Names, Numeric
 from bih_pymc.data.design import Block, cells_of, require_few
 from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.errors import DataError, listing
@@ -45,9 +45,11 @@ def _blocks(factors: Sequence[Factor], covariates: Sequence[Numeric]) -> list[Bl
     return [means, *(Block((each.name,), number=each) for each in covariates)]
 
 
-def read_groups(formula: str, data: pd.DataFrame) -> GroupData:
+def read_groups(
+    formula: str, data: pd.DataFrame, as_is: Names, expects_outliers: bool
+) -> GroupData:
     """Read the data of an ANOVA or an ANCOVA."""
-    variables = read_formula(formula, data)
+    variables = read_formula(formula, data, as_is, expects_outliers)
     factors, raw = _roles(formula, variables)
     outcome = variables.outcome
     size = math.prod(map(len, factors))

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data import columns
-from bih_pymc.data.columns import Factor
+from bih_pymc.data.columns import Factor, Names
 from bih_pymc.data.design import cells_of
+from bih_pymc.data.measures import read_scores
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable
@@ -72,21 +72,11 @@ class MeasuresData:
 
 
 def read_measures(
-    data: pd.DataFrame, measures: Sequence[str], between: str | Sequence[str] | None
+    data: pd.DataFrame, measures: Sequence[str], between: Names, as_is: Names
 ) -> MeasuresData:
     """Read the people who have every measure."""
-    columns.require_frame(data)
-    names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")
-    if len(names) < 2 or set(names) & set(groups):
-        raise DataError(
-            "measures must list two or more columns, none of which is in between. If your data have "
-            "a row for each measurement, use DataFrame.pivot first, or multilevel()."
-        )
-    raw = [columns.column(data, name) for name in (*names, *groups)]
-    scores = np.column_stack([columns.read_numbers(series) for series in raw[: len(names)]])
-    factors = [columns.read_factor(series) for series in raw[len(names) :]]
-    kept, notes = columns.complete_rows(raw, factors)
-    scores, factors = scores[kept], [factor.within(kept) for factor in factors]
+    read = read_scores(data, measures, between, as_is)
+    names, scores, factors, notes = read.names, read.values, read.factors, read.notes
     size = math.prod(map(len, factors))
     if size * len(names) > MOST_MEANS:
         raise DataError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from bih_pymc.data.columns import Numeric
+from bih_pymc.data.columns import Names, Numeric
 from bih_pymc.data.design import Block, design_blocks
 from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.errors import DataError, listing
@@ -23,9 +23,11 @@ class RegressionData:
     blocks: list[Block]
 
 
-def read_regression(formula: str, data: pd.DataFrame, standardize: bool) -> RegressionData:
+def read_regression(
+    formula: str, data: pd.DataFrame, standardize: bool, as_is: Names, expects_outliers: bool
+) -> RegressionData:
     """Read the data of a regression, as z-scores if they are to be standardised."""
-    variables = read_formula(formula, data)
+    variables = read_formula(formula, data, as_is, expects_outliers)
     if variables.varying:
         raise DataError(f"{formula!r} has effects that vary between clusters. Use multilevel().")
     variables.settle()
