@@ -49,11 +49,16 @@ class ModelError(Exception):
     """
 
 
+def listed(labels: Iterable[str], most: int = 8) -> str:
+    """Join some labels, and cut a long list short."""
+    words = list(labels)
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Quote names for a message, and cut a long list short."""
-    quoted = [repr(name) for name in names]
-    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more
+    return listed(map(repr, names), most)
 
 
 def suggestion(unknown: str, known: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.constrained.conjugate import conjugate_update
 from bih_pymc.constrained.steps import Function, Point, TruncatedStep
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.stamps import STAMP
+from bih_pymc.graphs.stamps import found_stamp
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.kernels import truncated as kernel
 
@@ -24,7 +24,7 @@ class _Gibbs(TruncatedStep):
     def _shortcut(self, model: pm.Model, variables: list[TensorVariable]) -> Function | None:
         """Take the gradient from a builder's sufficient statistics, which spares the compiler."""
         _ = self.geometry.named  # This refuses a hypothesis that names another step's variables.
-        known = vars(model).get(STAMP)
+        known = found_stamp(model)
         return known.gradient(model, [own.name for own in variables]) if known else None
 
     def _output(

@@ -20,8 +20,12 @@ def hierarchy_draws(
 ) -> dict[str, Array] | None:
     """Return what the Gibbs sampler draws, by chain and draw, with "coefficients" in place of z.
 
-    It keeps to the linear constraints, and draws that break others are left out; None if most do.
+    It keeps to the linear constraints, and draws that break others are left out. It returns None
+    if most do, and for a prior or a hypothesis in which the variances bear on the coefficients.
     """
+    names_variance = max(hypothesis.parameters, default=0) >= len(model.prior.origin)
+    if model.scaling or names_variance or hypothesis.nonlinear_equalities:
+        return None
     if hypothesis.equalities:
         model = replace(model, prior=model.prior.restricted(hypothesis.equalities))
     (first, *others), prior, rng = hypothesis.regions, model.prior, sampler.rng

@@ -28,6 +28,7 @@ def mixture_draws(
         return (
             restricted_draws(own, hypothesis, sampler) if isinstance(own, NormalMixture) else None
         )
+    hypothesis = posterior.settled(hypothesis)
     if posterior.is_curved(hypothesis):
         raise ModelError("No draw meets a nonlinear equality. Write it with '~' and delta=.")
     return restricted_draws(posterior.given(hypothesis)[0], hypothesis, sampler)

@@ -33,3 +33,5 @@ class Analysis:
     notes: Sequence[str] = ()
     idata: Any = None
     remarks: Callable[[Hypothesis, Evidence], list[str]] = lambda hypothesis, evidence: []
+    design: str = ""
+    """What is compared, in words."""

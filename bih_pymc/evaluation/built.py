@@ -1,10 +1,12 @@
 """A builder's model: its shortcut where that still applies, and else the general route."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 
@@ -14,12 +16,19 @@ from bih_pymc.evaluation.general import General
 from bih_pymc.families.family import Family, Stamp, stamp_of
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.editing import with_priors
+from bih_pymc.graphs.provenance import require_provenance
 from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.trees import completed, dataset, with_data
 from bih_pymc.graphs.view import View
+from bih_pymc.graphs.widening import reweighted
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.priors.prior import Update
+from bih_pymc.priors.prior import Prior, Resolution, Update
+
+_PRIOR = "bih_prior"
+"""The attribute of a posterior that marks the prior under which it was drawn."""
+_UNUSED = "The chains were not used, as they were drawn under another prior."
+_REWEIGHTED = "The chains were reweighted from the builder's prior to that of these hypotheses."
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,7 @@ class Built:
     model: pm.Model | None
     text: str
 
-    @property
+    @cached_property
     def _stamp(self) -> Stamp | None:
         return stamp_of(self.model)
 
@@ -43,6 +52,25 @@ class Built:
         ):
             return self.family.parameters
         return self.view(self.model).parameters
+
+    def for_call(self, prior: Prior | None, named: Callable[[Parameters], set[str]]) -> "Built":
+        """Return the variant of the family that a call needs, unless the user has added to it."""
+        if self._stamp is None or not self._stamp.is_as_built(self.model):
+            return self
+        return replace(self, family=self.family.for_call(prior, named))
+
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None) -> Resolution:
+        """Fix the prior for some hypotheses, as they read in the builder's own parameters."""
+        known = self.family.parameters
+        added = {k for each in hypotheses for k in each.parameters if k >= len(known.names)}
+        if added and known.score_variances:
+            moves = self.view(self.model).in_terms_of(known, sorted(added))
+            hypotheses = [each.rewritten(moves) for each in hypotheses]
+        return self.family.resolve(hypotheses, prior)
+
+    def update(self, hypotheses: Sequence[Hypothesis], prior: Prior | None) -> Update:
+        """Return that prior and its posterior."""
+        return self.resolve(hypotheses, prior).conditioned(self.family.summary)
 
     def view(self, model: pm.Model) -> View:
         """Return the view of this model, or of the same under another prior."""
@@ -57,37 +85,71 @@ class Built:
 
     def analyse(self, hypotheses: Sequence[Hypothesis], request: Request) -> Analysis:
         """Set the prior up for the hypotheses, and take the best route under it."""
-        update = self.family.update(hypotheses, request.prior)
+        update, family = self.update(hypotheses, request.prior), self.family
         split = not update.is_ratio and any(each.has_equality for each in hypotheses)
-        notes, idata = self.family.notes(hypotheses), request.idata
+        notes, idata = family.notes(hypotheses), request.idata
         if idata is not None:
             require_draws(idata)
             require_unconstrained(None, idata)
-            if self._stamp is None or self._stamp.used != update.used or split:
-                notes.append("The chains were not used, as they were drawn under another prior.")
-                idata = None
+            idata, told = (
+                (None, [_UNUSED]) if split else self._reused(idata, update, request.sampler)
+            )
+            notes += told
         if idata is None and self.has_shortcut(hypotheses):
             if request.potentials:
                 raise ModelError("potentials= was given, but the model has no Potential.")
-            used = partial(self._model_if_any, update)
-            return Analysis(update, self.parameters, self.family.summary.sample, used, notes)
+            used, sample = partial(self._model_if_any, update), family.summary.sample
+            return Analysis(update, self.parameters, sample, used, notes, design=family.description)
         if split:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."
             )
-        model = self.model_under(update)
-        known = update.prior if all(map(self.family.covers, hypotheses)) else None
-        view, family = self.view(model), self.family
+        model = self.model_under(update.used)
+        known = update.prior if all(map(self._knows_prior, hypotheses)) else None
         if idata is None and self.has_shortcut([]):
             idata = self.tree(update, unconstrained(), request.sampler)
         rest = replace(request, idata=idata, prior=None)
-        found = General(view, model).analyse(hypotheses, rest, known, family.comparable)
+        found = General(self.view(model), model).analyse(hypotheses, rest, known, family.comparable)
+        if found.idata is not request.idata:
+            found.idata.posterior.attrs[_PRIOR] = _digest(update.used)
         prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
-        own = Update(prior, posterior, update.used, update.notes, precision=found.update.precision)
+        joined = Update(
+            prior, posterior, update.used, precision=found.update.precision, notes=update.notes
+        )
         sample = family.summary.sample
         if self._stamp and not self._stamp.is_current(self.model):
             sample += f", in a model that was extended to {found.sample}"
-        return replace(found, update=own, sample=sample, notes=[*notes, *found.notes])
+        notes += found.notes
+        return replace(found, update=joined, sample=sample, notes=notes, design=family.description)
+
+    def _knows_prior(self, hypothesis: Hypothesis) -> bool:
+        """Return whether the family's prior holds, as it does unless a variable was given a value."""
+        stamp = self._stamp
+        is_free = stamp is None or stamp.blueprint.transforms.keys() <= self._free
+        return is_free and self.family.covers(hypothesis)
+
+    @property
+    def _free(self) -> set[str]:
+        return _free_names(self.model)
+
+    def _reused(self, idata: Any, update: Update, sampler: Sampler) -> tuple[Any, list[str]]:
+        """Return chains under the resolved prior from the user's, or None; and a note on that."""
+        stamp, mark = self._stamp, idata.posterior.attrs.get(_PRIOR)
+        if stamp is None:
+            return None, [_UNUSED]
+        if mark == _digest(update.used) or (mark is None and stamp.used == update.used):
+            return idata, []
+        model = self._model_if_any(update)
+        is_alike = model and stamp.family is self.family and _free_names(model) == self._free
+        if not is_alike or mark not in (None, _digest(stamp.used)):
+            return None, [_UNUSED]
+        chains = Chains.of_posterior(self.view(self.model), idata)
+        try:
+            require_provenance(chains)
+        except ModelError:
+            return idata, []  # They may be those of `result.model`, and are checked against that.
+        moved = reweighted(chains, model, sampler.rng)
+        return moved, [_UNUSED if moved is None else _REWEIGHTED]
 
     def tree(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> Any:
         """Run the family's own sampler; None if it hands over to a general one."""
@@ -96,32 +158,43 @@ class Built:
             return None
         if self.model is None:
             return xr.DataTree.from_dict({"posterior": dataset(None, arrays)})
-        view = self.view(self.model_under(update))
+        view = self.view(self.model_under(update.used))
         arrays = {name: values for name, values in arrays.items() if name in view.quantities}
         if view.quantities.keys() - arrays.keys():
             flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
             arrays = completed(view, view.free_draws(flat), (sampler.chains, sampler.draws))
-        chains = Chains.of_posterior(
-            view, xr.DataTree.from_dict({"posterior": dataset(view.model, arrays)})
-        )
+        posterior = dataset(view.model, arrays).assign_attrs({_PRIOR: _digest(update.used)})
+        chains = Chains.of_posterior(view, xr.DataTree.from_dict({"posterior": posterior}))
         return with_data(chains, partial(self.family.log_likelihood, update.used))
 
     def _model_if_any(self, update: Update) -> Any:
         """Return the model that was used; None if no PyMC model can hold the prior."""
         try:
-            return self.model_under(update)
+            return self.model_under(update.used)
         except ModelError:
             return None
 
-    def model_under(self, update: Update) -> Any:
-        """Return the model with the prior that was used, and with all that the user has added."""
+    def model_under(self, used: Any) -> Any:
+        """Return the model with a fixed prior, and with all that the user has added."""
         if self._stamp is None:
             return self.family
-        if self._stamp.used == update.used:
+        if self._stamp.used == used:
             return self.model
-        rebuilt = replace(self.family, prior=update.used).model()  # type: ignore[arg-type]
+        rebuilt = replace(self.family, prior=used).model()
         if self._stamp.is_as_built(self.model):
             return rebuilt
-        if [own.name for own in rebuilt.free_RVs] != self._stamp.free:
+        if _free_names(rebuilt) != self._stamp.blueprint.transforms.keys():
             raise ModelError("That prior has other variables. Pass it to the builder instead.")
-        return with_priors(self.model, {own.name: own for own in rebuilt.free_RVs})
+        return with_priors(self.model, rebuilt.free_RVs)
+
+
+def _free_names(model: pm.Model) -> set[str]:
+    return {variable.name for variable in model.free_RVs}
+
+
+def _digest(prior: object) -> str:
+    """Return a mark that tells the chains of one fixed prior from those of another."""
+    numbers = (
+        x.astype(np.float32).tobytes() for x in vars(prior).values() if isinstance(x, np.ndarray)
+    )
+    return hashlib.sha256(repr(prior).encode() + b"".join(numbers)).hexdigest()[:16]

@@ -1,6 +1,7 @@
 """The main call: a model and hypotheses in, Bayes factors out."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -81,13 +82,13 @@ def evaluate(
     if precision is not None:
         require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
-    subject, read = read_against(model, hypotheses, delta, define)
+    subject, read = read_against(model, hypotheses, delta, define, prior)
     shares = read_weights(weights, [each.name for each in read])
     request = Request(Sampler(rng, progressbar), idata, prior, potentials)
     analysis = subject.analyse(read, request)
     scales = Scales(analysis.update, method, precision or analysis.update.precision, rng)
-    findings = scales.findings(read, shares, analysis)
-    named, seed = {each.name: each for each in read}, int(rng.integers(2**62))
     shorthands = dict(define or {})
+    findings = replace(scales.findings(read, shares, analysis), definitions=shorthands)
+    named, seed = {each.name: each for each in read}, int(rng.integers(2**62))
     inquiry = Inquiry(subject, request, analysis.update, named, delta, shorthands, seed)
     return Evaluation(findings, analysis, inquiry)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bih_pymc.errors import ModelError
+from bih_pymc.errors import ModelError, listed
 from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.graphs.chains import Chains, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
@@ -23,6 +23,7 @@ from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.relations import has_range
 from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Distribution, Effort
 from bih_pymc.mass.evidence import Evidence
@@ -82,13 +83,22 @@ class General:
             elif relabelled is chains.idata:  # Draws with sorted labels would be out of balance.
                 require_balance(chains)
         posterior = Sampled(chains.values(positions), cache(partial(chains.target, positions)))
-        update = Update(prior, posterior, "the model's own", precision=CHAIN_PRECISION)
-        notes = [str(diagnostics)]
+        update = Update(prior, posterior, view.prior_text, precision=CHAIN_PRECISION)
+        narrow = (each for each in hypotheses if each.has_equality or has_range(each))
+        widths = view.chosen_priors(sorted({k for each in narrow for k in each.parameters}))
+        notes = [str(diagnostics), *widths]
         sample = observations(
             {own.name: math.prod(shape_of(own)) for own in view.model.observed_RVs}
         )
         return Analysis(
-            update, self.parameters, sample, lambda: self.given, notes, chains.idata, self._remarks
+            update,
+            self.parameters,
+            sample,
+            lambda: self.given,
+            notes,
+            chains.idata,
+            self._remarks,
+            compared(self.parameters, positions),
         )
 
     def chains(self, request: Request, walled: PriorDraws) -> Chains:
@@ -125,6 +135,11 @@ def favoured(hypothesis: Hypothesis, evidence: Evidence) -> list[str]:
         f"{numbers.value(own, 3)}, where one that treats its parameters alike gives "
         f"{numbers.value(fair, 3)}."
     ]
+
+
+def compared(parameters: Parameters, positions: Sequence[int]) -> str:
+    """Describe what is compared in a model that no builder made."""
+    return f"the parameters {listed(parameters.names[k] for k in positions)}" if positions else ""
 
 
 def observations(sizes: Mapping[str, int]) -> str:

@@ -1,7 +1,7 @@
 """Marginal likelihoods, for comparing models that are not nested."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -17,11 +17,13 @@ from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
+from bih_pymc.families.family import Family
 from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.density import differentiable
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
 from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.tempering import tempered
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, require_positive
@@ -35,9 +37,34 @@ class _OfData(Estimate):
     moments: tuple[float, ...] = field(default=(), repr=False)
     given: frozenset[str] | None = field(default=None, repr=False)
     """The factors of a table whose totals are fixed, and so are not predicted."""
+    query: "_Query | None" = field(default=None, repr=False, compare=False)
 
     def __repr__(self) -> str:
         return repr(Estimate(self.log_value, self.mcse))
+
+
+@dataclass(frozen=True)
+class _Query:
+    """A hypothesis within a builder's model, whose prior was resolved for that hypothesis alone."""
+
+    family: Family
+    hypothesis: Hypothesis
+    prior: Prior | None
+    used: object
+    precision: float
+    has_shortcut: bool
+
+    def under(self, shared: Sequence[Hypothesis]) -> Estimate:
+        """Return the marginal likelihood under the prior that serves several hypotheses."""
+        update = self.family.update(shared, self.prior)
+        if not (self.has_shortcut and update.evidence):
+            raise ModelError(
+                "These hypotheses of one model got different default priors. Give each call of "
+                "marginal_likelihood the same prior=, such as evaluate(model, hypotheses).prior."
+            )
+        effort = Effort(self.precision, np.random.default_rng(0))
+        factor = Scales(update, "auto", effort.precision, effort.rng).row(self.hypothesis).factor
+        return update.evidence(effort) * factor
 
 
 def marginal_likelihood(
@@ -84,10 +111,10 @@ def marginal_likelihood(
     """
     require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
-    subject, read = model_and_hypothesis(model, hypothesis, delta, define)
+    subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
     if isinstance(subject, Built) and subject.has_shortcut([]):
-        evidence = subject.family.update([read], prior).evidence
+        evidence = subject.update([read], prior).evidence
         if evidence is None:
             raise ModelError(
                 "This prior is improper or approximate, so it gives no marginal likelihood."
@@ -101,7 +128,11 @@ def marginal_likelihood(
         whole *= scales.row(read).factor
     summary = subject.family.summary if isinstance(subject, Built) else None
     given = summary.given if isinstance(summary, TableSummary) else None
-    return _OfData(**vars(whole), moments=_moments(subject), given=given)
+    query = None
+    if isinstance(subject, Built):
+        used, is_exact = subject.resolve([read], prior).prior, subject.has_shortcut([read])
+        query = _Query(subject.family, read, prior, used, effort.precision, is_exact)
+    return _OfData(**vars(whole), moments=_moments(subject), given=given, query=query)
 
 
 def _moments(subject: Built | General) -> tuple[float, ...]:
@@ -134,6 +165,8 @@ def _tempered(view: View, potentials: Mapping[str, str] | None, effort: Effort) 
 def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataFrame:
     """Turn the marginal likelihoods of some models of the same data into posterior probabilities.
 
+    Hypotheses of one builder's model are weighed under one prior, as in `evaluate`.
+
     Parameters
     ----------
     models : dict
@@ -162,6 +195,7 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
     ):
         raise ModelError("compare needs a dict from names to results of marginal_likelihood().")
     _require_same_data(models)
+    models = _under_shared_priors(models)
     shares = read_weights(weights, list(models))
     logs = pd.Series({name: own.log_value for name, own in models.items()})
     table = pd.DataFrame(
@@ -172,6 +206,23 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
     return table.assign(
         log_bf=logs - logs.max(), pmp=np.exp(weighted - np.logaddexp.reduce(weighted.to_numpy()))
     )
+
+
+def _under_shared_priors(models: Mapping[str, Estimate]) -> dict[str, Estimate]:
+    """Give the hypotheses of one builder's model one prior, as `evaluate` does.
+
+    The default prior is narrower for what an equality compares. Left so, it would reward the
+    equality for that narrowness, beside a rival that has the builder's wide prior.
+    """
+    queries = {name: query for name, x in models.items() if (query := getattr(x, "query", None))}
+    shared = dict(models)
+    for name, query in queries.items():
+        rivals = [
+            x for x in queries.values() if x.family is query.family and x.prior == query.prior
+        ]
+        if any(rival.used != query.used for rival in rivals):
+            shared[name] = query.under([rival.hypothesis for rival in rivals])
+    return shared
 
 
 def _require_same_data(models: Mapping[str, Estimate]) -> None:

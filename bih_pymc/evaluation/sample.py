@@ -22,6 +22,7 @@ from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.trees import completed, dataset, graph_log_likelihood, with_data
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.mass.rare import staged_draws
 from bih_pymc.priors.prior import Prior
 
@@ -72,7 +73,7 @@ def sample(
         if not isinstance(count, Integral) or count < 1:
             raise ModelError(f"{name} must be a whole number, 1 or more, but it is {count!r}.")
     sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws, chains)
-    subject, read = model_and_hypothesis(model, hypothesis, delta, define)
+    subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
     idata = sampled(subject, read, prior, sampler)
     if read.parameters:
         idata.posterior.attrs[CONSTRAINED] = read.text
@@ -116,7 +117,7 @@ def constrain(
     >>> bool(con > amn > pat == sim)
     True
     """
-    subject, read = model_and_hypothesis(model, hypothesis, delta, define)
+    subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
     return truncated_model(view_under(subject, read, prior), _truncating(subject, read))
 
 
@@ -125,7 +126,7 @@ def sampled(
 ) -> Any:
     """Run the family's own sampler if it applies, and else a general one."""
     if isinstance(subject, Built) and subject.has_shortcut([hypothesis]):
-        idata = subject.tree(subject.family.update([hypothesis], prior), hypothesis, sampler)
+        idata = subject.tree(subject.update([hypothesis], prior), hypothesis, sampler)
         if idata is not None:
             return idata
     view = view_under(subject, hypothesis, prior)
@@ -134,7 +135,9 @@ def sampled(
 
 
 def _truncating(subject: Built | General, hypothesis: Hypothesis) -> Hypothesis:
-    return subject.family.truncating(hypothesis) if isinstance(subject, Built) else hypothesis
+    if not isinstance(subject, Built):
+        return hypothesis
+    return subject.family.truncating(without_divisors(hypothesis, subject.parameters.positive))
 
 
 def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Analysis, Request
-from bih_pymc.evaluation.general import favoured, observations
+from bih_pymc.evaluation.general import compared, favoured, observations
 from bih_pymc.graphs.chains import require_draws, stored_values
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import require_unconstrained
@@ -88,7 +88,16 @@ class Stored:
             {name: observed[name].size for name in getattr(observed, "data_vars", ())}
         )
         notes = [str(diagnostics), note]
-        return Analysis(update, self.parameters, sample, lambda: idata, notes, idata, favoured)
+        return Analysis(
+            update,
+            self.parameters,
+            sample,
+            lambda: idata,
+            notes,
+            idata,
+            favoured,
+            compared(self.parameters, positions),
+        )
 
 
 def _require_no_wall(hypothesis: Hypothesis, prior: Values, posterior: Values) -> None:

@@ -15,7 +15,8 @@ from bih_pymc.graphs.bambi import bambi_view, is_bambi
 from bih_pymc.graphs.lowering import in_plain_tensors
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses, read_one
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.reader import Hypotheses, named_variables, read_hypotheses, read_one
 from bih_pymc.priors.prior import Prior
 
 type Subject = Built | General | Stored
@@ -48,11 +49,35 @@ def subject_of(model: Any, text: str) -> Subject:
 
 
 def read_against(
-    model: Any, hypotheses: Hypotheses, delta: float | None, define: Mapping[str, str] | None
+    model: Any,
+    hypotheses: Hypotheses,
+    delta: float | None,
+    define: Mapping[str, str] | None,
+    prior: Prior | None,
 ) -> tuple[Subject, list[Hypothesis]]:
-    """Wrap a model, and read some hypotheses against it."""
-    subject = subject_of(model, f"{hypotheses} {define}")
+    """Wrap a model as a prior and some hypotheses need it, and read those against it."""
+    subject = _for_call(model, hypotheses, delta, define, prior)
     return subject, read_hypotheses(hypotheses, subject.parameters, delta, define)
+
+
+def _for_call(
+    model: Any,
+    hypotheses: Hypotheses | None,
+    delta: float | None,
+    define: Mapping[str, str] | None,
+    prior: Prior | None,
+) -> Subject:
+    def named(parameters: Parameters) -> set[str]:
+        if hypotheses is None:
+            return set()
+        found = named_variables(hypotheses, parameters, define)
+        if any(not parameters.variables[name].axes for name in found):
+            # The text may take a scalar for a slice, which only its grammar shows.
+            read_hypotheses(hypotheses, parameters, delta, define)
+        return found
+
+    subject = subject_of(model, f"{hypotheses} {define}")
+    return subject.for_call(prior, named) if isinstance(subject, Built) else subject
 
 
 def whole_model(subject: Subject) -> Built | General:
@@ -63,17 +88,21 @@ def whole_model(subject: Subject) -> Built | General:
 
 
 def model_and_hypothesis(
-    model: Any, text: str | None, delta: float | None, define: Mapping[str, str] | None
+    model: Any,
+    text: str | None,
+    delta: float | None,
+    define: Mapping[str, str] | None,
+    prior: Prior | None,
 ) -> tuple[Built | General, Hypothesis]:
     """Wrap a model that is more than its draws, and read one hypothesis against it."""
-    subject = whole_model(subject_of(model, f"{text} {define}"))
+    subject = whole_model(_for_call(model, text, delta, define, prior))
     return subject, read_one(text, subject.parameters, delta, define)
 
 
 def view_under(subject: Built | General, hypothesis: Hypothesis, prior: Prior | None) -> View:
     """Return the view of a model under the prior that a hypothesis calls for."""
     if isinstance(subject, Built):
-        return subject.view(subject.model_under(subject.family.update([hypothesis], prior)))
+        return subject.view(subject.model_under(subject.resolve([hypothesis], prior).prior))
     if prior is not None:
         raise ModelError("prior= is for the builders' models. This one has its own prior.")
     return subject.view

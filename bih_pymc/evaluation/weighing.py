@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.evaluation.analysis import Analysis
+from bih_pymc.evaluation.intervals import excluded_equality
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass, Route
@@ -59,6 +60,11 @@ class Scales:
     ) -> Findings:
         """Weigh all hypotheses, and add the rows Hu and Hc."""
         rows = {each.name: self.row(each, weights[each.name]) for each in hypotheses}
+        for each in hypotheses:
+            if each.has_equality and may_beat_unconstrained(rows[each.name].factor):
+                names = analysis.parameters.short_names
+                doubt = excluded_equality(self.update.posterior, each, names)
+                rows[each.name] = replace(rows[each.name], doubt=doubt)
         notes = [*analysis.notes, *self.update.notes]
         notes += [note for each in hypotheses for note in each.notes]
         if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
@@ -77,7 +83,13 @@ class Scales:
         notes += [
             note for each in hypotheses for note in analysis.remarks(each, rows[each.name].evidence)
         ]
-        return Findings(rows, str(self.update.used), analysis.sample, tuple(dict.fromkeys(notes)))
+        return Findings(
+            rows,
+            str(self.update.used),
+            analysis.sample,
+            tuple(dict.fromkeys(notes)),
+            analysis.design,
+        )
 
     def _complement(
         self, hypotheses: Sequence[Hypothesis], rows: Mapping[str, Row], weight: float

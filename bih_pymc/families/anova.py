@@ -1,33 +1,30 @@
 """Analysis of variance and of covariance, from one row a person."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
-from bih_pymc.data.columns import Names
-from bih_pymc.errors import ModelError
+from bih_pymc.data.columns import Factor, Names
 from bih_pymc.families import normal
-from bih_pymc.families.family import Family
-from bih_pymc.families.labelling import add_axes
+from bih_pymc.families.group_means import GroupMeans, require_equal_var
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.groups import GroupData, read_groups
-from bih_pymc.summaries.linear import VARIANCE, LinearSummary
-from bih_pymc.summaries.robust import least_variance, residuals, resistant
+from bih_pymc.summaries.robust import MAD_EFFICIENCY, residuals, resistant, resistant_squares
 
 
 def anova(
     formula: str,
     data: pd.DataFrame,
     *,
-    equal_var: bool = True,
+    equal_var: bool | None = None,
     errors: normal.Errors = "normal",
     as_is: Names = None,
     prior: Prior | None = None,
@@ -42,8 +39,10 @@ def anova(
         ``beta[name]``; ``mu`` is then the adjusted mean. ``C(x)`` makes numbers into groups.
     data : pandas.DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
-    equal_var : bool
-        If False, each group has its own ``sigma2[level]``, and the model needs chains.
+    equal_var : bool, optional
+        Whether all groups have one variance, or each its own ``sigma2[level]``. By default they
+        have one, unless the data favour unequal variances by over 100 to 1, or a hypothesis
+        compares them.
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
         then the squared scale, and the model needs chains.
@@ -67,42 +66,51 @@ def anova(
     1.93
     """
     normal.require_errors(errors)
+    require_equal_var(equal_var)
     read = read_groups(formula, data, as_is, errors == "t")
-    return Anova(Encompassing() if prior is None else prior, read, equal_var, errors).model()
+    return Anova(
+        Encompassing() if prior is None else prior, read, errors, equal_var=equal_var
+    ).model()
 
 
 @dataclass(frozen=True)
-class Anova(Family):
-    """Cell means, common slopes, and one variance or one for each cell."""
+class Anova(GroupMeans):
+    """Cell means and common slopes, observed row by row."""
 
     data: GroupData
-    equal_var: bool = True
     errors: normal.Errors = "normal"
 
+    @property
+    def factors(self) -> Sequence[Factor]:
+        """The factors whose cells are the groups."""
+        return self.data.factors
+
     @cached_property
-    def summary(self) -> LinearSummary:
-        """The sufficient statistics or, where there are none, a first fit for the prior."""
+    def groups(self) -> GroupVariances:
+        """The sufficient statistics or, under Student-t errors, a first fit for the prior."""
         data, summary = self.data, self.data.summary
-        if self.errors == "t":
-            summary = resistant(summary, data.blocks, data.outcome.values)
-        if not self.equal_var:
-            rest = residuals(data.blocks, data.outcome.values, summary.estimates)
-            least = least_variance(rest, data.cells) or np.inf
-            summary = replace(summary, variance_scale=min(least, summary.mean_square()))
-        return summary
+        if self.is_conjugate:
+            return GroupVariances(summary, data.counts, data.squares)
+        summary = resistant(summary, data.blocks, data.outcome.values)
+        rest = residuals(data.blocks, data.outcome.values, summary.estimates)
+        return GroupVariances(
+            summary, data.counts, resistant_squares(rest, data.cells, data.counts)
+        )
+
+    @cached_property
+    def log_factor_against_equality(self) -> float:
+        """The log Bayes factor of a variance for each group against one for all."""
+        return self.groups.log_factor_against_equality(1 if self.is_conjugate else MAD_EFFICIENCY)
 
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, the variances and the degrees of freedom."""
-        coefficients = self.summary.coefficients
-        each = replace(coefficients[0], name="sigma2", bounds=VARIANCE.bounds, lends_labels=False)
-        tails = [normal.TAILS] * (self.errors == "t")
-        return Parameters([*coefficients, VARIANCE if self.equal_var else each, *tails])
+        return normal.with_tails(self.summary.parameters, self.errors)
 
     @property
     def is_conjugate(self) -> bool:
-        """Whether the errors are alike and normal."""
-        return self.equal_var and self.errors == "normal"
+        """Whether the errors are normal."""
+        return self.errors == "normal"
 
     def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw."""
@@ -111,27 +119,11 @@ class Anova(Family):
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""
         data = self.data
-        means, *slopes = self.summary.coefficients
         with pm.Model(model=None) as model:
-            dims = add_axes(model, [factor.name for factor in data.factors], means.axes)
-            if normal.brings_variables(used, self.summary) and self.is_conjugate:
-                mu, sigma2 = used.variables(self.summary, dims)
-                normal.observe(data.outcome, pt.flatten(mu)[data.cells], sigma2, self.errors)
-                return model
-            prior = normal.linear_prior(used)
-            expected = pt.flatten(normal.coefficients(means, prior, dims))[data.cells]
-            for variable in slopes:
-                start = len(prior.centre) - len(data.covariates)
-                axis = add_axes(model, ["covariate"], variable.axes)
-                beta = normal.coefficients(variable, prior, axis, start)
+            mu, beta, sigma2 = self.add_parameters(used)
+            expected = mu[data.cells]
+            if beta is not None:
                 expected += sum(beta[k] * each.values for k, each in enumerate(data.covariates))
-            if self.equal_var:
-                sigma2 = normal.variance(prior)
-            elif prior.sigma2:
-                raise ModelError(
-                    "A known sigma2 is one variance for all. Leave out equal_var=False."
-                )
-            else:
-                sigma2 = pt.flatten(normal.variance(prior, dims))[data.cells]
-            normal.observe(data.outcome, expected, sigma2, self.errors)
+            variance = sigma2 if self.is_pooled else sigma2[data.cells]
+            normal.observe(data.outcome, expected, variance, self.errors)
         return model

@@ -1,30 +1,35 @@
 """Analysis of variance from each group's mean, standard deviation and size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bih_pymc.data.columns import Names
-from bih_pymc.families import normal
-from bih_pymc.families.family import Family
-from bih_pymc.families.labelling import add_axes, free_name
+from bih_pymc.data.columns import Factor, Names
+from bih_pymc.families.group_means import GroupMeans, require_equal_var
+from bih_pymc.families.labelling import free_name
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.group_stats import GroupStats, read_group_stats
-from bih_pymc.summaries.linear import LinearSummary
 
 
 def anova_from_stats(
-    stats: pd.DataFrame, *, as_is: Names = None, prior: Prior | None = None
+    stats: pd.DataFrame,
+    *,
+    equal_var: bool | None = None,
+    as_is: Names = None,
+    prior: Prior | None = None,
 ) -> pm.Model:
     """Build the model of `anova` from a table of group summaries.
 
-    The likelihood is that of the observed means and the within-group sum of squares. It gives the
+    The likelihood is that of the observed means and the within-group sums of squares. It gives the
     same posterior as the raw data would.
 
     Parameters
@@ -32,6 +37,10 @@ def anova_from_stats(
     stats : pandas.DataFrame
         Indexed by group, with the columns ``mean``, ``sd`` or ``std``, and ``n`` or ``count``.
         A MultiIndex gives ``mu`` an axis for each of its levels.
+    equal_var : bool, optional
+        Whether all groups have one variance, or each its own ``sigma2[level]``. By default they
+        have one, unless the data favour unequal variances by over 100 to 1, or a hypothesis
+        compares them.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -49,28 +58,33 @@ def anova_from_stats(
     >>> round(bih.evaluate(model, "con > {amn, pat} > sim").bayes_factor("H1", "Hu"), 3)
     11.913
     """
-    return AnovaStats(
-        Encompassing() if prior is None else prior, read_group_stats(stats, as_is)
-    ).model()
+    require_equal_var(equal_var)
+    read = read_group_stats(stats, as_is)
+    return AnovaStats(Encompassing() if prior is None else prior, read, equal_var=equal_var).model()
 
 
 @dataclass(frozen=True)
-class AnovaStats(Family):
-    """Cell means and one variance, observed through their sufficient statistics."""
+class AnovaStats(GroupMeans):
+    """Cell means, observed through their sufficient statistics."""
 
     data: GroupStats
 
     @property
-    def summary(self) -> LinearSummary:
+    def factors(self) -> Sequence[Factor]:
+        """The factors whose cells are the groups."""
+        return self.data.factors
+
+    @cached_property
+    def groups(self) -> GroupVariances:
         """The sufficient statistics."""
-        return self.data.summary
+        return GroupVariances(self.data.summary, self.data.counts, self.data.squares)
 
     @property
     def moments(self) -> tuple[float, ...]:
-        """Those of the raw scores."""
-        counts, means = np.ravel(self.data.counts), self.summary.estimates
-        squares = float(counts @ means**2) + self.summary.residual
-        return self.summary.count, float(counts @ means), squares
+        """The number, the sum and the sum of squares of the raw scores."""
+        counts, summary = self.data.counts, self.data.summary
+        squares = float(counts @ summary.estimates**2) + summary.residual
+        return summary.count, float(counts @ summary.estimates), squares
 
     def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
         """Return nothing, since summaries hold no single person to leave out."""
@@ -78,23 +92,17 @@ class AnovaStats(Family):
 
     def build(self, used: object) -> pm.Model:
         """Return the PyMC model."""
-        summary = self.summary
-        (means,), seen = summary.coefficients, np.flatnonzero(self.data.counts)
+        summary, counts = self.data.summary, self.data.counts
+        seen, varied = np.flatnonzero(counts), np.flatnonzero(counts > 1)
         with pm.Model(model=None) as model:
-            dims = add_axes(model, [factor.name for factor in self.data.factors], means.axes)
-            if normal.brings_variables(used, summary):
-                mu, sigma2 = used.variables(summary, dims)
-            else:
-                prior = normal.linear_prior(used)
-                mu, sigma2 = normal.coefficients(means, prior, dims), normal.variance(prior)
-            error = pt.sqrt(sigma2 / self.data.counts[seen])
-            pm.Normal(
-                free_name(model, "mean"),
-                pt.flatten(mu)[seen],
-                error,
-                observed=summary.estimates[seen],
-            )
-            if "sigma2" in model.named_vars:
-                name = free_name(model, "within_squares")
+            mu, _, sigma2 = self.add_parameters(used)
+            error = pt.sqrt((sigma2 if self.is_pooled else sigma2[seen]) / counts[seen])
+            pm.Normal(free_name(model, "mean"), mu[seen], error, observed=summary.estimates[seen])
+            name = free_name(model, "within_squares")
+            if not self.is_pooled:
+                # A gamma density is zero or infinite at a sum of exactly zero, whatever the variance.
+                squares = np.maximum(self.data.squares, 1e-12 * self.groups.estimates)[varied]
+                pm.Gamma(name, (counts[varied] - 1) / 2, 1 / (2 * sigma2[varied]), observed=squares)
+            elif "sigma2" in model.named_vars:
                 pm.Gamma(name, summary.df / 2, 1 / (2 * sigma2), observed=summary.residual)
         return model

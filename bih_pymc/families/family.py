@@ -1,29 +1,29 @@
 """What a builder knows about its model, and how the model carries that knowledge."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pymc as pm
 
 from bih_pymc.constrained.hierarchies import hierarchy_draws
 from bih_pymc.constrained.mixtures import mixture_draws
+from bih_pymc.errors import listed
 from bih_pymc.families.gradients import linear_gradient
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.graphs.stamps import STAMP
+from bih_pymc.graphs.stamps import Blueprint, found_stamp, leave_stamp
 from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.mass.averaging import Averaged
 from bih_pymc.mass.estimate import Distribution
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.splitting import Split
-from bih_pymc.priors.normal import LinearPrior
-from bih_pymc.priors.prior import Prior, Update, require_prior
+from bih_pymc.models.linear.prior import LinearPrior
+from bih_pymc.priors.prior import Prior, Resolution, Update, require_prior
+from bih_pymc.probability.averaging import Averaged
 from bih_pymc.summaries.linear import LinearSummary
 
 
@@ -69,14 +69,29 @@ class Family(ABC):
         """The number, sum and sum of squares of the raw data, if the model observes a summary."""
         return ()
 
+    @property
+    def description(self) -> str:
+        """What is compared, in words that follow the sample size."""
+        (first, *_) = variables = self.parameters.variables.values()
+        if not first.axes:
+            return f"the estimates of {listed([variable.name for variable in variables])}"
+        axes = (f"{axis.name} ({listed(axis.labels)})".strip() for axis in first.axes)
+        return f"the probabilities {first.name} by {' and '.join(axes)}"
+
+    def for_call(self, prior: Prior | None, named: Callable[[Parameters], set[str]]) -> Self:
+        """Return the variant of the model that serves a prior and some hypotheses.
+
+        `named` reads the hypotheses against some parameters, and gives the variables they mention.
+        """
+        return self
+
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Return what the reader should know about the data, in view of some hypotheses."""
         return list(self.summary.notes)
 
     def covers(self, hypothesis: Hypothesis) -> bool:
-        """Return whether the prior that `update` gives knows all that a hypothesis names."""
-        known = len(self.summary.parameters.names) - (not self.is_conjugate)  # Less the variance.
-        return max(hypothesis.parameters, default=0) < known
+        """Return whether the two distributions that `update` gives can weigh a hypothesis."""
+        return max(hypothesis.parameters, default=0) < len(self.summary.parameters.names)
 
     @abstractmethod
     def build(self, used: Any) -> pm.Model:
@@ -118,30 +133,30 @@ class Family(ABC):
         """Return chains in a form in which they agree if they have converged."""
         return idata
 
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
+        """Fix the numbers of the builder's prior, or of another, for some hypotheses."""
+        chosen = require_prior(self.prior if prior is None else prior)
+        return chosen.resolve(self.summary, hypotheses)
+
     def update(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Update:
-        """Return the prior and the posterior, under another prior if one is given."""
-        return require_prior(self.prior if prior is None else prior).update(
-            self.summary, hypotheses
-        )
+        """Return that prior and its posterior."""
+        return self.resolve(hypotheses, prior).conditioned(self.summary)
 
     def model(self) -> pm.Model:
         """Return the PyMC model, stamped with this family."""
-        used = self.update(()).used
+        used = self.resolve(()).prior
         model = self.build(used)
-        free = [variable.name for variable in model.free_RVs]
-        setattr(model, STAMP, Stamp(self, used, _contents(model), len(model.named_vars), free))
+        leave_stamp(model, Stamp(self, used, Blueprint.of(model)))
         return model
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Stamp:
-    """The family of a model, and what the model held when it was built."""
+    """The family of a model, its prior, and what the model held when it was built."""
 
     family: Family
     used: object
-    contents: list[object]
-    size: int
-    free: list[str]
+    blueprint: Blueprint
 
     @property
     def variables(self) -> list[Variable]:
@@ -152,25 +167,20 @@ class Stamp:
         """Return the log density's gradient by some variables, as a step method calls it."""
         summary, used = self.family.summary, self.used
         linear = isinstance(summary, LinearSummary) and isinstance(used, LinearPrior)
-        if not (linear and self.family.is_conjugate and self.is_current(model)):
+        is_plain = linear and used.scaling is None and self.family.is_conjugate  # type: ignore[attr-defined]
+        if not (is_plain and self.is_current(model)):
             return None
         return linear_gradient(summary, used, names)  # type: ignore[arg-type]
 
     def is_as_built(self, model: pm.Model) -> bool:
         """Return whether the user has added nothing at all."""
-        return len(model.named_vars) == self.size and self.is_current(model)
+        return model.named_vars.keys() == self.blueprint.names and self.is_current(model)
 
     def is_current(self, model: pm.Model) -> bool:
         """Return whether the user has left the density as it was built."""
-        now = _contents(model)
-        return len(now) == len(self.contents) and all(map(operator.is_, now, self.contents))
+        return self.blueprint.is_whole(model)
 
 
 def stamp_of(model: object) -> Stamp | None:
-    """Return the stamp of a builder's model."""
-    return vars(model).get(STAMP) if isinstance(model, pm.Model) else None
-
-
-def _contents(model: pm.Model) -> list[object]:
-    observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
-    return [*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values(), *observed]
+    """Return the stamp of a builder's model, or of a copy or an extension of it."""
+    return found_stamp(model) if isinstance(model, pm.Model) else None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.priors.normal import LinearPrior
+from bih_pymc.models.linear.prior import LinearPrior
 from bih_pymc.summaries.linear import LinearSummary
 
 

@@ -9,12 +9,14 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bih_pymc.data.columns import Names
+from bih_pymc.errors import listed
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes, free_name
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.hierarchies import MeasuresPrior
 from bih_pymc.priors.prior import Prior
@@ -74,17 +76,24 @@ class RepeatedMeasures(Family):
         """The sufficient statistics."""
         return self.data.summary
 
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        factors, measures = self.data.factors, self.summary.variable.axes[-1].labels
+        groups = f" by {normal.levels(factors)}" if factors else ""
+        return f"the means of the repeated measures {listed(measures)}{groups}"
+
     def covers(self, hypothesis: Hypothesis) -> bool:
-        """Return whether the coefficients stay normal under a hypothesis's equalities."""
-        return super().covers(hypothesis) and not hypothesis.nonlinear_equalities
+        """Return whether a hypothesis is on coefficients that are normal given the variances."""
+        size = self.summary.means.size
+        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, size)
 
     def named(self, found: dict[str, Array], used: MeasuresPrior) -> dict[str, Array]:
         """Add the variable behind the covariance."""
-        wishart = np.linalg.inv(found["cov"]) * np.sqrt(used.scales * used.scales[:, None])
-        return self.parameters.split(found["coefficients"]) | {
-            normal.WISHART: normal.symmetric(wishart),
-            "Sigma": found["cov"],
-        }
+        root = np.linalg.cholesky(used.scale)
+        wishart = normal.symmetric(root.T @ np.linalg.inv(found["cov"]) @ root)
+        mu = found["coefficients"].reshape(*wishart.shape[:2], *self.summary.variable.shape)
+        return {"mu": mu, normal.WISHART: wishart, "Sigma": found["cov"]}
 
     def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw."""
@@ -104,14 +113,14 @@ class RepeatedMeasures(Family):
 
     def build(self, used: MeasuresPrior) -> pm.Model:
         """Return the PyMC model."""
-        data, variable, size = self.data, self.summary.variable, len(used.scales)
+        data, variable, size = self.data, self.summary.variable, len(used.scale)
         with pm.Model(model=None) as model:
             dims = add_axes(
                 model, [*(factor.name for factor in data.factors), "measure"], variable.axes
             )
             pair = dims[-1], *add_axes(model, ["other_measure"], variable.axes[-1:])
-            mu = normal.coefficients(variable, used, dims).reshape((-1, size))
-            root = normal.covariance_root(size + 1, pt.sqrt(used.scales), pair)
+            root = pt.dot(np.linalg.cholesky(used.scale), normal.covariance_root(used.df, pair))
             cov = pm.Deterministic("Sigma", root @ root.T, dims=pair)
+            mu = normal.coefficients(variable, used, dims, 0, [cov]).reshape((-1, size))
             pm.MvNormal(free_name(model, "scores"), mu[data.cells], cov, observed=data.scores)
         return model

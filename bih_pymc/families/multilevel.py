@@ -10,6 +10,7 @@ from scipy import sparse
 
 from bih_pymc.data.columns import Names
 from bih_pymc.data.design import dense
+from bih_pymc.errors import listed
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
@@ -17,6 +18,7 @@ from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Axis
+from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.kernels.clusters import TAILS
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.hierarchies import ClusterPrior
@@ -71,9 +73,19 @@ class Multilevel(Family):
         """The sufficient statistics."""
         return self.data.summary
 
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        pooled = self.summary.pooled
+        terms = listed(pooled.coefficients[0].axes[0].labels)
+        return (
+            f"the regression of {pooled.outcome} on {terms}, clustered by {self.data.clusters.name}"
+        )
+
     def covers(self, hypothesis: Hypothesis) -> bool:
-        """Return whether the coefficients stay normal under a hypothesis's equalities."""
-        return super().covers(hypothesis) and not hypothesis.nonlinear_equalities
+        """Return whether a hypothesis is on coefficients that are normal given the variances."""
+        size = len(self.summary.pooled.estimates)
+        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, size)
 
     def named(self, found: dict[str, Array], used: ClusterPrior) -> dict[str, Array]:
         """Add the variables behind the cluster effects and their covariance."""
@@ -119,22 +131,21 @@ class Multilevel(Family):
         data, summary, size = self.data, self.summary, len(used.scales)
         (variable,), effects = summary.pooled.coefficients, Axis(summary.effects)
         with pm.Model(model=None) as model:
-            beta = normal.coefficients(variable, used, add_axes(model, ["term"], variable.axes))
+            terms = add_axes(model, ["term"], variable.axes)
             names = [data.clusters.name, "effect", "other_effect"]
             cluster, *pair = add_axes(model, names, [data.clusters.axis, effects, effects])
             mixers = pm.InverseGamma("V_mixers", 0.5, 1, dims=pair[0])
-            root = pt.as_tensor(summary.basis) @ normal.covariance_root(
-                TAILS + size - 1, used.scales * pt.sqrt(2 * TAILS / mixers), tuple(pair)
-            )
-            pm.Deterministic("V", root @ root.T, dims=pair)
+            sds = used.scales * pt.sqrt(2 * TAILS / mixers)
+            root = (summary.basis * sds) @ normal.covariance_root(TAILS + size - 1, tuple(pair))
+            cov = pm.Deterministic("V", root @ root.T, dims=pair)
+            shape = used.sigma2_df / 2
+            sigma2 = pm.InverseGamma("sigma2", shape, shape * used.sigma2_scale)
+            beta = normal.coefficients(variable, used, terms, 0, [sigma2, cov])
             offsets = pm.Normal("u_offset", dims=(cluster, pair[0]))
             u = pm.Deterministic("u", offsets @ root.T, dims=(cluster, pair[0]))
             varying = dense(data.varying, slice(0, len(data.clusters.codes)))
             expected = normal.linear_predictor(data.fixed.blocks, beta) + (
                 u[data.clusters.codes] * varying
             ).sum(axis=1)
-            sigma2 = pm.InverseGamma(
-                "sigma2", used.sigma2_df / 2, used.sigma2_df * used.sigma2_scale / 2
-            )
             normal.observe(data.fixed.outcome, expected, sigma2, "normal")
         return model

@@ -1,21 +1,22 @@
 """The PyMC variables that the normal families share."""
 
 from collections.abc import Sequence
-from typing import Literal, Protocol, TypeGuard, runtime_checkable
+from typing import Any, Literal, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from bih_pymc.data.columns import Numeric
+from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block, dense
-from bih_pymc.errors import ModelError
+from bih_pymc.errors import ModelError, listed
 from bih_pymc.families.labelling import free_name
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Variable
-from bih_pymc.priors.normal import LinearPrior, NormalPrior
+from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.models.linear.prior import GroupVariancePrior, LinearPrior
+from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.summaries.linear import LinearSummary
 
 type Errors = Literal["normal", "t"]
@@ -34,9 +35,9 @@ class OwnVariables(Protocol):
         """Add the means and the variance to a model."""
 
 
-def linear_prior(used: object) -> LinearPrior:
+def linear_prior(used: object) -> LinearPrior | GroupVariancePrior:
     """Refuse a prior that a PyMC model cannot hold."""
-    if not isinstance(used, LinearPrior):
+    if not isinstance(used, LinearPrior | GroupVariancePrior):
         raise ModelError(
             "A PyMC model of this family cannot hold this prior, so it serves evaluate() only."
         )
@@ -44,17 +45,88 @@ def linear_prior(used: object) -> LinearPrior:
 
 
 def coefficients(
-    variable: Variable, prior: NormalPrior, dims: tuple[str, ...], start: int = 0
+    variable: Variable,
+    prior: NormalPrior,
+    dims: tuple[str, ...],
+    start: int = 0,
+    variances: Sequence[TensorVariable] = (),
 ) -> TensorVariable:
-    """Add a variable whose elements are the prior's coefficients from `start` on."""
-    own = slice(start, start + int(np.prod(variable.shape)))
-    mean, root = prior.centre[own].reshape(variable.shape), prior.root[own, own]
+    """Add a variable whose elements are the prior's coefficients from `start` on.
+
+    A scaled prior needs the variables that follow the coefficients, as `variances`.
+    """
+    chosen, shape = slice(start, start + int(np.prod(variable.shape))), variable.shape
+    mean, root = prior.centre[chosen].reshape(shape), prior.root[chosen, chosen]
     if prior.vague:
         return pm.Flat(variable.name, dims=dims or None, initval=mean)
-    if np.count_nonzero(root) > len(root):
-        return pm.MvNormal(variable.name, mean, chol=root, dims=dims)
-    sd = np.diagonal(root).reshape(variable.shape)
-    return pm.Normal(variable.name, mean, sd, dims=dims or None)
+    is_independent, sd = np.count_nonzero(root) == len(root), np.diagonal(root).reshape(shape)
+    if prior.scaling is None or not prior.scaling.columns[chosen].any():
+        if is_independent:
+            return pm.Normal(variable.name, mean, sd, dims=dims or None)
+        block = root[: shape[-1], : shape[-1]]
+        if np.allclose(root, np.kron(np.eye(len(root) // len(block)), block), 1e-12, 0):
+            return pm.MvNormal(variable.name, mean, chol=block, dims=dims)
+        return _joint_normal(variable.name, mean, root @ root.T, dims)
+    columns, flat = prior.scaling.columns[chosen], pt.concatenate([*map(pt.flatten, variances)])
+    named = {k: flat[k - len(prior.names)] for k in prior.scaling.ratio.parameters}
+    factor = prior.scaling.factor(named, pt)
+    mean = mean + (factor - 1) * (columns @ prior.scaling.offsets).reshape(shape)
+    scaled = columns @ columns.T
+    if is_independent and np.allclose(
+        scaled, np.diag(np.diagonal(scaled)), 0, 1e-12 * scaled.max()
+    ):
+        spread = pt.sqrt(sd**2 + (factor**2 - 1) * np.diagonal(scaled).reshape(shape))
+        return pm.Normal(variable.name, mean, spread, dims=dims or None)
+    return _joint_normal(variable.name, mean, root @ root.T + (factor**2 - 1) * scaled, dims)
+
+
+def _joint_normal(name: str, mean: Any, cov: Any, dims: tuple[str, ...]) -> TensorVariable:
+    """Add an array whose elements, row by row, are jointly normal."""
+    if len(dims) == 1:
+        return pm.MvNormal(name, mean, cov, dims=dims)
+    axes = ",".join(f"a{k}" for k in range(len(dims)))
+    return pm.CustomDist(
+        name,
+        mean,
+        cov,
+        logp=_joint_logp,
+        random=_joint_draw,
+        support_point=_joint_centre,
+        signature=f"({axes}),(n,n)->({axes})",
+        dims=dims,
+    )
+
+
+def _joint_logp(value: TensorVariable, mean: TensorVariable, cov: TensorVariable) -> TensorVariable:
+    return pm.logp(pm.MvNormal.dist(mean.flatten(), cov), value.flatten())
+
+
+def _joint_draw(mean: Array, cov: Array, rng: np.random.Generator, size: Any = None) -> Array:
+    count = tuple(() if size is None else size)
+    noise = rng.standard_normal((*count, cov.shape[-1], 1))
+    shape = mean.shape[cov.ndim - 2 :]
+    return np.asarray(mean + (np.linalg.cholesky(cov) @ noise).reshape(*count, *shape))
+
+
+def _joint_centre(rv: TensorVariable, size: Any, mean: TensorVariable, cov: Any) -> TensorVariable:
+    return mean
+
+
+def linear_parameters(
+    variables: Sequence[Variable],
+    prior: LinearPrior | GroupVariancePrior,
+    dims: Sequence[tuple[str, ...]],
+    variance_dims: tuple[str, ...] = (),
+) -> tuple[list[TensorVariable], TensorVariable]:
+    """Add the coefficients of a linear model, and its variance or variances unless known."""
+    # A model lists a variable after those that it depends on.
+    sigma2 = _variance(prior, variance_dims) if prior.scaling else None
+    starts = np.cumsum([0, *(np.prod(variable.shape, dtype=int) for variable in variables)])
+    added = [
+        coefficients(variable, prior, axes, start, [sigma2])
+        for variable, axes, start in zip(variables, dims, starts, strict=False)
+    ]
+    return added, _variance(prior, variance_dims) if sigma2 is None else sigma2
 
 
 def brings_variables(used: object, summary: LinearSummary) -> TypeGuard[OwnVariables]:
@@ -62,12 +134,24 @@ def brings_variables(used: object, summary: LinearSummary) -> TypeGuard[OwnVaria
     return isinstance(used, OwnVariables) and len(summary.coefficients) == 1
 
 
-def variance(prior: LinearPrior, dims: tuple[str, ...] = ()) -> TensorVariable:
-    """Add the residual variance, unless it is known."""
-    if prior.sigma2:
+def _variance(prior: LinearPrior | GroupVariancePrior, dims: tuple[str, ...]) -> TensorVariable:
+    if isinstance(prior, LinearPrior) and prior.sigma2:
         return pt.constant(float(prior.sigma2), dtype="float64")
-    shape, scale = prior.sigma2_df / 2, prior.sigma2_scale
+    sizes = [len(pm.modelcontext(None).coords[dim]) for dim in dims]
+    shape, scale = (np.reshape(each, sizes) for each in (prior.sigma2_df / 2, prior.sigma2_scale))
     return pm.InverseGamma("sigma2", shape, shape * scale, dims=dims or None)
+
+
+def levels(factors: Sequence[Factor]) -> str:
+    """Name some factors with their labels."""
+    return " and ".join(f"{factor.name} ({listed(factor.axis.labels)})" for factor in factors)
+
+
+def with_tails(parameters: Parameters, errors: Errors) -> Parameters:
+    """Add the degrees of freedom of Student-t errors to the parameters of a linear model."""
+    if errors == "normal":
+        return parameters
+    return Parameters([*parameters.variables.values(), TAILS], parameters.score_variances)
 
 
 def require_errors(errors: object) -> None:
@@ -95,7 +179,9 @@ def log_likelihood(
 ) -> Array:
     """Return the normal log density of each person's outcome, for each draw."""
     draws = {own.name: values.reshape(len(values), -1) for own, values in chains.draws.items()}
-    sigma2 = draws["sigma2"] if "sigma2" in draws else linear_prior(used).sigma2 or 0.0
+    sigma2 = draws["sigma2"] if "sigma2" in draws else getattr(used, "sigma2", 0.0)
+    if np.shape(sigma2)[1:] > (1,):
+        sigma2 = sigma2[:, blocks[0].cells]
     coefficients = np.hstack([draws[name] for name in ("mu", "beta") if name in draws])
     expected = coefficients @ dense(blocks, slice(0, len(outcome.values))).T
     return log_densities(expected, outcome.values, sigma2)
@@ -110,11 +196,11 @@ def log_densities(expected: Array, outcome: Array, sigma2: Array | float) -> Arr
     return expected
 
 
-def covariance_root(df: float, sds: TensorVariable, dims: tuple[str, ...]) -> TensorVariable:
-    """Add the variable behind an `InverseWishart(df, diag(sds**2))`, and return a root of that."""
+def covariance_root(df: float, dims: tuple[str, ...]) -> TensorVariable:
+    """Add the variable behind an `InverseWishart(df, identity)`, and return a root of that."""
     size = len(pm.modelcontext(None).coords[dims[0]])
     lower = pt.linalg.cholesky(pm.Wishart(WISHART, int(df), np.eye(size), dims=dims))
-    return sds[:, None] * pt.linalg.solve_triangular(lower, np.eye(size), lower=True).T
+    return pt.linalg.solve_triangular(lower, np.eye(size), lower=True).T
 
 
 def symmetric(matrices: Array) -> Array:

@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 
 from bih_pymc.data.columns import Names
+from bih_pymc.errors import listed
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
@@ -17,7 +18,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
-from bih_pymc.summaries.linear import VARIANCE, LinearSummary
+from bih_pymc.summaries.linear import LinearSummary
 from bih_pymc.summaries.regression import RegressionData, read_regression
 from bih_pymc.summaries.robust import resistant
 
@@ -89,8 +90,13 @@ class Regression(Family):
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, the variance and the degrees of freedom."""
-        tails = [normal.TAILS] * (not self.is_conjugate)
-        return Parameters([*self.summary.coefficients, VARIANCE, *tails])
+        return normal.with_tails(self.summary.parameters, self.errors)
+
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        (axis,) = self.summary.coefficients[0].axes
+        return f"the regression of {self.summary.outcome} on {listed(axis.labels)}"
 
     @property
     def is_conjugate(self) -> bool:
@@ -124,7 +130,8 @@ class Regression(Family):
         outcome, prior = self.data.outcome, normal.linear_prior(used)
         (variable,) = self.summary.coefficients
         with pm.Model(model=None) as model:
-            beta = normal.coefficients(variable, prior, add_axes(model, ["term"], variable.axes))
+            dims = add_axes(model, ["term"], variable.axes)
+            (beta,), sigma2 = normal.linear_parameters([variable], prior, [dims])
             expected = normal.linear_predictor(self.data.blocks, beta)
-            normal.observe(outcome, expected, normal.variance(prior), self.errors)
+            normal.observe(outcome, expected, sigma2, self.errors)
         return model

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 
+from bih_pymc.errors import listed
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
@@ -31,6 +32,26 @@ class BambiView(View):
     """
 
     intercepts: tuple[str, ...] = field(default=())
+    automatic: Mapping[str, str] = field(default_factory=dict)
+    """The priors that Bambi chose, by term."""
+
+    @property
+    def prior_text(self) -> str:
+        """Who chose the prior."""
+        if not self.automatic:
+            return super().prior_text
+        return f"Bambi's automatic one for {listed(self.automatic)}, and the model's own otherwise"
+
+    def chosen_priors(self, positions: Sequence[int]) -> list[str]:
+        """Tell of the priors that Bambi chose for some parameters, whose width matters."""
+        names = (name for name in self.parameters.locate(positions) if name in self.automatic)
+        if not (told := [f"{name} ~ {self.automatic[name]}" for name in names]):
+            return []
+        return [
+            f"Bambi chose {'; '.join(told)}. Its priors are wide and meant for estimation. The "
+            "Bayes factor of an equality or a range grows with that width, so it may be far too "
+            "large. Set priors= to the sizes of effect that you expect."
+        ]
 
     def dims(self, name: str) -> Sequence[str]:
         """Return a term's dimensions as Bambi's chains have them."""
@@ -125,7 +146,20 @@ def bambi_view(model: Any, text: str) -> View:
                 quantities[name] = quantities[name].transpose(order)
             axes = tuple(_described(name, own.axes[k], model.data) for k in order)
             variables.append(replace(own, axes=axes))
-    return BambiView(plain.model, quantities, Parameters(variables), remarks, tuple(intercepts))
+    parameters, automatic = Parameters(variables), _automatic_priors(model)
+    return BambiView(plain.model, quantities, parameters, remarks, tuple(intercepts), automatic)
+
+
+def _automatic_priors(model: Any) -> dict[str, str]:
+    """Describe the prior of each term for which the user gave none."""
+    from bambi.utils import get_aliased_name
+
+    terms = (t for part in model.distributional_components.values() for t in part.terms.values())
+    return {get_aliased_name(term): str(term.prior) for term in terms if _is_automatic(term)}
+
+
+def _is_automatic(term: Any) -> bool:
+    return bool(getattr(getattr(term, "prior", None), "auto_scale", False))
 
 
 def _described(name: str, axis: Axis, data: pd.DataFrame) -> Axis:

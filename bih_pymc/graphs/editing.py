@@ -1,11 +1,11 @@
 """New models made from a model, which itself is never changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pymc as pm
 from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.pytensorf import toposort_replace
-from pytensor.graph import FunctionGraph
+from pytensor.graph import FunctionGraph, graph_replace
 from pytensor.graph.basic import Variable
 
 
@@ -34,12 +34,20 @@ def part_of(model: pm.Model, names: Sequence[str]) -> pm.Model:
     return assembled(model, graph, [marked[model[name]] for name in names])
 
 
-def with_priors(model: pm.Model, priors: Mapping[str, Variable]) -> pm.Model:
-    """Return the model with other distributions for some of its free variables."""
+def with_priors(model: pm.Model, priors: Sequence[Variable]) -> pm.Model:
+    """Return the model with the laws of some variables for its free variables of the same names."""
     graph, marked = taken_apart(model)
+    places = {prior: marked[model[prior.name]] for prior in priors}
     pairs = []
-    for name, prior in priors.items():
-        old = marked[model[name]].owner.inputs[0]
-        pairs.append((old, old.type.filter_variable(prior.owner.clone().default_output())))
+    for prior, place in places.items():
+        if model[prior.name] not in model.free_RVs:
+            continue
+        # A prior that depends on another of the variables must depend on the model's copy of it.
+        parents = {
+            old: old.type.filter_variable(new) for old, new in places.items() if old != prior
+        }
+        new = graph_replace(prior.owner.clone().default_output(), parents, strict=False)
+        old = place.owner.inputs[0]
+        pairs.append((old, old.type.filter_variable(new)))
     toposort_replace(graph, pairs)
     return assembled(model, graph, graph.outputs)

@@ -20,6 +20,15 @@ _MOST_FLOW = 6.0
 """In standard errors."""
 
 
+def require_provenance(chains: Chains) -> None:
+    """Refuse chains of other data, or of another density."""
+    require_same_data(chains)
+    if (recorded := recorded_density(chains)) is not None:
+        require_same_density(chains, recorded)
+    else:
+        require_balance(chains)
+
+
 def require_same_data(chains: Chains) -> None:
     """Refuse chains that hold other observations or predictors than the model does."""
     model, groups = chains.view.model, chains.idata.children

@@ -1,8 +1,14 @@
-"""Marks on constrained models and their chains, which would give a fit of 1 if they were counted."""
+"""Marks on models and chains: of the builder that made them, and of a constraint.
 
+Chains that were drawn under a constraint would give a fit of 1 if they were counted.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import pymc as pm
+from pytensor.compile import SharedVariable
+from pytensor.graph.basic import Constant, Variable
 
 from bih_pymc.errors import ModelError
 
@@ -10,8 +16,6 @@ CONSTRAINED = "bih_constrained"
 """The name of a model's data, of a sampler's statistic, or of an attribute of the posterior."""
 OTHER_STEP = "bih_step"
 """The statistic of our step methods when they have no constraint."""
-STAMP = "_bih_stamp"
-"""The attribute in which a builder leaves what it knows of its model."""
 
 
 def require_unconstrained(model: pm.Model | None, idata: Any) -> None:
@@ -22,3 +26,74 @@ def require_unconstrained(model: pm.Model | None, idata: Any) -> None:
     for group in () if idata is None else idata.children.values():
         if CONSTRAINED in group.attrs or CONSTRAINED in group.data_vars:
             raise ModelError(f"These draws were made under a constraint. {remedy}")
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """What a model held when it was built, by name."""
+
+    variables: dict[str, Variable]
+    """The free and the observed ones."""
+    transforms: dict[str, type]
+    """The kind of transform of each free variable."""
+    names: frozenset[str]
+
+    @classmethod
+    def of(cls, model: pm.Model) -> "Blueprint":
+        """Describe a model as it is now."""
+        return cls(
+            {variable.name: variable for variable in model.basic_RVs},
+            {variable.name: type(model.rvs_to_transforms[variable]) for variable in model.free_RVs},
+            frozenset(model.named_vars),
+        )
+
+    def fits(self, model: pm.Model) -> bool:
+        """Return whether each of these variables that a model still has follows the same law."""
+        return CONSTRAINED not in model.named_vars and all(
+            self._same_law(self.variables[variable.name], variable)
+            for variable in model.basic_RVs
+            if variable.name in self.variables
+        )
+
+    def is_whole(self, model: pm.Model) -> bool:
+        """Return whether a model that this fits has the same density."""
+        now = Blueprint.of(model)
+        has_same_variables = now.variables.keys() == self.variables.keys()
+        return has_same_variables and now.transforms == self.transforms and not model.potentials
+
+    def _same_law(self, old: Variable, new: Variable) -> bool:
+        pairs, seen = [(old, new)], set()
+        while pairs:
+            one, other = pair = pairs.pop()
+            if one is other or pair in seen:
+                continue
+            seen.add(pair)
+            if one is not old and one.name in self.variables:
+                is_same = one.name == other.name
+            elif one.owner and other.owner:
+                inputs = one.owner.inputs, other.owner.inputs
+                is_same = one.owner.op == other.owner.op and len(inputs[0]) == len(inputs[1])
+                pairs += zip(*inputs, strict=False)
+            elif isinstance(one, Constant):
+                is_same = one.equals(other)
+            else:  # A copy has its own generators and lengths of dimensions.
+                is_same = isinstance(one, SharedVariable) and isinstance(other, SharedVariable)
+            if not is_same:
+                return False
+        return True
+
+
+def leave_stamp(model: pm.Model, stamp: Any) -> None:
+    """Attach what a builder knows, with its `blueprint`, to the model's observations.
+
+    PyMC's copies of a model lose its attributes, but share its constants.
+    """
+    for variable in model.observed_RVs:
+        model.rvs_to_values[variable].tag.bih_stamp = stamp
+
+
+def found_stamp(model: pm.Model) -> Any:
+    """Return the stamp of a builder's model, or of a copy or an extension of it; else None."""
+    tags = (model.rvs_to_values[variable].tag for variable in model.observed_RVs)
+    stamp = next((tag.bih_stamp for tag in tags if hasattr(tag, "bih_stamp")), None)
+    return stamp if stamp and stamp.blueprint.fits(model) else None

@@ -13,12 +13,13 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
-from bih_pymc.errors import ModelError
+from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.lowering import has_named_tensors
-from bih_pymc.graphs.stamps import STAMP
+from bih_pymc.graphs.stamps import found_stamp
 from bih_pymc.graphs.supports import support_of
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.graphs.translation import as_expressions
+from bih_pymc.hypotheses.expressions import Array, Expression, parameter
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
 
 _MOST_UNNAMED = 2_000
@@ -62,7 +63,7 @@ class View:
         if has_named_tensors(model):
             raise ModelError("This needs variables that are made with dims=, not with pymc.dims.")
         quantities = {each.name: each for each in (*model.free_RVs, *model.deterministics)}
-        if not first and (stamp := vars(model).get(STAMP)):
+        if not first and (stamp := found_stamp(model)):
             first = stamp.variables
         described = {variable.name for variable in first}
         variables = list(first)
@@ -72,6 +73,15 @@ class View:
                 variables.append(replace(variable, lends_labels=not first))
         return cls(model, quantities, Parameters(variables))
 
+    @property
+    def prior_text(self) -> str:
+        """Who chose the prior."""
+        return "the model's own"
+
+    def chosen_priors(self, positions: Sequence[int]) -> list[str]:
+        """Tell of the priors that a library chose for some parameters, whose width matters."""
+        return []
+
     def dims(self, name: str) -> Sequence[str]:
         """Return a variable's dimensions in the order of its labels."""
         return self.model.named_vars_to_dims.get(name, ())
@@ -79,8 +89,22 @@ class View:
     def vector(self, positions: Sequence[int]) -> TensorVariable:
         """Return some parameters, whose positions are sorted, as one vector."""
         places = self.parameters.locate(positions)
+        if fixed := places.keys() - self.quantities.keys():
+            raise ModelError(f"{listing(sorted(fixed))} has a fixed value in this model.")
         parts = [pt.flatten(self.quantities[name])[np.array(own)] for name, own in places.items()]
         return pt.concatenate([part.astype("float64") for part in parts] or [pt.zeros(0)])
+
+    def in_terms_of(self, known: Parameters, positions: Sequence[int]) -> dict[int, Expression]:
+        """Write some parameters as arithmetic on the first ones, where their graphs allow that."""
+        every = np.frompyfunc(parameter, 1, 1)(np.arange(len(known.names)))
+        arrays = known.split(every).items()
+        given = {self.quantities[name]: x for name, x in arrays if name in self.quantities}
+        others = [variable for variable in self.model.basic_RVs if variable not in given]
+        found = []
+        for name, places in self.parameters.locate(positions).items():
+            written = as_expressions(self.quantities[name], given, others)
+            found += [None if written is None else written.flat[place] for place in places]
+        return {k: each for k, each in zip(positions, found, strict=True) if each is not None}
 
     def sources(self, outputs: Iterable[TensorVariable]) -> list[TensorVariable]:
         """Return the free variables that some outputs are, or descend from; parents first."""

@@ -19,6 +19,7 @@ from bih_pymc.hypotheses.operands import (
     is_constraint,
     symbol,
 )
+from bih_pymc.hypotheses.standardized import simplified
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -154,6 +155,8 @@ class Expansion:
                 message = "has '~', so say how near is about equal: pass delta=."
                 raise self.arithmetic.error(message, span)
             slacks = [number(self.delta) - slacks[0], number(self.delta) - -slacks[0]]
+        if relation != "=" and slacks[0].calls:
+            slacks = [simplified(slack, self.arithmetic.parameters.positive) for slack in slacks]
         return [Constraint(slack, left, relation, right, span.start, span.end) for slack in slacks]
 
     def _order(self, node: Node) -> list[Constraint]:

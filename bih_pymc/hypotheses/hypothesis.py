@@ -72,6 +72,12 @@ class Hypothesis:
         inequalities = [slack for region in self.regions for slack in region.nonlinear]
         return [*self.nonlinear_equalities, *inequalities]
 
+    @property
+    def constraints(self) -> list[Expression]:
+        """All equalities and inequalities, linear or not."""
+        linear = [row for region in self.regions for row in region.linear]
+        return [*self.equalities, *linear, *self.nonlinear]
+
     @cached_property
     def parameters(self) -> list[int]:
         """The positions of the parameters that are constrained."""
@@ -100,6 +106,17 @@ class Hypothesis:
             equalities=moved(self.equalities),
             nonlinear_equalities=moved(self.nonlinear_equalities),
         )
+
+    def rewritten(self, moves: Mapping[int, Expression]) -> "Hypothesis":
+        """Substitute, sort the constraints into linear and nonlinear anew, and drop constant ones."""
+
+        def by_kind(*rows: Expression) -> tuple[tuple[Expression, ...], tuple[Expression, ...]]:
+            left = [rest for row in rows if not (rest := row.substitute(moves)).is_constant]
+            return tuple(r for r in left if not r.calls), tuple(r for r in left if r.calls)
+
+        linear, nonlinear = by_kind(*self.equalities, *self.nonlinear_equalities)
+        regions = tuple(Region(*by_kind(*each.linear, *each.nonlinear)) for each in self.regions)
+        return replace(self, regions=regions, equalities=linear, nonlinear_equalities=nonlinear)
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test the inequalities on each draw."""

@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.source import Source
 
 FUNCTIONS = (
     *("abs", "log", "exp", "sqrt", "min", "max"),
-    *("sum", "mean", "increasing", "decreasing"),
+    *("sum", "mean", "cohens_d", "increasing", "decreasing"),
 )
 _SYMBOLS = {
     **dict.fromkeys([">", ">=", "≥"], ("RELATION", ">")),

@@ -11,6 +11,8 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.hypotheses.expressions import Expression
+
 NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
@@ -102,7 +104,11 @@ class Selection:
 class Parameters:
     """All variables of a model, flattened so that each parameter has one position."""
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(
+        self, variables: Sequence[Variable], score_variances: Mapping[int, Expression] | None = None
+    ) -> None:
+        self.score_variances = score_variances or {}
+        """For each coefficient of a normal model, the variance of a single score."""
         self.variables = {variable.name: variable for variable in variables}
         self._positions: dict[str, NDArray[np.intp]] = {}
         self.names: list[str] = []
@@ -136,6 +142,11 @@ class Parameters:
             if inside := [p - own.flat[0] for p in positions if own.flat[0] <= p <= own.flat[-1]]:
                 found[name] = [int(index) for index in inside]
         return found
+
+    @cached_property
+    def positive(self) -> frozenset[int]:
+        """The positions of the parameters that cannot be negative."""
+        return frozenset(position for position, (low, _) in self.bounds.items() if low >= 0)
 
     @cached_property
     def meanings(self) -> Mapping[str, list[Selection]]:

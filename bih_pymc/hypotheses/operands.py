@@ -8,11 +8,19 @@ from itertools import product
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.events import Query
-from bih_pymc.hypotheses.expressions import Expression, apply, combine, number, parameter
+from bih_pymc.hypotheses.expressions import (
+    Expression,
+    apply,
+    combine,
+    number,
+    parameter,
+    parameters_of,
+)
 from bih_pymc.hypotheses.grammar import Node
 from bih_pymc.hypotheses.lexer import Lexeme
 from bih_pymc.hypotheses.names import Axis, Parameters, Selection
 from bih_pymc.hypotheses.source import Source
+from bih_pymc.hypotheses.standardized import standardized
 
 type Syntax = Node | Lexeme
 
@@ -154,11 +162,33 @@ class Arithmetic:
         if function in ("sum", "mean", "min", "max"):
             reduced = _reduce(function, self.pooled(arguments, node))
             return Operand([self._checked(reduced, node)])
+        if function == "cohens_d":
+            return self._cohens_d(arguments, node)
         if len(arguments) > 1:
             raise self.error(f"gives {function} more than one argument.", node)
         if function == "abs":
             return self._map(lambda x: apply("max", [x[0], -x[0]]), arguments, node)
         return self._map(lambda x: apply(function, x), arguments, node)
+
+    def _cohens_d(self, arguments: Sequence[Syntax], node: Node) -> Operand:
+        """Divide a difference by the SD of a score, pooled over the means that it compares."""
+        if len(arguments) != 2:
+            raise self.error("must give cohens_d two arguments, as in cohens_d(a, b).", node)
+        known = self.parameters.score_variances
+
+        def effect(pair: Sequence[Expression]) -> Expression:
+            named = parameters_of(pair)
+            if not named or not known.keys() >= set(named):
+                message = (
+                    "uses cohens_d, which takes the means or coefficients of a builder's normal "
+                    "model. Elsewhere, write the difference over its SD: (a - b) / sigma."
+                )
+                raise self.error(message, node)
+            variances = dict.fromkeys(known[position] for position in named)
+            pooled = combine((variance, 1 / len(variances)) for variance in variances)
+            return standardized(pair[0] - pair[1], pooled)
+
+        return self._map(effect, arguments, node)
 
     def _map(
         self,

@@ -60,6 +60,17 @@ def tokenized(
     return [(Arithmetic(source, parameters, shorthands), tokens) for source, tokens in pieces]
 
 
+def named_variables(
+    hypotheses: Hypotheses, parameters: Parameters, define: Mapping[str, str] | None
+) -> set[str]:
+    """Return the variables that some hypotheses, or their shorthands, mention by name or label."""
+    tokens = [token for _, each in tokenized(hypotheses, parameters, define) for token in each]
+    definitions = {canonical(str(name)): text for name, text in (define or {}).items()}
+    for _, each in _each(definitions, Lexer(parameters, definitions)):
+        tokens += each
+    return {token.value.variable.name for token in tokens if isinstance(token.value, Selection)}
+
+
 def read_one(
     text: str | None,
     parameters: Parameters,
@@ -176,11 +187,14 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
         f"{source.text[node.start : node.end]} stands for {order}."
         for node, order in expansion.orders
     ]
-    notes += _second_readings(arithmetic, tokens)
+    # What holds for any hypothesis names none, so that a result says it once.
+    notes = [
+        *(f"In {source.name}, {note}" for note in notes),
+        *_second_readings(arithmetic, tokens),
+    ]
     if has_tolerance := any(token.value == "~" for token in tokens):
         notes.append(f"~ means within {delta:g} of each other.")
-    told = tuple(f"In {source.name}, {note}" for note in dict.fromkeys(notes))
-    return replace(hypothesis, notes=told, has_tolerance=has_tolerance)
+    return replace(hypothesis, notes=tuple(dict.fromkeys(notes)), has_tolerance=has_tolerance)
 
 
 def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[str]:

@@ -50,6 +50,14 @@ def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameter
     return all(conflict([flat(row).substitute(solved) for row in rows]) for rows in pairs)
 
 
+def has_range(hypothesis: Hypothesis) -> bool:
+    """Return whether a hypothesis bounds one quantity from both sides, or keeps it out of a range."""
+    places: dict[Call, int] = {}
+    rows = (_flattened(places, row).normalized() for row in hypothesis.constraints)
+    edges = {Expression(row.terms): row.constant for row in rows}
+    return any(constant + edges.get(-side, -constant) for side, constant in edges.items())
+
+
 def leaves_nothing_out(hypothesis: Hypothesis) -> bool:
     """Return whether nonlinear alternatives, such as `a*b > 1 or a*b < 1`, are shown to cover all."""
     flat = partial(_flattened, {})

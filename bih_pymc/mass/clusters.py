@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.kernels import clusters
 from bih_pymc.mass.hierarchy import (
     LOG_TWO_PI,
@@ -62,6 +62,8 @@ class Clusters(Hierarchy):
     scales: Array
     start: tuple[float, Array]
     """Estimates of sigma2 and of V."""
+    basis: Array
+    """Takes the effects of V here to those that the user names."""
 
     @cached_property
     def _own_products(self) -> Products:
@@ -96,6 +98,12 @@ class Clusters(Hierarchy):
     def central(self) -> Array:
         """The estimates."""
         return self._points(np.array([self.start[0]]), self.start[1][None])[0]
+
+    def variances(self, points: Array) -> Values:
+        """Return sigma2 and the elements of V at some points, by their positions."""
+        roots = self.basis @ (self.scales[:, None] * self._roots(points)[0])
+        covs = (roots @ roots.mT).reshape(len(points), -1)
+        return dict(enumerate([np.exp(points[:, 0]), *covs.T], len(self.estimates)))
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, as the base class defines them."""

@@ -8,10 +8,13 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
+from bih_pymc.mass.marginals import independent_mass
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.mass.tabulated import variance_marginal
 from bih_pymc.mass.unions import union_mass
 
 
@@ -23,6 +26,7 @@ class Gaussian:
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
+        hypothesis = self.settled(hypothesis)
         if self.is_curved(hypothesis):
             return Mass(staged_density(Coordinates(self.mixture, hypothesis), hypothesis, effort))
         mixture, density = self.given(hypothesis)
@@ -30,6 +34,10 @@ class Gaussian:
             return Mass(density or Estimate(0.0))
         rest = replace(hypothesis, equalities=())
         if any(self._variance in region.parameters for region in rest.regions):
+            is_alone = rest.parameters == [self._variance] and mixture.log_variance is None
+            marginals = {self._variance: variance_marginal(mixture)} if is_alone else None
+            if marginals and (exact := independent_mass(marginals, rest)):
+                return _times(density, exact)
             mass = Gaussian(mixture).count(rest, effort)
         else:
             mass = union_mass(mixture, rest.regions, effort)
@@ -40,6 +48,7 @@ class Gaussian:
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws, made under the equalities if there are any."""
+        hypothesis = self.settled(hypothesis)
         mixture, density = self.given(hypothesis)
         draw = partial(mixture.draw, hypothesis.parameters, effort.rng)
         return _times(density, counted_mass(draw, hypothesis, effort.precision))
@@ -51,6 +60,13 @@ class Gaussian:
     @property
     def _variance(self) -> int:
         return len(self.mixture.origin)
+
+    def settled(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Return a hypothesis with the value of a known variance in place of its name."""
+        known = self.mixture.log_variance
+        if known is None:
+            return hypothesis
+        return at_variances(hypothesis, {self._variance: math.exp(known)})
 
     def is_curved(self, hypothesis: Hypothesis) -> bool:
         """Return whether the equalities leave something other than a mixture of normals."""

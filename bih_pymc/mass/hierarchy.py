@@ -3,12 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import multigammaln
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.expressions import Array, Expression, Values
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.normals import DenseNormals
 from bih_pymc.mass.stages import Target
@@ -46,11 +48,34 @@ def log_wishart(roots: Array, df: float, sign: int) -> Array:
     return np.asarray(log_jacobian + log_constant + (sign * df - size - 1) * logs.sum(axis=1))
 
 
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The part `columns @ z` of some normal coefficients, which grows with an SD.
+
+    Where the SD is `factor` times its estimate, z is `Normal((factor - 1) * offsets, factor)`.
+    """
+
+    ratio: Expression
+    """The square of the factor, as a weighted sum of variances."""
+    columns: Array
+    offsets: Array
+
+    def factor(self, variances: Values, library: Any = np) -> Array:
+        """Return the factor at some values of the variances, in NumPy or its like."""
+        return library.sqrt(self.ratio.evaluate(variances, library))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scaling) and all(
+            np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items()
+        )
+
+
 @dataclass(frozen=True)
 class Hierarchy(ABC):
     """Coefficients `prior.origin + prior.basis @ z`, and the likelihood of z at each point."""
 
     prior: NormalMixture
+    scaling: Scaling | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def quadratic(self, points: Array) -> tuple[Array, Array]:
@@ -71,6 +96,10 @@ class Hierarchy(ABC):
     def central(self) -> Array:
         """A point near the centre of the posterior."""
 
+    def variances(self, points: Array) -> Values:
+        """Return the variances that a hypothesis can name at some points, by their positions."""
+        return {}
+
     def target(self, positions: Sequence[int], points: Array) -> Target | None:
         """Return the joint density for staged sampling, if the family has its gradient."""
         return None
@@ -80,16 +109,28 @@ class Hierarchy(ABC):
         """The precision of z in the prior."""
         return np.full(self.prior.basis.shape[1], float(not self.prior.flat))
 
+    @cached_property
+    def scaled_axes(self) -> Array:
+        """Orthonormal directions of z, along which its prior grows with an SD."""
+        assert self.scaling is not None
+        return np.asarray(np.linalg.solve(self.prior.basis, self.scaling.columns))
+
+    def _scaled_quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Add to the quadratic by how much a scaled prior differs from the standard normal."""
+        joint, logs = self.quadratic(points)
+        if self.scaling is None:
+            return joint, logs
+        factor, axes = self.scaling.factor(self.variances(points)), self.scaled_axes
+        plain = np.vstack([axes, 0 * self.scaling.offsets])
+        centres = np.outer(np.eye(len(plain))[-1], self.scaling.offsets)
+        scaled = (plain + (factor[:, None, None] - 1) * centres) / factor[:, None, None]
+        return joint + scaled @ scaled.mT - plain @ plain.T, logs - axes.shape[1] * np.log(factor)
+
     def _factored(self, points: Array) -> tuple[Array, Array, Array]:
         """Return the Cholesky factor of z's precision, its solve with the pull, and the log density."""
-        joint, log_rest = self.quadratic(points)
-        # Adding a little of the largest entry keeps absurd points, which weigh nothing, definite.
-        square = joint[:, :-1, :-1] + np.diag(self.own)
-        square += (
-            1e-13
-            * np.abs(square).max(axis=(1, 2), keepdims=True, initial=0)
-            * np.eye(len(self.own))
-        )
+        joint, log_rest = self._scaled_quadratic(points)
+        # Adding a little to the diagonal keeps absurd points, which weigh nothing, definite.
+        square = (joint[:, :-1, :-1] + np.diag(self.own)) * (1 + 1e-13 * np.eye(len(self.own)))
         usable = np.isfinite(square).all(axis=(1, 2))
         square[~usable] = np.eye(len(self.own))
         try:
@@ -113,16 +154,27 @@ class Hierarchy(ABC):
 
     def z_normals(self, points: Array) -> DenseNormals:
         """Return the distribution of z at each point."""
-        lower, pulled, _ = self._factored(points)
-        roots = np.linalg.inv(lower).mT
-        return DenseNormals((roots @ pulled)[..., 0], roots)
+        return self._weighted_z(points)[0]
 
-    def normals(self, points: Array, positions: Sequence[int]) -> DenseNormals:
-        """Return the distribution of some coefficients at each point."""
+    def _weighted_z(self, points: Array) -> tuple[DenseNormals, Array]:
+        lower, pulled, log_density = self._factored(points)
+        roots = np.linalg.inv(lower).mT
+        return DenseNormals((roots @ pulled)[..., 0], roots), log_density
+
+    def weighted_normals(
+        self, points: Array, positions: Sequence[int]
+    ) -> tuple[DenseNormals, Array]:
+        """Return the distribution of some coefficients at each point, and `log_density` there."""
         origin, basis = self.prior.origin[list(positions)], self.prior.basis[list(positions)]
-        parts = [
-            DenseNormals(origin + z.mean @ basis.T, basis @ z.root)
-            for z in map(self.z_normals, self._chunks(points))
-        ]
-        roots = [own.roots(range(len(positions))) for own in parts]
-        return DenseNormals(np.concatenate([own.mean for own in parts]), np.concatenate(roots))
+        parts = []
+        for z, log_density in map(self._weighted_z, self._chunks(points)):
+            named = DenseNormals(origin + z.mean @ basis.T, basis @ z.root)
+            parts.append((named.mean, named.roots(range(len(positions))), log_density))
+        means, roots, log_densities = map(np.concatenate, zip(*parts, strict=True))
+        return DenseNormals(means, roots), log_densities
+
+    def draw(self, points: Array, positions: Sequence[int], rng: np.random.Generator) -> Values:
+        """Return the variances at each point, and a draw of some coefficients there."""
+        named = [position for position in positions if position < len(self.prior.origin)]
+        drawn = self.weighted_normals(points, named)[0].draw(rng)
+        return {**self.variances(points), **dict(zip(named, drawn.T, strict=True))}

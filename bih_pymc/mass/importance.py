@@ -72,7 +72,7 @@ def sampled_mass(
     size = axes.shape[2]
     wanted = np.maximum(budget.shares * budget.points / SHIFTS, _FEWEST_POINTS)
     counts = (2 ** np.round(np.log2(wanted))).astype(int).tolist()
-    points = _sobol(size, max(counts))
+    points = sobol(size, max(counts))
     shifts = budget.rng.integers(2**32, size=(len(normals), SHIFTS, size), dtype=np.uint32)
     tops, means, totals = np.empty((3, len(normals), SHIFTS))
     for k, count in enumerate(counts):
@@ -148,6 +148,7 @@ def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]
 
 
 @lru_cache(maxsize=64)
-def _sobol(size: int, count: int) -> NDArray[np.uint32]:
+def sobol(size: int, count: int) -> NDArray[np.uint32]:
+    """Return Sobol points as 32-bit fractions, to be shifted by an exclusive or."""
     # One fixed scramble improves the projections; the shifts supply all the randomness.
     return (qmc.Sobol(size, bits=32, rng=0).random(count) * 2.0**32).astype(np.uint32)

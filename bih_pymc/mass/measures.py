@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import wishart
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.kernels import measures
 from bih_pymc.mass.hierarchy import (
     LOG_TWO_PI,
@@ -22,7 +22,7 @@ from bih_pymc.mass.stages import Target, evenly
 
 @dataclass(frozen=True)
 class Measures(Hierarchy):
-    """Groups of multivariate normal vectors with `Sigma ~ InverseWishart(T + 1, diag(scales))`.
+    """Groups of multivariate normal vectors with `Sigma ~ InverseWishart(df, scale)`.
 
     A point is the lower triangle of the root of Sigma's inverse, relative to a rough estimate.
     Its elements are then nearly independent and normal (Bartlett).
@@ -31,12 +31,13 @@ class Measures(Hierarchy):
     counts: Array
     means: Array
     squares: Array
-    scales: Array
+    scale: Array
+    df: float
 
     @cached_property
     def _posterior(self) -> tuple[Array, float]:
         """The scale and the degrees of freedom of Sigma, given means that miss nothing."""
-        return self.squares + np.diag(self.scales), float(len(self.scales) + 1 + self.counts.sum())
+        return self.squares + self.scale, float(self.df + self.counts.sum())
 
     @cached_property
     def _unit(self) -> Array:
@@ -51,30 +52,39 @@ class Measures(Hierarchy):
     @property
     def central(self) -> Array:
         """The rough estimate itself."""
-        return as_points(np.eye(len(self.scales))[None])[0]
+        return as_points(np.eye(len(self.scale))[None])[0]
+
+    def variances(self, points: Array) -> Values:
+        """Return the elements of Sigma at some points, by their positions."""
+        roots = self._unit @ np.linalg.inv(lower_triangles(points, len(self.scale))).mT
+        return dict(enumerate((roots @ roots.mT).reshape(len(points), -1).T, self.means.size))
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, as the base class defines them."""
-        size, df = len(self.scales), len(self.scales) + 1
+        size, df = len(self.scale), self.df
         roots = lower_triangles(points, size)
         inverse = roots.mT @ np.linalg.inv(self._unit)
         whitened = (inverse[:, None] @ self._design).reshape(len(points), self.means.size, -1)
         log_unit = np.log(np.diagonal(self._unit)).sum()
-        log_prior = log_wishart(roots, df, 1) + df * (np.log(self.scales).sum() / 2 - log_unit)
+        log_prior = log_wishart(roots, df, 1) + df * (
+            np.linalg.slogdet(self.scale)[1] / 2 - log_unit
+        )
         log_volume = log_unit - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
         trace = ((inverse @ self._posterior[0]) * inverse).sum(axis=(1, 2))
         return whitened.mT @ whitened, log_prior - self.counts.sum() * (
             log_volume + size * LOG_TWO_PI / 2
         ) - trace / 2
 
-    def target(self, positions: Sequence[int], points: Array) -> Target:
+    def target(self, positions: Sequence[int], points: Array) -> Target | None:
         """Return the joint density of z and a point, given posterior draws of the points."""
+        if self.scaling or max(positions) >= self.means.size:
+            return None
         design = np.linalg.inv(self._unit) @ self._design
         return _JointMeasures(self, positions, points, design, self._posterior[1])
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
         """Draw Sigma as under a flat prior on the means."""
-        size, df = len(self.scales), self._posterior[1] - np.count_nonzero(self.counts)
+        size, df = len(self.scale), self._posterior[1] - np.count_nonzero(self.counts)
         count = min(2000 + 100 * size**2, 20_000)
         return as_points(wishart.rvs(df, np.eye(size) / self._posterior[1], count, rng))
 
@@ -104,10 +114,7 @@ class _JointMeasures:
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         points = self.points[evenly(len(self.points), size, rng)]
-        z = self.model.z_normals(points)
-        return np.hstack(
-            [z.mean + (z.root @ rng.standard_normal((*z.mean.shape, 1)))[..., 0], points]
-        )
+        return np.hstack([self.model.z_normals(points).draw(rng), points])
 
     def values(self, points: Array) -> Array:
         prior, named = self.model.prior, list(self.positions)

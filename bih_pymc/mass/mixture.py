@@ -149,10 +149,17 @@ class NormalMixture:
     @cached_property
     def typical(self) -> ScaledNormals:
         """The coefficients at the most probable variance."""
+        return self.at(np.array([self.typical_log_variance]))
+
+    @property
+    def typical_log_variance(self) -> float:
+        """The most probable value of `s`."""
+        if self.log_variance is not None:
+            return self.log_variance
         if self.is_normal:
-            return self.at(np.array([self.log_variance or 0.0]))
+            return math.log(self.rate / self.shape)
         nodes, heights = self._posterior_nodes
-        return self.at(self._lattice.values(nodes[[heights.argmax()]]))
+        return float(self._lattice.values(nodes[[heights.argmax()]])[0])
 
     def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
         """Average a mass over the variance, with more points until it has the precision."""

@@ -112,6 +112,11 @@ class DenseNormals(Normals):
     def _sds(self, matrix: Array, positions: list[int]) -> Array:
         return np.asarray(np.linalg.norm(matrix @ self.root[:, positions], axis=2))
 
+    def draw(self, rng: np.random.Generator) -> Array:
+        """Draw once from each member."""
+        z = rng.standard_normal((len(self), self.root.shape[2], 1))
+        return np.asarray(self.mean + (self.root @ z)[..., 0])
+
     def given(self, matrix: Array, constants: Array) -> tuple["DenseNormals", Array]:
         """Condition on `matrix @ x + constants = 0`; also return its log density in each member."""
         count = len(matrix)

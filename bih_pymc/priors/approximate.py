@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -16,7 +17,7 @@ from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.priors.boundaries import boundaries, nearest
 from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.priors.prior import Update, require_positive, unsuited
+from bih_pymc.priors.prior import Resolution, Update, require_positive, unsuited
 from bih_pymc.summaries.estimates import EstimateSummary
 from bih_pymc.summaries.linear import LinearSummary
 
@@ -51,16 +52,12 @@ class ApproximateFractional:
         """Return the prior with a multiple of its standard deviations."""
         return ApproximateFractional(self.fraction / factor**2)
 
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Scale and centre the prior for some estimates and hypotheses."""
-        if not isinstance(summary, EstimateSummary | LinearSummary):
-            raise unsuited("ApproximateFractional is for linear models and from_estimates", summary)
-        if isinstance(summary, LinearSummary):
-            if any(len(summary.estimates) in each.parameters for each in hypotheses):
-                raise unsuited("ApproximateFractional has no sigma2; use Encompassing", summary)
-            summary, unit = _approximated(summary)
-        else:
-            unit = summary.root * np.sqrt(len(summary.sizes) * summary.sizes)[:, None]
+        estimates, unit = _approximated(summary)
+        if any(max(each.parameters, default=0) >= len(estimates.names) for each in hypotheses):
+            raise unsuited("ApproximateFractional has no sigma2; use Encompassing", summary)
+        summary = estimates
         found = boundaries(hypotheses, len(summary.names))
         edges = [each.at(edge) for each in found for edge in set(each.edges)]
         curved = list(dict.fromkeys(slack for each in hypotheses for slack in each.nonlinear))
@@ -79,16 +76,41 @@ class ApproximateFractional:
                 "No point lies on the boundaries of all constraints, so the prior is centred on "
                 "the least-squares point and favours some sides."
             )
-        return Update(
-            Gaussian(NormalMixture.normal(centre, root)),
-            Gaussian(NormalMixture.normal(summary.estimates, summary.root)),
-            NormalPrior(summary.names, centre, root),
-            tuple(notes),
-        )
+        return Resolution(FractionalNormal(summary.names, centre, root), tuple(notes))
 
 
-def _approximated(summary: LinearSummary) -> tuple[EstimateSummary, Array]:
+@dataclass(frozen=True, eq=False, repr=False)
+class FractionalNormal(NormalPrior):
+    """The fractional prior for one set of hypotheses, beside a posterior that is taken as normal."""
+
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior, unless it belongs to another model."""
+        ApproximateFractional().resolve(self.own_summary(summary, object), hypotheses)
+        return Resolution(self)
+
+    def condition(self, summary: object) -> Update:
+        """Return this prior, and the normal approximation of the posterior."""
+        estimates = _approximated(summary)[0]
+        posterior = NormalMixture.normal(estimates.estimates, estimates.root)
+        return Update(self.distribution(), Gaussian(posterior), self)
+
+
+@runtime_checkable
+class Approximable(Protocol):
+    """Sufficient statistics that know their normal approximation."""
+
+    def approximated(self) -> tuple[EstimateSummary, Array]:
+        """Return a normal posterior, and the root of a prior that is worth one observation."""
+
+
+def _approximated(summary: object) -> tuple[EstimateSummary, Array]:
     """Return a normal posterior, and the root of a prior that is worth one observation."""
+    if isinstance(summary, Approximable):
+        return summary.approximated()
+    if isinstance(summary, EstimateSummary):
+        return summary, summary.root * np.sqrt(len(summary.sizes) * summary.sizes)[:, None]
+    if not isinstance(summary, LinearSummary):
+        raise unsuited("ApproximateFractional is for linear models and from_estimates", summary)
     names, sd = tuple(summary.parameters.names[:-1]), summary.mean_square() ** 0.5
     root = _standardized(summary) if summary.is_standardized else sd * summary.inverse_root
     unit = root * summary.count**0.5

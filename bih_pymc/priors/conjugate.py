@@ -16,7 +16,7 @@ from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.splitting import Completion
 from bih_pymc.mass.unions import union_inside
-from bih_pymc.priors.prior import Update, require_finite, require_positive
+from bih_pymc.priors.prior import Resolution, Update, require_finite, require_positive
 from bih_pymc.priors.splitting import Splitting, Subspace, linear_summary, require_contrasts
 from bih_pymc.summaries.linear import LinearSummary
 
@@ -75,7 +75,7 @@ class Conjugate(Splitting):
         mean = own.grand_mean if self.mean is None else self.mean
         return replace(self, mean=mean, beta0=self.beta0 or self.alpha0 * own.mean_square())
 
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Fill in the defaults for some data and hypotheses."""
         used, own, notes = self.fitted(summary, hypotheses), linear_summary(self, summary), []
         if used.a0 == 0:
@@ -88,8 +88,13 @@ class Conjugate(Splitting):
             if best == math.inf:
                 notes.append("No marginal likelihood has a maximum over a0, so a0 is 1.")
             used = replace(used, a0=best if best < math.inf else 1.0)
-        whole = used.completion(Subspace(own, unconstrained(), used.mean)).evidence
-        return replace(used.sides(own, used.mean), notes=tuple(notes), evidence=lambda _: whole)
+        return Resolution(used, tuple(notes))
+
+    def condition(self, summary: object) -> Update:
+        """Return the two sides, with the marginal likelihood."""
+        data = linear_summary(self, summary)
+        whole = self.completion(Subspace(data, unconstrained(), self.mean)).evidence
+        return replace(self.sides(data, self.mean), evidence=lambda _: whole)
 
     def variance(self, space: Subspace) -> tuple[float, float]:
         """Return the shape and the rate of the variance's posterior."""

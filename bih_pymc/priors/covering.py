@@ -1,4 +1,4 @@
-"""The default normal prior of the coefficients, which covers the intervals of a first fit."""
+"""The normal prior that a builder gives its coefficients, from the intervals of a first fit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,20 +6,15 @@ from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import stdtrit
 
-from bih_pymc.errors import listing
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number, parameter
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.priors.boundaries import ON, boundaries, nearest
+from bih_pymc.priors import widths
+from bih_pymc.priors.boundaries import ON, Boundary, nearest
 from bih_pymc.summaries.linear import FirstFit
 
-_QUANTILE = 0.9985
-"""The upper end of a central 99.7% interval."""
 _CONFLICT = 5.0
 """In SDs of the prior and the estimate together."""
-_COLLINEAR, _MUCH_WIDER = 10.0, 2.0
-"""Ratios of the standardised slopes' errors, and of their limits."""
+_MOST_PLACES = 6
 
 
 @dataclass(frozen=True)
@@ -30,141 +25,137 @@ class Covering:
     given_means: Mapping[int, float]
     given_sds: Mapping[int, float]
     mean: Array
-    tau: float
-    slope_taus: Array
-    """One for each of the layout's slopes. They are equal, unless some are nearly collinear."""
-    notes: tuple[str, ...] = ()
+    scales: Array
+    """The SD of each column of the layout's basis."""
 
     @classmethod
     def of(cls, fit: FirstFit, means: Mapping[int, float], sds: Mapping[int, float]) -> "Covering":
-        """Centre the means on the span of their intervals, and the slopes on zero."""
-        limits = _limits(fit, fit.layout.means)
-        centre = (limits.min() + limits.max()) / 2 if limits.size else 0.0
-        # Without a floor the width would shrink with the errors, and true equalities would stall.
-        floor = fit.variance**0.5 / 2
-        floors = np.full(len(fit.layout.slopes), floor)
-        prior = cls(fit, means, {}, centre * fit.layout.constant, floor, floors)._widened()
+        """Centre the group means on the span of their intervals, and the slopes on zero."""
+        layout = fit.layout
+        intervals = _mean_intervals(fit)
+        centre = intervals.midrange(np.zeros(len(layout.means))) if len(layout.means) else 0.0
+        prior = cls(fit, means, {}, centre * layout.constant, 0 * layout.constant).widened()
         if means:
-            links, _ = prior._chain(list(means))
+            links, _ = _chain(prior.root, layout.is_slope, list(means))
             offsets = links @ prior.mean
             links[list(means)] = np.eye(len(links))[list(means)]
             offsets[list(means)] = list(means.values())
-            prior = replace(prior, mean=np.linalg.solve(links, offsets))._widened()
+            prior = replace(prior, mean=np.linalg.solve(links, offsets)).widened()
         return replace(prior, given_sds=sds)
 
     @cached_property
     def root(self) -> Array:
         """A lower triangular square root of the covariance."""
+        root = self.fit.layout.basis * self.scales
         if not self.given_sds:
-            return _triangular(self._exchangeable)
+            return triangular(root)
         given = list(self.given_sds)
-        links, sds = self._chain(given)
+        links, sds = _chain(root, self.fit.layout.is_slope, given)
         links[given], sds[given] = np.eye(len(links))[given], list(self.given_sds.values())
-        return _triangular(np.linalg.solve(links, np.diag(sds)))
+        return triangular(np.linalg.solve(links, np.diag(sds)))
 
-    @property
-    def _exchangeable(self) -> Array:
-        layout = self.fit.layout
-        holds = np.abs(layout.slopes @ layout.basis) > 1e-3
-        taus = (holds * self.slope_taus[:, None]).max(axis=0, initial=0)
-        return np.asarray(layout.basis * np.where(layout.is_slope, taus, self.tau))
-
-    def _chain(self, given: list[int]) -> tuple[Array, Array]:
-        """Write the default as `links @ (b - mean) = sds * z`, each b given those before it.
-
-        Slopes come first and the given coefficients next. Replacing their rows thus leaves an
-        intercept's prior at the covariate means.
-        """
-        size = len(self.mean)
-        order = np.lexsort([~np.isin(np.arange(size), given), ~self.fit.layout.is_slope])
-        root = _triangular(self._exchangeable[order])
-        sds, back = np.diagonal(root), order.argsort()
-        links = sds[:, None] * solve_triangular(root, np.eye(size), lower=True)
-        return links[np.ix_(back, back)], sds[back]
-
-    def _widened(self) -> "Covering":
-        layout = self.fit.layout
-        means, slopes = (
-            np.abs(_limits(self.fit, rows) - rows @ self.mean).max(axis=0)
-            for rows in (layout.means, layout.slopes)
+    def widened(self) -> "Covering":
+        """Return the prior with widths that cover all intervals from its present mean."""
+        fit, layout = self.fit, self.fit.layout
+        means, slopes = np.split(np.arange(len(layout.cells)), [len(layout.means)])
+        centres = layout.cells @ self.mean
+        scales = np.where(
+            layout.is_slope,
+            widths.Intervals(fit, slopes).width(centres[slopes]),
+            _mean_intervals(fit).width(centres[means]),
         )
-        slopes = np.maximum(slopes, self.slope_taus)
-        errors = np.linalg.norm(layout.slopes @ self.fit.errors, axis=1)
-        # The huge intervals of nearly collinear slopes would favour every other slope's equality.
-        collinear = errors > _COLLINEAR * errors.min(initial=np.inf)
-        widest, usual = slopes.max(initial=0), slopes[~collinear].max(initial=0)
-        taus = np.where(collinear | (widest < _MUCH_WIDER * usual), widest, usual)
-        return replace(self, tau=float(means.max(initial=self.tau)), slope_taus=taus)
+        if layout.is_deviation.any():
+            within = widths.differences(fit, means).width(centres[means]) / 2**0.5
+            scales = np.where(layout.is_deviation, within, widths.NUISANCE * scales)
+        return replace(self, scales=np.maximum(scales, self.scales))
 
-    def collinearity(self, names: Sequence[str]) -> list[str]:
-        """Say so if some slopes have a wider prior than the others."""
-        wider = self.slope_taus > self.slope_taus.min(initial=np.inf)
-        held = np.flatnonzero(self.fit.layout.slopes[wider].any(axis=0)).tolist()
-        note = (
-            f"The data hardly tell the slopes {listing(names[k] for k in held)} from other terms, so "
-            "their default prior is wider than the rest, which favours their equalities. If one is "
-            "a product or a power, centre its parts."
-        )
-        return [note] if held and not self.given_sds else []
-
-    def conflicts(self, names: Sequence[str]) -> list[str]:
-        """Say so if the user's settings put an estimate far out in the prior's tail."""
-        given = [k for k in {*self.given_means, *self.given_sds} if self.fit.layout.is_seen[k]]
-        if not given:
-            return []
-        spread = np.hypot(*(np.linalg.norm(own, axis=1) for own in (self.root, self.fit.errors)))
-        misses = np.abs(self.fit.estimates - self.mean) / spread
-        if misses[worst := max(given, key=lambda k: misses[k])] < _CONFLICT:
-            return []
-        return [
-            f"The prior contradicts the data: {names[worst]} is estimated at "
-            f"{self.fit.estimates[worst]:.4g}, far from its prior mean of {self.mean[worst]:.4g}. "
-            "These Bayes factors reflect the prior. Is it on the scale of your data?"
-        ]
-
-    def moved(self, hypotheses: Sequence[Hypothesis], names: Sequence[str]) -> "Covering":
-        """Move the mean onto the boundaries of the linear constraints, and never off one."""
-        size = len(self.mean)
-        found = boundaries(hypotheses, size)
-        found = [each for each in found if not each.contrast.parameters <= self.given_means.keys()]
-        matrix, _ = matrix_form([each.contrast for each in found], range(size))
-        reaches = ON * np.linalg.norm(matrix @ self.root, axis=1)
+    def moved(self, edges: Sequence[Boundary], names: Sequence[str]) -> tuple[Array, list[str]]:
+        """Return the mean on the boundaries of some constraints, and notes on that."""
+        edges = [each for each in edges if not each.contrast.parameters <= self.given_means.keys()]
         held = [parameter(k) - number(mean) for k, mean in self.given_means.items()]
-        wanted: list[Expression] = []
-        notes = []
-        for each, value, reach in zip(found, (matrix @ self.mean).tolist(), reaches, strict=True):
-            stays = any(abs(value - own) <= reach for own in (*each.edges, *each.points))
-            (held if stays else wanted).append(each.at(value if stays else each.midpoint))
-            if max(each.points) - min(each.points) > reach:
-                notes.append(
-                    f"The hypotheses compare {each.contrast.spell(names)} with several constants. "
-                    "One prior serves them all, and it cannot be centred on each."
-                )
-        if not wanted:
-            return replace(self, notes=tuple(notes)) if notes else self
-        mean, met = nearest(self.mean, self.root, [*held, *wanted])
-        places = ", ".join(
-            f"{Expression(row.terms).spell(names)} = {0.0 - row.constant:.6g}" for row in wanted[:6]
-        ) + ", ..." * (len(wanted) > 6)
-        if not met:
-            note = (
-                "No prior mean lies on the boundaries of all constraints, so the default prior "
-                f"stays where it is. It is not centred on {places}."
+        return moved(self.mean, self.root, edges, held, names)
+
+
+def moved(
+    mean: Array,
+    root: Array,
+    edges: Sequence[Boundary],
+    fixed: Sequence[Expression],
+    names: Sequence[str],
+) -> tuple[Array, list[str]]:
+    """Move a mean onto some boundaries by the shortest way, and never off one; say what was done.
+
+    The expressions in `fixed` stay at zero.
+    """
+    matrix, _ = matrix_form([each.contrast for each in edges], range(len(mean)))
+    reaches = ON * np.linalg.norm(matrix @ root, axis=1)
+    held, wanted, notes = list(fixed), list[Expression](), []
+    for each, value, reach in zip(edges, (matrix @ mean).tolist(), reaches, strict=True):
+        if any(abs(value - point) <= reach for point in (*each.edges, *each.points)):
+            held.append(each.at(value))
+        else:
+            wanted.append(each.at(each.midpoint))
+        if max(each.points) - min(each.points) > reach:
+            notes.append(
+                f"The hypotheses compare {each.contrast.spell(names)} with several constants. "
+                "One prior serves them all, and it cannot be centred on each."
             )
-            return replace(self, notes=(*notes, note))
+    if not wanted:
+        return mean, notes
+    there, met = nearest(mean, root, [*held, *wanted])
+    spelled = [f"{Expression(row.terms).spell(names)} = {0.0 - row.constant:.6g}" for row in wanted]
+    places = ", ".join(
+        spelled if len(spelled) <= _MOST_PLACES else [*spelled[:_MOST_PLACES], "..."]
+    )
+    if met:
         note = f"The default prior was moved onto {places}, so that it favours neither side."
-        return replace(self, mean=mean, notes=(note, *notes))._widened()
+        return there, [note, *notes]
+    note = (
+        "No prior mean lies on the boundaries of all constraints, so the default prior "
+        f"stays where it is. It is not centred on {places}."
+    )
+    return mean, [*notes, note]
 
 
-def _limits(fit: FirstFit, rows: Array) -> Array:
-    """Return the lower and the upper limits of some combinations of the coefficients."""
-    reach = stdtrit(fit.df, _QUANTILE) * np.linalg.norm(rows @ fit.errors, axis=1)
-    return np.asarray(rows @ fit.estimates + np.array([[-1.0], [1.0]]) * reach)
+def conflicts(builder: Covering, mean: Array, root: Array, names: Sequence[str]) -> list[str]:
+    """Say so if the user's settings put an estimate far out in the tail of a prior."""
+    fit = builder.fit
+    given = [k for k in {*builder.given_means, *builder.given_sds} if fit.layout.is_seen[k]]
+    if not given:
+        return []
+    spread = np.hypot(np.linalg.norm(root, axis=1), np.linalg.norm(fit.errors, axis=1))
+    misses = np.abs(fit.estimates - mean) / spread
+    if misses[worst := max(given, key=lambda k: misses[k])] < _CONFLICT:
+        return []
+    return [
+        f"The prior contradicts the data: {names[worst]} is estimated at "
+        f"{fit.estimates[worst]:.4g}, far from its prior mean of {mean[worst]:.4g}. "
+        "These Bayes factors reflect the prior. Is it on the scale of your data?"
+    ]
 
 
-def _triangular(root: Array) -> Array:
+def _mean_intervals(fit: FirstFit) -> widths.Intervals:
+    means = np.arange(len(fit.layout.means))
+    return (widths.levels if fit.layout.is_deviation.any() else widths.Intervals)(fit, means)
+
+
+def _chain(root: Array, is_slope: Array, given: list[int]) -> tuple[Array, Array]:
+    """Write a normal as `links @ (b - mean) = sds * z`, each b given those before it.
+
+    Slopes come first and the given coefficients next. Replacing their rows thus leaves an
+    intercept's prior at the covariate means.
+    """
+    size = len(root)
+    order = np.lexsort([~np.isin(np.arange(size), given), ~is_slope])
+    lower = triangular(root[order])
+    sds, back = np.diagonal(lower), order.argsort()
+    links = sds[:, None] * solve_triangular(lower, np.eye(size), lower=True)
+    return links[np.ix_(back, back)], sds[back]
+
+
+def triangular(root: Array) -> Array:
     """Return the Cholesky factor of `root @ root.T`, without squaring its condition."""
     if np.triu(root, 1).any():
         root = np.linalg.qr(root.T, mode="r").T
-        root[np.abs(root) < 1e-14 * np.linalg.norm(root, axis=1)[:, None]] = 0.0
+    root = np.where(np.abs(root) < 1e-14 * np.linalg.norm(root, axis=1)[:, None], 0.0, root)
     return np.asarray(root * np.sign(np.diagonal(root)))

@@ -10,13 +10,14 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
+from bih_pymc.hypotheses.relations import has_range
 from bih_pymc.mass.class_posterior import ClassPosterior
 from bih_pymc.mass.classes import ClassDensity, Classes
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.labellings import AnyLabelling
 from bih_pymc.mass.shares import Shares
 from bih_pymc.mass.tempering import tempered
-from bih_pymc.priors.prior import CHAIN_PRECISION, Update, require_positive, unsuited
+from bih_pymc.priors.prior import CHAIN_PRECISION, Resolution, Update, require_positive, unsuited
 from bih_pymc.summaries.patterns import PatternSummary
 from bih_pymc.summaries.tables import TableSummary
 
@@ -53,15 +54,26 @@ class Dirichlet:
         """Return the prior with about a multiple of its spread in the log odds."""
         return Dirichlet(self.alpha / factor)
 
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
-        """Return the prior and the posterior."""
-        if isinstance(summary, TableSummary):
-            return self._table(summary, hypotheses)
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior, unless it does not suit the model or the hypotheses."""
         if isinstance(summary, PatternSummary):
-            return self._classes(summary, hypotheses)
-        raise unsuited("Dirichlet is for contingency_table and latent_class", summary)
+            self._require_labellings(summary, hypotheses)
+            note = "A hypothesis holds if some labelling of the classes satisfies it."
+            return Resolution(self, (note,) if summary.classes > 1 else ())
+        if not isinstance(summary, TableSummary):
+            raise unsuited("Dirichlet is for contingency_table and latent_class", summary)
+        note = "The Bayes factor of an equality or a range depends on the prior's alpha."
+        is_narrow = any(each.has_equality or has_range(each) for each in hypotheses)
+        return Resolution(self, (note,) if is_narrow else ())
 
-    def _table(self, summary: TableSummary, hypotheses: Sequence[Hypothesis]) -> Update:
+    def condition(self, summary: object) -> Update:
+        """Return this prior and its posterior."""
+        if isinstance(summary, PatternSummary):
+            return self._classes(summary)
+        assert isinstance(summary, TableSummary)
+        return self._table(summary)
+
+    def _table(self, summary: TableSummary) -> Update:
         counts, simplex = summary.counts.ravel(), np.empty(summary.counts.size, dtype=np.intp)
         simplex[summary.samples] = np.arange(len(summary.samples))[:, None]
         totals, whole = counts[summary.samples].sum(axis=1), self.alpha * summary.samples.shape[1]
@@ -69,19 +81,17 @@ class Dirichlet:
         log_evidence = (
             cells.sum() + (gammaln(totals + 1) + gammaln(whole) - gammaln(totals + whole)).sum()
         )
-        note = "The Bayes factor of an equality or a range depends on the prior's alpha."
-        narrow = any(h.has_equality or h.has_tolerance or "abs" in h.text for h in hypotheses)
         shapes = np.full(len(counts), float(self.alpha))
         prior, posterior = Shares(shapes, simplex), Shares(shapes + counts, simplex)
-        return Update(
-            prior, posterior, self, (note,) * narrow, lambda _: Estimate(float(log_evidence))
-        )
+        return Update(prior, posterior, self, lambda _: Estimate(float(log_evidence)))
 
     def classes(self, summary: PatternSummary) -> Classes:
         """Return a latent class model under this prior."""
         return Classes(summary.patterns, summary.counts, summary.classes, self.alpha)
 
-    def _classes(self, summary: PatternSummary, hypotheses: Sequence[Hypothesis]) -> Update:
+    def _require_labellings(
+        self, summary: PatternSummary, hypotheses: Sequence[Hypothesis]
+    ) -> None:
         model = self.classes(summary)
         for each in hypotheses:
             if max(each.parameters, default=0) >= model.places.size:
@@ -95,6 +105,9 @@ class Dirichlet:
                     f"{each.name} says nothing: classes have no labels of their own, and under "
                     "some labelling it always holds. Constrain a second item as well."
                 )
+
+    def _classes(self, summary: PatternSummary) -> Update:
+        model = self.classes(summary)
         # Each rate is a simplex of two cells, of which the second comes after all parameters.
         rates = np.arange(model.places[:, :-1].size)
         simplex = np.concatenate([rates, [len(rates)] * summary.classes, rates])
@@ -105,13 +118,5 @@ class Dirichlet:
         def evidence(effort: Effort) -> Estimate:
             return tempered(ClassDensity(model, []), effort)
 
-        note = "A hypothesis holds if some labelling of the classes satisfies it."
-        notes = (note,) if summary.classes > 1 else ()
-        return Update(
-            prior,
-            AnyLabelling(ClassPosterior(model), model.places),
-            self,
-            notes,
-            evidence,
-            CHAIN_PRECISION,
-        )
+        posterior = AnyLabelling(ClassPosterior(model), model.places)
+        return Update(prior, posterior, self, evidence, CHAIN_PRECISION)

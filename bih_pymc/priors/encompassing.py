@@ -11,13 +11,17 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import read_selection
-from bih_pymc.priors.covering import Covering
-from bih_pymc.priors.normal import LinearPrior, NormalPrior
-from bih_pymc.priors.prior import Prior, Update, require_finite, require_positive, unsuited
-from bih_pymc.summaries.linear import FirstFit, LinearSummary
+from bih_pymc.hypotheses.standardized import at_variances
+from bih_pymc.priors.covering import Covering, conflicts
+from bih_pymc.priors.default import resolved
+from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.prior import FixedPrior, Resolution, require_finite, require_positive, unsuited
+from bih_pymc.priors.variances import InverseChiSquares, neutral_variances
+from bih_pymc.summaries.linear import FirstFit
 
 type Setting = float | Mapping[str, float] | None
 
@@ -26,8 +30,8 @@ type Setting = float | Mapping[str, float] | None
 class Encompassing:
     """A normal prior on the coefficients and an inverse gamma prior on the variance.
 
-    This is the default of the normal families. What you leave out is set from the data, and what
-    you set is never moved.
+    This is the default of the normal families. What you leave out is set from the data that the
+    hypotheses compare, and what you set is never moved.
 
     Parameters
     ----------
@@ -40,6 +44,11 @@ class Encompassing:
     sigma2_scale, sigma2_df : float, optional
         Otherwise the variance is ``InverseGamma(df / 2, df * scale / 2)``. The scale defaults to
         the residual mean square.
+
+    References
+    ----------
+    Klugkist, Laudy & Hoijtink (2005). Inequality constrained analysis of variance: a Bayesian
+    approach. Psychological Methods, 10, 477-493.
 
     Examples
     --------
@@ -75,7 +84,7 @@ class Encompassing:
         """Whether this is the limit of an infinite `sd`."""
         return isinstance(self.sd, Real) and self.sd == math.inf
 
-    def update(self, summary: Any, hypotheses: Sequence[Hypothesis]) -> Update:
+    def resolve(self, summary: Any, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Fill in the defaults for some data and hypotheses."""
         if completed.dispatch(type(summary)) is completed.dispatch(object):
             raise unsuited("Encompassing is for the normal families", summary)
@@ -83,38 +92,53 @@ class Encompassing:
         if self.is_vague and parameters.empty:
             raise ModelError("The vague prior (sd=inf) needs data in every cell. Use a finite sd.")
         fit = summary.first_fit(self.sigma2)
-        covering = self.covering(fit, parameters, hypotheses)
         names = tuple(parameters.names[: len(fit.estimates)])
-        prior = completed(
-            summary, self, NormalPrior(names, covering.mean, covering.root, self.is_vague), fit
-        )
-        notes = (*covering.notes, *covering.conflicts(names), *covering.collinearity(names))
-        return replace(prior.update(summary, hypotheses), notes=notes)
-
-    def covering(
-        self, fit: FirstFit, parameters: Parameters, hypotheses: Sequence[Hypothesis]
-    ) -> Covering:
-        """Return the prior of the coefficients, which come first among the parameters."""
         if self.is_vague:
-            return Covering.of(fit, {}, {})
-        means, sds = (_given(name, getattr(self, name), fit, parameters) for name in ("mean", "sd"))
-        return Covering.of(fit, means, sds).moved(hypotheses, parameters.short_names)
+            normal, notes = _vague(fit, names), []
+        else:
+            means, sds = (
+                _given(key, getattr(self, key), fit, parameters) for key in ("mean", "sd")
+            )
+            builder = Covering.of(fit, means, sds)
+            variances = {len(names): self.sigma2} if self.sigma2 else summary.variances
+            plain = [at_variances(each, variances) for each in hypotheses]
+            found = resolved(
+                builder, plain if self.sigma2 else hypotheses, variances, parameters.short_names
+            )
+            normal = NormalPrior(names, found.mean, found.root, scaling=found.scaling)
+            notes = [*found.notes, *conflicts(builder, found.mean, found.root, names)]
+        prior = completed(summary, self, normal, fit, hypotheses)
+        return replace(prior.resolve(summary, hypotheses), notes=tuple(notes))
+
+    def variances(
+        self, estimates: Array, hypotheses: Sequence[Hypothesis], first: int
+    ) -> InverseChiSquares:
+        """Return the prior of some variances, which stand among the parameters from `first` on."""
+        neutral = neutral_variances(estimates, hypotheses, first)
+        if self.sigma2_scale is None and self.sigma2_df == 1:
+            return neutral
+        scales = np.full(len(estimates), self.sigma2_scale) if self.sigma2_scale else neutral.scales
+        return InverseChiSquares(np.full(len(estimates), float(self.sigma2_df)), scales)
 
 
 @singledispatch
-def completed(summary: object, settings: Encompassing, normal: NormalPrior, fit: FirstFit) -> Prior:
+def completed(
+    summary: object,
+    settings: Encompassing,
+    normal: NormalPrior,
+    fit: FirstFit,
+    hypotheses: Sequence[Hypothesis],
+) -> FixedPrior:
     """Add the prior of a family's variances to that of its coefficients; each family registers."""
     raise NotImplementedError
 
 
-@completed.register
-def _(
-    summary: LinearSummary, settings: Encompassing, normal: NormalPrior, fit: FirstFit
-) -> LinearPrior:
-    scale = settings.sigma2_scale or summary.variance_scale or fit.variance
-    return LinearPrior(
-        **vars(normal), sigma2=settings.sigma2, sigma2_scale=scale, sigma2_df=settings.sigma2_df
-    )
+def _vague(fit: FirstFit, names: tuple[str, ...]) -> NormalPrior:
+    """Return the flat prior. Its shape sets the complexities, and in it all means are independent."""
+    builder = Covering.of(fit, {}, {})
+    has_levels = fit.layout.is_deviation.any()
+    root = builder.scales.max() * np.eye(len(names)) if has_levels else builder.root
+    return NormalPrior(names, builder.mean, root, vague=True)
 
 
 def _values(setting: object) -> list[object]:

@@ -11,14 +11,14 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.averaging import Averaged
 from bih_pymc.mass.estimate import Effort, Mass
 from bih_pymc.mass.gaussian import Gaussian, exchangeable_mass
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.priors.covering import Covering
 from bih_pymc.priors.population import InverseGamma, Population
-from bih_pymc.priors.prior import Update, require_finite, require_positive
+from bih_pymc.priors.prior import Resolution, Update, require_finite, require_positive
 from bih_pymc.priors.splitting import linear_summary, require_contrasts
+from bih_pymc.probability.averaging import Averaged
 from bih_pymc.summaries.linear import LinearSummary
 
 
@@ -76,25 +76,30 @@ class Hierarchical:
         shape, rate = self._numbers[2]
         return replace(self, tau2=(shape, rate * factor**2))
 
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Fill in the defaults for some data."""
         own = linear_summary(self, summary, only_means=True)
-        size = len(own.estimates)
         require_contrasts(self, own, hypotheses, constants=True)
         default = Covering.of(own.first_fit(), {}, {})
+        tau = float(default.scales[0])
         used = Hierarchical(
             float(default.mean[0]) if self.mean is None else self.mean,
-            self.sd or default.tau,
-            self.tau2 or (1.0, default.tau**2 / 4),
+            self.sd or tau,
+            self.tau2 or (1.0, tau**2 / 4),
             self.sigma2 or (0.5, own.mean_square() / 2),
         )
+        return Resolution(used)
+
+    def condition(self, summary: object) -> Update:
+        """Return this prior and its posterior."""
+        data = linear_summary(self, summary, only_means=True)
+        size, (mean, _, tau2, _) = len(data.estimates), self._numbers
         # The contrasts do not see eta, so a priori they are Student t.
-        prior = NormalMixture.scaled(np.zeros(size), np.eye(size), *used._numbers[2])
-        flat = replace(
-            NormalMixture.normal(np.full(size, used.mean), default.tau * np.eye(size)), flat=True
-        )
-        posterior = Averaged(Population(flat, own, *used._numbers))
-        return Update(_Contrasts(prior), posterior, used, (), posterior.log_evidence)
+        prior = NormalMixture.scaled(np.zeros(size), np.eye(size), *tau2)
+        root = Covering.of(data.first_fit(), {}, {}).root
+        flat = replace(NormalMixture.normal(np.full(size, mean), root), flat=True)
+        posterior = Averaged(Population(flat, data, *self._numbers))
+        return Update(_Contrasts(prior), posterior, self, posterior.log_evidence)
 
     def variables(
         self, summary: LinearSummary, dims: tuple[str, ...]

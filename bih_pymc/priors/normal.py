@@ -1,6 +1,6 @@
 """A normal prior with all its numbers filled in, as a result reports it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
 from typing import Any, Self
@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Distribution, Effort, Estimate
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.mass.estimate import Distribution
 from bih_pymc.mass.gaussian import Gaussian
+from bih_pymc.mass.hierarchy import Scaling
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.vague import Vague
-from bih_pymc.priors.prior import Update
-from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.probability.scaled import ScaledPrior
 
 _MOST_DESCRIBED = 8
 
@@ -24,6 +23,11 @@ _MOST_DESCRIBED = 8
 def _rounded(value: float) -> str:
     """Write three digits, without an exponent below a million."""
     return f"{float(f'{value:.3g}'):g}"
+
+
+def inverse_gamma(df: float, scale: float) -> str:
+    """Describe a scaled inverse chi-square distribution as PyMC has it."""
+    return f"InverseGamma({df / 2:.3g}, {_rounded(df * scale / 2)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +38,8 @@ class NormalPrior:
     centre: Array
     root: Array
     vague: bool = False
+    scaling: Scaling | None = None
+    """The part of the prior that grows with an SD; `centre` and `root` hold at its estimate."""
 
     @property
     def mean(self) -> pd.Series:
@@ -73,14 +79,37 @@ class NormalPrior:
             if len(own) > 1 and len(set(own.values())) == 1:
                 own = {f"each {variable}": own.popitem()[1]}
             parts += [f"{name} ~ {law}" for name, law in own.items()]
-        more = [f"and {len(parts) - _MOST_DESCRIBED} more"] * (len(parts) > _MOST_DESCRIBED)
-        return ", ".join(
-            parts[:_MOST_DESCRIBED] + more + ["correlated"] * (not self.is_independent)
-        )
+        if len(parts) > _MOST_DESCRIBED:
+            parts[_MOST_DESCRIBED:] = [f"and {len(parts) - _MOST_DESCRIBED} more"]
+        if not self.is_independent:
+            parts.append("correlated")
+        if self.scaling:
+            parts.append("with standardised effects scaled by the SD over its estimate")
+        return ", ".join(parts)
 
     def widened(self, factor: float) -> Self:
         """Return the prior with a multiple of its standard deviations."""
-        return replace(self, root=self.root * factor)
+        scaling = self.scaling and replace(
+            self.scaling,
+            columns=self.scaling.columns * factor,
+            offsets=self.scaling.offsets / factor,
+        )
+        return replace(self, root=self.root * factor, scaling=scaling)
+
+    @property
+    def coefficients(self) -> NormalMixture:
+        """The coefficients as a `Hierarchy` takes them."""
+        return replace(NormalMixture.normal(self.centre, self.root), flat=self.vague)
+
+    def given_variances(
+        self,
+        variances: Callable[[np.random.Generator, int], Values],
+        general: Distribution | None = None,
+    ) -> Distribution:
+        """Return the distribution of the coefficients and of some variances that can be drawn."""
+        if self.vague:
+            return Vague(Gaussian(NormalMixture.normal(0 * self.centre, self.root)), general)
+        return ScaledPrior(self.centre, self.root, self.scaling, variances, general)
 
     def distribution(self, mixture: NormalMixture | None = None) -> Distribution:
         """Return the distribution of the coefficients, or of a mixture that adds a variance."""
@@ -103,58 +132,3 @@ class NormalPrior:
 
     def __hash__(self) -> int:
         return hash(self.names)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class LinearPrior(NormalPrior):
-    """The prior of a linear model. Its variance is `sigma2`, or else scaled inverse chi-square."""
-
-    sigma2: float | None = None
-    sigma2_scale: float = 1.0
-    sigma2_df: float = 1.0
-
-    def __repr__(self) -> str:
-        shape, rate = self.sigma2_df / 2, self.sigma2_df * self.sigma2_scale / 2
-        law = (
-            f"= {self.sigma2:g}" if self.sigma2 else f"~ InverseGamma({shape:g}, {_rounded(rate)})"
-        )
-        return f"{super().__repr__()}; sigma2 {law}"
-
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
-        """Return this prior and its posterior."""
-        own = self.own_summary(summary, LinearSummary)
-        for each in hypotheses if self.sigma2 else ():
-            if len(self.names) in each.parameters:
-                raise ModelError(f"{each.name} names sigma2, which this prior takes as known.")
-        prior, posterior = self._mixture(), self.posterior(own)
-
-        def evidence(_: Effort) -> Estimate:
-            # With a known variance the mixture holds no term of its prior.
-            log_prior = 0.0 if self.sigma2 else prior.log_evidence
-            log_value = posterior.log_evidence - log_prior - own.count * np.log(2 * np.pi) / 2
-            return Estimate(float(log_value)) * posterior.certainty
-
-        return Update(
-            self.distribution(prior),
-            Gaussian(posterior),
-            self,
-            (),
-            None if self.vague else evidence,
-        )
-
-    def posterior(self, summary: LinearSummary) -> NormalMixture:
-        """Multiply the prior by the likelihood."""
-        prior = self._mixture()
-        return replace(
-            prior,
-            shape=prior.shape + summary.count / 2,
-            rate=prior.rate + summary.residual / 2,
-            flat=self.vague,
-        ).with_squares(summary.root @ self.root, summary.root @ (summary.estimates - self.centre))
-
-    def _mixture(self) -> NormalMixture:
-        normal = NormalMixture.normal(self.centre, self.root)
-        if self.sigma2:
-            return replace(normal, log_variance=float(np.log(self.sigma2)))
-        shape = self.sigma2_df / 2
-        return replace(normal, log_variance=None, shape=shape, rate=shape * self.sigma2_scale)

@@ -1,8 +1,8 @@
-"""What every prior does: give a prior and a posterior distribution for some data."""
+"""What every prior does: fix its numbers for a call, and then condition on the data."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Protocol, runtime_checkable
 
@@ -21,20 +21,39 @@ class Update:
     posterior: Distribution
     used: object
     """The prior with all its numbers filled in; its `str` describes it."""
-    notes: tuple[str, ...] = ()
     evidence: Callable[[Effort], Estimate] | None = None
     """Computes the marginal likelihood of the unconstrained model, if it has one."""
     precision: float = EXACT_PRECISION
     is_ratio: bool = True
     """Whether an equality's Bayes factor is a ratio of densities in one model."""
+    notes: tuple[str, ...] = ()
 
 
 @runtime_checkable
 class Prior(Protocol):
     """A value for `prior=`."""
 
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
-        """Set the prior up for some data and hypotheses, or say why it does not suit them."""
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> "Resolution":
+        """Fix the prior's numbers for some data and hypotheses, or say why it does not suit them."""
+
+
+class FixedPrior(Prior, Protocol):
+    """A prior with all its numbers filled in. Its `str` describes it, and it resolves to itself."""
+
+    def condition(self, summary: object) -> Update:
+        """Return this prior as a distribution, and its posterior given some data."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """A fixed prior, and what the reader of a result should know about its choice."""
+
+    prior: FixedPrior
+    notes: tuple[str, ...] = ()
+
+    def conditioned(self, summary: object) -> Update:
+        """Condition the prior on some data, and pass the notes on."""
+        return replace(self.prior.condition(summary), notes=self.notes)
 
 
 def suited_to(summary: object) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.splitting import Completion, Split
-from bih_pymc.priors.prior import Update, unsuited
+from bih_pymc.priors.prior import Resolution, Update, unsuited
 from bih_pymc.summaries.linear import LinearSummary
 
 
@@ -140,11 +140,14 @@ class Splitting(ABC):
     def completion(self, space: Subspace) -> Completion:
         """Return the prior, the posterior and the evidence under some equalities."""
 
-    def update(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Update:
-        """Check the model and the hypotheses, and return the two sides."""
-        own = linear_summary(self, summary, self.only_means)
-        require_contrasts(self, own, hypotheses)
-        return self.sides(own)
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior, unless it does not suit the model or the hypotheses."""
+        require_contrasts(self, linear_summary(self, summary, self.only_means), hypotheses)
+        return Resolution(self)
+
+    def condition(self, summary: object) -> Update:
+        """Return the two sides."""
+        return self.sides(linear_summary(self, summary, self.only_means))
 
     def key(self, hypothesis: Hypothesis) -> object:
         """Return what a completion depends on."""

@@ -21,7 +21,12 @@ def as_text(findings: Findings) -> str:
         for name, *rest in cells
     ]
     texts = [f"{name}: {_shortened(row.text)}" for name, row in findings.rows.items()]
-    parts = [wrapped(texts), table, wrapped([verdict(findings)], ""), wrapped(_key(findings))]
+    parts = [
+        wrapped([*_setting(findings), *texts]),
+        table,
+        wrapped([verdict(findings)], ""),
+        wrapped(_key(findings)),
+    ]
     return "\n\n".join("\n".join(part) for part in parts)
 
 
@@ -35,9 +40,10 @@ def as_html(findings: Findings) -> str:
         text = f"<td{left}><code>{escape(_shortened(row.text))}</code></td>"
         values = "".join(f'<td style="white-space: nowrap">{html_text(cell)}</td>' for cell in rest)
         lines.append(f"<tr><th>{html_text(name)}</th>{text}{values}</tr>")
+    setting = "".join(f"<p>{html_text(line)}</p>" for line in _setting(findings))
     key = "".join(f"<li>{html_text(line)}</li>" for line in _key(findings))
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><table>{"".join(lines)}</tbody></table>'
+        f'<div class="tex2jax_ignore mathjax_ignore">{setting}<table>{"".join(lines)}</tbody></table>'
         f"<p><strong>{html_text(verdict(findings))}</strong></p>"
         f'<ul style="font-size: smaller">{key}</ul></div>'
     )
@@ -62,6 +68,12 @@ def cells_of(findings: Findings) -> list[list[str]]:
         shares = (numbers.probability(findings.probabilities[own].get(name)) for own in sets)
         cells.append([name, *masses, *factors, *shares])
     return cells
+
+
+def _setting(findings: Findings) -> list[str]:
+    """Return what the data are, and what the shorthands stand for."""
+    shorthands = (f"{name} stands for {_shortened(x)}" for name, x in findings.definitions.items())
+    return [f"Data: {findings.data}.", *(f"Shorthand: {each}." for each in shorthands)]
 
 
 def _key(findings: Findings) -> list[str]:

@@ -1,7 +1,7 @@
 """Everything that a result reports, and its table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,8 @@ class Row:
     factor: Estimate
     against_complement: Estimate | None = None
     weight: float = 1.0
+    doubt: str = ""
+    """A contrast that the hypothesis sets equal, although its 95% interval lies elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,15 @@ class Findings:
     prior: str = ""
     sample: str = ""
     notes: tuple[str, ...] = ()
+    design: str = ""
+    """What was compared."""
+    definitions: Mapping[str, str] = field(default_factory=dict)
+    """What each of the user's shorthands stands for."""
+
+    @property
+    def data(self) -> str:
+        """The sample size and what was compared."""
+        return "; ".join(filter(None, [self.sample, self.design]))
 
     @property
     def hypotheses(self) -> list[str]:

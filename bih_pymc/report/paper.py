@@ -10,7 +10,7 @@ from bih_pymc.report import numbers
 from bih_pymc.report.display import cells_of
 from bih_pymc.report.findings import Findings
 from bih_pymc.report.markup import latex, markdown
-from bih_pymc.report.verdict import conclusion, ranked
+from bih_pymc.report.verdict import conclusion, doubts, quoted, ranked
 
 _FORMATS: dict[str, Callable[[str, Sequence[Sequence[str]], Sequence[str]], str]] = {
     "markdown": markdown,
@@ -37,6 +37,11 @@ def _setting(findings: Findings) -> Iterator[str]:
         f"We evaluated {f'{count} informative hypotheses' if count > 1 else 'one hypothesis'} "
         f"({stated}) with bih_pymc {version('bih_pymc')}."
     )
+    if findings.definitions:
+        meanings = (f"{name} stands for {text}" for name, text in findings.definitions.items())
+        yield f"Here {'; '.join(meanings)}."
+    if findings.design:
+        yield f"The model described {findings.design}."
     yield f"The prior of the unconstrained model Hu was: {findings.prior}."
     yield f"The sample size was {findings.sample}."
 
@@ -45,18 +50,19 @@ def _evidence(findings: Findings) -> Iterator[str]:
     best, *others = ranked(findings)
     rows = findings.rows
     yield conclusion(findings)[0]
-    rivals = {"Hu": findings.factor(best, UNCONSTRAINED)}
+    rivals = {quoted(name): findings.factor(best, name) for name in others[:1]}
     if not rows[best].evidence.has_equality:
         rivals["its own complement"] = rows[best].evidence.against_complement
-    rivals |= {name: findings.factor(best, name) for name in others[:1]}
+    rivals["Hu"] = findings.factor(best, UNCONSTRAINED)
     *first, last = (f"{_worded(x)} against {rival}" for rival, x in rivals.items() if x)
     listed = f"{', '.join(first)} and {last}" if first else last
-    yield f"The Bayes factor of {best} was {listed}."
+    yield f"The Bayes factor of {quoted(best)} was {listed}."
     share = numbers.probability(findings.probabilities["pmp_u"][best])
     weights = ", ".join(f"{rows[name].weight:g}" for name in findings.probabilities["pmp_u"])
     given = "equal prior weights" if findings.has_equal_weights else f"the prior weights {weights}"
-    names = ", ".join(findings.hypotheses)
+    names = ", ".join(map(quoted, findings.hypotheses))
     yield f"Among {names} and Hu, with {given}, its posterior probability was {share}."
+    yield from doubts(findings)
 
 
 def _worded(factor: Estimate) -> str:

@@ -28,15 +28,22 @@ class Tabled(ABC):
     def notes(self) -> list[str]:
         """What the reader should know."""
 
+    @property
+    def _data(self) -> list[str]:
+        """The sample size and what was compared, for each study that there is."""
+        return []
+
     def __repr__(self) -> str:
         notes = wrapped([f"Note: {note}" for note in self.notes])
-        return "\n".join([self._shown.to_string(), "", *wrapped([self.summary], ""), *notes])
+        data = [*wrapped(self._data), ""] if self._data else []
+        return "\n".join([*data, self._shown.to_string(), "", *wrapped([self.summary], ""), *notes])
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<li>{html_text(note)}</li>" for note in self.notes)
+        data = "".join(f"<p>{html_text(line)}</p>" for line in self._data)
         table = self._shown.to_html(border=0).replace("$", "<span>$</span>")
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{table}'
+            f'<div class="tex2jax_ignore mathjax_ignore">{data}{table}'
             f"<p><strong>{html_text(self.summary)}</strong></p>"
             f'<ul style="font-size: smaller">{notes}</ul></div>'
         )

@@ -1,13 +1,19 @@
-"""What a result says, in sentences."""
+"""What a result says, in sentences that can be taken at face value."""
 
 import math
+import re
 
 from bih_pymc.mass.estimate import Bound, Estimate
 from bih_pymc.report import numbers
-from bih_pymc.report.findings import Findings
+from bih_pymc.report.findings import Findings, Row
 
 _NEXT_TO_NOTHING, _WEAK = math.log(1.1), math.log(3)
 """Bayes factors against the complement, which unlike those against Hu have no ceiling."""
+
+
+def quoted(name: str) -> str:
+    """Set a hypothesis's name off from a sentence, unless it is one such as H1 or Hu."""
+    return name if re.fullmatch(r"H(\d+|u|c)", name) else f"'{name}'"
 
 
 def ranked(findings: Findings) -> list[str]:
@@ -26,43 +32,73 @@ def is_tie(one: Estimate, other: Estimate) -> bool:
     return not (one.bound or other.bound) and gap < max(2 * error, math.log(1.005))
 
 
+def _strength(row: Row) -> Estimate:
+    """Return the Bayes factor that says whether a hypothesis holds."""
+    return row.against_complement or row.factor
+
+
+def _is_within(factor: Estimate, limit: float) -> bool:
+    return abs(factor.log_value) < limit and not factor.bound
+
+
+def _amounts(row: Row, *first: str) -> str:
+    """List a row's Bayes factors. That against Hu comes last, since it may be at its ceiling."""
+    amounts = list(first)
+    if row.against_complement and not row.evidence.has_equality:
+        amounts.append(f"{numbers.value(row.against_complement, 3)} against its complement")
+    last = f"{numbers.value(row.factor, 3)} against Hu, the unconstrained model"
+    return f"{', '.join(amounts)} and {last}" if amounts else last
+
+
 def conclusion(findings: Findings) -> tuple[str, str]:
     """Say which hypothesis the data support most and, where that can be said, by how much."""
-    best, *others = ranked(findings)
-    factor = findings.rows[best].factor
-    rivals = [findings.rows[name].factor for name in others]
-    against = f"Its Bayes factor is {numbers.value(factor, 3)} against Hu"
-    alone = f"{against}, the unconstrained model."
-    strengths = [
-        own.against_complement or own.factor
-        for own in map(findings.rows.get, (best, *others))
-        if own
-    ]
+    names = ranked(findings)
+    (best, *others), (row, *rivals) = map(quoted, names), (findings.rows[name] for name in names)
+    factors = [each.factor for each in (row, *rivals)]
     if all(
-        abs(own.log_value) < _NEXT_TO_NOTHING and not own.bound
-        for own in (*strengths, factor, *rivals)
+        _is_within(each, _NEXT_TO_NOTHING) for each in (*map(_strength, (row, *rivals)), *factors)
     ):
         return f"The data say next to nothing about {'these hypotheses' if others else best}.", ""
-    weakly = (
-        ", but only weakly" if strengths[0].log_value < _WEAK and not strengths[0].bound else ""
-    )
-    if not any(map(may_beat_unconstrained, [factor, *rivals])):
+    weakly = ", but only weakly" if _is_within(_strength(row), _WEAK) else ""
+    alone = f"Its Bayes factor is {_amounts(row)}."
+    if not any(map(may_beat_unconstrained, factors)):
         if not others:
-            return f"The data do not support {best}.", alone
-        return "No hypothesis beats Hu, the unconstrained model: the data support none of them.", ""
-    if factor.bound == Bound.BELOW or any(rival.bound == Bound.ABOVE for rival in rivals):
+            return f"The data count against {best}{weakly}.", alone
+        close = f" They count only weakly against {best}." if weakly else ""
+        return (
+            f"No hypothesis beats Hu, the unconstrained model: the data support none of them.{close}",
+            "",
+        )
+    if row.factor.bound == Bound.BELOW or any(each.bound == Bound.ABOVE for each in factors[1:]):
         return (
             "A Bayes factor is known only as a bound, so the best hypothesis cannot be named.",
             "",
         )
     if not others:
         return f"The data support {best}{weakly}.", alone
-    if is_tie(factor, rivals[0]):
-        return f"The data support {best} and {others[0]} most, and about equally.", ""
-    amount = f"{against} and {numbers.value(factor / rivals[0], 3)} against {others[0]}."
-    return f"The data support {best} most{weakly}.", amount
+    lead = row.factor / factors[1]
+    margin = f"{numbers.value(lead, 3)} against {others[0]}"
+    amounts = f"The Bayes factor of {best} is {_amounts(row, margin)}."
+    if is_tie(row.factor, factors[1]):
+        return f"The data support {best} and {others[0]} most, and about equally{weakly}.", amounts
+    if _is_within(lead, _WEAK):
+        return (
+            f"The data favour {best} over {others[0]} only weakly, and do not decide between them.",
+            amounts,
+        )
+    return f"The data support {best} most{weakly}.", amounts
+
+
+def doubts(findings: Findings) -> list[str]:
+    """Say so where an equality beats the unconstrained model, although an interval excludes it."""
+    return [
+        f"But {quoted(name)} beats Hu although the 95% interval of {row.doubt}. An effect that is "
+        "small beside the prior's width favours the equality, so check it with sensitivity()."
+        for name in ranked(findings)
+        if (row := findings.rows[name]).doubt
+    ]
 
 
 def verdict(findings: Findings) -> str:
     """Return the conclusion in one piece."""
-    return " ".join(conclusion(findings)).strip()
+    return " ".join(filter(None, [*conclusion(findings), *doubts(findings)]))

@@ -13,11 +13,11 @@ from bih_pymc.data.columns import Factor, Names
 from bih_pymc.data.design import Block, dense, design_blocks
 from bih_pymc.data.formulas import read_formula
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.expressions import Array, combine, parameter
+from bih_pymc.hypotheses.names import Axis, Parameters, Variable
 from bih_pymc.mass.clusters import Products
 from bih_pymc.mass.hierarchy import lower_triangles
-from bih_pymc.summaries.linear import FirstFit, LinearSummary
+from bih_pymc.summaries.linear import VARIANCE, FirstFit, LinearSummary
 from bih_pymc.summaries.regression import RegressionData, fixed_effects
 
 MOST_FIXED, MOST_VARYING = 200, 10
@@ -45,8 +45,33 @@ class ClusterSummary:
 
     @cached_property
     def parameters(self) -> Parameters:
-        """The fixed effects."""
-        return Parameters(self.pooled.coefficients)
+        """The fixed effects, the variance within clusters, and the covariance of their effects."""
+        size, axis = len(self.pooled.estimates), Axis(self.effects, ordered=True)
+        # A score's variance is sigma2 and that of its cluster's effects, averaged over the rows.
+        weights = enumerate(self.moments.ravel().tolist(), start=size + 1)
+        total = combine([(parameter(size), 1.0), *((parameter(k), x) for k, x in weights)])
+        cov = Variable("V", (axis, axis), lends_labels=False)
+        parameters = Parameters(
+            [*self.pooled.coefficients, VARIANCE, cov], dict.fromkeys(range(size), total)
+        )
+        diagonal = size + 1 + np.arange(len(self.effects)) * (len(self.effects) + 1)
+        parameters.bounds |= dict.fromkeys(diagonal.tolist(), VARIANCE.bounds)
+        return parameters
+
+    @property
+    def variances(self) -> dict[int, float]:
+        """The estimates of sigma2 and of the elements of V, by their positions."""
+        sigma2, root = self.first_fit().variance, self.basis @ self.restricted_fit[0]
+        values = [sigma2, *(sigma2 * root @ root.T).ravel().tolist()]
+        return dict(enumerate(values, start=len(self.pooled.estimates)))
+
+    @property
+    def moments(self) -> Array:
+        """The mean products of the varying predictors, as the user has them."""
+        inverse = np.linalg.inv(self.basis)
+        return np.asarray(
+            inverse.T @ self.products.within.sum(axis=0) @ inverse / self.pooled.count
+        )
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -92,7 +117,10 @@ class ClusterSummary:
             raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
         estimates = pooled.estimates + errors @ lower[-1, :-1]
         df = max(len(self.products.within) - 1, 3)
-        return FirstFit(estimates, errors * variance**0.5, variance, df, pooled.layout)
+        sd = variance**0.5
+        return FirstFit(
+            estimates, errors * sd, variance, df, pooled.layout, pooled.inverse_root * sd
+        )
 
 
 @dataclass(frozen=True)
@@ -128,7 +156,7 @@ def read_clusters(formula: str, data: pd.DataFrame, as_is: Names) -> ClusterData
         raise DataError(
             f"Every row is a cluster of its own in {clusters.name!r}. Use regression()."
         )
-    fixed = fixed_effects(variables, variables.outcome)
+    fixed = fixed_effects(variables, variables.outcome, clusters)
     varying = design_blocks(variables, [term for term, _ in variables.varying])
     varying.sort(key=lambda block: block.number is not None)
     effects = tuple(label for block in varying for label in block.labels)

@@ -15,11 +15,12 @@ from bih_pymc.summaries.linear import LinearSummary
 
 @dataclass(frozen=True)
 class GroupStats:
-    """The size of each cell, and the summary."""
+    """The size and the sum of squares of each cell, and the summary."""
 
     summary: LinearSummary
     factors: list[Factor]
     counts: Array
+    squares: Array
 
 
 def read_group_stats(stats: pd.DataFrame, as_is: Names = None) -> GroupStats:
@@ -33,7 +34,7 @@ def read_group_stats(stats: pd.DataFrame, as_is: Names = None) -> GroupStats:
         np.diag(np.sqrt(counts)),
         means,
         float(squares.sum()),
-        group_layout(counts > 0),
+        group_layout(counts),
         table.notes,
     )
-    return GroupStats(summary, factors, counts)
+    return GroupStats(summary, factors, counts, squares)

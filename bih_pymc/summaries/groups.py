@@ -32,6 +32,9 @@ class GroupData:
     cells: NDArray[np.signedinteger]
     covariates: list[Numeric]
     outcome: Numeric
+    counts: Array
+    squares: Array
+    """The residual sum of squares of each cell."""
 
     @property
     def blocks(self) -> list[Block]:
@@ -77,11 +80,14 @@ def read_groups(
         root,
         np.concatenate([means - offsets @ slopes, slopes]),
         residual,
-        group_layout(counts > 0, raw),
+        group_layout(counts, raw),
         (*variables.notes, *_possible_groups(raw), *lone_labels(factors)),
         rows=Rows(_blocks(factors, covariates), outcome.values),
     )
-    return GroupData(summary, factors, cells, covariates, outcome)
+    for slope, (_, rest) in zip(slopes, centres, strict=True):
+        deviations -= slope * rest
+    squares = np.bincount(cells, deviations**2, size)
+    return GroupData(summary, factors, cells, covariates, outcome, counts.astype(float), squares)
 
 
 def cell_means(factors: Sequence[Factor], counts: NDArray[np.intp] | Array) -> Variable:

@@ -11,7 +11,7 @@ from scipy.linalg import solve_triangular
 from bih_pymc.data.columns import Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.expressions import Array, parameter
 from bih_pymc.hypotheses.names import Parameters, Variable
 from bih_pymc.summaries.layout import Layout
 
@@ -29,8 +29,11 @@ class FirstFit:
     errors: Array
     """A square root of their covariance."""
     variance: float
-    df: float
+    df: float | Array
+    """One number, or one for each of the layout's cells."""
     layout: Layout
+    row_errors: Array | None = None
+    """Where rows are clustered, the part of `errors` that clusters of no variance would leave."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,6 @@ class LinearSummary:
     residual: float
     layout: Layout
     notes: tuple[str, ...] = ()
-    variance_scale: float | None = None
-    """The default scale of the variance's prior, where that is not the residual mean square."""
-
     rows: Rows | None = None
     is_standardized: bool = False
 
@@ -94,7 +94,15 @@ class LinearSummary:
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, and then the variance."""
-        return Parameters([*self.coefficients, VARIANCE])
+        size = len(self.estimates)
+        return Parameters(
+            [*self.coefficients, VARIANCE], dict.fromkeys(range(size), parameter(size))
+        )
+
+    @property
+    def variances(self) -> dict[int, float]:
+        """The estimate of the variance, by its position."""
+        return {len(self.estimates): self.mean_square()}
 
     @cached_property
     def inverse_root(self) -> Array:

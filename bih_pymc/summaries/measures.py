@@ -13,10 +13,10 @@ from bih_pymc.data.columns import Factor, Names
 from bih_pymc.data.design import cells_of
 from bih_pymc.data.measures import read_scores
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.expressions import Array, parameter
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable
 from bih_pymc.summaries.groups import lone_labels, split
-from bih_pymc.summaries.layout import group_layout
+from bih_pymc.summaries.layout import Layout, measures_layout
 from bih_pymc.summaries.linear import FirstFit
 
 MOST_MEANS = 200
@@ -41,8 +41,13 @@ class MeasuresSummary:
 
     @cached_property
     def parameters(self) -> Parameters:
-        """The means."""
-        return Parameters([self.variable])
+        """The means, and then the covariance of the measures."""
+        size, measures = self.means.size, len(self.squares)
+        cov = Variable("Sigma", self.variable.axes[-1:] * 2, lends_labels=False)
+        variances = {k: parameter(size + k % measures * (measures + 1)) for k in range(size)}
+        parameters = Parameters([self.variable, cov], variances)
+        parameters.bounds |= {row.terms[0][0]: (0.0, math.inf) for row in variances.values()}
+        return parameters
 
     @property
     def df(self) -> int:
@@ -50,15 +55,24 @@ class MeasuresSummary:
         return int(self.counts.sum() - np.count_nonzero(self.counts))
 
     @property
-    def variances(self) -> Array:
-        """The pooled variance of each measure."""
-        return np.diagonal(self.squares) / self.df
+    def pooled(self) -> Array:
+        """The pooled covariance of the measures."""
+        return self.squares / self.df
+
+    @property
+    def variances(self) -> dict[int, float]:
+        """The estimate of each element of the covariance, by its position."""
+        return dict(enumerate(self.pooled.ravel().tolist(), start=self.means.size))
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return measures_layout(self.counts, len(self.squares))
 
     def first_fit(self, known_variance: None = None) -> FirstFit:
-        """Return the means with their standard errors."""
-        errors = np.sqrt(self.variances / np.maximum(self.counts, 1)[:, None]).ravel()
-        layout = group_layout(np.repeat(self.counts > 0, len(self.squares)))
-        return FirstFit(self.means.ravel(), np.diag(errors), self.variances.mean(), self.df, layout)
+        """Return the means with their errors."""
+        errors = np.kron(np.diag(self.counts.clip(1) ** -0.5), np.linalg.cholesky(self.pooled))
+        variance = float(np.diagonal(self.pooled).mean())
+        return FirstFit(self.means.ravel(), errors, variance, self.df, self._layout)
 
 
 @dataclass(frozen=True)

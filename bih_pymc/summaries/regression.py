@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from bih_pymc.data.columns import Names, Numeric
+from bih_pymc.data.columns import Factor, Names, Numeric
 from bih_pymc.data.design import Block, design_blocks
 from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.errors import DataError, listing
@@ -41,7 +41,9 @@ def read_regression(
     return replace(read, summary=replace(read.summary, is_standardized=standardize))
 
 
-def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
+def fixed_effects(
+    variables: Variables, outcome: Numeric, clusters: Factor | None = None
+) -> RegressionData:
     """Code the terms that all rows share, and fit them by least squares."""
     blocks = design_blocks(variables, variables.terms)
     labels = [label for block in blocks for label in block.labels]
@@ -60,7 +62,7 @@ def fixed_effects(variables: Variables, outcome: Numeric) -> RegressionData:
     axis = Axis(tuple(labels), absent=tuple(absent), references=tuple(references.values()))
     beta = Variable("beta", (axis,))
     fit = least_squares(triangle_of(blocks, outcome.values), labels)
-    layout = term_layout(blocks)
+    layout = term_layout(blocks, len(outcome.values), clusters)
     shared = list({id(f): f for block in blocks for f in block.factors}.values())
     coded = (
         f"The coefficients of {name} are differences from {x}." for name, x in references.items()

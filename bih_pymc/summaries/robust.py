@@ -1,9 +1,10 @@
-"""First fits for the default prior where the errors are not alike and normal."""
+"""First fits for the default prior where the errors are not normal."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from bih_pymc.data.design import Block
@@ -11,6 +12,8 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.summaries.linear import LinearSummary
 
 _MAD_TO_SD = 1.4826
+MAD_EFFICIENCY = 0.37
+"""The share of a normal sample's information on its SD that the median absolute residual uses."""
 _CLIP = 2.0
 _FURTHER_STEPS = 15
 
@@ -40,8 +43,10 @@ def resistant(summary: LinearSummary, blocks: Sequence[Block], outcome: Array) -
     return replace(summary, estimates=estimates, residual=float(sd**2 * summary.df))
 
 
-def least_variance(rest: Array, cells: NDArray[np.signedinteger]) -> float | None:
-    """Return the smallest variance within a cell, which no cell's prior should exceed by much."""
-    counts, squares = np.bincount(cells), np.bincount(cells, rest**2)
-    usable = (counts > 1) & (squares > 1e-20 * squares.max())
-    return float((squares[usable] / (counts[usable] - 1)).min()) if usable.any() else None
+def resistant_squares(rest: Array, cells: NDArray[np.signedinteger], counts: Array) -> Array:
+    """Return each cell's sum of squares as its median absolute residual suggests it."""
+    sizes = pd.Series(np.abs(rest)).groupby(cells)
+    sds = _MAD_TO_SD * sizes.median()
+    # Where most values tie, their median says nothing of the spread.
+    sds = sds.where(sds > 1e-6 * sizes.mean(), sizes.mean() * (np.pi / 2) ** 0.5)
+    return np.asarray(sds.reindex(range(len(counts)), fill_value=0).to_numpy() ** 2 * counts)

@@ -11,6 +11,7 @@ import pandas as pd
 from bih_pymc.report.canvas import RULE, canvas, label, legend, look
 from bih_pymc.report.numbers import from_log
 from bih_pymc.report.tabled import Tabled
+from bih_pymc.report.verdict import quoted
 from bih_pymc.workflow.replications import Counts
 from bih_pymc.workflow.thresholds import Threshold
 
@@ -86,13 +87,13 @@ class Plan(Tabled):
             if own.capped > (1 - self.power) * self.replications:
                 remedy = f"At that size its Bayes factor has a ceiling of {from_log(own.log_ceiling, 3)}."
             return (
-                f"{name} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "
+                f"{quoted(name)} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "
                 f"where it is {own.passed / self.replications:.2f}. {remedy}"
             )
         if own.log_ceiling == -math.inf:
-            return f"No sample size will do for {name}: a rival with a further equality is true as well."
+            return f"No sample size will do for {quoted(name)}: a rival with a further equality is true as well."
         return (
-            f"No sample size will do for {name}: its Bayes factor has a ceiling of "
+            f"No sample size will do for {quoted(name)}: its Bayes factor has a ceiling of "
             f"{from_log(own.log_ceiling, 3)}, and the threshold is {self.threshold}."
         )
 

@@ -72,7 +72,7 @@ class Groups:
             means = population.estimates + self.sd / n**0.5 * rng.normal(size=len(population.root))
             squares = 2 * self.sd**2 * gammaincinv(population.df / 2, rng.random())
             summary = replace(population, estimates=means, residual=float(squares))
-            return self._read, prior.update(summary, self._read)
+            return self._read, prior.resolve(summary, self._read).conditioned(summary)
 
         return simulate
 
@@ -96,7 +96,7 @@ class Simulated:
 
         def simulate(rng: np.random.Generator) -> tuple[list[Hypothesis], Update]:
             model = self.build(self.simulate(n, rng))
-            subject, read = read_against(model, own.hypotheses, own.delta, own.define)
+            subject, read = read_against(model, own.hypotheses, own.delta, own.define, own.prior)
             request = Request(Sampler(rng, progressbar=False), None, own.prior, own.potentials)
             return read, subject.analyse(read, request).update
 

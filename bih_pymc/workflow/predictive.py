@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from bih_pymc.constrained.mixtures import restricted_draws
 from bih_pymc.data.design import dense
-from bih_pymc.errors import ModelError
+from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.sample import sampled
@@ -101,7 +101,11 @@ def predictive_criteria(
     """
     if not 0 <= nu <= 1:
         raise ModelError(f"nu must lie between 0 and 1, but it is {nu!r}.")
-    given, read = read_against(model, hypotheses, delta, define)
+    given, read = read_against(model, hypotheses, delta, define, prior)
+    if prior is None and isinstance(given, Built) and given.family.prior == Encompassing():
+        # The exact criteria need one variance.
+        with suppress(HypothesisError):
+            given, read = read_against(model, hypotheses, delta, define, _NEARLY_FLAT)
     subject, read = whole_model(given), [*read, unconstrained()]
     if isinstance(subject, Built) and subject.model is None:
         raise ModelError(
@@ -110,7 +114,7 @@ def predictive_criteria(
     sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws)
     conjugate, rows, ordinates = _conjugate(subject, read, prior), {}, {}
     if isinstance(subject, Built) and not conjugate:
-        prior = subject.family.update(read, prior).used  # type: ignore[assignment]
+        prior = subject.resolve(read, prior).prior
     for each in read:
         if isinstance(subject, Built) and conjugate:
             row, log_cpo = _exactly(subject, conjugate, each, sampler)

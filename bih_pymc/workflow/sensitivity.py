@@ -18,7 +18,7 @@ from bih_pymc.report.canvas import canvas, label
 from bih_pymc.report.findings import Findings
 from bih_pymc.report.paths import draw_paths
 from bih_pymc.report.tabled import Tabled, factor_cells
-from bih_pymc.report.verdict import is_tie
+from bih_pymc.report.verdict import is_tie, quoted
 from bih_pymc.workflow.variations import Variations
 
 _AXES = {"width": "Prior width, times the one used", "delta": "delta", "prior": "Prior"}
@@ -153,16 +153,20 @@ class Sensitivity(Tabled):
         tally = Counter(name for own in self.settings for name in own.best)
         usual, count = tally.most_common(1)[0]
         if others := [own for own in self.settings if usual not in own.best]:
-            odd = "; ".join(f"{own.best[0]} under {own}" for own in others)
+            odd = "; ".join(f"{quoted(own.best[0])} under {own}" for own in others)
             return (
-                f"The best hypothesis changes. It is {usual} under {count} of "
+                f"The best hypothesis changes. It is {quoted(usual)} under {count} of "
                 f"{len(self.settings)} settings, but {odd}."
             )
         where = f"all {count} settings" if count > 1 else "the one setting"
         if any(note.startswith("Left out") for note in self.left_out):
             where += " that could be evaluated"
-        ties = [f"{name} ties with it under {own}" for name, own in tally.items() if name != usual]
-        told = ", and ".join([f"{usual} has the most support under {where}", *ties]) + "."
+        ties = [
+            f"{quoted(name)} ties with it under {own}"
+            for name, own in tally.items()
+            if name != usual
+        ]
+        told = ", and ".join([f"{quoted(usual)} has the most support under {where}", *ties]) + "."
         if usual == UNCONSTRAINED:
             return told
         factors = [own.findings.rows[usual].factor for own in self.settings]
@@ -170,6 +174,15 @@ class Sensitivity(Tabled):
         low, high = (numbers.value(factors[k], 3) for k in (0, -1))
         span = f"stays at {low}" if low == high else f"runs from {low} to {high}"
         return f"{told} Its Bayes factor against Hu {span}."
+
+    @property
+    def _data(self) -> list[str]:
+        first = self.settings[0].findings
+        others = [str(each) for each in self.settings if each.findings.data != first.data]
+        changed = (
+            f" The variances are modelled otherwise under {', '.join(others)}." if others else ""
+        )
+        return [f"Data: {first.data}.{changed}"]
 
     @property
     def _shown(self) -> pd.DataFrame:

@@ -21,6 +21,7 @@ from bih_pymc.report.canvas import canvas
 from bih_pymc.report.findings import Findings
 from bih_pymc.report.paths import draw_paths
 from bih_pymc.report.tabled import Tabled, factor_cells
+from bih_pymc.report.verdict import quoted
 from bih_pymc.workflow.thresholds import Threshold
 
 _MOST_SHOWN = 10
@@ -85,10 +86,13 @@ def sequential(
     level, sizes = Threshold(threshold, against), _sizes(looks, len(data))
 
     def meaning(model: Any) -> list[str]:
-        subject, read = read_against(model, hypotheses, options.get("delta"), options.get("define"))
+        settings = (options.get(name) for name in ("delta", "define", "prior"))
+        subject, read = read_against(model, hypotheses, *settings)
         level.require_rival(len(read))
-        own = subject.family.parameters.names if isinstance(subject, Built) else []
-        return [*own, *(subject.parameters.names[p] for each in read for p in each.parameters)]
+        names = subject.family.parameters.names if isinstance(subject, Built) else []
+        names = [*names, *(subject.parameters.names[p] for each in read for p in each.parameters)]
+        # Whether the groups share one variance is decided anew at each look.
+        return [name for name in names if name.partition("[")[0] != "sigma2"]
 
     def look(model: Any) -> Evaluation:
         return evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
@@ -180,12 +184,12 @@ class Sequential(Tabled):
         told = []
         for name, size, direction in self.crossings.itertuples():
             if not direction:
-                told.append(f"{name} has not crossed it")
+                told.append(f"{quoted(name)} has not crossed it")
                 continue
             sides = self._sides(name)
             went = "passed it" if direction == "for" else f"fell below 1/{self.threshold.value:g}"
             since = "" if sides[size] == sides[max(sides)] else ", but has not stayed there"
-            told.append(f"{name} first {went} at {size:,} rows{since}")
+            told.append(f"{quoted(name)} first {went} at {size:,} rows{since}")
         return f"With a threshold of {self.threshold}: {'; '.join(told)}."
 
     @property
@@ -197,10 +201,14 @@ class Sequential(Tabled):
             notes.append(f"{skipped} {self.skipped[last]}")
         if len({own.prior for own in self.looks.values()}) > 1:
             notes.append(
-                "The prior is set from the data at each look. It is widest at the first, which "
-                "favours equalities and ranges. To monitor those, fix its mean and sd beforehand."
+                "The prior is set from the data at each look. For one prior throughout, fix its "
+                "mean and sd beforehand."
             )
         return [*notes, *self.final.notes]
+
+    @property
+    def _data(self) -> list[str]:
+        return [f"Data at the last look: {self.final.findings.data}."]
 
     @property
     def _shown(self) -> pd.DataFrame:

@@ -60,7 +60,7 @@ def synthesize(
     rows, steps = dict[str, Row](), {}
     for study, own in studies.items():
         rows = {n: _joined(n, rows.get(n), own.findings.rows[n], shares[n]) for n in names}
-        steps[study] = Findings(rows)
+        steps[study] = Findings(rows, sample=own.findings.sample, design=own.findings.design)
     return Synthesis(steps)
 
 
@@ -157,6 +157,10 @@ class Synthesis(Tabled):
     def summary(self) -> str:
         """Which hypothesis the studies support together."""
         return verdict(self._joint)
+
+    @property
+    def _data(self) -> list[str]:
+        return [f"{study}: {findings.data}." for study, findings in self.steps.items()]
 
     @property
     def _shown(self) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bih_pymc import priors as known
 from bih_pymc.constrained.geometry import direct_sources
-from bih_pymc.errors import listing
+from bih_pymc.errors import HypothesisError, listing
 from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.general import General
@@ -46,7 +46,7 @@ class Variations:
     @cached_property
     def _read(self) -> tuple[Subject, list[Hypothesis]]:
         delta, define = self.options.get("delta"), self.options.get("define")
-        return read_against(self.model, self.hypotheses, delta, define)
+        return read_against(self.model, self.hypotheses, delta, define, self.options.get("prior"))
 
     def _evaluated(self, model: Any, **changes: Any) -> Evaluation:
         return evaluate(model, self.hypotheses, random_seed=self.rng, **{**self.options, **changes})
@@ -59,9 +59,22 @@ class Variations:
         """Take the given priors, or else all that suit a builder's model, at their defaults."""
         subject = self._read[0]
         if given is None and isinstance(subject, Built) and subject.has_shortcut([]):
-            names = suited_to(subject.family.summary)
+            # A prior that needs one variance gets it, unless the user has asked for several.
+            pooled = subject.for_call(known.Conjugate(), lambda _: set())
+            names = suited_to(
+                pooled.family.summary if self._reads(known.Conjugate()) else subject.family.summary
+            )
             given = {name: getattr(known, name)() for name in names if len(names) > 1}
         return {name: partial(self._under, prior) for name, prior in (given or {}).items()}
+
+    def _reads(self, prior: Prior) -> bool:
+        """Return whether the model that a prior takes has all that the hypotheses name."""
+        delta, define = self.options.get("delta"), self.options.get("define")
+        try:
+            read_against(self.model, self.hypotheses, delta, define, prior)
+        except HypothesisError:
+            return False
+        return True
 
     def deltas(self, given: Sequence[float] | None) -> dict[object, Variation]:
         """Take the given values for `~`, or else half, once and twice the one in use."""
@@ -86,8 +99,6 @@ class Variations:
             self.notes.append("The width of the prior cannot be varied without the model.")
             return {}
         prior: Any = self.base.prior
-        if not isinstance(prior, Prior):
-            prior = self.options.get("prior") or subject.family.prior
         if (widen := getattr(prior, "widened", None)) is None:
             self.notes.append(f"{type(prior).__name__} has no width to vary.")
             return {}

@@ -5,7 +5,7 @@ that the data contradict owes its mass to unusual variances, so the fit then fol
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -13,16 +13,17 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t
 
-from bih_pymc.hypotheses.expressions import Array, Values, matrix_form
+from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.mass.hierarchy import Hierarchy
-from bih_pymc.mass.normals import Normals
+from bih_pymc.mass.normals import DenseNormals, Normals
 from bih_pymc.mass.rare import refined, staged_density
 from bih_pymc.mass.stages import resampled
 from bih_pymc.mass.tally import Budget, Tally
-from bih_pymc.mass.unions import Integrand, union_inside, union_mass
+from bih_pymc.mass.unions import Integrand
+from bih_pymc.probability.conditional import Conditional
 from bih_pymc.progress import tracked
 
 _BASE, _FIRST, _MOST = 4_000, 256, 16_000
@@ -113,12 +114,9 @@ class Averaged:
         """Average the conditional mass."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
-        local = hypothesis.renumbered(hypothesis.parameters)
-        view = _Given(self, hypothesis.parameters, local, effort.rng)
-        if local.has_equality:
-            mass = Mass(union_inside(view, local.regions, effort))
-        else:
-            mass = union_mass(view, local.regions, effort)
+        if (conditional := Conditional.within(hypothesis, self.model)) is None:
+            return self.count(hypothesis, effort)
+        mass = conditional.mass(_Given(self, conditional, effort.rng), effort)
         if mass.error < _ROUGH:
             return mass
         _, points, log_weights = self.base(effort.rng)
@@ -128,7 +126,7 @@ class Averaged:
         if target is None:
             return mass
         effort = replace(effort, precision=max(effort.precision, _ROUGH / 3))
-        if local.has_equality:
+        if hypothesis.has_equality:
             return Mass(staged_density(target, hypothesis, effort))
         return refined(mass, target, hypothesis, effort)
 
@@ -145,14 +143,18 @@ class Averaged:
 
     def _drawer(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Callable[[int], Values]:
         _, points, log_weights = self.base(rng)
-        normals = self.model.normals(points[np.isfinite(log_weights)], hypothesis.parameters)
-        weights = softmax(log_weights[np.isfinite(log_weights)])
+        points, weights = points[np.isfinite(log_weights)], log_weights[np.isfinite(log_weights)]
+        named = [k for k in hypothesis.parameters if k < len(self.model.prior.origin)]
+        normals, variances = (
+            self.model.weighted_normals(points, named)[0],
+            self.model.variances(points),
+        )
 
         def draw(size: int) -> Values:
-            chosen = rng.choice(len(weights), size, p=weights)
-            z = rng.standard_normal((size, normals.root.shape[2], 1))
-            values = normals.mean[chosen] + (normals.root[chosen] @ z)[..., 0]
-            return dict(zip(hypothesis.parameters, values.T, strict=True))
+            chosen = rng.choice(len(weights), size, p=softmax(weights))
+            drawn = DenseNormals(normals.mean[chosen], normals.root[chosen]).draw(rng)
+            given = {k: variances[k][chosen] for k in hypothesis.parameters[len(named) :]}
+            return dict(zip(named, drawn.T, strict=True)) | given
 
         return draw
 
@@ -170,14 +172,16 @@ class _Given:
     """The named coefficients given the equalities, as a mixture for `union_mass`."""
 
     whole: Averaged
-    positions: Sequence[int]
-    hypothesis: Hypothesis
+    conditional: Conditional
     rng: np.random.Generator
 
     def _members(self, points: Array) -> tuple[Normals, Array]:
         """Return the conditional normals, and the log density of the equalities under each."""
-        normals = self.whole.model.normals(points, self.positions)
-        return normals.given(*matrix_form(self.hypothesis.equalities, range(len(self.positions))))
+        model = self.whole.model
+        normals = model.weighted_normals(points, self.conditional.positions)[0]
+        return self.conditional.members(
+            normals, model.variances(points) if self.conditional.effects else {}
+        )
 
     @cached_property
     def typical(self) -> Normals:
@@ -199,7 +203,9 @@ class _Given:
         evaluate = partial(self._log_masses, integrand)
         most = int(
             np.clip(
-                min(most_points / _POINTS_EACH, 3e7 / len(self.positions) ** 2), 2 * _FIRST, _MOST
+                min(most_points / _POINTS_EACH, 3e7 / len(self.conditional.positions) ** 2),
+                2 * _FIRST,
+                _MOST,
             )
         )
         size = min(max(_FIRST, 20 * points.shape[1]), most, len(points))

@@ -1,0 +1,120 @@
+"""Write a Deterministic as arithmetic on the parameters that it is computed from."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from pytensor import scalar
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.basic import Join, MakeVector
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from bih_pymc.graphs.batches import constant_value
+from bih_pymc.hypotheses.expressions import Expression, apply, combine, number
+
+_ARITHMETIC: dict[type, Callable[..., Expression]] = {
+    scalar.Add: lambda *x: combine((each, 1.0) for each in x),
+    scalar.Sub: lambda x, y: x - y,
+    scalar.Neg: lambda x: -x,
+    scalar.Mul: lambda *x: apply("product", x),
+    scalar.TrueDiv: lambda x, y: apply("product", [x, apply("power", [y, number(-1)])]),
+    scalar.Pow: lambda *x: apply("power", x),
+    scalar.Sqr: lambda x: apply("power", [x, number(2)]),
+    scalar.Sqrt: lambda x: apply("sqrt", [x]),
+    scalar.Exp: lambda x: apply("exp", [x]),
+    scalar.Log: lambda x: apply("log", [x]),
+    scalar.Abs: lambda x: apply("max", [x, -x]),
+    scalar.Identity: lambda x: x,
+    scalar.Cast: lambda x: x,
+}
+_REARRANGING = (
+    DimShuffle,
+    Reshape,
+    SpecifyShape,
+    Subtensor,
+    AdvancedSubtensor,
+    Join,
+    MakeVector,
+    ViewOp,
+)
+
+
+def as_expressions(
+    quantity: Variable, known: Mapping[Variable, Any], others: list[Variable]
+) -> Any:
+    """Return an array of expressions for a quantity, given such arrays for some variables.
+
+    Returns None if it depends on any of the `others`, or on more than arithmetic and indexing.
+    """
+    if not set(others).isdisjoint(ancestors([quantity], blockers=known)):
+        return None
+    values = dict(known)
+    for node in toposort([quantity], blockers=known):
+        if not values.keys().isdisjoint(node.inputs):
+            inputs = [values[x] if x in values else constant_value(x) for x in node.inputs]
+            if (result := _applied(node, inputs)) is None:
+                return None
+            values[node.outputs[0]] = result
+    return _symbolic(values[quantity]) if quantity in values else None
+
+
+def _symbolic(values: Any) -> Any:
+    return _each(lambda x: x if isinstance(x, Expression) else number(float(x)), values)
+
+
+def _each(function: Callable[..., Expression], *arrays: Any) -> Any:
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+
+
+def _summed(values: Any, axes: tuple[int, ...]) -> Any:
+    last = np.moveaxis(values, axes, range(-len(axes), 0))
+    return _added(last.reshape(*last.shape[: last.ndim - len(axes)], -1))
+
+
+def _added(rows: Any) -> Any:
+    sums = np.empty(rows.shape[:-1], dtype=object)
+    for index in np.ndindex(sums.shape):
+        sums[index] = _ARITHMETIC[scalar.Add](*rows[index])
+    return sums
+
+
+def _applied(node: Apply, inputs: list[Any]) -> Any:
+    op = node.op
+    is_symbolic = [getattr(x, "dtype", None) == np.dtype(object) for x in inputs]
+    if isinstance(op, Shape | Shape_i) or not any(is_symbolic):
+        return _performed(
+            node, [np.zeros(x.shape) if s else x for x, s in zip(inputs, is_symbolic, strict=True)]
+        )
+    if isinstance(op, Sum):
+        return _summed(inputs[0], tuple(range(inputs[0].ndim)) if op.axis is None else op.axis)
+    if isinstance(op, Elemwise) and type(op.scalar_op) in _ARITHMETIC:
+        return _each(_ARITHMETIC[type(op.scalar_op)], *map(_symbolic, inputs))
+    if isinstance(getattr(op, "core_op", op), Dot):
+        left, right = map(_symbolic, inputs)
+        return _added(
+            _each(
+                _ARITHMETIC[scalar.Mul], left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :]
+            )
+        )
+    if not isinstance(op, _REARRANGING):
+        return None
+    # Such an operator moves elements about, so it can be applied to their places in one list.
+    members, places = [], []
+    for variable, x in zip(node.inputs, inputs, strict=True):
+        is_data = getattr(variable, "dtype", "").startswith("float")
+        places.append(
+            len(members) + np.arange(x.size, dtype=float).reshape(x.shape) if is_data else x
+        )
+        members += list(_symbolic(x).flat) if is_data else []
+    return _each(lambda place: members[int(place)], _performed(node, places))
+
+
+def _performed(node: Apply, inputs: list[Any]) -> Any:
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, inputs, storage)
+    return storage[0][0]

@@ -1,0 +1,129 @@
+"""Constraints that mix coefficients with variances, such as a standardised effect.
+
+The coefficients are the first `size` parameters, and the variances follow them.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from dataclasses import replace
+
+from bih_pymc.hypotheses.expressions import Call, Expression, apply, combine, number
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+
+
+def standardized(difference: Expression, variance: Expression) -> Expression:
+    """Return a difference over the square root of a variance."""
+    return apply("product", [difference, apply("power", [apply("sqrt", [variance]), number(-1)])])
+
+
+def names_coefficient(row: Expression, size: int) -> bool:
+    """Return whether any coefficient occurs in an expression."""
+    return min(row.parameters, default=size) < size
+
+
+def names_variance(row: Expression, size: int) -> bool:
+    """Return whether any variance occurs in an expression."""
+    return max(row.parameters, default=-1) >= size
+
+
+def _is_linear_given_variances(row: Expression, size: int) -> bool:
+    """Return whether an expression is linear in the coefficients once the variances are fixed."""
+    for call, _ in row.calls:
+        moving = [each for each in call.arguments if names_coefficient(each, size)]
+        if moving and not (
+            call.function == "product"
+            and len(moving) == 1
+            and _is_linear_given_variances(moving[0], size)
+        ):
+            return False
+    return True
+
+
+def is_conditionally_normal(hypothesis: Hypothesis, size: int) -> bool:
+    """Return whether given variances leave a hypothesis on coefficients with linear equalities."""
+    mixed = (row for row in hypothesis.constraints if names_variance(row, size))
+    return all(
+        names_coefficient(row, size) and _is_linear_given_variances(row, size)
+        for row in (*mixed, *hypothesis.nonlinear_equalities)
+    )
+
+
+def standardizers(rows: Iterable[Expression], size: int) -> list[Expression]:
+    """Return the variances whose square roots stand in one constraint with a coefficient."""
+    mixed = (row for row in rows if names_coefficient(row, size))
+    return list(dict.fromkeys(found for row in mixed for found in _under_roots(row, size)))
+
+
+def _under_roots(row: Expression, size: int) -> Iterator[Expression]:
+    for call, _ in row.calls:
+        base = call.arguments[0]
+        if _is_root(call) and not names_coefficient(base, size):
+            yield from _linear_parts(base)
+        else:
+            for argument in call.arguments:
+                yield from _under_roots(argument, size)
+
+
+def _linear_parts(row: Expression) -> Iterator[Expression]:
+    if row.terms:
+        yield Expression(row.terms)
+    for argument in row.nested:
+        yield from _linear_parts(argument)
+
+
+def _is_root(call: Call) -> bool:
+    exponent = call.arguments[-1]
+    is_half = call.function == "power" and exponent.is_constant and abs(exponent.constant) == 0.5
+    return is_half or call.function == "sqrt"
+
+
+def _is_positive(factor: Expression, variances: Set[int]) -> bool:
+    """Recognise a power of the square root of a sum of variances."""
+    if factor.terms or factor.constant or len(factor.calls) != 1 or factor.calls[0][1] < 0:
+        return False
+    call = factor.calls[0][0]
+    base = call.arguments[0]
+    if _is_root(call):
+        adds_variances = not base.calls and base.parameters <= variances
+        return adds_variances and all(weight > 0 for _, weight in base.terms) and base.constant >= 0
+    return call.function == "power" and _is_positive(base, variances)
+
+
+def simplified(slack: Expression, variances: Set[int]) -> Expression:
+    """Return an expression with the same sign that is linear in more cases.
+
+    `(a - b) / sd` becomes `a - b`, and in `abs(a - b) / sd - 1` the `abs` moves outside.
+    """
+    split = []
+    for call, weight in slack.calls:
+        factors = call.arguments if call.function == "product" else ()
+        positive = tuple(each for each in factors if _is_positive(each, variances))
+        rest = [each for each in factors if each not in positive]
+        if not positive or len(rest) != 1:
+            return slack
+        split.append((rest[0], positive, weight))
+    if len({positive for _, positive, _ in split}) == 1 and not (slack.terms or slack.constant):
+        return combine((numerator, weight) for numerator, _, weight in split)
+    parts = [(_distributed(numerator, positive), weight) for numerator, positive, weight in split]
+    return combine([(Expression(slack.terms, slack.constant), 1.0), *parts])
+
+
+def _distributed(numerator: Expression, positive: tuple[Expression, ...]) -> Expression:
+    is_maximum = [call.function for call, _ in numerator.calls] == ["max"]
+    if not is_maximum or numerator.terms or numerator.constant:
+        return apply("product", [numerator, *positive])
+    ((call, weight),) = numerator.calls
+    options = [apply("product", [option, *positive]) for option in call.arguments]
+    return combine([(apply("max", options), weight)])
+
+
+def without_divisors(hypothesis: Hypothesis, variances: Set[int]) -> Hypothesis:
+    """Write an equality such as `(a - b) / sd = 0` as the tie `a = b`, which draws can meet."""
+    ties = tuple(simplified(tie, variances) for tie in hypothesis.nonlinear_equalities)
+    return replace(hypothesis, nonlinear_equalities=ties).rewritten({})
+
+
+def at_variances(hypothesis: Hypothesis, variances: Mapping[int, float]) -> Hypothesis:
+    """Return the constraints on the coefficients that remain once the variances have values."""
+    if variances.keys().isdisjoint(hypothesis.parameters):
+        return hypothesis
+    return hypothesis.rewritten({position: number(x) for position, x in variances.items()})

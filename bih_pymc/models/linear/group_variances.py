@@ -1,0 +1,140 @@
+"""The sufficient statistics of an ANOVA with a variance for each group, and the test for needing it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from bih_pymc.data.design import dense
+from bih_pymc.hypotheses.expressions import Array, combine, parameter
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.models.linear.variances import Squares
+from bih_pymc.summaries.estimates import EstimateSummary
+from bih_pymc.summaries.linear import VARIANCE, FirstFit, LinearSummary
+
+
+@dataclass(frozen=True)
+class GroupVariances:
+    """A fit with one variance, and the size and the residual sum of squares of each group."""
+
+    pooled: LinearSummary
+    counts: Array
+    residuals: Array
+
+    priors = ("Encompassing", "ApproximateFractional")
+
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return self.pooled.sample
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader should know about the data."""
+        return self.pooled.notes
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether there are covariates, which make the groups depend on each other."""
+        return len(self.pooled.estimates) > len(self.counts)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The coefficients, and then `sigma2` with the labels of the means."""
+        coefficients, size = self.pooled.coefficients, len(self.pooled.estimates)
+        each = replace(coefficients[0], name="sigma2", bounds=VARIANCE.bounds, lends_labels=False)
+        variances = {group: parameter(size + group) for group in range(len(self.counts))}
+        shares = self.counts / self.counts.sum()
+        average = combine(zip(variances.values(), shares.tolist(), strict=True))
+        slopes = dict.fromkeys(range(len(self.counts), size), average)
+        return Parameters([*coefficients, each], variances | slopes)
+
+    @cached_property
+    def dfs(self) -> Array:
+        """Each group's share of the residual degrees of freedom."""
+        within = (self.counts - 1).clip(0)
+        return np.asarray(within * self.pooled.df / within.sum())
+
+    @cached_property
+    def _varies(self) -> Array:
+        return (self.counts > 1) & (self.residuals > 1e-20 * self.residuals.max())
+
+    @cached_property
+    def estimates(self) -> Array:
+        """The variance of each group. One whose scores do not vary has the median of the others."""
+        self.pooled.mean_square()  # This refuses data without any variance.
+        known = self.residuals[self._varies] / self.dfs[self._varies]
+        estimates = np.full(len(self.counts), np.median(known))
+        estimates[self._varies] = known
+        return estimates
+
+    @property
+    def variances(self) -> dict[int, float]:
+        """The estimate of each variance, by its position."""
+        return dict(enumerate(self.estimates.tolist(), start=len(self.pooled.estimates)))
+
+    def log_factor_against_equality(self, efficiency: float = 1.0) -> float:
+        """Return the fractional Bayes factor of Böing-Messing & Mulder (2016) against one variance.
+
+        `efficiency` is the share of the degrees of freedom that the estimates have.
+        """
+        used = self.counts > 1
+        if used.sum() < 2:
+            return 0.0
+        # A group without spread counts as one degree of freedom at the others' variance.
+        squares = np.where(self._varies, self.residuals, self.estimates)[used] * efficiency
+        dfs = np.maximum(self.dfs[used] * efficiency, 1.0)
+        fractions = 2 * squares / (dfs + 1)
+
+        def log_evidence(df: Array, count: int, whole: Array, part: Array) -> Array:
+            gammas = gammaln(df / 2) - math.lgamma(count / 2)
+            return np.asarray(gammas - df / 2 * np.log(whole) + count / 2 * np.log(part))
+
+        together = log_evidence(dfs.sum(), len(dfs), squares.sum(), fractions.sum())
+        return float(log_evidence(dfs, 1, squares, fractions).sum() - together)
+
+    @cached_property
+    def squares(self) -> Squares:
+        """The rows that give each group's sum of squares at any coefficients."""
+        pooled, seen = self.pooled, np.flatnonzero(self.counts)
+        if pooled.rows is None or not self.has_slopes:
+            design = pooled.root[seen]
+            return Squares(design, design @ pooled.estimates, seen, self.residuals, self.counts)
+        cells, size = pooled.rows.cells, len(self.counts)
+        slopes = dense(pooled.rows.blocks[1:], slice(0, pooled.count))
+        rest = pooled.rows.outcome - pooled.estimates[cells] - slopes @ pooled.estimates[size:]
+        columns = np.column_stack([np.ones(pooled.count), slopes, rest])[cells.argsort()]
+        parts = np.split(columns, self.counts[seen].cumsum()[:-1].astype(int))
+        triangles = [np.linalg.qr(part, mode="r") for part in parts]
+        rows, groups = np.vstack(triangles), seen.repeat([len(each) for each in triangles])
+        design = np.hstack([np.eye(size)[groups] * rows[:, :1], rows[:, 1:-1]])
+        targets = rows[:, -1] + design @ pooled.estimates
+        return Squares(design, targets, groups, np.zeros(size), self.counts)
+
+    def _weighted(self, variances: Array) -> tuple[Array, Array]:
+        """Return the weighted least-squares estimates, and a root of their covariance."""
+        squares, start = self.squares, self.pooled.estimates
+        if not self.has_slopes:
+            return start, np.diag(np.sqrt(variances / self.counts.clip(1)))
+        weights = variances[squares.groups] ** -0.5
+        unseen = np.eye(len(start))[np.flatnonzero(self.counts == 0)]
+        design = np.vstack([squares.design * weights[:, None], unseen])
+        root = np.linalg.inv(np.linalg.qr(design, mode="r"))
+        misses = (squares.targets - squares.design @ start) * weights
+        return start + root @ (root.T @ (misses @ design[: len(misses)])), root
+
+    def first_fit(self, known_variance: None = None) -> FirstFit:
+        """Return the weighted least-squares fit."""
+        layout = self.pooled.layout
+        dfs = np.append(self.dfs[self.counts > 0].clip(1), [self.pooled.df] * len(layout.slopes))
+        return FirstFit(*self._weighted(self.estimates), self.pooled.mean_square(), dfs, layout)
+
+    def approximated(self) -> tuple[EstimateSummary, Array]:
+        """Return a normal posterior, and the root of a prior in which the groups share one row."""
+        estimates, root = self._weighted(self.estimates)
+        names = tuple(self.parameters.names[: len(estimates)])
+        shares = self.counts.clip(1) * np.count_nonzero(self.counts)
+        posterior = EstimateSummary(names, estimates, root, np.array([self.pooled.count]))
+        return posterior, self._weighted(self.estimates * shares)[1]

@@ -1,0 +1,164 @@
+"""A linear model whose rows fall into groups with a variance each, as a hierarchy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.mass.hierarchy import LOG_TWO_PI, Moves
+from bih_pymc.mass.stages import Target, evenly
+from bih_pymc.models.linear.kernels import run_chain
+from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.probability.variances import Variances
+
+
+@dataclass(frozen=True)
+class Squares:
+    """Group g's sum of squares is `residuals[g]`, plus those of its rows of `targets - design @ b`."""
+
+    design: Array
+    targets: Array
+    groups: NDArray[np.intp]
+    residuals: Array
+    counts: Array
+
+    @classmethod
+    def without_data(cls, coefficients: int, groups: int) -> "Squares":
+        """Return the statistics of no rows, under which the posterior is the prior."""
+        nothing = np.zeros(groups)
+        return cls(np.empty((0, coefficients)), np.empty(0), np.empty(0, np.intp), nothing, nothing)
+
+    def of_groups(self, chosen: Sequence[int]) -> "Squares":
+        """Return the statistics of some groups, whose numbers are sorted."""
+        kept, places = np.isin(self.groups, chosen), list(chosen)
+        groups = np.searchsorted(places, self.groups[kept])
+        return Squares(
+            self.design[kept],
+            self.targets[kept],
+            groups,
+            self.residuals[places],
+            self.counts[places],
+        )
+
+
+@dataclass(frozen=True)
+class GroupedVariances(Variances):
+    """Normal coefficients, and scaled inverse chi-square variances at some positions."""
+
+    squares: Squares
+    laws: InverseChiSquares
+    positions: Sequence[int]
+
+    @cached_property
+    def shapes(self) -> Array:
+        """The shape of each variance's inverse gamma distribution, given the coefficients."""
+        return (self.laws.dfs + self.squares.counts) / 2
+
+    @cached_property
+    def rates(self) -> Array:
+        """The rate of each, at coefficients that miss nothing."""
+        return (self.laws.dfs * self.laws.scales + self.squares.residuals) / 2
+
+    @cached_property
+    def design(self) -> Array:
+        """The predictors of z, and then the targets less the prediction at z = 0."""
+        squares, prior = self.squares, self.prior
+        misses = squares.targets - squares.design @ prior.origin
+        return np.column_stack([squares.design @ prior.basis, misses])
+
+    @property
+    def central(self) -> Array:
+        """The logarithms of the variances' estimates."""
+        return np.log(self.rates / self.shapes)
+
+    def variances(self, points: Array) -> Values:
+        """Return the variances at some points, by their positions."""
+        return dict(zip(self.positions, np.exp(points.T), strict=True))
+
+    def quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Return Q and c, as `Hierarchy.quadratic` defines them."""
+        whitened = self.design * np.exp(-points[:, self.squares.groups, None] / 2)
+        halves = self.laws.dfs / 2
+        constants = halves * np.log(halves * self.laws.scales) - gammaln(halves)
+        log_constant = constants.sum() - self.squares.counts.sum() * LOG_TWO_PI / 2
+        logs = log_constant - points @ self.shapes - np.exp(-points) @ self.rates
+        return whitened.mT @ whitened, logs
+
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        """Draw the variances as if the coefficients missed nothing."""
+        return np.log(self.rates / rng.standard_gamma(self.shapes, (1000, len(self.shapes))))
+
+    def chain(
+        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Run the Gibbs sampler."""
+        out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
+        design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))
+        data = design, targets, self.squares.groups, self.shapes, self.rates, self.own
+        run_chain(z, *data, *moves, rng, out, variances)
+        return {"z": out, "sigma2": variances}
+
+    def target(self, positions: Sequence[int], points: Array) -> Target:
+        """Return the joint density of z and the log variances, given draws of the latter."""
+        return _Joint(self, positions, points)
+
+
+@dataclass(frozen=True)
+class _Joint:
+    """A point is z before any scaling, and then the log variances."""
+
+    model: GroupedVariances
+    positions: Sequence[int]
+    points: Array
+
+    @property
+    def work(self) -> float:
+        return 60.0 * (len(self.model.own) + len(self.model.shapes)) + self.model.design.size
+
+    def _scaled(self, points: Array) -> tuple[Array, Array, Array, Array]:
+        """Return z, its derivative by the factor of the scaling, that factor and the log variances."""
+        model = self.model
+        unscaled, logs = np.hsplit(points, [len(model.own)])
+        if model.scaling is None:
+            return unscaled, 0 * unscaled, np.ones((len(points), 1)), logs
+        factor = model.scaling.factor(model.variances(logs))[:, None]
+        slope = (unscaled @ model.scaled_axes + model.scaling.offsets) @ model.scaled_axes.T
+        return unscaled + (factor - 1) * slope, slope, factor, logs
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        model, logs = self.model, self.points[evenly(len(self.points), size, rng)]
+        z = model.z_normals(logs).draw(rng)
+        _, slope, factor, _ = self._scaled(np.hstack([z, logs]))
+        return np.hstack([z + (1 / factor - 1) * slope, logs])
+
+    def values(self, points: Array) -> Array:
+        (z, _, _, logs), prior = self._scaled(points), self.model.prior
+        known = {
+            **dict(enumerate((prior.origin + z @ prior.basis.T).T)),
+            **self.model.variances(logs),
+        }
+        return np.column_stack([known[position] for position in self.positions])
+
+    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        model, (z, slope, factor, logs) = self.model, self._scaled(points)
+        size, unscaled = len(model.prior.origin), points[:, : len(model.own)]
+        pulls = np.zeros((len(z), max([*self.positions, *model.positions]) + 1))
+        pulls[:, self.positions] = pull
+        misses, precisions = model.design[:, -1] - z @ model.design[:, :-1].T, np.exp(-logs)
+        members = np.eye(len(model.shapes))[model.squares.groups]
+        rates = precisions * (model.rates + misses**2 @ members / 2)
+        by_z = (misses * precisions[:, model.squares.groups]) @ model.design[:, :-1]
+        by_z += pulls[:, :size] @ model.prior.basis
+        by_variance = pulls[:, model.positions]
+        if model.scaling is not None:
+            weights = dict(model.scaling.ratio.terms)
+            by_ratio = (by_z * slope).sum(axis=1, keepdims=True) / (2 * factor)
+            by_variance += by_ratio * [weights.get(position, 0.0) for position in model.positions]
+            by_z += (factor - 1) * (by_z @ model.scaled_axes) @ model.scaled_axes.T
+        height = -logs @ model.shapes - rates.sum(axis=1) - unscaled**2 @ model.own / 2
+        by_logs = rates - model.shapes + by_variance / precisions
+        return height, np.hstack([by_z - unscaled * model.own, by_logs])

@@ -1,0 +1,161 @@
+"""Which cells of a model the hypotheses of one call compare with each other."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import orth
+
+from bih_pymc.hypotheses.expressions import (
+    Array,
+    Expression,
+    matrix_form,
+    parameter,
+    parameters_of,
+    with_solution,
+)
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.priors.boundaries import Boundary, boundaries, nearest
+from bih_pymc.summaries.layout import Layout
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Constraints that are linked, with the group means and standardised slopes that they use."""
+
+    layout: Layout
+    rows: tuple[Expression, ...]
+    """The combinations of the coefficients that are constrained."""
+    cells: NDArray[np.intp]
+    boundaries: list[Boundary]
+    equalities: frozenset[int]
+    """The numbers of the hypotheses that have an equality here."""
+    inequalities: frozenset[int]
+    is_nonlinear: bool
+
+    @cached_property
+    def coefficients(self) -> list[int]:
+        """The positions of the coefficients that are named."""
+        return parameters_of(self.rows)
+
+    def weights(self, rows: Sequence[Expression]) -> Array:
+        """Write some combinations of the coefficients as combinations of the cells."""
+        return _weights(self.layout, rows)[:, self.cells]
+
+    @cached_property
+    def tested(self) -> Array:
+        """Orthonormal rows that span all that is constrained, as weights of the cells."""
+        weights = self.weights(self.rows)
+        return np.asarray(orth(weights.T / np.linalg.norm(weights, axis=1), _ROUNDING).T)
+
+    @cached_property
+    def profiles(self) -> Array:
+        """Indicators, with a column for each set of the cells that the same people supply."""
+        labels = self.layout.profiles[self.cells]
+        return np.asarray(labels[:, None] == np.unique(labels), dtype=float)
+
+    @cached_property
+    def compares_levels(self) -> bool:
+        """Whether a constraint would change if a constant were added to a person's measures."""
+        return bool(np.abs(self.tested @ self.profiles).max() > _ROUNDING)
+
+    @cached_property
+    def compares_within(self) -> bool:
+        """Whether a constraint depends on the differences between a person's measures."""
+        averages = self.profiles @ (self.profiles / self.profiles.sum(axis=0)).T
+        return bool(np.abs(self.tested - self.tested @ averages).max() > _ROUNDING)
+
+    @cached_property
+    def depends_on_width(self) -> bool:
+        """Whether the prior's width sets a complexity, as it does for an equality or a range."""
+        if self.equalities or self.is_nonlinear:
+            return True
+        if self.profiles.shape[1] < len(self.cells) and self.compares_levels:
+            return self.compares_within or self._has_range
+        return self._has_range
+
+    @property
+    def _has_range(self) -> bool:
+        edges = [each.at(edge) for each in self.boundaries for edge in set(each.edges)]
+        return not nearest(np.zeros(len(self.layout.basis)), self.layout.basis, edges)[1]
+
+
+def solved(hypothesis: Hypothesis) -> Hypothesis:
+    """Solve each equality for one parameter, so that `a = b = 0` reads as `a = 0 & b = 0` does."""
+    known: dict[int, Expression] = {}
+    for tie in hypothesis.equalities:
+        if not (rest := tie.substitute(known)).is_constant:
+            known = with_solution(known, rest)
+    return replace(hypothesis, equalities=tuple(parameter(k) - value for k, value in known.items()))
+
+
+def comparisons(layout: Layout, hypotheses: Sequence[Hypothesis]) -> tuple[Comparison, ...]:
+    """Gather the constraints of some solved hypotheses on the coefficients into linked sets.
+
+    Constraints are linked if they share a coefficient, or a cell within one hypothesis or one
+    term. So a factor's contrasts are linked as its levels are, whichever is the reference.
+    """
+    return _comparisons(layout, tuple(hypotheses))
+
+
+@lru_cache(maxsize=2)  # A plan asks the same of thousands of simulated studies.
+def _comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Comparison, ...]:
+    found = [
+        (number, *constraint)
+        for number, hypothesis in enumerate(hypotheses)
+        for constraint in _constraints(hypothesis, len(layout.basis))
+    ]
+    keys: dict[Hashable, int] = {}
+    links, cells = [], []
+    for number, rows, kind in found:
+        named, used = parameters_of(rows), _used_cells(layout, rows)
+        # An intercept leans on every slope, but only a joint equality makes that a comparison.
+        direct = used[np.isin(layout.cell_tables[used], layout.tables[named])].tolist()
+        shared = [*named, *(("term", t, k) for t in set(layout.terms[named]) for k in direct)]
+        shared += [("hypothesis", number, k) for k in direct]
+        if kind == "=":
+            shared += [("equality", number, k) for k in used.tolist()]
+        links.append([keys.setdefault(key, len(keys)) for key in shared])
+        cells.append(used)
+    edges = boundaries(hypotheses, len(layout.basis))
+    sets = []
+    for members in linked(links):
+        rows = tuple(dict.fromkeys(row for k in members for row in found[k][1]))
+        named_here = set(parameters_of(rows))
+        sets.append(
+            Comparison(
+                layout,
+                rows,
+                np.unique(np.concatenate([cells[k] for k in members])),
+                [each for each in edges if each.contrast.parameters <= named_here],
+                frozenset(found[k][0] for k in members if found[k][2] == "="),
+                frozenset(found[k][0] for k in members if found[k][2] != "="),
+                any(found[k][2] == "nonlinear" for k in members),
+            )
+        )
+    return tuple(sets)
+
+
+def _constraints(hypothesis: Hypothesis, size: int) -> Iterator[tuple[list[Expression], str]]:
+    """Yield what each constraint on the coefficients restricts, and its kind."""
+    inequalities = dict.fromkeys(row for region in hypothesis.regions for row in region.linear)
+    for rows, kind in ((hypothesis.equalities, "="), (tuple(inequalities), ">")):
+        yield from (([Expression(row.terms)], kind) for row in rows if row.terms[-1][0] < size)
+    for row in hypothesis.nonlinear:
+        if named := [parameter(position) for position in sorted(row.parameters) if position < size]:
+            yield named, "nonlinear"
+
+
+def _weights(layout: Layout, rows: Sequence[Expression]) -> Array:
+    named = parameters_of(rows)
+    return np.asarray(matrix_form(rows, named)[0] @ layout.cell_weights[named])
+
+
+def _used_cells(layout: Layout, rows: Sequence[Expression]) -> NDArray[np.intp]:
+    sizes = np.abs(_weights(layout, rows))
+    return np.flatnonzero((sizes > _ROUNDING * sizes.max(axis=1, keepdims=True)).any(axis=0))

@@ -1,0 +1,238 @@
+"""The default prior of the coefficients, resolved for the hypotheses of one call.
+
+The Bayes factor of an equality or a range is proportional to the prior's width. So each linked set
+of constraints that has one takes its width from what it compares, and from nothing else. All other
+combinations of the coefficients keep the builder's prior.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag, solve_triangular
+
+from bih_pymc.hypotheses.expressions import Array, combine, parameters_of
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses.standardized import at_variances, standardizers
+from bih_pymc.mass.hierarchy import Scaling
+from bih_pymc.priors import widths
+from bih_pymc.priors.boundaries import boundaries
+from bih_pymc.priors.comparisons import Comparison, comparisons, solved
+from bih_pymc.priors.covering import Covering, moved, triangular
+from bih_pymc.summaries.linear import FirstFit
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """A normal prior with a triangular root, and what the reader should know of it."""
+
+    mean: Array
+    root: Array
+    notes: list[str]
+    scaling: Scaling | None = None
+
+
+@dataclass(frozen=True)
+class _Marginal:
+    """The normal prior of `rows @ coefficients`, for one comparison."""
+
+    comparison: Comparison
+    rows: Array
+    mean: Array
+    root: Array
+
+    def of_tested(self) -> "_Marginal":
+        """Return the prior of only what the constraints restrict, given that of the cells."""
+        tested = self.comparison.tested
+        root = np.linalg.qr((tested @ self.root).T, mode="r").T
+        return _Marginal(self.comparison, tested @ self.rows, tested @ self.mean, root)
+
+
+def resolved(
+    builder: Covering,
+    hypotheses: Sequence[Hypothesis],
+    variances: Mapping[int, float],
+    names: Sequence[str],
+) -> Coefficients:
+    """Resolve a builder's prior for some hypotheses, given an estimate of each variance.
+
+    Where a hypothesis divides by an SD, the prior of what it divides grows with that SD. A fixed
+    prior would give the ratio an infinite density at zero, since the SD has a heavy tail.
+    """
+    size = len(builder.mean)
+    rows = [row for each in hypotheses for row in each.nonlinear if standardizers([row], size)]
+    standardised = set(parameters_of(rows))
+    found, columns = _at(builder, hypotheses, variances, standardised, names)
+    if not columns.size:
+        return found
+    # A constant beside the SD, as in `d > 0.5`, vanishes with it; one in the numerator stays.
+    vanishing = {position: 1e-40 * value for position, value in variances.items()}
+    origin = _at(builder, hypotheses, vanishing, standardised, names)[0].mean
+    offsets = solve_triangular(found.root, columns, lower=True).T @ solve_triangular(
+        found.root, found.mean - origin, lower=True
+    )
+    divisors = standardizers(rows, size)
+    ratio = combine((each, 1 / float(each.evaluate(variances))) for each in divisors)  # type: ignore[arg-type]
+    return replace(found, scaling=Scaling(ratio / len(divisors), columns, offsets))
+
+
+def _at(
+    builder: Covering,
+    hypotheses: Sequence[Hypothesis],
+    variances: Mapping[int, float],
+    standardised: set[int],
+    names: Sequence[str],
+) -> tuple[Coefficients, Array]:
+    """Return the prior at given variances, and the columns of a root that belong to `standardised`."""
+    layout, size = builder.fit.layout, len(builder.mean)
+    plain = [solved(at_variances(each, variances)) for each in hypotheses]
+    has_profiles = len(np.unique(layout.profiles)) < len(layout.cells)
+    are_cones = all(
+        not (each.has_equality or each.nonlinear or any(row.constant for row in each.constraints))
+        for each in plain
+    )
+    sets = () if are_cones and not (has_profiles or standardised) else comparisons(layout, plain)
+    narrow = [
+        each
+        for each in sets
+        if (each.depends_on_width or not standardised.isdisjoint(each.coefficients))
+        and builder.given_sds.keys().isdisjoint(each.coefficients)
+    ]
+    # The user's means are the same for all comparisons, so the builder's prior moves around them.
+    apart = [each for each in narrow if builder.given_means.keys().isdisjoint(each.coefficients)]
+    taken = {position for each in apart for position in each.coefficients}
+    edges = [each for each in boundaries(plain, size) if not each.contrast.parameters <= taken]
+    mean, notes = builder.moved(edges, names)
+    rest = builder if mean is builder.mean else replace(builder, mean=mean).widened()
+    marginals = []
+    for each in narrow:
+        centres = layout.cells[each.cells] @ rest.mean
+        if each in apart:
+            centres, told = _centres(builder, each, names)
+            notes += told
+        root = _root(builder.fit, each, centres)
+        marginals.append(_Marginal(each, layout.cells[each.cells], centres, root))
+    if not marginals:
+        return Coefficients(rest.mean, rest.root, notes), np.empty((size, 0))
+    others = [each for each in sets if each not in narrow]
+    return _replaced(rest, marginals, others, standardised, notes)
+
+
+def _centres(
+    builder: Covering, comparison: Comparison, names: Sequence[str]
+) -> tuple[Array, list[str]]:
+    """Return the prior means of some cells: on the boundaries, and at the data in other respects."""
+    fit, cells = builder.fit, comparison.cells
+    layout, tested, intervals = fit.layout, comparison.tested, widths.levels(fit, cells)
+    is_mean = (cells < len(layout.means)).astype(float)
+    level = widths.levels(fit, cells[is_mean > 0]) if is_mean.any() else None
+    start = (level.midrange(np.zeros(len(level.cells))) if level else 0.0) * layout.constant
+    mean, notes = moved(start, layout.basis, comparison.boundaries, [], names)
+    centres = layout.cells[cells] @ mean
+    # What no constraint restricts, such as the main effects beside an interaction, is no distance.
+    misses = layout.cells[cells] @ fit.estimates - centres
+    centres += misses - tested.T @ (tested @ misses)
+    if np.abs(tested.sum(axis=1)).max() < _ROUNDING:
+        centres += intervals.midrange(centres)
+    return centres, notes
+
+
+def _root(fit: FirstFit, comparison: Comparison, centres: Array) -> Array:
+    """Return a root of the prior covariance of some cells, which treats them alike."""
+    cells, profiles = comparison.cells, comparison.profiles
+    level = widths.levels(fit, cells).width(centres)
+    if profiles.shape[1] == len(cells):
+        return level * np.eye(len(cells))
+    within = widths.differences(fit, cells).width(centres) / 2**0.5
+    level *= 1 if comparison.compares_levels else widths.NUISANCE
+    within *= 1 if comparison.compares_within else widths.NUISANCE
+    together = profiles @ profiles.T
+    deviations = np.eye(len(cells)) - together / profiles.sum(axis=0).max()
+    values, axes = np.linalg.eigh(deviations)
+    return triangular(np.hstack([level * profiles, within * axes * np.sqrt(values.clip(0))]))
+
+
+def _replaced(
+    prior: Covering,
+    marginals: list[_Marginal],
+    others: list[Comparison],
+    standardised: set[int],
+    notes: list[str],
+) -> tuple[Coefficients, Array]:
+    """Give some combinations of the coefficients new priors, and keep that of the rest given them."""
+    layout, root = prior.fit.layout, prior.root
+    whitened = np.vstack([each.rows for each in marginals]) @ root
+    whitened /= np.linalg.norm(whitened, axis=1, keepdims=True)
+    kept = []
+    for each in others:
+        # An order whose cells lean on the new ones must keep its complexity.
+        rows = each.tested @ layout.cells[each.cells]
+        spread = np.linalg.qr((rows @ root).T, mode="r").T
+        if np.abs(np.linalg.solve(spread, rows @ root) @ whitened.T).max() > _ROUNDING:
+            kept.append(_Marginal(each, rows, rows @ prior.mean, spread))
+    stacked = np.vstack([each.rows for each in (*marginals, *kept)]) @ layout.basis
+    if np.linalg.matrix_rank(stacked / np.linalg.norm(stacked, axis=1)[:, None], 1e-7) < len(
+        stacked
+    ):
+        marginals = [each.of_tested() for each in marginals]
+    is_scaled = [not standardised.isdisjoint(each.comparison.coefficients) for each in marginals]
+    groups = _tested_together(marginals, is_scaled)
+    ordered = [*(marginals[k] for group in groups for k in group), *kept]
+    spreads = [_joint_root(prior.fit, [marginals[k] for k in group]) for group in groups]
+    spread = block_diag(*spreads, *(each.root for each in kept))
+    rows = np.vstack([each.rows for each in ordered])
+    axes, triangle = np.linalg.qr((rows @ root).T)
+    gain = solve_triangular(triangle, (root @ axes).T).T
+    mean = prior.mean + gain @ (np.concatenate([each.mean for each in ordered]) - rows @ prior.mean)
+    columns = gain @ spread
+    # A person's measures are so correlated that a prior on the other ones would inform these.
+    rest = (root - root @ axes @ axes.T) * (widths.NUISANCE if layout.is_deviation.any() else 1)
+    new = triangular(rest + columns @ axes.T)
+    owners = [k for group in groups for k in group for _ in marginals[k].mean]
+    scaled = columns[:, : len(owners)][:, [is_scaled[k] for k in owners]]
+    sds = np.linalg.norm(root, axis=1, keepdims=True)
+    if (np.abs(np.column_stack([mean - prior.mean, new - root])) < 1e-11 * sds).all():
+        mean, new = prior.mean, root  # Only rounding differs, and the builder's model can stay.
+    return Coefficients(mean, new, notes), scaled
+
+
+def _tested_together(marginals: Sequence[_Marginal], is_scaled: Sequence[bool]) -> list[list[int]]:
+    """Gather the comparisons whose priors should be as correlated as their estimates are.
+
+    Independent priors would reward a joint equality once for each of its parts, however alike those
+    are. Signs of separate slopes or groups stay independent where a hypothesis counts on that.
+    """
+    keys: dict[object, int] = {}
+    links = []
+    for marginal, scaled in zip(marginals, is_scaled, strict=True):
+        mine = marginal.comparison
+        layout = mine.layout
+        is_signed = any(
+            other is not marginal and mine.inequalities & other.comparison.inequalities
+            for other in marginals
+        )
+        kinds = tuple(np.unique(layout.is_slope[mine.coefficients]).tolist())
+        people = layout.profiles[mine.cells].tolist()
+        shared = [(scaled, number, label) for number in mine.equalities for label in people]
+        shared += [] if is_signed else [(scaled, number, kinds) for number in mine.equalities]
+        links.append([keys.setdefault(key, len(keys)) for key in shared])
+    return linked(links)
+
+
+def _joint_root(fit: FirstFit, marginals: Sequence[_Marginal]) -> Array:
+    """Return a root of the joint prior covariance of some comparisons."""
+    separate = block_diag(*(each.root for each in marginals))
+    if len(marginals) == 1:
+        return separate
+    errors = [np.linalg.solve(each.root, each.rows @ fit.errors) for each in marginals]
+    # The orthogonal factor of each block keeps the correlations between blocks, and no others.
+    factors = np.vstack(
+        [left @ right for left, _, right in (np.linalg.svd(x, False) for x in errors)]
+    )
+    joint = separate @ triangular(factors)
+    misses = np.concatenate([each.rows @ fit.estimates - each.mean for each in marginals])
+    distances = np.linalg.solve(joint, misses)
+    return np.asarray(joint * max(1.0, float(np.sqrt(np.mean(distances**2)))))

@@ -1,0 +1,118 @@
+"""Priors of variances: on the scale of the data, but neutral about what a hypothesis says of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import gammainc, gammaincinv
+
+from bih_pymc.hypotheses.expressions import Array, Expression, parameters_of
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses.standardized import names_coefficient
+
+_SEARCHED = np.linspace(-60, 60, 241)
+"""The logarithms of the multiples of an estimate among which a boundary is looked for."""
+
+
+@dataclass(frozen=True)
+class InverseChiSquares:
+    """Independent variances, each `InverseGamma(df / 2, df * scale / 2)`."""
+
+    dfs: Array
+    scales: Array
+
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        """Return independent draws, one in each row."""
+        chi_squares = rng.chisquare(self.dfs, (size, len(self.dfs)))
+        return np.asarray(self.dfs * self.scales / chi_squares.clip(1e-40))
+
+
+def about_variances(hypotheses: Sequence[Hypothesis], first: int, count: int) -> list[Expression]:
+    """Return the constraints that name only variances, which are `count` parameters from `first`."""
+    rows = (row for each in hypotheses for row in each.constraints)
+    return [
+        row
+        for row in rows
+        if not names_coefficient(row, first)
+        and max(row.parameters, default=math.inf) < first + count
+    ]
+
+
+def neutral_variances(
+    estimates: Array, hypotheses: Sequence[Hypothesis], first: int
+) -> InverseChiSquares:
+    """Give each variance one degree of freedom at its estimate, unless a hypothesis is about it.
+
+    Variances that are compared with each other share one prior. One that is compared with a
+    constant has that constant as its prior median.
+    """
+    dfs, scales = np.ones(len(estimates)), estimates.copy()
+    rows = about_variances(hypotheses, first, len(estimates))
+    ties = {row for each in hypotheses for row in (*each.equalities, *each.nonlinear_equalities)}
+    for members in linked(row.parameters for row in rows):
+        mine = [rows[k] for k in members]
+        places = np.array(parameters_of(mine)) - first
+        # A scale above a group's variance would outweigh that group's data.
+        df, scale = 1.0, float(estimates[places].min())
+        if len(places) > 1 and not ties.isdisjoint(mine):
+            # Tied variances multiply their priors, so the mode must lie amid the estimates.
+            scale = 2 / float(np.mean(1 / estimates[places]))
+        if edges := [edge for row in mine for edge in _edges(row, scale)]:
+            df, scale = _with_median(math.sqrt(min(edges) * max(edges)), scale)
+        dfs[places], scales[places] = df, scale
+    return InverseChiSquares(dfs, scales)
+
+
+def _edges(row: Expression, estimate: float) -> list[float]:
+    """Return the values at which a constraint on one variance changes its sign."""
+    if len(row.parameters) > 1:
+        return []
+
+    def slack(log_ratio: Array | float) -> Array:
+        return row.evaluate(dict.fromkeys(row.parameters, estimate * np.exp(log_ratio)))
+
+    signs = np.sign(slack(_SEARCHED))
+    changes = np.flatnonzero((signs[:-1] * signs[1:] <= 0) & (signs[:-1] != 0))
+    return [estimate * math.exp(brentq(slack, *_SEARCHED[k : k + 2])) for k in changes]
+
+
+def _with_median(median: float, largest: float) -> tuple[float, float]:
+    """Return the df and the scale of a prior with a given median, and `df * scale <= largest`."""
+    squares = 2 * median * float(gammaincinv(0.5, 0.5))
+    if squares <= largest:
+        return 1.0, squares
+    df = 2 * brentq(lambda shape: gammainc(shape, largest / 2 / median) - 0.5, 1e-4, 0.5)
+    return df, largest / df
+
+
+def neutral_scatter(pooled: Array, hypotheses: Sequence[Hypothesis], first: int) -> Array | None:
+    """Return an inverse Wishart's scale that is neutral about the named elements; None if none is.
+
+    The named measures are uncorrelated in it, and those that are compared have one variance. It
+    nowhere exceeds the pooled covariance, so it swamps the variance of no contrast.
+    """
+    size = len(pooled)
+    rows = about_variances(hypotheses, first, pooled.size)
+    if not rows:
+        return None
+    elements = [np.divmod(np.array(sorted(row.parameters)) - first, size) for row in rows]
+    measures = [np.unique(each) for each in elements]
+    named = np.unique(np.concatenate(measures))
+    variances = np.diagonal(pooled).copy()
+    compared = [each for each, row in zip(measures, rows, strict=True) if _is_comparison(row)]
+    for members in linked(each.tolist() for each in compared):
+        places = np.unique(np.concatenate([compared[k] for k in members]))
+        variances[places] = variances[places].min()
+    block, sds = pooled[np.ix_(named, named)], np.sqrt(variances[named])
+    variances *= np.linalg.eigvalsh(block / sds / sds[:, None])[0]
+    slopes = np.linalg.solve(block, pooled[named]).T
+    scatter = pooled + slopes @ (np.diag(variances[named]) - block) @ slopes.T
+    return np.asarray((scatter + scatter.T) / 2)
+
+
+def _is_comparison(row: Expression) -> bool:
+    """Tell `Sigma[a, a] > Sigma[b, b]` from a constraint on one element or on correlations."""
+    return len(row.parameters) > 1 and not any(call.function == "product" for call, _ in row.calls)

@@ -1,0 +1,1 @@
+"""Distributions whose coefficients are normal given some variances, and their masses."""
