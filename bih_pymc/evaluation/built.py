@@ -51,7 +51,9 @@ class Built:
             v.name in self.text for v in named if v.name not in self.family.parameters.variables
         ):
             return self.family.parameters
-        return self.view(self.model).parameters
+        known = self.family.parameters
+        view = View.of(self.model, self.text, list(known.variables.values()))
+        return known.extended(list(view.parameters.variables.values())[len(known.variables) :])
 
     def for_call(self, prior: Prior | None, named: Callable[[Parameters], set[str]]) -> "Built":
         """Return the variant of the family that a call needs, unless the user has added to it."""
@@ -76,7 +78,8 @@ class Built:
         """Return the view of this model, or of the same under another prior."""
         if not isinstance(model, pm.Model):
             raise ModelError("Estimates from other software have no PyMC model.")
-        return View.of(model, self.text, list(self.family.parameters.variables.values()))
+        # An edited model may list its variables in another order than the hypotheses were read in.
+        return View.of(model, self.text, list(self.parameters.variables.values()))
 
     def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:
         """Return whether the family's own posterior answers some hypotheses."""

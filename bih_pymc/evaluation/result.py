@@ -140,7 +140,7 @@ class Evaluation:
         --------
         >>> import bih_pymc as bih
         >>> model = bih.anova_from_stats(bih.load_dataset("did"))
-        >>> "and 1.996 against Hu" in bih.evaluate(model, "amn > pat").report()
+        >>> "The Bayes factor of H1 was 1.996 against Hu" in bih.evaluate(model, "amn > pat").report()
         True
         """
         return paper(self.findings, format)

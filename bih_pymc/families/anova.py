@@ -105,7 +105,7 @@ class Anova(GroupMeans):
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, the variances and the degrees of freedom."""
-        return normal.with_tails(self.summary.parameters, self.errors)
+        return self.summary.parameters.extended([] if self.is_conjugate else [normal.TAILS])
 
     @property
     def is_conjugate(self) -> bool:

@@ -21,9 +21,12 @@ from bih_pymc.hypotheses.names import Parameters, Variable
 from bih_pymc.mass.estimate import Distribution
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.splitting import Split
+from bih_pymc.models.linear.draws import variance_draws
+from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.prior import LinearPrior
 from bih_pymc.priors.prior import Prior, Resolution, Update, require_prior
 from bih_pymc.probability.averaging import Averaged
+from bih_pymc.probability.variances import OverVariances
 from bih_pymc.summaries.linear import LinearSummary
 
 
@@ -112,6 +115,9 @@ class Family(ABC):
         if isinstance(posterior, Averaged):
             found = hierarchy_draws(posterior.model, hypothesis, sampler)
             return found and self.named(found, update.used)
+        if isinstance(posterior, IndependentGroups | OverVariances):
+            values = variance_draws(posterior.model, hypothesis, sampler)
+            return None if values is None else self.parameters.split(values)
         if not isinstance(posterior, Gaussian | Split):
             return None
         values = mixture_draws(posterior, hypothesis, sampler)

@@ -11,23 +11,18 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorVariable
 
-from bih_pymc.constrained.hierarchies import hierarchy_draws
 from bih_pymc.data.columns import Factor
 from bih_pymc.errors import HypothesisError, ModelError, listed
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
-from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.models.linear.group_variances import GroupVariances
-from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.prior import GroupVariancePrior
 from bih_pymc.priors.approximate import ApproximateFractional, FractionalNormal
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior, Update
-from bih_pymc.probability.variances import OverVariances
+from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.linear import LinearSummary
 
 _OVERWHELMING = math.log(100)
@@ -134,15 +129,6 @@ class GroupMeans(Family):
                 "Compare equal_var=False."
             )
         return [*notes, f"The data favour unequal variances, by over 100 to 1. {done}"]
-
-    def draws(
-        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Sample the posterior under a hypothesis; None hands over to a general sampler."""
-        if not isinstance(update.posterior, IndependentGroups | OverVariances):
-            return super().draws(update, hypothesis, sampler)
-        found = hierarchy_draws(update.posterior.model, hypothesis, sampler)
-        return found and self.parameters.split(np.dstack([found["coefficients"], found["sigma2"]]))
 
     def add_parameters(self, used: Any) -> tuple[TensorVariable, TensorVariable | None, Any]:
         """Add the means, the slopes if there are any, and the variances, and return those flat."""

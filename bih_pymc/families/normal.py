@@ -14,7 +14,7 @@ from bih_pymc.errors import ModelError, listed
 from bih_pymc.families.labelling import free_name
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.hypotheses.names import Variable
 from bih_pymc.models.linear.prior import GroupVariancePrior, LinearPrior
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.summaries.linear import LinearSummary
@@ -59,10 +59,11 @@ def coefficients(
     mean, root = prior.centre[chosen].reshape(shape), prior.root[chosen, chosen]
     if prior.vague:
         return pm.Flat(variable.name, dims=dims or None, initval=mean)
-    is_independent, sd = np.count_nonzero(root) == len(root), np.diagonal(root).reshape(shape)
     if prior.scaling is None or not prior.scaling.columns[chosen].any():
-        if is_independent:
-            return pm.Normal(variable.name, mean, sd, dims=dims or None)
+        if np.count_nonzero(root) == len(root):
+            return pm.Normal(
+                variable.name, mean, np.diagonal(root).reshape(shape), dims=dims or None
+            )
         block = root[: shape[-1], : shape[-1]]
         if np.allclose(root, np.kron(np.eye(len(root) // len(block)), block), 1e-12, 0):
             return pm.MvNormal(variable.name, mean, chol=block, dims=dims)
@@ -71,13 +72,10 @@ def coefficients(
     named = {k: flat[k - len(prior.names)] for k in prior.scaling.ratio.parameters}
     factor = prior.scaling.factor(named, pt)
     mean = mean + (factor - 1) * (columns @ prior.scaling.offsets).reshape(shape)
-    scaled = columns @ columns.T
-    if is_independent and np.allclose(
-        scaled, np.diag(np.diagonal(scaled)), 0, 1e-12 * scaled.max()
-    ):
-        spread = pt.sqrt(sd**2 + (factor**2 - 1) * np.diagonal(scaled).reshape(shape))
-        return pm.Normal(variable.name, mean, spread, dims=dims or None)
-    return _joint_normal(variable.name, mean, root @ root.T + (factor**2 - 1) * scaled, dims)
+    cov = root @ root.T + (factor**2 - 1) * (columns @ columns.T)
+    if not dims:
+        return pm.Normal(variable.name, mean, pt.sqrt(cov[0, 0]))
+    return _joint_normal(variable.name, mean, cov, dims)
 
 
 def _joint_normal(name: str, mean: Any, cov: Any, dims: tuple[str, ...]) -> TensorVariable:
@@ -147,13 +145,6 @@ def levels(factors: Sequence[Factor]) -> str:
     return " and ".join(f"{factor.name} ({listed(factor.axis.labels)})" for factor in factors)
 
 
-def with_tails(parameters: Parameters, errors: Errors) -> Parameters:
-    """Add the degrees of freedom of Student-t errors to the parameters of a linear model."""
-    if errors == "normal":
-        return parameters
-    return Parameters([*parameters.variables.values(), TAILS], parameters.score_variances)
-
-
 def require_errors(errors: object) -> None:
     """Refuse an unknown distribution of the errors."""
     if errors not in ("normal", "t"):
@@ -179,7 +170,7 @@ def log_likelihood(
 ) -> Array:
     """Return the normal log density of each person's outcome, for each draw."""
     draws = {own.name: values.reshape(len(values), -1) for own, values in chains.draws.items()}
-    sigma2 = draws["sigma2"] if "sigma2" in draws else getattr(used, "sigma2", 0.0)
+    sigma2: Any = draws["sigma2"] if "sigma2" in draws else getattr(used, "sigma2", 0.0)
     if np.shape(sigma2)[1:] > (1,):
         sigma2 = sigma2[:, blocks[0].cells]
     coefficients = np.hstack([draws[name] for name in ("mu", "beta") if name in draws])

@@ -90,7 +90,7 @@ class Regression(Family):
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, the variance and the degrees of freedom."""
-        return normal.with_tails(self.summary.parameters, self.errors)
+        return self.summary.parameters.extended([] if self.is_conjugate else [normal.TAILS])
 
     @property
     def description(self) -> str:

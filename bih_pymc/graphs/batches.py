@@ -37,7 +37,7 @@ _MOST_VALUES = 2**17
 _UFUNCS: dict[type, Callable[..., Any]] = {
     Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-    Second: lambda like, value: np.broadcast_arrays(like, value)[1],
+    Second: lambda like, value: np.broadcast_to(value, np.broadcast(like, value).shape),
     Identity: lambda x: x,
 }
 # These act on leading axes, so they can carry a batch along as a last one. The number is that of

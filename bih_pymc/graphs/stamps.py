@@ -8,6 +8,7 @@ from typing import Any
 
 import pymc as pm
 from pytensor.compile import SharedVariable
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
 
 from bih_pymc.errors import ModelError
@@ -64,7 +65,7 @@ class Blueprint:
     def _same_law(self, old: Variable, new: Variable) -> bool:
         pairs, seen = [(old, new)], set()
         while pairs:
-            one, other = pair = pairs.pop()
+            one, other = pair = tuple(map(_unviewed, pairs.pop()))
             if one is other or pair in seen:
                 continue
             seen.add(pair)
@@ -81,6 +82,12 @@ class Blueprint:
             if not is_same:
                 return False
         return True
+
+
+def _unviewed(variable: Variable) -> Variable:
+    """Look through the view that names a Deterministic, which a copy of the model leaves out."""
+    is_view = variable.owner is not None and isinstance(variable.owner.op, ViewOp)
+    return _unviewed(variable.owner.inputs[0]) if is_view else variable
 
 
 def leave_stamp(model: pm.Model, stamp: Any) -> None:

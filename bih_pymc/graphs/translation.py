@@ -17,7 +17,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from bih_pymc.graphs.batches import constant_value
 from bih_pymc.hypotheses.expressions import Expression, apply, combine, number
 
-_ARITHMETIC: dict[type, Callable[..., Expression]] = {
+_ARITHMETIC: dict[type, Any] = {
     scalar.Add: lambda *x: combine((each, 1.0) for each in x),
     scalar.Sub: lambda x, y: x - y,
     scalar.Neg: lambda x: -x,
@@ -104,13 +104,13 @@ def _applied(node: Apply, inputs: list[Any]) -> Any:
     if not isinstance(op, _REARRANGING):
         return None
     # Such an operator moves elements about, so it can be applied to their places in one list.
-    members, places = [], []
+    members, places = list[Expression](), []
     for variable, x in zip(node.inputs, inputs, strict=True):
-        is_data = getattr(variable, "dtype", "").startswith("float")
-        places.append(
-            len(members) + np.arange(x.size, dtype=float).reshape(x.shape) if is_data else x
-        )
-        members += list(_symbolic(x).flat) if is_data else []
+        if getattr(variable, "dtype", "").startswith("float"):
+            places.append(len(members) + np.arange(x.size, dtype=float).reshape(x.shape))
+            members += _symbolic(x).flat
+        else:
+            places.append(x)
     return _each(lambda place: members[int(place)], _performed(node, places))
 
 

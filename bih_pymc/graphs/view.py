@@ -96,7 +96,7 @@ class View:
 
     def in_terms_of(self, known: Parameters, positions: Sequence[int]) -> dict[int, Expression]:
         """Write some parameters as arithmetic on the first ones, where their graphs allow that."""
-        every = np.frompyfunc(parameter, 1, 1)(np.arange(len(known.names)))
+        every = np.array([parameter(k) for k in range(len(known.names))])
         arrays = known.split(every).items()
         given = {self.quantities[name]: x for name, x in arrays if name in self.quantities}
         others = [variable for variable in self.model.basic_RVs if variable not in given]

@@ -126,6 +126,12 @@ class Parameters:
                 self.simplexes += last.reshape(-1, math.prod(last.shape[-len(axes) :])).tolist()
             self.empty.update(start + cell for cell in variable.empty)
 
+    def extended(self, variables: Sequence[Variable]) -> "Parameters":
+        """Return these parameters, and after them those of some more variables."""
+        more = Parameters([*self.variables.values(), *variables], self.score_variances)
+        more.bounds |= self.bounds
+        return more
+
     def positions(self, selection: Selection) -> NDArray[np.intp]:
         """Return the positions of the selected parameters, in the shape of the selection."""
         index = tuple(slice(None) if i is None else i for i in selection.index)

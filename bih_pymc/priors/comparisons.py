@@ -125,12 +125,12 @@ def _comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Co
     edges = boundaries(hypotheses, len(layout.basis))
     sets = []
     for members in linked(links):
-        rows = tuple(dict.fromkeys(row for k in members for row in found[k][1]))
-        named_here = set(parameters_of(rows))
+        together = tuple(dict.fromkeys(row for k in members for row in found[k][1]))
+        named_here = set(parameters_of(together))
         sets.append(
             Comparison(
                 layout,
-                rows,
+                together,
                 np.unique(np.concatenate([cells[k] for k in members])),
                 [each for each in edges if each.contrast.parameters <= named_here],
                 frozenset(found[k][0] for k in members if found[k][2] == "="),

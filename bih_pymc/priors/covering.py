@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from bih_pymc.data.columns import Mask
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number, parameter
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import ON, Boundary, nearest
@@ -59,14 +60,16 @@ class Covering:
         fit, layout = self.fit, self.fit.layout
         means, slopes = np.split(np.arange(len(layout.cells)), [len(layout.means)])
         centres = layout.cells @ self.mean
-        scales = np.where(
-            layout.is_slope,
-            widths.Intervals(fit, slopes).width(centres[slopes]),
-            _mean_intervals(fit).width(centres[means]),
-        )
         if layout.is_deviation.any():
-            within = widths.differences(fit, means).width(centres[means]) / 2**0.5
-            scales = np.where(layout.is_deviation, within, widths.NUISANCE * scales)
+            within = widths.differences(fit, means).width(centres) / 2**0.5
+            level = widths.NUISANCE * _mean_intervals(fit).width(centres)
+            scales = np.where(layout.is_deviation, within, level)
+        else:
+            of_means, of_slopes = (
+                max(widths.Intervals(fit, cells).reach(centres[cells]), fit.variance**0.5 / 2)
+                for cells in (means, slopes)
+            )
+            scales = np.where(layout.is_slope, of_slopes, of_means)
         return replace(self, scales=np.maximum(scales, self.scales))
 
     def moved(self, edges: Sequence[Boundary], names: Sequence[str]) -> tuple[Array, list[str]]:
@@ -139,7 +142,7 @@ def _mean_intervals(fit: FirstFit) -> widths.Intervals:
     return (widths.levels if fit.layout.is_deviation.any() else widths.Intervals)(fit, means)
 
 
-def _chain(root: Array, is_slope: Array, given: list[int]) -> tuple[Array, Array]:
+def _chain(root: Array, is_slope: Mask, given: list[int]) -> tuple[Array, Array]:
     """Write a normal as `links @ (b - mean) = sds * z`, each b given those before it.
 
     Slopes come first and the given coefficients next. Replacing their rows thus leaves an

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import block_diag, orth, solve_triangular
 
 from bih_pymc.hypotheses.expressions import Array, combine, parameters_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -65,17 +65,24 @@ def resolved(
     size = len(builder.mean)
     rows = [row for each in hypotheses for row in each.nonlinear if standardizers([row], size)]
     standardised = set(parameters_of(rows))
-    found, columns = _at(builder, hypotheses, variances, standardised, names)
-    if not columns.size:
+    found, narrow = _at(builder, hypotheses, variances, standardised, names)
+    scaled = [each for each in narrow if not standardised.isdisjoint(each.coefficients)]
+    if not scaled:
         return found
+    layout = builder.fit.layout
+    tested = np.vstack([each.tested @ layout.cells[each.cells] for each in scaled])
+    # Means and slopes are scaled apart, since a PyMC model holds them as independent variables.
+    apart = np.vstack([tested * layout.is_slope, tested * ~layout.is_slope])
+    is_split = not found.root[np.ix_(layout.is_slope, ~layout.is_slope)].any()
+    axes = orth(((apart if is_split else tested) @ found.root).T, _ROUNDING)
     # A constant beside the SD, as in `d > 0.5`, vanishes with it; one in the numerator stays.
     vanishing = {position: 1e-40 * value for position, value in variances.items()}
     origin = _at(builder, hypotheses, vanishing, standardised, names)[0].mean
-    offsets = solve_triangular(found.root, columns, lower=True).T @ solve_triangular(
-        found.root, found.mean - origin, lower=True
-    )
+    offsets = axes.T @ solve_triangular(found.root, found.mean - origin, lower=True)
     divisors = standardizers(rows, size)
     ratio = combine((each, 1 / float(each.evaluate(variances))) for each in divisors)  # type: ignore[arg-type]
+    columns = found.root @ axes
+    columns[np.abs(columns) < 1e-12 * np.linalg.norm(found.root, axis=1, keepdims=True)] = 0.0
     return replace(found, scaling=Scaling(ratio / len(divisors), columns, offsets))
 
 
@@ -85,8 +92,8 @@ def _at(
     variances: Mapping[int, float],
     standardised: set[int],
     names: Sequence[str],
-) -> tuple[Coefficients, Array]:
-    """Return the prior at given variances, and the columns of a root that belong to `standardised`."""
+) -> tuple[Coefficients, list[Comparison]]:
+    """Return the prior at given variances, and the comparisons that got a width of their own."""
     layout, size = builder.fit.layout, len(builder.mean)
     plain = [solved(at_variances(each, variances)) for each in hypotheses]
     has_profiles = len(np.unique(layout.profiles)) < len(layout.cells)
@@ -116,9 +123,9 @@ def _at(
         root = _root(builder.fit, each, centres)
         marginals.append(_Marginal(each, layout.cells[each.cells], centres, root))
     if not marginals:
-        return Coefficients(rest.mean, rest.root, notes), np.empty((size, 0))
+        return Coefficients(rest.mean, rest.root, notes), narrow
     others = [each for each in sets if each not in narrow]
-    return _replaced(rest, marginals, others, standardised, notes)
+    return Coefficients(*_replaced(rest, marginals, others), notes), narrow
 
 
 def _centres(
@@ -126,9 +133,9 @@ def _centres(
 ) -> tuple[Array, list[str]]:
     """Return the prior means of some cells: on the boundaries, and at the data in other respects."""
     fit, cells = builder.fit, comparison.cells
-    layout, tested, intervals = fit.layout, comparison.tested, widths.levels(fit, cells)
+    layout, tested, intervals = fit.layout, comparison.tested, widths.levels(fit, cells).capped()
     is_mean = (cells < len(layout.means)).astype(float)
-    level = widths.levels(fit, cells[is_mean > 0]) if is_mean.any() else None
+    level = widths.levels(fit, cells[is_mean > 0]).capped() if is_mean.any() else None
     start = (level.midrange(np.zeros(len(level.cells))) if level else 0.0) * layout.constant
     mean, notes = moved(start, layout.basis, comparison.boundaries, [], names)
     centres = layout.cells[cells] @ mean
@@ -143,10 +150,10 @@ def _centres(
 def _root(fit: FirstFit, comparison: Comparison, centres: Array) -> Array:
     """Return a root of the prior covariance of some cells, which treats them alike."""
     cells, profiles = comparison.cells, comparison.profiles
-    level = widths.levels(fit, cells).width(centres)
+    level = widths.levels(fit, cells).capped().width(centres)
     if profiles.shape[1] == len(cells):
         return level * np.eye(len(cells))
-    within = widths.differences(fit, cells).width(centres) / 2**0.5
+    within = widths.differences(fit, cells).capped().width(centres) / 2**0.5
     level *= 1 if comparison.compares_levels else widths.NUISANCE
     within *= 1 if comparison.compares_within else widths.NUISANCE
     together = profiles @ profiles.T
@@ -156,30 +163,26 @@ def _root(fit: FirstFit, comparison: Comparison, centres: Array) -> Array:
 
 
 def _replaced(
-    prior: Covering,
-    marginals: list[_Marginal],
-    others: list[Comparison],
-    standardised: set[int],
-    notes: list[str],
-) -> tuple[Coefficients, Array]:
+    prior: Covering, marginals: list[_Marginal], others: list[Comparison]
+) -> tuple[Array, Array]:
     """Give some combinations of the coefficients new priors, and keep that of the rest given them."""
     layout, root = prior.fit.layout, prior.root
     whitened = np.vstack([each.rows for each in marginals]) @ root
     whitened /= np.linalg.norm(whitened, axis=1, keepdims=True)
     kept = []
     for each in others:
-        # An order whose cells lean on the new ones must keep its complexity.
+        # An order whose cells lean on the new ones must keep its complexity. That is free of the
+        # width, so a wide prior can keep the order from informing them.
         rows = each.tested @ layout.cells[each.cells]
         spread = np.linalg.qr((rows @ root).T, mode="r").T
         if np.abs(np.linalg.solve(spread, rows @ root) @ whitened.T).max() > _ROUNDING:
-            kept.append(_Marginal(each, rows, rows @ prior.mean, spread))
+            kept.append(_Marginal(each, rows, rows @ prior.mean, widths.NUISANCE * spread))
     stacked = np.vstack([each.rows for each in (*marginals, *kept)]) @ layout.basis
     if np.linalg.matrix_rank(stacked / np.linalg.norm(stacked, axis=1)[:, None], 1e-7) < len(
         stacked
     ):
         marginals = [each.of_tested() for each in marginals]
-    is_scaled = [not standardised.isdisjoint(each.comparison.coefficients) for each in marginals]
-    groups = _tested_together(marginals, is_scaled)
+    groups = _tested_together(marginals)
     ordered = [*(marginals[k] for group in groups for k in group), *kept]
     spreads = [_joint_root(prior.fit, [marginals[k] for k in group]) for group in groups]
     spread = block_diag(*spreads, *(each.root for each in kept))
@@ -191,15 +194,13 @@ def _replaced(
     # A person's measures are so correlated that a prior on the other ones would inform these.
     rest = (root - root @ axes @ axes.T) * (widths.NUISANCE if layout.is_deviation.any() else 1)
     new = triangular(rest + columns @ axes.T)
-    owners = [k for group in groups for k in group for _ in marginals[k].mean]
-    scaled = columns[:, : len(owners)][:, [is_scaled[k] for k in owners]]
     sds = np.linalg.norm(root, axis=1, keepdims=True)
     if (np.abs(np.column_stack([mean - prior.mean, new - root])) < 1e-11 * sds).all():
-        mean, new = prior.mean, root  # Only rounding differs, and the builder's model can stay.
-    return Coefficients(mean, new, notes), scaled
+        return prior.mean, root  # Only rounding differs, and the builder's model can stay.
+    return mean, new
 
 
-def _tested_together(marginals: Sequence[_Marginal], is_scaled: Sequence[bool]) -> list[list[int]]:
+def _tested_together(marginals: Sequence[_Marginal]) -> list[list[int]]:
     """Gather the comparisons whose priors should be as correlated as their estimates are.
 
     Independent priors would reward a joint equality once for each of its parts, however alike those
@@ -207,17 +208,18 @@ def _tested_together(marginals: Sequence[_Marginal], is_scaled: Sequence[bool]) 
     """
     keys: dict[object, int] = {}
     links = []
-    for marginal, scaled in zip(marginals, is_scaled, strict=True):
+    for marginal in marginals:
         mine = marginal.comparison
         layout = mine.layout
         is_signed = any(
             other is not marginal and mine.inequalities & other.comparison.inequalities
             for other in marginals
         )
-        kinds = tuple(np.unique(layout.is_slope[mine.coefficients]).tolist())
-        people = layout.profiles[mine.cells].tolist()
-        shared = [(scaled, number, label) for number in mine.equalities for label in people]
-        shared += [] if is_signed else [(scaled, number, kinds) for number in mine.equalities]
+        kinds = set(layout.is_slope[mine.coefficients].tolist())
+        labels = layout.profiles[mine.cells].tolist()
+        if len(kinds) == 1 and not is_signed:
+            labels.append("slopes" if kinds == {True} else "means")
+        shared = [(number, label) for number in mine.equalities for label in labels]
         links.append([keys.setdefault(key, len(keys)) for key in shared])
     return linked(links)
 

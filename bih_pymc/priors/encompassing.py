@@ -114,7 +114,7 @@ class Encompassing:
         self, estimates: Array, hypotheses: Sequence[Hypothesis], first: int
     ) -> InverseChiSquares:
         """Return the prior of some variances, which stand among the parameters from `first` on."""
-        neutral = neutral_variances(estimates, hypotheses, first)
+        neutral = neutral_variances(estimates, hypotheses, first, self == Encompassing())
         if self.sigma2_scale is None and self.sigma2_df == 1:
             return neutral
         scales = np.full(len(estimates), self.sigma2_scale) if self.sigma2_scale else neutral.scales

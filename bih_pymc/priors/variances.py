@@ -42,12 +42,12 @@ def about_variances(hypotheses: Sequence[Hypothesis], first: int, count: int) ->
 
 
 def neutral_variances(
-    estimates: Array, hypotheses: Sequence[Hypothesis], first: int
+    estimates: Array, hypotheses: Sequence[Hypothesis], first: int, may_move: bool
 ) -> InverseChiSquares:
     """Give each variance one degree of freedom at its estimate, unless a hypothesis is about it.
 
-    Variances that are compared with each other share one prior. One that is compared with a
-    constant has that constant as its prior median.
+    Variances that are compared with each other share one prior. If the prior `may_move`, one that
+    is compared with a constant has that constant as its prior median.
     """
     dfs, scales = np.ones(len(estimates)), estimates.copy()
     rows = about_variances(hypotheses, first, len(estimates))
@@ -58,9 +58,10 @@ def neutral_variances(
         # A scale above a group's variance would outweigh that group's data.
         df, scale = 1.0, float(estimates[places].min())
         if len(places) > 1 and not ties.isdisjoint(mine):
-            # Tied variances multiply their priors, so the mode must lie amid the estimates.
-            scale = 2 / float(np.mean(1 / estimates[places]))
-        if edges := [edge for row in mine for edge in _edges(row, scale)]:
+            # An equality depends on the scale. This one keeps its Bayes factor near the fractional
+            # one of Böing-Messing & Mulder (2016), for two variances as for eight.
+            scale = 1.5 / float(np.mean(1 / estimates[places]))
+        if may_move and (edges := [edge for row in mine for edge in _edges(row, scale)]):
             df, scale = _with_median(math.sqrt(min(edges) * max(edges)), scale)
         dfs[places], scales[places] = df, scale
     return InverseChiSquares(dfs, scales)

@@ -5,6 +5,10 @@ huge intervals of a tiny sample would favour every equality. Without the floor, 
 shrink with the standard errors, and the evidence for a true equality would stall.
 """
 
+import copy
+from functools import lru_cache
+from typing import Self
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
@@ -16,6 +20,8 @@ NUISANCE = 4.0
 """How much wider the prior is for a person's level, or for changes, if nothing tests them."""
 _QUANTILE = 0.9985
 """The upper end of a central 99.7% interval."""
+_GROWTH = 0.05
+"""The power of the sample size at which the floor rises, until half an SD takes over."""
 
 
 class Intervals:
@@ -39,9 +45,14 @@ class Intervals:
             between = (variances - within).clip(0) * typical(layout.clusters[cells])
             self.unit_variances = within * typical(layout.sizes[cells]) + between
         df = fit.df if np.isscalar(fit.df) else typical(np.asarray(fit.df)[cells])
-        self.half_widths = np.minimum(
-            stdtrit(df, _QUANTILE) * np.sqrt(variances), np.sqrt(self.unit_variances)
-        )
+        self._errors, self._df = np.sqrt(variances), df
+        self.half_widths = stdtrit(df, _QUANTILE) * self._errors
+
+    def capped(self) -> Self:
+        """Return the intervals with a half-width of at most one observation's SD."""
+        other = copy.copy(self)
+        other.half_widths = np.minimum(self.half_widths, np.sqrt(self.unit_variances))
+        return other
 
     def _combined(self, values: Array) -> Array:
         return values if self._weights is None else self._weights @ values
@@ -54,12 +65,32 @@ class Intervals:
         misses = self._misses(centres)
         return float((misses - self.half_widths).min() + (misses + self.half_widths).max()) / 2
 
+    def reach(self, centres: Array) -> float:
+        """Return the distance from a value for each cell to the furthest limit."""
+        return float((np.abs(self._misses(centres)) + self.half_widths).max(initial=0.0))
+
     def width(self, centres: Array) -> float:
-        """Return the distance to the furthest limit, and at least half an observation's SD."""
-        if not len(self.estimates):
-            return 0.0
-        furthest = (np.abs(self._misses(centres)) + self.half_widths).max()
-        return float(max(furthest, np.sqrt(self.unit_variances.mean()) / 2))
+        """Return the reach, but at least half an observation's SD.
+
+        Nor is it fewer standard errors than a capped interval has had in any smaller sample of
+        this design. The t quantile falls as the sample grows, and the evidence must not.
+        """
+        unit, error = (float(np.sqrt(np.mean(x))) for x in (self.unit_variances, self._errors**2))
+        size = max((unit / error) ** 2, 2.0)
+        earlier = _widest_before(round(float(np.mean(self._df)) / (size - 1), 3))
+        return max(
+            self.reach(centres),
+            unit / 2,
+            min(error * earlier * (size / earlier**2) ** _GROWTH, unit),
+        )
+
+
+@lru_cache(maxsize=1024)
+def _widest_before(df_per_row: float) -> float:
+    """Return the number of standard errors at which an interval leaves its cap."""
+    sizes = np.arange(2, 30, 0.25)
+    quantiles = stdtrit(np.maximum(df_per_row * (sizes - 1), 1), _QUANTILE)
+    return float(np.minimum(quantiles, np.sqrt(sizes)).max())
 
 
 def levels(fit: FirstFit, cells: NDArray[np.intp]) -> Intervals:

@@ -1,6 +1,7 @@
 """A hypothesis as one on variables that are jointly normal once the variances are given."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,15 +33,17 @@ class Conditional:
     """The hypothesis on those variables, numbered from 0."""
 
     @classmethod
-    def of(cls, hypothesis: Hypothesis, size: int, typical: Values) -> "Conditional | None":
+    def of(
+        cls, hypothesis: Hypothesis, size: int, typical: Values, also: Iterable[int] = ()
+    ) -> "Conditional | None":
         """Rewrite a hypothesis on `size` coefficients, given one value of each variance.
 
-        Returns None if it is no such hypothesis.
+        The coefficients in `also` are kept too. Returns None if it is no such hypothesis.
         """
         if not is_conditionally_normal(hypothesis, size):
             return None
-        positions = [position for position in hypothesis.parameters if position < size]
-        if positions == hypothesis.parameters:
+        positions = sorted({*also, *(k for k in hypothesis.parameters if k < size)})
+        if max(hypothesis.parameters, default=0) < size:
             return cls(positions, [], hypothesis.renumbered(positions))
         moves = {position: parameter(k) for k, position in enumerate(positions)}
         effects: dict[Expression, int] = {}
@@ -68,9 +71,13 @@ class Conditional:
         return cls(positions, list(effects), local)._independent(typical)
 
     @classmethod
-    def within(cls, hypothesis: Hypothesis, model: Hierarchy) -> "Conditional | None":
+    def within(
+        cls, hypothesis: Hypothesis, model: Hierarchy, also: Iterable[int] = ()
+    ) -> "Conditional | None":
         """Rewrite a hypothesis on the parameters of a hierarchy; None if it is no such hypothesis."""
-        return cls.of(hypothesis, len(model.prior.origin), model.variances(model.central[None]))
+        return cls.of(
+            hypothesis, len(model.prior.origin), model.variances(model.central[None]), also
+        )
 
     def _independent(self, typical: Values) -> "Conditional | None":
         """Drop the equalities that others imply; None if they decide any other constraint."""
@@ -110,7 +117,7 @@ class Conditional:
                 effect.add_gradient(zeros, np.ones(count), gradient)  # type: ignore[arg-type]
             weights.append([gradient[position] for position in self.positions])
             constants.append(np.broadcast_to(effect.evaluate(zeros), count))
-        matrices = np.moveaxis(weights, -1, 0)
+        matrices = np.moveaxis(np.array(weights), -1, 0)
         mean = (matrices @ normals.mean[..., None])[..., 0] + np.transpose(constants)
         return DenseNormals(
             np.hstack([normals.mean, mean]), np.hstack([normals.root, matrices @ normals.root])

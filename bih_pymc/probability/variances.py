@@ -13,16 +13,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import gammaincinv, gammaln, logsumexp, softmax
 
 from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.mass.hierarchy import Hierarchy
 from bih_pymc.mass.importance import sobol
 from bih_pymc.mass.normals import DenseNormals
-from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.mass.rare import refined, rejection_draws, staged_density
 from bih_pymc.mass.stages import averaged, resampled
 from bih_pymc.mass.tally import Budget, Tally
 from bih_pymc.mass.unions import Integrand
@@ -74,7 +75,9 @@ class _InverseGammas:
         return np.asarray(logsumexp(terms.sum(axis=2) + np.log(self.shares), axis=1))
 
 
-def _proposal(heights: Heights, centre: Array, shapes: Array, suspects: Array) -> _InverseGammas:
+def _proposal(
+    heights: Heights, centre: Array, shapes: Array, suspects: NDArray[np.intp]
+) -> _InverseGammas:
     """Climb from the centre, and from far out along some axes, to the modes of an integrand."""
     steps, unit = np.minimum(shapes**-0.5, 1.0), np.eye(len(centre))
     around = np.vstack([0 * centre, steps * unit, -steps * unit])
@@ -126,6 +129,15 @@ def _integral(heights: Heights, proposal: _InverseGammas, effort: Effort, most: 
         count *= 4 if estimate.mcse > effort.precision and 4 * count * _SHIFTS <= most else 2
 
 
+def _resampled(
+    heights: Heights, proposal: _InverseGammas, rng: np.random.Generator, size: int
+) -> Array:
+    """Draw from an integrand, by choosing among so many weighted points that few repeat."""
+    points = proposal.points(rng.random((3 * size, proposal.modes.shape[1] + 1)))
+    log_weights = heights(points).log_value - proposal.log_density(points)
+    return np.asarray(points[rng.permutation(resampled(log_weights[None], rng)[::3])])
+
+
 @dataclass(frozen=True)
 class OverVariances:
     """A distribution of the coefficients, and of the variances that follow them."""
@@ -161,17 +173,12 @@ class OverVariances:
         """
         if conditional := Conditional.within(hypothesis, self.model):
             return conditional.mass(_Given(self, conditional), effort)
-        points, weights = self._pool(effort.rng, _POOL)
-        chosen = resampled(np.log(weights.clip(1e-300))[None], effort.rng)
-        target = self.model.target(hypothesis.parameters, points[effort.rng.permutation(chosen)])
+        points = _resampled(self._densities, self._base, effort.rng, _POOL)
+        target = self.model.target(hypothesis.parameters, points)
         assert target is not None
         if hypothesis.has_equality:
             return Mass(staged_density(target, hypothesis, effort))
         return refined((count or self.count)(hypothesis, effort), target, hypothesis, effort)
-
-    def _pool(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
-        points = self._base.points(rng.random((size, len(self.model.shapes) + 1)))
-        return points, softmax(self.model.log_density(points) - self._base.log_density(points))
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count draws."""
@@ -182,10 +189,32 @@ class OverVariances:
         return counted_mass(draw, hypothesis, effort.precision, cost)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw the variances from so many weighted points that few repeat, and then the rest."""
-        points, weights = self._pool(rng, 3 * size)
-        chosen = rng.permutation(resampled(np.log(weights.clip(1e-300))[None], rng)[::3])
-        return self.model.draw(points[chosen], hypothesis.parameters, rng)
+        """Draw all but independently."""
+        points = _resampled(self._densities, self._base, rng, size)
+        return self.model.draw(points, hypothesis.parameters, rng)
+
+    def constrained_draws(
+        self, hypothesis: Hypothesis, rng: np.random.Generator, size: int
+    ) -> Array | None:
+        """Draw all parameters under a hypothesis, by rejection; None if that does not serve."""
+        model, count = self.model, len(self.model.prior.origin)
+        ties = replace(hypothesis, regions=(Region(),))
+        conditional = Conditional.within(ties, model, range(count))
+        if conditional is None:
+            return None
+        given = _Given(self, conditional)
+
+        def heights(points: Array) -> Tally:
+            return Tally.exact(given.members(points)[1])
+
+        proposal = given.proposal(heights)
+
+        def draw(size: int) -> Array:
+            points = _resampled(heights, proposal, rng, size)
+            coefficients = given.members(points)[0].draw(rng)[:, :count]
+            return np.column_stack([coefficients, *model.variances(points).values()])
+
+        return rejection_draws(draw, hypothesis, size)
 
 
 @dataclass(frozen=True)
@@ -195,7 +224,8 @@ class _Given:
     whole: OverVariances
     conditional: Conditional
 
-    def _members(self, points: Array) -> tuple[DenseNormals, Array]:
+    def members(self, points: Array) -> tuple[DenseNormals, Array]:
+        """Return the variables given the equalities, and the log weight of each point."""
         model = self.whole.model
         normals, log_density = model.weighted_normals(points, self.conditional.positions)
         members, log_ties = self.conditional.members(normals, model.variances(points))
@@ -204,23 +234,26 @@ class _Given:
     @cached_property
     def typical(self) -> DenseNormals:
         """The member at the estimates of the variances."""
-        return self._members(self.whole.model.central[None])[0]
+        return self.members(self.whole.model.central[None])[0]
+
+    def proposal(self, heights: Heights) -> _InverseGammas:
+        """Return a distribution of the log variances that is near an integrand."""
+        model = self.whole.model
+        # The groups whose variances would help the hypothesis most are those that may give way.
+        raised = model.central + np.eye(len(model.shapes))
+        gains = heights(raised).log_ceiling - model.log_density(raised)
+        return _proposal(heights, model.central, model.shapes, np.argsort(-gains)[:_MOST_STARTS])
 
     def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over the variances."""
 
         def heights(points: Array) -> Tally:
-            members, log_density = self._members(points)
+            members, log_density = self.members(points)
             count = len(points)
             budget = Budget(np.full(count, 1 / count), _POINTS_EACH * count, effort.rng)
             return integrand(members, budget) * Tally.exact(log_density)
 
-        model = self.whole.model
-        # The groups whose variances would help the hypothesis most are those that may give way.
-        raised = model.central + np.eye(len(model.shapes))
-        gains = heights(raised).log_ceiling - model.log_density(raised)
-        suspects = np.argsort(-gains)[:_MOST_STARTS]
-        proposal = _proposal(heights, model.central, model.shapes, suspects)
+        proposal = self.proposal(heights)
         most = min(most_points / _POINTS_EACH, self.whole.most_points)
         estimate = _integral(heights, proposal, effort, most) / self.whole.log_evidence(effort)
         if self.conditional.local.has_equality:

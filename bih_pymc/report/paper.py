@@ -50,10 +50,10 @@ def _evidence(findings: Findings) -> Iterator[str]:
     best, *others = ranked(findings)
     rows = findings.rows
     yield conclusion(findings)[0]
-    rivals = {quoted(name): findings.factor(best, name) for name in others[:1]}
+    rivals = {"Hu": findings.factor(best, UNCONSTRAINED)}
     if not rows[best].evidence.has_equality:
         rivals["its own complement"] = rows[best].evidence.against_complement
-    rivals["Hu"] = findings.factor(best, UNCONSTRAINED)
+    rivals |= {quoted(name): findings.factor(best, name) for name in others[:1]}
     *first, last = (f"{_worded(x)} against {rival}" for rival, x in rivals.items() if x)
     listed = f"{', '.join(first)} and {last}" if first else last
     yield f"The Bayes factor of {quoted(best)} was {listed}."

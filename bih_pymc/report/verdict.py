@@ -62,13 +62,13 @@ def conclusion(findings: Findings) -> tuple[str, str]:
     weakly = ", but only weakly" if _is_within(_strength(row), _WEAK) else ""
     alone = f"Its Bayes factor is {_amounts(row)}."
     if not any(map(may_beat_unconstrained, factors)):
+        is_close = weakly and _is_within(row.factor, _WEAK)
         if not others:
-            return f"The data count against {best}{weakly}.", alone
-        close = f" They count only weakly against {best}." if weakly else ""
-        return (
-            f"No hypothesis beats Hu, the unconstrained model: the data support none of them.{close}",
-            "",
-        )
+            hedge = ", but count only weakly against it" if is_close else ""
+            return f"The data do not support {best}{hedge}.", alone
+        hedge = f", but count only weakly against {best}" if is_close else ""
+        none = "No hypothesis beats Hu, the unconstrained model: the data support none of them"
+        return f"{none}{hedge}.", ""
     if row.factor.bound == Bound.BELOW or any(each.bound == Bound.ABOVE for each in factors[1:]):
         return (
             "A Bayes factor is known only as a bound, so the best hypothesis cannot be named.",

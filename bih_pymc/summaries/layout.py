@@ -82,7 +82,7 @@ def group_layout(counts: NDArray[np.intp] | Array, covariates: Sequence[Numeric]
     slopes = term_layout(blocks, int(counts.sum()))
     is_slope = np.arange(size + len(covariates)) >= size
     tables = np.append(np.zeros(size, dtype=np.intp), slopes.tables[1:])
-    sizes = np.append(counts[observed], slopes.sizes[1:])
+    sizes = np.append(counts[observed], slopes.sizes[1:]).astype(float)
     return Layout(
         basis=block_diag(unit, slopes.basis[1:, 1:]),
         constant=np.where(is_slope, 0.0, 1.0),

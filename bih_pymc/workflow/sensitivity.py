@@ -127,7 +127,7 @@ class Sensitivity(Tabled):
     >>> model = bih.anova_from_stats(bih.load_dataset("did"))
     >>> table = bih.sensitivity(model, "amn = pat", widths=[1, 10], priors={}).table
     >>> table.query("hypothesis == 'H1'").bf_u.round(1).tolist()
-    [0.3, 3.0]
+    [0.1, 0.8]
     """
 
     settings: Sequence[Setting]

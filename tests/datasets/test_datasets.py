@@ -29,4 +29,4 @@ def test_an_unknown_name_gets_a_suggestion():
 
 def test_the_command_weighs_the_amnesia_theories(capsys):
     runpy.run_module("bih_pymc", run_name="__main__")
-    assert "The data support feigning most" in capsys.readouterr().out
+    assert "The data support 'feigning' most" in capsys.readouterr().out

@@ -154,10 +154,27 @@ def test_chains_the_count_and_the_exact_route_agree_on_a_builder_s_model(scores)
     assert_agree(chains, bih.evaluate(model, text, random_seed=1))
 
 
-def test_chains_are_not_reused_after_the_prior_has_moved(amnesia):
-    result = bih.evaluate(amnesia, "con > 13", idata=bih.sample(amnesia, draws=200))
+@pytest.mark.parametrize("text", ["con > 13", "amn ~ pat"])
+def test_a_builder_s_chains_are_reweighted_to_the_resolved_prior(amnesia, text):
+    options = {"delta": 1, "random_seed": 1}
+    result = bih.evaluate(amnesia, text, idata=bih.sample(amnesia, random_seed=1), **options)
+    assert "reweighted" in " ".join(result.notes)
+    assert_agree(result, bih.evaluate(amnesia, text, **options))
+    again = bih.evaluate(amnesia, text, idata=result.idata, **options)
+    assert again.idata is result.idata
+
+
+def test_chains_are_not_used_where_reweighting_is_unreliable(amnesia):
+    prior = bih.priors.Encompassing(mean=0, sd=0.5)
+    result = bih.evaluate(amnesia, "con > amn", idata=bih.sample(amnesia, draws=200), prior=prior)
     assert result.idata is None
-    assert_agree(result, bih.evaluate(amnesia, "con > 13"))
+    assert_agree(result, bih.evaluate(amnesia, "con > amn", prior=prior))
+
+
+def test_the_chains_of_one_resolved_prior_do_not_pass_for_another_s(amnesia):
+    tied = bih.evaluate(amnesia, "amn = pat")
+    idata = bih.sample(tied.model, random_seed=1)
+    assert bih.evaluate(amnesia, "amn > pat", idata=idata).idata is None
 
 
 def test_an_extended_model_refuses_the_chains_of_the_plain_one(scores):

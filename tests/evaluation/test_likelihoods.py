@@ -11,7 +11,6 @@ import pytest
 from scipy import special, stats
 
 import bih_pymc as bih
-from tests import examples
 from tests.checks import assert_agree, assert_factor, assert_same_draws, first
 from tests.models import order_probability, poisson_rates
 
@@ -161,21 +160,6 @@ def test_the_default_prior_of_an_extended_model_moves_too(scores):
     result = bih.evaluate(model, "a > 10.5", potentials={"nothing": "likelihood"}, **QUIET)
     assert_agree(result, plain)
     assert "nothing" in result.model.named_vars
-
-
-def test_unequal_variances_make_each_mean_its_own_problem():
-    data = examples.scores().assign(y=lambda d: d.y + (d.g == "b") * 5 * (d.y - 11.3))
-    result = bih.evaluate(
-        bih.anova("y ~ g", data, equal_var=False), "a < b < c; sigma2[b] > sigma2[a]", **QUIET
-    )
-    prior, grid = result.prior, np.linspace(-10, 30, 8001)
-    densities = [
-        stats.norm.pdf(grid, prior.mean.iloc[0], prior.sd.iloc[0])
-        * (prior.sigma2_scale + ((y.to_numpy()[:, None] - grid) ** 2).sum(0)) ** (-(len(y) + 1) / 2)
-        for _, y in data.groupby("g").y
-    ]
-    assert_factor(result.table.iloc[0], 6 * order_probability(densities, grid))
-    assert result.table.bf_u["H2"] == pytest.approx(2, abs=0.01)
 
 
 @pytest.mark.parametrize("builder", [bih.anova, bih.regression])

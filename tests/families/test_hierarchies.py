@@ -30,7 +30,8 @@ MODELS = {
 
 
 def test_the_eyewitness_hypothesis_on_synthetic_data():
-    row = first(bih.repeated_measures(WITNESSES, ["a", "b"], "condition"), examples.EYEWITNESS)
+    model = bih.repeated_measures(WITNESSES, ["a", "b"], "condition")
+    row = first(model, examples.EYEWITNESS, prior=bih.priors.Encompassing(sd=np.inf))
     assert row.complexity == pytest.approx(31 / 4480)
     assert row.fit == pytest.approx(0.9535, abs=0.005)
 
@@ -46,10 +47,9 @@ def test_a_paired_comparison_under_a_flat_prior_is_student_t(n, gap, measures):
         bih.repeated_measures(data, list(data), prior=bih.priors.Encompassing(sd=np.inf)), "t0 > t1"
     )
     difference = x[:, 0] - x[:, 1]
-    t = difference.mean() / np.sqrt(
-        (n * difference.var() + x[:, :2].var(axis=0, ddof=1).sum()) / (n + 1) / n
-    )
-    assert_factor(row, np.exp(stats.t.logcdf(t, n + 1) - stats.t.logsf(t, n + 1)), against="c")
+    # The prior of the difference's variance adds one degree of freedom at its estimate.
+    t = difference.mean() / stats.sem(difference)
+    assert_factor(row, np.exp(stats.t.logcdf(t, n) - stats.t.logsf(t, n)), against="c")
 
 
 def test_units_and_origins_do_not_matter():

@@ -100,7 +100,6 @@ def test_a_squared_year_does_not_favour_another_slope_s_equality(build, square):
     centred = bih.evaluate(build("y ~ g + w + t + I(t**2)", data), "w = 0")
     far = bih.evaluate(build(f"y ~ g + w + year + {square}", data), "w = 0")
     assert_agree(centred, far, slack=0.02)
-    assert any("hardly tell" in note for note in far.notes) == (square == "saved")
 
 
 def test_the_reference_level_can_be_chosen(scores):

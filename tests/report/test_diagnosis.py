@@ -17,9 +17,11 @@ def test_each_constraint_has_its_own_probability():
 
 
 def test_an_equality_has_a_bayes_factor_and_no_probability(amnesia):
-    row = bih.evaluate(amnesia, "con > amn = pat").diagnose().loc["H1", "amn = pat"]
+    result = bih.evaluate(amnesia, "con > amn = pat")
+    row = result.diagnose().loc["H1", "amn = pat"]
+    alone = bih.evaluate(amnesia, "amn = pat", prior=result.prior)
     assert np.isnan(row.posterior)
-    assert row.bf_u == pytest.approx(bih.evaluate(amnesia, "amn = pat").table.bf_u["H1"])
+    assert row.bf_u == pytest.approx(alone.table.bf_u["H1"])
     assert row.strained
 
 

@@ -36,7 +36,74 @@ def test_no_display_shows_a_bare_zero_infinity_or_nan():
 
 def test_the_sentence_names_the_hypothesis_that_the_table_puts_on_top(amnesia):
     result = bih.evaluate(amnesia, "con > amn = pat > sim; con > amn > pat = sim", weights=[9, 1])
-    assert "support H2 most. Its Bayes factor is 6.04 against Hu and 3.83" in repr(result)
+    assert "support H2 most. The Bayes factor of H2 is 3.83 against H1 and 6.04" in flat(result)
+
+
+def flat(result):
+    return " ".join(repr(result).split())
+
+
+@pytest.mark.parametrize(
+    ("z", "text", "sentence"),
+    [
+        (2.23, "a > 0", "support H1. Its Bayes factor is 76.7 against its complement and 1.97"),
+        (0.5, "a > 0", "support H1, but only weakly."),
+        (-0.5, "a > 0", "do not support H1, but count only weakly against it."),
+        (-3, "a > 0", "do not support H1. Its Bayes factor is 0.00135 against its complement"),
+        (0.25, "a > 0; a < 0", "favour H1 over H2 only weakly, and do not decide between them."),
+        (0.0, {"same": "a = 0", "more": "a > 0"}, "support 'same' most."),
+    ],
+)
+def test_the_sentence_quotes_what_answers_the_question_and_hedges(z, text, sentence):
+    assert sentence in flat(bih.evaluate(standard(a=z), text))
+
+
+@pytest.mark.parametrize("prior", [None, bih.priors.ZellnerSiow()])
+def test_an_equality_that_wins_outside_its_interval_is_pointed_out(prior):
+    for t, is_told in ((2.1, True), (1.8, False)):
+        result = bih.evaluate(groups([0, t * (2 / 5000) ** 0.5], n=5000), "g0 = g1", prior=prior)
+        assert result.table.bf_u["H1"] > 3
+        for text in (flat(result), result._repr_html_(), result.report()):
+            assert ("interval of g0 - g1 excludes 0" in text) == is_told
+
+
+def test_every_display_shows_the_sample_size_and_what_was_compared(scores):
+    def build(rows):
+        return bih.anova("y ~ h", rows)
+
+    result = bih.evaluate(build(scores), "gap > 0", define={"gap": "v - u"})
+    displays = [
+        result,
+        bih.sensitivity(build(scores), "u > v", priors={}),
+        bih.sequential(build, scores, "u > v", looks=2),
+        bih.synthesize([result]),
+    ]
+    for text in (*map(flat, displays), *(each._repr_html_() for each in displays)):
+        assert "N = 34; the means of y by h (u, v)" in text
+    assert "gap stands for v - u" in flat(result)
+    assert "gap stands for v - u" in result.report()
+    table = bih.evaluate(bih.contingency_table(scores, ["g", "h"]), "P(u | a) > 0.5")
+    assert "N = 34; the probabilities p by g (a, b, c) and h (u, v)" in flat(table)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_told"),
+    [
+        ("absent > present", False),
+        ("abs(absent - present) < 0.1", True),
+        ("0.2 < absent < 0.4", True),
+    ],
+)
+def test_the_note_on_ranges_follows_the_constraints_and_not_their_text(text, is_told):
+    counts = pd.DataFrame({"sign": ["absent", "present"], "n": [7, 3]})
+    notes = bih.evaluate(bih.contingency_table(counts, "sign", "n"), text).notes
+    assert any("range" in note for note in notes) == is_told
+
+
+def test_a_second_reading_of_a_number_is_told_once(scores):
+    model = bih.anova("y ~ C(k) + x", scores.assign(k=scores.index % 2))
+    notes = bih.evaluate(model, "x > 0; x = 0; x < 0").notes
+    assert sum("is read as a number" in note for note in notes) == 1
 
 
 def test_the_display_says_when_no_hypothesis_beats_the_unconstrained_model():

@@ -52,9 +52,11 @@ def test_a_builder_that_ignores_its_rows_is_refused(scores):
         bih.sequential(lambda rows: ANOVA(scores), scores, "a < b", looks=2)
 
 
-def test_a_note_warns_of_equalities_under_a_prior_that_changes(scores):
+def test_a_note_tells_of_a_prior_that_changes(scores):
     data = scores.sample(frac=1, random_state=1)
-    assert "widest" in bih.sequential(ANOVA, data, "a = b", looks=2).notes[0]
+    assert (
+        "set from the data at each look" in bih.sequential(ANOVA, data, "a = b", looks=2).notes[0]
+    )
     fixed = bih.evaluate(ANOVA(data), "a = b").prior
     assert "widest" not in repr(bih.sequential(ANOVA, data, "a = b", looks=2, prior=fixed))
 

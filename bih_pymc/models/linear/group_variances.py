@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
+from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.hypotheses.expressions import Array, combine, parameter
 from bih_pymc.hypotheses.names import Parameters
@@ -58,7 +60,7 @@ class GroupVariances:
         return np.asarray(within * self.pooled.df / within.sum())
 
     @cached_property
-    def _varies(self) -> Array:
+    def _varies(self) -> Mask:
         return (self.counts > 1) & (self.residuals > 1e-20 * self.residuals.max())
 
     @cached_property
@@ -88,7 +90,7 @@ class GroupVariances:
         dfs = np.maximum(self.dfs[used] * efficiency, 1.0)
         fractions = 2 * squares / (dfs + 1)
 
-        def log_evidence(df: Array, count: int, whole: Array, part: Array) -> Array:
+        def log_evidence(df: Any, count: int, whole: Any, part: Any) -> Array:
             gammas = gammaln(df / 2) - math.lgamma(count / 2)
             return np.asarray(gammas - df / 2 * np.log(whole) + count / 2 * np.log(part))
 

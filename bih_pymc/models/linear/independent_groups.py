@@ -144,7 +144,7 @@ class IndependentGroups:
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""
-        values, count = {}, len(self.model.shapes)
+        values, count = dict[int, Array](), len(self.model.shapes)
         for number in self._named(hypothesis):
             mean, variance = self._group(number).mixture.draw([0], rng, size).values()
             values |= {number: mean, count + number: variance}

@@ -9,7 +9,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.standardized import names_coefficient
+from bih_pymc.hypotheses.standardized import names_coefficient, standardizers
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
@@ -20,6 +20,7 @@ from bih_pymc.priors.encompassing import Encompassing, completed
 from bih_pymc.priors.normal import NormalPrior, inverse_gamma
 from bih_pymc.priors.prior import Resolution, Update
 from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.probability.scaled import unscaled
 from bih_pymc.probability.variances import OverVariances
 from bih_pymc.summaries.linear import FirstFit, LinearSummary
 
@@ -44,6 +45,9 @@ class LinearPrior(NormalPrior):
         for each in hypotheses if self.sigma2 else ():
             if not all(names_coefficient(row, len(self.names)) for row in each.constraints):
                 raise ModelError(f"{each.name} names sigma2, which this prior takes as known.")
+        for each in () if self.sigma2 or self.scaling or self.sigma2_df > 1 else hypotheses:
+            if standardizers(each.nonlinear_equalities, len(self.names)):
+                raise unscaled(each)
         return Resolution(self)
 
     def condition(self, summary: object) -> Update:
