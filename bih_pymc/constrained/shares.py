@@ -12,6 +12,7 @@ from bih_pymc.hypotheses.expressions import Array, Expression, combine, number, 
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.kernels.shares import run_chain
 from bih_pymc.kernels.truncated import BETA, GAMMA
+from bih_pymc.mass.fixed_shares import fixed_shares
 from bih_pymc.mass.rare import rejection_draws, staged_draws
 from bih_pymc.mass.shares import LogGammas, Shares
 from bih_pymc.progress import tracked
@@ -34,6 +35,9 @@ def within_bounds(
 def share_draws(posterior: Shares, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
     """Return the cells by chain and draw; None for an equality that takes a general sampler."""
     shape, rng = (sampler.chains, sampler.draws, -1), sampler.rng
+    if fixed := fixed_shares(posterior.shapes, posterior.simplex, hypothesis):
+        cells = share_draws(posterior, fixed.rest, sampler)
+        return None if cells is None else fixed.imposed_on(cells)
     everything = LogGammas(posterior, range(len(posterior.shapes)))
     if not hypothesis.has_equality:
         kept = rejection_draws(

@@ -8,15 +8,17 @@ from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
 from bih_pymc.hypotheses.expressions import (
     Expression,
     parameters_of,
+    solutions,
     with_solution,
 )
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
 from bih_pymc.hypotheses.source import Source
-from bih_pymc.hypotheses.support import bound_rows, total_rows
+from bih_pymc.hypotheses.support import as_fractions, bound_rows, total_rows, totals_of
 
 _MOST_NAMED = 12
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,10 @@ class Reduction:
         """Eliminate the equalities, then keep the feasible regions and the rows that matter."""
         # `=` never stands inside `or`, so every alternative has the same equalities.
         ties = [constraint for constraint in alternatives[0] if constraint.relation == "="]
-        equalities, solved = self._eliminate([tie for tie in ties if not tie.slack.calls])
+        needed = self._beyond_totals(ties)
+        equalities, solved = self._eliminate([tie for tie in needed if not tie.slack.calls])
         nonlinear: dict[Expression, None] = {}
-        for tie in (tie for tie in ties if tie.slack.calls):
+        for tie in (tie for tie in needed if tie.slack.calls):
             slack = tie.slack.substitute(solved)
             if slack.is_constant and slack.constant != 0:
                 raise self._impossible([tie], ties)
@@ -50,6 +53,45 @@ class Reduction:
             raise self._impossible(conflicts, ties)
         name = self.source.name
         return Hypothesis(name, text, outermost(regions), tuple(equalities), tuple(nonlinear))
+
+    def _beyond_totals(self, ties: list[Constraint]) -> list[Constraint]:
+        """Drop the equalities on shares that follow from the others, since shares add up to one."""
+        shares = {position for simplex in self.parameters.simplexes for position in simplex}
+        rows = {
+            k: fraction[0]
+            for k, fraction in enumerate(as_fractions([tie.slack for tie in ties]))
+            if fraction and ties[k].slack.parameters and ties[k].slack.parameters <= shares
+        }
+        totals = totals_of(self.parameters, set(parameters_of(rows.values())))
+        if not totals and not any(ties[k].slack.calls for k in rows):
+            return ties
+        solved, redundant = solutions(totals), set()
+        for k in sorted(rows, key=lambda k: bool(ties[k].slack.calls)):
+            slack = rows[k].substitute(solved)
+            if not slack.is_constant:
+                solved = with_solution(solved, slack)
+            elif abs(slack.constant) <= _ROUNDING * sum(abs(w) for _, w in rows[k].terms):
+                redundant.add(k)
+            else:
+                raise self._off_total(ties, totals) or self._impossible([ties[k]], ties)
+        return [tie for k, tie in enumerate(ties) if k not in redundant]
+
+    def _off_total(
+        self, ties: list[Constraint], totals: list[Expression]
+    ) -> HypothesisError | None:
+        """Return the error for proportions that do not add up to one, if that is the conflict."""
+        _, solved = self._eliminate([tie for tie in ties if not tie.slack.calls])
+        for total in totals:
+            excess = total.substitute(solved)
+            if excess.is_constant and abs(excess.constant) > _ROUNDING:
+                named = [tie for tie in ties if tie.slack.parameters & total.parameters]
+                message = (
+                    f"is impossible: its proportions add up to {1 + excess.constant:.10g}, but "
+                    "they must add up to 1. If they are rounded, write fractions such as 1/3, or "
+                    "leave one of them out."
+                )
+                return self.source.error(message, named[0].start, named[-1].end)
+        return None
 
     def _eliminate(self, ties: list[Constraint]) -> tuple[list[Expression], dict[int, Expression]]:
         """Return the independent equalities as written, and the parameters that they solve for."""

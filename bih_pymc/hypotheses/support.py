@@ -1,6 +1,7 @@
 """The linear constraints that a model's parameters meet of their own accord."""
 
 import math
+from collections.abc import Sequence
 
 from bih_pymc.hypotheses.expressions import Expression, combine, number, parameter
 from bih_pymc.hypotheses.names import Parameters
@@ -29,3 +30,55 @@ def total_rows(parameters: Parameters, named: set[int]) -> list[Expression]:
             else:
                 rows += [number(1 + _THIN) - total, total - number(1 - _THIN)]
     return rows
+
+
+def totals_of(parameters: Parameters, named: set[int]) -> list[Expression]:
+    """Return the sum less one of each simplex whose cells are all named."""
+    return [
+        Expression(tuple((position, 1.0) for position in sorted(simplex)), -1.0)
+        for simplex in parameters.simplexes
+        if named.issuperset(simplex)
+    ]
+
+
+def as_fractions(ties: Sequence[Expression]) -> list[tuple[Expression, Expression] | None]:
+    """Write each equality as a linear numerator over a linear denominator, where it has that form.
+
+    In a chain such as `a/b = c/d = 3`, the value of one ratio is passed on to the others first.
+    """
+    slacks = list(ties)
+    waiting = [k for k, slack in enumerate(slacks) if len(slack.calls) == 1 and not slack.terms]
+    for k in waiting:
+        ((call, weight),) = slacks[k].calls
+        for j, slack in enumerate(slacks):
+            if len(slack.calls) == 2 and (multiple := dict(slack.calls).get(call)):
+                slacks[j] = combine([(slack, 1.0), (slacks[k], -multiple / weight)])
+                if not slack.terms:
+                    waiting.append(j)
+    return [_as_fraction(slack) for slack in slacks]
+
+
+def _as_fraction(slack: Expression) -> tuple[Expression, Expression] | None:
+    """Return a linear numerator and denominator, as `a - 3*b` and `b` for `a/b - 3`, if any."""
+    if not slack.calls:
+        return slack, number(1.0)
+    if slack.terms or len(slack.calls) > 1:
+        return None
+    ((call, weight),) = slack.calls
+    factors = call.arguments if call.function == "product" else (Expression(calls=((call, 1.0),)),)
+    above = [factor for factor in factors if not factor.calls]
+    below = [divisor for factor in factors if (divisor := _divisor(factor))]
+    if len(below) != 1 or len(above) > 1 or len(above) + 1 != len(factors):
+        return None
+    numerator = above[0] if above else number(1.0)
+    return combine([(numerator, weight), (below[0], slack.constant)]), below[0]
+
+
+def _divisor(factor: Expression) -> Expression | None:
+    """Return the linear expression of which a factor is the inverse, if it is one."""
+    if factor.terms or factor.constant or len(factor.calls) != 1:
+        return None
+    ((call, weight),) = factor.calls
+    base, *exponent = call.arguments
+    is_inverse = call.function == "power" and exponent == [number(-1.0)]
+    return base / weight if is_inverse and not base.calls else None

@@ -13,6 +13,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass import quantities
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
+from bih_pymc.mass.fixed_shares import fixed_shares
 from bih_pymc.mass.gaussian import exchangeable_mass
 from bih_pymc.mass.marginals import Marginal, independent_mass
 from bih_pymc.mass.quantities import Cells, UnfitError
@@ -40,6 +41,8 @@ class Shares:
         """Integrate where the hypothesis is an order on independent quantities, and else draw."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
+        if fixed := fixed_shares(self.shapes, self.simplex, hypothesis):
+            return Mass(self.mass(fixed.rest, effort).inside * Estimate(fixed.log_density))
         if exact := self._exact(hypothesis, effort):
             return exact
         if bounded := self._all_but_certain(hypothesis, effort):

@@ -207,3 +207,80 @@ def test_slices_are_paired_by_factor_in_whatever_order_they_are_written():
     model = bih.contingency_table(cells, list(levels), "n", given=list(levels)[:3])
     plain = first(model, "p[:, :, drug, yes] > p[:, :, none, yes]")
     assert_factor(first(model, "P(yes | sex, age, drug) > P(yes | age, sex, none)"), plain.bf_u)
+
+
+def one_way(*counts, labels="abcd"):
+    return pd.DataFrame({"kind": list(labels)[: len(counts)], "n": counts})
+
+
+def point_factor(counts, shares):
+    """The likelihood at some shares, over its mean under the uniform prior."""
+    total = sum(counts)
+    mean = stats.dirichlet_multinomial.pmf(counts, [1] * len(counts), total)
+    return stats.multinomial.pmf(counts, total, shares) / mean
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a = 9/16 & b = 3/16 & c = 3/16 & d = 1/16",
+        "a = .5625 & b = c = .1875",
+        "a/9 = b/3 = c/3 = d",
+        "a/b = 3 & b = c & c/d = 3 & a/d = 9",
+        "a/b = c/d = 3 & b = c & d = 1/16",
+        "a + b = .75 & c + d = .25 & b = c = 3*d & a > b",
+    ],
+)
+def test_mendels_ratios_in_any_spelling(text):
+    model = bih.contingency_table(one_way(315, 101, 108, 32), "kind", "n")
+    row = first(model, text)
+    assert (row.bf_u, row.mcse_u) == (pytest.approx(3245.63, rel=1e-5), 0)
+
+
+def test_a_full_set_of_proportions_is_a_multinomial_likelihood():
+    model, text = bih.contingency_table(one_way(2, 3, 5), "kind", "n"), "a = .4 & b = .3 & c = .3"
+    assert first(model, text).bf_u == pytest.approx(1.746, rel=1e-4)
+    assert first(model, text).complexity == pytest.approx(2)
+    assert bih.marginal_likelihood(model, text).log_value == pytest.approx(
+        stats.multinomial.logpmf([2, 3, 5], 10, [0.4, 0.3, 0.3])
+    )
+    assert np.allclose(bih.sample(model, text, random_seed=1).posterior.p, [0.4, 0.3, 0.3])
+
+
+def test_fixed_sums_leave_the_split_within_them_free():
+    model = bih.contingency_table(one_way(2, 3, 5), "kind", "n")
+    text = "a + b = .7 & c = .3"
+    expected = stats.beta.pdf(0.7, 7, 6) / stats.beta.pdf(0.7, 2, 1)
+    assert first(model, text).bf_u == pytest.approx(expected)
+    p = bih.sample(model, text, random_seed=1).posterior.p.to_numpy().reshape(-1, 3)
+    assert np.allclose(p[:, 2], 0.3)
+    assert stats.kstest(p[:, 0] / 0.7, stats.beta(3, 4).cdf).pvalue > 1e-3
+
+
+def test_the_density_of_ratios_is_on_their_own_scale():
+    # Under the uniform prior, a/c and b/c have the density 2 / (1 + a/c + b/c)^3.
+    model = bih.contingency_table(one_way(2, 3, 5), "kind", "n")
+    assert first(model, "a/c = 2 & b/c = 3").complexity == pytest.approx(2 / 6**3)
+
+
+def test_each_sample_can_have_its_full_set_of_proportions():
+    model = bih.contingency_table(TRIAL, ["dose", "cured"], "n", "dose")
+    each = [point_factor(counts, [0.3, 0.7]) for counts in TRIAL.n.to_numpy().reshape(3, 2)]
+    assert first(model, "p[:, yes] = .3 & p[:, no] = .7").bf_u == pytest.approx(np.prod(each))
+    order = "p[2, yes] > p[3, yes]"
+    assert first(model, f"p[1, yes] = .3 & p[1, no] = .7 & {order}").bf_u == pytest.approx(
+        each[0] * first(model, order).bf_u
+    )
+    assert_factor(
+        first(model, "p[1, yes] = p[2, yes] & p[1, no] = p[2, no]"),
+        special.beta(11, 18) / special.beta(4, 10) / special.beta(8, 9),
+        1e-5,
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "total"), [("a = .4 & b = .3 & c = .4", "1.1"), ("a = b = c = .333", "0.999")]
+)
+def test_proportions_must_add_up_to_one(text, total):
+    with pytest.raises(bih.HypothesisError, match=f"add up to {total}, but they must add up to 1"):
+        bih.evaluate(bih.contingency_table(one_way(2, 3, 5), "kind", "n"), text)
