@@ -7,8 +7,15 @@ import pandas as pd
 from formulae.categorical import Encoding
 
 from bih_pymc.data import columns
-from bih_pymc.data.columns import Factor, Mask, Names, Numeric
+from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
 from bih_pymc.data.components import Coded, Component
+from bih_pymc.data.continuous import require_clusters, require_groups, require_repeated_labels
+from bih_pymc.data.labels import read_factor
+from bih_pymc.data.misreadings import why_text
+from bih_pymc.data.outliers import Screen
+from bih_pymc.data.rows import complete_rows
+from bih_pymc.data.slips import require_no_slips
+from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.data.terms import Product, read_terms
 from bih_pymc.errors import DataError
 
@@ -58,13 +65,23 @@ def read_formula(
     if response.name in components:
         raise DataError(f"{response.name!r} stands on both sides of the formula.")
     used = [name for part in (response, *components.values()) for name in part.columns]
-    raw = {name: columns.column(data, name) for name in used}
-    if not raw:
+    if not used:
         raise DataError(f"The formula {formula!r} names no column.")
+    meant = columns.meant_as_is(as_is, data.columns)
     clusters = {part.name for _, factor in pairs for part in factor}
-    coded = {name: _as_coded(part, raw, name in clusters) for name, part in components.items()}
-    labelled = {name: columns.read_factor(each.values) for name, each in coded.items() if each}
-    kept, notes = columns.complete_rows(list(raw.values()), list(labelled.values()))
+    data, removed = without_summary_rows(data, response.columns, used, meant)
+    raw = {name: columns.column(data, name) for name in used}
+    coded = {
+        name: _as_coded(part, raw, name in clusters, meant) for name, part in components.items()
+    }
+    labelled = {
+        name: _read_labels(components[name], each.values, name in clusters, meant)
+        for name, each in coded.items()
+        if each
+    }
+    groups = [factor for name, factor in labelled.items() if name not in clusters]
+    kept, notes = complete_rows(list(raw.values()), groups)
+    notes += [*removed, *(note for factor in labelled.values() for note in factor.notes)]
     outcome, *more = _evaluate(response, raw, kept)
     if more:
         raise DataError(f"The outcome {response.name!r} must be one column.")
@@ -84,20 +101,59 @@ def read_formula(
             variables.numbers[name] = _evaluate(part, raw, kept)
             continue
         declared = bool(part.code) or name in clusters
-        doubt = not declared and (columns.is_boolean(raw[name]) or columns.looks_numeric(raw[name]))
+        doubt = not declared and (
+            columns.is_boolean(raw[name])
+            or (name not in meant and columns.looks_numeric(raw[name]))
+        )
         (variables.undecided if doubt else variables.factors)[name] = factor
         if each.encoding:
             variables.encodings[name] = (
                 each.encoding() if callable(each.encoding) else each.encoding
             )
+    parts = [response, *(components[name] for name in variables.numbers)]
+    trusted = AsIs(meant.names | set(response.columns)) if expects_outliers else meant
+    _require_plausible(variables, parts, raw, kept, trusted)
     return variables
+
+
+def _read_labels(part: Component, series: pd.Series, is_cluster: bool, meant: AsIs) -> Factor:
+    """Read a column that the formula takes as groups or as clusters."""
+    factor = read_factor(series, meant)
+    if series.name in meant:
+        return factor
+    if is_cluster:
+        require_clusters(factor)
+        return factor
+    if part.code:
+        require_repeated_labels(factor)
+    elif not columns.looks_numeric(series):
+        require_groups(factor, series)
+    require_no_slips(factor)
+    return factor
+
+
+def _require_plausible(
+    variables: Variables, parts: list[Component], raw: dict[str, pd.Series], kept: Mask, meant: AsIs
+) -> None:
+    """Refuse missing-value codes in any column of numbers, and outliers in an untransformed one."""
+    numbers = {
+        name: raw[name]
+        for part in parts
+        for name in part.columns
+        if not part.code or columns.holds_numbers(raw[name])
+    }
+    screen = Screen.of(list(numbers.values()), kept, list(variables.factors.values()), meant)
+    screen.require_no_codes(parts[0].columns)
+    screen.require_no_outliers([part.name for part in parts if not part.code])
 
 
 def _term(term: Product) -> Term:
     return tuple(part.name for part in term)
 
 
-def _as_coded(part: Component, raw: dict[str, pd.Series], is_cluster: bool) -> Coded | None:
+def _as_coded(
+    part: Component, raw: dict[str, pd.Series], is_cluster: bool, meant: AsIs
+) -> Coded | None:
     """Return the labels of a component on all rows, or None if it is computed or a number."""
     if part.code:
         return part.computed(raw) if part.declares_column else None
@@ -106,7 +162,9 @@ def _as_coded(part: Component, raw: dict[str, pd.Series], is_cluster: bool) -> C
         return Coded(series)
     if columns.holds_numbers(series):
         return None
-    if series.dtype.kind in "mM":
+    if part.name in meant:
+        return Coded(series)
+    if columns.holds_times(series):
         raise DataError(
             f"{part.name!r} holds dates or times. Convert it to numbers for a slope, or write "
             f"C({part.name}) for groups."
@@ -116,15 +174,17 @@ def _as_coded(part: Component, raw: dict[str, pd.Series], is_cluster: bool) -> C
         odd = labels[~labels.str.fullmatch(r"(-?\d+(\.0)?)?")]
         if len(odd):
             worst = odd[pd.to_numeric(odd, errors="coerce").isna()]
-            raise DataError(_text_or_numbers(part.name, (worst if len(worst) else odd).iloc[0]))
+            example = (worst if len(worst) else odd).iloc[0]
+            raise DataError(_text_or_numbers(part.name, example, why_text(series, example)))
     return Coded(series)
 
 
-def _text_or_numbers(name: str, example: str) -> str:
-    return (
-        f"{name!r} looks like numbers but is held as text, such as {example!r}. For a slope, "
-        f"convert it to numbers, with NaN for what is missing. For groups, write C({name})."
+def _text_or_numbers(name: str, example: str, cause: str = "") -> str:
+    remedy = cause or (
+        "For a slope, convert it to numbers, with NaN for what is missing. For groups, write "
+        f"C({name})."
     )
+    return f"{name!r} looks like numbers but is held as text, such as {example!r}. {remedy}"
 
 
 def _arguments(part: Component, raw: dict[str, pd.Series], kept: Mask) -> dict[str, pd.Series]:
@@ -141,7 +201,7 @@ def _arguments(part: Component, raw: dict[str, pd.Series], kept: Mask) -> dict[s
 def _computed_factor(name: str, values: pd.Series | np.ndarray, count: int) -> Factor:
     if np.shape(values) != (count,) or columns.is_missing(series := pd.Series(values)).any():
         raise DataError(f"{name} must give one label for each row.")
-    return columns.read_factor(series.rename(name)).within(np.ones(count, dtype=bool))
+    return read_factor(series.rename(name), AsIs()).within(np.ones(count, dtype=bool))
 
 
 def _evaluate(part: Component, raw: dict[str, pd.Series], kept: Mask) -> list[Numeric]:

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import Factor, Mask, Names
 from bih_pymc.data.design import cells_of, require_few
+from bih_pymc.data.labels import read_factor
+from bih_pymc.data.slips import require_no_slips
+from bih_pymc.data.totals import find_totals, last_digit
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 
@@ -31,6 +35,8 @@ def read_group_table(stats: pd.DataFrame, as_is: Names = None) -> GroupTable:
     columns.require_frame(stats, "stats")
     mean, sd, n = (columns.read_numbers(_statistic(stats, names)) for names in _SPELLINGS)
     labels = _labels(stats)
+    known = [*stats.columns.get_level_values(-1), *(series.name for series in labels)]
+    meant = columns.meant_as_is(as_is, known)
     rows = labels[0].tolist() if len(labels) == 1 else stats.index.tolist()
 
     def refuse(wrong: Mask, problem: str) -> None:
@@ -38,16 +44,22 @@ def read_group_table(stats: pd.DataFrame, as_is: Names = None) -> GroupTable:
             raise DataError(f"Group {rows[wrong.argmax()]!r} {problem}.")
 
     blank = np.isnan(mean) & np.isnan(sd) & np.isnan(n)
-    kept = ~blank & (n != 0)
+    sizes = np.where(blank, 0.0, np.nan_to_num(n))
+    totals, notes = find_totals(labels, sizes, "size", meant, _Pooling(mean, sd, n).holds)
+    kept = ~blank & (n != 0) & ~totals
     refuse(kept & ~((n > 0) & (n % 1 == 0)), "needs a size that is a whole number, 0 or more")
     refuse(kept & np.isnan(mean), "has no mean")
     refuse(kept & (n > 1) & np.isnan(sd), "has no standard deviation")
     refuse(kept & (sd < 0), "has a negative standard deviation")
-    factors = [columns.read_factor(_in_order(series)) for series in labels]
+    factors = [read_factor(_in_order(series), meant) for series in labels]
     refuse(kept & np.any([factor.codes < 0 for factor in factors], axis=0), "lacks a label")
     if not kept.any():
         raise DataError("No group has any data.")
     factors = [factor.within(kept) for factor in factors]
+    for factor in factors:
+        notes += factor.notes
+        if factor.name not in meant:
+            require_no_slips(factor, sizes[kept].astype(np.int64), factors)
     size = math.prod(map(len, factors))
     require_few(size, factors)
     cells, repeated = cells_of(factors), np.zeros(len(kept), dtype=bool)
@@ -56,7 +68,27 @@ def read_group_table(stats: pd.DataFrame, as_is: Names = None) -> GroupTable:
     counts, means, squares = np.zeros((3, size))
     counts[cells], means[cells] = n[kept], mean[kept]
     squares[cells] = (n[kept] - 1) * np.nan_to_num(sd[kept]) ** 2
-    return GroupTable(factors, counts, means, squares)
+    return GroupTable(factors, counts, means, squares, tuple(notes))
+
+
+@dataclass(frozen=True)
+class _Pooling:
+    """The statistics in each row of a table."""
+
+    mean: Array
+    sd: Array
+    n: Array
+
+    def holds(self, row: int, parts: NDArray[np.intp]) -> bool:
+        """Return whether a row's mean and SD are those of some other rows together, or their sums."""
+        mean, sd, n = self.mean[parts], np.nan_to_num(self.sd[parts]), self.n[parts]
+        if np.allclose([mean.sum(), sd.sum()], [self.mean[row], self.sd[row]]):
+            return True
+        centre = n @ mean / n.sum()
+        spread = math.sqrt(((n - 1) @ sd**2 + n @ (mean - centre) ** 2) / (n.sum() - 1))
+        slack = min(last_digit(np.append(mean, self.mean[row])), 0.1 * spread)
+        is_spread = not abs(self.sd[row] - spread) > slack + 0.01 * spread
+        return bool(abs(self.mean[row] - centre) <= slack + 1e-9 * spread and is_spread)
 
 
 def _in_order(labels: pd.Series) -> pd.Series:
@@ -90,6 +122,8 @@ def _labels(stats: pd.DataFrame) -> list[pd.Series]:
             )
     default = ["group"] if index.nlevels == 1 else [f"factor{k + 1}" for k in range(index.nlevels)]
     return [
-        pd.Series(index.get_level_values(k), name=default[k] if name is None else name)
+        columns.decoded(
+            pd.Series(index.get_level_values(k), name=default[k] if name is None else name)
+        )
         for k, name in enumerate(index.names)
     ]

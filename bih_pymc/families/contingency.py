@@ -8,6 +8,7 @@ import pandas as pd
 import pymc as pm
 
 from bih_pymc.constrained.shares import share_draws
+from bih_pymc.data.columns import Names
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes, free_name
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -28,6 +29,7 @@ def contingency_table(
     count: str | None = None,
     given: str | Sequence[str] | None = None,
     *,
+    as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
     """Build a multinomial model with a probability for each cell of a table.
@@ -43,6 +45,8 @@ def contingency_table(
     given : str or list of str, optional
         The factors whose totals were fixed by design. The probabilities then add up to one within
         each of their levels, as for independent binomials.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
         By default ``priors.Dirichlet(1)``, which is uniform.
 
@@ -61,7 +65,7 @@ def contingency_table(
     16.0
     """
     return Contingency(
-        Dirichlet() if prior is None else prior, read_table(data, factors, count, given)
+        Dirichlet() if prior is None else prior, read_table(data, factors, count, given, as_is)
     ).model()
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.classes import class_draws
+from bih_pymc.data.columns import Names
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -26,7 +27,12 @@ from bih_pymc.summaries.patterns import PatternSummary, read_patterns
 
 
 def latent_class(
-    data: pd.DataFrame, classes: int, count: str | None = None, *, prior: Prior | None = None
+    data: pd.DataFrame,
+    classes: int,
+    count: str | None = None,
+    *,
+    as_is: Names = None,
+    prior: Prior | None = None,
 ) -> pm.Model:
     """Build a mixture of classes, within each of which binary items are independent.
 
@@ -41,6 +47,8 @@ def latent_class(
         The number of classes, which are labelled 1, 2, and so on.
     count : str, optional
         A column with the number of people who gave each row's answers.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
         By default ``priors.Dirichlet(1)``, which is uniform.
 
@@ -59,7 +67,7 @@ def latent_class(
     0.5
     """
     return LatentClass(
-        Dirichlet() if prior is None else prior, read_patterns(data, classes, count)
+        Dirichlet() if prior is None else prior, read_patterns(data, classes, count, as_is)
     ).model()
 
 

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import FunctionGraph
@@ -37,7 +39,14 @@ def shape_of(variable: TensorVariable) -> tuple[int, ...]:
 
 def axis_of(labels: Iterable[object] | None, length: int, ordered: bool = True) -> Axis:
     """Label an axis by its coordinates, or by position if they are missing or repeat."""
-    spelled = tuple(canonical(str(label)) for label in (() if labels is None else labels))
+    values = list(() if labels is None else labels)
+    if values and isinstance(values[0], datetime | timedelta | np.datetime64 | np.timedelta64):
+        # An index spells whole days without a time, however each library stores them.
+        index = pd.Index(values)
+        if isinstance(index, pd.DatetimeIndex) and index.is_normalized:
+            index = index.tz_localize(None)
+        values = list(index.astype(str))
+    spelled = tuple(canonical(str(label)) for label in values)
     distinct = len(set(spelled)) == length
     return Axis(spelled if distinct else tuple(map(str, range(length))), ordered or not distinct)
 

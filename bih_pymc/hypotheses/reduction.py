@@ -1,7 +1,7 @@
 """Reduce constraints to their essentials, and refuse those that cannot hold together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
@@ -15,7 +15,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
 from bih_pymc.hypotheses.source import Source
-from bih_pymc.hypotheses.support import as_fractions, bound_rows, total_rows, totals_of
+from bih_pymc.hypotheses.support import as_fraction, bound_rows, total_rows, totals_of, unchained
 
 _MOST_NAMED = 12
 _ROUNDING = 1e-12
@@ -57,11 +57,12 @@ class Reduction:
     def _beyond_totals(self, ties: list[Constraint]) -> list[Constraint]:
         """Drop the equalities on shares that follow from the others, since shares add up to one."""
         shares = {position for simplex in self.parameters.simplexes for position in simplex}
-        rows = {
-            k: fraction[0]
-            for k, fraction in enumerate(as_fractions([tie.slack for tie in ties]))
-            if fraction and ties[k].slack.parameters and ties[k].slack.parameters <= shares
-        }
+        places = [k for k, tie in enumerate(ties) if frozenset() < tie.slack.parameters <= shares]
+        ties, rows = list(ties), {}
+        for k, slack in zip(places, unchained([ties[k].slack for k in places]), strict=True):
+            ties[k] = replace(ties[k], slack=slack)
+            if fraction := as_fraction(slack):
+                rows[k] = fraction[0]
         totals = totals_of(self.parameters, set(parameters_of(rows.values())))
         if not totals and not any(ties[k].slack.calls for k in rows):
             return ties

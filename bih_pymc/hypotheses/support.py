@@ -41,24 +41,23 @@ def totals_of(parameters: Parameters, named: set[int]) -> list[Expression]:
     ]
 
 
-def as_fractions(ties: Sequence[Expression]) -> list[tuple[Expression, Expression] | None]:
-    """Write each equality as a linear numerator over a linear denominator, where it has that form.
-
-    In a chain such as `a/b = c/d = 3`, the value of one ratio is passed on to the others first.
-    """
+def unchained(ties: Sequence[Expression]) -> list[Expression]:
+    """Write `a/b = c/d = 3` as `a/b = 3 & c/d = 3`, which has the same density."""
     slacks = list(ties)
     waiting = [k for k, slack in enumerate(slacks) if len(slack.calls) == 1 and not slack.terms]
     for k in waiting:
+        if not slacks[k].calls:
+            continue
         ((call, weight),) = slacks[k].calls
         for j, slack in enumerate(slacks):
             if len(slack.calls) == 2 and (multiple := dict(slack.calls).get(call)):
                 slacks[j] = combine([(slack, 1.0), (slacks[k], -multiple / weight)])
                 if not slack.terms:
                     waiting.append(j)
-    return [_as_fraction(slack) for slack in slacks]
+    return slacks
 
 
-def _as_fraction(slack: Expression) -> tuple[Expression, Expression] | None:
+def as_fraction(slack: Expression) -> tuple[Expression, Expression] | None:
     """Return a linear numerator and denominator, as `a - 3*b` and `b` for `a/b - 3`, if any."""
     if not slack.calls:
         return slack, number(1.0)

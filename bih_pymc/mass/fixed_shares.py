@@ -14,7 +14,7 @@ from scipy.special import gammaln
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number, parameters_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.polyhedra import linked
-from bih_pymc.hypotheses.support import as_fractions
+from bih_pymc.hypotheses.support import as_fraction
 
 _LEAST_SHARE = 1e-14
 
@@ -45,7 +45,7 @@ def fixed_shares(
     """Split off the simplexes that the equalities fix; None if there are none."""
     ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
     bounded = {position for region in hypothesis.regions for position in region.parameters}
-    pools, log_density, used = [], 0.0, set()
+    pools, log_density, used = [], 0.0, set[Expression]()
     for block in linked(frozenset(simplex[list(tie.parameters)].tolist()) for tie in ties):
         if point := _point(shapes, simplex, [ties[k] for k in block], bounded):
             pools += point[0]
@@ -81,7 +81,7 @@ def _point(
     shapes: Array, simplex: NDArray[np.intp], ties: Sequence[Expression], bounded: set[int]
 ) -> tuple[list[tuple[NDArray[np.intp], float]], float] | None:
     """Return the pools with their shares and the log density, if the ties leave one inner point."""
-    fractions = [fraction for fraction in as_fractions(ties) if fraction]
+    fractions = [fraction for tie in ties if (fraction := as_fraction(tie))]
     if len(fractions) < len(ties):
         return None
     samples = np.unique(simplex[parameters_of(ties)])

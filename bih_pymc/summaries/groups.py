@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bih_pymc.data.columns import Factor, Names, Numeric
 from bih_pymc.data.design import Block, cells_of, require_few
 from bih_pymc.data.formulas import Variables, read_formula
+from bih_pymc.data.rows import identifies
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Variable
@@ -139,7 +140,10 @@ def lone_labels(factors: Sequence[Factor]) -> list[str]:
     notes = []
     for factor in factors:
         lone = np.array(factor.axis.labels, dtype=object)[np.bincount(factor.codes) == 1]
-        notes += [f"In {factor.name}, only one row has {listing(lone)}."] * bool(len(lone))
+        if len(lone) and identifies(factor):
+            notes.append(f"In {factor.name}, {len(lone):,} of the labels have only one row.")
+        elif len(lone):
+            notes.append(f"In {factor.name}, only one row has {listing(lone)}.")
     return notes
 
 

@@ -1,5 +1,6 @@
 """From binary items to response patterns with their counts."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -9,7 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bih_pymc.data import columns
-from bih_pymc.data.columns import Factor
+from bih_pymc.data.columns import AsIs, Factor, Names
+from bih_pymc.data.counts import read_counts, require_no_counts
+from bih_pymc.data.labels import read_factor
+from bih_pymc.data.slips import require_no_slips
+from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
 
@@ -67,25 +72,30 @@ class PatternSummary:
         return Parameters([rates, Variable("w", (classes,), (0.0, 1.0), (0,))])
 
 
-def read_patterns(data: pd.DataFrame, classes: int, count: str | None) -> PatternSummary:
+def read_patterns(
+    data: pd.DataFrame, classes: int, count: str | None, as_is: Names = None
+) -> PatternSummary:
     """Read every column but the count as an item."""
     columns.require_frame(data)
     if not isinstance(classes, Integral) or not 1 <= classes <= MOST_CLASSES:
         raise DataError(
             f"classes must be a whole number from 1 to {MOST_CLASSES}, not {classes!r}."
         )
-    weights = columns.read_counts(data, count)
+    meant = columns.meant_as_is(as_is, data.columns)
     names = [canonical(str(name)).strip() for name in data.columns]
     names = [name for name in names if count is None or name != canonical(str(count)).strip()]
-    items = [columns.read_factor(columns.column(data, name)) for name in names]
-    if not items:
+    if not names:
         raise DataError("The data have no item.")
-    for item in (item for item in items if not 0 < len(item) <= 2):
-        found = listing(item.axis.labels, 5) or "no answers"
-        raise DataError(
-            f"The item {item.name!r} must be binary, but it has {found}. "
-            "Every column is an item: leave other columns out, and name one with counts as count=."
-        )
+    data, weights, notes = read_counts(data, count, names, meant)
+    if count is None:
+        data, notes = without_summary_rows(data, names, names, meant)
+        weights = weights[: len(data)]
+    items = [read_factor(columns.column(data, name), meant) for name in names]
+    for item in items:
+        notes += item.notes
+        _require_binary(item, weights, meant)
+    if count is None:
+        _require_no_counts(data, items, meant)
     pairs = {item.axis.labels for item in items if len(item) == 2}
     successes = [_success(item, pairs) for item in items]
     answers = np.column_stack(
@@ -94,7 +104,7 @@ def read_patterns(data: pd.DataFrame, classes: int, count: str | None) -> Patter
             for item, own in zip(items, successes, strict=True)
         ]
     )
-    blank, notes = (answers < 0).all(axis=1), []
+    blank = (answers < 0).all(axis=1)
     if weights[blank].sum():
         notes.append(f"Dropped {weights[blank].sum():,} people who answered no item.")
     if partly := weights[~blank & (answers < 0).any(axis=1)].sum():
@@ -112,6 +122,30 @@ def read_patterns(data: pd.DataFrame, classes: int, count: str | None) -> Patter
     return PatternSummary(
         tuple(names), patterns, totals.to_numpy(np.int64, copy=True), int(classes), tuple(notes)
     )
+
+
+def _require_binary(item: Factor, people: NDArray[np.int64], meant: AsIs) -> None:
+    if not 0 < len(item) <= 2:
+        found = listing(item.axis.labels, 5) or "no answers"
+        raise DataError(
+            f"The item {item.name!r} must be binary, but it has {found}. Every column is an item: "
+            "leave out other columns and any row of totals, name a column of counts as count=, and "
+            "write a missing answer as NaN."
+        )
+    if item.name not in meant:
+        require_no_slips(item, people)
+
+
+def _require_no_counts(data: pd.DataFrame, items: list[Factor], meant: AsIs) -> None:
+    """Refuse a column of counts that passes for an item, since it has only two values."""
+    codings = Counter(item.axis.labels for item in items)
+    odd = [
+        item
+        for item in items
+        if codings[item.axis.labels] == 1 and not set(item.axis.labels) <= {"0", "1"}
+    ]
+    if odd and (others := [item for item in items if item.axis.labels != odd[-1].axis.labels]):
+        require_no_counts(data, others, meant)
 
 
 def _success(item: Factor, pairs: set[tuple[str, ...]]) -> str:

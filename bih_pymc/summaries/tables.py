@@ -10,7 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bih_pymc.data import columns
+from bih_pymc.data.columns import Names
+from bih_pymc.data.continuous import require_repeated_labels
+from bih_pymc.data.counts import read_counts, require_no_counts
 from bih_pymc.data.design import cells_of
+from bih_pymc.data.labels import read_factor
+from bih_pymc.data.rows import complete_rows, require_one_header
+from bih_pymc.data.slips import require_no_slips
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import Parameters, Variable
 
@@ -54,6 +60,7 @@ def read_table(
     factors: str | Sequence[str],
     count: str | None,
     given: str | Sequence[str] | None,
+    as_is: Names = None,
 ) -> TableSummary:
     """Cross-tabulate some columns."""
     columns.require_frame(data)
@@ -62,10 +69,19 @@ def read_table(
         raise DataError(f"given names {listing(strangers)}, which must be among the factors too.")
     if len(fixed) == len(names) or count in names:
         raise DataError("At least one factor must be an outcome: neither given nor the count.")
+    meant = columns.meant_as_is(as_is, data.columns)
+    data, weights, removed = read_counts(data, count, names, meant)
     raw = [columns.column(data, name) for name in names]
-    read = [columns.read_factor(series) for series in raw]
-    weights = columns.read_counts(data, count)
-    kept, notes = columns.complete_rows(raw, read, weights)
+    read = [read_factor(series, meant) for series in raw]
+    if count is None:
+        removed += require_no_counts(data, read, meant)
+        require_one_header(data, read, meant)
+    for factor in read:
+        if factor.name not in meant:
+            require_repeated_labels(factor, weights)
+            require_no_slips(factor, weights, read if count else ())
+    kept, notes = complete_rows(raw, read, weights)
+    notes += [*removed, *(note for factor in read for note in factor.notes)]
     # An outcome that nobody had is an empty cell, but a sample without people tells nothing.
     read = [
         own.within(kept & (weights > 0))
@@ -90,13 +106,4 @@ def read_table(
     empty = np.broadcast_to(counts.sum(axis=outcomes, keepdims=True) == 0, shape)
     axes = tuple(replace(own.axis, name=own.name) for own in read)
     variable = Variable("p", axes, (0.0, 1.0), outcomes, frozenset(np.flatnonzero(empty).tolist()))
-    unused = [
-        str(name)
-        for name in data.columns
-        if str(name).casefold() in ("n", "count", "freq", "frequency")
-    ]
-    if count is None and set(unused) - set(names):
-        notes.append(
-            f"Each row counts as one person. If {unused[0]!r} holds counts, pass count={unused[0]!r}."
-        )
     return TableSummary(variable, counts.astype(np.int64), tuple(notes))

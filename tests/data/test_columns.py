@@ -124,8 +124,6 @@ def test_numbers_in_a_hypothesis_are_not_groups():
         ("y ~ g", with_value("y", "n/a"), "'y' must hold numbers, but it holds 'n/a'"),
         ("y ~ g + x", with_value("x", "n/a"), "'x' looks like numbers.*'n/a'"),
         ("y ~ g", with_value("g", "A"), "'A', 'a', which differ only"),
-        ("y ~ g", with_value("g", "a "), "'a', 'a ', which differ only"),
-        ("y ~ g", with_value("g", "a\u200b"), "which differ only"),
         ("y ~ g", with_value("g", "."), "may mark a missing value"),
         ("y ~ g", with_value("y", np.inf), "'y' has an infinite value, in row 0"),
         ("y ~ g", CLEAN.assign(y=0.1), "'y' is constant"),
@@ -145,7 +143,11 @@ def test_numbers_in_a_hypothesis_are_not_groups():
         ("y ~ g", pd.DataFrame({"y;g": ["1;a"]}), "sep=';'"),
         ("y ~ `g", CLEAN, "Cannot read the formula"),
         ("g", CLEAN, "Cannot read the formula"),
-        ("y ~ C(x)", examples.scores(1, (700,) * 3), "limit of 2,000"),
+        (
+            "y ~ g",
+            examples.scores(1, (700,) * 3).assign(g=lambda d: "g" + d.x.astype(str)),
+            "limit of 2,000",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,0 +1,107 @@
+"""A column read as group labels, with one spelling for each group."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.data import columns
+from bih_pymc.data.columns import AsIs, Factor, way_out
+from bih_pymc.errors import DataError, listing
+from bih_pymc.graphs.view import axis_of
+from bih_pymc.hypotheses.names import Axis, as_number, canonical
+
+_PLACEHOLDERS = {".", "..", "?", "-", "--", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b-\u200f\u2060\ufeff]")
+_ALLELE_PAIRS = re.compile(r"(?:([^\W\d])[/|]?\1[ ;_]?)+")
+_TRAITS = re.compile(r"[a-z][A-Z]")
+
+
+def read_factor(series: pd.Series, meant: AsIs) -> Factor:
+    """Return a column as group labels: in a categorical's own order, or else sorted."""
+    name = str(series.name)
+    codes, values = columns.distinct(series)
+    is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
+    is_ordered = isinstance(series.dtype, pd.CategoricalDtype) and bool(series.dtype.ordered)
+    if values and columns.holds_times(times := pd.Series(values)):
+        labels, notes = list(axis_of(values, len(values)).labels), list[str]()
+        order = range(len(labels)) if is_ordered else times.argsort()
+        axis = Axis(tuple(labels[k] for k in order), ordered=True)
+    else:
+        labels, notes = _without_padding(name, values)
+        distinct = [label for label in dict.fromkeys(labels) if label]
+        is_numeric = all(as_number(label) is not None for label in distinct)
+        if name not in meant:
+            used = np.flatnonzero(np.bincount(codes.astype(np.intp) + 1)[1:])
+            notes += _require_one_spelling(name, {labels[k] for k in used} - {""})
+            if not is_categorical:
+                _refuse_placeholders(name, distinct)
+        if is_numeric and not is_ordered:
+            distinct.sort(key=float)
+        elif not is_categorical:
+            distinct.sort()
+        axis = Axis(tuple(distinct), is_ordered or is_numeric or distinct == ["False", "True"])
+    places = [*(axis.places.get(label, -1) for label in labels), -1]
+    codes = np.array(places, dtype=np.min_scalar_type(-len(places)))[codes]
+    return Factor(name, codes, axis, tuple(notes))
+
+
+def _without_padding(name: str, values: list[object]) -> tuple[list[str], list[str]]:
+    """Spell alike the values that differ only in white space or invisible characters."""
+    labels = [columns.label_of(value) for value in values]
+    spellings: dict[str, dict[int, str]] = {}
+    for k, value in enumerate(values):
+        if isinstance(value, str):
+            spellings.setdefault(" ".join(_INVISIBLE.sub("", labels[k]).split()), {})[k] = value
+    merged = 0
+    for label, variants in spellings.items():
+        is_merged = len(set(map(canonical, variants.values()))) > 1
+        if is_merged and label:
+            for k in variants:
+                labels[k] = label
+            merged += 1
+    if not merged:
+        return labels, []
+    # The labels may be people's names, so the note does not quote them.
+    how_many = "one label was" if merged == 1 else f"{merged:,} labels were"
+    return labels, [
+        f"In {name}, {how_many} typed with and without stray spaces or invisible characters. "
+        "These spellings count as the same label."
+    ]
+
+
+def _require_one_spelling(name: str, labels: set[str]) -> list[str]:
+    """Refuse labels that differ only in case or notation, unless they are genotypes."""
+    spellings: dict[str | float, list[str]] = {}
+    for label in labels:
+        number = as_number(label)
+        key = _INVISIBLE.sub("", label.casefold()).replace(" ", "") if number is None else number
+        spellings.setdefault(key, []).append(label)
+    notes = []
+    for variants in sorted(sorted(each) for each in spellings.values() if len(each) > 1):
+        if not _are_genotypes(variants, is_whole_column=len(spellings) == 1):
+            raise DataError(
+                f"{name!r} has the labels {listing(variants)}, which differ only in case, spaces "
+                f"or spelling. Spell one group one way. {way_out(name, 'they are distinct groups')}"
+            )
+        notes.append(f"In {name}, case tells the groups {listing(variants)} apart.")
+    return notes
+
+
+def _are_genotypes(variants: list[str], is_whole_column: bool) -> bool:
+    """Recognise `AA`, `Aa`, `aa` and `AB`, `Ab`, `aB`, `ab`, in which case marks dominance."""
+    if all(_ALLELE_PAIRS.fullmatch(label.casefold()) for label in variants):
+        # `Aa` and `aA` may be one heterozygote.
+        are_distinct = len({"".join(sorted(label.replace(" ", ""))) for label in variants})
+        return are_distinct == len(variants) and (is_whole_column or len(variants) > 2)
+    is_short = all(len(label) <= 3 for label in variants)
+    return is_whole_column and is_short and any(map(_TRAITS.search, variants))
+
+
+def _refuse_placeholders(name: str, labels: list[str]) -> None:
+    for label in labels:
+        if label.casefold() in _PLACEHOLDERS and not (label == "-" and "+" in labels):
+            raise DataError(
+                f"{name!r} has the label {label!r}, which may mark a missing value. If so, replace "
+                f"it by NaN. {way_out(name, 'it is a group')}"
+            )
