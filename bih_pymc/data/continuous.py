@@ -24,7 +24,9 @@ def require_groups(factor: Factor, series: pd.Series) -> None:
     is_even = len(labels) > 0 and sizes.max() <= 1.5 * sizes.min() and sizes.min() > 1
     is_thin = len(labels) > _FEW and np.median(sizes) < 2
     if is_thin or (len(labels) > _MANY and (not is_even or _are_fractional(labels))):
-        raise _refusal(factor, labels, "It is a categorical. " if is_categorical else "")
+        storage = "a categorical" if is_categorical else "text"
+        cause = "" if columns.holds_numbers(series) else f"It is held as {storage}. "
+        raise _refusal(factor, labels, cause)
 
 
 def require_repeated_labels(factor: Factor, people: NDArray[np.int64] | None = None) -> None:

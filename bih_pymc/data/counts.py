@@ -38,7 +38,12 @@ def read_counts(
     named = [columns.column(data, factor) for factor in factors]
     # Totals over a column that is not among the factors would count everyone twice too.
     labels = [*named, *_layers(data, [*factors, name])]
-    totals, notes = find_totals(labels, counts, "count", meant)
+    codes = np.column_stack([columns.distinct(series)[0] for series in labels])
+    cells = pd.factorize(np.unique(codes, axis=0, return_inverse=True)[1])[0]
+    firsts = np.unique(cells, return_index=True)[1]
+    labels = [series.iloc[firsts] for series in labels]
+    found, notes = find_totals(labels, np.bincount(cells, counts), "count", meant)
+    totals = found[cells]
     return without_rows(data, totals), counts[~totals].astype(np.int64), notes
 
 
@@ -52,7 +57,8 @@ def _layers(data: pd.DataFrame, used: Sequence[str]) -> list[pd.Series]:
     return [
         series
         for series in _unused(data, used)
-        if not columns.holds_numbers(series) and _levels(series) <= len(series) / 2
+        if pd.api.types.infer_dtype(series) in ("string", "categorical", "mixed-integer")
+        and _levels(series) <= len(series) / 2
     ]
 
 
@@ -66,7 +72,8 @@ def require_no_counts(data: pd.DataFrame, factors: Sequence[Factor], meant: AsIs
         return []
     unused = _unused(data, [factor.name for factor in factors])
     notes = []
-    for series in sorted(unused[::-1], key=lambda series: not _is_named(series)):
+    # The likeliest column has a telling name, or else is the last.
+    for series in sorted(unused, key=_is_named)[::-1]:
         if series.name in meant:
             return []
         if len(data) <= _MOST_ROWS and _may_count(series) and _has_cells(series, factors, unused):
@@ -105,6 +112,8 @@ def _has_cells(counts: pd.Series, factors: Sequence[Factor], unused: list[pd.Ser
     """Return whether the rows are distinct cells of the factors, or of a wider, full table."""
     codes = pd.DataFrame({k: factor.codes for k, factor in enumerate(factors)})
     labelled = (codes >= 0).all(axis=1).to_numpy()
+    if labelled.mean() < 0.5:
+        return False
     if not codes[labelled].duplicated().any():
         return True
     layers = [x for x in unused if x is not counts and _levels(x) <= len(x) / 2]

@@ -126,7 +126,7 @@ def _read_labels(part: Component, series: pd.Series, is_cluster: bool, meant: As
         return factor
     if part.code:
         require_repeated_labels(factor)
-    elif not columns.looks_numeric(series):
+    else:
         require_groups(factor, series)
     require_no_slips(factor)
     return factor

@@ -60,9 +60,14 @@ class Screen:
         for name, values in self.values.items():
             if name in self.meant or not (marked := is_code(values)).any():
                 continue
-            for code in np.unique(values[marked])[::-1]:
-                if _is_apart(code, values, marked):
-                    raise self._refusal(name, values == code, values[~marked], _AS_CODE)
+            rest = values[~marked]
+            codes = np.sort(pd.unique(values[marked]))[::-1]
+            outside = (codes < rest.min(initial=np.inf)) | (codes > rest.max(initial=-np.inf))
+            for code in codes[outside]:
+                # Small codes are ordinary values too, so they count as such beside a long code.
+                others = values[~marked | ((np.abs(values) < 10) & (np.abs(values - code) > 2))]
+                if _is_apart(code, np.count_nonzero(values == code), others):
+                    raise self._refusal(name, values == code, others, _AS_CODE)
             if name in outcomes:
                 self._require_no_codes_in_groups(name, marked & (np.abs(values) > 90))
 
@@ -123,29 +128,39 @@ _AS_OUTLIER = (
 )
 
 
-def _is_apart(code: float, values: Array, marked: Mask) -> bool:
+def _is_apart(code: float, repeats: int, rest: Array) -> bool:
     """Return whether a code lies too far beyond the other values to be one of them."""
-    # Small codes are ordinary values too, so they count as such beside a long code.
-    rest = values[~marked | ((np.abs(values) < 10) & (np.abs(values - code) > 2))]
     if len(rest) < 3:
         return False
     low, high = rest.min(), rest.max()
     gap, spread = max(code - high, low - code), rest.std(ddof=1)
     if low == high or gap < 0.2 * abs(code):
         return False
-    is_large, repeats = len(rest) >= _ENOUGH, np.count_nonzero(values == code)
+    is_large = len(rest) >= _ENOUGH
     if 0 < code < 10:
-        is_scale = low >= 0 and high <= 5 and not (rest % 1).any()
-        return bool(is_large and is_scale and gap > 2 and np.mean(rest == high) >= 0.05)
-    if code == -9 and is_large and low >= 0 and (repeats > 1 or gap > 1.5 * spread):
+        return bool(is_large and gap > 2 and _is_rating_scale(rest))
+    if low >= 0 and code < -90:
         return True
+    if low >= 0 and code == -9:
+        is_wide = gap > (1.5 if is_large else 3) * spread
+        if (is_large and repeats > 1) or (len(rest) > 4 and is_wide):
+            return True
     step = _tail_step(rest if code > high else -rest)
-    if code == -1 and (low <= 0 or gap <= 2):
+    if (code == -1 and (low <= 0 or gap <= 2)) or (code in (-7, -8) and not is_large):
         return False
     if is_large and repeats > 2 and gap > max(1.5 * spread, 4 * step):
         return True
     is_far = abs(code - rest.mean()) > spread * stdtrit(len(rest) - 1, 1 - _CHANCE)
     return bool(is_far and gap > max(3 * spread, 6 * step))
+
+
+def _is_rating_scale(values: Array) -> bool:
+    """Return whether whole numbers up to 5 stop at a ceiling, and do not thin out as counts do."""
+    low, high = values.min(), values.max()
+    if low < 0 or high > 5 or (values % 1).any():
+        return False
+    bottom, top = np.count_nonzero(values == low), np.count_nonzero(values == high)
+    return bool(top >= max(len(values) / 20, bottom / 4) and (low > 0 or top > 7))
 
 
 def _tail_step(values: Array) -> float:

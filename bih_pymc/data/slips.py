@@ -1,5 +1,6 @@
 """Labels that would make a group of their own, but look like a slip of the keyboard."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -18,8 +19,9 @@ _MOST_COMPARED = 30
 """Among more labels than this, such as names of places, some are one letter apart by chance."""
 _RARITY = 5
 _PUNCTUATION = re.compile(
-    r"""(?<!\d)[.,;:_]|[.,;:_](?!\d)|(?<=[^\W\d])-(?=[^\W\d])|(?<=[^\W\d]{3})[?!*'"`]+$|^['"`]|\s"""
+    r"""(?<!\d)[.,;:_]|[.,;:_](?!\d)|(?<=[^\W\d])-(?=[^\W\d])|(?<=[^\W\d]{3})[?!*'"`]+$|^['"`*]+|\s"""
 )
+_TAG = re.compile(r"</?[a-z]+>")
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|.")
 
 
@@ -38,13 +40,13 @@ def require_no_slips(
         return
     spellings: dict[str, list[str]] = {}
     for label in labels:
-        spellings.setdefault(_PUNCTUATION.sub("", _unaccented(label)).casefold(), []).append(label)
+        spellings.setdefault(_letters(label), []).append(label)
     for letters, variants in spellings.items():
         # Labels that differ in case alone have been accepted as genotypes.
         if letters and len({label.casefold() for label in variants}) > 1:
             raise DataError(
                 f"{factor.name!r} has the labels {listing(variants)}, which differ only in "
-                f"punctuation or accents. {_remedy(factor.name)}"
+                f"punctuation, accents or formatting. {_remedy(factor.name)}"
             )
     if len(labels) > _MOST_COMPARED:
         return
@@ -64,9 +66,13 @@ def _remedy(name: str) -> str:
     return f"Spell one group one way. {way_out(name, 'they are distinct groups')}"
 
 
-def _unaccented(label: str) -> str:
-    """Take the accents off Latin letters; in other scripts such marks make other words."""
-    return re.sub(r"(?<=[a-zA-Z])[\u0300-\u036f]+", "", unicodedata.normalize("NFD", label))
+def _letters(label: str) -> str:
+    """Return the first line of a label without markup, idle punctuation, accents and case."""
+    line = re.split(r"[\t\r\n]", label)[0]
+    text = unicodedata.normalize("NFKD", html.unescape(_TAG.sub("", line)))
+    # In scripts other than Latin, such marks make other words.
+    text = re.sub(r"(?<=[a-zA-Z])[\u0300-\u036f]+", "", text)
+    return _PUNCTUATION.sub("", text).casefold()
 
 
 def _is_mistyped(odd: str, usual: str) -> bool:

@@ -128,7 +128,8 @@ def _match(
                 continue
             reach = np.maximum(np.nanstd(block, axis=0), np.abs(row - sums / sizes))
             chance = float(np.prod(units / np.maximum(reach, units)))
-            is_decisive = _is_beyond(row, block) or _is_no_chance(chance, place, labels)
+            is_far = _is_beyond(row, block) and chance < 0.05
+            is_decisive = is_far or _is_no_chance(chance, place, labels)
             if namesakes.size or is_decisive:
                 return _Match(place, kind, namesakes, chance < 0.2, is_decisive)
         # A total is out of date once some of its rows have been dropped.

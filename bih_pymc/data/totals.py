@@ -161,7 +161,10 @@ def _margins(
     counts: Array,
     rows: NDArray[np.intp],
 ) -> Iterator[_Margin]:
-    """Yield the labels of one column whose counts reach those of all other labels together."""
+    """Yield the labels of one column whose counts are those of all other labels together.
+
+    The counts of a label that is named as a total may be larger.
+    """
     rows = rows[(counts[rows] > 0) & (coded[k][0][rows] >= 0)]
     codes, spelled = coded[k][0][rows], [columns.label_of(value) for value in coded[k][1]]
     others = [each[rows] for j, (each, _) in enumerate(coded) if j != k]
@@ -174,15 +177,18 @@ def _margins(
         reaching = set(codes[(sizes >= rest) & (rest > 0)].tolist()) - set(
             codes[sizes < rest].tolist()
         )
+        members = pd.Series(slices).groupby(slices).indices
         for code in sorted(reaching):
             places = np.flatnonzero((codes == code) & (rest > 0))
-            beside = [(slices == slices[place]) & (codes != code) for place in places]
+            if not names_total(spelled[code]) and (sizes[places] != rest[places]).any():
+                continue
+            beside = [np.setdiff1d(members[slices[place]], place) for place in places]
             yield _Margin(
                 name,
                 spelled[code],
                 [spelled[j] for j in np.unique(codes) if j != code],
                 rows[places],
-                [rows[mask] for mask in beside],
+                [rows[each] for each in beside],
                 sizes[places],
                 rest[places],
                 is_everywhere=len(places) == len(np.unique(slices[rest > 0])),

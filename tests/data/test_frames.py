@@ -169,7 +169,7 @@ def test_a_mistyped_cell_is_named(label):
 
 
 @pytest.mark.parametrize("dtype", [str, "category"])
-@pytest.mark.parametrize("label", ["Control", "control.", "contol", "con-trol"])
+@pytest.mark.parametrize("label", ["Control", "control.", "contol", "con-trol", "<b>control</b>"])
 def test_a_stray_label_is_no_silent_group(label, dtype):
     data = changed(SCORES, 0, g=label).astype({"g": dtype})
     with pytest.raises(bih.DataError, match=rf"'{label}'.*as_is='g'"):
