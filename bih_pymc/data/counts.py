@@ -16,6 +16,7 @@ from bih_pymc.errors import DataError
 _MOST_ROWS = 20_000
 """A longer frame is not searched for totals, or for counts that have no telling name."""
 _COUNT = re.compile(r"n|counts?|freq(s|uency|uencies)?|anzahl|aantal|effectifs?|frecuencia")
+_OF_PERSON = re.compile(r"(?:.*[ _.])?(?:age|id|year|score|subject|patient|participant|time|rt)")
 
 
 def read_counts(
@@ -96,6 +97,8 @@ def _is_named(series: pd.Series) -> bool:
 
 def _may_count(series: pd.Series) -> bool:
     """Return whether a column holds counts or shares, and does not just number the rows."""
+    if _OF_PERSON.fullmatch(str(series.name).strip().casefold()):
+        return False
     if not (columns.holds_numbers(series) or pd.api.types.is_string_dtype(series)):
         return False
     text = series.dropna().astype(str).str.replace(r"[,\s%]", "", regex=True)

@@ -66,7 +66,7 @@ class Screen:
             for code in codes[outside]:
                 # Small codes are ordinary values too, so they count as such beside a long code.
                 others = values[~marked | ((np.abs(values) < 10) & (np.abs(values - code) > 2))]
-                if _is_apart(code, np.count_nonzero(values == code), others):
+                if _is_apart(code, int((values == code).sum()), others):
                     raise self._refusal(name, values == code, others, _AS_CODE)
             if name in outcomes:
                 self._require_no_codes_in_groups(name, marked & (np.abs(values) > 90))

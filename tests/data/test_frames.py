@@ -217,6 +217,12 @@ def test_a_column_of_counts_is_not_overlooked(name):
     assert first(people, "a = b = c").bf_u == pytest.approx(20 / 9)
 
 
+def test_a_few_people_are_no_table_of_counts():
+    people = TRIAL.drop(columns="n").assign(number=[1, 2, 3, 4], age=[31, 45, 22, 60])
+    model = bih.contingency_table(people, ["arm", "state"])
+    assert bih.evaluate(model, RATES).findings.sample.startswith("N = 4")
+
+
 @pytest.mark.parametrize(
     ("name", "codes"),
     [
