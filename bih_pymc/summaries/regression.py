@@ -7,6 +7,7 @@ import pandas as pd
 from bih_pymc.data.columns import Factor, Names, Numeric
 from bih_pymc.data.design import Block, design_blocks
 from bih_pymc.data.formulas import Variables, read_formula
+from bih_pymc.data.rows import identifies
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import Axis, Variable
 from bih_pymc.summaries.groups import lone_labels
@@ -65,7 +66,10 @@ def fixed_effects(
     layout = term_layout(blocks, len(outcome.values), clusters)
     shared = list({id(f): f for block in blocks for f in block.factors}.values())
     coded = (
-        f"The coefficients of {name} are differences from {x}." for name, x in references.items()
+        f"The coefficients of {factor.name} are differences from "
+        f"{'its first level' if identifies(factor) else references[factor.name]}."
+        for factor in shared
+        if factor.name in references
     )
     notes = (*variables.notes, *coded, *lone_labels(shared))
     summary = LinearSummary(

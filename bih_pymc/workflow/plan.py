@@ -91,7 +91,8 @@ class Plan(Tabled):
                 f"where it is {own.passed / self.replications:.2f}. {remedy}"
             )
         if own.log_ceiling == -math.inf:
-            return f"No sample size will do for {quoted(name)}: a rival with a further equality is true as well."
+            reason = "a rival with a further equality is true as well"
+            return f"No sample size will do for {quoted(name)}: {reason}."
         return (
             f"No sample size will do for {quoted(name)}: its Bayes factor has a ceiling of "
             f"{from_log(own.log_ceiling, 3)}, and the threshold is {self.threshold}."
