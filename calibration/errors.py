@@ -66,6 +66,14 @@ def paired() -> Case:
 
 
 @cache
+def far_range() -> Case:
+    """A narrow range has the Bayes factor of its equality. Either group's variance can give way."""
+    table = pd.DataFrame({"mean": [9, 0], "sd": [1, 1.2], "n": [6, 5]}, ["a", "b"])
+    model = bih.anova_from_stats(table, equal_var=False)
+    return model, "a ~ b", bih.evaluate(model, "a = b").bayes_factor("H1", "Hu"), {"delta": 1e-4}
+
+
+@cache
 def few_answers() -> Case:
     """Add up all ways to put a dozen people in two classes, given which all is beta."""
     data = examples.answers([[0.2, 0.3, 0.2], [0.8, 0.6, 0.9]], [1, 1], 12)
@@ -125,6 +133,7 @@ CHECKS = [
     Check("counted chains", partial(with_chains, -0.1, "a > 0", precision=1), judge, 1000, 100),
     Check("counted chains, latent classes", partial(missed, few_answers), judge, 300, 20),
     Check("averaged over variances", partial(missed, paired), judge, 1000, 100),
+    Check("averaged over unequal variances", partial(missed, far_range), judge, 1000, 100),
     Check("staged sampling, a tail", partial(with_chains, -0.6, "a > 0"), judge, 300, 20),
     Check("staged sampling, an equality", partial(with_chains, 0.3, "a = 0"), judge, 300, 20),
     Check("marginal likelihood", tempered, judge, 300, 20),

@@ -46,6 +46,7 @@ def _worst(true: np.ndarray, p: np.ndarray) -> float:
 
 COUNTS = {
     "anova": (4000, 600),
+    "anova, unequal variances": (1200, 60),
     "repeated_measures": (1200, 60),
     "multilevel": (1200, 30),
     "latent_class": (1000, 40),

@@ -106,6 +106,7 @@ def _of(name: str, world: World, theory: Theory | None, full: int, quick: int) -
 
 CHECKS = [
     _of("anova, with a tie", WORLDS["anova"], worlds.TIE, 1000, 150),
+    _of("anova, unequal variances", WORLDS["anova, unequal variances"], worlds.TIE, 1000, 60),
     _of("anova, hierarchical prior", worlds.POPULATION, None, 1000, 60),
     _of("regression, contrasts", WORLDS["regression"], worlds.CONTRASTS, 1000, 80),
     _of("repeated_measures", WORLDS["repeated_measures"], None, 1000, 60),

@@ -71,6 +71,12 @@ def _anova(mu: np.ndarray, rng: Rng, prior: Any = None) -> pm.Model:
     return bih.anova("y ~ g", data, prior=prior or _normal("mu", **VARIANCE))
 
 
+def _unequal(mu: np.ndarray, rng: Rng) -> pm.Model:
+    parts = [mean + _noise(rng, size) for mean, size in zip(mu, [2, 3, 5], strict=True)]
+    data = pd.DataFrame({"y": np.concatenate(parts), "g": list("aabbbccccc")})
+    return bih.anova("y ~ g", data, equal_var=False, prior=_normal("mu", **VARIANCE))
+
+
 def _regression(beta: np.ndarray, rng: Rng) -> pm.Model:
     y = X[:8] @ beta[:2] + beta[2] * X[8:16, 0] + _noise(rng, 8)
     data = pd.DataFrame({"y": y, "a": X[:8, 0], "b": X[:8, 1], "c": X[8:16, 0]})
@@ -141,6 +147,7 @@ def _three_normals(observe: Callable[[np.ndarray, Rng], Any], variable: str) -> 
 
 WORLDS = {
     "anova": _three_normals(_anova, "mu"),
+    "anova, unequal variances": _three_normals(_unequal, "mu"),
     "regression": _three_normals(_regression, "beta"),
     "repeated_measures": _three_normals(_measures, "mu"),
     "multilevel": _three_normals(_multilevel, "beta"),
