@@ -7,7 +7,7 @@ import pytest
 import bih_pymc as bih
 from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.mass.estimate import Mass
-from calibration import errors, probabilities, ranks
+from calibration import equalities, errors, probabilities, ranks
 from calibration.check import LIMIT
 
 
@@ -44,3 +44,10 @@ def test_a_complexity_that_is_off_by_two_is_found(monkeypatch):
 @pytest.mark.parametrize("check", [ranks.CHECKS[0], errors.CHECKS[0]], ids=["ranks", "errors"])
 def test_narrow_draws_and_small_errors_are_found(check):
     assert check.run(check.quick).planted > LIMIT
+
+
+@pytest.mark.slow
+def test_no_default_bayes_factor_conflicts_with_a_classical_test_on_real_data():
+    table = equalities.sweep()
+    assert table.data.nunique() >= 30
+    assert not table.conflict.any()

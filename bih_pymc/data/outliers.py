@@ -33,7 +33,9 @@ _RANGES, _TAIL_STEPS = 10.0, 12.0
 
 def is_code(values: Array) -> Mask:
     """Mark the values that commonly stand for a missing one."""
-    return pd.Index(values).isin(_CODES)
+    marked = (np.abs(values) >= 7) | (values == -1)
+    marked[marked] = pd.Index(values[marked]).isin(_CODES)
+    return marked
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 import pymc as pm
+import pytensor.tensor as pt
 
 from bih_pymc.data.columns import Factor, Names
 from bih_pymc.families import normal
@@ -121,9 +122,10 @@ class Anova(GroupMeans):
         data = self.data
         with pm.Model(model=None) as model:
             mu, beta, sigma2 = self.add_parameters(used)
-            expected = mu[data.cells]
+            cells = pt.constant(data.cells)  # PyTensor would inspect a bare array row by row.
+            expected = mu[cells]
             if beta is not None:
                 expected += sum(beta[k] * each.values for k, each in enumerate(data.covariates))
-            variance = sigma2 if self.is_pooled else sigma2[data.cells]
+            variance = sigma2 if self.is_pooled else sigma2[cells]
             normal.observe(data.outcome, expected, variance, self.errors)
         return model

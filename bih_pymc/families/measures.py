@@ -40,7 +40,7 @@ def repeated_measures(
     data : pandas.DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
     measures : list of str
-        The columns, all on one scale, in their order.
+        The columns, in their order. Those that a hypothesis compares must be on one scale.
     between : str or list of str, optional
         The columns that put people in groups.
     as_is : str or list of str, optional
@@ -122,5 +122,7 @@ class RepeatedMeasures(Family):
             root = pt.dot(np.linalg.cholesky(used.scale), normal.covariance_root(used.df, pair))
             cov = pm.Deterministic("Sigma", root @ root.T, dims=pair)
             mu = normal.coefficients(variable, used, dims, 0, [cov]).reshape((-1, size))
-            pm.MvNormal(free_name(model, "scores"), mu[data.cells], cov, observed=data.scores)
+            pm.MvNormal(
+                free_name(model, "scores"), mu[pt.constant(data.cells)], cov, observed=data.scores
+            )
         return model

@@ -145,7 +145,7 @@ class Multilevel(Family):
             u = pm.Deterministic("u", offsets @ root.T, dims=(cluster, pair[0]))
             varying = dense(data.varying, slice(0, len(data.clusters.codes)))
             expected = normal.linear_predictor(data.fixed.blocks, beta) + (
-                u[data.clusters.codes] * varying
+                u[pt.constant(data.clusters.codes)] * varying
             ).sum(axis=1)
             normal.observe(data.fixed.outcome, expected, sigma2, "normal")
         return model

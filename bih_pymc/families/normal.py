@@ -204,6 +204,6 @@ def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVar
     total, start = pt.constant(0.0), 0
     for block in blocks:
         own = beta[start : (start := start + len(block.labels))]
-        term = pt.dot(block.coding, own)[block.cells] if block.factors else own[0]
+        term = pt.dot(block.coding, own)[pt.constant(block.cells)] if block.factors else own[0]
         total += term if block.number is None else term * block.number.values
     return total

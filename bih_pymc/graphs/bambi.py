@@ -40,7 +40,7 @@ class BambiView(View):
         """Who chose the prior."""
         if not self.automatic:
             return super().prior_text
-        return f"Bambi's automatic one for {listed(self.automatic)}, and the model's own otherwise"
+        return f"that of the Bambi model, in which Bambi chose it for {listed(self.automatic)}"
 
     def chosen_priors(self, positions: Sequence[int]) -> list[str]:
         """Tell of the priors that Bambi chose for some parameters, whose width matters."""
@@ -154,7 +154,8 @@ def _automatic_priors(model: Any) -> dict[str, str]:
     """Describe the prior of each term for which the user gave none."""
     from bambi.utils import get_aliased_name
 
-    terms = (t for part in model.distributional_components.values() for t in part.terms.values())
+    parts = model.backend.distributional_components.values()
+    terms = (term for built in parts for term in built.component.terms.values())
     return {get_aliased_name(term): str(term.prior) for term in terms if _is_automatic(term)}
 
 

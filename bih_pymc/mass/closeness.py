@@ -32,12 +32,15 @@ def closeness_mass(width: float, mean: Array, sd: Array) -> Tally | None:
     reach = _REACH * sd.max(axis=1)
     ends = np.maximum(mean.max(axis=1) - width, 0.0) + reach
     steps = _STEP / np.sqrt((sd**-2).sum(axis=1))
-    if ((ends + reach) / steps).sum() * mean.shape[1] > _MOST_VALUES:
+    count = math.ceil(((ends + reach) / steps).max())
+    if count * mean.size > _MOST_VALUES:
         return None
-    log_value = np.empty(len(mean))
-    for k, step in enumerate(steps):
-        z = (np.arange(-reach[k], ends[k], step)[:, None] - mean[k]) / sd[k]
-        within = log_between(z, z + width / sd[k])
-        lowest = -(z**2) / 2 - np.log(sd[k] * math.sqrt(2 * math.pi)) - within
-        log_value[k] = logsumexp(lowest + within.sum(axis=1, keepdims=True)) + math.log(step)
+    steps = (ends + reach) / count
+    lowest = steps[:, None] * np.arange(count) - reach[:, None]
+    z, sds = (lowest[..., None] - mean[:, None]) / sd[:, None], sd[:, None]
+    within = log_between(z, z + width / sds)
+    densities = -(z**2) / 2 - np.log(sds * math.sqrt(2 * math.pi)) - within
+    log_value = logsumexp(densities + within.sum(axis=2, keepdims=True), axis=(1, 2)) + np.log(
+        steps
+    )
     return Tally(log_value, log_value + math.log(_ERROR), frozenset({Route.QUADRATURE}))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.data.columns import Factor, Names
-from bih_pymc.data.group_table import read_group_table
+from bih_pymc.data.group_table import GroupTable, read_group_table
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.summaries.groups import cell_means
 from bih_pymc.summaries.layout import group_layout
@@ -25,7 +25,11 @@ class GroupStats:
 
 def read_group_stats(stats: pd.DataFrame, as_is: Names = None) -> GroupStats:
     """Read a frame with one row for each group."""
-    table = read_group_table(stats, as_is)
+    return summarised(read_group_table(stats, as_is))
+
+
+def summarised(table: GroupTable) -> GroupStats:
+    """Return the sufficient statistics of a table of groups."""
     factors, counts, means, squares = table.factors, table.counts, table.means, table.squares
     summary = LinearSummary(
         (cell_means(factors, counts),),

@@ -144,8 +144,8 @@ def _search(
 ) -> tuple[int | None, dict[str, dict[int, Counts]]]:
     """Double the size until it serves all populations twice running, and then halve the gap.
 
-    Once is not enough: under a prior that is set from the data, an equality can do well in a very
-    small study and worse in a larger one.
+    Once is not enough: under a prior that is set from the data, the power of an equality is nearly
+    flat over a stretch of sizes, and can dip.
     """
     found: dict[str, dict[int, Counts]] = {own.name: {} for own in studies}
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv
 
+from bih_pymc.data.group_table import GroupTable, read_group_table
 from bih_pymc.errors import DataError, ModelError
 from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.subjects import read_against
@@ -18,7 +19,7 @@ from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses
 from bih_pymc.hypotheses.relations import lies_within
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, Update, require_prior
-from bih_pymc.summaries.group_stats import read_group_stats
+from bih_pymc.summaries.group_stats import summarised
 from bih_pymc.summaries.linear import LinearSummary
 
 type Study = Callable[[np.random.Generator], tuple[list[Hypothesis], Update]]
@@ -45,8 +46,14 @@ class Groups:
     means: pd.Series
     sd: float
 
+    @cached_property
+    def _table(self) -> GroupTable:
+        """The groups with two people each."""
+        return read_group_table(pd.DataFrame({"mean": self.means, "sd": self.sd, "n": 2}))
+
     def _summary(self, n: int) -> LinearSummary:
-        return read_group_stats(pd.DataFrame({"mean": self.means, "sd": self.sd, "n": n})).summary
+        counts, squares = self._table.counts * n / 2, self._table.squares * (n - 1)
+        return summarised(replace(self._table, counts=counts, squares=squares)).summary
 
     @cached_property
     def _read(self) -> list[Hypothesis]:

@@ -131,6 +131,15 @@ def test_bambi_s_intercept_means_the_same_before_and_after_the_data(scores):
     assert_agree(result, bih.evaluate(model, text, idata=model.fit(chains=4, **QUIET), **QUIET))
 
 
+def test_a_result_names_the_priors_that_bambi_chose_for_a_range(scores):
+    model = bambi.Model("y ~ x + z", scores, priors={"z": bambi.Prior("Normal", mu=0, sigma=1)})
+    result = bih.evaluate(model, "abs(x) < 0.2; abs(z) < 0.2", method="count", **QUIET)
+    assert "Bambi chose it for Intercept, x." in " ".join(repr(result).split())
+    (note,) = (each for each in result.notes if each.startswith("Bambi chose"))
+    assert f"{2.5 * scores.y.std(ddof=0) / scores.x.std(ddof=0):.4f}" in note
+    assert "z ~" not in note
+
+
 def test_bambi_s_chains_of_a_multilevel_model_are_reused():
     rng = np.random.default_rng(1)
     data = pd.DataFrame({"x": rng.normal(size=200), "site": np.arange(200) % 20})
