@@ -77,7 +77,11 @@ def require_no_counts(data: pd.DataFrame, factors: Sequence[Factor], meant: AsIs
     for series in sorted(unused, key=_is_named)[::-1]:
         if series.name in meant:
             return []
-        if len(data) <= _MOST_ROWS and _may_count(series) and _has_cells(series, factors, unused):
+        if (
+            len(data) <= _MOST_ROWS
+            and _may_count(series, factors)
+            and _has_cells(series, factors, unused)
+        ):
             raise DataError(
                 f"Each of the {len(data):,} rows is another cell of a table, and {series.name!r} "
                 f"may hold their counts. If so, pass count={series.name!r}, with whole numbers. "
@@ -95,8 +99,8 @@ def _is_named(series: pd.Series) -> bool:
     return bool(_COUNT.fullmatch(str(series.name).strip().casefold()))
 
 
-def _may_count(series: pd.Series) -> bool:
-    """Return whether a column holds counts or shares, and does not just number the rows."""
+def _may_count(series: pd.Series, factors: Sequence[Factor]) -> bool:
+    """Return whether a column holds counts, weights or shares, and does not just number the rows."""
     if _OF_PERSON.fullmatch(str(series.name).strip().casefold()):
         return False
     if not (columns.holds_numbers(series) or pd.api.types.is_string_dtype(series)):
@@ -106,7 +110,9 @@ def _may_count(series: pd.Series) -> bool:
     if len(values) < 2 or not (values >= 0).all():
         return False
     if (values % 1).any():
-        return any(math.isclose(values.sum(), whole, rel_tol=0.01) for whole in (1, 100))
+        # A table with exactly one person in each cell says nothing, so any weight is suspect there.
+        is_one_each = len(series) == math.prod(map(len, factors))
+        return is_one_each or any(math.isclose(values.sum(), x, rel_tol=0.01) for x in (1, 100))
     is_numbering = bool((np.diff(values) == 1).all()) and not _is_named(series)
     return values.max() > 1 and not is_numbering
 

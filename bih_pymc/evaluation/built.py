@@ -1,7 +1,7 @@
 """A builder's model: its shortcut where that still applies, and else the general route."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,7 @@ import xarray as xr
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.evaluation.general import General
-from bih_pymc.families.family import Family, Stamp, stamp_of
+from bih_pymc.families.family import Family, Naming, Stamp, stamp_of
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.editing import with_priors
 from bih_pymc.graphs.provenance import require_provenance
@@ -55,11 +55,15 @@ class Built:
         view = View.of(self.model, self.text, list(known.variables.values()))
         return known.extended(list(view.parameters.variables.values())[len(known.variables) :])
 
-    def for_call(self, prior: Prior | None, named: Callable[[Parameters], set[str]]) -> "Built":
-        """Return the variant of the family that a call needs, unless the user has added to it."""
-        if self._stamp is None or not self._stamp.is_as_built(self.model):
+    def for_call(self, prior: Prior | None, named: Naming) -> "Built":
+        """Return the variant of the family that a call needs. An extended model stays as it is."""
+        if self._stamp is None:
             return self
-        return replace(self, family=self.family.for_call(prior, named))
+        added = list(self.parameters.variables.values())[len(self.family.parameters.variables) :]
+        family = self.family.for_call(
+            prior, lambda known: named(known.extended(added)), self._stamp.is_as_built(self.model)
+        )
+        return self if family is self.family else replace(self, family=family)
 
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None) -> Resolution:
         """Fix the prior for some hypotheses, as they read in the builder's own parameters."""
@@ -143,7 +147,9 @@ class Built:
         if mark == _digest(update.used) or (mark is None and stamp.used == update.used):
             return idata, []
         model = self._model_if_any(update)
-        is_alike = model and stamp.family is self.family and _free_names(model) == self._free
+        is_alike = (
+            model and type(stamp.used) is type(update.used) and _free_names(model) == self._free
+        )
         if not is_alike or mark not in (None, _digest(stamp.used)):
             return None, [_UNUSED]
         chains = Chains.of_posterior(self.view(self.model), idata)

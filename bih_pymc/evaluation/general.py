@@ -23,7 +23,7 @@ from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.hypotheses.relations import has_range
+from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Distribution, Effort
 from bih_pymc.mass.evidence import Evidence
@@ -84,7 +84,7 @@ class General:
                 require_balance(chains)
         posterior = Sampled(chains.values(positions), cache(partial(chains.target, positions)))
         update = Update(prior, posterior, view.prior_text, precision=CHAIN_PRECISION)
-        narrow = (each for each in hypotheses if each.has_equality or has_range(each))
+        narrow = (each for each in hypotheses if each.has_equality or range_edges(each))
         widths = view.chosen_priors(sorted({k for each in narrow for k in each.parameters}))
         notes = [str(diagnostics), *widths]
         sample = observations(

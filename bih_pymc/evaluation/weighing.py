@@ -61,7 +61,7 @@ class Scales:
         """Weigh all hypotheses, and add the rows Hu and Hc."""
         rows = {each.name: self.row(each, weights[each.name]) for each in hypotheses}
         for each in hypotheses:
-            if each.has_equality and may_beat_unconstrained(rows[each.name].factor):
+            if may_beat_unconstrained(rows[each.name].factor):
                 names = analysis.parameters.short_names
                 doubt = excluded_equality(self.update.posterior, each, names)
                 rows[each.name] = replace(rows[each.name], doubt=doubt)

@@ -13,7 +13,6 @@ from bih_pymc.families import normal
 from bih_pymc.families.group_means import GroupMeans, require_equal_var
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -102,11 +101,6 @@ class Anova(GroupMeans):
     def log_factor_against_equality(self) -> float:
         """The log Bayes factor of a variance for each group against one for all."""
         return self.groups.log_factor_against_equality(1 if self.is_conjugate else MAD_EFFICIENCY)
-
-    @cached_property
-    def parameters(self) -> Parameters:
-        """The coefficients, the variances and the degrees of freedom."""
-        return self.summary.parameters.extended([] if self.is_conjugate else [normal.TAILS])
 
     @property
     def is_conjugate(self) -> bool:

@@ -9,6 +9,7 @@ import pymc as pm
 
 from bih_pymc.constrained.shares import share_draws
 from bih_pymc.data.columns import Names
+from bih_pymc.errors import listed
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes, free_name
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -79,6 +80,13 @@ class Contingency(Family):
     def summary(self) -> TableSummary:
         """The counts."""
         return self.data
+
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        axes = (f"{axis.name} ({listed(axis.labels)})" for axis in self.data.variable.axes)
+        given = f", given {listed(sorted(self.data.given))}" if self.data.given else ""
+        return f"the probabilities p by {' and '.join(axes)}{given}"
 
     def draws(
         self, update: Update, hypothesis: Hypothesis, sampler: Sampler

@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from bih_pymc.errors import ModelError, listing
+from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.families.family import Family
 from bih_pymc.priors.approximate import ApproximateFractional
 from bih_pymc.summaries.estimates import EstimateSummary, read_estimates
@@ -57,6 +57,11 @@ class Estimates(Family):
     def summary(self) -> EstimateSummary:
         """The estimates and their covariance."""
         return self.data
+
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        return f"the estimates of {listed(self.data.names)}"
 
     def build(self, used: object) -> pm.Model:
         """Refuse, since the likelihood is not known."""

@@ -10,7 +10,6 @@ import pymc as pm
 
 from bih_pymc.constrained.hierarchies import hierarchy_draws
 from bih_pymc.constrained.mixtures import mixture_draws
-from bih_pymc.errors import listed
 from bih_pymc.families.gradients import linear_gradient
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.stamps import Blueprint, found_stamp, leave_stamp
@@ -28,6 +27,9 @@ from bih_pymc.priors.prior import Prior, Resolution, Update, require_prior
 from bih_pymc.probability.averaging import Averaged
 from bih_pymc.probability.variances import OverVariances
 from bih_pymc.summaries.linear import LinearSummary
+
+type Naming = Callable[[Parameters], set[str]]
+"""Reads a call's hypotheses against some parameters, and gives the variables that they mention."""
 
 
 class Summary(Protocol):
@@ -73,18 +75,14 @@ class Family(ABC):
         return ()
 
     @property
+    @abstractmethod
     def description(self) -> str:
         """What is compared, in words that follow the sample size."""
-        (first, *_) = variables = self.parameters.variables.values()
-        if not first.axes:
-            return f"the estimates of {listed([variable.name for variable in variables])}"
-        axes = (f"{axis.name} ({listed(axis.labels)})".strip() for axis in first.axes)
-        return f"the probabilities {first.name} by {' and '.join(axes)}"
 
-    def for_call(self, prior: Prior | None, named: Callable[[Parameters], set[str]]) -> Self:
-        """Return the variant of the model that serves a prior and some hypotheses.
+    def for_call(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
+        """Return the variant of the family that serves a prior and the hypotheses of `named`.
 
-        `named` reads the hypotheses against some parameters, and gives the variables they mention.
+        Unless it `may_switch`, the variant has the same PyMC model.
         """
         return self
 

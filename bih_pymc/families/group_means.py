@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,7 +14,7 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.data.columns import Factor
 from bih_pymc.errors import HypothesisError, ModelError, listed
 from bih_pymc.families import normal
-from bih_pymc.families.family import Family
+from bih_pymc.families.family import Family, Naming
 from bih_pymc.families.labelling import add_axes
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
@@ -26,6 +26,7 @@ from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.linear import LinearSummary
 
 _OVERWHELMING = math.log(100)
+_NOTICEABLE = 1.25
 
 
 def require_equal_var(equal_var: object) -> None:
@@ -42,6 +43,8 @@ class GroupMeans(Family):
     """What the user asked for."""
     choice: bool | None = None
     """Whether the variances are equal, where a call has decided that."""
+    names_average: bool = False
+    """Whether the call's hypotheses speak of one `sigma2`, although each group has its own."""
 
     @property
     @abstractmethod
@@ -82,21 +85,31 @@ class GroupMeans(Family):
             return False
         return not self._takes_unequal(prior) or self.log_factor_against_equality <= _OVERWHELMING
 
-    def for_call(self, prior: Prior | None, named: Callable[[Parameters], set[str]]) -> Self:
+    def for_call(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Take the variances as the prior and the hypotheses need them, and else as the data say."""
         if self.equal_var is not None or not self.factors:
             return self
         prior = self.prior if prior is None else prior
-        is_pooled = self._pools(prior)
-        if self._takes_unequal(prior) and not isinstance(prior, GroupVariancePrior):
-            try:
-                is_pooled |= "sigma2" in named(self._with(True).parameters)
-            except HypothesisError:  # As `sigma2[a]` is, beside a single variance.
-                is_pooled = False
-        return self._with(is_pooled)
+        is_pooled = self._pools(prior) if may_switch else self.is_pooled
+        try:
+            names_one = "sigma2" in named(self._with(True, False).parameters)
+        except HypothesisError:  # As `sigma2[a]` is, beside a single variance.
+            names_one = False
+            is_pooled &= not (may_switch and self._takes_unequal(prior))
+        return self._with(is_pooled, names_one and not is_pooled)
 
-    def _with(self, is_pooled: bool) -> Self:
-        return self if is_pooled == self.is_pooled else replace(self, choice=is_pooled)
+    def _with(self, is_pooled: bool, names_average: bool) -> Self:
+        if (is_pooled, names_average) == (self.is_pooled, self.names_average):
+            return self
+        return replace(self, choice=is_pooled, names_average=names_average)
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The coefficients, the variances and any degrees of freedom."""
+        parameters = self.summary.parameters.extended([] if self.is_conjugate else [normal.TAILS])
+        if self.names_average:
+            parameters.summaries = {"sigma2": self.groups.average_variance}
+        return parameters
 
     @property
     def summary(self) -> LinearSummary | GroupVariances:
@@ -118,17 +131,29 @@ class GroupMeans(Family):
         return f", adjusted for {listed(slopes[0].axes[0].labels)}" if slopes else ""
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
-        """Say what was done where the data reject equal variances and the user did not choose."""
+        """Say what the data make of equal variances, where the user did not choose."""
         notes = super().notes(hypotheses)
-        if self.equal_var is not None or self.log_factor_against_equality <= _OVERWHELMING:
+        if self.equal_var is not None:
             return notes
-        done = "Each group therefore has its own; equal_var=True would pool them."
-        if self.is_pooled:
-            done = (
-                "They were pooled all the same, since the prior or a hypothesis needs one variance. "
-                "Compare equal_var=False."
+        if self.names_average:
+            notes.append(
+                "sigma2 is the average of the groups' variances, weighted as pooling does."
             )
-        return [*notes, f"The data favour unequal variances, by over 100 to 1. {done}"]
+        if self.log_factor_against_equality > _OVERWHELMING:
+            done = "Each group therefore has its own; equal_var=True would pool them."
+            if self.is_pooled:
+                done = "They were pooled all the same, for this prior. Compare equal_var=False."
+            return [*notes, f"The data favour unequal variances, by over 100 to 1. {done}"]
+        size = len(self.groups.counts)
+        named = sorted({k for each in hypotheses for k in each.parameters if k < size})
+        if self.is_pooled and named and self.log_factor_against_equality > 0:
+            ratio = self.groups.error_ratio(named)
+            if not 1 / _NOTICEABLE < ratio < _NOTICEABLE:
+                notes.append(
+                    "The variances were pooled, but may differ. With their own, the compared means "
+                    f"would have {ratio:.2g} times the standard error. Compare equal_var=False."
+                )
+        return notes
 
     def add_parameters(self, used: Any) -> tuple[TensorVariable, TensorVariable | None, Any]:
         """Add the means, the slopes if there are any, and the variances, and return those flat."""

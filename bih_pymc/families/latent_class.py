@@ -13,6 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.classes import class_draws
 from bih_pymc.data.columns import Names
+from bih_pymc.errors import listed
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -81,6 +82,11 @@ class LatentClass(Family):
     def summary(self) -> PatternSummary:
         """The response patterns."""
         return self.data
+
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        return f"{self.data.classes} latent classes of the items {listed(self.data.items)}"
 
     @property
     def moments(self) -> tuple[float, ...]:

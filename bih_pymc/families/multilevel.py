@@ -10,7 +10,6 @@ from scipy import sparse
 
 from bih_pymc.data.columns import Names
 from bih_pymc.data.design import dense
-from bih_pymc.errors import listed
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
@@ -76,11 +75,7 @@ class Multilevel(Family):
     @property
     def description(self) -> str:
         """What is compared."""
-        pooled = self.summary.pooled
-        terms = listed(pooled.coefficients[0].axes[0].labels)
-        return (
-            f"the regression of {pooled.outcome} on {terms}, clustered by {self.data.clusters.name}"
-        )
+        return f"{normal.regression_of(self.data.fixed)}, clustered by {self.data.clusters.name}"
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""

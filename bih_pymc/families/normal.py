@@ -10,6 +10,7 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block, dense
+from bih_pymc.data.rows import identifies
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.families.labelling import free_name
 from bih_pymc.graphs.chains import Chains
@@ -18,6 +19,7 @@ from bih_pymc.hypotheses.names import Variable
 from bih_pymc.models.linear.prior import GroupVariancePrior, LinearPrior
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.summaries.regression import RegressionData
 
 type Errors = Literal["normal", "t"]
 
@@ -141,8 +143,18 @@ def _variance(prior: LinearPrior | GroupVariancePrior, dims: tuple[str, ...]) ->
 
 
 def levels(factors: Sequence[Factor]) -> str:
-    """Name some factors with their labels."""
-    return " and ".join(f"{factor.name} ({listed(factor.axis.labels)})" for factor in factors)
+    """Name some factors with their labels, or with their number where they may be people's."""
+    return " and ".join(
+        f"{each.name} ({f'{len(each)} groups' if identifies(each) else listed(each.axis.labels)})"
+        for each in factors
+    )
+
+
+def regression_of(data: RegressionData) -> str:
+    """Describe a regression by its outcome and its terms."""
+    parts = ([*block.factors, *filter(None, [block.number])] for block in data.blocks)
+    terms = dict.fromkeys(":".join(each.name for each in part) for part in parts if part)
+    return f"the regression of {data.outcome.name} on {listed(terms) or 'a constant'}"
 
 
 def require_errors(errors: object) -> None:

@@ -8,7 +8,6 @@ import pandas as pd
 import pymc as pm
 
 from bih_pymc.data.columns import Names
-from bih_pymc.errors import listed
 from bih_pymc.families import normal
 from bih_pymc.families.family import Family
 from bih_pymc.families.labelling import add_axes
@@ -95,8 +94,7 @@ class Regression(Family):
     @property
     def description(self) -> str:
         """What is compared."""
-        (axis,) = self.summary.coefficients[0].axes
-        return f"the regression of {self.summary.outcome} on {listed(axis.labels)}"
+        return normal.regression_of(self.data)
 
     @property
     def is_conjugate(self) -> bool:

@@ -50,7 +50,10 @@ class Call:
         """Write the call for a message."""
         words = [argument.spell(names) for argument in self.arguments]
         if joint := {"product": "*", "power": "**"}.get(self.function):
-            return joint.join(f"({word})" if " " in word else word for word in words)
+            joined = joint.join(f"({word})" if " " in word else word for word in words)
+            return re.sub(
+                r"\*(\w+\([^()]*\))\*\*-1$|\*\((\w+\([^()]*\))\*\*-1\)$", r"/\1\2", joined
+            )
         return f"{self.function}({', '.join(words)})"
 
 

@@ -109,6 +109,8 @@ class Parameters:
     ) -> None:
         self.score_variances = score_variances or {}
         """For each coefficient of a normal model, the variance of a single score."""
+        self.summaries: Mapping[str, Expression] = {}
+        """Arrays whose name alone stands for one quantity, and not for all their elements."""
         self.variables = {variable.name: variable for variable in variables}
         self._positions: dict[str, NDArray[np.intp]] = {}
         self.names: list[str] = []
@@ -129,7 +131,7 @@ class Parameters:
     def extended(self, variables: Sequence[Variable]) -> "Parameters":
         """Return these parameters, and after them those of some more variables."""
         more = Parameters([*self.variables.values(), *variables], self.score_variances)
-        more.bounds |= self.bounds
+        more.bounds, more.summaries = more.bounds | self.bounds, self.summaries
         return more
 
     def positions(self, selection: Selection) -> NDArray[np.intp]:

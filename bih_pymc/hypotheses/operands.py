@@ -132,6 +132,8 @@ class Arithmetic:
             return Operand(token.value.members, token.value.axes, False, token.value.is_probability)
         if not isinstance(token.value, Selection):
             return Operand([self._checked(number(token.value), token)])
+        if token.value.axes and token.value.variable.name in self.parameters.summaries:
+            return Operand([self.parameters.summaries[token.value.variable.name]])
         positions = self.parameters.positions(token.value).ravel().tolist()
         for position in self.parameters.empty.intersection(positions):
             name = self.parameters.names[position]

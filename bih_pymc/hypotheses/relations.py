@@ -50,12 +50,17 @@ def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameter
     return all(conflict([flat(row).substitute(solved) for row in rows]) for rows in pairs)
 
 
-def has_range(hypothesis: Hypothesis) -> bool:
-    """Return whether a hypothesis bounds one quantity from both sides, or keeps it out of a range."""
+def range_edges(hypothesis: Hypothesis) -> list[Expression]:
+    """Return the inequalities that bound one quantity from both sides, or keep it out of a range."""
     places: dict[Call, int] = {}
-    rows = (_flattened(places, row).normalized() for row in hypothesis.constraints)
-    edges = {Expression(row.terms): row.constant for row in rows}
-    return any(constant + edges.get(-side, -constant) for side, constant in edges.items())
+    rows = (row for region in hypothesis.regions for row in (*region.linear, *region.nonlinear))
+    flat = {row: _flattened(places, row).normalized() for row in rows}
+    edges = {Expression(row.terms): row.constant for row in flat.values()}
+    return [
+        row
+        for row, each in flat.items()
+        if each.constant + edges.get(-Expression(each.terms), -each.constant)
+    ]
 
 
 def leaves_nothing_out(hypothesis: Hypothesis) -> bool:

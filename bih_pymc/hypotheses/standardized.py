@@ -76,16 +76,20 @@ def _is_root(call: Call) -> bool:
     return is_half or call.function == "sqrt"
 
 
-def _is_positive(factor: Expression, variances: Set[int]) -> bool:
-    """Recognise a power of the square root of a sum of variances."""
+def _radicand(factor: Expression) -> Expression | None:
+    """Return what stands under the root, if a factor is a square root or a power of one."""
     if factor.terms or factor.constant or len(factor.calls) != 1 or factor.calls[0][1] < 0:
-        return False
+        return None
     call = factor.calls[0][0]
-    base = call.arguments[0]
     if _is_root(call):
-        adds_variances = not base.calls and base.parameters <= variances
-        return adds_variances and all(weight > 0 for _, weight in base.terms) and base.constant >= 0
-    return call.function == "power" and _is_positive(base, variances)
+        return call.arguments[0]
+    return _radicand(call.arguments[0]) if call.function == "power" else None
+
+
+def _is_positive(radicand: Expression | None, variances: Set[int]) -> bool:
+    if radicand is None or radicand.calls or radicand.constant < 0:
+        return False
+    return all(position in variances and weight > 0 for position, weight in radicand.terms)
 
 
 def simplified(slack: Expression, variances: Set[int]) -> Expression:
@@ -96,14 +100,16 @@ def simplified(slack: Expression, variances: Set[int]) -> Expression:
     split = []
     for call, weight in slack.calls:
         factors = call.arguments if call.function == "product" else ()
-        positive = tuple(each for each in factors if _is_positive(each, variances))
-        rest = [each for each in factors if each not in positive]
-        if not positive or len(rest) != 1:
+        roots = tuple(each for each in factors if _radicand(each))
+        rest = [each for each in factors if each not in roots]
+        if not roots or len(rest) != 1:
             return slack
-        split.append((rest[0], positive, weight))
-    if len({positive for _, positive, _ in split}) == 1 and not (slack.terms or slack.constant):
+        split.append((rest[0], roots, weight))
+    (_, first, _), *others = split
+    is_common = not (slack.terms or slack.constant) and all(each[1] == first for each in others)
+    if is_common and all(_is_positive(_radicand(root), variances) for root in first):
         return combine((numerator, weight) for numerator, _, weight in split)
-    parts = [(_distributed(numerator, positive), weight) for numerator, positive, weight in split]
+    parts = [(_distributed(numerator, roots), weight) for numerator, roots, weight in split]
     return combine([(Expression(slack.terms, slack.constant), 1.0), *parts])
 
 

@@ -10,7 +10,7 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
-from bih_pymc.hypotheses.relations import has_range
+from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.mass.class_posterior import ClassPosterior
 from bih_pymc.mass.classes import ClassDensity, Classes
 from bih_pymc.mass.estimate import Effort, Estimate
@@ -63,7 +63,7 @@ class Dirichlet:
         if not isinstance(summary, TableSummary):
             raise unsuited("Dirichlet is for contingency_table and latent_class", summary)
         note = "The Bayes factor of an equality or a range depends on the prior's alpha."
-        is_narrow = any(each.has_equality or has_range(each) for each in hypotheses)
+        is_narrow = any(each.has_equality or range_edges(each) for each in hypotheses)
         return Resolution(self, (note,) if is_narrow else ())
 
     def condition(self, summary: object) -> Update:

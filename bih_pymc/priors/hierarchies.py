@@ -60,15 +60,15 @@ class MeasuresPrior(HierarchyPrior):
 
     scale: Array = field(default_factory=lambda: np.empty((0, 0)))
     df: int = 0
+    is_pooled: bool = False
 
     def __repr__(self) -> str:
         diagonal = ", ".join(f"{value:.3g}" for value in np.diagonal(self.scale))
         scale = f"diag({diagonal})"
-        if np.count_nonzero(self.scale) > len(self.scale):
-            is_pooled = self.df == len(self.scale)
-            scale = (
-                "the pooled covariance" if is_pooled else f"a matrix with the diagonal {diagonal}"
-            )
+        if self.is_pooled:
+            scale = "the pooled covariance"
+        elif np.count_nonzero(self.scale) > len(self.scale):
+            scale = f"a matrix with the diagonal {diagonal}"
         return f"{super().__repr__()}; Sigma ~ InverseWishart({self.df}, {scale})"
 
     def hierarchy(self, summary: object) -> Measures:
@@ -130,13 +130,14 @@ def _(
             "Repeated measures have a covariance matrix. Of its prior, set sigma2_scale only."
         )
     size = len(summary.pooled)
-    scale = neutral_scatter(summary.pooled, hypotheses, len(normal.names))
     if settings.sigma2_scale is not None:
         scale = settings.sigma2_scale * np.eye(size)
-    if scale is None:
-        # The variance of every contrast then has the prior that a one-sample test gives it.
-        return MeasuresPrior(**vars(normal), scale=summary.pooled, df=size)
-    return MeasuresPrior(**vars(normal), scale=scale, df=size + 1)
+        return MeasuresPrior(**vars(normal), scale=scale, df=size + 1)
+    # Under the pooled covariance, each contrast's variance has the prior of a one-sample test.
+    neutral = neutral_scatter(summary.pooled, hypotheses, len(normal.names))
+    if neutral is None:
+        return MeasuresPrior(**vars(normal), scale=summary.pooled, df=size, is_pooled=True)
+    return MeasuresPrior(**vars(normal), scale=neutral, df=size)
 
 
 @completed.register

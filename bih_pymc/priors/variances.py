@@ -57,9 +57,9 @@ def neutral_variances(
         places = np.array(parameters_of(mine)) - first
         # A scale above a group's variance would outweigh that group's data.
         df, scale = 1.0, float(estimates[places].min())
-        if len(places) > 1 and not ties.isdisjoint(mine):
-            # An equality depends on the scale. This one keeps its Bayes factor near the fractional
-            # one of Böing-Messing & Mulder (2016), for two variances as for eight.
+        if len(places) > 1 and not (ties.isdisjoint(mine) and all(r.is_difference for r in mine)):
+            # An equality or a range depends on the scale. This one keeps its Bayes factor near the
+            # fractional one of Böing-Messing & Mulder (2016), for two variances as for eight.
             scale = 1.5 / float(np.mean(1 / estimates[places]))
         if may_move and (edges := [edge for row in mine for edge in _edges(row, scale)]):
             df, scale = _with_median(math.sqrt(min(edges) * max(edges)), scale)

@@ -68,6 +68,12 @@ class _InverseGammas:
         gammas = gammaincinv(shapes, uniforms[:, :-1]).clip(1e-40)
         return np.asarray(self.modes[chosen] - np.log(gammas / shapes))
 
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw points independently."""
+        chosen = rng.choice(len(self.shares), size, p=self.shares)
+        shapes = self.shapes[chosen]
+        return np.asarray(self.modes[chosen] - np.log(rng.gamma(shapes, 1 / shapes).clip(1e-40)))
+
     def log_density(self, points: Array) -> Array:
         """Return the log density."""
         gaps, shapes = self.modes - points[:, None], self.shapes
@@ -133,7 +139,7 @@ def _resampled(
     heights: Heights, proposal: _InverseGammas, rng: np.random.Generator, size: int
 ) -> Array:
     """Draw from an integrand, by choosing among so many weighted points that few repeat."""
-    points = proposal.points(rng.random((3 * size, proposal.modes.shape[1] + 1)))
+    points = proposal.draw(rng, 3 * size)
     log_weights = heights(points).log_value - proposal.log_density(points)
     return np.asarray(points[rng.permutation(resampled(log_weights[None], rng)[::3])])
 

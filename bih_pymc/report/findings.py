@@ -27,7 +27,7 @@ class Row:
     against_complement: Estimate | None = None
     weight: float = 1.0
     doubt: str = ""
-    """A contrast that the hypothesis sets equal, although its 95% interval lies elsewhere."""
+    """A contrast that the hypothesis sets equal or nearly so, although its 95% interval lies elsewhere."""
 
 
 @dataclass(frozen=True)

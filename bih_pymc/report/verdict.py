@@ -79,18 +79,21 @@ def conclusion(findings: Findings) -> tuple[str, str]:
     lead = row.factor / factors[1]
     margin = f"{numbers.value(lead, 3)} against {others[0]}"
     amounts = f"The Bayes factor of {best} is {_amounts(row, margin)}."
-    if is_tie(row.factor, factors[1]):
+    rival = rivals[0]
+    if _is_within(lead, _WEAK) and rival.against_complement and not rival.evidence.has_equality:
+        # An order at its ceiling can lose a close call, and still be all but certain.
+        strength = numbers.value(rival.against_complement, 3)
+        amounts += f" That of {others[0]} is {strength} against its own complement."
+    if is_tie(row.factor, rival.factor) or _is_within(lead, _NEXT_TO_NOTHING):
         return f"The data support {best} and {others[0]} most, and about equally{weakly}.", amounts
     if _is_within(lead, _WEAK):
-        return (
-            f"The data favour {best} over {others[0]} only weakly, and do not decide between them.",
-            amounts,
-        )
+        close = f"The data favour {best} over {others[0]} only weakly"
+        return f"{close}, and do not decide between them.", amounts
     return f"The data support {best} most{weakly}.", amounts
 
 
 def doubts(findings: Findings) -> list[str]:
-    """Say so where an equality beats the unconstrained model, although an interval excludes it."""
+    """Say so where an equality or a range beats the unconstrained model, although an interval excludes it."""
     return [
         f"But {quoted(name)} beats Hu although the 95% interval of {row.doubt}. An effect that is "
         "small beside the prior's width favours the equality, so check it with sensitivity()."

@@ -60,21 +60,18 @@ class Variations:
         subject = self._read[0]
         if given is None and isinstance(subject, Built) and subject.has_shortcut([]):
             # A prior that needs one variance gets it, unless the user has asked for several.
-            pooled = subject.for_call(known.Conjugate(), lambda _: set())
-            names = suited_to(
-                pooled.family.summary if self._reads(known.Conjugate()) else subject.family.summary
-            )
+            names = suited_to((self._pooled or subject).family.summary)
             given = {name: getattr(known, name)() for name in names if len(names) > 1}
         return {name: partial(self._under, prior) for name, prior in (given or {}).items()}
 
-    def _reads(self, prior: Prior) -> bool:
-        """Return whether the model that a prior takes has all that the hypotheses name."""
+    @property
+    def _pooled(self) -> Any:
+        """The model as a prior with one variance takes it, if the hypotheses can be read against it."""
         delta, define = self.options.get("delta"), self.options.get("define")
         try:
-            read_against(self.model, self.hypotheses, delta, define, prior)
+            return read_against(self.model, self.hypotheses, delta, define, known.Conjugate())[0]
         except HypothesisError:
-            return False
-        return True
+            return None
 
     def deltas(self, given: Sequence[float] | None) -> dict[object, Variation]:
         """Take the given values for `~`, or else half, once and twice the one in use."""

@@ -387,3 +387,9 @@ def test_notes_on_missing_rows_name_no_person(formula):
     notes = bih.evaluate(model, "beta[g[treated]] > 0", random_seed=1).notes
     assert "By g: treated (1)" in notes[0]
     assert "NHS4" not in " ".join(notes)
+
+
+def test_weighted_counts_without_count_are_refused():
+    data = pd.DataFrame({"k": list("abc"), "wt": [28.4, 41.7, 80.2]})
+    with pytest.raises(bih.DataError, match="'wt' may hold their counts"):
+        bih.contingency_table(data, "k")

@@ -88,6 +88,13 @@ def test_in_every_normal_family_zero_is_the_limit_of_a_range_and_near_the_raw_eq
     assert zero.bf_u == pytest.approx(first(model, pair.replace(",", " =")).bf_u, rel=0.2)
 
 
+def test_a_paired_effect_over_the_sd_of_the_differences_is_the_one_sample_effect():
+    shoes, sd = r_data("MASS", "shoes"), "sqrt(Sigma[A, A] + Sigma[B, B] - 2 * Sigma[A, B])"
+    plain = first(bih.anova("I(B - A) ~ 1", shoes), "abs(cohens_d(mu, 0)) < 0.2")
+    for text in (f"abs((B - A) / {sd}) < 0.2", f"abs(B - A) / {sd} < 0.2"):
+        assert_factor(first(bih.repeated_measures(shoes, ["A", "B"]), text), plain.bf_u, 0.03)
+
+
 def test_a_known_variance_makes_it_a_plain_contrast():
     model, prior = groups([0.4, 0]), bih.priors.Encompassing(sigma2=4)
     texts = "cohens_d(g0, g1) > 0.3; cohens_d(g0, g1) = 0", "g0 - g1 > 0.6; g0 = g1"

@@ -50,7 +50,6 @@ def test_the_test_of_equal_variances_is_bfpack_s():
     [
         ("g0 > g1", bih.priors.ZellnerSiow()),
         ("g0 > g1", bih.priors.Encompassing(sigma2=2)),
-        ("g0 - g1 > 0.2 * sqrt(sigma2)", None),
     ],
 )
 def test_what_needs_one_variance_keeps_the_pooled_model(text, prior):
@@ -61,6 +60,32 @@ def test_what_needs_one_variance_keeps_the_pooled_model(text, prior):
     pd.testing.assert_frame_equal(
         *(bih.predictive_criteria(each, "g0 > g1", random_seed=1) for each in (model, pooled))
     )
+
+
+def test_a_rival_that_names_one_sigma2_does_not_bring_pooling_back():
+    model = groups(**WELCH)
+    result = bih.evaluate(model, "g0 > g1; (g0 - g1) / sqrt(sigma2) > 0.2", random_seed=1)
+    assert result.table.bf_c["H1"] == pytest.approx(first(model, "g0 > g1").bf_c, rel=0.25)
+    average = "(9 * sigma2[g0] + 99 * sigma2[g1]) / 108"
+    spelled = f"g0 > g1; (g0 - g1) / sqrt({average}) > 0.2"
+    assert_agree(result, bih.evaluate(model, spelled, random_seed=2))
+    assert len(result.diagnose()) == 2
+
+
+def test_a_note_tells_where_pooling_is_doubtful_and_matters():
+    notes = bih.evaluate(groups([0.9, 0, 0], [1, 1, 0.6], [15, 15, 200]), "g0 > g1").notes
+    assert "1.5 times the standard error" in notes[0]
+
+
+def test_an_unnamed_group_does_not_lend_a_constant_one_its_variance():
+    alone, beside = (unequal([0, 1.2, 200][:k], [0, 0.9, 50][:k], 10)[0] for k in (2, 3))
+    assert_agree(*(bih.evaluate(model, "g0 = g1") for model in (alone, beside)))
+
+
+def test_an_equality_of_variances_is_the_limit_of_its_range():
+    model = groups([0, 1], n=100)
+    narrow = first(model, "abs(sigma2[g0] - sigma2[g1]) < 0.02", precision=0.05)
+    assert_factor(narrow, first(model, "sigma2[g0] = sigma2[g1]").bf_u, 0.01)
 
 
 def test_an_order_and_its_far_complement_are_exact():

@@ -67,6 +67,17 @@ def test_an_equality_that_wins_outside_its_interval_is_pointed_out(prior):
             assert ("interval of g0 - g1 excludes 0" in text) == is_told
 
 
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("abs(g0 - g1) < 0.005", "interval of g0 - g1 lies beyond -0.005"),
+        ("cohens_d(g1, g0) = 0", "interval of (g1 - g0)/sqrt(sigma2) excludes 0"),
+    ],
+)
+def test_so_are_a_range_and_a_standardised_effect(text, told):
+    assert told in flat(bih.evaluate(groups([0, 0.05], n=4000), text, random_seed=1))
+
+
 def test_every_display_shows_the_sample_size_and_what_was_compared(scores):
     def build(rows):
         return bih.anova("y ~ h", rows)

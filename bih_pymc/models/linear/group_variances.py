@@ -1,6 +1,7 @@
 """The sufficient statistics of an ANOVA with a variance for each group, and the test for needing it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from scipy.special import gammaln
 
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
-from bih_pymc.hypotheses.expressions import Array, combine, parameter
+from bih_pymc.hypotheses.expressions import Array, Expression, combine, parameter
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.summaries.estimates import EstimateSummary
@@ -48,9 +49,7 @@ class GroupVariances:
         coefficients, size = self.pooled.coefficients, len(self.pooled.estimates)
         each = replace(coefficients[0], name="sigma2", bounds=VARIANCE.bounds, lends_labels=False)
         variances = {group: parameter(size + group) for group in range(len(self.counts))}
-        shares = self.counts / self.counts.sum()
-        average = combine(zip(variances.values(), shares.tolist(), strict=True))
-        slopes = dict.fromkeys(range(len(self.counts), size), average)
+        slopes = dict.fromkeys(range(len(self.counts), size), self.average_variance)
         return Parameters([*coefficients, each], variances | slopes)
 
     @cached_property
@@ -65,10 +64,13 @@ class GroupVariances:
 
     @cached_property
     def estimates(self) -> Array:
-        """The variance of each group. One whose scores do not vary has the median of the others."""
+        """The variance of each group.
+
+        A group of one has the median of the others, and a group without spread their least.
+        """
         self.pooled.mean_square()  # This refuses data without any variance.
         known = self.residuals[self._varies] / self.dfs[self._varies]
-        estimates = np.full(len(self.counts), np.median(known))
+        estimates = np.where(self.counts > 1, known.min(), np.median(known))
         estimates[self._varies] = known
         return estimates
 
@@ -76,6 +78,18 @@ class GroupVariances:
     def variances(self) -> dict[int, float]:
         """The estimate of each variance, by its position."""
         return dict(enumerate(self.estimates.tolist(), start=len(self.pooled.estimates)))
+
+    @property
+    def average_variance(self) -> Expression:
+        """The variance that the residual mean square estimates, in terms of the groups' own."""
+        shares = enumerate((self.dfs / self.dfs.sum()).tolist(), start=len(self.pooled.estimates))
+        return combine((parameter(position), share) for position, share in shares)
+
+    def error_ratio(self, groups: Sequence[int]) -> float:
+        """Return the standard error of some means under their own variances, over the pooled one."""
+        weights = 1 / self.counts[list(groups)]
+        variance = np.average(self.estimates[list(groups)], weights=weights)
+        return float(np.sqrt(variance / self.pooled.mean_square()))
 
     def log_factor_against_equality(self, efficiency: float = 1.0) -> float:
         """Return the fractional Bayes factor of Böing-Messing & Mulder (2016) against one variance.
@@ -85,7 +99,7 @@ class GroupVariances:
         used = self.counts > 1
         if used.sum() < 2:
             return 0.0
-        # A group without spread counts as one degree of freedom at the others' variance.
+        # A group without spread counts as one degree of freedom at the least variance.
         squares = np.where(self._varies, self.residuals, self.estimates)[used] * efficiency
         dfs = np.maximum(self.dfs[used] * efficiency, 1.0)
         fractions = 2 * squares / (dfs + 1)
