@@ -33,6 +33,7 @@ print(time.perf_counter() - start)
 def run() -> None:
     """Print all tables."""
     baseline = examples_against_pymc()
+    variances()
     orders_against_scipy()
     large_orders(baseline)
     rows()
@@ -60,6 +61,16 @@ def examples_against_pymc() -> float:
         line(name, duration(ours), duration(theirs), f"{theirs / ours:.0f}", *errors)
         times.append(theirs)
     return times[0]
+
+
+def variances() -> None:
+    """Time hypotheses under one variance and under one for each group."""
+    heading("Unequal variances and Cohen's d", "Hypothesis", "Equal variances", "Unequal")
+    data = bih.load_dataset("did")
+    models = [bih.anova_from_stats(data, equal_var=equal) for equal in (True, False)]
+    for text in ("con > amn > {pat, sim}", "con > amn > pat = sim", "cohens_d(pat, sim) > 0.2"):
+        times = [seconds(partial(bih.evaluate, model, text), 5)[0] for model in models]
+        line(f"`{text}`", *map(duration, times))
 
 
 def orders_against_scipy() -> None:
