@@ -152,8 +152,11 @@ def levels(factors: Sequence[Factor]) -> str:
 
 def regression_of(data: RegressionData) -> str:
     """Describe a regression by its outcome and its terms."""
-    parts = ([*block.factors, *filter(None, [block.number])] for block in data.blocks)
-    terms = dict.fromkeys(":".join(each.name for each in part) for part in parts if part)
+    parts = (
+        [each.name for each in block.factors] + ([block.number.name] if block.number else [])
+        for block in data.blocks
+    )
+    terms = dict.fromkeys(":".join(part) for part in parts if part)
     return f"the regression of {data.outcome.name} on {listed(terms) or 'a constant'}"
 
 
