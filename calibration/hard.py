@@ -1,0 +1,52 @@
+"""Set `evaluate` beside the truth on hard problems: `python -m calibration.hard [count]`."""
+
+import argparse
+import math
+import sys
+import time
+
+import pandas as pd
+
+import bih_pymc as bih
+from benchmarks.timing import heading, line
+from calibration.problems import KINDS, problem
+
+_QUADRATURE = 1e-3
+"""What the true logarithms may be off by."""
+
+
+def outcome(number: int) -> dict[str, object]:
+    """Return by how many errors one result misses the truth; NaN for a bound or a refusal."""
+    own, start = problem(number), time.perf_counter()
+    try:
+        result = bih.evaluate(own.model, own.text, random_seed=number, progressbar=False)
+        found, error = result.table.iloc[0][[f"log_bf_{own.against}", f"mcse_{own.against}"]]
+    except (bih.ModelError, bih.HypothesisError):
+        found, error = math.nan, math.inf
+    miss = (found - own.log_factor) / math.hypot(error, _QUADRATURE)
+    return {
+        "kind": KINDS[number % len(KINDS)].__name__.replace("_", " "),
+        "miss": miss if math.isfinite(error) else math.nan,
+        "seconds": time.perf_counter() - start,
+    }
+
+
+def main() -> None:
+    """Print a row for each kind of problem, and log each problem as it ends."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", nargs="?", type=int, default=320)
+    rows = []
+    for number in range(parser.parse_args().count):
+        rows.append(outcome(number))
+        print(number, *rows[-1].values(), file=sys.stderr)
+    table = pd.DataFrame(rows)
+    columns = "Within two errors", "Beyond five", "Bounds or refusals", "Median seconds"
+    heading("Hard problems", "Kind", "Problems", *columns)
+    for kind, own in [*table.groupby("kind", sort=False), ("all", table)]:
+        sizes = own.miss.abs()
+        counts = len(own), (sizes < 2).sum(), (sizes > 5).sum(), sizes.isna().sum()
+        line(kind, *map(str, counts), f"{own.seconds.median():.1f}")
+
+
+if __name__ == "__main__":
+    main()
