@@ -1,7 +1,7 @@
 """Masses that draws cannot resolve: rare events, rare failures, and equalities."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +10,16 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.estimate import Bound, Distribution, Effort, Estimate, Mass, Route
-from bih_pymc.mass.stages import Staging, Target, resampled
-from bih_pymc.mass.walls import Inside, Outside
+from bih_pymc.mass.pieces import Pieces, inside, outside
+from bih_pymc.mass.stages import Target
+from bih_pymc.mass.walls import Inside
 
-_SCALING_DRAWS = 1000
 _FIRST_TRIES = 20_000
 _MOST_DRIFT = 0.1
 _MOST_STAGES = 150
 """They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
+_MOST_NEEDED_STAGES = 400
+"""For a density or for draws, which have no bound to fall back on."""
 _SPIKE_ROUNDS, _SPIKE_DRAWS = 40, 25_000
 _WIDE_SHARE, _NARROWING, _MOST_RISE = 0.03, 30, 1.2
 """From the nearest 3% of its draws to a window 30 times as narrow, `a*b` rises 1.8 times."""
@@ -28,25 +30,22 @@ def refined(mass: Mass, target: Target, hypothesis: Hypothesis, effort: Effort) 
     if mass.error <= effort.precision:
         return mass
     if mass.outside is None or mass.inside.log_value < mass.outside.log_value:
-        small = _staged(
-            target, _path(Inside, target, hypothesis, effort.rng), _for_odds(mass, effort)
-        )
+        small = _staged(target, inside(target, hypothesis, effort.rng), _for_odds(mass, effort))
         staged = Mass(small, mass.outside and small.complement())
     else:
-        path = _path(Outside, target, hypothesis, effort.rng)
-        staged = Mass.beyond(_staged(target, path, _for_odds(mass, effort)))
+        paths = outside(target, hypothesis, effort.rng)
+        staged = Mass.beyond(_staged(target, paths, _for_odds(mass, effort)))
     return min(mass, staged, key=lambda each: (each.error, _smaller(each).log_value))
 
 
 def staged_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estimate:
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
-    path = _path(Inside, target, hypothesis, effort.rng)
     if not any(map(_is_bare_product, hypothesis.nonlinear_equalities)):
-        staging = Staging(target, path, effort.rng)
-        if staging.arrived:
-            estimate, values = staging.estimate(effort)
-            drift = path.drift(values, staging.stages[-1].place)
-            if abs(drift) < _MOST_DRIFT and math.isfinite(estimate.log_value):
+        paths = inside(target, hypothesis, effort.rng)
+        pieces = Pieces(target, paths, effort.rng, _MOST_NEEDED_STAGES)
+        if pieces.arrived:
+            estimate, drift = pieces.estimate(effort)
+            if drift < _MOST_DRIFT and math.isfinite(estimate.log_value):
                 return estimate
     raise unsettled(hypothesis)
 
@@ -104,30 +103,18 @@ def staged_draws(
     target: Target, hypothesis: Hypothesis, rng: np.random.Generator, runs: int, size: int
 ) -> Array:
     """Return points inside a hypothesis, by independent run."""
-    staging = Staging(target, _path(Inside, target, hypothesis, rng), rng)
-    # With four particles for each that is kept, few are kept twice.
-    log_values, points, final = staging.run(runs, 4 * size)
-    if not staging.arrived or not np.isfinite(log_values).all():
+    pieces = Pieces(target, inside(target, hypothesis, rng), rng, _MOST_NEEDED_STAGES)
+    if not pieces.arrived or (points := pieces.draws(runs, size)) is None:
         raise ModelError(f"No draw could be found that satisfies {hypothesis.name}. Can it hold?")
-    return points[rng.permuted(resampled(final, rng).reshape(runs, -1)[:, ::4], axis=1)]
+    return points
 
 
-def _path[T: Inside](
-    kind: type[T], target: Target, hypothesis: Hypothesis, rng: np.random.Generator
-) -> T:
-    draws = target.values(target.start(rng, _SCALING_DRAWS))
-    return kind(hypothesis.renumbered(target.positions), draws)
-
-
-def _staged(target: Target, path: Inside, effort: Effort) -> Estimate:
-    staging = Staging(target, path, effort.rng, _MOST_STAGES)
-    if staging.arrived and math.isfinite((estimate := staging.estimate(effort)[0]).log_value):
+def _staged(target: Target, paths: Sequence[Inside], effort: Effort) -> Estimate:
+    pieces = Pieces(target, paths, effort.rng, _MOST_STAGES)
+    if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
         return replace(estimate, log_value=min(estimate.log_value, 0.0))
-    # The soft walls let through more than hard ones would; the margin is for the pilot's noise.
-    log_bound = (
-        staging.pilot_log_value + path.log_start + path.log_slack + 1 + len(staging.stages) / 20
-    )
-    return Estimate(min(log_bound, -1e-3), math.inf, frozenset({Route.STAGES}), Bound.BELOW)
+    log_bound = min(pieces.log_ceiling, -1e-3)
+    return Estimate(log_bound, math.inf, frozenset({Route.STAGES}), Bound.BELOW)
 
 
 def _smaller(mass: Mass) -> Estimate:

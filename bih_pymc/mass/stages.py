@@ -21,7 +21,7 @@ from bih_pymc.progress import tracked
 START = np.zeros(3)
 RUNS = 32
 _PILOT = 500
-_FIRST_SIZE, _LEAST_SIZE, _MOST_SIZE = 128, 32, 8192
+_FIRST_SIZE, LEAST_SIZE, _MOST_SIZE = 128, 32, 8192
 _KEPT = 0.7
 """The share of the effective sample size that a stage keeps."""
 _LEAST_MOVES, _MOST_MOVES = 3, 16
@@ -85,6 +85,15 @@ class Stage:
         return min(max(round(1.3 / self.step), 3), 10)
 
 
+@dataclass(frozen=True)
+class Runs:
+    """An estimate, the logarithm that each independent run gave, and the last run's values."""
+
+    estimate: Estimate
+    runs: Array
+    values: Array
+
+
 class Staging:
     """The stages from a target to the end of a path."""
 
@@ -95,15 +104,19 @@ class Staging:
         rng: np.random.Generator,
         most_stages: int = 400,
         patience: float = 1.0,
+        floor: float = -math.inf,
     ) -> None:
-        """`patience` multiplies the work that the fewest particles may take."""
+        """`patience` multiplies the work that the fewest particles may take.
+
+        The pilot gives up once its logarithm is below the `floor`.
+        """
         self.target, self.path, self.rng = target, path, rng
         self.stages: list[Stage] = []
         self.pilot_log_value, self.arrived = 0.0, False
         with np.errstate(all="ignore"):
-            self._plan(most_stages, patience * _MOST_WORK)
+            self._plan(most_stages, patience * _MOST_WORK, floor)
 
-    def _plan(self, most_stages: int, most_work: float) -> None:
+    def _plan(self, most_stages: int, most_work: float, floor: float) -> None:
         points = self.target.start(self.rng, _PILOT)
         if (size := min(10 * points.shape[1], 4 * _PILOT)) > _PILOT:
             points = self.target.start(self.rng, size)
@@ -112,8 +125,8 @@ class Staging:
             values = self.target.values(points)
             room = self.path.room(values, place)
             self.arrived = not room.any()
-            too_long = len(self.stages) >= most_stages or self._cost * _LEAST_SIZE > most_work
-            if self.arrived or too_long:
+            too_long = len(self.stages) >= most_stages or self._cost * LEAST_SIZE > most_work
+            if self.arrived or too_long or self.pilot_log_value < floor:
                 return
             place, log_weights = self._advance(values, place, room)
             self.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
@@ -210,23 +223,24 @@ class Staging:
             final = self.path.log_finish(self.target.values(points), place).reshape(runs, size)
             return log_values + logsumexp(final, axis=1) - math.log(size), points, final
 
-    def estimate(self, effort: Effort) -> tuple[Estimate, Array]:
-        """Average runs until they have the precision; also return the last values."""
-        most = min(max(_MOST_WORK / self._cost, _LEAST_SIZE), _MOST_SIZE)
-        size, spent, totals = int(min(_FIRST_SIZE, most)), 0, np.full(RUNS, -np.inf)
+    def estimate(self, effort: Effort, share: float = 1.0) -> Runs:
+        """Average runs until they have the precision, or have taken their share of the work."""
+        most = max(share * min(_MOST_WORK / self._cost, _MOST_SIZE), LEAST_SIZE)
+        size = int(min(max(share * _FIRST_SIZE, LEAST_SIZE), most))
+        spent, totals = 0, np.full(RUNS, -np.inf)
         while True:
             log_values, points, _ = self.run(RUNS, size)
             totals, spent = np.logaddexp(totals, log_values + math.log(size)), spent + size
             if not np.isfinite(totals).any():
-                return Estimate(-math.inf, math.inf), self.target.values(points)
+                return Runs(Estimate(-math.inf, math.inf), totals, self.target.values(points))
             estimate = averaged(totals - math.log(spent), Route.STAGES)
             if max((stage.moves for stage in self.stages), default=0) > _MOST_MOVES / 2:
                 # Where points mix slowly, rare runs carry much of the mean and are seldom seen.
                 estimate = replace(estimate, mcse=2 * estimate.mcse)
             lacking = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
-            size = int(min(max(lacking, _LEAST_SIZE), most - spent, 2**22 / points.size * size))
-            if estimate.mcse <= effort.precision or size < _LEAST_SIZE:
-                return estimate, self.target.values(points)
+            size = int(min(max(lacking, LEAST_SIZE), most - spent, 2**22 / points.size * size))
+            if estimate.mcse <= effort.precision or size < LEAST_SIZE:
+                return Runs(estimate, totals - math.log(spent), self.target.values(points))
 
 
 def averaged(log_values: Array, route: Route) -> Estimate:

@@ -32,4 +32,4 @@ def tempered(prior: Target, effort: Effort) -> Estimate:
             "The likelihood is too costly, or too far from the prior, for sequential Monte Carlo "
             "to reach it within about ten minutes."
         )
-    return staging.estimate(effort)[0]
+    return staging.estimate(effort).estimate

@@ -73,7 +73,10 @@ class Inside:
         self._walls = Slacks([row for rows in groups for row in rows], draws)
         self._ties = Slacks([*hypothesis.equalities, *hypothesis.nonlinear_equalities], draws)
         misses = np.hstack([-self._side * self._walls(draws), np.abs(self._ties(draws))])
-        self._distance = float(np.quantile(misses.max(axis=1, initial=0.0), 0.95))
+        self.distance = float(np.quantile(misses.max(axis=1, initial=0.0), 0.95))
+        """How many SDs most draws are from it."""
+        self.others: Sequence[Inside] = ()
+        """Paths to other pieces, with which it shares the mass of any point that they hold too."""
         self._narrowest = math.inf
         self.work = self._walls.work + self._ties.work
         self.log_start = float(self.log_factor(draws[:1], START)[0][0])
@@ -98,7 +101,7 @@ class Inside:
 
     def _behind(self, misses: Array, place: Array) -> Array:
         """Return how far behind the sweeping wall some draws are."""
-        return np.maximum(misses - self._distance * (1 - place[0]), 0) * (place[0] > 0)
+        return np.maximum(misses - self.distance * (1 - place[0]), 0) * (place[0] > 0)
 
     def _walls_factor(self, values: Array, place: Array) -> tuple[Array, Array]:
         if not len(self._sizes):
@@ -125,6 +128,11 @@ class Inside:
         misses = (_SWEEP + place[2]) * self._ties(values)
         return float(1 - (misses**2).mean()) if misses.size else 0.0
 
+    def has_density(self, values: Array) -> bool:
+        """Return whether draws near the equalities miss them in independent directions."""
+        misses = self._ties(values)
+        return not misses.size or np.linalg.matrix_rank(misses, rtol=1e-6) == misses.shape[1]
+
     def room(self, values: Array, place: Array) -> Array:
         """Go on until enough draws are inside, and until the kernels dominate."""
         outside, ties = self.holds(values).mean() < _FEASIBLE, len(self._ties.scales) > 0
@@ -143,6 +151,7 @@ class Inside:
         """Replace the walls by hard ones, and normalise the kernels."""
         kernels = np.log((_SWEEP + place[2]) / self._ties.scales / math.sqrt(2 * math.pi)).sum()
         rest = self.log_start - self._walls_factor(values, place)[0] + kernels
+        rest -= np.log1p(sum(other.holds(values) for other in self.others))
         return np.where(self.holds(values), rest, -np.inf)
 
 
