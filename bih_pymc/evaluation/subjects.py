@@ -13,6 +13,7 @@ from bih_pymc.evaluation.stored import Stored
 from bih_pymc.families.family import Family, stamp_of
 from bih_pymc.graphs.bambi import bambi_view, is_bambi
 from bih_pymc.graphs.lowering import in_plain_tensors
+from bih_pymc.graphs.redundancy import without_implied_equalities
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
@@ -57,7 +58,17 @@ def read_against(
 ) -> tuple[Subject, list[Hypothesis]]:
     """Wrap a model as a prior and some hypotheses need it, and read those against it."""
     subject = _for_call(model, hypotheses, delta, define, prior)
-    return subject, read_hypotheses(hypotheses, subject.parameters, delta, define)
+    read = read_hypotheses(hypotheses, subject.parameters, delta, define)
+    return subject, [_reduced(subject, each) for each in read]
+
+
+def _reduced(subject: Subject, hypothesis: Hypothesis) -> Hypothesis:
+    """Drop the equalities that the model's graph makes redundant."""
+    if isinstance(subject, General):
+        return without_implied_equalities(subject.view, hypothesis)
+    if isinstance(subject, Built) and subject.model and not subject.family.covers(hypothesis):
+        return without_implied_equalities(subject.view(subject.model), hypothesis)
+    return hypothesis
 
 
 def _for_call(
@@ -96,7 +107,7 @@ def model_and_hypothesis(
 ) -> tuple[Built | General, Hypothesis]:
     """Wrap a model that is more than its draws, and read one hypothesis against it."""
     subject = whole_model(_for_call(model, text, delta, define, prior))
-    return subject, read_one(text, subject.parameters, delta, define)
+    return subject, _reduced(subject, read_one(text, subject.parameters, delta, define))
 
 
 def view_under(subject: Built | General, hypothesis: Hypothesis, prior: Prior | None) -> View:

@@ -3,7 +3,7 @@
 Sums, products, powers and logarithms have no kink, wall or plateau for such points to miss.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import pymc as pm
 from pymc.distributions.multivariate import ZeroSumNormalRV
@@ -23,6 +23,8 @@ _ALGEBRA = (
     *(scalar.Pow, scalar.Sqr, scalar.Sqrt, scalar.Log, scalar.Log1p),
     *(scalar.Cast, scalar.Second, scalar.Identity, scalar.Switch),
 )
+_CURVES = (scalar.Reciprocal, scalar.Pow, scalar.Sqrt, scalar.Log, scalar.Log1p)
+_LINKS = (scalar.Exp, scalar.Expm1, scalar.Sigmoid, scalar.Softplus, scalar.Tanh)
 _EXPONENTIAL_FAMILIES = {
     *("normal", "halfnormal", "lognormal", "multivariate_normal", "exponential", "gamma"),
     *("invgamma", "beta", "dirichlet", "poisson", "bernoulli", "binomial", "geometric"),
@@ -35,15 +37,45 @@ def is_algebraic(
     outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
 ) -> bool:
     """Return whether some outputs follow from some variables without a branch or a saturation."""
+    return all(_is_algebraic(node) for node, _ in _moved_nodes(outputs, variables, stops))
+
+
+def is_polynomial(
+    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
+) -> bool:
+    """Return whether some outputs are sums and products of some variables, with no local bump."""
+    return all(
+        _is_algebraic(node)
+        and not any(_does(node, curve) for curve in _CURVES)
+        and not (_does(node, scalar.TrueDiv) and node.inputs[1] in moved)
+        for node, moved in _moved_nodes(outputs, variables, stops)
+    )
+
+
+def is_smooth(
+    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
+) -> bool:
+    """Return whether some outputs follow from some variables by algebra and link functions."""
+    return all(
+        _is_algebraic(node)
+        or isinstance(node.op, Softmax | LogSoftmax)
+        or any(_does(node, link) for link in _LINKS)
+        for node, _ in _moved_nodes(outputs, variables, stops)
+    )
+
+
+def _moved_nodes(
+    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
+) -> Iterator[tuple[Apply, set[Variable]]]:
+    """Yield each step that depends on the variables' values, with all that does so far."""
     moved, nodes = set(variables), list(toposort(outputs, blockers=[*stops, *variables]))
     harmless = {own for node in nodes for own in _precision_guards(node)}
     for node in nodes:
         if moved.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
             continue
-        if node not in harmless and not _is_algebraic(node):
-            return False
+        if node not in harmless:
+            yield node, moved
         moved.update(node.outputs)
-    return True
 
 
 def _precision_guards(node: Apply) -> tuple[Apply, ...]:

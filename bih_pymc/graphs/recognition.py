@@ -13,6 +13,7 @@ from scipy import stats
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
+from bih_pymc.graphs.forms import is_polynomial
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.supports import default_transform, is_reached
 from bih_pymc.graphs.view import shape_of
@@ -67,7 +68,8 @@ class Recognition:
 
     def __init__(self, forward: Forward, positions: Sequence[int]) -> None:
         self.forward, self.view = forward, forward.view
-        self._named = self.view.batched([self.view.vector(positions)])
+        self._vector = self.view.vector(positions)
+        self._named = self.view.batched([self._vector])
         places = self.view.parameters.locate(positions)
         self._slots = [(self.view.quantities[name], k) for name, own in places.items() for k in own]
         self._are_free = all(variable in forward.shapes for variable, _ in self._slots)
@@ -89,6 +91,10 @@ class Recognition:
         size = int(sum(np.prod(shape) for shape in shapes.values()))
         if size > _MOST_NORMALS or not all(law_of(own) in _NORMALS for own in shapes):
             return None
+        settings = [each for own in shapes for each in own.owner.op.dist_params(own.owner)]
+        if not is_polynomial([self._vector, *settings], shapes, self.view.model.observed_RVs):
+            return None
+        # A polynomial that is linear at random points is linear everywhere.
         probes = np.random.default_rng(0).standard_normal((60, size)) * np.repeat(
             [[1], [30]], 30, 0
         )

@@ -1,0 +1,54 @@
+"""Equalities that follow from the others in one model, as where effects add up to zero."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.forms import is_smooth
+from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.view import View
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+
+_SPARE_DRAWS = 200
+_ROUNDING = 1e-11
+
+
+def without_implied_equalities(view: View, hypothesis: Hypothesis) -> Hypothesis:
+    """Drop each equality that is a linear combination of earlier ones in every prior draw.
+
+    Together they would have no density. Draws prove the dependence only if the graph is smooth.
+    """
+    linear, curved = hypothesis.equalities, hypothesis.nonlinear_equalities
+    if len(ties := (*linear, *curved)) < 2:
+        return hypothesis
+    named, size = view.vector(hypothesis.parameters), len(ties) + _SPARE_DRAWS
+    variables = view.sources([named])
+    if not is_smooth([named], variables, view.model.observed_RVs):
+        return hypothesis
+    try:
+        draws = Forward(view, variables).draw(np.random.default_rng(0), size)
+    except ModelError:  # An improper prior has no draws, and gives no Bayes factor.
+        return hypothesis
+    values = dict(zip(hypothesis.parameters, view.batched([named])(draws, size)[0].T, strict=True))
+    with np.errstate(all="ignore"):
+        implied = _is_dependent(np.column_stack([tie.evaluate(values) for tie in ties]))
+    kept = {tie for tie, follows in zip(ties, implied, strict=True) if not follows}
+    return replace(
+        hypothesis,
+        equalities=tuple(tie for tie in linear if tie in kept),
+        nonlinear_equalities=tuple(tie for tie in curved if tie in kept),
+    )
+
+
+def _is_dependent(slacks: Array) -> NDArray[np.bool_]:
+    """Return whether each column lies in the span of those before it."""
+    # Scaling the rows keeps the far draws of a heavy-tailed prior from hiding the others.
+    slacks = slacks / np.abs(slacks).max(axis=1, keepdims=True)
+    slacks = slacks[np.isfinite(slacks).all(axis=1)]
+    if len(slacks) < slacks.shape[1] + _SPARE_DRAWS / 2:
+        return np.zeros(slacks.shape[1], dtype=bool)
+    left = np.abs(np.diagonal(np.linalg.qr(slacks, mode="r")))
+    return left < _ROUNDING * np.linalg.norm(slacks, axis=0)
