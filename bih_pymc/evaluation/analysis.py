@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
@@ -35,3 +36,18 @@ class Analysis:
     remarks: Callable[[Hypothesis, Evidence], list[str]] = lambda hypothesis, evidence: []
     design: str = ""
     """What is compared, in words."""
+
+
+def each_apart[T](
+    hypotheses: Sequence[Hypothesis], work: Callable[[Hypothesis], T]
+) -> tuple[dict[str, T], dict[str, str]]:
+    """Return the results and the reasons for refusal, by name. Raise only if all are refused."""
+    results, errors = {}, {}
+    for each in hypotheses:
+        try:
+            results[each.name] = work(each)
+        except ModelError as error:
+            errors[each.name] = error
+    if errors and not results:
+        raise next(iter(errors.values()))
+    return results, {name: f"{name} is left out. {error}" for name, error in errors.items()}

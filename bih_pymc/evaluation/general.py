@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bih_pymc.errors import ModelError, listed
-from bih_pymc.evaluation.analysis import Analysis, Request
+from bih_pymc.evaluation.analysis import Analysis, Request, each_apart
 from bih_pymc.graphs.chains import Chains, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials
@@ -65,8 +65,8 @@ class General:
         prior = (
             known if known and not potentials else GraphPrior(view, hypotheses, potentials, sampler)
         )
-        for each in hypotheses if isinstance(prior, GraphPrior) else ():
-            prior.part(each)  # type: ignore[attr-defined]
+        if isinstance(prior, GraphPrior):
+            each_apart(hypotheses, prior.part)  # If no prior will do, say so before sampling.
         walled = PriorDraws(view, potentials, potentials)
         chains = self.chains(
             replace(request, sampler=replace(sampler, has_walls=walled.has_walls)), walled

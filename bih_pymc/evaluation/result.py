@@ -32,7 +32,8 @@ class Evaluation:
     ----------
     table : pandas.DataFrame
         A row for each hypothesis, for the unconstrained model ``Hu`` and for ``Hc``, none of the
-        hypotheses. The manual's page on reading a result explains the columns.
+        hypotheses. The manual's page on reading a result explains the columns. A hypothesis that
+        cannot be computed has NaN in each, and a note gives the reason.
     notes : list of str
         What the reader should know: dropped rows, a prior that moved, a precision not reached.
     prior
@@ -53,7 +54,8 @@ class Evaluation:
 
     def __init__(self, findings: Findings, analysis: Analysis, inquiry: Inquiry) -> None:
         self.findings, self._model, self.inquiry = findings, analysis.model, inquiry
-        self.table = findings.table()
+        names = list(dict.fromkeys([*inquiry.hypotheses, *findings.rows]))
+        self.table = findings.table().reindex(names).fillna({"method": "refused"})
         self.notes = list(findings.notes)
         self.prior, self.idata = analysis.update.used, analysis.idata
 
@@ -95,9 +97,16 @@ class Evaluation:
             say nothing about it.
         """
         for name in (a, b):
-            _require_known(name, list(self.findings.rows))
+            self._require_known(name, list(self.findings.rows))
         with np.errstate(over="ignore"):
             return float(np.exp(self._log_factor(a, b)))
+
+    def _require_known(self, name: str, names: list[str]) -> None:
+        if name in self.findings.refused:
+            raise ModelError(self.findings.refused[name])
+        if name not in names:
+            hint = suggestion(str(name), names)
+            raise HypothesisError(f"The result has no hypothesis {name!r}. {hint}")
 
     def _log_factor(self, a: str, b: str) -> float:
         factor = self.findings.factor(a, b)
@@ -190,7 +199,7 @@ class Evaluation:
                 raise ModelError(f"kind={kind!r} shows all hypotheses. Leave hypothesis= out.")
             return (plot_evidence if kind == "evidence" else plot_fit)(self.findings, ax)
         name = ranked(self.findings)[0] if hypothesis is None else hypothesis
-        _require_known(name, self.findings.hypotheses)
+        self._require_known(name, self.findings.hypotheses)
         if not self.inquiry.hypotheses[name].parameters:
             raise HypothesisError(f"{name} always holds, so there is nothing to draw.")
         if kind == "region":
@@ -223,9 +232,3 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return as_html(self.findings)
-
-
-def _require_known(name: str, names: list[str]) -> None:
-    if name not in names:
-        hint = suggestion(str(name), names)
-        raise HypothesisError(f"The result has no hypothesis {name!r}. {hint}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
-from bih_pymc.evaluation.analysis import Analysis
+from bih_pymc.evaluation.analysis import Analysis, each_apart
 from bih_pymc.evaluation.intervals import excluded_equality
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
@@ -58,14 +58,15 @@ class Scales:
     def findings(
         self, hypotheses: Sequence[Hypothesis], weights: Mapping[str, float], analysis: Analysis
     ) -> Findings:
-        """Weigh all hypotheses, and add the rows Hu and Hc."""
-        rows = {each.name: self.row(each, weights[each.name]) for each in hypotheses}
+        """Weigh all hypotheses that can be weighed, and add the rows Hu and Hc."""
+        rows, refused = each_apart(hypotheses, lambda each: self.row(each, weights[each.name]))
+        hypotheses = [each for each in hypotheses if each.name in rows]
         for each in hypotheses:
             if may_beat_unconstrained(rows[each.name].factor):
                 names = analysis.parameters.short_names
                 doubt = excluded_equality(self.update.posterior, each, names)
                 rows[each.name] = replace(rows[each.name], doubt=doubt)
-        notes = [*analysis.notes, *self.update.notes]
+        notes = [*refused.values(), *analysis.notes, *self.update.notes]
         notes += [note for each in hypotheses for note in each.notes]
         if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
             notes.append("No hypothesis beats the unconstrained model Hu.")
@@ -89,6 +90,7 @@ class Scales:
             analysis.sample,
             tuple(dict.fromkeys(notes)),
             analysis.design,
+            refused=refused,
         )
 
     def _complement(
@@ -103,7 +105,12 @@ class Scales:
         widest = [each for each in solid if set(each.regions) == set(joined.regions)]
         evidence = None
         if not (joined.nonlinear and leaves_nothing_out(joined)):
-            evidence = (rows[widest[0].name].evidence if widest else self.weigh(joined)).complement
+            try:
+                evidence = (
+                    rows[widest[0].name].evidence if widest else self.weigh(joined)
+                ).complement
+            except ModelError:
+                return "its mass cannot be computed"
         if evidence is None:
             return "it is empty, as the hypotheses cover all that the prior allows"
         if (factor := evidence.against_unconstrained) is None:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.mass.estimate import Bound, Estimate
 from bih_pymc.mass.evidence import Evidence, ratio
@@ -51,6 +52,13 @@ class Findings:
     """What was compared."""
     definitions: Mapping[str, str] = field(default_factory=dict)
     """What each of the user's shorthands stands for."""
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """Why each hypothesis that has no row could not be weighed."""
+
+    def require_all(self) -> None:
+        """Refuse findings that lack a hypothesis, where they are to be set beside others."""
+        if self.refused:
+            raise ModelError(" ".join(self.refused.values()))
 
     @property
     def data(self) -> str:

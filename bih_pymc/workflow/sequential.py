@@ -95,7 +95,9 @@ def sequential(
         return [name for name in names if name.partition("[")[0] != "sigma2"]
 
     def look(model: Any) -> Evaluation:
-        return evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
+        result = evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
+        result.findings.require_all()
+        return result
 
     # All rows go first, so that a mistake is raised, not taken for too little data.
     whole = build(data.iloc[:])

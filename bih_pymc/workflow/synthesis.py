@@ -72,6 +72,8 @@ def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> di
         studies = {f"Study {k}": own for k, own in enumerate(evaluations, start=1)}
     if not studies or not all(isinstance(own, Evaluation) for own in studies.values()):
         raise ModelError("synthesize needs a list or a dict of results of evaluate().")
+    for own in studies.values():
+        own.findings.require_all()
     for (a, one), (b, other) in combinations(studies.items(), 2):
         if one is other:
             raise ModelError(f"{a} and {b} are the same result, which would count twice.")

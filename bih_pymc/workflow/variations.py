@@ -49,7 +49,11 @@ class Variations:
         return read_against(self.model, self.hypotheses, delta, define, self.options.get("prior"))
 
     def _evaluated(self, model: Any, **changes: Any) -> Evaluation:
-        return evaluate(model, self.hypotheses, random_seed=self.rng, **{**self.options, **changes})
+        result = evaluate(
+            model, self.hypotheses, random_seed=self.rng, **{**self.options, **changes}
+        )
+        result.findings.require_all()
+        return result
 
     def _under(self, prior: Prior) -> tuple[Evaluation, str]:
         result = self._evaluated(self.model, prior=prior, idata=None)
