@@ -17,6 +17,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bih_pymc.graphs.batches import Batched, Draws
+from bih_pymc.graphs.centring import Centring, centring, is_centred
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 
@@ -26,14 +27,27 @@ _WORTH_COMPILING = 1_500
 """Values computed for each point."""
 _NANOSECONDS_PER_VALUE = 5.0
 _COMPILED_GAIN = 4.0
+_CENTRING_DRAWS = 1000
 
 
 def to_sampler_scale(view: View, variables: Sequence[TensorVariable]) -> Batched:
     """Return the map from draws of some free variables to their values as a sampler holds them."""
-    transforms = view.model.rvs_to_transforms
-    return view.batched(
-        [transforms[v].forward(v, *v.owner.inputs) if transforms[v] else v for v in variables]
-    )
+    return view.batched([_on_sampler_scale(view, own) for own in variables])
+
+
+def _on_sampler_scale(view: View, variable: TensorVariable) -> TensorVariable:
+    transform = view.model.rvs_to_transforms[variable]
+    return transform.forward(variable, *variable.owner.inputs) if transform else variable
+
+
+def _centrings(
+    view: View, variables: Sequence[TensorVariable], source: Source
+) -> dict[TensorVariable, Centring]:
+    if not (centred := [own for own in variables if is_centred(view, own)]):
+        return {}
+    draws = source(np.random.default_rng(0), _CENTRING_DRAWS)
+    pairs = zip(centred, to_sampler_scale(view, centred)(draws, _CENTRING_DRAWS), strict=True)
+    return {own: centring(view, own, draws, values) for own, values in pairs}
 
 
 class _Function:
@@ -84,7 +98,11 @@ class Density:
         """`watched`, a vector in the model's value variables, replaces the named parameters."""
         self.variables, self.positions, self._source = variables, positions, source
         model = view.model
-        self._forward = to_sampler_scale(view, variables)
+        # Tempering starts from the prior's draws, which say nothing of the likelihood.
+        centrings = _centrings(view, variables, source) if watched is None else {}
+        held = {own: _on_sampler_scale(view, own) for own in variables}
+        held |= {own: (held[own] - its.centre) / its.spread for own, its in centrings.items()}
+        self._forward = view.batched(list(held.values()))
         sample = self._forward(source(np.random.default_rng(0), 1), 1)
         ends = np.cumsum([0, *(own.size for own in sample)])
         self._point = pt.tensor("point", shape=(int(ends[-1]),))
@@ -95,15 +113,26 @@ class Density:
             for v, own, a, b in zip(variables, sample, ends, ends[1:], strict=False)
             for value in [model.rvs_to_values[v]]
         }
+        log_jacobian = pt.zeros(())
+        for variable, its in centrings.items():  # Parents come first.
+            value = model.rvs_to_values[variable]
+            moves = model.replace_rvs_by_values([its.centre, its.spread])
+            centre, spread = graph_replace(moves, pieces, strict=False)
+            pieces[value] = value.type.filter_variable(
+                (centre + spread * pieces[value]).astype(value.dtype)
+            )
+            log_jacobian += pt.log(pt.broadcast_to(spread, pieces[value].shape)).sum()
         named, *own = model.replace_rvs_by_values([view.vector(positions), *variables])
         outputs = [
             rewrite_pregrad(model.logp(terms)),
             named if watched is None else rewrite_pregrad(watched),
             *own,
         ]
+        outputs = graph_replace(outputs, pieces, strict=False)
+        outputs[0] += log_jacobian
         shared = (each for each in graph_inputs(outputs) if isinstance(each, TensorSharedVariable))
-        pieces |= {each: each.type.make_constant(each.get_value()) for each in shared}
-        logp, named, *own = graph_replace(outputs, pieces, strict=False)
+        data = {each: each.type.make_constant(each.get_value()) for each in shared}
+        logp, named, *own = graph_replace(outputs, data, strict=False)
         first, self._draws = self._flat(sample), Batched([self._point], own)
         self._values = _Function({self._point: first}, [named])
         pull = pt.tensor("pull", shape=self._values.shapes[0])

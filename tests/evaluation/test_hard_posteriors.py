@@ -177,3 +177,52 @@ def test_the_quadrature_behind_the_hard_problems_is_exact():
         for low in (4, 0)
     )
     assert HEAVY.log_fit(low=4) == pytest.approx(np.log(tail / whole / 2), abs=1e-5)
+
+
+def meta_analysis(y, error, seed=1):
+    """A centred hierarchy, with exact draws and the posterior of its scale."""
+    count = len(y)
+    with pm.Model() as model:
+        theta = pm.Normal("theta", pm.Normal("mu", 0, 2), pm.HalfNormal("tau", 1), shape=count)
+        pm.Normal("y", theta, error, observed=y)
+
+    def log_likelihood(tau):
+        variance = tau**2 + error**2
+        within = (count - 1) * np.log(variance) + count * y.var() / variance
+        return stats.norm.logpdf(y.mean(), 0, np.sqrt(4 + variance / count)) - within / 2
+
+    rng, grid = np.random.default_rng(seed), np.linspace(0, 5, 20_001)[1:]
+    tau = rng.choice(grid, 4000, p=special.softmax(log_likelihood(grid) - grid**2 / 2))
+    precision = count / (tau**2 + error**2)
+    mu = rng.normal(y.mean() * precision / (precision + 0.25), (precision + 0.25) ** -0.5)
+    kept = (tau**2 / (tau**2 + error**2))[:, None]
+    theta = rng.normal(kept * y + (1 - kept) * mu[:, None], error * kept**0.5)
+    idata = tree(model, posterior={"mu": mu, "tau": tau, "theta": theta})
+    return model, idata, Scalar(stats.halfnorm(), log_likelihood, 1.0, 0.3)
+
+
+def studies(count, sd):
+    y = stats.norm.ppf((np.arange(count) + 0.5) / count)
+    return 0.5 + sd * y / y.std()
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 10))]
+)
+def test_the_neck_of_a_centred_funnel_is_reached(seed):
+    model, idata, tau = meta_analysis(studies(8, 1.3), 0.5, seed)
+    assert tau.log_factor("<", 0.1) == pytest.approx(-14.82, abs=0.01)
+    row = first(model, "tau < 0.1", idata=idata, random_seed=seed)
+    assert_factor(row, np.exp(tau.log_factor("<", 0.1)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("count", "sd", "error", "relation", "value"),
+    [(40, 0.7, 0.5, "<", 0.02), (30, 1.0, 0.05, "=", 0.5), (30, 1.0, 0.05, ">", 3.0)],
+    ids=["weak data", "strong data, a small scale", "strong data, a large scale"],
+)
+def test_a_centred_hierarchy_is_right_with_weak_and_strong_data(count, sd, error, relation, value):
+    model, idata, tau = meta_analysis(studies(count, sd), error)
+    row = first(model, f"tau {relation} {value}", idata=idata)
+    assert_factor(row, np.exp(tau.log_factor(relation, value)))
