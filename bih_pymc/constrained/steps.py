@@ -110,7 +110,8 @@ class TruncatedStep(BlockedStep):
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Start a chain afresh."""
         super().setup_chain(rng, tune, draws)
-        self._steps = 0
+        # Beside other steps, nothing else turns tuning on again for the next chain.
+        self.tune, self._steps = tune > 0, 0
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, bool]]]:
         """Update the variables, given the others."""

@@ -184,3 +184,17 @@ def test_the_gamma_step_takes_a_dirichlet_vector():
         special.softmax(logs[30:], axis=1)[None],
         exact[(np.diff(exact) > 0).all(axis=1) & (exact[:, 3] < 0.4)],
     )
+
+
+@pytest.mark.slow
+def test_every_chain_tunes_its_slices_beside_another_step_on_one_core():
+    with pm.Model():
+        x, other = pm.Normal("x", 0, 1000, shape=2), pm.Normal("other")
+        steps = [
+            bih.TruncatedSlice([x], "x[0] < x[1]", compile_kwargs=INTERPRETED),
+            pm.Metropolis([other], compile_kwargs=INTERPRETED),
+        ]
+        idata = pm.sample(300, tune=100, chains=3, cores=1, step=steps, random_seed=1, quiet=True)
+    gaps = idata.posterior.x.diff("x_dim_0").squeeze().to_numpy()
+    assert gaps.mean(axis=1) == pytest.approx(2000 / np.pi**0.5, rel=0.3)
+    assert min(effective_size(own[None]) for own in gaps) > 30
