@@ -1,12 +1,17 @@
 """Rewrite a model made with `pymc.dims` in plain tensors, which all else here works on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pymc as pm
+import xarray as xr
+from pymc.distributions import transforms
+from pymc.logprob.transforms import Transform
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor import shared
 from pytensor.graph import clone_replace, graph_replace, rewrite_graph
 from pytensor.graph.basic import Variable
-from pytensor.tensor import TensorVariable, tensor
+from pytensor.tensor import TensorVariable, as_tensor, tensor
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from bih_pymc.errors import ModelError
@@ -31,22 +36,69 @@ def in_plain_tensors(model: pm.Model) -> pm.Model:
             made[old] = shared(constant_value(old), name, shape=old.type.shape)
             plain.register_data_var(made[old], dims=dims)
             continue
-        new = _lowered(old, made)
-        if old not in model.basic_RVs:
+        if old in model.basic_RVs:
+            made[old] = _registered(old, model, plain, made)
+        else:
             kind = pm.Potential if old in model.potentials else pm.Deterministic
-            made[old] = kind(name, new, dims=dims, model=plain)
-            continue
-        if not isinstance(new.owner.op, RNGConsumerOp):
-            raise ModelError(
-                f"Write {name!r} with dims= instead of pymc.dims, which is in the way."
-            )
-        options: dict[str, Any] = (
-            {} if model.rvs_to_transforms[old] else {"default_transform": None}
-        )
-        if old in model.observed_RVs:
-            options = {"observed": constant_value(_lowered(model.rvs_to_values[old], made))}
-        made[old] = plain.register_rv(new, name, dims=dims, **options)
+            made[old] = kind(name, _lowered(old, made), dims=dims, model=plain)
     return plain
+
+
+def _registered(
+    old: Variable, model: pm.Model, plain: pm.Model, made: dict[Variable, TensorVariable]
+) -> TensorVariable:
+    """Add a random variable to the plain model, with all that the old one was registered with."""
+    law, options = old, dict[str, Any]()
+    if isinstance(old.owner.op, MinibatchRandomVariable):
+        law, *sizes = old.owner.inputs
+        options["total_size"] = [None if size.data is None else int(size.data) for size in sizes]
+    new = _lowered(law, made)
+    if not isinstance(new.owner.op, RNGConsumerOp):
+        raise _in_the_way(old)
+    if old in model.observed_RVs:
+        options["observed"] = constant_value(_lowered(model.rvs_to_values[old], made))
+    else:
+        start = model.rvs_to_initial_values[old]
+        options["initval"] = _lowered(start, made) if isinstance(start, Variable) else start
+        options["default_transform"] = _plain_transform(model.rvs_to_transforms[old], old)
+    return plain.register_rv(new, old.name, dims=model.named_vars_to_dims.get(old.name), **options)
+
+
+def _plain_transform(transform: Transform | None, variable: Variable) -> Transform | None:
+    """Return the transform that does to a plain tensor what one does to a variable."""
+    from pymc.dims.distributions import transforms as named  # Importing it warns, as below.
+
+    if transform is None or not hasattr(variable.type, "dims"):
+        return transform
+    kind, dims = type(transform), variable.type.dims
+    if kind is named.IntervalTransform:
+        ends = _bound(transform.lower, dims), _bound(transform.upper, dims)
+        return transforms.Interval(bounds_fn=lambda *inputs: ends)
+    if kind is named.SimplexTransform and transform.core_dim == dims[-1]:
+        return transforms.simplex
+    if kind is named.ZeroSumTransform:
+        return transforms.ZeroSumTransform([dims.index(dim) - len(dims) for dim in transform.dims])
+    elementwise = {
+        named.LogTransform: transforms.log,
+        named.LogOddsTransform: transforms.logodds,
+        named.CircularTransform: transforms.circular,
+    }
+    if kind not in elementwise:
+        raise _in_the_way(variable)
+    return elementwise[kind]
+
+
+def _bound(end: Variable, dims: Sequence[str]) -> TensorVariable:
+    """Return a constant with named axes as one that broadcasts against some dimensions."""
+    labelled = xr.DataArray(end.data, dims=end.type.dims)
+    lacking = [dim for dim in dims if dim not in labelled.dims]
+    return as_tensor(labelled.expand_dims(lacking).transpose(*dims).to_numpy().astype(float))
+
+
+def _in_the_way(variable: Variable) -> ModelError:
+    return ModelError(
+        f"Write {variable.name!r} with dims= instead of pymc.dims, which is in the way."
+    )
 
 
 def _lowered(old: Variable, made: dict[Variable, TensorVariable]) -> TensorVariable:
