@@ -3,17 +3,16 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from bih_pymc.kernels.compiling import chained
+from bih_pymc.kernels.compiling import chained, compiled
 from bih_pymc.kernels.truncated import BETA, GAMMA, Floats, room, to_line, truncated
 
 type Integers = NDArray[np.int64]
 
 _MOST_BOUNCES = 20
 # Sums may be taken in any order, so that the processor can take several patterns at once.
-_summing = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_summing = compiled(fastmath={"reassoc", "contract"})
 
 
 @_summing

@@ -10,13 +10,25 @@ from numba import njit
 _CALLEES = ("truncated.py", "matrices.py")
 
 
+def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Return a decorator that compiles a kernel, with some more of numba's options."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        try:
+            return njit(cache=True, error_model="numpy", **options)(function)
+        except RuntimeError:  # numba found no folder that it may write to.
+            return njit(error_model="numpy", **options)(function)
+
+    return decorate
+
+
 def chained(function: Callable[..., Any]) -> Any:
     """Compile a kernel that calls those of another file.
 
     numba's cache would not notice a change to the callee, so the name holds a digest of it.
     """
     function.__qualname__ += f"_{_DIGEST}"
-    return njit(cache=True, error_model="numpy")(function)
+    return compiled()(function)
 
 
 _DIGEST = hashlib.sha256(

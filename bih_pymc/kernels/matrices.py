@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from numba import njit
 
+from bih_pymc.kernels.compiling import compiled
 from bih_pymc.kernels.truncated import Floats
 
-_compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_compiled = compiled(fastmath={"reassoc", "contract"})
 
 
 @_compiled

@@ -8,9 +8,10 @@ element: that element's density times the `F` of each connected part of the rest
 import math
 
 import numpy as np
-from numba import njit
 from numpy.polynomial import legendre
 from numpy.typing import NDArray
+
+from bih_pymc.kernels.compiling import compiled
 
 type Floats = NDArray[np.float64]
 type Integers = NDArray[np.int64]
@@ -31,7 +32,7 @@ kept narrow for it between FINE_FROM and FINE_TO."""
 _PANEL_WIDTH = 2.5
 
 
-@njit(cache=True, error_model="numpy")
+@compiled()
 def lay_panels(variables: Floats, edges: Floats) -> int:
     """Write the starts and ends of the coarsest panels; return their number, or 0 if too many."""
     x, count = -np.inf, 0
@@ -61,7 +62,7 @@ def lay_panels(variables: Floats, edges: Floats) -> int:
         x = end
 
 
-@njit(cache=True, error_model="numpy")
+@compiled()
 def sweep(
     variables: Floats,
     edges: Floats,

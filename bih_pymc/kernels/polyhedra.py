@@ -10,9 +10,11 @@ import math
 
 import numpy as np
 from llvmlite.binding import add_symbol
-from numba import njit, types
+from numba import types
 from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
+
+from bih_pymc.kernels.compiling import compiled
 
 type Floats = NDArray[np.float64]
 
@@ -29,7 +31,7 @@ _MOST_SWEEPS = 40
 _SUMS = {"reassoc", "contract"}
 
 
-@njit(cache=True, error_model="numpy", fastmath=_SUMS)
+@compiled(fastmath=_SUMS)
 def propagate(rows: Floats, lower: Floats, upper: Floats, damping: float, sites: Floats) -> None:
     """Write the precision and the linear term of each constraint's site into `sites`."""
     count, size = rows.shape
@@ -94,7 +96,7 @@ def propagate(rows: Floats, lower: Floats, upper: Floats, damping: float, sites:
         sites[i, 0] *= damping
 
 
-@njit(cache=True, error_model="numpy", fastmath=_SUMS)
+@compiled(fastmath=_SUMS)
 def sample(
     rows: Floats,
     lower: Floats,

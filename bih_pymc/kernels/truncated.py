@@ -3,13 +3,14 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from bih_pymc.kernels.compiling import compiled
 
 type Floats = NDArray[np.float64]
 
 NORMAL, GAMMA, BETA, INVERSE_GAMMA = range(4)
-_compiled = njit(cache=True, error_model="numpy")
+_compiled = compiled()
 
 
 @_compiled
