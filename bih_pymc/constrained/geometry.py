@@ -17,7 +17,8 @@ from bih_pymc.constrained.polytope import Polytope
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws
 from bih_pymc.graphs.forms import is_algebraic
-from bih_pymc.graphs.supports import default_transform, support_of
+from bih_pymc.graphs.internals import default_transform
+from bih_pymc.graphs.supports import support_of
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows, number, parameter
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region

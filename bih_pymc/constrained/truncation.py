@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import _support_point
-from pymc.logprob.abstract import _logprob
 from pytensor.graph import graph_replace
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors, truncated_graph_inputs
@@ -23,9 +21,9 @@ from bih_pymc.constrained.polytope import interior
 from bih_pymc.constrained.transforms import chart_of, over_batch
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.internals import register_distribution
 from bih_pymc.graphs.recognition import is_independent_copies
 from bih_pymc.graphs.stamps import CONSTRAINED
-from bih_pymc.graphs.supports import register_default_transform
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.kernels import truncated as kernel
 
@@ -233,16 +231,14 @@ class ConstrainedRV(RandomVariable):
         return np.reshape(draws, batch + self.law.shape)
 
 
-@_logprob.register(ConstrainedRV)
 def _logp(
     op: ConstrainedRV, values: list[TensorVariable], *inputs: Any, **_: Any
 ) -> TensorVariable:
     return over_batch(lambda value: op.law.logp(value, inputs[2:]), values[0], op.law.shape)
 
 
-@_support_point.register(ConstrainedRV)
 def _start(op: ConstrainedRV, *_: Any) -> TensorVariable:
     return pt.as_tensor(op.law.start.reshape(op.law.shape))
 
 
-register_default_transform(ConstrainedRV, lambda op, variable: op.law.chart)
+register_distribution(ConstrainedRV, _logp, _start, lambda op, variable: op.law.chart)

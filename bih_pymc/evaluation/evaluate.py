@@ -10,6 +10,7 @@ from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.inquiry import Inquiry
 from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.evaluation.stored import Stored
 from bih_pymc.evaluation.subjects import read_against
 from bih_pymc.evaluation.weighing import METHODS, Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
@@ -28,10 +29,12 @@ def evaluate(
     define: Mapping[str, str] | None = None,
     weights: Weights = None,
     potentials: Mapping[str, str] | None = None,
+    trust_prior_draws: bool = False,
     method: Literal["auto", "count"] = "auto",
     precision: float | None = None,
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
+    sample_kwargs: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Compute the Bayes factors of informative hypotheses.
 
@@ -56,6 +59,9 @@ def evaluate(
         unless the dict names them.
     potentials : dict, optional
         For each Potential of the model, whether it is ``"prior"`` or ``"likelihood"``.
+    trust_prior_draws : bool
+        For a DataTree without its model: your word that the model has no ``transform=`` and no
+        Potential in its prior. It is asked for where the draws look as if it might have.
     method : {"auto", "count"}
         The best route, or the textbook count of draws.
     precision : float, optional
@@ -64,6 +70,9 @@ def evaluate(
         One seed gives one answer.
     progressbar : bool
         Whether PyMC shows its progress while it samples.
+    sample_kwargs : dict, optional
+        Arguments of `pymc.sample`, such as ``draws``, ``tune``, ``target_accept`` or ``cores``,
+        for wherever the call needs chains.
 
     Returns
     -------
@@ -83,8 +92,10 @@ def evaluate(
         require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
     subject, read = read_against(model, hypotheses, delta, define, prior)
+    if isinstance(subject, Stored):
+        subject = replace(subject, is_trusted=trust_prior_draws)
     shares = read_weights(weights, [each.name for each in read])
-    request = Request(Sampler(rng, progressbar), idata, prior, potentials)
+    request = Request(Sampler.of(rng, progressbar, sample_kwargs), idata, prior, potentials)
     analysis = subject.analyse(read, request)
     scales = Scales(analysis.update, method, precision or analysis.update.precision, rng)
     shorthands = dict(define or {})

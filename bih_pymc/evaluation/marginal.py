@@ -19,7 +19,7 @@ from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.families.family import Family
 from bih_pymc.graphs.batches import constant_value
-from bih_pymc.graphs.chains import Sampler
+from bih_pymc.graphs.chains import Sampler, require_whole_data
 from bih_pymc.graphs.density import differentiable
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
 from bih_pymc.graphs.view import View
@@ -79,6 +79,7 @@ def marginal_likelihood(
     precision: float = 2 * CHAIN_PRECISION,
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
+    sample_kwargs: Mapping[str, Any] | None = None,
 ) -> Estimate:
     """Compute the probability of the data under a model, or under a hypothesis within it.
 
@@ -93,7 +94,7 @@ def marginal_likelihood(
         One hypothesis.
     precision : float
         The wanted standard error of the logarithm.
-    idata, prior, delta, define, potentials, random_seed, progressbar : optional
+    idata, prior, delta, define, potentials, random_seed, progressbar, sample_kwargs : optional
         As in `evaluate`.
 
     Returns
@@ -111,6 +112,7 @@ def marginal_likelihood(
     """
     require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
+    sampler = Sampler.of(rng, progressbar, sample_kwargs)
     subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
     if isinstance(subject, Built) and subject.has_shortcut([]):
@@ -123,7 +125,7 @@ def marginal_likelihood(
     else:
         whole = _tempered(view_under(subject, read, prior), potentials, effort)
     if read.parameters:
-        request = Request(Sampler(rng, progressbar), idata, prior, potentials)
+        request = Request(sampler, idata, prior, potentials)
         scales = Scales(subject.analyse([read], request).update, "auto", effort.precision, rng)
         whole *= scales.row(read).factor
     summary = subject.family.summary if isinstance(subject, Built) else None
@@ -148,6 +150,7 @@ def _moments(subject: Built | General) -> tuple[float, ...]:
 
 def _tempered(view: View, potentials: Mapping[str, str] | None, effort: Effort) -> Estimate:
     model, own = view.model, prior_potentials(view, potentials)
+    require_whole_data(model)
     source = PriorDraws(view, model.free_RVs, own)
     if source.acceptance < 1e-3:
         raise ModelError("A Potential or a transform leaves too few prior draws to start from.")

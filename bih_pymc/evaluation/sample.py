@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -41,6 +40,7 @@ def sample(
     define: Mapping[str, str] | None = None,
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
+    sample_kwargs: Mapping[str, Any] | None = None,
 ) -> xr.DataTree:
     """Draw from the posterior under a hypothesis, with the best sampler for the model.
 
@@ -52,7 +52,7 @@ def sample(
         One hypothesis. Without it the draws are those of the unconstrained model.
     draws, chains : int
         The number of draws in each chain, and the number of chains.
-    prior, delta, define, random_seed, progressbar : optional
+    prior, delta, define, random_seed, progressbar, sample_kwargs : optional
         As in `evaluate`.
 
     Returns
@@ -69,10 +69,8 @@ def sample(
     >>> bool((mu.sel(group="pat") > mu.sel(group="amn")).all())
     True
     """
-    for name, count in (("draws", draws), ("chains", chains)):
-        if not isinstance(count, Integral) or count < 1:
-            raise ModelError(f"{name} must be a whole number, 1 or more, but it is {count!r}.")
-    sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws, chains)
+    rng = np.random.default_rng(random_seed)
+    sampler = Sampler.of(rng, progressbar, sample_kwargs, draws=draws, chains=chains)
     subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
     idata = sampled(subject, read, prior, sampler)
     if read.parameters:

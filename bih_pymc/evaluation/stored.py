@@ -6,11 +6,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
 
-from bih_pymc.errors import ModelError
+from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.evaluation.general import compared, favoured, observations
-from bih_pymc.graphs.chains import require_draws, stored_values
+from bih_pymc.evaluation.hidden_constraints import (
+    Restrictions,
+    require_no_hidden_constraint,
+    require_no_wall,
+    rises,
+)
+from bih_pymc.graphs.bambi import possible_intercepts
+from bih_pymc.graphs.chains import aligned, require_draws, stored_values
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.view import axis_of, is_nameable
@@ -21,10 +30,6 @@ from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Route
 from bih_pymc.priors.prior import CHAIN_PRECISION, Update
 
-_NEAREST = 100
-_CROWDED = 25
-"""Of the draws nearest to a boundary, a tail puts some 9 in the nearer half, and a wall 35 or more."""
-
 
 @dataclass(frozen=True)
 class Stored:
@@ -32,6 +37,8 @@ class Stored:
 
     idata: Any
     text: str
+    is_trusted: bool = False
+    """Whether the user vouches that the prior draws have ignored no transform or Potential."""
 
     @property
     def _is_from_bambi(self) -> bool:
@@ -51,6 +58,40 @@ class Stored:
                 variables.append(Variable(name, tuple(axes)))
         return Parameters(variables)
 
+    @cached_property
+    def _prior(self) -> xr.DataTree:
+        """The prior draws, with their dimensions in the posterior's order."""
+        require_draws(self.idata, "prior")
+        posterior, arrays = self.idata.posterior, {}
+        for name, values in self.idata.prior.data_vars.items():
+            dims = posterior[name].dims if name in posterior else values.dims
+            arrays[name] = values.transpose(*dims) if set(dims) == set(values.dims) else values
+        return xr.DataTree(xr.Dataset(arrays), name="prior")
+
+    @cached_property
+    def _orders(self) -> Restrictions:
+        """For each variable that increases in all posterior draws, the prior draws in which it does."""
+        found: dict[str, NDArray[np.bool_]] = {}
+        for name, stored in self.idata.posterior.data_vars.items():
+            after = stored.transpose("chain", "draw", ...).to_numpy()
+            axes = [k for k in range(2, after.ndim) if rises(after, k).all()]
+            if axes and name in self._prior.data_vars:
+                before = aligned(self._prior.data_vars[name], self.parameters)
+                found |= {f"an increasing {name!r}": rises(before, k) for k in axes}
+        return found
+
+    def _restrictions(self, hypothesis: Hypothesis, prior: Values) -> Restrictions:
+        """Return the usual work of transforms, where all posterior draws look like it."""
+        found = dict(self._orders)
+        places = self.parameters.locate(hypothesis.parameters)
+        positive = {name for name in places if (self.idata.posterior[name] > 0).all()}
+        chosen = [k for k in hypothesis.parameters if self.parameters.locate([k]).keys() & positive]
+        if chosen:
+            found[f"a positive {listing(sorted(positive))}"] = np.all(
+                [prior[k] > 0 for k in chosen], axis=0
+            )
+        return found
+
     def analyse(self, hypotheses: Sequence[Hypothesis], request: Request) -> Analysis:
         """Check the draws as far as can be done without the model."""
         idata = self.idata
@@ -64,25 +105,28 @@ class Stored:
                 f"There are no prior draws of {name!r}, and complexity needs them. Pass the model "
                 "with idata=, or add them: idata.update(pm.sample_prior_predictive(10_000))."
             )
-        for name in (n for n in named if self._is_from_bambi and n.endswith("Intercept")):
+        if self._is_from_bambi and named and (shifted := possible_intercepts(idata) & set(named)):
             raise ModelError(
-                f"Bambi's prior and posterior draws of {name!r} mean different things. Pass the "
-                "Bambi model, with these draws as idata=."
+                "Bambi's prior and posterior draws of an intercept mean different things, and "
+                f"{listing(sorted(shifted))} is one, or may be under an alias. Pass the Bambi "
+                "model, with these draws as idata=."
             )
         diagnostics = Diagnostics.of(idata, list(self.parameters.variables))
         diagnostics.require_convergence()
-        prior, posterior = (
-            stored_values(idata[g], self.parameters, positions) for g in ("prior", "posterior")
-        )
+        prior = stored_values(self._prior, self.parameters, positions)
+        posterior = stored_values(idata.posterior, self.parameters, positions)
         for each in hypotheses:
-            _require_no_wall(each, prior, posterior)
+            require_no_wall(each, prior, posterior)
+            if not self.is_trusted:
+                restrictions = self._restrictions(each, prior)
+                require_no_hidden_constraint(each, prior, posterior, restrictions)
         update = Update(
             Sampled(prior, route=Route.DRAWS),
             Sampled(posterior),
             "that of the prior draws",
             precision=CHAIN_PRECISION,
         )
-        note = "PyMC's prior draws ignore Potentials and ordering transforms. If the model has any, pass it."
+        note = "PyMC's prior draws ignore Potentials and transforms. If the model has any, pass it."
         observed = idata.children.get("observed_data", {})
         sample = observations(
             {name: observed[name].size for name in getattr(observed, "data_vars", ())}
@@ -98,17 +142,3 @@ class Stored:
             favoured,
             compared(self.parameters, positions),
         )
-
-
-def _require_no_wall(hypothesis: Hypothesis, prior: Values, posterior: Values) -> None:
-    """Refuse a posterior that crowds against a boundary which only the prior draws cross."""
-    for row in {row for each in hypothesis.regions for row in (*each.linear, *each.nonlinear)}:
-        for side in (1, -1):
-            slacks = np.unique(side * row.evaluate(posterior))[:_NEAREST]
-            crowded = slacks[0] > 0 and np.count_nonzero(slacks < slacks[-1] / 2) >= _CROWDED
-            if crowded and len(slacks) == _NEAREST and (side * row.evaluate(prior) < 0).any():
-                raise ModelError(
-                    f"The posterior draws stop at a boundary of {hypothesis.name} that the prior "
-                    "draws cross. The model seems to hold that constraint in a transform or a "
-                    "Potential, which prior draws ignore. Sample it without the constraint."
-                )

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 
 from bih_pymc.errors import listed
 from bih_pymc.graphs.batches import Draws
+from bih_pymc.graphs.internals import bambi_around, bambi_name, bambi_predictors, bambi_pymc_model
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, as_number
@@ -22,6 +23,26 @@ ROWS = "__obs__"
 def is_bambi(model: object) -> bool:
     """Recognise a Bambi model without importing Bambi."""
     return any(kind.__module__ == "bambi.models" for kind in type(model).__mro__)
+
+
+def possible_intercepts(idata: Any) -> set[str]:
+    """Return the variables of a Bambi tree that are intercepts, or may be so under an alias."""
+    posterior = idata.posterior.data_vars
+    named = {name for name in posterior if name == "Intercept" or name.endswith("_Intercept")}
+    # Each parameter of the likelihood that has a formula has values by row, and may have one.
+    formulas = sum(ROWS in values.dims for values in idata.prior.data_vars.values())
+    if len(named) >= max(formulas, 1):
+        return named
+    # An intercept has no dimension of its own, as a factor or a group term does.
+    return {
+        name
+        for name, values in posterior.items()
+        if not {f"{name}_dim", ROWS} & set(values.dims) and not _has_groups(values.dims)
+    }
+
+
+def _has_groups(dims: Sequence[str]) -> bool:
+    return any(dim.endswith("__factor_dim") for dim in dims)
 
 
 @dataclass(frozen=True)
@@ -69,10 +90,13 @@ class BambiView(View):
         draws = dict(super().free_draws(stored))
         for variable in self.model.free_RVs:
             term = variable.name.removesuffix("_offset")
-            if variable not in draws and {term, f"{term}_sigma"} <= stored.keys():
-                sigma = stored[f"{term}_sigma"]
-                sigma = np.expand_dims(sigma, tuple(range(1, 1 + stored[term].ndim - sigma.ndim)))
-                draws[variable] = stored[term] / sigma
+            if variable in draws or term not in stored:
+                continue
+            # The term is its offset times a scale, which may have any alias.
+            unit = draws | {variable: np.ones_like(stored[term])}
+            if set(self.sources([self.model[term]])) <= unit.keys():
+                (scale,) = self.batched([self.model[term]])(unit, len(stored[term]))
+                draws[variable] = stored[term] / scale
         for name in self.intercepts:
             reported = self.batched([self.quantities[name]])(draws, len(stored[name]))[0]
             draws[self.model[name]] = 2 * stored[name] - reported
@@ -112,31 +136,30 @@ def _built(model: Any) -> Any:
 
 def with_backend(model: Any, edited: Any) -> Any:
     """Return a copy of a Bambi model around an edited copy of its PyMC model."""
-    other = copy.copy(_built(model))
-    other.backend = copy.copy(other.backend)
-    other.backend.model = edited
-    return other
+    return bambi_around(_built(model), edited)
 
 
 def bambi_view(model: Any, text: str) -> View:
     """Name the terms of a Bambi model as its chains do."""
-    from bambi.utils import get_aliased_name
-
     model = _built(model)
-    plain = View.of(model.backend.model, text)
-    quantities, remarks, intercepts = dict(plain.quantities), {}, []
-    for built in model.backend.distributional_components.values():
-        terms = {get_aliased_name(term): term for term in built.component.common_terms.values()}
-        for name in (name for name, term in terms.items() if term.categorical):
-            remarks[name] = (
-                f"Bambi's independent priors on the contrasts of {name} favour some orders of its "
-                "levels. A formula that starts with 0 + treats all levels alike."
-            ) * bool(built.has_intercept)
-        if built.design_matrix_without_intercept is not None:
-            name = get_aliased_name(built.component.intercept_term)
+    plain = View.of(bambi_pymc_model(model), text)
+    quantities, remarks, intercepts = dict(plain.quantities), dict[str, str](), []
+    columns: dict[str, str] = {}
+    for predictor, centred in bambi_predictors(model):
+        terms = {bambi_name(term): term for term in predictor.common_terms.values()}
+        columns |= {alias: term.name for alias, term in terms.items()}
+        if predictor.intercept_term is not None:
+            remarks |= {
+                name: f"Bambi's independent priors on the contrasts of {name} favour some orders of "
+                "its levels. A formula that starts with 0 + treats all levels alike."
+                for name, term in terms.items()
+                if term.categorical
+            }
+        if centred is not None:
+            name = bambi_name(predictor.intercept_term)
             rest = tuple(quantities[name].shape)
             slopes = pt.concatenate([quantities[term].reshape((-1, *rest)) for term in terms])
-            quantities[name] -= pt.dot(built.design_matrix_without_intercept.mean(axis=0), slopes)
+            quantities[name] -= pt.dot(centred.mean(axis=0), slopes)
             intercepts.append(name)
     variables = []
     for name, own in plain.parameters.variables.items():
@@ -144,7 +167,9 @@ def bambi_view(model: Any, text: str) -> View:
             order = _reported_axes(plain.model, name) or range(len(own.axes))
             if list(order) != sorted(order):
                 quantities[name] = quantities[name].transpose(order)
-            axes = tuple(_described(name, own.axes[k], model.data) for k in order)
+            axes = tuple(
+                _described(columns.get(name, name), own.axes[k], model.data) for k in order
+            )
             variables.append(replace(own, axes=axes))
     parameters, automatic = Parameters(variables), _automatic_priors(model)
     return BambiView(plain.model, quantities, parameters, remarks, tuple(intercepts), automatic)
@@ -152,11 +177,8 @@ def bambi_view(model: Any, text: str) -> View:
 
 def _automatic_priors(model: Any) -> dict[str, str]:
     """Describe the prior of each term for which the user gave none."""
-    from bambi.utils import get_aliased_name
-
-    parts = model.backend.distributional_components.values()
-    terms = (term for built in parts for term in built.component.terms.values())
-    return {get_aliased_name(term): str(term.prior) for term in terms if _is_automatic(term)}
+    terms = (term for predictor, _ in bambi_predictors(model) for term in predictor.terms.values())
+    return {bambi_name(term): str(term.prior) for term in terms if _is_automatic(term)}
 
 
 def _is_automatic(term: Any) -> bool:

@@ -24,6 +24,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
+from bih_pymc.graphs.internals import core_node
 from bih_pymc.hypotheses.expressions import Array
 
 type Draws = Mapping[Variable, Array]
@@ -208,7 +209,7 @@ def _step(node: Apply) -> Step:
 
 def _carried(node: Apply, count: int) -> Step:
     """Index a whole batch at once, where PyTensor would loop over its draws."""
-    core = _step(node.op._create_dummy_core_node(node.inputs))
+    core = _step(core_node(node))
 
     def perform(*inputs: Any) -> list[Any]:
         size = max(len(each) for each in inputs[:count])

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pymc.exceptions import SamplingError
+from pymc.data import MinibatchOp
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError, listing
@@ -17,10 +19,13 @@ from bih_pymc.graphs.bambi import ROWS
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.sample_options import checked_options, more_careful, suited_options
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.mass.stages import evenly
+
+_INTERRUPTED_IN_TUNING = "Not enough samples to build a trace"
 
 
 @dataclass(frozen=True)
@@ -32,39 +37,103 @@ class Sampler:
     draws: int = 1000
     chains: int = 4
     has_walls: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The user's further arguments of `pm.sample`."""
+
+    @classmethod
+    def of(
+        cls,
+        rng: np.random.Generator,
+        progressbar: bool,
+        sample_kwargs: Mapping[str, Any] | None,
+        **sizes: int,
+    ) -> "Sampler":
+        """Read a call's `sample_kwargs`. The `sizes` are draws and chains, if the call fixes them."""
+        options = checked_options(sample_kwargs, sizes)
+        sizes |= {name: options.pop(name) for name in ("draws", "chains") if name in options}
+        for name, count in sizes.items():
+            if not isinstance(count, Integral) or count < 1:
+                raise ModelError(f"{name} must be a whole number, 1 or more, but it is {count!r}.")
+        return cls(rng, progressbar, options=options, **sizes)  # type: ignore[arg-type]
 
     def run(self, model: pm.Model, starts: Sequence[Mapping[str, Array]] | None = None) -> Any:
-        """Sample a model, and once more with smaller steps if the chains do not converge."""
-        continuous = bool(model.continuous_value_vars)
+        """Sample a model, and once more with smaller steps if the chains do not converge.
+
+        Chains that disagree may have found different modes, and new ones could all fall into one
+        of those and pass. So they go on from where they ended, and count only if they still reach
+        all that they had found.
+        """
+        require_whole_data(model)
+        names = [variable.name for variable in model.free_RVs]
+        first = self._sampled(model, self.options, starts)
+        found = Diagnostics.of(first, names, self.has_walls)
+        if self.draws < 250 or not (found.faults or (found.divergences and not self.has_walls)):
+            return first
+        if not found.chains_disagree:
+            return self._sampled(model, more_careful(self.options), starts)
+        last = first.posterior.isel(draw=-1)
+        ends = [{name: last[name].to_numpy()[k] for name in names} for k in range(self.chains)]
+        second = self._sampled(model, more_careful(self.options), ends)
+        return second if _reaches(second.posterior, first.posterior, names) else first
+
+    def _sampled(
+        self,
+        model: pm.Model,
+        options: Mapping[str, Any],
+        starts: Sequence[Mapping[str, Array]] | None,
+    ) -> Any:
         # Bambi does not store its Deterministics for each row, and gives some of them wrong dims.
         stored = [own.name for own in (*model.free_RVs, *model.deterministics)]
         stored = [own for own in stored if ROWS not in model.named_vars_to_dims.get(own, ())]
-        for options in ({}, {"tune": 2000} | ({"target_accept": 0.97} if continuous else {})):
-            try:
-                idata = pm.sample(
-                    self.draws,
-                    chains=self.chains,
-                    model=model,
-                    var_names=stored,
-                    initvals=starts,
-                    init="adapt_diag" if starts else "auto",  # Jitter could cross a wall.
-                    random_seed=self.rng,
-                    quiet=not self.progressbar,
-                    compute_convergence_checks=False,
-                    **options,
-                )
-            except SamplingError as error:
-                raise ModelError(f"PyMC cannot sample this model: {error}") from error
-            # PyMC answers an interrupt by returning what it has.
-            if (
-                idata.posterior.sizes["chain"] * idata.posterior.sizes["draw"]
-                < self.chains * self.draws
-            ):
-                raise KeyboardInterrupt
-            found = Diagnostics.of(idata, [own.name for own in model.free_RVs], self.has_walls)
-            if self.draws < 250 or not (found.faults or (found.divergences and not self.has_walls)):
-                break
+        try:
+            idata = pm.sample(
+                self.draws,
+                chains=self.chains,
+                model=model,
+                var_names=stored,
+                random_seed=self.rng,
+                quiet=not self.progressbar,
+                compute_convergence_checks=False,
+                **suited_options(options, model, starts),
+            )
+        except (EOFError, ConnectionError) as error:
+            raise ModelError(
+                "A process that PyMC started for a chain has died. Put the script's work under "
+                "if __name__ == '__main__':, or pass sample_kwargs={'cores': 1}."
+            ) from error
+        except (RuntimeError, ValueError) as error:
+            if str(error).startswith(_INTERRUPTED_IN_TUNING):
+                raise KeyboardInterrupt from None
+            raise ModelError(f"PyMC cannot sample this model: {error}") from error
+        if not self._is_complete(idata.posterior, model):
+            raise KeyboardInterrupt
         return idata
+
+    def _is_complete(self, posterior: Any, model: pm.Model) -> bool:
+        """Tell of an interrupt, after which PyMC returns short chains, and nutpie pads with NaN."""
+        if (posterior.sizes.get("chain"), posterior.sizes.get("draw")) != (self.chains, self.draws):
+            return False
+        return not any(posterior[own.name].isel(draw=-1).isnull().any() for own in model.free_RVs)
+
+
+def _reaches(later: Any, earlier: Any, names: Sequence[str]) -> bool:
+    """Return whether the median of each earlier chain lies within the range of the later draws."""
+    for name in names:
+        # Unlike a mean of the middle two, this is a value that a discrete variable takes.
+        medians = np.quantile(earlier[name].to_numpy().astype(float), 0.5, axis=1, method="lower")
+        draws = later[name].to_numpy()
+        if ((medians < draws.min(axis=(0, 1))) | (medians > draws.max(axis=(0, 1)))).any():
+            return False
+    return True
+
+
+def require_whole_data(model: pm.Model) -> None:
+    """Refuse a model whose density is random, since it sees a minibatch of its data."""
+    terms = [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
+    if any(own.owner and isinstance(own.owner.op, MinibatchOp) for own in ancestors(terms)):
+        raise ModelError(
+            "This model uses pm.Minibatch, so its likelihood is random. Give it all the data."
+        )
 
 
 def require_draws(idata: object, group: str = "posterior") -> None:
@@ -81,7 +150,7 @@ def stored_values(group: Any, parameters: Parameters, positions: Sequence[int]) 
     for name, places in parameters.locate(positions).items():
         if name not in group:
             raise ModelError(f"The {group.name} draws lack {name!r}.")
-        values = _aligned(group[name], parameters).reshape(
+        values = aligned(group[name], parameters).reshape(
             *map(group.sizes.get, ("chain", "draw")), -1
         )
         if not np.isfinite(values[..., places]).all():
@@ -90,7 +159,7 @@ def stored_values(group: Any, parameters: Parameters, positions: Sequence[int]) 
     return dict(zip(positions, columns, strict=True))
 
 
-def _aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
+def aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
     """Return draws with their elements in the order of the variable's labels."""
     stored = stored.transpose("chain", "draw", ...)
     values = stored.to_numpy()
@@ -103,6 +172,20 @@ def _aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
         if own.labels != axis.labels and set(own.labels) == set(axis.labels):
             values = values.take([own.places[label] for label in axis.labels], axis=k)
     return values
+
+
+def in_model_order(stored: xr.DataArray, model: pm.Model) -> xr.DataArray:
+    """Undo a sorting or transposing of stored values, by the model's dimensions and labels."""
+    dims = model.named_vars_to_dims.get(stored.name, ())
+    if set(dims) <= set(stored.dims):
+        stored = stored.transpose(..., *dims)
+    for dim in set(dims) & stored.coords.keys():
+        if (labels := model.coords.get(dim)) is not None:
+            found = axis_of(stored[dim].to_numpy(), stored.sizes[dim])
+            wanted = axis_of(labels, len(labels)).labels
+            if found.labels != wanted and set(found.labels) == set(wanted):
+                stored = stored.isel({dim: [found.places[label] for label in wanted]})
+    return stored
 
 
 def foreign(reason: str) -> ModelError:
@@ -123,6 +206,7 @@ class Chains:
     def of_posterior(cls, view: View, idata: Any) -> "Chains":
         """Return the chains of the whole model."""
         model = view.model
+        require_whole_data(model)
         return cls(view, idata, model.free_RVs, [*model.observed_RVs, *model.potentials])
 
     @property
@@ -135,10 +219,10 @@ class Chains:
         """The free variables, one chain after another."""
         posterior, stored = self.idata.posterior, {}
         for name in posterior.data_vars.keys() & self.view.quantities.keys():
-            own, dims = posterior[name], self.view.dims(name)
+            own, dims = in_model_order(posterior[name], self.view.model), self.view.dims(name)
             if {"chain", "draw", *dims} == set(own.dims):
                 own = own.transpose("chain", "draw", *dims)
-            values = _aligned(own, self.view.parameters)
+            values = aligned(own, self.view.parameters)
             stored[name] = values.reshape(math.prod(self.shape), *values.shape[2:])
         draws = self.view.free_draws(stored)
         if lacking := [own.name for own in self.variables if own not in draws]:

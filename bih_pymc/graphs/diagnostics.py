@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bih_pymc.errors import ModelError
+from bih_pymc.graphs.statistics import sampler_statistics
 
 _MOST_CHECKED = 100
 """Elements of each variable, evenly spread."""
@@ -47,17 +48,21 @@ class Diagnostics:
                 with np.errstate(all="ignore"):
                     r_hats.append((np.nan_to_num(array_stats.rhat(halves), nan=1).max(), name))
                     sizes.append((np.nan_to_num(array_stats.ess(values)).min(), name))
-        stats = idata.children.get("sample_stats", {})
-        divergences = int(stats["diverging"].sum()) if "diverging" in stats else 0
+        divergences = sum(int(x.sum()) for x in sampler_statistics(idata).get("diverging", ()))
         worst = max(r_hats, default=(1.0, "")), min(sizes, default=(0.0, "every variable"))
         return cls(chains, draws, *worst, divergences, has_walls)
+
+    @property
+    def chains_disagree(self) -> bool:
+        """Whether R-hat is too large."""
+        return self.r_hat[0] > _WORST_R_HAT
 
     @property
     def faults(self) -> list[str]:
         """What makes the chains unusable."""
         diverged = self.divergences > _MOST_DIVERGENT * self.chains * self.draws
         checks = {
-            f"R-hat is {self.r_hat[0]:.3g} for {self.r_hat[1]}": self.r_hat[0] > _WORST_R_HAT,
+            f"R-hat is {self.r_hat[0]:.3g} for {self.r_hat[1]}": self.chains_disagree,
             f"the effective sample size is {self.size[0]:.0f} for {self.size[1]}": self.size[0]
             < _LEAST_SIZE,
             f"{self.divergences:,} draws diverged": diverged and not self.has_walls,

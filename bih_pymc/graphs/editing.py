@@ -8,20 +8,17 @@ from pymc.pytensorf import toposort_replace
 from pytensor.graph import FunctionGraph, graph_replace
 from pytensor.graph.basic import Variable
 
+from bih_pymc.graphs.internals import copyable, with_outputs
+
 
 def taken_apart(model: pm.Model) -> tuple[FunctionGraph, dict[Variable, Variable]]:
     """Return a copy of a model as one graph, and the place of each variable in it."""
-    # PyMC copies no model that has starting values, so hide them from it.
-    stand_in = object.__new__(type(model))
-    vars(stand_in).update(vars(model), rvs_to_initial_values={})
-    return fgraph_from_model(stand_in, inlined_views=True)
+    return fgraph_from_model(copyable(model), inlined_views=True)
 
 
 def assembled(original: pm.Model, graph: FunctionGraph, outputs: Sequence[Variable]) -> pm.Model:
     """Return the model of some outputs, with the coordinates and starting values that remain."""
-    rebuilt = FunctionGraph(outputs=list(outputs), clone=False)
-    rebuilt._coords, rebuilt._dim_lengths = graph._coords, graph._dim_lengths
-    model = model_from_fgraph(rebuilt, mutate_fgraph=True)
+    model = model_from_fgraph(with_outputs(graph, outputs), mutate_fgraph=True)
     starts = {own.name: value for own, value in original.rvs_to_initial_values.items()}
     for variable in model.free_RVs:
         model.set_initval(variable, starts.get(variable.name))

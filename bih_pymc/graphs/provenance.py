@@ -3,12 +3,16 @@
 import math
 
 import numpy as np
+import pymc as pm
+import xarray as xr
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from bih_pymc.graphs.batches import Batched, constant_value
-from bih_pymc.graphs.chains import Chains, foreign
+from bih_pymc.graphs.chains import Chains, foreign, in_model_order
 from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.stamps import OTHER_STEP
+from bih_pymc.graphs.statistics import sampler_statistics
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.draws import effective_size
 
@@ -35,27 +39,29 @@ def require_same_data(chains: Chains) -> None:
     for variable in model.observed_RVs if "observed_data" in groups else ():
         if (seen := groups["observed_data"].get(variable.name)) is None:
             raise foreign(f"they were drawn without {variable.name!r}")
-        _require_same(seen.to_numpy(), constant_value(model.rvs_to_values[variable]), variable.name)
+        _require_same(seen, model, model.rvs_to_values[variable])
     used = set(ancestors([*model.basic_RVs, *model.potentials])) if model.data_vars else ()
     for data in model.data_vars:
         if data in used and (seen := groups.get("constant_data", {}).get(data.name)) is not None:
-            _require_same(seen.to_numpy(), constant_value(data), data.name)
+            _require_same(seen, model, data)
 
 
-def _require_same(seen: Array, data: Array, name: str) -> None:
+def _require_same(stored: xr.DataArray, model: pm.Model, values: Variable) -> None:
+    seen, data = in_model_order(stored, model).to_numpy(), constant_value(values)
     if seen.size != np.size(data) or not np.allclose(seen.ravel(), np.ravel(data), 1e-6, 0, True):
         hint = "as also after predicting for new data without predictions=True"
-        raise foreign(f"they hold other values of {name!r}, {hint}")
+        raise foreign(f"they hold other values of {stored.name!r}, {hint}")
 
 
 def recorded_density(chains: Chains) -> Array | None:
     """Return the sampler's log density of each draw, if it recorded that of the whole model."""
-    stats = chains.idata.children.get("sample_stats", {})
-    recorded = next((stats[name] for name in ("lp", "logp") if name in stats), None)
+    stats = sampler_statistics(chains.idata)
+    recorded = next((stats[name] for name in ("lp", "logp", "model_logp") if name in stats), [])
     whole = _OTHER_STEPS.isdisjoint(stats) and not chains.view.model.discrete_value_vars
-    if recorded is None or recorded.shape != chains.shape or not whole:
+    if len(recorded) != 1 or recorded[0].ndim != 2 or not whole:
         return None
-    return recorded.to_numpy().ravel()
+    values = recorded[0].transpose("chain", "draw").to_numpy()
+    return values.ravel() if values.shape == chains.shape else None
 
 
 def require_same_density(chains: Chains, recorded: Array) -> None:

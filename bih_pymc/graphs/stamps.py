@@ -12,6 +12,7 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
 
 from bih_pymc.errors import ModelError
+from bih_pymc.graphs.statistics import sampler_statistics
 
 CONSTRAINED = "bih_constrained"
 """The name of a model's data, of a sampler's statistic, or of an attribute of the posterior."""
@@ -24,9 +25,11 @@ def require_unconstrained(model: pm.Model | None, idata: Any) -> None:
     remedy = "A Bayes factor needs the unconstrained model and its own chains."
     if model is not None and CONSTRAINED in model.named_vars:
         raise ModelError(f"This model was made by constrain(). {remedy}")
-    for group in () if idata is None else idata.children.values():
-        if CONSTRAINED in group.attrs or CONSTRAINED in group.data_vars:
-            raise ModelError(f"These draws were made under a constraint. {remedy}")
+    if idata is None:
+        return
+    names = {name for group in idata.children.values() for name in (*group.attrs, *group.data_vars)}
+    if CONSTRAINED in names or CONSTRAINED in sampler_statistics(idata):
+        raise ModelError(f"These draws were made under a constraint. {remedy}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,10 +1,6 @@
-"""The values that a random variable can take, as its transform tells them.
-
-PyMC's registry of default transforms is private, so only this file touches it.
-"""
+"""The values that a random variable can take, as its transform tells them."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +11,10 @@ from pymc.logprob.transforms import IntervalTransform, Transform
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.graphs.batches import RandomGraphError, constant_value
+from bih_pymc.graphs.internals import default_transform
 from bih_pymc.hypotheses.expressions import Array
+
+__all__ = ["Support", "default_transform", "is_reached", "may_restrict", "support_of"]
 
 
 @dataclass(frozen=True)
@@ -25,16 +24,6 @@ class Support:
     lower: Array | float = -math.inf
     upper: Array | float = math.inf
     total: float | None = None
-
-
-def default_transform(variable: TensorVariable) -> Transform | None:
-    """Return the transform that PyMC gives a variable unless told otherwise."""
-    return transforms._default_transform(variable.owner.op, variable)
-
-
-def register_default_transform(op_type: type, choose: Callable[..., Transform]) -> None:
-    """Tell PyMC which transform the variables of a distribution need."""
-    transforms._default_transform.register(op_type)(choose)
 
 
 def support_of(variable: TensorVariable) -> Support | None:

@@ -71,6 +71,7 @@ class View:
         """Name the free variables and Deterministics, after some that are already described."""
         if has_named_tensors(model):
             raise ModelError("This needs variables that are made with dims=, not with pymc.dims.")
+        _require_self_contained(model)
         quantities = {each.name: each for each in (*model.free_RVs, *model.deterministics)}
         if not first and (stamp := found_stamp(model)):
             first = stamp.variables
@@ -132,6 +133,16 @@ class View:
     def as_stored(self, idata: Any) -> Any:
         """Return new chains with each name meaning what it does in a hypothesis."""
         return idata
+
+
+def _require_self_contained(model: pm.Model) -> None:
+    """Refuse a nested model that depends on random variables of the model around it."""
+    outside = set(model.root.basic_RVs) - set(model.basic_RVs)
+    if outside and (used := outside.intersection(ancestors(model.named_vars.values()))):
+        raise ModelError(
+            f"This nested model depends on {listing(sorted(own.name for own in used))}, which it "
+            "does not hold. Pass the outermost model."
+        )
 
 
 def _describe(model: pm.Model, quantity: TensorVariable, shape: tuple[int, ...]) -> Variable:

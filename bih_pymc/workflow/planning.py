@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import DataError, HypothesisError, ModelError, suggestion
+from bih_pymc.graphs.sample_options import checked_options
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
@@ -42,6 +43,7 @@ def plan_sample_size(
     potentials: Mapping[str, str] | None = None,
     precision: float | None = None,
     random_seed: int | np.random.Generator | None = None,
+    sample_kwargs: Mapping[str, Any] | None = None,
 ) -> Plan:
     """Find by simulation the smallest sample at which the true hypothesis is likely to win.
 
@@ -72,6 +74,8 @@ def plan_sample_size(
         As in `evaluate`.
     random_seed : int or numpy.random.Generator, optional
         One seed gives one answer, on any executor.
+    sample_kwargs : dict, optional
+        As in `evaluate`, for each simulated study that needs chains.
 
     Returns
     -------
@@ -99,7 +103,8 @@ def plan_sample_size(
         raise ModelError(
             "executor must be a concurrent.futures.Executor; in Dask, client.get_executor()."
         )
-    protocol = StudyProtocol(hypotheses, prior, delta, define, potentials, precision)
+    options = checked_options(sample_kwargs, ())
+    protocol = StudyProtocol(hypotheses, prior, delta, define, potentials, precision, options)
     read = {n: population_of(n, own, sd, build, protocol) for n, own in populations.items()}
     seed, prepared = int(np.random.default_rng(random_seed).integers(2**62)), []
     for name, population in read.items():

@@ -36,6 +36,7 @@ class StudyProtocol:
     define: Mapping[str, str] | None
     potentials: Mapping[str, str] | None
     precision: float | None
+    sample_kwargs: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ class Simulated:
         def simulate(rng: np.random.Generator) -> tuple[list[Hypothesis], Update]:
             model = self.build(self.simulate(n, rng))
             subject, read = read_against(model, own.hypotheses, own.delta, own.define, own.prior)
-            request = Request(Sampler(rng, progressbar=False), None, own.prior, own.potentials)
+            sampler = Sampler.of(rng, progressbar=False, sample_kwargs=own.sample_kwargs)
+            request = Request(sampler, None, own.prior, own.potentials)
             return read, subject.analyse(read, request).update
 
         return simulate

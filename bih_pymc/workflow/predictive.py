@@ -63,6 +63,7 @@ def predictive_criteria(
     draws: int = 1000,
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
+    sample_kwargs: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Compare hypotheses by how well they predict, not by their probability.
 
@@ -82,7 +83,7 @@ def predictive_criteria(
         contrasts it is ``priors.Conjugate(a0=0.0001)``, under which the criteria are exact.
     draws : int
         The number of draws in each of four chains, where draws are needed.
-    delta, define, random_seed, progressbar : optional
+    delta, define, random_seed, progressbar, sample_kwargs : optional
         As in `evaluate`.
 
     Returns
@@ -111,7 +112,8 @@ def predictive_criteria(
         raise ModelError(
             "Predictive criteria need a likelihood, which estimates alone do not have."
         )
-    sampler = Sampler(np.random.default_rng(random_seed), progressbar, draws)
+    rng = np.random.default_rng(random_seed)
+    sampler = Sampler.of(rng, progressbar, sample_kwargs, draws=draws, chains=4)
     conjugate, rows, ordinates = _conjugate(subject, read, prior), {}, {}
     if isinstance(subject, Built) and not conjugate:
         prior = subject.resolve(read, prior).prior

@@ -125,7 +125,7 @@ def test_draws_alone_are_counted_or_bounded():
     with pytest.raises(bih.ModelError, match=r"no prior draws of 'mu'.*sample_prior_predictive"):
         bih.evaluate(idata, "a > b")
     idata["prior"] = tree(model, 1, prior={"mu": ordered_draws(2)[1]})["prior"]
-    result = bih.evaluate(idata, "a > b; c > b")
+    result = bih.evaluate(idata, "a > b; c > b", trust_prior_draws=True)
     assert_factor(result.table.iloc[0], 2 * special.ndtr(10 / 101**0.5 / 2**0.5))
     assert result.table.mcse_u["H2"] == np.inf
     assert "< 0.00" in repr(result)

@@ -1,0 +1,80 @@
+"""The arguments of `pm.sample`: those that a user may set, and those that a model calls for."""
+
+import inspect
+import multiprocessing
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import pymc as pm
+
+from bih_pymc.errors import ModelError, suggestion
+from bih_pymc.hypotheses.expressions import Array
+
+_OWN_CHAINS = "Run pm.sample yourself, and pass its result to evaluate as idata=."
+_CONTROLLED = {
+    "model": "The model is the call's first argument.",
+    "random_seed": "Pass random_seed= to the call itself.",
+    "progressbar": "Pass progressbar= to the call itself.",
+    "quiet": "Pass progressbar= to the call itself.",
+    "initvals": "Give the model's variables an initval=.",
+    "nuts_sampler_kwargs": "Use the key 'nuts'.",
+    "compute_convergence_checks": "Convergence is checked here.",
+    "step": _OWN_CHAINS,
+    "trace": _OWN_CHAINS,
+    "var_names": _OWN_CHAINS,
+    "idata_kwargs": _OWN_CHAINS,
+    "return_inferencedata": _OWN_CHAINS,
+}
+_KNOWN = {*inspect.signature(pm.sample).parameters, "target_accept", "nuts"} - {"kwargs"}
+_COMMON_TO_NUTS = ("target_accept", "max_treedepth")
+"""The settings that all samplers spell alike."""
+_CAREFUL_TUNE, _CAREFUL_ACCEPT = 2000, 0.97
+
+
+def checked_options(
+    sample_kwargs: Mapping[str, Any] | None, fixed: Collection[str]
+) -> dict[str, Any]:
+    """Return a copy of the user's arguments, with all settings of NUTS under ``nuts``."""
+    if not isinstance(sample_kwargs, Mapping | None):
+        raise ModelError("sample_kwargs must be a dict of arguments of pm.sample.")
+    options = dict(sample_kwargs or {})
+    controlled = _CONTROLLED | dict.fromkeys(fixed, "The call itself sets it.")
+    for key in options:
+        if key in controlled:
+            raise ModelError(f"sample_kwargs cannot set {key!r}. {controlled[key]}")
+        if key not in _KNOWN:
+            hint = suggestion(str(key), sorted(_KNOWN - controlled.keys()))
+            raise ModelError(f"sample_kwargs has {key!r}, which pm.sample does not take. {hint}")
+    if "target_accept" in options:
+        options["nuts"] = {**options.get("nuts", {}), "target_accept": options.pop("target_accept")}
+    return options
+
+
+def more_careful(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Ask for longer tuning and smaller steps, unless the user has asked for more still."""
+    nuts = dict(options.get("nuts", {}))
+    nuts["target_accept"] = max(nuts.get("target_accept", 0), _CAREFUL_ACCEPT)
+    return {**options, "tune": max(options.get("tune") or 0, _CAREFUL_TUNE), "nuts": nuts}
+
+
+def suited_options(
+    options: Mapping[str, Any], model: pm.Model, starts: Sequence[Mapping[str, Array]] | None
+) -> dict[str, Any]:
+    """Fit the arguments to a model, to the starts of its chains and to this process."""
+    suited = dict(options)
+    nuts = dict(suited.pop("nuts", {}))
+    # nutpie takes no start for each chain, and splits the names of dimensions at commas.
+    if starts or any("," in dim for dim in model.coords):
+        if suited.get("nuts_sampler") != "pymc":
+            nuts = {key: nuts[key] for key in _COMMON_TO_NUTS if key in nuts}
+        suited["nuts_sampler"] = "pymc"
+    if starts:
+        suited |= {
+            "initvals": starts,
+            "init": "adapt_diag",
+        }  # Jitter could leave a mode or a region.
+    if nuts and model.continuous_value_vars:
+        suited["nuts"] = nuts
+    if multiprocessing.current_process().daemon:  # As a Dask worker is. It may have no children.
+        suited.setdefault("cores", 1)
+    return suited

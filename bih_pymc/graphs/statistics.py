@@ -1,0 +1,18 @@
+"""The samplers' statistics in a tree of draws, however the trace stored them."""
+
+import re
+from typing import Any
+
+import xarray as xr
+
+_STEP_PREFIX = re.compile(r"^sampler_\d+__")
+"""A `ZarrTrace` keeps the statistics of each step method apart by this."""
+
+
+def sampler_statistics(idata: Any) -> dict[str, list[xr.DataArray]]:
+    """Return, under each statistic's own name, all the arrays that record it."""
+    found: dict[str, list[xr.DataArray]] = {}
+    if "sample_stats" in idata.children:
+        for name, values in idata["sample_stats"].data_vars.items():
+            found.setdefault(_STEP_PREFIX.sub("", name), []).append(values)
+    return found
