@@ -96,11 +96,6 @@ class Sampler:
                 compute_convergence_checks=False,
                 **suited_options(options, model, starts),
             )
-        except (EOFError, ConnectionError) as error:
-            raise ModelError(
-                "A process that PyMC started for a chain has died. Put the script's work under "
-                "if __name__ == '__main__':, or pass sample_kwargs={'cores': 1}."
-            ) from error
         except (RuntimeError, ValueError) as error:
             if str(error).startswith(_INTERRUPTED_IN_TUNING):
                 raise KeyboardInterrupt from None

@@ -3,6 +3,7 @@
 import inspect
 import multiprocessing
 from collections.abc import Collection, Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import pymc as pm
@@ -75,6 +76,18 @@ def suited_options(
         }  # Jitter could leave a mode or a region.
     if nuts and model.continuous_value_vars:
         suited["nuts"] = nuts
-    if multiprocessing.current_process().daemon:  # As a Dask worker is. It may have no children.
+    uses_processes = suited.get("nuts_sampler") == "pymc" or bool(model.discrete_value_vars)
+    if not _can_fork() and (uses_processes or not find_spec("nutpie")):
         suited.setdefault("cores", 1)
     return suited
+
+
+def _can_fork() -> bool:
+    """Return whether a process for each chain is safe.
+
+    A daemon, such as a Dask worker, may have no children. A child that is not forked runs the
+    user's script again, and then hangs unless that has a main guard.
+    """
+    method = multiprocessing.get_start_method(allow_none=True)
+    is_forked = (method or multiprocessing.get_all_start_methods()[0]) == "fork"
+    return is_forked and not multiprocessing.current_process().daemon

@@ -111,12 +111,15 @@ def test_sample_kwargs_are_checked_even_if_nothing_is_sampled(amnesia, call, opt
         call(amnesia, "con > amn", sample_kwargs=options)
 
 
-def test_a_daemonic_process_starts_no_others(sampling, monkeypatch):
+@pytest.mark.parametrize(("method", "daemon"), [("fork", True), ("spawn", False)])
+def test_chains_share_one_process_where_it_cannot_fork(sampling, monkeypatch, method, daemon):
     model, idata = normal_means(0)
-    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    sampling.trees.append(idata)
-    bih.evaluate(model, "a > 0")
-    assert sampling.calls[0]["cores"] == 1
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", daemon)
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none: method)
+    sampling.trees += [idata, idata]
+    for options in ({}, {"cores": 3}):
+        bih.evaluate(model, "a > 0", sample_kwargs={"nuts_sampler": "pymc", **options})
+    assert [call["cores"] for call in sampling.calls] == [1, 3]
 
 
 def test_an_interrupt_that_the_sampler_swallows_stops_the_call(sampling):
