@@ -15,7 +15,8 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
 from bih_pymc.graphs.forms import is_polynomial
 from bih_pymc.graphs.forward import Forward
-from bih_pymc.graphs.supports import default_transform, is_reached
+from bih_pymc.graphs.internals import default_transform
+from bih_pymc.graphs.supports import is_reached
 from bih_pymc.graphs.view import shape_of
 from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis

@@ -14,8 +14,6 @@ from bih_pymc.graphs.batches import RandomGraphError, constant_value
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.hypotheses.expressions import Array
 
-__all__ = ["Support", "default_transform", "is_reached", "may_restrict", "support_of"]
-
 
 @dataclass(frozen=True)
 class Support:
