@@ -28,7 +28,7 @@ SCORES = pd.DataFrame(
 TRIAL = pd.DataFrame(
     {"arm": ["drug", "drug", "none", "none"], "state": ["cured", "ill"] * 2, "n": [30, 10, 15, 25]}
 )
-RATES = "P(cured | drug) > P(cured | none); P(cured) < 0.5"
+RATES = "P(cured | drug) > P(cured | none); P(cured) = 0.5"
 
 
 def changed(data, rows, **values):

@@ -66,7 +66,8 @@ def test_an_equality_with_infinite_density_is_refused():
 def test_an_equality_of_products_that_share_a_factor_has_no_finite_density():
     """It is `a * (b - c) = 0`. Without the shared factor, the difference is Laplace."""
     model = standard(a=0.0, b=0.0, c=0.0, d=0.0)
-    with pytest.raises(bih.ModelError, match="infinite"):
-        bih.evaluate(model, "a*b = a*c; a = b = c = d = 0", random_seed=1)
+    result = bih.evaluate(model, "a*b = a*c; a = b = c = d = 0", random_seed=1)
+    assert result.table.method["H1"] == "refused"
+    assert "infinite" in result.notes[0]
     result = bih.evaluate(model, "a*b = c*d; a = b = c = d = 0", random_seed=1, precision=0.05)
     assert_factor(result.table.iloc[0], 50 / 5)  # The prior's variance: n over five constraints.
