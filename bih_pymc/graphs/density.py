@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
+from pymc.distributions.mixture import MixtureRV
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import NullTypeGradError
@@ -16,10 +17,13 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
+from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws
 from bih_pymc.graphs.centring import Centring, centring, is_centred
+from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.jumps import Jumps
 
 type Source = Callable[[np.random.Generator, int], Draws]
 
@@ -27,7 +31,7 @@ _WORTH_COMPILING = 1_500
 """Values computed for each point."""
 _NANOSECONDS_PER_VALUE = 5.0
 _COMPILED_GAIN = 4.0
-_CENTRING_DRAWS = 1000
+_CENTRING_DRAWS, _PRIOR_DRAWS = 1000, 4000
 
 
 def to_sampler_scale(view: View, variables: Sequence[TensorVariable]) -> Batched:
@@ -48,6 +52,24 @@ def _centrings(
     draws = source(np.random.default_rng(0), _CENTRING_DRAWS)
     pairs = zip(centred, to_sampler_scale(view, centred)(draws, _CENTRING_DRAWS), strict=True)
     return {own: centring(view, own, draws, values) for own, values in pairs}
+
+
+def _jumps(view: View, variables: Sequence[TensorVariable], ends: Sequence[int]) -> Jumps | None:
+    """Propose from its prior each variable that is a mixture, whose components may be modes."""
+    places = [k for k, own in enumerate(variables) if isinstance(own.owner.op, MixtureRV)]
+    if not (mixtures := [variables[k] for k in places]):
+        return None
+    try:
+        draws = Forward(view, view.sources(mixtures)).draw(np.random.default_rng(0), _PRIOR_DRAWS)
+    except ModelError:  # An improper prior has no draws, and gives no Bayes factor.
+        return None
+    held = to_sampler_scale(view, mixtures)(draws, _PRIOR_DRAWS)
+    return Jumps(np.concatenate([np.arange(ends[k], ends[k + 1]) for k in places]), _flat(held))
+
+
+def _flat(parts: list[Array]) -> Array:
+    # A draw that was rounded onto its bound lies infinitely far out.
+    return np.nan_to_num(np.hstack([x.reshape(len(x), -1) for x in parts]), posinf=36, neginf=-700)
 
 
 class _Function:
@@ -105,6 +127,7 @@ class Density:
         self._forward = view.batched(list(held.values()))
         sample = self._forward(source(np.random.default_rng(0), 1), 1)
         ends = np.cumsum([0, *(own.size for own in sample)])
+        self.jumps = _jumps(view, variables, ends.tolist())
         self._point = pt.tensor("point", shape=(int(ends[-1]),))
         pieces = {
             value: value.type.filter_variable(
@@ -133,7 +156,7 @@ class Density:
         shared = (each for each in graph_inputs(outputs) if isinstance(each, TensorSharedVariable))
         data = {each: each.type.make_constant(each.get_value()) for each in shared}
         logp, named, *own = graph_replace(outputs, data, strict=False)
-        first, self._draws = self._flat(sample), Batched([self._point], own)
+        first, self._draws = _flat(sample), Batched([self._point], own)
         self._values = _Function({self._point: first}, [named])
         pull = pt.tensor("pull", shape=self._values.shapes[0])
         gradient = pt.grad(logp + (named * pull).sum(), self._point)
@@ -144,14 +167,7 @@ class Density:
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws, one in each row."""
-        return self._flat(self._forward(self._source(rng, size), size))
-
-    @staticmethod
-    def _flat(parts: list[Array]) -> Array:
-        # A draw that was rounded onto its bound lies infinitely far out.
-        return np.nan_to_num(
-            np.hstack([x.reshape(len(x), -1) for x in parts]), posinf=36, neginf=-700
-        )
+        return _flat(self._forward(self._source(rng, size), size))
 
     def values(self, points: Array) -> Array:
         """Return the watched values at some points."""

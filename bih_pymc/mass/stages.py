@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,11 @@ from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.estimate import Effort, Estimate, Route
+from bih_pymc.mass.jumps import Jumps
 from bih_pymc.progress import tracked
+
+type _State = tuple[Array, Array, Array]
+"""Points, with their log densities and gradients."""
 
 START = np.zeros(3)
 RUNS = 32
@@ -51,6 +55,13 @@ class Target(Protocol):
 
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
         """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+
+
+@runtime_checkable
+class Multimodal(Protocol):
+    """A target that may know of other modes than those of its draws."""
+
+    jumps: Jumps | None
 
 
 class Path(Protocol):
@@ -111,6 +122,7 @@ class Staging:
         The pilot gives up once its logarithm is below the `floor`.
         """
         self.target, self.path, self.rng = target, path, rng
+        self._jumps = target.jumps if isinstance(target, Multimodal) else None
         self.stages: list[Stage] = []
         self.pilot_log_value, self.arrived = 0.0, False
         with np.errstate(all="ignore"):
@@ -164,7 +176,8 @@ class Staging:
     @property
     def _cost(self) -> float:
         """The work of all runs, for each particle in one."""
-        moves = sum(stage.moves * stage.leaps + 2 for stage in self.stages) + 1
+        rounds = self._jumps.rounds if self._jumps else 0
+        moves = sum(stage.moves * (stage.leaps + rounds) + 2 for stage in self.stages) + 1
         return RUNS * moves * (_OWN_WORK + self.target.work + self.path.work)
 
     def _advance(self, values: Array, place: Array, room: Array) -> tuple[Array, Array]:
@@ -190,6 +203,10 @@ class Staging:
         """Make Hamiltonian moves; also return the share of the last that was accepted."""
         height, gradient = self._energy(points, stage.place)
         for _ in range(stage.moves):
+            if self._jumps:
+                points, height, gradient = self._jumped(
+                    self._jumps, (points, height, gradient), stage
+                )
             # A spread of step sizes serves the narrow places of a distribution as well.
             step = stage.step * np.exp(0.4 - 0.5 * self.rng.standard_exponential((len(points), 1)))
             momentum = self.rng.standard_normal(points.shape)
@@ -202,11 +219,25 @@ class Staging:
                 reached, slope = self._energy(there, stage.place)
             momentum += step / 2 * (slope @ stage.root)
             gain = reached - (momentum**2).sum(axis=1) / 2 - before
-            taken = (gain > -self.rng.standard_exponential(len(points))) & np.isfinite(reached)
-            points = np.where(taken[:, None], there, points)
-            height = np.where(taken, reached, height)
-            gradient = np.where(taken[:, None], slope, gradient)
+            (points, height, gradient), taken = self._accepted(
+                (points, height, gradient), (there, reached, slope), gain
+            )
         return points, float(taken.mean())
+
+    def _jumped(self, jumps: Jumps, state: _State, stage: Stage) -> _State:
+        for _ in range(jumps.rounds):
+            there, log_ratio = jumps.propose(state[0], self.rng)
+            reached, slope = self._energy(there, stage.place)
+            state, _ = self._accepted(
+                state, (there, reached, slope), reached - state[1] + log_ratio
+            )
+        return state
+
+    def _accepted(self, old: _State, new: _State, gain: Array) -> tuple[_State, NDArray[np.bool_]]:
+        """Apply Metropolis's rule."""
+        taken = (gain > -self.rng.standard_exponential(len(gain))) & np.isfinite(new[1])
+        points, gradient = (np.where(taken[:, None], new[k], old[k]) for k in (0, 2))
+        return (points, np.where(taken, new[1], old[1]), gradient), taken
 
     def run(self, runs: int, size: int) -> tuple[Array, Array, Array]:
         """Return the log estimate of each run, its last points and their final log weights."""

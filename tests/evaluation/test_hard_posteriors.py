@@ -226,3 +226,19 @@ def test_a_centred_hierarchy_is_right_with_weak_and_strong_data(count, sd, error
     model, idata, tau = meta_analysis(studies(count, sd), error)
     row = first(model, f"tau {relation} {value}", idata=idata)
     assert_factor(row, np.exp(tau.log_factor(relation, value)))
+
+
+def spike_and_slab(y, seed=1):
+    """The draws are exact, and hold none from the spike."""
+    with pm.Model() as model:
+        b = pm.NormalMixture("b", w=[0.5, 0.5], mu=[0, 0], sigma=[0.001, 1])
+        pm.Normal("y", b, 0.2, observed=y)
+    draws = np.random.default_rng(seed).normal(y / 1.04, 26**-0.5, 4000)
+    return model, tree(model, posterior={"b": draws})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("text", "log_factor"), [("abs(b) < 0.05", -9.69), ("b = 0", -9.70)])
+def test_a_spike_that_the_chains_never_visit_is_found(text, log_factor):
+    model, idata = spike_and_slab(1.0)
+    assert_factor(first(model, text, idata=idata), np.exp(log_factor), slack=0.005)

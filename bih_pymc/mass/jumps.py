@@ -1,0 +1,30 @@
+"""Independence proposals (Tierney, 1994), which cross between modes that local moves keep apart."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.hypotheses.expressions import Array
+
+_BINS = 128
+_MOST_ROUNDS = 8
+
+
+class Jumps:
+    """Redraws one of some coordinates from a histogram whose bins hold equally many given draws."""
+
+    def __init__(self, columns: NDArray[np.intp], draws: Array) -> None:
+        self._columns = columns
+        self._edges = np.quantile(draws, np.linspace(0, 1, _BINS + 1), axis=0).T
+        self.rounds = min(len(columns), _MOST_ROUNDS)
+        """How many proposals go with each local move."""
+
+    def propose(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return new points, and the log density of proposing the old ones over that of the new."""
+        rows, chosen = np.arange(len(points)), rng.integers(len(self._columns), size=len(points))
+        edges, columns = self._edges[chosen], self._columns[chosen]
+        old = (edges <= points[rows, columns][:, None]).sum(axis=1) - 1
+        new, widths = rng.integers(_BINS, size=len(points)), np.diff(edges, axis=1)
+        there = points.copy()
+        there[rows, columns] = edges[rows, new] + rng.random(len(points)) * widths[rows, new]
+        log_ratio = np.log(widths[rows, new] / widths[rows, old.clip(0, _BINS - 1)])
+        return there, np.where((old >= 0) & (old < _BINS), log_ratio, -np.inf)
