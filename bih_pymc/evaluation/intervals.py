@@ -42,9 +42,8 @@ def excluded_equality(posterior: Distribution, hypothesis: Hypothesis, names: Se
         )
     weigh = posterior.count if isinstance(posterior, Sampled) else posterior.mass
     for side in suspects:
-        region = Region((), (side,)) if side.calls else Region((side,))
         with suppress(HypothesisError, ModelError):
-            mass = weigh(Hypothesis(hypothesis.name, "", (region,)), effort)
+            mass = weigh(Hypothesis(hypothesis.name, "", (Region.of([side]),)), effort)
             if mass.inside.log_value < math.log(_TAIL):
                 return sides[side]
     return ""

@@ -23,6 +23,11 @@ class Region:
     linear: tuple[Expression, ...] = ()
     nonlinear: tuple[Expression, ...] = ()
 
+    @classmethod
+    def of(cls, rows: Sequence[Expression]) -> "Region":
+        """Sort some expressions into linear and nonlinear ones."""
+        return cls(tuple(r for r in rows if not r.calls), tuple(r for r in rows if r.calls))
+
     @cached_property
     def parameters(self) -> list[int]:
         """The positions of the parameters that are constrained."""
@@ -110,13 +115,14 @@ class Hypothesis:
     def rewritten(self, moves: Mapping[int, Expression]) -> "Hypothesis":
         """Substitute, sort the constraints into linear and nonlinear anew, and drop constant ones."""
 
-        def by_kind(*rows: Expression) -> tuple[tuple[Expression, ...], tuple[Expression, ...]]:
-            left = [rest for row in rows if not (rest := row.substitute(moves)).is_constant]
-            return tuple(r for r in left if not r.calls), tuple(r for r in left if r.calls)
+        def moved(*rows: Expression) -> Region:
+            return Region.of([r for row in rows if not (r := row.substitute(moves)).is_constant])
 
-        linear, nonlinear = by_kind(*self.equalities, *self.nonlinear_equalities)
-        regions = tuple(Region(*by_kind(*each.linear, *each.nonlinear)) for each in self.regions)
-        return replace(self, regions=regions, equalities=linear, nonlinear_equalities=nonlinear)
+        ties = moved(*self.equalities, *self.nonlinear_equalities)
+        regions = tuple(moved(*each.linear, *each.nonlinear) for each in self.regions)
+        return replace(
+            self, regions=regions, equalities=ties.linear, nonlinear_equalities=ties.nonlinear
+        )
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test the inequalities on each draw."""

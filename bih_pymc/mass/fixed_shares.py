@@ -71,10 +71,7 @@ def _undecided(region: Region) -> Region | None:
     rows = [*region.linear, *region.nonlinear]
     if not all(row.constant > 0 for row in rows if row.is_constant):
         return None
-    return Region(
-        tuple(row for row in rows if row.terms and not row.calls),
-        tuple(row for row in rows if row.calls),
-    )
+    return Region.of([row for row in rows if not row.is_constant])
 
 
 def _point(

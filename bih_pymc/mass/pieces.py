@@ -41,12 +41,7 @@ def outside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) ->
     for region in local.regions:
         bundles = _bundles([*region.linear, *region.nonlinear], room)
         room //= len(bundles)
-        choices.append(
-            [
-                Region(tuple(r for r in rows if not r.calls), tuple(r for r in rows if r.calls))
-                for rows in bundles
-            ]
-        )
+        choices.append([Region.of(rows) for rows in bundles])
     ways = [own for own in product(*choices) if not covers_everything(own)] or [local.regions]
     return [Outside(replace(local, regions=own), draws) for own in ways]
 
