@@ -3,7 +3,7 @@
 import numpy as np
 
 import bih_pymc as bih
-from bih_pymc.mass.draws import effective_size
+from bih_pymc.probability.draws import effective_size
 
 
 def first(model, hypotheses, **options):

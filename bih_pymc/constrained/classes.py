@@ -12,10 +12,10 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
-from bih_pymc.mass.class_chains import ClassChains, Walls
-from bih_pymc.mass.class_posterior import ClassPosterior
 from bih_pymc.mass.classes import ClassDensity, Classes
 from bih_pymc.mass.rare import staged_draws
+from bih_pymc.probability.class_chains import ClassChains, Walls
+from bih_pymc.probability.class_posterior import ClassPosterior
 from bih_pymc.progress import tracked
 
 _MOST_ROUNDS = 30

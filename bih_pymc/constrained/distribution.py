@@ -19,7 +19,7 @@ from bih_pymc.graphs.prior import GraphPrior
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.mass.estimate import Effort
-from bih_pymc.mass.gaussian import exchangeable_mass
+from bih_pymc.probability.gaussian import exchangeable_mass
 
 _PRECISION = 0.002
 

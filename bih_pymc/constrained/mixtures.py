@@ -10,10 +10,10 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.kernels.linear import run_chain
-from bih_pymc.mass.gaussian import Coordinates, Gaussian
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.rare import rejection_draws, staged_draws
-from bih_pymc.mass.splitting import Split
+from bih_pymc.probability.gaussian import Coordinates, Gaussian
+from bih_pymc.probability.splitting import Split
 from bih_pymc.progress import tracked
 
 BURN_IN = 100

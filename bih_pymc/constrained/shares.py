@@ -14,7 +14,7 @@ from bih_pymc.kernels.shares import run_chain
 from bih_pymc.kernels.truncated import BETA, GAMMA
 from bih_pymc.mass.fixed_shares import fixed_shares
 from bih_pymc.mass.rare import rejection_draws, staged_draws
-from bih_pymc.mass.shares import LogGammas, Shares
+from bih_pymc.probability.shares import LogGammas, Shares
 from bih_pymc.progress import tracked
 
 

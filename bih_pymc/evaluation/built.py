@@ -120,8 +120,8 @@ class Built:
         if found.idata is not request.idata:
             found.idata.posterior.attrs[_PRIOR] = _digest(update.used)
         prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
-        joined = Update(
-            prior, posterior, update.used, precision=found.update.precision, notes=update.notes
+        joined = replace(
+            found.update, prior=prior, posterior=posterior, used=update.used, notes=update.notes
         )
         sample = family.summary.sample
         if self._stamp and not self._stamp.is_current(self.model):

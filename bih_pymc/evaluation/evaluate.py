@@ -65,7 +65,8 @@ def evaluate(
     method : {"auto", "count"}
         The best route, or the textbook count of draws.
     precision : float, optional
-        The wanted standard error of a log Bayes factor: by default 0.01, or 0.05 with chains.
+        The wanted standard error of a log Bayes factor: by default 0.01. A model that needs
+        chains gets 0.02 from importance sampling, and 0.05 from a count or from stages.
     random_seed : int or numpy.random.Generator, optional
         One seed gives one answer.
     progressbar : bool
@@ -97,7 +98,7 @@ def evaluate(
     shares = read_weights(weights, [each.name for each in read])
     request = Request(Sampler.of(rng, progressbar, sample_kwargs), idata, prior, potentials)
     analysis = subject.analyse(read, request)
-    scales = Scales(analysis.update, method, precision or analysis.update.precision, rng)
+    scales = Scales(analysis.update, method, precision, rng)
     shorthands = dict(define or {})
     findings = replace(scales.findings(read, shares, analysis), definitions=shorthands)
     named, seed = {each.name: each for each in read}, int(rng.integers(2**62))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -24,11 +23,10 @@ from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.relations import range_edges
-from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Distribution, Effort
 from bih_pymc.mass.evidence import Evidence
-from bih_pymc.mass.gaussian import exchangeable_mass
-from bih_pymc.priors.prior import CHAIN_PRECISION, Update
+from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT, Update
+from bih_pymc.probability.gaussian import exchangeable_mass
 from bih_pymc.report import numbers
 
 _UNEVEN = 0.05
@@ -82,8 +80,14 @@ class General:
                 require_same_density(chains, recorded)
             elif relabelled is chains.idata:  # Draws with sorted labels would be out of balance.
                 require_balance(chains)
-        posterior = Sampled(chains.values(positions), cache(partial(chains.target, positions)))
-        update = Update(prior, posterior, view.prior_text, precision=CHAIN_PRECISION)
+        posterior = chains.sampled(positions, sampler.rng)
+        update = Update(
+            prior,
+            posterior,
+            view.prior_text,
+            precision=CHAIN_PRECISION,
+            refinement=CHAIN_REFINEMENT,
+        )
         narrow = (each for each in hypotheses if each.has_equality or range_edges(each))
         widths = view.chosen_priors(sorted({k for each in narrow for k in each.parameters}))
         notes = [str(diagnostics), *widths]

@@ -14,11 +14,11 @@ from bih_pymc.graphs.chains import stored_values
 from bih_pymc.hypotheses.expressions import Expression, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.parts import Part, parts_of
-from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Distribution, Effort
 from bih_pymc.mass.evidence import Evidence
-from bih_pymc.mass.labellings import AnyLabelling
 from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.labellings import AnyLabelling
 from bih_pymc.progress import tracked
 from bih_pymc.report.diagnosis import Check
 

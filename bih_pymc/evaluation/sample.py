@@ -156,7 +156,7 @@ def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:
     )
     Diagnostics.of(chains.idata, [own.name for own in view.model.free_RVs]).require_convergence()
     hits = hypothesis.holds(chains.values(hypothesis.parameters))
-    target = None if hits.mean() > _WORTH_REJECTING else chains.target(hypothesis.parameters)
+    target = None if hits.mean() > _WORTH_REJECTING else chains.density(hypothesis.parameters)
     if target:
         points = staged_draws(target, hypothesis, sampler.rng, sampler.chains, sampler.draws)
         draws = target.draws(np.concatenate(points))

@@ -26,9 +26,9 @@ from bih_pymc.graphs.view import axis_of, is_nameable
 from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Route
 from bih_pymc.priors.prior import CHAIN_PRECISION, Update
+from bih_pymc.probability.draws import Sampled
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from bih_pymc.report.findings import Findings, Row
 from bih_pymc.report.remarks import ceilings, relations
 from bih_pymc.report.verdict import may_beat_unconstrained
 
+_BLIND_TO_SPIKES = {Route.STAGES, Route.MODES}
 METHODS: dict[str, Callable[[Distribution, Hypothesis, Effort], Mass]] = {
     "auto": lambda distribution, hypothesis, effort: distribution.mass(hypothesis, effort),
     "count": lambda distribution, hypothesis, effort: distribution.count(hypothesis, effort),
@@ -31,21 +32,31 @@ class Scales:
 
     update: Update
     method: str
-    precision: float
+    wanted: float | None
+    """The user's precision."""
     rng: np.random.Generator
+
+    @property
+    def precision(self) -> float:
+        """The error that a log Bayes factor should not exceed."""
+        return self.wanted or self.update.precision
 
     def weigh(self, hypothesis: Hypothesis) -> Evidence:
         """Weigh a hypothesis against the unconstrained model."""
         mass = METHODS[self.method]
         # Two independent errors make up that of the Bayes factor. The fit gets what is left.
         half, (first, second) = self.precision / math.sqrt(2), self.rng.spawn(2)
-        complexity = mass(self.update.prior, hypothesis, Effort(half, first))
+        refinement = 1.0 if self.wanted else self.update.refinement
+        complexity = mass(self.update.prior, hypothesis, Effort(half, first, refinement))
         if complexity.inside.log_value == -math.inf:
             raise HypothesisError(f"{hypothesis.name} is impossible: the prior gives it no mass.")
-        if hypothesis.has_equality and Route.STAGES in complexity.inside.routes:
+        if hypothesis.has_equality and complexity.inside.routes & _BLIND_TO_SPIKES:
             require_no_spike(self.update.prior, hypothesis)
-        left = math.sqrt(self.precision**2 - min(complexity.error, half) ** 2)
-        fit = mass(self.update.posterior, hypothesis, Effort(left, second))
+        left, aim = (
+            math.sqrt(whole**2 - min(complexity.error**2, whole**2 / 2))
+            for whole in (self.precision, refinement * self.precision)
+        )
+        fit = mass(self.update.posterior, hypothesis, Effort(left, second, aim / left))
         return Evidence(fit, complexity, hypothesis.has_equality)
 
     def row(self, hypothesis: Hypothesis, weight: float = 1.0) -> Row:

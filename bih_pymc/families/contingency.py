@@ -15,9 +15,9 @@ from bih_pymc.families.labelling import add_axes, free_name
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.shares import Shares
 from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.probability.shares import Shares
 from bih_pymc.summaries.tables import TableSummary, read_table
 
 _FLAT = "cells"

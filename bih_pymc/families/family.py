@@ -18,13 +18,13 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
 from bih_pymc.mass.estimate import Distribution
-from bih_pymc.mass.gaussian import Gaussian
-from bih_pymc.mass.splitting import Split
 from bih_pymc.models.linear.draws import variance_draws
 from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.prior import LinearPrior
 from bih_pymc.priors.prior import Prior, Resolution, Update, require_prior
 from bih_pymc.probability.averaging import Averaged
+from bih_pymc.probability.gaussian import Gaussian
+from bih_pymc.probability.splitting import Split
 from bih_pymc.probability.variances import OverVariances
 from bih_pymc.summaries.linear import LinearSummary
 

@@ -21,9 +21,9 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relabelling import Labellings
 from bih_pymc.mass.estimate import Distribution
-from bih_pymc.mass.labellings import AnyLabelling
 from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.probability.labellings import AnyLabelling
 from bih_pymc.summaries.patterns import PatternSummary, read_patterns
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from numbers import Integral
 from typing import Any
 
@@ -19,11 +19,14 @@ from bih_pymc.graphs.bambi import ROWS
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.layout import may_have_modes
 from bih_pymc.graphs.sample_options import checked_options, more_careful, suited_options
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.mass.stages import evenly
+from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.sampling.integrator import Integrator
 
 _INTERRUPTED_IN_TUNING = "Not enough samples to build a trace"
 
@@ -238,7 +241,21 @@ class Chains:
         chosen = evenly(math.prod(self.shape), size, rng)
         return {variable: values[chosen] for variable, values in self.draws.items()}
 
-    def target(self, positions: Sequence[int]) -> Density | None:
+    def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
+        """Return importance sampling under the chains' density, if that has a gradient."""
+        density = self.density(positions)
+        return density and Integrator(density, rng, density.layout)
+
+    def density(self, positions: Sequence[int]) -> Density | None:
         """Return the density that the chains were drawn from, if it has a gradient."""
         terms = [*self.variables, *self.terms]
         return differentiable(self.view, self.variables, terms, self.spread, positions)
+
+    def sampled(self, positions: Sequence[int], rng: np.random.Generator) -> Sampled:
+        """Return the distribution of some parameters."""
+        has_modes = may_have_modes(self.view, [*self.variables, *self.terms])
+        return Sampled(
+            self.values(positions),
+            cache(partial(self.integrator, positions, rng)),
+            may_have_modes=has_modes,
+        )

@@ -21,14 +21,19 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws
 from bih_pymc.graphs.centring import Centring, centring, is_centred
 from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.layout import effects_among, may_have_modes
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.jumps import Jumps
+from bih_pymc.probability.sampling.integrator import Layout
 
 type Source = Callable[[np.random.Generator, int], Draws]
 
 _WORTH_COMPILING = 1_500
 """Values computed for each point."""
+_COMPILING = 1.5e9
+"""How many values NumPy computes in the time that compiling takes."""
+_EXPECTED_POINTS = 10_000
 _NANOSECONDS_PER_VALUE = 5.0
 _COMPILED_GAIN = 4.0
 _CENTRING_DRAWS, _PRIOR_DRAWS = 1000, 4000
@@ -73,11 +78,11 @@ def _flat(parts: list[Array]) -> Array:
 
 
 class _Function:
-    """Maps rows of vectors to rows of outputs: with NumPy if that is quick, and else compiled."""
+    """Maps rows of vectors to rows of outputs: with NumPy, until compiling would have paid."""
 
     def __init__(self, first: dict[TensorVariable, Array], outputs: list[TensorVariable]) -> None:
         self._inputs = list(first)
-        self._outputs = outputs
+        self._outputs, self._points = outputs, _EXPECTED_POINTS
         self._plain = Batched(list(first), outputs)
         self.shapes = [own.shape[1:] for own in self._plain(first, 1)]
         self._compiles = self._plain.loops or self._plain.work > _WORTH_COMPILING
@@ -86,7 +91,8 @@ class _Function:
         )
 
     def __call__(self, *rows: Array) -> list[Array]:
-        if self._compiles:
+        self._points += len(rows[0])
+        if self._plain.loops or (self._compiles and self._points * self._plain.work > _COMPILING):
             return self._compiled(*rows)
         return self._plain(dict(zip(self._inputs, rows, strict=True)), len(rows[0]))
 
@@ -128,6 +134,7 @@ class Density:
         sample = self._forward(source(np.random.default_rng(0), 1), 1)
         ends = np.cumsum([0, *(own.size for own in sample)])
         self.jumps = _jumps(view, variables, ends.tolist())
+        self._view, self._terms, self._ends = view, terms, ends
         self._point = pt.tensor("point", shape=(int(ends[-1]),))
         pieces = {
             value: value.type.filter_variable(
@@ -164,6 +171,24 @@ class Density:
             {self._point: first, pull: np.zeros((1, *pull.type.shape))}, [logp, gradient]
         )
         self.work = self._values.work + self._density.work
+
+    @property
+    def layout(self) -> Layout:
+        """What the graph tells of this density."""
+        view, ends = self._view, self._ends
+        effects = effects_among(view, self.variables, [*self._terms, view.vector(self.positions)])
+        is_effect = np.repeat([each in effects for each in self.variables], np.diff(ends))
+        return Layout(
+            np.flatnonzero(is_effect), self._prior_points, may_have_modes(view, self._terms)
+        )
+
+    def _prior_points(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw from the prior as its forward draws have it; nothing if it has none."""
+        try:
+            draws = Forward(self._view, self.variables).draw(rng, size)
+        except ModelError:
+            return np.empty((0, self._ends[-1]))
+        return _flat(self._forward(draws, size))
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws, one in each row."""

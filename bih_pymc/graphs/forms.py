@@ -37,7 +37,7 @@ def is_algebraic(
     outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
 ) -> bool:
     """Return whether some outputs follow from some variables without a branch or a saturation."""
-    return all(_is_algebraic(node) for node, _ in _moved_nodes(outputs, variables, stops))
+    return all(is_algebraic_step(node) for node, _ in _moved_nodes(outputs, variables, stops))
 
 
 def is_polynomial(
@@ -45,9 +45,9 @@ def is_polynomial(
 ) -> bool:
     """Return whether some outputs are sums and products of some variables, with no local bump."""
     return all(
-        _is_algebraic(node)
-        and not any(_does(node, curve) for curve in _CURVES)
-        and not (_does(node, scalar.TrueDiv) and node.inputs[1] in moved)
+        is_algebraic_step(node)
+        and not is_curve(node)
+        and not (does(node, scalar.TrueDiv) and node.inputs[1] in moved)
         for node, moved in _moved_nodes(outputs, variables, stops)
     )
 
@@ -57,9 +57,7 @@ def is_smooth(
 ) -> bool:
     """Return whether some outputs follow from some variables by algebra and link functions."""
     return all(
-        _is_algebraic(node)
-        or isinstance(node.op, Softmax | LogSoftmax)
-        or any(_does(node, link) for link in _LINKS)
+        is_algebraic_step(node) or is_link(node)
         for node, _ in _moved_nodes(outputs, variables, stops)
     )
 
@@ -80,22 +78,34 @@ def _moved_nodes(
 
 def _precision_guards(node: Apply) -> tuple[Apply, ...]:
     """Return the two kinks in PyMC's `abs(tau) ** -0.5 * sign(tau)`, which no valid tau meets."""
-    if not (_does(node, scalar.Mul) and len(node.inputs) == 2):
+    if not (does(node, scalar.Mul) and len(node.inputs) == 2):
         return ()
     power, sign = (own.owner for own in node.inputs)
-    if not (_does(power, scalar.Pow) and _does(sign, scalar.Sign)):
+    if not (does(power, scalar.Pow) and does(sign, scalar.Sign)):
         return ()
     size, exponent = power.inputs
     is_root = get_underlying_scalar_constant_value(exponent, raise_not_constant=False) == -0.5
-    is_guard = is_root and _does(size.owner, scalar.Abs) and size.owner.inputs == sign.inputs
+    is_guard = is_root and does(size.owner, scalar.Abs) and size.owner.inputs == sign.inputs
     return (size.owner, sign) if is_guard else ()
 
 
-def _does(node: Apply | None, kind: type) -> bool:
+def is_curve(node: Apply) -> bool:
+    """Return whether an operation is a power or a logarithm."""
+    return does(node, _CURVES)
+
+
+def is_link(node: Apply) -> bool:
+    """Return whether an operation is the inverse of a usual link function."""
+    return isinstance(node.op, Softmax | LogSoftmax) or does(node, _LINKS)
+
+
+def does(node: Apply | None, kind: type | tuple[type, ...]) -> bool:
+    """Return whether an operation applies a scalar one of some kind to each element."""
     return node is not None and isinstance(getattr(node.op, "scalar_op", None), kind)
 
 
-def _is_algebraic(node: Apply) -> bool:
+def is_algebraic_step(node: Apply) -> bool:
+    """Return whether an operation is arithmetic, a rearrangement or a draw of an exponential family."""
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, RNGConsumerOp):
         return _is_plain_law(node, _EXPONENTIAL_FAMILIES)

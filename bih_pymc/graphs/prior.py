@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.errors import ModelError, listing, suggestion
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.graphs.density import Density, differentiable
+from bih_pymc.graphs.density import differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.editing import part_of
 from bih_pymc.graphs.forward import Forward
@@ -24,9 +24,11 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.counting import counted_mass, require_no_ties, uncountable
-from bih_pymc.mass.draws import Sampled
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
-from bih_pymc.mass.rare import refined, staged_density, unsettled
+from bih_pymc.mass.rare import unsettled
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.sampling.integrator import Integrator
 
 _ROLES = ("prior", "likelihood")
 _PROBES = 2_000
@@ -210,17 +212,23 @@ class _Part:
         if self._chains:
             return self._chains.mass(hypothesis, effort)
         local = hypothesis.renumbered(self.positions)
-        if self.source.is_plain and (exact := self.exact.mass(local, effort)):
-            return exact
-        if hypothesis.has_equality and self._target:
-            self.draw(hypothesis, np.random.default_rng(0), _PROBES)  # This refuses an overflow.
-            self._require_finite(local)
-            return Mass(staged_density(self._target, hypothesis, effort))
-        # Prior draws are cheap, so they leave most of the error to the posterior.
-        mass = self.count(hypothesis, replace(effort, precision=effort.precision / 2))
-        if mass.error > effort.precision and self._target:
-            return refined(mass, self._target, hypothesis, effort)
-        return mass
+
+        def integrator() -> Integrator | None:
+            if hypothesis.has_equality and self._integrator:
+                self.draw(
+                    hypothesis, np.random.default_rng(0), _PROBES
+                )  # This refuses an overflow.
+                self._require_finite(local)
+            return self._integrator
+
+        return best_mass(
+            hypothesis,
+            effort,
+            exact=lambda: self.exact.mass(local, effort) if self.source.is_plain else None,
+            # Prior draws are cheap, so they leave most of the error to the posterior.
+            count=partial(self.count, hypothesis, effort.scaled(min(effort.refinement, 0.5))),
+            integrator=integrator,
+        )
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         if self._chains:
@@ -245,10 +253,11 @@ class _Part:
         return values
 
     @cached_property
-    def _target(self) -> Density | None:
+    def _integrator(self) -> Integrator | None:
         source = self.source
         terms = [*source.variables, *source.potentials]
-        return differentiable(self.view, source.variables, terms, source.draw, self.positions)
+        density = differentiable(self.view, source.variables, terms, source.draw, self.positions)
+        return density and Integrator(density, self.sampler.rng, density.layout)
 
     @cached_property
     def _chains(self) -> Sampled | None:
@@ -256,7 +265,7 @@ class _Part:
             return None
         source, idata = self.source, self.source.sampled(self.sampler)
         chains = Chains(self.view, idata, source.variables, source.potentials)
-        return Sampled(chains.values(self.positions), cache(partial(chains.target, self.positions)))
+        return chains.sampled(self.positions, self.sampler.rng)
 
     def _require_finite(self, hypothesis: Hypothesis) -> None:
         """Refuse an equality whose density is infinite because a scale can vanish.

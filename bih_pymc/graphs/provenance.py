@@ -14,7 +14,7 @@ from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.statistics import sampler_statistics
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.draws import effective_size
+from bih_pymc.probability.draws import effective_size
 
 _CHECKED_DRAWS = 7
 _OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}

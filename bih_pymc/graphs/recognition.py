@@ -22,9 +22,9 @@ from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.mass.estimate import Effort, Mass
-from bih_pymc.mass.gaussian import Gaussian, exchangeable_mass
 from bih_pymc.mass.marginals import Marginal, independent_mass
 from bih_pymc.mass.mixture import NormalMixture
+from bih_pymc.probability.gaussian import Gaussian, exchangeable_mass
 
 LAWS: dict[str, Callable[..., Marginal]] = {
     "normal": lambda mu, sigma: Marginal(stats.norm, (mu, sigma)),

@@ -18,6 +18,7 @@ class Route(StrEnum):
     ORDERINGS = "counted orderings"
     QUADRATURE = "quadrature"
     IMPORTANCE = "importance sampling"
+    MODES = "importance sampling around modes"
     DRAWS = "counted draws"
     CHAINS = "counted chains"
     AVERAGED = "averaged over variances"
@@ -120,6 +121,11 @@ class Mass:
         return self.inside.mcse + (self.outside.mcse if self.outside else 0.0)
 
     @property
+    def smaller(self) -> Estimate:
+        """The side that holds less."""
+        return min(self.inside, self.outside or self.inside, key=lambda side: side.log_value)
+
+    @property
     def odds(self) -> Estimate | None:
         """Inside over outside. Their errors are one error, so they add."""
         if self.outside is None:
@@ -133,6 +139,17 @@ class Effort:
 
     precision: float
     rng: np.random.Generator
+    refinement: float = 1.0
+    """Importance sampling, whose precision is cheap, aims at this part of that error."""
+
+    @property
+    def aim(self) -> float:
+        """The error at which importance sampling stops."""
+        return self.precision * self.refinement
+
+    def scaled(self, factor: float) -> "Effort":
+        """Return the effort for a multiple of the error."""
+        return replace(self, precision=factor * self.precision)
 
 
 class Distribution(Protocol):

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 from scipy.stats import qmc
 
 from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
@@ -58,16 +60,8 @@ def sampled_mass(
     lengths, centre = np.linalg.norm(rows, axis=2), mean @ slabs.matrix.T
     rows /= lengths[..., None]
     lower, upper = (slabs.lower - centre) / lengths, (slabs.upper - centre) / lengths
-    sites = np.zeros((*lower.shape, 2))
-    for k in range(len(normals)):
-        kernel.propagate(rows[k], lower[k], upper[k], _DAMPING, sites[k])
-    main = budget.shares.argmax()
-    pivots, levels = _pivots(rows[main], sites[main, :, 0])
-    axes = np.linalg.qr(rows[:, pivots].mT, mode="complete" if test else "reduced")[0]
-    order = levels.argsort()
-    stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
-    rows, lower, upper, sites = (
-        np.ascontiguousarray(each[:, order]) for each in (rows @ axes, lower, upper, sites)
+    axes, rows, lower, upper, sites, stops = _triangular(
+        rows, lower, upper, int(budget.shares.argmax()), "complete" if test else "reduced"
     )
     size = axes.shape[2]
     wanted = np.maximum(budget.shares * budget.points / SHIFTS, _FEWEST_POINTS)
@@ -117,6 +111,60 @@ def sampled_mass(
     log_error[lost] = log_between(lower[lost], upper[lost]).min(axis=1, initial=0.0)
     route = Route.IMPORTANCE if len(slabs.lower) else Route.DRAWS
     return Tally(log_value, log_error, frozenset({route}))
+
+
+class TruncatedNormal:
+    """A standard normal vector z with `rows @ z > lower`, drawn with weights whose mean is the mass."""
+
+    def __init__(self, rows: Array, lower: Array) -> None:
+        lengths, self._size = np.linalg.norm(rows, axis=1), rows.shape[1]
+        self._frame = None
+        if len(rows):
+            bounds = (lower / lengths)[None], np.full((1, len(rows)), np.inf)
+            self._frame = _triangular((rows / lengths[:, None])[None], *bounds, 0, "complete")
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return randomly shifted quasi-random draws, and their log weights."""
+        draws, log_weights = np.empty((count, self._size)), np.zeros((1, count))
+        if not self._size:
+            return draws, log_weights[0]
+        points = sobol(self._size, 2 ** (count - 1).bit_length())[:count]
+        shifts = rng.integers(2**32, size=(1, self._size), dtype=np.uint32)
+        if self._frame is None:
+            return ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0]
+        axes, rows, lower, upper, sites, stops = self._frame
+        kernel.sample(
+            rows[0], lower[0], upper[0], sites[0], stops, points, shifts, log_weights, draws
+        )
+        return draws @ axes[0].T, log_weights[0]
+
+
+class _Frame(NamedTuple):
+    """Constraints in orthonormal axes, in which each comes to an end as early as it can."""
+
+    axes: Array
+    rows: Array
+    lower: Array
+    upper: Array
+    sites: Array
+    stops: NDArray[np.intp]
+
+
+def _triangular(
+    rows: Array, lower: Array, upper: Array, main: int, mode: Literal["complete", "reduced"]
+) -> _Frame:
+    """Prepare sets of rows of unit length for the kernel, in the order that suits the main one."""
+    sites = np.zeros((*lower.shape, 2))
+    for k in range(len(rows)):
+        kernel.propagate(rows[k], lower[k], upper[k], _DAMPING, sites[k])
+    pivots, levels = _pivots(rows[main], sites[main, :, 0])
+    axes = np.linalg.qr(rows[:, pivots].mT, mode=mode)[0]
+    order = levels.argsort()
+    stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
+    rows, lower, upper, sites = (
+        np.ascontiguousarray(each[:, order]) for each in (rows @ axes, lower, upper, sites)
+    )
+    return _Frame(axes, rows, lower, upper, sites, stops)
 
 
 def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]]:

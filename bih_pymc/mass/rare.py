@@ -1,18 +1,16 @@
 """Masses that draws cannot resolve: rare events, rare failures, and equalities."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Bound, Distribution, Effort, Estimate, Mass, Route
+from bih_pymc.mass.estimate import Bound, Distribution, Effort, Estimate, Route
 from bih_pymc.mass.pieces import Pieces, inside, outside
 from bih_pymc.mass.stages import Target
-from bih_pymc.mass.walls import Inside
 
 _FIRST_TRIES = 20_000
 _MOST_DRIFT = 0.1
@@ -25,29 +23,32 @@ _WIDE_SHARE, _NARROWING, _MOST_RISE = 0.03, 30, 1.2
 """From the nearest 3% of its draws to a window 30 times as narrow, `a*b` rises 1.8 times."""
 
 
-def refined(mass: Mass, target: Target, hypothesis: Hypothesis, effort: Effort) -> Mass:
-    """Return a mass that was counted, or a better one from stages if it lacks the precision."""
-    if mass.error <= effort.precision:
-        return mass
-    if mass.outside is None or mass.inside.log_value < mass.outside.log_value:
-        small = _staged(target, inside(target, hypothesis, effort.rng), _for_odds(mass, effort))
-        staged = Mass(small, mass.outside and small.complement())
-    else:
-        paths = outside(target, hypothesis, effort.rng)
-        staged = Mass.beyond(_staged(target, paths, _for_odds(mass, effort)))
-    return min(mass, staged, key=lambda each: (each.error, _smaller(each).log_value))
+def staged_mass(
+    target: Target, hypothesis: Hypothesis, is_complement: bool, effort: Effort
+) -> Estimate:
+    """Return the mass of a hypothesis or of its complement; a bound if that is out of reach."""
+    paths = (outside if is_complement else inside)(target, hypothesis, effort.rng)
+    pieces = Pieces(target, paths, effort.rng, _MOST_STAGES)
+    if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
+        return estimate
+    log_bound = min(pieces.log_ceiling, -1e-3)
+    return Estimate(log_bound, math.inf, frozenset({Route.STAGES}), Bound.BELOW)
 
 
 def staged_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estimate:
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
-    if not any(map(_is_bare_product, hypothesis.nonlinear_equalities)):
-        paths = inside(target, hypothesis, effort.rng)
-        pieces = Pieces(target, paths, effort.rng, _MOST_NEEDED_STAGES)
-        if pieces.arrived:
-            estimate, drift = pieces.estimate(effort)
-            if drift < _MOST_DRIFT and math.isfinite(estimate.log_value):
-                return estimate
+    pieces = Pieces(target, inside(target, hypothesis, effort.rng), effort.rng, _MOST_NEEDED_STAGES)
+    if pieces.arrived:
+        estimate, drift = pieces.estimate(effort)
+        if drift < _MOST_DRIFT and math.isfinite(estimate.log_value):
+            return estimate
     raise unsettled(hypothesis)
+
+
+def require_no_product(hypothesis: Hypothesis) -> None:
+    """Refuse `a*b = 0` and its like, whose density grows without bound, but only slowly."""
+    if any(map(_is_bare_product, hypothesis.nonlinear_equalities)):
+        raise unsettled(hypothesis)
 
 
 def require_no_spike(prior: Distribution, hypothesis: Hypothesis) -> None:
@@ -109,26 +110,7 @@ def staged_draws(
     return points
 
 
-def _staged(target: Target, paths: Sequence[Inside], effort: Effort) -> Estimate:
-    pieces = Pieces(target, paths, effort.rng, _MOST_STAGES)
-    if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
-        return replace(estimate, log_value=min(estimate.log_value, 0.0))
-    log_bound = min(pieces.log_ceiling, -1e-3)
-    return Estimate(log_bound, math.inf, frozenset({Route.STAGES}), Bound.BELOW)
-
-
-def _smaller(mass: Mass) -> Estimate:
-    return min(mass.inside, mass.outside or mass.inside, key=lambda each: each.log_value)
-
-
-def _for_odds(mass: Mass, effort: Effort) -> Effort:
-    """Return the effort for the smaller side that gives the odds their precision."""
-    share = min(math.exp(_smaller(mass).log_value), 0.5) if mass.outside else 0.0
-    return replace(effort, precision=effort.precision * (1 - share))
-
-
 def _is_bare_product(slack: Expression) -> bool:
-    """Recognise `a*b = 0` and its like, whose density grows without bound, but only slowly."""
     (call, _), *others = slack.calls
     factors = [
         each for each in call.arguments if not any(c.function == "power" for c, _ in each.calls)

@@ -289,11 +289,11 @@ def evenly(count: int, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
     return ((np.arange(size) + rng.random()) * count / size).astype(np.intp)
 
 
-def resampled(log_weights: Array, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Resample each row systematically; return indices into all rows joined."""
+def resampled(log_weights: Array, rng: np.random.Generator, count: int = 0) -> NDArray[np.intp]:
+    """Resample each row systematically, to a count or to its own size; return indices into all rows joined."""
     runs, size = log_weights.shape
     ends = softmax(np.maximum(log_weights, -1e300), axis=1).cumsum(axis=1)
-    marks = (np.arange(size) + rng.random((runs, 1))) / size
+    marks = (np.arange(count or size) + rng.random((runs, 1))) / (count or size)
     chosen = [np.searchsorted(own, at * own[-1]) for own, at in zip(ends, marks, strict=True)]
     return (np.array(chosen) + size * np.arange(runs)[:, None]).ravel()
 

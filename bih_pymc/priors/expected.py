@@ -13,9 +13,9 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.estimate import Estimate
 from bih_pymc.mass.normals import DenseNormals
-from bih_pymc.mass.splitting import Completion, Students
 from bih_pymc.priors.prior import require_positive, unsuited
 from bih_pymc.priors.splitting import Splitting, Subspace
+from bih_pymc.probability.splitting import Completion, Students
 
 
 @dataclass(frozen=True)

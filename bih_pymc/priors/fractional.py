@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from bih_pymc.errors import ModelError
 from bih_pymc.mass.estimate import Estimate
-from bih_pymc.mass.splitting import Completion
 from bih_pymc.priors.prior import require_positive
 from bih_pymc.priors.splitting import Splitting, Subspace
+from bih_pymc.probability.splitting import Completion
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.estimate import Effort, Mass
-from bih_pymc.mass.gaussian import Gaussian, exchangeable_mass
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.priors.covering import Covering
 from bih_pymc.priors.population import InverseGamma, Population
 from bih_pymc.priors.prior import Resolution, Update, require_finite, require_positive
 from bih_pymc.priors.splitting import linear_summary, require_contrasts
 from bih_pymc.probability.averaging import Averaged
+from bih_pymc.probability.gaussian import Gaussian, exchangeable_mass
 from bih_pymc.summaries.linear import LinearSummary
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bih_pymc.mass.shrinkage import scale_nodes
-from bih_pymc.mass.splitting import Completion
 from bih_pymc.priors.mixtures_of_g import mixed
 from bih_pymc.priors.splitting import Splitting, Subspace
+from bih_pymc.probability.splitting import Completion
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.estimate import Estimate
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.shrinkage import ERROR, Shrunken, scale_nodes
-from bih_pymc.mass.splitting import Completion
 from bih_pymc.priors.splitting import Subspace
+from bih_pymc.probability.splitting import Completion
 
 
 def cauchy_scales(space: Subspace) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate
 
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
+CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Update:
     is_ratio: bool = True
     """Whether an equality's Bayes factor is a ratio of densities in one model."""
     notes: tuple[str, ...] = ()
+    refinement: float = 1.0
+    """The part of that default precision which importance sampling aims at."""
 
 
 @runtime_checkable

@@ -13,8 +13,8 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.mass.mixture import NormalMixture
-from bih_pymc.mass.splitting import Completion, Split
 from bih_pymc.priors.prior import Resolution, Update, unsuited
+from bih_pymc.probability.splitting import Completion, Split
 from bih_pymc.summaries.linear import LinearSummary
 
 

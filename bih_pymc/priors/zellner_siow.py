@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from bih_pymc.mass.splitting import Completion
 from bih_pymc.priors.mixtures_of_g import cauchy_scales, mixed
 from bih_pymc.priors.splitting import Splitting, Subspace
+from bih_pymc.probability.splitting import Completion
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,12 @@ from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.mass.hierarchy import Hierarchy
 from bih_pymc.mass.normals import DenseNormals, Normals
-from bih_pymc.mass.rare import refined, staged_density
 from bih_pymc.mass.stages import resampled
 from bih_pymc.mass.tally import Budget, Tally
 from bih_pymc.mass.unions import Integrand
+from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.conditional import Conditional
+from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
 
 _BASE, _FIRST, _MOST = 4_000, 256, 16_000
@@ -117,18 +118,20 @@ class Averaged:
         if (conditional := Conditional.within(hypothesis, self.model)) is None:
             return self.count(hypothesis, effort)
         mass = conditional.mass(_Given(self, conditional, effort.rng), effort)
-        if mass.error < _ROUGH:
-            return mass
-        _, points, log_weights = self.base(effort.rng)
-        target = self.model.target(
-            hypothesis.parameters, points[resampled(log_weights[None], effort.rng)]
+
+        def integrator() -> Integrator | None:
+            _, points, log_weights = self.base(effort.rng)
+            points = points[resampled(log_weights[None], effort.rng)]
+            target = self.model.target(hypothesis.parameters, points)
+            return target and Integrator(target, effort.rng)
+
+        return best_mass(
+            hypothesis,
+            replace(effort, precision=max(effort.precision, _ROUGH / 3)),
+            exact=lambda: mass if mass.error < _ROUGH else None,
+            count=lambda: mass,
+            integrator=integrator,
         )
-        if target is None:
-            return mass
-        effort = replace(effort, precision=max(effort.precision, _ROUGH / 3))
-        if hypothesis.has_equality:
-            return Mass(staged_density(target, hypothesis, effort))
-        return refined(mass, target, hypothesis, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count draws of the coefficients."""

@@ -15,13 +15,13 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.standardized import standardizers
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass, Route
-from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.hierarchy import Scaling
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.normals import DenseNormals
 from bih_pymc.mass.tally import Budget, Tally
 from bih_pymc.mass.unions import Integrand
 from bih_pymc.probability.conditional import Conditional
+from bih_pymc.probability.gaussian import Gaussian
 
 _FIRST, _MOST = 256, 100_000
 _POINTS_EACH = 64

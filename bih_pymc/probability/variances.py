@@ -23,11 +23,13 @@ from bih_pymc.mass.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.mass.hierarchy import Hierarchy
 from bih_pymc.mass.importance import sobol
 from bih_pymc.mass.normals import DenseNormals
-from bih_pymc.mass.rare import refined, rejection_draws, staged_density
+from bih_pymc.mass.rare import rejection_draws
 from bih_pymc.mass.stages import averaged, resampled
 from bih_pymc.mass.tally import Budget, Tally
 from bih_pymc.mass.unions import Integrand
+from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.conditional import Conditional
+from bih_pymc.probability.sampling.integrator import Integrator
 
 _SHIFTS, _FIRST, _MOST = 16, 64, 2048
 _POINTS_EACH = 64
@@ -173,18 +175,24 @@ class OverVariances:
         effort: Effort,
         count: Callable[[Hypothesis, Effort], Mass] | None = None,
     ) -> Mass:
-        """Average the conditional mass or, where there is none, count and go on in stages.
+        """Average the conditional mass or, where there is none, take the best other route.
 
         `count` is a quicker way to count, if the caller has one.
         """
-        if conditional := Conditional.within(hypothesis, self.model):
-            return conditional.mass(_Given(self, conditional), effort)
-        points = _resampled(self._densities, self._base, effort.rng, _POOL)
-        target = self.model.target(hypothesis.parameters, points)
-        assert target is not None
-        if hypothesis.has_equality:
-            return Mass(staged_density(target, hypothesis, effort))
-        return refined((count or self.count)(hypothesis, effort), target, hypothesis, effort)
+        conditional = Conditional.within(hypothesis, self.model)
+
+        def integrator() -> Integrator | None:
+            points = _resampled(self._densities, self._base, effort.rng, _POOL)
+            target = self.model.target(hypothesis.parameters, points)
+            return target and Integrator(target, effort.rng)
+
+        return best_mass(
+            hypothesis,
+            effort,
+            exact=lambda: conditional and conditional.mass(_Given(self, conditional), effort),
+            count=partial(count or self.count, hypothesis, effort),
+            integrator=integrator,
+        )
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count draws."""

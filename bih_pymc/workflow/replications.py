@@ -91,7 +91,7 @@ class Replications:
 
     def _weighed(self, study: Study, rng: np.random.Generator) -> tuple[Findings, Ties]:
         hypotheses, update = study(rng)
-        scales = Scales(update, "auto", self.population.protocol.precision or update.precision, rng)
+        scales = Scales(update, "auto", self.population.protocol.precision, rng)
         needed = [
             h for h in hypotheses if self.threshold.against == BEST_RIVAL or h.name == self.name
         ]

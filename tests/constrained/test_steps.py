@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import bih_pymc as bih
-from bih_pymc.mass.draws import effective_size
+from bih_pymc.probability.draws import effective_size
 from tests.checks import assert_same_draws
 from tests.constrained.cases import CASES
 from tests.examples import groups

@@ -10,8 +10,8 @@ import bih_pymc as bih
 from bih_pymc.families.family import stamp_of
 from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.mass.estimate import Effort, Mass
-from bih_pymc.mass.gaussian import Coordinates
 from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.probability.gaussian import Coordinates
 from tests.checks import assert_factor, first
 from tests.examples import groups, standard
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import bih_pymc as bih
-from bih_pymc.mass.draws import effective_size
+from bih_pymc.probability.draws import effective_size
 from tests import examples
 from tests.examples import AMNESIA, NO_EFFECT, SMALL, as_in_the_book
 

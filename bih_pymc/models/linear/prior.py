@@ -11,7 +11,6 @@ from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.standardized import names_coefficient, standardizers
 from bih_pymc.mass.estimate import Effort, Estimate
-from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.independent_groups import IndependentGroups
@@ -20,6 +19,7 @@ from bih_pymc.priors.encompassing import Encompassing, completed
 from bih_pymc.priors.normal import NormalPrior, inverse_gamma
 from bih_pymc.priors.prior import Resolution, Update
 from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.probability.gaussian import Gaussian
 from bih_pymc.probability.scaled import unscaled
 from bih_pymc.probability.variances import OverVariances
 from bih_pymc.summaries.linear import FirstFit, LinearSummary

@@ -14,10 +14,11 @@ from bih_pymc.mass import quantities
 from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.mass.fixed_shares import fixed_shares
-from bih_pymc.mass.gaussian import exchangeable_mass
 from bih_pymc.mass.marginals import Marginal, independent_mass
 from bih_pymc.mass.quantities import Cells, UnfitError
-from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.gaussian import exchangeable_mass
+from bih_pymc.probability.sampling.integrator import Integrator
 
 _NEXT_TO_NOTHING = -150.0
 
@@ -43,14 +44,15 @@ class Shares:
             return Mass(Estimate(0.0))
         if fixed := fixed_shares(self.shapes, self.simplex, hypothesis):
             return Mass(self.mass(fixed.rest, effort).inside * Estimate(fixed.log_density))
-        if exact := self._exact(hypothesis, effort):
-            return exact
-        if bounded := self._all_but_certain(hypothesis, effort):
-            return bounded
-        target = LogGammas(self, hypothesis.parameters)
-        if hypothesis.has_equality:
-            return Mass(staged_density(target, hypothesis, effort))
-        return refined(self.count(hypothesis, effort), target, hypothesis, effort)
+        return best_mass(
+            hypothesis,
+            effort,
+            exact=lambda: (
+                self._exact(hypothesis, effort) or self._all_but_certain(hypothesis, effort)
+            ),
+            count=partial(self.count, hypothesis, effort),
+            integrator=lambda: Integrator(LogGammas(self, hypothesis.parameters), effort.rng),
+        )
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws."""

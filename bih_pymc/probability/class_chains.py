@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.kernels.classes import run_chain
 from bih_pymc.mass.classes import Classes
-from bih_pymc.mass.draws import effective_size
+from bih_pymc.probability.draws import effective_size
 
 type Walls = tuple[NDArray[np.intp], Array, Array]
 """For each parameter the one that leads its tie, or -1 if it is fixed; then rows and constants."""

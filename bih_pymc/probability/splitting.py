@@ -12,11 +12,11 @@ from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.mass.counting import counted_mass
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
-from bih_pymc.mass.gaussian import Gaussian
 from bih_pymc.mass.mixture import NormalMixture
 from bih_pymc.mass.normals import DenseNormals, Normals
 from bih_pymc.mass.tally import Budget, Tally
 from bih_pymc.mass.unions import Integrand, Mixture, union_inside, union_mass
+from bih_pymc.probability.gaussian import Gaussian
 
 
 @dataclass(frozen=True)

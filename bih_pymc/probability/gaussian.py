@@ -13,9 +13,10 @@ from bih_pymc.mass.counting import counted_mass, uncountable
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
 from bih_pymc.mass.marginals import independent_mass
 from bih_pymc.mass.mixture import NormalMixture
-from bih_pymc.mass.rare import refined, staged_density
 from bih_pymc.mass.tabulated import variance_marginal
 from bih_pymc.mass.unions import union_mass
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.sampling.integrator import Integrator
 
 
 @dataclass(frozen=True)
@@ -27,24 +28,43 @@ class Gaussian:
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
         hypothesis = self.settled(hypothesis)
-        if self.is_curved(hypothesis):
-            return Mass(staged_density(Coordinates(self.mixture, hypothesis), hypothesis, effort))
-        mixture, density = self.given(hypothesis)
+        mixture, density = (
+            (self.mixture, None) if self.is_curved(hypothesis) else self.given(hypothesis)
+        )
+        rest, given = (
+            replace(hypothesis, equalities=()) if density else hypothesis,
+            Gaussian(mixture),
+        )
+
+        def count() -> Mass:
+            on_variance = any(self._variance in region.parameters for region in rest.regions)
+            mass = (
+                given.count(rest, effort)
+                if on_variance
+                else union_mass(mixture, rest.regions, effort)
+            )
+            return Mass(mass.inside) if density else mass
+
+        mass = best_mass(
+            rest,
+            effort,
+            exact=partial(given._exact, rest, effort),
+            count=count,
+            integrator=lambda: Integrator(Coordinates(mixture, rest), effort.rng),
+        )
+        return _times(density, mass)
+
+    def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        """Return the mass of linear inequalities on the coefficients, or of any on the variance alone."""
+        if hypothesis.has_equality:
+            return None
         if not hypothesis.regions[0].parameters:
-            return Mass(density or Estimate(0.0))
-        rest = replace(hypothesis, equalities=())
-        if any(self._variance in region.parameters for region in rest.regions):
-            is_alone = rest.parameters == [self._variance] and mixture.log_variance is None
-            marginals = {self._variance: variance_marginal(mixture)} if is_alone else None
-            if marginals and (exact := independent_mass(marginals, rest)):
-                return _times(density, exact)
-            mass = Gaussian(mixture).count(rest, effort)
-        else:
-            mass = union_mass(mixture, rest.regions, effort)
-            if not rest.nonlinear:
-                return _times(density, mass)
-        mass = Mass(mass.inside) if density else mass
-        return _times(density, refined(mass, Coordinates(mixture, rest), rest, effort))
+            return Mass(Estimate(0.0))
+        if hypothesis.parameters == [self._variance] and self.mixture.log_variance is None:
+            return independent_mass({self._variance: variance_marginal(self.mixture)}, hypothesis)
+        if self._variance in hypothesis.parameters or hypothesis.nonlinear:
+            return None
+        return union_mass(self.mixture, hypothesis.regions, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws, made under the equalities if there are any."""

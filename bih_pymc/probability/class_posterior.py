@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.class_chains import ClassChains
 from bih_pymc.mass.classes import ClassDensity, Classes
 from bih_pymc.mass.counting import uncountable
-from bih_pymc.mass.draws import chain_mass, effective_size
 from bih_pymc.mass.estimate import Effort, Estimate, Mass
-from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.class_chains import ClassChains
+from bih_pymc.probability.draws import chain_mass, effective_size
+from bih_pymc.probability.sampling.integrator import Integrator, Layout
 from bih_pymc.progress import tracked
 
 _CHAINS = 4
@@ -83,12 +85,15 @@ class ClassPosterior:
                 return mass
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count draws, and go on in stages if they hold too little."""
-        counted = None if hypothesis.has_equality else self.count(hypothesis, effort, 50)
-        if counted and counted.error < 2 * effort.precision:
-            return counted  # Stages would cost several times as much again.
-        draws = self.drawn(effort.rng)
-        target = ClassDensity(self.model, hypothesis.parameters, draws.reshape(-1, draws.shape[-1]))
-        if counted is None:
-            return Mass(staged_density(target, hypothesis, effort))
-        return refined(counted, target, hypothesis, effort)
+        """Compute the mass of a hypothesis by the best route."""
+
+        def integrator() -> Integrator:
+            target = ClassDensity(
+                self.model, hypothesis.parameters, np.concatenate(self.drawn(effort.rng))
+            )
+            return Integrator(target, effort.rng, Layout(has_labels=True))
+
+        count = partial(self.count, hypothesis, effort, 50)
+        # Below twice the precision, stages would cost several times as much as the chains did.
+        loose = effort if hypothesis.has_equality else effort.scaled(2)
+        return best_mass(hypothesis, loose, count=count, integrator=integrator)

@@ -9,7 +9,7 @@ from bih_pymc.hypotheses.expressions import Expression, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 from bih_pymc.mass.estimate import Distribution, Effort, Mass
-from bih_pymc.mass.gaussian import Gaussian
+from bih_pymc.probability.gaussian import Gaussian
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.counting import FEWEST_HITS, require_no_ties, share_mass, uncountable
 from bih_pymc.mass.estimate import Effort, Estimate, Mass, Route
-from bih_pymc.mass.rare import refined, staged_density
-from bih_pymc.mass.stages import Target
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.sampling.integrator import Integrator
 
 
 def effective_size(chains: Array, method: str = "mean") -> float:
@@ -36,17 +37,21 @@ class Sampled:
     """Draws of some parameters by chain and, where the density is known, a way to go further."""
 
     values: Values
-    target: Callable[[], Target | None] = lambda: None
+    integrator: Callable[[], Integrator | None] = lambda: None
     route: Route = Route.CHAINS
+    may_have_modes: bool = False
+    """Whether the chains may have missed a mode, or have shared several out wrongly."""
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count the draws, and go on in stages if they hold too little."""
-        if hypothesis.has_equality and (target := self.target()):
-            return Mass(staged_density(target, hypothesis, effort))
-        mass = self.count(hypothesis, effort)
-        if mass.error > effort.precision and (target := self.target()):
-            return refined(mass, target, hypothesis, effort)
-        return mass
+        """Compute the mass of a hypothesis by the best route."""
+        count = partial(self.count, hypothesis, effort)
+        return best_mass(
+            hypothesis,
+            effort,
+            count=count,
+            integrator=self.integrator,
+            may_have_modes=self.may_have_modes,
+        )
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws."""

@@ -1,0 +1,104 @@
+"""Tell from a graph which variables are a hierarchy's effects, and whether it may have several modes."""
+
+import math
+from collections.abc import Sequence
+
+from pymc.distributions.transforms import ZeroSumTransform
+from pytensor import scalar
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.math import Dot
+from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.shape import Shape, Shape_i
+
+from bih_pymc.graphs.forms import does, is_algebraic_step, is_curve, is_link
+from bih_pymc.graphs.view import View, shape_of
+
+_FEWEST_EFFECTS, _MANY = 3, 50
+
+type _Step = tuple[Apply, list[set[Variable]]]
+"""An operation, and the free variables that each of its inputs is computed from."""
+
+
+def _steps(view: View, terms: Sequence[TensorVariable]) -> list[_Step]:
+    """Return the operations that lead from free variables to some terms of the density."""
+    sources: dict[Variable, set[Variable]] = {each: {each} for each in view.model.free_RVs}
+    steps = []
+    for node in toposort(terms):
+        inputs = [sources.get(each, set()) for each in node.inputs]
+        if isinstance(node.op, RNGConsumerOp) or (
+            any(inputs) and not isinstance(node.op, Shape | Shape_i)
+        ):
+            steps.append((node, inputs))
+            if not isinstance(node.op, RNGConsumerOp):
+                sources |= dict.fromkeys(node.outputs, set().union(*inputs))
+    return steps
+
+
+def _is_product(node: Apply) -> bool:
+    return does(node, (scalar.Mul, scalar.TrueDiv)) or isinstance(
+        getattr(node.op, "core_op", node.op), Dot
+    )
+
+
+def _of_free_sign(view: View) -> set[Variable]:
+    transforms = view.model.rvs_to_transforms
+    return {v for v in view.model.free_RVs if isinstance(transforms[v], ZeroSumTransform | None)}
+
+
+def effects_among(
+    view: View, variables: Sequence[TensorVariable], terms: Sequence[TensorVariable]
+) -> set[Variable]:
+    """Return the vectors whose prior has parameters, that parameters scale, or that are long.
+
+    A wrong choice costs speed, or leaves the work to sequential Monte Carlo. It biases nothing.
+    """
+    sizes = {each: math.prod(shape_of(each)) for each in view.model.free_RVs}
+    unbounded, parents = _of_free_sign(view), {v: view.sources(v.owner.inputs) for v in variables}
+    effects = {each for each in variables if parents[each] or sizes[each] > _MANY}
+    scales = {parent for each in variables for parent in parents[each]} - unbounded
+    for node, inputs in _steps(view, terms):
+        factors = [factor for factor in inputs if factor] if _is_product(node) else []
+        if len(factors) > 1:
+            factors.sort(key=lambda factor: max((sizes[v], v in unbounded) for v in factor))
+            effects |= {max(factors[-1], key=lambda v: (sizes[v], v.name))} & unbounded
+            scales |= set().union(*factors[:-1]) - factors[-1]
+    return {each for each in effects - scales if sizes[each] >= _FEWEST_EFFECTS}
+
+
+def may_have_modes(view: View, terms: Sequence[TensorVariable]) -> bool:
+    """Return False only for a generalised linear model, with or without random effects."""
+    unbounded, linked = _of_free_sign(view), set[Variable]()
+    bounded = set(view.model.free_RVs) - unbounded
+    for node, inputs in _steps(view, terms):
+        signed = [bool(each & unbounded) for each in inputs]
+        is_linked = not linked.isdisjoint(node.inputs)
+        if isinstance(node.op, RNGConsumerOp):
+            is_plain = is_algebraic_step(node) or (
+                node.outputs[-1] in bounded and _is_one_law(node)
+            )
+        elif is_link(node):
+            is_plain = not is_linked
+        else:
+            is_plain = is_algebraic_step(node) and not (
+                (is_linked and sum(map(bool, inputs)) > 1)
+                or (is_curve(node) and any(signed))
+                or (_is_product(node) and sum(signed) > 1)
+                or (does(node, scalar.TrueDiv) and signed[1])
+            )
+        if not is_plain:
+            return True
+        if (is_linked or is_link(node)) and not isinstance(node.op, RNGConsumerOp):
+            linked.update(node.outputs)
+    return any(term in view.model.potentials for term in terms)
+
+
+def _is_one_law(node: Apply) -> bool:
+    return getattr(node.op, "name", "") in {
+        "halfcauchy",
+        "halfstudentt",
+        "uniform",
+        "lkjcorr",
+        "_lkjcholeskycov",
+    }

@@ -1,0 +1,120 @@
+"""The one place that chooses an estimator for a mass, under any prior or posterior.
+
+The order is: exact, a count of draws, importance sampling inside the constraints, and sequential
+Monte Carlo. The last three fail by missing mass, each in its own way, so they check each other.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass
+from bih_pymc.mass.rare import require_no_product, staged_density, staged_mass
+from bih_pymc.mass.stages import Target
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
+
+_DISAGREEMENT = 4.0
+"""In standard errors."""
+_MOSTLY = math.log(0.7)
+
+
+def best_mass(
+    hypothesis: Hypothesis,
+    effort: Effort,
+    *,
+    exact: Callable[[], Mass | None] = lambda: None,
+    count: Callable[[], Mass],
+    integrator: Callable[[], Integrator | None],
+    may_have_modes: bool = False,
+) -> Mass:
+    """Compute a mass by the first estimator that applies and reaches the precision.
+
+    `count` refuses an equality, and `integrator` returns None where there is no gradient. With
+    `may_have_modes`, a count stands only if a search finds no second mode.
+    """
+    if found := exact():
+        return found
+    if hypothesis.has_equality and (known := integrator()):
+        require_no_product(hypothesis)
+        with suppress(UnsuitedError):
+            return Mass(known.mass(hypothesis, effort))
+        if may_have_modes:
+            _require_all_modes(known)
+        return Mass(staged_density(known.target, hypothesis, effort))
+    counted = count()
+    is_enough = counted.error <= effort.precision
+    if (is_enough and not may_have_modes) or counted.error == 0 or not (known := integrator()):
+        return counted
+    has_modes = may_have_modes and known.has_modes()
+    if is_enough and not has_modes:
+        return counted
+    with suppress(UnsuitedError):
+        weighted = _weighted(counted, known, hypothesis, effort)
+        if has_modes or not _falls_short(weighted, counted):
+            return weighted
+    if has_modes:
+        _require_all_modes(known)
+    return counted if is_enough else _staged(counted, known.target, hypothesis, effort)
+
+
+def _is_mostly_inside(mass: Mass) -> bool:
+    return mass.outside is not None and mass.smaller is mass.outside
+
+
+def _from_side(small: Estimate, is_complement: bool, counted: Mass) -> Mass:
+    small = replace(small, log_value=min(small.log_value, 0.0))
+    return (
+        Mass.beyond(small) if is_complement else Mass(small, counted.outside and small.complement())
+    )
+
+
+def _for_odds(mass: Mass, effort: Effort) -> Effort:
+    """Return the effort for the smaller side that gives the odds their precision."""
+    return effort.scaled(1 - min(math.exp(mass.smaller.log_value), 0.5) if mass.outside else 1)
+
+
+def _weighted(
+    counted: Mass, integrator: Integrator, hypothesis: Hypothesis, effort: Effort
+) -> Mass:
+    """Weigh the smaller side, which is the other one if the count has missed a great mode."""
+    is_complement = _is_mostly_inside(counted)
+    small = integrator.mass(hypothesis, _for_odds(counted, effort), is_complement)
+    if counted.outside and small.log_value > _MOSTLY:
+        is_complement = not is_complement
+        small = integrator.mass(hypothesis, effort.scaled(0.7), is_complement)
+    elif small.mcse < effort.aim < (found := _from_side(small, is_complement, counted)).error / 1.2:
+        small = integrator.mass(hypothesis, _for_odds(found, effort), is_complement)
+    return _from_side(small, is_complement, counted)
+
+
+def _staged(counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort) -> Mass:
+    is_complement = _is_mostly_inside(counted)
+    small = staged_mass(target, hypothesis, is_complement, _for_odds(counted, effort))
+    staged = _from_side(small, is_complement, counted)
+    if _falls_short(staged, counted):
+        # Only the draws saw that mass, unless they are at fault. The error reaches the other number.
+        error = (counted.smaller.log_value - small.log_value) / 2
+        return _from_side(replace(counted.smaller, mcse=error), is_complement, counted)
+    return min(counted, staged, key=lambda each: (each.error, each.smaller.log_value))
+
+
+def _falls_short(mass: Mass, counted: Mass) -> bool:
+    """Return whether draws have shown more mass on the smaller side than an estimate allows."""
+    found, seen = mass.outside if _is_mostly_inside(counted) else mass.inside, counted.smaller
+    if found is None or seen.bound or found.bound == Bound.ABOVE:
+        return False
+    error = seen.mcse if found.bound else math.hypot(seen.mcse, found.mcse)
+    return seen.log_value - found.log_value > _DISAGREEMENT * error
+
+
+def _require_all_modes(integrator: Integrator) -> None:
+    if integrator.misses_a_mode():
+        raise ModelError(
+            "The posterior has a mode that the chains did not visit, and its weight could not be "
+            "measured. If the modes are mirror images or relabellings, identify the model, as with "
+            "one positive loading or an ordered transform. Otherwise run more chains."
+        )

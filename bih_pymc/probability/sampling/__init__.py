@@ -1,0 +1,1 @@
+"""Importance sampling inside the constraints, for any density with a gradient."""

@@ -1,0 +1,96 @@
+"""The constraints of an event as functions of unconstrained points, and the pieces of that event."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.hypotheses.expressions import Array, Expression
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.polyhedra import conflict
+from bih_pymc.mass.walls import Slacks
+from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
+
+_MOST_PIECES = 64
+_STEP = 1e-5
+"""Of a central difference, in SDs."""
+_PROBES = 16
+
+
+class Constraints:
+    """Equalities, and pieces in each of which some rows are all positive.
+
+    The hypothesis numbers its parameters as the integrand's values do.
+    """
+
+    def __init__(self, integrand: Integrand, hypothesis: Hypothesis, is_complement: bool) -> None:
+        self._integrand, self._hypothesis = integrand, hypothesis
+        self._is_complement = is_complement
+        regions = [(*region.linear, *region.nonlinear) for region in hypothesis.regions]
+        pieces = _failures(regions) if is_complement else regions
+        if not 0 < len(pieces) <= _MOST_PIECES:
+            raise UnsuitedError
+        ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+        rows = list(dict.fromkeys(row for piece in pieces for row in piece))
+        self.ties = len(ties)
+        """The number of equalities, whose slacks come first."""
+        self.pieces = [np.array([len(ties) + rows.index(row) for row in p], int) for p in pieces]
+        """The columns of each piece's slacks."""
+        self._slacks = Slacks([*ties, *rows], integrand.values(integrand.draws))
+        self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
+        """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
+        self._spreads = np.linalg.norm(integrand.root, axis=1)
+        self._moving = moving_coordinates(self.slacks, integrand.draws) if ties or rows else []
+
+    def slacks(self, points: Array) -> Array:
+        """Return the slacks in units of their SDs; NaN where they are undefined."""
+        return self._slacks(self._integrand.values(points), np.nan)
+
+    def jacobian(self, points: Array) -> Array:
+        """Return the derivative of each slack by each whitened coordinate, at each point."""
+        count, size = points.shape
+        if not len(self._moving):
+            return np.zeros((count, len(self._slacks.scales), size))
+        lengths = _STEP * self._spreads[self._moving]
+        steps = np.eye(size)[self._moving] * lengths[:, None]
+        around = points[:, None] + np.vstack([steps, -steps])
+        above, below = np.split(
+            self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1), 2, axis=1
+        )
+        return np.asarray((above - below).mT / (2 * lengths) @ self._integrand.root[self._moving])
+
+    def holds(self, points: Array) -> NDArray[np.bool_]:
+        """Return whether the inequalities hold or, for a complement, fail."""
+        values = self._integrand.values(points) if self._hypothesis.parameters else points
+        holds = self._hypothesis.holds(dict(enumerate(values.T)))
+        return np.broadcast_to(holds != self._is_complement, len(points))
+
+
+def moving_coordinates(function: Callable[[Array], Array], draws: Array) -> NDArray[np.intp]:
+    """Return the coordinates on which a function of points depends, by swapping ever fewer of them."""
+    probes = draws[:: max(len(draws) // _PROBES, 1)]
+    before, other = function(probes), np.roll(probes, 1, axis=0)
+    blocks, found = [np.arange(draws.shape[1])], list[int]()
+    while blocks:
+        mixed = np.tile(probes, (len(blocks), 1, 1))
+        for points, block in zip(mixed, blocks, strict=True):
+            points[:, block] = other[:, block]
+        after = function(np.concatenate(mixed)).reshape(len(blocks), *before.shape)
+        same = np.isclose(after, before, 1e-11, 0, equal_nan=True).all(axis=(1, 2))
+        moving = [block for block, is_same in zip(blocks, same, strict=True) if not is_same]
+        found += [int(block[0]) for block in moving if len(block) == 1]
+        blocks = [part for b in moving if len(b) > 1 for part in np.array_split(b, min(len(b), 16))]
+    return np.array(sorted(found), dtype=np.intp)
+
+
+def _failures(regions: Sequence[Sequence[Expression]]) -> list[tuple[Expression, ...]]:
+    """Return each way to break one constraint of every region, unless it is plainly empty."""
+    if math.prod(map(len, regions)) > 16 * _MOST_PIECES:
+        raise UnsuitedError
+    ways = {
+        frozenset(rows): tuple(-row for row in dict.fromkeys(rows)) for rows in product(*regions)
+    }
+    widest = (way for rows, way in ways.items() if not any(other < rows for other in ways))
+    return [way for way in widest if not conflict([row for row in way if not row.calls])]

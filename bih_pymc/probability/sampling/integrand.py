@@ -1,0 +1,94 @@
+"""A density as importance sampling needs it: with a rough shape, a gradient and a curvature."""
+
+from typing import Protocol
+
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.stages import Target
+
+_CHUNK = 2**21
+
+
+class UnsuitedError(Exception):
+    """Importance sampling cannot be trusted with this integral."""
+
+
+class Integrand(Protocol):
+    """An unnormalised density on unconstrained points, one in each row of an array."""
+
+    draws: Array
+    """Some draws from it."""
+    root: Array
+    """A square root of their covariance. Gradients are by the coordinates that it whitens."""
+    resolution: float
+    """The shortest step, in those coordinates, over which gradients can be told apart."""
+    spent: int
+    """The number of the model's gradients that it has taken."""
+
+    def values(self, points: Array) -> Array:
+        """Return the parameters that hypotheses name."""
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log density, or a smooth approximation to it."""
+
+    def gradient(self, points: Array) -> Array:
+        """Return the gradient of `log_density`."""
+
+    def precision(self, point: Array) -> Array:
+        """Return minus the Hessian of `log_density`."""
+
+    def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the log of an unbiased estimate of the density, and the model's whole points."""
+
+
+def covariance_root(draws: Array) -> Array:
+    """Return a square root of a covariance that a few far draws do not inflate."""
+    low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
+    if not (high > low).all():
+        raise UnsuitedError
+    spreads, size = (high - low) / 2, draws.shape[1]
+    clipped = ((draws - middle) / spreads).clip(-4, 4)
+    shrinkage = max(size / len(draws), 1e-4) ** 2
+    covariance = np.atleast_2d(np.cov(clipped.T)) + shrinkage * np.eye(size)
+    return np.asarray(spreads[:, None] * np.linalg.cholesky(covariance))
+
+
+def evaluated(target: Target, points: Array) -> tuple[Array, Array]:
+    """Return the log density, which is minus infinity where it is undefined, and its gradient."""
+    log_density, gradient = target.density(points, np.zeros((len(points), len(target.positions))))
+    return np.where(np.isfinite(log_density), log_density, -np.inf), gradient
+
+
+class Joint:
+    """The density of all of a model's coordinates."""
+
+    resolution, spent = 1e-4, 0
+
+    def __init__(self, target: Target, draws: Array) -> None:
+        self._target, self.draws, self.root = target, draws, covariance_root(draws)
+
+    def values(self, points: Array) -> Array:
+        """Return the parameters that hypotheses name."""
+        return self._target.values(points)
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log density."""
+        self.spent += len(points)
+        chunks = np.array_split(points, 1 + points.size // _CHUNK)
+        return np.concatenate([evaluated(self._target, chunk)[0] for chunk in chunks])
+
+    def gradient(self, points: Array) -> Array:
+        """Return the gradient by the whitened coordinates."""
+        self.spent += len(points)
+        return np.asarray(evaluated(self._target, points)[1] @ self.root)
+
+    def precision(self, point: Array) -> Array:
+        """Return minus the Hessian, from central differences of the gradient."""
+        steps = self.resolution * self.root.T
+        below, above = np.split(self.gradient(np.vstack([point - steps, point + steps])), 2)
+        return np.asarray((below - above + (below - above).T) / (4 * self.resolution))
+
+    def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return the log density, which is exact, and the points."""
+        return self.log_density(points), points

@@ -1,0 +1,151 @@
+"""A mixture of proposals, which learns from the weights of its own draws.
+
+Every draw is weighted against the whole mixture, so pieces and modes may overlap (Owen & Zhou, 2000).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.sampling.constraints import Constraints
+from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
+from bih_pymc.probability.sampling.modes import Search
+from bih_pymc.probability.sampling.proposals import Chart, Component, laplace
+
+_NEGLIGIBLE = math.log(1e-7)
+"""Laplace's approximation can fall far short in a heavy tail, so only such a trace is dropped."""
+_MOST_MODES = 128
+_KEPT = 0.3
+"""The part of the shares that learning leaves as it was."""
+_LEAST_BLAME = 0.05
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Components with their shares."""
+
+    constraints: Constraints
+    components: Sequence[Component]
+    shares: Array
+
+    @property
+    def charts(self) -> list[Chart]:
+        """One for each mode."""
+        return list(dict.fromkeys(component.chart for component in self.components))
+
+    def draw(self, counts: Sequence[int], rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return so many points of each component, and log weights with which they follow it."""
+        drawn = [each.draw(count, rng) for each, count in zip(self.components, counts, strict=True)]
+        ends = np.cumsum([0, *counts])
+        points = np.empty((ends[-1], len(self.components[0].chart.mode.point)))
+        for chart in self.charts:
+            members = [k for k, each in enumerate(self.components) if each.chart is chart]
+            rows = np.concatenate([np.arange(ends[k], ends[k + 1]) for k in members])
+            points[rows] = chart.points(np.concatenate([drawn[k][0] for k in members]))
+        return points, np.concatenate([log_weights for _, log_weights in drawn])
+
+    def _located(self, points: Array) -> dict[Chart, tuple[Array, Array]]:
+        ties, jacobians = self.constraints.ties, np.empty((len(points), 0, points.shape[1]))
+        if ties:
+            jacobians = self.constraints.jacobian(points)[:, :ties]
+        return {chart: chart.located(points, jacobians) for chart in self.charts}
+
+    def log_densities(self, points: Array) -> Array:
+        """Return the log density of each component, in columns."""
+        located = self._located(points)
+        return np.column_stack(
+            [c.log_density(located[c.chart][0]) + located[c.chart][1] for c in self.components]
+        )
+
+    def learned(self, points: Array, log_weights: Array, blame: Array) -> "Mixture":
+        """Add normals that fit weighted points, and those of them that are to blame for the variance.
+
+        The shares then minimise that variance (He & Owen, 2014). `blame` is in logarithms.
+        """
+        owners = softmax(self.log_densities(points) + np.log(self.shares), axis=1)
+        added: list[Component] = []
+        for chart, (coordinates, _) in self._located(points).items():
+            members = [k for k, each in enumerate(self.components) if each.chart is chart]
+            log_owned = np.log(np.nan_to_num(owners[:, members].sum(axis=1)))
+            if softmax(blame) @ np.exp(log_owned) > _LEAST_BLAME and coordinates.size:
+                main = self.components[members[int(self.shares[members].argmax())]]
+                whole = _fitted(main, coordinates, log_weights + log_owned)
+                part = _fitted(whole, coordinates, blame + log_owned)
+                wide = replace(
+                    part, root=_width(2.5, len(part.mean)) * part.root, is_truncated=False
+                )
+                added += [whole, part, wide]
+        first = np.append(self.shares, np.full(len(added), 1 / max(len(added), 1)))
+        grown = Mixture(self.constraints, [*self.components, *added], first / first.sum())
+        logs = grown.log_densities(points)
+        # The sum of squared weights under new shares, estimated from the points of the old ones.
+        squares = blame + logsumexp(logs[:, : len(self.shares)] + np.log(self.shares), axis=1)
+        shares = grown.shares
+        for _ in range(8):
+            total = logsumexp(logs + np.log(shares), axis=1)
+            gains = softmax(np.nan_to_num(squares - total, nan=-np.inf)) @ np.nan_to_num(
+                np.exp(logs - total[:, None])
+            )
+            shares = shares * np.sqrt(gains + 1e-12) / (shares @ np.sqrt(gains + 1e-12))
+        return replace(grown, shares=_KEPT * grown.shares + (1 - _KEPT) * shares)
+
+
+def _width(factor: float, size: int) -> float:
+    """Widening every axis of many would leave few points near the mode."""
+    return float(factor ** min(1, 1.5 / math.sqrt(max(size, 1))))
+
+
+def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Component:
+    """Return the normal with the moments of weighted points, as far as their number can be trusted."""
+    size, kept = len(near.mean), np.isfinite(log_weights)
+    coordinates, log_weights = coordinates[kept], log_weights[kept]
+    for power in 0.8 ** np.arange(40):
+        weights = softmax(power * log_weights)
+        if (count := 1 / (weights @ weights)) >= min(2 * size + 5, len(weights) / 2):
+            break
+    mean, trust = weights @ coordinates, count / (count + size**2 / 2 + 3)
+    drawn = near.draw(20 * size + 100, np.random.default_rng(0))[0]
+    covariance = trust * ((coordinates - mean).T * weights) @ (coordinates - mean)
+    covariance += (1 - trust) * np.cov(drawn.T) + 1e-10 * np.diag(np.diag(covariance))
+    rows, offsets = near.chart.rows, near.chart.offsets
+    is_within = weights @ (coordinates @ rows.T + offsets > 0).all(axis=1) > 0.98
+    fitted = Component(
+        near.chart, mean, _width(1.15, size) * np.linalg.cholesky(covariance), is_within
+    )
+    return fitted if math.isfinite(fitted.log_mass) else replace(fitted, is_truncated=False)
+
+
+def around(
+    integrand: Integrand, constraints: Constraints, modes: Sequence[Search]
+) -> tuple[Mixture, Array]:
+    """Return a mixture around some modes, and the log mass that is foreseen for each of its charts."""
+    if not 0 < len(modes) <= 4 * _MOST_MODES:
+        raise UnsuitedError
+    # No difference in volume makes up for so great a difference in height.
+    highest = max(mode.log_density for mode in modes)
+    modes = [mode for mode in modes if mode.log_density > highest - 60 - 10 * len(mode.point)]
+    found = [laplace(integrand, Chart(integrand, constraints, mode)) for mode in modes]
+    top = max(log_mass for _, log_mass in found)
+    found = [each for each in found if each[1] > top + _NEGLIGIBLE]
+    if not (math.isfinite(top) and len(found) <= _MOST_MODES):
+        raise UnsuitedError
+    log_masses = np.array([log_mass for _, log_mass in found])
+    components, shares = [], []
+    for (first, _), share in zip(found, 0.9 * softmax(log_masses) + 0.1 / len(found), strict=True):
+        size = len(first.mean)
+        loose = replace(first, mean=0 * first.mean, is_truncated=False)
+        kinds = {
+            first.widened(_width(1.12, size)): 0.66,
+            first.widened(_width(2, size)): 0.14,
+            first.widened(_width(6, size)): 0.06,
+            # These two serve where a boundary is curved, and where a kink makes the Hessian wrong.
+            loose.widened(_width(1.5, size)): 0.07,
+            replace(loose, root=_width(1.5, size) * np.eye(size)): 0.07,
+        }
+        components += kinds
+        shares += [share * part for part in kinds.values()]
+    return Mixture(constraints, components, np.array(shares)), log_masses

@@ -1,0 +1,206 @@
+"""The modes of a density under constraints, from many starting points at once.
+
+Each start runs sequential quadratic programming with a self-scaling, damped BFGS update (Nocedal &
+Wright, 2006, ch. 18). They advance together, because a batch costs little more than one point.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import solve_triangular
+from scipy.optimize import nnls
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.sampling.constraints import Constraints
+from bih_pymc.probability.sampling.integrand import Integrand
+from bih_pymc.progress import tracked
+
+_MOST_STEPS = 80
+_LENGTHS = [np.array(group) for group in ([1, 3, 0.4], [0.1, 0.02], [3e-3, 3e-4, 3e-5, 1e-6])]
+"""Multiples of a step. A group is tried if none of those before it gains."""
+_LEAST_GAIN = 3e-3
+_FEASIBLE = 1e-3
+"""In SDs."""
+
+
+@dataclass(eq=False)
+class Search:
+    """One start on its way to a mode of one piece. Vectors but `point` are in whitened coordinates."""
+
+    piece: int
+    columns: NDArray[np.intp]
+    """The slacks that must be positive, after those that must be zero."""
+    ties: int
+    point: Array
+    log_density: float
+    precision: Array
+    gradient: Array
+    slacks: Array
+    jacobian: Array
+    multipliers: Array
+    is_done: bool = False
+
+    def misses(self, slacks: Array) -> Array:
+        """Return by how much each constraint is missed."""
+        return np.where(
+            np.arange(len(self.columns)) < self.ties, abs(slacks), np.maximum(-slacks, 0)
+        )
+
+    @property
+    def is_feasible(self) -> bool:
+        """Whether the point is next to the piece, if not in it."""
+        lengths = np.linalg.norm(self.jacobian, axis=1)
+        return bool((self.misses(self.slacks) <= _FEASIBLE * lengths).all())
+
+    def step(self) -> Array | None:
+        """Solve the quadratic programme as one of least distance (Lawson & Hanson, 1974, ch. 23).
+
+        Returns None if the linearised constraints cannot hold.
+        """
+        lower = np.linalg.cholesky(self.precision)
+        solved = solve_triangular(
+            lower, np.vstack([self.gradient, self.jacobian]).T, lower=True, check_finite=False
+        )
+        z, rows = solved[:, 0], solved[:, 1:].T
+        lengths = np.maximum(np.linalg.norm(rows, axis=1), 1e-150)
+        lacking = (-(self.slacks + rows @ z) / lengths).clip(-1e12, 1e12)
+        self.multipliers = np.zeros(len(rows))
+        if (size := self.misses(-lacking).max(initial=0.0)) > 0:
+            dual = np.column_stack([rows / lengths[:, None], lacking / size])
+            dual = np.vstack([dual, -dual[: self.ties]])
+            weights, distance = nnls(dual.T, np.eye(len(z) + 1)[-1], maxiter=30 * len(dual))
+            if distance < 1e-6:
+                return None
+            weights[: self.ties] -= weights[len(rows) :]
+            self.multipliers = weights[: len(rows)] * size / distance**2 / lengths
+            z = z + self.multipliers @ rows
+        return np.asarray(solve_triangular(lower.T, z, check_finite=False))
+
+    def merit(self, log_density: Array, slacks: Array) -> Array:
+        """Return the log density less a penalty that outweighs what a miss can gain."""
+        lengths = np.maximum(np.linalg.norm(self.jacobian, axis=1), 1e-150)
+        penalties = 2 * abs(self.multipliers) + 1 / lengths
+        return np.nan_to_num(log_density - self.misses(slacks) @ penalties, nan=-np.inf)
+
+    def learn(self, step: Array, gradient: Array, jacobian: Array, is_first: bool) -> None:
+        """Update the curvature of the Lagrangian from the slopes at the end of a step."""
+        change = self.gradient - gradient + self.multipliers @ (self.jacobian - jacobian)
+        ratio = step @ change / (step @ self.precision @ step)
+        if not np.isfinite(ratio):
+            return
+        scaled = self.precision * (max(ratio, 1) if is_first else np.clip(ratio, 0.2, 1))
+        expected = scaled @ step
+        if (ratio := step @ change / (step @ expected)) < 0.2:
+            change = expected + 0.8 / (1 - ratio) * (change - expected)
+        scaled += np.outer(change, change) / (step @ change)
+        scaled -= np.outer(expected, expected) / (step @ expected)
+        self.precision = scaled + 1e-12 * np.trace(scaled) * np.eye(len(step))
+
+
+def find_modes(
+    integrand: Integrand, constraints: Constraints, starts: Sequence[Array]
+) -> list[Search]:
+    """Climb from each piece's starts, and return the distinct points that were reached."""
+    searches = _begun(integrand, constraints, starts)
+    for _ in tracked(range(_MOST_STEPS), "Finding the modes"):
+        steps = {search: search.step() for search in searches if not search.is_done}
+        if not steps:
+            break
+        possible = {search: step for search, step in steps.items() if step is not None}
+        moves = _line_search(integrand, constraints, possible)
+        for search in steps.keys() - moves.keys():
+            search.is_done = True
+        searches = _distinct(searches, integrand.root)
+        moves = {search: moves[search] for search in searches if search in moves}
+        if moves:
+            points = np.array([search.point for search in moves])
+            slopes = integrand.gradient(points), constraints.jacobian(points)
+            for (search, step), gradient, whole in zip(moves.items(), *slopes, strict=True):
+                search.learn(step, gradient, whole[search.columns], is_first=False)
+                search.gradient, search.jacobian = gradient, whole[search.columns]
+        searches = list(filter(_is_finite, searches))
+    return [search for search in searches if search.is_feasible]
+
+
+def _is_finite(search: Search) -> bool:
+    parts = search.log_density, search.gradient, search.slacks, search.jacobian, search.precision
+    return all((np.abs(part) < 1e100).all() for part in parts)
+
+
+def _begun(integrand: Integrand, constraints: Constraints, starts: Sequence[Array]) -> list[Search]:
+    """Measure the curvature at each start, so that no first step leaps out of a narrow mode."""
+    pieces = np.repeat(np.arange(len(starts)), [len(points) for points in starts])
+    points, which = np.unique(np.concatenate(starts), axis=0, return_inverse=True)
+    heights, gradients = integrand.log_density(points), integrand.gradient(points)
+    slacks, jacobians = constraints.slacks(points), constraints.jacobian(points)
+    probes = (
+        np.nan_to_num(gradients / np.linalg.norm(gradients, axis=1)[:, None]) * integrand.resolution
+    )
+    further = integrand.gradient(points + probes @ integrand.root.T)
+    searches = []
+    for piece, k in zip(pieces.tolist(), which, strict=True):
+        columns = np.concatenate([np.arange(constraints.ties), constraints.pieces[piece]])
+        search = Search(
+            piece,
+            columns,
+            constraints.ties,
+            points[k],
+            heights[k],
+            np.eye(points.shape[1]),
+            gradients[k],
+            slacks[k, columns],
+            jacobians[k, columns],
+            np.zeros(len(columns)),
+        )
+        search.learn(probes[k], further[k], search.jacobian, is_first=True)
+        searches.append(search)
+    return list(filter(_is_finite, searches))
+
+
+def _line_search(
+    integrand: Integrand, constraints: Constraints, steps: dict[Search, Array]
+) -> dict[Search, Array]:
+    """Move each search by the best multiple of its step. Return the moves of those that gained."""
+    moves: dict[Search, Array] = {}
+    for lengths in _LENGTHS:
+        if not (waiting := [search for search in steps if search not in moves]):
+            break
+        points = np.array([s.point + np.outer(lengths, integrand.root @ steps[s]) for s in waiting])
+        flat = np.concatenate(points)
+        heights = integrand.log_density(flat).reshape(len(waiting), -1)
+        slacks = constraints.slacks(flat).reshape(*heights.shape, -1)
+        for search, tried, height, whole in zip(waiting, points, heights, slacks, strict=True):
+            slack = whole[:, search.columns]
+            gains = search.merit(height, slack) - search.merit(
+                np.array(search.log_density), search.slacks
+            )
+            if gains[best := gains.argmax()] > 0:
+                moves[search] = lengths[best] * steps[search]
+                search.point, search.log_density, search.slacks = (
+                    tried[best],
+                    height[best],
+                    slack[best],
+                )
+                # A step that had to be lengthened says that the curvature is still too large.
+                search.is_done = (
+                    gains[best] < _LEAST_GAIN and lengths[best] <= 1 and search.is_feasible
+                )
+    return moves
+
+
+def _distinct(searches: list[Search], root: Array) -> list[Search]:
+    """Drop each search that has come within an SD of one that is further along."""
+    kept: dict[int, list[tuple[Search, Array]]] = {}
+    searches = sorted(searches, key=lambda s: (not s.is_feasible, not s.is_done, -s.log_density))
+    places = np.linalg.solve(root, np.array([search.point for search in searches]).T).T
+    for search, place in zip(searches, places, strict=True):
+        others = kept.setdefault(search.piece, [])
+        if not any(
+            abs(search.log_density - other.log_density) < 1
+            and (place - at) @ (search.precision + other.precision) @ (place - at) < 1
+            for other, at in others
+        ):
+            others.append((search, place))
+    return [search for piece in kept.values() for search, _ in piece]

@@ -1,0 +1,95 @@
+"""A sparse Hessian from a few gradients, and its Cholesky factor.
+
+Coordinates that share no term of the density are moved together, so one difference of gradients
+gives a column for each (Powell & Toint, 1979).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.kernels import cholesky
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+
+_CHUNK = 2**20
+_MOST_ENTRIES = 4e6
+_ROUNDING = 1e-9
+
+
+def coupled(gradient: Callable[[Array], Array], point: Array, steps: Array) -> sparse.csr_array:
+    """Return which elements of a gradient change when each coordinate takes its step."""
+    size, before, parts = len(point), gradient(point[None]), []
+    for block in np.array_split(np.arange(size), 1 + size**2 // _CHUNK):
+        moved = np.tile(point, (len(block), 1))
+        moved[np.arange(len(block)), block] += steps[block]
+        parts.append(sparse.csr_array(np.abs(gradient(moved) - before) * steps > _ROUNDING))
+        if sum(part.nnz for part in parts) > _MOST_ENTRIES:
+            raise UnsuitedError
+    found = sparse.vstack(parts)
+    return sparse.csr_array(found + found.T + sparse.eye_array(size, dtype=bool))
+
+
+class Pattern:
+    """The places at which symmetric matrices may be nonzero. The sparsest columns should come first."""
+
+    def __init__(self, nonzero: sparse.csr_array) -> None:
+        size, lower = nonzero.shape[0], sparse.csc_array(sparse.tril(nonzero))
+        columns = [set(rows.tolist()) for rows in np.split(lower.indices, lower.indptr[1:-1])]
+        total = 0
+        for j, column in enumerate(columns):
+            if below := column - {j}:
+                columns[min(below)] |= below
+            if (total := total + len(column)) > _MOST_ENTRIES:
+                raise UnsuitedError
+        self._starts = np.cumsum([0, *map(len, columns)])
+        self._rows = np.concatenate([sorted(column) for column in columns])
+        self._columns = np.repeat(np.arange(size), np.diff(self._starts))
+        self._is_fill = ~nonzero[self._rows, self._columns]
+        self.colours = _colours(nonzero, lower)
+        """Coordinates of one colour can be moved together."""
+        self.entries = len(self._rows)
+
+    def factors(self, changes: Array, steps: Array) -> Array:
+        """Return the factors of minus the Hessians, from each gradient's change with each colour."""
+        entries = -changes[:, self.colours[self._rows], self._columns] / steps[:, self._rows]
+        entries = np.ascontiguousarray(entries)
+        entries[:, self._is_fill] = 0
+        cholesky.factorize(self._starts, self._rows, entries)
+        return entries
+
+    def diagonal(self, factors: Array) -> Array:
+        """Return the diagonal of each factor."""
+        return factors[:, self._starts[:-1]]
+
+    def whitened(self, factors: Array, gradients: Array) -> Array:
+        """Return gradients by the coordinates in which each normal is the standard one."""
+        solved = np.array(gradients, order="C")
+        cholesky.solve_lower(self._starts, self._rows, factors, solved)
+        return solved
+
+    def coloured(self, factors: Array, z: Array) -> Array:
+        """Return the deviations from each normal's centre that some standard ones stand for."""
+        solved = np.array(z, order="C")
+        cholesky.solve_upper(self._starts, self._rows, factors, solved)
+        return solved
+
+
+def _colours(nonzero: sparse.csr_array, lower: sparse.csc_array) -> NDArray[np.intp]:
+    """Colour greedily. Each column gives its entries down to the diagonal, which no other may touch."""
+    colours = np.empty(nonzero.shape[0], dtype=np.intp)
+    upper = sparse.csr_array(lower)
+    needed, touched = np.zeros((2, 1, len(colours)), dtype=bool)
+    for j in range(len(colours)):
+        needs, touches = (m.indices[m.indptr[j] : m.indptr[j + 1]] for m in (upper, nonzero))
+        colours[j] = colour = (
+            touched[:, needs].any(axis=1) | needed[:, touches].any(axis=1)
+        ).argmin()
+        needed[colour, needs] = touched[colour, touches] = True
+        if colour == len(needed) - 1:  # The last one is kept free.
+            needed, touched = (
+                np.pad(marks, ((0, len(marks)), (0, 0))) for marks in (needed, touched)
+            )
+    return colours

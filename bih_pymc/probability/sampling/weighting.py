@@ -1,0 +1,180 @@
+"""One integral by importance sampling, with checks on whether its weights can be trusted."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.estimate import Effort, Estimate, Route
+from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
+from bih_pymc.probability.sampling.mixture import Mixture
+
+_MOST_LESSONS = 5
+_HEAVIEST = 0.6
+"""The shape of the weights' tail. Past 0.7 their mean hardly converges (Vehtari et al., 2024)."""
+_LARGEST = 0.05
+"""The share of the sum that one weight may have."""
+_EFFICIENT = 0.3
+_ROUGHEST = 0.12
+_MOST_POINTS = 400_000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Numbers of points and of the model's gradients."""
+
+    first: int
+    """The points of a first sample."""
+    wanted: float
+    """The gradients that may go into the precision."""
+    needed: float
+    """Those that may go into an error that is merely tolerable."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The points of a mixture that fell in the event, with their weights and components."""
+
+    points: Array
+    log_weights: Array
+    sources: NDArray[np.intp]
+    counts: NDArray[np.intp]
+    """How many points each component gave, in the event or not."""
+
+    def __add__(self, other: "Sample") -> "Sample":
+        points, log_weights, sources = (
+            np.concatenate([vars(self)[name], vars(other)[name]])
+            for name in ("points", "log_weights", "sources")
+        )
+        return Sample(points, log_weights, sources, self.counts + other.counts)
+
+    @property
+    def size(self) -> int:
+        """The number of points that were drawn."""
+        return int(self.counts.sum())
+
+    @property
+    def shares(self) -> Array:
+        """Each point's share of the sum of weights."""
+        return np.asarray(np.exp(self.log_weights - logsumexp(self.log_weights)))
+
+    @property
+    def estimate(self) -> Estimate:
+        """The mean weight, with the error of independent draws, which quasi-random ones do not exceed."""
+        shares = self.shares
+        sums, squares = (
+            np.bincount(self.sources, x, len(self.counts)) for x in (shares, shares**2)
+        )
+        variance = (squares - sums**2 * (self.counts > 1) / self.counts).sum()
+        # Allow for a weight twice as large as any that was seen.
+        error = math.sqrt(max(variance, 0) + (2 * shares.max()) ** 2)
+        log_value = float(logsumexp(self.log_weights)) - math.log(self.size)
+        return Estimate(log_value, error, frozenset({Route.MODES}))
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether no few weights carry the sum, and their tail is light by Hill's (1975) estimate."""
+        if len(self.points) < 2 / _LARGEST or self.shares.max() > _LARGEST:
+            return False
+        tail = np.sort(self.log_weights)[-math.isqrt(len(self.points)) - 1 :]
+        return bool(tail[1:].mean() - tail[0] < _HEAVIEST)
+
+
+class Integral:
+    """The integral of a density over an event."""
+
+    def __init__(self, integrand: Integrand, mixture: Mixture, budget: Budget) -> None:
+        self._integrand, self.mixture, self._budget = integrand, mixture, budget
+        self._sample: Sample | None = None
+        self._covering: Estimate | None = None
+        self._lessons = self._spent = 0
+
+    def estimate(self, effort: Effort) -> Estimate:
+        """Draw until the error is small enough. While the weights are uneven, learn and start anew."""
+        budget, more = self._budget, self._budget.first
+        while True:
+            if self._sample is None:
+                self._sample = self.drawn(more, effort.rng)[0]
+            sample = self._sample
+            error = sample.estimate.mcse if sample.is_sound else math.inf
+            if error <= effort.aim:
+                return sample.estimate
+            left = (budget.wanted if error <= effort.precision else budget.needed) - self._spent
+            affordable = min(left / self._cost, _MOST_POINTS - sample.size)
+            goal = (
+                effort.aim
+                if error <= effort.precision or self._spent < budget.wanted / 4
+                else effort.precision
+            )
+            lacking = sample.size * (1.15 * (error / goal) ** 2 - 1)
+            is_wasteful = (
+                error**2 * len(sample.points) * _EFFICIENT > 1 and lacking > 4 * budget.first
+            )
+            if affordable < budget.first / 4:
+                if error > max(_ROUGHEST, effort.precision):
+                    raise UnsuitedError
+                return sample.estimate
+            if is_wasteful and self._lessons < _MOST_LESSONS:
+                self._learn(sample.points, sample.log_weights, 2 * sample.log_weights)
+                more = int(min(budget.first * 1.5**self._lessons, affordable))
+            elif math.isinf(error) and sample.size > 30 * budget.first:
+                raise UnsuitedError
+            else:
+                more = int(min(max(lacking, budget.first / 4), 3 * sample.size, affordable))
+                self._sample = sample + self.drawn(more, effort.rng)[0]
+
+    def covering(self, draws: Array, effort: Effort) -> Estimate:
+        """Return the estimate once the mixture reaches some draws from the density within the event.
+
+        A draw that outweighs all of the mixture's own shows mass that those could not have seen.
+        """
+        for _ in range(_MOST_LESSONS):
+            estimate = self.estimate(effort)
+            if not len(draws) or estimate == self._covering:
+                return estimate
+            excess = self.unseen(draws, effort.rng)
+            if (excess > 1).sum() <= 1 + len(draws) * effort.aim / 4:
+                self._covering = estimate
+                return estimate
+            self._learn(draws, np.zeros(len(draws)), excess.clip(max=10))
+        raise UnsuitedError
+
+    def _learn(self, points: Array, log_weights: Array, blame: Array) -> None:
+        """Fit the mixture to weighted points, and forget those that were drawn from the old one."""
+        if len(points) < 3:
+            raise UnsuitedError
+        self.mixture = self.mixture.learned(points, log_weights, blame)
+        self._sample, self._lessons = None, self._lessons + 1
+
+    def drawn(self, size: int, rng: np.random.Generator) -> tuple[Sample, Array]:
+        """Return about so many new points, and the model's whole points that go with them."""
+        mixture, before = self.mixture, self._integrand.spent
+        counts = np.ceil(mixture.shares * size).astype(np.intp)
+        points, log_weights = mixture.draw(counts.tolist(), rng)
+        kept = np.flatnonzero(np.isfinite(log_weights) & np.isfinite(points).all(axis=1))
+        if not len(kept) or not len(kept := kept[mixture.constraints.holds(points[kept])]):
+            raise UnsuitedError
+        log_density, wholes = self._integrand.weigh(points[kept], rng)
+        log_weights = log_weights[kept] + log_density - self._log_proposal(points[kept], counts)
+        self._cost = (self._integrand.spent - before) / counts.sum()
+        self._spent += self._integrand.spent - before
+        sources, has_weight = np.repeat(np.arange(len(counts)), counts), np.isfinite(log_weights)
+        if (log_weights == np.inf).mean() > 1e-3:
+            raise UnsuitedError
+        kept = kept[has_weight]
+        return Sample(points[kept], log_weights[has_weight], sources[kept], counts), wholes[
+            has_weight
+        ]
+
+    def _log_proposal(self, points: Array, counts: Array | NDArray[np.intp]) -> Array:
+        return np.asarray(logsumexp(self.mixture.log_densities(points), 1, counts / counts.sum()))
+
+    def unseen(self, points: Array, rng: np.random.Generator) -> Array:
+        """Return by how much, in the logarithm, each of some points outweighs all that were drawn."""
+        assert self._sample is not None
+        log_density = self._integrand.weigh(points, rng)[0]
+        log_weights = log_density - self._log_proposal(points, self.mixture.shares)
+        return np.asarray(log_weights - self._sample.log_weights.max())
