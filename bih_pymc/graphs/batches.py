@@ -5,6 +5,7 @@ times slower than the compiled loop, and it starts at once.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pytensor.graph import FunctionGraph, node_rewriter, vectorize_graph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.basic import MergeOptimizer, dfs_rewriter
 from pytensor.graph.traversal import toposort
-from pytensor.scalar import Identity, Log1mexp, Second, Softplus
+from pytensor.scalar import Add, Exp, Identity, Log1mexp, Mul, Neg, Second, Softplus, Sub, TrueDiv
 from pytensor.tensor.basic import Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import Elemwise
@@ -31,7 +32,7 @@ type Draws = Mapping[Variable, Array]
 """Values of some variables, each with a leading axis of draws."""
 type Step = Callable[..., Sequence[Any]]
 
-_MOST_VALUES = 2**17
+_MOST_VALUES = 2**16
 """Larger batches are cut, so that the arrays between steps stay in the processor's cache."""
 
 # PyTensor has no NumPy form of these, and would loop over their elements in Python.
@@ -40,6 +41,14 @@ _UFUNCS: dict[type, Callable[..., Any]] = {
     Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     Second: lambda like, value: np.broadcast_to(value, np.broadcast(like, value).shape),
     Identity: lambda x: x,
+}
+_ARITHMETIC: dict[type, np.ufunc] = {
+    Add: np.add,
+    Sub: np.subtract,
+    Mul: np.multiply,
+    TrueDiv: np.divide,
+    Neg: np.negative,
+    Exp: np.exp,
 }
 # These act on leading axes, so they can carry a batch along as a last one. The number is that of
 # their inputs which hold data.
@@ -145,6 +154,11 @@ class Batched:
             (new, new.ndim - old.ndim) for new, old in zip(batched.outputs, outputs, strict=True)
         ]
         self._steps = [(node, _step(node)) for node in batched.toposort()]
+        last = {each: node for node, _ in self._steps for each in node.inputs}
+        self._spent = [
+            {each for each in node.inputs if last[each] is node} - {*batched.outputs}
+            for node, _ in self._steps
+        ]
         leaves = (each for each in batched.variables if each.owner is None)
         self._fixed = {each: _data(each) for each in leaves if each not in self._batches.values()}
         self.work, self._widest = sum(sizes), max(sizes)
@@ -153,10 +167,12 @@ class Batched:
         values = dict(self._fixed)
         for own, batch in self._batches.items():
             values[batch] = np.asarray(draws[own][start : start + count], own.dtype)
-        for node, step in self._steps:
+        for (node, step), spent in zip(self._steps, self._spent, strict=True):
             values.update(
                 zip(node.outputs, step(*[values[each] for each in node.inputs]), strict=True)
             )
+            for variable in spent:  # Fresh memory would cost more than the arithmetic.
+                del values[variable]
         return [
             np.broadcast_to(values[output], (count, *np.shape(values[output])[leading:]))
             for output, leading in self._outputs
@@ -187,6 +203,8 @@ def _step(node: Apply) -> Step:
     op = node.op
     if isinstance(op, Elemwise) and (ufunc := _UFUNCS.get(type(op.scalar_op))):
         return lambda *inputs: [np.asarray(ufunc(*inputs))]
+    if isinstance(op, Elemwise) and (ufunc := _plain_ufunc(node)):
+        return lambda *inputs: [np.asarray(ufunc(*inputs))]
     count = _CARRIERS.get(type(op.core_op), 0) if isinstance(op, Blockwise) else 0
     if (
         count
@@ -205,6 +223,18 @@ def _step(node: Apply) -> Step:
         return [cell[0] for cell in storage]
 
     return perform
+
+
+def _plain_ufunc(node: Apply) -> Callable[..., Any] | None:
+    """Return NumPy's own form of arithmetic on doubles, which spares PyTensor's checks."""
+    if any(each.type.dtype != "float64" for each in (*node.inputs, *node.outputs)):
+        return None
+    ufunc = _ARITHMETIC.get(type(node.op.scalar_op))
+    return (
+        ufunc
+        if ufunc is None or len(node.inputs) == 1 == ufunc.nin
+        else lambda *x: reduce(ufunc, x)
+    )
 
 
 def _carried(node: Apply, count: int) -> Step:

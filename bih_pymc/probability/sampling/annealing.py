@@ -7,32 +7,39 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
 
-_VARIANCE = 0.3
-"""What the variance of a log weight should come down to."""
+_VARIANCE = 0.35
+"""About the variance that a log weight has from other causes, and the most that this one adds."""
 _MOST_STAGES = 200
 _PILOT = 12
 
+type LogRatio = Callable[[Array], tuple[Array, Array]]
+"""The log of a density over the standard normal one, and its gradient; another for each row."""
+
+
+def weight_variance(log_ratio: LogRatio, shape: tuple[int, ...], rng: np.random.Generator) -> float:
+    """Return about the variance of the log weights without annealing."""
+    rounds = 1 + math.ceil(_PILOT / shape[0])
+    gaps = np.abs(
+        np.diff([log_ratio(rng.standard_normal(shape))[0] for _ in range(rounds)], axis=0)
+    )
+    return float(np.median(gaps[np.isfinite(gaps)])) ** 2 / 0.91 if np.isfinite(gaps).any() else 0.0
+
 
 def annealed(
-    log_ratio: Callable[[Array], tuple[Array, Array]],
+    log_ratio: LogRatio,
     shape: tuple[int, ...],
+    variance: float,
+    overhead: float,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
     """Return a log weight and a point for each row; the weight's mean is the normal mean of a ratio.
 
-    `log_ratio` gives its logarithm and the gradient of that. The moves are Hamiltonian, with the
-    normal's part of the motion solved exactly (Shahbaba, Lan, Johnson & Neal, 2014).
+    Stages divide the `variance`. They are worth more if each row has an `overhead` of many
+    gradients. The moves are Hamiltonian, with the normal's part of the motion solved exactly
+    (Shahbaba, Lan, Johnson & Neal, 2014).
     """
-    # Other draws than those that count choose the stages, so that the weights stay unbiased.
-    pilot = [
-        log_ratio(rng.standard_normal(shape))[0] for _ in range(1 + math.ceil(_PILOT / shape[0]))
-    ]
-    gaps = np.abs(np.diff(pilot, axis=0))
-    variance = (
-        float(np.median(gaps[np.isfinite(gaps)]) / 0.954) ** 2 if np.isfinite(gaps).any() else 0
-    )
-    stages = min(max(math.ceil(variance / _VARIANCE), 1), _MOST_STAGES)
-    leaps = math.ceil(min(variance, 1e3) ** 0.25)
+    leaps, least = max(math.ceil(min(variance, 1e3) ** 0.25), 1), variance / _VARIANCE
+    stages = round(np.clip(max(least, math.sqrt(least * overhead / leaps)), 1, _MOST_STAGES))
     z = rng.standard_normal(shape)
     heights, slopes = log_ratio(z)
     log_weights = heights / stages

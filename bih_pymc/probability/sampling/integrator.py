@@ -84,14 +84,10 @@ class Integrator:
     @cached_property
     def _budget(self) -> Budget:
         each_second, size = _SECOND / self.target.work, len(self._integrand.root)
-        first = (
-            200 + 10 * size
-            if self._is_nested
-            else np.clip(each_second / 20, 1000, 3000) + 30 * size
-        )
+        needed = max(_FIT, 5 * each_second)
         if self._is_nested:
-            return Budget(int(first), max(_FIT / 20, each_second / 8), max(_FIT, 5 * each_second))
-        return Budget(int(first), max(_FIT / 2, each_second), max(_FIT, 5 * each_second))
+            return Budget(200 + 10 * size, each_second / 8, needed)
+        return Budget(1000 + 50 * size, max(_FIT / 2, each_second), needed)
 
     @cached_property
     def _scattered(self) -> Array:
@@ -122,9 +118,20 @@ class Integrator:
         starts = np.vstack([np.median(draws, axis=0), near, self._scattered])
         return find_modes(self._integrand, self._everything, [starts])
 
+    @property
+    def _lean(self) -> Array:
+        """How far the draws' mean lies from the mode, if there is only one. Under constraints it leans alike."""
+        integrand = self._integrand
+        gap = (
+            np.linalg.solve(integrand.root, integrand.draws.mean(axis=0) - self._modes[0].point)
+            if self._modes
+            else 0
+        )
+        return np.zeros(len(integrand.root)) + gap * (len(self._modes) == 1) * (np.abs(gap) > 0.15)
+
     @cached_property
     def _around_modes(self) -> tuple[Mixture, Array]:
-        return around(self._integrand, self._everything, self._modes)
+        return around(self._integrand, self._everything, self._modes, self._lean)
 
     @cached_property
     def _whole(self) -> Integral:
@@ -183,7 +190,9 @@ class Integrator:
         modes = find_modes(integrand, constraints, starts)
         if len({mode.piece for mode in modes}) < len(starts):
             raise UnsuitedError
-        return Integral(integrand, around(integrand, constraints, modes)[0], self._budget)
+        return Integral(
+            integrand, around(integrand, constraints, modes, self._lean)[0], self._budget
+        )
 
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
         """Return the mass of a hypothesis or of its complement, or the density at its equalities."""

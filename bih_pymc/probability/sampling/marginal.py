@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.stages import Target
-from bih_pymc.probability.sampling.annealing import annealed
+from bih_pymc.probability.sampling.annealing import LogRatio, annealed, weight_variance
 from bih_pymc.probability.sampling.constraints import moving_coordinates
 from bih_pymc.probability.sampling.integrand import UnsuitedError, covariance_root, evaluated
 from bih_pymc.probability.sampling.sparsity import Pattern, coupled
@@ -31,6 +31,8 @@ _SKEWED_SHARE = 0.02
 """The skewness of a colour with a smaller share of the effects is not worth two gradients."""
 _BEND = 2.5
 """Beyond so many SDs, the map that gives a normal its skewness is straight."""
+
+type _Map = Callable[[Array], tuple[Array, Array, Array]]
 
 
 @dataclass
@@ -199,22 +201,30 @@ class Marginal:
 
     def _weighed(self, outer: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         normals = self._fitted(outer, _COARSE)
-        effects = self._skewed(normals)
-
-        def log_ratio(z: Array) -> tuple[Array, Array]:
-            """Return the log of the true density of z over the standard normal, and its gradient."""
-            inner, stretches, bends = effects(z)
-            heights, gradients = self._at(outer, inner)
-            slopes = self._pattern.whitened(normals.factors, gradients) * stretches + bends + z
-            return heights - normals.heights + (np.log(stretches) + z**2 / 2).sum(axis=1), slopes
-
-        log_weights, z = annealed(log_ratio, normals.modes.shape, rng)
+        # Other draws than those that count choose the stages, so that the weights stay unbiased.
+        few = normals[:: math.ceil(len(outer) / 12)]
+        variance = weight_variance(self._ratio(few, self._skewed(few)), few.modes.shape, rng)
+        effects, overhead = self._skewed(normals), len(self._members) + _MOST_CHORDS
+        log_weights, z = annealed(
+            self._ratio(normals, effects), normals.modes.shape, variance, overhead, rng
+        )
         log_density = np.nan_to_num(
             self._laplace(normals) + log_weights, nan=-np.inf, neginf=-np.inf
         )
         return log_density, self._whole(outer, effects(z)[0])
 
-    def _skewed(self, normals: _Normals) -> Callable[[Array], tuple[Array, Array, Array]]:
+    def _ratio(self, normals: _Normals, effects: _Map) -> LogRatio:
+        """Return the log of the true density of z over the standard normal, and its gradient."""
+
+        def log_ratio(z: Array) -> tuple[Array, Array]:
+            inner, stretches, bends = effects(z)
+            heights, gradients = self._at(normals.outer, inner)
+            slopes = self._pattern.whitened(normals.factors, gradients) * stretches + bends + z
+            return heights - normals.heights + (np.log(stretches) + z**2 / 2).sum(axis=1), slopes
+
+        return log_ratio
+
+    def _skewed(self, normals: _Normals) -> _Map:
         """Return a map from standard normals to effects with about the right mean and skewness.
 
         It also returns the derivative of its first, elementwise part, and that of its logarithm.

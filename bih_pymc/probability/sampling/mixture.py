@@ -120,9 +120,12 @@ def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Componen
 
 
 def around(
-    integrand: Integrand, constraints: Constraints, modes: Sequence[Search]
+    integrand: Integrand, constraints: Constraints, modes: Sequence[Search], lean: Array
 ) -> tuple[Mixture, Array]:
-    """Return a mixture around some modes, and the log mass that is foreseen for each of its charts."""
+    """Return a mixture around some modes, and the log mass that is foreseen for each of its charts.
+
+    `lean` is a guess at how far the mean lies from a mode, in whitened coordinates.
+    """
     if not 0 < len(modes) <= 4 * _MOST_MODES:
         raise UnsuitedError
     # No difference in volume makes up for so great a difference in height.
@@ -138,13 +141,17 @@ def around(
     for (first, _), share in zip(found, 0.9 * softmax(log_masses) + 0.1 / len(found), strict=True):
         size = len(first.mean)
         loose = replace(first, mean=0 * first.mean, is_truncated=False)
+        # The shift is in the mode's own SDs, which may be far smaller than those of the draws.
+        axes, sds, _ = np.linalg.svd(first.root)
+        shift = axes * sds.clip(max=1) @ axes.T @ first.chart.tangents.T @ lean.clip(-1.5, 1.5)
+        near, wide, widest = (first.widened(_width(factor, size)) for factor in (1.12, 2, 6))
         kinds = {
-            first.widened(_width(1.12, size)): 0.66,
-            first.widened(_width(2, size)): 0.14,
-            first.widened(_width(6, size)): 0.06,
+            replace(near, mean=near.mean + shift): 0.7,
+            replace(wide, mean=wide.mean + shift): 0.16,
+            widest: 0.04,
             # These two serve where a boundary is curved, and where a kink makes the Hessian wrong.
-            loose.widened(_width(1.5, size)): 0.07,
-            replace(loose, root=_width(1.5, size) * np.eye(size)): 0.07,
+            loose.widened(_width(1.5, size)): 0.05,
+            replace(loose, root=_width(1.5, size) * np.eye(size)): 0.05,
         }
         components += kinds
         shares += [share * part for part in kinds.values()]

@@ -17,7 +17,6 @@ _HEAVIEST = 0.6
 """The shape of the weights' tail. Past 0.7 their mean hardly converges (Vehtari et al., 2024)."""
 _LARGEST = 0.05
 """The share of the sum that one weight may have."""
-_EFFICIENT = 0.3
 _ROUGHEST = 0.12
 _MOST_POINTS = 400_000
 
@@ -69,8 +68,8 @@ class Sample:
             np.bincount(self.sources, x, len(self.counts)) for x in (shares, shares**2)
         )
         variance = (squares - sums**2 * (self.counts > 1) / self.counts).sum()
-        # Allow for a weight twice as large as any that was seen.
-        error = math.sqrt(max(variance, 0) + (2 * shares.max()) ** 2)
+        # Allow for a larger weight than any that was seen.
+        error = math.sqrt(max(variance, 0) + 2 * shares.max() ** 2)
         log_value = float(logsumexp(self.log_weights)) - math.log(self.size)
         return Estimate(log_value, error, frozenset({Route.MODES}))
 
@@ -102,16 +101,15 @@ class Integral:
             error = sample.estimate.mcse if sample.is_sound else math.inf
             if error <= effort.aim:
                 return sample.estimate
-            left = (budget.wanted if error <= effort.precision else budget.needed) - self._spent
-            affordable = min(left / self._cost, _MOST_POINTS - sample.size)
-            goal = (
-                effort.aim
-                if error <= effort.precision or self._spent < budget.wanted / 4
-                else effort.precision
-            )
-            lacking = sample.size * (1.15 * (error / goal) ** 2 - 1)
+            points = [(most - self._spent) / self._cost for most in (budget.wanted, budget.needed)]
+            lacks = [
+                sample.size * (1.1 * (error / goal) ** 2 - 1)
+                for goal in (effort.aim, effort.precision)
+            ]
+            lacking = max(min(lacks[0], points[0]), lacks[1])
+            affordable = min(points[error > effort.precision], _MOST_POINTS - sample.size)
             is_wasteful = (
-                error**2 * len(sample.points) * _EFFICIENT > 1 and lacking > 4 * budget.first
+                error**2 * len(sample.points) > 1 + self._lessons and lacking > 3 * budget.first
             )
             if affordable < budget.first / 4:
                 if error > max(_ROUGHEST, effort.precision):
@@ -123,7 +121,7 @@ class Integral:
             elif math.isinf(error) and sample.size > 30 * budget.first:
                 raise UnsuitedError
             else:
-                more = int(min(max(lacking, budget.first / 4), 3 * sample.size, affordable))
+                more = int(min(max(lacking, budget.first / 3), 3 * sample.size, affordable))
                 self._sample = sample + self.drawn(more, effort.rng)[0]
 
     def covering(self, draws: Array, effort: Effort) -> Estimate:
