@@ -15,7 +15,7 @@ from bih_pymc.hypotheses.relabelling import Labellings
 from bih_pymc.mass.classes import ClassDensity, Classes
 from bih_pymc.mass.rare import staged_draws
 from bih_pymc.probability.class_chains import ClassChains, Walls
-from bih_pymc.probability.class_posterior import ClassPosterior
+from bih_pymc.probability.class_posterior import ClassPosterior, separate_modes
 from bih_pymc.progress import tracked
 
 _MOST_ROUNDS = 30
@@ -27,6 +27,9 @@ def class_draws(model: Classes, hypothesis: Hypothesis, sampler: Sampler) -> Arr
     Without one, the classes are put in the order of their mean success probability.
     """
     rng, labellings, drawn = sampler.rng, Labellings(hypothesis, model.places), []
+    if not hypothesis.has_equality and (apart := separate_modes(model, rng)):
+        draws = _in_proportion(apart, labellings, sampler)
+        return draws if hypothesis.parameters else _sorted(model, draws)
     # Where several labellings can fit one draw, a chain within walls would stay with one of them.
     is_walled = bool(hypothesis.parameters) and (labellings.are_disjoint or hypothesis.has_equality)
     walls, states = _class_walls(model, hypothesis, rng, sampler.chains)
@@ -41,9 +44,18 @@ def class_draws(model: Classes, hypothesis: Hypothesis, sampler: Sampler) -> Arr
             kept, rounds = np.vstack([kept, _fairly(labellings, draws, rng)]), rounds + 1
         drawn.append(kept[: sampler.draws])
     draws = np.stack(drawn)
-    if hypothesis.parameters:
-        return draws
+    return draws if hypothesis.parameters else _sorted(model, draws)
+
+
+def _sorted(model: Classes, draws: Array) -> Array:
     return model.relabelled(draws, draws[..., model.places[:, :-1]].mean(axis=-1).argsort(axis=-1))
+
+
+def _in_proportion(posterior: ClassPosterior, labellings: Labellings, sampler: Sampler) -> Array:
+    rng, size = sampler.rng, sampler.draws
+    chains = posterior.weighed_draws(labellings.hypothesis, rng, sampler.chains, 2 * size)
+    kept = [_fairly(labellings, chain, rng) for chain in chains]
+    return np.stack([np.resize(chain, (size, chain.shape[1])) for chain in kept])
 
 
 def _fairly(labellings: Labellings, draws: Array, rng: np.random.Generator) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,19 +13,16 @@ import pymc as pm
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.built import Built
+from bih_pymc.evaluation.evidence import model_evidence
 from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.families.family import Family
 from bih_pymc.graphs.batches import constant_value
-from bih_pymc.graphs.chains import Sampler, require_whole_data
-from bih_pymc.graphs.density import differentiable
-from bih_pymc.graphs.prior import PriorDraws, prior_potentials
-from bih_pymc.graphs.view import View
+from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.estimate import Effort, Estimate
-from bih_pymc.mass.tempering import tempered
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, require_positive
 from bih_pymc.summaries.tables import TableSummary
 
@@ -84,7 +81,8 @@ def marginal_likelihood(
     """Compute the probability of the data under a model, or under a hypothesis within it.
 
     It is that of the unconstrained model times the hypothesis's Bayes factor. Where there is no
-    closed form, it comes from sequential Monte Carlo.
+    closed form, it comes from importance sampling around the posterior's modes, or else from
+    sequential Monte Carlo.
 
     Parameters
     ----------
@@ -115,6 +113,7 @@ def marginal_likelihood(
     sampler = Sampler.of(rng, progressbar, sample_kwargs)
     subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
+    request = Request(sampler, idata, prior, potentials)
     if isinstance(subject, Built) and subject.has_shortcut([]):
         evidence = subject.update([read], prior).evidence
         if evidence is None:
@@ -123,9 +122,12 @@ def marginal_likelihood(
             )
         whole = evidence(effort)
     else:
-        whole = _tempered(view_under(subject, read, prior), potentials, effort)
+        view = view_under(subject, read, prior)
+        # A builder's chains may be of another prior than the resolved one.
+        given = idata if isinstance(subject, General) else None
+        whole, chains = model_evidence(view, replace(request, idata=given), effort)
+        request = replace(request, idata=chains) if isinstance(subject, General) else request
     if read.parameters:
-        request = Request(sampler, idata, prior, potentials)
         scales = Scales(subject.analyse([read], request).update, "auto", effort.precision, rng)
         whole *= scales.row(read).factor
     summary = subject.family.summary if isinstance(subject, Built) else None
@@ -146,23 +148,6 @@ def _moments(subject: Built | General) -> tuple[float, ...]:
         return ()
     parts = [constant_value(model.rvs_to_values[own]).astype(float) for own in model.observed_RVs]
     return tuple(sum(float((own**power).sum()) for own in parts) for power in range(3))
-
-
-def _tempered(view: View, potentials: Mapping[str, str] | None, effort: Effort) -> Estimate:
-    model, own = view.model, prior_potentials(view, potentials)
-    require_whole_data(model)
-    source = PriorDraws(view, model.free_RVs, own)
-    if source.acceptance < 1e-3:
-        raise ModelError("A Potential or a transform leaves too few prior draws to start from.")
-    likelihood = model.logp(
-        [*model.observed_RVs, *(each for each in model.potentials if each not in own)]
-    )
-    target = differentiable(
-        view, model.free_RVs, [*model.free_RVs, *own], source.draw, [], likelihood[None]
-    )
-    if target is None:
-        raise ModelError("A marginal likelihood needs continuous parameters, and a gradient.")
-    return tempered(target, effort)
 
 
 def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataFrame:

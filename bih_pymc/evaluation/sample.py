@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +18,18 @@ from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.layout import may_have_modes
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.trees import completed, dataset, graph_log_likelihood, with_data
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.hypotheses.relations import lies_on_bound
 from bih_pymc.hypotheses.standardized import without_divisors
-from bih_pymc.mass.rare import staged_draws
 from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.choice import best_draws
+from bih_pymc.probability.edges import moved_inside
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
 
 _WORTH_REJECTING = 0.2
 """The share of unconstrained draws above which it is best to keep just those that fit."""
@@ -116,6 +122,11 @@ def constrain(
     True
     """
     subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
+    if lies_on_bound(read, subject.parameters):
+        raise ModelError(
+            f"{read.text} puts a parameter on its bound, where the model may have no density. "
+            "Write the model without that parameter, or call sample()."
+        )
     return truncated_model(view_under(subject, read, prior), _truncating(subject, read))
 
 
@@ -143,28 +154,52 @@ def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:
     if not hypothesis.parameters:
         return sampler.run(view.model)
     geometry = geometry_of(view, hypothesis)
-    if hypothesis.has_equality or geometry.is_polytope:
-        constrained = truncated_model(view, hypothesis)
-        idata = replace(sampler, has_walls=geometry.wall is not None).run(constrained)
-        posterior = idata.posterior.to_dataset()
-        idata["posterior"] = posterior.drop_vars(
-            posterior.data_vars.keys() - view.quantities.keys()
-        )
-        return idata
-    chains = Chains.of_posterior(
-        view, view.as_stored(replace(sampler, draws=max(sampler.draws, 1000)).run(view.model))
-    )
-    Diagnostics.of(chains.idata, [own.name for own in view.model.free_RVs]).require_convergence()
-    hits = hypothesis.holds(chains.values(hypothesis.parameters))
-    target = None if hits.mean() > _WORTH_REJECTING else chains.density(hypothesis.parameters)
-    if target:
-        points = staged_draws(target, hypothesis, sampler.rng, sampler.chains, sampler.draws)
-        draws = target.draws(np.concatenate(points))
-    else:
-        draws = _kept(view, hypothesis, sampler, hits.mean(axis=1).min())
-    return xr.DataTree.from_dict(
-        {"posterior": dataset(view.model, completed(view, draws, (sampler.chains, sampler.draws)))}
-    )
+    if lies_on_bound(hypothesis, view.parameters) or not (
+        hypothesis.has_equality or geometry.is_polytope
+    ):
+        return _tree(view, _from_unconstrained(view, hypothesis, sampler), sampler)
+    constrained = View.of(truncated_model(view, hypothesis), "")
+    idata = replace(sampler, has_walls=geometry.wall is not None).run(constrained.model)
+    if geometry.wall is None and may_have_modes(
+        view, [*view.model.basic_RVs, *view.model.potentials]
+    ):
+        idata = _with_all_modes(Chains.of_posterior(constrained, idata), sampler)
+    posterior = idata.posterior.to_dataset()
+    idata["posterior"] = posterior.drop_vars(posterior.data_vars.keys() - view.quantities.keys())
+    return idata
+
+
+def _tree(view: View, draws: Draws, sampler: Sampler) -> xr.DataTree:
+    arrays = completed(view, draws, (sampler.chains, sampler.draws))
+    return xr.DataTree.from_dict({"posterior": dataset(view.model, arrays)})
+
+
+def _with_all_modes(chains: Chains, sampler: Sampler) -> Any:
+    """Return the chains or, if there are several modes, draws from each as its mass says."""
+    density = chains.density([])
+    if density and (integrator := Integrator(density, sampler.rng, density.layout)).has_modes():
+        with suppress(UnsuitedError):
+            points = integrator.draws(unconstrained(), sampler.rng, sampler.chains * sampler.draws)
+            return _tree(chains.view, density.draws(points), sampler)
+    return chains.idata
+
+
+def _from_unconstrained(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Draws:
+    """Keep the draws that fit if those are many, and else go on to the hypothesis from them."""
+    idata = view.as_stored(replace(sampler, draws=max(sampler.draws, 1000)).run(view.model))
+    Diagnostics.of(idata, [each.name for each in view.model.free_RVs]).require_convergence()
+    chains = Chains.of_posterior(view, idata)
+    values, density = chains.values(hypothesis.parameters), chains.density(hypothesis.parameters)
+    hits = hypothesis.holds(values) & np.full(chains.shape, not hypothesis.has_equality)
+    integrator = density and Integrator(density, sampler.rng, density.layout)
+    if not (density and integrator) or (
+        hits.mean() > _WORTH_REJECTING and not integrator.has_modes()
+    ):
+        return _kept(view, hypothesis, sampler, hits.mean(axis=1).min())
+    if hypothesis.has_equality:
+        hypothesis = moved_inside(hypothesis, values)
+    points = best_draws(integrator, hypothesis, sampler.rng, sampler.chains, sampler.draws)
+    return density.draws(np.concatenate(points))
 
 
 def _kept(view: View, hypothesis: Hypothesis, sampler: Sampler, share: float) -> Draws:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bih_pymc.errors import HypothesisError, ModelError
+from bih_pymc.errors import HypothesisError, ModelError, listed
 from bih_pymc.evaluation.analysis import Analysis, each_apart
+from bih_pymc.evaluation.coherence import reconciled
 from bih_pymc.evaluation.intervals import excluded_equality
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
@@ -15,10 +16,14 @@ from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence
 from bih_pymc.mass.rare import require_no_spike
 from bih_pymc.priors.prior import Update
+from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.edges import at_edge, lies_beyond
 from bih_pymc.report.findings import Findings, Row
 from bih_pymc.report.remarks import ceilings, relations
 from bih_pymc.report.verdict import may_beat_unconstrained
 
+_EMPTY = "it is empty, as the hypotheses cover all that the prior allows"
+_PROBES = 20_000
 _BLIND_TO_SPIKES = {Route.STAGES, Route.MODES}
 METHODS: dict[str, Callable[[Distribution, Hypothesis, Effort], Mass]] = {
     "auto": lambda distribution, hypothesis, effort: distribution.mass(hypothesis, effort),
@@ -43,6 +48,17 @@ class Scales:
 
     def weigh(self, hypothesis: Hypothesis) -> Evidence:
         """Weigh a hypothesis against the unconstrained model."""
+        prior, posterior = self.update.prior, self.update.posterior
+        if hypothesis.has_equality and isinstance(posterior, Sampled) and self.method == "auto":
+            rng = np.random.default_rng(0)
+            draws = posterior.draw(hypothesis, rng, _PROBES)
+            if lies_beyond(hypothesis, draws) and lies_beyond(
+                hypothesis, prior.draw(hypothesis, rng, _PROBES)
+            ):
+                return at_edge(self._weighed, hypothesis, draws)
+        return self._weighed(hypothesis)
+
+    def _weighed(self, hypothesis: Hypothesis) -> Evidence:
         mass = METHODS[self.method]
         # Two independent errors make up that of the Bayes factor. The fit gets what is left.
         half, (first, second) = self.precision / math.sqrt(2), self.rng.spawn(2)
@@ -61,7 +77,9 @@ class Scales:
 
     def row(self, hypothesis: Hypothesis, weight: float = 1.0) -> Row:
         """Weigh a hypothesis, or say why nothing is known of its Bayes factor."""
-        evidence = self.weigh(hypothesis)
+        return self._row(hypothesis, self.weigh(hypothesis), weight)
+
+    def _row(self, hypothesis: Hypothesis, evidence: Evidence, weight: float) -> Row:
         if (factor := evidence.against_unconstrained) is None:
             raise ModelError(self._too_rare(hypothesis))
         return Row(hypothesis.text, evidence, factor, evidence.against_complement, weight)
@@ -72,6 +90,11 @@ class Scales:
         """Weigh all hypotheses that can be weighed, and add the rows Hu and Hc."""
         rows, refused = each_apart(hypotheses, lambda each: self.row(each, weights[each.name]))
         hypotheses = [each for each in hypotheses if each.name in rows]
+        joined, whole = self._union(hypotheses, rows)
+        weighed = {each: rows[each.name].evidence for each in hypotheses}
+        mended = reconciled(weighed | ({joined: whole} if isinstance(whole, Evidence) else {}))
+        for each in mended.keys() & weighed.keys():
+            rows[each.name] = self._row(each, mended[each], weights[each.name])
         for each in hypotheses:
             if may_beat_unconstrained(rows[each.name].factor):
                 names = analysis.parameters.short_names
@@ -79,10 +102,19 @@ class Scales:
                 rows[each.name] = replace(rows[each.name], doubt=doubt)
         notes = [*refused.values(), *analysis.notes, *self.update.notes]
         notes += [note for each in hypotheses for note in each.notes]
+        if mended:
+            notes.append(
+                f"The mass of {listed(each.name for each in mended)} contradicted that of another "
+                "hypothesis. It was moved to agree, and its error was widened."
+            )
         if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
             notes.append("No hypothesis beats the unconstrained model Hu.")
         notes += [*ceilings(rows), *relations(hypotheses, analysis.parameters)]
-        complement = self._complement(hypotheses, rows, weights[COMPLEMENT])
+        complement = (
+            _complement(mended.get(joined, whole), weights[COMPLEMENT])
+            if joined.regions
+            else _everything(weights[COMPLEMENT])
+        )
         weight = weights[UNCONSTRAINED]
         rows[UNCONSTRAINED] = Row(
             "unconstrained", UNCONSTRAINED_EVIDENCE, Estimate(0.0), None, weight
@@ -104,29 +136,21 @@ class Scales:
             refused=refused,
         )
 
-    def _complement(
-        self, hypotheses: Sequence[Hypothesis], rows: Mapping[str, Row], weight: float
-    ) -> Row | str:
-        """Return the row of Hc, or the reason why there is none."""
+    def _union(
+        self, hypotheses: Sequence[Hypothesis], rows: Mapping[str, Row]
+    ) -> tuple[Hypothesis, Evidence | str]:
+        """Return the union of those without equalities, and its evidence or why Hc has none."""
         solid = [each for each in hypotheses if not each.has_equality]
-        if not solid:
-            text = "none of the hypotheses; the same as Hu, since equalities have no mass"
-            return Row(text, UNCONSTRAINED_EVIDENCE, Estimate(0.0), None, weight)
         joined = union(COMPLEMENT, solid)
-        widest = [each for each in solid if set(each.regions) == set(joined.regions)]
-        evidence = None
-        if not (joined.nonlinear and leaves_nothing_out(joined)):
-            try:
-                evidence = (
-                    rows[widest[0].name].evidence if widest else self.weigh(joined)
-                ).complement
-            except ModelError:
-                return "its mass cannot be computed"
-        if evidence is None:
-            return "it is empty, as the hypotheses cover all that the prior allows"
-        if (factor := evidence.against_unconstrained) is None:
-            return "it is empty, or too small for any draw to fall in it"
-        return Row("none of the hypotheses", evidence, factor, evidence.against_complement, weight)
+        if not solid or (joined.nonlinear and leaves_nothing_out(joined)):
+            return joined, _EMPTY
+        for each in solid:
+            if set(each.regions) == set(joined.regions):
+                return each, rows[each.name].evidence
+        try:
+            return joined, self.weigh(joined)
+        except ModelError:
+            return joined, "its mass cannot be computed"
 
     def _too_rare(self, hypothesis: Hypothesis) -> str:
         remedy = "Check that it can hold. If you passed draws alone, pass their model too."
@@ -155,3 +179,19 @@ class Scales:
             )
         if rough:
             yield f"The error is above the precision of {self.precision:g} for {', '.join(rough)}."
+
+
+def _complement(union_evidence: Evidence | str, weight: float) -> Row | str:
+    """Return the row of Hc, or the reason why there is none."""
+    if isinstance(union_evidence, str):
+        return union_evidence
+    if (evidence := union_evidence.complement) is None:
+        return _EMPTY
+    if (factor := evidence.against_unconstrained) is None:
+        return "it is empty, or too small for any draw to fall in it"
+    return Row("none of the hypotheses", evidence, factor, evidence.against_complement, weight)
+
+
+def _everything(weight: float) -> Row:
+    text = "none of the hypotheses; the same as Hu, since equalities have no mass"
+    return Row(text, UNCONSTRAINED_EVIDENCE, Estimate(0.0), None, weight)

@@ -1,6 +1,7 @@
 """Check that the user's chains were drawn from the model as it now stands."""
 
 import math
+from itertools import combinations
 
 import numpy as np
 import pymc as pm
@@ -19,7 +20,8 @@ from bih_pymc.probability.draws import effective_size
 _CHECKED_DRAWS = 7
 _OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}
 """Statistics of samplers that move after NUTS has recorded the log density."""
-_MOVED_DRAWS = 2_000
+_MOST_LAGGING = 6
+_MOVED_DRAWS = 4_000
 _MOST_FLOW = 6.0
 """In standard errors."""
 
@@ -54,28 +56,48 @@ def _require_same(stored: xr.DataArray, model: pm.Model, values: Variable) -> No
 
 
 def recorded_density(chains: Chains) -> Array | None:
-    """Return the sampler's log density of each draw, if it recorded that of the whole model."""
+    """Return the sampler's log density of each draw, if it can be told at which point it was taken."""
     stats = sampler_statistics(chains.idata)
     recorded = next((stats[name] for name in ("lp", "logp", "model_logp") if name in stats), [])
-    whole = _OTHER_STEPS.isdisjoint(stats) and not chains.view.model.discrete_value_vars
-    if len(recorded) != 1 or recorded[0].ndim != 2 or not whole:
+    if len(recorded) != 1 or recorded[0].ndim != 2 or not _lagging(chains):
         return None
     values = recorded[0].transpose("chain", "draw").to_numpy()
-    return values.ravel() if values.shape == chains.shape else None
+    return values if values.shape == chains.shape and chains.shape[1] > 1 else None
+
+
+def _lagging(chains: Chains) -> list[tuple[Variable, ...]]:
+    """Return the sets of variables that other step methods may have moved after it was taken."""
+    variables, stats = chains.view.model.free_RVs, sampler_statistics(chains.idata)
+    discrete = [each for each in variables if not each.dtype.startswith("float")]
+    if not discrete and _OTHER_STEPS.isdisjoint(stats):
+        return [()]
+    if len(variables) > _MOST_LAGGING:
+        if not discrete or not {"nstep_in", OTHER_STEP}.isdisjoint(stats):
+            return []
+        variables = discrete
+    is_thinned = (np.diff(chains.idata.posterior["draw"]) != 1).any()
+    sizes = () if is_thinned or len(variables) > _MOST_LAGGING else range(len(variables) + 1)
+    return [some for size in sizes for some in combinations(variables, size)]
 
 
 def require_same_density(chains: Chains, recorded: Array) -> None:
     """Refuse chains whose recorded log density is not the model's, up to a constant."""
-    model = chains.view.model
-    chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
-    draws = {variable: values[chosen] for variable, values in chains.draws.items()}
-    points = to_sampler_scale(chains.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
+    model, lagging = chains.view.model, _lagging(chains)
+    later = np.arange(recorded.size).reshape(recorded.shape)[:, 1:].ravel()
+    chosen = later[np.linspace(0, later.size - 1, _CHECKED_DRAWS).astype(int)]
+    draws = {
+        variable: np.concatenate([values[chosen - (variable in some)] for some in lagging])
+        for variable, values in chains.draws.items()
+    }
+    run, size = Batched.few if len(lagging) == 1 else Batched.__call__, len(lagging) * len(chosen)
+    points = run(to_sampler_scale(chains.view, model.free_RVs), draws, size)
     inputs = dict(zip(model.value_vars, points, strict=True))
-    (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
-    # Some samplers record the energy, which has the opposite sign.
-    gaps = logp + np.array([[-1], [1]]) * recorded[chosen]
-    spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
-    if spreads.min() > 1e-3 + 1e-6 * np.abs(logp).max():
+    logp = run(Batched(model.value_vars, [model.logp()]), inputs, size)[0].reshape(len(lagging), -1)
+    with np.errstate(invalid="ignore"):
+        # Some samplers record the energy, which has the opposite sign.
+        gaps = np.vstack([logp - recorded.flat[chosen], logp + recorded.flat[chosen]])
+        spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
+    if not (spreads <= 1e-3 + 1e-6 * np.abs(recorded.flat[chosen]).max()).any():
         raise foreign("their log density differs from the model's")
 
 
@@ -93,21 +115,25 @@ def require_balance(chains: Chains) -> None:
         return
     # Differences of draws are symmetric steps with the posterior's shape.
     first, second = rng.integers(size, size=(2, size))
-    scale = sum(here[own][0].size for own in free) ** -0.5
+    scale = sum(here[v][0].size for v in free) ** -0.5
+    walked = {v: here[v] + scale * (here[v][first] - here[v][second]) for v in free}
+    # A reflection is its own inverse. It goes further, and so shows a smaller shift.
+    reflected = {v: 2 * np.median(here[v], axis=0) - here[v] for v in free}
     density = Batched(model.value_vars, [model.logp()])
     with np.errstate(all="ignore"):
-        there = here | {v: here[v] + scale * (here[v][first] - here[v][second]) for v in free}
-        before, after = (
-            np.column_stack([*density(x, size), *(x[own].reshape(size, -1) for own in free)])
-            for x in (here, there)
+        before, *moved = (
+            np.column_stack([*density(x, size), *(x[v].reshape(size, -1) for v in free)])
+            for x in (here, here | walked, here | reflected)
         )
         if np.isfinite(before[:, 0]).mean() < 0.9:
             raise foreign("the model rules some of their draws out")
-        accepted = np.exp(np.minimum(after[:, :1] - before[:, :1], 0))
         low, middle, high = np.nanquantile(before, [0.16, 0.5, 0.84], axis=0)
-        start, end = (np.tanh((x - middle) / (high - low)) for x in (before, after))
-        flows = np.nan_to_num(accepted * (end - start))
-        scores = np.nan_to_num(np.abs(flows.mean(axis=0)) / flows.std(axis=0))
+        start, *ends = (np.tanh((x - middle) / (high - low)) for x in (before, *moved))
+        accepted = (np.exp(np.minimum(after[:, :1] - before[:, :1], 0)) for after in moved)
+        flows = np.hstack(
+            [np.nan_to_num(a * (end - start)) for a, end in zip(accepted, ends, strict=True)]
+        )
+        scores = np.nan_to_num(np.abs(flows.mean(axis=0)) / (flows.std(axis=0) + 1e-6))
     # No column has more effective draws than there are draws, so few need a closer look.
     for k in np.flatnonzero(scores * size**0.5 > _MOST_FLOW):
         if scores[k] * effective_size(flows[None, :, k]) ** 0.5 > _MOST_FLOW:

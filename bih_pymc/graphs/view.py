@@ -152,4 +152,6 @@ def _describe(model: pm.Model, quantity: TensorVariable, shape: tuple[int, ...])
     if quantity not in model.free_RVs or (support := support_of(quantity)) is None:
         return variable
     bounds = float(np.min(support.lower)), float(np.max(support.upper))
-    return replace(variable, bounds=bounds, sums_over=(len(shape) - 1,) * (support.total == 1))
+    return replace(
+        variable, has_edges=True, bounds=bounds, sums_over=(len(shape) - 1,) * (support.total == 1)
+    )

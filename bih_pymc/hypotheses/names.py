@@ -73,6 +73,8 @@ class Variable:
     """Cells, counted row by row, that hold no data."""
     lends_labels: bool = True
     """Whether a label alone can stand for its elements."""
+    has_edges: bool = False
+    """Whether an equality may put an element on a bound, as the limit from the inside."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -115,6 +117,7 @@ class Parameters:
         self._positions: dict[str, NDArray[np.intp]] = {}
         self.names: list[str] = []
         self.bounds: dict[int, tuple[float, float]] = {}
+        self.edged: set[int] = set()
         self.simplexes: list[list[int]] = []
         self.empty: set[int] = set()
         for variable in variables:
@@ -123,6 +126,8 @@ class Parameters:
             self.names += map(variable.spell, product(*(axis.labels for axis in variable.axes)))
             if any(map(math.isfinite, variable.bounds)):
                 self.bounds |= dict.fromkeys(range(start, start + size), variable.bounds)
+            if variable.has_edges:
+                self.edged.update(range(start, start + size))
             if axes := variable.sums_over:
                 last = np.moveaxis(self._positions[variable.name], axes, range(-len(axes), 0))
                 self.simplexes += last.reshape(-1, math.prod(last.shape[-len(axes) :])).tolist()

@@ -115,12 +115,18 @@ class Reduction:
         origin = {constraint.slack.substitute(solved): constraint for constraint in constraints}
         linear = [slack for slack in origin if not slack.calls]
         named = {*parameters_of(linear), *solved, *parameters_of(solved.values())}
-        support = [row.substitute(solved) for row in bound_rows(self.parameters, named)]
-        totals = [row.substitute(solved) for row in total_rows(self.parameters, named)]
+        support, totals = (
+            self._open(rows(self.parameters, named), solved) for rows in (bound_rows, total_rows)
+        )
         if clash := conflict([*linear, *support, *totals]):
             return [origin[slack] for slack in clash if slack in origin]
         nonlinear = tuple(slack for slack in origin if slack.calls)
         return Region(tuple(irredundant(linear, support)), nonlinear)
+
+    def _open(self, rows: list[Expression], solved: dict[int, Expression]) -> list[Expression]:
+        """Return the support's rows under the equalities, but for the edges that those lie on."""
+        moved = ((row.parameters <= self.parameters.edged, row.substitute(solved)) for row in rows)
+        return [row for is_edge, row in moved if not (is_edge and row == Expression())]
 
     def _impossible(self, clash: list[Constraint], ties: Sequence[Constraint]) -> HypothesisError:
         """Name the constraints that conflict, with the equalities that link them."""

@@ -32,6 +32,13 @@ def lies_within(inner: Hypothesis, outer: Hypothesis) -> bool:
     )
 
 
+def lies_on_bound(hypothesis: Hypothesis, parameters: Parameters) -> bool:
+    """Return whether the equalities put a parameter, or a sum of shares, on its bound."""
+    solved, named = solutions(hypothesis.equalities), set(hypothesis.parameters)
+    rows = [*bound_rows(parameters, named), *total_rows(parameters, named)]
+    return any(row.substitute(solved) == Expression() for row in rows)
+
+
 def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameters) -> bool:
     """Return whether two hypotheses can be shown never to hold at once."""
     flat = partial(_flattened, {})

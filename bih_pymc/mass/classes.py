@@ -82,13 +82,16 @@ class ClassDensity:
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws, each under a random labelling."""
-        model, count = self.model, self.model.classes
         if self._draws is None:
-            draws = model.prior_draws(rng, size)
-        else:
-            draws = self._draws[evenly(len(self._draws), size, rng)]
-            draws = model.shuffled(draws, rng)
-        totals = rng.standard_gamma(model.alpha * count, (size, 1))
+            return self.points(self.model.prior_draws(rng, size), rng)
+        return self.points(
+            self.model.shuffled(self._draws[evenly(len(self._draws), size, rng)], rng), rng
+        )
+
+    def points(self, draws: Array, rng: np.random.Generator) -> Array:
+        """Return points for some rows of parameters. The sum of their gamma variables is drawn."""
+        count = self.model.classes
+        totals = rng.standard_gamma(self.model.alpha * count, (len(draws), 1))
         return np.hstack([logit(draws[:, :-count]), np.log(draws[:, -count:] * totals)]).clip(
             -700, 36
         )

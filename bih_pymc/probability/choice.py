@@ -9,10 +9,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass
-from bih_pymc.mass.rare import require_no_product, staged_density, staged_mass
+from bih_pymc.mass.rare import (
+    require_no_product,
+    staged_density,
+    staged_draws,
+    staged_mass,
+    unsettled,
+)
 from bih_pymc.mass.stages import Target
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -59,6 +68,17 @@ def best_mass(
     if has_modes:
         _require_all_modes(known)
     return counted if is_enough else _staged(counted, known.target, hypothesis, effort)
+
+
+def best_draws(
+    integrator: Integrator, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, size: int
+) -> Array:
+    """Return points within a hypothesis that draws seldom meet, by chain."""
+    with suppress(UnsuitedError):
+        return integrator.draws(hypothesis, rng, chains * size).reshape(chains, size, -1)
+    if hypothesis.has_equality:
+        raise unsettled(hypothesis)
+    return staged_draws(integrator.target, hypothesis, rng, chains, size)
 
 
 def _is_mostly_inside(mass: Mass) -> bool:

@@ -150,7 +150,7 @@ def test_constrained_models_and_their_draws_are_refused(amnesia, tmp_path):
 def test_chains_the_count_and_the_exact_route_agree_on_a_builder_s_model(scores):
     model, text = bih.anova("y ~ g + x", scores), "a < b < c; a = b < c; a > c"
     chains = bih.evaluate(model, text, idata=bih.sample(model, random_seed=1), random_seed=1)
-    assert "staged sampling" in chains.table.method["H2"]
+    assert "around modes" in chains.table.method["H2"]
     assert_agree(chains, bih.evaluate(model, text, random_seed=1))
 
 
@@ -209,7 +209,7 @@ def test_an_interrupt_leaves_the_model_and_the_chains_as_they_were(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("bih_pymc.mass.stages.Staging.run", interrupt)
+    monkeypatch.setattr("bih_pymc.probability.sampling.weighting.Integral.drawn", interrupt)
     with pytest.raises(KeyboardInterrupt):
         bih.evaluate(model, "a > 0", idata=idata)
     assert idata.identical(before[0])

@@ -9,8 +9,8 @@ from scipy import integrate, stats
 import bih_pymc as bih
 from bih_pymc.families.family import stamp_of
 from bih_pymc.hypotheses.reader import read_one
-from bih_pymc.mass.estimate import Effort, Mass
-from bih_pymc.mass.rare import refined, staged_density
+from bih_pymc.mass.estimate import Effort
+from bih_pymc.mass.rare import staged_density, staged_mass
 from bih_pymc.probability.gaussian import Coordinates
 from tests.checks import assert_factor, first
 from tests.examples import groups, standard
@@ -24,8 +24,8 @@ def staged_and_exact(family, text, seed):
     target = Coordinates(posterior.mixture, hypothesis)
     if hypothesis.has_equality:
         return staged_density(target, hypothesis, effort), exact.inside
-    rough = Mass(replace(exact.inside, mcse=1.0), exact.outside)
-    return refined(rough, target, hypothesis, effort).odds, exact.odds
+    is_complement = exact.smaller is exact.outside
+    return staged_mass(target, hypothesis, is_complement, effort), exact.smaller
 
 
 CASES = {

@@ -18,7 +18,7 @@ from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, Joint, UnsuitedError
 from bih_pymc.probability.sampling.marginal import Marginal
 from bih_pymc.probability.sampling.mixture import Mixture, around
-from bih_pymc.probability.sampling.modes import Search, find_modes
+from bih_pymc.probability.sampling.modes import Search, find_modes, merged
 from bih_pymc.probability.sampling.weighting import Budget, Integral
 
 _GUIDES = 1000
@@ -27,6 +27,8 @@ _MOST_JOINT = 300
 _FIT = 100_000
 """About how many gradients NUTS takes for four chains."""
 _SECOND = 1e9
+_HIGH = 4.0
+"""A mode is high if its log density is within this of the highest."""
 _WORTH_A_CHECK = math.log(1e-3)
 _TRACE, _UNVISITED = 0.002, 0.01
 """Shares of the mass: of further modes that call for a check, and of missed ones that rule a count out."""
@@ -42,8 +44,10 @@ class Layout:
     """Draws points from the prior."""
     may_have_modes: bool = True
     """False if the density is that of a generalised linear model."""
-    has_labels: bool = False
-    """Whether each mode has a copy for each permutation of some labels, too many to go through."""
+    known_modes: Array | None = None
+    """Points next to all modes, which spare a search from further away."""
+    has_countless_modes: bool = False
+    """Whether there are known to be too many to go through."""
 
 
 @contextmanager
@@ -67,7 +71,7 @@ class Integrator:
 
     @cached_property
     def _integrand(self) -> Integrand:
-        if self._layout.has_labels:
+        if self._layout.has_countless_modes:
             raise UnsuitedError
         draws = self.target.start(self._rng, _GUIDES)
         if len(self._layout.effects):
@@ -89,23 +93,24 @@ class Integrator:
             return Budget(200 + 10 * size, each_second / 8, needed)
         return Budget(1000 + 50 * size, max(_FIT / 2, each_second), needed)
 
+    def _prior_points(self, count: int) -> Array:
+        integrand = self._integrand
+        if not (count and self._layout.prior_points):
+            return integrand.draws[:0]
+        drawn = self._layout.prior_points(self._rng, count)
+        return drawn[:, integrand.outer] if isinstance(integrand, Marginal) else drawn
+
     @cached_property
     def _scattered(self) -> Array:
-        """Starting points far from the draws: from the prior if it is known, and at a few SDs."""
-        integrand, count = self._integrand, 24 if self._layout.may_have_modes else 0
-        if self._is_nested:
-            count //= 4
-        centre, root = np.median(integrand.draws, axis=0), integrand.root
-        spread = (
-            self._rng.standard_normal((count // 2, len(root)))
-            * np.geomspace(3, 30, count // 2)[:, None]
-        )
-        points = centre + np.vstack([spread[::2], -spread[::2]]) @ root.T
-        if not (count and self._layout.prior_points):
-            return np.asarray(points)
-        drawn = self._layout.prior_points(self._rng, count)
-        drawn = drawn[:, integrand.outer] if isinstance(integrand, Marginal) else drawn
-        return np.vstack([points, drawn])
+        """Starting points far from the draws: at 3 to 30 SDs on either side, and from the prior."""
+        if self._layout.known_modes is not None:
+            return self._layout.known_modes
+        integrand, count = self._integrand, 1 if self._is_nested else 6
+        count *= self._layout.may_have_modes
+        steps = self._rng.standard_normal((count, len(integrand.root))) @ integrand.root.T
+        steps *= np.geomspace(3, 30, count)[:, None]
+        around_draws = np.median(integrand.draws, axis=0) + np.vstack([steps, -steps])
+        return np.vstack([around_draws, self._prior_points(4 * count + 2 * bool(count))])
 
     @cached_property
     def _everything(self) -> Constraints:
@@ -116,7 +121,23 @@ class Integrator:
         draws = self._integrand.draws
         near = draws[:: len(draws) // (4 if self._is_nested else 16)][: len(self._scattered)]
         starts = np.vstack([np.median(draws, axis=0), near, self._scattered])
-        return find_modes(self._integrand, self._everything, [starts])
+        modes = find_modes(self._integrand, self._everything, [starts])
+        # While a high mode was reached only once, others have probably not been (Good, 1953).
+        for count in (2, 4, 8):
+            lowest = max((mode.log_density for mode in modes), default=0) - _HIGH
+            high = [mode for mode in modes if mode.log_density > lowest]
+            if (
+                len(high) < 2
+                or not self._layout.prior_points
+                or min(mode.arrivals for mode in high) > 1
+            ):
+                break
+            if len(more := self._prior_points(count * len(self._scattered))):
+                modes += find_modes(self._integrand, self._everything, [more])
+                modes = merged(modes, self._integrand.root)
+        else:
+            self._has_failed = True
+        return modes
 
     @property
     def _lean(self) -> Array:
@@ -160,11 +181,12 @@ class Integrator:
 
     def evidence(self, effort: Effort) -> Estimate:
         """Return the integral of the whole density."""
-        if self._has_failed:
-            raise UnsuitedError
         try:
             with _guarded():
-                return self._whole.covering(self._witnesses, effort)
+                whole = self._whole
+                if self._has_failed:
+                    raise UnsuitedError
+                return whole.covering(self._witnesses, effort)
         except UnsuitedError:
             self._has_failed = True
             raise
@@ -173,7 +195,7 @@ class Integrator:
         integrand, local = self._integrand, hypothesis.renumbered(self.target.positions)
         constraints = Constraints(integrand, local, is_complement)
         mixture, log_masses = self._around_modes
-        peaks = np.array([mixture.charts[k].mode.point for k in np.argsort(-log_masses)[:8]])
+        peaks = np.array([mixture.charts[k].mode.point for k in np.argsort(-log_masses)[:48]])
         slacks, starts = constraints.slacks(integrand.draws), []
         if (
             constraints.slacks(np.vstack([integrand.draws, self._scattered]))[:, : constraints.ties]

@@ -41,6 +41,8 @@ class Search:
     jacobian: Array
     multipliers: Array
     is_done: bool = False
+    arrivals: int = 1
+    """How many starts have come this way."""
 
     def misses(self, slacks: Array) -> Array:
         """Return by how much each constraint is missed."""
@@ -112,7 +114,7 @@ def find_modes(
         moves = _line_search(integrand, constraints, possible)
         for search in steps.keys() - moves.keys():
             search.is_done = True
-        searches = _distinct(searches, integrand.root)
+        searches = merged(searches, integrand.root)
         moves = {search: moves[search] for search in searches if search in moves}
         if moves:
             points = np.array([search.point for search in moves])
@@ -190,17 +192,23 @@ def _line_search(
     return moves
 
 
-def _distinct(searches: list[Search], root: Array) -> list[Search]:
+def merged(searches: list[Search], root: Array) -> list[Search]:
     """Drop each search that has come within an SD of one that is further along."""
+    if not searches:
+        return []
     kept: dict[int, list[tuple[Search, Array]]] = {}
     searches = sorted(searches, key=lambda s: (not s.is_feasible, not s.is_done, -s.log_density))
     places = np.linalg.solve(root, np.array([search.point for search in searches]).T).T
     for search, place in zip(searches, places, strict=True):
         others = kept.setdefault(search.piece, [])
-        if not any(
-            abs(search.log_density - other.log_density) < 1
-            and (place - at) @ (search.precision + other.precision) @ (place - at) < 1
+        near = (
+            other
             for other, at in others
-        ):
+            if abs(search.log_density - other.log_density) < 1
+            and (place - at) @ (search.precision + other.precision) @ (place - at) < 1
+        )
+        if leader := next(near, None):
+            leader.arrivals += search.arrivals
+        else:
             others.append((search, place))
     return [search for piece in kept.values() for search, _ in piece]

@@ -1,0 +1,63 @@
+"""An equality at the edge of the support, such as `tau = 0`, as the limit from the inside."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import Expression, Values, number
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.mass.estimate import Bound, Mass
+from bih_pymc.mass.evidence import Evidence
+from bih_pymc.mass.rare import unsettled
+
+_NEAR = 1e-6
+"""The share of the way to the posterior's centre by which an equality is moved."""
+_COARSER = 100
+_SETTLED = 0.05
+
+
+def _ties(hypothesis: Hypothesis) -> list[Expression]:
+    return [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+
+
+def lies_beyond(hypothesis: Hypothesis, draws: Values) -> bool:
+    """Return whether all draws are on one side of one of the equalities."""
+    return any(abs(np.sign(tie.evaluate(draws)).mean()) == 1 for tie in _ties(hypothesis))
+
+
+def moved_inside(hypothesis: Hypothesis, draws: Values, share: float = _NEAR) -> Hypothesis:
+    """Move the equalities a little towards the mean of some draws, which lies within the support."""
+    centre = {position: values.mean() for position, values in draws.items()}
+    gaps = {tie: float(tie.evaluate(centre)) for tie in _ties(hypothesis)}
+    # Far from the draws, the density changes faster.
+    distance = max(abs(gap) / tie.evaluate(draws).std() for tie, gap in gaps.items())
+    share /= min(max(distance / 10, 1) ** 2, 1e3)
+    linear, curved = (
+        tuple(tie - number(share * gaps[tie]) for tie in ties)
+        for ties in (hypothesis.equalities, hypothesis.nonlinear_equalities)
+    )
+    return replace(hypothesis, equalities=linear, nonlinear_equalities=curved)
+
+
+def at_edge(
+    weigh: Callable[[Hypothesis], Evidence], hypothesis: Hypothesis, draws: Values
+) -> Evidence:
+    """Weigh an equality next to the edge, and check by a second distance that this is the limit.
+
+    The ratio of the densities can have one even where the prior's own is zero or infinite.
+    """
+    near, far = (
+        weigh(moved_inside(hypothesis, draws, share)) for share in (_NEAR, _COARSER * _NEAR)
+    )
+    factors = near.against_unconstrained, far.against_unconstrained
+    if factors[0] is None or factors[1] is None:
+        raise unsettled(hypothesis)
+    change = factors[0] / factors[1]
+    if abs(change.log_value) < _SETTLED + 4 * change.mcse:
+        return near
+    if change.log_value > 0:
+        raise unsettled(hypothesis)
+    # The data rule the edge out, as a count above zero does a rate of zero.
+    return replace(far, fit=Mass(replace(far.fit.inside, mcse=math.inf, bound=Bound.BELOW)))
