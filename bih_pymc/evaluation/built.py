@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.evaluation.general import General
 from bih_pymc.families.family import Family, Naming, Stamp, stamp_of
-from bih_pymc.graphs.chains import Chains, Sampler, require_draws
+from bih_pymc.graphs.chains import Chains, Sampler, require_draws, stored_values
 from bih_pymc.graphs.editing import with_priors
 from bih_pymc.graphs.provenance import require_provenance
 from bih_pymc.graphs.stamps import require_unconstrained
@@ -23,7 +23,10 @@ from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import reweighted
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.priors.prior import Prior, Resolution, Update
+from bih_pymc.mass.estimate import Route
+from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT, Prior, Resolution, Update
+from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.sampling.builders import LogDensity, integrator_of, weighed_draws
 
 _PRIOR = "bih_prior"
 """The attribute of a posterior that marks the prior under which it was drawn."""
@@ -111,6 +114,13 @@ class Built:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."
             )
+        density = family.density(update.used) if self._is_as_built(request) else None
+        if (
+            density
+            and idata is None
+            and (weighed := self._weighed(density, hypotheses, update, request.sampler))
+        ):
+            return replace(weighed, notes=notes)
         model = self.model_under(update.used)
         known = update.prior if all(map(self._knows_prior, hypotheses)) else None
         if idata is None and self.has_shortcut([]):
@@ -120,6 +130,13 @@ class Built:
         if found.idata is not request.idata:
             found.idata.posterior.attrs[_PRIOR] = _digest(update.used)
         prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
+        if density and isinstance(posterior, Sampled):
+            values = stored_values(found.idata.posterior, self.parameters, density.positions)
+            draws = np.column_stack([x.ravel() for x in values.values()])
+            posterior = replace(
+                posterior,
+                integrator=cache(partial(integrator_of, density, draws, request.sampler.rng)),
+            )
         joined = replace(
             found.update, prior=prior, posterior=posterior, used=update.used, notes=update.notes
         )
@@ -128,6 +145,53 @@ class Built:
             sample += f", in a model that was extended to {found.sample}"
         notes += found.notes
         return replace(found, update=joined, sample=sample, notes=notes, design=family.description)
+
+    def _is_as_built(self, request: Request) -> bool:
+        return bool(self._stamp and self._stamp.is_as_built(self.model) and not request.potentials)
+
+    def _weighed(
+        self,
+        density: LogDensity,
+        hypotheses: Sequence[Hypothesis],
+        update: Update,
+        sampler: Sampler,
+    ) -> Analysis | None:
+        """Do without chains, unless the user has set their options or importance sampling fails."""
+        family = self.family
+        if sampler.options or not all(map(family.covers, hypotheses)):
+            return None
+        if (draws := weighed_draws(density, sampler.rng, sampler.chains * sampler.draws)) is None:
+            return None
+        by_chain, model = (
+            draws.reshape(sampler.chains, sampler.draws, -1),
+            self.model_under(update.used),
+        )
+        group = dataset(model, family.parameters.split(by_chain)).assign_attrs(
+            {_PRIOR: _digest(update.used)}
+        )
+        chains = Chains.of_posterior(self.view(model), xr.DataTree.from_dict({"posterior": group}))
+        posterior = Sampled(
+            dict(enumerate(np.moveaxis(by_chain, -1, 0))),
+            cache(partial(integrator_of, density, draws, sampler.rng)),
+            Route.DRAWS,
+        )
+        weighed = Update(
+            update.prior,
+            posterior,
+            update.used,
+            precision=CHAIN_PRECISION,
+            notes=update.notes,
+            refinement=CHAIN_REFINEMENT,
+        )
+        idata = with_data(chains, lambda _: ())
+        return Analysis(
+            weighed,
+            self.parameters,
+            family.summary.sample,
+            lambda: model,
+            idata=idata,
+            design=family.description,
+        )
 
     def _knows_prior(self, hypothesis: Hypothesis) -> bool:
         """Return whether the family's prior holds, as it does unless a variable was given a value."""

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import permutations
 
 from bih_pymc.hypotheses.hypothesis import Hypothesis
@@ -20,20 +19,23 @@ def reconciled(weighed: Mapping[Hypothesis, Evidence]) -> dict[Hypothesis, Evide
     An estimator fails by missing mass. So the side that is too small gets the other's value, which
     it cannot be below, and an error that reaches its own.
     """
-    found = dict(weighed)
-    for inner, outer in permutations([each for each in weighed if not each.has_equality], 2):
-        for name in ("fit", "complexity"):
-            part, whole = (getattr(found[each], name) for each in (inner, outer))
-            is_small = whole.smaller is whole.inside
-            inside = is_small and _raised(whole.inside, part.inside)
-            outside = part.outside and whole.outside and _raised(part.outside, whole.outside)
-            if not ((inside or outside) and lies_within(inner, outer)):
-                continue
-            if inside:
-                found[outer] = replace(found[outer], **{name: Mass(inside, inside.complement())})
-            else:
-                found[inner] = replace(found[inner], **{name: Mass.beyond(outside)})
-    return {each: evidence for each, evidence in found.items() if evidence is not weighed[each]}
+    fits = _coherent({each: evidence.fit for each, evidence in weighed.items()})
+    complexities = _coherent({each: evidence.complexity for each, evidence in weighed.items()})
+    found = {each: Evidence(fits[each], complexities[each], each.has_equality) for each in weighed}
+    return {each: evidence for each, evidence in found.items() if evidence != weighed[each]}
+
+
+def _coherent(masses: dict[Hypothesis, Mass]) -> dict[Hypothesis, Mass]:
+    for inner, outer in permutations([each for each in masses if not each.has_equality], 2):
+        part, whole = masses[inner], masses[outer]
+        if whole.outside is None or part.outside is None:
+            continue
+        if whole.smaller is whole.inside:
+            if (inside := _raised(whole.inside, part.inside)) and lies_within(inner, outer):
+                masses[outer] = Mass(inside, inside.complement())
+        elif (outside := _raised(part.outside, whole.outside)) and lies_within(inner, outer):
+            masses[inner] = Mass.beyond(outside)
+    return masses
 
 
 def _raised(whole: Estimate, part: Estimate) -> Estimate | None:

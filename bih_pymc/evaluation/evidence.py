@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
@@ -13,15 +14,17 @@ from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.general import General
 from bih_pymc.graphs.chains import require_whole_data
 from bih_pymc.graphs.density import Density, differentiable
+from bih_pymc.graphs.layout import effects_among, may_have_modes
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
 from bih_pymc.graphs.view import View
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.tempering import tempered
 from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.integrator import Integrator, Layout
 
 _LEAST_ACCEPTED = 1e-3
 _AIM = 0.02
+_WITHOUT_GRADIENT = "A marginal likelihood needs continuous parameters, and a gradient."
 
 
 def model_evidence(view: View, request: Request, effort: Effort) -> tuple[Estimate, Any]:
@@ -33,18 +36,36 @@ def model_evidence(view: View, request: Request, effort: Effort) -> tuple[Estima
         raise ModelError("A Potential or a transform leaves too few prior draws to start from.")
     source.draw(effort.rng, 1)  # This refuses an improper prior.
     if model.discrete_value_vars:
-        raise _without_gradient()
-    chains = General(view, model).chains(request, PriorDraws(view, potentials, potentials))
+        raise ModelError(_WITHOUT_GRADIENT)
     fine = replace(effort.scaled(1 / math.sqrt(2)), refinement=min(_AIM / effort.precision, 1))
-    if posterior := chains.integrator([], effort.rng):
-        with suppress(UnsuitedError):
-            evidence = posterior.evidence(fine)
-            if not _is_normalised(source):
-                prior = _prior(source, potentials)
-                evidence /= Integrator(prior, effort.rng, prior.layout).evidence(fine)
-            return evidence, chains.idata
+    posterior, idata = _posterior(source, request, effort.rng)
+    with suppress(UnsuitedError):
+        evidence = posterior.evidence(fine)
+        if not _is_normalised(source):
+            prior = _prior(source, potentials)
+            evidence /= prior.integrator(effort.rng).evidence(fine)
+        return evidence, idata
     data = [*model.observed_RVs, *(each for each in model.potentials if each not in potentials)]
-    return tempered(_prior(source, potentials, model.logp(data)[None]), effort), chains.idata
+    return tempered(_prior(source, potentials, model.logp(data)[None]), effort), idata
+
+
+def _posterior(
+    source: PriorDraws, request: Request, rng: np.random.Generator
+) -> tuple[Integrator, Any]:
+    """Start from the prior if the model is a generalised linear one, and else from chains."""
+    view, model = source.view, source.view.model
+    terms = [*model.basic_RVs, *model.potentials]
+    if request.idata is None and not (
+        may_have_modes(view, terms) or effects_among(view, model.free_RVs, terms)
+    ):
+        density = differentiable(view, model.free_RVs, terms, source.draw, [])
+        return Integrator(
+            _required(density), rng, Layout(may_have_modes=False, has_draws=False)
+        ), None
+    chains = General(view, model).chains(
+        request, PriorDraws(view, source.potentials, source.potentials)
+    )
+    return _required(chains.integrator([], rng)), chains.idata
 
 
 def _is_normalised(source: PriorDraws) -> bool:
@@ -59,10 +80,10 @@ def _prior(
     source: PriorDraws, potentials: Sequence[TensorVariable], watched: TensorVariable | None = None
 ) -> Density:
     terms = [*source.variables, *potentials]
-    if density := differentiable(source.view, source.variables, terms, source.draw, [], watched):
-        return density
-    raise _without_gradient()
+    return _required(differentiable(source.view, source.variables, terms, source.draw, [], watched))
 
 
-def _without_gradient() -> ModelError:
-    return ModelError("A marginal likelihood needs continuous parameters, and a gradient.")
+def _required[T](found: T | None) -> T:
+    if found is None:
+        raise ModelError(_WITHOUT_GRADIENT)
+    return found

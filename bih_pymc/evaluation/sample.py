@@ -29,7 +29,6 @@ from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.edges import moved_inside
 from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.integrator import Integrator
 
 _WORTH_REJECTING = 0.2
 """The share of unconstrained draws above which it is best to keep just those that fit."""
@@ -177,7 +176,7 @@ def _tree(view: View, draws: Draws, sampler: Sampler) -> xr.DataTree:
 def _with_all_modes(chains: Chains, sampler: Sampler) -> Any:
     """Return the chains or, if there are several modes, draws from each as its mass says."""
     density = chains.density([])
-    if density and (integrator := Integrator(density, sampler.rng, density.layout)).has_modes():
+    if density and (integrator := density.integrator(sampler.rng)).has_modes():
         with suppress(UnsuitedError):
             points = integrator.draws(unconstrained(), sampler.rng, sampler.chains * sampler.draws)
             return _tree(chains.view, density.draws(points), sampler)
@@ -191,7 +190,7 @@ def _from_unconstrained(view: View, hypothesis: Hypothesis, sampler: Sampler) ->
     chains = Chains.of_posterior(view, idata)
     values, density = chains.values(hypothesis.parameters), chains.density(hypothesis.parameters)
     hits = hypothesis.holds(values) & np.full(chains.shape, not hypothesis.has_equality)
-    integrator = density and Integrator(density, sampler.rng, density.layout)
+    integrator = density.integrator(sampler.rng) if density else None
     if not (density and integrator) or (
         hits.mean() > _WORTH_REJECTING and not integrator.has_modes()
     ):

@@ -14,9 +14,11 @@ from bih_pymc.families.group_means import GroupMeans, require_equal_var
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.models.linear.group_variances import GroupVariances
+from bih_pymc.models.linear.student import StudentDensity, student_density
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.summaries.groups import GroupData, read_groups
+from bih_pymc.summaries.linear import Rows
 from bih_pymc.summaries.robust import MAD_EFFICIENCY, residuals, resistant, resistant_squares
 
 
@@ -106,6 +108,11 @@ class Anova(GroupMeans):
     def is_conjugate(self) -> bool:
         """Whether the errors are normal."""
         return self.errors == "normal"
+
+    def density(self, used: object) -> StudentDensity | None:
+        """Return the posterior's log density under Student-t errors."""
+        rows = Rows(self.data.blocks, self.data.outcome.values)
+        return None if self.is_conjugate else student_density(used, self.groups.pooled, rows)
 
     def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw."""

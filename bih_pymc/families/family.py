@@ -24,6 +24,7 @@ from bih_pymc.models.linear.prior import LinearPrior
 from bih_pymc.priors.prior import Prior, Resolution, Update, require_prior
 from bih_pymc.probability.averaging import Averaged
 from bih_pymc.probability.gaussian import Gaussian
+from bih_pymc.probability.sampling.builders import LogDensity
 from bih_pymc.probability.splitting import Split
 from bih_pymc.probability.variances import OverVariances
 from bih_pymc.summaries.linear import LinearSummary
@@ -120,6 +121,10 @@ class Family(ABC):
             return None
         values = mixture_draws(posterior, hypothesis, sampler)
         return None if values is None else self.parameters.split(values)
+
+    def density(self, used: Any) -> LogDensity | None:
+        """Return the posterior's log density, if the family has it but no exact posterior."""
+        return None
 
     def named(self, found: dict[str, Array], used: Any) -> dict[str, Array]:
         """Turn what a `Hierarchy` draws into the variables of the PyMC model."""

@@ -17,6 +17,7 @@ from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Variable
 from bih_pymc.models.linear.prior import GroupVariancePrior, LinearPrior
+from bih_pymc.models.linear.student import TAIL_RATE, TAIL_SHAPE
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.summaries.linear import LinearSummary
 from bih_pymc.summaries.regression import RegressionData
@@ -174,9 +175,12 @@ def observe(
     if errors == "normal":
         pm.Normal(name, expected, sd, observed=outcome.values)
     else:
-        # The prior of Juarez & Steel (2010) allows both heavy and nearly normal tails.
         pm.StudentT(
-            name, pm.Gamma(TAILS.name, 2, 0.1), mu=expected, sigma=sd, observed=outcome.values
+            name,
+            pm.Gamma(TAILS.name, TAIL_SHAPE, TAIL_RATE),
+            mu=expected,
+            sigma=sd,
+            observed=outcome.values,
         )
 
 

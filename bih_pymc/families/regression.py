@@ -15,9 +15,10 @@ from bih_pymc.graphs.chains import Chains
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.models.linear.student import StudentDensity, student_density
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
-from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.summaries.linear import LinearSummary, Rows
 from bih_pymc.summaries.regression import RegressionData, read_regression
 from bih_pymc.summaries.robust import resistant
 
@@ -118,6 +119,11 @@ class Regression(Family):
         return super().notes(hypotheses) + (
             [note] if mixed and not self.summary.is_standardized else []
         )
+
+    def density(self, used: object) -> StudentDensity | None:
+        """Return the posterior's log density under Student-t errors."""
+        rows = Rows(self.data.blocks, self.data.outcome.values)
+        return None if self.is_conjugate else student_density(used, self.summary, rows)
 
     def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw."""

@@ -229,12 +229,9 @@ def _plain_ufunc(node: Apply) -> Callable[..., Any] | None:
     """Return NumPy's own form of arithmetic on doubles, which spares PyTensor's checks."""
     if any(each.type.dtype != "float64" for each in (*node.inputs, *node.outputs)):
         return None
-    ufunc = _ARITHMETIC.get(type(node.op.scalar_op))
-    return (
-        ufunc
-        if ufunc is None or len(node.inputs) == 1 == ufunc.nin
-        else lambda *x: reduce(ufunc, x)
-    )
+    if (ufunc := _ARITHMETIC.get(type(node.op.scalar_op))) is None:
+        return None
+    return ufunc if ufunc.nin == 1 else lambda *inputs: reduce(ufunc, inputs)
 
 
 def _carried(node: Apply, count: int) -> Step:

@@ -244,7 +244,7 @@ class Chains:
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
         """Return importance sampling under the chains' density, if that has a gradient."""
         density = self.density(positions)
-        return density and Integrator(density, rng, density.layout)
+        return density.integrator(rng) if density else None
 
     def density(self, positions: Sequence[int]) -> Density | None:
         """Return the density that the chains were drawn from, if it has a gradient."""

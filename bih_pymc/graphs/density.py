@@ -25,7 +25,7 @@ from bih_pymc.graphs.layout import effects_among, may_have_modes
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.jumps import Jumps
-from bih_pymc.probability.sampling.integrator import Layout
+from bih_pymc.probability.sampling.integrator import Integrator, Layout
 
 type Source = Callable[[np.random.Generator, int], Draws]
 
@@ -172,15 +172,16 @@ class Density:
         )
         self.work = self._values.work + self._density.work
 
-    @property
-    def layout(self) -> Layout:
-        """What the graph tells of this density."""
+    def integrator(self, rng: np.random.Generator) -> Integrator:
+        """Return importance sampling under this density, with what the graph tells of it."""
         view, ends = self._view, self._ends
         effects = effects_among(view, self.variables, [*self._terms, view.vector(self.positions)])
         is_effect = np.repeat([each in effects for each in self.variables], np.diff(ends))
-        return Layout(
+        layout = Layout(
             np.flatnonzero(is_effect), self._prior_points, may_have_modes(view, self._terms)
         )
+
+        return Integrator(self, rng, layout)
 
     def _prior_points(self, rng: np.random.Generator, size: int) -> Array:
         """Draw from the prior as its forward draws have it; nothing if it has none."""

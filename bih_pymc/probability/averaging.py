@@ -123,7 +123,7 @@ class Averaged:
             _, points, log_weights = self.base(effort.rng)
             points = points[resampled(log_weights[None], effort.rng)]
             target = self.model.target(hypothesis.parameters, points)
-            return target and Integrator(target, effort.rng)
+            return Integrator(target, effort.rng) if target else None
 
         return best_mass(
             hypothesis,

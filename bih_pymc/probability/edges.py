@@ -29,7 +29,7 @@ def lies_beyond(hypothesis: Hypothesis, draws: Values) -> bool:
 
 def moved_inside(hypothesis: Hypothesis, draws: Values, share: float = _NEAR) -> Hypothesis:
     """Move the equalities a little towards the mean of some draws, which lies within the support."""
-    centre = {position: values.mean() for position, values in draws.items()}
+    centre = {position: np.asarray(values.mean()) for position, values in draws.items()}
     gaps = {tie: float(tie.evaluate(centre)) for tie in _ties(hypothesis)}
     # Far from the draws, the density changes faster.
     distance = max(abs(gap) / tie.evaluate(draws).std() for tie, gap in gaps.items())

@@ -184,12 +184,14 @@ class OverVariances:
         def integrator() -> Integrator | None:
             points = _resampled(self._densities, self._base, effort.rng, _POOL)
             target = self.model.target(hypothesis.parameters, points)
-            return target and Integrator(target, effort.rng)
+            return Integrator(target, effort.rng) if target else None
 
         return best_mass(
             hypothesis,
             effort,
-            exact=lambda: conditional and conditional.mass(_Given(self, conditional), effort),
+            exact=lambda: (
+                conditional.mass(_Given(self, conditional), effort) if conditional else None
+            ),
             count=partial(count or self.count, hypothesis, effort),
             integrator=integrator,
         )

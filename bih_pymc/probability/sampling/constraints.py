@@ -42,7 +42,9 @@ class Constraints:
         self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
         self._spreads = np.linalg.norm(integrand.root, axis=1)
-        self._moving = moving_coordinates(self.slacks, integrand.draws) if ties or rows else []
+        self._moving = np.empty(0, dtype=np.intp)
+        if ties or rows:
+            self._moving = moving_coordinates(self.slacks, integrand.draws)
 
     def slacks(self, points: Array) -> Array:
         """Return the slacks in units of their SDs; NaN where they are undefined."""

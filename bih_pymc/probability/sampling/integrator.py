@@ -27,6 +27,8 @@ _MOST_JOINT = 300
 _FIT = 100_000
 """About how many gradients NUTS takes for four chains."""
 _SECOND = 1e9
+_LEAST_LEAN = 0.15
+"""In SDs. Less may be the noise of the draws."""
 _HIGH = 4.0
 """A mode is high if its log density is within this of the highest."""
 _WORTH_A_CHECK = math.log(1e-3)
@@ -44,6 +46,8 @@ class Layout:
     """Draws points from the prior."""
     may_have_modes: bool = True
     """False if the density is that of a generalised linear model."""
+    has_draws: bool = True
+    """False if the target's starting points are not draws from it, but only a guess."""
     known_modes: Array | None = None
     """Points next to all modes, which spare a search from further away."""
     has_countless_modes: bool = False
@@ -141,14 +145,12 @@ class Integrator:
 
     @property
     def _lean(self) -> Array:
-        """How far the draws' mean lies from the mode, if there is only one. Under constraints it leans alike."""
+        """How far the draws' mean lies from a single mode. Under constraints it leans alike."""
         integrand = self._integrand
-        gap = (
-            np.linalg.solve(integrand.root, integrand.draws.mean(axis=0) - self._modes[0].point)
-            if self._modes
-            else 0
-        )
-        return np.zeros(len(integrand.root)) + gap * (len(self._modes) == 1) * (np.abs(gap) > 0.15)
+        if len(self._modes) != 1 or not self._layout.has_draws:
+            return np.zeros(len(integrand.root))
+        gap = np.linalg.solve(integrand.root, integrand.draws.mean(axis=0) - self._modes[0].point)
+        return np.where(np.abs(gap) > _LEAST_LEAN, gap, 0.0)
 
     @cached_property
     def _around_modes(self) -> tuple[Mixture, Array]:
@@ -177,7 +179,8 @@ class Integrator:
 
     @property
     def _witnesses(self) -> Array:
-        return self._integrand.draws[:: 20 if self._is_nested else 1]
+        draws = self._integrand.draws
+        return draws[:: 20 if self._is_nested else 1] if self._layout.has_draws else draws[:0]
 
     def evidence(self, effort: Effort) -> Estimate:
         """Return the integral of the whole density."""
@@ -222,11 +225,10 @@ class Integrator:
         whole = self.evidence(half)
         with _guarded():
             integral = self._integral(hypothesis, is_complement)
-            is_hit = integral.mixture.constraints.holds(self._witnesses)
+            hits = self._witnesses[: 0 if hypothesis.has_equality else None]
+            hits = hits[integral.mixture.constraints.holds(hits)] if len(hits) else hits
             rest = math.sqrt(1 - min(whole.mcse, half.aim) ** 2 / effort.aim**2)
-            part = integral.covering(
-                self._witnesses[is_hit & (not hypothesis.has_equality)], effort.scaled(rest)
-            )
+            part = integral.covering(hits, effort.scaled(rest))
             if hypothesis.has_equality or part.log_value > whole.log_value + _WORTH_A_CHECK:
                 whole = self._with_modes_near(integral.mixture, half) or whole
         return part / whole
@@ -245,16 +247,19 @@ class Integrator:
         return self.evidence(effort)
 
     def draws(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Array:
-        """Return the model's points under a hypothesis, chosen from so many that few repeat."""
+        """Return the model's points under a hypothesis, chosen from so many that few repeat.
+
+        Those that do are neighbours, so an effective sample size allows for them.
+        """
+        self.evidence(Effort(0.1, rng, 0.3))
         with _guarded():
-            integral = self._integral(hypothesis, is_complement=False)
+            integral = self._integral(hypothesis, False) if hypothesis.parameters else self._whole
             integral.estimate(Effort(0.1, rng, 0.2))
             sample, wholes = integral.drawn(2 * size, rng)
-            while (sample.shares**2).sum() * size > 0.7 and sample.size < 30 * size:
+            while (sample.shares**2).sum() * size > 1 and sample.size < 30 * size:
                 more, further = integral.drawn(sample.size, rng)
                 sample, wholes = sample + more, np.vstack([wholes, further])
             if not sample.is_sound:
                 raise UnsuitedError
-            return np.asarray(
-                wholes[rng.permutation(resampled(sample.log_weights[None], rng, size))]
-            )
+            order = rng.permutation(len(wholes))
+            return np.asarray(wholes[order[resampled(sample.log_weights[None, order], rng, size)]])

@@ -137,7 +137,7 @@ def around(
     if not (math.isfinite(top) and len(found) <= _MOST_MODES):
         raise UnsuitedError
     log_masses = np.array([log_mass for _, log_mass in found])
-    components, shares = [], []
+    components, shares = list[Component](), list[float]()
     for (first, _), share in zip(found, 0.9 * softmax(log_masses) + 0.1 / len(found), strict=True):
         size = len(first.mean)
         loose = replace(first, mean=0 * first.mean, is_truncated=False)

@@ -89,12 +89,12 @@ class Search:
     def learn(self, step: Array, gradient: Array, jacobian: Array, is_first: bool) -> None:
         """Update the curvature of the Lagrangian from the slopes at the end of a step."""
         change = self.gradient - gradient + self.multipliers @ (self.jacobian - jacobian)
-        ratio = step @ change / (step @ self.precision @ step)
+        ratio = float(step @ change / (step @ self.precision @ step))
         if not np.isfinite(ratio):
             return
         scaled = self.precision * (max(ratio, 1) if is_first else np.clip(ratio, 0.2, 1))
         expected = scaled @ step
-        if (ratio := step @ change / (step @ expected)) < 0.2:
+        if (ratio := float(step @ change / (step @ expected))) < 0.2:
             change = expected + 0.8 / (1 - ratio) * (change - expected)
         scaled += np.outer(change, change) / (step @ change)
         scaled -= np.outer(expected, expected) / (step @ expected)
