@@ -20,7 +20,8 @@ from bih_pymc.graphs.view import View
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.tempering import tempered
 from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.integrator import Integrator, Layout
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.survey import Layout
 
 _LEAST_ACCEPTED = 1e-3
 _AIM = 0.02
@@ -43,7 +44,7 @@ def model_evidence(view: View, request: Request, effort: Effort) -> tuple[Estima
         evidence = posterior.evidence(fine)
         if not _is_normalised(source):
             prior = _prior(source, potentials)
-            evidence /= prior.integrator(effort.rng).evidence(fine)
+            evidence /= prior.integrator(effort.rng, are_draws_independent=True).evidence(fine)
         return evidence, idata
     data = [*model.observed_RVs, *(each for each in model.potentials if each not in potentials)]
     return tempered(_prior(source, potentials, model.logp(data)[None]), effort), idata

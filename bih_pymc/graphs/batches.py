@@ -4,8 +4,8 @@ Compiling a model's graph takes tens of seconds the first time. On a batch, NumP
 times slower than the compiled loop, and it starts at once.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,42 +17,21 @@ from pytensor.graph import FunctionGraph, node_rewriter, vectorize_graph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.basic import MergeOptimizer, dfs_rewriter
 from pytensor.graph.traversal import toposort
-from pytensor.scalar import Add, Exp, Identity, Log1mexp, Mul, Neg, Second, Softplus, Sub, TrueDiv
-from pytensor.tensor.basic import Split
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
-from bih_pymc.graphs.internals import core_node
+from bih_pymc.graphs.operations import Step, is_looped, step_of
 from bih_pymc.hypotheses.expressions import Array
 
 type Draws = Mapping[Variable, Array]
 """Values of some variables, each with a leading axis of draws."""
-type Step = Callable[..., Sequence[Any]]
 
 _MOST_VALUES = 2**16
 """Larger batches are cut, so that the arrays between steps stay in the processor's cache."""
 
-# PyTensor has no NumPy form of these, and would loop over their elements in Python.
-_UFUNCS: dict[type, Callable[..., Any]] = {
-    Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
-    Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
-    Second: lambda like, value: np.broadcast_to(value, np.broadcast(like, value).shape),
-    Identity: lambda x: x,
-}
-_ARITHMETIC: dict[type, np.ufunc] = {
-    Add: np.add,
-    Sub: np.subtract,
-    Mul: np.multiply,
-    TrueDiv: np.divide,
-    Neg: np.negative,
-    Exp: np.exp,
-}
-# These act on leading axes, so they can carry a batch along as a last one. The number is that of
-# their inputs which hold data.
-_CARRIERS = {Subtensor: 1, Split: 1, IncSubtensor: 2, AdvancedIncSubtensor: 2}
+_LOOP_WORK = 3_000
+"""How many values NumPy computes in the time of one call in a Python loop."""
 
 
 class RandomGraphError(Exception):
@@ -87,12 +66,8 @@ class Batched:
         self._widest = 0
         self.work = 0
         """The number of values computed for each draw, known after the first call."""
-
-    @property
-    def loops(self) -> bool:
-        """Whether some step has no batched form, and so is slow. Known after the first call."""
-        looped = (node.op for node, _ in self._steps if isinstance(node.op, Blockwise))
-        return any(not op.gufunc_spec and type(op.core_op) not in _CARRIERS for op in looped)
+        self.overhead = 0.0
+        """What the steps without a batched form add to each draw, in the same unit."""
 
     def __call__(self, draws: Draws, size: int) -> list[Array]:
         """Return each output for the first `size` draws."""
@@ -133,7 +108,7 @@ class Batched:
             own: pt.tensor(dtype=own.dtype, shape=(None, *own.type.shape)) for own in used
         }
         replacements = {used[own]: batch for own, batch in self._batches.items()}
-        varying, sizes = set(values), [1]
+        varying, sizes, rows = set(values), [1], 1
         for node in graph.toposort():
             inputs = [values[each] if each in values else _data(each) for each in node.inputs]
             values.update(zip(node.outputs, _step(node)(*inputs), strict=True))
@@ -141,6 +116,11 @@ class Batched:
             if is_random or (varying & {*node.inputs} and not isinstance(node.op, Shape | Shape_i)):
                 varying.update(node.outputs)
                 sizes.append(np.size(values[node.outputs[-1]]))
+                if is_looped(node):
+                    rows = max(
+                        rows,
+                        math.prod(np.shape(values[node.outputs[0]])[: node.op.batch_ndim(node)]),
+                    )
             else:
                 replacements |= {out: out.type.make_constant(values[out]) for out in node.outputs}
         outputs = graph.outputs
@@ -161,6 +141,9 @@ class Batched:
         ]
         leaves = (each for each in batched.variables if each.owner is None)
         self._fixed = {each: _data(each) for each in leaves if each not in self._batches.values()}
+        looped = [node.op.core_op for node, _ in self._steps if is_looped(node)]
+        is_nested = any(isinstance(op, Scan) for op in looped)
+        self.overhead = math.inf if is_nested else _LOOP_WORK * rows * len(looped)
         self.work, self._widest = sum(sizes), max(sizes)
 
     def _run(self, draws: Draws, start: int, count: int) -> list[Array]:
@@ -200,49 +183,6 @@ def _data(leaf: Variable) -> Any:
 
 
 def _step(node: Apply) -> Step:
-    op = node.op
-    if isinstance(op, Elemwise) and (ufunc := _UFUNCS.get(type(op.scalar_op))):
-        return lambda *inputs: [np.asarray(ufunc(*inputs))]
-    if isinstance(op, Elemwise) and (ufunc := _plain_ufunc(node)):
-        return lambda *inputs: [np.asarray(ufunc(*inputs))]
-    count = _CARRIERS.get(type(op.core_op), 0) if isinstance(op, Blockwise) else 0
-    if (
-        count
-        and op.batch_ndim(node) == 1
-        and all(x.type.shape[0] == 1 for x in node.inputs[count:])
-    ):
-        return _carried(node, count)
-    if isinstance(op, RNGConsumerOp) and isinstance(op, OpFromGraph):
+    if isinstance(node.op, RNGConsumerOp) and isinstance(node.op, OpFromGraph):
         raise RandomGraphError
-    if isinstance(op, Elemwise | Blockwise):
-        op.prepare_node(node, None, None, "py")
-
-    def perform(*inputs: Any) -> list[Any]:
-        storage: list[list[Any]] = [[None] for _ in node.outputs]
-        op.perform(node, inputs, storage)
-        return [cell[0] for cell in storage]
-
-    return perform
-
-
-def _plain_ufunc(node: Apply) -> Callable[..., Any] | None:
-    """Return NumPy's own form of arithmetic on doubles, which spares PyTensor's checks."""
-    if any(each.type.dtype != "float64" for each in (*node.inputs, *node.outputs)):
-        return None
-    if (ufunc := _ARITHMETIC.get(type(node.op.scalar_op))) is None:
-        return None
-    return ufunc if ufunc.nin == 1 else lambda *inputs: reduce(ufunc, inputs)
-
-
-def _carried(node: Apply, count: int) -> Step:
-    """Index a whole batch at once, where PyTensor would loop over its draws."""
-    core = _step(core_node(node))
-
-    def perform(*inputs: Any) -> list[Any]:
-        size = max(len(each) for each in inputs[:count])
-        data = [
-            np.moveaxis(np.broadcast_to(x, (size, *x.shape[1:])), 0, -1) for x in inputs[:count]
-        ]
-        return [np.moveaxis(x, -1, 0) for x in core(*data, *(each[0] for each in inputs[count:]))]
-
-    return perform
+    return step_of(node)

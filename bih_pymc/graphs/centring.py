@@ -6,16 +6,17 @@ where the data dominate (Papaspiliopoulos, Roberts & Sköld, 2007). Any such cha
 exact, so a poor guess at the likelihood costs only speed.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.transforms import LogTransform
+from pymc.distributions.transforms import CholeskyCovPacked, LogTransform
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.graphs.batches import Draws
-from bih_pymc.graphs.view import View
+from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.expressions import Array
 
 _TRANSFORMS: dict[str, type] = {
@@ -54,3 +55,17 @@ def centring(view: View, variable: TensorVariable, draws: Draws, values: Array) 
     pull = np.where(precision > 0, pull, 0)
     kept = 1 / (1 + precision * scale**2)
     return Centring(kept * (location + pull * scale**2), scale * pt.sqrt(kept))
+
+
+def is_covariance_factor(view: View, variable: TensorVariable) -> bool:
+    """Return whether a variable is one packed Cholesky factor, as that of `pm.LKJCholeskyCov`."""
+    return (
+        isinstance(view.model.rvs_to_transforms[variable], CholeskyCovPacked) and variable.ndim == 1
+    )
+
+
+def by_rows(variable: TensorVariable) -> Centring:
+    """Measure each entry below a factor's diagonal in units of its row's diagonal, which scales it."""
+    rows, columns = np.tril_indices(math.isqrt(2 * shape_of(variable)[0]))
+    diagonal = variable[np.flatnonzero(rows == columns)[rows]]
+    return Centring(pt.zeros(()), pt.switch(rows == columns, 1.0, diagonal))

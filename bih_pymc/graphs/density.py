@@ -1,6 +1,6 @@
 """A model's log density on unconstrained points, as a target for staged sampling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,13 +19,14 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws
-from bih_pymc.graphs.centring import Centring, centring, is_centred
+from bih_pymc.graphs.centring import Centring, by_rows, centring, is_centred, is_covariance_factor
 from bih_pymc.graphs.forward import Forward
-from bih_pymc.graphs.layout import effects_among, may_have_modes
+from bih_pymc.graphs.layout import effects_among, may_have_modes, mirrored_among
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.jumps import Jumps
-from bih_pymc.probability.sampling.integrator import Integrator, Layout
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.survey import Layout
 
 type Source = Callable[[np.random.Generator, int], Draws]
 
@@ -52,11 +53,13 @@ def _on_sampler_scale(view: View, variable: TensorVariable) -> TensorVariable:
 def _centrings(
     view: View, variables: Sequence[TensorVariable], source: Source
 ) -> dict[TensorVariable, Centring]:
+    factors = {each: by_rows(each) for each in variables if is_covariance_factor(view, each)}
     if not (centred := [own for own in variables if is_centred(view, own)]):
-        return {}
+        return factors
     draws = source(np.random.default_rng(0), _CENTRING_DRAWS)
     pairs = zip(centred, to_sampler_scale(view, centred)(draws, _CENTRING_DRAWS), strict=True)
-    return {own: centring(view, own, draws, values) for own, values in pairs}
+    found = factors | {own: centring(view, own, draws, values) for own, values in pairs}
+    return {each: found[each] for each in variables if each in found}
 
 
 def _jumps(view: View, variables: Sequence[TensorVariable], ends: Sequence[int]) -> Jumps | None:
@@ -85,14 +88,15 @@ class _Function:
         self._outputs, self._points = outputs, _EXPECTED_POINTS
         self._plain = Batched(list(first), outputs)
         self.shapes = [own.shape[1:] for own in self._plain(first, 1)]
-        self._compiles = self._plain.loops or self._plain.work > _WORTH_COMPILING
+        self._compiles = (cost := self._plain.work + self._plain.overhead) > _WORTH_COMPILING
+        self._most_points = _COMPILING / cost if self._compiles else np.inf
         self.work = (
             self._plain.work * _NANOSECONDS_PER_VALUE / (_COMPILED_GAIN if self._compiles else 1)
         )
 
     def __call__(self, *rows: Array) -> list[Array]:
         self._points += len(rows[0])
-        if self._plain.loops or (self._compiles and self._points * self._plain.work > _COMPILING):
+        if self._points > self._most_points:
             return self._compiled(*rows)
         return self._plain(dict(zip(self._inputs, rows, strict=True)), len(rows[0]))
 
@@ -172,16 +176,23 @@ class Density:
         )
         self.work = self._values.work + self._density.work
 
-    def integrator(self, rng: np.random.Generator) -> Integrator:
+    def integrator(
+        self, rng: np.random.Generator, are_draws_independent: bool = False
+    ) -> Integrator:
         """Return importance sampling under this density, with what the graph tells of it."""
-        view, ends = self._view, self._ends
+        view = self._view
         effects = effects_among(view, self.variables, [*self._terms, view.vector(self.positions)])
-        is_effect = np.repeat([each in effects for each in self.variables], np.diff(ends))
         layout = Layout(
-            np.flatnonzero(is_effect), self._prior_points, may_have_modes(view, self._terms)
+            np.flatnonzero(self._columns(effects)),
+            self._prior_points,
+            may_have_modes(view, self._terms),
+            [np.flatnonzero(self._columns(pair)) for pair in mirrored_among(view, self._terms)],
+            are_draws_independent,
         )
-
         return Integrator(self, rng, layout)
+
+    def _columns(self, chosen: Collection[TensorVariable]) -> Array:
+        return np.repeat([each in chosen for each in self.variables], np.diff(self._ends))
 
     def _prior_points(self, rng: np.random.Generator, size: int) -> Array:
         """Draw from the prior as its forward draws have it; nothing if it has none."""

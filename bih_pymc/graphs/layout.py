@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations, product
 
-from pymc.distributions.transforms import ZeroSumTransform
+from pymc.distributions.transforms import CholeskyCovPacked, ZeroSumTransform
 from pytensor import scalar
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
@@ -16,6 +17,7 @@ from bih_pymc.graphs.forms import does, is_algebraic_step, is_curve, is_link
 from bih_pymc.graphs.view import View, shape_of
 
 _FEWEST_EFFECTS, _MANY = 3, 50
+_SCALE_PRIORS = {"halfcauchy", "halfstudentt", "uniform", "lkjcorr"}
 
 type _Step = tuple[Apply, list[set[Variable]]]
 """An operation, and the free variables that each of its inputs is computed from."""
@@ -64,20 +66,31 @@ def effects_among(
             factors.sort(key=lambda factor: max((sizes[v], v in unbounded) for v in factor))
             effects |= {max(factors[-1], key=lambda v: (sizes[v], v.name))} & unbounded
             scales |= set().union(*factors[:-1]) - factors[-1]
+    # Given the others, an effect must have one mode, which its own square would double.
+    scales |= {v for pair in mirrored_among(view, terms) for v in pair if len(pair) == 1}
     return {each for each in effects - scales if sizes[each] >= _FEWEST_EFFECTS}
+
+
+def mirrored_among(view: View, terms: Sequence[TensorVariable]) -> list[frozenset[Variable]]:
+    """Return the variables that are squared or multiplied, and so might change sign together."""
+    unbounded, found = _of_free_sign(view), []
+    for node, inputs in _steps(view, terms):
+        signed = [each & unbounded for each in inputs if each & unbounded]
+        if _is_product(node):
+            found += [frozenset(pair) for a, b in combinations(signed, 2) for pair in product(a, b)]
+        elif does(node, (scalar.Sqr, scalar.Pow, scalar.Abs)) and list(map(len, signed)) == [1]:
+            found.append(frozenset(signed[0]))
+    return sorted(set(found), key=lambda pair: sorted(v.name for v in pair))
 
 
 def may_have_modes(view: View, terms: Sequence[TensorVariable]) -> bool:
     """Return False only for a generalised linear model, with or without random effects."""
     unbounded, linked = _of_free_sign(view), set[Variable]()
-    bounded = set(view.model.free_RVs) - unbounded
     for node, inputs in _steps(view, terms):
         signed = [bool(each & unbounded) for each in inputs]
         is_linked = not linked.isdisjoint(node.inputs)
         if isinstance(node.op, RNGConsumerOp):
-            is_plain = is_algebraic_step(node) or (
-                node.outputs[-1] in bounded and _is_one_law(node)
-            )
+            is_plain = is_algebraic_step(node) or _is_usual_scale(view, node)
         elif is_link(node):
             is_plain = not is_linked
         else:
@@ -94,11 +107,7 @@ def may_have_modes(view: View, terms: Sequence[TensorVariable]) -> bool:
     return any(term in view.model.potentials for term in terms)
 
 
-def _is_one_law(node: Apply) -> bool:
-    return getattr(node.op, "name", "") in {
-        "halfcauchy",
-        "halfstudentt",
-        "uniform",
-        "lkjcorr",
-        "_lkjcholeskycov",
-    }
+def _is_usual_scale(view: View, node: Apply) -> bool:
+    """Return whether a draw is from a usual prior of scales or correlations, which has one mode."""
+    is_factor = isinstance(view.model.rvs_to_transforms.get(node.outputs[-1]), CholeskyCovPacked)
+    return is_factor or getattr(node.op, "name", "") in _SCALE_PRIORS

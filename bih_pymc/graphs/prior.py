@@ -257,7 +257,7 @@ class _Part:
         source = self.source
         terms = [*source.variables, *source.potentials]
         density = differentiable(self.view, source.variables, terms, source.draw, self.positions)
-        return density.integrator(self.sampler.rng) if density else None
+        return density.integrator(self.sampler.rng, are_draws_independent=True) if density else None
 
     @cached_property
     def _chains(self) -> Sampled | None:

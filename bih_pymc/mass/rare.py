@@ -18,7 +18,7 @@ _MOST_STAGES = 150
 """They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
 _MOST_NEEDED_STAGES = 400
 """For a density or for draws, which have no bound to fall back on."""
-_SPIKE_ROUNDS, _SPIKE_DRAWS = 40, 25_000
+_SPIKE_DRAWS = (50_000, 100_000, 150_000, 200_000, 250_000, 250_000)
 _WIDE_SHARE, _NARROWING, _MOST_RISE = 0.03, 30, 1.2
 """From the nearest 3% of its draws to a window 30 times as narrow, `a*b` rises 1.8 times."""
 
@@ -59,8 +59,8 @@ def require_no_spike(prior: Distribution, hypothesis: Hypothesis) -> None:
     """
     rng, found = np.random.default_rng(0), list[Array]()
     ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
-    for _ in range(_SPIKE_ROUNDS):
-        values = prior.draw(hypothesis, rng, _SPIKE_DRAWS)
+    for size in _SPIKE_DRAWS:
+        values = prior.draw(hypothesis, rng, size)
         with np.errstate(all="ignore"):
             found.append(np.abs([tie.evaluate(values) for tie in ties]))
         scores = []

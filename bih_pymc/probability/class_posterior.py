@@ -18,7 +18,8 @@ from bih_pymc.probability.class_chains import ClassChains
 from bih_pymc.probability.class_modes import all_labellings, class_modes, predictions
 from bih_pymc.probability.draws import chain_mass, effective_size
 from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.integrator import Integrator, Layout
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.survey import Layout
 from bih_pymc.progress import tracked
 
 _CHAINS, _MOST_CHAINS = 4, 8

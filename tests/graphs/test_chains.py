@@ -80,8 +80,7 @@ def test_the_second_run_starts_each_chain_in_the_mode_that_it_had_found(monkeypa
         bih.sensitivity,
     ],
 )
-def test_sample_kwargs_reach_pymc(call, sampling, monkeypatch):
-    monkeypatch.setattr("bih_pymc.evaluation.marginal._tempered", lambda *_: None)
+def test_sample_kwargs_reach_pymc(call, sampling):
     sampling.trees.append(LookupError())
     with pytest.raises(LookupError):
         call(normal_means(0)[0], "a > 0", sample_kwargs={"tune": 77})

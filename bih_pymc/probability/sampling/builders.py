@@ -9,7 +9,8 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import unconstrained
 from bih_pymc.mass.stages import Target, evenly
 from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.integrator import Integrator, Layout
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.survey import Layout
 
 
 class LogDensity(Target, Protocol):

@@ -63,6 +63,12 @@ class Constraints:
         )
         return np.asarray((above - below).mT / (2 * lengths) @ self._integrand.root[self._moving])
 
+    def equality_jacobian(self, points: Array) -> Array:
+        """Return the rows of `jacobian` that belong to the equalities."""
+        if not self.ties:
+            return np.empty((len(points), 0, points.shape[1]))
+        return self.jacobian(points)[:, : self.ties]
+
     def holds(self, points: Array) -> NDArray[np.bool_]:
         """Return whether the inequalities hold or, for a complement, fail."""
         values = self._integrand.values(points) if self._hypothesis.parameters else points

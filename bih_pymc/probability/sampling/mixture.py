@@ -11,10 +11,11 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.sampling.charts import Chart
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.modes import Search
-from bih_pymc.probability.sampling.proposals import Chart, Component, laplace
+from bih_pymc.probability.sampling.proposals import Component, laplace
 
 _NEGLIGIBLE = math.log(1e-7)
 """Laplace's approximation can fall far short in a heavy tail, so only such a trace is dropped."""
@@ -22,6 +23,7 @@ _MOST_MODES = 128
 _KEPT = 0.3
 """The part of the shares that learning leaves as it was."""
 _LEAST_BLAME = 0.05
+_BOUNDARY_PROBES = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Mixture:
         """One for each mode."""
         return list(dict.fromkeys(component.chart for component in self.components))
 
+    @property
+    def is_curved(self) -> bool:
+        """Whether a boundary bends away from its plane."""
+        return any(np.any(component.margins) for component in self.components)
+
     def draw(self, counts: Sequence[int], rng: np.random.Generator) -> tuple[Array, Array]:
         """Return so many points of each component, and log weights with which they follow it."""
         drawn = [each.draw(count, rng) for each, count in zip(self.components, counts, strict=True)]
@@ -49,10 +56,19 @@ class Mixture:
         return points, np.concatenate([log_weights for _, log_weights in drawn])
 
     def _located(self, points: Array) -> dict[Chart, tuple[Array, Array]]:
-        ties, jacobians = self.constraints.ties, np.empty((len(points), 0, points.shape[1]))
-        if ties:
-            jacobians = self.constraints.jacobian(points)[:, :ties]
+        jacobians = self.constraints.equality_jacobian(points)
         return {chart: chart.located(points, jacobians) for chart in self.charts}
+
+    def uncharted(self, points: Array) -> float:
+        """Return the share of some points at which a curved surface turns away from every chart."""
+        if not self.constraints.ties:
+            return 0.0
+        jacobians = np.nan_to_num(self.constraints.equality_jacobian(points))
+        faced = [
+            chart.faces(jacobians) & np.isfinite(chart.located(points, jacobians)[1])
+            for chart in self.charts
+        ]
+        return float(1 - np.any(faced, axis=0).mean())
 
     def log_densities(self, points: Array) -> Array:
         """Return the log density of each component, in columns."""
@@ -111,11 +127,9 @@ def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Componen
     drawn = near.draw(20 * size + 100, np.random.default_rng(0))[0]
     covariance = trust * ((coordinates - mean).T * weights) @ (coordinates - mean)
     covariance += (1 - trust) * np.cov(drawn.T) + 1e-10 * np.diag(np.diag(covariance))
-    rows, offsets = near.chart.rows, near.chart.offsets
-    is_within = weights @ (coordinates @ rows.T + offsets > 0).all(axis=1) > 0.98
-    fitted = Component(
-        near.chart, mean, _width(1.15, size) * np.linalg.cholesky(covariance), is_within
-    )
+    misses = -(coordinates @ near.chart.rows.T + near.chart.offsets)[weights > 0.01 / len(weights)]
+    root = _width(1.15, size) * np.linalg.cholesky(covariance)
+    fitted = Component(near.chart, mean, root, margins=1.2 * misses.max(axis=0, initial=0.0))
     return fitted if math.isfinite(fitted.log_mass) else replace(fitted, is_truncated=False)
 
 
@@ -139,20 +153,27 @@ def around(
     log_masses = np.array([log_mass for _, log_mass in found])
     components, shares = list[Component](), list[float]()
     for (first, _), share in zip(found, 0.9 * softmax(log_masses) + 0.1 / len(found), strict=True):
-        size = len(first.mean)
-        loose = replace(first, mean=0 * first.mean, is_truncated=False)
-        # The shift is in the mode's own SDs, which may be far smaller than those of the draws.
-        axes, sds, _ = np.linalg.svd(first.root)
-        shift = axes * sds.clip(max=1) @ axes.T @ first.chart.tangents.T @ lean.clip(-1.5, 1.5)
-        near, wide, widest = (first.widened(_width(factor, size)) for factor in (1.12, 2, 6))
-        kinds = {
-            replace(near, mean=near.mean + shift): 0.7,
-            replace(wide, mean=wide.mean + shift): 0.16,
-            widest: 0.04,
-            # These two serve where a boundary is curved, and where a kink makes the Hessian wrong.
-            loose.widened(_width(1.5, size)): 0.05,
-            replace(loose, root=_width(1.5, size) * np.eye(size)): 0.05,
-        }
-        components += kinds
-        shares += [share * part for part in kinds.values()]
+        parts = _variants(first, lean)
+        components += parts
+        shares += [share * part / sum(parts.values()) for part in parts.values()]
     return Mixture(constraints, components, np.array(shares)), log_masses
+
+
+def _variants(first: Component, lean: Array) -> dict[Component, float]:
+    """Return Laplace's normal and some that make up for its faults, each with its weight."""
+    size, chart = len(first.mean), first.chart
+    # The shift is in the mode's own SDs, which may be far smaller than those of the draws.
+    axes, sds, _ = np.linalg.svd(first.root)
+    shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ lean.clip(-1.5, 1.5)
+    near, wide, widest = (first.widened(_width(factor, size)) for factor in (1.12, 2, 6))
+    near, wide = (replace(each, mean=each.mean + shift) for each in (near, wide))
+    loose = replace(first, mean=0 * first.mean, is_truncated=False)
+    # The last serves where a kink makes the Hessian wrong.
+    parts = {near: 0.7, wide: 0.16, widest: 0.04, loose.widened(_width(1.5, size)): 0.05}
+    parts[replace(loose, root=_width(1.5, size) * np.eye(size))] = 0.05
+    margins = chart.margins(near.draw(_BOUNDARY_PROBES, np.random.default_rng(0))[0])
+    if first.is_truncated and margins.any():
+        # Beyond a curved boundary's plane, the density need not go on rising as it does at the mode.
+        parts[replace(wide, margins=margins / 4)] = parts[replace(wide, margins=margins)] = 0.2
+        parts[replace(loose, is_truncated=True, margins=margins)] = 0.2
+    return parts

@@ -20,6 +20,7 @@ from bih_pymc.progress import tracked
 _MOST_STEPS = 80
 _LENGTHS = [np.array(group) for group in ([1, 3, 0.4], [0.1, 0.02], [3e-3, 3e-4, 3e-5, 1e-6])]
 """Multiples of a step. A group is tried if none of those before it gains."""
+_LONGEST = 10.0
 _LEAST_GAIN = 3e-3
 _FEASIBLE = 1e-3
 """In SDs."""
@@ -55,6 +56,11 @@ class Search:
         """Whether the point is next to the piece, if not in it."""
         lengths = np.linalg.norm(self.jacobian, axis=1)
         return bool((self.misses(self.slacks) <= _FEASIBLE * lengths).all())
+
+    def is_parallel_to(self, other: "Search") -> bool:
+        """Return whether the boundaries face the same way, as they do not all along a ring."""
+        lengths = np.linalg.norm(self.jacobian, axis=1) * np.linalg.norm(other.jacobian, axis=1)
+        return bool(((self.jacobian * other.jacobian).sum(axis=1) >= 0.95 * lengths).all())
 
     def step(self) -> Array | None:
         """Solve the quadratic programme as one of least distance (Lawson & Hanson, 1974, ch. 23).
@@ -124,6 +130,39 @@ def find_modes(
                 search.gradient, search.jacobian = gradient, whole[search.columns]
         searches = list(filter(_is_finite, searches))
     return [search for search in searches if search.is_feasible]
+
+
+def projected(integrand: Integrand, constraints: Constraints, piece: int, starts: Array) -> Array:
+    """Move starts to the nearest points of a piece, which takes no costly density until the end."""
+    columns = np.concatenate([np.arange(constraints.ties), constraints.pieces[piece]])
+    points, size = starts.copy(), starts.shape[1]
+    for _ in range(_MOST_STEPS // 2):
+        linear = zip(
+            constraints.slacks(points)[:, columns],
+            constraints.jacobian(points)[:, columns],
+            strict=True,
+        )
+        searches = (
+            Search(
+                piece,
+                columns,
+                constraints.ties,
+                point,
+                0.0,
+                np.eye(size),
+                np.zeros(size),
+                *pair,
+                np.zeros(len(columns)),
+            )
+            for point, pair in zip(points, linear, strict=True)
+        )
+        steps = {k: s.step() for k, s in enumerate(searches) if _is_finite(s) and not s.is_feasible}
+        if not (moves := {k: step for k, step in steps.items() if step is not None}):
+            break
+        for k, step in moves.items():
+            # A linear step up an exponential overshoots by far.
+            points[k] += integrand.root @ step * min(1, _LONGEST / np.linalg.norm(step))
+    return np.where(np.isfinite(integrand.log_density(points))[:, None], points, starts)
 
 
 def _is_finite(search: Search) -> bool:
@@ -206,6 +245,7 @@ def merged(searches: list[Search], root: Array) -> list[Search]:
             for other, at in others
             if abs(search.log_density - other.log_density) < 1
             and (place - at) @ (search.precision + other.precision) @ (place - at) < 1
+            and (search.is_parallel_to(other) or np.linalg.norm(place - at) < 1)
         )
         if leader := next(near, None):
             leader.arrivals += search.arrivals

@@ -10,76 +10,12 @@ from scipy.special import logsumexp
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.importance import TruncatedNormal
-from bih_pymc.probability.sampling.constraints import Constraints
-from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
-from bih_pymc.probability.sampling.modes import Search
+from bih_pymc.probability.sampling.charts import Chart
+from bih_pymc.probability.sampling.integrand import Integrand
 
-_NEWTON_STEPS = 30
-_ON_SURFACE = 1e-7
 _FLATTEST = 1e-3
 """The least curvature, where that of the draws is one."""
 _NORMALISING_DRAWS = 128
-
-
-class Chart:
-    """Coordinates on the surface where the equalities hold, with their origin at a mode.
-
-    A point of the tangent plane is carried onto the surface along the normals at the mode.
-    Densities are by the surface's measure in the coarea formula, which makes an integral the
-    density of the slacks at zero.
-    """
-
-    def __init__(self, integrand: Integrand, constraints: Constraints, mode: Search) -> None:
-        self._constraints, self._root, self.mode = constraints, integrand.root, mode
-        ties, size = constraints.ties, len(mode.point)
-        self._lengths = np.linalg.norm(mode.jacobian[:ties], axis=1)
-        self._normals = (mode.jacobian[:ties] / self._lengths[:, None]).T
-        if not np.isfinite(self._normals).all():
-            raise UnsuitedError
-        self.tangents = null_space(self._normals.T, 1e-6) if ties else np.eye(size)
-        if self.tangents.shape[1] != size - ties:
-            raise UnsuitedError
-        frame = self._root @ np.hstack([self.tangents, self._normals])
-        self._inverse = np.linalg.inv(frame)
-        self._log_volume = np.linalg.slogdet(frame)[1] - constraints.log_unit
-        rows = mode.jacobian[ties:] @ self.tangents
-        lengths = np.linalg.norm(rows, axis=1)
-        varies = lengths > 1e-7 * np.linalg.norm(mode.jacobian[ties:], axis=1)
-        self.rows = rows[varies] / lengths[varies, None]
-        self.offsets = mode.slacks[ties:][varies] / lengths[varies]
-        """The inequalities are about `rows @ coordinates + offsets > 0`."""
-
-    def points(self, coordinates: Array) -> Array:
-        """Return the points at some coordinates; NaN where Newton's method finds none."""
-        points = self.mode.point + coordinates @ (self._root @ self.tangents).T
-        ties, waiting = self._constraints.ties, np.arange(len(points))
-        for _ in range(_NEWTON_STEPS if ties else 0):
-            misses = self._constraints.slacks(points[waiting])[:, :ties] / self._lengths
-            is_off = ~(np.abs(misses).max(axis=1) < _ON_SURFACE)
-            waiting, misses = waiting[is_off], misses[is_off]
-            if not len(waiting):
-                return points
-            slopes = self._constraints.jacobian(points[waiting])[:, :ties] @ self._normals
-            slopes /= self._lengths[:, None]
-            slopes[~(np.abs(np.linalg.slogdet(slopes)[1]) < 600)] = np.eye(ties)
-            steps = np.linalg.solve(slopes, misses[..., None])[..., 0].clip(-20, 20)
-            points[waiting] -= steps @ (self._root @ self._normals).T
-        points[waiting if ties else []] = np.nan
-        return points
-
-    def located(self, points: Array, jacobians: Array) -> tuple[Array, Array]:
-        """Return the coordinates of points on the surface, and the log of what a density gains there.
-
-        `jacobians` are those of the equalities. The gain is nil where the chart holds another point.
-        """
-        coordinates, heights = np.hsplit(
-            (points - self.mode.point) @ self._inverse.T, [self.tangents.shape[1]]
-        )
-        log_gains = np.linalg.slogdet(jacobians @ self._normals)[1] - self._log_volume
-        if (bent := np.flatnonzero(np.abs(heights).max(axis=1, initial=0) > 1e-3)).size:
-            gaps = (self.points(coordinates[bent]) - points[bent]) @ self._inverse.T
-            log_gains[bent[~(np.abs(gaps).max(axis=1) < 1e-3)]] = -np.inf
-        return coordinates, np.nan_to_num(log_gains, nan=-np.inf, neginf=-np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,12 +26,16 @@ class Component:
     mean: Array
     root: Array
     is_truncated: bool = True
+    margins: Array | float = 0.0
+    """By how much the truncation is looser than the chart's planes."""
 
     @cached_property
     def _standard(self) -> TruncatedNormal:
         kept = slice(None if self.is_truncated else 0)
         rows = self.chart.rows[kept]
-        return TruncatedNormal(rows @ self.root, -self.chart.offsets[kept] - rows @ self.mean)
+        return TruncatedNormal(
+            rows @ self.root, -(self.chart.offsets + self.margins)[kept] - rows @ self.mean
+        )
 
     @cached_property
     def log_mass(self) -> float:
@@ -114,9 +54,8 @@ class Component:
         constant = np.linalg.slogdet(self.root)[1] + len(self.mean) * math.log(2 * math.pi) / 2
         logs = -np.einsum("ij,ij->i", z, z) / 2 - constant - self.log_mass
         if self.is_truncated:
-            logs[
-                (coordinates @ self.chart.rows.T + self.chart.offsets < -1e-9).any(axis=1)
-            ] = -np.inf
+            slacks = coordinates @ self.chart.rows.T + self.chart.offsets + self.margins
+            logs[(slacks < -1e-9).any(axis=1)] = -np.inf
         return np.asarray(logs)
 
     def widened(self, factor: float) -> "Component":
@@ -142,10 +81,9 @@ def laplace(integrand: Integrand, chart: Chart) -> tuple[Component, float]:
     centre = np.linalg.solve(root, component.mean)
     log_volume = np.linalg.slogdet(root)[1] + len(root) * math.log(2 * math.pi) / 2
     log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties])[1][0]
-    return (
-        component,
-        mode.log_density + centre @ centre / 2 + component.log_mass + log_volume - log_gain,
-    )
+    # Away from a true mode, a flat expansion would promise any mass.
+    log_share = min(centre @ centre / 2 + component.log_mass, 1.0)
+    return component, mode.log_density + log_share + log_volume - log_gain
 
 
 def _definite(precision: Array, active: Array) -> Array:

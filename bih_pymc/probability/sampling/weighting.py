@@ -9,8 +9,10 @@ from scipy.special import logsumexp
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.estimate import Effort, Estimate, Route
+from bih_pymc.mass.stages import resampled
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.mixture import Mixture
+from bih_pymc.probability.sampling.walks import walked
 
 _MOST_LESSONS = 5
 _HEAVIEST = 0.6
@@ -18,6 +20,7 @@ _HEAVIEST = 0.6
 _LARGEST = 0.05
 """The share of the sum that one weight may have."""
 _ROUGHEST = 0.12
+_MOST_PROBES, _UNCHARTED = 400, 0.01
 _MOST_POINTS = 400_000
 
 
@@ -124,21 +127,37 @@ class Integral:
                 more = int(min(max(lacking, budget.first / 3), 3 * sample.size, affordable))
                 self._sample = sample + self.drawn(more, effort.rng)[0]
 
-    def covering(self, draws: Array, effort: Effort) -> Estimate:
+    def covering(self, draws: Array, effort: Effort, is_doubtful: bool = False) -> Estimate:
         """Return the estimate once the mixture reaches some draws from the density within the event.
 
         A draw that outweighs all of the mixture's own shows mass that those could not have seen.
+        If the density `is_doubtful`, or a boundary is curved, random walks add to the draws.
         """
+        is_doubtful = is_doubtful or self.mixture.is_curved
         for _ in range(_MOST_LESSONS):
             estimate = self.estimate(effort)
-            if not len(draws) or estimate == self._covering:
+            if estimate == self._covering:
                 return estimate
-            excess = self.unseen(draws, effort.rng)
-            if (excess > 1).sum() <= 1 + len(draws) * effort.aim / 4:
+            witnesses = np.vstack([draws, self._probes(is_doubtful, effort.rng)])
+            excess = self.unseen(witnesses, effort.rng) if len(witnesses) else np.empty(0)
+            if (excess > 1).sum() <= 1 + len(witnesses) * effort.aim / 4:
                 self._covering = estimate
                 return estimate
-            self._learn(draws, np.zeros(len(draws)), excess.clip(max=10))
+            self._learn(witnesses, np.zeros(len(witnesses)), excess.clip(max=10))
         raise UnsuitedError
+
+    def _probes(self, is_doubtful: bool, rng: np.random.Generator) -> Array:
+        """Return where walks from the sample end. Give up if a surface bends out of its charts' reach."""
+        sample, mixture = self._sample, self.mixture
+        assert sample is not None
+        count = min(_MOST_PROBES, self._budget.first // 3)
+        points = sample.points[resampled(sample.log_weights[None], rng, count)]
+        if mixture.uncharted(points) > _UNCHARTED:
+            raise UnsuitedError
+        if not is_doubtful:
+            return points[:0]
+        chart = mixture.components[int(mixture.shares.argmax())].chart
+        return walked(self._integrand, mixture.constraints, chart, points, rng)
 
     def _learn(self, points: Array, log_weights: Array, blame: Array) -> None:
         """Fit the mixture to weighted points, and forget those that were drawn from the old one."""
