@@ -28,6 +28,8 @@ def _steps(view: View, terms: Sequence[TensorVariable]) -> list[_Step]:
     sources: dict[Variable, set[Variable]] = {each: {each} for each in view.model.free_RVs}
     steps = []
     for node in toposort(terms):
+        if does(node, scalar.EQ):
+            continue  # It is false almost everywhere, as in Bambi's guards against rounding.
         inputs = [sources.get(each, set()) for each in node.inputs]
         if isinstance(node.op, RNGConsumerOp) or (
             any(inputs) and not isinstance(node.op, Shape | Shape_i)

@@ -48,9 +48,8 @@ class Chart:
         That is exact for `exp(a) > exp(b)`, where the expansion at the mode itself would not be.
         """
         mode = self.mode
-        columns, slacks, slopes = (
-            x[mode.ties :] for x in (mode.columns, mode.slacks, mode.jacobian)
-        )
+        columns = mode.columns[mode.ties :]
+        slacks, slopes = mode.slacks[mode.ties :], mode.jacobian[mode.ties :]
         feet = np.zeros((len(columns), self.tangents.shape[1]))
         for left in reversed(range(_NEWTON_STEPS)):
             rows = slopes @ self.tangents

@@ -82,7 +82,7 @@ def laplace(integrand: Integrand, chart: Chart) -> tuple[Component, float]:
     log_volume = np.linalg.slogdet(root)[1] + len(root) * math.log(2 * math.pi) / 2
     log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties])[1][0]
     # Away from a true mode, a flat expansion would promise any mass.
-    log_share = min(centre @ centre / 2 + component.log_mass, 1.0)
+    log_share = min(float(centre @ centre) / 2 + component.log_mass, 1.0)
     return component, mode.log_density + log_share + log_volume - log_gain
 
 
