@@ -1,9 +1,12 @@
 """Comparisons in units of the Monte Carlo error."""
 
 import numpy as np
+import pytest
 
 import bih_pymc as bih
 from bih_pymc.probability.draws import effective_size
+
+SEEDS = [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 10))]
 
 
 def first(model, hypotheses, **options):

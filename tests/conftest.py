@@ -2,6 +2,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import bih_pymc as bih
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
 from tests import examples
 
 settings.register_profile(
@@ -23,3 +25,13 @@ def amnesia():
 @pytest.fixture
 def scores():
     return examples.scores()
+
+
+@pytest.fixture
+def only_stages(monkeypatch):
+    """Make importance sampling give up, which leaves sequential Monte Carlo."""
+
+    def give_up(*_):
+        raise UnsuitedError
+
+    monkeypatch.setattr(Integrator, "evidence", give_up)

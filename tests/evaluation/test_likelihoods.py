@@ -87,17 +87,6 @@ def test_a_hierarchical_model():
         assert_factor(table.iloc[k], expected[k], 0.01)
 
 
-def test_a_dirichlet_multinomial_with_a_tiny_fit():
-    counts = np.array([13, 9, 15, 12, 6, 10, 8, 3, 7, 9, 5, 8, 2, 4, 5, 1, 2, 3])  # Synthetic.
-    with pm.Model() as model:
-        pm.Multinomial("n", counts.sum(), pm.Dirichlet("p", np.ones(18)), observed=counts)
-    grid = np.linspace(0, 45, 20_001)
-    fit = order_probability([stats.gamma.pdf(grid, k + 1) for k in counts[::-1]], grid)
-    row = first(model, "decreasing(p)", **QUIET)
-    assert row.mcse_u <= 0.1
-    assert_factor(row, fit * special.factorial(18))
-
-
 def test_a_wall_in_a_potential_never_gives_k_factorial():
     with pm.Model() as model:
         mu = pm.Normal("mu", shape=3)

@@ -7,7 +7,7 @@ from scipy import special
 import bih_pymc as bih
 from bih_pymc.graphs.batches import Batched
 from tests import examples
-from tests.checks import assert_agree, assert_factor, assert_same_draws, first
+from tests.checks import SEEDS, assert_agree, assert_factor, assert_same_draws, assert_share, first
 from tests.models import tree
 
 FEW = examples.answers([[0.2, 0.3, 0.2], [0.8, 0.6, 0.9]], [1, 1], 12).astype(float)
@@ -195,3 +195,26 @@ def test_an_extended_model_takes_nuts_and_still_ignores_the_labels():
     with model:
         pm.Normal("other", pm.Normal("level"), observed=0.3)
     assert_agree(bih.evaluate(model, ORDER, random_seed=1, progressbar=False), plain)
+
+
+def three_blocks():
+    """Three equal classes, each good at its own three items; the data have that symmetry exactly."""
+    scores = np.random.default_rng(1).random((200, 9)) < np.repeat([0.8, 0.2, 0.2], 3)
+    rows = np.vstack([np.roll(scores, 3 * k, axis=1) for k in range(3)])
+    return bih.latent_class(pd.DataFrame(rows.astype(int), columns=list("abcdefghi")), 2)
+
+
+FIRST_BLOCK = "p[1, a] > p[2, a] & p[1, d] < p[2, d] & p[1, g] < p[2, g]"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_two_classes_can_split_three_in_three_ways(seed):
+    row = first(three_blocks(), FIRST_BLOCK, random_seed=seed)
+    assert row.log_fit == pytest.approx(-np.log(3), abs=4 * row.mcse_u)
+
+
+@pytest.mark.slow
+def test_draws_visit_each_of_those_ways():
+    p = bih.sample(three_blocks(), random_seed=1).posterior.p.to_numpy()
+    apart = p[..., 0, ::3] - p[..., 1, ::3]
+    assert_share(apart[..., 1] * apart[..., 2] > 0, 1 / 3, draws=2000)

@@ -58,3 +58,28 @@ def test_axes_are_matched_by_their_names():
     posterior = tree(model, posterior={"u": draws}).posterior.to_dataset()
     idata = xr.DataTree.from_dict({"posterior": posterior.transpose(..., "column", "row")})
     assert_factor(first(model, "u[1, 2] > u[2, 1]", idata=idata), 2 * special.ndtr(0.75))
+
+
+def imputing(sd):
+    with pm.Model() as model:
+        b = pm.Normal("b", 0, sd)
+        pm.Poisson("y", pm.math.exp(b), observed=np.ma.masked_less([2, 1, 3, 2, 0, 2, 1, -1], 0))
+    return model
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Data in y contains missing values")
+@pytest.mark.parametrize("seed", range(10))
+def test_the_recorded_density_shows_a_changed_prior_beside_an_imputed_count(seed):
+    idata = pm.sample(model=imputing(10), chains=4, cores=1, random_seed=seed, quiet=True)
+    assert bih.evaluate(imputing(10), "b > 0", idata=idata).idata is idata
+    assert bih.evaluate(imputing(10), "b > 0", idata=idata.isel(draw=slice(None, None, 2))).idata
+    for sd in (0.55, 2):
+        with pytest.raises(bih.ModelError, match="log density differs"):
+            bih.evaluate(imputing(sd), "b > 0", idata=idata)
+
+
+def test_a_shift_of_a_quarter_of_an_sd_shows_without_a_recorded_density():
+    _, idata = normal_means([0.2, 0.1])
+    with pytest.raises(bih.ModelError, match="another density"):
+        bih.evaluate(normal_means([0.2, 0.1], prior=(2.5, 1))[0], "a > b", idata=idata)

@@ -1,0 +1,46 @@
+"""The builders' own density under Student-t errors, against that of their PyMC model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bih_pymc as bih
+from bih_pymc.families.family import stamp_of
+from bih_pymc.graphs.batches import Batched
+from tests.checks import assert_agree
+
+RNG = np.random.default_rng(1)
+DATA = pd.DataFrame({"g": np.repeat(list("abc"), 15), "x": RNG.normal(size=45)})
+DATA["y"] = np.repeat([0, 0.5, 1.5], 15) + DATA.x + RNG.standard_t(3, 45)
+MODELS = {
+    "pooled": lambda: bih.anova("y ~ g + x", DATA, errors="t"),
+    "unequal": lambda: bih.anova("y ~ g", DATA, errors="t", equal_var=False),
+    "regression": lambda: bih.regression("y ~ g * x", DATA, errors="t"),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_density_and_its_gradient_are_the_model_s(name):
+    model = MODELS[name]()
+    stamp = stamp_of(model)
+    density = stamp.family.density(stamp.used)
+    points = density.start(np.random.default_rng(1), 5)
+    arrays = stamp.family.parameters.split(points)
+    given = {model.rvs_to_values[model[name]]: values for name, values in arrays.items()}
+    expected, gradients = Batched(
+        list(given), [model.logp(), model.dlogp([model[x] for x in arrays])]
+    )(given, 5)
+    found, slopes = density.density(points, 0 * points)
+    assert found - found[0] == pytest.approx(expected - expected[0])
+    assert slopes == pytest.approx(gradients)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pooled", "unequal"])
+def test_the_answer_without_chains_is_that_with_them(name):
+    text, options = "a < b < c; a = b < c; a > c", {"random_seed": 1, "progressbar": False}
+    quick = bih.evaluate(MODELS[name](), text, **options)
+    assert "chains" not in " ".join(quick.table.method)
+    chains = bih.evaluate(MODELS[name](), text, sample_kwargs={"tune": 1000}, **options)
+    assert_agree(quick, chains)
+    assert_agree(quick, bih.evaluate(MODELS[name](), text, idata=quick.idata, **options))
