@@ -5,16 +5,19 @@ from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from scipy import integrate, signal, special, stats
 
 import bih_pymc as bih
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
 from calibration.check import Check, Verdict
 from calibration.worlds import Rng
 from tests import examples
-from tests.models import normal_means, tree
+from tests.models import gamma_poisson, normal_means, tree
 
 type Case = tuple[Any, str, float, dict[str, Any]]
 """A model, a hypothesis, its true Bayes factor against Hu, and options for `evaluate`."""
@@ -98,6 +101,12 @@ def _missed(model: Any, text: str, truth: float, options: dict[str, Any], rng: R
     return np.array((row.log_bf_u - math.log(truth)) / row.mcse_u)
 
 
+def staged(mean: float, text: str, rng: Rng) -> np.ndarray:
+    """Do as `with_chains` does, where importance sampling has given up."""
+    with mock.patch.object(Integrator, "evidence", side_effect=UnsuitedError):
+        return with_chains(mean, text, rng)
+
+
 def with_chains(mean: float, text: str, rng: Rng, **options: float) -> np.ndarray:
     """Do the same for a user's normal mean, with chains whose autocorrelation is 0.7."""
     model, posterior = normal_means(mean)[0], stats.norm(mean * 100 / 101, 101**-0.5)
@@ -111,8 +120,23 @@ def with_chains(mean: float, text: str, rng: Rng, **options: float) -> np.ndarra
 
 def tempered(rng: Rng) -> np.ndarray:
     """Do the same for the marginal likelihood of two normal means."""
-    found = bih.marginal_likelihood(normal_means([1.0, -2.0])[0], random_seed=rng)
+    with mock.patch.object(Integrator, "evidence", side_effect=UnsuitedError):
+        found = bih.marginal_likelihood(normal_means([1.0, -2.0])[0], random_seed=rng)
     return np.array((found.log_value - stats.norm.logpdf([1, -2], 0, 1.01**0.5).sum()) / found.mcse)
+
+
+def skewed_effects(rng: Rng) -> np.ndarray:
+    """Do the same for the rate of a hundred gamma effects, which are integrated out."""
+    model, idata, rate = gamma_poisson(100)
+    return _missed(model, "rate = 1.8", math.exp(rate.log_factor("=", 1.8)), {"idata": idata}, rng)
+
+
+def judge_bound(misses: np.ndarray) -> Verdict:
+    """Judge errors that may be too large, also with the results moved by two of them."""
+    shares = [np.mean(np.abs(misses + shift) < 2) for shift in (0, 2)]
+    error = math.sqrt(COVERED * (1 - COVERED) / len(misses))
+    worst, planted = (float(max(COVERED - share, 0) / error) for share in shares)
+    return Verdict(worst, planted, (f"{shares[0]:.1%}", f"{misses.mean():.2f}"))
 
 
 def judge(misses: np.ndarray) -> Verdict:
@@ -134,7 +158,9 @@ CHECKS = [
     Check("counted chains, latent classes", partial(missed, few_answers), judge, 300, 20),
     Check("averaged over variances", partial(missed, paired), judge, 1000, 100),
     Check("averaged over unequal variances", partial(missed, far_range), judge, 1000, 100),
-    Check("staged sampling, a tail", partial(with_chains, -0.6, "a > 0"), judge, 300, 20),
-    Check("staged sampling, an equality", partial(with_chains, 0.3, "a = 0"), judge, 300, 20),
-    Check("marginal likelihood", tempered, judge, 300, 20),
+    Check("staged sampling, a tail", partial(staged, -0.6, "a > 0"), judge, 300, 20),
+    Check("staged sampling, an equality", partial(staged, 0.3, "a = 0"), judge, 300, 20),
+    Check("marginal likelihood, staged", tempered, judge, 300, 20),
+    Check("around modes, a tail", partial(with_chains, -0.6, "a > 0"), judge_bound, 300, 20),
+    Check("around modes, with effects", skewed_effects, judge_bound, 100, 10),
 ]

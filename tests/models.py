@@ -3,8 +3,10 @@
 import numpy as np
 import pymc as pm
 import xarray as xr
+from scipy import special, stats
 
 from bih_pymc.graphs.trees import dataset
+from calibration.integrals import Scalar
 
 INTERPRETED = {"mode": "FAST_COMPILE"}
 """Spares the quick tests PyTensor's compiler."""
@@ -48,3 +50,45 @@ def order_probability(densities, grid):
     for density in densities:
         below = cumulative_simpson(density / simpson(density, x=grid) * below, x=grid, initial=0)
     return below[-1]
+
+
+def gamma_poisson(count):
+    """Conjugate effects that are far from normal, with exact draws and the posterior of their rate."""
+    rng, grid = np.random.default_rng(1), np.linspace(0.2, 4, 20_001)
+    y = rng.poisson(rng.gamma(2, 1, count))
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("level", 2, pm.Exponential("rate", 1), shape=count), observed=y)
+
+    def log_likelihood(rate):
+        return 2 * count * np.log(rate) - (2 * count + y.sum()) * np.log1p(rate)
+
+    rate = rng.choice(grid, 4000, p=special.softmax(log_likelihood(grid) - grid))
+    draws = {"rate": rate, "level": rng.gamma(2 + y, 1 / (1 + rate[:, None]))}
+    return model, tree(model, posterior=draws), Scalar(stats.expon(), log_likelihood, 1, 0.05)
+
+
+def meta_analysis(y, error, seed=1):
+    """A centred hierarchy, with exact draws and the posterior of its scale."""
+    count = len(y)
+    with pm.Model() as model:
+        theta = pm.Normal("theta", pm.Normal("mu", 0, 2), pm.HalfNormal("tau", 1), shape=count)
+        pm.Normal("y", theta, error, observed=y)
+
+    def log_likelihood(tau):
+        variance = tau**2 + error**2
+        within = (count - 1) * np.log(variance) + count * y.var() / variance
+        return stats.norm.logpdf(y.mean(), 0, np.sqrt(4 + variance / count)) - within / 2
+
+    rng, grid = np.random.default_rng(seed), np.linspace(0, 5, 20_001)[1:]
+    tau = rng.choice(grid, 4000, p=special.softmax(log_likelihood(grid) - grid**2 / 2))
+    precision = count / (tau**2 + error**2)
+    mu = rng.normal(y.mean() * precision / (precision + 0.25), (precision + 0.25) ** -0.5)
+    kept = (tau**2 / (tau**2 + error**2))[:, None]
+    theta = rng.normal(kept * y + (1 - kept) * mu[:, None], error * kept**0.5)
+    idata = tree(model, posterior={"mu": mu, "tau": tau, "theta": theta})
+    return model, idata, Scalar(stats.halfnorm(), log_likelihood, 1.0, 0.3)
+
+
+def studies(count, sd):
+    y = stats.norm.ppf((np.arange(count) + 0.5) / count)
+    return 0.5 + sd * y / y.std()

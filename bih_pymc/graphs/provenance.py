@@ -1,11 +1,11 @@
 """Check that the user's chains were drawn from the model as it now stands."""
 
 import math
-from itertools import combinations
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import NDArray
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
@@ -15,12 +15,10 @@ from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.statistics import sampler_statistics
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.stages import evenly
 from bih_pymc.probability.draws import effective_size
 
 _CHECKED_DRAWS = 7
-_OTHER_STEPS = {"accept", "accepted", "nstep_in", "p_jump", OTHER_STEP}
-"""Statistics of samplers that move after NUTS has recorded the log density."""
-_MOST_LAGGING = 6
 _MOVED_DRAWS = 4_000
 _MOST_FLOW = 6.0
 """In standard errors."""
@@ -56,49 +54,49 @@ def _require_same(stored: xr.DataArray, model: pm.Model, values: Variable) -> No
 
 
 def recorded_density(chains: Chains) -> Array | None:
-    """Return the sampler's log density of each draw, if it can be told at which point it was taken."""
+    """Return the sampler's log density of each draw. PyMC leaves it at zero unless NUTS steps last."""
+    values = _recorded(chains, "lp", "logp", "model_logp")
+    return values if values is not None and values.any() else None
+
+
+def _recorded(chains: Chains, *names: str) -> Array | None:
     stats = sampler_statistics(chains.idata)
-    recorded = next((stats[name] for name in ("lp", "logp", "model_logp") if name in stats), [])
-    if len(recorded) != 1 or recorded[0].ndim != 2 or not _lagging(chains):
+    recorded = next((stats[name] for name in names if name in stats), [])
+    if len(recorded) != 1 or recorded[0].ndim != 2:
         return None
     values = recorded[0].transpose("chain", "draw").to_numpy()
-    return values if values.shape == chains.shape and chains.shape[1] > 1 else None
-
-
-def _lagging(chains: Chains) -> list[tuple[Variable, ...]]:
-    """Return the sets of variables that other step methods may have moved after it was taken."""
-    variables, stats = chains.view.model.free_RVs, sampler_statistics(chains.idata)
-    discrete = [each for each in variables if not each.dtype.startswith("float")]
-    if not discrete and _OTHER_STEPS.isdisjoint(stats):
-        return [()]
-    if len(variables) > _MOST_LAGGING:
-        if not discrete or not {"nstep_in", OTHER_STEP}.isdisjoint(stats):
-            return []
-        variables = discrete
-    is_thinned = (np.diff(chains.idata.posterior["draw"]) != 1).any()
-    sizes = () if is_thinned or len(variables) > _MOST_LAGGING else range(len(variables) + 1)
-    return [some for size in sizes for some in combinations(variables, size)]
+    return values.ravel() if values.shape == chains.shape else None
 
 
 def require_same_density(chains: Chains, recorded: Array) -> None:
     """Refuse chains whose recorded log density is not the model's, up to a constant."""
-    model, lagging = chains.view.model, _lagging(chains)
-    later = np.arange(recorded.size).reshape(recorded.shape)[:, 1:].ravel()
-    chosen = later[np.linspace(0, later.size - 1, _CHECKED_DRAWS).astype(int)]
-    draws = {
-        variable: np.concatenate([values[chosen - (variable in some)] for some in lagging])
-        for variable, values in chains.draws.items()
-    }
-    run, size = Batched.few if len(lagging) == 1 else Batched.__call__, len(lagging) * len(chosen)
-    points = run(to_sampler_scale(chains.view, model.free_RVs), draws, size)
+    model = chains.view.model
+    chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
+    draws = {variable: values[chosen] for variable, values in chains.draws.items()}
+    points = to_sampler_scale(chains.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
     inputs = dict(zip(model.value_vars, points, strict=True))
-    logp = run(Batched(model.value_vars, [model.logp()]), inputs, size)[0].reshape(len(lagging), -1)
-    with np.errstate(invalid="ignore"):
-        # Some samplers record the energy, which has the opposite sign.
-        gaps = np.vstack([logp - recorded.flat[chosen], logp + recorded.flat[chosen]])
-        spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
-    if not (spreads <= 1e-3 + 1e-6 * np.abs(recorded.flat[chosen]).max()).any():
+    (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
+    # Some samplers record the energy, which has the opposite sign.
+    gaps = logp + np.array([[-1], [1]]) * recorded[chosen]
+    spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
+    if spreads.min() > 1e-3 + 1e-6 * np.abs(logp).max():
         raise foreign("their log density differs from the model's")
+
+
+def _require_same_energy(chains: Chains, chosen: NDArray[np.intp], logp: Array, size: int) -> None:
+    """Check chains in which NUTS moved all `size` continuous values, and other steps the discrete ones.
+
+    The energy that NUTS records, plus the log density, is kinetic: on average a half for each value.
+    """
+    stats, energy = sampler_statistics(chains.idata), _recorded(chains, "energy")
+    others = sum(x.size for x in stats.get("accept", ())) / math.prod(chains.shape)
+    is_usual = {"nstep_in", OTHER_STEP}.isdisjoint(stats) and others <= len(
+        chains.view.model.discrete_value_vars
+    )
+    if energy is not None and is_usual and chains.view.model.discrete_value_vars:
+        excess = energy[chosen] + logp - size / 2
+        if abs(excess.mean()) > _MOST_FLOW * excess.std() / effective_size(excess[None]) ** 0.5:
+            raise foreign("their log density differs from the model's")
 
 
 def require_balance(chains: Chains) -> None:
@@ -109,7 +107,9 @@ def require_balance(chains: Chains) -> None:
     """
     model, rng, total = chains.view.model, np.random.default_rng(0), math.prod(chains.shape)
     size = min(total, _MOVED_DRAWS)
-    points = to_sampler_scale(chains.view, model.free_RVs)(chains.spread(rng, size), size)
+    chosen = evenly(total, size, rng)
+    draws = {variable: values[chosen] for variable, values in chains.draws.items()}
+    points = to_sampler_scale(chains.view, model.free_RVs)(draws, size)
     here = dict(zip(model.value_vars, points, strict=True))
     if not (free := model.continuous_value_vars):
         return
@@ -127,6 +127,7 @@ def require_balance(chains: Chains) -> None:
         )
         if np.isfinite(before[:, 0]).mean() < 0.9:
             raise foreign("the model rules some of their draws out")
+        _require_same_energy(chains, chosen, before[:, 0], before.shape[1] - 1)
         low, middle, high = np.nanquantile(before, [0.16, 0.5, 0.84], axis=0)
         start, *ends = (np.tanh((x - middle) / (high - low)) for x in (before, *moved))
         accepted = (np.exp(np.minimum(after[:, :1] - before[:, :1], 0)) for after in moved)

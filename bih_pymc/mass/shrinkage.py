@@ -102,8 +102,10 @@ class Shrunken:
         reach = weights.size
         while wanted.any():
             stride = math.ceil(math.sqrt(wanted.sum() / _AT_ONCE))
-            wanted &= ~(np.indices(wanted.shape) % stride).any(axis=0)
-            more = np.flatnonzero(wanted)
+            # The coarse grid goes through a wanted pair, since it could miss a thin band of them.
+            pairs = np.argwhere(wanted)
+            is_on_grid = ~((pairs - pairs[weights[wanted].argmax()]) % stride).any(axis=1)
+            more = np.flatnonzero(wanted)[is_on_grid]
             own = integrand(
                 self._members(more), Budget(softmax(weights.flat[more]), 2048, effort.rng)
             )

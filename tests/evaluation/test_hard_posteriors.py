@@ -12,7 +12,7 @@ import bih_pymc as bih
 from calibration.integrals import Scalar
 from tests.checks import SEEDS, assert_factor, assert_share, first
 from tests.examples import standard
-from tests.models import normal_means, tree
+from tests.models import meta_analysis, normal_means, studies, tree
 
 LIGHT = Scalar(stats.norm(0, 10), stats.norm(0, 0.5).logpdf, 0, 0.5)
 HEAVY = Scalar(stats.norm(0, 10), stats.t(6, 0, 0.15).logpdf, 0, 0.15)
@@ -183,33 +183,6 @@ def test_the_quadrature_behind_the_hard_problems_is_exact():
         for low in (4, 0)
     )
     assert HEAVY.log_fit(low=4) == pytest.approx(np.log(tail / whole / 2), abs=1e-5)
-
-
-def meta_analysis(y, error, seed=1):
-    """A centred hierarchy, with exact draws and the posterior of its scale."""
-    count = len(y)
-    with pm.Model() as model:
-        theta = pm.Normal("theta", pm.Normal("mu", 0, 2), pm.HalfNormal("tau", 1), shape=count)
-        pm.Normal("y", theta, error, observed=y)
-
-    def log_likelihood(tau):
-        variance = tau**2 + error**2
-        within = (count - 1) * np.log(variance) + count * y.var() / variance
-        return stats.norm.logpdf(y.mean(), 0, np.sqrt(4 + variance / count)) - within / 2
-
-    rng, grid = np.random.default_rng(seed), np.linspace(0, 5, 20_001)[1:]
-    tau = rng.choice(grid, 4000, p=special.softmax(log_likelihood(grid) - grid**2 / 2))
-    precision = count / (tau**2 + error**2)
-    mu = rng.normal(y.mean() * precision / (precision + 0.25), (precision + 0.25) ** -0.5)
-    kept = (tau**2 / (tau**2 + error**2))[:, None]
-    theta = rng.normal(kept * y + (1 - kept) * mu[:, None], error * kept**0.5)
-    idata = tree(model, posterior={"mu": mu, "tau": tau, "theta": theta})
-    return model, idata, Scalar(stats.halfnorm(), log_likelihood, 1.0, 0.3)
-
-
-def studies(count, sd):
-    y = stats.norm.ppf((np.arange(count) + 0.5) / count)
-    return 0.5 + sd * y / y.std()
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -282,3 +282,13 @@ def test_merged_groups_are_recognised_however_they_are_written(amnesia):
     texts += "; amn = pat = sim; amn = pat & amn + pat = 2*sim"
     logs = bih.evaluate(amnesia, texts, prior=bih.priors.TestStatistic()).table.log_bf_u
     assert logs[["H2", "H4"]].tolist() == pytest.approx(logs[["H1", "H3"]].tolist())
+
+
+def test_the_intrinsic_prior_serves_very_large_groups():
+    """Far beyond the prior's reach, an order that the data bear out has its ceiling."""
+    table = pd.DataFrame({"mean": [0, 1, 2, 3], "sd": 1.0, "n": 100_000}, list("abcd"))
+    result = bih.evaluate(
+        bih.anova_from_stats(table), "a < b < c < d; a = b < c < d", prior=bih.priors.Intrinsic()
+    )
+    assert result.table.bf_u["H1"] == pytest.approx(24, rel=1e-3)
+    assert result.table.log_bf_u["H2"] == pytest.approx(-200_000 * np.log(1.125), rel=1e-2)

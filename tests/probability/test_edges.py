@@ -7,8 +7,7 @@ from scipy import stats
 
 import bih_pymc as bih
 from tests.checks import SEEDS, assert_factor, assert_same_draws, first
-from tests.evaluation.test_hard_posteriors import meta_analysis, studies
-from tests.models import poisson_rates, tree
+from tests.models import meta_analysis, poisson_rates, studies, tree
 
 
 def positive_mean(seed=1):

@@ -51,7 +51,7 @@ class Integrator:
         each_second, size = _SECOND / self.target.work, len(self._survey.integrand.root)
         needed = max(_FIT, 5 * each_second)
         if self._survey.is_nested:
-            return Budget(200 + 10 * size, each_second / 8, needed)
+            return Budget(200 + 10 * size, each_second / 8, 2 * needed)
         return Budget(1000 + 50 * size, max(_FIT / 2, each_second), needed)
 
     @cached_property
