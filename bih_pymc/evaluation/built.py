@@ -12,7 +12,7 @@ import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Analysis, Request
-from bih_pymc.evaluation.general import General
+from bih_pymc.evaluation.general import General, sampled_update
 from bih_pymc.families.family import Family, Naming, Stamp, stamp_of
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws, stored_values
 from bih_pymc.graphs.editing import with_priors
@@ -24,7 +24,7 @@ from bih_pymc.graphs.widening import reweighted
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.mass.estimate import Route
-from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT, Prior, Resolution, Update
+from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.sampling.builders import LogDensity, integrator_of, weighed_draws
 
@@ -115,11 +115,7 @@ class Built:
                 "This prior weighs an equality only in the builder's model as it was built."
             )
         density = family.density(update.used) if self._is_as_built(request) else None
-        if (
-            density
-            and idata is None
-            and (weighed := self._weighed(density, hypotheses, update, request.sampler))
-        ):
+        if idata is None and (weighed := self._weighed(density, hypotheses, update, request)):
             return replace(weighed, notes=notes)
         model = self.model_under(update.used)
         known = update.prior if all(map(self._knows_prior, hypotheses)) else None
@@ -131,12 +127,7 @@ class Built:
             found.idata.posterior.attrs[_PRIOR] = _digest(update.used)
         prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
         if density and isinstance(posterior, Sampled):
-            values = stored_values(found.idata.posterior, self.parameters, density.positions)
-            draws = np.column_stack([x.ravel() for x in values.values()])
-            posterior = replace(
-                posterior,
-                integrator=cache(partial(integrator_of, density, draws, request.sampler.rng)),
-            )
+            posterior = self._under(density, posterior, found.idata, request.sampler)
         joined = replace(
             found.update, prior=prior, posterior=posterior, used=update.used, notes=update.notes
         )
@@ -149,49 +140,39 @@ class Built:
     def _is_as_built(self, request: Request) -> bool:
         return bool(self._stamp and self._stamp.is_as_built(self.model) and not request.potentials)
 
+    def _under(
+        self, density: LogDensity, posterior: Sampled, idata: Any, sampler: Sampler
+    ) -> Sampled:
+        """Go on from some draws with the family's density, which is quicker than the graph's."""
+        values = stored_values(idata.posterior, self.parameters, density.positions)
+        draws = np.column_stack([chains.ravel() for chains in values.values()])
+        integrator = cache(partial(integrator_of, density, draws, sampler.rng))
+        return replace(posterior, integrator=integrator)
+
     def _weighed(
         self,
-        density: LogDensity,
+        density: LogDensity | None,
         hypotheses: Sequence[Hypothesis],
         update: Update,
-        sampler: Sampler,
+        request: Request,
     ) -> Analysis | None:
         """Do without chains, unless the user has set their options or importance sampling fails."""
-        family = self.family
-        if sampler.options or not all(map(family.covers, hypotheses)):
+        family, sampler = self.family, request.sampler
+        if density is None or sampler.options or not all(map(family.covers, hypotheses)):
             return None
         if (draws := weighed_draws(density, sampler.rng, sampler.chains * sampler.draws)) is None:
             return None
-        by_chain, model = (
-            draws.reshape(sampler.chains, sampler.draws, -1),
-            self.model_under(update.used),
-        )
-        group = dataset(model, family.parameters.split(by_chain)).assign_attrs(
-            {_PRIOR: _digest(update.used)}
-        )
+        draws = draws.reshape(sampler.chains, sampler.draws, -1)
+        model = self.model_under(update.used)
+        group = dataset(model, family.parameters.split(draws))
+        group.attrs[_PRIOR] = _digest(update.used)
         chains = Chains.of_posterior(self.view(model), xr.DataTree.from_dict({"posterior": group}))
-        posterior = Sampled(
-            dict(enumerate(np.moveaxis(by_chain, -1, 0))),
-            cache(partial(integrator_of, density, draws, sampler.rng)),
-            Route.DRAWS,
-        )
-        weighed = Update(
-            update.prior,
-            posterior,
-            update.used,
-            precision=CHAIN_PRECISION,
-            notes=update.notes,
-            refinement=CHAIN_REFINEMENT,
-        )
         idata = with_data(chains, lambda _: ())
-        return Analysis(
-            weighed,
-            self.parameters,
-            family.summary.sample,
-            lambda: model,
-            idata=idata,
-            design=family.description,
-        )
+        counted = Sampled(dict(enumerate(np.moveaxis(draws, -1, 0))), route=Route.DRAWS)
+        posterior = self._under(density, counted, idata, sampler)
+        update = replace(sampled_update(update.prior, posterior, update.used), notes=update.notes)
+        sample, design = family.summary.sample, family.description
+        return Analysis(update, self.parameters, sample, lambda: model, idata=idata, design=design)
 
     def _knows_prior(self, hypothesis: Hypothesis) -> bool:
         """Return whether the family's prior holds, as it does unless a variable was given a value."""

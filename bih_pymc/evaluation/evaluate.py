@@ -66,7 +66,8 @@ def evaluate(
         The best route, or the textbook count of draws.
     precision : float, optional
         The wanted standard error of a log Bayes factor: by default 0.01. A model that needs
-        chains gets 0.02 from importance sampling, and 0.05 from a count or from stages.
+        chains gets 0.02 from importance sampling, and up to 0.05 from a count, from stages or
+        with many random effects.
     random_seed : int or numpy.random.Generator, optional
         One seed gives one answer.
     progressbar : bool

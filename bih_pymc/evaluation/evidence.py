@@ -56,16 +56,12 @@ def _posterior(
     """Start from the prior if the model is a generalised linear one, and else from chains."""
     view, model = source.view, source.view.model
     terms = [*model.basic_RVs, *model.potentials]
-    if request.idata is None and not (
-        may_have_modes(view, terms) or effects_among(view, model.free_RVs, terms)
-    ):
-        density = differentiable(view, model.free_RVs, terms, source.draw, [])
-        return Integrator(
-            _required(density), rng, Layout(may_have_modes=False, has_draws=False)
-        ), None
-    chains = General(view, model).chains(
-        request, PriorDraws(view, source.potentials, source.potentials)
-    )
+    is_plain = not (may_have_modes(view, terms) or effects_among(view, model.free_RVs, terms))
+    if request.idata is None and is_plain:
+        density = _required(differentiable(view, model.free_RVs, terms, source.draw, []))
+        return Integrator(density, rng, Layout(may_have_modes=False, has_draws=False)), None
+    walled = PriorDraws(view, source.potentials, source.potentials)
+    chains = General(view, model).chains(request, walled)
     return _required(chains.integrator([], rng)), chains.idata
 
 

@@ -81,13 +81,7 @@ class General:
             elif relabelled is chains.idata:  # Draws with sorted labels would be out of balance.
                 require_balance(chains)
         posterior = chains.sampled(positions, sampler.rng)
-        update = Update(
-            prior,
-            posterior,
-            view.prior_text,
-            precision=CHAIN_PRECISION,
-            refinement=CHAIN_REFINEMENT,
-        )
+        update = sampled_update(prior, posterior, view.prior_text)
         narrow = (each for each in hypotheses if each.has_equality or range_edges(each))
         widths = view.chosen_priors(sorted({k for each in narrow for k in each.parameters}))
         notes = [str(diagnostics), *widths]
@@ -124,6 +118,11 @@ class General:
         places = self.parameters.locate(hypothesis.parameters).items()
         own = [self.view.remarks.get(name, "") for name, indices in places if len(indices) > 1]
         return [remark for remark in own if remark] or favoured(hypothesis, evidence)
+
+
+def sampled_update(prior: Distribution, posterior: Distribution, used: object) -> Update:
+    """Pair a prior with a posterior that is known by draws, and give that its default precision."""
+    return Update(prior, posterior, used, precision=CHAIN_PRECISION, refinement=CHAIN_REFINEMENT)
 
 
 def favoured(hypothesis: Hypothesis, evidence: Evidence) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from bih_pymc.errors import HypothesisError, ModelError, listed
 from bih_pymc.evaluation.analysis import Analysis, each_apart
 from bih_pymc.evaluation.coherence import reconciled
 from bih_pymc.evaluation.intervals import excluded_equality
+from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
 from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass, Route
@@ -50,11 +52,9 @@ class Scales:
         """Weigh a hypothesis against the unconstrained model."""
         prior, posterior = self.update.prior, self.update.posterior
         if hypothesis.has_equality and isinstance(posterior, Sampled) and self.method == "auto":
-            rng = np.random.default_rng(0)
-            draws = posterior.draw(hypothesis, rng, _PROBES)
-            if lies_beyond(hypothesis, draws) and lies_beyond(
-                hypothesis, prior.draw(hypothesis, rng, _PROBES)
-            ):
+            probes = partial(_probes, hypothesis)
+            draws = probes(posterior)
+            if lies_beyond(hypothesis, draws) and lies_beyond(hypothesis, probes(prior)):
                 return at_edge(self._weighed, hypothesis, draws)
         return self._weighed(hypothesis)
 
@@ -190,6 +190,10 @@ def _complement(union_evidence: Evidence | str, weight: float) -> Row | str:
     if (factor := evidence.against_unconstrained) is None:
         return "it is empty, or too small for any draw to fall in it"
     return Row("none of the hypotheses", evidence, factor, evidence.against_complement, weight)
+
+
+def _probes(hypothesis: Hypothesis, distribution: Distribution) -> Values:
+    return distribution.draw(hypothesis, np.random.default_rng(0), _PROBES)
 
 
 def _everything(weight: float) -> Row:

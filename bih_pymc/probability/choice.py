@@ -87,9 +87,9 @@ def _is_mostly_inside(mass: Mass) -> bool:
 
 def _from_side(small: Estimate, is_complement: bool, counted: Mass) -> Mass:
     small = replace(small, log_value=min(small.log_value, 0.0))
-    return (
-        Mass.beyond(small) if is_complement else Mass(small, counted.outside and small.complement())
-    )
+    if is_complement:
+        return Mass.beyond(small)
+    return Mass(small, counted.outside and small.complement())
 
 
 def _for_odds(mass: Mass, effort: Effort) -> Effort:

@@ -128,18 +128,18 @@ class Marginal:
         self._known = _Normals(*(np.concatenate([a[:1], b, a[1:]])[:most] for a, b in pairs))
 
     def _climb(self, normals: _Normals, rows: NDArray[np.intp], tolerance: float) -> None:
-        """Take conjugate gradient steps, with the factors that there are as preconditioners."""
+        """Take gradient steps, with the factors that there are as preconditioners."""
         pattern, factors = self._pattern, normals.factors[rows]
-        slopes = directions = pattern.whitened(factors, normals.gradients[rows])
+        slopes = pattern.whitened(factors, normals.gradients[rows])
         lengths = np.ones(len(rows))
         for _ in range(_MOST_CHORDS):
             kept = (slopes**2).sum(axis=1) > tolerance
             if not kept.all():
-                rows, factors, slopes = rows[kept], factors[kept], slopes[kept]
-                directions, lengths = directions[kept], lengths[kept]
+                rows, factors = rows[kept], factors[kept]
+                slopes, lengths = slopes[kept], lengths[kept]
             if not len(rows):
                 return
-            tried = normals.modes[rows] + pattern.coloured(factors, lengths[:, None] * directions)
+            tried = normals.modes[rows] + pattern.coloured(factors, lengths[:, None] * slopes)
             heights, gradients = self._at(normals.outer[rows], tried)
             gains = heights > normals.heights[rows] - 1e-9
             moved = rows[gains]
@@ -147,10 +147,10 @@ class Marginal:
             normals.gradients[moved] = gradients[gains]
             later = pattern.whitened(factors, gradients)
             # Barzilai and Borwein's (1988) length makes up for factors of another point.
-            fall = (directions * (slopes - later)).sum(axis=1)
-            best = np.nan_to_num(lengths * (directions**2).sum(axis=1) / fall)
+            fall = (slopes * (slopes - later)).sum(axis=1)
+            best = np.nan_to_num(lengths * (slopes**2).sum(axis=1) / fall)
             lengths = np.where(gains, best.clip(lengths / 4, 4 * lengths), lengths / 4)
-            slopes = directions = np.where(gains[:, None], later, slopes)
+            slopes = np.where(gains[:, None], later, slopes)
 
     def _batches(self, points: Array) -> list[Array]:
         return np.array_split(points, math.ceil(len(points) / self._batch))
