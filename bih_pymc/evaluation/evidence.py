@@ -14,11 +14,12 @@ from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.general import General
 from bih_pymc.graphs.chains import require_whole_data
 from bih_pymc.graphs.density import Density, differentiable
-from bih_pymc.graphs.layout import effects_among, may_have_modes
+from bih_pymc.graphs.layout import effects_among, is_log_concave
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
 from bih_pymc.graphs.view import View
 from bih_pymc.mass.estimate import Effort, Estimate
 from bih_pymc.mass.tempering import tempered
+from bih_pymc.probability.choice import at_least
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.survey import Layout
@@ -40,23 +41,30 @@ def model_evidence(view: View, request: Request, effort: Effort) -> tuple[Estima
         raise ModelError(_WITHOUT_GRADIENT)
     fine = replace(effort.scaled(1 / math.sqrt(2)), refinement=min(_AIM / effort.precision, 1))
     posterior, idata = _posterior(source, request, effort.rng)
-    with suppress(UnsuitedError):
+    found = None
+    try:
         evidence = posterior.evidence(fine)
-        if not _is_normalised(source):
-            prior = _prior(source, potentials)
-            evidence /= prior.integrator(effort.rng, are_draws_independent=True).evidence(fine)
-        return evidence, idata
+    except UnsuitedError as error:
+        found = error.found if _is_normalised(source) else None
+    else:
+        if _is_normalised(source):
+            return evidence, idata
+        with suppress(UnsuitedError):
+            prior = _prior(source, potentials).integrator(effort.rng, are_draws_independent=True)
+            return evidence / prior.evidence(fine), idata
     data = [*model.observed_RVs, *(each for each in model.potentials if each not in potentials)]
-    return tempered(_prior(source, potentials, model.logp(data)[None]), effort), idata
+    return at_least(
+        tempered(_prior(source, potentials, model.logp(data)[None]), effort), found
+    ), idata
 
 
 def _posterior(
     source: PriorDraws, request: Request, rng: np.random.Generator
 ) -> tuple[Integrator, Any]:
-    """Start from the prior if the model is a generalised linear one, and else from chains."""
+    """Start from the prior if the model has one mode and no effects, and else from chains."""
     view, model = source.view, source.view.model
     terms = [*model.basic_RVs, *model.potentials]
-    is_plain = not (may_have_modes(view, terms) or effects_among(view, model.free_RVs, terms))
+    is_plain = is_log_concave(view, terms) and not effects_among(view, model.free_RVs, terms)
     if request.idata is None and is_plain:
         density = _required(differentiable(view, model.free_RVs, terms, source.draw, []))
         return Integrator(density, rng, Layout(may_have_modes=False, has_draws=False)), None

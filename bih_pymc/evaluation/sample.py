@@ -18,7 +18,7 @@ from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.diagnostics import Diagnostics
-from bih_pymc.graphs.layout import may_have_modes
+from bih_pymc.graphs.layout import is_log_concave
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.trees import completed, dataset, graph_log_likelihood, with_data
 from bih_pymc.graphs.view import View
@@ -159,7 +159,7 @@ def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:
         return _tree(view, _from_unconstrained(view, hypothesis, sampler), sampler)
     constrained = View.of(truncated_model(view, hypothesis), "")
     idata = replace(sampler, has_walls=geometry.wall is not None).run(constrained.model)
-    if geometry.wall is None and may_have_modes(
+    if geometry.wall is None and not is_log_concave(
         view, [*view.model.basic_RVs, *view.model.potentials]
     ):
         idata = _with_all_modes(Chains.of_posterior(constrained, idata), sampler)

@@ -19,7 +19,7 @@ from bih_pymc.graphs.bambi import ROWS
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
-from bih_pymc.graphs.layout import may_have_modes
+from bih_pymc.graphs.layout import is_log_concave
 from bih_pymc.graphs.sample_options import checked_options, more_careful, suited_options
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
@@ -253,7 +253,7 @@ class Chains:
 
     def sampled(self, positions: Sequence[int], rng: np.random.Generator) -> Sampled:
         """Return the distribution of some parameters."""
-        has_modes = may_have_modes(self.view, [*self.variables, *self.terms])
+        has_modes = not is_log_concave(self.view, [*self.variables, *self.terms])
         return Sampled(
             self.values(positions),
             cache(partial(self.integrator, positions, rng)),

@@ -21,7 +21,8 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws
 from bih_pymc.graphs.centring import Centring, by_rows, centring, is_centred, is_covariance_factor
 from bih_pymc.graphs.forward import Forward
-from bih_pymc.graphs.layout import effects_among, may_have_modes, mirrored_among
+from bih_pymc.graphs.layout import effects_among, may_have_modes, mirrored_among, scales_among
+from bih_pymc.graphs.supports import is_angle
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.jumps import Jumps
@@ -60,6 +61,12 @@ def _centrings(
     pairs = zip(centred, to_sampler_scale(view, centred)(draws, _CENTRING_DRAWS), strict=True)
     found = factors | {own: centring(view, own, draws, values) for own, values in pairs}
     return {each: found[each] for each in variables if each in found}
+
+
+def _mean_angles(view: View, variables: Sequence[TensorVariable], source: Source) -> Draws:
+    angles = [each for each in variables if is_angle(view.model, each)]
+    draws = source(np.random.default_rng(0), _CENTRING_DRAWS) if angles else {}
+    return {each: np.angle(np.exp(1j * draws[each]).mean(axis=0)) for each in angles}
 
 
 def _jumps(view: View, variables: Sequence[TensorVariable], ends: Sequence[int]) -> Jumps | None:
@@ -134,6 +141,8 @@ class Density:
         centrings = _centrings(view, variables, source) if watched is None else {}
         held = {own: _on_sampler_scale(view, own) for own in variables}
         held |= {own: (held[own] - its.centre) / its.spread for own, its in centrings.items()}
+        angles = _mean_angles(view, variables, source) if watched is None else {}
+        held |= {v: mean + (v - mean + np.pi) % (2 * np.pi) - np.pi for v, mean in angles.items()}
         self._forward = view.batched(list(held.values()))
         sample = self._forward(source(np.random.default_rng(0), 1), 1)
         ends = np.cumsum([0, *(own.size for own in sample)])
@@ -156,6 +165,12 @@ class Density:
                 (centre + spread * pieces[value]).astype(value.dtype)
             )
             log_jacobian += pt.log(pt.broadcast_to(spread, pieces[value].shape)).sum()
+        for (
+            variable,
+            mean,
+        ) in angles.items():  # The density repeats itself, and one turn is all of it.
+            is_within = pt.abs(pieces[model.rvs_to_values[variable]] - mean) <= np.pi
+            log_jacobian += pt.switch(is_within, 0.0, -np.inf).sum()
         named, *own = model.replace_rvs_by_values([view.vector(positions), *variables])
         outputs = [
             rewrite_pregrad(model.logp(terms)),
@@ -186,6 +201,7 @@ class Density:
             np.flatnonzero(self._columns(effects)),
             self._prior_points,
             may_have_modes(view, self._terms),
+            np.flatnonzero(self._columns(scales_among(view, self._terms) - effects)),
             [np.flatnonzero(self._columns(pair)) for pair in mirrored_among(view, self._terms)],
             are_draws_independent,
         )

@@ -17,6 +17,15 @@ from bih_pymc.graphs.forms import does, is_algebraic_step, is_curve, is_link
 from bih_pymc.graphs.view import View, shape_of
 
 _FEWEST_EFFECTS, _MANY = 3, 50
+_LOCATION_SCALE = {
+    "normal",
+    "lognormal",
+    "multivariate_normal",
+    "t",
+    "laplace",
+    "logistic",
+    "cauchy",
+}
 _SCALE_PRIORS = {"halfcauchy", "halfstudentt", "uniform", "lkjcorr"}
 
 type _Step = tuple[Apply, list[set[Variable]]]
@@ -49,6 +58,11 @@ def _is_product(node: Apply) -> bool:
 def _of_free_sign(view: View) -> set[Variable]:
     transforms = view.model.rvs_to_transforms
     return {v for v in view.model.free_RVs if isinstance(transforms[v], ZeroSumTransform | None)}
+
+
+def is_log_concave(view: View, terms: Sequence[TensorVariable]) -> bool:
+    """Return whether a model is a generalised linear one without a scale, which has one mode."""
+    return not (may_have_modes(view, terms) or scales_among(view, terms))
 
 
 def effects_among(
@@ -86,13 +100,15 @@ def mirrored_among(view: View, terms: Sequence[TensorVariable]) -> list[frozense
 
 
 def may_have_modes(view: View, terms: Sequence[TensorVariable]) -> bool:
-    """Return False only for a generalised linear model, with or without random effects."""
+    """Return False only for a model that is a generalised linear one, given its scales."""
     unbounded, linked = _of_free_sign(view), set[Variable]()
     for node, inputs in _steps(view, terms):
         signed = [bool(each & unbounded) for each in inputs]
         is_linked = not linked.isdisjoint(node.inputs)
         if isinstance(node.op, RNGConsumerOp):
             is_plain = is_algebraic_step(node) or _is_usual_scale(view, node)
+            # A spread such as `exp(log_sd)` is no coordinate that a profile could follow.
+            is_plain &= not (getattr(node.op, "name", "") in _LOCATION_SCALE and signed[-1])
         elif is_link(node):
             is_plain = not is_linked
         else:
@@ -113,3 +129,16 @@ def _is_usual_scale(view: View, node: Apply) -> bool:
     """Return whether a draw is from a usual prior of scales or correlations, which has one mode."""
     is_factor = isinstance(view.model.rvs_to_transforms.get(node.outputs[-1]), CholeskyCovPacked)
     return is_factor or getattr(node.op, "name", "") in _SCALE_PRIORS
+
+
+def scales_among(view: View, terms: Sequence[TensorVariable]) -> set[Variable]:
+    """Return the positive variables that set the spread of a normal term, or multiply effects."""
+    unbounded, found = _of_free_sign(view), set[Variable]()
+    for node, inputs in _steps(view, terms):
+        if getattr(node.op, "name", "") in _LOCATION_SCALE:
+            found |= inputs[-1]
+        elif (
+            _is_product(node) and sum(map(bool, inputs)) > 1 and any(x & unbounded for x in inputs)
+        ):
+            found = found.union(*inputs)
+    return found - unbounded

@@ -14,6 +14,7 @@ from bih_pymc.graphs.chains import Chains, foreign, in_model_order
 from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.statistics import sampler_statistics
+from bih_pymc.graphs.supports import is_angle
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.mass.stages import evenly
 from bih_pymc.probability.draws import effective_size
@@ -111,7 +112,8 @@ def require_balance(chains: Chains) -> None:
     draws = {variable: values[chosen] for variable, values in chains.draws.items()}
     points = to_sampler_scale(chains.view, model.free_RVs)(draws, size)
     here = dict(zip(model.value_vars, points, strict=True))
-    if not (free := model.continuous_value_vars):
+    free = [v for v in model.continuous_value_vars if not is_angle(model, model.values_to_rvs[v])]
+    if not free:
         return
     # Differences of draws are symmetric steps with the posterior's shape.
     first, second = rng.integers(size, size=(2, size))
@@ -127,7 +129,9 @@ def require_balance(chains: Chains) -> None:
         )
         if np.isfinite(before[:, 0]).mean() < 0.9:
             raise foreign("the model rules some of their draws out")
-        _require_same_energy(chains, chosen, before[:, 0], before.shape[1] - 1)
+        _require_same_energy(
+            chains, chosen, before[:, 0], sum(here[v][0].size for v in model.continuous_value_vars)
+        )
         low, middle, high = np.nanquantile(before, [0.16, 0.5, 0.84], axis=0)
         start, *ends = (np.tanh((x - middle) / (high - low)) for x in (before, *moved))
         accepted = (np.exp(np.minimum(after[:, :1] - before[:, :1], 0)) for after in moved)

@@ -63,3 +63,8 @@ def may_restrict(model: pm.Model, variable: TensorVariable) -> bool:
     own = model.rvs_to_transforms[variable]
     unusual = type(own) is not type(default_transform(variable))
     return own is not None and (unusual or isinstance(own, IntervalTransform))
+
+
+def is_angle(model: pm.Model, variable: TensorVariable) -> bool:
+    """Return whether a sampler may take a variable round the circle any number of times."""
+    return isinstance(model.rvs_to_transforms[variable], transforms.CircularTransform)

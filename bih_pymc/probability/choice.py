@@ -45,15 +45,10 @@ def best_mass(
     `count` refuses an equality, and `integrator` returns None where there is no gradient. With
     `may_have_modes`, a count stands only if a search finds no second mode.
     """
-    if found := exact():
-        return found
+    if mass := exact():
+        return mass
     if hypothesis.has_equality and (known := integrator()):
-        require_no_product(hypothesis)
-        with suppress(UnsuitedError):
-            return Mass(known.mass(hypothesis, effort))
-        if may_have_modes:
-            _require_all_modes(known)
-        return Mass(staged_density(known.target, hypothesis, effort))
+        return Mass(_density(known, hypothesis, effort, may_have_modes))
     counted = count()
     is_enough = counted.error <= effort.precision
     if (is_enough and not may_have_modes) or counted.error == 0 or not (known := integrator()):
@@ -61,13 +56,37 @@ def best_mass(
     has_modes = may_have_modes and known.has_modes()
     if is_enough and not has_modes:
         return counted
-    with suppress(UnsuitedError):
+    found = None
+    try:
         weighted = _weighted(counted, known, hypothesis, effort)
         if has_modes or not _falls_short(weighted, counted):
             return weighted
+    except UnsuitedError as error:
+        found = error.found
     if has_modes:
         _require_all_modes(known)
-    return counted if is_enough else _staged(counted, known.target, hypothesis, effort)
+    return counted if is_enough else _staged(counted, known.target, hypothesis, effort, found)
+
+
+def _density(
+    integrator: Integrator, hypothesis: Hypothesis, effort: Effort, may_have_modes: bool
+) -> Estimate:
+    require_no_product(hypothesis)
+    try:
+        return integrator.mass(hypothesis, effort)
+    except UnsuitedError as error:
+        found = error.found
+    if may_have_modes:
+        _require_all_modes(integrator)
+    return at_least(staged_density(integrator.target, hypothesis, effort), found)
+
+
+def at_least(staged: Estimate, found: Estimate | None) -> Estimate:
+    """Return what stages gave, unless importance sampling has seen clearly more, as in another mode."""
+    if found is None:
+        return staged
+    error = found.mcse if staged.bound else math.hypot(found.mcse, staged.mcse)
+    return found if found.log_value - staged.log_value > 2 * error else staged
 
 
 def best_draws(
@@ -104,16 +123,21 @@ def _weighted(
     is_complement = _is_mostly_inside(counted)
     small = integrator.mass(hypothesis, _for_odds(counted, effort), is_complement)
     if counted.outside and small.log_value > _MOSTLY:
-        is_complement = not is_complement
-        small = integrator.mass(hypothesis, effort.scaled(0.7), is_complement)
+        with suppress(UnsuitedError):
+            other = integrator.mass(hypothesis, effort.scaled(0.7), not is_complement)
+            return _from_side(other, not is_complement, counted)
     elif small.mcse < effort.aim < (found := _from_side(small, is_complement, counted)).error / 1.2:
         small = integrator.mass(hypothesis, _for_odds(found, effort), is_complement)
     return _from_side(small, is_complement, counted)
 
 
-def _staged(counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort) -> Mass:
+def _staged(
+    counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, found: Estimate | None
+) -> Mass:
     is_complement = _is_mostly_inside(counted)
-    small = staged_mass(target, hypothesis, is_complement, _for_odds(counted, effort))
+    small = at_least(
+        staged_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), found
+    )
     staged = _from_side(small, is_complement, counted)
     if _falls_short(staged, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.

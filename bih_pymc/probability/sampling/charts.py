@@ -89,7 +89,8 @@ class Chart:
         ties, waiting = self._constraints.ties, np.arange(len(points))
         for _ in range(_NEWTON_STEPS if ties else 0):
             misses = self._constraints.slacks(points[waiting])[:, :ties] / self._lengths
-            is_off = ~(np.abs(misses).max(axis=1) < _ON_SURFACE)
+            # At a mode next to a pole, every miss would look small beside the gradient.
+            is_off = ~((np.abs(misses) * self._lengths.clip(1)).max(axis=1) < _ON_SURFACE)
             waiting, misses = waiting[is_off], misses[is_off]
             if not len(waiting):
                 return points

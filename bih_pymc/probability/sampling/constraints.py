@@ -22,12 +22,18 @@ _PROBES = 16
 class Constraints:
     """Equalities, and pieces in each of which some rows are all positive.
 
-    The hypothesis numbers its parameters as the integrand's values do.
+    The hypothesis numbers its parameters as the integrand's values do, or as other `values` do.
     """
 
-    def __init__(self, integrand: Integrand, hypothesis: Hypothesis, is_complement: bool) -> None:
+    def __init__(
+        self,
+        integrand: Integrand,
+        hypothesis: Hypothesis,
+        is_complement: bool,
+        values: Callable[[Array], Array] | None = None,
+    ) -> None:
         self._integrand, self._hypothesis = integrand, hypothesis
-        self._is_complement = is_complement
+        self._is_complement, self._values = is_complement, values or integrand.values
         regions = [(*region.linear, *region.nonlinear) for region in hypothesis.regions]
         pieces = _failures(regions) if is_complement else regions
         if not 0 < len(pieces) <= _MOST_PIECES:
@@ -38,7 +44,7 @@ class Constraints:
         """The number of equalities, whose slacks come first."""
         self.pieces = [np.array([len(ties) + rows.index(row) for row in p], int) for p in pieces]
         """The columns of each piece's slacks."""
-        self._slacks = Slacks([*ties, *rows], integrand.values(integrand.draws))
+        self._slacks = Slacks([*ties, *rows], self._values(integrand.draws))
         self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
         self._spreads = np.linalg.norm(integrand.root, axis=1)
@@ -48,7 +54,7 @@ class Constraints:
 
     def slacks(self, points: Array) -> Array:
         """Return the slacks in units of their SDs; NaN where they are undefined."""
-        return self._slacks(self._integrand.values(points), np.nan)
+        return self._slacks(self._values(points), np.nan)
 
     def jacobian(self, points: Array) -> Array:
         """Return the derivative of each slack by each whitened coordinate, at each point."""
@@ -71,7 +77,7 @@ class Constraints:
 
     def holds(self, points: Array) -> NDArray[np.bool_]:
         """Return whether the inequalities hold or, for a complement, fail."""
-        values = self._integrand.values(points) if self._hypothesis.parameters else points
+        values = self._values(points) if self._hypothesis.parameters else points
         holds = self._hypothesis.holds(dict(enumerate(values.T)))
         return np.broadcast_to(holds != self._is_complement, len(points))
 

@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.mass.estimate import Estimate
 from bih_pymc.mass.stages import Target
 
 _CHUNK = 2**21
@@ -12,6 +13,10 @@ _CHUNK = 2**21
 
 class UnsuitedError(Exception):
     """Importance sampling cannot be trusted with this integral."""
+
+    def __init__(self, found: Estimate | None = None) -> None:
+        self.found = found
+        """The mass that it did find, if it got so far. More may lie elsewhere."""
 
 
 class Integrand(Protocol):

@@ -14,14 +14,14 @@ from bih_pymc.mass.stages import Target, resampled
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.mixture import around
-from bih_pymc.probability.sampling.modes import find_modes, projected
+from bih_pymc.probability.sampling.modes import may_be_more
+from bih_pymc.probability.sampling.starts import constrained_modes
 from bih_pymc.probability.sampling.survey import Layout, Survey
 from bih_pymc.probability.sampling.weighting import Budget, Integral
 
 _FIT = 100_000
 """About how many gradients NUTS takes for four chains."""
 _SECOND = 1e9
-_MOST_PEAKS = 48
 _WORTH_A_CHECK = math.log(1e-3)
 _UNFORESEEN = 3.0
 """The log of a weight, over the largest that was drawn, at which a point may be in a new mode."""
@@ -74,37 +74,27 @@ class Integrator:
         """Return the integral of the whole density."""
         if self._has_failed:
             raise UnsuitedError
+        self._has_failed, survey = True, self._survey
+        with _guarded():
+            draws = survey.witnesses
+            estimate = self._whole.covering(draws, effort, survey.is_doubtful and not len(draws))
+            if not survey.is_exhaustive:
+                raise UnsuitedError(self._whole.rough)
+        self._has_failed = False
+        return estimate
+
+    def _denominator(self, effort: Effort) -> Estimate:
         try:
-            with _guarded():
-                draws = self._survey.witnesses
-                return self._whole.covering(
-                    draws, effort, self._survey.is_doubtful and not len(draws)
-                )
+            return self.evidence(effort)
         except UnsuitedError:
-            self._has_failed = True
-            raise
+            raise UnsuitedError from None  # What it found is no mass.
 
     def _integral(self, hypothesis: Hypothesis, is_complement: bool) -> Integral:
         survey, integrand = self._survey, self._survey.integrand
         constraints = Constraints(
             integrand, hypothesis.renumbered(self.target.positions), is_complement
         )
-        slacks, starts = constraints.slacks(np.vstack([integrand.draws, survey.scattered])), []
-        if (slacks[:, : constraints.ties] == 0).any():
-            raise UnsuitedError  # An equality holds with a mass of its own, and has no density.
-        slacks = slacks[: len(integrand.draws)]
-        scattered = survey.scattered[:: math.ceil(len(constraints.pieces) / 8)]
-        for columns in constraints.pieces:
-            misses = np.hstack([slacks[:, : constraints.ties], slacks[:, columns].clip(max=0)])
-            nearest = np.argsort((misses**2).sum(axis=1))[: 0 if survey.is_nested else 2]
-            starts.append(
-                np.vstack([survey.peaks[:_MOST_PEAKS], integrand.draws[nearest], scattered])
-            )
-        if survey.is_nested:
-            starts = [projected(integrand, constraints, *piece) for piece in enumerate(starts)]
-        modes = find_modes(integrand, constraints, starts)
-        if len({mode.piece for mode in modes}) < len(starts):
-            raise UnsuitedError
+        modes = constrained_modes(survey, constraints)
         return Integral(
             integrand, around(integrand, constraints, modes, survey.lean)[0], self._budget
         )
@@ -112,19 +102,24 @@ class Integrator:
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
         """Return the mass of a hypothesis or of its complement, or the density at its equalities."""
         half = effort.scaled(1 / math.sqrt(2))
-        whole = self.evidence(half)
+        whole = self._denominator(half)
         with _guarded():
             integral = self._integral(hypothesis, is_complement)
             hits = self._survey.witnesses[: 0 if hypothesis.has_equality else None]
             hits = hits[integral.mixture.constraints.holds(hits)] if len(hits) else hits
             rest = math.sqrt(1 - min(whole.mcse, half.aim) ** 2 / effort.aim**2)
-            part = integral.covering(hits, effort.scaled(rest), self._survey.is_doubtful)
+            try:
+                part = integral.covering(hits, effort.scaled(rest), self._survey.is_doubtful)
+                if may_be_more([chart.mode for chart in integral.mixture.charts]):
+                    raise UnsuitedError
+            except UnsuitedError:
+                raise UnsuitedError(integral.rough and integral.rough / whole) from None
             is_weighty = (
                 hypothesis.has_equality or part.log_value > whole.log_value + _WORTH_A_CHECK
             )
             if is_weighty and self._leads_to_a_new_mode(integral, effort.rng):
                 del self._whole
-                whole = self.evidence(half)
+                whole = self._denominator(half)
         return part / whole
 
     def _leads_to_a_new_mode(self, integral: Integral, rng: np.random.Generator) -> bool:

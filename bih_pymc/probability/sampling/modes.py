@@ -4,6 +4,7 @@ Each start runs sequential quadratic programming with a self-scaling, damped BFG
 Wright, 2006, ch. 18). They advance together, because a batch costs little more than one point.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,11 @@ from bih_pymc.progress import tracked
 _MOST_STEPS = 80
 _LENGTHS = [np.array(group) for group in ([1, 3, 0.4], [0.1, 0.02], [3e-3, 3e-4, 3e-5, 1e-6])]
 """Multiples of a step. A group is tried if none of those before it gains."""
+_HIGH = 4.0
+"""A mode is high if its log density is within this of the highest."""
+_ON_THE_WAY = np.append(np.geomspace(1e-3, 0.3, 7), [0.5, 0.7, 0.9])
+"""Fractions of the way to a higher mode, dense at first, where a spike would fall off."""
+_SHALLOW = 0.03
 _LONGEST = 10.0
 _LEAST_GAIN = 3e-3
 _FEASIBLE = 1e-3
@@ -57,10 +63,14 @@ class Search:
         lengths = np.linalg.norm(self.jacobian, axis=1)
         return bool((self.misses(self.slacks) <= _FEASIBLE * lengths).all())
 
-    def is_parallel_to(self, other: "Search") -> bool:
-        """Return whether the boundaries face the same way, as they do not all along a ring."""
-        lengths = np.linalg.norm(self.jacobian, axis=1) * np.linalg.norm(other.jacobian, axis=1)
-        return bool(((self.jacobian * other.jacobian).sum(axis=1) >= 0.95 * lengths).all())
+    def shares_boundaries_with(self, other: "Search", gap: Array) -> bool:
+        """Return whether the constraints are all but linear in between, as they are not between roots."""
+        allowed = 0.3 * np.linalg.norm(self.jacobian, axis=1) * (np.linalg.norm(gap) + _FEASIBLE)
+        misses = (self.slacks - other.slacks - each.jacobian @ gap for each in (self, other))
+        is_parallel = (self.jacobian * other.jacobian).sum(axis=1) >= 0.95 * np.prod(
+            np.linalg.norm([self.jacobian, other.jacobian], axis=2), axis=0
+        )
+        return all((np.abs(miss) <= allowed).all() for miss in misses) and bool(is_parallel.all())
 
     def step(self) -> Array | None:
         """Solve the quadratic programme as one of least distance (Lawson & Hanson, 1974, ch. 23).
@@ -120,7 +130,7 @@ def find_modes(
         moves = _line_search(integrand, constraints, possible)
         for search in steps.keys() - moves.keys():
             search.is_done = True
-        searches = merged(searches, integrand.root)
+        searches = _merged(searches, integrand.root)
         moves = {search: moves[search] for search in searches if search in moves}
         if moves:
             points = np.array([search.point for search in moves])
@@ -129,7 +139,27 @@ def find_modes(
                 search.learn(step, gradient, whole[search.columns], is_first=False)
                 search.gradient, search.jacobian = gradient, whole[search.columns]
         searches = list(filter(_is_finite, searches))
-    return [search for search in searches if search.is_feasible]
+    return distinct(integrand, [search for search in searches if search.is_feasible])
+
+
+def distinct(integrand: Integrand, modes: list[Search]) -> list[Search]:
+    """Drop each mode from which a higher one of its piece is reached without a descent (Ursem, 1999)."""
+    kept: list[Search] = []
+    for mode in sorted(_merged(modes, integrand.root), key=lambda mode: -mode.log_density):
+        gaps = {
+            other: np.linalg.solve(integrand.root, mode.point - other.point)
+            for other in kept
+            if other.piece == mode.piece
+        }
+        near = sorted(gaps, key=lambda other: float(np.linalg.norm(gaps[other])))[:2]
+        if near := [other for other in near if mode.shares_boundaries_with(other, gaps[other])]:
+            ways = [mode.point + np.outer(_ON_THE_WAY, other.point - mode.point) for other in near]
+            lowest = integrand.log_density(np.concatenate(ways)).reshape(len(near), -1).min(axis=1)
+            if lowest.max() > mode.log_density - _SHALLOW:
+                near[int(lowest.argmax())].arrivals += mode.arrivals
+                continue
+        kept.append(mode)
+    return kept
 
 
 def projected(integrand: Integrand, constraints: Constraints, piece: int, starts: Array) -> Array:
@@ -231,7 +261,7 @@ def _line_search(
     return moves
 
 
-def merged(searches: list[Search], root: Array) -> list[Search]:
+def _merged(searches: list[Search], root: Array) -> list[Search]:
     """Drop each search that has come within an SD of one that is further along."""
     if not searches:
         return []
@@ -245,10 +275,18 @@ def merged(searches: list[Search], root: Array) -> list[Search]:
             for other, at in others
             if abs(search.log_density - other.log_density) < 1
             and (place - at) @ (search.precision + other.precision) @ (place - at) < 1
-            and (search.is_parallel_to(other) or np.linalg.norm(place - at) < 1)
+            and search.shares_boundaries_with(other, place - at)
         )
         if leader := next(near, None):
             leader.arrivals += search.arrivals
         else:
             others.append((search, place))
     return [search for piece in kept.values() for search, _ in piece]
+
+
+def may_be_more(modes: Sequence[Search]) -> bool:
+    """While one of several high modes was reached only once, others probably were not (Good, 1953)."""
+    lowest = max((mode.log_density for mode in modes), default=0) - _HIGH
+    high = [mode for mode in modes if mode.log_density > lowest]
+    counts = Counter(mode.piece for mode in high)
+    return any(mode.arrivals == 1 and counts[mode.piece] > 1 for mode in high)

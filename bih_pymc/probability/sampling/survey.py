@@ -17,15 +17,21 @@ from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, Joint, UnsuitedError, evaluated
 from bih_pymc.probability.sampling.marginal import Marginal
 from bih_pymc.probability.sampling.mixture import Mixture, around
-from bih_pymc.probability.sampling.modes import Search, find_modes, merged
+from bih_pymc.probability.sampling.modes import Search, distinct, find_modes, may_be_more
+from bih_pymc.probability.sampling.profiles import profiled
 
 _GUIDES = 1000
 _MOST_JOINT = 300
 """Coordinates. Past this number a dense Hessian costs too much, and is no guide."""
 _LEAST_LEAN = 0.15
 """In SDs. Less may be the noise of the draws."""
-_HIGH = 4.0
-"""A mode is high if its log density is within this of the highest."""
+_CHEAP = 2e4
+"""Nanoseconds of one gradient, up to which a hierarchy is searched as widely as any model."""
+_MOST_SCALES = 12
+_HOPELESS = 25.0
+"""A profile this far below the highest mode leads to no other."""
+_RUGGED = 0.25
+"""The share of starts that end alone, above which the search goes on."""
 _TRACE = 0.002
 """The share of the mass above which further modes call for a check of the count."""
 _UNVISITED = 0.01
@@ -41,7 +47,9 @@ class Layout:
     prior_points: Callable[[np.random.Generator, int], Array] | None = None
     """Draws points from the prior."""
     may_have_modes: bool = True
-    """False if the density is that of a generalised linear model."""
+    """False if the density is that of a generalised linear model, once its `scales` are given."""
+    scales: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, dtype=np.intp))
+    """The coordinates that are logs of scale parameters."""
     mirrors: Sequence[NDArray[np.intp]] = ()
     """Sets of coordinates that the density may allow to change sign together."""
     are_draws_independent: bool = False
@@ -90,25 +98,50 @@ class Survey:
         draws = self.integrand.draws
         return draws[:: 20 if self.is_nested else 1] if self._layout.has_draws else draws[:0]
 
-    def _prior_points(self, count: int) -> Array:
-        if not (count and self._layout.prior_points):
-            return self.integrand.draws[:0]
-        drawn = self._layout.prior_points(self._rng, count)
-        return drawn[:, self.integrand.outer] if isinstance(self.integrand, Marginal) else drawn
+    @property
+    def _is_costly(self) -> bool:
+        return self.is_nested and self._target.work > _CHEAP
+
+    @property
+    def is_log_concave(self) -> bool:
+        """Whether there is one mode, also within any linear constraints."""
+        return not (self._layout.may_have_modes or len(self._layout.scales))
+
+    def far_points(self, multiple: int = 1) -> Array:
+        """Return new starting points: at 3 to 30 SDs on either side of the draws, and from the prior."""
+        integrand, prior_points = self.integrand, self._layout.prior_points
+        pairs = multiple * (1 if self.is_nested else 6)
+        steps = self._rng.standard_normal((pairs, len(integrand.root))) @ integrand.root.T
+        steps *= np.geomspace(3, 30, pairs)[:, None]
+        points = np.median(integrand.draws, axis=0) + np.vstack([steps, -steps])
+        if prior_points is None:
+            return points
+        drawn = prior_points(self._rng, multiple * (6 if self.is_nested else 24))
+        return np.vstack(
+            [points, drawn[:, integrand.outer] if isinstance(integrand, Marginal) else drawn]
+        )
+
+    def _profiles(self, steps: Sequence[float]) -> list[Search]:
+        integrand, scales = self.integrand, self._layout.scales
+        if isinstance(integrand, Marginal):
+            scales = np.flatnonzero(np.isin(integrand.outer, scales))
+        return profiled(integrand, scales[:_MOST_SCALES].tolist(), steps)
+
+    @cached_property
+    def _raised(self) -> list[Search]:
+        return self._profiles([1.5] if self._is_costly else [1.5, 3.5])
+
+    @cached_property
+    def _far(self) -> Array:
+        if self._layout.known_modes is not None:
+            return self._layout.known_modes
+        is_spared = self.is_log_concave or (self.is_nested and not self._layout.may_have_modes)
+        return self.integrand.draws[:0] if is_spared else self.far_points()
 
     @cached_property
     def scattered(self) -> Array:
-        """Starting points far from the draws: at 3 to 30 SDs on either side, and from the prior."""
-        integrand = self.integrand
-        if self._layout.known_modes is not None:
-            return self._layout.known_modes
-        if not self._layout.may_have_modes:
-            return integrand.draws[:0]
-        pairs, from_prior = (1, 6) if self.is_nested else (6, 24)
-        steps = self._rng.standard_normal((pairs, len(integrand.root))) @ integrand.root.T
-        steps *= np.geomspace(3, 30, pairs)[:, None]
-        centre = np.median(integrand.draws, axis=0)
-        return np.vstack([centre + steps, centre - steps, self._prior_points(from_prior)])
+        """Starting points for an event, among them those at which a large scale may let it hold."""
+        return np.vstack([self._far, *(mode.point for mode in self._raised)])
 
     @cached_property
     def _everything(self) -> Constraints:
@@ -120,16 +153,21 @@ class Survey:
     @cached_property
     def _modes(self) -> list[Search]:
         draws = self.integrand.draws
-        near = draws[:: len(draws) // (4 if self.is_nested else 16)][: len(self.scattered)]
-        modes = self._climbed(np.vstack([np.median(draws, axis=0), near, self.scattered]))
+        near = draws[:: len(draws) // (4 if self.is_nested else 16)][: len(self._far)]
+        modes = self._climbed(np.vstack([np.median(draws, axis=0), near, self._far]))
         if self._layout.are_draws_independent or not self._layout.prior_points:
             return modes
+        lowest = max((mode.log_density for mode in modes), default=-np.inf) - _HOPELESS
+        profiles = self._raised + self._profiles([-3.0] if self._is_costly else [-2.5, -5.0])
+        hopeful = np.array([mode.point for mode in profiles if mode.log_density > lowest])
+        modes = distinct(self.integrand, modes + self._climbed(hopeful))
         for multiple in (2, 4, 8):
-            if not _may_be_more(modes):
+            arrivals = [mode.arrivals for mode in modes]
+            is_rugged = not self.is_nested and arrivals.count(1) > max(_RUGGED * sum(arrivals), 2)
+            if not (is_rugged or may_be_more(modes)):
                 return modes
-            further = self._climbed(self._prior_points(multiple * len(self.scattered)))
-            modes = merged(modes + further, self.integrand.root)
-        self._is_exhaustive = not _may_be_more(modes)
+            modes = distinct(self.integrand, modes + self._climbed(self.far_points(multiple)))
+        self._is_exhaustive = not may_be_more(modes)
         return modes
 
     @property
@@ -147,11 +185,14 @@ class Survey:
 
     @property
     def mixture(self) -> Mixture:
-        """A proposal around all modes, unless there are signs of more."""
-        mixture = self._around[0]
-        if not self._is_exhaustive or (self._misses_a_mirror and len(mixture.charts) < 2):
-            raise UnsuitedError
-        return mixture
+        """A proposal around all modes that were found."""
+        return self._around[0]
+
+    @property
+    def is_exhaustive(self) -> bool:
+        """Whether there is no sign of further modes."""
+        is_alone = len(self.mixture.charts) < 2
+        return self._is_exhaustive and not (is_alone and self._misses_a_mirror)
 
     @property
     def peaks(self) -> Array:
@@ -161,7 +202,7 @@ class Survey:
 
     def finds_more_from(self, starts: Array) -> bool:
         """Climb from further points, and return whether they lead to a mode that was not known."""
-        modes = merged(self._modes + self._climbed(starts), self.integrand.root)
+        modes = distinct(self.integrand, self._modes + self._climbed(starts))
         if len(modes) <= len(self._modes):
             return False
         self._modes = modes
@@ -184,24 +225,25 @@ class Survey:
         return False
 
     def has_modes(self) -> bool:
-        """Return whether there is more than one mode of some weight."""
-        if not self._layout.may_have_modes:
+        """Return whether there is a mode of some weight beside the one that the draws are in."""
+        if self.is_log_concave:
             return False
-        return self._misses_a_mirror or bool(softmax(self._around[1]).max() < 1 - _TRACE)
+        return self.misses_a_mode() or bool(softmax(self._around[1]).max() < 1 - _TRACE)
 
     def misses_a_mode(self) -> bool:
-        """Return whether one of those holds none of the target's own draws."""
-        if self._misses_a_mirror or not self.has_modes():
+        """Return whether a mode of some weight holds hardly any of the target's own draws."""
+        if self._misses_a_mirror or len(self._modes) < 2:
             return self._misses_a_mirror
         mixture, log_masses = self._around
-        owners = mixture.log_densities(self.integrand.draws) + np.log(mixture.shares)
-        visited = {mixture.components[k].chart for k in owners.argmax(axis=1)}
-        missed = [chart not in visited for chart in mixture.charts]
-        return bool(softmax(log_masses) @ missed > _UNVISITED)
-
-
-def _may_be_more(modes: Sequence[Search]) -> bool:
-    """While one of several high modes was reached only once, others probably were not (Good, 1953)."""
-    lowest = max((mode.log_density for mode in modes), default=0) - _HIGH
-    arrivals = [mode.arrivals for mode in modes if mode.log_density > lowest]
-    return len(arrivals) > 1 and min(arrivals) == 1
+        shares, draws = softmax(log_masses), self.integrand.draws
+        # A chart's first component is Laplace's normal. Most of a mode's draws lie in its bulk.
+        firsts = {each.chart: each for each in reversed(mixture.components)}
+        visits = []
+        for chart in mixture.charts:
+            normal, coordinates = (
+                firsts[chart],
+                chart.located(draws, np.empty((len(draws), 0, draws.shape[1])))[0],
+            )
+            drops = normal.log_density(normal.mean[None]) - normal.log_density(coordinates)
+            visits.append((drops < len(normal.mean) + 3).mean())
+        return bool(shares @ (np.array(visits) < shares / 20) > _UNVISITED)

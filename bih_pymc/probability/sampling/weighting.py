@@ -1,7 +1,7 @@
 """One integral by importance sampling, with checks on whether its weights can be trusted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -158,6 +158,16 @@ class Integral:
             return points[:0]
         chart = mixture.components[int(mixture.shares.argmax())].chart
         return walked(self._integrand, mixture.constraints, chart, points, rng)
+
+    @property
+    def rough(self) -> Estimate | None:
+        """The last sample's estimate, with an error that allows for a failed check."""
+        if self._sample is None or not len(self._sample.points):
+            return None
+        estimate = self._sample.estimate
+        return replace(
+            estimate, mcse=math.hypot(estimate.mcse, _ROUGHEST if self._sample.is_sound else 1)
+        )
 
     def _learn(self, points: Array, log_weights: Array, blame: Array) -> None:
         """Fit the mixture to weighted points, and forget those that were drawn from the old one."""
