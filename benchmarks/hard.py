@@ -85,13 +85,14 @@ def mixed(name: str, build: Callable[[], pm.Model], slope: str, effects: int) ->
     """Print a row for an equality 3 SDs from the mean of a slope, and one for a tail at 10."""
     fit, idata = _warm_fit(build())
     draws = idata.posterior[slope]
-    for relation, distance in (("=", 3), (">", 10)):
-        text = f"{slope} {relation} {float(draws.mean() + distance * draws.std()):.4f}"
-        cells = _cells(fit, build(), text, idata)
-        tracemalloc.start()
-        bih.evaluate(build(), text, idata=idata, precision=0.5)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        line(
-            name, f"{effects:,}", f"`{relation}` at {distance} SDs", *cells, f"{peak / 1e6:.0f} MB"
-        )
+    texts = {
+        f"`{relation}` at {z} SDs": f"{slope} {relation} {float(draws.mean() + z * draws.std()):.4f}"
+        for relation, z in (("=", 3), (">", 10))
+    }
+    rows = {label: _cells(fit, build(), text, idata) for label, text in texts.items()}
+    tracemalloc.start()
+    bih.evaluate(build(), list(texts.values())[-1], idata=idata, precision=0.5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    for label, cells in rows.items():
+        line(name, f"{effects:,}", label, *cells, f"{peak / 1e6:.0f} MB")
