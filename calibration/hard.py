@@ -34,7 +34,7 @@ def outcome(number: int) -> dict[str, object]:
 def main() -> None:
     """Print a row for each kind of problem, and log each problem as it ends."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", nargs="?", type=int, default=320)
+    parser.add_argument("count", nargs="?", type=int, default=304)
     rows = []
     for number in range(parser.parse_args().count):
         rows.append(outcome(number))

@@ -114,7 +114,7 @@ CHECKS = [
     _of("contingency_table, one sample", worlds.LONG_TABLE, None, 1000, 80),
     _of("contingency_table, binomials", worlds.LONG_BINOMIALS, None, 1000, 80),
     _of("latent_class", WORLDS["latent_class"], worlds.LABELLED, 1000, 60),
-    _of("staged draws, a rare curve", worlds.RARE_CURVE, None, 300, 15),
+    _of("draws on a rare curve", worlds.RARE_CURVE, None, 300, 15),
     *(
         Check(kind.__name__, partial(stepped, kind, law), judge, 500, 60)
         for kind, law in [

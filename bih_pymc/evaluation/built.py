@@ -160,16 +160,16 @@ class Built:
         family, sampler = self.family, request.sampler
         if density is None or sampler.options or not all(map(family.covers, hypotheses)):
             return None
-        if (draws := weighed_draws(density, sampler.rng, sampler.chains * sampler.draws)) is None:
+        if (found := weighed_draws(density, sampler.rng, sampler.chains * sampler.draws)) is None:
             return None
-        draws = draws.reshape(sampler.chains, sampler.draws, -1)
+        draws, integrator = found[0].reshape(sampler.chains, sampler.draws, -1), found[1]
         model = self.model_under(update.used)
         group = dataset(model, family.parameters.split(draws))
         group.attrs[_PRIOR] = _digest(update.used)
         chains = Chains.of_posterior(self.view(model), xr.DataTree.from_dict({"posterior": group}))
         idata = with_data(chains, lambda _: ())
-        counted = Sampled(dict(enumerate(np.moveaxis(draws, -1, 0))), route=Route.DRAWS)
-        posterior = self._under(density, counted, idata, sampler)
+        values = dict(enumerate(np.moveaxis(draws, -1, 0)))
+        posterior = Sampled(values, lambda: integrator, Route.DRAWS)
         update = replace(sampled_update(update.prior, posterior, update.used), notes=update.notes)
         sample, design = family.summary.sample, family.description
         return Analysis(update, self.parameters, sample, lambda: model, idata=idata, design=design)

@@ -23,29 +23,35 @@ class LogDensity(Target, Protocol):
         """Undo `values`."""
 
 
-def weighed_draws(density: LogDensity, rng: np.random.Generator, size: int) -> Array | None:
-    """Return all parameters, resampled from weighted points; None if the weights cannot be trusted."""
-    layout = Layout(prior_points=density.prior_points, has_draws=False)
-    try:
-        return density.values(Integrator(density, rng, layout).draws(unconstrained(), rng, size))
-    except UnsuitedError:
-        return None
+class _Started:
+    """A density that starts from draws once it has some."""
 
-
-class _FromDraws:
-    def __init__(self, density: LogDensity, draws: Array) -> None:
-        self.positions, self.work, self._points = (
-            density.positions,
-            density.work,
-            density.points(draws),
-        )
+    def __init__(self, density: LogDensity, points: Array | None) -> None:
+        self.positions, self.work, self.points = density.positions, density.work, points
         self.values: Callable[[Array], Array] = density.values
         self.density: Callable[[Array, Array], tuple[Array, Array]] = density.density
+        self._guess = density.start
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
-        return self._points[evenly(len(self._points), size, rng)]
+        if self.points is None:
+            return self._guess(rng, size)
+        return self.points[evenly(len(self.points), size, rng)]
+
+
+def weighed_draws(
+    density: LogDensity, rng: np.random.Generator, size: int
+) -> tuple[Array, Integrator] | None:
+    """Return resampled parameters and the integrator that weighed them; None if it cannot be trusted."""
+    target = _Started(density, None)
+    integrator = Integrator(target, rng, Layout(prior_points=density.prior_points, has_draws=False))
+    try:
+        target.points = points = integrator.draws(unconstrained(), rng, size)
+    except UnsuitedError:
+        return None
+    return density.values(points), integrator
 
 
 def integrator_of(density: LogDensity, draws: Array, rng: np.random.Generator) -> Integrator:
     """Return importance sampling under a density, guided by draws of its parameters."""
-    return Integrator(_FromDraws(density, draws), rng, Layout(prior_points=density.prior_points))
+    target = _Started(density, density.points(draws))
+    return Integrator(target, rng, Layout(prior_points=density.prior_points))

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
 from scipy.optimize import nnls
 
 from bih_pymc.hypotheses.expressions import Array
@@ -77,11 +76,8 @@ class Search:
 
         Returns None if the linearised constraints cannot hold.
         """
-        lower = np.linalg.cholesky(self.precision)
-        solved = solve_triangular(
-            lower, np.vstack([self.gradient, self.jacobian]).T, lower=True, check_finite=False
-        )
-        z, rows = solved[:, 0], solved[:, 1:].T
+        root = np.linalg.inv(np.linalg.cholesky(self.precision))
+        z, rows = root @ self.gradient, self.jacobian @ root.T
         lengths = np.maximum(np.linalg.norm(rows, axis=1), 1e-150)
         lacking = (-(self.slacks + rows @ z) / lengths).clip(-1e12, 1e12)
         self.multipliers = np.zeros(len(rows))
@@ -94,7 +90,7 @@ class Search:
             weights[: self.ties] -= weights[len(rows) :]
             self.multipliers = weights[: len(rows)] * size / distance**2 / lengths
             z = z + self.multipliers @ rows
-        return np.asarray(solve_triangular(lower.T, z, check_finite=False))
+        return np.asarray(z @ root)
 
     def merit(self, log_density: Array, slacks: Array) -> Array:
         """Return the log density less a penalty that outweighs what a miss can gain."""

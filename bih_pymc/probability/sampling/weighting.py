@@ -20,7 +20,7 @@ _HEAVIEST = 0.6
 _LARGEST = 0.05
 """The share of the sum that one weight may have."""
 _ROUGHEST = 0.12
-_MOST_PROBES, _UNCHARTED = 400, 0.01
+_MOST_PROBES, _UNCHARTED = 256, 0.01
 _MOST_POINTS = 400_000
 
 
