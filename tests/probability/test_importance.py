@@ -71,13 +71,16 @@ def test_either_of_two_heavy_tails_may_give_way():
     assert_factor(first(model, "b[0] = b[1] + 8", idata=idata), fit / whole**2 / complexity)
 
 
-@pytest.mark.parametrize("count", [30, pytest.param(2000, marks=pytest.mark.slow)])
-def test_skewed_effects_are_integrated_out_without_bias(count):
+@pytest.mark.parametrize(
+    ("count", "error"), [(30, 0.05), pytest.param(2000, 0.17, marks=pytest.mark.slow)]
+)
+def test_skewed_effects_are_integrated_out_without_bias(count, error):
+    """With thousands of these, the bound on the effort comes before the precision."""
     model, idata, rate = gamma_poisson(count)
     value = round(rate.at(6), 3)
     row = first(model, f"rate = {value}", idata=idata)
     assert MODES in row.method
-    assert row.mcse_u <= 0.06
+    assert row.mcse_u <= error
     assert_factor(row, np.exp(rate.log_factor("=", value)))
 
 
