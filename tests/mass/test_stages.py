@@ -63,6 +63,7 @@ def test_an_equality_with_infinite_density_is_refused():
         bih.evaluate(standard(a=2.0, b=1.0), "a*b = 0")
 
 
+@pytest.mark.slow
 def test_an_equality_of_products_that_share_a_factor_has_no_finite_density():
     """It is `a * (b - c) = 0`. Without the shared factor, the difference is Laplace."""
     model = standard(a=0.0, b=0.0, c=0.0, d=0.0)
