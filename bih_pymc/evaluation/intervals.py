@@ -26,7 +26,7 @@ def excluded_equality(posterior: Distribution, hypothesis: Hypothesis, names: Se
     """
     if isinstance(posterior, AnyLabelling) and posterior.is_symmetric:
         return ""  # Classes have no labels, so their contrasts have no intervals.
-    ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+    ties = hypothesis.ties
     # The interval lies wholly on one side of an equality, or beyond one edge of a range.
     sides = {side: _spelled(tie, names) for tie in ties for side in (tie, -tie)}
     if len(hypothesis.regions) == 1:

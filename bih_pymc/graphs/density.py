@@ -165,10 +165,8 @@ class Density:
                 (centre + spread * pieces[value]).astype(value.dtype)
             )
             log_jacobian += pt.log(pt.broadcast_to(spread, pieces[value].shape)).sum()
-        for (
-            variable,
-            mean,
-        ) in angles.items():  # The density repeats itself, and one turn is all of it.
+        # An angle's density repeats itself, and one turn is all of it.
+        for variable, mean in angles.items():
             is_within = pt.abs(pieces[model.rvs_to_values[variable]] - mean) <= np.pi
             log_jacobian += pt.switch(is_within, 0.0, -np.inf).sum()
         named, *own = model.replace_rvs_by_values([view.vector(positions), *variables])

@@ -274,7 +274,7 @@ class _Part:
         so slowly that no sampler would notice, so the far quantiles of each scale are probed.
         """
         forward, rng = self.source.forward, np.random.default_rng(0)
-        ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+        ties = hypothesis.ties
         named = self.view.parameters.locate(self.positions)
         for scale in forward.variables:
             support = support_of(scale)

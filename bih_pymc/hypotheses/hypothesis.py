@@ -72,6 +72,11 @@ class Hypothesis:
         return bool(self.equalities or self.nonlinear_equalities)
 
     @property
+    def ties(self) -> tuple[Expression, ...]:
+        """All equalities, the linear ones first."""
+        return (*self.equalities, *self.nonlinear_equalities)
+
+    @property
     def nonlinear(self) -> list[Expression]:
         """All nonlinear constraints."""
         inequalities = [slack for region in self.regions for slack in region.nonlinear]
@@ -86,7 +91,7 @@ class Hypothesis:
     @cached_property
     def parameters(self) -> list[int]:
         """The positions of the parameters that are constrained."""
-        own = parameters_of((*self.equalities, *self.nonlinear_equalities))
+        own = parameters_of(self.ties)
         return sorted(set(own).union(*(region.parameters for region in self.regions)))
 
     @property
@@ -118,7 +123,7 @@ class Hypothesis:
         def moved(*rows: Expression) -> Region:
             return Region.of([r for row in rows if not (r := row.substitute(moves)).is_constant])
 
-        ties = moved(*self.equalities, *self.nonlinear_equalities)
+        ties = moved(*self.ties)
         regions = tuple(moved(*each.linear, *each.nonlinear) for each in self.regions)
         return replace(
             self, regions=regions, equalities=ties.linear, nonlinear_equalities=ties.nonlinear

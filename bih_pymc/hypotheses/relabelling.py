@@ -102,7 +102,7 @@ class Labellings:
 
 def _miss(hypothesis: Hypothesis, values: Values) -> Array:
     none = 0 * values[0]
-    ties = (*hypothesis.equalities, *hypothesis.nonlinear_equalities)
+    ties = hypothesis.ties
     regions = [
         sum((np.fmax(-row.evaluate(values), 0) for row in (*own.linear, *own.nonlinear)), none)
         for own in hypothesis.regions

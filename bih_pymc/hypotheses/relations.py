@@ -43,7 +43,7 @@ def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameter
     """Return whether two hypotheses can be shown never to hold at once."""
     flat = partial(_flattened, {})
     solved: dict[int, Expression] = {}
-    for tie in (tie for h in (one, other) for tie in (*h.equalities, *h.nonlinear_equalities)):
+    for tie in (tie for h in (one, other) for tie in h.ties):
         if not (rest := flat(tie).substitute(solved)).is_constant:
             solved = with_solution(solved, rest)
         elif rest.constant:

@@ -43,7 +43,7 @@ def fixed_shares(
     shapes: Array, simplex: NDArray[np.intp], hypothesis: Hypothesis
 ) -> FixedShares | None:
     """Split off the simplexes that the equalities fix; None if there are none."""
-    ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+    ties = hypothesis.ties
     bounded = {position for region in hypothesis.regions for position in region.parameters}
     pools, log_density, used = [], 0.0, set[Expression]()
     for block in linked(frozenset(simplex[list(tie.parameters)].tolist()) for tie in ties):

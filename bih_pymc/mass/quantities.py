@@ -99,7 +99,7 @@ def rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Qu
         return combine([*parts, (number(constant), 1.0)])
 
     ties, solved = [], dict[int, Expression]()
-    for tie in (*hypothesis.equalities, *hypothesis.nonlinear_equalities):
+    for tie in hypothesis.ties:
         ties.append(linear(tie, is_tie=True))
         if (rest := ties[-1].substitute(solved)).is_constant:
             raise UnfitError

@@ -58,7 +58,7 @@ def require_no_spike(prior: Distribution, hypothesis: Hypothesis) -> None:
     in a narrow window around the equality are then more than their share of those in a wide one.
     """
     rng, found = np.random.default_rng(0), list[Array]()
-    ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+    ties = hypothesis.ties
     for size in _SPIKE_DRAWS:
         values = prior.draw(hypothesis, rng, size)
         with np.errstate(all="ignore"):

@@ -71,7 +71,7 @@ class Inside:
         self._sizes = np.array([len(rows) for rows in groups if rows], dtype=int)
         self._starts = self._sizes.cumsum() - self._sizes
         self._walls = Slacks([row for rows in groups for row in rows], draws)
-        self._ties = Slacks([*hypothesis.equalities, *hypothesis.nonlinear_equalities], draws)
+        self._ties = Slacks(hypothesis.ties, draws)
         misses = np.hstack([-self._side * self._walls(draws), np.abs(self._ties(draws))])
         self.distance = float(np.quantile(misses.max(axis=1, initial=0.0), 0.95))
         """How many SDs most draws are from it."""

@@ -51,7 +51,7 @@ def neutral_variances(
     """
     dfs, scales = np.ones(len(estimates)), estimates.copy()
     rows = about_variances(hypotheses, first, len(estimates))
-    ties = {row for each in hypotheses for row in (*each.equalities, *each.nonlinear_equalities)}
+    ties = {row for each in hypotheses for row in each.ties}
     for members in linked(row.parameters for row in rows):
         mine = [rows[k] for k in members]
         places = np.array(parameters_of(mine)) - first

@@ -58,7 +58,7 @@ class Conditional:
         def region(rows: list[Expression]) -> Region:
             return Region(*(tuple(r for r in rows if bool(r.calls) == kind) for kind in (0, 1)))
 
-        ties = (*hypothesis.equalities, *hypothesis.nonlinear_equalities)
+        ties = hypothesis.ties
         local = replace(
             hypothesis,
             equalities=tuple(map(rewritten, ties)),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Expression, Values, number
+from bih_pymc.hypotheses.expressions import Values, number
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.mass.estimate import Bound, Mass
 from bih_pymc.mass.evidence import Evidence
@@ -18,19 +18,15 @@ _COARSER = 100
 _SETTLED = 0.05
 
 
-def _ties(hypothesis: Hypothesis) -> list[Expression]:
-    return [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
-
-
 def lies_beyond(hypothesis: Hypothesis, draws: Values) -> bool:
     """Return whether all draws are on one side of one of the equalities."""
-    return any(abs(np.sign(tie.evaluate(draws)).mean()) == 1 for tie in _ties(hypothesis))
+    return any(abs(np.sign(tie.evaluate(draws)).mean()) == 1 for tie in hypothesis.ties)
 
 
 def moved_inside(hypothesis: Hypothesis, draws: Values, share: float = _NEAR) -> Hypothesis:
     """Move the equalities a little towards the mean of some draws, which lies within the support."""
     centre = {position: np.asarray(values.mean()) for position, values in draws.items()}
-    gaps = {tie: float(tie.evaluate(centre)) for tie in _ties(hypothesis)}
+    gaps = {tie: float(tie.evaluate(centre)) for tie in hypothesis.ties}
     # Far from the draws, the density changes faster.
     distance = max(abs(gap) / tie.evaluate(draws).std() for tie, gap in gaps.items())
     share /= min(max(distance / 10, 1) ** 2, 1e3)

@@ -66,7 +66,7 @@ class Groups:
         numbers = [*self._summary(2).estimates, self.sd**2]
         values = {position: np.array([value]) for position, value in enumerate(numbers)}
         for each in hypotheses:
-            ties = (*each.equalities, *each.nonlinear_equalities)
+            ties = each.ties
             tied = all(abs(tie.evaluate(values)) < 1e-9 * self.sd for tie in ties)
             if tied and each.holds(values).all():
                 yield each.name

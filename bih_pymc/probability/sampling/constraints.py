@@ -38,7 +38,7 @@ class Constraints:
         pieces = _failures(regions) if is_complement else regions
         if not 0 < len(pieces) <= _MOST_PIECES:
             raise UnsuitedError
-        ties = [*hypothesis.equalities, *hypothesis.nonlinear_equalities]
+        ties = hypothesis.ties
         rows = list(dict.fromkeys(row for piece in pieces for row in piece))
         self.ties = len(ties)
         """The number of equalities, whose slacks come first."""
