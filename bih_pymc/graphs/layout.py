@@ -70,7 +70,7 @@ def effects_among(
 ) -> set[Variable]:
     """Return the vectors whose prior has parameters, that parameters scale, or that are long.
 
-    A wrong choice costs speed, or leaves the work to sequential Monte Carlo. It biases nothing.
+    The density with these integrated out is estimated without bias, whichever are chosen.
     """
     sizes = {each: math.prod(shape_of(each)) for each in view.model.free_RVs}
     unbounded, parents = _of_free_sign(view), {v: view.sources(v.owner.inputs) for v in variables}

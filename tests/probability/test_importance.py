@@ -37,6 +37,7 @@ def test_an_order_of_many_shares_is_not_cut_by_the_planes_of_its_boundaries():
     idata = tree(model, posterior={"p": np.random.default_rng(1).dirichlet(counts + 1, 4000)})
     row = first(model, "decreasing(p)", idata=idata)
     assert MODES in row.method
+    assert row.mcse_u <= 0.1
     assert_factor(row, fit * special.factorial(18))
 
 
@@ -71,16 +72,13 @@ def test_either_of_two_heavy_tails_may_give_way():
     assert_factor(first(model, "b[0] = b[1] + 8", idata=idata), fit / whole**2 / complexity)
 
 
-@pytest.mark.parametrize(
-    ("count", "error"), [(30, 0.05), pytest.param(2000, 0.17, marks=pytest.mark.slow)]
-)
-def test_skewed_effects_are_integrated_out_without_bias(count, error):
-    """With thousands of these, the bound on the effort comes before the precision."""
+@pytest.mark.parametrize("count", [30, pytest.param(2000, marks=pytest.mark.slow)])
+def test_skewed_effects_are_integrated_out_without_bias(count):
     model, idata, rate = gamma_poisson(count)
     value = round(rate.at(6), 3)
     row = first(model, f"rate = {value}", idata=idata)
     assert MODES in row.method
-    assert row.mcse_u <= error
+    assert row.mcse_u <= 0.05
     assert_factor(row, np.exp(rate.log_factor("=", value)))
 
 

@@ -29,8 +29,11 @@ _GRADIENT_STEP, _HESSIAN_STEP = 0.05, 0.4
 _REMEMBERED = 256
 _SKEWED_SHARE = 0.02
 """The skewness of a colour with a smaller share of the effects is not worth two gradients."""
-_BEND = 2.5
-"""Beyond so many SDs, the map that gives a normal its skewness is straight."""
+_BEND = 10.0
+"""Beyond so many SDs, the map that gives a normal its skewness and kurtosis is straight."""
+_PROBE = 0.6
+"""The step of the differences that give those, in SDs."""
+_LEAST_STRETCH = 0.1
 
 type _Map = Callable[[Array], tuple[Array, Array, Array]]
 
@@ -225,25 +228,41 @@ class Marginal:
         return log_ratio
 
     def _skewed(self, normals: _Normals) -> _Map:
-        """Return a map from standard normals to effects with about the right mean and skewness.
+        """Return a map from standard normals to effects, by a Cornish-Fisher expansion.
 
-        It also returns the derivative of its first, elementwise part, and that of its logarithm.
+        The map also returns the derivative of its first, elementwise part, and that of the
+        logarithm of this derivative.
         """
         pattern, factors = self._pattern, normals.factors
         spreads = 1 / pattern.diagonal(factors)
         members = self._members[self._members.mean(axis=1) > _SKEWED_SHARE]
-        thirds = np.zeros((len(spreads), *members.shape))
+        below, above = np.zeros((2, len(spreads), *members.shape))
         if len(members):
-            thirds += sum(self._changes(normals, side * spreads, members) for side in (-1, 1))
-        thirds = np.nan_to_num(thirds)
-        skews = ((thirds * members).sum(axis=1) * spreads / 6).clip(-0.15, 0.15)
-        shifts = pattern.whitened(factors, normals.gradients + thirds.sum(axis=1) / 2).clip(-1, 1)
+            below, above = (
+                np.nan_to_num(self._changes(normals, side * _PROBE * spreads, members) / _PROBE)
+                for side in (-1, 1)
+            )
+        # The third and the fourth derivative of the log density, in SDs.
+        curvatures = pattern.precisions(factors) * spreads
+        third = ((above + below) * members).sum(axis=1) * spreads / _PROBE
+        fourth = (((above - below) / 2 + curvatures[:, None]) * members).sum(axis=1)
+        third, fourth = third.clip(-1, 1), (6 * fourth * spreads / _PROBE**2).clip(-1, 1)
+        drift = normals.gradients + (above + below).sum(axis=1) / (2 * _PROBE)
+        shifts, squares = pattern.whitened(factors, drift).clip(-1, 1), third / 3
+        cubes = 5 * third**2 / 24 + fourth / 8
+        scales = 1 + cubes + third**2 / 18
+        # The map must rise everywhere.
+        room = scales - _LEAST_STRETCH
+        worst = np.minimum(2 * room / np.maximum(np.abs(squares), 1e-9), _BEND)
+        cubes = np.maximum(cubes, (np.abs(squares) * worst - room) / worst**2)
 
         def effects(z: Array) -> tuple[Array, Array, Array]:
             radius = np.sqrt(1 + (z / _BEND) ** 2)
-            bent = z + shifts + skews * (2 * _BEND**2 * (radius - 1) - 0.9)
-            stretches = 1 + 2 * skews * z / radius
-            inner = normals.modes + pattern.coloured(factors, bent)
-            return inner, stretches, 2 * skews / (radius * radius * radius * stretches)
+            bent = shifts + scales * z + squares * (_BEND**2 * (radius - 1) - 0.5)
+            bent += cubes * _BEND**2 * (z - _BEND * np.arctan(z / _BEND))
+            bounded = z / radius
+            stretches = scales + bounded * (squares + cubes * bounded)
+            slopes = (squares + 2 * cubes * bounded) / (radius * radius * radius * stretches)
+            return normals.modes + pattern.coloured(factors, bent), stretches, slopes
 
         return effects

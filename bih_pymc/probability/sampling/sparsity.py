@@ -64,6 +64,10 @@ class Pattern:
         """Return the diagonal of each factor."""
         return factors[:, self._starts[:-1]]
 
+    def precisions(self, factors: Array) -> Array:
+        """Return the diagonal of each matrix, given its factor."""
+        return np.array([np.bincount(self._rows, entries**2) for entries in factors])
+
     def whitened(self, factors: Array, gradients: Array) -> Array:
         """Return gradients by the coordinates in which each normal is the standard one."""
         solved = np.array(gradients, order="C")

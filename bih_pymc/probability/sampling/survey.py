@@ -26,7 +26,7 @@ _MOST_JOINT = 300
 _LEAST_LEAN = 0.15
 """In SDs. Less may be the noise of the draws."""
 _CHEAP = 2e4
-"""Nanoseconds of one gradient, up to which a hierarchy is searched as widely as any model."""
+"""Nanoseconds of one gradient, up to which a hierarchy's scales are profiled at more points."""
 _MOST_SCALES = 12
 _HOPELESS = 25.0
 """A profile this far below the highest mode leads to no other."""
