@@ -82,6 +82,27 @@ def test_skewed_effects_are_integrated_out_without_bias(count):
     assert_factor(row, np.exp(rate.log_factor("=", value)))
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_outlying_effect_may_stay_with_the_others_or_follow_its_data(seed):
+    y, rng = np.append(np.linspace(-0.5, 0.5, 10), [6, 6.2, 6.4]), np.random.default_rng(seed)
+    with pm.Model() as model:
+        theta = pm.StudentT("theta", nu=4, mu=pm.Normal("mu", 0, 10), sigma=0.05, shape=len(y))
+        pm.Normal("y", theta, 1, observed=y)
+    means, effects = np.linspace(-2, 4, 601), np.linspace(-8, 14, 4401)
+    prior = stats.t.pdf(effects, 4, means[:, None], 0.05)
+    likelihood = stats.norm.pdf(y[:, None], effects)
+    marginal = (prior @ likelihood.T * 0.005).prod(axis=1)
+    posterior = marginal * stats.norm.pdf(means, 0, 10)
+    chosen = rng.choice(len(means), 4000, p=posterior / posterior.sum())
+    ends = ((prior[k] * likelihood).cumsum(axis=1) for k in chosen)
+    draws = [effects[(x < rng.random((len(y), 1)) * x[:, -1:]).sum(axis=1)] for x in ends]
+    idata = tree(model, posterior={"mu": means[chosen], "theta": np.array(draws)})
+    evidence = posterior.sum() * 0.01
+    assert_factor(first(model, "mu = 0", idata=idata, random_seed=seed), marginal[200] / evidence)
+    found = bih.marginal_likelihood(model, idata=idata, random_seed=seed)
+    assert found.log_value == pytest.approx(np.log(evidence), abs=4 * found.mcse)
+
+
 def test_a_sparse_hessian_is_read_from_few_gradients():
     """Forty people have a block of two effects each, and are crossed with three items."""
     rng = np.random.default_rng(1)

@@ -50,6 +50,8 @@ class Pattern:
         self._is_fill = ~nonzero[self._rows, self._columns]
         self.colours = _colours(nonzero, lower)
         """Coordinates of one colour can be moved together."""
+        self.members = self.colours == np.unique(self.colours)[:, None]
+        """A row for each colour, which marks its coordinates."""
         self.entries = len(self._rows)
 
     def factors(self, changes: Array, steps: Array) -> Array:

@@ -77,7 +77,8 @@ class Survey:
         draws = self._target.start(self._rng, _GUIDES)
         if len(self._layout.effects):
             with suppress(UnsuitedError):
-                return Marginal(self._target, draws, self._layout.effects)
+                layout = self._layout
+                return Marginal(self._target, draws, layout.effects, layout.may_have_modes)
         if draws.shape[1] > _MOST_JOINT:
             raise UnsuitedError
         return Joint(self._target, draws)
