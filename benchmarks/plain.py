@@ -3,8 +3,8 @@
 import numpy as np
 import pymc as pm
 
-from bih_pymc.families.family import stamp_of
 from bih_pymc.hypotheses.reader import read_hypotheses
+from bih_pymc.models.base import stamp_of
 
 
 def fit(model: pm.Model) -> object:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from bih_pymc.mass.orders import as_order
+from bih_pymc.probability.independent.orders import as_order
 
 
 def seconds[T](call: Callable[[], T], repeats: int = 5) -> tuple[float, T]:

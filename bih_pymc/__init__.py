@@ -16,15 +16,15 @@ from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.marginal import compare, marginal_likelihood
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.sample import constrain, sample
-from bih_pymc.families.anova import anova
-from bih_pymc.families.anova_stats import anova_from_stats
-from bih_pymc.families.contingency import contingency_table
-from bih_pymc.families.estimates import from_estimates
-from bih_pymc.families.latent_class import latent_class
-from bih_pymc.families.measures import repeated_measures
-from bih_pymc.families.multilevel import multilevel
-from bih_pymc.families.regression import regression
-from bih_pymc.mass.estimate import Estimate
+from bih_pymc.models.contingency.family import contingency_table
+from bih_pymc.models.estimates.family import from_estimates
+from bih_pymc.models.latent_class.family import latent_class
+from bih_pymc.models.linear.anova import anova
+from bih_pymc.models.linear.anova_stats import anova_from_stats
+from bih_pymc.models.linear.regression import regression
+from bih_pymc.models.multilevel.family import multilevel
+from bih_pymc.models.repeated_measures.family import repeated_measures
+from bih_pymc.probability.estimate import Estimate
 from bih_pymc.workflow.plan import Plan
 from bih_pymc.workflow.planning import plan_sample_size
 from bih_pymc.workflow.predictive import predictive_criteria

@@ -6,7 +6,7 @@ import pytest
 
 import bih_pymc as bih
 from bih_pymc.evaluation.weighing import Scales
-from bih_pymc.mass.estimate import Mass
+from bih_pymc.probability.estimate import Mass
 from calibration import equalities, errors, probabilities, ranks
 from calibration.check import LIMIT
 

@@ -10,7 +10,7 @@ from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.constrained.polytope import Polytope, directions, effects_of, interior
 from bih_pymc.graphs.forms import has_algebraic_density
 from bih_pymc.hypotheses.expressions import Array, linear_rows
-from bih_pymc.kernels import truncated as kernel
+from bih_pymc.probability.kernels import truncated as kernel
 
 type Gradient = Callable[[Array], Array]
 """The gradient of the log density by the joined variables, at one point."""

@@ -18,8 +18,8 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.prior import GraphPrior
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.reader import read_one
-from bih_pymc.mass.estimate import Effort
-from bih_pymc.probability.gaussian import exchangeable_mass
+from bih_pymc.probability.estimate import Effort
+from bih_pymc.probability.normal.gaussian import exchangeable_mass
 
 _PRECISION = 0.002
 

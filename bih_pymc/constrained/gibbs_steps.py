@@ -13,7 +13,7 @@ from bih_pymc.constrained.steps import Function, Point, TruncatedStep
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.stamps import found_stamp
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.kernels import truncated as kernel
+from bih_pymc.probability.kernels import truncated as kernel
 
 
 class _Gibbs(TruncatedStep):

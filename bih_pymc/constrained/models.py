@@ -20,7 +20,7 @@ from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Effort
+from bih_pymc.probability.estimate import Effort
 
 JOINT = "constrained"
 """The name of the vector of free coordinates, where it is not one of the model's variables."""

@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 from scipy.linalg import qr, solve_triangular
 
 from bih_pymc.errors import HypothesisError
-from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows, matrix_form
+from bih_pymc.hypotheses.expressions import (
+    Array,
+    Expression,
+    combine,
+    linear_rows,
+    matrix_form,
+    number,
+    parameter,
+)
+from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, least_distance, linked
 from bih_pymc.hypotheses.posets import Poset, members
 
@@ -132,3 +141,23 @@ def effects_of(moves: Array, matrix: Array) -> Array:
     effects = moves @ matrix.T
     effects[np.abs(effects) < _ROUNDING * (np.abs(moves) @ np.abs(matrix.T))] = 0.0
     return effects
+
+
+def tied(values: Array, hypothesis: Hypothesis) -> Array:
+    """Make draws that meet the equalities up to rounding meet them to the last digit."""
+    ties = Polytope.of(values.shape[-1], hypothesis.equalities, [])
+    return ties.lifted(values[..., ties.free])
+
+
+def homogeneous(row: Expression, cells: Sequence[int]) -> Expression:
+    """Write a row on shares as one on the gamma variables: a constant is a share of their total."""
+    return combine([(Expression(row.terms), 1.0), *((parameter(k), row.constant) for k in cells)])
+
+
+def within_bounds(
+    size: int, rates: int, ties: Sequence[Expression], rows: Sequence[Expression]
+) -> Polytope | None:
+    """Return the polytope of some rates and then gamma variables; None unless ties merge or fix."""
+    bounds = [*map(parameter, range(size)), *(number(1.0) - parameter(k) for k in range(rates))]
+    polytope = Polytope.of(size, ties, [*rows, *bounds])
+    return polytope if polytope.only_merges and not polytope.origin[rates:].any() else None

@@ -23,7 +23,7 @@ from bih_pymc.hypotheses.expressions import (
     parameters_of,
 )
 from bih_pymc.hypotheses.polyhedra import irredundant
-from bih_pymc.mass.importance import Slabs
+from bih_pymc.probability.normal.importance import Slabs
 
 _MOST_ROWS = 400
 """Eliminating a variable can multiply the rows. Past this many more, the radial map is used."""

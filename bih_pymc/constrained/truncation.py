@@ -25,7 +25,7 @@ from bih_pymc.graphs.internals import register_distribution
 from bih_pymc.graphs.recognition import is_independent_copies
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.kernels import truncated as kernel
+from bih_pymc.probability.kernels import truncated as kernel
 
 _FIRST_TRIES = (32, 512)
 _LAST_TRIES = (2**14,) * 100

@@ -8,8 +8,8 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.mass.evidence import Evidence
 from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.probability.evidence import Evidence
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from itertools import permutations
 
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.relations import lies_within
-from bih_pymc.mass.estimate import Estimate, Mass
-from bih_pymc.mass.evidence import Evidence
+from bih_pymc.probability.estimate import Estimate, Mass
+from bih_pymc.probability.evidence import Evidence
 
 _DISAGREEMENT = 5.0
 """In standard errors."""

@@ -10,13 +10,13 @@ from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.inquiry import Inquiry
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.stored import Stored
-from bih_pymc.evaluation.subjects import read_against
 from bih_pymc.evaluation.weighing import METHODS, Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
+from bih_pymc.sources.dispatch import read_against
+from bih_pymc.sources.draws import Stored
 
 
 def evaluate(

@@ -8,19 +8,19 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Request
 from bih_pymc.evaluation.sample import sampled
-from bih_pymc.evaluation.stored import Stored
-from bih_pymc.evaluation.subjects import Subject
 from bih_pymc.graphs.chains import stored_values
 from bih_pymc.hypotheses.expressions import Expression, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.parts import Part, parts_of
-from bih_pymc.mass.estimate import Distribution, Effort
-from bih_pymc.mass.evidence import Evidence
+from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled
-from bih_pymc.probability.labellings import AnyLabelling
+from bih_pymc.probability.estimate import Distribution, Effort
+from bih_pymc.probability.evidence import Evidence
 from bih_pymc.progress import tracked
-from bih_pymc.report.diagnosis import Check
+from bih_pymc.results.diagnosis import Check
+from bih_pymc.sources.dispatch import Subject
+from bih_pymc.sources.draws import Stored
 
 _DRAWS = 4_000
 _ENOUGH_HITS = 1_000

@@ -11,9 +11,9 @@ from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.hypotheses.expressions import Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.relations import range_edges
-from bih_pymc.mass.estimate import Distribution, Effort
+from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.probability.draws import Sampled
-from bih_pymc.probability.labellings import AnyLabelling
+from bih_pymc.probability.estimate import Distribution, Effort
 
 _TAIL, _CLEARLY_INSIDE = 0.025, 0.06
 _DRAWS = 1_000

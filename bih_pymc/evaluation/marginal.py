@@ -12,19 +12,19 @@ import pymc as pm
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.analysis import Request
-from bih_pymc.evaluation.built import Built
-from bih_pymc.evaluation.evidence import model_evidence
-from bih_pymc.evaluation.general import General
-from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.evaluation.weights import Weights, read_weights
-from bih_pymc.families.family import Family
 from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Effort, Estimate
+from bih_pymc.models.base import Family
+from bih_pymc.models.contingency.summary import TableSummary
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, require_positive
-from bih_pymc.summaries.tables import TableSummary
+from bih_pymc.probability.estimate import Effort, Estimate
+from bih_pymc.sources.builder import Built
+from bih_pymc.sources.dispatch import model_and_hypothesis, view_under
+from bih_pymc.sources.evidence import model_evidence
+from bih_pymc.sources.pymc_model import General
 
 
 @dataclass(frozen=True)

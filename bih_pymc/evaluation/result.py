@@ -11,15 +11,15 @@ import pandas as pd
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
 from bih_pymc.evaluation.analysis import Analysis
 from bih_pymc.evaluation.inquiry import Inquiry
-from bih_pymc.report.diagnosis import Check, diagnosis_table
-from bih_pymc.report.diagram import plot_diagram
-from bih_pymc.report.display import as_html, as_text
-from bih_pymc.report.estimates_plot import plot_estimates
-from bih_pymc.report.evidence_plots import plot_evidence, plot_fit
-from bih_pymc.report.findings import Findings
-from bih_pymc.report.paper import paper
-from bih_pymc.report.region_plot import chosen_contrasts, plot_region
-from bih_pymc.report.verdict import ranked
+from bih_pymc.results.diagnosis import Check, diagnosis_table
+from bih_pymc.results.diagram import plot_diagram
+from bih_pymc.results.display import as_html, as_text
+from bih_pymc.results.estimates_plot import plot_estimates
+from bih_pymc.results.evidence_plots import plot_evidence, plot_fit
+from bih_pymc.results.findings import Findings
+from bih_pymc.results.paper import paper
+from bih_pymc.results.region_plot import chosen_contrasts, plot_region
+from bih_pymc.results.verdict import ranked
 
 _KINDS = ("evidence", "fit", "estimates", "region", "diagram")
 _MOST_DRAWN = 40

@@ -12,9 +12,6 @@ import xarray as xr
 
 from bih_pymc.constrained.models import geometry_of, truncated_model
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.built import Built
-from bih_pymc.evaluation.general import General
-from bih_pymc.evaluation.subjects import model_and_hypothesis, view_under
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.diagnostics import Diagnostics
@@ -29,6 +26,9 @@ from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.edges import moved_inside
 from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.sources.builder import Built
+from bih_pymc.sources.dispatch import model_and_hypothesis, view_under
+from bih_pymc.sources.pymc_model import General
 
 _WORTH_REJECTING = 0.2
 """The share of unconstrained draws above which it is best to keep just those that fit."""

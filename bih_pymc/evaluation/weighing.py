@@ -14,15 +14,15 @@ from bih_pymc.evaluation.intervals import excluded_equality
 from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
-from bih_pymc.mass.estimate import Distribution, Effort, Estimate, Mass, Route
-from bih_pymc.mass.evidence import UNCONSTRAINED_EVIDENCE, Evidence
-from bih_pymc.mass.rare import require_no_spike
 from bih_pymc.priors.prior import Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.edges import at_edge, lies_beyond
-from bih_pymc.report.findings import Findings, Row
-from bih_pymc.report.remarks import ceilings, relations
-from bih_pymc.report.verdict import may_beat_unconstrained
+from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
+from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
+from bih_pymc.probability.smc.estimators import require_no_spike
+from bih_pymc.results.findings import Findings, Row
+from bih_pymc.results.remarks import ceilings, relations
+from bih_pymc.results.verdict import may_beat_unconstrained
 
 _EMPTY = "it is empty, as the hypotheses cover all that the prior allows"
 _PROBES = 20_000

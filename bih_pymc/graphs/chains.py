@@ -15,7 +15,6 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.bambi import ROWS
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
@@ -24,10 +23,13 @@ from bih_pymc.graphs.sample_options import checked_options, more_careful, suited
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.mass.stages import evenly
 from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.resampling import evenly
 from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.sources.bambi import ROWS
 
+BURN_IN = 100
+"""The sweeps that a Gibbs sampler discards."""
 _INTERRUPTED_IN_TUNING = "Not enough samples to build a trace"
 
 

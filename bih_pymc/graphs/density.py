@@ -25,9 +25,9 @@ from bih_pymc.graphs.layout import effects_among, may_have_modes, mirrored_among
 from bih_pymc.graphs.supports import is_angle
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.jumps import Jumps
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.survey import Layout
+from bih_pymc.probability.smc.jumps import Jumps
 
 type Source = Callable[[np.random.Generator, int], Draws]
 

@@ -23,12 +23,12 @@ from bih_pymc.graphs.supports import is_reached, may_restrict, support_of
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.counting import counted_mass, require_no_ties, uncountable
-from bih_pymc.mass.estimate import Effort, Estimate, Mass
-from bih_pymc.mass.rare import unsettled
 from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import counted_mass, require_no_ties, uncountable
 from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.smc.estimators import unsettled
 
 _ROLES = ("prior", "likelihood")
 _PROBES = 2_000

@@ -16,8 +16,8 @@ from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.statistics import sampler_statistics
 from bih_pymc.graphs.supports import is_angle
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.stages import evenly
 from bih_pymc.probability.draws import effective_size
+from bih_pymc.probability.resampling import evenly
 
 _CHECKED_DRAWS = 7
 _MOVED_DRAWS = 4_000

@@ -21,10 +21,10 @@ from bih_pymc.graphs.view import shape_of
 from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.polyhedra import linked
-from bih_pymc.mass.estimate import Effort, Mass
-from bih_pymc.mass.marginals import Marginal, independent_mass
-from bih_pymc.mass.mixture import NormalMixture
-from bih_pymc.probability.gaussian import Gaussian, exchangeable_mass
+from bih_pymc.probability.estimate import Effort, Mass
+from bih_pymc.probability.independent.marginals import Marginal, independent_mass
+from bih_pymc.probability.normal.gaussian import Gaussian, exchangeable_mass
+from bih_pymc.probability.normal.mixture import NormalMixture
 
 LAWS: dict[str, Callable[..., Marginal]] = {
     "normal": lambda mu, sigma: Marginal(stats.norm, (mu, sigma)),

@@ -19,7 +19,7 @@ from bih_pymc.graphs.editing import assembled, taken_apart
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.recognition import law_of
 from bih_pymc.graphs.view import View
-from bih_pymc.mass.stages import resampled
+from bih_pymc.probability.resampling import resampled
 
 _POWERS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["normal", "halfnormal", "lognormal", "cauchy", "laplace", "logistic"], (0, 1)),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bih_pymc.errors import suggestion
 from bih_pymc.hypotheses.expressions import Expression, apply, number
 from bih_pymc.hypotheses.names import Axis, Parameters, Selection, Variable
-from bih_pymc.hypotheses.source import Source
+from bih_pymc.hypotheses.passage import Source
 
 type Event = dict[int, int | None]
 """The place on each axis that is named; None stands for each place in turn."""

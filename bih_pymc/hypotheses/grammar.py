@@ -7,7 +7,7 @@ from lark import Lark, Token, Tree, UnexpectedToken
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.lexer import Lexeme
-from bih_pymc.hypotheses.source import Source
+from bih_pymc.hypotheses.passage import Source
 
 # Parentheses hold arithmetic, sets and constraints alike; `expansion` tells them apart.
 _GRAMMAR = """

@@ -10,7 +10,7 @@ from bih_pymc.errors import HypothesisError, listing, suggestion
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.events import QUERIES, Query, read_query
 from bih_pymc.hypotheses.names import NUMBER, Axis, Parameters, Selection, Variable, as_number
-from bih_pymc.hypotheses.source import Source
+from bih_pymc.hypotheses.passage import Source
 
 FUNCTIONS = (
     *("abs", "log", "exp", "sqrt", "min", "max"),

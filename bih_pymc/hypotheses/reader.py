@@ -15,8 +15,8 @@ from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
 from bih_pymc.hypotheses.names import Parameters, Selection, as_number, canonical
 from bih_pymc.hypotheses.operands import Arithmetic, Operand
+from bih_pymc.hypotheses.passage import Source
 from bih_pymc.hypotheses.reduction import Reduction
-from bih_pymc.hypotheses.source import Source
 
 type Hypotheses = str | Sequence[str] | Mapping[str, str]
 

@@ -13,8 +13,8 @@ from bih_pymc.hypotheses.expressions import (
 )
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.passage import Source
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
-from bih_pymc.hypotheses.source import Source
 from bih_pymc.hypotheses.support import as_fraction, bound_rows, total_rows, totals_of, unchained
 
 _MOST_NAMED = 12

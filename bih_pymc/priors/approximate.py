@@ -13,13 +13,13 @@ from bih_pymc.data.design import dense
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.mixture import NormalMixture
+from bih_pymc.models.estimates.summary import EstimateSummary
+from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.priors.boundaries import boundaries, nearest
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Resolution, Update, require_positive, unsuited
-from bih_pymc.probability.gaussian import Gaussian
-from bih_pymc.summaries.estimates import EstimateSummary
-from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.probability.normal.gaussian import Gaussian
+from bih_pymc.probability.normal.mixture import NormalMixture
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from bih_pymc.hypotheses.expressions import (
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.priors.boundaries import Boundary, boundaries, nearest
-from bih_pymc.summaries.layout import Layout
+from bih_pymc.priors.layout import Layout
 
 _ROUNDING = 1e-9
 

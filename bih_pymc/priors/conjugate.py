@@ -12,13 +12,18 @@ from scipy.optimize import minimize_scalar
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
-from bih_pymc.mass.estimate import Effort, Estimate
-from bih_pymc.mass.mixture import NormalMixture
-from bih_pymc.mass.unions import union_inside
+from bih_pymc.models.linear.priors.completion import Completion
+from bih_pymc.models.linear.priors.splitting import (
+    Splitting,
+    Subspace,
+    linear_summary,
+    require_contrasts,
+)
+from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.priors.prior import Resolution, Update, require_finite, require_positive
-from bih_pymc.priors.splitting import Splitting, Subspace, linear_summary, require_contrasts
-from bih_pymc.probability.splitting import Completion
-from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.probability.estimate import Effort, Estimate
+from bih_pymc.probability.normal.mixture import NormalMixture
+from bih_pymc.probability.normal.unions import union_inside
 
 _LARGEST_A0 = 100.0
 

@@ -15,12 +15,12 @@ from bih_pymc.hypotheses.expressions import Array, combine, parameters_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.standardized import at_variances, standardizers
-from bih_pymc.mass.hierarchy import Scaling
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import boundaries
+from bih_pymc.priors.builder_prior import Covering, moved, triangular
 from bih_pymc.priors.comparisons import Comparison, comparisons, solved
-from bih_pymc.priors.covering import Covering, moved, triangular
-from bih_pymc.summaries.linear import FirstFit
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.probability.normal.hierarchy import Scaling
 
 _ROUNDING = 1e-9
 

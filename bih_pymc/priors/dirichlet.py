@@ -9,17 +9,17 @@ from scipy.special import gammaln
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.relabelling import Labellings
 from bih_pymc.hypotheses.relations import range_edges
-from bih_pymc.mass.classes import ClassDensity, Classes
-from bih_pymc.mass.estimate import Effort, Estimate
-from bih_pymc.mass.tempering import tempered
+from bih_pymc.models.contingency.summary import TableSummary
+from bih_pymc.models.latent_class.any_labelling import AnyLabelling
+from bih_pymc.models.latent_class.labellings import Labellings
+from bih_pymc.models.latent_class.likelihood import ClassDensity, Classes
+from bih_pymc.models.latent_class.posterior import ClassPosterior
+from bih_pymc.models.latent_class.summary import PatternSummary
 from bih_pymc.priors.prior import CHAIN_PRECISION, Resolution, Update, require_positive, unsuited
-from bih_pymc.probability.class_posterior import ClassPosterior
-from bih_pymc.probability.labellings import AnyLabelling
-from bih_pymc.probability.shares import Shares
-from bih_pymc.summaries.patterns import PatternSummary
-from bih_pymc.summaries.tables import TableSummary
+from bih_pymc.probability.dirichlet.distribution import Shares
+from bih_pymc.probability.estimate import Effort, Estimate
+from bih_pymc.probability.smc.tempering import tempered
 
 
 @dataclass(frozen=True)

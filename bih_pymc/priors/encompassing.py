@@ -16,12 +16,12 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.hypotheses.standardized import at_variances
-from bih_pymc.priors.covering import Covering, conflicts
+from bih_pymc.priors.builder_prior import Covering, conflicts
 from bih_pymc.priors.default import resolved
+from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import FixedPrior, Resolution, require_finite, require_positive, unsuited
 from bih_pymc.priors.variances import InverseChiSquares, neutral_variances
-from bih_pymc.summaries.linear import FirstFit
 
 type Setting = float | Mapping[str, float] | None
 

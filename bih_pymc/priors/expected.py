@@ -11,11 +11,11 @@ from scipy.special import logsumexp
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.estimate import Estimate
-from bih_pymc.mass.normals import DenseNormals
+from bih_pymc.models.linear.priors.completion import Completion, Students
+from bih_pymc.models.linear.priors.splitting import Splitting, Subspace
 from bih_pymc.priors.prior import require_positive, unsuited
-from bih_pymc.priors.splitting import Splitting, Subspace
-from bih_pymc.probability.splitting import Completion, Students
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.normal.batches import DenseNormals
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 from bih_pymc.errors import ModelError
-from bih_pymc.mass.estimate import Estimate
+from bih_pymc.models.linear.priors.completion import Completion
+from bih_pymc.models.linear.priors.splitting import Splitting, Subspace
 from bih_pymc.priors.prior import require_positive
-from bih_pymc.priors.splitting import Splitting, Subspace
-from bih_pymc.probability.splitting import Completion
+from bih_pymc.probability.estimate import Estimate
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,15 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Effort, Mass
-from bih_pymc.mass.mixture import NormalMixture
-from bih_pymc.priors.covering import Covering
-from bih_pymc.priors.population import InverseGamma, Population
+from bih_pymc.models.linear.priors.population import InverseGamma, Population
+from bih_pymc.models.linear.priors.splitting import linear_summary, require_contrasts
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.priors.builder_prior import Covering
 from bih_pymc.priors.prior import Resolution, Update, require_finite, require_positive
-from bih_pymc.priors.splitting import linear_summary, require_contrasts
-from bih_pymc.probability.averaging import Averaged
-from bih_pymc.probability.gaussian import Gaussian, exchangeable_mass
-from bih_pymc.summaries.linear import LinearSummary
+from bih_pymc.probability.estimate import Effort, Mass
+from bih_pymc.probability.normal.averaging import Averaged
+from bih_pymc.probability.normal.gaussian import Gaussian, exchangeable_mass
+from bih_pymc.probability.normal.mixture import NormalMixture
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bih_pymc.mass.shrinkage import scale_nodes
-from bih_pymc.priors.mixtures_of_g import mixed
-from bih_pymc.priors.splitting import Splitting, Subspace
-from bih_pymc.probability.splitting import Completion
+from bih_pymc.models.linear.priors.completion import Completion
+from bih_pymc.models.linear.priors.mixtures_of_g import mixed
+from bih_pymc.models.linear.priors.shrinkage import scale_nodes
+from bih_pymc.models.linear.priors.splitting import Splitting, Subspace
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ import pandas as pd
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.mass.estimate import Distribution
-from bih_pymc.mass.hierarchy import Scaling
-from bih_pymc.mass.mixture import NormalMixture
-from bih_pymc.probability.gaussian import Gaussian
-from bih_pymc.probability.scaled import ScaledPrior
-from bih_pymc.probability.vague import Vague
+from bih_pymc.probability.estimate import Distribution
+from bih_pymc.probability.normal.gaussian import Gaussian
+from bih_pymc.probability.normal.hierarchy import Scaling
+from bih_pymc.probability.normal.mixture import NormalMixture
+from bih_pymc.probability.normal.scaled import ScaledPrior
+from bih_pymc.probability.normal.vague import Vague
 
 _MOST_DESCRIBED = 8
 

@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Distribution, Effort, Estimate
+from bih_pymc.probability.estimate import Distribution, Effort, Estimate
 
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
 CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION

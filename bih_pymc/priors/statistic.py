@@ -8,11 +8,11 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.orders import as_order
-from bih_pymc.priors.mixtures_of_g import cauchy_scales, mixed
+from bih_pymc.models.linear.priors.completion import Completion
+from bih_pymc.models.linear.priors.mixtures_of_g import cauchy_scales, mixed
+from bih_pymc.models.linear.priors.splitting import Splitting, Subspace
 from bih_pymc.priors.prior import require_positive
-from bih_pymc.priors.splitting import Splitting, Subspace
-from bih_pymc.probability.splitting import Completion
+from bih_pymc.probability.independent.orders import as_order
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.summaries.linear import FirstFit
+from bih_pymc.priors.layout import FirstFit
 
 NUISANCE = 4.0
 """How much wider the prior is for a person's level, or for changes, if nothing tests them."""

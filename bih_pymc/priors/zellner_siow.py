@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from bih_pymc.priors.mixtures_of_g import cauchy_scales, mixed
-from bih_pymc.priors.splitting import Splitting, Subspace
-from bih_pymc.probability.splitting import Completion
+from bih_pymc.models.linear.priors.completion import Completion
+from bih_pymc.models.linear.priors.mixtures_of_g import cauchy_scales, mixed
+from bih_pymc.models.linear.priors.splitting import Splitting, Subspace
 
 
 @dataclass(frozen=True)

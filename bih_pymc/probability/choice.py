@@ -14,17 +14,17 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Bound, Effort, Estimate, Mass
-from bih_pymc.mass.rare import (
+from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.smc.estimators import (
     require_no_product,
     staged_density,
     staged_draws,
     staged_mass,
     unsettled,
 )
-from bih_pymc.mass.stages import Target
-from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.target import Target
 
 _DISAGREEMENT = 4.0
 """In standard errors."""

@@ -9,9 +9,9 @@ import numpy as np
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.counting import FEWEST_HITS, require_no_ties, share_mass, uncountable
-from bih_pymc.mass.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import FEWEST_HITS, require_no_ties, share_mass, uncountable
+from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.sampling.integrator import Integrator
 
 

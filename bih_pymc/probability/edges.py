@@ -8,9 +8,9 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Values, number
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Bound, Mass
-from bih_pymc.mass.evidence import Evidence
-from bih_pymc.mass.rare import unsettled
+from bih_pymc.probability.estimate import Bound, Mass
+from bih_pymc.probability.evidence import Evidence
+from bih_pymc.probability.smc.estimators import unsettled
 
 _NEAR = 1e-6
 """The share of the way to the posterior's centre by which an equality is moved."""

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bih_pymc.report.canvas import RULE, canvas, label, legend, look
-from bih_pymc.report.numbers import from_log
-from bih_pymc.report.tabled import Tabled
-from bih_pymc.report.verdict import quoted
+from bih_pymc.results.canvas import RULE, canvas, label, legend, look
+from bih_pymc.results.numbers import from_log
+from bih_pymc.results.tabled import Tabled
+from bih_pymc.results.verdict import quoted
 from bih_pymc.workflow.replications import Counts
 from bih_pymc.workflow.thresholds import Threshold
 

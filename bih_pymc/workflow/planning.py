@@ -13,9 +13,9 @@ from bih_pymc.graphs.sample_options import checked_options
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
-from bih_pymc.report.findings import BEST_RIVAL
+from bih_pymc.results.findings import BEST_RIVAL
+from bih_pymc.sources.populations import Groups, Population, StudyProtocol, population_of
 from bih_pymc.workflow.plan import Plan
-from bih_pymc.workflow.populations import Groups, Population, StudyProtocol, population_of
 from bih_pymc.workflow.replications import Counts, Replications
 from bih_pymc.workflow.thresholds import Threshold
 

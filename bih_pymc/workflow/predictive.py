@@ -12,27 +12,27 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from bih_pymc.constrained.mixtures import restricted_draws
 from bih_pymc.data.design import dense
 from bih_pymc.errors import HypothesisError, ModelError
-from bih_pymc.evaluation.built import Built
-from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.sample import sampled
-from bih_pymc.evaluation.subjects import read_against, view_under, whole_model
-from bih_pymc.families.normal import log_densities
 from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.criteria import deviance_criterion, l_measure_parts
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.trees import dataset
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.models.linear.criteria import Moments, linear_criteria
+from bih_pymc.models.linear.priors.splitting import Subspace
+from bih_pymc.models.linear.sampler import restricted_draws
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.linear.variables import log_densities
 from bih_pymc.priors.conjugate import Conjugate
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
-from bih_pymc.priors.splitting import Subspace
-from bih_pymc.summaries.linear import LinearSummary
-from bih_pymc.workflow.conjugate_criteria import Moments
-from bih_pymc.workflow.drawn_criteria import deviance_criterion, l_measure_parts, linear_criteria
+from bih_pymc.sources.builder import Built
+from bih_pymc.sources.dispatch import read_against, view_under, whole_model
+from bih_pymc.sources.pymc_model import General
 
 _COLUMNS = [
     "l_measure",

@@ -12,8 +12,8 @@ from bih_pymc.evaluation.weighing import Scales
 from bih_pymc.hypotheses.expressions import Expression
 from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
 from bih_pymc.progress import tracked
-from bih_pymc.report.findings import BEST_RIVAL, Findings
-from bih_pymc.workflow.populations import Population, Study
+from bih_pymc.results.findings import BEST_RIVAL, Findings
+from bih_pymc.sources.populations import Population, Study
 from bih_pymc.workflow.thresholds import Threshold
 
 type Ties = dict[str, set[Expression]]

@@ -13,12 +13,12 @@ from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.progress import tracked
-from bih_pymc.report import numbers
-from bih_pymc.report.canvas import canvas, label
-from bih_pymc.report.findings import Findings
-from bih_pymc.report.paths import draw_paths
-from bih_pymc.report.tabled import Tabled, factor_cells
-from bih_pymc.report.verdict import is_tie, quoted
+from bih_pymc.results import numbers
+from bih_pymc.results.canvas import canvas, label
+from bih_pymc.results.findings import Findings
+from bih_pymc.results.paths import draw_paths
+from bih_pymc.results.tabled import Tabled, factor_cells
+from bih_pymc.results.verdict import is_tie, quoted
 from bih_pymc.workflow.variations import Variations
 
 _AXES = {"width": "Prior width, times the one used", "delta": "delta", "prior": "Prior"}

@@ -11,17 +11,17 @@ import pandas as pd
 
 from bih_pymc.data.columns import require_frame
 from bih_pymc.errors import DataError, HypothesisError, ModelError
-from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.subjects import read_against, subject_of
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.progress import tracked
-from bih_pymc.report.canvas import canvas
-from bih_pymc.report.findings import Findings
-from bih_pymc.report.paths import draw_paths
-from bih_pymc.report.tabled import Tabled, factor_cells
-from bih_pymc.report.verdict import quoted
+from bih_pymc.results.canvas import canvas
+from bih_pymc.results.findings import Findings
+from bih_pymc.results.paths import draw_paths
+from bih_pymc.results.tabled import Tabled, factor_cells
+from bih_pymc.results.verdict import quoted
+from bih_pymc.sources.builder import Built
+from bih_pymc.sources.dispatch import read_against, subject_of
 from bih_pymc.workflow.thresholds import Threshold
 
 _MOST_SHOWN = 10

@@ -11,13 +11,13 @@ from bih_pymc.errors import HypothesisError, ModelError, listing
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
-from bih_pymc.mass.estimate import Estimate
-from bih_pymc.report import numbers
-from bih_pymc.report.canvas import canvas, label, look
-from bih_pymc.report.findings import Findings, Row
-from bih_pymc.report.paths import draw_paths
-from bih_pymc.report.tabled import Tabled, factor_cells
-from bih_pymc.report.verdict import verdict
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.results import numbers
+from bih_pymc.results.canvas import canvas, label, look
+from bih_pymc.results.findings import Findings, Row
+from bih_pymc.results.paths import draw_paths
+from bih_pymc.results.tabled import Tabled, factor_cells
+from bih_pymc.results.verdict import verdict
 from bih_pymc.workflow.thresholds import Threshold
 
 

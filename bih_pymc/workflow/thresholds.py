@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.mass.estimate import Bound, Estimate
-from bih_pymc.report.findings import BEST_RIVAL, RIVALS
+from bih_pymc.probability.estimate import Bound, Estimate
+from bih_pymc.results.findings import BEST_RIVAL, RIVALS
 
 
 @dataclass(frozen=True)

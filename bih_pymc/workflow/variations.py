@@ -10,19 +10,19 @@ import numpy as np
 from bih_pymc import priors as known
 from bih_pymc.constrained.geometry import direct_sources
 from bih_pymc.errors import HypothesisError, listing
-from bih_pymc.evaluation.built import Built
 from bih_pymc.evaluation.evaluate import evaluate
-from bih_pymc.evaluation.general import General
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.stored import Stored
-from bih_pymc.evaluation.subjects import Subject, read_against
-from bih_pymc.graphs.bambi import is_bambi, with_backend
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import can_widen, reweighted, scales_in, widened
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, suited_to
+from bih_pymc.sources.bambi import is_bambi, with_backend
+from bih_pymc.sources.builder import Built
+from bih_pymc.sources.dispatch import Subject, read_against
+from bih_pymc.sources.draws import Stored
+from bih_pymc.sources.pymc_model import General
 
 type Variation = Callable[[], tuple[Evaluation, str]]
 """Evaluates, and says where the chains came from if there are any."""

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import bih_pymc as bih
-from bih_pymc.mass.estimate import Estimate
+from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.sampling.integrator import Integrator
 from tests.checks import assert_factor, first
 from tests.models import normal_means

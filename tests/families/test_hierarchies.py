@@ -7,10 +7,10 @@ import pytest
 from scipy import special, stats
 
 import bih_pymc as bih
-from bih_pymc.families.family import stamp_of
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.graphs.view import View
+from bih_pymc.models.base import stamp_of
 from bih_pymc.probability.draws import effective_size
 from tests import examples
 from tests.checks import assert_agree, assert_factor, assert_same_draws, first

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bih_pymc as bih
-from bih_pymc.families.family import stamp_of
+from bih_pymc.models.base import stamp_of
 from tests import examples
 from tests.checks import assert_share, first
 

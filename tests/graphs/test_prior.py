@@ -15,7 +15,7 @@ from bih_pymc.graphs.prior import GraphPrior
 from bih_pymc.graphs.recognition import LAWS, law_of
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.reader import read_one
-from bih_pymc.mass.estimate import Effort
+from bih_pymc.probability.estimate import Effort
 
 ORDERED = pm.distributions.transforms.ordered
 

@@ -3,7 +3,7 @@
 import numba
 import pytest
 
-from bih_pymc.kernels.compiling import compiled
+from bih_pymc.probability.kernels.compiling import compiled
 
 
 def double(x):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from bih_pymc.kernels import truncated as kernel
+from bih_pymc.probability.kernels import truncated as kernel
 
 HEIGHTS = {
     kernel.NORMAL: lambda t, a, b: -(t**2) / 2,

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import bih_pymc as bih
-from bih_pymc.families.family import stamp_of
 from bih_pymc.graphs.batches import Batched
+from bih_pymc.models.base import stamp_of
 from tests.checks import assert_agree
 
 RNG = np.random.default_rng(1)

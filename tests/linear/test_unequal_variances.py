@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import bih_pymc as bih
-from bih_pymc.families.family import stamp_of
+from bih_pymc.models.base import stamp_of
 from tests.checks import assert_agree, assert_factor, assert_same_draws, assert_share, first
 from tests.examples import groups, r_data, scores
 

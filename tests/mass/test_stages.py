@@ -7,11 +7,11 @@ import pytest
 from scipy import integrate, stats
 
 import bih_pymc as bih
-from bih_pymc.families.family import stamp_of
 from bih_pymc.hypotheses.reader import read_one
-from bih_pymc.mass.estimate import Effort
-from bih_pymc.mass.rare import staged_density, staged_mass
-from bih_pymc.probability.gaussian import Coordinates
+from bih_pymc.models.base import stamp_of
+from bih_pymc.probability.estimate import Effort
+from bih_pymc.probability.normal.gaussian import Coordinates
+from bih_pymc.probability.smc.estimators import staged_density, staged_mass
 from tests.checks import assert_factor, first
 from tests.examples import groups, standard
 

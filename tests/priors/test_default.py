@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bih_pymc as bih
-from bih_pymc.families.family import stamp_of
 from bih_pymc.graphs.widening import widened
+from bih_pymc.models.base import stamp_of
 from tests.checks import assert_agree, assert_factor, first
 from tests.examples import groups, r_data, scores
 

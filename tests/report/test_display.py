@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import bih_pymc as bih
-from bih_pymc.mass.estimate import Bound, Estimate
-from bih_pymc.report import numbers
+from bih_pymc.probability.estimate import Bound, Estimate
+from bih_pymc.results import numbers
 from tests.examples import groups, standard
 
 

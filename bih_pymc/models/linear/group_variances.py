@@ -13,9 +13,10 @@ from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.hypotheses.expressions import Array, Expression, combine, parameter
 from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.models.estimates.summary import EstimateSummary
+from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
 from bih_pymc.models.linear.variances import Squares
-from bih_pymc.summaries.estimates import EstimateSummary
-from bih_pymc.summaries.linear import VARIANCE, FirstFit, LinearSummary
+from bih_pymc.priors.layout import FirstFit
 
 
 @dataclass(frozen=True)

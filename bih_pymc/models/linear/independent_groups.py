@@ -9,16 +9,16 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.counting import counted_mass, uncountable
-from bih_pymc.mass.estimate import Effort, Estimate, Mass
-from bih_pymc.mass.hierarchy import LOG_TWO_PI
-from bih_pymc.mass.marginals import Marginal, independent_mass
-from bih_pymc.mass.mixture import NormalMixture
-from bih_pymc.mass.tabulated import SPREAD, Tabulated, variance_marginal
 from bih_pymc.models.linear.variances import GroupedVariances
 from bih_pymc.priors.variances import InverseChiSquares
-from bih_pymc.probability.gaussian import exchangeable_mass
-from bih_pymc.probability.variances import OverVariances
+from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.estimate import Effort, Estimate, Mass
+from bih_pymc.probability.independent.marginals import Marginal, independent_mass
+from bih_pymc.probability.independent.tabulated import SPREAD, Tabulated, variance_marginal
+from bih_pymc.probability.normal.gaussian import exchangeable_mass
+from bih_pymc.probability.normal.hierarchy import LOG_TWO_PI
+from bih_pymc.probability.normal.mixture import NormalMixture
+from bih_pymc.probability.normal.variances import OverVariances
 
 _NEAR = np.linspace(-10, 10, 201)
 

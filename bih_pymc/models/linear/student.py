@@ -7,8 +7,8 @@ from scipy.special import digamma, gammaln
 
 from bih_pymc.data.design import dense
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.models.linear.prior import GroupVariancePrior, LinearPrior
-from bih_pymc.summaries.linear import LinearSummary, Rows
+from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, LinearPrior
+from bih_pymc.models.linear.summary import LinearSummary, Rows
 
 TAIL_SHAPE, TAIL_RATE = 2.0, 0.1
 """The gamma prior of Juarez & Steel (2010), which allows both heavy and nearly normal tails."""

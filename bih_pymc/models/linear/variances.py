@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.mass.hierarchy import LOG_TWO_PI, Moves
-from bih_pymc.mass.stages import Target, evenly
-from bih_pymc.models.linear.kernels import run_chain
+from bih_pymc.models.linear.kernels import grouped_chain
 from bih_pymc.priors.variances import InverseChiSquares
-from bih_pymc.probability.variances import Variances
+from bih_pymc.probability.normal.hierarchy import LOG_TWO_PI, Moves
+from bih_pymc.probability.normal.variances import Variances
+from bih_pymc.probability.resampling import evenly
+from bih_pymc.probability.target import Target
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class GroupedVariances(Variances):
         out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
         design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))
         data = design, targets, self.squares.groups, self.shapes, self.rates, self.own
-        run_chain(z, *data, *moves, rng, out, variances)
+        grouped_chain(z, *data, *moves, rng, out, variances)
         return {"z": out, "sigma2": variances}
 
     def target(self, positions: Sequence[int], points: Array) -> Target:

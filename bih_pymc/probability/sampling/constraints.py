@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.polyhedra import conflict
-from bih_pymc.mass.walls import Slacks
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
+from bih_pymc.probability.smc.paths import Slacks
 
 _MOST_PIECES = 64
 _STEP = 1e-5

@@ -5,8 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.estimate import Estimate
-from bih_pymc.mass.stages import Target
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.target import Target
 
 _CHUNK = 2**21
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.mass.estimate import Effort, Estimate
-from bih_pymc.mass.stages import Target, resampled
+from bih_pymc.probability.estimate import Effort, Estimate
+from bih_pymc.probability.resampling import resampled
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.mixture import around
@@ -18,6 +18,7 @@ from bih_pymc.probability.sampling.modes import may_be_more
 from bih_pymc.probability.sampling.starts import constrained_modes
 from bih_pymc.probability.sampling.survey import Layout, Survey
 from bih_pymc.probability.sampling.weighting import Budget, Integral
+from bih_pymc.probability.target import Target
 
 _FIT = 100_000
 """About how many gradients NUTS takes for four chains."""

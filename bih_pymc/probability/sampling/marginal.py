@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.stages import Target
 from bih_pymc.probability.sampling.constraints import moving_coordinates
 from bih_pymc.probability.sampling.grids import Effects, Grids
 from bih_pymc.probability.sampling.integrand import UnsuitedError, covariance_root, evaluated
 from bih_pymc.probability.sampling.laplace import Laplace
 from bih_pymc.probability.sampling.sparsity import Pattern, coupled
+from bih_pymc.probability.target import Target
 from bih_pymc.progress import tracked
 
 _MOST_OUTER = 60

@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from scipy.special import logsumexp
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.importance import TruncatedNormal
+from bih_pymc.probability.normal.importance import TruncatedNormal
 from bih_pymc.probability.sampling.charts import Chart
 from bih_pymc.probability.sampling.integrand import Integrand
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.kernels import cholesky
+from bih_pymc.probability.sampling import kernels as cholesky
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 
 _CHUNK = 2**20

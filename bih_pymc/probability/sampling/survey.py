@@ -12,13 +12,13 @@ from scipy.special import softmax
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import unconstrained
-from bih_pymc.mass.stages import Target
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, Joint, UnsuitedError, evaluated
 from bih_pymc.probability.sampling.marginal import Marginal
 from bih_pymc.probability.sampling.mixture import Mixture, around
 from bih_pymc.probability.sampling.modes import Search, distinct, find_modes, may_be_more
 from bih_pymc.probability.sampling.profiles import profiled
+from bih_pymc.probability.target import Target
 
 _GUIDES = 1000
 _MOST_JOINT = 300

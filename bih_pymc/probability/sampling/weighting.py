@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.mass.estimate import Effort, Estimate, Route
-from bih_pymc.mass.stages import resampled
+from bih_pymc.probability.estimate import Effort, Estimate, Route
+from bih_pymc.probability.resampling import resampled
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.mixture import Mixture
 from bih_pymc.probability.sampling.walks import walked

@@ -1,1 +1,0 @@
-"""The builders: each turns data into a PyMC model that remembers its sufficient statistics."""

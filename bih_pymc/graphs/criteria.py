@@ -1,0 +1,51 @@
+"""The L measure and the deviance information criterion, from posterior draws."""
+
+import math
+
+import numpy as np
+import pymc as pm
+from pymc.logprob.basic import conditional_logp
+from pytensor.graph import graph_replace
+from pytensor.graph.traversal import ancestors
+
+from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.forward import require_whole
+from bih_pymc.graphs.trees import dataset
+
+
+def deviance_criterion(chains: Chains) -> dict[str, float]:
+    """Plug in the posterior means of the named variables that are nearest to the likelihood.
+
+    Those of a scale and its offsets would not multiply to the mean of the effects that they make.
+    """
+    model, size = chains.view.model, math.prod(chains.shape)
+    for variable in model.free_RVs:
+        require_whole(variable)
+    data = {own: model.rvs_to_values[own] for own in model.observed_RVs}
+    computed = [own for own in model.deterministics if own.dtype.startswith("float")]
+    found = set(ancestors(data, blockers=[*model.free_RVs, *computed]))
+    nearest = {own: own.type() for own in (*model.free_RVs, *computed) if own in found}
+    # With stand-ins for those variables, the graph holds no other draws than the observed ones.
+    values = dict(zip(graph_replace([*data], nearest), data.values(), strict=True))
+    total = sum(term.sum() for term in conditional_logp(values).values())
+    own_draws = chains.view.batched([*nearest])(chains.draws, size)
+    draws = dict(zip(nearest.values(), own_draws, strict=True))
+    deviance = Batched([*draws], [-2 * total])
+    plugged = float(deviance({own: x.mean(axis=0)[None] for own, x in draws.items()}, 1)[0][0])
+    p_d = float(deviance(draws, size)[0].mean()) - plugged
+    return {"dic": plugged + 2 * p_d, "p_d": p_d}
+
+
+def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float]:
+    """Predict the data twice from each draw; the two predictions differ by the noise alone."""
+    model = chains.view.model
+    twice = dataset(model, {own.name: np.stack([x, x]) for own, x in chains.draws.items()})
+    again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
+    noise = spread = misfit = 0.0
+    for name, seen in chains.idata.observed_data.data_vars.items():
+        predicted = again.posterior_predictive[name].to_numpy().astype(float)
+        noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
+        spread += predicted.var(axis=(0, 1)).sum()
+        misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
+    return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}

@@ -1,1 +1,0 @@
-"""Compiled inner loops. They use plain loops, which compile several times faster than arrays."""

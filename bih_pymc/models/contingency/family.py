@@ -1,0 +1,122 @@
+"""Contingency tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bih_pymc.data.columns import Names
+from bih_pymc.errors import listed
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.models.base import Family
+from bih_pymc.models.contingency.sampler import share_draws
+from bih_pymc.models.contingency.summary import TableSummary, read_table
+from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.priors.dirichlet import Dirichlet
+from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.probability.dirichlet.distribution import Shares
+
+_FLAT = "cells"
+"""The free variable, where the table is not simply a row for each sample."""
+
+
+def contingency_table(
+    data: pd.DataFrame,
+    factors: str | Sequence[str],
+    count: str | None = None,
+    given: str | Sequence[str] | None = None,
+    *,
+    as_is: Names = None,
+    prior: Prior | None = None,
+) -> pm.Model:
+    """Build a multinomial model with a probability for each cell of a table.
+
+    Parameters
+    ----------
+    data : pandas.DataFrame
+        One row a person, or one row a cell with its count.
+    factors : list of str
+        The columns to cross. The parameters are ``p[level1, level2, ...]``, in this order.
+    count : str, optional
+        The column of counts.
+    given : str or list of str, optional
+        The factors whose totals were fixed by design. The probabilities then add up to one within
+        each of their levels, as for independent binomials.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
+    prior : optional
+        By default ``priors.Dirichlet(1)``, which is uniform.
+
+    Returns
+    -------
+    pymc.Model
+        With the variable ``p``. Hypotheses may also use ``P(a | b)`` and ``odds_ratio(a, b | c)``.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> data = bih.load_dataset("customer_satisfaction")
+    >>> model = bih.contingency_table(data, ["satisfaction", "service"], count="count")
+    >>> result = bih.evaluate(model, "P(satisfied | service) > 0.5")
+    >>> round(result.bayes_factor("H1", "Hu"), 2)
+    16.0
+    """
+    return Contingency(
+        Dirichlet() if prior is None else prior, read_table(data, factors, count, given, as_is)
+    ).model()
+
+
+@dataclass(frozen=True)
+class Contingency(Family):
+    """One or more multinomial samples."""
+
+    data: TableSummary
+
+    @property
+    def summary(self) -> TableSummary:
+        """The counts."""
+        return self.data
+
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        axes = (f"{axis.name} ({listed(axis.labels)})" for axis in self.data.variable.axes)
+        given = f", given {listed(sorted(self.data.given))}" if self.data.given else ""
+        return f"the probabilities p by {' and '.join(axes)}{given}"
+
+    def draws(
+        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Sample the posterior under a hypothesis."""
+        assert isinstance(update.posterior, Shares)
+        cells = share_draws(update.posterior, hypothesis, sampler)
+        if cells is None:
+            return None
+        return self.parameters.split(cells) | {_FLAT: cells[..., self.data.samples]}
+
+    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+        """Return nothing, since a table holds no single person to leave out."""
+        return []
+
+    def build(self, used: Dirichlet) -> pm.Model:
+        """Return the PyMC model."""
+        table, samples, counts = self.data.variable, self.data.samples, self.data.counts
+        with pm.Model(model=None) as model:
+            dims = add_axes(model, [axis.name for axis in table.axes], table.axes)
+            if table.sums_over == (len(dims) - 1,):
+                free = pm.Dirichlet("p", np.full(table.shape, used.alpha), dims=dims)
+            else:
+                free = pm.Dirichlet(_FLAT, np.full(samples.shape, used.alpha))
+                counts = counts.ravel()[samples]
+                pm.Deterministic(
+                    "p", free.ravel()[samples.ravel().argsort()].reshape(table.shape), dims=dims
+                )
+            own = dims if free.name == "p" else None
+            pm.Multinomial(
+                free_name(model, "count"), counts.sum(axis=-1), free, observed=counts, dims=own
+            )
+        return model

@@ -1,0 +1,91 @@
+"""Draws of Dirichlet shares under a hypothesis."""
+
+import numpy as np
+
+from bih_pymc.constrained.polytope import homogeneous, interior, within_bounds
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.chains import BURN_IN, Sampler
+from bih_pymc.hypotheses.expressions import Array, number, parameter
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.models.contingency.kernels import run_chain
+from bih_pymc.probability.counting import rejection_draws
+from bih_pymc.probability.dirichlet.distribution import LogGammas, Shares
+from bih_pymc.probability.dirichlet.fixed import fixed_shares
+from bih_pymc.probability.kernels.truncated import BETA, GAMMA
+from bih_pymc.probability.smc.estimators import staged_draws
+from bih_pymc.progress import tracked
+
+
+def share_draws(posterior: Shares, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+    """Return the cells by chain and draw; None for an equality that takes a general sampler."""
+    shape, rng = (sampler.chains, sampler.draws, -1), sampler.rng
+    if fixed := fixed_shares(posterior.shapes, posterior.simplex, hypothesis):
+        cells = share_draws(posterior, fixed.rest, sampler)
+        return None if cells is None else fixed.imposed_on(cells)
+    everything = LogGammas(posterior, range(len(posterior.shapes)))
+    if not hypothesis.has_equality:
+        kept = rejection_draws(
+            lambda size: everything.draw(rng, size),
+            hypothesis,
+            sampler.chains * sampler.draws,
+            0.02,
+        )
+        if kept is not None:
+            return kept.reshape(shape)
+    if len(hypothesis.regions) == 1 and not hypothesis.nonlinear:
+        found = _gibbs(posterior, hypothesis, sampler)
+        if found is not None:
+            return found
+    if hypothesis.has_equality:
+        return None
+    points = staged_draws(everything, hypothesis, rng, sampler.chains, sampler.draws)
+    return everything.values(np.concatenate(points)).reshape(shape)
+
+
+def _gibbs(posterior: Shares, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+    """Update one multinomial as gamma variables, or independent binomials as beta variables."""
+    shapes, sizes = posterior.shapes, np.bincount(posterior.simplex)
+    rows = hypothesis.equalities, hypothesis.regions[0].linear
+    if binary := bool((sizes == 2).all()):
+        first, second = posterior.simplex.argsort(kind="stable").reshape(-1, 2).T
+        moves = {int(p): parameter(k) for k, p in enumerate(first)}
+        moves |= {int(p): number(1.0) - parameter(k) for k, p in enumerate(second)}
+        polytope = within_bounds(
+            len(first), len(first), *([r.substitute(moves) for r in own] for own in rows)
+        )
+    elif len(sizes) == 1:
+        cells = range(len(shapes))
+        polytope = within_bounds(
+            len(shapes), 0, *([homogeneous(r, cells) for r in own] for own in rows)
+        )
+    else:
+        return None
+    if polytope is None:
+        return None
+    a = (shapes[first] - 1 if binary else shapes - 1) @ polytope.basis + 1
+    b = (shapes[second] - 1) @ polytope.basis + 1 if binary else polytope.basis.sum(axis=0)
+    if min(a.min(initial=1), b.min(initial=1)) <= 0:
+        raise ModelError("With so small an alpha, the product of the tied priors is improper.")
+    centre = a / (a + b) if binary else a / b
+    out = np.empty((sampler.chains, BURN_IN + sampler.draws, len(a)))
+    for chain in tracked(out, "Sampling"):
+        scale = centre / np.sqrt(1 + a)
+        x = interior(
+            *polytope.system, centre + scale * sampler.rng.normal(size=len(a)), np.diag(scale)
+        )
+        run_chain(
+            BETA if binary else GAMMA,
+            x,
+            a,
+            b,
+            polytope.groups,
+            *polytope.system,
+            sampler.rng,
+            chain,
+        )
+    values = polytope.lifted(out[:, BURN_IN:])
+    if binary:
+        return np.concatenate([values, 1 - values], axis=-1)[
+            ..., np.append(first, second).argsort()
+        ]
+    return np.asarray(values / values.sum(axis=-1, keepdims=True))

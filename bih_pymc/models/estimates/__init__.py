@@ -1,0 +1,1 @@
+"""Estimates from other software, with a normal posterior."""

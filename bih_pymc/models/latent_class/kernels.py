@@ -1,0 +1,272 @@
+"""A chain of the latent class model."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.probability.kernels.compiling import chained, compiled
+from bih_pymc.probability.kernels.truncated import BETA, GAMMA, Floats, room, to_line, truncated
+
+type Integers = NDArray[np.int64]
+
+_MOST_BOUNCES = 20
+# Sums may be taken in any order, so that the processor can take several patterns at once.
+_summing = compiled(fastmath={"reassoc", "contract"})
+
+
+@_summing
+def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> None:
+    """Write each class's probability given each pattern; if `logs` has room, the pattern's too.
+
+    `answers[j, 0]` and `answers[j, 1]` mark the patterns with a failure and with a success on item j.
+    """
+    (classes, size), items = shares.shape, len(answers)
+    totals = np.empty(size)
+    logs.fill(0.0)
+    for q in range(classes):
+        for k in range(size):
+            shares[q, k] = state[classes * items + q]
+    # A long product would underflow, so the shares are normalised after every 16 items.
+    for first in range(0, items, 16):
+        totals.fill(1e-300)
+        for q in range(classes):
+            for j in range(first, min(first + 16, items)):
+                rate = state[q * items + j]
+                for k in range(size):
+                    failed = 1 - rate if answers[j, 0, k] else 1.0
+                    shares[q, k] *= rate if answers[j, 1, k] else failed
+            for k in range(size):
+                totals[k] += shares[q, k]
+        for q in range(classes):
+            for k in range(size):
+                shares[q, k] /= totals[k]
+        for k in range(len(logs)):
+            logs[k] += math.log(totals[k])
+
+
+@_summing
+def _tally(answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes: Floats) -> None:
+    """Write the failures and successes by item and class, and the size of each class."""
+    for q in range(len(shares)):
+        size = 0.0
+        for k in range(len(counts)):
+            size += counts[k] * shares[q, k]
+        sizes[q] = size
+        for j in range(len(answers)):
+            failures = successes = 0.0
+            for k in range(len(counts)):
+                failures += counts[k] * shares[q, k] * answers[j, 0, k]
+                successes += counts[k] * shares[q, k] * answers[j, 1, k]
+            sums[j, 0, q], sums[j, 1, q] = failures, successes
+
+
+@_summing
+def _drift(
+    state: Floats, speed: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
+) -> bool:
+    """Move in a straight line and bounce off the walls; return False if that takes too long."""
+    rates = np.empty(len(slacks))
+    for _ in range(_MOST_BOUNCES):
+        rates.fill(0.0)
+        for d in range(len(speed)):
+            for r in range(len(slacks)):
+                rates[r] += speed[d] * effects[d, r]
+        free, wall = time, -1
+        for r in range(len(slacks)):
+            if rates[r] < 0 and slacks[r] + free * rates[r] < 0:
+                free, wall = max(-slacks[r] / rates[r], 0.0), r
+        for r in range(len(slacks)):
+            slacks[r] += free * rates[r]
+        for d in range(len(speed)):
+            for i in range(len(state)):
+                state[i] += free * speed[d] * moves[d, i]
+        if wall < 0:
+            return True
+        time, square = time - free, 0.0
+        for d in range(len(speed)):
+            square += effects[d, wall] ** 2
+        for d in range(len(speed)):
+            speed[d] -= 2 * rates[wall] / square * effects[d, wall]
+    return False
+
+
+@_summing
+def _glide(
+    state: Floats,
+    answers: Floats,
+    counts: Floats,
+    classes: int,
+    alpha: float,
+    moves: Floats,
+    effects: Floats,
+    slacks: Floats,
+    step: float,
+    leaps: int,
+    rng: np.random.Generator,
+) -> bool:
+    """Make a Hamiltonian move that reflects at walls, and return whether it was accepted.
+
+    People's classes are summed out, so a large sample does not hold it back as it does the Gibbs
+    sweep. Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks.
+    """
+    items, rates = len(answers), classes * len(answers)
+    shares, logs = np.empty((classes, len(counts))), np.empty(len(counts))
+    sums, sizes = np.empty((items, 2, classes)), np.empty(classes)
+    there, gradient = state.copy(), np.empty(len(state))
+    speed, gain = np.empty(len(moves)), 0.0
+    for d in range(len(moves)):
+        speed[d] = rng.standard_normal()
+        gain += speed[d] ** 2 / 2
+    for leap in range(leaps + 1):
+        is_end, height = leap == 0 or leap == leaps, 0.0
+        _shares(answers, there, shares, logs[: len(logs) * is_end])
+        _tally(answers, counts, shares, sums, sizes)
+        for q in range(classes):
+            gradient[rates + q] = (sizes[q] + alpha - 1) / there[rates + q]
+            for j in range(items):
+                rate = there[q * items + j]
+                rise, fall = sums[j, 1, q] + alpha - 1, sums[j, 0, q] + alpha - 1
+                gradient[q * items + j] = rise / rate - fall / (1 - rate)
+        for k in range(len(logs) if is_end else 0):
+            height += counts[k] * logs[k]
+        for i in range(len(there) if is_end else 0):
+            height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
+        gain += height * ((leap == leaps) - (leap == 0))
+        for d in range(len(moves)):
+            pull = 0.0
+            for i in range(len(there)):
+                pull += moves[d, i] * gradient[i]
+            speed[d] += pull * step / (1 + is_end)
+        if leap < leaps and not _drift(there, speed, step, moves, effects, slacks):
+            return False
+    for d in range(len(moves)):
+        gain -= speed[d] ** 2 / 2
+    accepted = gain > -rng.standard_exponential()
+    for i in range(len(state) if accepted else 0):
+        state[i] = there[i]
+    return accepted
+
+
+@chained
+def _split(counts: Floats, shares: Floats, rng: np.random.Generator) -> None:
+    """Replace each pattern's shares by a random division of its people over the classes."""
+    for k in range(len(counts)):
+        left, rest = int(counts[k]), 1.0
+        for q in range(len(shares) - 1):
+            chance, taken = min(shares[q, k] / rest, 1.0) if rest > 0 else 1.0, 0
+            if left > 4:
+                taken = rng.binomial(left, chance)
+            else:
+                for _ in range(left):
+                    taken += rng.random() < chance
+            left, rest = left - taken, rest - shares[q, k]
+            shares[q, k] = taken
+        shares[-1, k] = left
+
+
+@chained
+def _sort(state: Floats, classes: int, score: Floats) -> None:
+    """Put the classes in the order of a weighted sum of their rates."""
+    items = len(score)
+    for last in range(classes - 1, 0, -1):
+        for q in range(last):
+            gap = 0.0
+            for j in range(items):
+                gap += score[j] * (state[(q + 1) * items + j] - state[q * items + j])
+            for j in range(items + 1 if gap < 0 else 0):
+                i, step = (q * items + j, items) if j < items else (classes * items + q, 1)
+                state[i], state[i + step] = state[i + step], state[i]
+
+
+@chained
+def run_chain(
+    state: Floats,
+    answers: Floats,
+    counts: Floats,
+    classes: int,
+    alpha: float,
+    leaders: Integers,
+    columns: Floats,
+    constants: Floats,
+    score: Floats,
+    moves: Floats,
+    barriers: Floats,
+    heights: Floats,
+    effects: Floats,
+    step: float,
+    leaps: int,
+    thin: int,
+    rng: np.random.Generator,
+    out: Floats,
+) -> int:
+    """Glide and make a Gibbs sweep, `thin` times for each row of `out`; count the accepted glides.
+
+    The constraints are `state @ columns + constants > 0`. Those on the weights have no constant,
+    and involve no rate. Only a leader has a column; the others that are tied to it copy it.
+    A glide stays where `barriers @ state + heights > 0`, after sorting by a `score` if there is one.
+    """
+    items, rates = len(answers), classes * len(answers)
+    shares, ones = np.empty((classes, len(counts))), np.ones(len(counts))
+    sums, sizes, slacks = np.empty((items, 2, classes)), np.empty(classes), np.empty(len(constants))
+    a, b = np.empty(len(state)), np.empty(len(state))
+    gaps, accepted = np.empty(len(heights)), 0
+    for sweep in range(len(out) * thin):
+        _sort(state, classes, score)
+        for r in range(len(heights)):
+            gaps[r] = heights[r]
+            for i in range(len(state)):
+                gaps[r] += barriers[r, i] * state[i]
+        if leaps:
+            own = step * math.exp(0.4 - 0.5 * rng.standard_exponential())
+            accepted += _glide(
+                state, answers, counts, classes, alpha, moves, effects, gaps, own, leaps, rng
+            )
+        _shares(answers, state, shares, ones[:0])
+        _split(counts, shares, rng)
+        _tally(answers, ones, shares, sums, sizes)
+        total = 0.0
+        for i in range(len(state)):
+            a[i], b[i] = 1.0, 1.0 * (i < rates)
+        for i in range(len(state)):
+            if i < rates and leaders[i] >= 0:
+                a[leaders[i]] += alpha - 1 + sums[i % items, 1, i // items]
+                b[leaders[i]] += alpha - 1 + sums[i % items, 0, i // items]
+            elif i >= rates:
+                members = alpha + sizes[i - rates]
+                a[leaders[i]] += members - 1
+                b[leaders[i]] += 1
+                total += members - (leaders[i] != i)
+        # The weights are drawn as gamma variables, whose total is independent of them.
+        total = rng.standard_gamma(total)
+        for i in range(rates, len(state)):
+            state[i] *= total
+        for r in range(len(constants)):
+            slacks[r] = constants[r]
+        for i in range(len(state)):
+            for r in range(len(constants)):
+                slacks[r] += state[i] * columns[i, r]
+        total = 0.0
+        for i in range(len(state)):
+            if leaders[i] == i:
+                low, high = room(slacks, columns[i])
+                low, high, kind = state[i] + low, state[i] + high, BETA if i < rates else GAMMA
+                new = rng.standard_gamma(a[i])
+                new /= new + rng.standard_gamma(b[i]) if i < rates else b[i]
+                if not low < new < high:
+                    new = math.exp(
+                        truncated(kind, a[i], b[i], to_line(kind, low), to_line(kind, high), rng)
+                    )
+                    new /= 1 + new if i < rates else 1.0
+                if max(low, 0.0) < new < min(high, 1.0 if i < rates else np.inf):
+                    for r in range(len(constants)):
+                        slacks[r] += (new - state[i]) * columns[i, r]
+                    state[i] = new
+        for i in range(len(state)):
+            if leaders[i] >= 0:
+                state[i] = state[leaders[i]]
+            total += state[i] * (i >= rates)
+        for i in range(len(state)):
+            state[i] /= total if i >= rates else 1.0
+            out[sweep // thin, i] = state[i]
+    return accepted

@@ -1,0 +1,129 @@
+"""The latent class model, and its density for staged sampling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.models.latent_class.likelihood_kernels import likelihood
+from bih_pymc.probability.resampling import evenly
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Response patterns (1, 0, or -1 for missing) with their counts, and a symmetric prior.
+
+    The parameters are the success probabilities, class by class, and then the weights.
+    """
+
+    patterns: NDArray[np.int8]
+    counts: NDArray[np.int64]
+    classes: int
+    alpha: float
+
+    @cached_property
+    def places(self) -> NDArray[np.intp]:
+        """The positions of each class's parameters."""
+        size = self.classes * self.patterns.shape[1]
+        return np.column_stack(
+            [np.arange(size).reshape(self.classes, -1), size + np.arange(self.classes)]
+        )
+
+    @property
+    def work(self) -> float:
+        """About how many nanoseconds a sweep takes."""
+        return 150.0 * self.places.size + self.classes * (
+            50 * len(self.patterns) + 2 * self.patterns.size
+        )
+
+    def prior_draws(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw the parameters from the prior."""
+        rates = rng.beta(self.alpha, self.alpha, (size, self.places[:, 1:].size)).clip(
+            1e-12, 1 - 1e-12
+        )
+        return np.hstack([rates, rng.dirichlet([self.alpha] * self.classes, size).clip(1e-300)])
+
+    def log_likelihood(self, draws: Array) -> Array:
+        """Return the log likelihood of each row of parameters."""
+        points = np.hstack([logit(draws[:, : -self.classes]), np.log(draws[:, -self.classes :])])
+        return self.at(points)[1]
+
+    def at(self, points: Array) -> tuple[Array, Array, Array]:
+        """Return the parameters, the log likelihood and its gradient at unconstrained points."""
+        found = np.empty(points.shape), np.empty(len(points)), np.empty(points.shape)
+        likelihood(np.ascontiguousarray(points), self.patterns, self.counts, self.classes, *found)
+        return found
+
+    def shuffled(self, draws: Array, rng: np.random.Generator) -> Array:
+        """Give each draw a random labelling."""
+        return self.relabelled(draws, rng.random((len(draws), self.classes)).argsort(axis=1))
+
+    def relabelled(self, draws: Array, orders: NDArray[np.intp]) -> Array:
+        """Put the classes of each draw in a given order."""
+        moved = np.empty_like(draws)
+        moved[..., self.places] = np.take_along_axis(draws[..., self.places], orders[..., None], -2)
+        return moved
+
+
+class ClassDensity:
+    """The logits of the rates and the logs of gamma variables for the weights, as a target."""
+
+    def __init__(
+        self, model: Classes, positions: Sequence[int], draws: Array | None = None
+    ) -> None:
+        """Without posterior draws it is the prior, whose one value is the log likelihood."""
+        self.model, self.positions, self._draws = model, positions, draws
+        self.work = 25.0 * model.places.size + len(model.patterns) * (10 + model.places.size / 2)
+        self._last = np.empty(0), (np.empty(0), np.empty(0), np.empty(0))
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Return draws, each under a random labelling."""
+        if self._draws is None:
+            return self.points(self.model.prior_draws(rng, size), rng)
+        return self.points(
+            self.model.shuffled(self._draws[evenly(len(self._draws), size, rng)], rng), rng
+        )
+
+    def points(self, draws: Array, rng: np.random.Generator) -> Array:
+        """Return points for some rows of parameters. The sum of their gamma variables is drawn."""
+        count = self.model.classes
+        totals = rng.standard_gamma(self.model.alpha * count, (len(draws), 1))
+        return np.hstack([logit(draws[:, :-count]), np.log(draws[:, -count:] * totals)]).clip(
+            -700, 36
+        )
+
+    def _at(self, points: Array) -> tuple[Array, Array, Array]:
+        # A move asks for the values and then for the density at the same points.
+        if points is not self._last[0]:
+            self._last = points, self.model.at(points)
+        return self._last[1]
+
+    def everything(self, points: Array) -> Array:
+        """Return all parameters at some points."""
+        return self._at(points)[0]
+
+    def values(self, points: Array) -> Array:
+        """Return the named parameters, or the log likelihood."""
+        values, log_likelihood, _ = self._at(points)
+        return log_likelihood[:, None] if self._draws is None else values[:, self.positions]
+
+    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+        alpha, count = self.model.alpha, self.model.classes
+        values, log_likelihood, slope = self._at(points)
+        rates, weights, gammas = values[:, :-count], values[:, -count:], np.exp(points[:, -count:])
+        log_odds = points[:, :-count].sum(axis=1)
+        prior = alpha * (2 * np.log(rates).sum(axis=1) - log_odds + points[:, -count:].sum(axis=1))
+        prior -= gammas.sum(axis=1)
+        gradient = np.hstack([alpha * (1 - 2 * rates), alpha - gammas])
+        if self._draws is None:
+            return prior, gradient + pull * slope
+        pulled = np.zeros(points.shape)
+        pulled[:, self.positions] = pull * values[:, self.positions]
+        pulled[:, :-count] *= 1 - rates
+        pulled[:, -count:] -= weights * pulled[:, -count:].sum(axis=1, keepdims=True)
+        return prior + log_likelihood, gradient + slope + pulled

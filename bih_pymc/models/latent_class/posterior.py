@@ -1,0 +1,167 @@
+"""The mass of a hypothesis under the posterior of a latent class model."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.models.latent_class.chains import ClassChains
+from bih_pymc.models.latent_class.likelihood import ClassDensity, Classes
+from bih_pymc.models.latent_class.modes import all_labellings, class_modes, predictions
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import uncountable
+from bih_pymc.probability.draws import chain_mass, effective_size
+from bih_pymc.probability.estimate import Effort, Estimate, Mass
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.survey import Layout
+from bih_pymc.progress import tracked
+
+_CHAINS, _MOST_CHAINS = 4, 8
+_HIGH = 12.0
+"""A mode whose log likelihood is within this of the highest gets a chain."""
+_FEWEST_EFFECTIVE = 50
+_MOST_LABELLED = 4
+"""With more classes, there are too many labellings to give each its own proposal."""
+_FIRST_DRAWS = 2_000
+_MOST_WORK = 2e10
+
+
+@dataclass
+class ClassPosterior:
+    """Chains, lengthened as the hypotheses need. Modes that they cannot cross between are weighed."""
+
+    model: Classes
+    draws: Array | None = None
+    """By chain and draw."""
+    _chains: ClassChains | None = None
+    _modes: Array | None = None
+    _high: int = 0
+    _apart: Integrator | None = None
+    """Set if the chains stay in different modes."""
+
+    def lengthen(self, rng: np.random.Generator, more: int) -> bool:
+        """Add draws to each chain; return False if that is past the bound on the effort."""
+        model = self.model
+        if self._chains is None or self.draws is None:
+            high = self.high_modes(rng)
+            starts = np.vstack([high, model.prior_draws(rng, max(_CHAINS - len(high), 0))])
+            self._chains = ClassChains(model, starts, rng)
+            self.draws = np.empty((len(starts), 0, model.places.size))
+        most = min(_MOST_WORK / self._chains.work, 3e7 / model.places.size) / len(self.draws)
+        more = int(min(more, max(most, _FIRST_DRAWS) - self.draws.shape[1]))
+        if more < 100 or self._apart:
+            return False
+        chains = tracked(range(len(self.draws)), "Sampling")
+        self.draws = np.hstack([self.draws, [self._chains.run(k, rng, more) for k in chains]])
+        if self._stay_apart(self.draws):
+            target = ClassDensity(model, range(model.places.size), np.concatenate(self.draws))
+            self._apart = self._integrator(target, rng)
+            self.draws = self.weighed_draws(unconstrained(), rng, _CHAINS, _FIRST_DRAWS)
+        return True
+
+    def high_modes(self, rng: np.random.Generator) -> Array:
+        """Search for modes, and return those that may hold much of the posterior."""
+        if self._modes is None:
+            self._modes, heights = class_modes(self.model, rng)
+            self._high = min(int((heights > heights[0] - _HIGH).sum()), _MOST_CHAINS)
+        return self._modes[: self._high]
+
+    def _stay_apart(self, draws: Array) -> bool:
+        """Return whether chains differ in their likelihood, or in the mode that they predict as."""
+        model, spaced = self.model, draws[:, :: draws.shape[1] // 250]
+        marks = [np.stack([model.log_likelihood(chain) for chain in spaced])]
+        if self._modes is not None and len(self._modes) > 1:
+            first, *others = predictions(model, self._modes[:_MOST_CHAINS])
+            along = np.stack([predictions(model, chain) @ (others - first).T for chain in spaced])
+            marks += list(np.moveaxis(along, -1, 0))
+        return min(effective_size(mark, "bulk") for mark in marks) < _FEWEST_EFFECTIVE
+
+    def _integrator(self, target: ClassDensity, rng: np.random.Generator) -> Integrator:
+        """Return importance sampling that starts from each mode under each labelling."""
+        if self._modes is None or self.model.classes > _MOST_LABELLED:
+            return Integrator(target, rng, Layout(has_countless_modes=True))
+        modes = target.points(all_labellings(self.model, self._modes[:_MOST_CHAINS]), rng)
+        return Integrator(target, rng, Layout(known_modes=modes))
+
+    def has_separate_modes(self, rng: np.random.Generator) -> bool:
+        """Return whether chains stay in the mode that they start in."""
+        self.drawn(rng)
+        return self._apart is not None
+
+    def weighed_draws(
+        self, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, draws: int
+    ) -> Array:
+        """Return parameters under a hypothesis, from each separate mode as often as its mass says."""
+        assert self._apart is not None
+        try:
+            points = self._apart.draws(hypothesis, rng, chains * draws)
+        except UnsuitedError:
+            raise ModelError(
+                "The chains have not converged: they stay in different modes. The data may hold "
+                "more classes, fewer or other ones than the model has."
+            ) from None
+        return self.model.at(points)[0].reshape(chains, draws, -1)
+
+    def drawn(self, rng: np.random.Generator) -> Array:
+        """Return the draws by chain, and make the first if need be."""
+        while self.draws is None:
+            self.lengthen(rng, _FIRST_DRAWS)
+        return self.draws
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Return draws spread evenly over the chains."""
+        draws = np.concatenate(self.drawn(rng))
+        return dict(enumerate(draws[:: max(len(draws) // size, 1)].T))
+
+    def count(self, hypothesis: Hypothesis, effort: Effort, most_growth: float = math.inf) -> Mass:
+        """Count draws, and run on while that can reach the precision."""
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+        if covers_everything(hypothesis.regions):
+            return Mass(Estimate(0.0))
+        while True:
+            draws = self.drawn(effort.rng)
+            values = {position: draws[..., position] for position in hypothesis.parameters}
+            # The parameters themselves switch labels; how well the chains mix shows in these.
+            weights = np.sort(draws[..., -self.model.classes :], axis=-1)
+            mass = chain_mass(
+                hypothesis.holds(values).astype(float), dict(enumerate(np.moveaxis(weights, -1, 0)))
+            )
+            growth = min(1.2 * (mass.error / effort.precision) ** 2, 100)
+            if mass.error <= effort.precision or growth > most_growth:
+                return mass
+            if not self.lengthen(effort.rng, int(draws.shape[1] * max(growth - 1, 0.3))):
+                return mass
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Compute the mass of a hypothesis by the best route."""
+
+        def integrator() -> Integrator:
+            draws = np.concatenate(self.drawn(effort.rng))
+            target = ClassDensity(self.model, hypothesis.parameters, draws)
+            return self._apart or self._integrator(target, effort.rng)
+
+        count = partial(self.count, hypothesis, effort, 50)
+        return best_mass(
+            hypothesis,
+            effort,
+            count=count,
+            integrator=integrator,
+            may_have_modes=self.has_separate_modes(effort.rng),
+        )
+
+
+def separate_modes(model: Classes, rng: np.random.Generator) -> ClassPosterior | None:
+    """Return the posterior if it has modes that chains cannot cross between."""
+    posterior = ClassPosterior(model)
+    return (
+        posterior
+        if len(posterior.high_modes(rng)) > 1 and posterior.has_separate_modes(rng)
+        else None
+    )

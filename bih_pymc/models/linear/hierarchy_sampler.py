@@ -1,0 +1,73 @@
+"""Draws of repeated measures and two-level models under a hypothesis."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bih_pymc.constrained.polytope import directions, effects_of, interior, tied
+from bih_pymc.graphs.chains import BURN_IN, Sampler
+from bih_pymc.hypotheses.expressions import Array, matrix_form
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.standardized import without_divisors
+from bih_pymc.probability.normal.hierarchy import Hierarchy
+from bih_pymc.probability.normal.variances import OverVariances, Variances
+from bih_pymc.progress import tracked
+
+_MOST_ROUNDS = 30
+
+
+def hierarchy_draws(
+    model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler
+) -> dict[str, Array] | None:
+    """Return what the Gibbs sampler draws, by chain and draw, with "coefficients" in place of z.
+
+    It keeps to the linear constraints, and draws that break others are left out. It returns None
+    if most do, and for a prior or a hypothesis in which the variances bear on the coefficients.
+    """
+    names_variance = max(hypothesis.parameters, default=0) >= len(model.prior.origin)
+    if model.scaling or names_variance or hypothesis.nonlinear_equalities:
+        return None
+    if hypothesis.equalities:
+        model = replace(model, prior=model.prior.restricted(hypothesis.equalities))
+    (first, *others), prior, rng = hypothesis.regions, model.prior, sampler.rng
+    matrix, constants = matrix_form(() if others else first.linear, range(len(prior.origin)))
+    matrix, constants = matrix @ prior.basis, matrix @ prior.origin + constants
+    central = model.z_normals(model.central[None])
+    mean, root = central.mean[0], central.root[0]
+    along = directions(matrix, constants, mean, root)
+    moves, chains = (along, effects_of(along, matrix), matrix, constants), []
+    for _ in tracked(range(sampler.chains), "Sampling"):
+        z = interior(matrix, constants, mean + 2 * root @ rng.normal(size=len(mean)), root)
+        parts = []
+        for _ in range(_MOST_ROUNDS):
+            found = {
+                k: x[BURN_IN:]
+                for k, x in model.chain(z, moves, BURN_IN + sampler.draws, rng).items()
+            }
+            found["coefficients"] = values = tied(
+                prior.origin + found.pop("z") @ prior.basis.T, hypothesis
+            )
+            if others or first.nonlinear:
+                kept = hypothesis.holds(dict(enumerate(values.T)))
+                found = {name: x[kept] for name, x in found.items()}
+            parts.append(found)
+            if sum(len(part["coefficients"]) for part in parts) >= sampler.draws:
+                break
+        else:
+            return None
+        chains.append(
+            {k: np.concatenate([part[k] for part in parts])[: sampler.draws] for k in found}
+        )
+    return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
+
+
+def variance_draws(model: Variances, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+    """Return the coefficients and then the variances, by chain and draw; None if no way serves."""
+    if found := hierarchy_draws(model, hypothesis, sampler):
+        return np.dstack([found["coefficients"], found["sigma2"]])
+    size = sampler.chains * sampler.draws
+    values = OverVariances(model).constrained_draws(hypothesis, sampler.rng, size)
+    if values is None:
+        return None
+    ties = without_divisors(hypothesis, set(range(len(model.prior.origin), values.shape[1])))
+    return tied(values, ties).reshape(sampler.chains, sampler.draws, -1)

@@ -1,0 +1,1 @@
+"""What each prior means in the normal linear model."""

@@ -1,0 +1,170 @@
+"""The encompassing prior of the normal linear model, with one variance or one for each group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.standardized import names_coefficient, standardizers
+from bih_pymc.models.linear.group_variances import GroupVariances
+from bih_pymc.models.linear.independent_groups import IndependentGroups
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.linear.variances import GroupedVariances, Squares
+from bih_pymc.priors.encompassing import Encompassing, completed
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.normal import NormalPrior, inverse_gamma
+from bih_pymc.priors.prior import Resolution, Update
+from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.probability.estimate import Effort, Estimate
+from bih_pymc.probability.normal.gaussian import Gaussian
+from bih_pymc.probability.normal.mixture import NormalMixture
+from bih_pymc.probability.normal.scaled import unscaled
+from bih_pymc.probability.normal.variances import OverVariances
+
+_MOST_DESCRIBED = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearPrior(NormalPrior):
+    """The prior of a linear model. Its variance is `sigma2`, or else scaled inverse chi-square."""
+
+    sigma2: float | None = None
+    sigma2_scale: float = 1.0
+    sigma2_df: float = 1.0
+
+    def __repr__(self) -> str:
+        law = f"~ {inverse_gamma(self.sigma2_df, self.sigma2_scale)}"
+        return f"{super().__repr__()}; sigma2 {f'= {self.sigma2:g}' if self.sigma2 else law}"
+
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior, unless it belongs to another model or fixes what a hypothesis tests."""
+        self.own_summary(summary, LinearSummary)
+        for each in hypotheses if self.sigma2 else ():
+            if not all(names_coefficient(row, len(self.names)) for row in each.constraints):
+                raise ModelError(f"{each.name} names sigma2, which this prior takes as known.")
+        for each in () if self.sigma2 or self.scaling or self.sigma2_df > 1 else hypotheses:
+            if standardizers(each.nonlinear_equalities, len(self.names)):
+                raise unscaled(each)
+        return Resolution(self)
+
+    def condition(self, summary: object) -> Update:
+        """Return this prior and its posterior."""
+        data = self.own_summary(summary, LinearSummary)
+        if self.scaling:
+            return self._scaled(data)
+        prior, posterior = self._mixture(), self.posterior(data)
+
+        def evidence(_: Effort) -> Estimate:
+            # With a known variance the mixture holds no term of its prior.
+            log_prior = 0.0 if self.sigma2 else prior.log_evidence
+            log_value = posterior.log_evidence - log_prior - data.count * np.log(2 * np.pi) / 2
+            return Estimate(float(log_value)) * posterior.certainty
+
+        return Update(
+            self.distribution(prior), Gaussian(posterior), self, None if self.vague else evidence
+        )
+
+    def _scaled(self, data: LinearSummary) -> Update:
+        laws = InverseChiSquares(np.array([self.sigma2_df]), np.array([self.sigma2_scale]))
+        groups = np.zeros(len(data.root), dtype=np.intp)
+        totals = np.array([[data.residual], [data.count]])
+        return _grouped(self, Squares(data.root, data.root @ data.estimates, groups, *totals), laws)
+
+    def posterior(self, summary: LinearSummary) -> NormalMixture:
+        """Multiply the prior by the likelihood."""
+        prior = self._mixture()
+        return replace(
+            prior,
+            shape=prior.shape + summary.count / 2,
+            rate=prior.rate + summary.residual / 2,
+            flat=self.vague,
+        ).with_squares(summary.root @ self.root, summary.root @ (summary.estimates - self.centre))
+
+    def _mixture(self) -> NormalMixture:
+        normal = NormalMixture.normal(self.centre, self.root)
+        if self.sigma2:
+            return replace(normal, log_variance=float(np.log(self.sigma2)))
+        shape = self.sigma2_df / 2
+        return replace(normal, log_variance=None, shape=shape, rate=shape * self.sigma2_scale)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupVariancePrior(NormalPrior):
+    """The prior of an ANOVA in which each group's variance is scaled inverse chi-square."""
+
+    sigma2_scale: Array = field(default_factory=lambda: np.empty(0))
+    sigma2_df: Array = field(default_factory=lambda: np.empty(0))
+
+    def __repr__(self) -> str:
+        laws = list(map(inverse_gamma, self.sigma2_df, self.sigma2_scale))
+        names = (name.replace("mu", "sigma2", 1) for name in self.names)
+        parts = [f"{name} ~ {law}" for name, law in zip(names, laws, strict=False)]
+        if len(set(laws)) == 1:
+            parts = [f"each sigma2 ~ {laws[0]}"]
+        elif len(parts) > _MOST_DESCRIBED:
+            parts[_MOST_DESCRIBED:] = [f"and {len(parts) - _MOST_DESCRIBED} more"]
+        return f"{super().__repr__()}; {', '.join(parts)}"
+
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior, unless it belongs to another model."""
+        self.own_summary(summary, GroupVariances)
+        return Resolution(self)
+
+    def condition(self, summary: object) -> Update:
+        """Return this prior and its posterior."""
+        squares = self.own_summary(summary, GroupVariances).squares
+        return _grouped(self, squares, InverseChiSquares(self.sigma2_df, self.sigma2_scale))
+
+
+def _grouped(prior: NormalPrior, squares: Squares, laws: InverseChiSquares) -> Update:
+    """Return the two sides, for rows that fall into one or more groups with a variance each."""
+    size, count = len(prior.names), len(laws.dfs)
+    model = GroupedVariances(
+        prior.coefficients, squares, laws, range(size, size + count), scaling=prior.scaling
+    )
+    is_apart = prior.is_independent and size == count and prior.scaling is None
+    before, after = (
+        (IndependentGroups if is_apart else OverVariances)(each)
+        for each in (replace(model, squares=Squares.without_data(size, count)), model)
+    )
+    sides = prior.given_variances(partial(_drawn, laws, size), before), after
+    return Update(*sides, prior, None if prior.vague else after.log_evidence)
+
+
+def _drawn(laws: InverseChiSquares, first: int, rng: np.random.Generator, size: int) -> Values:
+    return dict(enumerate(laws.draw(rng, size).T, start=first))
+
+
+@completed.register
+def _(
+    summary: LinearSummary,
+    settings: Encompassing,
+    normal: NormalPrior,
+    fit: FirstFit,
+    hypotheses: Sequence[Hypothesis],
+) -> LinearPrior:
+    laws = settings.variances(np.array([fit.variance]), hypotheses, len(normal.names))
+    return LinearPrior(
+        **vars(normal),
+        sigma2=settings.sigma2,
+        sigma2_scale=float(laws.scales[0]),
+        sigma2_df=float(laws.dfs[0]),
+    )
+
+
+@completed.register
+def _(
+    summary: GroupVariances,
+    settings: Encompassing,
+    normal: NormalPrior,
+    fit: FirstFit,
+    hypotheses: Sequence[Hypothesis],
+) -> GroupVariancePrior:
+    if settings.sigma2:
+        raise ModelError("A known sigma2 is one variance for all. Pass equal_var=True.")
+    laws = settings.variances(summary.estimates, hypotheses, len(normal.names))
+    return GroupVariancePrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs)

@@ -1,0 +1,82 @@
+"""The posterior of group means that are drawn from one population."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.probability.kernels.truncated import sweep_normal
+from bih_pymc.probability.normal.hierarchy import Hierarchy, Moves
+
+type InverseGamma = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Population(Hierarchy):
+    """A point holds the logs of tau2 and of sigma2. The means' prior is part of the quadratic."""
+
+    summary: LinearSummary
+    mean: float
+    sd: float
+    tau2: InverseGamma
+    sigma2: InverseGamma
+
+    @property
+    def central(self) -> Array:
+        """The variances that the sample means and the residual suggest."""
+        summary, (shape, rate) = self.summary, self.tau2
+        seen = summary.estimates[np.diagonal(summary.root) > 0]
+        tau2 = (rate + len(seen) * seen.var() / 2) / (shape + len(seen) / 2)
+        sigma2 = (self.sigma2[1] + summary.residual / 2) / (self.sigma2[0] + summary.df / 2)
+        return np.log([tau2, sigma2])
+
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        """Scatter points around those, a little more widely than the posterior does."""
+        shapes = np.array([self.tau2[0] + len(self.own) / 2, self.sigma2[0] + self.summary.df / 2])
+        return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)
+
+    def quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Return Q and c, as the base class defines them, with eta integrated out."""
+        summary, prior, size = self.summary, self.prior, len(self.prior.origin)
+        tau2, sigma2 = np.exp(points).T[..., None, None]
+        data = summary.root @ np.column_stack([prior.basis, summary.estimates - prior.origin])
+        spread = np.column_stack([prior.basis, self.mean - prior.origin])
+        level, along = spread.mean(axis=0, keepdims=True), tau2 + size * self.sd**2
+        joint = data.T @ data / sigma2 + (spread - level).T @ (spread - level) / tau2
+        joint += size * level.T @ level / along
+        logs = np.linalg.slogdet(prior.basis.T @ prior.basis)[1] - (size - 1) * np.log(tau2)
+        logs -= (
+            np.log(along) + summary.count * np.log(2 * np.pi * sigma2) + summary.residual / sigma2
+        )
+        logs = logs.ravel() / 2
+        for (shape, rate), s in zip((self.tau2, self.sigma2), points.T, strict=True):
+            logs += shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
+        return joint, logs
+
+    def chain(
+        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Run the Gibbs sampler."""
+        summary, origin, basis = self.summary, self.prior.origin, self.prior.basis
+        counts, size = np.diagonal(summary.root) ** 2, len(origin)
+        out, (tau2, sigma2) = np.empty((draws, len(z) + 3)), np.exp(self.central)
+        for row in out:
+            mu, precision = origin + basis @ z, size / tau2 + self.sd**-2
+            eta = rng.normal(
+                (mu.sum() / tau2 + self.mean / self.sd**2) / precision, precision**-0.5
+            )
+            squares = summary.residual + counts @ (mu - summary.estimates) ** 2
+            tau2 = _updated(self.tau2, size, ((mu - eta) ** 2).sum(), rng)
+            sigma2 = _updated(self.sigma2, summary.count, float(squares), rng)
+            pull = (counts * (summary.estimates - origin) / sigma2 + (eta - origin) / tau2) @ basis
+            curved = moves[0] @ (basis.T * (counts / sigma2 + 1 / tau2)) @ basis
+            sweep_normal(z, pull, curved, *moves, rng)
+            row[:] = *z, eta, tau2, sigma2
+        return {"z": out[:, :-3], "eta": out[:, -3], "tau2": out[:, -2], "sigma2": out[:, -1]}
+
+
+def _updated(prior: InverseGamma, count: int, squares: float, rng: np.random.Generator) -> float:
+    """Draw a variance, given a sum of squares."""
+    return (prior[1] + squares / 2) / rng.standard_gamma(prior[0] + count / 2)

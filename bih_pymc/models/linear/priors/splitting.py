@@ -1,0 +1,170 @@
+"""What the priors that complete and split a hypothesis have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from bih_pymc.constrained.polytope import Polytope
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array, matrix_form
+from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.models.linear.priors.completion import Completion, Split
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.priors.prior import Resolution, Update, unsuited
+from bih_pymc.probability.normal.mixture import NormalMixture
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """The linear model that some equalities leave."""
+
+    summary: LinearSummary
+    hypothesis: Hypothesis
+    origin: float | None = None
+    """The level from which the coefficients are measured; by default the grand mean."""
+
+    @cached_property
+    def span(self) -> Array:
+        """Columns that span the coefficients; for tied means, the indicators of their blocks."""
+        ties = Polytope.of(len(self.summary.estimates), self.hypothesis.equalities, [])
+        return ties.basis[:, (self.summary.root @ ties.basis).any(axis=0)]
+
+    @property
+    def size(self) -> int:
+        """The number of free coefficients."""
+        return self.span.shape[1]
+
+    @cached_property
+    def level(self) -> Array:
+        """The direction of the intercept, of unit length in the design."""
+        return self.summary.layout.constant / self.summary.count**0.5
+
+    @cached_property
+    def centre(self) -> Array:
+        """The coefficients that predict the origin for everyone."""
+        return self.summary.layout.constant * (
+            self.summary.grand_mean if self.origin is None else self.origin
+        )
+
+    @cached_property
+    def target(self) -> Array:
+        """The outcome less the origin, in the coordinates of the design."""
+        return self.summary.root @ (self.summary.estimates - self.centre)
+
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        return np.linalg.qr(self.summary.root @ self.span)
+
+    @cached_property
+    def basis(self) -> Array:
+        """Coefficients that are orthonormal in the design."""
+        return self.span @ np.linalg.inv(self._factors[1])
+
+    @cached_property
+    def along(self) -> Array:
+        """The least-squares estimate on that basis."""
+        return self._factors[0].T @ self.target
+
+    @cached_property
+    def residual(self) -> float:
+        """The residual sum of squares."""
+        miss = self.target - self._factors[0] @ self.along
+        return float(self.summary.residual + miss @ miss)
+
+    @property
+    def null(self) -> float:
+        """The sum of squares about the origin."""
+        return float(self.summary.residual + self.target @ self.target)
+
+    def centred(self) -> NormalMixture:
+        """Return a normal on zero with the shape of the estimates' covariance."""
+        return NormalMixture.normal(np.zeros(len(self.basis)), self.basis)
+
+    def student(self, df: float) -> NormalMixture:
+        """Return the Student-t distribution around the estimate, with the residual as its scale."""
+        return NormalMixture.student(
+            self.basis @ self.along, self.basis * (self.residual / df) ** 0.5, df
+        )
+
+
+def linear_summary(prior: object, summary: object, only_means: bool = False) -> LinearSummary:
+    """Refuse anything but a normal linear model, or but an ANOVA."""
+    name = type(prior).__name__
+    if not isinstance(summary, LinearSummary):
+        raise unsuited(f"{name} is for the normal linear model", summary)
+    if only_means and [variable.name for variable in summary.coefficients] != ["mu"]:
+        raise unsuited(f"{name} is for group means, without covariates or slopes", summary)
+    summary.mean_square()
+    return summary
+
+
+def require_contrasts(
+    prior: object,
+    summary: LinearSummary,
+    hypotheses: Sequence[Hypothesis],
+    constants: bool = False,
+    level: bool = False,
+) -> None:
+    """Refuse all but linear constraints on contrasts; `constants` and the `level` may be allowed."""
+    name, size, ones = type(prior).__name__, len(summary.estimates), summary.layout.constant
+    others = "Encompassing and ApproximateFractional take any hypothesis."
+    if not level and not ones.any():
+        raise ModelError(f"{name} needs a model with an intercept. {others}")
+    for each in hypotheses:
+        if each.nonlinear or max(each.parameters, default=0) >= size:
+            raise ModelError(
+                f"{name} takes linear constraints on the coefficients, unlike {each.name}. {others}"
+            )
+        rows = [*each.equalities, *(row for region in each.regions for row in region.linear)]
+        matrix, offsets = matrix_form(rows, range(size))
+        if offsets.any() and not constants:
+            raise ModelError(
+                f"{name} takes no constants, so no ranges either, and {each.name} has one. {others}"
+            )
+        if not level and (np.abs(matrix @ ones) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
+            raise ModelError(
+                f"{name} compares coefficients, but {each.name} constrains their level. {others}"
+            )
+
+
+class Splitting(ABC):
+    """A prior under which a Bayes factor is that of the completion, times fit over complexity."""
+
+    only_means: ClassVar[bool] = False
+
+    @abstractmethod
+    def completion(self, space: Subspace) -> Completion:
+        """Return the prior, the posterior and the evidence under some equalities."""
+
+    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior, unless it does not suit the model or the hypotheses."""
+        require_contrasts(self, linear_summary(self, summary, self.only_means), hypotheses)
+        return Resolution(self)
+
+    def condition(self, summary: object) -> Update:
+        """Return the two sides."""
+        return self.sides(linear_summary(self, summary, self.only_means))
+
+    def key(self, hypothesis: Hypothesis) -> object:
+        """Return what a completion depends on."""
+        return hypothesis.equalities
+
+    def sides(self, summary: LinearSummary, origin: float | None = None) -> Update:
+        """Return the two sides, which work each completion out once."""
+        known: dict[object, Completion] = {}
+
+        def complete(hypothesis: Hypothesis) -> Completion:
+            if (key := self.key(hypothesis)) not in known:
+                known[key] = self.completion(Subspace(summary, hypothesis, origin))
+            return known[key]
+
+        return Update(
+            Split(complete),
+            Split(complete, complete(unconstrained()).evidence),
+            self,
+            is_ratio=False,
+        )

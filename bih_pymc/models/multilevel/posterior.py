@@ -1,0 +1,165 @@
+"""The posterior of a two-level model."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.models.multilevel import kernels as clusters
+from bih_pymc.probability.normal.hierarchy import (
+    LOG_TWO_PI,
+    Hierarchy,
+    Moves,
+    log_wishart,
+    lower_triangles,
+)
+
+_THIN = 2
+_STEEPEST = 9.0
+"""A correlation within 3e-8 of 1 weighs nothing, and its density would be rounding error."""
+
+
+@dataclass(frozen=True)
+class Products:
+    """`Z'Z` and `Z'[X, y]` of each cluster, and `[X, y]'[X, y]` of all rows."""
+
+    within: Array
+    between: Array
+    total: Array
+
+    def collapsed(self, roots: Array) -> tuple[Array, Array]:
+        """Integrate the cluster effects out, for some roots of V over sigma2.
+
+        Returns the products and the log determinant of the rows' covariance, in units of sigma2.
+        """
+        inverse = np.linalg.inv(roots)
+        joint, logs = np.empty((len(roots), *self.total.shape)), np.empty(len(roots))
+        clusters.collapse_each(
+            self.within, self.between, self.total, inverse.mT @ inverse, joint, logs
+        )
+        return joint, logs + 2 * len(self.within) * np.log(
+            np.diagonal(roots, axis1=1, axis2=2)
+        ).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Clusters(Hierarchy):
+    """A two-level model, whose products are those of `root @ (beta - estimates)`.
+
+    A point is the log of sigma2, and then a lower triangle for V over its scales. The diagonal holds
+    log SDs, and the rest the arcsinh of the root's entries over their row's diagonal, which is like
+    Fisher's z. In the root's own entries, the posterior of a small variance would be a funnel.
+    """
+
+    products: Products
+    root: Array
+    estimates: Array
+    count: int
+    variance: tuple[float, float]
+    """The shape and the rate of the inverse gamma prior of sigma2."""
+    scales: Array
+    start: tuple[float, Array]
+    """Estimates of sigma2 and of V."""
+    basis: Array
+    """Takes the effects of V here to those that the user names."""
+
+    @cached_property
+    def _own_products(self) -> Products:
+        """The products of z's predictors, and of the outcome less the prediction at z = 0."""
+        both = self.root @ np.column_stack([self.prior.basis, self.estimates - self.prior.origin])
+        change, old = np.vstack([both, np.eye(both.shape[1])[-1]]), self.products
+        return Products(old.within, old.between @ change, change.T @ old.total @ change)
+
+    def _points(self, sigma2: Array, covs: Array) -> Array:
+        covs, (rows, columns) = (
+            covs / self.scales / self.scales[:, None],
+            np.tril_indices(covs.shape[1]),
+        )
+        roots = np.linalg.cholesky(covs)
+        ratios, sds = roots[:, rows, columns] / roots[:, rows, rows], np.sqrt(covs[:, rows, rows])
+        return np.column_stack(
+            [np.log(sigma2), np.where(rows == columns, np.log(sds), np.arcsinh(ratios))]
+        )
+
+    def _roots(self, points: Array) -> tuple[Array, Array]:
+        """Undo that; also return the log Jacobian of the step to the points of `lower_triangles`."""
+        size, own = len(self.scales), points[:, 1:].clip(-30, 30)
+        entries = lower_triangles(own, size)
+        sds, angles = np.diagonal(entries, axis1=1, axis2=2), np.tril(entries, -1)
+        ratios = np.sinh(angles.clip(-_STEEPEST, _STEEPEST)) + np.eye(size)
+        diagonal = sds / np.linalg.norm(ratios, axis=2)
+        log_jacobian = np.log(diagonal) @ np.arange(size) + np.log(np.cosh(angles)).sum(axis=(1, 2))
+        log_jacobian[np.abs(angles).max(axis=(1, 2)) > _STEEPEST] = -np.inf
+        return diagonal[..., None] * ratios, log_jacobian
+
+    @property
+    def central(self) -> Array:
+        """The estimates."""
+        return self._points(np.array([self.start[0]]), self.start[1][None])[0]
+
+    def variances(self, points: Array) -> Values:
+        """Return sigma2 and the elements of V at some points, by their positions."""
+        roots = self.basis @ (self.scales[:, None] * self._roots(points)[0])
+        covs = (roots @ roots.mT).reshape(len(points), -1)
+        return dict(enumerate([np.exp(points[:, 0]), *covs.T], len(self.estimates)))
+
+    def quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Return Q and c, as the base class defines them."""
+        (shape, rate), size, tails = self.variance, len(self.scales), clusters.TAILS
+        s, (roots, log_jacobian), df = points[:, 0], self._roots(points), tails + size - 1
+        joint, log_volume = self._own_products.collapsed(
+            self.scales[:, None] * roots / np.exp(s / 2)[:, None, None]
+        )
+        log_prior = shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
+        # The prior's mixing variables are integrated out.
+        each = df / 2 * math.log(2 * tails) + math.lgamma((df + 1) / 2) - math.lgamma(0.5)
+        precisions = (np.linalg.inv(roots) ** 2).sum(axis=1)
+        log_prior += (
+            log_wishart(roots, df, -1)
+            + log_jacobian
+            + size * each
+            - (df + 1) / 2 * np.log1p(tails * precisions).sum(axis=1)
+        )
+        return joint / np.exp(s)[:, None, None], log_prior - (
+            log_volume + self.count * (s + LOG_TWO_PI)
+        ) / 2
+
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        """Run the block sampler."""
+        central, size = self.z_normals(self.central[None]), len(self.own)
+        moves = (
+            np.ascontiguousarray(central.root[0].T),
+            np.empty((size, 0)),
+            np.empty((0, size)),
+            np.empty(0),
+        )
+        # With few clusters the posterior can have two modes, and a long chain is cheap.
+        draws = int(np.clip(2e5 / self.products.within.size, 600, 5000))
+        found = self.chain(central.mean[0], moves, draws, rng)
+        return self._points(found["sigma2"], found["cov"])[100:]
+
+    def chain(
+        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Run the block sampler. V moves slowly, so several sweeps make one draw."""
+        own, size = self._own_products, len(self.scales)
+        out, covs = np.empty((draws, len(z) + 1)), np.empty((draws, size, size))
+        mixers, effects = np.empty((draws, size)), np.empty((draws, len(own.within), size))
+        spread = np.exp(rng.normal(0, 0.5, size))
+        covs[0] = (
+            np.linalg.inv(self.start[1] + np.diag(self.scales**2) / 100) * spread * spread[:, None]
+        )
+        variance = np.array([self.variance[0] + self.count / 2, self.variance[1], self.start[0]])
+        settings = self.own, variance, self.scales, *moves, _THIN, rng
+        clusters.run_chain(
+            z, own.within, own.between, own.total, *settings, out, covs, mixers, effects
+        )
+        return {
+            "z": out[:, :-1],
+            "sigma2": out[:, -1],
+            "cov": covs,
+            "mixers": mixers,
+            "effects": effects,
+        }

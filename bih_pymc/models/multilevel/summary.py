@@ -1,0 +1,220 @@
+"""From a formula with one level of clusters to the cross-products within each."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, sparse
+
+from bih_pymc.data.columns import Factor, Names
+from bih_pymc.data.design import Block, dense, design_blocks
+from bih_pymc.data.formulas import read_formula
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses.expressions import Array, combine, parameter
+from bih_pymc.hypotheses.names import Axis, Parameters, Variable
+from bih_pymc.models.linear.fixed_effects import RegressionData, fixed_effects
+from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
+from bih_pymc.models.multilevel.posterior import Products
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.probability.normal.hierarchy import lower_triangles
+
+MOST_FIXED, MOST_VARYING = 200, 10
+_CHUNK = 2**16
+_COLLINEAR = 1e-10
+_BAMBI = "Fit such a model with Bambi, and pass that to evaluate()."
+
+
+@dataclass(frozen=True)
+class ClusterSummary:
+    """Cross-products of orthonormal predictors and of the residual, both from `pooled`."""
+
+    pooled: LinearSummary
+    products: Products
+    effects: tuple[str, ...]
+    basis: Array
+    """Takes effects of the standardised varying predictors, which `products` has, to the user's."""
+
+    priors = ("Encompassing",)
+
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"{self.pooled.sample} in {len(self.products.within):,} clusters"
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The fixed effects, the variance within clusters, and the covariance of their effects."""
+        size, axis = len(self.pooled.estimates), Axis(self.effects, ordered=True)
+        # A score's variance is sigma2 and that of its cluster's effects, averaged over the rows.
+        weights = enumerate(self.moments.ravel().tolist(), start=size + 1)
+        total = combine([(parameter(size), 1.0), *((parameter(k), x) for k, x in weights)])
+        cov = Variable("V", (axis, axis), lends_labels=False)
+        parameters = Parameters(
+            [*self.pooled.coefficients, VARIANCE, cov], dict.fromkeys(range(size), total)
+        )
+        diagonal = size + 1 + np.arange(len(self.effects)) * (len(self.effects) + 1)
+        parameters.bounds |= dict.fromkeys(diagonal.tolist(), VARIANCE.bounds)
+        return parameters
+
+    @property
+    def variances(self) -> dict[int, float]:
+        """The estimates of sigma2 and of the elements of V, by their positions."""
+        sigma2, root = self.first_fit().variance, self.basis @ self.restricted_fit[0]
+        values = [sigma2, *(sigma2 * root @ root.T).ravel().tolist()]
+        return dict(enumerate(values, start=len(self.pooled.estimates)))
+
+    @property
+    def moments(self) -> Array:
+        """The mean products of the varying predictors, as the user has them."""
+        inverse = np.linalg.inv(self.basis)
+        return np.asarray(
+            inverse.T @ self.products.within.sum(axis=0) @ inverse / self.pooled.count
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader should know about the data."""
+        return self.pooled.notes
+
+    @cached_property
+    def restricted_fit(self) -> tuple[Array, Array]:
+        """By restricted maximum likelihood: a root of V over sigma2, and the products given it."""
+        size, df = len(self.effects), self.pooled.df
+        unit = self.pooled.mean_square()
+
+        def fitted(x: Array) -> tuple[Array, Array, float]:
+            root = lower_triangles(x[None], size)
+            (joint,), (log_volume,) = self.products.collapsed(root)
+            lengths = np.diagonal(np.linalg.cholesky(joint))
+            return (
+                root[0],
+                joint,
+                log_volume
+                + 2 * np.log(lengths[:-1]).sum()
+                + df * np.log(lengths[-1] ** 2 / unit / df),
+            )
+
+        def deviance(x: Array) -> float:
+            try:
+                return fitted(x)[2]
+            except np.linalg.LinAlgError:  # Rounding has left nothing, so turn back.
+                return fitted(0 * x)[2] + 1
+
+        bounds = [
+            (-7, 10) if i == j else (-2e4, 2e4) for i, j in zip(*np.tril_indices(size), strict=True)
+        ]
+        best = optimize.minimize(deviance, np.zeros(len(bounds)), bounds=bounds, jac="3-point")
+        return fitted(best.x)[:2]
+
+    def first_fit(self, known_variance: None = None) -> FirstFit:
+        """Return the generalised least-squares fit."""
+        pooled, lower = self.pooled, np.linalg.cholesky(self.restricted_fit[1])
+        variance = lower[-1, -1] ** 2 / pooled.df
+        errors = pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T
+        if variance < 1e-8 * pooled.mean_square():
+            raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
+        estimates = pooled.estimates + errors @ lower[-1, :-1]
+        df = max(len(self.products.within) - 1, 3)
+        sd = variance**0.5
+        return FirstFit(
+            estimates, errors * sd, variance, df, pooled.layout, pooled.inverse_root * sd
+        )
+
+
+@dataclass(frozen=True)
+class ClusterData:
+    """The rows, and their summary."""
+
+    summary: ClusterSummary
+    fixed: RegressionData
+    varying: list[Block]
+    clusters: Factor
+
+
+def read_clusters(formula: str, data: pd.DataFrame, as_is: Names) -> ClusterData:
+    """Read a two-level model."""
+    variables = read_formula(formula, data, as_is)
+    groupings = list(dict.fromkeys(grouping for _, grouping in variables.varying))
+    if not groupings:
+        raise DataError(f"{formula!r} names no clusters. Add (1 | cluster), or use regression().")
+    if len(groupings) > 1 or len(groupings[0]) > 1:
+        found = listing(":".join(grouping) for grouping in groupings)
+        raise DataError(f"multilevel takes one level of clusters, not {found}. {_BAMBI}")
+    if re.sub(r"`[^`]*`", "", formula).count("|") > 1:
+        raise DataError(f"multilevel takes one bracket of correlated effects. {_BAMBI}")
+    variables.settle()
+    clusters = variables.factors[groupings[0][0]]
+    if any(
+        groupings[0][0] in term for term in (*variables.terms, *(t for t, _ in variables.varying))
+    ):
+        raise DataError(f"{clusters.name!r} names the clusters, so it cannot be a predictor too.")
+    if len(clusters) < 2:
+        raise DataError(f"There is a single cluster in {clusters.name!r}. Use regression().")
+    if len(clusters) == len(clusters.codes):
+        raise DataError(
+            f"Every row is a cluster of its own in {clusters.name!r}. Use regression()."
+        )
+    fixed = fixed_effects(variables, variables.outcome, clusters)
+    varying = design_blocks(variables, [term for term, _ in variables.varying])
+    varying.sort(key=lambda block: block.number is not None)
+    effects = tuple(label for block in varying for label in block.labels)
+    if len(effects) > MOST_VARYING or len(fixed.summary.estimates) > MOST_FIXED:
+        raise DataError(
+            f"The limit is {MOST_FIXED} fixed and {MOST_VARYING} varying effects. {_BAMBI}"
+        )
+    basis = _standardising(varying, len(clusters.codes))
+    products = _products(fixed, varying, basis, clusters)
+    summary = ClusterSummary(fixed.summary, products, effects, basis)
+    return ClusterData(summary, fixed, varying, clusters)
+
+
+def _chunks(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK))
+
+
+def _standardising(varying: list[Block], count: int) -> Array:
+    """Return the matrix that centres the varying predictors, and makes them uncorrelated z-scores.
+
+    On a predictor far from zero, such as a year, intercepts and slopes would be all but collinear.
+    V's prior would then depend on the origin, and its posterior would have two modes.
+    """
+    labels = [label for block in varying for label in block.labels]
+    size, root = len(labels), np.zeros((len(labels), len(labels)))
+    for chunk in _chunks(count):
+        root = np.linalg.qr(np.vstack([root, dense(varying, chunk)]), mode="r")
+    if (np.abs(np.diagonal(root)) <= _COLLINEAR * np.linalg.norm(root, axis=0)).any():
+        raise DataError(f"The effects that vary between clusters are collinear: {listing(labels)}.")
+    # An intercept, or else one for each level of a factor, stays as it is.
+    kept = 0 if varying[0].number else len(varying[0].labels)
+    rest = root[kept:, kept:] / np.sqrt(count - 1)
+    sds = np.linalg.norm(rest, axis=0)
+    _, values, axes = np.linalg.svd(rest / sds)
+    basis = np.eye(size)
+    basis[kept:, kept:] = axes.T / values @ axes / sds[:, None]
+    basis[:kept, kept:] = (
+        -np.linalg.solve(root[:kept, :kept], root[:kept, kept:]) @ basis[kept:, kept:]
+    )
+    return basis
+
+
+def _products(
+    fixed: RegressionData, varying: list[Block], basis: Array, clusters: Factor
+) -> Products:
+    pooled, outcome = fixed.summary, fixed.outcome.values
+    sums, total = np.zeros(()), np.zeros(())
+    for chunk in _chunks(len(outcome)):
+        x, z, codes = (
+            dense(fixed.blocks, chunk),
+            dense(varying, chunk) @ basis,
+            clusters.codes[chunk],
+        )
+        both = np.column_stack([x @ pooled.inverse_root, outcome[chunk] - x @ pooled.estimates])
+        places, wide = (codes, np.arange(len(codes))), np.hstack([z, both])
+        members = (sparse.coo_array((own, places), (len(clusters), len(codes))) for own in z.T)
+        sums = sums + np.stack([own @ wide for own in members], axis=1)
+        total = total + both.T @ both
+    within, between = np.split(sums, [z.shape[1]], axis=2)
+    return Products(np.ascontiguousarray(within), np.ascontiguousarray(between), total)

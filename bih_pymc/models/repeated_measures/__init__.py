@@ -1,0 +1,1 @@
+"""Repeated measures with an unstructured covariance."""

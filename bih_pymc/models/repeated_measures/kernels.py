@@ -1,0 +1,63 @@
+"""A whole Gibbs chain for repeated measures under linear constraints."""
+
+import numpy as np
+
+from bih_pymc.probability.kernels.compiling import chained
+from bih_pymc.probability.kernels.matrices import inner, inverse_wishart
+from bih_pymc.probability.kernels.truncated import Floats, sweep_normal
+
+
+@chained
+def run_chain(
+    z: Floats,
+    basis: Floats,
+    misses: Floats,
+    scale: Floats,
+    df: float,
+    own: Floats,
+    directions: Floats,
+    effects: Floats,
+    rows: Floats,
+    constants: Floats,
+    rng: np.random.Generator,
+    out: Floats,
+    covs: Floats,
+) -> None:
+    """Write z into each row of `out`, and the covariance into `covs`.
+
+    Group g's mean is off its data by `misses[g] - basis[g] @ z`, both times the root of its size.
+    `scale` and `df` are those of the covariance given no miss, and `own` is the prior's precision.
+    """
+    groups, size, count = basis.shape
+    spread, precision, miss = np.empty((size, size)), np.empty((size, size)), np.empty(size)
+    weighted, block = np.empty((size, count)), np.empty((count, count))
+    joint, pull, curved = np.empty((count, count)), np.empty(count), np.empty(directions.shape)
+    turned = np.ascontiguousarray(directions.T)
+    for draw in range(len(out)):
+        for i in range(size):
+            for j in range(size):
+                spread[i, j] = scale[i, j]
+        for g in range(groups):
+            for i in range(size):
+                miss[i] = misses[g, i]
+                for k in range(count):
+                    miss[i] -= basis[g, i, k] * z[k]
+                for j in range(i + 1):
+                    spread[i, j] += miss[i] * miss[j]
+        inverse_wishart(spread, df, rng, covs[draw], precision)
+        for k in range(count):
+            pull[k] = 0.0
+            for j in range(count):
+                joint[k, j] = own[k] * (j == k)
+        for g in range(groups):
+            inner(precision, basis[g], weighted)
+            inner(basis[g], weighted, block)
+            for k in range(count):
+                for i in range(size):
+                    pull[k] += weighted[i, k] * misses[g, i]
+                for j in range(count):
+                    joint[k, j] += block[k, j]
+        inner(turned, joint, curved)
+        sweep_normal(z, pull, curved, directions, effects, rows, constants, rng)
+        for k in range(count):
+            out[draw, k] = z[k]

@@ -1,0 +1,69 @@
+"""The encompassing prior of repeated measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.stats import invwishart
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.models.linear.priors.covariances import HierarchyPrior
+from bih_pymc.models.repeated_measures.posterior import Measures
+from bih_pymc.models.repeated_measures.summary import MeasuresSummary
+from bih_pymc.priors.encompassing import Encompassing, completed
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.variances import neutral_scatter
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MeasuresPrior(HierarchyPrior):
+    """The means, and `Sigma ~ InverseWishart(df, scale)`."""
+
+    scale: Array = field(default_factory=lambda: np.empty((0, 0)))
+    df: int = 0
+    is_pooled: bool = False
+
+    def __repr__(self) -> str:
+        diagonal = ", ".join(f"{value:.3g}" for value in np.diagonal(self.scale))
+        scale = f"diag({diagonal})"
+        if self.is_pooled:
+            scale = "the pooled covariance"
+        elif np.count_nonzero(self.scale) > len(self.scale):
+            scale = f"a matrix with the diagonal {diagonal}"
+        return f"{super().__repr__()}; Sigma ~ InverseWishart({self.df}, {scale})"
+
+    def hierarchy(self, summary: object) -> Measures:
+        """Return the posterior."""
+        data = self.own_summary(summary, MeasuresSummary)
+        counts = data.counts.astype(float)
+        return Measures(self.coefficients, counts, data.means, data.squares, self.scale, self.df)
+
+    def draw_variances(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw the elements of Sigma."""
+        return np.reshape(invwishart.rvs(self.df, self.scale, size, rng), (size, -1))
+
+
+@completed.register
+def _(
+    summary: MeasuresSummary,
+    settings: Encompassing,
+    normal: NormalPrior,
+    fit: FirstFit,
+    hypotheses: Sequence[Hypothesis],
+) -> MeasuresPrior:
+    if settings.sigma2 or settings.sigma2_df != 1:
+        raise ModelError(
+            "Repeated measures have a covariance matrix. Of its prior, set sigma2_scale only."
+        )
+    size = len(summary.pooled)
+    if settings.sigma2_scale is not None:
+        scale = settings.sigma2_scale * np.eye(size)
+        return MeasuresPrior(**vars(normal), scale=scale, df=size + 1)
+    # Under the pooled covariance, each contrast's variance has the prior of a one-sample test.
+    neutral = neutral_scatter(summary.pooled, hypotheses, len(normal.names))
+    if neutral is None:
+        return MeasuresPrior(**vars(normal), scale=summary.pooled, df=size, is_pooled=True)
+    return MeasuresPrior(**vars(normal), scale=neutral, df=size)

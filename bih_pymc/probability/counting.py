@@ -1,0 +1,92 @@
+"""The textbook estimate of a mass: the share of independent draws that satisfy a hypothesis."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.probability.estimate import Bound, Estimate, Mass, Route
+
+FEWEST_HITS = 10
+"""With fewer hits than this, only a bound is known."""
+_FIRST_DRAWS, _REJECTION_BATCH = 10_000, 20_000
+_MOST_TIES = 2e-3
+_CHUNK = 2**20
+_MOST_VALUES = 3e7
+
+
+def counted_mass(
+    draw: Callable[[int], Values], hypothesis: Hypothesis, precision: float, cost: float = 0.0
+) -> Mass:
+    """Count draws until the odds of the hypothesis have the precision, or effort runs out.
+
+    `cost` is the work of one draw beyond the constrained parameters, in numbers drawn.
+    """
+    if covers_everything(hypothesis.regions):
+        return Mass(Estimate(0.0))
+    width = cost + len(hypothesis.parameters) + sum(len(r.linear) for r in hypothesis.regions) / 8
+    hits, draws, wanted = 0, 0, float(_FIRST_DRAWS)
+    while draws < wanted:
+        size = math.ceil(min(max(wanted - draws, _FIRST_DRAWS), _CHUNK / width))
+        hits += int(np.count_nonzero(hypothesis.holds(draw(size))))
+        draws += size
+        share = (hits + 0.5) / (draws + 1)
+        wanted = max(
+            min(1 / (precision**2 * share * (1 - share)), _MOST_VALUES / width), _FIRST_DRAWS
+        )
+    return share_mass(hits, draws)
+
+
+def require_no_ties(hypothesis: Hypothesis, values: Values) -> None:
+    """Refuse draws that fall on a boundary, where `>` and `>=` would differ."""
+    rows = {row for region in hypothesis.regions for row in (*region.linear, *region.nonlinear)}
+    if any(np.mean(row.evaluate(values) == 0) > _MOST_TIES for row in rows):
+        raise ModelError(
+            f"Some draws lie exactly on a boundary of {hypothesis.name}, where '>' and '>=' would "
+            "differ. For whole numbers, put the boundary between them, as in k > 2.5. For values "
+            "that a wide prior rounds to 0 or 1, constrain them before the link function."
+        )
+
+
+def uncountable(hypothesis: Hypothesis) -> ModelError:
+    """Return the error for an equality where only draws can be counted."""
+    return ModelError(
+        f"{hypothesis.name} has an equality, which no draw meets, so it cannot be counted. That "
+        "takes method='auto' and the model itself, with continuous parameters. Or write it as an "
+        "about-equality, with '~' and delta=."
+    )
+
+
+def share_mass(hits: float, draws: float, route: Route = Route.DRAWS) -> Mass:
+    """Return the mass that a number of hits among independent draws points to."""
+    rarer = min(hits, draws - hits)
+    if rarer < FEWEST_HITS:
+        # Few hits are Poisson, and this rate would give more of them 99 times in 100.
+        log_share = math.log(min(gammaincinv(rarer + 1, 0.99) / draws, 0.999))
+        small = Estimate(log_share, math.inf, frozenset({route}), Bound.BELOW)
+    else:
+        error = math.sqrt(1 / rarer - 1 / draws)
+        small = Estimate(math.log(rarer / draws), error, frozenset({route}))
+    return Mass(small, small.complement()) if rarer == hits else Mass.beyond(small)
+
+
+def rejection_draws(
+    draw: Callable[[int], Array], hypothesis: Hypothesis, size: int, least: float = 2e-3
+) -> Array | None:
+    """Keep those independent draws of all parameters that satisfy a hypothesis; None if too few do."""
+    kept: list[Array] = []
+    tried = found = 0
+    while found < size:
+        if tried >= _REJECTION_BATCH and found < least * tried:
+            return None
+        values = draw(size if not tried else _REJECTION_BATCH)
+        kept.append(
+            values[np.broadcast_to(hypothesis.holds(dict(enumerate(values.T))), len(values))]
+        )
+        tried, found = tried + len(values), found + len(kept[-1])
+    return np.concatenate(kept)[:size]

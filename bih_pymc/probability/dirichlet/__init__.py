@@ -1,0 +1,1 @@
+"""Masses under Dirichlet distributions."""

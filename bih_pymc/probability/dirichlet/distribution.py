@@ -1,0 +1,149 @@
+"""Hypotheses under independent Dirichlet distributions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.dirichlet import quantities
+from bih_pymc.probability.dirichlet.fixed import fixed_shares
+from bih_pymc.probability.dirichlet.quantities import Cells, UnfitError
+from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
+from bih_pymc.probability.independent.marginals import Marginal, independent_mass
+from bih_pymc.probability.normal.gaussian import exchangeable_mass
+from bih_pymc.probability.sampling.integrator import Integrator
+
+_NEXT_TO_NOTHING = -150.0
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Cells with Dirichlet `shapes`; those with the same number in `simplex` add up to one."""
+
+    shapes: Array
+    simplex: NDArray[np.intp]
+
+    @cached_property
+    def _simplexes(self) -> list[Cells]:
+        order = self.simplex.argsort(kind="stable")
+        return [
+            frozenset(own.tolist())
+            for own in np.split(order, np.bincount(self.simplex).cumsum()[:-1])
+        ]
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Integrate where the hypothesis is an order on independent quantities, and else draw."""
+        if not hypothesis.parameters:
+            return Mass(Estimate(0.0))
+        if fixed := fixed_shares(self.shapes, self.simplex, hypothesis):
+            return Mass(self.mass(fixed.rest, effort).inside * Estimate(fixed.log_density))
+        return best_mass(
+            hypothesis,
+            effort,
+            exact=lambda: (
+                self._exact(hypothesis, effort) or self._all_but_certain(hypothesis, effort)
+            ),
+            count=partial(self.count, hypothesis, effort),
+            integrator=lambda: Integrator(LogGammas(self, hypothesis.parameters), effort.rng),
+        )
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count independent draws."""
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+        return counted_mass(
+            partial(self.draw, hypothesis, effort.rng), hypothesis, effort.precision
+        )
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw independently."""
+        cells = LogGammas(self, hypothesis.parameters).draw(rng, size)
+        return dict(zip(hypothesis.parameters, cells.T, strict=True))
+
+    def _all_but_certain(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        """Bound what a union leaves out by what one of its regions does, if that is next to nothing."""
+        alone = (
+            () if hypothesis.has_equality or len(hypothesis.regions) == 1 else hypothesis.regions
+        )
+        found = (self._exact(replace(hypothesis, regions=(region,)), effort) for region in alone)
+        least = min((own.outside.log_value for own in found if own and own.outside), default=0.0)
+        bound = Estimate(least, np.inf, frozenset({Route.QUADRATURE}), Bound.BELOW)
+        return Mass.beyond(bound) if least < _NEXT_TO_NOTHING else None
+
+    def _shape(self, cells: Cells) -> float:
+        return float(self.shapes[list(cells)].sum())
+
+    def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        with suppress(UnfitError):
+            own, found = quantities.rewritten(hypothesis, ratios=False)
+            marginals, log_factor = quantities.gamma_marginals(
+                found, own, self._simplexes, self._shape
+            )
+            if mass := _integrated(marginals, own, effort):
+                return Mass(mass.inside * Estimate(log_factor), mass.outside)
+        for ratios in (False, True):
+            with suppress(UnfitError):
+                own, found = quantities.rewritten(hypothesis, ratios)
+                marginals = quantities.independent_marginals(found, self._simplexes, self._shape)
+                if mass := _integrated(marginals, own, effort):
+                    return mass
+        return None
+
+
+def _integrated(
+    marginals: dict[int, Marginal], hypothesis: Hypothesis, effort: Effort
+) -> Mass | None:
+    if hypothesis.is_order and len(set(marginals.values())) == 1:
+        return exchangeable_mass(hypothesis, effort)
+    return independent_mass(marginals, hypothesis)
+
+
+class LogGammas:
+    """Some cells, and the rest of each of their simplexes, as the logs of gamma variables."""
+
+    def __init__(self, shares: Shares, positions: Sequence[int]) -> None:
+        self.positions, named = positions, list(positions)
+        used, own = np.unique(shares.simplex[named], return_inverse=True)
+        rest = np.bincount(shares.simplex, shares.shapes)[used] - np.bincount(
+            own, shares.shapes[named]
+        )
+        kept = np.flatnonzero(rest > 1e-9)
+        self._shapes = np.concatenate([shares.shapes[named], rest[kept]])
+        self._simplex = np.concatenate([own, kept])
+        self._members = np.eye(len(used))[self._simplex]
+        self.work = 60.0 * len(self._shapes)
+
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw the cells."""
+        gammas = rng.standard_gamma(self._shapes, (size, len(self._shapes)))
+        return self._normalised(gammas)[:, : len(self.positions)]
+
+    def _normalised(self, gammas: Array) -> Array:
+        return np.asarray(gammas / np.maximum(gammas @ self._members, 1e-300)[:, self._simplex])
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw points independently."""
+        return np.log(
+            np.maximum(rng.standard_gamma(self._shapes, (size, len(self._shapes))), 1e-300)
+        )
+
+    def values(self, points: Array) -> Array:
+        """Return the cells at some points."""
+        return self._normalised(np.exp(points))[:, : len(self.positions)]
+
+    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+        gammas = np.exp(points)
+        cells = self._normalised(gammas)
+        pulled = cells * np.pad(pull, ((0, 0), (0, points.shape[1] - pull.shape[1])))
+        gradient = (
+            self._shapes - gammas + pulled - cells * (pulled @ self._members)[:, self._simplex]
+        )
+        return points @ self._shapes - gammas.sum(axis=1), gradient

@@ -1,0 +1,1 @@
+"""Masses of orders and bounds on independent parameters, by quadrature."""

@@ -1,0 +1,207 @@
+"""Orders, bounds and ties on independent parameters with any continuous distributions."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, log_expit, logit, ndtr
+
+from bih_pymc.hypotheses.cells import carve, covers_everything
+from bih_pymc.hypotheses.expressions import Array, Expression, parameters_of
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses.posets import Poset
+from bih_pymc.probability.estimate import Estimate, Mass, Route
+from bih_pymc.probability.independent.orders import Order, as_order
+from bih_pymc.probability.independent.quadrature import settle
+
+_TAILS = ndtr(-np.array([8.3, 6.5, 4.7, 3.0, 1.0]))
+_OUTWARDS = 4.0 ** np.arange(-4, 2)
+_MOST_CELLS = 128
+_MOST_PANELS = 3000
+_EXACT = 1e-4
+_DECAY = 12.0
+_CUT_TAILS = 1e-7
+"""The most that the tails beyond the reach of floating point can add."""
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """A distribution in SciPy's manner, with its shape parameters, location and scale."""
+
+    law: Any
+    arguments: tuple[float, ...]
+
+    def log_density(self, x: Array | float) -> Array:
+        """Return the log density."""
+        return self.law.logpdf(x, *self.arguments)
+
+    @cached_property
+    def landmarks(self) -> Array:
+        """The ends of the support, and between them quantiles that reach far into both tails."""
+        low, high = self.law.support(*self.arguments)
+        with np.errstate(divide="ignore"):
+            lower, upper = (own(_TAILS, *self.arguments) for own in (self.law.ppf, self.law.isf))
+        # Some laws round their furthest quantile onto the end of the support.
+        upper[0] = upper[0] if np.isfinite(upper[0]) else 2 * upper[1] - upper[2]
+        return np.array([low, *lower, *upper[::-1], high])
+
+
+def independent_mass(marginals: Mapping[int, Marginal], hypothesis: Hypothesis) -> Mass | None:
+    """Integrate a hypothesis; None if it is more than orders, bounds and ties, or too hard."""
+    if hypothesis.nonlinear or (merged := _merged(marginals, hypothesis)) is None:
+        return None
+    members, log_density = merged
+    regions = hypothesis.regions
+    if not hypothesis.has_equality and covers_everything(regions):
+        return Mass(Estimate(0.0))
+    inside = _total(members, [(region, regions[:k]) for k, region in enumerate(regions)])
+    if inside is None or hypothesis.has_equality:
+        return Mass(inside * Estimate(log_density)) if inside else None
+    if inside.log_value < 0 and inside.complement().mcse < _EXACT:
+        return Mass(inside, inside.complement())
+    outside = _total(members, [(Region(), regions)])
+    if outside is None or outside.log_value > -math.inf:
+        return Mass.beyond(outside) if outside else None
+    return Mass(Estimate(0.0))
+
+
+def _merged(
+    marginals: Mapping[int, Marginal], hypothesis: Hypothesis
+) -> tuple[dict[int, list[Marginal]], float] | None:
+    """Join tied parameters under the product of their densities, and take out the fixed ones."""
+    ties = hypothesis.equalities
+    if not all(tie.is_difference or len(tie.terms) == 1 for tie in ties):
+        return None
+    free = {position for region in hypothesis.regions for position in region.parameters}
+    members = {position: [marginals[position]] for position in free}
+    log_density = -sum(math.log(abs(tie.terms[0][1])) for tie in ties)
+    for block in linked(tie.parameters for tie in ties):
+        positions = parameters_of(ties[k] for k in block)
+        own = [marginals[position] for position in positions]
+        if fixed := [ties[k] for k in block if len(ties[k].terms) == 1]:
+            value = -fixed[0].constant / fixed[0].terms[0][1]
+            if not all(each.landmarks[0] < value < each.landmarks[-1] for each in own):
+                return None
+            log_density += sum(float(each.log_density(value)) for each in own)
+        else:
+            members[min(free.intersection(positions), default=positions[0])] = own
+    return members, log_density
+
+
+def _total(
+    members: Mapping[int, list[Marginal]], parts: list[tuple[Region, Sequence[Region]]]
+) -> Estimate | None:
+    """Add up regions, each less some others."""
+    logs, error = [-math.inf], _CUT_TAILS
+    for region, others in parts:
+        cells = carve(region, others, _MOST_CELLS - len(logs))
+        if cells is None:
+            return None
+        for cell in cells:
+            if (found := _cell(members, cell.region.linear)) is None:
+                return None
+            logs.append(found[0])
+            error = max(error, found[1])
+    return Estimate(float(np.logaddexp.reduce(logs)), error, frozenset({Route.QUADRATURE}))
+
+
+def _cell(
+    members: Mapping[int, list[Marginal]], rows: Sequence[Expression]
+) -> tuple[float, float] | None:
+    orders = [as_order(tuple(rows[k] for k in own)) for own in linked(r.parameters for r in rows)]
+    loose = members.keys() - set(parameters_of(rows))
+    anywhere = np.ones(1), np.zeros(1), np.full(1, -np.inf), np.full(1, np.inf)
+    orders += [Order(Poset.single(p), *anywhere) for p in loose if len(members[p]) > 1]
+    total = np.zeros(2)
+    for order in orders:
+        if order is None:
+            return None
+        with np.errstate(all="ignore"):
+            found = _Line(order, [members[p] for p in order.poset.labels]).integrate()
+        if found is None:
+            return None
+        total += found
+    return float(total[0]), float(total[1])
+
+
+class _Line:
+    """The elements of an order on one axis t, on which their densities are smooth."""
+
+    def __init__(self, order: Order, members: list[list[Marginal]]) -> None:
+        self.order, self.members = order, members
+        marks = [
+            np.sort([each.landmarks * slope + offset for each in own], axis=1)
+            for own, slope, offset in zip(members, order.slope, order.offset, strict=True)
+        ]
+        self.lower = np.maximum(order.lower, [own[:, 0].max() for own in marks])
+        self.upper = np.minimum(order.upper, [own[:, -1].min() for own in marks])
+        for greater, lesser in order.poset.covers():
+            self.lower[greater] = max(self.lower[greater], self.lower[lesser])
+        for greater, lesser in reversed(order.poset.covers()):
+            self.upper[lesser] = min(self.upper[lesser], self.upper[greater])
+        self.marks = np.vstack(marks)
+        self.floor, self.ceiling = self.marks[:, 0].min(), self.marks[:, -1].max()
+        middle = self.marks[:, len(_TAILS) : len(_TAILS) + 2]
+        self.centre, self.width = np.median(middle), np.ptp(middle)
+
+    def _to_axis(self, x: Array) -> Array:
+        if math.isinf(self.floor):
+            return np.arcsinh((x - self.centre) / self.width)
+        if math.isinf(self.ceiling):
+            return np.log(x - self.floor)
+        return logit((x - self.floor) / (self.ceiling - self.floor))
+
+    def _from_axis(self, t: Array) -> tuple[Array, Array]:
+        """Return x, and the log of its derivative."""
+        if math.isinf(self.floor):
+            return self.centre + self.width * np.sinh(t), np.log(self.width * np.cosh(t))
+        if math.isinf(self.ceiling):
+            return self.floor + np.exp(t), t
+        span = self.ceiling - self.floor
+        return self.floor + span * expit(t), math.log(span) + log_expit(t) + log_expit(-t)
+
+    def _log_densities(self, t: Array) -> Array:
+        x, log_slope = self._from_axis(t)
+        table = np.empty((len(self.members), *t.shape))
+        known = cache(lambda each, slope, offset: each.log_density((x - offset) / slope))
+        for k, (slope, offset) in enumerate(zip(self.order.slope, self.order.offset, strict=True)):
+            own = sum(known(each, slope, offset) for each in self.members[k])
+            within = (self.lower[k] < x) & (x < self.upper[k]) & np.isfinite(own)
+            table[k] = np.where(within, own + log_slope - math.log(abs(slope)), -np.inf)
+        return table
+
+    def integrate(self) -> tuple[float, float] | None:
+        """Return the log mass of the order and its error."""
+        if (self.lower >= self.upper).any():
+            return -math.inf, 0.0
+        ends = np.array([self.floor, self.ceiling])
+        inner = ends + np.array([1, -1]) * np.fmax(8 * np.abs(np.spacing(ends)), 1e-300)
+        marks = self._to_axis(self.marks[:, 1:-1].clip(*inner))
+        if (marks[:, 2:-2] != self._to_axis(self.marks[:, 3:-3])).any():
+            return None  # Floating point cannot tell this much of the mass from the boundary.
+        widths = np.diff(marks)
+        widths = widths[widths > 0]
+        bounds = self._to_axis(np.concatenate([self.lower, self.upper]))
+        bounds = np.unique(bounds[np.isfinite(bounds)])
+        points = np.unique([*marks.flat, *bounds])
+        # A bound in a far tail moves the mass beyond all quantiles.
+        beyond = widths.max() * _OUTWARDS
+        lowest, highest = marks[:, 2].max(), marks[:, -3].min()
+        extra = [
+            *(b - beyond for b in bounds if b < lowest),
+            *(b + beyond for b in bounds if b > highest),
+        ]
+        points = np.unique(np.concatenate([points, *extra]))
+        pieces = np.ceil(np.diff(points) / (2 * widths.max())).astype(int)
+        if pieces.sum() > _MOST_PANELS:
+            return None
+        starts = np.interp(np.arange(pieces.sum() + 1), np.append(0, pieces.cumsum()), points)
+        tied = [len(own) > 1 for own in self.members]
+        heights = self._log_densities(starts)[tied] if any(tied) else np.empty((0, 1))
+        if (heights[:, [0, -1]] > heights.max(axis=1, keepdims=True) - _DECAY).any():
+            return None  # A product of densities that does not die out has no finite integral.
+        return settle(self.order, np.column_stack([starts[:-1], starts[1:]]), self._log_densities)

@@ -1,0 +1,1 @@
+"""Masses under normal distributions, and under mixtures of them over variances."""

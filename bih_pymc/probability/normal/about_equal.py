@@ -1,0 +1,46 @@
+"""The mass of `a ~ b ~ c ~ ...` on independent normal variables: all lie within one distance."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bih_pymc.hypotheses.expressions import Array, Expression
+from bih_pymc.probability.estimate import Route
+from bih_pymc.probability.normal.batches import log_between
+from bih_pymc.probability.normal.masses import Tally
+
+_REACH = 8.5
+_STEP = 0.8
+"""In SDs of the narrowest integrand possible, this leaves the trapezoid rule `_ERROR`."""
+_ERROR = 1e-10
+_MOST_VALUES = 2e6
+
+
+def common_tolerance(rows: Sequence[Expression], count: int) -> float | None:
+    """Return delta if the rows say that every two of `count` parameters are within it."""
+    widths = {row.constant / abs(row.terms[0][1]) for row in rows}
+    if len(rows) != count * (count - 1) or len(widths) > 1:
+        return None
+    return widths.pop() if all(Expression(row.terms).is_difference for row in rows) else None
+
+
+def closeness_mass(width: float, mean: Array, sd: Array) -> Tally | None:
+    """Integrate over the lowest variable's value; None if that takes too many points."""
+    mean = mean - mean.min(axis=1, keepdims=True)
+    reach = _REACH * sd.max(axis=1)
+    ends = np.maximum(mean.max(axis=1) - width, 0.0) + reach
+    steps = _STEP / np.sqrt((sd**-2).sum(axis=1))
+    count = math.ceil(((ends + reach) / steps).max())
+    if count * mean.size > _MOST_VALUES:
+        return None
+    steps = (ends + reach) / count
+    lowest = steps[:, None] * np.arange(count) - reach[:, None]
+    z, sds = (lowest[..., None] - mean[:, None]) / sd[:, None], sd[:, None]
+    within = log_between(z, z + width / sds)
+    densities = -(z**2) / 2 - np.log(sds * math.sqrt(2 * math.pi)) - within
+    log_value = logsumexp(densities + within.sum(axis=2, keepdims=True), axis=(1, 2)) + np.log(
+        steps
+    )
+    return Tally(log_value, log_value + math.log(_ERROR), frozenset({Route.QUADRATURE}))

@@ -1,0 +1,89 @@
+"""The mass of one cell under normal distributions: split it, then take the best route for each."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul
+
+import numpy as np
+
+from bih_pymc.hypotheses.cells import Cell
+from bih_pymc.hypotheses.expressions import Expression, parameters_of
+from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.probability.estimate import Route
+from bih_pymc.probability.independent.orders import as_order
+from bih_pymc.probability.independent.quadrature import order_mass
+from bih_pymc.probability.normal.about_equal import closeness_mass, common_tolerance
+from bih_pymc.probability.normal.batches import UNCORRELATED, Normals, log_between
+from bih_pymc.probability.normal.importance import Slabs, sampled_mass
+from bih_pymc.probability.normal.masses import Budget, Tally
+
+_BASELINE = -1
+"""The position given to a variable that is subtracted from all parameters."""
+
+
+def cell_mass(normals: Normals, cell: Cell, budget: Budget) -> Tally:
+    """Multiply the masses of the independent parts of a cell."""
+    rows = cell.region.linear
+    blocks = normals.blocks(sorted({*cell.region.parameters, *cell.tested}))
+    touched = [*(row.parameters for row in rows), *([cell.tested] if cell.tested else [])]
+    factors = []
+    for group in linked([blocks[position] for position in each] for each in touched):
+        own = tuple(rows[k] for k in group if k < len(rows))
+        if len(own) < len(group):
+            positions = sorted({*parameters_of(own), *cell.tested})
+            slabs = Slabs.of(own, positions)
+            factors.append(sampled_mass(normals, positions, slabs, cell.passes, budget))
+        else:
+            factors.append(_polyhedron_mass(normals, own, blocks, budget))
+    return reduce(mul, factors) if factors else Tally.exact(np.zeros(len(normals)))
+
+
+def is_one_contrast(rows: Sequence[Expression]) -> bool:
+    """Return whether all rows bound the same combination of parameters."""
+    return len({(row / row.terms[0][1]).terms for row in rows}) == 1
+
+
+def _polyhedron_mass(
+    normals: Normals, rows: tuple[Expression, ...], blocks: dict[int, int], budget: Budget
+) -> Tally:
+    positions = parameters_of(rows)
+    if len(rows) <= 2 and is_one_contrast(rows):
+        mean, sd = normals.slacks(rows)
+        reach = mean / sd
+        upper = reach[:, 1] if len(rows) == 2 else np.full(len(normals), np.inf)
+        return Tally.exact(log_between(-reach[:, 0], upper), Route.CLOSED_FORM)
+    exact = None
+    if len({blocks[position] for position in positions}) < len(positions):
+        exact = _contrasts_mass(normals, rows, positions, budget)
+    elif width := common_tolerance(rows, len(positions)):
+        exact = closeness_mass(width, normals.mean[:, positions], normals.sd(positions))
+    elif order := as_order(rows):
+        labels = order.poset.labels
+        exact = order_mass(order, normals.mean[:, labels], normals.sd(labels), budget.shares)
+    return exact or sampled_mass(normals, positions, Slabs.of(rows, positions), None, budget)
+
+
+def _contrasts_mass(
+    normals: Normals, rows: tuple[Expression, ...], positions: list[int], budget: Budget
+) -> Tally | None:
+    """Treat parameters with one common covariance as independent levels minus a baseline.
+
+    A factor's contrasts in a regression are such, and `b > c > 0` is then an order on levels.
+    """
+    covariance = normals.covariance(positions)
+    common = covariance[:, :1, 1]
+    own = np.diagonal(covariance, axis1=1, axis2=2) - common
+    rest = covariance - common[..., None] - own[..., None] * np.eye(len(positions))
+    variances = np.hstack([own, common])
+    if (np.abs(rest).max(axis=(1, 2)) >= UNCORRELATED * variances.min(axis=1)).any():
+        return None
+    on_levels = []
+    for row in rows:
+        total = sum(weight for _, weight in row.terms)
+        on_levels.append(Expression(((_BASELINE, -total),) * bool(total) + row.terms, row.constant))
+    order = as_order(tuple(on_levels))
+    if order is None:
+        return None
+    mean = np.hstack([normals.mean[:, positions], np.zeros_like(common)])
+    columns = [[*positions, _BASELINE].index(label) for label in order.poset.labels]
+    return order_mass(order, mean[:, columns], np.sqrt(variances[:, columns]), budget.shares)

@@ -1,0 +1,72 @@
+"""The mass outside a region that holds nearly all of it.
+
+Each draw is made to break one constraint, chosen in proportion to its chance of failing, and is
+weighted by one over the number that it breaks (Owen, Maximov & Chertkov, 2019). The relative
+error stays small however rare a failure is.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp, softmax
+
+from bih_pymc.hypotheses.cells import Cell
+from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameters_of
+from bih_pymc.hypotheses.hypothesis import Region
+from bih_pymc.probability.estimate import Route
+from bih_pymc.probability.normal.batches import Normals
+from bih_pymc.probability.normal.masses import Budget, Tally
+
+_FEWEST_POINTS = 16
+_CHUNK = 2**20
+
+
+def failing_mass(
+    normals: Normals, rows: Sequence[Expression], excluded: tuple[Region, ...], budget: Budget
+) -> Tally:
+    """Estimate the mass on which some row fails and no excluded region holds."""
+    rest = Cell(Region(), excluded)
+    positions = sorted({*parameters_of(rows), *rest.tested})
+    matrix, constants = matrix_form(rows, positions)
+    mean, roots = normals.mean[:, positions], normals.roots(positions)
+    log_total, sums = np.empty(len(normals)), np.zeros((len(normals), 2))
+    wanted = np.maximum(budget.shares * budget.points, _FEWEST_POINTS)
+    # Members with the same number of points are drawn together, so there are few such numbers.
+    counts = (2 ** (np.ceil(2 * np.log2(wanted)) / 2)).astype(int)
+    step = max(_CHUNK // max(matrix.shape), 1)
+    for count in np.unique(counts):
+        alike, room = np.flatnonzero(counts == count), max(step // max(count, len(positions)), 1)
+        for own in np.split(alike, range(room, len(alike), room)):
+            walls = matrix @ roots[own]
+            lengths = np.linalg.norm(walls, axis=2)
+            walls = walls / lengths[..., None]
+            margins = (mean[own] @ matrix.T + constants) / lengths
+            log_total[own] = np.logaddexp.reduce(log_ndtr(-margins), axis=1)
+            for size in np.diff([*range(0, count, step), count]):
+                z, weights = _failures(walls, margins, size, budget.rng)
+                if rest.tested:
+                    values = np.moveaxis(roots[own] @ z + mean[own, :, None], 1, 0)
+                    weights *= rest.passes(dict(zip(positions, values, strict=True)))
+                sums[own] += np.column_stack([weights.sum(axis=1), (weights**2).sum(axis=1)])
+    share = sums[:, 0] / counts
+    # The last term allows for one draw unlike all that were seen.
+    variance = np.maximum(sums[:, 1] / counts - share**2, 0) / (counts - 1) + 1 / counts**2
+    with np.errstate(divide="ignore"):
+        log_value, log_error = log_total + np.log(share), log_total + np.log(variance) / 2
+    return Tally(log_value, log_error, frozenset({Route.IMPORTANCE}))
+
+
+def _failures(
+    walls: Array, margins: Array, size: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw standard normal points beyond some wall, by member, axis and point; and their weights."""
+    members, log_fail = len(walls), log_ndtr(-margins)
+    broken = np.arange(margins.size).repeat(
+        rng.multinomial(size, softmax(log_fail, axis=1)).ravel()
+    )
+    depth = ndtri_exp(log_fail.ravel()[broken] - rng.standard_exponential(len(broken)))
+    along = walls.reshape(margins.size, -1)[broken]
+    z = rng.standard_normal(along.shape)
+    z += along * (depth - np.einsum("ij,ij->i", z, along))[:, None]
+    z = z.reshape(members, size, -1).mT
+    return z, 1 / np.maximum(np.count_nonzero(walls @ z < -margins[..., None], axis=1), 1)

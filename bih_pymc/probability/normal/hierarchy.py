@@ -1,0 +1,180 @@
+"""Coefficients that are normal given some variances or covariances."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import multigammaln
+
+from bih_pymc.hypotheses.expressions import Array, Expression, Values
+from bih_pymc.probability.normal.batches import DenseNormals
+from bih_pymc.probability.normal.mixture import NormalMixture
+from bih_pymc.probability.target import Target
+
+type Moves = tuple[Array, Array, Array, Array]
+"""Directions, their effects on the slacks, and the rows and constants that give those."""
+
+_CHUNK = 2**21
+LOG_TWO_PI = math.log(2 * math.pi)
+
+
+def lower_triangles(points: Array, size: int) -> Array:
+    """Read each row as a lower triangle, with logarithms on the diagonal."""
+    roots, (rows, columns) = np.zeros((len(points), size, size)), np.tril_indices(size)
+    roots[:, rows, columns] = np.where(rows == columns, np.exp(points.clip(-30, 30)), points)
+    return roots
+
+
+def as_points(covs: Array) -> Array:
+    """Return the rows that `lower_triangles` reads as the roots of some covariances."""
+    rows, columns = np.tril_indices(covs.shape[-1])
+    points = np.linalg.cholesky(covs)[:, rows, columns]
+    points[:, rows == columns] = np.log(points[:, rows == columns])
+    return points
+
+
+def log_wishart(roots: Array, df: float, sign: int) -> Array:
+    """Return the density of the points of `lower_triangles`, but for the terms with the scale.
+
+    With a `sign` of -1 it is the inverse Wishart's.
+    """
+    size, logs = roots.shape[-1], np.log(np.diagonal(roots, axis1=1, axis2=2))
+    log_jacobian = size * math.log(2) + logs @ np.arange(size + 1, 1, -1)
+    log_constant = -df * size / 2 * math.log(2) - multigammaln(df / 2, size)
+    return np.asarray(log_jacobian + log_constant + (sign * df - size - 1) * logs.sum(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The part `columns @ z` of some normal coefficients, which grows with an SD.
+
+    Where the SD is `factor` times its estimate, z is `Normal((factor - 1) * offsets, factor)`.
+    """
+
+    ratio: Expression
+    """The square of the factor, as a weighted sum of variances."""
+    columns: Array
+    offsets: Array
+
+    def factor(self, variances: Values, library: Any = np) -> Array:
+        """Return the factor at some values of the variances, in NumPy or its like."""
+        return library.sqrt(self.ratio.evaluate(variances, library))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scaling) and all(
+            np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items()
+        )
+
+
+@dataclass(frozen=True)
+class Hierarchy(ABC):
+    """Coefficients `prior.origin + prior.basis @ z`, and the likelihood of z at each point."""
+
+    prior: NormalMixture
+    scaling: Scaling | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Return Q and c, for which the log of prior times likelihood is `c - [-z, 1] Q [-z, 1] / 2`."""
+
+    @abstractmethod
+    def chain(
+        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        """Run the Gibbs sampler; z is under the key "z"."""
+
+    @abstractmethod
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        """Return points from about the posterior."""
+
+    @property
+    @abstractmethod
+    def central(self) -> Array:
+        """A point near the centre of the posterior."""
+
+    def variances(self, points: Array) -> Values:
+        """Return the variances that a hypothesis can name at some points, by their positions."""
+        return {}
+
+    def target(self, positions: Sequence[int], points: Array) -> Target | None:
+        """Return the joint density for staged sampling, if the family has its gradient."""
+        return None
+
+    @property
+    def own(self) -> Array:
+        """The precision of z in the prior."""
+        return np.full(self.prior.basis.shape[1], float(not self.prior.flat))
+
+    @cached_property
+    def scaled_axes(self) -> Array:
+        """Orthonormal directions of z, along which its prior grows with an SD."""
+        assert self.scaling is not None
+        return np.asarray(np.linalg.solve(self.prior.basis, self.scaling.columns))
+
+    def _scaled_quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Add to the quadratic by how much a scaled prior differs from the standard normal."""
+        joint, logs = self.quadratic(points)
+        if self.scaling is None:
+            return joint, logs
+        factor, axes = self.scaling.factor(self.variances(points)), self.scaled_axes
+        plain = np.vstack([axes, 0 * self.scaling.offsets])
+        centres = np.outer(np.eye(len(plain))[-1], self.scaling.offsets)
+        scaled = (plain + (factor[:, None, None] - 1) * centres) / factor[:, None, None]
+        return joint + scaled @ scaled.mT - plain @ plain.T, logs - axes.shape[1] * np.log(factor)
+
+    def _factored(self, points: Array) -> tuple[Array, Array, Array]:
+        """Return the Cholesky factor of z's precision, its solve with the pull, and the log density."""
+        joint, log_rest = self._scaled_quadratic(points)
+        # Adding a little to the diagonal keeps absurd points, which weigh nothing, definite.
+        square = (joint[:, :-1, :-1] + np.diag(self.own)) * (1 + 1e-13 * np.eye(len(self.own)))
+        usable = np.isfinite(square).all(axis=(1, 2))
+        square[~usable] = np.eye(len(self.own))
+        try:
+            lower = np.linalg.cholesky(square)
+        except np.linalg.LinAlgError:
+            values = np.linalg.eigvalsh(square)
+            usable &= values[:, 0] > 1e-14 * values[:, -1]
+            square[~usable] = np.eye(len(self.own))
+            lower = np.linalg.cholesky(square)
+        pulled = np.linalg.solve(lower, joint[:, :-1, -1:])
+        log_root = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
+        logs = log_rest - (joint[:, -1, -1] - (pulled**2).sum(axis=(1, 2))) / 2 - log_root
+        return lower, pulled, np.where(usable, logs, -np.inf)
+
+    def _chunks(self, points: Array) -> list[Array]:
+        return np.array_split(points, math.ceil(len(points) * (len(self.own) + 1) ** 2 / _CHUNK))
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log of the prior times the likelihood, with the coefficients integrated out."""
+        return np.concatenate([self._factored(own)[2] for own in self._chunks(points)])
+
+    def z_normals(self, points: Array) -> DenseNormals:
+        """Return the distribution of z at each point."""
+        return self._weighted_z(points)[0]
+
+    def _weighted_z(self, points: Array) -> tuple[DenseNormals, Array]:
+        lower, pulled, log_density = self._factored(points)
+        roots = np.linalg.inv(lower).mT
+        return DenseNormals((roots @ pulled)[..., 0], roots), log_density
+
+    def weighted_normals(
+        self, points: Array, positions: Sequence[int]
+    ) -> tuple[DenseNormals, Array]:
+        """Return the distribution of some coefficients at each point, and `log_density` there."""
+        origin, basis = self.prior.origin[list(positions)], self.prior.basis[list(positions)]
+        parts = []
+        for z, log_density in map(self._weighted_z, self._chunks(points)):
+            named = DenseNormals(origin + z.mean @ basis.T, basis @ z.root)
+            parts.append((named.mean, named.roots(range(len(positions))), log_density))
+        means, roots, log_densities = map(np.concatenate, zip(*parts, strict=True))
+        return DenseNormals(means, roots), log_densities
+
+    def draw(self, points: Array, positions: Sequence[int], rng: np.random.Generator) -> Values:
+        """Return the variances at each point, and a draw of some coefficients there."""
+        named = [position for position in positions if position < len(self.prior.origin)]
+        drawn = self.weighted_normals(points, named)[0].draw(rng)
+        return {**self.variances(points), **dict(zip(named, drawn.T, strict=True))}

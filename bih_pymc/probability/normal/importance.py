@@ -1,0 +1,202 @@
+"""The mass of any linear constraints on a normal, by quasi-random importance sampling."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+from scipy.stats import qmc
+
+from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
+from bih_pymc.probability.estimate import Route
+from bih_pymc.probability.normal import kernels as kernel
+from bih_pymc.probability.normal.batches import Normals, log_between
+from bih_pymc.probability.normal.masses import Budget, Tally
+
+type Test = Callable[[Values], NDArray[np.bool_]]
+
+SHIFTS = 32
+_FEWEST_POINTS = 2
+_DAMPING = 0.7
+_DEPENDENT = 1e-9
+_UNEVEN = 100
+_CHUNK = 2**20
+
+
+@dataclass(frozen=True)
+class Slabs:
+    """`lower < matrix @ x < upper`, in which no two rows are parallel."""
+
+    matrix: Array
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def of(cls, rows: Sequence[Expression], positions: Sequence[int]) -> "Slabs":
+        """Gather the rows that bound one contrast."""
+        bounds: dict[Expression, list[float]] = {}
+        for row in rows:
+            weight = row.terms[0][1]
+            contrast = row / weight
+            pair = bounds.setdefault(Expression(contrast.terms), [-np.inf, np.inf])
+            if weight > 0:
+                pair[0] = max(pair[0], -contrast.constant)
+            else:
+                pair[1] = min(pair[1], -contrast.constant)
+        lower, upper = np.array([*bounds.values()]).reshape(-1, 2).T
+        return cls(matrix_form([*bounds], positions)[0], lower, upper)
+
+
+def sampled_mass(
+    normals: Normals, positions: Sequence[int], slabs: Slabs, test: Test | None, budget: Budget
+) -> Tally:
+    """Estimate the mass within the slabs of the points that pass a test, if there is one."""
+    mean, roots = normals.mean[:, list(positions)], normals.roots(positions)
+    rows = slabs.matrix @ roots
+    lengths, centre = np.linalg.norm(rows, axis=2), mean @ slabs.matrix.T
+    rows /= lengths[..., None]
+    lower, upper = (slabs.lower - centre) / lengths, (slabs.upper - centre) / lengths
+    axes, rows, lower, upper, sites, stops = _triangular(
+        rows, lower, upper, int(budget.shares.argmax()), "complete" if test else "reduced"
+    )
+    size = axes.shape[2]
+    wanted = np.maximum(budget.shares * budget.points / SHIFTS, _FEWEST_POINTS)
+    counts = (2 ** np.round(np.log2(wanted))).astype(int).tolist()
+    points = sobol(size, max(counts))
+    shifts = budget.rng.integers(2**32, size=(len(normals), SHIFTS, size), dtype=np.uint32)
+    tops, means, totals = np.empty((3, len(normals), SHIFTS))
+    for k, count in enumerate(counts):
+        step = max(1, _CHUNK // (count * size))
+        for first in range(0, SHIFTS, step):
+            chunk = slice(first, first + step)
+            weights = np.empty((len(shifts[k, chunk]), count))
+            draws = np.empty((weights.size if test else 0, size))
+            kernel.sample(
+                rows[k],
+                lower[k],
+                upper[k],
+                sites[k],
+                stops,
+                points,
+                shifts[k, chunk],
+                weights,
+                draws,
+            )
+            tops[k, chunk] = top = max(weights.max(), -1e300)
+            weights = np.exp(weights - top)
+            totals[k, chunk] = weights.sum(axis=1) / count
+            if test:
+                values = roots[k] @ axes[k] @ draws.T + mean[k, :, None]
+                weights *= test(dict(zip(positions, values, strict=True))).reshape(weights.shape)
+            means[k, chunk] = weights.sum(axis=1) / count
+    top = tops.max(axis=1)
+    factors = np.exp(tops - top[:, None])
+    average = (totals * factors).mean(axis=1)
+    variance = (means * factors).var(axis=1, ddof=1) / SHIFTS
+    # Where a few weights carry the sum, their spread understates the error: allow for a larger.
+    largest = 1 / (np.array(counts) * SHIFTS)
+    variance += np.where(average * _UNEVEN < 1, 2 * largest, 0.0) ** 2
+    if test:
+        # Allow for one more hit or miss than was seen, so that no count is ever certain.
+        variance += (average * largest) ** 2
+    with np.errstate(divide="ignore"):
+        log_value = top + np.log((means * factors).mean(axis=1))
+        log_error = top + np.log(variance) / 2
+    # If no point at all met the constraints, each constraint alone still bounds the mass.
+    lost = top == -1e300
+    log_error[lost] = log_between(lower[lost], upper[lost]).min(axis=1, initial=0.0)
+    route = Route.IMPORTANCE if len(slabs.lower) else Route.DRAWS
+    return Tally(log_value, log_error, frozenset({route}))
+
+
+class TruncatedNormal:
+    """A standard normal vector z with `rows @ z > lower`, drawn with weights whose mean is the mass."""
+
+    def __init__(self, rows: Array, lower: Array) -> None:
+        lengths, self._size = np.linalg.norm(rows, axis=1), rows.shape[1]
+        self._frame = None
+        if len(rows):
+            bounds = (lower / lengths)[None], np.full((1, len(rows)), np.inf)
+            self._frame = _triangular((rows / lengths[:, None])[None], *bounds, 0, "complete")
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return randomly shifted quasi-random draws, and their log weights."""
+        draws, log_weights = np.empty((count, self._size)), np.zeros((1, count))
+        if not self._size:
+            return draws, log_weights[0]
+        points = sobol(self._size, 2 ** (count - 1).bit_length())[:count]
+        shifts = rng.integers(2**32, size=(1, self._size), dtype=np.uint32)
+        if self._frame is None:
+            return ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0]
+        axes, rows, lower, upper, sites, stops = self._frame
+        kernel.sample(
+            rows[0], lower[0], upper[0], sites[0], stops, points, shifts, log_weights, draws
+        )
+        return draws @ axes[0].T, log_weights[0]
+
+
+class _Frame(NamedTuple):
+    """Constraints in orthonormal axes, in which each comes to an end as early as it can."""
+
+    axes: Array
+    rows: Array
+    lower: Array
+    upper: Array
+    sites: Array
+    stops: NDArray[np.intp]
+
+
+def _triangular(
+    rows: Array, lower: Array, upper: Array, main: int, mode: Literal["complete", "reduced"]
+) -> _Frame:
+    """Prepare sets of rows of unit length for the kernel, in the order that suits the main one."""
+    sites = np.zeros((*lower.shape, 2))
+    for k in range(len(rows)):
+        kernel.propagate(rows[k], lower[k], upper[k], _DAMPING, sites[k])
+    pivots, levels = _pivots(rows[main], sites[main, :, 0])
+    axes = np.linalg.qr(rows[:, pivots].mT, mode=mode)[0]
+    order = levels.argsort()
+    stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
+    rows, lower, upper, sites = (
+        np.ascontiguousarray(each[:, order]) for each in (rows @ axes, lower, upper, sites)
+    )
+    return _Frame(axes, rows, lower, upper, sites, stops)
+
+
+def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]]:
+    """Choose independent rows, each time the one that completes the most site precision.
+
+    Also returns for each row the step at which it came to depend on the chosen ones.
+    """
+    residuals = rows.copy()
+    pivots: list[int] = []
+    levels, left = np.zeros(len(rows), dtype=np.intp), np.arange(len(rows))
+    # Parallel residuals have the same cosine with a direction that has no special position.
+    probe = np.cos(np.arange(1, rows.shape[1] + 1) ** 2 * math.e)
+    lengths = np.ones(len(rows))
+    while len(left):
+        cosines = np.abs(residuals @ probe) / lengths
+        order = cosines.argsort()
+        ranked = cosines[order]
+        groups = np.concatenate([[0], (ranked[1:] - ranked[:-1] > _DEPENDENT).cumsum()])
+        best = order[groups == np.bincount(groups, precisions[left[order]]).argmax()]
+        chosen = best[lengths[best].argmax()]
+        axis = residuals[chosen] / lengths[chosen]
+        residuals -= (residuals @ axis)[:, None] * axis
+        lengths = np.sqrt((residuals**2).sum(axis=1))
+        levels[left] = len(pivots)
+        pivots.append(int(left[chosen]))
+        alive = lengths > _DEPENDENT
+        residuals, lengths, left = residuals[alive], lengths[alive], left[alive]
+    return pivots, levels
+
+
+@lru_cache(maxsize=64)
+def sobol(size: int, count: int) -> NDArray[np.uint32]:
+    """Return Sobol points as 32-bit fractions, to be shifted by an exclusive or."""
+    # One fixed scramble improves the projections; the shifts supply all the randomness.
+    return (qmc.Sobol(size, bits=32, rng=0).random(count) * 2.0**32).astype(np.uint32)

@@ -1,0 +1,98 @@
+"""Masses under a batch of distributions, which can be added and multiplied with their errors."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.estimate import ROUGHEST, SIMULATED, Bound, Estimate, Route
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Logarithms of masses and of their independent standard errors.
+
+    The errors are absolute, so a count with no hits can still say how much it may have missed.
+    """
+
+    log_value: Array
+    log_error: Array
+    routes: frozenset[Route] = frozenset()
+
+    @classmethod
+    def exact(cls, log_value: Array, *routes: Route) -> "Tally":
+        """Return masses without error."""
+        return cls(log_value, np.full(len(log_value), -np.inf), frozenset(routes))
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether more points would make the errors smaller."""
+        return not SIMULATED.isdisjoint(self.routes)
+
+    @property
+    def log_ceiling(self) -> Array:
+        """What the masses hardly exceed."""
+        return np.logaddexp(self.log_value, self.log_error + math.log(3))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            np.logaddexp(self.log_value, other.log_value),
+            np.logaddexp(2 * self.log_error, 2 * other.log_error) / 2,
+            self.routes | other.routes,
+        )
+
+    def __mul__(self, other: "Tally") -> "Tally":
+        square = np.logaddexp(2 * other.log_value, 2 * other.log_error)
+        variance = np.logaddexp(2 * self.log_error + square, 2 * (self.log_value + other.log_error))
+        return Tally(self.log_value + other.log_value, variance / 2, self.routes | other.routes)
+
+    def __getitem__(self, chosen: NDArray[np.intp] | NDArray[np.bool_]) -> "Tally":
+        return Tally(self.log_value[chosen], self.log_error[chosen], self.routes)
+
+    def complement(self) -> "Tally":
+        """Return one minus each mass."""
+        rest = np.log(-np.expm1(np.minimum(self.log_value, -1e-16)))
+        return Tally(rest, np.maximum(self.log_error, math.log(1e-15)), self.routes)
+
+    def replacing(self, chosen: NDArray[np.bool_], other: "Tally") -> "Tally":
+        """Return a copy with the chosen entries taken from another tally."""
+        log_value, log_error = self.log_value.copy(), self.log_error.copy()
+        log_value[chosen], log_error[chosen] = other.log_value, other.log_error
+        return Tally(log_value, log_error, self.routes | other.routes)
+
+    def followed_by(self, other: "Tally") -> "Tally":
+        """Join two batches."""
+        return Tally(
+            np.concatenate([self.log_value, other.log_value]),
+            np.concatenate([self.log_error, other.log_error]),
+            self.routes | other.routes,
+        )
+
+    def total(self, log_weights: Array) -> Estimate:
+        """Return the weighted sum, as an upper bound where it is too rough to be a value."""
+        log_value = float(np.logaddexp.reduce(self.log_value + log_weights))
+        log_error = float(np.logaddexp.reduce(2 * (self.log_error + log_weights))) / 2
+        if log_error - log_value < math.log(ROUGHEST):
+            return Estimate(log_value, math.exp(log_error - log_value), self.routes)
+        ceiling = float(np.logaddexp(log_value, log_error + math.log(3)))
+        return Estimate(min(ceiling, 0.0), math.inf, self.routes, Bound.BELOW)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How hard to work on each distribution of a batch."""
+
+    shares: Array
+    """The part of the answer that each is expected to supply."""
+    points: float
+    """The number of simulated points for all of them together."""
+    rng: np.random.Generator
+
+    def __getitem__(self, chosen: NDArray[np.bool_]) -> "Budget":
+        return Budget(self.shares[chosen], self.points, self.rng)
+
+    def scaled(self, factors: Array) -> "Budget":
+        """Return the budget for a part of each mass."""
+        return Budget(self.shares * factors, self.points, self.rng)

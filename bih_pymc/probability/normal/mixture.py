@@ -1,0 +1,250 @@
+"""The normal linear model's coefficients: normal given the variance, and a mixture over it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
+from bih_pymc.probability.estimate import Effort, Estimate, Route
+from bih_pymc.probability.normal import lattice
+from bih_pymc.probability.normal.batches import ScaledNormals
+from bih_pymc.probability.normal.lattice import Lattice, Nodes
+from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.unions import Integrand
+
+_FIRST_POINTS = 2048
+_FINE = 64
+
+
+@dataclass(frozen=True)
+class NormalMixture:
+    """Coefficients `origin + basis @ z` and a variance `exp(s)`, with the joint log density
+
+        log_constant - shape * s - sum(z**2) / 2
+        - exp(-s) * (rate + sum(weight * (z - centre)**2) / 2).
+
+    `sum(z**2)` is the prior's part, which a `flat` prior lacks; the rest is the likelihood and the
+    inverse gamma prior of the variance. A plain normal has zero weights and a known `log_variance`.
+    """
+
+    origin: Array
+    basis: Array
+    weight: Array
+    centre: Array
+    shape: float = 0.0
+    rate: float = 0.0
+    log_variance: float | None = 0.0
+    flat: bool = False
+    log_constant: float = 0.0
+
+    @classmethod
+    def normal(cls, mean: Array, root: Array) -> "NormalMixture":
+        """Return the normal distribution with covariance `root @ root.T`."""
+        return cls(mean, root, np.zeros(root.shape[1]), np.zeros(root.shape[1]))
+
+    @classmethod
+    def scaled(cls, mean: Array, root: Array, shape: float, rate: float) -> "NormalMixture":
+        """Return the normal with covariance `sigma2 * root @ root.T`, for an inverse gamma sigma2."""
+        size = root.shape[1]
+        return cls(
+            mean, root, np.ones(size), np.zeros(size), shape + size / 2, rate, None, flat=True
+        )
+
+    @classmethod
+    def student(cls, mean: Array, root: Array, df: float) -> "NormalMixture":
+        """Return the Student-t distribution with scale `root @ root.T`."""
+        return cls.scaled(mean, root, df / 2, df / 2)
+
+    def with_squares(self, matrix: Array, target: Array) -> "NormalMixture":
+        """Return the mixture whose sum of squares in z is `|matrix @ z - target|**2`."""
+        diagonal = np.diagonal(matrix)
+        square = matrix.shape[0] == matrix.shape[1]
+        if square and np.count_nonzero(matrix) == np.count_nonzero(diagonal):
+            basis, singular, along, missed = self.basis, diagonal, target, np.zeros(0)
+        else:
+            left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+            singular[singular < 1e-14 * singular.max(initial=0)] = 0.0
+            basis, along = self.basis @ right.T, left.T @ target
+            missed = target - left @ along
+        known = singular != 0
+        centre = np.divide(along, singular, out=np.zeros(len(singular)), where=known)
+        rate = self.rate + (missed @ missed + along[~known] @ along[~known]) / 2
+        return replace(self, basis=basis, weight=singular**2, centre=centre, rate=float(rate))
+
+    def restricted(self, equalities: Sequence[Expression]) -> "NormalMixture":
+        """Return the slice on which independent linear expressions of the coefficients are zero.
+
+        Its `log_evidence`, less this one's, is their joint log density at zero.
+        """
+        matrix, constants = matrix_form(equalities, range(len(self.origin)))
+        count = len(equalities)
+        axes, triangle = np.linalg.qr((matrix @ self.basis).T, mode="complete")
+        triangle = triangle[:count]
+        nearest = axes[:, :count] @ np.linalg.solve(triangle.T, -matrix @ self.origin - constants)
+        log_density = -nearest @ nearest / 2 * (not self.flat) - count * math.log(2 * math.pi) / 2
+        log_density -= np.log(np.abs(np.diagonal(triangle))).sum()
+        free, root = axes[:, count:], np.sqrt(self.weight)
+        moved = replace(
+            self,
+            origin=self.origin + self.basis @ nearest,
+            basis=self.basis @ free,
+            log_constant=self.log_constant + float(log_density),
+        )
+        return moved.with_squares(root[:, None] * free, root * (self.centre - nearest))
+
+    def at(self, s: Array) -> ScaledNormals:
+        """Return the distribution of the coefficients at each value of `s`."""
+        data, precision = self._precisions(s)
+        mean = self.origin + (self.centre * data / precision) @ self.basis.T
+        return ScaledNormals(mean, self.basis, precision**-0.5)
+
+    def log_weights(self, s: Array) -> Array:
+        """Return the log density of `s`, up to `log_evidence`."""
+        data, precision = self._precisions(s)
+        spread = np.log(precision) + (0.0 if self.flat else self.centre**2 * data / precision)
+        return np.asarray(
+            self.log_constant - self.shape * s - self.rate * np.exp(-s) - spread.sum(axis=1) / 2
+        )
+
+    def _precisions(self, s: Array) -> tuple[Array, Array]:
+        data = np.exp(-s)[:, None] * self.weight
+        return data, data + (self.weight == 0 if self.flat else 1.0)
+
+    @cached_property
+    def _lattice(self) -> Lattice:
+        return Lattice(self.shape, self.rate)
+
+    @cached_property
+    def _posterior_nodes(self) -> tuple[Nodes, Array]:
+        """The nodes on which the variance's own distribution lies, and its log weights there."""
+        first, last = self._lattice.ends
+        nodes, heights = np.empty(0, dtype=np.intp), np.empty(0)
+        more = np.append(np.arange(first, first + 40), last)
+        while len(more):
+            nodes = np.concatenate([nodes, more])
+            heights = np.concatenate([heights, self.log_weights(self._lattice.values(more))])
+            more, _ = self._lattice.missing(nodes, heights)
+        kept = np.flatnonzero(heights > heights.max() - lattice.DEPTH)
+        kept = kept[nodes[kept].argsort()]
+        return nodes[kept], heights[kept]
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the coefficients do not depend on an unknown variance."""
+        return self.log_variance is not None or not self.weight.any()
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log of the joint density's integral, with a factor `sqrt(2 pi)` off for each z."""
+        if self.log_variance is not None:
+            return float(self.log_weights(np.array([self.log_variance]))[0])
+        if self.is_normal:
+            return self.log_constant + math.lgamma(self.shape) - self.shape * math.log(self.rate)
+        return float(np.logaddexp.reduce(self._posterior_nodes[1])) + math.log(self._lattice.step)
+
+    @cached_property
+    def typical(self) -> ScaledNormals:
+        """The coefficients at the most probable variance."""
+        return self.at(np.array([self.typical_log_variance]))
+
+    @property
+    def typical_log_variance(self) -> float:
+        """The most probable value of `s`."""
+        if self.log_variance is not None:
+            return self.log_variance
+        if self.is_normal:
+            return math.log(self.rate / self.shape)
+        nodes, heights = self._posterior_nodes
+        return float(self._lattice.values(nodes[[heights.argmax()]])[0])
+
+    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+        """Average a mass over the variance, with more points until it has the precision."""
+        points = min(float(_FIRST_POINTS), most_points)
+        if self.is_normal:
+            normals, log_weights = self.typical, np.zeros(1)
+            tally = integrand(normals, Budget(np.ones(1), points, effort.rng))
+        else:
+            normals, log_weights, tally = self._search(integrand, points, effort.rng)
+        total = refined_total(integrand, normals, log_weights, tally, effort, points, most_points)
+        return total * self.certainty
+
+    @property
+    def certainty(self) -> Estimate:
+        """The number one, with the error of integrating over the variance."""
+        if self.is_normal:
+            return Estimate(0.0)
+        return Estimate(0.0, lattice.ERROR, frozenset({Route.QUADRATURE}))
+
+    def _search(
+        self, integrand: Integrand, points: float, rng: np.random.Generator
+    ) -> tuple[ScaledNormals, Array, Tally]:
+        """Evaluate the integrand wherever its product with the variance's density may matter."""
+        grid = self._lattice
+        nodes = np.union1d(self._posterior_nodes[0], grid.ends)
+        s = grid.values(nodes)
+        log_weights = self.log_weights(s)
+        tally = integrand(self.at(s), Budget(softmax(log_weights), points, rng))
+        while True:
+            heights = log_weights + tally.log_ceiling
+            more, bounds = grid.missing(nodes, heights)
+            if not len(more):
+                break
+            s, shares = grid.values(more), softmax(np.append(bounds, heights))[: len(more)]
+            tally = tally.followed_by(integrand(self.at(s), Budget(shares, points, rng)))
+            nodes, log_weights = np.append(nodes, more), np.append(log_weights, self.log_weights(s))
+        kept = heights > heights.max() - lattice.DEPTH
+        log_weights = log_weights[kept] + math.log(grid.step) - self.log_evidence
+        return self.at(grid.values(nodes[kept])), log_weights, tally[kept]
+
+    def draw(self, positions: Sequence[int], rng: np.random.Generator, size: int) -> Values:
+        """Draw some parameters independently; the variance follows the coefficients."""
+        if self.log_variance is not None:
+            s = np.array([self.log_variance])
+        elif self.is_normal:
+            s = np.log(self.rate) - np.log(np.maximum(rng.gamma(self.shape, size=size), 1e-250))
+        else:
+            first, last = self._posterior_nodes[0][[0, -1]]
+            fine = self._lattice.values(np.arange(first - 1, last + 1, 1 / _FINE))
+            s = rng.choice(fine, size, p=softmax(self.log_weights(fine)))
+            s += self._lattice.step / _FINE * rng.uniform(-0.5, 0.5, size)
+        wanted = [position for position in positions if position < len(self.origin)]
+        used = self.basis[wanted].any(axis=0)
+        part = replace(
+            self,
+            origin=self.origin[wanted],
+            basis=self.basis[wanted][:, used],
+            weight=self.weight[used],
+            centre=self.centre[used],
+        )
+        normals = part.at(s[:1] if self.is_normal else s)
+        z = rng.standard_normal((size, used.sum()))
+        values = dict(
+            zip(wanted, (normals.mean + (normals.scale * z) @ part.basis.T).T, strict=True)
+        )
+        return values | {len(self.origin): np.broadcast_to(np.exp(s), size)}
+
+
+def refined_total(
+    integrand: Integrand,
+    normals: ScaledNormals,
+    log_weights: Array,
+    tally: Tally,
+    effort: Effort,
+    points: float,
+    most_points: float,
+) -> Estimate:
+    """Add up the weighted masses of some members, with more points until that has the precision."""
+    # An early result must be well within the precision, or lucky low errors would be favoured.
+    wanted = effort.precision / 2
+    while (estimate := tally.total(log_weights)).mcse > wanted:
+        if not tally.is_simulated or points >= most_points:
+            break
+        growth = min(max((estimate.mcse / (0.7 * effort.precision)) ** 2, 2.0), 32.0)
+        points, wanted = min(points * growth, most_points), effort.precision
+        shares = softmax(tally.log_ceiling + log_weights)
+        tally = integrand(normals, Budget(shares, points, effort.rng))
+    return replace(estimate, log_value=min(estimate.log_value, 0.0))

@@ -1,0 +1,130 @@
+"""A prior under which the coefficients are normal given variances that can be drawn."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import logsumexp, softmax
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.standardized import standardizers
+from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
+from bih_pymc.probability.normal.batches import DenseNormals
+from bih_pymc.probability.normal.conditional import Conditional
+from bih_pymc.probability.normal.gaussian import Gaussian
+from bih_pymc.probability.normal.hierarchy import Scaling
+from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.mixture import NormalMixture
+from bih_pymc.probability.normal.unions import Integrand
+
+_FIRST, _MOST = 256, 100_000
+_POINTS_EACH = 64
+
+
+@dataclass(frozen=True)
+class ScaledPrior:
+    """Normal coefficients, of which a part may grow with the variances that follow them."""
+
+    mean: Array
+    root: Array
+    scaling: Scaling | None
+    variances: Callable[[np.random.Generator, int], Values]
+    """Draws the variances independently."""
+    general: Distribution | None = None
+    """The same prior, for the hypotheses that are not linear given the variances."""
+
+    @cached_property
+    def _fixed_root(self) -> Array:
+        if self.scaling is None:
+            return self.root
+        columns = self.scaling.columns
+        return self.root - columns @ solve_triangular(self.root, columns, lower=True).T
+
+    def normals(self, variances: Values, positions: Sequence[int]) -> DenseNormals:
+        """Return some coefficients at each value of the variances."""
+        named, count = list(positions), len(next(iter(variances.values())))
+        fixed = np.linalg.qr(self._fixed_root[named].T, mode="r").T
+        mean, root = np.tile(self.mean[named], (count, 1)), np.tile(fixed, (count, 1, 1))
+        if self.scaling is None:
+            return DenseNormals(mean, root)
+        factor, columns = self.scaling.factor(variances)[:, None], self.scaling.columns[named]
+        mean += (factor - 1) * (columns @ self.scaling.offsets)
+        return DenseNormals(mean, np.dstack([root, factor[..., None] * columns]))
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Compute the mass of a hypothesis by the best route."""
+        size, named = len(self.mean), hypothesis.parameters
+        coefficients = [position for position in named if position < size]
+        is_scaled = self.scaling is not None and self.scaling.columns[coefficients].any()
+        if coefficients == named and not is_scaled:
+            return Gaussian(NormalMixture.normal(self.mean, self.root)).mass(hypothesis, effort)
+        if not is_scaled and standardizers(hypothesis.nonlinear_equalities, size):
+            raise unscaled(hypothesis)
+        if conditional := Conditional.of(hypothesis, size, self.variances(effort.rng, 1)):
+            return conditional.mass(_Drawn(self, conditional), effort)
+        return (self.general.mass if self.general else self.count)(hypothesis, effort)
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count independent draws."""
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+        draw = partial(self.draw, hypothesis, effort.rng)
+        return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw independently."""
+        variances = self.variances(rng, size)
+        positions = [position for position in hypothesis.parameters if position < len(self.mean)]
+        drawn = self.normals(variances, positions).draw(rng)
+        return {**variances, **dict(zip(positions, drawn.T, strict=True))}
+
+
+def unscaled(hypothesis: Hypothesis) -> ModelError:
+    """Return the error for an equality of standardised effects under a prior on the raw scale."""
+    return ModelError(
+        f"{hypothesis.name} has an equality on an effect over an SD, whose density is infinite or "
+        "unstable under a prior with a fixed sd. Leave the prior's sd to the default, or write "
+        "the equality without the SD, as in a = b."
+    )
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    """The variables of a hypothesis, as a mixture over draws of the variances."""
+
+    prior: ScaledPrior
+    conditional: Conditional
+
+    def _members(self, rng: np.random.Generator, size: int) -> tuple[DenseNormals, Array]:
+        variances = self.prior.variances(rng, size)
+        normals = self.prior.normals(variances, self.conditional.positions)
+        return self.conditional.members(normals, variances)
+
+    @cached_property
+    def typical(self) -> DenseNormals:
+        """Some member."""
+        return self._members(np.random.default_rng(0), 1)[0]
+
+    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+        """Average a conditional mass over more draws, until it has the precision."""
+        most = min(max(most_points / _POINTS_EACH, _FIRST), _MOST)
+        tally, size = Tally.exact(np.empty(0)), _FIRST
+        while size > 1:
+            normals, log_density = self._members(effort.rng, size)
+            budget = Budget(np.full(size, 1 / size), _POINTS_EACH * size, effort.rng)
+            tally = tally.followed_by(integrand(normals, budget) * Tally.exact(log_density))
+            logs, count = tally.log_value, len(tally.log_value)
+            if not np.isfinite(logs).any():
+                return tally.total(np.full(count, -math.log(count)))
+            error = float(np.linalg.norm(softmax(logs) - 1 / count))
+            size = int(min(count * (4 * (error / effort.precision) ** 2 - 1), most - count))
+        # The ratio of a scaled effect to its own SD has one distribution, whatever the draw.
+        averaged = {Route.AVERAGED} if error > 1e-9 else set()
+        estimate = Estimate(float(logsumexp(logs)) - math.log(count), error)
+        return replace(estimate, routes=tally.routes - {Route.DRAWS} | averaged)

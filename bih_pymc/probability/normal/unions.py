@@ -1,0 +1,155 @@
+"""The mass inside and outside a union of regions, under a mixture of normal distributions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from bih_pymc.hypotheses.cells import Cell, carve, covers_everything, overlapping
+from bih_pymc.hypotheses.hypothesis import Region
+from bih_pymc.probability.estimate import Effort, Estimate, Mass
+from bih_pymc.probability.normal.batches import Normals
+from bih_pymc.probability.normal.cells import cell_mass, is_one_contrast
+from bih_pymc.probability.normal.failures import failing_mass
+from bih_pymc.probability.normal.masses import Budget, Tally
+
+type Integrand = Callable[[Normals, Budget], Tally]
+
+_HALF = -math.log(2)
+_LIKELY = math.log(0.999)
+_EXACT = 1e-4
+"""The error that a result may have and still be offered as exact."""
+_NEGLIGIBLE = math.log(1e-9)
+_FEWEST_CELLS, _FEW_CELLS, _MANY_CELLS = 6, 48, 256
+_MOST_WORK = 3e9
+"""The bound on simulation, in multiplications; it amounts to a few seconds."""
+
+
+class Mixture(Protocol):
+    """A distribution that is normal, or normal given one more variable."""
+
+    @property
+    def typical(self) -> Normals:
+        """One central member, for choosing a route."""
+
+    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+        """Average a mass over the members."""
+
+
+def union_mass(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> Mass:
+    """Compute the smaller of the masses inside and outside, and derive the other from it."""
+    union = _Union(mixture, regions, effort)
+    inside = None
+    if union.log_guess(union.likeliest) < _LIKELY or union.likeliest.nonlinear:
+        inside = union.inside()
+        if inside.log_value < _HALF or inside.bound:
+            return Mass(inside, inside.complement())
+        rest = inside.complement()
+        if rest.mcse <= (effort.precision if inside.is_simulated else _EXACT) and inside.log_value:
+            return Mass(inside, rest)
+    if covers_everything(regions):
+        return Mass(Estimate(0.0))
+    outside = union.outside()
+    if inside is not None and inside.complement().mcse < outside.mcse and inside.log_value:
+        return Mass(inside, inside.complement())
+    return Mass.beyond(outside)
+
+
+def union_inside(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> Estimate:
+    """Compute only the mass inside."""
+    return _Union(mixture, regions, effort).inside()
+
+
+@dataclass
+class _Union:
+    mixture: Mixture
+    regions: Sequence[Region]
+    effort: Effort
+
+    def __post_init__(self) -> None:
+        self.likeliest = self.regions[0]
+        if len(self.regions) > 1:
+            self.likeliest = max(self.regions, key=self.log_guess)
+
+    def log_guess(self, region: Region) -> float:
+        """Return the mass that a region would have if its constraints were independent."""
+        guess = self.mixture.typical.log_chances(region.linear).sum()
+        return float(guess) + _HALF * len(region.nonlinear)
+
+    def inside(self) -> Estimate:
+        """Add up each region less the ones before it."""
+        regions = list(self.regions)
+        if len(regions) > 1:
+            regions.sort(key=lambda region: (not self._is_plain([region]), -self.log_guess(region)))
+        cells: list[Cell] = []
+        for k, region in enumerate(regions):
+            earlier = overlapping(region, regions[:k])
+            plain = earlier and len(cells) < _MANY_CELLS and self._is_plain([region, *earlier])
+            carved = carve(region, earlier, _FEW_CELLS) if plain else None
+            cells += [Cell(region, earlier)] if carved is None else carved
+        return self._average(partial(_cells_mass, cells), len(cells))
+
+    def outside(self) -> Estimate:
+        """Add up the ways to fail every region."""
+        most = (
+            _FEW_CELLS if self._is_plain(self.regions) else _FEWEST_CELLS * (len(self.regions) > 1)
+        )
+        if most and (cells := carve(Region(), self.regions, most)):
+            return self._average(partial(_cells_mass, cells), len(cells))
+        estimate = self._average(self._failures, 1)
+        if estimate.mcse > self.effort.precision and len(self.regions) > 1:
+            # The other regions cover nearly all failures of the likeliest, so draws miss the rest.
+            cells = carve(Region(), self.regions, _MANY_CELLS)
+            if cells:
+                carved = self._average(partial(_cells_mass, cells), len(cells))
+                return min(carved, estimate, key=lambda each: (each.mcse, each.log_value))
+        return estimate
+
+    def _failures(self, normals: Normals, budget: Budget) -> Tally:
+        first = self.likeliest
+        others = tuple(region for region in self.regions if region is not first)
+        if not first.nonlinear:
+            return failing_mass(normals, first.linear, others, budget)
+        within = Cell(Region(first.linear), (Region((), first.nonlinear), *others))
+        tally = cell_mass(normals, within, budget)
+        return (
+            tally + failing_mass(normals, first.linear, others, budget) if first.linear else tally
+        )
+
+    def _is_plain(self, regions: Sequence[Region]) -> bool:
+        """Return whether cutting along these regions leaves cells with exact masses."""
+        if any(region.nonlinear for region in regions):
+            return False
+        rows = [row for region in regions for row in region.linear]
+        if is_one_contrast(rows):
+            return True
+        if not all(row.is_difference or len(row.terms) == 1 for row in rows):
+            return False
+        blocks = self.mixture.typical.blocks(Region(tuple(rows)).parameters)
+        return len(set(blocks.values())) == len(blocks)
+
+    def _average(self, integrand: Integrand, cells: int) -> Estimate:
+        size = len({position for region in self.regions for position in region.parameters})
+        rows = sum(len(region.linear) + 5 * len(region.nonlinear) for region in self.regions)
+        work = cells * (size * (150 + (size + rows) / 4) + 10 * rows)
+        return self.mixture.average(integrand, self.effort, _MOST_WORK / max(work, 1))
+
+
+def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Tally:
+    """Add up cells from the likeliest, with less effort for those that can add little."""
+    if len(cells) == 1:
+        return cell_mass(normals, cells[0], budget)
+    bounds = [normals.log_chances(cell.region.linear).min(axis=1, initial=0.0) for cell in cells]
+    main = budget.shares.argmax()
+    first, *others = sorted(range(len(cells)), key=lambda k: -bounds[k][main])
+    total = cell_mass(normals, cells[first], budget)
+    for k in others:
+        part = np.minimum(bounds[k] - total.log_ceiling, 0.0)
+        matters = part > _NEGLIGIBLE
+        if matters.any():
+            own = cell_mass(normals[matters], cells[k], budget.scaled(np.exp(part))[matters])
+            total = total.replacing(matters, total[matters] + own)
+    return total

@@ -1,0 +1,55 @@
+"""The limit of a normal prior as its scale grows, in which only a constraint's direction counts."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Expression, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
+from bih_pymc.hypotheses.polyhedra import conflict, irredundant
+from bih_pymc.probability.estimate import Distribution, Effort, Mass
+from bih_pymc.probability.normal.gaussian import Gaussian
+
+
+@dataclass(frozen=True)
+class Vague:
+    """A normal distribution centred on zero, widened without end."""
+
+    centred: Gaussian
+    variances: Distribution | None = None
+    """The prior of the parameters that follow the coefficients, if it serves hypotheses on them."""
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Compute the mass of the cone that a hypothesis becomes."""
+        if self.variances and self._is_about_variances(hypothesis):
+            return self.variances.mass(hypothesis, effort)
+        return self.centred.mass(self._cone(hypothesis), effort)
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count the draws in the cone that a hypothesis becomes."""
+        if self.variances and self._is_about_variances(hypothesis):
+            return self.variances.count(hypothesis, effort)
+        return self.centred.count(self._cone(hypothesis), effort)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Refuse, since a flat prior has no draws."""
+        raise ModelError("The vague prior (sd=inf) has no draws to show. Use a finite sd.")
+
+    def _is_about_variances(self, hypothesis: Hypothesis) -> bool:
+        return min(hypothesis.parameters, default=0) >= len(self.centred.mixture.origin)
+
+    def _cone(self, hypothesis: Hypothesis) -> Hypothesis:
+        refusal = f"The vague prior (sd=inf) suits linear inequalities only, and {hypothesis.name}"
+        if hypothesis.nonlinear or max(hypothesis.parameters, default=0) >= len(
+            self.centred.mixture.origin
+        ):
+            raise ModelError(f"{refusal} is nonlinear or names the variance. Use a finite sd.")
+        cones = [[Expression(row.terms) for row in region.linear] for region in hypothesis.regions]
+        regions = [Region(tuple(irredundant(rows))) for rows in cones if not conflict(rows)]
+        if hypothesis.has_equality or not regions:
+            raise ModelError(
+                f"{refusal} has an equality or a range. Its Bayes factor would grow without "
+                "bound (Lindley's paradox). Use a finite sd."
+            )
+        return replace(hypothesis, regions=outermost(regions))

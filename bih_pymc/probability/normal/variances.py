@@ -1,0 +1,276 @@
+"""Coefficients that are normal given some variances which are nearly independent.
+
+Under any hypothesis the variances are a mixture of inverse gamma distributions with known shapes.
+Data that contradict a constraint can be met by a larger variance in any one of the groups, so the
+integrand may have a mode for each. The EM algorithm (Dempster, Laird & Rubin, 1977) finds those,
+and quasi-random points around them are weighted.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaincinv, gammaln, logsumexp, softmax
+
+from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import counted_mass, rejection_draws, uncountable
+from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
+from bih_pymc.probability.normal.batches import DenseNormals
+from bih_pymc.probability.normal.conditional import Conditional
+from bih_pymc.probability.normal.hierarchy import Hierarchy
+from bih_pymc.probability.normal.importance import sobol
+from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.unions import Integrand
+from bih_pymc.probability.resampling import averaged, resampled
+from bih_pymc.probability.sampling.integrator import Integrator
+
+_SHIFTS, _FIRST, _MOST = 16, 64, 2048
+_POINTS_EACH = 64
+_MOST_STARTS, _MOST_STEPS = 8, 30
+_FAR = 12.0
+"""How far above its estimate a log variance starts, in the search for a mode where it gives way."""
+_NEGLIGIBLE = 15.0
+_WIDER = 0.7
+"""The share of the shape that a proposal keeps, so that its tails are the heavier ones."""
+_POOL = 4_000
+
+type Heights = Callable[[Array], Tally]
+"""The integrand at some points, each a row of log variances."""
+
+
+@dataclass(frozen=True)
+class Variances(Hierarchy):
+    """A hierarchy whose points are the logarithms of some variances."""
+
+    @property
+    @abstractmethod
+    def shapes(self) -> Array:
+        """The shape of each variance's inverse gamma distribution, given the coefficients."""
+
+
+@dataclass(frozen=True)
+class _InverseGammas:
+    """A mixture of products of inverse gamma distributions, on the log scale."""
+
+    modes: Array
+    shapes: Array
+    shares: Array
+
+    def points(self, uniforms: Array) -> Array:
+        """Turn uniform numbers, with one more column than there are variances, into points."""
+        chosen = np.searchsorted(self.shares.cumsum()[:-1], uniforms[:, -1])
+        shapes = self.shapes[chosen]
+        gammas = gammaincinv(shapes, uniforms[:, :-1]).clip(1e-40)
+        return np.asarray(self.modes[chosen] - np.log(gammas / shapes))
+
+    def draw(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw points independently."""
+        chosen = rng.choice(len(self.shares), size, p=self.shares)
+        shapes = self.shapes[chosen]
+        return np.asarray(self.modes[chosen] - np.log(rng.gamma(shapes, 1 / shapes).clip(1e-40)))
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log density."""
+        gaps, shapes = self.modes - points[:, None], self.shapes
+        terms = shapes * (gaps - np.exp(gaps) + np.log(shapes)) - gammaln(shapes)
+        return np.asarray(logsumexp(terms.sum(axis=2) + np.log(self.shares), axis=1))
+
+
+def _proposal(
+    heights: Heights, centre: Array, shapes: Array, suspects: NDArray[np.intp]
+) -> _InverseGammas:
+    """Climb from the centre, and from far out along some axes, to the modes of an integrand."""
+    steps, unit = np.minimum(shapes**-0.5, 1.0), np.eye(len(centre))
+    around = np.vstack([0 * centre, steps * unit, -steps * unit])
+    points, found = np.vstack([centre, centre + _FAR * unit[suspects]]), []
+    for left in reversed(range(_MOST_STEPS)):
+        logs = heights((points[:, None] + around).reshape(-1, len(centre))).log_ceiling
+        here, above, below = np.split(
+            logs.clip(-1e300).reshape(len(points), -1), [1, 1 + len(centre)], axis=1
+        )
+        # Along an axis the log integrand is near `-shape * s - rate * exp(-s)`.
+        pull = (above - below + 2 * shapes * steps) / (2 * np.sinh(steps)) / shapes
+        moves = np.log(pull.clip(math.exp(-4), 1e300)).clip(max=_FAR)
+        curvatures = (2 * here - above - below) / (2 * np.cosh(steps) - 2)
+        has_arrived = (np.abs(moves) < steps / 2).all(axis=1) | (left == 0)
+        points = points + moves
+        for k in np.flatnonzero(has_arrived):
+            found.append((here[k, 0], points[k], curvatures[k].clip(shapes / 4, shapes)))
+        distances = [np.abs((points - mode) / steps).max(axis=1) for _, mode, _ in found]
+        points = points[np.min(distances, axis=0, initial=np.inf) > 1] if found else points
+        if not len(points):
+            break
+    tops, modes, widths = map(np.array, zip(*found, strict=True))
+    kept = tops > tops.max() - _NEGLIGIBLE
+    shares = 0.8 * softmax(tops[kept]) + 0.2 / kept.sum()
+    # Widening every axis of many would leave few points near the mode.
+    widths = widths[kept] * _WIDER ** min(1, 2 / len(centre) ** 0.5)
+    return _InverseGammas(
+        np.vstack([modes[kept], modes[kept]]),
+        np.vstack([widths, widths / 4]),
+        np.append(0.9 * shares, 0.1 * shares),
+    )
+
+
+def _integral(heights: Heights, proposal: _InverseGammas, effort: Effort, most: float) -> Estimate:
+    """Weight randomly shifted Sobol points, with more of them until that has the precision."""
+    count, width = _FIRST, proposal.modes.shape[1] + 1
+    while True:
+        shifts = effort.rng.integers(2**32, size=(_SHIFTS, 1, width), dtype=np.uint32)
+        uniforms = ((sobol(width, count) ^ shifts).reshape(-1, width) + 0.5) / 2**32
+        points = proposal.points(uniforms)
+        tally = heights(points)
+        log_weights = -proposal.log_density(points) - math.log(count)
+        totals = logsumexp((tally.log_value + log_weights).reshape(_SHIFTS, count), axis=1)
+        if not np.isfinite(totals).all():
+            return tally.total(log_weights - math.log(_SHIFTS))
+        estimate = averaged(totals, Route.AVERAGED)
+        if estimate.mcse <= effort.precision / 3 or 2 * count * _SHIFTS > most or count >= _MOST:
+            return replace(estimate, routes=estimate.routes | tally.routes - {Route.DRAWS})
+        count *= 4 if estimate.mcse > effort.precision and 4 * count * _SHIFTS <= most else 2
+
+
+def _resampled(
+    heights: Heights, proposal: _InverseGammas, rng: np.random.Generator, size: int
+) -> Array:
+    """Draw from an integrand, by choosing among so many weighted points that few repeat."""
+    points = proposal.draw(rng, 3 * size)
+    log_weights = heights(points).log_value - proposal.log_density(points)
+    return np.asarray(points[rng.permutation(resampled(log_weights[None], rng)[::3])])
+
+
+@dataclass(frozen=True)
+class OverVariances:
+    """A distribution of the coefficients, and of the variances that follow them."""
+
+    model: Variances
+
+    def _densities(self, points: Array) -> Tally:
+        return Tally.exact(self.model.log_density(points))
+
+    @cached_property
+    def _base(self) -> _InverseGammas:
+        model = self.model
+        return _proposal(self._densities, model.central, model.shapes, np.empty(0, dtype=int))
+
+    @property
+    def most_points(self) -> float:
+        """The number of points whose densities take a few seconds."""
+        return 3e8 / (len(self.model.own) + 3) ** 2 / 10
+
+    def log_evidence(self, effort: Effort) -> Estimate:
+        """Return the marginal likelihood."""
+        return _integral(self._densities, self._base, effort, self.most_points)
+
+    def mass(
+        self,
+        hypothesis: Hypothesis,
+        effort: Effort,
+        count: Callable[[Hypothesis, Effort], Mass] | None = None,
+    ) -> Mass:
+        """Average the conditional mass or, where there is none, take the best other route.
+
+        `count` is a quicker way to count, if the caller has one.
+        """
+        conditional = Conditional.within(hypothesis, self.model)
+
+        def integrator() -> Integrator | None:
+            points = _resampled(self._densities, self._base, effort.rng, _POOL)
+            target = self.model.target(hypothesis.parameters, points)
+            return Integrator(target, effort.rng) if target else None
+
+        return best_mass(
+            hypothesis,
+            effort,
+            exact=lambda: (
+                conditional.mass(_Given(self, conditional), effort) if conditional else None
+            ),
+            count=partial(count or self.count, hypothesis, effort),
+            integrator=integrator,
+        )
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count draws."""
+        if hypothesis.has_equality:
+            raise uncountable(hypothesis)
+        draw = partial(self.draw, hypothesis, effort.rng)
+        cost = 20 * (len(self.model.own) + len(self.model.shapes))
+        return counted_mass(draw, hypothesis, effort.precision, cost)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw all but independently."""
+        points = _resampled(self._densities, self._base, rng, size)
+        return self.model.draw(points, hypothesis.parameters, rng)
+
+    def constrained_draws(
+        self, hypothesis: Hypothesis, rng: np.random.Generator, size: int
+    ) -> Array | None:
+        """Draw all parameters under a hypothesis, by rejection; None if that does not serve."""
+        model, count = self.model, len(self.model.prior.origin)
+        ties = replace(hypothesis, regions=(Region(),))
+        conditional = Conditional.within(ties, model, range(count))
+        if conditional is None:
+            return None
+        given = _Given(self, conditional)
+
+        def heights(points: Array) -> Tally:
+            return Tally.exact(given.members(points)[1])
+
+        proposal = given.proposal(heights)
+
+        def draw(size: int) -> Array:
+            points = _resampled(heights, proposal, rng, size)
+            coefficients = given.members(points)[0].draw(rng)[:, :count]
+            return np.column_stack([coefficients, *model.variances(points).values()])
+
+        return rejection_draws(draw, hypothesis, size)
+
+
+@dataclass(frozen=True)
+class _Given:
+    """The variables of a hypothesis, as a mixture over the variances."""
+
+    whole: OverVariances
+    conditional: Conditional
+
+    def members(self, points: Array) -> tuple[DenseNormals, Array]:
+        """Return the variables given the equalities, and the log weight of each point."""
+        model = self.whole.model
+        normals, log_density = model.weighted_normals(points, self.conditional.positions)
+        members, log_ties = self.conditional.members(normals, model.variances(points))
+        return members, log_density + log_ties
+
+    @cached_property
+    def typical(self) -> DenseNormals:
+        """The member at the estimates of the variances."""
+        return self.members(self.whole.model.central[None])[0]
+
+    def proposal(self, heights: Heights) -> _InverseGammas:
+        """Return a distribution of the log variances that is near an integrand."""
+        model = self.whole.model
+        # The groups whose variances would help the hypothesis most are those that may give way.
+        raised = model.central + np.eye(len(model.shapes))
+        gains = heights(raised).log_ceiling - model.log_density(raised)
+        return _proposal(heights, model.central, model.shapes, np.argsort(-gains)[:_MOST_STARTS])
+
+    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+        """Average a conditional mass over the variances."""
+
+        def heights(points: Array) -> Tally:
+            members, log_density = self.members(points)
+            count = len(points)
+            budget = Budget(np.full(count, 1 / count), _POINTS_EACH * count, effort.rng)
+            return integrand(members, budget) * Tally.exact(log_density)
+
+        proposal = self.proposal(heights)
+        most = min(most_points / _POINTS_EACH, self.whole.most_points)
+        estimate = _integral(heights, proposal, effort, most) / self.whole.log_evidence(effort)
+        if self.conditional.local.has_equality:
+            return estimate
+        return replace(estimate, log_value=min(estimate.log_value, 0.0))

@@ -1,0 +1,58 @@
+"""A posterior that a builder knows by its log density, and so can have without a graph or chains."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import unconstrained
+from bih_pymc.probability.resampling import evenly
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.survey import Layout
+from bih_pymc.probability.target import Target
+
+
+class LogDensity(Target, Protocol):
+    """A target whose values are all parameters, and whose `start` may be a mere guess."""
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Array:
+        """Return points from the prior."""
+
+    def points(self, values: Array) -> Array:
+        """Undo `values`."""
+
+
+class _Started:
+    """A density that starts from draws once it has some."""
+
+    def __init__(self, density: LogDensity, points: Array | None) -> None:
+        self.positions, self.work, self.points = density.positions, density.work, points
+        self.values: Callable[[Array], Array] = density.values
+        self.density: Callable[[Array, Array], tuple[Array, Array]] = density.density
+        self._guess = density.start
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        if self.points is None:
+            return self._guess(rng, size)
+        return self.points[evenly(len(self.points), size, rng)]
+
+
+def weighed_draws(
+    density: LogDensity, rng: np.random.Generator, size: int
+) -> tuple[Array, Integrator] | None:
+    """Return resampled parameters and the integrator that weighed them; None if it cannot be trusted."""
+    target = _Started(density, None)
+    integrator = Integrator(target, rng, Layout(prior_points=density.prior_points, has_draws=False))
+    try:
+        target.points = points = integrator.draws(unconstrained(), rng, size)
+    except UnsuitedError:
+        return None
+    return density.values(points), integrator
+
+
+def integrator_of(density: LogDensity, draws: Array, rng: np.random.Generator) -> Integrator:
+    """Return importance sampling under a density, guided by draws of its parameters."""
+    target = _Started(density, density.points(draws))
+    return Integrator(target, rng, Layout(prior_points=density.prior_points))

@@ -1,0 +1,1 @@
+"""Sequential Monte Carlo, the last resort for a rare event, a density or a marginal likelihood."""

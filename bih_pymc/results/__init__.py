@@ -1,0 +1,1 @@
+"""The findings as plain data, and their text and plots."""

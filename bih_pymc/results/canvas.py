@@ -1,0 +1,104 @@
+"""Figures that are made by ArviZ, so that they follow its styles and join its own."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bih_pymc.errors import ModelError
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.results.numbers import from_log
+
+_MARKERS = "osD^vPXph*"
+_DASHES = ("-", "--", "-.", ":")
+RULE = {"color": "0.45", "linewidth": 0.9, "zorder": 1}
+"""The style of a line that only guides the eye."""
+
+
+def canvas(
+    panels: int, size: tuple[float, float], ax: Any = None, **layout: Any
+) -> tuple[Any, list[Any]]:
+    """Return an ArviZ `PlotCollection` with a row of matplotlib axes, new or else the user's."""
+    from arviz_plots import PlotCollection  # Slow to import.
+
+    frame = xr.Dataset({"plot": ("panel", np.zeros(panels))}, {"panel": range(panels)})
+    if ax is None:
+        settings = {"figsize": size, "layout": "constrained", **layout}
+        collection = PlotCollection.wrap(
+            frame, cols=["panel"], col_wrap=panels, backend="matplotlib", figure_kwargs=settings
+        )
+        return collection, list(collection.viz["plot"].to_numpy().ravel())
+    axes = np.array(ax, dtype=object).ravel()
+    if len(axes) != panels:
+        raise ModelError(f"This plot has {panels} panels, so ax needs as many axes.")
+    visuals = xr.Dataset(
+        {"plot": ("panel", axes), "figure": np.array(axes[0].figure)}, frame.coords
+    )
+    return PlotCollection(frame, xr.DataTree(visuals), backend="matplotlib"), list(axes)
+
+
+def label(text: object, width: int = 28, lines: int = 3) -> str:
+    """Wrap a user's text, and keep matplotlib from reading it as mathematics."""
+    wrapped = "\n".join(textwrap.wrap(str(text), width, max_lines=lines, placeholder="…"))
+    return wrapped.replace("$", r"\$")
+
+
+def look(k: int) -> dict[str, Any]:
+    """Return a style that tells the k-th line from the others, in grey too."""
+    return {"color": f"C{k % 10}", "marker": _MARKERS[k % 10], "linestyle": _DASHES[k % 4]}
+
+
+def legend(axis: Any, handles: Sequence[Any], names: Sequence[object]) -> None:
+    """Name some marks, to the right of a panel."""
+    axis.legend(
+        handles,
+        [label(name, 26, 3) for name in names],
+        loc="center left",
+        bbox_to_anchor=(1.01, 0.5),
+        frameon=False,
+        fontsize="small",
+    )
+
+
+def factor_line(
+    axis: Any,
+    places: Sequence[float],
+    factors: Sequence[Estimate | None],
+    style: dict[str, Any],
+    along: str = "y",
+) -> Any:
+    """Draw logarithms with two errors on each side, or with an arrow if they are bounds."""
+    logs = np.array([own.log_value if own else np.nan for own in factors])
+    errors = [2 * own.mcse if own and not own.bound else 0.0 for own in factors]
+    points = np.array([places, logs] if along == "y" else [logs, places]).T
+    for point, own in zip(points, factors, strict=True):
+        if own and own.bound:
+            step = (0, 18 * own.bound) if along == "y" else (18 * own.bound, 0)
+            arrow = {"arrowstyle": "<-", "color": style["color"]}
+            axis.annotate("", point, step, textcoords="offset points", arrowprops=arrow)
+    return axis.errorbar(*points.T, **{f"{along}err": errors}, **style)[0]
+
+
+def log_axis(axis: Any, logs: Sequence[float], margin: float = 0.08) -> None:
+    """Fit an axis to some natural logarithms and zero, and label it with the numbers themselves."""
+    from matplotlib.ticker import MaxNLocator
+
+    low, high = min([0.0, *logs]), max([0.0, *logs])
+    room = max(margin * (high - low), (1.2 - (high - low)) / 2, 0.2)
+    low, high = (low - room) / math.log(10), (high + room) / math.log(10)
+    powers = np.array(MaxNLocator(5, integer=True).tick_values(low, high))
+    if high - low < 2.5:
+        steps = [1, 2, 5] if high - low > 0.9 else [1, 1.5, 2, 3, 5, 7]
+        decades = np.arange(math.floor(low), math.ceil(high) + 1)
+        powers = (decades[:, None] + np.log10(steps)).ravel()
+    ticks = powers[(low <= powers) & (powers <= high)] * math.log(10)
+    axis.set_ticks(ticks, [_tick(tick) for tick in ticks])
+    axis.axes.set(**{f"{axis.axis_name}lim": (low * math.log(10), high * math.log(10))})
+
+
+def _tick(log_value: float) -> str:
+    digits, mark, power = from_log(log_value + 1e-9, 2).partition("e")
+    return (digits.rstrip("0").rstrip(".") if "." in digits else digits) + mark + power

@@ -1,0 +1,102 @@
+"""A result as plain text and as HTML, readable without the manual."""
+
+import textwrap
+from html import escape
+
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT
+from bih_pymc.results import numbers
+from bih_pymc.results.findings import Findings
+from bih_pymc.results.verdict import verdict
+
+_WIDTH = 88
+_LONGEST_TEXT = 400
+
+
+def as_text(findings: Findings) -> str:
+    """Return the hypotheses, the table, the verdict and the key."""
+    cells = cells_of(findings)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    table = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+        for name, *rest in cells
+    ]
+    texts = [f"{name}: {_shortened(row.text)}" for name, row in findings.rows.items()]
+    parts = [
+        wrapped([*_setting(findings), *texts]),
+        table,
+        wrapped([verdict(findings)], ""),
+        wrapped(_key(findings)),
+    ]
+    return "\n\n".join("\n".join(part) for part in parts)
+
+
+def as_html(findings: Findings) -> str:
+    """Return the same for a notebook."""
+    header, *body = cells_of(findings)
+    left = ' style="text-align: left"'
+    head = "".join(f"<th>{html_text(cell)}</th>" for cell in header[1:])
+    lines = [f"<thead><tr><th></th><th{left}>Hypothesis</th>{head}</tr></thead><tbody>"]
+    for (name, *rest), row in zip(body, findings.rows.values(), strict=True):
+        text = f"<td{left}><code>{escape(_shortened(row.text))}</code></td>"
+        values = "".join(f'<td style="white-space: nowrap">{html_text(cell)}</td>' for cell in rest)
+        lines.append(f"<tr><th>{html_text(name)}</th>{text}{values}</tr>")
+    setting = "".join(f"<p>{html_text(line)}</p>" for line in _setting(findings))
+    key = "".join(f"<li>{html_text(line)}</li>" for line in _key(findings))
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{setting}<table>{"".join(lines)}</tbody></table>'
+        f"<p><strong>{html_text(verdict(findings))}</strong></p>"
+        f'<ul style="font-size: smaller">{key}</ul></div>'
+    )
+
+
+def html_text(text: str) -> str:
+    """Return HTML that shows some text as it is."""
+    # A notebook would typeset what stands between two dollar signs in one element.
+    return escape(text).replace("$", "<span>$</span>")
+
+
+def cells_of(findings: Findings) -> list[list[str]]:
+    """Return the heading and the rows that a reader needs, as text."""
+    sets = {"pmp_u": "P (with Hu)"} | (
+        {"pmp_c": "P (with Hc)"} if COMPLEMENT in findings.rows else {}
+    )
+    cells = [["", "Fit", "Complexity", "BF vs Hu", "BF vs rest", *sets.values()]]
+    for name, row in findings.rows.items():
+        evidence = row.evidence
+        masses = (numbers.value(mass.inside, 3) for mass in (evidence.fit, evidence.complexity))
+        factors = map(numbers.with_error, (row.factor, row.against_complement))
+        shares = (numbers.probability(findings.probabilities[own].get(name)) for own in sets)
+        cells.append([name, *masses, *factors, *shares])
+    return cells
+
+
+def _setting(findings: Findings) -> list[str]:
+    """Return what the data are, and what the shorthands stand for."""
+    shorthands = (f"{name} stands for {_shortened(x)}" for name, x in findings.definitions.items())
+    return [f"Data: {findings.data}.", *(f"Shorthand: {each}." for each in shorthands)]
+
+
+def _key(findings: Findings) -> list[str]:
+    rows = findings.rows.values()
+    densities = " (densities, for '=')" * any(row.evidence.has_equality for row in rows)
+    errors = " ± is the Monte Carlo standard error." * any(map(numbers.error, findings.factors))
+    equal = findings.has_equal_weights
+    return [
+        f"Fit and complexity: posterior and prior probability of the constraints{densities}.",
+        "BF: the Bayes factor, how many times better a hypothesis predicts the data than Hu "
+        f"does (fit / complexity), or than everything outside it does.{errors}",
+        f"P: the posterior probability within that column, from {'equal' if equal else 'your'} "
+        "prior weights.",
+        f"Prior: {findings.prior}.",
+        *(f"Note: {note}" for note in findings.notes),
+    ]
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ..."
+
+
+def wrapped(lines: list[str], indent: str = "    ") -> list[str]:
+    """Fit some paragraphs to a terminal."""
+    wrapper = textwrap.TextWrapper(_WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    return [wrapper.fill(line) for line in lines]

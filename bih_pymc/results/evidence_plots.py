@@ -1,0 +1,63 @@
+"""Pictures of the table: the evidence for each hypothesis, and its fit against its complexity."""
+
+from typing import Any
+
+from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
+from bih_pymc.results import numbers
+from bih_pymc.results.canvas import RULE, canvas, factor_line, label, legend, log_axis, look
+from bih_pymc.results.findings import Findings
+
+
+def plot_evidence(findings: Findings, ax: Any) -> Any:
+    """Draw the Bayes factors against Hu, and beside them the posterior probabilities."""
+    names = [*findings.hypotheses, UNCONSTRAINED]
+    rows, places = [findings.rows[name] for name in names], range(len(names))
+    size, layout = (9.5, 1.2 + 0.62 * len(names)), {"sharey": True, "width_ratios": [5, 3]}
+    collection, (left, right) = canvas(2, size, ax, **layout)
+    factors = [row.factor for row in rows]
+    logs = [factor.log_value for factor in factors]
+    left.hlines(places, 0, logs, color="C0", alpha=0.35, linewidth=3)
+    factor_line(left, places, factors, look(0) | {"linestyle": "none"}, along="x")
+    left.axvline(0, **RULE)
+    log_axis(left.xaxis, logs, margin=0.18)
+    for place, factor in enumerate(factors[:-1]):
+        _caption(left, numbers.with_error(factor), (factor.log_value, place), (0, 6), "center")
+    left.set_xlabel("Bayes factor against Hu")
+    shares = findings.probabilities["pmp_u"].values()
+    right.barh(places, [share.value for share in shares], 0.55, color="C0")
+    for place, share in enumerate(shares):
+        _caption(right, numbers.probability(share), (share.value, place), (4, -4), "left")
+    right.set(xlim=(0, 1.3), xticks=[0, 0.5, 1], xlabel="Posterior probability\namong these rows")
+    ticks = [label(f"{name}: {row.text}", 34) for name, row in zip(names, rows, strict=True)]
+    for axis in (left, right):
+        axis.set_yticks(places, ticks, fontsize="small")
+        axis.set_ylim(len(names) - 0.5, -0.7)
+    right.tick_params(labelleft=False)
+    return collection
+
+
+def _caption(
+    axis: Any, text: str, point: tuple[float, float], offset: tuple[int, int], side: str
+) -> None:
+    axis.annotate(text, point, offset, textcoords="offset points", ha=side, fontsize="small")
+
+
+def plot_fit(findings: Findings, ax: Any) -> Any:
+    """Draw fit against complexity. The height above the diagonal is the Bayes factor against Hu."""
+    collection, (axis,) = canvas(1, (8, 4.8), ax)
+    names, handles, complexities, fits = [], [], [], []
+    for k, name in enumerate(findings.hypotheses):
+        evidence = findings.rows[name].evidence
+        complexities.append(evidence.complexity.inside.log_value)
+        fits.append(evidence.fit.inside.log_value)
+        style = look(k) | {"linestyle": "none", "markersize": 9}
+        style |= {"markerfacecolor": "none"} if evidence.has_equality else {}
+        handles.append(factor_line(axis, complexities[-1:], [evidence.fit.inside], style))
+        names.append(f"{name} (a density)" if evidence.has_equality else name)
+    handles.append(axis.axline((0, 0), slope=1, **RULE))
+    log_axis(axis.xaxis, complexities)
+    log_axis(axis.yaxis, [*fits, *complexities])
+    axis.set(xlabel="Complexity (prior mass)", ylabel="Fit (posterior mass)")
+    axis.set_title("Above the line, a hypothesis beats Hu", fontsize="medium")
+    legend(axis, handles, [*names, "fit = complexity"])
+    return collection

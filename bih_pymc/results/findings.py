@@ -1,0 +1,161 @@
+"""Everything that a result reports, and its table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.probability.estimate import Bound, Estimate
+from bih_pymc.probability.evidence import Evidence, ratio
+
+BEST_RIVAL = "rival"
+RIVALS = {"complement": "its complement", UNCONSTRAINED: "Hu", BEST_RIVAL: "its best rival"}
+"""What a hypothesis can be compared with, and how to say so."""
+_BOUNDS = {Bound.BELOW: " (upper bound)", Bound.NONE: "", Bound.ABOVE: " (lower bound)"}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One hypothesis, with its Bayes factors against Hu and against its complement, and its weight."""
+
+    text: str
+    evidence: Evidence
+    factor: Estimate
+    against_complement: Estimate | None = None
+    weight: float = 1.0
+    doubt: str = ""
+    """A contrast that the hypothesis sets equal or nearly so, although its 95% interval lies elsewhere."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """A posterior probability, with the range that is open where a Bayes factor is a bound."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The rows of a result, the prior and the sample size in words, and what the reader should know."""
+
+    rows: Mapping[str, Row]
+    prior: str = ""
+    sample: str = ""
+    notes: tuple[str, ...] = ()
+    design: str = ""
+    """What was compared."""
+    definitions: Mapping[str, str] = field(default_factory=dict)
+    """What each of the user's shorthands stands for."""
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """Why each hypothesis that has no row could not be weighed."""
+
+    def require_all(self) -> None:
+        """Refuse findings that lack a hypothesis, where they are to be set beside others."""
+        if self.refused:
+            raise ModelError(" ".join(self.refused.values()))
+
+    @property
+    def data(self) -> str:
+        """The sample size and what was compared."""
+        return "; ".join(filter(None, [self.sample, self.design]))
+
+    @property
+    def hypotheses(self) -> list[str]:
+        """The names of the user's own hypotheses."""
+        return [name for name in self.rows if name not in (UNCONSTRAINED, COMPLEMENT)]
+
+    @property
+    def has_equal_weights(self) -> bool:
+        """Whether all rows are equally probable a priori."""
+        return len({row.weight for row in self.rows.values()}) == 1
+
+    @property
+    def factors(self) -> list[Estimate]:
+        """All Bayes factors of the table."""
+        pairs = ((row.factor, row.against_complement) for row in self.rows.values())
+        return [factor for pair in pairs for factor in pair if factor]
+
+    def factor(self, name: str, rival: str) -> Estimate | None:
+        """Return the Bayes factor of one row against another; None if bounds leave it open."""
+        factors = self.rows[name].factor, self.rows[rival].factor
+        return Estimate(0.0) if name == rival else ratio(*factors)
+
+    def against(self, name: str, rivals: str) -> Estimate | None:
+        """Return the Bayes factor of a hypothesis against one of the `RIVALS`."""
+        if rivals != BEST_RIVAL:
+            row = self.rows[name]
+            return row.factor if rivals == UNCONSTRAINED else row.against_complement
+        others = [self.rows[other].factor for other in self.hypotheses if other != name]
+        best = max(others, key=lambda factor: factor.log_value)
+        if best.bound != Bound.ABOVE and any(own.bound == Bound.ABOVE for own in others):
+            return None
+        return ratio(self.rows[name].factor, best)
+
+    @cached_property
+    def probabilities(self) -> dict[str, dict[str, Share]]:
+        """Posterior model probabilities, by column and hypothesis."""
+        own = self.hypotheses
+        sets = {"pmp": own, "pmp_u": [*own, UNCONSTRAINED]}
+        sets["pmp_c"] = [*own, COMPLEMENT] if COMPLEMENT in self.rows else []
+        return {
+            column: dict(zip(names, shares([self.rows[name] for name in names]), strict=True))
+            for column, names in sets.items()
+        }
+
+    def columns(self) -> dict[str, object]:
+        """Return the Bayes factors and the probabilities, with NaN where one does not apply."""
+        rows = self.rows.values()
+        columns = factor_columns("u", [row.factor for row in rows])
+        columns |= factor_columns("c", [row.against_complement for row in rows])
+        for column, own in self.probabilities.items():
+            columns[column] = [own[name].value if name in own else np.nan for name in self.rows]
+        columns["method"] = [row.factor.method + _BOUNDS[row.factor.bound] for row in rows]
+        return columns
+
+    def table(self) -> pd.DataFrame:
+        """Return the masses as well."""
+        rows = self.rows.values()
+        masses = {
+            "fit": [row.evidence.fit.inside.log_value for row in rows],
+            "complexity": [row.evidence.complexity.inside.log_value for row in rows],
+        }
+        with np.errstate(over="ignore"):
+            columns: dict[str, object] = {name: np.exp(logs) for name, logs in masses.items()}
+        columns |= {f"log_{name}": logs for name, logs in masses.items()}
+        return pd.DataFrame(columns | self.columns(), index=list(self.rows))
+
+    def tidy(self, **keys: object) -> pd.DataFrame:
+        """Return the columns, after some that are the same in each row and the rows' names."""
+        same = {key: [value] * len(self.rows) for key, value in keys.items()}
+        return pd.DataFrame({**same, "hypothesis": list(self.rows), **self.columns()})
+
+
+def factor_columns(key: str, factors: Sequence[Estimate | None]) -> dict[str, object]:
+    """Return some Bayes factors, their logarithms and their errors."""
+    logs = [each.log_value if each else np.nan for each in factors]
+    errors = [each.mcse if each else np.nan for each in factors]
+    with np.errstate(over="ignore"):
+        return {f"bf_{key}": np.exp(logs), f"log_bf_{key}": logs, f"mcse_{key}": errors}
+
+
+def shares(rows: Sequence[Row]) -> list[Share]:
+    """Normalise weighted Bayes factors."""
+    if not rows:
+        return []
+    weights = np.array([row.weight for row in rows])
+    with np.errstate(divide="ignore"):
+        logs = np.log(weights) + [row.factor.log_value for row in rows]
+    bounds = np.array([row.factor.bound for row in rows]) * (weights > 0)
+    lowest, highest = logs - 1e9 * (bounds < 0), logs + 1e9 * (bounds > 0)
+
+    def share(own: np.ndarray, others: np.ndarray) -> list[float]:
+        totals = np.logaddexp.reduce(np.where(np.eye(len(rows), dtype=bool), own, others), axis=1)
+        return list(np.exp(own - totals).tolist())
+
+    return list(map(Share, share(logs, logs), share(lowest, highest), share(highest, lowest)))

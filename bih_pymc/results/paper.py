@@ -1,0 +1,93 @@
+"""A result as a paragraph and a table for a paper."""
+
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
+
+from bih_pymc.errors import ModelError, listing
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.results import numbers
+from bih_pymc.results.display import cells_of
+from bih_pymc.results.findings import Findings
+from bih_pymc.results.markup import latex, markdown
+from bih_pymc.results.verdict import conclusion, doubts, quoted, ranked
+
+_FORMATS: dict[str, Callable[[str, Sequence[Sequence[str]], Sequence[str]], str]] = {
+    "markdown": markdown,
+    "latex": latex,
+}
+
+
+def paper(findings: Findings, format: str) -> str:
+    """Return the paragraph, the table and its notes."""
+    if format not in _FORMATS:
+        raise ModelError(f"format must be one of {listing(_FORMATS)}, but it is {format!r}.")
+    texts = ["Hypothesis", *(row.text for row in findings.rows.values())]
+    cells = [[row[0], text, *row[1:]] for row, text in zip(cells_of(findings), texts, strict=True)]
+    dropped = [note for note in findings.notes if note.startswith("Dropped")]
+    paragraph = [*_setting(findings), *dropped, *_evidence(findings), _error(findings)]
+    notes = [*_key(findings), *(note for note in findings.notes if note not in dropped)]
+    return _FORMATS[format](" ".join(paragraph), cells, notes)
+
+
+def _setting(findings: Findings) -> Iterator[str]:
+    stated = "; ".join(f"{name}: {findings.rows[name].text}" for name in findings.hypotheses)
+    count = len(findings.hypotheses)
+    yield (
+        f"We evaluated {f'{count} informative hypotheses' if count > 1 else 'one hypothesis'} "
+        f"({stated}) with bih_pymc {version('bih_pymc')}."
+    )
+    if findings.definitions:
+        meanings = (f"{name} stands for {text}" for name, text in findings.definitions.items())
+        yield f"Here {'; '.join(meanings)}."
+    if findings.design:
+        yield f"The model described {findings.design}."
+    yield f"The prior of the unconstrained model Hu was: {findings.prior}."
+    yield f"The sample size was {findings.sample}."
+
+
+def _evidence(findings: Findings) -> Iterator[str]:
+    best, *others = ranked(findings)
+    rows = findings.rows
+    yield conclusion(findings)[0]
+    rivals = {"Hu": findings.factor(best, UNCONSTRAINED)}
+    if not rows[best].evidence.has_equality:
+        rivals["its own complement"] = rows[best].evidence.against_complement
+    rivals |= {quoted(name): findings.factor(best, name) for name in others[:1]}
+    *first, last = (f"{_worded(x)} against {rival}" for rival, x in rivals.items() if x)
+    listed = f"{', '.join(first)} and {last}" if first else last
+    yield f"The Bayes factor of {quoted(best)} was {listed}."
+    share = numbers.probability(findings.probabilities["pmp_u"][best])
+    weights = ", ".join(f"{rows[name].weight:g}" for name in findings.probabilities["pmp_u"])
+    given = "equal prior weights" if findings.has_equal_weights else f"the prior weights {weights}"
+    names = ", ".join(map(quoted, findings.hypotheses))
+    yield f"Among {names} and Hu, with {given}, its posterior probability was {share}."
+    yield from doubts(findings)
+
+
+def _worded(factor: Estimate) -> str:
+    return numbers.with_error(factor).replace("> ", "above ").replace("< ", "below ")
+
+
+def _error(findings: Findings) -> str:
+    known = [factor for factor in findings.factors if not factor.bound]
+    if not (largest := numbers.error(max(known, key=lambda factor: factor.mcse))):
+        return (
+            "The Monte Carlo error was below 0.01% for each Bayes factor that is given as a value."
+        )
+    return (
+        f"The Monte Carlo standard error (±) of a Bayes factor in the table was at most {largest}."
+    )
+
+
+def _key(findings: Findings) -> Iterator[str]:
+    densities = any(row.evidence.has_equality for row in findings.rows.values())
+    yield "Fit and complexity are the posterior and the prior mass of the constraints."
+    if densities:
+        yield "With an equality they are not probabilities, and only their ratio has a meaning."
+    yield (
+        "BF vs Hu is the Bayes factor of the row's hypothesis against Hu, the unconstrained model, and "
+        "BF vs rest that against its own complement."
+    )
+    among = "Hu, or Hc, which says that none of them holds" if COMPLEMENT in findings.rows else "Hu"
+    yield f"P is the posterior probability among the hypotheses and {among}."

@@ -1,0 +1,1 @@
+"""What `evaluate` accepts, each behind the interface `Source`."""

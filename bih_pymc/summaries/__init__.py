@@ -1,1 +1,0 @@
-"""The checked and labelled sufficient statistics of each family."""
