@@ -28,7 +28,7 @@ def scores():
 
 
 @pytest.fixture
-def only_stages(monkeypatch):
+def only_smc(monkeypatch):
     """Make importance sampling give up, which leaves sequential Monte Carlo."""
 
     def give_up(*_):

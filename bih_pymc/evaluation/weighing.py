@@ -26,7 +26,7 @@ from bih_pymc.results.verdict import may_beat_unconstrained
 
 _EMPTY = "it is empty, as the hypotheses cover all that the prior allows"
 _PROBES = 20_000
-_BLIND_TO_SPIKES = {Route.STAGES, Route.MODES}
+_BLIND_TO_SPIKES = {Route.SMC, Route.MODES}
 METHODS: dict[str, Callable[[Distribution, Hypothesis, Effort], Mass]] = {
     "auto": lambda distribution, hypothesis, effort: distribution.mass(hypothesis, effort),
     "count": lambda distribution, hypothesis, effort: distribution.count(hypothesis, effort),

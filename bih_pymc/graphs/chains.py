@@ -41,7 +41,7 @@ class Sampler:
     progressbar: bool = True
     draws: int = 1000
     chains: int = 4
-    has_walls: bool = False
+    has_hard_boundary: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
     """The user's further arguments of `pm.sample`."""
 
@@ -71,8 +71,10 @@ class Sampler:
         require_whole_data(model)
         names = [variable.name for variable in model.free_RVs]
         first = self._sampled(model, self.options, starts)
-        found = Diagnostics.of(first, names, self.has_walls)
-        if self.draws < 250 or not (found.faults or (found.divergences and not self.has_walls)):
+        found = Diagnostics.of(first, names, self.has_hard_boundary)
+        if self.draws < 250 or not (
+            found.faults or (found.divergences and not self.has_hard_boundary)
+        ):
             return first
         if not found.chains_disagree:
             return self._sampled(model, more_careful(self.options), starts)

@@ -26,7 +26,7 @@ from bih_pymc.graphs.supports import is_angle
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.survey import Layout
+from bih_pymc.probability.sampling.survey import Structure
 from bih_pymc.probability.smc.jumps import Jumps
 
 type Source = Callable[[np.random.Generator, int], Draws]
@@ -195,7 +195,7 @@ class Density:
         """Return importance sampling under this density, with what the graph tells of it."""
         view = self._view
         effects = effects_among(view, self.variables, [*self._terms, view.vector(self.positions)])
-        layout = Layout(
+        layout = Structure(
             np.flatnonzero(self._columns(effects)),
             self._prior_points,
             may_have_modes(view, self._terms),

@@ -26,11 +26,13 @@ class Diagnostics:
     r_hat: tuple[float, str]
     size: tuple[float, str]
     divergences: int
-    has_walls: bool = False
+    has_hard_boundary: bool = False
     """Whether the density drops to zero somewhere, where a divergence is a mere rejection."""
 
     @classmethod
-    def of(cls, idata: Any, names: Collection[str], has_walls: bool = False) -> "Diagnostics":
+    def of(
+        cls, idata: Any, names: Collection[str], has_hard_boundary: bool = False
+    ) -> "Diagnostics":
         """Check some variables of the posterior."""
         from arviz_stats.base import array_stats  # Slow to import; the exact routes do without.
 
@@ -50,7 +52,7 @@ class Diagnostics:
                     sizes.append((np.nan_to_num(array_stats.ess(values)).min(), name))
         divergences = sum(int(x.sum()) for x in sampler_statistics(idata).get("diverging", ()))
         worst = max(r_hats, default=(1.0, "")), min(sizes, default=(0.0, "every variable"))
-        return cls(chains, draws, *worst, divergences, has_walls)
+        return cls(chains, draws, *worst, divergences, has_hard_boundary)
 
     @property
     def chains_disagree(self) -> bool:
@@ -65,7 +67,7 @@ class Diagnostics:
             f"R-hat is {self.r_hat[0]:.3g} for {self.r_hat[1]}": self.chains_disagree,
             f"the effective sample size is {self.size[0]:.0f} for {self.size[1]}": self.size[0]
             < _LEAST_SIZE,
-            f"{self.divergences:,} draws diverged": diverged and not self.has_walls,
+            f"{self.divergences:,} draws diverged": diverged and not self.has_hard_boundary,
         }
         return [fault for fault, found in checks.items() if found]
 
@@ -81,7 +83,7 @@ class Diagnostics:
     def __str__(self) -> str:
         doubtful = self.r_hat[0] > _DOUBTFUL_R_HAT or self.size[0] < _DOUBTFUL_SIZE
         doubt = " That is not clean, and the errors may be too small: sample again with more care."
-        if not doubtful and (self.has_walls or not self.divergences):
+        if not doubtful and (self.has_hard_boundary or not self.divergences):
             doubt = ""
         return (
             f"The chains ({self.chains} x {self.draws:,} draws) have an R-hat up to "

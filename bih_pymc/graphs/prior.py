@@ -114,7 +114,7 @@ class PriorDraws:
         return not self.potentials and not self._probe.any()
 
     @property
-    def has_walls(self) -> bool:
+    def has_hard_boundary(self) -> bool:
         """Whether a Potential rules some values out."""
         return bool(self.potentials) and bool(np.isinf(self._probe).any())
 
@@ -145,8 +145,12 @@ class PriorDraws:
     def sampled(self, sampler: Sampler) -> Any:
         """Run chains on the prior, where too few forward draws would be kept."""
         names = [own.name for own in (*self.variables, *self.potentials)]
-        idata = replace(sampler, has_walls=self.has_walls).run(part_of(self.view.model, names))
-        if faults := Diagnostics.of(idata, names[: len(self.variables)], self.has_walls).faults:
+        idata = replace(sampler, has_hard_boundary=self.has_hard_boundary).run(
+            part_of(self.view.model, names)
+        )
+        if faults := Diagnostics.of(
+            idata, names[: len(self.variables)], self.has_hard_boundary
+        ).faults:
             raise ModelError(
                 f"The prior that {listing(own.name for own in self._factors)} shapes cannot be "
                 f"sampled: {', and '.join(faults)}. If that is a constraint, leave it out of the "

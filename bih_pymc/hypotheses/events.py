@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bih_pymc.errors import suggestion
 from bih_pymc.hypotheses.expressions import Expression, apply, number
 from bih_pymc.hypotheses.names import Axis, Parameters, Selection, Variable
-from bih_pymc.hypotheses.passage import Source
+from bih_pymc.hypotheses.passage import Passage
 
 type Event = dict[int, int | None]
 """The place on each axis that is named; None stands for each place in turn."""
@@ -29,7 +29,7 @@ class Query:
 
 
 def read_query(
-    source: Source, parameters: Parameters, function: str, start: int, at: int
+    source: Passage, parameters: Parameters, function: str, start: int, at: int
 ) -> tuple[Query, int]:
     """Read the arguments of a short form; also return where it ends."""
     table = next((v for v in parameters.variables.values() if v.sums_over and v.axes[0].name), None)
@@ -74,7 +74,7 @@ def _is_one_sample(table: Variable, mask: NDArray[np.bool_]) -> bool:
     return int(np.count_nonzero(mask.any(axis=table.sums_over))) == 1
 
 
-def _read_events(source: Source, table: Variable, at: int) -> tuple[Event, Event, int]:
+def _read_events(source: Passage, table: Variable, at: int) -> tuple[Event, Event, int]:
     """Read labels, `factor=label` pairs and factor names, before and after a bar."""
     spellings: dict[str, list[tuple[int, int | None]]] = {}
     for k, axis in enumerate(table.axes):

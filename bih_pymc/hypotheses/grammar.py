@@ -7,7 +7,7 @@ from lark import Lark, Token, Tree, UnexpectedToken
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.lexer import Lexeme
-from bih_pymc.hypotheses.passage import Source
+from bih_pymc.hypotheses.passage import Passage
 
 # Parentheses hold arithmetic, sets and constraints alike; `expansion` tells them apart.
 _GRAMMAR = """
@@ -42,7 +42,7 @@ def _parser() -> Lark:
     return Lark(_GRAMMAR, parser="lalr", lexer="basic")
 
 
-def parse(source: Source, tokens: list[Lexeme]) -> Node | Lexeme:
+def parse(source: Passage, tokens: list[Lexeme]) -> Node | Lexeme:
     """Return the tree of a hypothesis or of a shorthand."""
     _check_commas(source, tokens)
     parser = _parser().parse_interactive("")
@@ -67,7 +67,7 @@ def parse(source: Source, tokens: list[Lexeme]) -> Node | Lexeme:
     return convert(tree)
 
 
-def _unexpected(source: Source, tokens: list[Lexeme], place: int) -> HypothesisError:
+def _unexpected(source: Passage, tokens: list[Lexeme], place: int) -> HypothesisError:
     token = tokens[place]
     found = source.text[token.start : token.end]
     if token.kind in ("NAME", "SHORTHAND", "NUMBER", "FUNCTION", "OPEN"):
@@ -79,7 +79,7 @@ def _unexpected(source: Source, tokens: list[Lexeme], place: int) -> HypothesisE
     return source.error(message, token.start, token.end)
 
 
-def _check_commas(source: Source, tokens: list[Lexeme]) -> None:
+def _check_commas(source: Passage, tokens: list[Lexeme]) -> None:
     """Refuse a comma that could be a decimal mark, forgotten braces or 'and'."""
     text, depth = source.text, 0
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):

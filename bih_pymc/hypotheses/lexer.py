@@ -10,7 +10,7 @@ from bih_pymc.errors import HypothesisError, listing, suggestion
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.events import QUERIES, Query, read_query
 from bih_pymc.hypotheses.names import NUMBER, Axis, Parameters, Selection, Variable, as_number
-from bih_pymc.hypotheses.passage import Source
+from bih_pymc.hypotheses.passage import Passage
 
 FUNCTIONS = (
     *("abs", "log", "exp", "sqrt", "min", "max"),
@@ -85,7 +85,7 @@ class Lexer:
         }
         self._lengths = sorted({len(name) for name in self._bare}, reverse=True)
 
-    def read(self, source: Source, at: int = 0) -> tuple[list[Lexeme], int]:
+    def read(self, source: Passage, at: int = 0) -> tuple[list[Lexeme], int]:
         """Return the tokens of the next hypothesis, and the place where reading can go on."""
         text = source.text
         tokens: list[Lexeme] = []
@@ -113,7 +113,7 @@ class Lexer:
             raise source.error("leaves a bracket open.", opened[-1].start, opened[-1].end)
         return tokens, at
 
-    def _operand(self, source: Source, at: int) -> Lexeme:
+    def _operand(self, source: Passage, at: int) -> Lexeme:
         text = source.text
         if text[at] == "`":
             end = text.find("`", at + 1) + 1
@@ -173,7 +173,7 @@ class Lexer:
                 return name
         return ""
 
-    def _name(self, source: Source, name: str, start: int, end: int) -> Lexeme:
+    def _name(self, source: Passage, name: str, start: int, end: int) -> Lexeme:
         if name in self.shorthands:
             return Lexeme("SHORTHAND", name, start, end)
         variable = self.parameters.variables.get(name)
@@ -184,7 +184,7 @@ class Lexer:
         meanings = self.parameters.meanings.get(name)
         if meanings is None:
             if name in self.parameters.names:
-                inner = self._operand(Source(source.name, name), 0)
+                inner = self._operand(Passage(source.name, name), 0)
                 return Lexeme("NAME", inner.value, start, end)
             raise self._unknown(source, name, start, end)
         if not meanings:
@@ -195,7 +195,7 @@ class Lexer:
             raise source.error(message, start, end)
         return Lexeme("NAME", meanings[0], start, end)
 
-    def _unknown(self, source: Source, name: str, start: int, end: int) -> HypothesisError:
+    def _unknown(self, source: Passage, name: str, start: int, end: int) -> HypothesisError:
         if re.match(r"\s*: ", source.text[end:]):
             message = f"starts with a name. To name hypotheses, pass a dict: {{{name!r}: ...}}."
             return source.error(message, start, end)
@@ -234,7 +234,7 @@ def _symbol(text: str, at: int) -> Lexeme | None:
 
 
 def _read_index(
-    source: Source, variable: Variable, start: int, at: int
+    source: Passage, variable: Variable, start: int, at: int
 ) -> tuple[tuple[int | None, ...], int]:
     """Read one label or ':' for each axis. Labels may hold commas and brackets themselves."""
     text = source.text

@@ -19,7 +19,7 @@ from bih_pymc.hypotheses.expressions import (
 from bih_pymc.hypotheses.grammar import Node
 from bih_pymc.hypotheses.lexer import Lexeme
 from bih_pymc.hypotheses.names import Axis, Parameters, Selection
-from bih_pymc.hypotheses.passage import Source
+from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.standardized import standardized
 
 type Syntax = Node | Lexeme
@@ -69,7 +69,7 @@ def arguments_of(call: Node) -> list[Syntax]:
 class Arithmetic:
     """Evaluates the trees of one text."""
 
-    source: Source
+    source: Passage
     parameters: Parameters
     shorthands: Mapping[str, Operand]
 

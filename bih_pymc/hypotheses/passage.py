@@ -8,7 +8,7 @@ _MARGIN = 50
 
 
 @dataclass(frozen=True)
-class Source:
+class Passage:
     """A piece of the user's text, and what to call it in a message."""
 
     name: str

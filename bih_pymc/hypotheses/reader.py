@@ -15,7 +15,7 @@ from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
 from bih_pymc.hypotheses.names import Parameters, Selection, as_number, canonical
 from bih_pymc.hypotheses.operands import Arithmetic, Operand
-from bih_pymc.hypotheses.passage import Source
+from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.reduction import Reduction
 
 type Hypotheses = str | Sequence[str] | Mapping[str, str]
@@ -90,7 +90,7 @@ def read_one(
 
 def read_selection(text: str, parameters: Parameters, purpose: str) -> list[int]:
     """Return the positions of the parameters that a name, a label or a slice stands for."""
-    source = Source(purpose, canonical(text))
+    source = Passage(purpose, canonical(text))
     tokens, _ = Lexer(parameters).read(source)
     if len(tokens) != 1 or not isinstance(tokens[0].value, Selection):
         raise source.error("needs the name of a parameter, such as mu[1].", 0, len(text))
@@ -120,10 +120,10 @@ def _texts(entries: list[tuple[str, str]]) -> list[str]:
     return [text for _, text in entries]
 
 
-def _split(text: str, lexer: Lexer) -> Iterator[tuple[Source, list[Lexeme]]]:
+def _split(text: str, lexer: Lexer) -> Iterator[tuple[Passage, list[Lexeme]]]:
     text, at, count = canonical(text), 0, 1
     while True:
-        source = Source(f"H{count}", text)
+        source = Passage(f"H{count}", text)
         tokens, at = lexer.read(source, at)
         if not tokens:
             return
@@ -131,9 +131,9 @@ def _split(text: str, lexer: Lexer) -> Iterator[tuple[Source, list[Lexeme]]]:
         count += 1
 
 
-def _each(entries: Mapping[str, str], lexer: Lexer) -> Iterator[tuple[Source, list[Lexeme]]]:
+def _each(entries: Mapping[str, str], lexer: Lexer) -> Iterator[tuple[Passage, list[Lexeme]]]:
     for name, text in entries.items():
-        source = Source(name, canonical(text))
+        source = Passage(name, canonical(text))
         tokens, at = lexer.read(source)
         if not tokens:
             raise HypothesisError(f"{name} is empty.")

@@ -13,7 +13,7 @@ from bih_pymc.hypotheses.expressions import (
 )
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.hypotheses.passage import Source
+from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
 from bih_pymc.hypotheses.support import as_fraction, bound_rows, total_rows, totals_of, unchained
 
@@ -25,7 +25,7 @@ _ROUNDING = 1e-12
 class Reduction:
     """Reduces the constraints of one hypothesis."""
 
-    source: Source
+    source: Passage
     parameters: Parameters
 
     def hypothesis(self, text: str, alternatives: Alternatives) -> Hypothesis:

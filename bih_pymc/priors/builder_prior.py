@@ -19,7 +19,7 @@ _MOST_PLACES = 6
 
 
 @dataclass(frozen=True)
-class Covering:
+class BuilderPrior:
     """A normal prior, by default exchangeable, with any means and SDs that the user has set."""
 
     fit: FirstFit
@@ -30,7 +30,9 @@ class Covering:
     """The SD of each column of the layout's basis."""
 
     @classmethod
-    def of(cls, fit: FirstFit, means: Mapping[int, float], sds: Mapping[int, float]) -> "Covering":
+    def of(
+        cls, fit: FirstFit, means: Mapping[int, float], sds: Mapping[int, float]
+    ) -> "BuilderPrior":
         """Centre the group means on the span of their intervals, and the slopes on zero."""
         layout = fit.layout
         intervals = _mean_intervals(fit)
@@ -55,7 +57,7 @@ class Covering:
         links[given], sds[given] = np.eye(len(links))[given], list(self.given_sds.values())
         return triangular(np.linalg.solve(links, np.diag(sds)))
 
-    def widened(self) -> "Covering":
+    def widened(self) -> "BuilderPrior":
         """Return the prior with widths that cover all intervals from its present mean."""
         fit, layout = self.fit, self.fit.layout
         means, slopes = np.split(np.arange(len(layout.cells)), [len(layout.means)])
@@ -120,7 +122,7 @@ def moved(
     return mean, [*notes, note]
 
 
-def conflicts(builder: Covering, mean: Array, root: Array, names: Sequence[str]) -> list[str]:
+def conflicts(builder: BuilderPrior, mean: Array, root: Array, names: Sequence[str]) -> list[str]:
     """Say so if the user's settings put an estimate far out in the tail of a prior."""
     fit = builder.fit
     given = [k for k in {*builder.given_means, *builder.given_sds} if fit.layout.is_seen[k]]

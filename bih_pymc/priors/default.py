@@ -17,7 +17,7 @@ from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.standardized import at_variances, standardizers
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import boundaries
-from bih_pymc.priors.builder_prior import Covering, moved, triangular
+from bih_pymc.priors.builder_prior import BuilderPrior, moved, triangular
 from bih_pymc.priors.comparisons import Comparison, comparisons, solved
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.probability.normal.hierarchy import Scaling
@@ -52,7 +52,7 @@ class _Marginal:
 
 
 def resolved(
-    builder: Covering,
+    builder: BuilderPrior,
     hypotheses: Sequence[Hypothesis],
     variances: Mapping[int, float],
     names: Sequence[str],
@@ -87,7 +87,7 @@ def resolved(
 
 
 def _at(
-    builder: Covering,
+    builder: BuilderPrior,
     hypotheses: Sequence[Hypothesis],
     variances: Mapping[int, float],
     standardised: set[int],
@@ -129,7 +129,7 @@ def _at(
 
 
 def _centres(
-    builder: Covering, comparison: Comparison, names: Sequence[str]
+    builder: BuilderPrior, comparison: Comparison, names: Sequence[str]
 ) -> tuple[Array, list[str]]:
     """Return the prior means of some cells: on the boundaries, and at the data in other respects."""
     fit, cells = builder.fit, comparison.cells
@@ -163,7 +163,7 @@ def _root(fit: FirstFit, comparison: Comparison, centres: Array) -> Array:
 
 
 def _replaced(
-    prior: Covering, marginals: list[_Marginal], others: list[Comparison]
+    prior: BuilderPrior, marginals: list[_Marginal], others: list[Comparison]
 ) -> tuple[Array, Array]:
     """Give some combinations of the coefficients new priors, and keep that of the rest given them."""
     layout, root = prior.fit.layout, prior.root

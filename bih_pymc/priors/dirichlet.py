@@ -13,11 +13,11 @@ from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.models.contingency.summary import TableSummary
 from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.models.latent_class.labellings import Labellings
-from bih_pymc.models.latent_class.likelihood import ClassDensity, Classes
+from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
 from bih_pymc.models.latent_class.posterior import ClassPosterior
 from bih_pymc.models.latent_class.summary import PatternSummary
 from bih_pymc.priors.prior import CHAIN_PRECISION, Resolution, Update, require_positive, unsuited
-from bih_pymc.probability.dirichlet.distribution import Shares
+from bih_pymc.probability.dirichlet.distribution import Dirichlets
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.smc.tempering import tempered
 
@@ -82,12 +82,12 @@ class Dirichlet:
             cells.sum() + (gammaln(totals + 1) + gammaln(whole) - gammaln(totals + whole)).sum()
         )
         shapes = np.full(len(counts), float(self.alpha))
-        prior, posterior = Shares(shapes, simplex), Shares(shapes + counts, simplex)
+        prior, posterior = Dirichlets(shapes, simplex), Dirichlets(shapes + counts, simplex)
         return Update(prior, posterior, self, lambda _: Estimate(float(log_evidence)))
 
-    def classes(self, summary: PatternSummary) -> Classes:
+    def classes(self, summary: PatternSummary) -> LatentClasses:
         """Return a latent class model under this prior."""
-        return Classes(summary.patterns, summary.counts, summary.classes, self.alpha)
+        return LatentClasses(summary.patterns, summary.counts, summary.classes, self.alpha)
 
     def _require_labellings(
         self, summary: PatternSummary, hypotheses: Sequence[Hypothesis]
@@ -112,7 +112,9 @@ class Dirichlet:
         rates = np.arange(model.places[:, :-1].size)
         simplex = np.concatenate([rates, [len(rates)] * summary.classes, rates])
         prior = AnyLabelling(
-            Shares(np.full(len(simplex), float(self.alpha)), simplex), model.places, is_exact=True
+            Dirichlets(np.full(len(simplex), float(self.alpha)), simplex),
+            model.places,
+            is_exact=True,
         )
 
         def evidence(effort: Effort) -> Estimate:

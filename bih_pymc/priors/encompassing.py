@@ -16,7 +16,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.hypotheses.standardized import at_variances
-from bih_pymc.priors.builder_prior import Covering, conflicts
+from bih_pymc.priors.builder_prior import BuilderPrior, conflicts
 from bih_pymc.priors.default import resolved
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
@@ -99,7 +99,7 @@ class Encompassing:
             means, sds = (
                 _given(key, getattr(self, key), fit, parameters) for key in ("mean", "sd")
             )
-            builder = Covering.of(fit, means, sds)
+            builder = BuilderPrior.of(fit, means, sds)
             variances = {len(names): self.sigma2} if self.sigma2 else summary.variances
             plain = [at_variances(each, variances) for each in hypotheses]
             found = resolved(
@@ -135,7 +135,7 @@ def completed(
 
 def _vague(fit: FirstFit, names: tuple[str, ...]) -> NormalPrior:
     """Return the flat prior. Its shape sets the complexities, and in it all means are independent."""
-    builder = Covering.of(fit, {}, {})
+    builder = BuilderPrior.of(fit, {}, {})
     has_levels = fit.layout.is_deviation.any()
     root = builder.scales.max() * np.eye(len(names)) if has_levels else builder.root
     return NormalPrior(names, builder.mean, root, vague=True)

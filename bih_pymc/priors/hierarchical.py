@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.linear.priors.population import InverseGamma, Population
 from bih_pymc.models.linear.priors.splitting import linear_summary, require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.priors.builder_prior import Covering
+from bih_pymc.priors.builder_prior import BuilderPrior
 from bih_pymc.priors.prior import Resolution, Update, require_finite, require_positive
 from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.normal.averaging import Averaged
@@ -80,7 +80,7 @@ class Hierarchical:
         """Fill in the defaults for some data."""
         own = linear_summary(self, summary, only_means=True)
         require_contrasts(self, own, hypotheses, constants=True)
-        default = Covering.of(own.first_fit(), {}, {})
+        default = BuilderPrior.of(own.first_fit(), {}, {})
         tau = float(default.scales[0])
         used = Hierarchical(
             float(default.mean[0]) if self.mean is None else self.mean,
@@ -96,7 +96,7 @@ class Hierarchical:
         size, (mean, _, tau2, _) = len(data.estimates), self._numbers
         # The contrasts do not see eta, so a priori they are Student t.
         prior = NormalMixture.scaled(np.zeros(size), np.eye(size), *tau2)
-        root = Covering.of(data.first_fit(), {}, {}).root
+        root = BuilderPrior.of(data.first_fit(), {}, {}).root
         flat = replace(NormalMixture.normal(np.full(size, mean), root), flat=True)
         posterior = Averaged(Population(flat, data, *self._numbers))
         return Update(_Contrasts(prior), posterior, self, posterior.log_evidence)

@@ -19,9 +19,9 @@ from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.smc.estimators import (
     require_no_product,
-    staged_density,
-    staged_draws,
-    staged_mass,
+    smc_density,
+    smc_draws,
+    smc_mass,
     unsettled,
 )
 from bih_pymc.probability.target import Target
@@ -78,7 +78,7 @@ def _density(
         found = error.found
     if may_have_modes:
         _require_all_modes(integrator)
-    return at_least(staged_density(integrator.target, hypothesis, effort), found)
+    return at_least(smc_density(integrator.target, hypothesis, effort), found)
 
 
 def at_least(staged: Estimate, found: Estimate | None) -> Estimate:
@@ -97,7 +97,7 @@ def best_draws(
         return integrator.draws(hypothesis, rng, chains * size).reshape(chains, size, -1)
     if hypothesis.has_equality:
         raise unsettled(hypothesis)
-    return staged_draws(integrator.target, hypothesis, rng, chains, size)
+    return smc_draws(integrator.target, hypothesis, rng, chains, size)
 
 
 def _is_mostly_inside(mass: Mass) -> bool:
@@ -135,9 +135,7 @@ def _staged(
     counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, found: Estimate | None
 ) -> Mass:
     is_complement = _is_mostly_inside(counted)
-    small = at_least(
-        staged_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), found
-    )
+    small = at_least(smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), found)
     staged = _from_side(small, is_complement, counted)
     if _falls_short(staged, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.

@@ -22,7 +22,7 @@ class Route(StrEnum):
     DRAWS = "counted draws"
     CHAINS = "counted chains"
     AVERAGED = "averaged over variances"
-    STAGES = "staged sampling"
+    SMC = "staged sampling"
 
 
 SIMULATED = frozenset(Route) - {Route.CLOSED_FORM, Route.ORDERINGS, Route.QUADRATURE}

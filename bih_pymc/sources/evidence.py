@@ -20,7 +20,7 @@ from bih_pymc.probability.choice import at_least
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.survey import Layout
+from bih_pymc.probability.sampling.survey import Structure
 from bih_pymc.probability.smc.tempering import tempered
 from bih_pymc.sources.pymc_model import General
 
@@ -67,7 +67,7 @@ def _posterior(
     is_plain = is_log_concave(view, terms) and not effects_among(view, model.free_RVs, terms)
     if request.idata is None and is_plain:
         density = _required(differentiable(view, model.free_RVs, terms, source.draw, []))
-        return Integrator(density, rng, Layout(may_have_modes=False, has_draws=False)), None
+        return Integrator(density, rng, Structure(may_have_modes=False, has_draws=False)), None
     walled = PriorDraws(view, source.potentials, source.potentials)
     chains = General(view, model).chains(request, walled)
     return _required(chains.integrator([], rng)), chains.idata

@@ -67,13 +67,14 @@ class General:
             each_apart(hypotheses, prior.part)  # If no prior will do, say so before sampling.
         walled = PriorDraws(view, potentials, potentials)
         chains = self.chains(
-            replace(request, sampler=replace(sampler, has_walls=walled.has_walls)), walled
+            replace(request, sampler=replace(sampler, has_hard_boundary=walled.has_hard_boundary)),
+            walled,
         )
         positions = sorted({position for each in hypotheses for position in each.parameters})
         named = self.parameters.locate(positions).keys() & chains.idata.posterior.data_vars.keys()
         free = {own.name for own in view.model.free_RVs} & chains.idata.posterior.data_vars.keys()
         relabelled = comparable(chains.idata)
-        diagnostics = Diagnostics.of(relabelled, sorted(named | free), walled.has_walls)
+        diagnostics = Diagnostics.of(relabelled, sorted(named | free), walled.has_hard_boundary)
         diagnostics.require_convergence()
         if request.idata is not None:
             if (recorded := recorded_density(chains)) is not None:
@@ -109,7 +110,7 @@ class General:
             require_same_data(chains)
             return chains
         starts = None
-        if sampler.has_walls and walled.acceptance:
+        if sampler.has_hard_boundary and walled.acceptance:
             drawn = walled.draw(sampler.rng, sampler.chains).items()
             starts = [{own.name: x[k] for own, x in drawn} for k in range(sampler.chains)]
         return Chains.of_posterior(view, view.as_stored(sampler.run(view.model, starts)))

@@ -44,7 +44,7 @@ def test_if_stages_fall_short_too_the_error_covers_both(losing, monkeypatch):
     def short(*_):
         return replace(Estimate(-12.0), mcse=0.01)
 
-    monkeypatch.setattr("bih_pymc.probability.choice.staged_mass", short)
+    monkeypatch.setattr("bih_pymc.probability.choice.smc_mass", short)
     model, idata = normal_means([-0.2])
     row = first(model, "a > 0", idata=idata)
     assert row.log_fit == pytest.approx(special.log_ndtr(-20 / 101**0.5), abs=0.5)

@@ -232,7 +232,7 @@ def test_a_spike_that_the_chains_never_visit_is_found(text, log_factor, seed):
     ],
     ids=["a union", "a funnel", "a spike"],
 )
-def test_the_last_resort_is_right_as_well(problem, text, log_factor, only_stages):
+def test_the_last_resort_is_right_as_well(problem, text, log_factor, only_smc):
     model, idata = problem()
     row = first(model, text, idata=idata)
     assert "staged sampling" in row.method

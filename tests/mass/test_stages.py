@@ -11,7 +11,7 @@ from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.models.base import stamp_of
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.normal.gaussian import Coordinates
-from bih_pymc.probability.smc.estimators import staged_density, staged_mass
+from bih_pymc.probability.smc.estimators import smc_density, smc_mass
 from tests.checks import assert_factor, first
 from tests.examples import groups, standard
 
@@ -23,9 +23,9 @@ def staged_and_exact(family, text, seed):
     exact = posterior.mass(hypothesis, replace(effort, precision=1e-3))
     target = Coordinates(posterior.mixture, hypothesis)
     if hypothesis.has_equality:
-        return staged_density(target, hypothesis, effort), exact.inside
+        return smc_density(target, hypothesis, effort), exact.inside
     is_complement = exact.smaller is exact.outside
-    return staged_mass(target, hypothesis, is_complement, effort), exact.smaller
+    return smc_mass(target, hypothesis, is_complement, effort), exact.smaller
 
 
 CASES = {

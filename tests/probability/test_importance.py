@@ -168,7 +168,7 @@ def test_a_mirror_image_that_no_chain_found_has_half_of_the_mass(seed):
     assert_factor(table.loc["H2"], share / special.ndtr(-1), slack=0.05)
 
 
-def test_a_missed_mode_that_cannot_be_weighed_is_refused(only_stages):
+def test_a_missed_mode_that_cannot_be_weighed_is_refused(only_smc):
     model, idata = signless(4)
     with pytest.raises(bih.ModelError, match="mode that the chains did not visit"):
         bih.evaluate(model, "b[0] > 0", idata=idata)
@@ -283,9 +283,7 @@ def test_an_angle_has_one_mode_and_not_one_for_each_turn(centre):
 
 def test_mass_that_importance_sampling_saw_is_kept_where_stages_miss_it(monkeypatch):
     monkeypatch.setattr("bih_pymc.probability.sampling.integrator.may_be_more", lambda _: True)
-    monkeypatch.setattr(
-        "bih_pymc.probability.choice.staged_mass", lambda *_: bih.Estimate(-99, 0.01)
-    )
+    monkeypatch.setattr("bih_pymc.probability.choice.smc_mass", lambda *_: bih.Estimate(-99, 0.01))
     model, idata = normal_means(-0.8)
     row = first(model, "a > 0", idata=idata)
     assert row.mcse_u > 0.1

@@ -13,12 +13,12 @@ from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.base import Family
-from bih_pymc.models.contingency.sampler import share_draws
+from bih_pymc.models.contingency.sampler import cell_draws
 from bih_pymc.models.contingency.summary import TableSummary, read_table
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import Prior, Update
-from bih_pymc.probability.dirichlet.distribution import Shares
+from bih_pymc.probability.dirichlet.distribution import Dirichlets
 
 _FLAT = "cells"
 """The free variable, where the table is not simply a row for each sample."""
@@ -92,8 +92,8 @@ class Contingency(Family):
         self, update: Update, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Sample the posterior under a hypothesis."""
-        assert isinstance(update.posterior, Shares)
-        cells = share_draws(update.posterior, hypothesis, sampler)
+        assert isinstance(update.posterior, Dirichlets)
+        cells = cell_draws(update.posterior, hypothesis, sampler)
         if cells is None:
             return None
         return self.parameters.split(cells) | {_FLAT: cells[..., self.data.samples]}

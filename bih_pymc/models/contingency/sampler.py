@@ -9,18 +9,18 @@ from bih_pymc.hypotheses.expressions import Array, number, parameter
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.contingency.kernels import run_chain
 from bih_pymc.probability.counting import rejection_draws
-from bih_pymc.probability.dirichlet.distribution import LogGammas, Shares
-from bih_pymc.probability.dirichlet.fixed import fixed_shares
+from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
+from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.kernels.truncated import BETA, GAMMA
-from bih_pymc.probability.smc.estimators import staged_draws
+from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
 
 
-def share_draws(posterior: Shares, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+def cell_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
     """Return the cells by chain and draw; None for an equality that takes a general sampler."""
     shape, rng = (sampler.chains, sampler.draws, -1), sampler.rng
-    if fixed := fixed_shares(posterior.shapes, posterior.simplex, hypothesis):
-        cells = share_draws(posterior, fixed.rest, sampler)
+    if fixed := fixed_probabilities(posterior.shapes, posterior.simplex, hypothesis):
+        cells = cell_draws(posterior, fixed.rest, sampler)
         return None if cells is None else fixed.imposed_on(cells)
     everything = LogGammas(posterior, range(len(posterior.shapes)))
     if not hypothesis.has_equality:
@@ -38,11 +38,11 @@ def share_draws(posterior: Shares, hypothesis: Hypothesis, sampler: Sampler) -> 
             return found
     if hypothesis.has_equality:
         return None
-    points = staged_draws(everything, hypothesis, rng, sampler.chains, sampler.draws)
+    points = smc_draws(everything, hypothesis, rng, sampler.chains, sampler.draws)
     return everything.values(np.concatenate(points)).reshape(shape)
 
 
-def _gibbs(posterior: Shares, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+def _gibbs(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
     """Update one multinomial as gamma variables, or independent binomials as beta variables."""
     shapes, sizes = posterior.shapes, np.bincount(posterior.simplex)
     rows = hypothesis.equalities, hypothesis.regions[0].linear

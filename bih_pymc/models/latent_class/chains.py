@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.models.latent_class.kernels import run_chain
-from bih_pymc.models.latent_class.likelihood import Classes
+from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.probability.draws import effective_size
 
-type Walls = tuple[NDArray[np.intp], Array, Array]
+type LinearConstraints = tuple[NDArray[np.intp], Array, Array]
 """For each parameter the one that leads its tie, or -1 if it is fixed; then rows and constants."""
 
 _BURN_IN, _PILOT = 1_000, 150
@@ -23,7 +23,11 @@ class ClassChains:
     """Gibbs sweeps with Hamiltonian glides between them. Without walls, labels mean nothing."""
 
     def __init__(
-        self, model: Classes, states: Array, rng: np.random.Generator, walls: Walls | None = None
+        self,
+        model: LatentClasses,
+        states: Array,
+        rng: np.random.Generator,
+        walls: LinearConstraints | None = None,
     ) -> None:
         """Burn the states in, and tune the moves, which then stay as they are."""
         size = model.places.size

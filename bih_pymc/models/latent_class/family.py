@@ -37,7 +37,7 @@ def latent_class(
 ) -> pm.Model:
     """Build a mixture of classes, within each of which binary items are independent.
 
-    Classes have no labels of their own, so a hypothesis holds if some labelling satisfies it.
+    LatentClasses have no labels of their own, so a hypothesis holds if some labelling satisfies it.
 
     Parameters
     ----------

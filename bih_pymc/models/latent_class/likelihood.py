@@ -14,7 +14,7 @@ from bih_pymc.probability.resampling import evenly
 
 
 @dataclass(frozen=True)
-class Classes:
+class LatentClasses:
     """Response patterns (1, 0, or -1 for missing) with their counts, and a symmetric prior.
 
     The parameters are the success probabilities, class by class, and then the weights.
@@ -73,7 +73,7 @@ class ClassDensity:
     """The logits of the rates and the logs of gamma variables for the weights, as a target."""
 
     def __init__(
-        self, model: Classes, positions: Sequence[int], draws: Array | None = None
+        self, model: LatentClasses, positions: Sequence[int], draws: Array | None = None
     ) -> None:
         """Without posterior draws it is the prior, whose one value is the log likelihood."""
         self.model, self.positions, self._draws = model, positions, draws

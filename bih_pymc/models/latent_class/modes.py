@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.models.latent_class.likelihood import Classes
+from bih_pymc.models.latent_class.likelihood import LatentClasses
 
 _STARTS, _FEWEST_STARTS, _STEPS = 48, 12, 120
 _MOST_WORK = 2e8
@@ -14,19 +14,19 @@ _APART = 20.0
 """The chi-square distance between two modes' predictions, beyond one for each parameter."""
 
 
-def pattern_logs(model: Classes, draws: Array) -> Array:
+def pattern_logs(model: LatentClasses, draws: Array) -> Array:
     """Return the log of each class's share in each pattern's probability, by draw, class and pattern."""
     rates = draws[:, model.places[:, :-1]].clip(1e-300, 1 - 1e-16)
     logs = np.log(rates) @ (model.patterns == 1).T + np.log1p(-rates) @ (model.patterns == 0).T
     return np.asarray(logs + np.log(draws[:, model.places[:, -1], None].clip(1e-300)))
 
 
-def predictions(model: Classes, draws: Array) -> Array:
+def predictions(model: LatentClasses, draws: Array) -> Array:
     """Return what each draw predicts, whatever its labels, in units of the sampling error."""
     return np.asarray(logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts))
 
 
-def class_modes(model: Classes, rng: np.random.Generator) -> tuple[Array, Array]:
+def class_modes(model: LatentClasses, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return one labelling of each mode, from the highest down, and their log likelihoods."""
     work = _STEPS * model.classes * model.patterns.size
     draws = model.prior_draws(rng, int(np.clip(_MOST_WORK / work, _FEWEST_STARTS, _STARTS)))
@@ -46,7 +46,7 @@ def class_modes(model: Classes, rng: np.random.Generator) -> tuple[Array, Array]
     return draws[kept], heights[kept]
 
 
-def all_labellings(model: Classes, draws: Array) -> Array:
+def all_labellings(model: LatentClasses, draws: Array) -> Array:
     """Return each draw under each order of its classes."""
     orders = np.array(list(permutations(range(model.classes))))
     return model.relabelled(draws.repeat(len(orders), axis=0), np.tile(orders, (len(draws), 1)))

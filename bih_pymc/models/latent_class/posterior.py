@@ -11,7 +11,7 @@ from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.models.latent_class.chains import ClassChains
-from bih_pymc.models.latent_class.likelihood import ClassDensity, Classes
+from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
 from bih_pymc.models.latent_class.modes import all_labellings, class_modes, predictions
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import uncountable
@@ -19,7 +19,7 @@ from bih_pymc.probability.draws import chain_mass, effective_size
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.survey import Layout
+from bih_pymc.probability.sampling.survey import Structure
 from bih_pymc.progress import tracked
 
 _CHAINS, _MOST_CHAINS = 4, 8
@@ -36,7 +36,7 @@ _MOST_WORK = 2e10
 class ClassPosterior:
     """Chains, lengthened as the hypotheses need. Modes that they cannot cross between are weighed."""
 
-    model: Classes
+    model: LatentClasses
     draws: Array | None = None
     """By chain and draw."""
     _chains: ClassChains | None = None
@@ -85,9 +85,9 @@ class ClassPosterior:
     def _integrator(self, target: ClassDensity, rng: np.random.Generator) -> Integrator:
         """Return importance sampling that starts from each mode under each labelling."""
         if self._modes is None or self.model.classes > _MOST_LABELLED:
-            return Integrator(target, rng, Layout(has_countless_modes=True))
+            return Integrator(target, rng, Structure(has_countless_modes=True))
         modes = target.points(all_labellings(self.model, self._modes[:_MOST_CHAINS]), rng)
-        return Integrator(target, rng, Layout(known_modes=modes))
+        return Integrator(target, rng, Structure(known_modes=modes))
 
     def has_separate_modes(self, rng: np.random.Generator) -> bool:
         """Return whether chains stay in the mode that they start in."""
@@ -157,7 +157,7 @@ class ClassPosterior:
         )
 
 
-def separate_modes(model: Classes, rng: np.random.Generator) -> ClassPosterior | None:
+def separate_modes(model: LatentClasses, rng: np.random.Generator) -> ClassPosterior | None:
     """Return the posterior if it has modes that chains cannot cross between."""
     posterior = ClassPosterior(model)
     return (

@@ -10,17 +10,17 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.models.latent_class.chains import ClassChains, Walls
+from bih_pymc.models.latent_class.chains import ClassChains, LinearConstraints
 from bih_pymc.models.latent_class.labellings import Labellings
-from bih_pymc.models.latent_class.likelihood import ClassDensity, Classes
+from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
 from bih_pymc.models.latent_class.posterior import ClassPosterior, separate_modes
-from bih_pymc.probability.smc.estimators import staged_draws
+from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
 
 _MOST_ROUNDS = 30
 
 
-def class_draws(model: Classes, hypothesis: Hypothesis, sampler: Sampler) -> Array:
+def class_draws(model: LatentClasses, hypothesis: Hypothesis, sampler: Sampler) -> Array:
     """Return the parameters by chain and draw, labelled as the hypothesis says.
 
     Without one, the classes are put in the order of their mean success probability.
@@ -46,7 +46,7 @@ def class_draws(model: Classes, hypothesis: Hypothesis, sampler: Sampler) -> Arr
     return draws if hypothesis.parameters else _sorted(model, draws)
 
 
-def _sorted(model: Classes, draws: Array) -> Array:
+def _sorted(model: LatentClasses, draws: Array) -> Array:
     return model.relabelled(draws, draws[..., model.places[:, :-1]].mean(axis=-1).argsort(axis=-1))
 
 
@@ -66,21 +66,21 @@ def _fairly(labellings: Labellings, draws: Array, rng: np.random.Generator) -> A
     return draws[labellings.hypothesis.holds(values) & (rng.random(len(draws)) * ways < 1)]
 
 
-def _staged_classes(model: Classes, labellings: Labellings, sampler: Sampler) -> Array:
+def _staged_classes(model: LatentClasses, labellings: Labellings, sampler: Sampler) -> Array:
     hypothesis, posterior = labellings.hypothesis, ClassPosterior(model)
     if hypothesis.has_equality:
         raise ModelError("These equalities cannot be sampled. Write them with '~' and delta=.")
     target = ClassDensity(
         model, hypothesis.parameters, np.concatenate(posterior.drawn(sampler.rng))
     )
-    points = staged_draws(target, hypothesis, sampler.rng, sampler.chains, 2 * sampler.draws)
+    points = smc_draws(target, hypothesis, sampler.rng, sampler.chains, 2 * sampler.draws)
     chains = [_fairly(labellings, target.everything(own), sampler.rng) for own in points]
     return np.stack([np.resize(own, (sampler.draws, own.shape[1])) for own in chains])
 
 
 def _class_walls(
-    model: Classes, hypothesis: Hypothesis, rng: np.random.Generator, chains: int
-) -> tuple[Walls, Array]:
+    model: LatentClasses, hypothesis: Hypothesis, rng: np.random.Generator, chains: int
+) -> tuple[LinearConstraints, Array]:
     """Return the constraints that the Gibbs sampler can keep to, and starts inside them."""
     size, (first, *others) = model.places.size, hypothesis.regions
     rates, weights = size - model.classes, range(size - model.classes, size)

@@ -14,7 +14,7 @@ from bih_pymc.models.linear.priors.completion import Split
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.normal.gaussian import Coordinates, Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.smc.estimators import staged_draws
+from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
 
 
@@ -50,7 +50,7 @@ def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sa
         values = kept.reshape(sampler.chains, sampler.draws, -1)
     else:
         target = Coordinates(mixture, rest)
-        points = staged_draws(target, rest, rng, sampler.chains, sampler.draws)
+        points = smc_draws(target, rest, rng, sampler.chains, sampler.draws)
         values = np.stack([target.everything(chain) for chain in points])
     return tied(values, hypothesis)
 

@@ -99,7 +99,7 @@ class GroupedVariances(Variances):
         """Run the Gibbs sampler."""
         out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
         design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))
-        data = design, targets, self.squares.groups, self.shapes, self.rates, self.own
+        data = design, targets, self.squares.groups, self.shapes, self.rates, self.prior_precision
         grouped_chain(z, *data, *moves, rng, out, variances)
         return {"z": out, "sigma2": variances}
 
@@ -118,12 +118,15 @@ class _Joint:
 
     @property
     def work(self) -> float:
-        return 60.0 * (len(self.model.own) + len(self.model.shapes)) + self.model.design.size
+        return (
+            60.0 * (len(self.model.prior_precision) + len(self.model.shapes))
+            + self.model.design.size
+        )
 
     def _scaled(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """Return z, its derivative by the factor of the scaling, that factor and the log variances."""
         model = self.model
-        unscaled, logs = np.hsplit(points, [len(model.own)])
+        unscaled, logs = np.hsplit(points, [len(model.prior_precision)])
         if model.scaling is None:
             return unscaled, 0 * unscaled, np.ones((len(points), 1)), logs
         factor = model.scaling.factor(model.variances(logs))[:, None]
@@ -146,7 +149,7 @@ class _Joint:
 
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
         model, (z, slope, factor, logs) = self.model, self._scaled(points)
-        size, unscaled = len(model.prior.origin), points[:, : len(model.own)]
+        size, unscaled = len(model.prior.origin), points[:, : len(model.prior_precision)]
         pulls = np.zeros((len(z), max([*self.positions, *model.positions]) + 1))
         pulls[:, self.positions] = pull
         misses, precisions = model.design[:, -1] - z @ model.design[:, :-1].T, np.exp(-logs)
@@ -160,6 +163,6 @@ class _Joint:
             by_ratio = (by_z * slope).sum(axis=1, keepdims=True) / (2 * factor)
             by_variance += by_ratio * [weights.get(position, 0.0) for position in model.positions]
             by_z += (factor - 1) * (by_z @ model.scaled_axes) @ model.scaled_axes.T
-        height = -logs @ model.shapes - rates.sum(axis=1) - unscaled**2 @ model.own / 2
+        height = -logs @ model.shapes - rates.sum(axis=1) - unscaled**2 @ model.prior_precision / 2
         by_logs = rates - model.shapes + by_variance / precisions
-        return height, np.hstack([by_z - unscaled * model.own, by_logs])
+        return height, np.hstack([by_z - unscaled * model.prior_precision, by_logs])

@@ -128,7 +128,7 @@ class Clusters(Hierarchy):
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
         """Run the block sampler."""
-        central, size = self.z_normals(self.central[None]), len(self.own)
+        central, size = self.z_normals(self.central[None]), len(self.prior_precision)
         moves = (
             np.ascontiguousarray(central.root[0].T),
             np.empty((size, 0)),
@@ -152,7 +152,7 @@ class Clusters(Hierarchy):
             np.linalg.inv(self.start[1] + np.diag(self.scales**2) / 100) * spread * spread[:, None]
         )
         variance = np.array([self.variance[0] + self.count / 2, self.variance[1], self.start[0]])
-        settings = self.own, variance, self.scales, *moves, _THIN, rng
+        settings = self.prior_precision, variance, self.scales, *moves, _THIN, rng
         clusters.run_chain(
             z, own.within, own.between, own.total, *settings, out, covs, mixers, effects
         )

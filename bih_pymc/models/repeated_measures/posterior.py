@@ -97,7 +97,9 @@ class Measures(Hierarchy):
         basis, misses = (
             np.ascontiguousarray(x) for x in (self._design[..., :-1], self._design[..., -1])
         )
-        measures.run_chain(z, basis, misses, *self._posterior, self.own, *moves, rng, out, covs)
+        measures.run_chain(
+            z, basis, misses, *self._posterior, self.prior_precision, *moves, rng, out, covs
+        )
         return {"z": out, "cov": covs}
 
 
@@ -120,11 +122,12 @@ class _JointMeasures:
     def values(self, points: Array) -> Array:
         prior, named = self.model.prior, list(self.positions)
         return np.asarray(
-            prior.origin[named] + points[:, : len(self.model.own)] @ prior.basis[named].T
+            prior.origin[named]
+            + points[:, : len(self.model.prior_precision)] @ prior.basis[named].T
         )
 
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
-        (z, rest), size = np.hsplit(points, [len(self.model.own)]), self.design.shape[1]
+        (z, rest), size = np.hsplit(points, [len(self.model.prior_precision)]), self.design.shape[1]
         roots, (rows, columns) = lower_triangles(rest, size), np.tril_indices(size)
         basis = self.design[..., :-1].reshape(-1, z.shape[1])
         misses = self.design[..., -1] - (z @ basis.T).reshape(len(z), -1, size)
@@ -132,12 +135,12 @@ class _JointMeasures:
         squares = (
             (scaled**2).sum(axis=(1, 2))
             + self.df * (roots**2).sum(axis=(1, 2))
-            + z**2 @ self.model.own
+            + z**2 @ self.model.prior_precision
         )
         by_root = -(misses.mT @ scaled + self.df * roots)[:, rows, columns]
         by_root[:, rows == columns] = (
             by_root[:, rows == columns] * np.exp(rest[:, rows == columns]) + powers
         )
-        by_z = (scaled @ roots.mT).reshape(len(z), -1) @ basis - z * self.model.own
+        by_z = (scaled @ roots.mT).reshape(len(z), -1) @ basis - z * self.model.prior_precision
         by_z += pull @ self.model.prior.basis[list(self.positions)]
         return rest[:, rows == columns] @ powers - squares / 2, np.hstack([by_z, by_root])

@@ -13,7 +13,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable
 from bih_pymc.probability.dirichlet import quantities
-from bih_pymc.probability.dirichlet.fixed import fixed_shares
+from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.quantities import Cells, UnfitError
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
@@ -24,7 +24,7 @@ _NEXT_TO_NOTHING = -150.0
 
 
 @dataclass(frozen=True)
-class Shares:
+class Dirichlets:
     """Cells with Dirichlet `shapes`; those with the same number in `simplex` add up to one."""
 
     shapes: Array
@@ -42,7 +42,7 @@ class Shares:
         """Integrate where the hypothesis is an order on independent quantities, and else draw."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
-        if fixed := fixed_shares(self.shapes, self.simplex, hypothesis):
+        if fixed := fixed_probabilities(self.shapes, self.simplex, hypothesis):
             return Mass(self.mass(fixed.rest, effort).inside * Estimate(fixed.log_density))
         return best_mass(
             hypothesis,
@@ -108,7 +108,7 @@ def _integrated(
 class LogGammas:
     """Some cells, and the rest of each of their simplexes, as the logs of gamma variables."""
 
-    def __init__(self, shares: Shares, positions: Sequence[int]) -> None:
+    def __init__(self, shares: Dirichlets, positions: Sequence[int]) -> None:
         self.positions, named = positions, list(positions)
         used, own = np.unique(shares.simplex[named], return_inverse=True)
         rest = np.bincount(shares.simplex, shares.shapes)[used] - np.bincount(

@@ -20,7 +20,7 @@ _LEAST_SHARE = 1e-14
 
 
 @dataclass(frozen=True)
-class FixedShares:
+class FixedProbabilities:
     """Pools of cells with their fixed shares, and what else the hypothesis says."""
 
     pools: list[tuple[NDArray[np.intp], float]]
@@ -39,9 +39,9 @@ class FixedShares:
         return draws
 
 
-def fixed_shares(
+def fixed_probabilities(
     shapes: Array, simplex: NDArray[np.intp], hypothesis: Hypothesis
-) -> FixedShares | None:
+) -> FixedProbabilities | None:
     """Split off the simplexes that the equalities fix; None if there are none."""
     ties = hypothesis.ties
     bounded = {position for region in hypothesis.regions for position in region.parameters}
@@ -63,7 +63,7 @@ def fixed_shares(
     if not regions:
         return None
     regions = (Region(),) if Region() in regions else regions
-    return FixedShares(pools, log_density, replace(rest, regions=regions))
+    return FixedProbabilities(pools, log_density, replace(rest, regions=regions))
 
 
 def _undecided(region: Region) -> Region | None:

@@ -11,7 +11,7 @@ from bih_pymc.hypotheses.polyhedra import least_distance
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.independent import kernels as kernel
 from bih_pymc.probability.independent.orders import Order
-from bih_pymc.probability.normal.masses import Tally
+from bih_pymc.probability.normal.masses import Masses
 
 _REACH = 7.5
 """Standard deviations to cover on each side of the constrained mode."""
@@ -25,7 +25,7 @@ _MOST_STEPS = 6e7
 _MOST_TABULATED = 5e5
 
 
-def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Tally | None:
+def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | None:
     """Return the mass for each row of means and SDs, or None where this route would blow up."""
     mean, sd = mean * order.slope + order.offset, sd * np.abs(order.slope)
     origin = mean[:, :1]
@@ -33,7 +33,7 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Tally | N
     alike = (np.abs(mean) + np.abs(sd - sd[:, :1]) <= 1e-10 * sd).all()
     if alike and not order.is_bounded:
         share = order.log_share_of_orderings
-        return None if share is None else Tally.exact(np.full(len(mean), share), Route.ORDERINGS)
+        return None if share is None else Masses.exact(np.full(len(mean), share), Route.ORDERINGS)
     if order.programs is None:
         return None
     windows = _windows(order, mean, sd, lower, upper)
@@ -48,7 +48,7 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Tally | N
             return None
         log_value[k], error[k] = settled
     log_value = np.minimum(log_value, 0.0)
-    return Tally(log_value, log_value + np.log(error), frozenset({Route.QUADRATURE}))
+    return Masses(log_value, log_value + np.log(error), frozenset({Route.QUADRATURE}))
 
 
 def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -> Array | None:

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal.batches import log_between
-from bih_pymc.probability.normal.masses import Tally
+from bih_pymc.probability.normal.masses import Masses
 
 _REACH = 8.5
 _STEP = 0.8
@@ -26,7 +26,7 @@ def common_tolerance(rows: Sequence[Expression], count: int) -> float | None:
     return widths.pop() if all(Expression(row.terms).is_difference for row in rows) else None
 
 
-def closeness_mass(width: float, mean: Array, sd: Array) -> Tally | None:
+def about_equal_mass(width: float, mean: Array, sd: Array) -> Masses | None:
     """Integrate over the lowest variable's value; None if that takes too many points."""
     mean = mean - mean.min(axis=1, keepdims=True)
     reach = _REACH * sd.max(axis=1)
@@ -43,4 +43,4 @@ def closeness_mass(width: float, mean: Array, sd: Array) -> Tally | None:
     log_value = logsumexp(densities + within.sum(axis=2, keepdims=True), axis=(1, 2)) + np.log(
         steps
     )
-    return Tally(log_value, log_value + math.log(_ERROR), frozenset({Route.QUADRATURE}))
+    return Masses(log_value, log_value + math.log(_ERROR), frozenset({Route.QUADRATURE}))

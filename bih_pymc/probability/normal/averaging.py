@@ -21,8 +21,8 @@ from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, Normals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
-from bih_pymc.probability.normal.masses import Budget, Tally
-from bih_pymc.probability.normal.unions import Integrand
+from bih_pymc.probability.normal.masses import Budget, Masses
+from bih_pymc.probability.normal.unions import ConditionalMass
 from bih_pymc.probability.resampling import resampled
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
@@ -191,16 +191,16 @@ class _Given:
         """The member at the centre of the posterior."""
         return self._members(self.whole.base(self.rng)[0].mean[None])[0]
 
-    def _log_masses(self, integrand: Integrand, points: Array, log_weights: Array) -> Tally:
-        usable, total = np.isfinite(log_weights), Tally.exact(np.full(len(points), -np.inf))
+    def _log_masses(self, integrand: ConditionalMass, points: Array, log_weights: Array) -> Masses:
+        usable, total = np.isfinite(log_weights), Masses.exact(np.full(len(points), -np.inf))
         normals, log_density = self._members(points[usable])
         count = len(normals)
         tally = integrand(
             normals, Budget(np.full(count, 1 / count), _POINTS_EACH * count, self.rng)
         )
-        return total.replacing(usable, tally * Tally.exact(log_density))
+        return total.replacing(usable, tally * Masses.exact(log_density))
 
-    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over the variance parameters."""
         proposal, points, log_weights = self.whole.base(self.rng)
         evaluate = partial(self._log_masses, integrand)
@@ -224,11 +224,11 @@ class _Given:
 
     def _self_normalised(
         self,
-        evaluate: Callable[[Array, Array], Tally],
+        evaluate: Callable[[Array, Array], Masses],
         effort: Effort,
         most: int,
         log_weights: Array,
-        tally: Tally,
+        tally: Masses,
     ) -> Estimate:
         """Use the posterior's own points, whose errors then largely cancel."""
         proposal, log_masses = self.whole.base(self.rng)[0], tally.log_value
@@ -247,7 +247,7 @@ class _Given:
 
     def _followed(
         self,
-        evaluate: Callable[[Array, Array], Tally],
+        evaluate: Callable[[Array, Array], Masses],
         effort: Effort,
         most: int,
         proposal: Proposal,

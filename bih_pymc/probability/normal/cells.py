@@ -12,16 +12,16 @@ from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.independent.orders import as_order
 from bih_pymc.probability.independent.quadrature import order_mass
-from bih_pymc.probability.normal.about_equal import closeness_mass, common_tolerance
+from bih_pymc.probability.normal.about_equal import about_equal_mass, common_tolerance
 from bih_pymc.probability.normal.batches import UNCORRELATED, Normals, log_between
 from bih_pymc.probability.normal.importance import Slabs, sampled_mass
-from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.masses import Budget, Masses
 
 _BASELINE = -1
 """The position given to a variable that is subtracted from all parameters."""
 
 
-def cell_mass(normals: Normals, cell: Cell, budget: Budget) -> Tally:
+def cell_mass(normals: Normals, cell: Cell, budget: Budget) -> Masses:
     """Multiply the masses of the independent parts of a cell."""
     rows = cell.region.linear
     blocks = normals.blocks(sorted({*cell.region.parameters, *cell.tested}))
@@ -35,7 +35,7 @@ def cell_mass(normals: Normals, cell: Cell, budget: Budget) -> Tally:
             factors.append(sampled_mass(normals, positions, slabs, cell.passes, budget))
         else:
             factors.append(_polyhedron_mass(normals, own, blocks, budget))
-    return reduce(mul, factors) if factors else Tally.exact(np.zeros(len(normals)))
+    return reduce(mul, factors) if factors else Masses.exact(np.zeros(len(normals)))
 
 
 def is_one_contrast(rows: Sequence[Expression]) -> bool:
@@ -45,18 +45,18 @@ def is_one_contrast(rows: Sequence[Expression]) -> bool:
 
 def _polyhedron_mass(
     normals: Normals, rows: tuple[Expression, ...], blocks: dict[int, int], budget: Budget
-) -> Tally:
+) -> Masses:
     positions = parameters_of(rows)
     if len(rows) <= 2 and is_one_contrast(rows):
         mean, sd = normals.slacks(rows)
         reach = mean / sd
         upper = reach[:, 1] if len(rows) == 2 else np.full(len(normals), np.inf)
-        return Tally.exact(log_between(-reach[:, 0], upper), Route.CLOSED_FORM)
+        return Masses.exact(log_between(-reach[:, 0], upper), Route.CLOSED_FORM)
     exact = None
     if len({blocks[position] for position in positions}) < len(positions):
         exact = _contrasts_mass(normals, rows, positions, budget)
     elif width := common_tolerance(rows, len(positions)):
-        exact = closeness_mass(width, normals.mean[:, positions], normals.sd(positions))
+        exact = about_equal_mass(width, normals.mean[:, positions], normals.sd(positions))
     elif order := as_order(rows):
         labels = order.poset.labels
         exact = order_mass(order, normals.mean[:, labels], normals.sd(labels), budget.shares)
@@ -65,7 +65,7 @@ def _polyhedron_mass(
 
 def _contrasts_mass(
     normals: Normals, rows: tuple[Expression, ...], positions: list[int], budget: Budget
-) -> Tally | None:
+) -> Masses | None:
     """Treat parameters with one common covariance as independent levels minus a baseline.
 
     A factor's contrasts in a regression are such, and `b > c > 0` is then an order on levels.

@@ -15,7 +15,7 @@ from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, para
 from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal.batches import Normals
-from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.masses import Budget, Masses
 
 _FEWEST_POINTS = 16
 _CHUNK = 2**20
@@ -23,7 +23,7 @@ _CHUNK = 2**20
 
 def failing_mass(
     normals: Normals, rows: Sequence[Expression], excluded: tuple[Region, ...], budget: Budget
-) -> Tally:
+) -> Masses:
     """Estimate the mass on which some row fails and no excluded region holds."""
     rest = Cell(Region(), excluded)
     positions = sorted({*parameters_of(rows), *rest.tested})
@@ -53,7 +53,7 @@ def failing_mass(
     variance = np.maximum(sums[:, 1] / counts - share**2, 0) / (counts - 1) + 1 / counts**2
     with np.errstate(divide="ignore"):
         log_value, log_error = log_total + np.log(share), log_total + np.log(variance) / 2
-    return Tally(log_value, log_error, frozenset({Route.IMPORTANCE}))
+    return Masses(log_value, log_error, frozenset({Route.IMPORTANCE}))
 
 
 def _failures(

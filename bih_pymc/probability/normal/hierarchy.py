@@ -105,7 +105,7 @@ class Hierarchy(ABC):
         return None
 
     @property
-    def own(self) -> Array:
+    def prior_precision(self) -> Array:
         """The precision of z in the prior."""
         return np.full(self.prior.basis.shape[1], float(not self.prior.flat))
 
@@ -130,15 +130,17 @@ class Hierarchy(ABC):
         """Return the Cholesky factor of z's precision, its solve with the pull, and the log density."""
         joint, log_rest = self._scaled_quadratic(points)
         # Adding a little to the diagonal keeps absurd points, which weigh nothing, definite.
-        square = (joint[:, :-1, :-1] + np.diag(self.own)) * (1 + 1e-13 * np.eye(len(self.own)))
+        square = (joint[:, :-1, :-1] + np.diag(self.prior_precision)) * (
+            1 + 1e-13 * np.eye(len(self.prior_precision))
+        )
         usable = np.isfinite(square).all(axis=(1, 2))
-        square[~usable] = np.eye(len(self.own))
+        square[~usable] = np.eye(len(self.prior_precision))
         try:
             lower = np.linalg.cholesky(square)
         except np.linalg.LinAlgError:
             values = np.linalg.eigvalsh(square)
             usable &= values[:, 0] > 1e-14 * values[:, -1]
-            square[~usable] = np.eye(len(self.own))
+            square[~usable] = np.eye(len(self.prior_precision))
             lower = np.linalg.cholesky(square)
         pulled = np.linalg.solve(lower, joint[:, :-1, -1:])
         log_root = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
@@ -146,7 +148,9 @@ class Hierarchy(ABC):
         return lower, pulled, np.where(usable, logs, -np.inf)
 
     def _chunks(self, points: Array) -> list[Array]:
-        return np.array_split(points, math.ceil(len(points) * (len(self.own) + 1) ** 2 / _CHUNK))
+        return np.array_split(
+            points, math.ceil(len(points) * (len(self.prior_precision) + 1) ** 2 / _CHUNK)
+        )
 
     def log_density(self, points: Array) -> Array:
         """Return the log of the prior times the likelihood, with the coefficients integrated out."""

@@ -15,7 +15,7 @@ from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_fo
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal import kernels as kernel
 from bih_pymc.probability.normal.batches import Normals, log_between
-from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.masses import Budget, Masses
 
 type Test = Callable[[Values], NDArray[np.bool_]]
 
@@ -53,7 +53,7 @@ class Slabs:
 
 def sampled_mass(
     normals: Normals, positions: Sequence[int], slabs: Slabs, test: Test | None, budget: Budget
-) -> Tally:
+) -> Masses:
     """Estimate the mass within the slabs of the points that pass a test, if there is one."""
     mean, roots = normals.mean[:, list(positions)], normals.roots(positions)
     rows = slabs.matrix @ roots
@@ -110,7 +110,7 @@ def sampled_mass(
     lost = top == -1e300
     log_error[lost] = log_between(lower[lost], upper[lost]).min(axis=1, initial=0.0)
     route = Route.IMPORTANCE if len(slabs.lower) else Route.DRAWS
-    return Tally(log_value, log_error, frozenset({route}))
+    return Masses(log_value, log_error, frozenset({route}))
 
 
 class TruncatedNormal:

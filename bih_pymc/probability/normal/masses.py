@@ -11,7 +11,7 @@ from bih_pymc.probability.estimate import ROUGHEST, SIMULATED, Bound, Estimate, 
 
 
 @dataclass(frozen=True)
-class Tally:
+class Masses:
     """Logarithms of masses and of their independent standard errors.
 
     The errors are absolute, so a count with no hits can still say how much it may have missed.
@@ -22,7 +22,7 @@ class Tally:
     routes: frozenset[Route] = frozenset()
 
     @classmethod
-    def exact(cls, log_value: Array, *routes: Route) -> "Tally":
+    def exact(cls, log_value: Array, *routes: Route) -> "Masses":
         """Return masses without error."""
         return cls(log_value, np.full(len(log_value), -np.inf), frozenset(routes))
 
@@ -36,35 +36,35 @@ class Tally:
         """What the masses hardly exceed."""
         return np.logaddexp(self.log_value, self.log_error + math.log(3))
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "Masses") -> "Masses":
+        return Masses(
             np.logaddexp(self.log_value, other.log_value),
             np.logaddexp(2 * self.log_error, 2 * other.log_error) / 2,
             self.routes | other.routes,
         )
 
-    def __mul__(self, other: "Tally") -> "Tally":
+    def __mul__(self, other: "Masses") -> "Masses":
         square = np.logaddexp(2 * other.log_value, 2 * other.log_error)
         variance = np.logaddexp(2 * self.log_error + square, 2 * (self.log_value + other.log_error))
-        return Tally(self.log_value + other.log_value, variance / 2, self.routes | other.routes)
+        return Masses(self.log_value + other.log_value, variance / 2, self.routes | other.routes)
 
-    def __getitem__(self, chosen: NDArray[np.intp] | NDArray[np.bool_]) -> "Tally":
-        return Tally(self.log_value[chosen], self.log_error[chosen], self.routes)
+    def __getitem__(self, chosen: NDArray[np.intp] | NDArray[np.bool_]) -> "Masses":
+        return Masses(self.log_value[chosen], self.log_error[chosen], self.routes)
 
-    def complement(self) -> "Tally":
+    def complement(self) -> "Masses":
         """Return one minus each mass."""
         rest = np.log(-np.expm1(np.minimum(self.log_value, -1e-16)))
-        return Tally(rest, np.maximum(self.log_error, math.log(1e-15)), self.routes)
+        return Masses(rest, np.maximum(self.log_error, math.log(1e-15)), self.routes)
 
-    def replacing(self, chosen: NDArray[np.bool_], other: "Tally") -> "Tally":
+    def replacing(self, chosen: NDArray[np.bool_], other: "Masses") -> "Masses":
         """Return a copy with the chosen entries taken from another tally."""
         log_value, log_error = self.log_value.copy(), self.log_error.copy()
         log_value[chosen], log_error[chosen] = other.log_value, other.log_error
-        return Tally(log_value, log_error, self.routes | other.routes)
+        return Masses(log_value, log_error, self.routes | other.routes)
 
-    def followed_by(self, other: "Tally") -> "Tally":
+    def followed_by(self, other: "Masses") -> "Masses":
         """Join two batches."""
-        return Tally(
+        return Masses(
             np.concatenate([self.log_value, other.log_value]),
             np.concatenate([self.log_error, other.log_error]),
             self.routes | other.routes,

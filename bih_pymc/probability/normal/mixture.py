@@ -13,8 +13,8 @@ from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.normal import lattice
 from bih_pymc.probability.normal.batches import ScaledNormals
 from bih_pymc.probability.normal.lattice import Lattice, Nodes
-from bih_pymc.probability.normal.masses import Budget, Tally
-from bih_pymc.probability.normal.unions import Integrand
+from bih_pymc.probability.normal.masses import Budget, Masses
+from bih_pymc.probability.normal.unions import ConditionalMass
 
 _FIRST_POINTS = 2048
 _FINE = 64
@@ -161,7 +161,7 @@ class NormalMixture:
         nodes, heights = self._posterior_nodes
         return float(self._lattice.values(nodes[[heights.argmax()]])[0])
 
-    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a mass over the variance, with more points until it has the precision."""
         points = min(float(_FIRST_POINTS), most_points)
         if self.is_normal:
@@ -180,8 +180,8 @@ class NormalMixture:
         return Estimate(0.0, lattice.ERROR, frozenset({Route.QUADRATURE}))
 
     def _search(
-        self, integrand: Integrand, points: float, rng: np.random.Generator
-    ) -> tuple[ScaledNormals, Array, Tally]:
+        self, integrand: ConditionalMass, points: float, rng: np.random.Generator
+    ) -> tuple[ScaledNormals, Array, Masses]:
         """Evaluate the integrand wherever its product with the variance's density may matter."""
         grid = self._lattice
         nodes = np.union1d(self._posterior_nodes[0], grid.ends)
@@ -229,10 +229,10 @@ class NormalMixture:
 
 
 def refined_total(
-    integrand: Integrand,
+    integrand: ConditionalMass,
     normals: ScaledNormals,
     log_weights: Array,
-    tally: Tally,
+    tally: Masses,
     effort: Effort,
     points: float,
     most_points: float,

@@ -19,9 +19,9 @@ from bih_pymc.probability.normal.batches import DenseNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Scaling
-from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.masses import Budget, Masses
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.normal.unions import Integrand
+from bih_pymc.probability.normal.unions import ConditionalMass
 
 _FIRST, _MOST = 256, 100_000
 _POINTS_EACH = 64
@@ -111,14 +111,14 @@ class _Drawn:
         """Some member."""
         return self._members(np.random.default_rng(0), 1)[0]
 
-    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over more draws, until it has the precision."""
         most = min(max(most_points / _POINTS_EACH, _FIRST), _MOST)
-        tally, size = Tally.exact(np.empty(0)), _FIRST
+        tally, size = Masses.exact(np.empty(0)), _FIRST
         while size > 1:
             normals, log_density = self._members(effort.rng, size)
             budget = Budget(np.full(size, 1 / size), _POINTS_EACH * size, effort.rng)
-            tally = tally.followed_by(integrand(normals, budget) * Tally.exact(log_density))
+            tally = tally.followed_by(integrand(normals, budget) * Masses.exact(log_density))
             logs, count = tally.log_value, len(tally.log_value)
             if not np.isfinite(logs).any():
                 return tally.total(np.full(count, -math.log(count)))

@@ -14,9 +14,9 @@ from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import Normals
 from bih_pymc.probability.normal.cells import cell_mass, is_one_contrast
 from bih_pymc.probability.normal.failures import failing_mass
-from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.masses import Budget, Masses
 
-type Integrand = Callable[[Normals, Budget], Tally]
+type ConditionalMass = Callable[[Normals, Budget], Masses]
 
 _HALF = -math.log(2)
 _LIKELY = math.log(0.999)
@@ -35,7 +35,7 @@ class Mixture(Protocol):
     def typical(self) -> Normals:
         """One central member, for choosing a route."""
 
-    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a mass over the members."""
 
 
@@ -108,7 +108,7 @@ class _Union:
                 return min(carved, estimate, key=lambda each: (each.mcse, each.log_value))
         return estimate
 
-    def _failures(self, normals: Normals, budget: Budget) -> Tally:
+    def _failures(self, normals: Normals, budget: Budget) -> Masses:
         first = self.likeliest
         others = tuple(region for region in self.regions if region is not first)
         if not first.nonlinear:
@@ -131,14 +131,14 @@ class _Union:
         blocks = self.mixture.typical.blocks(Region(tuple(rows)).parameters)
         return len(set(blocks.values())) == len(blocks)
 
-    def _average(self, integrand: Integrand, cells: int) -> Estimate:
+    def _average(self, integrand: ConditionalMass, cells: int) -> Estimate:
         size = len({position for region in self.regions for position in region.parameters})
         rows = sum(len(region.linear) + 5 * len(region.nonlinear) for region in self.regions)
         work = cells * (size * (150 + (size + rows) / 4) + 10 * rows)
         return self.mixture.average(integrand, self.effort, _MOST_WORK / max(work, 1))
 
 
-def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Tally:
+def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Masses:
     """Add up cells from the likeliest, with less effort for those that can add little."""
     if len(cells) == 1:
         return cell_mass(normals, cells[0], budget)

@@ -25,8 +25,8 @@ from bih_pymc.probability.normal.batches import DenseNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.importance import sobol
-from bih_pymc.probability.normal.masses import Budget, Tally
-from bih_pymc.probability.normal.unions import Integrand
+from bih_pymc.probability.normal.masses import Budget, Masses
+from bih_pymc.probability.normal.unions import ConditionalMass
 from bih_pymc.probability.resampling import averaged, resampled
 from bih_pymc.probability.sampling.integrator import Integrator
 
@@ -40,7 +40,7 @@ _WIDER = 0.7
 """The share of the shape that a proposal keeps, so that its tails are the heavier ones."""
 _POOL = 4_000
 
-type Heights = Callable[[Array], Tally]
+type Heights = Callable[[Array], Masses]
 """The integrand at some points, each a row of log variances."""
 
 
@@ -151,8 +151,8 @@ class OverVariances:
 
     model: Variances
 
-    def _densities(self, points: Array) -> Tally:
-        return Tally.exact(self.model.log_density(points))
+    def _densities(self, points: Array) -> Masses:
+        return Masses.exact(self.model.log_density(points))
 
     @cached_property
     def _base(self) -> _InverseGammas:
@@ -162,7 +162,7 @@ class OverVariances:
     @property
     def most_points(self) -> float:
         """The number of points whose densities take a few seconds."""
-        return 3e8 / (len(self.model.own) + 3) ** 2 / 10
+        return 3e8 / (len(self.model.prior_precision) + 3) ** 2 / 10
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
@@ -200,7 +200,7 @@ class OverVariances:
         if hypothesis.has_equality:
             raise uncountable(hypothesis)
         draw = partial(self.draw, hypothesis, effort.rng)
-        cost = 20 * (len(self.model.own) + len(self.model.shapes))
+        cost = 20 * (len(self.model.prior_precision) + len(self.model.shapes))
         return counted_mass(draw, hypothesis, effort.precision, cost)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
@@ -219,8 +219,8 @@ class OverVariances:
             return None
         given = _Given(self, conditional)
 
-        def heights(points: Array) -> Tally:
-            return Tally.exact(given.members(points)[1])
+        def heights(points: Array) -> Masses:
+            return Masses.exact(given.members(points)[1])
 
         proposal = given.proposal(heights)
 
@@ -259,14 +259,14 @@ class _Given:
         gains = heights(raised).log_ceiling - model.log_density(raised)
         return _proposal(heights, model.central, model.shapes, np.argsort(-gains)[:_MOST_STARTS])
 
-    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over the variances."""
 
-        def heights(points: Array) -> Tally:
+        def heights(points: Array) -> Masses:
             members, log_density = self.members(points)
             count = len(points)
             budget = Budget(np.full(count, 1 / count), _POINTS_EACH * count, effort.rng)
-            return integrand(members, budget) * Tally.exact(log_density)
+            return integrand(members, budget) * Masses.exact(log_density)
 
         proposal = self.proposal(heights)
         most = min(most_points / _POINTS_EACH, self.whole.most_points)

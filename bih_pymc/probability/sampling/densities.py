@@ -10,7 +10,7 @@ from bih_pymc.hypotheses.hypothesis import unconstrained
 from bih_pymc.probability.resampling import evenly
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.survey import Layout
+from bih_pymc.probability.sampling.survey import Structure
 from bih_pymc.probability.target import Target
 
 
@@ -44,7 +44,9 @@ def weighed_draws(
 ) -> tuple[Array, Integrator] | None:
     """Return resampled parameters and the integrator that weighed them; None if it cannot be trusted."""
     target = _Started(density, None)
-    integrator = Integrator(target, rng, Layout(prior_points=density.prior_points, has_draws=False))
+    integrator = Integrator(
+        target, rng, Structure(prior_points=density.prior_points, has_draws=False)
+    )
     try:
         target.points = points = integrator.draws(unconstrained(), rng, size)
     except UnsuitedError:
@@ -55,4 +57,4 @@ def weighed_draws(
 def integrator_of(density: LogDensity, draws: Array, rng: np.random.Generator) -> Integrator:
     """Return importance sampling under a density, guided by draws of its parameters."""
     target = _Started(density, density.points(draws))
-    return Integrator(target, rng, Layout(prior_points=density.prior_points))
+    return Integrator(target, rng, Structure(prior_points=density.prior_points))

@@ -16,8 +16,8 @@ from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.mixture import around
 from bih_pymc.probability.sampling.modes import may_be_more
 from bih_pymc.probability.sampling.starts import constrained_modes
-from bih_pymc.probability.sampling.survey import Layout, Survey
-from bih_pymc.probability.sampling.weighting import Budget, Integral
+from bih_pymc.probability.sampling.survey import Structure, Survey
+from bih_pymc.probability.sampling.weighting import GradientBudget, Integral
 from bih_pymc.probability.target import Target
 
 _FIT = 100_000
@@ -42,18 +42,18 @@ class Integrator:
     """Importance sampling under a target. Its methods raise `UnsuitedError` where a check fails."""
 
     def __init__(
-        self, target: Target, rng: np.random.Generator, layout: Layout | None = None
+        self, target: Target, rng: np.random.Generator, layout: Structure | None = None
     ) -> None:
-        self.target, self._survey = target, Survey(target, layout or Layout(), rng)
+        self.target, self._survey = target, Survey(target, layout or Structure(), rng)
         self._has_failed = False
 
     @cached_property
-    def _budget(self) -> Budget:
+    def _budget(self) -> GradientBudget:
         each_second, size = _SECOND / self.target.work, len(self._survey.integrand.root)
         needed = max(_FIT, 5 * each_second)
         if self._survey.is_nested:
-            return Budget(200 + 10 * size, each_second / 8, 2 * needed)
-        return Budget(1000 + 50 * size, max(_FIT / 2, each_second), needed)
+            return GradientBudget(200 + 10 * size, each_second / 8, 2 * needed)
+        return GradientBudget(1000 + 50 * size, max(_FIT / 2, each_second), needed)
 
     @cached_property
     def _whole(self) -> Integral:

@@ -21,7 +21,7 @@ _PROBED = 6.0
 """How many SDs from their centre the other parameters are moved, to see if effects stay log-concave."""
 
 
-class Marginal:
+class MarginalDensity:
     """A target with those of its `effects` integrated out on which its values do not depend."""
 
     resolution = 0.5

@@ -27,7 +27,7 @@ _BOUNDARY_PROBES = 64
 
 
 @dataclass(frozen=True)
-class Mixture:
+class Proposal:
     """Components with their shares."""
 
     constraints: Constraints
@@ -77,7 +77,7 @@ class Mixture:
             [c.log_density(located[c.chart][0]) + located[c.chart][1] for c in self.components]
         )
 
-    def learned(self, points: Array, log_weights: Array, blame: Array) -> "Mixture":
+    def learned(self, points: Array, log_weights: Array, blame: Array) -> "Proposal":
         """Add normals that fit weighted points, and those of them that are to blame for the variance.
 
         The shares then minimise that variance (He & Owen, 2014). `blame` is in logarithms.
@@ -96,7 +96,7 @@ class Mixture:
                 )
                 added += [whole, part, wide]
         first = np.append(self.shares, np.full(len(added), 1 / max(len(added), 1)))
-        grown = Mixture(self.constraints, [*self.components, *added], first / first.sum())
+        grown = Proposal(self.constraints, [*self.components, *added], first / first.sum())
         logs = grown.log_densities(points)
         # The sum of squared weights under new shares, estimated from the points of the old ones.
         squares = blame + logsumexp(logs[:, : len(self.shares)] + np.log(self.shares), axis=1)
@@ -135,7 +135,7 @@ def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Componen
 
 def around(
     integrand: Integrand, constraints: Constraints, modes: Sequence[Search], lean: Array
-) -> tuple[Mixture, Array]:
+) -> tuple[Proposal, Array]:
     """Return a mixture around some modes, and the log mass that is foreseen for each of its charts.
 
     `lean` is a guess at how far the mean lies from a mode, in whitened coordinates.
@@ -156,7 +156,7 @@ def around(
         parts = _variants(first, lean)
         components += parts
         shares += [share * part / sum(parts.values()) for part in parts.values()]
-    return Mixture(constraints, components, np.array(shares)), log_masses
+    return Proposal(constraints, components, np.array(shares)), log_masses
 
 
 def _variants(first: Component, lean: Array) -> dict[Component, float]:

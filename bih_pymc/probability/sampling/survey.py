@@ -14,8 +14,8 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import unconstrained
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, Joint, UnsuitedError, evaluated
-from bih_pymc.probability.sampling.marginal import Marginal
-from bih_pymc.probability.sampling.mixture import Mixture, around
+from bih_pymc.probability.sampling.marginal import MarginalDensity
+from bih_pymc.probability.sampling.mixture import Proposal, around
 from bih_pymc.probability.sampling.modes import Search, distinct, find_modes, may_be_more
 from bih_pymc.probability.sampling.profiles import profiled
 from bih_pymc.probability.target import Target
@@ -39,7 +39,7 @@ _UNVISITED = 0.01
 
 
 @dataclass(frozen=True)
-class Layout:
+class Structure:
     """What a model's structure tells of its density."""
 
     effects: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, dtype=np.intp))
@@ -65,7 +65,7 @@ class Layout:
 class Survey:
     """A search for modes, from a target's draws and from far away."""
 
-    def __init__(self, target: Target, layout: Layout, rng: np.random.Generator) -> None:
+    def __init__(self, target: Target, layout: Structure, rng: np.random.Generator) -> None:
         self._target, self._layout, self._rng = target, layout, rng
         self._is_exhaustive = True
 
@@ -78,7 +78,7 @@ class Survey:
         if len(self._layout.effects):
             with suppress(UnsuitedError):
                 layout = self._layout
-                return Marginal(self._target, draws, layout.effects, layout.may_have_modes)
+                return MarginalDensity(self._target, draws, layout.effects, layout.may_have_modes)
         if draws.shape[1] > _MOST_JOINT:
             raise UnsuitedError
         return Joint(self._target, draws)
@@ -86,7 +86,7 @@ class Survey:
     @property
     def is_nested(self) -> bool:
         """Whether effects are integrated out, which makes each point costly."""
-        return isinstance(self.integrand, Marginal)
+        return isinstance(self.integrand, MarginalDensity)
 
     @property
     def is_doubtful(self) -> bool:
@@ -119,12 +119,12 @@ class Survey:
             return points
         drawn = prior_points(self._rng, multiple * (6 if self.is_nested else 24))
         return np.vstack(
-            [points, drawn[:, integrand.outer] if isinstance(integrand, Marginal) else drawn]
+            [points, drawn[:, integrand.outer] if isinstance(integrand, MarginalDensity) else drawn]
         )
 
     def _profiles(self, steps: Sequence[float]) -> list[Search]:
         integrand, scales = self.integrand, self._layout.scales
-        if isinstance(integrand, Marginal):
+        if isinstance(integrand, MarginalDensity):
             scales = np.flatnonzero(np.isin(integrand.outer, scales))
         return profiled(integrand, scales[:_MOST_SCALES].tolist(), steps)
 
@@ -181,11 +181,11 @@ class Survey:
         return np.where(np.abs(gap) > _LEAST_LEAN, gap, 0.0)
 
     @cached_property
-    def _around(self) -> tuple[Mixture, Array]:
+    def _around(self) -> tuple[Proposal, Array]:
         return around(self.integrand, self._everything, self._modes, self.lean)
 
     @property
-    def mixture(self) -> Mixture:
+    def mixture(self) -> Proposal:
         """A proposal around all modes that were found."""
         return self._around[0]
 

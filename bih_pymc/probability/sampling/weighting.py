@@ -11,7 +11,7 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.resampling import resampled
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
-from bih_pymc.probability.sampling.mixture import Mixture
+from bih_pymc.probability.sampling.mixture import Proposal
 from bih_pymc.probability.sampling.walks import walked
 
 _MOST_LESSONS = 5
@@ -25,7 +25,7 @@ _MOST_POINTS = 400_000
 
 
 @dataclass(frozen=True)
-class Budget:
+class GradientBudget:
     """Numbers of points and of the model's gradients."""
 
     first: int
@@ -88,7 +88,7 @@ class Sample:
 class Integral:
     """The integral of a density over an event."""
 
-    def __init__(self, integrand: Integrand, mixture: Mixture, budget: Budget) -> None:
+    def __init__(self, integrand: Integrand, mixture: Proposal, budget: GradientBudget) -> None:
         self._integrand, self.mixture, self._budget = integrand, mixture, budget
         self._sample: Sample | None = None
         self._covering: Estimate | None = None

@@ -21,7 +21,7 @@ _WIDE_SHARE, _NARROWING, _MOST_RISE = 0.03, 30, 1.2
 """From the nearest 3% of its draws to a window 30 times as narrow, `a*b` rises 1.8 times."""
 
 
-def staged_mass(
+def smc_mass(
     target: Target, hypothesis: Hypothesis, is_complement: bool, effort: Effort
 ) -> Estimate:
     """Return the mass of a hypothesis or of its complement; a bound if that is out of reach."""
@@ -30,10 +30,10 @@ def staged_mass(
     if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
         return estimate
     log_bound = min(pieces.log_ceiling, -1e-3)
-    return Estimate(log_bound, math.inf, frozenset({Route.STAGES}), Bound.BELOW)
+    return Estimate(log_bound, math.inf, frozenset({Route.SMC}), Bound.BELOW)
 
 
-def staged_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estimate:
+def smc_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estimate:
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
     pieces = Pieces(target, inside(target, hypothesis, effort.rng), effort.rng, _MOST_NEEDED_STAGES)
     if pieces.arrived:
@@ -81,7 +81,7 @@ def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:
     )
 
 
-def staged_draws(
+def smc_draws(
     target: Target, hypothesis: Hypothesis, rng: np.random.Generator, runs: int, size: int
 ) -> Array:
     """Return points inside a hypothesis, by independent run."""

@@ -19,7 +19,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.resampling import averaged, resampled
 from bih_pymc.probability.smc.paths import Inside, Outside
-from bih_pymc.probability.smc.sampler import LEAST_SIZE, Staging
+from bih_pymc.probability.smc.sampler import LEAST_SIZE, SMCSampler
 from bih_pymc.probability.target import Target
 
 _SCALING_DRAWS = 1000
@@ -67,10 +67,10 @@ class Pieces:
         self, target: Target, paths: Sequence[Inside], rng: np.random.Generator, most_stages: int
     ) -> None:
         self._rng, floor = rng, -math.inf
-        tried: list[tuple[Inside, Staging]] = []
+        tried: list[tuple[Inside, SMCSampler]] = []
         for path in sorted(paths, key=lambda path: path.distance):
             lowest = floor - path.log_start - path.log_slack
-            tried.append((path, Staging(target, path, rng, most_stages, floor=lowest)))
+            tried.append((path, SMCSampler(target, path, rng, most_stages, floor=lowest)))
             if tried[-1][1].arrived:
                 floor = max(floor, _log_soft_mass(*tried[-1]) + _NEGLIGIBLE)
         self._kept = [own for own in tried if not _log_soft_mass(*own) + own[0].log_slack < floor]
@@ -110,7 +110,7 @@ class Pieces:
             return found[0].estimate, 0.0
         weights = softmax([own.estimate.log_value for own, _ in seen])
         # Each piece's run starts from the same stretch of the chains, so errors may be shared.
-        total = averaged(logsumexp([own.runs for own, _ in seen], axis=0), Route.STAGES)
+        total = averaged(logsumexp([own.runs for own, _ in seen], axis=0), Route.SMC)
         apart = math.hypot(*weights * [own.estimate.mcse for own, _ in seen])
         drift = float(weights @ [drift for _, drift in seen])
         return replace(total, mcse=max(total.mcse, apart)), drift
@@ -133,13 +133,13 @@ class Pieces:
         return np.concatenate(joined)[self._rng.permuted(chosen, axis=1)]
 
 
-def _drift(path: Inside, staging: Staging, values: Array) -> float:
+def _drift(path: Inside, staging: SMCSampler, values: Array) -> float:
     """Each redundant equality makes the density grow in step with the kernels' stiffness."""
     if not path.has_density(values):
         return 1.0
     return abs(path.drift(values, staging.stages[-1].place)) if staging.stages else 0.0
 
 
-def _log_soft_mass(path: Inside, staging: Staging) -> float:
+def _log_soft_mass(path: Inside, staging: SMCSampler) -> float:
     """Return the pilot's estimate of the mass that the last soft walls let through."""
     return staging.pilot_log_value + path.log_start

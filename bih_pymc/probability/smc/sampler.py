@@ -85,7 +85,7 @@ class Runs:
     values: Array
 
 
-class Staging:
+class SMCSampler:
     """The stages from a target to the end of a path."""
 
     def __init__(
@@ -244,7 +244,7 @@ class Staging:
             totals, spent = np.logaddexp(totals, log_values + math.log(size)), spent + size
             if not np.isfinite(totals).any():
                 return Runs(Estimate(-math.inf, math.inf), totals, self.target.values(points))
-            estimate = averaged(totals - math.log(spent), Route.STAGES)
+            estimate = averaged(totals - math.log(spent), Route.SMC)
             if max((stage.moves for stage in self.stages), default=0) > _MOST_MOVES / 2:
                 # Where points mix slowly, rare runs carry much of the mean and are seldom seen.
                 estimate = replace(estimate, mcse=2 * estimate.mcse)

@@ -5,7 +5,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Effort, Estimate
-from bih_pymc.probability.smc.sampler import Staging
+from bih_pymc.probability.smc.sampler import SMCSampler
 from bih_pymc.probability.target import Target
 
 
@@ -27,7 +27,7 @@ class _Powers:
 def tempered(prior: Target, effort: Effort) -> Estimate:
     """Return the marginal likelihood, given a prior whose one value is the log likelihood."""
     # A mass that is out of reach still has a bound, but here giving up leaves nothing.
-    staging = Staging(prior, _Powers(), effort.rng, patience=20)
+    staging = SMCSampler(prior, _Powers(), effort.rng, patience=20)
     if not staging.arrived:
         raise ModelError(
             "The likelihood is too costly, or too far from the prior, for sequential Monte Carlo "

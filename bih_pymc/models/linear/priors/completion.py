@@ -14,9 +14,9 @@ from bih_pymc.probability.counting import counted_mass
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import DenseNormals, Normals
 from bih_pymc.probability.normal.gaussian import Gaussian
-from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.masses import Budget, Masses
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.normal.unions import Integrand, Mixture, union_inside, union_mass
+from bih_pymc.probability.normal.unions import ConditionalMass, Mixture, union_inside, union_mass
 
 
 @dataclass(frozen=True)
@@ -109,11 +109,11 @@ class Students:
         values = self.members.mean[chosen] + np.einsum("nij,nj->ni", self.members.root[chosen], z)
         return dict(enumerate(values.T))
 
-    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average over the members at each value of the scale that they share."""
         logs, count = self.log_weights - logsumexp(self.log_weights), len(self.members)
 
-        def summed(scales: Normals, budget: Budget) -> Tally:
+        def summed(scales: Normals, budget: Budget) -> Masses:
             sds, size = scales.sd([0])[:, 0], len(scales)
             roots = (sds[:, None, None, None] * self.members.root).reshape(
                 -1, *self.members.root.shape[1:]
@@ -126,7 +126,9 @@ class Students:
             values, errors = (
                 own.reshape(size, count) + logs for own in (tally.log_value, tally.log_error)
             )
-            return Tally(logsumexp(values, axis=1), logsumexp(2 * errors, axis=1) / 2, tally.routes)
+            return Masses(
+                logsumexp(values, axis=1), logsumexp(2 * errors, axis=1) / 2, tally.routes
+            )
 
         return NormalMixture.student(np.zeros(1), np.eye(1), self.df).average(
             summed, effort, most_points

@@ -34,7 +34,9 @@ class Population(Hierarchy):
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
         """Scatter points around those, a little more widely than the posterior does."""
-        shapes = np.array([self.tau2[0] + len(self.own) / 2, self.sigma2[0] + self.summary.df / 2])
+        shapes = np.array(
+            [self.tau2[0] + len(self.prior_precision) / 2, self.sigma2[0] + self.summary.df / 2]
+        )
         return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:

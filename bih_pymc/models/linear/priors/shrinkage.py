@@ -12,9 +12,9 @@ from scipy.special import softmax
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.normal.batches import ScaledNormals
-from bih_pymc.probability.normal.masses import Budget, Tally
+from bih_pymc.probability.normal.masses import Budget, Masses
 from bih_pymc.probability.normal.mixture import refined_total
-from bih_pymc.probability.normal.unions import Integrand
+from bih_pymc.probability.normal.unions import ConditionalMass
 
 _DEPTH = 12.0
 _AT_ONCE = 1_200
@@ -93,12 +93,12 @@ class Shrunken:
         """The effects at the most probable pair."""
         return self._members(np.array([self._grid[1].argmax()]))
 
-    def average(self, integrand: Integrand, effort: Effort, most_points: float) -> Estimate:
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a mass over all pairs at which it matters, found from coarse to fine."""
         weights = self._grid[1]
         heights, nodes = np.full(weights.shape, np.nan), np.empty(0, dtype=np.intp)
         wanted = weights > weights.max() - _DEPTH
-        tally = Tally.exact(np.empty(0))
+        tally = Masses.exact(np.empty(0))
         reach = weights.size
         while wanted.any():
             stride = math.ceil(math.sqrt(wanted.sum() / _AT_ONCE))
