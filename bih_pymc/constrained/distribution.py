@@ -86,7 +86,7 @@ def Constrained(
         model=None,
     )
     alone.register_rv(base, name, dims=dims)
-    view = View.of(alone, name)
+    view = View.of(alone)
     read = read_one(hypothesis, view.parameters, delta, define)
     geometry = Geometry(view, [base], read)
     if read.has_equality or geometry.wall:

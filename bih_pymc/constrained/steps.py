@@ -60,7 +60,7 @@ class TruncatedStep(BlockedStep):
         model = pm.modelcontext(model)
         self.vars = get_value_vars_from_user_vars(vars, model)
         variables = [model.values_to_rvs[value] for value in self.vars]
-        view = View.of(model, f"{hypothesis} {define}")
+        view = View.of(model)
         read = read_one(hypothesis, view.parameters, delta, define)
         # Chains with this statistic are refused as unconstrained ones.
         self.stats_dtypes_shapes: dict[str, Any] = {

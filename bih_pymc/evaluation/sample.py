@@ -157,7 +157,7 @@ def _general(view: View, hypothesis: Hypothesis, sampler: Sampler) -> Any:
         hypothesis.has_equality or geometry.is_polytope
     ):
         return _tree(view, _from_unconstrained(view, hypothesis, sampler), sampler)
-    constrained = View.of(truncated_model(view, hypothesis), "")
+    constrained = View.of(truncated_model(view, hypothesis))
     idata = replace(sampler, has_hard_boundary=geometry.wall is not None).run(constrained.model)
     if geometry.wall is None and not is_log_concave(
         view, [*view.model.basic_RVs, *view.model.potentials]

@@ -18,6 +18,7 @@ from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.internals import storable_names
 from bih_pymc.graphs.layout import is_log_concave
 from bih_pymc.graphs.sample_options import checked_options, more_careful, suited_options
 from bih_pymc.graphs.view import View, axis_of
@@ -26,7 +27,6 @@ from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.resampling import evenly
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.sources.bambi import ROWS
 
 BURN_IN = 100
 """The sweeps that a Gibbs sampler discards."""
@@ -89,15 +89,12 @@ class Sampler:
         options: Mapping[str, Any],
         starts: Sequence[Mapping[str, Array]] | None,
     ) -> Any:
-        # Bambi does not store its Deterministics for each row, and gives some of them wrong dims.
-        stored = [own.name for own in (*model.free_RVs, *model.deterministics)]
-        stored = [own for own in stored if ROWS not in model.named_vars_to_dims.get(own, ())]
         try:
             idata = pm.sample(
                 self.draws,
                 chains=self.chains,
                 model=model,
-                var_names=stored,
+                var_names=storable_names(model),
                 random_seed=self.rng,
                 quiet=not self.progressbar,
                 compute_convergence_checks=False,

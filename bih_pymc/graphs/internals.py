@@ -15,6 +15,9 @@ from pytensor.graph import FunctionGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorVariable
 
+BAMBI_ROWS = "__obs__"
+"""Bambi's dimension of the observations."""
+
 
 def default_transform(variable: TensorVariable) -> Transform | None:
     """Return the transform that PyMC gives a variable unless told otherwise."""
@@ -82,3 +85,9 @@ def bambi_name(term: Any) -> str:
     from bambi.utils import get_aliased_name
 
     return get_aliased_name(term)
+
+
+def storable_names(model: pm.Model) -> list[str]:
+    """Return what chains should hold. Bambi's Deterministics for each row may have wrong dims."""
+    names = (variable.name for variable in (*model.free_RVs, *model.deterministics))
+    return [name for name in names if BAMBI_ROWS not in model.named_vars_to_dims.get(name, ())]

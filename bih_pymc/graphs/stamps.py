@@ -3,8 +3,9 @@
 Chains that were drawn under a constraint would give a fit of 1 if they were counted.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import pymc as pm
 from pytensor.compile import SharedVariable
@@ -13,6 +14,8 @@ from pytensor.graph.basic import Constant, Variable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.statistics import sampler_statistics
+from bih_pymc.hypotheses import names
+from bih_pymc.hypotheses.expressions import Array
 
 CONSTRAINED = "bih_constrained"
 """The name of a model's data, of a sampler's statistic, or of an attribute of the posterior."""
@@ -27,8 +30,8 @@ def require_unconstrained(model: pm.Model | None, idata: Any) -> None:
         raise ModelError(f"This model was made by constrain(). {remedy}")
     if idata is None:
         return
-    names = {name for group in idata.children.values() for name in (*group.attrs, *group.data_vars)}
-    if CONSTRAINED in names or CONSTRAINED in sampler_statistics(idata):
+    marks = {name for group in idata.children.values() for name in (*group.attrs, *group.data_vars)}
+    if CONSTRAINED in marks or CONSTRAINED in sampler_statistics(idata):
         raise ModelError(f"These draws were made under a constraint. {remedy}")
 
 
@@ -93,7 +96,22 @@ def _unviewed(variable: Variable) -> Variable:
     return _unviewed(variable.owner.inputs[0]) if is_view else variable
 
 
-def leave_stamp(model: pm.Model, stamp: Any) -> None:
+class Stamped(Protocol):
+    """What a builder knows of its model, as far as graphs and step methods use it."""
+
+    @property
+    def blueprint(self) -> Blueprint:
+        """What the model held when it was built."""
+
+    @property
+    def variables(self) -> Sequence[names.Variable]:
+        """The builder's variables, with all that it knows of their labels."""
+
+    def gradient(self, model: pm.Model, names: list[str]) -> Callable[..., Array] | None:
+        """Return the log density's gradient by some variables, if the builder has it."""
+
+
+def leave_stamp(model: pm.Model, stamp: Stamped) -> None:
     """Attach what a builder knows, with its `blueprint`, to the model's observations.
 
     PyMC's copies of a model lose its attributes, but share its constants.
@@ -102,7 +120,7 @@ def leave_stamp(model: pm.Model, stamp: Any) -> None:
         model.rvs_to_values[variable].tag.bih_stamp = stamp
 
 
-def found_stamp(model: pm.Model) -> Any:
+def found_stamp(model: pm.Model) -> Stamped | None:
     """Return the stamp of a builder's model, or of a copy or an extension of it; else None."""
     tags = (model.rvs_to_values[variable].tag for variable in model.observed_RVs)
     stamp = next((tag.bih_stamp for tag in tags if hasattr(tag, "bih_stamp")), None)

@@ -24,8 +24,8 @@ from bih_pymc.graphs.translation import as_expressions
 from bih_pymc.hypotheses.expressions import Array, Expression, parameter
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
 
-_MOST_UNNAMED = 2_000
-"""A larger variable gets names only if the text mentions it."""
+_LARGE = 2_000
+"""A variable with more elements has one for each row, say, and its labels seldom mean it."""
 
 
 def shape_of(variable: TensorVariable) -> tuple[int, ...]:
@@ -46,14 +46,17 @@ def axis_of(labels: Iterable[object] | None, length: int, ordered: bool = True) 
         if isinstance(index, pd.DatetimeIndex) and index.is_normalized:
             index = index.tz_localize(None)
         values = list(index.astype(str))
+    if not values:
+        return Axis(tuple(map(str, range(length))), ordered=True)
     spelled = tuple(canonical(str(label)) for label in values)
     distinct = len(set(spelled)) == length
     return Axis(spelled if distinct else tuple(map(str, range(length))), ordered or not distinct)
 
 
-def is_nameable(name: str, shape: Sequence[int], text: str) -> bool:
-    """Return whether it is worth naming each element of a variable."""
-    return 0 < math.prod(shape) <= _MOST_UNNAMED or (math.prod(shape) > 0 and name in text)
+def labelled(name: str, axes: Iterable[Axis]) -> Variable:
+    """Describe a variable of which only the labels are known."""
+    variable = Variable(name, tuple(axes))
+    return replace(variable, yields_labels=math.prod(variable.shape) > _LARGE)
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class View:
     """What to tell a user who orders the elements of a variable."""
 
     @classmethod
-    def of(cls, model: pm.Model, text: str, first: Sequence[Variable] = ()) -> "View":
+    def of(cls, model: pm.Model, first: Sequence[Variable] = ()) -> "View":
         """Name the free variables and Deterministics, after some that are already described."""
         if has_named_tensors(model):
             raise ModelError("This needs variables that are made with dims=, not with pymc.dims.")
@@ -78,7 +81,7 @@ class View:
         described = {variable.name for variable in first}
         variables = list(first)
         for name, quantity in quantities.items():
-            if name not in described and is_nameable(name, shape := shape_of(quantity), text):
+            if name not in described and 0 not in (shape := shape_of(quantity)):
                 variable = _describe(model, quantity, shape)
                 variables.append(replace(variable, lends_labels=not first))
         return cls(model, quantities, Parameters(variables))
@@ -148,7 +151,7 @@ def _require_self_contained(model: pm.Model) -> None:
 def _describe(model: pm.Model, quantity: TensorVariable, shape: tuple[int, ...]) -> Variable:
     dims = model.named_vars_to_dims.get(quantity.name) or (None,) * len(shape)
     axes = (axis_of(model.coords.get(dim), n) for dim, n in zip(dims, shape, strict=True))
-    variable = Variable(quantity.name, tuple(axes))
+    variable = labelled(quantity.name, axes)
     if quantity not in model.free_RVs or (support := support_of(quantity)) is None:
         return variable
     bounds = float(np.min(support.lower)), float(np.max(support.upper))

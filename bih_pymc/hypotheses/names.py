@@ -3,10 +3,12 @@
 import math
 import re
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
-from itertools import product
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +62,18 @@ class Axis:
         return next((i for i, own in enumerate(self.labels) if as_number(own) == value), None)
 
 
+class Role(Enum):
+    """What a variable is in its model."""
+
+    MEAN = auto()
+    """The mean of a group, a cell or a measure."""
+    COEFFICIENT = auto()
+    """Any other weight of a linear predictor."""
+    VARIANCE = auto()
+    """A variance, or a matrix of covariances."""
+    OTHER = auto()
+
+
 @dataclass(frozen=True)
 class Variable:
     """A scalar, or an array of parameters with labelled axes."""
@@ -75,6 +89,9 @@ class Variable:
     """Whether a label alone can stand for its elements."""
     has_edges: bool = False
     """Whether an equality may put an element on a bound, as the limit from the inside."""
+    role: Role = Role.OTHER
+    yields_labels: bool = False
+    """Whether it lends only those labels that are no whole numbers, and mean nothing else."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,6 +120,25 @@ class Selection:
         return tuple(a for a, i in zip(self.variable.axes, self.index, strict=True) if i is None)
 
 
+class _Names(Sequence[str]):
+    """The name of each parameter, spelled when it is asked for, since a variable may be huge."""
+
+    def __init__(self, variables: Iterable[Variable], aliases: Mapping[int, str]) -> None:
+        self._variables, self._aliases = list(variables), aliases
+        self._starts = [0, *accumulate(math.prod(each.shape) for each in self._variables)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, position: int) -> str:  # type: ignore[override]
+        number = bisect(self._starts, position) - 1
+        variable, rest, labels = self._variables[number], position - self._starts[number], []
+        for axis in reversed(variable.axes):
+            rest, place = divmod(rest, len(axis.labels))
+            labels.append(axis.labels[place])
+        return self._aliases.get(position) or variable.spell(reversed(labels))
+
+
 class Parameters:
     """All variables of a model, flattened so that each parameter has one position."""
 
@@ -115,15 +151,15 @@ class Parameters:
         """Arrays whose name alone stands for one quantity, and not for all their elements."""
         self.variables = {variable.name: variable for variable in variables}
         self._positions: dict[str, NDArray[np.intp]] = {}
-        self.names: list[str] = []
+        self.names: Sequence[str] = _Names(variables, {})
         self.bounds: dict[int, tuple[float, float]] = {}
         self.edged: set[int] = set()
         self.simplexes: list[list[int]] = []
         self.empty: set[int] = set()
+        start = 0
         for variable in variables:
-            start, size = len(self.names), math.prod(variable.shape)
+            size = math.prod(variable.shape)
             self._positions[variable.name] = np.arange(start, start + size).reshape(variable.shape)
-            self.names += map(variable.spell, product(*(axis.labels for axis in variable.axes)))
             if any(map(math.isfinite, variable.bounds)):
                 self.bounds |= dict.fromkeys(range(start, start + size), variable.bounds)
             if variable.has_edges:
@@ -132,6 +168,7 @@ class Parameters:
                 last = np.moveaxis(self._positions[variable.name], axes, range(-len(axes), 0))
                 self.simplexes += last.reshape(-1, math.prod(last.shape[-len(axes) :])).tolist()
             self.empty.update(start + cell for cell in variable.empty)
+            start += size
 
     def extended(self, variables: Sequence[Variable]) -> "Parameters":
         """Return these parameters, and after them those of some more variables."""
@@ -143,6 +180,16 @@ class Parameters:
         """Return the positions of the selected parameters, in the shape of the selection."""
         index = tuple(slice(None) if i is None else i for i in selection.index)
         return np.asarray(self._positions[selection.variable.name][index])
+
+    def with_role(self, *roles: Role) -> list[int]:
+        """Return the positions of the parameters that have one of some roles."""
+        chosen = (name for name, variable in self.variables.items() if variable.role in roles)
+        return [position for name in chosen for position in self._positions[name].ravel().tolist()]
+
+    @cached_property
+    def coefficients(self) -> frozenset[int]:
+        """The positions of the means and the other weights of a linear predictor."""
+        return frozenset(self.with_role(Role.MEAN, Role.COEFFICIENT))
 
     def split(self, values: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
         """Cut arrays along their last axis into the variables."""
@@ -165,11 +212,13 @@ class Parameters:
     def meanings(self) -> Mapping[str, list[Selection]]:
         """All that each variable name or lone label could mean; nothing for an absent label."""
         found: dict[str, list[Selection]] = {}
-        for variable in self.variables.values():
+        for variable in sorted(self.variables.values(), key=lambda each: each.yields_labels):
             whole: tuple[int | None, ...] = (None,) * len(variable.axes)
             found.setdefault(variable.name, []).append(Selection(variable, whole))
             for k, axis in enumerate(variable.axes if variable.lends_labels else ()):
                 for place, label in enumerate(axis.labels):
+                    if variable.yields_labels and (label.isdigit() or label in found):
+                        continue
                     index = (*whole[:k], place, *whole[k + 1 :])
                     found.setdefault(label, []).append(Selection(variable, index))
                 for label in axis.absent:
@@ -177,10 +226,11 @@ class Parameters:
         return found
 
     @cached_property
-    def short_names(self) -> list[str]:
+    def short_names(self) -> Sequence[str]:
         """For each parameter its lone label where that is clear, or else its full name."""
-        names = list(self.names)
-        for label, meanings in self.meanings.items():
-            if len(meanings) == 1 and label.isidentifier() and not meanings[0].axes:
-                names[int(self.positions(meanings[0]))] = label
-        return names
+        aliases = {
+            int(self.positions(meanings[0])): label
+            for label, meanings in self.meanings.items()
+            if len(meanings) == 1 and label.isidentifier() and not meanings[0].axes
+        }
+        return _Names(self.variables.values(), aliases)

@@ -1,9 +1,9 @@
 """Constraints that mix coefficients with variances, such as a standardised effect.
 
-The coefficients are the first `size` parameters, and the variances follow them.
+`coefficients` holds their positions. Any other parameter counts as a variance.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 
 from bih_pymc.hypotheses.expressions import Call, Expression, apply, combine, number
@@ -15,52 +15,52 @@ def standardized(difference: Expression, variance: Expression) -> Expression:
     return apply("product", [difference, apply("power", [apply("sqrt", [variance]), number(-1)])])
 
 
-def names_coefficient(row: Expression, size: int) -> bool:
+def names_coefficient(row: Expression, coefficients: Collection[int]) -> bool:
     """Return whether any coefficient occurs in an expression."""
-    return min(row.parameters, default=size) < size
+    return any(position in coefficients for position in row.parameters)
 
 
-def names_variance(row: Expression, size: int) -> bool:
+def names_variance(row: Expression, coefficients: Collection[int]) -> bool:
     """Return whether any variance occurs in an expression."""
-    return max(row.parameters, default=-1) >= size
+    return any(position not in coefficients for position in row.parameters)
 
 
-def _is_linear_given_variances(row: Expression, size: int) -> bool:
+def _is_linear_given_variances(row: Expression, coefficients: Collection[int]) -> bool:
     """Return whether an expression is linear in the coefficients once the variances are fixed."""
     for call, _ in row.calls:
-        moving = [each for each in call.arguments if names_coefficient(each, size)]
+        moving = [each for each in call.arguments if names_coefficient(each, coefficients)]
         if moving and not (
             call.function == "product"
             and len(moving) == 1
-            and _is_linear_given_variances(moving[0], size)
+            and _is_linear_given_variances(moving[0], coefficients)
         ):
             return False
     return True
 
 
-def is_conditionally_normal(hypothesis: Hypothesis, size: int) -> bool:
+def is_conditionally_normal(hypothesis: Hypothesis, coefficients: Collection[int]) -> bool:
     """Return whether given variances leave a hypothesis on coefficients with linear equalities."""
-    mixed = (row for row in hypothesis.constraints if names_variance(row, size))
+    mixed = (row for row in hypothesis.constraints if names_variance(row, coefficients))
     return all(
-        names_coefficient(row, size) and _is_linear_given_variances(row, size)
+        names_coefficient(row, coefficients) and _is_linear_given_variances(row, coefficients)
         for row in (*mixed, *hypothesis.nonlinear_equalities)
     )
 
 
-def standardizers(rows: Iterable[Expression], size: int) -> list[Expression]:
+def standardizers(rows: Iterable[Expression], coefficients: Collection[int]) -> list[Expression]:
     """Return the variances whose square roots stand in one constraint with a coefficient."""
-    mixed = (row for row in rows if names_coefficient(row, size))
-    return list(dict.fromkeys(found for row in mixed for found in _under_roots(row, size)))
+    mixed = (row for row in rows if names_coefficient(row, coefficients))
+    return list(dict.fromkeys(found for row in mixed for found in _under_roots(row, coefficients)))
 
 
-def _under_roots(row: Expression, size: int) -> Iterator[Expression]:
+def _under_roots(row: Expression, coefficients: Collection[int]) -> Iterator[Expression]:
     for call, _ in row.calls:
         base = call.arguments[0]
-        if _is_root(call) and not names_coefficient(base, size):
+        if _is_root(call) and not names_coefficient(base, coefficients):
             yield from _linear_parts(base)
         else:
             for argument in call.arguments:
-                yield from _under_roots(argument, size)
+                yield from _under_roots(argument, coefficients)
 
 
 def _linear_parts(row: Expression) -> Iterator[Expression]:

@@ -191,4 +191,5 @@ class Stamp:
 
 def stamp_of(model: object) -> Stamp | None:
     """Return the stamp of a builder's model, or of a copy or an extension of it."""
-    return found_stamp(model) if isinstance(model, pm.Model) else None
+    stamp = found_stamp(model) if isinstance(model, pm.Model) else None
+    return stamp if isinstance(stamp, Stamp) else None

@@ -111,7 +111,7 @@ def _approximated(summary: object) -> tuple[EstimateSummary, Array]:
         return summary, summary.root * np.sqrt(len(summary.sizes) * summary.sizes)[:, None]
     if not isinstance(summary, LinearSummary):
         raise unsuited("ApproximateFractional is for linear models and from_estimates", summary)
-    names, sd = tuple(summary.parameters.names[:-1]), summary.mean_square() ** 0.5
+    names, sd = tuple(summary.parameters.names)[:-1], summary.mean_square() ** 0.5
     root = _standardized(summary) if summary.is_standardized else sd * summary.inverse_root
     unit = root * summary.count**0.5
     if summary.coefficients[0].name == "mu":

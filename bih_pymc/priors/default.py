@@ -63,7 +63,9 @@ def resolved(
     prior would give the ratio an infinite density at zero, since the SD has a heavy tail.
     """
     size = len(builder.mean)
-    rows = [row for each in hypotheses for row in each.nonlinear if standardizers([row], size)]
+    rows = [
+        row for each in hypotheses for row in each.nonlinear if standardizers([row], range(size))
+    ]
     standardised = set(parameters_of(rows))
     found, narrow = _at(builder, hypotheses, variances, standardised, names)
     scaled = [each for each in narrow if not standardised.isdisjoint(each.coefficients)]
@@ -79,7 +81,7 @@ def resolved(
     vanishing = {position: 1e-40 * value for position, value in variances.items()}
     origin = _at(builder, hypotheses, vanishing, standardised, names)[0].mean
     offsets = axes.T @ solve_triangular(found.root, found.mean - origin, lower=True)
-    divisors = standardizers(rows, size)
+    divisors = standardizers(rows, range(size))
     ratio = combine((each, 1 / float(each.evaluate(variances))) for each in divisors)  # type: ignore[arg-type]
     columns = found.root @ axes
     columns[np.abs(columns) < 1e-12 * np.linalg.norm(found.root, axis=1, keepdims=True)] = 0.0

@@ -92,7 +92,7 @@ class Encompassing:
         if self.is_vague and parameters.empty:
             raise ModelError("The vague prior (sd=inf) needs data in every cell. Use a finite sd.")
         fit = summary.first_fit(self.sigma2)
-        names = tuple(parameters.names[: len(fit.estimates)])
+        names = tuple(parameters.names)[: len(fit.estimates)]
         if self.is_vague:
             normal, notes = _vague(fit, names), []
         else:

@@ -119,7 +119,7 @@ class NormalPrior:
 
     def own_summary[T](self, summary: Any, kind: type[T]) -> T:
         """Refuse the data of another model."""
-        names = summary.parameters.names[: len(self.names)]
+        names = tuple(summary.parameters.names)[: len(self.names)]
         if not isinstance(summary, kind) or tuple(names) != self.names:
             raise ModelError(f"This prior belongs to another model, of {listing(self.names)}.")
         return summary

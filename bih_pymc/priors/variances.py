@@ -36,7 +36,7 @@ def about_variances(hypotheses: Sequence[Hypothesis], first: int, count: int) ->
     return [
         row
         for row in rows
-        if not names_coefficient(row, first)
+        if not names_coefficient(row, range(first))
         and max(row.parameters, default=math.inf) < first + count
     ]
 

@@ -11,13 +11,16 @@ import pytensor.tensor as pt
 
 from bih_pymc.errors import listed
 from bih_pymc.graphs.batches import Draws
-from bih_pymc.graphs.internals import bambi_around, bambi_name, bambi_predictors, bambi_pymc_model
+from bih_pymc.graphs.internals import (
+    BAMBI_ROWS,
+    bambi_around,
+    bambi_name,
+    bambi_predictors,
+    bambi_pymc_model,
+)
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, as_number
-
-ROWS = "__obs__"
-"""Bambi's dimension of the observations."""
 
 
 def is_bambi(model: object) -> bool:
@@ -30,14 +33,14 @@ def possible_intercepts(idata: Any) -> set[str]:
     posterior = idata.posterior.data_vars
     named = {name for name in posterior if name == "Intercept" or name.endswith("_Intercept")}
     # Each parameter of the likelihood that has a formula has values by row, and may have one.
-    formulas = sum(ROWS in values.dims for values in idata.prior.data_vars.values())
+    formulas = sum(BAMBI_ROWS in values.dims for values in idata.prior.data_vars.values())
     if len(named) >= max(formulas, 1):
         return named
     # An intercept has no dimension of its own, as a factor or a group term does.
     return {
         name
         for name, values in posterior.items()
-        if not {f"{name}_dim", ROWS} & set(values.dims) and not _has_groups(values.dims)
+        if not {f"{name}_dim", BAMBI_ROWS} & set(values.dims) and not _has_groups(values.dims)
     }
 
 
@@ -139,10 +142,10 @@ def with_backend(model: Any, edited: Any) -> Any:
     return bambi_around(_built(model), edited)
 
 
-def bambi_view(model: Any, text: str) -> View:
+def bambi_view(model: Any) -> View:
     """Name the terms of a Bambi model as its chains do."""
     model = _built(model)
-    plain = View.of(bambi_pymc_model(model), text)
+    plain = View.of(bambi_pymc_model(model))
     quantities, remarks, intercepts = dict(plain.quantities), dict[str, str](), []
     columns: dict[str, str] = {}
     for predictor, centred in bambi_predictors(model):
@@ -163,7 +166,7 @@ def bambi_view(model: Any, text: str) -> View:
             intercepts.append(name)
     variables = []
     for name, own in plain.parameters.variables.items():
-        if ROWS not in plain.dims(name):
+        if BAMBI_ROWS not in plain.dims(name):
             order = _reported_axes(plain.model, name) or range(len(own.axes))
             if list(order) != sorted(order):
                 quantities[name] = quantities[name].transpose(order)

@@ -40,7 +40,6 @@ class Built:
 
     family: Family
     model: pm.Model | None
-    text: str
 
     @cached_property
     def _stamp(self) -> Stamp | None:
@@ -50,12 +49,10 @@ class Built:
     def parameters(self) -> Parameters:
         """The family's parameters, and after them those that the user has added."""
         named = () if self.model is None else (*self.model.free_RVs, *self.model.deterministics)
-        if not any(
-            v.name in self.text for v in named if v.name not in self.family.parameters.variables
-        ):
+        if not any(True for v in named if v.name not in self.family.parameters.variables):
             return self.family.parameters
         known = self.family.parameters
-        view = View.of(self.model, self.text, list(known.variables.values()))
+        view = View.of(self.model, list(known.variables.values()))
         return known.extended(list(view.parameters.variables.values())[len(known.variables) :])
 
     def for_call(self, prior: Prior | None, named: Naming) -> "Built":
@@ -86,7 +83,7 @@ class Built:
         if not isinstance(model, pm.Model):
             raise ModelError("Estimates from other software have no PyMC model.")
         # An edited model may list its variables in another order than the hypotheses were read in.
-        return View.of(model, self.text, list(self.parameters.variables.values()))
+        return View.of(model, list(self.parameters.variables.values()))
 
     def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:
         """Return whether the family's own posterior answers some hypotheses."""

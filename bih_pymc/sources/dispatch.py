@@ -24,18 +24,18 @@ type Subject = Built | General | Stored
 """Each has `parameters`, and can `analyse` some hypotheses."""
 
 
-def subject_of(model: Any, text: str) -> Subject:
+def subject_of(model: Any) -> Subject:
     """Wrap a model. Large variables get names only if the hypotheses' text mentions them."""
     if isinstance(model, Family):
-        return Built(model, None, text)
+        return Built(model, None)
     if stamp := stamp_of(model):
-        return Built(stamp.family, model, text)
+        return Built(stamp.family, model)
     if isinstance(model, pm.Model):
-        return General(View.of(in_plain_tensors(model), text), model)
+        return General(View.of(in_plain_tensors(model)), model)
     if is_bambi(model):
-        return General(bambi_view(model, text), model)
+        return General(bambi_view(model), model)
     if isinstance(model, xr.DataTree):
-        return Stored(model, text)
+        return Stored(model)
     hint = "For a frame, use a builder such as anova()."
     if hasattr(model, "cov_params"):
         hint = "For a statsmodels fit, pass from_estimates(fit.params, fit.cov_params(), fit.nobs)."
@@ -87,7 +87,7 @@ def _for_call(
             read_hypotheses(hypotheses, parameters, delta, define)
         return found
 
-    subject = subject_of(model, f"{hypotheses} {define}")
+    subject = subject_of(model)
     return subject.for_call(prior, named) if isinstance(subject, Built) else subject
 
 

@@ -14,10 +14,10 @@ from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.graphs.chains import aligned, require_draws, stored_values
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import require_unconstrained
-from bih_pymc.graphs.view import axis_of, is_nameable
+from bih_pymc.graphs.view import axis_of, labelled
 from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.priors.prior import CHAIN_PRECISION, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Route
@@ -36,7 +36,6 @@ class Stored:
     """A tree with prior and posterior draws."""
 
     idata: Any
-    text: str
     is_trusted: bool = False
     """Whether the user vouches that the prior draws have ignored no transform or Potential."""
 
@@ -51,11 +50,11 @@ class Stored:
         variables = []
         for name, stored in self.idata.posterior.data_vars.items():
             dims = [dim for dim in stored.dims if dim not in ("chain", "draw")]
-            if is_nameable(name, [stored.sizes[dim] for dim in dims], self.text):
+            if stored.size:
                 # Bambi sorts its labels, so their order is nobody's choice.
                 labels = (stored[dim].to_numpy() for dim in dims)
                 axes = (axis_of(own, len(own), not self._is_from_bambi) for own in labels)
-                variables.append(Variable(name, tuple(axes)))
+                variables.append(labelled(name, axes))
         return Parameters(variables)
 
     @cached_property

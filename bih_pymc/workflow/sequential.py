@@ -116,7 +116,7 @@ def sequential(
             skipped[size] = str(error).splitlines()[0]
     first = next(iter(results.values()), None)
     if first and first.sample == final.findings.sample:
-        is_built = isinstance(subject_of(whole, ""), Built)
+        is_built = isinstance(subject_of(whole), Built)
         if is_built or first.rows == final.findings.rows:
             raise ModelError(
                 "The first look has the same data as the last. Does build use the frame it is given?"

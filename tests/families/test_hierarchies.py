@@ -98,7 +98,7 @@ def test_constrained_draws_are_those_of_rejection_sampling():
 def test_the_sampler_s_variables_are_those_of_the_pymc_model(name):
     model = MODELS[name][0]()
     idata = bih.sample(model, draws=5, random_seed=1)
-    chains = Chains.of_posterior(view := View.of(model, ""), idata)
+    chains = Chains.of_posterior(view := View.of(model), idata)
     for own, values in zip(
         model.deterministics, view.batched(model.deterministics)(chains.draws, 20), strict=True
     ):

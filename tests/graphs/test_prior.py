@@ -23,7 +23,7 @@ ORDERED = pm.distributions.transforms.ordered
 def complexity(build, text):
     with pm.Model() as model:
         build()
-    view, rng = View.of(model, text), np.random.default_rng(1)
+    view, rng = View.of(model), np.random.default_rng(1)
     hypothesis = read_one(text, view.parameters)
     prior = GraphPrior(view, [hypothesis], model.potentials, Sampler(rng, False))
     return prior.mass(hypothesis, Effort(0.04, rng)).inside

@@ -151,7 +151,7 @@ class GroupVariances:
     def approximated(self) -> tuple[EstimateSummary, Array]:
         """Return a normal posterior, and the root of a prior in which the groups share one row."""
         estimates, root = self._weighted(self.estimates)
-        names = tuple(self.parameters.names[: len(estimates)])
+        names = tuple(self.parameters.names)[: len(estimates)]
         shares = self.counts.clip(1) * np.count_nonzero(self.counts)
         posterior = EstimateSummary(names, estimates, root, np.array([self.pooled.count]))
         return posterior, self._weighted(self.estimates * shares)[1]

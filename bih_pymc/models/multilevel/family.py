@@ -79,8 +79,8 @@ class Multilevel(Family):
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""
-        size = len(self.summary.pooled.estimates)
-        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, size)
+        coefficients = self.parameters.coefficients
+        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, coefficients)
 
     def named(self, found: dict[str, Array], used: ClusterPrior) -> dict[str, Array]:
         """Add the variables behind the cluster effects and their covariance."""

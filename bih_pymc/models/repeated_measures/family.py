@@ -85,8 +85,8 @@ class RepeatedMeasures(Family):
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""
-        size = self.summary.means.size
-        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, size)
+        coefficients = self.parameters.coefficients
+        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, coefficients)
 
     def named(self, found: dict[str, Array], used: MeasuresPrior) -> dict[str, Array]:
         """Add the variable behind the covariance."""

@@ -40,7 +40,7 @@ class Conditional:
 
         The coefficients in `also` are kept too. Returns None if it is no such hypothesis.
         """
-        if not is_conditionally_normal(hypothesis, size):
+        if not is_conditionally_normal(hypothesis, range(size)):
             return None
         positions = sorted({*also, *(k for k in hypothesis.parameters if k < size)})
         if max(hypothesis.parameters, default=0) < size:
@@ -49,7 +49,7 @@ class Conditional:
         effects: dict[Expression, int] = {}
 
         def rewritten(row: Expression) -> Expression:
-            if not names_variance(row, size):
+            if not names_variance(row, range(size)):
                 return row.substitute(moves)
             weight = (row.calls or row.terms)[0][1]
             place = effects.setdefault(replace(row / weight, constant=0.0), len(effects))

@@ -64,7 +64,7 @@ class ScaledPrior:
         is_scaled = self.scaling is not None and self.scaling.columns[coefficients].any()
         if coefficients == named and not is_scaled:
             return Gaussian(NormalMixture.normal(self.mean, self.root)).mass(hypothesis, effort)
-        if not is_scaled and standardizers(hypothesis.nonlinear_equalities, size):
+        if not is_scaled and standardizers(hypothesis.nonlinear_equalities, range(size)):
             raise unscaled(hypothesis)
         if conditional := Conditional.of(hypothesis, size, self.variances(effort.rng, 1)):
             return conditional.mass(_Drawn(self, conditional), effort)

@@ -44,10 +44,10 @@ class LinearPrior(NormalPrior):
         """Return this prior, unless it belongs to another model or fixes what a hypothesis tests."""
         self.own_summary(summary, LinearSummary)
         for each in hypotheses if self.sigma2 else ():
-            if not all(names_coefficient(row, len(self.names)) for row in each.constraints):
+            if not all(names_coefficient(row, range(len(self.names))) for row in each.constraints):
                 raise ModelError(f"{each.name} names sigma2, which this prior takes as known.")
         for each in () if self.sigma2 or self.scaling or self.sigma2_df > 1 else hypotheses:
-            if standardizers(each.nonlinear_equalities, len(self.names)):
+            if standardizers(each.nonlinear_equalities, range(len(self.names))):
                 raise unscaled(each)
         return Resolution(self)
 
