@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import bih_pymc as bih
-from bih_pymc.evaluation.weighing import Scales
+from bih_pymc.evaluation.weighing import weigh
 from bih_pymc.probability.estimate import Mass
 from calibration import equalities, errors, probabilities, ranks
 from calibration.check import LIMIT
@@ -29,14 +29,12 @@ def test_it_is_calibrated(check):
 
 @pytest.mark.slow
 def test_a_complexity_that_is_off_by_two_is_found(monkeypatch):
-    weigh = Scales.weigh
-
-    def faulty(self, hypothesis):
-        right = weigh(self, hypothesis)
+    def faulty(hypothesis, **options):
+        right = weigh(hypothesis, **options)
         wrong = Mass(right.complexity.inside * bih.Estimate(0.693), right.complexity.outside)
         return replace(right, complexity=wrong) if hypothesis.name == "H1" else right
 
-    monkeypatch.setattr(Scales, "weigh", faulty)
+    monkeypatch.setattr("bih_pymc.evaluation.table.weigh", faulty)
     (check,) = (own for own in probabilities.CHECKS if own.name == "from_estimates")
     assert check.run(check.full // 2).worst > LIMIT
 

@@ -2,39 +2,40 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from functools import partial
 
 import numpy as np
+import xarray as xr
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.evaluation.analysis import Request
-from bih_pymc.evaluation.inquiry import Inquiry
+from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.weighing import METHODS, Scales
+from bih_pymc.evaluation.table import weigh_all
+from bih_pymc.evaluation.weighing import METHODS, Method
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
+from bih_pymc.hypotheses.parts import parts_of
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
-from bih_pymc.sources.dispatch import read_against
-from bih_pymc.sources.draws import Stored
+from bih_pymc.sources.dispatch import source_of
 
 
 def evaluate(
-    model: Any,
+    model: object,
     hypotheses: Hypotheses,
     *,
-    idata: Any = None,
+    idata: xr.DataTree | None = None,
     prior: Prior | None = None,
     delta: float | None = None,
     define: Mapping[str, str] | None = None,
     weights: Weights = None,
     potentials: Mapping[str, str] | None = None,
     trust_prior_draws: bool = False,
-    method: Literal["auto", "count"] = "auto",
+    method: Method = "auto",
     precision: float | None = None,
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
-    sample_kwargs: Mapping[str, Any] | None = None,
+    sample_kwargs: Mapping[str, object] | None = None,
 ) -> Evaluation:
     """Compute the Bayes factors of informative hypotheses.
 
@@ -66,8 +67,8 @@ def evaluate(
         The best route, or the textbook count of draws.
     precision : float, optional
         The wanted standard error of a log Bayes factor: by default 0.01. A model that needs
-        chains gets 0.02 from importance sampling, and up to 0.05 from a count, from stages or
-        with many random effects.
+        chains gets 0.02 from importance sampling, and up to 0.05 from a count, from sequential Monte
+        Carlo or with many random effects.
     random_seed : int or numpy.random.Generator, optional
         One seed gives one answer.
     progressbar : bool
@@ -79,6 +80,11 @@ def evaluate(
     Returns
     -------
     Evaluation
+
+    References
+    ----------
+    Klugkist & Hoijtink (2007). The Bayes factor for inequality and about equality constrained
+    models. Computational Statistics & Data Analysis, 51, 6367-6379.
 
     Examples
     --------
@@ -93,15 +99,19 @@ def evaluate(
     if precision is not None:
         require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
-    subject, read = read_against(model, hypotheses, delta, define, prior)
-    if isinstance(subject, Stored):
-        subject = replace(subject, is_trusted=trust_prior_draws)
-    shares = read_weights(weights, [each.name for each in read])
-    request = Request(Sampler.of(rng, progressbar, sample_kwargs), idata, prior, potentials)
-    analysis = subject.analyse(read, request)
-    scales = Scales(analysis.update, method, precision, rng)
-    shorthands = dict(define or {})
-    findings = replace(scales.findings(read, shares, analysis), definitions=shorthands)
-    named, seed = {each.name: each for each in read}, int(rng.integers(2**62))
-    inquiry = Inquiry(subject, request, analysis.update, named, delta, shorthands, seed)
-    return Evaluation(findings, analysis, inquiry)
+    sampler = Sampler.of(rng, progressbar, sample_kwargs)
+    source = source_of(
+        model, idata=idata, prior=prior, potentials=potentials, trust_prior_draws=trust_prior_draws
+    )
+    source, read = source.read(hypotheses, delta, define)
+    prior_weights = read_weights(weights, [hypothesis.name for hypothesis in read])
+    resolved, notes = source.resolve(read)
+    update = source.condition(resolved, read, sampler)
+    update = replace(update, notes=(*update.notes, *notes))
+    findings = weigh_all(source, read, prior_weights, update, rng, precision, method)
+    findings = replace(findings, prior=str(resolved), definitions=dict(define or {}))
+    parts = partial(
+        parts_of, parameters=source.parameters, delta=delta, define=findings.definitions
+    )
+    named, seed = {hypothesis.name: hypothesis for hypothesis in read}, int(rng.integers(2**62))
+    return Evaluation(findings, Diagnosis(source, resolved, update, named, parts, sampler, seed))

@@ -11,7 +11,6 @@ from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.hypotheses.expressions import Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.relations import range_edges
-from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
 
@@ -24,8 +23,6 @@ def excluded_equality(posterior: Distribution, hypothesis: Hypothesis, names: Se
 
     The text is empty if there is none.
     """
-    if isinstance(posterior, AnyLabelling) and posterior.is_symmetric:
-        return ""  # Classes have no labels, so their contrasts have no intervals.
     ties = hypothesis.ties
     # The interval lies wholly on one side of an equality, or beyond one edge of a range.
     sides = {side: _spelled(tie, names) for tie in ties for side in (tie, -tie)}

@@ -1,74 +1,66 @@
 """Marginal likelihoods, for comparing models that are not nested."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-import pymc as pm
+import xarray as xr
 
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.analysis import Request
-from bih_pymc.evaluation.weighing import Scales
+from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.evaluation.weights import Weights, read_weights
-from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.models.base import Family
-from bih_pymc.models.contingency.summary import TableSummary
-from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, require_positive
+from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, Update, require_positive
 from bih_pymc.probability.estimate import Effort, Estimate
-from bih_pymc.sources.builder import Built
-from bih_pymc.sources.dispatch import model_and_hypothesis, view_under
-from bih_pymc.sources.evidence import model_evidence
-from bih_pymc.sources.pymc_model import General
-
-
-@dataclass(frozen=True)
-class _OfData(Estimate):
-    """A marginal likelihood, with the number, sum and sum of squares of what was observed."""
-
-    moments: tuple[float, ...] = field(default=(), repr=False)
-    given: frozenset[str] | None = field(default=None, repr=False)
-    """The factors of a table whose totals are fixed, and so are not predicted."""
-    query: "_Query | None" = field(default=None, repr=False, compare=False)
-
-    def __repr__(self) -> str:
-        return repr(Estimate(self.log_value, self.mcse))
+from bih_pymc.sources.base import Source
+from bih_pymc.sources.dispatch import source_of
+from bih_pymc.sources.observations import Observations, require_comparable
 
 
 @dataclass(frozen=True)
 class _Query:
-    """A hypothesis within a builder's model, whose prior was resolved for that hypothesis alone."""
+    """A hypothesis within a model, whose prior was resolved for that hypothesis alone."""
 
-    family: Family
+    source: Source
     hypothesis: Hypothesis
-    prior: Prior | None
-    used: object
+    prior: Prior
     precision: float
-    has_shortcut: bool
 
     def under(self, shared: Sequence[Hypothesis]) -> Estimate:
         """Return the marginal likelihood under the prior that serves several hypotheses."""
-        update = self.family.update(shared, self.prior)
-        if not (self.has_shortcut and update.evidence):
+        update = self.source.exact(self.source.resolve(shared).prior, [self.hypothesis])
+        if not (update and update.evidence):
             raise ModelError(
                 "These hypotheses of one model got different default priors. Give each call of "
                 "marginal_likelihood the same prior=, such as evaluate(model, hypotheses).prior."
             )
         effort = Effort(self.precision, np.random.default_rng(0))
-        factor = Scales(update, "auto", effort.precision, effort.rng).row(self.hypothesis).factor
+        factor = _factor(self.hypothesis, update, effort)
         return update.evidence(effort) * factor
 
 
+@dataclass(frozen=True, repr=False, kw_only=True)
+class _MarginalLikelihood(Estimate):
+    """An estimate that knows of which data, and of which hypothesis, it is."""
+
+    observations: Observations
+    query: _Query | None = field(compare=False)
+
+    def __repr__(self) -> str:
+        return repr(Estimate(self.log_value, self.mcse))
+
+
+def _factor(hypothesis: Hypothesis, update: Update, effort: Effort) -> Estimate:
+    return row_of(hypothesis, weigh(hypothesis, update, effort.rng, effort.precision)).factor
+
+
 def marginal_likelihood(
-    model: Any,
+    model: object,
     hypothesis: str | None = None,
     *,
-    idata: Any = None,
+    idata: xr.DataTree | None = None,
     prior: Prior | None = None,
     delta: float | None = None,
     define: Mapping[str, str] | None = None,
@@ -76,7 +68,7 @@ def marginal_likelihood(
     precision: float = 2 * CHAIN_PRECISION,
     random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
-    sample_kwargs: Mapping[str, Any] | None = None,
+    sample_kwargs: Mapping[str, object] | None = None,
 ) -> Estimate:
     """Compute the probability of the data under a model, or under a hypothesis within it.
 
@@ -111,43 +103,20 @@ def marginal_likelihood(
     require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs)
-    subject, read = model_and_hypothesis(model, hypothesis, delta, define, prior)
+    source = source_of(model, idata=idata, prior=prior, potentials=potentials)
+    source, (read,) = source.read_one(hypothesis, delta, define)
+    resolved = source.resolve([read]).prior
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
-    request = Request(sampler, idata, prior, potentials)
-    if isinstance(subject, Built) and subject.has_shortcut([]):
-        evidence = subject.update([read], prior).evidence
-        if evidence is None:
-            raise ModelError(
-                "This prior is improper or approximate, so it gives no marginal likelihood."
-            )
-        whole = evidence(effort)
-    else:
-        view = view_under(subject, read, prior)
-        # A builder's chains may be of another prior than the resolved one.
-        given = idata if isinstance(subject, General) else None
-        whole, chains = model_evidence(view, replace(request, idata=given), effort)
-        request = replace(request, idata=chains) if isinstance(subject, General) else request
+    whole, chains = source.evidence(resolved, sampler, effort)
     if read.parameters:
-        scales = Scales(subject.analyse([read], request).update, "auto", effort.precision, rng)
-        whole *= scales.row(read).factor
-    summary = subject.family.summary if isinstance(subject, Built) else None
-    given = summary.given if isinstance(summary, TableSummary) else None
-    query = None
-    if isinstance(subject, Built):
-        used, is_exact = subject.resolve([read], prior).prior, subject.has_shortcut([read])
-        query = _Query(subject.family, read, prior, used, effort.precision, is_exact)
-    return _OfData(**vars(whole), moments=_moments(subject), given=given, query=query)
-
-
-def _moments(subject: Built | General) -> tuple[float, ...]:
-    """Return those of the observations; nothing if a Potential may hold some of them."""
-    if isinstance(subject, Built) and subject.has_shortcut([]) and subject.family.moments:
-        return subject.family.moments
-    model: pm.Model = subject.model if isinstance(subject, Built) else subject.view.model
-    if model.potentials:
-        return ()
-    parts = [constant_value(model.rvs_to_values[own]).astype(float) for own in model.observed_RVs]
-    return tuple(sum(float((own**power).sum()) for own in parts) for power in range(3))
+        whole *= _factor(
+            read, source.with_chains(chains).condition(resolved, [read], sampler), effort
+        )
+    is_shared = source.shares_prior_with(source)
+    query = _Query(source, read, resolved, effort.precision) if is_shared else None
+    return _MarginalLikelihood(
+        **vars(whole), observations=source.observations(resolved), query=query
+    )
 
 
 def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataFrame:
@@ -176,18 +145,16 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
     >>> table.pmp.round(2).to_dict()
     {'amnesia': 0.21, 'feigning': 0.79}
     """
-    if (
-        not isinstance(models, Mapping)
-        or not models
-        or not all(isinstance(x, Estimate) for x in models.values())
-    ):
+    estimates = list(models.values()) if isinstance(models, Mapping) else []
+    if not estimates or not all(isinstance(x, Estimate) for x in estimates):
         raise ModelError("compare needs a dict from names to results of marginal_likelihood().")
-    _require_same_data(models)
-    models = _under_shared_priors(models)
+    known = {name: x for name, x in models.items() if isinstance(x, _MarginalLikelihood)}
+    require_comparable({name: x.observations for name, x in known.items()})
+    models = {**models, **_under_shared_priors({n: x.query for n, x in known.items() if x.query})}
     shares = read_weights(weights, list(models))
-    logs = pd.Series({name: own.log_value for name, own in models.items()})
+    logs = pd.Series({name: estimate.log_value for name, estimate in models.items()})
     table = pd.DataFrame(
-        {"log_marginal_likelihood": logs, "mcse": [own.mcse for own in models.values()]}
+        {"log_marginal_likelihood": logs, "mcse": [estimate.mcse for estimate in models.values()]}
     )
     with np.errstate(divide="ignore"):
         weighted = logs + np.log([shares[name] for name in models])
@@ -196,39 +163,17 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
     )
 
 
-def _under_shared_priors(models: Mapping[str, Estimate]) -> dict[str, Estimate]:
+def _under_shared_priors(queries: Mapping[str, _Query]) -> dict[str, Estimate]:
     """Give the hypotheses of one builder's model one prior, as `evaluate` does.
 
     The default prior is narrower for what an equality compares. Left so, it would reward the
     equality for that narrowness, beside a rival that has the builder's wide prior.
     """
-    queries = {name: query for name, x in models.items() if (query := getattr(x, "query", None))}
-    shared = dict(models)
+    shared = {}
     for name, query in queries.items():
         rivals = [
-            x for x in queries.values() if x.family is query.family and x.prior == query.prior
+            rival for rival in queries.values() if rival.source.shares_prior_with(query.source)
         ]
-        if any(rival.used != query.used for rival in rivals):
+        if any(rival.prior != query.prior for rival in rivals):
             shared[name] = query.under([rival.hypothesis for rival in rivals])
     return shared
-
-
-def _require_same_data(models: Mapping[str, Estimate]) -> None:
-    if len({getattr(own, "given", None) for own in models.values()} - {None}) > 1:
-        raise ModelError("Tables can be compared only if given= fixes the same totals in each.")
-    known = {
-        n: own.moments for n, own in models.items() if isinstance(own, _OfData) and own.moments
-    }
-    for (a, one), (b, other) in pairwise(known.items()):
-        size = math.sqrt(one[0] * one[2])
-        if one[0] != other[0]:
-            fault = f"{a!r} has {one[0]:,.0f} observations and {b!r} has {other[0]:,.0f}"
-            remedy = "Drop the rows with missing values before you build the models."
-        elif abs(one[1] - other[1]) > 1e-6 * size or not math.isclose(
-            one[2], other[2], rel_tol=1e-6
-        ):
-            fault = f"{a!r} and {b!r} observe other values"
-            remedy = "Give them the same rows, and do not transform or standardise the outcome."
-        else:
-            continue
-        raise ModelError(f"Only models of the same data can be compared, but {fault}. {remedy}")

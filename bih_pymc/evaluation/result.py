@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
-from bih_pymc.evaluation.analysis import Analysis
-from bih_pymc.evaluation.inquiry import Inquiry
+from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.results.diagnosis import Check, diagnosis_table
 from bih_pymc.results.diagram import plot_diagram
 from bih_pymc.results.display import as_html, as_text
@@ -52,12 +51,12 @@ class Evaluation:
     3.83
     """
 
-    def __init__(self, findings: Findings, analysis: Analysis, inquiry: Inquiry) -> None:
-        self.findings, self._model, self.inquiry = findings, analysis.model, inquiry
-        names = list(dict.fromkeys([*inquiry.hypotheses, *findings.rows]))
+    def __init__(self, findings: Findings, diagnosis: Diagnosis) -> None:
+        self.findings, self.diagnosis = findings, diagnosis
+        names = list(dict.fromkeys([*diagnosis.hypotheses, *findings.rows]))
         self.table = findings.table().reindex(names).fillna({"method": "refused"})
         self.notes = list(findings.notes)
-        self.prior, self.idata = analysis.update.used, analysis.idata
+        self.prior, self.idata = diagnosis.prior, diagnosis.update.idata
 
     @property
     def hypotheses(self) -> dict[str, str]:
@@ -65,9 +64,9 @@ class Evaluation:
         return {name: self.findings.rows[name].text for name in self.findings.hypotheses}
 
     @cached_property
-    def model(self) -> Any:
+    def model(self) -> object:
         """The model that was used. It is new if the prior moved, and None if none can hold that."""
-        return self._model()
+        return self.diagnosis.source.used_model(self.prior)
 
     @property
     def log_matrix(self) -> pd.DataFrame:
@@ -131,7 +130,7 @@ class Evaluation:
         return diagnosis_table({name: self._checks(name) for name in self.hypotheses})
 
     def _checks(self, name: str) -> list[Check]:
-        return list({c.part: c for own in self.inquiry.checks(name) for c in own}.values())
+        return list({c.part: c for checks in self.diagnosis.checks(name) for c in checks}.values())
 
     def report(self, format: Literal["markdown", "latex"] = "markdown") -> str:
         """Write a paragraph and a table for a paper.
@@ -200,25 +199,24 @@ class Evaluation:
             return (plot_evidence if kind == "evidence" else plot_fit)(self.findings, ax)
         name = ranked(self.findings)[0] if hypothesis is None else hypothesis
         self._require_known(name, self.findings.hypotheses)
-        if not self.inquiry.hypotheses[name].parameters:
+        if not self.diagnosis.hypotheses[name].parameters:
             raise HypothesisError(f"{name} always holds, so there is nothing to draw.")
         if kind == "region":
             wanted = [constraints] if isinstance(constraints, str) else constraints
             contrasts = chosen_contrasts(self._checks(name), wanted)
-            sides = self.inquiry.prior_draws(name), self.inquiry.posterior_draws(name)
-            return plot_region(name, self.inquiry.parts(name), contrasts, sides, ax)
-        parts = (part for own in self.inquiry.parts(name) for part in own)
+            sides = self.diagnosis.prior_draws(name), self.diagnosis.posterior_draws(name)
+            return plot_region(name, self.diagnosis.parts(name), contrasts, sides, ax)
+        parts = (part for parts in self.diagnosis.parts(name) for part in parts)
         compared = list(dict.fromkeys(side for part in parts for side in (part.left, part.right)))
         if len(compared) > _MOST_DRAWN:
             raise HypothesisError(
                 f"{name} compares {len(compared)} quantities, past this plot's limit of {_MOST_DRAWN}."
             )
         if kind == "diagram":
-            return plot_diagram(name, self.inquiry.checks(name), ax)
-        draws = self.inquiry.posterior_draws(name), self.inquiry.constrained_draws(name)
-        return plot_estimates(
-            name, [own for own in compared if not own.value.is_constant], *draws, ax
-        )
+            return plot_diagram(name, self.diagnosis.checks(name), ax)
+        draws = self.diagnosis.posterior_draws(name), self.diagnosis.constrained_draws(name)
+        moving = [quantity for quantity in compared if not quantity.value.is_constant]
+        return plot_estimates(name, moving, *draws, ax)
 
     def __getstate__(self) -> bytes:
         # A PyMC model needs cloudpickle.

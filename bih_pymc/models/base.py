@@ -1,56 +1,68 @@
-"""What a builder knows about its model, and how the model carries that knowledge."""
+"""What every family of models provides, and how a builder's PyMC model carries its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
-import numpy as np
 import pymc as pm
+import xarray as xr
 
+from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.stamps import Blueprint, found_stamp, leave_stamp
 from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.models.linear.gradients import linear_gradient
-from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws, variance_draws
-from bih_pymc.models.linear.independent_groups import IndependentGroups
-from bih_pymc.models.linear.priors.completion import Split
-from bih_pymc.models.linear.priors.encompassing import LinearPrior
-from bih_pymc.models.linear.sampler import mixture_draws
-from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.priors.prior import Prior, Resolution, Update, require_prior
+from bih_pymc.priors.prior import (
+    Prior,
+    PriorRule,
+    PriorRules,
+    Resolution,
+    Summary,
+    Update,
+    require_prior,
+)
 from bih_pymc.probability.estimate import Distribution
-from bih_pymc.probability.normal.averaging import Averaged
-from bih_pymc.probability.normal.gaussian import Gaussian
-from bih_pymc.probability.normal.variances import OverVariances
 from bih_pymc.probability.sampling.densities import LogDensity
 
 type Naming = Callable[[Parameters], set[str]]
 """Reads a call's hypotheses against some parameters, and gives the variables that they mention."""
 
 
-class Summary(Protocol):
-    """Sufficient statistics."""
+class Moments(NamedTuple):
+    """The number, the sum and the sum of squares of what a model observes."""
 
-    @property
-    def parameters(self) -> Parameters:
-        """What a hypothesis can name."""
+    size: float
+    total: float
+    squares: float
 
-    @property
-    def sample(self) -> str:
-        """The sample size, as a report gives it."""
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What the reader of a result should know about the data."""
+class Symmetry:
+    """How parameters can be relabelled without a change in the likelihood. Here, they cannot."""
+
+    is_trivial = True
+
+    def distribution(self, labelled: Distribution) -> Distribution:
+        """Return a distribution under which a hypothesis holds if some labelling satisfies it."""
+        return labelled
+
+    def constraints(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Return the constraints that cut the PyMC model down to a hypothesis."""
+        return hypothesis
+
+    def aligned(self, idata: xr.DataTree) -> xr.DataTree:
+        """Return chains in a form in which they agree if they have converged."""
+        return idata
 
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """Data and a prior, from which both the shortcut and the PyMC model follow."""
+    """Data and a prior, from which both a posterior and a PyMC model follow.
+
+    A family must have the four abstract members. All others have a default.
+    """
 
     prior: Prior
 
@@ -60,26 +72,50 @@ class Family(ABC):
         """The sufficient statistics."""
 
     @property
-    def parameters(self) -> Parameters:
-        """What a hypothesis can name."""
-        return self.summary.parameters
-
-    @property
-    def is_conjugate(self) -> bool:
-        """Whether the summary determines the posterior, so that no NUTS chains are needed."""
-        return True
-
-    @property
-    def moments(self) -> tuple[float, ...]:
-        """The number, sum and sum of squares of the raw data, if the model observes a summary."""
-        return ()
+    @abstractmethod
+    def priors(self) -> PriorRules:
+        """The kinds of prior that it takes, each with what it means for the `summary`."""
 
     @property
     @abstractmethod
     def description(self) -> str:
         """What is compared, in words that follow the sample size."""
 
-    def for_call(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
+    @abstractmethod
+    def build(self, prior: Any) -> pm.Model:
+        """Return the PyMC model under one of its `priors`, with all numbers filled in."""
+
+    @property
+    def parameters(self) -> Parameters:
+        """What a hypothesis can name."""
+        return self.summary.parameters
+
+    @property
+    def has_posterior(self) -> bool:
+        """Whether `condition` gives the model's posterior. If not, only its prior is used."""
+        return True
+
+    @property
+    def symmetry(self) -> Symmetry:
+        """How its parameters can be relabelled."""
+        return Symmetry()
+
+    @property
+    def moments(self) -> Moments | None:
+        """The moments of the raw data, if the PyMC model observes only a summary of them."""
+        return None
+
+    @property
+    def fixed_totals(self) -> frozenset[str] | None:
+        """If it models counts, the factors whose totals it takes as given."""
+        return None
+
+    @property
+    def alternatives(self) -> list[type[Prior]]:
+        """The kinds of prior that `sensitivity` tries."""
+        return [kind for kind in self.priors if kind.has_defaults]
+
+    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Return the variant of the family that serves a prior and the hypotheses of `named`.
 
         Unless it `may_switch`, the variant has the same PyMC model.
@@ -91,79 +127,90 @@ class Family(ABC):
         return list(self.summary.notes)
 
     def covers(self, hypothesis: Hypothesis) -> bool:
-        """Return whether the two distributions that `update` gives can weigh a hypothesis."""
+        """Return whether the two distributions that `condition` gives can weigh a hypothesis."""
         return max(hypothesis.parameters, default=0) < len(self.summary.parameters.names)
 
-    @abstractmethod
-    def build(self, used: Any) -> pm.Model:
-        """Return the PyMC model under a prior with all its numbers filled in."""
+    def draws(
+        self, prior: Any, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Return each variable under a hypothesis, by chain and draw; None leaves that to PyMC."""
+        return None
 
-    def log_likelihood(self, used: Any, chains: Chains) -> Sequence[Array]:
+    def density(self, prior: Prior) -> LogDensity | None:
+        """Return the posterior's log density, if the family has it but not the posterior itself."""
+        return None
+
+    def gradient(self, prior: Prior, names: list[str]) -> Callable[..., Array] | None:
+        """Return the log density's gradient by some variables, as a step method calls it."""
+        return None
+
+    def log_likelihood(self, prior: Prior, chains: Chains) -> Sequence[Array]:
         """Return each person's log likelihood for each draw; nothing if there are no rows."""
         return graph_log_likelihood(chains)
 
-    def draws(
-        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Sample the posterior under a hypothesis; return each variable by chain and draw.
-
-        None hands over to a general sampler.
-        """
-        posterior = update.posterior
-        if isinstance(posterior, Averaged):
-            found = hierarchy_draws(posterior.model, hypothesis, sampler)
-            return found and self.named(found, update.used)
-        if isinstance(posterior, IndependentGroups | OverVariances):
-            values = variance_draws(posterior.model, hypothesis, sampler)
-            return None if values is None else self.parameters.split(values)
-        if not isinstance(posterior, Gaussian | Split):
-            return None
-        values = mixture_draws(posterior, hypothesis, sampler)
-        return None if values is None else self.parameters.split(values)
-
-    def density(self, used: Any) -> LogDensity | None:
-        """Return the posterior's log density, if the family has it but no exact posterior."""
-        return None
-
-    def named(self, found: dict[str, Array], used: Any) -> dict[str, Array]:
-        """Turn what a `Hierarchy` draws into the variables of the PyMC model."""
-        return found | self.parameters.split(np.dstack([found["coefficients"], found["sigma2"]]))
-
-    def adapted(self, distribution: Distribution) -> Distribution:
-        """Make a distribution of the general route read hypotheses as this family does."""
-        return distribution
-
-    def truncating(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Return the constraints that cut the PyMC model down to a hypothesis."""
-        return hypothesis
-
-    def comparable(self, idata: Any) -> Any:
-        """Return chains in a form in which they agree if they have converged."""
-        return idata
+    def rule(self, prior: Prior) -> PriorRule[Any, Any]:
+        """Look a prior up among the `priors`, or refuse it."""
+        rules = self.priors
+        for kind in type(prior).__mro__:
+            if kind in rules:
+                return rules[kind]
+        taken = ", ".join(kind.__name__ for kind in rules if kind.has_defaults)
+        raise ModelError(f"{prior.refusal}. This model takes {taken}.")
 
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         """Fix the numbers of the builder's prior, or of another, for some hypotheses."""
-        chosen = require_prior(self.prior if prior is None else prior)
-        return chosen.resolve(self.summary, hypotheses)
+        prior = require_prior(self.prior if prior is None else prior)
+        return self.rule(prior).resolve(prior, self.summary, hypotheses)
 
-    def update(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Update:
-        """Return that prior and its posterior."""
-        return self.resolve(hypotheses, prior).conditioned(self.summary)
+    def condition(self, prior: Prior) -> Update:
+        """Return a resolved prior as a distribution, and its posterior."""
+        condition = self.rule(prior).condition
+        assert condition is not None
+        return condition(prior, self.summary)
 
     def model(self) -> pm.Model:
         """Return the PyMC model, stamped with this family."""
-        used = self.resolve(()).prior
-        model = self.build(used)
-        leave_stamp(model, Stamp(self, used, Blueprint.of(model)))
+        prior = self.resolve(()).prior
+        model = self.build(prior)
+        leave_stamp(model, Stamp(self, prior, Blueprint.of(model)))
         return model
+
+
+class Criteria(NamedTuple):
+    """How well one hypothesis predicts the data."""
+
+    parts: dict[str, float]
+    """The parts of the L measure and of the deviance information criterion."""
+    log_likelihood: Array | None = None
+    """By chain, draw and person."""
+    log_ordinates: Array | None = None
+    """The log density of each person given the others, where that is exact."""
+    is_too_large: bool = False
+    """Whether the `log_likelihood` was left out for its size."""
+
+
+@runtime_checkable
+class Predictive(Protocol):
+    """A family with its own ways to the predictive criteria."""
+
+    def for_prediction(self) -> Family:
+        """Return the variant in which the criteria are exact under the default prior."""
+
+    def exact_criteria(
+        self, prior: Prior | None, hypotheses: Sequence[Hypothesis], sampler: Sampler
+    ) -> Iterator[Criteria] | None:
+        """Return those of each hypothesis; None if the prior or a hypothesis rules that out."""
+
+    def drawn_criteria(self, prior: Prior, chains: Chains) -> dict[str, float] | None:
+        """Return the `Criteria.parts` of some draws; None leaves them to the PyMC model."""
 
 
 @dataclass(frozen=True, eq=False)
 class Stamp:
-    """The family of a model, its prior, and what the model held when it was built."""
+    """The family of a model, its resolved prior, and what the model held when it was built."""
 
     family: Family
-    used: object
+    prior: Prior
     blueprint: Blueprint
 
     @property
@@ -172,13 +219,8 @@ class Stamp:
         return list(self.family.parameters.variables.values())
 
     def gradient(self, model: pm.Model, names: list[str]) -> Callable[..., Array] | None:
-        """Return the log density's gradient by some variables, as a step method calls it."""
-        summary, used = self.family.summary, self.used
-        linear = isinstance(summary, LinearSummary) and isinstance(used, LinearPrior)
-        is_plain = linear and used.scaling is None and self.family.is_conjugate  # type: ignore[attr-defined]
-        if not (is_plain and self.is_current(model)):
-            return None
-        return linear_gradient(summary, used, names)  # type: ignore[arg-type]
+        """Return the family's gradient by some variables, unless the user has changed the density."""
+        return self.family.gradient(self.prior, names) if self.is_current(model) else None
 
     def is_as_built(self, model: pm.Model) -> bool:
         """Return whether the user has added nothing at all."""

@@ -6,20 +6,9 @@ import pymc as pm
 
 from bih_pymc.hypotheses.names import Axis
 
-_RESERVED = {"chain", "draw", "sample", "__sample__"} | {
-    "mu",
-    "beta",
-    "sigma2",
-    "nu",
-    "p",
-    "w",
-    "u",
-    "V",
-    "Sigma",
-    "cells",
-    "eta",
-    "tau2",
-}
+_DIMENSIONS = {"chain", "draw", "sample", "__sample__"}
+_PARAMETERS = {"mu", "beta", "sigma2", "nu", "p", "w", "u", "V", "Sigma", "cells", "eta", "tau2"}
+_RESERVED = _DIMENSIONS | _PARAMETERS
 
 
 def free_name(model: pm.Model, wanted: str) -> str:
@@ -39,7 +28,7 @@ def add_axes(model: pm.Model, names: Sequence[str], axes: Sequence[Axis]) -> tup
     return tuple(dims)
 
 
-def _coordinates(labels: tuple[str, ...]) -> Sequence[object]:
+def _coordinates(labels: tuple[str, ...]) -> Sequence[int | str]:
     whole = all(
         label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels
     )

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import singledispatch
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,21 +12,40 @@ import pandas as pd
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.names import Parameters, Role
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.priors.builder_prior import BuilderPrior, conflicts
 from bih_pymc.priors.default import resolved
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.priors.prior import FixedPrior, Resolution, require_finite, require_positive, unsuited
+from bih_pymc.priors.prior import Prior, Summary, require_finite, require_positive
 from bih_pymc.priors.variances import InverseChiSquares, neutral_variances
 
 type Setting = float | Mapping[str, float] | None
 
 
+class NormalSummary(Summary, Protocol):
+    """The statistics of a family whose coefficients have a normal prior."""
+
+    @property
+    def variances(self) -> dict[int, float]:
+        """The estimate of each variance or covariance, by its position."""
+
+    def first_fit(self, known_variance: float | None) -> FirstFit:
+        """Return estimates of the coefficients, with their errors."""
+
+
+class CoefficientPrior(NamedTuple):
+    """The prior of the coefficients, the residual variance that it was set by, and notes on it."""
+
+    normal: NormalPrior
+    variance: float
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True)
-class Encompassing:
+class Encompassing(Prior):
     """A normal prior on the coefficients and an inverse gamma prior on the variance.
 
     This is the default of the normal families. What you leave out is set from the data that the
@@ -59,6 +77,8 @@ class Encompassing:
     each mu ~ Normal(5, sd 10); sigma2 = 3
     """
 
+    scope: ClassVar[str] = "is for the normal families"
+
     mean: Setting = None
     sd: Setting = None
     sigma2: float | None = None
@@ -71,11 +91,10 @@ class Encompassing:
                 object.__setattr__(self, name, dict(setting))
         for value in _values(self.mean):
             require_finite("mean", value)
-        for value in () if self.is_vague else _values(self.sd):
-            require_positive("sd", value)
-        for name in ("sigma2", "sigma2_scale", "sigma2_df"):
-            for value in _values(getattr(self, name)):
-                require_positive(name, value)
+        for name in ("sd", "sigma2", "sigma2_scale", "sigma2_df"):
+            if name != "sd" or not self.is_vague:
+                for value in _values(getattr(self, name)):
+                    require_positive(name, value)
         if self.sigma2 and (self.sigma2_scale or self.sigma2_df != 1):
             raise ModelError("A known sigma2 has no prior: leave out sigma2_scale and sigma2_df.")
 
@@ -84,31 +103,28 @@ class Encompassing:
         """Whether this is the limit of an infinite `sd`."""
         return isinstance(self.sd, Real) and self.sd == math.inf
 
-    def resolve(self, summary: Any, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        """Fill in the defaults for some data and hypotheses."""
-        if completed.dispatch(type(summary)) is completed.dispatch(object):
-            raise unsuited("Encompassing is for the normal families", summary)
+    def coefficients(
+        self, summary: NormalSummary, hypotheses: Sequence[Hypothesis]
+    ) -> CoefficientPrior:
+        """Fill in the prior of the coefficients. Each family adds that of its variances."""
         parameters = summary.parameters
         if self.is_vague and parameters.empty:
             raise ModelError("The vague prior (sd=inf) needs data in every cell. Use a finite sd.")
         fit = summary.first_fit(self.sigma2)
-        names = tuple(parameters.names)[: len(fit.estimates)]
+        names = tuple(parameters.names[k] for k in sorted(parameters.coefficients))
         if self.is_vague:
-            normal, notes = _vague(fit, names), []
+            return CoefficientPrior(_vague(fit, names), fit.variance, ())
+        means, sds = (_given(key, getattr(self, key), fit, parameters) for key in ("mean", "sd"))
+        builder = BuilderPrior.of(fit, means, sds)
+        if self.sigma2:
+            variances = dict.fromkeys(parameters.with_role(Role.VARIANCE), self.sigma2)
+            hypotheses = [at_variances(hypothesis, variances) for hypothesis in hypotheses]
         else:
-            means, sds = (
-                _given(key, getattr(self, key), fit, parameters) for key in ("mean", "sd")
-            )
-            builder = BuilderPrior.of(fit, means, sds)
-            variances = {len(names): self.sigma2} if self.sigma2 else summary.variances
-            plain = [at_variances(each, variances) for each in hypotheses]
-            found = resolved(
-                builder, plain if self.sigma2 else hypotheses, variances, parameters.short_names
-            )
-            normal = NormalPrior(names, found.mean, found.root, scaling=found.scaling)
-            notes = [*found.notes, *conflicts(builder, found.mean, found.root, names)]
-        prior = completed(summary, self, normal, fit, hypotheses)
-        return replace(prior.resolve(summary, hypotheses), notes=tuple(notes))
+            variances = summary.variances
+        default = resolved(builder, hypotheses, variances, parameters.short_names)
+        normal = NormalPrior(names, default.mean, default.root, scaling=default.scaling)
+        notes = *default.notes, *conflicts(builder, default.mean, default.root, names)
+        return CoefficientPrior(normal, fit.variance, notes)
 
     def variances(
         self, estimates: Array, hypotheses: Sequence[Hypothesis], first: int
@@ -121,18 +137,6 @@ class Encompassing:
         return InverseChiSquares(np.full(len(estimates), float(self.sigma2_df)), scales)
 
 
-@singledispatch
-def completed(
-    summary: object,
-    settings: Encompassing,
-    normal: NormalPrior,
-    fit: FirstFit,
-    hypotheses: Sequence[Hypothesis],
-) -> FixedPrior:
-    """Add the prior of a family's variances to that of its coefficients; each family registers."""
-    raise NotImplementedError
-
-
 def _vague(fit: FirstFit, names: tuple[str, ...]) -> NormalPrior:
     """Return the flat prior. Its shape sets the complexities, and in it all means are independent."""
     builder = BuilderPrior.of(fit, {}, {})
@@ -141,10 +145,10 @@ def _vague(fit: FirstFit, names: tuple[str, ...]) -> NormalPrior:
     return NormalPrior(names, builder.mean, root, vague=True)
 
 
-def _values(setting: object) -> list[object]:
-    if setting is None:
-        return []
-    return list(setting.values()) if isinstance(setting, Mapping) else [setting]
+def _values(setting: Setting) -> list[float]:
+    if isinstance(setting, Mapping):
+        return list(setting.values())
+    return [] if setting is None else [setting]
 
 
 def _given(name: str, setting: Setting, fit: FirstFit, parameters: Parameters) -> dict[int, float]:
@@ -156,7 +160,7 @@ def _given(name: str, setting: Setting, fit: FirstFit, parameters: Parameters) -
     chosen = []
     for key, value in setting.items():
         positions = read_selection(str(key), parameters, f"The prior's {name}")
-        if max(positions) >= len(fit.estimates):
+        if not parameters.coefficients.issuperset(positions):
             raise ModelError(f"The prior's {name} names {key!r}, which has no normal prior.")
         chosen.append((positions, float(value)))
     chosen.sort(key=lambda pair: -len(pair[0]))

@@ -12,9 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import block_diag, helmert
 
+from bih_pymc.data.coding import require_varying
 from bih_pymc.data.columns import Factor, Mask, Numeric
 from bih_pymc.data.design import INTERCEPT, Block, cells_of, kronecker, subsets
-from bih_pymc.errors import DataError
 from bih_pymc.hypotheses.expressions import Array
 
 type Subset = tuple[str, ...]
@@ -125,12 +125,6 @@ def measures_layout(counts: NDArray[np.intp], measures: int) -> Layout:
         is_deviation=np.tile(np.arange(measures) > 0, len(counts)),
         profiles=plain.profiles // measures,
     )
-
-
-def require_varying(number: Numeric) -> None:
-    """Refuse a constant predictor."""
-    if np.ptp(number.values) <= 1e-14 * abs(number.values[0]):
-        raise DataError(f"{number.name!r} is constant, so it can have no slope.")
 
 
 def _spread_of(number: Numeric) -> float:

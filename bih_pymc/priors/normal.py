@@ -1,15 +1,17 @@
 """A normal prior with all its numbers filled in, as a result reports it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.priors.prior import Prior, Resolution, Summary
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Scaling
@@ -25,14 +27,22 @@ def _rounded(value: float) -> str:
     return f"{float(f'{value:.3g}'):g}"
 
 
+def abridged(parts: list[str]) -> list[str]:
+    """Cut a long list of distributions short."""
+    left_out = len(parts) - _MOST_DESCRIBED
+    return [*parts[:_MOST_DESCRIBED], f"and {left_out} more"] if left_out > 0 else parts
+
+
 def inverse_gamma(df: float, scale: float) -> str:
     """Describe a scaled inverse chi-square distribution as PyMC has it."""
     return f"InverseGamma({df / 2:.3g}, {_rounded(df * scale / 2)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NormalPrior:
+class NormalPrior(Prior):
     """Coefficients `centre + root @ z`, with z standard normal or, if vague, flat."""
+
+    has_defaults: ClassVar[bool] = False
 
     names: tuple[str, ...]
     centre: Array
@@ -75,12 +85,11 @@ class NormalPrior:
         parts = []
         pairs = zip(self.names, laws, strict=True)
         for variable, group in groupby(pairs, key=lambda pair: pair[0].split("[")[0]):
-            own = dict(group)
-            if len(own) > 1 and len(set(own.values())) == 1:
-                own = {f"each {variable}": own.popitem()[1]}
-            parts += [f"{name} ~ {law}" for name, law in own.items()]
-        if len(parts) > _MOST_DESCRIBED:
-            parts[_MOST_DESCRIBED:] = [f"and {len(parts) - _MOST_DESCRIBED} more"]
+            elements = dict(group)
+            if len(elements) > 1 and len(set(elements.values())) == 1:
+                elements = {f"each {variable}": elements.popitem()[1]}
+            parts += [f"{name} ~ {law}" for name, law in elements.items()]
+        parts = abridged(parts)
         if not self.is_independent:
             parts.append("correlated")
         if self.scaling:
@@ -117,17 +126,20 @@ class NormalPrior:
         centred = replace(mixture, origin=np.zeros(len(self.centre)))
         return Vague(Gaussian(centred)) if self.vague else Gaussian(mixture)
 
-    def own_summary[T](self, summary: Any, kind: type[T]) -> T:
-        """Refuse the data of another model."""
-        names = tuple(summary.parameters.names)[: len(self.names)]
-        if not isinstance(summary, kind) or tuple(names) != self.names:
-            raise ModelError(f"This prior belongs to another model, of {listing(self.names)}.")
-        return summary
+    @property
+    def refusal(self) -> str:
+        """Why a family does not take it."""
+        return f"This prior belongs to another model, of {listing(self.names)}"
+
+    def checked(self, summary: Summary, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior as it is, unless it has the coefficients of another model."""
+        if tuple(summary.parameters.names)[: len(self.names)] != self.names:
+            raise ModelError(f"{self.refusal}.")
+        return Resolution(self)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(
-            np.array_equal(getattr(self, own.name), getattr(other, own.name))
-            for own in fields(self)
+            np.array_equal(value, vars(other)[name]) for name, value in vars(self).items()
         )
 
     def __hash__(self) -> int:

@@ -1,17 +1,61 @@
-"""What every prior does: fix its numbers for a call, and then condition on the data."""
+"""The two steps of every prior: fix its numbers for a call, and then condition on the data."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate
 
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
-CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION
+_CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION
+
+
+class Summary(Protocol):
+    """The sufficient statistics of a family, which are all that a prior sees of the data."""
+
+    @property
+    def parameters(self) -> Parameters:
+        """What a hypothesis can name."""
+
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader of a result should know about the data."""
+
+
+class Prior:
+    """A value for `prior=`. Its `str` describes it, and each family says what it means."""
+
+    scope: ClassVar[str] = "is for other models"
+    """The models that it suits, in words that follow its name."""
+    has_defaults: ClassVar[bool] = True
+    """Whether it can be made without arguments, as `sensitivity` does."""
+
+    @property
+    def refusal(self) -> str:
+        """Why a family does not take it."""
+        return f"{type(self).__name__} {self.scope}"
+
+    def widened(self, factor: float) -> "Prior | None":
+        """Return the prior with a multiple of its spread; None if it has no width."""
+        return None
+
+
+class Resolution(NamedTuple):
+    """A prior with all its numbers filled in, and what the reader should know about their choice."""
+
+    prior: Prior
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -20,53 +64,37 @@ class Update:
 
     prior: Distribution
     posterior: Distribution
-    used: object
-    """The prior with all its numbers filled in; its `str` describes it."""
     evidence: Callable[[Effort], Estimate] | None = None
     """Computes the marginal likelihood of the unconstrained model, if it has one."""
     precision: float = EXACT_PRECISION
+    """The default standard error of a log Bayes factor."""
+    refinement: float = 1.0
+    """The part of that default which importance sampling aims at."""
     is_ratio: bool = True
     """Whether an equality's Bayes factor is a ratio of densities in one model."""
     notes: tuple[str, ...] = ()
-    refinement: float = 1.0
-    """The part of that default precision which importance sampling aims at."""
+    idata: xr.DataTree | None = None
+    """The draws by which the posterior is known, if it is not exact."""
 
-
-@runtime_checkable
-class Prior(Protocol):
-    """A value for `prior=`."""
-
-    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> "Resolution":
-        """Fix the prior's numbers for some data and hypotheses, or say why it does not suit them."""
-
-
-class FixedPrior(Prior, Protocol):
-    """A prior with all its numbers filled in. Its `str` describes it, and it resolves to itself."""
-
-    def condition(self, summary: object) -> Update:
-        """Return this prior as a distribution, and its posterior given some data."""
+    @classmethod
+    def of_draws(
+        cls, prior: Distribution, posterior: Distribution, idata: xr.DataTree, *notes: str
+    ) -> "Update":
+        """Pair a prior with a posterior that is known by draws and has a density."""
+        return cls(prior, posterior, None, CHAIN_PRECISION, _CHAIN_REFINEMENT, True, notes, idata)
 
 
 @dataclass(frozen=True)
-class Resolution:
-    """A fixed prior, and what the reader of a result should know about its choice."""
+class PriorRule[P: Prior, S]:
+    """What a kind of prior P means for a family whose sufficient statistics are of the type S."""
 
-    prior: FixedPrior
-    notes: tuple[str, ...] = ()
-
-    def conditioned(self, summary: object) -> Update:
-        """Condition the prior on some data, and pass the notes on."""
-        return replace(self.prior.condition(summary), notes=self.notes)
+    resolve: Callable[[P, S, Sequence[Hypothesis]], Resolution]
+    """Fixes the prior's numbers for some hypotheses, or says why it does not suit them."""
+    condition: Callable[[P, S], Update] | None = None
+    """Gives the posterior; None for settings that resolve to another kind of prior."""
 
 
-def suited_to(summary: object) -> tuple[str, ...]:
-    """Return the names of the priors that a family's data can take."""
-    return tuple(getattr(summary, "priors", ()))
-
-
-def unsuited(reason: str, summary: object) -> ModelError:
-    """Return the error for a prior that does not suit a model."""
-    return ModelError(f"{reason}. This model takes {', '.join(suited_to(summary))}.")
+type PriorRules = Mapping[type[Prior], PriorRule[Any, Any]]
 
 
 def require_prior(prior: object) -> Prior:

@@ -3,11 +3,13 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 
 from bih_pymc.errors import listed
 from bih_pymc.graphs.batches import Draws
@@ -21,6 +23,15 @@ from bih_pymc.graphs.internals import (
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, as_number
+from bih_pymc.sources.pymc_model import PyMCSource
+
+if TYPE_CHECKING:
+    import bambi
+
+type BambiModel = "bambi.Model"
+
+_GROUPS = "__factor_dim"
+"""How the dimension of a grouping factor ends."""
 
 
 def is_bambi(model: object) -> bool:
@@ -28,24 +39,21 @@ def is_bambi(model: object) -> bool:
     return any(kind.__module__ == "bambi.models" for kind in type(model).__mro__)
 
 
-def possible_intercepts(idata: Any) -> set[str]:
+def possible_intercepts(idata: xr.DataTree) -> set[str]:
     """Return the variables of a Bambi tree that are intercepts, or may be so under an alias."""
-    posterior = idata.posterior.data_vars
-    named = {name for name in posterior if name == "Intercept" or name.endswith("_Intercept")}
+    posterior = idata.children["posterior"].data_vars
+    dims = {str(name): list(map(str, values.dims)) for name, values in posterior.items()}
+    named = {name for name in dims if name == "Intercept" or name.endswith("_Intercept")}
     # Each parameter of the likelihood that has a formula has values by row, and may have one.
-    formulas = sum(BAMBI_ROWS in values.dims for values in idata.prior.data_vars.values())
+    formulas = sum(BAMBI_ROWS in x.dims for x in idata.children["prior"].data_vars.values())
     if len(named) >= max(formulas, 1):
         return named
     # An intercept has no dimension of its own, as a factor or a group term does.
     return {
         name
-        for name, values in posterior.items()
-        if not {f"{name}_dim", BAMBI_ROWS} & set(values.dims) and not _has_groups(values.dims)
+        for name, axes in dims.items()
+        if not any(dim in (f"{name}_dim", BAMBI_ROWS) or dim.endswith(_GROUPS) for dim in axes)
     }
-
-
-def _has_groups(dims: Sequence[str]) -> bool:
-    return any(dim.endswith("__factor_dim") for dim in dims)
 
 
 @dataclass(frozen=True)
@@ -79,8 +87,8 @@ class BambiView(View):
 
     def dims(self, name: str) -> Sequence[str]:
         """Return a term's dimensions as Bambi's chains have them."""
-        own = super().dims(name)
-        return [own[k] for k in _reported_axes(self.model, name)]
+        dims = super().dims(name)
+        return [dims[k] for k in _reported_axes(self.model, name)]
 
     def free_draws(self, stored: Mapping[str, Array]) -> Draws:
         """Undo what Bambi does to its chains: transpose, drop offsets and shift intercepts."""
@@ -105,46 +113,56 @@ class BambiView(View):
             draws[self.model[name]] = 2 * stored[name] - reported
         return draws
 
-    def as_stored(self, idata: Any) -> Any:
+    def as_stored(self, idata: xr.DataTree) -> xr.DataTree:
         """Report the intercepts and the axes as Bambi does."""
-        posterior = idata.posterior
+        posterior = idata.children["posterior"]
         size = posterior.sizes["chain"] * posterior.sizes["draw"]
         draws = {
-            own: posterior[own.name].to_numpy().reshape(size, *posterior[own.name].shape[2:])
-            for own in self.model.free_RVs
+            rv: posterior[rv.name].to_numpy().reshape(size, *posterior[rv.name].shape[2:])
+            for rv in self.model.free_RVs
         }
         for name in self.intercepts:
             (reported,) = self.batched([self.quantities[name]])(draws, size)
-            posterior[name] = posterior[name].copy(data=reported.reshape(posterior[name].shape))
-        for name in posterior.data_vars.keys() & self.parameters.variables.keys():
+            posterior[name] = posterior.data_vars[name].copy(
+                data=reported.reshape(posterior[name].shape)
+            )
+        for name in [name for name in self.parameters.variables if name in posterior.data_vars]:
             posterior[name] = posterior[name].transpose(..., *self.dims(name))
         posterior.attrs["modeling_interface"] = "bambi"
         return idata
 
 
-def _reported_axes(model: Any, name: str) -> list[int]:
+def _reported_axes(model: pm.Model, name: str) -> list[int]:
     """Order a term's axes as the model's coordinates are, but with grouping factors last."""
     dims, coords = model.named_vars_to_dims.get(name, ()), list(model.coords)
     return sorted(
-        range(len(dims)), key=lambda k: (dims[k].endswith("__factor_dim"), coords.index(dims[k]))
+        range(len(dims)), key=lambda k: (dims[k].endswith(_GROUPS), coords.index(dims[k]))
     )
 
 
-def _built(model: Any) -> Any:
+@dataclass(frozen=True)
+class BambiSource(PyMCSource):
+    """A Bambi model, with the names that its chains have."""
+
+    @classmethod
+    def of(cls, model: BambiModel) -> Self:
+        """Name the terms of a model."""
+        return cls(model, _view(_built(model)))
+
+    def around(self, edited: pm.Model) -> Self:
+        """Return a copy of the Bambi model around an edited copy of its PyMC model."""
+        return self.of(bambi_around(_built(self.given), edited))
+
+
+def _built(model: BambiModel) -> BambiModel:
     if not model.built:
         model = copy.copy(model)
         model.build()
     return model
 
 
-def with_backend(model: Any, edited: Any) -> Any:
-    """Return a copy of a Bambi model around an edited copy of its PyMC model."""
-    return bambi_around(_built(model), edited)
-
-
-def bambi_view(model: Any) -> View:
+def _view(model: BambiModel) -> View:
     """Name the terms of a Bambi model as its chains do."""
-    model = _built(model)
     plain = View.of(bambi_pymc_model(model))
     quantities, remarks, intercepts = dict(plain.quantities), dict[str, str](), []
     columns: dict[str, str] = {}
@@ -165,27 +183,26 @@ def bambi_view(model: Any) -> View:
             quantities[name] -= pt.dot(centred.mean(axis=0), slopes)
             intercepts.append(name)
     variables = []
-    for name, own in plain.parameters.variables.items():
+    for name, variable in plain.parameters.variables.items():
         if BAMBI_ROWS not in plain.dims(name):
-            order = _reported_axes(plain.model, name) or range(len(own.axes))
+            order = _reported_axes(plain.model, name) or range(len(variable.axes))
             if list(order) != sorted(order):
                 quantities[name] = quantities[name].transpose(order)
             axes = tuple(
-                _described(columns.get(name, name), own.axes[k], model.data) for k in order
+                _described(columns.get(name, name), variable.axes[k], model.data) for k in order
             )
-            variables.append(replace(own, axes=axes))
+            variables.append(replace(variable, axes=axes))
     parameters, automatic = Parameters(variables), _automatic_priors(model)
     return BambiView(plain.model, quantities, parameters, remarks, tuple(intercepts), automatic)
 
 
-def _automatic_priors(model: Any) -> dict[str, str]:
+def _automatic_priors(model: BambiModel) -> dict[str, str]:
     """Describe the prior of each term for which the user gave none."""
     terms = (term for predictor, _ in bambi_predictors(model) for term in predictor.terms.values())
-    return {bambi_name(term): str(term.prior) for term in terms if _is_automatic(term)}
-
-
-def _is_automatic(term: Any) -> bool:
-    return bool(getattr(getattr(term, "prior", None), "auto_scale", False))
+    priors = {bambi_name(term): getattr(term, "prior", None) for term in terms}
+    return {
+        name: str(prior) for name, prior in priors.items() if getattr(prior, "auto_scale", False)
+    }
 
 
 def _described(name: str, axis: Axis, data: pd.DataFrame) -> Axis:

@@ -1,249 +1,278 @@
-"""A builder's model: its shortcut where that still applies, and else the general route."""
+"""A builder's PyMC model: its family's shortcut where that still applies, and else its graph."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Self
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.analysis import Analysis, Request
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws, stored_values
 from bih_pymc.graphs.editing import with_priors
 from bih_pymc.graphs.provenance import require_provenance
+from bih_pymc.graphs.redundancy import without_implied_equalities
 from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.trees import completed, dataset, with_data
 from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import reweighted
+from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
-from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.models.base import Family, Naming, Stamp, stamp_of
+from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.hypotheses.reader import Hypotheses, named_variables, read_hypotheses
+from bih_pymc.hypotheses.several import named_positions
+from bih_pymc.models.base import Criteria, Predictive, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Sampled
-from bih_pymc.probability.estimate import Route
+from bih_pymc.probability.estimate import Distribution, Route
 from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, weighed_draws
-from bih_pymc.sources.pymc_model import General, sampled_update
+from bih_pymc.sources.base import Definitions
+from bih_pymc.sources.conditioning import converged, graph_prior
+from bih_pymc.sources.criteria import Parts
+from bih_pymc.sources.family import UNUSED, FamilySource
+from bih_pymc.sources.observations import Observations, model_sizes
 
 _PRIOR = "bih_prior"
 """The attribute of a posterior that marks the prior under which it was drawn."""
-_UNUSED = "The chains were not used, as they were drawn under another prior."
 _REWEIGHTED = "The chains were reweighted from the builder's prior to that of these hypotheses."
 
 
 @dataclass(frozen=True)
-class Built:
-    """A family, with its model as the user now has it, if it has one."""
+class BuilderSource(FamilySource):
+    """A family or a variant of it, and its model with all that the user has added."""
 
-    family: Family
-    model: pm.Model | None
+    model: pm.Model
+    stamp: Stamp
 
     @cached_property
-    def _stamp(self) -> Stamp | None:
-        return stamp_of(self.model)
+    def _is_current(self) -> bool:
+        return self.stamp.is_current(self.model)
+
+    @cached_property
+    def _added(self) -> list[Variable]:
+        """The variables of the model that are not parameters of the family."""
+        known = self.family.parameters.variables
+        if all(rv.name in known for rv in (*self.model.free_RVs, *self.model.deterministics)):
+            return []
+        variables = View.of(self.model, list(known.values())).parameters.variables
+        return list(variables.values())[len(known) :]
 
     @cached_property
     def parameters(self) -> Parameters:
-        """The family's parameters, and after them those that the user has added."""
-        named = () if self.model is None else (*self.model.free_RVs, *self.model.deterministics)
-        if not any(True for v in named if v.name not in self.family.parameters.variables):
-            return self.family.parameters
-        known = self.family.parameters
-        view = View.of(self.model, list(known.variables.values()))
-        return known.extended(list(view.parameters.variables.values())[len(known.variables) :])
-
-    def for_call(self, prior: Prior | None, named: Naming) -> "Built":
-        """Return the variant of the family that a call needs. An extended model stays as it is."""
-        if self._stamp is None:
-            return self
-        added = list(self.parameters.variables.values())[len(self.family.parameters.variables) :]
-        family = self.family.for_call(
-            prior, lambda known: named(known.extended(added)), self._stamp.is_as_built(self.model)
+        """The family's parameters, and after them the model's other variables."""
+        return (
+            self.family.parameters.extended(self._added) if self._added else self.family.parameters
         )
-        return self if family is self.family else replace(self, family=family)
 
-    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None) -> Resolution:
-        """Fix the prior for some hypotheses, as they read in the builder's own parameters."""
-        known = self.family.parameters
-        added = {k for each in hypotheses for k in each.parameters if k >= len(known.names)}
-        if added and known.score_variances:
-            moves = self.view(self.model).in_terms_of(known, sorted(added))
-            hypotheses = [each.rewritten(moves) for each in hypotheses]
-        return self.family.resolve(hypotheses, prior)
-
-    def update(self, hypotheses: Sequence[Hypothesis], prior: Prior | None) -> Update:
-        """Return that prior and its posterior."""
-        return self.resolve(hypotheses, prior).conditioned(self.family.summary)
-
-    def view(self, model: pm.Model) -> View:
-        """Return the view of this model, or of the same under another prior."""
-        if not isinstance(model, pm.Model):
-            raise ModelError("Estimates from other software have no PyMC model.")
-        # An edited model may list its variables in another order than the hypotheses were read in.
-        return View.of(model, list(self.parameters.variables.values()))
+    @property
+    def sample_size(self) -> str:
+        """The number of people, and what an extended model observes."""
+        if self._is_current:
+            return super().sample_size
+        return f"{super().sample_size}, in a model that was extended to {model_sizes(self.model)}"
 
     def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:
-        """Return whether the family's own posterior answers some hypotheses."""
-        unchanged = self._stamp is None or self._stamp.is_current(self.model)
-        return unchanged and self.family.is_conjugate and all(map(self.family.covers, hypotheses))
+        """Return whether the density is as it was built, and the family answers some hypotheses."""
+        return self._is_current and super().has_shortcut(hypotheses)
 
-    def analyse(self, hypotheses: Sequence[Hypothesis], request: Request) -> Analysis:
-        """Set the prior up for the hypotheses, and take the best route under it."""
-        update, family = self.update(hypotheses, request.prior), self.family
-        split = not update.is_ratio and any(each.has_equality for each in hypotheses)
-        notes, idata = family.notes(hypotheses), request.idata
+    def variant(
+        self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
+    ) -> Self:
+        """Take the variant of the family that a call needs. An extended model stays as it is."""
+
+        def named(known: Parameters) -> set[str]:
+            if hypotheses is None:
+                return set()
+            parameters = known.extended(self._added)
+            names = named_variables(hypotheses, parameters, define)
+            if any(not parameters.variables[name].axes for name in names):
+                # The text may take a scalar for a slice, which only its grammar shows.
+                read_hypotheses(hypotheses, parameters, delta, define)
+            return names
+
+        family = self.family.variant(self.prior, named, self.stamp.is_as_built(self.model))
+        return self if family is self.family else replace(self, family=family)
+
+    def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Drop redundant equalities, where they name more than the family knows."""
+        if self.family.covers(hypothesis):
+            return hypothesis
+        return without_implied_equalities(self._view_of(self.model), hypothesis)
+
+    def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Fix the prior for some hypotheses, as they read in the family's parameters."""
+        known = self.family.parameters
+        added = [k for k in named_positions(hypotheses) if k >= len(known.names)]
+        if added and known.score_variances:
+            moves = self._view_of(self.model).in_terms_of(known, added)
+            hypotheses = [hypothesis.rewritten(moves) for hypothesis in hypotheses]
+        return super().resolve(hypotheses)
+
+    def condition(self, prior: Prior, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Update:
+        """Take the family's posterior, else its density, and else chains."""
+        update, notes, idata = (
+            self.family.condition(prior),
+            self.family.notes(hypotheses),
+            self.idata,
+        )
+        is_split = not update.is_ratio and any(each.has_equality for each in hypotheses)
         if idata is not None:
             require_draws(idata)
             require_unconstrained(None, idata)
-            idata, told = (
-                (None, [_UNUSED]) if split else self._reused(idata, update, request.sampler)
-            )
-            notes += told
+            idata = None if is_split else self._reused(idata, prior, sampler)
+            if idata is not self.idata:
+                notes.append(UNUSED if idata is None else _REWEIGHTED)
         if idata is None and self.has_shortcut(hypotheses):
-            if request.potentials:
+            if self.potentials:
                 raise ModelError("potentials= was given, but the model has no Potential.")
-            used, sample = partial(self._model_if_any, update), family.summary.sample
-            return Analysis(update, self.parameters, sample, used, notes, design=family.description)
-        if split:
+        elif is_split:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."
             )
-        density = family.density(update.used) if self._is_as_built(request) else None
-        if idata is None and (weighed := self._weighed(density, hypotheses, update, request)):
-            return replace(weighed, notes=notes)
-        model = self.model_under(update.used)
-        known = update.prior if all(map(self._knows_prior, hypotheses)) else None
+        else:
+            update = self._sampled(prior, update.prior, hypotheses, idata, sampler)
+        return replace(update, notes=(*notes, *update.notes))
+
+    def _sampled(
+        self,
+        prior: Prior,
+        before: Distribution,
+        hypotheses: Sequence[Hypothesis],
+        idata: xr.DataTree | None,
+        sampler: Sampler,
+    ) -> Update:
+        """Return a posterior that is known by draws. `before` is the family's prior."""
+        family, view, potentials = self.family, self.view(prior), self.potentials
+        is_covered = all(map(family.covers, hypotheses))
+        is_as_built = self.stamp.is_as_built(self.model) and not potentials
+        density = family.density(prior) if is_as_built else None
+        # Chains are still drawn if the user has set their options, or importance sampling fails.
+        may_weigh = is_covered and idata is None and not sampler.options
+        if (
+            density
+            and may_weigh
+            and (update := self._weighed(density, view, prior, before, sampler))
+        ):
+            return update
         if idata is None and self.has_shortcut([]):
-            idata = self.tree(update, unconstrained(), request.sampler)
-        rest = replace(request, idata=idata, prior=None)
-        found = General(self.view(model), model).analyse(hypotheses, rest, known, family.comparable)
-        if found.idata is not request.idata:
-            found.idata.posterior.attrs[_PRIOR] = _digest(update.used)
-        prior, posterior = map(family.adapted, (found.update.prior, found.update.posterior))
-        if density and isinstance(posterior, Sampled):
-            posterior = self._under(density, posterior, found.idata, request.sampler)
-        joined = replace(
-            found.update, prior=prior, posterior=posterior, used=update.used, notes=update.notes
-        )
-        sample = family.summary.sample
-        if self._stamp and not self._stamp.is_current(self.model):
-            sample += f", in a model that was extended to {found.sample}"
-        notes += found.notes
-        return replace(found, update=joined, sample=sample, notes=notes, design=family.description)
-
-    def _is_as_built(self, request: Request) -> bool:
-        return bool(self._stamp and self._stamp.is_as_built(self.model) and not request.potentials)
-
-    def _under(
-        self, density: LogDensity, posterior: Sampled, idata: Any, sampler: Sampler
-    ) -> Sampled:
-        """Go on from some draws with the family's density, which is quicker than the graph's."""
-        values = stored_values(idata.posterior, self.parameters, density.positions)
-        draws = np.column_stack([chains.ravel() for chains in values.values()])
-        integrator = cache(partial(integrator_of, density, draws, sampler.rng))
-        return replace(posterior, integrator=integrator)
+            idata = self._drawn(prior, unconstrained(), sampler)
+        # The family's prior does not hold once a variable was given a value.
+        holds = is_covered and self.stamp.blueprint.transforms.keys() <= _free_names(self.model)
+        before = graph_prior(view, hypotheses, potentials, sampler, before if holds else None)
+        idata, after, notes = converged(view, hypotheses, idata, potentials, sampler, self.symmetry)
+        if idata is not self.idata:
+            idata["posterior"].attrs[_PRIOR] = _digest(prior)
+        if density:  # It is quicker than the graph's.
+            values = stored_values(idata.children["posterior"], self.parameters, density.positions)
+            draws = np.column_stack([chains.ravel() for chains in values.values()])
+            after = replace(
+                after, integrator=cache(lambda: integrator_of(density, draws, sampler.rng))
+            )
+        sides = self.symmetry.distribution(before), self.symmetry.distribution(after)
+        return Update.of_draws(*sides, idata, *notes)
 
     def _weighed(
-        self,
-        density: LogDensity | None,
-        hypotheses: Sequence[Hypothesis],
-        update: Update,
-        request: Request,
-    ) -> Analysis | None:
-        """Do without chains, unless the user has set their options or importance sampling fails."""
-        family, sampler = self.family, request.sampler
-        if density is None or sampler.options or not all(map(family.covers, hypotheses)):
+        self, density: LogDensity, view: View, prior: Prior, before: Distribution, sampler: Sampler
+    ) -> Update | None:
+        """Resample weighted points of the family's density, in place of chains."""
+        if (weighed := weighed_draws(density, sampler.rng, sampler.chains * sampler.draws)) is None:
             return None
-        if (found := weighed_draws(density, sampler.rng, sampler.chains * sampler.draws)) is None:
-            return None
-        draws, integrator = found[0].reshape(sampler.chains, sampler.draws, -1), found[1]
-        model = self.model_under(update.used)
-        group = dataset(model, family.parameters.split(draws))
-        group.attrs[_PRIOR] = _digest(update.used)
-        chains = Chains.of_posterior(self.view(model), xr.DataTree.from_dict({"posterior": group}))
-        idata = with_data(chains, lambda _: ())
+        draws, integrator = weighed[0].reshape(sampler.chains, sampler.draws, -1), weighed[1]
+        idata = with_data(_marked(view, self.family.parameters.split(draws), prior), lambda _: ())
         values = dict(enumerate(np.moveaxis(draws, -1, 0)))
-        posterior = Sampled(values, lambda: integrator, Route.DRAWS)
-        update = replace(sampled_update(update.prior, posterior, update.used), notes=update.notes)
-        sample, design = family.summary.sample, family.description
-        return Analysis(update, self.parameters, sample, lambda: model, idata=idata, design=design)
+        return Update.of_draws(before, Sampled(values, lambda: integrator, Route.DRAWS), idata)
 
-    def _knows_prior(self, hypothesis: Hypothesis) -> bool:
-        """Return whether the family's prior holds, as it does unless a variable was given a value."""
-        stamp = self._stamp
-        is_free = stamp is None or stamp.blueprint.transforms.keys() <= self._free
-        return is_free and self.family.covers(hypothesis)
-
-    @property
-    def _free(self) -> set[str]:
-        return _free_names(self.model)
-
-    def _reused(self, idata: Any, update: Update, sampler: Sampler) -> tuple[Any, list[str]]:
-        """Return chains under the resolved prior from the user's, or None; and a note on that."""
-        stamp, mark = self._stamp, idata.posterior.attrs.get(_PRIOR)
-        if stamp is None:
-            return None, [_UNUSED]
-        if mark == _digest(update.used) or (mark is None and stamp.used == update.used):
-            return idata, []
-        model = self._model_if_any(update)
-        is_alike = (
-            model and type(stamp.used) is type(update.used) and _free_names(model) == self._free
-        )
-        if not is_alike or mark not in (None, _digest(stamp.used)):
-            return None, [_UNUSED]
-        chains = Chains.of_posterior(self.view(self.model), idata)
+    def _reused(self, idata: xr.DataTree, prior: Prior, sampler: Sampler) -> xr.DataTree | None:
+        """Return the user's chains, reweighted if they are of another prior; None if that fails."""
+        built, mark = self.stamp.prior, idata["posterior"].attrs.get(_PRIOR)
+        if mark == _digest(prior) or (mark is None and built == prior):
+            return idata
+        model = self.used_model(prior)
+        if model is None or type(built) is not type(prior) or mark not in (None, _digest(built)):
+            return None
+        if _free_names(model) != _free_names(self.model):
+            return None
+        chains = Chains.of_posterior(self._view_of(self.model), idata)
         try:
             require_provenance(chains)
         except ModelError:
-            return idata, []  # They may be those of `result.model`, and are checked against that.
-        moved = reweighted(chains, model, sampler.rng)
-        return moved, [_UNUSED if moved is None else _REWEIGHTED]
+            return idata  # They may be those of `result.model`, and are checked against that.
+        return reweighted(chains, model, sampler.rng)
 
-    def tree(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> Any:
-        """Run the family's own sampler; None if it hands over to a general one."""
-        arrays = self.family.draws(update, hypothesis, sampler)
-        if arrays is None:
-            return None
-        if self.model is None:
-            return xr.DataTree.from_dict({"posterior": dataset(None, arrays)})
-        view = self.view(self.model_under(update.used))
+    def _tree(self, prior: Prior, arrays: dict[str, Array], sampler: Sampler) -> xr.DataTree:
+        view = self.view(prior)
         arrays = {name: values for name, values in arrays.items() if name in view.quantities}
         if view.quantities.keys() - arrays.keys():
             flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
             arrays = completed(view, view.free_draws(flat), (sampler.chains, sampler.draws))
-        posterior = dataset(view.model, arrays).assign_attrs({_PRIOR: _digest(update.used)})
-        chains = Chains.of_posterior(view, xr.DataTree.from_dict({"posterior": posterior}))
-        return with_data(chains, partial(self.family.log_likelihood, update.used))
+        return with_data(_marked(view, arrays, prior), partial(self.family.log_likelihood, prior))
 
-    def _model_if_any(self, update: Update) -> Any:
-        """Return the model that was used; None if no PyMC model can hold the prior."""
+    def view(self, prior: Prior) -> View:
+        """Return the model under a resolved prior, with all that the user has added."""
+        return self._view_of(self._under(prior))
+
+    def _view_of(self, model: pm.Model) -> View:
+        # An edited model may list its variables in another order than the hypotheses were read in.
+        return View.of(model, list(self.parameters.variables.values()))
+
+    def used_model(self, prior: Prior) -> pm.Model | None:
+        """Return the model under a resolved prior; None if no PyMC model can hold that."""
         try:
-            return self.model_under(update.used)
+            return self._under(prior)
         except ModelError:
             return None
 
-    def model_under(self, used: Any) -> Any:
-        """Return the model with a fixed prior, and with all that the user has added."""
-        if self._stamp is None:
-            return self.family
-        if self._stamp.used == used:
+    def _under(self, prior: Prior) -> pm.Model:
+        if self.stamp.prior == prior:
             return self.model
-        rebuilt = replace(self.family, prior=used).model()
-        if self._stamp.is_as_built(self.model):
+        rebuilt = replace(self.family, prior=prior).model()
+        if self.stamp.is_as_built(self.model):
             return rebuilt
-        if _free_names(rebuilt) != self._stamp.blueprint.transforms.keys():
+        if _free_names(rebuilt) != self.stamp.blueprint.transforms.keys():
             raise ModelError("That prior has other variables. Pass it to the builder instead.")
         return with_priors(self.model, rebuilt.free_RVs)
+
+    def observations(self, prior: Prior) -> Observations:
+        """Return the moments of the raw data, and any totals that are taken as given."""
+        moments = self.family.moments if self.has_shortcut([]) else None
+        return Observations(
+            moments or Observations.of(self.model).moments, self.family.fixed_totals
+        )
+
+    def for_prediction(self) -> Self:
+        """Take the variant of the family that has exact criteria under the default prior."""
+        if self.prior is None and isinstance(self.family, Predictive):
+            return replace(self, family=self.family.for_prediction())
+        return self
+
+    def criteria(self, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Iterator[Criteria]:
+        """Return the family's exact criteria if it has them, and else those of draws."""
+        family, exact = self.family, None
+        if isinstance(family, Predictive) and self.has_shortcut(hypotheses):
+            exact = family.exact_criteria(self.prior, hypotheses, sampler)
+        elif isinstance(family, Predictive) and family.moments and not self.has_shortcut([]):
+            raise ModelError("An extended model needs its raw scores for predictive criteria.")
+        return exact or super().criteria(hypotheses, sampler)
+
+    def _parts(self, prior: Prior) -> Parts:
+        if isinstance(self.family, Predictive) and self.has_shortcut([]):
+            return partial(self.family.drawn_criteria, prior)
+        return super()._parts(prior)
+
+
+def _marked(view: View, arrays: dict[str, Array], prior: Prior) -> Chains:
+    posterior = dataset(view.model, arrays).assign_attrs({_PRIOR: _digest(prior)})
+    return Chains.of_posterior(view, xr.DataTree.from_dict({"posterior": posterior}))
 
 
 def _free_names(model: pm.Model) -> set[str]:
     return {variable.name for variable in model.free_RVs}
 
 
-def _digest(prior: object) -> str:
+def _digest(prior: Prior) -> str:
     """Return a mark that tells the chains of one fixed prior from those of another."""
     numbers = (
         x.astype(np.float32).tobytes() for x in vars(prior).values() if isinstance(x, np.ndarray)

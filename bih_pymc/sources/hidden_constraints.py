@@ -19,7 +19,7 @@ type Restrictions = Mapping[str, NDArray[np.bool_]]
 
 _NEAREST = 100
 _CROWDED = 25
-"""Of the draws nearest to a boundary, a tail puts some 9 in the nearer half, and a wall 35 or more."""
+"""Of the draws nearest to a boundary, a tail puts some 9 in the nearer half, a hard one 35 or more."""
 _FEWEST_KEPT = 30
 _MOST_SHIFT = 3.0
 """In standard errors."""
@@ -30,7 +30,7 @@ def rises(draws: Array, axis: int) -> NDArray[np.bool_]:
     return (np.diff(draws, axis=axis) > 0).all(axis=tuple(range(2, draws.ndim)))
 
 
-def require_no_wall(hypothesis: Hypothesis, prior: Values, posterior: Values) -> None:
+def require_no_hard_boundary(hypothesis: Hypothesis, prior: Values, posterior: Values) -> None:
     """Refuse a posterior that crowds against a boundary which only the prior draws cross."""
     for distances in _uncrossed(hypothesis, prior, posterior):
         nearest = np.unique(distances)[:_NEAREST]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,26 @@ from scipy.special import gammaincinv
 
 from bih_pymc.data.group_table import GroupTable, read_group_table
 from bih_pymc.errors import DataError, ModelError
-from bih_pymc.evaluation.analysis import Request
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses
 from bih_pymc.hypotheses.relations import lies_within
-from bih_pymc.models.linear.anova_stats import summarised
-from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.linear.anova_stats import AnovaStats
+from bih_pymc.models.linear.group_variances import GroupVariances
+from bih_pymc.models.linear.groups import table_summary
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior, Update, require_prior
-from bih_pymc.sources.dispatch import read_against
+from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.sources.dispatch import source_of
 
-type Study = Callable[[np.random.Generator], tuple[list[Hypothesis], Update]]
-"""Simulates data, and returns the hypotheses with the prior and the posterior."""
+
+class Study(NamedTuple):
+    """The hypotheses of one simulated study, with its prior and its posterior."""
+
+    hypotheses: list[Hypothesis]
+    update: Update
+
+
+type Simulation = Callable[[np.random.Generator], Study]
 
 
 @dataclass(frozen=True)
@@ -36,12 +43,14 @@ class StudyProtocol:
     define: Mapping[str, str] | None
     potentials: Mapping[str, str] | None
     precision: float | None
-    sample_kwargs: Mapping[str, Any]
+    sample_kwargs: Mapping[str, object]
 
 
 @dataclass(frozen=True)
 class Groups:
     """Normal groups with one SD, of which a study needs only the sufficient statistics."""
+
+    unit: ClassVar[str] = " per group"
 
     protocol: StudyProtocol
     means: pd.Series
@@ -52,35 +61,38 @@ class Groups:
         """The groups with two people each."""
         return read_group_table(pd.DataFrame({"mean": self.means, "sd": self.sd, "n": 2}))
 
-    def _summary(self, n: int) -> LinearSummary:
+    def _groups(self, n: int) -> GroupVariances:
         counts, squares = self._table.counts * n / 2, self._table.squares * (n - 1)
-        return summarised(replace(self._table, counts=counts, squares=squares)).summary
+        return table_summary(replace(self._table, counts=counts, squares=squares))
 
     @cached_property
     def _read(self) -> list[Hypothesis]:
-        own = self.protocol
-        return read_hypotheses(own.hypotheses, self._summary(2).parameters, own.delta, own.define)
+        protocol, parameters = self.protocol, self._groups(2).pooled.parameters
+        return read_hypotheses(protocol.hypotheses, parameters, protocol.delta, protocol.define)
 
     def true_ones(self, name: str, hypotheses: list[Hypothesis]) -> Iterator[str]:
         """Yield the hypotheses that hold in this population."""
-        numbers = [*self._summary(2).estimates, self.sd**2]
+        numbers = [*self._groups(2).pooled.estimates, self.sd**2]
         values = {position: np.array([value]) for position, value in enumerate(numbers)}
-        for each in hypotheses:
-            ties = each.ties
-            tied = all(abs(tie.evaluate(values)) < 1e-9 * self.sd for tie in ties)
-            if tied and each.holds(values).all():
-                yield each.name
+        for hypothesis in hypotheses:
+            tied = all(abs(tie.evaluate(values)) < 1e-9 * self.sd for tie in hypothesis.ties)
+            if tied and hypothesis.holds(values).all():
+                yield hypothesis.name
 
-    def study(self, n: int) -> Study:
+    def study(self, n: int) -> Simulation:
         """Return a study with n people in each group."""
-        population, prior = self._summary(n), require_prior(self.protocol.prior or Encompassing())
+        groups, prior = self._groups(n), self.protocol.prior or Encompassing()
+        population = groups.pooled
 
-        def simulate(rng: np.random.Generator) -> tuple[list[Hypothesis], Update]:
+        def simulate(rng: np.random.Generator) -> Study:
             # By quantiles, one seed gives like data at every size, which smooths the power curve.
             means = population.estimates + self.sd / n**0.5 * rng.normal(size=len(population.root))
             squares = 2 * self.sd**2 * gammaincinv(population.df / 2, rng.random())
-            summary = replace(population, estimates=means, residual=float(squares))
-            return self._read, prior.resolve(summary, self._read).conditioned(summary)
+            seen = replace(
+                groups, pooled=replace(population, estimates=means, residual=float(squares))
+            )
+            family = AnovaStats(prior, factors=self._table.factors, groups=seen, equal_var=True)
+            return Study(self._read, family.condition(family.resolve(self._read).prior))
 
         return simulate
 
@@ -89,25 +101,27 @@ class Groups:
 class Simulated:
     """The user's own way to simulate a frame, and to build its model."""
 
+    unit: ClassVar[str] = ""
+
     protocol: StudyProtocol
     simulate: Callable[[int, np.random.Generator], pd.DataFrame]
-    build: Callable[[pd.DataFrame], Any]
+    build: Callable[[pd.DataFrame], object]
 
     def true_ones(self, name: str, hypotheses: list[Hypothesis]) -> Iterator[str]:
         """Yield the hypotheses that hold if the one that the population is named after does."""
-        own = next(each for each in hypotheses if each.name == name)
-        yield from (each.name for each in hypotheses if each is own or lies_within(own, each))
+        true = next(each for each in hypotheses if each.name == name)
+        yield from (each.name for each in hypotheses if each is true or lies_within(true, each))
 
-    def study(self, n: int) -> Study:
+    def study(self, n: int) -> Simulation:
         """Return a study of size n."""
-        own = self.protocol
+        protocol = self.protocol
 
-        def simulate(rng: np.random.Generator) -> tuple[list[Hypothesis], Update]:
+        def simulate(rng: np.random.Generator) -> Study:
             model = self.build(self.simulate(n, rng))
-            subject, read = read_against(model, own.hypotheses, own.delta, own.define, own.prior)
-            sampler = Sampler.of(rng, progressbar=False, sample_kwargs=own.sample_kwargs)
-            request = Request(sampler, None, own.prior, own.potentials)
-            return read, subject.analyse(read, request).update
+            source = source_of(model, prior=protocol.prior, potentials=protocol.potentials)
+            source, read = source.read(protocol.hypotheses, protocol.delta, protocol.define)
+            sampler = Sampler.of(rng, progressbar=False, sample_kwargs=protocol.sample_kwargs)
+            return Study(read, source.condition(source.resolve(read).prior, read, sampler))
 
         return simulate
 
@@ -116,7 +130,7 @@ type Population = Groups | Simulated
 
 
 def population_of(
-    name: str, given: Any, sd: float | None, build: Any, protocol: StudyProtocol
+    name: str, given: object, sd: float | None, build: object, protocol: StudyProtocol
 ) -> Population:
     """Read one entry of `populations`."""
     if callable(given):

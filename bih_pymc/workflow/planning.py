@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.results.findings import BEST_RIVAL
-from bih_pymc.sources.populations import Groups, Population, StudyProtocol, population_of
+from bih_pymc.sources.populations import Population, StudyProtocol, population_of
 from bih_pymc.workflow.plan import Plan
 from bih_pymc.workflow.replications import Counts, Replications
 from bih_pymc.workflow.thresholds import Threshold
@@ -25,11 +25,11 @@ _TRIES = 10
 
 
 def plan_sample_size(
-    populations: Mapping[str, Any],
+    populations: Mapping[str, object],
     hypotheses: Hypotheses,
     *,
     sd: float | None = None,
-    build: Callable[[pd.DataFrame], Any] | None = None,
+    build: Callable[[pd.DataFrame], object] | None = None,
     threshold: float = 10.0,
     power: float = 0.8,
     against: Literal["complement", "Hu", "rival"] | None = None,
@@ -43,7 +43,7 @@ def plan_sample_size(
     potentials: Mapping[str, str] | None = None,
     precision: float | None = None,
     random_seed: int | np.random.Generator | None = None,
-    sample_kwargs: Mapping[str, Any] | None = None,
+    sample_kwargs: Mapping[str, object] | None = None,
 ) -> Plan:
     """Find by simulation the smallest sample at which the true hypothesis is likely to win.
 
@@ -92,7 +92,7 @@ def plan_sample_size(
         require_positive(name, 1 if value is None else value)
     if not (isinstance(power, Real) and 0 < power < 1):
         raise ModelError(f"power must lie between 0 and 1, but it is {power!r}.")
-    whole = all(isinstance(own, Integral) for own in (smallest, largest, replications))
+    whole = all(isinstance(x, Integral) for x in (smallest, largest, replications))
     if not (whole and 2 <= smallest <= largest and replications >= 1):
         raise ModelError(
             "smallest, largest and replications must be whole and positive, with 2 <= smallest <= largest."
@@ -105,7 +105,7 @@ def plan_sample_size(
         )
     options = checked_options(sample_kwargs, ())
     protocol = StudyProtocol(hypotheses, prior, delta, define, potentials, precision, options)
-    read = {n: population_of(n, own, sd, build, protocol) for n, own in populations.items()}
+    read = {n: population_of(n, given, sd, build, protocol) for n, given in populations.items()}
     seed, prepared = int(np.random.default_rng(random_seed).integers(2**62)), []
     for name, population in read.items():
         found = _rehearsed(population, smallest, seed)
@@ -115,7 +115,7 @@ def plan_sample_size(
             Replications(name, population, _true_ones(name, population, found), level, seed)
         )
     n, counts = _search(prepared, range(smallest, largest + 1), replications, power, executor)
-    unit = " per group" if all(isinstance(own, Groups) for own in read.values()) else ""
+    unit = min(population.unit for population in read.values())
     return Plan(n, counts, level, power, replications, unit)
 
 
@@ -124,11 +124,11 @@ def _rehearsed(population: Population, n: int, seed: int) -> list[Hypothesis]:
     study = population.study(n)
     for number in range(1, _TRIES):
         try:
-            return study(np.random.default_rng([seed, number]))[0]
+            return study(np.random.default_rng([seed, number])).hypotheses
         except Exception:  # The search meets the same failure again, and reports it.
             continue
     try:
-        return study(np.random.default_rng([seed, 0]))[0]
+        return study(np.random.default_rng([seed, 0])).hypotheses
     except DataError as error:
         raise DataError(
             f"{error} That was at n = {n}; if it is too few, raise smallest=."
@@ -152,20 +152,20 @@ def _search(
     Once is not enough: under a prior that is set from the data, the power of an equality is nearly
     flat over a stretch of sizes, and can dip.
     """
-    found: dict[str, dict[int, Counts]] = {own.name: {} for own in studies}
+    found: dict[str, dict[int, Counts]] = {study.name: {} for study in studies}
 
     def serves(n: int) -> bool:
-        for own in studies:
-            found[own.name][n] = counts = own.run(n, count, executor)
+        for study in studies:
+            found[study.name][n] = counts = study.run(n, count, executor)
             if len(counts.failures) == count:
                 reason = counts.failures[0][1]
-                raise ModelError(f"All studies of {own.name} failed at n = {n}: {reason}")
-        return all(own[n].passed >= power * count for own in found.values())
+                raise ModelError(f"All studies of {study.name} failed at n = {n}: {reason}")
+        return all(by_size[n].passed >= power * count for by_size in found.values())
 
     low, high, n = sizes[0] - 1, None, sizes[0]
     while True:
         low, high = (low, high or n) if serves(n) else (n, None)
-        is_capped = any(own[n].is_hopeless(count) for own in found.values())
+        is_capped = any(by_size[n].is_hopeless(count) for by_size in found.values())
         if (high or n) < n or n == sizes[-1] or (is_capped and not high):
             break
         n = min(2 * n, sizes[-1])

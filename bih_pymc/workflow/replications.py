@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from bih_pymc.evaluation.weighing import Scales
+from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.hypotheses.expressions import Expression
 from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
 from bih_pymc.progress import tracked
 from bih_pymc.results.findings import BEST_RIVAL, Findings
-from bih_pymc.sources.populations import Population, Study
+from bih_pymc.sources.populations import Population, Simulation
 from bih_pymc.workflow.thresholds import Threshold
 
 type Ties = dict[str, set[Expression]]
@@ -29,11 +29,11 @@ class Counts:
     passed: int = 0
     misled: int = 0
     capped: int = 0
-    """Those whose Bayes factor could not pass under their prior, whatever the fit."""
+    """The studies whose Bayes factor could not pass under their prior, whatever the fit."""
     log_ceiling: float = -math.inf
-    """The highest ceiling among those."""
+    """The highest ceiling among those that could not pass."""
     log_lowest: float = math.inf
-    """And the lowest."""
+    """The lowest ceiling among those that could not pass."""
     failures: tuple[tuple[int, str], ...] = ()
 
     def __add__(self, other: "Counts") -> "Counts":
@@ -77,7 +77,7 @@ class Replications:
         """Simulate the studies with some numbers."""
         return sum(self._outcomes(self.population.study(n), numbers), Counts())
 
-    def _outcomes(self, study: Study, numbers: range) -> Iterator[Counts]:
+    def _outcomes(self, study: Simulation, numbers: range) -> Iterator[Counts]:
         for number in numbers:
             try:
                 findings, ties = self._weighed(study, np.random.default_rng([self.seed, number]))
@@ -89,23 +89,23 @@ class Replications:
             capped = ceiling <= self.threshold.log_value + 1e-9
             yield Counts(side > 0, side < 0, *((1, ceiling, ceiling) if capped else ()))
 
-    def _weighed(self, study: Study, rng: np.random.Generator) -> tuple[Findings, Ties]:
+    def _weighed(self, study: Simulation, rng: np.random.Generator) -> tuple[Findings, Ties]:
         hypotheses, update = study(rng)
-        scales = Scales(update, "auto", self.population.protocol.precision, rng)
+        precision = self.population.protocol.precision
         needed = [
             h for h in hypotheses if self.threshold.against == BEST_RIVAL or h.name == self.name
         ]
         ties = {h.name: {*h.equalities, *h.nonlinear_equalities} for h in needed}
-        return Findings({h.name: scales.row(h) for h in needed}), ties
+        return Findings({h.name: row_of(h, weigh(h, update, rng, precision)) for h in needed}), ties
 
     def _log_ceiling(self, findings: Findings, ties: Ties) -> float:
         """Return what the Bayes factor tends to: true inequalities end up with a fit of 1."""
         logs = {
             name: row.evidence.complexity.inside.log_value for name, row in findings.rows.items()
         }
-        own = ties[self.name]
-        rivals = [0.0] if self.threshold.against == UNCONSTRAINED and not own else []
+        true = ties[self.name]
+        rivals = [0.0] if self.threshold.against == UNCONSTRAINED and not true else []
         for name in set(self.true_ones) & ties.keys() - {self.name}:
-            if ties[name] >= own:  # Each true equality gains without bound.
-                rivals.append(logs[name] if ties[name] == own else -math.inf)
+            if ties[name] >= true:  # Each true equality gains without bound.
+                rivals.append(logs[name] if ties[name] == true else -math.inf)
         return min(rivals, default=math.inf) - logs[self.name]

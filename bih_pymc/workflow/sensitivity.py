@@ -25,7 +25,7 @@ _AXES = {"width": "Prior width, times the one used", "delta": "delta", "prior": 
 
 
 def sensitivity(
-    model: Any,
+    model: object,
     hypotheses: Hypotheses,
     *,
     widths: Sequence[float] = (0.25, 0.5, 1, 2, 4),
@@ -36,7 +36,7 @@ def sensitivity(
 ) -> "Sensitivity":
     """Evaluate hypotheses again under wider, narrower and other priors.
 
-    For your own model the widths apply to the priors of the variables that the hypotheses name. The
+    For your setting model the widths apply to the priors of the variables that the hypotheses name. The
     chains are reweighted where Pareto k allows it, and the model is fitted again where not.
 
     Parameters
@@ -79,7 +79,9 @@ def sensitivity(
         "delta": variations.deltas(deltas),
         "prior": variations.priors(priors),
     }
-    calls = [(varied, value, call) for varied, own in kinds.items() for value, call in own.items()]
+    calls = [
+        (varied, value, call) for varied, kind in kinds.items() for value, call in kind.items()
+    ]
     settings, notes = [], variations.notes
     for varied, value, call in tracked(calls, "Varying the prior"):
         try:
@@ -100,7 +102,7 @@ class Setting:
     """What was varied, and what came of it."""
 
     varied: str
-    value: object
+    value: str | float
     findings: Findings
     chains: str
 
@@ -114,7 +116,7 @@ class Setting:
             n: self.findings.rows[n].factor for n in (*self.findings.hypotheses, UNCONSTRAINED)
         }
         top = max(factors.values(), key=lambda factor: factor.log_value)
-        return [name for name, own in factors.items() if own is top or is_tie(top, own)]
+        return [name for name, factor in factors.items() if factor is top or is_tie(top, factor)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -142,18 +144,20 @@ class Sensitivity(Tabled):
     def table(self) -> pd.DataFrame:
         """A row for each hypothesis under each ``value`` of what was ``varied``."""
         frames = (
-            own.findings.tidy(varied=own.varied, value=own.value).assign(chains=own.chains)
-            for own in self.settings
+            setting.findings.tidy(varied=setting.varied, value=setting.value).assign(
+                chains=setting.chains
+            )
+            for setting in self.settings
         )
         return pd.concat(frames, ignore_index=True)
 
     @property
     def summary(self) -> str:
         """Whether the best hypothesis changes."""
-        tally = Counter(name for own in self.settings for name in own.best)
-        usual, count = tally.most_common(1)[0]
-        if others := [own for own in self.settings if usual not in own.best]:
-            odd = "; ".join(f"{quoted(own.best[0])} under {own}" for own in others)
+        wins = Counter(name for setting in self.settings for name in setting.best)
+        usual, count = wins.most_common(1)[0]
+        if others := [setting for setting in self.settings if usual not in setting.best]:
+            odd = "; ".join(f"{quoted(setting.best[0])} under {setting}" for setting in others)
             return (
                 f"The best hypothesis changes. It is {quoted(usual)} under {count} of "
                 f"{len(self.settings)} settings, but {odd}."
@@ -162,14 +166,14 @@ class Sensitivity(Tabled):
         if any(note.startswith("Left out") for note in self.left_out):
             where += " that could be evaluated"
         ties = [
-            f"{quoted(name)} ties with it under {own}"
-            for name, own in tally.items()
+            f"{quoted(name)} ties with it under {times}"
+            for name, times in wins.items()
             if name != usual
         ]
         told = ", and ".join([f"{quoted(usual)} has the most support under {where}", *ties]) + "."
         if usual == UNCONSTRAINED:
             return told
-        factors = [own.findings.rows[usual].factor for own in self.settings]
+        factors = [setting.findings.rows[usual].factor for setting in self.settings]
         factors.sort(key=lambda factor: factor.log_value)
         low, high = (numbers.value(factors[k], 3) for k in (0, -1))
         span = f"stays at {low}" if low == high else f"runs from {low} to {high}"
@@ -186,19 +190,23 @@ class Sensitivity(Tabled):
 
     @property
     def _shown(self) -> pd.DataFrame:
-        return factor_cells({str(own): own.findings for own in self.settings}, UNCONSTRAINED)
+        return factor_cells(
+            {str(setting): setting.findings for setting in self.settings}, UNCONSTRAINED
+        )
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the Bayes factors, with a panel for each thing varied; return the `PlotCollection`."""
-        kinds = list(dict.fromkeys(own.varied for own in self.settings))
+        kinds = list(dict.fromkeys(setting.varied for setting in self.settings))
         collection, axes = canvas(len(kinds), (2 + 3.6 * len(kinds), 4.4), ax, sharey=True)
         panels = []
         for axis, varied in zip(axes, kinds, strict=True):
-            own = [setting for setting in self.settings if setting.varied == varied]
+            shown = [setting for setting in self.settings if setting.varied == varied]
             slant = {"rotation": 40, "ha": "right"} if varied == "prior" else {}
-            ticks = [label(setting.value, 24, 1) for setting in own]
-            axis.set_xticks(range(len(own)), ticks, fontsize="small", **slant)
+            ticks = [label(setting.value, 24, 1) for setting in shown]
+            axis.set_xticks(range(len(shown)), ticks, fontsize="small", **slant)
             axis.set_xlabel(_AXES[varied])
-            panels.append((axis, dict(enumerate(each.findings for each in own)), varied != "prior"))
+            panels.append(
+                (axis, dict(enumerate(each.findings for each in shown)), varied != "prior")
+            )
         draw_paths(panels, UNCONSTRAINED)
         return collection

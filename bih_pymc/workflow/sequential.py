@@ -13,6 +13,7 @@ from bih_pymc.data.columns import require_frame
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.hypotheses.names import Role
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.progress import tracked
 from bih_pymc.results.canvas import canvas
@@ -20,8 +21,7 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
 from bih_pymc.results.verdict import quoted
-from bih_pymc.sources.builder import Built
-from bih_pymc.sources.dispatch import read_against, subject_of
+from bih_pymc.sources.dispatch import source_of
 from bih_pymc.workflow.thresholds import Threshold
 
 _MOST_SHOWN = 10
@@ -29,7 +29,7 @@ _LACKING = "Not all groups or labels have appeared yet."
 
 
 def sequential(
-    build: Callable[[pd.DataFrame], Any],
+    build: Callable[[pd.DataFrame], object],
     data: pd.DataFrame,
     hypotheses: Hypotheses,
     *,
@@ -85,16 +85,17 @@ def sequential(
         raise ModelError("Each look needs chains of its own, so leave idata= out.")
     level, sizes = Threshold(threshold, against), _sizes(looks, len(data))
 
-    def meaning(model: Any) -> list[str]:
-        settings = (options.get(name) for name in ("delta", "define", "prior"))
-        subject, read = read_against(model, hypotheses, *settings)
+    def meaning(model: object) -> list[str]:
+        source = source_of(model, prior=options.get("prior"))
+        source, read = source.read(hypotheses, options.get("delta"), options.get("define"))
         level.require_rival(len(read))
-        names = subject.family.parameters.names if isinstance(subject, Built) else []
-        names = [*names, *(subject.parameters.names[p] for each in read for p in each.parameters)]
+        names = source.parameters.names
         # Whether the groups share one variance is decided anew at each look.
-        return [name for name in names if name.partition("[")[0] != "sigma2"]
+        variances = {names[k] for k in source.parameters.with_role(Role.VARIANCE)}
+        named = (names[k] for hypothesis in read for k in hypothesis.parameters)
+        return [name for name in (*source.data_parameters, *named) if name not in variances]
 
-    def look(model: Any) -> Evaluation:
+    def look(model: object) -> Evaluation:
         result = evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
         result.findings.require_all()
         return result
@@ -115,12 +116,16 @@ def sequential(
         except (DataError, ModelError) as error:
             skipped[size] = str(error).splitlines()[0]
     first = next(iter(results.values()), None)
-    if first and first.sample == final.findings.sample:
-        is_built = isinstance(subject_of(whole), Built)
-        if is_built or first.rows == final.findings.rows:
-            raise ModelError(
-                "The first look has the same data as the last. Does build use the frame it is given?"
-            )
+    # Only a builder's sample size is sure to count the rows.
+    is_counted = bool(final.diagnosis.source.data_parameters)
+    if (
+        first
+        and first.sample == final.findings.sample
+        and (is_counted or first.rows == final.findings.rows)
+    ):
+        raise ModelError(
+            "The first look has the same data as the last. Does build use the frame it is given?"
+        )
     return Sequential(results | {len(data): final.findings}, skipped, level, final)
 
 
@@ -158,7 +163,7 @@ class Sequential(Tabled):
     def table(self) -> pd.DataFrame:
         """A row for each hypothesis after ``n`` rows; ``skipped`` says why a look has no numbers."""
         names = list(self.final.findings.rows)
-        frames = [own.tidy(n=size).assign(skipped="") for size, own in self.looks.items()]
+        frames = [look.tidy(n=size).assign(skipped="") for size, look in self.looks.items()]
         frames += [
             pd.DataFrame({"n": size, "hypothesis": names, "skipped": reason})
             for size, reason in self.skipped.items()
@@ -167,7 +172,7 @@ class Sequential(Tabled):
 
     def _sides(self, name: str) -> dict[int, int]:
         level = self.threshold
-        return {n: level.side(own.against(name, level.against)) for n, own in self.looks.items()}
+        return {n: level.side(look.against(name, level.against)) for n, look in self.looks.items()}
 
     @property
     def crossings(self) -> pd.DataFrame:
@@ -201,7 +206,7 @@ class Sequential(Tabled):
         if last := max(self.skipped, default=0):
             skipped = f"Skipped {len(self.skipped)} of the looks, the last at {last:,} rows."
             notes.append(f"{skipped} {self.skipped[last]}")
-        if len({own.prior for own in self.looks.values()}) > 1:
+        if len({look.prior for look in self.looks.values()}) > 1:
             notes.append(
                 "The prior is set from the data at each look. For one prior throughout, fix its "
                 "mean and sd beforehand."

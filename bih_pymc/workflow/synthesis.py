@@ -82,7 +82,7 @@ def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> di
                 f"Hypotheses are matched by name, but {a} has {listing(one.hypotheses)} and {b} "
                 f"has {listing(other.hypotheses)}. Name them alike, with a dict."
             )
-        names = [{own.inquiry.meaning(n): n for n in own.hypotheses} for own in (one, other)]
+        names = [{own.diagnosis.meaning(n): n for n in own.hypotheses} for own in (one, other)]
         for meaning in (m for m, name in names[0].items() if names[1].get(m, name) != name):
             # Under names of the user's own, a reversed scale may well swap two texts.
             if all(name == f"H{k}" for k, name in enumerate(one.hypotheses, start=1)):

@@ -88,7 +88,7 @@ def test_constrained_draws_are_those_of_rejection_sampling():
     plain = bih.sample(model, draws=30_000, chains=1, random_seed=1).posterior.isel(
         chain=0, draw=slice(None, None, 5)
     )
-    draws = bih.sample(model, "x < 0.2", prior=stamp_of(model).used, random_seed=2).posterior
+    draws = bih.sample(model, "x < 0.2", prior=stamp_of(model).prior, random_seed=2).posterior
     kept = plain.beta[:, 2] < 0.2
     for name in ("beta", "sigma2"):
         assert_same_draws(draws[name], plain[name][kept.to_numpy()])

@@ -22,7 +22,7 @@ BUILDERS = {
 @pytest.mark.parametrize("name", BUILDERS)
 def test_the_log_density_is_that_of_the_shortcut(name):
     model = BUILDERS[name]()
-    mixture = stamp_of(model).family.update(()).posterior.mixture
+    mixture = stamp_of(model).family.condition(stamp_of(model).prior).posterior.mixture
     logp, rng, gaps = model.compile_logp(mode="FAST_COMPILE"), np.random.default_rng(1), []
     for s in rng.normal(size=(4, 1)):
         normals = mixture.at(s)

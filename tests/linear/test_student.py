@@ -23,7 +23,7 @@ MODELS = {
 def test_the_density_and_its_gradient_are_the_model_s(name):
     model = MODELS[name]()
     stamp = stamp_of(model)
-    density = stamp.family.density(stamp.used)
+    density = stamp.family.density(stamp.prior)
     points = density.start(np.random.default_rng(1), 5)
     arrays = stamp.family.parameters.split(points)
     given = {model.rvs_to_values[model[name]]: values for name, values in arrays.items()}

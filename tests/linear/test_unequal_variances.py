@@ -166,7 +166,7 @@ def test_the_gibbs_sampler_agrees_with_the_masses(formula):
     idata = bih.sample(model, draws=5000, random_seed=1)
     mu, sigma2 = (idata.posterior[name].to_numpy().T for name in ("mu", "sigma2"))
     assert_share((mu[0] < mu[1]) & (mu[1] < mu[2]), first(model, "a < b < c").fit, 10_000)
-    plain = {"prior": stamp_of(model).used, "precision": 0.02}
+    plain = {"prior": stamp_of(model).prior, "precision": 0.02}
     row = first(model, "a < c & sigma2[a] > sigma2[c]", **plain)
     assert_share((mu[0] < mu[2]) & (sigma2[0] > sigma2[2]), row.fit, 2_000)
     ordered = bih.sample(model, "b < a", draws=5000, random_seed=2).posterior.mu

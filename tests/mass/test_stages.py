@@ -18,7 +18,7 @@ from tests.examples import groups, standard
 
 def staged_and_exact(family, text, seed):
     hypothesis = read_one(text, family.parameters)
-    posterior = family.update([hypothesis]).posterior
+    posterior = family.condition(family.resolve([hypothesis]).prior).posterior
     effort = Effort(0.05, np.random.default_rng(seed))
     exact = posterior.mass(hypothesis, replace(effort, precision=1e-3))
     target = Coordinates(posterior.mixture, hypothesis)

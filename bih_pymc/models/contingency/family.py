@@ -13,12 +13,12 @@ from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.base import Family
+from bih_pymc.models.contingency.prior import TABLE_RULES, table_posterior
 from bih_pymc.models.contingency.sampler import cell_draws
 from bih_pymc.models.contingency.summary import TableSummary, read_table
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.priors.dirichlet import Dirichlet
-from bih_pymc.priors.prior import Prior, Update
-from bih_pymc.probability.dirichlet.distribution import Dirichlets
+from bih_pymc.priors.prior import Prior, PriorRules
 
 _FLAT = "cells"
 """The free variable, where the table is not simply a row for each sample."""
@@ -65,9 +65,8 @@ def contingency_table(
     >>> round(result.bayes_factor("H1", "Hu"), 2)
     16.0
     """
-    return Contingency(
-        Dirichlet() if prior is None else prior, read_table(data, factors, count, given, as_is)
-    ).model()
+    table = read_table(data, factors, count, given, as_is)
+    return Contingency(Dirichlet() if prior is None else prior, table).model()
 
 
 @dataclass(frozen=True)
@@ -82,41 +81,47 @@ class Contingency(Family):
         return self.data
 
     @property
+    def priors(self) -> PriorRules:
+        """The Dirichlet prior."""
+        return TABLE_RULES
+
+    @property
     def description(self) -> str:
         """What is compared."""
         axes = (f"{axis.name} ({listed(axis.labels)})" for axis in self.data.variable.axes)
         given = f", given {listed(sorted(self.data.given))}" if self.data.given else ""
         return f"the probabilities p by {' and '.join(axes)}{given}"
 
+    @property
+    def fixed_totals(self) -> frozenset[str]:
+        """The factors whose totals were fixed by design."""
+        return self.data.given
+
     def draws(
-        self, update: Update, hypothesis: Hypothesis, sampler: Sampler
+        self, prior: Dirichlet, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Sample the posterior under a hypothesis."""
-        assert isinstance(update.posterior, Dirichlets)
-        cells = cell_draws(update.posterior, hypothesis, sampler)
+        cells = cell_draws(table_posterior(prior, self.data), hypothesis, sampler)
         if cells is None:
             return None
         return self.parameters.split(cells) | {_FLAT: cells[..., self.data.samples]}
 
-    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         """Return nothing, since a table holds no single person to leave out."""
         return []
 
-    def build(self, used: Dirichlet) -> pm.Model:
+    def build(self, prior: Dirichlet) -> pm.Model:
         """Return the PyMC model."""
         table, samples, counts = self.data.variable, self.data.samples, self.data.counts
         with pm.Model(model=None) as model:
             dims = add_axes(model, [axis.name for axis in table.axes], table.axes)
             if table.sums_over == (len(dims) - 1,):
-                free = pm.Dirichlet("p", np.full(table.shape, used.alpha), dims=dims)
+                free = pm.Dirichlet("p", np.full(table.shape, prior.alpha), dims=dims)
             else:
-                free = pm.Dirichlet(_FLAT, np.full(samples.shape, used.alpha))
+                free = pm.Dirichlet(_FLAT, np.full(samples.shape, prior.alpha))
                 counts = counts.ravel()[samples]
-                pm.Deterministic(
-                    "p", free.ravel()[samples.ravel().argsort()].reshape(table.shape), dims=dims
-                )
-            own = dims if free.name == "p" else None
-            pm.Multinomial(
-                free_name(model, "count"), counts.sum(axis=-1), free, observed=counts, dims=own
-            )
+                cells = free.ravel()[samples.ravel().argsort()]
+                pm.Deterministic("p", cells.reshape(table.shape), dims=dims)
+            name, labels = free_name(model, "count"), dims if free.name == "p" else None
+            pm.Multinomial(name, counts.sum(axis=-1), free, observed=counts, dims=labels)
         return model

@@ -31,8 +31,6 @@ class TableSummary:
     counts: NDArray[np.int64]
     notes: tuple[str, ...]
 
-    priors = ("Dirichlet",)
-
     @property
     def sample(self) -> str:
         """The sample size, as a report gives it."""
@@ -83,11 +81,10 @@ def read_table(
     kept, notes = complete_rows(raw, read, weights)
     notes += [*removed, *(note for factor in read for note in factor.notes)]
     # An outcome that nobody had is an empty cell, but a sample without people tells nothing.
+    kept = kept & (weights > 0)
     read = [
-        own.within(kept & (weights > 0))
-        if name in fixed
-        else replace(own, codes=own.codes[kept & (weights > 0)])
-        for name, own in zip(names, read, strict=True)
+        factor.within(kept) if name in fixed else replace(factor, codes=factor.codes[kept])
+        for name, factor in zip(names, read, strict=True)
     ]
     shape = tuple(map(len, read))
     if math.prod(shape) > MOST_CELLS:
@@ -100,10 +97,8 @@ def read_table(
             f"{listing(names[k] for k in outcomes)} has one label only. To include a label that "
             "nobody has, make the column categorical."
         )
-    counts = np.bincount(cells_of(read), weights[kept & (weights > 0)], math.prod(shape)).reshape(
-        shape
-    )
+    counts = np.bincount(cells_of(read), weights[kept], math.prod(shape)).reshape(shape)
     empty = np.broadcast_to(counts.sum(axis=outcomes, keepdims=True) == 0, shape)
-    axes = tuple(replace(own.axis, name=own.name) for own in read)
+    axes = tuple(replace(factor.axis, name=factor.name) for factor in read)
     variable = Variable("p", axes, (0.0, 1.0), outcomes, frozenset(np.flatnonzero(empty).tolist()))
     return TableSummary(variable, counts.astype(np.int64), tuple(notes))

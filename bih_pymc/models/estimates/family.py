@@ -8,9 +8,14 @@ import pymc as pm
 from numpy.typing import ArrayLike
 
 from bih_pymc.errors import ModelError, listed, listing
+from bih_pymc.graphs.chains import Sampler
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.base import Family
 from bih_pymc.models.estimates.summary import EstimateSummary, read_estimates
-from bih_pymc.priors.approximate import ApproximateFractional
+from bih_pymc.models.linear.sampler import mixture_draws
+from bih_pymc.priors.approximate import APPROXIMATE_RULES, ApproximateFractional
+from bih_pymc.priors.prior import Prior, PriorRules
 
 
 def from_estimates(
@@ -59,10 +64,22 @@ class Estimates(Family):
         return self.data
 
     @property
+    def priors(self) -> PriorRules:
+        """The approximate fractional prior."""
+        return APPROXIMATE_RULES
+
+    @property
     def description(self) -> str:
         """What is compared."""
         return f"the estimates of {listed(self.data.names)}"
 
-    def build(self, used: object) -> pm.Model:
+    def draws(
+        self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Sample the normal posterior under a hypothesis."""
+        values = mixture_draws(self.condition(prior).posterior, hypothesis, sampler)
+        return None if values is None else self.parameters.split(values)
+
+    def build(self, prior: Prior) -> pm.Model:
         """Refuse, since the likelihood is not known."""
-        raise ModelError("Estimates from other software have no PyMC model.")
+        raise ModelError("Estimates from other software have no likelihood, and so no PyMC model.")

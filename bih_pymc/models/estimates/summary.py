@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from bih_pymc.data import columns
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Parameters, Variable, canonical
+from bih_pymc.hypotheses.names import Parameters, Role, Variable, canonical
+from bih_pymc.priors.approximate import NormalApproximation
 
 # Published matrices are rounded, so their two halves may differ by this much in correlation.
 _ASYMMETRY = 1e-3
@@ -27,8 +28,6 @@ class EstimateSummary:
     sizes: Array
     notes: tuple[str, ...] = ()
 
-    priors = ("ApproximateFractional",)
-
     @property
     def sample(self) -> str:
         """The sample size, as a report gives it."""
@@ -37,7 +36,12 @@ class EstimateSummary:
     @cached_property
     def parameters(self) -> Parameters:
         """One scalar for each estimate."""
-        return Parameters([Variable(name) for name in self.names])
+        return Parameters([Variable(name, role=Role.COEFFICIENT) for name in self.names])
+
+    def approximation(self) -> NormalApproximation:
+        """Return the estimates as a normal posterior. Each group gives its share of one observation."""
+        unit = self.root * np.sqrt(len(self.sizes) * self.sizes)[:, None]
+        return NormalApproximation(self.names, self.estimates, self.root, unit)
 
 
 def read_estimates(
@@ -67,15 +71,17 @@ def _names(index: pd.Index) -> list[str]:
 
 
 def _places(index: pd.Index, names: list[str], what: str) -> list[int]:
-    own = _names(index)
-    if isinstance(index, pd.RangeIndex) and not set(names) <= set(own):
-        return list(range(len(own)))
-    if lacking := [name for name in names if own.count(name) != 1]:
-        raise DataError(f"{what} needs one entry for {listing(lacking)}, but has {listing(own)}.")
-    return [own.index(name) for name in names]
+    labels = _names(index)
+    if isinstance(index, pd.RangeIndex) and not set(names) <= set(labels):
+        return list(range(len(labels)))
+    if lacking := [name for name in names if labels.count(name) != 1]:
+        raise DataError(
+            f"{what} needs one entry for {listing(lacking)}, but has {listing(labels)}."
+        )
+    return [labels.index(name) for name in names]
 
 
-def _numbers(values: object, what: str) -> Array:
+def _numbers(values: ArrayLike, what: str) -> Array:
     try:
         return np.array(values, dtype=float)
     except (TypeError, ValueError) as error:
@@ -96,11 +102,13 @@ def _covariance(cov: ArrayLike, names: list[str]) -> Array:
         )
     if not np.isfinite(matrix).all():
         raise DataError("cov has a missing or infinite entry. Fill in both of its halves.")
-    for k in np.flatnonzero(np.diagonal(matrix) <= 0):
+    if (is_void := np.diagonal(matrix) <= 0).any():
+        k = is_void.argmax()
         raise DataError(
             f"cov is not positive definite: {names[k]!r} has variance {matrix[k, k]:g}."
         )
-    for i, j in np.argwhere(np.abs(_correlation(matrix) - _correlation(matrix).T) > _ASYMMETRY):
+    if (is_uneven := np.abs(_correlation(matrix) - _correlation(matrix).T) > _ASYMMETRY).any():
+        i, j = np.argwhere(is_uneven)[0]
         raise DataError(f"cov is not symmetric: its halves differ for {names[i]!r}, {names[j]!r}.")
     return (matrix + matrix.T) / 2
 
@@ -128,6 +136,6 @@ def _sizes(n: ArrayLike | Mapping[str, float], names: list[str]) -> Array:
     sizes = _numbers(n, "n").ravel()
     if len(sizes) not in (1, len(names)):
         raise DataError(f"n must be one number or {len(names)} numbers, but has {len(sizes)}.")
-    for size in sizes[~((sizes > 0) & np.isfinite(sizes))]:
-        raise DataError(f"n must be positive and finite, but it is {size:g}.")
+    if len(bad := sizes[~((sizes > 0) & np.isfinite(sizes))]):
+        raise DataError(f"n must be positive and finite, but it is {bad[0]:g}.")
     return sizes

@@ -1,13 +1,14 @@
 """Latent class models for binary items."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
@@ -16,14 +17,15 @@ from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.models.base import Family
+from bih_pymc.models.base import Family, Moments, Symmetry
 from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.models.latent_class.labellings import Labellings
+from bih_pymc.models.latent_class.prior import CLASS_RULES, latent_classes
 from bih_pymc.models.latent_class.sampler import class_draws
 from bih_pymc.models.latent_class.summary import PatternSummary, read_patterns
 from bih_pymc.models.naming import add_axes
 from bih_pymc.priors.dirichlet import Dirichlet
-from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.priors.prior import Prior, PriorRules
 from bih_pymc.probability.estimate import Distribution
 
 
@@ -37,7 +39,7 @@ def latent_class(
 ) -> pm.Model:
     """Build a mixture of classes, within each of which binary items are independent.
 
-    LatentClasses have no labels of their own, so a hypothesis holds if some labelling satisfies it.
+    LatentClasses have no labels of their alike, so a hypothesis holds if some labelling satisfies it.
 
     Parameters
     ----------
@@ -67,9 +69,8 @@ def latent_class(
     >>> round(float(bih.evaluate(model, "p[1, :] < p[2, :]", precision=1).table.complexity["H1"]), 3)
     0.5
     """
-    return LatentClass(
-        Dirichlet() if prior is None else prior, read_patterns(data, classes, count, as_is)
-    ).model()
+    patterns = read_patterns(data, classes, count, as_is)
+    return LatentClass(Dirichlet() if prior is None else prior, patterns).model()
 
 
 @dataclass(frozen=True)
@@ -84,77 +85,85 @@ class LatentClass(Family):
         return self.data
 
     @property
+    def priors(self) -> PriorRules:
+        """The Dirichlet prior."""
+        return CLASS_RULES
+
+    @property
     def description(self) -> str:
         """What is compared."""
         return f"{self.data.classes} latent classes of the items {listed(self.data.items)}"
 
     @property
-    def moments(self) -> tuple[float, ...]:
-        """Those of the answers, as 0 and 1."""
+    def moments(self) -> Moments:
+        """The moments of the answers, as 0 and 1."""
         patterns, counts = self.data.patterns, self.data.counts
         successes = counts @ (patterns == 1).sum(axis=1)
-        return float(counts @ (patterns >= 0).sum(axis=1)), successes, successes
+        return Moments(float(counts @ (patterns >= 0).sum(axis=1)), successes, successes)
 
     @property
-    def _places(self) -> NDArray[np.intp]:
-        return Dirichlet().classes(self.data).places
+    def symmetry(self) -> Symmetry:
+        """The classes can be put in any order."""
+        return _LabelSwitching(latent_classes(Dirichlet(), self.data).places)
 
-    def draws(self, update: Update, hypothesis: Hypothesis, sampler: Sampler) -> dict[str, Array]:
+    def draws(self, prior: Dirichlet, hypothesis: Hypothesis, sampler: Sampler) -> dict[str, Array]:
         """Sample the posterior under a hypothesis."""
-        assert isinstance(update.used, Dirichlet)
-        return self.parameters.split(
-            class_draws(update.used.classes(self.data), hypothesis, sampler)
-        )
+        draws = class_draws(latent_classes(prior, self.data), hypothesis, sampler)
+        return self.parameters.split(draws)
 
-    def adapted(self, distribution: Distribution) -> Distribution:
-        """Read each hypothesis as holding under some labelling."""
-        own = isinstance(distribution, AnyLabelling)
-        return distribution if own else AnyLabelling(distribution, self._places, is_symmetric=False)
-
-    def truncating(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Fix the labels where that changes nothing else, which is when only one labelling fits."""
-        labellings = Labellings(hypothesis, self._places)
-        return hypothesis if labellings.are_disjoint else labellings.joined
-
-    def comparable(self, idata: Any) -> Any:
-        """Sort the rates and the weights over the classes, so that label switching does not show."""
-        sorted_ = idata.copy()
-        for name in ("p", "w"):
-            own = idata.posterior[name].transpose("chain", "draw", ...)
-            sorted_.posterior[name] = own.copy(data=np.sort(own.to_numpy(), axis=2))
-        return sorted_
-
-    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         """Return nothing, since a pattern is no single person to leave out."""
         return []
 
-    def build(self, used: Dirichlet) -> pm.Model:
+    def build(self, prior: Dirichlet) -> pm.Model:
         """Return the PyMC model."""
         patterns, counts = self.data.patterns, self.data.counts
         with pm.Model(model=None) as model:
             dims = add_axes(model, ["class", "item"], self.parameters.variables["p"].axes)
-            p = pm.Beta("p", used.alpha, used.alpha, dims=dims)
+            p = pm.Beta("p", prior.alpha, prior.alpha, dims=dims)
             if self.data.classes > 1:
-                w = pm.Dirichlet("w", np.full(self.data.classes, used.alpha), dims=dims[0])
+                w = pm.Dirichlet("w", np.full(self.data.classes, prior.alpha), dims=dims[0])
             else:
                 w = pm.Deterministic("w", pt.ones(1), dims=dims[0])
-            logs = (patterns == 1).astype(float) @ pt.log(p).T + (patterns == 0).astype(
-                float
-            ) @ pt.log1p(-p).T
-            random = partial(
-                _redrawn, np.unique(patterns < 0, axis=0, return_inverse=True)[1], counts
-            )
+            right, wrong = ((patterns == answer).astype(float) for answer in (1, 0))
+            logs = right @ pt.log(p).T + wrong @ pt.log1p(-p).T
+            gaps = np.unique(patterns < 0, axis=0, return_inverse=True)[1]
             chances = pt.logsumexp(logs + pt.log(w), axis=1)
             pm.CustomDist(
                 "count",
                 chances,
                 logp=_logp,
-                random=random,
+                random=partial(_redrawn, gaps, counts),
                 signature="(n)->(n)",
                 dtype="int64",
                 observed=counts,
             )
         return model
+
+
+@dataclass(frozen=True)
+class _LabelSwitching(Symmetry):
+    """Any permutation of the classes, whose parameters stand in the rows of `places`."""
+
+    places: NDArray[np.intp]
+    is_trivial = False
+
+    def distribution(self, labelled: Distribution) -> Distribution:
+        if isinstance(labelled, AnyLabelling):
+            return labelled
+        return AnyLabelling(labelled, self.places, is_symmetric=False)
+
+    def constraints(self, hypothesis: Hypothesis) -> Hypothesis:
+        # Fixing the labels changes nothing else if only one labelling can fit.
+        labellings = Labellings(hypothesis, self.places)
+        return hypothesis if labellings.are_disjoint else labellings.joined
+
+    def aligned(self, idata: xr.DataTree) -> xr.DataTree:
+        aligned = idata.copy()
+        for name in ("p", "w"):
+            draws = idata["posterior"][name].transpose("chain", "draw", ...)
+            aligned["posterior"][name] = draws.copy(data=np.sort(draws.to_numpy(), axis=2))
+        return aligned
 
 
 def _logp(counts: TensorVariable, log_chances: TensorVariable) -> TensorVariable:
@@ -166,13 +175,13 @@ def _redrawn(
     counts: NDArray[np.int64],
     log_chances: Array,
     rng: np.random.Generator,
-    size: Any = None,
+    size: Sequence[int] | None = None,
 ) -> NDArray[np.int64]:
     """Draw how many would give each observed pattern, among those who left the same items out."""
     chances = np.exp(np.broadcast_to(log_chances, (*(size or log_chances.shape[:-1]), len(counts))))
     drawn = np.empty(chances.shape, dtype=np.int64)
-    for own in (gaps == gap for gap in np.unique(gaps)):
+    for alike in (gaps == gap for gap in np.unique(gaps)):
         # The last cell takes what is left: all patterns that nobody gave.
-        padded = np.concatenate([chances[..., own] * (1 - 1e-12), 0 * chances[..., :1]], axis=-1)
-        drawn[..., own] = rng.multinomial(counts[own].sum(), padded)[..., :-1]
+        padded = np.concatenate([chances[..., alike] * (1 - 1e-12), 0 * chances[..., :1]], axis=-1)
+        drawn[..., alike] = rng.multinomial(counts[alike].sum(), padded)[..., :-1]
     return drawn

@@ -19,32 +19,9 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
 
 MOST_CLASSES = 20
-_SUCCESS = {
-    "1",
-    "true",
-    "yes",
-    "y",
-    "correct",
-    "right",
-    "pass",
-    "agree",
-    "present",
-    "positive",
-    "+",
-}
-_FAILURE = {
-    "0",
-    "false",
-    "no",
-    "n",
-    "incorrect",
-    "wrong",
-    "fail",
-    "disagree",
-    "absent",
-    "negative",
-    "-",
-}
+_SUCCESS = {"1", "true", "yes", "y", "correct", "right", "pass", "agree", "present"}
+_FAILURE = {"0", "false", "no", "n", "incorrect", "wrong", "fail", "disagree", "absent"}
+_SUCCESS, _FAILURE = _SUCCESS | {"positive", "+"}, _FAILURE | {"negative", "-"}
 
 
 @dataclass(frozen=True)
@@ -56,8 +33,6 @@ class PatternSummary:
     counts: NDArray[np.int64]
     classes: int
     notes: tuple[str, ...]
-
-    priors = ("Dirichlet",)
 
     @property
     def sample(self) -> str:
@@ -100,8 +75,8 @@ def read_patterns(
     successes = [_success(item, pairs) for item in items]
     answers = np.column_stack(
         [
-            np.array([*(label == own for label in item.axis.labels), -1], np.int8)[item.codes]
-            for item, own in zip(items, successes, strict=True)
+            np.array([*(label == success for label in item.axis.labels), -1], np.int8)[item.codes]
+            for item, success in zip(items, successes, strict=True)
         ]
     )
     blank = (answers < 0).all(axis=1)
@@ -109,8 +84,10 @@ def read_patterns(
         notes.append(f"Dropped {weights[blank].sum():,} people who answered no item.")
     if partly := weights[~blank & (answers < 0).any(axis=1)].sum():
         notes.append(f"{partly:,} people left items out. Their other answers count.")
-    for label in dict.fromkeys(own for own in successes if own not in ("1", "True")):
-        named = [item.name for item, own in zip(items, successes, strict=True) if own == label]
+    for label in dict.fromkeys(word for word in successes if word not in ("1", "True")):
+        named = [
+            item.name for item, success in zip(items, successes, strict=True) if success == label
+        ]
         notes.append(
             f"{label!r} counts as success in {'every item' if named == names else listing(named)}."
         )

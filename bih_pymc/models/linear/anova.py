@@ -1,23 +1,19 @@
 """Analysis of variance and of covariance, from one row a person."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
-from bih_pymc.data.columns import Factor, Names
-from bih_pymc.graphs.chains import Chains
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.models.linear import variables as normal
+from bih_pymc.data.coding import Design
+from bih_pymc.data.columns import Names
+from bih_pymc.data.groups import read_groups
 from bih_pymc.models.linear.group_means import GroupMeans, require_equal_var
 from bih_pymc.models.linear.group_variances import GroupVariances
-from bih_pymc.models.linear.groups import GroupData, read_groups
-from bih_pymc.models.linear.robust import MAD_EFFICIENCY, residuals, resistant, resistant_squares
-from bih_pymc.models.linear.student import StudentDensity, student_density
-from bih_pymc.models.linear.summary import Rows
+from bih_pymc.models.linear.groups import group_summary
+from bih_pymc.models.linear.robust import residuals, resistant, resistant_squares
+from bih_pymc.models.linear.variables import Errors, linear_predictor, observe, require_errors
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 
@@ -27,7 +23,7 @@ def anova(
     data: pd.DataFrame,
     *,
     equal_var: bool | None = None,
-    errors: normal.Errors = "normal",
+    errors: Errors = "normal",
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -67,66 +63,39 @@ def anova(
     >>> round(bih.evaluate(model, "b > a").bayes_factor("H1", "Hu"), 2)
     1.93
     """
-    normal.require_errors(errors)
+    require_errors(errors)
     require_equal_var(equal_var)
-    read = read_groups(formula, data, as_is, errors == "t")
-    return Anova(
-        Encompassing() if prior is None else prior, read, errors, equal_var=equal_var
-    ).model()
+    design = read_groups(formula, data, as_is, errors == "t")
+    groups = group_summary(design)
+    if errors == "t":
+        pooled = resistant(groups.pooled, design)
+        squares = resistant_squares(
+            residuals(design, pooled.estimates), design.cells, groups.counts
+        )
+        groups = GroupVariances(pooled, groups.counts, squares)
+    prior = Encompassing() if prior is None else prior
+    family = Anova(
+        prior, design, factors=design.factors, groups=groups, equal_var=equal_var, errors=errors
+    )
+    return family.model()
 
 
 @dataclass(frozen=True)
 class Anova(GroupMeans):
     """Cell means and common slopes, observed row by row."""
 
-    data: GroupData
-    errors: normal.Errors = "normal"
+    design: Design
 
-    @property
-    def factors(self) -> Sequence[Factor]:
-        """The factors whose cells are the groups."""
-        return self.data.factors
-
-    @cached_property
-    def groups(self) -> GroupVariances:
-        """The sufficient statistics or, under Student-t errors, a first fit for the prior."""
-        data, summary = self.data, self.data.summary
-        if self.is_conjugate:
-            return GroupVariances(summary, data.counts, data.squares)
-        summary = resistant(summary, data.blocks, data.outcome.values)
-        rest = residuals(data.blocks, data.outcome.values, summary.estimates)
-        return GroupVariances(
-            summary, data.counts, resistant_squares(rest, data.cells, data.counts)
-        )
-
-    @cached_property
-    def log_factor_against_equality(self) -> float:
-        """The log Bayes factor of a variance for each group against one for all."""
-        return self.groups.log_factor_against_equality(1 if self.is_conjugate else MAD_EFFICIENCY)
-
-    @property
-    def is_conjugate(self) -> bool:
-        """Whether the errors are normal."""
-        return self.errors == "normal"
-
-    def density(self, used: object) -> StudentDensity | None:
-        """Return the posterior's log density under Student-t errors."""
-        rows = Rows(self.data.blocks, self.data.outcome.values)
-        return None if self.is_conjugate else student_density(used, self.groups.pooled, rows)
-
-    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
-        """Return each person's log likelihood for each draw."""
-        return [normal.log_likelihood(self.data.blocks, self.data.outcome, used, chains)]
-
-    def build(self, used: object) -> pm.Model:
+    def build(self, prior: Prior) -> pm.Model:
         """Return the PyMC model."""
-        data = self.data
         with pm.Model(model=None) as model:
-            mu, beta, sigma2 = self.add_parameters(used)
-            cells = pt.constant(data.cells)  # PyTensor would inspect a bare array row by row.
-            expected = mu[cells]
-            if beta is not None:
-                expected += sum(beta[k] * each.values for k, each in enumerate(data.covariates))
-            variance = sigma2 if self.is_pooled else sigma2[cells]
-            normal.observe(data.outcome, expected, variance, self.errors)
+            (mu, *slopes), sigma2 = self.add_parameters(prior)
+            cells = pt.constant(
+                self.design.cells
+            )  # PyTensor would inspect a bare array row by row.
+            expected = mu.flatten()[cells]
+            if slopes:
+                expected += linear_predictor(self.design.blocks[1:], slopes[0])
+            variance = sigma2 if self.is_pooled else sigma2.flatten()[cells]
+            observe(self.design.outcome, expected, variance, self.errors)
         return model

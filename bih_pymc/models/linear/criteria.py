@@ -1,32 +1,45 @@
-"""Predictive criteria of the normal linear model under the conjugate prior, without draws.
+"""Predictive criteria of the normal linear model under the conjugate prior, mostly without draws.
 
 Every moment of the truncated posterior is a ratio of two masses, or the slope of a log mass.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.models.base import Criteria
+from bih_pymc.models.linear.priors.conjugate import (
+    conjugate_posterior,
+    variance_posterior,
+    with_defaults,
+)
 from bih_pymc.models.linear.priors.splitting import Subspace
+from bih_pymc.models.linear.sampler import restricted_draws
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.priors.conjugate import Conjugate
+from bih_pymc.models.linear.variables import log_densities
+from bih_pymc.priors.linear import Conjugate
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import union_inside
 from bih_pymc.progress import tracked
 
+_NEARLY_FLAT = 1e-4
+"""The default of `a0`."""
+_MOST_LEFT_OUT = 500
+_MOST_TERMS = 5e7
 _STEP = 0.05
 _PRECISION = 0.002
 
 
 @dataclass(frozen=True)
-class Moments:
+class _TruncatedMoments:
     """The posterior under a hypothesis, in coordinates c that are orthonormal in the design."""
 
     prior: Conjugate
@@ -43,14 +56,13 @@ class Moments:
         if not space.hypothesis.regions[0].parameters:
             return 0.0
         mixture = NormalMixture.scaled(space.basis @ mean, space.basis @ root, shape, rate)
-        return union_inside(
-            mixture, space.hypothesis.regions, Effort(_PRECISION, np.random.default_rng(self.seed))
-        ).log_value
+        effort = Effort(_PRECISION, np.random.default_rng(self.seed))
+        return union_inside(mixture, space.hypothesis.regions, effort).log_value
 
     def _shifted(self, shape: float = 0.0, mean: Array | float = 0.0) -> float:
-        own, rate = self.prior.variance(self.space)
+        base, rate = variance_posterior(self.prior, self.space)
         root = np.eye(self.space.size) / self._weight**0.5
-        return self._log_mass(self.space.along / self._weight + mean, root, own + shape, rate)
+        return self._log_mass(self.space.along / self._weight + mean, root, base + shape, rate)
 
     @cached_property
     def _log_fit(self) -> float:
@@ -58,15 +70,16 @@ class Moments:
 
     def criteria(self) -> dict[str, float]:
         """Return the parts of the L measure, and the deviance information criterion."""
-        space, weight, (shape, rate) = self.space, self._weight, self.prior.variance(self.space)
+        space, weight, (shape, rate) = (
+            self.space,
+            self._weight,
+            variance_posterior(self.prior, self.space),
+        )
         count, size, centre = space.summary.count, space.size, space.along / weight
         variance = rate / (shape - 1) * math.exp(self._shifted(-1) - self._log_fit)
         precision = shape / rate * math.exp(self._shifted(1) - self._log_fit)
-        log_variance = (
-            math.log(rate)
-            - special.digamma(shape)
-            - (self._shifted(0.25) - self._shifted(-0.25)) / 0.5
-        )
+        by_shape = (self._shifted(0.25) - self._shifted(-0.25)) / 0.5
+        log_variance = math.log(rate) - special.digamma(shape) - by_shape
         steps = _STEP * math.sqrt(variance) * np.eye(size)
         slopes = [
             (self._shifted(-1, step) - self._shifted(-1, -step)) / (2 * step.sum())
@@ -82,24 +95,17 @@ class Moments:
         squares = space.residual + (miss + shift) @ (miss + shift)
         plugged = count * math.log(2 * math.pi * variance) + squares / variance
         p_d = count * (math.log(2 * math.pi) + log_variance) + deviance - plugged
-        parts = {
-            "l_noise": count * variance,
-            "l_uncertainty": distance - shift @ shift,
-            "l_misfit": squares,
-        }
-        return {
-            name: float(value)
-            for name, value in (parts | {"dic": plugged + 2 * p_d, "p_d": p_d}).items()
-        }
+        return _parts(count * variance, distance - shift @ shift, squares, plugged, p_d)
 
     def log_ordinates(self, design: Array, outcome: Array) -> Array:
         """Return the log density of each observation given the others."""
-        space, weight, (shape, rate) = self.space, self._weight, self.prior.variance(self.space)
-        rows, back = np.unique(
-            np.column_stack([design @ space.basis, outcome - design @ space.centre]),
-            axis=0,
-            return_inverse=True,
+        space, weight, (shape, rate) = (
+            self.space,
+            self._weight,
+            variance_posterior(self.prior, self.space),
         )
+        people = np.column_stack([design @ space.basis, outcome - design @ space.centre])
+        rows, back = np.unique(people, axis=0, return_inverse=True)
         logs = []
         for *z, y in tracked(rows, "Leaving each out"):
             left = np.array(z) / weight**0.5
@@ -107,28 +113,57 @@ class Moments:
             if kept < 1e-12:
                 logs.append(-math.inf)  # Nothing else tells about this person's group.
                 continue
-            own_rate = rate - miss**2 / kept / 2
+            rate_without = rate - miss**2 / kept / 2
             mean = (space.along - np.array(z) * miss / kept) / weight
             root = (np.eye(len(left)) + np.outer(left, left) / (kept + kept**0.5)) / weight**0.5
             density = stats.t.logpdf(
-                miss / kept, 2 * shape - 1, 0, math.sqrt(own_rate / (shape - 0.5) / kept)
+                miss / kept, 2 * shape - 1, 0, math.sqrt(rate_without / (shape - 0.5) / kept)
             )
-            logs.append(density + self._log_fit - self._log_mass(mean, root, shape - 0.5, own_rate))
+            logs.append(
+                density + self._log_fit - self._log_mass(mean, root, shape - 0.5, rate_without)
+            )
         return np.array(logs)[back]
 
 
-def linear_criteria(summary: LinearSummary, chains: Chains, known: Any) -> dict[str, float]:
-    """Use the sufficient statistics, which give the criteria of the raw scores."""
-    draws = {own.name: x.reshape(len(x), -1) for own, x in chains.draws.items()}
-    coefficients = np.hstack([draws[variable.name] for variable in summary.coefficients])
-    misses = (coefficients - summary.estimates) @ summary.root.T
-    sigma2 = draws["sigma2"].ravel() if "sigma2" in draws else np.array([known])
+def conjugate_criteria(
+    prior: Conjugate, summary: LinearSummary, hypotheses: Sequence[Hypothesis], sampler: Sampler
+) -> Iterator[Criteria]:
+    """Refuse unsuited hypotheses at once, and give the criteria of each as they are asked for."""
+    prior = replace(prior, a0=_NEARLY_FLAT) if prior.a0 is None else prior
+    prior = with_defaults(prior, summary, hypotheses)
+    return (_exactly(prior, Subspace(summary, each, prior.mean), sampler) for each in hypotheses)
 
-    def deviance(squares: Any, variance: Any) -> float:
+
+def _exactly(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
+    moments, summary = (
+        _TruncatedMoments(prior, space, int(sampler.rng.integers(2**32))),
+        space.summary,
+    )
+    if summary.design is None or summary.count * sampler.draws * sampler.chains > _MOST_TERMS:
+        return Criteria(moments.criteria(), is_too_large=summary.design is not None)
+    design, outcome = summary.design.matrix, summary.design.outcome.values
+    values = restricted_draws(conjugate_posterior(prior, space), space.hypothesis, sampler)
+    logs = log_densities(values[..., :-1] @ design.T, outcome, values[..., -1:])
+    # With many rows no single one moves the posterior, and the draws are accurate.
+    ordinates = moments.log_ordinates(design, outcome) if summary.count <= _MOST_LEFT_OUT else None
+    return Criteria(moments.criteria(), logs, ordinates)
+
+
+def linear_criteria(summary: LinearSummary, coefficients: Array, sigma2: Array) -> dict[str, float]:
+    """Return the criteria of the raw scores, from draws and the sufficient statistics."""
+    misses, sigma2 = (coefficients - summary.estimates) @ summary.root.T, sigma2.ravel()
+
+    def deviance(squares: Array | float, variance: Array | float) -> float:
         return float(np.mean(summary.count * np.log(2 * np.pi * variance) + squares / variance))
 
     misfit = summary.residual + (misses.mean(axis=0) ** 2).sum()
     plugged = deviance(misfit, sigma2.mean())
     p_d = deviance(summary.residual + (misses**2).sum(axis=1), sigma2) - plugged
-    parts = {"l_noise": summary.count * sigma2.mean(), "l_uncertainty": misses.var(axis=0).sum()}
-    return parts | {"l_misfit": misfit, "dic": plugged + 2 * p_d, "p_d": p_d}
+    return _parts(summary.count * sigma2.mean(), misses.var(axis=0).sum(), misfit, plugged, p_d)
+
+
+def _parts(
+    noise: float, spread: float, misfit: float, plugged: float, p_d: float
+) -> dict[str, float]:
+    parts = {"l_noise": noise, "l_uncertainty": spread, "l_misfit": misfit}
+    return parts | {"dic": plugged + 2 * p_d, "p_d": p_d}

@@ -15,13 +15,13 @@ def linear_gradient(
 ) -> Callable[..., Array] | None:
     """Return the gradient by all coefficients or by the variance, given the others' values."""
     data, inverse = summary.root.T @ summary.root, np.linalg.inv(prior.root)
-    own = inverse.T @ inverse * (not prior.vague)
+    prior_precision = inverse.T @ inverse * (not prior.vague)
     shape = (prior.sigma2_df + summary.count) / 2 + 1
     rate = (prior.sigma2_df * prior.sigma2_scale + summary.residual) / 2
 
     def by_coefficients(x: Array, log_variance: Array | None = None) -> Array:
         variance = prior.sigma2 or math.exp(log_variance or 0.0)
-        return data @ (summary.estimates - x) / variance + own @ (prior.centre - x)
+        return data @ (summary.estimates - x) / variance + prior_precision @ (prior.centre - x)
 
     def by_variance(x: Array, *coefficients: Array) -> Array:
         miss, variance = np.concatenate(coefficients, axis=None) - summary.estimates, x.item()

@@ -13,9 +13,9 @@ from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.hypotheses.expressions import Array, Expression, combine, parameter
 from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.models.estimates.summary import EstimateSummary
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
 from bih_pymc.models.linear.variances import Squares
+from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit
 
 
@@ -26,8 +26,6 @@ class GroupVariances:
     pooled: LinearSummary
     counts: Array
     residuals: Array
-
-    priors = ("Encompassing", "ApproximateFractional")
 
     @property
     def sample(self) -> str:
@@ -48,10 +46,12 @@ class GroupVariances:
     def parameters(self) -> Parameters:
         """The coefficients, and then `sigma2` with the labels of the means."""
         coefficients, size = self.pooled.coefficients, len(self.pooled.estimates)
-        each = replace(coefficients[0], name="sigma2", bounds=VARIANCE.bounds, lends_labels=False)
+        sigma2 = replace(
+            VARIANCE, axes=coefficients[0].axes, empty=coefficients[0].empty, lends_labels=False
+        )
         variances = {group: parameter(size + group) for group in range(len(self.counts))}
         slopes = dict.fromkeys(range(len(self.counts), size), self.average_variance)
-        return Parameters([*coefficients, each], variances | slopes)
+        return Parameters([*coefficients, sigma2], variances | slopes)
 
     @cached_property
     def dfs(self) -> Array:
@@ -116,12 +116,16 @@ class GroupVariances:
     def squares(self) -> Squares:
         """The rows that give each group's sum of squares at any coefficients."""
         pooled, seen = self.pooled, np.flatnonzero(self.counts)
-        if pooled.rows is None or not self.has_slopes:
+        if pooled.design is None or not self.has_slopes:
             design = pooled.root[seen]
             return Squares(design, design @ pooled.estimates, seen, self.residuals, self.counts)
-        cells, size = pooled.rows.cells, len(self.counts)
-        slopes = dense(pooled.rows.blocks[1:], slice(0, pooled.count))
-        rest = pooled.rows.outcome - pooled.estimates[cells] - slopes @ pooled.estimates[size:]
+        cells, size = pooled.design.cells, len(self.counts)
+        slopes = dense(pooled.design.blocks[1:], slice(0, pooled.count))
+        rest = (
+            pooled.design.outcome.values
+            - pooled.estimates[cells]
+            - slopes @ pooled.estimates[size:]
+        )
         columns = np.column_stack([np.ones(pooled.count), slopes, rest])[cells.argsort()]
         parts = np.split(columns, self.counts[seen].cumsum()[:-1].astype(int))
         triangles = [np.linalg.qr(part, mode="r") for part in parts]
@@ -142,16 +146,16 @@ class GroupVariances:
         misses = (squares.targets - squares.design @ start) * weights
         return start + root @ (root.T @ (misses @ design[: len(misses)])), root
 
-    def first_fit(self, known_variance: None = None) -> FirstFit:
+    def first_fit(self, known_variance: float | None = None) -> FirstFit:
         """Return the weighted least-squares fit."""
         layout = self.pooled.layout
         dfs = np.append(self.dfs[self.counts > 0].clip(1), [self.pooled.df] * len(layout.slopes))
         return FirstFit(*self._weighted(self.estimates), self.pooled.mean_square(), dfs, layout)
 
-    def approximated(self) -> tuple[EstimateSummary, Array]:
-        """Return a normal posterior, and the root of a prior in which the groups share one row."""
+    def approximation(self) -> NormalApproximation:
+        """Return the normal posterior of the coefficients, at each group's estimated variance."""
         estimates, root = self._weighted(self.estimates)
         names = tuple(self.parameters.names)[: len(estimates)]
         shares = self.counts.clip(1) * np.count_nonzero(self.counts)
-        posterior = EstimateSummary(names, estimates, root, np.array([self.pooled.count]))
-        return posterior, self._weighted(self.estimates * shares)[1]
+        unit = self._weighted(self.estimates * shares)[1]
+        return NormalApproximation(names, estimates, root, unit)

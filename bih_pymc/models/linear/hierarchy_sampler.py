@@ -1,4 +1,4 @@
-"""Draws of repeated measures and two-level models under a hypothesis."""
+"""Gibbs draws under a hypothesis, where the coefficients are normal given several variances."""
 
 from dataclasses import replace
 
@@ -40,13 +40,10 @@ def hierarchy_draws(
         z = interior(matrix, constants, mean + 2 * root @ rng.normal(size=len(mean)), root)
         parts = []
         for _ in range(_MOST_ROUNDS):
-            found = {
-                k: x[BURN_IN:]
-                for k, x in model.chain(z, moves, BURN_IN + sampler.draws, rng).items()
-            }
-            found["coefficients"] = values = tied(
-                prior.origin + found.pop("z") @ prior.basis.T, hypothesis
-            )
+            swept = model.chain(z, moves, BURN_IN + sampler.draws, rng)
+            found = {name: x[BURN_IN:] for name, x in swept.items()}
+            values = tied(prior.origin + found.pop("z") @ prior.basis.T, hypothesis)
+            found["coefficients"] = values
             if others or first.nonlinear:
                 kept = hypothesis.holds(dict(enumerate(values.T)))
                 found = {name: x[kept] for name, x in found.items()}
@@ -55,10 +52,10 @@ def hierarchy_draws(
                 break
         else:
             return None
-        chains.append(
-            {k: np.concatenate([part[k] for part in parts])[: sampler.draws] for k in found}
-        )
-    return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
+        chains.append({name: np.concatenate([part[name] for part in parts]) for name in found})
+    return {
+        name: np.stack([chain[name][: sampler.draws] for chain in chains]) for name in chains[0]
+    }
 
 
 def variance_draws(model: Variances, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:

@@ -1,23 +1,25 @@
 """Linear regression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pymc as pm
 
+from bih_pymc.data.coding import RegressionDesign, read_regression
 from bih_pymc.data.columns import Names
-from bih_pymc.graphs.chains import Chains
-from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.models.base import Family
-from bih_pymc.models.linear import variables as normal
-from bih_pymc.models.linear.fixed_effects import RegressionData, read_regression
+from bih_pymc.models.linear.family import LinearFamily
 from bih_pymc.models.linear.robust import resistant
-from bih_pymc.models.linear.student import StudentDensity, student_density
-from bih_pymc.models.linear.summary import LinearSummary, Rows
+from bih_pymc.models.linear.summary import LinearSummary, regression_summary
+from bih_pymc.models.linear.variables import (
+    Errors,
+    linear_parameters,
+    linear_predictor,
+    linear_prior,
+    observe,
+    require_errors,
+)
 from bih_pymc.models.naming import add_axes
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -28,7 +30,7 @@ def regression(
     data: pd.DataFrame,
     standardize: bool = False,
     *,
-    errors: normal.Errors = "normal",
+    errors: Errors = "normal",
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -65,77 +67,55 @@ def regression(
     >>> round(bih.evaluate(model, "baseline > 0").bayes_factor("H1", "Hu"), 3)
     2.0
     """
-    normal.require_errors(errors)
-    read = read_regression(formula, data, standardize, as_is, errors == "t")
-    return Regression(Encompassing() if prior is None else prior, read, errors).model()
+    require_errors(errors)
+    design = read_regression(formula, data, standardize, as_is, errors == "t")
+    fit = replace(regression_summary(design), is_standardized=standardize)
+    fit = resistant(fit, design) if errors == "t" else fit
+    return Regression(
+        Encompassing() if prior is None else prior, design, fit, errors=errors
+    ).model()
 
 
 @dataclass(frozen=True)
-class Regression(Family):
+class Regression(LinearFamily):
     """Coefficients of any terms, and one variance."""
 
-    data: RegressionData
-    errors: normal.Errors = "normal"
+    design: RegressionDesign
+    fit: LinearSummary
 
-    @cached_property
-    def summary(self) -> LinearSummary:
-        """The sufficient statistics or, where there are none, a first fit for the prior."""
-        data = self.data
-        return (
-            data.summary
-            if self.is_conjugate
-            else resistant(data.summary, data.blocks, data.outcome.values)
-        )
-
-    @cached_property
-    def parameters(self) -> Parameters:
-        """The coefficients, the variance and the degrees of freedom."""
-        return self.summary.parameters.extended([] if self.is_conjugate else [normal.TAILS])
+    @property
+    def pooled(self) -> LinearSummary:
+        """The fit, which has one variance."""
+        return self.fit
 
     @property
     def description(self) -> str:
         """What is compared."""
-        return normal.regression_of(self.data)
-
-    @property
-    def is_conjugate(self) -> bool:
-        """Whether the errors are normal."""
-        return self.errors == "normal"
+        return self.design.description
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Point out a comparison of slopes that depends on the predictors' units."""
-        units = [block.number for block in self.data.blocks for _ in block.labels]
+        units = [block.number for block in self.design.blocks for _ in block.labels]
         names = {k: unit.name for k, unit in enumerate(units) if unit}
         mixed = [
             each.name
             for each in hypotheses
-            for row in (*each.equalities, *(row for own in each.regions for row in own.linear))
+            for row in (*each.equalities, *(r for region in each.regions for r in region.linear))
             if len({names[k] for k in row.parameters & names.keys()}) > 1
         ]
-        note = (
-            f"Slopes of different predictors are compared in {', '.join(dict.fromkeys(mixed))}. "
-            "Unless they have the same unit, pass standardize=True."
-        )
-        return super().notes(hypotheses) + (
-            [note] if mixed and not self.summary.is_standardized else []
-        )
+        notes = super().notes(hypotheses)
+        if mixed and not self.fit.is_standardized:
+            notes.append(
+                f"Slopes of different predictors are compared in {', '.join(dict.fromkeys(mixed))}. "
+                "Unless they have the same unit, pass standardize=True."
+            )
+        return notes
 
-    def density(self, used: object) -> StudentDensity | None:
-        """Return the posterior's log density under Student-t errors."""
-        rows = Rows(self.data.blocks, self.data.outcome.values)
-        return None if self.is_conjugate else student_density(used, self.summary, rows)
-
-    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
-        """Return each person's log likelihood for each draw."""
-        return [normal.log_likelihood(self.data.blocks, self.data.outcome, used, chains)]
-
-    def build(self, used: object) -> pm.Model:
+    def build(self, prior: Prior) -> pm.Model:
         """Return the PyMC model."""
-        outcome, prior = self.data.outcome, normal.linear_prior(used)
-        (variable,) = self.summary.coefficients
         with pm.Model(model=None) as model:
-            dims = add_axes(model, ["term"], variable.axes)
-            (beta,), sigma2 = normal.linear_parameters([variable], prior, [dims])
-            expected = normal.linear_predictor(self.data.blocks, beta)
-            normal.observe(outcome, expected, sigma2, self.errors)
+            dims = add_axes(model, ["term"], [self.design.axis])
+            (beta,), sigma2 = linear_parameters(self.fit.coefficients, linear_prior(prior), [dims])
+            expected = linear_predictor(self.design.blocks, beta)
+            observe(self.design.outcome, expected, sigma2, self.errors)
         return model

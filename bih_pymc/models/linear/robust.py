@@ -1,13 +1,12 @@
 """First fits for the default prior where the errors are not normal."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data.design import Block
+from bih_pymc.data.coding import Design
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.models.linear.summary import LinearSummary
 
@@ -18,18 +17,18 @@ _CLIP = 2.0
 _FURTHER_STEPS = 15
 
 
-def residuals(blocks: Sequence[Block], outcome: Array, estimates: Array) -> Array:
+def residuals(design: Design, estimates: Array) -> Array:
     """Return the outcome less its prediction."""
-    ends = np.cumsum([len(block.labels) for block in blocks])
-    parts = np.split(estimates, ends[:-1])
-    return outcome - sum(block.times(own) for block, own in zip(blocks, parts, strict=True))
+    ends = np.cumsum([len(block.labels) for block in design.blocks])
+    terms = zip(design.blocks, np.split(estimates, ends[:-1]), strict=True)
+    return design.outcome.values - sum(block.times(weights) for block, weights in terms)
 
 
-def resistant(summary: LinearSummary, blocks: Sequence[Block], outcome: Array) -> LinearSummary:
+def resistant(summary: LinearSummary, design: Design) -> LinearSummary:
     """Refit with clipped residuals (Huber, 1964), so that an outlier cannot set the prior's scale."""
     summary.mean_square()
     estimates, inverse = summary.estimates, summary.inverse_root
-    rest = residuals(blocks, outcome, estimates)
+    rest = residuals(design, estimates)
     # The limit comes down slowly, since a step moves the fit by no more than the limit.
     limit, steps = float(np.abs(rest).max()), 0
     while steps < _FURTHER_STEPS:
@@ -37,9 +36,9 @@ def resistant(summary: LinearSummary, blocks: Sequence[Block], outcome: Array) -
         if sd**2 < 1e-20 * summary.mean_square():
             return summary  # Most values tie, so their median says nothing of the spread.
         limit, steps = max(0.7 * limit, _CLIP * sd), steps + (0.7 * limit < _CLIP * sd)
-        pull = np.concatenate([block.summed(rest.clip(-limit, limit)) for block in blocks])
-        estimates = estimates + inverse @ (inverse.T @ pull)
-        rest = residuals(blocks, outcome, estimates)
+        score = np.concatenate([block.summed(rest.clip(-limit, limit)) for block in design.blocks])
+        estimates = estimates + inverse @ (inverse.T @ score)
+        rest = residuals(design, estimates)
     return replace(summary, estimates=estimates, residual=float(sd**2 * summary.df))
 
 

@@ -1,17 +1,22 @@
 """Draws of a normal mixture under a hypothesis, without PyMC."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bih_pymc.constrained.polytope import directions, effects_of, interior, tied
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.chains import BURN_IN, Sampler
+from bih_pymc.graphs.chains import BURN_IN, Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.linear.kernels import pooled_chain
 from bih_pymc.models.linear.priors.completion import Split
+from bih_pymc.models.linear.priors.encompassing import known_variance
+from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
+from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.counting import rejection_draws
+from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Coordinates, Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.smc.estimators import smc_draws
@@ -19,14 +24,15 @@ from bih_pymc.progress import tracked
 
 
 def mixture_draws(
-    posterior: Gaussian | Split, hypothesis: Hypothesis, sampler: Sampler
+    posterior: Distribution, hypothesis: Hypothesis, sampler: Sampler
 ) -> Array | None:
     """Return the coefficients and then the variance, by chain and draw; None if it is no such mixture."""
     if isinstance(posterior, Split):
-        own = posterior.mixture(hypothesis)
-        return (
-            restricted_draws(own, hypothesis, sampler) if isinstance(own, NormalMixture) else None
-        )
+        mixture = posterior.mixture(hypothesis)
+        if not isinstance(mixture, NormalMixture):
+            return None
+        return restricted_draws(mixture, hypothesis, sampler)
+    assert isinstance(posterior, Gaussian)
     hypothesis = posterior.settled(hypothesis)
     if posterior.is_curved(hypothesis):
         raise ModelError("No draw meets a nonlinear equality. Write it with '~' and delta=.")
@@ -67,10 +73,26 @@ def _chain(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) -> 
     mean, root = typical.mean[0], np.diag(typical.scale[0])
     moves = directions(matrix, constants, mean, root)
     z = interior(matrix, constants, mean + 2 * root @ sampler.rng.normal(size=count), root)
-    own = 1.0 * (mixture.weight == 0) if mixture.flat else np.ones(count)
+    precision = 1.0 * (mixture.weight == 0) if mixture.flat else np.ones(count)
     variance = np.array([mixture.shape, mixture.rate, *bounds])
     out = np.empty((BURN_IN + sampler.draws, count + 1))
     geometry = moves, effects_of(moves, matrix), matrix, constants
-    pooled_chain(z, mixture.weight, mixture.centre, own, variance, *geometry, sampler.rng, out)
+    pooled_chain(
+        z, mixture.weight, mixture.centre, precision, variance, *geometry, sampler.rng, out
+    )
     z, s = out[BURN_IN:, :-1], out[BURN_IN:, -1]
     return np.column_stack([mixture.origin + z @ mixture.basis.T, np.exp(s)])
+
+
+class LinearDraws(NamedTuple):
+    """The coefficients and the variances, with a row for each draw or one for all."""
+
+    coefficients: Array
+    variances: Array
+
+
+def linear_draws(summary: LinearSummary, prior: Prior, chains: Chains) -> LinearDraws:
+    """Read the chains of a linear model."""
+    draws = {variable.name: x.reshape(len(x), -1) for variable, x in chains.draws.items()}
+    coefficients = np.hstack([draws[variable.name] for variable in summary.coefficients])
+    return LinearDraws(coefficients, draws.get(VARIANCE.name, np.array([[known_variance(prior)]])))

@@ -5,10 +5,15 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import digamma, gammaln
 
-from bih_pymc.data.design import dense
+from bih_pymc.data.coding import Design
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, LinearPrior
-from bih_pymc.models.linear.summary import LinearSummary, Rows
+from bih_pymc.models.linear.priors.encompassing import (
+    GroupVariancePrior,
+    LinearPrior,
+    known_variance,
+)
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.priors.prior import Prior
 
 TAIL_SHAPE, TAIL_RATE = 2.0, 0.1
 """The gamma prior of Juarez & Steel (2010), which allows both heavy and nearly normal tails."""
@@ -20,14 +25,14 @@ class StudentDensity:
     """Its points are the coefficients, and then the logs of the variances and of `nu`."""
 
     def __init__(
-        self, prior: LinearPrior | GroupVariancePrior, first: LinearSummary, rows: Rows
+        self, prior: LinearPrior | GroupVariancePrior, first: LinearSummary, design: Design
     ) -> None:
         """`first` is a resistant fit, around which the search for the modes begins."""
-        self._prior, self._first, self._outcome = prior, first, rows.outcome
-        self._design, count = dense(rows.blocks, slice(0, len(rows.outcome))), len(rows.outcome)
+        self._prior, self._first, self._outcome = prior, first, design.outcome.values
+        self._design, count = design.matrix, first.count
         self._shapes = np.atleast_1d(prior.sigma2_df) / 2
         self._rates = self._shapes * prior.sigma2_scale
-        self._cells: NDArray[np.signedinteger] = rows.cells * (len(self._shapes) > 1)
+        self._cells: NDArray[np.signedinteger] = design.cells * (len(self._shapes) > 1)
         self._members = sparse.csr_array(
             (np.ones(count), (self._cells, np.arange(count))), (len(self._shapes), count)
         )
@@ -54,9 +59,8 @@ class StudentDensity:
         """Return points from the prior."""
         prior = self._prior
         coefficients = prior.centre + rng.standard_normal((size, len(prior.root))) @ prior.root.T
-        variances = self._rates / rng.gamma(self._shapes, size=(size, len(self._shapes))).clip(
-            1e-40
-        )
+        gammas = rng.gamma(self._shapes, size=(size, len(self._shapes)))
+        variances = self._rates / gammas.clip(1e-40)
         tails = rng.gamma(TAIL_SHAPE, 1 / TAIL_RATE, (size, 1))
         return np.hstack([coefficients, np.log(variances), np.log(tails)])
 
@@ -65,18 +69,18 @@ class StudentDensity:
         return np.hstack([points[:, : self._ends[0]], np.exp(points[:, self._ends[0] :])])
 
     def points(self, values: Array) -> Array:
-        """Undo `values`."""
+        """Return the points that have some values of the coefficients, the variances and `nu`."""
         return np.hstack([values[:, : self._ends[0]], np.log(values[:, self._ends[0] :])])
 
-    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
         chunks = np.array_split(
             points, min(1 + len(points) * len(self._outcome) // _CHUNK, len(points))
         )
         log_density, gradient = map(np.concatenate, zip(*map(self._density, chunks), strict=True))
         slopes = self.values(points)
         slopes[:, : self._ends[0]] = 1
-        return log_density, gradient + pull * slopes
+        return log_density, gradient + cotangent * slopes
 
     def _density(self, points: Array) -> tuple[Array, Array]:
         coefficients, logs, log_nu = np.hsplit(points, self._ends)
@@ -91,23 +95,15 @@ class StudentDensity:
         of_tails = count * (gammaln((nu + 1) / 2) - gammaln(nu / 2) - log_nu / 2)
         of_tails += TAIL_SHAPE * log_nu - TAIL_RATE * nu - (nu + 1) / 2 * total
         by_tails = count * (nu * (digamma((nu + 1) / 2) - digamma(nu / 2)) - 1) / 2
-        by_tails += (
-            TAIL_SHAPE - TAIL_RATE * nu - nu / 2 * total + squares.sum(axis=1, keepdims=True)
-        )
-        log_density = (
-            of_tails[:, 0] - logs @ powers - penalties.sum(axis=1) - (z**2).sum(axis=1) / 2
-        )
+        by_tails += TAIL_SHAPE - TAIL_RATE * nu - nu / 2 * total + squares.sum(1, keepdims=True)
+        log_density = of_tails[:, 0] - logs @ powers - penalties.sum(1) - (z**2).sum(1) / 2
         by_coefficients = scaled @ self._design - z @ self._whitener
         return log_density, np.hstack([by_coefficients, squares + penalties - powers, by_tails])
 
 
-def student_density(used: object, first: LinearSummary, rows: Rows) -> StudentDensity | None:
+def student_density(prior: Prior, first: LinearSummary, design: Design) -> StudentDensity | None:
     """Return the density if the prior is proper, with unknown variances, and the model not large."""
-    if not isinstance(used, LinearPrior | GroupVariancePrior) or used.vague or used.scaling:
+    if not isinstance(prior, LinearPrior | GroupVariancePrior) or prior.vague or prior.scaling:
         return None
-    if (
-        getattr(used, "sigma2", None)
-        or len(used.centre) + np.size(used.sigma2_df) > _MOST_COORDINATES
-    ):
-        return None
-    return StudentDensity(used, first, rows)
+    is_large = len(prior.centre) + np.size(prior.sigma2_df) > _MOST_COORDINATES
+    return None if is_large or known_variance(prior) else StudentDensity(prior, first, design)

@@ -1,38 +1,27 @@
 """The sufficient statistics of a normal linear model."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
-from bih_pymc.data.columns import Numeric
-from bih_pymc.data.design import Block
+from bih_pymc.data.coding import Design, RegressionDesign
+from bih_pymc.data.columns import Factor
+from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array, parameter
-from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.priors.layout import FirstFit, Layout
+from bih_pymc.hypotheses.names import Parameters, Role, Variable
+from bih_pymc.priors.approximate import NormalApproximation
+from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 
-VARIANCE = Variable("sigma2", bounds=(0.0, np.inf))
+VARIANCE = Variable("sigma2", bounds=(0.0, np.inf), role=Role.VARIANCE)
 _CHUNK = 2**18
 _COLLINEAR = 1e-7
 _ROUNDING = 1e-13
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The columns of the design and the outcome, for the few methods that need them."""
-
-    blocks: Sequence[Block]
-    outcome: Array
-
-    @property
-    def cells(self) -> NDArray[np.signedinteger]:
-        """The group of each person in an ANOVA."""
-        means = self.blocks[0]
-        return means.cells if means.factors else np.zeros(len(self.outcome), dtype=np.int8)
 
 
 @dataclass(frozen=True)
@@ -50,16 +39,19 @@ class LinearSummary:
     residual: float
     layout: Layout
     notes: tuple[str, ...] = ()
-    rows: Rows | None = None
+    design: Design | None = None
+    """The rows, for the few methods that need them; None for published summaries."""
     is_standardized: bool = False
 
     @property
-    def priors(self) -> tuple[str, ...]:
-        """The names of the priors that suit this model."""
-        general = ("ApproximateFractional", "Fractional", "ZellnerSiow", "Intrinsic", "Conjugate")
-        of_means = ("TestStatistic", "Hierarchical", *["ExpectedPosterior"] * bool(self.rows))
-        only_means = [variable.name for variable in self.coefficients] == ["mu"]
-        return ("Encompassing", *general, *of_means * only_means)
+    def has_means(self) -> bool:
+        """Whether the coefficients start with the mean of each group."""
+        return self.coefficients[0].role == Role.MEAN
+
+    @property
+    def has_only_means(self) -> bool:
+        """Whether there are no covariates beside those means."""
+        return self.has_means and len(self.coefficients) == 1
 
     @property
     def grand_mean(self) -> float:
@@ -104,6 +96,13 @@ class LinearSummary:
             self.estimates, self.inverse_root * variance**0.5, variance, df, self.layout
         )
 
+    def approximation(self) -> NormalApproximation:
+        """Return the normal posterior of the coefficients, as R's bain has it."""
+        sd, size = self.mean_square() ** 0.5, len(self.estimates)
+        root = _standardized_root(self) if self.is_standardized else sd * self.inverse_root
+        unit = sd * _unit_root(self) if self.has_means else root * self.count**0.5
+        return NormalApproximation(tuple(self.parameters.names)[:size], self.estimates, root, unit)
+
     def mean_square(self) -> float:
         """Return the residual mean square, or say why the data hold none."""
         if self.df < 1:
@@ -117,6 +116,15 @@ class LinearSummary:
                 "there is no variance to estimate."
             )
         return self.residual / self.df
+
+
+def regression_summary(design: RegressionDesign, clusters: Factor | None = None) -> LinearSummary:
+    """Fit a regression by least squares."""
+    outcome, beta = design.outcome, Variable("beta", (design.axis,), role=Role.COEFFICIENT)
+    fit = least_squares(triangle_of(design.blocks, outcome.values), design.axis.labels)
+    count = len(outcome.values)
+    layout = term_layout(design.blocks, count, clusters)
+    return LinearSummary((beta,), outcome.name, count, *fit, layout, design.notes, design)
 
 
 def triangle_of(blocks: Sequence[Block], outcome: Array) -> Array:
@@ -133,13 +141,22 @@ def triangle_of(blocks: Sequence[Block], outcome: Array) -> Array:
     return triangle
 
 
-def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array, float]:
-    """Return the root, the estimates and the residual sum of squares; refuse collinear terms."""
+class LeastSquares(NamedTuple):
+    """The triangular factor of the design, the estimates and the residual sum of squares."""
+
+    root: Array
+    estimates: Array
+    residual: float
+
+
+def least_squares(triangle: Array, labels: Sequence[str]) -> LeastSquares:
+    """Solve for the coefficients, given what `triangle_of` returns; refuse collinear terms."""
     root = triangle[:-1, :-1]
-    lengths, own = np.linalg.norm(root, axis=0), np.abs(np.diagonal(root))
+    lengths, pivots = np.linalg.norm(root, axis=0), np.abs(np.diagonal(root))
     # Measured after the first column, the intercept, a large origin does not look like a tie.
     varying = np.linalg.norm(root[1:], axis=0)
-    for k in np.flatnonzero(own <= np.maximum(_COLLINEAR * varying, _ROUNDING * lengths)).tolist():
+    if (is_tied := pivots <= np.maximum(_COLLINEAR * varying, _ROUNDING * lengths)).any():
+        k = int(is_tied.argmax())
         if not lengths[k]:
             raise DataError(f"No row has data on {labels[k]!r}. Leave that term out.")
         weights = np.abs(solve_triangular(root[:k, :k], root[:k, k])) * lengths[:k]
@@ -148,11 +165,34 @@ def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array,
             f"The terms are collinear: {labels[k]!r} can be computed from {listing(others)}, so "
             "their effects cannot be told apart. Leave one out, or collect more rows."
         )
-    return root, solve_triangular(root, triangle[:-1, -1]), float(triangle[-1, -1] ** 2)
+    estimates = solve_triangular(root, triangle[:-1, -1])
+    return LeastSquares(root, estimates, float(triangle[-1, -1] ** 2))
 
 
-def standardized(number: Numeric) -> Numeric:
-    """Return z-scores; a constant becomes zero."""
-    centred = number.values - number.values.mean()
-    spread = centred.std(ddof=1) if np.ptp(number.values) else np.inf
-    return replace(number, values=centred / spread)
+def _unit_root(summary: LinearSummary) -> Array:
+    """Return a covariance factor, for a variance of 1, when each group gives the same share of a row."""
+    groups, size = math.prod(summary.coefficients[0].shape), len(summary.estimates)
+    sizes, information = np.diagonal(summary.root)[:groups] ** 2, np.eye(size)
+    if summary.design and size > groups:
+        slopes = dense(summary.design.blocks[1:], slice(0, summary.count))
+        information[groups:, groups:] = slopes.T @ (slopes / sizes[summary.design.cells, None])
+        cross = summary.root[:groups, groups:] / np.maximum(sizes, 1)[:, None] ** 0.5
+        information[:groups, groups:], information[groups:, :groups] = cross, cross.T
+    return np.count_nonzero(sizes) ** 0.5 * np.linalg.inv(np.linalg.cholesky(information)).T
+
+
+def _standardized_root(summary: LinearSummary) -> Array:
+    """Return a covariance factor of the standardised slopes, by the delta method."""
+    plain, slopes = summary.mean_square() ** 0.5 * summary.inverse_root, summary.estimates[1:]
+    data = np.column_stack([summary.root[1:, 1:], summary.root[1:, 1:] @ slopes])
+    cov = (data.T @ data + np.diag([*0 * slopes, summary.residual])) / (summary.count - 1)
+    if not len(slopes) or not np.allclose(np.diagonal(cov), 1) or summary.layout.is_slope[0]:
+        return plain  # Products and factors were not divided by their SDs.
+    unit, weights = np.eye(len(cov)), np.pad(np.linalg.inv(cov[:-1, :-1]), ((0, 0), (0, 1)))
+    parts = np.einsum("ji,k->jik", weights, np.append(-slopes, 1))
+    parts += (
+        slopes[:, None, None] / 2 * (np.einsum("ji,jk->jik", unit, unit)[:-1] - np.diag(unit[-1]))
+    )
+    changes = (parts + parts.mT) / 2 @ cov
+    of_slopes = 2 * np.einsum("aik,bki->ab", changes, changes) / summary.count
+    return block_diag(np.linalg.norm(plain[0]), np.linalg.cholesky(of_slopes))

@@ -1,50 +1,54 @@
-"""The PyMC variables that the normal families share."""
+"""The PyMC variables that the families with normal coefficients share."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeGuard, runtime_checkable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.tensor import TensorVariable
+from pytensor.tensor import TensorLike, TensorVariable
 
-from bih_pymc.data.columns import Factor, Numeric
-from bih_pymc.data.design import Block, dense
-from bih_pymc.data.rows import identifies
-from bih_pymc.errors import ModelError, listed
-from bih_pymc.graphs.chains import Chains
+from bih_pymc.data.columns import Numeric
+from bih_pymc.data.design import Block
+from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Variable
-from bih_pymc.models.linear.fixed_effects import RegressionData
 from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, LinearPrior
 from bih_pymc.models.linear.student import TAIL_RATE, TAIL_SHAPE
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.naming import free_name
 from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.prior import Prior, PriorRule
 
 type Errors = Literal["normal", "t"]
 
 WISHART = "scaled_precision"
-TAILS = Variable("nu", bounds=(0.0, np.inf))
+NU = Variable("nu", bounds=(0.0, np.inf))
 
 
-@runtime_checkable
-class OwnVariables(Protocol):
-    """A prior of group means that is more than a normal."""
+class LinearVariables(NamedTuple):
+    """The variables that hold the coefficients, and the variance or variances."""
 
-    def variables(
-        self, summary: LinearSummary, dims: tuple[str, ...]
-    ) -> tuple[TensorVariable, TensorVariable]:
-        """Add the means and the variance to a model."""
+    coefficients: list[TensorVariable]
+    variance: TensorVariable
 
 
-def linear_prior(used: object) -> LinearPrior | GroupVariancePrior:
+@dataclass(frozen=True, kw_only=True)
+class MeansRule[P: Prior](PriorRule[P, LinearSummary]):
+    """The rule of a prior on group means that is more than a normal."""
+
+    variables: Callable[[P, LinearSummary, tuple[str, ...]], LinearVariables]
+    """Adds the means, with some dimensions, and the variance to a model."""
+
+
+def linear_prior(prior: Prior) -> LinearPrior | GroupVariancePrior:
     """Refuse a prior that a PyMC model cannot hold."""
-    if not isinstance(used, LinearPrior | GroupVariancePrior):
+    if not isinstance(prior, LinearPrior | GroupVariancePrior):
         raise ModelError(
             "A PyMC model of this family cannot hold this prior, so it serves evaluate() only."
         )
-    return used
+    return prior
 
 
 def coefficients(
@@ -64,9 +68,8 @@ def coefficients(
         return pm.Flat(variable.name, dims=dims or None, initval=mean)
     if prior.scaling is None or not prior.scaling.columns[chosen].any():
         if np.count_nonzero(root) == len(root):
-            return pm.Normal(
-                variable.name, mean, np.diagonal(root).reshape(shape), dims=dims or None
-            )
+            sds = np.diagonal(root).reshape(shape)
+            return pm.Normal(variable.name, mean, sds, dims=dims or None)
         block = root[: shape[-1], : shape[-1]]
         if np.allclose(root, np.kron(np.eye(len(root) // len(block)), block), 1e-12, 0):
             return pm.MvNormal(variable.name, mean, chol=block, dims=dims)
@@ -81,7 +84,9 @@ def coefficients(
     return _joint_normal(variable.name, mean, cov, dims)
 
 
-def _joint_normal(name: str, mean: Any, cov: Any, dims: tuple[str, ...]) -> TensorVariable:
+def _joint_normal(
+    name: str, mean: TensorLike, cov: TensorLike, dims: tuple[str, ...]
+) -> TensorVariable:
     """Add an array whose elements, row by row, are jointly normal."""
     if len(dims) == 1:
         return pm.MvNormal(name, mean, cov, dims=dims)
@@ -102,14 +107,18 @@ def _joint_logp(value: TensorVariable, mean: TensorVariable, cov: TensorVariable
     return pm.logp(pm.MvNormal.dist(mean.flatten(), cov), value.flatten())
 
 
-def _joint_draw(mean: Array, cov: Array, rng: np.random.Generator, size: Any = None) -> Array:
+def _joint_draw(
+    mean: Array, cov: Array, rng: np.random.Generator, size: Sequence[int] | None = None
+) -> Array:
     count = tuple(() if size is None else size)
     noise = rng.standard_normal((*count, cov.shape[-1], 1))
     shape = mean.shape[cov.ndim - 2 :]
     return np.asarray(mean + (np.linalg.cholesky(cov) @ noise).reshape(*count, *shape))
 
 
-def _joint_centre(rv: TensorVariable, size: Any, mean: TensorVariable, cov: Any) -> TensorVariable:
+def _joint_centre(
+    rv: TensorLike, size: TensorLike, mean: TensorLike, cov: TensorLike
+) -> TensorLike:
     return mean
 
 
@@ -118,7 +127,7 @@ def linear_parameters(
     prior: LinearPrior | GroupVariancePrior,
     dims: Sequence[tuple[str, ...]],
     variance_dims: tuple[str, ...] = (),
-) -> tuple[list[TensorVariable], TensorVariable]:
+) -> LinearVariables:
     """Add the coefficients of a linear model, and its variance or variances unless known."""
     # A model lists a variable after those that it depends on.
     sigma2 = _variance(prior, variance_dims) if prior.scaling else None
@@ -127,12 +136,7 @@ def linear_parameters(
         coefficients(variable, prior, axes, start, [sigma2])
         for variable, axes, start in zip(variables, dims, starts, strict=False)
     ]
-    return added, _variance(prior, variance_dims) if sigma2 is None else sigma2
-
-
-def brings_variables(used: object, summary: LinearSummary) -> TypeGuard[OwnVariables]:
-    """Return whether a prior adds the means and the variance to a model by itself."""
-    return isinstance(used, OwnVariables) and len(summary.coefficients) == 1
+    return LinearVariables(added, _variance(prior, variance_dims) if sigma2 is None else sigma2)
 
 
 def _variance(prior: LinearPrior | GroupVariancePrior, dims: tuple[str, ...]) -> TensorVariable:
@@ -141,24 +145,6 @@ def _variance(prior: LinearPrior | GroupVariancePrior, dims: tuple[str, ...]) ->
     sizes = [len(pm.modelcontext(None).coords[dim]) for dim in dims]
     shape, scale = (np.reshape(each, sizes) for each in (prior.sigma2_df / 2, prior.sigma2_scale))
     return pm.InverseGamma("sigma2", shape, shape * scale, dims=dims or None)
-
-
-def levels(factors: Sequence[Factor]) -> str:
-    """Name some factors with their labels, or with their number where they may be people's."""
-    return " and ".join(
-        f"{each.name} ({f'{len(each)} groups' if identifies(each) else listed(each.axis.labels)})"
-        for each in factors
-    )
-
-
-def regression_of(data: RegressionData) -> str:
-    """Describe a regression by its outcome and its terms."""
-    parts = (
-        [each.name for each in block.factors] + ([block.number.name] if block.number else [])
-        for block in data.blocks
-    )
-    terms = dict.fromkeys(":".join(part) for part in parts if part)
-    return f"the regression of {data.outcome.name} on {listed(terms) or 'a constant'}"
 
 
 def require_errors(errors: object) -> None:
@@ -175,26 +161,8 @@ def observe(
     if errors == "normal":
         pm.Normal(name, expected, sd, observed=outcome.values)
     else:
-        pm.StudentT(
-            name,
-            pm.Gamma(TAILS.name, TAIL_SHAPE, TAIL_RATE),
-            mu=expected,
-            sigma=sd,
-            observed=outcome.values,
-        )
-
-
-def log_likelihood(
-    blocks: Sequence[Block], outcome: Numeric, used: object, chains: Chains
-) -> Array:
-    """Return the normal log density of each person's outcome, for each draw."""
-    draws = {own.name: values.reshape(len(values), -1) for own, values in chains.draws.items()}
-    sigma2: Any = draws["sigma2"] if "sigma2" in draws else getattr(used, "sigma2", 0.0)
-    if np.shape(sigma2)[1:] > (1,):
-        sigma2 = sigma2[:, blocks[0].cells]
-    coefficients = np.hstack([draws[name] for name in ("mu", "beta") if name in draws])
-    expected = coefficients @ dense(blocks, slice(0, len(outcome.values))).T
-    return log_densities(expected, outcome.values, sigma2)
+        nu = pm.Gamma(NU.name, TAIL_SHAPE, TAIL_RATE)
+        pm.StudentT(name, nu, mu=expected, sigma=sd, observed=outcome.values)
 
 
 def log_densities(expected: Array, outcome: Array, sigma2: Array | float) -> Array:
@@ -222,7 +190,9 @@ def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVar
     """Add up the terms of a regression."""
     total, start = pt.constant(0.0), 0
     for block in blocks:
-        own = beta[start : (start := start + len(block.labels))]
-        term = pt.dot(block.coding, own)[pt.constant(block.cells)] if block.factors else own[0]
+        weights = beta[start : (start := start + len(block.labels))]
+        term = (
+            pt.dot(block.coding, weights)[pt.constant(block.cells)] if block.factors else weights[0]
+        )
         total += term if block.number is None else term * block.number.values
     return total

@@ -1,5 +1,6 @@
 """Two-level linear models."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,21 +9,33 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
+from bih_pymc.data.clusters import ClusterDesign, read_clusters
 from bih_pymc.data.columns import Names
 from bih_pymc.data.design import dense
-from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Axis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Family
-from bih_pymc.models.linear import variables as normal
+from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
+from bih_pymc.models.linear.variables import (
+    WISHART,
+    coefficients,
+    covariance_root,
+    linear_predictor,
+    log_densities,
+    observe,
+    symmetric,
+)
 from bih_pymc.models.multilevel.kernels import TAILS
-from bih_pymc.models.multilevel.prior import ClusterPrior
-from bih_pymc.models.multilevel.summary import ClusterData, ClusterSummary, read_clusters
+from bih_pymc.models.multilevel.prior import CLUSTER_RULES, ClusterPrior
+from bih_pymc.models.multilevel.summary import ClusterSummary, cluster_summary
 from bih_pymc.models.naming import add_axes
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior
+from bih_pymc.priors.prior import Prior, PriorRules
+
+_CHUNK = 64
 
 
 def multilevel(
@@ -56,91 +69,94 @@ def multilevel(
     >>> round(bih.evaluate(model, "baseline > 0", random_seed=1).bayes_factor("H1", "Hu"), 2)
     2.0
     """
-    return Multilevel(
-        Encompassing() if prior is None else prior, read_clusters(formula, data, as_is)
-    ).model()
+    design, prior = read_clusters(formula, data, as_is), Encompassing() if prior is None else prior
+    return Multilevel(prior, design, cluster_summary(design)).model()
 
 
 @dataclass(frozen=True)
 class Multilevel(Family):
     """Fixed effects, and normal effects of clusters."""
 
-    data: ClusterData
+    design: ClusterDesign
+    fit: ClusterSummary
 
     @property
     def summary(self) -> ClusterSummary:
         """The sufficient statistics."""
-        return self.data.summary
+        return self.fit
+
+    @property
+    def priors(self) -> PriorRules:
+        """The encompassing prior."""
+        return CLUSTER_RULES
 
     @property
     def description(self) -> str:
         """What is compared."""
-        return f"{normal.regression_of(self.data.fixed)}, clustered by {self.data.clusters.name}"
+        return f"{self.design.fixed.description}, clustered by {self.design.clusters.name}"
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""
-        coefficients = self.parameters.coefficients
-        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, coefficients)
+        is_normal = is_conditionally_normal(hypothesis, self.parameters.coefficients)
+        return is_normal and super().covers(hypothesis)
 
-    def named(self, found: dict[str, Array], used: ClusterPrior) -> dict[str, Array]:
-        """Add the variables behind the cluster effects and their covariance."""
-        basis = self.summary.basis
-        sds = np.sqrt(2 * TAILS / found["mixers"])[..., None, :]
-        wishart = normal.symmetric(np.linalg.inv(found["cov"]) * sds * sds.mT)
+    def draws(
+        self, prior: ClusterPrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Run the Gibbs sampler, and add the variables behind the cluster effects and V."""
+        if (found := hierarchy_draws(prior.posterior(self.fit), hypothesis, sampler)) is None:
+            return None
+        basis, sds = self.fit.basis, np.sqrt(2 * TAILS / found["mixers"])[..., None, :]
+        wishart = symmetric(np.linalg.inv(found["cov"]) * sds * sds.mT)
         return {
             "beta": found["coefficients"],
             "sigma2": found["sigma2"],
-            "V": normal.symmetric(basis @ found["cov"] @ basis.T),
+            "V": symmetric(basis @ found["cov"] @ basis.T),
             "u": found["effects"] @ basis.T,
-            "V_mixers": found["mixers"] * used.scales**2,
-            normal.WISHART: wishart,
+            "V_mixers": found["mixers"] * prior.scales**2,
+            WISHART: wishart,
             "u_offset": found["effects"] / sds @ np.linalg.cholesky(wishart),
         }
 
-    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         """Return each row's log likelihood for each draw, given its cluster's effects."""
-        data, posterior = self.data, chains.idata.posterior
-        outcome, codes = data.fixed.outcome.values, data.clusters.codes
-        rows, size = slice(0, len(outcome)), posterior["sigma2"].size
-        varying, width = dense(data.varying, rows), len(self.summary.effects)
-        places = (
+        design, size = self.design, math.prod(chains.shape)
+        beta, u, sigma2 = (
+            chains.idata["posterior"][name].to_numpy().reshape(size, -1)
+            for name in ("beta", "u", "sigma2")
+        )
+        codes, width = design.clusters.codes.astype(int), len(design.effects)
+        rows, columns = (
             np.arange(len(codes)).repeat(width),
-            (codes.astype(int)[:, None] * width + np.arange(width)).ravel(),
+            codes[:, None] * width + np.arange(width),
         )
-        effects = sparse.csr_array(
-            (varying.ravel(), places), (len(codes), len(data.clusters) * width)
-        )
-        logs = posterior["beta"].to_numpy().reshape(size, -1) @ dense(data.fixed.blocks, rows).T
-        for chunk, own in zip(
-            np.array_split(logs, 1 + size // 64),
-            np.array_split(posterior["u"].to_numpy().reshape(size, -1), 1 + size // 64),
-            strict=True,
-        ):
-            chunk += (effects @ own.T).T
-        return [
-            normal.log_densities(logs, outcome, posterior["sigma2"].to_numpy().reshape(size, 1))
-        ]
+        varying = dense(design.varying, slice(0, len(codes))).ravel()
+        effects = sparse.csr_array((varying, (rows, columns.ravel())), (len(codes), u.shape[1]))
+        expected = beta @ design.fixed.matrix.T
+        for start in range(0, size, _CHUNK):
+            expected[start : start + _CHUNK] += (effects @ u[start : start + _CHUNK].T).T
+        return [log_densities(expected, design.fixed.outcome.values, sigma2)]
 
-    def build(self, used: ClusterPrior) -> pm.Model:
+    def build(self, prior: ClusterPrior) -> pm.Model:
         """Return the PyMC model."""
-        data, summary, size = self.data, self.summary, len(used.scales)
-        (variable,), effects = summary.pooled.coefficients, Axis(summary.effects)
+        fixed, clusters, size = self.design.fixed, self.design.clusters, len(prior.scales)
+        (variable,), effects = self.fit.pooled.coefficients, Axis(self.fit.effects)
         with pm.Model(model=None) as model:
             terms = add_axes(model, ["term"], variable.axes)
-            names = [data.clusters.name, "effect", "other_effect"]
-            cluster, *pair = add_axes(model, names, [data.clusters.axis, effects, effects])
+            names = [clusters.name, "effect", "other_effect"]
+            cluster, *pair = add_axes(model, names, [clusters.axis, effects, effects])
             mixers = pm.InverseGamma("V_mixers", 0.5, 1, dims=pair[0])
-            sds = used.scales * pt.sqrt(2 * TAILS / mixers)
-            root = (summary.basis * sds) @ normal.covariance_root(TAILS + size - 1, tuple(pair))
+            sds = prior.scales * pt.sqrt(2 * TAILS / mixers)
+            root = (self.fit.basis * sds) @ covariance_root(TAILS + size - 1, tuple(pair))
             cov = pm.Deterministic("V", root @ root.T, dims=pair)
-            shape = used.sigma2_df / 2
-            sigma2 = pm.InverseGamma("sigma2", shape, shape * used.sigma2_scale)
-            beta = normal.coefficients(variable, used, terms, 0, [sigma2, cov])
+            shape = prior.sigma2_df / 2
+            sigma2 = pm.InverseGamma("sigma2", shape, shape * prior.sigma2_scale)
+            beta = coefficients(variable, prior, terms, 0, [sigma2, cov])
             offsets = pm.Normal("u_offset", dims=(cluster, pair[0]))
             u = pm.Deterministic("u", offsets @ root.T, dims=(cluster, pair[0]))
-            varying = dense(data.varying, slice(0, len(data.clusters.codes)))
-            expected = normal.linear_predictor(data.fixed.blocks, beta) + (
-                u[pt.constant(data.clusters.codes)] * varying
-            ).sum(axis=1)
-            normal.observe(data.fixed.outcome, expected, sigma2, "normal")
+            varying = dense(self.design.varying, slice(0, len(clusters.codes)))
+            by_cluster = (u[pt.constant(clusters.codes)] * varying).sum(axis=1)
+            observe(
+                fixed.outcome, linear_predictor(fixed.blocks, beta) + by_cluster, sigma2, "normal"
+            )
         return model

@@ -13,14 +13,14 @@ from bih_pymc.models.linear.priors.covariances import HierarchyPrior
 from bih_pymc.models.multilevel.kernels import TAILS
 from bih_pymc.models.multilevel.posterior import Clusters
 from bih_pymc.models.multilevel.summary import ClusterSummary
-from bih_pymc.priors.encompassing import Encompassing, completed
-from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.normal import NormalPrior, inverse_gamma
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.normal import inverse_gamma
+from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution
 from bih_pymc.priors.variances import InverseChiSquares
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ClusterPrior(HierarchyPrior):
+class ClusterPrior(HierarchyPrior[ClusterSummary]):
     """The fixed effects, the residual variance, and the prior of Huang & Wand (2013) for V."""
 
     scales: Array = field(default_factory=lambda: np.empty(0))
@@ -34,12 +34,15 @@ class ClusterPrior(HierarchyPrior):
         variance = f"sigma2 ~ {inverse_gamma(self.sigma2_df, self.sigma2_scale)}"
         return f"{super().__repr__()}; {variance}; {spread}"
 
-    def hierarchy(self, summary: object) -> Clusters:
+    def hierarchy(self, summary: ClusterSummary) -> Clusters:
         """Return the posterior."""
-        own = self.own_summary(summary, ClusterSummary)
-        pooled, sigma2, root = own.pooled, own.first_fit().variance, own.restricted_fit[0]
+        pooled, sigma2, root = (
+            summary.pooled,
+            summary.first_fit().variance,
+            summary.restricted_fit[0],
+        )
         variance = self.sigma2_df / 2, self.sigma2_df * self.sigma2_scale / 2
-        data = own.products, pooled.root, pooled.estimates, pooled.count
+        data = summary.products, pooled.root, pooled.estimates, pooled.count
         start = sigma2, sigma2 * root @ root.T
         return Clusters(self.coefficients, *data, variance, self.scales, start, self.basis)
 
@@ -54,21 +57,26 @@ class ClusterPrior(HierarchyPrior):
         return np.hstack([law.draw(rng, size), covs.reshape(size, -1)])
 
 
-@completed.register
-def _(
-    summary: ClusterSummary,
-    settings: Encompassing,
-    normal: NormalPrior,
-    fit: FirstFit,
-    hypotheses: Sequence[Hypothesis],
-) -> ClusterPrior:
+def _resolved(
+    settings: Encompassing, summary: ClusterSummary, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
     if settings.sigma2:
-        raise ModelError("multilevel cannot take sigma2 as known. Set sigma2_scale and sigma2_df.")
-    law = settings.variances(np.array([fit.variance]), hypotheses, len(normal.names))
-    return ClusterPrior(
+        raise ModelError(
+            "multilevel cannot take sigma2 as knsummary. Set sigma2_scale and sigma2_df."
+        )
+    normal, variance, notes = settings.coefficients(summary, hypotheses)
+    law = settings.variances(np.array([variance]), hypotheses, len(normal.names))
+    prior = ClusterPrior(
         **vars(normal),
-        scales=np.full(len(summary.effects), (settings.sigma2_scale or fit.variance) ** 0.5),
+        scales=np.full(len(summary.effects), (settings.sigma2_scale or variance) ** 0.5),
         basis=summary.basis,
         sigma2_scale=float(law.scales[0]),
         sigma2_df=float(law.dfs[0]),
     )
+    return Resolution(prior, notes)
+
+
+CLUSTER_RULES: PriorRules = {
+    Encompassing: PriorRule(_resolved),
+    ClusterPrior: PriorRule(ClusterPrior.checked, ClusterPrior.condition),
+}

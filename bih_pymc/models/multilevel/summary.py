@@ -1,30 +1,24 @@
-"""From a formula with one level of clusters to the cross-products within each."""
+"""The sufficient statistics of a two-level model: the cross-products within each cluster."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy import optimize, sparse
 
-from bih_pymc.data.columns import Factor, Names
-from bih_pymc.data.design import Block, dense, design_blocks
-from bih_pymc.data.formulas import read_formula
+from bih_pymc.data.clusters import ClusterDesign
+from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array, combine, parameter
-from bih_pymc.hypotheses.names import Axis, Parameters, Variable
-from bih_pymc.models.linear.fixed_effects import RegressionData, fixed_effects
-from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
+from bih_pymc.hypotheses.names import Axis, Parameters, Role, Variable
+from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
 from bih_pymc.models.multilevel.posterior import Products
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.probability.normal.hierarchy import lower_triangles
 
-MOST_FIXED, MOST_VARYING = 200, 10
 _CHUNK = 2**16
 _COLLINEAR = 1e-10
-_BAMBI = "Fit such a model with Bambi, and pass that to evaluate()."
 
 
 @dataclass(frozen=True)
@@ -36,8 +30,6 @@ class ClusterSummary:
     effects: tuple[str, ...]
     basis: Array
     """Takes effects of the standardised varying predictors, which `products` has, to the user's."""
-
-    priors = ("Encompassing",)
 
     @property
     def sample(self) -> str:
@@ -51,7 +43,7 @@ class ClusterSummary:
         # A score's variance is sigma2 and that of its cluster's effects, averaged over the rows.
         weights = enumerate(self.moments.ravel().tolist(), start=size + 1)
         total = combine([(parameter(size), 1.0), *((parameter(k), x) for k, x in weights)])
-        cov = Variable("V", (axis, axis), lends_labels=False)
+        cov = Variable("V", (axis, axis), lends_labels=False, role=Role.VARIANCE)
         parameters = Parameters(
             [*self.pooled.coefficients, VARIANCE, cov], dict.fromkeys(range(size), total)
         )
@@ -89,13 +81,8 @@ class ClusterSummary:
             root = lower_triangles(x[None], size)
             (joint,), (log_volume,) = self.products.collapsed(root)
             lengths = np.diagonal(np.linalg.cholesky(joint))
-            return (
-                root[0],
-                joint,
-                log_volume
-                + 2 * np.log(lengths[:-1]).sum()
-                + df * np.log(lengths[-1] ** 2 / unit / df),
-            )
+            deviance = log_volume + 2 * np.log(lengths[:-1]).sum()
+            return root[0], joint, deviance + df * np.log(lengths[-1] ** 2 / unit / df)
 
         def deviance(x: Array) -> float:
             try:
@@ -109,7 +96,7 @@ class ClusterSummary:
         best = optimize.minimize(deviance, np.zeros(len(bounds)), bounds=bounds, jac="3-point")
         return fitted(best.x)[:2]
 
-    def first_fit(self, known_variance: None = None) -> FirstFit:
+    def first_fit(self, known_variance: float | None = None) -> FirstFit:
         """Return the generalised least-squares fit."""
         pooled, lower = self.pooled, np.linalg.cholesky(self.restricted_fit[1])
         variance = lower[-1, -1] ** 2 / pooled.df
@@ -124,51 +111,11 @@ class ClusterSummary:
         )
 
 
-@dataclass(frozen=True)
-class ClusterData:
-    """The rows, and their summary."""
-
-    summary: ClusterSummary
-    fixed: RegressionData
-    varying: list[Block]
-    clusters: Factor
-
-
-def read_clusters(formula: str, data: pd.DataFrame, as_is: Names) -> ClusterData:
-    """Read a two-level model."""
-    variables = read_formula(formula, data, as_is)
-    groupings = list(dict.fromkeys(grouping for _, grouping in variables.varying))
-    if not groupings:
-        raise DataError(f"{formula!r} names no clusters. Add (1 | cluster), or use regression().")
-    if len(groupings) > 1 or len(groupings[0]) > 1:
-        found = listing(":".join(grouping) for grouping in groupings)
-        raise DataError(f"multilevel takes one level of clusters, not {found}. {_BAMBI}")
-    if re.sub(r"`[^`]*`", "", formula).count("|") > 1:
-        raise DataError(f"multilevel takes one bracket of correlated effects. {_BAMBI}")
-    variables.settle()
-    clusters = variables.factors[groupings[0][0]]
-    if any(
-        groupings[0][0] in term for term in (*variables.terms, *(t for t, _ in variables.varying))
-    ):
-        raise DataError(f"{clusters.name!r} names the clusters, so it cannot be a predictor too.")
-    if len(clusters) < 2:
-        raise DataError(f"There is a single cluster in {clusters.name!r}. Use regression().")
-    if len(clusters) == len(clusters.codes):
-        raise DataError(
-            f"Every row is a cluster of its own in {clusters.name!r}. Use regression()."
-        )
-    fixed = fixed_effects(variables, variables.outcome, clusters)
-    varying = design_blocks(variables, [term for term, _ in variables.varying])
-    varying.sort(key=lambda block: block.number is not None)
-    effects = tuple(label for block in varying for label in block.labels)
-    if len(effects) > MOST_VARYING or len(fixed.summary.estimates) > MOST_FIXED:
-        raise DataError(
-            f"The limit is {MOST_FIXED} fixed and {MOST_VARYING} varying effects. {_BAMBI}"
-        )
-    basis = _standardising(varying, len(clusters.codes))
-    products = _products(fixed, varying, basis, clusters)
-    summary = ClusterSummary(fixed.summary, products, effects, basis)
-    return ClusterData(summary, fixed, varying, clusters)
+def cluster_summary(design: ClusterDesign) -> ClusterSummary:
+    """Fit the fixed effects as if there were no clusters, and sum the products within each."""
+    pooled = regression_summary(design.fixed, design.clusters)
+    basis = _standardising(design.varying, pooled.count)
+    return ClusterSummary(pooled, _products(design, pooled, basis), design.effects, basis)
 
 
 def _chunks(count: int) -> Iterator[slice]:
@@ -200,21 +147,16 @@ def _standardising(varying: list[Block], count: int) -> Array:
     return basis
 
 
-def _products(
-    fixed: RegressionData, varying: list[Block], basis: Array, clusters: Factor
-) -> Products:
-    pooled, outcome = fixed.summary, fixed.outcome.values
+def _products(design: ClusterDesign, pooled: LinearSummary, basis: Array) -> Products:
+    outcome, clusters = design.fixed.outcome.values, design.clusters
     sums, total = np.zeros(()), np.zeros(())
     for chunk in _chunks(len(outcome)):
-        x, z, codes = (
-            dense(fixed.blocks, chunk),
-            dense(varying, chunk) @ basis,
-            clusters.codes[chunk],
-        )
+        x, z = dense(design.fixed.blocks, chunk), dense(design.varying, chunk) @ basis
+        codes = clusters.codes[chunk]
         both = np.column_stack([x @ pooled.inverse_root, outcome[chunk] - x @ pooled.estimates])
         places, wide = (codes, np.arange(len(codes))), np.hstack([z, both])
-        members = (sparse.coo_array((own, places), (len(clusters), len(codes))) for own in z.T)
-        sums = sums + np.stack([own @ wide for own in members], axis=1)
+        members = (sparse.coo_array((x, places), (len(clusters), len(codes))) for x in z.T)
+        sums = sums + np.stack([weights @ wide for weights in members], axis=1)
         total = total + both.T @ both
     within, between = np.split(sums, [z.shape[1]], axis=2)
     return Products(np.ascontiguousarray(within), np.ascontiguousarray(between), total)

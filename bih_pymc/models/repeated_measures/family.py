@@ -8,19 +8,21 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Names
 from bih_pymc.errors import listed
-from bih_pymc.graphs.chains import Chains
+from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Family
-from bih_pymc.models.linear import variables as normal
+from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
+from bih_pymc.models.linear.variables import WISHART, coefficients, covariance_root, symmetric
 from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.models.repeated_measures.prior import MeasuresPrior
+from bih_pymc.models.repeated_measures.prior import MEASURES_RULES, MeasuresPrior
 from bih_pymc.models.repeated_measures.summary import MeasuresData, MeasuresSummary, read_measures
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior
+from bih_pymc.priors.prior import Prior, PriorRules
 
 
 def repeated_measures(
@@ -77,52 +79,53 @@ class RepeatedMeasures(Family):
         return self.data.summary
 
     @property
+    def priors(self) -> PriorRules:
+        """The encompassing prior."""
+        return MEASURES_RULES
+
+    @property
     def description(self) -> str:
         """What is compared."""
         factors, measures = self.data.factors, self.summary.variable.axes[-1].labels
-        groups = f" by {normal.levels(factors)}" if factors else ""
+        groups = f" by {levels(factors)}" if factors else ""
         return f"the means of the repeated measures {listed(measures)}{groups}"
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""
-        coefficients = self.parameters.coefficients
-        return super().covers(hypothesis) and is_conditionally_normal(hypothesis, coefficients)
+        is_normal = is_conditionally_normal(hypothesis, self.parameters.coefficients)
+        return is_normal and super().covers(hypothesis)
 
-    def named(self, found: dict[str, Array], used: MeasuresPrior) -> dict[str, Array]:
-        """Add the variable behind the covariance."""
-        root = np.linalg.cholesky(used.scale)
-        wishart = normal.symmetric(root.T @ np.linalg.inv(found["cov"]) @ root)
+    def draws(
+        self, prior: MeasuresPrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Run the Gibbs sampler, and add the variable behind the covariance."""
+        if (found := hierarchy_draws(prior.posterior(self.summary), hypothesis, sampler)) is None:
+            return None
+        root = np.linalg.cholesky(prior.scale)
+        wishart = symmetric(root.T @ np.linalg.inv(found["cov"]) @ root)
         mu = found["coefficients"].reshape(*wishart.shape[:2], *self.summary.variable.shape)
-        return {"mu": mu, normal.WISHART: wishart, "Sigma": found["cov"]}
+        return {"mu": mu, WISHART: wishart, "Sigma": found["cov"]}
 
-    def log_likelihood(self, used: object, chains: Chains) -> list[Array]:
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw."""
         scores, posterior = self.data.scores, chains.idata.posterior
-        roots = np.linalg.cholesky(
-            posterior["Sigma"].to_numpy().reshape(-1, *self.summary.squares.shape)
-        )
-        misses = (
-            scores
-            - posterior["mu"]
-            .to_numpy()
-            .reshape(len(roots), -1, scores.shape[1])[:, self.data.cells]
-        )
-        whitened = misses @ np.linalg.inv(roots).mT
+        covs = posterior["Sigma"].to_numpy().reshape(-1, *self.summary.squares.shape)
+        means = posterior["mu"].to_numpy().reshape(len(covs), -1, scores.shape[1])
+        roots = np.linalg.cholesky(covs)
+        whitened = (scores - means[:, self.data.cells]) @ np.linalg.inv(roots).mT
         log_volume = np.log(np.diagonal(roots, axis1=1, axis2=2) * (2 * np.pi) ** 0.5).sum(axis=1)
         return [np.einsum("ijk,ijk->ij", whitened, whitened) / -2 - log_volume[:, None]]
 
-    def build(self, used: MeasuresPrior) -> pm.Model:
+    def build(self, prior: MeasuresPrior) -> pm.Model:
         """Return the PyMC model."""
-        data, variable, size = self.data, self.summary.variable, len(used.scale)
+        data, variable, size = self.data, self.summary.variable, len(prior.scale)
         with pm.Model(model=None) as model:
-            dims = add_axes(
-                model, [*(factor.name for factor in data.factors), "measure"], variable.axes
-            )
+            names = [*(factor.name for factor in data.factors), "measure"]
+            dims = add_axes(model, names, variable.axes)
             pair = dims[-1], *add_axes(model, ["other_measure"], variable.axes[-1:])
-            root = pt.dot(np.linalg.cholesky(used.scale), normal.covariance_root(used.df, pair))
+            root = pt.dot(np.linalg.cholesky(prior.scale), covariance_root(prior.df, pair))
             cov = pm.Deterministic("Sigma", root @ root.T, dims=pair)
-            mu = normal.coefficients(variable, used, dims, 0, [cov]).reshape((-1, size))
-            pm.MvNormal(
-                free_name(model, "scores"), mu[pt.constant(data.cells)], cov, observed=data.scores
-            )
+            mu = coefficients(variable, prior, dims, 0, [cov]).reshape((-1, size))
+            expected = mu[pt.constant(data.cells)]
+            pm.MvNormal(free_name(model, "scores"), expected, cov, observed=data.scores)
         return model

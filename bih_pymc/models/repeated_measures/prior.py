@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from scipy.stats import invwishart
@@ -12,14 +13,13 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.linear.priors.covariances import HierarchyPrior
 from bih_pymc.models.repeated_measures.posterior import Measures
 from bih_pymc.models.repeated_measures.summary import MeasuresSummary
-from bih_pymc.priors.encompassing import Encompassing, completed
-from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution
 from bih_pymc.priors.variances import neutral_scatter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MeasuresPrior(HierarchyPrior):
+class MeasuresPrior(HierarchyPrior[MeasuresSummary]):
     """The means, and `Sigma ~ InverseWishart(df, scale)`."""
 
     scale: Array = field(default_factory=lambda: np.empty((0, 0)))
@@ -35,35 +35,36 @@ class MeasuresPrior(HierarchyPrior):
             scale = f"a matrix with the diagonal {diagonal}"
         return f"{super().__repr__()}; Sigma ~ InverseWishart({self.df}, {scale})"
 
-    def hierarchy(self, summary: object) -> Measures:
+    def hierarchy(self, summary: MeasuresSummary) -> Measures:
         """Return the posterior."""
-        data = self.own_summary(summary, MeasuresSummary)
-        counts = data.counts.astype(float)
-        return Measures(self.coefficients, counts, data.means, data.squares, self.scale, self.df)
+        counts = summary.counts.astype(float)
+        return Measures(
+            self.coefficients, counts, summary.means, summary.squares, self.scale, self.df
+        )
 
     def draw_variances(self, rng: np.random.Generator, size: int) -> Array:
         """Draw the elements of Sigma."""
         return np.reshape(invwishart.rvs(self.df, self.scale, size, rng), (size, -1))
 
 
-@completed.register
-def _(
-    summary: MeasuresSummary,
-    settings: Encompassing,
-    normal: NormalPrior,
-    fit: FirstFit,
-    hypotheses: Sequence[Hypothesis],
-) -> MeasuresPrior:
+def _resolved(
+    settings: Encompassing, summary: MeasuresSummary, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
     if settings.sigma2 or settings.sigma2_df != 1:
         raise ModelError(
             "Repeated measures have a covariance matrix. Of its prior, set sigma2_scale only."
         )
-    size = len(summary.pooled)
+    size, (normal, _, notes) = len(summary.pooled), settings.coefficients(summary, hypotheses)
+    prior = partial(MeasuresPrior, **vars(normal))
     if settings.sigma2_scale is not None:
-        scale = settings.sigma2_scale * np.eye(size)
-        return MeasuresPrior(**vars(normal), scale=scale, df=size + 1)
+        return Resolution(prior(scale=settings.sigma2_scale * np.eye(size), df=size + 1), notes)
     # Under the pooled covariance, each contrast's variance has the prior of a one-sample test.
     neutral = neutral_scatter(summary.pooled, hypotheses, len(normal.names))
-    if neutral is None:
-        return MeasuresPrior(**vars(normal), scale=summary.pooled, df=size, is_pooled=True)
-    return MeasuresPrior(**vars(normal), scale=neutral, df=size)
+    scale = summary.pooled if neutral is None else neutral
+    return Resolution(prior(scale=scale, df=size, is_pooled=neutral is None), notes)
+
+
+MEASURES_RULES: PriorRules = {
+    Encompassing: PriorRule(_resolved),
+    MeasuresPrior: PriorRule(MeasuresPrior.checked, MeasuresPrior.condition),
+}

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bih_pymc.data.coding import lone_labels
 from bih_pymc.data.columns import Factor, Names
 from bih_pymc.data.design import cells_of
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.expressions import Array, parameter
-from bih_pymc.hypotheses.names import Axis, Parameters, Variable
-from bih_pymc.models.linear.groups import lone_labels, split
+from bih_pymc.hypotheses.names import Axis, Parameters, Role, Variable
+from bih_pymc.models.linear.groups import within_cells
 from bih_pymc.models.repeated_measures.scores import read_scores
 from bih_pymc.priors.layout import FirstFit, Layout, measures_layout
 
@@ -31,8 +32,6 @@ class MeasuresSummary:
     squares: Array
     notes: tuple[str, ...]
 
-    priors = ("Encompassing",)
-
     @property
     def sample(self) -> str:
         """The sample size, as a report gives it."""
@@ -42,7 +41,7 @@ class MeasuresSummary:
     def parameters(self) -> Parameters:
         """The means, and then the covariance of the measures."""
         size, measures = self.means.size, len(self.squares)
-        cov = Variable("Sigma", self.variable.axes[-1:] * 2, lends_labels=False)
+        cov = Variable("Sigma", self.variable.axes[-1:] * 2, lends_labels=False, role=Role.VARIANCE)
         variances = {k: parameter(size + k % measures * (measures + 1)) for k in range(size)}
         parameters = Parameters([self.variable, cov], variances)
         parameters.bounds |= {row.terms[0][0]: (0.0, math.inf) for row in variances.values()}
@@ -67,7 +66,7 @@ class MeasuresSummary:
     def _layout(self) -> Layout:
         return measures_layout(self.counts, len(self.squares))
 
-    def first_fit(self, known_variance: None = None) -> FirstFit:
+    def first_fit(self, known_variance: float | None = None) -> FirstFit:
         """Return the means with their errors."""
         errors = np.kron(np.diag(self.counts.clip(1) ** -0.5), np.linalg.cholesky(self.pooled))
         variance = float(np.diagonal(self.pooled).mean())
@@ -102,24 +101,28 @@ def read_measures(
             f"There are too few people for the covariance of {len(names)} measures: "
             f"{len(scores)} with complete rows, where at least {needed} are needed."
         )
-    means, rest = (
-        np.column_stack(own)
-        for own in zip(*(split(x, cells, counts) for x in scores.T), strict=True)
-    )
+    parts = [within_cells(column, cells, counts) for column in scores.T]
+    means, rest = map(np.column_stack, zip(*parts, strict=True))
     squares = rest.T @ rest
     _require_full_rank(squares, np.abs(scores).max(axis=0) * len(scores) ** 0.5, names)
     axes = (*(factor.axis for factor in factors), Axis(tuple(map(str, names)), ordered=True))
     empty = frozenset(np.flatnonzero(np.repeat(counts == 0, len(names))).tolist())
     summary = MeasuresSummary(
-        Variable("mu", axes, empty=empty), counts, means, squares, (*notes, *lone_labels(factors))
+        Variable("mu", axes, empty=empty, role=Role.MEAN),
+        counts,
+        means,
+        squares,
+        (*notes, *lone_labels(factors)),
     )
     return MeasuresData(summary, factors, cells, scores)
 
 
 def _require_full_rank(squares: Array, sizes: Array, names: list[str]) -> None:
     lengths = np.sqrt(np.diagonal(squares))
-    for k in np.flatnonzero(lengths <= 1e-13 * sizes):
-        raise DataError(f"The measure {names[k]!r} is constant within each group.")
+    if (is_constant := lengths <= 1e-13 * sizes).any():
+        raise DataError(
+            f"The measure {names[is_constant.argmax()]!r} is constant within each group."
+        )
     values, vectors = np.linalg.eigh(squares / lengths / lengths[:, None])
     if values[0] < 1e-12:
         involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3)]

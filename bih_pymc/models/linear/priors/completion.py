@@ -1,4 +1,4 @@
-"""Priors that give the completion of each hypothesis, its equalities alone, a prior of its own."""
+"""Priors that give the completion of each hypothesis, its equalities alone, a prior of its logs_by_member."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -124,7 +124,8 @@ class Students:
                 replace(budget, shares=shares),
             )
             values, errors = (
-                own.reshape(size, count) + logs for own in (tally.log_value, tally.log_error)
+                logs_by_member.reshape(size, count) + logs
+                for logs_by_member in (tally.log_value, tally.log_error)
             )
             return Masses(
                 logsumexp(values, axis=1), logsumexp(2 * errors, axis=1) / 2, tally.routes

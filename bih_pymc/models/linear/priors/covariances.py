@@ -1,15 +1,13 @@
-"""The encompassing priors of repeated measures and of two-level models."""
+"""An encompassing prior whose variances have no closed-form posterior, as with a covariance matrix."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.priors.prior import Resolution, Update
+from bih_pymc.priors.prior import Update
 from bih_pymc.probability.normal.averaging import Averaged
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 
@@ -17,12 +15,12 @@ AVERAGED_PRECISION = 0.02
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HierarchyPrior(NormalPrior, ABC):
-    """Normal coefficients, and variances that have no closed-form posterior."""
+class HierarchyPrior[S](NormalPrior, ABC):
+    """Normal coefficients and some variances, for sufficient statistics of the type S."""
 
     @abstractmethod
-    def hierarchy(self, summary: object) -> Hierarchy:
-        """Return the posterior."""
+    def hierarchy(self, summary: S) -> Hierarchy:
+        """Return the posterior, as it is if no part of the prior grows with an SD."""
 
     @abstractmethod
     def draw_variances(self, rng: np.random.Generator, size: int) -> Array:
@@ -31,14 +29,13 @@ class HierarchyPrior(NormalPrior, ABC):
     def _variances(self, rng: np.random.Generator, size: int) -> Values:
         return dict(enumerate(self.draw_variances(rng, size).T, len(self.names)))
 
-    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        """Return this prior, unless it belongs to another model."""
-        self.hierarchy(summary)
-        return Resolution(self)
+    def posterior(self, summary: S) -> Hierarchy:
+        """Return the posterior, with any part of the prior that grows with an SD."""
+        return replace(self.hierarchy(summary), scaling=self.scaling)
 
-    def condition(self, summary: object) -> Update:
+    def condition(self, summary: S) -> Update:
         """Return this prior and its posterior."""
-        posterior = Averaged(replace(self.hierarchy(summary), scaling=self.scaling))
+        posterior = Averaged(self.posterior(summary))
         evidence = None if self.vague else posterior.log_evidence
         prior = self.given_variances(self._variances)
-        return Update(prior, posterior, self, evidence, AVERAGED_PRECISION)
+        return Update(prior, posterior, evidence, AVERAGED_PRECISION)

@@ -14,18 +14,15 @@ from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variances import GroupedVariances, Squares
-from bih_pymc.priors.encompassing import Encompassing, completed
-from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.normal import NormalPrior, inverse_gamma
-from bih_pymc.priors.prior import Resolution, Update
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.normal import NormalPrior, abridged, inverse_gamma
+from bih_pymc.priors.prior import Prior, Resolution, Summary, Update
 from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.scaled import unscaled
 from bih_pymc.probability.normal.variances import OverVariances
-
-_MOST_DESCRIBED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,20 +37,22 @@ class LinearPrior(NormalPrior):
         law = f"~ {inverse_gamma(self.sigma2_df, self.sigma2_scale)}"
         return f"{super().__repr__()}; sigma2 {f'= {self.sigma2:g}' if self.sigma2 else law}"
 
-    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
+    def checked(self, summary: Summary, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Return this prior, unless it belongs to another model or fixes what a hypothesis tests."""
-        self.own_summary(summary, LinearSummary)
-        for each in hypotheses if self.sigma2 else ():
-            if not all(names_coefficient(row, range(len(self.names))) for row in each.constraints):
-                raise ModelError(f"{each.name} names sigma2, which this prior takes as known.")
-        for each in () if self.sigma2 or self.scaling or self.sigma2_df > 1 else hypotheses:
-            if standardizers(each.nonlinear_equalities, range(len(self.names))):
-                raise unscaled(each)
-        return Resolution(self)
+        resolution, coefficients = super().checked(summary, hypotheses), range(len(self.names))
+        has_heavy_tail = not (self.sigma2 or self.scaling or self.sigma2_df > 1)
+        for hypothesis in hypotheses:
+            rows = hypothesis.constraints
+            if self.sigma2 and not all(names_coefficient(row, coefficients) for row in rows):
+                raise ModelError(
+                    f"{hypothesis.name} names sigma2, which this prior takes as known."
+                )
+            if has_heavy_tail and standardizers(hypothesis.nonlinear_equalities, coefficients):
+                raise unscaled(hypothesis)
+        return resolution
 
-    def condition(self, summary: object) -> Update:
+    def condition(self, data: LinearSummary) -> Update:
         """Return this prior and its posterior."""
-        data = self.own_summary(summary, LinearSummary)
         if self.scaling:
             return self._scaled(data)
         prior, posterior = self._mixture(), self.posterior(data)
@@ -65,7 +64,7 @@ class LinearPrior(NormalPrior):
             return Estimate(float(log_value)) * posterior.certainty
 
         return Update(
-            self.distribution(prior), Gaussian(posterior), self, None if self.vague else evidence
+            self.distribution(prior), Gaussian(posterior), None if self.vague else evidence
         )
 
     def _scaled(self, data: LinearSummary) -> Update:
@@ -105,23 +104,20 @@ class GroupVariancePrior(NormalPrior):
         parts = [f"{name} ~ {law}" for name, law in zip(names, laws, strict=False)]
         if len(set(laws)) == 1:
             parts = [f"each sigma2 ~ {laws[0]}"]
-        elif len(parts) > _MOST_DESCRIBED:
-            parts[_MOST_DESCRIBED:] = [f"and {len(parts) - _MOST_DESCRIBED} more"]
-        return f"{super().__repr__()}; {', '.join(parts)}"
+        return f"{super().__repr__()}; {', '.join(abridged(parts))}"
 
-    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        """Return this prior, unless it belongs to another model."""
-        self.own_summary(summary, GroupVariances)
-        return Resolution(self)
-
-    def condition(self, summary: object) -> Update:
+    def condition(self, summary: GroupVariances) -> Update:
         """Return this prior and its posterior."""
-        squares = self.own_summary(summary, GroupVariances).squares
-        return _grouped(self, squares, InverseChiSquares(self.sigma2_df, self.sigma2_scale))
+        return _grouped(self, summary.squares, InverseChiSquares(self.sigma2_df, self.sigma2_scale))
+
+
+def known_variance(prior: Prior) -> float | None:
+    """Return the residual variance, if a resolved prior takes it as known."""
+    return prior.sigma2 if isinstance(prior, LinearPrior) else None
 
 
 def _grouped(prior: NormalPrior, squares: Squares, laws: InverseChiSquares) -> Update:
-    """Return the two sides, for rows that fall into one or more groups with a variance each."""
+    """Return the prior and the posterior, for rows that fall into one or more groups with a variance each."""
     size, count = len(prior.names), len(laws.dfs)
     model = GroupedVariances(
         prior.coefficients, squares, laws, range(size, size + count), scaling=prior.scaling
@@ -132,39 +128,31 @@ def _grouped(prior: NormalPrior, squares: Squares, laws: InverseChiSquares) -> U
         for each in (replace(model, squares=Squares.without_data(size, count)), model)
     )
     sides = prior.given_variances(partial(_drawn, laws, size), before), after
-    return Update(*sides, prior, None if prior.vague else after.log_evidence)
+    return Update(*sides, None if prior.vague else after.log_evidence)
 
 
 def _drawn(laws: InverseChiSquares, first: int, rng: np.random.Generator, size: int) -> Values:
     return dict(enumerate(laws.draw(rng, size).T, start=first))
 
 
-@completed.register
-def _(
-    summary: LinearSummary,
-    settings: Encompassing,
-    normal: NormalPrior,
-    fit: FirstFit,
-    hypotheses: Sequence[Hypothesis],
-) -> LinearPrior:
-    laws = settings.variances(np.array([fit.variance]), hypotheses, len(normal.names))
-    return LinearPrior(
-        **vars(normal),
-        sigma2=settings.sigma2,
-        sigma2_scale=float(laws.scales[0]),
-        sigma2_df=float(laws.dfs[0]),
-    )
+def pooled_prior(
+    settings: Encompassing, summary: LinearSummary, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
+    """Resolve the encompassing prior for a model with one variance."""
+    normal, variance, notes = settings.coefficients(summary, hypotheses)
+    laws = settings.variances(np.array([variance]), hypotheses, len(normal.names))
+    scale, df = float(laws.scales[0]), float(laws.dfs[0])
+    prior = LinearPrior(**vars(normal), sigma2=settings.sigma2, sigma2_scale=scale, sigma2_df=df)
+    return Resolution(prior.checked(summary, hypotheses).prior, notes)
 
 
-@completed.register
-def _(
-    summary: GroupVariances,
-    settings: Encompassing,
-    normal: NormalPrior,
-    fit: FirstFit,
-    hypotheses: Sequence[Hypothesis],
-) -> GroupVariancePrior:
+def unequal_prior(
+    settings: Encompassing, summary: GroupVariances, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
+    """Resolve the encompassing prior for a model with a variance for each group."""
     if settings.sigma2:
         raise ModelError("A known sigma2 is one variance for all. Pass equal_var=True.")
+    normal, _, notes = settings.coefficients(summary, hypotheses)
     laws = settings.variances(summary.estimates, hypotheses, len(normal.names))
-    return GroupVariancePrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs)
+    prior = GroupVariancePrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs)
+    return Resolution(prior, notes)

@@ -1,10 +1,8 @@
 """What the priors that complete and split a hypothesis have in common."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
@@ -12,9 +10,9 @@ from bih_pymc.constrained.polytope import Polytope
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
-from bih_pymc.models.linear.priors.completion import Completion, Split
+from bih_pymc.models.linear.priors.completion import Completing, Completion, Split
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.priors.prior import Resolution, Update, unsuited
+from bih_pymc.priors.prior import Prior, PriorRule, Resolution, Update
 from bih_pymc.probability.normal.mixture import NormalMixture
 
 
@@ -91,25 +89,15 @@ class Subspace:
         )
 
 
-def linear_summary(prior: object, summary: object, only_means: bool = False) -> LinearSummary:
-    """Refuse anything but a normal linear model, or but an ANOVA."""
-    name = type(prior).__name__
-    if not isinstance(summary, LinearSummary):
-        raise unsuited(f"{name} is for the normal linear model", summary)
-    if only_means and [variable.name for variable in summary.coefficients] != ["mu"]:
-        raise unsuited(f"{name} is for group means, without covariates or slopes", summary)
-    summary.mean_square()
-    return summary
-
-
 def require_contrasts(
-    prior: object,
+    prior: Prior,
     summary: LinearSummary,
     hypotheses: Sequence[Hypothesis],
     constants: bool = False,
     level: bool = False,
 ) -> None:
     """Refuse all but linear constraints on contrasts; `constants` and the `level` may be allowed."""
+    summary.mean_square()  # This refuses data without any variance.
     name, size, ones = type(prior).__name__, len(summary.estimates), summary.layout.constant
     others = "Encompassing and ApproximateFractional take any hypothesis."
     if not level and not ones.any():
@@ -131,40 +119,33 @@ def require_contrasts(
             )
 
 
-class Splitting(ABC):
-    """A prior under which a Bayes factor is that of the completion, times fit over complexity."""
+def splitting[P: Prior](
+    completion: Callable[[P, Subspace], Completion],
+    key: Callable[[Hypothesis], Hashable] = lambda hypothesis: hypothesis.equalities,
+) -> PriorRule[P, LinearSummary]:
+    """Return the rule under which a Bayes factor is that of the completion, times fit over complexity.
 
-    only_means: ClassVar[bool] = False
+    `key` gives what of a hypothesis its completion depends on.
+    """
 
-    @abstractmethod
-    def completion(self, space: Subspace) -> Completion:
-        """Return the prior, the posterior and the evidence under some equalities."""
+    def resolve(prior: P, summary: LinearSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        require_contrasts(prior, summary, hypotheses)
+        return Resolution(prior)
 
-    def resolve(self, summary: object, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        """Return this prior, unless it does not suit the model or the hypotheses."""
-        require_contrasts(self, linear_summary(self, summary, self.only_means), hypotheses)
-        return Resolution(self)
+    def condition(prior: P, summary: LinearSummary) -> Update:
+        return split_update(lambda each: completion(prior, Subspace(summary, each)), key)
 
-    def condition(self, summary: object) -> Update:
-        """Return the two sides."""
-        return self.sides(linear_summary(self, summary, self.only_means))
+    return PriorRule(resolve, condition)
 
-    def key(self, hypothesis: Hypothesis) -> object:
-        """Return what a completion depends on."""
-        return hypothesis.equalities
 
-    def sides(self, summary: LinearSummary, origin: float | None = None) -> Update:
-        """Return the two sides, which work each completion out once."""
-        known: dict[object, Completion] = {}
+def split_update(completion: Completing, key: Callable[[Hypothesis], Hashable]) -> Update:
+    """Return a prior and a posterior that work out each completion once."""
+    known: dict[Hashable, Completion] = {}
 
-        def complete(hypothesis: Hypothesis) -> Completion:
-            if (key := self.key(hypothesis)) not in known:
-                known[key] = self.completion(Subspace(summary, hypothesis, origin))
-            return known[key]
+    def complete(hypothesis: Hypothesis) -> Completion:
+        if key(hypothesis) not in known:
+            known[key(hypothesis)] = completion(hypothesis)
+        return known[key(hypothesis)]
 
-        return Update(
-            Split(complete),
-            Split(complete, complete(unconstrained()).evidence),
-            self,
-            is_ratio=False,
-        )
+    whole = complete(unconstrained()).evidence
+    return Update(Split(complete), Split(complete, whole), is_ratio=False)

@@ -1,49 +1,45 @@
-"""Further questions to an evaluation, which are answered only when they are asked."""
+"""The single constraints of an evaluation, and draws to show them, computed when they are asked for."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.evaluation.analysis import Request
-from bih_pymc.evaluation.sample import sampled
-from bih_pymc.graphs.chains import stored_values
+from bih_pymc.graphs.chains import Sampler, stored_values
 from bih_pymc.hypotheses.expressions import Expression, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.parts import Part, parts_of
-from bih_pymc.models.latent_class.any_labelling import AnyLabelling
+from bih_pymc.hypotheses.parts import Part
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
 from bih_pymc.probability.evidence import Evidence
 from bih_pymc.progress import tracked
 from bih_pymc.results.diagnosis import Check
-from bih_pymc.sources.dispatch import Subject
-from bih_pymc.sources.draws import Stored
+from bih_pymc.sources.base import Source
 
 _DRAWS = 4_000
 _ENOUGH_HITS = 1_000
 
 
 @dataclass(frozen=True)
-class Inquiry:
-    """All that a call of `evaluate` was given, and the distributions that it found."""
+class Diagnosis:
+    """The hypotheses of a call of `evaluate`, under its resolved prior."""
 
-    subject: Subject
-    request: Request
+    source: Source
+    prior: Prior
     update: Update
     hypotheses: Mapping[str, Hypothesis]
-    delta: float | None
-    define: Mapping[str, str] | None
+    parts_of: Callable[[Hypothesis], list[list[Part]]]
+    sampler: Sampler
     seed: int
     _checks: dict[str, list[list[Check]]] = field(default_factory=dict)
 
     def meaning(self, name: str) -> Hashable:
         """Return what is the same for a hypothesis in any model and, if linear, in any spelling."""
-        own, names = self.hypotheses[name], self.subject.parameters.names
-        if own.nonlinear:
-            return "".join(own.text.split())
+        hypothesis, names = self.hypotheses[name], self.source.parameters.names
+        if hypothesis.nonlinear:
+            return "".join(hypothesis.text.split())
 
         def named(*rows: Expression) -> Hashable:
             return frozenset(
@@ -51,31 +47,31 @@ class Inquiry:
                 for row in rows
             )
 
-        ties = frozenset(named(row, -row) for row in own.equalities)
-        return ties, frozenset(named(*region.linear) for region in own.regions)
+        ties = frozenset(named(row, -row) for row in hypothesis.equalities)
+        return ties, frozenset(named(*region.linear) for region in hypothesis.regions)
 
     def parts(self, name: str) -> list[list[Part]]:
         """Return the single constraints of each alternative of a hypothesis."""
-        return parts_of(self.hypotheses[name], self.subject.parameters, self.delta, self.define)
+        return self.parts_of(self.hypotheses[name])
 
     def checks(self, name: str) -> list[list[Check]]:
-        """Weigh each of those on its own."""
+        """Weigh each single constraint of each alternative of a hypothesis."""
         if name not in self._checks:
             alternatives = self.parts(name)
             sides = [self.update.prior, self.update.posterior]
-            if isinstance(self.update.posterior, AnyLabelling):
+            if not self.source.symmetry.is_trivial:
                 # Alone, a constraint on two classes would always hold under some labelling.
                 drawn = self.prior_draws(name), self.posterior_draws(name)
-                sides = [Sampled({p: x[None] for p, x in own.items()}) for own in drawn]
-            parts = list(dict.fromkeys(part for own in alternatives for part in own))
+                sides = [Sampled({p: x[None] for p, x in side.items()}) for side in drawn]
+            parts = list(dict.fromkeys(part for parts in alternatives for part in parts))
             found = {part: self._check(part, sides) for part in tracked(parts, "Diagnosing")}
-            self._checks[name] = [[found[part] for part in own] for own in alternatives]
+            self._checks[name] = [[found[part] for part in parts] for parts in alternatives]
         return self._checks[name]
 
     def _check(self, part: Part, sides: Sequence[Distribution]) -> Check:
         (prior, posterior), alone = sides, part.alone
         effort = Effort(self.update.precision, np.random.default_rng(self.seed))
-        # The chains tell a probability well enough, without stages into its far tail.
+        # The chains tell a probability well enough, without an integral over its far tail.
         counted = isinstance(posterior, Sampled) and not alone.has_equality
         try:
             fit = (posterior.count if counted else posterior.mass)(alone, effort)
@@ -91,21 +87,17 @@ class Inquiry:
         return self.update.prior.draw(self.hypotheses[name], rng, _DRAWS)
 
     def posterior_draws(self, name: str) -> Values:
-        """Draw them from the unconstrained posterior."""
+        """Draw the parameters that a hypothesis names from the unconstrained posterior."""
         rng = np.random.default_rng(self.seed + 1)
         return self.update.posterior.draw(self.hypotheses[name], rng, _DRAWS)
 
     def constrained_draws(self, name: str) -> Values:
-        """Draw them from the posterior under the hypothesis."""
+        """Draw the parameters that a hypothesis names from the posterior under it."""
         hypothesis, values = self.hypotheses[name], self.posterior_draws(name)
         hits = hypothesis.holds(values)
         if not hypothesis.has_equality and hits.sum() >= _ENOUGH_HITS:
-            return {position: own[hits] for position, own in values.items()}
-        if isinstance(self.subject, Stored):
-            raise ModelError(f"Too few draws satisfy {name}. Pass their model to evaluate().")
-        used = self.update.used
-        prior = used if isinstance(used, Prior) else self.request.prior
-        sampler = replace(self.request.sampler, rng=np.random.default_rng(self.seed))
-        posterior = sampled(self.subject, hypothesis, prior, sampler).posterior
-        chains = stored_values(posterior, self.subject.parameters, hypothesis.parameters)
-        return {position: own.ravel() for position, own in chains.items()}
+            return {position: draws[hits] for position, draws in values.items()}
+        sampler = replace(self.sampler, rng=np.random.default_rng(self.seed))
+        posterior = self.source.draws(self.prior, hypothesis, sampler).children["posterior"]
+        chains = stored_values(posterior, self.source.parameters, hypothesis.parameters)
+        return {position: draws.ravel() for position, draws in chains.items()}

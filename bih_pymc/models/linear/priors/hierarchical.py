@@ -1,16 +1,27 @@
-"""The posterior of group means that are drawn from one population."""
+"""Group means that are drawn from one population: their prior and their posterior."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.models.linear.priors.splitting import require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.linear.variables import LinearVariables, MeansRule
+from bih_pymc.priors.builder_prior import BuilderPrior
+from bih_pymc.priors.linear import Hierarchical, InverseGamma
+from bih_pymc.priors.prior import Resolution, Update
+from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.kernels.truncated import sweep_normal
+from bih_pymc.probability.normal.averaging import Averaged
+from bih_pymc.probability.normal.gaussian import Gaussian, exchangeable_mass
 from bih_pymc.probability.normal.hierarchy import Hierarchy, Moves
-
-type InverseGamma = tuple[float, float]
+from bih_pymc.probability.normal.mixture import NormalMixture
 
 
 @dataclass(frozen=True)
@@ -72,9 +83,11 @@ class Population(Hierarchy):
             squares = summary.residual + counts @ (mu - summary.estimates) ** 2
             tau2 = _updated(self.tau2, size, ((mu - eta) ** 2).sum(), rng)
             sigma2 = _updated(self.sigma2, summary.count, float(squares), rng)
-            pull = (counts * (summary.estimates - origin) / sigma2 + (eta - origin) / tau2) @ basis
+            linear = (
+                counts * (summary.estimates - origin) / sigma2 + (eta - origin) / tau2
+            ) @ basis
             curved = moves[0] @ (basis.T * (counts / sigma2 + 1 / tau2)) @ basis
-            sweep_normal(z, pull, curved, *moves, rng)
+            sweep_normal(z, linear, curved, *moves, rng)
             row[:] = *z, eta, tau2, sigma2
         return {"z": out[:, :-3], "eta": out[:, -3], "tau2": out[:, -2], "sigma2": out[:, -1]}
 
@@ -82,3 +95,44 @@ class Population(Hierarchy):
 def _updated(prior: InverseGamma, count: int, squares: float, rng: np.random.Generator) -> float:
     """Draw a variance, given a sum of squares."""
     return (prior[1] + squares / 2) / rng.standard_gamma(prior[0] + count / 2)
+
+
+@dataclass(frozen=True)
+class _Contrasts(Gaussian):
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        if hypothesis.is_order and hypothesis.parameters:
+            return exchangeable_mass(hypothesis, effort)
+        return super().mass(hypothesis, effort)
+
+
+def _resolved(
+    prior: Hierarchical, summary: LinearSummary, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
+    require_contrasts(prior, summary, hypotheses, constants=True)
+    default = BuilderPrior.of(summary.first_fit(), {}, {})
+    mean, tau = (
+        float(default.mean[0]) if prior.mean is None else prior.mean,
+        float(default.scales[0]),
+    )
+    variances = prior.tau2 or (1.0, tau**2 / 4), prior.sigma2 or (0.5, summary.mean_square() / 2)
+    return Resolution(Hierarchical(mean, prior.sd or tau, *variances))
+
+
+def _conditioned(prior: Hierarchical, summary: LinearSummary) -> Update:
+    size, (mean, _, tau2, _) = len(summary.estimates), prior.numbers
+    # The contrasts do not see eta, so a priori they are Student t.
+    contrasts = NormalMixture.scaled(np.zeros(size), np.eye(size), *tau2)
+    root = BuilderPrior.of(summary.first_fit(), {}, {}).root
+    flat = replace(NormalMixture.normal(np.full(size, mean), root), flat=True)
+    posterior = Averaged(Population(flat, summary, *prior.numbers))
+    return Update(_Contrasts(contrasts), posterior, posterior.log_evidence)
+
+
+def _variables(prior: Hierarchical, _: LinearSummary, dims: tuple[str, ...]) -> LinearVariables:
+    mean, sd, tau2, sigma2 = prior.numbers
+    eta, spread = pm.Normal("eta", mean, sd), pt.sqrt(pm.InverseGamma("tau2", *tau2))
+    mu = pm.Normal("mu", eta, spread, dims=dims or None)
+    return LinearVariables([mu], pm.InverseGamma("sigma2", *sigma2))
+
+
+HIERARCHICAL_RULE = MeansRule(_resolved, _conditioned, variables=_variables)

@@ -1,0 +1,145 @@
+"""From a formula to a coded design, for any likelihood. Nothing here fits a model."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bih_pymc.data.columns import Factor, Names, Numeric
+from bih_pymc.data.design import Block, dense, design_blocks
+from bih_pymc.data.formulas import Variables, read_formula
+from bih_pymc.data.rows import identifies
+from bih_pymc.errors import DataError, listed, listing
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.names import Axis
+
+
+@dataclass(frozen=True)
+class Design:
+    """The columns of a linear predictor and the outcome, with notes on how the rows were read."""
+
+    blocks: Sequence[Block]
+    outcome: Numeric
+    notes: tuple[str, ...]
+
+    @property
+    def matrix(self) -> Array:
+        """All columns, with a row for each person."""
+        return dense(self.blocks, slice(0, len(self.outcome.values)))
+
+    @property
+    def cells(self) -> NDArray[np.signedinteger]:
+        """Each person's cell of the first term, which in an ANOVA is their group."""
+        first = self.blocks[0]
+        return first.cells if first.factors else np.zeros(len(self.outcome.values), dtype=np.int8)
+
+
+@dataclass(frozen=True)
+class RegressionDesign(Design):
+    """A design with a coefficient for each column, labelled as R labels them."""
+
+    axis: Axis
+
+    @property
+    def description(self) -> str:
+        """The outcome and the terms, in words."""
+        terms = []
+        for block in self.blocks:
+            names = [factor.name for factor in block.factors]
+            terms.append(":".join([*names, block.number.name] if block.number else names))
+        predictors = listed(dict.fromkeys(filter(None, terms))) or "a constant"
+        return f"the regression of {self.outcome.name} on {predictors}"
+
+
+def read_regression(
+    formula: str, data: pd.DataFrame, standardize: bool, as_is: Names, expects_outliers: bool
+) -> RegressionDesign:
+    """Read the design of a regression, as z-scores if it is to be standardised."""
+    variables = read_formula(formula, data, as_is, expects_outliers)
+    require_no_clusters(formula, variables)
+    variables.settle()
+    if standardize:
+        variables = replace(variables, outcome=_z_scores(variables.outcome))
+        for name, numbers in variables.numbers.items():
+            variables.numbers[name] = [_z_scores(number) for number in numbers]
+        variables.notes.append("The outcome and the numeric predictors are z-scores.")
+    return fixed_design(variables)
+
+
+def fixed_design(variables: Variables) -> RegressionDesign:
+    """Code the terms that all rows share."""
+    blocks, count = design_blocks(variables, variables.terms), len(variables.outcome.values)
+    labels = [label for block in blocks for label in block.labels]
+    if not labels:
+        raise DataError("The formula has no term.")
+    if twice := [label for label, times in Counter(labels).items() if times > 1]:
+        raise DataError(f"The formula gives more than one coefficient named {listing(twice)}.")
+    if count < len(labels):
+        raise DataError(f"There are too few rows: {count}, for {len(labels)} coefficients.")
+    for number in chain.from_iterable(variables.numbers.values()):
+        require_varying(number)
+    absent = [f"{f.name}[{label}]" for f in variables.factors.values() for label in f.axis.absent]
+    references = _references(variables, labels)
+    axis = Axis(tuple(labels), absent=tuple(absent), references=tuple(references.values()))
+    factors = list({id(f): f for block in blocks for f in block.factors}.values())
+    coded = (
+        f"The coefficients of {factor.name} are differences from "
+        f"{'its first level' if identifies(factor) else references[factor.name]}."
+        for factor in factors
+        if factor.name in references
+    )
+    notes = (*variables.notes, *coded, *lone_labels(factors))
+    return RegressionDesign(blocks, variables.outcome, notes, axis)
+
+
+def require_no_clusters(formula: str, variables: Variables) -> None:
+    """Refuse a formula with a bracket of varying effects."""
+    if variables.varying:
+        raise DataError(f"{formula!r} has effects that vary between clusters. Use multilevel().")
+
+
+def require_varying(number: Numeric) -> None:
+    """Refuse a constant predictor."""
+    if np.ptp(number.values) <= 1e-14 * abs(number.values[0]):
+        raise DataError(f"{number.name!r} is constant, so it can have no slope.")
+
+
+def lone_labels(factors: Sequence[Factor]) -> list[str]:
+    """Point out the labels that occur once, since a slip of the keyboard makes such a group."""
+    notes = []
+    for factor in factors:
+        lone = np.array(factor.axis.labels, dtype=object)[np.bincount(factor.codes) == 1]
+        if len(lone) and identifies(factor):
+            notes.append(f"In {factor.name}, {len(lone):,} of the labels have only one row.")
+        elif len(lone):
+            notes.append(f"In {factor.name}, only one row has {listing(lone)}.")
+    return notes
+
+
+def levels(factors: Sequence[Factor]) -> str:
+    """Name some factors with their labels, or with their number where they may be people's."""
+    return " and ".join(
+        f"{each.name} ({f'{len(each)} groups' if identifies(each) else listed(each.axis.labels)})"
+        for each in factors
+    )
+
+
+def _references(variables: Variables, labels: list[str]) -> dict[str, str]:
+    """Return the level that a factor's coefficients are differences from, where it was not chosen."""
+    found = {}
+    for name, factor in variables.factors.items():
+        first, second, *_ = (f"{factor.name}[{label}]" for label in (*factor.axis.labels, ""))
+        if name not in variables.encodings and first not in labels and second in labels:
+            found[factor.name] = first
+    return found
+
+
+def _z_scores(number: Numeric) -> Numeric:
+    """Return z-scores; a constant becomes zero."""
+    centred = number.values - number.values.mean()
+    spread = centred.std(ddof=1) if np.ptp(number.values) else np.inf
+    return replace(number, values=centred / spread)

@@ -1,0 +1,129 @@
+"""Weigh all hypotheses of a call and their joint complement, and note what the reader should know."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bih_pymc.errors import ModelError, listed
+from bih_pymc.evaluation.coherence import reconciled
+from bih_pymc.evaluation.intervals import excluded_equality
+from bih_pymc.evaluation.weighing import Method, row_of, weigh
+from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
+from bih_pymc.hypotheses.relations import leaves_nothing_out
+from bih_pymc.hypotheses.several import each_apart
+from bih_pymc.priors.prior import Update
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
+from bih_pymc.results.findings import Findings, Row
+from bih_pymc.results.remarks import ceilings, relations
+from bih_pymc.results.verdict import may_beat_unconstrained
+from bih_pymc.sources.base import Source
+
+_EMPTY = "it is empty, as the hypotheses cover all that the prior allows"
+
+
+def weigh_all(
+    source: Source,
+    hypotheses: Sequence[Hypothesis],
+    weights: Mapping[str, float],
+    update: Update,
+    rng: np.random.Generator,
+    precision: float | None,
+    method: Method,
+) -> Findings:
+    """Return a row for each hypothesis that can be weighed, and the rows Hu and Hc."""
+    weighed = partial(weigh, update=update, rng=rng, precision=precision, method=method)
+
+    def row(hypothesis: Hypothesis, evidence: Evidence) -> Row:
+        return row_of(hypothesis, evidence, weights[hypothesis.name], method)
+
+    rows, refused = each_apart(hypotheses, lambda each: row(each, weighed(each)))
+    design, hypotheses = source.design(hypotheses), [h for h in hypotheses if h.name in rows]
+    evidence = {hypothesis: rows[hypothesis.name].evidence for hypothesis in hypotheses}
+    joined, whole = _union(evidence, weighed)
+    mended = reconciled(evidence | ({joined: whole} if isinstance(whole, Evidence) else {}))
+    for each in hypotheses:
+        if each in mended:
+            rows[each.name] = row(each, mended[each])
+        # The contrasts of parameters without labels have no intervals.
+        if may_beat_unconstrained(rows[each.name].factor) and source.symmetry.is_trivial:
+            doubt = excluded_equality(update.posterior, each, source.parameters.short_names)
+            rows[each.name] = replace(rows[each.name], doubt=doubt)
+    notes = [*refused.values(), *update.notes, *(n for each in hypotheses for n in each.notes)]
+    if mended:
+        notes.append(
+            f"The mass of {listed(each.name for each in mended)} contradicted that of another "
+            "hypothesis. It was moved to agree, and its error was widened."
+        )
+    if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
+        notes.append("No hypothesis beats the unconstrained model Hu.")
+    notes += [*ceilings(rows), *relations(hypotheses, source.parameters)]
+    rows[UNCONSTRAINED] = _everything("unconstrained", weights[UNCONSTRAINED])
+    complement = _complement(joined, mended.get(joined, whole), weights[COMPLEMENT])
+    if isinstance(complement, Row):
+        rows[COMPLEMENT] = complement
+    else:
+        notes.append(f"Hc, none of the hypotheses, is left out: {complement}.")
+    notes += _shortfalls(rows, precision or update.precision)
+    if update.idata is not None:
+        notes += [note for h in hypotheses for note in source.remarks(h, rows[h.name].evidence)]
+    told = tuple(dict.fromkeys(notes))
+    return Findings(rows, sample=source.sample_size, notes=told, design=design, refused=refused)
+
+
+def _union(
+    known: Mapping[Hypothesis, Evidence], weighed: Callable[[Hypothesis], Evidence]
+) -> tuple[Hypothesis, Evidence | str]:
+    """Return the union of the hypotheses without equalities, and its evidence or why Hc has none."""
+    solid = [hypothesis for hypothesis in known if not hypothesis.has_equality]
+    joined = union(COMPLEMENT, solid)
+    if not solid or (joined.nonlinear and leaves_nothing_out(joined)):
+        return joined, _EMPTY
+    for hypothesis in solid:
+        if set(hypothesis.regions) == set(joined.regions):
+            return hypothesis, known[hypothesis]
+    try:
+        return joined, weighed(joined)
+    except ModelError:
+        return joined, "its mass cannot be computed"
+
+
+def _complement(joined: Hypothesis, whole: Evidence | str, weight: float) -> Row | str:
+    """Return the row of Hc from the evidence of the union, or the reason why there is none."""
+    if not joined.regions:
+        text = "none of the hypotheses; the same as Hu, since equalities have no mass"
+        return _everything(text, weight)
+    if isinstance(whole, str):
+        return whole
+    if (evidence := whole.complement) is None:
+        return _EMPTY
+    if (factor := evidence.against_unconstrained) is None:
+        return "it is empty, or too small for any draw to fall in it"
+    return Row("none of the hypotheses", evidence, factor, evidence.against_complement, weight)
+
+
+def _everything(text: str, weight: float) -> Row:
+    return Row(text, UNCONSTRAINED_EVIDENCE, Estimate(0.0), None, weight)
+
+
+def _shortfalls(rows: Mapping[str, Row], precision: float) -> Iterator[str]:
+    """Say which numbers fell short of the precision."""
+    bounded, rough = [], []
+    for name, row in rows.items():
+        factors: dict[str, Estimate | None] = {"Hu": row.factor}
+        if name != COMPLEMENT and not row.evidence.has_equality:
+            factors["its complement"] = row.against_complement
+        for rival, factor in factors.items():
+            if factor and factor.bound:
+                bounded.append(f"{name} against {rival}")
+            elif factor and factor.mcse > 1.25 * precision:
+                rough.append(f"{name} against {rival} ({factor.mcse:.2g})")
+    if bounded:
+        yield (
+            "Too few draws fell on one side to give more than a bound for "
+            f"{', '.join(bounded)}. The table's probabilities take each bound as the value."
+        )
+    if rough:
+        yield f"The error is above the precision of {precision:g} for {', '.join(rough)}."

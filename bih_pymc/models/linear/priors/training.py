@@ -1,0 +1,98 @@
+"""Priors that are made from a part of the data: a fraction of the likelihood, or training samples."""
+
+import math
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.models.linear.priors.completion import Completion, Students
+from bih_pymc.models.linear.priors.splitting import Subspace
+from bih_pymc.priors.linear import ExpectedPosterior, Fractional
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.normal.batches import DenseNormals
+
+
+def fractional(prior: Fractional, space: Subspace) -> Completion:
+    """Divide the marginal likelihood by that of the fraction."""
+    count, size, most = space.summary.count, space.size, space.summary.count - space.summary.df
+    used = prior.observations or most + 1
+    if not most < used < count:
+        raise ModelError(
+            f"Fractional needs more observations than the {most} coefficients and fewer than "
+            f"the {count} rows, not {used:g}."
+        )
+    log_value = math.lgamma((count - size) / 2) - math.lgamma((used - size) / 2)
+    log_value += (count - used) / 2 * math.log(space.null / space.residual)
+    before = space.centred() if prior.centred else space.student(used - size)
+    return Completion(before, space.student(count - size), Estimate(log_value))
+
+
+def expected_posterior(prior: ExpectedPosterior, space: Subspace) -> Completion:
+    """Average over the training samples, each of which is added to the data once more."""
+    summary = space.summary
+    assert summary.design is not None
+    scores, cells = summary.design.outcome.values - summary.grand_mean, summary.design.cells
+    groups = [np.sort(scores[cells == cell]) for cell in np.unique(cells)]
+    owners, values = _training(groups, int(prior.samples))
+    design = space.span[np.unique(cells)][owners]
+    gram = design.mT @ design
+    cross = np.einsum("lij,li->lj", design, values)
+    squares = (values**2).sum(axis=1)
+    whole = summary.root @ space.span
+    members, before = _fitted(space, gram, cross, squares, len(groups) + 1)
+    joined = gram + whole.T @ whole, cross + whole.T @ space.target, squares + space.null
+    posterior, after = _fitted(space, *joined, summary.count + len(groups) + 1)
+    logs = after - before
+    return Completion(
+        Students(members, 0 * logs, len(groups) + 1 - space.size),
+        Students(posterior, logs, summary.count + len(groups) + 1 - space.size),
+        Estimate(float(logsumexp(logs))),
+    )
+
+
+def _fitted(
+    space: Subspace, gram: Array, cross: Array, squares: Array, count: int
+) -> tuple[DenseNormals, Array]:
+    """Return the posteriors under a flat prior, and the log marginal likelihoods."""
+    roots, df = np.linalg.inv(np.linalg.cholesky(gram)).mT, count - space.size
+    along = roots.mT @ cross[..., None]
+    residual = squares - (along**2).sum(axis=(1, 2))
+    members = DenseNormals(
+        (space.span @ roots @ along)[..., 0],
+        space.span @ roots * np.sqrt(residual / df)[:, None, None],
+    )
+    log_volume = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+    return members, math.lgamma(df / 2) - df / 2 * np.log(np.pi * residual) + log_volume
+
+
+def _training(groups: list[Array], most: int) -> tuple[NDArray[np.intp], Array]:
+    """Return the group and the score of each member of each training sample."""
+    sizes, rng = np.array([len(group) for group in groups]), np.random.default_rng(0)
+    if math.prod(sizes.tolist()) * int((sizes - 1).sum()) <= 2 * most:
+        picks = np.array(
+            [
+                [*firsts, g, k]
+                for firsts in product(*map(range, sizes))
+                for g, first in enumerate(firsts)
+                for k in range(first)
+            ]
+        )
+    else:
+        doubled = rng.choice(len(sizes), most, p=(sizes - 1) / (sizes - 1).sum())
+        firsts = rng.integers(sizes, size=(most, len(sizes)))
+        shifted = firsts[np.arange(most), doubled] + rng.integers(1, sizes[doubled])
+        seconds = shifted % sizes[doubled]
+        picks = np.column_stack([firsts, doubled, seconds])
+    owners = np.column_stack([np.tile(np.arange(len(sizes)), (len(picks), 1)), picks[:, -2]])
+    values = np.concatenate(groups)[(sizes.cumsum() - sizes)[owners] + np.delete(picks, -2, axis=1)]
+    # A tied pair leaves no variance, and so no proper posterior.
+    untied = (
+        np.abs(values[:, -1] - values[np.arange(len(picks)), picks[:, -2]]) > 1e-6 * values.std()
+    )
+    if not untied.any():
+        raise ModelError("ExpectedPosterior found no training sample without a tie.")
+    return owners[untied], values[untied]
