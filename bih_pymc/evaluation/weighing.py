@@ -19,7 +19,7 @@ from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.edges import at_edge, lies_beyond
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
-from bih_pymc.probability.smc.estimators import require_no_spike
+from bih_pymc.probability.singularities import require_no_spike
 from bih_pymc.results.findings import Findings, Row
 from bih_pymc.results.remarks import ceilings, relations
 from bih_pymc.results.verdict import may_beat_unconstrained

@@ -28,7 +28,7 @@ from bih_pymc.probability.counting import counted_mass, require_no_ties, uncount
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.smc.estimators import unsettled
+from bih_pymc.probability.singularities import unsettled
 
 _ROLES = ("prior", "likelihood")
 _PROBES = 2_000

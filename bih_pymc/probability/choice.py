@@ -17,13 +17,8 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.smc.estimators import (
-    require_no_product,
-    smc_density,
-    smc_draws,
-    smc_mass,
-    unsettled,
-)
+from bih_pymc.probability.singularities import require_no_product, unsettled
+from bih_pymc.probability.smc.estimators import smc_density, smc_draws, smc_mass
 from bih_pymc.probability.target import Target
 
 _DISAGREEMENT = 4.0

@@ -10,12 +10,11 @@ from bih_pymc.hypotheses.expressions import Values, number
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Bound, Mass
 from bih_pymc.probability.evidence import Evidence
-from bih_pymc.probability.smc.estimators import unsettled
+from bih_pymc.probability.singularities import has_limit
 
 _NEAR = 1e-6
 """The share of the way to the posterior's centre by which an equality is moved."""
 _COARSER = 100
-_SETTLED = 0.05
 
 
 def lies_beyond(hypothesis: Hypothesis, draws: Values) -> bool:
@@ -30,10 +29,8 @@ def moved_inside(hypothesis: Hypothesis, draws: Values, share: float = _NEAR) ->
     # Far from the draws, the density changes faster.
     distance = max(abs(gap) / tie.evaluate(draws).std() for tie, gap in gaps.items())
     share /= min(max(distance / 10, 1) ** 2, 1e3)
-    linear, curved = (
-        tuple(tie - number(share * gaps[tie]) for tie in ties)
-        for ties in (hypothesis.equalities, hypothesis.nonlinear_equalities)
-    )
+    linear = tuple(tie - number(share * gaps[tie]) for tie in hypothesis.equalities)
+    curved = tuple(tie - number(share * gaps[tie]) for tie in hypothesis.nonlinear_equalities)
     return replace(hypothesis, equalities=linear, nonlinear_equalities=curved)
 
 
@@ -42,18 +39,11 @@ def at_edge(
 ) -> Evidence:
     """Weigh an equality next to the edge, and check by a second distance that this is the limit.
 
-    The ratio of the densities can have one even where the prior's own is zero or infinite.
+    The ratio of the densities can have a limit even where the prior density is zero or infinite.
     """
-    near, far = (
-        weigh(moved_inside(hypothesis, draws, share)) for share in (_NEAR, _COARSER * _NEAR)
-    )
-    factors = near.against_unconstrained, far.against_unconstrained
-    if factors[0] is None or factors[1] is None:
-        raise unsettled(hypothesis)
-    change = factors[0] / factors[1]
-    if abs(change.log_value) < _SETTLED + 4 * change.mcse:
+    near = weigh(moved_inside(hypothesis, draws))
+    far = weigh(moved_inside(hypothesis, draws, _COARSER * _NEAR))
+    if has_limit(hypothesis, near.against_unconstrained, far.against_unconstrained):
         return near
-    if change.log_value > 0:
-        raise unsettled(hypothesis)
     # The data rule the edge out, as a count above zero does a rate of zero.
     return replace(far, fit=Mass(replace(far.fit.inside, mcse=math.inf, bound=Bound.BELOW)))

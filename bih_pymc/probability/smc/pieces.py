@@ -1,4 +1,4 @@
-"""Staged sampling into each piece of a union, or of a complement, apart.
+"""Sequential Monte Carlo into each piece of a union, or of a complement, apart.
 
 One cloud of particles follows whichever piece is nearest, and never learns that a heavier tail
 holds more mass in another. Where pieces overlap, each point is weighted by one over the number
@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -34,7 +35,7 @@ def inside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) -> 
     """Return a path into each region of a hypothesis."""
     local, draws = _scaled(target, hypothesis, rng)
     bundles = _bundles(local.regions, _MOST_PIECES)
-    return [Inside(replace(local, regions=own), draws) for own in bundles]
+    return [Inside(replace(local, regions=bundle), draws) for bundle in bundles]
 
 
 def outside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
@@ -44,8 +45,8 @@ def outside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) ->
         bundles = _bundles([*region.linear, *region.nonlinear], room)
         room //= len(bundles)
         choices.append([Region.of(rows) for rows in bundles])
-    ways = [own for own in product(*choices) if not covers_everything(own)] or [local.regions]
-    return [Outside(replace(local, regions=own), draws) for own in ways]
+    ways = [way for way in product(*choices) if not covers_everything(way)] or [local.regions]
+    return [Outside(replace(local, regions=way), draws) for way in ways]
 
 
 def _scaled(
@@ -60,69 +61,73 @@ def _bundles[T](members: Sequence[T], most: int) -> list[tuple[T, ...]]:
     return [tuple(members[k : k + step]) for k in range(0, len(members), step)]
 
 
+class Total(NamedTuple):
+    """The sum over the pieces, and how far a density still drifts as its kernels narrow."""
+
+    estimate: Estimate
+    drift: float
+
+
 class Pieces:
-    """The stages into those of some pieces that hold more than a trace of their mass."""
+    """A sampler for each of some pieces that holds more than a trace of their mass."""
 
     def __init__(
         self, target: Target, paths: Sequence[Inside], rng: np.random.Generator, most_stages: int
     ) -> None:
         self._rng, floor = rng, -math.inf
-        tried: list[tuple[Inside, SMCSampler]] = []
+        samplers: dict[Inside, SMCSampler] = {}
+        self._log_masses: dict[Inside, float] = {}
+        """Each pilot's estimate of the mass that its last soft constraints let through."""
         for path in sorted(paths, key=lambda path: path.distance):
             lowest = floor - path.log_start - path.log_slack
-            tried.append((path, SMCSampler(target, path, rng, most_stages, floor=lowest)))
-            if tried[-1][1].arrived:
-                floor = max(floor, _log_soft_mass(*tried[-1]) + _NEGLIGIBLE)
-        self._kept = [own for own in tried if not _log_soft_mass(*own) + own[0].log_slack < floor]
-        for path, _ in self._kept:
-            path.others = [other for other, _ in self._kept if other is not path]
-        self.arrived = all(staging.arrived for _, staging in self._kept)
+            samplers[path] = SMCSampler(target, path, rng, most_stages, floor=lowest)
+            self._log_masses[path] = samplers[path].pilot_log_value + path.log_start
+            if samplers[path].arrived:
+                floor = max(floor, self._log_masses[path] + _NEGLIGIBLE)
+        kept = [path for path in samplers if not self._log_masses[path] + path.log_slack < floor]
+        for path in kept:
+            path.others = [other for other in kept if other is not path]
+        self._samplers = {path: samplers[path] for path in kept}
+        self.arrived = all(samplers[path].arrived for path in kept)
 
     @property
     def log_ceiling(self) -> float:
         """What the mass hardly exceeds, with a margin for the pilots' noise."""
-        return float(
-            logsumexp(
-                [
-                    _log_soft_mass(path, staging) + path.log_slack + 1 + len(staging.stages) / 20
-                    for path, staging in self._kept
-                ]
-            )
-        )
+        ceilings = [
+            self._log_masses[path] + path.log_slack + 1 + len(sampler.stages) / 20
+            for path, sampler in self._samplers.items()
+        ]
+        return float(logsumexp(ceilings))
 
     @property
     def _shares(self) -> Array:
         """The part of the effort that each piece gets."""
-        return np.maximum(softmax([_log_soft_mass(*own) for own in self._kept]), _LEAST_SHARE)
+        return softmax([self._log_masses[path] for path in self._samplers]).clip(_LEAST_SHARE)
 
-    def estimate(self, effort: Effort) -> tuple[Estimate, float]:
-        """Add up the pieces; also return how far a density still drifts as its kernels narrow."""
-        found = [
-            staging.estimate(replace(effort, precision=effort.precision / share**0.5), share)
-            for (_, staging), share in zip(self._kept, self._shares, strict=True)
-        ]
-        seen = [
-            (own, _drift(path, staging, own.values))
-            for own, (path, staging) in zip(found, self._kept, strict=True)
-            if math.isfinite(own.estimate.log_value)
-        ]
-        if not seen:
-            return found[0].estimate, 0.0
-        weights = softmax([own.estimate.log_value for own, _ in seen])
+    def estimate(self, effort: Effort) -> Total:
+        """Add up the pieces."""
+        parts, drifts = [], []
+        for (path, sampler), share in zip(self._samplers.items(), self._shares, strict=True):
+            part = sampler.estimate(replace(effort, precision=effort.precision / share**0.5), share)
+            if math.isfinite(part.estimate.log_value):
+                parts.append(part)
+                drifts.append(_drift(path, sampler, part.values))
+        if not parts:
+            return Total(Estimate(-math.inf, math.inf), 0.0)
+        weights = softmax([part.estimate.log_value for part in parts])
         # Each piece's run starts from the same stretch of the chains, so errors may be shared.
-        total = averaged(logsumexp([own.runs for own, _ in seen], axis=0), Route.SMC)
-        apart = math.hypot(*weights * [own.estimate.mcse for own, _ in seen])
-        drift = float(weights @ [drift for _, drift in seen])
-        return replace(total, mcse=max(total.mcse, apart)), drift
+        total = averaged(logsumexp([part.runs for part in parts], axis=0), Route.SMC)
+        apart = math.hypot(*weights * [part.estimate.mcse for part in parts])
+        return Total(replace(total, mcse=max(total.mcse, apart)), float(weights @ drifts))
 
     def draws(self, runs: int, size: int) -> Array | None:
         """Return points by independent run, in each piece as often as its mass says."""
         points, log_weights = [], []
-        for (_, staging), share in zip(self._kept, self._shares, strict=True):
+        for sampler, share in zip(self._samplers.values(), self._shares, strict=True):
             # With four particles for each that is kept, few are kept twice.
             count = max(math.ceil(4 * size * share), LEAST_SIZE)
-            log_values, own, final = staging.run(runs, count)
-            points.append(own.reshape(runs, count, -1))
+            log_values, particles, final = sampler.run(runs, count)
+            points.append(particles.reshape(runs, count, -1))
             final = np.maximum(final, -1e300)
             log_weights.append(log_values[:, None] + final - logsumexp(final, 1, keepdims=True))
         joined, weights = np.hstack(points), np.hstack(log_weights)
@@ -133,13 +138,8 @@ class Pieces:
         return np.concatenate(joined)[self._rng.permuted(chosen, axis=1)]
 
 
-def _drift(path: Inside, staging: SMCSampler, values: Array) -> float:
-    """Each redundant equality makes the density grow in step with the kernels' stiffness."""
+def _drift(path: Inside, sampler: SMCSampler, values: Array) -> float:
+    """Return the last stage's drift. A redundant equality makes the density grow as the stiffness."""
     if not path.has_density(values):
         return 1.0
-    return abs(path.drift(values, staging.stages[-1].place)) if staging.stages else 0.0
-
-
-def _log_soft_mass(path: Inside, staging: SMCSampler) -> float:
-    """Return the pilot's estimate of the mass that the last soft walls let through."""
-    return staging.pilot_log_value + path.log_start
+    return abs(path.drift(values, sampler.stages[-1].place)) if sampler.stages else 0.0

@@ -1,0 +1,74 @@
+"""Guards against an equality whose density is zero or infinite, and so gives no Bayes factor."""
+
+import math
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.probability.estimate import Distribution, Estimate
+
+_MOST_DRIFT = 0.1
+_SETTLED = 0.05
+_SPIKE_DRAWS = (50_000, 100_000, 150_000, 200_000, 250_000, 250_000)
+_WIDE_SHARE, _NARROWING, _MOST_RISE = 0.03, 30, 1.2
+"""From the nearest 3% of its draws to a window 30 times as narrow, `a*b` rises 1.8 times."""
+
+
+def require_no_product(hypothesis: Hypothesis) -> None:
+    """Refuse `a*b = 0` and its like, whose density grows without bound, but only slowly."""
+    for tie in hypothesis.nonlinear_equalities:
+        (call, _), *others = tie.calls
+        if call.function == "product" and not (others or tie.terms or tie.constant):
+            is_plain = [all(c.function != "power" for c, _ in f.calls) for f in call.arguments]
+            if sum(is_plain) > 1:
+                raise unsettled(hypothesis)
+
+
+def require_no_spike(prior: Distribution, hypothesis: Hypothesis) -> None:
+    """Refuse an equality towards which the density of prior draws keeps rising.
+
+    Where it rises as a logarithm, as that of `a*b - a*c` does, SMC seems to settle. The draws
+    in a narrow window around the equality are then more than their share of those in a wide one.
+    """
+    rng, batches = np.random.default_rng(0), list[Array]()
+    for size in _SPIKE_DRAWS:
+        values = prior.draw(hypothesis, rng, size)
+        with np.errstate(all="ignore"):
+            batches.append(np.abs([tie.evaluate(values) for tie in hypothesis.ties]))
+        scores = []
+        for misses in map(np.unique, np.hstack(batches)):  # Chains repeat their draws.
+            wide = math.ceil(_WIDE_SHARE * len(misses))
+            allowed = _MOST_RISE * wide / _NARROWING
+            seen = np.searchsorted(misses, misses[wide - 1] / _NARROWING)
+            scores.append((seen - allowed) / math.sqrt(allowed))
+        if max(scores) < -2:
+            return
+        if max(scores) > 4:
+            raise unsettled(hypothesis, " under the prior")
+
+
+def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:
+    """Return the error for an equality that has no usable density."""
+    return ModelError(
+        f"The density at the equality of {hypothesis.name} is zero, infinite or out of reach"
+        f"{cause}, so it gives no Bayes factor. Write an about-equality with '~' and delta=."
+    )
+
+
+def require_no_drift(hypothesis: Hypothesis, density: Estimate, drift: float) -> None:
+    """Refuse a kernel estimate of a density that is zero, or still changes as the kernels narrow."""
+    if not (drift < _MOST_DRIFT and math.isfinite(density.log_value)):
+        raise unsettled(hypothesis)
+
+
+def has_limit(hypothesis: Hypothesis, near: Estimate | None, far: Estimate | None) -> bool:
+    """Return whether the Bayes factors at two distances from an edge agree; refuse one that grows."""
+    if near is None or far is None:
+        raise unsettled(hypothesis)
+    change = near / far
+    is_settled = abs(change.log_value) < _SETTLED + 4 * change.mcse
+    if change.log_value > 0 and not is_settled:
+        raise unsettled(hypothesis)
+    return is_settled
