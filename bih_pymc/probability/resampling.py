@@ -1,6 +1,7 @@
 """Choose among draws, and average the estimates of independent runs."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,25 +11,32 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Estimate, Route
 
 
+class Weighted(NamedTuple):
+    """Points, one in each row, with their log weights."""
+
+    points: Array
+    log_weights: Array
+
+
 def averaged(log_values: Array, route: Route) -> Estimate:
     """Return the mean of independent, unbiased estimates."""
     ratios = softmax(log_values) * len(log_values)
     error = float(ratios.std(ddof=1)) / math.sqrt(len(log_values))
-    # Estimates that differ by factors mostly fall short, and their own spread does not show it.
+    # Estimates that differ by factors mostly fall short, and their spread does not show it.
     spread = float(log_values[np.isfinite(log_values)].std())
     log_value = float(logsumexp(log_values)) - math.log(len(log_values))
     return Estimate(log_value, max(error, spread**2 / 8 * (spread > 1)), frozenset({route}))
 
 
 def evenly(count: int, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """Choose places spread evenly over some draws, so that distant ones are independent."""
+    """Choose indices spread evenly over some draws, so that distant ones are independent."""
     return ((np.arange(size) + rng.random()) * count / size).astype(np.intp)
 
 
 def resampled(log_weights: Array, rng: np.random.Generator, count: int = 0) -> NDArray[np.intp]:
-    """Resample each row systematically, to a count or to its own size; return indices into all rows joined."""
+    """Resample each row systematically, to a count or to its length; return indices into all rows joined."""
     runs, size = log_weights.shape
     ends = softmax(np.maximum(log_weights, -1e300), axis=1).cumsum(axis=1)
     marks = (np.arange(count or size) + rng.random((runs, 1))) / (count or size)
-    chosen = [np.searchsorted(own, at * own[-1]) for own, at in zip(ends, marks, strict=True)]
+    chosen = [np.searchsorted(row, at * row[-1]) for row, at in zip(ends, marks, strict=True)]
     return (np.array(chosen) + size * np.arange(runs)[:, None]).ravel()

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.linalg import null_space
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.modes import Search
@@ -60,9 +61,9 @@ class Chart:
             if not left or (np.abs(gaps[kept]) < _ON_BOUNDARY).all():
                 break
             columns, feet = columns[kept], (feet - gaps[:, None] * rows)[kept]
-            points, each = self.points(feet), np.arange(len(feet))
-            slacks = self._constraints.slacks(points)[each, columns]
-            slopes = self._constraints.jacobian(points)[each, columns]
+            points, index = self.points(feet), np.arange(len(feet))
+            slacks = self._constraints.slacks(points)[index, columns]
+            slopes = self._constraints.jacobian(points)[index, columns]
         kept &= np.abs(gaps) < _ON_BOUNDARY
         return rows[kept], offsets[kept], columns[kept]
 
@@ -75,9 +76,8 @@ class Chart:
         for before, depth in pairwise(depths):
             beyond = coordinates[:, None] - (gaps[:, waiting, None] + depth) * self.rows[waiting]
             slacks = self._constraints.slacks(self.points(np.concatenate(beyond)))
-            slacks = slacks.reshape(*beyond.shape[:2], -1)[
-                :, np.arange(len(waiting)), self._columns[waiting]
-            ]
+            slacks = slacks.reshape(*beyond.shape[:2], -1)
+            slacks = slacks[:, np.arange(len(waiting)), self._columns[waiting]]
             margins[waiting] = depth * (before > 0)
             if not len(waiting := waiting[(slacks > 0).any(axis=0)]):
                 break
@@ -87,7 +87,9 @@ class Chart:
         """Return the points at some coordinates; NaN where Newton's method finds none."""
         points = self.mode.point + coordinates @ (self._root @ self.tangents).T
         ties, waiting = self._constraints.ties, np.arange(len(points))
-        for _ in range(_NEWTON_STEPS if ties else 0):
+        if not ties:
+            return points
+        for _ in range(_NEWTON_STEPS):
             misses = self._constraints.slacks(points[waiting])[:, :ties] / self._lengths
             # At a mode next to a pole, every miss would look small beside the gradient.
             is_off = ~((np.abs(misses) * self._lengths.clip(1)).max(axis=1) < _ON_SURFACE)
@@ -99,26 +101,23 @@ class Chart:
             slopes[~(np.abs(np.linalg.slogdet(slopes)[1]) < 600)] = np.eye(ties)
             steps = np.linalg.solve(slopes, misses[..., None])[..., 0].clip(-20, 20)
             points[waiting] -= steps @ (self._root @ self._normals).T
-        points[waiting if ties else []] = np.nan
+        points[waiting] = np.nan
         return points
 
     def faces(self, jacobians: Array) -> NDArray[np.bool_]:
         """Return whether the surface has turned by less than 60 degrees at some of its points."""
-        cosines = np.linalg.svdvals(
-            np.linalg.qr(jacobians.mT)[0].mT @ np.linalg.qr(self._normals)[0]
-        )
-        return np.asarray(cosines.min(axis=1) > 0.5)
+        cosines = np.linalg.qr(jacobians.mT)[0].mT @ np.linalg.qr(self._normals)[0]
+        return np.linalg.svdvals(cosines).min(axis=1) > 0.5
 
-    def located(self, points: Array, jacobians: Array) -> tuple[Array, Array]:
-        """Return the coordinates of points on the surface, and the log of what a density gains there.
+    def located(self, points: Array, jacobians: Array) -> Weighted:
+        """Return the coordinates of points on the surface, weighted by what a density gains there.
 
         `jacobians` are those of the equalities. The gain is nil where the chart holds another point.
         """
-        coordinates, heights = np.hsplit(
-            (points - self.mode.point) @ self._inverse.T, [self.tangents.shape[1]]
-        )
+        framed = (points - self.mode.point) @ self._inverse.T
+        coordinates, heights = np.hsplit(framed, [self.tangents.shape[1]])
         log_gains = np.linalg.slogdet(jacobians @ self._normals)[1] - self._log_volume
         if (bent := np.flatnonzero(np.abs(heights).max(axis=1, initial=0) > 1e-3)).size:
             gaps = (self.points(coordinates[bent]) - points[bent]) @ self._inverse.T
             log_gains[bent[~(np.abs(gaps).max(axis=1) < 1e-3)]] = -np.inf
-        return coordinates, np.nan_to_num(log_gains, nan=-np.inf, neginf=-np.inf)
+        return Weighted(coordinates, np.nan_to_num(log_gains, nan=-np.inf, neginf=-np.inf))

@@ -42,8 +42,9 @@ class Constraints:
         rows = list(dict.fromkeys(row for piece in pieces for row in piece))
         self.ties = len(ties)
         """The number of equalities, whose slacks come first."""
-        self.pieces = [np.array([len(ties) + rows.index(row) for row in p], int) for p in pieces]
-        """The columns of each piece's slacks."""
+        columns = ([*range(self.ties), *(self.ties + rows.index(r) for r in p)] for p in pieces)
+        self.pieces = [np.array(piece, int) for piece in columns]
+        """The columns of each piece's slacks, after those of the equalities."""
         self._slacks = Slacks([*ties, *rows], self._values(integrand.draws))
         self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
@@ -64,9 +65,8 @@ class Constraints:
         lengths = _STEP * self._spreads[self._moving]
         steps = np.eye(size)[self._moving] * lengths[:, None]
         around = points[:, None] + np.vstack([steps, -steps])
-        above, below = np.split(
-            self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1), 2, axis=1
-        )
+        slacks = self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1)
+        above, below = np.split(slacks, 2, axis=1)
         return np.asarray((above - below).mT / (2 * lengths) @ self._integrand.root[self._moving])
 
     def equality_jacobian(self, points: Array) -> Array:
@@ -86,7 +86,7 @@ def moving_coordinates(function: Callable[[Array], Array], draws: Array) -> NDAr
     """Return the coordinates on which a function of points depends, by swapping ever fewer of them."""
     probes = draws[:: max(len(draws) // _PROBES, 1)]
     before, other = function(probes), np.roll(probes, 1, axis=0)
-    blocks, found = [np.arange(draws.shape[1])], list[int]()
+    blocks, coordinates = [np.arange(draws.shape[1])], list[int]()
     while blocks:
         mixed = np.tile(probes, (len(blocks), 1, 1))
         for points, block in zip(mixed, blocks, strict=True):
@@ -94,17 +94,15 @@ def moving_coordinates(function: Callable[[Array], Array], draws: Array) -> NDAr
         after = function(np.concatenate(mixed)).reshape(len(blocks), *before.shape)
         same = np.isclose(after, before, 1e-11, 0, equal_nan=True).all(axis=(1, 2))
         moving = [block for block, is_same in zip(blocks, same, strict=True) if not is_same]
-        found += [int(block[0]) for block in moving if len(block) == 1]
+        coordinates += [int(block[0]) for block in moving if len(block) == 1]
         blocks = [part for b in moving if len(b) > 1 for part in np.array_split(b, min(len(b), 16))]
-    return np.array(sorted(found), dtype=np.intp)
+    return np.array(sorted(coordinates), dtype=np.intp)
 
 
 def _failures(regions: Sequence[Sequence[Expression]]) -> list[tuple[Expression, ...]]:
     """Return each way to break one constraint of every region, unless it is plainly empty."""
     if math.prod(map(len, regions)) > 16 * _MOST_PIECES:
         raise UnsuitedError
-    ways = {
-        frozenset(rows): tuple(-row for row in dict.fromkeys(rows)) for rows in product(*regions)
-    }
+    ways = {frozenset(rows): tuple(-r for r in dict.fromkeys(rows)) for rows in product(*regions)}
     widest = (way for rows, way in ways.items() if not any(other < rows for other in ways))
     return [way for way in widest if not conflict([row for row in way if not row.calls])]

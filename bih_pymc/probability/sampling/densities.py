@@ -1,7 +1,7 @@
 """A posterior that a builder knows by its log density, and so can have without a graph or chains."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class LogDensity(Target, Protocol):
         """Return points from the prior."""
 
     def points(self, values: Array) -> Array:
-        """Undo `values`."""
+        """Return the unconstrained points of some rows of parameters."""
 
 
 class _Started:
@@ -39,19 +39,23 @@ class _Started:
         return self.points[evenly(len(self.points), size, rng)]
 
 
-def weighed_draws(
-    density: LogDensity, rng: np.random.Generator, size: int
-) -> tuple[Array, Integrator] | None:
-    """Return resampled parameters and the integrator that weighed them; None if it cannot be trusted."""
+class Resampled(NamedTuple):
+    """Draws of the parameters, and the integrator that weighed them."""
+
+    values: Array
+    integrator: Integrator
+
+
+def weighed_draws(density: LogDensity, rng: np.random.Generator, size: int) -> Resampled | None:
+    """Draw by importance resampling; None if that cannot be trusted."""
     target = _Started(density, None)
-    integrator = Integrator(
-        target, rng, Structure(prior_points=density.prior_points, has_draws=False)
-    )
+    structure = Structure(prior_points=density.prior_points, has_draws=False)
+    integrator = Integrator(target, rng, structure)
     try:
         target.points = points = integrator.draws(unconstrained(), rng, size)
     except UnsuitedError:
         return None
-    return density.values(points), integrator
+    return Resampled(density.values(points), integrator)
 
 
 def integrator_of(density: LogDensity, draws: Array, rng: np.random.Generator) -> Integrator:

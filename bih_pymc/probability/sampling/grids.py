@@ -1,6 +1,6 @@
 """Effects that may each have several modes, as an outlier has under a heavy-tailed prior.
 
-Given all else, one gradient of the model holds the slope of each effect's own log density. Integrating
+Given all else, one gradient of the model holds the slope of each effect's log density. Integrating
 those slopes along a grid gives each density whole, as in griddy Gibbs (Ritter & Tanner, 1992).
 """
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import exprel, logsumexp, softmax
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.sparsity import Pattern
 
@@ -71,9 +72,8 @@ def _profiles(effects: Effects, outer: Array, starts: Array, moved: NDArray[np.b
         error = np.nan_to_num(np.abs((slope - 2 * middle + end) * steps), nan=np.inf) / _ERROR
         taken = np.where(error < 4, steps, 0)
         middle, end = np.where(error < 4, both, slope)
-        path.append(
-            (here + taken / 2, height + taken * (5 * slope + 8 * middle - end) / 24, middle)
-        )
+        halfway = height + taken * (5 * slope + 8 * middle - end) / 24
+        path.append((here + taken / 2, halfway, middle))
         here, height = here + taken, height + taken * (slope + 4 * middle + end) / 6
         top, slope = np.maximum(top, height), end
         steps = steps / np.fmax(np.sqrt(bend), np.cbrt(error)).clip(0.5, 8)
@@ -88,10 +88,10 @@ def _profiles(effects: Effects, outer: Array, starts: Array, moved: NDArray[np.b
 def has_second_mode(effects: Effects, outer: Array, modes: Array) -> bool:
     """Return whether an effect has another mode of some weight while those linked to it stay."""
     for members in effects.pattern.members:
-        found = _profiles(effects, outer, modes, members)
-        is_far = np.abs(found.knots - modes) > 0.5 * effects.spreads
-        is_high = found.heights > -_LOW
-        if (is_far & is_high & (found.slopes * (found.knots - modes) > 0)).any():
+        grid = _profiles(effects, outer, modes, members)
+        is_far = np.abs(grid.knots - modes) > 0.5 * effects.spreads
+        is_high = grid.heights > -_LOW
+        if (is_far & is_high & (grid.slopes * (grid.knots - modes) > 0)).any():
             return True
     return False
 
@@ -110,33 +110,32 @@ class Grids:
 
     def are_concave(self, outer: Array) -> bool:
         """Return whether each effect's slope falls throughout, at some values of the other parameters."""
-        found = self._profiles(outer)
-        return not (np.diff(found.slopes, axis=0) * np.diff(found.knots, axis=0) > 1e-3).any()
+        grid = self._profiles(outer)
+        return not (np.diff(grid.slopes, axis=0) * np.diff(grid.knots, axis=0) > 1e-3).any()
 
     def log_density(self, outer: Array) -> Array:
         """Return the log density of the other parameters, by quadrature."""
-        found = self._profiles(outer)
-        bends = np.diff(found.slopes, axis=0) * np.diff(found.knots, axis=0)
-        log_masses = logsumexp(found.log_masses - bends.clip(-1, 1) / 12, axis=0)
+        grid = self._profiles(outer)
+        bends = np.diff(grid.slopes, axis=0) * np.diff(grid.knots, axis=0)
+        log_masses = logsumexp(grid.log_masses - bends.clip(-1, 1) / 12, axis=0)
         # Measured from the peaks, the error of the long way from the start cancels.
-        peaks = np.take_along_axis(found.knots, found.heights.argmax(axis=0)[None], axis=0)[0]
-        total = self._effects.at(outer, peaks)[0] + (log_masses - found.heights.max(axis=0)).sum(1)
-        return np.where(found.is_whole & np.isfinite(total), total, -np.inf)
+        peaks = np.take_along_axis(grid.knots, grid.heights.argmax(axis=0)[None], axis=0)[0]
+        total = self._effects.at(outer, peaks)[0] + (log_masses - grid.heights.max(axis=0)).sum(1)
+        return np.where(grid.is_whole & np.isfinite(total), total, -np.inf)
 
-    def weigh(self, outer: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the log of an unbiased estimate of that density, and effects to go with it."""
-        found = self._profiles(outer)
-        if found.is_whole.mean() < 0.99:
+    def weigh(self, outer: Array, rng: np.random.Generator) -> Weighted:
+        """Draw effects, weighted by an unbiased estimate of the other parameters' density."""
+        grid = self._profiles(outer)
+        if grid.is_whole.mean() < 0.99:
             raise UnsuitedError
-        log_masses, (first, second) = found.log_masses, rng.random((2, *found.knots.shape[1:]))
+        log_masses, (first, second) = grid.log_masses, rng.random((2, *grid.knots.shape[1:]))
         chosen = (softmax(log_masses, axis=0).cumsum(axis=0)[:-1] < first).sum(axis=0)
-        (low, high), (left, right) = (
-            np.take_along_axis(each, np.stack([chosen, chosen + 1]), axis=0)
-            for each in (found.knots, found.heights)
-        )
+        ends = np.stack([chosen, chosen + 1])
+        low, high = np.take_along_axis(grid.knots, ends, axis=0)
+        left, right = np.take_along_axis(grid.heights, ends, axis=0)
         rise = np.where(right == left, 1e-12, right - left).clip(-700, 700)
         share = np.log1p(second * np.expm1(rise)) / rise
         inner = low + share * (high - low)
         log_proposal = (left + share * rise - logsumexp(log_masses, axis=0)).sum(axis=1)
         log_weights = self._effects.at(outer, inner)[0] - log_proposal
-        return np.where(np.isfinite(log_weights), log_weights, -np.inf), inner
+        return Weighted(inner, np.where(np.isfinite(log_weights), log_weights, -np.inf))

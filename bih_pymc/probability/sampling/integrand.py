@@ -6,6 +6,7 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.target import Target
 
 _CHUNK = 2**21
@@ -23,11 +24,11 @@ class Integrand(Protocol):
     """An unnormalised density on unconstrained points, one in each row of an array."""
 
     draws: Array
-    """Some draws from it."""
+    """Some draws from the density."""
     root: Array
-    """A square root of their covariance. Gradients are by the coordinates that it whitens."""
+    """The Cholesky factor of their covariance. Gradients are by the coordinates that it whitens."""
     resolution: float
-    """The shortest step, in those coordinates, over which gradients can be told apart."""
+    """The shortest step, in whitened coordinates, over which gradients can be told apart."""
     spent: int
     """The number of the model's gradients that it has taken."""
 
@@ -43,12 +44,12 @@ class Integrand(Protocol):
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian of `log_density`."""
 
-    def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the log of an unbiased estimate of the density, and the model's whole points."""
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return the model's whole points, weighted by an unbiased estimate of the density."""
 
 
 def covariance_root(draws: Array) -> Array:
-    """Return a square root of a covariance that a few far draws do not inflate."""
+    """Return the Cholesky factor of a covariance that a few far draws do not inflate."""
     low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
     if not (high > low).all():
         raise UnsuitedError
@@ -94,6 +95,6 @@ class Joint:
         below, above = np.split(self.gradient(np.vstack([point - steps, point + steps])), 2)
         return np.asarray((below - above + (below - above).T) / (4 * self.resolution))
 
-    def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the log density, which is exact, and the points."""
-        return self.log_density(points), points
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return the points, weighted by their density, which is exact."""
+        return Weighted(points, self.log_density(points))

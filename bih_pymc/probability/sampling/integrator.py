@@ -1,4 +1,4 @@
-"""Masses and densities as ratios of integrals, each by importance sampling around its own modes."""
+"""Masses and densities as ratios of integrals, each by importance sampling around its modes."""
 
 import math
 from collections.abc import Iterator
@@ -49,11 +49,11 @@ class Integrator:
 
     @cached_property
     def _budget(self) -> GradientBudget:
-        each_second, size = _SECOND / self.target.work, len(self._survey.integrand.root)
-        needed = max(_FIT, 5 * each_second)
+        per_second, size = _SECOND / self.target.work, len(self._survey.integrand.root)
+        needed = max(_FIT, 5 * per_second)
         if self._survey.is_nested:
-            return GradientBudget(200 + 10 * size, each_second / 8, 2 * needed)
-        return GradientBudget(1000 + 50 * size, max(_FIT / 2, each_second), needed)
+            return GradientBudget(200 + 10 * size, per_second / 8, 2 * needed)
+        return GradientBudget(1000 + 50 * size, max(_FIT / 2, per_second), needed)
 
     @cached_property
     def _whole(self) -> Integral:
@@ -66,7 +66,7 @@ class Integrator:
         return False
 
     def misses_a_mode(self) -> bool:
-        """Return whether one of them holds none of the target's own draws."""
+        """Return whether a mode of some weight holds none of the target's draws."""
         with suppress(UnsuitedError), _guarded():
             return self._survey.misses_a_mode()
         return False
@@ -92,13 +92,10 @@ class Integrator:
 
     def _integral(self, hypothesis: Hypothesis, is_complement: bool) -> Integral:
         survey, integrand = self._survey, self._survey.integrand
-        constraints = Constraints(
-            integrand, hypothesis.renumbered(self.target.positions), is_complement
-        )
+        local = hypothesis.renumbered(self.target.positions)
+        constraints = Constraints(integrand, local, is_complement)
         modes = constrained_modes(survey, constraints)
-        return Integral(
-            integrand, around(integrand, constraints, modes, survey.lean)[0], self._budget
-        )
+        return Integral(integrand, around(integrand, constraints, modes, survey.lean), self._budget)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
         """Return the mass of a hypothesis or of its complement, or the density at its equalities."""
@@ -115,15 +112,13 @@ class Integrator:
                     raise UnsuitedError
             except UnsuitedError:
                 raise UnsuitedError(integral.rough and integral.rough / whole) from None
-            is_weighty = (
-                hypothesis.has_equality or part.log_value > whole.log_value + _WORTH_A_CHECK
-            )
-            if is_weighty and self._leads_to_a_new_mode(integral, effort.rng):
+            is_weighty = part.log_value > whole.log_value + _WORTH_A_CHECK
+            if (is_weighty or hypothesis.has_equality) and self._finds_a_mode(integral, effort.rng):
                 del self._whole
                 whole = self._denominator(half)
         return part / whole
 
-    def _leads_to_a_new_mode(self, integral: Integral, rng: np.random.Generator) -> bool:
+    def _finds_a_mode(self, integral: Integral, rng: np.random.Generator) -> bool:
         points = np.array([chart.mode.point for chart in integral.mixture.charts])
         return self._survey.finds_more_from(points[self._whole.unseen(points, rng) > _UNFORESEEN])
 
@@ -137,9 +132,8 @@ class Integrator:
             integral = self._whole
             if hypothesis.parameters:
                 integral = self._integral(hypothesis, is_complement=False)
-                integral.covering(
-                    self._survey.witnesses[:0], Effort(0.1, rng, 0.2), self._survey.is_doubtful
-                )
+                no_draws = self._survey.witnesses[:0]
+                integral.covering(no_draws, Effort(0.1, rng, 0.2), self._survey.is_doubtful)
             sample, wholes = integral.drawn(2 * size, rng)
             while (sample.shares**2).sum() * size > 1 and sample.size < 30 * size:
                 more, further = integral.drawn(sample.size, rng)

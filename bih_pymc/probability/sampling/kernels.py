@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.probability.kernels.compiling import compiled
+from bih_pymc.probability.kernels.truncated import Floats
 
-type Floats = NDArray[np.float64]
-type Places = NDArray[np.int64]
+type Indices = NDArray[np.int64]
 
 
 @compiled()
-def factorize(starts: Places, rows: Places, entries: Floats) -> None:
+def factorize(starts: Indices, rows: Indices, entries: Floats) -> None:
     """Overwrite each matrix with its factor. A pivot that is not positive counts by its size."""
     diagonal = np.empty(len(starts) - 1)
     for matrix in entries:
@@ -31,15 +31,15 @@ def factorize(starts: Places, rows: Places, entries: Floats) -> None:
             for p in range(first + 1, end):
                 matrix[p] /= pivot
             for p in range(first + 1, end):
-                place, weight = starts[rows[p]], matrix[p]
+                entry, weight = starts[rows[p]], matrix[p]
                 for q in range(p, end):
-                    while rows[place] != rows[q]:
-                        place += 1
-                    matrix[place] -= weight * matrix[q]
+                    while rows[entry] != rows[q]:
+                        entry += 1
+                    matrix[entry] -= weight * matrix[q]
 
 
 @compiled()
-def solve_lower(starts: Places, rows: Places, factors: Floats, vectors: Floats) -> None:
+def solve_lower(starts: Indices, rows: Indices, factors: Floats, vectors: Floats) -> None:
     """Overwrite each vector b with the x for which `L @ x = b`."""
     for k in range(len(vectors)):
         factor, x = factors[k], vectors[k]
@@ -50,7 +50,7 @@ def solve_lower(starts: Places, rows: Places, factors: Floats, vectors: Floats) 
 
 
 @compiled()
-def solve_upper(starts: Places, rows: Places, factors: Floats, vectors: Floats) -> None:
+def solve_upper(starts: Indices, rows: Indices, factors: Floats, vectors: Floats) -> None:
     """Overwrite each vector b with the x for which `L.T @ x = b`."""
     for k in range(len(vectors)):
         factor, x = factors[k], vectors[k]

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.probability.sampling.annealing import LogRatio, annealed, weight_variance
+from bih_pymc.probability.hamiltonian import Density
+from bih_pymc.probability.resampling import Weighted
+from bih_pymc.probability.sampling.annealing import annealed, weight_variance
 from bih_pymc.probability.sampling.grids import Effects, has_second_mode
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 
@@ -51,11 +53,8 @@ class Laplace:
 
     def __init__(self, effects: Effects, centre: Array, root: Array, may_have_modes: bool) -> None:
         self._effects, self._root, self._may_have_modes = effects, root, may_have_modes
-        self._at, self._pattern, self._members = (
-            effects.at,
-            effects.pattern,
-            effects.pattern.members,
-        )
+        self._at, self._pattern = effects.at, effects.pattern
+        self._members = effects.pattern.members
         self.batch = max(_CHUNK // (self._pattern.entries + self._members.size), 1)
         """How many values of the other parameters to take at once."""
         outer, inner = centre[None], effects.centre[None].copy()
@@ -134,8 +133,8 @@ class Laplace:
         """Return Laplace's approximation to the density of the other parameters."""
         return self._laplace(self._fitted(outer, _FINE))
 
-    def weigh(self, outer: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the log of an unbiased estimate of that density, and effects to go with it."""
+    def weigh(self, outer: Array, rng: np.random.Generator) -> Weighted:
+        """Draw effects, weighted by an unbiased estimate of the other parameters' density."""
         normals = self._fitted(outer, _COARSE)
         # Other draws than those that count choose the stages, so that the weights stay unbiased.
         few = normals[:: math.ceil(len(outer) / 12)]
@@ -144,15 +143,12 @@ class Laplace:
             raise UnsuitedError
         variance = weight_variance(self._ratio(few, self._skewed(few)), few.modes.shape, rng)
         effects, overhead = self._skewed(normals), len(self._members) + _MOST_CHORDS
-        log_weights, z = annealed(
-            self._ratio(normals, effects), normals.modes.shape, variance, overhead, rng
-        )
-        log_density = np.nan_to_num(
-            self._laplace(normals) + log_weights, nan=-np.inf, neginf=-np.inf
-        )
-        return log_density, effects(z)[0]
+        log_ratio = self._ratio(normals, effects)
+        z, log_weights = annealed(log_ratio, normals.modes.shape, variance, overhead, rng)
+        log_weights += self._laplace(normals)
+        return Weighted(effects(z)[0], np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf))
 
-    def _ratio(self, normals: _Normals, effects: _Map) -> LogRatio:
+    def _ratio(self, normals: _Normals, effects: _Map) -> Density:
         """Return the log of the true density of z over the standard normal, and its gradient."""
 
         def log_ratio(z: Array) -> tuple[Array, Array]:
@@ -174,10 +170,8 @@ class Laplace:
         members = self._members[self._members.mean(axis=1) > _SKEWED_SHARE]
         below, above = np.zeros((2, len(spreads), *members.shape))
         if len(members):
-            below, above = (
-                np.nan_to_num(self._changes(normals, side * _PROBE * spreads, members) / _PROBE)
-                for side in (-1, 1)
-            )
+            below = np.nan_to_num(self._changes(normals, -_PROBE * spreads, members) / _PROBE)
+            above = np.nan_to_num(self._changes(normals, _PROBE * spreads, members) / _PROBE)
         # The third and the fourth derivative of the log density, in SDs.
         curvatures = pattern.precisions(factors) * spreads
         third = ((above + below) * members).sum(axis=1) * spreads / _PROBE

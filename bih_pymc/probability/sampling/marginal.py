@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import moving_coordinates
 from bih_pymc.probability.sampling.grids import Effects, Grids
 from bih_pymc.probability.sampling.integrand import UnsuitedError, covariance_root, evaluated
@@ -37,19 +38,17 @@ class MarginalDensity:
             raise UnsuitedError
         self.draws = draws[:, self.outer]
         self.root, self.spent = covariance_root(self.draws), 0
-        """The number of the model's gradients that were taken."""
         first, spreads = self.draws[:1], draws.std(axis=0)
-        nonzero = coupled(
-            lambda inner: self._at(first, inner)[1], draws[0, self._inner], spreads[self._inner]
-        )
+        start, steps = draws[0, self._inner], spreads[self._inner]
+        nonzero = coupled(lambda inner: self._at(first, inner)[1], start, steps)
         order = np.diff(nonzero.indptr).argsort(kind="stable")
         self._inner, centre = self._inner[order], self._centre[self.outer]
         pattern = Pattern(nonzero[order][:, order])
-        found = Effects(self._at, self._centre[self._inner], spreads[self._inner], pattern)
+        model = Effects(self._at, self._centre[self._inner], spreads[self._inner], pattern)
         probes = centre + _PROBED * np.vstack([0 * centre, self.root.T, -self.root.T])
-        grids = Grids(found)
+        grids = Grids(model)
         is_gridded = may_have_modes and len(pattern.members) == 1 and not grids.are_concave(probes)
-        self._effects = grids if is_gridded else Laplace(found, centre, self.root, may_have_modes)
+        self._effects = grids if is_gridded else Laplace(model, centre, self.root, may_have_modes)
 
     def _whole(self, outer: Array, inner: Array) -> Array:
         points = np.empty((len(inner), len(self._centre)))
@@ -77,13 +76,13 @@ class MarginalDensity:
         return np.concatenate([self._effects.log_density(part) for part in self._batches(points)])
 
     def gradient(self, points: Array) -> Array:
-        """Return its gradient, from forward differences."""
+        """Return the gradient of `log_density`, from forward differences."""
         steps = _GRADIENT_STEP * np.vstack([0 * self.root[0], self.root.T])
         heights = self.log_density(np.concatenate(points[:, None] + steps)).reshape(len(points), -1)
         return (heights[:, 1:] - heights[:, :1]) / _GRADIENT_STEP
 
     def precision(self, point: Array) -> Array:
-        """Return minus its Hessian, from second differences."""
+        """Return minus the Hessian of `log_density`, from second differences."""
         steps, (i, j) = _HESSIAN_STEP * self.root.T, np.triu_indices(len(point), 1)
         around = np.vstack([0 * point, steps, -steps, steps[i] + steps[j]])
         heights = self.log_density(point + around)
@@ -92,14 +91,13 @@ class MarginalDensity:
         hessian[i, j] = hessian[j, i] = pairs - above[i] - above[j]
         return -hessian / _HESSIAN_STEP**2
 
-    def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the log of an unbiased estimate of the density, and points with their effects."""
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return the points with their effects, weighted by an unbiased estimate of the density."""
         batches = tracked(self._batches(points), "Weighing effects")
         parts = [self._effects.weigh(batch, rng) for batch in batches]
-        log_density, inner = map(np.concatenate, zip(*parts, strict=True))
+        inner, log_density = map(np.concatenate, zip(*parts, strict=True))
         kept, wholes = np.isfinite(log_density), self._whole(points, inner)
-        if kept.any() and not np.allclose(
-            self._target.values(wholes[kept]), self.values(points[kept])
-        ):
+        values = self._target.values
+        if kept.any() and not np.allclose(values(wholes[kept]), self.values(points[kept])):
             raise UnsuitedError  # The values depend on an effect after all, behind a branch.
-        return log_density, wholes
+        return Weighted(wholes, log_density)

@@ -7,6 +7,7 @@ Wright, 2006, ch. 18). They advance together, because a batch costs little more 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,21 +41,22 @@ class Search:
     """The slacks that must be positive, after those that must be zero."""
     ties: int
     point: Array
-    log_density: float
-    precision: Array
-    gradient: Array
     slacks: Array
     jacobian: Array
-    multipliers: Array
+    log_density: float = 0.0
     is_done: bool = False
     arrivals: int = 1
     """How many starts have come this way."""
 
+    def __post_init__(self) -> None:
+        """Start with a flat density, under which a step leads to the nearest point of the piece."""
+        self.gradient, self.precision = np.zeros(len(self.point)), np.eye(len(self.point))
+        self.multipliers = np.zeros(len(self.columns))
+
     def misses(self, slacks: Array) -> Array:
         """Return by how much each constraint is missed."""
-        return np.where(
-            np.arange(len(self.columns)) < self.ties, abs(slacks), np.maximum(-slacks, 0)
-        )
+        is_tie = np.arange(len(self.columns)) < self.ties
+        return np.where(is_tie, abs(slacks), np.maximum(-slacks, 0))
 
     @property
     def is_feasible(self) -> bool:
@@ -64,20 +66,19 @@ class Search:
 
     def shares_boundaries_with(self, other: "Search", gap: Array) -> bool:
         """Return whether the constraints are all but linear in between, as they are not between roots."""
-        allowed = 0.3 * np.linalg.norm(self.jacobian, axis=1) * (np.linalg.norm(gap) + _FEASIBLE)
-        misses = (self.slacks - other.slacks - each.jacobian @ gap for each in (self, other))
-        is_parallel = (self.jacobian * other.jacobian).sum(axis=1) >= 0.95 * np.prod(
-            np.linalg.norm([self.jacobian, other.jacobian], axis=2), axis=0
-        )
-        return all((np.abs(miss) <= allowed).all() for miss in misses) and bool(is_parallel.all())
+        lengths = np.linalg.norm([self.jacobian, other.jacobian], axis=2)
+        allowed = 0.3 * lengths[0] * (np.linalg.norm(gap) + _FEASIBLE)
+        misses = [self.slacks - other.slacks - search.jacobian @ gap for search in (self, other)]
+        is_parallel = (self.jacobian * other.jacobian).sum(axis=1) >= 0.95 * lengths.prod(axis=0)
+        return bool((np.abs(misses) <= allowed).all() and is_parallel.all())
 
     def step(self) -> Array | None:
         """Solve the quadratic programme as one of least distance (Lawson & Hanson, 1974, ch. 23).
 
         Returns None if the linearised constraints cannot hold.
         """
-        root = np.linalg.inv(np.linalg.cholesky(self.precision))
-        z, rows = root @ self.gradient, self.jacobian @ root.T
+        whitener = np.linalg.inv(np.linalg.cholesky(self.precision))
+        z, rows = whitener @ self.gradient, self.jacobian @ whitener.T
         lengths = np.maximum(np.linalg.norm(rows, axis=1), 1e-150)
         lacking = (-(self.slacks + rows @ z) / lengths).clip(-1e12, 1e12)
         self.multipliers = np.zeros(len(rows))
@@ -90,7 +91,7 @@ class Search:
             weights[: self.ties] -= weights[len(rows) :]
             self.multipliers = weights[: len(rows)] * size / distance**2 / lengths
             z = z + self.multipliers @ rows
-        return np.asarray(z @ root)
+        return np.asarray(z @ whitener)
 
     def merit(self, log_density: Array, slacks: Array) -> Array:
         """Return the log density less a penalty that outweighs what a miss can gain."""
@@ -160,28 +161,11 @@ def distinct(integrand: Integrand, modes: list[Search]) -> list[Search]:
 
 def projected(integrand: Integrand, constraints: Constraints, piece: int, starts: Array) -> Array:
     """Move starts to the nearest points of a piece, which takes no costly density until the end."""
-    columns = np.concatenate([np.arange(constraints.ties), constraints.pieces[piece]])
-    points, size = starts.copy(), starts.shape[1]
+    columns, points = constraints.pieces[piece], starts.copy()
+    begin = partial(Search, piece, columns, constraints.ties)
     for _ in range(_MOST_STEPS // 2):
-        linear = zip(
-            constraints.slacks(points)[:, columns],
-            constraints.jacobian(points)[:, columns],
-            strict=True,
-        )
-        searches = (
-            Search(
-                piece,
-                columns,
-                constraints.ties,
-                point,
-                0.0,
-                np.eye(size),
-                np.zeros(size),
-                *pair,
-                np.zeros(len(columns)),
-            )
-            for point, pair in zip(points, linear, strict=True)
-        )
+        slacks, jacobians = constraints.slacks(points), constraints.jacobian(points)
+        searches = map(begin, points, slacks[:, columns], jacobians[:, columns])
         steps = {k: s.step() for k, s in enumerate(searches) if _is_finite(s) and not s.is_feasible}
         if not (moves := {k: step for k, step in steps.items() if step is not None}):
             break
@@ -197,30 +181,19 @@ def _is_finite(search: Search) -> bool:
 
 
 def _begun(integrand: Integrand, constraints: Constraints, starts: Sequence[Array]) -> list[Search]:
-    """Measure the curvature at each start, so that no first step leaps out of a narrow mode."""
+    """Measure the curvature at each start, so that no first step jumps out of a narrow mode."""
     pieces = np.repeat(np.arange(len(starts)), [len(points) for points in starts])
     points, which = np.unique(np.concatenate(starts), axis=0, return_inverse=True)
     heights, gradients = integrand.log_density(points), integrand.gradient(points)
     slacks, jacobians = constraints.slacks(points), constraints.jacobian(points)
-    probes = (
-        np.nan_to_num(gradients / np.linalg.norm(gradients, axis=1)[:, None]) * integrand.resolution
-    )
+    directions = np.nan_to_num(gradients / np.linalg.norm(gradients, axis=1)[:, None])
+    probes = directions * integrand.resolution
     further = integrand.gradient(points + probes @ integrand.root.T)
     searches = []
     for piece, k in zip(pieces.tolist(), which, strict=True):
-        columns = np.concatenate([np.arange(constraints.ties), constraints.pieces[piece]])
-        search = Search(
-            piece,
-            columns,
-            constraints.ties,
-            points[k],
-            heights[k],
-            np.eye(points.shape[1]),
-            gradients[k],
-            slacks[k, columns],
-            jacobians[k, columns],
-            np.zeros(len(columns)),
-        )
+        columns, ties = constraints.pieces[piece], constraints.ties
+        search = Search(piece, columns, ties, points[k], slacks[k, columns], jacobians[k, columns])
+        search.log_density, search.gradient = heights[k], gradients[k]
         search.learn(probes[k], further[k], search.jacobian, is_first=True)
         searches.append(search)
     return list(filter(_is_finite, searches))
@@ -240,20 +213,15 @@ def _line_search(
         slacks = constraints.slacks(flat).reshape(*heights.shape, -1)
         for search, tried, height, whole in zip(waiting, points, heights, slacks, strict=True):
             slack = whole[:, search.columns]
-            gains = search.merit(height, slack) - search.merit(
-                np.array(search.log_density), search.slacks
-            )
+            before = search.merit(np.array(search.log_density), search.slacks)
+            gains = search.merit(height, slack) - before
             if gains[best := gains.argmax()] > 0:
                 moves[search] = lengths[best] * steps[search]
-                search.point, search.log_density, search.slacks = (
-                    tried[best],
-                    height[best],
-                    slack[best],
-                )
+                search.point, search.slacks = tried[best], slack[best]
+                search.log_density = height[best]
                 # A step that had to be lengthened says that the curvature is still too large.
-                search.is_done = (
-                    gains[best] < _LEAST_GAIN and lengths[best] <= 1 and search.is_feasible
-                )
+                has_stalled = gains[best] < _LEAST_GAIN and lengths[best] <= 1
+                search.is_done = has_stalled and search.is_feasible
     return moves
 
 
@@ -263,25 +231,25 @@ def _merged(searches: list[Search], root: Array) -> list[Search]:
         return []
     kept: dict[int, list[tuple[Search, Array]]] = {}
     searches = sorted(searches, key=lambda s: (not s.is_feasible, not s.is_done, -s.log_density))
-    places = np.linalg.solve(root, np.array([search.point for search in searches]).T).T
-    for search, place in zip(searches, places, strict=True):
+    whitened = np.linalg.solve(root, np.array([search.point for search in searches]).T).T
+    for search, z in zip(searches, whitened, strict=True):
         others = kept.setdefault(search.piece, [])
         near = (
             other
             for other, at in others
             if abs(search.log_density - other.log_density) < 1
-            and (place - at) @ (search.precision + other.precision) @ (place - at) < 1
-            and search.shares_boundaries_with(other, place - at)
+            and (z - at) @ (search.precision + other.precision) @ (z - at) < 1
+            and search.shares_boundaries_with(other, z - at)
         )
         if leader := next(near, None):
             leader.arrivals += search.arrivals
         else:
-            others.append((search, place))
+            others.append((search, z))
     return [search for piece in kept.values() for search, _ in piece]
 
 
 def may_be_more(modes: Sequence[Search]) -> bool:
-    """While one of several high modes was reached only once, others probably were not (Good, 1953)."""
+    """Return whether one of several high modes was reached only once, a sign of more (Good, 1953)."""
     lowest = max((mode.log_density for mode in modes), default=0) - _HIGH
     high = [mode for mode in modes if mode.log_density > lowest]
     counts = Counter(mode.piece for mode in high)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
@@ -10,6 +11,7 @@ from scipy.special import logsumexp
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.normal.importance import TruncatedNormal
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import Chart
 from bih_pymc.probability.sampling.integrand import Integrand
 
@@ -32,10 +34,8 @@ class Component:
     @cached_property
     def _standard(self) -> TruncatedNormal:
         kept = slice(None if self.is_truncated else 0)
-        rows = self.chart.rows[kept]
-        return TruncatedNormal(
-            rows @ self.root, -(self.chart.offsets + self.margins)[kept] - rows @ self.mean
-        )
+        rows, offsets = self.chart.rows[kept], (self.chart.offsets + self.margins)[kept]
+        return TruncatedNormal(rows @ self.root, -offsets - rows @ self.mean)
 
     @cached_property
     def log_mass(self) -> float:
@@ -43,10 +43,10 @@ class Component:
         log_weights = self._standard.draw(_NORMALISING_DRAWS, np.random.default_rng(0))[1]
         return float(logsumexp(log_weights)) - math.log(_NORMALISING_DRAWS)
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def draw(self, count: int, rng: np.random.Generator) -> Weighted:
         """Return coordinates, and log weights with which they follow `log_density`."""
         z, log_weights = self._standard.draw(count, rng)
-        return self.mean + z @ self.root.T, log_weights - self.log_mass
+        return Weighted(self.mean + z @ self.root.T, log_weights - self.log_mass)
 
     def log_density(self, coordinates: Array) -> Array:
         """Return the log density in the chart."""
@@ -59,12 +59,19 @@ class Component:
         return np.asarray(logs)
 
     def widened(self, factor: float) -> "Component":
-        """Return the same, stretched away from the mode."""
+        """Return this normal, stretched away from the mode."""
         return replace(self, mean=factor * self.mean, root=factor * self.root)
 
 
-def laplace(integrand: Integrand, chart: Chart) -> tuple[Component, float]:
-    """Expand the log density at a mode; return that normal, and the log mass that it foresees.
+class Expansion(NamedTuple):
+    """Laplace's approximation at one mode, and the log mass that it foresees."""
+
+    normal: Component
+    log_mass: float
+
+
+def laplace(integrand: Integrand, chart: Chart) -> Expansion:
+    """Expand the log density to second order at a chart's mode.
 
     The gradient is kept, so at a boundary the centre lies outside and the density falls off from
     the boundary as the true one does.
@@ -80,10 +87,10 @@ def laplace(integrand: Integrand, chart: Chart) -> tuple[Component, float]:
         component = replace(component, mean=0 * component.mean, is_truncated=False)
     centre = np.linalg.solve(root, component.mean)
     log_volume = np.linalg.slogdet(root)[1] + len(root) * math.log(2 * math.pi) / 2
-    log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties])[1][0]
+    log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties]).log_weights[0]
     # Away from a true mode, a flat expansion would promise any mass.
     log_share = min(float(centre @ centre) / 2 + component.log_mass, 1.0)
-    return component, mode.log_density + log_share + log_volume - log_gain
+    return Expansion(component, mode.log_density + log_share + log_volume - log_gain)
 
 
 def _definite(precision: Array, active: Array) -> Array:

@@ -28,12 +28,12 @@ def coupled(gradient: Callable[[Array], Array], point: Array, steps: Array) -> s
         parts.append(sparse.csr_array(np.abs(gradient(moved) - before) * steps > _ROUNDING))
         if sum(part.nnz for part in parts) > _MOST_ENTRIES:
             raise UnsuitedError
-    found = sparse.vstack(parts)
-    return sparse.csr_array(found + found.T + sparse.eye_array(size, dtype=bool))
+    changed = sparse.vstack(parts)
+    return sparse.csr_array(changed + changed.T + sparse.eye_array(size, dtype=bool))
 
 
 class Pattern:
-    """The places at which symmetric matrices may be nonzero. The sparsest columns should come first."""
+    """The entries at which symmetric matrices may be nonzero. The sparsest columns should come first."""
 
     def __init__(self, nonzero: sparse.csr_array) -> None:
         size, lower = nonzero.shape[0], sparse.csc_array(sparse.tril(nonzero))
@@ -90,12 +90,9 @@ def _colours(nonzero: sparse.csr_array, lower: sparse.csc_array) -> NDArray[np.i
     needed, touched = np.zeros((2, 1, len(colours)), dtype=bool)
     for j in range(len(colours)):
         needs, touches = (m.indices[m.indptr[j] : m.indptr[j + 1]] for m in (upper, nonzero))
-        colours[j] = colour = (
-            touched[:, needs].any(axis=1) | needed[:, touches].any(axis=1)
-        ).argmin()
+        clashes = touched[:, needs].any(axis=1) | needed[:, touches].any(axis=1)
+        colours[j] = colour = clashes.argmin()
         needed[colour, needs] = touched[colour, touches] = True
         if colour == len(needed) - 1:  # The last one is kept free.
-            needed, touched = (
-                np.pad(marks, ((0, len(marks)), (0, 0))) for marks in (needed, touched)
-            )
+            needed, touched = np.pad([needed, touched], ((0, 0), (0, len(needed)), (0, 0)))
     return colours

@@ -22,9 +22,9 @@ def constrained_modes(survey: Survey, constraints: Constraints) -> list[Search]:
     slacks = constraints.slacks(np.vstack([draws, survey.scattered]))
     if (slacks[:, : constraints.ties] == 0).any():
         raise UnsuitedError  # An equality holds with a mass of its own, and has no density.
-    orders = []
+    orders, ties = [], constraints.ties
     for columns in constraints.pieces:
-        misses = np.hstack([slacks[:, : constraints.ties], slacks[:, columns].clip(max=0)])
+        misses = np.hstack([slacks[:, :ties], slacks[:, columns[ties:]].clip(max=0)])
         orders.append(np.argsort((misses[: len(draws)] ** 2).sum(axis=1)))
 
     def climbed(shared: Array, far: Array, nearest: slice) -> list[Search]:
@@ -36,18 +36,13 @@ def constrained_modes(survey: Survey, constraints: Constraints) -> list[Search]:
 
     far, count = survey.scattered, 0 if survey.is_nested else 2
     if _may_branch(constraints, draws):
-        far, count = (
-            np.vstack([far, survey.far_points()]),
-            _NEAREST // (4 if survey.is_nested else 1),
-        )
+        far = np.vstack([far, survey.far_points()])
+        count = _NEAREST // (4 if survey.is_nested else 1)
     modes = climbed(survey.peaks[:_MOST_PEAKS], far, slice(count))
     for multiple in (2, 4):
         if may_be_more(modes):
-            more = climbed(
-                draws[:0],
-                survey.far_points(multiple),
-                slice(count * multiple // 2, count * multiple),
-            )
+            nearest = slice(count * multiple // 2, count * multiple)
+            more = climbed(draws[:0], survey.far_points(multiple), nearest)
             modes = distinct(integrand, modes + more)
     if len({mode.piece for mode in modes}) < len(orders):
         raise UnsuitedError

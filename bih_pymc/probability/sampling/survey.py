@@ -53,7 +53,7 @@ class Structure:
     mirrors: Sequence[NDArray[np.intp]] = ()
     """Sets of coordinates that the density may allow to change sign together."""
     are_draws_independent: bool = False
-    """If so, they miss no mode."""
+    """Independent draws miss no mode."""
     has_draws: bool = True
     """False if the target's starting points are not draws from it, but only a guess."""
     known_modes: Array | None = None
@@ -72,16 +72,16 @@ class Survey:
     @cached_property
     def integrand(self) -> Integrand:
         """The density, with any effects integrated out."""
-        if self._layout.has_countless_modes:
+        layout, target = self._layout, self._target
+        if layout.has_countless_modes:
             raise UnsuitedError
-        draws = self._target.start(self._rng, _GUIDES)
-        if len(self._layout.effects):
+        draws = target.start(self._rng, _GUIDES)
+        if len(layout.effects):
             with suppress(UnsuitedError):
-                layout = self._layout
-                return MarginalDensity(self._target, draws, layout.effects, layout.may_have_modes)
+                return MarginalDensity(target, draws, layout.effects, layout.may_have_modes)
         if draws.shape[1] > _MOST_JOINT:
             raise UnsuitedError
-        return Joint(self._target, draws)
+        return Joint(target, draws)
 
     @property
     def is_nested(self) -> bool:
@@ -91,7 +91,8 @@ class Survey:
     @property
     def is_doubtful(self) -> bool:
         """Whether the density may have a ridge or a funnel, which no mode shows."""
-        return not self.is_nested and (self._layout.may_have_modes or len(self._layout.effects) > 0)
+        has_effects = len(self._layout.effects) > 0
+        return not self.is_nested and (self._layout.may_have_modes or has_effects)
 
     @property
     def witnesses(self) -> Array:
@@ -118,9 +119,8 @@ class Survey:
         if prior_points is None:
             return points
         drawn = prior_points(self._rng, multiple * (6 if self.is_nested else 24))
-        return np.vstack(
-            [points, drawn[:, integrand.outer] if isinstance(integrand, MarginalDensity) else drawn]
-        )
+        kept = integrand.outer if isinstance(integrand, MarginalDensity) else slice(None)
+        return np.vstack([points, drawn[:, kept]])
 
     def _profiles(self, steps: Sequence[float]) -> list[Search]:
         integrand, scales = self.integrand, self._layout.scales
@@ -181,13 +181,9 @@ class Survey:
         return np.where(np.abs(gap) > _LEAST_LEAN, gap, 0.0)
 
     @cached_property
-    def _around(self) -> tuple[Proposal, Array]:
-        return around(self.integrand, self._everything, self._modes, self.lean)
-
-    @property
     def mixture(self) -> Proposal:
         """A proposal around all modes that were found."""
-        return self._around[0]
+        return around(self.integrand, self._everything, self._modes, self.lean)
 
     @property
     def is_exhaustive(self) -> bool:
@@ -198,8 +194,8 @@ class Survey:
     @property
     def peaks(self) -> Array:
         """The modes, from the weightiest down."""
-        mixture, log_masses = self._around
-        return np.array([mixture.charts[k].mode.point for k in np.argsort(-log_masses)])
+        charts = self.mixture.charts
+        return np.array([charts[k].mode.point for k in np.argsort(-self.mixture.log_masses)])
 
     def finds_more_from(self, starts: Array) -> bool:
         """Climb from further points, and return whether they lead to a mode that was not known."""
@@ -207,7 +203,7 @@ class Survey:
         if len(modes) <= len(self._modes):
             return False
         self._modes = modes
-        del self._around
+        del self.mixture
         return True
 
     @cached_property
@@ -229,22 +225,18 @@ class Survey:
         """Return whether there is a mode of some weight beside the one that the draws are in."""
         if self.is_log_concave:
             return False
-        return self.misses_a_mode() or bool(softmax(self._around[1]).max() < 1 - _TRACE)
+        return self.misses_a_mode() or bool(softmax(self.mixture.log_masses).max() < 1 - _TRACE)
 
     def misses_a_mode(self) -> bool:
-        """Return whether a mode of some weight holds hardly any of the target's own draws."""
+        """Return whether a mode of some weight holds hardly any of the target's draws."""
         if self._misses_a_mirror or len(self._modes) < 2:
             return self._misses_a_mirror
-        mixture, log_masses = self._around
-        shares, draws = softmax(log_masses), self.integrand.draws
+        shares, draws = softmax(self.mixture.log_masses), self.integrand.draws
         # A chart's first component is Laplace's normal. Most of a mode's draws lie in its bulk.
-        firsts = {each.chart: each for each in reversed(mixture.components)}
-        visits = []
-        for chart in mixture.charts:
-            normal, coordinates = (
-                firsts[chart],
-                chart.located(draws, np.empty((len(draws), 0, draws.shape[1])))[0],
-            )
+        firsts = {component.chart: component for component in reversed(self.mixture.components)}
+        visits, jacobians = [], self._everything.equality_jacobian(draws)
+        for chart in self.mixture.charts:
+            normal, coordinates = firsts[chart], chart.located(draws, jacobians).points
             drops = normal.log_density(normal.mean[None]) - normal.log_density(coordinates)
             visits.append((drops < len(normal.mean) + 3).mean())
         return bool(shares @ (np.array(visits) < shares / 20) > _UNVISITED)

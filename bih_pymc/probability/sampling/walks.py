@@ -5,22 +5,18 @@ import math
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.probability.sampling.charts import Chart
-from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand
+from bih_pymc.probability.sampling.mixture import Proposal
 
 _STEPS = 16
 _SHORTEST = 0.03
 
 
 def walked(
-    integrand: Integrand,
-    constraints: Constraints,
-    chart: Chart,
-    points: Array,
-    rng: np.random.Generator,
+    integrand: Integrand, mixture: Proposal, points: Array, rng: np.random.Generator
 ) -> Array:
     """Move draws within the event, by multiples of the differences between them (ter Braak, 2006)."""
+    constraints, chart = mixture.constraints, mixture.components[mixture.shares.argmax()].chart
 
     def located(points: Array) -> tuple[Array, Array]:
         coordinates, log_gains = chart.located(points, constraints.equality_jacobian(points))
@@ -42,9 +38,6 @@ def walked(
             reached = integrand.log_density(there[rows]) + located(there[rows])[1]
             taken = reached - heights[rows] > -rng.standard_exponential(len(rows))
             rows = rows[taken]
-            points[rows], coordinates[rows], heights[rows] = (
-                there[rows],
-                tried[rows],
-                reached[taken],
-            )
+            points[rows], coordinates[rows] = there[rows], tried[rows]
+            heights[rows] = reached[taken]
     return points

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ class GradientBudget:
     wanted: float
     """The gradients that may go into the precision."""
     needed: float
-    """Those that may go into an error that is merely tolerable."""
+    """The gradients that may go into an error that is merely tolerable."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,9 @@ class Sample:
     """How many points each component gave, in the event or not."""
 
     def __add__(self, other: "Sample") -> "Sample":
-        points, log_weights, sources = (
-            np.concatenate([vars(self)[name], vars(other)[name]])
-            for name in ("points", "log_weights", "sources")
-        )
+        points = np.concatenate([self.points, other.points])
+        log_weights = np.concatenate([self.log_weights, other.log_weights])
+        sources = np.concatenate([self.sources, other.sources])
         return Sample(points, log_weights, sources, self.counts + other.counts)
 
     @property
@@ -67,9 +67,8 @@ class Sample:
     def estimate(self) -> Estimate:
         """The mean weight, with the error of independent draws, which quasi-random ones do not exceed."""
         shares = self.shares
-        sums, squares = (
-            np.bincount(self.sources, x, len(self.counts)) for x in (shares, shares**2)
-        )
+        sums = np.bincount(self.sources, shares, len(self.counts))
+        squares = np.bincount(self.sources, shares**2, len(self.counts))
         variance = (squares - sums**2 * (self.counts > 1) / self.counts).sum()
         # Allow for a larger weight than any that was seen.
         error = math.sqrt(max(variance, 0) + 2 * shares.max() ** 2)
@@ -83,6 +82,13 @@ class Sample:
             return False
         tail = np.sort(self.log_weights)[-math.isqrt(len(self.points)) - 1 :]
         return bool(tail[1:].mean() - tail[0] < _HEAVIEST)
+
+
+class Drawn(NamedTuple):
+    """A sample, and the model's whole points, with any effects, that go with it."""
+
+    sample: Sample
+    wholes: Array
 
 
 class Integral:
@@ -99,38 +105,36 @@ class Integral:
         budget, more = self._budget, self._budget.first
         while True:
             if self._sample is None:
-                self._sample = self.drawn(more, effort.rng)[0]
+                self._sample = self.drawn(more, effort.rng).sample
             sample = self._sample
             error = sample.estimate.mcse if sample.is_sound else math.inf
             if error <= effort.aim:
                 return sample.estimate
-            points = [(most - self._spent) / self._cost for most in (budget.wanted, budget.needed)]
-            lacks = [
-                sample.size * (1.1 * (error / goal) ** 2 - 1)
-                for goal in (effort.aim, effort.precision)
-            ]
-            lacking = max(min(lacks[0], points[0]), lacks[1])
-            affordable = min(points[error > effort.precision], _MOST_POINTS - sample.size)
-            is_wasteful = (
-                error**2 * len(sample.points) > 1 + self._lessons and lacking > 3 * budget.first
-            )
+            wanted = (budget.wanted - self._spent) / self._cost
+            needed = (budget.needed - self._spent) / self._cost
+            for_aim = sample.size * (1.1 * (error / effort.aim) ** 2 - 1)
+            for_precision = sample.size * (1.1 * (error / effort.precision) ** 2 - 1)
+            lacking = max(min(for_aim, wanted), for_precision)
+            allowed = needed if error > effort.precision else wanted
+            affordable = min(allowed, _MOST_POINTS - sample.size)
+            is_uneven = error**2 * len(sample.points) > 1 + self._lessons
             if affordable < budget.first / 4:
                 if error > max(_ROUGHEST, effort.precision):
                     raise UnsuitedError
                 return sample.estimate
-            if is_wasteful and self._lessons < _MOST_LESSONS:
+            if is_uneven and lacking > 3 * budget.first and self._lessons < _MOST_LESSONS:
                 self._learn(sample.points, sample.log_weights, 2 * sample.log_weights)
                 more = int(min(budget.first * 1.5**self._lessons, affordable))
             elif math.isinf(error) and sample.size > 30 * budget.first:
                 raise UnsuitedError
             else:
                 more = int(min(max(lacking, budget.first / 3), 3 * sample.size, affordable))
-                self._sample = sample + self.drawn(more, effort.rng)[0]
+                self._sample = sample + self.drawn(more, effort.rng).sample
 
     def covering(self, draws: Array, effort: Effort, is_doubtful: bool = False) -> Estimate:
         """Return the estimate once the mixture reaches some draws from the density within the event.
 
-        A draw that outweighs all of the mixture's own shows mass that those could not have seen.
+        A draw that outweighs all of the mixture's points shows mass that those could not have seen.
         If the density `is_doubtful`, or a boundary is curved, random walks add to the draws.
         """
         is_doubtful = is_doubtful or self.mixture.is_curved
@@ -154,20 +158,15 @@ class Integral:
         points = sample.points[resampled(sample.log_weights[None], rng, count)]
         if mixture.uncharted(points) > _UNCHARTED:
             raise UnsuitedError
-        if not is_doubtful:
-            return points[:0]
-        chart = mixture.components[int(mixture.shares.argmax())].chart
-        return walked(self._integrand, mixture.constraints, chart, points, rng)
+        return walked(self._integrand, mixture, points, rng) if is_doubtful else points[:0]
 
     @property
     def rough(self) -> Estimate | None:
         """The last sample's estimate, with an error that allows for a failed check."""
         if self._sample is None or not len(self._sample.points):
             return None
-        estimate = self._sample.estimate
-        return replace(
-            estimate, mcse=math.hypot(estimate.mcse, _ROUGHEST if self._sample.is_sound else 1)
-        )
+        estimate, doubt = self._sample.estimate, _ROUGHEST if self._sample.is_sound else 1
+        return replace(estimate, mcse=math.hypot(estimate.mcse, doubt))
 
     def _learn(self, points: Array, log_weights: Array, blame: Array) -> None:
         """Fit the mixture to weighted points, and forget those that were drawn from the old one."""
@@ -176,15 +175,15 @@ class Integral:
         self.mixture = self.mixture.learned(points, log_weights, blame)
         self._sample, self._lessons = None, self._lessons + 1
 
-    def drawn(self, size: int, rng: np.random.Generator) -> tuple[Sample, Array]:
-        """Return about so many new points, and the model's whole points that go with them."""
+    def drawn(self, size: int, rng: np.random.Generator) -> Drawn:
+        """Draw about `size` new points from the mixture, and weigh those that fall in the event."""
         mixture, before = self.mixture, self._integrand.spent
         counts = np.ceil(mixture.shares * size).astype(np.intp)
         points, log_weights = mixture.draw(counts.tolist(), rng)
         kept = np.flatnonzero(np.isfinite(log_weights) & np.isfinite(points).all(axis=1))
         if not len(kept) or not len(kept := kept[mixture.constraints.holds(points[kept])]):
             raise UnsuitedError
-        log_density, wholes = self._integrand.weigh(points[kept], rng)
+        wholes, log_density = self._integrand.weigh(points[kept], rng)
         log_weights = log_weights[kept] + log_density - self._log_proposal(points[kept], counts)
         self._cost = (self._integrand.spent - before) / counts.sum()
         self._spent += self._integrand.spent - before
@@ -192,9 +191,8 @@ class Integral:
         if (log_weights == np.inf).mean() > 1e-3:
             raise UnsuitedError
         kept = kept[has_weight]
-        return Sample(points[kept], log_weights[has_weight], sources[kept], counts), wholes[
-            has_weight
-        ]
+        sample = Sample(points[kept], log_weights[has_weight], sources[kept], counts)
+        return Drawn(sample, wholes[has_weight])
 
     def _log_proposal(self, points: Array, counts: Array | NDArray[np.intp]) -> Array:
         return np.asarray(logsumexp(self.mixture.log_densities(points), 1, counts / counts.sum()))
@@ -202,6 +200,6 @@ class Integral:
     def unseen(self, points: Array, rng: np.random.Generator) -> Array:
         """Return by how much, in the logarithm, each of some points outweighs all that were drawn."""
         assert self._sample is not None
-        log_density = self._integrand.weigh(points, rng)[0]
+        log_density = self._integrand.weigh(points, rng).log_weights
         log_weights = log_density - self._log_proposal(points, self.mixture.shares)
         return np.asarray(log_weights - self._sample.log_weights.max())

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.probability.resampling import Weighted
 
 _BINS = 128
 _MOST_ROUNDS = 8
@@ -18,8 +19,8 @@ class Jumps:
         self.rounds = min(len(columns), _MOST_ROUNDS)
         """How many proposals go with each local move."""
 
-    def propose(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return new points, and the log density of proposing the old ones over that of the new."""
+    def propose(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return new points, weighted by the density of proposing the old ones over that of the new."""
         rows, chosen = np.arange(len(points)), rng.integers(len(self._columns), size=len(points))
         edges, columns = self._edges[chosen], self._columns[chosen]
         old = (edges <= points[rows, columns][:, None]).sum(axis=1) - 1
@@ -27,4 +28,4 @@ class Jumps:
         there = points.copy()
         there[rows, columns] = edges[rows, new] + rng.random(len(points)) * widths[rows, new]
         log_ratio = np.log(widths[rows, new] / widths[rows, old.clip(0, _BINS - 1)])
-        return there, np.where((old >= 0) & (old < _BINS), log_ratio, -np.inf)
+        return Weighted(there, np.where((old >= 0) & (old < _BINS), log_ratio, -np.inf))

@@ -1,4 +1,4 @@
-"""A hypothesis as soft walls, which stiffen until a fair share of draws satisfy it."""
+"""A hypothesis as a path of soft constraints, which stiffen until a fair share of draws satisfy it."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.probability.smc.sampler import START
+from bih_pymc.probability.smc.sampler import Schedule
 
 _FEASIBLE = 0.3
 _UNDEFINED = -10.0
@@ -18,7 +18,7 @@ _NARROWER = 10.0
 """A kernel that seems to dominate is narrowed by this much more, which removes its bias."""
 _STIFFEST = 1e8
 _SWEEP = 0.7
-"""The stiffness of the sweeping wall, per SD."""
+"""The stiffness of the quadratic penalty, per SD."""
 
 
 class Slacks:
@@ -33,9 +33,8 @@ class Slacks:
         known = np.isfinite(slacks).any(axis=0)
         low, high = np.nanquantile(slacks[:, known], [0.16, 0.84], axis=0).reshape(2, -1)
         self.scales[known] = np.where(high > low, (high - low) / 2, 1.0)
-        self.work = len(rows) * (40 + draws.shape[1] / 4) + 30.0 * sum(
-            r.size for _, r in self._curved
-        )
+        nodes = sum(row.size for _, row in self._curved)
+        self.work = len(rows) * (40 + draws.shape[1] / 4) + 30.0 * nodes
 
     def __call__(self, values: Array, undefined: float = _UNDEFINED) -> Array:
         """Return the slacks, a row for each draw."""
@@ -57,11 +56,10 @@ class Slacks:
 class Inside:
     """The path into a hypothesis, in two phases.
 
-    First a quadratic wall sweeps up to each boundary from behind the draws. Then a logistic wall
-    stiffens on each inequality, and a Gaussian kernel narrows on each equality. Stiffening alone
-    would fail in a heavy tail, where the mass leaps to the boundary and leaves the draws behind.
-
-    A place on the path is the share of the sweep that is done, and the two stiffnesses per SD.
+    First a quadratic penalty sweeps up to each boundary from behind the draws. Then a logistic
+    factor stiffens on each inequality, and a Gaussian kernel narrows on each equality, both per SD.
+    Stiffening alone would fail in a heavy tail, where the mass jumps to the boundary and leaves the
+    draws behind.
     """
 
     _side = 1.0
@@ -74,12 +72,12 @@ class Inside:
         self._ties = Slacks(hypothesis.ties, draws)
         misses = np.hstack([-self._side * self._walls(draws), np.abs(self._ties(draws))])
         self.distance = float(np.quantile(misses.max(axis=1, initial=0.0), 0.95))
-        """How many SDs most draws are from it."""
+        """How many SDs most draws are from the hypothesis."""
         self.others: Sequence[Inside] = ()
         """Paths to other pieces, with which it shares the mass of any point that they hold too."""
         self._narrowest = math.inf
         self.work = self._walls.work + self._ties.work
-        self.log_start = float(self.log_factor(draws[:1], START)[0][0])
+        self.log_start = float(self.log_factor(draws[:1], Schedule())[0][0])
         """The log factor at the start, which is constant."""
 
     @property
@@ -88,7 +86,7 @@ class Inside:
         return math.log(2) * self._sizes.sum()
 
     def _joined(self, log_walls: Array) -> tuple[Array, Array]:
-        """Return the log of a soft 'all rows of some region', and its gradient by the walls."""
+        """Return the log of a soft 'all rows of some region', and its gradient by the rows."""
         regions = np.add.reduceat(log_walls, self._starts, axis=1)
         total = np.logaddexp.reduce(regions, axis=1)
         return total, np.exp(regions - total[:, None]).repeat(self._sizes, axis=1)
@@ -99,33 +97,35 @@ class Inside:
             return np.ones(len(values), dtype=bool)
         return np.logical_and.reduceat(self._walls(values) > 0, self._starts, axis=1).any(axis=1)
 
-    def _behind(self, misses: Array, place: Array) -> Array:
-        """Return how far behind the sweeping wall some draws are."""
-        return np.maximum(misses - self.distance * (1 - place[0]), 0) * (place[0] > 0)
+    def _behind(self, misses: Array, place: Schedule) -> Array:
+        """Return how far behind the start of the quadratic penalty some draws are."""
+        edge = self.distance * (1 - place.progress)
+        return np.maximum(misses - edge, 0) * (place.progress > 0)
 
-    def _walls_factor(self, values: Array, place: Array) -> tuple[Array, Array]:
+    def _walls_factor(self, values: Array, place: Schedule) -> tuple[Array, Array]:
         if not len(self._sizes):
             return np.zeros(len(values)), np.zeros(values.shape)
         slacks = self._side * self._walls(values)
-        behind, scaled = _SWEEP * self._behind(-slacks, place), place[1] * slacks
+        behind, stiffness = _SWEEP * self._behind(-slacks, place), place.inequality_stiffness
+        scaled = stiffness * slacks
         logistic = np.minimum(scaled, 0) - np.log1p(np.exp(-np.abs(scaled)))
         total, shares = self._joined(logistic - behind**2 / 2)
-        slopes = shares * (_SWEEP * behind - place[1] * np.expm1(logistic))
+        slopes = shares * (_SWEEP * behind - stiffness * np.expm1(logistic))
         return total, self._walls.pulled(values, self._side * slopes)
 
-    def log_factor(self, values: Array, place: Array) -> tuple[Array, Array]:
-        """Return the log of the walls and kernels, and its gradient."""
+    def log_factor(self, values: Array, place: Schedule) -> tuple[Array, Array]:
+        """Return the log of the soft inequalities and kernels, and its gradient."""
         total, pull = self._walls_factor(values, place)
         if len(self._ties.scales):
-            slacks, stiffness = self._ties(values), _SWEEP + place[2]
+            slacks, stiffness = self._ties(values), _SWEEP + place.equality_stiffness
             misses = stiffness * self._behind(np.abs(slacks), place)
             total = total - (misses**2).sum(axis=1) / 2
             pull += self._ties.pulled(values, -stiffness * misses * np.sign(slacks))
         return total, pull
 
-    def drift(self, values: Array, place: Array) -> float:
+    def drift(self, values: Array, place: Schedule) -> float:
         """Return how fast the estimated density still changes with the kernels' log stiffness."""
-        misses = (_SWEEP + place[2]) * self._ties(values)
+        misses = (_SWEEP + place.equality_stiffness) * self._ties(values)
         return float(1 - (misses**2).mean()) if misses.size else 0.0
 
     def has_density(self, values: Array) -> bool:
@@ -133,23 +133,26 @@ class Inside:
         misses = self._ties(values)
         return not misses.size or np.linalg.matrix_rank(misses, rtol=1e-6) == misses.shape[1]
 
-    def room(self, values: Array, place: Array) -> Array:
+    def room(self, values: Array, place: Schedule) -> Schedule:
         """Go on until enough draws are inside, and until the kernels dominate."""
-        outside, ties = self.holds(values).mean() < _FEASIBLE, len(self._ties.scales) > 0
-        if place[0] < 1 - 1e-12:
-            return np.array([1 - place[0], 0, 0]) * (outside or ties)
-        drift, stiffness = abs(self.drift(values, place)), _SWEEP + place[2]
+        is_rare, has_ties = self.holds(values).mean() < _FEASIBLE, len(self._ties.scales) > 0
+        if place.progress < 1 - 1e-12:
+            return Schedule(1 - place.progress if is_rare or has_ties else 0.0)
+        drift, stiffness = abs(self.drift(values, place)), _SWEEP + place.equality_stiffness
         if drift < _SETTLED:
             self._narrowest = min(self._narrowest, _NARROWER * stiffness)
         elif drift > 2 * _SETTLED:  # On the way from a far tail, the drift passes through zero.
             self._narrowest = math.inf
-        lacking = min(10 * stiffness, self._narrowest - stiffness) * ties
-        room = np.array([0, 10 * (1 + place[1]) * outside, lacking * (lacking > 1e-9 * stiffness)])
-        return room * (place < _STIFFEST)
+        stiffer = 10 * (1 + place.inequality_stiffness)
+        narrower = min(10 * stiffness, self._narrowest - stiffness)
+        stiffens = is_rare and place.inequality_stiffness < _STIFFEST
+        narrows = has_ties and narrower > 1e-9 * stiffness and place.equality_stiffness < _STIFFEST
+        return Schedule(0.0, stiffer if stiffens else 0.0, narrower if narrows else 0.0)
 
-    def log_finish(self, values: Array, place: Array) -> Array:
-        """Replace the walls by hard ones, and normalise the kernels."""
-        kernels = np.log((_SWEEP + place[2]) / self._ties.scales / math.sqrt(2 * math.pi)).sum()
+    def log_finish(self, values: Array, place: Schedule) -> Array:
+        """Replace the soft inequalities by hard ones, and normalise the kernels."""
+        stiffness = _SWEEP + place.equality_stiffness
+        kernels = np.log(stiffness / self._ties.scales / math.sqrt(2 * math.pi)).sum()
         rest = self.log_start - self._walls_factor(values, place)[0] + kernels
         rest -= np.log1p(sum(other.holds(values) for other in self.others))
         return np.where(self.holds(values), rest, -np.inf)

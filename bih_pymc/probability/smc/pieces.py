@@ -79,10 +79,10 @@ class Pieces:
         self._log_masses: dict[Inside, float] = {}
         """Each pilot's estimate of the mass that its last soft constraints let through."""
         for path in sorted(paths, key=lambda path: path.distance):
-            lowest = floor - path.log_start - path.log_slack
-            samplers[path] = SMCSampler(target, path, rng, most_stages, floor=lowest)
-            self._log_masses[path] = samplers[path].pilot_log_value + path.log_start
-            if samplers[path].arrived:
+            samplers[path] = sampler = SMCSampler(target, path, rng)
+            sampler.run_pilot(most_stages, floor=floor - path.log_start - path.log_slack)
+            self._log_masses[path] = sampler.pilot_log_value + path.log_start
+            if sampler.arrived:
                 floor = max(floor, self._log_masses[path] + _NEGLIGIBLE)
         kept = [path for path in samplers if not self._log_masses[path] + path.log_slack < floor]
         for path in kept:
