@@ -1,1 +1,1 @@
-"""Distributions whose coefficients are normal given some variances, and their masses."""
+"""Estimates of the mass of a hypothesis under a distribution. Nothing here knows a model."""

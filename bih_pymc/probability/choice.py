@@ -1,7 +1,7 @@
 """The one place that chooses an estimator for a mass, under any prior or posterior.
 
 The order is: exact, a count of draws, importance sampling inside the constraints, and sequential
-Monte Carlo. The last three fail by missing mass, each in its own way, so they check each other.
+Monte Carlo. The last three fail by missing mass, each in another way, so they check each other.
 """
 
 import math
@@ -77,7 +77,7 @@ def _density(
 
 
 def at_least(staged: Estimate, found: Estimate | None) -> Estimate:
-    """Return what stages gave, unless importance sampling has seen clearly more, as in another mode."""
+    """Return SMC's estimate, unless importance sampling has seen clearly more, as in another mode."""
     if found is None:
         return staged
     error = found.mcse if staged.bound else math.hypot(found.mcse, staged.mcse)
@@ -121,8 +121,8 @@ def _weighted(
         with suppress(UnsuitedError):
             other = integrator.mass(hypothesis, effort.scaled(0.7), not is_complement)
             return _from_side(other, not is_complement, counted)
-    elif small.mcse < effort.aim < (found := _from_side(small, is_complement, counted)).error / 1.2:
-        small = integrator.mass(hypothesis, _for_odds(found, effort), is_complement)
+    elif small.mcse < effort.aim < (first := _from_side(small, is_complement, counted)).error / 1.2:
+        small = integrator.mass(hypothesis, _for_odds(first, effort), is_complement)
     return _from_side(small, is_complement, counted)
 
 
@@ -136,16 +136,16 @@ def _staged(
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.
         error = (counted.smaller.log_value - small.log_value) / 2
         return _from_side(replace(counted.smaller, mcse=error), is_complement, counted)
-    return min(counted, staged, key=lambda each: (each.error, each.smaller.log_value))
+    return min(counted, staged, key=lambda mass: (mass.error, mass.smaller.log_value))
 
 
 def _falls_short(mass: Mass, counted: Mass) -> bool:
     """Return whether draws have shown more mass on the smaller side than an estimate allows."""
-    found, seen = mass.outside if _is_mostly_inside(counted) else mass.inside, counted.smaller
-    if found is None or seen.bound or found.bound == Bound.ABOVE:
+    side, seen = mass.outside if _is_mostly_inside(counted) else mass.inside, counted.smaller
+    if side is None or seen.bound or side.bound == Bound.ABOVE:
         return False
-    error = seen.mcse if found.bound else math.hypot(seen.mcse, found.mcse)
-    return seen.log_value - found.log_value > _DISAGREEMENT * error
+    error = seen.mcse if side.bound else math.hypot(seen.mcse, side.mcse)
+    return seen.log_value - side.log_value > _DISAGREEMENT * error
 
 
 def _require_all_modes(integrator: Integrator) -> None:

@@ -36,9 +36,8 @@ def counted_mass(
         hits += int(np.count_nonzero(hypothesis.holds(draw(size))))
         draws += size
         share = (hits + 0.5) / (draws + 1)
-        wanted = max(
-            min(1 / (precision**2 * share * (1 - share)), _MOST_VALUES / width), _FIRST_DRAWS
-        )
+        needed = 1 / (precision**2 * share * (1 - share))
+        wanted = max(min(needed, _MOST_VALUES / width), _FIRST_DRAWS)
     return share_mass(hits, draws)
 
 
@@ -80,13 +79,12 @@ def rejection_draws(
 ) -> Array | None:
     """Keep those independent draws of all parameters that satisfy a hypothesis; None if too few do."""
     kept: list[Array] = []
-    tried = found = 0
-    while found < size:
-        if tried >= _REJECTION_BATCH and found < least * tried:
+    tried = hits = 0
+    while hits < size:
+        if tried >= _REJECTION_BATCH and hits < least * tried:
             return None
         values = draw(size if not tried else _REJECTION_BATCH)
-        kept.append(
-            values[np.broadcast_to(hypothesis.holds(dict(enumerate(values.T))), len(values))]
-        )
-        tried, found = tried + len(values), found + len(kept[-1])
+        holds = hypothesis.holds(dict(enumerate(values.T)))
+        kept.append(values[np.broadcast_to(holds, len(values))])
+        tried, hits = tried + len(values), hits + len(kept[-1])
     return np.concatenate(kept)[:size]

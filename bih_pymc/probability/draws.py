@@ -28,7 +28,7 @@ def chain_mass(hits: Array, values: Values, route: Route = Route.CHAINS) -> Mass
     share, size = float(hits.mean()), effective_size(hits)
     if min(share, 1 - share) * size < 3 * FEWEST_HITS:
         # An indicator that hardly changes says nothing about mixing, but the parameters do.
-        size = min(size, *(effective_size(own, "bulk") for own in values.values()))
+        size = min(size, *(effective_size(chains, "bulk") for chains in values.values()))
     return share_mass(share * size, size, route)
 
 

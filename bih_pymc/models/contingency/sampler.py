@@ -1,5 +1,7 @@
 """Draws of Dirichlet shares under a hypothesis."""
 
+from functools import partial
+
 import numpy as np
 
 from bih_pymc.constrained.polytope import homogeneous, interior, within_bounds
@@ -24,18 +26,12 @@ def cell_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) 
         return None if cells is None else fixed.imposed_on(cells)
     everything = LogGammas(posterior, range(len(posterior.shapes)))
     if not hypothesis.has_equality:
-        kept = rejection_draws(
-            lambda size: everything.draw(rng, size),
-            hypothesis,
-            sampler.chains * sampler.draws,
-            0.02,
-        )
-        if kept is not None:
-            return kept.reshape(shape)
-    if len(hypothesis.regions) == 1 and not hypothesis.nonlinear:
-        found = _gibbs(posterior, hypothesis, sampler)
-        if found is not None:
-            return found
+        draw, size = partial(everything.draw, rng), sampler.chains * sampler.draws
+        if (cells := rejection_draws(draw, hypothesis, size, 0.02)) is not None:
+            return cells.reshape(shape)
+    is_convex = len(hypothesis.regions) == 1 and not hypothesis.nonlinear
+    if is_convex and (cells := _gibbs(posterior, hypothesis, sampler)) is not None:
+        return cells
     if hypothesis.has_equality:
         return None
     points = smc_draws(everything, hypothesis, rng, sampler.chains, sampler.draws)
@@ -45,19 +41,16 @@ def cell_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) 
 def _gibbs(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
     """Update one multinomial as gamma variables, or independent binomials as beta variables."""
     shapes, sizes = posterior.shapes, np.bincount(posterior.simplex)
-    rows = hypothesis.equalities, hypothesis.regions[0].linear
+    groups = hypothesis.equalities, hypothesis.regions[0].linear
     if binary := bool((sizes == 2).all()):
         first, second = posterior.simplex.argsort(kind="stable").reshape(-1, 2).T
         moves = {int(p): parameter(k) for k, p in enumerate(first)}
         moves |= {int(p): number(1.0) - parameter(k) for k, p in enumerate(second)}
-        polytope = within_bounds(
-            len(first), len(first), *([r.substitute(moves) for r in own] for own in rows)
-        )
+        ties, rows = ([row.substitute(moves) for row in group] for group in groups)
+        polytope = within_bounds(len(first), len(first), ties, rows)
     elif len(sizes) == 1:
-        cells = range(len(shapes))
-        polytope = within_bounds(
-            len(shapes), 0, *([homogeneous(r, cells) for r in own] for own in rows)
-        )
+        ties, rows = ([homogeneous(row, range(len(shapes))) for row in group] for group in groups)
+        polytope = within_bounds(len(shapes), 0, ties, rows)
     else:
         return None
     if polytope is None:
@@ -66,26 +59,14 @@ def _gibbs(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> A
     b = (shapes[second] - 1) @ polytope.basis + 1 if binary else polytope.basis.sum(axis=0)
     if min(a.min(initial=1), b.min(initial=1)) <= 0:
         raise ModelError("With so small an alpha, the product of the tied priors is improper.")
-    centre = a / (a + b) if binary else a / b
+    kind, centre = (BETA, a / (a + b)) if binary else (GAMMA, a / b)
+    scale, rng = centre / np.sqrt(1 + a), sampler.rng
     out = np.empty((sampler.chains, BURN_IN + sampler.draws, len(a)))
     for chain in tracked(out, "Sampling"):
-        scale = centre / np.sqrt(1 + a)
-        x = interior(
-            *polytope.system, centre + scale * sampler.rng.normal(size=len(a)), np.diag(scale)
-        )
-        run_chain(
-            BETA if binary else GAMMA,
-            x,
-            a,
-            b,
-            polytope.groups,
-            *polytope.system,
-            sampler.rng,
-            chain,
-        )
+        x = interior(*polytope.system, centre + scale * rng.normal(size=len(a)), np.diag(scale))
+        run_chain(kind, x, a, b, polytope.groups, *polytope.system, rng, chain)
     values = polytope.lifted(out[:, BURN_IN:])
     if binary:
-        return np.concatenate([values, 1 - values], axis=-1)[
-            ..., np.append(first, second).argsort()
-        ]
+        order = np.append(first, second).argsort()
+        return np.concatenate([values, 1 - values], axis=-1)[..., order]
     return np.asarray(values / values.sum(axis=-1, keepdims=True))

@@ -47,9 +47,9 @@ class AnyLabelling:
                 "In an extended latent class model, write an equality with '~' and delta=."
             )
         if self.is_exact and labellings.are_disjoint and len(labellings.joined.regions) > 1:
-            copies = Estimate(math.log(labellings.places * len(labellings.joined.regions)))
+            copies = Estimate(math.log(labellings.equality_sets * len(labellings.joined.regions)))
             inside = mass(hypothesis, effort).inside * copies
             if hypothesis.has_equality or inside.log_value < -0.1:
                 return Mass(inside, None if hypothesis.has_equality else inside.complement())
-        found = mass(labellings.joined, effort)
-        return Mass(found.inside * Estimate(math.log(labellings.places)), found.outside)
+        joined = mass(labellings.joined, effort)
+        return Mass(joined.inside * Estimate(math.log(labellings.equality_sets)), joined.outside)

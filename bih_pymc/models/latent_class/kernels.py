@@ -1,4 +1,4 @@
-"""A chain of the latent class model."""
+"""A chain of the latent class model: Gibbs sweeps, and HMC that reflects at boundaries (Neal, 2011)."""
 
 import math
 
@@ -65,7 +65,7 @@ def _tally(answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes:
 def _drift(
     state: Floats, speed: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
 ) -> bool:
-    """Move in a straight line and bounce off the walls; return False if that takes too long."""
+    """Move in a straight line and reflect at the boundaries; return False if that takes too long."""
     rates = np.empty(len(slacks))
     for _ in range(_MOST_BOUNCES):
         rates.fill(0.0)
@@ -105,7 +105,7 @@ def _glide(
     leaps: int,
     rng: np.random.Generator,
 ) -> bool:
-    """Make a Hamiltonian move that reflects at walls, and return whether it was accepted.
+    """Make a Hamiltonian move that reflects at the boundaries, and return whether it was accepted.
 
     People's classes are summed out, so a large sample does not hold it back as it does the Gibbs
     sweep. Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks.
@@ -120,7 +120,7 @@ def _glide(
         gain += speed[d] ** 2 / 2
     for leap in range(leaps + 1):
         is_end, height = leap == 0 or leap == leaps, 0.0
-        _shares(answers, there, shares, logs[: len(logs) * is_end])
+        _shares(answers, there, shares, logs if is_end else logs[:0])
         _tally(answers, counts, shares, sums, sizes)
         for q in range(classes):
             gradient[rates + q] = (sizes[q] + alpha - 1) / there[rates + q]
@@ -128,11 +128,12 @@ def _glide(
                 rate = there[q * items + j]
                 rise, fall = sums[j, 1, q] + alpha - 1, sums[j, 0, q] + alpha - 1
                 gradient[q * items + j] = rise / rate - fall / (1 - rate)
-        for k in range(len(logs) if is_end else 0):
-            height += counts[k] * logs[k]
-        for i in range(len(there) if is_end else 0):
-            height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
-        gain += height * ((leap == leaps) - (leap == 0))
+        if is_end:
+            for k in range(len(logs)):
+                height += counts[k] * logs[k]
+            for i in range(len(there)):
+                height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
+            gain += height if leap else -height
         for d in range(len(moves)):
             pull = 0.0
             for i in range(len(there)):
@@ -143,8 +144,9 @@ def _glide(
     for d in range(len(moves)):
         gain -= speed[d] ** 2 / 2
     accepted = gain > -rng.standard_exponential()
-    for i in range(len(state) if accepted else 0):
-        state[i] = there[i]
+    if accepted:
+        for i in range(len(state)):
+            state[i] = there[i]
     return accepted
 
 
@@ -174,9 +176,10 @@ def _sort(state: Floats, classes: int, score: Floats) -> None:
             gap = 0.0
             for j in range(items):
                 gap += score[j] * (state[(q + 1) * items + j] - state[q * items + j])
-            for j in range(items + 1 if gap < 0 else 0):
-                i, step = (q * items + j, items) if j < items else (classes * items + q, 1)
-                state[i], state[i + step] = state[i + step], state[i]
+            if gap < 0:
+                for j in range(items + 1):
+                    i, step = (q * items + j, items) if j < items else (classes * items + q, 1)
+                    state[i], state[i + step] = state[i + step], state[i]
 
 
 @chained
@@ -200,11 +203,11 @@ def run_chain(
     rng: np.random.Generator,
     out: Floats,
 ) -> int:
-    """Glide and make a Gibbs sweep, `thin` times for each row of `out`; count the accepted glides.
+    """Make an HMC move and a Gibbs sweep, `thin` times for each row of `out`; count accepted moves.
 
     The constraints are `state @ columns + constants > 0`. Those on the weights have no constant,
     and involve no rate. Only a leader has a column; the others that are tied to it copy it.
-    A glide stays where `barriers @ state + heights > 0`, after sorting by a `score` if there is one.
+    HMC stays where `barriers @ state + heights > 0`, after sorting by a `score` if there is one.
     """
     items, rates = len(answers), classes * len(answers)
     shares, ones = np.empty((classes, len(counts))), np.ones(len(counts))
@@ -254,9 +257,8 @@ def run_chain(
                 new = rng.standard_gamma(a[i])
                 new /= new + rng.standard_gamma(b[i]) if i < rates else b[i]
                 if not low < new < high:
-                    new = math.exp(
-                        truncated(kind, a[i], b[i], to_line(kind, low), to_line(kind, high), rng)
-                    )
+                    ends = to_line(kind, low), to_line(kind, high)
+                    new = math.exp(truncated(kind, a[i], b[i], ends[0], ends[1], rng))
                     new /= 1 + new if i < rates else 1.0
                 if max(low, 0.0) < new < min(high, 1.0 if i < rates else np.inf):
                     for r in range(len(constants)):

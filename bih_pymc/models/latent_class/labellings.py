@@ -1,4 +1,4 @@
-"""A hypothesis on classes that have no labels of their own: some labelling must satisfy it."""
+"""A hypothesis on classes whose labels are arbitrary: some labelling must satisfy it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ MOST_LABELLINGS = 5_040
 
 @dataclass(frozen=True)
 class Labellings:
-    """The versions of a hypothesis under all labellings; row k of `classes` holds class k's places."""
+    """The versions of a hypothesis under all labellings; row k of `classes` holds class k's positions."""
 
     hypothesis: Hypothesis
     classes: NDArray[np.intp]
@@ -34,20 +34,16 @@ class Labellings:
     def _moves(self) -> list[dict[int, int]]:
         """For each labelling, where the parameters of the named classes go."""
         hypothesis, count = self.hypothesis, len(self.classes)
-        named = [
-            k for k in range(count) if set(self.classes[k].tolist()) & set(hypothesis.parameters)
-        ]
+        named = np.flatnonzero(np.isin(self.classes, hypothesis.parameters).any(axis=1))
         if math.perm(count, len(named)) > MOST_LABELLINGS:
             limit = f"the limit of {MOST_LABELLINGS:,} labellings, or 7 classes"
             raise HypothesisError(f"{hypothesis.name} names classes past {limit}.")
-        places = self.classes[named].ravel().tolist()
-        moved = (
-            self.classes[list(own)].ravel().tolist()
-            for own in permutations(range(count), len(named))
-        )
+        written = self.classes[named].ravel().tolist()
+        orders = permutations(range(count), len(named))
+        moved = (self.classes[list(order)].ravel().tolist() for order in orders)
         # The labels as written come first.
-        ordered = sorted(moved, key=lambda own: own != places)
-        return [dict(zip(places, own, strict=True)) for own in ordered]
+        ordered = sorted(moved, key=lambda positions: positions != written)
+        return [dict(zip(written, positions, strict=True)) for positions in ordered]
 
     @cached_property
     def _versions(self) -> list[Hypothesis]:
@@ -60,22 +56,18 @@ class Labellings:
         """Relabel each draw of all parameters so that it misses the hypothesis least."""
         best = np.argmin([_miss(version, values) for version in self._versions], axis=0)
         table = np.array([values[position] for position in range(self.classes.size)])
-        return {
-            position: table[
-                np.array([move[position] for move in self._moves])[best], range(len(best))
-            ]
-            for position in self.hypothesis.parameters
-        }
+        named = self.hypothesis.parameters
+        sources = np.array([[move[position] for move in self._moves] for position in named], int)
+        return {p: table[sources[k, best], range(len(best))] for k, p in enumerate(named)}
 
     @cached_property
     def _alike(self) -> list[Hypothesis]:
         """The versions that have the same equalities as the one that was written."""
-        return [
-            own for own in self._versions if _same_ties(own, self.hypothesis, self.classes.size)
-        ]
+        written, size = self.hypothesis, self.classes.size
+        return [version for version in self._versions if _same_ties(version, written, size)]
 
     @property
-    def places(self) -> int:
+    def equality_sets(self) -> int:
         """The number of distinct sets of equalities."""
         return len(self._versions) // len(self._alike)
 
@@ -83,7 +75,7 @@ class Labellings:
     def joined(self) -> Hypothesis:
         """The hypothesis that the equalities hold as written, and the rest under some labelling."""
         solved = solutions(self.hypothesis.equalities)
-        regions = (region for own in self._alike for region in own.regions)
+        regions = (region for version in self._alike for region in version.regions)
         distinct = {_key(r): r for r in (_substituted(region, solved) for region in regions)}
         return replace(self.hypothesis, regions=tuple(distinct.values()))
 
@@ -96,18 +88,15 @@ class Labellings:
 
     def excess(self, values: Values) -> NDArray[np.float64]:
         """Count for each draw the different versions of the inequalities that it satisfies."""
-        distinct = {frozenset(map(_key, own.regions)): own for own in self._alike}
-        return np.asarray(sum(1.0 * own.holds(values) for own in distinct.values()))
+        distinct = {frozenset(map(_key, version.regions)): version for version in self._alike}
+        return np.asarray(sum(1.0 * version.holds(values) for version in distinct.values()))
 
 
 def _miss(hypothesis: Hypothesis, values: Values) -> Array:
-    none = 0 * values[0]
-    ties = hypothesis.ties
-    regions = [
-        sum((np.fmax(-row.evaluate(values), 0) for row in (*own.linear, *own.nonlinear)), none)
-        for own in hypothesis.regions
-    ]
-    return sum((np.abs(tie.evaluate(values)) for tie in ties), np.min(regions, axis=0))
+    groups = ((*region.linear, *region.nonlinear) for region in hypothesis.regions)
+    zero = 0 * values[0]
+    misses = [sum((np.fmax(-row.evaluate(values), 0) for row in rows), zero) for rows in groups]
+    return sum((np.abs(tie.evaluate(values)) for tie in hypothesis.ties), np.min(misses, axis=0))
 
 
 def _key(region: Region) -> frozenset[Expression]:
@@ -115,9 +104,8 @@ def _key(region: Region) -> frozenset[Expression]:
 
 
 def _substituted(region: Region, solved: dict[int, Expression]) -> Region:
-    return Region(
-        *(tuple(r.substitute(solved) for r in rows) for rows in (region.linear, region.nonlinear))
-    )
+    linear = tuple(row.substitute(solved) for row in region.linear)
+    return Region(linear, tuple(row.substitute(solved) for row in region.nonlinear))
 
 
 def _same_ties(one: Hypothesis, other: Hypothesis, size: int) -> bool:

@@ -1,8 +1,9 @@
-"""The latent class model, and its density for staged sampling."""
+"""The latent class model, and its density as a target for importance sampling and SMC."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,14 @@ from scipy.special import logit
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.models.latent_class.likelihood_kernels import likelihood
 from bih_pymc.probability.resampling import evenly
+
+
+class Evaluated(NamedTuple):
+    """The parameters at some unconstrained points, with the log likelihood and its gradient."""
+
+    values: Array
+    log_likelihood: Array
+    gradient: Array
 
 
 @dataclass(frozen=True)
@@ -29,34 +38,31 @@ class LatentClasses:
     def places(self) -> NDArray[np.intp]:
         """The positions of each class's parameters."""
         size = self.classes * self.patterns.shape[1]
-        return np.column_stack(
-            [np.arange(size).reshape(self.classes, -1), size + np.arange(self.classes)]
-        )
+        rates = np.arange(size).reshape(self.classes, -1)
+        return np.column_stack([rates, size + np.arange(self.classes)])
 
     @property
     def work(self) -> float:
         """About how many nanoseconds a sweep takes."""
-        return 150.0 * self.places.size + self.classes * (
-            50 * len(self.patterns) + 2 * self.patterns.size
-        )
+        per_class = 50 * len(self.patterns) + 2 * self.patterns.size
+        return 150.0 * self.places.size + self.classes * per_class
 
     def prior_draws(self, rng: np.random.Generator, size: int) -> Array:
         """Draw the parameters from the prior."""
-        rates = rng.beta(self.alpha, self.alpha, (size, self.places[:, 1:].size)).clip(
-            1e-12, 1 - 1e-12
-        )
-        return np.hstack([rates, rng.dirichlet([self.alpha] * self.classes, size).clip(1e-300)])
+        rates = rng.beta(self.alpha, self.alpha, (size, self.places[:, 1:].size))
+        weights = rng.dirichlet([self.alpha] * self.classes, size)
+        return np.hstack([rates.clip(1e-12, 1 - 1e-12), weights.clip(1e-300)])
 
     def log_likelihood(self, draws: Array) -> Array:
         """Return the log likelihood of each row of parameters."""
         points = np.hstack([logit(draws[:, : -self.classes]), np.log(draws[:, -self.classes :])])
-        return self.at(points)[1]
+        return self.at(points).log_likelihood
 
-    def at(self, points: Array) -> tuple[Array, Array, Array]:
+    def at(self, points: Array) -> Evaluated:
         """Return the parameters, the log likelihood and its gradient at unconstrained points."""
-        found = np.empty(points.shape), np.empty(len(points)), np.empty(points.shape)
-        likelihood(np.ascontiguousarray(points), self.patterns, self.counts, self.classes, *found)
-        return found
+        out = Evaluated(np.empty(points.shape), np.empty(len(points)), np.empty(points.shape))
+        likelihood(np.ascontiguousarray(points), self.patterns, self.counts, self.classes, *out)
+        return out
 
     def shuffled(self, draws: Array, rng: np.random.Generator) -> Array:
         """Give each draw a random labelling."""
@@ -75,28 +81,26 @@ class ClassDensity:
     def __init__(
         self, model: LatentClasses, positions: Sequence[int], draws: Array | None = None
     ) -> None:
-        """Without posterior draws it is the prior, whose one value is the log likelihood."""
+        """Without posterior `draws` the target is the prior, whose one value is the log likelihood."""
         self.model, self.positions, self._draws = model, positions, draws
         self.work = 25.0 * model.places.size + len(model.patterns) * (10 + model.places.size / 2)
-        self._last = np.empty(0), (np.empty(0), np.empty(0), np.empty(0))
+        self._last = np.empty(0), Evaluated(*np.empty((3, 0)))
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws, each under a random labelling."""
         if self._draws is None:
             return self.points(self.model.prior_draws(rng, size), rng)
-        return self.points(
-            self.model.shuffled(self._draws[evenly(len(self._draws), size, rng)], rng), rng
-        )
+        draws = self._draws[evenly(len(self._draws), size, rng)]
+        return self.points(self.model.shuffled(draws, rng), rng)
 
     def points(self, draws: Array, rng: np.random.Generator) -> Array:
         """Return points for some rows of parameters. The sum of their gamma variables is drawn."""
         count = self.model.classes
         totals = rng.standard_gamma(self.model.alpha * count, (len(draws), 1))
-        return np.hstack([logit(draws[:, :-count]), np.log(draws[:, -count:] * totals)]).clip(
-            -700, 36
-        )
+        points = np.hstack([logit(draws[:, :-count]), np.log(draws[:, -count:] * totals)])
+        return points.clip(-700, 36)
 
-    def _at(self, points: Array) -> tuple[Array, Array, Array]:
+    def _at(self, points: Array) -> Evaluated:
         # A move asks for the values and then for the density at the same points.
         if points is not self._last[0]:
             self._last = points, self.model.at(points)
@@ -104,7 +108,7 @@ class ClassDensity:
 
     def everything(self, points: Array) -> Array:
         """Return all parameters at some points."""
-        return self._at(points)[0]
+        return self._at(points).values
 
     def values(self, points: Array) -> Array:
         """Return the named parameters, or the log likelihood."""

@@ -33,10 +33,10 @@ def _add_patterns(
         # A long product would underflow, so the shares are normalised after every 16 items.
         for first in range(0, len(chances), 16):
             for j in range(first, min(first + 16, len(chances))):
-                own = chances[j, patterns[k, j]]
+                chance = chances[j, patterns[k, j]]
                 for q in range(classes):
                     for b in range(size):
-                        shares[q, b] *= own[q, b]
+                        shares[q, b] *= chance[q, b]
             totals.fill(1e-300)
             for q in range(classes):
                 for b in range(size):
@@ -48,10 +48,10 @@ def _add_patterns(
                 logs[b] += counts[k] * math.log(totals[b])
         count = float(counts[k])
         for j in range(len(chances)):
-            own = sums[j, patterns[k, j]]
+            expected = sums[j, patterns[k, j]]
             for q in range(classes):
                 for b in range(size):
-                    own[q, b] += count * shares[q, b]
+                    expected[q, b] += count * shares[q, b]
 
 
 @chained
@@ -95,6 +95,5 @@ def likelihood(
                 gradient[start + b, rates + q] = members - people * weights[q, b]
                 for j in range(items):
                     rise = sums[j, 1, q, b] * chances[j, 0, q, b]
-                    gradient[start + b, q * items + j] = (
-                        rise - sums[j, 0, q, b] * chances[j, 1, q, b]
-                    )
+                    fall = sums[j, 0, q, b] * chances[j, 1, q, b]
+                    gradient[start + b, q * items + j] = rise - fall

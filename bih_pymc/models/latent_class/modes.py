@@ -1,6 +1,7 @@
-"""The modes of a latent class posterior, by the EM algorithm from many prior draws."""
+"""The modes of a latent class posterior, by EM (Dempster, Laird & Rubin, 1977) from many prior draws."""
 
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -12,6 +13,13 @@ _STARTS, _FEWEST_STARTS, _STEPS = 48, 12, 120
 _MOST_WORK = 2e8
 _APART = 20.0
 """The chi-square distance between two modes' predictions, beyond one for each parameter."""
+
+
+class Modes(NamedTuple):
+    """The parameters of one labelling of each mode, from the highest down."""
+
+    values: Array
+    log_likelihood: Array
 
 
 def pattern_logs(model: LatentClasses, draws: Array) -> Array:
@@ -26,8 +34,8 @@ def predictions(model: LatentClasses, draws: Array) -> Array:
     return np.asarray(logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts))
 
 
-def class_modes(model: LatentClasses, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return one labelling of each mode, from the highest down, and their log likelihoods."""
+def class_modes(model: LatentClasses, rng: np.random.Generator) -> Modes:
+    """Climb from prior draws, and return the modes whose predictions differ."""
     work = _STEPS * model.classes * model.patterns.size
     draws = model.prior_draws(rng, int(np.clip(_MOST_WORK / work, _FEWEST_STARTS, _STARTS)))
     right, seen = (model.patterns == 1) * 1.0, (model.patterns >= 0) * 1.0
@@ -43,7 +51,7 @@ def class_modes(model: LatentClasses, rng: np.random.Generator) -> tuple[Array, 
     for k in np.argsort(-heights):
         if (((predicted[kept] - predicted[k]) ** 2).sum(axis=1) > _APART + draws.shape[1]).all():
             kept.append(k)
-    return draws[kept], heights[kept]
+    return Modes(draws[kept], heights[kept])
 
 
 def all_labellings(model: LatentClasses, draws: Array) -> Array:

@@ -27,7 +27,7 @@ _HIGH = 12.0
 """A mode whose log likelihood is within this of the highest gets a chain."""
 _FEWEST_EFFECTIVE = 50
 _MOST_LABELLED = 4
-"""With more classes, there are too many labellings to give each its own proposal."""
+"""With more classes, there are too many labellings to give each a proposal."""
 _FIRST_DRAWS = 2_000
 _MOST_WORK = 2e10
 
@@ -106,7 +106,7 @@ class ClassPosterior:
                 "The chains have not converged: they stay in different modes. The data may hold "
                 "more classes, fewer or other ones than the model has."
             ) from None
-        return self.model.at(points)[0].reshape(chains, draws, -1)
+        return self.model.at(points).values.reshape(chains, draws, -1)
 
     def drawn(self, rng: np.random.Generator) -> Array:
         """Return the draws by chain, and make the first if need be."""
@@ -130,9 +130,8 @@ class ClassPosterior:
             values = {position: draws[..., position] for position in hypothesis.parameters}
             # The parameters themselves switch labels; how well the chains mix shows in these.
             weights = np.sort(draws[..., -self.model.classes :], axis=-1)
-            mass = chain_mass(
-                hypothesis.holds(values).astype(float), dict(enumerate(np.moveaxis(weights, -1, 0)))
-            )
+            hits = hypothesis.holds(values).astype(float)
+            mass = chain_mass(hits, dict(enumerate(np.moveaxis(weights, -1, 0))))
             growth = min(1.2 * (mass.error / effort.precision) ** 2, 100)
             if mass.error <= effort.precision or growth > most_growth:
                 return mass
@@ -142,26 +141,18 @@ class ClassPosterior:
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
 
-        def integrator() -> Integrator:
+        def build() -> Integrator:
             draws = np.concatenate(self.drawn(effort.rng))
             target = ClassDensity(self.model, hypothesis.parameters, draws)
             return self._apart or self._integrator(target, effort.rng)
 
         count = partial(self.count, hypothesis, effort, 50)
-        return best_mass(
-            hypothesis,
-            effort,
-            count=count,
-            integrator=integrator,
-            may_have_modes=self.has_separate_modes(effort.rng),
-        )
+        apart = self.has_separate_modes(effort.rng)
+        return best_mass(hypothesis, effort, count=count, integrator=build, may_have_modes=apart)
 
 
 def separate_modes(model: LatentClasses, rng: np.random.Generator) -> ClassPosterior | None:
     """Return the posterior if it has modes that chains cannot cross between."""
     posterior = ClassPosterior(model)
-    return (
-        posterior
-        if len(posterior.high_modes(rng)) > 1 and posterior.has_separate_modes(rng)
-        else None
-    )
+    has_several = len(posterior.high_modes(rng)) > 1
+    return posterior if has_several and posterior.has_separate_modes(rng) else None

@@ -1,6 +1,6 @@
 """Draws of a latent class model under a hypothesis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,19 +27,20 @@ def class_draws(model: LatentClasses, hypothesis: Hypothesis, sampler: Sampler) 
     """
     rng, labellings, drawn = sampler.rng, Labellings(hypothesis, model.places), []
     if not hypothesis.has_equality and (apart := separate_modes(model, rng)):
-        draws = _in_proportion(apart, labellings, sampler)
+        weighed = apart.weighed_draws(hypothesis, rng, sampler.chains, 2 * sampler.draws)
+        draws = _thinned(labellings, weighed, sampler)
         return draws if hypothesis.parameters else _sorted(model, draws)
-    # Where several labellings can fit one draw, a chain within walls would stay with one of them.
-    is_walled = bool(hypothesis.parameters) and (labellings.are_disjoint or hypothesis.has_equality)
-    walls, states = _class_walls(model, hypothesis, rng, sampler.chains)
-    chains = ClassChains(model, states, rng, walls if is_walled else None)
+    # Where several labellings can fit one draw, a chain within constraints would stay with one of them.
+    is_bound = bool(hypothesis.parameters) and (labellings.are_disjoint or hypothesis.has_equality)
+    walls, states = _linear_constraints(model, hypothesis, rng, sampler.chains)
+    chains = ClassChains(model, states, rng, walls if is_bound else None)
     for chain in tracked(range(sampler.chains), "Sampling"):
         kept, rounds = np.empty((0, model.places.size)), 0
         while len(kept) < sampler.draws:
             if len(kept) * _MOST_ROUNDS < rounds * sampler.draws:
-                return _staged_classes(model, labellings, sampler)
+                return _by_smc(model, labellings, sampler)
             draws = chains.run(chain, rng, sampler.draws)
-            draws = draws if is_walled else model.shuffled(draws, rng)
+            draws = draws if is_bound else model.shuffled(draws, rng)
             kept, rounds = np.vstack([kept, _fairly(labellings, draws, rng)]), rounds + 1
         drawn.append(kept[: sampler.draws])
     draws = np.stack(drawn)
@@ -50,11 +51,10 @@ def _sorted(model: LatentClasses, draws: Array) -> Array:
     return model.relabelled(draws, draws[..., model.places[:, :-1]].mean(axis=-1).argsort(axis=-1))
 
 
-def _in_proportion(posterior: ClassPosterior, labellings: Labellings, sampler: Sampler) -> Array:
-    rng, size = sampler.rng, sampler.draws
-    chains = posterior.weighed_draws(labellings.hypothesis, rng, sampler.chains, 2 * size)
-    kept = [_fairly(labellings, chain, rng) for chain in chains]
-    return np.stack([np.resize(chain, (size, chain.shape[1])) for chain in kept])
+def _thinned(labellings: Labellings, chains: Iterable[Array], sampler: Sampler) -> Array:
+    """Keep each chain's fair draws, and repeat or cut them to the wanted number."""
+    kept = [_fairly(labellings, chain, sampler.rng) for chain in chains]
+    return np.stack([np.resize(chain, (sampler.draws, chain.shape[1])) for chain in kept])
 
 
 def _fairly(labellings: Labellings, draws: Array, rng: np.random.Generator) -> Array:
@@ -66,50 +66,41 @@ def _fairly(labellings: Labellings, draws: Array, rng: np.random.Generator) -> A
     return draws[labellings.hypothesis.holds(values) & (rng.random(len(draws)) * ways < 1)]
 
 
-def _staged_classes(model: LatentClasses, labellings: Labellings, sampler: Sampler) -> Array:
+def _by_smc(model: LatentClasses, labellings: Labellings, sampler: Sampler) -> Array:
     hypothesis, posterior = labellings.hypothesis, ClassPosterior(model)
     if hypothesis.has_equality:
         raise ModelError("These equalities cannot be sampled. Write them with '~' and delta=.")
-    target = ClassDensity(
-        model, hypothesis.parameters, np.concatenate(posterior.drawn(sampler.rng))
-    )
+    draws = np.concatenate(posterior.drawn(sampler.rng))
+    target = ClassDensity(model, hypothesis.parameters, draws)
     points = smc_draws(target, hypothesis, sampler.rng, sampler.chains, 2 * sampler.draws)
-    chains = [_fairly(labellings, target.everything(own), sampler.rng) for own in points]
-    return np.stack([np.resize(own, (sampler.draws, own.shape[1])) for own in chains])
+    return _thinned(labellings, map(target.everything, points), sampler)
 
 
-def _class_walls(
+def _linear_constraints(
     model: LatentClasses, hypothesis: Hypothesis, rng: np.random.Generator, chains: int
 ) -> tuple[LinearConstraints, Array]:
     """Return the constraints that the Gibbs sampler can keep to, and starts inside them."""
     size, (first, *others) = model.places.size, hypothesis.regions
     rates, weights = size - model.classes, range(size - model.classes, size)
 
-    def own(rows: Sequence[Expression]) -> list[Expression]:
+    def supported(rows: Sequence[Expression]) -> list[Expression]:
         on_weights = [homogeneous(row, weights) for row in rows if min(row.parameters) >= rates]
         return [*(row for row in rows if max(row.parameters) < rates), *on_weights]
 
-    ties = own(hypothesis.equalities)
-    polytope = within_bounds(size, rates, ties, own(() if others else first.linear))
-    if (
-        polytope is None
-        or len(ties) < len(hypothesis.equalities)
-        or hypothesis.nonlinear_equalities
-    ):
+    ties = supported(hypothesis.equalities)
+    polytope = within_bounds(size, rates, ties, supported(() if others else first.linear))
+    if polytope is None or len(ties) < len(hypothesis.ties):
         raise ModelError(
             "Here an equality can only tie parameters or fix a rate. Use '~' and delta=."
         )
     leaders = np.where(polytope.basis.any(axis=1), polytope.free[polytope.basis.argmax(axis=1)], -1)
-    # The sampler keeps to the bounds of its own accord.
-    needed = replace(
-        polytope,
-        rows=tuple(r for r in polytope.rows if len(r.terms) > 1 or r.constant not in (0, 1)),
-    )
+    # The sampler keeps to the bounds without being told.
+    inner = tuple(row for row in polytope.rows if len(row.terms) > 1 or row.constant not in (0, 1))
+    needed = replace(polytope, rows=inner)
     rows = np.zeros((len(needed.rows), size))
     rows[:, polytope.free] = needed.system[0]
     centres = model.prior_draws(rng, chains)[:, polytope.free]
-    states = polytope.lifted(
-        np.array([interior(*polytope.system, x, np.eye(len(x)) / 20) for x in centres])
-    )
+    starts = [interior(*polytope.system, x, np.eye(len(x)) / 20) for x in centres]
+    states = polytope.lifted(np.array(starts))
     states[:, rates:] /= states[:, rates:].sum(axis=1, keepdims=True)
-    return (leaders, rows, needed.system[1]), states
+    return LinearConstraints(leaders, rows, needed.system[1]), states

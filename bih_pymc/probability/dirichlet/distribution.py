@@ -1,7 +1,6 @@
 """Hypotheses under independent Dirichlet distributions."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -12,11 +11,10 @@ from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable
-from bih_pymc.probability.dirichlet import quantities
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
-from bih_pymc.probability.dirichlet.quantities import Cells, UnfitError
+from bih_pymc.probability.dirichlet.quantities import Cells, independent_forms
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
-from bih_pymc.probability.independent.marginals import Marginal, independent_mass
+from bih_pymc.probability.independent.marginals import independent_mass
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.probability.sampling.integrator import Integrator
 
@@ -33,10 +31,8 @@ class Dirichlets:
     @cached_property
     def _simplexes(self) -> list[Cells]:
         order = self.simplex.argsort(kind="stable")
-        return [
-            frozenset(own.tolist())
-            for own in np.split(order, np.bincount(self.simplex).cumsum()[:-1])
-        ]
+        ends = np.bincount(self.simplex).cumsum()[:-1]
+        return [frozenset(cells.tolist()) for cells in np.split(order, ends)]
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Integrate where the hypothesis is an order on independent quantities, and else draw."""
@@ -47,9 +43,7 @@ class Dirichlets:
         return best_mass(
             hypothesis,
             effort,
-            exact=lambda: (
-                self._exact(hypothesis, effort) or self._all_but_certain(hypothesis, effort)
-            ),
+            exact=lambda: self._exact(hypothesis, effort) or self._bounded(hypothesis, effort),
             count=partial(self.count, hypothesis, effort),
             integrator=lambda: Integrator(LogGammas(self, hypothesis.parameters), effort.rng),
         )
@@ -58,22 +52,21 @@ class Dirichlets:
         """Count independent draws."""
         if hypothesis.has_equality:
             raise uncountable(hypothesis)
-        return counted_mass(
-            partial(self.draw, hypothesis, effort.rng), hypothesis, effort.precision
-        )
+        draw = partial(self.draw, hypothesis, effort.rng)
+        return counted_mass(draw, hypothesis, effort.precision)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""
         cells = LogGammas(self, hypothesis.parameters).draw(rng, size)
         return dict(zip(hypothesis.parameters, cells.T, strict=True))
 
-    def _all_but_certain(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+    def _bounded(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
         """Bound what a union leaves out by what one of its regions does, if that is next to nothing."""
-        alone = (
-            () if hypothesis.has_equality or len(hypothesis.regions) == 1 else hypothesis.regions
-        )
-        found = (self._exact(replace(hypothesis, regions=(region,)), effort) for region in alone)
-        least = min((own.outside.log_value for own in found if own and own.outside), default=0.0)
+        if hypothesis.has_equality or len(hypothesis.regions) == 1:
+            return None
+        parts = (replace(hypothesis, regions=(region,)) for region in hypothesis.regions)
+        masses = (self._exact(part, effort) for part in parts)
+        least = min((m.outside.log_value for m in masses if m and m.outside), default=0.0)
         bound = Estimate(least, np.inf, frozenset({Route.QUADRATURE}), Bound.BELOW)
         return Mass.beyond(bound) if least < _NEXT_TO_NOTHING else None
 
@@ -81,28 +74,14 @@ class Dirichlets:
         return float(self.shapes[list(cells)].sum())
 
     def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
-        with suppress(UnfitError):
-            own, found = quantities.rewritten(hypothesis, ratios=False)
-            marginals, log_factor = quantities.gamma_marginals(
-                found, own, self._simplexes, self._shape
-            )
-            if mass := _integrated(marginals, own, effort):
-                return Mass(mass.inside * Estimate(log_factor), mass.outside)
-        for ratios in (False, True):
-            with suppress(UnfitError):
-                own, found = quantities.rewritten(hypothesis, ratios)
-                marginals = quantities.independent_marginals(found, self._simplexes, self._shape)
-                if mass := _integrated(marginals, own, effort):
-                    return mass
+        for form in independent_forms(hypothesis, self._simplexes, self._shape):
+            if form.hypothesis.is_order and len(set(form.marginals.values())) == 1:
+                mass = exchangeable_mass(form.hypothesis, effort)
+            else:
+                mass = independent_mass(form.marginals, form.hypothesis)
+            if mass:
+                return Mass(mass.inside * Estimate(form.log_factor), mass.outside)
         return None
-
-
-def _integrated(
-    marginals: dict[int, Marginal], hypothesis: Hypothesis, effort: Effort
-) -> Mass | None:
-    if hypothesis.is_order and len(set(marginals.values())) == 1:
-        return exchangeable_mass(hypothesis, effort)
-    return independent_mass(marginals, hypothesis)
 
 
 class LogGammas:
@@ -110,13 +89,12 @@ class LogGammas:
 
     def __init__(self, shares: Dirichlets, positions: Sequence[int]) -> None:
         self.positions, named = positions, list(positions)
-        used, own = np.unique(shares.simplex[named], return_inverse=True)
-        rest = np.bincount(shares.simplex, shares.shapes)[used] - np.bincount(
-            own, shares.shapes[named]
-        )
+        used, simplex = np.unique(shares.simplex[named], return_inverse=True)
+        totals = np.bincount(shares.simplex, shares.shapes)[used]
+        rest = totals - np.bincount(simplex, shares.shapes[named])
         kept = np.flatnonzero(rest > 1e-9)
         self._shapes = np.concatenate([shares.shapes[named], rest[kept]])
-        self._simplex = np.concatenate([own, kept])
+        self._simplex = np.concatenate([simplex, kept])
         self._members = np.eye(len(used))[self._simplex]
         self.work = 60.0 * len(self._shapes)
 
@@ -130,9 +108,8 @@ class LogGammas:
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Draw points independently."""
-        return np.log(
-            np.maximum(rng.standard_gamma(self._shapes, (size, len(self._shapes))), 1e-300)
-        )
+        gammas = rng.standard_gamma(self._shapes, (size, len(self._shapes)))
+        return np.log(np.maximum(gammas, 1e-300))
 
     def values(self, points: Array) -> Array:
         """Return the cells at some points."""
@@ -141,9 +118,8 @@ class LogGammas:
     def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
         """Return the log density, and the gradient of it plus `sum(pull * values)`."""
         gammas = np.exp(points)
-        cells = self._normalised(gammas)
-        pulled = cells * np.pad(pull, ((0, 0), (0, points.shape[1] - pull.shape[1])))
-        gradient = (
-            self._shapes - gammas + pulled - cells * (pulled @ self._members)[:, self._simplex]
-        )
+        cells, scaled = self._normalised(gammas), np.zeros(points.shape)
+        scaled[:, : pull.shape[1]] = cells[:, : pull.shape[1]] * pull
+        totals = (scaled @ self._members)[:, self._simplex]
+        gradient = self._shapes - gammas + scaled - cells * totals
         return points @ self._shapes - gammas.sum(axis=1), gradient

@@ -4,7 +4,7 @@ Cells that the equalities treat alike are pooled, and the pools are Dirichlet ag
 point is left for them, the density of the equalities is the Dirichlet's there, over the Jacobian.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -59,7 +59,7 @@ def fixed_probabilities(
         equalities=tuple(tie for tie in hypothesis.equalities if tie not in used),
         nonlinear_equalities=tuple(t for t in hypothesis.nonlinear_equalities if t not in used),
     ).substituted(known)
-    regions = tuple(found for region in rest.regions if (found := _undecided(region)))
+    regions = tuple(filter(None, map(_undecided, rest.regions)))
     if not regions:
         return None
     regions = (Region(),) if Region() in regions else regions
@@ -112,7 +112,7 @@ def _pools(
     for k, row in enumerate(rows):
         for cell, weight in row.terms:
             weights[cell].append((k, weight))
-    pools: dict[object, list[int]] = {}
-    for cell, found in weights.items():
-        pools.setdefault(cell if cell in apart else (simplex[cell], *found), []).append(cell)
+    pools: dict[Hashable, list[int]] = {}
+    for cell, terms in weights.items():
+        pools.setdefault(cell if cell in apart else (simplex[cell], *terms), []).append(cell)
     return [np.array(pool) for pool in pools.values()]

@@ -23,8 +23,8 @@ class OddsRatio:
 
     def ppf(self, tail: Array, a: float, b: float, c: float, d: float) -> Array:
         """Return values at about some lower quantiles, a little further out."""
-        parts = [logit(betaincinv(*own, np.append(0.5, tail))) for own in ((a, b), (d, c))]
-        x = parts[0][0] + parts[1][0] - 1.1 * np.hypot(*(own[1:] - own[0] for own in parts))
+        parts = [logit(betaincinv(*pair, np.append(0.5, tail))) for pair in ((a, b), (d, c))]
+        x = parts[0][0] + parts[1][0] - 1.1 * np.hypot(*(part[1:] - part[0] for part in parts))
         return x if self.is_log else np.exp(x)
 
     def isf(self, tail: Array, a: float, b: float, c: float, d: float) -> Array:
@@ -37,12 +37,8 @@ class OddsRatio:
         t = np.asarray(x if self.is_log else np.log(x))[..., None]
 
         def height(u: Array) -> Array:
-            return (
-                a * u
-                - (a + b) * np.logaddexp(0, u)
-                + c * (u - t)
-                - (c + d) * np.logaddexp(0, u - t)
-            )
+            first = a * u - (a + b) * np.logaddexp(0, u)
+            return first + c * (u - t) - (c + d) * np.logaddexp(0, u - t)
 
         ends = np.log(a / b) + 0 * t, np.log(c / d) + t
         low, high = np.minimum(*ends), np.maximum(*ends)
@@ -54,7 +50,6 @@ class OddsRatio:
         for step in 8 / 2.0 ** np.arange(7):
             powers += np.where(height(mode + np.array([-1, 1]) * 2**powers) > floor, step, -step)
         left, width = 2 ** powers[..., :1], (2**powers).sum(axis=-1, keepdims=True)
-        total = logsumexp(height(mode - left + width * _GRID), axis=-1) + np.log(
-            width[..., 0] * _GRID[1]
-        )
+        total = logsumexp(height(mode - left + width * _GRID), axis=-1)
+        total += np.log(width[..., 0] * _GRID[1])
         return np.asarray(total - betaln(a, b) - betaln(c, d) - (0 if self.is_log else t[..., 0]))

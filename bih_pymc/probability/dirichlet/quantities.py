@@ -5,8 +5,10 @@ Nested sets of cells form a tree, and the splits at its nodes are independent of
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from scipy import stats
 
@@ -27,6 +29,8 @@ from bih_pymc.probability.independent.marginals import Marginal
 type Cells = frozenset[int]
 type Powers = frozenset[tuple[Cells, int]]
 """A product of sums of cells, each to a power."""
+type Shape = Callable[[Cells], float]
+"""Adds up the Dirichlet shapes of some cells."""
 
 
 class UnfitError(Exception):
@@ -39,6 +43,24 @@ class Quantity:
 
     powers: Powers
     is_log: bool = False
+
+
+class IndependentForm(NamedTuple):
+    """A hypothesis on independent quantities, with their distributions."""
+
+    hypothesis: Hypothesis
+    marginals: dict[int, Marginal]
+    log_factor: float = 0.0
+    """Turns the density of equalities on the quantities into that on the shares."""
+
+
+def independent_forms(
+    hypothesis: Hypothesis, simplexes: list[Cells], shape: Shape
+) -> Iterator[IndependentForm]:
+    """Yield each form that a hypothesis has on the cells of some simplexes."""
+    for form, ratios in ((_as_gammas, False), (_as_splits, False), (_as_splits, True)):
+        with suppress(UnfitError):
+            yield form(*_rewritten(hypothesis, ratios), simplexes, shape)
 
 
 def _product(parts: Iterable[tuple[Powers, float]]) -> Powers:
@@ -70,13 +92,13 @@ def _called(call: Call) -> Quantity:
 
 def _terms(expression: Expression) -> dict[Quantity, float]:
     """Return the weight of each quantity; cells of one weight make one sum."""
-    found: dict[Quantity, float] = {}
+    weights: dict[Quantity, float] = {}
     for weight in {weight for _, weight in expression.terms}:
-        cells = frozenset(position for position, own in expression.terms if own == weight)
-        found[Quantity(frozenset({(cells, 1)}))] = weight
+        cells = frozenset(position for position, other in expression.terms if other == weight)
+        weights[Quantity(frozenset({(cells, 1)}))] = weight
     for call, weight in expression.calls:
-        found[_called(call)] = found.get(_called(call), 0.0) + weight
-    return found
+        weights[_called(call)] = weights.get(_called(call), 0.0) + weight
+    return weights
 
 
 def _as_ratio(terms: dict[Quantity, float]) -> tuple[dict[Quantity, float], float]:
@@ -87,15 +109,15 @@ def _as_ratio(terms: dict[Quantity, float]) -> tuple[dict[Quantity, float], floa
     return {Quantity(_product([(high.powers, 1), (low.powers, -1)])): more}, less
 
 
-def rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Quantity]]:
+def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Quantity]]:
     """Return the hypothesis on its quantities, with comparisons of products as ratios if asked."""
-    found: dict[Quantity, int] = {}
+    indices: dict[Quantity, int] = {}
 
     def linear(row: Expression, is_tie: bool = False) -> Expression:
         terms, constant = _terms(row), row.constant
         if ratios and len(terms) == 2 and not (constant or is_tie):
             terms, constant = _as_ratio(terms)
-        parts = [(parameter(found.setdefault(own, len(found))), w) for own, w in terms.items()]
+        parts = [(parameter(indices.setdefault(q, len(indices))), w) for q, w in terms.items()]
         return combine([*parts, (number(constant), 1.0)])
 
     ties, solved = [], dict[int, Expression]()
@@ -105,17 +127,15 @@ def rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Qu
             raise UnfitError
         solved = with_solution(solved, rest)
     groups = [
-        [linear(r).substitute(solved) for r in (*own.linear, *own.nonlinear)]
-        for own in hypothesis.regions
+        [linear(r).substitute(solved) for r in (*region.linear, *region.nonlinear)]
+        for region in hypothesis.regions
     ]
     regions = tuple(Region(tuple(irredundant(rows))) for rows in groups if not conflict(rows))
     if not regions:
-        raise HypothesisError(
-            f"{hypothesis.name} is impossible: its constraints contradict each other."
-        )
-    return replace(
-        hypothesis, regions=regions, equalities=tuple(ties), nonlinear_equalities=()
-    ), list(found)
+        reason = "its constraints contradict each other"
+        raise HypothesisError(f"{hypothesis.name} is impossible: {reason}.")
+    result = replace(hypothesis, regions=regions, equalities=tuple(ties), nonlinear_equalities=())
+    return result, list(indices)
 
 
 class Tree:
@@ -148,28 +168,26 @@ class Tree:
             while cells in self._parents:
                 powers[cells] += power
                 cells = self._parents[cells]
-        found: dict[Cells, dict[Cells, int]] = {}
+        splits: dict[Cells, dict[Cells, int]] = {}
         for child, power in powers.items():
             if power:
-                found.setdefault(self._parents[child], {})[child] = power
-        return found
+                splits.setdefault(self._parents[child], {})[child] = power
+        return splits
 
 
-def independent_marginals(
-    quantities: list[Quantity], simplexes: list[Cells], shape: Callable[[Cells], float]
-) -> dict[int, Marginal]:
-    """Return the distribution of each quantity, if they are independent and of a known form."""
+def _as_splits(
+    hypothesis: Hypothesis, quantities: list[Quantity], simplexes: list[Cells], shape: Shape
+) -> IndependentForm:
+    """Treat the quantities as rates, odds or odds ratios of independent splits of the tree."""
     tree, marginals = Tree(quantities, simplexes), {}
-    shared: set[Cells] = set()
-    whole: set[Cells] = set()
-    taken: set[Cells] = set()
+    shared, whole, taken = set[Cells](), set[Cells](), set[Cells]()
     for k, quantity in enumerate(quantities):
         splits = tree.splits(quantity)
-        powers = {cells: power for own in splits.values() for cells, power in own.items()}
+        powers = {cells: power for split in splits.values() for cells, power in split.items()}
         children = sorted(powers, key=lambda cells: -powers[cells])
         signs, shapes = [powers[cells] for cells in children], list(map(shape, children))
         # Ratios among different children of a node are independent; a share needs it all.
-        is_ratio = all(sum(own.values()) == 0 for own in splits.values())
+        is_ratio = all(sum(split.values()) == 0 for split in splits.values())
         if whole & splits.keys() or (taken & powers.keys() if is_ratio else shared & splits.keys()):
             raise UnfitError
         (shared if is_ratio else whole).update(splits)
@@ -183,35 +201,26 @@ def independent_marginals(
             marginals[k] = Marginal(stats.beta, (shapes[0], shape(next(iter(splits))) - shapes[0]))
         else:
             raise UnfitError
-    return marginals
+    return IndependentForm(hypothesis, marginals)
 
 
-def gamma_marginals(
-    quantities: list[Quantity],
-    hypothesis: Hypothesis,
-    simplexes: list[Cells],
-    shape: Callable[[Cells], float],
-) -> tuple[dict[int, Marginal], float]:
+def _as_gammas(
+    hypothesis: Hypothesis, quantities: list[Quantity], simplexes: list[Cells], shape: Shape
+) -> IndependentForm:
     """Treat disjoint sums within one simplex as the gamma variables that they are shares of.
 
-    That serves if no constraint has a constant. Also returns the log of the factor that turns the
-    density of equalities on the gamma variables into that on the shares.
+    That serves if no constraint has a constant.
     """
-    sets = [
-        cells for own in quantities for cells, power in own.powers if power == 1 and not own.is_log
-    ]
-    union = frozenset().union(*sets)
-    rows = [*hypothesis.equalities, *(row for own in hypothesis.regions for row in own.linear)]
-    root = next((root for root in simplexes if union <= root), None)
-    plain = len(sets) == len(quantities) == sum(len(own.powers) for own in quantities)
-    if (
-        root is None
-        or not plain
-        or sum(map(len, sets)) > len(union)
-        or any(r.constant for r in rows)
-    ):
+    if any(q.is_log or [power for _, power in q.powers] != [1] for q in quantities):
         raise UnfitError
-    if (ties := len(hypothesis.equalities)) >= shape(root):
+    sets = [cells for quantity in quantities for cells, _ in quantity.powers]
+    union, ties = frozenset().union(*sets), len(hypothesis.equalities)
+    root = next((root for root in simplexes if union <= root), None)
+    if root is None or sum(map(len, sets)) > len(union) or ties >= shape(root):
+        raise UnfitError
+    rows = (row for region in hypothesis.regions for row in region.linear)
+    if any(row.constant for row in (*hypothesis.equalities, *rows)):
         raise UnfitError
     marginals = {k: Marginal(stats.gamma, (shape(cells),)) for k, cells in enumerate(sets)}
-    return marginals, math.lgamma(shape(root)) - math.lgamma(shape(root) - ties)
+    log_factor = math.lgamma(shape(root)) - math.lgamma(shape(root) - ties)
+    return IndependentForm(hypothesis, marginals, log_factor)

@@ -10,7 +10,7 @@ from numba import njit
 _CALLEES = ("truncated.py", "matrices.py")
 
 
-def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def compiled(**options: bool | set[str]) -> Callable[[Callable[..., Any]], Any]:
     """Return a decorator that compiles a kernel, with some more of numba's options."""
 
     def decorate(function: Callable[..., Any]) -> Any:
