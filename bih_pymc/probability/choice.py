@@ -60,7 +60,7 @@ def best_mass(
         found = error.found
     if has_modes:
         _require_all_modes(known)
-    return counted if is_enough else _staged(counted, known.target, hypothesis, effort, found)
+    return counted if is_enough else _by_smc(counted, known.target, hypothesis, effort, found)
 
 
 def _density(
@@ -76,12 +76,12 @@ def _density(
     return at_least(smc_density(integrator.target, hypothesis, effort), found)
 
 
-def at_least(staged: Estimate, found: Estimate | None) -> Estimate:
+def at_least(by_smc: Estimate, found: Estimate | None) -> Estimate:
     """Return SMC's estimate, unless importance sampling has seen clearly more, as in another mode."""
     if found is None:
-        return staged
-    error = found.mcse if staged.bound else math.hypot(found.mcse, staged.mcse)
-    return found if found.log_value - staged.log_value > 2 * error else staged
+        return by_smc
+    error = found.mcse if by_smc.bound else math.hypot(found.mcse, by_smc.mcse)
+    return found if found.log_value - by_smc.log_value > 2 * error else by_smc
 
 
 def best_draws(
@@ -126,17 +126,17 @@ def _weighted(
     return _from_side(small, is_complement, counted)
 
 
-def _staged(
+def _by_smc(
     counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, found: Estimate | None
 ) -> Mass:
     is_complement = _is_mostly_inside(counted)
     small = at_least(smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), found)
-    staged = _from_side(small, is_complement, counted)
-    if _falls_short(staged, counted):
+    by_smc = _from_side(small, is_complement, counted)
+    if _falls_short(by_smc, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.
         error = (counted.smaller.log_value - small.log_value) / 2
         return _from_side(replace(counted.smaller, mcse=error), is_complement, counted)
-    return min(counted, staged, key=lambda mass: (mass.error, mass.smaller.log_value))
+    return min(counted, by_smc, key=lambda mass: (mass.error, mass.smaller.log_value))
 
 
 def _falls_short(mass: Mass, counted: Mass) -> bool:

@@ -25,5 +25,5 @@ class Target(Protocol):
     def values(self, points: Array) -> Array:
         """Return the parameters at some points."""
 
-    def density(self, points: Array, pull: Array, /) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+    def density(self, points: Array, cotangent: Array, /) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""

@@ -14,7 +14,7 @@ from bih_pymc.probability.draws import effective_size
 _BURN_IN, _PILOT = 1_000, 150
 _BEHIND = 5.0
 _ACCEPTANCE = 0.8
-_MOST_LEAPS, _MOST_THIN = 16, 10
+_MOST_STEPS, _MOST_THIN = 16, 10
 
 
 class LinearConstraints(NamedTuple):
@@ -34,17 +34,17 @@ class ClassChains:
         model: LatentClasses,
         states: Array,
         rng: np.random.Generator,
-        walls: LinearConstraints | None = None,
+        constraints: LinearConstraints | None = None,
     ) -> None:
         """Burn the states in, and tune the moves, which then stay as they are."""
         size = model.places.size
-        self.model, self._states, self._is_free = model, states, walls is None
+        self.model, self._states, self._is_free = model, states, constraints is None
         marks = model.patterns.T[:, None] == np.array([[0], [1]])
         self._answers = np.ascontiguousarray(marks, dtype=float)
         free = LinearConstraints(np.arange(size), np.empty((0, size)), np.empty(0))
-        self._walls = walls or free
+        self._constraints = constraints or free
         self._hmc = (np.empty(0), *np.empty((2, 0, size)), np.empty(0), np.empty((0, 0)))
-        self._step, self._leaps, self._thin = 0.2, 0, 2
+        self._step_size, self._steps, self._thin = 0.2, 0, 2
         pilot = self._rescued(self._all(rng, _BURN_IN // 2)[:, _BURN_IN // 4 :], rng)
         self._thin = 1
         for _ in range(2):
@@ -57,7 +57,7 @@ class ClassChains:
     @property
     def work(self) -> float:
         """About how many nanoseconds a draw takes."""
-        return self.model.work * self._thin * (1 + self._leaps / 5)
+        return self.model.work * self._thin * (1 + self._steps / 5)
 
     def run(self, chain: int, rng: np.random.Generator, draws: int) -> Array:
         """Continue a chain."""
@@ -67,10 +67,10 @@ class ClassChains:
         return np.stack([self.run(chain, rng, draws) for chain in range(len(self._states))])
 
     def _continued(self, chain: int, rng: np.random.Generator, draws: int) -> tuple[Array, float]:
-        model, (leaders, rows, constants) = self.model, self._walls
+        model, (leaders, rows, constants) = self.model, self._constraints
         data = self._answers, model.counts.astype(float), model.classes, float(model.alpha)
         linear = leaders, np.ascontiguousarray(rows.T), constants
-        tuning, out = (self._step, self._leaps, self._thin), np.empty((draws, len(leaders)))
+        tuning, out = (self._step_size, self._steps, self._thin), np.empty((draws, len(leaders)))
         accepted = run_chain(self._states[chain], *data, *linear, *self._hmc, *tuning, rng, out)
         return out, accepted / draws / self._thin
 
@@ -85,7 +85,7 @@ class ClassChains:
 
     def _tune(self, pilot: Array, rng: np.random.Generator) -> None:
         """Shape the HMC move as the pilot's draws, and find a step that is mostly accepted."""
-        model, (leaders, rows, constants) = self.model, self._walls
+        model, (leaders, rows, constants) = self.model, self._constraints
         unit, rates, score = np.eye(len(leaders)), model.places[:, :-1], np.empty(0)
         if self._is_free and model.classes > 1:
             # An HMC move keeps the order that it starts in, so sorting before it is reversible.
@@ -100,9 +100,9 @@ class ClassChains:
         heights = np.concatenate([constants, np.zeros(len(unit)), np.ones(rates.size)])
         self._hmc = score, moves, barriers, heights, moves @ barriers.T
         for k in range(8):
-            self._leaps = min(math.ceil(2.5 / self._step), _MOST_LEAPS)
+            self._steps = min(math.ceil(2.5 / self._step_size), _MOST_STEPS)
             acceptance = self._continued(k % len(self._states), rng, 12)[1]
-            self._step = min(self._step * math.exp(acceptance - _ACCEPTANCE), 0.8)
+            self._step_size = min(self._step_size * math.exp(acceptance - _ACCEPTANCE), 0.8)
 
 
 def _separating_score(rates: Array, rng: np.random.Generator) -> Array:

@@ -46,7 +46,9 @@ def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> Non
 
 
 @_summing
-def _tally(answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes: Floats) -> None:
+def _expected_counts(
+    answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes: Floats
+) -> None:
     """Write the failures and successes by item and class, and the size of each class."""
     for q in range(len(shares)):
         size = 0.0
@@ -63,36 +65,36 @@ def _tally(answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes:
 
 @_summing
 def _drift(
-    state: Floats, speed: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
+    state: Floats, momentum: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
 ) -> bool:
     """Move in a straight line and reflect at the boundaries; return False if that takes too long."""
     rates = np.empty(len(slacks))
     for _ in range(_MOST_BOUNCES):
         rates.fill(0.0)
-        for d in range(len(speed)):
+        for d in range(len(momentum)):
             for r in range(len(slacks)):
-                rates[r] += speed[d] * effects[d, r]
-        free, wall = time, -1
+                rates[r] += momentum[d] * effects[d, r]
+        free, hit = time, -1
         for r in range(len(slacks)):
             if rates[r] < 0 and slacks[r] + free * rates[r] < 0:
-                free, wall = max(-slacks[r] / rates[r], 0.0), r
+                free, hit = max(-slacks[r] / rates[r], 0.0), r
         for r in range(len(slacks)):
             slacks[r] += free * rates[r]
-        for d in range(len(speed)):
+        for d in range(len(momentum)):
             for i in range(len(state)):
-                state[i] += free * speed[d] * moves[d, i]
-        if wall < 0:
+                state[i] += free * momentum[d] * moves[d, i]
+        if hit < 0:
             return True
         time, square = time - free, 0.0
-        for d in range(len(speed)):
-            square += effects[d, wall] ** 2
-        for d in range(len(speed)):
-            speed[d] -= 2 * rates[wall] / square * effects[d, wall]
+        for d in range(len(momentum)):
+            square += effects[d, hit] ** 2
+        for d in range(len(momentum)):
+            momentum[d] -= 2 * rates[hit] / square * effects[d, hit]
     return False
 
 
 @_summing
-def _glide(
+def _reflective_hmc(
     state: Floats,
     answers: Floats,
     counts: Floats,
@@ -101,8 +103,8 @@ def _glide(
     moves: Floats,
     effects: Floats,
     slacks: Floats,
-    step: float,
-    leaps: int,
+    step_size: float,
+    steps: int,
     rng: np.random.Generator,
 ) -> bool:
     """Make a Hamiltonian move that reflects at the boundaries, and return whether it was accepted.
@@ -114,14 +116,14 @@ def _glide(
     shares, logs = np.empty((classes, len(counts))), np.empty(len(counts))
     sums, sizes = np.empty((items, 2, classes)), np.empty(classes)
     there, gradient = state.copy(), np.empty(len(state))
-    speed, gain = np.empty(len(moves)), 0.0
+    momentum, gain = np.empty(len(moves)), 0.0
     for d in range(len(moves)):
-        speed[d] = rng.standard_normal()
-        gain += speed[d] ** 2 / 2
-    for leap in range(leaps + 1):
-        is_end, height = leap == 0 or leap == leaps, 0.0
+        momentum[d] = rng.standard_normal()
+        gain += momentum[d] ** 2 / 2
+    for t in range(steps + 1):
+        is_end, height = t == 0 or t == steps, 0.0
         _shares(answers, there, shares, logs if is_end else logs[:0])
-        _tally(answers, counts, shares, sums, sizes)
+        _expected_counts(answers, counts, shares, sums, sizes)
         for q in range(classes):
             gradient[rates + q] = (sizes[q] + alpha - 1) / there[rates + q]
             for j in range(items):
@@ -133,16 +135,16 @@ def _glide(
                 height += counts[k] * logs[k]
             for i in range(len(there)):
                 height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
-            gain += height if leap else -height
+            gain += height if t else -height
         for d in range(len(moves)):
-            pull = 0.0
+            force = 0.0
             for i in range(len(there)):
-                pull += moves[d, i] * gradient[i]
-            speed[d] += pull * step / (1 + is_end)
-        if leap < leaps and not _drift(there, speed, step, moves, effects, slacks):
+                force += moves[d, i] * gradient[i]
+            momentum[d] += force * step_size / (1 + is_end)
+        if t < steps and not _drift(there, momentum, step_size, moves, effects, slacks):
             return False
     for d in range(len(moves)):
-        gain -= speed[d] ** 2 / 2
+        gain -= momentum[d] ** 2 / 2
     accepted = gain > -rng.standard_exponential()
     if accepted:
         for i in range(len(state)):
@@ -178,8 +180,8 @@ def _sort(state: Floats, classes: int, score: Floats) -> None:
                 gap += score[j] * (state[(q + 1) * items + j] - state[q * items + j])
             if gap < 0:
                 for j in range(items + 1):
-                    i, step = (q * items + j, items) if j < items else (classes * items + q, 1)
-                    state[i], state[i + step] = state[i + step], state[i]
+                    i, stride = (q * items + j, items) if j < items else (classes * items + q, 1)
+                    state[i], state[i + stride] = state[i + stride], state[i]
 
 
 @chained
@@ -197,8 +199,8 @@ def run_chain(
     barriers: Floats,
     heights: Floats,
     effects: Floats,
-    step: float,
-    leaps: int,
+    step_size: float,
+    steps: int,
     thin: int,
     rng: np.random.Generator,
     out: Floats,
@@ -220,14 +222,14 @@ def run_chain(
             gaps[r] = heights[r]
             for i in range(len(state)):
                 gaps[r] += barriers[r, i] * state[i]
-        if leaps:
-            own = step * math.exp(0.4 - 0.5 * rng.standard_exponential())
-            accepted += _glide(
-                state, answers, counts, classes, alpha, moves, effects, gaps, own, leaps, rng
+        if steps:
+            jittered = step_size * math.exp(0.4 - 0.5 * rng.standard_exponential())
+            accepted += _reflective_hmc(
+                state, answers, counts, classes, alpha, moves, effects, gaps, jittered, steps, rng
             )
         _shares(answers, state, shares, ones[:0])
         _split(counts, shares, rng)
-        _tally(answers, ones, shares, sums, sizes)
+        _expected_counts(answers, ones, shares, sums, sizes)
         total = 0.0
         for i in range(len(state)):
             a[i], b[i] = 1.0, 1.0 * (i < rates)

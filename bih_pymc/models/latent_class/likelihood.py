@@ -115,8 +115,8 @@ class ClassDensity:
         values, log_likelihood, _ = self._at(points)
         return log_likelihood[:, None] if self._draws is None else values[:, self.positions]
 
-    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
         alpha, count = self.model.alpha, self.model.classes
         values, log_likelihood, slope = self._at(points)
         rates, weights, gammas = values[:, :-count], values[:, -count:], np.exp(points[:, -count:])
@@ -125,9 +125,9 @@ class ClassDensity:
         prior -= gammas.sum(axis=1)
         gradient = np.hstack([alpha * (1 - 2 * rates), alpha - gammas])
         if self._draws is None:
-            return prior, gradient + pull * slope
+            return prior, gradient + cotangent * slope
         pulled = np.zeros(points.shape)
-        pulled[:, self.positions] = pull * values[:, self.positions]
+        pulled[:, self.positions] = cotangent * values[:, self.positions]
         pulled[:, :-count] *= 1 - rates
         pulled[:, -count:] -= weights * pulled[:, -count:].sum(axis=1, keepdims=True)
         return prior + log_likelihood, gradient + slope + pulled

@@ -32,8 +32,8 @@ def class_draws(model: LatentClasses, hypothesis: Hypothesis, sampler: Sampler) 
         return draws if hypothesis.parameters else _sorted(model, draws)
     # Where several labellings can fit one draw, a chain within constraints would stay with one of them.
     is_bound = bool(hypothesis.parameters) and (labellings.are_disjoint or hypothesis.has_equality)
-    walls, states = _linear_constraints(model, hypothesis, rng, sampler.chains)
-    chains = ClassChains(model, states, rng, walls if is_bound else None)
+    constraints, states = _linear_constraints(model, hypothesis, rng, sampler.chains)
+    chains = ClassChains(model, states, rng, constraints if is_bound else None)
     for chain in tracked(range(sampler.chains), "Sampling"):
         kept, rounds = np.empty((0, model.places.size)), 0
         while len(kept) < sampler.draws:

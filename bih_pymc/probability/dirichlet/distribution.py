@@ -115,11 +115,11 @@ class LogGammas:
         """Return the cells at some points."""
         return self._normalised(np.exp(points))[:, : len(self.positions)]
 
-    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
         gammas = np.exp(points)
         cells, scaled = self._normalised(gammas), np.zeros(points.shape)
-        scaled[:, : pull.shape[1]] = cells[:, : pull.shape[1]] * pull
+        scaled[:, : cotangent.shape[1]] = cells[:, : cotangent.shape[1]] * cotangent
         totals = (scaled @ self._members)[:, self._simplex]
         gradient = self._shapes - gammas + scaled - cells * totals
         return points @ self._shapes - gammas.sum(axis=1), gradient

@@ -52,15 +52,15 @@ def inverse_wishart(
     """Write a draw and its inverse, by Bartlett's decomposition; `scale` is used up."""
     size = len(scale)
     factor(scale)
-    bartlett, root, inverse = np.zeros((size, size)), np.empty((size, size)), np.zeros((size, size))
+    bartlett, half, inverse = np.zeros((size, size)), np.empty((size, size)), np.zeros((size, size))
     for i in range(size):
         bartlett[i, i], inverse[i, i] = math.sqrt(2 * rng.standard_gamma((df - i) / 2)), 1.0
         for j in range(size):
-            root[i, j] = scale[j, i]
+            half[i, j] = scale[j, i]
         for j in range(i):
             bartlett[i, j] = rng.standard_normal()
-    solve(bartlett, root)
-    inner(root, root, cov)
+    solve(bartlett, half)
+    inner(half, half, cov)
     solve(scale, inverse)
-    inner(bartlett, inverse, root)
-    inner(root, root, precision)
+    inner(bartlett, inverse, half)
+    inner(half, half, precision)

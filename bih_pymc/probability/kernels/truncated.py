@@ -97,7 +97,7 @@ def room(slacks: Floats, effects: Floats) -> tuple[float, float]:
 @_compiled
 def sweep_normal(
     x: Floats,
-    pull: Floats,
+    shift: Floats,
     curved: Floats,
     directions: Floats,
     effects: Floats,
@@ -105,7 +105,7 @@ def sweep_normal(
     constants: Floats,
     rng: np.random.Generator,
 ) -> None:
-    """Move x along each direction in turn, under the log density `pull @ x - x @ P @ x / 2`.
+    """Move x along each direction in turn, under the log density `shift @ x - x @ P @ x / 2`.
 
     `curved` is `directions @ P`, and `effects` is `directions @ rows.T`.
     """
@@ -115,7 +115,7 @@ def sweep_normal(
         precision = slope = 0.0
         for j in range(len(x)):
             precision += curved[k, j] * directions[k, j]
-            slope += directions[k, j] * pull[j] - curved[k, j] * x[j]
+            slope += directions[k, j] * shift[j] - curved[k, j] * x[j]
         sd, mean = 1 / math.sqrt(precision), slope / precision
         low, high = room(slacks, effects[k])
         step = mean + sd * truncated(NORMAL, 1.0, 1.0, (low - mean) / sd, (high - mean) / sd, rng)

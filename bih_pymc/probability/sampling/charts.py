@@ -28,7 +28,7 @@ class Chart:
     """
 
     def __init__(self, integrand: Integrand, constraints: Constraints, mode: Search) -> None:
-        self._constraints, self._root, self.mode = constraints, integrand.root, mode
+        self._constraints, self._chol, self.mode = constraints, integrand.chol, mode
         ties, size = constraints.ties, len(mode.point)
         self._lengths = np.linalg.norm(mode.jacobian[:ties], axis=1)
         self._normals = (mode.jacobian[:ties] / self._lengths[:, None]).T
@@ -37,7 +37,7 @@ class Chart:
         self.tangents = null_space(self._normals.T, 1e-6) if ties else np.eye(size)
         if self.tangents.shape[1] != size - ties:
             raise UnsuitedError
-        frame = self._root @ np.hstack([self.tangents, self._normals])
+        frame = self._chol @ np.hstack([self.tangents, self._normals])
         self._inverse = np.linalg.inv(frame)
         self._log_volume = np.linalg.slogdet(frame)[1] - constraints.log_unit
         self.rows, self.offsets, self._columns = self._boundaries()
@@ -85,7 +85,7 @@ class Chart:
 
     def points(self, coordinates: Array) -> Array:
         """Return the points at some coordinates; NaN where Newton's method finds none."""
-        points = self.mode.point + coordinates @ (self._root @ self.tangents).T
+        points = self.mode.point + coordinates @ (self._chol @ self.tangents).T
         ties, waiting = self._constraints.ties, np.arange(len(points))
         if not ties:
             return points
@@ -100,7 +100,7 @@ class Chart:
             slopes /= self._lengths[:, None]
             slopes[~(np.abs(np.linalg.slogdet(slopes)[1]) < 600)] = np.eye(ties)
             steps = np.linalg.solve(slopes, misses[..., None])[..., 0].clip(-20, 20)
-            points[waiting] -= steps @ (self._root @ self._normals).T
+            points[waiting] -= steps @ (self._chol @ self._normals).T
         points[waiting] = np.nan
         return points
 

@@ -48,7 +48,7 @@ class Constraints:
         self._slacks = Slacks([*ties, *rows], self._values(integrand.draws))
         self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
-        self._spreads = np.linalg.norm(integrand.root, axis=1)
+        self._spreads = np.linalg.norm(integrand.chol, axis=1)
         self._moving = np.empty(0, dtype=np.intp)
         if ties or rows:
             self._moving = moving_coordinates(self.slacks, integrand.draws)
@@ -67,7 +67,7 @@ class Constraints:
         around = points[:, None] + np.vstack([steps, -steps])
         slacks = self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1)
         above, below = np.split(slacks, 2, axis=1)
-        return np.asarray((above - below).mT / (2 * lengths) @ self._integrand.root[self._moving])
+        return np.asarray((above - below).mT / (2 * lengths) @ self._integrand.chol[self._moving])
 
     def equality_jacobian(self, points: Array) -> Array:
         """Return the rows of `jacobian` that belong to the equalities."""

@@ -25,7 +25,7 @@ class Integrand(Protocol):
 
     draws: Array
     """Some draws from the density."""
-    root: Array
+    chol: Array
     """The Cholesky factor of their covariance. Gradients are by the coordinates that it whitens."""
     resolution: float
     """The shortest step, in whitened coordinates, over which gradients can be told apart."""
@@ -48,7 +48,7 @@ class Integrand(Protocol):
         """Return the model's whole points, weighted by an unbiased estimate of the density."""
 
 
-def covariance_root(draws: Array) -> Array:
+def robust_cholesky(draws: Array) -> Array:
     """Return the Cholesky factor of a covariance that a few far draws do not inflate."""
     low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
     if not (high > low).all():
@@ -72,7 +72,7 @@ class Joint:
     resolution, spent = 1e-4, 0
 
     def __init__(self, target: Target, draws: Array) -> None:
-        self._target, self.draws, self.root = target, draws, covariance_root(draws)
+        self._target, self.draws, self.chol = target, draws, robust_cholesky(draws)
 
     def values(self, points: Array) -> Array:
         """Return the parameters that hypotheses name."""
@@ -87,11 +87,11 @@ class Joint:
     def gradient(self, points: Array) -> Array:
         """Return the gradient by the whitened coordinates."""
         self.spent += len(points)
-        return np.asarray(evaluated(self._target, points)[1] @ self.root)
+        return np.asarray(evaluated(self._target, points)[1] @ self.chol)
 
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian, from central differences of the gradient."""
-        steps = self.resolution * self.root.T
+        steps = self.resolution * self.chol.T
         below, above = np.split(self.gradient(np.vstack([point - steps, point + steps])), 2)
         return np.asarray((below - above + (below - above).T) / (4 * self.resolution))
 

@@ -42,14 +42,14 @@ class Integrator:
     """Importance sampling under a target. Its methods raise `UnsuitedError` where a check fails."""
 
     def __init__(
-        self, target: Target, rng: np.random.Generator, layout: Structure | None = None
+        self, target: Target, rng: np.random.Generator, structure: Structure | None = None
     ) -> None:
-        self.target, self._survey = target, Survey(target, layout or Structure(), rng)
+        self.target, self._survey = target, Survey(target, structure or Structure(), rng)
         self._has_failed = False
 
     @cached_property
     def _budget(self) -> GradientBudget:
-        per_second, size = _SECOND / self.target.work, len(self._survey.integrand.root)
+        per_second, size = _SECOND / self.target.work, len(self._survey.integrand.chol)
         needed = max(_FIT, 5 * per_second)
         if self._survey.is_nested:
             return GradientBudget(200 + 10 * size, per_second / 8, 2 * needed)

@@ -49,10 +49,10 @@ class _Normals:
 
 
 class Laplace:
-    """The effects as a normal around their mode. `root` whitens the other parameters."""
+    """The effects as a normal around their mode. `chol` whitens the other parameters."""
 
-    def __init__(self, effects: Effects, centre: Array, root: Array, may_have_modes: bool) -> None:
-        self._effects, self._root, self._may_have_modes = effects, root, may_have_modes
+    def __init__(self, effects: Effects, centre: Array, chol: Array, may_have_modes: bool) -> None:
+        self._effects, self._chol, self._may_have_modes = effects, chol, may_have_modes
         self._at, self._pattern = effects.at, effects.pattern
         self._members = effects.pattern.members
         self.batch = max(_CHUNK // (self._pattern.entries + self._members.size), 1)
@@ -76,7 +76,7 @@ class Laplace:
 
     def _fitted(self, outer: Array, tolerance: float) -> _Normals:
         """Find the effects' modes by Newton's method, from the nearest ones that are known."""
-        gaps = np.linalg.solve(self._root, np.vstack([outer, self._known.outer]).T).T
+        gaps = np.linalg.solve(self._chol, np.vstack([outer, self._known.outer]).T).T
         new, old = gaps[: len(outer)], gaps[len(outer) :]
         normals = self._known[np.nan_to_num((old**2).sum(axis=1) - 2 * new @ old.T).argmin(axis=1)]
         normals.outer = outer

@@ -9,7 +9,7 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import moving_coordinates
 from bih_pymc.probability.sampling.grids import Effects, Grids
-from bih_pymc.probability.sampling.integrand import UnsuitedError, covariance_root, evaluated
+from bih_pymc.probability.sampling.integrand import UnsuitedError, evaluated, robust_cholesky
 from bih_pymc.probability.sampling.laplace import Laplace
 from bih_pymc.probability.sampling.sparsity import Pattern, coupled
 from bih_pymc.probability.target import Target
@@ -37,7 +37,7 @@ class MarginalDensity:
         if not (len(self._inner) and 0 < len(self.outer) <= _MOST_OUTER):
             raise UnsuitedError
         self.draws = draws[:, self.outer]
-        self.root, self.spent = covariance_root(self.draws), 0
+        self.chol, self.spent = robust_cholesky(self.draws), 0
         first, spreads = self.draws[:1], draws.std(axis=0)
         start, steps = draws[0, self._inner], spreads[self._inner]
         nonzero = coupled(lambda inner: self._at(first, inner)[1], start, steps)
@@ -45,10 +45,10 @@ class MarginalDensity:
         self._inner, centre = self._inner[order], self._centre[self.outer]
         pattern = Pattern(nonzero[order][:, order])
         model = Effects(self._at, self._centre[self._inner], spreads[self._inner], pattern)
-        probes = centre + _PROBED * np.vstack([0 * centre, self.root.T, -self.root.T])
+        probes = centre + _PROBED * np.vstack([0 * centre, self.chol.T, -self.chol.T])
         grids = Grids(model)
         is_gridded = may_have_modes and len(pattern.members) == 1 and not grids.are_concave(probes)
-        self._effects = grids if is_gridded else Laplace(model, centre, self.root, may_have_modes)
+        self._effects = grids if is_gridded else Laplace(model, centre, self.chol, may_have_modes)
 
     def _whole(self, outer: Array, inner: Array) -> Array:
         points = np.empty((len(inner), len(self._centre)))
@@ -77,13 +77,13 @@ class MarginalDensity:
 
     def gradient(self, points: Array) -> Array:
         """Return the gradient of `log_density`, from forward differences."""
-        steps = _GRADIENT_STEP * np.vstack([0 * self.root[0], self.root.T])
+        steps = _GRADIENT_STEP * np.vstack([0 * self.chol[0], self.chol.T])
         heights = self.log_density(np.concatenate(points[:, None] + steps)).reshape(len(points), -1)
         return (heights[:, 1:] - heights[:, :1]) / _GRADIENT_STEP
 
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian of `log_density`, from second differences."""
-        steps, (i, j) = _HESSIAN_STEP * self.root.T, np.triu_indices(len(point), 1)
+        steps, (i, j) = _HESSIAN_STEP * self.chol.T, np.triu_indices(len(point), 1)
         around = np.vstack([0 * point, steps, -steps, steps[i] + steps[j]])
         heights = self.log_density(point + around)
         above, below, pairs = np.split(heights[1:] - heights[0], [len(point), 2 * len(point)])

@@ -96,8 +96,8 @@ class Proposal:
                 main = self.components[members[int(self.shares[members].argmax())]]
                 whole = _fitted(main, coordinates, log_weights + log_owned)
                 part = _fitted(whole, coordinates, blame + log_owned)
-                wide = _width(2.5, len(part.mean)) * part.root
-                added += [whole, part, replace(part, root=wide, is_truncated=False)]
+                wide = _width(2.5, len(part.mean)) * part.cov_factor
+                added += [whole, part, replace(part, cov_factor=wide, is_truncated=False)]
         first = np.append(self.shares, np.full(len(added), 1 / max(len(added), 1)))
         grown = replace(self, components=[*self.components, *added], shares=first / first.sum())
         logs = grown.log_densities(points)
@@ -130,8 +130,8 @@ def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Componen
     covariance = trust * ((coordinates - mean).T * weights) @ (coordinates - mean)
     covariance += (1 - trust) * np.cov(drawn.T) + 1e-10 * np.diag(np.diag(covariance))
     misses = -(coordinates @ near.chart.rows.T + near.chart.offsets)[weights > 0.01 / len(weights)]
-    root = _width(1.15, size) * np.linalg.cholesky(covariance)
-    fitted = Component(near.chart, mean, root, margins=1.2 * misses.max(axis=0, initial=0.0))
+    cov_factor = _width(1.15, size) * np.linalg.cholesky(covariance)
+    fitted = Component(near.chart, mean, cov_factor, margins=1.2 * misses.max(axis=0, initial=0.0))
     return fitted if math.isfinite(fitted.log_mass) else replace(fitted, is_truncated=False)
 
 
@@ -165,14 +165,14 @@ def _variants(first: Component, lean: Array) -> dict[Component, float]:
     """Return Laplace's normal and some that make up for its faults, each with its weight."""
     size, chart = len(first.mean), first.chart
     # The shift is in the mode's own SDs, which may be far smaller than those of the draws.
-    axes, sds, _ = np.linalg.svd(first.root)
+    axes, sds, _ = np.linalg.svd(first.cov_factor)
     shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ lean.clip(-1.5, 1.5)
     near, wide, widest = (first.widened(_width(factor, size)) for factor in (1.12, 2, 6))
     near, wide = (replace(part, mean=part.mean + shift) for part in (near, wide))
     loose = replace(first, mean=0 * first.mean, is_truncated=False)
     # The last serves where a kink makes the Hessian wrong.
     parts = {near: 0.7, wide: 0.16, widest: 0.04, loose.widened(_width(1.5, size)): 0.05}
-    parts[replace(loose, root=_width(1.5, size) * np.eye(size))] = 0.05
+    parts[replace(loose, cov_factor=_width(1.5, size) * np.eye(size))] = 0.05
     margins = chart.margins(near.draw(_BOUNDARY_PROBES, np.random.default_rng(0)).points)
     if first.is_truncated and margins.any():
         # Beyond a curved boundary's plane, the density need not go on rising as it does at the mode.

@@ -127,7 +127,7 @@ def find_modes(
         moves = _line_search(integrand, constraints, possible)
         for search in steps.keys() - moves.keys():
             search.is_done = True
-        searches = _merged(searches, integrand.root)
+        searches = _merged(searches, integrand.chol)
         moves = {search: moves[search] for search in searches if search in moves}
         if moves:
             points = np.array([search.point for search in moves])
@@ -142,9 +142,9 @@ def find_modes(
 def distinct(integrand: Integrand, modes: list[Search]) -> list[Search]:
     """Drop each mode from which a higher one of its piece is reached without a descent (Ursem, 1999)."""
     kept: list[Search] = []
-    for mode in sorted(_merged(modes, integrand.root), key=lambda mode: -mode.log_density):
+    for mode in sorted(_merged(modes, integrand.chol), key=lambda mode: -mode.log_density):
         gaps = {
-            other: np.linalg.solve(integrand.root, mode.point - other.point)
+            other: np.linalg.solve(integrand.chol, mode.point - other.point)
             for other in kept
             if other.piece == mode.piece
         }
@@ -171,7 +171,7 @@ def projected(integrand: Integrand, constraints: Constraints, piece: int, starts
             break
         for k, step in moves.items():
             # A linear step up an exponential overshoots by far.
-            points[k] += integrand.root @ step * min(1, _LONGEST / np.linalg.norm(step))
+            points[k] += integrand.chol @ step * min(1, _LONGEST / np.linalg.norm(step))
     return np.where(np.isfinite(integrand.log_density(points))[:, None], points, starts)
 
 
@@ -188,7 +188,7 @@ def _begun(integrand: Integrand, constraints: Constraints, starts: Sequence[Arra
     slacks, jacobians = constraints.slacks(points), constraints.jacobian(points)
     directions = np.nan_to_num(gradients / np.linalg.norm(gradients, axis=1)[:, None])
     probes = directions * integrand.resolution
-    further = integrand.gradient(points + probes @ integrand.root.T)
+    further = integrand.gradient(points + probes @ integrand.chol.T)
     searches = []
     for piece, k in zip(pieces.tolist(), which, strict=True):
         columns, ties = constraints.pieces[piece], constraints.ties
@@ -207,7 +207,7 @@ def _line_search(
     for lengths in _LENGTHS:
         if not (waiting := [search for search in steps if search not in moves]):
             break
-        points = np.array([s.point + np.outer(lengths, integrand.root @ steps[s]) for s in waiting])
+        points = np.array([s.point + np.outer(lengths, integrand.chol @ steps[s]) for s in waiting])
         flat = np.concatenate(points)
         heights = integrand.log_density(flat).reshape(len(waiting), -1)
         slacks = constraints.slacks(flat).reshape(*heights.shape, -1)
@@ -225,13 +225,13 @@ def _line_search(
     return moves
 
 
-def _merged(searches: list[Search], root: Array) -> list[Search]:
+def _merged(searches: list[Search], chol: Array) -> list[Search]:
     """Drop each search that has come within an SD of one that is further along."""
     if not searches:
         return []
     kept: dict[int, list[tuple[Search, Array]]] = {}
     searches = sorted(searches, key=lambda s: (not s.is_feasible, not s.is_done, -s.log_density))
-    whitened = np.linalg.solve(root, np.array([search.point for search in searches]).T).T
+    whitened = np.linalg.solve(chol, np.array([search.point for search in searches]).T).T
     for search, z in zip(searches, whitened, strict=True):
         others = kept.setdefault(search.piece, [])
         near = (

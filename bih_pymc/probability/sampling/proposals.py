@@ -26,7 +26,7 @@ class Component:
 
     chart: Chart
     mean: Array
-    root: Array
+    cov_factor: Array
     is_truncated: bool = True
     margins: Array | float = 0.0
     """By how much the truncation is looser than the chart's planes."""
@@ -35,7 +35,7 @@ class Component:
     def _standard(self) -> TruncatedNormal:
         kept = slice(None if self.is_truncated else 0)
         rows, offsets = self.chart.rows[kept], (self.chart.offsets + self.margins)[kept]
-        return TruncatedNormal(rows @ self.root, -offsets - rows @ self.mean)
+        return TruncatedNormal(rows @ self.cov_factor, -offsets - rows @ self.mean)
 
     @cached_property
     def log_mass(self) -> float:
@@ -46,12 +46,14 @@ class Component:
     def draw(self, count: int, rng: np.random.Generator) -> Weighted:
         """Return coordinates, and log weights with which they follow `log_density`."""
         z, log_weights = self._standard.draw(count, rng)
-        return Weighted(self.mean + z @ self.root.T, log_weights - self.log_mass)
+        return Weighted(self.mean + z @ self.cov_factor.T, log_weights - self.log_mass)
 
     def log_density(self, coordinates: Array) -> Array:
         """Return the log density in the chart."""
-        z = (coordinates - self.mean) @ np.linalg.inv(self.root).T
-        constant = np.linalg.slogdet(self.root)[1] + len(self.mean) * math.log(2 * math.pi) / 2
+        z = (coordinates - self.mean) @ np.linalg.inv(self.cov_factor).T
+        constant = (
+            np.linalg.slogdet(self.cov_factor)[1] + len(self.mean) * math.log(2 * math.pi) / 2
+        )
         logs = -np.einsum("ij,ij->i", z, z) / 2 - constant - self.log_mass
         if self.is_truncated:
             slacks = coordinates @ self.chart.rows.T + self.chart.offsets + self.margins
@@ -60,7 +62,7 @@ class Component:
 
     def widened(self, factor: float) -> "Component":
         """Return this normal, stretched away from the mode."""
-        return replace(self, mean=factor * self.mean, root=factor * self.root)
+        return replace(self, mean=factor * self.mean, cov_factor=factor * self.cov_factor)
 
 
 class Expansion(NamedTuple):
@@ -81,12 +83,12 @@ def laplace(integrand: Integrand, chart: Chart) -> Expansion:
     if not np.isfinite(precision).all():  # The density ends next to the mode.
         precision = np.eye(len(precision))
     precision = _definite(precision, chart.rows[chart.offsets < 0.1])
-    root = np.linalg.inv(np.linalg.cholesky(precision)).T
-    component = Component(chart, root @ root.T @ tangents.T @ mode.gradient, root)
+    cov_factor = np.linalg.inv(np.linalg.cholesky(precision)).T
+    component = Component(chart, cov_factor @ cov_factor.T @ tangents.T @ mode.gradient, cov_factor)
     if not math.isfinite(component.log_mass):
         component = replace(component, mean=0 * component.mean, is_truncated=False)
-    centre = np.linalg.solve(root, component.mean)
-    log_volume = np.linalg.slogdet(root)[1] + len(root) * math.log(2 * math.pi) / 2
+    centre = np.linalg.solve(cov_factor, component.mean)
+    log_volume = np.linalg.slogdet(cov_factor)[1] + len(cov_factor) * math.log(2 * math.pi) / 2
     log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties]).log_weights[0]
     # Away from a true mode, a flat expansion would promise any mass.
     log_share = min(float(centre @ centre) / 2 + component.log_mass, 1.0)

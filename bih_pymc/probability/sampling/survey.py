@@ -65,20 +65,20 @@ class Structure:
 class Survey:
     """A search for modes, from a target's draws and from far away."""
 
-    def __init__(self, target: Target, layout: Structure, rng: np.random.Generator) -> None:
-        self._target, self._layout, self._rng = target, layout, rng
+    def __init__(self, target: Target, structure: Structure, rng: np.random.Generator) -> None:
+        self._target, self._structure, self._rng = target, structure, rng
         self._is_exhaustive = True
 
     @cached_property
     def integrand(self) -> Integrand:
         """The density, with any effects integrated out."""
-        layout, target = self._layout, self._target
-        if layout.has_countless_modes:
+        structure, target = self._structure, self._target
+        if structure.has_countless_modes:
             raise UnsuitedError
         draws = target.start(self._rng, _GUIDES)
-        if len(layout.effects):
+        if len(structure.effects):
             with suppress(UnsuitedError):
-                return MarginalDensity(target, draws, layout.effects, layout.may_have_modes)
+                return MarginalDensity(target, draws, structure.effects, structure.may_have_modes)
         if draws.shape[1] > _MOST_JOINT:
             raise UnsuitedError
         return Joint(target, draws)
@@ -91,14 +91,14 @@ class Survey:
     @property
     def is_doubtful(self) -> bool:
         """Whether the density may have a ridge or a funnel, which no mode shows."""
-        has_effects = len(self._layout.effects) > 0
-        return not self.is_nested and (self._layout.may_have_modes or has_effects)
+        has_effects = len(self._structure.effects) > 0
+        return not self.is_nested and (self._structure.may_have_modes or has_effects)
 
     @property
     def witnesses(self) -> Array:
         """Draws that a proposal must reach."""
         draws = self.integrand.draws
-        return draws[:: 20 if self.is_nested else 1] if self._layout.has_draws else draws[:0]
+        return draws[:: 20 if self.is_nested else 1] if self._structure.has_draws else draws[:0]
 
     @property
     def _is_costly(self) -> bool:
@@ -107,13 +107,13 @@ class Survey:
     @property
     def is_log_concave(self) -> bool:
         """Whether there is one mode, also within any linear constraints."""
-        return not (self._layout.may_have_modes or len(self._layout.scales))
+        return not (self._structure.may_have_modes or len(self._structure.scales))
 
     def far_points(self, multiple: int = 1) -> Array:
         """Return new starting points: at 3 to 30 SDs on either side of the draws, and from the prior."""
-        integrand, prior_points = self.integrand, self._layout.prior_points
+        integrand, prior_points = self.integrand, self._structure.prior_points
         pairs = multiple * (1 if self.is_nested else 6)
-        steps = self._rng.standard_normal((pairs, len(integrand.root))) @ integrand.root.T
+        steps = self._rng.standard_normal((pairs, len(integrand.chol))) @ integrand.chol.T
         steps *= np.geomspace(3, 30, pairs)[:, None]
         points = np.median(integrand.draws, axis=0) + np.vstack([steps, -steps])
         if prior_points is None:
@@ -123,7 +123,7 @@ class Survey:
         return np.vstack([points, drawn[:, kept]])
 
     def _profiles(self, steps: Sequence[float]) -> list[Search]:
-        integrand, scales = self.integrand, self._layout.scales
+        integrand, scales = self.integrand, self._structure.scales
         if isinstance(integrand, MarginalDensity):
             scales = np.flatnonzero(np.isin(integrand.outer, scales))
         return profiled(integrand, scales[:_MOST_SCALES].tolist(), steps)
@@ -134,9 +134,9 @@ class Survey:
 
     @cached_property
     def _far(self) -> Array:
-        if self._layout.known_modes is not None:
-            return self._layout.known_modes
-        is_spared = self.is_log_concave or (self.is_nested and not self._layout.may_have_modes)
+        if self._structure.known_modes is not None:
+            return self._structure.known_modes
+        is_spared = self.is_log_concave or (self.is_nested and not self._structure.may_have_modes)
         return self.integrand.draws[:0] if is_spared else self.far_points()
 
     @cached_property
@@ -156,7 +156,7 @@ class Survey:
         draws = self.integrand.draws
         near = draws[:: len(draws) // (4 if self.is_nested else 16)][: len(self._far)]
         modes = self._climbed(np.vstack([np.median(draws, axis=0), near, self._far]))
-        if self._layout.are_draws_independent or not self._layout.prior_points:
+        if self._structure.are_draws_independent or not self._structure.prior_points:
             return modes
         lowest = max((mode.log_density for mode in modes), default=-np.inf) - _HOPELESS
         profiles = self._raised + self._profiles([-3.0] if self._is_costly else [-2.5, -5.0])
@@ -175,9 +175,9 @@ class Survey:
     def lean(self) -> Array:
         """How far the draws' mean lies from a single mode. Under constraints it leans alike."""
         integrand = self.integrand
-        if len(self._modes) != 1 or not self._layout.has_draws:
-            return np.zeros(len(integrand.root))
-        gap = np.linalg.solve(integrand.root, integrand.draws.mean(axis=0) - self._modes[0].point)
+        if len(self._modes) != 1 or not self._structure.has_draws:
+            return np.zeros(len(integrand.chol))
+        gap = np.linalg.solve(integrand.chol, integrand.draws.mean(axis=0) - self._modes[0].point)
         return np.where(np.abs(gap) > _LEAST_LEAN, gap, 0.0)
 
     @cached_property
@@ -210,7 +210,7 @@ class Survey:
     def _misses_a_mirror(self) -> bool:
         """Whether a change of sign takes the draws elsewhere, to a like density and other values."""
         target = self._target
-        for columns in self._layout.mirrors:
+        for columns in self._structure.mirrors:
             draws = target.start(self._rng, _GUIDES // 5)
             flipped = draws.copy()
             flipped[:, columns] *= -1

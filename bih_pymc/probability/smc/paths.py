@@ -43,7 +43,7 @@ class Slacks:
             slacks[:, k] = row.evaluate(dict(enumerate(values.T)))
         return np.where(np.isfinite(slacks), slacks / self.scales, undefined)
 
-    def pulled(self, values: Array, slopes: Array) -> Array:
+    def pullback(self, values: Array, slopes: Array) -> Array:
         """Turn a gradient by the slacks into one by the values."""
         slopes = slopes / self.scales
         gradient = slopes @ self._matrix
@@ -68,15 +68,15 @@ class Inside:
         groups = [(*region.linear, *region.nonlinear) for region in hypothesis.regions]
         self._sizes = np.array([len(rows) for rows in groups if rows], dtype=int)
         self._starts = self._sizes.cumsum() - self._sizes
-        self._walls = Slacks([row for rows in groups for row in rows], draws)
+        self._inequalities = Slacks([row for rows in groups for row in rows], draws)
         self._ties = Slacks(hypothesis.ties, draws)
-        misses = np.hstack([-self._side * self._walls(draws), np.abs(self._ties(draws))])
+        misses = np.hstack([-self._side * self._inequalities(draws), np.abs(self._ties(draws))])
         self.distance = float(np.quantile(misses.max(axis=1, initial=0.0), 0.95))
         """How many SDs most draws are from the hypothesis."""
         self.others: Sequence[Inside] = ()
         """Paths to other pieces, with which it shares the mass of any point that they hold too."""
         self._narrowest = math.inf
-        self.work = self._walls.work + self._ties.work
+        self.work = self._inequalities.work + self._ties.work
         self.log_start = float(self.log_factor(draws[:1], Schedule())[0][0])
         """The log factor at the start, which is constant."""
 
@@ -85,9 +85,9 @@ class Inside:
         """How far, in the logarithm, the factor can be below one where the hypothesis holds."""
         return math.log(2) * self._sizes.sum()
 
-    def _joined(self, log_walls: Array) -> tuple[Array, Array]:
+    def _joined(self, log_rows: Array) -> tuple[Array, Array]:
         """Return the log of a soft 'all rows of some region', and its gradient by the rows."""
-        regions = np.add.reduceat(log_walls, self._starts, axis=1)
+        regions = np.add.reduceat(log_rows, self._starts, axis=1)
         total = np.logaddexp.reduce(regions, axis=1)
         return total, np.exp(regions - total[:, None]).repeat(self._sizes, axis=1)
 
@@ -95,37 +95,39 @@ class Inside:
         """Test the inequalities."""
         if not len(self._sizes):
             return np.ones(len(values), dtype=bool)
-        return np.logical_and.reduceat(self._walls(values) > 0, self._starts, axis=1).any(axis=1)
+        return np.logical_and.reduceat(self._inequalities(values) > 0, self._starts, axis=1).any(
+            axis=1
+        )
 
-    def _behind(self, misses: Array, place: Schedule) -> Array:
+    def _behind(self, misses: Array, schedule: Schedule) -> Array:
         """Return how far behind the start of the quadratic penalty some draws are."""
-        edge = self.distance * (1 - place.progress)
-        return np.maximum(misses - edge, 0) * (place.progress > 0)
+        edge = self.distance * (1 - schedule.progress)
+        return np.maximum(misses - edge, 0) * (schedule.progress > 0)
 
-    def _walls_factor(self, values: Array, place: Schedule) -> tuple[Array, Array]:
+    def _soft_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
         if not len(self._sizes):
             return np.zeros(len(values)), np.zeros(values.shape)
-        slacks = self._side * self._walls(values)
-        behind, stiffness = _SWEEP * self._behind(-slacks, place), place.inequality_stiffness
+        slacks = self._side * self._inequalities(values)
+        behind, stiffness = _SWEEP * self._behind(-slacks, schedule), schedule.inequality_stiffness
         scaled = stiffness * slacks
         logistic = np.minimum(scaled, 0) - np.log1p(np.exp(-np.abs(scaled)))
         total, shares = self._joined(logistic - behind**2 / 2)
         slopes = shares * (_SWEEP * behind - stiffness * np.expm1(logistic))
-        return total, self._walls.pulled(values, self._side * slopes)
+        return total, self._inequalities.pullback(values, self._side * slopes)
 
-    def log_factor(self, values: Array, place: Schedule) -> tuple[Array, Array]:
+    def log_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
         """Return the log of the soft inequalities and kernels, and its gradient."""
-        total, pull = self._walls_factor(values, place)
+        total, gradient = self._soft_factor(values, schedule)
         if len(self._ties.scales):
-            slacks, stiffness = self._ties(values), _SWEEP + place.equality_stiffness
-            misses = stiffness * self._behind(np.abs(slacks), place)
+            slacks, stiffness = self._ties(values), _SWEEP + schedule.equality_stiffness
+            misses = stiffness * self._behind(np.abs(slacks), schedule)
             total = total - (misses**2).sum(axis=1) / 2
-            pull += self._ties.pulled(values, -stiffness * misses * np.sign(slacks))
-        return total, pull
+            gradient += self._ties.pullback(values, -stiffness * misses * np.sign(slacks))
+        return total, gradient
 
-    def drift(self, values: Array, place: Schedule) -> float:
+    def drift(self, values: Array, schedule: Schedule) -> float:
         """Return how fast the estimated density still changes with the kernels' log stiffness."""
-        misses = (_SWEEP + place.equality_stiffness) * self._ties(values)
+        misses = (_SWEEP + schedule.equality_stiffness) * self._ties(values)
         return float(1 - (misses**2).mean()) if misses.size else 0.0
 
     def has_density(self, values: Array) -> bool:
@@ -133,27 +135,29 @@ class Inside:
         misses = self._ties(values)
         return not misses.size or np.linalg.matrix_rank(misses, rtol=1e-6) == misses.shape[1]
 
-    def room(self, values: Array, place: Schedule) -> Schedule:
+    def room(self, values: Array, schedule: Schedule) -> Schedule:
         """Go on until enough draws are inside, and until the kernels dominate."""
         is_rare, has_ties = self.holds(values).mean() < _FEASIBLE, len(self._ties.scales) > 0
-        if place.progress < 1 - 1e-12:
-            return Schedule(1 - place.progress if is_rare or has_ties else 0.0)
-        drift, stiffness = abs(self.drift(values, place)), _SWEEP + place.equality_stiffness
+        if schedule.progress < 1 - 1e-12:
+            return Schedule(1 - schedule.progress if is_rare or has_ties else 0.0)
+        drift, stiffness = abs(self.drift(values, schedule)), _SWEEP + schedule.equality_stiffness
         if drift < _SETTLED:
             self._narrowest = min(self._narrowest, _NARROWER * stiffness)
         elif drift > 2 * _SETTLED:  # On the way from a far tail, the drift passes through zero.
             self._narrowest = math.inf
-        stiffer = 10 * (1 + place.inequality_stiffness)
+        stiffer = 10 * (1 + schedule.inequality_stiffness)
         narrower = min(10 * stiffness, self._narrowest - stiffness)
-        stiffens = is_rare and place.inequality_stiffness < _STIFFEST
-        narrows = has_ties and narrower > 1e-9 * stiffness and place.equality_stiffness < _STIFFEST
+        stiffens = is_rare and schedule.inequality_stiffness < _STIFFEST
+        narrows = (
+            has_ties and narrower > 1e-9 * stiffness and schedule.equality_stiffness < _STIFFEST
+        )
         return Schedule(0.0, stiffer if stiffens else 0.0, narrower if narrows else 0.0)
 
-    def log_finish(self, values: Array, place: Schedule) -> Array:
+    def log_finish(self, values: Array, schedule: Schedule) -> Array:
         """Replace the soft inequalities by hard ones, and normalise the kernels."""
-        stiffness = _SWEEP + place.equality_stiffness
+        stiffness = _SWEEP + schedule.equality_stiffness
         kernels = np.log(stiffness / self._ties.scales / math.sqrt(2 * math.pi)).sum()
-        rest = self.log_start - self._walls_factor(values, place)[0] + kernels
+        rest = self.log_start - self._soft_factor(values, schedule)[0] + kernels
         rest -= np.log1p(sum(other.holds(values) for other in self.others))
         return np.where(self.holds(values), rest, -np.inf)
 
@@ -163,10 +167,10 @@ class Outside(Inside):
 
     _side = -1.0
 
-    def _joined(self, log_walls: Array) -> tuple[Array, Array]:
+    def _joined(self, log_rows: Array) -> tuple[Array, Array]:
         """Return the log of a soft 'some row of every region fails', and its gradient."""
-        regions = np.logaddexp.reduceat(log_walls, self._starts, axis=1)
-        return regions.sum(axis=1), np.exp(log_walls - regions.repeat(self._sizes, axis=1))
+        regions = np.logaddexp.reduceat(log_rows, self._starts, axis=1)
+        return regions.sum(axis=1), np.exp(log_rows - regions.repeat(self._sizes, axis=1))
 
     def holds(self, values: Array) -> NDArray[np.bool_]:
         """Test that the hypothesis fails."""

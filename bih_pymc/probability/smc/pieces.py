@@ -142,4 +142,4 @@ def _drift(path: Inside, sampler: SMCSampler, values: Array) -> float:
     """Return the last stage's drift. A redundant equality makes the density grow as the stiffness."""
     if not path.has_density(values):
         return 1.0
-    return abs(path.drift(values, sampler.stages[-1].place)) if sampler.stages else 0.0
+    return abs(path.drift(values, sampler.stages[-1].schedule)) if sampler.stages else 0.0

@@ -54,13 +54,13 @@ class Path(Protocol):
     def work(self) -> float:
         """About how many nanoseconds the factor of one point takes."""
 
-    def log_factor(self, values: Array, place: Schedule) -> tuple[Array, Array]:
+    def log_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
         """Return the log of the factor, and its gradient by the values."""
 
-    def room(self, values: Array, place: Schedule) -> Schedule:
+    def room(self, values: Array, schedule: Schedule) -> Schedule:
         """Return how far each tempering parameter may go next; all zero at the end of the path."""
 
-    def log_finish(self, values: Array, place: Schedule) -> Array:
+    def log_finish(self, values: Array, schedule: Schedule) -> Array:
         """Return the log of the wanted factor over the last one."""
 
 
@@ -68,15 +68,15 @@ class Path(Protocol):
 class Stage:
     """One distribution on the path, and the Hamiltonian move that suits it."""
 
-    place: Schedule
-    root: Array
-    step: float
+    schedule: Schedule
+    factor: Array
+    step_size: float
     moves: int = 1
 
     @property
-    def leaps(self) -> int:
+    def leapfrog_steps(self) -> int:
         """The number of leapfrog steps in a move."""
-        return min(max(round(1.3 / self.step), 3), 10)
+        return min(max(round(1.3 / self.step_size), 3), 10)
 
 
 class Particles(NamedTuple):
@@ -117,19 +117,19 @@ class SMCSampler:
         points, most_work = self.target.start(self.rng, _PILOT), patience * _MOST_WORK
         if (size := min(10 * points.shape[1], 4 * _PILOT)) > _PILOT:
             points = self.target.start(self.rng, size)
-        place, step = Schedule(), 1.0 / points.shape[1] ** 0.25
+        schedule, step_size = Schedule(), 1.0 / points.shape[1] ** 0.25
         for _ in tracked(count(), "Finding the stages"):
             values = self.target.values(points)
-            room = self.path.room(values, place)
+            room = self.path.room(values, schedule)
             self.arrived = not any(room)
             too_long = len(self.stages) >= most_stages or self._cost * LEAST_SIZE > most_work
             if self.arrived or too_long or self.pilot_log_value < floor:
                 return
-            place, log_weights = self._advance(values, place, room)
+            schedule, log_weights = self._advance(values, schedule, room)
             self.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
-            stage = Stage(place, _root(points, softmax(log_weights)), step)
+            stage = Stage(schedule, _covariance_factor(points, softmax(log_weights)), step_size)
             points, stage = self._tuned(points[resampled(log_weights[None], self.rng)], stage)
-            step = stage.step
+            step_size = stage.step_size
             self.stages.append(stage)
 
     @property
@@ -146,8 +146,10 @@ class SMCSampler:
         before, memories = self._ranks(points), [1.0]
         for moves in range(1, _MOST_MOVES + 1):
             points, _, _, acceptance = self._moved(points, replace(stage, moves=1))
-            step = stage.step * math.exp(2 * (acceptance - _ACCEPTANCE) / max(moves - 2, 1) ** 0.5)
-            stage = replace(stage, step=min(step, 1.2), moves=moves)
+            step_size = stage.step_size * math.exp(
+                2 * (acceptance - _ACCEPTANCE) / max(moves - 2, 1) ** 0.5
+            )
+            stage = replace(stage, step_size=min(step_size, 1.2), moves=moves)
             memories.append(float((before * self._ranks(points)).mean(axis=0).max()))
             # Points in separate modes never forget, so a memory that has stopped fading will do.
             has_stalled = moves >= _LEAST_MOVES and memories[-1] > 0.95 * memories[-3]
@@ -165,31 +167,33 @@ class SMCSampler:
     def _cost(self) -> float:
         """The work of all runs, for each particle in one."""
         rounds = self._jumps.rounds if self._jumps else 0
-        moves = sum(stage.moves * (stage.leaps + rounds) + 2 for stage in self.stages) + 1
+        moves = sum(stage.moves * (stage.leapfrog_steps + rounds) + 2 for stage in self.stages) + 1
         return RUNS * moves * (_OVERHEAD + self.target.work + self.path.work)
 
-    def _advance(self, values: Array, place: Schedule, room: Schedule) -> tuple[Schedule, Array]:
+    def _advance(self, values: Array, schedule: Schedule, room: Schedule) -> tuple[Schedule, Array]:
         """Go as far as the weights allow, by bisection on the logarithm of the distance."""
-        before, _ = self.path.log_factor(values, place)
+        before, _ = self.path.log_factor(values, schedule)
         low, high, power = -60.0, 0.0, 0.0
         for _ in range(14):
-            log_weights = self.path.log_factor(values, place.advanced(room, 2**power))[0] - before
+            log_weights = (
+                self.path.log_factor(values, schedule.advanced(room, 2**power))[0] - before
+            )
             if 1 / (softmax(log_weights) ** 2).sum() < _KEPT * np.isfinite(log_weights).sum():
                 high = power
             elif (low := power) == 0:
                 break
             power = (low + high) / 2
-        further = place.advanced(room, 2**low)
+        further = schedule.advanced(room, 2**low)
         return further, self.path.log_factor(values, further)[0] - before
 
-    def _density(self, points: Array, place: Schedule) -> tuple[Array, Array]:
-        log_factor, pull = self.path.log_factor(self.target.values(points), place)
-        log_density, gradient = self.target.density(points, pull)
+    def _density(self, points: Array, schedule: Schedule) -> tuple[Array, Array]:
+        log_factor, cotangent = self.path.log_factor(self.target.values(points), schedule)
+        log_density, gradient = self.target.density(points, cotangent)
         return log_density + log_factor, gradient
 
     def _moved(self, points: Array, stage: Stage) -> State:
         """Make a stage's Hamiltonian moves, each after any independence proposals."""
-        rng, jumps, density = self.rng, self._jumps, partial(self._density, place=stage.place)
+        rng, jumps, density = self.rng, self._jumps, partial(self._density, schedule=stage.schedule)
         state = State(points, *density(points))
         for _ in range(stage.moves):
             if jumps:
@@ -199,23 +203,27 @@ class SMCSampler:
                     log_ratio = new.log_density - state.log_density + log_ratio
                     state = metropolis(state, new, log_ratio, rng)
             # A spread of step sizes serves the narrow parts of a distribution as well.
-            step = stage.step * np.exp(0.4 - 0.5 * rng.standard_exponential((len(points), 1)))
-            state = hamiltonian_move(state, density, _euclidean(stage.root, step), stage.leaps, rng)
+            step_size = stage.step_size * np.exp(
+                0.4 - 0.5 * rng.standard_exponential((len(points), 1))
+            )
+            state = hamiltonian_move(
+                state, density, _euclidean(stage.factor, step_size), stage.leapfrog_steps, rng
+            )
         return state
 
     @np.errstate(all="ignore")
     def run(self, runs: int, size: int) -> Particles:
         """Take independent runs of `size` particles through the stages."""
-        points, place = self.target.start(self.rng, runs * size), Schedule()
+        points, schedule = self.target.start(self.rng, runs * size), Schedule()
         log_values = np.zeros(runs)
         for stage in tracked(self.stages, "Sampling in stages"):
             values = self.target.values(points)
-            after, before = (self.path.log_factor(values, s)[0] for s in (stage.place, place))
+            after, before = (self.path.log_factor(values, s)[0] for s in (stage.schedule, schedule))
             log_weights = np.nan_to_num(after - before, nan=-np.inf).reshape(runs, size)
             log_values += logsumexp(log_weights, axis=1) - math.log(size)
             points = self._moved(points[resampled(log_weights, self.rng)], stage).points
-            place = stage.place
-        final = self.path.log_finish(self.target.values(points), place).reshape(runs, size)
+            schedule = stage.schedule
+        final = self.path.log_finish(self.target.values(points), schedule).reshape(runs, size)
         return Particles(log_values + logsumexp(final, axis=1) - math.log(size), points, final)
 
     def estimate(self, effort: Effort, share: float = 1.0) -> Runs:
@@ -238,16 +246,16 @@ class SMCSampler:
                 return Runs(estimate, totals - math.log(spent), self.target.values(points))
 
 
-def _euclidean(root: Array, step: Array) -> Dynamics:
+def _euclidean(factor: Array, step_size: Array) -> Dynamics:
     """Move in straight lines, in the coordinates that a covariance factor whitens."""
     return Dynamics(
-        kick=lambda gradient: step * (gradient @ root),
-        drift=lambda points, momentum: (points + step * (momentum @ root.T), momentum),
+        kick=lambda gradient: step_size * (gradient @ factor),
+        drift=lambda points, momentum: (points + step_size * (momentum @ factor.T), momentum),
         log_joint=lambda state, momentum: state.log_density - (momentum**2).sum(axis=1) / 2,
     )
 
 
-def _root(points: Array, weights: Array) -> Array:
+def _covariance_factor(points: Array, weights: Array) -> Array:
     """Return a factor of the weighted covariance, nearer diagonal if points are too few."""
     centred = (points - weights @ points) * np.sqrt(weights)[:, None]
     sds = np.maximum(np.linalg.norm(centred, axis=0), 1e-150)

@@ -12,15 +12,15 @@ from bih_pymc.probability.target import Target
 class _Powers:
     work = 10.0
 
-    def log_factor(self, values: Array, place: Schedule) -> tuple[Array, Array]:
+    def log_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
         logs = np.where(np.isfinite(values[:, 0]), values[:, 0], -np.inf)
-        power = place.progress
+        power = schedule.progress
         return power * logs if power else np.zeros(len(values)), np.full(values.shape, power)
 
-    def room(self, values: Array, place: Schedule) -> Schedule:
-        return Schedule(1 - place.progress if place.progress < 1 - 1e-12 else 0.0)
+    def room(self, values: Array, schedule: Schedule) -> Schedule:
+        return Schedule(1 - schedule.progress if schedule.progress < 1 - 1e-12 else 0.0)
 
-    def log_finish(self, values: Array, place: Schedule) -> Array:
+    def log_finish(self, values: Array, schedule: Schedule) -> Array:
         return np.zeros(len(values))
 
 
