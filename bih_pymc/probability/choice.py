@@ -51,16 +51,16 @@ def best_mass(
     has_modes = may_have_modes and known.has_modes()
     if is_enough and not has_modes:
         return counted
-    found = None
+    rough = None
     try:
         weighted = _weighted(counted, known, hypothesis, effort)
         if has_modes or not _falls_short(weighted, counted):
             return weighted
     except UnsuitedError as error:
-        found = error.found
+        rough = error.found
     if has_modes:
         _require_all_modes(known)
-    return counted if is_enough else _by_smc(counted, known.target, hypothesis, effort, found)
+    return counted if is_enough else _by_smc(counted, known.target, hypothesis, effort, rough)
 
 
 def _density(
@@ -70,18 +70,18 @@ def _density(
     try:
         return integrator.mass(hypothesis, effort)
     except UnsuitedError as error:
-        found = error.found
+        rough = error.found
     if may_have_modes:
         _require_all_modes(integrator)
-    return at_least(smc_density(integrator.target, hypothesis, effort), found)
+    return at_least(smc_density(integrator.target, hypothesis, effort), rough)
 
 
-def at_least(by_smc: Estimate, found: Estimate | None) -> Estimate:
+def at_least(by_smc: Estimate, rough: Estimate | None) -> Estimate:
     """Return SMC's estimate, unless importance sampling has seen clearly more, as in another mode."""
-    if found is None:
+    if rough is None:
         return by_smc
-    error = found.mcse if by_smc.bound else math.hypot(found.mcse, by_smc.mcse)
-    return found if found.log_value - by_smc.log_value > 2 * error else by_smc
+    error = rough.mcse if by_smc.bound else math.hypot(rough.mcse, by_smc.mcse)
+    return rough if rough.log_value - by_smc.log_value > 2 * error else by_smc
 
 
 def best_draws(
@@ -127,10 +127,10 @@ def _weighted(
 
 
 def _by_smc(
-    counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, found: Estimate | None
+    counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
 ) -> Mass:
     is_complement = _is_mostly_inside(counted)
-    small = at_least(smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), found)
+    small = at_least(smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), rough)
     by_smc = _from_side(small, is_complement, counted)
     if _falls_short(by_smc, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.

@@ -69,4 +69,4 @@ def _gibbs(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> A
     if binary:
         order = np.append(first, second).argsort()
         return np.concatenate([values, 1 - values], axis=-1)[..., order]
-    return np.asarray(values / values.sum(axis=-1, keepdims=True))
+    return values / values.sum(axis=-1, keepdims=True)

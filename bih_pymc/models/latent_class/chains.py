@@ -1,13 +1,16 @@
 """Chains of a latent class model, which tune themselves."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.models.latent_class.kernels import run_chain
+from bih_pymc.models.latent_class.kernels import (
+    LinearConstraints,
+    Posterior,
+    ReflectiveHMC,
+    run_chain,
+)
 from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.probability.draws import effective_size
 
@@ -15,15 +18,6 @@ _BURN_IN, _PILOT = 1_000, 150
 _BEHIND = 5.0
 _ACCEPTANCE = 0.8
 _MOST_STEPS, _MOST_THIN = 16, 10
-
-
-class LinearConstraints(NamedTuple):
-    """Ties between parameters, and the inequalities `rows @ state + constants > 0`."""
-
-    leaders: NDArray[np.intp]
-    """For each parameter the one that leads its tie, or -1 if it is fixed."""
-    rows: Array
-    constants: Array
 
 
 class ClassChains:
@@ -40,11 +34,11 @@ class ClassChains:
         size = model.places.size
         self.model, self._states, self._is_free = model, states, constraints is None
         marks = model.patterns.T[:, None] == np.array([[0], [1]])
-        self._answers = np.ascontiguousarray(marks, dtype=float)
-        free = LinearConstraints(np.arange(size), np.empty((0, size)), np.empty(0))
-        self._constraints = constraints or free
-        self._hmc = (np.empty(0), *np.empty((2, 0, size)), np.empty(0), np.empty((0, 0)))
-        self._step_size, self._steps, self._thin = 0.2, 0, 2
+        answers, counts = np.ascontiguousarray(marks, dtype=float), model.counts.astype(float)
+        self._posterior = Posterior(answers, counts, model.classes, float(model.alpha))
+        free = LinearConstraints(np.arange(size), np.empty((size, 0)), np.empty(0))
+        self._constraints, vector, matrix = constraints or free, np.empty(0), np.empty((0, 0))
+        self._hmc, self._thin = ReflectiveHMC(vector, matrix, vector, matrix, matrix, 0.2, 0), 2
         pilot = self._rescued(self._all(rng, _BURN_IN // 2)[:, _BURN_IN // 4 :], rng)
         self._thin = 1
         for _ in range(2):
@@ -57,7 +51,7 @@ class ClassChains:
     @property
     def work(self) -> float:
         """About how many nanoseconds a draw takes."""
-        return self.model.work * self._thin * (1 + self._steps / 5)
+        return self.model.work * self._thin * (1 + self._hmc.steps / 5)
 
     def run(self, chain: int, rng: np.random.Generator, draws: int) -> Array:
         """Continue a chain."""
@@ -67,12 +61,10 @@ class ClassChains:
         return np.stack([self.run(chain, rng, draws) for chain in range(len(self._states))])
 
     def _continued(self, chain: int, rng: np.random.Generator, draws: int) -> tuple[Array, float]:
-        model, (leaders, rows, constants) = self.model, self._constraints
-        data = self._answers, model.counts.astype(float), model.classes, float(model.alpha)
-        linear = leaders, np.ascontiguousarray(rows.T), constants
-        tuning, out = (self._step_size, self._steps, self._thin), np.empty((draws, len(leaders)))
-        accepted = run_chain(self._states[chain], *data, *linear, *self._hmc, *tuning, rng, out)
-        return out, accepted / draws / self._thin
+        state, out = self._states[chain], np.empty((draws, self.model.places.size))
+        hmc, thin = self._hmc, self._thin
+        accepted = run_chain(state, self._posterior, self._constraints, hmc, thin, rng, out)
+        return out, accepted / draws / thin
 
     def _rescued(self, pilot: Array, rng: np.random.Generator) -> Array:
         """Let a chain that is stuck in a mode of no weight join the best one."""
@@ -85,24 +77,26 @@ class ClassChains:
 
     def _tune(self, pilot: Array, rng: np.random.Generator) -> None:
         """Shape the HMC move as the pilot's draws, and find a step that is mostly accepted."""
-        model, (leaders, rows, constants) = self.model, self._constraints
+        model, (leaders, columns, constants) = self.model, self._constraints
         unit, rates, score = np.eye(len(leaders)), model.places[:, :-1], np.empty(0)
         if self._is_free and model.classes > 1:
             # An HMC move keeps the order that it starts in, so sorting before it is reversible.
             score = _separating_score(pilot[..., rates], rng)
             pilot = model.relabelled(pilot, (pilot[..., rates] @ score).argsort(axis=-1))
-            rows, constants = np.diff(score @ unit[rates], axis=0), np.zeros(model.classes - 1)
+            columns, constants = np.diff(score @ unit[rates], axis=0).T, np.zeros(model.classes - 1)
         centred = (pilot - pilot.mean(axis=1, keepdims=True)).reshape(-1, len(leaders))
         values, axes = np.linalg.eigh(centred.T @ centred / len(centred))
         kept = values > 1e-12 * values.max() + 1e-24
         moves = np.ascontiguousarray((axes[:, kept] * np.sqrt(values[kept])).T * (leaders >= 0))
-        barriers = np.vstack([rows, unit, -unit[: rates.size]])
+        barriers = np.ascontiguousarray(np.vstack([columns.T, unit, -unit[: rates.size]]))
         heights = np.concatenate([constants, np.zeros(len(unit)), np.ones(rates.size)])
-        self._hmc = score, moves, barriers, heights, moves @ barriers.T
+        effects, step_size = moves @ barriers.T, self._hmc.step_size
         for k in range(8):
-            self._steps = min(math.ceil(2.5 / self._step_size), _MOST_STEPS)
+            steps = min(math.ceil(2.5 / step_size), _MOST_STEPS)
+            self._hmc = ReflectiveHMC(score, barriers, heights, moves, effects, step_size, steps)
             acceptance = self._continued(k % len(self._states), rng, 12)[1]
-            self._step_size = min(self._step_size * math.exp(acceptance - _ACCEPTANCE), 0.8)
+            step_size = min(step_size * math.exp(acceptance - _ACCEPTANCE), 0.8)
+        self._hmc = self._hmc._replace(step_size=step_size)
 
 
 def _separating_score(rates: Array, rng: np.random.Generator) -> Array:

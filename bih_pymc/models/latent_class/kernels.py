@@ -1,6 +1,7 @@
 """A chain of the latent class model: Gibbs sweeps, and HMC that reflects at boundaries (Neal, 2011)."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,41 @@ _MOST_BOUNCES = 20
 _summing = compiled(fastmath={"reassoc", "contract"})
 
 
+class Posterior(NamedTuple):
+    """The response patterns with their counts, the number of classes, and the prior's `alpha`."""
+
+    answers: Floats
+    """`answers[j, 0]` and `answers[j, 1]` mark the patterns that fail and that pass item j."""
+    counts: Floats
+    classes: int
+    alpha: float
+
+
+class LinearConstraints(NamedTuple):
+    """Ties, and `state @ columns + constants > 0`. Those on weights have no constant and no rate."""
+
+    leaders: Integers
+    """For each parameter the one that leads its tie and alone has a column, or -1 if it is fixed."""
+    columns: Floats
+    constants: Floats
+
+
+class ReflectiveHMC(NamedTuple):
+    """A move within `barriers @ state + heights > 0`, after sorting by a `score` if there is one."""
+
+    score: Floats
+    barriers: Floats
+    heights: Floats
+    moves: Floats
+    effects: Floats
+    """Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks."""
+    step_size: float
+    steps: int
+
+
 @_summing
 def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> None:
-    """Write each class's probability given each pattern; if `logs` has room, the pattern's too.
-
-    `answers[j, 0]` and `answers[j, 1]` mark the patterns with a failure and with a success on item j.
-    """
+    """Write each class's probability given each pattern; if `logs` has room, the pattern's too."""
     (classes, size), items = shares.shape, len(answers)
     totals = np.empty(size)
     logs.fill(0.0)
@@ -96,22 +126,18 @@ def _drift(
 @_summing
 def _reflective_hmc(
     state: Floats,
-    answers: Floats,
-    counts: Floats,
-    classes: int,
-    alpha: float,
-    moves: Floats,
-    effects: Floats,
     slacks: Floats,
     step_size: float,
-    steps: int,
+    posterior: Posterior,
+    hmc: ReflectiveHMC,
     rng: np.random.Generator,
 ) -> bool:
     """Make a Hamiltonian move that reflects at the boundaries, and return whether it was accepted.
 
-    People's classes are summed out, so a large sample does not hold it back as it does the Gibbs
-    sweep. Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks.
+    People's classes are summed out, so a large sample does not slow it as it does the Gibbs sweep.
     """
+    answers, counts, classes, alpha = posterior
+    moves, steps = hmc.moves, hmc.steps
     items, rates = len(answers), classes * len(answers)
     shares, logs = np.empty((classes, len(counts))), np.empty(len(counts))
     sums, sizes = np.empty((items, 2, classes)), np.empty(classes)
@@ -141,7 +167,7 @@ def _reflective_hmc(
             for i in range(len(there)):
                 force += moves[d, i] * gradient[i]
             momentum[d] += force * step_size / (1 + is_end)
-        if t < steps and not _drift(there, momentum, step_size, moves, effects, slacks):
+        if t < steps and not _drift(there, momentum, step_size, moves, hmc.effects, slacks):
             return False
     for d in range(len(moves)):
         gain -= momentum[d] ** 2 / 2
@@ -187,46 +213,30 @@ def _sort(state: Floats, classes: int, score: Floats) -> None:
 @chained
 def run_chain(
     state: Floats,
-    answers: Floats,
-    counts: Floats,
-    classes: int,
-    alpha: float,
-    leaders: Integers,
-    columns: Floats,
-    constants: Floats,
-    score: Floats,
-    moves: Floats,
-    barriers: Floats,
-    heights: Floats,
-    effects: Floats,
-    step_size: float,
-    steps: int,
+    posterior: Posterior,
+    constraints: LinearConstraints,
+    hmc: ReflectiveHMC,
     thin: int,
     rng: np.random.Generator,
     out: Floats,
 ) -> int:
-    """Make an HMC move and a Gibbs sweep, `thin` times for each row of `out`; count accepted moves.
-
-    The constraints are `state @ columns + constants > 0`. Those on the weights have no constant,
-    and involve no rate. Only a leader has a column; the others that are tied to it copy it.
-    HMC stays where `barriers @ state + heights > 0`, after sorting by a `score` if there is one.
-    """
+    """Make an HMC move and a Gibbs sweep `thin` times for each row of `out`; count accepted moves."""
+    answers, counts, classes, alpha = posterior
+    leaders, columns, constants = constraints
     items, rates = len(answers), classes * len(answers)
     shares, ones = np.empty((classes, len(counts))), np.ones(len(counts))
     sums, sizes, slacks = np.empty((items, 2, classes)), np.empty(classes), np.empty(len(constants))
     a, b = np.empty(len(state)), np.empty(len(state))
-    gaps, accepted = np.empty(len(heights)), 0
+    gaps, accepted = np.empty(len(hmc.heights)), 0
     for sweep in range(len(out) * thin):
-        _sort(state, classes, score)
-        for r in range(len(heights)):
-            gaps[r] = heights[r]
-            for i in range(len(state)):
-                gaps[r] += barriers[r, i] * state[i]
-        if steps:
-            jittered = step_size * math.exp(0.4 - 0.5 * rng.standard_exponential())
-            accepted += _reflective_hmc(
-                state, answers, counts, classes, alpha, moves, effects, gaps, jittered, steps, rng
-            )
+        _sort(state, classes, hmc.score)
+        if hmc.steps:
+            for r in range(len(gaps)):
+                gaps[r] = hmc.heights[r]
+                for i in range(len(state)):
+                    gaps[r] += hmc.barriers[r, i] * state[i]
+            step_size = hmc.step_size * math.exp(0.4 - 0.5 * rng.standard_exponential())
+            accepted += _reflective_hmc(state, gaps, step_size, posterior, hmc, rng)
         _shares(answers, state, shares, ones[:0])
         _split(counts, shares, rng)
         _expected_counts(answers, ones, shares, sums, sizes)

@@ -106,10 +106,6 @@ class ClassDensity:
             self._last = points, self.model.at(points)
         return self._last[1]
 
-    def everything(self, points: Array) -> Array:
-        """Return all parameters at some points."""
-        return self._at(points).values
-
     def values(self, points: Array) -> Array:
         """Return the named parameters, or the log likelihood."""
         values, log_likelihood, _ = self._at(points)

@@ -1,7 +1,6 @@
 """The modes of a latent class posterior, by EM (Dempster, Laird & Rubin, 1977) from many prior draws."""
 
 from itertools import permutations
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -15,27 +14,20 @@ _APART = 20.0
 """The chi-square distance between two modes' predictions, beyond one for each parameter."""
 
 
-class Modes(NamedTuple):
-    """The parameters of one labelling of each mode, from the highest down."""
-
-    values: Array
-    log_likelihood: Array
-
-
 def pattern_logs(model: LatentClasses, draws: Array) -> Array:
     """Return the log of each class's share in each pattern's probability, by draw, class and pattern."""
     rates = draws[:, model.places[:, :-1]].clip(1e-300, 1 - 1e-16)
     logs = np.log(rates) @ (model.patterns == 1).T + np.log1p(-rates) @ (model.patterns == 0).T
-    return np.asarray(logs + np.log(draws[:, model.places[:, -1], None].clip(1e-300)))
+    return logs + np.log(draws[:, model.places[:, -1], None].clip(1e-300))
 
 
 def predictions(model: LatentClasses, draws: Array) -> Array:
     """Return what each draw predicts, whatever its labels, in units of the sampling error."""
-    return np.asarray(logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts))
+    return logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts)
 
 
-def class_modes(model: LatentClasses, rng: np.random.Generator) -> Modes:
-    """Climb from prior draws, and return the modes whose predictions differ."""
+def class_modes(model: LatentClasses, rng: np.random.Generator) -> Array:
+    """Return one labelling of each mode, from the highest down."""
     work = _STEPS * model.classes * model.patterns.size
     draws = model.prior_draws(rng, int(np.clip(_MOST_WORK / work, _FEWEST_STARTS, _STARTS)))
     right, seen = (model.patterns == 1) * 1.0, (model.patterns >= 0) * 1.0
@@ -51,7 +43,7 @@ def class_modes(model: LatentClasses, rng: np.random.Generator) -> Modes:
     for k in np.argsort(-heights):
         if (((predicted[kept] - predicted[k]) ** 2).sum(axis=1) > _APART + draws.shape[1]).all():
             kept.append(k)
-    return Modes(draws[kept], heights[kept])
+    return draws[kept]
 
 
 def all_labellings(model: LatentClasses, draws: Array) -> Array:

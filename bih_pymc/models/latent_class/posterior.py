@@ -41,7 +41,6 @@ class ClassPosterior:
     """By chain and draw."""
     _chains: ClassChains | None = None
     _modes: Array | None = None
-    _high: int = 0
     _apart: Integrator | None = None
     """Set if the chains stay in different modes."""
 
@@ -68,9 +67,9 @@ class ClassPosterior:
     def high_modes(self, rng: np.random.Generator) -> Array:
         """Search for modes, and return those that may hold much of the posterior."""
         if self._modes is None:
-            self._modes, heights = class_modes(self.model, rng)
-            self._high = min(int((heights > heights[0] - _HIGH).sum()), _MOST_CHAINS)
-        return self._modes[: self._high]
+            self._modes = class_modes(self.model, rng)
+        heights = self.model.log_likelihood(self._modes)
+        return self._modes[heights > heights[0] - _HIGH][:_MOST_CHAINS]
 
     def _stay_apart(self, draws: Array) -> bool:
         """Return whether chains differ in their likelihood, or in the mode that they predict as."""

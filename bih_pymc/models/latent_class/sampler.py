@@ -10,7 +10,8 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.expressions import Array, Expression
 from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.models.latent_class.chains import ClassChains, LinearConstraints
+from bih_pymc.models.latent_class.chains import ClassChains
+from bih_pymc.models.latent_class.kernels import LinearConstraints
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
 from bih_pymc.models.latent_class.posterior import ClassPosterior, separate_modes
@@ -73,7 +74,7 @@ def _by_smc(model: LatentClasses, labellings: Labellings, sampler: Sampler) -> A
     draws = np.concatenate(posterior.drawn(sampler.rng))
     target = ClassDensity(model, hypothesis.parameters, draws)
     points = smc_draws(target, hypothesis, sampler.rng, sampler.chains, 2 * sampler.draws)
-    return _thinned(labellings, map(target.everything, points), sampler)
+    return _thinned(labellings, (model.at(run).values for run in points), sampler)
 
 
 def _linear_constraints(
@@ -97,10 +98,10 @@ def _linear_constraints(
     # The sampler keeps to the bounds without being told.
     inner = tuple(row for row in polytope.rows if len(row.terms) > 1 or row.constant not in (0, 1))
     needed = replace(polytope, rows=inner)
-    rows = np.zeros((len(needed.rows), size))
-    rows[:, polytope.free] = needed.system[0]
+    columns = np.zeros((size, len(inner)))
+    columns[polytope.free] = needed.system[0].T
     centres = model.prior_draws(rng, chains)[:, polytope.free]
     starts = [interior(*polytope.system, x, np.eye(len(x)) / 20) for x in centres]
     states = polytope.lifted(np.array(starts))
     states[:, rates:] /= states[:, rates:].sum(axis=1, keepdims=True)
-    return LinearConstraints(leaders, rows, needed.system[1]), states
+    return LinearConstraints(leaders, columns, needed.system[1]), states

@@ -74,13 +74,12 @@ class Dirichlets:
         return float(self.shapes[list(cells)].sum())
 
     def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
-        for form in independent_forms(hypothesis, self._simplexes, self._shape):
-            if form.hypothesis.is_order and len(set(form.marginals.values())) == 1:
-                mass = exchangeable_mass(form.hypothesis, effort)
-            else:
-                mass = independent_mass(form.marginals, form.hypothesis)
+        forms = independent_forms(hypothesis, self._simplexes, self._shape)
+        for form, marginals, log_factor in forms:
+            alike = form.is_order and len(set(marginals.values())) == 1
+            mass = exchangeable_mass(form, effort) if alike else independent_mass(marginals, form)
             if mass:
-                return Mass(mass.inside * Estimate(form.log_factor), mass.outside)
+                return Mass(mass.inside * Estimate(log_factor), mass.outside)
         return None
 
 
@@ -104,7 +103,7 @@ class LogGammas:
         return self._normalised(gammas)[:, : len(self.positions)]
 
     def _normalised(self, gammas: Array) -> Array:
-        return np.asarray(gammas / np.maximum(gammas @ self._members, 1e-300)[:, self._simplex])
+        return gammas / np.maximum(gammas @ self._members, 1e-300)[:, self._simplex]
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Draw points independently."""

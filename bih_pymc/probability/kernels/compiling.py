@@ -7,7 +7,8 @@ from typing import Any
 
 from numba import njit
 
-_CALLEES = ("truncated.py", "matrices.py")
+_CALLEES = [Path(__file__).with_name(name) for name in ("truncated.py", "matrices.py")]
+_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _CALLEES))).hexdigest()[:8]
 
 
 def compiled(**options: bool | set[str]) -> Callable[[Callable[..., Any]], Any]:
@@ -29,8 +30,3 @@ def chained(function: Callable[..., Any]) -> Any:
     """
     function.__qualname__ += f"_{_DIGEST}"
     return compiled()(function)
-
-
-_DIGEST = hashlib.sha256(
-    b"".join(Path(__file__).with_name(name).read_bytes() for name in _CALLEES)
-).hexdigest()[:8]

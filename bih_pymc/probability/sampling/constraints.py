@@ -67,7 +67,7 @@ class Constraints:
         around = points[:, None] + np.vstack([steps, -steps])
         slacks = self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1)
         above, below = np.split(slacks, 2, axis=1)
-        return np.asarray((above - below).mT / (2 * lengths) @ self._integrand.chol[self._moving])
+        return (above - below).mT / (2 * lengths) @ self._integrand.chol[self._moving]
 
     def equality_jacobian(self, points: Array) -> Array:
         """Return the rows of `jacobian` that belong to the equalities."""

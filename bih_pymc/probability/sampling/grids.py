@@ -54,7 +54,7 @@ class _Profiles:
         """The integral between each two knots, with the log density taken as straight."""
         widths, rises = np.diff(self.knots, axis=0), np.diff(self.heights, axis=0)
         tops = np.maximum(self.heights[1:], self.heights[:-1])
-        return np.asarray(tops + np.log(widths * exprel(-np.abs(rises))))
+        return tops + np.log(widths * exprel(-np.abs(rises)))
 
 
 def _profiles(effects: Effects, outer: Array, starts: Array, moved: NDArray[np.bool_]) -> _Profiles:

@@ -57,7 +57,7 @@ def robust_cholesky(draws: Array) -> Array:
     clipped = ((draws - middle) / spreads).clip(-4, 4)
     shrinkage = max(size / len(draws), 1e-4) ** 2
     covariance = np.atleast_2d(np.cov(clipped.T)) + shrinkage * np.eye(size)
-    return np.asarray(spreads[:, None] * np.linalg.cholesky(covariance))
+    return spreads[:, None] * np.linalg.cholesky(covariance)
 
 
 def evaluated(target: Target, points: Array) -> tuple[Array, Array]:
@@ -87,13 +87,13 @@ class Joint:
     def gradient(self, points: Array) -> Array:
         """Return the gradient by the whitened coordinates."""
         self.spent += len(points)
-        return np.asarray(evaluated(self._target, points)[1] @ self.chol)
+        return evaluated(self._target, points)[1] @ self.chol
 
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian, from central differences of the gradient."""
         steps = self.resolution * self.chol.T
         below, above = np.split(self.gradient(np.vstack([point - steps, point + steps])), 2)
-        return np.asarray((below - above + (below - above).T) / (4 * self.resolution))
+        return (below - above + (below - above).T) / (4 * self.resolution)
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return the points, weighted by their density, which is exact."""

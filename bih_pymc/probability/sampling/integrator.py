@@ -10,7 +10,6 @@ import numpy as np
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Effort, Estimate
-from bih_pymc.probability.resampling import resampled
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.mixture import around
@@ -123,10 +122,7 @@ class Integrator:
         return self._survey.finds_more_from(points[self._whole.unseen(points, rng) > _UNFORESEEN])
 
     def draws(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Array:
-        """Return the model's points under a hypothesis, chosen from so many that few repeat.
-
-        Those that do are neighbours, so an effective sample size allows for them.
-        """
+        """Return the model's points under a hypothesis, by importance resampling."""
         self.evidence(Effort(0.1, rng, 0.3))
         with _guarded():
             integral = self._whole
@@ -134,11 +130,4 @@ class Integrator:
                 integral = self._integral(hypothesis, is_complement=False)
                 no_draws = self._survey.witnesses[:0]
                 integral.covering(no_draws, Effort(0.1, rng, 0.2), self._survey.is_doubtful)
-            sample, wholes = integral.drawn(2 * size, rng)
-            while (sample.shares**2).sum() * size > 1 and sample.size < 30 * size:
-                more, further = integral.drawn(sample.size, rng)
-                sample, wholes = sample + more, np.vstack([wholes, further])
-            if not sample.is_sound:
-                raise UnsuitedError
-            order = rng.permutation(len(wholes))
-            return np.asarray(wholes[order[resampled(sample.log_weights[None, order], rng, size)]])
+            return integral.resample(size, rng)

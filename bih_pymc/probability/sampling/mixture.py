@@ -164,7 +164,7 @@ def around(
 def _variants(first: Component, lean: Array) -> dict[Component, float]:
     """Return Laplace's normal and some that make up for its faults, each with its weight."""
     size, chart = len(first.mean), first.chart
-    # The shift is in the mode's own SDs, which may be far smaller than those of the draws.
+    # The shift is in the mode's SDs, which may be far smaller than those of the draws.
     axes, sds, _ = np.linalg.svd(first.cov_factor)
     shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ lean.clip(-1.5, 1.5)
     near, wide, widest = (first.widened(_width(factor, size)) for factor in (1.12, 2, 6))

@@ -91,7 +91,7 @@ class Search:
             weights[: self.ties] -= weights[len(rows) :]
             self.multipliers = weights[: len(rows)] * size / distance**2 / lengths
             z = z + self.multipliers @ rows
-        return np.asarray(z @ whitener)
+        return z @ whitener
 
     def merit(self, log_density: Array, slacks: Array) -> Array:
         """Return the log density less a penalty that outweighs what a miss can gain."""

@@ -51,14 +51,11 @@ class Component:
     def log_density(self, coordinates: Array) -> Array:
         """Return the log density in the chart."""
         z = (coordinates - self.mean) @ np.linalg.inv(self.cov_factor).T
-        constant = (
-            np.linalg.slogdet(self.cov_factor)[1] + len(self.mean) * math.log(2 * math.pi) / 2
-        )
-        logs = -np.einsum("ij,ij->i", z, z) / 2 - constant - self.log_mass
+        logs = -np.einsum("ij,ij->i", z, z) / 2 - _log_volume(self.cov_factor) - self.log_mass
         if self.is_truncated:
             slacks = coordinates @ self.chart.rows.T + self.chart.offsets + self.margins
             logs[(slacks < -1e-9).any(axis=1)] = -np.inf
-        return np.asarray(logs)
+        return logs
 
     def widened(self, factor: float) -> "Component":
         """Return this normal, stretched away from the mode."""
@@ -88,11 +85,14 @@ def laplace(integrand: Integrand, chart: Chart) -> Expansion:
     if not math.isfinite(component.log_mass):
         component = replace(component, mean=0 * component.mean, is_truncated=False)
     centre = np.linalg.solve(cov_factor, component.mean)
-    log_volume = np.linalg.slogdet(cov_factor)[1] + len(cov_factor) * math.log(2 * math.pi) / 2
     log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties]).log_weights[0]
     # Away from a true mode, a flat expansion would promise any mass.
     log_share = min(float(centre @ centre) / 2 + component.log_mass, 1.0)
-    return Expansion(component, mode.log_density + log_share + log_volume - log_gain)
+    return Expansion(component, mode.log_density + log_share + _log_volume(cov_factor) - log_gain)
+
+
+def _log_volume(cov_factor: Array) -> float:
+    return np.linalg.slogdet(cov_factor)[1] + len(cov_factor) * math.log(2 * math.pi) / 2
 
 
 def _definite(precision: Array, active: Array) -> Array:
@@ -103,7 +103,7 @@ def _definite(precision: Array, active: Array) -> Array:
 
     def repaired(matrix: Array) -> Array:
         values, axes = np.linalg.eigh(matrix)
-        return np.asarray(axes * np.maximum(np.abs(values), _FLATTEST) @ axes.T)
+        return axes * np.maximum(np.abs(values), _FLATTEST) @ axes.T
 
     along = null_space(active, 1e-6) if len(active) else np.eye(len(precision))
     if not 0 < along.shape[1] < len(precision):
@@ -113,4 +113,4 @@ def _definite(precision: Array, active: Array) -> Array:
     explained = cross.T @ np.linalg.solve(inner, cross)
     outer = repaired(across.T @ precision @ across - explained) + explained
     frame = np.hstack([along, across])
-    return np.asarray(frame @ np.block([[inner, cross], [cross.T, outer]]) @ frame.T)
+    return frame @ np.block([[inner, cross], [cross.T, outer]]) @ frame.T

@@ -21,7 +21,7 @@ def constrained_modes(survey: Survey, constraints: Constraints) -> list[Search]:
     integrand, draws = survey.integrand, survey.integrand.draws
     slacks = constraints.slacks(np.vstack([draws, survey.scattered]))
     if (slacks[:, : constraints.ties] == 0).any():
-        raise UnsuitedError  # An equality holds with a mass of its own, and has no density.
+        raise UnsuitedError  # An equality holds with positive probability, and has no density.
     orders, ties = [], constraints.ties
     for columns in constraints.pieces:
         misses = np.hstack([slacks[:, :ties], slacks[:, columns[ties:]].clip(max=0)])

@@ -16,7 +16,8 @@ def walked(
     integrand: Integrand, mixture: Proposal, points: Array, rng: np.random.Generator
 ) -> Array:
     """Move draws within the event, by multiples of the differences between them (ter Braak, 2006)."""
-    constraints, chart = mixture.constraints, mixture.components[mixture.shares.argmax()].chart
+    constraints = mixture.constraints
+    chart = mixture.components[int(mixture.shares.argmax())].chart
 
     def located(points: Array) -> tuple[Array, Array]:
         coordinates, log_gains = chart.located(points, constraints.equality_jacobian(points))

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +60,7 @@ class Sample:
     @property
     def shares(self) -> Array:
         """Each point's share of the sum of weights."""
-        return np.asarray(np.exp(self.log_weights - logsumexp(self.log_weights)))
+        return np.exp(self.log_weights - logsumexp(self.log_weights))
 
     @property
     def estimate(self) -> Estimate:
@@ -84,13 +83,6 @@ class Sample:
         return bool(tail[1:].mean() - tail[0] < _HEAVIEST)
 
 
-class Drawn(NamedTuple):
-    """A sample, and the model's whole points, with any effects, that go with it."""
-
-    sample: Sample
-    wholes: Array
-
-
 class Integral:
     """The integral of a density over an event."""
 
@@ -105,7 +97,7 @@ class Integral:
         budget, more = self._budget, self._budget.first
         while True:
             if self._sample is None:
-                self._sample = self.drawn(more, effort.rng).sample
+                self._sample = self.drawn(more, effort.rng)[0]
             sample = self._sample
             error = sample.estimate.mcse if sample.is_sound else math.inf
             if error <= effort.aim:
@@ -129,7 +121,7 @@ class Integral:
                 raise UnsuitedError
             else:
                 more = int(min(max(lacking, budget.first / 3), 3 * sample.size, affordable))
-                self._sample = sample + self.drawn(more, effort.rng).sample
+                self._sample = sample + self.drawn(more, effort.rng)[0]
 
     def covering(self, draws: Array, effort: Effort, is_doubtful: bool = False) -> Estimate:
         """Return the estimate once the mixture reaches some draws from the density within the event.
@@ -175,8 +167,22 @@ class Integral:
         self.mixture = self.mixture.learned(points, log_weights, blame)
         self._sample, self._lessons = None, self._lessons + 1
 
-    def drawn(self, size: int, rng: np.random.Generator) -> Drawn:
-        """Draw about `size` new points from the mixture, and weigh those that fall in the event."""
+    def resample(self, size: int, rng: np.random.Generator) -> Array:
+        """Return the model's whole points, chosen from so many that few repeat.
+
+        Those that do are neighbours, so an effective sample size allows for them.
+        """
+        sample, wholes = self.drawn(2 * size, rng)
+        while (sample.shares**2).sum() * size > 1 and sample.size < 30 * size:
+            more, further = self.drawn(sample.size, rng)
+            sample, wholes = sample + more, np.vstack([wholes, further])
+        if not sample.is_sound:
+            raise UnsuitedError
+        order = rng.permutation(len(wholes))
+        return wholes[order[resampled(sample.log_weights[None, order], rng, size)]]
+
+    def drawn(self, size: int, rng: np.random.Generator) -> tuple[Sample, Array]:
+        """Return about `size` new points, and the model's whole points that go with them."""
         mixture, before = self.mixture, self._integrand.spent
         counts = np.ceil(mixture.shares * size).astype(np.intp)
         points, log_weights = mixture.draw(counts.tolist(), rng)
@@ -192,14 +198,14 @@ class Integral:
             raise UnsuitedError
         kept = kept[has_weight]
         sample = Sample(points[kept], log_weights[has_weight], sources[kept], counts)
-        return Drawn(sample, wholes[has_weight])
+        return sample, wholes[has_weight]
 
     def _log_proposal(self, points: Array, counts: Array | NDArray[np.intp]) -> Array:
-        return np.asarray(logsumexp(self.mixture.log_densities(points), 1, counts / counts.sum()))
+        return logsumexp(self.mixture.log_densities(points), 1, counts / counts.sum())
 
     def unseen(self, points: Array, rng: np.random.Generator) -> Array:
         """Return by how much, in the logarithm, each of some points outweighs all that were drawn."""
         assert self._sample is not None
         log_density = self._integrand.weigh(points, rng).log_weights
         log_weights = log_density - self._log_proposal(points, self.mixture.shares)
-        return np.asarray(log_weights - self._sample.log_weights.max())
+        return log_weights - self._sample.log_weights.max()

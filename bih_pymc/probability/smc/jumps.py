@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.probability.resampling import Weighted
+from bih_pymc.probability.hamiltonian import Density, State, metropolis
 
 _BINS = 128
 _MOST_ROUNDS = 8
@@ -19,8 +19,16 @@ class Jumps:
         self.rounds = min(len(columns), _MOST_ROUNDS)
         """How many proposals go with each local move."""
 
-    def propose(self, points: Array, rng: np.random.Generator) -> Weighted:
-        """Return new points, weighted by the density of proposing the old ones over that of the new."""
+    def move(self, state: State, density: Density, rng: np.random.Generator) -> State:
+        """Make the rounds of proposals, and accept or reject each."""
+        for _ in range(self.rounds):
+            points, log_ratio = self._propose(state.points, rng)
+            new = State(points, *density(points))
+            state = metropolis(state, new, new.log_density - state.log_density + log_ratio, rng)
+        return state
+
+    def _propose(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return new points, and the log density of proposing the old ones over that of the new."""
         rows, chosen = np.arange(len(points)), rng.integers(len(self._columns), size=len(points))
         edges, columns = self._edges[chosen], self._columns[chosen]
         old = (edges <= points[rows, columns][:, None]).sum(axis=1) - 1
@@ -28,4 +36,4 @@ class Jumps:
         there = points.copy()
         there[rows, columns] = edges[rows, new] + rng.random(len(points)) * widths[rows, new]
         log_ratio = np.log(widths[rows, new] / widths[rows, old.clip(0, _BINS - 1)])
-        return Weighted(there, np.where((old >= 0) & (old < _BINS), log_ratio, -np.inf))
+        return there, np.where((old >= 0) & (old < _BINS), log_ratio, -np.inf)

@@ -95,9 +95,8 @@ class Inside:
         """Test the inequalities."""
         if not len(self._sizes):
             return np.ones(len(values), dtype=bool)
-        return np.logical_and.reduceat(self._inequalities(values) > 0, self._starts, axis=1).any(
-            axis=1
-        )
+        holds = self._inequalities(values) > 0
+        return np.logical_and.reduceat(holds, self._starts, axis=1).any(axis=1)
 
     def _behind(self, misses: Array, schedule: Schedule) -> Array:
         """Return how far behind the start of the quadratic penalty some draws are."""
@@ -145,13 +144,12 @@ class Inside:
             self._narrowest = min(self._narrowest, _NARROWER * stiffness)
         elif drift > 2 * _SETTLED:  # On the way from a far tail, the drift passes through zero.
             self._narrowest = math.inf
-        stiffer = 10 * (1 + schedule.inequality_stiffness)
-        narrower = min(10 * stiffness, self._narrowest - stiffness)
-        stiffens = is_rare and schedule.inequality_stiffness < _STIFFEST
-        narrows = (
-            has_ties and narrower > 1e-9 * stiffness and schedule.equality_stiffness < _STIFFEST
-        )
-        return Schedule(0.0, stiffer if stiffens else 0.0, narrower if narrows else 0.0)
+        stiffer = narrower = 0.0
+        if is_rare and schedule.inequality_stiffness < _STIFFEST:
+            stiffer = 10 * (1 + schedule.inequality_stiffness)
+        if has_ties and schedule.equality_stiffness < _STIFFEST:
+            narrower = min(10 * stiffness, self._narrowest - stiffness)
+        return Schedule(0.0, stiffer, narrower if narrower > 1e-9 * stiffness else 0.0)
 
     def log_finish(self, values: Array, schedule: Schedule) -> Array:
         """Replace the soft inequalities by hard ones, and normalise the kernels."""

@@ -33,27 +33,22 @@ _LEAST_SHARE = 0.01
 
 def inside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
     """Return a path into each region of a hypothesis."""
-    local, draws = _scaled(target, hypothesis, rng)
+    local = hypothesis.renumbered(target.positions)
+    draws = target.values(target.start(rng, _SCALING_DRAWS))
     bundles = _bundles(local.regions, _MOST_PIECES)
     return [Inside(replace(local, regions=bundle), draws) for bundle in bundles]
 
 
 def outside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
     """Return a path for each way to break one constraint of every region."""
-    (local, draws), room, choices = _scaled(target, hypothesis, rng), _MOST_PIECES, []
+    local, room, choices = hypothesis.renumbered(target.positions), _MOST_PIECES, []
     for region in local.regions:
         bundles = _bundles([*region.linear, *region.nonlinear], room)
         room //= len(bundles)
         choices.append([Region.of(rows) for rows in bundles])
     ways = [way for way in product(*choices) if not covers_everything(way)] or [local.regions]
-    return [Outside(replace(local, regions=way), draws) for way in ways]
-
-
-def _scaled(
-    target: Target, hypothesis: Hypothesis, rng: np.random.Generator
-) -> tuple[Hypothesis, Array]:
     draws = target.values(target.start(rng, _SCALING_DRAWS))
-    return hypothesis.renumbered(target.positions), draws
+    return [Outside(replace(local, regions=way), draws) for way in ways]
 
 
 def _bundles[T](members: Sequence[T], most: int) -> list[tuple[T, ...]]:
@@ -79,10 +74,10 @@ class Pieces:
         self._log_masses: dict[Inside, float] = {}
         """Each pilot's estimate of the mass that its last soft constraints let through."""
         for path in sorted(paths, key=lambda path: path.distance):
-            samplers[path] = sampler = SMCSampler(target, path, rng)
-            sampler.run_pilot(most_stages, floor=floor - path.log_start - path.log_slack)
-            self._log_masses[path] = sampler.pilot_log_value + path.log_start
-            if sampler.arrived:
+            lowest = floor - path.log_start - path.log_slack
+            samplers[path] = SMCSampler.from_pilot(target, path, rng, most_stages, floor=lowest)
+            self._log_masses[path] = samplers[path].pilot_log_value + path.log_start
+            if samplers[path].arrived:
                 floor = max(floor, self._log_masses[path] + _NEGLIGIBLE)
         kept = [path for path in samplers if not self._log_masses[path] + path.log_slack < floor]
         for path in kept:

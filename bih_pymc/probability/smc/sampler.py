@@ -8,14 +8,14 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
-from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move, metropolis
+from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
 from bih_pymc.probability.resampling import averaged, resampled
 from bih_pymc.probability.smc.jumps import Jumps
 from bih_pymc.probability.target import Target
@@ -48,7 +48,7 @@ class Schedule(NamedTuple):
 
 
 class Path(Protocol):
-    """Factors on the density, which lead from a constant at the start of the schedule to the wanted one."""
+    """Factors on the density, which lead from a constant at `Schedule()` to the wanted one."""
 
     @property
     def work(self) -> float:
@@ -69,14 +69,24 @@ class Stage:
     """One distribution on the path, and the Hamiltonian move that suits it."""
 
     schedule: Schedule
-    factor: Array
+    cov_factor: Array
     step_size: float
     moves: int = 1
 
     @property
-    def leapfrog_steps(self) -> int:
+    def steps(self) -> int:
         """The number of leapfrog steps in a move."""
         return min(max(round(1.3 / self.step_size), 3), 10)
+
+    def dynamics(self, rng: np.random.Generator, size: int) -> Dynamics:
+        """Return straight motion for some points, in the coordinates that `cov_factor` whitens."""
+        # A spread of step sizes serves the narrow parts of a distribution as well.
+        step_size = self.step_size * np.exp(0.4 - 0.5 * rng.standard_exponential((size, 1)))
+        return Dynamics(
+            kick=lambda gradient: step_size * (gradient @ self.cov_factor),
+            drift=lambda points, p: (points + step_size * (p @ self.cov_factor.T), p),
+            log_joint=lambda state, p: state.log_density - (p**2).sum(axis=1) / 2,
+        )
 
 
 class Particles(NamedTuple):
@@ -106,31 +116,40 @@ class SMCSampler:
     pilot_log_value: float = 0.0
     arrived: bool = False
 
+    @classmethod
     @np.errstate(all="ignore")
-    def run_pilot(
-        self, most_stages: int = 400, patience: float = 1.0, floor: float = -math.inf
-    ) -> None:
-        """Choose the stages, but give up once the pilot's log estimate is below the `floor`.
+    def from_pilot(
+        cls,
+        target: Target,
+        path: Path,
+        rng: np.random.Generator,
+        most_stages: int = 400,
+        patience: float = 1.0,
+        floor: float = -math.inf,
+    ) -> Self:
+        """Choose the stages by a pilot run, which gives up once its log estimate is below the `floor`.
 
         `patience` multiplies the work that the fewest particles may take.
         """
-        points, most_work = self.target.start(self.rng, _PILOT), patience * _MOST_WORK
+        smc, points = cls(target, path, rng), target.start(rng, _PILOT)
         if (size := min(10 * points.shape[1], 4 * _PILOT)) > _PILOT:
-            points = self.target.start(self.rng, size)
+            points = target.start(rng, size)
         schedule, step_size = Schedule(), 1.0 / points.shape[1] ** 0.25
         for _ in tracked(count(), "Finding the stages"):
-            values = self.target.values(points)
-            room = self.path.room(values, schedule)
-            self.arrived = not any(room)
-            too_long = len(self.stages) >= most_stages or self._cost * LEAST_SIZE > most_work
-            if self.arrived or too_long or self.pilot_log_value < floor:
-                return
-            schedule, log_weights = self._advance(values, schedule, room)
-            self.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
+            values = target.values(points)
+            room = path.room(values, schedule)
+            smc.arrived = not any(room)
+            too_costly = smc._cost * LEAST_SIZE > patience * _MOST_WORK
+            too_long = len(smc.stages) >= most_stages
+            if smc.arrived or too_costly or too_long or smc.pilot_log_value < floor:
+                break
+            schedule, log_weights = smc._advance(values, schedule, room)
+            smc.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
             stage = Stage(schedule, _covariance_factor(points, softmax(log_weights)), step_size)
-            points, stage = self._tuned(points[resampled(log_weights[None], self.rng)], stage)
+            points, stage = smc._tuned(points[resampled(log_weights[None], rng)], stage)
             step_size = stage.step_size
-            self.stages.append(stage)
+            smc.stages.append(stage)
+        return smc
 
     @property
     def _jumps(self) -> Jumps | None:
@@ -146,10 +165,8 @@ class SMCSampler:
         before, memories = self._ranks(points), [1.0]
         for moves in range(1, _MOST_MOVES + 1):
             points, _, _, acceptance = self._moved(points, replace(stage, moves=1))
-            step_size = stage.step_size * math.exp(
-                2 * (acceptance - _ACCEPTANCE) / max(moves - 2, 1) ** 0.5
-            )
-            stage = replace(stage, step_size=min(step_size, 1.2), moves=moves)
+            change = math.exp(2 * (acceptance - _ACCEPTANCE) / max(moves - 2, 1) ** 0.5)
+            stage = replace(stage, step_size=min(stage.step_size * change, 1.2), moves=moves)
             memories.append(float((before * self._ranks(points)).mean(axis=0).max()))
             # Points in separate modes never forget, so a memory that has stopped fading will do.
             has_stalled = moves >= _LEAST_MOVES and memories[-1] > 0.95 * memories[-3]
@@ -161,13 +178,13 @@ class SMCSampler:
         """Return the standardised ranks of the points' coordinates and densities."""
         heights, _ = self.target.density(points, 0 * self.target.values(points))
         ranks = np.column_stack([points, heights]).argsort(axis=0).argsort(axis=0)
-        return np.asarray((ranks - ranks.mean()) / ranks.std())
+        return (ranks - ranks.mean()) / ranks.std()
 
     @property
     def _cost(self) -> float:
         """The work of all runs, for each particle in one."""
         rounds = self._jumps.rounds if self._jumps else 0
-        moves = sum(stage.moves * (stage.leapfrog_steps + rounds) + 2 for stage in self.stages) + 1
+        moves = sum(stage.moves * (stage.steps + rounds) + 2 for stage in self.stages) + 1
         return RUNS * moves * (_OVERHEAD + self.target.work + self.path.work)
 
     def _advance(self, values: Array, schedule: Schedule, room: Schedule) -> tuple[Schedule, Array]:
@@ -175,9 +192,8 @@ class SMCSampler:
         before, _ = self.path.log_factor(values, schedule)
         low, high, power = -60.0, 0.0, 0.0
         for _ in range(14):
-            log_weights = (
-                self.path.log_factor(values, schedule.advanced(room, 2**power))[0] - before
-            )
+            further = schedule.advanced(room, 2**power)
+            log_weights = self.path.log_factor(values, further)[0] - before
             if 1 / (softmax(log_weights) ** 2).sum() < _KEPT * np.isfinite(log_weights).sum():
                 high = power
             elif (low := power) == 0:
@@ -193,22 +209,13 @@ class SMCSampler:
 
     def _moved(self, points: Array, stage: Stage) -> State:
         """Make a stage's Hamiltonian moves, each after any independence proposals."""
-        rng, jumps, density = self.rng, self._jumps, partial(self._density, schedule=stage.schedule)
+        density = partial(self._density, schedule=stage.schedule)
         state = State(points, *density(points))
         for _ in range(stage.moves):
-            if jumps:
-                for _ in range(jumps.rounds):
-                    proposed, log_ratio = jumps.propose(state.points, rng)
-                    new = State(proposed, *density(proposed))
-                    log_ratio = new.log_density - state.log_density + log_ratio
-                    state = metropolis(state, new, log_ratio, rng)
-            # A spread of step sizes serves the narrow parts of a distribution as well.
-            step_size = stage.step_size * np.exp(
-                0.4 - 0.5 * rng.standard_exponential((len(points), 1))
-            )
-            state = hamiltonian_move(
-                state, density, _euclidean(stage.factor, step_size), stage.leapfrog_steps, rng
-            )
+            if self._jumps:
+                state = self._jumps.move(state, density, self.rng)
+            dynamics = stage.dynamics(self.rng, len(points))
+            state = hamiltonian_move(state, density, dynamics, stage.steps, self.rng)
         return state
 
     @np.errstate(all="ignore")
@@ -244,15 +251,6 @@ class SMCSampler:
             size = int(min(max(lacking, LEAST_SIZE), most - spent, 2**22 / points.size * size))
             if estimate.mcse <= effort.precision or size < LEAST_SIZE:
                 return Runs(estimate, totals - math.log(spent), self.target.values(points))
-
-
-def _euclidean(factor: Array, step_size: Array) -> Dynamics:
-    """Move in straight lines, in the coordinates that a covariance factor whitens."""
-    return Dynamics(
-        kick=lambda gradient: step_size * (gradient @ factor),
-        drift=lambda points, momentum: (points + step_size * (momentum @ factor.T), momentum),
-        log_joint=lambda state, momentum: state.log_density - (momentum**2).sum(axis=1) / 2,
-    )
 
 
 def _covariance_factor(points: Array, weights: Array) -> Array:

@@ -26,9 +26,8 @@ class _Powers:
 
 def tempered(prior: Target, effort: Effort) -> Estimate:
     """Return the marginal likelihood, given a prior whose one value is the log likelihood."""
-    sampler = SMCSampler(prior, _Powers(), effort.rng)
     # A mass that is out of reach still has a bound, but here giving up leaves nothing.
-    sampler.run_pilot(patience=20)
+    sampler = SMCSampler.from_pilot(prior, _Powers(), effort.rng, patience=20)
     if not sampler.arrived:
         raise ModelError(
             "The likelihood is too costly, or too far from the prior, for sequential Monte Carlo "
