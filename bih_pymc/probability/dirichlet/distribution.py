@@ -75,11 +75,11 @@ class Dirichlets:
 
     def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
         forms = independent_forms(hypothesis, self._simplexes, self._shape)
-        for form, marginals, log_factor in forms:
+        for form, marginals, factor in forms:
             alike = form.is_order and len(set(marginals.values())) == 1
             mass = exchangeable_mass(form, effort) if alike else independent_mass(marginals, form)
             if mass:
-                return Mass(mass.inside * Estimate(log_factor), mass.outside)
+                return Mass(mass.inside * factor, mass.outside) if factor else mass
         return None
 
 

@@ -24,6 +24,7 @@ from bih_pymc.hypotheses.expressions import (
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 from bih_pymc.probability.dirichlet.odds import OddsRatio
+from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.independent.marginals import Marginal
 
 type Cells = frozenset[int]
@@ -50,7 +51,7 @@ class IndependentForm(NamedTuple):
 
     hypothesis: Hypothesis
     marginals: dict[int, Marginal]
-    log_factor: float = 0.0
+    factor: Estimate | None = None
     """Turns the density of equalities on the quantities into that on the shares."""
 
 
@@ -223,4 +224,4 @@ def _as_gammas(
         raise UnfitError
     marginals = {k: Marginal(stats.gamma, (shape(cells),)) for k, cells in enumerate(sets)}
     log_factor = math.lgamma(shape(root)) - math.lgamma(shape(root) - ties)
-    return IndependentForm(hypothesis, marginals, log_factor)
+    return IndependentForm(hypothesis, marginals, Estimate(log_factor))
