@@ -11,6 +11,7 @@ from scipy.special import logit
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.models.latent_class.likelihood_kernels import likelihood
+from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
 from bih_pymc.probability.resampling import evenly
 
 
@@ -84,6 +85,8 @@ class ClassDensity:
         """Without posterior `draws` the target is the prior, whose one value is the log likelihood."""
         self.model, self.positions, self._draws = model, positions, draws
         self.work = 25.0 * model.places.size + len(model.patterns) * (10 + model.places.size / 2)
+        weights = Dirichlets(np.full(model.classes, model.alpha), np.zeros(model.classes, np.intp))
+        self._weights = LogGammas(weights, range(model.classes))
         self._last = np.empty(0), Evaluated(*np.empty((3, 0)))
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
@@ -115,15 +118,13 @@ class ClassDensity:
         """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
         alpha, count = self.model.alpha, self.model.classes
         values, log_likelihood, slope = self._at(points)
-        rates, weights, gammas = values[:, :-count], values[:, -count:], np.exp(points[:, -count:])
-        log_odds = points[:, :-count].sum(axis=1)
-        prior = alpha * (2 * np.log(rates).sum(axis=1) - log_odds + points[:, -count:].sum(axis=1))
-        prior -= gammas.sum(axis=1)
-        gradient = np.hstack([alpha * (1 - 2 * rates), alpha - gammas])
+        rates, logits, by_values = values[:, :-count], points[:, :-count], np.zeros(points.shape)
+        if self._draws is not None:
+            by_values[:, self.positions] = cotangent
+        log_prior, by_weights = self._weights.density(points[:, -count:], by_values[:, -count:])
+        log_prior += alpha * (2 * np.log(rates) - logits).sum(axis=1)
+        by_rates = alpha * (1 - 2 * rates) + by_values[:, :-count] * rates * (1 - rates)
+        gradient = np.hstack([by_rates, by_weights])
         if self._draws is None:
-            return prior, gradient + cotangent * slope
-        pulled = np.zeros(points.shape)
-        pulled[:, self.positions] = cotangent * values[:, self.positions]
-        pulled[:, :-count] *= 1 - rates
-        pulled[:, -count:] -= weights * pulled[:, -count:].sum(axis=1, keepdims=True)
-        return prior + log_likelihood, gradient + slope + pulled
+            return log_prior, gradient + cotangent * slope
+        return log_prior + log_likelihood, gradient + slope
