@@ -13,7 +13,7 @@ from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.edges import at_edge, lies_beyond
 from bih_pymc.probability.estimate import Distribution, Effort, Route
 from bih_pymc.probability.evidence import Evidence
-from bih_pymc.probability.smc.estimators import require_no_spike
+from bih_pymc.probability.singularities import require_no_spike
 from bih_pymc.results.findings import Row
 
 type Method = Literal["auto", "count"]

@@ -1,7 +1,7 @@
 """The one place that chooses an estimator for a mass, under any prior or posterior.
 
 The order is: exact, a count of draws, importance sampling inside the constraints, and sequential
-Monte Carlo. The last three fail by missing mass, each in its own way, so they check each other.
+Monte Carlo. The last three fail by missing mass, each in another way, so they check each other.
 """
 
 import math
@@ -17,13 +17,8 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.smc.estimators import (
-    require_no_product,
-    smc_density,
-    smc_draws,
-    smc_mass,
-    unsettled,
-)
+from bih_pymc.probability.singularities import require_no_product, unsettled
+from bih_pymc.probability.smc.estimators import smc_density, smc_draws, smc_mass
 from bih_pymc.probability.target import Target
 
 _DISAGREEMENT = 4.0
@@ -56,16 +51,16 @@ def best_mass(
     has_modes = may_have_modes and known.has_modes()
     if is_enough and not has_modes:
         return counted
-    found = None
+    rough = None
     try:
         weighted = _weighted(counted, known, hypothesis, effort)
         if has_modes or not _falls_short(weighted, counted):
             return weighted
     except UnsuitedError as error:
-        found = error.found
+        rough = error.found
     if has_modes:
         _require_all_modes(known)
-    return counted if is_enough else _staged(counted, known.target, hypothesis, effort, found)
+    return counted if is_enough else _by_smc(counted, known.target, hypothesis, effort, rough)
 
 
 def _density(
@@ -75,18 +70,18 @@ def _density(
     try:
         return integrator.mass(hypothesis, effort)
     except UnsuitedError as error:
-        found = error.found
+        rough = error.found
     if may_have_modes:
         _require_all_modes(integrator)
-    return at_least(smc_density(integrator.target, hypothesis, effort), found)
+    return at_least(smc_density(integrator.target, hypothesis, effort), rough)
 
 
-def at_least(staged: Estimate, found: Estimate | None) -> Estimate:
-    """Return what stages gave, unless importance sampling has seen clearly more, as in another mode."""
-    if found is None:
-        return staged
-    error = found.mcse if staged.bound else math.hypot(found.mcse, staged.mcse)
-    return found if found.log_value - staged.log_value > 2 * error else staged
+def at_least(by_smc: Estimate, rough: Estimate | None) -> Estimate:
+    """Return SMC's estimate, unless importance sampling has seen clearly more, as in another mode."""
+    if rough is None:
+        return by_smc
+    error = rough.mcse if by_smc.bound else math.hypot(rough.mcse, by_smc.mcse)
+    return rough if rough.log_value - by_smc.log_value > 2 * error else by_smc
 
 
 def best_draws(
@@ -126,31 +121,31 @@ def _weighted(
         with suppress(UnsuitedError):
             other = integrator.mass(hypothesis, effort.scaled(0.7), not is_complement)
             return _from_side(other, not is_complement, counted)
-    elif small.mcse < effort.aim < (found := _from_side(small, is_complement, counted)).error / 1.2:
-        small = integrator.mass(hypothesis, _for_odds(found, effort), is_complement)
+    elif small.mcse < effort.aim < (first := _from_side(small, is_complement, counted)).error / 1.2:
+        small = integrator.mass(hypothesis, _for_odds(first, effort), is_complement)
     return _from_side(small, is_complement, counted)
 
 
-def _staged(
-    counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, found: Estimate | None
+def _by_smc(
+    counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
 ) -> Mass:
     is_complement = _is_mostly_inside(counted)
-    small = at_least(smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), found)
-    staged = _from_side(small, is_complement, counted)
-    if _falls_short(staged, counted):
+    small = at_least(smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), rough)
+    by_smc = _from_side(small, is_complement, counted)
+    if _falls_short(by_smc, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.
         error = (counted.smaller.log_value - small.log_value) / 2
         return _from_side(replace(counted.smaller, mcse=error), is_complement, counted)
-    return min(counted, staged, key=lambda each: (each.error, each.smaller.log_value))
+    return min(counted, by_smc, key=lambda mass: (mass.error, mass.smaller.log_value))
 
 
 def _falls_short(mass: Mass, counted: Mass) -> bool:
     """Return whether draws have shown more mass on the smaller side than an estimate allows."""
-    found, seen = mass.outside if _is_mostly_inside(counted) else mass.inside, counted.smaller
-    if found is None or seen.bound or found.bound == Bound.ABOVE:
+    side, seen = mass.outside if _is_mostly_inside(counted) else mass.inside, counted.smaller
+    if side is None or seen.bound or side.bound == Bound.ABOVE:
         return False
-    error = seen.mcse if found.bound else math.hypot(seen.mcse, found.mcse)
-    return seen.log_value - found.log_value > _DISAGREEMENT * error
+    error = seen.mcse if side.bound else math.hypot(seen.mcse, side.mcse)
+    return seen.log_value - side.log_value > _DISAGREEMENT * error
 
 
 def _require_all_modes(integrator: Integrator) -> None:

@@ -1,6 +1,7 @@
-"""A chain of the latent class model."""
+"""A chain of the latent class model: Gibbs sweeps, and HMC that reflects at boundaries (Neal, 2011)."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,12 +16,41 @@ _MOST_BOUNCES = 20
 _summing = compiled(fastmath={"reassoc", "contract"})
 
 
+class Posterior(NamedTuple):
+    """The response patterns with their counts, the number of classes, and the prior's `alpha`."""
+
+    answers: Floats
+    """`answers[j, 0]` and `answers[j, 1]` mark the patterns that fail and that pass item j."""
+    counts: Floats
+    classes: int
+    alpha: float
+
+
+class LinearConstraints(NamedTuple):
+    """Ties, and `state @ columns + constants > 0`. Those on weights have no constant and no rate."""
+
+    leaders: Integers
+    """For each parameter the one that leads its tie and alone has a column, or -1 if it is fixed."""
+    columns: Floats
+    constants: Floats
+
+
+class ReflectiveHMC(NamedTuple):
+    """A move within `barriers @ state + heights > 0`, after sorting by a `score` if there is one."""
+
+    score: Floats
+    barriers: Floats
+    heights: Floats
+    moves: Floats
+    effects: Floats
+    """Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks."""
+    step_size: float
+    steps: int
+
+
 @_summing
 def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> None:
-    """Write each class's probability given each pattern; if `logs` has room, the pattern's too.
-
-    `answers[j, 0]` and `answers[j, 1]` mark the patterns with a failure and with a success on item j.
-    """
+    """Write each class's probability given each pattern; if `logs` has room, the pattern's too."""
     (classes, size), items = shares.shape, len(answers)
     totals = np.empty(size)
     logs.fill(0.0)
@@ -46,7 +76,9 @@ def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> Non
 
 
 @_summing
-def _tally(answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes: Floats) -> None:
+def _expected_counts(
+    answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes: Floats
+) -> None:
     """Write the failures and successes by item and class, and the size of each class."""
     for q in range(len(shares)):
         size = 0.0
@@ -63,88 +95,86 @@ def _tally(answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes:
 
 @_summing
 def _drift(
-    state: Floats, speed: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
+    state: Floats, momentum: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
 ) -> bool:
-    """Move in a straight line and bounce off the walls; return False if that takes too long."""
+    """Move in a straight line and reflect at the boundaries; return False if that takes too long."""
     rates = np.empty(len(slacks))
     for _ in range(_MOST_BOUNCES):
         rates.fill(0.0)
-        for d in range(len(speed)):
+        for d in range(len(momentum)):
             for r in range(len(slacks)):
-                rates[r] += speed[d] * effects[d, r]
-        free, wall = time, -1
+                rates[r] += momentum[d] * effects[d, r]
+        free, hit = time, -1
         for r in range(len(slacks)):
             if rates[r] < 0 and slacks[r] + free * rates[r] < 0:
-                free, wall = max(-slacks[r] / rates[r], 0.0), r
+                free, hit = max(-slacks[r] / rates[r], 0.0), r
         for r in range(len(slacks)):
             slacks[r] += free * rates[r]
-        for d in range(len(speed)):
+        for d in range(len(momentum)):
             for i in range(len(state)):
-                state[i] += free * speed[d] * moves[d, i]
-        if wall < 0:
+                state[i] += free * momentum[d] * moves[d, i]
+        if hit < 0:
             return True
         time, square = time - free, 0.0
-        for d in range(len(speed)):
-            square += effects[d, wall] ** 2
-        for d in range(len(speed)):
-            speed[d] -= 2 * rates[wall] / square * effects[d, wall]
+        for d in range(len(momentum)):
+            square += effects[d, hit] ** 2
+        for d in range(len(momentum)):
+            momentum[d] -= 2 * rates[hit] / square * effects[d, hit]
     return False
 
 
 @_summing
-def _glide(
+def _reflective_hmc(
     state: Floats,
-    answers: Floats,
-    counts: Floats,
-    classes: int,
-    alpha: float,
-    moves: Floats,
-    effects: Floats,
     slacks: Floats,
-    step: float,
-    leaps: int,
+    step_size: float,
+    posterior: Posterior,
+    hmc: ReflectiveHMC,
     rng: np.random.Generator,
 ) -> bool:
-    """Make a Hamiltonian move that reflects at walls, and return whether it was accepted.
+    """Make a Hamiltonian move that reflects at the boundaries, and return whether it was accepted.
 
-    People's classes are summed out, so a large sample does not hold it back as it does the Gibbs
-    sweep. Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks.
+    People's classes are summed out, so a large sample does not slow it as it does the Gibbs sweep.
     """
+    answers, counts, classes, alpha = posterior
+    moves, steps = hmc.moves, hmc.steps
     items, rates = len(answers), classes * len(answers)
     shares, logs = np.empty((classes, len(counts))), np.empty(len(counts))
     sums, sizes = np.empty((items, 2, classes)), np.empty(classes)
     there, gradient = state.copy(), np.empty(len(state))
-    speed, gain = np.empty(len(moves)), 0.0
+    momentum, gain = np.empty(len(moves)), 0.0
     for d in range(len(moves)):
-        speed[d] = rng.standard_normal()
-        gain += speed[d] ** 2 / 2
-    for leap in range(leaps + 1):
-        is_end, height = leap == 0 or leap == leaps, 0.0
-        _shares(answers, there, shares, logs[: len(logs) * is_end])
-        _tally(answers, counts, shares, sums, sizes)
+        momentum[d] = rng.standard_normal()
+        gain += momentum[d] ** 2 / 2
+    for t in range(steps + 1):
+        is_end, height = t == 0 or t == steps, 0.0
+        _shares(answers, there, shares, logs if is_end else logs[:0])
+        _expected_counts(answers, counts, shares, sums, sizes)
         for q in range(classes):
             gradient[rates + q] = (sizes[q] + alpha - 1) / there[rates + q]
             for j in range(items):
                 rate = there[q * items + j]
                 rise, fall = sums[j, 1, q] + alpha - 1, sums[j, 0, q] + alpha - 1
                 gradient[q * items + j] = rise / rate - fall / (1 - rate)
-        for k in range(len(logs) if is_end else 0):
-            height += counts[k] * logs[k]
-        for i in range(len(there) if is_end else 0):
-            height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
-        gain += height * ((leap == leaps) - (leap == 0))
-        for d in range(len(moves)):
-            pull = 0.0
+        if is_end:
+            for k in range(len(logs)):
+                height += counts[k] * logs[k]
             for i in range(len(there)):
-                pull += moves[d, i] * gradient[i]
-            speed[d] += pull * step / (1 + is_end)
-        if leap < leaps and not _drift(there, speed, step, moves, effects, slacks):
+                height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
+            gain += height if t else -height
+        for d in range(len(moves)):
+            force = 0.0
+            for i in range(len(there)):
+                force += moves[d, i] * gradient[i]
+            momentum[d] += force * step_size / (1 + is_end)
+        if t < steps and not _drift(there, momentum, step_size, moves, hmc.effects, slacks):
             return False
     for d in range(len(moves)):
-        gain -= speed[d] ** 2 / 2
+        gain -= momentum[d] ** 2 / 2
     accepted = gain > -rng.standard_exponential()
-    for i in range(len(state) if accepted else 0):
-        state[i] = there[i]
+    if accepted:
+        for i in range(len(state)):
+            state[i] = there[i]
     return accepted
 
 
@@ -174,57 +204,42 @@ def _sort(state: Floats, classes: int, score: Floats) -> None:
             gap = 0.0
             for j in range(items):
                 gap += score[j] * (state[(q + 1) * items + j] - state[q * items + j])
-            for j in range(items + 1 if gap < 0 else 0):
-                i, step = (q * items + j, items) if j < items else (classes * items + q, 1)
-                state[i], state[i + step] = state[i + step], state[i]
+            if gap < 0:
+                for j in range(items + 1):
+                    i, stride = (q * items + j, items) if j < items else (classes * items + q, 1)
+                    state[i], state[i + stride] = state[i + stride], state[i]
 
 
 @chained
 def run_chain(
     state: Floats,
-    answers: Floats,
-    counts: Floats,
-    classes: int,
-    alpha: float,
-    leaders: Integers,
-    columns: Floats,
-    constants: Floats,
-    score: Floats,
-    moves: Floats,
-    barriers: Floats,
-    heights: Floats,
-    effects: Floats,
-    step: float,
-    leaps: int,
+    posterior: Posterior,
+    constraints: LinearConstraints,
+    hmc: ReflectiveHMC,
     thin: int,
     rng: np.random.Generator,
     out: Floats,
 ) -> int:
-    """Glide and make a Gibbs sweep, `thin` times for each row of `out`; count the accepted glides.
-
-    The constraints are `state @ columns + constants > 0`. Those on the weights have no constant,
-    and involve no rate. Only a leader has a column; the others that are tied to it copy it.
-    A glide stays where `barriers @ state + heights > 0`, after sorting by a `score` if there is one.
-    """
+    """Make an HMC move and a Gibbs sweep `thin` times for each row of `out`; count accepted moves."""
+    answers, counts, classes, alpha = posterior
+    leaders, columns, constants = constraints
     items, rates = len(answers), classes * len(answers)
     shares, ones = np.empty((classes, len(counts))), np.ones(len(counts))
     sums, sizes, slacks = np.empty((items, 2, classes)), np.empty(classes), np.empty(len(constants))
     a, b = np.empty(len(state)), np.empty(len(state))
-    gaps, accepted = np.empty(len(heights)), 0
+    gaps, accepted = np.empty(len(hmc.heights)), 0
     for sweep in range(len(out) * thin):
-        _sort(state, classes, score)
-        for r in range(len(heights)):
-            gaps[r] = heights[r]
-            for i in range(len(state)):
-                gaps[r] += barriers[r, i] * state[i]
-        if leaps:
-            own = step * math.exp(0.4 - 0.5 * rng.standard_exponential())
-            accepted += _glide(
-                state, answers, counts, classes, alpha, moves, effects, gaps, own, leaps, rng
-            )
+        _sort(state, classes, hmc.score)
+        if hmc.steps:
+            for r in range(len(gaps)):
+                gaps[r] = hmc.heights[r]
+                for i in range(len(state)):
+                    gaps[r] += hmc.barriers[r, i] * state[i]
+            step_size = hmc.step_size * math.exp(0.4 - 0.5 * rng.standard_exponential())
+            accepted += _reflective_hmc(state, gaps, step_size, posterior, hmc, rng)
         _shares(answers, state, shares, ones[:0])
         _split(counts, shares, rng)
-        _tally(answers, ones, shares, sums, sizes)
+        _expected_counts(answers, ones, shares, sums, sizes)
         total = 0.0
         for i in range(len(state)):
             a[i], b[i] = 1.0, 1.0 * (i < rates)
@@ -254,9 +269,8 @@ def run_chain(
                 new = rng.standard_gamma(a[i])
                 new /= new + rng.standard_gamma(b[i]) if i < rates else b[i]
                 if not low < new < high:
-                    new = math.exp(
-                        truncated(kind, a[i], b[i], to_line(kind, low), to_line(kind, high), rng)
-                    )
+                    ends = to_line(kind, low), to_line(kind, high)
+                    new = math.exp(truncated(kind, a[i], b[i], ends[0], ends[1], rng))
                     new /= 1 + new if i < rates else 1.0
                 if max(low, 0.0) < new < min(high, 1.0 if i < rates else np.inf):
                     for r in range(len(constants)):

@@ -1,4 +1,4 @@
-"""The modes of a latent class posterior, by the EM algorithm from many prior draws."""
+"""The modes of a latent class posterior, by EM (Dempster, Laird & Rubin, 1977) from many prior draws."""
 
 from itertools import permutations
 
@@ -18,16 +18,16 @@ def pattern_logs(model: LatentClasses, draws: Array) -> Array:
     """Return the log of each class's share in each pattern's probability, by draw, class and pattern."""
     rates = draws[:, model.places[:, :-1]].clip(1e-300, 1 - 1e-16)
     logs = np.log(rates) @ (model.patterns == 1).T + np.log1p(-rates) @ (model.patterns == 0).T
-    return np.asarray(logs + np.log(draws[:, model.places[:, -1], None].clip(1e-300)))
+    return logs + np.log(draws[:, model.places[:, -1], None].clip(1e-300))
 
 
 def predictions(model: LatentClasses, draws: Array) -> Array:
     """Return what each draw predicts, whatever its labels, in units of the sampling error."""
-    return np.asarray(logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts))
+    return logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts)
 
 
-def class_modes(model: LatentClasses, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return one labelling of each mode, from the highest down, and their log likelihoods."""
+def class_modes(model: LatentClasses, rng: np.random.Generator) -> Array:
+    """Return one labelling of each mode, from the highest down."""
     work = _STEPS * model.classes * model.patterns.size
     draws = model.prior_draws(rng, int(np.clip(_MOST_WORK / work, _FEWEST_STARTS, _STARTS)))
     right, seen = (model.patterns == 1) * 1.0, (model.patterns >= 0) * 1.0
@@ -43,7 +43,7 @@ def class_modes(model: LatentClasses, rng: np.random.Generator) -> tuple[Array, 
     for k in np.argsort(-heights):
         if (((predicted[kept] - predicted[k]) ** 2).sum(axis=1) > _APART + draws.shape[1]).all():
             kept.append(k)
-    return draws[kept], heights[kept]
+    return draws[kept]
 
 
 def all_labellings(model: LatentClasses, draws: Array) -> Array:

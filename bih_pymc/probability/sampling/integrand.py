@@ -6,6 +6,7 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.target import Target
 
 _CHUNK = 2**21
@@ -23,11 +24,11 @@ class Integrand(Protocol):
     """An unnormalised density on unconstrained points, one in each row of an array."""
 
     draws: Array
-    """Some draws from it."""
-    root: Array
-    """A square root of their covariance. Gradients are by the coordinates that it whitens."""
+    """Some draws from the density."""
+    chol: Array
+    """The Cholesky factor of their covariance. Gradients are by the coordinates that it whitens."""
     resolution: float
-    """The shortest step, in those coordinates, over which gradients can be told apart."""
+    """The shortest step, in whitened coordinates, over which gradients can be told apart."""
     spent: int
     """The number of the model's gradients that it has taken."""
 
@@ -43,12 +44,12 @@ class Integrand(Protocol):
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian of `log_density`."""
 
-    def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the log of an unbiased estimate of the density, and the model's whole points."""
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return the model's whole points, weighted by an unbiased estimate of the density."""
 
 
-def covariance_root(draws: Array) -> Array:
-    """Return a square root of a covariance that a few far draws do not inflate."""
+def robust_cholesky(draws: Array) -> Array:
+    """Return the Cholesky factor of a covariance that a few far draws do not inflate."""
     low, middle, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
     if not (high > low).all():
         raise UnsuitedError
@@ -56,7 +57,7 @@ def covariance_root(draws: Array) -> Array:
     clipped = ((draws - middle) / spreads).clip(-4, 4)
     shrinkage = max(size / len(draws), 1e-4) ** 2
     covariance = np.atleast_2d(np.cov(clipped.T)) + shrinkage * np.eye(size)
-    return np.asarray(spreads[:, None] * np.linalg.cholesky(covariance))
+    return spreads[:, None] * np.linalg.cholesky(covariance)
 
 
 def evaluated(target: Target, points: Array) -> tuple[Array, Array]:
@@ -71,7 +72,7 @@ class Joint:
     resolution, spent = 1e-4, 0
 
     def __init__(self, target: Target, draws: Array) -> None:
-        self._target, self.draws, self.root = target, draws, covariance_root(draws)
+        self._target, self.draws, self.chol = target, draws, robust_cholesky(draws)
 
     def values(self, points: Array) -> Array:
         """Return the parameters that hypotheses name."""
@@ -86,14 +87,14 @@ class Joint:
     def gradient(self, points: Array) -> Array:
         """Return the gradient by the whitened coordinates."""
         self.spent += len(points)
-        return np.asarray(evaluated(self._target, points)[1] @ self.root)
+        return evaluated(self._target, points)[1] @ self.chol
 
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian, from central differences of the gradient."""
-        steps = self.resolution * self.root.T
+        steps = self.resolution * self.chol.T
         below, above = np.split(self.gradient(np.vstack([point - steps, point + steps])), 2)
-        return np.asarray((below - above + (below - above).T) / (4 * self.resolution))
+        return (below - above + (below - above).T) / (4 * self.resolution)
 
-    def weigh(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return the log density, which is exact, and the points."""
-        return self.log_density(points), points
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return the points, weighted by their density, which is exact."""
+        return Weighted(points, self.log_density(points))

@@ -1,4 +1,4 @@
-"""Masses and densities as ratios of integrals, each by importance sampling around its own modes."""
+"""Masses and densities as ratios of integrals, each by importance sampling around its modes."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ import numpy as np
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Effort, Estimate
-from bih_pymc.probability.resampling import resampled
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.mixture import around
@@ -42,18 +41,18 @@ class Integrator:
     """Importance sampling under a target. Its methods raise `UnsuitedError` where a check fails."""
 
     def __init__(
-        self, target: Target, rng: np.random.Generator, layout: Structure | None = None
+        self, target: Target, rng: np.random.Generator, structure: Structure | None = None
     ) -> None:
-        self.target, self._survey = target, Survey(target, layout or Structure(), rng)
+        self.target, self._survey = target, Survey(target, structure or Structure(), rng)
         self._has_failed = False
 
     @cached_property
     def _budget(self) -> GradientBudget:
-        each_second, size = _SECOND / self.target.work, len(self._survey.integrand.root)
-        needed = max(_FIT, 5 * each_second)
+        per_second, size = _SECOND / self.target.work, len(self._survey.integrand.chol)
+        needed = max(_FIT, 5 * per_second)
         if self._survey.is_nested:
-            return GradientBudget(200 + 10 * size, each_second / 8, 2 * needed)
-        return GradientBudget(1000 + 50 * size, max(_FIT / 2, each_second), needed)
+            return GradientBudget(200 + 10 * size, per_second / 8, 2 * needed)
+        return GradientBudget(1000 + 50 * size, max(_FIT / 2, per_second), needed)
 
     @cached_property
     def _whole(self) -> Integral:
@@ -66,7 +65,7 @@ class Integrator:
         return False
 
     def misses_a_mode(self) -> bool:
-        """Return whether one of them holds none of the target's own draws."""
+        """Return whether a mode of some weight holds none of the target's draws."""
         with suppress(UnsuitedError), _guarded():
             return self._survey.misses_a_mode()
         return False
@@ -92,13 +91,10 @@ class Integrator:
 
     def _integral(self, hypothesis: Hypothesis, is_complement: bool) -> Integral:
         survey, integrand = self._survey, self._survey.integrand
-        constraints = Constraints(
-            integrand, hypothesis.renumbered(self.target.positions), is_complement
-        )
+        local = hypothesis.renumbered(self.target.positions)
+        constraints = Constraints(integrand, local, is_complement)
         modes = constrained_modes(survey, constraints)
-        return Integral(
-            integrand, around(integrand, constraints, modes, survey.lean)[0], self._budget
-        )
+        return Integral(integrand, around(integrand, constraints, modes, survey.lean), self._budget)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
         """Return the mass of a hypothesis or of its complement, or the density at its equalities."""
@@ -115,36 +111,23 @@ class Integrator:
                     raise UnsuitedError
             except UnsuitedError:
                 raise UnsuitedError(integral.rough and integral.rough / whole) from None
-            is_weighty = (
-                hypothesis.has_equality or part.log_value > whole.log_value + _WORTH_A_CHECK
-            )
-            if is_weighty and self._leads_to_a_new_mode(integral, effort.rng):
+            is_weighty = part.log_value > whole.log_value + _WORTH_A_CHECK
+            if (is_weighty or hypothesis.has_equality) and self._finds_a_mode(integral, effort.rng):
                 del self._whole
                 whole = self._denominator(half)
         return part / whole
 
-    def _leads_to_a_new_mode(self, integral: Integral, rng: np.random.Generator) -> bool:
+    def _finds_a_mode(self, integral: Integral, rng: np.random.Generator) -> bool:
         points = np.array([chart.mode.point for chart in integral.mixture.charts])
         return self._survey.finds_more_from(points[self._whole.unseen(points, rng) > _UNFORESEEN])
 
     def draws(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Array:
-        """Return the model's points under a hypothesis, chosen from so many that few repeat.
-
-        Those that do are neighbours, so an effective sample size allows for them.
-        """
+        """Return the model's points under a hypothesis, by importance resampling."""
         self.evidence(Effort(0.1, rng, 0.3))
         with _guarded():
             integral = self._whole
             if hypothesis.parameters:
                 integral = self._integral(hypothesis, is_complement=False)
-                integral.covering(
-                    self._survey.witnesses[:0], Effort(0.1, rng, 0.2), self._survey.is_doubtful
-                )
-            sample, wholes = integral.drawn(2 * size, rng)
-            while (sample.shares**2).sum() * size > 1 and sample.size < 30 * size:
-                more, further = integral.drawn(sample.size, rng)
-                sample, wholes = sample + more, np.vstack([wholes, further])
-            if not sample.is_sound:
-                raise UnsuitedError
-            order = rng.permutation(len(wholes))
-            return np.asarray(wholes[order[resampled(sample.log_weights[None, order], rng, size)]])
+                no_draws = self._survey.witnesses[:0]
+                integral.covering(no_draws, Effort(0.1, rng, 0.2), self._survey.is_doubtful)
+            return integral.resample(size, rng)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
@@ -10,6 +11,7 @@ from scipy.special import logsumexp
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.normal.importance import TruncatedNormal
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import Chart
 from bih_pymc.probability.sampling.integrand import Integrand
 
@@ -24,7 +26,7 @@ class Component:
 
     chart: Chart
     mean: Array
-    root: Array
+    cov_factor: Array
     is_truncated: bool = True
     margins: Array | float = 0.0
     """By how much the truncation is looser than the chart's planes."""
@@ -32,10 +34,8 @@ class Component:
     @cached_property
     def _standard(self) -> TruncatedNormal:
         kept = slice(None if self.is_truncated else 0)
-        rows = self.chart.rows[kept]
-        return TruncatedNormal(
-            rows @ self.root, -(self.chart.offsets + self.margins)[kept] - rows @ self.mean
-        )
+        rows, offsets = self.chart.rows[kept], (self.chart.offsets + self.margins)[kept]
+        return TruncatedNormal(rows @ self.cov_factor, -offsets - rows @ self.mean)
 
     @cached_property
     def log_mass(self) -> float:
@@ -43,28 +43,34 @@ class Component:
         log_weights = self._standard.draw(_NORMALISING_DRAWS, np.random.default_rng(0))[1]
         return float(logsumexp(log_weights)) - math.log(_NORMALISING_DRAWS)
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def draw(self, count: int, rng: np.random.Generator) -> Weighted:
         """Return coordinates, and log weights with which they follow `log_density`."""
         z, log_weights = self._standard.draw(count, rng)
-        return self.mean + z @ self.root.T, log_weights - self.log_mass
+        return Weighted(self.mean + z @ self.cov_factor.T, log_weights - self.log_mass)
 
     def log_density(self, coordinates: Array) -> Array:
         """Return the log density in the chart."""
-        z = (coordinates - self.mean) @ np.linalg.inv(self.root).T
-        constant = np.linalg.slogdet(self.root)[1] + len(self.mean) * math.log(2 * math.pi) / 2
-        logs = -np.einsum("ij,ij->i", z, z) / 2 - constant - self.log_mass
+        z = (coordinates - self.mean) @ np.linalg.inv(self.cov_factor).T
+        logs = -np.einsum("ij,ij->i", z, z) / 2 - _log_volume(self.cov_factor) - self.log_mass
         if self.is_truncated:
             slacks = coordinates @ self.chart.rows.T + self.chart.offsets + self.margins
             logs[(slacks < -1e-9).any(axis=1)] = -np.inf
-        return np.asarray(logs)
+        return logs
 
     def widened(self, factor: float) -> "Component":
-        """Return the same, stretched away from the mode."""
-        return replace(self, mean=factor * self.mean, root=factor * self.root)
+        """Return this normal, stretched away from the mode."""
+        return replace(self, mean=factor * self.mean, cov_factor=factor * self.cov_factor)
 
 
-def laplace(integrand: Integrand, chart: Chart) -> tuple[Component, float]:
-    """Expand the log density at a mode; return that normal, and the log mass that it foresees.
+class Expansion(NamedTuple):
+    """Laplace's approximation at one mode, and the log mass that it foresees."""
+
+    normal: Component
+    log_mass: float
+
+
+def laplace(integrand: Integrand, chart: Chart) -> Expansion:
+    """Expand the log density to second order at a chart's mode.
 
     The gradient is kept, so at a boundary the centre lies outside and the density falls off from
     the boundary as the true one does.
@@ -74,16 +80,19 @@ def laplace(integrand: Integrand, chart: Chart) -> tuple[Component, float]:
     if not np.isfinite(precision).all():  # The density ends next to the mode.
         precision = np.eye(len(precision))
     precision = _definite(precision, chart.rows[chart.offsets < 0.1])
-    root = np.linalg.inv(np.linalg.cholesky(precision)).T
-    component = Component(chart, root @ root.T @ tangents.T @ mode.gradient, root)
+    cov_factor = np.linalg.inv(np.linalg.cholesky(precision)).T
+    component = Component(chart, cov_factor @ cov_factor.T @ tangents.T @ mode.gradient, cov_factor)
     if not math.isfinite(component.log_mass):
         component = replace(component, mean=0 * component.mean, is_truncated=False)
-    centre = np.linalg.solve(root, component.mean)
-    log_volume = np.linalg.slogdet(root)[1] + len(root) * math.log(2 * math.pi) / 2
-    log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties])[1][0]
+    centre = np.linalg.solve(cov_factor, component.mean)
+    log_gain = chart.located(mode.point[None], mode.jacobian[None, : mode.ties]).log_weights[0]
     # Away from a true mode, a flat expansion would promise any mass.
     log_share = min(float(centre @ centre) / 2 + component.log_mass, 1.0)
-    return component, mode.log_density + log_share + log_volume - log_gain
+    return Expansion(component, mode.log_density + log_share + _log_volume(cov_factor) - log_gain)
+
+
+def _log_volume(cov_factor: Array) -> float:
+    return np.linalg.slogdet(cov_factor)[1] + len(cov_factor) * math.log(2 * math.pi) / 2
 
 
 def _definite(precision: Array, active: Array) -> Array:
@@ -94,7 +103,7 @@ def _definite(precision: Array, active: Array) -> Array:
 
     def repaired(matrix: Array) -> Array:
         values, axes = np.linalg.eigh(matrix)
-        return np.asarray(axes * np.maximum(np.abs(values), _FLATTEST) @ axes.T)
+        return axes * np.maximum(np.abs(values), _FLATTEST) @ axes.T
 
     along = null_space(active, 1e-6) if len(active) else np.eye(len(precision))
     if not 0 < along.shape[1] < len(precision):
@@ -104,4 +113,4 @@ def _definite(precision: Array, active: Array) -> Array:
     explained = cross.T @ np.linalg.solve(inner, cross)
     outer = repaired(across.T @ precision @ across - explained) + explained
     frame = np.hstack([along, across])
-    return np.asarray(frame @ np.block([[inner, cross], [cross.T, outer]]) @ frame.T)
+    return frame @ np.block([[inner, cross], [cross.T, outer]]) @ frame.T
