@@ -17,7 +17,7 @@ from bih_pymc.probability.sampling.integrator import Integrator
 from calibration.check import Check, Verdict
 from calibration.worlds import Rng
 from tests import examples
-from tests.models import gamma_poisson, normal_means, tree
+from tests.user_models import gamma_poisson, normal_means, tree
 
 type Case = tuple[Any, str, float, dict[str, Any]]
 """A model, a hypothesis, its true Bayes factor against Hu, and options for `evaluate`."""

@@ -11,7 +11,7 @@ import pymc as pm
 from scipy import stats
 
 import bih_pymc as bih
-from tests.models import tree
+from tests.user_models import tree
 
 type Rng = np.random.Generator
 

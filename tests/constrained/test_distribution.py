@@ -11,7 +11,7 @@ from bih_pymc.constrained import transforms, truncation
 from bih_pymc.graphs.batches import Batched, constant_value
 from tests.checks import assert_same_draws
 from tests.constrained.cases import CASES
-from tests.models import INTERPRETED
+from tests.user_models import INTERPRETED
 
 SHIFTS = np.array([1.0, 2.0, 1.5, 3.0])
 BASES = {

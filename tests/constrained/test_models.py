@@ -9,7 +9,7 @@ import bih_pymc as bih
 from bih_pymc.graphs.batches import Batched
 from tests.checks import assert_same_draws, first
 from tests.examples import groups
-from tests.models import INTERPRETED, poisson_rates
+from tests.user_models import INTERPRETED, poisson_rates
 
 RNG = np.random.default_rng(1)
 

@@ -11,7 +11,7 @@ from bih_pymc.probability.draws import effective_size
 from tests.checks import assert_same_draws
 from tests.constrained.cases import CASES
 from tests.examples import groups
-from tests.models import INTERPRETED
+from tests.user_models import INTERPRETED
 
 DATA = np.array([3, 2, 4, 3])
 STEPS = {

@@ -10,7 +10,7 @@ import bih_pymc as bih
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.sampling.integrator import Integrator
 from tests.checks import assert_factor, first
-from tests.models import normal_means
+from tests.user_models import normal_means
 
 
 @pytest.fixture

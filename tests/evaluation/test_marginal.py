@@ -5,7 +5,7 @@ from scipy import stats
 
 import bih_pymc as bih
 from tests.examples import standard
-from tests.models import normal_means
+from tests.user_models import normal_means
 
 
 def test_a_linear_model_with_a_known_variance_is_multivariate_normal(scores):

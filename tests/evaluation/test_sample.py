@@ -7,7 +7,7 @@ from scipy import stats
 import bih_pymc as bih
 from tests.checks import assert_same_draws
 from tests.examples import groups, standard
-from tests.models import INTERPRETED
+from tests.user_models import INTERPRETED
 
 
 def flat(idata):

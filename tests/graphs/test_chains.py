@@ -14,7 +14,7 @@ from scipy import special
 import bih_pymc as bih
 from bih_pymc.graphs.chains import Sampler
 from tests.checks import assert_factor, first
-from tests.models import normal_means, tree
+from tests.user_models import normal_means, tree
 
 QUIET = {"progressbar": False, "random_seed": 1}
 

@@ -10,7 +10,7 @@ from scipy import special, stats
 import bih_pymc as bih
 from bih_pymc.graphs.lowering import in_plain_tensors
 from tests.checks import assert_factor, first
-from tests.models import INTERPRETED, tree
+from tests.user_models import INTERPRETED, tree
 
 
 def test_the_plain_model_has_the_same_density():

@@ -8,7 +8,7 @@ from scipy import special
 
 import bih_pymc as bih
 from tests.checks import assert_factor, first
-from tests.models import normal_means, tree
+from tests.user_models import normal_means, tree
 
 
 def test_chains_from_before_a_predictor_changed_are_refused():

@@ -7,7 +7,7 @@ from scipy import stats
 
 import bih_pymc as bih
 from tests.checks import SEEDS, assert_factor, assert_same_draws, first
-from tests.models import meta_analysis, poisson_rates, studies, tree
+from tests.user_models import meta_analysis, poisson_rates, studies, tree
 
 
 def positive_mean(seed=1):

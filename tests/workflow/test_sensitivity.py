@@ -7,7 +7,7 @@ from scipy import stats
 import bih_pymc as bih
 from tests import examples
 from tests.checks import assert_factor, first
-from tests.models import normal_means, tree
+from tests.user_models import normal_means, tree
 
 
 def setting(result, varied, value, hypothesis="H1"):

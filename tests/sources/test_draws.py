@@ -9,7 +9,7 @@ from scipy import stats
 
 import bih_pymc as bih
 from tests.checks import assert_factor, first
-from tests.models import tree
+from tests.user_models import tree
 
 
 def draws(means, sd=0.3):

@@ -6,7 +6,7 @@ from scipy import special, stats
 import bih_pymc as bih
 from tests import examples
 from tests.checks import assert_agree, assert_factor, assert_same_draws, first
-from tests.models import order_probability
+from tests.user_models import order_probability
 
 TERMS = examples.SATISFACTION_TERMS
 BOTH = "decreasing(s) & s > 0.5 & increasing(o) & o > 1"

@@ -8,7 +8,7 @@ import bih_pymc as bih
 from bih_pymc.graphs.batches import Batched
 from tests import examples
 from tests.checks import SEEDS, assert_agree, assert_factor, assert_same_draws, assert_share, first
-from tests.models import tree
+from tests.user_models import tree
 
 FEW = examples.answers([[0.2, 0.3, 0.2], [0.8, 0.6, 0.9]], [1, 1], 12).astype(float)
 FEW.iloc[0, 1] = np.nan

@@ -11,7 +11,7 @@ import bih_pymc as bih
 from tests import examples
 from tests.checks import assert_share
 from tests.examples import standard
-from tests.models import normal_means
+from tests.user_models import normal_means
 
 KINDS = ["evidence", "fit", "estimates", "region", "diagram"]
 

@@ -12,7 +12,7 @@ import bih_pymc as bih
 from calibration.integrals import Scalar
 from tests.checks import SEEDS, assert_factor, assert_share, first
 from tests.examples import standard
-from tests.models import meta_analysis, normal_means, studies, tree
+from tests.user_models import meta_analysis, normal_means, studies, tree
 
 LIGHT = Scalar(stats.norm(0, 10), stats.norm(0, 0.5).logpdf, 0, 0.5)
 HEAVY = Scalar(stats.norm(0, 10), stats.t(6, 0, 0.15).logpdf, 0, 0.15)

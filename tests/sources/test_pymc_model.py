@@ -10,7 +10,7 @@ from scipy import special, stats
 import bih_pymc as bih
 from tests import examples
 from tests.checks import assert_agree, assert_factor, first
-from tests.models import normal_means, order_probability, poisson_rates, tree
+from tests.user_models import normal_means, order_probability, poisson_rates, tree
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 import bih_pymc as bih
 from tests.examples import standard
-from tests.models import normal_means
+from tests.user_models import normal_means
 
 NASTY = ["<b>x</b>", "a&amp;b", "_u_ $v$", "p|q", "*r* [s](t)", "50% #1 {w}\\"]
 

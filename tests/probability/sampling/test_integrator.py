@@ -13,7 +13,7 @@ from bih_pymc.probability.sampling.sparsity import Pattern
 from calibration.integrals import Scalar
 from tests.checks import SEEDS, assert_factor, assert_share, first
 from tests.examples import standard
-from tests.models import gamma_poisson, normal_means, order_probability, tree
+from tests.user_models import gamma_poisson, normal_means, order_probability, tree
 
 MODES = "importance sampling around modes"
 QUIET = {"random_seed": 1, "progressbar": False}

@@ -12,7 +12,7 @@ from scipy import special, stats
 
 import bih_pymc as bih
 from tests.checks import assert_agree, assert_factor, assert_same_draws, first
-from tests.models import order_probability, poisson_rates
+from tests.user_models import order_probability, poisson_rates
 
 pytestmark = pytest.mark.slow
 QUIET = {"progressbar": False, "random_seed": 1}

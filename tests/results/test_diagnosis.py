@@ -5,7 +5,7 @@ from scipy import special, stats
 import bih_pymc as bih
 from tests import examples
 from tests.examples import standard
-from tests.models import normal_means
+from tests.user_models import normal_means
 
 
 def test_each_constraint_has_its_own_probability():
