@@ -17,11 +17,12 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.parts import parts_of
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
+from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
 
 def evaluate(
-    model: object,
+    model: AnyModel,
     hypotheses: Hypotheses,
     *,
     idata: xr.DataTree | None = None,

@@ -14,7 +14,7 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, Update, require_positive
 from bih_pymc.probability.estimate import Effort, Estimate
-from bih_pymc.sources.base import Source
+from bih_pymc.sources.base import AnyModel, Source
 from bih_pymc.sources.dispatch import source_of
 from bih_pymc.sources.observations import Observations, require_comparable
 
@@ -57,7 +57,7 @@ def _factor(hypothesis: Hypothesis, update: Update, effort: Effort) -> Estimate:
 
 
 def marginal_likelihood(
-    model: object,
+    model: AnyModel,
     hypothesis: str | None = None,
     *,
     idata: xr.DataTree | None = None,

@@ -19,6 +19,7 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.paper import paper
 from bih_pymc.results.region_plot import chosen_contrasts, plot_region
 from bih_pymc.results.verdict import ranked
+from bih_pymc.sources.base import AnyModel
 
 _KINDS = ("evidence", "fit", "estimates", "region", "diagram")
 _MOST_DRAWN = 40
@@ -64,7 +65,7 @@ class Evaluation:
         return {name: self.findings.rows[name].text for name in self.findings.hypotheses}
 
     @cached_property
-    def model(self) -> object:
+    def model(self) -> AnyModel | None:
         """The model that was used. It is new if the prior moved, and None if none can hold that."""
         return self.diagnosis.source.used_model(self.prior)
 

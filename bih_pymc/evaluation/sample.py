@@ -12,11 +12,12 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.hypotheses.relations import lies_on_bound
 from bih_pymc.priors.prior import Prior
+from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
 
 def sample(
-    model: object,
+    model: AnyModel,
     hypothesis: str | None = None,
     *,
     draws: int = 1000,
@@ -65,7 +66,7 @@ def sample(
 
 
 def constrain(
-    model: object,
+    model: AnyModel,
     hypothesis: str,
     *,
     prior: Prior | None = None,

@@ -248,8 +248,8 @@ class _Table:
     @property
     def rank(self) -> tuple[int, bool]:
         """Sorts the level first, and a column before its powers and products."""
-        own = self.number
-        return (len(own.sources), own.name not in own.sources) if own else (-1, False)
+        column = self.number
+        return (len(column.sources), column.name not in column.sources) if column else (-1, False)
 
     def builds_on(self, lower: "_Table") -> bool:
         """Return whether a new origin of some column would move this table's effects to another."""
@@ -260,7 +260,7 @@ class _Table:
 
     def part_from(self, lowers: Sequence["_Table"]) -> None:
         """If lower terms all but determine the column, as year does its square, keep only the rest."""
-        if not self.number or not (len(self.effects) > 1 or any(own.number for own in lowers)):
+        if not self.number or not (len(self.effects) > 1 or any(lower.number for lower in lowers)):
             return
         values = self.number.values
         columns = np.ones((len(lowers), len(values)))
@@ -282,7 +282,7 @@ class _Table:
         return np.asarray(helmert(count).T * count**0.5) if name in subset else np.ones((count, 1))
 
     def _largest(self) -> list[Subset]:
-        return [own for own in self.effects if not any(set(own) < set(o) for o in self.effects)]
+        return [term for term in self.effects if not any(set(term) < set(x) for x in self.effects)]
 
     def crossings(self) -> list[list[Factor]]:
         """Return the factors of each largest term, in the order of `cells`."""
@@ -294,14 +294,16 @@ class _Table:
         return min(math.prod(len(self._factors[name]) for name in term) for term in holders)
 
     def coordinates(self) -> Array:
-        return np.vstack([rows * self.cell_count(own) ** 0.5 for own, rows in self.effects.items()])
+        return np.vstack(
+            [rows * self.cell_count(part) ** 0.5 for part, rows in self.effects.items()]
+        )
 
     def cells(self) -> Array:
         """Return the cell values of each largest term, averaged over the other factors."""
         tables = []
         for term in self._largest():
             axes = {
-                own: kronecker([self._axes(name, own) for name in term]) for own in subsets(term)
+                part: kronecker([self._axes(name, part) for name in term]) for part in subsets(term)
             }
-            tables.append(np.sum([axes[own] @ self.effects[own] for own in axes], axis=0))
+            tables.append(np.sum([axes[part] @ self.effects[part] for part in axes], axis=0))
         return np.vstack(tables)

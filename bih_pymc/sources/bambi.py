@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -23,12 +23,8 @@ from bih_pymc.graphs.internals import (
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import Axis, Parameters, as_number
+from bih_pymc.sources.base import BambiModel
 from bih_pymc.sources.pymc_model import PyMCSource
-
-if TYPE_CHECKING:
-    import bambi
-
-type BambiModel = "bambi.Model"
 
 _GROUPS = "__factor_dim"
 """How the dimension of a grouping factor ends."""

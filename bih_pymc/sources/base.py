@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
 from bih_pymc.errors import listed
@@ -16,7 +17,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses, read_one
 from bih_pymc.hypotheses.several import named_positions
-from bih_pymc.models.base import Criteria, Symmetry
+from bih_pymc.models.base import Criteria, Family, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.evidence import Evidence
@@ -27,6 +28,12 @@ from bih_pymc.sources.evidence import ModelEvidence, model_evidence
 from bih_pymc.sources.observations import Observations
 from bih_pymc.sources.sampling import constrained_draws
 
+if TYPE_CHECKING:
+    import bambi
+
+type BambiModel = "bambi.Model"
+type AnyModel = pm.Model | BambiModel | xr.DataTree | Family | Source
+"""What the first argument of a call may be."""
 type Definitions = Mapping[str, str] | None
 
 _UNEVEN = 0.05
@@ -87,7 +94,7 @@ class Source(ABC):
         """Return the PyMC model under a resolved prior, or say why there is none."""
 
     @abstractmethod
-    def used_model(self, prior: Prior) -> object:
+    def used_model(self, prior: Prior) -> AnyModel | None:
         """Return what the user passed, as it is under a resolved prior; None if it cannot hold that."""
 
     @abstractmethod

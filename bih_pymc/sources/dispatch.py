@@ -10,7 +10,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.models.base import Family, stamp_of
 from bih_pymc.priors.prior import Prior
 from bih_pymc.sources.bambi import BambiSource, is_bambi
-from bih_pymc.sources.base import Source
+from bih_pymc.sources.base import AnyModel, Source
 from bih_pymc.sources.builder import BuilderSource
 from bih_pymc.sources.draws import DrawsSource
 from bih_pymc.sources.family import FamilySource
@@ -18,7 +18,7 @@ from bih_pymc.sources.pymc_model import PyMCSource
 
 
 def source_of(
-    model: object,
+    model: AnyModel,
     *,
     idata: xr.DataTree | None = None,
     prior: Prior | None = None,
@@ -30,7 +30,7 @@ def source_of(
     return replace(source, idata=idata, prior=prior, potentials=potentials, trust_prior_draws=word)
 
 
-def _plain(model: object) -> Source:
+def _plain(model: AnyModel) -> Source:
     if isinstance(model, Source):
         return model
     if isinstance(model, Family):

@@ -17,7 +17,7 @@ from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Family, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.estimate import Effort
-from bih_pymc.sources.base import Source, Widening
+from bih_pymc.sources.base import AnyModel, Source, Widening
 from bih_pymc.sources.evidence import ModelEvidence, model_evidence
 
 UNUSED = "The chains were not used, as they were drawn under another prior."
@@ -89,7 +89,7 @@ class FamilySource(Source):
         """Return the PyMC model that the family builds."""
         return View.of(self.family.build(prior), list(self.parameters.variables.values()))
 
-    def used_model(self, prior: Prior) -> object:
+    def used_model(self, prior: Prior) -> AnyModel:
         """Return the family."""
         return self.family
 

@@ -20,6 +20,7 @@ from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.groups import table_summary
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
 
@@ -105,7 +106,7 @@ class Simulated:
 
     protocol: StudyProtocol
     simulate: Callable[[int, np.random.Generator], pd.DataFrame]
-    build: Callable[[pd.DataFrame], object]
+    build: Callable[[pd.DataFrame], AnyModel]
 
     def true_ones(self, name: str, hypotheses: list[Hypothesis]) -> Iterator[str]:
         """Yield the hypotheses that hold if the one that the population is named after does."""

@@ -19,7 +19,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.evidence import Evidence
-from bih_pymc.sources.base import ModelPrior, Source, Widening
+from bih_pymc.sources.base import AnyModel, ModelPrior, Source, Widening
 from bih_pymc.sources.conditioning import converged, graph_prior
 from bih_pymc.sources.observations import model_sizes
 
@@ -28,7 +28,7 @@ from bih_pymc.sources.observations import model_sizes
 class PyMCSource(Source):
     """A model as the user passed it, and as hypotheses see it."""
 
-    given: object
+    given: AnyModel
     graph: View
 
     @classmethod
@@ -72,7 +72,7 @@ class PyMCSource(Source):
         """Return the model."""
         return self.graph
 
-    def used_model(self, prior: Prior) -> object:
+    def used_model(self, prior: Prior) -> AnyModel:
         """Return the model as the user passed it."""
         return self.given
 

@@ -14,6 +14,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.results.findings import BEST_RIVAL
+from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.populations import Population, StudyProtocol, population_of
 from bih_pymc.workflow.plan import Plan
 from bih_pymc.workflow.replications import Counts, Replications
@@ -29,7 +30,7 @@ def plan_sample_size(
     hypotheses: Hypotheses,
     *,
     sd: float | None = None,
-    build: Callable[[pd.DataFrame], object] | None = None,
+    build: Callable[[pd.DataFrame], AnyModel] | None = None,
     threshold: float = 10.0,
     power: float = 0.8,
     against: Literal["complement", "Hu", "rival"] | None = None,

@@ -17,6 +17,7 @@ from bih_pymc.hypotheses.hypothesis import unconstrained
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.models.base import Criteria
 from bih_pymc.priors.prior import Prior
+from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
 _CRITERIA = ["l_measure", "dic", "p_d", "lpml", "elpd_loo"]
@@ -26,7 +27,7 @@ _TOO_MANY_ROWS = "lpml and elpd_loo are unavailable: rows times draws pass 50 mi
 
 
 def predictive_criteria(
-    model: object,
+    model: AnyModel,
     hypotheses: Hypotheses,
     *,
     nu: float = 0.5,

@@ -19,13 +19,14 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
 from bih_pymc.results.verdict import is_tie, quoted
+from bih_pymc.sources.base import AnyModel
 from bih_pymc.workflow.variations import Variations
 
 _AXES = {"width": "Prior width, times the one used", "delta": "delta", "prior": "Prior"}
 
 
 def sensitivity(
-    model: object,
+    model: AnyModel,
     hypotheses: Hypotheses,
     *,
     widths: Sequence[float] = (0.25, 0.5, 1, 2, 4),

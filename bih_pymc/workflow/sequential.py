@@ -21,6 +21,7 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
 from bih_pymc.results.verdict import quoted
+from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 from bih_pymc.workflow.thresholds import Threshold
 
@@ -29,7 +30,7 @@ _LACKING = "Not all groups or labels have appeared yet."
 
 
 def sequential(
-    build: Callable[[pd.DataFrame], object],
+    build: Callable[[pd.DataFrame], AnyModel],
     data: pd.DataFrame,
     hypotheses: Hypotheses,
     *,
@@ -85,7 +86,7 @@ def sequential(
         raise ModelError("Each look needs chains of its own, so leave idata= out.")
     level, sizes = Threshold(threshold, against), _sizes(looks, len(data))
 
-    def meaning(model: object) -> list[str]:
+    def meaning(model: AnyModel) -> list[str]:
         source = source_of(model, prior=options.get("prior"))
         source, read = source.read(hypotheses, options.get("delta"), options.get("define"))
         level.require_rival(len(read))
@@ -95,7 +96,7 @@ def sequential(
         named = (names[k] for hypothesis in read for k in hypothesis.parameters)
         return [name for name in (*source.data_parameters, *named) if name not in variances]
 
-    def look(model: object) -> Evaluation:
+    def look(model: AnyModel) -> Evaluation:
         result = evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
         result.findings.require_all()
         return result

@@ -11,7 +11,7 @@ from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior
-from bih_pymc.sources.base import Reading
+from bih_pymc.sources.base import AnyModel, Reading
 from bih_pymc.sources.dispatch import source_of
 
 
@@ -29,7 +29,7 @@ type Variation = Callable[[], Varied]
 class Variations:
     """A call of `evaluate`, and ways to change it."""
 
-    model: object
+    model: AnyModel
     hypotheses: Hypotheses
     options: Mapping[str, Any]
     rng: np.random.Generator
@@ -45,7 +45,7 @@ class Variations:
         source = source_of(self.model, prior=self.options.get("prior"))
         return source.read(self.hypotheses, self.options.get("delta"), self.options.get("define"))
 
-    def _evaluated(self, model: object, **changes: object) -> Evaluation:
+    def _evaluated(self, model: AnyModel, **changes: object) -> Evaluation:
         options = {**self.options, **changes}
         result = evaluate(model, self.hypotheses, random_seed=self.rng, **options)
         result.findings.require_all()
