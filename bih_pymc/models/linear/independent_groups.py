@@ -120,7 +120,7 @@ class IndependentGroups:
         model = self.model
         log_constant = model.quadratic(np.zeros((1, len(model.shapes))))[1][0] + model.rates.sum()
         mixtures = [self._group(number).mixture for number in range(len(model.shapes))]
-        total = float(log_constant + sum(each.log_evidence for each in mixtures))
+        total = float(log_constant + sum(mixture.log_evidence for mixture in mixtures))
         return Estimate(total) * mixtures[0].certainty
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:

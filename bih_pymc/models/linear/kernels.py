@@ -39,8 +39,8 @@ def grouped_chain(
             variances[draw, g] = given[g] / rng.standard_gamma(shapes[g])
         weights = 1 / variances[draw][groups]
         curved[:] = (along * weights) @ design + directions * prior_precision
-        pull = (targets * weights) @ design
-        sweep_normal(z, pull, curved, directions, effects, rows, constants, rng)
+        linear_term = (targets * weights) @ design
+        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
         out[draw] = z
 
 
@@ -49,7 +49,7 @@ def pooled_chain(
     z: Floats,
     weight: Floats,
     centre: Floats,
-    own: Floats,
+    prior_precision: Floats,
     variance: Floats,
     directions: Floats,
     effects: Floats,
@@ -60,11 +60,11 @@ def pooled_chain(
 ) -> None:
     """Write z and the log variance into each row of `out`, for a `mass.mixture.NormalMixture`.
 
-    `own` is the prior's precision. `variance` holds the shape, the rate, and the two bounds on the
+    `prior_precision` is the prior's precision. `variance` holds the shape, the rate, and the two bounds on the
     log variance, which coincide if it is known.
     """
     size = len(z)
-    pull, curved = np.empty(size), np.empty(directions.shape)
+    linear_term, curved = np.empty(size), np.empty(directions.shape)
     for draw in range(len(out)):
         rate = variance[1]
         for j in range(size):
@@ -74,10 +74,10 @@ def pooled_chain(
             s = -truncated(GAMMA, variance[0], rate, -variance[3], -variance[2], rng)
         for j in range(size):
             data = math.exp(-s) * weight[j]
-            pull[j] = data * centre[j]
+            linear_term[j] = data * centre[j]
             for k in range(len(directions)):
-                curved[k, j] = directions[k, j] * (own[j] + data)
-        sweep_normal(z, pull, curved, directions, effects, rows, constants, rng)
+                curved[k, j] = directions[k, j] * (prior_precision[j] + data)
+        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
         for j in range(size):
             out[draw, j] = z[j]
         out[draw, size] = s

@@ -147,17 +147,17 @@ class _Joint:
         }
         return np.column_stack([known[position] for position in self.positions])
 
-    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         model, (z, slope, factor, logs) = self.model, self._scaled(points)
         size, unscaled = len(model.prior.origin), points[:, : len(model.prior_precision)]
-        pulls = np.zeros((len(z), max([*self.positions, *model.positions]) + 1))
-        pulls[:, self.positions] = pull
+        by_parameter = np.zeros((len(z), max([*self.positions, *model.positions]) + 1))
+        by_parameter[:, self.positions] = cotangent
         misses, precisions = model.design[:, -1] - z @ model.design[:, :-1].T, np.exp(-logs)
         members = np.eye(len(model.shapes))[model.squares.groups]
         rates = precisions * (model.rates + misses**2 @ members / 2)
         by_z = (misses * precisions[:, model.squares.groups]) @ model.design[:, :-1]
-        by_z += pulls[:, :size] @ model.prior.basis
-        by_variance = pulls[:, model.positions]
+        by_z += by_parameter[:, :size] @ model.prior.basis
+        by_variance = by_parameter[:, model.positions]
         if model.scaling is not None:
             weights = dict(model.scaling.ratio.terms)
             by_ratio = (by_z * slope).sum(axis=1, keepdims=True) / (2 * factor)

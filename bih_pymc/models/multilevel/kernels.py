@@ -21,14 +21,14 @@ def collapse(
     between: Floats,
     total: Floats,
     ratio: Floats,
-    roots: Floats,
+    factors: Floats,
     parts: Floats,
     out: Floats,
 ) -> float:
     """Write the cross-products with the cluster effects integrated out, in units of sigma2.
 
     `ratio` is `sigma2 * inv(V)`. Each cluster's Cholesky factor of `within + ratio` is left in
-    `roots`, and its solve with `between` in `parts`. Returns the sum of their log determinants.
+    `factors`, and its solve with `between` in `parts`. Returns the sum of their log determinants.
     """
     clusters, size, width = between.shape
     log_volume = 0.0
@@ -38,15 +38,17 @@ def collapse(
             for c in range(r + 1):
                 rest = within[j, r, c] + ratio[r, c]
                 for k in range(c):
-                    rest -= roots[j, r, k] * roots[j, c, k]
-                roots[j, r, c] = math.sqrt(max(rest, 1e-300)) if c == r else rest / roots[j, c, c]
-            scale = 1 / roots[j, r, r]
+                    rest -= factors[j, r, k] * factors[j, c, k]
+                factors[j, r, c] = (
+                    math.sqrt(max(rest, 1e-300)) if c == r else rest / factors[j, c, c]
+                )
+            scale = 1 / factors[j, r, r]
             for c in range(width):
                 rest = between[j, r, c]
                 for k in range(r):
-                    rest -= roots[j, r, k] * parts[j * size + k, c]
+                    rest -= factors[j, r, k] * parts[j * size + k, c]
                 parts[j * size + r, c] = rest * scale
-            volume *= roots[j, r, r]
+            volume *= factors[j, r, r]
         log_volume += 2 * math.log(volume)
     explained = parts.T @ parts
     for r in range(width):
@@ -60,9 +62,12 @@ def collapse_each(
     within: Floats, between: Floats, total: Floats, ratios: Floats, outs: Floats, logs: Floats
 ) -> None:
     """Run `collapse` for a batch."""
-    roots, parts = np.empty(within.shape), np.empty((within.shape[0] * within.shape[1], len(total)))
+    factors, parts = (
+        np.empty(within.shape),
+        np.empty((within.shape[0] * within.shape[1], len(total))),
+    )
     for n in range(len(ratios)):
-        logs[n] = collapse(within, between, total, ratios[n], roots, parts, outs[n])
+        logs[n] = collapse(within, between, total, ratios[n], factors, parts, outs[n])
 
 
 @chained
@@ -71,7 +76,7 @@ def run_chain(
     within: Floats,
     between: Floats,
     total: Floats,
-    own: Floats,
+    prior_precision: Floats,
     variance: Floats,
     scales: Floats,
     directions: Floats,
@@ -91,12 +96,12 @@ def run_chain(
     the inverse of a starting V.
     """
     count, size, width = between.shape
-    roots = np.empty(within.shape)
+    factors = np.empty(within.shape)
     parts = np.empty((count * size, width))
     joint = np.empty((width, width))
     precision, ratio, spread = covs[0].copy(), np.empty((size, size)), np.empty((size, size))
     square = np.empty((width - 1, width - 1))
-    pull = np.empty(width - 1)
+    linear_term = np.empty(width - 1)
     curved = np.empty(directions.shape)
     turned, signs, sigma2 = np.ascontiguousarray(directions.T), np.ones(width), variance[2]
     gram, fits = np.empty((size, size)), np.empty(size)
@@ -109,13 +114,13 @@ def run_chain(
                 spread[r, c] = 0.0
                 gram[r, c] = 0.0
                 fits[r] = 0.0
-        collapse(within, between, total, ratio, roots, parts, joint)
+        collapse(within, between, total, ratio, factors, parts, joint)
         for r in range(width - 1):
-            pull[r] = joint[r, width - 1] / sigma2
+            linear_term[r] = joint[r, width - 1] / sigma2
             for c in range(width - 1):
-                square[r, c] = joint[r, c] / sigma2 + own[r] * (r == c)
+                square[r, c] = joint[r, c] / sigma2 + prior_precision[r] * (r == c)
         inner(turned, square, curved)
-        sweep_normal(z, pull, curved, directions, effects, rows, constants, rng)
+        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
         for r in range(width - 1):
             signs[r], out[draw, r] = -z[r], z[r]
         squares, sd = 0.0, math.sqrt(sigma2)
@@ -129,8 +134,8 @@ def run_chain(
                     value += parts[j * size + r, c] * signs[c]
                     cross += between[j, r, c] * signs[c]
                 for k in range(r + 1, size):
-                    value -= roots[j, k, r] * u[j, k]
-                u[j, r] = value / roots[j, r, r]
+                    value -= factors[j, k, r] * u[j, k]
+                u[j, r] = value / factors[j, r, r]
                 fits[r] += u[j, r] * cross
                 for k in range(r, size):
                     spread[k, r] += u[j, r] * u[j, k]

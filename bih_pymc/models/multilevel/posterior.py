@@ -29,24 +29,24 @@ class Products:
     between: Array
     total: Array
 
-    def collapsed(self, roots: Array) -> tuple[Array, Array]:
+    def collapsed(self, factors: Array) -> tuple[Array, Array]:
         """Integrate the cluster effects out, for some roots of V over sigma2.
 
         Returns the products and the log determinant of the rows' covariance, in units of sigma2.
         """
-        inverse = np.linalg.inv(roots)
-        joint, logs = np.empty((len(roots), *self.total.shape)), np.empty(len(roots))
+        inverse = np.linalg.inv(factors)
+        joint, logs = np.empty((len(factors), *self.total.shape)), np.empty(len(factors))
         clusters.collapse_each(
             self.within, self.between, self.total, inverse.mT @ inverse, joint, logs
         )
         return joint, logs + 2 * len(self.within) * np.log(
-            np.diagonal(roots, axis1=1, axis2=2)
+            np.diagonal(factors, axis1=1, axis2=2)
         ).sum(axis=1)
 
 
 @dataclass(frozen=True)
 class Clusters(Hierarchy):
-    """A two-level model, whose products are those of `root @ (beta - estimates)`.
+    """A two-level model, whose products are those of `design_factor @ (beta - estimates)`.
 
     A point is the log of sigma2, and then a lower triangle for V over its scales. The diagonal holds
     log SDs, and the rest the arcsinh of the root's entries over their row's diagonal, which is like
@@ -54,7 +54,7 @@ class Clusters(Hierarchy):
     """
 
     products: Products
-    root: Array
+    design_factor: Array
     estimates: Array
     count: int
     variance: tuple[float, float]
@@ -66,9 +66,11 @@ class Clusters(Hierarchy):
     """Takes the effects of V here to those that the user names."""
 
     @cached_property
-    def _own_products(self) -> Products:
+    def _z_products(self) -> Products:
         """The products of z's predictors, and of the outcome less the prediction at z = 0."""
-        both = self.root @ np.column_stack([self.prior.basis, self.estimates - self.prior.origin])
+        both = self.design_factor @ np.column_stack(
+            [self.prior.basis, self.estimates - self.prior.origin]
+        )
         change, old = np.vstack([both, np.eye(both.shape[1])[-1]]), self.products
         return Products(old.within, old.between @ change, change.T @ old.total @ change)
 
@@ -77,16 +79,19 @@ class Clusters(Hierarchy):
             covs / self.scales / self.scales[:, None],
             np.tril_indices(covs.shape[1]),
         )
-        roots = np.linalg.cholesky(covs)
-        ratios, sds = roots[:, rows, columns] / roots[:, rows, rows], np.sqrt(covs[:, rows, rows])
+        factors = np.linalg.cholesky(covs)
+        ratios, sds = (
+            factors[:, rows, columns] / factors[:, rows, rows],
+            np.sqrt(covs[:, rows, rows]),
+        )
         return np.column_stack(
             [np.log(sigma2), np.where(rows == columns, np.log(sds), np.arcsinh(ratios))]
         )
 
-    def _roots(self, points: Array) -> tuple[Array, Array]:
+    def _factors(self, points: Array) -> tuple[Array, Array]:
         """Undo that; also return the log Jacobian of the step to the points of `lower_triangles`."""
-        size, own = len(self.scales), points[:, 1:].clip(-30, 30)
-        entries = lower_triangles(own, size)
+        size, clipped = len(self.scales), points[:, 1:].clip(-30, 30)
+        entries = lower_triangles(clipped, size)
         sds, angles = np.diagonal(entries, axis1=1, axis2=2), np.tril(entries, -1)
         ratios = np.sinh(angles.clip(-_STEEPEST, _STEEPEST)) + np.eye(size)
         diagonal = sds / np.linalg.norm(ratios, axis=2)
@@ -101,25 +106,25 @@ class Clusters(Hierarchy):
 
     def variances(self, points: Array) -> Values:
         """Return sigma2 and the elements of V at some points, by their positions."""
-        roots = self.basis @ (self.scales[:, None] * self._roots(points)[0])
-        covs = (roots @ roots.mT).reshape(len(points), -1)
+        factors = self.basis @ (self.scales[:, None] * self._factors(points)[0])
+        covs = (factors @ factors.mT).reshape(len(points), -1)
         return dict(enumerate([np.exp(points[:, 0]), *covs.T], len(self.estimates)))
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, as the base class defines them."""
         (shape, rate), size, tails = self.variance, len(self.scales), clusters.TAILS
-        s, (roots, log_jacobian), df = points[:, 0], self._roots(points), tails + size - 1
-        joint, log_volume = self._own_products.collapsed(
-            self.scales[:, None] * roots / np.exp(s / 2)[:, None, None]
+        s, (factors, log_jacobian), df = points[:, 0], self._factors(points), tails + size - 1
+        joint, log_volume = self._z_products.collapsed(
+            self.scales[:, None] * factors / np.exp(s / 2)[:, None, None]
         )
         log_prior = shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
         # The prior's mixing variables are integrated out.
-        each = df / 2 * math.log(2 * tails) + math.lgamma((df + 1) / 2) - math.lgamma(0.5)
-        precisions = (np.linalg.inv(roots) ** 2).sum(axis=1)
+        log_constant = df / 2 * math.log(2 * tails) + math.lgamma((df + 1) / 2) - math.lgamma(0.5)
+        precisions = (np.linalg.inv(factors) ** 2).sum(axis=1)
         log_prior += (
-            log_wishart(roots, df, -1)
+            log_wishart(factors, df, -1)
             + log_jacobian
-            + size * each
+            + size * log_constant
             - (df + 1) / 2 * np.log1p(tails * precisions).sum(axis=1)
         )
         return joint / np.exp(s)[:, None, None], log_prior - (
@@ -137,16 +142,16 @@ class Clusters(Hierarchy):
         )
         # With few clusters the posterior can have two modes, and a long chain is cheap.
         draws = int(np.clip(2e5 / self.products.within.size, 600, 5000))
-        found = self.chain(central.mean[0], moves, draws, rng)
-        return self._points(found["sigma2"], found["cov"])[100:]
+        drawn = self.chain(central.mean[0], moves, draws, rng)
+        return self._points(drawn["sigma2"], drawn["cov"])[100:]
 
     def chain(
         self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
     ) -> dict[str, Array]:
         """Run the block sampler. V moves slowly, so several sweeps make one draw."""
-        own, size = self._own_products, len(self.scales)
+        products, size = self._z_products, len(self.scales)
         out, covs = np.empty((draws, len(z) + 1)), np.empty((draws, size, size))
-        mixers, effects = np.empty((draws, size)), np.empty((draws, len(own.within), size))
+        mixers, effects = np.empty((draws, size)), np.empty((draws, len(products.within), size))
         spread = np.exp(rng.normal(0, 0.5, size))
         covs[0] = (
             np.linalg.inv(self.start[1] + np.diag(self.scales**2) / 100) * spread * spread[:, None]
@@ -154,7 +159,15 @@ class Clusters(Hierarchy):
         variance = np.array([self.variance[0] + self.count / 2, self.variance[1], self.start[0]])
         settings = self.prior_precision, variance, self.scales, *moves, _THIN, rng
         clusters.run_chain(
-            z, own.within, own.between, own.total, *settings, out, covs, mixers, effects
+            z,
+            products.within,
+            products.between,
+            products.total,
+            *settings,
+            out,
+            covs,
+            mixers,
+            effects,
         )
         return {
             "z": out[:, :-1],

@@ -14,7 +14,7 @@ def run_chain(
     misses: Floats,
     scale: Floats,
     df: float,
-    own: Floats,
+    prior_precision: Floats,
     directions: Floats,
     effects: Floats,
     rows: Floats,
@@ -26,12 +26,16 @@ def run_chain(
     """Write z into each row of `out`, and the covariance into `covs`.
 
     Group g's mean is off its data by `misses[g] - basis[g] @ z`, both times the root of its size.
-    `scale` and `df` are those of the covariance given no miss, and `own` is the prior's precision.
+    `scale` and `df` are those of the covariance given no miss, and `prior_precision` is the prior's precision.
     """
     groups, size, count = basis.shape
     spread, precision, miss = np.empty((size, size)), np.empty((size, size)), np.empty(size)
     weighted, block = np.empty((size, count)), np.empty((count, count))
-    joint, pull, curved = np.empty((count, count)), np.empty(count), np.empty(directions.shape)
+    joint, linear_term, curved = (
+        np.empty((count, count)),
+        np.empty(count),
+        np.empty(directions.shape),
+    )
     turned = np.ascontiguousarray(directions.T)
     for draw in range(len(out)):
         for i in range(size):
@@ -46,18 +50,18 @@ def run_chain(
                     spread[i, j] += miss[i] * miss[j]
         inverse_wishart(spread, df, rng, covs[draw], precision)
         for k in range(count):
-            pull[k] = 0.0
+            linear_term[k] = 0.0
             for j in range(count):
-                joint[k, j] = own[k] * (j == k)
+                joint[k, j] = prior_precision[k] * (j == k)
         for g in range(groups):
             inner(precision, basis[g], weighted)
             inner(basis[g], weighted, block)
             for k in range(count):
                 for i in range(size):
-                    pull[k] += weighted[i, k] * misses[g, i]
+                    linear_term[k] += weighted[i, k] * misses[g, i]
                 for j in range(count):
                     joint[k, j] += block[k, j]
         inner(turned, joint, curved)
-        sweep_normal(z, pull, curved, directions, effects, rows, constants, rng)
+        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
         for k in range(count):
             out[draw, k] = z[k]

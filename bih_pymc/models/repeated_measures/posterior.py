@@ -57,20 +57,20 @@ class Measures(Hierarchy):
 
     def variances(self, points: Array) -> Values:
         """Return the elements of Sigma at some points, by their positions."""
-        roots = self._unit @ np.linalg.inv(lower_triangles(points, len(self.scale))).mT
-        return dict(enumerate((roots @ roots.mT).reshape(len(points), -1).T, self.means.size))
+        factors = self._unit @ np.linalg.inv(lower_triangles(points, len(self.scale))).mT
+        return dict(enumerate((factors @ factors.mT).reshape(len(points), -1).T, self.means.size))
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, as the base class defines them."""
         size, df = len(self.scale), self.df
-        roots = lower_triangles(points, size)
-        inverse = roots.mT @ np.linalg.inv(self._unit)
+        factors = lower_triangles(points, size)
+        inverse = factors.mT @ np.linalg.inv(self._unit)
         whitened = (inverse[:, None] @ self._design).reshape(len(points), self.means.size, -1)
         log_unit = np.log(np.diagonal(self._unit)).sum()
-        log_prior = log_wishart(roots, df, 1) + df * (
+        log_prior = log_wishart(factors, df, 1) + df * (
             np.linalg.slogdet(self.scale)[1] / 2 - log_unit
         )
-        log_volume = log_unit - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+        log_volume = log_unit - np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
         trace = ((inverse @ self._posterior[0]) * inverse).sum(axis=(1, 2))
         return whitened.mT @ whitened, log_prior - self.counts.sum() * (
             log_volume + size * LOG_TWO_PI / 2
@@ -126,21 +126,21 @@ class _JointMeasures:
             + points[:, : len(self.model.prior_precision)] @ prior.basis[named].T
         )
 
-    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         (z, rest), size = np.hsplit(points, [len(self.model.prior_precision)]), self.design.shape[1]
-        roots, (rows, columns) = lower_triangles(rest, size), np.tril_indices(size)
+        factors, (rows, columns) = lower_triangles(rest, size), np.tril_indices(size)
         basis = self.design[..., :-1].reshape(-1, z.shape[1])
         misses = self.design[..., -1] - (z @ basis.T).reshape(len(z), -1, size)
-        scaled, powers = misses @ roots, self.df - np.arange(size)
+        scaled, powers = misses @ factors, self.df - np.arange(size)
         squares = (
             (scaled**2).sum(axis=(1, 2))
-            + self.df * (roots**2).sum(axis=(1, 2))
+            + self.df * (factors**2).sum(axis=(1, 2))
             + z**2 @ self.model.prior_precision
         )
-        by_root = -(misses.mT @ scaled + self.df * roots)[:, rows, columns]
-        by_root[:, rows == columns] = (
-            by_root[:, rows == columns] * np.exp(rest[:, rows == columns]) + powers
+        by_factor = -(misses.mT @ scaled + self.df * factors)[:, rows, columns]
+        by_factor[:, rows == columns] = (
+            by_factor[:, rows == columns] * np.exp(rest[:, rows == columns]) + powers
         )
-        by_z = (scaled @ roots.mT).reshape(len(z), -1) @ basis - z * self.model.prior_precision
-        by_z += pull @ self.model.prior.basis[list(self.positions)]
-        return rest[:, rows == columns] @ powers - squares / 2, np.hstack([by_z, by_root])
+        by_z = (scaled @ factors.mT).reshape(len(z), -1) @ basis - z * self.model.prior_precision
+        by_z += cotangent @ self.model.prior.basis[list(self.positions)]
+        return rest[:, rows == columns] @ powers - squares / 2, np.hstack([by_z, by_factor])

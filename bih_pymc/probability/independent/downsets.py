@@ -59,11 +59,11 @@ def _connected(tops: list[int], ideals: list[int]) -> dict[int, list[int]]:
     parts: dict[int, list[int]] = {}
     seen = 0
     for top in tops:
-        bits, own = ideals[top], [top]
+        bits, maximal = ideals[top], [top]
         for part in [part for part in parts if part & bits] if seen & bits else ():
             bits |= part
-            own += parts.pop(part)
-        parts[bits] = own
+            maximal += parts.pop(part)
+        parts[bits] = maximal
         seen |= bits
     return parts
 
@@ -72,23 +72,23 @@ def _program(poset: Poset, bits: int, allowance: int) -> Program | None:
     """Plan the recursion for a set of elements, or give up once it takes too many steps."""
     ideals = [(below | 1 << k) & bits for k, below in enumerate(poset.below)]
     waiting = {bits: [k for k in members(bits) if not poset.above[k] & bits]}
-    found: dict[int, list[Term]] = {}
+    planned: dict[int, list[Term]] = {}
     while waiting:
         downset, tops = waiting.popitem()
         if 1 << len(tops) > allowance and reduce(and_, (ideals[top] for top in tops)):
             return None  # They share an element, so every subset of them is a down-set to visit.
-        found[downset] = terms = []
+        planned[downset] = terms = []
         for top in tops:
             rest = downset ^ 1 << top
             freed = [k for k in members(poset.covered[top] & rest) if not poset.above[k] & rest]
             others = [k for k in tops if k != top] + freed
             parts = _connected(others, ideals)
             terms.append((top, list(parts)))
-            waiting |= {part: own for part, own in parts.items() if part not in found}
+            waiting |= {part: maximal for part, maximal in parts.items() if part not in planned}
             allowance -= 1 + len(others) // 4
         if allowance < 0:
             return None
-    return Program({downset: found[downset] for downset in sorted(found, key=int.bit_count)})
+    return Program({downset: planned[downset] for downset in sorted(planned, key=int.bit_count)})
 
 
 def _splits(poset: Poset, bits: int) -> Iterator[tuple[int, int]]:

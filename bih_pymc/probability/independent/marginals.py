@@ -44,7 +44,9 @@ class Marginal:
         """The ends of the support, and between them quantiles that reach far into both tails."""
         low, high = self.law.support(*self.arguments)
         with np.errstate(divide="ignore"):
-            lower, upper = (own(_TAILS, *self.arguments) for own in (self.law.ppf, self.law.isf))
+            lower, upper = (
+                quantile(_TAILS, *self.arguments) for quantile in (self.law.ppf, self.law.isf)
+            )
         # Some laws round their furthest quantile onto the end of the support.
         upper[0] = upper[0] if np.isfinite(upper[0]) else 2 * upper[1] - upper[2]
         return np.array([low, *lower, *upper[::-1], high])
@@ -81,14 +83,14 @@ def _merged(
     log_density = -sum(math.log(abs(tie.terms[0][1])) for tie in ties)
     for block in linked(tie.parameters for tie in ties):
         positions = parameters_of(ties[k] for k in block)
-        own = [marginals[position] for position in positions]
+        tied = [marginals[position] for position in positions]
         if fixed := [ties[k] for k in block if len(ties[k].terms) == 1]:
             value = -fixed[0].constant / fixed[0].terms[0][1]
-            if not all(each.landmarks[0] < value < each.landmarks[-1] for each in own):
+            if not all(marginal.landmarks[0] < value < marginal.landmarks[-1] for marginal in tied):
                 return None
-            log_density += sum(float(each.log_density(value)) for each in own)
+            log_density += sum(float(marginal.log_density(value)) for marginal in tied)
         else:
-            members[min(free.intersection(positions), default=positions[0])] = own
+            members[min(free.intersection(positions), default=positions[0])] = tied
     return members, log_density
 
 
@@ -102,17 +104,19 @@ def _total(
         if cells is None:
             return None
         for cell in cells:
-            if (found := _cell(members, cell.region.linear)) is None:
+            if (integral := _cell(members, cell.region.linear)) is None:
                 return None
-            logs.append(found[0])
-            error = max(error, found[1])
+            logs.append(integral[0])
+            error = max(error, integral[1])
     return Estimate(float(np.logaddexp.reduce(logs)), error, frozenset({Route.QUADRATURE}))
 
 
 def _cell(
     members: Mapping[int, list[Marginal]], rows: Sequence[Expression]
 ) -> tuple[float, float] | None:
-    orders = [as_order(tuple(rows[k] for k in own)) for own in linked(r.parameters for r in rows)]
+    orders = [
+        as_order(tuple(rows[k] for k in block)) for block in linked(r.parameters for r in rows)
+    ]
     loose = members.keys() - set(parameters_of(rows))
     anywhere = np.ones(1), np.zeros(1), np.full(1, -np.inf), np.full(1, np.inf)
     orders += [Order(Poset.single(p), *anywhere) for p in loose if len(members[p]) > 1]
@@ -121,10 +125,10 @@ def _cell(
         if order is None:
             return None
         with np.errstate(all="ignore"):
-            found = _Line(order, [members[p] for p in order.poset.labels]).integrate()
-        if found is None:
+            integral = _Line(order, [members[p] for p in order.poset.labels]).integrate()
+        if integral is None:
             return None
-        total += found
+        total += integral
     return float(total[0]), float(total[1])
 
 
@@ -134,11 +138,11 @@ class _Line:
     def __init__(self, order: Order, members: list[list[Marginal]]) -> None:
         self.order, self.members = order, members
         marks = [
-            np.sort([each.landmarks * slope + offset for each in own], axis=1)
-            for own, slope, offset in zip(members, order.slope, order.offset, strict=True)
+            np.sort([marginal.landmarks * slope + offset for marginal in marginals], axis=1)
+            for marginals, slope, offset in zip(members, order.slope, order.offset, strict=True)
         ]
-        self.lower = np.maximum(order.lower, [own[:, 0].max() for own in marks])
-        self.upper = np.minimum(order.upper, [own[:, -1].min() for own in marks])
+        self.lower = np.maximum(order.lower, [rows[:, 0].max() for rows in marks])
+        self.upper = np.minimum(order.upper, [rows[:, -1].min() for rows in marks])
         for greater, lesser in order.poset.covers():
             self.lower[greater] = max(self.lower[greater], self.lower[lesser])
         for greater, lesser in reversed(order.poset.covers()):
@@ -167,11 +171,11 @@ class _Line:
     def _log_densities(self, t: Array) -> Array:
         x, log_slope = self._from_axis(t)
         table = np.empty((len(self.members), *t.shape))
-        known = cache(lambda each, slope, offset: each.log_density((x - offset) / slope))
+        known = cache(lambda marginal, slope, offset: marginal.log_density((x - offset) / slope))
         for k, (slope, offset) in enumerate(zip(self.order.slope, self.order.offset, strict=True)):
-            own = sum(known(each, slope, offset) for each in self.members[k])
-            within = (self.lower[k] < x) & (x < self.upper[k]) & np.isfinite(own)
-            table[k] = np.where(within, own + log_slope - math.log(abs(slope)), -np.inf)
+            logs = sum(known(marginal, slope, offset) for marginal in self.members[k])
+            within = (self.lower[k] < x) & (x < self.upper[k]) & np.isfinite(logs)
+            table[k] = np.where(within, logs + log_slope - math.log(abs(slope)), -np.inf)
         return table
 
     def integrate(self) -> tuple[float, float] | None:
@@ -200,7 +204,7 @@ class _Line:
         if pieces.sum() > _MOST_PANELS:
             return None
         starts = np.interp(np.arange(pieces.sum() + 1), np.append(0, pieces.cumsum()), points)
-        tied = [len(own) > 1 for own in self.members]
+        tied = [len(marginals) > 1 for marginals in self.members]
         heights = self._log_densities(starts)[tied] if any(tied) else np.empty((0, 1))
         if (heights[:, [0, -1]] > heights.max(axis=1, keepdims=True) - _DECAY).any():
             return None  # A product of densities that does not die out has no finite integral.

@@ -51,19 +51,19 @@ class Proposal:
 
     def draw(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
         """Return points, and their log densities."""
-        root = np.linalg.cholesky(self.cov)
-        unit = multivariate_t(np.zeros(len(root)), df=max(6, 2 * len(root)))
+        factor = np.linalg.cholesky(self.cov)
+        unit = multivariate_t(np.zeros(len(factor)), df=max(6, 2 * len(factor)))
         z = unit.rvs(size, random_state=rng).reshape(size, -1)
-        return self.mean + z @ root.T, unit.logpdf(z) - np.log(np.diagonal(root)).sum()
+        return self.mean + z @ factor.T, unit.logpdf(z) - np.log(np.diagonal(factor)).sum()
 
 
-def effective(log_weights: Array) -> float:
+def effective_size(log_weights: Array) -> float:
     """Return the effective number of weighted points."""
     return float(1 / (softmax(log_weights) ** 2).sum()) if np.isfinite(log_weights).any() else 0.0
 
 
 def _mean(log_weights: Array) -> Estimate:
-    error = math.sqrt(max(1 / max(effective(log_weights), 1) - 1 / len(log_weights), 0))
+    error = math.sqrt(max(1 / max(effective_size(log_weights), 1) - 1 / len(log_weights), 0))
     return Estimate(
         float(logsumexp(log_weights)) - math.log(len(log_weights)),
         error,
@@ -95,8 +95,8 @@ class Averaged:
             proposal = Proposal(rough.mean(axis=0), np.atleast_2d(np.cov(rough.T)))
             for _ in range(8):
                 points, log_weights = self.weighted(proposal, rng, _BASE // 2)
-                proposal = proposal.refitted(points, _flattened(log_weights))
-                if effective(log_weights) > _BASE / 8:
+                proposal = proposal.refitted(points, _tempered(log_weights))
+                if effective_size(log_weights) > _BASE / 8:
                     break
             self._fitted.append((proposal, *self.weighted(proposal, rng, _BASE)))
         return self._fitted[0]
@@ -117,7 +117,7 @@ class Averaged:
             return Mass(Estimate(0.0))
         if (conditional := Conditional.within(hypothesis, self.model)) is None:
             return self.count(hypothesis, effort)
-        mass = conditional.mass(_Given(self, conditional, effort.rng), effort)
+        mass = conditional.mass(_ConditionalMixture(self, conditional, effort.rng), effort)
 
         def integrator() -> Integrator | None:
             _, points, log_weights = self.base(effort.rng)
@@ -162,25 +162,25 @@ class Averaged:
         return draw
 
 
-def _flattened(log_weights: Array) -> Array:
+def _tempered(log_weights: Array) -> Array:
     """Temper weights until a fifth of the points count."""
     power, usable = 1.0, np.isfinite(log_weights)
-    while effective(power * log_weights) < usable.sum() / 5:
+    while effective_size(power * log_weights) < usable.sum() / 5:
         power *= 0.8
     return np.asarray(power * log_weights)
 
 
 @dataclass(frozen=True)
-class _Given:
+class _ConditionalMixture:
     """The named coefficients given the equalities, as a mixture for `union_mass`."""
 
-    whole: Averaged
+    posterior: Averaged
     conditional: Conditional
     rng: np.random.Generator
 
     def _members(self, points: Array) -> tuple[Normals, Array]:
         """Return the conditional normals, and the log density of the equalities under each."""
-        model = self.whole.model
+        model = self.posterior.model
         normals = model.weighted_normals(points, self.conditional.positions)[0]
         return self.conditional.members(
             normals, model.variances(points) if self.conditional.effects else {}
@@ -189,20 +189,20 @@ class _Given:
     @cached_property
     def typical(self) -> Normals:
         """The member at the centre of the posterior."""
-        return self._members(self.whole.base(self.rng)[0].mean[None])[0]
+        return self._members(self.posterior.base(self.rng)[0].mean[None])[0]
 
     def _log_masses(self, integrand: ConditionalMass, points: Array, log_weights: Array) -> Masses:
         usable, total = np.isfinite(log_weights), Masses.exact(np.full(len(points), -np.inf))
         normals, log_density = self._members(points[usable])
         count = len(normals)
-        tally = integrand(
+        masses = integrand(
             normals, Budget(np.full(count, 1 / count), _POINTS_EACH * count, self.rng)
         )
-        return total.replacing(usable, tally * Masses.exact(log_density))
+        return total.replacing(usable, masses * Masses.exact(log_density))
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over the variance parameters."""
-        proposal, points, log_weights = self.whole.base(self.rng)
+        proposal, points, log_weights = self.posterior.base(self.rng)
         evaluate = partial(self._log_masses, integrand)
         most = int(
             np.clip(
@@ -212,15 +212,15 @@ class _Given:
             )
         )
         size = min(max(_FIRST, 20 * points.shape[1]), most, len(points))
-        tally = evaluate(points[:size], log_weights[:size])
-        heights = log_weights[:size] + tally.log_value
+        masses = evaluate(points[:size], log_weights[:size])
+        heights = log_weights[:size] + masses.log_value
         if not np.isfinite(heights).any():
-            return tally.total(log_weights[:size] - logsumexp(log_weights[:size]))
-        if effective(heights) > 0.6 * effective(log_weights[:size]):
-            estimate = self._self_normalised(evaluate, effort, most, log_weights[:size], tally)
+            return masses.total(log_weights[:size] - logsumexp(log_weights[:size]))
+        if effective_size(heights) > 0.6 * effective_size(log_weights[:size]):
+            estimate = self._self_normalised(evaluate, effort, most, log_weights[:size], masses)
         else:
-            estimate = self._followed(evaluate, effort, most, proposal, points[:size], heights)
-        return replace(estimate, routes=estimate.routes | tally.routes - {Route.DRAWS})
+            estimate = self._adaptive(evaluate, effort, most, proposal, points[:size], heights)
+        return replace(estimate, routes=estimate.routes | masses.routes - {Route.DRAWS})
 
     def _self_normalised(
         self,
@@ -228,24 +228,24 @@ class _Given:
         effort: Effort,
         most: int,
         log_weights: Array,
-        tally: Masses,
+        masses: Masses,
     ) -> Estimate:
         """Use the posterior's own points, whose errors then largely cancel."""
-        proposal, log_masses = self.whole.base(self.rng)[0], tally.log_value
+        proposal, log_masses = self.posterior.base(self.rng)[0], masses.log_value
         while True:
-            weights, own = softmax(log_weights), softmax(log_weights + log_masses)
-            error = float(np.linalg.norm(own - weights))
+            weights, shares = softmax(log_weights), softmax(log_weights + log_masses)
+            error = float(np.linalg.norm(shares - weights))
             more = min(
                 len(weights) * (1.5 * (error / effort.precision) ** 2 - 1), most - len(weights)
             )
             if error <= effort.precision or more < 2:
                 log_value = float(logsumexp(log_weights + log_masses) - logsumexp(log_weights))
                 return Estimate(log_value, error, frozenset({Route.AVERAGED}))
-            points, further = self.whole.weighted(proposal, self.rng, int(more))
+            points, further = self.posterior.weighted(proposal, self.rng, int(more))
             log_masses = np.append(log_masses, evaluate(points, further).log_value)
             log_weights = np.append(log_weights, further)
 
-    def _followed(
+    def _adaptive(
         self,
         evaluate: Callable[[Array, Array], Masses],
         effort: Effort,
@@ -257,13 +257,13 @@ class _Given:
         """Move the proposal to the integrand, and then draw afresh."""
 
         def draw(size: int) -> tuple[Array, Array]:
-            points, log_weights = self.whole.weighted(proposal, self.rng, size)
+            points, log_weights = self.posterior.weighted(proposal, self.rng, size)
             return points, log_weights + evaluate(points, log_weights).log_value
 
         best = 0.0
         for _ in tracked(range(_MOST_SHIFTS), "Following the variances"):
-            share = effective(heights) / len(heights)
-            moved = proposal.refitted(points, _flattened(heights))
+            share = effective_size(heights) / len(heights)
+            moved = proposal.refitted(points, _tempered(heights))
             if share > 0.3 or best > share > 0.1:
                 proposal = moved
                 break
@@ -274,14 +274,14 @@ class _Given:
         wanted = effort.precision / math.sqrt(2)
         heights = draw(min(2 * len(points), most))[1]
         while len(heights) < most and (
-            _mean(heights).mcse > wanted or effective(heights) < _LEAST_EFFECTIVE
+            _mean(heights).mcse > wanted or effective_size(heights) < _LEAST_EFFECTIVE
         ):
             more = max(1.2 * (_mean(heights).mcse / wanted) ** 2 - 1, 0.5) * len(heights)
             if len(heights) * _mean(heights).mcse ** 2 > most * _ROUGH**2 / 4:
                 break  # No affordable number of points would do.
             heights = np.append(heights, draw(int(min(more, most - len(heights))) + 2)[1])
-        estimate = _mean(heights) / self.whole.log_evidence(replace(effort, precision=wanted))
-        if effective(heights) < _LEAST_EFFECTIVE / 4:
+        estimate = _mean(heights) / self.posterior.log_evidence(replace(effort, precision=wanted))
+        if effective_size(heights) < _LEAST_EFFECTIVE / 4:
             # A few points carry the sum. It exceeds the truth a hundredfold once in 100 at most.
             return Estimate(
                 estimate.log_value - math.log(100), math.inf, estimate.routes, Bound.ABOVE

@@ -27,7 +27,7 @@ class Normals(ABC):
     def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "Normals": ...
 
     @abstractmethod
-    def _roots(self, positions: list[int]) -> Array:
+    def _factors(self, positions: list[int]) -> Array:
         """Return any square roots of the covariance of some parameters."""
 
     @abstractmethod
@@ -36,12 +36,12 @@ class Normals(ABC):
 
     def sd(self, positions: Sequence[int]) -> Array:
         """Return the standard deviation of some parameters in each member."""
-        return np.asarray(np.linalg.norm(self._roots(list(positions)), axis=2))
+        return np.asarray(np.linalg.norm(self._factors(list(positions)), axis=2))
 
     def covariance(self, positions: Sequence[int]) -> Array:
         """Return the covariance of some parameters in each member."""
-        root = self._roots(list(positions))
-        return np.asarray(root @ root.mT)
+        factors = self._factors(list(positions))
+        return np.asarray(factors @ factors.mT)
 
     def blocks(self, positions: Sequence[int]) -> dict[int, int]:
         """Label some parameters so that those with different labels are independent."""
@@ -50,12 +50,12 @@ class Normals(ABC):
         groups = linked(np.flatnonzero(row).tolist() for row in related.any(axis=0))
         return {positions[k]: positions[group[0]] for group in groups for k in group}
 
-    def roots(self, positions: Sequence[int]) -> Array:
+    def factors(self, positions: Sequence[int]) -> Array:
         """Return square roots of the covariance of some parameters, with few columns."""
-        roots = self._roots(list(positions))
-        if roots.shape[2] <= len(positions):
-            return roots
-        return np.asarray(np.linalg.qr(roots.mT, mode="r").mT)
+        factors = self._factors(list(positions))
+        if factors.shape[2] <= len(positions):
+            return factors
+        return np.asarray(np.linalg.qr(factors.mT, mode="r").mT)
 
     def slacks(self, rows: Sequence[Expression]) -> tuple[Array, Array]:
         """Return the mean and the standard deviation of each linear expression."""
@@ -79,7 +79,7 @@ class ScaledNormals(Normals):
     def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "ScaledNormals":
         return ScaledNormals(self.mean[chosen], self.basis, self.scale[chosen])
 
-    def _roots(self, positions: list[int]) -> Array:
+    def _factors(self, positions: list[int]) -> Array:
         used = self.basis[positions].any(axis=0)
         return np.asarray(self.basis[positions][:, used] * self.scale[:, None, used])
 
@@ -106,7 +106,7 @@ class DenseNormals(Normals):
     def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "DenseNormals":
         return DenseNormals(self.mean[chosen], self.root[chosen])
 
-    def _roots(self, positions: list[int]) -> Array:
+    def _factors(self, positions: list[int]) -> Array:
         return self.root[:, positions]
 
     def _sds(self, matrix: Array, positions: list[int]) -> Array:

@@ -27,14 +27,14 @@ def cell_mass(normals: Normals, cell: Cell, budget: Budget) -> Masses:
     blocks = normals.blocks(sorted({*cell.region.parameters, *cell.tested}))
     touched = [*(row.parameters for row in rows), *([cell.tested] if cell.tested else [])]
     factors = []
-    for group in linked([blocks[position] for position in each] for each in touched):
-        own = tuple(rows[k] for k in group if k < len(rows))
-        if len(own) < len(group):
-            positions = sorted({*parameters_of(own), *cell.tested})
-            slabs = Slabs.of(own, positions)
+    for group in linked([blocks[position] for position in named] for named in touched):
+        part = tuple(rows[k] for k in group if k < len(rows))
+        if len(part) < len(group):
+            positions = sorted({*parameters_of(part), *cell.tested})
+            slabs = Slabs.of(part, positions)
             factors.append(sampled_mass(normals, positions, slabs, cell.passes, budget))
         else:
-            factors.append(_polyhedron_mass(normals, own, blocks, budget))
+            factors.append(_polyhedron_mass(normals, part, blocks, budget))
     return reduce(mul, factors) if factors else Masses.exact(np.zeros(len(normals)))
 
 
@@ -72,9 +72,9 @@ def _contrasts_mass(
     """
     covariance = normals.covariance(positions)
     common = covariance[:, :1, 1]
-    own = np.diagonal(covariance, axis1=1, axis2=2) - common
-    rest = covariance - common[..., None] - own[..., None] * np.eye(len(positions))
-    variances = np.hstack([own, common])
+    unique = np.diagonal(covariance, axis1=1, axis2=2) - common
+    rest = covariance - common[..., None] - unique[..., None] * np.eye(len(positions))
+    variances = np.hstack([unique, common])
     if (np.abs(rest).max(axis=(1, 2)) >= UNCORRELATED * variances.min(axis=1)).any():
         return None
     on_levels = []

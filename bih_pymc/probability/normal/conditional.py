@@ -98,7 +98,7 @@ class Conditional:
         for row in local.equalities:
             if rank([*kept, row], True) > len(kept):
                 kept.append(row)
-        others = [row for each in local.regions for row in each.linear]
+        others = [row for region in local.regions for row in region.linear]
         if rank(kept, False) < len(kept):
             return None
         if any(rank([*kept, row], False) == len(kept) for row in others):

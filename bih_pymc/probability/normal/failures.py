@@ -28,7 +28,7 @@ def failing_mass(
     rest = Cell(Region(), excluded)
     positions = sorted({*parameters_of(rows), *rest.tested})
     matrix, constants = matrix_form(rows, positions)
-    mean, roots = normals.mean[:, positions], normals.roots(positions)
+    mean, factors = normals.mean[:, positions], normals.factors(positions)
     log_total, sums = np.empty(len(normals)), np.zeros((len(normals), 2))
     wanted = np.maximum(budget.shares * budget.points, _FEWEST_POINTS)
     # Members with the same number of points are drawn together, so there are few such numbers.
@@ -36,18 +36,18 @@ def failing_mass(
     step = max(_CHUNK // max(matrix.shape), 1)
     for count in np.unique(counts):
         alike, room = np.flatnonzero(counts == count), max(step // max(count, len(positions)), 1)
-        for own in np.split(alike, range(room, len(alike), room)):
-            walls = matrix @ roots[own]
-            lengths = np.linalg.norm(walls, axis=2)
-            walls = walls / lengths[..., None]
-            margins = (mean[own] @ matrix.T + constants) / lengths
-            log_total[own] = np.logaddexp.reduce(log_ndtr(-margins), axis=1)
+        for chunk in np.split(alike, range(room, len(alike), room)):
+            boundaries = matrix @ factors[chunk]
+            lengths = np.linalg.norm(boundaries, axis=2)
+            boundaries = boundaries / lengths[..., None]
+            margins = (mean[chunk] @ matrix.T + constants) / lengths
+            log_total[chunk] = np.logaddexp.reduce(log_ndtr(-margins), axis=1)
             for size in np.diff([*range(0, count, step), count]):
-                z, weights = _failures(walls, margins, size, budget.rng)
+                z, weights = _failures(boundaries, margins, size, budget.rng)
                 if rest.tested:
-                    values = np.moveaxis(roots[own] @ z + mean[own, :, None], 1, 0)
+                    values = np.moveaxis(factors[chunk] @ z + mean[chunk, :, None], 1, 0)
                     weights *= rest.passes(dict(zip(positions, values, strict=True)))
-                sums[own] += np.column_stack([weights.sum(axis=1), (weights**2).sum(axis=1)])
+                sums[chunk] += np.column_stack([weights.sum(axis=1), (weights**2).sum(axis=1)])
     share = sums[:, 0] / counts
     # The last term allows for one draw unlike all that were seen.
     variance = np.maximum(sums[:, 1] / counts - share**2, 0) / (counts - 1) + 1 / counts**2
@@ -57,16 +57,16 @@ def failing_mass(
 
 
 def _failures(
-    walls: Array, margins: Array, size: int, rng: np.random.Generator
+    boundaries: Array, margins: Array, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Draw standard normal points beyond some wall, by member, axis and point; and their weights."""
-    members, log_fail = len(walls), log_ndtr(-margins)
+    members, log_fail = len(boundaries), log_ndtr(-margins)
     broken = np.arange(margins.size).repeat(
         rng.multinomial(size, softmax(log_fail, axis=1)).ravel()
     )
     depth = ndtri_exp(log_fail.ravel()[broken] - rng.standard_exponential(len(broken)))
-    along = walls.reshape(margins.size, -1)[broken]
+    along = boundaries.reshape(margins.size, -1)[broken]
     z = rng.standard_normal(along.shape)
     z += along * (depth - np.einsum("ij,ij->i", z, along))[:, None]
     z = z.reshape(members, size, -1).mT
-    return z, 1 / np.maximum(np.count_nonzero(walls @ z < -margins[..., None], axis=1), 1)
+    return z, 1 / np.maximum(np.count_nonzero(boundaries @ z < -margins[..., None], axis=1), 1)

@@ -144,17 +144,19 @@ class Coordinates:
         """Return the constrained parameters at some points."""
         return self.everything(points)[:, self.positions]
 
-    def density(self, points: Array, pull: Array) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(pull * values)`."""
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
         mixture, (z, s) = self.mixture, self._split(points)
-        whole = np.zeros((len(z), len(mixture.origin) + 1))
-        whole[:, self.positions] = pull
-        own, misfit = z * (not mixture.flat), mixture.weight * (z - mixture.centre)
+        by_parameter = np.zeros((len(z), len(mixture.origin) + 1))
+        by_parameter[:, self.positions] = cotangent
+        prior_slope, misfit = z * (not mixture.flat), mixture.weight * (z - mixture.centre)
         data = np.exp(-s) * (mixture.rate + (misfit * (z - mixture.centre)).sum(axis=1) / 2)
-        gradient = whole[:, :-1] @ mixture.basis - own - np.exp(-s)[:, None] * misfit
+        gradient = by_parameter[:, :-1] @ mixture.basis - prior_slope - np.exp(-s)[:, None] * misfit
         if self._unknown:
-            gradient = np.column_stack([gradient, data - mixture.shape + whole[:, -1] * np.exp(s)])
-        return -mixture.shape * s - (own**2).sum(axis=1) / 2 - data, gradient
+            gradient = np.column_stack(
+                [gradient, data - mixture.shape + by_parameter[:, -1] * np.exp(s)]
+            )
+        return -mixture.shape * s - (prior_slope**2).sum(axis=1) / 2 - data, gradient
 
     def _split(self, points: Array) -> tuple[Array, Array]:
         if self._unknown:

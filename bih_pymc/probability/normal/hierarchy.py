@@ -24,9 +24,9 @@ LOG_TWO_PI = math.log(2 * math.pi)
 
 def lower_triangles(points: Array, size: int) -> Array:
     """Read each row as a lower triangle, with logarithms on the diagonal."""
-    roots, (rows, columns) = np.zeros((len(points), size, size)), np.tril_indices(size)
-    roots[:, rows, columns] = np.where(rows == columns, np.exp(points.clip(-30, 30)), points)
-    return roots
+    factors, (rows, columns) = np.zeros((len(points), size, size)), np.tril_indices(size)
+    factors[:, rows, columns] = np.where(rows == columns, np.exp(points.clip(-30, 30)), points)
+    return factors
 
 
 def as_points(covs: Array) -> Array:
@@ -37,12 +37,12 @@ def as_points(covs: Array) -> Array:
     return points
 
 
-def log_wishart(roots: Array, df: float, sign: int) -> Array:
+def log_wishart(factors: Array, df: float, sign: int) -> Array:
     """Return the density of the points of `lower_triangles`, but for the terms with the scale.
 
     With a `sign` of -1 it is the inverse Wishart's.
     """
-    size, logs = roots.shape[-1], np.log(np.diagonal(roots, axis1=1, axis2=2))
+    size, logs = factors.shape[-1], np.log(np.diagonal(factors, axis1=1, axis2=2))
     log_jacobian = size * math.log(2) + logs @ np.arange(size + 1, 1, -1)
     log_constant = -df * size / 2 * math.log(2) - multigammaln(df / 2, size)
     return np.asarray(log_jacobian + log_constant + (sign * df - size - 1) * logs.sum(axis=1))
@@ -66,7 +66,7 @@ class Scaling:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scaling) and all(
-            np.array_equal(mine, vars(other)[name]) for name, mine in vars(self).items()
+            np.array_equal(value, vars(other)[name]) for name, value in vars(self).items()
         )
 
 
@@ -142,10 +142,10 @@ class Hierarchy(ABC):
             usable &= values[:, 0] > 1e-14 * values[:, -1]
             square[~usable] = np.eye(len(self.prior_precision))
             lower = np.linalg.cholesky(square)
-        pulled = np.linalg.solve(lower, joint[:, :-1, -1:])
+        whitened = np.linalg.solve(lower, joint[:, :-1, -1:])
         log_root = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
-        logs = log_rest - (joint[:, -1, -1] - (pulled**2).sum(axis=(1, 2))) / 2 - log_root
-        return lower, pulled, np.where(usable, logs, -np.inf)
+        logs = log_rest - (joint[:, -1, -1] - (whitened**2).sum(axis=(1, 2))) / 2 - log_root
+        return lower, whitened, np.where(usable, logs, -np.inf)
 
     def _chunks(self, points: Array) -> list[Array]:
         return np.array_split(
@@ -154,16 +154,16 @@ class Hierarchy(ABC):
 
     def log_density(self, points: Array) -> Array:
         """Return the log of the prior times the likelihood, with the coefficients integrated out."""
-        return np.concatenate([self._factored(own)[2] for own in self._chunks(points)])
+        return np.concatenate([self._factored(chunk)[2] for chunk in self._chunks(points)])
 
     def z_normals(self, points: Array) -> DenseNormals:
         """Return the distribution of z at each point."""
         return self._weighted_z(points)[0]
 
     def _weighted_z(self, points: Array) -> tuple[DenseNormals, Array]:
-        lower, pulled, log_density = self._factored(points)
-        roots = np.linalg.inv(lower).mT
-        return DenseNormals((roots @ pulled)[..., 0], roots), log_density
+        lower, whitened, log_density = self._factored(points)
+        factors = np.linalg.inv(lower).mT
+        return DenseNormals((factors @ whitened)[..., 0], factors), log_density
 
     def weighted_normals(
         self, points: Array, positions: Sequence[int]
@@ -173,9 +173,9 @@ class Hierarchy(ABC):
         parts = []
         for z, log_density in map(self._weighted_z, self._chunks(points)):
             named = DenseNormals(origin + z.mean @ basis.T, basis @ z.root)
-            parts.append((named.mean, named.roots(range(len(positions))), log_density))
-        means, roots, log_densities = map(np.concatenate, zip(*parts, strict=True))
-        return DenseNormals(means, roots), log_densities
+            parts.append((named.mean, named.factors(range(len(positions))), log_density))
+        means, factors, log_densities = map(np.concatenate, zip(*parts, strict=True))
+        return DenseNormals(means, factors), log_densities
 
     def draw(self, points: Array, positions: Sequence[int], rng: np.random.Generator) -> Values:
         """Return the variances at each point, and a draw of some coefficients there."""

@@ -55,8 +55,8 @@ def sampled_mass(
     normals: Normals, positions: Sequence[int], slabs: Slabs, test: Test | None, budget: Budget
 ) -> Masses:
     """Estimate the mass within the slabs of the points that pass a test, if there is one."""
-    mean, roots = normals.mean[:, list(positions)], normals.roots(positions)
-    rows = slabs.matrix @ roots
+    mean, factors = normals.mean[:, list(positions)], normals.factors(positions)
+    rows = slabs.matrix @ factors
     lengths, centre = np.linalg.norm(rows, axis=2), mean @ slabs.matrix.T
     rows /= lengths[..., None]
     lower, upper = (slabs.lower - centre) / lengths, (slabs.upper - centre) / lengths
@@ -90,13 +90,13 @@ def sampled_mass(
             weights = np.exp(weights - top)
             totals[k, chunk] = weights.sum(axis=1) / count
             if test:
-                values = roots[k] @ axes[k] @ draws.T + mean[k, :, None]
+                values = factors[k] @ axes[k] @ draws.T + mean[k, :, None]
                 weights *= test(dict(zip(positions, values, strict=True))).reshape(weights.shape)
             means[k, chunk] = weights.sum(axis=1) / count
     top = tops.max(axis=1)
-    factors = np.exp(tops - top[:, None])
-    average = (totals * factors).mean(axis=1)
-    variance = (means * factors).var(axis=1, ddof=1) / SHIFTS
+    rescaling = np.exp(tops - top[:, None])
+    average = (totals * rescaling).mean(axis=1)
+    variance = (means * rescaling).var(axis=1, ddof=1) / SHIFTS
     # Where a few weights carry the sum, their spread understates the error: allow for a larger.
     largest = 1 / (np.array(counts) * SHIFTS)
     variance += np.where(average * _UNEVEN < 1, 2 * largest, 0.0) ** 2
@@ -104,7 +104,7 @@ def sampled_mass(
         # Allow for one more hit or miss than was seen, so that no count is ever certain.
         variance += (average * largest) ** 2
     with np.errstate(divide="ignore"):
-        log_value = top + np.log((means * factors).mean(axis=1))
+        log_value = top + np.log((means * rescaling).mean(axis=1))
         log_error = top + np.log(variance) / 2
     # If no point at all met the constraints, each constraint alone still bounds the mass.
     lost = top == -1e300
@@ -162,7 +162,7 @@ def _triangular(
     order = levels.argsort()
     stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
     rows, lower, upper, sites = (
-        np.ascontiguousarray(each[:, order]) for each in (rows @ axes, lower, upper, sites)
+        np.ascontiguousarray(array[:, order]) for array in (rows @ axes, lower, upper, sites)
     )
     return _Frame(axes, rows, lower, upper, sites, stops)
 

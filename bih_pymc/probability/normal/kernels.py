@@ -114,25 +114,25 @@ def sample(
     """
     size, count = rows.shape[1], log_weights.shape[1]
     # From the last coordinate back: the normal times all later sites, in precision form.
-    joint, pull = np.empty((size, size)), np.empty(size)
+    joint, linear_term = np.empty((size, size)), np.empty(size)
     lean, centre, sd = np.empty((size, size)), np.empty(size), np.empty(size)
     for k in range(size):
-        pull[k] = 0.0
+        linear_term[k] = 0.0
         for j in range(size):
             joint[k, j] = 1.0 if j == k else 0.0
     for k in range(size - 1, -1, -1):
         joint[k, k] = max(joint[k, k], 1.0)
-        centre[k], sd[k] = pull[k] / joint[k, k], 1 / math.sqrt(joint[k, k])
+        centre[k], sd[k] = linear_term[k] / joint[k, k], 1 / math.sqrt(joint[k, k])
         for j in range(k):
             lean[k, j] = -joint[k, j] / joint[k, k]
         for i in range(stops[k], stops[k + 1]):
             for j in range(k + 1):
-                pull[j] += sites[i, 1] * rows[i, j]
+                linear_term[j] += sites[i, 1] * rows[i, j]
                 for m in range(j + 1):
                     joint[j, m] += sites[i, 0] * rows[i, j] * rows[i, m]
         for j in range(k):
             factor = joint[k, j] / joint[k, k]
-            pull[j] -= factor * pull[k]
+            linear_term[j] -= factor * linear_term[k]
             for m in range(j + 1):
                 joint[j, m] -= factor * joint[k, m]
     z = np.empty(size)

@@ -51,7 +51,7 @@ class Lattice:
         """Return further nodes at which the log integrand may matter, and bounds on it there."""
         order = nodes.argsort()
         nodes, heights = nodes[order], heights[order]
-        found, bounds = [np.empty(0, dtype=np.intp)], [np.empty(0)]
+        further, bounds = [np.empty(0, dtype=np.intp)], [np.empty(0)]
         for k in np.flatnonzero(np.diff(nodes) > 1).tolist():
             width = int(nodes[k + 1] - nodes[k])
             rise = heights[k + 1] - heights[k] + self.shape * self.step * width
@@ -63,6 +63,6 @@ class Lattice:
             ahead = self.step * offsets
             chord = heights[k] - self.shape * ahead - rate * np.expm1(-ahead)
             matters = chord > heights.max() - DEPTH
-            found.append(nodes[k] + offsets[matters])
+            further.append(nodes[k] + offsets[matters])
             bounds.append(chord[matters])
-        return np.concatenate(found), np.concatenate(bounds)
+        return np.concatenate(further), np.concatenate(bounds)

@@ -42,22 +42,22 @@ class NormalMixture:
     log_constant: float = 0.0
 
     @classmethod
-    def normal(cls, mean: Array, root: Array) -> "NormalMixture":
-        """Return the normal distribution with covariance `root @ root.T`."""
-        return cls(mean, root, np.zeros(root.shape[1]), np.zeros(root.shape[1]))
+    def normal(cls, mean: Array, factor: Array) -> "NormalMixture":
+        """Return the normal distribution with covariance `factor @ factor.T`."""
+        return cls(mean, factor, np.zeros(factor.shape[1]), np.zeros(factor.shape[1]))
 
     @classmethod
-    def scaled(cls, mean: Array, root: Array, shape: float, rate: float) -> "NormalMixture":
-        """Return the normal with covariance `sigma2 * root @ root.T`, for an inverse gamma sigma2."""
-        size = root.shape[1]
+    def scaled(cls, mean: Array, factor: Array, shape: float, rate: float) -> "NormalMixture":
+        """Return the normal with covariance `sigma2 * factor @ factor.T`, for an inverse gamma sigma2."""
+        size = factor.shape[1]
         return cls(
-            mean, root, np.ones(size), np.zeros(size), shape + size / 2, rate, None, flat=True
+            mean, factor, np.ones(size), np.zeros(size), shape + size / 2, rate, None, flat=True
         )
 
     @classmethod
-    def student(cls, mean: Array, root: Array, df: float) -> "NormalMixture":
-        """Return the Student-t distribution with scale `root @ root.T`."""
-        return cls.scaled(mean, root, df / 2, df / 2)
+    def student(cls, mean: Array, factor: Array, df: float) -> "NormalMixture":
+        """Return the Student-t distribution with scale `factor @ factor.T`."""
+        return cls.scaled(mean, factor, df / 2, df / 2)
 
     def with_squares(self, matrix: Array, target: Array) -> "NormalMixture":
         """Return the mixture whose sum of squares in z is `|matrix @ z - target|**2`."""
@@ -87,14 +87,16 @@ class NormalMixture:
         nearest = axes[:, :count] @ np.linalg.solve(triangle.T, -matrix @ self.origin - constants)
         log_density = -nearest @ nearest / 2 * (not self.flat) - count * math.log(2 * math.pi) / 2
         log_density -= np.log(np.abs(np.diagonal(triangle))).sum()
-        free, root = axes[:, count:], np.sqrt(self.weight)
+        free, sqrt_weight = axes[:, count:], np.sqrt(self.weight)
         moved = replace(
             self,
             origin=self.origin + self.basis @ nearest,
             basis=self.basis @ free,
             log_constant=self.log_constant + float(log_density),
         )
-        return moved.with_squares(root[:, None] * free, root * (self.centre - nearest))
+        return moved.with_squares(
+            sqrt_weight[:, None] * free, sqrt_weight * (self.centre - nearest)
+        )
 
     def at(self, s: Array) -> ScaledNormals:
         """Return the distribution of the coefficients at each value of `s`."""
@@ -166,10 +168,10 @@ class NormalMixture:
         points = min(float(_FIRST_POINTS), most_points)
         if self.is_normal:
             normals, log_weights = self.typical, np.zeros(1)
-            tally = integrand(normals, Budget(np.ones(1), points, effort.rng))
+            masses = integrand(normals, Budget(np.ones(1), points, effort.rng))
         else:
-            normals, log_weights, tally = self._search(integrand, points, effort.rng)
-        total = refined_total(integrand, normals, log_weights, tally, effort, points, most_points)
+            normals, log_weights, masses = self._search(integrand, points, effort.rng)
+        total = refined_total(integrand, normals, log_weights, masses, effort, points, most_points)
         return total * self.certainty
 
     @property
@@ -187,18 +189,18 @@ class NormalMixture:
         nodes = np.union1d(self._posterior_nodes[0], grid.ends)
         s = grid.values(nodes)
         log_weights = self.log_weights(s)
-        tally = integrand(self.at(s), Budget(softmax(log_weights), points, rng))
+        masses = integrand(self.at(s), Budget(softmax(log_weights), points, rng))
         while True:
-            heights = log_weights + tally.log_ceiling
+            heights = log_weights + masses.log_ceiling
             more, bounds = grid.missing(nodes, heights)
             if not len(more):
                 break
             s, shares = grid.values(more), softmax(np.append(bounds, heights))[: len(more)]
-            tally = tally.followed_by(integrand(self.at(s), Budget(shares, points, rng)))
+            masses = masses.followed_by(integrand(self.at(s), Budget(shares, points, rng)))
             nodes, log_weights = np.append(nodes, more), np.append(log_weights, self.log_weights(s))
         kept = heights > heights.max() - lattice.DEPTH
         log_weights = log_weights[kept] + math.log(grid.step) - self.log_evidence
-        return self.at(grid.values(nodes[kept])), log_weights, tally[kept]
+        return self.at(grid.values(nodes[kept])), log_weights, masses[kept]
 
     def draw(self, positions: Sequence[int], rng: np.random.Generator, size: int) -> Values:
         """Draw some parameters independently; the variance follows the coefficients."""
@@ -232,7 +234,7 @@ def refined_total(
     integrand: ConditionalMass,
     normals: ScaledNormals,
     log_weights: Array,
-    tally: Masses,
+    masses: Masses,
     effort: Effort,
     points: float,
     most_points: float,
@@ -240,11 +242,11 @@ def refined_total(
     """Add up the weighted masses of some members, with more points until that has the precision."""
     # An early result must be well within the precision, or lucky low errors would be favoured.
     wanted = effort.precision / 2
-    while (estimate := tally.total(log_weights)).mcse > wanted:
-        if not tally.is_simulated or points >= most_points:
+    while (estimate := masses.total(log_weights)).mcse > wanted:
+        if not masses.is_simulated or points >= most_points:
             break
         growth = min(max((estimate.mcse / (0.7 * effort.precision)) ** 2, 2.0), 32.0)
         points, wanted = min(points * growth, most_points), effort.precision
-        shares = softmax(tally.log_ceiling + log_weights)
-        tally = integrand(normals, Budget(shares, points, effort.rng))
+        shares = softmax(masses.log_ceiling + log_weights)
+        masses = integrand(normals, Budget(shares, points, effort.rng))
     return replace(estimate, log_value=min(estimate.log_value, 0.0))

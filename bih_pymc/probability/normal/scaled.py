@@ -32,7 +32,7 @@ class ScaledPrior:
     """Normal coefficients, of which a part may grow with the variances that follow them."""
 
     mean: Array
-    root: Array
+    cov_factor: Array
     scaling: Scaling | None
     variances: Callable[[np.random.Generator, int], Values]
     """Draws the variances independently."""
@@ -40,22 +40,22 @@ class ScaledPrior:
     """The same prior, for the hypotheses that are not linear given the variances."""
 
     @cached_property
-    def _fixed_root(self) -> Array:
+    def _fixed_factor(self) -> Array:
         if self.scaling is None:
-            return self.root
+            return self.cov_factor
         columns = self.scaling.columns
-        return self.root - columns @ solve_triangular(self.root, columns, lower=True).T
+        return self.cov_factor - columns @ solve_triangular(self.cov_factor, columns, lower=True).T
 
     def normals(self, variances: Values, positions: Sequence[int]) -> DenseNormals:
         """Return some coefficients at each value of the variances."""
         named, count = list(positions), len(next(iter(variances.values())))
-        fixed = np.linalg.qr(self._fixed_root[named].T, mode="r").T
-        mean, root = np.tile(self.mean[named], (count, 1)), np.tile(fixed, (count, 1, 1))
+        fixed = np.linalg.qr(self._fixed_factor[named].T, mode="r").T
+        mean, cov_factor = np.tile(self.mean[named], (count, 1)), np.tile(fixed, (count, 1, 1))
         if self.scaling is None:
-            return DenseNormals(mean, root)
+            return DenseNormals(mean, cov_factor)
         factor, columns = self.scaling.factor(variances)[:, None], self.scaling.columns[named]
         mean += (factor - 1) * (columns @ self.scaling.offsets)
-        return DenseNormals(mean, np.dstack([root, factor[..., None] * columns]))
+        return DenseNormals(mean, np.dstack([cov_factor, factor[..., None] * columns]))
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
@@ -63,11 +63,13 @@ class ScaledPrior:
         coefficients = [position for position in named if position < size]
         is_scaled = self.scaling is not None and self.scaling.columns[coefficients].any()
         if coefficients == named and not is_scaled:
-            return Gaussian(NormalMixture.normal(self.mean, self.root)).mass(hypothesis, effort)
+            return Gaussian(NormalMixture.normal(self.mean, self.cov_factor)).mass(
+                hypothesis, effort
+            )
         if not is_scaled and standardizers(hypothesis.nonlinear_equalities, range(size)):
             raise unscaled(hypothesis)
         if conditional := Conditional.of(hypothesis, size, self.variances(effort.rng, 1)):
-            return conditional.mass(_Drawn(self, conditional), effort)
+            return conditional.mass(_DrawnMixture(self, conditional), effort)
         return (self.general.mass if self.general else self.count)(hypothesis, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -95,7 +97,7 @@ def unscaled(hypothesis: Hypothesis) -> ModelError:
 
 
 @dataclass(frozen=True)
-class _Drawn:
+class _DrawnMixture:
     """The variables of a hypothesis, as a mixture over draws of the variances."""
 
     prior: ScaledPrior
@@ -114,17 +116,17 @@ class _Drawn:
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over more draws, until it has the precision."""
         most = min(max(most_points / _POINTS_EACH, _FIRST), _MOST)
-        tally, size = Masses.exact(np.empty(0)), _FIRST
+        masses, size = Masses.exact(np.empty(0)), _FIRST
         while size > 1:
             normals, log_density = self._members(effort.rng, size)
             budget = Budget(np.full(size, 1 / size), _POINTS_EACH * size, effort.rng)
-            tally = tally.followed_by(integrand(normals, budget) * Masses.exact(log_density))
-            logs, count = tally.log_value, len(tally.log_value)
+            masses = masses.followed_by(integrand(normals, budget) * Masses.exact(log_density))
+            logs, count = masses.log_value, len(masses.log_value)
             if not np.isfinite(logs).any():
-                return tally.total(np.full(count, -math.log(count)))
+                return masses.total(np.full(count, -math.log(count)))
             error = float(np.linalg.norm(softmax(logs) - 1 / count))
             size = int(min(count * (4 * (error / effort.precision) ** 2 - 1), most - count))
         # The ratio of a scaled effect to its own SD has one distribution, whatever the draw.
         averaged = {Route.AVERAGED} if error > 1e-9 else set()
         estimate = Estimate(float(logsumexp(logs)) - math.log(count), error)
-        return replace(estimate, routes=tally.routes - {Route.DRAWS} | averaged)
+        return replace(estimate, routes=masses.routes - {Route.DRAWS} | averaged)

@@ -105,7 +105,9 @@ class _Union:
             cells = carve(Region(), self.regions, _MANY_CELLS)
             if cells:
                 carved = self._average(partial(_cells_mass, cells), len(cells))
-                return min(carved, estimate, key=lambda each: (each.mcse, each.log_value))
+                return min(
+                    carved, estimate, key=lambda candidate: (candidate.mcse, candidate.log_value)
+                )
         return estimate
 
     def _failures(self, normals: Normals, budget: Budget) -> Masses:
@@ -114,9 +116,9 @@ class _Union:
         if not first.nonlinear:
             return failing_mass(normals, first.linear, others, budget)
         within = Cell(Region(first.linear), (Region((), first.nonlinear), *others))
-        tally = cell_mass(normals, within, budget)
+        masses = cell_mass(normals, within, budget)
         return (
-            tally + failing_mass(normals, first.linear, others, budget) if first.linear else tally
+            masses + failing_mass(normals, first.linear, others, budget) if first.linear else masses
         )
 
     def _is_plain(self, regions: Sequence[Region]) -> bool:
@@ -150,6 +152,6 @@ def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Masses:
         part = np.minimum(bounds[k] - total.log_ceiling, 0.0)
         matters = part > _NEGLIGIBLE
         if matters.any():
-            own = cell_mass(normals[matters], cells[k], budget.scaled(np.exp(part))[matters])
-            total = total.replacing(matters, total[matters] + own)
+            added = cell_mass(normals[matters], cells[k], budget.scaled(np.exp(part))[matters])
+            total = total.replacing(matters, total[matters] + added)
     return total

@@ -88,25 +88,25 @@ def _proposal(
     """Climb from the centre, and from far out along some axes, to the modes of an integrand."""
     steps, unit = np.minimum(shapes**-0.5, 1.0), np.eye(len(centre))
     around = np.vstack([0 * centre, steps * unit, -steps * unit])
-    points, found = np.vstack([centre, centre + _FAR * unit[suspects]]), []
+    points, peaks = np.vstack([centre, centre + _FAR * unit[suspects]]), []
     for left in reversed(range(_MOST_STEPS)):
         logs = heights((points[:, None] + around).reshape(-1, len(centre))).log_ceiling
         here, above, below = np.split(
             logs.clip(-1e300).reshape(len(points), -1), [1, 1 + len(centre)], axis=1
         )
         # Along an axis the log integrand is near `-shape * s - rate * exp(-s)`.
-        pull = (above - below + 2 * shapes * steps) / (2 * np.sinh(steps)) / shapes
-        moves = np.log(pull.clip(math.exp(-4), 1e300)).clip(max=_FAR)
+        relative_rates = (above - below + 2 * shapes * steps) / (2 * np.sinh(steps)) / shapes
+        moves = np.log(relative_rates.clip(math.exp(-4), 1e300)).clip(max=_FAR)
         curvatures = (2 * here - above - below) / (2 * np.cosh(steps) - 2)
         has_arrived = (np.abs(moves) < steps / 2).all(axis=1) | (left == 0)
         points = points + moves
         for k in np.flatnonzero(has_arrived):
-            found.append((here[k, 0], points[k], curvatures[k].clip(shapes / 4, shapes)))
-        distances = [np.abs((points - mode) / steps).max(axis=1) for _, mode, _ in found]
-        points = points[np.min(distances, axis=0, initial=np.inf) > 1] if found else points
+            peaks.append((here[k, 0], points[k], curvatures[k].clip(shapes / 4, shapes)))
+        distances = [np.abs((points - mode) / steps).max(axis=1) for _, mode, _ in peaks]
+        points = points[np.min(distances, axis=0, initial=np.inf) > 1] if peaks else points
         if not len(points):
             break
-    tops, modes, widths = map(np.array, zip(*found, strict=True))
+    tops, modes, widths = map(np.array, zip(*peaks, strict=True))
     kept = tops > tops.max() - _NEGLIGIBLE
     shares = 0.8 * softmax(tops[kept]) + 0.2 / kept.sum()
     # Widening every axis of many would leave few points near the mode.
@@ -125,14 +125,14 @@ def _integral(heights: Heights, proposal: _InverseGammas, effort: Effort, most: 
         shifts = effort.rng.integers(2**32, size=(_SHIFTS, 1, width), dtype=np.uint32)
         uniforms = ((sobol(width, count) ^ shifts).reshape(-1, width) + 0.5) / 2**32
         points = proposal.points(uniforms)
-        tally = heights(points)
+        masses = heights(points)
         log_weights = -proposal.log_density(points) - math.log(count)
-        totals = logsumexp((tally.log_value + log_weights).reshape(_SHIFTS, count), axis=1)
+        totals = logsumexp((masses.log_value + log_weights).reshape(_SHIFTS, count), axis=1)
         if not np.isfinite(totals).all():
-            return tally.total(log_weights - math.log(_SHIFTS))
+            return masses.total(log_weights - math.log(_SHIFTS))
         estimate = averaged(totals, Route.AVERAGED)
         if estimate.mcse <= effort.precision / 3 or 2 * count * _SHIFTS > most or count >= _MOST:
-            return replace(estimate, routes=estimate.routes | tally.routes - {Route.DRAWS})
+            return replace(estimate, routes=estimate.routes | masses.routes - {Route.DRAWS})
         count *= 4 if estimate.mcse > effort.precision and 4 * count * _SHIFTS <= most else 2
 
 
@@ -189,7 +189,9 @@ class OverVariances:
             hypothesis,
             effort,
             exact=lambda: (
-                conditional.mass(_Given(self, conditional), effort) if conditional else None
+                conditional.mass(_ConditionalMixture(self, conditional), effort)
+                if conditional
+                else None
             ),
             count=partial(count or self.count, hypothesis, effort),
             integrator=integrator,
@@ -217,7 +219,7 @@ class OverVariances:
         conditional = Conditional.within(ties, model, range(count))
         if conditional is None:
             return None
-        given = _Given(self, conditional)
+        given = _ConditionalMixture(self, conditional)
 
         def heights(points: Array) -> Masses:
             return Masses.exact(given.members(points)[1])
@@ -233,15 +235,15 @@ class OverVariances:
 
 
 @dataclass(frozen=True)
-class _Given:
+class _ConditionalMixture:
     """The variables of a hypothesis, as a mixture over the variances."""
 
-    whole: OverVariances
+    distribution: OverVariances
     conditional: Conditional
 
     def members(self, points: Array) -> tuple[DenseNormals, Array]:
         """Return the variables given the equalities, and the log weight of each point."""
-        model = self.whole.model
+        model = self.distribution.model
         normals, log_density = model.weighted_normals(points, self.conditional.positions)
         members, log_ties = self.conditional.members(normals, model.variances(points))
         return members, log_density + log_ties
@@ -249,11 +251,11 @@ class _Given:
     @cached_property
     def typical(self) -> DenseNormals:
         """The member at the estimates of the variances."""
-        return self.members(self.whole.model.central[None])[0]
+        return self.members(self.distribution.model.central[None])[0]
 
     def proposal(self, heights: Heights) -> _InverseGammas:
         """Return a distribution of the log variances that is near an integrand."""
-        model = self.whole.model
+        model = self.distribution.model
         # The groups whose variances would help the hypothesis most are those that may give way.
         raised = model.central + np.eye(len(model.shapes))
         gains = heights(raised).log_ceiling - model.log_density(raised)
@@ -269,8 +271,10 @@ class _Given:
             return integrand(members, budget) * Masses.exact(log_density)
 
         proposal = self.proposal(heights)
-        most = min(most_points / _POINTS_EACH, self.whole.most_points)
-        estimate = _integral(heights, proposal, effort, most) / self.whole.log_evidence(effort)
+        most = min(most_points / _POINTS_EACH, self.distribution.most_points)
+        estimate = _integral(heights, proposal, effort, most) / self.distribution.log_evidence(
+            effort
+        )
         if self.conditional.local.has_equality:
             return estimate
         return replace(estimate, log_value=min(estimate.log_value, 0.0))

@@ -98,7 +98,7 @@ class Shrunken:
         weights = self._grid[1]
         heights, nodes = np.full(weights.shape, np.nan), np.empty(0, dtype=np.intp)
         wanted = weights > weights.max() - _DEPTH
-        tally = Masses.exact(np.empty(0))
+        masses = Masses.exact(np.empty(0))
         reach = weights.size
         while wanted.any():
             stride = math.ceil(math.sqrt(wanted.sum() / _AT_ONCE))
@@ -106,14 +106,14 @@ class Shrunken:
             pairs = np.argwhere(wanted)
             is_on_grid = ~((pairs - pairs[weights[wanted].argmax()]) % stride).any(axis=1)
             more = np.flatnonzero(wanted)[is_on_grid]
-            own = integrand(
+            added = integrand(
                 self._members(more), Budget(softmax(weights.flat[more]), 2048, effort.rng)
             )
-            heights.flat[more] = weights.flat[more] + own.log_ceiling
+            heights.flat[more] = weights.flat[more] + added.log_ceiling
             floor, reach = np.nanmax(heights) - _DEPTH, stride if len(nodes) else reach
-            tally, nodes = tally.followed_by(own), np.append(nodes, more)
+            masses, nodes = masses.followed_by(added), np.append(nodes, more)
             near = maximum_filter(heights > floor, min(2 * reach + 1, 2 * max(weights.shape)))
             wanted = near & np.isnan(heights) & (weights > floor)
         kept = heights.flat[nodes] > floor
-        found = self._members(nodes[kept]), weights.flat[nodes[kept]], tally[kept]
-        return refined_total(integrand, *found, effort, 2048, most_points) * ERROR
+        terms = self._members(nodes[kept]), weights.flat[nodes[kept]], masses[kept]
+        return refined_total(integrand, *terms, effort, 2048, most_points) * ERROR
