@@ -1,9 +1,8 @@
-"""Groups with their own means and variances, which are independent in the prior and the posterior."""
+"""Groups with a mean and a variance each, which are independent in the prior and the posterior."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.linear.variances import GroupedVariances
 from bih_pymc.priors.variances import InverseChiSquares
-from bih_pymc.probability.counting import counted_mass, uncountable
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
 from bih_pymc.probability.independent.tabulated import SPREAD, Tabulated, variance_marginal
+from bih_pymc.probability.normal.batches import LOG_TWO_PI
+from bih_pymc.probability.normal.conditional import count_draws
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
-from bih_pymc.probability.normal.hierarchy import LOG_TWO_PI
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.variances import OverVariances
 
@@ -37,17 +36,9 @@ class _Group:
 
     @cached_property
     def mixture(self) -> NormalMixture:
-        z = (self.estimate - self.centre) / self.sd
-        plain = NormalMixture.normal(np.array([self.centre]), np.array([[self.sd]]))
-        return replace(
-            plain,
-            weight=np.array([self.count * self.sd**2]),
-            centre=np.array([z]),
-            shape=self.shape,
-            rate=self.rate,
-            log_variance=None,
-            flat=self.is_flat,
-        )
+        origin, basis = np.array([self.centre]), np.array([[self.sd]])
+        weight, z = np.array([self.count * self.sd**2]), (self.estimate - origin) / self.sd
+        return NormalMixture(origin, basis, weight, z, self.shape, self.rate, None, self.is_flat)
 
     def of_mean(self) -> Marginal:
         """Return the marginal distribution of the mean: a normal times a Student-t density."""
@@ -74,25 +65,20 @@ class IndependentGroups:
 
     def _group(self, number: int) -> _Group:
         if number not in self._groups:
-            model, squares = self.model, self.model.squares
-            count, target = squares.counts[number], squares.targets[squares.groups == number].sum()
-            self._groups[number] = _Group(
-                model.prior.origin[number],
-                model.prior.basis[number, number],
-                model.prior.flat,
-                model.shapes[number],
-                model.rates[number],
-                count,
-                target / max(count, 1) ** 0.5,
-            )
+            prior, squares = self.model.prior, self.model.squares
+            centre, sd = prior.origin[number], prior.basis[number, number]
+            shape, rate = self.model.shapes[number], self.model.rates[number]
+            count = squares.counts[number]
+            estimate = squares.targets[squares.groups == number].sum() / max(count, 1) ** 0.5
+            self._groups[number] = _Group(centre, sd, prior.flat, shape, rate, count, estimate)
         return self._groups[number]
 
-    def _named(self, hypothesis: Hypothesis) -> Sequence[int]:
+    def _named(self, hypothesis: Hypothesis) -> list[int]:
         size = len(self.model.shapes)
         return sorted({position % size for position in hypothesis.parameters})
 
     def _part(self, hypothesis: Hypothesis) -> OverVariances:
-        model, named = self.model, list(self._named(hypothesis))
+        model, named = self.model, self._named(hypothesis)
         prior = NormalMixture.normal(model.prior.origin, model.prior.basis[:, named])
         part = replace(
             model,
@@ -103,17 +89,10 @@ class IndependentGroups:
         )
         return OverVariances(part)
 
-    def _marginals(self, hypothesis: Hypothesis) -> dict[int, Marginal] | None:
-        """Return the distribution of each named parameter, if they are independent."""
-        size, has_data = len(self.model.shapes), self.model.squares.counts.any()
-        if has_data and len(self._named(hypothesis)) < len(hypothesis.parameters):
-            return None
-        return {
-            k: self._group(k).of_mean()
-            if k < size
-            else variance_marginal(self._group(k - size).mixture)
-            for k in hypothesis.parameters
-        }
+    def _marginal(self, position: int) -> Marginal:
+        is_variance, number = divmod(position, len(self.model.shapes))
+        group = self._group(number)
+        return variance_marginal(group.mixture) if is_variance else group.of_mean()
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
@@ -131,16 +110,17 @@ class IndependentGroups:
         alike = {(k < size, self._group(k % size)) for k in hypothesis.parameters}
         if hypothesis.is_order and len(alike) == 1:
             return exchangeable_mass(hypothesis, effort)
-        marginals = None if hypothesis.nonlinear else self._marginals(hypothesis)
-        exact = independent_mass(marginals, hypothesis) if marginals else None
+        # Given data, a group's mean and its variance are dependent.
+        names_both = len(self._named(hypothesis)) < len(hypothesis.parameters)
+        exact = None
+        if not hypothesis.nonlinear and not (names_both and self.model.squares.counts.any()):
+            marginals = {k: self._marginal(k) for k in hypothesis.parameters}
+            exact = independent_mass(marginals, hypothesis)
         return exact or self._part(hypothesis).mass(hypothesis, effort, self.count)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count draws."""
-        if hypothesis.has_equality:
-            raise uncountable(hypothesis)
-        draw = partial(self.draw, hypothesis, effort.rng)
-        return counted_mass(draw, hypothesis, effort.precision, 20 * len(self._named(hypothesis)))
+        """Count independent draws."""
+        return count_draws(self, hypothesis, effort, 20 * len(self._named(hypothesis)))
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.probability.kernels.compiling import chained
 from bih_pymc.probability.kernels.truncated import GAMMA, Floats, sweep_normal, truncated
+from bih_pymc.probability.normal.hierarchy import Moves
 
 
 @chained
@@ -18,10 +19,7 @@ def grouped_chain(
     shapes: Floats,
     rates: Floats,
     prior_precision: Floats,
-    directions: Floats,
-    effects: Floats,
-    rows: Floats,
-    constants: Floats,
+    moves: Moves,
     rng: np.random.Generator,
     out: Floats,
     variances: Floats,
@@ -30,6 +28,7 @@ def grouped_chain(
 
     Row i of the design adds `(targets[i] - design[i] @ z)**2 / 2` to the rate of `groups[i]`.
     """
+    directions, effects, rows, constants = moves
     along, curved = directions @ design.T, np.empty(directions.shape)
     for draw in range(len(out)):
         misses, given = targets - design @ z, rates.copy()
@@ -58,10 +57,9 @@ def pooled_chain(
     rng: np.random.Generator,
     out: Floats,
 ) -> None:
-    """Write z and the log variance into each row of `out`, for a `mass.mixture.NormalMixture`.
+    """Write z and the log variance into each row of `out`, for a `NormalMixture`.
 
-    `prior_precision` is the prior's precision. `variance` holds the shape, the rate, and the two bounds on the
-    log variance, which coincide if it is known.
+    `variance` holds the shape, the rate, and the log variance's bounds, equal if it is known.
     """
     size = len(z)
     linear_term, curved = np.empty(size), np.empty(directions.shape)

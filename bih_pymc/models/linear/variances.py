@@ -11,9 +11,9 @@ from scipy.special import gammaln
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.models.linear.kernels import grouped_chain
 from bih_pymc.priors.variances import InverseChiSquares
-from bih_pymc.probability.normal.hierarchy import LOG_TWO_PI, Moves
+from bih_pymc.probability.normal.batches import LOG_TWO_PI
+from bih_pymc.probability.normal.hierarchy import JointTarget, Moves
 from bih_pymc.probability.normal.variances import Variances
-from bih_pymc.probability.resampling import evenly
 from bih_pymc.probability.target import Target
 
 
@@ -37,13 +37,8 @@ class Squares:
         """Return the statistics of some groups, whose numbers are sorted."""
         kept, places = np.isin(self.groups, chosen), list(chosen)
         groups = np.searchsorted(places, self.groups[kept])
-        return Squares(
-            self.design[kept],
-            self.targets[kept],
-            groups,
-            self.residuals[places],
-            self.counts[places],
-        )
+        residuals, counts = self.residuals[places], self.counts[places]
+        return Squares(self.design[kept], self.targets[kept], groups, residuals, counts)
 
 
 @dataclass(frozen=True)
@@ -61,7 +56,7 @@ class GroupedVariances(Variances):
 
     @cached_property
     def rates(self) -> Array:
-        """The rate of each, at coefficients that miss nothing."""
+        """The rate of each variance's inverse gamma distribution, at a perfect fit of the targets."""
         return (self.laws.dfs * self.laws.scales + self.squares.residuals) / 2
 
     @cached_property
@@ -100,7 +95,7 @@ class GroupedVariances(Variances):
         out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
         design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))
         data = design, targets, self.squares.groups, self.shapes, self.rates, self.prior_precision
-        grouped_chain(z, *data, *moves, rng, out, variances)
+        grouped_chain(z, *data, moves, rng, out, variances)
         return {"z": out, "sigma2": variances}
 
     def target(self, positions: Sequence[int], points: Array) -> Target:
@@ -109,24 +104,17 @@ class GroupedVariances(Variances):
 
 
 @dataclass(frozen=True)
-class _Joint:
+class _Joint(JointTarget[GroupedVariances]):
     """A point is z before any scaling, and then the log variances."""
-
-    model: GroupedVariances
-    positions: Sequence[int]
-    points: Array
 
     @property
     def work(self) -> float:
-        return (
-            60.0 * (len(self.model.prior_precision) + len(self.model.shapes))
-            + self.model.design.size
-        )
+        return 60.0 * (self.model.dimension + len(self.model.shapes)) + self.model.design.size
 
     def _scaled(self, points: Array) -> tuple[Array, Array, Array, Array]:
         """Return z, its derivative by the factor of the scaling, that factor and the log variances."""
         model = self.model
-        unscaled, logs = np.hsplit(points, [len(model.prior_precision)])
+        unscaled, logs = np.hsplit(points, [model.dimension])
         if model.scaling is None:
             return unscaled, 0 * unscaled, np.ones((len(points), 1)), logs
         factor = model.scaling.factor(model.variances(logs))[:, None]
@@ -134,22 +122,20 @@ class _Joint:
         return unscaled + (factor - 1) * slope, slope, factor, logs
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
-        model, logs = self.model, self.points[evenly(len(self.points), size, rng)]
-        z = model.z_normals(logs).draw(rng)
-        _, slope, factor, _ = self._scaled(np.hstack([z, logs]))
-        return np.hstack([z + (1 / factor - 1) * slope, logs])
+        points = super().start(rng, size)
+        _, slope, factor, _ = self._scaled(points)
+        points[:, : self.model.dimension] += (1 / factor - 1) * slope
+        return points
 
     def values(self, points: Array) -> Array:
         (z, _, _, logs), prior = self._scaled(points), self.model.prior
-        known = {
-            **dict(enumerate((prior.origin + z @ prior.basis.T).T)),
-            **self.model.variances(logs),
-        }
+        coefficients = prior.origin + z @ prior.basis.T
+        known = {**dict(enumerate(coefficients.T)), **self.model.variances(logs)}
         return np.column_stack([known[position] for position in self.positions])
 
     def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         model, (z, slope, factor, logs) = self.model, self._scaled(points)
-        size, unscaled = len(model.prior.origin), points[:, : len(model.prior_precision)]
+        size, unscaled = len(model.prior.origin), points[:, : model.dimension]
         by_parameter = np.zeros((len(z), max([*self.positions, *model.positions]) + 1))
         by_parameter[:, self.positions] = cotangent
         misses, precisions = model.design[:, -1] - z @ model.design[:, :-1].T, np.exp(-logs)

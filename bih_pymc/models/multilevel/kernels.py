@@ -10,6 +10,7 @@ import numpy as np
 from bih_pymc.probability.kernels.compiling import chained
 from bih_pymc.probability.kernels.matrices import inner, inverse_wishart
 from bih_pymc.probability.kernels.truncated import Floats, sweep_normal
+from bih_pymc.probability.normal.hierarchy import Moves
 
 TAILS = 2.0
 """The degrees of freedom of the covariance prior (Huang & Wand, 2013)."""
@@ -39,9 +40,8 @@ def collapse(
                 rest = within[j, r, c] + ratio[r, c]
                 for k in range(c):
                     rest -= factors[j, r, k] * factors[j, c, k]
-                factors[j, r, c] = (
-                    math.sqrt(max(rest, 1e-300)) if c == r else rest / factors[j, c, c]
-                )
+                entry = math.sqrt(max(rest, 1e-300)) if c == r else rest / factors[j, c, c]
+                factors[j, r, c] = entry
             scale = 1 / factors[j, r, r]
             for c in range(width):
                 rest = between[j, r, c]
@@ -61,11 +61,9 @@ def collapse(
 def collapse_each(
     within: Floats, between: Floats, total: Floats, ratios: Floats, outs: Floats, logs: Floats
 ) -> None:
-    """Run `collapse` for a batch."""
-    factors, parts = (
-        np.empty(within.shape),
-        np.empty((within.shape[0] * within.shape[1], len(total))),
-    )
+    """Run `collapse` for each of `ratios`, with its results in `outs` and `logs`."""
+    clusters, size, width = between.shape
+    factors, parts = np.empty(within.shape), np.empty((clusters * size, width))
     for n in range(len(ratios)):
         logs[n] = collapse(within, between, total, ratios[n], factors, parts, outs[n])
 
@@ -79,10 +77,7 @@ def run_chain(
     prior_precision: Floats,
     variance: Floats,
     scales: Floats,
-    directions: Floats,
-    effects: Floats,
-    rows: Floats,
-    constants: Floats,
+    moves: Moves,
     thin: int,
     rng: np.random.Generator,
     out: Floats,
@@ -95,13 +90,12 @@ def run_chain(
     `variance` holds the shape and the prior rate of sigma2, and its starting value. `covs[0]` holds
     the inverse of a starting V.
     """
+    directions, effects, rows, constants = moves
     count, size, width = between.shape
-    factors = np.empty(within.shape)
-    parts = np.empty((count * size, width))
+    factors, parts = np.empty(within.shape), np.empty((count * size, width))
     joint = np.empty((width, width))
     precision, ratio, spread = covs[0].copy(), np.empty((size, size)), np.empty((size, size))
-    square = np.empty((width - 1, width - 1))
-    linear_term = np.empty(width - 1)
+    square, linear_term = np.empty((width - 1, width - 1)), np.empty(width - 1)
     curved = np.empty(directions.shape)
     turned, signs, sigma2 = np.ascontiguousarray(directions.T), np.ones(width), variance[2]
     gram, fits = np.empty((size, size)), np.empty(size)
@@ -164,6 +158,5 @@ def run_chain(
             squares -= 2 * fits[r]
             for k in range(size):
                 squares += gram[r, k]
-        sigma2 = out[draw, width - 1] = (variance[1] + squares / 2) / rng.standard_gamma(
-            variance[0]
-        )
+        sigma2 = (variance[1] + squares / 2) / rng.standard_gamma(variance[0])
+        out[draw, width - 1] = sigma2

@@ -1,24 +1,27 @@
-"""The posterior of a two-level model."""
+"""The posterior of a two-level model, under the covariance prior of Huang & Wand (2013)."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.models.multilevel import kernels as clusters
-from bih_pymc.probability.normal.hierarchy import (
-    LOG_TWO_PI,
-    Hierarchy,
-    Moves,
-    log_wishart,
-    lower_triangles,
-)
+from bih_pymc.models.multilevel.kernels import TAILS, collapse_each, run_chain
+from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
+from bih_pymc.probability.normal.hierarchy import Hierarchy, Moves, log_wishart, lower_triangles
 
 _THIN = 2
 _STEEPEST = 9.0
 """A correlation within 3e-8 of 1 weighs nothing, and its density would be rounding error."""
+
+
+class Collapsed(NamedTuple):
+    """`[X, y]' inv(C) [X, y]` and `log(det(C))`, for covariances C of the rows over sigma2."""
+
+    products: Array
+    log_determinants: Array
 
 
 @dataclass(frozen=True)
@@ -29,19 +32,12 @@ class Products:
     between: Array
     total: Array
 
-    def collapsed(self, factors: Array) -> tuple[Array, Array]:
-        """Integrate the cluster effects out, for some roots of V over sigma2.
-
-        Returns the products and the log determinant of the rows' covariance, in units of sigma2.
-        """
+    def collapsed(self, factors: Array) -> Collapsed:
+        """Integrate the cluster effects out, for some Cholesky factors of V over sigma2."""
         inverse = np.linalg.inv(factors)
         joint, logs = np.empty((len(factors), *self.total.shape)), np.empty(len(factors))
-        clusters.collapse_each(
-            self.within, self.between, self.total, inverse.mT @ inverse, joint, logs
-        )
-        return joint, logs + 2 * len(self.within) * np.log(
-            np.diagonal(factors, axis1=1, axis2=2)
-        ).sum(axis=1)
+        collapse_each(self.within, self.between, self.total, inverse.mT @ inverse, joint, logs)
+        return Collapsed(joint, logs + 2 * len(self.within) * log_determinant(factors))
 
 
 @dataclass(frozen=True)
@@ -49,8 +45,8 @@ class Clusters(Hierarchy):
     """A two-level model, whose products are those of `design_factor @ (beta - estimates)`.
 
     A point is the log of sigma2, and then a lower triangle for V over its scales. The diagonal holds
-    log SDs, and the rest the arcsinh of the root's entries over their row's diagonal, which is like
-    Fisher's z. In the root's own entries, the posterior of a small variance would be a funnel.
+    log SDs, and the rest the arcsinh of the Cholesky factor's entries over their row's diagonal,
+    which is like Fisher's z. In the plain entries, the posterior of a small variance is a funnel.
     """
 
     products: Products
@@ -68,30 +64,24 @@ class Clusters(Hierarchy):
     @cached_property
     def _z_products(self) -> Products:
         """The products of z's predictors, and of the outcome less the prediction at z = 0."""
-        both = self.design_factor @ np.column_stack(
-            [self.prior.basis, self.estimates - self.prior.origin]
-        )
+        unrotated = np.column_stack([self.prior.basis, self.estimates - self.prior.origin])
+        both = self.design_factor @ unrotated
         change, old = np.vstack([both, np.eye(both.shape[1])[-1]]), self.products
         return Products(old.within, old.between @ change, change.T @ old.total @ change)
 
     def _points(self, sigma2: Array, covs: Array) -> Array:
-        covs, (rows, columns) = (
-            covs / self.scales / self.scales[:, None],
-            np.tril_indices(covs.shape[1]),
-        )
-        factors = np.linalg.cholesky(covs)
-        ratios, sds = (
-            factors[:, rows, columns] / factors[:, rows, rows],
-            np.sqrt(covs[:, rows, rows]),
-        )
-        return np.column_stack(
-            [np.log(sigma2), np.where(rows == columns, np.log(sds), np.arcsinh(ratios))]
-        )
+        """Return the point for each pair of sigma2 and V."""
+        rows, columns = np.tril_indices(covs.shape[1])
+        covs = covs / self.scales / self.scales[:, None]
+        factors, sds = np.linalg.cholesky(covs), np.sqrt(covs[:, rows, rows])
+        ratios = factors[:, rows, columns] / factors[:, rows, rows]
+        triangles = np.where(rows == columns, np.log(sds), np.arcsinh(ratios))
+        return np.column_stack([np.log(sigma2), triangles])
 
     def _factors(self, points: Array) -> tuple[Array, Array]:
-        """Undo that; also return the log Jacobian of the step to the points of `lower_triangles`."""
-        size, clipped = len(self.scales), points[:, 1:].clip(-30, 30)
-        entries = lower_triangles(clipped, size)
+        """Return Cholesky factors of V over its scales, and the log Jacobian for `log_wishart`."""
+        size = len(self.scales)
+        entries = lower_triangles(points[:, 1:].clip(-30, 30), size)
         sds, angles = np.diagonal(entries, axis1=1, axis2=2), np.tril(entries, -1)
         ratios = np.sinh(angles.clip(-_STEEPEST, _STEEPEST)) + np.eye(size)
         diagonal = sds / np.linalg.norm(ratios, axis=2)
@@ -101,7 +91,7 @@ class Clusters(Hierarchy):
 
     @property
     def central(self) -> Array:
-        """The estimates."""
+        """The point at the estimates of sigma2 and V."""
         return self._points(np.array([self.start[0]]), self.start[1][None])[0]
 
     def variances(self, points: Array) -> Values:
@@ -111,35 +101,25 @@ class Clusters(Hierarchy):
         return dict(enumerate([np.exp(points[:, 0]), *covs.T], len(self.estimates)))
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
-        """Return Q and c, as the base class defines them."""
-        (shape, rate), size, tails = self.variance, len(self.scales), clusters.TAILS
-        s, (factors, log_jacobian), df = points[:, 0], self._factors(points), tails + size - 1
-        joint, log_volume = self._z_products.collapsed(
-            self.scales[:, None] * factors / np.exp(s / 2)[:, None, None]
-        )
+        """Return Q and c, as `Hierarchy.quadratic` defines them."""
+        (shape, rate), size = self.variance, len(self.scales)
+        s, (factors, log_jacobian), df = points[:, 0], self._factors(points), TAILS + size - 1
+        relative = self.scales[:, None] * factors / np.exp(s / 2)[:, None, None]
+        joint, log_volume = self._z_products.collapsed(relative)
         log_prior = shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
         # The prior's mixing variables are integrated out.
-        log_constant = df / 2 * math.log(2 * tails) + math.lgamma((df + 1) / 2) - math.lgamma(0.5)
+        log_constant = df / 2 * math.log(2 * TAILS) + math.lgamma((df + 1) / 2) - math.lgamma(0.5)
         precisions = (np.linalg.inv(factors) ** 2).sum(axis=1)
-        log_prior += (
-            log_wishart(factors, df, -1)
-            + log_jacobian
-            + size * log_constant
-            - (df + 1) / 2 * np.log1p(tails * precisions).sum(axis=1)
-        )
-        return joint / np.exp(s)[:, None, None], log_prior - (
-            log_volume + self.count * (s + LOG_TWO_PI)
-        ) / 2
+        penalty = (df + 1) / 2 * np.log1p(TAILS * precisions).sum(axis=1)
+        log_prior += log_wishart(factors, df, -1) + log_jacobian + size * log_constant - penalty
+        log_normaliser = (log_volume + self.count * (s + LOG_TWO_PI)) / 2
+        return joint / np.exp(s)[:, None, None], log_prior - log_normaliser
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Run the block sampler."""
-        central, size = self.z_normals(self.central[None]), len(self.prior_precision)
-        moves = (
-            np.ascontiguousarray(central.root[0].T),
-            np.empty((size, 0)),
-            np.empty((0, size)),
-            np.empty(0),
-        )
+        """Return the points of a chain of the block sampler without constraints."""
+        central, size = self.z_normals(self.central[None]), self.dimension
+        directions = np.ascontiguousarray(central.root[0].T)
+        moves = directions, np.empty((size, 0)), np.empty((0, size)), np.empty(0)
         # With few clusters the posterior can have two modes, and a long chain is cheap.
         draws = int(np.clip(2e5 / self.products.within.size, 600, 5000))
         drawn = self.chain(central.mean[0], moves, draws, rng)
@@ -152,27 +132,12 @@ class Clusters(Hierarchy):
         products, size = self._z_products, len(self.scales)
         out, covs = np.empty((draws, len(z) + 1)), np.empty((draws, size, size))
         mixers, effects = np.empty((draws, size)), np.empty((draws, len(products.within), size))
+        precision = np.linalg.inv(self.start[1] + np.diag(self.scales**2) / 100)
         spread = np.exp(rng.normal(0, 0.5, size))
-        covs[0] = (
-            np.linalg.inv(self.start[1] + np.diag(self.scales**2) / 100) * spread * spread[:, None]
-        )
+        covs[0] = precision * spread * spread[:, None]
         variance = np.array([self.variance[0] + self.count / 2, self.variance[1], self.start[0]])
-        settings = self.prior_precision, variance, self.scales, *moves, _THIN, rng
-        clusters.run_chain(
-            z,
-            products.within,
-            products.between,
-            products.total,
-            *settings,
-            out,
-            covs,
-            mixers,
-            effects,
-        )
-        return {
-            "z": out[:, :-1],
-            "sigma2": out[:, -1],
-            "cov": covs,
-            "mixers": mixers,
-            "effects": effects,
-        }
+        data = products.within, products.between, products.total
+        priors = self.prior_precision, variance, self.scales
+        run_chain(z, *data, *priors, moves, _THIN, rng, out, covs, mixers, effects)
+        z, sigma2 = out[:, :-1], out[:, -1]
+        return {"z": z, "sigma2": sigma2, "cov": covs, "mixers": mixers, "effects": effects}

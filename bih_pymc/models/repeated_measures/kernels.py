@@ -5,6 +5,7 @@ import numpy as np
 from bih_pymc.probability.kernels.compiling import chained
 from bih_pymc.probability.kernels.matrices import inner, inverse_wishart
 from bih_pymc.probability.kernels.truncated import Floats, sweep_normal
+from bih_pymc.probability.normal.hierarchy import Moves
 
 
 @chained
@@ -15,28 +16,22 @@ def run_chain(
     scale: Floats,
     df: float,
     prior_precision: Floats,
-    directions: Floats,
-    effects: Floats,
-    rows: Floats,
-    constants: Floats,
+    moves: Moves,
     rng: np.random.Generator,
     out: Floats,
     covs: Floats,
 ) -> None:
     """Write z into each row of `out`, and the covariance into `covs`.
 
-    Group g's mean is off its data by `misses[g] - basis[g] @ z`, both times the root of its size.
-    `scale` and `df` are those of the covariance given no miss, and `prior_precision` is the prior's precision.
+    Group g's mean is off its data by `misses[g] - basis[g] @ z`, times the square root of its size.
+    `scale` and `df` are those of the covariance's inverse Wishart distribution given no miss.
     """
+    directions, effects, rows, constants = moves
     groups, size, count = basis.shape
     spread, precision, miss = np.empty((size, size)), np.empty((size, size)), np.empty(size)
     weighted, block = np.empty((size, count)), np.empty((count, count))
-    joint, linear_term, curved = (
-        np.empty((count, count)),
-        np.empty(count),
-        np.empty(directions.shape),
-    )
-    turned = np.ascontiguousarray(directions.T)
+    joint, linear_term = np.empty((count, count)), np.empty(count)
+    curved, turned = np.empty(directions.shape), np.ascontiguousarray(directions.T)
     for draw in range(len(out)):
         for i in range(size):
             for j in range(size):

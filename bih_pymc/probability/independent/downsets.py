@@ -1,4 +1,7 @@
-"""Recursions over the down-sets of a partial order: counting orderings, and planning integrals."""
+"""Recursions over the down-sets of a partial order: counting orderings, and planning integrals.
+
+The count of linear extensions is that of Kangas, Hankala, Niinimäki & Koivisto (2016).
+"""
 
 import math
 from collections.abc import Iterator
@@ -26,7 +29,7 @@ class Program:
 
     @cached_property
     def code(self) -> NDArray[np.int64]:
-        """The program as `kernels.orders.sweep` reads it."""
+        """The program as `kernels.sweep` reads it."""
         place = {downset: k for k, downset in enumerate(self.terms)}
         code = []
         for terms in self.terms.values():
@@ -60,9 +63,10 @@ def _connected(tops: list[int], ideals: list[int]) -> dict[int, list[int]]:
     seen = 0
     for top in tops:
         bits, maximal = ideals[top], [top]
-        for part in [part for part in parts if part & bits] if seen & bits else ():
-            bits |= part
-            maximal += parts.pop(part)
+        if seen & bits:
+            for part in [part for part in parts if part & bits]:
+                bits |= part
+                maximal += parts.pop(part)
         parts[bits] = maximal
         seen |= bits
     return parts
@@ -70,6 +74,8 @@ def _connected(tops: list[int], ideals: list[int]) -> dict[int, list[int]]:
 
 def _program(poset: Poset, bits: int, allowance: int) -> Program | None:
     """Plan the recursion for a set of elements, or give up once it takes too many steps."""
+    if not bits:
+        return Program({})
     ideals = [(below | 1 << k) & bits for k, below in enumerate(poset.below)]
     waiting = {bits: [k for k in members(bits) if not poset.above[k] & bits]}
     planned: dict[int, list[Term]] = {}
@@ -105,11 +111,8 @@ def plan(poset: Poset, bits: int) -> tuple[Program, Program] | None:
     """Return a program for the lower part and one for the upper, or None if none is small."""
     for allowance in _ALLOWANCES:
         for lower, upper in _splits(poset, bits):
-            upward = _program(poset, lower, allowance) if lower else Program({})
-            if upward is None:
-                continue
-            downward = _program(poset.mirrored, upper, allowance) if upper else Program({})
-            if downward is not None:
+            upward = _program(poset, lower, allowance)
+            if upward and (downward := _program(poset.mirrored, upper, allowance)):
                 return upward, downward
     return None
 

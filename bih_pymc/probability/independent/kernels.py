@@ -12,18 +12,13 @@ from numpy.polynomial import legendre
 from numpy.typing import NDArray
 
 from bih_pymc.probability.kernels.compiling import compiled
-
-type Floats = NDArray[np.float64]
-type Integers = NDArray[np.int64]
+from bih_pymc.probability.kernels.truncated import Floats
 
 POINTS = 8
 NODES, _WEIGHTS = legendre.leggauss(POINTS)
+_LAGRANGE = np.linalg.inv(legendre.legvander(NODES, POINTS - 1))
 # Row i integrates the polynomial through the nodes from the panel's start to node i.
-_PARTIAL = np.ascontiguousarray(
-    legendre.legval(
-        NODES, legendre.legint(np.linalg.inv(legendre.legvander(NODES, POINTS - 1)), lbnd=-1)
-    ).T
-)
+_PARTIAL = np.ascontiguousarray(legendre.legval(NODES, legendre.legint(_LAGRANGE, lbnd=-1)).T)
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 MEAN, SD, FROM, TO, FINE_FROM, FINE_TO = range(6)
@@ -68,7 +63,7 @@ def sweep(
     edges: Floats,
     pieces: int,
     sign: float,
-    program: Integers,
+    program: NDArray[np.int64],
     states: int,
     trace: Floats,
     table: Floats,
@@ -153,7 +148,9 @@ def sweep(
                 for j in range(POINTS):
                     part += _PARTIAL[i, j] * slope[j]
                 values[row, i] = before + share * min(max(part / whole, 0.0), 1.0)
-        for i in range(POINTS if len(trace) else 0):
+        if not len(trace):
+            continue
+        for i in range(POINTS):
             if sign < 0:
                 trace[panel, POINTS - 1 - i] = top + math.log(slope[i])
             elif trace[panel, i] + scales[-1] > -np.inf:

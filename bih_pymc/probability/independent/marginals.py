@@ -44,9 +44,8 @@ class Marginal:
         """The ends of the support, and between them quantiles that reach far into both tails."""
         low, high = self.law.support(*self.arguments)
         with np.errstate(divide="ignore"):
-            lower, upper = (
-                quantile(_TAILS, *self.arguments) for quantile in (self.law.ppf, self.law.isf)
-            )
+            lower = self.law.ppf(_TAILS, *self.arguments)
+            upper = self.law.isf(_TAILS, *self.arguments)
         # Some laws round their furthest quantile onto the end of the support.
         upper[0] = upper[0] if np.isfinite(upper[0]) else 2 * upper[1] - upper[2]
         return np.array([low, *lower, *upper[::-1], high])
@@ -100,27 +99,24 @@ def _total(
     """Add up regions, each less some others."""
     logs, error = [-math.inf], _CUT_TAILS
     for region, others in parts:
-        cells = carve(region, others, _MOST_CELLS - len(logs))
-        if cells is None:
+        if (cells := carve(region, others, _MOST_CELLS - len(logs))) is None:
             return None
         for cell in cells:
             if (integral := _cell(members, cell.region.linear)) is None:
                 return None
-            logs.append(integral[0])
-            error = max(error, integral[1])
+            logs.append(integral.log_value)
+            error = max(error, integral.mcse)
     return Estimate(float(np.logaddexp.reduce(logs)), error, frozenset({Route.QUADRATURE}))
 
 
-def _cell(
-    members: Mapping[int, list[Marginal]], rows: Sequence[Expression]
-) -> tuple[float, float] | None:
-    orders = [
-        as_order(tuple(rows[k] for k in block)) for block in linked(r.parameters for r in rows)
-    ]
+def _cell(members: Mapping[int, list[Marginal]], rows: Sequence[Expression]) -> Estimate | None:
+    """Multiply the masses of the independent orders in a cell, and add their errors."""
+    blocks = linked(row.parameters for row in rows)
+    orders = [as_order(tuple(rows[k] for k in block)) for block in blocks]
     loose = members.keys() - set(parameters_of(rows))
     anywhere = np.ones(1), np.zeros(1), np.full(1, -np.inf), np.full(1, np.inf)
     orders += [Order(Poset.single(p), *anywhere) for p in loose if len(members[p]) > 1]
-    total = np.zeros(2)
+    log_value = error = 0.0
     for order in orders:
         if order is None:
             return None
@@ -128,8 +124,8 @@ def _cell(
             integral = _Line(order, [members[p] for p in order.poset.labels]).integrate()
         if integral is None:
             return None
-        total += integral
-    return float(total[0]), float(total[1])
+        log_value, error = log_value + integral.log_value, error + integral.mcse
+    return Estimate(log_value, error)
 
 
 class _Line:
@@ -178,10 +174,10 @@ class _Line:
             table[k] = np.where(within, logs + log_slope - math.log(abs(slope)), -np.inf)
         return table
 
-    def integrate(self) -> tuple[float, float] | None:
-        """Return the log mass of the order and its error."""
+    def integrate(self) -> Estimate | None:
+        """Return the mass of the order, or None where quadrature cannot give it."""
         if (self.lower >= self.upper).any():
-            return -math.inf, 0.0
+            return Estimate(-math.inf)
         ends = np.array([self.floor, self.ceiling])
         inner = ends + np.array([1, -1]) * np.fmax(8 * np.abs(np.spacing(ends)), 1e-300)
         marks = self._to_axis(self.marks[:, 1:-1].clip(*inner))
@@ -195,11 +191,9 @@ class _Line:
         # A bound in a far tail moves the mass beyond all quantiles.
         beyond = widths.max() * _OUTWARDS
         lowest, highest = marks[:, 2].max(), marks[:, -3].min()
-        extra = [
-            *(b - beyond for b in bounds if b < lowest),
-            *(b + beyond for b in bounds if b > highest),
-        ]
-        points = np.unique(np.concatenate([points, *extra]))
+        below = [bound - beyond for bound in bounds if bound < lowest]
+        above = [bound + beyond for bound in bounds if bound > highest]
+        points = np.unique(np.concatenate([points, *below, *above]))
         pieces = np.ceil(np.diff(points) / (2 * widths.max())).astype(int)
         if pieces.sum() > _MOST_PANELS:
             return None

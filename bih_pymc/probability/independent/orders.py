@@ -48,8 +48,9 @@ def as_order(rows: tuple[Expression, ...]) -> Order | None:
         return None
     links: dict[int, list[Expression]] = {}
     for row in rows:
-        for position, _ in row.terms if len(row.terms) == 2 else ():
-            links.setdefault(position, []).append(row)
+        if len(row.terms) == 2:
+            for position, _ in row.terms:
+                links.setdefault(position, []).append(row)
     waiting = [next(iter(links), rows[0].terms[0][0])]
     maps = {waiting[0]: (1.0, 0.0)}
     pairs = []
@@ -57,7 +58,7 @@ def as_order(rows: tuple[Expression, ...]) -> Order | None:
         here = waiting.pop()
         slope, offset = maps[here]
         for row in links.get(here, ()):
-            (_, weight), (there, other) = row.terms[:: 1 if row.terms[0][0] == here else -1]
+            (_, weight), (there, other) = row.terms if row.terms[0][0] == here else row.terms[::-1]
             needed = -other * slope / weight, offset - row.constant * slope / weight
             if there not in maps:
                 maps[there] = needed

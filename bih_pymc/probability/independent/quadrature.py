@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.polyhedra import least_distance
-from bih_pymc.probability.estimate import Route
+from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.probability.independent import kernels as kernel
 from bih_pymc.probability.independent.orders import Order
 from bih_pymc.probability.normal.masses import Masses
@@ -34,10 +34,7 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | 
     if alike and not order.is_bounded:
         share = order.log_share_of_orderings
         return None if share is None else Masses.exact(np.full(len(mean), share), Route.ORDERINGS)
-    if order.programs is None:
-        return None
-    windows = _windows(order, mean, sd, lower, upper)
-    if windows is None:
+    if order.programs is None or (windows := _windows(order, mean, sd, lower, upper)) is None:
         return None
     log_value, error = np.empty((2, len(mean)))
     for k in np.argsort(-shares):
@@ -46,7 +43,7 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | 
         settled = settle(order, edges, windows[k], _TOLERANCE / max(shares[k], 1e-4))
         if settled is None:
             return None
-        log_value[k], error[k] = settled
+        log_value[k], error[k] = settled.log_value, settled.mcse
     log_value = np.minimum(log_value, 0.0)
     return Masses(log_value, log_value + np.log(error), frozenset({Route.QUADRATURE}))
 
@@ -98,8 +95,8 @@ def settle(
     edges: Array,
     densities: Array | Callable[[Array], Array],
     tolerance: float = _TOLERANCE,
-) -> tuple[float, float] | None:
-    """Halve the panels until the odds of an order settle; return the log mass and its error.
+) -> Estimate | None:
+    """Halve the panels until the odds of an order settle; return its mass, or None if they do not.
 
     `densities` describes normal variables, or gives the log density of each at some points.
     """
@@ -120,14 +117,13 @@ def settle(
             table = np.ascontiguousarray(densities(nodes).swapaxes(0, 1))
         traced = len(edges) * pieces if upward.terms and downward.terms else 0
         trace = np.empty((traced, kernel.POINTS))
+        panels = normals, edges, pieces
         for sign, program in ((-1.0, downward), (1.0, upward)):
             if states := len(program.terms):
-                value = kernel.sweep(
-                    normals, edges, pieces, sign, program.code, states, trace, table
-                )
+                value = kernel.sweep(*panels, sign, program.code, states, trace, table)
         error = abs(value - previous) / _GAIN
         # Near 1 the complement needs more digits; a vanishing mass can spare some.
         if error < tolerance * max(min(abs(value), 1.0), -value / 50, 1e-4):
-            return value, max(error, 1e-12)
+            return Estimate(value, max(error, 1e-12))
         previous, pieces = value, 2 * pieces
     return None

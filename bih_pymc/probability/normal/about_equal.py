@@ -13,7 +13,7 @@ from bih_pymc.probability.normal.masses import Masses
 
 _REACH = 8.5
 _STEP = 0.8
-"""In SDs of the narrowest integrand possible, this leaves the trapezoid rule `_ERROR`."""
+"""The trapezoid rule's step, in SDs of the narrowest integrand possible. It leaves `_ERROR`."""
 _ERROR = 1e-10
 _MOST_VALUES = 2e6
 
@@ -40,7 +40,6 @@ def about_equal_mass(width: float, mean: Array, sd: Array) -> Masses | None:
     z, sds = (lowest[..., None] - mean[:, None]) / sd[:, None], sd[:, None]
     within = log_between(z, z + width / sds)
     densities = -(z**2) / 2 - np.log(sds * math.sqrt(2 * math.pi)) - within
-    log_value = logsumexp(densities + within.sum(axis=2, keepdims=True), axis=(1, 2)) + np.log(
-        steps
-    )
+    log_terms = densities + within.sum(axis=2, keepdims=True)
+    log_value = logsumexp(log_terms, axis=(1, 2)) + np.log(steps)
     return Masses(log_value, log_value + math.log(_ERROR), frozenset({Route.QUADRATURE}))

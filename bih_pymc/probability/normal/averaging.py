@@ -1,13 +1,13 @@
 """Coefficients that are normal given some variance parameters, over which their mass is averaged.
 
-The variance parameters are drawn from a fitted Student-t distribution and weighted. A hypothesis
-that the data contradict owes its mass to unusual variances, so the fit then follows the integrand.
+The variance parameters are importance sampled from a fitted Student-t distribution. A hypothesis
+that the data contradict owes its mass to unusual variances, so the fit adapts to the integrand.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -18,11 +18,12 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
-from bih_pymc.probability.normal.batches import DenseNormals, Normals
+from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
-from bih_pymc.probability.normal.masses import Budget, Masses
-from bih_pymc.probability.normal.unions import ConditionalMass
+from bih_pymc.probability.normal.importance import WeightedPoints
+from bih_pymc.probability.normal.masses import Masses
+from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
 from bih_pymc.probability.resampling import resampled
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
@@ -31,7 +32,6 @@ _BASE, _FIRST, _MOST = 4_000, 256, 16_000
 _LEAST_EFFECTIVE = 100
 _MOST_SHIFTS = 20
 _ROUGH = 0.15
-_POINTS_EACH = 64
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Proposal:
         factor = np.linalg.cholesky(self.cov)
         unit = multivariate_t(np.zeros(len(factor)), df=max(6, 2 * len(factor)))
         z = unit.rvs(size, random_state=rng).reshape(size, -1)
-        return self.mean + z @ factor.T, unit.logpdf(z) - np.log(np.diagonal(factor)).sum()
+        return self.mean + z @ factor.T, unit.logpdf(z) - log_determinant(factor)
 
 
 def effective_size(log_weights: Array) -> float:
@@ -62,13 +62,10 @@ def effective_size(log_weights: Array) -> float:
     return float(1 / (softmax(log_weights) ** 2).sum()) if np.isfinite(log_weights).any() else 0.0
 
 
-def _mean(log_weights: Array) -> Estimate:
+def _mean_weight(log_weights: Array) -> Estimate:
     error = math.sqrt(max(1 / max(effective_size(log_weights), 1) - 1 / len(log_weights), 0))
-    return Estimate(
-        float(logsumexp(log_weights)) - math.log(len(log_weights)),
-        error,
-        frozenset({Route.AVERAGED}),
-    )
+    log_mean = float(logsumexp(log_weights)) - math.log(len(log_weights))
+    return Estimate(log_mean, error, frozenset({Route.AVERAGED}))
 
 
 @dataclass(frozen=True)
@@ -76,20 +73,17 @@ class Averaged:
     """A posterior whose coefficients are the first parameters."""
 
     model: Hierarchy
-    _fitted: list[tuple[Proposal, Array, Array]] = field(default_factory=list)
+    _fitted: list[tuple[Proposal, WeightedPoints]] = field(default_factory=list)
 
-    def weighted(
-        self, proposal: Proposal, rng: np.random.Generator, size: int
-    ) -> tuple[Array, Array]:
-        """Return points with their log weights."""
+    def weighted(self, proposal: Proposal, rng: np.random.Generator, size: int) -> WeightedPoints:
+        """Draw from a proposal, with importance weights for the posterior."""
         points, log_proposal = proposal.draw(rng, size)
         with np.errstate(all="ignore"):
-            return points, np.nan_to_num(
-                self.model.log_density(points) - log_proposal, nan=-np.inf, neginf=-np.inf
-            )
+            log_weights = self.model.log_density(points) - log_proposal
+        return WeightedPoints(points, np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf))
 
-    def base(self, rng: np.random.Generator) -> tuple[Proposal, Array, Array]:
-        """Return a proposal for the posterior itself, with points and their log weights."""
+    def base(self, rng: np.random.Generator) -> tuple[Proposal, WeightedPoints]:
+        """Return a proposal for the posterior itself, and draws from it. Both are made once."""
         if not self._fitted:
             rough = self.model.rough_draws(rng)
             proposal = Proposal(rough.mean(axis=0), np.atleast_2d(np.cov(rough.T)))
@@ -98,18 +92,17 @@ class Averaged:
                 proposal = proposal.refitted(points, _tempered(log_weights))
                 if effective_size(log_weights) > _BASE / 8:
                     break
-            self._fitted.append((proposal, *self.weighted(proposal, rng, _BASE)))
+            self._fitted.append((proposal, self.weighted(proposal, rng, _BASE)))
         return self._fitted[0]
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
-        proposal, _, log_weights = self.base(effort.rng)
-        more = min(_BASE * ((_mean(log_weights).mcse / effort.precision) ** 2 - 1), 4 * _MOST)
+        proposal, (_, log_weights) = self.base(effort.rng)
+        more = _BASE * ((_mean_weight(log_weights).mcse / effort.precision) ** 2 - 1)
         if more > 0:
-            log_weights = np.append(
-                log_weights, self.weighted(proposal, effort.rng, int(1.2 * more) + 2)[1]
-            )
-        return _mean(log_weights)
+            further = self.weighted(proposal, effort.rng, int(1.2 * min(more, 4 * _MOST)) + 2)
+            log_weights = np.append(log_weights, further.log_weights)
+        return _mean_weight(log_weights)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Average the conditional mass."""
@@ -118,20 +111,17 @@ class Averaged:
         if (conditional := Conditional.within(hypothesis, self.model)) is None:
             return self.count(hypothesis, effort)
         mass = conditional.mass(_ConditionalMixture(self, conditional, effort.rng), effort)
+        if mass.error < _ROUGH:
+            return mass
 
         def integrator() -> Integrator | None:
-            _, points, log_weights = self.base(effort.rng)
+            _, (points, log_weights) = self.base(effort.rng)
             points = points[resampled(log_weights[None], effort.rng)]
             target = self.model.target(hypothesis.parameters, points)
             return Integrator(target, effort.rng) if target else None
 
-        return best_mass(
-            hypothesis,
-            replace(effort, precision=max(effort.precision, _ROUGH / 3)),
-            exact=lambda: mass if mass.error < _ROUGH else None,
-            count=lambda: mass,
-            integrator=integrator,
-        )
+        rough = replace(effort, precision=max(effort.precision, _ROUGH / 3))
+        return best_mass(hypothesis, rough, count=lambda: mass, integrator=integrator)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count draws of the coefficients."""
@@ -145,13 +135,11 @@ class Averaged:
         return self._drawer(hypothesis, rng)(size)
 
     def _drawer(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Callable[[int], Values]:
-        _, points, log_weights = self.base(rng)
+        _, (points, log_weights) = self.base(rng)
         points, weights = points[np.isfinite(log_weights)], log_weights[np.isfinite(log_weights)]
         named = [k for k in hypothesis.parameters if k < len(self.model.prior.origin)]
-        normals, variances = (
-            self.model.weighted_normals(points, named)[0],
-            self.model.variances(points),
-        )
+        normals = self.model.weighted_normals(points, named).normals
+        variances = self.model.variances(points)
 
         def draw(size: int) -> Values:
             chosen = rng.choice(len(weights), size, p=softmax(weights))
@@ -178,87 +166,74 @@ class _ConditionalMixture:
     conditional: Conditional
     rng: np.random.Generator
 
-    def _members(self, points: Array) -> tuple[Normals, Array]:
-        """Return the conditional normals, and the log density of the equalities under each."""
+    def _members(self, points: Array) -> WeightedNormals:
         model = self.posterior.model
-        normals = model.weighted_normals(points, self.conditional.positions)[0]
-        return self.conditional.members(
-            normals, model.variances(points) if self.conditional.effects else {}
-        )
+        normals = model.weighted_normals(points, self.conditional.positions).normals
+        variances = model.variances(points) if self.conditional.effects else {}
+        return self.conditional.members(normals, variances)
 
     @cached_property
-    def typical(self) -> Normals:
+    def typical(self) -> DenseNormals:
         """The member at the centre of the posterior."""
-        return self._members(self.posterior.base(self.rng)[0].mean[None])[0]
-
-    def _log_masses(self, integrand: ConditionalMass, points: Array, log_weights: Array) -> Masses:
-        usable, total = np.isfinite(log_weights), Masses.exact(np.full(len(points), -np.inf))
-        normals, log_density = self._members(points[usable])
-        count = len(normals)
-        masses = integrand(
-            normals, Budget(np.full(count, 1 / count), _POINTS_EACH * count, self.rng)
-        )
-        return total.replacing(usable, masses * Masses.exact(log_density))
+        proposal, _ = self.posterior.base(self.rng)
+        return self._members(proposal.mean[None]).normals
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over the variance parameters."""
-        proposal, points, log_weights = self.posterior.base(self.rng)
-        evaluate = partial(self._log_masses, integrand)
-        most = int(
-            np.clip(
-                min(most_points / _POINTS_EACH, 3e7 / len(self.conditional.positions) ** 2),
-                2 * _FIRST,
-                _MOST,
-            )
-        )
-        size = min(max(_FIRST, 20 * points.shape[1]), most, len(points))
-        masses = evaluate(points[:size], log_weights[:size])
-        heights = log_weights[:size] + masses.log_value
+
+        def masses_at(points: Array, log_weights: Array) -> Masses:
+            usable = np.isfinite(log_weights)
+            masses = weighted_masses(integrand, self._members(points[usable]), self.rng)
+            return Masses.exact(np.full(len(points), -np.inf)).replacing(usable, masses)
+
+        proposal, (points, log_weights) = self.posterior.base(self.rng)
+        affordable = min(most_points / POINTS_EACH, 3e7 / len(self.conditional.positions) ** 2)
+        most = int(np.clip(affordable, 2 * _FIRST, _MOST))
+        size = min(max(_FIRST, 20 * points.shape[1]), most)
+        points, log_weights = points[:size], log_weights[:size]
+        masses = masses_at(points, log_weights)
+        heights = log_weights + masses.log_value
         if not np.isfinite(heights).any():
-            return masses.total(log_weights[:size] - logsumexp(log_weights[:size]))
-        if effective_size(heights) > 0.6 * effective_size(log_weights[:size]):
-            estimate = self._self_normalised(evaluate, effort, most, log_weights[:size], masses)
+            return masses.total(log_weights - logsumexp(log_weights))
+        sampler = _Sampler(self.posterior, masses_at, effort, most)
+        if effective_size(heights) > 0.6 * effective_size(log_weights):
+            estimate = sampler.self_normalised(proposal, log_weights, masses.log_value)
         else:
-            estimate = self._adaptive(evaluate, effort, most, proposal, points[:size], heights)
+            estimate = sampler.adaptive(proposal, points, heights)
         return replace(estimate, routes=estimate.routes | masses.routes - {Route.DRAWS})
 
-    def _self_normalised(
-        self,
-        evaluate: Callable[[Array, Array], Masses],
-        effort: Effort,
-        most: int,
-        log_weights: Array,
-        masses: Masses,
-    ) -> Estimate:
-        """Use the posterior's own points, whose errors then largely cancel."""
-        proposal, log_masses = self.posterior.base(self.rng)[0], masses.log_value
+
+@dataclass(frozen=True)
+class _Sampler:
+    """Importance sampling of a conditional mass, at about `most` values of the variances at most."""
+
+    posterior: Averaged
+    masses_at: Callable[[Array, Array], Masses]
+    effort: Effort
+    most: int
+
+    def self_normalised(self, proposal: Proposal, log_weights: Array, logs: Array) -> Estimate:
+        """Average the masses `exp(logs)` on the posterior's points, whose errors largely cancel."""
+        precision = self.effort.precision
         while True:
-            weights, shares = softmax(log_weights), softmax(log_weights + log_masses)
-            error = float(np.linalg.norm(shares - weights))
-            more = min(
-                len(weights) * (1.5 * (error / effort.precision) ** 2 - 1), most - len(weights)
-            )
-            if error <= effort.precision or more < 2:
-                log_value = float(logsumexp(log_weights + log_masses) - logsumexp(log_weights))
+            count = len(log_weights)
+            error = float(np.linalg.norm(softmax(log_weights + logs) - softmax(log_weights)))
+            more = min(count * (1.5 * (error / precision) ** 2 - 1), self.most - count)
+            if error <= precision or more < 2:
+                log_value = float(logsumexp(log_weights + logs) - logsumexp(log_weights))
                 return Estimate(log_value, error, frozenset({Route.AVERAGED}))
-            points, further = self.posterior.weighted(proposal, self.rng, int(more))
-            log_masses = np.append(log_masses, evaluate(points, further).log_value)
-            log_weights = np.append(log_weights, further)
+            further = self.posterior.weighted(proposal, self.effort.rng, int(more))
+            logs = np.append(logs, self.masses_at(*further).log_value)
+            log_weights = np.append(log_weights, further.log_weights)
 
-    def _adaptive(
-        self,
-        evaluate: Callable[[Array, Array], Masses],
-        effort: Effort,
-        most: int,
-        proposal: Proposal,
-        points: Array,
-        heights: Array,
-    ) -> Estimate:
+    def adaptive(self, proposal: Proposal, points: Array, heights: Array) -> Estimate:
         """Move the proposal to the integrand, and then draw afresh."""
+        effort, most = self.effort, self.most
 
-        def draw(size: int) -> tuple[Array, Array]:
-            points, log_weights = self.posterior.weighted(proposal, self.rng, size)
-            return points, log_weights + evaluate(points, log_weights).log_value
+        def draw(size: int) -> WeightedPoints:
+            points, log_weights = self.posterior.weighted(proposal, effort.rng, size)
+            log_masses = self.masses_at(points, log_weights).log_value
+            return WeightedPoints(points, log_weights + log_masses)
 
         best = 0.0
         for _ in tracked(range(_MOST_SHIFTS), "Following the variances"):
@@ -272,18 +247,18 @@ class _ConditionalMixture:
             best = max(best, share)
             points, heights = draw(len(points))
         wanted = effort.precision / math.sqrt(2)
-        heights = draw(min(2 * len(points), most))[1]
-        while len(heights) < most and (
-            _mean(heights).mcse > wanted or effective_size(heights) < _LEAST_EFFECTIVE
-        ):
-            more = max(1.2 * (_mean(heights).mcse / wanted) ** 2 - 1, 0.5) * len(heights)
-            if len(heights) * _mean(heights).mcse ** 2 > most * _ROUGH**2 / 4:
-                break  # No affordable number of points would do.
-            heights = np.append(heights, draw(int(min(more, most - len(heights))) + 2)[1])
-        estimate = _mean(heights) / self.posterior.log_evidence(replace(effort, precision=wanted))
+        heights = draw(min(2 * len(points), most)).log_weights
+        while (count := len(heights)) < most:
+            error = _mean_weight(heights).mcse
+            is_lacking = error > wanted or effective_size(heights) < _LEAST_EFFECTIVE
+            if not is_lacking or count * error**2 > most * _ROUGH**2 / 4:
+                break  # It is enough, or no affordable number of points would do.
+            more = min(max(1.2 * (error / wanted) ** 2 - 1, 0.5) * count, most - count)
+            heights = np.append(heights, draw(int(more) + 2).log_weights)
+        evidence = self.posterior.log_evidence(replace(effort, precision=wanted))
+        estimate = _mean_weight(heights) / evidence
         if effective_size(heights) < _LEAST_EFFECTIVE / 4:
             # A few points carry the sum. It exceeds the truth a hundredfold once in 100 at most.
-            return Estimate(
-                estimate.log_value - math.log(100), math.inf, estimate.routes, Bound.ABOVE
-            )
+            log_bound = estimate.log_value - math.log(100)
+            return Estimate(log_bound, math.inf, estimate.routes, Bound.ABOVE)
         return estimate

@@ -1,8 +1,10 @@
 """Batches of normal distributions."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, para
 from bih_pymc.hypotheses.polyhedra import linked
 
 UNCORRELATED = 1e-10
+LOG_TWO_PI = math.log(2 * math.pi)
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,11 @@ class Normals(ABC):
 
     @abstractmethod
     def _factors(self, positions: list[int]) -> Array:
-        """Return any square roots of the covariance of some parameters."""
+        """Return for each member any F with `F @ F.T` the covariance of some parameters."""
 
-    @abstractmethod
     def _sds(self, matrix: Array, positions: list[int]) -> Array:
         """Return the standard deviation of some combinations of some parameters."""
+        return np.linalg.norm(matrix @ self._factors(positions), axis=2)
 
     def sd(self, positions: Sequence[int]) -> Array:
         """Return the standard deviation of some parameters in each member."""
@@ -51,22 +54,21 @@ class Normals(ABC):
         return {positions[k]: positions[group[0]] for group in groups for k in group}
 
     def factors(self, positions: Sequence[int]) -> Array:
-        """Return square roots of the covariance of some parameters, with few columns."""
+        """Return covariance factors of some parameters, with no more columns than rows."""
         factors = self._factors(list(positions))
         if factors.shape[2] <= len(positions):
             return factors
         return np.asarray(np.linalg.qr(factors.mT, mode="r").mT)
 
-    def slacks(self, rows: Sequence[Expression]) -> tuple[Array, Array]:
-        """Return the mean and the standard deviation of each linear expression."""
+    def z_scores(self, rows: Sequence[Expression]) -> Array:
+        """Return the mean of each linear expression over its standard deviation."""
         positions = parameters_of(rows)
         matrix, constants = matrix_form(rows, positions)
-        return self.mean[:, positions] @ matrix.T + constants, self._sds(matrix, positions)
+        return (self.mean[:, positions] @ matrix.T + constants) / self._sds(matrix, positions)
 
     def log_chances(self, rows: Sequence[Expression]) -> Array:
         """Return the log probability that each linear expression, taken alone, is positive."""
-        mean, sd = self.slacks(rows)
-        return np.asarray(log_ndtr(mean / sd))
+        return log_ndtr(self.z_scores(rows))
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class ScaledNormals(Normals):
 
 @dataclass(frozen=True)
 class DenseNormals(Normals):
-    """Member k is `mean[k] + root[k] @ z`."""
+    """Member k is `mean[k] + root[k] @ z`, with z standard normal and a covariance factor `root`."""
 
     root: Array
 
@@ -109,26 +111,35 @@ class DenseNormals(Normals):
     def _factors(self, positions: list[int]) -> Array:
         return self.root[:, positions]
 
-    def _sds(self, matrix: Array, positions: list[int]) -> Array:
-        return np.asarray(np.linalg.norm(matrix @ self.root[:, positions], axis=2))
-
     def draw(self, rng: np.random.Generator) -> Array:
         """Draw once from each member."""
         z = rng.standard_normal((len(self), self.root.shape[2], 1))
         return np.asarray(self.mean + (self.root @ z)[..., 0])
 
-    def given(self, matrix: Array, constants: Array) -> tuple["DenseNormals", Array]:
-        """Condition on `matrix @ x + constants = 0`; also return its log density in each member."""
+    def given(self, matrix: Array, constants: Array) -> "WeightedNormals":
+        """Condition on `matrix @ x + constants = 0`, and weight each member by its density there."""
         count = len(matrix)
         if not count:
-            return self, np.zeros(len(self))
+            return WeightedNormals(self, np.zeros(len(self)))
         axes, triangle = np.linalg.qr((matrix @ self.root).mT, mode="complete")
         miss = -(self.mean @ matrix.T + constants)[..., None]
         z = np.linalg.solve(triangle[:, :count].mT, miss)
-        log_volume = np.log(np.abs(np.diagonal(triangle, axis1=1, axis2=2))).sum(axis=1)
+        log_volume = log_determinant(triangle)
         mean = self.mean + (self.root @ axes[..., :count] @ z)[..., 0]
-        log_density = -(z**2).sum(axis=(1, 2)) / 2 - log_volume - count * np.log(2 * np.pi) / 2
-        return DenseNormals(mean, self.root @ axes[..., count:]), log_density
+        log_density = -(z**2).sum(axis=(1, 2)) / 2 - log_volume - count * LOG_TWO_PI / 2
+        return WeightedNormals(DenseNormals(mean, self.root @ axes[..., count:]), log_density)
+
+
+class WeightedNormals(NamedTuple):
+    """Normal distributions with a log weight each."""
+
+    normals: DenseNormals
+    log_weights: Array
+
+
+def log_determinant(triangles: Array) -> Array:
+    """Return the log of the absolute determinant of a triangular matrix, or of each in a batch."""
+    return np.log(np.abs(np.linalg.diagonal(triangles))).sum(axis=-1)
 
 
 def log_between(lower: Array, upper: Array) -> Array:
@@ -138,5 +149,5 @@ def log_between(lower: Array, upper: Array) -> Array:
         under_high = log_ndtr(high)
         wide = under_high + np.log(-np.expm1(log_ndtr(low) - under_high))
         middle, width = (low + high) / 2, high - low
-        narrow = np.log(width) - middle**2 / 2 - np.log(2 * np.pi) / 2
+        narrow = np.log(width) - middle**2 / 2 - LOG_TWO_PI / 2
         return np.where(width * (1 - middle) < 1e-5, narrow, wide)

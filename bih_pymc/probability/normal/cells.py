@@ -48,8 +48,7 @@ def _polyhedron_mass(
 ) -> Masses:
     positions = parameters_of(rows)
     if len(rows) <= 2 and is_one_contrast(rows):
-        mean, sd = normals.slacks(rows)
-        reach = mean / sd
+        reach = normals.z_scores(rows)
         upper = reach[:, 1] if len(rows) == 2 else np.full(len(normals), np.inf)
         return Masses.exact(log_between(-reach[:, 0], upper), Route.CLOSED_FORM)
     exact = None
@@ -80,9 +79,9 @@ def _contrasts_mass(
     on_levels = []
     for row in rows:
         total = sum(weight for _, weight in row.terms)
-        on_levels.append(Expression(((_BASELINE, -total),) * bool(total) + row.terms, row.constant))
-    order = as_order(tuple(on_levels))
-    if order is None:
+        terms = ((_BASELINE, -total), *row.terms) if total else row.terms
+        on_levels.append(Expression(terms, row.constant))
+    if (order := as_order(tuple(on_levels))) is None:
         return None
     mean = np.hstack([normals.mean[:, positions], np.zeros_like(common)])
     columns = [[*positions, _BASELINE].index(label) for label in order.poset.labels]

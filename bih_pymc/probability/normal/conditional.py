@@ -3,22 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import (
-    Array,
-    Expression,
-    Values,
-    combine,
-    matrix_form,
-    number,
-    parameter,
-)
+from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form, parameter
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.standardized import is_conditionally_normal, names_variance
-from bih_pymc.probability.estimate import Effort, Estimate, Mass
-from bih_pymc.probability.normal.batches import DenseNormals
+from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
+from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.unions import Mixture, union_inside, union_mass
 
@@ -38,7 +32,7 @@ class Conditional:
     ) -> "Conditional | None":
         """Rewrite a hypothesis on `size` coefficients, given one value of each variance.
 
-        The coefficients in `also` are kept too. Returns None if it is no such hypothesis.
+        The coefficients in `also` are kept too. Returns None unless the variables are normal.
         """
         if not is_conditionally_normal(hypothesis, range(size)):
             return None
@@ -53,31 +47,23 @@ class Conditional:
                 return row.substitute(moves)
             weight = (row.calls or row.terms)[0][1]
             place = effects.setdefault(replace(row / weight, constant=0.0), len(effects))
-            return combine([(parameter(len(positions) + place), weight), (number(row.constant), 1)])
+            return Expression(((len(positions) + place, weight),), row.constant)
 
-        def region(rows: list[Expression]) -> Region:
-            return Region(*(tuple(r for r in rows if bool(r.calls) == kind) for kind in (0, 1)))
-
-        ties = hypothesis.ties
-        local = replace(
-            hypothesis,
-            equalities=tuple(map(rewritten, ties)),
-            nonlinear_equalities=(),
-            regions=tuple(
-                region([*map(rewritten, (*each.linear, *each.nonlinear))])
-                for each in hypothesis.regions
-            ),
+        ties = tuple(map(rewritten, hypothesis.ties))
+        regions = tuple(
+            Region.of([*map(rewritten, (*region.linear, *region.nonlinear))])
+            for region in hypothesis.regions
         )
+        local = replace(hypothesis, equalities=ties, nonlinear_equalities=(), regions=regions)
         return cls(positions, list(effects), local)._independent(typical)
 
     @classmethod
     def within(
         cls, hypothesis: Hypothesis, model: Hierarchy, also: Iterable[int] = ()
     ) -> "Conditional | None":
-        """Rewrite a hypothesis on the parameters of a hierarchy; None if it is no such hypothesis."""
-        return cls.of(
-            hypothesis, len(model.prior.origin), model.variances(model.central[None]), also
-        )
+        """Rewrite a hypothesis on the parameters of a hierarchy; None as for `Conditional.of`."""
+        typical = model.variances(model.central[None])
+        return cls.of(hypothesis, len(model.prior.origin), typical, also)
 
     def _independent(self, typical: Values) -> "Conditional | None":
         """Drop the equalities that others imply; None if they decide any other constraint."""
@@ -106,6 +92,7 @@ class Conditional:
         return replace(self, local=replace(local, equalities=tuple(kept)))
 
     def _joined(self, normals: DenseNormals, variances: Values) -> DenseNormals:
+        """Append the effects, which are linear in the coefficients once the variances are given."""
         if not self.effects:
             return normals
         count = len(normals)
@@ -119,12 +106,11 @@ class Conditional:
             constants.append(np.broadcast_to(effect.evaluate(zeros), count))
         matrices = np.moveaxis(np.array(weights), -1, 0)
         mean = (matrices @ normals.mean[..., None])[..., 0] + np.transpose(constants)
-        return DenseNormals(
-            np.hstack([normals.mean, mean]), np.hstack([normals.root, matrices @ normals.root])
-        )
+        factors = np.hstack([normals.root, matrices @ normals.root])
+        return DenseNormals(np.hstack([normals.mean, mean]), factors)
 
-    def members(self, normals: DenseNormals, variances: Values) -> tuple[DenseNormals, Array]:
-        """Return the variables given the equalities, and the log density of those at zero.
+    def members(self, normals: DenseNormals, variances: Values) -> WeightedNormals:
+        """Return the variables given the equalities, weighted by the density of those at zero.
 
         `normals` holds the named coefficients at each value of the variances.
         """
@@ -132,9 +118,17 @@ class Conditional:
         return joined.given(*matrix_form(self.local.equalities, range(joined.mean.shape[1])))
 
     def mass(self, mixture: Mixture, effort: Effort) -> Mass:
-        """Return the mass under a mixture of such members, whose average includes the density."""
+        """Return the mass under a mixture of `members`, whose average includes their weights."""
         if self.local.has_equality:
             return Mass(union_inside(mixture, self.local.regions, effort))
         if not self.local.parameters:
             return Mass(Estimate(0.0))
         return union_mass(mixture, self.local.regions, effort)
+
+
+def count_draws(source: Distribution, hypothesis: Hypothesis, effort: Effort, cost: float) -> Mass:
+    """Count a distribution's draws, each of which takes `cost` numbers; refuse an equality."""
+    if hypothesis.has_equality:
+        raise uncountable(hypothesis)
+    draw = partial(source.draw, hypothesis, effort.rng)
+    return counted_mass(draw, hypothesis, effort.precision, cost)

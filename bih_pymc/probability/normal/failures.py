@@ -59,11 +59,13 @@ def failing_mass(
 def _failures(
     boundaries: Array, margins: Array, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Draw standard normal points beyond some wall, by member, axis and point; and their weights."""
+    """Draw standard normal points beyond some boundary, by member, axis and point, with weights.
+
+    `boundaries` holds the unit normal of each constraint, and `margins` its distance from zero.
+    """
     members, log_fail = len(boundaries), log_ndtr(-margins)
-    broken = np.arange(margins.size).repeat(
-        rng.multinomial(size, softmax(log_fail, axis=1)).ravel()
-    )
+    times_broken = rng.multinomial(size, softmax(log_fail, axis=1))
+    broken = np.arange(margins.size).repeat(times_broken.ravel())
     depth = ndtri_exp(log_fail.ravel()[broken] - rng.standard_exponential(len(broken)))
     along = boundaries.reshape(margins.size, -1)[broken]
     z = rng.standard_normal(along.shape)

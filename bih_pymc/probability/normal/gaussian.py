@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,17 @@ from bih_pymc.probability.normal.unions import union_mass
 from bih_pymc.probability.sampling.integrator import Integrator
 
 
+class Conditioned(NamedTuple):
+    """A mixture given some equalities, and their joint density at zero if there are any."""
+
+    mixture: NormalMixture
+    density: Estimate | None = None
+
+    def times(self, mass: Mass) -> Mass:
+        """Multiply the mass of the inequalities by the density of the equalities."""
+        return mass if self.density is None else Mass(self.density * mass.inside)
+
+
 @dataclass(frozen=True)
 class Gaussian:
     """The coefficients of a mixture as the first parameters, and its variance as the last."""
@@ -28,31 +40,22 @@ class Gaussian:
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
         hypothesis = self.settled(hypothesis)
-        mixture, density = (
-            (self.mixture, None) if self.is_curved(hypothesis) else self.given(hypothesis)
-        )
-        rest, given = (
-            replace(hypothesis, equalities=()) if density else hypothesis,
-            Gaussian(mixture),
-        )
+        given = Conditioned(self.mixture) if self.is_curved(hypothesis) else self.given(hypothesis)
+        mixture, density = given
+        rest = replace(hypothesis, equalities=()) if density else hypothesis
 
         def count() -> Mass:
-            on_variance = any(self._variance in region.parameters for region in rest.regions)
-            mass = (
-                given.count(rest, effort)
-                if on_variance
-                else union_mass(mixture, rest.regions, effort)
-            )
+            if any(self._variance in region.parameters for region in rest.regions):
+                mass = Gaussian(mixture).count(rest, effort)
+            else:
+                mass = union_mass(mixture, rest.regions, effort)
             return Mass(mass.inside) if density else mass
 
-        mass = best_mass(
-            rest,
-            effort,
-            exact=partial(given._exact, rest, effort),
-            count=count,
-            integrator=lambda: Integrator(Coordinates(mixture, rest), effort.rng),
-        )
-        return _times(density, mass)
+        def integrator() -> Integrator:
+            return Integrator(Coordinates(mixture, rest), effort.rng)
+
+        exact = partial(Gaussian(mixture)._exact, rest, effort)
+        return given.times(best_mass(rest, effort, exact=exact, count=count, integrator=integrator))
 
     def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
         """Return the mass of linear inequalities on the coefficients, or of any on the variance alone."""
@@ -69,9 +72,9 @@ class Gaussian:
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws, made under the equalities if there are any."""
         hypothesis = self.settled(hypothesis)
-        mixture, density = self.given(hypothesis)
-        draw = partial(mixture.draw, hypothesis.parameters, effort.rng)
-        return _times(density, counted_mass(draw, hypothesis, effort.precision))
+        given = self.given(hypothesis)
+        draw = partial(given.mixture.draw, hypothesis.parameters, effort.rng)
+        return given.times(counted_mass(draw, hypothesis, effort.precision))
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""
@@ -93,10 +96,10 @@ class Gaussian:
         mixed = (self._variance in r.parameters and len(r.terms) > 1 for r in hypothesis.equalities)
         return bool(hypothesis.nonlinear_equalities) or any(mixed)
 
-    def given(self, hypothesis: Hypothesis) -> tuple[NormalMixture, Estimate | None]:
-        """Condition on the equalities, and return their joint density at zero as well."""
+    def given(self, hypothesis: Hypothesis) -> Conditioned:
+        """Condition on the equalities of a hypothesis."""
         if not hypothesis.has_equality:
-            return self.mixture, None
+            return Conditioned(self.mixture)
         if self.is_curved(hypothesis):
             raise uncountable(hypothesis)
         on_variance = [row for row in hypothesis.equalities if self._variance in row.parameters]
@@ -104,13 +107,11 @@ class Gaussian:
         if rows := [row for row in hypothesis.equalities if row not in on_variance]:
             mixture = mixture.restricted(rows)
         for row in on_variance:
-            mixture = replace(
-                mixture,
-                log_variance=math.log(-row.constant / row.terms[0][1]),
-                log_constant=mixture.log_constant - math.log(abs(row.constant)),
-            )
+            log_variance = math.log(-row.constant / row.terms[0][1])
+            log_constant = mixture.log_constant - math.log(abs(row.constant))
+            mixture = replace(mixture, log_variance=log_variance, log_constant=log_constant)
         log_density = mixture.log_evidence - self.mixture.log_evidence
-        return mixture, Estimate(log_density) * self.mixture.certainty
+        return Conditioned(mixture, Estimate(log_density) * self.mixture.certainty)
 
 
 def exchangeable_mass(hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -121,7 +122,7 @@ def exchangeable_mass(hypothesis: Hypothesis, effort: Effort) -> Mass:
 
 
 class Coordinates:
-    """A mixture as a target for staged sampling: its z, and then the log of an unknown variance."""
+    """A mixture as a `Target`, whose points hold its z, and then the log of an unknown variance."""
 
     def __init__(self, mixture: NormalMixture, hypothesis: Hypothesis) -> None:
         self.mixture, self.positions = mixture, hypothesis.parameters
@@ -149,20 +150,16 @@ class Coordinates:
         mixture, (z, s) = self.mixture, self._split(points)
         by_parameter = np.zeros((len(z), len(mixture.origin) + 1))
         by_parameter[:, self.positions] = cotangent
-        prior_slope, misfit = z * (not mixture.flat), mixture.weight * (z - mixture.centre)
+        prior_slope = np.zeros_like(z) if mixture.flat else z
+        misfit = mixture.weight * (z - mixture.centre)
         data = np.exp(-s) * (mixture.rate + (misfit * (z - mixture.centre)).sum(axis=1) / 2)
         gradient = by_parameter[:, :-1] @ mixture.basis - prior_slope - np.exp(-s)[:, None] * misfit
         if self._unknown:
-            gradient = np.column_stack(
-                [gradient, data - mixture.shape + by_parameter[:, -1] * np.exp(s)]
-            )
+            by_s = data - mixture.shape + by_parameter[:, -1] * np.exp(s)
+            gradient = np.column_stack([gradient, by_s])
         return -mixture.shape * s - (prior_slope**2).sum(axis=1) / 2 - data, gradient
 
     def _split(self, points: Array) -> tuple[Array, Array]:
         if self._unknown:
             return points[:, :-1], points[:, -1]
         return points, np.full(len(points), self.mixture.log_variance)
-
-
-def _times(density: Estimate | None, mass: Mass) -> Mass:
-    return mass if density is None else Mass(density * mass.inside)

@@ -5,21 +5,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 from scipy.special import multigammaln
 
 from bih_pymc.hypotheses.expressions import Array, Expression, Values
-from bih_pymc.probability.normal.batches import DenseNormals
+from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.mixture import NormalMixture
+from bih_pymc.probability.resampling import evenly
 from bih_pymc.probability.target import Target
 
 type Moves = tuple[Array, Array, Array, Array]
-"""Directions, their effects on the slacks, and the rows and constants that give those."""
+"""A Gibbs sweep's directions, `directions @ rows.T`, and the constraints' rows and constants."""
 
 _CHUNK = 2**21
-LOG_TWO_PI = math.log(2 * math.pi)
 
 
 def lower_triangles(points: Array, size: int) -> Array:
@@ -30,7 +30,7 @@ def lower_triangles(points: Array, size: int) -> Array:
 
 
 def as_points(covs: Array) -> Array:
-    """Return the rows that `lower_triangles` reads as the roots of some covariances."""
+    """Return the rows that `lower_triangles` reads as the Cholesky factors of some covariances."""
     rows, columns = np.tril_indices(covs.shape[-1])
     points = np.linalg.cholesky(covs)[:, rows, columns]
     points[:, rows == columns] = np.log(points[:, rows == columns])
@@ -38,9 +38,9 @@ def as_points(covs: Array) -> Array:
 
 
 def log_wishart(factors: Array, df: float, sign: int) -> Array:
-    """Return the density of the points of `lower_triangles`, but for the terms with the scale.
+    """Return the Wishart log density of the rows that `lower_triangles` read as some factors.
 
-    With a `sign` of -1 it is the inverse Wishart's.
+    The terms with the scale are left out. With a `sign` of -1 it is the inverse Wishart's.
     """
     size, logs = factors.shape[-1], np.log(np.diagonal(factors, axis1=1, axis2=2))
     log_jacobian = size * math.log(2) + logs @ np.arange(size + 1, 1, -1)
@@ -60,7 +60,7 @@ class Scaling:
     columns: Array
     offsets: Array
 
-    def factor(self, variances: Values, library: Any = np) -> Array:
+    def factor(self, variances: Values, library: ModuleType = np) -> Array:
         """Return the factor at some values of the variances, in NumPy or its like."""
         return library.sqrt(self.ratio.evaluate(variances, library))
 
@@ -72,7 +72,7 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Hierarchy(ABC):
-    """Coefficients `prior.origin + prior.basis @ z`, and the likelihood of z at each point."""
+    """Coefficients `prior.origin + prior.basis @ z`, and z's likelihood at each point of the variances."""
 
     prior: NormalMixture
     scaling: Scaling | None = field(default=None, kw_only=True)
@@ -101,13 +101,18 @@ class Hierarchy(ABC):
         return {}
 
     def target(self, positions: Sequence[int], points: Array) -> Target | None:
-        """Return the joint density for staged sampling, if the family has its gradient."""
+        """Return the joint density for importance sampling and SMC, if the family has its gradient."""
         return None
+
+    @property
+    def dimension(self) -> int:
+        """The length of z."""
+        return self.prior.basis.shape[1]
 
     @property
     def prior_precision(self) -> Array:
         """The precision of z in the prior."""
-        return np.full(self.prior.basis.shape[1], float(not self.prior.flat))
+        return np.full(self.dimension, 0.0 if self.prior.flat else 1.0)
 
     @cached_property
     def scaled_axes(self) -> Array:
@@ -127,30 +132,27 @@ class Hierarchy(ABC):
         return joint + scaled @ scaled.mT - plain @ plain.T, logs - axes.shape[1] * np.log(factor)
 
     def _factored(self, points: Array) -> tuple[Array, Array, Array]:
-        """Return the Cholesky factor of z's precision, its solve with the pull, and the log density."""
+        """Return the Cholesky factor L of z's precision, `inv(L) @ linear_term`, and the log density."""
         joint, log_rest = self._scaled_quadratic(points)
         # Adding a little to the diagonal keeps absurd points, which weigh nothing, definite.
-        square = (joint[:, :-1, :-1] + np.diag(self.prior_precision)) * (
-            1 + 1e-13 * np.eye(len(self.prior_precision))
-        )
+        identity = np.eye(self.dimension)
+        square = (joint[:, :-1, :-1] + np.diag(self.prior_precision)) * (1 + 1e-13 * identity)
         usable = np.isfinite(square).all(axis=(1, 2))
-        square[~usable] = np.eye(len(self.prior_precision))
+        square[~usable] = identity
         try:
             lower = np.linalg.cholesky(square)
         except np.linalg.LinAlgError:
             values = np.linalg.eigvalsh(square)
             usable &= values[:, 0] > 1e-14 * values[:, -1]
-            square[~usable] = np.eye(len(self.prior_precision))
+            square[~usable] = identity
             lower = np.linalg.cholesky(square)
         whitened = np.linalg.solve(lower, joint[:, :-1, -1:])
-        log_root = np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(axis=1)
-        logs = log_rest - (joint[:, -1, -1] - (whitened**2).sum(axis=(1, 2))) / 2 - log_root
+        squares = joint[:, -1, -1] - (whitened**2).sum(axis=(1, 2))
+        logs = log_rest - squares / 2 - log_determinant(lower)
         return lower, whitened, np.where(usable, logs, -np.inf)
 
     def _chunks(self, points: Array) -> list[Array]:
-        return np.array_split(
-            points, math.ceil(len(points) * (len(self.prior_precision) + 1) ** 2 / _CHUNK)
-        )
+        return np.array_split(points, math.ceil(len(points) * (self.dimension + 1) ** 2 / _CHUNK))
 
     def log_density(self, points: Array) -> Array:
         """Return the log of the prior times the likelihood, with the coefficients integrated out."""
@@ -158,27 +160,40 @@ class Hierarchy(ABC):
 
     def z_normals(self, points: Array) -> DenseNormals:
         """Return the distribution of z at each point."""
-        return self._weighted_z(points)[0]
+        return self._weighted_z(points).normals
 
-    def _weighted_z(self, points: Array) -> tuple[DenseNormals, Array]:
+    def _weighted_z(self, points: Array) -> WeightedNormals:
         lower, whitened, log_density = self._factored(points)
         factors = np.linalg.inv(lower).mT
-        return DenseNormals((factors @ whitened)[..., 0], factors), log_density
+        return WeightedNormals(DenseNormals((factors @ whitened)[..., 0], factors), log_density)
 
-    def weighted_normals(
-        self, points: Array, positions: Sequence[int]
-    ) -> tuple[DenseNormals, Array]:
-        """Return the distribution of some coefficients at each point, and `log_density` there."""
+    def weighted_normals(self, points: Array, positions: Sequence[int]) -> WeightedNormals:
+        """Return the distribution of some coefficients at each point, weighted by `log_density`."""
         origin, basis = self.prior.origin[list(positions)], self.prior.basis[list(positions)]
         parts = []
         for z, log_density in map(self._weighted_z, self._chunks(points)):
             named = DenseNormals(origin + z.mean @ basis.T, basis @ z.root)
             parts.append((named.mean, named.factors(range(len(positions))), log_density))
         means, factors, log_densities = map(np.concatenate, zip(*parts, strict=True))
-        return DenseNormals(means, factors), log_densities
+        return WeightedNormals(DenseNormals(means, factors), log_densities)
 
     def draw(self, points: Array, positions: Sequence[int], rng: np.random.Generator) -> Values:
         """Return the variances at each point, and a draw of some coefficients there."""
         named = [position for position in positions if position < len(self.prior.origin)]
-        drawn = self.weighted_normals(points, named)[0].draw(rng)
+        drawn = self.weighted_normals(points, named).normals.draw(rng)
         return {**self.variances(points), **dict(zip(named, drawn.T, strict=True))}
+
+
+@dataclass(frozen=True)
+class JointTarget[Model: Hierarchy]:
+    """The base of a `Target` whose points hold z, and then a point of the hierarchy."""
+
+    model: Model
+    positions: Sequence[int]
+    points: Array
+    """Draws of the hierarchy's points."""
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Choose evenly among the hierarchy's points, and draw z given each."""
+        points = self.points[evenly(len(self.points), size, rng)]
+        return np.hstack([self.model.z_normals(points).draw(rng), points])

@@ -1,4 +1,7 @@
-"""The mass of any linear constraints on a normal, by quasi-random importance sampling."""
+"""The mass of any linear constraints on a normal, by quasi-random importance sampling.
+
+Each coordinate is drawn within its bounds given the earlier ones (Genz, 1992).
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -60,10 +63,9 @@ def sampled_mass(
     lengths, centre = np.linalg.norm(rows, axis=2), mean @ slabs.matrix.T
     rows /= lengths[..., None]
     lower, upper = (slabs.lower - centre) / lengths, (slabs.upper - centre) / lengths
-    axes, rows, lower, upper, sites, stops = _triangular(
-        rows, lower, upper, int(budget.shares.argmax()), "complete" if test else "reduced"
-    )
-    size = axes.shape[2]
+    main = int(budget.shares.argmax())
+    frame = _triangular(rows, lower, upper, main, "complete" if test else "reduced")
+    size = frame.axes.shape[2]
     wanted = np.maximum(budget.shares * budget.points / SHIFTS, _FEWEST_POINTS)
     counts = (2 ** np.round(np.log2(wanted))).astype(int).tolist()
     points = sobol(size, max(counts))
@@ -75,22 +77,12 @@ def sampled_mass(
             chunk = slice(first, first + step)
             weights = np.empty((len(shifts[k, chunk]), count))
             draws = np.empty((weights.size if test else 0, size))
-            kernel.sample(
-                rows[k],
-                lower[k],
-                upper[k],
-                sites[k],
-                stops,
-                points,
-                shifts[k, chunk],
-                weights,
-                draws,
-            )
+            kernel.sample(*frame.member(k), points, shifts[k, chunk], weights, draws)
             tops[k, chunk] = top = max(weights.max(), -1e300)
             weights = np.exp(weights - top)
             totals[k, chunk] = weights.sum(axis=1) / count
             if test:
-                values = factors[k] @ axes[k] @ draws.T + mean[k, :, None]
+                values = factors[k] @ frame.axes[k] @ draws.T + mean[k, :, None]
                 weights *= test(dict(zip(positions, values, strict=True))).reshape(weights.shape)
             means[k, chunk] = weights.sum(axis=1) / count
     top = tops.max(axis=1)
@@ -108,9 +100,16 @@ def sampled_mass(
         log_error = top + np.log(variance) / 2
     # If no point at all met the constraints, each constraint alone still bounds the mass.
     lost = top == -1e300
-    log_error[lost] = log_between(lower[lost], upper[lost]).min(axis=1, initial=0.0)
+    log_error[lost] = log_between(frame.lower[lost], frame.upper[lost]).min(axis=1, initial=0.0)
     route = Route.IMPORTANCE if len(slabs.lower) else Route.DRAWS
     return Masses(log_value, log_error, frozenset({route}))
+
+
+class WeightedPoints(NamedTuple):
+    """Points, one in each row, with their log importance weights."""
+
+    points: Array
+    log_weights: Array
 
 
 class TruncatedNormal:
@@ -123,20 +122,17 @@ class TruncatedNormal:
             bounds = (lower / lengths)[None], np.full((1, len(rows)), np.inf)
             self._frame = _triangular((rows / lengths[:, None])[None], *bounds, 0, "complete")
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def draw(self, count: int, rng: np.random.Generator) -> WeightedPoints:
         """Return randomly shifted quasi-random draws, and their log weights."""
         draws, log_weights = np.empty((count, self._size)), np.zeros((1, count))
         if not self._size:
-            return draws, log_weights[0]
+            return WeightedPoints(draws, log_weights[0])
         points = sobol(self._size, 2 ** (count - 1).bit_length())[:count]
         shifts = rng.integers(2**32, size=(1, self._size), dtype=np.uint32)
         if self._frame is None:
-            return ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0]
-        axes, rows, lower, upper, sites, stops = self._frame
-        kernel.sample(
-            rows[0], lower[0], upper[0], sites[0], stops, points, shifts, log_weights, draws
-        )
-        return draws @ axes[0].T, log_weights[0]
+            return WeightedPoints(ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0])
+        kernel.sample(*self._frame.member(0), points, shifts, log_weights, draws)
+        return WeightedPoints(draws @ self._frame.axes[0].T, log_weights[0])
 
 
 class _Frame(NamedTuple):
@@ -148,6 +144,10 @@ class _Frame(NamedTuple):
     upper: Array
     sites: Array
     stops: NDArray[np.intp]
+
+    def member(self, k: int) -> tuple[Array, Array, Array, Array, NDArray[np.intp]]:
+        """Return the k-th set of constraints, as the first arguments of `kernels.sample`."""
+        return self.rows[k], self.lower[k], self.upper[k], self.sites[k], self.stops
 
 
 def _triangular(
@@ -161,9 +161,8 @@ def _triangular(
     axes = np.linalg.qr(rows[:, pivots].mT, mode=mode)[0]
     order = levels.argsort()
     stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
-    rows, lower, upper, sites = (
-        np.ascontiguousarray(array[:, order]) for array in (rows @ axes, lower, upper, sites)
-    )
+    turned = rows @ axes, lower, upper, sites
+    rows, lower, upper, sites = (np.ascontiguousarray(array[:, order]) for array in turned)
     return _Frame(axes, rows, lower, upper, sites, stops)
 
 

@@ -15,8 +15,7 @@ from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
 from bih_pymc.probability.kernels.compiling import compiled
-
-type Floats = NDArray[np.float64]
+from bih_pymc.probability.kernels.truncated import Floats
 
 # SciPy's normal quantile, linked by name because numba cannot cache a function pointer.
 add_symbol("bih_ndtri", get_cython_function_address("scipy.special.cython_special", "ndtri"))
@@ -174,5 +173,6 @@ def sample(
                 if weight < 1e-100:
                     log_weight, weight = log_weight + math.log(weight), 1.0
             log_weights[shift, point] = log_weight + math.log(weight)
-            for k in range(size if len(draws) else 0):
-                draws[shift * count + point, k] = z[k] if weight else 0.0
+            if len(draws):
+                for k in range(size):
+                    draws[shift * count + point, k] = z[k] if weight else 0.0

@@ -33,15 +33,13 @@ class Masses:
 
     @property
     def log_ceiling(self) -> Array:
-        """What the masses hardly exceed."""
+        """The log of each mass plus three standard errors."""
         return np.logaddexp(self.log_value, self.log_error + math.log(3))
 
     def __add__(self, other: "Masses") -> "Masses":
-        return Masses(
-            np.logaddexp(self.log_value, other.log_value),
-            np.logaddexp(2 * self.log_error, 2 * other.log_error) / 2,
-            self.routes | other.routes,
-        )
+        log_value = np.logaddexp(self.log_value, other.log_value)
+        log_error = np.logaddexp(2 * self.log_error, 2 * other.log_error) / 2
+        return Masses(log_value, log_error, self.routes | other.routes)
 
     def __mul__(self, other: "Masses") -> "Masses":
         square = np.logaddexp(2 * other.log_value, 2 * other.log_error)
@@ -51,24 +49,17 @@ class Masses:
     def __getitem__(self, chosen: NDArray[np.intp] | NDArray[np.bool_]) -> "Masses":
         return Masses(self.log_value[chosen], self.log_error[chosen], self.routes)
 
-    def complement(self) -> "Masses":
-        """Return one minus each mass."""
-        rest = np.log(-np.expm1(np.minimum(self.log_value, -1e-16)))
-        return Masses(rest, np.maximum(self.log_error, math.log(1e-15)), self.routes)
-
     def replacing(self, chosen: NDArray[np.bool_], other: "Masses") -> "Masses":
-        """Return a copy with the chosen entries taken from another tally."""
+        """Return a copy with the chosen entries taken from another batch."""
         log_value, log_error = self.log_value.copy(), self.log_error.copy()
         log_value[chosen], log_error[chosen] = other.log_value, other.log_error
         return Masses(log_value, log_error, self.routes | other.routes)
 
     def followed_by(self, other: "Masses") -> "Masses":
         """Join two batches."""
-        return Masses(
-            np.concatenate([self.log_value, other.log_value]),
-            np.concatenate([self.log_error, other.log_error]),
-            self.routes | other.routes,
-        )
+        log_value = np.concatenate([self.log_value, other.log_value])
+        log_error = np.concatenate([self.log_error, other.log_error])
+        return Masses(log_value, log_error, self.routes | other.routes)
 
     def total(self, log_weights: Array) -> Estimate:
         """Return the weighted sum, as an upper bound where it is too rough to be a value."""
@@ -89,10 +80,3 @@ class Budget:
     points: float
     """The number of simulated points for all of them together."""
     rng: np.random.Generator
-
-    def __getitem__(self, chosen: NDArray[np.bool_]) -> "Budget":
-        return Budget(self.shares[chosen], self.points, self.rng)
-
-    def scaled(self, factors: Array) -> "Budget":
-        """Return the budget for a part of each mass."""
-        return Budget(self.shares * factors, self.points, self.rng)

@@ -10,14 +10,36 @@ from scipy.special import softmax
 
 from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
 from bih_pymc.probability.estimate import Effort, Estimate, Route
-from bih_pymc.probability.normal import lattice
-from bih_pymc.probability.normal.batches import ScaledNormals
-from bih_pymc.probability.normal.lattice import Lattice, Nodes
+from bih_pymc.probability.normal.batches import LOG_TWO_PI, ScaledNormals, log_determinant
+from bih_pymc.probability.normal.lattice import DEPTH, ERROR, Lattice, Nodes
 from bih_pymc.probability.normal.masses import Budget, Masses
 from bih_pymc.probability.normal.unions import ConditionalMass
 
 _FIRST_POINTS = 2048
 _FINE = 64
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms of a quadrature over variances: each node's normal, log weight and first mass."""
+
+    integrand: ConditionalMass
+    normals: ScaledNormals
+    log_weights: Array
+    masses: Masses
+
+    def refined_total(self, effort: Effort, points: float, most_points: float) -> Estimate:
+        """Add up the terms, with more than the first `points` until the sum has the precision."""
+        # An early result must be well within the precision, or lucky low errors would be favoured.
+        masses, wanted = self.masses, effort.precision / 2
+        while (estimate := masses.total(self.log_weights)).mcse > wanted:
+            if not masses.is_simulated or points >= most_points:
+                break
+            growth = min(max((estimate.mcse / (0.7 * effort.precision)) ** 2, 2.0), 32.0)
+            points, wanted = min(points * growth, most_points), effort.precision
+            shares = softmax(masses.log_ceiling + self.log_weights)
+            masses = self.integrand(self.normals, Budget(shares, points, effort.rng))
+        return replace(estimate, log_value=min(estimate.log_value, 0.0))
 
 
 @dataclass(frozen=True)
@@ -48,11 +70,9 @@ class NormalMixture:
 
     @classmethod
     def scaled(cls, mean: Array, factor: Array, shape: float, rate: float) -> "NormalMixture":
-        """Return the normal with covariance `sigma2 * factor @ factor.T`, for an inverse gamma sigma2."""
-        size = factor.shape[1]
-        return cls(
-            mean, factor, np.ones(size), np.zeros(size), shape + size / 2, rate, None, flat=True
-        )
+        """Return the normal with covariance `sigma2 * factor @ factor.T`, sigma2 inverse gamma."""
+        ones, zeros = np.ones(factor.shape[1]), np.zeros(factor.shape[1])
+        return cls(mean, factor, ones, zeros, shape + len(ones) / 2, rate, None, flat=True)
 
     @classmethod
     def student(cls, mean: Array, factor: Array, df: float) -> "NormalMixture":
@@ -85,18 +105,12 @@ class NormalMixture:
         axes, triangle = np.linalg.qr((matrix @ self.basis).T, mode="complete")
         triangle = triangle[:count]
         nearest = axes[:, :count] @ np.linalg.solve(triangle.T, -matrix @ self.origin - constants)
-        log_density = -nearest @ nearest / 2 * (not self.flat) - count * math.log(2 * math.pi) / 2
-        log_density -= np.log(np.abs(np.diagonal(triangle))).sum()
-        free, sqrt_weight = axes[:, count:], np.sqrt(self.weight)
-        moved = replace(
-            self,
-            origin=self.origin + self.basis @ nearest,
-            basis=self.basis @ free,
-            log_constant=self.log_constant + float(log_density),
-        )
-        return moved.with_squares(
-            sqrt_weight[:, None] * free, sqrt_weight * (self.centre - nearest)
-        )
+        log_prior = 0.0 if self.flat else -nearest @ nearest / 2
+        log_density = float(log_prior - count * LOG_TWO_PI / 2 - log_determinant(triangle))
+        free, scale = axes[:, count:], np.sqrt(self.weight)
+        origin, log_constant = self.origin + self.basis @ nearest, self.log_constant + log_density
+        moved = replace(self, origin=origin, basis=self.basis @ free, log_constant=log_constant)
+        return moved.with_squares(scale[:, None] * free, scale * (self.centre - nearest))
 
     def at(self, s: Array) -> ScaledNormals:
         """Return the distribution of the coefficients at each value of `s`."""
@@ -108,9 +122,7 @@ class NormalMixture:
         """Return the log density of `s`, up to `log_evidence`."""
         data, precision = self._precisions(s)
         spread = np.log(precision) + (0.0 if self.flat else self.centre**2 * data / precision)
-        return np.asarray(
-            self.log_constant - self.shape * s - self.rate * np.exp(-s) - spread.sum(axis=1) / 2
-        )
+        return self.log_constant - self.shape * s - self.rate * np.exp(-s) - spread.sum(axis=1) / 2
 
     def _precisions(self, s: Array) -> tuple[Array, Array]:
         data = np.exp(-s)[:, None] * self.weight
@@ -122,15 +134,15 @@ class NormalMixture:
 
     @cached_property
     def _posterior_nodes(self) -> tuple[Nodes, Array]:
-        """The nodes on which the variance's own distribution lies, and its log weights there."""
+        """The nodes on which the distribution of `s` lies, and its log weights there."""
         first, last = self._lattice.ends
         nodes, heights = np.empty(0, dtype=np.intp), np.empty(0)
         more = np.append(np.arange(first, first + 40), last)
         while len(more):
             nodes = np.concatenate([nodes, more])
             heights = np.concatenate([heights, self.log_weights(self._lattice.values(more))])
-            more, _ = self._lattice.missing(nodes, heights)
-        kept = np.flatnonzero(heights > heights.max() - lattice.DEPTH)
+            more = self._lattice.missing(nodes, heights).nodes
+        kept = np.flatnonzero(heights > heights.max() - DEPTH)
         kept = kept[nodes[kept].argsort()]
         return nodes[kept], heights[kept]
 
@@ -167,23 +179,20 @@ class NormalMixture:
         """Average a mass over the variance, with more points until it has the precision."""
         points = min(float(_FIRST_POINTS), most_points)
         if self.is_normal:
-            normals, log_weights = self.typical, np.zeros(1)
-            masses = integrand(normals, Budget(np.ones(1), points, effort.rng))
+            masses = integrand(self.typical, Budget(np.ones(1), points, effort.rng))
+            terms = Terms(integrand, self.typical, np.zeros(1), masses)
         else:
-            normals, log_weights, masses = self._search(integrand, points, effort.rng)
-        total = refined_total(integrand, normals, log_weights, masses, effort, points, most_points)
-        return total * self.certainty
+            terms = self._search(integrand, points, effort.rng)
+        return terms.refined_total(effort, points, most_points) * self.certainty
 
     @property
     def certainty(self) -> Estimate:
         """The number one, with the error of integrating over the variance."""
         if self.is_normal:
             return Estimate(0.0)
-        return Estimate(0.0, lattice.ERROR, frozenset({Route.QUADRATURE}))
+        return Estimate(0.0, ERROR, frozenset({Route.QUADRATURE}))
 
-    def _search(
-        self, integrand: ConditionalMass, points: float, rng: np.random.Generator
-    ) -> tuple[ScaledNormals, Array, Masses]:
+    def _search(self, integrand: ConditionalMass, points: float, rng: np.random.Generator) -> Terms:
         """Evaluate the integrand wherever its product with the variance's density may matter."""
         grid = self._lattice
         nodes = np.union1d(self._posterior_nodes[0], grid.ends)
@@ -198,9 +207,9 @@ class NormalMixture:
             s, shares = grid.values(more), softmax(np.append(bounds, heights))[: len(more)]
             masses = masses.followed_by(integrand(self.at(s), Budget(shares, points, rng)))
             nodes, log_weights = np.append(nodes, more), np.append(log_weights, self.log_weights(s))
-        kept = heights > heights.max() - lattice.DEPTH
+        kept = heights > heights.max() - DEPTH
         log_weights = log_weights[kept] + math.log(grid.step) - self.log_evidence
-        return self.at(grid.values(nodes[kept])), log_weights, masses[kept]
+        return Terms(integrand, self.at(grid.values(nodes[kept])), log_weights, masses[kept])
 
     def draw(self, positions: Sequence[int], rng: np.random.Generator, size: int) -> Values:
         """Draw some parameters independently; the variance follows the coefficients."""
@@ -215,38 +224,10 @@ class NormalMixture:
             s += self._lattice.step / _FINE * rng.uniform(-0.5, 0.5, size)
         wanted = [position for position in positions if position < len(self.origin)]
         used = self.basis[wanted].any(axis=0)
-        part = replace(
-            self,
-            origin=self.origin[wanted],
-            basis=self.basis[wanted][:, used],
-            weight=self.weight[used],
-            centre=self.centre[used],
-        )
+        origin, basis = self.origin[wanted], self.basis[wanted][:, used]
+        weight, centre = self.weight[used], self.centre[used]
+        part = replace(self, origin=origin, basis=basis, weight=weight, centre=centre)
         normals = part.at(s[:1] if self.is_normal else s)
-        z = rng.standard_normal((size, used.sum()))
-        values = dict(
-            zip(wanted, (normals.mean + (normals.scale * z) @ part.basis.T).T, strict=True)
-        )
+        drawn = normals.mean + (normals.scale * rng.standard_normal((size, used.sum()))) @ basis.T
+        values = dict(zip(wanted, drawn.T, strict=True))
         return values | {len(self.origin): np.broadcast_to(np.exp(s), size)}
-
-
-def refined_total(
-    integrand: ConditionalMass,
-    normals: ScaledNormals,
-    log_weights: Array,
-    masses: Masses,
-    effort: Effort,
-    points: float,
-    most_points: float,
-) -> Estimate:
-    """Add up the weighted masses of some members, with more points until that has the precision."""
-    # An early result must be well within the precision, or lucky low errors would be favoured.
-    wanted = effort.precision / 2
-    while (estimate := masses.total(log_weights)).mcse > wanted:
-        if not masses.is_simulated or points >= most_points:
-            break
-        growth = min(max((estimate.mcse / (0.7 * effort.precision)) ** 2, 2.0), 32.0)
-        points, wanted = min(points * growth, most_points), effort.precision
-        shares = softmax(masses.log_ceiling + log_weights)
-        masses = integrand(normals, Budget(shares, points, effort.rng))
-    return replace(estimate, log_value=min(estimate.log_value, 0.0))

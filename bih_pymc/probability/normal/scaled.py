@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -13,18 +13,16 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.standardized import standardizers
-from bih_pymc.probability.counting import counted_mass, uncountable
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
-from bih_pymc.probability.normal.batches import DenseNormals
-from bih_pymc.probability.normal.conditional import Conditional
+from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
+from bih_pymc.probability.normal.conditional import Conditional, count_draws
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Scaling
-from bih_pymc.probability.normal.masses import Budget, Masses
+from bih_pymc.probability.normal.masses import Masses
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.normal.unions import ConditionalMass
+from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
 
 _FIRST, _MOST = 256, 100_000
-_POINTS_EACH = 64
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class ScaledPrior:
     variances: Callable[[np.random.Generator, int], Values]
     """Draws the variances independently."""
     general: Distribution | None = None
-    """The same prior, for the hypotheses that are not linear given the variances."""
+    """This prior in a general form, for hypotheses that are not linear given the variances."""
 
     @cached_property
     def _fixed_factor(self) -> Array:
@@ -63,9 +61,8 @@ class ScaledPrior:
         coefficients = [position for position in named if position < size]
         is_scaled = self.scaling is not None and self.scaling.columns[coefficients].any()
         if coefficients == named and not is_scaled:
-            return Gaussian(NormalMixture.normal(self.mean, self.cov_factor)).mass(
-                hypothesis, effort
-            )
+            normal = NormalMixture.normal(self.mean, self.cov_factor)
+            return Gaussian(normal).mass(hypothesis, effort)
         if not is_scaled and standardizers(hypothesis.nonlinear_equalities, range(size)):
             raise unscaled(hypothesis)
         if conditional := Conditional.of(hypothesis, size, self.variances(effort.rng, 1)):
@@ -74,10 +71,7 @@ class ScaledPrior:
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws."""
-        if hypothesis.has_equality:
-            raise uncountable(hypothesis)
-        draw = partial(self.draw, hypothesis, effort.rng)
-        return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
+        return count_draws(self, hypothesis, effort, len(hypothesis.parameters) ** 2)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""
@@ -103,30 +97,29 @@ class _DrawnMixture:
     prior: ScaledPrior
     conditional: Conditional
 
-    def _members(self, rng: np.random.Generator, size: int) -> tuple[DenseNormals, Array]:
+    def _members(self, rng: np.random.Generator, size: int) -> WeightedNormals:
         variances = self.prior.variances(rng, size)
         normals = self.prior.normals(variances, self.conditional.positions)
         return self.conditional.members(normals, variances)
 
     @cached_property
     def typical(self) -> DenseNormals:
-        """Some member."""
-        return self._members(np.random.default_rng(0), 1)[0]
+        """The member at one fixed draw of the variances."""
+        return self._members(np.random.default_rng(0), 1).normals
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over more draws, until it has the precision."""
-        most = min(max(most_points / _POINTS_EACH, _FIRST), _MOST)
+        most = min(max(most_points / POINTS_EACH, _FIRST), _MOST)
         masses, size = Masses.exact(np.empty(0)), _FIRST
         while size > 1:
-            normals, log_density = self._members(effort.rng, size)
-            budget = Budget(np.full(size, 1 / size), _POINTS_EACH * size, effort.rng)
-            masses = masses.followed_by(integrand(normals, budget) * Masses.exact(log_density))
+            members = self._members(effort.rng, size)
+            masses = masses.followed_by(weighted_masses(integrand, members, effort.rng))
             logs, count = masses.log_value, len(masses.log_value)
             if not np.isfinite(logs).any():
                 return masses.total(np.full(count, -math.log(count)))
             error = float(np.linalg.norm(softmax(logs) - 1 / count))
             size = int(min(count * (4 * (error / effort.precision) ** 2 - 1), most - count))
-        # The ratio of a scaled effect to its own SD has one distribution, whatever the draw.
+        # The ratio of a scaled effect to the SD that scales it has one distribution in all draws.
         averaged = {Route.AVERAGED} if error > 1e-9 else set()
         estimate = Estimate(float(logsumexp(logs)) - math.log(count), error)
         return replace(estimate, routes=masses.routes - {Route.DRAWS} | averaged)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Protocol
 
 import numpy as np
@@ -11,13 +12,15 @@ import numpy as np
 from bih_pymc.hypotheses.cells import Cell, carve, covers_everything, overlapping
 from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
-from bih_pymc.probability.normal.batches import Normals
+from bih_pymc.probability.normal.batches import Normals, WeightedNormals
 from bih_pymc.probability.normal.cells import cell_mass, is_one_contrast
 from bih_pymc.probability.normal.failures import failing_mass
 from bih_pymc.probability.normal.masses import Budget, Masses
 
 type ConditionalMass = Callable[[Normals, Budget], Masses]
 
+POINTS_EACH = 64
+"""The simulated points for the mass at one drawn value of the variances."""
 _HALF = -math.log(2)
 _LIKELY = math.log(0.999)
 _EXACT = 1e-4
@@ -39,16 +42,23 @@ class Mixture(Protocol):
         """Average a mass over the members."""
 
 
+def weighted_masses(
+    integrand: ConditionalMass, members: WeightedNormals, rng: np.random.Generator
+) -> Masses:
+    """Return each member's mass times its weight, with the same effort for all."""
+    count = len(members.normals)
+    budget = Budget(np.full(count, 1 / count), POINTS_EACH * count, rng)
+    return integrand(members.normals, budget) * Masses.exact(members.log_weights)
+
+
 def union_mass(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> Mass:
     """Compute the smaller of the masses inside and outside, and derive the other from it."""
     union = _Union(mixture, regions, effort)
     inside = None
     if union.log_guess(union.likeliest) < _LIKELY or union.likeliest.nonlinear:
         inside = union.inside()
-        if inside.log_value < _HALF or inside.bound:
-            return Mass(inside, inside.complement())
-        rest = inside.complement()
-        if rest.mcse <= (effort.precision if inside.is_simulated else _EXACT) and inside.log_value:
+        rest, allowed = inside.complement(), effort.precision if inside.is_simulated else _EXACT
+        if inside.log_value < _HALF or inside.bound or (rest.mcse <= allowed and inside.log_value):
             return Mass(inside, rest)
     if covers_everything(regions):
         return Mass(Estimate(0.0))
@@ -59,20 +69,14 @@ def union_mass(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> M
 
 
 def union_inside(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> Estimate:
-    """Compute only the mass inside."""
+    """Compute the mass inside a union of regions, without the mass outside."""
     return _Union(mixture, regions, effort).inside()
 
 
-@dataclass
 class _Union:
-    mixture: Mixture
-    regions: Sequence[Region]
-    effort: Effort
-
-    def __post_init__(self) -> None:
-        self.likeliest = self.regions[0]
-        if len(self.regions) > 1:
-            self.likeliest = max(self.regions, key=self.log_guess)
+    def __init__(self, mixture: Mixture, regions: Sequence[Region], effort: Effort) -> None:
+        self.mixture, self.regions, self.effort = mixture, regions, effort
+        self.likeliest = max(regions, key=self.log_guess) if len(regions) > 1 else regions[0]
 
     def log_guess(self, region: Region) -> float:
         """Return the mass that a region would have if its constraints were independent."""
@@ -90,24 +94,21 @@ class _Union:
             plain = earlier and len(cells) < _MANY_CELLS and self._is_plain([region, *earlier])
             carved = carve(region, earlier, _FEW_CELLS) if plain else None
             cells += [Cell(region, earlier)] if carved is None else carved
-        return self._average(partial(_cells_mass, cells), len(cells))
+        return self._total(cells)
 
     def outside(self) -> Estimate:
         """Add up the ways to fail every region."""
-        most = (
-            _FEW_CELLS if self._is_plain(self.regions) else _FEWEST_CELLS * (len(self.regions) > 1)
-        )
+        most = _FEWEST_CELLS if len(self.regions) > 1 else 0
+        if self._is_plain(self.regions):
+            most = _FEW_CELLS
         if most and (cells := carve(Region(), self.regions, most)):
-            return self._average(partial(_cells_mass, cells), len(cells))
+            return self._total(cells)
         estimate = self._average(self._failures, 1)
         if estimate.mcse > self.effort.precision and len(self.regions) > 1:
             # The other regions cover nearly all failures of the likeliest, so draws miss the rest.
             cells = carve(Region(), self.regions, _MANY_CELLS)
             if cells:
-                carved = self._average(partial(_cells_mass, cells), len(cells))
-                return min(
-                    carved, estimate, key=lambda candidate: (candidate.mcse, candidate.log_value)
-                )
+                return min(self._total(cells), estimate, key=attrgetter("mcse", "log_value"))
         return estimate
 
     def _failures(self, normals: Normals, budget: Budget) -> Masses:
@@ -117,9 +118,9 @@ class _Union:
             return failing_mass(normals, first.linear, others, budget)
         within = Cell(Region(first.linear), (Region((), first.nonlinear), *others))
         masses = cell_mass(normals, within, budget)
-        return (
-            masses + failing_mass(normals, first.linear, others, budget) if first.linear else masses
-        )
+        if first.linear:
+            masses += failing_mass(normals, first.linear, others, budget)
+        return masses
 
     def _is_plain(self, regions: Sequence[Region]) -> bool:
         """Return whether cutting along these regions leaves cells with exact masses."""
@@ -132,6 +133,9 @@ class _Union:
             return False
         blocks = self.mixture.typical.blocks(Region(tuple(rows)).parameters)
         return len(set(blocks.values())) == len(blocks)
+
+    def _total(self, cells: list[Cell]) -> Estimate:
+        return self._average(partial(_cells_mass, cells), len(cells))
 
     def _average(self, integrand: ConditionalMass, cells: int) -> Estimate:
         size = len({position for region in self.regions for position in region.parameters})
@@ -152,6 +156,7 @@ def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Masses:
         part = np.minimum(bounds[k] - total.log_ceiling, 0.0)
         matters = part > _NEGLIGIBLE
         if matters.any():
-            added = cell_mass(normals[matters], cells[k], budget.scaled(np.exp(part))[matters])
+            shares = (budget.shares * np.exp(part))[matters]
+            added = cell_mass(normals[matters], cells[k], replace(budget, shares=shares))
             total = total.replacing(matters, total[matters] + added)
     return total

@@ -41,9 +41,8 @@ class Vague:
 
     def _cone(self, hypothesis: Hypothesis) -> Hypothesis:
         refusal = f"The vague prior (sd=inf) suits linear inequalities only, and {hypothesis.name}"
-        if hypothesis.nonlinear or max(hypothesis.parameters, default=0) >= len(
-            self.centred.mixture.origin
-        ):
+        size = len(self.centred.mixture.origin)
+        if hypothesis.nonlinear or max(hypothesis.parameters, default=0) >= size:
             raise ModelError(f"{refusal} is nonlinear or names the variance. Use a finite sd.")
         cones = [[Expression(row.terms) for row in region.linear] for region in hypothesis.regions]
         regions = [Region(tuple(irredundant(rows))) for rows in cones if not conflict(rows)]

@@ -19,19 +19,18 @@ from scipy.special import gammaincinv, gammaln, logsumexp, softmax
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import counted_mass, rejection_draws, uncountable
+from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
-from bih_pymc.probability.normal.batches import DenseNormals
-from bih_pymc.probability.normal.conditional import Conditional
+from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
+from bih_pymc.probability.normal.conditional import Conditional, count_draws
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.importance import sobol
-from bih_pymc.probability.normal.masses import Budget, Masses
-from bih_pymc.probability.normal.unions import ConditionalMass
+from bih_pymc.probability.normal.masses import Masses
+from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
 from bih_pymc.probability.resampling import averaged, resampled
 from bih_pymc.probability.sampling.integrator import Integrator
 
 _SHIFTS, _FIRST, _MOST = 16, 64, 2048
-_POINTS_EACH = 64
 _MOST_STARTS, _MOST_STEPS = 8, 30
 _FAR = 12.0
 """How far above its estimate a log variance starts, in the search for a mode where it gives way."""
@@ -76,7 +75,7 @@ class _InverseGammas:
         return np.asarray(self.modes[chosen] - np.log(rng.gamma(shapes, 1 / shapes).clip(1e-40)))
 
     def log_density(self, points: Array) -> Array:
-        """Return the log density."""
+        """Return the log density of some rows of log variances."""
         gaps, shapes = self.modes - points[:, None], self.shapes
         terms = shapes * (gaps - np.exp(gaps) + np.log(shapes)) - gammaln(shapes)
         return np.asarray(logsumexp(terms.sum(axis=2) + np.log(self.shares), axis=1))
@@ -91,9 +90,8 @@ def _proposal(
     points, peaks = np.vstack([centre, centre + _FAR * unit[suspects]]), []
     for left in reversed(range(_MOST_STEPS)):
         logs = heights((points[:, None] + around).reshape(-1, len(centre))).log_ceiling
-        here, above, below = np.split(
-            logs.clip(-1e300).reshape(len(points), -1), [1, 1 + len(centre)], axis=1
-        )
+        logs = logs.clip(-1e300).reshape(len(points), -1)
+        here, above, below = np.split(logs, [1, 1 + len(centre)], axis=1)
         # Along an axis the log integrand is near `-shape * s - rate * exp(-s)`.
         relative_rates = (above - below + 2 * shapes * steps) / (2 * np.sinh(steps)) / shapes
         moves = np.log(relative_rates.clip(math.exp(-4), 1e300)).clip(max=_FAR)
@@ -110,12 +108,9 @@ def _proposal(
     kept = tops > tops.max() - _NEGLIGIBLE
     shares = 0.8 * softmax(tops[kept]) + 0.2 / kept.sum()
     # Widening every axis of many would leave few points near the mode.
-    widths = widths[kept] * _WIDER ** min(1, 2 / len(centre) ** 0.5)
-    return _InverseGammas(
-        np.vstack([modes[kept], modes[kept]]),
-        np.vstack([widths, widths / 4]),
-        np.append(0.9 * shares, 0.1 * shares),
-    )
+    modes, widths = modes[kept], widths[kept] * _WIDER ** min(1, 2 / len(centre) ** 0.5)
+    shares = np.append(0.9 * shares, 0.1 * shares)
+    return _InverseGammas(np.vstack([modes, modes]), np.vstack([widths, widths / 4]), shares)
 
 
 def _integral(heights: Heights, proposal: _InverseGammas, effort: Effort, most: float) -> Estimate:
@@ -162,7 +157,7 @@ class OverVariances:
     @property
     def most_points(self) -> float:
         """The number of points whose densities take a few seconds."""
-        return 3e8 / (len(self.model.prior_precision) + 3) ** 2 / 10
+        return 3e8 / (self.model.dimension + 3) ** 2 / 10
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
@@ -178,35 +173,24 @@ class OverVariances:
 
         `count` is a quicker way to count, if the caller has one.
         """
-        conditional = Conditional.within(hypothesis, self.model)
+        if conditional := Conditional.within(hypothesis, self.model):
+            return conditional.mass(_ConditionalMixture(self, conditional), effort)
 
         def integrator() -> Integrator | None:
             points = _resampled(self._densities, self._base, effort.rng, _POOL)
             target = self.model.target(hypothesis.parameters, points)
             return Integrator(target, effort.rng) if target else None
 
-        return best_mass(
-            hypothesis,
-            effort,
-            exact=lambda: (
-                conditional.mass(_ConditionalMixture(self, conditional), effort)
-                if conditional
-                else None
-            ),
-            count=partial(count or self.count, hypothesis, effort),
-            integrator=integrator,
-        )
+        counted = partial(count or self.count, hypothesis, effort)
+        return best_mass(hypothesis, effort, count=counted, integrator=integrator)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count draws."""
-        if hypothesis.has_equality:
-            raise uncountable(hypothesis)
-        draw = partial(self.draw, hypothesis, effort.rng)
-        cost = 20 * (len(self.model.prior_precision) + len(self.model.shapes))
-        return counted_mass(draw, hypothesis, effort.precision, cost)
+        """Estimate the mass of a hypothesis as the share of draws that satisfy it."""
+        cost = 20 * (self.model.dimension + len(self.model.shapes))
+        return count_draws(self, hypothesis, effort, cost)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw all but independently."""
+        """Draw the parameters that a hypothesis names; resampling leaves them nearly independent."""
         points = _resampled(self._densities, self._base, rng, size)
         return self.model.draw(points, hypothesis.parameters, rng)
 
@@ -216,19 +200,18 @@ class OverVariances:
         """Draw all parameters under a hypothesis, by rejection; None if that does not serve."""
         model, count = self.model, len(self.model.prior.origin)
         ties = replace(hypothesis, regions=(Region(),))
-        conditional = Conditional.within(ties, model, range(count))
-        if conditional is None:
+        if (conditional := Conditional.within(ties, model, range(count))) is None:
             return None
         given = _ConditionalMixture(self, conditional)
 
         def heights(points: Array) -> Masses:
-            return Masses.exact(given.members(points)[1])
+            return Masses.exact(given.members(points).log_weights)
 
         proposal = given.proposal(heights)
 
         def draw(size: int) -> Array:
             points = _resampled(heights, proposal, rng, size)
-            coefficients = given.members(points)[0].draw(rng)[:, :count]
+            coefficients = given.members(points).normals.draw(rng)[:, :count]
             return np.column_stack([coefficients, *model.variances(points).values()])
 
         return rejection_draws(draw, hypothesis, size)
@@ -241,17 +224,17 @@ class _ConditionalMixture:
     distribution: OverVariances
     conditional: Conditional
 
-    def members(self, points: Array) -> tuple[DenseNormals, Array]:
+    def members(self, points: Array) -> WeightedNormals:
         """Return the variables given the equalities, and the log weight of each point."""
         model = self.distribution.model
         normals, log_density = model.weighted_normals(points, self.conditional.positions)
         members, log_ties = self.conditional.members(normals, model.variances(points))
-        return members, log_density + log_ties
+        return WeightedNormals(members, log_density + log_ties)
 
     @cached_property
     def typical(self) -> DenseNormals:
         """The member at the estimates of the variances."""
-        return self.members(self.distribution.model.central[None])[0]
+        return self.members(self.distribution.model.central[None]).normals
 
     def proposal(self, heights: Heights) -> _InverseGammas:
         """Return a distribution of the log variances that is near an integrand."""
@@ -265,16 +248,11 @@ class _ConditionalMixture:
         """Average a conditional mass over the variances."""
 
         def heights(points: Array) -> Masses:
-            members, log_density = self.members(points)
-            count = len(points)
-            budget = Budget(np.full(count, 1 / count), _POINTS_EACH * count, effort.rng)
-            return integrand(members, budget) * Masses.exact(log_density)
+            return weighted_masses(integrand, self.members(points), effort.rng)
 
-        proposal = self.proposal(heights)
-        most = min(most_points / _POINTS_EACH, self.distribution.most_points)
-        estimate = _integral(heights, proposal, effort, most) / self.distribution.log_evidence(
-            effort
-        )
+        most = min(most_points / POINTS_EACH, self.distribution.most_points)
+        integral = _integral(heights, self.proposal(heights), effort, most)
+        estimate = integral / self.distribution.log_evidence(effort)
         if self.conditional.local.has_equality:
             return estimate
         return replace(estimate, log_value=min(estimate.log_value, 0.0))

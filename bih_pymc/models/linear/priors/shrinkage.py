@@ -1,4 +1,4 @@
-"""Normal effects with a g-prior, mixed over g and over the variance."""
+"""Normal effects with a g-prior (Zellner, 1986), mixed over g and over the variance."""
 
 import math
 from dataclasses import dataclass
@@ -13,11 +13,12 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.normal.batches import ScaledNormals
 from bih_pymc.probability.normal.masses import Budget, Masses
-from bih_pymc.probability.normal.mixture import refined_total
+from bih_pymc.probability.normal.mixture import Terms
 from bih_pymc.probability.normal.unions import ConditionalMass
 
 _DEPTH = 12.0
 _AT_ONCE = 1_200
+_FIRST_POINTS = 2048
 ERROR = Estimate(0.0, 2e-5, frozenset({Route.QUADRATURE}))
 
 
@@ -47,14 +48,11 @@ class Shrunken:
 
     @cached_property
     def _by_g(self) -> tuple[Array, Array, Array]:
-        """For each g: the shrinkage, the sum of squares, and the log weight but for that."""
+        """For each g: the shrinkage, the sum of squares, and the log weight without that sum's term."""
         kept = 1 / (1 + self.g[:, None] * self.gains)
         squares = self.null - self.along @ self.along + kept @ self.along**2
-        return (
-            self.g[:, None] * self.gains * kept,
-            squares,
-            self.log_prior + np.log(kept).sum(axis=1) / 2,
-        )
+        log_weights = self.log_prior + np.log(kept).sum(axis=1) / 2
+        return self.g[:, None] * self.gains * kept, squares, log_weights
 
     @property
     def log_factor(self) -> float:
@@ -77,24 +75,21 @@ class Shrunken:
         return s, weights - np.logaddexp.reduce(weights, axis=None)
 
     def _members(self, nodes: NDArray[np.intp]) -> ScaledNormals:
-        rows, columns = np.unravel_index(nodes, self._grid[1].shape)
-        shrinkage = self._by_g[0][rows]
-        scale = np.sqrt(
-            np.column_stack([shrinkage, shrinkage[:, 0]]) * np.exp(self._grid[0][columns])[:, None]
-        )
-        return ScaledNormals(
-            (shrinkage * self.along) @ self.basis.T,
-            np.column_stack([self.basis, self.level]),
-            scale,
-        )
+        """Return the effects at some pairs of g and sigma2, given by flat indices into the grid."""
+        log_variances, log_weights = self._grid
+        rows, columns = np.unravel_index(nodes, log_weights.shape)
+        shrinkage, sigma2 = self._by_g[0][rows], np.exp(log_variances[columns])
+        mean = (shrinkage * self.along) @ self.basis.T
+        scale = np.sqrt(np.column_stack([shrinkage, shrinkage[:, 0]]) * sigma2[:, None])
+        return ScaledNormals(mean, np.column_stack([self.basis, self.level]), scale)
 
     @property
     def typical(self) -> ScaledNormals:
-        """The effects at the most probable pair."""
+        """The effects at the most probable pair of g and sigma2."""
         return self._members(np.array([self._grid[1].argmax()]))
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
-        """Average a mass over all pairs at which it matters, found from coarse to fine."""
+        """Average a mass over the pairs of g and sigma2 at which it matters, from coarse to fine."""
         weights = self._grid[1]
         heights, nodes = np.full(weights.shape, np.nan), np.empty(0, dtype=np.intp)
         wanted = weights > weights.max() - _DEPTH
@@ -106,14 +101,14 @@ class Shrunken:
             pairs = np.argwhere(wanted)
             is_on_grid = ~((pairs - pairs[weights[wanted].argmax()]) % stride).any(axis=1)
             more = np.flatnonzero(wanted)[is_on_grid]
-            added = integrand(
-                self._members(more), Budget(softmax(weights.flat[more]), 2048, effort.rng)
-            )
+            budget = Budget(softmax(weights.flat[more]), _FIRST_POINTS, effort.rng)
+            added = integrand(self._members(more), budget)
             heights.flat[more] = weights.flat[more] + added.log_ceiling
             floor, reach = np.nanmax(heights) - _DEPTH, stride if len(nodes) else reach
             masses, nodes = masses.followed_by(added), np.append(nodes, more)
             near = maximum_filter(heights > floor, min(2 * reach + 1, 2 * max(weights.shape)))
             wanted = near & np.isnan(heights) & (weights > floor)
         kept = heights.flat[nodes] > floor
-        terms = self._members(nodes[kept]), weights.flat[nodes[kept]], masses[kept]
-        return refined_total(integrand, *terms, effort, 2048, most_points) * ERROR
+        nodes, masses = nodes[kept], masses[kept]
+        terms = Terms(integrand, self._members(nodes), weights.flat[nodes], masses)
+        return terms.refined_total(effort, _FIRST_POINTS, most_points) * ERROR
