@@ -5,6 +5,7 @@ import numpy as np
 from bih_pymc.probability.kernels.compiling import chained
 from bih_pymc.probability.kernels.matrices import inner, inverse_wishart
 from bih_pymc.probability.kernels.truncated import Floats, sweep_normal
+from bih_pymc.probability.normal.hierarchy import Moves
 
 
 @chained
@@ -14,25 +15,23 @@ def run_chain(
     misses: Floats,
     scale: Floats,
     df: float,
-    own: Floats,
-    directions: Floats,
-    effects: Floats,
-    rows: Floats,
-    constants: Floats,
+    prior_precision: Floats,
+    moves: Moves,
     rng: np.random.Generator,
     out: Floats,
     covs: Floats,
 ) -> None:
     """Write z into each row of `out`, and the covariance into `covs`.
 
-    Group g's mean is off its data by `misses[g] - basis[g] @ z`, both times the root of its size.
-    `scale` and `df` are those of the covariance given no miss, and `own` is the prior's precision.
+    Group g's mean is off its data by `misses[g] - basis[g] @ z`, times the square root of its size.
+    `scale` and `df` are those of the covariance's inverse Wishart distribution given no miss.
     """
+    directions, effects, rows, constants = moves
     groups, size, count = basis.shape
     spread, precision, miss = np.empty((size, size)), np.empty((size, size)), np.empty(size)
     weighted, block = np.empty((size, count)), np.empty((count, count))
-    joint, pull, curved = np.empty((count, count)), np.empty(count), np.empty(directions.shape)
-    turned = np.ascontiguousarray(directions.T)
+    joint, linear_term = np.empty((count, count)), np.empty(count)
+    curved, turned = np.empty(directions.shape), np.ascontiguousarray(directions.T)
     for draw in range(len(out)):
         for i in range(size):
             for j in range(size):
@@ -46,18 +45,18 @@ def run_chain(
                     spread[i, j] += miss[i] * miss[j]
         inverse_wishart(spread, df, rng, covs[draw], precision)
         for k in range(count):
-            pull[k] = 0.0
+            linear_term[k] = 0.0
             for j in range(count):
-                joint[k, j] = own[k] * (j == k)
+                joint[k, j] = prior_precision[k] * (j == k)
         for g in range(groups):
             inner(precision, basis[g], weighted)
             inner(basis[g], weighted, block)
             for k in range(count):
                 for i in range(size):
-                    pull[k] += weighted[i, k] * misses[g, i]
+                    linear_term[k] += weighted[i, k] * misses[g, i]
                 for j in range(count):
                     joint[k, j] += block[k, j]
         inner(turned, joint, curved)
-        sweep_normal(z, pull, curved, directions, effects, rows, constants, rng)
+        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
         for k in range(count):
             out[draw, k] = z[k]

@@ -27,14 +27,14 @@ def cell_mass(normals: Normals, cell: Cell, budget: Budget) -> Masses:
     blocks = normals.blocks(sorted({*cell.region.parameters, *cell.tested}))
     touched = [*(row.parameters for row in rows), *([cell.tested] if cell.tested else [])]
     factors = []
-    for group in linked([blocks[position] for position in each] for each in touched):
-        own = tuple(rows[k] for k in group if k < len(rows))
-        if len(own) < len(group):
-            positions = sorted({*parameters_of(own), *cell.tested})
-            slabs = Slabs.of(own, positions)
+    for group in linked([blocks[position] for position in named] for named in touched):
+        part = tuple(rows[k] for k in group if k < len(rows))
+        if len(part) < len(group):
+            positions = sorted({*parameters_of(part), *cell.tested})
+            slabs = Slabs.of(part, positions)
             factors.append(sampled_mass(normals, positions, slabs, cell.passes, budget))
         else:
-            factors.append(_polyhedron_mass(normals, own, blocks, budget))
+            factors.append(_polyhedron_mass(normals, part, blocks, budget))
     return reduce(mul, factors) if factors else Masses.exact(np.zeros(len(normals)))
 
 
@@ -48,8 +48,7 @@ def _polyhedron_mass(
 ) -> Masses:
     positions = parameters_of(rows)
     if len(rows) <= 2 and is_one_contrast(rows):
-        mean, sd = normals.slacks(rows)
-        reach = mean / sd
+        reach = normals.z_scores(rows)
         upper = reach[:, 1] if len(rows) == 2 else np.full(len(normals), np.inf)
         return Masses.exact(log_between(-reach[:, 0], upper), Route.CLOSED_FORM)
     exact = None
@@ -72,17 +71,17 @@ def _contrasts_mass(
     """
     covariance = normals.covariance(positions)
     common = covariance[:, :1, 1]
-    own = np.diagonal(covariance, axis1=1, axis2=2) - common
-    rest = covariance - common[..., None] - own[..., None] * np.eye(len(positions))
-    variances = np.hstack([own, common])
+    unique = np.diagonal(covariance, axis1=1, axis2=2) - common
+    rest = covariance - common[..., None] - unique[..., None] * np.eye(len(positions))
+    variances = np.hstack([unique, common])
     if (np.abs(rest).max(axis=(1, 2)) >= UNCORRELATED * variances.min(axis=1)).any():
         return None
     on_levels = []
     for row in rows:
         total = sum(weight for _, weight in row.terms)
-        on_levels.append(Expression(((_BASELINE, -total),) * bool(total) + row.terms, row.constant))
-    order = as_order(tuple(on_levels))
-    if order is None:
+        terms = ((_BASELINE, -total), *row.terms) if total else row.terms
+        on_levels.append(Expression(terms, row.constant))
+    if (order := as_order(tuple(on_levels))) is None:
         return None
     mean = np.hstack([normals.mean[:, positions], np.zeros_like(common)])
     columns = [[*positions, _BASELINE].index(label) for label in order.poset.labels]

@@ -1,4 +1,7 @@
-"""The mass of any linear constraints on a normal, by quasi-random importance sampling."""
+"""The mass of any linear constraints on a normal, by quasi-random importance sampling.
+
+Each coordinate is drawn within its bounds given the earlier ones (Genz, 1992).
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -55,15 +58,14 @@ def sampled_mass(
     normals: Normals, positions: Sequence[int], slabs: Slabs, test: Test | None, budget: Budget
 ) -> Masses:
     """Estimate the mass within the slabs of the points that pass a test, if there is one."""
-    mean, roots = normals.mean[:, list(positions)], normals.roots(positions)
-    rows = slabs.matrix @ roots
+    mean, factors = normals.mean[:, list(positions)], normals.factors(positions)
+    rows = slabs.matrix @ factors
     lengths, centre = np.linalg.norm(rows, axis=2), mean @ slabs.matrix.T
     rows /= lengths[..., None]
     lower, upper = (slabs.lower - centre) / lengths, (slabs.upper - centre) / lengths
-    axes, rows, lower, upper, sites, stops = _triangular(
-        rows, lower, upper, int(budget.shares.argmax()), "complete" if test else "reduced"
-    )
-    size = axes.shape[2]
+    main = int(budget.shares.argmax())
+    frame = _triangular(rows, lower, upper, main, "complete" if test else "reduced")
+    size = frame.axes.shape[2]
     wanted = np.maximum(budget.shares * budget.points / SHIFTS, _FEWEST_POINTS)
     counts = (2 ** np.round(np.log2(wanted))).astype(int).tolist()
     points = sobol(size, max(counts))
@@ -75,28 +77,18 @@ def sampled_mass(
             chunk = slice(first, first + step)
             weights = np.empty((len(shifts[k, chunk]), count))
             draws = np.empty((weights.size if test else 0, size))
-            kernel.sample(
-                rows[k],
-                lower[k],
-                upper[k],
-                sites[k],
-                stops,
-                points,
-                shifts[k, chunk],
-                weights,
-                draws,
-            )
+            kernel.sample(*frame.member(k), points, shifts[k, chunk], weights, draws)
             tops[k, chunk] = top = max(weights.max(), -1e300)
             weights = np.exp(weights - top)
             totals[k, chunk] = weights.sum(axis=1) / count
             if test:
-                values = roots[k] @ axes[k] @ draws.T + mean[k, :, None]
+                values = factors[k] @ frame.axes[k] @ draws.T + mean[k, :, None]
                 weights *= test(dict(zip(positions, values, strict=True))).reshape(weights.shape)
             means[k, chunk] = weights.sum(axis=1) / count
     top = tops.max(axis=1)
-    factors = np.exp(tops - top[:, None])
-    average = (totals * factors).mean(axis=1)
-    variance = (means * factors).var(axis=1, ddof=1) / SHIFTS
+    rescaling = np.exp(tops - top[:, None])
+    average = (totals * rescaling).mean(axis=1)
+    variance = (means * rescaling).var(axis=1, ddof=1) / SHIFTS
     # Where a few weights carry the sum, their spread understates the error: allow for a larger.
     largest = 1 / (np.array(counts) * SHIFTS)
     variance += np.where(average * _UNEVEN < 1, 2 * largest, 0.0) ** 2
@@ -104,13 +96,20 @@ def sampled_mass(
         # Allow for one more hit or miss than was seen, so that no count is ever certain.
         variance += (average * largest) ** 2
     with np.errstate(divide="ignore"):
-        log_value = top + np.log((means * factors).mean(axis=1))
+        log_value = top + np.log((means * rescaling).mean(axis=1))
         log_error = top + np.log(variance) / 2
     # If no point at all met the constraints, each constraint alone still bounds the mass.
     lost = top == -1e300
-    log_error[lost] = log_between(lower[lost], upper[lost]).min(axis=1, initial=0.0)
+    log_error[lost] = log_between(frame.lower[lost], frame.upper[lost]).min(axis=1, initial=0.0)
     route = Route.IMPORTANCE if len(slabs.lower) else Route.DRAWS
     return Masses(log_value, log_error, frozenset({route}))
+
+
+class WeightedPoints(NamedTuple):
+    """Points, one in each row, with their log importance weights."""
+
+    points: Array
+    log_weights: Array
 
 
 class TruncatedNormal:
@@ -123,20 +122,17 @@ class TruncatedNormal:
             bounds = (lower / lengths)[None], np.full((1, len(rows)), np.inf)
             self._frame = _triangular((rows / lengths[:, None])[None], *bounds, 0, "complete")
 
-    def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def draw(self, count: int, rng: np.random.Generator) -> WeightedPoints:
         """Return randomly shifted quasi-random draws, and their log weights."""
         draws, log_weights = np.empty((count, self._size)), np.zeros((1, count))
         if not self._size:
-            return draws, log_weights[0]
+            return WeightedPoints(draws, log_weights[0])
         points = sobol(self._size, 2 ** (count - 1).bit_length())[:count]
         shifts = rng.integers(2**32, size=(1, self._size), dtype=np.uint32)
         if self._frame is None:
-            return ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0]
-        axes, rows, lower, upper, sites, stops = self._frame
-        kernel.sample(
-            rows[0], lower[0], upper[0], sites[0], stops, points, shifts, log_weights, draws
-        )
-        return draws @ axes[0].T, log_weights[0]
+            return WeightedPoints(ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0])
+        kernel.sample(*self._frame.member(0), points, shifts, log_weights, draws)
+        return WeightedPoints(draws @ self._frame.axes[0].T, log_weights[0])
 
 
 class _Frame(NamedTuple):
@@ -148,6 +144,10 @@ class _Frame(NamedTuple):
     upper: Array
     sites: Array
     stops: NDArray[np.intp]
+
+    def member(self, k: int) -> tuple[Array, Array, Array, Array, NDArray[np.intp]]:
+        """Return the k-th set of constraints, as the first arguments of `kernels.sample`."""
+        return self.rows[k], self.lower[k], self.upper[k], self.sites[k], self.stops
 
 
 def _triangular(
@@ -161,9 +161,8 @@ def _triangular(
     axes = np.linalg.qr(rows[:, pivots].mT, mode=mode)[0]
     order = levels.argsort()
     stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
-    rows, lower, upper, sites = (
-        np.ascontiguousarray(each[:, order]) for each in (rows @ axes, lower, upper, sites)
-    )
+    turned = rows @ axes, lower, upper, sites
+    rows, lower, upper, sites = (np.ascontiguousarray(array[:, order]) for array in turned)
     return _Frame(axes, rows, lower, upper, sites, stops)
 
 
