@@ -5,8 +5,7 @@ times slower than the compiled loop, and it starts at once.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pytensor.tensor as pt
@@ -26,6 +25,8 @@ from bih_pymc.hypotheses.expressions import Array
 
 type Draws = Mapping[Variable, Array]
 """Values of some variables, each with a leading axis of draws."""
+type Variables = Collection[Variable]
+type Replacements = Mapping[Variable, Variable]
 
 _MOST_VALUES = 2**16
 """Larger batches are cut, so that the arrays between steps stay in the processor's cache."""
@@ -40,34 +41,53 @@ class RandomGraphError(Exception):
 
 @node_rewriter([OpFromGraph])
 def _inline(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    return None if isinstance(node.op, RNGConsumerOp) else inline_ofg_node(node)
+    return None if is_draw(node) else inline_ofg_node(node)
+
+
+class _Interpreter:
+    """Runs a graph step by step, and frees each value after its last use unless it is `kept`."""
+
+    def __init__(self, graph: FunctionGraph, inputs: Variables, kept: Variables) -> None:
+        self.nodes = graph.toposort()
+        leaves = (v for v in graph.variables if v.owner is None and v not in inputs)
+        self._constants = {leaf: _data(leaf) for leaf in leaves}
+        last_use = {variable: node for node in self.nodes for variable in node.inputs}
+        self._steps = [
+            (node, _step(node), {v for v in node.inputs if last_use[v] is node and v not in kept})
+            for node in self.nodes
+        ]
+
+    def __call__(self, inputs: dict[Variable, Array]) -> dict[Variable, Array]:
+        values = self._constants | inputs
+        for node, step, spent in self._steps:
+            values.update(zip(node.outputs, step(*[values[v] for v in node.inputs]), strict=True))
+            for variable in spent:  # Fresh memory would cost more than the arithmetic.
+                del values[variable]
+        return values
 
 
 class Batched:
     """Some outputs as a function of draws of some variables, which may lie inside the graph."""
 
     def __init__(
-        self,
-        inputs: Sequence[Variable],
-        outputs: Sequence[Variable],
-        givens: Mapping[Variable, Variable] | None = None,
+        self, inputs: Variables, outputs: Variables, givens: Replacements | None = None
     ) -> None:
-        self._singles = {variable: variable.type() for variable in inputs}
-        memo = {**(givens or {}), **self._singles}
+        stand_ins = {variable: variable.type() for variable in inputs}
+        memo = {**(givens or {}), **stand_ins}
         for node in toposort(outputs, blockers=list(memo)):
-            clone = node.clone_with_new_inputs([memo.get(each, each) for each in node.inputs])
+            clone = node.clone_with_new_inputs([memo.get(v, v) for v in node.inputs])
             for old, new in zip(node.outputs, clone.outputs, strict=True):
                 memo.setdefault(old, new)
-        self._graph = FunctionGraph(outputs=[memo.get(each, each) for each in outputs], clone=False)
+        self._graph = FunctionGraph(outputs=[memo.get(v, v) for v in outputs], clone=False)
         while any(map(_is_composite, self._graph.apply_nodes)):
             dfs_rewriter(_inline).rewrite(self._graph)
         dfs_rewriter(local_check_parameter_to_ninf_switch).rewrite(self._graph)
-        self._steps: list[tuple[Apply, Step]] = []
+        self._singles = {old: new for old, new in stand_ins.items() if new in self._graph.inputs}
         self._widest = 0
         self.work = 0
         """The number of values computed for each draw, known after the first call."""
         self.overhead = 0.0
-        """What the steps without a batched form add to each draw, in the same unit."""
+        """What the steps without a batched form add to each draw, in the unit of `work`."""
 
     def __call__(self, draws: Draws, size: int) -> list[Array]:
         """Return each output for the first `size` draws."""
@@ -76,86 +96,48 @@ class Batched:
                 self._vectorize(draws)
             count = max(_MOST_VALUES // self._widest, 8)
             parts = [self._run(draws, k, min(count, size - k)) for k in range(0, size, count)]
-        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+        return [np.concatenate(output) for output in zip(*parts, strict=True)]
 
     def few(self, draws: Draws, size: int) -> list[Array]:
-        """Return the same by a loop, which is quicker for a handful of draws."""
-        graph, results = self._graph, []
-        steps = [(node, _step(node)) for node in graph.toposort()]
-        for k in range(size):
-            values = {
-                self._singles[v]: np.asarray(x[k], v.dtype)
-                for v, x in draws.items()
-                if v in self._singles
-            }
-            with np.errstate(all="ignore"):
-                for node, step in steps:
-                    inputs = [
-                        values[each] if each in values else _data(each) for each in node.inputs
-                    ]
-                    values.update(zip(node.outputs, step(*inputs), strict=True))
-            results.append(
-                [values[each] if each in values else _data(each) for each in graph.outputs]
-            )
-        return [np.array(own) for own in zip(*results, strict=True)]
+        """Return each output for the first `size` draws by a loop, which is quicker for a handful."""
+        outputs = self._graph.outputs
+        interpreter = _Interpreter(self._graph, self._singles.values(), kept=outputs)
+        with np.errstate(all="ignore"):
+            rows = [interpreter(_inputs(self._singles, draws, k)) for k in range(size)]
+        return [np.array([row[output] for row in rows]) for output in outputs]
 
     def _vectorize(self, draws: Draws) -> None:
         """Run one draw to learn the shapes and all else that is fixed, then batch the rest."""
-        graph = self._graph
-        used = {own: single for own, single in self._singles.items() if single in graph.inputs}
-        values = {single: np.asarray(draws[own][0], own.dtype) for own, single in used.items()}
-        self._batches = {
-            own: pt.tensor(dtype=own.dtype, shape=(None, *own.type.shape)) for own in used
-        }
-        replacements = {used[own]: batch for own, batch in self._batches.items()}
-        varying, sizes, rows = set(values), [1], 1
-        for node in graph.toposort():
-            inputs = [values[each] if each in values else _data(each) for each in node.inputs]
-            values.update(zip(node.outputs, _step(node)(*inputs), strict=True))
-            is_random = isinstance(node.op, RNGConsumerOp)
-            if is_random or (varying & {*node.inputs} and not isinstance(node.op, Shape | Shape_i)):
+        graph, singles = self._graph, self._singles
+        one_draw = _Interpreter(graph, singles.values(), kept=graph.variables)
+        values = one_draw(_inputs(singles, draws, 0))
+        self._batches = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in singles}
+        replacements = {singles[variable]: batch for variable, batch in self._batches.items()}
+        varying, sizes, rows = set(replacements), [1], 1
+        for node in one_draw.nodes:
+            varies = varying & {*node.inputs} and not isinstance(node.op, Shape | Shape_i)
+            if varies or is_draw(node):
                 varying.update(node.outputs)
                 sizes.append(np.size(values[node.outputs[-1]]))
                 if is_looped(node):
-                    rows = max(
-                        rows,
-                        math.prod(np.shape(values[node.outputs[0]])[: node.op.batch_ndim(node)]),
-                    )
+                    batch_shape = np.shape(values[node.outputs[0]])[: node.op.batch_ndim(node)]
+                    rows = max(rows, math.prod(batch_shape))
             else:
                 replacements |= {out: out.type.make_constant(values[out]) for out in node.outputs}
-        outputs = graph.outputs
-        if any(
-            isinstance(node.op, RNGConsumerOp) for node in toposort(outputs, blockers=replacements)
-        ):
+        if any(map(is_draw, toposort(graph.outputs, blockers=replacements))):
             raise RandomGraphError
-        batched = FunctionGraph(outputs=_vectorized(outputs, replacements), clone=False)
+        batched = FunctionGraph(outputs=_vectorized(graph.outputs, replacements), clone=False)
         MergeOptimizer().rewrite(batched)
-        self._outputs = [
-            (new, new.ndim - old.ndim) for new, old in zip(batched.outputs, outputs, strict=True)
-        ]
-        self._steps = [(node, _step(node)) for node in batched.toposort()]
-        last = {each: node for node, _ in self._steps for each in node.inputs}
-        self._spent = [
-            {each for each in node.inputs if last[each] is node} - {*batched.outputs}
-            for node, _ in self._steps
-        ]
-        leaves = (each for each in batched.variables if each.owner is None)
-        self._fixed = {each: _data(each) for each in leaves if each not in self._batches.values()}
-        looped = [node.op.core_op for node, _ in self._steps if is_looped(node)]
+        pairs = zip(batched.outputs, graph.outputs, strict=True)
+        self._outputs = [(new, new.ndim - old.ndim) for new, old in pairs]
+        self._interpreter = _Interpreter(batched, self._batches.values(), kept=batched.outputs)
+        looped = [node.op.core_op for node in self._interpreter.nodes if is_looped(node)]
         is_nested = any(isinstance(op, Scan) for op in looped)
         self.overhead = math.inf if is_nested else _LOOP_WORK * rows * len(looped)
         self.work, self._widest = sum(sizes), max(sizes)
 
     def _run(self, draws: Draws, start: int, count: int) -> list[Array]:
-        values = dict(self._fixed)
-        for own, batch in self._batches.items():
-            values[batch] = np.asarray(draws[own][start : start + count], own.dtype)
-        for (node, step), spent in zip(self._steps, self._spent, strict=True):
-            values.update(
-                zip(node.outputs, step(*[values[each] for each in node.inputs]), strict=True)
-            )
-            for variable in spent:  # Fresh memory would cost more than the arithmetic.
-                del values[variable]
+        values = self._interpreter(_inputs(self._batches, draws, slice(start, start + count)))
         return [
             np.broadcast_to(values[output], (count, *np.shape(values[output])[leading:]))
             for output, leading in self._outputs
@@ -167,22 +149,31 @@ def constant_value(variable: Variable) -> Array:
     return _data(variable) if variable.owner is None else Batched([], [variable])({}, 1)[0][0]
 
 
+def is_draw(node: Apply | None) -> bool:
+    """Return whether an operation draws random numbers."""
+    return node is not None and isinstance(node.op, RNGConsumerOp)
+
+
+def _inputs(stand_ins: Replacements, draws: Draws, chosen: int | slice) -> dict[Variable, Array]:
+    return {new: np.asarray(draws[old][chosen], old.dtype) for old, new in stand_ins.items()}
+
+
 def _is_composite(node: Apply) -> bool:
-    return isinstance(node.op, OpFromGraph) and not isinstance(node.op, RNGConsumerOp)
+    return isinstance(node.op, OpFromGraph) and not is_draw(node)
 
 
 def _vectorized(outputs: list[Variable], replacements: dict[Variable, Variable]) -> list[Variable]:
-    pending = [each for each in outputs if each.owner and each not in replacements]
+    pending = [output for output in outputs if output.owner and output not in replacements]
     done = vectorize_graph(pending, replacements) if pending else []
-    found = replacements | dict(zip(pending, done, strict=True))
-    return [found.get(each, each) for each in outputs]
+    batched = replacements | dict(zip(pending, done, strict=True))
+    return [batched.get(output, output) for output in outputs]
 
 
-def _data(leaf: Variable) -> Any:
+def _data(leaf: Variable) -> Array:
     return leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True)
 
 
 def _step(node: Apply) -> Step:
-    if isinstance(node.op, RNGConsumerOp) and isinstance(node.op, OpFromGraph):
+    if is_draw(node) and isinstance(node.op, OpFromGraph):
         raise RandomGraphError
     return step_of(node)

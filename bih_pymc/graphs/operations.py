@@ -14,6 +14,7 @@ from pytensor.tensor.linalg import SolveTriangular
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
 from bih_pymc.graphs.internals import core_node
+from bih_pymc.hypotheses.expressions import Array
 
 type Step = Callable[..., Sequence[Any]]
 
@@ -42,16 +43,16 @@ def step_of(node: Apply) -> Step:
     """Return the function from a node's inputs to its outputs."""
     if quick := _batched_form(node):
         return quick
-    op = node.op
-    if isinstance(op, Elemwise | Blockwise):
-        op.prepare_node(node, None, None, "py")
+    if isinstance(node.op, Elemwise | Blockwise):
+        node.op.prepare_node(node, None, None, "py")
+    return partial(perform, node)
 
-    def perform(*inputs: Any) -> list[Any]:
-        storage: list[list[Any]] = [[None] for _ in node.outputs]
-        op.perform(node, inputs, storage)
-        return [cell[0] for cell in storage]
 
-    return perform
+def perform(node: Apply, *inputs: Any) -> list[Any]:
+    """Return a node's outputs, by the Python form that PyTensor has of its operation."""
+    storage: list[list[Any]] = [[None] for _ in node.outputs]
+    node.op.perform(node, inputs, storage)
+    return [cell[0] for cell in storage]
 
 
 def is_looped(node: Apply) -> bool:
@@ -65,7 +66,7 @@ def is_looped(node: Apply) -> bool:
 def _batched_form(node: Apply) -> Step | None:
     op = node.op
     if isinstance(op, Elemwise):
-        are_doubles = all(each.type.dtype == "float64" for each in (*node.inputs, *node.outputs))
+        are_doubles = all(x.type.dtype == "float64" for x in (*node.inputs, *node.outputs))
         function = (_UFUNCS | _ARITHMETIC if are_doubles else _UFUNCS).get(type(op.scalar_op))
         return partial(_elementwise, function) if function else None
     if not isinstance(op, Blockwise):
@@ -73,36 +74,32 @@ def _batched_form(node: Apply) -> Step | None:
     if isinstance(op.core_op, SolveTriangular):
         return partial(_substituted, op.core_op)
     count = _CARRIERS.get(type(op.core_op), 0)
-    if (
-        count
-        and op.batch_ndim(node) == 1
-        and all(x.type.shape[0] == 1 for x in node.inputs[count:])
-    ):
+    is_carrier = count > 0 and op.batch_ndim(node) == 1
+    if is_carrier and all(index.type.shape[0] == 1 for index in node.inputs[count:]):
         return partial(_carried, step_of(core_node(node)), count)
     return None
 
 
-def _elementwise(function: Callable[..., Any], *inputs: Any) -> list[Any]:
+def _elementwise(function: Callable[..., Any], *inputs: Array) -> list[Array]:
     return [np.asarray(function(*inputs))]
 
 
-def _substituted(op: SolveTriangular, matrix: Any, right: Any) -> list[Any]:
+def _substituted(op: SolveTriangular, matrix: Array, right: Array) -> list[Array]:
     """Solve all triangular systems together, one unknown at a time."""
     right = right[..., None] if op.b_ndim == 1 else right
     batch, size = np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]), matrix.shape[-1]
     solved = np.array(np.broadcast_to(right, (*batch, *right.shape[-2:])), dtype=float)
     for k in range(size) if op.lower else reversed(range(size)):
         known = slice(k) if op.lower else slice(k + 1, size)
-        solved[..., k, :] -= np.einsum(
-            "...j,...jm->...m", matrix[..., k, known], solved[..., known, :]
-        )
+        row = matrix[..., k, known]
+        solved[..., k, :] -= np.einsum("...j,...jm->...m", row, solved[..., known, :])
         if not op.unit_diagonal:
             solved[..., k, :] /= matrix[..., k, k, None]
     return [solved[..., 0] if op.b_ndim == 1 else solved]
 
 
-def _carried(core: Step, count: int, *inputs: Any) -> list[Any]:
+def _carried(core: Step, count: int, *inputs: Array) -> list[Array]:
     """Index a whole batch at once, where PyTensor would loop over its draws."""
-    size = max(len(each) for each in inputs[:count])
+    size = max(len(x) for x in inputs[:count])
     data = [np.moveaxis(np.broadcast_to(x, (size, *x.shape[1:])), 0, -1) for x in inputs[:count]]
-    return [np.moveaxis(x, -1, 0) for x in core(*data, *(each[0] for each in inputs[count:]))]
+    return [np.moveaxis(x, -1, 0) for x in core(*data, *(index[0] for index in inputs[count:]))]

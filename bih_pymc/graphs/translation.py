@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pytensor import scalar
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
@@ -15,10 +16,14 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bih_pymc.graphs.batches import constant_value
+from bih_pymc.graphs.operations import perform
 from bih_pymc.hypotheses.expressions import Expression, apply, combine, number
 
-_ARITHMETIC: dict[type, Any] = {
-    scalar.Add: lambda *x: combine((each, 1.0) for each in x),
+type Symbolic = NDArray[Any]
+"""An array of expressions, or of numbers."""
+
+_ARITHMETIC: dict[type, Callable[..., Expression]] = {
+    scalar.Add: lambda *x: combine((term, 1.0) for term in x),
     scalar.Sub: lambda x, y: x - y,
     scalar.Neg: lambda x: -x,
     scalar.Mul: lambda *x: apply("product", x),
@@ -32,21 +37,13 @@ _ARITHMETIC: dict[type, Any] = {
     scalar.Identity: lambda x: x,
     scalar.Cast: lambda x: x,
 }
-_REARRANGING = (
-    DimShuffle,
-    Reshape,
-    SpecifyShape,
-    Subtensor,
-    AdvancedSubtensor,
-    Join,
-    MakeVector,
-    ViewOp,
-)
+_RESHAPING = DimShuffle | Reshape | SpecifyShape | ViewOp
+_INDEXING = Subtensor | AdvancedSubtensor | Join | MakeVector
 
 
 def as_expressions(
-    quantity: Variable, known: Mapping[Variable, Any], others: list[Variable]
-) -> Any:
+    quantity: Variable, known: Mapping[Variable, Symbolic], others: list[Variable]
+) -> Symbolic | None:
     """Return an array of expressions for a quantity, given such arrays for some variables.
 
     Returns None if it depends on any of the `others`, or on more than arithmetic and indexing.
@@ -63,45 +60,38 @@ def as_expressions(
     return _symbolic(values[quantity]) if quantity in values else None
 
 
-def _symbolic(values: Any) -> Any:
-    return _each(lambda x: x if isinstance(x, Expression) else number(float(x)), values)
+def _symbolic(values: Symbolic) -> Symbolic:
+    return _elementwise(lambda x: x if isinstance(x, Expression) else number(float(x)), values)
 
 
-def _each(function: Callable[..., Expression], *arrays: Any) -> Any:
+def _elementwise(function: Callable[..., Expression], *arrays: Symbolic) -> Symbolic:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
-def _summed(values: Any, axes: tuple[int, ...]) -> Any:
-    last = np.moveaxis(values, axes, range(-len(axes), 0))
-    return _added(last.reshape(*last.shape[: last.ndim - len(axes)], -1))
-
-
-def _added(rows: Any) -> Any:
+def _added(rows: Symbolic) -> Symbolic:
     sums = np.empty(rows.shape[:-1], dtype=object)
     for index in np.ndindex(sums.shape):
         sums[index] = _ARITHMETIC[scalar.Add](*rows[index])
     return sums
 
 
-def _applied(node: Apply, inputs: list[Any]) -> Any:
+def _applied(node: Apply, inputs: list[Symbolic]) -> Symbolic | None:
     op = node.op
     is_symbolic = [getattr(x, "dtype", None) == np.dtype(object) for x in inputs]
     if isinstance(op, Shape | Shape_i) or not any(is_symbolic):
-        return _performed(
-            node, [np.zeros(x.shape) if s else x for x, s in zip(inputs, is_symbolic, strict=True)]
-        )
+        numeric = [np.zeros(x.shape) if s else x for x, s in zip(inputs, is_symbolic, strict=True)]
+        return perform(node, *numeric)[0]
     if isinstance(op, Sum):
-        return _summed(inputs[0], tuple(range(inputs[0].ndim)) if op.axis is None else op.axis)
+        axes = range(inputs[0].ndim) if op.axis is None else op.axis
+        moved = np.moveaxis(inputs[0], axes, range(-len(axes), 0))
+        return _added(moved.reshape(*moved.shape[: moved.ndim - len(axes)], -1))
     if isinstance(op, Elemwise) and type(op.scalar_op) in _ARITHMETIC:
-        return _each(_ARITHMETIC[type(op.scalar_op)], *map(_symbolic, inputs))
+        return _elementwise(_ARITHMETIC[type(op.scalar_op)], *map(_symbolic, inputs))
     if isinstance(getattr(op, "core_op", op), Dot):
         left, right = map(_symbolic, inputs)
-        return _added(
-            _each(
-                _ARITHMETIC[scalar.Mul], left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :]
-            )
-        )
-    if not isinstance(op, _REARRANGING):
+        rows, columns = left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :]
+        return _added(_elementwise(_ARITHMETIC[scalar.Mul], rows, columns))
+    if not isinstance(op, _RESHAPING | _INDEXING):
         return None
     # Such an operator moves elements about, so it can be applied to their places in one list.
     members, places = list[Expression](), []
@@ -111,10 +101,4 @@ def _applied(node: Apply, inputs: list[Any]) -> Any:
             members += _symbolic(x).flat
         else:
             places.append(x)
-    return _each(lambda place: members[int(place)], _performed(node, places))
-
-
-def _performed(node: Apply, inputs: list[Any]) -> Any:
-    storage: list[list[Any]] = [[None] for _ in node.outputs]
-    node.op.perform(node, inputs, storage)
-    return storage[0][0]
+    return _elementwise(lambda place: members[int(place)], perform(node, *places)[0])
