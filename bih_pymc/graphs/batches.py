@@ -5,7 +5,7 @@ times slower than the compiled loop, and it starts at once.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -25,6 +25,7 @@ from bih_pymc.hypotheses.expressions import Array
 
 type Draws = Mapping[Variable, Array]
 """Values of some variables, each with a leading axis of draws."""
+type Tensors = Sequence[pt.TensorVariable]
 type Variables = Collection[Variable]
 type Replacements = Mapping[Variable, Variable]
 

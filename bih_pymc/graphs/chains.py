@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import NDArray
 from pymc.data import MinibatchOp
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -20,7 +21,7 @@ from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.internals import storable_names
 from bih_pymc.graphs.layout import is_log_concave
-from bih_pymc.graphs.sample_options import checked_options, more_careful, suited_options
+from bih_pymc.graphs.sample_options import Starts, checked_options, more_careful, suited_options
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
@@ -61,7 +62,7 @@ class Sampler:
                 raise ModelError(f"{name} must be a whole number, 1 or more, but it is {count!r}.")
         return cls(rng, progressbar, options=options, **sizes)  # type: ignore[arg-type]
 
-    def run(self, model: pm.Model, starts: Sequence[Mapping[str, Array]] | None = None) -> Any:
+    def run(self, model: pm.Model, starts: Starts = None) -> xr.DataTree:
         """Sample a model, and once more with smaller steps if the chains do not converge.
 
         Chains that disagree may have found different modes, and new ones could all fall into one
@@ -71,24 +72,18 @@ class Sampler:
         require_whole_data(model)
         names = [variable.name for variable in model.free_RVs]
         first = self._sampled(model, self.options, starts)
-        found = Diagnostics.of(first, names, self.has_hard_boundary)
-        if self.draws < 250 or not (
-            found.faults or (found.divergences and not self.has_hard_boundary)
-        ):
+        checks = Diagnostics.of(first, names, self.has_hard_boundary)
+        is_doubtful = checks.faults or (checks.divergences and not self.has_hard_boundary)
+        if self.draws < 250 or not is_doubtful:
             return first
-        if not found.chains_disagree:
+        if not checks.chains_disagree:
             return self._sampled(model, more_careful(self.options), starts)
-        last = first.posterior.isel(draw=-1)
+        last = first["posterior"].isel(draw=-1)
         ends = [{name: last[name].to_numpy()[k] for name in names} for k in range(self.chains)]
         second = self._sampled(model, more_careful(self.options), ends)
-        return second if _reaches(second.posterior, first.posterior, names) else first
+        return second if _reaches(second["posterior"], first["posterior"], names) else first
 
-    def _sampled(
-        self,
-        model: pm.Model,
-        options: Mapping[str, Any],
-        starts: Sequence[Mapping[str, Array]] | None,
-    ) -> Any:
+    def _sampled(self, model: pm.Model, options: Mapping[str, Any], starts: Starts) -> xr.DataTree:
         try:
             idata = pm.sample(
                 self.draws,
@@ -104,18 +99,18 @@ class Sampler:
             if str(error).startswith(_INTERRUPTED_IN_TUNING):
                 raise KeyboardInterrupt from None
             raise ModelError(f"PyMC cannot sample this model: {error}") from error
-        if not self._is_complete(idata.posterior, model):
+        if not self._is_complete(idata["posterior"], model):
             raise KeyboardInterrupt
         return idata
 
-    def _is_complete(self, posterior: Any, model: pm.Model) -> bool:
-        """Tell of an interrupt, after which PyMC returns short chains, and nutpie pads with NaN."""
+    def _is_complete(self, posterior: xr.DataTree, model: pm.Model) -> bool:
+        """Return False after an interrupt, on which PyMC returns short chains, and nutpie pads with NaN."""
         if (posterior.sizes.get("chain"), posterior.sizes.get("draw")) != (self.chains, self.draws):
             return False
         return not any(posterior[own.name].isel(draw=-1).isnull().any() for own in model.free_RVs)
 
 
-def _reaches(later: Any, earlier: Any, names: Sequence[str]) -> bool:
+def _reaches(later: xr.DataTree, earlier: xr.DataTree, names: Sequence[str]) -> bool:
     """Return whether the median of each earlier chain lies within the range of the later draws."""
     for name in names:
         # Unlike a mean of the middle two, this is a value that a discrete variable takes.
@@ -143,15 +138,14 @@ def require_draws(idata: object, group: str = "posterior") -> None:
         raise ModelError(f"The {group} draws need the dimensions chain and draw.")
 
 
-def stored_values(group: Any, parameters: Parameters, positions: Sequence[int]) -> Values:
+def stored_values(group: xr.DataTree, parameters: Parameters, positions: Sequence[int]) -> Values:
     """Return some parameters by chain and draw, from a group that holds their variables."""
     columns = []
     for name, places in parameters.locate(positions).items():
         if name not in group:
             raise ModelError(f"The {group.name} draws lack {name!r}.")
-        values = aligned(group[name], parameters).reshape(
-            *map(group.sizes.get, ("chain", "draw")), -1
-        )
+        values = aligned(group[name], parameters)
+        values = values.reshape(*values.shape[:2], -1)
         if not np.isfinite(values[..., places]).all():
             raise ModelError(f"The {group.name} draws of {name!r} hold NaN or infinite values.")
         columns += [values[..., place] for place in places]
@@ -174,7 +168,7 @@ def aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
 
 
 def in_model_order(stored: xr.DataArray, model: pm.Model) -> xr.DataArray:
-    """Undo a sorting or transposing of stored values, by the model's dimensions and labels."""
+    """Return stored values with their dimensions and labels in the model's order."""
     dims = model.named_vars_to_dims.get(stored.name, ())
     if set(dims) <= set(stored.dims):
         stored = stored.transpose(..., *dims)
@@ -197,12 +191,12 @@ class Chains:
     """Draws of some free variables, from their own density times some other terms."""
 
     view: View
-    idata: Any
+    idata: xr.DataTree
     variables: Sequence[TensorVariable]
     terms: Sequence[TensorVariable]
 
     @classmethod
-    def of_posterior(cls, view: View, idata: Any) -> "Chains":
+    def of_posterior(cls, view: View, idata: xr.DataTree) -> "Chains":
         """Return the chains of the whole model."""
         model = view.model
         require_whole_data(model)
@@ -211,18 +205,23 @@ class Chains:
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of chains and of draws in each."""
-        return self.idata.posterior.sizes["chain"], self.idata.posterior.sizes["draw"]
+        return self.idata["posterior"].sizes["chain"], self.idata["posterior"].sizes["draw"]
+
+    @property
+    def size(self) -> int:
+        """The number of draws in all chains."""
+        return math.prod(self.shape)
 
     @cached_property
     def draws(self) -> Draws:
         """The free variables, one chain after another."""
-        posterior, stored = self.idata.posterior, {}
+        posterior, stored = self.idata["posterior"], {}
         for name in posterior.data_vars.keys() & self.view.quantities.keys():
             own, dims = in_model_order(posterior[name], self.view.model), self.view.dims(name)
             if {"chain", "draw", *dims} == set(own.dims):
                 own = own.transpose("chain", "draw", *dims)
             values = aligned(own, self.view.parameters)
-            stored[name] = values.reshape(math.prod(self.shape), *values.shape[2:])
+            stored[name] = values.reshape(self.size, *values.shape[2:])
         draws = self.view.free_draws(stored)
         if lacking := [own.name for own in self.variables if own not in draws]:
             raise foreign(f"they lack {listing(lacking)}, which var_names= must keep")
@@ -230,16 +229,17 @@ class Chains:
 
     def values(self, positions: Sequence[int]) -> Values:
         """Return some parameters by chain and draw."""
-        (named,) = self.view.batched([self.view.vector(positions)])(
-            self.draws, math.prod(self.shape)
-        )
+        (named,) = self.view.batched([self.view.vector(positions)])(self.draws, self.size)
         if not np.isfinite(named).all():
             raise ModelError("The draws of a constrained parameter hold NaN or infinite values.")
         return dict(zip(positions, named.T.reshape(-1, *self.shape), strict=True))
 
     def spread(self, rng: np.random.Generator, size: int) -> Draws:
         """Return draws evenly spread along the chains, so that distant ones are independent."""
-        chosen = evenly(math.prod(self.shape), size, rng)
+        return self.at(evenly(self.size, size, rng))
+
+    def at(self, chosen: NDArray[np.intp]) -> Draws:
+        """Return the free variables at some indices into `draws`."""
         return {variable: values[chosen] for variable, values in self.draws.items()}
 
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
@@ -255,8 +255,5 @@ class Chains:
     def sampled(self, positions: Sequence[int], rng: np.random.Generator) -> Sampled:
         """Return the distribution of some parameters."""
         has_modes = not is_log_concave(self.view, [*self.variables, *self.terms])
-        return Sampled(
-            self.values(positions),
-            cache(partial(self.integrator, positions, rng)),
-            may_have_modes=has_modes,
-        )
+        integrator = cache(partial(self.integrator, positions, rng))
+        return Sampled(self.values(positions), integrator, may_have_modes=has_modes)

@@ -1,6 +1,7 @@
-"""The L measure and the deviance information criterion, from posterior draws."""
+"""The L measure and the deviance information criterion, from posterior draws.
 
-import math
+See Ibrahim, Chen & Sinha (2001), and Spiegelhalter, Best, Carlin & van der Linde (2002).
+"""
 
 import numpy as np
 import pymc as pm
@@ -15,11 +16,11 @@ from bih_pymc.graphs.trees import dataset
 
 
 def deviance_criterion(chains: Chains) -> dict[str, float]:
-    """Plug in the posterior means of the named variables that are nearest to the likelihood.
+    """Return the DIC at the posterior means of the named variables nearest to the likelihood.
 
-    Those of a scale and its offsets would not multiply to the mean of the effects that they make.
+    The means of a scale and its offsets would not multiply to the mean of the effects that they make.
     """
-    model, size = chains.view.model, math.prod(chains.shape)
+    model, size = chains.view.model, chains.size
     for variable in model.free_RVs:
         require_whole(variable)
     data = {own: model.rvs_to_values[own] for own in model.observed_RVs}
@@ -43,7 +44,7 @@ def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float
     twice = dataset(model, {own.name: np.stack([x, x]) for own, x in chains.draws.items()})
     again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
     noise = spread = misfit = 0.0
-    for name, seen in chains.idata.observed_data.data_vars.items():
+    for name, seen in chains.idata["observed_data"].data_vars.items():
         predicted = again.posterior_predictive[name].to_numpy().astype(float)
         noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
         spread += predicted.var(axis=(0, 1)).sum()

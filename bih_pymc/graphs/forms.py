@@ -1,9 +1,9 @@
 """Tell from a graph whether a form that holds at a few points holds everywhere.
 
-Sums, products, powers and logarithms have no kink, wall or plateau for such points to miss.
+Sums, products, powers and logarithms have no kink, hard boundary or plateau for such points to miss.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 
 import pymc as pm
 from pymc.distributions.multivariate import ZeroSumNormalRV
@@ -18,6 +18,10 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.sort import SortOp
 from pytensor.tensor.special import LogSoftmax, Softmax
 
+from bih_pymc.graphs.batches import Variables, is_draw
+
+LOCATION_SCALE = ("normal", "t", "laplace", "logistic", "cauchy")
+"""Distributions on the real line whose last two parameters are a location and a scale."""
 _ALGEBRA = (
     *(scalar.Add, scalar.Sub, scalar.Neg, scalar.Mul, scalar.TrueDiv, scalar.Reciprocal),
     *(scalar.Pow, scalar.Sqr, scalar.Sqrt, scalar.Log, scalar.Log1p),
@@ -33,16 +37,12 @@ _EXPONENTIAL_FAMILIES = {
 _PLAIN_BETWEEN_BOUNDS = {"uniform", "flat", "half_flat", "truncated_normal", "pareto"}
 
 
-def is_algebraic(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
-) -> bool:
+def is_algebraic(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs follow from some variables without a branch or a saturation."""
     return all(is_algebraic_step(node) for node, _ in _moved_nodes(outputs, variables, stops))
 
 
-def is_polynomial(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
-) -> bool:
+def is_polynomial(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs are sums and products of some variables, with no local bump."""
     return all(
         is_algebraic_step(node)
@@ -52,18 +52,14 @@ def is_polynomial(
     )
 
 
-def is_smooth(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
-) -> bool:
+def is_smooth(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs follow from some variables by algebra and link functions."""
-    return all(
-        is_algebraic_step(node) or is_link(node)
-        for node, _ in _moved_nodes(outputs, variables, stops)
-    )
+    nodes = _moved_nodes(outputs, variables, stops)
+    return all(is_algebraic_step(node) or is_link(node) for node, _ in nodes)
 
 
 def _moved_nodes(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
+    outputs: Variables, variables: Variables, stops: Variables
 ) -> Iterator[tuple[Apply, set[Variable]]]:
     """Yield each step that depends on the variables' values, with all that does so far."""
     moved, nodes = set(variables), list(toposort(outputs, blockers=[*stops, *variables]))
@@ -123,9 +119,7 @@ def _is_plain_law(node: Apply, names: set[str]) -> bool:
     return is_normal_sum or getattr(node.op, "name", "") in names
 
 
-def has_algebraic_density(
-    model: pm.Model, variables: Collection[Variable], terms: Iterable[Variable]
-) -> bool:
+def has_algebraic_density(model: pm.Model, variables: Variables, terms: Variables) -> bool:
     """Return whether the variables' own priors, and some other terms, are algebraic in them."""
     for term in dict.fromkeys([*variables, *terms]):
         stops = [own for own in model.basic_RVs if own is not term]
@@ -137,14 +131,10 @@ def has_algebraic_density(
     return True
 
 
-def _is_plain_prior(
-    variable: Variable, variables: Collection[Variable], stops: Collection[Variable]
-) -> bool:
+def _is_plain_prior(variable: Variable, variables: Variables, stops: Variables) -> bool:
     parts = set(ancestors([variable], blockers=stops)) - {variable}
-    # Bounds that move with another of the variables are a wall between the two.
+    # Bounds that move with another of the variables are a hard boundary between the two.
     bounded = _PLAIN_BETWEEN_BOUNDS if parts.isdisjoint(variables) else set()
-    nodes = (own.owner for own in parts.difference(stops) if own.owner)
-    draws = (node for node in nodes if isinstance(node.op, RNGConsumerOp))
-    return _is_plain_law(variable.owner, _EXPONENTIAL_FAMILIES | bounded) and all(
-        _is_plain_law(node, _EXPONENTIAL_FAMILIES) for node in draws
-    )
+    draws = (part.owner for part in parts.difference(stops) if is_draw(part.owner))
+    are_parts_plain = all(_is_plain_law(node, _EXPONENTIAL_FAMILIES) for node in draws)
+    return are_parts_plain and _is_plain_law(variable.owner, _EXPONENTIAL_FAMILIES | bounded)

@@ -1,7 +1,5 @@
 """Check that the user's chains were drawn from the model as it now stands."""
 
-import math
-
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -11,7 +9,6 @@ from pytensor.graph.traversal import ancestors
 
 from bih_pymc.graphs.batches import Batched, constant_value
 from bih_pymc.graphs.chains import Chains, foreign, in_model_order
-from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.statistics import sampler_statistics
 from bih_pymc.graphs.supports import is_angle
@@ -37,10 +34,11 @@ def require_provenance(chains: Chains) -> None:
 def require_same_data(chains: Chains) -> None:
     """Refuse chains that hold other observations or predictors than the model does."""
     model, groups = chains.view.model, chains.idata.children
-    for variable in model.observed_RVs if "observed_data" in groups else ():
-        if (seen := groups["observed_data"].get(variable.name)) is None:
-            raise foreign(f"they were drawn without {variable.name!r}")
-        _require_same(seen, model, model.rvs_to_values[variable])
+    if "observed_data" in groups:
+        for variable in model.observed_RVs:
+            if (seen := groups["observed_data"].get(variable.name)) is None:
+                raise foreign(f"they were drawn without {variable.name!r}")
+            _require_same(seen, model, model.rvs_to_values[variable])
     used = set(ancestors([*model.basic_RVs, *model.potentials])) if model.data_vars else ()
     for data in model.data_vars:
         if data in used and (seen := groups.get("constant_data", {}).get(data.name)) is not None:
@@ -73,8 +71,7 @@ def require_same_density(chains: Chains, recorded: Array) -> None:
     """Refuse chains whose recorded log density is not the model's, up to a constant."""
     model = chains.view.model
     chosen = np.linspace(0, recorded.size - 1, _CHECKED_DRAWS).astype(int)
-    draws = {variable: values[chosen] for variable, values in chains.draws.items()}
-    points = to_sampler_scale(chains.view, model.free_RVs).few(draws, _CHECKED_DRAWS)
+    points = chains.view.to_sampler_scale(model.free_RVs).few(chains.at(chosen), _CHECKED_DRAWS)
     inputs = dict(zip(model.value_vars, points, strict=True))
     (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
     # Some samplers record the energy, which has the opposite sign.
@@ -90,11 +87,10 @@ def _require_same_energy(chains: Chains, chosen: NDArray[np.intp], logp: Array, 
     The energy that NUTS records, plus the log density, is kinetic: on average a half for each value.
     """
     stats, energy = sampler_statistics(chains.idata), _recorded(chains, "energy")
-    others = sum(x.size for x in stats.get("accept", ())) / math.prod(chains.shape)
-    is_usual = {"nstep_in", OTHER_STEP}.isdisjoint(stats) and others <= len(
-        chains.view.model.discrete_value_vars
-    )
-    if energy is not None and is_usual and chains.view.model.discrete_value_vars:
+    others = sum(x.size for x in stats.get("accept", ())) / chains.size
+    discrete = chains.view.model.discrete_value_vars
+    is_usual = {"nstep_in", OTHER_STEP}.isdisjoint(stats) and others <= len(discrete)
+    if energy is not None and is_usual and discrete:
         excess = energy[chosen] + logp - size / 2
         if abs(excess.mean()) > _MOST_FLOW * excess.std() / effective_size(excess[None]) ** 0.5:
             raise foreign("their log density differs from the model's")
@@ -104,14 +100,12 @@ def require_balance(chains: Chains) -> None:
     """Refuse draws that a Metropolis step under the model's density would move on average.
 
     True posterior draws are in detailed balance, so the step changes the mean of no function of
-    them. That needs no gradient, and holds at walls and jumps in the density too.
+    them. That needs no gradient, and holds at hard boundaries and jumps in the density too.
     """
-    model, rng, total = chains.view.model, np.random.default_rng(0), math.prod(chains.shape)
-    size = min(total, _MOVED_DRAWS)
-    chosen = evenly(total, size, rng)
-    draws = {variable: values[chosen] for variable, values in chains.draws.items()}
-    points = to_sampler_scale(chains.view, model.free_RVs)(draws, size)
-    here = dict(zip(model.value_vars, points, strict=True))
+    model, rng = chains.view.model, np.random.default_rng(0)
+    size = min(chains.size, _MOVED_DRAWS)
+    chosen = evenly(chains.size, size, rng)
+    here = chains.view.sampler_values(chains.at(chosen), size)
     free = [v for v in model.continuous_value_vars if not is_angle(model, model.values_to_rvs[v])]
     if not free:
         return
@@ -129,19 +123,15 @@ def require_balance(chains: Chains) -> None:
         )
         if np.isfinite(before[:, 0]).mean() < 0.9:
             raise foreign("the model rules some of their draws out")
-        _require_same_energy(
-            chains, chosen, before[:, 0], sum(here[v][0].size for v in model.continuous_value_vars)
-        )
+        continuous = sum(here[v][0].size for v in model.continuous_value_vars)
+        _require_same_energy(chains, chosen, before[:, 0], continuous)
         low, middle, high = np.nanquantile(before, [0.16, 0.5, 0.84], axis=0)
         start, *ends = (np.tanh((x - middle) / (high - low)) for x in (before, *moved))
         accepted = (np.exp(np.minimum(after[:, :1] - before[:, :1], 0)) for after in moved)
-        flows = np.hstack(
-            [np.nan_to_num(a * (end - start)) for a, end in zip(accepted, ends, strict=True)]
-        )
+        changes = [chance * (end - start) for chance, end in zip(accepted, ends, strict=True)]
+        flows = np.nan_to_num(np.hstack(changes))
         scores = np.nan_to_num(np.abs(flows.mean(axis=0)) / (flows.std(axis=0) + 1e-6))
     # No column has more effective draws than there are draws, so few need a closer look.
-    for k in np.flatnonzero(scores * size**0.5 > _MOST_FLOW):
-        if scores[k] * effective_size(flows[None, :, k]) ** 0.5 > _MOST_FLOW:
-            raise foreign(
-                "they follow another density, as of an earlier version or an approximation"
-            )
+    suspects = np.flatnonzero(scores * size**0.5 > _MOST_FLOW)
+    if any(scores[k] * effective_size(flows[None, :, k]) ** 0.5 > _MOST_FLOW for k in suspects):
+        raise foreign("they follow another density, as of an earlier version or an approximation")

@@ -11,7 +11,9 @@ import pymc as pm
 from bih_pymc.errors import ModelError, suggestion
 from bih_pymc.hypotheses.expressions import Array
 
-_OWN_CHAINS = "Run pm.sample yourself, and pass its result to evaluate as idata=."
+type Starts = Sequence[Mapping[str, Array]] | None
+"""The starting point of each chain, if those are given."""
+
 _CONTROLLED = {
     "model": "The model is the call's first argument.",
     "random_seed": "Pass random_seed= to the call itself.",
@@ -20,12 +22,10 @@ _CONTROLLED = {
     "initvals": "Give the model's variables an initval=.",
     "nuts_sampler_kwargs": "Use the key 'nuts'.",
     "compute_convergence_checks": "Convergence is checked here.",
-    "step": _OWN_CHAINS,
-    "trace": _OWN_CHAINS,
-    "var_names": _OWN_CHAINS,
-    "idata_kwargs": _OWN_CHAINS,
-    "return_inferencedata": _OWN_CHAINS,
-}
+} | dict.fromkeys(
+    ("step", "trace", "var_names", "idata_kwargs", "return_inferencedata"),
+    "Run pm.sample yourself, and pass its result to evaluate as idata=.",
+)
 _KNOWN = {*inspect.signature(pm.sample).parameters, "target_accept", "nuts"} - {"kwargs"}
 _COMMON_TO_NUTS = ("target_accept", "max_treedepth")
 """The settings that all samplers spell alike."""
@@ -58,9 +58,7 @@ def more_careful(options: Mapping[str, Any]) -> dict[str, Any]:
     return {**options, "tune": max(options.get("tune") or 0, _CAREFUL_TUNE), "nuts": nuts}
 
 
-def suited_options(
-    options: Mapping[str, Any], model: pm.Model, starts: Sequence[Mapping[str, Array]] | None
-) -> dict[str, Any]:
+def suited_options(options: Mapping[str, Any], model: pm.Model, starts: Starts) -> dict[str, Any]:
     """Fit the arguments to a model, to the starts of its chains and to this process."""
     suited = dict(options)
     nuts = dict(suited.pop("nuts", {}))
@@ -69,11 +67,8 @@ def suited_options(
         if suited.get("nuts_sampler") != "pymc":
             nuts = {key: nuts[key] for key in _COMMON_TO_NUTS if key in nuts}
         suited["nuts_sampler"] = "pymc"
-    if starts:
-        suited |= {
-            "initvals": starts,
-            "init": "adapt_diag",
-        }  # Jitter could leave a mode or a region.
+    if starts:  # Jitter could leave a mode or a region.
+        suited |= {"initvals": starts, "init": "adapt_diag"}
     if nuts and model.continuous_value_vars:
         suited["nuts"] = nuts
     uses_processes = suited.get("nuts_sampler") == "pymc" or bool(model.discrete_value_vars)

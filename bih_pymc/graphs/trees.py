@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ import xarray as xr
 
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 
@@ -49,12 +47,12 @@ def completed(view: View, draws: Draws, shape: tuple[int, int]) -> dict[str, Arr
     return {v.name: x.reshape(*shape, *x.shape[1:]) for v, x in zip(variables, values, strict=True)}
 
 
-def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]]) -> Any:
+def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]]) -> xr.DataTree:
     """Add the observed data and, unless that is too large, their pointwise log likelihood."""
     model, idata = chains.view.model, chains.idata
     observed = {own.name: constant_value(model.rvs_to_values[own]) for own in model.observed_RVs}
     idata["observed_data"] = xr.DataTree(dataset(model, observed, ()))
-    if math.prod(chains.shape) * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS:
+    if chains.size * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS:
         logs = (x.reshape(*chains.shape, *x.shape[1:]) for x in log_likelihood(chains))
         if arrays := dict(zip(observed, logs, strict=False)):
             idata["log_likelihood"] = xr.DataTree(dataset(model, arrays))
@@ -63,9 +61,8 @@ def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]
 
 def graph_log_likelihood(chains: Chains) -> Sequence[Array]:
     """Return the terms of each observed variable for each draw, from the model's graph."""
-    model, size = chains.view.model, math.prod(chains.shape)
+    model, size = chains.view.model, chains.size
     if not model.observed_RVs:
         return []
-    points = to_sampler_scale(chains.view, model.free_RVs)(chains.draws, size)
     terms = Batched(model.value_vars, model.logp(model.observed_RVs, sum=False))
-    return terms(dict(zip(model.value_vars, points, strict=True)), size)
+    return terms(chains.view.sampler_values(chains.draws, size), size)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.graph import FunctionGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -88,7 +88,7 @@ class View:
 
     @property
     def prior_text(self) -> str:
-        """Who chose the prior."""
+        """The words with which a report says who chose the prior."""
         return "the model's own"
 
     def chosen_priors(self, positions: Sequence[int]) -> list[str]:
@@ -113,11 +113,11 @@ class View:
         arrays = known.split(every).items()
         given = {self.quantities[name]: x for name, x in arrays if name in self.quantities}
         others = [variable for variable in self.model.basic_RVs if variable not in given]
-        found = []
+        expressions = []
         for name, places in self.parameters.locate(positions).items():
             written = as_expressions(self.quantities[name], given, others)
-            found += [None if written is None else written.flat[place] for place in places]
-        return {k: each for k, each in zip(positions, found, strict=True) if each is not None}
+            expressions += [None if written is None else written.flat[place] for place in places]
+        return {k: x for k, x in zip(positions, expressions, strict=True) if x is not None}
 
     def sources(self, outputs: Iterable[TensorVariable]) -> list[TensorVariable]:
         """Return the free variables that some outputs are, or descend from; parents first."""
@@ -129,11 +129,25 @@ class View:
         givens = {own: self.model.rvs_to_values[own] for own in self.model.observed_RVs}
         return Batched(self.model.free_RVs, outputs, givens)
 
+    def on_sampler_scale(self, variable: TensorVariable) -> TensorVariable:
+        """Return a free variable under its transform, as a sampler holds it."""
+        transform = self.model.rvs_to_transforms[variable]
+        return transform.forward(variable, *variable.owner.inputs) if transform else variable
+
+    def to_sampler_scale(self, variables: Sequence[TensorVariable]) -> Batched:
+        """Return the map from draws of the free variables to some of them under their transforms."""
+        return self.batched([self.on_sampler_scale(variable) for variable in variables])
+
+    def sampler_values(self, draws: Draws, size: int) -> dict[TensorVariable, Array]:
+        """Return draws of the model's value variables, given those of its free variables."""
+        values = self.to_sampler_scale(self.model.free_RVs)(draws, size)
+        return dict(zip(self.model.value_vars, values, strict=True))
+
     def free_draws(self, stored: Mapping[str, Array]) -> Draws:
         """Return the draws of the free variables that stored draws hold."""
         return {own: stored[own.name] for own in self.model.free_RVs if own.name in stored}
 
-    def as_stored(self, idata: Any) -> Any:
+    def as_stored(self, idata: xr.DataTree) -> xr.DataTree:
         """Return new chains with each name meaning what it does in a hypothesis."""
         return idata
 
@@ -155,6 +169,5 @@ def _describe(model: pm.Model, quantity: TensorVariable, shape: tuple[int, ...])
     if quantity not in model.free_RVs or (support := support_of(quantity)) is None:
         return variable
     bounds = float(np.min(support.lower)), float(np.max(support.upper))
-    return replace(
-        variable, has_edges=True, bounds=bounds, sums_over=(len(shape) - 1,) * (support.total == 1)
-    )
+    sums_over = (len(shape) - 1,) if support.total == 1 else ()
+    return replace(variable, has_edges=True, bounds=bounds, sums_over=sums_over)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -14,7 +13,6 @@ from pytensor.tensor.math import Dot
 
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.editing import assembled, taken_apart
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.recognition import law_of
@@ -65,29 +63,26 @@ def widened(model: pm.Model, variables: Sequence[TensorVariable], width: float) 
     return assembled(model, graph, graph.outputs)
 
 
-def reweighted(chains: Chains, model: pm.Model, rng: np.random.Generator) -> Any:
-    """Resample chains to another prior; None if Pareto k or the effective size forbids it."""
+def reweighted(chains: Chains, model: pm.Model, rng: np.random.Generator) -> xr.DataTree | None:
+    """Resample chains to another prior; None if Pareto k or the effective size forbids it.
+
+    Pareto k is the diagnostic of Vehtari, Simpson, Gelman, Yao & Gabry (2024).
+    """
     from arviz_stats.base import array_stats  # Slow to import.
 
-    old, size = chains.view.model, chains.shape[0] * chains.shape[1]
-    points = to_sampler_scale(chains.view, old.free_RVs)(chains.draws, size)
-    named = {value.name: x for value, x in zip(old.value_vars, points, strict=True)}
+    old, size, shape = chains.view.model, chains.size, chains.shape
+    named = {value.name: x for value, x in chains.view.sampler_values(chains.draws, size).items()}
     before, after = (
         Batched(m.value_vars, [m.varlogp])({v: named[v.name] for v in m.value_vars}, size)[0]
         for m in (old, model)
     )
-    weights = np.exp(after - before - (after - before).max())
-    if (
-        weights.sum() ** 2 / (weights @ weights) < _LEAST_KEPT * size
-        or not array_stats.psislw(before - after)[1] < _MOST_K
-    ):
+    log_ratios = after - before
+    weights = np.exp(log_ratios - log_ratios.max())
+    effective_size = weights.sum() ** 2 / (weights @ weights)
+    if effective_size < _LEAST_KEPT * size or not array_stats.psislw(-log_ratios)[1] < _MOST_K:
         return None
     # Copies stay side by side, so the effective sample size of the new chains accounts for them.
-    chosen = (
-        resampled((after - before).reshape(chains.shape), rng).reshape(chains.shape)
-        % chains.shape[1]
-    )
-    posterior = chains.idata.posterior.to_dataset().drop_vars("draw")
-    return xr.DataTree.from_dict(
-        {"posterior": posterior.isel(draw=xr.DataArray(chosen, dims=("chain", "draw")))}
-    )
+    chosen = resampled(log_ratios.reshape(shape), rng).reshape(shape) % shape[1]
+    posterior = chains.idata["posterior"].to_dataset().drop_vars("draw")
+    posterior = posterior.isel(draw=xr.DataArray(chosen, dims=("chain", "draw")))
+    return xr.DataTree.from_dict({"posterior": posterior})

@@ -1,0 +1,51 @@
+"""A graph as a function of rows, which is interpreted until compiling it would have paid."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.tensor import TensorVariable
+from pytensor.tensor.blockwise import Blockwise
+
+from bih_pymc.graphs.batches import Batched, Draws
+from bih_pymc.hypotheses.expressions import Array
+
+_WORTH_COMPILING = 1_500
+"""Values computed for each point."""
+_COMPILING = 1.5e9
+"""How many values NumPy computes in the time that compiling takes."""
+_EXPECTED_POINTS = 10_000
+_NANOSECONDS_PER_VALUE = 5.0
+_COMPILED_GAIN = 4.0
+
+
+class RowFunction:
+    """Maps rows of vectors to rows of scalars or vectors. `first` holds one row of each input."""
+
+    def __init__(self, first: Draws, outputs: list[TensorVariable]) -> None:
+        self._inputs, self._outputs, self._points = list(first), outputs, _EXPECTED_POINTS
+        self._interpreted = Batched(self._inputs, outputs)
+        self.shapes = [output.shape[1:] for output in self._interpreted(first, 1)]
+        self.work = self._interpreted.work * _NANOSECONDS_PER_VALUE
+        self._most_points = float("inf")
+        if (cost := self._interpreted.work + self._interpreted.overhead) > _WORTH_COMPILING:
+            self._most_points, self.work = _COMPILING / cost, self.work / _COMPILED_GAIN
+
+    def __call__(self, *rows: Array) -> list[Array]:
+        """Return the rows of each output, given those of each input."""
+        self._points += len(rows[0])
+        if self._points > self._most_points:
+            return self._compiled(*rows)
+        return self._interpreted(dict(zip(self._inputs, rows, strict=True)), len(rows[0]))
+
+    @cached_property
+    def _compiled(self) -> Callable[..., list[Array]]:
+        outputs = list(map(pt.specify_shape, self._outputs, self.shapes))
+        core = OpFromGraph(self._inputs, outputs, on_unused_input="ignore")
+        ins = ",".join(f"(i{k})" for k in range(len(self._inputs)))
+        outs = ",".join(f"(o{k})" if shape else "()" for k, shape in enumerate(self.shapes))
+        rows = [pt.tensor(shape=(None, *vector.type.shape)) for vector in self._inputs]
+        batched = Blockwise(core, signature=f"{ins}->{outs}")
+        return pm.compile(rows, batched(*rows, return_list=True))
