@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,23 +22,19 @@ def dataset(
     model: pm.Model | None, arrays: Mapping[str, Array], leading: tuple[str, ...] = _SAMPLE
 ) -> xr.Dataset:
     """Label arrays with the dimensions and coordinates of a model's variables."""
-    variables, coords = {}, {}
-    for name, values in arrays.items():
-        own = model.named_vars_to_dims.get(name) if model else None
-        count = values.ndim - len(leading)
-        dims = (
-            *leading,
-            *(dim or f"{name}_dim_{k}" for k, dim in enumerate(own or [None] * count)),
-        )
-        variables[name] = (dims, values)
-        for dim, length in zip(dims, values.shape, strict=True):
-            labels = model.coords.get(dim) if model else None
-            coords[dim] = (
-                np.arange(length)
-                if labels is None
-                else pd.Index(labels, tupleize_cols=False).to_numpy()
-            )
-    return xr.Dataset(variables, coords, {"inference_library": "bih_pymc"})
+    from arviz_base import dict_to_dataset  # Slow to import; evaluate does without.
+
+    named_dims, labels = (model.named_vars_to_dims, model.coords) if model else ({}, {})
+    dims = {
+        name: [dim or f"{name}_dim_{k}" for k, dim in enumerate(named_dims.get(name, ()))]
+        for name in arrays
+    }
+    used = {dim for names in dims.values() for dim in names if labels.get(dim) is not None}
+    coords = {dim: pd.Index(labels[dim], tupleize_cols=False).to_numpy() for dim in used}
+    label = partial(dict_to_dataset, index_origin=0, check_conventions=False)
+    data = label(arrays, coords=coords, dims=dims, sample_dims=leading)
+    data.attrs = {"inference_library": "bih_pymc"}
+    return data
 
 
 def completed(view: View, draws: Draws, shape: tuple[int, int]) -> dict[str, Array]:
