@@ -1,13 +1,12 @@
 """Gibbs updates whose conditional distribution is read off the gradient of a log density."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
-from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.geometry import Geometry
-from bih_pymc.constrained.polytope import Polytope, directions, effects_of, interior
+from bih_pymc.constrained.polytope import Polytope, directions, effects_of, homogeneous, interior
+from bih_pymc.graphs.batches import Tensors
 from bih_pymc.graphs.forms import has_algebraic_density
 from bih_pymc.hypotheses.expressions import Array, linear_rows
 from bih_pymc.probability.kernels import truncated as kernel
@@ -19,7 +18,7 @@ _AGREES = 1e-6
 
 
 class NormalUpdate:
-    """The log density is quadratic, so its gradient is `pull - precision @ x`."""
+    """A Gibbs update for a normal, whose log density has the gradient `shift - precision @ x`."""
 
     def __init__(self, geometry: Geometry) -> None:
         self.polytope, self._probes = geometry.polytope, geometry.probes
@@ -29,90 +28,85 @@ class NormalUpdate:
         self._reads, self._checks_every = 0, 1 if geometry.view.model.discrete_value_vars else 8
 
     def read(self, gradient: Gradient) -> tuple[Array, Array]:
-        """Return the pull and the precision; of a diagonal one, only the diagonal."""
+        """Return the shift and the precision; of a diagonal one, only the diagonal."""
         here, there, steps = self._probes[0], self._probes[1], self._steps
         slope = gradient(here)
         if self._is_diagonal:
             precision = (slope - gradient(there)) / steps
-            pull, third = slope + precision * here, self._probes[2]
+            shift, third = slope + precision * here, self._probes[2]
             self._reads += 1
-            if self._reads % self._checks_every or _agree(gradient(third), pull, precision * third):
-                return pull, precision
+            if self._reads % self._checks_every or _agree(
+                gradient(third), shift, precision * third
+            ):
+                return shift, precision
             self._is_diagonal = False
         precision = np.array([slope - gradient(here + step) for step in np.diag(steps)])
         precision /= steps[:, None]
         return slope + precision @ here, precision
 
     def suits(self, gradient: Gradient) -> bool:
-        """Return whether the gradient has this form, and learn whether it has cross terms."""
+        """Return whether the gradient is a normal's, and learn whether it has cross terms."""
         self._is_diagonal = False
-        pull, precision = self.read(gradient)
+        shift, precision = self.read(gradient)
         slopes = np.array([gradient(point) for point in self._probes[2:8]])
-        scale = np.abs(pull) + np.abs(self._probes[2:8]) @ np.abs(precision)
-        fits = np.abs(slopes - pull + self._probes[2:8] @ precision) <= _AGREES * scale
+        scale = np.abs(shift) + np.abs(self._probes[2:8]) @ np.abs(precision)
+        fits = np.abs(slopes - shift + self._probes[2:8] @ precision) <= _AGREES * scale
         self._is_diagonal = np.count_nonzero(precision) == len(precision)
         return bool(fits.all() and (np.diagonal(precision) > 0).all())
 
-    def _reduced(self, pull: Array, precision: Array) -> tuple[Array, Array]:
-        """Return the pull and the precision of the free coordinates."""
+    def _reduced(self, shift: Array, precision: Array) -> tuple[Array, Array]:
+        """Return the shift and the precision of the free coordinates."""
         basis = self.polytope.basis
         weighted = basis.T * precision if self._is_diagonal else basis.T @ precision
-        return pull @ basis - weighted @ self.polytope.origin, weighted @ basis
+        return shift @ basis - weighted @ self.polytope.origin, weighted @ basis
 
     def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
         """Choose the directions for the present conditional, and return a random start."""
-        pull, precision = self._reduced(*self.read(gradient))
-        mean = np.linalg.solve(precision, pull)
-        root = np.linalg.inv(np.linalg.cholesky(precision)).T
-        moves = directions(*self.polytope.system, mean, root)
+        shift, precision = self._reduced(*self.read(gradient))
+        mean = np.linalg.solve(precision, shift)
+        factor = np.linalg.inv(np.linalg.cholesky(precision)).T
+        moves = directions(*self.polytope.system, mean, factor)
         self._moves = moves, effects_of(moves, self.polytope.system[0])
-        return interior(*self.polytope.system, mean + 2 * root @ rng.normal(size=len(mean)), root)
+        return interior(
+            *self.polytope.system, mean + 2 * factor @ rng.normal(size=len(mean)), factor
+        )
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
         """Update the free coordinates in place."""
-        pull, precision = self.read(gradient)
+        shift, precision = self.read(gradient)
         if self._is_diagonal and len(v) == len(self._steps):
             curved = self._moves[0] * precision
         else:
-            pull, precision = self._reduced(pull, precision)
+            shift, precision = self._reduced(shift, precision)
             curved = self._moves[0] @ precision
         for _ in range(sweeps):
-            kernel.sweep_normal(v, pull, curved, *self._moves, *self.polytope.system, rng)
+            kernel.sweep_normal(v, shift, curved, *self._moves, *self.polytope.system, rng)
 
 
-def _agree(slope: Array, pull: Array, push: Array) -> bool:
-    return bool((np.abs(slope - pull + push) <= _AGREES * (np.abs(pull) + np.abs(push))).all())
+def _agree(slope: Array, shift: Array, linear: Array) -> bool:
+    return bool(
+        (np.abs(slope - shift + linear) <= _AGREES * (np.abs(shift) + np.abs(linear))).all()
+    )
 
 
-@dataclass
 class ShapeUpdate:
-    """The elements are independent gamma, inverse gamma or beta variables."""
+    """A Gibbs update for elements that are independent gamma, inverse gamma or beta variables."""
 
-    geometry: Geometry
-    kind: int
-
-    def __post_init__(self) -> None:
-        self.polytope = self.geometry.polytope
-        x = self.geometry.probes
+    def __init__(self, geometry: Geometry, kind: int) -> None:
+        self.geometry, self.polytope, self.kind = geometry, geometry.polytope, kind
+        x, basis = geometry.probes, geometry.polytope.basis
+        signs = -1 if kind == kernel.INVERSE_GAMMA else 1, 1
         # The gradient is `first * u(x) + second * w(x)` in each element.
         with np.errstate(all="ignore"):
-            other = {kernel.GAMMA: -np.ones_like(x), kernel.BETA: 1 / (x - 1)}.get(self.kind, x**-2)
+            other = {kernel.GAMMA: -np.ones_like(x), kernel.BETA: 1 / (x - 1)}.get(kind, x**-2)
             self._terms = np.stack([1 / x, other], axis=-1)
             (p, q), (r, s) = np.moveaxis(self._terms[:2], -1, 1)
             self._inverse = tuple(np.array([[s, -r], [-q, p]]) / (p * s - q * r))
             # One product then takes both gradients to both parameters of every free coordinate.
-            signs, basis = (-1 if self.kind == kernel.INVERSE_GAMMA else 1, 1), self.polytope.basis
-            self._reading = np.block(
-                [[signs[k] * basis.T * own[k] for own in self._inverse] for k in (0, 1)]
-            )
-        self._offsets = np.repeat([signs[0], self.kind == kernel.BETA], basis.shape[1]).astype(
-            float
-        )
+            blocks = [[signs[k] * basis.T * part[k] for part in self._inverse] for k in (0, 1)]
+            self._reading = np.block(blocks)
+        self._offsets = np.repeat([signs[0], float(kind == kernel.BETA)], basis.shape[1])
         self._pair = x[0], x[1]
-
-    def _read(self, gradient: Gradient) -> Array:
-        probes, (first, second) = self.geometry.probes, self._inverse
-        return np.asarray(first * gradient(probes[0]) + second * gradient(probes[1]))
 
     def _shapes(self, gradient: Gradient) -> tuple[Array, Array]:
         """Return the two parameters of each free coordinate; ties multiply their densities."""
@@ -122,12 +116,13 @@ class ShapeUpdate:
         return a, b
 
     def suits(self, gradient: Gradient) -> bool:
-        """Return whether the gradient has this form, and the equalities only merge or fix."""
+        """Return whether the gradient is of this family, and the equalities only merge or fix."""
         lower, upper, totals = self.geometry.supports
         outside = (lower < 0).any() or (self.kind == kernel.BETA and (upper > 1).any())
         if totals or outside or not self.polytope.only_merges:
             return False
-        parts = self._terms[2:8] * self._read(gradient).T
+        (first, second), (here, there) = self._inverse, self._pair
+        parts = self._terms[2:8] * (first * gradient(here) + second * gradient(there)).T
         slopes = np.array([gradient(point) for point in self.geometry.probes[2:8]])
         fits = np.abs(slopes - parts.sum(axis=2)) <= _AGREES * (1 + np.abs(parts).sum(axis=2))
         return bool(fits.all() and (np.array(self._shapes(gradient)) > 1e-9).all())
@@ -141,29 +136,27 @@ class ShapeUpdate:
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
         """Update the free coordinates in place."""
-        a, b = self._shapes(gradient)
+        (a, b), polytope = self._shapes(gradient), self.polytope
         for _ in range(sweeps):
-            kernel.sweep_shapes(
-                self.kind, v, a, b, self.polytope.groups, *self.polytope.system, rng
-            )
+            kernel.sweep_shapes(self.kind, v, a, b, polytope.groups, *polytope.system, rng)
 
 
 class SimplexUpdate:
-    """The elements are one Dirichlet vector, so they are shares of independent gamma variables."""
+    """A Gibbs update for one Dirichlet vector, whose elements are shares of independent gamma variables."""
 
     def __init__(self, geometry: Geometry) -> None:
         self.geometry, self.polytope = geometry, geometry.polytope
         matrix, constants = self.polytope.system
-        # On the gamma variables, a constant is a share of their total.
-        rows = constants[:, None] + matrix @ np.eye(geometry.size)[self.polytope.free]
-        self._cone = Polytope.of(geometry.size, [], linear_rows(rows, 0 * constants))
+        on_shares = linear_rows(matrix @ np.eye(geometry.size)[self.polytope.free], constants)
+        on_gammas = [homogeneous(row, range(geometry.size)) for row in on_shares]
+        self._cone = Polytope.of(geometry.size, [], on_gammas)
 
     def _shapes(self, gradient: Gradient, probe: int = 0) -> Array:
         x = self.geometry.probes[probe] / self.geometry.probes[probe].sum()
         return gradient(x) * x + 1
 
     def suits(self, gradient: Gradient) -> bool:
-        """Return whether the gradient has this form, and the total is the only equality."""
+        """Return whether the gradient is a Dirichlet's, and the total is the only equality."""
         lower, _, totals = self.geometry.supports
         if len(totals) != 1 or lower.any() or len(self.polytope.free) != len(lower) - 1:
             return False
@@ -178,12 +171,10 @@ class SimplexUpdate:
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
         """Update the free coordinates in place."""
-        shapes, cone = self._shapes(gradient), self._cone
+        shapes, rates, cone = self._shapes(gradient), np.ones(self.geometry.size), self._cone
         gammas = self.polytope.lifted(v) * rng.standard_gamma(shapes.sum())
         for _ in range(sweeps):
-            kernel.sweep_shapes(
-                kernel.GAMMA, gammas, shapes, 0 * shapes + 1, cone.groups, *cone.system, rng
-            )
+            kernel.sweep_shapes(kernel.GAMMA, gammas, shapes, rates, cone.groups, *cone.system, rng)
         v[:] = gammas[self.polytope.free] / gammas.sum()
 
 
@@ -191,20 +182,18 @@ type Conditional = NormalUpdate | ShapeUpdate | SimplexUpdate
 
 
 def conjugate_update(
-    geometry: Geometry,
-    gradient: Gradient,
-    kinds: tuple[int, ...],
-    terms: Sequence[TensorVariable] = (),
+    geometry: Geometry, gradient: Gradient, kinds: tuple[int, ...], terms: Tensors = ()
 ) -> Conditional | None:
     """Return the first kind of update that suits the variables' priors times some other terms."""
     if geometry.wall or not has_algebraic_density(geometry.view.model, geometry.variables, terms):
         return None
     for kind in kinds:
-        update: Conditional = (
-            NormalUpdate(geometry) if kind == kernel.NORMAL else ShapeUpdate(geometry, kind)
-        )
-        if kind == kernel.GAMMA and geometry.supports[2]:
+        if kind == kernel.NORMAL:
+            update: Conditional = NormalUpdate(geometry)
+        elif kind == kernel.GAMMA and geometry.supports.totals:
             update = SimplexUpdate(geometry)
+        else:
+            update = ShapeUpdate(geometry, kind)
         with np.errstate(all="ignore"):
             if update.suits(gradient):
                 return update

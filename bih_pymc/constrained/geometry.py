@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -13,14 +12,14 @@ from numpy.typing import NDArray
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from bih_pymc.constrained.polytope import Polytope
+from bih_pymc.constrained.polytope import Polytope, bound_rows
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws
-from bih_pymc.graphs.forms import is_algebraic
+from bih_pymc.graphs.forms import affine_fit, is_algebraic
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.graphs.view import View, shape_of
-from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows, number, parameter
+from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 
 
@@ -31,9 +30,17 @@ def direct_sources(view: View, hypothesis: Hypothesis) -> list[TensorVariable]:
     return [variable for variable in model.free_RVs if variable in found]
 
 
+class Supports(NamedTuple):
+    """The bounds of each element, and the equalities that the distributions impose."""
+
+    lower: Array
+    upper: Array
+    totals: list[Expression]
+
+
 @dataclass(frozen=True)
 class Geometry:
-    """Linear constraints and supports as a polytope, and all other constraints as a wall."""
+    """Linear constraints and supports as a polytope, and other constraints as a hard boundary."""
 
     view: View
     variables: Sequence[TensorVariable]
@@ -45,29 +52,27 @@ class Geometry:
         return [shape_of(variable) for variable in self.variables]
 
     @cached_property
-    def spans(self) -> list[tuple[slice, tuple[int, ...]]]:
+    def _spans(self) -> list[tuple[slice, tuple[int, ...]]]:
         """Where each variable lies in the joined vector, and its shape."""
         ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
-        return [
-            (slice(*own), shape) for own, shape in zip(pairwise(ends), self.shapes, strict=True)
-        ]
+        return list(zip(map(slice, ends, ends[1:]), self.shapes, strict=True))
 
     @property
     def size(self) -> int:
         """The length of the joined vector."""
         return sum(map(math.prod, self.shapes))
 
-    def split(self, x: Any) -> list[Any]:
+    def split[T: (Array, TensorVariable)](self, x: T) -> list[T]:
         """Cut vectors along their last axis into the variables."""
-        return [x[..., span].reshape((*tuple(x.shape)[:-1], *shape)) for span, shape in self.spans]
+        return [x[..., span].reshape((*tuple(x.shape)[:-1], *shape)) for span, shape in self._spans]
 
     def joined(self, draws: Draws) -> Array:
-        """Undo `split`, for draws."""
+        """Return draws of the variables as one vector in each row."""
         return np.hstack([draws[own].reshape(len(draws[own]), -1) for own in self.variables])
 
     @cached_property
-    def supports(self) -> tuple[Array, Array, list[Expression]]:
-        """The bounds of each element, and the equalities that the distributions impose."""
+    def supports(self) -> Supports:
+        """The support of the joined vector."""
         lower, upper, totals = [], [], []
         for variable, own in zip(self.variables, self.split(np.arange(self.size)), strict=True):
             if (support := support_of(variable)) is None or not self._is_plain(variable):
@@ -77,9 +82,10 @@ class Geometry:
                 )
             lower += np.broadcast_to(support.lower, own.shape).ravel().tolist()
             upper += np.broadcast_to(support.upper, own.shape).ravel().tolist()
-            for row in own.reshape(-1, own.shape[-1]).tolist() if support.total is not None else ():
-                totals.append(Expression(tuple((k, 1.0) for k in row), -(support.total or 0.0)))
-        return np.array(lower), np.array(upper), totals
+            if support.total is not None:
+                for row in own.reshape(-1, own.shape[-1]).tolist():
+                    totals.append(Expression(tuple((k, 1.0) for k in row), -support.total))
+        return Supports(np.array(lower), np.array(upper), totals)
 
     @cached_property
     def probes(self) -> Array:
@@ -88,17 +94,15 @@ class Geometry:
         noise = np.random.default_rng(0).uniform(0.1, 0.9, (24, self.size))
         with np.errstate(invalid="ignore"):
             between = lower + noise * (upper - lower)
-        free = np.where(np.isfinite(upper), upper - 4 * noise, 8 * noise - 4)
-        return np.where(
-            np.isfinite(between), between, np.where(np.isfinite(lower), lower + 4 * noise, free)
-        )
+        unbounded_below = np.where(np.isfinite(upper), upper - 4 * noise, 8 * noise - 4)
+        unbounded = np.where(np.isfinite(lower), lower + 4 * noise, unbounded_below)
+        return np.where(np.isfinite(between), between, unbounded)
 
     @cached_property
     def named(self) -> TensorVariable:
         """The parameters that the hypothesis names."""
-        if others := [
-            v.name for v in direct_sources(self.view, self.hypothesis) if v not in self.variables
-        ]:
+        sources = direct_sources(self.view, self.hypothesis)
+        if others := [variable.name for variable in sources if variable not in self.variables]:
             raise ModelError(
                 f"The hypothesis also depends on {listing(others)}, whose sampler would ignore it. "
                 "Give all that it names to one step."
@@ -117,13 +121,10 @@ class Geometry:
         """The hypothesis on the joined vector, if the named parameters are linear in it."""
         if not is_algebraic([self.named], self.variables, self.view.model.basic_RVs):
             return None
-        points = np.vstack([self.probes, 30 * self.probes])
-        values = self._values(np.vstack([np.zeros(self.size), np.eye(self.size), points]))
-        with np.errstate(invalid="ignore"):
-            matrix = (values[1 : self.size + 1] - values[0]).T
-            if not np.allclose(values[self.size + 1 :], values[0] + points @ matrix.T, 1e-9, 1e-9):
-                return None
-        rows = linear_rows(matrix, values[0])
+        fit = affine_fit(self._values, np.vstack([self.probes, 30 * self.probes]))
+        if not np.allclose(fit.actual, fit.predicted, 1e-9, 1e-9):
+            return None
+        rows = linear_rows(fit.matrix, fit.offset)
         return self.hypothesis.substituted(dict(zip(self.hypothesis.parameters, rows, strict=True)))
 
     @cached_property
@@ -135,43 +136,38 @@ class Geometry:
                 "An equality can merge parameters only if it is linear in the free variables. "
                 "Write an about-equality with '~' and delta=."
             )
-        rows = [parameter(k) - number(low) for k, low in enumerate(lower) if low > -np.inf]
-        rows += [number(high) - parameter(k) for k, high in enumerate(upper) if high < np.inf]
-        rows += own.regions[0].linear if own and len(own.regions) == 1 else ()
+        rows = bound_rows(lower, upper)
+        if own and len(own.regions) == 1:
+            rows += own.regions[0].linear
         return Polytope.of(self.size, [*totals, *(own.equalities if own else ())], rows)
 
     @cached_property
     def wall(self) -> Hypothesis | None:
-        """What the polytope leaves unsaid, on the named parameters numbered from 0."""
+        """The constraints that the polytope leaves out, on the named parameters numbered from 0."""
         whole = replace(self.hypothesis, equalities=()).renumbered(self.hypothesis.parameters)
         if self._linearized is None or len(whole.regions) > 1:
             return whole
-        return (
-            replace(whole, regions=(Region((), tuple(whole.nonlinear)),))
-            if whole.nonlinear
-            else None
-        )
+        curved = Region((), tuple(whole.nonlinear))
+        return replace(whole, regions=(curved,)) if whole.nonlinear else None
 
     @property
     def is_polytope(self) -> bool:
-        """Whether the polytope says all."""
+        """Whether the supports and the hypothesis are all linear constraints."""
         return all(map(self._is_plain, self.variables)) and self.wall is None
 
     def _is_plain(self, variable: TensorVariable) -> bool:
         usual = (type(None), type(default_transform(variable)))
-        return (
-            bool(support_of(variable))
-            and type(self.view.model.rvs_to_transforms[variable]) in usual
-        )
+        transform = self.view.model.rvs_to_transforms[variable]
+        return bool(support_of(variable)) and type(transform) in usual
 
     def passes(self, x: Array) -> NDArray[np.bool_]:
-        """Test points against the wall."""
+        """Return whether each point lies within the hard boundary."""
         if self.wall is None:
             return np.ones(len(x), dtype=bool)
         return self.wall.holds(dict(enumerate(self._values(x).T)))
 
     def log_wall(self, named: TensorVariable) -> TensorVariable:
-        """Return zero where the named parameters pass the wall, and else minus infinity."""
+        """Return zero where the named parameters are within the hard boundary, else minus infinity."""
         if self.wall is None:
             return pt.zeros(())
         values = {k: named[k] for k in self.wall.parameters}

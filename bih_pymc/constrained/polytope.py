@@ -1,6 +1,6 @@
 """The region that linear constraints leave, in coordinates that meet the equalities."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -55,17 +55,17 @@ class Polytope:
         solution = solve_triangular(triangle[:rank, :rank], known)
         basis, origin = np.eye(size)[:, free], np.zeros(size)
         basis[solved], origin[solved] = solution[:, :-1].round(13), solution[:, -1]
-        if not np.allclose(
-            matrix @ origin, -constants, 1e-9, 1e-12 * np.abs(origin).max(initial=0)
-        ):
+        tolerance = 1e-12 * np.abs(origin).max(initial=0)
+        if not np.allclose(matrix @ origin, -constants, 1e-9, tolerance):
             raise impossible()
         matrix, constants = matrix_form(rows, range(size))
         reduced = matrix @ basis
         reduced[np.abs(reduced) < _ROUNDING * (np.abs(matrix) @ np.abs(basis))] = 0.0
-        own = linear_rows(reduced, matrix @ origin + constants)
-        if conflict(own):
+        rows = linear_rows(reduced, matrix @ origin + constants)
+        if conflict(rows):
             raise impossible()
-        return cls(origin, basis, free, tuple(irredundant(own)), float(np.log(pivots[:rank]).sum()))
+        log_volume = float(np.log(pivots[:rank]).sum())
+        return cls(origin, basis, free, tuple(irredundant(rows)), log_volume)
 
     @cached_property
     def system(self) -> tuple[Array, Array]:
@@ -83,7 +83,7 @@ class Polytope:
         return v if len(self.free) == len(self.origin) else self.origin + v @ self.basis.T
 
     def holds(self, v: Array) -> NDArray[np.bool_]:
-        """Test points."""
+        """Return whether each point, in free coordinates along the last axis, lies inside."""
         matrix, constants = self.system
         return np.asarray((v @ matrix.T + constants > 0).all(axis=-1))
 
@@ -97,43 +97,51 @@ class Polytope:
         poset = Poset.of((high[0], low[0]) for high, low in terms)
         for k, sides in enumerate(zip(poset.below, poset.above, strict=True)):
             sets += [frozenset(poset.labels[j] for j in members(side | 1 << k)) for side in sides]
-        wide = [own for own in dict.fromkeys(sets) if len(own) > 1]
-        return np.array([[j in own for j in range(len(self.free))] for own in wide], bool).reshape(
-            len(wide), len(self.free)
-        )
+        wide = [group for group in dict.fromkeys(sets) if len(group) > 1]
+        is_member = [[j in group for j in range(len(self.free))] for group in wide]
+        return np.array(is_member, bool).reshape(len(wide), len(self.free))
 
 
-def interior(matrix: Array, constants: Array, centre: Array, root: Array) -> Array:
-    """Return a point well inside some rows, and near a centre as measured by a root."""
-    whitened = matrix @ root
+def bound_rows(lower: Iterable[float], upper: Iterable[float]) -> list[Expression]:
+    """Return the rows that keep each parameter within those of its bounds that are finite."""
+    rows = [parameter(k) - number(low) for k, low in enumerate(lower) if low > -np.inf]
+    return rows + [number(high) - parameter(k) for k, high in enumerate(upper) if high < np.inf]
+
+
+def _whitened(matrix: Array, constants: Array, centre: Array, factor: Array) -> tuple[Array, Array]:
+    """Return some rows in the coordinates z of `centre + factor @ z`, scaled to unit length."""
+    whitened = matrix @ factor
     lengths = np.linalg.norm(whitened, axis=1)
-    whitened, slacks = whitened / lengths[:, None], (matrix @ centre + constants) / lengths
+    return whitened / lengths[:, None], (matrix @ centre + constants) / lengths
+
+
+def interior(matrix: Array, constants: Array, centre: Array, factor: Array) -> Array:
+    """Return a point well inside some rows, and near a centre in the metric of a covariance factor."""
+    whitened, slacks = _whitened(matrix, constants, centre, factor)
     # Far outside, the mass crowds the boundary, so the margin must be small too.
     for margin in 0.5 / max(1.0, -slacks.min(initial=0.0)) ** 0.5 * 0.3 ** np.arange(30):
         step = least_distance(whitened, margin - slacks)
         if np.isfinite(step).all() and (whitened @ step + slacks > margin / 2).all():
-            return np.asarray(centre + root @ step)
+            return np.asarray(centre + factor @ step)
     raise impossible()
 
 
-def directions(matrix: Array, constants: Array, centre: Array, root: Array) -> Array:
+def directions(matrix: Array, constants: Array, centre: Array, factor: Array) -> Array:
     """Return directions along which a truncated normal mixes well, one in each row.
 
-    Its own axes serve where the constraints are slack. Where they bind, it must move along the
+    The normal's axes serve where the constraints are slack. Where they bind, it must move along the
     edges of their cone, each of which changes one slack and no other.
     """
-    whitened = matrix @ root
-    lengths = np.linalg.norm(whitened, axis=1)
-    whitened, slacks = whitened / lengths[:, None], (matrix @ centre + constants) / lengths
+    whitened, slacks = _whitened(matrix, constants, centre, factor)
     at_mode = whitened @ least_distance(whitened, -slacks) + slacks
     # Pivoting takes long rows first, so weighting them prefers the constraints that bind.
-    _, triangle, order = qr(whitened.T / (1 + 100 * np.abs(at_mode)), pivoting=True)
-    own = np.abs(np.diagonal(triangle)) * (1 + 100 * np.abs(at_mode[order[: min(triangle.shape)]]))
-    chosen = whitened[order[: len(own)][own > 1e-8]]
+    discounts = 1 + 100 * np.abs(at_mode)
+    _, triangle, order = qr(whitened.T / discounts, pivoting=True)
+    pivots = np.abs(np.diagonal(triangle)) * discounts[order[: min(triangle.shape)]]
+    chosen = whitened[order[: len(pivots)][pivots > 1e-8]]
     along = np.linalg.svd(chosen)[2][len(chosen) :] if len(chosen) else np.empty((0, len(centre)))
-    return np.ascontiguousarray(
-        np.vstack([np.eye(len(centre)), np.linalg.pinv(chosen).T, along]) @ root.T
-    )
+    moves = np.vstack([np.eye(len(centre)), np.linalg.pinv(chosen).T, along])
+    return np.ascontiguousarray(moves @ factor.T)
 
 
 def effects_of(moves: Array, matrix: Array) -> Array:
@@ -158,6 +166,5 @@ def within_bounds(
     size: int, rates: int, ties: Sequence[Expression], rows: Sequence[Expression]
 ) -> Polytope | None:
     """Return the polytope of some rates and then gamma variables; None unless ties merge or fix."""
-    bounds = [*map(parameter, range(size)), *(number(1.0) - parameter(k) for k in range(rates))]
-    polytope = Polytope.of(size, ties, [*rows, *bounds])
+    polytope = Polytope.of(size, ties, [*rows, *bound_rows([0.0] * size, [1.0] * rates)])
     return polytope if polytope.only_merges and not polytope.origin[rates:].any() else None

@@ -12,7 +12,7 @@ from pymc.distributions.transforms import LogOddsTransform, LogTransform
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
 from pymc.step_methods.compound import BlockedStep, StepMethodState
-from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from pymc.util import RandomGenerator, get_random_generator, get_value_vars_from_user_vars
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -31,7 +31,7 @@ type Point = dict[str, Array]
 type Function = Callable[..., Array]
 """Takes the joined variables of a step, and then the values of all others."""
 
-_MAPS: dict[type, tuple[Callable[..., Any], Callable[..., Any]]] = {
+_MAPS: dict[type, tuple[Callable[..., Array], Callable[..., Array]]] = {
     type(None): (np.asarray, np.asarray),
     LogTransform: (np.log, np.exp),
     LogOddsTransform: (logit, expit),
@@ -53,7 +53,7 @@ class TruncatedStep(BlockedStep):
         define: Mapping[str, str] | None = None,
         model: pm.Model | None = None,
         blocked: bool = True,
-        rng: Any = None,
+        rng: RandomGenerator = None,
         initial_point: Point | None = None,
         compile_kwargs: dict[str, Any] | None = None,
     ) -> None:
@@ -63,10 +63,9 @@ class TruncatedStep(BlockedStep):
         view = View.of(model)
         read = read_one(hypothesis, view.parameters, delta, define)
         # Chains with this statistic are refused as unconstrained ones.
-        self.stats_dtypes_shapes: dict[str, Any] = {
-            CONSTRAINED if read.parameters else OTHER_STEP: (bool, [])
-        }
-        self.stats_dtypes = [dict.fromkeys(self.stats_dtypes_shapes, bool)]
+        mark = CONSTRAINED if read.parameters else OTHER_STEP
+        self.stats_dtypes_shapes: dict[str, tuple[type, list[int]]] = {mark: (bool, [])}
+        self.stats_dtypes = [{mark: bool}]
         if len(read.regions) > 1:
             raise ModelError("A step cannot cross between alternatives. Use sample() for 'or'.")
         self.geometry = Geometry(view, variables, read)
@@ -107,7 +106,7 @@ class TruncatedStep(BlockedStep):
         others = [np.asarray(point[name]) for name in self._others]
         return lambda x: self._function(x, *others)
 
-    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+    def setup_chain(self, rng: RandomGenerator, tune: int, draws: int) -> None:
         """Start a chain afresh."""
         super().setup_chain(rng, tune, draws)
         # Beside other steps, nothing else turns tuning on again for the next chain.
@@ -115,14 +114,12 @@ class TruncatedStep(BlockedStep):
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, bool]]]:
         """Update the variables, given the others."""
-        unmoved = self._steps and all(point[name] is own for name, own in self._last.items())
+        unmoved = self._steps and all(point[name] is last for name, last in self._last.items())
         v = self._update(self._v.copy() if unmoved else self._position(point), self._given(point))
         self._steps, self._v = self._steps + 1, v
-        new, x = dict(point), self.polytope.lifted(v)
-        for value, (forth, _), (span, shape) in zip(
-            self.vars, self._maps, self.geometry.spans, strict=True
-        ):
-            new[value.name] = self._last[value.name] = np.asarray(forth(x[span].reshape(shape)))
+        new, pieces = dict(point), self.geometry.split(self.polytope.lifted(v))
+        for value, (forward, _), piece in zip(self.vars, self._maps, pieces, strict=True):
+            new[value.name] = self._last[value.name] = np.asarray(forward(piece))
         return new, [dict.fromkeys(self.stats_dtypes_shapes, True)]
 
     def _position(self, point: Point) -> Array:
@@ -133,50 +130,39 @@ class TruncatedStep(BlockedStep):
 
 def _conditional(geometry: Geometry, x: TensorVariable) -> list[TensorVariable]:
     """Return the log density and the named parameters, in x and the other variables' values."""
-    model, own = geometry.view.model, geometry.variables
-    plain = {variable: variable.type() for variable in own}
-    values = model.rvs_to_values | plain
-    transforms = model.rvs_to_transforms | dict.fromkeys(own)
-    involved = [
-        v
-        for v in model.basic_RVs
-        if set(own) & set(ancestors([v], [w for w in model.basic_RVs if w is not v]))
-    ]
-    terms = transformed_conditional_logp(
-        involved, rvs_to_values=values, rvs_to_transforms=transforms
-    )
-    named, *potentials = replace_rvs_by_values(
-        [geometry.named, *model.potentials], rvs_to_values=values, rvs_to_transforms=transforms
-    )
+    model, variables = geometry.view.model, geometry.variables
+    plain = {variable: variable.type() for variable in variables}
+    mappings = {
+        "rvs_to_values": model.rvs_to_values | plain,
+        "rvs_to_transforms": model.rvs_to_transforms | dict.fromkeys(variables),
+    }
+    drawn = set(model.basic_RVs)
+    involved = [v for v in model.basic_RVs if plain.keys() & set(ancestors([v], drawn - {v}))]
+    terms = transformed_conditional_logp(involved, **mappings)
+    named, *potentials = replace_rvs_by_values([geometry.named, *model.potentials], **mappings)
     logp = pt.add(0.0, *(term.sum() for term in (*terms, *potentials)))
     pieces = zip(plain.values(), geometry.split(x), strict=True)
-    return graph_replace(
-        [logp, named], {v: v.type.filter_variable(p) for v, p in pieces}, strict=False
-    )
+    replacements = {v: v.type.filter_variable(piece) for v, piece in pieces}
+    return graph_replace([logp, named], replacements, strict=False)
 
 
 def _some_point(view: View, variables: Sequence[TensorVariable]) -> Point:
     """Return valid values of some variables; on their transformed scale, zero usually is."""
     model = view.model
-    if all(
-        own.dtype.startswith("float")
-        and type(model.rvs_to_transforms[own]) in _MAPS
-        and support_of(own)
-        for own in variables
-    ):
+    # A discrete variable has no `support_of`.
+    if all(type(model.rvs_to_transforms[v]) in _MAPS and support_of(v) for v in variables):
         return {model.rvs_to_values[own].name: np.zeros(shape_of(own)) for own in variables}
     return model.initial_point()
 
 
-def _maps(model: pm.Model, variable: TensorVariable) -> tuple[Callable[..., Any], ...]:
+def _maps(model: pm.Model, variable: TensorVariable) -> tuple[Callable[..., Array], ...]:
     """Return the maps to and from the scale on which a point holds a variable."""
     transform, value = model.rvs_to_transforms[variable], model.rvs_to_values[variable]
     if type(transform) in _MAPS:
         return _MAPS[type(transform)]
-    pairs = ((variable.type(), transform.forward), (value.type(), transform.backward))
-    return tuple(
-        partial(_once, x, Batched([x], [way(x, *variable.owner.inputs)])) for x, way in pairs
-    )
+    x, z, inputs = variable.type(), value.type(), variable.owner.inputs
+    forward = partial(_once, x, Batched([x], [transform.forward(x, *inputs)]))
+    return forward, partial(_once, z, Batched([z], [transform.backward(z, *inputs)]))
 
 
 def _once(variable: TensorVariable, function: Batched, value: Array) -> Array:

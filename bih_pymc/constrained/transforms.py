@@ -1,4 +1,4 @@
-"""Maps from all of space onto the inside of a polytope, so that NUTS meets no wall."""
+"""Maps from all of space onto the inside of a polytope, so that NUTS meets no hard boundary."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,28 +12,18 @@ from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 from scipy.linalg import null_space
 
-from bih_pymc.constrained.polytope import Polytope
-from bih_pymc.hypotheses.expressions import (
-    Array,
-    Expression,
-    combine,
-    matrix_form,
-    number,
-    parameter,
-    parameters_of,
-)
+from bih_pymc.constrained.polytope import Polytope, bound_rows
+from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameter, parameters_of
 from bih_pymc.hypotheses.polyhedra import irredundant
 from bih_pymc.probability.normal.importance import Slabs
+
+type Map = Callable[[TensorVariable], TensorVariable]
 
 _MOST_ROWS = 400
 """Eliminating a variable can multiply the rows. Past this many more, the radial map is used."""
 
 
-def over_batch(
-    function: Callable[[TensorVariable], TensorVariable],
-    value: TensorVariable,
-    shape: tuple[int, ...],
-) -> TensorVariable:
+def over_batch(function: Map, value: TensorVariable, shape: tuple[int, ...]) -> TensorVariable:
     """Apply a function of one value, whatever leading axes the given one has."""
     value = pt.as_tensor(value)
     if value.ndim == len(shape):
@@ -56,19 +46,18 @@ class Chart(Transform):
 
     @abstractmethod
     def outward(self, x: TensorVariable) -> TensorVariable:
-        """Undo `inward`."""
+        """Return the unconstrained vector of a point inside."""
 
-    def forward(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+    def forward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Map a feasible value to an unconstrained one."""
         return over_batch(lambda x: self.outward(x.ravel()).reshape(self.shape), value, self.shape)
 
-    def backward(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+    def backward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Map an unconstrained value to a feasible one."""
-        return over_batch(
-            lambda z: self.inward(z.ravel())[0].reshape(self.shape), value, self.shape
-        )
+        shape = self.shape
+        return over_batch(lambda z: self.inward(z.ravel())[0].reshape(shape), value, shape)
 
-    def log_jac_det(self, value: TensorVariable, *inputs: object) -> TensorVariable:
+    def log_jac_det(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Return the log Jacobian of `backward`."""
         return over_batch(lambda z: self.inward(z.ravel())[1], value, self.shape)
 
@@ -114,7 +103,7 @@ class Sequential(Chart):
         return pt.dot(np.linalg.inv(self.mixing), y), log_jacobian
 
     def outward(self, x: TensorVariable) -> TensorVariable:
-        """Undo `inward`."""
+        """Return the unconstrained vector of a point inside."""
         z = y = pt.dot(self.mixing, x)
         for step in self.steps:
             own, (low, high) = y[step.places], step.bounds(y, len(self.mixing))
@@ -145,7 +134,7 @@ class Radial(Chart):
         return self.centre + self.unit * z * shrink, log_jacobian
 
     def outward(self, x: TensorVariable) -> TensorVariable:
-        """Undo `inward`."""
+        """Return the unconstrained vector of a point inside."""
         reach = self._reach(x - self.centre)
         return (x - self.centre) * -pt.log1p(-reach) / reach / self.unit
 
@@ -158,8 +147,7 @@ def chart_of(polytope: Polytope, shape: tuple[int, ...], inside: Array) -> Chart
     if rows and np.linalg.matrix_rank(slabs.matrix) == len(slabs.matrix):
         # Independent contrasts are coordinates of their own, with constant bounds.
         mixing = np.vstack([slabs.matrix, null_space(slabs.matrix).T])
-        rows = [parameter(k) - number(low) for k, low in enumerate(slabs.lower) if low > -np.inf]
-        rows += [number(high) - parameter(k) for k, high in enumerate(slabs.upper) if high < np.inf]
+        rows = bound_rows(slabs.lower, slabs.upper)
     steps = _steps(rows)
     return Radial(shape, polytope, inside) if steps is None else Sequential(shape, mixing, steps)
 
@@ -182,15 +170,12 @@ def _steps(rows: Sequence[Expression]) -> list[_Step] | None:
         if len(rows) + len(lower) * len(upper) > most:
             return None
         if lower and upper:
-            rows = irredundant(
-                [*rows, *(combine([(u, 1), (v, -1)]) for u, v in product(upper, lower))]
-            )
+            rows = irredundant([*rows, *(high - low for high, low in product(upper, lower))])
     depths: dict[int, int] = {}
     steps: dict[tuple[int, bool, bool], _Step] = {}
     for chosen, lower, upper in reversed(eliminated):
-        depths[chosen] = 1 + max(
-            (depths.get(p, 0) for p in parameters_of(lower + upper)), default=0
-        )
+        earlier = parameters_of(lower + upper)
+        depths[chosen] = 1 + max((depths.get(position, 0) for position in earlier), default=0)
         step = steps.setdefault((depths[chosen], bool(lower), bool(upper)), _Step([], [], []))
         step.places.append(chosen)
         step.lower.append(lower)

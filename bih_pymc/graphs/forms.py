@@ -3,8 +3,10 @@
 Sums, products, powers and logarithms have no kink, hard boundary or plateau for such points to miss.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+import numpy as np
 import pymc as pm
 from pymc.distributions.multivariate import ZeroSumNormalRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
@@ -19,6 +21,7 @@ from pytensor.tensor.sort import SortOp
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from bih_pymc.graphs.batches import Variables, is_draw
+from bih_pymc.hypotheses.expressions import Array
 
 LOCATION_SCALE = ("normal", "t", "laplace", "logistic", "cauchy")
 """Distributions on the real line whose last two parameters are a location and a scale."""
@@ -56,6 +59,24 @@ def is_smooth(outputs: Variables, variables: Variables, stops: Variables) -> boo
     """Return whether some outputs follow from some variables by algebra and link functions."""
     nodes = _moved_nodes(outputs, variables, stops)
     return all(is_algebraic_step(node) or is_link(node) for node, _ in nodes)
+
+
+class AffineFit(NamedTuple):
+    """The map `offset + matrix @ x`, with its values and a function's at some probes."""
+
+    offset: Array
+    matrix: Array
+    predicted: Array
+    actual: Array
+
+
+def affine_fit(function: Callable[[Array], Array], probes: Array) -> AffineFit:
+    """Read an affine map off a function of rows, at zero and at the unit vectors."""
+    size = probes.shape[1]
+    values = function(np.vstack([np.zeros(size), np.eye(size), probes]))
+    with np.errstate(invalid="ignore"):
+        offset, matrix = values[0], (values[1 : size + 1] - values[0]).T
+        return AffineFit(offset, matrix, offset + probes @ matrix.T, values[size + 1 :])
 
 
 def _moved_nodes(

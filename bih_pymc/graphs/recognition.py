@@ -13,7 +13,7 @@ from scipy import stats
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
-from bih_pymc.graphs.forms import is_polynomial
+from bih_pymc.graphs.forms import affine_fit, is_polynomial
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.graphs.supports import is_reached
@@ -72,7 +72,7 @@ class Recognition:
         self._vector = self.view.vector(positions)
         self._named = self.view.batched([self._vector])
         places = self.view.parameters.locate(positions)
-        self._slots = [(self.view.quantities[name], k) for name, own in places.items() for k in own]
+        self._slots = [(self.view.quantities[name], k) for name in places for k in places[name]]
         self._are_free = all(variable in forward.shapes for variable, _ in self._slots)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
@@ -92,27 +92,28 @@ class Recognition:
         size = int(sum(np.prod(shape) for shape in shapes.values()))
         if size > _MOST_NORMALS or not all(law_of(own) in _NORMALS for own in shapes):
             return None
-        settings = [each for own in shapes for each in own.owner.op.dist_params(own.owner)]
+        settings = [setting for v in shapes for setting in v.owner.op.dist_params(v.owner)]
         if not is_polynomial([self._vector, *settings], shapes, self.view.model.observed_RVs):
             return None
         # A polynomial that is linear at random points is linear everywhere.
-        probes = np.random.default_rng(0).standard_normal((60, size)) * np.repeat(
-            [[1], [30]], 30, 0
-        )
-        noise, draws = np.vstack([np.zeros(size), np.eye(size), probes]), {}  # type: ignore[var-annotated]
+        probes = np.random.default_rng(0).standard_normal((60, size))
+        probes[30:] *= 30
         try:
-            for variable, shape in shapes.items():
-                own, noise = np.hsplit(noise, [int(np.prod(shape))])
-                settings = self.forward.settings(variable, draws, len(own))
-                draws[variable] = _NORMALS[law_of(variable)](own.reshape(-1, *shape), *settings)
+            mean, factor, predicted, actual = affine_fit(self._from_noise, probes)
         except (RandomGraphError, np.linalg.LinAlgError):
             return None
-        (values,) = self._named(draws, len(noise))
-        mean, root, probed = values[0], (values[1 : size + 1] - values[0]).T, values[size + 1 :]
-        miss = np.abs(probed - mean - probes @ root.T)
-        if not (miss <= 1e3 * _SAME * np.linalg.norm(root, axis=1) + 1e-12 * np.abs(mean)).all():
-            return None
-        return Gaussian(NormalMixture.normal(mean, root))
+        tolerance = 1e3 * _SAME * np.linalg.norm(factor, axis=1) + 1e-12 * np.abs(mean)
+        is_linear = (np.abs(actual - predicted) <= tolerance).all()
+        return Gaussian(NormalMixture.normal(mean, factor)) if is_linear else None
+
+    def _from_noise(self, noise: Array) -> Array:
+        """Return the parameters that rows of standard normal noise give, if all draws are normal."""
+        draws: dict[TensorVariable, Array] = {}
+        for variable, shape in self.forward.shapes.items():
+            z, noise = np.hsplit(noise, [int(np.prod(shape))])
+            settings = self.forward.settings(variable, draws, len(z))
+            draws[variable] = _NORMALS[law_of(variable)](z.reshape(-1, *shape), *settings)
+        return self._named(draws, len(noise))[0]
 
     def is_exchangeable(self, hypothesis: Hypothesis) -> bool:
         """Test whether the prior is blind to swaps among the parameters that an order links."""
@@ -126,9 +127,8 @@ class Recognition:
             members = sorted({position for k in block for position in rows[k].parameters})
             # One swap and one cycle generate all permutations.
             for moved in ([members[1], members[0], *members[2:]], [*members[1:], members[0]]):
-                if not any(
-                    self._is_symmetry(own, members, moved) for own in self._moves(members, moved)
-                ):
+                candidates = self._moves(members, moved)
+                if not any(self._is_symmetry(draws, members, moved) for draws in candidates):
                     return False
         return True
 
@@ -149,18 +149,17 @@ class Recognition:
     def _terms(self) -> tuple[dict[TensorVariable, TensorVariable], Batched]:
         values = {variable: variable.type() for variable in self.forward.variables}
         model = self.view.model
-        observed = {own: model.rvs_to_values[own] for own in model.observed_RVs}
-        above = {own: observed[own] for own in observed.keys() & set(ancestors(values))}
+        observed = set(model.observed_RVs).intersection(ancestors(values))
+        above = {variable: model.rvs_to_values[variable] for variable in observed}
         terms = conditional_logp(values | above, warn_rvs=False)
         return values, Batched([*values.values()], [sum(terms[v].sum() for v in values.values())])
 
     @cached_property
     def _reached(self) -> Batched:
         """Whether each joint variable is in its support; a Dirichlet's density ignores its total."""
-        joint = (own for own in self.forward.variables if getattr(own.owner.op, "ndim_supp", 0))
-        return self.view.batched(
-            [is_reached(way, own) for own in joint if (way := default_transform(own))]
-        )
+        joint = (v for v in self.forward.variables if getattr(v.owner.op, "ndim_supp", 0))
+        checks = [is_reached(transform, v) for v in joint if (transform := default_transform(v))]
+        return self.view.batched(checks)
 
     def _log_density(self, draws: Draws, size: int) -> Array:
         values, total = self._terms
@@ -175,7 +174,7 @@ class Recognition:
         if len(holders := {variable for (variable, _), _ in pairs}) == 1:
             # In a hierarchy, the variables that share the holder's shape move with it.
             shape = shape_of(holders.pop())
-            alike = [own for own, its in self.forward.shapes.items() if its == shape]
+            alike = [v for v in self.forward.shapes if self.forward.shapes[v] == shape]
             ways.append([((v, i), (v, j)) for v, ((_, i), (_, j)) in product(alike, pairs)])
         for way in ways:
             flat = {own: values.reshape(len(values), -1) for own, values in draws.items()}
@@ -202,12 +201,12 @@ class Recognition:
             law, shape = law_of(variable), self.forward.shapes.get(variable)
             # The shares of one Dirichlet are ordered as the gamma variables that make them.
             shares = law == "dirichlet" and variable.ndim == 1 and hypothesis.is_order
-            shares &= len({self._slots[own][0] for own in hypothesis.parameters}) == 1
+            shares &= len({self._slots[k][0] for k in hypothesis.parameters}) == 1
             if shape is None or self.forward.parents(variable) or not (shares or law in LAWS):
                 return None
             settings = self.forward.settings(variable, {}, 1)
-            own = [float(np.broadcast_to(each[0], shape).flat[index]) for each in settings]
-            marginals[position] = LAWS["gamma"](*own, 1) if shares else LAWS[law](*own)
+            values = [float(np.broadcast_to(x[0], shape).flat[index]) for x in settings]
+            marginals[position] = LAWS["gamma"](*values, 1) if shares else LAWS[family](*values)
         return marginals
 
 
