@@ -59,6 +59,11 @@ def Constrained(
         If the elements have a fixed total, as a Dirichlet's do, it is a Deterministic of the
         variable ``{name}_free``.
 
+    References
+    ----------
+    Klugkist, Laudy & Hoijtink (2005). Inequality constrained analysis of variance: a Bayesian
+    approach. Psychological Methods, 10, 477-493.
+
     Examples
     --------
     >>> import pymc as pm
@@ -78,13 +83,8 @@ def Constrained(
     if wanted is not None:
         lengths = np.atleast_1d(wanted).tolist()
         base = change_dist_size(dist, lengths[: len(lengths) - dist.owner.op.ndim_supp])
-    alone = pm.Model(
-        coords={
-            dim: model.coords[dim] or range(n)
-            for dim, n in zip(dims or (), base.type.shape, strict=False)
-        },
-        model=None,
-    )
+    axes = zip(dims or (), base.type.shape, strict=False)
+    alone = pm.Model(coords={dim: model.coords[dim] or range(n) for dim, n in axes}, model=None)
     alone.register_rv(base, name, dims=dims)
     view = View.of(alone)
     read = read_one(hypothesis, view.parameters, delta, define)
@@ -96,21 +96,21 @@ def Constrained(
         )
     hierarchical = any(map(is_random, Truncation.inputs_of(geometry)))
     centre = geometry.probes[0] if hierarchical else constant_value(support_point(base)).ravel()
-    law = Truncation(geometry, start_near(geometry, centre))
+    truncation = Truncation(geometry, start_near(geometry, centre))
     effort = Effort(_PRECISION, np.random.default_rng(0))
-    if law.is_sortable:
-        law.log_mass = exchangeable_mass(read, effort).inside.log_value
+    if truncation.is_sortable:
+        truncation.log_mass = exchangeable_mass(read, effort).inside.log_value
     elif hierarchical:
         raise ModelError(
             f"The mass of this constraint depends on the random parameters of {name!r}, so it "
             "cannot be normalised. Truncate the joint prior with constrain(model, hypothesis)."
         )
     else:
-        law.log_mass = (
-            GraphPrior(view, [read], [], Sampler(effort.rng)).mass(read, effort).inside.log_value
-        )
-    if len(law.start) == geometry.size:
-        return model.register_rv(law.variable(law.inputs), name, dims=dims)
+        prior = GraphPrior(view, [read], [], Sampler(effort.rng))
+        truncation.log_mass = prior.mass(read, effort).inside.log_value
+    variable = truncation.variable(truncation.inputs)
+    if len(truncation.start) == geometry.size:
+        return model.register_rv(variable, name, dims=dims)
     # A fixed total, as of a Dirichlet, leaves fewer coordinates than elements.
-    free = model.register_rv(law.variable(law.inputs), f"{name}_free")
-    return pm.Deterministic(name, law.lifted(free).reshape(geometry.shapes[0]), dims=dims)
+    free = model.register_rv(variable, f"{name}_free")
+    return pm.Deterministic(name, truncation.lifted(free).reshape(geometry.shapes[0]), dims=dims)

@@ -34,18 +34,16 @@ class _Gibbs(TruncatedStep):
 
     def _check(self, point: Point) -> None:
         # Away from the start, where a zero can hide a term of the density.
-        moved = {
-            name: value + np.random.default_rng(0).uniform(0.1, 0.6, np.shape(value))
-            if np.asarray(value).dtype.kind == "f"
-            else value
-            for name, value in point.items()
-        }
+        moved = dict(point)
+        for name, value in point.items():
+            if np.asarray(value).dtype.kind == "f":
+                moved[name] = value + np.random.default_rng(0).uniform(0.1, 0.6, np.shape(value))
         model = self.geometry.view.model
         terms = [*model.basic_RVs, *model.potentials]
         update = conjugate_update(self.geometry, self._given(moved), self._kinds, terms)
         if update is None:
             raise ModelError(
-                f"Given the other variables, {listing(own.name for own in self.geometry.variables)} "
+                f"Given the other variables, {listing(v.name for v in self.geometry.variables)} "
                 f"must be {self._form}, and the hypothesis linear. Use TruncatedSlice otherwise."
             )
         self._conjugate = update
@@ -75,6 +73,10 @@ class TruncatedNormalGibbs(_Gibbs):
     model, blocked, rng, initial_point, compile_kwargs : optional
         As in PyMC's own step methods.
 
+    References
+    ----------
+    Gelfand, Smith & Lee (1992). Journal of the American Statistical Association, 87, 523-532.
+
     Examples
     --------
     >>> import bih_pymc as bih
@@ -95,6 +97,10 @@ class TruncatedGammaGibbs(_Gibbs):
 
     It also takes one Dirichlet vector, whose elements are shares of gamma variables. The parameters
     are those of `TruncatedNormalGibbs`. Equalities may merge or fix elements, except a Dirichlet's.
+
+    References
+    ----------
+    Gelfand, Smith & Lee (1992). Journal of the American Statistical Association, 87, 523-532.
 
     Examples
     --------
@@ -118,6 +124,10 @@ class TruncatedBetaGibbs(_Gibbs):
     """Gibbs updates for variables that are independent beta, given the others.
 
     The parameters are those of `TruncatedNormalGibbs`. Equalities may merge or fix elements.
+
+    References
+    ----------
+    Gelfand, Smith & Lee (1992). Journal of the American Statistical Association, 87, 523-532.
 
     Examples
     --------

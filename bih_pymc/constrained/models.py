@@ -39,12 +39,12 @@ def initial_values(geometry: Geometry) -> Array:
     model = geometry.view.model
     point = model.initial_point(random_seed=0)
     values = Batched(model.value_vars, model.replace_rvs_by_values(geometry.variables))
-    found = values({own: point[own.name][None] for own in model.value_vars}, 1)
-    return np.concatenate([own.ravel() for own in found])
+    starts = values({value: point[value.name][None] for value in model.value_vars}, 1)
+    return np.concatenate(starts, axis=None)
 
 
 def passing_draws(geometry: Geometry, rng: np.random.Generator) -> Array:
-    """Return the free coordinates of some prior draws that pass the wall."""
+    """Return the free coordinates of some prior draws that lie within the hard boundary."""
     polytope, view = geometry.polytope, geometry.view
     forward = Forward(view, view.sources(geometry.variables))
     for size in (1000, int(min(_TRIES, 2e7 / forward.cost))):
@@ -61,23 +61,24 @@ def truncated_model(view: View, hypothesis: Hypothesis) -> pm.Model:
     replacements: dict[TensorVariable, TensorVariable] = {}
     added = []
     if geometry.variables and len(geometry.polytope.free):
-        law = Truncation(geometry, _start(geometry), _log_mass(view, hypothesis))
-        variable = law.variable([_in_copy(own, marked) for own in law.inputs])
+        truncation = Truncation(geometry, _start(geometry), _log_mass(view, hypothesis))
+        variable = truncation.variable([_in_copy(own, marked) for own in truncation.inputs])
         first = geometry.variables[0]
-        whole = len(geometry.variables) == 1 and len(law.start) == geometry.size
-        name = first.name if whole else JOINT + "_" * (JOINT in model.named_vars)
-        value = variable.type(name=f"{name}_{law.chart.name}__")
-        free = model_free_rv(
-            variable, value, law.chart, name, *(_dims(model, first) if whole else ())
-        )
-        replacements = {marked[first]: free} if whole else {}
-        added, joined = [free] * (not whole), law.lifted(free)
+        whole = len(geometry.variables) == 1 and len(truncation.start) == geometry.size
+        joint = f"{JOINT}_" if JOINT in model.named_vars else JOINT
+        name, dims = (first.name, _dims(model, first)) if whole else (joint, ())
+        value = variable.type(name=f"{name}_{truncation.chart.name}__")
+        free = model_free_rv(variable, value, truncation.chart, name, *dims)
+        if whole:
+            replacements[marked[first]] = free
+        else:
+            added.append(free)
+        joined = truncation.lifted(free)
     else:
         joined = pt.as_tensor(geometry.polytope.origin if geometry.variables else np.empty(0))
-    for own, piece in zip(geometry.variables, geometry.split(joined), strict=True):
-        replacements.setdefault(
-            marked[own], model_deterministic(piece, own.name, *_dims(model, own))
-        )
+    for variable, piece in zip(geometry.variables, geometry.split(joined), strict=True):
+        computed = model_deterministic(piece, variable.name, *_dims(model, variable))
+        replacements.setdefault(marked[variable], computed)
     kept = {old: old.type.filter_variable(new) for old, new in replacements.items()}
     outputs = graph_replace(graph.outputs, kept) if kept else graph.outputs
     constrained = assembled(model, graph, [*outputs, *added])
@@ -93,10 +94,8 @@ def _in_copy(tensor: TensorVariable, marked: dict[Variable, Variable]) -> Tensor
     """Return a tensor on the copy of a model. A view may have computed it outside of the model."""
     if tensor in marked or tensor.owner is None:
         return marked.get(tensor, tensor)
-    node = tensor.owner.clone_with_new_inputs(
-        [_in_copy(own, marked) for own in tensor.owner.inputs]
-    )
-    return node.outputs[tensor.index]
+    inputs = [_in_copy(parent, marked) for parent in tensor.owner.inputs]
+    return tensor.owner.clone_with_new_inputs(inputs).outputs[tensor.index]
 
 
 def _dims(model: pm.Model, variable: TensorVariable) -> tuple[str, ...]:
@@ -116,14 +115,11 @@ def _log_mass(view: View, hypothesis: Hypothesis) -> float:
     """Return the log prior mass if it is known without draws. No sampler needs it."""
     source = PriorDraws(view, [view.vector(hypothesis.parameters)], view.model.potentials)
     try:
-        known = source.is_plain and not hypothesis.nonlinear
+        if not source.is_plain or hypothesis.nonlinear:
+            return 0.0
         local = hypothesis.renumbered(hypothesis.parameters)
         effort = Effort(0.002, np.random.default_rng(0))
-        mass = (
-            Recognition(source.forward, hypothesis.parameters).mass(local, effort)
-            if known
-            else None
-        )
+        mass = Recognition(source.forward, hypothesis.parameters).mass(local, effort)
     except ModelError:  # An improper prior has no mass, yet it can be truncated.
         return 0.0
     return mass.inside.log_value if mass else 0.0

@@ -19,6 +19,10 @@ class TruncatedSlice(TruncatedStep):
     The parameters are those of `TruncatedNormalGibbs`. A chain stays in the connected piece of the
     hypothesis in which it starts, so use `sample` for one such as ``a*b > 1``.
 
+    References
+    ----------
+    Neal (2003). Slice sampling. Annals of Statistics, 31, 705-767.
+
     Examples
     --------
     >>> import pymc as pm

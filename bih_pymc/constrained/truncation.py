@@ -9,18 +9,18 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.tensor import TensorType, TensorVariable
-from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from bih_pymc.constrained.conjugate import Conditional, NormalUpdate, conjugate_update
+from bih_pymc.constrained.conjugate import Conditional, Gradient, NormalUpdate, conjugate_update
 from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.constrained.polytope import interior
 from bih_pymc.constrained.transforms import chart_of, over_batch
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.batches import Batched, Tensors, is_draw
 from bih_pymc.graphs.internals import register_distribution
 from bih_pymc.graphs.recognition import is_independent_copies
 from bih_pymc.graphs.stamps import CONSTRAINED
@@ -34,15 +34,11 @@ _KINDS = (kernel.NORMAL, kernel.GAMMA, kernel.INVERSE_GAMMA, kernel.BETA)
 
 def is_random(variable: TensorVariable) -> bool:
     """Return whether a tensor depends on a random variable."""
-    return any(map(_is_draw, ancestors([variable])))
-
-
-def _is_draw(variable: TensorVariable) -> bool:
-    return variable.owner is not None and isinstance(variable.owner.op, RNGConsumerOp)
+    return any(is_draw(ancestor.owner) for ancestor in ancestors([variable]))
 
 
 class Truncation:
-    """The law of a polytope's free coordinates, given the tensors that its variables depend on."""
+    """The distribution of a polytope's free coordinates, given what its variables depend on."""
 
     def __init__(self, geometry: Geometry, start: Array, log_mass: float = 0.0) -> None:
         self.geometry, self.polytope, variables = geometry, geometry.polytope, geometry.variables
@@ -54,40 +50,33 @@ class Truncation:
         self.inputs = self.inputs_of(geometry)
         self._stand_ins = [own.type() for own in self.inputs]
         self._x = pt.tensor(shape=(geometry.size,))
-        pieces = [
-            v.type.filter_variable(x)
-            for v, x in zip(variables, geometry.split(self._x), strict=True)
-        ]
+        parts = geometry.split(self._x)
+        pieces = [v.type.filter_variable(x) for v, x in zip(variables, parts, strict=True)]
         known = dict(zip([*self.inputs, *variables], [*self._stand_ins, *pieces], strict=True))
         self._logp = pt.zeros(())
         for variable, piece in zip(variables, pieces, strict=True):
-            others = {own: new for own, new in known.items() if own is not variable}
+            others = {old: new for old, new in known.items() if old is not variable}
             self._logp += pm.logp(graph_replace(variable, others, strict=False), piece).sum()
         self._log_wall = geometry.log_wall(graph_replace(geometry.named, known, strict=False))
 
     @staticmethod
     def inputs_of(geometry: Geometry) -> list[TensorVariable]:
         """Return the largest parts of the variables' settings that do not depend on each other."""
-        variables = geometry.variables
-        settings = [
-            own for v in variables for own in v.owner.inputs if isinstance(own.type, TensorType)
-        ]
-        # A mixture's components, and their like, are part of the law. Only their settings are inputs.
-        parts = [
-            own.owner
-            for v in variables
-            if not isinstance(v.owner.op, RandomVariable)
-            for own in ancestors(v.owner.inputs, blockers=geometry.view.model.basic_RVs)
-            if _is_draw(own) and own not in geometry.view.model.basic_RVs
-        ]
-        seeds = [own for node in parts for own in node.inputs if isinstance(own.type, RandomType)]
-        found = truncated_graph_inputs([*settings, geometry.named], [*variables, *seeds])
-        tensors = (own for own in found if isinstance(own.type, TensorType))
-        return [own for own in tensors if own not in variables and not isinstance(own, Constant)]
+        variables, named = geometry.variables, geometry.view.model.basic_RVs
+        settings = [x for v in variables for x in v.owner.inputs if isinstance(x.type, TensorType)]
+        # A mixture's components, and their like, are part of the distribution. Only their settings
+        # are inputs.
+        composite = [v.owner for v in variables if not isinstance(v.owner.op, RandomVariable)]
+        above = (x for node in composite for x in ancestors(node.inputs, blockers=named))
+        parts = [x.owner for x in above if is_draw(x.owner) and x not in named]
+        seeds = [x for node in parts for x in node.inputs if isinstance(x.type, RandomType)]
+        inputs = truncated_graph_inputs([*settings, geometry.named], [*variables, *seeds])
+        tensors = (x for x in inputs if isinstance(x.type, TensorType))
+        return [x for x in tensors if x not in variables and not isinstance(x, Constant)]
 
     def variable(self, inputs: Sequence[TensorVariable]) -> TensorVariable:
-        """Return a random variable with this law."""
-        axes = [[f"a{k}_{j}" for j in range(own.ndim)] for k, own in enumerate(inputs)]
+        """Return a random variable with this distribution."""
+        axes = [[f"a{k}_{j}" for j in range(x.ndim)] for k, x in enumerate(inputs)]
         core = [f"d{j}" for j in range(len(self.shape))]
         *ins, out = (f"({','.join(own)})" for own in (*axes, core))
         # The draws are made in Python on purpose, so PyTensor's warning asks nothing of the user.
@@ -98,11 +87,8 @@ class Truncation:
     def lifted(self, value: TensorVariable) -> TensorVariable:
         """Return the joined variables, given the free coordinates."""
         v, polytope = value.ravel(), self.polytope
-        return (
-            v
-            if len(self.start) == self.geometry.size
-            else polytope.origin + pt.dot(polytope.basis, v)
-        )
+        are_all_free = len(self.start) == self.geometry.size
+        return v if are_all_free else polytope.origin + pt.dot(polytope.basis, v)
 
     def logp(self, value: TensorVariable, inputs: Sequence[TensorVariable]) -> TensorVariable:
         """Return the log density of one value."""
@@ -164,30 +150,27 @@ class Truncation:
         return Batched([self._x, *self._stand_ins], [pt.grad(self._logp, self._x)])
 
     @staticmethod
-    def _settled(update: Conditional, gradient: Any, rng: np.random.Generator) -> Array:
+    def _settled(update: Conditional, gradient: Gradient, rng: np.random.Generator) -> Array:
         v = update.prepare(gradient, rng)
         update.run(v, gradient, rng, 60 + 10 * len(v))
         return v
 
     @cached_property
-    def _settings(self) -> list[Batched]:
-        nodes = [own.owner for own in self.geometry.variables]
-        known = [*self.inputs, *self.geometry.variables]
-        return [Batched(known, node.op.dist_params(node)) for node in nodes]
+    def _settings(self) -> dict[TensorVariable, Batched]:
+        variables = self.geometry.variables
+        known = [*self.inputs, *variables]
+        return {v: Batched(known, v.owner.op.dist_params(v.owner)) for v in variables}
 
-    def _proposals(self, rng: np.random.Generator, given: dict[Any, Array], size: int) -> Array:
-        geometry = self.geometry
-        draws = {own: np.broadcast_to(x, (size, *np.shape(x))) for own, x in given.items()}
-        for variable, shape, settings in zip(
-            geometry.variables, geometry.shapes, self._settings, strict=True
-        ):
-            op = variable.owner.op
-            draws[variable] = op.rng_fn(
-                rng, *settings(draws, size), (size, *shape[: len(shape) - op.ndim_supp])
-            )
-        return geometry.joined(draws)
+    def _proposals(
+        self, rng: np.random.Generator, given: dict[Variable, Array], size: int
+    ) -> Array:
+        draws = {tensor: np.broadcast_to(x, (size, *np.shape(x))) for tensor, x in given.items()}
+        for variable, shape in zip(self.geometry.variables, self.geometry.shapes, strict=True):
+            op, settings = variable.owner.op, self._settings[variable](draws, size)
+            draws[variable] = op.rng_fn(rng, *settings, (size, *shape[: len(shape) - op.ndim_supp]))
+        return self.geometry.joined(draws)
 
-    def _accepted(self, rng: np.random.Generator, given: dict[Any, Array], size: int) -> Array:
+    def _accepted(self, rng: np.random.Generator, given: dict[Variable, Array], size: int) -> Array:
         plain = all(isinstance(own.owner.op, RandomVariable) for own in self.geometry.variables)
         if self.geometry.hypothesis.has_equality or not plain:
             return np.empty((0, len(self.start)))
@@ -217,7 +200,7 @@ class ConstrainedRV(RandomVariable):
         setattr(self, CONSTRAINED, True)
 
     def _supp_shape_from_params(
-        self, dist_params: object, param_shapes: object = None
+        self, dist_params: Tensors, param_shapes: Sequence[Tensors] | None = None
     ) -> tuple[int, ...]:
         return self.law.shape
 
@@ -231,13 +214,11 @@ class ConstrainedRV(RandomVariable):
         return np.reshape(draws, batch + self.law.shape)
 
 
-def _logp(
-    op: ConstrainedRV, values: list[TensorVariable], *inputs: Any, **_: Any
-) -> TensorVariable:
+def _logp(op: ConstrainedRV, values: Tensors, *inputs: Variable, **_: Any) -> TensorVariable:
     return over_batch(lambda value: op.law.logp(value, inputs[2:]), values[0], op.law.shape)
 
 
-def _start(op: ConstrainedRV, *_: Any) -> TensorVariable:
+def _start(op: ConstrainedRV, *_: Variable) -> TensorVariable:
     return pt.as_tensor(op.law.start.reshape(op.law.shape))
 
 

@@ -1,11 +1,14 @@
-"""Whether chains have converged, by ArviZ's R-hat, effective sample size and divergences."""
+"""Whether chains have converged, by ArviZ's R-hat, effective sample size and divergences.
+
+The first two are those of Vehtari, Gelman, Simpson, Carpenter & Bürkner (2021).
+"""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.statistics import sampler_statistics
@@ -31,22 +34,21 @@ class Diagnostics:
 
     @classmethod
     def of(
-        cls, idata: Any, names: Collection[str], has_hard_boundary: bool = False
+        cls, idata: xr.DataTree, names: Collection[str], has_hard_boundary: bool = False
     ) -> "Diagnostics":
         """Check some variables of the posterior."""
         from arviz_stats.base import array_stats  # Slow to import; the exact routes do without.
 
-        chains, draws = idata.posterior.sizes["chain"], idata.posterior.sizes["draw"]
+        chains, draws = idata["posterior"].sizes["chain"], idata["posterior"].sizes["draw"]
         r_hats, sizes = [], []
         for name in names:
-            values = idata.posterior[name].transpose("chain", "draw", ...).to_numpy()
+            values = idata["posterior"][name].transpose("chain", "draw", ...).to_numpy()
             values = np.moveaxis(values.reshape(chains, draws, -1), -1, 0).astype(float)
             values = values[np.ptp(values, axis=(1, 2)) > 0]
             values = values[:: max(math.ceil(len(values) / _MOST_CHECKED), 1)]
             if len(values) and draws >= 8:
-                halves = (
-                    values if chains > 1 else values[..., draws % 2 :].reshape(len(values), 2, -1)
-                )
+                even = values[..., draws % 2 :]
+                halves = values if chains > 1 else even.reshape(len(values), 2, -1)
                 with np.errstate(all="ignore"):
                     r_hats.append((np.nan_to_num(array_stats.rhat(halves), nan=1).max(), name))
                     sizes.append((np.nan_to_num(array_stats.ess(values)).min(), name))
@@ -62,14 +64,15 @@ class Diagnostics:
     @property
     def faults(self) -> list[str]:
         """What makes the chains unusable."""
+        (r_hat, least_mixed), (size, slowest), faults = self.r_hat, self.size, []
+        if self.chains_disagree:
+            faults.append(f"R-hat is {r_hat:.3g} for {least_mixed}")
+        if size < _LEAST_SIZE:
+            faults.append(f"the effective sample size is {size:.0f} for {slowest}")
         diverged = self.divergences > _MOST_DIVERGENT * self.chains * self.draws
-        checks = {
-            f"R-hat is {self.r_hat[0]:.3g} for {self.r_hat[1]}": self.chains_disagree,
-            f"the effective sample size is {self.size[0]:.0f} for {self.size[1]}": self.size[0]
-            < _LEAST_SIZE,
-            f"{self.divergences:,} draws diverged": diverged and not self.has_hard_boundary,
-        }
-        return [fault for fault, found in checks.items() if found]
+        if diverged and not self.has_hard_boundary:
+            faults.append(f"{self.divergences:,} draws diverged")
+        return faults
 
     def require_convergence(self) -> None:
         """Refuse chains that have not converged."""

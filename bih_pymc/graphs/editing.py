@@ -1,6 +1,7 @@
 """New models made from a model, which itself is never changed."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pymc as pm
 from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
@@ -11,9 +12,16 @@ from pytensor.graph.basic import Variable
 from bih_pymc.graphs.internals import copyable, with_outputs
 
 
-def taken_apart(model: pm.Model) -> tuple[FunctionGraph, dict[Variable, Variable]]:
-    """Return a copy of a model as one graph, and the place of each variable in it."""
-    return fgraph_from_model(copyable(model), inlined_views=True)
+class ModelGraph(NamedTuple):
+    """A copy of a model as one graph, and the place of each of the model's variables in it."""
+
+    graph: FunctionGraph
+    marked: dict[Variable, Variable]
+
+
+def taken_apart(model: pm.Model) -> ModelGraph:
+    """Return a copy of a model as one graph, which may be edited."""
+    return ModelGraph(*fgraph_from_model(copyable(model), inlined_views=True))
 
 
 def assembled(original: pm.Model, graph: FunctionGraph, outputs: Sequence[Variable]) -> pm.Model:
@@ -32,7 +40,7 @@ def part_of(model: pm.Model, names: Sequence[str]) -> pm.Model:
 
 
 def with_priors(model: pm.Model, priors: Sequence[Variable]) -> pm.Model:
-    """Return the model with the laws of some variables for its free variables of the same names."""
+    """Return the model with some variables as the priors of its free ones of the same names."""
     graph, marked = taken_apart(model)
     places = {prior: marked[model[prior.name]] for prior in priors}
     pairs = []
@@ -40,9 +48,7 @@ def with_priors(model: pm.Model, priors: Sequence[Variable]) -> pm.Model:
         if model[prior.name] not in model.free_RVs:
             continue
         # A prior that depends on another of the variables must depend on the model's copy of it.
-        parents = {
-            old: old.type.filter_variable(new) for old, new in places.items() if old != prior
-        }
+        parents = {v: v.type.filter_variable(copy) for v, copy in places.items() if v != prior}
         new = graph_replace(prior.owner.clone().default_output(), parents, strict=False)
         old = place.owner.inputs[0]
         pairs.append((old, old.type.filter_variable(new)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -15,7 +14,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
+from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Replacements
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses.expressions import Array
 
@@ -58,7 +57,7 @@ class Forward:
     def draw(self, rng: np.random.Generator, size: int, fixed: Draws | None = None) -> Draws:
         """Draw all the variables, but for those that are held fixed."""
         draws = dict(fixed or {})
-        for variable in (own for own in self.variables if own not in draws):
+        for variable in (v for v in self.variables if v not in draws):
             try:
                 if variable not in self._drawers:
                     self._drawers[variable] = self._drawer(variable, draws)
@@ -105,21 +104,17 @@ class Forward:
             if not (is_custom or self.parents(variable)):
                 given = self._given(variable, {})
                 return lambda rng, _, size: pm.draw(
-                    change_dist_size(given, (size, *batch)),
-                    random_seed=rng,
-                    mode="FAST_COMPILE",
+                    change_dist_size(given, (size, *batch)), random_seed=rng, mode="FAST_COMPILE"
                 )
         except RandomGraphError:
             pass
         return self._loop(variable)
 
-    def _given(self, variable: TensorVariable, inputs: dict[Any, Any]) -> TensorVariable:
+    def _given(self, variable: TensorVariable, inputs: Replacements) -> TensorVariable:
         """Return a variable with its parents replaced, the observed ones by their values."""
         model = self.view.model
-        seen = {
-            own: own.type.filter_variable(model.rvs_to_values[own]) for own in model.observed_RVs
-        }
-        return graph_replace(variable, inputs | seen, strict=False)
+        seen = {v: v.type.filter_variable(model.rvs_to_values[v]) for v in model.observed_RVs}
+        return graph_replace(variable, {**inputs, **seen}, strict=False)
 
     def _singly(self, variable: TensorVariable, batch: tuple[int, ...]) -> Drawer:
         """Call a user's own function once for each draw, since it may not handle a batch."""
@@ -129,9 +124,8 @@ class Forward:
 
         def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:
             settings = self.settings(variable, draws, size)
-            return np.array(
-                [op.rng_fn(rng, *(x[k % len(x)] for x in settings), wanted) for k in range(size)]
-            )
+            rows = ([x[k % len(x)] for x in settings] for k in range(size))
+            return np.array([op.rng_fn(rng, *row, wanted) for row in rows])
 
         return draw
 

@@ -72,10 +72,7 @@ def bambi_around(model: Any, edited: pm.Model) -> Any:
 
 
 def bambi_predictors(model: Any) -> list[tuple[Any, Any]]:
-    """Return each linear predictor of a built Bambi model, and the columns that it centres.
-
-    Those are None if it centres nothing.
-    """
+    """Return each linear predictor of a built Bambi model, and the columns it centres or None."""
     parts = model.backend.distributional_components.values()
     return [(built.component, built.design_matrix_without_intercept) for built in parts]
 

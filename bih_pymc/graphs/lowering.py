@@ -96,9 +96,8 @@ def _bound(end: Variable, dims: Sequence[str]) -> TensorVariable:
 
 
 def _in_the_way(variable: Variable) -> ModelError:
-    return ModelError(
-        f"Write {variable.name!r} with dims= instead of pymc.dims, which is in the way."
-    )
+    name = variable.name
+    return ModelError(f"Write {name!r} with dims= instead of pymc.dims, which is in the way.")
 
 
 def _lowered(old: Variable, made: dict[Variable, TensorVariable]) -> TensorVariable:

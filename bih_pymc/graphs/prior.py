@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+import xarray as xr
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError, listing, suggestion
-from bih_pymc.graphs.batches import Draws
+from bih_pymc.graphs.batches import Draws, Tensors
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.density import differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
@@ -71,9 +71,7 @@ class PriorDraws:
     PyMC's own prior draws ignore Potentials and ordering transforms. Here they weight the draws.
     """
 
-    def __init__(
-        self, view: View, quantities: Sequence[TensorVariable], potentials: Sequence[TensorVariable]
-    ) -> None:
+    def __init__(self, view: View, quantities: Tensors, potentials: Tensors) -> None:
         suspects = [*potentials, *(v for v in view.model.free_RVs if may_restrict(view.model, v))]
         self.view, self._factors = view, list[TensorVariable]()
         while True:
@@ -97,13 +95,11 @@ class PriorDraws:
     @cached_property
     def _probe(self) -> Array:
         """The log weights of enough draws to find the largest."""
+        if not self._factors:
+            return np.zeros(1)
         rng = np.random.default_rng(0)
         for size in (_PROBES, int(min(_WEIGHED, 10 * _BATCH / self.forward.cost))):
-            log_weights = (
-                self._log_weights(self.forward.draw(rng, size), size)
-                if self._factors
-                else np.zeros(1)
-            )
+            log_weights = self._log_weights(self.forward.draw(rng, size), size)
             if not self.potentials and not log_weights.any():
                 break
         return log_weights
@@ -125,7 +121,7 @@ class PriorDraws:
         return float(np.exp(self._probe - top).mean()) if np.isfinite(top) else 0.0
 
     def draw(self, rng: np.random.Generator, size: int) -> Draws:
-        """Draw independently."""
+        """Draw independently from the prior, by rejection if it has weights."""
         if self.is_plain:
             return self._sound(rng, size)
         parts: list[Draws] = []
@@ -142,15 +138,13 @@ class PriorDraws:
             _require_numbers(np.isnan(values), repr(variable.name))
         return draws
 
-    def sampled(self, sampler: Sampler) -> Any:
+    def sampled(self, sampler: Sampler) -> xr.DataTree:
         """Run chains on the prior, where too few forward draws would be kept."""
         names = [own.name for own in (*self.variables, *self.potentials)]
-        idata = replace(sampler, has_hard_boundary=self.has_hard_boundary).run(
-            part_of(self.view.model, names)
-        )
-        if faults := Diagnostics.of(
-            idata, names[: len(self.variables)], self.has_hard_boundary
-        ).faults:
+        sampler = replace(sampler, has_hard_boundary=self.has_hard_boundary)
+        idata = sampler.run(part_of(self.view.model, names))
+        diagnostics = Diagnostics.of(idata, names[: len(self.variables)], self.has_hard_boundary)
+        if faults := diagnostics.faults:
             raise ModelError(
                 f"The prior that {listing(own.name for own in self._factors)} shapes cannot be "
                 f"sampled: {', and '.join(faults)}. If that is a constraint, leave it out of the "
@@ -163,14 +157,10 @@ class GraphPrior:
     """The prior of the parameters that some hypotheses name."""
 
     def __init__(
-        self,
-        view: View,
-        hypotheses: Sequence[Hypothesis],
-        potentials: Sequence[TensorVariable],
-        sampler: Sampler,
+        self, view: View, hypotheses: Sequence[Hypothesis], potentials: Tensors, sampler: Sampler
     ) -> None:
         self._view, self._potentials, self._sampler = view, potentials, sampler
-        self._positions = sorted({position for each in hypotheses for position in each.parameters})
+        self._positions = sorted({k for hypothesis in hypotheses for k in hypothesis.parameters})
         self._parts: dict[tuple[str, ...], _Part] = {}
 
     def part(self, hypothesis: Hypothesis) -> "_Part":
@@ -180,9 +170,9 @@ class GraphPrior:
         if names not in self._parts:
             positions = [p for p in self._positions if next(iter(locate([p]))) in names]
             source = PriorDraws(self._view, [self._view.vector(positions)], self._potentials)
-            for variable in (v for v in source.variables if hasattr(v.owner.op, CONSTRAINED)):
+            if marked := [v.name for v in source.variables if hasattr(v.owner.op, CONSTRAINED)]:
                 raise ModelError(
-                    f"{hypothesis.name} depends on {variable.name!r}, which is already constrained. "
+                    f"{hypothesis.name} depends on {marked[0]!r}, which is already constrained. "
                     "A Bayes factor needs the unconstrained model and its own chains."
                 )
             source.forward.draw(np.random.default_rng(0), 1)  # This refuses an improper prior.
@@ -219,9 +209,8 @@ class _Part:
 
         def integrator() -> Integrator | None:
             if hypothesis.has_equality and self._integrator:
-                self.draw(
-                    hypothesis, np.random.default_rng(0), _PROBES
-                )  # This refuses an overflow.
+                # This refuses an overflow.
+                self.draw(hypothesis, np.random.default_rng(0), _PROBES)
                 self._require_finite(local)
             return self._integrator
 
@@ -251,9 +240,8 @@ class _Part:
         values = dict(zip(self.positions, named.T, strict=True))
         own = np.column_stack([values[position] for position in hypothesis.parameters])
         # One infinite value still lies on a known side of a constant.
-        _require_numbers(
-            np.isnan(own) if own.shape[1] == 1 else ~np.isfinite(own), "the parameters"
-        )
+        lost = np.isnan(own) if own.shape[1] == 1 else ~np.isfinite(own)
+        _require_numbers(lost, "the parameters")
         return values
 
     @cached_property
@@ -278,7 +266,6 @@ class _Part:
         so slowly that no sampler would notice, so the far quantiles of each scale are probed.
         """
         forward, rng = self.source.forward, np.random.default_rng(0)
-        ties = hypothesis.ties
         named = self.view.parameters.locate(self.positions)
         for scale in forward.variables:
             support = support_of(scale)
@@ -292,9 +279,8 @@ class _Part:
                 for end in ends:
                     fixed = {scale: np.broadcast_to(ranked[end], (_PROBES, *ranked.shape[1:]))}
                     (values,) = self._named(forward.draw(rng, _PROBES, fixed), _PROBES)
-                    heights.append(
-                        _log_height([tie.evaluate(dict(enumerate(values.T))) for tie in ties])
-                    )
+                    slacks = [tie.evaluate(dict(enumerate(values.T))) for tie in hypothesis.ties]
+                    heights.append(_log_height(slacks))
                 if heights[1] - heights[0] > 0.8 * np.log(100):
                     raise unsettled(hypothesis, f" under the prior of {scale.name!r}")
 

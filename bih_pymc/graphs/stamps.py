@@ -5,9 +5,10 @@ Chains that were drawn under a constraint would give a fit of 1 if they were cou
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import pymc as pm
+import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
@@ -23,8 +24,8 @@ OTHER_STEP = "bih_step"
 """The statistic of our step methods when they have no constraint."""
 
 
-def require_unconstrained(model: pm.Model | None, idata: Any) -> None:
-    """Refuse a model or chains that carry the mark."""
+def require_unconstrained(model: pm.Model | None, idata: xr.DataTree | None) -> None:
+    """Refuse a model or chains that carry the mark of a constraint."""
     remedy = "A Bayes factor needs the unconstrained model and its own chains."
     if model is not None and CONSTRAINED in model.named_vars:
         raise ModelError(f"This model was made by constrain(). {remedy}")
@@ -55,7 +56,7 @@ class Blueprint:
         )
 
     def fits(self, model: pm.Model) -> bool:
-        """Return whether each of these variables that a model still has follows the same law."""
+        """Return whether each of these variables that a model still has has the same distribution."""
         return CONSTRAINED not in model.named_vars and all(
             self._same_law(self.variables[variable.name], variable)
             for variable in model.basic_RVs
@@ -63,7 +64,7 @@ class Blueprint:
         )
 
     def is_whole(self, model: pm.Model) -> bool:
-        """Return whether a model that this fits has the same density."""
+        """Return whether a model that `fits` this blueprint also has the same density."""
         now = Blueprint.of(model)
         has_same_variables = now.variables.keys() == self.variables.keys()
         return has_same_variables and now.transforms == self.transforms and not model.potentials

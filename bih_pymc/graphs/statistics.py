@@ -1,7 +1,6 @@
 """The samplers' statistics in a tree of draws, however the trace stored them."""
 
 import re
-from typing import Any
 
 import xarray as xr
 
@@ -9,10 +8,10 @@ _STEP_PREFIX = re.compile(r"^sampler_\d+__")
 """A `ZarrTrace` keeps the statistics of each step method apart by this."""
 
 
-def sampler_statistics(idata: Any) -> dict[str, list[xr.DataArray]]:
+def sampler_statistics(idata: xr.DataTree) -> dict[str, list[xr.DataArray]]:
     """Return, under each statistic's own name, all the arrays that record it."""
     found: dict[str, list[xr.DataArray]] = {}
     if "sample_stats" in idata.children:
         for name, values in idata["sample_stats"].data_vars.items():
-            found.setdefault(_STEP_PREFIX.sub("", name), []).append(values)
+            found.setdefault(_STEP_PREFIX.sub("", str(name)), []).append(values)
     return found

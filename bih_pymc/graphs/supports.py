@@ -32,13 +32,10 @@ def support_of(variable: TensorVariable) -> Support | None:
     if isinstance(transform, transforms.ZeroSumTransform):
         return Support(total=0.0) if tuple(transform.zerosum_axes) == (-1,) else None
     if isinstance(transform, IntervalTransform):
+        lower, upper = transform.args_fn(*variable.owner.inputs)
         try:
-            lower, upper = (
-                end if own is None else constant_value(pt.as_tensor(own))
-                for own, end in zip(
-                    transform.args_fn(*variable.owner.inputs), (-np.inf, np.inf), strict=True
-                )
-            )
+            lower = -np.inf if lower is None else constant_value(pt.as_tensor(lower))
+            upper = np.inf if upper is None else constant_value(pt.as_tensor(upper))
         except RandomGraphError:
             return None
         return Support(lower, upper)
