@@ -26,8 +26,8 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 def direct_sources(view: View, hypothesis: Hypothesis) -> list[TensorVariable]:
     """Return the free variables from which the named parameters are computed."""
     model = view.model
-    found = set(ancestors([view.vector(hypothesis.parameters)], blockers=model.basic_RVs))
-    return [variable for variable in model.free_RVs if variable in found]
+    upstream = set(ancestors([view.vector(hypothesis.parameters)], blockers=model.basic_RVs))
+    return [variable for variable in model.free_RVs if variable in upstream]
 
 
 class Supports(NamedTuple):
@@ -68,22 +68,22 @@ class Geometry:
 
     def joined(self, draws: Draws) -> Array:
         """Return draws of the variables as one vector in each row."""
-        return np.hstack([draws[own].reshape(len(draws[own]), -1) for own in self.variables])
+        return np.hstack([draws[v].reshape(len(draws[v]), -1) for v in self.variables])
 
     @cached_property
     def supports(self) -> Supports:
         """The support of the joined vector."""
         lower, upper, totals = [], [], []
-        for variable, own in zip(self.variables, self.split(np.arange(self.size)), strict=True):
+        for variable, places in zip(self.variables, self.split(np.arange(self.size)), strict=True):
             if (support := support_of(variable)) is None or not self._is_plain(variable):
                 raise ModelError(
                     f"{variable.name!r} cannot be constrained this way: it is discrete, has a "
                     "transform of its own, or its bounds are not fixed numbers."
                 )
-            lower += np.broadcast_to(support.lower, own.shape).ravel().tolist()
-            upper += np.broadcast_to(support.upper, own.shape).ravel().tolist()
+            lower += np.broadcast_to(support.lower, places.shape).ravel().tolist()
+            upper += np.broadcast_to(support.upper, places.shape).ravel().tolist()
             if support.total is not None:
-                for row in own.reshape(-1, own.shape[-1]).tolist():
+                for row in places.reshape(-1, places.shape[-1]).tolist():
                     totals.append(Expression(tuple((k, 1.0) for k in row), -support.total))
         return Supports(np.array(lower), np.array(upper), totals)
 
@@ -130,16 +130,16 @@ class Geometry:
     @cached_property
     def polytope(self) -> Polytope:
         """The supports, and the linear constraints that always hold."""
-        own, (lower, upper, totals) = self._linearized, self.supports
-        if self.hypothesis.nonlinear_equalities or (own is None and self.hypothesis.equalities):
+        linear, (lower, upper, totals) = self._linearized, self.supports
+        if self.hypothesis.nonlinear_equalities or (linear is None and self.hypothesis.equalities):
             raise ModelError(
                 "An equality can merge parameters only if it is linear in the free variables. "
                 "Write an about-equality with '~' and delta=."
             )
         rows = bound_rows(lower, upper)
-        if own and len(own.regions) == 1:
-            rows += own.regions[0].linear
-        return Polytope.of(self.size, [*totals, *(own.equalities if own else ())], rows)
+        if linear and len(linear.regions) == 1:
+            rows += linear.regions[0].linear
+        return Polytope.of(self.size, [*totals, *(linear.equalities if linear else ())], rows)
 
     @cached_property
     def wall(self) -> Hypothesis | None:
@@ -166,7 +166,7 @@ class Geometry:
             return np.ones(len(x), dtype=bool)
         return self.wall.holds(dict(enumerate(self._values(x).T)))
 
-    def log_wall(self, named: TensorVariable) -> TensorVariable:
+    def log_indicator(self, named: TensorVariable) -> TensorVariable:
         """Return zero where the named parameters are within the hard boundary, else minus infinity."""
         if self.wall is None:
             return pt.zeros(())

@@ -25,7 +25,7 @@ class _Gibbs(TruncatedStep):
         """Take the gradient from a builder's sufficient statistics, which spares the compiler."""
         _ = self.geometry.named  # This refuses a hypothesis that names another step's variables.
         known = found_stamp(model)
-        return known.gradient(model, [own.name for own in variables]) if known else None
+        return known.gradient(model, [variable.name for variable in variables]) if known else None
 
     def _output(
         self, logp: TensorVariable, named: TensorVariable, x: TensorVariable

@@ -30,7 +30,7 @@ _TRIES = 200_000
 def geometry_of(view: View, hypothesis: Hypothesis) -> Geometry:
     """Join the variables that a hypothesis names with those that stand between them."""
     named = direct_sources(view, hypothesis)
-    between = [own for own in view.sources(named) if set(view.sources([own])) & set(named)]
+    between = [v for v in view.sources(named) if set(view.sources([v])) & set(named)]
     return Geometry(view, between, hypothesis)
 
 
@@ -62,7 +62,7 @@ def truncated_model(view: View, hypothesis: Hypothesis) -> pm.Model:
     added = []
     if geometry.variables and len(geometry.polytope.free):
         truncation = Truncation(geometry, _start(geometry), _log_mass(view, hypothesis))
-        variable = truncation.variable([_in_copy(own, marked) for own in truncation.inputs])
+        variable = truncation.variable([_in_copy(x, marked) for x in truncation.inputs])
         first = geometry.variables[0]
         whole = len(geometry.variables) == 1 and len(truncation.start) == geometry.size
         joint = f"{JOINT}_" if JOINT in model.named_vars else JOINT

@@ -41,7 +41,7 @@ class TruncatedSlice(TruncatedStep):
     def _output(
         self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
     ) -> TensorVariable:
-        return logp + self.geometry.log_wall(named)
+        return logp + self.geometry.log_indicator(named)
 
     def _check(self, point: Point) -> None:
         self._starts = passing_draws(self.geometry, self.rng)[:100] if self.geometry.wall else None

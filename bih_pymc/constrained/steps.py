@@ -73,8 +73,8 @@ class TruncatedStep(BlockedStep):
         self.rng, self.tune, self._steps = get_random_generator(rng), True, 0
         self._v, self._last = np.empty(0), dict[str, Array]()
         self._maps = [_maps(model, variable) for variable in variables]
-        others = [own for own in model.free_RVs if own not in variables]
-        self._others = [model.rvs_to_values[own].name for own in others]
+        others = [variable for variable in model.free_RVs if variable not in variables]
+        self._others = [model.rvs_to_values[variable].name for variable in others]
         self._function = self._shortcut(model, variables) or self._compiled(others, compile_kwargs)
         self._check(initial_point or _some_point(view, others))
 
@@ -83,7 +83,7 @@ class TruncatedStep(BlockedStep):
 
     def _compiled(self, others: list[TensorVariable], settings: dict[str, Any] | None) -> Function:
         x = pt.tensor("x", shape=(self.geometry.size,))
-        inputs = [x, *(self.geometry.view.model.rvs_to_values[own] for own in others)]
+        inputs = [x, *(self.geometry.view.model.rvs_to_values[v] for v in others)]
         options = {"on_unused_input": "ignore", "trust_input": True, **(settings or {})}
         logp, named = _conditional(self.geometry, x)
         return pm.compile(inputs, self._output(logp, named, x), **options)
@@ -151,7 +151,7 @@ def _some_point(view: View, variables: Sequence[TensorVariable]) -> Point:
     model = view.model
     # A discrete variable has no `support_of`.
     if all(type(model.rvs_to_transforms[v]) in _MAPS and support_of(v) for v in variables):
-        return {model.rvs_to_values[own].name: np.zeros(shape_of(own)) for own in variables}
+        return {model.rvs_to_values[v].name: np.zeros(shape_of(v)) for v in variables}
     return model.initial_point()
 
 

@@ -71,14 +71,14 @@ class _Step:
     upper: list[list[Expression]]
 
     def bounds(self, y: TensorVariable, size: int) -> list[TensorVariable | None]:
-        found = []
+        bounds = []
         for options, tightest in ((self.lower, pt.max), (self.upper, pt.min)):
             most = max(map(len, options))
-            padded = [own[min(k, len(own) - 1)] for own in options for k in range(most)]
+            padded = [rows[min(k, len(rows) - 1)] for rows in options for k in range(most)]
             matrix, constants = matrix_form(padded, range(size))
             values = pt.dot(matrix, y) + constants if matrix.any() else pt.as_tensor(constants)
-            found.append(tightest(values.reshape((len(options), most)), axis=1) if most else None)
-        return found
+            bounds.append(tightest(values.reshape((len(options), most)), axis=1) if most else None)
+        return bounds
 
 
 class Sequential(Chart):
@@ -92,13 +92,13 @@ class Sequential(Chart):
         """Return the point inside, and the log of the map's Jacobian."""
         y, log_jacobian = z, pt.constant(-np.linalg.slogdet(self.mixing)[1], dtype="float64")
         for step in self.steps:
-            own, (low, high) = z[step.places], step.bounds(y, len(self.mixing))
+            free, (low, high) = z[step.places], step.bounds(y, len(self.mixing))
             if low is None or high is None:
-                value = high - pt.exp(own) if low is None else low + pt.exp(own)
-                log_jacobian += own.sum()
+                value = high - pt.exp(free) if low is None else low + pt.exp(free)
+                log_jacobian += free.sum()
             else:
-                value = low + (high - low) * pt.sigmoid(own)
-                log_jacobian += (pt.log(high - low) - pt.softplus(own) - pt.softplus(-own)).sum()
+                value = low + (high - low) * pt.sigmoid(free)
+                log_jacobian += (pt.log(high - low) - pt.softplus(free) - pt.softplus(-free)).sum()
             y = y[step.places].set(value)
         return pt.dot(np.linalg.inv(self.mixing), y), log_jacobian
 
@@ -106,9 +106,9 @@ class Sequential(Chart):
         """Return the unconstrained vector of a point inside."""
         z = y = pt.dot(self.mixing, x)
         for step in self.steps:
-            own, (low, high) = y[step.places], step.bounds(y, len(self.mixing))
-            above = 0 if low is None else pt.log(own - low)
-            below = 0 if high is None else pt.log(high - own)
+            value, (low, high) = y[step.places], step.bounds(y, len(self.mixing))
+            above = 0 if low is None else pt.log(value - low)
+            below = 0 if high is None else pt.log(high - value)
             z = z[step.places].set(below if low is None else above - below)
         return z
 

@@ -48,7 +48,7 @@ class Truncation:
         self._update: Conditional | None = None
         self.chart = chart_of(self.polytope, self.shape, start)
         self.inputs = self.inputs_of(geometry)
-        self._stand_ins = [own.type() for own in self.inputs]
+        self._stand_ins = [tensor.type() for tensor in self.inputs]
         self._x = pt.tensor(shape=(geometry.size,))
         parts = geometry.split(self._x)
         pieces = [v.type.filter_variable(x) for v, x in zip(variables, parts, strict=True)]
@@ -57,7 +57,9 @@ class Truncation:
         for variable, piece in zip(variables, pieces, strict=True):
             others = {old: new for old, new in known.items() if old is not variable}
             self._logp += pm.logp(graph_replace(variable, others, strict=False), piece).sum()
-        self._log_wall = geometry.log_wall(graph_replace(geometry.named, known, strict=False))
+        self._log_indicator = geometry.log_indicator(
+            graph_replace(geometry.named, known, strict=False)
+        )
 
     @staticmethod
     def inputs_of(geometry: Geometry) -> list[TensorVariable]:
@@ -78,7 +80,7 @@ class Truncation:
         """Return a random variable with this distribution."""
         axes = [[f"a{k}_{j}" for j in range(x.ndim)] for k, x in enumerate(inputs)]
         core = [f"d{j}" for j in range(len(self.shape))]
-        *ins, out = (f"({','.join(own)})" for own in (*axes, core))
+        *ins, out = (f"({','.join(names)})" for names in (*axes, core))
         # The draws are made in Python on purpose, so PyTensor's warning asks nothing of the user.
         warnings.filterwarnings("ignore", "Numba will use object mode to run ConstrainedRV")
         op = ConstrainedRV(law=self, signature=f"{','.join(ins)}->{out}")
@@ -94,7 +96,7 @@ class Truncation:
         """Return the log density of one value."""
         known = dict(zip([self._x, *self._stand_ins], [self.lifted(value), *inputs], strict=True))
         known = {old: old.type.filter_variable(new) for old, new in known.items()}
-        logp = graph_replace(self._logp + self._log_wall, known, strict=False)
+        logp = graph_replace(self._logp + self._log_indicator, known, strict=False)
         matrix, constants = self.polytope.system
         # The transform keeps to the inside, but a slack that it leaves tiny can round to below 0.
         rounding = 1e-12 * pt.dot(np.abs(matrix), pt.abs(value.ravel()))
@@ -112,7 +114,7 @@ class Truncation:
 
     def draw(self, rng: np.random.Generator, inputs: Sequence[Array]) -> Array:
         """Draw once: by rejection if that is quick, else by sorting or by a long Gibbs chain."""
-        names = listing(own.name for own in self.geometry.variables)
+        names = listing(v.name for v in self.geometry.variables)
         if any(map(is_random, self.inputs)) and not self.is_sortable:
             raise ModelError(
                 f"The constraint on {names} also changes the prior of their parents, so it cannot "
@@ -120,22 +122,22 @@ class Truncation:
             )
         given = dict(zip(self.inputs, inputs, strict=True))
         for tries in _FIRST_TRIES:
-            if len(found := self._accepted(rng, given, tries)):
-                return found[0]
+            if len(accepted := self._accepted(rng, given, tries)):
+                return accepted[0]
         if self.is_sortable:
             ranks = self._settled(self._standard, lambda x: -x, rng).argsort().argsort()
             return np.sort(self._proposals(rng, given, 1)[0])[ranks]
 
         def gradient(x: Array) -> Array:
             point = dict(zip([self._x, *self._stand_ins], [x, *inputs], strict=True))
-            return self._gradient({own: np.asarray(x)[None] for own, x in point.items()}, 1)[0][0]
+            return self._gradient({v: np.asarray(x)[None] for v, x in point.items()}, 1)[0][0]
 
         self._update = self._update or conjugate_update(self.geometry, gradient, _KINDS)
         if self._update:
             return self._settled(self._update, gradient, rng)
         for tries in _LAST_TRIES:
-            if len(found := self._accepted(rng, given, tries)):
-                return found[0]
+            if len(accepted := self._accepted(rng, given, tries)):
+                return accepted[0]
         raise ModelError(
             f"The prior of {names} cannot be drawn forwards under this constraint. Run pm.sample "
             "on the model without its observed variables."
@@ -171,7 +173,7 @@ class Truncation:
         return self.geometry.joined(draws)
 
     def _accepted(self, rng: np.random.Generator, given: dict[Variable, Array], size: int) -> Array:
-        plain = all(isinstance(own.owner.op, RandomVariable) for own in self.geometry.variables)
+        plain = all(isinstance(v.owner.op, RandomVariable) for v in self.geometry.variables)
         if self.geometry.hypothesis.has_equality or not plain:
             return np.empty((0, len(self.start)))
         x = self._proposals(rng, given, size)

@@ -107,7 +107,7 @@ class Sampler:
         """Return False after an interrupt, on which PyMC returns short chains, and nutpie pads with NaN."""
         if (posterior.sizes.get("chain"), posterior.sizes.get("draw")) != (self.chains, self.draws):
             return False
-        return not any(posterior[own.name].isel(draw=-1).isnull().any() for own in model.free_RVs)
+        return not any(posterior[v.name].isel(draw=-1).isnull().any() for v in model.free_RVs)
 
 
 def _reaches(later: xr.DataTree, earlier: xr.DataTree, names: Sequence[str]) -> bool:
@@ -124,7 +124,7 @@ def _reaches(later: xr.DataTree, earlier: xr.DataTree, names: Sequence[str]) -> 
 def require_whole_data(model: pm.Model) -> None:
     """Refuse a model whose density is random, since it sees a minibatch of its data."""
     terms = [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
-    if any(own.owner and isinstance(own.owner.op, MinibatchOp) for own in ancestors(terms)):
+    if any(v.owner and isinstance(v.owner.op, MinibatchOp) for v in ancestors(terms)):
         raise ModelError(
             "This model uses pm.Minibatch, so its likelihood is random. Give it all the data."
         )
@@ -161,9 +161,9 @@ def aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
     if values.shape[2:] != variable.shape:
         raise foreign(f"{stored.name!r} has the shape {values.shape[2:]}, not {variable.shape}")
     for k, axis in enumerate(variable.axes, start=2):
-        own = axis_of(stored[stored.dims[k]].to_numpy(), values.shape[k])
-        if own.labels != axis.labels and set(own.labels) == set(axis.labels):
-            values = values.take([own.places[label] for label in axis.labels], axis=k)
+        stored_axis = axis_of(stored[stored.dims[k]].to_numpy(), values.shape[k])
+        if stored_axis.labels != axis.labels and set(stored_axis.labels) == set(axis.labels):
+            values = values.take([stored_axis.places[label] for label in axis.labels], axis=k)
     return values
 
 
@@ -174,10 +174,10 @@ def in_model_order(stored: xr.DataArray, model: pm.Model) -> xr.DataArray:
         stored = stored.transpose(..., *dims)
     for dim in set(dims) & stored.coords.keys():
         if (labels := model.coords.get(dim)) is not None:
-            found = axis_of(stored[dim].to_numpy(), stored.sizes[dim])
+            stored_axis = axis_of(stored[dim].to_numpy(), stored.sizes[dim])
             wanted = axis_of(labels, len(labels)).labels
-            if found.labels != wanted and set(found.labels) == set(wanted):
-                stored = stored.isel({dim: [found.places[label] for label in wanted]})
+            if stored_axis.labels != wanted and set(stored_axis.labels) == set(wanted):
+                stored = stored.isel({dim: [stored_axis.places[label] for label in wanted]})
     return stored
 
 
@@ -217,13 +217,13 @@ class Chains:
         """The free variables, one chain after another."""
         posterior, stored = self.idata["posterior"], {}
         for name in posterior.data_vars.keys() & self.view.quantities.keys():
-            own, dims = in_model_order(posterior[name], self.view.model), self.view.dims(name)
-            if {"chain", "draw", *dims} == set(own.dims):
-                own = own.transpose("chain", "draw", *dims)
-            values = aligned(own, self.view.parameters)
+            array, dims = in_model_order(posterior[name], self.view.model), self.view.dims(name)
+            if {"chain", "draw", *dims} == set(array.dims):
+                array = array.transpose("chain", "draw", *dims)
+            values = aligned(array, self.view.parameters)
             stored[name] = values.reshape(self.size, *values.shape[2:])
         draws = self.view.free_draws(stored)
-        if lacking := [own.name for own in self.variables if own not in draws]:
+        if lacking := [v.name for v in self.variables if v not in draws]:
             raise foreign(f"they lack {listing(lacking)}, which var_names= must keep")
         return draws
 

@@ -23,17 +23,17 @@ def deviance_criterion(chains: Chains) -> dict[str, float]:
     model, size = chains.view.model, chains.size
     for variable in model.free_RVs:
         require_whole(variable)
-    data = {own: model.rvs_to_values[own] for own in model.observed_RVs}
-    computed = [own for own in model.deterministics if own.dtype.startswith("float")]
-    found = set(ancestors(data, blockers=[*model.free_RVs, *computed]))
-    nearest = {own: own.type() for own in (*model.free_RVs, *computed) if own in found}
+    data = {v: model.rvs_to_values[v] for v in model.observed_RVs}
+    computed = [v for v in model.deterministics if v.dtype.startswith("float")]
+    upstream = set(ancestors(data, blockers=[*model.free_RVs, *computed]))
+    nearest = {v: v.type() for v in (*model.free_RVs, *computed) if v in upstream}
     # With stand-ins for those variables, the graph holds no other draws than the observed ones.
     values = dict(zip(graph_replace([*data], nearest), data.values(), strict=True))
     total = sum(term.sum() for term in conditional_logp(values).values())
-    own_draws = chains.view.batched([*nearest])(chains.draws, size)
-    draws = dict(zip(nearest.values(), own_draws, strict=True))
+    nearest_draws = chains.view.batched([*nearest])(chains.draws, size)
+    draws = dict(zip(nearest.values(), nearest_draws, strict=True))
     deviance = Batched([*draws], [-2 * total])
-    plugged = float(deviance({own: x.mean(axis=0)[None] for own, x in draws.items()}, 1)[0][0])
+    plugged = float(deviance({v: x.mean(axis=0)[None] for v, x in draws.items()}, 1)[0][0])
     p_d = float(deviance(draws, size)[0].mean()) - plugged
     return {"dic": plugged + 2 * p_d, "p_d": p_d}
 
@@ -41,7 +41,7 @@ def deviance_criterion(chains: Chains) -> dict[str, float]:
 def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float]:
     """Predict the data twice from each draw; the two predictions differ by the noise alone."""
     model = chains.view.model
-    twice = dataset(model, {own.name: np.stack([x, x]) for own, x in chains.draws.items()})
+    twice = dataset(model, {v.name: np.stack([x, x]) for v, x in chains.draws.items()})
     again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
     noise = spread = misfit = 0.0
     for name, seen in chains.idata["observed_data"].data_vars.items():

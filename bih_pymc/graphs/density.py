@@ -33,7 +33,7 @@ _PRIOR_DRAWS = 4000
 
 def _jumps(view: View, variables: Tensors, ends: Sequence[int]) -> Jumps | None:
     """Propose from its prior each variable that is a mixture, whose components may be modes."""
-    places = [k for k, own in enumerate(variables) if isinstance(own.owner.op, MixtureRV)]
+    places = [k for k, variable in enumerate(variables) if isinstance(variable.owner.op, MixtureRV)]
     if not (mixtures := [variables[k] for k in places]):
         return None
     try:

@@ -27,7 +27,7 @@ def taken_apart(model: pm.Model) -> ModelGraph:
 def assembled(original: pm.Model, graph: FunctionGraph, outputs: Sequence[Variable]) -> pm.Model:
     """Return the model of some outputs, with the coordinates and starting values that remain."""
     model = model_from_fgraph(with_outputs(graph, outputs), mutate_fgraph=True)
-    starts = {own.name: value for own, value in original.rvs_to_initial_values.items()}
+    starts = {v.name: value for v, value in original.rvs_to_initial_values.items()}
     for variable in model.free_RVs:
         model.set_initval(variable, starts.get(variable.name))
     return model

@@ -84,7 +84,7 @@ def _moved_nodes(
 ) -> Iterator[tuple[Apply, set[Variable]]]:
     """Yield each step that depends on the variables' values, with all that does so far."""
     moved, nodes = set(variables), list(toposort(outputs, blockers=[*stops, *variables]))
-    harmless = {own for node in nodes for own in _precision_guards(node)}
+    harmless = {guard for node in nodes for guard in _precision_guards(node)}
     for node in nodes:
         if moved.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
             continue
@@ -97,7 +97,7 @@ def _precision_guards(node: Apply) -> tuple[Apply, ...]:
     """Return the two kinks in PyMC's `abs(tau) ** -0.5 * sign(tau)`, which no valid tau meets."""
     if not (does(node, scalar.Mul) and len(node.inputs) == 2):
         return ()
-    power, sign = (own.owner for own in node.inputs)
+    power, sign = (factor.owner for factor in node.inputs)
     if not (does(power, scalar.Pow) and does(sign, scalar.Sign)):
         return ()
     size, exponent = power.inputs
@@ -125,17 +125,17 @@ def is_algebraic_step(node: Apply) -> bool:
     """Return whether an operation is arithmetic, a rearrangement or a draw of an exponential family."""
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, RNGConsumerOp):
-        return _is_plain_law(node, _EXPONENTIAL_FAMILIES)
+        return _is_plain_distribution(node, _EXPONENTIAL_FAMILIES)
     if isinstance(op, SortOp | Softmax | LogSoftmax):
         return False
     if isinstance(op, HasInnerGraph):
         return is_algebraic(op.inner_outputs, op.inner_inputs, ())
     # A comparison or an index of the variables is no float.
-    are_floats = all(getattr(own, "dtype", "").startswith("float") for own in node.outputs)
+    are_floats = all(getattr(output, "dtype", "").startswith("float") for output in node.outputs)
     return are_floats and isinstance(getattr(op, "scalar_op", scalar.identity), _ALGEBRA)
 
 
-def _is_plain_law(node: Apply, names: set[str]) -> bool:
+def _is_plain_distribution(node: Apply, names: set[str]) -> bool:
     is_normal_sum = isinstance(node.op, RandomWalkRV | AutoRegressiveRV | ZeroSumNormalRV)
     return is_normal_sum or getattr(node.op, "name", "") in names
 
@@ -143,11 +143,11 @@ def _is_plain_law(node: Apply, names: set[str]) -> bool:
 def has_algebraic_density(model: pm.Model, variables: Variables, terms: Variables) -> bool:
     """Return whether the variables' own priors, and some other terms, are algebraic in them."""
     for term in dict.fromkeys([*variables, *terms]):
-        stops = [own for own in model.basic_RVs if own is not term]
-        is_own = term in variables
-        if is_own and not _is_plain_prior(term, variables, stops):
+        stops = [variable for variable in model.basic_RVs if variable is not term]
+        is_prior = term in variables
+        if is_prior and not _is_plain_prior(term, variables, stops):
             return False
-        if not is_algebraic(term.owner.inputs if is_own else [term], variables, stops):
+        if not is_algebraic(term.owner.inputs if is_prior else [term], variables, stops):
             return False
     return True
 
@@ -157,5 +157,7 @@ def _is_plain_prior(variable: Variable, variables: Variables, stops: Variables) 
     # Bounds that move with another of the variables are a hard boundary between the two.
     bounded = _PLAIN_BETWEEN_BOUNDS if parts.isdisjoint(variables) else set()
     draws = (part.owner for part in parts.difference(stops) if is_draw(part.owner))
-    are_parts_plain = all(_is_plain_law(node, _EXPONENTIAL_FAMILIES) for node in draws)
-    return are_parts_plain and _is_plain_law(variable.owner, _EXPONENTIAL_FAMILIES | bounded)
+    are_parts_plain = all(_is_plain_distribution(node, _EXPONENTIAL_FAMILIES) for node in draws)
+    return are_parts_plain and _is_plain_distribution(
+        variable.owner, _EXPONENTIAL_FAMILIES | bounded
+    )

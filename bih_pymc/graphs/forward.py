@@ -138,6 +138,6 @@ class Forward:
         def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:
             seed = int(rng.integers(2**62))
             one = pm.compile([*inputs.values()], output, seed, on_unused_input="ignore")
-            return np.array([one(*(draws[own][k] for own in inputs)) for k in range(size)])
+            return np.array([one(*(draws[parent][k] for parent in inputs)) for k in range(size)])
 
         return draw

@@ -20,7 +20,7 @@ from bih_pymc.graphs.batches import constant_value
 
 def has_named_tensors(model: pm.Model) -> bool:
     """Return whether some variable comes from `pymc.dims`."""
-    return any(hasattr(own.type, "dims") for own in model.named_vars.values())
+    return any(hasattr(variable.type, "dims") for variable in model.named_vars.values())
 
 
 def in_plain_tensors(model: pm.Model) -> pm.Model:
@@ -48,11 +48,11 @@ def _registered(
     old: Variable, model: pm.Model, plain: pm.Model, made: dict[Variable, TensorVariable]
 ) -> TensorVariable:
     """Add a random variable to the plain model, with all that the old one was registered with."""
-    law, options = old, dict[str, Any]()
+    distribution, options = old, dict[str, Any]()
     if isinstance(old.owner.op, MinibatchRandomVariable):
-        law, *sizes = old.owner.inputs
+        distribution, *sizes = old.owner.inputs
         options["total_size"] = [None if size.data is None else int(size.data) for size in sizes]
-    new = _lowered(law, made)
+    new = _lowered(distribution, made)
     if not isinstance(new.owner.op, RNGConsumerOp):
         raise _in_the_way(old)
     if old in model.observed_RVs:
@@ -104,11 +104,11 @@ def _lowered(old: Variable, made: dict[Variable, TensorVariable]) -> TensorVaria
     """Return a graph on the new model's variables, which stand-ins shield from the rewrites."""
     from pytensor.xtensor import as_xtensor  # Importing it warns that it is experimental.
 
-    stand_ins = {own: tensor(dtype=new.dtype, shape=new.type.shape) for own, new in made.items()}
+    stand_ins = {v: tensor(dtype=new.dtype, shape=new.type.shape) for v, new in made.items()}
     inputs = {
-        own: as_xtensor(x, own.type.dims) if hasattr(own.type, "dims") else x
-        for own, x in stand_ins.items()
+        v: as_xtensor(x, v.type.dims) if hasattr(v.type, "dims") else x
+        for v, x in stand_ins.items()
     }
     graph = clone_replace(old.values if hasattr(old.type, "dims") else old, inputs)
     graph = rewrite_graph(graph, include=("lower_xtensor",))
-    return graph_replace(graph, {stand_ins[own]: made[own] for own in made}, strict=False)
+    return graph_replace(graph, {stand_ins[v]: made[v] for v in made}, strict=False)

@@ -40,7 +40,7 @@ _BATCH = 2**21
 
 def prior_potentials(view: View, potentials: Mapping[str, str] | None) -> list[TensorVariable]:
     """Return the Potentials that belong to the prior. The graph cannot tell, so the user must."""
-    roles, names = dict(potentials or {}), [each.name for each in view.model.potentials]
+    roles, names = dict(potentials or {}), [potential.name for potential in view.model.potentials]
     for name, role in roles.items():
         if name not in names:
             hint = suggestion(str(name), names) if names else "The model has none."
@@ -52,7 +52,7 @@ def prior_potentials(view: View, potentials: Mapping[str, str] | None) -> list[T
             f"The Potential {listing(unknown)} may be part of the prior or of the likelihood. Say "
             f"which: potentials={{{unknown[0]!r}: 'likelihood'}} or 'prior'."
         )
-    return [each for each in view.model.potentials if roles[each.name] == "prior"]
+    return [potential for potential in view.model.potentials if roles[potential.name] == "prior"]
 
 
 def _require_numbers(lost: NDArray[np.bool_], what: str) -> None:
@@ -76,11 +76,11 @@ class PriorDraws:
         self.view, self._factors = view, list[TensorVariable]()
         while True:
             self.variables = view.sources([*quantities, *self._factors])
-            joined = [own for own in suspects if set(view.sources([own])) & set(self.variables)]
+            joined = [v for v in suspects if set(view.sources([v])) & set(self.variables)]
             if joined == self._factors:
                 break
             self._factors = joined
-        self.potentials = [own for own in self._factors if own in potentials]
+        self.potentials = [v for v in self._factors if v in potentials]
         self.forward = Forward(view, self.variables)
         self._weights = view.batched([sum(map(self._log_factor, self._factors), pt.zeros(()))])
 
@@ -130,7 +130,7 @@ class PriorDraws:
             draws = self._sound(rng, count)
             kept = self._log_weights(draws, count) > self._probe.max() - rng.exponential(size=count)
             parts.append({variable: values[kept] for variable, values in draws.items()})
-        return {own: np.concatenate([part[own] for part in parts])[:size] for own in self.variables}
+        return {v: np.concatenate([part[v] for part in parts])[:size] for v in self.variables}
 
     def _sound(self, rng: np.random.Generator, size: int) -> Draws:
         draws = self.forward.draw(rng, size)
@@ -140,13 +140,13 @@ class PriorDraws:
 
     def sampled(self, sampler: Sampler) -> xr.DataTree:
         """Run chains on the prior, where too few forward draws would be kept."""
-        names = [own.name for own in (*self.variables, *self.potentials)]
+        names = [v.name for v in (*self.variables, *self.potentials)]
         sampler = replace(sampler, has_hard_boundary=self.has_hard_boundary)
         idata = sampler.run(part_of(self.view.model, names))
         diagnostics = Diagnostics.of(idata, names[: len(self.variables)], self.has_hard_boundary)
         if faults := diagnostics.faults:
             raise ModelError(
-                f"The prior that {listing(own.name for own in self._factors)} shapes cannot be "
+                f"The prior that {listing(v.name for v in self._factors)} shapes cannot be "
                 f"sampled: {', and '.join(faults)}. If that is a constraint, leave it out of the "
                 "model and state it as a hypothesis."
             )
@@ -238,9 +238,9 @@ class _Part:
             return self._chains.draw(hypothesis, rng, size)
         (named,) = self._named(self.source.draw(rng, size), size)
         values = dict(zip(self.positions, named.T, strict=True))
-        own = np.column_stack([values[position] for position in hypothesis.parameters])
+        columns = np.column_stack([values[position] for position in hypothesis.parameters])
         # One infinite value still lies on a known side of a constant.
-        lost = np.isnan(own) if own.shape[1] == 1 else ~np.isfinite(own)
+        lost = np.isnan(columns) if columns.shape[1] == 1 else ~np.isfinite(columns)
         _require_numbers(lost, "the parameters")
         return values
 

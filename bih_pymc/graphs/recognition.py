@@ -61,7 +61,7 @@ def is_independent_copies(variable: TensorVariable) -> bool:
     op = variable.owner.op
     if not isinstance(op, RandomVariable) or op.ndim_supp:
         return False
-    return all(all(own.type.broadcastable) for own in op.dist_params(variable.owner))
+    return all(all(setting.type.broadcastable) for setting in op.dist_params(variable.owner))
 
 
 class Recognition:
@@ -90,7 +90,7 @@ class Recognition:
         """The parameters' distribution, if they are linear in normal variables."""
         shapes = self.forward.shapes
         size = int(sum(np.prod(shape) for shape in shapes.values()))
-        if size > _MOST_NORMALS or not all(law_of(own) in _NORMALS for own in shapes):
+        if size > _MOST_NORMALS or not all(law_of(v) in _NORMALS for v in shapes):
             return None
         settings = [setting for v in shapes for setting in v.owner.op.dist_params(v.owner)]
         if not is_polynomial([self._vector, *settings], shapes, self.view.model.observed_RVs):
@@ -177,11 +177,11 @@ class Recognition:
             alike = [v for v in self.forward.shapes if self.forward.shapes[v] == shape]
             ways.append([((v, i), (v, j)) for v, ((_, i), (_, j)) in product(alike, pairs)])
         for way in ways:
-            flat = {own: values.reshape(len(values), -1) for own, values in draws.items()}
-            new = {own: values.copy() for own, values in flat.items()}
+            flat = {v: values.reshape(len(values), -1) for v, values in draws.items()}
+            new = {v: values.copy() for v, values in flat.items()}
             for (to, i), (source, j) in way:
                 new[to][:, i] = flat[source][:, j]
-            yield {own: values.reshape(draws[own].shape) for own, values in new.items()}
+            yield {v: values.reshape(draws[v].shape) for v, values in new.items()}
 
     def _is_symmetry(self, draws: Draws, members: list[int], moved: list[int]) -> bool:
         _, logp, named = self._probe
@@ -198,11 +198,11 @@ class Recognition:
         marginals = {}
         for position in hypothesis.parameters:
             variable, index = self._slots[position]
-            law, shape = law_of(variable), self.forward.shapes.get(variable)
+            family, shape = law_of(variable), self.forward.shapes.get(variable)
             # The shares of one Dirichlet are ordered as the gamma variables that make them.
-            shares = law == "dirichlet" and variable.ndim == 1 and hypothesis.is_order
+            shares = family == "dirichlet" and variable.ndim == 1 and hypothesis.is_order
             shares &= len({self._slots[k][0] for k in hypothesis.parameters}) == 1
-            if shape is None or self.forward.parents(variable) or not (shares or law in LAWS):
+            if shape is None or self.forward.parents(variable) or not (shares or family in LAWS):
                 return None
             settings = self.forward.settings(variable, {}, 1)
             values = [float(np.broadcast_to(x[0], shape).flat[index]) for x in settings]

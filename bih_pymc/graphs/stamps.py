@@ -58,7 +58,7 @@ class Blueprint:
     def fits(self, model: pm.Model) -> bool:
         """Return whether each of these variables that a model still has has the same distribution."""
         return CONSTRAINED not in model.named_vars and all(
-            self._same_law(self.variables[variable.name], variable)
+            self._same_distribution(self.variables[variable.name], variable)
             for variable in model.basic_RVs
             if variable.name in self.variables
         )
@@ -69,7 +69,7 @@ class Blueprint:
         has_same_variables = now.variables.keys() == self.variables.keys()
         return has_same_variables and now.transforms == self.transforms and not model.potentials
 
-    def _same_law(self, old: Variable, new: Variable) -> bool:
+    def _same_distribution(self, old: Variable, new: Variable) -> bool:
         pairs, seen = [(old, new)], set()
         while pairs:
             one, other = pair = tuple(map(_unviewed, pairs.pop()))

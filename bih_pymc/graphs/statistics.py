@@ -10,8 +10,8 @@ _STEP_PREFIX = re.compile(r"^sampler_\d+__")
 
 def sampler_statistics(idata: xr.DataTree) -> dict[str, list[xr.DataArray]]:
     """Return, under each statistic's own name, all the arrays that record it."""
-    found: dict[str, list[xr.DataArray]] = {}
+    statistics: dict[str, list[xr.DataArray]] = {}
     if "sample_stats" in idata.children:
         for name, values in idata["sample_stats"].data_vars.items():
-            found.setdefault(_STEP_PREFIX.sub("", str(name)), []).append(values)
-    return found
+            statistics.setdefault(_STEP_PREFIX.sub("", str(name)), []).append(values)
+    return statistics

@@ -57,9 +57,9 @@ def is_reached(transform: Transform, variable: TensorVariable) -> TensorVariable
 
 def may_restrict(model: pm.Model, variable: TensorVariable) -> bool:
     """Return whether a variable's transform may cut off values that its prior draws take."""
-    own = model.rvs_to_transforms[variable]
-    unusual = type(own) is not type(default_transform(variable))
-    return own is not None and (unusual or isinstance(own, IntervalTransform))
+    transform = model.rvs_to_transforms[variable]
+    unusual = type(transform) is not type(default_transform(variable))
+    return transform is not None and (unusual or isinstance(transform, IntervalTransform))
 
 
 def is_angle(model: pm.Model, variable: TensorVariable) -> bool:

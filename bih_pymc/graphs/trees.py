@@ -47,7 +47,7 @@ def completed(view: View, draws: Draws, shape: tuple[int, int]) -> dict[str, Arr
 def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]]) -> xr.DataTree:
     """Add the observed data and, unless that is too large, their pointwise log likelihood."""
     model, idata = chains.view.model, chains.idata
-    observed = {own.name: constant_value(model.rvs_to_values[own]) for own in model.observed_RVs}
+    observed = {v.name: constant_value(model.rvs_to_values[v]) for v in model.observed_RVs}
     idata["observed_data"] = xr.DataTree(dataset(model, observed, ()))
     if chains.size * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS:
         logs = (x.reshape(*chains.shape, *x.shape[1:]) for x in log_likelihood(chains))

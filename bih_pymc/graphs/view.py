@@ -75,7 +75,7 @@ class View:
         if has_named_tensors(model):
             raise ModelError("This needs variables that are made with dims=, not with pymc.dims.")
         _require_self_contained(model)
-        quantities = {each.name: each for each in (*model.free_RVs, *model.deterministics)}
+        quantities = {v.name: v for v in (*model.free_RVs, *model.deterministics)}
         if not first and (stamp := found_stamp(model)):
             first = stamp.variables
         described = {variable.name for variable in first}
@@ -104,7 +104,7 @@ class View:
         places = self.parameters.locate(positions)
         if fixed := places.keys() - self.quantities.keys():
             raise ModelError(f"{listing(sorted(fixed))} has a fixed value in this model.")
-        parts = [pt.flatten(self.quantities[name])[np.array(own)] for name, own in places.items()]
+        parts = [pt.flatten(self.quantities[name])[np.array(flat)] for name, flat in places.items()]
         return pt.concatenate([part.astype("float64") for part in parts] or [pt.zeros(0)])
 
     def in_terms_of(self, known: Parameters, positions: Sequence[int]) -> dict[int, Expression]:
@@ -121,12 +121,12 @@ class View:
 
     def sources(self, outputs: Iterable[TensorVariable]) -> list[TensorVariable]:
         """Return the free variables that some outputs are, or descend from; parents first."""
-        found = set(ancestors(outputs, blockers=self.model.observed_RVs))
-        return [variable for variable in self.model.free_RVs if variable in found]
+        upstream = set(ancestors(outputs, blockers=self.model.observed_RVs))
+        return [variable for variable in self.model.free_RVs if variable in upstream]
 
     def batched(self, outputs: Sequence[TensorVariable]) -> Batched:
         """Return some outputs as a function of the free variables, given the observed ones."""
-        givens = {own: self.model.rvs_to_values[own] for own in self.model.observed_RVs}
+        givens = {v: self.model.rvs_to_values[v] for v in self.model.observed_RVs}
         return Batched(self.model.free_RVs, outputs, givens)
 
     def on_sampler_scale(self, variable: TensorVariable) -> TensorVariable:
@@ -145,7 +145,7 @@ class View:
 
     def free_draws(self, stored: Mapping[str, Array]) -> Draws:
         """Return the draws of the free variables that stored draws hold."""
-        return {own: stored[own.name] for own in self.model.free_RVs if own.name in stored}
+        return {v: stored[v.name] for v in self.model.free_RVs if v.name in stored}
 
     def as_stored(self, idata: xr.DataTree) -> xr.DataTree:
         """Return new chains with each name meaning what it does in a hypothesis."""
@@ -157,7 +157,7 @@ def _require_self_contained(model: pm.Model) -> None:
     outside = set(model.root.basic_RVs) - set(model.basic_RVs)
     if outside and (used := outside.intersection(ancestors(model.named_vars.values()))):
         raise ModelError(
-            f"This nested model depends on {listing(sorted(own.name for own in used))}, which it "
+            f"This nested model depends on {listing(sorted(v.name for v in used))}, which it "
             "does not hold. Pass the outermost model."
         )
 

@@ -41,7 +41,7 @@ def can_widen(variable: TensorVariable) -> bool:
 
 def scales_in(view: View, quantity: TensorVariable) -> set[TensorVariable]:
     """Return the variables behind a factor that is never negative, as in `m + tau * z`."""
-    stops, found = view.model.basic_RVs, set[TensorVariable]()
+    stops, scales = view.model.basic_RVs, set[TensorVariable]()
     draws = Forward(view, view.sources([quantity])).draw(np.random.default_rng(0), _PROBES)
     for node in toposort([quantity], blockers=stops):
         op = getattr(node.op, "core_op", node.op)
@@ -49,8 +49,8 @@ def scales_in(view: View, quantity: TensorVariable) -> set[TensorVariable]:
             signed = [(x < 0).any() for x in view.batched(node.inputs)(draws, _PROBES)]
             sources = [set(ancestors([x], blockers=stops)) & set(stops) for x in node.inputs]
             if offsets := set().union(*compress(sources, signed)):
-                found |= set().union(*sources) - offsets
-    return found
+                scales |= set().union(*sources) - offsets
+    return scales
 
 
 def widened(model: pm.Model, variables: Sequence[TensorVariable], width: float) -> pm.Model:
