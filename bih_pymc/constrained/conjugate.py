@@ -67,9 +67,8 @@ class NormalUpdate:
         factor = np.linalg.inv(np.linalg.cholesky(precision)).T
         moves = directions(*self.polytope.system, mean, factor)
         self._moves = moves, effects_of(moves, self.polytope.system[0])
-        return interior(
-            *self.polytope.system, mean + 2 * factor @ rng.normal(size=len(mean)), factor
-        )
+        centre = mean + 2 * factor @ rng.normal(size=len(mean))
+        return interior(*self.polytope.system, centre, factor)
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
         """Update the free coordinates in place."""
@@ -84,9 +83,8 @@ class NormalUpdate:
 
 
 def _agree(slope: Array, shift: Array, linear: Array) -> bool:
-    return bool(
-        (np.abs(slope - shift + linear) <= _AGREES * (np.abs(shift) + np.abs(linear))).all()
-    )
+    tolerance = _AGREES * (np.abs(shift) + np.abs(linear))
+    return bool((np.abs(slope - shift + linear) <= tolerance).all())
 
 
 class ShapeUpdate:

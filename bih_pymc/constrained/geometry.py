@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -62,8 +62,8 @@ class Geometry:
         """The length of the joined vector."""
         return sum(map(math.prod, self.shapes))
 
-    def split[T: (Array, TensorVariable)](self, x: T) -> list[T]:
-        """Cut vectors along their last axis into the variables."""
+    def split(self, x: Array | TensorVariable) -> list[Any]:
+        """Cut arrays or tensors along their last axis into the variables."""
         return [x[..., span].reshape((*tuple(x.shape)[:-1], *shape)) for span, shape in self._spans]
 
     def joined(self, draws: Draws) -> Array:

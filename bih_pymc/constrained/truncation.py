@@ -20,7 +20,7 @@ from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.constrained.polytope import interior
 from bih_pymc.constrained.transforms import chart_of, over_batch
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.batches import Batched, Tensors, is_draw
+from bih_pymc.graphs.batches import Batched, Draws, Tensors, is_draw
 from bih_pymc.graphs.internals import register_distribution
 from bih_pymc.graphs.recognition import is_independent_copies
 from bih_pymc.graphs.stamps import CONSTRAINED
@@ -57,9 +57,8 @@ class Truncation:
         for variable, piece in zip(variables, pieces, strict=True):
             others = {old: new for old, new in known.items() if old is not variable}
             self._logp += pm.logp(graph_replace(variable, others, strict=False), piece).sum()
-        self._log_indicator = geometry.log_indicator(
-            graph_replace(geometry.named, known, strict=False)
-        )
+        named = graph_replace(geometry.named, known, strict=False)
+        self._log_indicator = geometry.log_indicator(named)
 
     @staticmethod
     def inputs_of(geometry: Geometry) -> list[TensorVariable]:
@@ -120,13 +119,13 @@ class Truncation:
                 f"The constraint on {names} also changes the prior of their parents, so it cannot "
                 "be drawn forwards. Run pm.sample on the model without its observed variables."
             )
-        given = dict(zip(self.inputs, inputs, strict=True))
+        given = {v: np.asarray(x)[None] for v, x in zip(self.inputs, inputs, strict=True)}
         for tries in _FIRST_TRIES:
             if len(accepted := self._accepted(rng, given, tries)):
                 return accepted[0]
         if self.is_sortable:
-            ranks = self._settled(self._standard, lambda x: -x, rng).argsort().argsort()
-            return np.sort(self._proposals(rng, given, 1)[0])[ranks]
+            normals = self._settled(NormalUpdate(self.geometry), lambda x: -x, rng)
+            return np.sort(self._proposals(rng, given, 1)[0])[normals.argsort().argsort()]
 
         def gradient(x: Array) -> Array:
             point = dict(zip([self._x, *self._stand_ins], [x, *inputs], strict=True))
@@ -144,10 +143,6 @@ class Truncation:
         )
 
     @cached_property
-    def _standard(self) -> Conditional:
-        return NormalUpdate(self.geometry)
-
-    @cached_property
     def _gradient(self) -> Batched:
         return Batched([self._x, *self._stand_ins], [pt.grad(self._logp, self._x)])
 
@@ -163,16 +158,14 @@ class Truncation:
         known = [*self.inputs, *variables]
         return {v: Batched(known, v.owner.op.dist_params(v.owner)) for v in variables}
 
-    def _proposals(
-        self, rng: np.random.Generator, given: dict[Variable, Array], size: int
-    ) -> Array:
-        draws = {tensor: np.broadcast_to(x, (size, *np.shape(x))) for tensor, x in given.items()}
+    def _proposals(self, rng: np.random.Generator, given: Draws, size: int) -> Array:
+        draws = {tensor: np.broadcast_to(x, (size, *x.shape[1:])) for tensor, x in given.items()}
         for variable, shape in zip(self.geometry.variables, self.geometry.shapes, strict=True):
             op, settings = variable.owner.op, self._settings[variable](draws, size)
             draws[variable] = op.rng_fn(rng, *settings, (size, *shape[: len(shape) - op.ndim_supp]))
         return self.geometry.joined(draws)
 
-    def _accepted(self, rng: np.random.Generator, given: dict[Variable, Array], size: int) -> Array:
+    def _accepted(self, rng: np.random.Generator, given: Draws, size: int) -> Array:
         plain = all(isinstance(v.owner.op, RandomVariable) for v in self.geometry.variables)
         if self.geometry.hypothesis.has_equality or not plain:
             return np.empty((0, len(self.start)))

@@ -1,11 +1,10 @@
 """Run chains, and read them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -21,7 +20,13 @@ from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.internals import storable_names
 from bih_pymc.graphs.layout import is_log_concave
-from bih_pymc.graphs.sample_options import Starts, checked_options, more_careful, suited_options
+from bih_pymc.graphs.sample_options import (
+    Kwargs,
+    Starts,
+    checked_options,
+    more_careful,
+    suited_options,
+)
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
@@ -43,16 +48,12 @@ class Sampler:
     draws: int = 1000
     chains: int = 4
     has_hard_boundary: bool = False
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Kwargs = field(default_factory=dict)
     """The user's further arguments of `pm.sample`."""
 
     @classmethod
     def of(
-        cls,
-        rng: np.random.Generator,
-        progressbar: bool,
-        sample_kwargs: Mapping[str, Any] | None,
-        **sizes: int,
+        cls, rng: np.random.Generator, progressbar: bool, sample_kwargs: Kwargs | None, **sizes: int
     ) -> "Sampler":
         """Read a call's `sample_kwargs`. The `sizes` are draws and chains, if the call fixes them."""
         options = checked_options(sample_kwargs, sizes)
@@ -81,9 +82,9 @@ class Sampler:
         last = first["posterior"].isel(draw=-1)
         ends = [{name: last[name].to_numpy()[k] for name in names} for k in range(self.chains)]
         second = self._sampled(model, more_careful(self.options), ends)
-        return second if _reaches(second["posterior"], first["posterior"], names) else first
+        return second if _reaches(second, first, names) else first
 
-    def _sampled(self, model: pm.Model, options: Mapping[str, Any], starts: Starts) -> xr.DataTree:
+    def _sampled(self, model: pm.Model, options: Kwargs, starts: Starts) -> xr.DataTree:
         try:
             idata = pm.sample(
                 self.draws,
@@ -113,9 +114,9 @@ class Sampler:
 def _reaches(later: xr.DataTree, earlier: xr.DataTree, names: Sequence[str]) -> bool:
     """Return whether the median of each earlier chain lies within the range of the later draws."""
     for name in names:
+        before, draws = (idata["posterior"][name].to_numpy() for idata in (earlier, later))
         # Unlike a mean of the middle two, this is a value that a discrete variable takes.
-        medians = np.quantile(earlier[name].to_numpy().astype(float), 0.5, axis=1, method="lower")
-        draws = later[name].to_numpy()
+        medians = np.quantile(before.astype(float), 0.5, axis=1, method="lower")
         if ((medians < draws.min(axis=(0, 1))) | (medians > draws.max(axis=(0, 1)))).any():
             return False
     return True
@@ -144,7 +145,7 @@ def stored_values(group: xr.DataTree, parameters: Parameters, positions: Sequenc
     for name, places in parameters.locate(positions).items():
         if name not in group:
             raise ModelError(f"The {group.name} draws lack {name!r}.")
-        values = aligned(group[name], parameters)
+        values = aligned(group.dataset[name], parameters)
         values = values.reshape(*values.shape[:2], -1)
         if not np.isfinite(values[..., places]).all():
             raise ModelError(f"The {group.name} draws of {name!r} hold NaN or infinite values.")
@@ -215,8 +216,8 @@ class Chains:
     @cached_property
     def draws(self) -> Draws:
         """The free variables, one chain after another."""
-        posterior, stored = self.idata["posterior"], {}
-        for name in posterior.data_vars.keys() & self.view.quantities.keys():
+        posterior, stored = self.idata.children["posterior"].data_vars, {}
+        for name in self.view.quantities.keys() & map(str, posterior):
             array, dims = in_model_order(posterior[name], self.view.model), self.view.dims(name)
             if {"chain", "draw", *dims} == set(array.dims):
                 array = array.transpose("chain", "draw", *dims)

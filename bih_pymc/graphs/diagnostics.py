@@ -4,6 +4,7 @@ The first two are those of Vehtari, Gelman, Simpson, Carpenter & Bürkner (2021)
 """
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -11,13 +12,23 @@ import numpy as np
 import xarray as xr
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.statistics import sampler_statistics
 
 _MOST_CHECKED = 100
 """Elements of each variable, evenly spread."""
 _DOUBTFUL_R_HAT, _WORST_R_HAT = 1.01, 1.05
 _DOUBTFUL_SIZE, _LEAST_SIZE = 400, 100
 _MOST_DIVERGENT = 0.02
+_STEP_PREFIX = re.compile(r"^sampler_\d+__")
+"""A `ZarrTrace` keeps the statistics of each step method apart by this."""
+
+
+def sampler_statistics(idata: xr.DataTree) -> dict[str, list[xr.DataArray]]:
+    """Return, under each statistic's own name, all the arrays that record it."""
+    statistics: dict[str, list[xr.DataArray]] = {}
+    if "sample_stats" in idata.children:
+        for name, values in idata["sample_stats"].data_vars.items():
+            statistics.setdefault(_STEP_PREFIX.sub("", str(name)), []).append(values)
+    return statistics
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,9 @@ from bih_pymc.hypotheses.expressions import Array
 
 LOCATION_SCALE = ("normal", "t", "laplace", "logistic", "cauchy")
 """Distributions on the real line whose last two parameters are a location and a scale."""
-_ALGEBRA = (
-    *(scalar.Add, scalar.Sub, scalar.Neg, scalar.Mul, scalar.TrueDiv, scalar.Reciprocal),
-    *(scalar.Pow, scalar.Sqr, scalar.Sqrt, scalar.Log, scalar.Log1p),
-    *(scalar.Cast, scalar.Second, scalar.Identity, scalar.Switch),
-)
 _CURVES = (scalar.Reciprocal, scalar.Pow, scalar.Sqrt, scalar.Log, scalar.Log1p)
+_ARITHMETIC = (scalar.Add, scalar.Sub, scalar.Neg, scalar.Mul, scalar.TrueDiv, scalar.Sqr)
+_ALGEBRA = (*_ARITHMETIC, *_CURVES, scalar.Cast, scalar.Second, scalar.Identity, scalar.Switch)
 _LINKS = (scalar.Exp, scalar.Expm1, scalar.Sigmoid, scalar.Softplus, scalar.Tanh)
 _EXPONENTIAL_FAMILIES = {
     *("normal", "halfnormal", "lognormal", "multivariate_normal", "exponential", "gamma"),
@@ -125,7 +122,7 @@ def is_algebraic_step(node: Apply) -> bool:
     """Return whether an operation is arithmetic, a rearrangement or a draw of an exponential family."""
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, RNGConsumerOp):
-        return _is_plain_distribution(node, _EXPONENTIAL_FAMILIES)
+        return _is_draw_from(node, _EXPONENTIAL_FAMILIES)
     if isinstance(op, SortOp | Softmax | LogSoftmax):
         return False
     if isinstance(op, HasInnerGraph):
@@ -135,7 +132,8 @@ def is_algebraic_step(node: Apply) -> bool:
     return are_floats and isinstance(getattr(op, "scalar_op", scalar.identity), _ALGEBRA)
 
 
-def _is_plain_distribution(node: Apply, names: set[str]) -> bool:
+def _is_draw_from(node: Apply, names: set[str]) -> bool:
+    """Return whether a draw is from one of some distributions, or is a sum of normal ones."""
     is_normal_sum = isinstance(node.op, RandomWalkRV | AutoRegressiveRV | ZeroSumNormalRV)
     return is_normal_sum or getattr(node.op, "name", "") in names
 
@@ -157,7 +155,5 @@ def _is_plain_prior(variable: Variable, variables: Variables, stops: Variables) 
     # Bounds that move with another of the variables are a hard boundary between the two.
     bounded = _PLAIN_BETWEEN_BOUNDS if parts.isdisjoint(variables) else set()
     draws = (part.owner for part in parts.difference(stops) if is_draw(part.owner))
-    are_parts_plain = all(_is_plain_distribution(node, _EXPONENTIAL_FAMILIES) for node in draws)
-    return are_parts_plain and _is_plain_distribution(
-        variable.owner, _EXPONENTIAL_FAMILIES | bounded
-    )
+    are_parts_plain = all(_is_draw_from(node, _EXPONENTIAL_FAMILIES) for node in draws)
+    return are_parts_plain and _is_draw_from(variable.owner, _EXPONENTIAL_FAMILIES | bounded)

@@ -15,6 +15,8 @@ from pytensor.graph import FunctionGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorVariable
 
+type Hook = Callable[..., TensorVariable | Transform]
+
 BAMBI_ROWS = "__obs__"
 """Bambi's dimension of the observations."""
 
@@ -24,12 +26,7 @@ def default_transform(variable: TensorVariable) -> Transform | None:
     return transforms._default_transform(variable.owner.op, variable)
 
 
-def register_distribution(
-    op_type: type,
-    logp: Callable[..., TensorVariable],
-    support_point: Callable[..., TensorVariable],
-    transform: Callable[..., Transform],
-) -> None:
+def register_distribution(op_type: type, logp: Hook, support_point: Hook, transform: Hook) -> None:
     """Tell PyMC the log density, the starting point and the transform of a random Op."""
     abstract._logprob.register(op_type)(logp)
     distribution._support_point.register(op_type)(support_point)

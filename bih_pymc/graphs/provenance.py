@@ -9,8 +9,8 @@ from pytensor.graph.traversal import ancestors
 
 from bih_pymc.graphs.batches import Batched, constant_value
 from bih_pymc.graphs.chains import Chains, foreign, in_model_order
+from bih_pymc.graphs.diagnostics import sampler_statistics
 from bih_pymc.graphs.stamps import OTHER_STEP
-from bih_pymc.graphs.statistics import sampler_statistics
 from bih_pymc.graphs.supports import is_angle
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.draws import effective_size
@@ -36,13 +36,14 @@ def require_same_data(chains: Chains) -> None:
     model, groups = chains.view.model, chains.idata.children
     if "observed_data" in groups:
         for variable in model.observed_RVs:
-            if (seen := groups["observed_data"].get(variable.name)) is None:
+            if (seen := groups["observed_data"].dataset.get(variable.name)) is None:
                 raise foreign(f"they were drawn without {variable.name!r}")
             _require_same(seen, model, model.rvs_to_values[variable])
-    used = set(ancestors([*model.basic_RVs, *model.potentials])) if model.data_vars else ()
-    for data in model.data_vars:
-        if data in used and (seen := groups.get("constant_data", {}).get(data.name)) is not None:
-            _require_same(seen, model, data)
+    if model.data_vars and "constant_data" in groups:
+        used = set(ancestors([*model.basic_RVs, *model.potentials]))
+        for data in model.data_vars:
+            if data in used and data.name in groups["constant_data"]:
+                _require_same(groups["constant_data"].dataset[data.name], model, data)
 
 
 def _require_same(stored: xr.DataArray, model: pm.Model, values: Variable) -> None:

@@ -36,11 +36,8 @@ def without_implied_equalities(view: View, hypothesis: Hypothesis) -> Hypothesis
     with np.errstate(all="ignore"):
         implied = _is_dependent(np.column_stack([tie.evaluate(values) for tie in ties]))
     kept = {tie for tie, follows in zip(ties, implied, strict=True) if not follows}
-    return replace(
-        hypothesis,
-        equalities=tuple(tie for tie in linear if tie in kept),
-        nonlinear_equalities=tuple(tie for tie in curved if tie in kept),
-    )
+    linear, curved = tuple(t for t in linear if t in kept), tuple(t for t in curved if t in kept)
+    return replace(hypothesis, equalities=linear, nonlinear_equalities=curved)
 
 
 def _is_dependent(slacks: Array) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ import pymc as pm
 from bih_pymc.errors import ModelError, suggestion
 from bih_pymc.hypotheses.expressions import Array
 
+type Kwargs = Mapping[str, Any]
 type Starts = Sequence[Mapping[str, Array]] | None
 """The starting point of each chain, if those are given."""
 
@@ -32,9 +33,7 @@ _COMMON_TO_NUTS = ("target_accept", "max_treedepth")
 _CAREFUL_TUNE, _CAREFUL_ACCEPT = 2000, 0.97
 
 
-def checked_options(
-    sample_kwargs: Mapping[str, Any] | None, fixed: Collection[str]
-) -> dict[str, Any]:
+def checked_options(sample_kwargs: Kwargs | None, fixed: Collection[str]) -> dict[str, Any]:
     """Return a copy of the user's arguments, with all settings of NUTS under ``nuts``."""
     if not isinstance(sample_kwargs, Mapping | None):
         raise ModelError("sample_kwargs must be a dict of arguments of pm.sample.")
@@ -51,14 +50,14 @@ def checked_options(
     return options
 
 
-def more_careful(options: Mapping[str, Any]) -> dict[str, Any]:
+def more_careful(options: Kwargs) -> dict[str, Any]:
     """Ask for longer tuning and smaller steps, unless the user has asked for more still."""
     nuts = dict(options.get("nuts", {}))
     nuts["target_accept"] = max(nuts.get("target_accept", 0), _CAREFUL_ACCEPT)
     return {**options, "tune": max(options.get("tune") or 0, _CAREFUL_TUNE), "nuts": nuts}
 
 
-def suited_options(options: Mapping[str, Any], model: pm.Model, starts: Starts) -> dict[str, Any]:
+def suited_options(options: Kwargs, model: pm.Model, starts: Starts) -> dict[str, Any]:
     """Fit the arguments to a model, to the starts of its chains and to this process."""
     suited = dict(options)
     nuts = dict(suited.pop("nuts", {}))

@@ -5,6 +5,7 @@ Chains that were drawn under a constraint would give a fit of 1 if they were cou
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Protocol
 
 import pymc as pm
@@ -14,7 +15,7 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.statistics import sampler_statistics
+from bih_pymc.graphs.diagnostics import sampler_statistics
 from bih_pymc.hypotheses import names
 from bih_pymc.hypotheses.expressions import Array
 
@@ -49,19 +50,13 @@ class Blueprint:
     @classmethod
     def of(cls, model: pm.Model) -> "Blueprint":
         """Describe a model as it is now."""
-        return cls(
-            {variable.name: variable for variable in model.basic_RVs},
-            {variable.name: type(model.rvs_to_transforms[variable]) for variable in model.free_RVs},
-            frozenset(model.named_vars),
-        )
+        transforms = {v.name: type(model.rvs_to_transforms[v]) for v in model.free_RVs}
+        return cls({v.name: v for v in model.basic_RVs}, transforms, frozenset(model.named_vars))
 
     def fits(self, model: pm.Model) -> bool:
         """Return whether each of these variables that a model still has has the same distribution."""
-        return CONSTRAINED not in model.named_vars and all(
-            self._same_distribution(self.variables[variable.name], variable)
-            for variable in model.basic_RVs
-            if variable.name in self.variables
-        )
+        pairs = ((self.variables[v.name], v) for v in model.basic_RVs if v.name in self.variables)
+        return CONSTRAINED not in model.named_vars and all(starmap(self._same_distribution, pairs))
 
     def is_whole(self, model: pm.Model) -> bool:
         """Return whether a model that `fits` this blueprint also has the same density."""

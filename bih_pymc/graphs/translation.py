@@ -22,7 +22,7 @@ from bih_pymc.hypotheses.expressions import Expression, apply, combine, number
 type Symbolic = NDArray[Any]
 """An array of expressions, or of numbers."""
 
-_ARITHMETIC: dict[type, Callable[..., Expression]] = {
+_ARITHMETIC: dict[type, Any] = {
     scalar.Add: lambda *x: combine((term, 1.0) for term in x),
     scalar.Sub: lambda x, y: x - y,
     scalar.Neg: lambda x: -x,

@@ -1,7 +1,7 @@
 """Draws as the tree that ArviZ reads."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -25,7 +25,7 @@ def dataset(
     from arviz_base import dict_to_dataset  # Slow to import; evaluate does without.
 
     named_dims, labels = (model.named_vars_to_dims, model.coords) if model else ({}, {})
-    dims = {
+    dims: dict[Hashable, Sequence[Hashable]] = {
         name: [dim or f"{name}_dim_{k}" for k, dim in enumerate(named_dims.get(name, ()))]
         for name in arrays
     }
