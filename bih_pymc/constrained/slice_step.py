@@ -19,6 +19,10 @@ class TruncatedSlice(TruncatedStep):
     The parameters are those of `TruncatedNormalGibbs`. A chain stays in the connected piece of the
     hypothesis in which it starts, so use `sample` for one such as ``a*b > 1``.
 
+    References
+    ----------
+    Neal (2003). Slice sampling. Annals of Statistics, 31, 705-767.
+
     Examples
     --------
     >>> import pymc as pm
@@ -37,7 +41,7 @@ class TruncatedSlice(TruncatedStep):
     def _output(
         self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
     ) -> TensorVariable:
-        return logp + self.geometry.log_wall(named)
+        return logp + self.geometry.log_indicator(named)
 
     def _check(self, point: Point) -> None:
         self._starts = passing_draws(self.geometry, self.rng)[:100] if self.geometry.wall else None

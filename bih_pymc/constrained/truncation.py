@@ -9,18 +9,18 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import graph_replace
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.tensor import TensorType, TensorVariable
-from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
-from bih_pymc.constrained.conjugate import Conditional, NormalUpdate, conjugate_update
+from bih_pymc.constrained.conjugate import Conditional, Gradient, NormalUpdate, conjugate_update
 from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.constrained.polytope import interior
 from bih_pymc.constrained.transforms import chart_of, over_batch
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.batches import Batched, Draws, Tensors, is_draw
 from bih_pymc.graphs.internals import register_distribution
 from bih_pymc.graphs.recognition import is_independent_copies
 from bih_pymc.graphs.stamps import CONSTRAINED
@@ -34,15 +34,11 @@ _KINDS = (kernel.NORMAL, kernel.GAMMA, kernel.INVERSE_GAMMA, kernel.BETA)
 
 def is_random(variable: TensorVariable) -> bool:
     """Return whether a tensor depends on a random variable."""
-    return any(map(_is_draw, ancestors([variable])))
-
-
-def _is_draw(variable: TensorVariable) -> bool:
-    return variable.owner is not None and isinstance(variable.owner.op, RNGConsumerOp)
+    return any(is_draw(ancestor.owner) for ancestor in ancestors([variable]))
 
 
 class Truncation:
-    """The law of a polytope's free coordinates, given the tensors that its variables depend on."""
+    """The distribution of a polytope's free coordinates, given what its variables depend on."""
 
     def __init__(self, geometry: Geometry, start: Array, log_mass: float = 0.0) -> None:
         self.geometry, self.polytope, variables = geometry, geometry.polytope, geometry.variables
@@ -52,44 +48,38 @@ class Truncation:
         self._update: Conditional | None = None
         self.chart = chart_of(self.polytope, self.shape, start)
         self.inputs = self.inputs_of(geometry)
-        self._stand_ins = [own.type() for own in self.inputs]
+        self._stand_ins = [tensor.type() for tensor in self.inputs]
         self._x = pt.tensor(shape=(geometry.size,))
-        pieces = [
-            v.type.filter_variable(x)
-            for v, x in zip(variables, geometry.split(self._x), strict=True)
-        ]
+        parts = geometry.split(self._x)
+        pieces = [v.type.filter_variable(x) for v, x in zip(variables, parts, strict=True)]
         known = dict(zip([*self.inputs, *variables], [*self._stand_ins, *pieces], strict=True))
         self._logp = pt.zeros(())
         for variable, piece in zip(variables, pieces, strict=True):
-            others = {own: new for own, new in known.items() if own is not variable}
+            others = {old: new for old, new in known.items() if old is not variable}
             self._logp += pm.logp(graph_replace(variable, others, strict=False), piece).sum()
-        self._log_wall = geometry.log_wall(graph_replace(geometry.named, known, strict=False))
+        named = graph_replace(geometry.named, known, strict=False)
+        self._log_indicator = geometry.log_indicator(named)
 
     @staticmethod
     def inputs_of(geometry: Geometry) -> list[TensorVariable]:
         """Return the largest parts of the variables' settings that do not depend on each other."""
-        variables = geometry.variables
-        settings = [
-            own for v in variables for own in v.owner.inputs if isinstance(own.type, TensorType)
-        ]
-        # A mixture's components, and their like, are part of the law. Only their settings are inputs.
-        parts = [
-            own.owner
-            for v in variables
-            if not isinstance(v.owner.op, RandomVariable)
-            for own in ancestors(v.owner.inputs, blockers=geometry.view.model.basic_RVs)
-            if _is_draw(own) and own not in geometry.view.model.basic_RVs
-        ]
-        seeds = [own for node in parts for own in node.inputs if isinstance(own.type, RandomType)]
-        found = truncated_graph_inputs([*settings, geometry.named], [*variables, *seeds])
-        tensors = (own for own in found if isinstance(own.type, TensorType))
-        return [own for own in tensors if own not in variables and not isinstance(own, Constant)]
+        variables, named = geometry.variables, geometry.view.model.basic_RVs
+        settings = [x for v in variables for x in v.owner.inputs if isinstance(x.type, TensorType)]
+        # A mixture's components, and their like, are part of the distribution. Only their settings
+        # are inputs.
+        composite = [v.owner for v in variables if not isinstance(v.owner.op, RandomVariable)]
+        above = (x for node in composite for x in ancestors(node.inputs, blockers=named))
+        parts = [x.owner for x in above if is_draw(x.owner) and x not in named]
+        seeds = [x for node in parts for x in node.inputs if isinstance(x.type, RandomType)]
+        inputs = truncated_graph_inputs([*settings, geometry.named], [*variables, *seeds])
+        tensors = (x for x in inputs if isinstance(x.type, TensorType))
+        return [x for x in tensors if x not in variables and not isinstance(x, Constant)]
 
     def variable(self, inputs: Sequence[TensorVariable]) -> TensorVariable:
-        """Return a random variable with this law."""
-        axes = [[f"a{k}_{j}" for j in range(own.ndim)] for k, own in enumerate(inputs)]
+        """Return a random variable with this distribution."""
+        axes = [[f"a{k}_{j}" for j in range(x.ndim)] for k, x in enumerate(inputs)]
         core = [f"d{j}" for j in range(len(self.shape))]
-        *ins, out = (f"({','.join(own)})" for own in (*axes, core))
+        *ins, out = (f"({','.join(names)})" for names in (*axes, core))
         # The draws are made in Python on purpose, so PyTensor's warning asks nothing of the user.
         warnings.filterwarnings("ignore", "Numba will use object mode to run ConstrainedRV")
         op = ConstrainedRV(law=self, signature=f"{','.join(ins)}->{out}")
@@ -98,17 +88,14 @@ class Truncation:
     def lifted(self, value: TensorVariable) -> TensorVariable:
         """Return the joined variables, given the free coordinates."""
         v, polytope = value.ravel(), self.polytope
-        return (
-            v
-            if len(self.start) == self.geometry.size
-            else polytope.origin + pt.dot(polytope.basis, v)
-        )
+        are_all_free = len(self.start) == self.geometry.size
+        return v if are_all_free else polytope.origin + pt.dot(polytope.basis, v)
 
     def logp(self, value: TensorVariable, inputs: Sequence[TensorVariable]) -> TensorVariable:
         """Return the log density of one value."""
         known = dict(zip([self._x, *self._stand_ins], [self.lifted(value), *inputs], strict=True))
         known = {old: old.type.filter_variable(new) for old, new in known.items()}
-        logp = graph_replace(self._logp + self._log_wall, known, strict=False)
+        logp = graph_replace(self._logp + self._log_indicator, known, strict=False)
         matrix, constants = self.polytope.system
         # The transform keeps to the inside, but a slack that it leaves tiny can round to below 0.
         rounding = 1e-12 * pt.dot(np.abs(matrix), pt.abs(value.ravel()))
@@ -126,69 +113,60 @@ class Truncation:
 
     def draw(self, rng: np.random.Generator, inputs: Sequence[Array]) -> Array:
         """Draw once: by rejection if that is quick, else by sorting or by a long Gibbs chain."""
-        names = listing(own.name for own in self.geometry.variables)
+        names = listing(v.name for v in self.geometry.variables)
         if any(map(is_random, self.inputs)) and not self.is_sortable:
             raise ModelError(
                 f"The constraint on {names} also changes the prior of their parents, so it cannot "
                 "be drawn forwards. Run pm.sample on the model without its observed variables."
             )
-        given = dict(zip(self.inputs, inputs, strict=True))
+        given = {v: np.asarray(x)[None] for v, x in zip(self.inputs, inputs, strict=True)}
         for tries in _FIRST_TRIES:
-            if len(found := self._accepted(rng, given, tries)):
-                return found[0]
+            if len(accepted := self._accepted(rng, given, tries)):
+                return accepted[0]
         if self.is_sortable:
-            ranks = self._settled(self._standard, lambda x: -x, rng).argsort().argsort()
-            return np.sort(self._proposals(rng, given, 1)[0])[ranks]
+            normals = self._settled(NormalUpdate(self.geometry), lambda x: -x, rng)
+            return np.sort(self._proposals(rng, given, 1)[0])[normals.argsort().argsort()]
 
         def gradient(x: Array) -> Array:
             point = dict(zip([self._x, *self._stand_ins], [x, *inputs], strict=True))
-            return self._gradient({own: np.asarray(x)[None] for own, x in point.items()}, 1)[0][0]
+            return self._gradient({v: np.asarray(x)[None] for v, x in point.items()}, 1)[0][0]
 
         self._update = self._update or conjugate_update(self.geometry, gradient, _KINDS)
         if self._update:
             return self._settled(self._update, gradient, rng)
         for tries in _LAST_TRIES:
-            if len(found := self._accepted(rng, given, tries)):
-                return found[0]
+            if len(accepted := self._accepted(rng, given, tries)):
+                return accepted[0]
         raise ModelError(
             f"The prior of {names} cannot be drawn forwards under this constraint. Run pm.sample "
             "on the model without its observed variables."
         )
 
     @cached_property
-    def _standard(self) -> Conditional:
-        return NormalUpdate(self.geometry)
-
-    @cached_property
     def _gradient(self) -> Batched:
         return Batched([self._x, *self._stand_ins], [pt.grad(self._logp, self._x)])
 
     @staticmethod
-    def _settled(update: Conditional, gradient: Any, rng: np.random.Generator) -> Array:
+    def _settled(update: Conditional, gradient: Gradient, rng: np.random.Generator) -> Array:
         v = update.prepare(gradient, rng)
         update.run(v, gradient, rng, 60 + 10 * len(v))
         return v
 
     @cached_property
-    def _settings(self) -> list[Batched]:
-        nodes = [own.owner for own in self.geometry.variables]
-        known = [*self.inputs, *self.geometry.variables]
-        return [Batched(known, node.op.dist_params(node)) for node in nodes]
+    def _settings(self) -> dict[TensorVariable, Batched]:
+        variables = self.geometry.variables
+        known = [*self.inputs, *variables]
+        return {v: Batched(known, v.owner.op.dist_params(v.owner)) for v in variables}
 
-    def _proposals(self, rng: np.random.Generator, given: dict[Any, Array], size: int) -> Array:
-        geometry = self.geometry
-        draws = {own: np.broadcast_to(x, (size, *np.shape(x))) for own, x in given.items()}
-        for variable, shape, settings in zip(
-            geometry.variables, geometry.shapes, self._settings, strict=True
-        ):
-            op = variable.owner.op
-            draws[variable] = op.rng_fn(
-                rng, *settings(draws, size), (size, *shape[: len(shape) - op.ndim_supp])
-            )
-        return geometry.joined(draws)
+    def _proposals(self, rng: np.random.Generator, given: Draws, size: int) -> Array:
+        draws = {tensor: np.broadcast_to(x, (size, *x.shape[1:])) for tensor, x in given.items()}
+        for variable, shape in zip(self.geometry.variables, self.geometry.shapes, strict=True):
+            op, settings = variable.owner.op, self._settings[variable](draws, size)
+            draws[variable] = op.rng_fn(rng, *settings, (size, *shape[: len(shape) - op.ndim_supp]))
+        return self.geometry.joined(draws)
 
-    def _accepted(self, rng: np.random.Generator, given: dict[Any, Array], size: int) -> Array:
-        plain = all(isinstance(own.owner.op, RandomVariable) for own in self.geometry.variables)
+    def _accepted(self, rng: np.random.Generator, given: Draws, size: int) -> Array:
+        plain = all(isinstance(v.owner.op, RandomVariable) for v in self.geometry.variables)
         if self.geometry.hypothesis.has_equality or not plain:
             return np.empty((0, len(self.start)))
         x = self._proposals(rng, given, size)
@@ -217,7 +195,7 @@ class ConstrainedRV(RandomVariable):
         setattr(self, CONSTRAINED, True)
 
     def _supp_shape_from_params(
-        self, dist_params: object, param_shapes: object = None
+        self, dist_params: Tensors, param_shapes: Sequence[Tensors] | None = None
     ) -> tuple[int, ...]:
         return self.law.shape
 
@@ -231,13 +209,11 @@ class ConstrainedRV(RandomVariable):
         return np.reshape(draws, batch + self.law.shape)
 
 
-def _logp(
-    op: ConstrainedRV, values: list[TensorVariable], *inputs: Any, **_: Any
-) -> TensorVariable:
+def _logp(op: ConstrainedRV, values: Tensors, *inputs: Variable, **_: Any) -> TensorVariable:
     return over_batch(lambda value: op.law.logp(value, inputs[2:]), values[0], op.law.shape)
 
 
-def _start(op: ConstrainedRV, *_: Any) -> TensorVariable:
+def _start(op: ConstrainedRV, *_: Variable) -> TensorVariable:
     return pt.as_tensor(op.law.start.reshape(op.law.shape))
 
 

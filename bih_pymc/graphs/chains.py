@@ -1,15 +1,15 @@
 """Run chains, and read them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import NDArray
 from pymc.data import MinibatchOp
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
@@ -20,7 +20,13 @@ from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.internals import storable_names
 from bih_pymc.graphs.layout import is_log_concave
-from bih_pymc.graphs.sample_options import checked_options, more_careful, suited_options
+from bih_pymc.graphs.sample_options import (
+    Kwargs,
+    Starts,
+    checked_options,
+    more_careful,
+    suited_options,
+)
 from bih_pymc.graphs.view import View, axis_of
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
@@ -42,16 +48,12 @@ class Sampler:
     draws: int = 1000
     chains: int = 4
     has_hard_boundary: bool = False
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Kwargs = field(default_factory=dict)
     """The user's further arguments of `pm.sample`."""
 
     @classmethod
     def of(
-        cls,
-        rng: np.random.Generator,
-        progressbar: bool,
-        sample_kwargs: Mapping[str, Any] | None,
-        **sizes: int,
+        cls, rng: np.random.Generator, progressbar: bool, sample_kwargs: Kwargs | None, **sizes: int
     ) -> "Sampler":
         """Read a call's `sample_kwargs`. The `sizes` are draws and chains, if the call fixes them."""
         options = checked_options(sample_kwargs, sizes)
@@ -61,7 +63,7 @@ class Sampler:
                 raise ModelError(f"{name} must be a whole number, 1 or more, but it is {count!r}.")
         return cls(rng, progressbar, options=options, **sizes)  # type: ignore[arg-type]
 
-    def run(self, model: pm.Model, starts: Sequence[Mapping[str, Array]] | None = None) -> Any:
+    def run(self, model: pm.Model, starts: Starts = None) -> xr.DataTree:
         """Sample a model, and once more with smaller steps if the chains do not converge.
 
         Chains that disagree may have found different modes, and new ones could all fall into one
@@ -71,24 +73,18 @@ class Sampler:
         require_whole_data(model)
         names = [variable.name for variable in model.free_RVs]
         first = self._sampled(model, self.options, starts)
-        found = Diagnostics.of(first, names, self.has_hard_boundary)
-        if self.draws < 250 or not (
-            found.faults or (found.divergences and not self.has_hard_boundary)
-        ):
+        checks = Diagnostics.of(first, names, self.has_hard_boundary)
+        is_doubtful = checks.faults or (checks.divergences and not self.has_hard_boundary)
+        if self.draws < 250 or not is_doubtful:
             return first
-        if not found.chains_disagree:
+        if not checks.chains_disagree:
             return self._sampled(model, more_careful(self.options), starts)
-        last = first.posterior.isel(draw=-1)
+        last = first["posterior"].isel(draw=-1)
         ends = [{name: last[name].to_numpy()[k] for name in names} for k in range(self.chains)]
         second = self._sampled(model, more_careful(self.options), ends)
-        return second if _reaches(second.posterior, first.posterior, names) else first
+        return second if _reaches(second, first, names) else first
 
-    def _sampled(
-        self,
-        model: pm.Model,
-        options: Mapping[str, Any],
-        starts: Sequence[Mapping[str, Array]] | None,
-    ) -> Any:
+    def _sampled(self, model: pm.Model, options: Kwargs, starts: Starts) -> xr.DataTree:
         try:
             idata = pm.sample(
                 self.draws,
@@ -104,23 +100,23 @@ class Sampler:
             if str(error).startswith(_INTERRUPTED_IN_TUNING):
                 raise KeyboardInterrupt from None
             raise ModelError(f"PyMC cannot sample this model: {error}") from error
-        if not self._is_complete(idata.posterior, model):
+        if not self._is_complete(idata["posterior"], model):
             raise KeyboardInterrupt
         return idata
 
-    def _is_complete(self, posterior: Any, model: pm.Model) -> bool:
-        """Tell of an interrupt, after which PyMC returns short chains, and nutpie pads with NaN."""
+    def _is_complete(self, posterior: xr.DataTree, model: pm.Model) -> bool:
+        """Return False after an interrupt, on which PyMC returns short chains, and nutpie pads with NaN."""
         if (posterior.sizes.get("chain"), posterior.sizes.get("draw")) != (self.chains, self.draws):
             return False
-        return not any(posterior[own.name].isel(draw=-1).isnull().any() for own in model.free_RVs)
+        return not any(posterior[v.name].isel(draw=-1).isnull().any() for v in model.free_RVs)
 
 
-def _reaches(later: Any, earlier: Any, names: Sequence[str]) -> bool:
+def _reaches(later: xr.DataTree, earlier: xr.DataTree, names: Sequence[str]) -> bool:
     """Return whether the median of each earlier chain lies within the range of the later draws."""
     for name in names:
+        before, draws = (idata["posterior"][name].to_numpy() for idata in (earlier, later))
         # Unlike a mean of the middle two, this is a value that a discrete variable takes.
-        medians = np.quantile(earlier[name].to_numpy().astype(float), 0.5, axis=1, method="lower")
-        draws = later[name].to_numpy()
+        medians = np.quantile(before.astype(float), 0.5, axis=1, method="lower")
         if ((medians < draws.min(axis=(0, 1))) | (medians > draws.max(axis=(0, 1)))).any():
             return False
     return True
@@ -129,7 +125,7 @@ def _reaches(later: Any, earlier: Any, names: Sequence[str]) -> bool:
 def require_whole_data(model: pm.Model) -> None:
     """Refuse a model whose density is random, since it sees a minibatch of its data."""
     terms = [*model.basic_RVs, *model.potentials, *model.rvs_to_values.values()]
-    if any(own.owner and isinstance(own.owner.op, MinibatchOp) for own in ancestors(terms)):
+    if any(v.owner and isinstance(v.owner.op, MinibatchOp) for v in ancestors(terms)):
         raise ModelError(
             "This model uses pm.Minibatch, so its likelihood is random. Give it all the data."
         )
@@ -143,15 +139,14 @@ def require_draws(idata: object, group: str = "posterior") -> None:
         raise ModelError(f"The {group} draws need the dimensions chain and draw.")
 
 
-def stored_values(group: Any, parameters: Parameters, positions: Sequence[int]) -> Values:
+def stored_values(group: xr.DataTree, parameters: Parameters, positions: Sequence[int]) -> Values:
     """Return some parameters by chain and draw, from a group that holds their variables."""
     columns = []
     for name, places in parameters.locate(positions).items():
         if name not in group:
             raise ModelError(f"The {group.name} draws lack {name!r}.")
-        values = aligned(group[name], parameters).reshape(
-            *map(group.sizes.get, ("chain", "draw")), -1
-        )
+        values = aligned(group.dataset[name], parameters)
+        values = values.reshape(*values.shape[:2], -1)
         if not np.isfinite(values[..., places]).all():
             raise ModelError(f"The {group.name} draws of {name!r} hold NaN or infinite values.")
         columns += [values[..., place] for place in places]
@@ -167,23 +162,23 @@ def aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
     if values.shape[2:] != variable.shape:
         raise foreign(f"{stored.name!r} has the shape {values.shape[2:]}, not {variable.shape}")
     for k, axis in enumerate(variable.axes, start=2):
-        own = axis_of(stored[stored.dims[k]].to_numpy(), values.shape[k])
-        if own.labels != axis.labels and set(own.labels) == set(axis.labels):
-            values = values.take([own.places[label] for label in axis.labels], axis=k)
+        stored_axis = axis_of(stored[stored.dims[k]].to_numpy(), values.shape[k])
+        if stored_axis.labels != axis.labels and set(stored_axis.labels) == set(axis.labels):
+            values = values.take([stored_axis.places[label] for label in axis.labels], axis=k)
     return values
 
 
 def in_model_order(stored: xr.DataArray, model: pm.Model) -> xr.DataArray:
-    """Undo a sorting or transposing of stored values, by the model's dimensions and labels."""
+    """Return stored values with their dimensions and labels in the model's order."""
     dims = model.named_vars_to_dims.get(stored.name, ())
     if set(dims) <= set(stored.dims):
         stored = stored.transpose(..., *dims)
     for dim in set(dims) & stored.coords.keys():
         if (labels := model.coords.get(dim)) is not None:
-            found = axis_of(stored[dim].to_numpy(), stored.sizes[dim])
+            stored_axis = axis_of(stored[dim].to_numpy(), stored.sizes[dim])
             wanted = axis_of(labels, len(labels)).labels
-            if found.labels != wanted and set(found.labels) == set(wanted):
-                stored = stored.isel({dim: [found.places[label] for label in wanted]})
+            if stored_axis.labels != wanted and set(stored_axis.labels) == set(wanted):
+                stored = stored.isel({dim: [stored_axis.places[label] for label in wanted]})
     return stored
 
 
@@ -197,12 +192,12 @@ class Chains:
     """Draws of some free variables, from their own density times some other terms."""
 
     view: View
-    idata: Any
+    idata: xr.DataTree
     variables: Sequence[TensorVariable]
     terms: Sequence[TensorVariable]
 
     @classmethod
-    def of_posterior(cls, view: View, idata: Any) -> "Chains":
+    def of_posterior(cls, view: View, idata: xr.DataTree) -> "Chains":
         """Return the chains of the whole model."""
         model = view.model
         require_whole_data(model)
@@ -211,35 +206,41 @@ class Chains:
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of chains and of draws in each."""
-        return self.idata.posterior.sizes["chain"], self.idata.posterior.sizes["draw"]
+        return self.idata["posterior"].sizes["chain"], self.idata["posterior"].sizes["draw"]
+
+    @property
+    def size(self) -> int:
+        """The number of draws in all chains."""
+        return math.prod(self.shape)
 
     @cached_property
     def draws(self) -> Draws:
         """The free variables, one chain after another."""
-        posterior, stored = self.idata.posterior, {}
-        for name in posterior.data_vars.keys() & self.view.quantities.keys():
-            own, dims = in_model_order(posterior[name], self.view.model), self.view.dims(name)
-            if {"chain", "draw", *dims} == set(own.dims):
-                own = own.transpose("chain", "draw", *dims)
-            values = aligned(own, self.view.parameters)
-            stored[name] = values.reshape(math.prod(self.shape), *values.shape[2:])
+        posterior, stored = self.idata.children["posterior"].data_vars, {}
+        for name in self.view.quantities.keys() & map(str, posterior):
+            array, dims = in_model_order(posterior[name], self.view.model), self.view.dims(name)
+            if {"chain", "draw", *dims} == set(array.dims):
+                array = array.transpose("chain", "draw", *dims)
+            values = aligned(array, self.view.parameters)
+            stored[name] = values.reshape(self.size, *values.shape[2:])
         draws = self.view.free_draws(stored)
-        if lacking := [own.name for own in self.variables if own not in draws]:
+        if lacking := [v.name for v in self.variables if v not in draws]:
             raise foreign(f"they lack {listing(lacking)}, which var_names= must keep")
         return draws
 
     def values(self, positions: Sequence[int]) -> Values:
         """Return some parameters by chain and draw."""
-        (named,) = self.view.batched([self.view.vector(positions)])(
-            self.draws, math.prod(self.shape)
-        )
+        (named,) = self.view.batched([self.view.vector(positions)])(self.draws, self.size)
         if not np.isfinite(named).all():
             raise ModelError("The draws of a constrained parameter hold NaN or infinite values.")
         return dict(zip(positions, named.T.reshape(-1, *self.shape), strict=True))
 
     def spread(self, rng: np.random.Generator, size: int) -> Draws:
         """Return draws evenly spread along the chains, so that distant ones are independent."""
-        chosen = evenly(math.prod(self.shape), size, rng)
+        return self.at(evenly(self.size, size, rng))
+
+    def at(self, chosen: NDArray[np.intp]) -> Draws:
+        """Return the free variables at some indices into `draws`."""
         return {variable: values[chosen] for variable, values in self.draws.items()}
 
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
@@ -255,8 +256,5 @@ class Chains:
     def sampled(self, positions: Sequence[int], rng: np.random.Generator) -> Sampled:
         """Return the distribution of some parameters."""
         has_modes = not is_log_concave(self.view, [*self.variables, *self.terms])
-        return Sampled(
-            self.values(positions),
-            cache(partial(self.integrator, positions, rng)),
-            may_have_modes=has_modes,
-        )
+        integrator = cache(partial(self.integrator, positions, rng))
+        return Sampled(self.values(positions), integrator, may_have_modes=has_modes)

@@ -1,10 +1,12 @@
 """Tell from a graph whether a form that holds at a few points holds everywhere.
 
-Sums, products, powers and logarithms have no kink, wall or plateau for such points to miss.
+Sums, products, powers and logarithms have no kink, hard boundary or plateau for such points to miss.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
+import numpy as np
 import pymc as pm
 from pymc.distributions.multivariate import ZeroSumNormalRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
@@ -18,12 +20,14 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.sort import SortOp
 from pytensor.tensor.special import LogSoftmax, Softmax
 
-_ALGEBRA = (
-    *(scalar.Add, scalar.Sub, scalar.Neg, scalar.Mul, scalar.TrueDiv, scalar.Reciprocal),
-    *(scalar.Pow, scalar.Sqr, scalar.Sqrt, scalar.Log, scalar.Log1p),
-    *(scalar.Cast, scalar.Second, scalar.Identity, scalar.Switch),
-)
+from bih_pymc.graphs.batches import Variables, is_draw
+from bih_pymc.hypotheses.expressions import Array
+
+LOCATION_SCALE = ("normal", "t", "laplace", "logistic", "cauchy")
+"""Distributions on the real line whose last two parameters are a location and a scale."""
 _CURVES = (scalar.Reciprocal, scalar.Pow, scalar.Sqrt, scalar.Log, scalar.Log1p)
+_ARITHMETIC = (scalar.Add, scalar.Sub, scalar.Neg, scalar.Mul, scalar.TrueDiv, scalar.Sqr)
+_ALGEBRA = (*_ARITHMETIC, *_CURVES, scalar.Cast, scalar.Second, scalar.Identity, scalar.Switch)
 _LINKS = (scalar.Exp, scalar.Expm1, scalar.Sigmoid, scalar.Softplus, scalar.Tanh)
 _EXPONENTIAL_FAMILIES = {
     *("normal", "halfnormal", "lognormal", "multivariate_normal", "exponential", "gamma"),
@@ -33,16 +37,12 @@ _EXPONENTIAL_FAMILIES = {
 _PLAIN_BETWEEN_BOUNDS = {"uniform", "flat", "half_flat", "truncated_normal", "pareto"}
 
 
-def is_algebraic(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
-) -> bool:
+def is_algebraic(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs follow from some variables without a branch or a saturation."""
     return all(is_algebraic_step(node) for node, _ in _moved_nodes(outputs, variables, stops))
 
 
-def is_polynomial(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
-) -> bool:
+def is_polynomial(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs are sums and products of some variables, with no local bump."""
     return all(
         is_algebraic_step(node)
@@ -52,22 +52,36 @@ def is_polynomial(
     )
 
 
-def is_smooth(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
-) -> bool:
+def is_smooth(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs follow from some variables by algebra and link functions."""
-    return all(
-        is_algebraic_step(node) or is_link(node)
-        for node, _ in _moved_nodes(outputs, variables, stops)
-    )
+    nodes = _moved_nodes(outputs, variables, stops)
+    return all(is_algebraic_step(node) or is_link(node) for node, _ in nodes)
+
+
+class AffineFit(NamedTuple):
+    """The map `offset + matrix @ x`, with its values and a function's at some probes."""
+
+    offset: Array
+    matrix: Array
+    predicted: Array
+    actual: Array
+
+
+def affine_fit(function: Callable[[Array], Array], probes: Array) -> AffineFit:
+    """Read an affine map off a function of rows, at zero and at the unit vectors."""
+    size = probes.shape[1]
+    values = function(np.vstack([np.zeros(size), np.eye(size), probes]))
+    with np.errstate(invalid="ignore"):
+        offset, matrix = values[0], (values[1 : size + 1] - values[0]).T
+        return AffineFit(offset, matrix, offset + probes @ matrix.T, values[size + 1 :])
 
 
 def _moved_nodes(
-    outputs: Iterable[Variable], variables: Collection[Variable], stops: Iterable[Variable]
+    outputs: Variables, variables: Variables, stops: Variables
 ) -> Iterator[tuple[Apply, set[Variable]]]:
     """Yield each step that depends on the variables' values, with all that does so far."""
     moved, nodes = set(variables), list(toposort(outputs, blockers=[*stops, *variables]))
-    harmless = {own for node in nodes for own in _precision_guards(node)}
+    harmless = {guard for node in nodes for guard in _precision_guards(node)}
     for node in nodes:
         if moved.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
             continue
@@ -80,7 +94,7 @@ def _precision_guards(node: Apply) -> tuple[Apply, ...]:
     """Return the two kinks in PyMC's `abs(tau) ** -0.5 * sign(tau)`, which no valid tau meets."""
     if not (does(node, scalar.Mul) and len(node.inputs) == 2):
         return ()
-    power, sign = (own.owner for own in node.inputs)
+    power, sign = (factor.owner for factor in node.inputs)
     if not (does(power, scalar.Pow) and does(sign, scalar.Sign)):
         return ()
     size, exponent = power.inputs
@@ -108,43 +122,38 @@ def is_algebraic_step(node: Apply) -> bool:
     """Return whether an operation is arithmetic, a rearrangement or a draw of an exponential family."""
     op = getattr(node.op, "core_op", node.op)
     if isinstance(op, RNGConsumerOp):
-        return _is_plain_law(node, _EXPONENTIAL_FAMILIES)
+        return _is_draw_from(node, _EXPONENTIAL_FAMILIES)
     if isinstance(op, SortOp | Softmax | LogSoftmax):
         return False
     if isinstance(op, HasInnerGraph):
         return is_algebraic(op.inner_outputs, op.inner_inputs, ())
     # A comparison or an index of the variables is no float.
-    are_floats = all(getattr(own, "dtype", "").startswith("float") for own in node.outputs)
+    are_floats = all(getattr(output, "dtype", "").startswith("float") for output in node.outputs)
     return are_floats and isinstance(getattr(op, "scalar_op", scalar.identity), _ALGEBRA)
 
 
-def _is_plain_law(node: Apply, names: set[str]) -> bool:
+def _is_draw_from(node: Apply, names: set[str]) -> bool:
+    """Return whether a draw is from one of some distributions, or is a sum of normal ones."""
     is_normal_sum = isinstance(node.op, RandomWalkRV | AutoRegressiveRV | ZeroSumNormalRV)
     return is_normal_sum or getattr(node.op, "name", "") in names
 
 
-def has_algebraic_density(
-    model: pm.Model, variables: Collection[Variable], terms: Iterable[Variable]
-) -> bool:
+def has_algebraic_density(model: pm.Model, variables: Variables, terms: Variables) -> bool:
     """Return whether the variables' own priors, and some other terms, are algebraic in them."""
     for term in dict.fromkeys([*variables, *terms]):
-        stops = [own for own in model.basic_RVs if own is not term]
-        is_own = term in variables
-        if is_own and not _is_plain_prior(term, variables, stops):
+        stops = [variable for variable in model.basic_RVs if variable is not term]
+        is_prior = term in variables
+        if is_prior and not _is_plain_prior(term, variables, stops):
             return False
-        if not is_algebraic(term.owner.inputs if is_own else [term], variables, stops):
+        if not is_algebraic(term.owner.inputs if is_prior else [term], variables, stops):
             return False
     return True
 
 
-def _is_plain_prior(
-    variable: Variable, variables: Collection[Variable], stops: Collection[Variable]
-) -> bool:
+def _is_plain_prior(variable: Variable, variables: Variables, stops: Variables) -> bool:
     parts = set(ancestors([variable], blockers=stops)) - {variable}
-    # Bounds that move with another of the variables are a wall between the two.
+    # Bounds that move with another of the variables are a hard boundary between the two.
     bounded = _PLAIN_BETWEEN_BOUNDS if parts.isdisjoint(variables) else set()
-    nodes = (own.owner for own in parts.difference(stops) if own.owner)
-    draws = (node for node in nodes if isinstance(node.op, RNGConsumerOp))
-    return _is_plain_law(variable.owner, _EXPONENTIAL_FAMILIES | bounded) and all(
-        _is_plain_law(node, _EXPONENTIAL_FAMILIES) for node in draws
-    )
+    draws = (part.owner for part in parts.difference(stops) if is_draw(part.owner))
+    are_parts_plain = all(_is_draw_from(node, _EXPONENTIAL_FAMILIES) for node in draws)
+    return are_parts_plain and _is_draw_from(variable.owner, _EXPONENTIAL_FAMILIES | bounded)

@@ -15,6 +15,8 @@ from pytensor.graph import FunctionGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor import TensorVariable
 
+type Hook = Callable[..., TensorVariable | Transform]
+
 BAMBI_ROWS = "__obs__"
 """Bambi's dimension of the observations."""
 
@@ -24,12 +26,7 @@ def default_transform(variable: TensorVariable) -> Transform | None:
     return transforms._default_transform(variable.owner.op, variable)
 
 
-def register_distribution(
-    op_type: type,
-    logp: Callable[..., TensorVariable],
-    support_point: Callable[..., TensorVariable],
-    transform: Callable[..., Transform],
-) -> None:
+def register_distribution(op_type: type, logp: Hook, support_point: Hook, transform: Hook) -> None:
     """Tell PyMC the log density, the starting point and the transform of a random Op."""
     abstract._logprob.register(op_type)(logp)
     distribution._support_point.register(op_type)(support_point)
@@ -72,10 +69,7 @@ def bambi_around(model: Any, edited: pm.Model) -> Any:
 
 
 def bambi_predictors(model: Any) -> list[tuple[Any, Any]]:
-    """Return each linear predictor of a built Bambi model, and the columns that it centres.
-
-    Those are None if it centres nothing.
-    """
+    """Return each linear predictor of a built Bambi model, and the columns it centres or None."""
     parts = model.backend.distributional_components.values()
     return [(built.component, built.design_matrix_without_intercept) for built in parts]
 

@@ -11,7 +11,10 @@ import pymc as pm
 from bih_pymc.errors import ModelError, suggestion
 from bih_pymc.hypotheses.expressions import Array
 
-_OWN_CHAINS = "Run pm.sample yourself, and pass its result to evaluate as idata=."
+type Kwargs = Mapping[str, Any]
+type Starts = Sequence[Mapping[str, Array]] | None
+"""The starting point of each chain, if those are given."""
+
 _CONTROLLED = {
     "model": "The model is the call's first argument.",
     "random_seed": "Pass random_seed= to the call itself.",
@@ -20,21 +23,17 @@ _CONTROLLED = {
     "initvals": "Give the model's variables an initval=.",
     "nuts_sampler_kwargs": "Use the key 'nuts'.",
     "compute_convergence_checks": "Convergence is checked here.",
-    "step": _OWN_CHAINS,
-    "trace": _OWN_CHAINS,
-    "var_names": _OWN_CHAINS,
-    "idata_kwargs": _OWN_CHAINS,
-    "return_inferencedata": _OWN_CHAINS,
-}
+} | dict.fromkeys(
+    ("step", "trace", "var_names", "idata_kwargs", "return_inferencedata"),
+    "Run pm.sample yourself, and pass its result to evaluate as idata=.",
+)
 _KNOWN = {*inspect.signature(pm.sample).parameters, "target_accept", "nuts"} - {"kwargs"}
 _COMMON_TO_NUTS = ("target_accept", "max_treedepth")
 """The settings that all samplers spell alike."""
 _CAREFUL_TUNE, _CAREFUL_ACCEPT = 2000, 0.97
 
 
-def checked_options(
-    sample_kwargs: Mapping[str, Any] | None, fixed: Collection[str]
-) -> dict[str, Any]:
+def checked_options(sample_kwargs: Kwargs | None, fixed: Collection[str]) -> dict[str, Any]:
     """Return a copy of the user's arguments, with all settings of NUTS under ``nuts``."""
     if not isinstance(sample_kwargs, Mapping | None):
         raise ModelError("sample_kwargs must be a dict of arguments of pm.sample.")
@@ -51,16 +50,14 @@ def checked_options(
     return options
 
 
-def more_careful(options: Mapping[str, Any]) -> dict[str, Any]:
+def more_careful(options: Kwargs) -> dict[str, Any]:
     """Ask for longer tuning and smaller steps, unless the user has asked for more still."""
     nuts = dict(options.get("nuts", {}))
     nuts["target_accept"] = max(nuts.get("target_accept", 0), _CAREFUL_ACCEPT)
     return {**options, "tune": max(options.get("tune") or 0, _CAREFUL_TUNE), "nuts": nuts}
 
 
-def suited_options(
-    options: Mapping[str, Any], model: pm.Model, starts: Sequence[Mapping[str, Array]] | None
-) -> dict[str, Any]:
+def suited_options(options: Kwargs, model: pm.Model, starts: Starts) -> dict[str, Any]:
     """Fit the arguments to a model, to the starts of its chains and to this process."""
     suited = dict(options)
     nuts = dict(suited.pop("nuts", {}))
@@ -69,11 +66,8 @@ def suited_options(
         if suited.get("nuts_sampler") != "pymc":
             nuts = {key: nuts[key] for key in _COMMON_TO_NUTS if key in nuts}
         suited["nuts_sampler"] = "pymc"
-    if starts:
-        suited |= {
-            "initvals": starts,
-            "init": "adapt_diag",
-        }  # Jitter could leave a mode or a region.
+    if starts:  # Jitter could leave a mode or a region.
+        suited |= {"initvals": starts, "init": "adapt_diag"}
     if nuts and model.continuous_value_vars:
         suited["nuts"] = nuts
     uses_processes = suited.get("nuts_sampler") == "pymc" or bool(model.discrete_value_vars)

@@ -5,15 +5,17 @@ Chains that were drawn under a constraint would give a fit of 1 if they were cou
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import starmap
+from typing import Protocol
 
 import pymc as pm
+import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.statistics import sampler_statistics
+from bih_pymc.graphs.diagnostics import sampler_statistics
 from bih_pymc.hypotheses import names
 from bih_pymc.hypotheses.expressions import Array
 
@@ -23,8 +25,8 @@ OTHER_STEP = "bih_step"
 """The statistic of our step methods when they have no constraint."""
 
 
-def require_unconstrained(model: pm.Model | None, idata: Any) -> None:
-    """Refuse a model or chains that carry the mark."""
+def require_unconstrained(model: pm.Model | None, idata: xr.DataTree | None) -> None:
+    """Refuse a model or chains that carry the mark of a constraint."""
     remedy = "A Bayes factor needs the unconstrained model and its own chains."
     if model is not None and CONSTRAINED in model.named_vars:
         raise ModelError(f"This model was made by constrain(). {remedy}")
@@ -48,27 +50,21 @@ class Blueprint:
     @classmethod
     def of(cls, model: pm.Model) -> "Blueprint":
         """Describe a model as it is now."""
-        return cls(
-            {variable.name: variable for variable in model.basic_RVs},
-            {variable.name: type(model.rvs_to_transforms[variable]) for variable in model.free_RVs},
-            frozenset(model.named_vars),
-        )
+        transforms = {v.name: type(model.rvs_to_transforms[v]) for v in model.free_RVs}
+        return cls({v.name: v for v in model.basic_RVs}, transforms, frozenset(model.named_vars))
 
     def fits(self, model: pm.Model) -> bool:
-        """Return whether each of these variables that a model still has follows the same law."""
-        return CONSTRAINED not in model.named_vars and all(
-            self._same_law(self.variables[variable.name], variable)
-            for variable in model.basic_RVs
-            if variable.name in self.variables
-        )
+        """Return whether each of these variables that a model still has has the same distribution."""
+        pairs = ((self.variables[v.name], v) for v in model.basic_RVs if v.name in self.variables)
+        return CONSTRAINED not in model.named_vars and all(starmap(self._same_distribution, pairs))
 
     def is_whole(self, model: pm.Model) -> bool:
-        """Return whether a model that this fits has the same density."""
+        """Return whether a model that `fits` this blueprint also has the same density."""
         now = Blueprint.of(model)
         has_same_variables = now.variables.keys() == self.variables.keys()
         return has_same_variables and now.transforms == self.transforms and not model.potentials
 
-    def _same_law(self, old: Variable, new: Variable) -> bool:
+    def _same_distribution(self, old: Variable, new: Variable) -> bool:
         pairs, seen = [(old, new)], set()
         while pairs:
             one, other = pair = tuple(map(_unviewed, pairs.pop()))

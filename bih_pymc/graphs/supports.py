@@ -32,13 +32,10 @@ def support_of(variable: TensorVariable) -> Support | None:
     if isinstance(transform, transforms.ZeroSumTransform):
         return Support(total=0.0) if tuple(transform.zerosum_axes) == (-1,) else None
     if isinstance(transform, IntervalTransform):
+        lower, upper = transform.args_fn(*variable.owner.inputs)
         try:
-            lower, upper = (
-                end if own is None else constant_value(pt.as_tensor(own))
-                for own, end in zip(
-                    transform.args_fn(*variable.owner.inputs), (-np.inf, np.inf), strict=True
-                )
-            )
+            lower = -np.inf if lower is None else constant_value(pt.as_tensor(lower))
+            upper = np.inf if upper is None else constant_value(pt.as_tensor(upper))
         except RandomGraphError:
             return None
         return Support(lower, upper)
@@ -60,9 +57,9 @@ def is_reached(transform: Transform, variable: TensorVariable) -> TensorVariable
 
 def may_restrict(model: pm.Model, variable: TensorVariable) -> bool:
     """Return whether a variable's transform may cut off values that its prior draws take."""
-    own = model.rvs_to_transforms[variable]
-    unusual = type(own) is not type(default_transform(variable))
-    return own is not None and (unusual or isinstance(own, IntervalTransform))
+    transform = model.rvs_to_transforms[variable]
+    unusual = type(transform) is not type(default_transform(variable))
+    return transform is not None and (unusual or isinstance(transform, IntervalTransform))
 
 
 def is_angle(model: pm.Model, variable: TensorVariable) -> bool:

@@ -1,8 +1,8 @@
 """Draws as the tree that ArviZ reads."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ import xarray as xr
 
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.density import to_sampler_scale
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array
 
@@ -23,23 +22,19 @@ def dataset(
     model: pm.Model | None, arrays: Mapping[str, Array], leading: tuple[str, ...] = _SAMPLE
 ) -> xr.Dataset:
     """Label arrays with the dimensions and coordinates of a model's variables."""
-    variables, coords = {}, {}
-    for name, values in arrays.items():
-        own = model.named_vars_to_dims.get(name) if model else None
-        count = values.ndim - len(leading)
-        dims = (
-            *leading,
-            *(dim or f"{name}_dim_{k}" for k, dim in enumerate(own or [None] * count)),
-        )
-        variables[name] = (dims, values)
-        for dim, length in zip(dims, values.shape, strict=True):
-            labels = model.coords.get(dim) if model else None
-            coords[dim] = (
-                np.arange(length)
-                if labels is None
-                else pd.Index(labels, tupleize_cols=False).to_numpy()
-            )
-    return xr.Dataset(variables, coords, {"inference_library": "bih_pymc"})
+    from arviz_base import dict_to_dataset  # Slow to import; evaluate does without.
+
+    named_dims, labels = (model.named_vars_to_dims, model.coords) if model else ({}, {})
+    dims: dict[Hashable, Sequence[Hashable]] = {
+        name: [dim or f"{name}_dim_{k}" for k, dim in enumerate(named_dims.get(name, ()))]
+        for name in arrays
+    }
+    used = {dim for names in dims.values() for dim in names if labels.get(dim) is not None}
+    coords = {dim: pd.Index(labels[dim], tupleize_cols=False).to_numpy() for dim in used}
+    label = partial(dict_to_dataset, index_origin=0, check_conventions=False)
+    data = label(arrays, coords=coords, dims=dims, sample_dims=leading)
+    data.attrs = {"inference_library": "bih_pymc"}
+    return data
 
 
 def completed(view: View, draws: Draws, shape: tuple[int, int]) -> dict[str, Array]:
@@ -49,12 +44,12 @@ def completed(view: View, draws: Draws, shape: tuple[int, int]) -> dict[str, Arr
     return {v.name: x.reshape(*shape, *x.shape[1:]) for v, x in zip(variables, values, strict=True)}
 
 
-def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]]) -> Any:
+def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]]) -> xr.DataTree:
     """Add the observed data and, unless that is too large, their pointwise log likelihood."""
     model, idata = chains.view.model, chains.idata
-    observed = {own.name: constant_value(model.rvs_to_values[own]) for own in model.observed_RVs}
+    observed = {v.name: constant_value(model.rvs_to_values[v]) for v in model.observed_RVs}
     idata["observed_data"] = xr.DataTree(dataset(model, observed, ()))
-    if math.prod(chains.shape) * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS:
+    if chains.size * sum(map(np.size, observed.values())) <= _MOST_LOG_LIKELIHOODS:
         logs = (x.reshape(*chains.shape, *x.shape[1:]) for x in log_likelihood(chains))
         if arrays := dict(zip(observed, logs, strict=False)):
             idata["log_likelihood"] = xr.DataTree(dataset(model, arrays))
@@ -63,9 +58,8 @@ def with_data(chains: Chains, log_likelihood: Callable[[Chains], Sequence[Array]
 
 def graph_log_likelihood(chains: Chains) -> Sequence[Array]:
     """Return the terms of each observed variable for each draw, from the model's graph."""
-    model, size = chains.view.model, math.prod(chains.shape)
+    model, size = chains.view.model, chains.size
     if not model.observed_RVs:
         return []
-    points = to_sampler_scale(chains.view, model.free_RVs)(chains.draws, size)
     terms = Batched(model.value_vars, model.logp(model.observed_RVs, sum=False))
-    return terms(dict(zip(model.value_vars, points, strict=True)), size)
+    return terms(chains.view.sampler_values(chains.draws, size), size)
