@@ -46,7 +46,7 @@ def cases(copies: int) -> dict[str, tuple[partial, str, list[str]]]:
 
 def least(idata: object, names: list[str]) -> float:
     """Return the least bulk effective sample size of some variables."""
-    return min(float(own.min()) for own in az.ess(idata, var_names=names).data_vars.values())
+    return min(float(sizes.min()) for sizes in az.ess(idata, var_names=names).data_vars.values())
 
 
 def run() -> None:

@@ -24,7 +24,7 @@ def run() -> None:
 def rate(call: Callable[[], object], repeats: int = 3) -> float:
     """Return the least bulk effective sample size per second."""
     time, idata = seconds(call, repeats)
-    return min(float(own.min()) for own in az.ess(idata).data_vars.values()) / time
+    return min(float(sizes.min()) for sizes in az.ess(idata).data_vars.values()) / time
 
 
 def scores(means: list[float]) -> pd.DataFrame:
@@ -74,7 +74,7 @@ def ordered_anova() -> None:
             partial(with_steps, by_hand(data)),
         )
         ours = [rate(call, 7) for call in calls]
-        line(name, f"{nuts:,.0f}", *(f"{own:,.0f} ({own / nuts:.3g}x)" for own in ours))
+        line(name, f"{nuts:,.0f}", *(f"{rate:,.0f} ({rate / nuts:.3g}x)" for rate in ours))
 
 
 def chains() -> None:

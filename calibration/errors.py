@@ -80,7 +80,9 @@ def far_range() -> Case:
 def few_answers() -> Case:
     """Add up all ways to put a dozen people in two classes, given which all is beta."""
     data = examples.answers([[0.2, 0.3, 0.2], [0.8, 0.6, 0.9]], [1, 1], 12)
-    members = np.array([(own, np.subtract(1, own)) for own in product((0, 1), repeat=12)])
+    members = np.array(
+        [(pattern, np.subtract(1, pattern)) for pattern in product((0, 1), repeat=12)]
+    )
     a, b = 1 + members @ data.to_numpy(), 1 + members @ (1 - data).to_numpy()
     sizes = 1 + members.sum(axis=2)
     weights = special.softmax(special.betaln(a, b).sum(axis=(1, 2)) + special.betaln(*sizes.T))

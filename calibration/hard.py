@@ -17,13 +17,13 @@ _QUADRATURE = 1e-3
 
 def outcome(number: int) -> dict[str, object]:
     """Return by how many errors one result misses the truth; NaN for a bound or a refusal."""
-    own, start = problem(number), time.perf_counter()
+    posed, start = problem(number), time.perf_counter()
     try:
-        result = bih.evaluate(own.model, own.text, random_seed=number, progressbar=False)
-        found, error = result.table.iloc[0][[f"log_bf_{own.against}", f"mcse_{own.against}"]]
+        result = bih.evaluate(posed.model, posed.text, random_seed=number, progressbar=False)
+        found, error = result.table.iloc[0][[f"log_bf_{posed.against}", f"mcse_{posed.against}"]]
     except (bih.ModelError, bih.HypothesisError):
         found, error = math.nan, math.inf
-    miss = (found - own.log_factor) / math.hypot(error, _QUADRATURE)
+    miss = (found - posed.log_factor) / math.hypot(error, _QUADRATURE)
     return {
         "kind": KINDS[number % len(KINDS)].__name__.replace("_", " "),
         "miss": miss if math.isfinite(error) else math.nan,
@@ -42,10 +42,10 @@ def main() -> None:
     table = pd.DataFrame(rows)
     columns = "Within two errors", "Beyond five", "Bounds or refusals", "Median seconds"
     heading("Hard problems", "Kind", "Problems", *columns)
-    for kind, own in [*table.groupby("kind", sort=False), ("all", table)]:
-        sizes = own.miss.abs()
-        counts = len(own), (sizes < 2).sum(), (sizes > 5).sum(), sizes.isna().sum()
-        line(kind, *map(str, counts), f"{own.seconds.median():.1f}")
+    for kind, rows in [*table.groupby("kind", sort=False), ("all", table)]:
+        sizes = rows.miss.abs()
+        counts = len(rows), (sizes < 2).sum(), (sizes > 5).sum(), sizes.isna().sum()
+        line(kind, *map(str, counts), f"{rows.seconds.median():.1f}")
 
 
 if __name__ == "__main__":

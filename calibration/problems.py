@@ -60,14 +60,15 @@ def union(rng: Rng) -> Problem:
     with pm.Model() as model:
         scalars = _location("a", np.inf, rng), _location("b", rng.uniform(4, 10), rng)
     ends = [
-        round(own.at(z), 4) for own, z in zip(scalars, rng.uniform([4, 8], [9, 25]), strict=True)
+        round(scalar.at(z), 4)
+        for scalar, z in zip(scalars, rng.uniform([4, 8], [9, 25]), strict=True)
     ]
     pairs = list(zip(scalars, ends, strict=True))
     fit, complexity = (
         a + b - a * b
         for a, b in (
-            [math.exp(own.log_fit(low=end)) for own, end in pairs],
-            [own.prior.sf(end) for own, end in pairs],
+            [math.exp(scalar.log_fit(low=end)) for scalar, end in pairs],
+            [scalar.prior.sf(end) for scalar, end in pairs],
         )
     )
     if rng.random() < 0.5:

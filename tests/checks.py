@@ -43,8 +43,8 @@ def assert_same_draws(chains, independent):
     """Compare the means and mean squares of chains with those of independent draws."""
     chains = np.reshape(np.asarray(chains), (*np.shape(chains)[:2], -1))
     independent = np.reshape(np.asarray(independent), (len(independent), -1))
-    for own, other in zip(np.moveaxis(chains, -1, 0), independent.T, strict=True):
+    for column, other in zip(np.moveaxis(chains, -1, 0), independent.T, strict=True):
         for power in (1, 2):
-            x, y = (own - other.mean()) ** power, (other - other.mean()) ** power
+            x, y = (column - other.mean()) ** power, (other - other.mean()) ** power
             error = np.sqrt(x.var() / effective_size(x) + y.var() / len(y))
             assert abs(x.mean() - y.mean()) <= 4.5 * error + 1e-9

@@ -35,7 +35,7 @@ def test_a_complexity_that_is_off_by_two_is_found(monkeypatch):
         return replace(right, complexity=wrong) if hypothesis.name == "H1" else right
 
     monkeypatch.setattr("bih_pymc.evaluation.table.weigh", faulty)
-    (check,) = (own for own in probabilities.CHECKS if own.name == "from_estimates")
+    (check,) = (each for each in probabilities.CHECKS if each.name == "from_estimates")
     assert check.run(check.full // 2).worst > LIMIT
 
 

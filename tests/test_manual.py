@@ -23,4 +23,4 @@ def test_the_reference_lists_each_public_name_and_each_has_an_example():
     public = {name: getattr(bih, name) for name in bih.__all__ if name != "priors"}
     public |= {f"priors.{name}": getattr(bih.priors, name) for name in bih.priors.__all__}
     assert sorted(listed) == sorted(public)
-    assert [name for name, own in public.items() if ">>>" not in own.__doc__] == []
+    assert [name for name, member in public.items() if ">>>" not in member.__doc__] == []

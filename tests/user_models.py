@@ -16,8 +16,10 @@ def tree(model=None, chains=4, **groups):
     """Wrap independent draws, given as `posterior={name: array}`, as chains."""
     return xr.DataTree.from_dict(
         {
-            group: dataset(model, {k: v.reshape(chains, -1, *v.shape[1:]) for k, v in own.items()})
-            for group, own in groups.items()
+            group: dataset(
+                model, {k: v.reshape(chains, -1, *v.shape[1:]) for k, v in arrays.items()}
+            )
+            for group, arrays in groups.items()
         }
     )
 

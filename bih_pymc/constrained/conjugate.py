@@ -183,7 +183,9 @@ def conjugate_update(
     geometry: Geometry, gradient: Gradient, kinds: tuple[int, ...], terms: Tensors = ()
 ) -> Conditional | None:
     """Return the first kind of update that suits the variables' priors times some other terms."""
-    if geometry.wall or not has_algebraic_density(geometry.view.model, geometry.variables, terms):
+    if geometry.hard_boundary or not has_algebraic_density(
+        geometry.view.model, geometry.variables, terms
+    ):
         return None
     for kind in kinds:
         if kind == kernel.NORMAL:

@@ -89,7 +89,7 @@ def Constrained(
     view = View.of(alone)
     read = read_one(hypothesis, view.parameters, delta, define)
     geometry = Geometry(view, [base], read)
-    if read.has_equality or geometry.wall:
+    if read.has_equality or geometry.hard_boundary:
         raise ModelError(
             "Constrained takes linear inequalities that all hold. For equalities, 'or' and "
             "nonlinear constraints, use constrain(model, hypothesis)."

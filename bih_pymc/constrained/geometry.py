@@ -142,7 +142,7 @@ class Geometry:
         return Polytope.of(self.size, [*totals, *(linear.equalities if linear else ())], rows)
 
     @cached_property
-    def wall(self) -> Hypothesis | None:
+    def hard_boundary(self) -> Hypothesis | None:
         """The constraints that the polytope leaves out, on the named parameters numbered from 0."""
         whole = replace(self.hypothesis, equalities=()).renumbered(self.hypothesis.parameters)
         if self._linearized is None or len(whole.regions) > 1:
@@ -153,7 +153,7 @@ class Geometry:
     @property
     def is_polytope(self) -> bool:
         """Whether the supports and the hypothesis are all linear constraints."""
-        return all(map(self._is_plain, self.variables)) and self.wall is None
+        return all(map(self._is_plain, self.variables)) and self.hard_boundary is None
 
     def _is_plain(self, variable: TensorVariable) -> bool:
         usual = (type(None), type(default_transform(variable)))
@@ -162,17 +162,17 @@ class Geometry:
 
     def passes(self, x: Array) -> NDArray[np.bool_]:
         """Return whether each point lies within the hard boundary."""
-        if self.wall is None:
+        if self.hard_boundary is None:
             return np.ones(len(x), dtype=bool)
-        return self.wall.holds(dict(enumerate(self._values(x).T)))
+        return self.hard_boundary.holds(dict(enumerate(self._values(x).T)))
 
     def log_indicator(self, named: TensorVariable) -> TensorVariable:
         """Return zero where the named parameters are within the hard boundary, else minus infinity."""
-        if self.wall is None:
+        if self.hard_boundary is None:
             return pt.zeros(())
-        values = {k: named[k] for k in self.wall.parameters}
+        values = {k: named[k] for k in self.hard_boundary.parameters}
         regions = [
             pt.all([row.evaluate(values, pt) > 0 for row in (*region.linear, *region.nonlinear)])
-            for region in self.wall.regions
+            for region in self.hard_boundary.regions
         ]
         return pt.switch(pt.any(regions), 0.0, -np.inf)

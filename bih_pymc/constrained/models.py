@@ -103,7 +103,7 @@ def _dims(model: pm.Model, variable: TensorVariable) -> tuple[str, ...]:
 
 
 def _start(geometry: Geometry) -> Array:
-    if geometry.wall is None:
+    if geometry.hard_boundary is None:
         return start_near(geometry, initial_values(geometry))
     # The most ordinary of the draws leaves room for PyMC's jitter.
     v = passing_draws(geometry, np.random.default_rng(0))

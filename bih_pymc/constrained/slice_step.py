@@ -44,7 +44,9 @@ class TruncatedSlice(TruncatedStep):
         return logp + self.geometry.log_indicator(named)
 
     def _check(self, point: Point) -> None:
-        self._starts = passing_draws(self.geometry, self.rng)[:100] if self.geometry.wall else None
+        self._starts = (
+            passing_draws(self.geometry, self.rng)[:100] if self.geometry.hard_boundary else None
+        )
 
     def _begin(self, v: Array, height: Callable[[Array], float]) -> Array:
         system, unit = self.polytope.system, np.eye(len(v))

@@ -44,7 +44,7 @@ _FACTOR_CALLS = {
     "S": lambda values, omit=None: Coded(values, Sum(omit)),
 }
 _FUNCTIONS = {
-    **{name: _afresh(own) if isinstance(own, type) else own for name, own in TRANSFORMS.items()},
+    **{name: _afresh(f) if isinstance(f, type) else f for name, f in TRANSFORMS.items()},
     **_FACTOR_CALLS,
     **ENCODINGS,
     **{name: getattr(np, name) for name in ("log", "exp", "sqrt", "abs")},
@@ -62,11 +62,8 @@ class _Counting(ast.NodeTransformer):
     """Add truth values as 0 and 1, where NumPy would take their 'or'; let & | ~ take 0 and 1."""
 
     def visit_Compare(self, node: ast.Compare) -> ast.Compare:
-        sides = [node.left, *node.comparators]
-        if any(
-            isinstance(getattr(own, "op", None), ast.BitAnd | ast.BitOr | ast.Invert)
-            for own in sides
-        ):
+        operators = [getattr(side, "op", None) for side in (node.left, *node.comparators)]
+        if any(isinstance(each, ast.BitAnd | ast.BitOr | ast.Invert) for each in operators):
             raise DataError(
                 "Beside &, | or ~ a comparison needs brackets, as in (x > 0) & (z > 0)."
             )
@@ -121,7 +118,7 @@ class Component:
         except SyntaxError as error:
             raise DataError(f"Cannot read {text} in the formula: {error.msg}.") from None
         spelled = {f"_{k}_": column for column, k in columns.items()}
-        name = re.sub(r"\b_\d+_\b", lambda own: spelled.get(own[0], own[0]), ast.unparse(tree))
+        name = re.sub(r"\b_\d+_\b", lambda word: spelled.get(word[0], word[0]), ast.unparse(tree))
         return cls(name, tuple(columns), ast.unparse(_Counting().visit(tree)))
 
     @property
@@ -136,10 +133,10 @@ class Component:
 
     def computed(self, values: Mapping[str, pd.Series]) -> Any:
         """Run the call."""
-        own = {f"_{k}_": values[column] for k, column in enumerate(self.columns)}
+        columns = {f"_{k}_": values[column] for k, column in enumerate(self.columns)}
         try:
             with np.errstate(all="ignore"):
-                return eval(self.code, {"__builtins__": {}, **_FUNCTIONS}, own)
+                return eval(self.code, {"__builtins__": {}, **_FUNCTIONS}, columns)
         except Exception as error:  # A formula is the user's code.
             reason = f"{error.name!r} is not known." if isinstance(error, NameError) else error
             raise DataError(f"Cannot compute {self.name} in the formula: {reason}") from error

@@ -59,7 +59,9 @@ class Block:
 def dense(blocks: Sequence[Block], chunk: slice) -> Array:
     """Return all columns for the people in a slice that has both its ends."""
     count = chunk.stop - chunk.start
-    return np.hstack([np.broadcast_to(own.rows(chunk), (count, len(own.labels))) for own in blocks])
+    return np.hstack(
+        [np.broadcast_to(block.rows(chunk), (count, len(block.labels))) for block in blocks]
+    )
 
 
 def kronecker(matrices: Sequence[Array]) -> Array:
@@ -97,7 +99,7 @@ def design_blocks(variables: Variables, terms: Sequence[Term]) -> list[Block]:
         names = [name for name in variables.factors if name in term]
         factors = [variables.factors[name] for name in names]
         numeric = [name for name in term if name not in names]
-        for factor in (factor for factor in factors if len(factor) < 2):
+        if (factor := next((factor for factor in factors if len(factor) < 2), None)) is not None:
             raise DataError(f"{factor.name!r} has one label only: {listing(factor.axis.labels)}.")
         require_few(math.prod(map(len, factors)), factors)
         for choice in product(*(variables.numbers[name] for name in numeric)):

@@ -1,6 +1,8 @@
 """A column read as group labels, with one spelling for each group."""
 
 import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,6 @@ import pandas as pd
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, way_out
 from bih_pymc.errors import DataError, listing
-from bih_pymc.graphs.view import axis_of
 from bih_pymc.hypotheses.names import Axis, as_number, canonical
 
 _PLACEHOLDERS = {".", "..", "?", "-", "--", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
@@ -105,3 +106,19 @@ def _refuse_placeholders(name: str, labels: list[str]) -> None:
                 f"{name!r} has the label {label!r}, which may mark a missing value. If so, replace "
                 f"it by NaN. {way_out(name, 'it is a group')}"
             )
+
+
+def axis_of(labels: Iterable[object] | None, length: int, ordered: bool = True) -> Axis:
+    """Label an axis by its coordinates, or by position if they are missing or repeat."""
+    values = list(() if labels is None else labels)
+    if values and isinstance(values[0], datetime | timedelta | np.datetime64 | np.timedelta64):
+        # An index spells whole days without a time, however each library stores them.
+        index = pd.Index(values)
+        if isinstance(index, pd.DatetimeIndex) and index.is_normalized:
+            index = index.tz_localize(None)
+        values = list(index.astype(str))
+    if not values:
+        return Axis(tuple(map(str, range(length))), ordered=True)
+    spelled = tuple(canonical(str(label)) for label in values)
+    distinct = len(set(spelled)) == length
+    return Axis(spelled if distinct else tuple(map(str, range(length))), ordered or not distinct)

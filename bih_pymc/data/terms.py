@@ -63,8 +63,8 @@ class Terms:
 
 def _distinct(products: Iterable[Product]) -> tuple[Product, ...]:
     found: dict[frozenset[Component], Product] = {}
-    for own in products:
-        found.setdefault(frozenset(own), tuple(dict.fromkeys(own)))
+    for term in products:
+        found.setdefault(frozenset(term), tuple(dict.fromkeys(term)))
         if len(found) > MOST_COEFFICIENTS:
             raise DataError(f"The formula is past the limit of {MOST_COEFFICIENTS:,} coefficients.")
     return tuple(found.values())
@@ -85,7 +85,7 @@ class _Algebra(Transformer):  # type: ignore[type-arg]
     def remove(self, left: Terms | None, right: Terms) -> Terms:
         left, gone = left or Terms(), set(map(frozenset, replace(right, intercept=None).plain))
         intercept = left.intercept if right.intercept is None else not right.intercept
-        kept = tuple(own for own in left.products if frozenset(own) not in gone)
+        kept = tuple(term for term in left.products if frozenset(term) not in gone)
         return Terms(kept, intercept, left.varying)
 
     def joint(self, left: Terms, right: Terms) -> Terms:
@@ -103,7 +103,7 @@ class _Algebra(Transformer):  # type: ignore[type-arg]
         return reduce(self.cross, [base] * min(int(times), len(base.plain)))
 
     def varying(self, effects: Terms, clusters: Terms) -> Terms:
-        pairs = (own[::-1] for own in product(clusters.plain, effects.fixed))
+        pairs = (pair[::-1] for pair in product(clusters.plain, effects.fixed))
         return Terms(varying=(*effects.varying, *pairs))
 
     def constant(self, digit: str) -> Terms:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import cloudpickle
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
 from bih_pymc.evaluation.diagnosis import Diagnosis
+from bih_pymc.results.canvas import Plot, UserAxes
 from bih_pymc.results.diagnosis import Check, diagnosis_table
 from bih_pymc.results.diagram import plot_diagram
 from bih_pymc.results.display import as_html, as_text
@@ -160,8 +161,8 @@ class Evaluation:
         hypothesis: str | None = None,
         *,
         constraints: Sequence[str] | None = None,
-        ax: Any = None,
-    ) -> Any:
+        ax: UserAxes = None,
+    ) -> Plot:
         """Draw the result.
 
         Parameters

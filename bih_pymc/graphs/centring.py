@@ -21,7 +21,7 @@ from bih_pymc.graphs.forms import LOCATION_SCALE
 from bih_pymc.graphs.supports import is_angle
 from bih_pymc.graphs.view import View, shape_of
 
-type Source = Callable[[np.random.Generator, int], Draws]
+type DrawFunction = Callable[[np.random.Generator, int], Draws]
 """Gives so many draws of a model's free variables."""
 
 _TRANSFORMS = dict.fromkeys(LOCATION_SCALE, type(None)) | {"lognormal": LogTransform}
@@ -39,11 +39,11 @@ class Centring(NamedTuple):
 class Reparameterisation:
     """Measures some variables from their centres, and angles from their mean directions."""
 
-    def __init__(self, view: View, variables: Sequence[TensorVariable], source: Source) -> None:
+    def __init__(self, view: View, variables: Sequence[TensorVariable], draw: DrawFunction) -> None:
         self._view, self._centrings = view, dict[TensorVariable, Centring]()
         angles = [variable for variable in variables if is_angle(view.model, variable)]
         centred = [variable for variable in variables if _is_centred(view, variable)]
-        draws = source(np.random.default_rng(0), _PILOT_DRAWS) if centred or angles else {}
+        draws = draw(np.random.default_rng(0), _PILOT_DRAWS) if centred or angles else {}
         for variable in variables:
             if variable in centred:
                 self._centrings[variable] = _centring(view, variable, draws)

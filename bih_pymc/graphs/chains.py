@@ -14,6 +14,7 @@ from pymc.data import MinibatchOp
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.data.labels import axis_of
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Draws
 from bih_pymc.graphs.density import Density, differentiable
@@ -27,11 +28,11 @@ from bih_pymc.graphs.sample_options import (
     more_careful,
     suited_options,
 )
-from bih_pymc.graphs.view import View, axis_of
+from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.probability.draws import Sampled
-from bih_pymc.probability.resampling import evenly
+from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrator import Integrator
 
 BURN_IN = 100
@@ -237,7 +238,7 @@ class Chains:
 
     def spread(self, rng: np.random.Generator, size: int) -> Draws:
         """Return draws evenly spread along the chains, so that distant ones are independent."""
-        return self.at(evenly(self.size, size, rng))
+        return self.at(spaced_indices(self.size, size, rng))
 
     def at(self, chosen: NDArray[np.intp]) -> Draws:
         """Return the free variables at some indices into `draws`."""

@@ -18,7 +18,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, Tensors, Variables
-from bih_pymc.graphs.centring import Reparameterisation, Source
+from bih_pymc.graphs.centring import DrawFunction, Reparameterisation
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.layout import Layout, effects_among
 from bih_pymc.graphs.row_function import RowFunction
@@ -57,7 +57,7 @@ class Density:
         view: View,
         variables: Tensors,
         terms: Tensors,
-        source: Source,
+        source: DrawFunction,
         positions: Sequence[int],
         watched: TensorVariable | None = None,
     ) -> None:
@@ -154,7 +154,7 @@ def differentiable(
     view: View,
     variables: Tensors,
     terms: Tensors,
-    source: Source,
+    source: DrawFunction,
     positions: Sequence[int],
     watched: TensorVariable | None = None,
 ) -> Density | None:

@@ -24,11 +24,11 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import counted_mass, require_no_ties, uncountable
+from bih_pymc.probability.counting import counted_mass, require_no_ties, uncountable_error
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.singularities import unsettled
+from bih_pymc.probability.singularities import unsettled_error
 
 _ROLES = ("prior", "likelihood")
 _PROBES = 2_000
@@ -227,7 +227,7 @@ class _Part:
         if self._chains:
             return self._chains.count(hypothesis, effort)
         if hypothesis.has_equality:
-            raise uncountable(hypothesis)
+            raise uncountable_error(hypothesis)
         draw = partial(self.draw, hypothesis, effort.rng)
         require_no_ties(hypothesis, draw(_PROBES))
         cost = self.source.forward.cost / self.source.acceptance + self._named.work / 10
@@ -282,7 +282,7 @@ class _Part:
                     slacks = [tie.evaluate(dict(enumerate(values.T))) for tie in hypothesis.ties]
                     heights.append(_log_height(slacks))
                 if heights[1] - heights[0] > 0.8 * np.log(100):
-                    raise unsettled(hypothesis, f" under the prior of {scale.name!r}")
+                    raise unsettled_error(hypothesis, f" under the prior of {scale.name!r}")
 
 
 def _log_height(slacks: list[Array]) -> float:

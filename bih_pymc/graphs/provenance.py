@@ -14,7 +14,7 @@ from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.supports import is_angle
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.draws import effective_size
-from bih_pymc.probability.resampling import evenly
+from bih_pymc.probability.resampling import spaced_indices
 
 _CHECKED_DRAWS = 7
 _MOVED_DRAWS = 4_000
@@ -105,7 +105,7 @@ def require_balance(chains: Chains) -> None:
     """
     model, rng = chains.view.model, np.random.default_rng(0)
     size = min(chains.size, _MOVED_DRAWS)
-    chosen = evenly(chains.size, size, rng)
+    chosen = spaced_indices(chains.size, size, rng)
     here = chains.view.sampler_values(chains.at(chosen), size)
     free = [v for v in model.continuous_value_vars if not is_angle(model, model.values_to_rvs[v])]
     if not free:

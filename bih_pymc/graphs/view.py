@@ -3,10 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
@@ -15,6 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
+from bih_pymc.data.labels import axis_of
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.lowering import has_named_tensors
@@ -22,7 +21,7 @@ from bih_pymc.graphs.stamps import found_stamp
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.graphs.translation import as_expressions
 from bih_pymc.hypotheses.expressions import Array, Expression, parameter
-from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
+from bih_pymc.hypotheses.names import Axis, Parameters, Variable
 
 _LARGE = 2_000
 """A variable with more elements has one for each row, say, and its labels seldom mean it."""
@@ -35,22 +34,6 @@ def shape_of(variable: TensorVariable) -> tuple[int, ...]:
     graph = FunctionGraph(outputs=[variable], features=[ShapeFeature()])
     lengths = graph.shape_feature.shape_tuple(graph.outputs[0])
     return tuple(constant_value(pt.stack(lengths)).tolist())
-
-
-def axis_of(labels: Iterable[object] | None, length: int, ordered: bool = True) -> Axis:
-    """Label an axis by its coordinates, or by position if they are missing or repeat."""
-    values = list(() if labels is None else labels)
-    if values and isinstance(values[0], datetime | timedelta | np.datetime64 | np.timedelta64):
-        # An index spells whole days without a time, however each library stores them.
-        index = pd.Index(values)
-        if isinstance(index, pd.DatetimeIndex) and index.is_normalized:
-            index = index.tz_localize(None)
-        values = list(index.astype(str))
-    if not values:
-        return Axis(tuple(map(str, range(length))), ordered=True)
-    spelled = tuple(canonical(str(label)) for label in values)
-    distinct = len(set(spelled)) == length
-    return Axis(spelled if distinct else tuple(map(str, range(length))), ordered or not distinct)
 
 
 def labelled(name: str, axes: Iterable[Axis]) -> Variable:

@@ -17,7 +17,7 @@ from bih_pymc.graphs.editing import assembled, taken_apart
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.recognition import law_of
 from bih_pymc.graphs.view import View
-from bih_pymc.probability.resampling import resampled
+from bih_pymc.probability.resampling import systematic_resample
 
 _POWERS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(["normal", "halfnormal", "lognormal", "cauchy", "laplace", "logistic"], (0, 1)),
@@ -82,7 +82,7 @@ def reweighted(chains: Chains, model: pm.Model, rng: np.random.Generator) -> xr.
     if effective_size < _LEAST_KEPT * size or not array_stats.psislw(-log_ratios)[1] < _MOST_K:
         return None
     # Copies stay side by side, so the effective sample size of the new chains accounts for them.
-    chosen = resampled(log_ratios.reshape(shape), rng).reshape(shape) % shape[1]
+    chosen = systematic_resample(log_ratios.reshape(shape), rng).reshape(shape) % shape[1]
     posterior = chains.idata["posterior"].to_dataset().drop_vars("draw")
     posterior = posterior.isel(draw=xr.DataArray(chosen, dims=("chain", "draw")))
     return xr.DataTree.from_dict({"posterior": posterior})

@@ -36,7 +36,7 @@ def read_query(
     if table is None:
         raise source.error(f"uses {function}, which is for contingency_table().", start, at)
     event, given, end = _read_events(source, table, at)
-    named = [axis for own in (event, given) for axis in own]
+    named = [axis for side in (event, given) for axis in side]
     if len(set(named)) < len(named) or (function == "odds_ratio" and len(event) != 2):
         usage = "P(a | b, c)" if function == "P" else "odds_ratio(a, b | c)"
         raise source.error(f"must name each factor once at most, as in {usage}.", start, end)
@@ -93,13 +93,14 @@ def _read_events(source: Passage, table: Variable, at: int) -> tuple[Event, Even
         end = next((e for e in reversed(ends) if _tidy(text[at : e.start()]) in spellings), ends[0])
         word = _tidy(text[at : end.start()])
         if len(meanings := spellings.get(word, [])) != 1:
-            options = [table.axes[k].name + f"={word}" * (p is not None) for k, p in meanings]
+            options = [table.axes[k].name + ("" if p is None else f"={word}") for k, p in meanings]
             hint = f"Write {' or '.join(options)}." if options else suggestion(word, spellings)
             raise source.error(f"names {word!r}, which is not one label. {hint}", at, end.start())
         if meanings[0][0] in events[-1] or (end[1] == "|" and len(events) > 1):
             raise source.error("names a factor twice, or has a second '|'.", at, end.end(1))
         events[-1] |= dict(meanings)
-        events += [{}] * (end[1] == "|")
+        if end[1] == "|":
+            events.append({})
         if end[1] == ")":
             return events[0], events[-1] if len(events) > 1 else {}, end.end(1)
         at = end.end()

@@ -104,7 +104,7 @@ class Expansion:
         self, left: Operand, relation: str, right: Operand, span: Node
     ) -> None:
         """Refuse a percentage beside a probability."""
-        numbers = [m.constant for own in (left, right) for m in own.members[:1] if m.is_constant]
+        numbers = [m.constant for side in (left, right) for m in side.members[:1] if m.is_constant]
         numbers += [self.delta] if relation == "~" and self.delta else []
         if (left.is_probability or right.is_probability) and (
             largest := max(numbers, default=0)

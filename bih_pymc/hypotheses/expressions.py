@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import mul
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _COEFFICIENT_ROUNDING = 1e-11
 _CONSTANT_ROUNDING = 1e-14
 
 
-def _compute(function: str, arguments: Sequence[Any], library: Any = np) -> Any:
+def _compute(function: str, arguments: Sequence[Any], library: ModuleType = np) -> Any:
     if function in ("product", "max"):
         return reduce(mul if function == "product" else library.maximum, arguments)
     return getattr(library, function)(*arguments)
@@ -84,8 +85,8 @@ class Expression:
     @cached_property
     def parameters(self) -> frozenset[int]:
         """The positions of the parameters that occur."""
-        own = frozenset([position for position, _ in self.terms])
-        return own.union(*(argument.parameters for argument in self.nested))
+        linear = frozenset([position for position, _ in self.terms])
+        return linear.union(*(argument.parameters for argument in self.nested))
 
     @cached_property
     def size(self) -> int:
@@ -115,7 +116,7 @@ class Expression:
         first = abs(self.terms[0][1]) if self.terms else 1.0
         return self if first == 1.0 else self / first
 
-    def evaluate(self, values: Values, library: Any = np) -> Array:
+    def evaluate(self, values: Values, library: ModuleType = np) -> Array:
         """Compute the expression for each draw, in NumPy or its like; NaN where it is undefined."""
         total = library.zeros(()) + self.constant
         with np.errstate(all="ignore"):
@@ -151,7 +152,8 @@ class Expression:
         parts = [(names[position], weight) for position, weight in self.terms]
         parts += [(call.spell(names), weight) for call, weight in self.calls]
         parts.sort(key=lambda part: part[1] < 0)
-        words = [f"{'-' if w < 0 else '+'} {f'{abs(w):g}*' * (abs(w) != 1)}{x}" for x, w in parts]
+        scaled = ((x if abs(w) == 1 else f"{abs(w):g}*{x}", w) for x, w in parts)
+        words = [f"{'-' if weight < 0 else '+'} {term}" for term, weight in scaled]
         if self.constant or not parts:
             words.append(f"{'-' if self.constant < 0 else '+'} {abs(self.constant):.10g}")
         return re.sub(r"^\+ |(?<=^-) ", "", " ".join(words))

@@ -91,8 +91,8 @@ class Hypothesis:
     @cached_property
     def parameters(self) -> list[int]:
         """The positions of the parameters that are constrained."""
-        own = parameters_of(self.ties)
-        return sorted(set(own).union(*(region.parameters for region in self.regions)))
+        tied = parameters_of(self.ties)
+        return sorted(set(tied).union(*(region.parameters for region in self.regions)))
 
     @property
     def is_order(self) -> bool:

@@ -153,9 +153,9 @@ class Lexer:
     def _term(self, text: str, at: int) -> tuple[str, int]:
         """Find a formula's term however it is spaced, or log(x+1) would be a function of x."""
         call, longest = _TERM.match(text, at), max(self._lengths, default=0)
-        if not call or not any(own.startswith(call[0]) for own in self._bare):
+        if not call or not any(name.startswith(call[0]) for name in self._bare):
             return "", at
-        known = {_squeezed(own): own for own in self._bare if own.startswith(call[0])}
+        known = {_squeezed(name): name for name in self._bare if name.startswith(call[0])}
         for end in range(min(at + 2 * longest, len(text)), call.end(), -1):
             typed = text[at:end]
             if not _WORD_GOES_ON.match(text, end) and typed == typed.rstrip():
@@ -199,7 +199,7 @@ class Lexer:
         if re.match(r"\s*: ", source.text[end:]):
             message = f"starts with a name. To name hypotheses, pass a dict: {{{name!r}: ...}}."
             return source.error(message, start, end)
-        axes = (axis for own in self.parameters.variables.values() for axis in own.axes)
+        axes = (axis for variable in self.parameters.variables.values() for axis in variable.axes)
         for level in (level for axis in axes for level in axis.references):
             if source.text.startswith(level, start) and len(level) >= len(name):
                 return source.error(_REFERENCE.format(level), start, start + len(level))

@@ -59,7 +59,7 @@ class Axis:
         value = as_number(label)
         if value is None:
             return None
-        return next((i for i, own in enumerate(self.labels) if as_number(own) == value), None)
+        return next((i for i, known in enumerate(self.labels) if as_number(known) == value), None)
 
 
 class Role(Enum):
@@ -193,13 +193,15 @@ class Parameters:
 
     def split(self, values: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
         """Cut arrays along their last axis into the variables."""
-        return {name: values[..., own] for name, own in self._positions.items()}
+        return {name: values[..., block] for name, block in self._positions.items()}
 
     def locate(self, positions: Sequence[int]) -> dict[str, list[int]]:
         """Return the variables that hold some sorted positions, with the flat index of each."""
         found = {}
-        for name, own in self._positions.items():
-            if inside := [p - own.flat[0] for p in positions if own.flat[0] <= p <= own.flat[-1]]:
+        for name, block in self._positions.items():
+            if inside := [
+                p - block.flat[0] for p in positions if block.flat[0] <= p <= block.flat[-1]
+            ]:
                 found[name] = [int(index) for index in inside]
         return found
 

@@ -107,9 +107,9 @@ class Arithmetic:
         operand, text = self.operand(node), self.source.text[node.start : node.end].replace("`", "")
         labels = () if operand.is_set else product(*(axis.labels for axis in operand.axes))
         return {
-            member: f"{text}[{', '.join(own)}]" if own else text
-            for member, own in zip(operand.members, labels, strict=False)
-            if member.calls or len(member.terms) > 1 or not own
+            member: f"{text}[{', '.join(index)}]" if index else text
+            for member, index in zip(operand.members, labels, strict=False)
+            if member.calls or len(member.terms) > 1 or not index
         }
 
     def aligned(self, operands: Sequence[Operand], node: Syntax) -> list[Sequence[Expression]]:
@@ -135,8 +135,8 @@ class Arithmetic:
         if token.value.axes and token.value.variable.name in self.parameters.summaries:
             return Operand([self.parameters.summaries[token.value.variable.name]])
         positions = self.parameters.positions(token.value).ravel().tolist()
-        for position in self.parameters.empty.intersection(positions):
-            name = self.parameters.names[position]
+        if empty := self.parameters.empty.intersection(positions):
+            name = self.parameters.names[min(empty)]
             raise self.error(f"names {name}, for which the data hold no usable row.", token)
         if len(positions) > limits.PARAMETERS:
             raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)

@@ -78,9 +78,10 @@ def parts_of(
     alternatives, known = [], set(hypothesis.parameters)
     for constraints in Expansion(arithmetic, delta).alternatives(tree):
         comparisons: dict[object, list[Constraint]] = {}
-        for own in constraints:
-            if own.left - own.right != number(0.0) and own.slack.parameters <= known:
-                comparisons.setdefault((own.left, own.relation, own.right), []).append(own)
+        for constraint in constraints:
+            left, right = constraint.left, constraint.right
+            if left - right != number(0.0) and constraint.slack.parameters <= known:
+                comparisons.setdefault((left, constraint.relation, right), []).append(constraint)
         try:
             reduction.hypothesis("", [constraints])
         except HypothesisError:

@@ -56,7 +56,9 @@ def conflict(rows: Sequence[Expression]) -> list[Expression]:
     except CycleError as cycle:
         return [differences[pair] for pair in pairwise(reversed(cycle.args[1]))]
     others = [row for row in rows if row.terms and not row.is_difference]
-    for block in _blocks(_opposed([*differences.values(), *others])) if others else ():
+    if not others:
+        return []
+    for block in _blocks(_opposed([*differences.values(), *others])):
         # They conflict exactly if some average of the homogeneous rows is zero (Gordan).
         weights, miss = _shortest_average(_homogeneous(block))
         if miss < _TOLERANCE:

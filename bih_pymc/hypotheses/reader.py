@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from numbers import Real
 
 from bih_pymc.errors import HypothesisError
@@ -46,15 +47,9 @@ def tokenized(
         raise HypothesisError(f"The text is past the limit of {limits.CHARACTERS:,} characters.")
     lexer = Lexer(parameters, definitions)
     shorthands = _shorthands(definitions, lexer)
-    pieces = []
-    for piece in (
-        _split(hypotheses, lexer) if isinstance(hypotheses, str) else _each(entries, lexer)
-    ):
-        pieces.append(piece)
-        if len(pieces) > limits.HYPOTHESES:
-            raise HypothesisError(
-                f"There are more hypotheses than the limit of {limits.HYPOTHESES}."
-            )
+    found = _split(hypotheses, lexer) if isinstance(hypotheses, str) else _each(entries, lexer)
+    if len(pieces := list(islice(found, limits.HYPOTHESES + 1))) > limits.HYPOTHESES:
+        raise HypothesisError(f"There are more hypotheses than the limit of {limits.HYPOTHESES}.")
     if not pieces:
         raise HypothesisError("There is no hypothesis to evaluate. Write one such as 'a > b'.")
     return [(Arithmetic(source, parameters, shorthands), tokens) for source, tokens in pieces]

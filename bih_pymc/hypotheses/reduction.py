@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bih_pymc.errors import HypothesisError
+from bih_pymc.errors import HypothesisError, listed
 from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
 from bih_pymc.hypotheses.expressions import (
     Expression,
@@ -142,8 +142,7 @@ class Reduction:
             self.parameters.bounds[p] for p in used if p in self.parameters.bounds
         )
         since = "".join(f", for values between {low:g} and {high:g}" for low, high in limits)
-        since += " that add up to 1" * bool(total_rows(self.parameters, set(used)))
-        listed = ", ".join(words[:_MOST_NAMED]) + ", ..." * (len(words) > _MOST_NAMED)
+        since += " that add up to 1" if total_rows(self.parameters, set(used)) else ""
         verdict = "cannot all hold" if len(words) > 1 else "cannot hold"
-        message = f"is impossible: {listed} {verdict}{since}."
+        message = f"is impossible: {listed(words, _MOST_NAMED)} {verdict}{since}."
         return self.source.error(message, named[0].start, max(c.end for c in named))

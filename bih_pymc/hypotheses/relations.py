@@ -73,7 +73,9 @@ def range_edges(hypothesis: Hypothesis) -> list[Expression]:
 def leaves_nothing_out(hypothesis: Hypothesis) -> bool:
     """Return whether nonlinear alternatives, such as `a*b > 1 or a*b < 1`, are shown to cover all."""
     flat = partial(_flattened, {})
-    regions = [Region((*own.linear, *map(flat, own.nonlinear))) for own in hypothesis.regions]
+    regions = [
+        Region((*region.linear, *map(flat, region.nonlinear))) for region in hypothesis.regions
+    ]
     return all(map(_is_defined, hypothesis.nonlinear)) and covers_everything(regions)
 
 

@@ -35,14 +35,14 @@ def boundaries(hypotheses: Sequence[Hypothesis], size: int) -> list[Boundary]:
     """Gather the linear constraints on the first `size` parameters by their contrast."""
     found: dict[tuple[tuple[int, float], ...], Boundary] = {}
     for rows in _conjunctions(hypotheses):
-        own: dict[tuple[tuple[int, float], ...], list[float]] = {}
+        by_contrast: dict[tuple[tuple[int, float], ...], list[float]] = {}
         for row in (row for row in rows if row.terms[-1][0] < size):
             unit = row / row.terms[0][1]
             key = tuple((position, round(weight, 12)) for position, weight in unit.terms)
             if key not in found:
                 found[key] = Boundary(Expression(unit.terms))
-            own.setdefault(key, []).append(-unit.constant)
-        for key, edges in own.items():
+            by_contrast.setdefault(key, []).append(-unit.constant)
+        for key, edges in by_contrast.items():
             found[key].edges += edges
             found[key].points.append(sum(edges) / len(edges))
     return list(found.values())

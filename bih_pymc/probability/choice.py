@@ -17,7 +17,7 @@ from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.singularities import require_no_product, unsettled
+from bih_pymc.probability.singularities import require_no_product, unsettled_error
 from bih_pymc.probability.smc.estimators import smc_density, smc_draws, smc_mass
 from bih_pymc.probability.target import Target
 
@@ -57,7 +57,7 @@ def best_mass(
         if has_modes or not _falls_short(weighted, counted):
             return weighted
     except UnsuitedError as error:
-        rough = error.found
+        rough = error.rough
     if has_modes:
         _require_all_modes(known)
     return counted if is_enough else _by_smc(counted, known.target, hypothesis, effort, rough)
@@ -70,13 +70,13 @@ def _density(
     try:
         return integrator.mass(hypothesis, effort)
     except UnsuitedError as error:
-        rough = error.found
+        rough = error.rough
     if may_have_modes:
         _require_all_modes(integrator)
-    return at_least(smc_density(integrator.target, hypothesis, effort), rough)
+    return larger_estimate(smc_density(integrator.target, hypothesis, effort), rough)
 
 
-def at_least(by_smc: Estimate, rough: Estimate | None) -> Estimate:
+def larger_estimate(by_smc: Estimate, rough: Estimate | None) -> Estimate:
     """Return SMC's estimate, unless importance sampling has seen clearly more, as in another mode."""
     if rough is None:
         return by_smc
@@ -91,7 +91,7 @@ def best_draws(
     with suppress(UnsuitedError):
         return integrator.draws(hypothesis, rng, chains * size).reshape(chains, size, -1)
     if hypothesis.has_equality:
-        raise unsettled(hypothesis)
+        raise unsettled_error(hypothesis)
     return smc_draws(integrator.target, hypothesis, rng, chains, size)
 
 
@@ -130,7 +130,9 @@ def _by_smc(
     counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
 ) -> Mass:
     is_complement = _is_mostly_inside(counted)
-    small = at_least(smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), rough)
+    small = larger_estimate(
+        smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), rough
+    )
     by_smc = _from_side(small, is_complement, counted)
     if _falls_short(by_smc, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.

@@ -52,7 +52,7 @@ def require_no_ties(hypothesis: Hypothesis, values: Values) -> None:
         )
 
 
-def uncountable(hypothesis: Hypothesis) -> ModelError:
+def uncountable_error(hypothesis: Hypothesis) -> ModelError:
     """Return the error for an equality where only draws can be counted."""
     return ModelError(
         f"{hypothesis.name} has an equality, which no draw meets, so it cannot be counted. That "

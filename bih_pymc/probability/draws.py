@@ -10,7 +10,12 @@ from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import FEWEST_HITS, require_no_ties, share_mass, uncountable
+from bih_pymc.probability.counting import (
+    FEWEST_HITS,
+    require_no_ties,
+    share_mass,
+    uncountable_error,
+)
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.sampling.integrator import Integrator
 
@@ -56,7 +61,7 @@ class Sampled:
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws."""
         if hypothesis.has_equality:
-            raise uncountable(hypothesis)
+            raise uncountable_error(hypothesis)
         values = {position: self.values[position] for position in hypothesis.parameters}
         require_no_ties(hypothesis, values)
         if not values or covers_everything(hypothesis.regions):

@@ -28,12 +28,14 @@ def averaged(log_values: Array, route: Route) -> Estimate:
     return Estimate(log_value, max(error, spread**2 / 8 * (spread > 1)), frozenset({route}))
 
 
-def evenly(count: int, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
+def spaced_indices(count: int, size: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """Choose indices spread evenly over some draws, so that distant ones are independent."""
     return ((np.arange(size) + rng.random()) * count / size).astype(np.intp)
 
 
-def resampled(log_weights: Array, rng: np.random.Generator, count: int = 0) -> NDArray[np.intp]:
+def systematic_resample(
+    log_weights: Array, rng: np.random.Generator, count: int = 0
+) -> NDArray[np.intp]:
     """Resample each row systematically, to a count or to its length; return indices into all rows joined."""
     runs, size = log_weights.shape
     ends = softmax(np.maximum(log_weights, -1e300), axis=1).cumsum(axis=1)

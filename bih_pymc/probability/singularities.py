@@ -23,7 +23,7 @@ def require_no_product(hypothesis: Hypothesis) -> None:
         if call.function == "product" and not (others or tie.terms or tie.constant):
             is_plain = [all(c.function != "power" for c, _ in f.calls) for f in call.arguments]
             if sum(is_plain) > 1:
-                raise unsettled(hypothesis)
+                raise unsettled_error(hypothesis)
 
 
 def require_no_spike(prior: Distribution, hypothesis: Hypothesis) -> None:
@@ -46,10 +46,10 @@ def require_no_spike(prior: Distribution, hypothesis: Hypothesis) -> None:
         if max(scores) < -2:
             return
         if max(scores) > 4:
-            raise unsettled(hypothesis, " under the prior")
+            raise unsettled_error(hypothesis, " under the prior")
 
 
-def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:
+def unsettled_error(hypothesis: Hypothesis, cause: str = "") -> ModelError:
     """Return the error for an equality that has no usable density."""
     return ModelError(
         f"The density at the equality of {hypothesis.name} is zero, infinite or out of reach"
@@ -60,15 +60,15 @@ def unsettled(hypothesis: Hypothesis, cause: str = "") -> ModelError:
 def require_no_drift(hypothesis: Hypothesis, density: Estimate, drift: float) -> None:
     """Refuse a kernel estimate of a density that is zero, or still changes as the kernels narrow."""
     if not (drift < _MOST_DRIFT and math.isfinite(density.log_value)):
-        raise unsettled(hypothesis)
+        raise unsettled_error(hypothesis)
 
 
 def has_limit(hypothesis: Hypothesis, near: Estimate | None, far: Estimate | None) -> bool:
     """Return whether the Bayes factors at two distances from an edge agree; refuse one that grows."""
     if near is None or far is None:
-        raise unsettled(hypothesis)
+        raise unsettled_error(hypothesis)
     change = near / far
     is_settled = abs(change.log_value) < _SETTLED + 4 * change.mcse
     if change.log_value > 0 and not is_settled:
-        raise unsettled(hypothesis)
+        raise unsettled_error(hypothesis)
     return is_settled

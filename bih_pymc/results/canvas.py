@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -12,16 +12,33 @@ from bih_pymc.errors import ModelError
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results.numbers import from_log
 
+if TYPE_CHECKING:  # These are slow to import, and the aliases below are lazy.
+    import arviz_plots
+    import matplotlib.axes
+    from matplotlib.artist import Artist
+
+type Axes = matplotlib.axes.Axes
+type UserAxes = Axes | Sequence[Axes] | None
+"""One for each panel, or None for a new figure."""
+type Plot = arviz_plots.PlotCollection
+type Style = dict[str, Any]
+type Factors = Sequence[Estimate | None]
+
 _MARKERS = "osD^vPXph*"
 _DASHES = ("-", "--", "-.", ":")
-RULE = {"color": "0.45", "linewidth": 0.9, "zorder": 1}
+RULE: Style = {"color": "0.45", "linewidth": 0.9, "zorder": 1}
 """The style of a line that only guides the eye."""
 
 
-def canvas(
-    panels: int, size: tuple[float, float], ax: Any = None, **layout: Any
-) -> tuple[Any, list[Any]]:
-    """Return an ArviZ `PlotCollection` with a row of matplotlib axes, new or else the user's."""
+class Canvas(NamedTuple):
+    """An ArviZ `PlotCollection`, and the matplotlib axes of its panels."""
+
+    collection: Plot
+    axes: list[Axes]
+
+
+def canvas(panels: int, size: tuple[float, float], ax: UserAxes = None, **layout: Any) -> Canvas:
+    """Return a row of panels, on new axes or else on the user's."""
     from arviz_plots import PlotCollection  # Slow to import.
 
     frame = xr.Dataset({"plot": ("panel", np.zeros(panels))}, {"panel": range(panels)})
@@ -30,14 +47,13 @@ def canvas(
         collection = PlotCollection.wrap(
             frame, cols=["panel"], col_wrap=panels, backend="matplotlib", figure_kwargs=settings
         )
-        return collection, list(collection.viz["plot"].to_numpy().ravel())
+        return Canvas(collection, list(collection.viz["plot"].to_numpy().ravel()))
     axes = np.array(ax, dtype=object).ravel()
     if len(axes) != panels:
         raise ModelError(f"This plot has {panels} panels, so ax needs as many axes.")
-    visuals = xr.Dataset(
-        {"plot": ("panel", axes), "figure": np.array(axes[0].figure)}, frame.coords
-    )
-    return PlotCollection(frame, xr.DataTree(visuals), backend="matplotlib"), list(axes)
+    visuals = {"plot": ("panel", axes), "figure": np.array(axes[0].figure)}
+    tree = xr.DataTree(xr.Dataset(visuals, frame.coords))
+    return Canvas(PlotCollection(frame, tree, backend="matplotlib"), list(axes))
 
 
 def label(text: object, width: int = 28, lines: int = 3) -> str:
@@ -46,37 +62,27 @@ def label(text: object, width: int = 28, lines: int = 3) -> str:
     return wrapped.replace("$", r"\$")
 
 
-def look(k: int) -> dict[str, Any]:
+def look(k: int) -> Style:
     """Return a style that tells the k-th line from the others, in grey too."""
     return {"color": f"C{k % 10}", "marker": _MARKERS[k % 10], "linestyle": _DASHES[k % 4]}
 
 
-def legend(axis: Any, handles: Sequence[Any], names: Sequence[object]) -> None:
+def legend(axis: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
     """Name some marks, to the right of a panel."""
-    axis.legend(
-        handles,
-        [label(name, 26, 3) for name in names],
-        loc="center left",
-        bbox_to_anchor=(1.01, 0.5),
-        frameon=False,
-        fontsize="small",
-    )
+    beside: Style = {"loc": "center left", "bbox_to_anchor": (1.01, 0.5), "frameon": False}
+    axis.legend(handles, [label(name, 26, 3) for name in names], fontsize="small", **beside)
 
 
 def factor_line(
-    axis: Any,
-    places: Sequence[float],
-    factors: Sequence[Estimate | None],
-    style: dict[str, Any],
-    along: str = "y",
-) -> Any:
+    axis: Axes, places: Sequence[float], factors: Factors, style: Style, along: str = "y"
+) -> "Artist":
     """Draw logarithms with two errors on each side, or with an arrow if they are bounds."""
-    logs = np.array([own.log_value if own else np.nan for own in factors])
-    errors = [2 * own.mcse if own and not own.bound else 0.0 for own in factors]
+    logs = np.array([factor.log_value if factor else np.nan for factor in factors])
+    errors = [2 * factor.mcse if factor and not factor.bound else 0.0 for factor in factors]
     points = np.array([places, logs] if along == "y" else [logs, places]).T
-    for point, own in zip(points, factors, strict=True):
-        if own and own.bound:
-            step = (0, 18 * own.bound) if along == "y" else (18 * own.bound, 0)
+    for point, factor in zip(points, factors, strict=True):
+        if factor and factor.bound:
+            step = (0, 18 * factor.bound) if along == "y" else (18 * factor.bound, 0)
             arrow = {"arrowstyle": "<-", "color": style["color"]}
             axis.annotate("", point, step, textcoords="offset points", arrowprops=arrow)
     return axis.errorbar(*points.T, **{f"{along}err": errors}, **style)[0]

@@ -49,8 +49,8 @@ class Check:
 
 def diagnosis_table(checks: Mapping[str, Sequence[Check]]) -> pd.DataFrame:
     """Return a row for each constraint of each hypothesis."""
-    keys = [(name, each.part.alone.text) for name, own in checks.items() for each in own]
-    flat = [each for own in checks.values() for each in own]
+    keys = [(name, each.part.alone.text) for name, parts in checks.items() for each in parts]
+    flat = [each for parts in checks.values() for each in parts]
     posterior, prior = np.reshape([each.probabilities for each in flat], (-1, 2)).T
     columns = {
         "posterior": posterior,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.parts import Quantity
 from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.posets import Poset
-from bih_pymc.results.canvas import canvas, label
+from bih_pymc.results.canvas import Axes, Plot, UserAxes, canvas, label
 from bih_pymc.results.diagnosis import Check
 
 type Places = dict[Quantity, tuple[float, float]]
@@ -22,7 +21,7 @@ _LINES = {
 }
 
 
-def plot_diagram(name: str, alternatives: Sequence[Sequence[Check]], ax: Any) -> Any:
+def plot_diagram(name: str, alternatives: Sequence[Sequence[Check]], ax: UserAxes) -> Plot:
     """Draw a panel for each alternative, with the larger quantities above the smaller."""
     if len(alternatives) > _MOST_ALTERNATIVES:
         raise HypothesisError(
@@ -55,18 +54,18 @@ def _places(checks: Sequence[Check]) -> Places:
     nodes = list(dict.fromkeys(side for check in checks for side in _ends(check)))
     ties = [list(map(nodes.index, _ends(c))) for c in checks if c.part.relation in "=~"]
     groups = [[k] for k in range(len(nodes))] + ties
-    block = {nodes[k]: own[0] for own in linked(groups) for k in own if k < len(nodes)}
-    below: dict[int, set[int]] = {own: set() for own in block.values()}
+    block = {nodes[k]: tied[0] for tied in linked(groups) for k in tied if k < len(nodes)}
+    below: dict[int, set[int]] = {node: set() for node in block.values()}
     for high, low in (_ends(c) for c in checks if c.part.relation in "<>"):
         # `a ~ b & a > b` stays within one row, and no tie may close a circle.
         if block[high] not in _reached(below, block[low]):
             below[block[high]].add(block[low])
     levels: dict[int, int] = {}
-    for own in TopologicalSorter(below).static_order():
-        levels[own] = 1 + max((levels[other] for other in below[own]), default=-1)
-    for own in reversed(list(levels)):
-        over = [levels[other] for other in below if own in below[other]]
-        levels[own] = min(over, default=levels[own] + 1) - 1
+    for node in TopologicalSorter(below).static_order():
+        levels[node] = 1 + max((levels[other] for other in below[node]), default=-1)
+    for node in reversed(list(levels)):
+        over = [levels[other] for other in below if node in below[other]]
+        levels[node] = min(over, default=levels[node] + 1) - 1
     pairs = [list(map(nodes.index, _ends(check))) for check in checks]
     places: Places = {}
     start = 0.0
@@ -97,12 +96,12 @@ def _arranged(
     places: Places = {}
     pairs = [_ends(check) for check in checks]
 
-    def pull(node: Quantity) -> tuple[float, int]:
+    def barycentre(node: Quantity) -> tuple[float, int]:
         above = [places[a][0] for a, b in pairs if block.get(b) == block[node] and a in places]
         return float(np.mean(above or [0.0])), block[node]
 
     for level in sorted({levels[block[node]] for node in nodes}, reverse=True):
-        row = sorted((node for node in nodes if levels[block[node]] == level), key=pull)
+        row = sorted((node for node in nodes if levels[block[node]] == level), key=barycentre)
         places |= {node: (k - (len(row) - 1) / 2, level) for k, node in enumerate(row)}
     return places
 
@@ -116,7 +115,7 @@ def _worth_drawing(checks: Sequence[Check]) -> list[Check]:
     return [c for c in checks if c not in pairs or pairs[c] in covers or c.is_strained]
 
 
-def _draw(axis: Any, checks: Sequence[Check], places: Places) -> None:
+def _draw(axis: Axes, checks: Sequence[Check], places: Places) -> None:
     centred = {"ha": "center", "va": "center"}
     for k, check in enumerate(_worth_drawing(checks)):
         start, end = (np.array(places[side]) for side in _ends(check))

@@ -40,12 +40,17 @@ def as_html(findings: Findings) -> str:
         text = f"<td{left}><code>{escape(_shortened(row.text))}</code></td>"
         values = "".join(f'<td style="white-space: nowrap">{html_text(cell)}</td>' for cell in rest)
         lines.append(f"<tr><th>{html_text(name)}</th>{text}{values}</tr>")
-    setting = "".join(f"<p>{html_text(line)}</p>" for line in _setting(findings))
-    key = "".join(f"<li>{html_text(line)}</li>" for line in _key(findings))
+    table = f"<table>{''.join(lines)}</tbody></table>"
+    return html_block(_setting(findings), table, verdict(findings), _key(findings))
+
+
+def html_block(setting: list[str], table: str, summary: str, notes: list[str]) -> str:
+    """Put some text before a table in HTML, and a summary and notes after it."""
+    before = "".join(f"<p>{html_text(line)}</p>" for line in setting)
+    items = "".join(f"<li>{html_text(note)}</li>" for note in notes)
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore">{setting}<table>{"".join(lines)}</tbody></table>'
-        f"<p><strong>{html_text(verdict(findings))}</strong></p>"
-        f'<ul style="font-size: smaller">{key}</ul></div>'
+        f'<div class="tex2jax_ignore mathjax_ignore">{before}{table}'
+        f'<p><strong>{html_text(summary)}</strong></p><ul style="font-size: smaller">{items}</ul></div>'
     )
 
 
@@ -57,15 +62,15 @@ def html_text(text: str) -> str:
 
 def cells_of(findings: Findings) -> list[list[str]]:
     """Return the heading and the rows that a reader needs, as text."""
-    sets = {"pmp_u": "P (with Hu)"} | (
-        {"pmp_c": "P (with Hc)"} if COMPLEMENT in findings.rows else {}
-    )
+    sets = {"pmp_u": "P (with Hu)"}
+    if COMPLEMENT in findings.rows:
+        sets["pmp_c"] = "P (with Hc)"
     cells = [["", "Fit", "Complexity", "BF vs Hu", "BF vs rest", *sets.values()]]
     for name, row in findings.rows.items():
         evidence = row.evidence
         masses = (numbers.value(mass.inside, 3) for mass in (evidence.fit, evidence.complexity))
         factors = map(numbers.with_error, (row.factor, row.against_complement))
-        shares = (numbers.probability(findings.probabilities[own].get(name)) for own in sets)
+        shares = (numbers.probability(findings.probabilities[column].get(name)) for column in sets)
         cells.append([name, *masses, *factors, *shares])
     return cells
 
@@ -77,9 +82,10 @@ def _setting(findings: Findings) -> list[str]:
 
 
 def _key(findings: Findings) -> list[str]:
-    rows = findings.rows.values()
-    densities = " (densities, for '=')" * any(row.evidence.has_equality for row in rows)
-    errors = " ± is the Monte Carlo standard error." * any(map(numbers.error, findings.factors))
+    has_equality = any(row.evidence.has_equality for row in findings.rows.values())
+    densities = " (densities, for '=')" if has_equality else ""
+    has_errors = any(map(numbers.error, findings.factors))
+    errors = " ± is the Monte Carlo standard error." if has_errors else ""
     equal = findings.has_equal_weights
     return [
         f"Fit and complexity: posterior and prior probability of the constraints{densities}.",

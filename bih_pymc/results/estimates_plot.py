@@ -1,28 +1,28 @@
 """The estimates with and without a hypothesis."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.parts import Quantity
-from bih_pymc.results.canvas import canvas, label, legend, look
+from bih_pymc.results.canvas import Plot, UserAxes, canvas, label, legend, look
 
 
 def plot_estimates(
-    name: str, quantities: Sequence[Quantity], free: Values, constrained: Values, ax: Any
-) -> Any:
+    name: str, quantities: Sequence[Quantity], free: Values, constrained: Values, ax: UserAxes
+) -> Plot:
     """Draw the median and the central 95% interval of each quantity that is compared."""
     collection, (axis,) = canvas(1, (8.5, 1.3 + 0.45 * len(quantities)), ax)
     places, handles = np.arange(len(quantities)), []
     for k, values in enumerate((free, constrained)):
-        draws = [own.value.evaluate(values) for own in quantities]
+        draws = [quantity.value.evaluate(values) for quantity in quantities]
         low, middle, high = np.nanquantile(draws, [0.025, 0.5, 0.975], axis=1)
         style = look(k) | {"linestyle": "none"} | ({} if k else {"markerfacecolor": "white"})
         errors = [middle - low, high - middle]
         handles.append(axis.errorbar(middle, places + 0.3 * k - 0.15, xerr=errors, **style))
-    axis.set_yticks(places, [label(own.name, 30, 2) for own in quantities], fontsize="small")
+    ticks = [label(quantity.name, 30, 2) for quantity in quantities]
+    axis.set_yticks(places, ticks, fontsize="small")
     axis.set(ylim=(len(places) - 0.5, -0.5), xlabel="Posterior median and 95% interval")
     legend(axis, handles, ["Unconstrained", f"Under {name}"])
     return collection

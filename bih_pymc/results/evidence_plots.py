@@ -1,14 +1,23 @@
 """Pictures of the table: the evidence for each hypothesis, and its fit against its complexity."""
 
-from typing import Any
-
 from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
 from bih_pymc.results import numbers
-from bih_pymc.results.canvas import RULE, canvas, factor_line, label, legend, log_axis, look
+from bih_pymc.results.canvas import (
+    RULE,
+    Axes,
+    Plot,
+    UserAxes,
+    canvas,
+    factor_line,
+    label,
+    legend,
+    log_axis,
+    look,
+)
 from bih_pymc.results.findings import Findings
 
 
-def plot_evidence(findings: Findings, ax: Any) -> Any:
+def plot_evidence(findings: Findings, ax: UserAxes) -> Plot:
     """Draw the Bayes factors against Hu, and beside them the posterior probabilities."""
     names = [*findings.hypotheses, UNCONSTRAINED]
     rows, places = [findings.rows[name] for name in names], range(len(names))
@@ -37,12 +46,12 @@ def plot_evidence(findings: Findings, ax: Any) -> Any:
 
 
 def _caption(
-    axis: Any, text: str, point: tuple[float, float], offset: tuple[int, int], side: str
+    axis: Axes, text: str, point: tuple[float, float], offset: tuple[int, int], side: str
 ) -> None:
     axis.annotate(text, point, offset, textcoords="offset points", ha=side, fontsize="small")
 
 
-def plot_fit(findings: Findings, ax: Any) -> Any:
+def plot_fit(findings: Findings, ax: UserAxes) -> Plot:
     """Draw fit against complexity. The height above the diagonal is the Bayes factor against Hu."""
     collection, (axis,) = canvas(1, (8, 4.8), ax)
     names, handles, complexities, fits = [], [], [], []

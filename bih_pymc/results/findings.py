@@ -93,16 +93,16 @@ class Findings:
             return row.factor if rivals == UNCONSTRAINED else row.against_complement
         others = [self.rows[other].factor for other in self.hypotheses if other != name]
         best = max(others, key=lambda factor: factor.log_value)
-        if best.bound != Bound.ABOVE and any(own.bound == Bound.ABOVE for own in others):
+        if best.bound != Bound.ABOVE and any(other.bound == Bound.ABOVE for other in others):
             return None
         return ratio(self.rows[name].factor, best)
 
     @cached_property
     def probabilities(self) -> dict[str, dict[str, Share]]:
         """Posterior model probabilities, by column and hypothesis."""
-        own = self.hypotheses
-        sets = {"pmp": own, "pmp_u": [*own, UNCONSTRAINED]}
-        sets["pmp_c"] = [*own, COMPLEMENT] if COMPLEMENT in self.rows else []
+        stated = self.hypotheses
+        sets = {"pmp": stated, "pmp_u": [*stated, UNCONSTRAINED]}
+        sets["pmp_c"] = [*stated, COMPLEMENT] if COMPLEMENT in self.rows else []
         return {
             column: dict(zip(names, shares([self.rows[name] for name in names]), strict=True))
             for column, names in sets.items()
@@ -113,8 +113,8 @@ class Findings:
         rows = self.rows.values()
         columns = factor_columns("u", [row.factor for row in rows])
         columns |= factor_columns("c", [row.against_complement for row in rows])
-        for column, own in self.probabilities.items():
-            columns[column] = [own[name].value if name in own else np.nan for name in self.rows]
+        for column, known in self.probabilities.items():
+            columns[column] = [known[name].value if name in known else np.nan for name in self.rows]
         columns["method"] = [row.factor.method + _BOUNDS[row.factor.bound] for row in rows]
         return columns
 
@@ -154,8 +154,8 @@ def shares(rows: Sequence[Row]) -> list[Share]:
     bounds = np.array([row.factor.bound for row in rows]) * (weights > 0)
     lowest, highest = logs - 1e9 * (bounds < 0), logs + 1e9 * (bounds > 0)
 
-    def share(own: np.ndarray, others: np.ndarray) -> list[float]:
-        totals = np.logaddexp.reduce(np.where(np.eye(len(rows), dtype=bool), own, others), axis=1)
-        return list(np.exp(own - totals).tolist())
+    def share(values: np.ndarray, others: np.ndarray) -> list[float]:
+        terms = np.where(np.eye(len(rows), dtype=bool), values, others)
+        return list(np.exp(values - np.logaddexp.reduce(terms, axis=1)).tolist())
 
     return list(map(Share, share(logs, logs), share(lowest, highest), share(highest, lowest)))

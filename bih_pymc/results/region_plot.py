@@ -1,14 +1,14 @@
 """The prior and the posterior over the region that a hypothesis leaves one or two contrasts."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bih_pymc.errors import HypothesisError, suggestion
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.parts import Part, Quantity
-from bih_pymc.results.canvas import canvas, label
+from bih_pymc.results.canvas import Axes, Plot, UserAxes, canvas, label
 from bih_pymc.results.diagnosis import Check
 
 type Box = Array
@@ -21,7 +21,7 @@ _REGION = {"facecolor": "0.85", "edgecolor": "0.3", "linewidth": 1.2, "zorder": 
 def chosen_contrasts(checks: Sequence[Check], wanted: Sequence[str] | None) -> list[Quantity]:
     """Return the contrasts of the wanted constraints, or else of the two that fare worst."""
     known = {each.part.alone.text: each for each in checks}
-    for text in (text for text in wanted or () if text not in known):
+    if (text := next((text for text in wanted or () if text not in known), None)) is not None:
         raise HypothesisError(f"There is no constraint {text!r} here. {suggestion(text, known)}")
     worst = sorted(checks, key=lambda each: each.factor.log_value if each.factor else 0.0)
     contrasts: list[Quantity] = []
@@ -35,8 +35,8 @@ def chosen_contrasts(checks: Sequence[Check], wanted: Sequence[str] | None) -> l
 
 def _sign(part: Part, contrast: Quantity) -> int:
     """Return 1 or -1 if a constraint is on a contrast or on its opposite, and else 0."""
-    own = part.contrast.value
-    return (own == contrast.value) - (own == -contrast.value)
+    compared = part.contrast.value
+    return (compared == contrast.value) - (compared == -contrast.value)
 
 
 def _box(parts: Sequence[Part], contrasts: Sequence[Quantity]) -> Box:
@@ -54,18 +54,17 @@ def plot_region(
     alternatives: Sequence[Sequence[Part]],
     contrasts: Sequence[Quantity],
     sides: Sequence[Values],
-    ax: Any,
-) -> Any:
+    ax: UserAxes,
+) -> Plot:
     """Draw prior and posterior draws, and shade what the constraints on the contrasts allow."""
     collection, axes = canvas(2, (9, 4.2 if len(contrasts) > 1 else 3.4), ax)
     boxes = np.array([_box(parts, contrasts) for parts in alternatives])
-    is_whole = all(
-        any(_sign(part, own) for own in contrasts) for parts in alternatives for part in parts
-    )
+    every = [part for parts in alternatives for part in parts]
+    is_whole = all(any(_sign(part, contrast) for contrast in contrasts) for part in every)
     is_line = (boxes[..., 0] == boxes[..., 1]).any()
     titles = {"Prior": "complexity", "Posterior": "fit"}
     for axis, values, (title, mass) in zip(axes, sides, titles.items(), strict=True):
-        draws = np.array([own.value.evaluate(values) for own in contrasts])
+        draws = np.array([contrast.value.evaluate(values) for contrast in contrasts])
         inside = ((boxes[..., :1] < draws) & (draws < boxes[..., 1:])).all(axis=1).any(axis=0)
         limits = np.array([_limits(x, boxes[:, k]) for k, x in enumerate(draws)])
         (_dots if len(contrasts) > 1 else _bars)(axis, draws, inside, limits)
@@ -93,7 +92,7 @@ def _limits(draws: Array, edges: Array) -> Array:
     return np.array([marks.min(), marks.max()]) + np.ptp(marks) * np.array([-0.1, 0.1])
 
 
-def _dots(axis: Any, draws: Array, inside: Any, limits: Box) -> None:
+def _dots(axis: Axes, draws: Array, inside: NDArray[np.bool_], limits: Box) -> None:
     step = max(len(inside) // _MOST_DOTS, 1)
     draws, inside = draws[:, ::step], inside[::step]
     axis.scatter(*draws[:, inside], s=5, color="C0", linewidths=0)
@@ -101,15 +100,15 @@ def _dots(axis: Any, draws: Array, inside: Any, limits: Box) -> None:
     axis.set(xlim=limits[0], ylim=limits[1])
 
 
-def _bars(axis: Any, draws: Array, inside: Any, limits: Box) -> None:
+def _bars(axis: Axes, draws: Array, inside: NDArray[np.bool_], limits: Box) -> None:
     edges = np.linspace(limits[0, 0], limits[0, 1], 71)
     parts = [draws[0, inside], draws[0, ~inside]]
-    weights = [np.full(len(own), 1 / len(inside) / (edges[1] - edges[0])) for own in parts]
+    weights = [np.full(len(part), 1 / len(inside) / (edges[1] - edges[0])) for part in parts]
     axis.hist(parts, edges, weights=weights, stacked=True, color=["C0", "0.6"])
     axis.set(xlim=limits[0], ylim=axis.get_ylim())
 
 
-def _shade(axis: Any, box: Box) -> None:
+def _shade(axis: Axes, box: Box) -> None:
     view = np.array([axis.get_xlim(), axis.get_ylim()])
     beyond = view + np.diff(view) * [-1, 1]
     whole = np.vstack([box, [-np.inf, np.inf]])[:2]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from bih_pymc.results import numbers
-from bih_pymc.results.display import html_text, wrapped
+from bih_pymc.results.display import html_block, wrapped
 from bih_pymc.results.findings import RIVALS, Findings
 
 
@@ -39,20 +39,14 @@ class Tabled(ABC):
         return "\n".join([*data, self._shown.to_string(), "", *wrapped([self.summary], ""), *notes])
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<li>{html_text(note)}</li>" for note in self.notes)
-        data = "".join(f"<p>{html_text(line)}</p>" for line in self._data)
         table = self._shown.to_html(border=0).replace("$", "<span>$</span>")
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{data}{table}'
-            f"<p><strong>{html_text(self.summary)}</strong></p>"
-            f'<ul style="font-size: smaller">{notes}</ul></div>'
-        )
+        return html_block(self._data, table, self.summary, self.notes)
 
 
 def factor_cells(results: Mapping[str, Findings], against: str) -> pd.DataFrame:
     """Return a row of Bayes factors for each result."""
     rows = {
-        key: {name: numbers.with_error(own.against(name, against)) for name in own.hypotheses}
-        for key, own in results.items()
+        key: {name: numbers.with_error(result.against(name, against)) for name in result.hypotheses}
+        for key, result in results.items()
     }
     return pd.DataFrame.from_dict(rows, "index").rename_axis(columns=f"BF vs {RIVALS[against]}")

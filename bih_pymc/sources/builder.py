@@ -28,7 +28,7 @@ from bih_pymc.models.base import Criteria, Predictive, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Route
-from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, weighed_draws
+from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, resampled_draws
 from bih_pymc.sources.base import Definitions
 from bih_pymc.sources.conditioning import converged, graph_prior
 from bih_pymc.sources.criteria import Parts
@@ -178,7 +178,9 @@ class BuilderSource(FamilySource):
         self, density: LogDensity, view: View, prior: Prior, before: Distribution, sampler: Sampler
     ) -> Update | None:
         """Resample weighted points of the family's density, in place of chains."""
-        if (weighed := weighed_draws(density, sampler.rng, sampler.chains * sampler.draws)) is None:
+        if (
+            weighed := resampled_draws(density, sampler.rng, sampler.chains * sampler.draws)
+        ) is None:
             return None
         draws, integrator = weighed[0].reshape(sampler.chains, sampler.draws, -1), weighed[1]
         idata = with_data(_marked(view, self.family.parameters.split(draws), prior), lambda _: ())

@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from bih_pymc.data.labels import axis_of
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.chains import Sampler, aligned, require_draws, stored_values
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import require_unconstrained
-from bih_pymc.graphs.view import View, axis_of, labelled
+from bih_pymc.graphs.view import View, labelled
 from bih_pymc.hypotheses.expressions import Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters

@@ -15,12 +15,12 @@ from bih_pymc.graphs.density import Density, differentiable
 from bih_pymc.graphs.layout import effects_among, is_log_concave
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
 from bih_pymc.graphs.view import View
-from bih_pymc.probability.choice import at_least
+from bih_pymc.probability.choice import larger_estimate
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.survey import Structure
-from bih_pymc.probability.smc.tempering import tempered
+from bih_pymc.probability.smc.tempering import tempered_evidence
 from bih_pymc.sources.conditioning import Potentials, posterior_chains
 
 _LEAST_ACCEPTED = 1e-3
@@ -53,7 +53,7 @@ def model_evidence(
     try:
         evidence = posterior.evidence(fine)
     except UnsuitedError as error:
-        found = error.found if _is_normalised(forward) else None
+        found = error.rough if _is_normalised(forward) else None
     else:
         if _is_normalised(forward):
             return ModelEvidence(evidence, idata)
@@ -61,8 +61,8 @@ def model_evidence(
             prior = _prior(forward, potentials).integrator(effort.rng, are_draws_independent=True)
             return ModelEvidence(evidence / prior.evidence(fine), idata)
     data = [*model.observed_RVs, *(each for each in model.potentials if each not in potentials)]
-    by_smc = tempered(_prior(forward, potentials, model.logp(data)[None]), effort)
-    return ModelEvidence(at_least(by_smc, found), idata)
+    by_smc = tempered_evidence(_prior(forward, potentials, model.logp(data)[None]), effort)
+    return ModelEvidence(larger_estimate(by_smc, found), idata)
 
 
 def _posterior(

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bih_pymc.results.canvas import RULE, canvas, label, legend, look
+from bih_pymc.results.canvas import RULE, Plot, UserAxes, canvas, label, legend, look
 from bih_pymc.results.numbers import from_log
 from bih_pymc.results.tabled import Tabled
 from bih_pymc.results.verdict import quoted
@@ -40,11 +39,11 @@ class Plan(Tabled):
         """The ``power`` and the chance of ``misleading`` evidence, by ``population`` and ``n``."""
         rows = [
             {"population": name, "n": n}
-            | self._share("power", own.passed)
-            | self._share("misleading", own.misled)
-            | {"failed": len(own.failures)}
+            | self._share("power", tally.passed)
+            | self._share("misleading", tally.misled)
+            | {"failed": len(tally.failures)}
             for name, sizes in self.counts.items()
-            for n, own in sorted(sizes.items())
+            for n, tally in sorted(sizes.items())
         ]
         return pd.DataFrame(rows)
 
@@ -60,8 +59,8 @@ class Plan(Tabled):
         rows = [
             (name, n, *failure)
             for name, sizes in self.counts.items()
-            for n, own in sorted(sizes.items())
-            for failure in own.failures
+            for n, tally in sorted(sizes.items())
+            for failure in tally.failures
         ]
         return pd.DataFrame(rows, columns=["population", "n", "replication", "error"])
 
@@ -76,26 +75,26 @@ class Plan(Tabled):
         )
 
     def _why_not(self, name: str) -> str:
-        size, own = max(self.counts[name].items(), key=lambda item: item[0])
-        if not own.is_hopeless(self.replications):
+        size, tally = max(self.counts[name].items(), key=lambda item: item[0])
+        if not tally.is_hopeless(self.replications):
             capped = any(
                 other[size].is_hopeless(self.replications) for other in self.counts.values()
             )
-            if capped or own.passed >= self.power * self.replications:
+            if capped or tally.passed >= self.power * self.replications:
                 return ""
             remedy = "Raise largest= to look further."
-            if own.capped > (1 - self.power) * self.replications:
-                remedy = f"At that size its Bayes factor has a ceiling of {from_log(own.log_ceiling, 3)}."
+            if tally.capped > (1 - self.power) * self.replications:
+                remedy = f"At that size its Bayes factor has a ceiling of {from_log(tally.log_ceiling, 3)}."
             return (
                 f"{quoted(name)} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "
-                f"where it is {own.passed / self.replications:.2f}. {remedy}"
+                f"where it is {tally.passed / self.replications:.2f}. {remedy}"
             )
-        if own.log_ceiling == -math.inf:
+        if tally.log_ceiling == -math.inf:
             reason = "a rival with a further equality is true as well"
             return f"No sample size will do for {quoted(name)}: {reason}."
         return (
             f"No sample size will do for {quoted(name)}: its Bayes factor has a ceiling of "
-            f"{from_log(own.log_ceiling, 3)}, and the threshold is {self.threshold}."
+            f"{from_log(tally.log_ceiling, 3)}, and the threshold is {self.threshold}."
         )
 
     @property
@@ -134,15 +133,15 @@ class Plan(Tabled):
         }
         return pd.DataFrame({"n": there.n, **cells}).rename_axis(index=None, columns="True")
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: UserAxes = None) -> Plot:
         """Draw the power and the chance of misleading evidence; return the `PlotCollection`."""
         collection, axes = canvas(2, (10, 4.2), ax, width_ratios=[3, 2])
         for axis, column in zip(axes, ("power", "misleading"), strict=True):
             handles = [
                 axis.errorbar(
-                    own.n, own[column], 2 * own[f"mcse_{column}"], markersize=4, **look(k)
+                    rows.n, rows[column], 2 * rows[f"mcse_{column}"], markersize=4, **look(k)
                 )
-                for k, (_, own) in enumerate(self.table.groupby("population", sort=False))
+                for k, (_, rows) in enumerate(self.table.groupby("population", sort=False))
             ]
             axis.set(xlabel=f"n{self.unit}", ylim=(0, 1.02 if column == "power" else None))
             if self.table.n.max() > 50 * self.table.n.min():

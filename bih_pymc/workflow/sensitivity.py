@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.progress import tracked
 from bih_pymc.results import numbers
-from bih_pymc.results.canvas import canvas, label
+from bih_pymc.results.canvas import Plot, UserAxes, canvas, label
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
@@ -37,7 +37,7 @@ def sensitivity(
 ) -> "Sensitivity":
     """Evaluate hypotheses again under wider, narrower and other priors.
 
-    For your setting model the widths apply to the priors of the variables that the hypotheses name. The
+    For a model that you wrote, the widths apply to the priors of the variables that the hypotheses name. The
     chains are reweighted where Pareto k allows it, and the model is fitted again where not.
 
     Parameters
@@ -195,7 +195,7 @@ class Sensitivity(Tabled):
             {str(setting): setting.findings for setting in self.settings}, UNCONSTRAINED
         )
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: UserAxes = None) -> Plot:
         """Draw the Bayes factors, with a panel for each thing varied; return the `PlotCollection`."""
         kinds = list(dict.fromkeys(setting.varied for setting in self.settings))
         collection, axes = canvas(len(kinds), (2 + 3.6 * len(kinds), 4.4), ax, sharey=True)

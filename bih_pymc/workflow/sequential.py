@@ -16,7 +16,7 @@ from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.hypotheses.names import Role
 from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.progress import tracked
-from bih_pymc.results.canvas import canvas
+from bih_pymc.results.canvas import Plot, UserAxes, canvas
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
@@ -226,7 +226,7 @@ class Sequential(Tabled):
             {f"{n:,} rows": self.looks[n] for n in sorted(some)}, self.threshold.against
         )
 
-    def plot(self, ax: Any = None) -> Any:
+    def plot(self, ax: UserAxes = None) -> Plot:
         """Draw the evidence, with a ring at each first crossing; return the `PlotCollection`."""
         collection, (axis,) = canvas(1, (8.5, 4.4), ax)
         level = self.threshold

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, Literal
+from typing import Literal
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
-from bih_pymc.results.canvas import canvas, label, look
+from bih_pymc.results.canvas import Plot, UserAxes, canvas, label, look
 from bih_pymc.results.findings import Findings, Row
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
@@ -52,28 +52,28 @@ def synthesize(
     3.9
     """
     studies = _studies(evaluations)
-    first = next(iter(studies.values())).findings
-    shares = read_weights(weights, first.hypotheses)
-    names = [*first.hypotheses, UNCONSTRAINED]
-    if all(COMPLEMENT in own.findings.rows for own in studies.values()):
+    names = next(iter(studies.values())).hypotheses
+    shares, names = read_weights(weights, names), [*names, UNCONSTRAINED]
+    if all(COMPLEMENT in findings.rows for findings in studies.values()):
         names.append(COMPLEMENT)
     rows, steps = dict[str, Row](), {}
-    for study, own in studies.items():
-        rows = {n: _joined(n, rows.get(n), own.findings.rows[n], shares[n]) for n in names}
-        steps[study] = Findings(rows, sample=own.findings.sample, design=own.findings.design)
+    for study, findings in studies.items():
+        rows = {n: _joined(n, rows.get(n), findings.rows[n], shares[n]) for n in names}
+        steps[study] = Findings(rows, sample=findings.sample, design=findings.design)
     return Synthesis(steps)
 
 
-def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> dict[str, Evaluation]:
+def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> dict[str, Findings]:
+    """Check that some results are of the same hypotheses, and return them by name."""
     studies = {}
     if isinstance(evaluations, Mapping):
-        studies = {str(name): own for name, own in evaluations.items()}
+        studies = {str(name): evaluation for name, evaluation in evaluations.items()}
     elif isinstance(evaluations, Iterable):
-        studies = {f"Study {k}": own for k, own in enumerate(evaluations, start=1)}
-    if not studies or not all(isinstance(own, Evaluation) for own in studies.values()):
+        studies = {f"Study {k}": evaluation for k, evaluation in enumerate(evaluations, start=1)}
+    if not studies or not all(isinstance(result, Evaluation) for result in studies.values()):
         raise ModelError("synthesize needs a list or a dict of results of evaluate().")
-    for own in studies.values():
-        own.findings.require_all()
+    for evaluation in studies.values():
+        evaluation.findings.require_all()
     for (a, one), (b, other) in combinations(studies.items(), 2):
         if one is other:
             raise ModelError(f"{a} and {b} are the same result, which would count twice.")
@@ -82,31 +82,31 @@ def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> di
                 f"Hypotheses are matched by name, but {a} has {listing(one.hypotheses)} and {b} "
                 f"has {listing(other.hypotheses)}. Name them alike, with a dict."
             )
-        names = [{own.diagnosis.meaning(n): n for n in own.hypotheses} for own in (one, other)]
-        for meaning in (m for m, name in names[0].items() if names[1].get(m, name) != name):
-            # Under names of the user's own, a reversed scale may well swap two texts.
-            if all(name == f"H{k}" for k, name in enumerate(one.hypotheses, start=1)):
-                raise HypothesisError(
-                    f"{names[0][meaning]} of {a} is {names[1][meaning]} of {b}. Put the hypotheses in "
-                    "the same order, or name them with a dict."
-                )
-    return studies
+        first, second = ({x.diagnosis.meaning(n): n for n in x.hypotheses} for x in (one, other))
+        swapped = [
+            (n, second[meaning]) for meaning, n in first.items() if second.get(meaning, n) != n
+        ]
+        # Under names that the user chose, a reversed scale may well swap two texts.
+        if swapped and all(name == f"H{k}" for k, name in enumerate(one.hypotheses, start=1)):
+            raise HypothesisError(
+                f"{swapped[0][0]} of {a} is {swapped[0][1]} of {b}. Put the hypotheses in "
+                "the same order, or name them with a dict."
+            )
+    return {name: result.findings for name, result in studies.items()}
 
 
-def _joined(name: str, before: Row | None, own: Row, weight: float) -> Row:
+def _joined(name: str, before: Row | None, row: Row, weight: float) -> Row:
     """Multiply the Bayes factors. The masses of the latest study stay, and are not shown."""
-    factor = _product(before.factor, own.factor) if before else own.factor
+    factor = _product(before.factor, row.factor) if before else row.factor
     if factor is None:
         raise ModelError(
             f"One study bounds the Bayes factor of {name} from above and another from below, which "
             "says nothing of their product. Evaluate them with their models and method='auto'."
         )
-    rest = (
-        _product(before.against_complement, own.against_complement)
-        if before
-        else own.against_complement
-    )
-    return Row(own.text, own.evidence, factor, rest, weight)
+    rest = row.against_complement
+    if before:
+        rest = _product(before.against_complement, rest)
+    return Row(row.text, row.evidence, factor, rest, weight)
 
 
 def _product(one: Estimate | None, other: Estimate | None) -> Estimate | None:
@@ -152,7 +152,7 @@ class Synthesis(Tabled):
     @property
     def path(self) -> pd.DataFrame:
         """The same after each ``study``, together with those before it."""
-        frames = (own.tidy(study=study) for study, own in self.steps.items())
+        frames = (step.tidy(study=study) for study, step in self.steps.items())
         return pd.concat(frames, ignore_index=True)
 
     @property
@@ -166,20 +166,22 @@ class Synthesis(Tabled):
 
     @property
     def _shown(self) -> pd.DataFrame:
-        steps = {f"Up to {name}": own for name, own in self.steps.items()}
+        steps = {f"Up to {name}": step for name, step in self.steps.items()}
         cells, shares = factor_cells(steps, UNCONSTRAINED), self._joint.probabilities["pmp_u"]
         cells.loc["Joint P (with Hu)"] = [
             numbers.probability(shares[name]) for name in cells.columns
         ]
         return cells
 
-    def plot(self, against: Literal["Hu", "complement", "rival"] = "Hu", ax: Any = None) -> Any:
+    def plot(
+        self, against: Literal["Hu", "complement", "rival"] = "Hu", ax: UserAxes = None
+    ) -> Plot:
         """Draw the joint probabilities and evidence after each study; return the `PlotCollection`."""
         names, steps = self._joint.hypotheses, list(self.steps.values())
         Threshold(1, against).require_rival(len(names))
         collection, axes = canvas(2, (max(10.5, 4 + 0.6 * len(steps)), 4.6), ax)
         for k, name in enumerate(names):
-            axes[0].plot([own.probabilities["pmp_u"][name].value for own in steps], **look(k))
+            axes[0].plot([step.probabilities["pmp_u"][name].value for step in steps], **look(k))
         axes[0].set(ylim=(-0.03, 1.03), ylabel="Posterior probability, with Hu")
         draw_paths([(axes[1], dict(enumerate(steps)), True)], against)
         for axis in axes:

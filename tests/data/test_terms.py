@@ -14,10 +14,10 @@ from tests.checks import first
 
 SUMS = st.recursive(
     st.sampled_from("abcd"),
-    lambda own: (
-        st.builds("{} {} {}".format, own, st.sampled_from("+-*:/"), own)
-        | st.builds("({})".format, own)
-        | st.builds("(e + f + ({}))**2".format, own)
+    lambda inner: (
+        st.builds("{} {} {}".format, inner, st.sampled_from("+-*:/"), inner)
+        | st.builds("({})".format, inner)
+        | st.builds("(e + f + ({}))**2".format, inner)
     ),
     max_leaves=7,
 )
@@ -52,12 +52,12 @@ def test_the_terms_are_those_of_patsy(start, text, end):
 def test_a_call_is_computed_as_python_does(scores, call, name, column):
     scores["z"] = stats.zscore(scores.z)
     dose = pd.Categorical(scores.g, ordered=True).rename_categories(["low", "mid", "high"])
-    data = scores.assign(own=column, flag=scores.g == "a", dose=dose)
+    data = scores.assign(by_hand=column, flag=scores.g == "a", dose=dose)
     data["code"] = scores.g.map({"a": "1", "b": "2", "c": "3"})
     data["the z"] = data["class.size"] = scores.z
     found = first(bih.regression(f"y ~ {call}", data), f"beta[{name}] > 0")
     assert found.log_bf_c == pytest.approx(
-        first(bih.regression("y ~ own", data), "own > 0").log_bf_c
+        first(bih.regression("y ~ by_hand", data), "by_hand > 0").log_bf_c
     )
 
 
@@ -76,7 +76,7 @@ def test_computed_factors_have_names_of_their_own(scores):
 
 def test_a_computed_factor_sees_only_the_complete_rows(scores):
     gaps, formula = scores.assign(x=scores.x.mask(scores.index < 3)), "y ~ C(x > np.median(x))"
-    found = [first(bih.anova(formula, own), "True > False") for own in (gaps, gaps.dropna())]
+    found = [first(bih.anova(formula, frame), "True > False") for frame in (gaps, gaps.dropna())]
     assert found[0].fit == found[1].fit
 
 

@@ -64,6 +64,6 @@ def test_only_models_of_the_same_data_are_compared(scores):
 
 
 def test_tables_with_other_fixed_totals_are_not_compared(scores):
-    tables = {own: bih.contingency_table(scores, ["g", "h"], given=own) for own in ("g", "h")}
+    tables = {name: bih.contingency_table(scores, ["g", "h"], given=name) for name in ("g", "h")}
     with pytest.raises(bih.ModelError, match="same totals"):
-        bih.compare({name: bih.marginal_likelihood(own) for name, own in tables.items()})
+        bih.compare({name: bih.marginal_likelihood(table) for name, table in tables.items()})

@@ -54,7 +54,9 @@ def test_chains_that_were_only_slow_get_a_second_chance(sampling):
     sampling.trees += [chains_at(model, [0, 0.1, -0.1, 0]), idata]
     options = {"tune": 5000, "target_accept": 0.9, "cores": 1}
     assert_factor(first(model, "a > 0", sample_kwargs=options), 1)
-    found = [(own["tune"], own["nuts"]["target_accept"], own["cores"]) for own in sampling.calls]
+    found = [
+        (call["tune"], call["nuts"]["target_accept"], call["cores"]) for call in sampling.calls
+    ]
     assert found == [(5000, 0.9, 1), (5000, 0.97, 1)]
 
 
@@ -168,7 +170,9 @@ def test_a_tree_may_be_sorted_by_its_labels():
     draws = np.random.default_rng(1).normal(data / 2, 0.5**0.5, (4000, 3))
     idata = tree(model, posterior={"mu": draws})
     idata["observed_data"] = pd.DataFrame({"y": data}, pd.Index(list("cab"), name="g")).to_xarray()
-    ordered = idata.map_over_datasets(lambda own: own.sortby("g") if "g" in own.dims else own)
+    ordered = idata.map_over_datasets(
+        lambda group: group.sortby("g") if "g" in group.dims else group
+    )
     assert_factor(first(model, "c > a", idata=ordered), 2 * special.ndtr(0.5))
     ordered["observed_data"]["y"].values[:] = data
     with pytest.raises(bih.ModelError, match="other values of 'y'"):

@@ -22,7 +22,7 @@ def test_the_plain_model_has_the_same_density():
         pmd.Poisson("y", pmd.math.exp(mu), observed=pmd.Data("k", [1, 0, 2, 3], dims="row"))
     point = {"tau_log__": 0.3, "b_zerosum__": np.array([0.2, -0.7]), "a": 0.1}
     plain = in_plain_tensors(model)
-    one, other = (own.compile_logp(**INTERPRETED)(point) for own in (model, plain))
+    one, other = (form.compile_logp(**INTERPRETED)(point) for form in (model, plain))
     assert other == pytest.approx(one)
     assert list(plain.named_vars) == list(model.named_vars)
 
@@ -56,7 +56,7 @@ def test_transforms_starts_and_total_sizes_are_kept():
     for name, values in plain.initial_point().items():
         assert values == pytest.approx(start[name])
     point = {name: values + 0.3 for name, values in start.items()}
-    one, other = (own.compile_logp(**INTERPRETED)(point) for own in (model, plain))
+    one, other = (form.compile_logp(**INTERPRETED)(point) for form in (model, plain))
     assert other == pytest.approx(one)
 
 

@@ -73,10 +73,10 @@ def test_the_sampler_s_variables_are_those_of_the_pymc_model(name):
     model = MODELS[name][0]()
     idata = bih.sample(model, draws=5, random_seed=1)
     chains = Chains.of_posterior(view := View.of(model), idata)
-    for own, values in zip(
+    for variable, values in zip(
         model.deterministics, view.batched(model.deterministics)(chains.draws, 20), strict=True
     ):
-        assert values.ravel() == pytest.approx(idata.posterior[own.name].to_numpy().ravel())
+        assert values.ravel() == pytest.approx(idata.posterior[variable.name].to_numpy().ravel())
     (stored,) = idata.log_likelihood.data_vars.values()
     assert graph_log_likelihood(chains)[0].ravel() == pytest.approx(stored.to_numpy().ravel())
 
@@ -96,13 +96,15 @@ def test_the_shortcut_agrees_with_nuts_on_its_model(name):
         for each in (idata.posterior, gibbs)
     ]
     assert_same_draws(*variances)
-    own = bih.marginal_likelihood(model, random_seed=1)
+    shortcut = bih.marginal_likelihood(model, random_seed=1)
     with model:
         pm.Potential("nothing", 0 * model.free_RVs[0].sum())
     other = bih.marginal_likelihood(
         model, potentials={"nothing": "likelihood"}, precision=0.3, random_seed=1
     )
-    assert own.log_value == pytest.approx(other.log_value, abs=4 * np.hypot(own.mcse, other.mcse))
+    assert shortcut.log_value == pytest.approx(
+        other.log_value, abs=4 * np.hypot(shortcut.mcse, other.mcse)
+    )
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_latent_classes_are_labelled_as_suits_the_hypothesis():
 )
 def test_notes_tell_how_hypotheses_stand_to_each_other(text, note):
     notes = bih.evaluate(standard(a=0.3, b=0.2, c=0.1), text).notes
-    told = [own.split(": ")[1].split(". ")[0] for own in notes if "exclude" in own]
+    told = [note.split(": ")[1].split(". ")[0] for note in notes if "exclude" in note]
     assert told == ([note] if note else [])
 
 

@@ -17,13 +17,13 @@ KINDS = ["evidence", "fit", "estimates", "region", "diagram"]
 
 
 def figure(collection):
-    own = collection.viz["figure"].item()
-    own.draw_without_rendering()
-    return own
+    drawn = collection.viz["figure"].item()
+    drawn.draw_without_rendering()
+    return drawn
 
 
-def texts(own):
-    return [text.get_text() for text in own.findobj(Text)]
+def texts(drawn):
+    return [text.get_text() for text in drawn.findobj(Text)]
 
 
 def test_the_evidence_plot_holds_the_table():
@@ -46,7 +46,7 @@ def test_the_fit_plot_holds_the_masses(amnesia):
 
 def test_the_estimates_are_those_of_a_half_normal():
     axis = figure(bih.evaluate(standard(a=0.0), "a > 0", random_seed=1).plot("estimates")).axes[0]
-    free, constrained = (own[0].get_xdata()[0] for own in axis.containers)
+    free, constrained = (bars[0].get_xdata()[0] for bars in axis.containers)
     assert (free, constrained) == pytest.approx((0, 0.6745), abs=4 * 0.02)
 
 
@@ -96,7 +96,7 @@ def test_each_kind_of_model_has_each_picture():
     for model, text, options in other_models():
         result = bih.evaluate(model, text, random_seed=1, **options)
         for kind in KINDS:
-            assert any("H1" in own for own in texts(figure(result.plot(kind))))
+            assert any("H1" in text for text in texts(figure(result.plot(kind))))
             plt.close()
 
 
@@ -105,9 +105,9 @@ def test_plots_follow_arviz_s_styles_and_draw_into_given_axes(amnesia):
     with plt.rc_context():
         az.style.use("arviz-darkgrid")
         assert figure(result.plot("fit")).axes[0].get_facecolor() != (1, 1, 1, 1)
-    own, axes = plt.subplots(1, 3)
+    given, axes = plt.subplots(1, 3)
     assert isinstance(result.plot(ax=axes[:2]), az.PlotCollection)
-    assert figure(result.plot("diagram", ax=axes[2])) is own
+    assert figure(result.plot("diagram", ax=axes[2])) is given
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def test_a_deterministic_with_a_local_bend_is_not_linear(bent, low, high, seed):
         pm.Normal("y", a, 0.1, observed=0.05)
     posterior = stats.norm(5 / 100.01, 100.01**-0.5)
     idata = tree(model, posterior={"a": posterior.rvs(4000, random_state=seed)})
-    fit, complexity = (own.cdf(high) - own.cdf(low) for own in (posterior, stats.norm(0, 10)))
+    fit, complexity = (law.cdf(high) - law.cdf(low) for law in (posterior, stats.norm(0, 10)))
     assert_factor(
         first(model, "-0.01 < d < 0.01", idata=idata, random_seed=seed),
         fit / complexity,

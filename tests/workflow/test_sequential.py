@@ -37,13 +37,13 @@ def test_the_first_crossing_is_that_of_the_closed_form():
 
 
 def test_looks_before_all_groups_have_appeared_are_skipped_and_marked():
-    data = examples.scores().assign(g=lambda own: own.g.map({"a": 1, "b": 2, "c": 3}))
+    data = examples.scores().assign(g=lambda frame: frame.g.map({"a": 1, "b": 2, "c": 3}))
     result = bih.sequential(
         partial(bih.anova, "y ~ C(g)"), data, "increasing(mu)", looks=[1, 20, 23, 24]
     )
-    own = result.table.query("hypothesis == 'H1'").set_index("n")
-    assert own.bf_u.isna().tolist() == [True, True, True, False, False]
-    assert own.skipped[20] == "Not all groups or labels have appeared yet."
+    looks = result.table.query("hypothesis == 'H1'").set_index("n")
+    assert looks.bf_u.isna().tolist() == [True, True, True, False, False]
+    assert looks.skipped[20] == "Not all groups or labels have appeared yet."
     assert "Skipped 3 of the looks" in repr(result)
 
 

@@ -12,7 +12,7 @@ from scipy.special import logit
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.models.latent_class.likelihood_kernels import likelihood
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
-from bih_pymc.probability.resampling import evenly
+from bih_pymc.probability.resampling import spaced_indices
 
 
 class Evaluated(NamedTuple):
@@ -93,7 +93,7 @@ class ClassDensity:
         """Return draws, each under a random labelling."""
         if self._draws is None:
             return self.points(self.model.prior_draws(rng, size), rng)
-        draws = self._draws[evenly(len(self._draws), size, rng)]
+        draws = self._draws[spaced_indices(len(self._draws), size, rng)]
         return self.points(self.model.shuffled(draws, rng), rng)
 
     def points(self, draws: Array, rng: np.random.Generator) -> Array:

@@ -14,7 +14,7 @@ from bih_pymc.models.latent_class.chains import ClassChains
 from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
 from bih_pymc.models.latent_class.modes import all_labellings, class_modes, predictions
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import uncountable
+from bih_pymc.probability.counting import uncountable_error
 from bih_pymc.probability.draws import chain_mass, effective_size
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrand import UnsuitedError
@@ -61,7 +61,7 @@ class ClassPosterior:
         if self._stay_apart(self.draws):
             target = ClassDensity(model, range(model.places.size), np.concatenate(self.draws))
             self._apart = self._integrator(target, rng)
-            self.draws = self.weighed_draws(unconstrained(), rng, _CHAINS, _FIRST_DRAWS)
+            self.draws = self.resampled_draws(unconstrained(), rng, _CHAINS, _FIRST_DRAWS)
         return True
 
     def high_modes(self, rng: np.random.Generator) -> Array:
@@ -93,7 +93,7 @@ class ClassPosterior:
         self.drawn(rng)
         return self._apart is not None
 
-    def weighed_draws(
+    def resampled_draws(
         self, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, draws: int
     ) -> Array:
         """Return parameters under a hypothesis, from each separate mode as often as its mass says."""
@@ -121,7 +121,7 @@ class ClassPosterior:
     def count(self, hypothesis: Hypothesis, effort: Effort, most_growth: float = math.inf) -> Mass:
         """Count draws, and run on while that can reach the precision."""
         if hypothesis.has_equality:
-            raise uncountable(hypothesis)
+            raise uncountable_error(hypothesis)
         if covers_everything(hypothesis.regions):
             return Mass(Estimate(0.0))
         while True:

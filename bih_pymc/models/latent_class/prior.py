@@ -15,7 +15,7 @@ from bih_pymc.models.latent_class.summary import PatternSummary
 from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import CHAIN_PRECISION, PriorRule, PriorRules, Resolution, Update
 from bih_pymc.probability.dirichlet.distribution import Dirichlets
-from bih_pymc.probability.smc.tempering import tempered
+from bih_pymc.probability.smc.tempering import tempered_evidence
 
 
 def latent_classes(prior: Dirichlet, summary: PatternSummary) -> LatentClasses:
@@ -52,7 +52,7 @@ def _conditioned(prior: Dirichlet, summary: PatternSummary) -> Update:
     return Update(
         AnyLabelling(before, model.places, is_exact=True),
         AnyLabelling(ClassPosterior(model), model.places),
-        lambda effort: tempered(ClassDensity(model, []), effort),
+        lambda effort: tempered_evidence(ClassDensity(model, []), effort),
         CHAIN_PRECISION,
     )
 

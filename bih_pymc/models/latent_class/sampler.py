@@ -28,7 +28,7 @@ def class_draws(model: LatentClasses, hypothesis: Hypothesis, sampler: Sampler) 
     """
     rng, labellings, drawn = sampler.rng, Labellings(hypothesis, model.places), []
     if not hypothesis.has_equality and (apart := separate_modes(model, rng)):
-        weighed = apart.weighed_draws(hypothesis, rng, sampler.chains, 2 * sampler.draws)
+        weighed = apart.resampled_draws(hypothesis, rng, sampler.chains, 2 * sampler.draws)
         draws = _thinned(labellings, weighed, sampler)
         return draws if hypothesis.parameters else _sorted(model, draws)
     # Where several labellings can fit one draw, a chain within constraints would stay with one of them.

@@ -100,7 +100,7 @@ class IndependentGroups:
         log_constant = model.quadratic(np.zeros((1, len(model.shapes))))[1][0] + model.rates.sum()
         mixtures = [self._group(number).mixture for number in range(len(model.shapes))]
         total = float(log_constant + sum(mixture.log_evidence for mixture in mixtures))
-        return Estimate(total) * mixtures[0].certainty
+        return Estimate(total) * mixtures[0].quadrature_error
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""

@@ -17,7 +17,7 @@ from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.estimate import Distribution
-from bih_pymc.probability.normal.gaussian import Coordinates, Gaussian
+from bih_pymc.probability.normal.gaussian import Gaussian, MixtureTarget
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
@@ -55,7 +55,7 @@ def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sa
     elif (kept := rejection_draws(independent, rest, sampler.chains * sampler.draws)) is not None:
         values = kept.reshape(sampler.chains, sampler.draws, -1)
     else:
-        target = Coordinates(mixture, rest)
+        target = MixtureTarget(mixture, rest)
         points = smc_draws(target, rest, rng, sampler.chains, sampler.draws)
         values = np.stack([target.everything(chain) for chain in points])
     return tied(values, hypothesis)

@@ -61,9 +61,7 @@ def _resolved(
     settings: Encompassing, summary: ClusterSummary, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
     if settings.sigma2:
-        raise ModelError(
-            "multilevel cannot take sigma2 as knsummary. Set sigma2_scale and sigma2_df."
-        )
+        raise ModelError("multilevel cannot take sigma2 as known. Set sigma2_scale and sigma2_df.")
     normal, variance, notes = settings.coefficients(summary, hypotheses)
     law = settings.variances(np.array([variance]), hypotheses, len(normal.names))
     prior = ClusterPrior(

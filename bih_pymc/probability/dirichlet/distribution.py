@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.quantities import Cells, independent_forms
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
@@ -51,7 +51,7 @@ class Dirichlets:
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws."""
         if hypothesis.has_equality:
-            raise uncountable(hypothesis)
+            raise uncountable_error(hypothesis)
         draw = partial(self.draw, hypothesis, effort.rng)
         return counted_mass(draw, hypothesis, effort.precision)
 

@@ -16,7 +16,7 @@ from scipy.stats import multivariate_t
 from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.conditional import Conditional
@@ -24,7 +24,7 @@ from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.importance import WeightedPoints
 from bih_pymc.probability.normal.masses import Masses
 from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
-from bih_pymc.probability.resampling import resampled
+from bih_pymc.probability.resampling import systematic_resample
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
 
@@ -116,7 +116,7 @@ class Averaged:
 
         def integrator() -> Integrator | None:
             _, (points, log_weights) = self.base(effort.rng)
-            points = points[resampled(log_weights[None], effort.rng)]
+            points = points[systematic_resample(log_weights[None], effort.rng)]
             target = self.model.target(hypothesis.parameters, points)
             return Integrator(target, effort.rng) if target else None
 
@@ -126,7 +126,7 @@ class Averaged:
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count draws of the coefficients."""
         if hypothesis.has_equality:
-            raise uncountable(hypothesis)
+            raise uncountable_error(hypothesis)
         draw = self._drawer(hypothesis, effort.rng)
         return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
 

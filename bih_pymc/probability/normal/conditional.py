@@ -10,7 +10,7 @@ import numpy as np
 from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form, parameter
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.standardized import is_conditionally_normal, names_variance
-from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
 from bih_pymc.probability.normal.hierarchy import Hierarchy
@@ -129,6 +129,6 @@ class Conditional:
 def count_draws(source: Distribution, hypothesis: Hypothesis, effort: Effort, cost: float) -> Mass:
     """Count a distribution's draws, each of which takes `cost` numbers; refuse an equality."""
     if hypothesis.has_equality:
-        raise uncountable(hypothesis)
+        raise uncountable_error(hypothesis)
     draw = partial(source.draw, hypothesis, effort.rng)
     return counted_mass(draw, hypothesis, effort.precision, cost)

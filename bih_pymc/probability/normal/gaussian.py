@@ -11,7 +11,7 @@ from bih_pymc.hypotheses.expressions import Array, Values
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import counted_mass, uncountable
+from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.independent.marginals import independent_mass
 from bih_pymc.probability.independent.tabulated import variance_marginal
@@ -52,7 +52,7 @@ class Gaussian:
             return Mass(mass.inside) if density else mass
 
         def integrator() -> Integrator:
-            return Integrator(Coordinates(mixture, rest), effort.rng)
+            return Integrator(MixtureTarget(mixture, rest), effort.rng)
 
         exact = partial(Gaussian(mixture)._exact, rest, effort)
         return given.times(best_mass(rest, effort, exact=exact, count=count, integrator=integrator))
@@ -101,7 +101,7 @@ class Gaussian:
         if not hypothesis.has_equality:
             return Conditioned(self.mixture)
         if self.is_curved(hypothesis):
-            raise uncountable(hypothesis)
+            raise uncountable_error(hypothesis)
         on_variance = [row for row in hypothesis.equalities if self._variance in row.parameters]
         mixture = self.mixture
         if rows := [row for row in hypothesis.equalities if row not in on_variance]:
@@ -111,7 +111,7 @@ class Gaussian:
             log_constant = mixture.log_constant - math.log(abs(row.constant))
             mixture = replace(mixture, log_variance=log_variance, log_constant=log_constant)
         log_density = mixture.log_evidence - self.mixture.log_evidence
-        return Conditioned(mixture, Estimate(log_density) * self.mixture.certainty)
+        return Conditioned(mixture, Estimate(log_density) * self.mixture.quadrature_error)
 
 
 def exchangeable_mass(hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -121,7 +121,7 @@ def exchangeable_mass(hypothesis: Hypothesis, effort: Effort) -> Mass:
     return standard.mass(hypothesis.renumbered(hypothesis.parameters), effort)
 
 
-class Coordinates:
+class MixtureTarget:
     """A mixture as a `Target`, whose points hold its z, and then the log of an unknown variance."""
 
     def __init__(self, mixture: NormalMixture, hypothesis: Hypothesis) -> None:

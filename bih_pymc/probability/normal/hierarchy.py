@@ -13,7 +13,7 @@ from scipy.special import multigammaln
 from bih_pymc.hypotheses.expressions import Array, Expression, Values
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.resampling import evenly
+from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.target import Target
 
 type Moves = tuple[Array, Array, Array, Array]
@@ -195,5 +195,5 @@ class JointTarget[Model: Hierarchy]:
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Choose evenly among the hierarchy's points, and draw z given each."""
-        points = self.points[evenly(len(self.points), size, rng)]
+        points = self.points[spaced_indices(len(self.points), size, rng)]
         return np.hstack([self.model.z_normals(points).draw(rng), points])

@@ -183,10 +183,10 @@ class NormalMixture:
             terms = Terms(integrand, self.typical, np.zeros(1), masses)
         else:
             terms = self._search(integrand, points, effort.rng)
-        return terms.refined_total(effort, points, most_points) * self.certainty
+        return terms.refined_total(effort, points, most_points) * self.quadrature_error
 
     @property
-    def certainty(self) -> Estimate:
+    def quadrature_error(self) -> Estimate:
         """The number one, with the error of integrating over the variance."""
         if self.is_normal:
             return Estimate(0.0)

@@ -64,7 +64,7 @@ class ScaledPrior:
             normal = NormalMixture.normal(self.mean, self.cov_factor)
             return Gaussian(normal).mass(hypothesis, effort)
         if not is_scaled and standardizers(hypothesis.nonlinear_equalities, range(size)):
-            raise unscaled(hypothesis)
+            raise unscaled_error(hypothesis)
         if conditional := Conditional.of(hypothesis, size, self.variances(effort.rng, 1)):
             return conditional.mass(_DrawnMixture(self, conditional), effort)
         return (self.general.mass if self.general else self.count)(hypothesis, effort)
@@ -81,7 +81,7 @@ class ScaledPrior:
         return {**variances, **dict(zip(positions, drawn.T, strict=True))}
 
 
-def unscaled(hypothesis: Hypothesis) -> ModelError:
+def unscaled_error(hypothesis: Hypothesis) -> ModelError:
     """Return the error for an equality of standardised effects under a prior on the raw scale."""
     return ModelError(
         f"{hypothesis.name} has an equality on an effect over an SD, whose density is infinite or "

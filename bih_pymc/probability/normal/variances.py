@@ -27,7 +27,7 @@ from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.importance import sobol
 from bih_pymc.probability.normal.masses import Masses
 from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
-from bih_pymc.probability.resampling import averaged, resampled
+from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.probability.sampling.integrator import Integrator
 
 _SHIFTS, _FIRST, _MOST = 16, 64, 2048
@@ -137,7 +137,7 @@ def _resampled(
     """Draw from an integrand, by choosing among so many weighted points that few repeat."""
     points = proposal.draw(rng, 3 * size)
     log_weights = heights(points).log_value - proposal.log_density(points)
-    return np.asarray(points[rng.permutation(resampled(log_weights[None], rng)[::3])])
+    return np.asarray(points[rng.permutation(systematic_resample(log_weights[None], rng)[::3])])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import unconstrained
-from bih_pymc.probability.resampling import evenly
+from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.survey import Structure
@@ -36,7 +36,7 @@ class _Started:
     def start(self, rng: np.random.Generator, size: int) -> Array:
         if self.points is None:
             return self._guess(rng, size)
-        return self.points[evenly(len(self.points), size, rng)]
+        return self.points[spaced_indices(len(self.points), size, rng)]
 
 
 class Resampled(NamedTuple):
@@ -46,7 +46,7 @@ class Resampled(NamedTuple):
     integrator: Integrator
 
 
-def weighed_draws(density: LogDensity, rng: np.random.Generator, size: int) -> Resampled | None:
+def resampled_draws(density: LogDensity, rng: np.random.Generator, size: int) -> Resampled | None:
     """Draw by importance resampling; None if that cannot be trusted."""
     target = _Started(density, None)
     structure = Structure(prior_points=density.prior_points, has_draws=False)

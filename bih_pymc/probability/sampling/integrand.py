@@ -15,8 +15,8 @@ _CHUNK = 2**21
 class UnsuitedError(Exception):
     """Importance sampling cannot be trusted with this integral."""
 
-    def __init__(self, found: Estimate | None = None) -> None:
-        self.found = found
+    def __init__(self, rough: Estimate | None = None) -> None:
+        self.rough = rough
         """The mass that it did find, if it got so far. More may lie elsewhere."""
 
 

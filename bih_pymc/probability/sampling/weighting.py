@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
-from bih_pymc.probability.resampling import resampled
+from bih_pymc.probability.resampling import systematic_resample
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.mixture import Proposal
 from bih_pymc.probability.sampling.walks import walked
@@ -147,7 +147,7 @@ class Integral:
         sample, mixture = self._sample, self.mixture
         assert sample is not None
         count = min(_MOST_PROBES, self._budget.first // 3)
-        points = sample.points[resampled(sample.log_weights[None], rng, count)]
+        points = sample.points[systematic_resample(sample.log_weights[None], rng, count)]
         if mixture.uncharted(points) > _UNCHARTED:
             raise UnsuitedError
         return walked(self._integrand, mixture, points, rng) if is_doubtful else points[:0]
@@ -179,7 +179,7 @@ class Integral:
         if not sample.is_sound:
             raise UnsuitedError
         order = rng.permutation(len(wholes))
-        return wholes[order[resampled(sample.log_weights[None, order], rng, size)]]
+        return wholes[order[systematic_resample(sample.log_weights[None, order], rng, size)]]
 
     def drawn(self, size: int, rng: np.random.Generator) -> tuple[Sample, Array]:
         """Return about `size` new points, and the model's whole points that go with them."""

@@ -8,7 +8,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Route
-from bih_pymc.probability.singularities import require_no_drift, unsettled
+from bih_pymc.probability.singularities import require_no_drift, unsettled_error
 from bih_pymc.probability.smc.pieces import Pieces, inside, outside
 from bih_pymc.probability.target import Target
 
@@ -34,7 +34,7 @@ def smc_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estim
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
     pieces = Pieces(target, inside(target, hypothesis, effort.rng), effort.rng, _MOST_NEEDED_STAGES)
     if not pieces.arrived:
-        raise unsettled(hypothesis)
+        raise unsettled_error(hypothesis)
     total = pieces.estimate(effort)
     require_no_drift(hypothesis, total.estimate, total.drift)
     return total.estimate

@@ -18,7 +18,7 @@ from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.probability.estimate import Effort, Estimate, Route
-from bih_pymc.probability.resampling import averaged, resampled
+from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.probability.smc.paths import Inside, Outside
 from bih_pymc.probability.smc.sampler import LEAST_SIZE, SMCSampler
 from bih_pymc.probability.target import Target
@@ -128,7 +128,7 @@ class Pieces:
         joined, weights = np.hstack(points), np.hstack(log_weights)
         if not np.isfinite(weights.max(axis=1)).all():
             return None
-        chosen = resampled(weights, self._rng).reshape(runs, -1)
+        chosen = systematic_resample(weights, self._rng).reshape(runs, -1)
         chosen = chosen[:, np.arange(size) * chosen.shape[1] // size]
         return np.concatenate(joined)[self._rng.permuted(chosen, axis=1)]
 

@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
-from bih_pymc.probability.resampling import averaged, resampled
+from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.probability.smc.jumps import Jumps
 from bih_pymc.probability.target import Target
 from bih_pymc.progress import tracked
@@ -146,7 +146,7 @@ class SMCSampler:
             schedule, log_weights = smc._advance(values, schedule, room)
             smc.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
             stage = Stage(schedule, _covariance_factor(points, softmax(log_weights)), step_size)
-            points, stage = smc._tuned(points[resampled(log_weights[None], rng)], stage)
+            points, stage = smc._tuned(points[systematic_resample(log_weights[None], rng)], stage)
             step_size = stage.step_size
             smc.stages.append(stage)
         return smc
@@ -228,7 +228,7 @@ class SMCSampler:
             after, before = (self.path.log_factor(values, s)[0] for s in (stage.schedule, schedule))
             log_weights = np.nan_to_num(after - before, nan=-np.inf).reshape(runs, size)
             log_values += logsumexp(log_weights, axis=1) - math.log(size)
-            points = self._moved(points[resampled(log_weights, self.rng)], stage).points
+            points = self._moved(points[systematic_resample(log_weights, self.rng)], stage).points
             schedule = stage.schedule
         final = self.path.log_finish(self.target.values(points), schedule).reshape(runs, size)
         return Particles(log_values + logsumexp(final, axis=1) - math.log(size), points, final)

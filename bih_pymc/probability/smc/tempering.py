@@ -24,7 +24,7 @@ class _Powers:
         return np.zeros(len(values))
 
 
-def tempered(prior: Target, effort: Effort) -> Estimate:
+def tempered_evidence(prior: Target, effort: Effort) -> Estimate:
     """Return the marginal likelihood, given a prior whose one value is the log likelihood."""
     # A mass that is out of reach still has a bound, but here giving up leaves nothing.
     sampler = SMCSampler.from_pilot(prior, _Powers(), effort.rng, patience=20)

@@ -90,10 +90,11 @@ def test_the_labels_of_the_user_s_chains_do_not_matter():
     model = bih.latent_class(FEW, 2)
     draws = bih.sample(model, draws=2000, random_seed=1)
     switched = {name: draws.posterior[name].to_numpy().copy() for name in "pw"}
-    for own in switched.values():
-        own[:3] = own[:3, :, ::-1]
+    for array in switched.values():
+        array[:3] = array[:3, :, ::-1]
     idata = tree(
-        model, posterior={name: own.reshape(-1, *own.shape[2:]) for name, own in switched.items()}
+        model,
+        posterior={name: array.reshape(-1, *array.shape[2:]) for name, array in switched.items()},
     )
     results = [
         bih.evaluate(model, ORDER, idata=each, method="count", random_seed=1)
@@ -173,7 +174,7 @@ def test_the_balance_scale_theories_are_recovered_from_synthetic_answers(classes
         3: ["HHHHLLLL", "MMMMMMMM", "HHHHHHHH"],
         4: ["HHHHLLLL", "LHHLHLHL", "LLLLHHHH", "HHHHHHHH"],
     }[classes]
-    levels = np.array([list(own) for own in patterns])
+    levels = np.array([list(pattern) for pattern in patterns])
     rates = np.select([levels == "L", levels == "M"], [0.08, 0.5], 0.92)
     weights = [3, 2, 3, 2][:classes]
     if classes == table["class"].nunique():
@@ -181,7 +182,7 @@ def test_the_balance_scale_theories_are_recovered_from_synthetic_answers(classes
     cells = {
         level: [f"p[{q + 1}, i{j + 1}]" for q, j in np.argwhere(levels == level)] for level in "LMH"
     }
-    text = " < ".join("{" + ", ".join(own) + "}" for own in cells.values() if own)
+    text = " < ".join("{" + ", ".join(members) + "}" for members in cells.values() if members)
     p = bih.sample(
         bih.latent_class(examples.answers(rates, weights, 887), classes), text, random_seed=1
     ).posterior.p

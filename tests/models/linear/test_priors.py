@@ -124,7 +124,7 @@ def test_tables_8_7_and_8_8(a0, expected):
         bih.marginal_likelihood(amnesia_sums(), text, prior=as_in_the_book(a0))
         for text in (NO_EFFECT, *AMNESIA, None)
     ]
-    assert [own.log_value for own in found] == pytest.approx(expected, abs=0.006)
+    assert [estimate.log_value for estimate in found] == pytest.approx(expected, abs=0.006)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_tables_8_15_and_8_16(a0, expected):
         bih.marginal_likelihood(model, text, **options)
         for text in (examples.CONSTANT_REACTIVITY, *examples.REACTIVITY, None)
     ]
-    assert [own.log_value for own in found] == pytest.approx(expected, abs=0.012)
+    assert [estimate.log_value for estimate in found] == pytest.approx(expected, abs=0.012)
 
 
 def test_the_empirical_a0_is_the_smallest_maximiser():

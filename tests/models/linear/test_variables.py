@@ -30,8 +30,8 @@ def test_the_log_density_is_that_of_the_shortcut(name):
         values = normals.mean[0] + normals.basis @ (normals.scale[0] * z)
         point = {"sigma2_log__": s[0]}
         for variable in stamp_of(model).family.summary.coefficients:
-            own, values = np.split(values, [int(np.prod(variable.shape))])
-            point[variable.name] = own.reshape(variable.shape)
+            block, values = np.split(values, [int(np.prod(variable.shape))])
+            point[variable.name] = block.reshape(variable.shape)
         given = stats.norm.logpdf(z).sum() - np.log(normals.scale).sum()
         gaps.append(logp(point) - mixture.log_weights(s)[0] - given)
     assert np.ptp(gaps) < 1e-7

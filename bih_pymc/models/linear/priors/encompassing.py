@@ -21,7 +21,7 @@ from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.normal.scaled import unscaled
+from bih_pymc.probability.normal.scaled import unscaled_error
 from bih_pymc.probability.normal.variances import OverVariances
 
 
@@ -48,7 +48,7 @@ class LinearPrior(NormalPrior):
                     f"{hypothesis.name} names sigma2, which this prior takes as known."
                 )
             if has_heavy_tail and standardizers(hypothesis.nonlinear_equalities, coefficients):
-                raise unscaled(hypothesis)
+                raise unscaled_error(hypothesis)
         return resolution
 
     def condition(self, data: LinearSummary) -> Update:
@@ -61,7 +61,7 @@ class LinearPrior(NormalPrior):
             # With a known variance the mixture holds no term of its prior.
             log_prior = 0.0 if self.sigma2 else prior.log_evidence
             log_value = posterior.log_evidence - log_prior - data.count * np.log(2 * np.pi) / 2
-            return Estimate(float(log_value)) * posterior.certainty
+            return Estimate(float(log_value)) * posterior.quadrature_error
 
         return Update(
             self.distribution(prior), Gaussian(posterior), None if self.vague else evidence

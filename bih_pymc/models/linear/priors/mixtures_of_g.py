@@ -9,7 +9,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.linear.priors.completion import Completion
-from bih_pymc.models.linear.priors.shrinkage import ERROR, Shrunken, scale_nodes
+from bih_pymc.models.linear.priors.shrinkage import ERROR, GPriorPosterior, scale_nodes
 from bih_pymc.models.linear.priors.splitting import Subspace
 from bih_pymc.priors.linear import Intrinsic, TestStatistic, ZellnerSiow
 from bih_pymc.probability.estimate import Estimate
@@ -83,7 +83,7 @@ def _mixed(space: Subspace, root: Array, g: Array, log_weights: Array) -> Comple
     axes, lengths, _ = np.linalg.svd(design - np.outer(ones, ones @ design), full_matrices=False)
     axes, gains = axes[:, :effects], lengths[:effects] ** 2
     basis, along = summary.inverse_root @ axes, axes.T @ space.target
-    posterior = Shrunken(
+    posterior = GPriorPosterior(
         basis, space.level, gains, along, space.null, summary.count - 1, g, log_weights
     )
     return Completion(prior, posterior, Estimate(posterior.log_factor) * ERROR)

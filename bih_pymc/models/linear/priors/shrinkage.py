@@ -28,7 +28,7 @@ def scale_nodes(count: int, effects: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Shrunken:
+class GPriorPosterior:
     """The posterior of effects `basis @ c`, with `c ~ Normal(0, sigma2 * g * gains)` a priori.
 
     The c are orthonormal in the design, and least squares puts them at `along`. `null` is the sum
