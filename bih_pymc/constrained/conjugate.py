@@ -8,7 +8,8 @@ from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.constrained.polytope import Polytope, directions, effects_of, homogeneous, interior
 from bih_pymc.graphs.batches import Tensors
 from bih_pymc.graphs.forms import has_algebraic_density
-from bih_pymc.hypotheses.expressions import Array, linear_rows
+from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses.expressions import linear_rows
 from bih_pymc.probability.kernels import truncated as kernel
 
 type Gradient = Callable[[Array], Array]

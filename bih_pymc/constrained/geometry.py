@@ -19,8 +19,8 @@ from bih_pymc.graphs.forms import affine_fit, is_algebraic
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.graphs.view import View, shape_of
-from bih_pymc.hypotheses.expressions import Array, Expression, linear_rows
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region
+from bih_pymc.hypotheses.expressions import linear_rows
 
 
 def direct_sources(view: View, hypothesis: Hypothesis) -> list[TensorVariable]:

@@ -12,7 +12,7 @@ from bih_pymc.constrained.conjugate import conjugate_update
 from bih_pymc.constrained.steps import Function, Point, TruncatedStep
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.stamps import found_stamp
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.kernels import truncated as kernel
 
 

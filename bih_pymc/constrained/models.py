@@ -18,8 +18,7 @@ from bih_pymc.graphs.prior import PriorDraws
 from bih_pymc.graphs.recognition import Recognition
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.probability.estimate import Effort
 
 JOINT = "constrained"

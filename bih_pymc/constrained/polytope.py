@@ -9,17 +9,18 @@ from numpy.typing import NDArray
 from scipy.linalg import qr, solve_triangular
 
 from bih_pymc.errors import HypothesisError
-from bih_pymc.hypotheses.expressions import (
+from bih_pymc.hypotheses import (
     Array,
     Expression,
+    Hypothesis,
     combine,
-    linear_rows,
+    linked,
     matrix_form,
     number,
     parameter,
 )
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.polyhedra import conflict, irredundant, least_distance, linked
+from bih_pymc.hypotheses.expressions import linear_rows
+from bih_pymc.hypotheses.polyhedra import conflict, irredundant, least_distance
 from bih_pymc.hypotheses.posets import Poset, members
 
 _ROUNDING = 1e-11

@@ -9,7 +9,7 @@ from bih_pymc.constrained.models import passing_draws
 from bih_pymc.constrained.polytope import directions, effects_of, interior
 from bih_pymc.constrained.steps import Point, TruncatedStep
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.kernels import truncated as kernel
 
 

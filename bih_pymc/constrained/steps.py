@@ -24,7 +24,7 @@ from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.stamps import CONSTRAINED, OTHER_STEP
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.graphs.view import View, shape_of
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.hypotheses.reader import read_one
 
 type Point = dict[str, Array]

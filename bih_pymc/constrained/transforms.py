@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 from scipy.linalg import null_space
 
 from bih_pymc.constrained.polytope import Polytope, bound_rows
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameter, parameters_of
+from bih_pymc.hypotheses import Array, Expression, matrix_form, parameter, parameters_of
 from bih_pymc.hypotheses.polyhedra import irredundant
 from bih_pymc.probability.normal.importance import Slabs
 

@@ -24,7 +24,7 @@ from bih_pymc.graphs.batches import Batched, Draws, Tensors, is_draw
 from bih_pymc.graphs.internals import register_distribution
 from bih_pymc.graphs.recognition import is_independent_copies
 from bih_pymc.graphs.stamps import CONSTRAINED
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.kernels import truncated as kernel
 
 _FIRST_TRIES = (32, 512)

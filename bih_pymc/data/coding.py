@@ -14,8 +14,7 @@ from bih_pymc.data.design import Block, dense, design_blocks
 from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.data.rows import identifies
 from bih_pymc.errors import DataError, listed, listing
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Axis
+from bih_pymc.hypotheses import Array, Axis
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from bih_pymc.data.misreadings import why_missing, why_text
 from bih_pymc.errors import DataError, listing, suggestion
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array, Axis
 from bih_pymc.hypotheses.limits import LARGEST
-from bih_pymc.hypotheses.names import Axis, as_number, canonical
+from bih_pymc.hypotheses.names import as_number, canonical
 
 type Mask = NDArray[np.bool_]
 type Names = str | Sequence[str] | None

@@ -15,7 +15,7 @@ from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.formulas import Term, Variables
 from bih_pymc.data.terms import MOST_COEFFICIENTS
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 INTERCEPT = "Intercept"
 

@@ -14,7 +14,7 @@ from bih_pymc.data.labels import read_factor
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.totals import find_totals, last_digit
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 _SPELLINGS = (("mean",), ("sd", "std"), ("n", "count"))
 

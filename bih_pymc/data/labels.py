@@ -10,7 +10,8 @@ import pandas as pd
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, way_out
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.names import Axis, as_number, canonical
+from bih_pymc.hypotheses import Axis
+from bih_pymc.hypotheses.names import as_number, canonical
 
 _PLACEHOLDERS = {".", "..", "?", "-", "--", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b-\u200f\u2060\ufeff]")

@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, way_out
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 _NINES = [10.0**digits - 1 for digits in range(2, 10)]
 _LONG_CODES = [

@@ -12,7 +12,7 @@ from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Mask, way_out
 from bih_pymc.data.totals import last_digit, names_total, without_rows
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 _MEAN = re.compile(r"\b(?:means?|average|avg|mittelwert|moyenne|gemiddelde|m[eé]dia|promedio)\b")
 _AT_END, _MOST_CANDIDATES = 4, 50

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Mask, way_out
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Confirmation = Callable[[int, NDArray[np.intp]], bool]
 """Whether the other figures of a row are those of some rows together."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from itertools import permutations
 
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.hypotheses.relations import lies_within
 from bih_pymc.probability.estimate import Estimate, Mass
 from bih_pymc.probability.evidence import Evidence

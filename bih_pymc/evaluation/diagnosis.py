@@ -7,8 +7,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler, stored_values
-from bih_pymc.hypotheses.expressions import Expression, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Expression, Hypothesis, Values
 from bih_pymc.hypotheses.parts import Part
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled

@@ -14,8 +14,8 @@ from bih_pymc.evaluation.table import weigh_all
 from bih_pymc.evaluation.weighing import METHODS, Method
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
+from bih_pymc.hypotheses import Hypotheses
 from bih_pymc.hypotheses.parts import parts_of
-from bih_pymc.hypotheses.reader import Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of

@@ -8,8 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
-from bih_pymc.hypotheses.expressions import Expression
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses import Expression, Hypothesis, Region
 from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort

@@ -11,7 +11,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, Update, require_positive
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.sources.base import AnyModel, Source

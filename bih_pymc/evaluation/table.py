@@ -10,7 +10,8 @@ from bih_pymc.errors import ModelError, listed
 from bih_pymc.evaluation.coherence import reconciled
 from bih_pymc.evaluation.intervals import excluded_equality
 from bih_pymc.evaluation.weighing import Method, row_of, weigh
-from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, union
+from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED, Hypothesis
+from bih_pymc.hypotheses.hypothesis import union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
 from bih_pymc.hypotheses.several import each_apart
 from bih_pymc.priors.prior import Update

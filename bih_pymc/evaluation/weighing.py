@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
-from bih_pymc.hypotheses.expressions import Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis, Values
 from bih_pymc.priors.prior import Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.edges import at_edge, lies_beyond

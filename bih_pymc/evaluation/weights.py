@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import HypothesisError, listing, suggestion
-from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 
 type Weights = Sequence[float] | Mapping[str, float] | None
 

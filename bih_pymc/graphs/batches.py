@@ -21,7 +21,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.tensor.shape import Shape, Shape_i
 
 from bih_pymc.graphs.operations import Step, is_looped, step_of
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Draws = Mapping[Variable, Array]
 """Values of some variables, each with a leading axis of draws."""

@@ -29,8 +29,7 @@ from bih_pymc.graphs.sample_options import (
     suited_options,
 )
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Array, Parameters, Values
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrator import Integrator

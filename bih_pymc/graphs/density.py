@@ -23,7 +23,7 @@ from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.layout import Layout, effects_among
 from bih_pymc.graphs.row_function import RowFunction
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.survey import Structure
 from bih_pymc.probability.smc.jumps import Jumps

@@ -21,7 +21,7 @@ from pytensor.tensor.sort import SortOp
 from pytensor.tensor.special import LogSoftmax, Softmax
 
 from bih_pymc.graphs.batches import Variables, is_draw
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 LOCATION_SCALE = ("normal", "t", "laplace", "logistic", "cauchy")
 """Distributions on the real line whose last two parameters are a location and a scale."""

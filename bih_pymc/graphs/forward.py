@@ -16,7 +16,7 @@ from pytensor.tensor.random.op import RandomVariable
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Replacements
 from bih_pymc.graphs.view import View, shape_of
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Drawer = Callable[[np.random.Generator, Draws, int], Array]
 

@@ -14,7 +14,7 @@ from pytensor.tensor.linalg import SolveTriangular
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, IncSubtensor, Subtensor
 
 from bih_pymc.graphs.internals import core_node
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Step = Callable[..., Sequence[Any]]
 

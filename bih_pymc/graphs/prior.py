@@ -21,8 +21,7 @@ from bih_pymc.graphs.recognition import Recognition
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.supports import is_reached, may_restrict, support_of
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, require_no_ties, uncountable_error
 from bih_pymc.probability.draws import Sampled

@@ -12,7 +12,7 @@ from bih_pymc.graphs.chains import Chains, foreign, in_model_order
 from bih_pymc.graphs.diagnostics import sampler_statistics
 from bih_pymc.graphs.stamps import OTHER_STEP
 from bih_pymc.graphs.supports import is_angle
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.resampling import spaced_indices
 

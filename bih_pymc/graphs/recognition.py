@@ -18,9 +18,7 @@ from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.graphs.supports import is_reached
 from bih_pymc.graphs.view import shape_of
-from bih_pymc.hypotheses.expressions import Array, matrix_form
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses import Array, Hypothesis, linked, matrix_form
 from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
 from bih_pymc.probability.normal.gaussian import Gaussian, exchangeable_mass

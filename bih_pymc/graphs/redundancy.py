@@ -9,8 +9,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.forms import is_smooth
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 
 _SPARE_DRAWS = 200
 _ROUNDING = 1e-11

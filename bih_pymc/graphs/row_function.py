@@ -10,7 +10,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.blockwise import Blockwise
 
 from bih_pymc.graphs.batches import Batched, Draws
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 _WORTH_COMPILING = 1_500
 """Values computed for each point."""

@@ -9,7 +9,7 @@ from typing import Any
 import pymc as pm
 
 from bih_pymc.errors import ModelError, suggestion
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Kwargs = Mapping[str, Any]
 type Starts = Sequence[Mapping[str, Array]] | None

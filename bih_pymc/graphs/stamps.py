@@ -16,8 +16,7 @@ from pytensor.graph.basic import Constant, Variable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.diagnostics import sampler_statistics
-from bih_pymc.hypotheses import names
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array, names
 
 CONSTRAINED = "bih_constrained"
 """The name of a model's data, of a sampler's statistic, or of an attribute of the posterior."""

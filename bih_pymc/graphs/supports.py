@@ -12,7 +12,7 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.graphs.batches import RandomGraphError, constant_value
 from bih_pymc.graphs.internals import default_transform
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 
 @dataclass(frozen=True)

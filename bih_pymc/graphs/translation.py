@@ -17,7 +17,8 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.operations import perform
-from bih_pymc.hypotheses.expressions import Expression, apply, combine, number
+from bih_pymc.hypotheses import Expression, combine, number
+from bih_pymc.hypotheses.expressions import apply
 
 type Symbolic = NDArray[Any]
 """An array of expressions, or of numbers."""

@@ -12,7 +12,7 @@ import xarray as xr
 from bih_pymc.graphs.batches import Batched, Draws, constant_value
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 _MOST_LOG_LIKELIHOODS = 5e7
 _SAMPLE = ("chain", "draw")

@@ -20,8 +20,7 @@ from bih_pymc.graphs.lowering import has_named_tensors
 from bih_pymc.graphs.stamps import found_stamp
 from bih_pymc.graphs.supports import support_of
 from bih_pymc.graphs.translation import as_expressions
-from bih_pymc.hypotheses.expressions import Array, Expression, parameter
-from bih_pymc.hypotheses.names import Axis, Parameters, Variable
+from bih_pymc.hypotheses import Array, Axis, Expression, Parameters, Variable, parameter
 
 _LARGE = 2_000
 """A variable with more elements has one for each row, say, and its labels seldom mean it."""

@@ -12,9 +12,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.stamps import Blueprint, found_stamp, leave_stamp
 from bih_pymc.graphs.trees import graph_log_likelihood
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable
 from bih_pymc.priors.prior import (
     Prior,
     PriorRule,

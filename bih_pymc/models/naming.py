@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pymc as pm
 
-from bih_pymc.hypotheses.names import Axis
+from bih_pymc.hypotheses import Axis
 
 _DIMENSIONS = {"chain", "draw", "sample", "__sample__"}
 _PARAMETERS = {"mu", "beta", "sigma2", "nu", "p", "w", "u", "V", "Sigma", "cells", "eta", "tau2"}

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
 from bih_pymc.priors.boundaries import boundaries, nearest
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import (

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form, number
 
 ON = 1e-9
 """A point this many prior SDs from a boundary lies on it."""

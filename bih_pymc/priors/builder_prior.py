@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bih_pymc.data.columns import Mask
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number, parameter
+from bih_pymc.hypotheses import Array, Expression, matrix_form, number, parameter
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import ON, Boundary, nearest
 from bih_pymc.priors.layout import FirstFit

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import orth
 
-from bih_pymc.hypotheses.expressions import (
+from bih_pymc.hypotheses import (
     Array,
     Expression,
+    Hypothesis,
+    linked,
     matrix_form,
     parameter,
     parameters_of,
-    with_solution,
 )
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses.expressions import with_solution
 from bih_pymc.priors.boundaries import Boundary, boundaries, nearest
 from bih_pymc.priors.layout import Layout
 

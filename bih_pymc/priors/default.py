@@ -11,9 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag, orth, solve_triangular
 
-from bih_pymc.hypotheses.expressions import Array, combine, parameters_of
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses import Array, Hypothesis, combine, linked, parameters_of
 from bih_pymc.hypotheses.standardized import at_variances, standardizers
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import boundaries

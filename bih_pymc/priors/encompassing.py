@@ -10,9 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters, Role
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Role
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.priors.builder_prior import BuilderPrior, conflicts

@@ -15,7 +15,7 @@ from scipy.linalg import block_diag, helmert
 from bih_pymc.data.coding import require_varying
 from bih_pymc.data.columns import Factor, Mask, Numeric
 from bih_pymc.data.design import INTERCEPT, Block, cells_of, kronecker, subsets
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Subset = tuple[str, ...]
 

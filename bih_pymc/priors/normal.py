@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.priors.prior import Prior, Resolution, Summary
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Gaussian

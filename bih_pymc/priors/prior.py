@@ -9,8 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import xarray as xr
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate
 
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05

@@ -8,9 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import gammainc, gammaincinv
 
-from bih_pymc.hypotheses.expressions import Array, Expression, parameters_of
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, parameters_of
 from bih_pymc.hypotheses.standardized import names_coefficient
 
 _SEARCHED = np.linspace(-60, 60, 241)

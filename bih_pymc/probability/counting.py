@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import gammaincinv
 
 from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.estimate import Bound, Estimate, Mass, Route
 
 FEWEST_HITS = 10

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import (
     FEWEST_HITS,

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Values, number
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis, Values, number
 from bih_pymc.probability.estimate import Bound, Mass
 from bih_pymc.probability.evidence import Evidence
 from bih_pymc.probability.singularities import has_limit

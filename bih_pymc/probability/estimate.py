@@ -7,8 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis, Values
 
 
 class Route(StrEnum):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Density = Callable[[Array], tuple[Array, Array]]
 """Maps points, one in each row, to their log densities and gradients."""

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.probability.estimate import Distribution, Estimate
 
 _MOST_DRIFT = 0.1

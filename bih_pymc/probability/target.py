@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 
 class Target(Protocol):

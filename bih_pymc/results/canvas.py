@@ -85,7 +85,8 @@ def factor_line(
             step = (0, 18 * factor.bound) if along == "y" else (18 * factor.bound, 0)
             arrow = {"arrowstyle": "<-", "color": style["color"]}
             axis.annotate("", point, step, textcoords="offset points", arrowprops=arrow)
-    return axis.errorbar(*points.T, **{f"{along}err": errors}, **style)[0]
+    bars: Style = {f"{along}err": errors}
+    return axis.errorbar(points[:, 0], points[:, 1], **bars, **style)[0]
 
 
 def log_axis(axis: Any, logs: Sequence[float], margin: float = 0.08) -> None:

@@ -6,16 +6,16 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses import linked
 from bih_pymc.hypotheses.parts import Quantity
-from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.posets import Poset
-from bih_pymc.results.canvas import Axes, Plot, UserAxes, canvas, label
+from bih_pymc.results.canvas import Axes, Plot, Style, UserAxes, canvas, label
 from bih_pymc.results.diagnosis import Check
 
 type Places = dict[Quantity, tuple[float, float]]
 
 _MOST_ALTERNATIVES = 4
-_LINES = {
+_LINES: dict[bool, Style] = {
     False: {"color": "C0", "linewidth": 1.4},
     True: {"color": "C1", "linewidth": 2.6, "linestyle": (0, (2, 1.2))},
 }
@@ -116,7 +116,7 @@ def _worth_drawing(checks: Sequence[Check]) -> list[Check]:
 
 
 def _draw(axis: Axes, checks: Sequence[Check], places: Places) -> None:
-    centred = {"ha": "center", "va": "center"}
+    centred: Style = {"ha": "center", "va": "center"}
     for k, check in enumerate(_worth_drawing(checks)):
         start, end = (np.array(places[side]) for side in _ends(check))
         step, is_tie = end - start, check.part.relation in "=~"
@@ -127,8 +127,10 @@ def _draw(axis: Axes, checks: Sequence[Check], places: Places) -> None:
         line = start + t * step + 4 * bend * t * (1 - t) * aside
         axis.plot(*line.T, zorder=2, **_LINES[check.is_strained])
         crosses = step[0] and step[1] and not bend
+        x, y = line[(7 if k % 2 else 13) if crosses else 10]
         axis.text(
-            *line[(7 if k % 2 else 13) if crosses else 10],
+            x,
+            y,
             f"{check.part.relation}\n{check.caption}".strip() if is_tie else check.caption,
             fontsize="x-small",
             fontweight="bold" if check.is_strained else "normal",

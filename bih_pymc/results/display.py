@@ -3,7 +3,7 @@
 import textwrap
 from html import escape
 
-from bih_pymc.hypotheses.hypothesis import COMPLEMENT
+from bih_pymc.hypotheses import COMPLEMENT
 from bih_pymc.results import numbers
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.verdict import verdict

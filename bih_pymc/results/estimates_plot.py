@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Values
+from bih_pymc.hypotheses import Values
 from bih_pymc.hypotheses.parts import Quantity
-from bih_pymc.results.canvas import Plot, UserAxes, canvas, label, legend, look
+from bih_pymc.results.canvas import Plot, Style, UserAxes, canvas, label, legend, look
 
 
 def plot_estimates(
@@ -18,7 +18,7 @@ def plot_estimates(
     for k, values in enumerate((free, constrained)):
         draws = [quantity.value.evaluate(values) for quantity in quantities]
         low, middle, high = np.nanquantile(draws, [0.025, 0.5, 0.975], axis=1)
-        style = look(k) | {"linestyle": "none"} | ({} if k else {"markerfacecolor": "white"})
+        style: Style = look(k) | {"linestyle": "none"} | ({} if k else {"markerfacecolor": "white"})
         errors = [middle - low, high - middle]
         handles.append(axis.errorbar(middle, places + 0.3 * k - 0.15, xerr=errors, **style))
     ticks = [label(quantity.name, 30, 2) for quantity in quantities]

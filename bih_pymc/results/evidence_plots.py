@@ -1,6 +1,6 @@
 """Pictures of the table: the evidence for each hypothesis, and its fit against its complexity."""
 
-from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
+from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import (
     RULE,

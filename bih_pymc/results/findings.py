@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Bound, Estimate
 from bih_pymc.probability.evidence import Evidence, ratio
 

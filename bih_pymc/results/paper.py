@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.display import cells_of

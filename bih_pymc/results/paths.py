@@ -1,12 +1,11 @@
 """Bayes factors as lines over a series of results."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from bih_pymc.results.canvas import RULE, factor_line, legend, log_axis, look
+from bih_pymc.results.canvas import RULE, Axes, factor_line, legend, log_axis, look
 from bih_pymc.results.findings import RIVALS, Findings
 
-type Panel = tuple[Any, Mapping[int, Findings], bool]
+type Panel = tuple[Axes, Mapping[int, Findings], bool]
 """An axis, the results by their place on it, and whether lines join them."""
 
 _MOST_MARKERS = 16

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.errors import HypothesisError, suggestion
-from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses import Array, Values
 from bih_pymc.hypotheses.parts import Part, Quantity
-from bih_pymc.results.canvas import Axes, Plot, UserAxes, canvas, label
+from bih_pymc.results.canvas import Axes, Plot, Style, UserAxes, canvas, label
 from bih_pymc.results.diagnosis import Check
 
 type Box = Array
 """A row with the lower and the upper limit of each contrast."""
 
 _MOST_DOTS = 1_500
-_REGION = {"facecolor": "0.85", "edgecolor": "0.3", "linewidth": 1.2, "zorder": 0.9}
+_REGION: Style = {"facecolor": "0.85", "edgecolor": "0.3", "linewidth": 1.2, "zorder": 0.9}
 
 
 def chosen_contrasts(checks: Sequence[Check], wanted: Sequence[str] | None) -> list[Quantity]:
@@ -95,8 +95,8 @@ def _limits(draws: Array, edges: Array) -> Array:
 def _dots(axis: Axes, draws: Array, inside: NDArray[np.bool_], limits: Box) -> None:
     step = max(len(inside) // _MOST_DOTS, 1)
     draws, inside = draws[:, ::step], inside[::step]
-    axis.scatter(*draws[:, inside], s=5, color="C0", linewidths=0)
-    axis.scatter(*draws[:, ~inside], s=5, color="0.5", linewidths=0)
+    for chosen, colour in ((inside, "C0"), (~inside, "0.5")):
+        axis.scatter(draws[0, chosen], draws[1, chosen], s=5, color=colour, linewidths=0)
     axis.set(xlim=limits[0], ylim=limits[1])
 
 
@@ -104,7 +104,7 @@ def _bars(axis: Axes, draws: Array, inside: NDArray[np.bool_], limits: Box) -> N
     edges = np.linspace(limits[0, 0], limits[0, 1], 71)
     parts = [draws[0, inside], draws[0, ~inside]]
     weights = [np.full(len(part), 1 / len(inside) / (edges[1] - edges[0])) for part in parts]
-    axis.hist(parts, edges, weights=weights, stacked=True, color=["C0", "0.6"])
+    axis.hist(parts, edges.tolist(), weights=weights, stacked=True, color=["C0", "0.6"])
     axis.set(xlim=limits[0], ylim=axis.get_ylim())
 
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.hypotheses.relations import exclude_each_other, lies_within
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers

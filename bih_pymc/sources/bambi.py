@@ -21,8 +21,8 @@ from bih_pymc.graphs.internals import (
     bambi_pymc_model,
 )
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Axis, Parameters, as_number
+from bih_pymc.hypotheses import Array, Axis, Parameters
+from bih_pymc.hypotheses.names import as_number
 from bih_pymc.sources.base import BambiModel
 from bih_pymc.sources.pymc_model import PyMCSource
 

@@ -13,9 +13,8 @@ import xarray as xr
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses, read_one
+from bih_pymc.hypotheses import Hypotheses, Hypothesis, Parameters
+from bih_pymc.hypotheses.reader import read_hypotheses, read_one
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Family, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update

@@ -19,10 +19,8 @@ from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.trees import completed, dataset, with_data
 from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import reweighted
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
-from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.hypotheses.reader import Hypotheses, named_variables, read_hypotheses
+from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis, Parameters, Variable, unconstrained
+from bih_pymc.hypotheses.reader import named_variables, read_hypotheses
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Predictive, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update

@@ -18,7 +18,7 @@ from bih_pymc.graphs.provenance import (
 )
 from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.hypotheses.several import each_apart, named_positions
 from bih_pymc.models.base import Symmetry

@@ -15,9 +15,7 @@ from bih_pymc.graphs.chains import Sampler, aligned, require_draws, stored_value
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.view import View, labelled
-from bih_pymc.hypotheses.expressions import Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Hypothesis, Parameters, Values
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, Resolution, Update
 from bih_pymc.probability.draws import Sampled

@@ -10,9 +10,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.trees import dataset
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Family, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 
 type Restrictions = Mapping[str, NDArray[np.bool_]]
 """What all posterior draws satisfy, in words, and the prior draws that satisfy it too."""

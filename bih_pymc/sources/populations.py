@@ -12,8 +12,8 @@ from scipy.special import gammaincinv
 from bih_pymc.data.group_table import GroupTable, read_group_table
 from bih_pymc.errors import DataError, ModelError
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.reader import Hypotheses, read_hypotheses
+from bih_pymc.hypotheses import Hypotheses, Hypothesis
+from bih_pymc.hypotheses.reader import read_hypotheses
 from bih_pymc.hypotheses.relations import lies_within
 from bih_pymc.models.linear.anova_stats import AnovaStats
 from bih_pymc.models.linear.group_variances import GroupVariances

@@ -15,8 +15,7 @@ from bih_pymc.graphs.lowering import in_plain_tensors
 from bih_pymc.graphs.redundancy import without_implied_equalities
 from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import can_widen, reweighted, scales_in, widened
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.evidence import Evidence
 from bih_pymc.sources.base import AnyModel, ModelPrior, Source, Widening

@@ -15,7 +15,7 @@ from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.layout import is_log_concave
 from bih_pymc.graphs.trees import completed, dataset, graph_log_likelihood, with_data
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.hypotheses import Hypothesis, unconstrained
 from bih_pymc.hypotheses.relations import lies_on_bound
 from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.edges import moved_inside
@@ -40,9 +40,11 @@ def _posterior(view: View, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataT
     if lies_on_bound(hypothesis, view.parameters) or not suits_nuts:
         return _tree(view, _from_unconstrained(view, hypothesis, sampler), sampler)
     constrained = View.of(truncated_model(view, hypothesis))
-    idata = replace(sampler, has_hard_boundary=geometry.wall is not None).run(constrained.model)
+    idata = replace(sampler, has_hard_boundary=geometry.hard_boundary is not None).run(
+        constrained.model
+    )
     terms = [*view.model.basic_RVs, *view.model.potentials]
-    if geometry.wall is None and not is_log_concave(view, terms):
+    if geometry.hard_boundary is None and not is_log_concave(view, terms):
         idata = _with_all_modes(Chains.of_posterior(constrained, idata), sampler)
     posterior = idata.children["posterior"].to_dataset()
     idata["posterior"] = posterior.drop_vars(posterior.data_vars.keys() - view.quantities.keys())

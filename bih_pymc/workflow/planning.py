@@ -10,8 +10,7 @@ import pandas as pd
 
 from bih_pymc.errors import DataError, HypothesisError, ModelError, suggestion
 from bih_pymc.graphs.sample_options import checked_options
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.hypotheses import Hypotheses, Hypothesis
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.results.findings import BEST_RIVAL
 from bih_pymc.sources.base import AnyModel

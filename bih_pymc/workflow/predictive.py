@@ -12,9 +12,7 @@ from scipy.special import logsumexp
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.trees import dataset
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import unconstrained
-from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.hypotheses import Array, Hypotheses, unconstrained
 from bih_pymc.models.base import Criteria
 from bih_pymc.priors.prior import Prior
 from bih_pymc.sources.base import AnyModel

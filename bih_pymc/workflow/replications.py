@@ -9,8 +9,7 @@ from functools import partial
 import numpy as np
 
 from bih_pymc.evaluation.weighing import row_of, weigh
-from bih_pymc.hypotheses.expressions import Expression
-from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
+from bih_pymc.hypotheses import UNCONSTRAINED, Expression
 from bih_pymc.progress import tracked
 from bih_pymc.results.findings import BEST_RIVAL, Findings
 from bih_pymc.sources.populations import Population, Simulation

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.hypothesis import UNCONSTRAINED
-from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.hypotheses import UNCONSTRAINED, Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.progress import tracked
 from bih_pymc.results import numbers
-from bih_pymc.results.canvas import Plot, UserAxes, canvas, label
+from bih_pymc.results.canvas import Plot, Style, UserAxes, canvas, label
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
@@ -202,7 +201,7 @@ class Sensitivity(Tabled):
         panels = []
         for axis, varied in zip(axes, kinds, strict=True):
             shown = [setting for setting in self.settings if setting.varied == varied]
-            slant = {"rotation": 40, "ha": "right"} if varied == "prior" else {}
+            slant: Style = {"rotation": 40, "ha": "right"} if varied == "prior" else {}
             ticks = [label(setting.value, 24, 1) for setting in shown]
             axis.set_xticks(range(len(shown)), ticks, fontsize="small", **slant)
             axis.set_xlabel(_AXES[varied])

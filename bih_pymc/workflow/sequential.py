@@ -13,8 +13,7 @@ from bih_pymc.data.columns import require_frame
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.hypotheses.names import Role
-from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.hypotheses import Hypotheses, Role
 from bih_pymc.progress import tracked
 from bih_pymc.results.canvas import Plot, UserAxes, canvas
 from bih_pymc.results.findings import Findings
@@ -231,10 +230,9 @@ class Sequential(Tabled):
         collection, (axis,) = canvas(1, (8.5, 4.4), ax)
         level = self.threshold
         draw_paths([(axis, self.looks, True)], level.against, [level.log_value, -level.log_value])
-        ring = {"marker": "o", "markersize": 15, "markerfacecolor": "none", "color": "black"}
         for name, size in self.crossings.n.dropna().items():
             if factor := self.looks[size].against(str(name), level.against):
-                axis.plot(size, factor.log_value, **ring)
+                axis.plot(size, factor.log_value, "ko", markersize=15, markerfacecolor="none")
         axis.plot(list(self.skipped), [0] * len(self.skipped), "x", color="0.45")
         key = "; a cross is a skipped look" if self.skipped else ""
         axis.set_title(f"A ring is a first crossing{key}", fontsize="medium")

@@ -10,7 +10,7 @@ import pandas as pd
 from bih_pymc.errors import HypothesisError, ModelError, listing
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.weights import Weights, read_weights
-from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import Plot, UserAxes, canvas, label, look

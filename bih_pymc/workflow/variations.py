@@ -9,7 +9,7 @@ import numpy as np
 
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.hypotheses.reader import Hypotheses
+from bih_pymc.hypotheses import Hypotheses
 from bih_pymc.priors.prior import Prior
 from bih_pymc.sources.base import AnyModel, Reading
 from bih_pymc.sources.dispatch import source_of

@@ -10,8 +10,7 @@ import pymc as pm
 from bih_pymc.data.columns import Names
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Family
 from bih_pymc.models.contingency.prior import TABLE_RULES, table_posterior
 from bih_pymc.models.contingency.sampler import cell_draws

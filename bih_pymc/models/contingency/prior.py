@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import gammaln
 
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.models.contingency.summary import TableSummary
 from bih_pymc.priors.dirichlet import Dirichlet

@@ -7,8 +7,7 @@ import numpy as np
 from bih_pymc.constrained.polytope import homogeneous, interior, within_bounds
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import BURN_IN, Sampler
-from bih_pymc.hypotheses.expressions import Array, number, parameter
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, number, parameter
 from bih_pymc.models.contingency.kernels import run_chain
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas

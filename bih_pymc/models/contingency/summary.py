@@ -18,7 +18,7 @@ from bih_pymc.data.labels import read_factor
 from bih_pymc.data.rows import complete_rows, require_one_header
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.names import Parameters, Variable
+from bih_pymc.hypotheses import Parameters, Variable
 
 MOST_CELLS = 100_000
 

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Family
 from bih_pymc.models.estimates.summary import EstimateSummary, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from bih_pymc.data import columns
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Parameters, Role, Variable, canonical
+from bih_pymc.hypotheses import Array, Parameters, Role, Variable
+from bih_pymc.hypotheses.names import canonical
 from bih_pymc.priors.approximate import NormalApproximation
 
 # Published matrices are rounded, so their two halves may differ by this much in correlation.

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Values, parameter
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis, Values, parameter
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 

@@ -1,10 +1,11 @@
 """Chains of a latent class model, which tune themselves."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.latent_class.kernels import (
     LinearConstraints,
     Posterior,
@@ -91,12 +92,13 @@ class ClassChains:
         barriers = np.ascontiguousarray(np.vstack([columns.T, unit, -unit[: rates.size]]))
         heights = np.concatenate([constants, np.zeros(len(unit)), np.ones(rates.size)])
         effects, step_size = moves @ barriers.T, self._hmc.step_size
+        hmc = partial(ReflectiveHMC, score, barriers, heights, moves, effects)
         for k in range(8):
             steps = min(math.ceil(2.5 / step_size), _MOST_STEPS)
-            self._hmc = ReflectiveHMC(score, barriers, heights, moves, effects, step_size, steps)
+            self._hmc = hmc(step_size, steps)
             acceptance = self._continued(k % len(self._states), rng, 12)[1]
             step_size = min(step_size * math.exp(acceptance - _ACCEPTANCE), 0.8)
-        self._hmc = self._hmc._replace(step_size=step_size)
+        self._hmc = hmc(step_size, steps)
 
 
 def _separating_score(rates: Array, rng: np.random.Generator) -> Array:

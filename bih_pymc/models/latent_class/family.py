@@ -15,8 +15,7 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.data.columns import Names
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Family, Moments, Symmetry
 from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.models.latent_class.labellings import Labellings

@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.errors import HypothesisError
-from bih_pymc.hypotheses.expressions import (
+from bih_pymc.hypotheses import (
     Array,
     Expression,
+    Hypothesis,
+    Region,
     Values,
     matrix_form,
     parameter,
-    solutions,
 )
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses.expressions import solutions
 from bih_pymc.hypotheses.polyhedra import conflict
 
 MOST_LABELLINGS = 5_040

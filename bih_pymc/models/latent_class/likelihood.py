@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.latent_class.likelihood_kernels import likelihood
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
 from bih_pymc.probability.resampling import spaced_indices

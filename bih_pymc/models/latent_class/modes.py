@@ -5,7 +5,7 @@ from itertools import permutations
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.latent_class.likelihood import LatentClasses
 
 _STARTS, _FEWEST_STARTS, _STEPS = 48, 12, 120

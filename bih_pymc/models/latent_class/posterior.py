@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 
 from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
 from bih_pymc.models.latent_class.chains import ClassChains
 from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
 from bih_pymc.models.latent_class.modes import all_labellings, class_modes, predictions

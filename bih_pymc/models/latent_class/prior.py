@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses

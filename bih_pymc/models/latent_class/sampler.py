@@ -8,8 +8,7 @@ import numpy as np
 from bih_pymc.constrained.polytope import homogeneous, interior, within_bounds
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses.expressions import Array, Expression
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Expression, Hypothesis
 from bih_pymc.models.latent_class.chains import ClassChains
 from bih_pymc.models.latent_class.kernels import LinearConstraints
 from bih_pymc.models.latent_class.labellings import Labellings

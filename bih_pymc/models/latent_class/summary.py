@@ -16,7 +16,8 @@ from bih_pymc.data.labels import read_factor
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.names import Axis, Parameters, Variable, canonical
+from bih_pymc.hypotheses import Axis, Parameters, Variable
+from bih_pymc.hypotheses.names import canonical
 
 MOST_CLASSES = 20
 _SUCCESS = {"1", "true", "yes", "y", "correct", "right", "pass", "agree", "present"}

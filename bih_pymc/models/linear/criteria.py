@@ -12,8 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Criteria
 from bih_pymc.models.linear.priors.conjugate import (
     conjugate_posterior,

@@ -11,9 +11,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters
 from bih_pymc.models.base import Criteria, Family
 from bih_pymc.models.linear.criteria import conjugate_criteria, linear_criteria
 from bih_pymc.models.linear.gradients import linear_gradient

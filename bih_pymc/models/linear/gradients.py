@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.priors.encompassing import LinearPrior
 from bih_pymc.models.linear.summary import LinearSummary
 

@@ -12,8 +12,7 @@ import pymc as pm
 from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Factor
 from bih_pymc.errors import HypothesisError, ModelError, listed
-from bih_pymc.hypotheses.hypothesis import Hypothesis
-from bih_pymc.hypotheses.names import Parameters, Role
+from bih_pymc.hypotheses import Hypothesis, Parameters, Role
 from bih_pymc.models.base import Naming
 from bih_pymc.models.linear.family import LinearFamily
 from bih_pymc.models.linear.group_variances import GroupVariances

@@ -11,8 +11,7 @@ from scipy.special import gammaln
 
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
-from bih_pymc.hypotheses.expressions import Array, Expression, combine, parameter
-from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses import Array, Expression, Parameters, combine, parameter
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.priors.approximate import NormalApproximation

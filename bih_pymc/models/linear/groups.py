@@ -10,8 +10,7 @@ from bih_pymc.data.design import Block
 from bih_pymc.data.group_table import GroupTable
 from bih_pymc.data.groups import GroupDesign
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Axis, Role, Variable
+from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.summary import LinearSummary, least_squares, triangle_of
 from bih_pymc.priors.layout import group_layout

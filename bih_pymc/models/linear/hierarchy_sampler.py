@@ -6,8 +6,7 @@ import numpy as np
 
 from bih_pymc.constrained.polytope import directions, effects_of, interior, tied
 from bih_pymc.graphs.chains import BURN_IN, Sampler
-from bih_pymc.hypotheses.expressions import Array, matrix_form
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.variances import OverVariances, Variances

@@ -6,8 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.models.linear.variances import GroupedVariances
 from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.estimate import Effort, Estimate, Mass

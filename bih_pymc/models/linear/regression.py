@@ -8,7 +8,7 @@ import pymc as pm
 
 from bih_pymc.data.coding import RegressionDesign, read_regression
 from bih_pymc.data.columns import Names
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.models.linear.family import LinearFamily
 from bih_pymc.models.linear.robust import resistant
 from bih_pymc.models.linear.summary import LinearSummary, regression_summary

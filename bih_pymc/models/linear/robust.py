@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bih_pymc.data.coding import Design
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.summary import LinearSummary
 
 _MAD_TO_SD = 1.4826

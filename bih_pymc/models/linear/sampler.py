@@ -8,8 +8,7 @@ import numpy as np
 from bih_pymc.constrained.polytope import directions, effects_of, interior, tied
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import BURN_IN, Chains, Sampler
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
 from bih_pymc.models.linear.kernels import pooled_chain
 from bih_pymc.models.linear.priors.completion import Split
 from bih_pymc.models.linear.priors.encompassing import known_variance

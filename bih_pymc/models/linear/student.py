@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.special import digamma, gammaln
 
 from bih_pymc.data.coding import Design
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.priors.encompassing import (
     GroupVariancePrior,
     LinearPrior,

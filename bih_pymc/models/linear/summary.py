@@ -13,8 +13,7 @@ from bih_pymc.data.coding import Design, RegressionDesign
 from bih_pymc.data.columns import Factor
 from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array, parameter
-from bih_pymc.hypotheses.names import Parameters, Role, Variable
+from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 

@@ -12,8 +12,7 @@ from pytensor.tensor import TensorLike, TensorVariable
 from bih_pymc.data.columns import Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.names import Variable
+from bih_pymc.hypotheses import Array, Variable
 from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, LinearPrior
 from bih_pymc.models.linear.student import TAIL_RATE, TAIL_SHAPE
 from bih_pymc.models.linear.summary import LinearSummary

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.linear.kernels import grouped_chain
 from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.normal.batches import LOG_TWO_PI

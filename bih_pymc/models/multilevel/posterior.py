@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.multilevel.kernels import TAILS, collapse_each, run_chain
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 from bih_pymc.probability.normal.hierarchy import Hierarchy, Moves, log_wishart, lower_triangles

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.stats import invwishart
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.priors.covariances import HierarchyPrior
 from bih_pymc.models.multilevel.kernels import TAILS
 from bih_pymc.models.multilevel.posterior import Clusters

@@ -10,8 +10,7 @@ from scipy import optimize, sparse
 from bih_pymc.data.clusters import ClusterDesign
 from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array, combine, parameter
-from bih_pymc.hypotheses.names import Axis, Parameters, Role, Variable
+from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
 from bih_pymc.models.multilevel.posterior import Products
 from bih_pymc.priors.layout import FirstFit

@@ -12,8 +12,7 @@ from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Names
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Family
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws

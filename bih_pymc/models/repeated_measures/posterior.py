@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import wishart
 
-from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.repeated_measures.kernels import run_chain
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 from bih_pymc.probability.normal.hierarchy import (

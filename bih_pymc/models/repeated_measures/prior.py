@@ -8,8 +8,7 @@ import numpy as np
 from scipy.stats import invwishart
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.priors.covariances import HierarchyPrior
 from bih_pymc.models.repeated_measures.posterior import Measures
 from bih_pymc.models.repeated_measures.summary import MeasuresSummary

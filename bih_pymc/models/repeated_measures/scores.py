@@ -15,7 +15,7 @@ from bih_pymc.data.rows import complete_rows
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 
 @dataclass(frozen=True)

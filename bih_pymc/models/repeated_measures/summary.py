@@ -13,8 +13,7 @@ from bih_pymc.data.coding import lone_labels
 from bih_pymc.data.columns import Factor, Names
 from bih_pymc.data.design import cells_of
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses.expressions import Array, parameter
-from bih_pymc.hypotheses.names import Axis, Parameters, Role, Variable
+from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.models.linear.groups import within_cells
 from bih_pymc.models.repeated_measures.scores import read_scores
 from bih_pymc.priors.layout import FirstFit, Layout, measures_layout

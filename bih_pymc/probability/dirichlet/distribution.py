@@ -7,8 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities

@@ -11,9 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, number, parameters_of
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
-from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses import (
+    Array,
+    Expression,
+    Hypothesis,
+    Region,
+    linked,
+    matrix_form,
+    number,
+    parameters_of,
+)
 from bih_pymc.hypotheses.support import as_fraction
 
 _LEAST_SHARE = 1e-14

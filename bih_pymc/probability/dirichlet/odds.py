@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv, betaln, expit, logit, logsumexp
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 _DEPTH = 36.0
 _GRID = np.linspace(0, 1, 97)

@@ -13,15 +13,8 @@ from typing import NamedTuple
 from scipy import stats
 
 from bih_pymc.errors import HypothesisError
-from bih_pymc.hypotheses.expressions import (
-    Call,
-    Expression,
-    combine,
-    number,
-    parameter,
-    with_solution,
-)
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses import Expression, Hypothesis, Region, combine, number, parameter
+from bih_pymc.hypotheses.expressions import Call, with_solution
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 from bih_pymc.probability.dirichlet.odds import OddsRatio
 from bih_pymc.probability.estimate import Estimate

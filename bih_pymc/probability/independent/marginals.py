@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_expit, logit, ndtr
 
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, linked, parameters_of
 from bih_pymc.hypotheses.cells import carve, covers_everything
-from bih_pymc.hypotheses.expressions import Array, Expression, parameters_of
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
-from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.posets import Poset
 from bih_pymc.probability.estimate import Estimate, Mass, Route
 from bih_pymc.probability.independent.orders import Order, as_order

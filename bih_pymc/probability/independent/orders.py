@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array, Expression
+from bih_pymc.hypotheses import Array, Expression
 from bih_pymc.hypotheses.posets import Poset
 from bih_pymc.probability.independent.downsets import Program, count_orderings, plan
 

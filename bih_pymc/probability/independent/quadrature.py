@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.hypotheses.polyhedra import least_distance
 from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.probability.independent import kernels as kernel

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.independent.marginals import Marginal
 from bih_pymc.probability.normal.mixture import NormalMixture
 

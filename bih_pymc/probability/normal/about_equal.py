@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logsumexp
 
-from bih_pymc.hypotheses.expressions import Array, Expression
+from bih_pymc.hypotheses import Array, Expression
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal.batches import log_between
 from bih_pymc.probability.normal.masses import Masses

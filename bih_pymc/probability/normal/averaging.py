@@ -13,8 +13,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t
 
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route

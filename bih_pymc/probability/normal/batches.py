@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameters_of
-from bih_pymc.hypotheses.polyhedra import linked
+from bih_pymc.hypotheses import Array, Expression, linked, matrix_form, parameters_of
 
 UNCORRELATED = 1e-10
 LOG_TWO_PI = math.log(2 * math.pi)

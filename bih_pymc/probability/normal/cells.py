@@ -6,9 +6,8 @@ from operator import mul
 
 import numpy as np
 
+from bih_pymc.hypotheses import Expression, linked, parameters_of
 from bih_pymc.hypotheses.cells import Cell
-from bih_pymc.hypotheses.expressions import Expression, parameters_of
-from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.independent.orders import as_order
 from bih_pymc.probability.independent.quadrature import order_mass

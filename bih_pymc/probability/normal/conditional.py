@@ -7,8 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form, parameter
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses import (
+    Array,
+    Expression,
+    Hypothesis,
+    Region,
+    Values,
+    matrix_form,
+    parameter,
+)
 from bih_pymc.hypotheses.standardized import is_conditionally_normal, names_variance
 from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass

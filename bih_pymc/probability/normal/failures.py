@@ -10,9 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp, softmax
 
+from bih_pymc.hypotheses import Array, Expression, Region, matrix_form, parameters_of
 from bih_pymc.hypotheses.cells import Cell
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameters_of
-from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal.batches import Normals
 from bih_pymc.probability.normal.masses import Budget, Masses

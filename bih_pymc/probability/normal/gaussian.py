@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable_error

@@ -10,7 +10,7 @@ from types import ModuleType
 import numpy as np
 from scipy.special import multigammaln
 
-from bih_pymc.hypotheses.expressions import Array, Expression, Values
+from bih_pymc.hypotheses import Array, Expression, Values
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.resampling import spaced_indices

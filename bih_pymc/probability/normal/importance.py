@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
+from bih_pymc.hypotheses import Array, Expression, Values, matrix_form
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal import kernels as kernel
 from bih_pymc.probability.normal.batches import Normals, log_between

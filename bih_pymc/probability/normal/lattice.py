@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 
 type Nodes = NDArray[np.intp]
 

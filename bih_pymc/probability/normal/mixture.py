@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from bih_pymc.hypotheses.expressions import Array, Expression, Values, matrix_form
+from bih_pymc.hypotheses import Array, Expression, Values, matrix_form
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, ScaledNormals, log_determinant
 from bih_pymc.probability.normal.lattice import DEPTH, ERROR, Lattice, Nodes

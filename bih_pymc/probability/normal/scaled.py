@@ -10,8 +10,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import standardizers
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals

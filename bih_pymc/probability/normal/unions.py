@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
+from bih_pymc.hypotheses import Region
 from bih_pymc.hypotheses.cells import Cell, carve, covers_everything, overlapping
-from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import Normals, WeightedNormals
 from bih_pymc.probability.normal.cells import cell_mass, is_one_contrast

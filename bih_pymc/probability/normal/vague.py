@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Expression, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
+from bih_pymc.hypotheses import Expression, Hypothesis, Region, Values
+from bih_pymc.hypotheses.hypothesis import outermost
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 from bih_pymc.probability.estimate import Distribution, Effort, Mass
 from bih_pymc.probability.normal.gaussian import Gaussian

@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaincinv, gammaln, logsumexp, softmax
 
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses import Array, Hypothesis, Region, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import null_space
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError

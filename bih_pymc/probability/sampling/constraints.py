@@ -7,8 +7,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Array, Expression
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Expression, Hypothesis
 from bih_pymc.hypotheses.polyhedra import conflict
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.smc.paths import Slacks

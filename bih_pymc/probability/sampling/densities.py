@@ -5,8 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import unconstrained
+from bih_pymc.hypotheses import Array, unconstrained
 from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.target import Target

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import UnsuitedError

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.hamiltonian import Density
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.annealing import annealed, weight_variance

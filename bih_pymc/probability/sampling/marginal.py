@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import moving_coordinates
 from bih_pymc.probability.sampling.grids import Effects, Grids

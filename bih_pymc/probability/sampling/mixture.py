@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import Chart
 from bih_pymc.probability.sampling.constraints import Constraints

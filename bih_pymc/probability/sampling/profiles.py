@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import number, parameter
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses import Hypothesis, Region, number, parameter
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand
 from bih_pymc.probability.sampling.modes import Search, find_modes

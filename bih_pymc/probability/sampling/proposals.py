@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import null_space
 from scipy.special import logsumexp
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.normal.importance import TruncatedNormal
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import Chart

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import unconstrained
+from bih_pymc.hypotheses import Array, unconstrained
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, Joint, UnsuitedError, evaluated
 from bih_pymc.probability.sampling.marginal import MarginalDensity

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.sampling.integrand import Integrand
 from bih_pymc.probability.sampling.mixture import Proposal
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.resampling import systematic_resample
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError

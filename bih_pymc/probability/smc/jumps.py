@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.hamiltonian import Density, State, metropolis
 
 _BINS = 128

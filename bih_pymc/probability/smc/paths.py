@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
 from bih_pymc.probability.smc.sampler import Schedule
 
 _FEASIBLE = 0.3

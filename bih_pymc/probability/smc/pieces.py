@@ -14,9 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from bih_pymc.hypotheses import Array, Hypothesis, Region
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.probability.smc.paths import Inside, Outside

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
 from bih_pymc.probability.resampling import averaged, systematic_resample

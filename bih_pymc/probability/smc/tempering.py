@@ -3,7 +3,7 @@
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.smc.sampler import Schedule, SMCSampler
 from bih_pymc.probability.target import Target

@@ -10,7 +10,7 @@ import bih_pymc as bih
 from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.models.base import stamp_of
 from bih_pymc.probability.estimate import Effort
-from bih_pymc.probability.normal.gaussian import Coordinates
+from bih_pymc.probability.normal.gaussian import MixtureTarget
 from bih_pymc.probability.smc.estimators import smc_density, smc_mass
 from tests.checks import assert_factor, first
 from tests.examples import groups, standard
@@ -21,7 +21,7 @@ def staged_and_exact(family, text, seed):
     posterior = family.condition(family.resolve([hypothesis]).prior).posterior
     effort = Effort(0.05, np.random.default_rng(seed))
     exact = posterior.mass(hypothesis, replace(effort, precision=1e-3))
-    target = Coordinates(posterior.mixture, hypothesis)
+    target = MixtureTarget(posterior.mixture, hypothesis)
     if hypothesis.has_equality:
         return smc_density(target, hypothesis, effort), exact.inside
     is_complement = exact.smaller is exact.outside

@@ -8,8 +8,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
 from bih_pymc.probability.counting import counted_mass
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import DenseNormals, Normals

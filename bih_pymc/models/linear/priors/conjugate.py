@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from scipy.optimize import minimize_scalar
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.hypotheses import Hypothesis, unconstrained
 from bih_pymc.models.linear.priors.completion import Completion
 from bih_pymc.models.linear.priors.splitting import Subspace, require_contrasts, split_update
 from bih_pymc.models.linear.summary import LinearSummary

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import Array, Values
+from bih_pymc.hypotheses import Array, Values
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Update
 from bih_pymc.probability.normal.averaging import Averaged

@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array, Values
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import names_coefficient, standardizers
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.independent_groups import IndependentGroups

@@ -8,8 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.priors.splitting import require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variables import LinearVariables, MeansRule

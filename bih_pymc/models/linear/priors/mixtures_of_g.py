@@ -6,8 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
-from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.priors.completion import Completion
 from bih_pymc.models.linear.priors.shrinkage import ERROR, GPriorPosterior, scale_nodes
 from bih_pymc.models.linear.priors.splitting import Subspace

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter
 from scipy.special import softmax
 
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.normal.batches import ScaledNormals
 from bih_pymc.probability.normal.masses import Budget, Masses

@@ -8,8 +8,7 @@ import numpy as np
 
 from bih_pymc.constrained.polytope import Polytope
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array, matrix_form
-from bih_pymc.hypotheses.hypothesis import Hypothesis, unconstrained
+from bih_pymc.hypotheses import Array, Hypothesis, matrix_form, unconstrained
 from bih_pymc.models.linear.priors.completion import Completing, Completion, Split
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.priors.prior import Prior, PriorRule, Resolution, Update

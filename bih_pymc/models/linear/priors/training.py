@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import logsumexp
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.priors.completion import Completion, Students
 from bih_pymc.models.linear.priors.splitting import Subspace
 from bih_pymc.priors.linear import ExpectedPosterior, Fractional
