@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.special import gammaincinv
@@ -9,7 +10,7 @@ from scipy.special import gammaincinv
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.probability.estimate import Bound, Estimate, Mass, Route
+from bih_pymc.probability.estimate import Bound, Distribution, Effort, Estimate, Mass, Route
 
 FEWEST_HITS = 10
 """With fewer hits than this, only a bound is known."""
@@ -38,6 +39,14 @@ def counted_mass(
         needed = 1 / (precision**2 * share * (1 - share))
         wanted = max(min(needed, _MOST_VALUES / width), _FIRST_DRAWS)
     return share_mass(hits, draws)
+
+
+def count_draws(source: Distribution, hypothesis: Hypothesis, effort: Effort, cost: float) -> Mass:
+    """Count a distribution's draws, each of which takes `cost` numbers; refuse an equality."""
+    if hypothesis.has_equality:
+        raise uncountable_error(hypothesis)
+    draw = partial(source.draw, hypothesis, effort.rng)
+    return counted_mass(draw, hypothesis, effort.precision, cost)
 
 
 def require_no_ties(hypothesis: Hypothesis, values: Values) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.models.linear.variances import GroupedVariances
 from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
 from bih_pymc.probability.independent.tabulated import SPREAD, Tabulated, variance_marginal
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
-from bih_pymc.probability.normal.conditional import count_draws
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.variances import OverVariances
@@ -78,14 +78,11 @@ class IndependentGroups:
 
     def _part(self, hypothesis: Hypothesis) -> OverVariances:
         model, named = self.model, self._named(hypothesis)
-        prior = NormalMixture.normal(model.prior.origin, model.prior.basis[:, named])
-        part = replace(
-            model,
-            prior=replace(prior, flat=model.prior.flat),
-            squares=model.squares.of_groups(named),
-            laws=InverseChiSquares(model.laws.dfs[named], model.laws.scales[named]),
-            positions=[model.positions[number] for number in named],
-        )
+        normal = NormalMixture.normal(model.prior.origin, model.prior.basis[:, named])
+        prior, squares = replace(normal, flat=model.prior.flat), model.squares.of_groups(named)
+        laws = InverseChiSquares(model.laws.dfs[named], model.laws.scales[named])
+        positions = [model.positions[number] for number in named]
+        part = replace(model, prior=prior, squares=squares, laws=laws, positions=positions)
         return OverVariances(part)
 
     def _marginal(self, position: int) -> Marginal:

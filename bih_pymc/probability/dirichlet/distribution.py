@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import counted_mass, uncountable_error
+from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.quantities import Cells, independent_forms
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
@@ -49,10 +49,7 @@ class Dirichlets:
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws."""
-        if hypothesis.has_equality:
-            raise uncountable_error(hypothesis)
-        draw = partial(self.draw, hypothesis, effort.rng)
-        return counted_mass(draw, hypothesis, effort.precision)
+        return count_draws(self, hypothesis, effort, cost=0.0)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""

@@ -61,11 +61,9 @@ def fixed_probabilities(
     if not pools:
         return None
     known = {int(cells[0]): number(share) for cells, share in pools if len(cells) == 1}
-    rest = replace(
-        hypothesis,
-        equalities=tuple(tie for tie in hypothesis.equalities if tie not in used),
-        nonlinear_equalities=tuple(t for t in hypothesis.nonlinear_equalities if t not in used),
-    ).substituted(known)
+    linear = tuple(tie for tie in hypothesis.equalities if tie not in used)
+    nonlinear = tuple(tie for tie in hypothesis.nonlinear_equalities if tie not in used)
+    rest = replace(hypothesis, equalities=linear, nonlinear_equalities=nonlinear).substituted(known)
     regions = tuple(filter(None, map(_undecided, rest.regions)))
     if not regions:
         return None

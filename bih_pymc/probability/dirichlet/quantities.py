@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from scipy import stats
 
@@ -25,6 +24,9 @@ type Powers = frozenset[tuple[Cells, int]]
 """A product of sums of cells, each to a power."""
 type Shape = Callable[[Cells], float]
 """Adds up the Dirichlet shapes of some cells."""
+type IndependentForm = tuple[Hypothesis, dict[int, Marginal], Estimate | None]
+"""A hypothesis on independent quantities, their distributions, and any factor that turns the
+density of equalities on the quantities into that on the shares."""
 
 
 class UnfitError(Exception):
@@ -37,15 +39,6 @@ class Quantity:
 
     powers: Powers
     is_log: bool = False
-
-
-class IndependentForm(NamedTuple):
-    """A hypothesis on independent quantities, with their distributions."""
-
-    hypothesis: Hypothesis
-    marginals: dict[int, Marginal]
-    factor: Estimate | None = None
-    """Turns the density of equalities on the quantities into that on the shares."""
 
 
 def independent_forms(
@@ -195,7 +188,7 @@ def _as_splits(
             marginals[k] = Marginal(stats.beta, (shapes[0], shape(next(iter(splits))) - shapes[0]))
         else:
             raise UnfitError
-    return IndependentForm(hypothesis, marginals)
+    return hypothesis, marginals, None
 
 
 def _as_gammas(
@@ -212,9 +205,8 @@ def _as_gammas(
     root = next((root for root in simplexes if union <= root), None)
     if root is None or sum(map(len, sets)) > len(union) or ties >= shape(root):
         raise UnfitError
-    rows = (row for region in hypothesis.regions for row in region.linear)
-    if any(row.constant for row in (*hypothesis.equalities, *rows)):
+    if any(row.constant for row in hypothesis.constraints):
         raise UnfitError
     marginals = {k: Marginal(stats.gamma, (shape(cells),)) for k, cells in enumerate(sets)}
     log_factor = math.lgamma(shape(root)) - math.lgamma(shape(root) - ties)
-    return IndependentForm(hypothesis, marginals, Estimate(log_factor))
+    return hypothesis, marginals, Estimate(log_factor)

@@ -20,10 +20,9 @@ from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
-from bih_pymc.probability.normal.importance import WeightedPoints
 from bih_pymc.probability.normal.masses import Masses
 from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
-from bih_pymc.probability.resampling import systematic_resample
+from bih_pymc.probability.resampling import Weighted, systematic_resample
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
 
@@ -72,16 +71,16 @@ class Averaged:
     """A posterior whose coefficients are the first parameters."""
 
     model: Hierarchy
-    _fitted: list[tuple[Proposal, WeightedPoints]] = field(default_factory=list)
+    _fitted: list[tuple[Proposal, Weighted]] = field(default_factory=list)
 
-    def weighted(self, proposal: Proposal, rng: np.random.Generator, size: int) -> WeightedPoints:
+    def weighted(self, proposal: Proposal, rng: np.random.Generator, size: int) -> Weighted:
         """Draw from a proposal, with importance weights for the posterior."""
         points, log_proposal = proposal.draw(rng, size)
         with np.errstate(all="ignore"):
             log_weights = self.model.log_density(points) - log_proposal
-        return WeightedPoints(points, np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf))
+        return Weighted(points, np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf))
 
-    def base(self, rng: np.random.Generator) -> tuple[Proposal, WeightedPoints]:
+    def base(self, rng: np.random.Generator) -> tuple[Proposal, Weighted]:
         """Return a proposal for the posterior itself, and draws from it. Both are made once."""
         if not self._fitted:
             rough = self.model.rough_draws(rng)
@@ -229,10 +228,10 @@ class _Sampler:
         """Move the proposal to the integrand, and then draw afresh."""
         effort, most = self.effort, self.most
 
-        def draw(size: int) -> WeightedPoints:
+        def draw(size: int) -> Weighted:
             points, log_weights = self.posterior.weighted(proposal, effort.rng, size)
             log_masses = self.masses_at(points, log_weights).log_value
-            return WeightedPoints(points, log_weights + log_masses)
+            return Weighted(points, log_weights + log_masses)
 
         best = 0.0
         for _ in tracked(range(_MOST_SHIFTS), "Following the variances"):

@@ -3,22 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from bih_pymc.hypotheses import (
-    Array,
-    Expression,
-    Hypothesis,
-    Region,
-    Values,
-    matrix_form,
-    parameter,
-)
+from bih_pymc.hypotheses import Expression, Hypothesis, Region, Values, matrix_form, parameter
 from bih_pymc.hypotheses.standardized import is_conditionally_normal, names_variance
-from bih_pymc.probability.counting import counted_mass, uncountable_error
-from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
+from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.unions import Mixture, union_inside, union_mass
@@ -57,10 +47,8 @@ class Conditional:
             return Expression(((len(positions) + place, weight),), row.constant)
 
         ties = tuple(map(rewritten, hypothesis.ties))
-        regions = tuple(
-            Region.of([*map(rewritten, (*region.linear, *region.nonlinear))])
-            for region in hypothesis.regions
-        )
+        groups = ((*region.linear, *region.nonlinear) for region in hypothesis.regions)
+        regions = tuple(Region.of([*map(rewritten, rows)]) for rows in groups)
         local = replace(hypothesis, equalities=ties, nonlinear_equalities=(), regions=regions)
         return cls(positions, list(effects), local)._independent(typical)
 
@@ -106,7 +94,7 @@ class Conditional:
         zeros = {**variances, **dict.fromkeys(self.positions, np.zeros(count))}
         weights, constants = [], []
         for effect in self.effects:
-            gradient = defaultdict[int, Array](lambda: np.zeros(count))
+            gradient: Values = defaultdict(lambda: np.zeros(count))
             with np.errstate(all="ignore"):
                 effect.add_gradient(zeros, np.ones(count), gradient)  # type: ignore[arg-type]
             weights.append([gradient[position] for position in self.positions])
@@ -131,11 +119,3 @@ class Conditional:
         if not self.local.parameters:
             return Mass(Estimate(0.0))
         return union_mass(mixture, self.local.regions, effort)
-
-
-def count_draws(source: Distribution, hypothesis: Hypothesis, effort: Effort, cost: float) -> Mass:
-    """Count a distribution's draws, each of which takes `cost` numbers; refuse an equality."""
-    if hypothesis.has_equality:
-        raise uncountable_error(hypothesis)
-    draw = partial(source.draw, hypothesis, effort.rng)
-    return counted_mass(draw, hypothesis, effort.precision, cost)

@@ -18,6 +18,8 @@ from bih_pymc.probability.target import Target
 
 type Moves = tuple[Array, Array, Array, Array]
 """A Gibbs sweep's directions, `directions @ rows.T`, and the constraints' rows and constants."""
+type Trace = dict[str, Array]
+"""The draws of each variable, by its name."""
 
 _CHUNK = 2**21
 
@@ -82,9 +84,7 @@ class Hierarchy(ABC):
         """Return Q and c, for which the log of prior times likelihood is `c - [-z, 1] Q [-z, 1] / 2`."""
 
     @abstractmethod
-    def chain(
-        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
-    ) -> dict[str, Array]:
+    def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
         """Run the Gibbs sampler; z is under the key "z"."""
 
     @abstractmethod
@@ -176,12 +176,6 @@ class Hierarchy(ABC):
             parts.append((named.mean, named.factors(range(len(positions))), log_density))
         means, factors, log_densities = map(np.concatenate, zip(*parts, strict=True))
         return WeightedNormals(DenseNormals(means, factors), log_densities)
-
-    def draw(self, points: Array, positions: Sequence[int], rng: np.random.Generator) -> Values:
-        """Return the variances at each point, and a draw of some coefficients there."""
-        named = [position for position in positions if position < len(self.prior.origin)]
-        drawn = self.weighted_normals(points, named).normals.draw(rng)
-        return {**self.variances(points), **dict(zip(named, drawn.T, strict=True))}
 
 
 @dataclass(frozen=True)

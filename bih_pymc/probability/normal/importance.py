@@ -19,6 +19,7 @@ from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal import kernels as kernel
 from bih_pymc.probability.normal.batches import Normals, log_between
 from bih_pymc.probability.normal.masses import Budget, Masses
+from bih_pymc.probability.resampling import Weighted
 
 type Test = Callable[[Values], NDArray[np.bool_]]
 
@@ -105,13 +106,6 @@ def sampled_mass(
     return Masses(log_value, log_error, frozenset({route}))
 
 
-class WeightedPoints(NamedTuple):
-    """Points, one in each row, with their log importance weights."""
-
-    points: Array
-    log_weights: Array
-
-
 class TruncatedNormal:
     """A standard normal vector z with `rows @ z > lower`, drawn with weights whose mean is the mass."""
 
@@ -122,17 +116,17 @@ class TruncatedNormal:
             bounds = (lower / lengths)[None], np.full((1, len(rows)), np.inf)
             self._frame = _triangular((rows / lengths[:, None])[None], *bounds, 0, "complete")
 
-    def draw(self, count: int, rng: np.random.Generator) -> WeightedPoints:
+    def draw(self, count: int, rng: np.random.Generator) -> Weighted:
         """Return randomly shifted quasi-random draws, and their log weights."""
         draws, log_weights = np.empty((count, self._size)), np.zeros((1, count))
         if not self._size:
-            return WeightedPoints(draws, log_weights[0])
+            return Weighted(draws, log_weights[0])
         points = sobol(self._size, 2 ** (count - 1).bit_length())[:count]
         shifts = rng.integers(2**32, size=(1, self._size), dtype=np.uint32)
         if self._frame is None:
-            return WeightedPoints(ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0])
+            return Weighted(ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0])
         kernel.sample(*self._frame.member(0), points, shifts, log_weights, draws)
-        return WeightedPoints(draws @ self._frame.axes[0].T, log_weights[0])
+        return Weighted(draws @ self._frame.axes[0].T, log_weights[0])
 
 
 class _Frame(NamedTuple):

@@ -9,7 +9,6 @@ between nodes: no second peak can hide, however far a contradicted hypothesis pu
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +23,6 @@ ERROR = 3e-8
 """The relative error of the rule, from its step and from the nodes left out."""
 _SPAN = 200.0
 _WINDOW = np.arange(-8, 9)
-
-
-class Missing(NamedTuple):
-    """Nodes that are still to be evaluated, with upper bounds on the log integrand there."""
-
-    nodes: Nodes
-    bounds: Array
 
 
 @dataclass(frozen=True)
@@ -55,8 +47,8 @@ class Lattice:
         """Return `s` at some nodes."""
         return math.log(self.least_rate / self.shape) + self.step * nodes
 
-    def missing(self, nodes: Nodes, heights: Array) -> Missing:
-        """Return further nodes at which the log integrand may matter, given its `heights` at some."""
+    def missing(self, nodes: Nodes, heights: Array) -> tuple[Nodes, Array]:
+        """Given the log integrand at some nodes, return more that may matter, and its bound at each."""
         order = nodes.argsort()
         nodes, heights = nodes[order], heights[order]
         further, bounds = [np.empty(0, dtype=np.intp)], [np.empty(0)]
@@ -73,4 +65,4 @@ class Lattice:
             matters = chord > heights.max() - DEPTH
             further.append(nodes[k] + offsets[matters])
             bounds.append(chord[matters])
-        return Missing(np.concatenate(further), np.concatenate(bounds))
+        return np.concatenate(further), np.concatenate(bounds)

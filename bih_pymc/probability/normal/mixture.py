@@ -141,7 +141,7 @@ class NormalMixture:
         while len(more):
             nodes = np.concatenate([nodes, more])
             heights = np.concatenate([heights, self.log_weights(self._lattice.values(more))])
-            more = self._lattice.missing(nodes, heights).nodes
+            more, _ = self._lattice.missing(nodes, heights)
         kept = np.flatnonzero(heights > heights.max() - DEPTH)
         kept = kept[nodes[kept].argsort()]
         return nodes[kept], heights[kept]

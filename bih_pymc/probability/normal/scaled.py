@@ -12,9 +12,10 @@ from scipy.special import logsumexp, softmax
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import standardizers
+from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
-from bih_pymc.probability.normal.conditional import Conditional, count_draws
+from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Scaling
 from bih_pymc.probability.normal.masses import Masses

@@ -22,26 +22,24 @@ class Vague:
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of the cone that a hypothesis becomes."""
-        if self.variances and self._is_about_variances(hypothesis):
-            return self.variances.mass(hypothesis, effort)
-        return self.centred.mass(self._cone(hypothesis), effort)
+        distribution, limit = self._limit(hypothesis)
+        return distribution.mass(limit, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws in the cone that a hypothesis becomes."""
-        if self.variances and self._is_about_variances(hypothesis):
-            return self.variances.count(hypothesis, effort)
-        return self.centred.count(self._cone(hypothesis), effort)
+        distribution, limit = self._limit(hypothesis)
+        return distribution.count(limit, effort)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Refuse, since a flat prior has no draws."""
         raise ModelError("The vague prior (sd=inf) has no draws to show. Use a finite sd.")
 
-    def _is_about_variances(self, hypothesis: Hypothesis) -> bool:
-        return min(hypothesis.parameters, default=0) >= len(self.centred.mixture.origin)
-
-    def _cone(self, hypothesis: Hypothesis) -> Hypothesis:
-        refusal = f"The vague prior (sd=inf) suits linear inequalities only, and {hypothesis.name}"
+    def _limit(self, hypothesis: Hypothesis) -> tuple[Distribution, Hypothesis]:
+        """Return a proper distribution, and a hypothesis that has the limiting mass under it."""
         size = len(self.centred.mixture.origin)
+        if self.variances and min(hypothesis.parameters, default=0) >= size:
+            return self.variances, hypothesis
+        refusal = f"The vague prior (sd=inf) suits linear inequalities only, and {hypothesis.name}"
         if hypothesis.nonlinear or max(hypothesis.parameters, default=0) >= size:
             raise ModelError(f"{refusal} is nonlinear or names the variance. Use a finite sd.")
         cones = [[Expression(row.terms) for row in region.linear] for region in hypothesis.regions]
@@ -51,4 +49,4 @@ class Vague:
                 f"{refusal} has an equality or a range. Its Bayes factor would grow without "
                 "bound (Lindley's paradox). Use a finite sd."
             )
-        return replace(hypothesis, regions=outermost(regions))
+        return self.centred, replace(hypothesis, regions=outermost(regions))

@@ -18,10 +18,10 @@ from scipy.special import gammaincinv, gammaln, logsumexp, softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region, Values
 from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import rejection_draws
+from bih_pymc.probability.counting import count_draws, rejection_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
-from bih_pymc.probability.normal.conditional import Conditional, count_draws
+from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.importance import sobol
 from bih_pymc.probability.normal.masses import Masses
@@ -191,7 +191,9 @@ class OverVariances:
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw the parameters that a hypothesis names; resampling leaves them nearly independent."""
         points = _resampled(self._densities, self._base, rng, size)
-        return self.model.draw(points, hypothesis.parameters, rng)
+        named = [k for k in hypothesis.parameters if k < len(self.model.prior.origin)]
+        drawn = self.model.weighted_normals(points, named).normals.draw(rng)
+        return {**self.model.variances(points), **dict(zip(named, drawn.T, strict=True))}
 
     def constrained_draws(
         self, hypothesis: Hypothesis, rng: np.random.Generator, size: int

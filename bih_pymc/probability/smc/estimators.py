@@ -23,7 +23,7 @@ def smc_mass(
     """Return the mass of a hypothesis or of its complement; a bound if that is out of reach."""
     paths = (outside if is_complement else inside)(target, hypothesis, effort.rng)
     pieces = Pieces(target, paths, effort.rng, _MOST_STAGES)
-    if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort).estimate).log_value):
+    if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
         return estimate
     log_bound = min(pieces.log_ceiling, -1e-3)
     return Estimate(log_bound, math.inf, frozenset({Route.SMC}), Bound.BELOW)
@@ -34,9 +34,9 @@ def smc_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estim
     pieces = Pieces(target, inside(target, hypothesis, effort.rng), effort.rng, _MOST_NEEDED_STAGES)
     if not pieces.arrived:
         raise unsettled_error(hypothesis)
-    total = pieces.estimate(effort)
-    require_no_drift(hypothesis, total.estimate, total.drift)
-    return total.estimate
+    estimate, drift = pieces.estimate(effort)
+    require_no_drift(hypothesis, estimate, drift)
+    return estimate
 
 
 def smc_draws(

@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -55,13 +54,6 @@ def _bundles[T](members: Sequence[T], most: int) -> list[tuple[T, ...]]:
     return [tuple(members[k : k + step]) for k in range(0, len(members), step)]
 
 
-class Total(NamedTuple):
-    """The sum over the pieces, and how far a density still drifts as its kernels narrow."""
-
-    estimate: Estimate
-    drift: float
-
-
 class Pieces:
     """A sampler for each of some pieces that holds more than a trace of their mass."""
 
@@ -98,8 +90,8 @@ class Pieces:
         """The part of the effort that each piece gets."""
         return softmax([self._log_masses[path] for path in self._samplers]).clip(_LEAST_SHARE)
 
-    def estimate(self, effort: Effort) -> Total:
-        """Add up the pieces."""
+    def estimate(self, effort: Effort) -> tuple[Estimate, float]:
+        """Return the sum over the pieces, and how far a density still drifts as its kernels narrow."""
         parts, drifts = [], []
         for (path, sampler), share in zip(self._samplers.items(), self._shares, strict=True):
             part = sampler.estimate(replace(effort, precision=effort.precision / share**0.5), share)
@@ -107,12 +99,12 @@ class Pieces:
                 parts.append(part)
                 drifts.append(_drift(path, sampler, part.values))
         if not parts:
-            return Total(Estimate(-math.inf, math.inf), 0.0)
+            return Estimate(-math.inf, math.inf), 0.0
         weights = softmax([part.estimate.log_value for part in parts])
         # Each piece's run starts from the same stretch of the chains, so errors may be shared.
         total = averaged(logsumexp([part.runs for part in parts], axis=0), Route.SMC)
         apart = math.hypot(*weights * [part.estimate.mcse for part in parts])
-        return Total(replace(total, mcse=max(total.mcse, apart)), float(weights @ drifts))
+        return replace(total, mcse=max(total.mcse, apart)), float(weights @ drifts)
 
     def draws(self, runs: int, size: int) -> Array | None:
         """Return points by independent run, in each piece as often as its mass says."""
