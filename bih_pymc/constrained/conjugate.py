@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bih_pymc.constrained.geometry import Geometry
-from bih_pymc.constrained.polytope import Polytope, directions, effects_of, homogeneous, interior
+from bih_pymc.constrained.polytope import Polytope, homogeneous, interior, sweep_moves
 from bih_pymc.graphs.batches import Tensors
 from bih_pymc.graphs.forms import has_algebraic_density
 from bih_pymc.hypotheses import Array
@@ -24,7 +24,6 @@ class NormalUpdate:
     def __init__(self, geometry: Geometry) -> None:
         self.polytope, self._probes = geometry.polytope, geometry.probes
         self._steps, self._is_diagonal = self._probes[1] - self._probes[0], False
-        self._moves = np.empty((0, 0)), np.empty((0, 0))
         # Other values of the other variables can bring cross terms, and an indicator does so at once.
         self._reads, self._checks_every = 0, 1 if geometry.view.model.discrete_value_vars else 8
 
@@ -36,9 +35,8 @@ class NormalUpdate:
             precision = (slope - gradient(there)) / steps
             shift, third = slope + precision * here, self._probes[2]
             self._reads += 1
-            if self._reads % self._checks_every or _agree(
-                gradient(third), shift, precision * third
-            ):
+            is_due = self._reads % self._checks_every == 0
+            if not is_due or _agree(gradient(third), shift, precision * third):
                 return shift, precision
             self._is_diagonal = False
         precision = np.array([slope - gradient(here + step) for step in np.diag(steps)])
@@ -66,8 +64,7 @@ class NormalUpdate:
         shift, precision = self._reduced(*self.read(gradient))
         mean = np.linalg.solve(precision, shift)
         factor = np.linalg.inv(np.linalg.cholesky(precision)).T
-        moves = directions(*self.polytope.system, mean, factor)
-        self._moves = moves, effects_of(moves, self.polytope.system[0])
+        self._moves = sweep_moves(*self.polytope.system, mean, factor)
         centre = mean + 2 * factor @ rng.normal(size=len(mean))
         return interior(*self.polytope.system, centre, factor)
 
@@ -80,7 +77,7 @@ class NormalUpdate:
             shift, precision = self._reduced(shift, precision)
             curved = self._moves[0] @ precision
         for _ in range(sweeps):
-            kernel.sweep_normal(v, shift, curved, *self._moves, *self.polytope.system, rng)
+            kernel.sweep_normal(v, shift, curved, *self._moves, rng)
 
 
 def _agree(slope: Array, shift: Array, linear: Array) -> bool:
@@ -184,9 +181,8 @@ def conjugate_update(
     geometry: Geometry, gradient: Gradient, kinds: tuple[int, ...], terms: Tensors = ()
 ) -> Conditional | None:
     """Return the first kind of update that suits the variables' priors times some other terms."""
-    if geometry.hard_boundary or not has_algebraic_density(
-        geometry.view.model, geometry.variables, terms
-    ):
+    model = geometry.view.model
+    if geometry.hard_boundary or not has_algebraic_density(model, geometry.variables, terms):
         return None
     for kind in kinds:
         if kind == kernel.NORMAL:

@@ -22,6 +22,7 @@ from bih_pymc.hypotheses import (
 from bih_pymc.hypotheses.expressions import linear_rows
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, least_distance
 from bih_pymc.hypotheses.posets import Poset, members
+from bih_pymc.probability.normal.hierarchy import Moves
 
 _ROUNDING = 1e-11
 
@@ -127,8 +128,8 @@ def interior(matrix: Array, constants: Array, centre: Array, factor: Array) -> A
     raise impossible()
 
 
-def directions(matrix: Array, constants: Array, centre: Array, factor: Array) -> Array:
-    """Return directions along which a truncated normal mixes well, one in each row.
+def sweep_moves(matrix: Array, constants: Array, centre: Array, factor: Array) -> Moves:
+    """Return directions along which a truncated normal mixes well, with the constraints on them.
 
     The normal's axes serve where the constraints are slack. Where they bind, it must move along the
     edges of their cone, each of which changes one slack and no other.
@@ -142,14 +143,10 @@ def directions(matrix: Array, constants: Array, centre: Array, factor: Array) ->
     chosen = whitened[order[: len(pivots)][pivots > 1e-8]]
     along = np.linalg.svd(chosen)[2][len(chosen) :] if len(chosen) else np.empty((0, len(centre)))
     moves = np.vstack([np.eye(len(centre)), np.linalg.pinv(chosen).T, along])
-    return np.ascontiguousarray(moves @ factor.T)
-
-
-def effects_of(moves: Array, matrix: Array) -> Array:
-    """Return what a unit step along each direction adds to each slack."""
-    effects = moves @ matrix.T
-    effects[np.abs(effects) < _ROUNDING * (np.abs(moves) @ np.abs(matrix.T))] = 0.0
-    return effects
+    directions = np.ascontiguousarray(moves @ factor.T)
+    effects = directions @ matrix.T  # What a unit step along each direction adds to each slack.
+    effects[np.abs(effects) < _ROUNDING * (np.abs(directions) @ np.abs(matrix.T))] = 0.0
+    return directions, effects, matrix, constants
 
 
 def tied(values: Array, hypothesis: Hypothesis) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.models import passing_draws
-from bih_pymc.constrained.polytope import directions, effects_of, interior
+from bih_pymc.constrained.polytope import interior, sweep_moves
 from bih_pymc.constrained.steps import Point, TruncatedStep
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
@@ -44,14 +44,13 @@ class TruncatedSlice(TruncatedStep):
         return logp + self.geometry.log_indicator(named)
 
     def _check(self, point: Point) -> None:
-        self._starts = (
-            passing_draws(self.geometry, self.rng)[:100] if self.geometry.hard_boundary else None
-        )
+        geometry = self.geometry
+        self._starts = passing_draws(geometry, self.rng)[:100] if geometry.hard_boundary else None
 
     def _begin(self, v: Array, height: Callable[[Array], float]) -> Array:
         system, unit = self.polytope.system, np.eye(len(v))
-        self._moves = directions(*system, v, unit)
-        self._effects, self._widths = effects_of(self._moves, system[0]), np.ones(len(self._moves))
+        self._moves, self._effects, _, _ = sweep_moves(*system, v, unit)
+        self._widths = np.ones(len(self._moves))
         for scale in 0.8 ** np.arange(100):
             start = interior(*system, v + scale * self.rng.uniform(-1, 1, len(v)), unit)
             start = start if self._starts is None else self.rng.choice(self._starts)

@@ -4,20 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from bih_pymc.constrained.polytope import directions, effects_of, interior, tied
+from bih_pymc.constrained.polytope import tied
 from bih_pymc.graphs.chains import BURN_IN, Sampler
-from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import without_divisors
-from bih_pymc.probability.normal.hierarchy import Hierarchy
+from bih_pymc.models.linear.sampler import chain_starts
+from bih_pymc.probability.normal.hierarchy import Hierarchy, Trace
 from bih_pymc.probability.normal.variances import OverVariances, Variances
-from bih_pymc.progress import tracked
 
 _MOST_ROUNDS = 30
 
 
-def hierarchy_draws(
-    model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler
-) -> dict[str, Array] | None:
+def hierarchy_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) -> Trace | None:
     """Return what the Gibbs sampler draws, by chain and draw, with "coefficients" in place of z.
 
     It keeps to the linear constraints, and draws that break others are left out. It returns None
@@ -29,14 +27,9 @@ def hierarchy_draws(
     if hypothesis.equalities:
         model = replace(model, prior=model.prior.restricted(hypothesis.equalities))
     (first, *others), prior, rng = hypothesis.regions, model.prior, sampler.rng
-    matrix, constants = matrix_form(() if others else first.linear, range(len(prior.origin)))
-    matrix, constants = matrix @ prior.basis, matrix @ prior.origin + constants
-    central = model.z_normals(model.central[None])
-    mean, root = central.mean[0], central.root[0]
-    along = directions(matrix, constants, mean, root)
-    moves, chains = (along, effects_of(along, matrix), matrix, constants), []
-    for _ in tracked(range(sampler.chains), "Sampling"):
-        z = interior(matrix, constants, mean + 2 * root @ rng.normal(size=len(mean)), root)
+    rows = () if others else first.linear
+    central, chains = model.z_normals(model.central[None]), []
+    for z, moves in chain_starts(prior, rows, central.mean[0], central.root[0], sampler):
         parts = []
         for _ in range(_MOST_ROUNDS):
             swept = model.chain(z, moves, BURN_IN + sampler.draws, rng)
@@ -52,9 +45,7 @@ def hierarchy_draws(
         else:
             return None
         chains.append({name: np.concatenate([part[name] for part in parts]) for name in found})
-    return {
-        name: np.stack([chain[name][: sampler.draws] for chain in chains]) for name in chains[0]
-    }
+    return {name: np.stack([chain[name][: sampler.draws] for chain in chains]) for name in found}
 
 
 def variance_draws(model: Variances, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:

@@ -50,10 +50,7 @@ def pooled_chain(
     centre: Floats,
     prior_precision: Floats,
     variance: Floats,
-    directions: Floats,
-    effects: Floats,
-    rows: Floats,
-    constants: Floats,
+    moves: Moves,
     rng: np.random.Generator,
     out: Floats,
 ) -> None:
@@ -61,6 +58,7 @@ def pooled_chain(
 
     `variance` holds the shape, the rate, and the log variance's bounds, equal if it is known.
     """
+    directions, effects, rows, constants = moves
     size = len(z)
     linear_term, curved = np.empty(size), np.empty(directions.shape)
     for draw in range(len(out)):

@@ -1,11 +1,11 @@
 """Draws of a normal mixture under a hypothesis, without PyMC."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from bih_pymc.constrained.polytope import directions, effects_of, interior, tied
+from bih_pymc.constrained.polytope import interior, sweep_moves, tied
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import BURN_IN, Chains, Sampler
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
@@ -17,6 +17,7 @@ from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Gaussian, MixtureTarget
+from bih_pymc.probability.normal.hierarchy import Moves
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
@@ -49,8 +50,7 @@ def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sa
         return np.column_stack(list(mixture.draw(range(size), rng, count).values()))
 
     if rows and len(rest.regions) == 1 and not rest.nonlinear and not mixed:
-        chains = tracked(range(sampler.chains), "Sampling")
-        values = np.stack([_chain(mixture, rows, sampler) for _ in chains])
+        values = np.stack(list(_chains(mixture, rows, sampler)))
     elif (kept := rejection_draws(independent, rest, sampler.chains * sampler.draws)) is not None:
         values = kept.reshape(sampler.chains, sampler.draws, -1)
     else:
@@ -60,38 +60,37 @@ def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sa
     return tied(values, hypothesis)
 
 
-def _chain(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) -> Array:
-    size, known = len(mixture.origin), mixture.log_variance
+def chain_starts(
+    mixture: NormalMixture, rows: Sequence[Expression], mean: Array, root: Array, sampler: Sampler
+) -> Iterator[tuple[Array, Moves]]:
+    """Yield each chain's first z and its moves within some rows, if z is about `mean + root @ noise`."""
+    matrix, constants = matrix_form(rows, range(len(mixture.origin)))
+    matrix, constants = matrix @ mixture.basis, matrix @ mixture.origin + constants
+    moves = sweep_moves(matrix, constants, mean, root)
+    for _ in tracked(range(sampler.chains), "Sampling"):
+        centre = mean + 2 * root @ sampler.rng.normal(size=len(mean))
+        yield interior(matrix, constants, centre, root), moves
+
+
+def _chains(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) -> Iterator[Array]:
+    (size, count), known = mixture.basis.shape, mixture.log_variance
     bounds = [-np.inf, np.inf] if known is None else [known, known]
     for row in (row for row in rows if size in row.parameters):
         bounds[row.terms[0][1] < 0] = np.log(-row.constant / row.terms[0][1])
-    matrix, constants = matrix_form([r for r in rows if size not in r.parameters], range(size))
-    matrix, constants = matrix @ mixture.basis, matrix @ mixture.origin + constants
-    count = mixture.basis.shape[1]
+    rows = [row for row in rows if size not in row.parameters]
     typical = replace(mixture, origin=np.zeros(count), basis=np.eye(count)).typical
-    mean, root = typical.mean[0], np.diag(typical.scale[0])
-    moves = directions(matrix, constants, mean, root)
-    z = interior(matrix, constants, mean + 2 * root @ sampler.rng.normal(size=count), root)
     precision = 1.0 * (mixture.weight == 0) if mixture.flat else np.ones(count)
     variance = np.array([mixture.shape, mixture.rate, *bounds])
-    out = np.empty((BURN_IN + sampler.draws, count + 1))
-    geometry = moves, effects_of(moves, matrix), matrix, constants
-    pooled_chain(
-        z, mixture.weight, mixture.centre, precision, variance, *geometry, sampler.rng, out
-    )
-    z, s = out[BURN_IN:, :-1], out[BURN_IN:, -1]
-    return np.column_stack([mixture.origin + z @ mixture.basis.T, np.exp(s)])
+    mean, root = typical.mean[0], np.diag(typical.scale[0])
+    for z, moves in chain_starts(mixture, rows, mean, root, sampler):
+        out, rng = np.empty((BURN_IN + sampler.draws, count + 1)), sampler.rng
+        pooled_chain(z, mixture.weight, mixture.centre, precision, variance, moves, rng, out)
+        coefficients = mixture.origin + out[BURN_IN:, :-1] @ mixture.basis.T
+        yield np.column_stack([coefficients, np.exp(out[BURN_IN:, -1])])
 
 
-class LinearDraws(NamedTuple):
-    """The coefficients and the variances, with a row for each draw or one for all."""
-
-    coefficients: Array
-    variances: Array
-
-
-def linear_draws(summary: LinearSummary, prior: Prior, chains: Chains) -> LinearDraws:
-    """Read the chains of a linear model."""
+def linear_draws(summary: LinearSummary, prior: Prior, chains: Chains) -> tuple[Array, Array]:
+    """Read the coefficients and the variances off chains, with a row for each draw or one for all."""
     draws = {variable.name: x.reshape(len(x), -1) for variable, x in chains.draws.items()}
     coefficients = np.hstack([draws[variable.name] for variable in summary.coefficients])
-    return LinearDraws(coefficients, draws.get(VARIANCE.name, np.array([[known_variance(prior)]])))
+    return coefficients, draws.get(VARIANCE.name, np.array([[known_variance(prior)]]))
