@@ -69,22 +69,16 @@ class _TruncatedMoments:
 
     def criteria(self) -> dict[str, float]:
         """Return the parts of the L measure, and the deviance information criterion."""
-        space, weight, (shape, rate) = (
-            self.space,
-            self._weight,
-            variance_posterior(self.prior, self.space),
-        )
+        space, weight = self.space, self._weight
+        shape, rate = variance_posterior(self.prior, space)
         count, size, centre = space.summary.count, space.size, space.along / weight
         variance = rate / (shape - 1) * math.exp(self._shifted(-1) - self._log_fit)
         precision = shape / rate * math.exp(self._shifted(1) - self._log_fit)
         by_shape = (self._shifted(0.25) - self._shifted(-0.25)) / 0.5
         log_variance = math.log(rate) - special.digamma(shape) - by_shape
-        steps = _STEP * math.sqrt(variance) * np.eye(size)
-        slopes = [
-            (self._shifted(-1, step) - self._shifted(-1, -step)) / (2 * step.sum())
-            for step in steps
-        ]
-        shift = variance / weight * np.array(slopes)
+        step = _STEP * math.sqrt(variance)
+        rises = [self._shifted(-1, move) - self._shifted(-1, -move) for move in step * np.eye(size)]
+        shift = variance / weight * (np.array(rises) / (2 * step))
         # Given c the variance is inverse gamma, which ties these to its moments.
         distance = 2 * ((shape + size / 2 - 1) * variance - rate) / weight
         scaled = 2 * (shape + size / 2 - rate * precision) / weight
@@ -98,11 +92,8 @@ class _TruncatedMoments:
 
     def log_ordinates(self, design: Array, outcome: Array) -> Array:
         """Return the log density of each observation given the others."""
-        space, weight, (shape, rate) = (
-            self.space,
-            self._weight,
-            variance_posterior(self.prior, self.space),
-        )
+        space, weight = self.space, self._weight
+        shape, rate = variance_posterior(self.prior, space)
         people = np.column_stack([design @ space.basis, outcome - design @ space.centre])
         rows, back = np.unique(people, axis=0, return_inverse=True)
         logs = []
@@ -115,12 +106,10 @@ class _TruncatedMoments:
             rate_without = rate - miss**2 / kept / 2
             mean = (space.along - np.array(z) * miss / kept) / weight
             root = (np.eye(len(left)) + np.outer(left, left) / (kept + kept**0.5)) / weight**0.5
-            density = stats.t.logpdf(
-                miss / kept, 2 * shape - 1, 0, math.sqrt(rate_without / (shape - 0.5) / kept)
-            )
-            logs.append(
-                density + self._log_fit - self._log_mass(mean, root, shape - 0.5, rate_without)
-            )
+            scale = math.sqrt(rate_without / (shape - 0.5) / kept)
+            log_density = stats.t.logpdf(miss / kept, 2 * shape - 1, 0, scale)
+            log_fit_without = self._log_mass(mean, root, shape - 0.5, rate_without)
+            logs.append(log_density + self._log_fit - log_fit_without)
         return np.array(logs)[back]
 
 
@@ -134,10 +123,8 @@ def conjugate_criteria(
 
 
 def _exactly(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
-    moments, summary = (
-        _TruncatedMoments(prior, space, int(sampler.rng.integers(2**32))),
-        space.summary,
-    )
+    moments = _TruncatedMoments(prior, space, int(sampler.rng.integers(2**32)))
+    summary = space.summary
     if summary.design is None or summary.count * sampler.draws * sampler.chains > _MOST_TERMS:
         return Criteria(moments.criteria(), is_too_large=summary.design is not None)
     design, outcome = summary.design.matrix, summary.design.outcome.values

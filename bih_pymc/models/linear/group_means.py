@@ -110,9 +110,8 @@ class GroupMeans(LinearFamily):
     @property
     def alternatives(self) -> list[type[Prior]]:
         """The kinds of prior that `sensitivity` tries. One that needs one variance gets it if it can."""
-        rules = (
-            pooled_rules(self.pooled) if self.may_pool and self.equal_var is None else self.priors
-        )
+        can_pool = self.may_pool and self.equal_var is None
+        rules = pooled_rules(self.pooled) if can_pool else self.priors
         return [kind for kind in rules if kind.has_defaults]
 
     @cached_property
@@ -135,12 +134,9 @@ class GroupMeans(LinearFamily):
             return f"the mean of {self.pooled.outcome}"
         variances = "equal" if self.is_pooled else "unequal"
         compared = f"the means of {self.pooled.outcome} by {levels(self.factors)}"
-        return f"{compared}{self._adjustment}, with {variances} variances"
-
-    @property
-    def _adjustment(self) -> str:
-        slopes = self.pooled.coefficients[1:]
-        return f", adjusted for {listed(slopes[0].axes[0].labels)}" if slopes else ""
+        if slopes := self.pooled.coefficients[1:]:
+            compared += f", adjusted for {listed(slopes[0].axes[0].labels)}"
+        return f"{compared}, with {variances} variances"
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Say what the data make of equal variances, where the user did not choose."""
@@ -169,11 +165,8 @@ class GroupMeans(LinearFamily):
 
     def add_parameters(self, prior: Prior) -> LinearVariables:
         """Add the means, the slopes if there are any, and the variances to a model."""
-        model, rule, (means, *slopes) = (
-            pm.modelcontext(None),
-            self.rule(prior),
-            self.pooled.coefficients,
-        )
+        model, rule = pm.modelcontext(None), self.rule(prior)
+        means, *slopes = self.pooled.coefficients
         dims = add_axes(model, [factor.name for factor in self.factors], means.axes)
         if isinstance(rule, MeansRule) and not slopes and self.has_posterior:
             return rule.variables(prior, self.pooled, dims)

@@ -44,13 +44,11 @@ class GroupVariances:
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, and then `sigma2` with the labels of the means."""
-        coefficients, size = self.pooled.coefficients, len(self.pooled.estimates)
-        sigma2 = replace(
-            VARIANCE, axes=coefficients[0].axes, empty=coefficients[0].empty, lends_labels=False
-        )
+        means, size = self.pooled.coefficients[0], len(self.pooled.estimates)
+        sigma2 = replace(VARIANCE, axes=means.axes, empty=means.empty, lends_labels=False)
         variances = {group: parameter(size + group) for group in range(len(self.counts))}
         slopes = dict.fromkeys(range(len(self.counts), size), self.average_variance)
-        return Parameters([*coefficients, sigma2], variances | slopes)
+        return Parameters([*self.pooled.coefficients, sigma2], variances | slopes)
 
     @cached_property
     def dfs(self) -> Array:
@@ -120,11 +118,8 @@ class GroupVariances:
             return Squares(design, design @ pooled.estimates, seen, self.residuals, self.counts)
         cells, size = pooled.design.cells, len(self.counts)
         slopes = dense(pooled.design.blocks[1:], slice(0, pooled.count))
-        rest = (
-            pooled.design.outcome.values
-            - pooled.estimates[cells]
-            - slopes @ pooled.estimates[size:]
-        )
+        within = pooled.design.outcome.values - pooled.estimates[cells]
+        rest = within - slopes @ pooled.estimates[size:]
         columns = np.column_stack([np.ones(pooled.count), slopes, rest])[cells.argsort()]
         parts = np.split(columns, self.counts[seen].cumsum()[:-1].astype(int))
         triangles = [np.linalg.qr(part, mode="r") for part in parts]

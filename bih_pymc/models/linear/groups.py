@@ -31,20 +31,13 @@ def group_summary(design: GroupDesign) -> GroupVariances:
         within.append(Block((centred.name,), number=Numeric(centred.name, rest)))
     names = tuple(covariate.name for covariate in design.covariates)
     inner, slopes, residual = least_squares(triangle_of(within, deviations), names)
-    sizes, coefficients = np.sqrt(counts), [_cell_means(design.factors, counts)]
-    if names:
-        coefficients.append(Variable("beta", (Axis(names),), role=Role.COEFFICIENT))
-    pooled = LinearSummary(
-        tuple(coefficients),
-        design.outcome.name,
-        len(cells),
-        np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]]),
-        np.concatenate([means - offsets @ slopes, slopes]),
-        residual,
-        group_layout(counts, design.covariates),
-        design.notes,
-        design,
-    )
+    beta = [Variable("beta", (Axis(names),), role=Role.COEFFICIENT)] if names else []
+    coefficients = _cell_means(design.factors, counts), *beta
+    sizes, outcome = np.sqrt(counts), design.outcome.name
+    root = np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]])
+    fit = root, np.concatenate([means - offsets @ slopes, slopes]), residual
+    layout = group_layout(counts, design.covariates)
+    pooled = LinearSummary(coefficients, outcome, len(cells), *fit, layout, design.notes, design)
     for k, block in enumerate(within):
         deviations -= block.times(slopes[k : k + 1])
     return GroupVariances(pooled, counts.astype(float), np.bincount(cells, deviations**2, size))

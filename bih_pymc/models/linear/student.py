@@ -44,9 +44,8 @@ class StudentDensity:
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return points that are spread about as the posterior is."""
         first, count = self._first, len(self._shapes)
-        variances = np.broadcast_to(
-            self._prior.sigma2_scale if count > 1 else first.mean_square(), count
-        )
+        typical = self._prior.sigma2_scale if count > 1 else first.mean_square()
+        variances = np.broadcast_to(typical, count)
         weighted = self._design / variances[self._cells, None]
         precision = self._design.T @ weighted + self._whitener.T @ self._whitener
         root = np.linalg.inv(np.linalg.cholesky(precision))
@@ -74,9 +73,8 @@ class StudentDensity:
 
     def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
-        chunks = np.array_split(
-            points, min(1 + len(points) * len(self._outcome) // _CHUNK, len(points))
-        )
+        count = min(1 + len(points) * len(self._outcome) // _CHUNK, len(points))
+        chunks = np.array_split(points, count)
         log_density, gradient = map(np.concatenate, zip(*map(self._density, chunks), strict=True))
         slopes = self.values(points)
         slopes[:, : self._ends[0]] = 1

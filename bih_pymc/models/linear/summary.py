@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -48,11 +47,6 @@ class LinearSummary:
         return self.coefficients[0].role == Role.MEAN
 
     @property
-    def has_only_means(self) -> bool:
-        """Whether there are no covariates beside those means."""
-        return self.has_means and len(self.coefficients) == 1
-
-    @property
     def grand_mean(self) -> float:
         """The mean of the outcome, if the model has an intercept."""
         return float((self.root @ self.layout.constant) @ (self.root @ self.estimates)) / self.count
@@ -71,9 +65,8 @@ class LinearSummary:
     def parameters(self) -> Parameters:
         """The coefficients, and then the variance."""
         size = len(self.estimates)
-        return Parameters(
-            [*self.coefficients, VARIANCE], dict.fromkeys(range(size), parameter(size))
-        )
+        variances = dict.fromkeys(range(size), parameter(size))
+        return Parameters([*self.coefficients, VARIANCE], variances)
 
     @property
     def variances(self) -> dict[int, float]:
@@ -91,9 +84,8 @@ class LinearSummary:
         variance, df = known_variance, np.inf
         if variance is None:
             variance, df = self.mean_square(), self.df
-        return FirstFit(
-            self.estimates, self.inverse_root * variance**0.5, variance, df, self.layout
-        )
+        root = self.inverse_root * variance**0.5
+        return FirstFit(self.estimates, root, variance, df, self.layout)
 
     def approximation(self) -> NormalApproximation:
         """Return the normal posterior of the coefficients, as R's bain has it."""
@@ -140,16 +132,11 @@ def triangle_of(blocks: Sequence[Block], outcome: Array) -> Array:
     return triangle
 
 
-class LeastSquares(NamedTuple):
-    """The triangular factor of the design, the estimates and the residual sum of squares."""
+def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array, float]:
+    """Return the design's triangular factor, the estimates and the residual sum of squares.
 
-    root: Array
-    estimates: Array
-    residual: float
-
-
-def least_squares(triangle: Array, labels: Sequence[str]) -> LeastSquares:
-    """Solve for the coefficients, given what `triangle_of` returns; refuse collinear terms."""
+    `triangle` is what `triangle_of` returns. Collinear terms are refused.
+    """
     root = triangle[:-1, :-1]
     lengths, pivots = np.linalg.norm(root, axis=0), np.abs(np.diagonal(root))
     # Measured after the first column, the intercept, a large origin does not look like a tie.
@@ -164,8 +151,7 @@ def least_squares(triangle: Array, labels: Sequence[str]) -> LeastSquares:
             f"The terms are collinear: {labels[k]!r} can be computed from {listing(others)}, so "
             "their effects cannot be told apart. Leave one out, or collect more rows."
         )
-    estimates = solve_triangular(root, triangle[:-1, -1])
-    return LeastSquares(root, estimates, float(triangle[-1, -1] ** 2))
+    return root, solve_triangular(root, triangle[:-1, -1]), float(triangle[-1, -1] ** 2)
 
 
 def _unit_root(summary: LinearSummary) -> Array:
@@ -189,9 +175,8 @@ def _standardized_root(summary: LinearSummary) -> Array:
         return plain  # Products and factors were not divided by their SDs.
     unit, weights = np.eye(len(cov)), np.pad(np.linalg.inv(cov[:-1, :-1]), ((0, 0), (0, 1)))
     parts = np.einsum("ji,k->jik", weights, np.append(-slopes, 1))
-    parts += (
-        slopes[:, None, None] / 2 * (np.einsum("ji,jk->jik", unit, unit)[:-1] - np.diag(unit[-1]))
-    )
+    by_variances = np.einsum("ji,jk->jik", unit, unit)[:-1] - np.diag(unit[-1])
+    parts += slopes[:, None, None] / 2 * by_variances
     changes = (parts + parts.mT) / 2 @ cov
     of_slopes = 2 * np.einsum("aik,bki->ab", changes, changes) / summary.count
     return block_diag(np.linalg.norm(plain[0]), np.linalg.cholesky(of_slopes))

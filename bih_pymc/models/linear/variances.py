@@ -12,7 +12,7 @@ from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.linear.kernels import grouped_chain
 from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
-from bih_pymc.probability.normal.hierarchy import JointTarget, Moves
+from bih_pymc.probability.normal.hierarchy import JointTarget, Moves, Trace
 from bih_pymc.probability.normal.variances import Variances
 from bih_pymc.probability.target import Target
 
@@ -88,9 +88,7 @@ class GroupedVariances(Variances):
         """Draw the variances as if the coefficients missed nothing."""
         return np.log(self.rates / rng.standard_gamma(self.shapes, (1000, len(self.shapes))))
 
-    def chain(
-        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
-    ) -> dict[str, Array]:
+    def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
         """Run the Gibbs sampler."""
         out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
         design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))

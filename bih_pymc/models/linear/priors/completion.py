@@ -1,4 +1,4 @@
-"""Priors that give the completion of each hypothesis, its equalities alone, a prior of its logs_by_member."""
+"""Priors that give the completion of each hypothesis, its equalities alone, a prior of its own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -56,10 +56,8 @@ class Split:
             return self._times(hypothesis, Mass(Estimate(0.0)))
         if isinstance(mixture, Students) and not self.whole and len(hypothesis.parameters) > 2:
             # Such heavy tails take very many nodes, but they also put many draws on each side.
-            draw = partial(mixture.draw, effort.rng)
-            counted = counted_mass(
-                draw, hypothesis, effort.precision / 3, mixture.members.root[0].size / 4
-            )
+            draw, cost = partial(mixture.draw, effort.rng), mixture.members.root[0].size / 4
+            counted = counted_mass(draw, hypothesis, effort.precision / 3, cost)
             if counted.error <= effort.precision:
                 return self._times(hypothesis, counted)
         if hypothesis.has_equality:
@@ -70,15 +68,13 @@ class Split:
         """Count draws, where the distribution has them."""
         if not isinstance(mixture := self.mixture(hypothesis), NormalMixture):
             raise ModelError("This prior is integrated, not drawn from. Leave out method='count'.")
-        return self._times(
-            hypothesis, Gaussian(mixture).count(replace(hypothesis, equalities=()), effort)
-        )
+        counted = Gaussian(mixture).count(replace(hypothesis, equalities=()), effort)
+        return self._times(hypothesis, counted)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw from the unconstrained posterior, where it has draws."""
-        if not self.whole or not isinstance(
-            mixture := self.mixture(unconstrained()), NormalMixture
-        ):
+        mixture = self.mixture(unconstrained())
+        if not self.whole or not isinstance(mixture, NormalMixture):
             raise ModelError(
                 "This prior is integrated, not drawn from, so it has no draws to show. For the "
                 "picture, evaluate under priors.Encompassing()."
@@ -110,26 +106,17 @@ class Students:
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average over the members at each value of the scale that they share."""
-        logs, count = self.log_weights - logsumexp(self.log_weights), len(self.members)
+        members, logs = self.members, self.log_weights - logsumexp(self.log_weights)
 
         def summed(scales: Normals, budget: Budget) -> Masses:
-            sds, size = scales.sd([0])[:, 0], len(scales)
-            roots = (sds[:, None, None, None] * self.members.root).reshape(
-                -1, *self.members.root.shape[1:]
-            )
+            means = np.tile(members.mean, (len(scales), 1))
+            roots = scales.sd([0])[..., None, None] * members.root
+            normals = DenseNormals(means, roots.reshape(-1, *members.root.shape[1:]))
             shares = np.outer(budget.shares, np.exp(logs)).ravel()
-            tally = integrand(
-                DenseNormals(np.tile(self.members.mean, (size, 1)), roots),
-                replace(budget, shares=shares),
-            )
-            values, errors = (
-                logs_by_member.reshape(size, count) + logs
-                for logs_by_member in (tally.log_value, tally.log_error)
-            )
-            return Masses(
-                logsumexp(values, axis=1), logsumexp(2 * errors, axis=1) / 2, tally.routes
-            )
+            masses = integrand(normals, replace(budget, shares=shares))
+            values = masses.log_value.reshape(-1, len(members)) + logs
+            variances = 2 * (masses.log_error.reshape(-1, len(members)) + logs)
+            return Masses(logsumexp(values, 1), logsumexp(variances, 1) / 2, masses.routes)
 
-        return NormalMixture.student(np.zeros(1), np.eye(1), self.df).average(
-            summed, effort, most_points
-        )
+        scale = NormalMixture.student(np.zeros(1), np.eye(1), self.df)
+        return scale.average(summed, effort, most_points)

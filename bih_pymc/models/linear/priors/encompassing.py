@@ -62,9 +62,8 @@ class LinearPrior(NormalPrior):
             log_value = posterior.log_evidence - log_prior - data.count * np.log(2 * np.pi) / 2
             return Estimate(float(log_value)) * posterior.quadrature_error
 
-        return Update(
-            self.distribution(prior), Gaussian(posterior), None if self.vague else evidence
-        )
+        sides = self.distribution(prior), Gaussian(posterior)
+        return Update(*sides, None if self.vague else evidence)
 
     def _scaled(self, data: LinearSummary) -> Update:
         laws = InverseChiSquares(np.array([self.sigma2_df]), np.array([self.sigma2_scale]))
@@ -75,12 +74,9 @@ class LinearPrior(NormalPrior):
     def posterior(self, summary: LinearSummary) -> NormalMixture:
         """Multiply the prior by the likelihood."""
         prior = self._mixture()
-        return replace(
-            prior,
-            shape=prior.shape + summary.count / 2,
-            rate=prior.rate + summary.residual / 2,
-            flat=self.vague,
-        ).with_squares(summary.root @ self.root, summary.root @ (summary.estimates - self.centre))
+        shape, rate = prior.shape + summary.count / 2, prior.rate + summary.residual / 2
+        matrix, target = summary.root @ self.root, summary.root @ (summary.estimates - self.centre)
+        return replace(prior, shape=shape, rate=rate, flat=self.vague).with_squares(matrix, target)
 
     def _mixture(self) -> NormalMixture:
         normal = NormalMixture.normal(self.centre, self.root)
@@ -118,14 +114,11 @@ def known_variance(prior: Prior) -> float | None:
 def _grouped(prior: NormalPrior, squares: Squares, laws: InverseChiSquares) -> Update:
     """Return the prior and the posterior, for rows that fall into one or more groups with a variance each."""
     size, count = len(prior.names), len(laws.dfs)
-    model = GroupedVariances(
-        prior.coefficients, squares, laws, range(size, size + count), scaling=prior.scaling
-    )
+    positions = range(size, size + count)
+    model = GroupedVariances(prior.coefficients, squares, laws, positions, scaling=prior.scaling)
     is_apart = prior.is_independent and size == count and prior.scaling is None
-    before, after = (
-        (IndependentGroups if is_apart else OverVariances)(each)
-        for each in (replace(model, squares=Squares.without_data(size, count)), model)
-    )
+    kind = IndependentGroups if is_apart else OverVariances
+    before, after = kind(replace(model, squares=Squares.without_data(size, count))), kind(model)
     sides = prior.given_variances(partial(_drawn, laws, size), before), after
     return Update(*sides, None if prior.vague else after.log_evidence)
 

@@ -19,7 +19,7 @@ from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.kernels.truncated import sweep_normal
 from bih_pymc.probability.normal.averaging import Averaged
 from bih_pymc.probability.normal.gaussian import Gaussian, exchangeable_mass
-from bih_pymc.probability.normal.hierarchy import Hierarchy, Moves
+from bih_pymc.probability.normal.hierarchy import Hierarchy, Moves, Trace
 from bih_pymc.probability.normal.mixture import NormalMixture
 
 
@@ -44,9 +44,8 @@ class Population(Hierarchy):
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
         """Scatter points around those, a little more widely than the posterior does."""
-        shapes = np.array(
-            [self.tau2[0] + len(self.prior_precision) / 2, self.sigma2[0] + self.summary.df / 2]
-        )
+        dfs = np.array([len(self.prior_precision), self.summary.df])
+        shapes = np.array([self.tau2[0], self.sigma2[0]]) + dfs / 2
         return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
@@ -59,34 +58,28 @@ class Population(Hierarchy):
         joint = data.T @ data / sigma2 + (spread - level).T @ (spread - level) / tau2
         joint += size * level.T @ level / along
         logs = np.linalg.slogdet(prior.basis.T @ prior.basis)[1] - (size - 1) * np.log(tau2)
-        logs -= (
-            np.log(along) + summary.count * np.log(2 * np.pi * sigma2) + summary.residual / sigma2
-        )
+        log_variances = np.log(along) + summary.count * np.log(2 * np.pi * sigma2)
+        logs -= log_variances + summary.residual / sigma2
         logs = logs.ravel() / 2
         for (shape, rate), s in zip((self.tau2, self.sigma2), points.T, strict=True):
             logs += shape * (math.log(rate) - s) - math.lgamma(shape) - rate * np.exp(-s)
         return joint, logs
 
-    def chain(
-        self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
-    ) -> dict[str, Array]:
+    def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
         """Run the Gibbs sampler."""
         summary, origin, basis = self.summary, self.prior.origin, self.prior.basis
         counts, size = np.diagonal(summary.root) ** 2, len(origin)
         out, (tau2, sigma2) = np.empty((draws, len(z) + 3)), np.exp(self.central)
         for row in out:
             mu, precision = origin + basis @ z, size / tau2 + self.sd**-2
-            eta = rng.normal(
-                (mu.sum() / tau2 + self.mean / self.sd**2) / precision, precision**-0.5
-            )
+            centre = (mu.sum() / tau2 + self.mean / self.sd**2) / precision
+            eta = rng.normal(centre, precision**-0.5)
             squares = summary.residual + counts @ (mu - summary.estimates) ** 2
             tau2 = _updated(self.tau2, size, ((mu - eta) ** 2).sum(), rng)
             sigma2 = _updated(self.sigma2, summary.count, float(squares), rng)
-            linear = (
-                counts * (summary.estimates - origin) / sigma2 + (eta - origin) / tau2
-            ) @ basis
+            linear = counts * (summary.estimates - origin) / sigma2 + (eta - origin) / tau2
             curved = moves[0] @ (basis.T * (counts / sigma2 + 1 / tau2)) @ basis
-            sweep_normal(z, linear, curved, *moves, rng)
+            sweep_normal(z, linear @ basis, curved, *moves, rng)
             row[:] = *z, eta, tau2, sigma2
         return {"z": out[:, :-3], "eta": out[:, -3], "tau2": out[:, -2], "sigma2": out[:, -1]}
 
@@ -109,10 +102,8 @@ def _resolved(
 ) -> Resolution:
     require_contrasts(prior, summary, hypotheses, constants=True)
     default = BuilderPrior.of(summary.first_fit(), {}, {})
-    mean, tau = (
-        float(default.mean[0]) if prior.mean is None else prior.mean,
-        float(default.scales[0]),
-    )
+    mean = float(default.mean[0]) if prior.mean is None else prior.mean
+    tau = float(default.scales[0])
     variances = prior.tau2 or (1.0, tau**2 / 4), prior.sigma2 or (0.5, summary.mean_square() / 2)
     return Resolution(Hierarchical(mean, prior.sd or tau, *variances))
 

@@ -9,7 +9,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.priors.completion import Completion
 from bih_pymc.models.linear.priors.shrinkage import ERROR, GPriorPosterior, scale_nodes
-from bih_pymc.models.linear.priors.splitting import Subspace
+from bih_pymc.models.linear.priors.splitting import Subspace, splitting
 from bih_pymc.priors.linear import Intrinsic, TestStatistic, ZellnerSiow
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.independent.orders import as_order
@@ -25,9 +25,8 @@ def intrinsic(prior: Intrinsic, space: Subspace) -> Completion:
     """Mix g-priors over `1 / g ~ Beta(1/2, 1/2)`."""
     x, count = scale_nodes(space.summary.count, space.size), space.summary.count
     log_weights = math.log((x[1] - x[0]) / math.pi) + x / 2 - np.logaddexp(0, x)
-    return _mixed(
-        space, space.basis * (count / (space.size + 1)) ** 0.5, 1 + np.exp(x), log_weights
-    )
+    root = space.basis * (count / (space.size + 1)) ** 0.5
+    return _mixed(space, root, 1 + np.exp(x), log_weights)
 
 
 def cauchy_differences(prior: TestStatistic, space: Subspace) -> Completion:
@@ -45,6 +44,9 @@ def cauchy_differences(prior: TestStatistic, space: Subspace) -> Completion:
 def equalities_and_order(hypothesis: Hypothesis) -> Hashable:
     """Return what the test-statistic prior's completion depends on: under the chain rule, the order too."""
     return hypothesis.equalities, hypothesis.regions if hypothesis.has_equality else ()
+
+
+TEST_STATISTIC_RULE = splitting(cauchy_differences, equalities_and_order)
 
 
 def _steps(space: Subspace) -> Array:
@@ -82,7 +84,6 @@ def _mixed(space: Subspace, root: Array, g: Array, log_weights: Array) -> Comple
     axes, lengths, _ = np.linalg.svd(design - np.outer(ones, ones @ design), full_matrices=False)
     axes, gains = axes[:, :effects], lengths[:effects] ** 2
     basis, along = summary.inverse_root @ axes, axes.T @ space.target
-    posterior = GPriorPosterior(
-        basis, space.level, gains, along, space.null, summary.count - 1, g, log_weights
-    )
+    df = summary.count - 1
+    posterior = GPriorPosterior(basis, space.level, gains, along, space.null, df, g, log_weights)
     return Completion(prior, posterior, Estimate(posterior.log_factor) * ERROR)

@@ -1,5 +1,6 @@
 """The priors that the normal linear model takes, in the order in which `sensitivity` tries them."""
 
+from bih_pymc.models.linear.priors import mixtures_of_g
 from bih_pymc.models.linear.priors.conjugate import CONJUGATE_RULE
 from bih_pymc.models.linear.priors.encompassing import (
     GroupVariancePrior,
@@ -8,26 +9,12 @@ from bih_pymc.models.linear.priors.encompassing import (
     unequal_prior,
 )
 from bih_pymc.models.linear.priors.hierarchical import HIERARCHICAL_RULE
-from bih_pymc.models.linear.priors.mixtures_of_g import (
-    cauchy_differences,
-    equalities_and_order,
-    intrinsic,
-    zellner_siow,
-)
 from bih_pymc.models.linear.priors.splitting import splitting
 from bih_pymc.models.linear.priors.training import expected_posterior, fractional
 from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.priors import linear
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.linear import (
-    Conjugate,
-    ExpectedPosterior,
-    Fractional,
-    Hierarchical,
-    Intrinsic,
-    TestStatistic,
-    ZellnerSiow,
-)
 from bih_pymc.priors.prior import PriorRule, PriorRules
 
 UNEQUAL_RULES: PriorRules = {
@@ -40,19 +27,19 @@ _POOLED_RULES: PriorRules = {
     Encompassing: PriorRule(pooled_prior),
     LinearPrior: PriorRule(LinearPrior.checked, LinearPrior.condition),
     **APPROXIMATE_RULES,
-    Fractional: splitting(fractional),
-    ZellnerSiow: splitting(zellner_siow),
-    Intrinsic: splitting(intrinsic),
-    Conjugate: CONJUGATE_RULE,
+    linear.Fractional: splitting(fractional),
+    linear.ZellnerSiow: splitting(mixtures_of_g.zellner_siow),
+    linear.Intrinsic: splitting(mixtures_of_g.intrinsic),
+    linear.Conjugate: CONJUGATE_RULE,
 }
 
 
 def pooled_rules(summary: LinearSummary) -> PriorRules:
     """Return the priors of a model with one variance. Some are for group means alone."""
     rules = dict(_POOLED_RULES)
-    if summary.has_only_means:
-        rules[TestStatistic] = splitting(cauchy_differences, equalities_and_order)
-        rules[Hierarchical] = HIERARCHICAL_RULE
+    if summary.has_means and len(summary.coefficients) == 1:
+        rules[linear.TestStatistic] = mixtures_of_g.TEST_STATISTIC_RULE
+        rules[linear.Hierarchical] = HIERARCHICAL_RULE
         if summary.design:
-            rules[ExpectedPosterior] = splitting(expected_posterior)
+            rules[linear.ExpectedPosterior] = splitting(expected_posterior)
     return rules

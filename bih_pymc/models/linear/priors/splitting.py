@@ -43,9 +43,8 @@ class Subspace:
     @cached_property
     def centre(self) -> Array:
         """The coefficients that predict the origin for everyone."""
-        return self.summary.layout.constant * (
-            self.summary.grand_mean if self.origin is None else self.origin
-        )
+        origin = self.summary.grand_mean if self.origin is None else self.origin
+        return self.summary.layout.constant * origin
 
     @cached_property
     def target(self) -> Array:
@@ -83,9 +82,8 @@ class Subspace:
 
     def student(self, df: float) -> NormalMixture:
         """Return the Student-t distribution around the estimate, with the residual as its scale."""
-        return NormalMixture.student(
-            self.basis @ self.along, self.basis * (self.residual / df) ** 0.5, df
-        )
+        factor = self.basis * (self.residual / df) ** 0.5
+        return NormalMixture.student(self.basis @ self.along, factor, df)
 
 
 def require_contrasts(
@@ -106,8 +104,7 @@ def require_contrasts(
             raise ModelError(
                 f"{name} takes linear constraints on the coefficients, unlike {each.name}. {others}"
             )
-        rows = [*each.equalities, *(row for region in each.regions for row in region.linear)]
-        matrix, offsets = matrix_form(rows, range(size))
+        matrix, offsets = matrix_form(each.constraints, range(size))
         if offsets.any() and not constants:
             raise ModelError(
                 f"{name} takes no constants, so no ranges either, and {each.name} has one. {others}"

@@ -43,15 +43,12 @@ def expected_posterior(prior: ExpectedPosterior, space: Subspace) -> Completion:
     cross = np.einsum("lij,li->lj", design, values)
     squares = (values**2).sum(axis=1)
     whole = summary.root @ space.span
-    members, before = _fitted(space, gram, cross, squares, len(groups) + 1)
+    prior_members, before = _fitted(space, gram, cross, squares, len(groups) + 1)
     joined = gram + whole.T @ whole, cross + whole.T @ space.target, squares + space.null
-    posterior, after = _fitted(space, *joined, summary.count + len(groups) + 1)
-    logs = after - before
-    return Completion(
-        Students(members, 0 * logs, len(groups) + 1 - space.size),
-        Students(posterior, logs, summary.count + len(groups) + 1 - space.size),
-        Estimate(float(logsumexp(logs))),
-    )
+    members, after = _fitted(space, *joined, summary.count + len(groups) + 1)
+    logs, df = after - before, len(groups) + 1 - space.size
+    sides = Students(prior_members, 0 * logs, df), Students(members, logs, summary.count + df)
+    return Completion(*sides, Estimate(float(logsumexp(logs))))
 
 
 def _fitted(
@@ -61,10 +58,8 @@ def _fitted(
     roots, df = np.linalg.inv(np.linalg.cholesky(gram)).mT, count - space.size
     along = roots.mT @ cross[..., None]
     residual = squares - (along**2).sum(axis=(1, 2))
-    members = DenseNormals(
-        (space.span @ roots @ along)[..., 0],
-        space.span @ roots * np.sqrt(residual / df)[:, None, None],
-    )
+    basis, sds = space.span @ roots, np.sqrt(residual / df)
+    members = DenseNormals((basis @ along)[..., 0], basis * sds[:, None, None])
     log_volume = np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
     return members, math.lgamma(df / 2) - df / 2 * np.log(np.pi * residual) + log_volume
 
@@ -73,14 +68,10 @@ def _training(groups: list[Array], most: int) -> tuple[NDArray[np.intp], Array]:
     """Return the group and the score of each member of each training sample."""
     sizes, rng = np.array([len(group) for group in groups]), np.random.default_rng(0)
     if math.prod(sizes.tolist()) * int((sizes - 1).sum()) <= 2 * most:
-        picks = np.array(
-            [
-                [*firsts, g, k]
-                for firsts in product(*map(range, sizes))
-                for g, first in enumerate(firsts)
-                for k in range(first)
-            ]
-        )
+        every = []
+        for chosen in product(*map(range, sizes)):
+            every += [[*chosen, g, k] for g, first in enumerate(chosen) for k in range(first)]
+        picks = np.array(every)
     else:
         doubled = rng.choice(len(sizes), most, p=(sizes - 1) / (sizes - 1).sum())
         firsts = rng.integers(sizes, size=(most, len(sizes)))
@@ -90,9 +81,8 @@ def _training(groups: list[Array], most: int) -> tuple[NDArray[np.intp], Array]:
     owners = np.column_stack([np.tile(np.arange(len(sizes)), (len(picks), 1)), picks[:, -2]])
     values = np.concatenate(groups)[(sizes.cumsum() - sizes)[owners] + np.delete(picks, -2, axis=1)]
     # A tied pair leaves no variance, and so no proper posterior.
-    untied = (
-        np.abs(values[:, -1] - values[np.arange(len(picks)), picks[:, -2]]) > 1e-6 * values.std()
-    )
+    gaps = values[:, -1] - values[np.arange(len(picks)), picks[:, -2]]
+    untied = np.abs(gaps) > 1e-6 * values.std()
     if not untied.any():
         raise ModelError("ExpectedPosterior found no training sample without a tie.")
     return owners[untied], values[untied]
