@@ -1,6 +1,6 @@
 """The boundaries of linear constraints, on which a prior that favours no side is centred."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,7 +33,10 @@ class Boundary:
 def boundaries(hypotheses: Sequence[Hypothesis], size: int) -> list[Boundary]:
     """Gather the linear constraints on the first `size` parameters by their contrast."""
     found: dict[tuple[tuple[int, float], ...], Boundary] = {}
-    for rows in _conjunctions(hypotheses):
+    conjunctions: list[Sequence[Expression]] = []
+    for hypothesis in hypotheses:
+        conjunctions += [hypothesis.equalities, *(region.linear for region in hypothesis.regions)]
+    for rows in conjunctions:
         by_contrast: dict[tuple[tuple[int, float], ...], list[float]] = {}
         for row in (row for row in rows if row.terms[-1][0] < size):
             unit = row / row.terms[0][1]
@@ -45,12 +48,6 @@ def boundaries(hypotheses: Sequence[Hypothesis], size: int) -> list[Boundary]:
             found[key].edges += edges
             found[key].points.append(sum(edges) / len(edges))
     return list(found.values())
-
-
-def _conjunctions(hypotheses: Sequence[Hypothesis]) -> Iterator[Sequence[Expression]]:
-    for hypothesis in hypotheses:
-        yield hypothesis.equalities
-        yield from (region.linear for region in hypothesis.regions)
 
 
 def nearest(mean: Array, root: Array, rows: Sequence[Expression]) -> tuple[Array, bool]:

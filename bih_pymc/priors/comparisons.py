@@ -43,14 +43,10 @@ class Comparison:
         """The positions of the coefficients that are named."""
         return parameters_of(self.rows)
 
-    def weights(self, rows: Sequence[Expression]) -> Array:
-        """Write some combinations of the coefficients as combinations of the cells."""
-        return _weights(self.layout, rows)[:, self.cells]
-
     @cached_property
     def tested(self) -> Array:
         """Orthonormal rows that span all that is constrained, as weights of the cells."""
-        weights = self.weights(self.rows)
+        weights = _weights(self.layout, self.rows)[:, self.cells]
         return np.asarray(orth(weights.T / np.linalg.norm(weights, axis=1), _ROUNDING).T)
 
     @cached_property
@@ -75,12 +71,9 @@ class Comparison:
         """Whether the prior's width sets a complexity, as it does for an equality or a range."""
         if self.equalities or self.is_nonlinear:
             return True
-        if self.profiles.shape[1] < len(self.cells) and self.compares_levels:
-            return self.compares_within or self._has_range
-        return self._has_range
-
-    @property
-    def _has_range(self) -> bool:
+        has_profiles = self.profiles.shape[1] < len(self.cells)
+        if has_profiles and self.compares_levels and self.compares_within:
+            return True
         edges = [each.at(edge) for each in self.boundaries for edge in set(each.edges)]
         return not nearest(np.zeros(len(self.layout.basis)), self.layout.basis, edges)[1]
 
@@ -94,17 +87,13 @@ def solved(hypothesis: Hypothesis) -> Hypothesis:
     return replace(hypothesis, equalities=tuple(parameter(k) - value for k, value in known.items()))
 
 
-def comparisons(layout: Layout, hypotheses: Sequence[Hypothesis]) -> tuple[Comparison, ...]:
+@lru_cache(maxsize=2)  # A plan asks the same of thousands of simulated studies.
+def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Comparison, ...]:
     """Gather the constraints of some solved hypotheses on the coefficients into linked sets.
 
     Constraints are linked if they share a coefficient, or a cell within one hypothesis or one
     term. So a factor's contrasts are linked as its levels are, whichever is the reference.
     """
-    return _comparisons(layout, tuple(hypotheses))
-
-
-@lru_cache(maxsize=2)  # A plan asks the same of thousands of simulated studies.
-def _comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Comparison, ...]:
     found = [
         (number, *constraint)
         for number, hypothesis in enumerate(hypotheses)
@@ -127,17 +116,12 @@ def _comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Co
     for members in linked(links):
         together = tuple(dict.fromkeys(row for k in members for row in found[k][1]))
         named_here = set(parameters_of(together))
-        sets.append(
-            Comparison(
-                layout,
-                together,
-                np.unique(np.concatenate([cells[k] for k in members])),
-                [each for each in edges if each.contrast.parameters <= named_here],
-                frozenset(found[k][0] for k in members if found[k][2] == "="),
-                frozenset(found[k][0] for k in members if found[k][2] != "="),
-                any(found[k][2] == "nonlinear" for k in members),
-            )
-        )
+        used = np.unique(np.concatenate([cells[k] for k in members]))
+        on_edges = [each for each in edges if each.contrast.parameters <= named_here]
+        tied = frozenset(found[k][0] for k in members if found[k][2] == "=")
+        bounded = frozenset(found[k][0] for k in members if found[k][2] != "=")
+        is_nonlinear = any(found[k][2] == "nonlinear" for k in members)
+        sets.append(Comparison(layout, together, used, on_edges, tied, bounded, is_nonlinear))
     return tuple(sets)
 
 
@@ -152,6 +136,7 @@ def _constraints(hypothesis: Hypothesis, size: int) -> Iterator[tuple[list[Expre
 
 
 def _weights(layout: Layout, rows: Sequence[Expression]) -> Array:
+    """Write some combinations of the coefficients as combinations of the cells."""
     named = parameters_of(rows)
     return np.asarray(matrix_form(rows, named)[0] @ layout.cell_weights[named])
 

@@ -95,7 +95,7 @@ def _at(
 ) -> tuple[Coefficients, list[Comparison]]:
     """Return the prior at given variances, and the comparisons that got a width of their own."""
     layout, size = builder.fit.layout, len(builder.mean)
-    plain = [solved(at_variances(each, variances)) for each in hypotheses]
+    plain = tuple(solved(at_variances(each, variances)) for each in hypotheses)
     has_profiles = len(np.unique(layout.profiles)) < len(layout.cells)
     are_cones = all(
         not (each.has_equality or each.nonlinear or any(row.constant for row in each.constraints))

@@ -139,10 +139,8 @@ class Conjugate(Prior):
         require_finite("mean", 0 if self.mean is None else self.mean)
 
     def __str__(self) -> str:
-        settings = (
-            f"{name}={value:.4g}" for name, value in vars(self).items() if value is not None
-        )
-        return f"Conjugate({', '.join(settings)})"
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return f"Conjugate({', '.join(f'{name}={value:.4g}' for name, value in given.items())})"
 
     def widened(self, factor: float) -> "Conjugate":
         """Return the prior with a multiple of its standard deviations."""
@@ -231,13 +229,9 @@ class Hierarchical(Prior):
 
     def __str__(self) -> str:
         mean, sd, tau2, sigma2 = self.numbers
-        laws = [
-            f"{name} ~ InverseGamma({a:.3g}, {b:.3g})"
-            for name, (a, b) in (("tau2", tau2), ("sigma2", sigma2))
-        ]
-        return (
-            f"each mu ~ Normal(eta, tau2); eta ~ Normal({mean:.4g}, sd {sd:.3g}); {'; '.join(laws)}"
-        )
+        means = f"each mu ~ Normal(eta, tau2); eta ~ Normal({mean:.4g}, sd {sd:.3g})"
+        law = "InverseGamma({:.3g}, {:.3g})"
+        return f"{means}; tau2 ~ {law.format(*tau2)}; sigma2 ~ {law.format(*sigma2)}"
 
     @property
     def numbers(self) -> tuple[float, float, InverseGamma, InverseGamma]:

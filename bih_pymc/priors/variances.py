@@ -31,12 +31,8 @@ class InverseChiSquares:
 def about_variances(hypotheses: Sequence[Hypothesis], first: int, count: int) -> list[Expression]:
     """Return the constraints that name only variances, which are `count` parameters from `first`."""
     rows = (row for each in hypotheses for row in each.constraints)
-    return [
-        row
-        for row in rows
-        if not names_coefficient(row, range(first))
-        and max(row.parameters, default=math.inf) < first + count
-    ]
+    others = (row for row in rows if not names_coefficient(row, range(first)))
+    return [row for row in others if max(row.parameters, default=math.inf) < first + count]
 
 
 def neutral_variances(
