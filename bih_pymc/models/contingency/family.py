@@ -17,7 +17,7 @@ from bih_pymc.models.contingency.sampler import cell_draws
 from bih_pymc.models.contingency.summary import TableSummary, read_table
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.priors.dirichlet import Dirichlet
-from bih_pymc.priors.prior import Prior, PriorRules
+from bih_pymc.priors.prior import Prior
 
 _FLAT = "cells"
 """The free variable, where the table is not simply a row for each sample."""
@@ -73,16 +73,12 @@ class Contingency(Family):
     """One or more multinomial samples."""
 
     data: TableSummary
+    priors = TABLE_RULES
 
     @property
     def summary(self) -> TableSummary:
         """The counts."""
         return self.data
-
-    @property
-    def priors(self) -> PriorRules:
-        """The Dirichlet prior."""
-        return TABLE_RULES
 
     @property
     def description(self) -> str:

@@ -87,17 +87,15 @@ def read_table(
         for name, factor in zip(names, read, strict=True)
     ]
     shape = tuple(map(len, read))
-    if math.prod(shape) > MOST_CELLS:
-        raise DataError(
-            f"The table has {math.prod(shape):,} cells, past the limit of {MOST_CELLS:,}."
-        )
+    if (size := math.prod(shape)) > MOST_CELLS:
+        raise DataError(f"The table has {size:,} cells, past the limit of {MOST_CELLS:,}.")
     outcomes = tuple(k for k, name in enumerate(names) if name not in fixed)
     if math.prod(shape[k] for k in outcomes) < 2:
         raise DataError(
             f"{listing(names[k] for k in outcomes)} has one label only. To include a label that "
             "nobody has, make the column categorical."
         )
-    counts = np.bincount(cells_of(read), weights[kept], math.prod(shape)).reshape(shape)
+    counts = np.bincount(cells_of(read), weights[kept], size).reshape(shape)
     empty = np.broadcast_to(counts.sum(axis=outcomes, keepdims=True) == 0, shape)
     axes = tuple(replace(factor.axis, name=factor.name) for factor in read)
     variable = Variable("p", axes, (0.0, 1.0), outcomes, frozenset(np.flatnonzero(empty).tolist()))

@@ -14,7 +14,7 @@ from bih_pymc.models.base import Family
 from bih_pymc.models.estimates.summary import EstimateSummary, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.priors.approximate import APPROXIMATE_RULES, ApproximateFractional
-from bih_pymc.priors.prior import Prior, PriorRules
+from bih_pymc.priors.prior import Prior
 
 
 def from_estimates(
@@ -53,6 +53,7 @@ class Estimates(Family):
     """Estimates with a normal posterior."""
 
     data: EstimateSummary
+    priors = APPROXIMATE_RULES
 
     def __repr__(self) -> str:
         return f"Estimates of {listing(self.data.names)}"
@@ -61,11 +62,6 @@ class Estimates(Family):
     def summary(self) -> EstimateSummary:
         """The estimates and their covariance."""
         return self.data
-
-    @property
-    def priors(self) -> PriorRules:
-        """The approximate fractional prior."""
-        return APPROXIMATE_RULES
 
     @property
     def description(self) -> str:

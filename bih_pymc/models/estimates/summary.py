@@ -102,11 +102,9 @@ def _covariance(cov: ArrayLike, names: list[str]) -> Array:
         )
     if not np.isfinite(matrix).all():
         raise DataError("cov has a missing or infinite entry. Fill in both of its halves.")
-    if (is_void := np.diagonal(matrix) <= 0).any():
-        k = is_void.argmax()
-        raise DataError(
-            f"cov is not positive definite: {names[k]!r} has variance {matrix[k, k]:g}."
-        )
+    for name, variance in zip(names, np.diagonal(matrix), strict=True):
+        if variance <= 0:
+            raise DataError(f"cov is not positive definite: {name!r} has variance {variance:g}.")
     if (is_uneven := np.abs(_correlation(matrix) - _correlation(matrix).T) > _ASYMMETRY).any():
         i, j = np.argwhere(is_uneven)[0]
         raise DataError(f"cov is not symmetric: its halves differ for {names[i]!r}, {names[j]!r}.")

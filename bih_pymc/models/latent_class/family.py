@@ -24,7 +24,7 @@ from bih_pymc.models.latent_class.sampler import class_draws
 from bih_pymc.models.latent_class.summary import PatternSummary, read_patterns
 from bih_pymc.models.naming import add_axes
 from bih_pymc.priors.dirichlet import Dirichlet
-from bih_pymc.priors.prior import Prior, PriorRules
+from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.estimate import Distribution
 
 
@@ -38,7 +38,7 @@ def latent_class(
 ) -> pm.Model:
     """Build a mixture of classes, within each of which binary items are independent.
 
-    LatentClasses have no labels of their alike, so a hypothesis holds if some labelling satisfies it.
+    Classes have no labels of their own, so a hypothesis holds if some labelling satisfies it.
 
     Parameters
     ----------
@@ -77,16 +77,12 @@ class LatentClass(Family):
     """Success probabilities by class, and the classes' weights."""
 
     data: PatternSummary
+    priors = CLASS_RULES
 
     @property
     def summary(self) -> PatternSummary:
         """The response patterns."""
         return self.data
-
-    @property
-    def priors(self) -> PriorRules:
-        """The Dirichlet prior."""
-        return CLASS_RULES
 
     @property
     def description(self) -> str:

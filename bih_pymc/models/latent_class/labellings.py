@@ -75,9 +75,10 @@ class Labellings:
     @cached_property
     def joined(self) -> Hypothesis:
         """The hypothesis that the equalities hold as written, and the rest under some labelling."""
-        solved = solutions(self.hypothesis.equalities)
-        regions = (region for version in self._alike for region in version.regions)
-        distinct = {_key(r): r for r in (_substituted(region, solved) for region in regions)}
+        regions = tuple(region for version in self._alike for region in version.regions)
+        union = replace(self.hypothesis, regions=regions)
+        solved = union.substituted(solutions(union.equalities))
+        distinct = {_key(region): region for region in solved.regions}
         return replace(self.hypothesis, regions=tuple(distinct.values()))
 
     @cached_property
@@ -102,11 +103,6 @@ def _miss(hypothesis: Hypothesis, values: Values) -> Array:
 
 def _key(region: Region) -> frozenset[Expression]:
     return frozenset((*map(Expression.normalized, region.linear), *region.nonlinear))
-
-
-def _substituted(region: Region, solved: dict[int, Expression]) -> Region:
-    linear = tuple(row.substitute(solved) for row in region.linear)
-    return Region(linear, tuple(row.substitute(solved) for row in region.nonlinear))
 
 
 def _same_ties(one: Hypothesis, other: Hypothesis, size: int) -> bool:

@@ -73,33 +73,29 @@ def read_patterns(
     if count is None:
         _require_no_counts(data, items, meant)
     pairs = {item.axis.labels for item in items if len(item) == 2}
-    successes = [_success(item, pairs) for item in items]
-    answers = np.column_stack(
-        [
-            np.array([*(label == success for label in item.axis.labels), -1], np.int8)[item.codes]
-            for item, success in zip(items, successes, strict=True)
-        ]
-    )
+    coded, by_success = [], dict[str, list[str]]()
+    for item in items:
+        success = _success(item, pairs)
+        scores = np.array([*(label == success for label in item.axis.labels), -1], np.int8)
+        coded.append(scores[item.codes])
+        by_success.setdefault(success, []).append(item.name)
+    answers = np.column_stack(coded)
     blank = (answers < 0).all(axis=1)
     if weights[blank].sum():
         notes.append(f"Dropped {weights[blank].sum():,} people who answered no item.")
     if partly := weights[~blank & (answers < 0).any(axis=1)].sum():
         notes.append(f"{partly:,} people left items out. Their other answers count.")
-    for label in dict.fromkeys(word for word in successes if word not in ("1", "True")):
-        named = [
-            item.name for item, success in zip(items, successes, strict=True) if success == label
-        ]
-        notes.append(
-            f"{label!r} counts as success in {'every item' if named == names else listing(named)}."
-        )
+    for label, named in by_success.items():
+        if label not in ("1", "True"):
+            where = "every item" if named == names else listing(named)
+            notes.append(f"{label!r} counts as success in {where}.")
     kept = ~blank & (weights > 0)
     if not kept.any():
         raise DataError("Nobody answered any item.")
     totals = pd.Series(weights[kept]).groupby(list(answers[kept].T)).sum()
     patterns = np.ascontiguousarray(totals.index.to_frame().to_numpy(np.int8))
-    return PatternSummary(
-        tuple(names), patterns, totals.to_numpy(np.int64, copy=True), int(classes), tuple(notes)
-    )
+    counts = totals.to_numpy(np.int64, copy=True)
+    return PatternSummary(tuple(names), patterns, counts, int(classes), tuple(notes))
 
 
 def _require_binary(item: Factor, people: NDArray[np.int64], meant: AsIs) -> None:
@@ -117,12 +113,8 @@ def _require_binary(item: Factor, people: NDArray[np.int64], meant: AsIs) -> Non
 def _require_no_counts(data: pd.DataFrame, items: list[Factor], meant: AsIs) -> None:
     """Refuse a column of counts that passes for an item, since it has only two values."""
     codings = Counter(item.axis.labels for item in items)
-    odd = [
-        item
-        for item in items
-        if codings[item.axis.labels] == 1 and not set(item.axis.labels) <= {"0", "1"}
-    ]
-    if odd and (others := [item for item in items if item.axis.labels != odd[-1].axis.labels]):
+    odd = [labels for labels, count in codings.items() if count == 1 and set(labels) - {"0", "1"}]
+    if odd and (others := [item for item in items if item.axis.labels != odd[-1]]):
         require_no_counts(data, others, meant)
 
 
