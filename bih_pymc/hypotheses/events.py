@@ -1,7 +1,7 @@
 """Short forms for a contingency table: `P(cured | dose)` and `odds_ratio(cured, treated | site)`."""
 
+import math
 import re
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.errors import suggestion
 from bih_pymc.hypotheses.expressions import Expression, apply, number
-from bih_pymc.hypotheses.names import Axis, Parameters, Selection, Variable
+from bih_pymc.hypotheses.names import Operand, Parameters, Selection, Variable
 from bih_pymc.hypotheses.passage import Passage
 
 type Event = dict[int, int | None]
@@ -19,19 +19,10 @@ QUERIES = ("P", "odds_ratio")
 _NEXT = re.compile(r"\s*([,|)])\s*")
 
 
-@dataclass(frozen=True)
-class Query:
-    """A quantity of a table, for each label of the factors that are left open."""
-
-    members: tuple[Expression, ...]
-    axes: tuple[Axis, ...]
-    is_probability: bool
-
-
 def read_query(
     source: Passage, parameters: Parameters, function: str, start: int, at: int
-) -> tuple[Query, int]:
-    """Read the arguments of a short form; also return where it ends."""
+) -> tuple[Operand, int]:
+    """Return a short form's value for each label of the factors left open, and where it ends."""
     table = next((v for v in parameters.variables.values() if v.sums_over and v.axes[0].name), None)
     if table is None:
         raise source.error(f"uses {function}, which is for contingency_table().", start, at)
@@ -42,6 +33,7 @@ def read_query(
         raise source.error(f"must name each factor once at most, as in {usage}.", start, end)
     cells = parameters.positions(Selection(table, (None,) * len(table.axes)))
     opened = sorted(axis for axis, place in (event | given).items() if place is None)
+    sample_cells = math.prod(table.shape[axis] for axis in table.sums_over)
     members = []
     for places in product(*(range(table.shape[axis]) for axis in opened)):
         chosen = event | given | dict(zip(opened, places, strict=True))
@@ -58,12 +50,11 @@ def read_query(
                 f"needs one label of {fixed} after '|', since the totals of {fixed} are fixed."
             )
             raise source.error(message, start, end)
-        whole = function == "P" and within.sum() == np.prod(
-            [table.shape[k] for k in table.sums_over]
-        )
+        whole = function == "P" and within.sum() == sample_cells
         inverses = [] if whole else [apply("power", [_sum(cells[m]), number(-1.0)]) for m in below]
         members.append(apply("product", [*(_sum(cells[mask]) for mask in above), *inverses]))
-    return Query(tuple(members), tuple(table.axes[axis] for axis in opened), function == "P"), end
+    axes = tuple(table.axes[axis] for axis in opened)
+    return Operand(tuple(members), axes, is_probability=function == "P"), end
 
 
 def _sum(cells: NDArray[np.intp]) -> Expression:

@@ -9,16 +9,9 @@ from itertools import chain, combinations, pairwise, product
 from bih_pymc.errors import listing
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expressions import Expression, combine, number
-from bih_pymc.hypotheses.grammar import Node
-from bih_pymc.hypotheses.operands import (
-    ORDERS,
-    Arithmetic,
-    Operand,
-    Syntax,
-    arguments_of,
-    is_constraint,
-    symbol,
-)
+from bih_pymc.hypotheses.grammar import ORDERS, Node, Syntax, arguments_of, is_constraint, symbol
+from bih_pymc.hypotheses.names import Operand
+from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.standardized import simplified
 
 
@@ -49,8 +42,8 @@ class Expansion:
     def __init__(self, arithmetic: Arithmetic, delta: float | None) -> None:
         self.arithmetic = arithmetic
         self.delta = delta
-        self.orders: list[tuple[Node, str]] = []
-        """Each `increasing` or `decreasing`, with the chain that it stands for."""
+        self.notes: list[str] = []
+        """For each `increasing` or `decreasing`, the chain that it stands for."""
         self._count = 0
 
     def alternatives(self, node: Syntax) -> Alternatives:
@@ -106,9 +99,8 @@ class Expansion:
         """Refuse a percentage beside a probability."""
         numbers = [m.constant for side in (left, right) for m in side.members[:1] if m.is_constant]
         numbers += [self.delta] if relation == "~" and self.delta else []
-        if (left.is_probability or right.is_probability) and (
-            largest := max(numbers, default=0)
-        ) > 1:
+        largest = max(numbers, default=0)
+        if largest > 1 and (left.is_probability or right.is_probability):
             message = (
                 f"uses {largest:g} with a probability, which lies between 0 and 1. For "
                 f"{largest:g}%, write {largest / 100:g}."
@@ -180,7 +172,10 @@ class Expansion:
         relation, names = ORDERS[function], self.arithmetic.parameters.short_names
         written = self.arithmetic.names_in(node)
         spelled = (written.get(member) or member.spell(names) for member in members)
-        self.orders.append((node, f" {relation} ".join(spelled)))
+        order = f" {relation} ".join(spelled)
+        source = self.arithmetic.source
+        call = source.text[node.start : node.end]
+        self.notes.append(f"In {source.name}, {call} stands for {order}.")
         return [c for a, b in pairwise(members) for c in self._compare(a, relation, b, node)]
 
 

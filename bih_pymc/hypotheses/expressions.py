@@ -52,9 +52,8 @@ class Call:
         words = [argument.spell(names) for argument in self.arguments]
         if joint := {"product": "*", "power": "**"}.get(self.function):
             joined = joint.join(f"({word})" if " " in word else word for word in words)
-            return re.sub(
-                r"\*(\w+\([^()]*\))\*\*-1$|\*\((\w+\([^()]*\))\*\*-1\)$", r"/\1\2", joined
-            )
+            last_inverse = r"\*(\w+\([^()]*\))\*\*-1$|\*\((\w+\([^()]*\))\*\*-1\)$"
+            return re.sub(last_inverse, r"/\1\2", joined)
         return f"{self.function}({', '.join(words)})"
 
 

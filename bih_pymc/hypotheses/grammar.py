@@ -9,6 +9,9 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.lexer import Lexeme
 from bih_pymc.hypotheses.passage import Passage
 
+type Syntax = Node | Lexeme
+
+ORDERS = {"increasing": "<", "decreasing": ">"}
 # Parentheses hold arithmetic, sets and constraints alike; `expansion` tells them apart.
 _GRAMMAR = """
 ?start: either
@@ -32,9 +35,30 @@ class Node:
     """A rule of the grammar, with the tokens and nodes that it matched."""
 
     kind: str
-    children: list["Node | Lexeme"]
+    children: list[Syntax]
     start: int
     end: int
+
+
+def is_constraint(node: Syntax) -> bool:
+    """Tell a statement that is true or false from a quantity."""
+    if not isinstance(node, Node):
+        return False
+    if node.kind == "bracket":
+        return any(map(is_constraint, node.children))
+    return node.kind in ("either", "both", "chain") or symbol(node.children[0]) in ORDERS
+
+
+def symbol(item: Syntax) -> str:
+    """Return the standard spelling of an operator or function, and nothing for an operand."""
+    is_symbol = isinstance(item, Lexeme) and item.kind not in ("NAME", "SHORTHAND", "NUMBER")
+    return str(item.value) if isinstance(item, Lexeme) and is_symbol else ""
+
+
+def arguments_of(call: Node) -> list[Syntax]:
+    """Return what stands between the commas of a call."""
+    bracket = call.children[1]
+    return bracket.children[1::2] if isinstance(bracket, Node) else []
 
 
 @cache
@@ -42,7 +66,7 @@ def _parser() -> Lark:
     return Lark(_GRAMMAR, parser="lalr", lexer="basic")
 
 
-def parse(source: Passage, tokens: list[Lexeme]) -> Node | Lexeme:
+def parse(source: Passage, tokens: list[Lexeme]) -> Syntax:
     """Return the tree of a hypothesis or of a shorthand."""
     _check_commas(source, tokens)
     parser = _parser().parse_interactive("")
@@ -58,7 +82,7 @@ def parse(source: Passage, tokens: list[Lexeme]) -> Node | Lexeme:
         message = f"ends after {source.text[last.start : last.end]!r}."
         raise source.error(message, last.start, last.end) from None
 
-    def convert(item: Tree[Token] | Token) -> Node | Lexeme:
+    def convert(item: Tree[Token] | Token) -> Syntax:
         if isinstance(item, Token):
             return tokens[item.start_pos or 0]
         children = [convert(child) for child in item.children]

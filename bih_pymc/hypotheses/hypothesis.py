@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,17 +28,20 @@ class Region:
         """Sort some expressions into linear and nonlinear ones."""
         return cls(tuple(r for r in rows if not r.calls), tuple(r for r in rows if r.calls))
 
+    @property
+    def rows(self) -> tuple[Expression, ...]:
+        """All expressions, the linear ones first."""
+        return (*self.linear, *self.nonlinear)
+
     @cached_property
     def parameters(self) -> list[int]:
         """The positions of the parameters that are constrained."""
-        return parameters_of((*self.linear, *self.nonlinear))
+        return parameters_of(self.rows)
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test each draw. A constraint fails where its expression is undefined."""
-        result = np.asarray(True)
-        for slack in (*self.linear, *self.nonlinear):
-            result = result & (slack.evaluate(values) > 0)
-        return result
+        tests = (slack.evaluate(values) > 0 for slack in self.rows)
+        return reduce(np.logical_and, tests, np.asarray(True))
 
     def lies_within(self, other: "Region") -> bool:
         """Return whether this region can be shown to lie inside another."""
@@ -91,8 +94,7 @@ class Hypothesis:
     @cached_property
     def parameters(self) -> list[int]:
         """The positions of the parameters that are constrained."""
-        tied = parameters_of(self.ties)
-        return sorted(set(tied).union(*(region.parameters for region in self.regions)))
+        return parameters_of(self.constraints)
 
     @property
     def is_order(self) -> bool:
@@ -120,21 +122,19 @@ class Hypothesis:
     def rewritten(self, moves: Mapping[int, Expression]) -> "Hypothesis":
         """Substitute, sort the constraints into linear and nonlinear anew, and drop constant ones."""
 
-        def moved(*rows: Expression) -> Region:
+        def moved(rows: Sequence[Expression]) -> Region:
             return Region.of([r for row in rows if not (r := row.substitute(moves)).is_constant])
 
-        ties = moved(*self.ties)
-        regions = tuple(moved(*each.linear, *each.nonlinear) for each in self.regions)
+        ties = moved(self.ties)
+        regions = tuple(moved(region.rows) for region in self.regions)
         return replace(
             self, regions=regions, equalities=ties.linear, nonlinear_equalities=ties.nonlinear
         )
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test the inequalities on each draw."""
-        result = np.asarray(False)
-        for region in self.regions:
-            result = result | region.holds(values)
-        return result
+        tests = (region.holds(values) for region in self.regions)
+        return reduce(np.logical_or, tests, np.asarray(False))
 
 
 def unconstrained() -> Hypothesis:

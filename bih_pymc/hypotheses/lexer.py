@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from bih_pymc.errors import HypothesisError, listing, suggestion
 from bih_pymc.hypotheses import limits
-from bih_pymc.hypotheses.events import QUERIES, Query, read_query
-from bih_pymc.hypotheses.names import NUMBER, Axis, Parameters, Selection, Variable, as_number
+from bih_pymc.hypotheses.events import QUERIES, read_query
+from bih_pymc.hypotheses.names import NUMBER, Operand, Parameters, Selection, Variable, as_number
 from bih_pymc.hypotheses.passage import Passage
 
 FUNCTIONS = (
@@ -67,7 +67,7 @@ class Lexeme:
     """A token, what it stands for, and where it stands."""
 
     kind: str
-    value: Selection | Query | float | str
+    value: Selection | Operand | float | str
     start: int
     end: int
 
@@ -242,7 +242,7 @@ def _read_index(
     at = len(text) - len(text[at:].lstrip())
     for k, axis in enumerate(variable.axes):
         closer = "]" if k == len(variable.axes) - 1 else ","
-        readings = list(_readings(text, at, axis))
+        readings = list(_readings(text, at, axis.longest))
         known = [
             (label, end)
             for label, end in readings
@@ -270,12 +270,12 @@ def _read_index(
     return tuple(index), at
 
 
-def _readings(text: str, at: int, axis: Axis) -> Iterator[tuple[str, re.Match[str]]]:
+def _readings(text: str, at: int, longest: int) -> Iterator[tuple[str, re.Match[str]]]:
     """Yield each stretch of text that could be a label, with the comma or bracket after it."""
     quoted = _QUOTED.match(text, at)
     if quoted and (end := _INDEX_END.match(text, quoted.end())):
         yield quoted[0][1:-1], end
     for end in _INDEX_END.finditer(text, at):
         yield text[at : end.start()], end
-        if end.start() - at > axis.longest:
+        if end.start() - at > longest:
             return

@@ -120,6 +120,21 @@ class Selection:
         return tuple(a for a, i in zip(self.variable.axes, self.index, strict=True) if i is None)
 
 
+@dataclass(frozen=True)
+class Operand:
+    """One expression, a slice of them along `axes`, or a set of them."""
+
+    members: Sequence[Expression]
+    axes: tuple[Axis, ...] = ()
+    is_set: bool = False
+    is_probability: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of labels on each open axis."""
+        return tuple(len(axis.labels) for axis in self.axes)
+
+
 class _Names(Sequence[str]):
     """The name of each parameter, spelled when it is asked for, since a variable may be huge."""
 
@@ -199,10 +214,8 @@ class Parameters:
         """Return the variables that hold some sorted positions, with the flat index of each."""
         found = {}
         for name, block in self._positions.items():
-            if inside := [
-                p - block.flat[0] for p in positions if block.flat[0] <= p <= block.flat[-1]
-            ]:
-                found[name] = [int(index) for index in inside]
+            if inside := [p for p in positions if block.flat[0] <= p <= block.flat[-1]]:
+                found[name] = [int(position - block.flat[0]) for position in inside]
         return found
 
     @cached_property

@@ -7,62 +7,15 @@ from itertools import product
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
-from bih_pymc.hypotheses.events import Query
-from bih_pymc.hypotheses.expressions import (
-    Expression,
-    apply,
-    combine,
-    number,
-    parameter,
-    parameters_of,
-)
-from bih_pymc.hypotheses.grammar import Node
+from bih_pymc.hypotheses.expressions import Expression, apply, combine, number, parameter
+from bih_pymc.hypotheses.grammar import Node, Syntax, arguments_of, is_constraint, symbol
 from bih_pymc.hypotheses.lexer import Lexeme
-from bih_pymc.hypotheses.names import Axis, Parameters, Selection
+from bih_pymc.hypotheses.names import Operand, Parameters, Selection
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.standardized import standardized
 
-type Syntax = Node | Lexeme
-
-ORDERS = {"increasing": "<", "decreasing": ">"}
 # One level of brackets can add a quotient, its power and a function to the depth of calls.
 _CALLS_PER_LEVEL = 3
-
-
-@dataclass(frozen=True)
-class Operand:
-    """One expression, a slice of them along `axes`, or a set of them."""
-
-    members: Sequence[Expression]
-    axes: tuple[Axis, ...] = ()
-    is_set: bool = False
-    is_probability: bool = False
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The number of labels on each open axis."""
-        return tuple(len(axis.labels) for axis in self.axes)
-
-
-def is_constraint(node: Syntax) -> bool:
-    """Tell a statement that is true or false from a quantity."""
-    if not isinstance(node, Node):
-        return False
-    if node.kind == "bracket":
-        return any(map(is_constraint, node.children))
-    return node.kind in ("either", "both", "chain") or symbol(node.children[0]) in ORDERS
-
-
-def symbol(item: Syntax) -> str:
-    """Return the standard spelling of an operator or function, and nothing for an operand."""
-    is_symbol = isinstance(item, Lexeme) and item.kind not in ("NAME", "SHORTHAND", "NUMBER")
-    return str(item.value) if isinstance(item, Lexeme) and is_symbol else ""
-
-
-def arguments_of(call: Node) -> list[Syntax]:
-    """Return what stands between the commas of a call."""
-    bracket = call.children[1]
-    return bracket.children[1::2] if isinstance(bracket, Node) else []
 
 
 @dataclass(frozen=True)
@@ -128,8 +81,8 @@ class Arithmetic:
     def _leaf(self, token: Lexeme) -> Operand:
         if isinstance(token.value, str):
             return self.shorthands[token.value]
-        if isinstance(token.value, Query):
-            return Operand(token.value.members, token.value.axes, False, token.value.is_probability)
+        if isinstance(token.value, Operand):
+            return token.value
         if not isinstance(token.value, Selection):
             return Operand([self._checked(number(token.value), token)])
         if token.value.axes and token.value.variable.name in self.parameters.summaries:
@@ -179,14 +132,14 @@ class Arithmetic:
         known = self.parameters.score_variances
 
         def effect(pair: Sequence[Expression]) -> Expression:
-            named = parameters_of(pair)
-            if not named or not known.keys() >= set(named):
+            named = pair[0].parameters | pair[1].parameters
+            if not named or not known.keys() >= named:
                 message = (
                     "uses cohens_d, which takes the means or coefficients of a builder's normal "
                     "model. Elsewhere, write the difference over its SD: (a - b) / sigma."
                 )
                 raise self.error(message, node)
-            variances = dict.fromkeys(known[position] for position in named)
+            variances = dict.fromkeys(known[position] for position in sorted(named))
             pooled = combine((variance, 1 / len(variances)) for variance in variances)
             return standardized(pair[0] - pair[1], pooled)
 
@@ -226,9 +179,8 @@ class Arithmetic:
 
 def _product(factors: Sequence[Expression], operators: Sequence[str]) -> Expression:
     pairs = zip(factors, operators, strict=True)
-    return apply(
-        "product", [apply("power", [x, number(-1.0)]) if o == "/" else x for x, o in pairs]
-    )
+    powers = [apply("power", [x, number(-1.0)]) if operator == "/" else x for x, operator in pairs]
+    return apply("product", powers)
 
 
 def _reduce(function: str, members: Sequence[Expression]) -> Expression:

@@ -5,6 +5,7 @@ from graphlib import CycleError
 from itertools import pairwise
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.optimize import nnls
 
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameters_of
@@ -17,23 +18,13 @@ _MOST_REDUNDANCY_WORK = 5e9
 
 def linked(groups: Iterable[Iterable[int]]) -> list[list[int]]:
     """Return the numbers of the groups, gathered where they are joined by shared members."""
-    owner: dict[int, int] = {}
-    parent: list[int] = []
-
-    def root(k: int) -> int:
-        while parent[k] != k:
-            parent[k] = parent[parent[k]]
-            k = parent[k]
-        return k
-
+    owners: dict[int, int] = {}
+    gathered = DisjointSet()
     for k, group in enumerate(groups):
-        parent.append(k)
-        for member in group:
-            parent[root(owner.setdefault(member, k))] = k
-    gathered: dict[int, list[int]] = {}
-    for k in range(len(parent)):
-        gathered.setdefault(root(k), []).append(k)
-    return list(gathered.values())
+        gathered.add(k)
+        for owner in {owners.setdefault(member, k) for member in group}:
+            gathered.merge(owner, k)
+    return sorted(map(sorted, gathered.subsets()))
 
 
 def _pair(row: Expression) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice
+from itertools import count, islice
 from numbers import Real
 
 from bih_pymc.errors import HypothesisError
@@ -14,8 +14,8 @@ from bih_pymc.hypotheses.expansion import Expansion
 from bih_pymc.hypotheses.grammar import parse
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, unconstrained
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
-from bih_pymc.hypotheses.names import Parameters, Selection, as_number, canonical
-from bih_pymc.hypotheses.operands import Arithmetic, Operand
+from bih_pymc.hypotheses.names import Operand, Parameters, Selection, as_number, canonical
+from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.reduction import Reduction
 
@@ -42,8 +42,10 @@ def tokenized(
         raise HypothesisError("define must be a dict from names to expressions.")
     entries = _entries(hypotheses)
     definitions = {canonical(str(name)): text for name, text in (define or {}).items()}
-    texts = _texts([*entries.items(), *definitions.items()])
-    if sum(map(len, texts)) > limits.CHARACTERS:
+    for name, text in (*entries.items(), *definitions.items()):
+        if not isinstance(text, str):
+            raise HypothesisError(f"{name} must be text, but it is {text!r}.")
+    if sum(map(len, (*entries.values(), *definitions.values()))) > limits.CHARACTERS:
         raise HypothesisError(f"The text is past the limit of {limits.CHARACTERS:,} characters.")
     lexer = Lexer(parameters, definitions)
     shorthands = _shorthands(definitions, lexer)
@@ -108,22 +110,14 @@ def _entries(hypotheses: Hypotheses) -> dict[str, str]:
     return dict(hypotheses)
 
 
-def _texts(entries: list[tuple[str, str]]) -> list[str]:
-    for name, text in entries:
-        if not isinstance(text, str):
-            raise HypothesisError(f"{name} must be text, but it is {text!r}.")
-    return [text for _, text in entries]
-
-
 def _split(text: str, lexer: Lexer) -> Iterator[tuple[Passage, list[Lexeme]]]:
-    text, at, count = canonical(text), 0, 1
-    while True:
-        source = Passage(f"H{count}", text)
+    text, at = canonical(text), 0
+    for number in count(1):
+        source = Passage(f"H{number}", text)
         tokens, at = lexer.read(source, at)
         if not tokens:
             return
         yield source, tokens
-        count += 1
 
 
 def _each(entries: Mapping[str, str], lexer: Lexer) -> Iterator[tuple[Passage, list[Lexeme]]]:
@@ -178,15 +172,8 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
         raise arithmetic.error(message, tree)
     text = re.sub(r"\s*[\r\n]\s*", " ", source.text[tree.start : tree.end])
     hypothesis = Reduction(source, parameters).hypothesis(text, alternatives)
-    notes = [
-        f"{source.text[node.start : node.end]} stands for {order}."
-        for node, order in expansion.orders
-    ]
     # What holds for any hypothesis names none, so that a result says it once.
-    notes = [
-        *(f"In {source.name}, {note}" for note in notes),
-        *_second_readings(arithmetic, tokens),
-    ]
+    notes = [*expansion.notes, *_second_readings(arithmetic, tokens)]
     if has_tolerance := any(token.value == "~" for token in tokens):
         notes.append(f"~ means within {delta:g} of each other.")
     return replace(hypothesis, notes=tuple(dict.fromkeys(notes)), has_tolerance=has_tolerance)

@@ -5,12 +5,7 @@ from dataclasses import dataclass, replace
 
 from bih_pymc.errors import HypothesisError, listed
 from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
-from bih_pymc.hypotheses.expressions import (
-    Expression,
-    parameters_of,
-    solutions,
-    with_solution,
-)
+from bih_pymc.hypotheses.expressions import Expression, parameters_of, solutions, with_solution
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.passage import Passage
@@ -115,9 +110,8 @@ class Reduction:
         origin = {constraint.slack.substitute(solved): constraint for constraint in constraints}
         linear = [slack for slack in origin if not slack.calls]
         named = {*parameters_of(linear), *solved, *parameters_of(solved.values())}
-        support, totals = (
-            self._open(rows(self.parameters, named), solved) for rows in (bound_rows, total_rows)
-        )
+        support = self._open(bound_rows(self.parameters, named), solved)
+        totals = self._open(total_rows(self.parameters, named), solved)
         if clash := conflict([*linear, *support, *totals]):
             return [origin[slack] for slack in clash if slack in origin]
         nonlinear = tuple(slack for slack in origin if slack.calls)
@@ -138,9 +132,8 @@ class Reduction:
         words = [f"{c.left.spell(names)} {c.relation} {c.right.spell(names)}" for c in named]
         words = list(dict.fromkeys(words))
         used = parameters_of(c.slack for c in named)
-        limits = dict.fromkeys(
-            self.parameters.bounds[p] for p in used if p in self.parameters.bounds
-        )
+        bounds = self.parameters.bounds
+        limits = dict.fromkeys(bounds[position] for position in used if position in bounds)
         since = "".join(f", for values between {low:g} and {high:g}" for low, high in limits)
         since += " that add up to 1" if total_rows(self.parameters, set(used)) else ""
         verdict = "cannot all hold" if len(words) > 1 else "cannot hold"

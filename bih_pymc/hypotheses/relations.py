@@ -43,24 +43,21 @@ def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameter
     """Return whether two hypotheses can be shown never to hold at once."""
     flat = partial(_flattened, {})
     solved: dict[int, Expression] = {}
-    for tie in (tie for h in (one, other) for tie in h.ties):
+    for tie in (*one.ties, *other.ties):
         if not (rest := flat(tie).substitute(solved)).is_constant:
             solved = with_solution(solved, rest)
         elif rest.constant:
             return True
     named = {*one.parameters, *other.parameters}
     support = [*bound_rows(parameters, named), *total_rows(parameters, named)]
-    pairs = (
-        (*a.linear, *a.nonlinear, *b.linear, *b.nonlinear, *support)
-        for a, b in product(one.regions, other.regions)
-    )
+    pairs = ((*a.rows, *b.rows, *support) for a, b in product(one.regions, other.regions))
     return all(conflict([flat(row).substitute(solved) for row in rows]) for rows in pairs)
 
 
 def range_edges(hypothesis: Hypothesis) -> list[Expression]:
     """Return the inequalities that bound one quantity from both sides, or keep it out of a range."""
     places: dict[Call, int] = {}
-    rows = (row for region in hypothesis.regions for row in (*region.linear, *region.nonlinear))
+    rows = (row for region in hypothesis.regions for row in region.rows)
     flat = {row: _flattened(places, row).normalized() for row in rows}
     edges = {Expression(row.terms): row.constant for row in flat.values()}
     return [
@@ -73,9 +70,7 @@ def range_edges(hypothesis: Hypothesis) -> list[Expression]:
 def leaves_nothing_out(hypothesis: Hypothesis) -> bool:
     """Return whether nonlinear alternatives, such as `a*b > 1 or a*b < 1`, are shown to cover all."""
     flat = partial(_flattened, {})
-    regions = [
-        Region((*region.linear, *map(flat, region.nonlinear))) for region in hypothesis.regions
-    ]
+    regions = [Region(tuple(map(flat, region.rows))) for region in hypothesis.regions]
     return all(map(_is_defined, hypothesis.nonlinear)) and covers_everything(regions)
 
 

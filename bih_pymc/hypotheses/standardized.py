@@ -29,11 +29,8 @@ def _is_linear_given_variances(row: Expression, coefficients: Collection[int]) -
     """Return whether an expression is linear in the coefficients once the variances are fixed."""
     for call, _ in row.calls:
         moving = [each for each in call.arguments if names_coefficient(each, coefficients)]
-        if moving and not (
-            call.function == "product"
-            and len(moving) == 1
-            and _is_linear_given_variances(moving[0], coefficients)
-        ):
+        is_multiple = call.function == "product" and len(moving) == 1
+        if moving and not (is_multiple and _is_linear_given_variances(moving[0], coefficients)):
             return False
     return True
 
