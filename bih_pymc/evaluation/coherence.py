@@ -40,10 +40,8 @@ def _coherent(masses: dict[Hypothesis, Mass]) -> dict[Hypothesis, Mass]:
 
 def _raised(whole: Estimate, part: Estimate) -> Estimate | None:
     """Return a better estimate of a mass if it is clearly below that of one of its parts."""
-    gap, errors = (
-        part.log_value - whole.log_value,
-        [part.mcse, 0.0 if whole.bound < 0 else whole.mcse],
-    )
-    if not (whole.is_simulated and gap > 1e-3 + _DISAGREEMENT * math.hypot(*errors)):
+    gap = part.log_value - whole.log_value
+    error = math.hypot(part.mcse, 0.0 if whole.bound < 0 else whole.mcse)
+    if not (whole.is_simulated and gap > 1e-3 + _DISAGREEMENT * error):
         return None
     return Estimate(part.log_value, gap, whole.routes | part.routes)

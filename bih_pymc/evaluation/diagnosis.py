@@ -1,6 +1,6 @@
 """The single constraints of an evaluation, and draws to show them, computed when they are asked for."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler, stored_values
 from bih_pymc.hypotheses import Expression, Hypothesis, Values
-from bih_pymc.hypotheses.parts import Part
+from bih_pymc.hypotheses.parts import Part, parts_of
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
@@ -29,7 +29,8 @@ class Diagnosis:
     prior: Prior
     update: Update
     hypotheses: Mapping[str, Hypothesis]
-    parts_of: Callable[[Hypothesis], list[list[Part]]]
+    delta: float | None
+    define: Mapping[str, str]
     sampler: Sampler
     seed: int
     _checks: dict[str, list[list[Check]]] = field(default_factory=dict)
@@ -51,7 +52,7 @@ class Diagnosis:
 
     def parts(self, name: str) -> list[list[Part]]:
         """Return the single constraints of each alternative of a hypothesis."""
-        return self.parts_of(self.hypotheses[name])
+        return parts_of(self.hypotheses[name], self.source.parameters, self.delta, self.define)
 
     def checks(self, name: str) -> list[list[Check]]:
         """Weigh each single constraint of each alternative of a hypothesis."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -15,7 +14,6 @@ from bih_pymc.evaluation.weighing import METHODS, Method
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Hypotheses
-from bih_pymc.hypotheses.parts import parts_of
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
@@ -110,9 +108,8 @@ def evaluate(
     update = source.condition(resolved, read, sampler)
     update = replace(update, notes=(*update.notes, *notes))
     findings = weigh_all(source, read, prior_weights, update, rng, precision, method)
-    findings = replace(findings, prior=str(resolved), definitions=dict(define or {}))
-    parts = partial(
-        parts_of, parameters=source.parameters, delta=delta, define=findings.definitions
-    )
+    definitions = dict(define or {})
+    findings = replace(findings, prior=str(resolved), definitions=definitions)
     named, seed = {hypothesis.name: hypothesis for hypothesis in read}, int(rng.integers(2**62))
-    return Evaluation(findings, Diagnosis(source, resolved, update, named, parts, sampler, seed))
+    diagnosis = Diagnosis(source, resolved, update, named, delta, definitions, sampler, seed)
+    return Evaluation(findings, diagnosis)

@@ -33,9 +33,8 @@ def excluded_equality(posterior: Distribution, hypothesis: Hypothesis, names: Se
     with suppress(ModelError):  # Some posteriors have no draws to narrow the search with.
         values = posterior.draw(hypothesis, effort.rng, _DRAWS)
         tails = {side: float(np.mean(side.evaluate(values) > 0)) for side in sides}
-        suspects = sorted(
-            (side for side in sides if tails[side] < _CLEARLY_INSIDE), key=tails.__getitem__
-        )
+        suspects = [side for side in sides if tails[side] < _CLEARLY_INSIDE]
+        suspects.sort(key=tails.__getitem__)
     weigh = posterior.count if isinstance(posterior, Sampled) else posterior.mass
     for side in suspects:
         with suppress(HypothesisError, ModelError):

@@ -109,14 +109,12 @@ def marginal_likelihood(
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
     whole, chains = source.evidence(resolved, sampler, effort)
     if read.parameters:
-        whole *= _factor(
-            read, source.with_chains(chains).condition(resolved, [read], sampler), effort
-        )
+        update = source.with_chains(chains).condition(resolved, [read], sampler)
+        whole *= _factor(read, update, effort)
     is_shared = source.shares_prior_with(source)
     query = _Query(source, read, resolved, effort.precision) if is_shared else None
-    return _MarginalLikelihood(
-        **vars(whole), observations=source.observations(resolved), query=query
-    )
+    observations = source.observations(resolved)
+    return _MarginalLikelihood(**vars(whole), observations=observations, query=query)
 
 
 def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataFrame:
@@ -153,14 +151,12 @@ def compare(models: Mapping[str, Estimate], weights: Weights = None) -> pd.DataF
     models = {**models, **_under_shared_priors({n: x.query for n, x in known.items() if x.query})}
     shares = read_weights(weights, list(models))
     logs = pd.Series({name: estimate.log_value for name, estimate in models.items()})
-    table = pd.DataFrame(
-        {"log_marginal_likelihood": logs, "mcse": [estimate.mcse for estimate in models.values()]}
-    )
+    errors = [estimate.mcse for estimate in models.values()]
+    table = pd.DataFrame({"log_marginal_likelihood": logs, "mcse": errors})
     with np.errstate(divide="ignore"):
         weighted = logs + np.log([shares[name] for name in models])
-    return table.assign(
-        log_bf=logs - logs.max(), pmp=np.exp(weighted - np.logaddexp.reduce(weighted.to_numpy()))
-    )
+    probabilities = np.exp(weighted - np.logaddexp.reduce(weighted.to_numpy()))
+    return table.assign(log_bf=logs - logs.max(), pmp=probabilities)
 
 
 def _under_shared_priors(queries: Mapping[str, _Query]) -> dict[str, Estimate]:

@@ -32,9 +32,8 @@ def weigh(
     """Return the fit and the complexity, for a log Bayes factor with a standard error of `precision`."""
     prior, posterior = update.prior, update.posterior
     wanted, refinement = (precision, 1.0) if precision else (update.precision, update.refinement)
-    prior_mass, posterior_mass = (
-        side.count if method == "count" else side.mass for side in (prior, posterior)
-    )
+    prior_mass = prior.count if method == "count" else prior.mass
+    posterior_mass = posterior.count if method == "count" else posterior.mass
 
     def evidence(hypothesis: Hypothesis) -> Evidence:
         # Two independent errors make up that of the Bayes factor. The fit gets what is left.
