@@ -1,7 +1,7 @@
 """The result of planning a sample size."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,52 +75,45 @@ class Plan(Tabled):
         )
 
     def _why_not(self, name: str) -> str:
-        size, tally = max(self.counts[name].items(), key=lambda item: item[0])
-        if not tally.is_hopeless(self.replications):
-            capped = any(
-                other[size].is_hopeless(self.replications) for other in self.counts.values()
-            )
-            if capped or tally.passed >= self.power * self.replications:
-                return ""
-            remedy = "Raise largest= to look further."
-            if tally.capped > (1 - self.power) * self.replications:
-                remedy = f"At that size its Bayes factor has a ceiling of {from_log(tally.log_ceiling, 3)}."
-            return (
-                f"{quoted(name)} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "
-                f"where it is {tally.passed / self.replications:.2f}. {remedy}"
-            )
-        if tally.log_ceiling == -math.inf:
+        size = max(self.counts[name])
+        tally = self.counts[name][size]
+        if tally.is_hopeless(self.replications):
             reason = "a rival with a further equality is true as well"
+            if tally.log_ceiling > -math.inf:
+                reason = f"{_ceiling(tally)}, and the threshold is {self.threshold}"
             return f"No sample size will do for {quoted(name)}: {reason}."
+        capped = any(other[size].is_hopeless(self.replications) for other in self.counts.values())
+        if capped or tally.passed >= self.power * self.replications:
+            return ""
+        remedy = "Raise largest= to look further."
+        if tally.capped > (1 - self.power) * self.replications:
+            remedy = f"At that size {_ceiling(tally)}."
         return (
-            f"No sample size will do for {quoted(name)}: its Bayes factor has a ceiling of "
-            f"{from_log(tally.log_ceiling, 3)}, and the threshold is {self.threshold}."
+            f"{quoted(name)} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "
+            f"where it is {tally.passed / self.replications:.2f}. {remedy}"
         )
 
     @property
     def notes(self) -> list[str]:
         """How many studies were simulated, and how many of them failed."""
-        return list(self._notes())
-
-    def _notes(self) -> Iterator[str]:
-        yield (
+        notes = [
             f"Each size had {self.replications:,} simulated studies; ± is the standard error. Evidence "
             f"misleads if the true hypothesis's Bayes factor is below 1/{self.threshold.value:g}."
-        )
+        ]
         least = self.table.groupby("n").power.min()
         if self.n == least.index[0]:
-            yield "The smallest size that was tried is enough."
+            notes.append("The smallest size that was tried is enough.")
         elif self.n:
-            error = math.sqrt(self.power * (1 - self.power) / self.replications)
-            low, high = np.interp(
-                self.power + np.array([-2, 2]) * error, least.cummax(), least.index
-            )
-            yield f"Within two errors of the simulation, n lies between {low:,.0f} and {high:,.0f}."
+            margin = 2 * math.sqrt(self.power * (1 - self.power) / self.replications)
+            sizes = np.interp(self.power + np.array([-margin, margin]), least.cummax(), least.index)
+            between = f"between {sizes[0]:,.0f} and {sizes[1]:,.0f}"
+            notes.append(f"Within two errors of the simulation, n lies {between}.")
         if len(failures := self.failures):
-            yield (
+            notes.append(
                 f"{len(failures):,} simulated studies failed, and count as not passing. `failures` "
                 f"lists them. The first: {failures.error[0].splitlines()[0]}"
             )
+        return notes
 
     @property
     def _shown(self) -> pd.DataFrame:
@@ -137,12 +130,10 @@ class Plan(Tabled):
         """Draw the power and the chance of misleading evidence; return the `PlotCollection`."""
         collection, axes = canvas(2, (10, 4.2), ax, width_ratios=[3, 2])
         for axis, column in zip(axes, ("power", "misleading"), strict=True):
-            handles = [
-                axis.errorbar(
-                    rows.n, rows[column], 2 * rows[f"mcse_{column}"], markersize=4, **look(k)
-                )
-                for k, (_, rows) in enumerate(self.table.groupby("population", sort=False))
-            ]
+            handles = []
+            for k, (_, rows) in enumerate(self.table.groupby("population", sort=False)):
+                errors = 2 * rows[f"mcse_{column}"]
+                handles.append(axis.errorbar(rows.n, rows[column], errors, markersize=4, **look(k)))
             axis.set(xlabel=f"n{self.unit}", ylim=(0, 1.02 if column == "power" else None))
             if self.table.n.max() > 50 * self.table.n.min():
                 axis.set_xscale("log")
@@ -153,3 +144,7 @@ class Plan(Tabled):
         axes[1].set_ylabel(f"Probability of one below 1/{self.threshold.value:g}")
         legend(axes[1], handles, [f"{name} is true" for name in self.counts])
         return collection
+
+
+def _ceiling(tally: Counts) -> str:
+    return f"its Bayes factor has a ceiling of {from_log(tally.log_ceiling, 3)}"

@@ -111,9 +111,8 @@ def plan_sample_size(
         found = _rehearsed(population, smallest, seed)
         level = Threshold(threshold, against or (BEST_RIVAL if len(found) > 1 else "complement"))
         level.require_rival(len(found))
-        prepared.append(
-            Replications(name, population, _true_ones(name, population, found), level, seed)
-        )
+        true_ones = _true_ones(name, population, found)
+        prepared.append(Replications(name, population, true_ones, level, seed))
     n, counts = _search(prepared, range(smallest, largest + 1), replications, power, executor)
     unit = min(population.unit for population in read.values())
     return Plan(n, counts, level, power, replications, unit)

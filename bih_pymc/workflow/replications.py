@@ -1,7 +1,6 @@
 """Simulated studies in batches, here or on an executor."""
 
 import math
-from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
@@ -68,40 +67,35 @@ class Replications:
         """Simulate studies of one size. Each has its own seed, so it may run anywhere."""
         step = min(math.ceil(count / _BATCHES), _LARGEST_BATCH)
         batches = [range(first, min(first + step, count)) for first in range(0, count, step)]
-        work = partial(self.batch, n)
-        results = (executor.map if executor else map)(work, batches)
+        results = (executor.map if executor else map)(partial(self.batch, n), batches)
         return sum(tracked(results, f"Simulating {self.name} at n = {n}", len(batches)), Counts())
 
     def batch(self, n: int, numbers: range) -> Counts:
         """Simulate the studies with some numbers."""
-        return sum(self._outcomes(self.population.study(n), numbers), Counts())
+        study = self.population.study(n)
+        return sum((self._outcome(study, number) for number in numbers), Counts())
 
-    def _outcomes(self, study: Simulation, numbers: range) -> Iterator[Counts]:
-        for number in numbers:
-            try:
-                findings, ties = self._weighed(study, np.random.default_rng([self.seed, number]))
-            except Exception as error:  # The user's own code runs here, and the plan reports it.
-                yield Counts(failures=((number, f"{type(error).__name__}: {error}"),))
-                continue
-            side = self.threshold.side(findings.against(self.name, self.threshold.against))
-            ceiling = self._log_ceiling(findings, ties)
-            capped = ceiling <= self.threshold.log_value + 1e-9
-            yield Counts(side > 0, side < 0, *((1, ceiling, ceiling) if capped else ()))
+    def _outcome(self, study: Simulation, number: int) -> Counts:
+        try:
+            findings, ties = self._weighed(study, np.random.default_rng([self.seed, number]))
+        except Exception as error:  # The user's own code runs here, and the plan reports it.
+            return Counts(failures=((number, f"{type(error).__name__}: {error}"),))
+        side = self.threshold.side(findings.against(self.name, self.threshold.against))
+        if (ceiling := self._log_ceiling(findings, ties)) <= self.threshold.log_value + 1e-9:
+            return Counts(side > 0, side < 0, capped=1, log_ceiling=ceiling, log_lowest=ceiling)
+        return Counts(side > 0, side < 0)
 
     def _weighed(self, study: Simulation, rng: np.random.Generator) -> tuple[Findings, Ties]:
         hypotheses, update = study(rng)
         precision = self.population.protocol.precision
-        needed = [
-            h for h in hypotheses if self.threshold.against == BEST_RIVAL or h.name == self.name
-        ]
-        ties = {h.name: {*h.equalities, *h.nonlinear_equalities} for h in needed}
-        return Findings({h.name: row_of(h, weigh(h, update, rng, precision)) for h in needed}), ties
+        if self.threshold.against != BEST_RIVAL:
+            hypotheses = [each for each in hypotheses if each.name == self.name]
+        rows = {each.name: row_of(each, weigh(each, update, rng, precision)) for each in hypotheses}
+        return Findings(rows), {each.name: set(each.ties) for each in hypotheses}
 
     def _log_ceiling(self, findings: Findings, ties: Ties) -> float:
         """Return what the Bayes factor tends to: true inequalities end up with a fit of 1."""
-        logs = {
-            name: row.evidence.complexity.inside.log_value for name, row in findings.rows.items()
-        }
+        logs = {name: findings.rows[name].evidence.complexity.inside.log_value for name in ties}
         true = ties[self.name]
         rivals = [0.0] if self.threshold.against == UNCONSTRAINED and not true else []
         for name in set(self.true_ones) & ties.keys() - {self.name}:

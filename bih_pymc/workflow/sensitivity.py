@@ -79,19 +79,15 @@ def sensitivity(
         "delta": variations.deltas(deltas),
         "prior": variations.priors(priors),
     }
-    calls = [
-        (varied, value, call) for varied, kind in kinds.items() for value, call in kind.items()
-    ]
+    calls = [(varied, *item) for varied, kind in kinds.items() for item in kind.items()]
     settings, notes = [], variations.notes
     for varied, value, call in tracked(calls, "Varying the prior"):
         try:
-            result, chains = call()
+            settings.append(Setting(varied, value, *call()))
         except ModelError as error:
             if varied == "prior" and priors is not None:
                 raise
             notes.append(f"Left out {varied} {value}: {str(error).split('. ')[0].rstrip('.')}.")
-        else:
-            settings.append(Setting(varied, value, result.findings, chains))
     if not settings:
         raise ModelError(" ".join(["There is nothing to vary.", *notes]))
     return Sensitivity(settings, notes)
@@ -112,9 +108,8 @@ class Setting:
     @property
     def best(self) -> list[str]:
         """The hypothesis with the most support, which may be Hu, and those that tie with it."""
-        factors = {
-            n: self.findings.rows[n].factor for n in (*self.findings.hypotheses, UNCONSTRAINED)
-        }
+        names = [*self.findings.hypotheses, UNCONSTRAINED]
+        factors = {name: self.findings.rows[name].factor for name in names}
         top = max(factors.values(), key=lambda factor: factor.log_value)
         return [name for name, factor in factors.items() if factor is top or is_tie(top, factor)]
 
@@ -143,12 +138,10 @@ class Sensitivity(Tabled):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each hypothesis under each ``value`` of what was ``varied``."""
-        frames = (
-            setting.findings.tidy(varied=setting.varied, value=setting.value).assign(
-                chains=setting.chains
-            )
-            for setting in self.settings
-        )
+        frames = []
+        for setting in self.settings:
+            frame = setting.findings.tidy(varied=setting.varied, value=setting.value)
+            frames.append(frame.assign(chains=setting.chains))
         return pd.concat(frames, ignore_index=True)
 
     @property
@@ -165,11 +158,8 @@ class Sensitivity(Tabled):
         where = f"all {count} settings" if count > 1 else "the one setting"
         if any(note.startswith("Left out") for note in self.left_out):
             where += " that could be evaluated"
-        ties = [
-            f"{quoted(name)} ties with it under {times}"
-            for name, times in wins.items()
-            if name != usual
-        ]
+        tied = [name for name in wins if name != usual]
+        ties = [f"{quoted(name)} ties with it under {wins[name]}" for name in tied]
         told = ", and ".join([f"{quoted(usual)} has the most support under {where}", *ties]) + "."
         if usual == UNCONSTRAINED:
             return told
@@ -183,16 +173,15 @@ class Sensitivity(Tabled):
     def _data(self) -> list[str]:
         first = self.settings[0].findings
         others = [str(each) for each in self.settings if each.findings.data != first.data]
-        changed = (
-            f" The variances are modelled otherwise under {', '.join(others)}." if others else ""
-        )
-        return [f"Data: {first.data}.{changed}"]
+        told = f"Data: {first.data}."
+        if others:
+            told += f" The variances are modelled otherwise under {', '.join(others)}."
+        return [told]
 
     @property
     def _shown(self) -> pd.DataFrame:
-        return factor_cells(
-            {str(setting): setting.findings for setting in self.settings}, UNCONSTRAINED
-        )
+        results = {str(setting): setting.findings for setting in self.settings}
+        return factor_cells(results, UNCONSTRAINED)
 
     def plot(self, ax: UserAxes = None) -> Plot:
         """Draw the Bayes factors, with a panel for each thing varied; return the `PlotCollection`."""
@@ -205,8 +194,7 @@ class Sensitivity(Tabled):
             ticks = [label(setting.value, 24, 1) for setting in shown]
             axis.set_xticks(range(len(shown)), ticks, fontsize="small", **slant)
             axis.set_xlabel(_AXES[varied])
-            panels.append(
-                (axis, dict(enumerate(each.findings for each in shown)), varied != "prior")
-            )
+            results = dict(enumerate(setting.findings for setting in shown))
+            panels.append((axis, results, varied != "prior"))
         draw_paths(panels, UNCONSTRAINED)
         return collection

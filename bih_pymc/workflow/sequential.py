@@ -115,18 +115,14 @@ def sequential(
             skipped[size] = _LACKING
         except (DataError, ModelError) as error:
             skipped[size] = str(error).splitlines()[0]
-    first = next(iter(results.values()), None)
+    first, last = next(iter(results.values()), None), final.findings
     # Only a builder's sample size is sure to count the rows.
     is_counted = bool(final.diagnosis.source.data_parameters)
-    if (
-        first
-        and first.sample == final.findings.sample
-        and (is_counted or first.rows == final.findings.rows)
-    ):
+    if first and first.sample == last.sample and (is_counted or first.rows == last.rows):
         raise ModelError(
             "The first look has the same data as the last. Does build use the frame it is given?"
         )
-    return Sequential(results | {len(data): final.findings}, skipped, level, final)
+    return Sequential(results | {len(data): last}, skipped, level, final)
 
 
 def _sizes(looks: int | Iterable[int], rows: int) -> list[int]:
@@ -221,9 +217,8 @@ class Sequential(Tabled):
     def _shown(self) -> pd.DataFrame:
         sizes = list(self.looks)
         some = {*sizes[:: -(1 + len(sizes) // _MOST_SHOWN)], *self.crossings.n.dropna()}
-        return factor_cells(
-            {f"{n:,} rows": self.looks[n] for n in sorted(some)}, self.threshold.against
-        )
+        looks = {f"{n:,} rows": self.looks[n] for n in sorted(some)}
+        return factor_cells(looks, self.threshold.against)
 
     def plot(self, ax: UserAxes = None) -> Plot:
         """Draw the evidence, with a ring at each first crossing; return the `PlotCollection`."""

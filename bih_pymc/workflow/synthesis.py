@@ -83,9 +83,8 @@ def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> di
                 f"has {listing(other.hypotheses)}. Name them alike, with a dict."
             )
         first, second = ({x.diagnosis.meaning(n): n for n in x.hypotheses} for x in (one, other))
-        swapped = [
-            (n, second[meaning]) for meaning, n in first.items() if second.get(meaning, n) != n
-        ]
+        twins = [(name, second[meaning]) for meaning, name in first.items() if meaning in second]
+        swapped = [(name, twin) for name, twin in twins if name != twin]
         # Under names that the user chose, a reversed scale may well swap two texts.
         if swapped and all(name == f"H{k}" for k, name in enumerate(one.hypotheses, start=1)):
             raise HypothesisError(
@@ -167,10 +166,9 @@ class Synthesis(Tabled):
     @property
     def _shown(self) -> pd.DataFrame:
         steps = {f"Up to {name}": step for name, step in self.steps.items()}
-        cells, shares = factor_cells(steps, UNCONSTRAINED), self._joint.probabilities["pmp_u"]
-        cells.loc["Joint P (with Hu)"] = [
-            numbers.probability(shares[name]) for name in cells.columns
-        ]
+        cells = factor_cells(steps, UNCONSTRAINED)
+        shares = [self._joint.probabilities["pmp_u"][name] for name in cells.columns]
+        cells.loc["Joint P (with Hu)"] = [numbers.probability(share) for share in shares]
         return cells
 
     def plot(
