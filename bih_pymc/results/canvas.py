@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -30,15 +30,10 @@ RULE: Style = {"color": "0.45", "linewidth": 0.9, "zorder": 1}
 """The style of a line that only guides the eye."""
 
 
-class Canvas(NamedTuple):
-    """An ArviZ `PlotCollection`, and the matplotlib axes of its panels."""
-
-    collection: Plot
-    axes: list[Axes]
-
-
-def canvas(panels: int, size: tuple[float, float], ax: UserAxes = None, **layout: Any) -> Canvas:
-    """Return a row of panels, on new axes or else on the user's."""
+def canvas(
+    panels: int, size: tuple[float, float], ax: UserAxes = None, **layout: Any
+) -> tuple[Plot, list[Axes]]:
+    """Return an ArviZ `PlotCollection` with a row of panels, and their axes: new or the user's."""
     from arviz_plots import PlotCollection  # Slow to import.
 
     frame = xr.Dataset({"plot": ("panel", np.zeros(panels))}, {"panel": range(panels)})
@@ -47,13 +42,13 @@ def canvas(panels: int, size: tuple[float, float], ax: UserAxes = None, **layout
         collection = PlotCollection.wrap(
             frame, cols=["panel"], col_wrap=panels, backend="matplotlib", figure_kwargs=settings
         )
-        return Canvas(collection, list(collection.viz["plot"].to_numpy().ravel()))
+        return collection, list(collection.viz["plot"].to_numpy().ravel())
     axes = np.array(ax, dtype=object).ravel()
     if len(axes) != panels:
         raise ModelError(f"This plot has {panels} panels, so ax needs as many axes.")
     visuals = {"plot": ("panel", axes), "figure": np.array(axes[0].figure)}
     tree = xr.DataTree(xr.Dataset(visuals, frame.coords))
-    return Canvas(PlotCollection(frame, tree, backend="matplotlib"), list(axes))
+    return PlotCollection(frame, tree, backend="matplotlib"), list(axes)
 
 
 def label(text: object, width: int = 28, lines: int = 3) -> str:

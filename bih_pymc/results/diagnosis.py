@@ -58,6 +58,5 @@ def diagnosis_table(checks: Mapping[str, Sequence[Check]]) -> pd.DataFrame:
         **factor_columns("u", [each.factor for each in flat]),
         "strained": [each.is_strained for each in flat],
     }
-    return pd.DataFrame(
-        columns, pd.MultiIndex.from_tuples(keys, names=["hypothesis", "constraint"])
-    )
+    index = pd.MultiIndex.from_tuples(keys, names=["hypothesis", "constraint"])
+    return pd.DataFrame(columns, index)

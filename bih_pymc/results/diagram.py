@@ -13,6 +13,7 @@ from bih_pymc.results.canvas import Axes, Plot, Style, UserAxes, canvas, label
 from bih_pymc.results.diagnosis import Check
 
 type Places = dict[Quantity, tuple[float, float]]
+type Ends = tuple[Quantity, Quantity]
 
 _MOST_ALTERNATIVES = 4
 _LINES: dict[bool, Style] = {
@@ -43,7 +44,7 @@ def plot_diagram(name: str, alternatives: Sequence[Sequence[Check]], ax: UserAxe
     return collection
 
 
-def _ends(check: Check) -> tuple[Quantity, Quantity]:
+def _ends(check: Check) -> Ends:
     """Return the larger side first."""
     part = check.part
     return (part.right, part.left) if part.relation == "<" else (part.left, part.right)
@@ -51,10 +52,10 @@ def _ends(check: Check) -> tuple[Quantity, Quantity]:
 
 def _places(checks: Sequence[Check]) -> Places:
     """Put tied quantities side by side, each row above all that it exceeds."""
-    nodes = list(dict.fromkeys(side for check in checks for side in _ends(check)))
-    ties = [list(map(nodes.index, _ends(c))) for c in checks if c.part.relation in "=~"]
-    groups = [[k] for k in range(len(nodes))] + ties
-    block = {nodes[k]: tied[0] for tied in linked(groups) for k in tied if k < len(nodes)}
+    pairs = [_ends(check) for check in checks]
+    nodes = list(dict.fromkeys(side for pair in pairs for side in pair))
+    ties = [_ends(check) for check in checks if check.part.relation in "=~"]
+    block = {node: nodes.index(tied[0]) for tied in _connected(nodes, ties) for node in tied}
     below: dict[int, set[int]] = {node: set() for node in block.values()}
     for high, low in (_ends(c) for c in checks if c.part.relation in "<>"):
         # `a ~ b & a > b` stays within one row, and no tie may close a circle.
@@ -66,16 +67,19 @@ def _places(checks: Sequence[Check]) -> Places:
     for node in reversed(list(levels)):
         over = [levels[other] for other in below if node in below[other]]
         levels[node] = min(over, default=levels[node] + 1) - 1
-    pairs = [list(map(nodes.index, _ends(check))) for check in checks]
     places: Places = {}
     start = 0.0
-    for piece in linked([[k] for k in range(len(nodes))] + pairs):
-        members = [nodes[k] for k in piece if k < len(nodes)]
-        own_places = _arranged(members, block, levels, checks)
-        width = np.ptp([x for x, _ in own_places.values()])
-        places |= {node: (start + width / 2 + x, y) for node, (x, y) in own_places.items()}
+    for members in _connected(nodes, pairs):
+        centred = _arranged(members, block, levels, pairs)
+        width = np.ptp([x for x, _ in centred.values()])
+        places |= {node: (start + width / 2 + x, y) for node, (x, y) in centred.items()}
         start += width + 1
     return places
+
+
+def _connected(nodes: list[Quantity], pairs: list[Ends]) -> list[list[Quantity]]:
+    groups = [[k] for k in range(len(nodes))] + [list(map(nodes.index, pair)) for pair in pairs]
+    return [[nodes[k] for k in piece if k < len(nodes)] for piece in linked(groups)]
 
 
 def _reached(below: dict[int, set[int]], start: int) -> set[int]:
@@ -87,14 +91,10 @@ def _reached(below: dict[int, set[int]], start: int) -> set[int]:
 
 
 def _arranged(
-    nodes: list[Quantity],
-    block: dict[Quantity, int],
-    levels: dict[int, int],
-    checks: Sequence[Check],
+    nodes: list[Quantity], block: dict[Quantity, int], levels: dict[int, int], pairs: list[Ends]
 ) -> Places:
     """Centre each row, and put each block under the mean place of its neighbours above."""
     places: Places = {}
-    pairs = [_ends(check) for check in checks]
 
     def barycentre(node: Quantity) -> tuple[float, int]:
         above = [places[a][0] for a, b in pairs if block.get(b) == block[node] and a in places]
@@ -117,6 +117,7 @@ def _worth_drawing(checks: Sequence[Check]) -> list[Check]:
 
 def _draw(axis: Axes, checks: Sequence[Check], places: Places) -> None:
     centred: Style = {"ha": "center", "va": "center"}
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
     for k, check in enumerate(_worth_drawing(checks)):
         start, end = (np.array(places[side]) for side in _ends(check))
         step, is_tie = end - start, check.part.relation in "=~"
@@ -128,15 +129,9 @@ def _draw(axis: Axes, checks: Sequence[Check], places: Places) -> None:
         axis.plot(*line.T, zorder=2, **_LINES[check.is_strained])
         crosses = step[0] and step[1] and not bend
         x, y = line[(7 if k % 2 else 13) if crosses else 10]
-        axis.text(
-            x,
-            y,
-            f"{check.part.relation}\n{check.caption}".strip() if is_tie else check.caption,
-            fontsize="x-small",
-            fontweight="bold" if check.is_strained else "normal",
-            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
-            **centred,
-        )
+        caption = f"{check.part.relation}\n{check.caption}".strip() if is_tie else check.caption
+        weight = "bold" if check.is_strained else "normal"
+        axis.text(x, y, caption, fontsize="x-small", fontweight=weight, bbox=backing, **centred)
     box = {"boxstyle": "round", "facecolor": "white", "edgecolor": "0.3"}
     for node, place in places.items():
         axis.text(*place, label(node.name, 16), fontsize="small", bbox=box, zorder=4, **centred)

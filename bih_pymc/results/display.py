@@ -21,12 +21,8 @@ def as_text(findings: Findings) -> str:
         for name, *rest in cells
     ]
     texts = [f"{name}: {_shortened(row.text)}" for name, row in findings.rows.items()]
-    parts = [
-        wrapped([*_setting(findings), *texts]),
-        table,
-        wrapped([verdict(findings)], ""),
-        wrapped(_key(findings)),
-    ]
+    heading = wrapped([*_setting(findings), *texts])
+    parts = [heading, table, wrapped([verdict(findings)], ""), wrapped(_key(findings))]
     return "\n\n".join("\n".join(part) for part in parts)
 
 

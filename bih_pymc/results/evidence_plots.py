@@ -4,8 +4,8 @@ from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import (
     RULE,
-    Axes,
     Plot,
+    Style,
     UserAxes,
     canvas,
     factor_line,
@@ -29,13 +29,16 @@ def plot_evidence(findings: Findings, ax: UserAxes) -> Plot:
     factor_line(left, places, factors, look(0) | {"linestyle": "none"}, along="x")
     left.axvline(0, **RULE)
     log_axis(left.xaxis, logs, margin=0.18)
+    caption: Style = {"textcoords": "offset points", "fontsize": "small"}
     for place, factor in enumerate(factors[:-1]):
-        _caption(left, numbers.with_error(factor), (factor.log_value, place), (0, 6), "center")
+        point = factor.log_value, place
+        left.annotate(numbers.with_error(factor), point, (0, 6), ha="center", **caption)
     left.set_xlabel("Bayes factor against Hu")
     shares = findings.probabilities["pmp_u"].values()
     right.barh(places, [share.value for share in shares], 0.55, color="C0")
     for place, share in enumerate(shares):
-        _caption(right, numbers.probability(share), (share.value, place), (4, -4), "left")
+        point = share.value, place
+        right.annotate(numbers.probability(share), point, (4, -4), ha="left", **caption)
     right.set(xlim=(0, 1.3), xticks=[0, 0.5, 1], xlabel="Posterior probability\namong these rows")
     ticks = [label(f"{name}: {row.text}", 34) for name, row in zip(names, rows, strict=True)]
     for axis in (left, right):
@@ -43,12 +46,6 @@ def plot_evidence(findings: Findings, ax: UserAxes) -> Plot:
         axis.set_ylim(len(names) - 0.5, -0.7)
     right.tick_params(labelleft=False)
     return collection
-
-
-def _caption(
-    axis: Axes, text: str, point: tuple[float, float], offset: tuple[int, int], side: str
-) -> None:
-    axis.annotate(text, point, offset, textcoords="offset points", ha=side, fontsize="small")
 
 
 def plot_fit(findings: Findings, ax: UserAxes) -> Plot:

@@ -1,6 +1,6 @@
 """A result as a paragraph and a table for a paper."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from importlib.metadata import version
 
 from bih_pymc.errors import ModelError, listing
@@ -12,10 +12,7 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.markup import latex, markdown
 from bih_pymc.results.verdict import conclusion, doubts, quoted, ranked
 
-_FORMATS: dict[str, Callable[[str, Sequence[Sequence[str]], Sequence[str]], str]] = {
-    "markdown": markdown,
-    "latex": latex,
-}
+_FORMATS = {"markdown": markdown, "latex": latex}
 
 
 def paper(findings: Findings, format: str) -> str:
@@ -71,13 +68,9 @@ def _worded(factor: Estimate) -> str:
 
 def _error(findings: Findings) -> str:
     known = [factor for factor in findings.factors if not factor.bound]
-    if not (largest := numbers.error(max(known, key=lambda factor: factor.mcse))):
-        return (
-            "The Monte Carlo error was below 0.01% for each Bayes factor that is given as a value."
-        )
-    return (
-        f"The Monte Carlo standard error (±) of a Bayes factor in the table was at most {largest}."
-    )
+    if largest := numbers.error(max(known, key=lambda factor: factor.mcse)):
+        return f"The Monte Carlo standard error (±) of a Bayes factor in the table was at most {largest}."
+    return "The Monte Carlo error was below 0.01% for each Bayes factor that is given as a value."
 
 
 def _key(findings: Findings) -> Iterator[str]:

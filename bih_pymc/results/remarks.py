@@ -57,6 +57,5 @@ def _relation(one: Hypothesis, other: Hypothesis, parameters: Parameters) -> str
         return f"{inner.name} is nested in {outer.name}"
     if exclude_each_other(one, other, parameters):
         return ""
-    return (
-        f"{one.name} and {other.name} {'may ' if one.nonlinear or other.nonlinear else ''}overlap"
-    )
+    verb = "may overlap" if one.nonlinear or other.nonlinear else "overlap"
+    return f"{one.name} and {other.name} {verb}"

@@ -53,11 +53,10 @@ def _amounts(row: Row, *first: str) -> str:
 def conclusion(findings: Findings) -> tuple[str, str]:
     """Say which hypothesis the data support most and, where that can be said, by how much."""
     names = ranked(findings)
-    (best, *others), (row, *rivals) = map(quoted, names), (findings.rows[name] for name in names)
-    factors = [each.factor for each in (row, *rivals)]
-    if all(
-        _is_within(each, _NEXT_TO_NOTHING) for each in (*map(_strength, (row, *rivals)), *factors)
-    ):
+    best, *others = map(quoted, names)
+    rows = [findings.rows[name] for name in names]
+    row, factors = rows[0], [each.factor for each in rows]
+    if all(_is_within(each, _NEXT_TO_NOTHING) for each in (*map(_strength, rows), *factors)):
         return f"The data say next to nothing about {'these hypotheses' if others else best}.", ""
     weakly = ", but only weakly" if _is_within(_strength(row), _WEAK) else ""
     alone = f"Its Bayes factor is {_amounts(row)}."
@@ -70,16 +69,14 @@ def conclusion(findings: Findings) -> tuple[str, str]:
         none = "No hypothesis beats Hu, the unconstrained model: the data support none of them"
         return f"{none}{hedge}.", ""
     if row.factor.bound == Bound.BELOW or any(each.bound == Bound.ABOVE for each in factors[1:]):
-        return (
-            "A Bayes factor is known only as a bound, so the best hypothesis cannot be named.",
-            "",
-        )
+        told = "A Bayes factor is known only as a bound, so the best hypothesis cannot be named."
+        return told, ""
     if not others:
         return f"The data support {best}{weakly}.", alone
-    lead = row.factor / factors[1]
+    rival = rows[1]
+    lead = row.factor / rival.factor
     margin = f"{numbers.value(lead, 3)} against {others[0]}"
     amounts = f"The Bayes factor of {best} is {_amounts(row, margin)}."
-    rival = rivals[0]
     if _is_within(lead, _WEAK) and rival.against_complement and not rival.evidence.has_equality:
         # An order at its ceiling can lose a close call, and still be all but certain.
         strength = numbers.value(rival.against_complement, 3)
