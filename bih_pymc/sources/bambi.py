@@ -88,12 +88,10 @@ class BambiView(View):
 
     def free_draws(self, stored: Mapping[str, Array]) -> Draws:
         """Undo what Bambi does to its chains: transpose, drop offsets and shift intercepts."""
-        stored = {
-            name: x.transpose(0, *1 + np.argsort(axes))
-            if (axes := _reported_axes(self.model, name))
-            else x
-            for name, x in stored.items()
-        }
+        stored = dict(stored)
+        for name, values in stored.items():
+            if axes := _reported_axes(self.model, name):
+                stored[name] = values.transpose(0, *1 + np.argsort(axes))
         draws = dict(super().free_draws(stored))
         for variable in self.model.free_RVs:
             term = variable.name.removesuffix("_offset")
@@ -119,9 +117,8 @@ class BambiView(View):
         }
         for name in self.intercepts:
             (reported,) = self.batched([self.quantities[name]])(draws, size)
-            posterior[name] = posterior.data_vars[name].copy(
-                data=reported.reshape(posterior[name].shape)
-            )
+            sampled = posterior.data_vars[name]
+            posterior[name] = sampled.copy(data=reported.reshape(sampled.shape))
         for name in [name for name in self.parameters.variables if name in posterior.data_vars]:
             posterior[name] = posterior[name].transpose(..., *self.dims(name))
         posterior.attrs["modeling_interface"] = "bambi"
@@ -131,9 +128,8 @@ class BambiView(View):
 def _reported_axes(model: pm.Model, name: str) -> list[int]:
     """Order a term's axes as the model's coordinates are, but with grouping factors last."""
     dims, coords = model.named_vars_to_dims.get(name, ()), list(model.coords)
-    return sorted(
-        range(len(dims)), key=lambda k: (dims[k].endswith(_GROUPS), coords.index(dims[k]))
-    )
+    ranks = [(dim.endswith(_GROUPS), coords.index(dim)) for dim in dims]
+    return sorted(range(len(dims)), key=ranks.__getitem__)
 
 
 @dataclass(frozen=True)
@@ -196,9 +192,8 @@ def _automatic_priors(model: BambiModel) -> dict[str, str]:
     """Describe the prior of each term for which the user gave none."""
     terms = (term for predictor, _ in bambi_predictors(model) for term in predictor.terms.values())
     priors = {bambi_name(term): getattr(term, "prior", None) for term in terms}
-    return {
-        name: str(prior) for name, prior in priors.items() if getattr(prior, "auto_scale", False)
-    }
+    automatic = [name for name, prior in priors.items() if getattr(prior, "auto_scale", False)]
+    return {name: str(priors[name]) for name in automatic}
 
 
 def _described(name: str, axis: Axis, data: pd.DataFrame) -> Axis:

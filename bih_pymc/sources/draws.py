@@ -88,9 +88,8 @@ class DrawsSource(Source):
         positive = {name for name in places if (self._posterior[name] > 0).all()}
         chosen = [k for k in hypothesis.parameters if self.parameters.locate([k]).keys() & positive]
         if chosen:
-            found[f"a positive {listing(sorted(positive))}"] = np.all(
-                [prior[k] > 0 for k in chosen], axis=0
-            )
+            are_positive = np.all([prior[k] > 0 for k in chosen], axis=0)
+            found[f"a positive {listing(sorted(positive))}"] = are_positive
         return found
 
     @property
@@ -154,6 +153,5 @@ class DrawsSource(Source):
                 require_no_hidden_constraint(hypothesis, before, after, restrictions)
         note = "PyMC's prior draws ignore Potentials and transforms. If the model has any, pass it."
         sides = Sampled(before, route=Route.DRAWS), Sampled(after)
-        return Update(
-            *sides, precision=CHAIN_PRECISION, notes=(str(diagnostics), note), idata=idata
-        )
+        notes = str(diagnostics), note
+        return Update(*sides, precision=CHAIN_PRECISION, notes=notes, idata=idata)

@@ -54,7 +54,7 @@ def require_no_hidden_constraint(
 
 def _uncrossed(hypothesis: Hypothesis, prior: Values, posterior: Values) -> Iterator[Array]:
     """Yield the posterior draws' distances from each boundary that only the prior draws cross."""
-    for row in {row for each in hypothesis.regions for row in (*each.linear, *each.nonlinear)}:
+    for row in {row for region in hypothesis.regions for row in region.rows}:
         for side in (1, -1):
             distances = side * row.evaluate(posterior)
             if (distances > 0).all() and (side * row.evaluate(prior) < 0).any():

@@ -89,9 +89,8 @@ class Groups:
             # By quantiles, one seed gives like data at every size, which smooths the power curve.
             means = population.estimates + self.sd / n**0.5 * rng.normal(size=len(population.root))
             squares = 2 * self.sd**2 * gammaincinv(population.df / 2, rng.random())
-            seen = replace(
-                groups, pooled=replace(population, estimates=means, residual=float(squares))
-            )
+            pooled = replace(population, estimates=means, residual=float(squares))
+            seen = replace(groups, pooled=pooled)
             family = AnovaStats(prior, factors=self._table.factors, groups=seen, equal_var=True)
             return Study(self._read, family.condition(family.resolve(self._read).prior))
 

@@ -78,9 +78,8 @@ class PyMCSource(Source):
     def remarks(self, hypothesis: Hypothesis, evidence: Evidence) -> list[str]:
         """Say so if the prior favours some orders, and why if that is known."""
         places, known = self.parameters.locate(hypothesis.parameters), self.graph.remarks
-        told = [
-            known[name] for name, indices in places.items() if len(indices) > 1 and name in known
-        ]
+        compared = [name for name, indices in places.items() if len(indices) > 1]
+        told = [known[name] for name in compared if name in known]
         return told or super().remarks(hypothesis, evidence)
 
     def widening(

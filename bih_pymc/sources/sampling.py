@@ -40,11 +40,10 @@ def _posterior(view: View, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataT
     if lies_on_bound(hypothesis, view.parameters) or not suits_nuts:
         return _tree(view, _from_unconstrained(view, hypothesis, sampler), sampler)
     constrained = View.of(truncated_model(view, hypothesis))
-    idata = replace(sampler, has_hard_boundary=geometry.hard_boundary is not None).run(
-        constrained.model
-    )
+    has_hard_boundary = geometry.hard_boundary is not None
+    idata = replace(sampler, has_hard_boundary=has_hard_boundary).run(constrained.model)
     terms = [*view.model.basic_RVs, *view.model.potentials]
-    if geometry.hard_boundary is None and not is_log_concave(view, terms):
+    if not has_hard_boundary and not is_log_concave(view, terms):
         idata = _with_all_modes(Chains.of_posterior(constrained, idata), sampler)
     posterior = idata.children["posterior"].to_dataset()
     idata["posterior"] = posterior.drop_vars(posterior.data_vars.keys() - view.quantities.keys())
@@ -74,9 +73,8 @@ def _from_unconstrained(view: View, hypothesis: Hypothesis, sampler: Sampler) ->
     values, density = chains.values(hypothesis.parameters), chains.density(hypothesis.parameters)
     hits = hypothesis.holds(values) & np.full(chains.shape, not hypothesis.has_equality)
     integrator = density.integrator(sampler.rng) if density else None
-    if not (density and integrator) or (
-        hits.mean() > _WORTH_REJECTING and not integrator.has_modes()
-    ):
+    many_fit = hits.mean() > _WORTH_REJECTING
+    if not (density and integrator) or (many_fit and not integrator.has_modes()):
         return _kept(view, hypothesis, sampler, hits.mean(axis=1).min())
     if hypothesis.has_equality:
         hypothesis = moved_inside(hypothesis, values)
