@@ -77,11 +77,8 @@ def require_no_counts(data: pd.DataFrame, factors: Sequence[Factor], meant: AsIs
     for series in sorted(unused, key=_is_named)[::-1]:
         if series.name in meant:
             return []
-        if (
-            len(data) <= _MOST_ROWS
-            and _may_count(series, factors)
-            and _has_cells(series, factors, unused)
-        ):
+        is_candidate = len(data) <= _MOST_ROWS and _may_count(series, factors)
+        if is_candidate and _has_cells(series, factors, unused):
             raise DataError(
                 f"Each of the {len(data):,} rows is another cell of a table, and {series.name!r} "
                 f"may hold their counts. If so, pass count={series.name!r}, with whole numbers. "

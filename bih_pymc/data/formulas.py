@@ -142,7 +142,7 @@ def _require_plausible(
         for name in part.columns
         if not part.code or columns.holds_numbers(raw[name])
     }
-    screen = Screen.of(list(numbers.values()), kept, list(variables.factors.values()), meant)
+    screen = Screen(list(numbers.values()), kept, list(variables.factors.values()), meant)
     screen.require_no_codes(parts[0].columns)
     screen.require_no_outliers([part.name for part in parts if not part.code])
 

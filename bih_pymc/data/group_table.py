@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,7 @@ def read_group_table(stats: pd.DataFrame, as_is: Names = None) -> GroupTable:
 
     blank = np.isnan(mean) & np.isnan(sd) & np.isnan(n)
     sizes = np.where(blank, 0.0, np.nan_to_num(n))
-    totals, notes = find_totals(labels, sizes, "size", meant, _Pooling(mean, sd, n).holds)
+    totals, notes = find_totals(labels, sizes, "size", meant, partial(_is_pooled, mean, sd, n))
     kept = ~blank & (n != 0) & ~totals
     refuse(kept & ~((n > 0) & (n % 1 == 0)), "needs a size that is a whole number, 0 or more")
     refuse(kept & np.isnan(mean), "has no mean")
@@ -71,24 +72,16 @@ def read_group_table(stats: pd.DataFrame, as_is: Names = None) -> GroupTable:
     return GroupTable(factors, counts, means, squares, tuple(notes))
 
 
-@dataclass(frozen=True)
-class _Pooling:
-    """The statistics in each row of a table."""
-
-    mean: Array
-    sd: Array
-    n: Array
-
-    def holds(self, row: int, parts: NDArray[np.intp]) -> bool:
-        """Return whether a row's mean and SD are those of some other rows together, or their sums."""
-        mean, sd, n = self.mean[parts], np.nan_to_num(self.sd[parts]), self.n[parts]
-        if np.allclose([mean.sum(), sd.sum()], [self.mean[row], self.sd[row]]):
-            return True
-        centre = n @ mean / n.sum()
-        spread = math.sqrt(((n - 1) @ sd**2 + n @ (mean - centre) ** 2) / (n.sum() - 1))
-        slack = min(last_digit(np.append(mean, self.mean[row])), 0.1 * spread)
-        is_spread = not abs(self.sd[row] - spread) > slack + 0.01 * spread
-        return bool(abs(self.mean[row] - centre) <= slack + 1e-9 * spread and is_spread)
+def _is_pooled(means: Array, sds: Array, sizes: Array, row: int, parts: NDArray[np.intp]) -> bool:
+    """Return whether a row's mean and SD are those of some other rows together, or their sums."""
+    mean, sd, n = means[parts], np.nan_to_num(sds[parts]), sizes[parts]
+    if np.allclose([mean.sum(), sd.sum()], [means[row], sds[row]]):
+        return True
+    centre = n @ mean / n.sum()
+    spread = math.sqrt(((n - 1) @ sd**2 + n @ (mean - centre) ** 2) / (n.sum() - 1))
+    slack = min(last_digit(np.append(mean, means[row])), 0.1 * spread)
+    is_spread = not abs(sds[row] - spread) > slack + 0.01 * spread
+    return bool(abs(means[row] - centre) <= slack + 1e-9 * spread and is_spread)
 
 
 def _in_order(labels: pd.Series) -> pd.Series:
@@ -121,9 +114,6 @@ def _labels(stats: pd.DataFrame) -> list[pd.Series]:
                 f"stats.set_index() with the column of labels, one of {listing(others)}."
             )
     default = ["group"] if index.nlevels == 1 else [f"factor{k + 1}" for k in range(index.nlevels)]
-    return [
-        columns.decoded(
-            pd.Series(index.get_level_values(k), name=default[k] if name is None else name)
-        )
-        for k, name in enumerate(index.names)
-    ]
+    names = [default[k] if name is None else name for k, name in enumerate(index.names)]
+    levels = (pd.Series(index.get_level_values(k), name=name) for k, name in enumerate(names))
+    return [columns.decoded(level) for level in levels]

@@ -4,7 +4,6 @@ A value is judged by its gap to the others and by how their tail thins out, so t
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -38,24 +37,15 @@ def is_code(values: Array) -> Mask:
     return marked
 
 
-@dataclass(frozen=True)
 class Screen:
     """The columns of numbers and the factors of one model, on its complete rows."""
 
-    series: dict[object, pd.Series]
-    values: dict[object, Array]
-    kept: Mask
-    factors: Sequence[Factor]
-    meant: AsIs
-
-    @classmethod
-    def of(
-        cls, numbers: Sequence[pd.Series], kept: Mask, factors: Sequence[Factor], meant: AsIs
-    ) -> "Screen":
-        """Read the kept rows of some columns."""
-        series: dict[object, pd.Series] = {each.name: each for each in numbers}
-        values = {name: columns.read_numbers(each)[kept] for name, each in series.items()}
-        return cls(series, values, kept, factors, meant)
+    def __init__(
+        self, numbers: Sequence[pd.Series], kept: Mask, factors: Sequence[Factor], meant: AsIs
+    ) -> None:
+        self.kept, self.factors, self.meant = kept, factors, meant
+        self.series: dict[object, pd.Series] = {each.name: each for each in numbers}
+        self.values = {name: columns.read_numbers(each)[kept] for name, each in self.series.items()}
 
     def require_no_codes(self, outcomes: Collection[str]) -> None:
         """Refuse a code that lies apart from its column or, in an outcome, from its group."""

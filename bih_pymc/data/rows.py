@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, way_out
-from bih_pymc.errors import DataError, listing
+from bih_pymc.errors import DataError, listed, listing
 
 _MOST_GROUPS = 12
 _PERSONS = re.compile(
@@ -49,9 +49,8 @@ def complete_rows(
     return ~dropped, [note]
 
 
-def _tally(counts: Iterable[tuple[str, int]], most: int = 30) -> str:
-    parts = [f"{name} ({count:,})" for name, count in counts]
-    return ", ".join(parts[:most]) + (f" and {len(parts) - most} more" if len(parts) > most else "")
+def _tally(counts: Iterable[tuple[str, int]]) -> str:
+    return listed((f"{name} ({count:,})" for name, count in counts), most=30)
 
 
 def require_one_header(data: pd.DataFrame, factors: Sequence[Factor], meant: AsIs) -> None:

@@ -43,24 +43,19 @@ def without_summary_rows(
     scores = [each for each in series if each.name in outcomes and columns.holds_numbers(each)]
     if not scores or len(data) < 4 or any(each.name in meant for each in scores):
         return data, []
-    labels = [
-        each for each in series if each.name not in outcomes and not columns.holds_numbers(each)
-    ]
+    others = [each for each in series if each.name not in outcomes]
+    labels = [each for each in others if not columns.holds_numbers(each)]
     values = np.column_stack([columns.read_numbers(each) for each in scores])
     found, matches = np.zeros(len(data), dtype=bool), []
     for place in _candidates(data, labels):
         namesakes = _namesakes(data, place)
         if match := _match(values, place, found, labels, namesakes):
             found[place] = True
-            matches.append(match)
+            if not any(columns.is_missing(each.iloc[[place]])[0] for each in series):
+                matches.append(match)
     # A label such as `average` names summaries only if all its rows are such.
     named = [each for each in matches if each.namesakes.size and found[each.namesakes].all()]
-    gaps = [any(columns.is_missing(x.iloc[[each.place]])[0] for x in series) for each in matches]
-    matches = [
-        each
-        for each, is_incomplete in zip(matches, gaps, strict=True)
-        if not is_incomplete and (each.is_decisive or each in named)
-    ]
+    matches = [each for each in matches if each.is_decisive or each in named]
     if not matches:
         return data, []
     last, names = matches[-1], listing(each.name for each in scores)

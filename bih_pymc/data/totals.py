@@ -86,10 +86,9 @@ class _Margin:
     @property
     def is_in_series(self) -> bool:
         """Whether the label is built like the others, as `c` is beside `a` and `b`."""
-        shapes = {
-            re.sub(r"\d+|\b\w\b|(?<=[a-z_])[A-Z]$", "#", x) for x in (self.label, *self.rivals)
-        }
-        return len(shapes) == 1 or len({x.casefold() for x in (self.label, *self.rivals)}) == 1
+        labels = [self.label, *self.rivals]
+        shapes = {re.sub(r"\d+|\b\w\b|(?<=[a-z_])[A-Z]$", "#", label) for label in labels}
+        return len(shapes) == 1 or len({label.casefold() for label in labels}) == 1
 
     @property
     def odds(self) -> float:
@@ -138,19 +137,17 @@ def _require_no_total(
         return []
     fact += " the sum of the others."
     if confirms:
-        is_likely = all(map(confirms, margin.rows.tolist(), margin.parts))
-        if is_likely and not margin.is_in_series:
-            raise DataError(f"{fact} {remedy}")
-        is_doubtful = is_likely
+        is_doubtful = all(map(confirms, margin.rows.tolist(), margin.parts))
+        is_likely = is_doubtful and not margin.is_in_series
     else:
+        is_doubtful = margin.odds >= _UNLIKELY or not margin.is_in_series
         is_at_end = margin.rows[0] == length - 1
         if np.count_nonzero(margin.counts) > 1:
             is_likely = margin.odds >= (_DECISIVE if margin.is_in_series else _UNLIKELY)
         else:
             is_likely = is_at_end and margin.odds >= _UNLIKELY and not margin.is_in_series
-        if is_likely:
-            raise DataError(f"{fact} {remedy}")
-        is_doubtful = margin.odds >= _UNLIKELY or not margin.is_in_series
+    if is_likely:
+        raise DataError(f"{fact} {remedy}")
     return [f"{fact} It is taken as a group. {remedy}"] if is_doubtful else []
 
 
@@ -174,11 +171,9 @@ def _margins(
         slicings.insert(0, np.unique(np.column_stack(others), axis=0, return_inverse=True)[1])
     for slices in slicings:
         rest = np.bincount(slices, sizes)[slices] - sizes
-        reaching = set(codes[(sizes >= rest) & (rest > 0)].tolist()) - set(
-            codes[sizes < rest].tolist()
-        )
+        reaching = np.setdiff1d(codes[(sizes >= rest) & (rest > 0)], codes[sizes < rest])
         members = pd.Series(slices).groupby(slices).indices
-        for code in sorted(reaching):
+        for code in reaching.tolist():
             places = np.flatnonzero((codes == code) & (rest > 0))
             if not names_total(spelled[code]) and (sizes[places] != rest[places]).any():
                 continue

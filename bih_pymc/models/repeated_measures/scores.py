@@ -47,7 +47,7 @@ def read_scores(
     kept, notes = complete_rows(raw, factors)
     notes += [*removed, *(note for factor in factors for note in factor.notes)]
     factors = [factor.within(kept) for factor in factors]
-    screen = Screen.of(raw[: len(names)], kept, factors, meant)
+    screen = Screen(raw[: len(names)], kept, factors, meant)
     screen.require_no_codes(names)
     screen.require_no_outliers(names)
     return Scores(names, scores[kept], factors, notes)
