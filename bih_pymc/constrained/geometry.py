@@ -172,7 +172,7 @@ class Geometry:
             return pt.zeros(())
         values = {k: named[k] for k in self.hard_boundary.parameters}
         regions = [
-            pt.all([row.evaluate(values, pt) > 0 for row in (*region.linear, *region.nonlinear)])
+            pt.all([row.evaluate(values, pt) > 0 for row in region.rows])
             for region in self.hard_boundary.regions
         ]
         return pt.switch(pt.any(regions), 0.0, -np.inf)

@@ -83,11 +83,9 @@ def require_frame(data: object, name: str = "data") -> None:
 
 def column(data: pd.DataFrame, name: str) -> pd.Series:
     """Return the one column with a name."""
-    names = [canonical(str(header)) for header in data.columns]
-    places = [k for k, header in enumerate(names) if header == canonical(str(name))]
-    places = places or [
-        k for k, header in enumerate(names) if header.strip() == canonical(str(name))
-    ]
+    names, wanted = [canonical(str(header)) for header in data.columns], canonical(str(name))
+    places = [k for k, header in enumerate(names) if header == wanted]
+    places = places or [k for k, header in enumerate(names) if header.strip() == wanted]
     if len(places) > 1:
         raise DataError(f"The data have {len(places)} columns named {name!r}. Keep one.")
     if places:

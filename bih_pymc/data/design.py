@@ -59,9 +59,7 @@ class Block:
 def dense(blocks: Sequence[Block], chunk: slice) -> Array:
     """Return all columns for the people in a slice that has both its ends."""
     count = chunk.stop - chunk.start
-    return np.hstack(
-        [np.broadcast_to(block.rows(chunk), (count, len(block.labels))) for block in blocks]
-    )
+    return np.hstack([np.broadcast_to(b.rows(chunk), (count, len(b.labels))) for b in blocks])
 
 
 def kronecker(matrices: Sequence[Array]) -> Array:

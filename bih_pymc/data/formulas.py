@@ -85,12 +85,8 @@ def read_formula(
     outcome, *more = _evaluate(response, raw, kept)
     if more:
         raise DataError(f"The outcome {response.name!r} must be one column.")
-    variables = Variables(
-        outcome,
-        [_term(term) for term in terms.fixed],
-        [(_term(term), _term(factor)) for term, factor in pairs],
-        notes,
-    )
+    varying = [(_term(term), _term(factor)) for term, factor in pairs]
+    variables = Variables(outcome, [_term(term) for term in terms.fixed], varying, notes)
     for name, part in components.items():
         if each := coded[name]:
             factor = labelled[name].within(kept)
@@ -106,10 +102,8 @@ def read_formula(
             or (name not in meant and columns.looks_numeric(raw[name]))
         )
         (variables.undecided if doubt else variables.factors)[name] = factor
-        if each.encoding:
-            variables.encodings[name] = (
-                each.encoding() if callable(each.encoding) else each.encoding
-            )
+        if encoding := each.encoding:
+            variables.encodings[name] = encoding() if callable(encoding) else encoding
     parts = [response, *(components[name] for name in variables.numbers)]
     trusted = AsIs(meant.names | set(response.columns)) if expects_outliers else meant
     _require_plausible(variables, parts, raw, kept, trusted)

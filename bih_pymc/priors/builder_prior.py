@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from bih_pymc.data.columns import Mask
+from bih_pymc.errors import listed
 from bih_pymc.hypotheses import Array, Expression, matrix_form, number, parameter
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import ON, Boundary, nearest
@@ -109,9 +110,7 @@ def moved(
         return mean, notes
     there, met = nearest(mean, root, [*held, *wanted])
     spelled = [f"{Expression(row.terms).spell(names)} = {0.0 - row.constant:.6g}" for row in wanted]
-    places = ", ".join(
-        spelled if len(spelled) <= _MOST_PLACES else [*spelled[:_MOST_PLACES], "..."]
-    )
+    places = listed(spelled, _MOST_PLACES)
     if met:
         note = f"The default prior was moved onto {places}, so that it favours neither side."
         return there, [note, *notes]

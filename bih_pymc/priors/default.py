@@ -178,9 +178,8 @@ def _replaced(
         if np.abs(np.linalg.solve(spread, rows @ root) @ whitened.T).max() > _ROUNDING:
             kept.append(_Marginal(each, rows, rows @ prior.mean, widths.NUISANCE * spread))
     stacked = np.vstack([each.rows for each in (*marginals, *kept)]) @ layout.basis
-    if np.linalg.matrix_rank(stacked / np.linalg.norm(stacked, axis=1)[:, None], 1e-7) < len(
-        stacked
-    ):
+    stacked /= np.linalg.norm(stacked, axis=1)[:, None]
+    if np.linalg.matrix_rank(stacked, 1e-7) < len(stacked):
         marginals = [each.of_tested() for each in marginals]
     groups = _tested_together(marginals)
     ordered = [*(marginals[k] for group in groups for k in group), *kept]
@@ -231,9 +230,8 @@ def _joint_root(fit: FirstFit, marginals: Sequence[_Marginal]) -> Array:
         return separate
     errors = [np.linalg.solve(each.root, each.rows @ fit.errors) for each in marginals]
     # The orthogonal factor of each block keeps the correlations between blocks, and no others.
-    factors = np.vstack(
-        [left @ right for left, _, right in (np.linalg.svd(x, False) for x in errors)]
-    )
+    decomposed = (np.linalg.svd(block, False) for block in errors)
+    factors = np.vstack([left @ right for left, _, right in decomposed])
     joint = separate @ triangular(factors)
     misses = np.concatenate([each.rows @ fit.estimates - each.mean for each in marginals])
     distances = np.linalg.solve(joint, misses)

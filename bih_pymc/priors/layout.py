@@ -170,6 +170,7 @@ def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = N
         constant = basis[:, level.places[0]] * math.sqrt(level.cell_count(()))
     tested = np.array([label != INTERCEPT for block in blocks for label in block.labels])
     starts = np.cumsum([0, *(len(each.sizes) for each in counted[:-1])])
+    profiles = [start + each.profiles for start, each in zip(starts, counted, strict=True)]
     return Layout(
         basis=_tidy(basis),
         constant=constant.round(12),
@@ -181,9 +182,7 @@ def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = N
         terms=np.repeat(np.arange(len(blocks)), np.diff(ends)),
         tables=owners,
         cell_tables=np.array(cell_tables),
-        profiles=np.concatenate(
-            [k + each.profiles for k, each in zip(starts, counted, strict=True)]
-        ),
+        profiles=np.concatenate(profiles),
         sizes=np.concatenate([each.sizes for each in counted]),
         clusters=np.concatenate([each.clusters for each in counted]),
     )
@@ -253,9 +252,8 @@ class _Table:
 
     def builds_on(self, lower: "_Table") -> bool:
         """Return whether a new origin of some column would move this table's effects to another."""
-        is_part = not lower.number or bool(
-            self.number and lower.number.sources <= self.number.sources
-        )
+        sources = self.number.sources if self.number else None
+        is_part = not lower.number or (sources is not None and lower.number.sources <= sources)
         return is_part and self.effects.keys() <= lower.effects.keys()
 
     def part_from(self, lowers: Sequence["_Table"]) -> None:
@@ -294,16 +292,16 @@ class _Table:
         return min(math.prod(len(self._factors[name]) for name in term) for term in holders)
 
     def coordinates(self) -> Array:
-        return np.vstack(
-            [rows * self.cell_count(part) ** 0.5 for part, rows in self.effects.items()]
-        )
+        scaled = [rows * self.cell_count(part) ** 0.5 for part, rows in self.effects.items()]
+        return np.vstack(scaled)
 
     def cells(self) -> Array:
         """Return the cell values of each largest term, averaged over the other factors."""
         tables = []
         for term in self._largest():
-            axes = {
-                part: kronecker([self._axes(name, part) for name in term]) for part in subsets(term)
-            }
-            tables.append(np.sum([axes[part] @ self.effects[part] for part in axes], axis=0))
+            parts = subsets(term)
+            axes = (kronecker([self._axes(name, part) for name in term]) for part in parts)
+            tables.append(
+                np.sum([x @ self.effects[p] for x, p in zip(axes, parts, strict=True)], 0)
+            )
         return np.vstack(tables)

@@ -78,11 +78,8 @@ class Intervals:
         unit, error = (float(np.sqrt(np.mean(x))) for x in (self.unit_variances, self._errors**2))
         size = max((unit / error) ** 2, 2.0)
         earlier = _widest_before(round(float(np.mean(self._df)) / (size - 1), 3))
-        return max(
-            self.reach(centres),
-            unit / 2,
-            min(error * earlier * (size / earlier**2) ** _GROWTH, unit),
-        )
+        floor = min(error * earlier * (size / earlier**2) ** _GROWTH, unit)
+        return max(self.reach(centres), unit / 2, floor)
 
 
 @lru_cache(maxsize=1024)

@@ -129,9 +129,8 @@ def _by_smc(
     counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
 ) -> Mass:
     is_complement = _is_mostly_inside(counted)
-    small = larger_estimate(
-        smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort)), rough
-    )
+    small = smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort))
+    small = larger_estimate(small, rough)
     by_smc = _from_side(small, is_complement, counted)
     if _falls_short(by_smc, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.

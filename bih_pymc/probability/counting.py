@@ -51,7 +51,7 @@ def count_draws(source: Distribution, hypothesis: Hypothesis, effort: Effort, co
 
 def require_no_ties(hypothesis: Hypothesis, values: Values) -> None:
     """Refuse draws that fall on a boundary, where `>` and `>=` would differ."""
-    rows = {row for region in hypothesis.regions for row in (*region.linear, *region.nonlinear)}
+    rows = {row for region in hypothesis.regions for row in region.rows}
     if any(np.mean(row.evaluate(values) == 0) > _MOST_TIES for row in rows):
         raise ModelError(
             f"Some draws lie exactly on a boundary of {hypothesis.name}, where '>' and '>=' would "

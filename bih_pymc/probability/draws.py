@@ -49,13 +49,8 @@ class Sampled:
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
         count = partial(self.count, hypothesis, effort)
-        return best_mass(
-            hypothesis,
-            effort,
-            count=count,
-            integrator=self.integrator,
-            may_have_modes=self.may_have_modes,
-        )
+        ways = partial(best_mass, count=count, integrator=self.integrator)
+        return ways(hypothesis, effort, may_have_modes=self.may_have_modes)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws."""

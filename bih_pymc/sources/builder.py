@@ -61,9 +61,8 @@ class BuilderSource(FamilySource):
     @cached_property
     def parameters(self) -> Parameters:
         """The family's parameters, and after them the model's other variables."""
-        return (
-            self.family.parameters.extended(self._added) if self._added else self.family.parameters
-        )
+        known = self.family.parameters
+        return known.extended(self._added) if self._added else known
 
     @property
     def sample_size(self) -> str:
@@ -111,11 +110,8 @@ class BuilderSource(FamilySource):
 
     def condition(self, prior: Prior, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Update:
         """Take the family's posterior, else its density, and else chains."""
-        update, notes, idata = (
-            self.family.condition(prior),
-            self.family.notes(hypotheses),
-            self.idata,
-        )
+        update, idata = self.family.condition(prior), self.idata
+        notes = self.family.notes(hypotheses)
         is_split = not update.is_ratio and any(each.has_equality for each in hypotheses)
         if idata is not None:
             require_draws(idata)
@@ -149,12 +145,9 @@ class BuilderSource(FamilySource):
         density = family.density(prior) if is_as_built else None
         # Chains are still drawn if the user has set their options, or importance sampling fails.
         may_weigh = is_covered and idata is None and not sampler.options
-        if (
-            density
-            and may_weigh
-            and (update := self._weighed(density, view, prior, before, sampler))
-        ):
-            return update
+        weighed = density and may_weigh and self._weighed(density, view, prior, before, sampler)
+        if weighed:
+            return weighed
         if idata is None and self.has_shortcut([]):
             idata = self._drawn(prior, unconstrained(), sampler)
         # The family's prior does not hold once a variable was given a value.
@@ -166,9 +159,8 @@ class BuilderSource(FamilySource):
         if density:  # It is quicker than the graph's.
             values = stored_values(idata.children["posterior"], self.parameters, density.positions)
             draws = np.column_stack([chains.ravel() for chains in values.values()])
-            after = replace(
-                after, integrator=cache(lambda: integrator_of(density, draws, sampler.rng))
-            )
+            integrator = cache(lambda: integrator_of(density, draws, sampler.rng))
+            after = replace(after, integrator=integrator)
         sides = self.symmetry.distribution(before), self.symmetry.distribution(after)
         return Update.of_draws(*sides, idata, *notes)
 
@@ -238,9 +230,8 @@ class BuilderSource(FamilySource):
     def observations(self, prior: Prior) -> Observations:
         """Return the moments of the raw data, and any totals that are taken as given."""
         moments = self.family.moments if self.has_shortcut([]) else None
-        return Observations(
-            moments or Observations.of(self.model).moments, self.family.fixed_totals
-        )
+        totals = self.family.fixed_totals
+        return Observations(moments or Observations.of(self.model).moments, totals)
 
     def for_prediction(self) -> Self:
         """Take the variant of the family that has exact criteria under the default prior."""

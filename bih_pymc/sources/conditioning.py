@@ -91,9 +91,7 @@ def converged(
     forward = PriorDraws(view, of_prior, of_prior)
     sampler = replace(sampler, has_hard_boundary=forward.has_hard_boundary)
     chains = posterior_chains(forward, idata, sampler)
-    named = {
-        name for name in view.parameters.locate(positions) if name in chains.idata["posterior"]
-    }
+    named = view.parameters.locate(positions).keys() & chains.idata["posterior"].keys()
     names = sorted(named | stored_free(view, chains.idata))
     diagnostics = Diagnostics.of(symmetry.aligned(chains.idata), names, forward.has_hard_boundary)
     diagnostics.require_convergence()

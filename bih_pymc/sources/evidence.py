@@ -75,9 +75,8 @@ def _posterior(
     if idata is None and is_plain:
         density = _required(differentiable(view, model.free_RVs, terms, forward.draw, []))
         return Integrator(density, rng, Structure(may_have_modes=False, has_draws=False)), None
-    chains = posterior_chains(
-        PriorDraws(view, forward.potentials, forward.potentials), idata, sampler
-    )
+    starts = PriorDraws(view, forward.potentials, forward.potentials)
+    chains = posterior_chains(starts, idata, sampler)
     return _required(chains.integrator([], rng)), chains.idata
 
 
@@ -93,9 +92,8 @@ def _prior(
     forward: PriorDraws, potentials: Sequence[TensorVariable], watched: TensorVariable | None = None
 ) -> Density:
     terms = [*forward.variables, *potentials]
-    return _required(
-        differentiable(forward.view, forward.variables, terms, forward.draw, [], watched)
-    )
+    density = differentiable(forward.view, forward.variables, terms, forward.draw, [], watched)
+    return _required(density)
 
 
 def _required[T](found: T | None) -> T:

@@ -86,7 +86,7 @@ class Plan(Tabled):
         if capped or tally.passed >= self.power * self.replications:
             return ""
         remedy = "Raise largest= to look further."
-        if tally.capped > (1 - self.power) * self.replications:
+        if tally.log_ceiling > -math.inf and tally.capped > (1 - self.power) * self.replications:
             remedy = f"At that size {_ceiling(tally)}."
         return (
             f"{quoted(name)} does not reach a probability of {self.power:g} by n = {size:,}{self.unit}, "

@@ -95,7 +95,7 @@ class Labellings:
 
 
 def _miss(hypothesis: Hypothesis, values: Values) -> Array:
-    groups = ((*region.linear, *region.nonlinear) for region in hypothesis.regions)
+    groups = (region.rows for region in hypothesis.regions)
     zero = 0 * values[0]
     misses = [sum((np.fmax(-row.evaluate(values), 0) for row in rows), zero) for rows in groups]
     return sum((np.abs(tie.evaluate(values)) for tie in hypothesis.ties), np.min(misses, axis=0))

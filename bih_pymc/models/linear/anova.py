@@ -90,9 +90,8 @@ class Anova(GroupMeans):
         """Return the PyMC model."""
         with pm.Model(model=None) as model:
             (mu, *slopes), sigma2 = self.add_parameters(prior)
-            cells = pt.constant(
-                self.design.cells
-            )  # PyTensor would inspect a bare array row by row.
+            # PyTensor would inspect a bare array row by row.
+            cells = pt.constant(self.design.cells)
             expected = mu.flatten()[cells]
             if slopes:
                 expected += linear_predictor(self.design.blocks[1:], slopes[0])

@@ -71,9 +71,8 @@ def regression(
     design = read_regression(formula, data, standardize, as_is, errors == "t")
     fit = replace(regression_summary(design), is_standardized=standardize)
     fit = resistant(fit, design) if errors == "t" else fit
-    return Regression(
-        Encompassing() if prior is None else prior, design, fit, errors=errors
-    ).model()
+    prior = Encompassing() if prior is None else prior
+    return Regression(prior, design, fit, errors=errors).model()
 
 
 @dataclass(frozen=True)

@@ -190,8 +190,8 @@ def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVar
     total, start = pt.constant(0.0), 0
     for block in blocks:
         weights = beta[start : (start := start + len(block.labels))]
-        term = (
-            pt.dot(block.coding, weights)[pt.constant(block.cells)] if block.factors else weights[0]
-        )
+        term = weights[0]
+        if block.factors:
+            term = pt.dot(block.coding, weights)[pt.constant(block.cells)]
         total += term if block.number is None else term * block.number.values
     return total

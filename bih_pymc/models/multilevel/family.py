@@ -124,10 +124,8 @@ class Multilevel(Family):
             for name in ("beta", "u", "sigma2")
         )
         codes, width = design.clusters.codes.astype(int), len(design.effects)
-        rows, columns = (
-            np.arange(len(codes)).repeat(width),
-            codes[:, None] * width + np.arange(width),
-        )
+        rows = np.arange(len(codes)).repeat(width)
+        columns = codes[:, None] * width + np.arange(width)
         varying = dense(design.varying, slice(0, len(codes))).ravel()
         effects = sparse.csr_array((varying, (rows, columns.ravel())), (len(codes), u.shape[1]))
         expected = beta @ design.fixed.matrix.T
@@ -154,7 +152,6 @@ class Multilevel(Family):
             u = pm.Deterministic("u", offsets @ root.T, dims=(cluster, pair[0]))
             varying = dense(self.design.varying, slice(0, len(clusters.codes)))
             by_cluster = (u[pt.constant(clusters.codes)] * varying).sum(axis=1)
-            observe(
-                fixed.outcome, linear_predictor(fixed.blocks, beta) + by_cluster, sigma2, "normal"
-            )
+            expected = linear_predictor(fixed.blocks, beta) + by_cluster
+            observe(fixed.outcome, expected, sigma2, "normal")
         return model

@@ -35,11 +35,8 @@ class ClusterPrior(HierarchyPrior[ClusterSummary]):
 
     def hierarchy(self, summary: ClusterSummary) -> Clusters:
         """Return the posterior."""
-        pooled, sigma2, root = (
-            summary.pooled,
-            summary.first_fit().variance,
-            summary.restricted_fit[0],
-        )
+        pooled, root = summary.pooled, summary.restricted_fit[0]
+        sigma2 = summary.first_fit().variance
         variance = self.sigma2_df / 2, self.sigma2_df * self.sigma2_scale / 2
         data = summary.products, pooled.root, pooled.estimates, pooled.count
         start = sigma2, sigma2 * root @ root.T

@@ -61,9 +61,7 @@ class ClusterSummary:
     def moments(self) -> Array:
         """The mean products of the varying predictors, as the user has them."""
         inverse = np.linalg.inv(self.basis)
-        return np.asarray(
-            inverse.T @ self.products.within.sum(axis=0) @ inverse / self.pooled.count
-        )
+        return inverse.T @ self.products.within.sum(axis=0) @ inverse / self.pooled.count
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -89,9 +87,7 @@ class ClusterSummary:
             except np.linalg.LinAlgError:  # Rounding has left nothing, so turn back.
                 return fitted(0 * x)[2] + 1
 
-        bounds = [
-            (-7, 10) if i == j else (-2e4, 2e4) for i, j in zip(*np.tril_indices(size), strict=True)
-        ]
+        bounds = [(-7, 10) if i == j else (-2e4, 2e4) for i in range(size) for j in range(i + 1)]
         best = optimize.minimize(deviance, np.zeros(len(bounds)), bounds=bounds, jac="3-point")
         return fitted(best.x)[:2]
 
@@ -104,10 +100,8 @@ class ClusterSummary:
             raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
         estimates = pooled.estimates + errors @ lower[-1, :-1]
         df = max(len(self.products.within) - 1, 3)
-        sd = variance**0.5
-        return FirstFit(
-            estimates, errors * sd, variance, df, pooled.layout, pooled.inverse_root * sd
-        )
+        errors, row_errors = errors * variance**0.5, pooled.inverse_root * variance**0.5
+        return FirstFit(estimates, errors, variance, df, pooled.layout, row_errors)
 
 
 def cluster_summary(design: ClusterDesign) -> ClusterSummary:
@@ -140,9 +134,8 @@ def _standardising(varying: list[Block], count: int) -> Array:
     _, values, axes = np.linalg.svd(rest / sds)
     basis = np.eye(size)
     basis[kept:, kept:] = axes.T / values @ axes / sds[:, None]
-    basis[:kept, kept:] = (
-        -np.linalg.solve(root[:kept, :kept], root[:kept, kept:]) @ basis[kept:, kept:]
-    )
+    means = np.linalg.solve(root[:kept, :kept], root[:kept, kept:])
+    basis[:kept, kept:] = -means @ basis[kept:, kept:]
     return basis
 
 

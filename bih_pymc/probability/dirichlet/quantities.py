@@ -113,10 +113,7 @@ def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Q
         if (rest := ties[-1].substitute(solved)).is_constant:
             raise UnfitError
         solved = with_solution(solved, rest)
-    groups = [
-        [linear(r).substitute(solved) for r in (*region.linear, *region.nonlinear)]
-        for region in hypothesis.regions
-    ]
+    groups = [[linear(r).substitute(solved) for r in region.rows] for region in hypothesis.regions]
     regions = tuple(Region(tuple(irredundant(rows))) for rows in groups if not conflict(rows))
     if not regions:
         reason = "its constraints contradict each other"

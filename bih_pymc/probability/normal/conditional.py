@@ -47,7 +47,7 @@ class Conditional:
             return Expression(((len(positions) + place, weight),), row.constant)
 
         ties = tuple(map(rewritten, hypothesis.ties))
-        groups = ((*region.linear, *region.nonlinear) for region in hypothesis.regions)
+        groups = (region.rows for region in hypothesis.regions)
         regions = tuple(Region.of([*map(rewritten, rows)]) for rows in groups)
         local = replace(hypothesis, equalities=ties, nonlinear_equalities=(), regions=regions)
         return cls(positions, list(effects), local)._independent(typical)

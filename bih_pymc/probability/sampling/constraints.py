@@ -33,7 +33,7 @@ class Constraints:
     ) -> None:
         self._integrand, self._hypothesis = integrand, hypothesis
         self._is_complement, self._values = is_complement, values or integrand.values
-        regions = [(*region.linear, *region.nonlinear) for region in hypothesis.regions]
+        regions = [region.rows for region in hypothesis.regions]
         pieces = _failures(regions) if is_complement else regions
         if not 0 < len(pieces) <= _MOST_PIECES:
             raise UnsuitedError

@@ -64,7 +64,7 @@ class Inside:
     _side = 1.0
 
     def __init__(self, hypothesis: Hypothesis, draws: Array) -> None:
-        groups = [(*region.linear, *region.nonlinear) for region in hypothesis.regions]
+        groups = [region.rows for region in hypothesis.regions]
         self._sizes = np.array([len(rows) for rows in groups if rows], dtype=int)
         self._starts = self._sizes.cumsum() - self._sizes
         self._inequalities = Slacks([row for rows in groups for row in rows], draws)
