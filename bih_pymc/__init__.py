@@ -16,13 +16,12 @@ from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.marginal import compare, marginal_likelihood
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.sample import constrain, sample
+from bih_pymc.models.builders import anova, multilevel, regression
 from bih_pymc.models.contingency.family import contingency_table
 from bih_pymc.models.estimates.family import from_estimates
+from bih_pymc.models.generalized.meta_analysis import meta_analysis
 from bih_pymc.models.latent_class.family import latent_class
-from bih_pymc.models.linear.anova import anova
 from bih_pymc.models.linear.anova_stats import anova_from_stats
-from bih_pymc.models.linear.regression import regression
-from bih_pymc.models.multilevel.family import multilevel
 from bih_pymc.models.repeated_measures.family import repeated_measures
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.workflow.plan import Plan
@@ -59,6 +58,7 @@ __all__ = [
     "latent_class",
     "load_dataset",
     "marginal_likelihood",
+    "meta_analysis",
     "multilevel",
     "plan_sample_size",
     "predictive_criteria",

@@ -1,58 +1,138 @@
-"""From a formula with one level of clusters to its fixed and its varying columns."""
+"""From a formula with brackets to its fixed columns, and those that vary between clusters."""
 
-import re
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
 from bih_pymc.data.coding import RegressionDesign, fixed_design
-from bih_pymc.data.columns import Factor, Names
-from bih_pymc.data.design import Block, design_blocks
-from bih_pymc.data.formulas import read_formula
+from bih_pymc.data.columns import Factor
+from bih_pymc.data.design import INTERCEPT, Block, cells_of, design_blocks
+from bih_pymc.data.formulas import Term, Variables
 from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses import Axis
+from bih_pymc.hypotheses.expressions import Array
+from bih_pymc.hypotheses.names import as_number
 
 MOST_FIXED, MOST_VARYING = 200, 10
 _BAMBI = "Fit such a model with Bambi, and pass that to evaluate()."
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """Some clusters, and the columns of each bracket of correlated effects that vary between them."""
+
+    clusters: Factor
+    brackets: list[list[Block]]
+
+    @property
+    def varying(self) -> list[Block]:
+        """The columns of all brackets."""
+        return [block for bracket in self.brackets for block in bracket]
+
+    @property
+    def effects(self) -> tuple[str, ...]:
+        """The labels of those columns."""
+        return tuple(label for block in self.varying for label in block.labels)
+
+    @property
+    def sd_labels(self) -> tuple[str, ...]:
+        """The label of each effect's SD: `school` for an intercept, and `x|school` for a slope."""
+        name = self.clusters.name
+        return tuple(name if label == INTERCEPT else f"{label}|{name}" for label in self.effects)
+
+    @cached_property
+    def centring(self) -> Array:
+        """The matrix that takes effects to those whose intercept is at the means of its bracket."""
+        matrix, count, start = np.eye(len(self.effects)), len(self.clusters.codes), 0
+        for blocks in self.brackets:
+            means = np.concatenate([block.summed(np.ones(count)) for block in blocks]) / count
+            if blocks[0].labels == (INTERCEPT,):
+                matrix[start, start : start + len(means)] = means
+            start += len(means)
+        return matrix
+
+
+@dataclass(frozen=True)
 class ClusterDesign:
-    """The terms that all rows share, and those whose `effects` vary between clusters."""
+    """The terms that all rows share, and each way in which the rows are grouped."""
 
     fixed: RegressionDesign
-    varying: list[Block]
-    effects: tuple[str, ...]
-    clusters: Factor
+    groupings: list[Grouping]
 
 
-def read_clusters(formula: str, data: pd.DataFrame, as_is: Names) -> ClusterDesign:
-    """Read the design of a two-level model."""
-    variables = read_formula(formula, data, as_is)
-    groupings = list(dict.fromkeys(grouping for _, grouping in variables.varying))
-    if not groupings:
+def cluster_design(formula: str, variables: Variables, allows_single_rows: bool) -> ClusterDesign:
+    """Code a multilevel model. Only counts allow an effect for each single row."""
+    if not variables.varying:
         raise DataError(f"{formula!r} names no clusters. Add (1 | cluster), or use regression().")
-    if len(groupings) > 1 or len(groupings[0]) > 1:
-        found = listing(":".join(grouping) for grouping in groupings)
-        raise DataError(f"multilevel takes one level of clusters, not {found}. {_BAMBI}")
-    if re.sub(r"`[^`]*`", "", formula).count("|") > 1:
-        raise DataError(f"multilevel takes one bracket of correlated effects. {_BAMBI}")
     variables.settle()
-    clusters = variables.factors[groupings[0][0]]
-    varying_terms = [term for term, _ in variables.varying]
-    if any(groupings[0][0] in term for term in (*variables.terms, *varying_terms)):
-        raise DataError(f"{clusters.name!r} names the clusters, so it cannot be a predictor too.")
-    if len(clusters) < 2:
-        raise DataError(f"There is a single cluster in {clusters.name!r}. Use regression().")
-    if len(clusters) == len(clusters.codes):
-        raise DataError(
-            f"Every row is a cluster of its own in {clusters.name!r}. Use regression()."
-        )
+    predictors = [*variables.terms, *(term for terms, _ in variables.varying for term in terms)]
+    brackets: dict[frozenset[str], tuple[Term, list[list[Term]]]] = {}
+    for terms, names in variables.varying:
+        _require_no_predictor(variables, names, predictors)
+        brackets.setdefault(frozenset(names), (names, []))[1].append(terms)
+    groupings = [_grouping(variables, *each) for each in brackets.values()]
+    for clusters in (grouping.clusters for grouping in groupings):
+        if len(clusters) < 2:
+            raise DataError(f"There is a single cluster in {clusters.name!r}. Use regression().")
+        if len(clusters) == len(clusters.codes) and not allows_single_rows:
+            raise DataError(
+                f"Every row is a cluster of its own in {clusters.name!r}. Use regression()."
+            )
+    for one, other in combinations(groupings, 2):
+        _require_distinct(one, other)
     fixed = fixed_design(variables)
-    varying = design_blocks(variables, varying_terms)
-    varying.sort(key=lambda block: block.number is not None)
-    effects = tuple(label for block in varying for label in block.labels)
-    if len(effects) > MOST_VARYING or len(fixed.axis.labels) > MOST_FIXED:
+    widest = max(len(grouping.effects) for grouping in groupings)
+    if widest > MOST_VARYING or len(fixed.axis.labels) > MOST_FIXED:
         raise DataError(
             f"The limit is {MOST_FIXED} fixed and {MOST_VARYING} varying effects. {_BAMBI}"
         )
-    return ClusterDesign(fixed, varying, effects, clusters)
+    return ClusterDesign(fixed, groupings)
+
+
+def _require_no_predictor(variables: Variables, names: Term, predictors: list[Term]) -> None:
+    """Refuse clusters that a fixed term tells apart, and numbers that are a slope and labels at once."""
+    for name in (name for name in names if any(name in term for term in predictors)):
+        factor = variables.factors[name]
+        if len(names) == 1:
+            raise DataError(f"{factor.name!r} names the clusters, so it cannot be a predictor too.")
+        if name == factor.name and all(as_number(x) is not None for x in factor.axis.labels):
+            raise DataError(
+                f"{name!r} holds numbers, and both names clusters and is a predictor. Write "
+                f"C({name}) wherever it stands for groups."
+            )
+
+
+def _grouping(variables: Variables, names: Term, brackets: list[list[Term]]) -> Grouping:
+    coded = [design_blocks(variables, terms) for terms in brackets]
+    for blocks in coded:
+        blocks.sort(key=lambda block: block.number is not None)
+    grouping = Grouping(_crossed([variables.factors[name] for name in names]), coded)
+    if not all(coded) or len(set(grouping.effects)) < len(grouping.effects):
+        raise DataError(
+            f"The brackets of {grouping.clusters.name!r} must hold each effect once, but they hold "
+            f"{listing(grouping.effects) or 'none'}. A second one starts with 0, as in (0 + x | g)."
+        )
+    return grouping
+
+
+def _crossed(factors: list[Factor]) -> Factor:
+    """Return the combinations of labels that occur, as one factor."""
+    if len(factors) == 1:
+        return factors[0]
+    _, firsts, codes = np.unique(cells_of(factors), return_index=True, return_inverse=True)
+    parts = (np.array(factor.axis.labels)[factor.codes[firsts]].tolist() for factor in factors)
+    labels = tuple(map(":".join, zip(*parts, strict=True)))
+    return Factor(":".join(factor.name for factor in factors), codes, Axis(labels))
+
+
+def _require_distinct(one: Grouping, other: Grouping) -> None:
+    pairs = pd.unique(cells_of([one.clusters, other.clusters]))
+    is_same = len(one.clusters) == len(other.clusters) == len(pairs)
+    if is_same and not set(one.effects).isdisjoint(other.effects):
+        raise DataError(
+            f"{one.clusters.name!r} and {other.clusters.name!r} make the same clusters, so their "
+            "effects cannot be told apart. Leave one out."
+        )

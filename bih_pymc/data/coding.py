@@ -1,20 +1,24 @@
 """From a formula to a coded design, for any likelihood. Nothing here fits a model."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data.columns import Factor, Names, Numeric
+from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block, dense, design_blocks
-from bih_pymc.data.formulas import Variables, read_formula
+from bih_pymc.data.formulas import Variables
 from bih_pymc.data.rows import identifies
+from bih_pymc.data.terms import MOST_COEFFICIENTS
 from bih_pymc.errors import DataError, listed, listing
-from bih_pymc.hypotheses import Array, Axis
+from bih_pymc.hypotheses import Array, Axis, Variable
+from bih_pymc.hypotheses.hypothesis import Hypothesis
+from bih_pymc.hypotheses.names import Derived, Role
 
 
 @dataclass(frozen=True)
@@ -42,30 +46,70 @@ class RegressionDesign(Design):
     """A design with a coefficient for each column, labelled as R labels them."""
 
     axis: Axis
+    factors: list[Factor]
+    """In the order of the formula."""
+
+    @cached_property
+    def marginal_means(self) -> Derived | None:
+        """The mean of each cell of the factors, with each numeric column at its mean.
+
+        These are the estimated marginal means of Searle, Speed & Milliken (1980).
+        """
+        shape = tuple(map(len, self.factors))
+        if not shape or math.prod(shape) > MOST_COEFFICIENTS:
+            return None
+        places = dict(zip((factor.name for factor in self.factors), np.indices(shape), strict=True))
+        parts = []
+        for block in self.blocks:
+            cells = np.zeros(shape, dtype=np.intp)
+            for factor in block.factors:
+                cells = cells * len(factor) + places[factor.name]
+            parts.append(block.coding[cells] * (block.number.values.mean() if block.number else 1))
+        means = Variable("mu", tuple(factor.axis for factor in self.factors), role=Role.MEAN)
+        return Derived(means, np.concatenate(parts, axis=-1))
+
+    def notes_on_units(self, hypotheses: Sequence[Hypothesis], skipped: int = 0) -> list[str]:
+        """Point out a comparison of slopes that depends on the predictors' units.
+
+        The first `skipped` columns have no coefficient.
+        """
+        units = [block.number for block in self.blocks for _ in block.labels][skipped:]
+        names = {k: unit.name for k, unit in enumerate(units) if unit}
+        mixed = [
+            each.name
+            for each in hypotheses
+            for row in (*each.equalities, *(r for region in each.regions for r in region.linear))
+            if row.parameters <= names.keys() and len({names[k] for k in row.parameters}) > 1
+        ]
+        if not mixed:
+            return []
+        return [
+            f"Slopes of different predictors are compared in {', '.join(dict.fromkeys(mixed))}. "
+            "Unless they have the same unit, pass standardize=True."
+        ]
 
     @property
     def description(self) -> str:
         """The outcome and the terms, in words."""
+        return f"the regression of {self.outcome.name} on {self.predictors}"
+
+    @property
+    def predictors(self) -> str:
+        """The terms, in words."""
         terms = []
         for block in self.blocks:
             names = [factor.name for factor in block.factors]
             terms.append(":".join([*names, block.number.name] if block.number else names))
-        predictors = listed(dict.fromkeys(filter(None, terms))) or "a constant"
-        return f"the regression of {self.outcome.name} on {predictors}"
+        return listed(dict.fromkeys(filter(None, terms))) or "a constant"
 
 
-def read_regression(
-    formula: str, data: pd.DataFrame, standardize: bool, as_is: Names, expects_outliers: bool
-) -> RegressionDesign:
-    """Read the design of a regression, as z-scores if it is to be standardised."""
-    variables = read_formula(formula, data, as_is, expects_outliers)
+def regression_design(formula: str, variables: Variables, standardize: bool) -> RegressionDesign:
+    """Code the terms of a regression, with numeric predictors as z-scores if it is standardised."""
     require_no_clusters(formula, variables)
     variables.settle()
     if standardize:
-        variables = replace(variables, outcome=_z_scores(variables.outcome))
         for name, numbers in variables.numbers.items():
-            variables.numbers[name] = [_z_scores(number) for number in numbers]
-        variables.notes.append("The outcome and the numeric predictors are z-scores.")
+            variables.numbers[name] = [z_scores(number) for number in numbers]
     return fixed_design(variables)
 
 
@@ -92,7 +136,9 @@ def fixed_design(variables: Variables) -> RegressionDesign:
         if factor.name in references
     )
     notes = (*variables.notes, *coded, *lone_labels(factors))
-    return RegressionDesign(blocks, variables.outcome, notes, axis)
+    written = dict.fromkeys(name for term in variables.terms for name in term)
+    factors = [variables.factors[name] for name in written if name in variables.factors]
+    return RegressionDesign(blocks, variables.outcome, notes, axis, factors)
 
 
 def require_no_clusters(formula: str, variables: Variables) -> None:
@@ -137,7 +183,7 @@ def _references(variables: Variables, labels: list[str]) -> dict[str, str]:
     return found
 
 
-def _z_scores(number: Numeric) -> Numeric:
+def z_scores(number: Numeric) -> Numeric:
     """Return z-scores; a constant becomes zero."""
     centred = number.values - number.values.mean()
     spread = centred.std(ddof=1) if np.ptp(number.values) else np.inf

@@ -49,7 +49,7 @@ class Factor:
     def __len__(self) -> int:
         return len(self.axis.labels)
 
-    def within(self, kept: Mask) -> "Factor":
+    def within(self, kept: Mask | NDArray[np.intp]) -> "Factor":
         """Keep some labelled rows, and mark the labels that none of them has as absent."""
         codes = self.codes[kept]
         used = np.bincount(codes, minlength=len(self)) > 0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations, product
 from operator import mul
@@ -43,6 +43,12 @@ class Block:
         """Return the columns for some people; one row serves for all where they are constant."""
         coded = self.coding[self.cells[chunk]] if self.factors else self.coding
         return coded if self.number is None else coded * self.number.values[chunk, None]
+
+    def taking(self, rows: NDArray[np.intp]) -> "Block":
+        """Return the columns of some people."""
+        factors = tuple(replace(factor, codes=factor.codes[rows]) for factor in self.factors)
+        number = self.number and replace(self.number, values=self.number.values[rows])
+        return replace(self, factors=factors, number=number)
 
     def times(self, coefficients: Array) -> Array:
         """Return the columns times their coefficients."""

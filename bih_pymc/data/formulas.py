@@ -1,10 +1,13 @@
 """Read a formula against a frame: the outcome and the terms, on the complete rows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 import numpy as np
 import pandas as pd
 from formulae.categorical import Encoding
+from numpy.typing import NDArray
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
@@ -23,20 +26,49 @@ type Term = tuple[str, ...]
 """The names of the components that are multiplied; none for the intercept."""
 
 
+class Outcome(Enum):
+    """What an outcome may look like, and so which of its values are refused as slips."""
+
+    NORMAL = auto()
+    SKEWED = auto()
+    """Far values pass, but codes for missing ones do not."""
+    HEAVY_TAILED = auto()
+    """All numbers pass."""
+    LABELS = auto()
+    """As `SKEWED` if it holds numbers. Text passes too, and is left to be read from `originals`."""
+
+
 @dataclass(frozen=True)
 class Variables:
     """What a formula names, on the rows that have all of it."""
 
     outcome: Numeric
     terms: list[Term]
-    varying: list[tuple[Term, Term]]
-    """Each term that varies between clusters, with the components that define the clusters."""
+    varying: list[tuple[list[Term], Term]]
+    """For each bracket, the terms that vary between clusters, and the components that define those."""
     notes: list[str]
+    originals: dict[str, pd.Series]
+    """The outcome and the columns that were asked for beside it, with the user's row labels."""
     numbers: dict[str, list[Numeric]] = field(default_factory=dict)
     factors: dict[str, Factor] = field(default_factory=dict)
     encodings: dict[str, Encoding] = field(default_factory=dict)
     undecided: dict[str, Factor] = field(default_factory=dict)
     """Booleans, and numbers held as text: groups where the formula needs groups."""
+
+    def taking(self, rows: NDArray[np.intp]) -> "Variables":
+        """Return some of the rows, perhaps more than once."""
+
+        def numeric(number: Numeric) -> Numeric:
+            return replace(number, values=number.values[rows])
+
+        return replace(
+            self,
+            outcome=numeric(self.outcome),
+            originals={name: series.iloc[rows] for name, series in self.originals.items()},
+            numbers={name: list(map(numeric, each)) for name, each in self.numbers.items()},
+            factors={name: factor.within(rows) for name, factor in self.factors.items()},
+            undecided={name: factor.within(rows) for name, factor in self.undecided.items()},
+        )
 
     def as_groups(self, name: str) -> None:
         """Take an undecided component as a factor."""
@@ -54,13 +86,17 @@ class Variables:
 
 
 def read_formula(
-    formula: str, data: pd.DataFrame, as_is: Names = None, expects_outliers: bool = False
+    formula: str,
+    data: pd.DataFrame,
+    as_is: Names = None,
+    kind: Outcome = Outcome.NORMAL,
+    beside: Sequence[str] = (),
 ) -> Variables:
-    """Evaluate every component of a formula, and drop the rows that lack one."""
+    """Evaluate every component of a formula, and drop the rows that lack one or a column `beside`."""
     response, terms = read_terms(formula)
     columns.require_frame(data)
     pairs = terms.varying
-    written = [*terms.fixed, *(term for pair in pairs for term in pair)]
+    written = [*terms.fixed, *(term for each, grouping in pairs for term in (*each, grouping))]
     components = {part.name: part for term in written for part in term}
     if response.name in components:
         raise DataError(f"{response.name!r} stands on both sides of the formula.")
@@ -70,7 +106,7 @@ def read_formula(
     meant = columns.meant_as_is(as_is, data.columns)
     clusters = {part.name for _, factor in pairs for part in factor}
     data, removed = without_summary_rows(data, response.columns, used, meant)
-    raw = {name: columns.column(data, name) for name in used}
+    raw = {name: columns.column(data, name) for name in (*used, *beside)}
     coded = {
         name: _as_coded(part, raw, name in clusters, meant) for name, part in components.items()
     }
@@ -82,11 +118,17 @@ def read_formula(
     groups = [factor for name, factor in labelled.items() if name not in clusters]
     kept, notes = complete_rows(list(raw.values()), groups)
     notes += [*removed, *(note for factor in labelled.values() for note in factor.notes)]
-    outcome, *more = _evaluate(response, raw, kept)
-    if more:
-        raise DataError(f"The outcome {response.name!r} must be one column.")
-    varying = [(_term(term), _term(factor)) for term, factor in pairs]
-    variables = Variables(outcome, [_term(term) for term in terms.fixed], varying, notes)
+    is_text = not response.code and not columns.holds_numbers(raw[response.name])
+    if is_labelled := kind == Outcome.LABELS and is_text:
+        outcome, series = Numeric(response.name, np.zeros(kept.sum())), raw[response.name][kept]
+    else:
+        outcome, *more = _evaluate(response, raw, kept)
+        if more:
+            raise DataError(f"The outcome {response.name!r} must be one column.")
+        series = pd.Series(outcome.values, data.index[kept], name=outcome.name, copy=False)
+    originals = {name: raw[name][kept] for name in beside} | {outcome.name: series}
+    varying = [(list(map(_term, each)), _term(grouping)) for each, grouping in pairs]
+    variables = Variables(outcome, list(map(_term, terms.fixed)), varying, notes, originals)
     for name, part in components.items():
         if each := coded[name]:
             factor = labelled[name].within(kept)
@@ -105,8 +147,12 @@ def read_formula(
         if encoding := each.encoding:
             variables.encodings[name] = encoding() if callable(encoding) else encoding
     parts = [response, *(components[name] for name in variables.numbers)]
-    trusted = AsIs(meant.names | set(response.columns)) if expects_outliers else meant
-    _require_plausible(variables, parts, raw, kept, trusted)
+    if is_labelled or kind == Outcome.HEAVY_TAILED:
+        meant = AsIs(meant.names | set(response.columns))
+    screen = _screen(variables, parts[1:] if is_labelled else parts, raw, kept, meant)
+    screen.require_no_codes(response.columns)
+    screened = parts if kind == Outcome.NORMAL else parts[1:]
+    screen.require_no_outliers([part.name for part in screened if not part.code])
     return variables
 
 
@@ -126,19 +172,17 @@ def _read_labels(part: Component, series: pd.Series, is_cluster: bool, meant: As
     return factor
 
 
-def _require_plausible(
+def _screen(
     variables: Variables, parts: list[Component], raw: dict[str, pd.Series], kept: Mask, meant: AsIs
-) -> None:
-    """Refuse missing-value codes in any column of numbers, and outliers in an untransformed one."""
+) -> Screen:
+    """Return the checks on the columns of numbers that some components use."""
     numbers = {
         name: raw[name]
         for part in parts
         for name in part.columns
         if not part.code or columns.holds_numbers(raw[name])
     }
-    screen = Screen(list(numbers.values()), kept, list(variables.factors.values()), meant)
-    screen.require_no_codes(parts[0].columns)
-    screen.require_no_outliers([part.name for part in parts if not part.code])
+    return Screen(list(numbers.values()), kept, list(variables.factors.values()), meant)
 
 
 def _term(term: Product) -> Term:

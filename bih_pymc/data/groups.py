@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.data.coding import Design, lone_labels, require_no_clusters, require_varying
-from bih_pymc.data.columns import Factor, Names, Numeric
+from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block, require_few
-from bih_pymc.data.formulas import Variables, read_formula
+from bih_pymc.data.formulas import Variables
 from bih_pymc.errors import DataError
 
 _FEW_VALUES = 6
@@ -27,11 +27,8 @@ class GroupDesign(Design):
     """As the data have them."""
 
 
-def read_groups(
-    formula: str, data: pd.DataFrame, as_is: Names, expects_outliers: bool
-) -> GroupDesign:
-    """Read the design of an ANOVA or an ANCOVA."""
-    variables = read_formula(formula, data, as_is, expects_outliers)
+def group_design(formula: str, variables: Variables) -> GroupDesign:
+    """Code the cells and the covariates of an ANOVA or an ANCOVA."""
     require_no_clusters(formula, variables)
     factors, covariates = _roles(formula, variables)
     size = math.prod(map(len, factors))

@@ -45,8 +45,8 @@ class Terms:
     products: tuple[Product, ...] = ()
     intercept: bool | None = None
     """None if the text does not say."""
-    varying: tuple[tuple[Product, Product], ...] = ()
-    """Each product that varies between clusters, with the one that defines the clusters."""
+    varying: tuple[tuple[tuple[Product, ...], Product], ...] = ()
+    """For each bracket, the products that vary between clusters, and the one that defines those."""
 
     @property
     def fixed(self) -> tuple[Product, ...]:
@@ -103,8 +103,8 @@ class _Algebra(Transformer):  # type: ignore[type-arg]
         return reduce(self.cross, [base] * min(int(times), len(base.plain)))
 
     def varying(self, effects: Terms, clusters: Terms) -> Terms:
-        pairs = (pair[::-1] for pair in product(clusters.plain, effects.fixed))
-        return Terms(varying=(*effects.varying, *pairs))
+        brackets = ((effects.fixed, grouping) for grouping in clusters.plain)
+        return Terms(varying=(*effects.varying, *brackets))
 
     def constant(self, digit: str) -> Terms:
         return Terms(intercept=digit == "1")
@@ -140,7 +140,7 @@ def read_terms(formula: str) -> tuple[Component, Terms]:
         )
     if "||" in str(formula):
         raise DataError(
-            "Effects that vary between clusters are always correlated here: write '|', not '||'."
+            "Write '|', not '||'. For uncorrelated effects, give each a bracket: (1 | g) + (0 + x | g)."
         )
     try:
         left, right = cast("tuple[Terms, Terms]", _parser().parse(canonical(str(formula))))

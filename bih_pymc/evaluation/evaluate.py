@@ -109,7 +109,9 @@ def evaluate(
     update = replace(update, notes=(*update.notes, *notes))
     findings = weigh_all(source, read, prior_weights, update, rng, precision, method)
     definitions = dict(define or {})
-    findings = replace(findings, prior=str(resolved), definitions=definitions)
+    findings = replace(
+        findings, prior=str(resolved), caveats=source.caveats, definitions=definitions
+    )
     named, seed = {hypothesis.name: hypothesis for hypothesis in read}, int(rng.integers(2**62))
     diagnosis = Diagnosis(source, resolved, update, named, delta, definitions, sampler, seed)
     return Evaluation(findings, diagnosis)

@@ -13,7 +13,7 @@ from bih_pymc.hypotheses.names import NUMBER, Operand, Parameters, Selection, Va
 from bih_pymc.hypotheses.passage import Passage
 
 FUNCTIONS = (
-    *("abs", "log", "exp", "sqrt", "min", "max"),
+    *("abs", "log", "exp", "logit", "invlogit", "sqrt", "min", "max"),
     *("sum", "mean", "cohens_d", "increasing", "decreasing"),
 )
 _SYMBOLS = {
@@ -78,9 +78,10 @@ class Lexer:
     def __init__(self, parameters: Parameters, shorthands: Collection[str] = ()) -> None:
         self.parameters = parameters
         self.shorthands = shorthands
+        self._meanings = {**parameters.meanings, **parameters.derived_meanings}
         self._bare = {
             name
-            for name in (*parameters.meanings, *shorthands)
+            for name in (*self._meanings, *shorthands)
             if as_number(name) is None and any(map(str.isalnum, name))
         }
         self._lengths = sorted({len(name) for name in self._bare}, reverse=True)
@@ -176,12 +177,14 @@ class Lexer:
     def _name(self, source: Passage, name: str, start: int, end: int) -> Lexeme:
         if name in self.shorthands:
             return Lexeme("SHORTHAND", name, start, end)
-        variable = self.parameters.variables.get(name)
+        variable, derived = self.parameters.variables.get(name), self.parameters.derived
+        if derived and name == derived.variable.name and not variable:
+            variable = derived.variable
         bracket = _end_of(_SPACE, source.text, end)
         if variable and variable.axes and source.text.startswith("[", bracket):
             index, end = _read_index(source, variable, start, bracket + 1)
             return Lexeme("NAME", Selection(variable, index), start, end)
-        meanings = self.parameters.meanings.get(name)
+        meanings = self._meanings.get(name)
         if meanings is None:
             if name in self.parameters.names:
                 inner = self._operand(Passage(source.name, name), 0)
@@ -203,7 +206,7 @@ class Lexer:
         for level in (level for axis in axes for level in axis.references):
             if source.text.startswith(level, start) and len(level) >= len(name):
                 return source.error(_REFERENCE.format(level), start, start + len(level))
-        known = [*self.parameters.meanings, *self.shorthands]
+        known = [*self._meanings, *self.shorthands]
         # The slip may be in a name of several words.
         hint = suggestion(source.text[start : _end_of(_PHRASE, source.text, start)], known)
         if not hint.startswith("Did"):

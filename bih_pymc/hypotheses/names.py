@@ -71,6 +71,8 @@ class Role(Enum):
     """Any other weight of a linear predictor."""
     VARIANCE = auto()
     """A variance, or a matrix of covariances."""
+    NUISANCE = auto()
+    """An SD or a cutpoint, whose labels do not bear on what the coefficients mean."""
     OTHER = auto()
 
 
@@ -135,6 +137,15 @@ class Operand:
         return tuple(len(axis.labels) for axis in self.axes)
 
 
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A variable whose elements are weighted sums of the first parameters, as marginal means are."""
+
+    variable: Variable
+    weights: NDArray[np.float64]
+    """Of the variable's shape, with one more axis for the parameters."""
+
+
 class _Names(Sequence[str]):
     """The name of each parameter, spelled when it is asked for, since a variable may be huge."""
 
@@ -158,8 +169,13 @@ class Parameters:
     """All variables of a model, flattened so that each parameter has one position."""
 
     def __init__(
-        self, variables: Sequence[Variable], score_variances: Mapping[int, Expression] | None = None
+        self,
+        variables: Sequence[Variable],
+        score_variances: Mapping[int, Expression] | None = None,
+        derived: Derived | None = None,
     ) -> None:
+        self.derived = derived
+        """A further variable, whose name and labels count where they mean nothing else."""
         self.score_variances = score_variances or {}
         """For each coefficient of a normal model, the variance of a single score."""
         self.summaries: Mapping[str, Expression] = {}
@@ -187,7 +203,9 @@ class Parameters:
 
     def extended(self, variables: Sequence[Variable]) -> "Parameters":
         """Return these parameters, and after them those of some more variables."""
-        more = Parameters([*self.variables.values(), *variables], self.score_variances)
+        more = Parameters(
+            [*self.variables.values(), *variables], self.score_variances, self.derived
+        )
         more.bounds, more.summaries = more.bounds | self.bounds, self.summaries
         return more
 
@@ -239,6 +257,17 @@ class Parameters:
                 for label in axis.absent:
                     found.setdefault(label, [])
         return found
+
+    @cached_property
+    def derived_meanings(self) -> Mapping[str, list[Selection]]:
+        """The `meanings` of the derived variable, but for those that begin as another name does."""
+        meanings = Parameters([self.derived.variable]).meanings if self.derived else {}
+        starts = {name: re.match(r"[^\W\d][\w.]*", name) for name in meanings}
+        return {
+            name: meanings[name]
+            for name, word in starts.items()
+            if word and self.meanings.keys().isdisjoint({name, word[0]})
+        }
 
     @cached_property
     def short_names(self) -> Sequence[str]:

@@ -5,12 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+import numpy as np
+
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
-from bih_pymc.hypotheses.expressions import Expression, apply, combine, number, parameter
+from bih_pymc.hypotheses.expressions import (
+    Expression,
+    apply,
+    combine,
+    linear_rows,
+    number,
+    parameter,
+)
 from bih_pymc.hypotheses.grammar import Node, Syntax, arguments_of, is_constraint, symbol
 from bih_pymc.hypotheses.lexer import Lexeme
-from bih_pymc.hypotheses.names import Operand, Parameters, Selection
+from bih_pymc.hypotheses.links import invlogit, logit
+from bih_pymc.hypotheses.names import Derived, Operand, Parameters, Selection
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.standardized import standardized
 
@@ -85,6 +95,8 @@ class Arithmetic:
             return token.value
         if not isinstance(token.value, Selection):
             return Operand([self._checked(number(token.value), token)])
+        if (derived := self.parameters.derived) and token.value.variable is derived.variable:
+            return self._derived(derived, token.value, token)
         if token.value.axes and token.value.variable.name in self.parameters.summaries:
             return Operand([self.parameters.summaries[token.value.variable.name]])
         positions = self.parameters.positions(token.value).ravel().tolist()
@@ -95,6 +107,16 @@ class Arithmetic:
             raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)
         members = [parameter(position) for position in positions]
         return Operand(members, token.value.axes, False, token.value.variable.bounds == (0, 1))
+
+    def _derived(self, derived: Derived, selection: Selection, token: Lexeme) -> Operand:
+        """Write some elements of a derived variable in the parameters."""
+        cells = Parameters([derived.variable])
+        places = cells.positions(selection).ravel()
+        if empty := cells.empty.intersection(places.tolist()):
+            name = cells.names[min(empty)]
+            raise self.error(f"names {name}, for which the data hold no usable row.", token)
+        weights = derived.weights.reshape(len(cells.names), -1)[places]
+        return Operand(linear_rows(weights, np.zeros(len(places))), selection.axes)
 
     def _bracket(self, node: Node) -> Operand:
         items = node.children[1::2]
@@ -121,6 +143,10 @@ class Arithmetic:
             return self._cohens_d(arguments, node)
         if len(arguments) > 1:
             raise self.error(f"gives {function} more than one argument.", node)
+        if function in ("logit", "invlogit"):
+            return self._map(
+                lambda x: (logit if function == "logit" else invlogit)(x[0]), arguments, node
+            )
         if function == "abs":
             return self._map(lambda x: apply("max", [x[0], -x[0]]), arguments, node)
         return self._map(lambda x: apply(function, x), arguments, node)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pymc as pm
 import xarray as xr
@@ -113,12 +113,21 @@ class Family(ABC):
         """The kinds of prior that `sensitivity` tries."""
         return [kind for kind in self.priors if kind.has_defaults]
 
-    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
+    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> "Family":
         """Return the variant of the family that serves a prior and the hypotheses of `named`.
 
         Unless it `may_switch`, the variant has the same PyMC model.
         """
         return self
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Sentences on how the data contradict the model, which belong in the verdict."""
+        return ()
+
+    def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Return a hypothesis in the simplest form that has the same Bayes factor."""
+        return hypothesis
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Return what the reader should know about the data, in view of some hypotheses."""

@@ -1,6 +1,6 @@
 """Names and coordinates of a builder's model, which never clash with the user's columns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pymc as pm
 
@@ -11,10 +11,10 @@ _PARAMETERS = {"mu", "beta", "sigma2", "nu", "p", "w", "u", "V", "Sigma", "cells
 _RESERVED = _DIMENSIONS | _PARAMETERS
 
 
-def free_name(model: pm.Model, wanted: str) -> str:
-    """Return a name like the wanted one that the model, ArviZ and netCDF can all take."""
+def free_name(model: pm.Model, wanted: str, coming: Collection[str] = ()) -> str:
+    """Return a name like the wanted one that suits ArviZ, netCDF and a model with some `coming` names."""
     name = wanted.replace("/", "_").replace(":", "_").strip() or "_"
-    while name in _RESERVED or name in model.coords or name in model.named_vars:
+    while name in _RESERVED or name in coming or name in model.coords or name in model.named_vars:
         name += "_"
     return name
 

@@ -159,7 +159,7 @@ def _chain(root: Array, is_slope: Mask, given: list[int]) -> tuple[Array, Array]
 
 def triangular(root: Array) -> Array:
     """Return the Cholesky factor of `root @ root.T`, without squaring its condition."""
-    if np.triu(root, 1).any():
+    if root.shape[1] > len(root) or np.triu(root, 1).any():
         root = np.linalg.qr(root.T, mode="r").T
     root = np.where(np.abs(root) < 1e-14 * np.linalg.norm(root, axis=1)[:, None], 0.0, root)
     return np.asarray(root * np.sign(np.diagonal(root)))

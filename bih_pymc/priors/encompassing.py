@@ -46,7 +46,7 @@ class CoefficientPrior(NamedTuple):
 class Encompassing(Prior):
     """A normal prior on the coefficients and an inverse gamma prior on the variance.
 
-    This is the default of the normal families. What you leave out is set from the data that the
+    This is the default wherever there is a linear predictor. What you leave out is set from the data that the
     hypotheses compare, and what you set is never moved.
 
     Parameters
@@ -60,6 +60,10 @@ class Encompassing(Prior):
     sigma2_scale, sigma2_df : float, optional
         Otherwise the variance is ``InverseGamma(df / 2, df * scale / 2)``. The scale defaults to
         the residual mean square.
+    effect_scale, effect_df : float, optional
+        The half-t prior of each SD of random effects, of ``tau`` in a meta-analysis and of a negative
+        binomial's ``dispersion``. The scale defaults to the SD of the residual or latent error.
+        ``effect_df=inf`` is a half-normal.
 
     References
     ----------
@@ -82,6 +86,8 @@ class Encompassing(Prior):
     sigma2: float | None = None
     sigma2_scale: float | None = None
     sigma2_df: float = 1.0
+    effect_scale: float | None = None
+    effect_df: float = 2.0
 
     def __post_init__(self) -> None:
         for name in ("mean", "sd"):
@@ -89,8 +95,8 @@ class Encompassing(Prior):
                 object.__setattr__(self, name, dict(setting))
         for value in _values(self.mean):
             require_finite("mean", value)
-        for name in ("sd", "sigma2", "sigma2_scale", "sigma2_df"):
-            if name != "sd" or not self.is_vague:
+        for name in ("sd", "sigma2", "sigma2_scale", "sigma2_df", "effect_scale", "effect_df"):
+            if name not in ("sd", "effect_df") or getattr(self, name) != math.inf:
                 for value in _values(getattr(self, name)):
                     require_positive(name, value)
         if self.sigma2 and (self.sigma2_scale or self.sigma2_df != 1):
@@ -101,10 +107,17 @@ class Encompassing(Prior):
         """Whether this is the limit of an infinite `sd`."""
         return isinstance(self.sd, Real) and self.sd == math.inf
 
+    @property
+    def sets_effects(self) -> bool:
+        """Whether it sets the prior of random effects' SDs."""
+        return self.effect_scale is not None or self.effect_df != 2
+
     def coefficients(
         self, summary: NormalSummary, hypotheses: Sequence[Hypothesis]
     ) -> CoefficientPrior:
         """Fill in the prior of the coefficients. Each family adds that of its variances."""
+        if self.sets_effects:
+            raise ModelError("This model has no SD for effect_scale and effect_df to set.")
         parameters = summary.parameters
         if self.is_vague and parameters.empty:
             raise ModelError("The vague prior (sd=inf) needs data in every cell. Use a finite sd.")

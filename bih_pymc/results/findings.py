@@ -54,6 +54,8 @@ class Findings:
     """What each of the user's shorthands stands for."""
     refused: Mapping[str, str] = field(default_factory=dict)
     """Why each hypothesis that has no row could not be weighed."""
+    caveats: tuple[str, ...] = ()
+    """How the data contradict the model."""
 
     def require_all(self) -> None:
         """Refuse findings that lack a hypothesis, where they are to be set beside others."""

@@ -90,12 +90,12 @@ def conclusion(findings: Findings) -> tuple[str, str]:
 
 
 def doubts(findings: Findings) -> list[str]:
-    """Name what was left out, and any equality or range that wins although an interval excludes it."""
+    """Name a misfit, what was left out, and any equality that wins although an interval excludes it."""
     missing = [
         f"{quoted(name)} could not be computed and takes no part in this comparison."
         for name in findings.refused
     ]
-    return missing + [
+    return [*findings.caveats, *missing] + [
         f"But {quoted(name)} beats Hu although the 95% interval of {row.doubt}. An effect that is "
         "small beside the prior's width favours the equality, so check it with sensitivity()."
         for name in ranked(findings)

@@ -146,6 +146,11 @@ class Source(ABC):
         """The priors that `sensitivity` tries by default."""
         return []
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """Sentences on how the data contradict the model, which belong in the verdict."""
+        return ()
+
     def design(self, hypotheses: Sequence[Hypothesis]) -> str:
         """Say what is compared."""
         names = [self.parameters.names[k] for k in named_positions(hypotheses)]

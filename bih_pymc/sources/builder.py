@@ -27,6 +27,7 @@ from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Route
 from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, resampled_draws
+from bih_pymc.probability.weighted import ByDensity
 from bih_pymc.sources.base import Definitions
 from bih_pymc.sources.conditioning import converged, graph_prior
 from bih_pymc.sources.criteria import Parts
@@ -52,11 +53,12 @@ class BuilderSource(FamilySource):
     @cached_property
     def _added(self) -> list[Variable]:
         """The variables of the model that are not parameters of the family."""
-        known = self.family.parameters.variables
-        if all(rv.name in known for rv in (*self.model.free_RVs, *self.model.deterministics)):
+        known, derived = self.family.parameters.variables, self.family.parameters.derived
+        names = {*known, derived.variable.name} if derived else set(known)
+        if all(rv.name in names for rv in (*self.model.free_RVs, *self.model.deterministics)):
             return []
         variables = View.of(self.model, list(known.values())).parameters.variables
-        return list(variables.values())[len(known) :]
+        return [variable for name, variable in variables.items() if name not in names]
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -70,6 +72,11 @@ class BuilderSource(FamilySource):
         if self._is_current:
             return super().sample_size
         return f"{super().sample_size}, in a model that was extended to {model_sizes(self.model)}"
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """How the data contradict the family, unless the user has extended it."""
+        return super().caveats if self._is_current else ()
 
     def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:
         """Return whether the density is as it was built, and the family answers some hypotheses."""
@@ -96,7 +103,7 @@ class BuilderSource(FamilySource):
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Drop redundant equalities, where they name more than the family knows."""
         if self.family.covers(hypothesis):
-            return hypothesis
+            return self.family.reduced(hypothesis)
         return without_implied_equalities(self._view_of(self.model), hypothesis)
 
     def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
@@ -122,6 +129,10 @@ class BuilderSource(FamilySource):
         if idata is None and self.has_shortcut(hypotheses):
             if self.potentials:
                 raise ModelError("potentials= was given, but the model has no Potential.")
+            if isinstance(update.posterior, ByDensity):
+                chains = partial(self._sampled, prior, update.prior, hypotheses, None, sampler)
+                fallback = cache(lambda: chains().posterior)
+                update = replace(update, posterior=replace(update.posterior, fallback=fallback))
         elif is_split:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."

@@ -1,6 +1,7 @@
 """A family that answers by itself, as estimates from other software do."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Family, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.estimate import Effort
+from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.sources.base import AnyModel, Source, Widening
 from bih_pymc.sources.evidence import ModelEvidence, model_evidence
 
@@ -52,6 +54,11 @@ class FamilySource(Source):
         """All that the family takes, at their defaults, if it has a choice and needs no chains."""
         kinds = self.family.alternatives
         return [kind() for kind in kinds] if len(kinds) > 1 and self.has_shortcut([]) else []
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """How the data contradict the family."""
+        return self.family.caveats
 
     def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:
         """Return whether the family's own posterior answers some hypotheses."""
@@ -122,12 +129,13 @@ class FamilySource(Source):
 
     def evidence(self, prior: Prior, sampler: Sampler, effort: Effort) -> ModelEvidence:
         """Return the family's marginal likelihood, or else that of its PyMC model."""
-        if (update := self.exact(prior, [])) is None:
-            # The user's chains may be of another prior than the resolved one.
-            whole = model_evidence(self.view(prior), None, self.potentials, sampler, effort)
-            return ModelEvidence(whole.estimate, self.idata)
-        if update.evidence is None:
-            raise ModelError(
-                "This prior is improper or approximate, so it gives no marginal likelihood."
-            )
-        return ModelEvidence(update.evidence(effort), self.idata)
+        if (update := self.exact(prior, [])) is not None:
+            if update.evidence is None:
+                raise ModelError(
+                    "This prior is improper or approximate, so it gives no marginal likelihood."
+                )
+            with suppress(UnsuitedError):
+                return ModelEvidence(update.evidence(effort), self.idata)
+        # The user's chains may be of another prior than the resolved one.
+        whole = model_evidence(self.view(prior), None, self.potentials, sampler, effort)
+        return ModelEvidence(whole.estimate, self.idata)

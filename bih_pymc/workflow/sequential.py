@@ -91,7 +91,7 @@ def sequential(
         level.require_rival(len(read))
         names = source.parameters.names
         # Whether the groups share one variance is decided anew at each look.
-        variances = {names[k] for k in source.parameters.with_role(Role.VARIANCE)}
+        variances = {names[k] for k in source.parameters.with_role(Role.VARIANCE, Role.NUISANCE)}
         named = (names[k] for hypothesis in read for k in hypothesis.parameters)
         return [name for name in (*source.data_parameters, *named) if name not in variances]
 

@@ -32,7 +32,7 @@ def group_summary(design: GroupDesign) -> GroupVariances:
     names = tuple(covariate.name for covariate in design.covariates)
     inner, slopes, residual = least_squares(triangle_of(within, deviations), names)
     beta = [Variable("beta", (Axis(names),), role=Role.COEFFICIENT)] if names else []
-    coefficients = _cell_means(design.factors, counts), *beta
+    coefficients = cell_means(design.factors, counts), *beta
     sizes, outcome = np.sqrt(counts), design.outcome.name
     root = np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]])
     fit = root, np.concatenate([means - offsets @ slopes, slopes]), residual
@@ -45,14 +45,15 @@ def group_summary(design: GroupDesign) -> GroupVariances:
 
 def table_summary(table: GroupTable) -> GroupVariances:
     """Return the same statistics from each group's mean, SD and size."""
-    counts, means = table.counts, (_cell_means(table.factors, table.counts),)
+    counts, means = table.counts, (cell_means(table.factors, table.counts),)
     fit = np.diag(np.sqrt(counts)), table.means, float(table.squares.sum())
     layout = group_layout(counts)
     pooled = LinearSummary(means, "score", int(counts.sum()), *fit, layout, table.notes)
     return GroupVariances(pooled, counts, table.squares)
 
 
-def _cell_means(factors: Sequence[Factor], counts: NDArray[np.intp] | Array) -> Variable:
+def cell_means(factors: Sequence[Factor], counts: NDArray[np.intp] | Array) -> Variable:
+    """Describe the mean of each cell of some factors, which has so many rows."""
     empty = frozenset(np.flatnonzero(counts == 0).tolist())
     return Variable("mu", tuple(factor.axis for factor in factors), empty=empty, role=Role.MEAN)
 

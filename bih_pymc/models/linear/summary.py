@@ -13,6 +13,7 @@ from bih_pymc.data.columns import Factor
 from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
+from bih_pymc.hypotheses.names import Derived
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 
@@ -64,9 +65,13 @@ class LinearSummary:
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, and then the variance."""
-        size = len(self.estimates)
-        variances = dict.fromkeys(range(size), parameter(size))
-        return Parameters([*self.coefficients, VARIANCE], variances)
+        variances = dict.fromkeys(range(len(self.estimates)), parameter(len(self.estimates)))
+        return Parameters([*self.coefficients, VARIANCE], variances, self.marginal_means)
+
+    @property
+    def marginal_means(self) -> Derived | None:
+        """The means of the cells of a regression's factors."""
+        return self.design.marginal_means if isinstance(self.design, RegressionDesign) else None
 
     @property
     def variances(self) -> dict[int, float]:

@@ -9,14 +9,15 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
-from bih_pymc.data.columns import Numeric
+from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Variable
+from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, LinearPrior
 from bih_pymc.models.linear.student import TAIL_RATE, TAIL_SHAPE
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.naming import free_name
+from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Prior, PriorRule
 
@@ -195,3 +196,14 @@ def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVar
             term = pt.dot(block.coding, weights)[pt.constant(block.cells)]
         total += term if block.number is None else term * block.number.values
     return total
+
+
+def add_marginal_means(
+    means: Derived | None, factors: Sequence[Factor], beta: TensorVariable
+) -> None:
+    """Add the estimated marginal means of some factors' cells, if a model has them."""
+    if means is not None:
+        variable, names = means.variable, [factor.name for factor in factors]
+        dims = add_axes(pm.modelcontext(None), names, variable.axes)
+        values = pt.dot(means.weights.reshape(-1, means.weights.shape[-1]), beta)
+        pm.Deterministic(variable.name, values.reshape(variable.shape), dims=dims)

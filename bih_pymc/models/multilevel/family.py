@@ -1,24 +1,25 @@
 """Two-level linear models."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
-from bih_pymc.data.clusters import ClusterDesign, read_clusters
-from bih_pymc.data.columns import Names
+from bih_pymc.data.clusters import ClusterDesign, Grouping
 from bih_pymc.data.design import dense
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Axis, Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
-from bih_pymc.models.base import Family
+from bih_pymc.models.base import Family, Naming
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.linear.variables import (
     WISHART,
+    add_marginal_means,
     coefficients,
     covariance_root,
     linear_predictor,
@@ -28,55 +29,41 @@ from bih_pymc.models.linear.variables import (
 )
 from bih_pymc.models.multilevel.kernels import TAILS
 from bih_pymc.models.multilevel.prior import CLUSTER_RULES, ClusterPrior
-from bih_pymc.models.multilevel.summary import ClusterSummary, cluster_summary
+from bih_pymc.models.multilevel.summary import ClusterSummary
 from bih_pymc.models.naming import add_axes
 from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Prior, PriorRules
 
 _CHUNK = 64
 
 
-def multilevel(
-    formula: str, data: pd.DataFrame, *, as_is: Names = None, prior: Prior | None = None
-) -> pm.Model:
-    """Build a linear model with correlated effects that vary between clusters.
-
-    Parameters
-    ----------
-    formula : str
-        As for `regression`, with one bracket such as ``(1 + x | school)``. For crossed or deeper
-        nesting, pass a Bambi model to `evaluate`.
-    data : pandas.DataFrame
-        One row an observation. Rows with missing values are dropped, and the result says so.
-    as_is : str or list of str, optional
-        Columns that are meant as they are, although a value or a label in them looks like a slip.
-    prior : optional
-        By default ``priors.Encompassing()``.
-
-    Returns
-    -------
-    pymc.Model
-        With the fixed effects ``beta[term]``, ``sigma2``, the cluster effects ``u`` and their
-        covariance ``V``.
-
-    Examples
-    --------
-    >>> import bih_pymc as bih
-    >>> data = bih.load_dataset("blood_pressure_synthetic").query("outcome == 'dbp'")
-    >>> model = bih.multilevel("stress ~ baseline + (1 | group)", data)
-    >>> round(bih.evaluate(model, "baseline > 0", random_seed=1).bayes_factor("H1", "Hu"), 2)
-    2.0
-    """
-    design, prior = read_clusters(formula, data, as_is), Encompassing() if prior is None else prior
-    return Multilevel(prior, design, cluster_summary(design)).model()
-
-
 @dataclass(frozen=True)
 class Multilevel(Family):
-    """Fixed effects, and normal effects of clusters."""
+    """Fixed effects, and normal effects of one grouping, all correlated."""
 
     design: ClusterDesign
     fit: ClusterSummary
+    with_sds: Callable[[FirstFit], Family]
+    """Gives the same model in a form whose parameters are the SDs, from this one's first fit."""
+
+    @property
+    def _grouping(self) -> Grouping:
+        return self.design.groupings[0]
+
+    @cached_property
+    def _with_sds(self) -> Family:
+        return self.with_sds(self.fit.first_fit())
+
+    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Family:
+        """Take the form with the SDs if a hypothesis names them, or the prior sets their scale."""
+        chosen = self.prior if prior is None else prior
+        if not may_switch or isinstance(chosen, ClusterPrior):
+            return self
+        if isinstance(chosen, Encompassing):
+            return self._with_sds if chosen.sets_effects or "sd" in named(self.parameters) else self
+        return self._with_sds if isinstance(chosen, NormalPrior) else self
 
     @property
     def summary(self) -> ClusterSummary:
@@ -91,7 +78,7 @@ class Multilevel(Family):
     @property
     def description(self) -> str:
         """What is compared."""
-        return f"{self.design.fixed.description}, clustered by {self.design.clusters.name}"
+        return f"{self.design.fixed.description}, clustered by {self._grouping.clusters.name}"
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""
@@ -118,15 +105,15 @@ class Multilevel(Family):
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         """Return each row's log likelihood for each draw, given its cluster's effects."""
-        design, size = self.design, math.prod(chains.shape)
+        design, grouping, size = self.design, self._grouping, math.prod(chains.shape)
         beta, u, sigma2 = (
             chains.idata["posterior"][name].to_numpy().reshape(size, -1)
             for name in ("beta", "u", "sigma2")
         )
-        codes, width = design.clusters.codes.astype(int), len(design.effects)
+        codes, width = grouping.clusters.codes.astype(int), len(grouping.effects)
         rows = np.arange(len(codes)).repeat(width)
         columns = codes[:, None] * width + np.arange(width)
-        varying = dense(design.varying, slice(0, len(codes))).ravel()
+        varying = dense(grouping.varying, slice(0, len(codes))).ravel()
         effects = sparse.csr_array((varying, (rows, columns.ravel())), (len(codes), u.shape[1]))
         expected = beta @ design.fixed.matrix.T
         for start in range(0, size, _CHUNK):
@@ -135,7 +122,8 @@ class Multilevel(Family):
 
     def build(self, prior: ClusterPrior) -> pm.Model:
         """Return the PyMC model."""
-        fixed, clusters, size = self.design.fixed, self.design.clusters, len(prior.scales)
+        fixed, grouping, size = self.design.fixed, self._grouping, len(prior.scales)
+        clusters = grouping.clusters
         (variable,), effects = self.fit.pooled.coefficients, Axis(self.fit.effects)
         with pm.Model(model=None) as model:
             terms = add_axes(model, ["term"], variable.axes)
@@ -150,8 +138,13 @@ class Multilevel(Family):
             beta = coefficients(variable, prior, terms, 0, [sigma2, cov])
             offsets = pm.Normal("u_offset", dims=(cluster, pair[0]))
             u = pm.Deterministic("u", offsets @ root.T, dims=(cluster, pair[0]))
-            varying = dense(self.design.varying, slice(0, len(clusters.codes)))
+            sds = pt.sqrt((pt.dot(grouping.centring, root) ** 2).sum(axis=1))
+            pm.Deterministic(
+                "sd", sds, dims=add_axes(model, ["varying"], [Axis(grouping.sd_labels)])
+            )
+            varying = dense(grouping.varying, slice(0, len(clusters.codes)))
             by_cluster = (u[pt.constant(clusters.codes)] * varying).sum(axis=1)
             expected = linear_predictor(fixed.blocks, beta) + by_cluster
             observe(fixed.outcome, expected, sigma2, "normal")
+            add_marginal_means(fixed.marginal_means, fixed.factors, beta)
         return model

@@ -43,8 +43,9 @@ class ClusterSummary:
         weights = enumerate(self.moments.ravel().tolist(), start=size + 1)
         total = combine([(parameter(size), 1.0), *((parameter(k), x) for k, x in weights)])
         cov = Variable("V", (axis, axis), lends_labels=False, role=Role.VARIANCE)
+        variables = [*self.pooled.coefficients, VARIANCE, cov]
         parameters = Parameters(
-            [*self.pooled.coefficients, VARIANCE, cov], dict.fromkeys(range(size), total)
+            variables, dict.fromkeys(range(size), total), self.pooled.marginal_means
         )
         diagonal = size + 1 + np.arange(len(self.effects)) * (len(self.effects) + 1)
         parameters.bounds |= dict.fromkeys(diagonal.tolist(), VARIANCE.bounds)
@@ -106,9 +107,10 @@ class ClusterSummary:
 
 def cluster_summary(design: ClusterDesign) -> ClusterSummary:
     """Fit the fixed effects as if there were no clusters, and sum the products within each."""
-    pooled = regression_summary(design.fixed, design.clusters)
-    basis = _standardising(design.varying, pooled.count)
-    return ClusterSummary(pooled, _products(design, pooled, basis), design.effects, basis)
+    (grouping,) = design.groupings
+    pooled = regression_summary(design.fixed, grouping.clusters)
+    basis = _standardising(grouping.varying, pooled.count)
+    return ClusterSummary(pooled, _products(design, pooled, basis), grouping.effects, basis)
 
 
 def _chunks(count: int) -> Iterator[slice]:
@@ -140,10 +142,11 @@ def _standardising(varying: list[Block], count: int) -> Array:
 
 
 def _products(design: ClusterDesign, pooled: LinearSummary, basis: Array) -> Products:
-    outcome, clusters = design.fixed.outcome.values, design.clusters
+    (grouping,), outcome = design.groupings, design.fixed.outcome.values
+    clusters = grouping.clusters
     sums, total = np.zeros(()), np.zeros(())
     for chunk in _chunks(len(outcome)):
-        x, z = dense(design.fixed.blocks, chunk), dense(design.varying, chunk) @ basis
+        x, z = dense(design.fixed.blocks, chunk), dense(grouping.varying, chunk) @ basis
         codes = clusters.codes[chunk]
         both = np.column_stack([x @ pooled.inverse_root, outcome[chunk] - x @ pooled.estimates])
         places, wide = (codes, np.arange(len(codes))), np.hstack([z, both])

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis
+from bih_pymc.hypotheses.expressions import matrix_form
 from bih_pymc.hypotheses.polyhedra import conflict
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.smc.paths import Slacks
@@ -44,12 +45,17 @@ class Constraints:
         columns = ([*range(self.ties), *(self.ties + rows.index(r) for r in p)] for p in pieces)
         self.pieces = [np.array(piece, int) for piece in columns]
         """The columns of each piece's slacks, after those of the equalities."""
-        self._slacks = Slacks([*ties, *rows], self._values(integrand.draws))
+        self._measure([*ties, *rows])
+
+    def _measure(self, rows: list[Expression]) -> None:
+        """Find the units of some slacks, and the coordinates that move them."""
+        integrand = self._integrand
+        self._slacks = Slacks(rows, self._values(integrand.draws))
         self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
         self._spreads = np.linalg.norm(integrand.chol, axis=1)
         self._moving = np.empty(0, dtype=np.intp)
-        if ties or rows:
+        if rows:
             self._moving = moving_coordinates(self.slacks, integrand.draws)
 
     def slacks(self, points: Array) -> Array:
@@ -79,6 +85,37 @@ class Constraints:
         values = self._values(points) if self._hypothesis.parameters else points
         holds = self._hypothesis.holds(dict(enumerate(values.T)))
         return np.broadcast_to(holds != self._is_complement, len(points))
+
+
+class LinearConstraints(Constraints):
+    """Linear constraints on values that are themselves `matrix @ point + offsets`."""
+
+    def __init__(
+        self,
+        integrand: Integrand,
+        hypothesis: Hypothesis,
+        is_complement: bool,
+        linear_values: tuple[Array, Array],
+    ) -> None:
+        self._matrix, self._offsets = matrix, offsets = linear_values
+        super().__init__(integrand, hypothesis, is_complement, lambda x: x @ matrix.T + offsets)
+
+    def _measure(self, rows: list[Expression]) -> None:
+        weights, constants = matrix_form(rows, range(len(self._matrix)))
+        slopes = weights @ self._matrix
+        scales = np.linalg.norm(slopes @ self._integrand.chol, axis=1)
+        self._slopes = slopes / scales[:, None]
+        self._constants = (weights @ self._offsets + constants) / scales
+        self.log_unit = float(np.log(scales[: self.ties]).sum())
+
+    def slacks(self, points: Array) -> Array:
+        """Return the slacks in units of their SDs."""
+        return points @ self._slopes.T + self._constants
+
+    def jacobian(self, points: Array) -> Array:
+        """Return the derivative of each slack by each whitened coordinate, at each point."""
+        slopes = self._slopes @ self._integrand.chol
+        return np.broadcast_to(slopes, (len(points), *slopes.shape))
 
 
 def moving_coordinates(function: Callable[[Array], Array], draws: Array) -> NDArray[np.intp]:

@@ -1,6 +1,7 @@
 """A posterior that a builder knows by its log density, and so can have without a graph or chains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -61,3 +62,20 @@ def integrator_of(density: LogDensity, draws: Array, rng: np.random.Generator) -
     """Return importance sampling under a density, guided by draws of its parameters."""
     target = _Started(density, density.points(draws))
     return Integrator(target, rng, Structure(prior_points=density.prior_points))
+
+
+@dataclass(frozen=True)
+class Drawless:
+    """The target of an integrand that has no draws, from which sequential Monte Carlo could start."""
+
+    positions: Sequence[int]
+    work: float
+    values: Callable[[Array], Array]
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Refuse, so that the caller turns to chains."""
+        raise UnsuitedError
+
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+        """Refuse, so that the caller turns to chains."""
+        raise UnsuitedError

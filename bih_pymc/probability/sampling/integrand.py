@@ -10,6 +10,7 @@ from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.target import Target
 
 _CHUNK = 2**21
+_GRADIENT_STEP, _HESSIAN_STEP = 0.05, 0.4
 
 
 class UnsuitedError(Exception):
@@ -23,14 +24,18 @@ class UnsuitedError(Exception):
 class Integrand(Protocol):
     """An unnormalised density on unconstrained points, one in each row of an array."""
 
-    draws: Array
-    """Some draws from the density."""
     chol: Array
     """The Cholesky factor of their covariance. Gradients are by the coordinates that it whitens."""
     resolution: float
     """The shortest step, in whitened coordinates, over which gradients can be told apart."""
     spent: int
     """The number of the model's gradients that it has taken."""
+    is_nested: bool
+    """Whether effects are integrated out, which makes each point costly."""
+
+    @property
+    def draws(self) -> Array:
+        """Some draws from the density."""
 
     def values(self, points: Array) -> Array:
         """Return the parameters that hypotheses name."""
@@ -66,10 +71,37 @@ def evaluated(target: Target, points: Array) -> tuple[Array, Array]:
     return np.where(np.isfinite(log_density), log_density, -np.inf), gradient
 
 
+def precision_from_gradients(integrand: Integrand, point: Array) -> Array:
+    """Return minus the Hessian by the whitened coordinates, from central differences of the gradient."""
+    steps = integrand.resolution * integrand.chol.T
+    below, above = np.split(integrand.gradient(np.vstack([point - steps, point + steps])), 2)
+    return (below - above + (below - above).T) / (4 * integrand.resolution)
+
+
+def gradient_from_heights(integrand: Integrand, points: Array) -> Array:
+    """Return the gradient by the whitened coordinates, from forward differences of the log density."""
+    steps = _GRADIENT_STEP * np.vstack([0 * integrand.chol[0], integrand.chol.T])
+    heights = integrand.log_density(np.concatenate(points[:, None] + steps)).reshape(
+        len(points), -1
+    )
+    return (heights[:, 1:] - heights[:, :1]) / _GRADIENT_STEP
+
+
+def precision_from_heights(integrand: Integrand, point: Array) -> Array:
+    """Return minus the Hessian by the whitened coordinates, from second differences."""
+    steps, (i, j) = _HESSIAN_STEP * integrand.chol.T, np.triu_indices(len(point), 1)
+    around = np.vstack([0 * point, steps, -steps, steps[i] + steps[j]])
+    heights = integrand.log_density(point + around)
+    above, below, pairs = np.split(heights[1:] - heights[0], [len(point), 2 * len(point)])
+    hessian = np.diag(above + below)
+    hessian[i, j] = hessian[j, i] = pairs - above[i] - above[j]
+    return -hessian / _HESSIAN_STEP**2
+
+
 class Joint:
     """The density of all of a model's coordinates."""
 
-    resolution, spent = 1e-4, 0
+    resolution, spent, is_nested = 1e-4, 0, False
 
     def __init__(self, target: Target, draws: Array) -> None:
         self._target, self.draws, self.chol = target, draws, robust_cholesky(draws)
@@ -91,9 +123,7 @@ class Joint:
 
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian, from central differences of the gradient."""
-        steps = self.resolution * self.chol.T
-        below, above = np.split(self.gradient(np.vstack([point - steps, point + steps])), 2)
-        return (below - above + (below - above).T) / (4 * self.resolution)
+        return precision_from_gradients(self, point)
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return the points, weighted by their density, which is exact."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.probability.estimate import Effort, Estimate
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.mixture import around
@@ -27,7 +28,7 @@ _UNFORESEEN = 3.0
 
 
 @contextmanager
-def _guarded() -> Iterator[None]:
+def guarded() -> Iterator[None]:
     """Far points overflow and get no weight. A matrix that they spoil ends the attempt."""
     try:
         with np.errstate(all="ignore"):
@@ -59,13 +60,13 @@ class Integrator:
 
     def has_modes(self) -> bool:
         """Return whether a search from prior draws finds more than one mode of some weight."""
-        with suppress(UnsuitedError), _guarded():
+        with suppress(UnsuitedError), guarded():
             return self._survey.has_modes()
         return False
 
     def misses_a_mode(self) -> bool:
         """Return whether a mode of some weight holds none of the target's draws."""
-        with suppress(UnsuitedError), _guarded():
+        with suppress(UnsuitedError), guarded():
             return self._survey.misses_a_mode()
         return False
 
@@ -74,13 +75,18 @@ class Integrator:
         if self._has_failed:
             raise UnsuitedError
         self._has_failed, survey = True, self._survey
-        with _guarded():
+        with guarded():
             draws = survey.witnesses
             estimate = self._whole.covering(draws, effort, survey.is_doubtful and not len(draws))
             if not survey.is_exhaustive:
                 raise UnsuitedError(self._whole.rough)
         self._has_failed = False
         return estimate
+
+    def weighted(self, effort: Effort) -> Weighted:
+        """Return the weighted points that give the `evidence`."""
+        self._denominator(effort)
+        return self._whole.weighted
 
     def _denominator(self, effort: Effort) -> Estimate:
         try:
@@ -99,15 +105,11 @@ class Integrator:
         """Return the mass of a hypothesis or of its complement, or the density at its equalities."""
         half = effort.scaled(1 / math.sqrt(2))
         whole = self._denominator(half)
-        with _guarded():
+        with guarded():
             integral = self._integral(hypothesis, is_complement)
-            hits = self._survey.witnesses[: 0 if hypothesis.has_equality else None]
-            hits = hits[integral.mixture.constraints.holds(hits)] if len(hits) else hits
             rest = math.sqrt(1 - min(whole.mcse, half.aim) ** 2 / effort.aim**2)
             try:
-                part = integral.covering(hits, effort.scaled(rest), self._survey.is_doubtful)
-                if may_be_more([chart.mode for chart in integral.mixture.charts]):
-                    raise UnsuitedError
+                part = self._part(integral, hypothesis, effort.scaled(rest))
             except UnsuitedError:
                 raise UnsuitedError(integral.rough and integral.rough / whole) from None
             is_weighty = part.log_value > whole.log_value + _WORTH_A_CHECK
@@ -116,6 +118,15 @@ class Integrator:
                 whole = self._denominator(half)
         return part / whole
 
+    def _part(self, integral: Integral, hypothesis: Hypothesis, effort: Effort) -> Estimate:
+        """Return the integral over an event, once it reaches the draws in it and no mode seems missing."""
+        hits = self._survey.witnesses[: 0 if hypothesis.has_equality else None]
+        hits = hits[integral.mixture.constraints.holds(hits)] if len(hits) else hits
+        part = integral.covering(hits, effort, self._survey.is_doubtful)
+        if may_be_more([chart.mode for chart in integral.mixture.charts]):
+            raise UnsuitedError
+        return part
+
     def _finds_a_mode(self, integral: Integral, rng: np.random.Generator) -> bool:
         points = np.array([chart.mode.point for chart in integral.mixture.charts])
         return self._survey.finds_more_from(points[self._whole.unseen(points, rng) > _UNFORESEEN])
@@ -123,7 +134,7 @@ class Integrator:
     def draws(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Array:
         """Return the model's points under a hypothesis, by importance resampling."""
         self.evidence(Effort(0.1, rng, 0.3))
-        with _guarded():
+        with guarded():
             integral = self._whole
             if hypothesis.parameters:
                 integral = self._integral(hypothesis, is_complement=False)

@@ -9,7 +9,13 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import moving_coordinates
 from bih_pymc.probability.sampling.grids import Effects, Grids
-from bih_pymc.probability.sampling.integrand import UnsuitedError, evaluated, robust_cholesky
+from bih_pymc.probability.sampling.integrand import (
+    UnsuitedError,
+    evaluated,
+    gradient_from_heights,
+    precision_from_heights,
+    robust_cholesky,
+)
 from bih_pymc.probability.sampling.laplace import Laplace
 from bih_pymc.probability.sampling.sparsity import Pattern, coupled
 from bih_pymc.probability.target import Target
@@ -17,7 +23,6 @@ from bih_pymc.progress import tracked
 
 _MOST_OUTER = 60
 _CHUNK = 2**21
-_GRADIENT_STEP, _HESSIAN_STEP = 0.05, 0.4
 _PROBED = 6.0
 """How many SDs from their centre the other parameters are moved, to see if effects stay log-concave."""
 
@@ -25,7 +30,7 @@ _PROBED = 6.0
 class MarginalDensity:
     """A target with those of its `effects` integrated out on which its values do not depend."""
 
-    resolution = 0.5
+    resolution, is_nested = 0.5, True
 
     def __init__(
         self, target: Target, draws: Array, effects: NDArray[np.intp], may_have_modes: bool
@@ -77,19 +82,11 @@ class MarginalDensity:
 
     def gradient(self, points: Array) -> Array:
         """Return the gradient of `log_density`, from forward differences."""
-        steps = _GRADIENT_STEP * np.vstack([0 * self.chol[0], self.chol.T])
-        heights = self.log_density(np.concatenate(points[:, None] + steps)).reshape(len(points), -1)
-        return (heights[:, 1:] - heights[:, :1]) / _GRADIENT_STEP
+        return gradient_from_heights(self, points)
 
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian of `log_density`, from second differences."""
-        steps, (i, j) = _HESSIAN_STEP * self.chol.T, np.triu_indices(len(point), 1)
-        around = np.vstack([0 * point, steps, -steps, steps[i] + steps[j]])
-        heights = self.log_density(point + around)
-        above, below, pairs = np.split(heights[1:] - heights[0], [len(point), 2 * len(point)])
-        hessian = np.diag(above + below)
-        hessian[i, j] = hessian[j, i] = pairs - above[i] - above[j]
-        return -hessian / _HESSIAN_STEP**2
+        return precision_from_heights(self, point)
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return the points with their effects, weighted by an unbiased estimate of the density."""

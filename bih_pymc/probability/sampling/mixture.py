@@ -25,6 +25,7 @@ _KEPT = 0.3
 """The part of the shares that learning leaves as it was."""
 _LEAST_BLAME = 0.05
 _BOUNDARY_PROBES = 64
+_NEARLY_NORMAL = 0.5
 
 
 @dataclass(frozen=True)
@@ -136,11 +137,16 @@ def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Componen
 
 
 def around(
-    integrand: Integrand, constraints: Constraints, modes: Sequence[Search], lean: Array
+    integrand: Integrand,
+    constraints: Constraints,
+    modes: Sequence[Search],
+    lean: Array,
+    roughness: float = math.inf,
 ) -> Proposal:
     """Return a mixture around some modes.
 
-    `lean` is a guess at how far the mean lies from a mode, in whitened coordinates.
+    `lean` is a guess at how far the mean lies from a mode, in whitened coordinates, and
+    `roughness` the SD of the log weights under Laplace's normal, where that is known.
     """
     if not 0 < len(modes) <= 4 * _MOST_MODES:
         raise UnsuitedError
@@ -155,18 +161,22 @@ def around(
     log_masses = np.array([peak.log_mass for peak in peaks])
     components, shares = list[Component](), list[float]()
     for (first, _), share in zip(peaks, 0.9 * softmax(log_masses) + 0.1 / len(peaks), strict=True):
-        parts = _variants(first, lean)
+        parts = _variants(first, lean, roughness)
         components += parts
         shares += [share * part / sum(parts.values()) for part in parts.values()]
     return Proposal(constraints, components, np.array(shares), log_masses)
 
 
-def _variants(first: Component, lean: Array) -> dict[Component, float]:
+def _variants(first: Component, lean: Array, roughness: float) -> dict[Component, float]:
     """Return Laplace's normal and some that make up for its faults, each with its weight."""
     size, chart = len(first.mean), first.chart
     # The shift is in the mode's SDs, which may be far smaller than those of the draws.
     axes, sds, _ = np.linalg.svd(first.cov_factor)
     shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ lean.clip(-1.5, 1.5)
+    if roughness < _NEARLY_NORMAL:
+        near, wide = (first.widened(_width(factor, size)) for factor in (1 + roughness / 5, 1.8))
+        share = max(roughness / 5, 0.005)
+        return {replace(near, mean=near.mean + shift): 1 - share, wide: share}
     near, wide, widest = (first.widened(_width(factor, size)) for factor in (1.12, 2, 6))
     near, wide = (replace(part, mean=part.mean + shift) for part in (near, wide))
     loose = replace(first, mean=0 * first.mean, is_truncated=False)

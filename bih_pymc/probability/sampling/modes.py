@@ -118,7 +118,14 @@ def find_modes(
     integrand: Integrand, constraints: Constraints, starts: Sequence[Array]
 ) -> list[Search]:
     """Climb from each piece's starts, and return the distinct points that were reached."""
-    searches = _begun(integrand, constraints, starts)
+    return distinct(
+        integrand, _climbed(integrand, constraints, _begun(integrand, constraints, starts))
+    )
+
+
+def _climbed(
+    integrand: Integrand, constraints: Constraints, searches: list[Search]
+) -> list[Search]:
     for _ in tracked(range(_MOST_STEPS), "Finding the modes"):
         steps = {search: search.step() for search in searches if not search.is_done}
         if not steps:
@@ -136,7 +143,23 @@ def find_modes(
                 search.learn(step, gradient, whole[search.columns], is_first=False)
                 search.gradient, search.jacobian = gradient, whole[search.columns]
         searches = list(filter(_is_finite, searches))
-    return distinct(integrand, [search for search in searches if search.is_feasible])
+    return [search for search in searches if search.is_feasible]
+
+
+def newton_modes(integrand: Integrand, constraints: Constraints, peak: Array) -> list[Search]:
+    """Climb to the one mode of each piece, from the `peak` at which the integrand is whitened.
+
+    The curvature is known there, so the first step nearly arrives, and a few updates do the rest.
+    """
+    slacks, jacobian = constraints.slacks(peak[None])[0], constraints.jacobian(peak[None])[0]
+    searches = [
+        Search(piece, columns, constraints.ties, peak, slacks[columns], jacobian[columns])
+        for piece, columns in enumerate(constraints.pieces)
+    ]
+    height = float(integrand.log_density(peak[None])[0])
+    for search in searches:
+        search.log_density, search.is_done = height, search.is_feasible
+    return _climbed(integrand, constraints, searches)
 
 
 def distinct(integrand: Integrand, modes: list[Search]) -> list[Search]:

@@ -5,6 +5,7 @@ gives a column for each (Powell & Toint, 1979).
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,19 +49,41 @@ class Pattern:
         self._rows = np.concatenate([sorted(column) for column in columns])
         self._columns = np.repeat(np.arange(size), np.diff(self._starts))
         self._is_fill = ~nonzero[self._rows, self._columns]
-        self.colours = _colours(nonzero, lower)
-        """Coordinates of one colour can be moved together."""
-        self.members = self.colours == np.unique(self.colours)[:, None]
-        """A row for each colour, which marks its coordinates."""
+        self._nonzero, self._lower = nonzero, lower
         self.entries = len(self._rows)
+
+    @cached_property
+    def colours(self) -> NDArray[np.intp]:
+        """A colour for each coordinate. Those of one colour can be moved together."""
+        return _colours(self._nonzero, self._lower)
+
+    @cached_property
+    def members(self) -> NDArray[np.bool_]:
+        """A row for each colour, which marks its coordinates."""
+        return self.colours == np.unique(self.colours)[:, None]
+
+    @property
+    def work(self) -> float:
+        """The number of products in one factorisation."""
+        return float((np.diff(self._starts) ** 2).sum() / 2)
+
+    def places(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Return where some elements of a symmetric matrix stand among the entries."""
+        size = len(self._starts)
+        wanted = np.minimum(rows, columns) * size + np.maximum(rows, columns)
+        return np.searchsorted(self._columns * size + self._rows, wanted)
+
+    def factorized(self, entries: Array) -> Array:
+        """Return the Cholesky factors of some matrices, in the place of their entries."""
+        cholesky.factorize(self._starts, self._rows, entries)
+        return entries
 
     def factors(self, changes: Array, steps: Array) -> Array:
         """Return the factors of minus the Hessians, from each gradient's change with each colour."""
         entries = -changes[:, self.colours[self._rows], self._columns] / steps[:, self._rows]
         entries = np.ascontiguousarray(entries)
         entries[:, self._is_fill] = 0
-        cholesky.factorize(self._starts, self._rows, entries)
-        return entries
+        return self.factorized(entries)
 
     def diagonal(self, factors: Array) -> Array:
         """Return the diagonal of each factor."""

@@ -59,6 +59,10 @@ class Structure:
     """Points next to all modes, which spare a search from further away."""
     has_countless_modes: bool = False
     """Whether there are known to be too many to go through."""
+    integrand: Integrand | None = None
+    """The density in the form that importance sampling needs, if the model brings that along."""
+    linear_values: tuple[Array, Array] | None = None
+    """The matrix and the offsets that give the target's first values, where those are linear."""
 
 
 class Survey:
@@ -74,6 +78,8 @@ class Survey:
         structure, target = self._structure, self._target
         if structure.has_countless_modes:
             raise UnsuitedError
+        if structure.integrand:
+            return structure.integrand
         draws = target.start(self._rng, _GUIDES)
         if len(structure.effects):
             with suppress(UnsuitedError):
@@ -85,7 +91,7 @@ class Survey:
     @property
     def is_nested(self) -> bool:
         """Whether effects are integrated out, which makes each point costly."""
-        return isinstance(self.integrand, MarginalDensity)
+        return self.integrand.is_nested
 
     @property
     def is_doubtful(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +10,7 @@ from scipy.special import logsumexp
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
-from bih_pymc.probability.resampling import systematic_resample
+from bih_pymc.probability.resampling import Weighted, systematic_resample
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.mixture import Proposal
 from bih_pymc.probability.sampling.walks import walked
@@ -57,12 +58,16 @@ class Sample:
         """The number of points that were drawn."""
         return int(self.counts.sum())
 
-    @property
+    @cached_property
+    def _log_total(self) -> float:
+        return float(np.logaddexp.reduce(self.log_weights, initial=-np.inf))
+
+    @cached_property
     def shares(self) -> Array:
         """Each point's share of the sum of weights."""
-        return np.exp(self.log_weights - logsumexp(self.log_weights))
+        return np.exp(self.log_weights - self._log_total)
 
-    @property
+    @cached_property
     def estimate(self) -> Estimate:
         """The mean weight, with the error of independent draws, which quasi-random ones do not exceed."""
         shares = self.shares
@@ -71,7 +76,7 @@ class Sample:
         variance = (squares - sums**2 * (self.counts > 1) / self.counts).sum()
         # Allow for a larger weight than any that was seen.
         error = math.sqrt(max(variance, 0) + 2 * shares.max() ** 2)
-        log_value = float(logsumexp(self.log_weights)) - math.log(self.size)
+        log_value = self._log_total - math.log(self.size)
         return Estimate(log_value, error, frozenset({Route.MODES}))
 
     @property
@@ -151,6 +156,12 @@ class Integral:
         if mixture.uncharted(points) > _UNCHARTED:
             raise UnsuitedError
         return walked(self._integrand, mixture, points, rng) if is_doubtful else points[:0]
+
+    @property
+    def weighted(self) -> Weighted:
+        """The points of the last estimate, with their weights."""
+        assert self._sample is not None
+        return Weighted(self._sample.points, self._sample.log_weights)
 
     @property
     def rough(self) -> Estimate | None:

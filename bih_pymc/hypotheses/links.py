@@ -1,0 +1,85 @@
+"""Inverse links in a hypothesis, and the constraints that say the same without them."""
+
+import math
+from dataclasses import replace
+
+from bih_pymc.errors import HypothesisError
+from bih_pymc.hypotheses.expressions import Expression, apply, number, with_solution
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses.polyhedra import conflict, irredundant
+
+_ROUNDING = 1e-12
+
+
+def logit(chance: Expression) -> Expression:
+    """Return the log odds of a probability."""
+    return apply("log", [chance]) - apply("log", [number(1.0) - chance])
+
+
+def invlogit(log_odds: Expression) -> Expression:
+    """Return the probability that has some log odds."""
+    return apply("power", [apply("exp", [-log_odds]) - number(-1.0), number(-1.0)])
+
+
+def _inside(function: Expression) -> tuple[str, Expression]:
+    """Return "exp" or "invlogit" and its argument, or else no name, for one call with a weight of 1."""
+    ((call, _),) = function.calls
+    first = call.arguments[0]
+    if call.function == "exp":
+        return "exp", first
+    inner = -first.calls[0][0].arguments[0] if first.calls else first
+    return ("invlogit" if first.calls and invlogit(inner) == function else ""), inner
+
+
+def _unlinked(row: Expression, is_tie: bool) -> Expression:
+    """Return a row with the same sign and the same Bayes factor, free of one inverse link if it can be."""
+    calls = [(*_inside(Expression(calls=((call, 1.0),))), weight) for call, weight in row.calls]
+    if row.terms or not calls or not all(name == calls[0][0] != "" for name, _, _ in calls):
+        return row
+    (name, first, weight), *others = calls
+    level = -row.constant / weight
+    if not others and 0 < level < (math.inf if name == "exp" else 1):
+        edge = math.log(level if name == "exp" else level / (1 - level))
+        return (first - number(edge)) / math.copysign(1, weight)
+    # A tie between two such values weighs each common level by the link's slope, so it stays.
+    if len(others) == 1 and not row.constant and not is_tie:
+        ratio = -others[0][2] / weight
+        if ratio == 1 or (ratio > 0 and name == "exp"):
+            return (first - others[0][1] - number(math.log(ratio))) / math.copysign(1, weight)
+    return row
+
+
+def on_link_scale(hypothesis: Hypothesis) -> Hypothesis:
+    """Write `exp(a) > 2` as `a > log(2)`, and `invlogit(a) > invlogit(b)` as `a > b`."""
+    if not hypothesis.nonlinear:
+        return hypothesis
+    regions = tuple(
+        Region.of([_unlinked(r, False) for r in each.rows]) for each in hypothesis.regions
+    )
+    ties = Region.of([_unlinked(tie, True) for tie in hypothesis.ties])
+    solved: dict[int, Expression] = {}
+    kept = []
+    for tie in ties.linear:
+        if not (rest := tie.substitute(solved)).is_constant:
+            solved = with_solution(solved, rest)
+            kept.append(tie)
+        elif abs(rest.constant) > _ROUNDING:
+            raise _impossible(hypothesis)
+    possible = []
+    for region in regions:
+        moved = Region.of([row.substitute(solved) for row in region.rows])
+        if not conflict(list(moved.linear)):
+            rows = [row for row in moved.linear if not row.is_constant]
+            possible.append(Region(tuple(irredundant(rows, [])), moved.nonlinear))
+    if not possible:
+        raise _impossible(hypothesis)
+    curved = tuple(tie.substitute(solved) for tie in ties.nonlinear)
+    return replace(
+        hypothesis, regions=tuple(possible), equalities=tuple(kept), nonlinear_equalities=curved
+    )
+
+
+def _impossible(hypothesis: Hypothesis) -> HypothesisError:
+    return HypothesisError(
+        f"{hypothesis.name} is impossible: its constraints contradict each other."
+    )

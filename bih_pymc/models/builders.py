@@ -1,0 +1,265 @@
+"""The builders that take a formula, each of which chooses the family that serves its arguments."""
+
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+import pymc as pm
+
+from bih_pymc.data.clusters import ClusterDesign, cluster_design
+from bih_pymc.data.coding import regression_design, z_scores
+from bih_pymc.data.columns import Names
+from bih_pymc.data.formulas import Outcome, read_formula
+from bih_pymc.data.groups import group_design
+from bih_pymc.errors import ModelError
+from bih_pymc.models.base import Family
+from bih_pymc.models.generalized.family import generalized
+from bih_pymc.models.generalized.predictor import Predictor
+from bih_pymc.models.generalized.prior import GeneralizedPrior
+from bih_pymc.models.generalized.response import FamilyName, Response, Settings
+from bih_pymc.models.linear.anova import normal_anova
+from bih_pymc.models.linear.group_means import require_equal_var
+from bih_pymc.models.linear.regression import normal_regression
+from bih_pymc.models.linear.variables import Errors, require_errors
+from bih_pymc.models.multilevel.family import Multilevel
+from bih_pymc.models.multilevel.summary import cluster_summary
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.prior import Prior
+
+_OUTCOMES = {"normal": Outcome.NORMAL, "t": Outcome.HEAVY_TAILED}
+
+
+def anova(
+    formula: str,
+    data: pd.DataFrame,
+    *,
+    family: FamilyName = "gaussian",
+    link: str | None = None,
+    trials: str | int | None = None,
+    exposure: str | None = None,
+    event: str | None = None,
+    success: object = None,
+    equal_var: bool | None = None,
+    errors: Errors = "normal",
+    as_is: Names = None,
+    prior: Prior | None = None,
+) -> pm.Model:
+    """Build a model with a mean for each group.
+
+    Parameters
+    ----------
+    formula : str
+        ``y ~ group`` gives ``mu[level]``, ``y ~ a * b`` gives ``mu[level1, level2]`` for every
+        cell, and ``y ~ 1`` gives ``mu``. A numeric term is a covariate with a slope
+        ``beta[name]``; ``mu`` is then the adjusted mean. ``C(x)`` makes numbers into groups.
+    data : pandas.DataFrame
+        One row a person. Rows with missing values are dropped, and the result says so.
+    family : str
+        ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"``,
+        ``"cumulative"`` for ordered categories, or ``"cox"`` for times to an event. The parameters
+        are then on the link scale.
+    link : str, optional
+        ``"probit"`` in place of the logit, for binary, binomial and ordered outcomes.
+    trials, exposure, event : str, optional
+        The column with the trials of a binomial, with the exposure of a count, or that tells events
+        from censored times. ``trials`` may be one number.
+    success : optional
+        The label that counts as the success or the event. By default it is 1, True or yes, and for
+        a binary outcome else the later label. The result says which.
+    equal_var : bool, optional
+        Whether all groups have one variance, or each its own ``sigma2[level]``. By default they
+        have one, unless the data favour unequal variances by over 100 to 1, or a hypothesis
+        compares them.
+    errors : {"normal", "t"}
+        Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
+        then the squared scale, and the model needs chains.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
+    prior : optional
+        By default ``priors.Encompassing()``.
+
+    Returns
+    -------
+    pymc.Model
+        With ``mu``, with ``beta`` if there are covariates, and with the family's further parameters,
+        such as ``sigma2``.
+
+    References
+    ----------
+    Klugkist, Laudy & Hoijtink (2005). Inequality constrained analysis of variance: a Bayesian
+    approach. Psychological Methods, 10, 477-493.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bih_pymc as bih
+    >>> data = pd.DataFrame({"y": [4.1, 5.3, 3.6, 5.0, 6.2, 6.6], "group": list("aaabbb")})
+    >>> model = bih.anova("y ~ group", data)
+    >>> round(bih.evaluate(model, "b > a").bayes_factor("H1", "Hu"), 2)
+    1.93
+    >>> trial = pd.DataFrame({"arm": ["drug", "placebo"], "cured": [31, 18], "n": [50, 50]})
+    >>> model = bih.anova("cured ~ arm", trial, family="binomial", trials="n")
+    >>> round(bih.evaluate(model, "drug > placebo", random_seed=1).bayes_factor("H1", "Hu"), 1)
+    2.0
+    """
+    settings = Settings(family, link, trials, exposure, event, success)
+    _require_normal(settings, errors, equal_var)
+    prior = Encompassing() if prior is None else prior
+    if family == "gaussian":
+        design = group_design(formula, read_formula(formula, data, as_is, _OUTCOMES[errors]))
+        return normal_anova(design, equal_var, errors, prior).model()
+    response = settings.response(formula, data, as_is)
+    predictor = Predictor.of_groups(group_design(formula, response.variables))
+    return generalized(response, predictor, prior).model()
+
+
+def regression(
+    formula: str,
+    data: pd.DataFrame,
+    standardize: bool = False,
+    *,
+    family: FamilyName = "gaussian",
+    link: str | None = None,
+    trials: str | int | None = None,
+    exposure: str | None = None,
+    event: str | None = None,
+    success: object = None,
+    errors: Errors = "normal",
+    as_is: Names = None,
+    prior: Prior | None = None,
+) -> pm.Model:
+    """Build a linear, a generalised linear or a Cox regression.
+
+    Parameters
+    ----------
+    formula : str
+        As in R and Bambi. Each coefficient is a ``beta[term]`` with the meaning that least
+        squares gives it: ``Intercept``, ``x``, ``x:z``, ``group[b]``. Factors also give
+        the estimated marginal means ``mu[level1, level2]``, as `anova` names them.
+    data : pandas.DataFrame
+        One row a person. Rows with missing values are dropped, and the result says so.
+    standardize : bool
+        Turn the numeric predictors, and a normal outcome, into z-scores first, so that the slopes
+        of different predictors can be compared.
+    family, link, trials, exposure, event, success : optional
+        The distribution of the outcome, as in `anova`.
+    errors : {"normal", "t"}
+        Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
+        then the squared scale, and the model needs chains.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
+    prior : optional
+        By default ``priors.Encompassing()``.
+
+    Returns
+    -------
+    pymc.Model
+        With ``beta``, with ``mu`` if there are factors, and with the family's further parameters,
+        such as ``sigma2``.
+
+    References
+    ----------
+    Nelder & Wedderburn (1972). Generalized linear models. JRSS A, 135, 370-384.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> data = bih.load_dataset("blood_pressure_synthetic").query("outcome == 'dbp'")
+    >>> model = bih.regression("stress ~ baseline", data)
+    >>> round(bih.evaluate(model, "baseline > 0").bayes_factor("H1", "Hu"), 3)
+    2.0
+    """
+    settings = Settings(family, link, trials, exposure, event, success)
+    _require_normal(settings, errors)
+    prior = Encompassing() if prior is None else prior
+    if family == "gaussian":
+        variables = read_formula(formula, data, as_is, _OUTCOMES[errors])
+        if standardize:
+            variables = replace(variables, outcome=z_scores(variables.outcome))
+            variables.notes.append("The outcome and the numeric predictors are z-scores.")
+        design = regression_design(formula, variables, standardize)
+        return normal_regression(design, standardize, errors, prior).model()
+    response = settings.response(formula, data, as_is)
+    if standardize:
+        response.variables.notes.append("The numeric predictors are z-scores.")
+    predictor = Predictor.of_terms(regression_design(formula, response.variables, standardize))
+    return replace(generalized(response, predictor, prior), compares_units=not standardize).model()
+
+
+def multilevel(
+    formula: str,
+    data: pd.DataFrame,
+    *,
+    family: FamilyName = "gaussian",
+    link: str | None = None,
+    trials: str | int | None = None,
+    exposure: str | None = None,
+    success: object = None,
+    as_is: Names = None,
+    prior: Prior | None = None,
+) -> pm.Model:
+    """Build a linear or a generalised linear model with effects that vary between clusters.
+
+    Parameters
+    ----------
+    formula : str
+        As for `regression`, with brackets of correlated effects: ``(1 + x | school)``, crossed as in
+        ``(1 | person) + (1 | item)``, or nested as in ``(1 | school/class)``.
+    data : pandas.DataFrame
+        One row an observation. Rows with missing values are dropped, and the result says so.
+    family, link, trials, exposure, success : optional
+        The distribution of the outcome, as in `anova`. A Cox model has no random effects.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
+    prior : optional
+        By default ``priors.Encompassing()``.
+
+    Returns
+    -------
+    pymc.Model
+        With the variables of `regression`, the SDs ``sd[school]`` and ``sd[x|school]``, the effects
+        ``u`` and their covariance ``V``. With several groupings these are ``u_school`` and so on.
+
+    References
+    ----------
+    Bates, Mächler, Bolker & Walker (2015). Fitting linear mixed-effects models using lme4. Journal
+    of Statistical Software, 67, 1-48.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> data = bih.load_dataset("blood_pressure_synthetic").query("outcome == 'dbp'")
+    >>> model = bih.multilevel("stress ~ baseline + (1 | group)", data)
+    >>> round(bih.evaluate(model, "baseline > 0", random_seed=1).bayes_factor("H1", "Hu"), 2)
+    2.0
+    """
+    if family == "cox":
+        raise ModelError("A Cox model has no random effects here. Use regression() or anova().")
+    settings = Settings(family, link, trials, exposure, success=success)
+    prior = Encompassing() if prior is None else prior
+    response = settings.response(formula, data, as_is)
+    design = cluster_design(formula, response.variables, settings.has_counts)
+    general = partial(_mixed, response, design, prior)
+    is_two_level = [len(grouping.brackets) for grouping in design.groupings] == [1]
+    needs_sds = isinstance(prior, GeneralizedPrior) or (
+        isinstance(prior, Encompassing) and prior.sets_effects
+    )
+    if family == "gaussian" and is_two_level and not needs_sds:
+        return Multilevel(prior, design, cluster_summary(design), general).model()
+    return general(None).model()
+
+
+def _mixed(
+    response: Response, design: ClusterDesign, prior: Prior, first_fit: FirstFit | None
+) -> Family:
+    predictor = Predictor.of_terms(design.fixed, design.groupings)
+    return generalized(response, predictor, prior, design.groupings, first_fit)
+
+
+def _require_normal(settings: Settings, errors: Errors, equal_var: bool | None = None) -> None:
+    """Check the arguments that only a normal outcome has."""
+    require_errors(errors)
+    require_equal_var(equal_var)
+    if settings.family != "gaussian" and (errors != "normal" or equal_var is not None):
+        raise ModelError("errors= and equal_var= are for family='gaussian'.")

@@ -1,0 +1,166 @@
+"""The prior and the posterior as densities, in coordinates in which the prior is standard normal."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bih_pymc.hypotheses import Array
+from bih_pymc.models.generalized.laws import HalfT, Law
+from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.models.generalized.varying import roots_of
+from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.probability.resampling import Weighted
+from bih_pymc.probability.sampling.densities import Drawless
+from bih_pymc.probability.sampling.integrand import precision_from_gradients
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.survey import Structure
+
+_GUIDES = 1000
+_ZERO = -40.0
+"""The score at which an SD has reached its least value."""
+
+
+class Point(NamedTuple):
+    """The parameters at some points."""
+
+    coefficients: Array
+    spreads: Array
+    """The elements of all variables that have a `Law`."""
+    extra: Array
+    """Those among them that belong to the likelihood."""
+    roots: list[Array]
+    """The Cholesky factor of each grouping's covariance."""
+    score_variance: Array
+    """One column, or none if the model has no such variance."""
+
+    def taking(self, rows: slice) -> "Point":
+        """Return some of the points."""
+        arrays = self.coefficients[rows], self.spreads[rows], self.extra[rows]
+        return Point(*arrays, [root[rows] for root in self.roots], self.score_variance[rows])
+
+
+class PriorDensity:
+    """A point holds a standard normal score for each parameter but the SDs in `zeros`."""
+
+    resolution, is_nested, work = 0.01, False, 200.0
+
+    def __init__(
+        self,
+        rows: Rows,
+        normal: NormalPrior,
+        laws: tuple[Law, ...],
+        zeros: frozenset[int] = frozenset(),
+    ) -> None:
+        self.rows, self.normal, self.laws, self.zeros = rows, normal, laws, zeros
+        self.count, self.spent = len(normal.names), 0
+        self._ends = np.cumsum([self.count, *(law.size for law in laws)]).tolist()
+        self._kept = [k for k in range(self._ends[-1]) if k not in zeros]
+        self.mode, self.chol = np.zeros(len(self._kept)), np.eye(len(self._kept))
+
+    def _spans(self) -> Iterator[tuple[Law, slice]]:
+        return ((law, slice(*self._ends[k : k + 2])) for k, law in enumerate(self.laws))
+
+    @cached_property
+    def edges(self) -> Mapping[int, float]:
+        """The log prior density at zero of each SD."""
+        return {
+            position: float(log_density)
+            for law, span in self._spans()
+            if isinstance(law, HalfT)
+            for position, log_density in enumerate(law.log_densities_at_zero, span.start)
+        }
+
+    def at_zero(self, positions: frozenset[int]) -> Self:
+        """Return the density of the model in which some SDs are zero."""
+        return type(self)(self.rows, self.normal, self.laws, positions)
+
+    @cached_property
+    def draws(self) -> Array:
+        """Draws from the normal around the mode."""
+        z = np.random.default_rng(0).standard_normal((_GUIDES, len(self.mode)))
+        return self.mode + z @ self.chol.T
+
+    def at(self, points: Array) -> Point:
+        """Return the parameters at some points."""
+        scores, normal = np.full((len(points), self._ends[-1]), _ZERO), self.normal
+        scores[:, self._kept] = points[:, : len(self._kept)]
+        z, none = scores[:, : self.count], scores[:, :0]
+        parts = {law.variable.name: law.values(scores[:, span]) for law, span in self._spans()}
+        spreads = np.hstack([none, *parts.values()])
+        sds, partials = parts.pop("sd", none), parts.pop("V_partials", none)
+        extra, roots = (
+            np.hstack([none, *parts.values()]),
+            roots_of(self.rows.varying, sds.T, partials.T),
+        )
+        coefficients, variance = normal.centre + z @ normal.root.T, none
+        if self.rows.has_score_variance:
+            pairs = zip(self.rows.varying, roots, strict=True)
+            variance = (
+                extra + np.sum([each.variance(root, np) for each, root in pairs], axis=0)[:, None]
+            )
+        if scaling := normal.scaling:
+            factor = scaling.factor(dict(enumerate(np.hstack([spreads, variance]).T, self.count)))
+            scaled = z @ np.linalg.solve(normal.root, scaling.columns) + scaling.offsets
+            coefficients += (factor[:, None] - 1) * scaled @ scaling.columns.T
+        return Point(coefficients, spreads, extra, roots, variance)
+
+    def values(self, points: Array) -> Array:
+        """Return all parameters that a hypothesis can name."""
+        point = self.at(points)
+        return np.hstack([point.coefficients, point.spreads, point.score_variance])
+
+    def points(self, values: Array) -> Array:
+        """Return the points of some values, as if no part of the prior grew with an SD."""
+        z = np.linalg.solve(self.normal.root, (values[:, : self.count] - self.normal.centre).T).T
+        return np.hstack([z, *(law.scores(values[:, span]) for law, span in self._spans())])[
+            :, self._kept
+        ]
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Array:
+        """Return points from the prior."""
+        return rng.standard_normal((size, len(self._kept)))
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log prior density."""
+        self.spent += len(points)
+        return (
+            np.einsum("ij,ij->i", points, points) / -2 - points.shape[1] * math.log(2 * math.pi) / 2
+        )
+
+    def gradient(self, points: Array) -> Array:
+        """Return the gradient by the coordinates that `chol` whitens."""
+        return -points @ self.chol
+
+    def precision(self, point: Array) -> Array:
+        """Return minus the Hessian by those coordinates."""
+        return precision_from_gradients(self, point)
+
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return the points, weighted by their density, which is exact."""
+        return Weighted(points, self.log_density(points))
+
+    @property
+    def target(self) -> Drawless:
+        """The parameters that `values` returns, and the work of one point."""
+        return Drawless(
+            range(self._ends[-1] + self.rows.has_score_variance), self.work, self.values
+        )
+
+    @property
+    def structure(self) -> Structure:
+        """What the search for modes may rely on: given the SDs, there is one."""
+        scales = np.flatnonzero(np.isin(self._kept, list(self.edges)))
+        return Structure(
+            prior_points=self.prior_points,
+            may_have_modes=not self.is_nested,
+            scales=scales,
+            has_draws=False,
+            integrand=self,
+        )
+
+    def integrator(self, rng: np.random.Generator) -> Integrator:
+        """Return importance sampling under this density."""
+        return Integrator(self.target, rng, self.structure)

@@ -1,0 +1,179 @@
+"""The family of generalised linear and mixed models."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.constrained.polytope import tied
+from bih_pymc.data.clusters import Grouping
+from bih_pymc.data.coding import RegressionDesign
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses.links import on_link_scale
+from bih_pymc.hypotheses.standardized import without_divisors
+from bih_pymc.models.base import Family
+from bih_pymc.models.generalized.laws import Scales
+from bih_pymc.models.generalized.posterior import MixedDensity
+from bih_pymc.models.generalized.predictor import Predictor
+from bih_pymc.models.generalized.prior import GENERALIZED_RULES, GeneralizedPrior
+from bih_pymc.models.generalized.response import Response
+from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.models.generalized.summary import SCORE_VARIANCE, GeneralizedSummary
+from bih_pymc.models.generalized.varying import Varying, roots_of
+from bih_pymc.models.linear.variables import add_marginal_means, coefficients, linear_predictor
+from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.weighted import without_zeros
+
+_CHUNK = 2**16
+_AXES = {"sd": ["varying"], "V_partials": ["pair"], "gaps": ["category"]}
+
+
+@dataclass(frozen=True)
+class Generalized(Family):
+    """Any likelihood around a linear predictor, which may have crossed and nested effects."""
+
+    data: GeneralizedSummary
+    outcome: str
+    """The outcome in words, such as `low = yes`."""
+    compares_units: bool = False
+    """Whether to point out a comparison of slopes in their predictors' units."""
+
+    priors = GENERALIZED_RULES
+
+    @property
+    def summary(self) -> GeneralizedSummary:
+        """The rows and their first fit."""
+        return self.data
+
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        return f"{self.data.rows.likelihood.scale} {self.outcome}{self.data.predictor.terms}"
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on any overdispersion."""
+        return self.data.caveats
+
+    def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Write constraints on the response's scale as linear ones, where they say the same."""
+        return on_link_scale(hypothesis)
+
+    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Say how the rows were read, and whether a comparison depends on the predictors' units."""
+        notes, design = super().notes(hypotheses), self.data.whole.design
+        if self.compares_units and isinstance(design, RegressionDesign):
+            notes += design.notes_on_units(hypotheses, not self.data.rows.likelihood.has_level)
+        return notes
+
+    def draws(
+        self, prior: GeneralizedPrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Resample weighted points, and add the offsets behind any random effects."""
+        density = prior.posterior(self.data)
+        zeros, rest = without_zeros(without_divisors(hypothesis, self.parameters.positive), density)
+        density = density.at_zero(zeros) if zeros else density
+        if isinstance(density, MixedDensity):
+            density.keeps_effects = True
+        shape = sampler.chains, sampler.draws
+        try:
+            points = density.integrator(sampler.rng).draws(rest, sampler.rng, shape[0] * shape[1])
+        except UnsuitedError:
+            return None
+        values = tied(density.values(points), rest)
+        values[:, sorted(zeros)] = 0.0
+        arrays = self.parameters.split(values)
+        if varying := self.data.rows.varying:
+            effects, spans = points[:, len(density.mode) :], self.data.rows.effects.matrix.spans
+            for each, span, root in zip(varying, spans, density.at(points).roots, strict=True):
+                centred = effects[:, span].reshape(len(points), *each.shape)
+                arrays[f"u_offset{each.suffix}"] = centred @ np.linalg.inv(root).mT
+        return {name: x.reshape(*shape, *x.shape[1:]) for name, x in arrays.items()}
+
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
+        """Return each row's log likelihood for each draw, given its effects; in a Cox model, each event's."""
+        rows, posterior = self.data.rows, chains.idata["posterior"]
+
+        def stored(*names: str) -> Array:
+            parts = [posterior[name].to_numpy().reshape(chains.size, -1) for name in names]
+            return np.hstack([np.empty((chains.size, 0)), *parts])
+
+        likelihood, matrix = rows.likelihood, rows.matrix(np.arange(len(rows.likelihood.y)))
+        beta = stored(*(variable.name for variable in self.data.predictor.variables))
+        extra = stored(*(law.variable.name for law in likelihood.laws(Scales(1, 1, 1, 1)))).clip(
+            1e-100
+        )
+        effects = [stored(f"u{each.suffix}").reshape(-1, *each.shape) for each in rows.varying]
+        step, logs = max(_CHUNK // matrix.shape[1], 1), []
+        for some in (slice(start, start + step) for start in range(0, chains.size, step)):
+            eta = beta[some] @ matrix
+            for each, u in zip(rows.varying, effects, strict=True):
+                eta += each.by_row(u[some])
+            with np.errstate(over="ignore"):
+                logs.append(likelihood.terms(eta, extra[some]) + likelihood.constants(extra[some]))
+        return [np.concatenate(logs)]
+
+    def build(self, prior: GeneralizedPrior) -> pm.Model:
+        """Return the PyMC model."""
+        rows, predictor = self.data.rows, self.data.predictor
+        with pm.Model(model=None) as model:
+            spreads = {}
+            for law in prior.laws:
+                dims = add_axes(model, _AXES.get(law.variable.name, []), law.variable.axes)
+                spreads[law.variable.name] = law.add(dims or None)
+            variances = list(spreads.values())
+            sds, partials = (_elements(spreads.pop(name, None)) for name in ("sd", "V_partials"))
+            extra, roots = list(spreads.values()), roots_of(rows.varying, sds, partials, pt)
+            pairs = list(zip(rows.varying, roots, strict=True))
+            if rows.has_score_variance:
+                total = extra[0] + sum(each.variance(root, pt) for each, root in pairs)
+                variances.append(pm.Deterministic(SCORE_VARIANCE.name, total))
+            parts, start = [], 0
+            for variable, names in zip(predictor.variables, predictor.dims, strict=True):
+                dims = add_axes(model, names, variable.axes)
+                parts.append(coefficients(variable, prior, dims, start, variances).flatten())
+                start += math.prod(variable.shape)
+            level = [] if rows.likelihood.has_level else [pt.zeros(1)]
+            eta = linear_predictor(rows.blocks, pt.concatenate([*level, *parts]))
+            eta += sum(each.add(root) for each, root in pairs)
+            name = free_name(
+                model, predictor.design.outcome.name, ("alpha", "cutpoints", "cutpoint")
+            )
+            rows.likelihood.observe(name, eta, extra)
+            add_marginal_means(predictor.means, predictor.factors, parts[0])
+        return model
+
+
+def generalized(
+    response: Response,
+    predictor: Predictor,
+    prior: Prior,
+    groupings: Sequence[Grouping] = (),
+    first_fit: FirstFit | None = None,
+) -> Generalized:
+    """Join an outcome, its coefficients and any groupings of random effects."""
+    suffixes = [f"_{each.clusters.name}".replace(":", "_").replace("/", "_") for each in groupings]
+    suffixes = suffixes if len(groupings) > 1 else [""] * len(groupings)
+    varying = [Varying.of(*pair, response.rows) for pair in zip(groupings, suffixes, strict=True)]
+    blocks, sample = predictor.design.blocks, response.sample
+    if len(response.rows) < len(predictor.design.outcome.values):
+        blocks = [block.taking(response.rows) for block in blocks]
+    if groupings:
+        sample += f" in {' and '.join(f'{len(each.clusters):,}' for each in groupings)} clusters"
+    rows = Rows(response.likelihood, blocks, varying)
+    summary = GeneralizedSummary(rows, predictor, sample, predictor.design.notes, first_fit)
+    return Generalized(prior, summary, response.outcome)
+
+
+def _elements(vector: TensorVariable) -> Iterator[TensorVariable]:
+    """Yield the elements of a vector, for as long as they are asked for."""
+    return (vector[k] for k in count())

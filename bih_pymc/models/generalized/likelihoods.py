@@ -1,0 +1,370 @@
+"""Each likelihood: its log density and derivatives for many points at once, and its PyMC variable.
+
+`eta` holds the linear predictor of each row on its last axis, and `extra` the likelihood's further
+parameters on its own last axis.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+from typing import ClassVar, Self
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pytensor.tensor import TensorVariable
+from scipy.special import betaln, gammaln
+
+from bih_pymc.hypotheses import Array, Axis, Role, Variable
+from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, LogNormal, Scales
+from bih_pymc.models.generalized.links import LINKS, Link, Slopes
+from bih_pymc.models.linear.summary import VARIANCE
+from bih_pymc.models.naming import add_axes
+
+type Tensors = Sequence[TensorVariable]
+
+_BEYOND = 600.0
+"""Stands for the infinite cutpoints at both ends."""
+
+
+def sd_variable(name: str, *axes: Axis) -> Variable:
+    """Describe some SDs, each of which a hypothesis may set to zero."""
+    return Variable(
+        name, axes, (0.0, math.inf), lends_labels=False, has_edges=True, role=Role.NUISANCE
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood(ABC):
+    """The outcomes `y`, and `beside` each a number such as its trials or its log exposure."""
+
+    is_normal: ClassVar[bool] = False
+    has_level: ClassVar[bool] = True
+    """Whether the likelihood changes when a constant is added to every row's predictor."""
+    remedy_for_overdispersion: ClassVar[str] = ""
+    """Empty unless the mean fixes the variance, and the data can contradict that."""
+
+    y: Array
+    beside: Array
+
+    @property
+    @abstractmethod
+    def scale(self) -> str:
+        """What the linear predictor measures, in words that precede the outcome's name."""
+
+    @property
+    @abstractmethod
+    def level(self) -> Array | float:
+        """The predictor towards which a first fit is shrunk."""
+
+    @abstractmethod
+    def terms(self, eta: Array, extra: Array) -> Array:
+        """Return the log density of each row, less its `constants`."""
+
+    @abstractmethod
+    def slopes(self, eta: Array, extra: Array) -> Slopes:
+        """Return the derivatives of the log density by each row's predictor."""
+
+    @abstractmethod
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the outcome to a PyMC model, given the variables of its `laws`."""
+
+    def constants(self, extra: Array) -> Array | float:
+        """Return the part of each row's log density that its predictor does not change."""
+        return 0.0
+
+    def laws(self, scales: Scales) -> list[Law]:
+        """Return the priors of its further parameters."""
+        return []
+
+    def unit(self, extra: Array) -> float:
+        """Return the SD of the latent error, which stands in for a residual SD."""
+        return 1.0
+
+    def rough_unit(self, residual_sd: float) -> float:
+        """Return a guess at the `unit`, from the residual SD of a least-squares fit to the `level`."""
+        return self.unit(np.empty(0))
+
+    def degrees_of_freedom(self, coefficients: int) -> float:
+        """Return those of the intervals of a first fit with so many coefficients."""
+        return math.inf
+
+    def taking(self, rows: NDArray[np.intp]) -> Self:
+        """Return the likelihood of some rows."""
+        return replace(self, y=self.y[rows], beside=self.beside[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian(Likelihood):
+    """Normal errors with one variance."""
+
+    is_normal = True
+    scale = "the mean of"
+
+    @property
+    def level(self) -> Array:
+        """The outcomes themselves."""
+        return self.y
+
+    def _variances(self, extra: Array) -> Array:
+        return extra
+
+    def terms(self, eta: Array, extra: Array) -> Array:
+        """Return the log density of each row."""
+        variances = self._variances(extra)
+        return (self.y - eta) ** 2 / (-2 * variances) - np.log(2 * math.pi * variances) / 2
+
+    def slopes(self, eta: Array, extra: Array) -> Slopes:
+        """Return the derivatives of the log density by each row's mean."""
+        precisions = np.broadcast_to(1 / self._variances(extra), eta.shape)
+        return Slopes((self.y - eta) * precisions, precisions)
+
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the outcome to a PyMC model."""
+        pm.Normal(name, eta, pt.sqrt(extra[0]), observed=self.y)
+
+    def laws(self, scales: Scales) -> list[Law]:
+        """Return the prior of the residual variance."""
+        return [InverseChiSquare(VARIANCE, scales.sigma2_scale, scales.sigma2_df)]
+
+    def unit(self, extra: Array) -> float:
+        """Return the residual SD."""
+        return math.sqrt(extra[0])
+
+    def rough_unit(self, residual_sd: float) -> float:
+        """Return the residual SD of least squares."""
+        return residual_sd
+
+    def degrees_of_freedom(self, coefficients: int) -> float:
+        """Return the residual degrees of freedom."""
+        return max(len(self.y) - coefficients, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Studies(Gaussian):
+    """Effects with known sampling variances `beside` them, and an SD `tau` between the studies."""
+
+    def _variances(self, extra: Array) -> Array:
+        return self.beside + extra**2
+
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the effects to a PyMC model, with each study's true effect integrated out."""
+        pm.Normal(name, eta, pt.sqrt(self.beside + extra[0] ** 2), observed=self.y)
+
+    def laws(self, scales: Scales) -> list[Law]:
+        """Return the prior of `tau`."""
+        return [HalfT(sd_variable("tau"), scales.effect_scale, scales.effect_df)]
+
+    def unit(self, extra: Array) -> float:
+        """Return the SD of the estimate from a study of average weight."""
+        return float(np.mean(1 / self._variances(extra))) ** -0.5
+
+    def rough_unit(self, residual_sd: float) -> float:
+        """Return the `unit` if `tau` were what the sampling variances leave of the residuals."""
+        return self.unit(np.sqrt(np.maximum([residual_sd**2 - self.beside.mean()], 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Linked(Likelihood, ABC):
+    link: Link
+
+    def unit(self, extra: Array) -> float:
+        return self.link.sd
+
+
+@dataclass(frozen=True, eq=False)
+class Bernoulli(_Linked):
+    """Successes and failures, as 1 and 0. `beside` holds the one trial of each row."""
+
+    @property
+    def scale(self) -> str:
+        """The link's name."""
+        return f"the {self.link.name} of"
+
+    @property
+    def level(self) -> float:
+        """The link of the share of successes."""
+        return self.link.quantile((self.y.sum() + 0.5) / (self.beside.sum() + 1))
+
+    @cached_property
+    def _signs(self) -> Array:
+        return 2 * self.y - 1
+
+    def terms(self, eta: Array, extra: Array) -> Array:
+        """Return the log probability of each row."""
+        return self.link.log_cdf(self._signs * eta)
+
+    def slopes(self, eta: Array, extra: Array) -> Slopes:
+        """Return the derivatives of the log probability by each row's predictor."""
+        score, weight = self.link.slopes(self._signs * eta)
+        return Slopes(self._signs * score, weight)
+
+    def _chance(self, eta: TensorVariable) -> dict[str, TensorVariable]:
+        is_logit = self.link == LINKS["logit"]
+        return {"logit_p": eta} if is_logit else {"p": self.link.probability(eta)}
+
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the outcome to a PyMC model."""
+        pm.Bernoulli(name, **self._chance(eta), observed=self.y.astype(int))
+
+
+@dataclass(frozen=True, eq=False)
+class Binomial(Bernoulli):
+    """Numbers of successes, with the trials `beside` them."""
+
+    remedy_for_overdispersion = "Give each row an effect of its own in multilevel()."
+
+    def terms(self, eta: Array, extra: Array) -> Array:
+        """Return the log probability of each row's successes in one order."""
+        return self.y * self.link.log_cdf(eta) + (self.beside - self.y) * self.link.log_cdf(-eta)
+
+    def constants(self, extra: Array) -> Array:
+        """Return the log binomial coefficients."""
+        return -betaln(self.y + 1, self.beside - self.y + 1) - np.log1p(self.beside)
+
+    def slopes(self, eta: Array, extra: Array) -> Slopes:
+        """Return the derivatives of the log probability by each row's predictor."""
+        hit, miss, misses = self.link.slopes(eta), self.link.slopes(-eta), self.beside - self.y
+        score = self.y * hit.score - misses * miss.score
+        return Slopes(score, self.y * hit.weight + misses * miss.weight)
+
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the outcome to a PyMC model."""
+        trials, successes = self.beside.astype(int), self.y.astype(int)
+        pm.Binomial(name, trials, **self._chance(eta), observed=successes)
+
+
+@dataclass(frozen=True, eq=False)
+class Cumulative(_Linked):
+    """Ordered categories, numbered from 0 (McCullagh, 1980). The cutpoints add up to zero."""
+
+    labels: tuple[str, ...]
+
+    level = 0.0
+
+    @property
+    def scale(self) -> str:
+        """The link's name."""
+        return f"the cumulative {self.link.name} of"
+
+    @staticmethod
+    def _cutpoints(gaps: Array, count: int, library: ModuleType = np) -> Array:
+        steps = np.triu(np.ones((count - 2, count - 1)), 1)
+        return library.dot(gaps, steps - steps.mean(axis=1, keepdims=True))
+
+    def _ends(self, eta: Array, gaps: Array) -> tuple[Array, Array, Array]:
+        """Return both ends of each row's latent error, mirrored into the lower tail, and the signs."""
+        cuts = np.empty((*gaps.shape[:-1], len(self.labels) + 1))
+        cuts[..., 0], cuts[..., -1] = -_BEYOND, _BEYOND
+        cuts[..., 1:-1] = self._cutpoints(gaps, len(self.labels))
+        categories = self.y.astype(np.intp)
+        middle = ((cuts[..., 1:] + cuts[..., :-1]) / 2).take(categories, axis=-1) - eta
+        half, centre = (np.diff(cuts) / 2).take(categories, axis=-1), -np.abs(middle)
+        return centre - half, centre + half, middle
+
+    def terms(self, eta: Array, extra: Array) -> Array:
+        """Return the log probability of each row."""
+        low, high, _ = self._ends(eta, extra)
+        below = self.link.log_cdf(high)
+        return below + np.log(-np.expm1(self.link.log_cdf(low) - below))
+
+    def slopes(self, eta: Array, extra: Array) -> Slopes:
+        """Return the derivatives of the log probability by each row's predictor."""
+        low, high, middle = self._ends(eta, extra)
+        odds = 1 / np.expm1(self.link.log_cdf(high) - self.link.log_cdf(low))
+        (rise, bend), (fall, lower_bend) = self.link.slopes(high), self.link.slopes(low)
+        score = rise + odds * (rise - fall)
+        weight = bend + odds * (bend - lower_bend) + odds * (1 + odds) * (rise - fall) ** 2
+        return Slopes(np.copysign(score, middle), weight)
+
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the cutpoints and the outcome to a PyMC model."""
+        count, model = len(self.labels), pm.modelcontext(None)
+        cuts = self._cutpoints(extra[0], count, pt) if extra else pt.zeros(1)
+        borders = Axis(tuple(map("|".join, zip(self.labels, self.labels[1:], strict=False))))
+        pm.Deterministic("cutpoints", cuts, dims=add_axes(model, ["cutpoint"], [borders]))
+        eta, observed = pt.broadcast_to(eta, self.y.shape), self.y.astype(int)
+        self.link.ordered(name, eta=eta, cutpoints=cuts, compute_p=False, observed=observed)
+
+    def laws(self, scales: Scales) -> list[Law]:
+        """Return the prior of the width of each inner category, around that of equally likely ones."""
+        inner = (Axis(self.labels[1:-1], ordered=True),)
+        gaps = Variable("gaps", inner, (0.0, math.inf), lends_labels=False, role=Role.NUISANCE)
+        median = 2.5 * self.link.sd / len(self.labels)
+        return [LogNormal(gaps, median)] if len(self.labels) > 2 else []
+
+
+@dataclass(frozen=True, eq=False)
+class Poisson(Likelihood):
+    """Counts, with the log of their exposure `beside` them."""
+
+    scale = "the log rate of"
+    remedy_for_overdispersion = "Use family='negativebinomial'."
+
+    @property
+    def level(self) -> float:
+        """The log of the overall rate."""
+        return math.log((self.y.sum() + 0.5) / np.exp(self.beside).sum())
+
+    @cached_property
+    def _log_factorials(self) -> Array:
+        return gammaln(self.y + 1)
+
+    def terms(self, eta: Array, extra: Array) -> Array:
+        """Return the log probability of each row, times the factorial of its count."""
+        logs = eta + self.beside
+        return self.y * logs - np.exp(logs)
+
+    def constants(self, extra: Array) -> Array:
+        """Return minus the log factorials."""
+        return -self._log_factorials
+
+    def slopes(self, eta: Array, extra: Array) -> Slopes:
+        """Return the derivatives of the log probability by each row's log rate."""
+        means = np.exp(eta + self.beside)
+        return Slopes(self.y - means, means)
+
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the outcome to a PyMC model."""
+        pm.Poisson(name, pt.exp(eta + self.beside), observed=self.y.astype(int))
+
+
+@dataclass(frozen=True, eq=False)
+class NegativeBinomial(Poisson):
+    """Poisson counts whose rates vary, with `dispersion` as their coefficient of variation."""
+
+    remedy_for_overdispersion = ""
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, NDArray[np.intp]]:
+        return np.unique(self.y, return_inverse=True)
+
+    def terms(self, eta: Array, extra: Array) -> Array:
+        """Return the part of each row's log probability that depends on its rate."""
+        logs, alpha = eta + self.beside, extra**-2
+        return self.y * logs - (self.y + alpha) * np.log1p(np.exp(logs) / alpha)
+
+    def constants(self, extra: Array) -> Array:
+        """Return the rest of each row's log probability, which tends to that of a Poisson count."""
+        (counts, places), alpha = self._distinct, extra**-2
+        logs = -betaln(counts + 1, alpha) - np.log(counts + alpha) - counts * np.log(alpha)
+        return logs.take(places, axis=-1)
+
+    def slopes(self, eta: Array, extra: Array) -> Slopes:
+        """Return the derivatives of the log probability by each row's log rate."""
+        means = np.exp(eta + self.beside)
+        shares = 1 / (1 + means * extra**2)
+        return Slopes((self.y - means) * shares, means * (1 + self.y * extra**2) * shares**2)
+
+    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+        """Add the outcome to a PyMC model, and `alpha` as PyMC and Bambi define it."""
+        alpha, means = pm.Deterministic("alpha", extra[0] ** -2), pt.exp(eta + self.beside)
+        pm.NegativeBinomial(name, mu=means, alpha=alpha, observed=self.y.astype(int))
+
+    def laws(self, scales: Scales) -> list[Law]:
+        """Return the prior of the dispersion, which is that of a random effect's SD."""
+        return [HalfT(sd_variable("dispersion"), scales.effect_scale, scales.effect_df)]

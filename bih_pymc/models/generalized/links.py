@@ -1,0 +1,73 @@
+"""The logit and the probit link, each as the distribution of a latent error."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pymc as pm
+from pytensor.tensor import TensorVariable
+from scipy import special
+
+from bih_pymc.hypotheses import Array
+
+
+class Slopes(NamedTuple):
+    """The first derivative of a log density, and minus the second."""
+
+    score: Array
+    weight: Array
+
+
+@dataclass(frozen=True)
+class Link:
+    """A symmetric distribution, whose quantile function is the link."""
+
+    name: str
+    sd: float
+    quantile: Callable[[float], float]
+    log_cdf: Callable[[Array], Array]
+    slopes: Callable[[Array], Slopes]
+    """Those of `log_cdf`."""
+    probability: Callable[[TensorVariable], TensorVariable]
+    ordered: type[pm.OrderedLogistic | pm.OrderedProbit]
+
+
+def _logistic_log_cdf(x: Array) -> Array:
+    logs = np.exp(-x)
+    if logs.max(initial=0.0) < math.inf:
+        return np.negative(np.log1p(logs, out=logs), out=logs)
+    return special.log_expit(x)  # It takes ten times as long.
+
+
+def _logistic_slopes(x: Array) -> Slopes:
+    miss = 1 / (1 + np.exp(x))
+    return Slopes(miss, miss * (1 - miss))
+
+
+def _normal_slopes(x: Array) -> Slopes:
+    hazard = math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2))
+    return Slopes(hazard, hazard * (hazard + x))
+
+
+LINKS = {
+    "logit": Link(
+        "logit",
+        math.pi / math.sqrt(3),
+        special.logit,
+        _logistic_log_cdf,
+        _logistic_slopes,
+        pm.math.invlogit,
+        pm.OrderedLogistic,
+    ),
+    "probit": Link(
+        "probit",
+        1.0,
+        special.ndtri,
+        special.log_ndtr,
+        _normal_slopes,
+        pm.math.invprobit,
+        pm.OrderedProbit,
+    ),
+}

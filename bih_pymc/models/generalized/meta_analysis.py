@@ -1,0 +1,92 @@
+"""Random-effects meta-analysis and meta-regression."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from bih_pymc.data.coding import regression_design
+from bih_pymc.data.columns import Names, names_in, read_numbers, require_frame
+from bih_pymc.data.formulas import Outcome, read_formula
+from bih_pymc.data.groups import group_design
+from bih_pymc.data.outcomes import require_rows
+from bih_pymc.errors import DataError
+from bih_pymc.models.generalized.family import generalized
+from bih_pymc.models.generalized.likelihoods import Studies
+from bih_pymc.models.generalized.predictor import Predictor
+from bih_pymc.models.generalized.response import Response
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.prior import Prior
+
+
+def meta_analysis(
+    data: pd.DataFrame,
+    effect: str,
+    se: str,
+    moderators: str | Sequence[str] | None = None,
+    *,
+    as_is: Names = None,
+    prior: Prior | None = None,
+) -> pm.Model:
+    """Build a model of study effects that vary around their mean, with an SD `tau`.
+
+    The hypothesis ``tau = 0`` is the fixed-effect model.
+
+    Parameters
+    ----------
+    data : pandas.DataFrame
+        One row a study. Rows with missing values are dropped, and the result says so.
+    effect, se : str
+        The columns with each study's estimate and its standard error, not its variance.
+    moderators : str or list of str, optional
+        Columns that the effect may depend on, or the right-hand side of a formula.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
+    prior : optional
+        By default ``priors.Encompassing()``, which no unit of the effects changes.
+
+    Returns
+    -------
+    pymc.Model
+        With ``tau``, and the mean ``mu``. With moderators it has ``beta[term]`` instead, and
+        ``mu[level]`` for any factors, as `regression` has.
+
+    References
+    ----------
+    Higgins, Thompson & Spiegelhalter (2009). A re-evaluation of random-effects meta-analysis.
+    JRSS A, 172, 137-159.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bih_pymc as bih
+    >>> studies = pd.DataFrame({"d": [0.3, 0.5, 0.2, 0.4, 0.6], "se": [0.2, 0.25, 0.15, 0.2, 0.3]})
+    >>> result = bih.evaluate(bih.meta_analysis(studies, "d", "se"), "mu > 0", random_seed=1)
+    >>> round(result.bayes_factor("H1", "Hu"), 1)
+    2.0
+    """
+    require_frame(data)
+    if not (isinstance(effect, str) and isinstance(se, str)) or effect == se:
+        raise DataError("effect and se must name two columns of the data.")
+    if isinstance(moderators, str) and moderators not in data.columns:
+        terms = moderators.strip().removeprefix("~")
+    else:
+        terms = " + ".join(f"`{name}`" for name in names_in(moderators, "moderators"))
+    formula = f"`{effect}` ~ {terms or 1}"
+    variables = read_formula(formula, data, as_is, Outcome.SKEWED, [se])
+    errors = read_numbers(variables.originals[se])
+    require_rows(variables.originals[se], errors > 0, "must be positive")
+    if terms:
+        predictor = Predictor.of_terms(regression_design(formula, variables, standardize=False))
+    else:
+        predictor = Predictor.of_groups(group_design(formula, variables))
+    if len(errors) <= (size := len(predictor.layout.constant)):
+        raise DataError(
+            f"There are too few studies: {len(errors)}, where at least {size + 1} are needed."
+        )
+    likelihood = Studies(variables.outcome.values, errors**2)
+    response = Response(
+        variables, np.arange(len(errors)), likelihood, effect, f"{len(errors):,} studies"
+    )
+    return generalized(response, predictor, Encompassing() if prior is None else prior).model()

@@ -1,0 +1,229 @@
+"""The density of the posterior, with any random effects integrated out, and the search for its mode."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from bih_pymc.hypotheses import Array
+from bih_pymc.models.generalized.density import Point, PriorDensity
+from bih_pymc.models.generalized.effects import Rule
+from bih_pymc.models.generalized.laws import Law
+from bih_pymc.models.generalized.likelihoods import Studies
+from bih_pymc.models.generalized.normals import Given, Normals
+from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.probability.resampling import Weighted
+from bih_pymc.probability.sampling.concave import ConcaveIntegrator
+from bih_pymc.probability.sampling.integrand import gradient_from_heights, precision_from_heights
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.progress import tracked
+
+_CHUNK = 2**15
+_MOST_STEPS = 100
+_LENGTHS = [np.array(group) for group in ([1.0], [2, 0.5, 0.2], np.geomspace(0.05, 1e-9, 12))]
+"""Multiples of a Newton step. A group is tried if none of those before it gains."""
+_FLATTEST = 0.04
+_FINE, _COARSE = 0.02, 1.5
+"""The length of the effects' last Newton step, in SDs, for a smooth density and for a weight."""
+
+
+class PosteriorDensity(PriorDensity, ABC):
+    """The prior times the likelihood. It is ready for use once `climb` has found its mode."""
+
+    @abstractmethod
+    def _log_likelihood(self, point: Point) -> Array:
+        """Return the log likelihood at a few points, or a smooth approximation to it."""
+
+    def log_density(self, points: Array) -> Array:
+        """Return the log of the prior times the likelihood; minus infinity where that is undefined."""
+        whole = self.at(points)
+        parts = [self._log_likelihood(whole.taking(rows)) for rows in self._slices(len(points))]
+        logs = super().log_density(points) + np.concatenate(parts)
+        return np.where(logs < math.inf, logs, -math.inf)
+
+    def _slices(self, count: int) -> list[slice]:
+        size = max(_CHUNK // self.rows.packed.matrix.shape[1], 1)
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    @property
+    def outline(self) -> Array:
+        """The values at the mode, and one SD from it on either side along each axis."""
+        return self.values(self.mode + np.vstack([0 * self.mode, self.chol.T, -self.chol.T]))
+
+    def started(self, outline: Array, tolerance: float = 0.3) -> Self:
+        """Climb to the mode, from the `outline` of the posterior under another prior."""
+        points = self.points(outline)
+        above, below = np.split(points[1:], 2)
+        precision = np.linalg.inv(
+            (above - below).T @ (above - below) / 4 + 1e-14 * np.eye(len(self.mode))
+        )
+        covariance = np.linalg.inv(precision + np.diag(np.arange(len(self.mode)) < self.count))
+        self.mode, self.chol = covariance @ precision @ points[0], np.linalg.cholesky(covariance)
+        return self.climb(tolerance)
+
+    def at_zero(self, positions: frozenset[int]) -> Self:
+        """Return the density of the model in which some SDs are zero."""
+        return super().at_zero(positions).started(self.outline)
+
+    def _settle(self) -> Array:
+        """Prepare for work around the present `mode`, and return the gradient there."""
+        return self.gradient(self.mode[None])[0]
+
+    def climb(self, tolerance: float) -> Self:
+        """Take Newton steps until one is shorter than `tolerance` SDs, and whiten by the last Hessian."""
+        with np.errstate(all="ignore"):
+            for _ in tracked(range(_MOST_STEPS), "Finding the mode"):
+                gradient = np.nan_to_num(self._settle())
+                curvatures, axes = np.linalg.eigh(np.nan_to_num(self.precision(self.mode)))
+                axes /= np.sqrt(np.abs(curvatures).clip(_FLATTEST))
+                whitened, axes = gradient @ axes, self.chol @ axes
+                self.chol, step = triangular(axes), axes @ whitened
+                is_whitened = curvatures[0] > 0.3 and curvatures[-1] < 3
+                if np.linalg.norm(whitened) < tolerance:
+                    self.mode = self.mode + step
+                elif self._advances(step):
+                    continue
+                if is_whitened:
+                    break
+        return self
+
+    def _advances(self, step: Array) -> bool:
+        """Move the mode by the best multiple of a step, if there is one that gains."""
+        height = self.log_density(self.mode[None])[0]
+        for lengths in _LENGTHS:
+            heights = self.log_density(points := self.mode + np.outer(lengths, step))
+            if heights.max() > height:
+                self.mode = points[heights.argmax()]
+                return True
+        return False
+
+
+class FixedDensity(PosteriorDensity):
+    """The posterior of a model without random effects."""
+
+    @property
+    def work(self) -> float:  # type: ignore[override]
+        """About how many nanoseconds one point takes."""
+        coefficients, rows = self.rows.packed.matrix.shape
+        return 500 + rows * (8 + coefficients / 4)
+
+    def _log_likelihood(self, point: Point) -> Array:
+        likelihood, matrix, counts = self.rows.packed
+        terms, constants = (
+            likelihood.terms(point.coefficients @ matrix, point.extra),
+            likelihood.constants(point.extra),
+        )
+        if counts is None:
+            return terms.sum(axis=1) + np.sum(constants, axis=-1)
+        return terms @ counts + np.sum(constants * counts, axis=-1)
+
+    def gradient(self, points: Array) -> Array:
+        """Return the gradient by the whitened coordinates: by the coefficients exactly, else by differences."""
+        (likelihood, matrix, counts), whole = self.rows.packed, self.at(points)
+        gradient = -points
+        for rows in self._slices(len(points)):
+            score = likelihood.slopes(whole.coefficients[rows] @ matrix, whole.extra[rows]).score
+            score = score if counts is None else score * counts
+            gradient[rows, : self.count] += score @ matrix.T @ self.normal.root
+        if points.shape[1] > self.count:
+            lengths = self.resolution * np.linalg.norm(self.chol[self.count :], axis=1)
+            steps = np.eye(points.shape[1])[self.count :] * lengths[:, None]
+            heights = self.log_density(np.concatenate(points[:, None] + np.vstack([steps, -steps])))
+            above, below = np.hsplit(heights.reshape(len(points), -1), 2)
+            gradient[:, self.count :] = (above - below) / (2 * lengths)
+        self.spent += len(points)
+        return gradient @ self.chol
+
+    def integrator(self, rng: np.random.Generator) -> Integrator:
+        """Return importance sampling. Only the SD between studies can give a second mode or a funnel."""
+        if isinstance(self.rows.likelihood, Studies) and not self.zeros:
+            return super().integrator(rng)
+        linear = self.normal.root @ np.eye(self.count, len(self.mode)), self.normal.centre
+        structure = replace(self.structure, may_have_modes=False, linear_values=linear)
+        return ConcaveIntegrator(self.target, rng, structure, self.mode)
+
+
+class MixedDensity(PosteriorDensity):
+    """The posterior of the coefficients and the SDs, with the random effects integrated out."""
+
+    resolution, is_nested = 0.5, True
+    keeps_effects = False
+    """Whether `weigh` appends a draw of the effects to each point."""
+    _rule: Rule
+
+    def __init__(
+        self,
+        rows: Rows,
+        normal: NormalPrior,
+        laws: tuple[Law, ...],
+        zeros: frozenset[int] = frozenset(),
+    ) -> None:
+        super().__init__(rows, normal, laws, zeros)
+        self._matrix = rows.effects.matrix
+        self._central = self._latest = np.zeros(self._matrix.size)
+
+    @property
+    def work(self) -> float:  # type: ignore[override]
+        """About how many nanoseconds one point takes."""
+        passes = 15 + self._rule.lattice.count * self._rule.repeats
+        return 2e4 + 4 * passes * len(self._matrix.order) + 3 * self._matrix.pattern.work
+
+    def _given(self, point: Point) -> Given:
+        eta = point.coefficients @ self.rows.packed.matrix
+        return Given(eta, point.extra, [np.linalg.inv(root) for root in point.roots])
+
+    def normals_at_mode(self) -> tuple[Given, Normals]:
+        """Return what the mode fixes, and the effects' normal there."""
+        given = self._given(self.at(self.mode[None]))
+        with np.errstate(over="ignore"):
+            return given, self._matrix.fitted(given, self._central, _FINE)
+
+    def _settle(self) -> Array:
+        given, normals = self.normals_at_mode()
+        self._central = self._latest = np.nan_to_num(normals.modes[0])
+        self._rule = self.rows.effects.rule(given, normals)
+        # Central differences, so that the first fit leans to neither side.
+        steps = self.resolution / 4 * self.chol.T
+        above, below = np.split(self.log_density(self.mode + np.vstack([steps, -steps])), 2)
+        return (above - below) * 2 / self.resolution
+
+    def _constants(self, point: Point) -> Array:
+        return np.sum(self._matrix.likelihood.constants(point.extra), axis=-1)
+
+    def _log_likelihood(self, point: Point) -> Array:
+        given = self._given(point)
+        normals = self._matrix.fitted(given, self._latest, _FINE)
+        logs = self.rows.effects.smooth(given, normals, self._rule) + self._constants(point)
+        # The next points are mostly near these, unless these are absurd.
+        is_sound = np.isfinite(logs[0]) and np.abs(normals.modes[0] - self._central).max() < 10
+        self._latest = normals.modes[0] if is_sound else self._central
+        return logs
+
+    def gradient(self, points: Array) -> Array:
+        """Return the gradient by the whitened coordinates, from forward differences."""
+        return gradient_from_heights(self, points)
+
+    def precision(self, point: Array) -> Array:
+        """Return minus the Hessian by those coordinates, from second differences."""
+        return precision_from_heights(self, point)
+
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        """Return the points, weighted by an unbiased estimate of their density."""
+        whole, logs, effects = self.at(points), PriorDensity.log_density(self, points), []
+        for rows in tracked(self._slices(len(points)), "Weighing effects"):
+            given = self._given(point := whole.taking(rows))
+            normals = self._matrix.fitted(given, self._central, _COARSE)
+            drawn, log_likelihood = self.rows.effects.weigh(given, normals, self._rule, rng)
+            logs[rows] += log_likelihood + self._constants(point)
+            effects.append(drawn if self.keeps_effects else np.empty((len(drawn), 0)))
+        wholes = np.hstack([points, np.concatenate(effects)])
+        return Weighted(wholes, np.where(logs < math.inf, logs, -math.inf))
+
+
+def posterior_density(rows: Rows, normal: NormalPrior, laws: tuple[Law, ...]) -> PosteriorDensity:
+    """Return the kind of density that some rows need, before it has climbed."""
+    return (MixedDensity if rows.varying else FixedDensity)(rows, normal, laws)

@@ -1,0 +1,168 @@
+"""The encompassing prior on the link scale, and the two distributions that follow from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses import Hypothesis, Parameters, Values
+from bih_pymc.hypotheses.expressions import linear_rows
+from bih_pymc.hypotheses.standardized import at_variances, is_conditionally_normal
+from bih_pymc.models.generalized.density import PriorDensity
+from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, Scales
+from bih_pymc.models.generalized.posterior import PosteriorDensity, posterior_density
+from bih_pymc.models.generalized.summary import GeneralizedSummary
+from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.prior import (
+    CHAIN_PRECISION,
+    EXACT_PRECISION,
+    PriorRule,
+    PriorRules,
+    Resolution,
+    Summary,
+    Update,
+)
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import count_draws
+from bih_pymc.probability.estimate import Effort, Estimate, Mass
+from bih_pymc.probability.weighted import ByDensity
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralizedPrior(NormalPrior):
+    """Normal coefficients, and a law for each other variable."""
+
+    laws: tuple[Law, ...] = ()
+
+    def __repr__(self) -> str:
+        return "; ".join([super().__repr__(), *map(str, self.laws)])
+
+    def widened(self, factor: float) -> Self:
+        """Return the prior with a multiple of the coefficients' SDs, and of the scale of each SD."""
+        return replace(
+            super().widened(factor), laws=tuple(law.widened(factor) for law in self.laws)
+        )
+
+    def checked(self, summary: Summary, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Return this prior as it is, unless it has the parameters of another model."""
+        assert isinstance(summary, GeneralizedSummary)
+        if [law.variable for law in self.laws] != [law.variable for law in summary.fitted.laws]:
+            raise ModelError(f"{self.refusal}.")
+        return super().checked(summary, hypotheses)
+
+    def posterior(self, summary: GeneralizedSummary) -> PosteriorDensity:
+        """Return the density of the posterior, whitened at its mode."""
+        return posterior_density(summary.rows, self, self.laws).started(summary.outline)
+
+    def condition(self, summary: GeneralizedSummary) -> Update:
+        """Return this prior and its posterior."""
+        prior, posterior = (
+            PriorDensity(summary.rows, self, self.laws),
+            ByDensity(self.posterior(summary)),
+        )
+        precision = CHAIN_PRECISION if summary.rows.varying else EXACT_PRECISION
+        return Update(_Prior(prior), posterior, posterior.evidence, precision)
+
+
+@dataclass(frozen=True)
+class _Prior(ByDensity):
+    """A prior that can be drawn from, and whose coefficients are normal given the other parameters."""
+
+    density: PriorDensity
+
+    def evidence(self, effort: Effort) -> Estimate:
+        return Estimate(0.0)
+
+    def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        normal = self.density.normal
+
+        def exact() -> Mass | None:
+            is_plain = (
+                max(hypothesis.parameters, default=0) < len(normal.names) and not normal.scaling
+            )
+            if is_plain or is_conditionally_normal(hypothesis, range(len(normal.names))):
+                return normal.given_variances(self._spreads).mass(hypothesis, effort)
+            return None
+
+        count, integrator = (
+            partial(self.count, hypothesis, effort),
+            partial(self._integrator, effort.rng),
+        )
+        return best_mass(hypothesis, effort, exact=exact, count=count, integrator=integrator)
+
+    def _spreads(self, rng: np.random.Generator, size: int) -> Values:
+        values = self.density.values(self.density.prior_points(rng, size))
+        return dict(enumerate(values.T[self.density.count :], self.density.count))
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        return count_draws(self, hypothesis, effort, 20 * len(self.density.mode))
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        values = self.density.values(self.density.prior_points(rng, size))
+        return {position: values[:, position] for position in hypothesis.parameters}
+
+
+class _WithLevel(NamedTuple):
+    """A summary as the default rule sees it, in which a Cox model has a level too."""
+
+    parameters: Parameters
+    fit: FirstFit
+    variances: dict[int, float]
+    sample: str = ""
+    notes: tuple[str, ...] = ()
+
+    def first_fit(self, known_variance: float | None) -> FirstFit:
+        return self.fit
+
+
+def _resolved(
+    settings: Encompassing, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
+    scales = Scales(
+        settings.effect_scale or summary.unit,
+        settings.effect_df,
+        settings.sigma2_scale or summary.unit**2,
+        settings.sigma2_df,
+    )
+    laws, parameters = summary.rows.laws(scales), summary.parameters
+    _require_suited(settings, laws)
+    if not summary.rows.has_score_variance:  # Then no part of the prior grows with an SD.
+        hypotheses = [at_variances(hypothesis, summary.variances) for hypothesis in hypotheses]
+    settings = replace(settings, effect_scale=None, effect_df=2.0)
+    if summary.rows.likelihood.has_level:
+        normal, _, notes = settings.coefficients(summary, hypotheses)
+        return Resolution(GeneralizedPrior(**vars(normal), laws=laws), notes)
+    differences = summary.whole.differences
+    moves = dict(enumerate(linear_rows(differences, np.zeros(len(differences)))))
+    whole = _WithLevel(Parameters(summary.whole.variables), summary.first_fit(), {})
+    normal, _, notes = settings.coefficients(
+        whole, [each.substituted(moves) for each in hypotheses]
+    )
+    centre, root = differences @ normal.centre, triangular(differences @ normal.root)
+    return Resolution(GeneralizedPrior(tuple(parameters.names), centre, root), notes)
+
+
+def _require_suited(settings: Encompassing, laws: Sequence[Law]) -> None:
+    if settings.is_vague:
+        raise ModelError(
+            "This model needs a proper prior. Give sd a finite value, or leave it out."
+        )
+    if settings.sigma2:
+        raise ModelError("This model cannot take sigma2 as known.")
+    sets_variance = settings.sigma2_scale is not None or settings.sigma2_df != 1
+    if sets_variance and not any(isinstance(law, InverseChiSquare) for law in laws):
+        raise ModelError("This model has no sigma2 for sigma2_scale and sigma2_df to set.")
+    if settings.sets_effects and not any(isinstance(law, HalfT) for law in laws):
+        raise ModelError("This model has no SD for effect_scale and effect_df to set.")
+
+
+GENERALIZED_RULES: PriorRules = {
+    Encompassing: PriorRule(_resolved),
+    GeneralizedPrior: PriorRule(GeneralizedPrior.checked, GeneralizedPrior.condition),
+}

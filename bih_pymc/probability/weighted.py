@@ -1,0 +1,133 @@
+"""Hypotheses under a distribution that is known by its density, and so needs no chains."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Values, parameter
+from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.hypotheses.expressions import solutions
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import share_mass, uncountable_error
+from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
+from bih_pymc.probability.resampling import systematic_resample
+from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
+
+_HALF = 1 / math.sqrt(2)
+_ROUGH = 0.1
+
+
+class KnownDensity(Protocol):
+    """An unnormalised density, whose values are all parameters of a model."""
+
+    @property
+    def edges(self) -> Mapping[int, float]:
+        """The log prior density at zero of each parameter that may be set to that edge."""
+
+    def at_zero(self, positions: frozenset[int]) -> Self:
+        """Return the density of the model in which some of those parameters are zero."""
+
+    def values(self, points: Array) -> Array:
+        """Return the parameters at some points."""
+
+    def integrator(self, rng: np.random.Generator) -> Integrator:
+        """Return importance sampling under this density."""
+
+
+def without_zeros(
+    hypothesis: Hypothesis, density: KnownDensity
+) -> tuple[frozenset[int], Hypothesis]:
+    """Return the parameters that a hypothesis puts on their edge at zero, and its other constraints."""
+    if density.edges.keys().isdisjoint(hypothesis.parameters):
+        return frozenset(), hypothesis
+    solved = solutions(hypothesis.equalities)
+    zeros = frozenset(
+        k for k, value in solved.items() if k in density.edges and value == Expression()
+    )
+    ties = tuple(parameter(k) - value for k, value in solved.items() if k not in zeros)
+    return zeros, replace(hypothesis, equalities=ties) if zeros else hypothesis
+
+
+def _unsuited() -> Distribution:
+    raise ModelError("Importance sampling failed its checks here. Pass chains as idata=.")
+
+
+@dataclass(frozen=True)
+class ByDensity:
+    """A posterior whose masses are ratios of integrals of its density."""
+
+    density: KnownDensity
+    fallback: Callable[[], Distribution] = _unsuited
+    """Gives this posterior by another route, for where importance sampling fails its checks."""
+    _integrators: list[Integrator] = field(default_factory=list, init=False)
+
+    def _integrator(self, rng: np.random.Generator) -> Integrator:
+        if not self._integrators:
+            self._integrators.append(self.density.integrator(rng))
+        return self._integrators[0]
+
+    def evidence(self, effort: Effort) -> Estimate:
+        """Return the integral of the density; raise `UnsuitedError` if a check fails."""
+        return self._integrator(effort.rng).evidence(effort)
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Compute the mass of a hypothesis by the best route."""
+        zeros, rest = without_zeros(hypothesis, self.density)
+        try:
+            return self._at_edge(zeros, rest, effort) if zeros else self._inside(rest, effort)
+        except UnsuitedError:
+            return (_unsuited if zeros else self.fallback)().mass(hypothesis, effort)
+
+    def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        count = partial(self._counted, hypothesis, effort)
+        return best_mass(
+            hypothesis, effort, count=count, integrator=partial(self._integrator, effort.rng)
+        )
+
+    def _at_edge(self, zeros: frozenset[int], rest: Hypothesis, effort: Effort) -> Mass:
+        """Return the density at the edge: the prior's, times the Bayes factor of the smaller model."""
+        smaller = type(self)(self.density.at_zero(zeros))
+        effort = effort.scaled(_HALF) if rest.parameters else effort
+        density = Estimate(sum(self.density.edges[position] for position in zeros))
+        density *= smaller.evidence(effort.scaled(_HALF)) / self.evidence(effort.scaled(_HALF))
+        return Mass(density * smaller._inside(rest, effort).inside if rest.parameters else density)
+
+    def _weighted(self, effort: Effort) -> tuple[Values, Array]:
+        points, log_weights = self._integrator(effort.rng).weighted(effort.scaled(_HALF))
+        return dict(enumerate(self.density.values(points).T)), log_weights
+
+    def _counted(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Return the weighted share of hits, with the error of as many independent draws as it is worth."""
+        if hypothesis.has_equality:
+            raise uncountable_error(hypothesis)
+        if not hypothesis.parameters or covers_everything(hypothesis.regions):
+            return Mass(Estimate(0.0))
+        values, log_weights = self._weighted(effort)
+        weights, hits = softmax(log_weights), hypothesis.holds(values)
+        share, size = float(weights @ hits), 1 / float(weights @ weights)
+        if 0 < hits.mean() < 1 and (variance := float(weights**2 @ (hits - share) ** 2)):
+            size = min(size, max(share * (1 - share) / variance, 1))
+        return share_mass(min(share, 1) * size, size)
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count the weighted points."""
+        try:
+            return self._counted(hypothesis, effort)
+        except UnsuitedError:
+            return self.fallback().count(hypothesis, effort)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Choose among the weighted points that there are."""
+        try:
+            values, log_weights = self._weighted(Effort(_ROUGH, rng))
+        except UnsuitedError:
+            return self.fallback().draw(hypothesis, rng, size)
+        chosen = rng.permutation(systematic_resample(log_weights[None], rng, size))
+        return {position: values[position][chosen] for position in hypothesis.parameters}
