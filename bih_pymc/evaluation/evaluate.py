@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from bih_pymc.errors import ModelError, listing
+from bih_pymc.evaluation.all_hypotheses import weigh_all
 from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.table import weigh_all
 from bih_pymc.evaluation.weighing import METHODS, Method
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler

@@ -114,9 +114,9 @@ class Family(ABC):
         return [kind for kind in self.priors if kind.has_defaults]
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
-        """Return the variant of the family that serves a prior and the hypotheses of `named`.
+        """Return the variant of the family that serves a prior and a call's hypotheses.
 
-        Unless it `may_switch`, the variant has the same PyMC model.
+        `named` says which variables those mention. Only with `may_switch` may the PyMC model differ.
         """
         return self
 
@@ -147,7 +147,7 @@ class Family(ABC):
         return graph_log_likelihood(chains)
 
     def rule(self, prior: Prior) -> PriorRule[Any, Any]:
-        """Look a prior up among the `priors`, or refuse it."""
+        """Look a prior up among the `priors`, or refuse it. A subclass inherits its parent's rule."""
         rules = self.priors
         for kind in type(prior).__mro__:
             if kind in rules:

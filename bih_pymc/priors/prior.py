@@ -13,6 +13,7 @@ from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate
 
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
+"""The default standard errors of a log Bayes factor, under an exact posterior and under draws."""
 _CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION
 
 
@@ -85,7 +86,7 @@ class Update:
 
 @dataclass(frozen=True)
 class PriorRule[P: Prior, S]:
-    """What a kind of prior P means for a family whose sufficient statistics are of the type S."""
+    """What a kind of prior means for the sufficient statistics of one family."""
 
     resolve: Callable[[P, S, Sequence[Hypothesis]], Resolution]
     """Fixes the prior's numbers for some hypotheses, or says why it does not suit them."""

@@ -40,8 +40,8 @@ def neutral_variances(
 ) -> InverseChiSquares:
     """Give each variance one degree of freedom at its estimate, unless a hypothesis is about it.
 
-    Variances that are compared with each other share one prior. If the prior `may_move`, one that
-    is compared with a constant has that constant as its prior median.
+    Variances that are compared with each other share one prior. With `may_move`, one that is
+    compared with a constant has that constant as its prior median.
     """
     dfs, scales = np.ones(len(estimates)), estimates.copy()
     rows = about_variances(hypotheses, first, len(estimates))

@@ -116,7 +116,7 @@ class Mass:
 
     @property
     def error(self) -> float:
-        """The larger error of the two Bayes factors that follow from it."""
+        """The standard error of the log odds, which is at least that of either side."""
         return self.inside.mcse + (self.outside.mcse if self.outside else 0.0)
 
     @property

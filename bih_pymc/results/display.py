@@ -57,7 +57,7 @@ def html_text(text: str) -> str:
 
 
 def cells_of(findings: Findings) -> list[list[str]]:
-    """Return the heading and the rows that a reader needs, as text."""
+    """Return the heading and the rows of the printed result and of the report, as text."""
     sets = {"pmp_u": "P (with Hu)"}
     if COMPLEMENT in findings.rows:
         sets["pmp_c"] = "P (with Hc)"

@@ -119,7 +119,7 @@ class Findings:
         return columns
 
     def table(self) -> pd.DataFrame:
-        """Return the masses as well."""
+        """Return `Evaluation.table`: the fit, the complexity and the `columns`."""
         rows = self.rows.values()
         masses = {
             "fit": [row.evidence.fit.inside.log_value for row in rows],

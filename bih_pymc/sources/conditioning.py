@@ -35,7 +35,7 @@ def graph_prior(
     sampler: Sampler,
     known: Distribution | None = None,
 ) -> Distribution:
-    """Audit a model's prior. One that is `known` holds, unless a Potential has changed it."""
+    """Audit a model's prior. A builder's `known` prior stands, unless a Potential has changed it."""
     require_unconstrained(view.model, None)
     of_prior = prior_potentials(view, potentials)
     if not view.model.observed_RVs and len(of_prior) == len(view.model.potentials):

@@ -20,7 +20,7 @@ type Parts = Callable[[Chains], dict[str, float] | None]
 def drawn_criteria(
     view: View, draw: Callable[[], xr.DataTree], rng: np.random.Generator, parts: Parts
 ) -> Criteria:
-    """Check that a model has such criteria, and only then `draw` from it."""
+    """Check that a model has such criteria, and only then sample it."""
     model = view.model
     if model.potentials or not model.observed_RVs or model.discrete_value_vars:
         raise ModelError(

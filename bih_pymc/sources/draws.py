@@ -82,7 +82,7 @@ class DrawsSource(Source):
         return found
 
     def _restrictions(self, hypothesis: Hypothesis, prior: Values) -> Restrictions:
-        """Return the usual work of transforms, where all posterior draws look like it."""
+        """Return the orders and signs that all posterior draws keep to, as under a transform."""
         found = dict(self._orders)
         places = self.parameters.locate(hypothesis.parameters)
         positive = {name for name in places if (self._posterior[name] > 0).all()}

@@ -18,7 +18,7 @@ from bih_pymc.probability.estimate import Effort
 from bih_pymc.sources.base import AnyModel, Source, Widening
 from bih_pymc.sources.evidence import ModelEvidence, model_evidence
 
-UNUSED = "The chains were not used, as they were drawn under another prior."
+UNUSED = "The chains were not used, as this prior or these hypotheses need another model."
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.evaluation.coherence import reconciled
-from bih_pymc.evaluation.intervals import excluded_equality
+from bih_pymc.evaluation.doubts import excluded_equality
 from bih_pymc.evaluation.weighing import Method, row_of, weigh
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED, Hypothesis
 from bih_pymc.hypotheses.hypothesis import union
