@@ -70,7 +70,7 @@ class PriorDensity:
             position: float(log_density)
             for law, span in self._spans()
             if isinstance(law, HalfT)
-            for position, log_density in enumerate(law.log_densities_at_zero, span.start)
+            for position, log_density in enumerate(law.log_densities(np.zeros(1)), span.start)
         }
 
     def at_zero(self, positions: frozenset[int]) -> Self:

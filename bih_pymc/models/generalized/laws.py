@@ -71,10 +71,9 @@ class HalfT(Law):
         """Return the standard normal scores of some SDs."""
         return -special.ndtri(2 * special.stdtr(self.df, -(values / self._scales).clip(_LEAST)))
 
-    @property
-    def log_densities_at_zero(self) -> Array:
-        """The log density of each element at zero."""
-        return stats.t.logpdf(0, self.df) + np.log(2 / self._scales)
+    def log_densities(self, values: Array) -> Array:
+        """Return the log density of each element at some values."""
+        return stats.t.logpdf(values / self._scales, self.df) + np.log(2 / self._scales)
 
     def add(self, dims: Dims) -> TensorVariable:
         """Add the SDs to a PyMC model."""

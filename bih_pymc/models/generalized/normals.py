@@ -15,6 +15,7 @@ from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.sparsity import Pattern
 
 _MOST_STEPS = 60
+_FEW = 12
 _MOST_PRODUCTS = 3e8
 """In one factorisation. Two fully crossed groupings may have about 1,200 effects in the smaller."""
 
@@ -60,7 +61,7 @@ class EffectMatrix:
             self.order
         ]
         self._design = _by_row(z, used, self.size)
-        self._transposed = self._design.T.tocsr()
+        self._transposed, self._squares = self._design.T.tocsr(), self._design.power(2)
         touches = _by_row(np.ones_like(z), used, self.size)
         self.pattern = _pattern(sparse.csr_array(touches.T @ touches, dtype=bool))
         i, j = np.tril_indices(z.shape[1])
@@ -73,27 +74,24 @@ class EffectMatrix:
 
     def by_row(self, effects: Array) -> Array:
         """Return what some effects add to each row's predictor."""
-        return (self._design @ effects.T).T
+        return _times(self._design, effects)
 
     def by_effect(self, values: Array) -> Array:
         """Return for each effect the sum of its rows' values, each times its column."""
-        return np.ascontiguousarray((self._transposed @ values.T).T)
+        return _times(self._transposed, values)
 
     def spreads(self, factors: Array) -> Array:
         """Return about the SD of each row's predictor, as if its effects were independent."""
-        return np.sqrt(self._design.power(2) @ self.pattern.diagonal(factors).T ** -2).T
+        return np.sqrt(_times(self._squares, self.pattern.diagonal(factors) ** -2))
 
     def fitted(self, given: Given, start: Array, tolerance: float) -> Normals:
-        """Take Newton steps until the last is shorter than `tolerance`, in SDs."""
+        """Take Newton steps from a start for each point, until the last is shorter than `tolerance`, in SDs."""
         pattern, count = self.pattern, len(given.eta)
-        modes, precisions = np.tile(start, (count, 1)), [x.mT @ x for x in given.whiteners]
-        eta = given.eta + self.by_row(start[None])
+        modes, precisions = start.copy(), [x.mT @ x for x in given.whiteners]
+        eta = given.eta + self.by_row(start)
         for _ in range(_MOST_STEPS):
             score, weight = self.likelihood.slopes(eta, given.extra)
-            entries, gradient = (
-                np.ascontiguousarray((self._products @ weight.T).T),
-                self.by_effect(score),
-            )
+            entries, gradient = _times(self._products, weight), self.by_effect(score)
             for span, block, precision in zip(self.spans, self.blocks, precisions, strict=True):
                 entries[:, block] += precision[:, None]
                 effects = modes[:, span].reshape(count, *block.shape[:2])
@@ -112,6 +110,13 @@ class EffectMatrix:
                 break
             eta += share * move
         return Normals(modes, factors)
+
+
+def _times(matrix: sparse.csr_array, vectors: Array) -> Array:
+    """Return the product with each of some vectors, in rows. A few long ones are quicker one by one."""
+    if len(vectors) <= _FEW:
+        return np.stack([matrix @ vector for vector in vectors])
+    return np.ascontiguousarray((matrix @ vectors.T).T)
 
 
 def _by_row(values: Array, columns: NDArray[np.intp], size: int) -> sparse.csr_array:

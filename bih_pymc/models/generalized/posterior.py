@@ -27,6 +27,7 @@ _MOST_STEPS = 100
 _LENGTHS = [np.array(group) for group in ([1.0], [2, 0.5, 0.2], np.geomspace(0.05, 1e-9, 12))]
 """Multiples of a Newton step. A group is tried if none of those before it gains."""
 _FLATTEST = 0.04
+_TRUSTED = 5.0
 _FINE, _COARSE = 0.02, 1.5
 """The length of the effects' last Newton step, in SDs, for a smooth density and for a weight."""
 
@@ -35,13 +36,16 @@ class PosteriorDensity(PriorDensity, ABC):
     """The prior times the likelihood. It is ready for use once `climb` has found its mode."""
 
     @abstractmethod
-    def _log_likelihood(self, point: Point) -> Array:
-        """Return the log likelihood at a few points, or a smooth approximation to it."""
+    def _log_likelihood(self, points: Array, point: Point) -> Array:
+        """Return the log likelihood at a few points and their parameters, or a smooth approximation to it."""
 
     def log_density(self, points: Array) -> Array:
         """Return the log of the prior times the likelihood; minus infinity where that is undefined."""
         whole = self.at(points)
-        parts = [self._log_likelihood(whole.taking(rows)) for rows in self._slices(len(points))]
+        parts = [
+            self._log_likelihood(points[rows], whole.taking(rows))
+            for rows in self._slices(len(points))
+        ]
         logs = super().log_density(points) + np.concatenate(parts)
         return np.where(logs < math.inf, logs, -math.inf)
 
@@ -111,7 +115,7 @@ class FixedDensity(PosteriorDensity):
         coefficients, rows = self.rows.packed.matrix.shape
         return 500 + rows * (8 + coefficients / 4)
 
-    def _log_likelihood(self, point: Point) -> Array:
+    def _log_likelihood(self, points: Array, point: Point) -> Array:
         likelihood, matrix, counts = self.rows.packed
         terms, constants = (
             likelihood.terms(point.coefficients @ matrix, point.extra),
@@ -164,7 +168,10 @@ class MixedDensity(PosteriorDensity):
     ) -> None:
         super().__init__(rows, normal, laws, zeros)
         self._matrix = rows.effects.matrix
-        self._central = self._latest = np.zeros(self._matrix.size)
+        self._anchor = self.mode, np.zeros(self._matrix.size)
+        """A point, and the effects' mode there."""
+        self._slopes = np.zeros((len(self.mode), self._matrix.size))
+        """How that mode moves with each coordinate."""
 
     @property
     def work(self) -> float:  # type: ignore[override]
@@ -176,31 +183,44 @@ class MixedDensity(PosteriorDensity):
         eta = point.coefficients @ self.rows.packed.matrix
         return Given(eta, point.extra, [np.linalg.inv(root) for root in point.roots])
 
-    def normals_at_mode(self) -> tuple[Given, Normals]:
-        """Return what the mode fixes, and the effects' normal there."""
-        given = self._given(self.at(self.mode[None]))
+    def _fitted(self, points: Array, given: Given, tolerance: float) -> Normals:
+        """Find the effects' modes, from where their slopes lead within a few SDs of the anchor."""
+        point, modes = self._anchor
+        distances = np.linalg.norm(np.linalg.solve(self.chol, (points - point).T), axis=0)
+        moves = (points - point) / (distances[:, None] / _TRUSTED).clip(1)
+        return self._matrix.fitted(given, modes + np.nan_to_num(moves) @ self._slopes, tolerance)
+
+    def normals_at(self, points: Array) -> tuple[Given, Normals]:
+        """Return what some points fix, and the effects' normal at each."""
+        given = self._given(self.at(points))
         with np.errstate(over="ignore"):
-            return given, self._matrix.fitted(given, self._central, _FINE)
+            return given, self._fitted(points, given, _FINE)
+
+    def _anchor_at(self, point: Array, modes: Array) -> None:
+        if np.isfinite(modes).all():
+            self._anchor = point, modes
 
     def _settle(self) -> Array:
-        given, normals = self.normals_at_mode()
-        self._central = self._latest = np.nan_to_num(normals.modes[0])
+        given, normals = self.normals_at(self.mode[None])
         self._rule = self.rows.effects.rule(given, normals)
-        # Central differences, so that the first fit leans to neither side.
+        self._anchor_at(self.mode, normals.modes[0])
         steps = self.resolution / 4 * self.chol.T
+        moved = [
+            self.normals_at(self.mode + steps[rows])[1].modes for rows in self._slices(len(steps))
+        ]
+        self._slopes = np.nan_to_num(np.linalg.solve(steps, np.concatenate(moved) - normals.modes))
+        # Central differences, so that the first fit leans to neither side.
         above, below = np.split(self.log_density(self.mode + np.vstack([steps, -steps])), 2)
         return (above - below) * 2 / self.resolution
 
     def _constants(self, point: Point) -> Array:
         return np.sum(self._matrix.likelihood.constants(point.extra), axis=-1)
 
-    def _log_likelihood(self, point: Point) -> Array:
-        given = self._given(point)
-        normals = self._matrix.fitted(given, self._latest, _FINE)
+    def _log_likelihood(self, points: Array, point: Point) -> Array:
+        normals = self._fitted(points, given := self._given(point), _FINE)
         logs = self.rows.effects.smooth(given, normals, self._rule) + self._constants(point)
-        # The next points are mostly near these, unless these are absurd.
-        is_sound = np.isfinite(logs[0]) and np.abs(normals.modes[0] - self._central).max() < 10
-        self._latest = normals.modes[0] if is_sound else self._central
+        best = int(np.nan_to_num(logs, nan=-np.inf).argmax())
+        self._anchor_at(points[best], normals.modes[best])  # The next points are mostly near these.
         return logs
 
     def gradient(self, points: Array) -> Array:
@@ -214,9 +234,11 @@ class MixedDensity(PosteriorDensity):
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return the points, weighted by an unbiased estimate of their density."""
         whole, logs, effects = self.at(points), PriorDensity.log_density(self, points), []
+        centre = np.median(points, axis=0)
+        self._anchor_at(centre, self.normals_at(centre[None])[1].modes[0])
         for rows in tracked(self._slices(len(points)), "Weighing effects"):
             given = self._given(point := whole.taking(rows))
-            normals = self._matrix.fitted(given, self._central, _COARSE)
+            normals = self._fitted(points[rows], given, _COARSE)
             drawn, log_likelihood = self.rows.effects.weigh(given, normals, self._rule, rng)
             logs[rows] += log_likelihood + self._constants(point)
             effects.append(drawn if self.keeps_effects else np.empty((len(drawn), 0)))

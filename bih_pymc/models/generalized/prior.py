@@ -13,7 +13,9 @@ from bih_pymc.hypotheses.expressions import linear_rows
 from bih_pymc.hypotheses.standardized import at_variances, is_conditionally_normal
 from bih_pymc.models.generalized.density import PriorDensity
 from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, Scales
+from bih_pymc.models.generalized.likelihoods import Studies
 from bih_pymc.models.generalized.posterior import PosteriorDensity, posterior_density
+from bih_pymc.models.generalized.studies import OverTau
 from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.encompassing import Encompassing
@@ -62,9 +64,10 @@ class GeneralizedPrior(NormalPrior):
 
     def condition(self, summary: GeneralizedSummary) -> Update:
         """Return this prior and its posterior."""
+        kind = OverTau if isinstance(summary.rows.likelihood, Studies) else ByDensity
         prior, posterior = (
             PriorDensity(summary.rows, self, self.laws),
-            ByDensity(self.posterior(summary)),
+            kind(self.posterior(summary)),
         )
         precision = CHAIN_PRECISION if summary.rows.varying else EXACT_PRECISION
         return Update(_Prior(prior), posterior, posterior.evidence, precision)

@@ -145,7 +145,10 @@ class GeneralizedSummary:
         point = fitted.at(fitted.mode[None])
         eta, spent = point.coefficients @ matrix, 0.0
         if isinstance(fitted, MixedDensity):
-            effects, (given, normals) = self.rows.effects.matrix, fitted.normals_at_mode()
+            effects, (given, normals) = (
+                self.rows.effects.matrix,
+                fitted.normals_at(fitted.mode[None]),
+            )
             eta, precisions = (
                 eta + effects.by_row(normals.modes),
                 effects.pattern.diagonal(normals.factors)[0] ** 2,

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from bih_pymc.hypotheses import Array, Expression, Values, matrix_form
 from bih_pymc.probability.estimate import Effort, Estimate, Route
-from bih_pymc.probability.normal.batches import LOG_TWO_PI, ScaledNormals, log_determinant
+from bih_pymc.probability.normal.batches import LOG_TWO_PI, Normals, ScaledNormals, log_determinant
 from bih_pymc.probability.normal.lattice import DEPTH, ERROR, Lattice, Nodes
 from bih_pymc.probability.normal.masses import Budget, Masses
 from bih_pymc.probability.normal.unions import ConditionalMass
@@ -24,7 +24,7 @@ class Terms:
     """The terms of a quadrature over variances: each node's normal, log weight and first mass."""
 
     integrand: ConditionalMass
-    normals: ScaledNormals
+    normals: Normals
     log_weights: Array
     masses: Masses
 

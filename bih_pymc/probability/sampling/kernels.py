@@ -32,6 +32,11 @@ def factorize(starts: Indices, rows: Indices, entries: Floats) -> None:
                 matrix[p] /= pivot
             for p in range(first + 1, end):
                 entry, weight = starts[rows[p]], matrix[p]
+                if starts[rows[p] + 1] - entry == end - p:  # Both columns have the same rows.
+                    target, column = matrix[entry : entry + end - p], matrix[p:end]
+                    for q in range(end - p):
+                        target[q] -= weight * column[q]
+                    continue
                 for q in range(p, end):
                     while rows[entry] != rows[q]:
                         entry += 1

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space
-from scipy.special import logsumexp
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.normal.importance import TruncatedNormal
@@ -41,7 +40,7 @@ class Component:
     def log_mass(self) -> float:
         """About the log of the mass that the truncation keeps. Its error biases nothing."""
         log_weights = self._standard.draw(_NORMALISING_DRAWS, np.random.default_rng(0))[1]
-        return float(logsumexp(log_weights)) - math.log(_NORMALISING_DRAWS)
+        return float(np.logaddexp.reduce(log_weights)) - math.log(_NORMALISING_DRAWS)
 
     def draw(self, count: int, rng: np.random.Generator) -> Weighted:
         """Return coordinates, and log weights with which they follow `log_density`."""

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.estimate import Effort, Estimate, Route
@@ -212,7 +211,9 @@ class Integral:
         return sample, wholes[has_weight]
 
     def _log_proposal(self, points: Array, counts: Array | NDArray[np.intp]) -> Array:
-        return logsumexp(self.mixture.log_densities(points), 1, counts / counts.sum())
+        logs = self.mixture.log_densities(points)
+        top = logs.max(axis=1, initial=-1e300)
+        return top + np.log(np.exp(logs - top[:, None]) @ (counts / counts.sum()))
 
     def unseen(self, points: Array, rng: np.random.Generator) -> Array:
         """Return by how much, in the logarithm, each of some points outweighs all that were drawn."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.evaluation.coherence import reconciled
-from bih_pymc.evaluation.intervals import excluded_equality
+from bih_pymc.evaluation.doubts import excluded_equality
 from bih_pymc.evaluation.weighing import Method, row_of, weigh
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED, Hypothesis
 from bih_pymc.hypotheses.hypothesis import union
@@ -50,7 +50,7 @@ def weigh_all(
             rows[each.name] = row(each, mended[each])
         # The contrasts of parameters without labels have no intervals.
         if may_beat_unconstrained(rows[each.name].factor) and source.symmetry.is_trivial:
-            doubt = excluded_equality(update.posterior, each, source.parameters.short_names)
+            doubt = excluded_equality(update.posterior, each, source.parameters)
             rows[each.name] = replace(rows[each.name], doubt=doubt)
     notes = [*refused.values(), *update.notes, *(n for each in hypotheses for n in each.notes)]
     if mended:

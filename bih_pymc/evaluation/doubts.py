@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.hypotheses import Expression, Hypothesis, Region
-from bih_pymc.hypotheses.relations import range_edges
+from bih_pymc.hypotheses.names import Parameters
+from bih_pymc.hypotheses.relations import lies_on_bound, range_edges
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
 
@@ -17,12 +19,19 @@ _TAIL, _CLEARLY_INSIDE = 0.025, 0.06
 _DRAWS = 1_000
 
 
-def excluded_equality(posterior: Distribution, hypothesis: Hypothesis, names: Sequence[str]) -> str:
+def excluded_equality(
+    posterior: Distribution, hypothesis: Hypothesis, parameters: Parameters
+) -> str:
     """Return, as "a - b excludes 0", an equality or a range outside its central 95% interval.
 
     The text is empty if there is none.
     """
-    ties = hypothesis.ties
+    names = parameters.short_names
+    # Every central interval excludes a bound, such as an SD of zero.
+    alone = partial(Hypothesis, hypothesis.name, "", (Region(),))
+    ties = [
+        tie for tie in hypothesis.ties if tie.calls or not lies_on_bound(alone((tie,)), parameters)
+    ]
     # The interval lies wholly on one side of an equality, or beyond one edge of a range.
     sides = {side: _spelled(tie, names) for tie in ties for side in (tie, -tie)}
     if len(hypothesis.regions) == 1:
