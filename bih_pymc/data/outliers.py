@@ -78,7 +78,7 @@ class Screen:
                     rows = inside & (values == values[inside][far][0])
                     raise self._refusal(name, rows, rest, _AS_CODE, " of that group")
 
-    def require_no_outliers(self, names: Collection[str]) -> None:
+    def require_no_outliers(self, names: Collection[object]) -> None:
         """Refuse a few values far beyond the others, unless a group or a column explains them."""
         for name in names:
             if name in self.meant:

@@ -63,16 +63,15 @@ class BuilderPrior:
         fit, layout = self.fit, self.fit.layout
         means, slopes = np.split(np.arange(len(layout.cells)), [len(layout.means)])
         centres = layout.cells @ self.mean
+        of_means, of_slopes = (
+            max(widths.Intervals(fit, cells).reach(centres[cells]), fit.variance**0.5 / 2)
+            for cells in (means, slopes)
+        )
+        scales = np.where(layout.is_slope, of_slopes, of_means)
         if layout.is_deviation.any():
-            within = widths.differences(fit, means).width(centres) / 2**0.5
-            level = widths.NUISANCE * _mean_intervals(fit).width(centres)
-            scales = np.where(layout.is_deviation, within, level)
-        else:
-            of_means, of_slopes = (
-                max(widths.Intervals(fit, cells).reach(centres[cells]), fit.variance**0.5 / 2)
-                for cells in (means, slopes)
-            )
-            scales = np.where(layout.is_slope, of_slopes, of_means)
+            within = widths.differences(fit, means).width(centres[means]) / 2**0.5
+            level = widths.NUISANCE * _mean_intervals(fit).width(centres[means])
+            scales = np.select([layout.is_deviation, layout.is_slope], [within, of_slopes], level)
         return replace(self, scales=np.maximum(scales, self.scales))
 
     def moved(self, edges: Sequence[Boundary], names: Sequence[str]) -> tuple[Array, list[str]]:

@@ -115,15 +115,25 @@ def group_layout(counts: NDArray[np.intp] | Array, covariates: Sequence[Numeric]
     )
 
 
-def measures_layout(counts: NDArray[np.intp], measures: int) -> Layout:
-    """Describe each group's means of some measures, as a level and exchangeable deviations."""
-    plain, profile = group_layout(np.repeat(counts, measures)), helmert(measures, full=True).T
+def measures_layout(counts: NDArray[np.intp], covariates: Sequence[Numeric] = ()) -> Layout:
+    """Describe each group's means of some measures, as a level and exchangeable deviations.
+
+    `counts` is by group and measure. Each covariate has a slope for each measure.
+    """
+    groups, measures = counts.shape
+    names = [(f"{each.name} {k}", each.values) for each in covariates for k in range(measures)]
+    plain = group_layout(counts.ravel(), [Numeric(name, x, frozenset([name])) for name, x in names])
+    profile = helmert(measures, full=True).T
     profile[:, 0] = 1.0
+    slopes, is_deviation = (
+        plain.basis[counts.size :, counts.size :],
+        np.arange(len(plain.basis)) % measures > 0,
+    )
     return replace(
         plain,
-        basis=np.kron(np.eye(len(counts)), profile),
-        is_deviation=np.tile(np.arange(measures) > 0, len(counts)),
-        profiles=plain.profiles // measures,
+        basis=block_diag(np.kron(np.eye(groups), profile), slopes),
+        is_deviation=is_deviation & ~plain.is_slope,
+        profiles=np.append(np.flatnonzero(counts) // measures, groups + np.arange(len(slopes))),
     )
 
 

@@ -27,6 +27,7 @@ from bih_pymc.models.naming import add_axes
 
 type Tensors = Sequence[TensorVariable]
 
+_LARGE_ALPHA = 1e3
 _BEYOND = 600.0
 """Stands for the infinite cutpoints at both ends."""
 
@@ -351,7 +352,11 @@ class NegativeBinomial(Poisson):
     def constants(self, extra: Array) -> Array:
         """Return the rest of each row's log probability, which tends to that of a Poisson count."""
         (counts, places), alpha = self._distinct, extra**-2
-        logs = -betaln(counts + 1, alpha) - np.log(counts + alpha) - counts * np.log(alpha)
+        logs = gammaln(counts + alpha) - gammaln(alpha) - counts * np.log(alpha)
+        # Those terms cancel for a large alpha, where Stirling's series is exact.
+        ratios = counts / alpha
+        series = (counts + alpha - 0.5) * np.log1p(ratios) - counts - ratios / (counts + alpha) / 12
+        logs = np.where(alpha < _LARGE_ALPHA, logs, series) - gammaln(counts + 1)
         return logs.take(places, axis=-1)
 
     def slopes(self, eta: Array, extra: Array) -> Slopes:

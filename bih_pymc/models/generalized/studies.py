@@ -31,7 +31,7 @@ class OverTau(ByDensity):
     density: PosteriorDensity
 
     def _nodes(self) -> tuple[Array, Array]:
-        """Return values of `tau` and their log prior weights. The integrand is even, so the rule is very exact."""
+        """Return values of `tau` and their log prior weights. An even integrand suits the rule."""
         (law,), likelihood = self.density.laws, self.density.rows.likelihood
         assert isinstance(law, HalfT)
         if self.density.zeros:

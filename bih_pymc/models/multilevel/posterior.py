@@ -117,12 +117,9 @@ class Clusters(Hierarchy):
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
         """Return the points of a chain of the block sampler without constraints."""
-        central, size = self.z_normals(self.central[None]), self.dimension
-        directions = np.ascontiguousarray(central.root[0].T)
-        moves = directions, np.empty((size, 0)), np.empty((0, size)), np.empty(0)
         # With few clusters the posterior can have two modes, and a long chain is cheap.
         draws = int(np.clip(2e5 / self.products.within.size, 600, 5000))
-        drawn = self.chain(central.mean[0], moves, draws, rng)
+        drawn = self.free_chain(draws, rng)
         return self._points(drawn["sigma2"], drawn["cov"])[100:]
 
     def chain(

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import wishart
 
+from bih_pymc.data.columns import Mask
 from bih_pymc.hypotheses import Array, Values
-from bih_pymc.models.repeated_measures.kernels import run_chain
+from bih_pymc.models.repeated_measures.kernels import Gaps, run_chain
+from bih_pymc.models.repeated_measures.patterns import Patterns
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 from bih_pymc.probability.normal.hierarchy import (
     Hierarchy,
@@ -20,36 +23,75 @@ from bih_pymc.probability.normal.hierarchy import (
 )
 from bih_pymc.probability.target import Target
 
+_CHUNK = 2**20
+_ROUGH_DRAWS = 3000
+
+
+class Rotated(NamedTuple):
+    """Some people's data, turned into one row for each predictor and the squares that those leave."""
+
+    design: Array
+    """For each such row and measure, the prior's basis and then the miss at z = 0."""
+    squares: Array
+
 
 @dataclass(frozen=True)
 class Measures(Hierarchy):
-    """Groups of multivariate normal vectors with `Sigma ~ InverseWishart(df, scale)`.
+    """Multivariate normal residuals around some estimates, with `Sigma ~ InverseWishart(df, scale)`.
 
     A point is the Cholesky factor of Sigma's inverse, relative to a rough estimate.
     Its elements are then nearly independent and normal (Bartlett, 1933).
     """
 
-    counts: Array
+    predictors: Array
     means: Array
-    squares: Array
+    residuals: Array
+    """NaN where a score is missing."""
+    pooled: Array
     scale: Array
     df: float
 
     @cached_property
-    def _posterior(self) -> tuple[Array, float]:
-        """The scale and the degrees of freedom of Sigma, given means that miss nothing."""
-        return self.squares + self.scale, float(self.df + self.counts.sum())
+    def _is_whole(self) -> Mask:
+        return ~np.isnan(self.residuals).any(axis=1)
+
+    @cached_property
+    def _both(self) -> Array:
+        """For each coefficient, the prior's basis and then the estimate's miss at z = 0."""
+        return np.column_stack([self.prior.basis, self.means.ravel() - self.prior.origin])
+
+    def _turned(self, rows: Mask) -> tuple[Array, Array]:
+        """Return orthonormal combinations of some people's predictors, and `_both` under those."""
+        sizes = np.linalg.norm(self.predictors, axis=0).clip(1e-300)
+        left, lengths, right = np.linalg.svd(self.predictors[rows] / sizes, full_matrices=False)
+        root, kept = lengths[:, None] * right * sizes, lengths > 1e-10
+        return left[:, kept], np.tensordot(root[kept], self._both.reshape(*self.means.shape, -1), 1)
+
+    @cached_property
+    def _whole(self) -> Rotated:
+        """The people who have every measure."""
+        (axes, design), residuals = self._turned(self._is_whole), self.residuals[self._is_whole]
+        design[..., -1] += axes.T @ residuals
+        rest = residuals - axes @ (axes.T @ residuals)
+        return Rotated(design, rest.T @ rest)
+
+    @cached_property
+    def _others(self) -> Patterns:
+        """The people who lack a measure."""
+        return Patterns.of(self.predictors[~self._is_whole], self.residuals[~self._is_whole])
+
+    @property
+    def _posterior_df(self) -> float:
+        return float(self.df + len(self.residuals))
 
     @cached_property
     def _unit(self) -> Array:
         """The Cholesky factor of the rough estimate of Sigma."""
-        return np.linalg.cholesky(self._posterior[0] / self._posterior[1])
+        return np.linalg.cholesky((self._free_rows * self.pooled + self.scale) / self._posterior_df)
 
-    @cached_property
-    def _design(self) -> Array:
-        """For each group and measure, the basis and then the miss at z = 0, times `sqrt(count)`."""
-        both = np.column_stack([self.prior.basis, self.means.ravel() - self.prior.origin])
-        return np.asarray(both.reshape(*self.means.shape, -1) * np.sqrt(self.counts)[:, None, None])
+    @property
+    def _free_rows(self) -> int:
+        return len(self.residuals) - int(self.predictors.any(axis=0).sum())
 
     @property
     def central(self) -> Array:
@@ -66,33 +108,57 @@ class Measures(Hierarchy):
         size, df = len(self.scale), self.df
         factors = lower_triangles(points, size)
         inverse = factors.mT @ np.linalg.inv(self._unit)
-        whitened = (inverse[:, None] @ self._design).reshape(len(points), self.means.size, -1)
+        design, squares = self._whole
+        whitened = (inverse[:, None] @ design).reshape(len(points), -1, design.shape[2])
         log_unit, log_scale = log_determinant(self._unit), np.linalg.slogdet(self.scale)[1] / 2
         log_prior = log_wishart(factors, df, 1) + df * (log_scale - log_unit)
-        log_volume = log_unit - log_determinant(factors) + size * LOG_TWO_PI / 2
-        trace = ((inverse @ self._posterior[0]) * inverse).sum(axis=(1, 2))
-        return whitened.mT @ whitened, log_prior - self.counts.sum() * log_volume - trace / 2
+        log_volume = self._is_whole.sum() * (log_unit - log_determinant(factors))
+        trace = ((inverse @ (squares + self.scale)) * inverse).sum(axis=(1, 2))
+        constant = (
+            log_prior - log_volume - trace / 2 - np.isfinite(self.residuals).sum() * LOG_TWO_PI / 2
+        )
+        joint = whitened.mT @ whitened
+        if not self._is_whole.all():
+            step = max(_CHUNK // (len(self._others.counts) * size**2), 1)
+            for rows in (slice(start, start + step) for start in range(0, len(points), step)):
+                information, score, rest = self._others.sums(inverse[rows].mT @ inverse[rows])
+                joint[rows] += self._both.T @ information @ self._both
+                joint[rows, -1] += score @ self._both
+                joint[rows, :, -1] += score @ self._both
+                constant[rows] -= rest / 2
+        return joint, constant
 
     def target(self, positions: Sequence[int], points: Array) -> Target | None:
         """Return the joint density of z and a point, given posterior draws of the points."""
-        if self.scaling or max(positions) >= self.means.size:
+        if self.scaling or max(positions) >= self.means.size or not self._is_whole.all():
             return None
-        design = np.linalg.inv(self._unit) @ self._design
-        return _JointMeasures(self, positions, points, design, self._posterior[1])
+        design = np.linalg.inv(self._unit) @ self._whole.design
+        return _JointMeasures(self, positions, points, design, self._posterior_df)
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Draw Sigma as under a flat prior on the means."""
-        size, df = len(self.scale), self._posterior[1] - np.count_nonzero(self.counts)
-        count = min(2000 + 100 * size**2, 20_000)
-        return as_points(wishart.rvs(df, np.eye(size) / self._posterior[1], count, rng))
+        """Draw Sigma as under a flat prior on the means or, if scores are missing, by a chain."""
+        size = len(self.scale)
+        if self._is_whole.all():
+            count, df = min(2000 + 100 * size**2, 20_000), self.df + self._free_rows
+            return as_points(wishart.rvs(df, np.eye(size) / self._posterior_df, count, rng))
+        covs = self.free_chain(_ROUGH_DRAWS, rng)["cov"][_ROUGH_DRAWS // 10 :]
+        return as_points(self._unit.T @ np.linalg.inv(covs) @ self._unit)
 
     def chain(
         self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
     ) -> dict[str, Array]:
-        """Run the Gibbs sampler."""
-        out, covs = np.empty((draws, len(z))), np.empty((draws, *self.squares.shape))
-        basis, misses = map(np.ascontiguousarray, (self._design[..., :-1], self._design[..., -1]))
-        run_chain(z, basis, misses, *self._posterior, self.prior_precision, moves, rng, out, covs)
+        """Run the Gibbs sampler, which fills in the missing scores (Tanner & Wong, 1987)."""
+        (axes, design), whole = (
+            self._turned(np.ones(len(self.residuals), dtype=bool)),
+            self._is_whole,
+        )
+        residuals, lacking = self.residuals[whole], self.residuals[~whole]
+        basis, offsets = map(np.ascontiguousarray, (design[..., :-1], design[..., -1]))
+        complete = axes[whole].T @ residuals, residuals.T @ residuals + self.scale
+        gaps = Gaps(np.ascontiguousarray(axes[~whole]), np.nan_to_num(lacking), np.isnan(lacking))
+        out, covs = np.empty((draws, len(z))), np.empty((draws, *self.scale.shape))
+        priors = self._posterior_df, self.prior_precision
+        run_chain(z, basis, offsets, *complete, gaps, *priors, moves, rng, out, covs)
         return {"z": out, "cov": covs}
 
 

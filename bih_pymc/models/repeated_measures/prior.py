@@ -36,10 +36,8 @@ class MeasuresPrior(HierarchyPrior[MeasuresSummary]):
 
     def hierarchy(self, summary: MeasuresSummary) -> Measures:
         """Return the posterior."""
-        counts = summary.counts.astype(float)
-        return Measures(
-            self.coefficients, counts, summary.means, summary.squares, self.scale, self.df
-        )
+        data = summary.predictors, summary.means, summary.residuals, summary.pooled
+        return Measures(self.coefficients, *data, self.scale, self.df)
 
     def draw_variances(self, rng: np.random.Generator, size: int) -> Array:
         """Draw the elements of Sigma."""

@@ -1,60 +1,89 @@
-"""From one row a person to the sufficient statistics of repeated measures."""
+"""From each person's scores to the statistics of repeated measures."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data.coding import lone_labels
-from bih_pymc.data.columns import Factor, Names
+from bih_pymc.data.coding import lone_labels, require_varying
 from bih_pymc.data.design import cells_of
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
-from bih_pymc.models.linear.groups import within_cells
-from bih_pymc.models.repeated_measures.scores import read_scores
-from bih_pymc.priors.layout import FirstFit, Layout, measures_layout
+from bih_pymc.models.linear.summary import least_squares
+from bih_pymc.models.repeated_measures.patterns import Patterns
+from bih_pymc.models.repeated_measures.scores import MOST_MEANS, Scores
+from bih_pymc.priors.layout import FirstFit, measures_layout
 
-MOST_MEANS = 200
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MeasuresSummary:
-    """The size and the means of each group, and the pooled cross-products within them."""
+    """Each measure's regression on the groups and the centred covariates, and their pooled covariance."""
 
-    variable: Variable
+    scores: Scores
+    cells: NDArray[np.signedinteger]
+    """Each person's group."""
+    predictors: Array
     counts: NDArray[np.intp]
+    """The number of scores, by group and measure."""
     means: Array
-    squares: Array
-    notes: tuple[str, ...]
+    """The estimates, with a row for each group and then for each covariate."""
+    pooled: Array
+
+    @cached_property
+    def residuals(self) -> Array:
+        """The scores less their estimated means, with NaN where one is missing."""
+        return self.scores.values - self.predictors @ self.means
+
+    @property
+    def measures(self) -> Axis:
+        """All measures on one axis."""
+        return _measures(self.scores)
+
+    @cached_property
+    def coefficients(self) -> list[Variable]:
+        """The means, and any slopes."""
+        scores, within = self.scores, tuple(self.scores.within.values())
+        axes, empty = (
+            (*(factor.axis for factor in scores.factors), *within),
+            np.flatnonzero(self.counts == 0),
+        )
+        means = Variable("mu", axes, empty=frozenset(empty.tolist()), role=Role.MEAN)
+        names = Axis(tuple(covariate.name for covariate in scores.covariates))
+        slopes = Variable("beta", (names, *within), lends_labels=False, role=Role.COEFFICIENT)
+        return [means, slopes] if scores.covariates else [means]
 
     @property
     def sample(self) -> str:
         """The sample size, as a report gives it."""
-        return f"N = {self.counts.sum():,}"
+        return f"N = {len(self.cells):,}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader should know about the data."""
+        notes, gaps = (
+            [*self.scores.notes, *lone_labels(self.scores.factors)],
+            np.isnan(self.scores.values),
+        )
+        if gaps.any():
+            notes.append(
+                f"Kept {gaps.any(axis=1).sum():,} of {len(gaps):,} people who lack {gaps.sum():,} scores in "
+                "all. Their gaps may depend on their other scores, but not on the missing ones."
+            )
+        return tuple(notes)
 
     @cached_property
     def parameters(self) -> Parameters:
-        """The means, and then the covariance of the measures."""
-        size, measures = self.means.size, len(self.squares)
-        cov = Variable("Sigma", self.variable.axes[-1:] * 2, lends_labels=False, role=Role.VARIANCE)
+        """The means, any slopes, and then the covariance of the measures."""
+        size, measures = self.means.size, len(self.pooled)
+        cov = Variable("Sigma", (self.measures,) * 2, lends_labels=False, role=Role.VARIANCE)
         variances = {k: parameter(size + k % measures * (measures + 1)) for k in range(size)}
-        parameters = Parameters([self.variable, cov], variances)
+        parameters = Parameters([*self.coefficients, cov], variances)
         parameters.bounds |= {row.terms[0][0]: (0.0, math.inf) for row in variances.values()}
         return parameters
-
-    @property
-    def df(self) -> int:
-        """The degrees of freedom within the groups."""
-        return int(self.counts.sum() - np.count_nonzero(self.counts))
-
-    @property
-    def pooled(self) -> Array:
-        """The pooled covariance of the measures."""
-        return self.squares / self.df
 
     @property
     def variances(self) -> dict[int, float]:
@@ -62,67 +91,104 @@ class MeasuresSummary:
         return dict(enumerate(self.pooled.ravel().tolist(), start=self.means.size))
 
     @cached_property
-    def _layout(self) -> Layout:
-        return measures_layout(self.counts, len(self.squares))
+    def _first_fit(self) -> FirstFit:
+        (information,), _, _ = Patterns.of(self.predictors, self.residuals).sums(
+            np.linalg.inv(self.pooled)[None]
+        )
+        is_empty = np.pad(self.counts == 0, ((0, len(self.scores.covariates)), (0, 0)))
+        information += np.diag((is_empty / np.diagonal(self.pooled)).ravel())
+        errors = np.linalg.inv(np.linalg.cholesky(information)).T
+        df = (self.counts.sum(axis=0) - np.count_nonzero(self.counts, axis=0)).min() - len(
+            self.scores.covariates
+        )
+        layout, variance = (
+            measures_layout(self.counts, self.scores.covariates),
+            float(np.diagonal(self.pooled).mean()),
+        )
+        return FirstFit(self.means.ravel(), errors, variance, int(df), layout)
 
     def first_fit(self, known_variance: float | None = None) -> FirstFit:
-        """Return the means with their errors."""
-        errors = np.kron(np.diag(self.counts.clip(1) ** -0.5), np.linalg.cholesky(self.pooled))
-        variance = float(np.diagonal(self.pooled).mean())
-        return FirstFit(self.means.ravel(), errors, variance, self.df, self._layout)
+        """Return the generalised least-squares estimates with their errors."""
+        return self._first_fit
 
 
-@dataclass(frozen=True)
-class MeasuresData:
-    """The rows, and their summary."""
-
-    summary: MeasuresSummary
-    factors: list[Factor]
-    cells: NDArray[np.signedinteger]
-    scores: Array
+def _measures(scores: Scores) -> Axis:
+    first, *others = axes = list(scores.within.values())
+    return Axis(tuple(map(":".join, product(*(axis.labels for axis in axes))))) if others else first
 
 
-def read_measures(
-    data: pd.DataFrame, measures: Sequence[str], between: Names, as_is: Names
-) -> MeasuresData:
-    """Read the people who have every measure."""
-    read = read_scores(data, measures, between, as_is)
-    names, scores, factors, notes = read.names, read.values, read.factors, read.notes
-    size = math.prod(map(len, factors))
-    if size * len(names) > MOST_MEANS:
-        raise DataError(
-            f"The model has {size * len(names):,} means, past the limit of {MOST_MEANS}."
-        )
-    cells = cells_of(factors) if factors else np.zeros(len(scores), dtype=np.int8)
-    counts = np.bincount(cells, minlength=size)
-    if len(scores) < (needed := np.count_nonzero(counts) + len(names)):
+def measures_summary(scores: Scores) -> MeasuresSummary:
+    """Fit each measure by least squares, and then all together if some scores are missing."""
+    values, names, groups = (
+        scores.values,
+        _measures(scores).labels,
+        math.prod(map(len, scores.factors)),
+    )
+    if (size := (groups + len(scores.covariates)) * len(names)) > MOST_MEANS:
+        raise DataError(f"The model has {size:,} means, past the limit of {MOST_MEANS}.")
+    cells = cells_of(scores.factors) if scores.factors else np.zeros(len(values), dtype=np.int8)
+    for covariate in scores.covariates:
+        require_varying(covariate)
+    centred = [covariate.values - covariate.values.mean() for covariate in scores.covariates]
+    predictors, seen = np.column_stack([np.eye(groups)[cells], *centred]), ~np.isnan(values)
+    counts = np.column_stack([np.bincount(cells[column], minlength=groups) for column in seen.T])
+    rank = int(counts.any(axis=1).sum()) + len(centred)
+    if len(values) < (needed := rank + len(names)):
         raise DataError(
             f"There are too few people for the covariance of {len(names)} measures: "
-            f"{len(scores)} with complete rows, where at least {needed} are needed."
+            f"{len(values)}, where at least {needed} are needed."
         )
-    parts = [within_cells(column, cells, counts) for column in scores.T]
-    means, rest = map(np.column_stack, zip(*parts, strict=True))
-    squares = rest.T @ rest
-    _require_full_rank(squares, np.abs(scores).max(axis=0) * len(scores) ** 0.5, names)
-    axes = (*(factor.axis for factor in factors), Axis(tuple(map(str, names)), ordered=True))
-    empty = frozenset(np.flatnonzero(np.repeat(counts == 0, len(names))).tolist())
-    summary = MeasuresSummary(
-        Variable("mu", axes, empty=empty, role=Role.MEAN),
-        counts,
-        means,
-        squares,
-        (*notes, *lone_labels(factors)),
+    labels = [covariate.name for covariate in scores.covariates]
+    means = np.column_stack(
+        [_alone(*each, predictors, labels) for each in zip(values.T, names, strict=True)]
     )
-    return MeasuresData(summary, factors, cells, scores)
+    residuals, is_whole = values - predictors @ means, seen.all(axis=1)
+    sizes = np.nanmax(np.abs(values), axis=0) * len(values) ** 0.5
+    _require_spread(np.sqrt(np.nansum(residuals**2, axis=0)), sizes, names)
+    if (lacking := max(needed - int(is_whole.sum()), 0)) == 0:
+        whole = (
+            residuals[is_whole]
+            - predictors[is_whole] @ np.linalg.lstsq(predictors[is_whole], residuals[is_whole])[0]
+        )
+        _require_full_rank(whole.T @ whole, names)
+    is_empty = np.pad(counts == 0, ((0, len(centred)), (0, 0)))
+    start = np.diag(np.nanmean(residuals**2, axis=0))
+    change, cov = Patterns.of(predictors, residuals).fitted(start, is_empty, min(lacking, 1))
+    return MeasuresSummary(
+        scores, cells, predictors, counts, means + change, cov * len(values) / (len(values) - rank)
+    )
 
 
-def _require_full_rank(squares: Array, sizes: Array, names: list[str]) -> None:
-    lengths = np.sqrt(np.diagonal(squares))
+def _alone(values: Array, name: str, predictors: Array, covariates: list[str]) -> Array:
+    """Return the least-squares estimates of one measure. A group without a score gets the others' mean."""
+    seen, is_group = (
+        ~np.isnan(values),
+        np.arange(predictors.shape[1]) < predictors.shape[1] - len(covariates),
+    )
+    is_used = predictors[seen].any(axis=0) | ~is_group
+    if seen.sum() <= is_used.sum():
+        raise DataError(
+            f"Only {seen.sum()} people have the measure {name!r}, which is too few. Leave it out."
+        )
+    level, estimates = values[seen].mean(), np.zeros(len(is_used))
+    triangle = np.linalg.qr(
+        np.column_stack([predictors[seen][:, is_used], values[seen] - level]), mode="r"
+    )
+    labels = ["the groups"] * (is_used.sum() - len(covariates)) + covariates
+    estimates[is_used] = least_squares(triangle, labels)[1]
+    return estimates + level * is_group
+
+
+def _require_spread(lengths: Array, sizes: Array, names: Sequence[str]) -> None:
     if (is_constant := lengths <= 1e-13 * sizes).any():
         raise DataError(
-            f"The measure {names[is_constant.argmax()]!r} is constant within each group."
+            f"The measure {names[int(is_constant.argmax())]!r} is constant within each group."
         )
+
+
+def _require_full_rank(squares: Array, names: Sequence[str]) -> None:
+    lengths = np.sqrt(np.diagonal(squares)).clip(1e-300)
     values, vectors = np.linalg.eigh(squares / lengths / lengths[:, None])
     if values[0] < 1e-12:
-        involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3)]
+        involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3).tolist()]
         raise DataError(f"The measures {listing(involved)} are collinear. Leave one out.")

@@ -96,6 +96,13 @@ class Hierarchy(ABC):
     def central(self) -> Array:
         """A point near the centre of the posterior."""
 
+    def free_chain(self, draws: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Run the Gibbs sampler without constraints, from the centre."""
+        central, size = self.z_normals(self.central[None]), self.dimension
+        directions = np.ascontiguousarray(central.root[0].T)
+        moves = directions, np.empty((size, 0)), np.empty((0, size)), np.empty(0)
+        return self.chain(central.mean[0], moves, draws, rng)
+
     def variances(self, points: Array) -> Values:
         """Return the variances that a hypothesis can name at some points, by their positions."""
         return {}

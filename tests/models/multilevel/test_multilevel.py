@@ -43,9 +43,6 @@ def test_high_school_and_beyond():
 @pytest.mark.parametrize(
     ("formula", "data", "message"),
     [
-        ("y ~ x + (1 | site) + (1 | g)", SITES, "Bambi"),
-        ("y ~ x + (1 | g / site)", SITES, "Bambi"),
-        ("y ~ x + (1 | site) + (0 + x | site)", SITES, "Bambi"),
         ("y ~ x + (1 | site)", SITES.assign(site=1), "single cluster"),
         ("y ~ x + (1 | site)", SITES.assign(site=SITES.index), "cluster of its own"),
         ("y ~ x + (1 | site)", SITES.assign(y=SITES.site**2), "does not vary within"),

@@ -1,0 +1,95 @@
+"""The normal likelihood of people who lack some measures, summed over each pattern of gaps.
+
+The gaps are taken as missing at random (Rubin, 1976), so each person counts with what they have.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bih_pymc.data.columns import Mask
+from bih_pymc.hypotheses import Array
+
+_MOST_STEPS = 500
+_SETTLED = 1e-9
+
+
+class Sums(NamedTuple):
+    """For each covariance, the parts of `-2 log likelihood` in a change d of the flattened means."""
+
+    information: Array
+    score: Array
+    constant: Array
+    """Together they are `d @ information @ d - 2 * d @ score + constant`, without the 2 pi."""
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """For each pattern, its people and the cross-products of their predictors and residuals."""
+
+    seen: Mask
+    counts: Array
+    products: Array
+    """The predictors come first. A missing residual counts as zero."""
+
+    @classmethod
+    def of(cls, predictors: Array, residuals: Array) -> Self:
+        """Sum over the people with each pattern, whose missing residuals are NaN."""
+        seen, kinds, counts = np.unique(
+            ~np.isnan(residuals), axis=0, return_inverse=True, return_counts=True
+        )
+        both = np.hstack([predictors, np.nan_to_num(residuals)])[kinds.argsort(kind="stable")]
+        products = [rows.T @ rows for rows in np.split(both, counts.cumsum()[:-1])]
+        return cls(seen, counts.astype(float), np.array(products))
+
+    def _precisions(self, precisions: Array) -> tuple[Array, Array]:
+        """Return each pattern's precision of what is seen, and what its log determinant has lost."""
+        marginal = precisions[:, None].repeat(len(self.seen), axis=1)
+        logs = np.zeros(marginal.shape[:2])
+        for measure in np.flatnonzero(~self.seen.all(axis=0)):
+            lacking = np.flatnonzero(~self.seen[:, measure])
+            column = marginal[:, lacking, measure]
+            pivots = column[..., measure]
+            marginal[:, lacking] -= column[..., None] * (column / pivots[..., None])[..., None, :]
+            logs[:, lacking] += np.log(pivots)
+        return marginal, logs
+
+    def sums(self, precisions: Array) -> Sums:
+        """Return the likelihood's parts under some inverse covariances."""
+        (marginal, logs), (count, size, _) = self._precisions(precisions), precisions.shape
+        xx, xe, ee = (
+            self.products[:, :-size, :-size],
+            self.products[:, :-size, -size:],
+            self.products[:, -size:, -size:],
+        )
+        information = np.tensordot(marginal, xx, (1, 0)).transpose(0, 3, 1, 4, 2)
+        score = np.tensordot(marginal, xe, ((1, 3), (0, 2))).mT.reshape(count, -1)
+        volumes = (logs - np.linalg.slogdet(precisions)[1][:, None]) @ self.counts
+        constant = marginal.reshape(count, -1) @ ee.ravel() + volumes
+        return Sums(information.reshape(count, score.shape[1], -1), score, constant)
+
+    def fitted(self, start: Array, is_empty: Mask, extra_people: float) -> tuple[Array, Array]:
+        """Return the likeliest change of the means and covariance, by EM (Dempster et al., 1977).
+
+        So many `extra_people` with the covariance `start` keep that from becoming singular.
+        """
+        cov, size = start, len(start)
+        for _ in range(_MOST_STEPS):
+            precision = np.linalg.inv(cov)[None]
+            (information,), (score,), _ = self.sums(precision)
+            change = np.linalg.solve(information + np.diag(is_empty.ravel()), score).reshape(
+                -1, size
+            )
+            to_residuals = np.vstack([-change, np.eye(size)])
+            fills = cov @ self._precisions(precision)[0][0]
+            squares = fills @ to_residuals.T @ self.products @ to_residuals @ fills.mT
+            squares += self.counts[:, None, None] * (cov - fills @ cov)
+            before, cov = (
+                cov,
+                (squares.sum(axis=0) + extra_people * start) / (self.counts.sum() + extra_people),
+            )
+            cov = (cov + cov.T) / 2
+            if np.abs(precision[0] @ (cov - before)).max() < _SETTLED:
+                break
+        return change, cov
