@@ -60,7 +60,8 @@ def _timed[T](call: Callable[[], T]) -> tuple[float, T]:
     return time.perf_counter() - start, result
 
 
-def _warm_fit(model: pm.Model) -> tuple[float, object]:
+def warm_fit(model: pm.Model) -> tuple[float, object]:
+    """Return the time and the draws of a plain fit, once the model is compiled."""
     pm.sample(1, tune=1, chains=1, model=model, quiet=True, compute_convergence_checks=False)
     return _timed(partial(plain.fit, model))
 
@@ -75,7 +76,7 @@ def _cells(fit: float, model: pm.Model, text: str, idata: object) -> list[str]:
 def small(name: str, build: Callable[[], pm.Model], text: str) -> None:
     """Print one row. A builder's chains are drawn under the prior that the hypotheses call for."""
     model = bih.evaluate(build(), text, progressbar=False).model
-    fit, idata = _warm_fit(model)
+    fit, idata = warm_fit(model)
     line(name, text.count(";") + 1, *_cells(fit, model, text, idata))
     if build is heavy_tails:
         line(f"{name}, no chains", text.count(";") + 1, *_cells(fit, build(), text, None))
@@ -83,7 +84,7 @@ def small(name: str, build: Callable[[], pm.Model], text: str) -> None:
 
 def mixed(name: str, build: Callable[[], pm.Model], slope: str, effects: int) -> None:
     """Print a row for an equality 3 SDs from the mean of a slope, and one for a tail at 10."""
-    fit, idata = _warm_fit(build())
+    fit, idata = warm_fit(build())
     draws = idata.posterior[slope]
     texts = {
         f"`{relation}` at {z} SDs": f"{slope} {relation} {float(draws.mean() + z * draws.std()):.4f}"

@@ -4,10 +4,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler, stored_values
 from bih_pymc.hypotheses import Expression, Hypothesis, Values
+from bih_pymc.hypotheses.expressions import parameter
+from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.hypotheses.parts import Part, parts_of
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled
@@ -86,18 +89,33 @@ class Diagnosis:
         rng = np.random.default_rng(self.seed)
         return self.update.prior.draw(self.hypotheses[name], rng, _DRAWS)
 
-    def posterior_draws(self, name: str) -> Values:
-        """Draw the parameters that a hypothesis names from the unconstrained posterior."""
-        rng = np.random.default_rng(self.seed + 1)
-        return self.update.posterior.draw(self.hypotheses[name], rng, _DRAWS)
+    def posterior_draws(self, name: str, also: Sequence[int] = ()) -> Values:
+        """Draw the parameters that a hypothesis names, and `also` some others, without its constraints."""
+        hypothesis, posterior = self.hypotheses[name], self.update.posterior
+        rng, others = (
+            np.random.default_rng(self.seed + 1),
+            sorted({*also} - {*hypothesis.parameters}),
+        )
+        if others and self.update.idata is not None:
+            return {
+                **posterior.draw(hypothesis, rng, _DRAWS),
+                **self._stored(self.update.idata, others),
+            }
+        naming = [Region(tuple(map(parameter, others)))] if others else []
+        return posterior.draw(
+            replace(hypothesis, regions=(*hypothesis.regions, *naming)), rng, _DRAWS
+        )
 
-    def constrained_draws(self, name: str) -> Values:
-        """Draw the parameters that a hypothesis names from the posterior under it."""
-        hypothesis, values = self.hypotheses[name], self.posterior_draws(name)
+    def constrained_draws(self, name: str, also: Sequence[int] = ()) -> Values:
+        """Draw the parameters that a hypothesis names, and `also` some others, under it."""
+        hypothesis, values = self.hypotheses[name], self.posterior_draws(name, also)
         hits = hypothesis.holds(values)
         if not hypothesis.has_equality and hits.sum() >= _ENOUGH_HITS:
             return {position: draws[hits] for position, draws in values.items()}
         sampler = replace(self.sampler, rng=np.random.default_rng(self.seed))
-        posterior = self.source.draws(self.prior, hypothesis, sampler).children["posterior"]
-        chains = stored_values(posterior, self.source.parameters, hypothesis.parameters)
+        idata = self.source.draws(self.prior, hypothesis, sampler)
+        return self._stored(idata, sorted({*hypothesis.parameters, *also}))
+
+    def _stored(self, idata: xr.DataTree, positions: list[int]) -> Values:
+        chains = stored_values(idata.children["posterior"], self.source.parameters, positions)
         return {position: draws.ravel() for position, draws in chains.items()}

@@ -10,6 +10,7 @@ import pandas as pd
 
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
 from bih_pymc.evaluation.diagnosis import Diagnosis
+from bih_pymc.hypotheses.expressions import parameters_of
 from bih_pymc.results.canvas import Plot, UserAxes
 from bih_pymc.results.diagnosis import Check, diagnosis_table
 from bih_pymc.results.diagram import plot_diagram
@@ -216,7 +217,12 @@ class Evaluation:
             )
         if kind == "diagram":
             return plot_diagram(name, self.diagnosis.checks(name), ax)
-        draws = self.diagnosis.posterior_draws(name), self.diagnosis.constrained_draws(name)
+        # Marginal means hold an intercept, which cancels in their differences.
+        shown = parameters_of(quantity.value for quantity in compared)
+        draws = (
+            self.diagnosis.posterior_draws(name, shown),
+            self.diagnosis.constrained_draws(name, shown),
+        )
         moving = [quantity for quantity in compared if not quantity.value.is_constant]
         return plot_estimates(name, moving, *draws, ax)
 

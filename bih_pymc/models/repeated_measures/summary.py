@@ -168,7 +168,8 @@ def _alone(values: Array, name: str, predictors: Array, covariates: list[str]) -
     is_used = predictors[seen].any(axis=0) | ~is_group
     if seen.sum() <= is_used.sum():
         raise DataError(
-            f"Only {seen.sum()} people have the measure {name!r}, which is too few. Leave it out."
+            f"Too many scores are missing in {name!r}: it has {seen.sum()}, where at least "
+            f"{is_used.sum() + 1} are needed. Leave that measure out."
         )
     level, estimates = values[seen].mean(), np.zeros(len(is_used))
     triangle = np.linalg.qr(

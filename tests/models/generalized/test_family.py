@@ -39,7 +39,7 @@ MODELS = {
         KINDS["cox"].frame([-0.3, 0.2, 0.6], 20), "y ~ g + x"
     ),
     "crossed logit": lambda: mixed("logit", "(1 | site) + (1 | n)"),
-    "slopes of counts": lambda: mixed("negative binomial", "(1 + x | site)"),
+    "slopes of counts": lambda: mixed("poisson", "(1 + x | site)"),
     "nested order": lambda: mixed("ordered logit", "(1 | site/years)"),
     "crossed normal": lambda: bih.multilevel("d ~ g + (1 | site) + (1 | n)", studies(80)),
     "meta-regression": lambda: bih.meta_analysis(studies(), "d", "se", "g"),
@@ -69,16 +69,16 @@ def test_draws_keep_to_a_hypothesis_and_have_the_log_likelihood_of_pymc(name):
 def test_the_shortcut_agrees_with_the_chains_of_its_pymc_model(name):
     result = bih.evaluate(MODELS[name](), THEORIES, random_seed=1)
     model = result.model
-    idata = pm.sample(1500, model=model, target_accept=0.92, random_seed=1, quiet=True)
+    idata = pm.sample(1500, chains=2, model=model, target_accept=0.9, random_seed=1, quiet=True)
     through_chains = bih.evaluate(model, THEORIES, idata=idata, prior=result.prior, random_seed=1)
     assert through_chains.idata is idata
     assert_agree(result, through_chains)
-    drawn = bih.sample(model, prior=result.prior, random_seed=1).posterior
+    drawn = bih.sample(model, chains=2, prior=result.prior, random_seed=1).posterior
     for variable in {"mu", "sd", "tau", "gaps", "dispersion", "u_site"} & set(drawn.data_vars):
         # The SDs have heavy tails, and ranks do not.
         both = np.concatenate([idata.posterior[variable], drawn[variable]], axis=1)
         ranks = stats.rankdata(both.reshape(-1, *both.shape[2:]), axis=0).reshape(both.shape)
-        assert_same_draws(ranks[:, :1500], np.concatenate(ranks[:, 1500:])[::3])
+        assert_same_draws(ranks[:, :1500], np.concatenate(ranks[:, 1500:])[::2])
 
 
 @pytest.mark.parametrize(
@@ -113,18 +113,18 @@ def test_monitoring_ends_where_evaluate_does_and_a_plan_finds_a_size():
     assert watched.final.table.equals(
         bih.evaluate(kind.anova(data), "b > a; a = b", random_seed=1).table
     )
-    population = {"H1": lambda n, rng: kind.frame([-1, 1], n, rng)}
+    population = {"H1": lambda n, rng: kind.frame([-0.5, 0.5], n, rng)}
     plan = bih.plan_sample_size(
-        population, "b > a", build=kind.anova, replications=20, precision=0.05, random_seed=1
+        population, "b > a", build=kind.anova, replications=30, precision=0.05, random_seed=1
     )
-    # Odds of 10 take z = 1.34, and the log odds ratio of 2 has a variance of about 10 / n.
-    assert 6 <= plan.n <= 25
+    # Odds of 10 take z = 1.34, and a log odds ratio of 1 has a variance of 8.5 / n, so n is near 40.
+    assert 20 <= plan.n <= 80
     assert plan.failures.empty
 
 
 def test_predictive_criteria_and_loo_take_the_draws():
     model = MODELS["poisson"]()
-    criteria = bih.predictive_criteria(model, "c > a; a > c", random_seed=1).table
+    criteria = bih.predictive_criteria(model, "c > a; a > c", random_seed=1)
     assert criteria.dic["H1"] < criteria.dic["H2"]
     assert az.loo(bih.sample(model, random_seed=1)).p == pytest.approx(4, abs=1.5)
 

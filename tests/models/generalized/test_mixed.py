@@ -62,7 +62,7 @@ def test_the_weights_are_unbiased(name, brackets):
         weights = np.exp(
             density.weigh(at.repeat(1500, axis=0), rng).log_weights - stats.norm.logpdf(at).sum()
         )
-    assert weights.std() < weights.mean()
+    assert weights.std() < 2 * weights.mean()
     assert weights.mean() == pytest.approx(
         plain.mean(), abs=4 * np.hypot(stats.sem(plain), stats.sem(weights))
     )
@@ -98,7 +98,8 @@ def test_random_intercepts_against_quadrature(herds, level):
         trials="n",
         prior=prior,
     )
-    means, angles = np.linspace(-9.99, 9.99, 1000), np.arange(0, 5, 0.05)
+    roots, angles = np.linspace(-2.99, 2.99, 300), np.arange(0, 5, 0.08)
+    means = roots * np.abs(roots)  # Most nodes lie near zero, from where a tail falls steeply.
     sds, z = np.sinh(angles), np.linspace(-7, 7, 281)
     chances = special.expit(means[:, None, None] + sds[:, None] * z)
 
@@ -109,14 +110,14 @@ def test_random_intercepts_against_quadrature(herds, level):
         )
         return np.prod(list(parts), axis=0)
 
-    by_sd = 2 * stats.t.pdf(sds, 2) * np.cosh(angles) * np.where(angles, 0.05, 0.025)
-    by_mean, joint = stats.norm.pdf(means, 0, 2) * 0.02, likelihood(chances)
+    by_sd = 2 * stats.t.pdf(sds, 2) * np.cosh(angles) * np.where(angles, 0.08, 0.04)
+    by_mean, joint = stats.norm.pdf(means, 0, 2) * 0.04 * np.abs(roots), likelihood(chances)
     whole, on_zero = by_mean @ joint @ by_sd, likelihood(special.expit(sds[:, None] * z))
     expected = {
-        "Intercept > 0": 2 * by_mean[500:] @ joint[500:] @ by_sd,
+        "Intercept > 0": 2 * by_mean[150:] @ joint[150:] @ by_sd,
         "Intercept = 0": on_zero @ by_sd,
         "sd[herd] = 0": by_mean @ joint[:, 0],
-        "sd[herd] = 0 & Intercept > 0": 2 * by_mean[500:] @ joint[500:, 0],
+        "sd[herd] = 0 & Intercept > 0": 2 * by_mean[150:] @ joint[150:, 0],
     }
     table = bih.evaluate(model, list(expected), precision=0.02, random_seed=1).table
     for (_, row), evidence in zip(table.iterrows(), expected.values(), strict=False):

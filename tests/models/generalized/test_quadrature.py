@@ -12,7 +12,7 @@ from tests.outcomes import KINDS
 
 SD = 2.0
 PRIOR = bih.priors.Encompassing(0, SD)
-NODES, WEIGHTS = np.polynomial.legendre.leggauss(70)
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(60)
 
 
 def log_joint(kind, data, differences):
@@ -21,9 +21,9 @@ def log_joint(kind, data, differences):
     prior = stats.norm.logpdf(differences, 0, SD * 2**0.5)
     if kind.options["family"] == "cox":
         return prior + kind.log_likelihood(differences[:, None] * is_b, data)
-    levels, further = np.linspace(-7, 7, 141), np.geomspace(2e-3, 30, 45)
+    levels, further = np.linspace(-7, 7, 281), np.geomspace(5e-4, 30, 100)
     means = levels[:, None] + np.multiply.outer([-0.5, 0.5], differences)[:, None]
-    logs = stats.norm.logpdf(levels, 0, SD / 2**0.5)[:, None, None] + np.log(0.1) + prior[:, None]
+    logs = stats.norm.logpdf(levels, 0, SD / 2**0.5)[:, None, None] + np.log(0.05) + prior[:, None]
     if kind.further:
         logs = logs + np.log(kind.further(further) * further * np.log(further[1] / further[0]))
     for (group, *_), rows in data.groupby(cells):
