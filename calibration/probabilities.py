@@ -6,7 +6,7 @@ import numpy as np
 
 import bih_pymc as bih
 from calibration.check import Check, Verdict
-from calibration.worlds import WORLDS, Rng, Theory, World
+from calibration.worlds import FAMILIES, WORLDS, Rng, Theory, World
 
 BINS = np.array([0, 0.05, 0.2, 0.4, 0.6, 1])
 
@@ -49,6 +49,9 @@ COUNTS = {
     "anova, unequal variances": (1200, 60),
     "repeated_measures": (1200, 60),
     "multilevel": (1200, 30),
+    **dict.fromkeys((*FAMILIES, "cox", "meta_analysis"), (1000, 40)),
+    "crossed effects": (400, 12),
+    "dropout": (600, 25),
     "latent_class": (1000, 40),
     "your own model": (1500, 60),
 }

@@ -111,6 +111,13 @@ CHECKS = [
     _of("regression, contrasts", WORLDS["regression"], worlds.CONTRASTS, 1000, 80),
     _of("repeated_measures", WORLDS["repeated_measures"], None, 1000, 60),
     _of("multilevel", WORLDS["multilevel"], None, 1000, 40),
+    *(
+        _of(name, WORLDS[name], worlds.TIE, 500, 30)
+        for name in ("bernoulli", "negativebinomial", "cox")
+    ),
+    _of("crossed effects", WORLDS["crossed effects"], None, 200, 10),
+    _of("meta_analysis", WORLDS["meta_analysis"], None, 300, 12),
+    _of("dropout", WORLDS["dropout"], None, 500, 30),
     _of("contingency_table, one sample", worlds.LONG_TABLE, None, 1000, 80),
     _of("contingency_table, binomials", worlds.LONG_BINOMIALS, None, 1000, 80),
     _of("latent_class", WORLDS["latent_class"], worlds.LABELLED, 1000, 60),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from scipy import stats
+from scipy import special, stats
 
 import bih_pymc as bih
 from tests.user_models import tree
@@ -17,6 +17,7 @@ type Rng = np.random.Generator
 
 VARIANCE = {"sigma2_scale": 2.0, "sigma2_df": 8.0}
 X = np.random.default_rng(0).normal(size=(24, 2)) @ [[1, 0.6], [0, 0.8]]
+FAMILIES = ("bernoulli", "binomial", "poisson", "negativebinomial", "cumulative")
 COV = np.array([[1.0, 0.4], [0.4, 0.5]])
 
 
@@ -101,6 +102,76 @@ def _multilevel(beta: np.ndarray, rng: Rng) -> pm.Model:
     return bih.multilevel("y ~ 0 + a + b + c + (1 + a | site)", data, prior=prior)
 
 
+def _three_groups(size: int) -> pd.DataFrame:
+    return pd.DataFrame({"g": np.repeat(list("abc"), size), "n": 1 + np.arange(3 * size) % 3})
+
+
+def _half_t(rng: Rng, scale: float) -> float:
+    return scale * abs(rng.standard_t(2))
+
+
+def _outcomes(family: str, mu: np.ndarray, rng: Rng) -> pm.Model:
+    data = _three_groups(15 if family == "cumulative" else 4)
+    eta, options, prior = mu.repeat(len(data) // 3), {}, _normal("mu")
+    match family:
+        case "bernoulli":
+            y, options = rng.normal(eta) > 0, {"link": "probit"}
+        case "binomial":
+            y, options = rng.binomial(data.n, special.expit(eta)), {"trials": "n"}
+        case "poisson":
+            y, options = rng.poisson(np.exp(eta) * data.n / 4), {"exposure": "years"}
+        case "negativebinomial":
+            spread, prior = _half_t(rng, 0.5) ** 2, _normal("mu", effect_scale=0.5)
+            y = rng.poisson(np.exp(eta) * rng.gamma(1 / spread, spread, len(eta)))
+        case _:
+            gap = rng.lognormal(np.log(2.5 * np.pi / 3**1.5))
+            y = np.digitize(rng.logistic(eta), [-gap / 2, gap / 2])
+            y = y if np.ptp(y) else rng.integers(3, size=len(y))  # About once in 10,000 studies.
+    data = data.assign(y=y, years=data.n / 4)
+    return bih.anova("y ~ g", data, family=family, **options, as_is="y", prior=prior)
+
+
+def _hazards(beta: np.ndarray, rng: Rng) -> pm.Model:
+    data = pd.DataFrame({"a": X[:12, 0], "b": X[:12, 1], "c": X[12:, 0]})
+    times = rng.exponential(np.exp(-data.to_numpy() @ beta))
+    end = np.sort(times)[8]
+    data = data.assign(y=times.clip(max=end), died=times <= end)
+    return bih.regression(
+        "y ~ a + b + c", data, family="cox", event="died", as_is="y", prior=_normal("beta")
+    )
+
+
+def _crossed(mu: np.ndarray, rng: Rng) -> pm.Model:
+    data = _three_groups(16).assign(person=np.arange(48) % 8, item=np.arange(48) // 8)
+    eta = mu.repeat(16) + sum(
+        rng.normal(0, _half_t(rng, 0.7), 8)[data[name]] for name in ("person", "item")
+    )
+    data["y"], prior = rng.logistic(eta) > 0, _normal("beta", effect_scale=0.7)
+    return bih.multilevel(
+        "y ~ 0 + g + (1 | person) + (1 | item)", data, family="bernoulli", prior=prior
+    )
+
+
+def _studies(mu: np.ndarray, rng: Rng) -> pm.Model:
+    data = _three_groups(2).eval("se = n / 3")
+    data["d"] = rng.normal(mu.repeat(2), np.hypot(data.se, _half_t(rng, 0.5)))
+    return bih.meta_analysis(
+        data, "d", "se", "0 + g", as_is="d", prior=_normal("beta", effect_scale=0.5)
+    )
+
+
+def _dropout(mu: np.ndarray, rng: Rng) -> pm.Model:
+    scores = rng.multivariate_normal(
+        mu, stats.invwishart.rvs(4, 4 * np.eye(3), random_state=rng), 8
+    )
+    ranks = scores[:, 0].argsort().argsort()
+    scores[ranks > 5, 1] = scores[ranks > 3, 2] = np.nan
+    data = pd.DataFrame(scores, columns=list("abc"))
+    return bih.repeated_measures(
+        data, list("abc"), as_is=list("abc"), prior=_normal("mu", sigma2_scale=4)
+    )
+
+
 def _table(p: np.ndarray, rng: Rng) -> pm.Model:
     data = pd.DataFrame({"cell": list("abcdefg")[: len(p)], "n": rng.multinomial(8, p)})
     return bih.contingency_table(data, "cell", "n")
@@ -151,6 +222,11 @@ WORLDS = {
     "regression": _three_normals(_regression, "beta"),
     "repeated_measures": _three_normals(_measures, "mu"),
     "multilevel": _three_normals(_multilevel, "beta"),
+    **{name: _three_normals(partial(_outcomes, name), "mu") for name in FAMILIES},
+    "cox": _three_normals(_hazards, "beta"),
+    "crossed effects": _three_normals(_crossed, "beta"),
+    "meta_analysis": _three_normals(_studies, "beta"),
+    "dropout": _three_normals(_dropout, "mu"),
     "from_estimates": World(
         # With two independent constraints and n = 100, the prior has 50 times the covariance.
         lambda rng: rng.multivariate_normal([0, 0], 50 * COV),

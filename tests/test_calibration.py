@@ -7,7 +7,7 @@ import pytest
 import bih_pymc as bih
 from bih_pymc.evaluation.weighing import weigh
 from bih_pymc.probability.estimate import Mass
-from calibration import equalities, errors, probabilities, ranks
+from calibration import approximation, equalities, errors, probabilities, ranks
 from calibration.check import LIMIT
 
 
@@ -34,7 +34,7 @@ def test_a_complexity_that_is_off_by_two_is_found(monkeypatch):
         wrong = Mass(right.complexity.inside * bih.Estimate(0.693), right.complexity.outside)
         return replace(right, complexity=wrong) if hypothesis.name == "H1" else right
 
-    monkeypatch.setattr("bih_pymc.evaluation.table.weigh", faulty)
+    monkeypatch.setattr("bih_pymc.evaluation.all_hypotheses.weigh", faulty)
     (check,) = (each for each in probabilities.CHECKS if each.name == "from_estimates")
     assert check.run(check.full // 2).worst > LIMIT
 
@@ -49,3 +49,11 @@ def test_no_default_bayes_factor_conflicts_with_a_classical_test_on_real_data():
     table = equalities.sweep()
     assert table.data.nunique() >= 30
     assert not table.conflict.any()
+
+
+def test_the_normal_side_of_the_comparison_is_that_of_bfpack():
+    looms, lung, *small = approximation.table().values()
+    published = [0.001954542, 0.09086510, 0.8833339, 1.649169e-05]
+    assert [normal for _, normal, _ in (*looms, *lung)] == pytest.approx(published, rel=0.02)
+    assert [exact for _, _, exact in (*looms, *lung)] == pytest.approx(published, rel=0.7)
+    assert all(normal > 5 * exact for rows in small for _, normal, exact in rows)
