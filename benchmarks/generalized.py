@@ -138,10 +138,8 @@ def at_scale() -> None:
             tracemalloc.start()
             start, model = time.perf_counter(), build(data, family="bernoulli")
             built, result = time.perf_counter(), bih.evaluate(model, "a = b", random_seed=1)
-            times, peak = (
-                (built - start, time.perf_counter() - built),
-                tracemalloc.get_traced_memory()[1],
-            )
+            times = (built - start, time.perf_counter() - built)
+            peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             error = f"{result.table.mcse_u.max():.3f}"
             line(name, f"{count:,}", *map(duration, times), error, f"{peak / 1e6:.0f} MB")

@@ -92,10 +92,8 @@ class Diagnosis:
     def posterior_draws(self, name: str, also: Sequence[int] = ()) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, without its constraints."""
         hypothesis, posterior = self.hypotheses[name], self.update.posterior
-        rng, others = (
-            np.random.default_rng(self.seed + 1),
-            sorted({*also} - {*hypothesis.parameters}),
-        )
+        rng = np.random.default_rng(self.seed + 1)
+        others = sorted({*also} - {*hypothesis.parameters})
         if others and self.update.idata is not None:
             return {
                 **posterior.draw(hypothesis, rng, _DRAWS),

@@ -125,10 +125,8 @@ def measures_layout(counts: NDArray[np.intp], covariates: Sequence[Numeric] = ()
     plain = group_layout(counts.ravel(), [Numeric(name, x, frozenset([name])) for name, x in names])
     profile = helmert(measures, full=True).T
     profile[:, 0] = 1.0
-    slopes, is_deviation = (
-        plain.basis[counts.size :, counts.size :],
-        np.arange(len(plain.basis)) % measures > 0,
-    )
+    slopes = plain.basis[counts.size :, counts.size :]
+    is_deviation = np.arange(len(plain.basis)) % measures > 0
     return replace(
         plain,
         basis=block_diag(np.kron(np.eye(groups), profile), slopes),

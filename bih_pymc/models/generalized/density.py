@@ -91,10 +91,8 @@ class PriorDensity:
         parts = {law.variable.name: law.values(scores[:, span]) for law, span in self._spans()}
         spreads = np.hstack([none, *parts.values()])
         sds, partials = parts.pop("sd", none), parts.pop("V_partials", none)
-        extra, roots = (
-            np.hstack([none, *parts.values()]),
-            roots_of(self.rows.varying, sds.T, partials.T),
-        )
+        extra = np.hstack([none, *parts.values()])
+        roots = roots_of(self.rows.varying, sds.T, partials.T)
         coefficients, variance = normal.centre + z @ normal.root.T, none
         if self.rows.has_score_variance:
             pairs = zip(self.rows.varying, roots, strict=True)

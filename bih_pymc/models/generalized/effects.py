@@ -54,20 +54,14 @@ class Effects:
             return Rule(Lattice(1, self._shape[1]))
         rng, centre = np.random.default_rng(0), self._centre(given, normals)
         for lattice in lattices(self._shape[1]):
-            tries = [
-                self._leading(given, normals, centre, self._nodes(lattice, rng))
-                for _ in range(_PILOT)
-            ]
-            if (
-                np.var([each.log_weights for each in tries], axis=0, ddof=1).sum()
-                < _LEADING_VARIANCE
-            ):
+            nodes = (self._nodes(lattice, rng) for _ in range(_PILOT))
+            logs = [self._leading(given, normals, centre, each).log_weights for each in nodes]
+            if np.var(logs, axis=0, ddof=1).sum() < _LEADING_VARIANCE:
                 break
         rule = Rule(lattice)
         while self._has_others and rule.repeats < _MOST_REPEATS:
-            logs = [
-                self._by_component(given, normals, rule, rng).log_weights for _ in range(2 * _PILOT)
-            ]
+            tries = (self._by_component(given, normals, rule, rng) for _ in range(2 * _PILOT))
+            logs = [each.log_weights for each in tries]
             if np.var(logs, axis=0, ddof=1).sum() < _OTHER_VARIANCE * rule.repeats**0.5:
                 break
             rule = Rule(lattice, 2 * rule.repeats)
@@ -77,10 +71,8 @@ class Effects:
         """Return a smooth approximation: the other effects stay at their centre, and the nodes in place."""
         if rule.lattice not in self._steady:
             self._steady[rule.lattice] = self._nodes(rule.lattice, np.random.default_rng(0))
-        centre = self._centre(given, normals)
-        return self._terms(given, normals, centre, 0.0, self._steady[rule.lattice]).log_weights.sum(
-            axis=1
-        )
+        centre, nodes = self._centre(given, normals), self._steady[rule.lattice]
+        return self._terms(given, normals, centre, 0.0, nodes).log_weights.sum(axis=1)
 
     def weigh(
         self, given: Given, normals: Normals, rule: Rule, rng: np.random.Generator
@@ -97,15 +89,14 @@ class Effects:
         matrix, likelihood = self.matrix, self.matrix.likelihood
         if likelihood.is_normal or not self._has_others:
             return normals.modes
-        eta, spreads = (
-            given.eta + matrix.by_row(normals.modes),
-            matrix.spreads(normals.factors).clip(max=2),
-        )
+        eta = given.eta + matrix.by_row(normals.modes)
+        spreads = matrix.spreads(normals.factors).clip(max=2)
         below, at, above = (
             likelihood.slopes(eta + k * spreads, given.extra).score for k in (-1, 0, 1)
         )
-        pull = matrix.pattern.whitened(normals.factors, matrix.by_effect((below + above) / 2 - at))
-        return normals.modes + matrix.pattern.coloured(normals.factors, pull)
+        gradient, pattern = matrix.by_effect((below + above) / 2 - at), matrix.pattern
+        whitened = pattern.whitened(normals.factors, gradient)
+        return normals.modes + pattern.coloured(normals.factors, whitened)
 
     def _by_component(
         self, given: Given, normals: Normals, rule: Rule, rng: np.random.Generator
@@ -117,9 +108,8 @@ class Effects:
             z = -z if repeat % 2 else rng.standard_normal(centre.shape)
             z[:, self._span] = 0
             drawn = centre + self.matrix.pattern.coloured(normals.factors, z)
-            drawn, terms = self._terms(
-                given, normals, drawn, z, self._nodes(rule.lattice, rng, count), rng
-            )
+            nodes = self._nodes(rule.lattice, rng, count)
+            drawn, terms = self._terms(given, normals, drawn, z, nodes, rng)
             logs = (self._members @ terms.T).T
             if not repeat:
                 effects, totals = drawn, logs
@@ -170,10 +160,8 @@ class Effects:
         whitener = given.whiteners[matrix.leading][:, None, None]
         logs = nodes.log_weights + np.zeros_like(moves[0])
         for i in range(size):
-            logs -= (
-                sum(whitener[..., i, j] * (centres[..., j] + moves[j]) for j in range(i + 1)) ** 2
-                / 2
-            )
+            parts = (whitener[..., i, j] * (centres[..., j] + moves[j]) for j in range(i + 1))
+            logs -= sum(parts) ** 2 / 2
         eta, step = (given.eta + matrix.by_row(effects))[:, None], max(_CHUNK // given.eta.size, 1)
         for some in (slice(k, k + step) for k in range(0, logs.shape[1], step)):
             moved = eta
@@ -188,7 +176,6 @@ class Effects:
         chosen = np.empty(0)
         if rng is not None:
             picks = (sums < rng.random(top.shape) * sums[:, -1:]).sum(axis=1, keepdims=True)
-            chosen = np.stack(
-                [np.take_along_axis(moves[j], picks, 1) for j in range(size)], axis=-1
-            )
+            picked = [np.take_along_axis(moves[j], picks, 1) for j in range(size)]
+            chosen = np.stack(picked, axis=-1)
         return Weighted(chosen, top[:, 0] + np.log(sums[:, -1]))

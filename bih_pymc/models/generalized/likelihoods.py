@@ -21,9 +21,9 @@ from scipy.special import betaln, gammaln
 
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, LogNormal, Scales
-from bih_pymc.models.generalized.links import LINKS, Link, Slopes
+from bih_pymc.models.generalized.links import Link, Slopes
 from bih_pymc.models.linear.summary import VARIANCE
-from bih_pymc.models.naming import add_axes
+from bih_pymc.models.naming import add_axes, free_name
 
 type Tensors = Sequence[TensorVariable]
 
@@ -205,7 +205,7 @@ class Bernoulli(_Linked):
         return Slopes(self._signs * score, weight)
 
     def _chance(self, eta: TensorVariable) -> dict[str, TensorVariable]:
-        is_logit = self.link == LINKS["logit"]
+        is_logit = self.link.name == "logit"
         return {"logit_p": eta} if is_logit else {"p": self.link.probability(eta)}
 
     def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
@@ -287,7 +287,9 @@ class Cumulative(_Linked):
         count, model = len(self.labels), pm.modelcontext(None)
         cuts = self._cutpoints(extra[0], count, pt) if extra else pt.zeros(1)
         borders = Axis(tuple(map("|".join, zip(self.labels, self.labels[1:], strict=False))))
-        pm.Deterministic("cutpoints", cuts, dims=add_axes(model, ["cutpoint"], [borders]))
+        pm.Deterministic(
+            free_name(model, "cutpoints"), cuts, dims=add_axes(model, ["cutpoint"], [borders])
+        )
         eta, observed = pt.broadcast_to(eta, self.y.shape), self.y.astype(int)
         self.link.ordered(name, eta=eta, cutpoints=cuts, compute_p=False, observed=observed)
 
@@ -367,7 +369,8 @@ class NegativeBinomial(Poisson):
 
     def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
         """Add the outcome to a PyMC model, and `alpha` as PyMC and Bambi define it."""
-        alpha, means = pm.Deterministic("alpha", extra[0] ** -2), pt.exp(eta + self.beside)
+        alpha = pm.Deterministic(free_name(pm.modelcontext(None), "alpha"), extra[0] ** -2)
+        means = pt.exp(eta + self.beside)
         pm.NegativeBinomial(name, mu=means, alpha=alpha, observed=self.y.astype(int))
 
     def laws(self, scales: Scales) -> list[Law]:

@@ -117,10 +117,8 @@ class FixedDensity(PosteriorDensity):
 
     def _log_likelihood(self, points: Array, point: Point) -> Array:
         likelihood, matrix, counts = self.rows.packed
-        terms, constants = (
-            likelihood.terms(point.coefficients @ matrix, point.extra),
-            likelihood.constants(point.extra),
-        )
+        terms = likelihood.terms(point.coefficients @ matrix, point.extra)
+        constants = likelihood.constants(point.extra)
         if counts is None:
             return terms.sum(axis=1) + np.sum(constants, axis=-1)
         return terms @ counts + np.sum(constants * counts, axis=-1)

@@ -54,10 +54,8 @@ class Predictor:
         The grouping with most clusters says which factors vary within people. A cell is informed by as
         many clusters as it has in the grouping with the fewest.
         """
-        count, beta = (
-            len(design.outcome.values),
-            Variable("beta", (design.axis,), role=Role.COEFFICIENT),
-        )
+        count = len(design.outcome.values)
+        beta = Variable("beta", (design.axis,), role=Role.COEFFICIENT)
         ranked = sorted(
             (each.clusters for each in groupings), key=lambda each: (-len(each), each.name)
         )

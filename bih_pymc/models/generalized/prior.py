@@ -54,21 +54,21 @@ class GeneralizedPrior(NormalPrior):
     def checked(self, summary: Summary, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Return this prior as it is, unless it has the parameters of another model."""
         assert isinstance(summary, GeneralizedSummary)
-        if [law.variable for law in self.laws] != [law.variable for law in summary.fitted.laws]:
+        if [law.variable for law in self.laws] != [
+            law.variable for law in summary.fit.density.laws
+        ]:
             raise ModelError(f"{self.refusal}.")
         return super().checked(summary, hypotheses)
 
     def posterior(self, summary: GeneralizedSummary) -> PosteriorDensity:
         """Return the density of the posterior, whitened at its mode."""
-        return posterior_density(summary.rows, self, self.laws).started(summary.outline)
+        return posterior_density(summary.rows, self, self.laws).started(summary.fit.outline)
 
     def condition(self, summary: GeneralizedSummary) -> Update:
         """Return this prior and its posterior."""
         kind = OverTau if isinstance(summary.rows.likelihood, Studies) else ByDensity
-        prior, posterior = (
-            PriorDensity(summary.rows, self, self.laws),
-            kind(self.posterior(summary)),
-        )
+        prior = PriorDensity(summary.rows, self, self.laws)
+        posterior = kind(self.posterior(summary))
         precision = CHAIN_PRECISION if summary.rows.varying else EXACT_PRECISION
         return Update(_Prior(prior), posterior, posterior.evidence, precision)
 
@@ -93,10 +93,8 @@ class _Prior(ByDensity):
                 return normal.given_variances(self._spreads).mass(hypothesis, effort)
             return None
 
-        count, integrator = (
-            partial(self.count, hypothesis, effort),
-            partial(self._integrator, effort.rng),
-        )
+        count = partial(self.count, hypothesis, effort)
+        integrator = partial(self._integrator, effort.rng)
         return best_mass(hypothesis, effort, exact=exact, count=count, integrator=integrator)
 
     def _spreads(self, rng: np.random.Generator, size: int) -> Values:
@@ -127,10 +125,11 @@ class _WithLevel(NamedTuple):
 def _resolved(
     settings: Encompassing, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
+    variance = summary.first_fit().variance
     scales = Scales(
-        settings.effect_scale or summary.unit,
+        settings.effect_scale or variance**0.5,
         settings.effect_df,
-        settings.sigma2_scale or summary.unit**2,
+        settings.sigma2_scale or variance,
         settings.sigma2_df,
     )
     laws, parameters = summary.rows.laws(scales), summary.parameters

@@ -100,10 +100,8 @@ class Settings:
             # Means and SDs of predictors are those of the observations, however they are grouped in rows.
             scale = min(max(_MOST_TRIALS, len(rows)) / read.weights.sum(), 1)
             repeats = np.ceil(read.weights * scale).astype(np.intp)
-            variables, likelihood = (
-                variables.taking(rows.repeat(repeats)),
-                likelihood.taking(rows[repeats > 0]),
-            )
+            variables = variables.taking(rows.repeat(repeats))
+            likelihood = likelihood.taking(rows[repeats > 0])
             rows = (repeats.cumsum() - repeats)[repeats > 0]
         return Response(
             variables, rows, likelihood, read.outcome, read.sample or f"N = {len(rows):,}"
@@ -159,10 +157,8 @@ def _counts(settings: Settings, series: pd.Series, originals: Originals, meant: 
     outcomes.require_rows(
         given, (exposure > 0) | (y == 0), f"must be positive where {series.name!r} is"
     )
-    likelihood, weights = (
-        kind(y, np.log(exposure.clip(1e-300))),
-        None if exposure.all() else np.sign(exposure),
-    )
+    likelihood = kind(y, np.log(exposure.clip(1e-300)))
+    weights = None if exposure.all() else np.sign(exposure)
     return Read(likelihood, f"{name} per unit of {given.name}", _on_zeros(given, exposure), weights)
 
 

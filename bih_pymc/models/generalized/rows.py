@@ -1,7 +1,7 @@
 """The rows of a model as its density needs them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -74,7 +74,3 @@ class Rows:
             if len(distinct) > 0.8 * len(kinds):
                 return None
         return kinds
-
-    def without_effects(self) -> "Rows":
-        """Return the rows of the model that has the coefficients alone."""
-        return replace(self, varying=())

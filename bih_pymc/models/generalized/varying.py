@@ -84,11 +84,9 @@ class Varying:
 
     def add(self, root: TensorVariable) -> TensorVariable:
         """Add the effects and their covariance to a PyMC model, and return each row's part."""
-        model, clusters, effects = (
-            pm.modelcontext(None),
-            self.grouping.clusters,
-            Axis(self.grouping.effects),
-        )
+        model = pm.modelcontext(None)
+        clusters = self.grouping.clusters
+        effects = Axis(self.grouping.effects)
         names = [clusters.name, f"effect{self.suffix}", f"other_effect{self.suffix}"]
         cluster, *pair = add_axes(model, names, [clusters.axis, effects, effects])
         offsets = pm.Normal(f"u_offset{self.suffix}", dims=(cluster, pair[0]))

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from bih_pymc.data.clusters import ClusterDesign, Grouping
 from bih_pymc.data.design import dense
+from bih_pymc.errors import HypothesisError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Axis, Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
@@ -61,9 +62,13 @@ class Multilevel(Family):
         chosen = self.prior if prior is None else prior
         if not may_switch or isinstance(chosen, ClusterPrior):
             return self
-        if isinstance(chosen, Encompassing):
-            return self._with_sds if chosen.sets_effects or "sd" in named(self.parameters) else self
-        return self._with_sds if isinstance(chosen, NormalPrior) else self
+        if not isinstance(chosen, Encompassing):
+            return self._with_sds if isinstance(chosen, NormalPrior) else self
+        try:
+            named(self.parameters)
+        except HypothesisError:  # As `sd[school]` is, unless a term or a shorthand is named so.
+            return self._with_sds
+        return self._with_sds if chosen.sets_effects else self
 
     @property
     def summary(self) -> ClusterSummary:
@@ -138,10 +143,6 @@ class Multilevel(Family):
             beta = coefficients(variable, prior, terms, 0, [sigma2, cov])
             offsets = pm.Normal("u_offset", dims=(cluster, pair[0]))
             u = pm.Deterministic("u", offsets @ root.T, dims=(cluster, pair[0]))
-            sds = pt.sqrt((pt.dot(grouping.centring, root) ** 2).sum(axis=1))
-            pm.Deterministic(
-                "sd", sds, dims=add_axes(model, ["varying"], [Axis(grouping.sd_labels)])
-            )
             varying = dense(grouping.varying, slice(0, len(clusters.codes)))
             by_cluster = (u[pt.constant(clusters.codes)] * varying).sum(axis=1)
             expected = linear_predictor(fixed.blocks, beta) + by_cluster

@@ -20,8 +20,9 @@ from bih_pymc.models.base import Family
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.linear.variables import WISHART, coefficients, covariance_root, symmetric
 from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.repeated_measures.long import read_long
 from bih_pymc.models.repeated_measures.prior import MEASURES_RULES, MeasuresPrior
-from bih_pymc.models.repeated_measures.scores import read_long, read_wide
+from bih_pymc.models.repeated_measures.scores import read_wide
 from bih_pymc.models.repeated_measures.summary import (
     MeasuresSummary,
     measures_summary,

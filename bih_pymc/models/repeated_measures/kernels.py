@@ -36,11 +36,11 @@ def _fill(gaps: Gaps, expected: Floats, precision: Floats, rng: np.random.Genera
         for _ in range(_FILLS):
             for i in range(size):
                 if gaps.is_missing[person, i]:
-                    pull = 0.0
+                    slope = 0.0
                     for j in range(size):
-                        pull += precision[i, j] * (row[j] - means[j])
+                        slope += precision[i, j] * (row[j] - means[j])
                     row[i] += (
-                        rng.standard_normal() / np.sqrt(precision[i, i]) - pull / precision[i, i]
+                        rng.standard_normal() / np.sqrt(precision[i, i]) - slope / precision[i, i]
                     )
 
 

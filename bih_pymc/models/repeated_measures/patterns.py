@@ -58,11 +58,9 @@ class Patterns:
     def sums(self, precisions: Array) -> Sums:
         """Return the likelihood's parts under some inverse covariances."""
         (marginal, logs), (count, size, _) = self._precisions(precisions), precisions.shape
-        xx, xe, ee = (
-            self.products[:, :-size, :-size],
-            self.products[:, :-size, -size:],
-            self.products[:, -size:, -size:],
-        )
+        xx = self.products[:, :-size, :-size]
+        xe = self.products[:, :-size, -size:]
+        ee = self.products[:, -size:, -size:]
         information = np.tensordot(marginal, xx, (1, 0)).transpose(0, 3, 1, 4, 2)
         score = np.tensordot(marginal, xe, ((1, 3), (0, 2))).mT.reshape(count, -1)
         volumes = (logs - np.linalg.slogdet(precisions)[1][:, None]) @ self.counts
@@ -85,10 +83,8 @@ class Patterns:
             fills = cov @ self._precisions(precision)[0][0]
             squares = fills @ to_residuals.T @ self.products @ to_residuals @ fills.mT
             squares += self.counts[:, None, None] * (cov - fills @ cov)
-            before, cov = (
-                cov,
-                (squares.sum(axis=0) + extra_people * start) / (self.counts.sum() + extra_people),
-            )
+            before = cov
+            cov = (squares.sum(axis=0) + extra_people * start) / (self.counts.sum() + extra_people)
             cov = (cov + cov.T) / 2
             if np.abs(precision[0] @ (cov - before)).max() < _SETTLED:
                 break

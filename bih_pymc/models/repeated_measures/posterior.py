@@ -148,10 +148,8 @@ class Measures(Hierarchy):
         self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
     ) -> dict[str, Array]:
         """Run the Gibbs sampler, which fills in the missing scores (Tanner & Wong, 1987)."""
-        (axes, design), whole = (
-            self._turned(np.ones(len(self.residuals), dtype=bool)),
-            self._is_whole,
-        )
+        (axes, design) = self._turned(np.ones(len(self.residuals), dtype=bool))
+        whole = self._is_whole
         residuals, lacking = self.residuals[whole], self.residuals[~whole]
         basis, offsets = map(np.ascontiguousarray, (design[..., :-1], design[..., -1]))
         complete = axes[whole].T @ residuals, residuals.T @ residuals + self.scale

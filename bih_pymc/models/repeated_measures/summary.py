@@ -47,10 +47,8 @@ class MeasuresSummary:
     def coefficients(self) -> list[Variable]:
         """The means, and any slopes."""
         scores, within = self.scores, tuple(self.scores.within.values())
-        axes, empty = (
-            (*(factor.axis for factor in scores.factors), *within),
-            np.flatnonzero(self.counts == 0),
-        )
+        axes = (*(factor.axis for factor in scores.factors), *within)
+        empty = np.flatnonzero(self.counts == 0)
         means = Variable("mu", axes, empty=frozenset(empty.tolist()), role=Role.MEAN)
         names = Axis(tuple(covariate.name for covariate in scores.covariates))
         slopes = Variable("beta", (names, *within), lends_labels=False, role=Role.COEFFICIENT)
@@ -64,10 +62,8 @@ class MeasuresSummary:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the reader should know about the data."""
-        notes, gaps = (
-            [*self.scores.notes, *lone_labels(self.scores.factors)],
-            np.isnan(self.scores.values),
-        )
+        notes = [*self.scores.notes, *lone_labels(self.scores.factors)]
+        gaps = np.isnan(self.scores.values)
         if gaps.any():
             notes.append(
                 f"Kept {gaps.any(axis=1).sum():,} of {len(gaps):,} people who lack {gaps.sum():,} scores in "
@@ -101,10 +97,8 @@ class MeasuresSummary:
         df = (self.counts.sum(axis=0) - np.count_nonzero(self.counts, axis=0)).min() - len(
             self.scores.covariates
         )
-        layout, variance = (
-            measures_layout(self.counts, self.scores.covariates),
-            float(np.diagonal(self.pooled).mean()),
-        )
+        layout = measures_layout(self.counts, self.scores.covariates)
+        variance = float(np.diagonal(self.pooled).mean())
         return FirstFit(self.means.ravel(), errors, variance, int(df), layout)
 
     def first_fit(self, known_variance: float | None = None) -> FirstFit:
@@ -119,11 +113,9 @@ def _measures(scores: Scores) -> Axis:
 
 def measures_summary(scores: Scores) -> MeasuresSummary:
     """Fit each measure by least squares, and then all together if some scores are missing."""
-    values, names, groups = (
-        scores.values,
-        _measures(scores).labels,
-        math.prod(map(len, scores.factors)),
-    )
+    values = scores.values
+    names = _measures(scores).labels
+    groups = math.prod(map(len, scores.factors))
     if (size := (groups + len(scores.covariates)) * len(names)) > MOST_MEANS:
         raise DataError(f"The model has {size:,} means, past the limit of {MOST_MEANS}.")
     cells = cells_of(scores.factors) if scores.factors else np.zeros(len(values), dtype=np.int8)
@@ -161,10 +153,8 @@ def measures_summary(scores: Scores) -> MeasuresSummary:
 
 def _alone(values: Array, name: str, predictors: Array, covariates: list[str]) -> Array:
     """Return the least-squares estimates of one measure. A group without a score gets the others' mean."""
-    seen, is_group = (
-        ~np.isnan(values),
-        np.arange(predictors.shape[1]) < predictors.shape[1] - len(covariates),
-    )
+    seen = ~np.isnan(values)
+    is_group = np.arange(predictors.shape[1]) < predictors.shape[1] - len(covariates)
     is_used = predictors[seen].any(axis=0) | ~is_group
     if seen.sum() <= is_used.sum():
         raise DataError(

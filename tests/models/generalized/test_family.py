@@ -139,6 +139,7 @@ def test_a_copy_keeps_the_shortcut_and_a_prior_can_be_used_again():
     with pytest.raises(bih.ModelError, match="another model"):
         bih.evaluate(MODELS["negative binomial"](), THEORIES, prior=result.prior)
     assert stamp_of(result.model).prior == result.prior
+    assert pickle.loads(pickle.dumps(result)).diagnose().equals(result.diagnose())
 
 
 @pytest.mark.slow

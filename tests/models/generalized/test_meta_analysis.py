@@ -54,10 +54,8 @@ def test_each_kind_of_hypothesis(data):
         "tau > 0.6": averaged(lambda t: evidence(data, t), 0.6),
         "tau = 0.2": evidence(data, 0.2),
     }
-    whole, table = (
-        averaged(lambda t: evidence(data, t)),
-        bih.evaluate(model, list(expected), random_seed=1).table,
-    )
+    whole = averaged(lambda t: evidence(data, t))
+    table = bih.evaluate(model, list(expected), random_seed=1).table
     for (_, row), part in zip(table.iterrows(), expected.values(), strict=False):
         assert_factor(row, part / whole, 1e-4, errors=3)
     assert bih.marginal_likelihood(model).log_value == pytest.approx(np.log(whole), abs=1e-4)
@@ -72,10 +70,8 @@ def test_the_default_agrees_with_a_plain_analysis_in_any_unit():
     assert result.table.bf_u["H1"] < 1 < result.table.bf_u["H3"]
     assert result.bayes_factor("H4", "H3") < 1 / 3
     assert "excludes" not in repr(result)
-    fixed, mu = (
-        combine_effects(TRIALS.d, TRIALS.se**2),
-        bih.sample(model, "tau = 0", random_seed=1).posterior.mu,
-    )
+    fixed = combine_effects(TRIALS.d, TRIALS.se**2)
+    mu = bih.sample(model, "tau = 0", random_seed=1).posterior.mu
     assert float(mu.mean()) == pytest.approx(fixed.mean_effect_fe, abs=0.2 * fixed.sd_eff_w_fe)
     assert float(mu.std()) == pytest.approx(fixed.sd_eff_w_fe, rel=0.06)
 

@@ -134,6 +134,17 @@ def test_naming_an_sd_leaves_the_other_bayes_factors_of_a_two_level_model():
     assert "excludes" not in repr(beside)
 
 
+def test_a_term_or_a_shorthand_named_sd_keeps_its_meaning():
+    data = small(people=10).eval("sd = z")
+    model = bih.multilevel("y ~ sd + (1 | p)", data)
+    assert first(model, "sd > 0").fit == first(model, "beta[sd] > 0").fit
+    plain = bih.multilevel("y ~ x + (1 | p)", data)
+    assert (
+        first(plain, "x / sd > 0", define={"sd": "sqrt(sigma2)"}).fit == first(plain, "x > 0").fit
+    )
+    assert first(plain, "sd[p] > 0").bf_u == 1
+
+
 def test_an_sd_of_zero_is_the_model_without_that_effect():
     data, kind = small(KINDS["poisson"], 12), KINDS["poisson"]
     prior = bih.priors.Encompassing(0, {"beta": 1})

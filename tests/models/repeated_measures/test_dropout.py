@@ -43,15 +43,11 @@ def test_long_and_wide_data_give_one_result_that_keeps_everyone_with_a_score():
 
 def test_the_density_is_the_likelihood_of_what_each_person_has():
     stamp = stamp_of(from_long())
-    prior, data, model = (
-        stamp.prior,
-        stamp.family.summary,
-        stamp.prior.posterior(stamp.family.summary),
-    )
-    points, z = (
-        model.central + np.random.default_rng(1).normal(0, 0.2, (2, 10)),
-        np.linspace(-1, 1, 12),
-    )
+    prior = stamp.prior
+    data = stamp.family.summary
+    model = stamp.prior.posterior(stamp.family.summary)
+    points = model.central + np.random.default_rng(1).normal(0, 0.2, (2, 10))
+    z = np.linspace(-1, 1, 12)
     joint, _ = model.quadratic(points)
     covs = np.transpose(list(model.variances(points).values())).reshape(2, 4, 4)
     means = data.predictors @ (prior.centre + prior.root @ z).reshape(-1, 4)
@@ -82,10 +78,8 @@ def test_dropout_that_depends_on_the_first_score_does_not_bias_the_second():
 
 
 def test_a_covariate_gives_what_the_ancova_of_a_difference_gives():
-    data, vague = (
-        BLUES.dropna().eval("change = `bdi.4m` - `bdi.2m`"),
-        bih.priors.Encompassing(sd=np.inf),
-    )
+    data = BLUES.dropna().eval("change = `bdi.4m` - `bdi.2m`")
+    vague = bih.priors.Encompassing(sd=np.inf)
     model = bih.repeated_measures(data, VISITS[:2], "treatment", covariates="pre", prior=vague)
     found = first(
         model, "mu[TAU, bdi.4m] - mu[TAU, bdi.2m] > mu[BtheB, bdi.4m] - mu[BtheB, bdi.2m]"
