@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from numbers import Integral
 
 import numpy as np
@@ -30,7 +30,7 @@ from bih_pymc.graphs.sample_options import (
 )
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Parameters, Values
-from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.draws import Once, Sampled
 from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrator import Integrator
 
@@ -256,5 +256,5 @@ class Chains:
     def sampled(self, positions: Sequence[int], rng: np.random.Generator) -> Sampled:
         """Return the distribution of some parameters."""
         has_modes = not is_log_concave(self.view, [*self.variables, *self.terms])
-        integrator = cache(partial(self.integrator, positions, rng))
+        integrator = Once(partial(self.integrator, positions, rng))
         return Sampled(self.values(positions), integrator, may_have_modes=has_modes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -34,6 +34,20 @@ def chain_mass(hits: Array, values: Values, route: Route = Route.CHAINS) -> Mass
         # An indicator that hardly changes says nothing about mixing, but the parameters do.
         size = min(size, *(effective_size(chains, "bulk") for chains in values.values()))
     return share_mass(share * size, size, route)
+
+
+@dataclass
+class Once[T]:
+    """A call that is made when it is first needed. Unlike `functools.cache`, it can be pickled."""
+
+    call: Callable[[], T]
+
+    @cached_property
+    def _result(self) -> T:
+        return self.call()
+
+    def __call__(self) -> T:
+        return self._result
 
 
 @dataclass(frozen=True)

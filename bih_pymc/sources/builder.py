@@ -1,7 +1,7 @@
 """A builder's PyMC model: its family's shortcut where that still applies, and else its graph."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -24,7 +24,7 @@ from bih_pymc.hypotheses.reader import named_variables, read_hypotheses
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Predictive, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update
-from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.draws import Once, Sampled
 from bih_pymc.probability.estimate import Distribution, Route
 from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, resampled_draws
 from bih_pymc.probability.weighted import ByDensity
@@ -131,7 +131,7 @@ class BuilderSource(FamilySource):
                 raise ModelError("potentials= was given, but the model has no Potential.")
             if isinstance(update.posterior, ByDensity):
                 chains = partial(self._sampled, prior, update.prior, hypotheses, None, sampler)
-                fallback = _Once(lambda: chains().posterior)
+                fallback = Once(lambda: chains().posterior)
                 update = replace(update, posterior=replace(update.posterior, fallback=fallback))
         elif is_split:
             raise ModelError(
@@ -170,7 +170,7 @@ class BuilderSource(FamilySource):
         if density:  # It is quicker than the graph's.
             values = stored_values(idata.children["posterior"], self.parameters, density.positions)
             draws = np.column_stack([chains.ravel() for chains in values.values()])
-            integrator = _Once(lambda: integrator_of(density, draws, sampler.rng))
+            integrator = Once(lambda: integrator_of(density, draws, sampler.rng))
             after = replace(after, integrator=integrator)
         sides = self.symmetry.distribution(before), self.symmetry.distribution(after)
         return Update.of_draws(*sides, idata, *notes)
@@ -263,20 +263,6 @@ class BuilderSource(FamilySource):
         if isinstance(self.family, Predictive) and self.has_shortcut([]):
             return partial(self.family.drawn_criteria, prior)
         return super()._parts(prior)
-
-
-@dataclass
-class _Once[T]:
-    """A call that is made when it is first needed. Unlike `functools.cache`, it can be pickled."""
-
-    call: Callable[[], T]
-
-    @cached_property
-    def _result(self) -> T:
-        return self.call()
-
-    def __call__(self) -> T:
-        return self._result
 
 
 def _marked(view: View, arrays: dict[str, Array], prior: Prior) -> Chains:
