@@ -131,8 +131,19 @@ def _constraints(hypothesis: Hypothesis, size: int) -> Iterator[tuple[list[Expre
     for rows, kind in ((hypothesis.equalities, "="), (tuple(inequalities), ">")):
         yield from (([Expression(row.terms)], kind) for row in rows if row.terms[-1][0] < size)
     for row in hypothesis.nonlinear:
-        if named := [parameter(position) for position in sorted(row.parameters) if position < size]:
+        if named := list(dict.fromkeys(_restricted(row, size))):
             yield named, "nonlinear"
+
+
+def _restricted(row: Expression, size: int) -> Iterator[Expression]:
+    """Yield each coefficient of an expression, but under `exp` their sum, such as a marginal mean."""
+    yield from (parameter(position) for position, _ in row.terms if position < size)
+    for call, _ in row.calls:
+        for argument in call.arguments:
+            if call.function == "exp" and not argument.calls and argument.terms[-1][0] < size:
+                yield Expression(argument.terms) / argument.terms[0][1]
+            else:
+                yield from _restricted(argument, size)
 
 
 def _weights(layout: Layout, rows: Sequence[Expression]) -> Array:

@@ -47,6 +47,7 @@ class Once[T]:
         return self.call()
 
     def __call__(self) -> T:
+        """Return the result of the call."""
         return self._result
 
 

@@ -92,7 +92,9 @@ class BuilderSource(FamilySource):
                 return set()
             parameters = known.extended(self._added)
             names = named_variables(hypotheses, parameters, define)
-            if any(not parameters.variables[name].axes for name in names):
+            if any(
+                not parameters.variables[name].axes for name in names & parameters.variables.keys()
+            ):
                 # The text may take a scalar for a slice, which only its grammar shows.
                 read_hypotheses(hypotheses, parameters, delta, define)
             return names

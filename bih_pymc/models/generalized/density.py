@@ -19,8 +19,8 @@ from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.survey import Structure
 
 _GUIDES = 1000
-_ZERO = -40.0
-"""The score at which an SD has reached its least value."""
+_ZERO = -5.8
+"""The score at which an SD is as good as zero: about 4e-9 of its scale."""
 
 
 class Point(NamedTuple):

@@ -73,6 +73,13 @@ class Generalized(Family):
         notes, design = super().notes(hypotheses), self.data.whole.design
         if self.compares_units and isinstance(design, RegressionDesign):
             notes += design.notes_on_units(hypotheses, not self.data.rows.likelihood.has_level)
+        named = {self.parameters.names[k] for each in hypotheses for k in each.parameters}
+        for grouping in (each.grouping for each in self.data.rows.varying):
+            if f"sd[{grouping.clusters.name}]" in named and np.triu(grouping.centring, 1).any():
+                notes.append(
+                    f"sd[{grouping.clusters.name}] is the SD of the intercepts "
+                    "at the means of the predictors in their bracket."
+                )
         return notes
 
     def draws(

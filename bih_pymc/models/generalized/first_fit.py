@@ -22,6 +22,7 @@ from bih_pymc.priors.normal import NormalPrior
 
 _PENALTY, _NORMAL_PENALTY = 2.5, 100.0
 """The SD of the fit's prior, in units of the latent error. Normal errors cannot separate."""
+_LEAST_RESIDUAL = 1e-4
 _CHUNK = 2**14
 
 
@@ -51,6 +52,8 @@ class PenalisedFit:
         """The values at the mode, and one SD from it along each axis."""
         self.unit = rows.likelihood.unit(self.density.at(self.density.mode[None]).extra[0])
         """The SD of the residual or latent error."""
+        if self.unit < _LEAST_RESIDUAL * rough:
+            raise DataError(f"{design.outcome.name!r} does not vary within the clusters.")
 
     def _penalty_root(self) -> Array:
         """Return a root of the covariance that gives each coefficient one row's worth of unit variance.
@@ -69,7 +72,8 @@ class PenalisedFit:
 
     def _climbed(self, centre: Array, unit: float) -> PosteriorDensity:
         """Fit the coefficients alone, and from there with any random effects."""
-        rows, scales = self._rows, Scales(unit, 2, unit**2, 1)
+        # Random effects may leave far less than the `unit`, so the variance is all but free.
+        rows, scales = self._rows, Scales(unit, 2, (_LEAST_RESIDUAL * unit / 100) ** 2, 0.1)
         penalty = _NORMAL_PENALTY if rows.likelihood.is_normal else _PENALTY
         root = unit * penalty * self._penalty_root()
         if not rows.likelihood.has_level:
@@ -78,6 +82,8 @@ class PenalisedFit:
         fixed = replace(rows, varying=()) if rows.varying else rows
         plain = FixedDensity(fixed, weak, fixed.laws(scales))
         plain.chol *= _PENALTY / penalty
+        if rows.has_score_variance:
+            plain.mode[-1:] = plain.laws[0].scores(np.array([unit**2]))
         plain.climb(1e-4)
         if not rows.varying:
             return plain

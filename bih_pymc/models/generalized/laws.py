@@ -18,8 +18,8 @@ from bih_pymc.priors.normal import inverse_gamma
 
 type Dims = tuple[str, ...] | None
 
-_LEAST = 1e-8
-"""The part of its scale at which an SD is as good as zero."""
+_SMALL = 1e-5
+"""Below this probability a half-t density is flat, and its quantile function would lose digits."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,13 @@ class HalfT(Law):
 
     def values(self, scores: Array) -> Array:
         """Return the SDs at some standard normal scores."""
-        ratios = -special.stdtrit(self.df, special.ndtr(-scores.clip(max=20)) / 2)
-        return self._scales * np.maximum(ratios, _LEAST)
+        above, below = special.ndtr(-scores.clip(max=20)), special.ndtr(scores.clip(-20))
+        ratios = -special.stdtrit(self.df, np.minimum(above, 1 - _SMALL) / 2)
+        return self._scales * ratios * np.minimum(below / _SMALL, 1)
 
     def scores(self, values: Array) -> Array:
         """Return the standard normal scores of some SDs."""
-        return -special.ndtri(2 * special.stdtr(self.df, -(values / self._scales).clip(_LEAST)))
+        return -special.ndtri(2 * special.stdtr(self.df, -(values / self._scales).clip(1e-12)))
 
     def log_densities(self, values: Array) -> Array:
         """Return the log density of each element at some values."""

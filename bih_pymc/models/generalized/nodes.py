@@ -13,9 +13,10 @@ from scipy.special import ndtri
 
 from bih_pymc.hypotheses import Array
 
-_LOGISTIC_SCALE = 1.1
+_LOGISTIC_SCALE = 0.5
+"""Times the root of the nodes along an axis: more nodes lie closer together, and reach further."""
 _WIDTH = 1.1
-_COUNTS = {1: (4, 6, 9, 14, 24), 2: (13, 21, 34, 55, 89, 144)}
+_COUNTS = {1: (4, 6, 9, 14, 24, 48, 96), 2: (13, 21, 34, 55, 89, 144, 233)}
 _MANY_EFFECTS = (4, 8, 16, 32, 64, 128, 256)
 
 
@@ -50,9 +51,10 @@ class Lattice:
         if self.size in _COUNTS and self.count > 1:
             # Heavier tails than the integrand's make it periodic, and the error then falls very fast.
             near, far = np.log(fractions), np.log(1 - fractions)
-            unit = self.size * math.log(_LOGISTIC_SCALE / math.sqrt(2 * math.pi))
+            scale = _LOGISTIC_SCALE * self.count ** (0.5 / self.size)
+            unit = self.size * math.log(scale / math.sqrt(2 * math.pi))
             logs = unit - math.log(self.count) - (near + far).sum(axis=0)
-            return Nodes(_LOGISTIC_SCALE * (near - far), logs)
+            return Nodes(scale * (near - far), logs)
         # That would waste most nodes in more dimensions. Folding makes antithetic pairs instead.
         z, width = ndtri(np.abs(2 * fractions - 1).clip(1e-15)), _WIDTH if self.count > 1 else 1
         return Nodes(width * z, (z**2).sum(axis=0) / 2 + math.log(width**self.size / self.count))

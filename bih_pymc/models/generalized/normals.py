@@ -61,12 +61,14 @@ class EffectMatrix:
             self.order
         ]
         self._design = _by_row(z, used, self.size)
-        self._transposed, self._squares = self._design.T.tocsr(), self._design.power(2)
+        self._transposed = self._design.T.tocsr()
         touches = _by_row(np.ones_like(z), used, self.size)
         self.pattern = _pattern(sparse.csr_array(touches.T @ touches, dtype=bool))
         i, j = np.tril_indices(z.shape[1])
         entries = self.pattern.places(used[:, i], used[:, j])
-        self._products = _by_row(z[:, i] * z[:, j], entries, self.pattern.entries).T.tocsr()
+        products, size = z[:, i] * z[:, j], self.pattern.entries
+        self._products = _by_row(products, entries, size).T.tocsr()
+        self._squares = _by_row(products * np.where(i == j, 1, 2), entries, size)
         self.blocks = [self.pattern.places(x[:, :, None], x[:, None]) for x in places]
         """For each grouping, where the matrix of each cluster's effects stands among the entries."""
         self.components = sparse.csgraph.connected_components(touches.T @ touches)[1]
@@ -81,8 +83,8 @@ class EffectMatrix:
         return _times(self._transposed, values)
 
     def spreads(self, factors: Array) -> Array:
-        """Return about the SD of each row's predictor, as if its effects were independent."""
-        return np.sqrt(_times(self._squares, self.pattern.diagonal(factors) ** -2))
+        """Return the SD of each row's predictor under the effects' normal."""
+        return np.sqrt(_times(self._squares, self.pattern.covariances(factors)).clip(0))
 
     def fitted(self, given: Given, start: Array, tolerance: float) -> Normals:
         """Take Newton steps from a start for each point, until the last is shorter than `tolerance`, in SDs."""

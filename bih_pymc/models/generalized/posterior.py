@@ -27,7 +27,8 @@ _MOST_STEPS = 100
 _LENGTHS = [np.array(group) for group in ([1.0], [2, 0.5, 0.2], np.geomspace(0.05, 1e-9, 12))]
 """Multiples of a Newton step. A group is tried if none of those before it gains."""
 _FLATTEST = 0.04
-_TRUSTED = 5.0
+_TRUSTED, _SAME_RULE = 5.0, 2.0
+"""How many SDs from a point the effects' slopes, and the rule of its pilot, still serve."""
 _FINE, _COARSE = 0.02, 1.5
 """The length of the effects' last Newton step, in SDs, for a smooth density and for a weight."""
 
@@ -156,6 +157,8 @@ class MixedDensity(PosteriorDensity):
     keeps_effects = False
     """Whether `weigh` appends a draw of the effects to each point."""
     _rule: Rule
+    """The rule that suits the mode. The smooth density has it everywhere."""
+    _pilots: list[tuple[Array, Rule]]
 
     def __init__(
         self,
@@ -181,11 +184,14 @@ class MixedDensity(PosteriorDensity):
         eta = point.coefficients @ self.rows.packed.matrix
         return Given(eta, point.extra, [np.linalg.inv(root) for root in point.roots])
 
+    def _lengths(self, steps: Array) -> Array:
+        """Return the length of some steps, in posterior SDs."""
+        return np.linalg.norm(np.linalg.solve(self.chol, steps.T), axis=0)
+
     def _fitted(self, points: Array, given: Given, tolerance: float) -> Normals:
         """Find the effects' modes, from where their slopes lead within a few SDs of the anchor."""
         point, modes = self._anchor
-        distances = np.linalg.norm(np.linalg.solve(self.chol, (points - point).T), axis=0)
-        moves = (points - point) / (distances[:, None] / _TRUSTED).clip(1)
+        moves = (points - point) / (self._lengths(points - point)[:, None] / _TRUSTED).clip(1)
         return self._matrix.fitted(given, modes + np.nan_to_num(moves) @ self._slopes, tolerance)
 
     def normals_at(self, points: Array) -> tuple[Given, Normals]:
@@ -201,6 +207,7 @@ class MixedDensity(PosteriorDensity):
     def _settle(self) -> Array:
         given, normals = self.normals_at(self.mode[None])
         self._rule = self.rows.effects.rule(given, normals)
+        self._pilots = [(self.mode, self._rule)]
         self._anchor_at(self.mode, normals.modes[0])
         steps = self.resolution / 4 * self.chol.T
         moved = [
@@ -229,15 +236,24 @@ class MixedDensity(PosteriorDensity):
         """Return minus the Hessian by those coordinates, from second differences."""
         return precision_from_heights(self, point)
 
+    def _rule_around(self, centre: Array) -> Rule:
+        """Anchor at a point and return a rule for it. Far in a tail the SDs, and so the rule, may differ."""
+        given, normals = self.normals_at(centre[None])
+        self._anchor_at(centre, normals.modes[0])
+        for point, rule in self._pilots:
+            if self._lengths((centre - point)[None])[0] < _SAME_RULE:
+                return rule
+        self._pilots.append((centre, rule := self.rows.effects.rule(given, normals)))
+        return rule
+
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return the points, weighted by an unbiased estimate of their density."""
         whole, logs, effects = self.at(points), PriorDensity.log_density(self, points), []
-        centre = np.median(points, axis=0)
-        self._anchor_at(centre, self.normals_at(centre[None])[1].modes[0])
+        rule = self._rule_around(np.median(points, axis=0))
         for rows in tracked(self._slices(len(points)), "Weighing effects"):
             given = self._given(point := whole.taking(rows))
             normals = self._fitted(points[rows], given, _COARSE)
-            drawn, log_likelihood = self.rows.effects.weigh(given, normals, self._rule, rng)
+            drawn, log_likelihood = self.rows.effects.weigh(given, normals, rule, rng)
             logs[rows] += log_likelihood + self._constants(point)
             effects.append(drawn if self.keeps_effects else np.empty((len(drawn), 0)))
         wholes = np.hstack([points, np.concatenate(effects)])

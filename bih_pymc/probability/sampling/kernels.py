@@ -64,3 +64,24 @@ def solve_upper(starts: Indices, rows: Indices, factors: Floats, vectors: Floats
             for p in range(starts[j] + 1, starts[j + 1]):
                 total -= factor[p] * x[rows[p]]
             x[j] = total / factor[starts[j]]
+
+
+@compiled()
+def invert(starts: Indices, rows: Indices, factors: Floats, inverses: Floats) -> None:
+    """Fill zeros with each matrix's inverse, at the entries of its factor (Takahashi et al., 1973)."""
+    for k in range(len(factors)):
+        factor, inverse = factors[k], inverses[k]
+        for j in range(len(starts) - 2, -1, -1):
+            first, end = starts[j], starts[j + 1]
+            total = 1 / factor[first]
+            for p in range(first + 1, end):
+                entry = starts[rows[p]]
+                weight, known = factor[p], inverse[p] + factor[p] * inverse[entry]
+                for q in range(p + 1, end):
+                    while rows[entry] != rows[q]:
+                        entry += 1
+                    inverse[q] += weight * inverse[entry]
+                    known += factor[q] * inverse[entry]
+                inverse[p] = -known / factor[first]
+                total -= weight * inverse[p]
+            inverse[first] = total / factor[first]

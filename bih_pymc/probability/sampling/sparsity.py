@@ -93,6 +93,12 @@ class Pattern:
         """Return the diagonal of each matrix, given its factor."""
         return np.array([np.bincount(self._rows, entries**2) for entries in factors])
 
+    def covariances(self, factors: Array) -> Array:
+        """Return the entries of each matrix's inverse, given its factor."""
+        inverses = np.zeros_like(factors)
+        cholesky.invert(self._starts, self._rows, factors, inverses)
+        return inverses
+
     def whitened(self, factors: Array, gradients: Array) -> Array:
         """Return gradients by the coordinates in which each normal is the standard one."""
         solved = np.array(gradients, order="C")
