@@ -27,8 +27,8 @@ def customers():
         (lambda: bih.evaluate(bih.regression("y ~ g", DATA), "g[b] > g[a]"), "reference level"),
         (lambda: bih.evaluate(customers(), "P(satisfied | team) < 40"), "For 40%, write 0.4"),
         (lambda: bih.evaluate(customers(), "p[satisfied, team] ~ 0.5", delta=5), "write 0.05"),
-        (lambda: bih.repeated_measures(DATA, "y", between="g"), "pivot"),
-        (lambda: bih.multilevel("y ~ x + (x || g)", DATA), "always correlated"),
+        (lambda: bih.repeated_measures(DATA, "y", between="g"), "pass within= and subject="),
+        (lambda: bih.multilevel("y ~ x + (x || g)", DATA), "give each a bracket"),
     ],
 )
 def test_the_message_names_the_cause(call, message):

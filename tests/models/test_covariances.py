@@ -118,11 +118,11 @@ def test_a_step_method_runs_on_repeated_measures():
     )
 
 
-def test_dropped_rows_are_reported():
+def test_incomplete_rows_are_reported():
     witnesses = WITNESSES.assign(a=WITNESSES.a.mask(WITNESSES.index < 2))
     sites = SITES.assign(x=SITES.x.mask(SITES.index < 2))
     assert (
-        "Dropped 2 of"
+        "Kept 2 of"
         in bih.evaluate(bih.repeated_measures(witnesses, ["a", "b"]), "a > b").notes[0]
     )
     assert (
