@@ -61,14 +61,12 @@ class EffectMatrix:
             self.order
         ]
         self._design = _by_row(z, used, self.size)
-        self._transposed = self._design.T.tocsr()
+        self._transposed, self._squares = self._design.T.tocsr(), self._design.power(2)
         touches = _by_row(np.ones_like(z), used, self.size)
         self.pattern = _pattern(sparse.csr_array(touches.T @ touches, dtype=bool))
         i, j = np.tril_indices(z.shape[1])
         entries = self.pattern.places(used[:, i], used[:, j])
-        products, size = z[:, i] * z[:, j], self.pattern.entries
-        self._products = _by_row(products, entries, size).T.tocsr()
-        self._squares = _by_row(products * np.where(i == j, 1, 2), entries, size)
+        self._products = _by_row(z[:, i] * z[:, j], entries, self.pattern.entries).T.tocsr()
         self.blocks = [self.pattern.places(x[:, :, None], x[:, None]) for x in places]
         """For each grouping, where the matrix of each cluster's effects stands among the entries."""
         self.components = sparse.csgraph.connected_components(touches.T @ touches)[1]
@@ -84,7 +82,13 @@ class EffectMatrix:
 
     def spreads(self, factors: Array) -> Array:
         """Return the SD of each row's predictor under the effects' normal."""
-        return np.sqrt(_times(self._squares, self.pattern.covariances(factors)).clip(0))
+        covariances = self.pattern.covariances(factors)
+        below = (covariances @ self._products) * 2
+        return np.sqrt((below - _times(self._squares, self.pattern.diagonal(covariances))).clip(0))
+
+    def rough_spreads(self, factors: Array) -> Array:
+        """Return that SD as if a row's effects were independent."""
+        return np.sqrt(_times(self._squares, self.pattern.diagonal(factors) ** -2))
 
     def fitted(self, given: Given, start: Array, tolerance: float) -> Normals:
         """Take Newton steps from a start for each point, until the last is shorter than `tolerance`, in SDs."""
