@@ -28,8 +28,8 @@ class Rule(NamedTuple):
 
     lattice: Lattice
     repeats: int = 1
-    overlap: Array | float = 1.0
-    """Each row's SD at the pilot's point, over that with independent effects, which is cheap."""
+    pull: Array | None = None
+    """The gradient that moves the effects from their mode to their mean, at the pilot's point."""
 
 
 class Effects:
@@ -54,29 +54,27 @@ class Effects:
         """Choose the cheapest rule that keeps the weights even, by a pilot at one point."""
         if self.matrix.likelihood.is_normal:
             return Rule(Lattice(1, self._shape[1]))
-        rng, matrix = np.random.default_rng(0), self.matrix
-        rough = matrix.rough_spreads(normals.factors).clip(1e-300)
-        overlap = matrix.spreads(normals.factors) / rough
-        centre = self._centre(given, normals, overlap)
+        rng, pull = np.random.default_rng(0), self._pull(given, normals)
+        centre = self._centre(normals, pull)
         for lattice in lattices(self._shape[1]):
             nodes = (self._nodes(lattice, rng) for _ in range(_PILOT))
             logs = [self._leading(given, normals, centre, each).log_weights for each in nodes]
             if np.var(logs, axis=0, ddof=1).sum() < _LEADING_VARIANCE:
                 break
-        rule = Rule(lattice, 1, overlap)
+        rule = Rule(lattice, 1, pull)
         while self._has_others and rule.repeats < _MOST_REPEATS:
             tries = (self._by_component(given, normals, rule, rng) for _ in range(2 * _PILOT))
             logs = [each.log_weights for each in tries]
             if np.var(logs, axis=0, ddof=1).sum() < _OTHER_VARIANCE * rule.repeats**0.5:
                 break
-            rule = Rule(lattice, 2 * rule.repeats, overlap)
+            rule = Rule(lattice, 2 * rule.repeats, pull)
         return rule
 
     def smooth(self, given: Given, normals: Normals, rule: Rule) -> Array:
         """Return a smooth approximation: the other effects stay at their centre, and the nodes in place."""
         if rule.lattice not in self._steady:
             self._steady[rule.lattice] = self._nodes(rule.lattice, np.random.default_rng(0))
-        centre, nodes = self._centre(given, normals, rule.overlap), self._steady[rule.lattice]
+        centre, nodes = self._centre(normals, rule.pull), self._steady[rule.lattice]
         return self._terms(given, normals, centre, 0.0, nodes).log_weights.sum(axis=1)
 
     def weigh(
@@ -89,25 +87,29 @@ class Effects:
     def _nodes(self, lattice: Lattice, rng: np.random.Generator, count: int = 1) -> Nodes:
         return lattice.nodes(rng.random((self._shape[1], count, self._shape[0])))
 
-    def _centre(self, given: Given, normals: Normals, overlap: Array | float) -> Array:
-        """Move from the mode to about the mean, where the average score over each row's spread is zero."""
-        matrix, likelihood = self.matrix, self.matrix.likelihood
-        if likelihood.is_normal or not self._has_others:
-            return normals.modes
+    def _pull(self, given: Given, normals: Normals) -> Array | None:
+        """Return the average score over each row's spread. The leading effects alone need none."""
+        if not self._has_others:
+            return None
+        matrix, slopes = self.matrix, self.matrix.likelihood.slopes
         eta = given.eta + matrix.by_row(normals.modes)
-        spreads = (overlap * matrix.rough_spreads(normals.factors)).clip(max=2)
-        below, at, above = (
-            likelihood.slopes(eta + k * spreads, given.extra).score for k in (-1, 0, 1)
-        )
-        gradient, pattern = matrix.by_effect((below + above) / 2 - at), matrix.pattern
-        whitened = pattern.whitened(normals.factors, gradient)
+        spreads = matrix.spreads(normals.factors).clip(max=2)
+        below, at, above = (slopes(eta + k * spreads, given.extra).score for k in (-1, 0, 1))
+        return matrix.by_effect((below + above) / 2 - at)
+
+    def _centre(self, normals: Normals, pull: Array | None) -> Array:
+        """Move from the mode to about the mean."""
+        if pull is None:
+            return normals.modes
+        pattern = self.matrix.pattern
+        whitened = pattern.whitened(normals.factors, np.broadcast_to(pull, normals.modes.shape))
         return normals.modes + pattern.coloured(normals.factors, whitened)
 
     def _by_component(
         self, given: Given, normals: Normals, rule: Rule, rng: np.random.Generator
     ) -> Weighted:
         """Return effects, and the log weight of each independent set of them, averaged over the repeats."""
-        centre, count = self._centre(given, normals, rule.overlap), len(given.eta)
+        centre, count = self._centre(normals, rule.pull), len(given.eta)
         z = np.zeros_like(centre)
         for repeat in range(rule.repeats):
             z = -z if repeat % 2 else rng.standard_normal(centre.shape)

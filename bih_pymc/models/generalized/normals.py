@@ -86,10 +86,6 @@ class EffectMatrix:
         below = (covariances @ self._products) * 2
         return np.sqrt((below - _times(self._squares, self.pattern.diagonal(covariances))).clip(0))
 
-    def rough_spreads(self, factors: Array) -> Array:
-        """Return that SD as if a row's effects were independent."""
-        return np.sqrt(_times(self._squares, self.pattern.diagonal(factors) ** -2))
-
     def fitted(self, given: Given, start: Array, tolerance: float) -> Normals:
         """Take Newton steps from a start for each point, until the last is shorter than `tolerance`, in SDs."""
         pattern, count = self.pattern, len(given.eta)
