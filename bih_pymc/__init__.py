@@ -18,6 +18,7 @@ from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.sample import constrain, sample
 from bih_pymc.models.builders import anova, multilevel, regression
 from bih_pymc.models.contingency.family import contingency_table
+from bih_pymc.models.correlations.family import correlations
 from bih_pymc.models.estimates.family import from_estimates
 from bih_pymc.models.generalized.meta_analysis import meta_analysis
 from bih_pymc.models.latent_class.family import latent_class
@@ -53,6 +54,7 @@ __all__ = [
     "compare",
     "constrain",
     "contingency_table",
+    "correlations",
     "evaluate",
     "from_estimates",
     "latent_class",

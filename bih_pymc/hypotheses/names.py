@@ -94,6 +94,9 @@ class Variable:
     role: Role = Role.OTHER
     yields_labels: bool = False
     """Whether it lends only those labels that are no whole numbers, and mean nothing else."""
+    is_correlation: bool = False
+    """Whether its last two axes hold a correlation matrix, whose parameters lie below the diagonal."""
+    why_empty: str = "for which the data hold no usable row"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -130,6 +133,10 @@ class Operand:
     axes: tuple[Axis, ...] = ()
     is_set: bool = False
     is_probability: bool = False
+    partner: str | None = None
+    """In a row of a correlation matrix, the column that it belongs to and so leaves out."""
+    is_claim: bool = False
+    """Whether it stands for the constraints that all its members are zero."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -191,6 +198,9 @@ class Parameters:
         for variable in variables:
             size = math.prod(variable.shape)
             self._positions[variable.name] = np.arange(start, start + size).reshape(variable.shape)
+            if variable.is_correlation:
+                block = self._positions[variable.name]
+                self._positions[variable.name] = np.maximum(block, block.mT)
             if any(map(math.isfinite, variable.bounds)):
                 self.bounds |= dict.fromkeys(range(start, start + size), variable.bounds)
             if variable.has_edges:

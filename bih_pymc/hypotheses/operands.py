@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
+from itertools import combinations, product
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from bih_pymc.hypotheses.expressions import (
 from bih_pymc.hypotheses.grammar import Node, Syntax, arguments_of, is_constraint, symbol
 from bih_pymc.hypotheses.lexer import Lexeme
 from bih_pymc.hypotheses.links import invlogit, logit
-from bih_pymc.hypotheses.names import Derived, Operand, Parameters, Selection
+from bih_pymc.hypotheses.names import Axis, Derived, Operand, Parameters, Selection
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.standardized import standardized
 
@@ -85,6 +85,12 @@ class Arithmetic:
                 "other, put braces around each slice."
             )
             raise self.error(message, node)
+        if len({operand.partner for operand in operands} - {None}) > 1:
+            message = (
+                "pairs the correlations of different columns, whose slices leave out different "
+                "labels. Write the pairs out, or put braces around each slice."
+            )
+            raise self.error(message, node)
         size = max(len(operand.members) for operand in operands)
         return [[*o.members] * size if len(o.members) == 1 else o.members for o in operands]
 
@@ -99,6 +105,8 @@ class Arithmetic:
             return self._derived(derived, token.value, token)
         if token.value.axes and token.value.variable.name in self.parameters.summaries:
             return Operand([self.parameters.summaries[token.value.variable.name]])
+        if token.value.variable.is_correlation:
+            return self._correlations(token.value, token)
         positions = self.parameters.positions(token.value).ravel().tolist()
         if empty := self.parameters.empty.intersection(positions):
             name = self.parameters.names[min(empty)]
@@ -108,13 +116,34 @@ class Arithmetic:
         members = [parameter(position) for position in positions]
         return Operand(members, token.value.axes, False, token.value.variable.bounds == (0, 1))
 
+    def _correlations(self, selection: Selection, token: Lexeme) -> Operand:
+        """Return each correlation of a slice once, and none of a column with itself."""
+        *groups, row, column = selection.index
+        columns, whole = selection.variable.axes[-1], (*groups, None, None)
+        labels, partner = columns.labels, None
+        if row is not None and row == column:
+            raise self.error(f"names {selection}, a column's correlation with itself.", token)
+        if row is None and column is None:
+            pairs = list(combinations(range(len(labels)), 2))
+            axes = [Axis(tuple(f"{labels[i]}, {labels[j]}" for i, j in pairs))]
+        elif row is None or column is None:
+            fixed = row or column or 0
+            pairs, partner = [(fixed, k) for k in range(len(labels)) if k != fixed], labels[fixed]
+            axes = [replace(columns, labels=tuple(labels[k] for _, k in pairs))]
+        else:
+            pairs, axes = [(row, column)], []
+        matrices = Selection(selection.variable, whole)
+        positions = self.parameters.positions(matrices)[..., *np.transpose(pairs)]
+        members = list(map(parameter, positions.ravel().tolist()))
+        return Operand(members, (*matrices.axes[:-2], *axes), partner=partner)
+
     def _derived(self, derived: Derived, selection: Selection, token: Lexeme) -> Operand:
         """Write some elements of a derived variable in the parameters."""
         cells = Parameters([derived.variable])
         places = cells.positions(selection).ravel()
         if empty := cells.empty.intersection(places.tolist()):
             name = cells.names[min(empty)]
-            raise self.error(f"names {name}, for which the data hold no usable row.", token)
+            raise self.error(f"names {name}, {derived.variable.why_empty}.", token)
         weights = derived.weights.reshape(len(cells.names), -1)[places]
         return Operand(linear_rows(weights, np.zeros(len(places))), selection.axes)
 
@@ -187,7 +216,8 @@ class Arithmetic:
             raise self.error(message, node)
         rows = zip(*self.aligned(operands, node), strict=True)
         like = (several or operands)[0]
-        return Operand([self._checked(function(row), node) for row in rows], like.axes, like.is_set)
+        members = [self._checked(function(row), node) for row in rows]
+        return Operand(members, like.axes, like.is_set, partner=like.partner)
 
     def _checked(self, result: Expression, node: Syntax) -> Expression:
         weights = [weight for _, weight in (*result.terms, *result.calls)]

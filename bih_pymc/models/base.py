@@ -120,6 +120,10 @@ class Family(ABC):
         """
         return self
 
+    def part(self, prior: Prior) -> "Family":
+        """Return the family of those data that a resolved prior lets bear on a Bayes factor."""
+        return self
+
     @property
     def caveats(self) -> tuple[str, ...]:
         """Sentences on how the data contradict the model, which belong in the verdict."""

@@ -1,6 +1,7 @@
 """Encompassing priors, for the `prior=` argument of `evaluate` and of the builders."""
 
 from bih_pymc.priors.approximate import ApproximateFractional
+from bih_pymc.priors.correlations import LKJ
 from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.linear import (
@@ -14,6 +15,7 @@ from bih_pymc.priors.linear import (
 )
 
 __all__ = [
+    "LKJ",
     "ApproximateFractional",
     "Conjugate",
     "Dirichlet",

@@ -93,11 +93,16 @@ class ByDensity:
 
     def _at_edge(self, zeros: frozenset[int], rest: Hypothesis, effort: Effort) -> Mass:
         """Return the density at the edge: the prior's, times the Bayes factor of the smaller model."""
-        smaller = type(self)(self.density.at_zero(zeros))
-        effort = effort.scaled(_HALF) if rest.parameters else effort
         density = Estimate(sum(self.density.edges[position] for position in zeros))
-        density *= smaller.evidence(effort.scaled(_HALF)) / self.evidence(effort.scaled(_HALF))
-        return Mass(density * smaller._inside(rest, effort).inside if rest.parameters else density)
+        return Mass(
+            density * self.within(type(self)(self.density.at_zero(zeros)), rest, effort).inside
+        )
+
+    def within(self, smaller: "ByDensity", rest: Hypothesis, effort: Effort) -> Mass:
+        """Return the integral of a smaller model's density within some constraints, over that of this one."""
+        effort = effort.scaled(_HALF) if rest.parameters else effort
+        ratio = smaller.evidence(effort.scaled(_HALF)) / self.evidence(effort.scaled(_HALF))
+        return Mass(ratio * smaller._inside(rest, effort).inside if rest.parameters else ratio)
 
     def _weighted(self, effort: Effort) -> tuple[Values, Array]:
         points, log_weights = self._integrator(effort.rng).weighted(effort.scaled(_HALF))

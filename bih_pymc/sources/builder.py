@@ -193,6 +193,8 @@ class BuilderSource(FamilySource):
     def _reused(self, idata: xr.DataTree, prior: Prior, sampler: Sampler) -> xr.DataTree | None:
         """Return the user's chains, reweighted if they are of another prior; None if that fails."""
         built, mark = self.stamp.prior, idata["posterior"].attrs.get(_PRIOR)
+        if self.family.part(prior) is not self.family:
+            return None
         if mark == _digest(prior) or (mark is None and built == prior):
             return idata
         model = self.used_model(prior)
@@ -225,6 +227,8 @@ class BuilderSource(FamilySource):
 
     def used_model(self, prior: Prior) -> pm.Model | None:
         """Return the model under a resolved prior; None if no PyMC model can hold that."""
+        if (part := self.family.part(prior)) is not self.family:
+            return part.model()
         try:
             return self._under(prior)
         except ModelError:

@@ -12,13 +12,11 @@ from bih_pymc.models.generalized.laws import HalfT, Law
 from bih_pymc.models.generalized.rows import Rows
 from bih_pymc.models.generalized.varying import roots_of
 from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.densities import Drawless
-from bih_pymc.probability.sampling.integrand import precision_from_gradients
 from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.sampling.peaks import Peaked
 from bih_pymc.probability.sampling.survey import Structure
 
-_GUIDES = 1000
 _ZERO = -5.8
 """The score at which an SD is as good as zero: about 4e-9 of its scale."""
 
@@ -42,10 +40,10 @@ class Point(NamedTuple):
         return Point(*arrays, [root[rows] for root in self.roots], self.score_variance[rows])
 
 
-class PriorDensity:
+class PriorDensity(Peaked):
     """A point holds a standard normal score for each parameter but the SDs in `zeros`."""
 
-    resolution, is_nested, work = 0.01, False, 200.0
+    work = 200.0
 
     def __init__(
         self,
@@ -55,7 +53,7 @@ class PriorDensity:
         zeros: frozenset[int] = frozenset(),
     ) -> None:
         self.rows, self.normal, self.laws, self.zeros = rows, normal, laws, zeros
-        self.count, self.spent = len(normal.names), 0
+        self.count = len(normal.names)
         self._ends = np.cumsum([self.count, *(law.size for law in laws)]).tolist()
         self._kept = [k for k in range(self._ends[-1]) if k not in zeros]
         self.mode, self.chol = np.zeros(len(self._kept)), np.eye(len(self._kept))
@@ -76,12 +74,6 @@ class PriorDensity:
     def at_zero(self, positions: frozenset[int]) -> Self:
         """Return the density of the model in which some SDs are zero."""
         return type(self)(self.rows, self.normal, self.laws, positions)
-
-    @cached_property
-    def draws(self) -> Array:
-        """Draws from the normal around the mode."""
-        z = np.random.default_rng(0).standard_normal((_GUIDES, len(self.mode)))
-        return self.mode + z @ self.chol.T
 
     def at(self, points: Array) -> Point:
         """Return the parameters at some points."""
@@ -131,14 +123,6 @@ class PriorDensity:
     def gradient(self, points: Array) -> Array:
         """Return the gradient by the coordinates that `chol` whitens."""
         return -points @ self.chol
-
-    def precision(self, point: Array) -> Array:
-        """Return minus the Hessian by those coordinates."""
-        return precision_from_gradients(self, point)
-
-    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
-        """Return the points, weighted by their density, which is exact."""
-        return Weighted(points, self.log_density(points))
 
     @property
     def target(self) -> Drawless:

@@ -14,7 +14,6 @@ from bih_pymc.models.generalized.laws import Law
 from bih_pymc.models.generalized.likelihoods import Studies
 from bih_pymc.models.generalized.normals import Given, Normals
 from bih_pymc.models.generalized.rows import Rows
-from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.concave import ConcaveIntegrator
@@ -23,10 +22,6 @@ from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
 
 _CHUNK = 2**15
-_MOST_STEPS = 100
-_LENGTHS = [np.array(group) for group in ([1.0], [2, 0.5, 0.2], np.geomspace(0.05, 1e-9, 12))]
-"""Multiples of a Newton step. A group is tried if none of those before it gains."""
-_FLATTEST = 0.04
 _TRUSTED, _SAME_RULE = 5.0, 2.0
 """How many SDs from a point the effects' slopes, and the rule of its pilot, still serve."""
 _FINE, _COARSE = 0.02, 1.5
@@ -73,38 +68,6 @@ class PosteriorDensity(PriorDensity, ABC):
     def at_zero(self, positions: frozenset[int]) -> Self:
         """Return the density of the model in which some SDs are zero."""
         return super().at_zero(positions).started(self.outline)
-
-    def _settle(self) -> Array:
-        """Prepare for work around the present `mode`, and return the gradient there."""
-        return self.gradient(self.mode[None])[0]
-
-    def climb(self, tolerance: float) -> Self:
-        """Take Newton steps until one is shorter than `tolerance` SDs, and whiten by the last Hessian."""
-        with np.errstate(all="ignore"):
-            for _ in tracked(range(_MOST_STEPS), "Finding the mode"):
-                gradient = np.nan_to_num(self._settle())
-                curvatures, axes = np.linalg.eigh(np.nan_to_num(self.precision(self.mode)))
-                axes /= np.sqrt(np.abs(curvatures).clip(_FLATTEST))
-                whitened, axes = gradient @ axes, self.chol @ axes
-                self.chol, step = triangular(axes), axes @ whitened
-                is_whitened = curvatures[0] > 0.3 and curvatures[-1] < 3
-                if np.linalg.norm(whitened) < tolerance:
-                    self.mode = self.mode + step
-                elif self._advances(step):
-                    continue
-                if is_whitened:
-                    break
-        return self
-
-    def _advances(self, step: Array) -> bool:
-        """Move the mode by the best multiple of a step, if there is one that gains."""
-        height = self.log_density(self.mode[None])[0]
-        for lengths in _LENGTHS:
-            heights = self.log_density(points := self.mode + np.outer(lengths, step))
-            if heights.max() > height:
-                self.mode = points[heights.argmax()]
-                return True
-        return False
 
 
 class FixedDensity(PosteriorDensity):

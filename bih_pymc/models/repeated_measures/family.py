@@ -9,9 +9,11 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
+from bih_pymc.data import columns
 from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Mask, Names
-from bih_pymc.errors import listed
+from bih_pymc.data.scores import read_scores
+from bih_pymc.errors import DataError, listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.names import Parameters
@@ -19,10 +21,9 @@ from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Family
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.linear.variables import WISHART, coefficients, covariance_root, symmetric
+from bih_pymc.models.linear.vectors.prior import MEASURES_RULES, MeasuresPrior
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.models.repeated_measures.long import read_long
-from bih_pymc.models.repeated_measures.prior import MEASURES_RULES, MeasuresPrior
-from bih_pymc.models.repeated_measures.scores import read_wide
 from bih_pymc.models.repeated_measures.summary import (
     MeasuresSummary,
     measures_summary,
@@ -87,7 +88,15 @@ def repeated_measures(
     2.0
     """
     if within is None and subject is None:
-        scores = read_wide(data, measures, between, covariates, as_is)
+        columns.require_frame(data)
+        names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")
+        numbers = columns.names_in(covariates, "covariates")
+        if len(names) < 2 or len({*names, *groups, *numbers}) < len([*names, *groups, *numbers]):
+            raise DataError(
+                "measures must list two or more columns, none of which is in between or covariates. If "
+                "your data have a row for each measurement, name its column, and pass within= and subject=."
+            )
+        scores = read_scores(data, names, groups, numbers, as_is)
     else:
         scores = read_long(data, measures, within, subject, between, covariates, as_is)
     return RepeatedMeasures(

@@ -14,11 +14,11 @@ from bih_pymc.data.continuous import require_repeated_labels
 from bih_pymc.data.design import cells_of
 from bih_pymc.data.labels import read_factor
 from bih_pymc.data.rows import complete_rows
+from bih_pymc.data.scores import MOST_MEANS, Scores, read_groups, screen_columns
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.repeated_measures.scores import MOST_MEANS, Scores, read_groups, screen_columns
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from bih_pymc.data.coding import lone_labels, require_varying
 from bih_pymc.data.design import cells_of
+from bih_pymc.data.scores import MOST_MEANS, Scores
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.models.linear.summary import least_squares
-from bih_pymc.models.repeated_measures.patterns import Patterns
-from bih_pymc.models.repeated_measures.scores import MOST_MEANS, Scores
+from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.priors.layout import FirstFit, measures_layout
 
 
@@ -62,14 +62,7 @@ class MeasuresSummary:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the reader should know about the data."""
-        notes = [*self.scores.notes, *lone_labels(self.scores.factors)]
-        gaps = np.isnan(self.scores.values)
-        if gaps.any():
-            notes.append(
-                f"Kept {gaps.any(axis=1).sum():,} of {len(gaps):,} people who lack {gaps.sum():,} scores in "
-                "all. Their gaps may depend on their other scores, but not on the missing ones."
-            )
-        return tuple(notes)
+        return (*self.scores.notes, *lone_labels(self.scores.factors), *self.scores.on_gaps)
 
     @cached_property
     def parameters(self) -> Parameters:

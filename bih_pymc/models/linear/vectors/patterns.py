@@ -67,6 +67,25 @@ class Patterns:
         constant = marginal.reshape(count, -1) @ ee.ravel() + volumes
         return Sums(information.reshape(count, score.shape[1], -1), score, constant)
 
+    def integrated(self, precisions: Array) -> Array:
+        """Return the log likelihood with the means integrated out under a flat prior, but for its 2 pi."""
+        information, score, constant = self.sums(precisions)
+        gain = (score * np.linalg.solve(information, score[..., None])[..., 0]).sum(axis=1)
+        return np.asarray((gain - constant - np.linalg.slogdet(information)[1]) / 2)
+
+    def slopes(self, precisions: Array) -> Array:
+        """Return the derivative of `integrated` by each element of the covariance."""
+        (information, score, _), (count, size, _) = self.sums(precisions), precisions.shape
+        spread = np.linalg.inv(information)
+        change = (spread @ score[..., None]).reshape(count, 1, -1, size)
+        turn = np.concatenate([-change, np.broadcast_to(np.eye(size), (count, 1, size, size))], 2)
+        spread = spread.reshape(count, *change.shape[2:], *change.shape[2:])
+        squares = turn.mT @ self.products @ turn
+        squares += np.einsum("pab,naibj->npij", self.products[:, :-size, :-size], spread)
+        marginal = self._precisions(precisions)[0]
+        terms = marginal @ squares @ marginal - self.counts[:, None, None] * marginal
+        return np.asarray(terms.sum(axis=1) / 2)
+
     def fitted(self, start: Array, is_empty: Mask, extra_people: float) -> tuple[Array, Array]:
         """Return the likeliest change of the means and covariance, by EM (Dempster et al., 1977).
 

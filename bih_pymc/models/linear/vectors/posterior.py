@@ -10,8 +10,8 @@ from scipy.stats import wishart
 
 from bih_pymc.data.columns import Mask
 from bih_pymc.hypotheses import Array, Values
-from bih_pymc.models.repeated_measures.kernels import Gaps, run_chain
-from bih_pymc.models.repeated_measures.patterns import Patterns
+from bih_pymc.models.linear.vectors.kernels import Gaps, run_chain
+from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 from bih_pymc.probability.normal.hierarchy import (
     Hierarchy,

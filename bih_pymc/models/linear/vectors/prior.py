@@ -10,7 +10,7 @@ from scipy.stats import invwishart
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.priors.covariances import HierarchyPrior
-from bih_pymc.models.repeated_measures.posterior import Measures
+from bih_pymc.models.linear.vectors.posterior import Measures
 from bih_pymc.models.repeated_measures.summary import MeasuresSummary
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution

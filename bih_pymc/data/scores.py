@@ -14,7 +14,6 @@ from bih_pymc.data.outliers import Screen
 from bih_pymc.data.rows import complete_rows
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
-from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Axis
 
 MOST_MEANS = 200
@@ -31,19 +30,26 @@ class Scores:
     covariates: list[Numeric]
     notes: list[str]
 
+    @property
+    def on_gaps(self) -> list[str]:
+        """A note on the people who lack a score, if there are any."""
+        return gap_notes(self.values)
 
-def read_wide(
-    data: pd.DataFrame, measures: Names, between: Names, covariates: Names, as_is: Names
+
+def gap_notes(values: Array) -> list[str]:
+    """Return a note on the rows with NaN, if there are any."""
+    if not (gaps := np.isnan(values)).any():
+        return []
+    return [
+        f"Kept {gaps.any(axis=1).sum():,} of {len(gaps):,} people who lack {gaps.sum():,} scores in "
+        "all. Their gaps may depend on their other scores, but not on the missing ones."
+    ]
+
+
+def read_scores(
+    data: pd.DataFrame, names: list[str], groups: list[str], numbers: list[str], as_is: Names
 ) -> Scores:
     """Read one row a person. Those who have a measure are kept, unless they lack a group or a covariate."""
-    columns.require_frame(data)
-    names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")
-    numbers = columns.names_in(covariates, "covariates")
-    if len(names) < 2 or len({*names, *groups, *numbers}) < len([*names, *groups, *numbers]):
-        raise DataError(
-            "measures must list two or more columns, none of which is in between or covariates. If "
-            "your data have a row for each measurement, name its column, and pass within= and subject=."
-        )
     meant = columns.meant_as_is(as_is, data.columns)
     data, removed = without_summary_rows(data, names, [*names, *groups, *numbers], meant)
     raw = {name: columns.column(data, name) for name in (*names, *groups, *numbers)}

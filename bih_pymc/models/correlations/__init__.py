@@ -1,0 +1,1 @@
+"""Correlations, plain or partial, in one group or several."""

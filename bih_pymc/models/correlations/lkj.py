@@ -1,0 +1,162 @@
+"""Hypotheses under the LKJ distribution, which is that of the correlations in a Wishart matrix."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import stats
+from scipy.special import gammaln
+
+from bih_pymc.hypotheses import Array, Hypothesis, Values, linked
+from bih_pymc.models.correlations.matrices import (
+    Block,
+    by_covariances,
+    entries_of,
+    log_lkj_constant,
+)
+from bih_pymc.models.correlations.ties import Step, Ties
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import count_draws
+from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
+from bih_pymc.probability.independent.marginals import Marginal, independent_mass
+from bih_pymc.probability.normal.gaussian import exchangeable_mass
+from bih_pymc.probability.normal.hierarchy import lower_triangles
+from bih_pymc.probability.sampling.integrator import Integrator
+
+_FIRST, _CHUNK, _MOST_VALUES = 2000, 2**20, 3e7
+_ROUGH = 0.1
+
+
+@dataclass(frozen=True)
+class LKJs:
+    """Independent matrices of the groups, out of `size` columns.
+
+    Any k of the columns have an LKJ distribution with `eta = (df - k + 1) / 2`.
+    """
+
+    df: float
+    size: int
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Compute the mass of a hypothesis by the best route."""
+        if not hypothesis.parameters:
+            return Mass(Estimate(0.0))
+        return best_mass(
+            hypothesis,
+            effort,
+            exact=lambda: self._exact(hypothesis, effort) or self._tied(hypothesis, effort),
+            count=partial(self.count, hypothesis, effort),
+            integrator=lambda: Integrator(_Bartlett(self._block(hypothesis), self.df), effort.rng),
+        )
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count independent draws."""
+        return count_draws(self, hypothesis, effort, 4 * len(self._block(hypothesis).positions))
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw independently."""
+        target = _Bartlett(self._block(hypothesis), self.df)
+        return dict(zip(target.positions, target.values(target.start(rng, size)).T, strict=True))
+
+    def _block(self, hypothesis: Hypothesis) -> Block:
+        return Block.named(hypothesis.parameters, self.size)
+
+    def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        """Use that correlations are independent if they close no cycle, and alike if they are a triangle."""
+        ends = [
+            (k // self.size, k // self.size**2 * self.size + k % self.size)
+            for k in hypothesis.parameters
+        ]
+        columns = len(np.unique(ends))
+        is_forest = len(ends) == columns - len(linked(ends))
+        if hypothesis.is_order and (is_forest or columns == 3):
+            return exchangeable_mass(hypothesis, effort)
+        law = Marginal(stats.beta, ((self.df - 1) / 2, (self.df - 1) / 2, -1, 2))
+        return (
+            independent_mass(dict.fromkeys(hypothesis.parameters, law), hypothesis)
+            if is_forest
+            else None
+        )
+
+    def _tied(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        """Weigh matrices that meet the linear equalities; None if too few of them count."""
+        if not hypothesis.equalities or hypothesis.nonlinear_equalities:
+            return None
+        block = self._block(hypothesis)
+        ties, rest = (
+            Ties(block, hypothesis.equalities),
+            block.local(replace(hypothesis, equalities=())),
+        )
+        logs, wanted, width = np.empty(0), float(_FIRST), 4 * len(block.positions) + 20
+        while len(logs) < wanted:
+            size = math.ceil(min(max(wanted - len(logs), _FIRST), _CHUNK / width))
+            with np.errstate(all="ignore"):
+                entries, more = _weighted(ties, self.df, effort.rng, size)
+            logs = np.append(logs, np.where(rest.holds(dict(enumerate(entries.T))), more, -np.inf))
+            weights = np.exp(logs - (top := logs.max(initial=-1e300)))
+            spread = weights.std() / weights.mean() if weights.any() else math.inf
+            wanted = min(1.1 * (spread / effort.precision) ** 2, _MOST_VALUES / width)
+        if (error := float(spread) / len(logs) ** 0.5) > max(_ROUGH, effort.precision):
+            return None
+        return Mass(Estimate(top + math.log(weights.mean()), error, frozenset({Route.IMPORTANCE})))
+
+
+def _weighted(ties: Ties, df: float, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+    """Draw entries that meet some equalities, with weights whose mean is the density of those.
+
+    A row keeps from the edge of its ball only for the later rows that this leaves room, which bounds the weights.
+    """
+    size, log_proposal = len(ties.block.columns), np.zeros(count)
+    eta = (df - size + 1) / 2
+    shapes = np.full((len(ties.block.groups), size), eta)
+    for row in ties.rows:
+        is_tied = (np.abs(row.tied) > 1e-9).any(axis=0)
+        is_tied[np.flatnonzero(is_tied)[:1]] = False
+        shapes[row.group, : row.column] += ~is_tied / 2
+
+    def vectors(step: Step, _: Array) -> Array:
+        shape, half = shapes[step.row.group, step.row.column], len(step.row.free) / 2
+        v = step.projected(rng.standard_normal((count, step.row.column)))
+        v /= np.sqrt(rng.chisquare(2 * shape, (count, 1)))
+        log_proposal[:] += gammaln(shape + half) - gammaln(shape) - half * math.log(math.pi)
+        log_proposal[:] -= (shape + half) * np.log1p((v**2).sum(axis=1)) * bool(half)
+        return v * bool(half)
+
+    factors, entries, logs = ties.filled(count, vectors)
+    log_determinants = 2 * np.log(np.diagonal(factors, axis1=2, axis2=3)).sum(axis=(1, 2))
+    logs += len(shapes) * log_lkj_constant(size, eta) + (eta - 1) * log_determinants
+    return entries, np.nan_to_num(logs - log_proposal, nan=-np.inf, neginf=-np.inf)
+
+
+class _Bartlett:
+    """A `Target` whose points are Cholesky factors of Wishart matrices (Bartlett, 1933)."""
+
+    def __init__(self, block: Block, df: float) -> None:
+        self.positions, self._size, self._groups = (
+            block.positions,
+            len(block.columns),
+            len(block.groups),
+        )
+        self.work = 300.0 + 100 * len(self.positions)
+        self._lower = rows, columns = np.tril_indices(self._size)
+        self._dfs = np.tile(np.where(rows == columns, df - rows, 0), self._groups)
+
+    def _factors(self, points: Array) -> Array:
+        factors = lower_triangles(points.reshape(len(points) * self._groups, -1), self._size)
+        return factors.reshape(len(points), self._groups, self._size, self._size)
+
+    def start(self, rng: np.random.Generator, size: int) -> Array:
+        points, dfs = rng.standard_normal((size, len(self._dfs))), self._dfs[self._dfs > 0]
+        points[:, self._dfs > 0] = np.log(rng.chisquare(dfs, (size, len(dfs)))) / 2
+        return points
+
+    def values(self, points: Array) -> Array:
+        return entries_of((factors := self._factors(points)) @ factors.mT)
+
+    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+        factors = self._factors(points)
+        slopes = 2 * by_covariances(factors @ factors.mT, cotangent) @ factors - factors
+        flat, slopes = (x[..., *self._lower].reshape(points.shape) for x in (factors, slopes))
+        gradient = np.where(self._dfs > 0, slopes * flat + self._dfs, slopes)
+        return points @ self._dfs - (flat**2).sum(axis=1) / 2, gradient

@@ -1,0 +1,96 @@
+"""Correlation matrices as papers print them, with their sample sizes."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.data import columns
+from bih_pymc.data.columns import Names
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses import Array, Axis
+from bih_pymc.models.correlations.likelihood import Scatter
+from bih_pymc.models.correlations.summary import (
+    CorrelationSummary,
+    Group,
+    require_definite,
+    require_enough,
+)
+
+type Matrices = pd.DataFrame | Mapping[str, pd.DataFrame]
+type Sizes = int | Mapping[str, int]
+
+
+def is_matrix(data: pd.DataFrame) -> bool:
+    """Return whether a frame has the labels of its columns on its rows, and ones on its diagonal."""
+    names = list(map(columns.label_of, data.columns))
+    return list(map(columns.label_of, data.index)) == names and bool((np.diagonal(data) == 1).all())
+
+
+def summary_of_matrices(
+    data: Matrices, names: Names, given: Names, sizes: Sizes
+) -> CorrelationSummary:
+    """Read one matrix, or a dict with one for each group."""
+    by, frames, counts = {}, {"": data}, {"": sizes}
+    if isinstance(data, Mapping):
+        if not isinstance(sizes, Mapping | pd.Series) or set(sizes.keys()) != set(data) or not data:
+            raise DataError("With a dict of matrices, n must be a dict with the same groups.")
+        by, frames, counts = (
+            {"group": Axis(tuple(map(columns.label_of, data)))},
+            dict(data),
+            dict(sizes),
+        )
+    for frame in frames.values():
+        columns.require_frame(frame)
+    held = [str(name) for name in columns.names_in(given, "given")]
+    every = [
+        name for name in map(columns.label_of, next(iter(frames.values()))) if name not in held
+    ]
+    wanted = every if names is None else [str(name) for name in columns.names_in(names, "columns")]
+    if len(wanted) < 2 or set(wanted) & set(held):
+        raise DataError("columns must list two or more columns, none of which is in given.")
+    groups = []
+    for key, frame in frames.items():
+        count, where, size = counts[key], f" of {key!r}" if by else "", len(held)
+        if not isinstance(count, Real) or not float(count).is_integer():
+            raise DataError(f"n must be a whole number of people, but it is {count!r}.")
+        require_enough(int(count), len(wanted), size, where)  # type: ignore[call-overload]
+        assert isinstance(frame, pd.DataFrame)
+        root = np.linalg.cholesky(_matrix(frame, [*held, *wanted], where))[size:, size:]
+        scatter = Scatter.published(root @ root.T, float(count) - 1 - size)
+        groups.append(Group(int(float(count)), np.ones(len(wanted)), scatter))
+    return CorrelationSummary(groups, by, Axis(tuple(wanted), ordered=True), tuple(held))
+
+
+def _matrix(frame: pd.DataFrame, names: Sequence[str], where: str) -> Array:
+    """Return the correlations of some columns. One triangle, and the diagonal, may be blank."""
+    headers, labels = (list(map(columns.label_of, axis)) for axis in (frame.columns, frame.index))
+    if isinstance(frame.index, pd.RangeIndex) and len(labels) == len(headers):
+        labels = headers
+    if lacking := [name for name in names if labels.count(name) != 1]:
+        raise DataError(
+            f"With n, the data{where} must be a correlation matrix, but they have no single row "
+            f"{listing(lacking)}. Read a matrix with index_col=0. For one row a person, leave n out."
+        )
+    rows = [labels.index(name) for name in names]
+    matrix = np.column_stack(
+        [columns.read_numbers(columns.column(frame, x).iloc[rows]) for x in names]
+    )
+    np.fill_diagonal(matrix, np.nan_to_num(np.diagonal(matrix), nan=1.0))
+    matrix = np.where(np.isnan(matrix), matrix.T, matrix)
+    faults = {
+        "is missing": np.isnan(matrix),
+        "is not 1. Correlations are needed, without reliabilities or variances": np.diag(
+            abs(np.diagonal(matrix) - 1) > 1e-6
+        ),
+        "differs above and below the diagonal": abs(matrix - matrix.T) > 1e-6,
+        "lies beyond -1 or 1": abs(matrix) > 1 + 1e-6,
+    }
+    for fault, is_so in faults.items():
+        for i, j in np.argwhere(is_so)[:1]:
+            raise DataError(
+                f"In the matrix{where}, the entry of {names[i]!r} and {names[j]!r} {fault}."
+            )
+    require_definite(matrix, names, where)
+    return (matrix + matrix.T) / 2

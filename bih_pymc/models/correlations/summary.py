@@ -1,0 +1,171 @@
+"""From rows, or from a published matrix, to each group's likelihood."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from bih_pymc.data.design import cells_of
+from bih_pymc.data.scores import Scores
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses import Array, Axis, Parameters, Variable
+from bih_pymc.models.correlations.likelihood import Likelihood, Scatter, likelihood_of
+from bih_pymc.models.linear.summary import least_squares
+
+MOST_COLUMNS, _MOST_GROUPS = 50, 100
+_SINGULAR = 1e-10
+
+
+class Rows(NamedTuple):
+    """One group's people. The predictors are a constant and the z-scores of any covariates."""
+
+    values: Array
+    predictors: Array
+    estimates: Array
+    """The least-squares coefficients, with a row for each predictor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The data of one group, and the rough SD of each column given the covariates."""
+
+    count: int
+    units: Array
+    likelihood: Likelihood
+    rows: Rows | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, units: Array) -> Self:
+        """Summarise some rows."""
+        log_unit = float(np.isfinite(rows.values).sum(axis=0) @ np.log(units))
+        residuals = (rows.values - rows.predictors @ rows.estimates) / units
+        return cls(len(residuals), units, likelihood_of(rows.predictors, residuals, log_unit), rows)
+
+    def of_columns(self, columns: list[int]) -> "Group":
+        """Return the data of only some columns."""
+        if self.rows is None:
+            matrix, df = self.likelihood.estimate[np.ix_(columns, columns)], self.likelihood.df
+            return Group(self.count, self.units[columns], Scatter.published(matrix, df))
+        values, predictors, estimates = self.rows
+        kept = np.isfinite(values[:, columns]).any(axis=1)
+        rows = Rows(values[kept][:, columns], predictors[kept], estimates[:, columns])
+        return Group.of(rows, self.units[columns])
+
+
+@dataclass(frozen=True, eq=False)
+class CorrelationSummary:
+    """Independent groups with the same columns."""
+
+    groups: Sequence[Group]
+    by: dict[str, Axis]
+    columns: Axis
+    given: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.columns.labels) > MOST_COLUMNS:
+            raise DataError(
+                f"There are {len(self.columns.labels)} columns, past the limit of {MOST_COLUMNS}."
+            )
+
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return f"N = {sum(group.count for group in self.groups):,}"
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The correlations."""
+        axes = (*self.by.values(), self.columns, self.columns)
+        return Parameters(
+            [Variable("r", axes, (-1.0, 1.0), lends_labels=False, is_correlation=True)]
+        )
+
+    def of_columns(self, columns: list[int]) -> Self:
+        """Return the data of only some columns."""
+        axis = replace(self.columns, labels=tuple(self.columns.labels[k] for k in columns))
+        return replace(
+            self, groups=[each.of_columns(columns) for each in self.groups], columns=axis
+        )
+
+
+def summary_of_rows(scores: Scores) -> CorrelationSummary:
+    """Fit each column of each group on the covariates."""
+    (columns,), factors = scores.within.values(), scores.factors
+    given = tuple(each.name for each in scores.covariates)
+    by = {factor.name: factor.axis for factor in factors}
+    empty = CorrelationSummary([], by, columns, given, (*scores.notes, *scores.on_gaps))
+    if (count := math.prod(map(len, factors))) > _MOST_GROUPS:
+        raise DataError(f"There are {count:,} groups, past the limit of {_MOST_GROUPS}.")
+    cells = cells_of(factors) if factors else np.zeros(len(scores.values))
+    covariates = np.column_stack(
+        [np.ones(len(cells)), *(each.values for each in scores.covariates)]
+    )
+    groups = []
+    for cell, places in enumerate(np.ndindex(*map(len, factors))):
+        labels = [f.axis.labels[k] for f, k in zip(factors, places, strict=True)]
+        where, mine = f" in the group {listing(labels)}" if labels else "", cells == cell
+        groups.append(_group(scores.values[mine], covariates[mine], columns.labels, given, where))
+    return replace(empty, groups=groups)
+
+
+def _group(
+    values: Array, predictors: Array, names: Sequence[str], given: Sequence[str], where: str
+) -> Group:
+    seen, width = np.isfinite(values), predictors.shape[1]
+    require_enough(len(values), len(names), len(given), where)
+    together = seen.T.astype(float) @ seen
+    if together.min() < width + 2:
+        pair = dict.fromkeys(names[k] for k in np.argwhere(together == together.min())[0])
+        raise DataError(
+            f"Too few rows have {' and '.join(map(repr, pair))}{where}: {together.min():.0f}, where at "
+            f"least {width + 2} are needed. Leave a column out."
+        )
+    for name, column in zip([*names, *given], [*values.T, *predictors.T[1:]], strict=True):
+        if np.nanmax(column) - np.nanmin(column) <= 1e-14 * np.nanmax(np.abs(column)):
+            raise DataError(f"{name!r} is constant{where}, so it has no correlations.")
+    predictors[:, 1:] -= predictors[:, 1:].mean(axis=0)
+    predictors[:, 1:] /= predictors[:, 1:].std(axis=0, ddof=1)
+    estimates, units, levels = (
+        np.empty((width, len(names))),
+        np.empty(len(names)),
+        np.nanmean(values, axis=0),
+    )
+    for k, rows in enumerate(seen.T):
+        column = values[rows, k] - levels[k]
+        triangle = np.linalg.qr(np.column_stack([predictors[rows], column]), mode="r")
+        _, estimates[:, k], squares = least_squares(triangle, ["a constant", *given])
+        if squares <= _SINGULAR * (column @ column):
+            raise DataError(
+                f"{names[k]!r} can be computed from {listing(given)}{where}. Leave it out."
+            )
+        units[k] = math.sqrt(squares / (len(column) - width))
+    estimates[0] += levels
+    if (whole := seen.all(axis=1)).sum() >= width + len(names):
+        residuals = (values[whole] - predictors[whole] @ estimates) / units
+        require_definite(likelihood_of(predictors[whole], residuals).estimate, names, where)
+    return Group.of(Rows(values, predictors, estimates), units)
+
+
+def require_enough(count: int, size: int, given: int, where: str) -> None:
+    """Refuse too few people for the correlations of so many columns, given so many others."""
+    if count < (needed := size + given + 1):
+        raise DataError(
+            f"There are too few rows{where} for the correlations of {size} columns: {count}, where at "
+            f"least {needed} are needed."
+        )
+
+
+def require_definite(matrix: Array, names: Sequence[str], where: str) -> None:
+    """Refuse a matrix that is not positive definite, and name the columns that make it so."""
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] > _SINGULAR:
+        return
+    involved = listing(names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 0.05))
+    cause = "are collinear, so leave one out"
+    if values[0] < -_SINGULAR:
+        cause = "cannot have these correlations at once. Look for a typo, or for pairwise deletion"
+    raise DataError(f"The correlation matrix{where} is not positive definite: {involved} {cause}.")
