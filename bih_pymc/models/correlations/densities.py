@@ -1,7 +1,7 @@
 """The exact posterior of some groups' covariances, as a density on unbounded points.
 
 A point holds Cholesky factors of the inverse covariances, whose elements are nearly independent and
-normal in a sample of any size (Bartlett, 1933). Under equalities it holds those that remain free.
+normal in a sample of any size (Bartlett, 1933).
 """
 
 import math
@@ -21,21 +21,17 @@ from bih_pymc.models.correlations.matrices import (
     log_lkj_constant,
     sds_of,
 )
-from bih_pymc.models.correlations.ties import Filled, Step, Ties
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.normal.hierarchy import lower_triangles
 from bih_pymc.probability.sampling.densities import Drawless
-from bih_pymc.probability.sampling.integrand import precision_from_heights
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.peaks import Peaked
 from bih_pymc.probability.sampling.survey import Structure
 from bih_pymc.probability.target import Target
 
 _CHUNK = 2**17
-_NEAR = 0.3
+NEAR = 0.3
 """Within so many SDs of the mode, its curvature serves."""
-_MISFIT = 0.1
-"""A loss of log likelihood for each person, past which equalities can be met in several ways."""
 
 
 class Covariances(Peaked):
@@ -110,7 +106,7 @@ class Free(Covariances):
         self.mode = factors[:, rows, columns].ravel()
         self.mode[self._is_log] = np.log(self.mode[self._is_log])
         self.chol = np.diag(np.repeat([each.df**-0.5 for each in likelihoods], len(rows)))
-        self.climb(_NEAR)
+        self.climb(NEAR)
 
     @property
     def _target(self) -> Target:
@@ -162,86 +158,3 @@ class Free(Covariances):
     def start(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws, by importance resampling."""
         return self.integrator(rng).draws(unconstrained(), rng, size)
-
-
-class Tied(Covariances):
-    """The posterior on the surface of some equalities. Its integral gives their density."""
-
-    resolution = 0.05
-
-    def __init__(self, free: Free, ties: Ties, inner: Array) -> None:
-        """Climb from near the unconstrained mode, or else from the `inner` entries, which meet the ties."""
-        super().__init__(free.likelihoods, free.eta)
-        self._ties, self.work = ties, 2 * self.work
-        self._ends = np.cumsum([0, *(len(row.free) + 1 for row in ties.rows)]).tolist()
-        (peak,), matrices = free.covariances(free.mode[None]), ties.block.matrices(inner)
-        sds = sds_of(peak)[..., None]
-        starts = np.array([self._point(covs) for covs in (peak, matrices * sds * sds.mT)])
-        with np.errstate(all="ignore"):
-            self.mode = starts[self.log_density(starts).argmax()]
-        dfs = [self.likelihoods[row.group].df for row in ties.rows]
-        self.chol, self._is_whitened = np.diag(np.repeat(dfs, np.diff(self._ends)) ** -0.5), False
-        self.climb(_NEAR)
-        self._is_whitened, found = True, self.covariances(self.mode[None])[0]
-        ratios = np.linalg.eigvals(np.linalg.solve(found, peak)).real
-        self.may_have_modes = bool((ratios - 1 - np.log(ratios)).sum(axis=1).max() / 2 > _MISFIT)
-
-    def _point(self, covs: Array) -> Array:
-        """Return the point of some covariances if they meet the equalities, and else one near them."""
-        whiteners, sds = inverse_lower(np.linalg.cholesky(covs)), sds_of(covs)
-        parts = []
-        for row in self._ties.rows:
-            k, mine = row.column, whiteners[row.group, row.column]
-            scales = np.exp(row.free**2 @ np.log(sds[row.group, :k]))
-            parts += [row.free @ (-mine[:k] * sds[row.group, :k]) / scales, np.log(mine[k : k + 1])]
-        return np.concatenate(parts)
-
-    def _filled(self, points: Array) -> tuple[Filled, Array]:
-        """Return the correlations, with the volume of a unit of the points, and the log SDs."""
-        parts, gains = iter(np.hsplit(points, self._ends[1:-1])), np.zeros(len(points))
-        diagonals = points[:, np.array(self._ends[1:]) - 1].reshape(len(points), -1, self.size)
-
-        def log_sds(factors: Array, group: int | slice, count: int) -> Array:
-            rests = np.diagonal(factors[:, group], axis1=-2, axis2=-1)[..., :count]
-            return np.asarray(-diagonals[:, group, :count] - np.log(rests))
-
-        def vectors(step: Step, factors: Array) -> Array:
-            row = step.row
-            logs = log_sds(factors, row.group, row.column) @ (row.free**2).T
-            slopes = next(parts)[:, :-1] * np.exp(logs) @ row.free
-            gains[:] += logs.sum(axis=1) + step.log_free
-            return step.projected(np.einsum("nij,ni->nj", step.above, slopes))
-
-        filled = self._ties.filled(len(points), vectors)
-        filled = filled._replace(log_volumes=filled.log_volumes + gains)
-        return filled, log_sds(filled.factors, slice(None), self.size)
-
-    def values(self, points: Array) -> Array:
-        """Return the correlations."""
-        return self._filled(points)[0].entries
-
-    def covariances(self, points: Array) -> Array:
-        """Return the covariances by point and group."""
-        filled, log_sds = self._filled(points)
-        return (roots := filled.factors * np.exp(log_sds)[..., None]) @ roots.mT
-
-    def _log_density(self, points: Array) -> Array:
-        filled, log_sds = self._filled(points)
-        whiteners = inverse_lower(filled.factors * np.exp(log_sds)[..., None])
-        return self._log_joint(whiteners, log_sds) + filled.log_volumes
-
-    def gradient(self, points: Array) -> Array:
-        """Return the gradient by the whitened coordinates, from central differences."""
-        steps = self.resolution * np.vstack([self.chol.T, -self.chol.T])
-        heights = self.log_density(np.concatenate(points[:, None] + steps))
-        above, below = np.hsplit(heights.reshape(len(points), -1), 2)
-        return (above - below) / (2 * self.resolution)
-
-    def precision(self, point: Array) -> Array:
-        """Return minus the Hessian by those coordinates, from second differences."""
-        if (
-            self._is_whitened
-            and np.linalg.norm(np.linalg.solve(self.chol, point - self.mode)) < _NEAR
-        ):
-            return np.eye(len(point))
-        return precision_from_heights(self, point)

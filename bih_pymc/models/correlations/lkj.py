@@ -1,7 +1,8 @@
 """Hypotheses under the LKJ distribution, which is that of the correlations in a Wishart matrix."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import stats
 from scipy.special import gammaln
 
 from bih_pymc.hypotheses import Array, Hypothesis, Values, linked
+from bih_pymc.hypotheses.expressions import Expression, matrix_form, parameters_of
 from bih_pymc.models.correlations.matrices import (
     Block,
     by_covariances,
@@ -20,12 +22,14 @@ from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
+from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.probability.normal.hierarchy import lower_triangles
+from bih_pymc.probability.normal.importance import TruncatedNormal
 from bih_pymc.probability.sampling.integrator import Integrator
 
 _FIRST, _CHUNK, _MOST_VALUES = 2000, 2**20, 3e7
-_ROUGH = 0.1
+_ROUGH, _RARE, _WIDER = 0.1, math.log(0.4), 1.1
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class LKJs:
         return best_mass(
             hypothesis,
             effort,
-            exact=lambda: self._exact(hypothesis, effort) or self._tied(hypothesis, effort),
+            exact=lambda: self._exact(hypothesis, effort) or self._weighed(hypothesis, effort),
             count=partial(self.count, hypothesis, effort),
             integrator=lambda: Integrator(_Bartlett(self._block(hypothesis), self.df), effort.rng),
         )
@@ -79,35 +83,71 @@ class LKJs:
             else None
         )
 
-    def _tied(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
-        """Weigh matrices that meet the linear equalities; None if too few of them count."""
-        if not hypothesis.equalities or hypothesis.nonlinear_equalities:
+    def _weighed(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
+        """Weigh matrices that meet the linear constraints; None if that is no better than other routes."""
+        if hypothesis.nonlinear_equalities:
             return None
-        block = self._block(hypothesis)
-        ties, rest = (
-            Ties(block, hypothesis.equalities),
-            block.local(replace(hypothesis, equalities=())),
+        block, (region, *others) = self._block(hypothesis), hypothesis.regions
+        ways = [()] if others or not region.linear else [(), region.linear]
+        samplers = [_Sampler(block, hypothesis, rows, self.df, effort.rng) for rows in ways]
+        pilots = [sampler.log_weights(_FIRST) for sampler in samplers]
+        best = int(np.argmin([_mean(logs).mcse for logs in pilots]))
+        if not hypothesis.equalities and (best == 0 or _mean(pilots[best]).log_value > _RARE):
+            return None
+        logs, width = samplers[best].log_weights(_FIRST), 4 * len(block.positions) + 20
+        while (
+            effort.precision < (estimate := _mean(logs)).mcse and len(logs) * width < _MOST_VALUES
+        ):
+            lacking = min(1.1 * (estimate.mcse / effort.precision) ** 2 - 1, 10) * len(logs)
+            size = int(np.clip(lacking, _FIRST, max(_CHUNK / width, _FIRST)))
+            logs = np.append(logs, samplers[best].log_weights(size))
+        if estimate.mcse > max(_ROUGH, effort.precision):
+            return None
+        return Mass(estimate, None if hypothesis.equalities else estimate.complement())
+
+
+def _mean(logs: Array) -> Estimate:
+    weights = np.exp(logs - (top := logs.max(initial=-1e300)))
+    if not weights.any():
+        return Estimate(-math.inf, math.inf)
+    error = float(weights.std() / weights.mean()) / len(logs) ** 0.5
+    return Estimate(top + math.log(weights.mean()), error, frozenset({Route.IMPORTANCE}))
+
+
+class _Sampler:
+    """Importance sampling on the equalities, in which a truncated normal keeps to some more `rows`."""
+
+    def __init__(
+        self,
+        block: Block,
+        hypothesis: Hypothesis,
+        rows: Sequence[Expression],
+        df: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._ties, self._df, self._rng = (
+            Ties(block, hypothesis.equalities, parameters_of(rows)),
+            df,
+            rng,
         )
-        logs, wanted, width = np.empty(0), float(_FIRST), 4 * len(block.positions) + 20
-        while len(logs) < wanted:
-            size = math.ceil(min(max(wanted - len(logs), _FIRST), _CHUNK / width))
-            with np.errstate(all="ignore"):
-                entries, more = _weighted(ties, self.df, effort.rng, size)
-            logs = np.append(logs, np.where(rest.holds(dict(enumerate(entries.T))), more, -np.inf))
-            weights = np.exp(logs - (top := logs.max(initial=-1e300)))
-            spread = weights.std() / weights.mean() if weights.any() else math.inf
-            wanted = min(1.1 * (spread / effort.precision) ** 2, _MOST_VALUES / width)
-        if (error := float(spread) / len(logs) ** 0.5) > max(_ROUGH, effort.precision):
-            return None
-        return Mass(Estimate(top + math.log(weights.mean()), error, frozenset({Route.IMPORTANCE})))
+        self._rest, self._sd = block.local(hypothesis), _WIDER / df**0.5
+        matrix, constants = matrix_form(rows, self._ties.chosen)
+        self._normal = TruncatedNormal(self._sd * matrix, -constants) if rows else None
+
+    def log_weights(self, size: int) -> Array:
+        z, logs = self._normal.draw(size, self._rng) if self._normal else (np.empty((size, 0)), 0)
+        logs = logs + (z**2 / 2 + LOG_TWO_PI / 2 + math.log(self._sd)).sum(axis=1)
+        with np.errstate(all="ignore"):
+            entries, more = _weighted(self._ties, self._sd * z, self._df, self._rng)
+        return np.where(self._rest.holds(dict(enumerate(entries.T))), logs + more, -np.inf)
 
 
-def _weighted(ties: Ties, df: float, rng: np.random.Generator, count: int) -> tuple[Array, Array]:
+def _weighted(ties: Ties, given: Array, df: float, rng: np.random.Generator) -> tuple[Array, Array]:
     """Draw entries that meet some equalities, with weights whose mean is the density of those.
 
-    A row keeps from the edge of its ball only for the later rows that this leaves room, which bounds the weights.
+    A row shuns the edge of its ball only for the later rows that need the room. That bounds the weights.
     """
-    size, log_proposal = len(ties.block.columns), np.zeros(count)
+    size, count, log_proposal = len(ties.block.columns), len(given), np.zeros(len(given))
     eta = (df - size + 1) / 2
     shapes = np.full((len(ties.block.groups), size), eta)
     for row in ties.rows:
@@ -123,7 +163,7 @@ def _weighted(ties: Ties, df: float, rng: np.random.Generator, count: int) -> tu
         log_proposal[:] -= (shape + half) * np.log1p((v**2).sum(axis=1)) * bool(half)
         return v * bool(half)
 
-    factors, entries, logs = ties.filled(count, vectors)
+    factors, entries, logs = ties.filled(given, vectors)
     log_determinants = 2 * np.log(np.diagonal(factors, axis1=2, axis2=3)).sum(axis=(1, 2))
     logs += len(shapes) * log_lkj_constant(size, eta) + (eta - 1) * log_determinants
     return entries, np.nan_to_num(logs - log_proposal, nan=-np.inf, neginf=-np.inf)

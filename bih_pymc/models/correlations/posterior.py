@@ -1,7 +1,7 @@
 """Hypotheses on correlations under their exact posterior."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
-from bih_pymc.models.correlations.densities import Covariances, Free, Tied
+from bih_pymc.hypotheses.expressions import parameters_of
+from bih_pymc.models.correlations.densities import Free
 from bih_pymc.models.correlations.feasibility import inner_entries
 from bih_pymc.models.correlations.likelihood import Likelihood
 from bih_pymc.models.correlations.matrices import Block
+from bih_pymc.models.correlations.tied import MISFIT, Tied
 from bih_pymc.models.correlations.ties import Ties
 from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
@@ -21,6 +23,10 @@ from bih_pymc.probability.sampling.integrator import guarded
 from bih_pymc.probability.weighted import ByDensity
 
 MOST_CORRELATIONS = 400
+_RARE = 10.0
+"""Minus the log of a mass that an order on a few correlations has without any misfit."""
+_MOST_CHOSEN = 24
+"""With more correlations than this as coordinates, the posterior is far from normal in them."""
 
 
 def _unsuited() -> Distribution:
@@ -56,23 +62,30 @@ class Posterior:
             self._known[block] = (free := Free(mine, self.eta)), ByDensity(free, _unsuited)
         return self._known[block]
 
-    def _tied(self, block: Block, hypothesis: Hypothesis) -> Tied:
-        if (inner := inner_entries(block, hypothesis.equalities)) is None:
-            raise UnsuitedError
-        with guarded():
-            return Tied(self._free(block)[0], Ties(block, hypothesis.equalities), inner)
+    def _forms(self, block: Block, hypothesis: Hypothesis) -> Iterator[Tied]:
+        """Yield the density in coordinates that suit a hypothesis, from the most promising down."""
+        ties, chosen = (
+            hypothesis.equalities,
+            parameters_of(r for x in hypothesis.regions for r in x.rows),
+        )
+        ways = [chosen] if 0 < len(chosen) <= _MOST_CHOSEN else []
+        for each in [*ways, []] if ties else ways:
+            if (inner := inner_entries(block, ties)) is not None:
+                with suppress(UnsuitedError):
+                    with guarded():
+                        form = Tied(self._free(block)[0], Ties(block, ties, each), inner)
+                    yield form
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
         block = self._block(hypothesis)
-        whole, local = self._free(block)[1], block.local(hypothesis)
-        if hypothesis.equalities:
+        whole = self._free(block)[1]
+        for form in self._forms(block, hypothesis):
             with suppress(UnsuitedError):
-                tied, rest = ByDensity(self._tied(block, hypothesis)), replace(local, equalities=())
-                return whole.within(tied, rest, effort)
-        return whole.mass(local, effort)
+                return _mass_in(form, whole, hypothesis, effort)
+        return whole.mass(block.local(hypothesis), effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count weighted points."""
@@ -109,10 +122,42 @@ class Posterior:
         ]
         covs = np.empty((chains * size, len(self.likelihoods), *shape))
         for block, mine in [*jobs, (named, hypothesis)] if named.groups else jobs:
-            density: Covariances = (
-                self._tied(block, mine) if mine.equalities else self._free(block)[0]
-            )
-            rest = replace(block.local(mine), equalities=())
-            points = best_draws(density.integrator(rng), rest, rng, chains, size)
-            covs[:, list(block.groups)] = density.covariances(np.concatenate(points))
+            covs[:, list(block.groups)] = self._drawn(block, mine, rng, chains, size)
         return covs
+
+    def _drawn(
+        self, block: Block, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, size: int
+    ) -> Array:
+        for form in self._forms(block, hypothesis):
+            form.may_have_modes |= bool(form.local(hypothesis).parameters)
+            with suppress(UnsuitedError):
+                return form.covariances(
+                    form.integrator(rng).draws(form.local(hypothesis), rng, chains * size)
+                )
+        free = self._free(block)[0]
+        return free.covariances(
+            np.concatenate(
+                best_draws(free.integrator(rng), block.local(hypothesis), rng, chains, size)
+            )
+        )
+
+
+def _mass_in(form: Tied, whole: ByDensity, hypothesis: Hypothesis, effort: Effort) -> Mass:
+    """Weigh a hypothesis in some coordinates, and again with a wide search if the data are far from it."""
+    rest, density = form.local(hypothesis), ByDensity(form, _refused)
+    mass = (
+        whole.within(density, rest, effort) if hypothesis.equalities else density.mass(rest, effort)
+    )
+    fewest = min(each.df for each in form.likelihoods)
+    if (
+        form.may_have_modes
+        or not rest.parameters
+        or mass.smaller.log_value > -MISFIT * fewest - _RARE
+    ):
+        return mass
+    form.may_have_modes = True
+    return _mass_in(form, whole, hypothesis, effort)
+
+
+def _refused() -> Distribution:
+    raise UnsuitedError

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bih_pymc.hypotheses import Array, Expression, matrix_form
+from bih_pymc.hypotheses import Array, Expression, matrix_form, parameter
 from bih_pymc.models.correlations.matrices import Block, inverse_lower
 
 _ROUNDING = 1e-9
@@ -59,9 +59,14 @@ class Filled(NamedTuple):
 class Ties:
     """Linear equalities on the entries of a block, each solved in the last row that it names."""
 
-    def __init__(self, block: Block, ties: Sequence[Expression]) -> None:
-        matrix, constants = matrix_form(ties, block.positions)
-        system, end = np.column_stack([constants, matrix]), len(block.positions)
+    def __init__(
+        self, block: Block, ties: Sequence[Expression], chosen: Sequence[int] = ()
+    ) -> None:
+        """The entries at the `chosen` positions are tied too, to values that each point brings along."""
+        matrix, constants = matrix_form([*ties, *map(parameter, chosen)], block.positions)
+        self.chosen, given = list(chosen), -np.eye(len(matrix))[:, len(ties) :]
+        system = np.column_stack([constants, given, matrix])
+        end = len(chosen) + len(block.positions)
         self.block, self.rows, self._log_unit = block, list[Row](), 0.0
         for group, column in reversed(list(np.ndindex(len(block.groups), len(block.columns)))):
             turn, lengths, basis = np.linalg.svd(system[:, 1 + end - column : 1 + end])
@@ -74,11 +79,13 @@ class Ties:
                 0, Row(group, column, basis[:count], basis[count:], mine[:, 1:], mine[:, 0])
             )
 
-    def filled(self, count: int, vectors: Callable[[Step, Array], Array]) -> Filled:
-        """Fill in so many points. `vectors` gives each row's unbounded vector, given the step and the factors."""
+    def filled(self, given: Array, vectors: Callable[[Step, Array], Array]) -> Filled:
+        """Fill in a point for each row of chosen entries. `vectors` takes each step, and the factors."""
+        count, known = given.shape
         size = len(self.block.columns)
         factors = np.zeros((count, len(self.block.groups), size, size))
-        entries, logs = np.empty((count, len(self.block.positions))), np.full(count, self._log_unit)
+        entries = np.hstack([given, np.empty((count, len(self.block.positions)))])
+        logs = np.full(count, self._log_unit)
         for row in self.rows:
             k, start = row.column, row.earlier.shape[1]
             above = factors[:, row.group, :k, :k]
@@ -97,4 +104,4 @@ class Ties:
             factors[:, row.group, k, :k] = within = fixed + rest[:, None] * v
             entries[:, start : start + k] = np.einsum("nij,nj->ni", above, within)
             logs += log_free + free * np.log(rest) - np.log(stretch)
-        return Filled(factors, entries, logs)
+        return Filled(factors, entries[:, known:], logs)
