@@ -23,6 +23,7 @@ from bih_pymc.models.estimates.family import from_estimates
 from bih_pymc.models.generalized.meta_analysis import meta_analysis
 from bih_pymc.models.latent_class.family import latent_class
 from bih_pymc.models.linear.anova_stats import anova_from_stats
+from bih_pymc.models.paths.family import path_model
 from bih_pymc.models.repeated_measures.family import repeated_measures
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.workflow.plan import Plan
@@ -62,6 +63,7 @@ __all__ = [
     "marginal_likelihood",
     "meta_analysis",
     "multilevel",
+    "path_model",
     "plan_sample_size",
     "predictive_criteria",
     "priors",

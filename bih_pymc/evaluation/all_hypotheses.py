@@ -17,6 +17,7 @@ from bih_pymc.hypotheses.several import each_apart
 from bih_pymc.priors.prior import Update
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
+from bih_pymc.probability.singularities import require_single_factors
 from bih_pymc.results.findings import Findings, Row
 from bih_pymc.results.remarks import ceilings, relations
 from bih_pymc.results.verdict import may_beat_unconstrained
@@ -40,7 +41,11 @@ def weigh_all(
     def row(hypothesis: Hypothesis, evidence: Evidence) -> Row:
         return row_of(hypothesis, evidence, weights[hypothesis.name], method)
 
-    rows, refused = each_apart(hypotheses, lambda each: row(each, weighed(each)))
+    def alone(hypothesis: Hypothesis) -> Row:
+        require_single_factors(hypothesis, source.parameters.short_names)
+        return row(hypothesis, weighed(hypothesis))
+
+    rows, refused = each_apart(hypotheses, alone)
     design, hypotheses = source.design(hypotheses), [h for h in hypotheses if h.name in rows]
     evidence = {hypothesis: rows[hypothesis.name].evidence for hypothesis in hypotheses}
     joined, whole = _union(evidence, weighed)

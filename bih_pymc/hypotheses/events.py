@@ -1,21 +1,29 @@
-"""Short forms for a contingency table: `P(cured | dose)` and `odds_ratio(cured, treated | site)`."""
+"""Short forms for a contingency table: `P(cured | dose)`, `odds_ratio(a, b | c)`, `independent(a, b)`."""
 
 import math
 import re
-from itertools import product
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.errors import suggestion
 from bih_pymc.hypotheses.expressions import Expression, apply, number
-from bih_pymc.hypotheses.names import Operand, Parameters, Selection, Variable
+from bih_pymc.hypotheses.names import Axis, Operand, Parameters, Selection, Variable
 from bih_pymc.hypotheses.passage import Passage
 
+type Mask = NDArray[np.bool_]
 type Event = dict[int, int | None]
 """The place on each axis that is named; None stands for each place in turn."""
 
-QUERIES = ("P", "odds_ratio")
+_USAGES = {
+    "P": "P(a | b, c)",
+    "odds_ratio": "odds_ratio(a, b | c)",
+    "independent": "independent(a, b | c)",
+    "common_odds_ratio": "common_odds_ratio(a, b | c)",
+}
+QUERIES = tuple(_USAGES)
 _NEXT = re.compile(r"\s*([,|)])\s*")
 
 
@@ -28,10 +36,28 @@ def read_query(
         raise source.error(f"uses {function}, which is for contingency_table().", start, at)
     event, given, end = _read_events(source, table, at)
     named = [axis for side in (event, given) for axis in side]
-    if len(set(named)) < len(named) or (function == "odds_ratio" and len(event) != 2):
-        usage = "P(a | b, c)" if function == "P" else "odds_ratio(a, b | c)"
-        raise source.error(f"must name each factor once at most, as in {usage}.", start, end)
+    if len(set(named)) < len(named) or (function != "P" and len(event) != 2):
+        message = f"must name each factor once at most, as in {_USAGES[function]}."
+        raise source.error(message, start, end)
     cells = parameters.positions(Selection(table, (None,) * len(table.axes)))
+
+    def require_one_sample(masks: Iterable[NDArray[np.bool_]]) -> None:
+        if not all(_is_one_sample(table, mask) for mask in masks):
+            fixed = ", ".join(a.name for k, a in enumerate(table.axes) if k not in table.sums_over)
+            message = (
+                f"needs one label of {fixed} after '|', since the totals of {fixed} are fixed."
+            )
+            raise source.error(message, start, end)
+
+    if function in ("independent", "common_odds_ratio"):
+        strata = {
+            name: dict(_local_tables(table, event, mask)) for name, mask in _strata(table, given)
+        }
+        require_one_sample(x for each in strata.values() for masks in each.values() for x in masks)
+        if not (claim := _claim(cells, strata, function == "independent")).members:
+            message = f"needs factors of two or more labels, as in {_USAGES[function]}."
+            raise source.error(message, start, end)
+        return claim, end
     opened = sorted(axis for axis, place in (event | given).items() if place is None)
     sample_cells = math.prod(table.shape[axis] for axis in table.sums_over)
     members = []
@@ -44,17 +70,65 @@ def read_query(
         else:
             a, b = (masks[axis] for axis in event)
             above, below = [within & a & b, within & ~a & ~b], [within & a & ~b, within & ~a & b]
-        if not all(_is_one_sample(table, mask) for mask in (*above, *below)):
-            fixed = ", ".join(a.name for k, a in enumerate(table.axes) if k not in table.sums_over)
-            message = (
-                f"needs one label of {fixed} after '|', since the totals of {fixed} are fixed."
-            )
-            raise source.error(message, start, end)
+        require_one_sample([*above, *below])
         whole = function == "P" and within.sum() == sample_cells
-        inverses = [] if whole else [apply("power", [_sum(cells[m]), number(-1.0)]) for m in below]
-        members.append(apply("product", [*(_sum(cells[mask]) for mask in above), *inverses]))
+        members.append(_ratio(cells, above, [] if whole else below))
     axes = tuple(table.axes[axis] for axis in opened)
     return Operand(tuple(members), axes, is_probability=function == "P"), end
+
+
+def _ratio(cells: NDArray[np.intp], above: Sequence[Mask], below: Sequence[Mask]) -> Expression:
+    inverses = [apply("power", [_sum(cells[mask]), number(-1.0)]) for mask in below]
+    return apply("product", [*(_sum(cells[mask]) for mask in above), *inverses])
+
+
+def _strata(table: Variable, given: Event) -> Iterator[tuple[str, Mask]]:
+    """Yield the name and the cells of each combination of labels that a condition stands for."""
+    options = [range(table.shape[k]) if place is None else [place] for k, place in given.items()]
+    for places in product(*options):
+        pairs, mask = list(zip(given, places, strict=True)), np.ones(table.shape, bool)
+        for axis, place in pairs:
+            mask &= np.indices(table.shape)[axis] == place
+        yield ", ".join(table.axes[axis].labels[place] for axis, place in pairs), mask
+
+
+def _local_tables(table: Variable, event: Event, within: Mask) -> Iterator[tuple[str, list[Mask]]]:
+    """Yield each 2 x 2 table of neighbouring labels, with its diagonal first."""
+    sides = []
+    for axis, place in event.items():
+        labels, places = table.axes[axis].labels, np.indices(table.shape)[axis]
+        if place is None:
+            sides.append(
+                [
+                    ("/".join(x), places == k, places == k + 1)
+                    for k, x in enumerate(pairwise(labels))
+                ]
+            )
+        else:
+            sides.append([(labels[place], places == place, places != place)] * (len(labels) > 1))
+    for (rows, a, c), (columns, b, d) in product(*sides):
+        yield f"{rows} by {columns}", [within & mask for mask in (a & b, c & d, a & d, c & b)]
+
+
+def _claim(
+    cells: NDArray[np.intp], strata: dict[str, dict[str, list[Mask]]], is_zero: bool
+) -> Operand:
+    """Return the log odds ratios of each stratum, or else their changes from one stratum to the next."""
+    logs = {
+        stratum: {name: apply("log", [_ratio(cells, x[:2], x[2:])]) for name, x in tables.items()}
+        for stratum, tables in strata.items()
+    }
+    if not is_zero:
+        logs = {
+            f"{b} less {a}": {x: logs[b][x] - logs[a][x] for x in logs[a]}
+            for a, b in pairwise(logs)
+        }
+    named = {
+        f"{name}, {stratum}".rstrip(", "): x
+        for stratum, each in logs.items()
+        for name, x in each.items()
+    }
+    return Operand(list(named.values()), (Axis(tuple(named)),), is_claim=True)
 
 
 def _sum(cells: NDArray[np.intp]) -> Expression:

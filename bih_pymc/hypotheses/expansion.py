@@ -10,6 +10,7 @@ from bih_pymc.errors import listing
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expressions import Expression, combine, number
 from bih_pymc.hypotheses.grammar import ORDERS, Node, Syntax, arguments_of, is_constraint, symbol
+from bih_pymc.hypotheses.lexer import Lexeme
 from bih_pymc.hypotheses.names import Operand
 from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.standardized import simplified
@@ -48,6 +49,12 @@ class Expansion:
 
     def alternatives(self, node: Syntax) -> Alternatives:
         """Return the constraints of a tree."""
+        if isinstance(node, Lexeme) and isinstance(node.value, Operand) and node.value.is_claim:
+            span, zero = Node("chain", [], node.start, node.end), number(0.0)
+            self._spend(len(node.value.members), span)
+            return [
+                [c for each in node.value.members for c in self._compare(each, "=", zero, span)]
+            ]
         if not isinstance(node, Node) or not is_constraint(node):
             raise self.arithmetic.error("compares nothing here: add '>', '<', '=' or '~'.", node)
         if node.kind == "chain":

@@ -7,6 +7,7 @@ from lark import Lark, Token, Tree, UnexpectedToken
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.lexer import Lexeme
+from bih_pymc.hypotheses.names import Operand
 from bih_pymc.hypotheses.passage import Passage
 
 type Syntax = Node | Lexeme
@@ -43,7 +44,7 @@ class Node:
 def is_constraint(node: Syntax) -> bool:
     """Tell a statement that is true or false from a quantity."""
     if not isinstance(node, Node):
-        return False
+        return isinstance(node.value, Operand) and node.value.is_claim
     if node.kind == "bracket":
         return any(map(is_constraint, node.children))
     return node.kind in ("either", "both", "chain") or symbol(node.children[0]) in ORDERS

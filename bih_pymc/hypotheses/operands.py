@@ -42,10 +42,10 @@ class Arithmetic:
 
     def operand(self, node: Syntax) -> Operand:
         """Evaluate a tree that should be a quantity."""
-        if isinstance(node, Lexeme):
-            return self._leaf(node)
         if is_constraint(node):
             raise self.error("has a constraint where a name or a number should be.", node)
+        if isinstance(node, Lexeme):
+            return self._leaf(node)
         if node.kind == "call":
             return self._call(node)
         if node.kind == "bracket":
@@ -67,7 +67,9 @@ class Arithmetic:
             children = node.children[node.kind == "bracket" :: 2]
             parts = map(self.names_in, arguments_of(node) if node.kind == "call" else children)
             return {value: name for part in parts for value, name in part.items()}
-        operand, text = self.operand(node), self.source.text[node.start : node.end].replace("`", "")
+        operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
+        text = self.source.text[node.start : node.end].replace("`", "")
+        text = "log_odds_ratio" if operand.is_claim else text
         labels = () if operand.is_set else product(*(axis.labels for axis in operand.axes))
         return {
             member: f"{text}[{', '.join(index)}]" if index else text

@@ -11,6 +11,7 @@ from numbers import Real
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expansion import Expansion
+from bih_pymc.hypotheses.expressions import parameters_of
 from bih_pymc.hypotheses.grammar import parse
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, unconstrained
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
@@ -91,6 +92,11 @@ def read_selection(text: str, parameters: Parameters, purpose: str) -> list[int]
     tokens, _ = Lexer(parameters).read(source)
     if len(tokens) != 1 or not isinstance(tokens[0].value, Selection):
         raise source.error("needs the name of a parameter, such as mu[1].", 0, len(text))
+    if parameters.derived and tokens[0].value.variable is parameters.derived.variable:
+        members = Arithmetic(source, parameters, {}).operand(tokens[0]).members
+        if any(len(member.terms) > 1 for member in members):
+            raise source.error("names a sum of coefficients. Name a coefficient.", 0, len(text))
+        return parameters_of(members)
     return [int(position) for position in parameters.positions(tokens[0].value).flat]
 
 

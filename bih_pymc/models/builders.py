@@ -11,6 +11,7 @@ from bih_pymc.data.coding import regression_design, z_scores
 from bih_pymc.data.columns import Names
 from bih_pymc.data.formulas import Outcome, read_formula
 from bih_pymc.data.groups import group_design
+from bih_pymc.data.outcome_lists import read_outcomes, single_formulas
 from bih_pymc.errors import ModelError
 from bih_pymc.models.base import Family
 from bih_pymc.models.generalized.family import generalized
@@ -23,6 +24,8 @@ from bih_pymc.models.linear.regression import normal_regression
 from bih_pymc.models.linear.variables import Errors, require_errors
 from bih_pymc.models.multilevel.family import Multilevel
 from bih_pymc.models.multilevel.summary import cluster_summary
+from bih_pymc.models.multivariate.family import Multivariate
+from bih_pymc.models.multivariate.summary import outcomes_summary
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.prior import Prior
@@ -40,6 +43,7 @@ def anova(
     exposure: str | None = None,
     event: str | None = None,
     success: object = None,
+    standardize: bool = False,
     equal_var: bool | None = None,
     errors: Errors = "normal",
     as_is: Names = None,
@@ -53,6 +57,7 @@ def anova(
         ``y ~ group`` gives ``mu[level]``, ``y ~ a * b`` gives ``mu[level1, level2]`` for every
         cell, and ``y ~ 1`` gives ``mu``. A numeric term is a covariate with a slope
         ``beta[name]``; ``mu`` is then the adjusted mean. ``C(x)`` makes numbers into groups.
+        ``c(y1, y2) ~ group`` gives ``mu[level, outcome]``, with correlated errors.
     data : pandas.DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
     family : str
@@ -67,6 +72,8 @@ def anova(
     success : optional
         The label that counts as the success or the event. By default it is 1, True or yes, and for
         a binary outcome else the later label. The result says which.
+    standardize : bool
+        Turn each normal outcome into z-scores first.
     equal_var : bool, optional
         Whether all groups have one variance, or each its own ``sigma2[level]``. By default they
         have one, unless the data favour unequal variances by over 100 to 1, or a hypothesis
@@ -106,8 +113,18 @@ def anova(
     settings = Settings(family, link, trials, exposure, event, success)
     _require_normal(settings, errors, equal_var)
     prior = Encompassing() if prior is None else prior
+    if formulas := single_formulas(formula):
+        _require_plain(settings, errors, equal_var)
+        outcomes = read_outcomes(formulas, data, as_is)
+        return Multivariate(prior, outcomes_summary(formula, outcomes, True, standardize)).model()
+    if standardize and family != "gaussian":
+        raise ModelError("standardize= in anova is for family='gaussian'.")
     if family == "gaussian":
-        design = group_design(formula, read_formula(formula, data, as_is, _OUTCOMES[errors]))
+        variables = read_formula(formula, data, as_is, _OUTCOMES[errors])
+        if standardize:
+            variables = replace(variables, outcome=z_scores(variables.outcome))
+            variables.notes.append("The outcome is in z-scores.")
+        design = group_design(formula, variables)
         return normal_anova(design, equal_var, errors, prior).model()
     response = settings.response(formula, data, as_is)
     predictor = Predictor.of_groups(group_design(formula, response.variables))
@@ -137,6 +154,7 @@ def regression(
         As in R and Bambi. Each coefficient is a ``beta[term]`` with the meaning that least
         squares gives it: ``Intercept``, ``x``, ``x:z``, ``group[b]``. Factors also give
         the estimated marginal means ``mu[level1, level2]``, as `anova` names them.
+        ``c(y1, y2) ~ x`` gives ``beta[term, outcome]``, with correlated errors.
     data : pandas.DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
     standardize : bool
@@ -173,6 +191,10 @@ def regression(
     settings = Settings(family, link, trials, exposure, event, success)
     _require_normal(settings, errors)
     prior = Encompassing() if prior is None else prior
+    if formulas := single_formulas(formula):
+        _require_plain(settings, errors)
+        outcomes = read_outcomes(formulas, data, as_is)
+        return Multivariate(prior, outcomes_summary(formula, outcomes, False, standardize)).model()
     if family == "gaussian":
         variables = read_formula(formula, data, as_is, _OUTCOMES[errors])
         if standardize:
@@ -234,6 +256,10 @@ def multilevel(
     >>> round(bih.evaluate(model, "baseline > 0", random_seed=1).bayes_factor("H1", "Hu"), 2)
     2.0
     """
+    if single_formulas(formula):
+        raise ModelError(
+            "A multilevel model has one outcome. Stack the outcomes, or use regression()."
+        )
     if family == "cox":
         raise ModelError("A Cox model has no random effects here. Use regression() or anova().")
     settings = Settings(family, link, trials, exposure, success=success)
@@ -263,3 +289,12 @@ def _require_normal(settings: Settings, errors: Errors, equal_var: bool | None =
     require_equal_var(equal_var)
     if settings.family != "gaussian" and (errors != "normal" or equal_var is not None):
         raise ModelError("errors= and equal_var= are for family='gaussian'.")
+
+
+def _require_plain(settings: Settings, errors: Errors, equal_var: bool | None = None) -> None:
+    """Refuse the arguments that several outcomes cannot take."""
+    if settings.family != "gaussian" or errors != "normal" or equal_var is False:
+        raise ModelError(
+            "Several outcomes have normal errors with one covariance, so leave out family=, errors= and "
+            "equal_var=. For successes and failures, write 'successes ~ ...' with trials=."
+        )

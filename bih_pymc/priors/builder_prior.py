@@ -36,9 +36,7 @@ class BuilderPrior:
     ) -> "BuilderPrior":
         """Centre the group means on the span of their intervals, and the slopes on zero."""
         layout = fit.layout
-        intervals = _mean_intervals(fit)
-        centre = intervals.midrange(np.zeros(len(layout.means))) if len(layout.means) else 0.0
-        prior = cls(fit, means, {}, centre * layout.constant, 0 * layout.constant).widened()
+        prior = cls(fit, means, {}, _central(fit), 0 * layout.constant).widened()
         if means:
             links, _ = _chain(prior.root, layout.is_slope, list(means))
             offsets = links @ prior.mean
@@ -61,6 +59,13 @@ class BuilderPrior:
     def widened(self) -> "BuilderPrior":
         """Return the prior with widths that cover all intervals from its present mean."""
         fit, layout = self.fit, self.fit.layout
+        if fit.outcomes:
+            scales = self.scales.copy()
+            for places, alone in fit.outcomes:
+                sd = alone.variance**0.5
+                prior = BuilderPrior(alone, {}, {}, self.mean[places], scales[places] * sd)
+                scales[places] = prior.widened().scales / sd
+            return replace(self, scales=scales)
         means, slopes = np.split(np.arange(len(layout.cells)), [len(layout.means)])
         centres = layout.cells @ self.mean
         of_means, of_slopes = (
@@ -135,6 +140,17 @@ def conflicts(builder: BuilderPrior, mean: Array, root: Array, names: Sequence[s
         f"{fit.estimates[worst]:.4g}, far from its prior mean of {mean[worst]:.4g}. "
         "These Bayes factors reflect the prior. Is it on the scale of your data?"
     ]
+
+
+def _central(fit: FirstFit) -> Array:
+    """Return the coefficients that predict the middle of each outcome's intervals for everyone."""
+    centre = np.zeros(len(fit.estimates))
+    for places, alone in fit.outcomes or [(np.arange(len(centre)), fit)]:
+        if count := len(alone.layout.means):
+            centre[places] = (
+                _mean_intervals(alone).midrange(np.zeros(count)) * alone.layout.constant
+            )
+    return centre
 
 
 def _mean_intervals(fit: FirstFit) -> widths.Intervals:

@@ -190,8 +190,9 @@ def _replaced(
     gain = solve_triangular(triangle, (root @ axes).T).T
     mean = prior.mean + gain @ (np.concatenate([each.mean for each in ordered]) - rows @ prior.mean)
     columns = gain @ spread
-    # A person's measures are so correlated that a prior on the other ones would inform these.
-    rest = (root - root @ axes @ axes.T) * (widths.NUISANCE if layout.is_deviation.any() else 1)
+    # A person's scores are so correlated that a prior on the other ones would inform these.
+    is_shared = layout.is_deviation.any() or prior.fit.shares_rows
+    rest = (root - root @ axes @ axes.T) * (widths.NUISANCE if is_shared else 1)
     new = triangular(rest + columns @ axes.T)
     sds = np.linalg.norm(root, axis=1, keepdims=True)
     if (np.abs(np.column_stack([mean - prior.mean, new - root])) < 1e-11 * sds).all():

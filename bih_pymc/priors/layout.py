@@ -88,6 +88,10 @@ class FirstFit:
     layout: Layout
     row_errors: Array | None = None
     """Where rows are clustered, the part of `errors` that clusters of no variance would leave."""
+    outcomes: Sequence[tuple[NDArray[np.intp], "FirstFit"]] = ()
+    """With several outcomes, the positions of each one's coefficients, and its fit in its unit."""
+    shares_rows: bool = False
+    """Whether the errors of several outcomes are correlated."""
 
 
 def group_layout(counts: NDArray[np.intp] | Array, covariates: Sequence[Numeric] = ()) -> Layout:

@@ -1,11 +1,13 @@
 """Guards against an equality whose density is zero or infinite, and so gives no Bayes factor."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses.products import factors_of
 from bih_pymc.probability.estimate import Distribution, Estimate
 
 _MOST_DRIFT = 0.1
@@ -71,3 +73,15 @@ def has_limit(hypothesis: Hypothesis, near: Estimate | None, far: Estimate | Non
     if change.log_value > 0 and not is_settled:
         raise unsettled_error(hypothesis)
     return is_settled
+
+
+def require_single_factors(hypothesis: Hypothesis, names: Sequence[str]) -> None:
+    """Refuse a product that is zero, with the hypotheses that say so of each factor."""
+    for factors in map(factors_of, hypothesis.nonlinear_equalities):
+        if len(zeros := list(dict.fromkeys(f"{each.spell(names)} = 0" for each in factors))) > 1:
+            raise ModelError(
+                f"The density at the equality of {hypothesis.name} is zero, infinite or out of reach: a "
+                "product is zero where one of its factors is. Weigh each way in which that can be, as "
+                f"'{'; '.join([*zeros, ' & '.join(zeros)])}'. For a negligible product, write an "
+                "about-equality with '~' and delta=."
+            )

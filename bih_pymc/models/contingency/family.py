@@ -53,7 +53,8 @@ def contingency_table(
     Returns
     -------
     pymc.Model
-        With the variable ``p``. Hypotheses may also use ``P(a | b)`` and ``odds_ratio(a, b | c)``.
+        With the variable ``p``. Hypotheses may also use ``P(a | b)``, ``odds_ratio(a, b | c)``,
+        ``independent(a, b | c)`` and ``common_odds_ratio(a, b | c)``.
 
     Examples
     --------

@@ -12,6 +12,7 @@ from bih_pymc.models.contingency.kernels import run_chain
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
+from bih_pymc.probability.dirichlet.independence import independent_grids
 from bih_pymc.probability.kernels.truncated import BETA, GAMMA
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
@@ -23,6 +24,12 @@ def cell_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) 
     if fixed := fixed_probabilities(posterior.shapes, posterior.simplex, hypothesis):
         cells = cell_draws(posterior, fixed.rest, sampler)
         return None if cells is None else fixed.imposed_on(cells)
+    if grids := independent_grids(posterior.simplex, hypothesis):
+        gammas = rng.standard_gamma(posterior.shapes, (shape[0] * shape[1], len(posterior.shapes)))
+        for grid in grids:
+            grid.impose(gammas, posterior.shapes, rng)
+        totals = np.array([np.bincount(posterior.simplex, row) for row in gammas])
+        return (gammas / totals[:, posterior.simplex]).reshape(shape)
     everything = LogGammas(posterior, range(len(posterior.shapes)))
     if not hypothesis.has_equality:
         draw, size = partial(everything.draw, rng), sampler.chains * sampler.draws

@@ -199,11 +199,14 @@ def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVar
 
 
 def add_marginal_means(
-    means: Derived | None, factors: Sequence[Factor], beta: TensorVariable
+    means: Derived | None,
+    factors: Sequence[Factor],
+    beta: TensorVariable,
+    last: tuple[str, ...] = (),
 ) -> None:
-    """Add the estimated marginal means of some factors' cells, if a model has them."""
+    """Add the estimated marginal means of some factors' cells, which may have some `last` dimensions too."""
     if means is not None:
         variable, names = means.variable, [factor.name for factor in factors]
-        dims = add_axes(pm.modelcontext(None), names, variable.axes)
+        dims = add_axes(pm.modelcontext(None), names, variable.axes[: len(names)]) + last
         values = pt.dot(means.weights.reshape(-1, means.weights.shape[-1]), beta)
         pm.Deterministic(variable.name, values.reshape(variable.shape), dims=dims)

@@ -2,35 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 
 from bih_pymc.data import columns
 from bih_pymc.data.coding import levels
-from bih_pymc.data.columns import Mask, Names
+from bih_pymc.data.columns import Names
 from bih_pymc.data.scores import read_scores
 from bih_pymc.errors import DataError, listed
-from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.hypotheses.names import Parameters
-from bih_pymc.hypotheses.standardized import is_conditionally_normal
-from bih_pymc.models.base import Family
-from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
-from bih_pymc.models.linear.variables import WISHART, coefficients, covariance_root, symmetric
-from bih_pymc.models.linear.vectors.prior import MEASURES_RULES, MeasuresPrior
-from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.linear.vectors.family import VectorFamily
 from bih_pymc.models.repeated_measures.long import read_long
 from bih_pymc.models.repeated_measures.summary import (
     MeasuresSummary,
     measures_summary,
 )
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior, PriorRules
-from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
+from bih_pymc.priors.prior import Prior
 
 
 def repeated_measures(
@@ -105,20 +93,8 @@ def repeated_measures(
 
 
 @dataclass(frozen=True)
-class RepeatedMeasures(Family):
+class RepeatedMeasures(VectorFamily[MeasuresSummary]):
     """A vector of means for each group, and one covariance."""
-
-    data: MeasuresSummary
-
-    @property
-    def summary(self) -> MeasuresSummary:
-        """The sufficient statistics."""
-        return self.data
-
-    @property
-    def priors(self) -> PriorRules:
-        """The encompassing prior."""
-        return MEASURES_RULES
 
     @property
     def description(self) -> str:
@@ -129,76 +105,8 @@ class RepeatedMeasures(Family):
         adjusted = f", adjusted for {names}" if names else ""
         return f"the means of the repeated measures {listed(self.data.measures.labels)}{groups}{adjusted}"
 
-    def covers(self, hypothesis: Hypothesis) -> bool:
-        """Return whether a hypothesis is on coefficients that are normal given the variances."""
-        is_normal = is_conditionally_normal(hypothesis, self.parameters.coefficients)
-        return is_normal and super().covers(hypothesis)
-
-    def draws(
-        self, prior: MeasuresPrior, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Run the Gibbs sampler, and add the variable behind the covariance."""
-        if (found := hierarchy_draws(prior.posterior(self.summary), hypothesis, sampler)) is None:
-            return None
-        root = np.linalg.cholesky(prior.scale)
-        wishart = symmetric(root.T @ np.linalg.inv(found["cov"]) @ root)
-        means = Parameters(self.data.coefficients).split(found["coefficients"])
-        return means | {WISHART: wishart, "Sigma": found["cov"]}
-
-    @cached_property
-    def _patterns(self) -> list[tuple[Mask, Mask]]:
-        """The measures and the people of each pattern of gaps, from the fullest down."""
-        gaps, kinds = np.unique(np.isnan(self.data.scores.values), axis=0, return_inverse=True)
-        return [(~each, kinds == k) for k, each in enumerate(gaps)]
-
-    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
-        """Return each person's log likelihood for each draw, by pattern of gaps."""
-        data, posterior = self.data, chains.idata.posterior
-        covs = posterior["Sigma"].to_numpy().reshape(-1, *data.pooled.shape)
-        parts = (
-            posterior[each.name].to_numpy().reshape(len(covs), -1, covs.shape[1])
-            for each in data.coefficients
-        )
-        means, logs = np.concatenate(list(parts), axis=1), []
-        for seen, people in self._patterns:
-            roots = np.linalg.cholesky(covs[:, seen][..., seen])
-            misses = (
-                data.scores.values[people][:, seen] - data.predictors[people] @ means[..., seen]
-            )
-            whitened = misses @ np.linalg.inv(roots).mT
-            log_volume = log_determinant(roots) + seen.sum() * LOG_TWO_PI / 2
-            logs.append(np.einsum("ijk,ijk->ij", whitened, whitened) / -2 - log_volume[:, None])
-        return logs
-
-    def build(self, prior: MeasuresPrior) -> pm.Model:
-        """Return the PyMC model, with an observed variable for each pattern of gaps."""
-        data, scores, size = self.data, self.data.scores, len(prior.scale)
-        means, *slopes = data.coefficients
-        with pm.Model(model=None) as model:
-            dims = add_axes(
-                model, [*(factor.name for factor in scores.factors), *scores.within], means.axes
-            )
-            within = dims[len(scores.factors) :]
-            joined = within if len(within) == 1 else add_axes(model, ["measure"], [data.measures])
-            pair = *joined, *add_axes(model, ["other_measure"], [data.measures])
-            root = pt.dot(np.linalg.cholesky(prior.scale), covariance_root(prior.df, pair))
-            cov = pm.Deterministic("Sigma", root @ root.T, dims=pair)
-            expected = coefficients(means, prior, dims, 0, [cov]).reshape((-1, size))[
-                pt.constant(data.cells)
-            ]
-            for variable in slopes:
-                dims = *add_axes(model, ["covariate"], variable.axes[:1]), *within
-                beta = coefficients(variable, prior, dims, data.counts.size, [cov]).reshape(
-                    (-1, size)
-                )
-                expected += pt.dot(data.predictors[:, len(data.counts) :], beta)
-            for seen, people in self._patterns:
-                lacking = "_".join(np.array(data.measures.labels)[~seen])
-                name = free_name(model, f"scores_without_{lacking}" if lacking else "scores")
-                rows, columns = np.flatnonzero(people), np.flatnonzero(seen)
-                mean = expected if people.all() else expected[rows]
-                mean, part = (
-                    (mean[:, columns], cov[columns][:, columns]) if lacking else (mean, cov)
-                )
-                pm.MvNormal(name, mean, part, observed=scores.values[np.ix_(rows, columns)])
-        return model
+    @property
+    def dimensions(self) -> tuple[list[list[str]], list[str]]:
+        """The names of each variable's first axes, and of the last ones, which are those of the scores."""
+        scores = self.data.scores
+        return [[factor.name for factor in scores.factors], ["covariate"]], list(scores.within)

@@ -11,6 +11,7 @@ from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
+from bih_pymc.probability.dirichlet.independence import independent_grids
 from bih_pymc.probability.dirichlet.quantities import Cells, independent_forms
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.probability.independent.marginals import independent_mass
@@ -39,6 +40,8 @@ class Dirichlets:
             return Mass(Estimate(0.0))
         if fixed := fixed_probabilities(self.shapes, self.simplex, hypothesis):
             return Mass(self.mass(fixed.rest, effort).inside * Estimate(fixed.log_density))
+        if grids := independent_grids(self.simplex, hypothesis):
+            return Mass(Estimate(sum(grid.log_density(self.shapes) for grid in grids)))
         return best_mass(
             hypothesis,
             effort,

@@ -60,7 +60,7 @@ def _product(parts: Iterable[tuple[Powers, float]]) -> Powers:
 
 
 def _powers(expression: Expression) -> Powers:
-    (quantity, weight), *others = _terms(expression).items() or [(Quantity(frozenset()), 0.0)]
+    (quantity, weight), *others = weights_of(expression).items() or [(Quantity(frozenset()), 0.0)]
     if others or weight != 1 or expression.constant or quantity.is_log:
         raise UnfitError
     return quantity.powers
@@ -77,7 +77,7 @@ def _called(call: Call) -> Quantity:
     raise UnfitError
 
 
-def _terms(expression: Expression) -> dict[Quantity, float]:
+def weights_of(expression: Expression) -> dict[Quantity, float]:
     """Return the weight of each quantity; cells of one weight make one sum."""
     weights: dict[Quantity, float] = {}
     for weight in {weight for _, weight in expression.terms}:
@@ -101,7 +101,7 @@ def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Q
     indices: dict[Quantity, int] = {}
 
     def linear(row: Expression, is_tie: bool = False) -> Expression:
-        terms, constant = _terms(row), row.constant
+        terms, constant = weights_of(row), row.constant
         if ratios and len(terms) == 2 and not (constant or is_tie):
             terms, constant = _as_ratio(terms)
         parts = [(parameter(indices.setdefault(q, len(indices))), w) for q, w in terms.items()]

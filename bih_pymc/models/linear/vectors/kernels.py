@@ -1,4 +1,4 @@
-"""A whole Gibbs chain for repeated measures under linear constraints."""
+"""A whole Gibbs chain for several scores of each person, under linear constraints."""
 
 from typing import NamedTuple
 

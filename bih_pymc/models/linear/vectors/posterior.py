@@ -1,4 +1,4 @@
-"""The posterior of repeated measures."""
+"""The posterior of several scores of each person."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,0 +1,1 @@
+"""Several normal outcomes with correlated errors."""

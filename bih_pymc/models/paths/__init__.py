@@ -1,0 +1,1 @@
+"""Recursive systems of regressions on observed variables."""

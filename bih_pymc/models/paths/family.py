@@ -1,0 +1,187 @@
+"""Path models, and the indirect effects that are products of their coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from bih_pymc.data.columns import Names
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses.products import by_signs
+from bih_pymc.models.base import Family
+from bih_pymc.models.linear.hierarchy_sampler import variance_draws
+from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior
+from bih_pymc.models.linear.variables import linear_parameters, linear_predictor, log_densities
+from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.paths.summary import PathSummary, path_summary
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.normal import NormalPrior, abridged, inverse_gamma
+from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
+from bih_pymc.probability.singularities import require_single_factors
+
+
+def path_model(
+    formulas: str | Sequence[str],
+    data: pd.DataFrame,
+    standardize: bool = False,
+    *,
+    as_is: Names = None,
+    prior: Prior | None = None,
+) -> pm.Model:
+    """Build a recursive system of linear regressions, with independent errors.
+
+    Parameters
+    ----------
+    formulas : list of str
+        One for each outcome, as in `regression`. An outcome may predict others, but not itself
+        through them.
+    data : pandas.DataFrame
+        One row a person. Rows that lack any column are dropped, and the result says so.
+    standardize : bool
+        Turn the outcomes and the numeric predictors into z-scores first.
+    as_is : str or list of str, optional
+        Columns that are meant as they are, although a value or a label in them looks like a slip.
+    prior : optional
+        By default ``priors.Encompassing()``.
+
+    Returns
+    -------
+    pymc.Model
+        With ``beta[term, outcome]`` and the residual variances ``sigma2[outcome]``. The free
+        variable ``path[term -> outcome]`` holds the same coefficients.
+
+    References
+    ----------
+    Yuan & MacKinnon (2009). Bayesian mediation analysis. Psychological Methods, 14, 301-322.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import bih_pymc as bih
+    >>> data = pd.DataFrame({"x": range(8), "m": [1, 0, 3, 2, 6, 4, 5, 8], "y": [2, 1, 4, 2, 7, 5, 5, 9]})
+    >>> model = bih.path_model(["m ~ x", "y ~ x + m"], data)
+    >>> result = bih.evaluate(model, "indirect > 0", define={"indirect": "beta[x, m] * beta[m, y]"})
+    >>> round(result.bayes_factor("H1", "Hu"), 1)
+    2.0
+    """
+    summary = path_summary(formulas, data, standardize, as_is)
+    return Paths(Encompassing() if prior is None else prior, summary).model()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PathPrior(GroupVariancePrior):
+    """Normal coefficients, and a scaled inverse chi-square variance for each outcome."""
+
+    outcomes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        laws = zip(
+            self.outcomes, map(inverse_gamma, self.sigma2_df, self.sigma2_scale), strict=True
+        )
+        parts = abridged([f"sigma2[{name}] ~ {law}" for name, law in laws])
+        return f"{NormalPrior.__repr__(self)}; {', '.join(parts)}"
+
+
+def _resolved(
+    settings: Encompassing, summary: PathSummary, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
+    if settings.sigma2:
+        raise ModelError(
+            "A path model has a variance for each outcome, which it cannot take as known."
+        )
+    normal, _, notes = settings.coefficients(summary, hypotheses)
+    laws = settings.variances(
+        np.array([*summary.variances.values()]), hypotheses, len(normal.names)
+    )
+    outcomes = tuple(fit.outcome for fit in summary.fits)
+    return Resolution(
+        PathPrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs, outcomes=outcomes),
+        notes,
+    )
+
+
+_RULES: PriorRules = {
+    Encompassing: PriorRule(_resolved),
+    PathPrior: PriorRule(PathPrior.checked, PathPrior.condition),  # type: ignore[arg-type]
+}
+
+
+@dataclass(frozen=True)
+class Paths(Family):
+    """The coefficients and the residual variance of each regression."""
+
+    data: PathSummary
+    priors = _RULES
+
+    @property
+    def summary(self) -> PathSummary:
+        """The fits."""
+        return self.data
+
+    @property
+    def description(self) -> str:
+        """What is compared."""
+        parts = (f"{each.outcome.name} on {each.predictors}" for each in self.data.designs)
+        return f"the path model of {'; '.join(parts)}"
+
+    def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Write the sign of a product as the signs of its factors."""
+        return by_signs(hypothesis)
+
+    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Point out a comparison of two single paths, which depends on the variables' units."""
+        size = len(self.data.equations)
+        raw = [
+            each.name
+            for each in hypotheses
+            if any(row.is_difference and max(row.parameters) < size for row in each.constraints)
+        ]
+        if not raw or self.data.fits[0].is_standardized:
+            return super().notes(hypotheses)
+        note = f"Paths are compared in {', '.join(raw)}. Unless they have the same unit, pass standardize=True."
+        return [*super().notes(hypotheses), note]
+
+    def draws(
+        self, prior: PathPrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Run the Gibbs sampler."""
+        require_single_factors(hypothesis, self.parameters.names)
+        drawn = variance_draws(self.condition(prior).posterior.model, hypothesis, sampler)  # type: ignore[attr-defined]
+        return None if drawn is None else self.parameters.split(drawn)
+
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
+        """Return each person's log likelihood for each draw, by outcome."""
+        paths, sigma2 = (
+            chains.idata.posterior[name].to_numpy().reshape(chains.size, -1)
+            for name in self.parameters.variables
+        )
+        return [
+            log_densities(
+                paths[:, self.data.equations == k] @ each.matrix.T,
+                each.outcome.values,
+                sigma2[:, k, None],
+            )
+            for k, each in enumerate(self.data.designs)
+        ]
+
+    def build(self, prior: PathPrior) -> pm.Model:
+        """Return the PyMC model, with an observed variable for each outcome."""
+        paths, derived = self.parameters.variables["path"], self.parameters.derived
+        assert derived is not None
+        with pm.Model(model=None) as model:
+            terms, outcomes = add_axes(model, ["term", "outcome"], derived.variable.axes)
+            dims = add_axes(model, ["arrow"], paths.axes)
+            (path,), sigma2 = linear_parameters([paths], prior, [dims], (outcomes,))
+            pm.Deterministic("beta", (derived.weights * path).sum(axis=-1), dims=(terms, outcomes))
+            for k, design in enumerate(self.data.designs):
+                expected = linear_predictor(
+                    design.blocks, path[np.flatnonzero(self.data.equations == k)]
+                )
+                name = free_name(model, design.outcome.name)
+                pm.Normal(name, expected, pt.sqrt(sigma2[k]), observed=design.outcome.values)
+        return model

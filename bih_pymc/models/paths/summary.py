@@ -1,0 +1,139 @@
+"""From the formulas of a path model to the least-squares fit of each, on the same rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.linalg import block_diag
+
+from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
+from bih_pymc.data.columns import Names
+from bih_pymc.data.formulas import read_formula
+from bih_pymc.data.outcome_lists import single_formulas
+from bih_pymc.data.terms import read_terms
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses import Axis, Parameters, Role, Variable, parameter
+from bih_pymc.hypotheses.names import Derived
+from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
+from bih_pymc.models.linear.variances import Squares
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.outcomes import stacked
+
+MOST_PATHS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class PathSummary:
+    """Regressions with independent errors."""
+
+    designs: Sequence[RegressionDesign]
+    fits: Sequence[LinearSummary]
+
+    @property
+    def sample(self) -> str:
+        """The sample size, as a report gives it."""
+        return self.fits[0].sample
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader should know about the data."""
+        return tuple(dict.fromkeys(note for fit in self.fits for note in fit.notes))
+
+    @cached_property
+    def equations(self) -> NDArray[np.intp]:
+        """The number of each coefficient's regression."""
+        return np.repeat(np.arange(len(self.fits)), [len(fit.estimates) for fit in self.fits])
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The coefficients as `path`, and the variances. `beta` names the former by term and outcome."""
+        pairs = [(term, each.outcome.name) for each in self.designs for term in each.axis.labels]
+        terms, outcomes = (
+            Axis(tuple(dict.fromkeys(labels))) for labels in zip(*pairs, strict=True)
+        )
+        weights = np.zeros((len(terms.labels), len(outcomes.labels), len(pairs)))
+        weights[[terms.places[term] for term, _ in pairs], self.equations, range(len(pairs))] = 1
+        holes = frozenset(np.flatnonzero(~weights.any(axis=2)).tolist())
+        beta = Variable(
+            "beta", (terms, outcomes), empty=holes, why_empty="a path that no formula has"
+        )
+        paths = Variable("path", (Axis(tuple(map(" -> ".join, pairs))),), role=Role.COEFFICIENT)
+        variances = {
+            k: parameter(len(pairs) + each) for k, each in enumerate(self.equations.tolist())
+        }
+        sigma2 = replace(VARIANCE, axes=(outcomes,), lends_labels=False)
+        return Parameters([paths, sigma2], variances, Derived(beta, weights))
+
+    @property
+    def variances(self) -> dict[int, float]:
+        """The estimate of each residual variance, by its position."""
+        return dict(enumerate((fit.mean_square() for fit in self.fits), len(self.equations)))
+
+    @cached_property
+    def squares(self) -> Squares:
+        """The rows that give each regression's sum of squares at any coefficients."""
+        design = block_diag(*(fit.root for fit in self.fits))
+        totals = np.transpose([(fit.residual, fit.count) for fit in self.fits])
+        return Squares(design, design @ self.first_fit().estimates, self.equations, *totals)
+
+    @cached_property
+    def _first_fit(self) -> FirstFit:
+        fits = [fit.first_fit() for fit in self.fits]
+        places = [np.flatnonzero(self.equations == k) for k in range(len(fits))]
+        return stacked(fits, places, block_diag(*(fit.errors for fit in fits)))
+
+    def first_fit(self, known_variance: float | None = None) -> FirstFit:
+        """Return the least-squares fits as one."""
+        return self._first_fit
+
+
+def path_summary(
+    formulas: str | Sequence[str], data: pd.DataFrame, standardize: bool, as_is: Names
+) -> PathSummary:
+    """Fit each formula on the rows that have the columns of all."""
+    if isinstance(formulas, str):
+        formulas = [line for line in formulas.replace(";", "\n").splitlines() if line.strip()]
+    if not isinstance(formulas, Sequence) or not formulas:
+        raise DataError("The formulas come first, as in path_model(['m ~ x', 'y ~ x + m'], data).")
+    formulas = [each for formula in formulas for each in single_formulas(formula) or [formula]]
+    used, designs = _columns(formulas), []
+    for formula in formulas:
+        variables = read_formula(formula, data, as_is, beside=used)
+        if standardize:
+            variables = replace(variables, outcome=z_scores(variables.outcome))
+            variables.notes.append("The outcomes and the numeric predictors are z-scores.")
+        designs.append(regression_design(formula, variables, standardize))
+    if (size := sum(len(each.axis.labels) for each in designs)) > MOST_PATHS:
+        raise DataError(f"The model has {size:,} coefficients, past the limit of {MOST_PATHS}.")
+    return PathSummary(
+        designs, [replace(regression_summary(x), is_standardized=standardize) for x in designs]
+    )
+
+
+def _columns(formulas: Sequence[str]) -> list[str]:
+    """Return all columns that some formulas use. Refuse a cycle, and two formulas for one column."""
+    causes: dict[str, list[str]] = {}
+    outcomes = []
+    for outcome, terms in map(read_terms, formulas):
+        named = [name for term in terms.fixed for part in term for name in part.columns]
+        outcomes.append(outcome.name)
+        # A change score may be adjusted for its own baseline, which it then does not explain.
+        for name in outcome.columns:
+            if name not in named or len(outcome.columns) == 1:
+                causes.setdefault(name, []).extend(named)
+    if len(set(outcomes)) < len(outcomes):
+        raise DataError(
+            f"An outcome has two formulas, among {listing(outcomes)}. Join their terms."
+        )
+    try:
+        order = list(TopologicalSorter(causes).static_order())
+    except CycleError as cycle:
+        raise DataError(
+            f"The paths form a cycle: {' -> '.join(cycle.args[1])}. In a path model, no variable may "
+            "lead back to itself."
+        ) from None
+    return order
