@@ -9,19 +9,17 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bih_pymc.data.columns import Names
-from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.products import by_signs
 from bih_pymc.models.base import Family
 from bih_pymc.models.linear.hierarchy_sampler import variance_draws
-from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior
 from bih_pymc.models.linear.variables import linear_parameters, linear_predictor, log_densities
 from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.paths.prior import PATH_RULES, PathPrior
 from bih_pymc.models.paths.summary import PathSummary, path_summary
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.normal import NormalPrior, abridged, inverse_gamma
-from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
+from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.singularities import require_single_factors
 
 
@@ -73,50 +71,12 @@ def path_model(
     return Paths(Encompassing() if prior is None else prior, summary).model()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class PathPrior(GroupVariancePrior):
-    """Normal coefficients, and a scaled inverse chi-square variance for each outcome."""
-
-    outcomes: tuple[str, ...] = ()
-
-    def __repr__(self) -> str:
-        laws = zip(
-            self.outcomes, map(inverse_gamma, self.sigma2_df, self.sigma2_scale), strict=True
-        )
-        parts = abridged([f"sigma2[{name}] ~ {law}" for name, law in laws])
-        return f"{NormalPrior.__repr__(self)}; {', '.join(parts)}"
-
-
-def _resolved(
-    settings: Encompassing, summary: PathSummary, hypotheses: Sequence[Hypothesis]
-) -> Resolution:
-    if settings.sigma2:
-        raise ModelError(
-            "A path model has a variance for each outcome, which it cannot take as known."
-        )
-    normal, _, notes = settings.coefficients(summary, hypotheses)
-    laws = settings.variances(
-        np.array([*summary.variances.values()]), hypotheses, len(normal.names)
-    )
-    outcomes = tuple(fit.outcome for fit in summary.fits)
-    return Resolution(
-        PathPrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs, outcomes=outcomes),
-        notes,
-    )
-
-
-_RULES: PriorRules = {
-    Encompassing: PriorRule(_resolved),
-    PathPrior: PriorRule(PathPrior.checked, PathPrior.condition),  # type: ignore[arg-type]
-}
-
-
 @dataclass(frozen=True)
 class Paths(Family):
     """The coefficients and the residual variance of each regression."""
 
     data: PathSummary
-    priors = _RULES
+    priors = PATH_RULES
 
     @property
     def summary(self) -> PathSummary:
@@ -151,7 +111,7 @@ class Paths(Family):
     ) -> dict[str, Array] | None:
         """Run the Gibbs sampler."""
         require_single_factors(hypothesis, self.parameters.names)
-        drawn = variance_draws(self.condition(prior).posterior.model, hypothesis, sampler)  # type: ignore[attr-defined]
+        drawn = variance_draws(prior.update(self.data).posterior.model, hypothesis, sampler)  # type: ignore[attr-defined]
         return None if drawn is None else self.parameters.split(drawn)
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:

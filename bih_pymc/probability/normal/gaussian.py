@@ -47,7 +47,8 @@ class Gaussian:
             if any(self._variance in region.parameters for region in rest.regions):
                 mass = Gaussian(mixture).count(rest, effort)
             else:
-                mass = union_mass(mixture, rest.regions, effort)
+                # The errors of the two sides add up, and each may be counted.
+                mass = union_mass(mixture, rest.regions, effort.scaled(0.45))
             return Mass(mass.inside) if density else mass
 
         def integrator() -> Integrator:

@@ -11,7 +11,8 @@ from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
-from bih_pymc.hypotheses.standardized import standardizers
+from bih_pymc.hypotheses.products import factors_of
+from bih_pymc.hypotheses.standardized import is_conditionally_normal, standardizers
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
@@ -21,6 +22,7 @@ from bih_pymc.probability.normal.hierarchy import Scaling
 from bih_pymc.probability.normal.masses import Masses
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
+from bih_pymc.probability.singularities import require_no_product
 
 _FIRST, _MOST = 256, 100_000
 
@@ -61,6 +63,8 @@ class ScaledPrior:
         coefficients = [position for position in named if position < size]
         is_scaled = self.scaling is not None and self.scaling.columns[coefficients].any()
         if coefficients == named and not is_scaled:
+            if hypothesis.nonlinear:
+                return self._curved(hypothesis, effort)
             normal = NormalMixture.normal(self.mean, self.cov_factor)
             return Gaussian(normal).mass(hypothesis, effort)
         if not is_scaled and standardizers(hypothesis.nonlinear_equalities, range(size)):
@@ -68,6 +72,27 @@ class ScaledPrior:
         if conditional := Conditional.of(hypothesis, size, self.variances(effort.rng, 1)):
             return conditional.mass(_DrawnMixture(self, conditional), effort)
         return (self.general.mass if self.general else self.count)(hypothesis, effort)
+
+    def _curved(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Weigh nonlinear constraints on the named coefficients alone.
+
+        A product such as `a*b + c = 0` is linear in some of them, so its density is an average over the others.
+        """
+        require_no_product(hypothesis)
+        linear = _linear_within(hypothesis)
+        others = [position for position in hypothesis.parameters if position not in linear]
+        local, named = hypothesis.renumbered([*linear, *others]), [*others, *linear]
+        mean, root = self.mean[named], np.linalg.qr(self.cov_factor[named].T, mode="r").T
+        count = len(others)
+        if linear and others:
+            given = _GivenOthers(mean, root, count)
+            typical = given.variances(np.random.default_rng(0), 1)
+            if conditional := Conditional.of(local, len(linear), typical):
+                mass = conditional.mass(_DrawnMixture(given, conditional), effort)
+                if mass.error < 2 * effort.precision:
+                    return mass
+        normal = Gaussian(NormalMixture.normal(mean, root))
+        return normal.mass(hypothesis.renumbered(named), effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws."""
@@ -79,6 +104,42 @@ class ScaledPrior:
         positions = [position for position in hypothesis.parameters if position < len(self.mean)]
         drawn = self.normals(variances, positions).draw(rng)
         return {**variances, **dict(zip(positions, drawn.T, strict=True))}
+
+
+def _linear_within(hypothesis: Hypothesis) -> list[int]:
+    """Return parameters in which a lone equality is linear, unless that would leave it a single slope."""
+    (tie, *more), linear = hypothesis.ties or [None], list[int]()
+    if tie is None or more or any(region.rows for region in hypothesis.regions):
+        return []
+    if len(factors_of(tie)) > 1:
+        return []
+    for position in [*dict(tie.terms), *sorted(tie.parameters - dict(tie.terms).keys())]:
+        if is_conditionally_normal(hypothesis, [*linear, position]):
+            linear.append(position)
+    return linear if set(linear) & dict(tie.terms).keys() or len(linear) > 1 else []
+
+
+@dataclass(frozen=True)
+class _GivenOthers:
+    """Normal coefficients given the first `count`, which take the place of variances."""
+
+    mean: Array
+    root: Array
+    count: int
+
+    def variances(self, rng: np.random.Generator, size: int) -> Values:
+        first = slice(self.count)
+        drawn = (
+            self.mean[first] + rng.standard_normal((size, self.count)) @ self.root[first, first].T
+        )
+        return dict(enumerate(drawn.T, len(self.mean) - self.count))
+
+    def normals(self, variances: Values, positions: Sequence[int]) -> DenseNormals:
+        first, rows = slice(self.count), [self.count + position for position in positions]
+        misses = np.array(list(variances.values())) - self.mean[first, None]
+        z = solve_triangular(self.root[first, first], misses, lower=True)
+        mean = self.mean[rows] + (self.root[rows, first] @ z).T
+        return DenseNormals(mean, np.tile(self.root[rows, self.count :], (len(mean), 1, 1)))
 
 
 def unscaled_error(hypothesis: Hypothesis) -> ModelError:
@@ -94,7 +155,7 @@ def unscaled_error(hypothesis: Hypothesis) -> ModelError:
 class _DrawnMixture:
     """The variables of a hypothesis, as a mixture over draws of the variances."""
 
-    prior: ScaledPrior
+    prior: ScaledPrior | _GivenOthers
     conditional: Conditional
 
     def _members(self, rng: np.random.Generator, size: int) -> WeightedNormals:

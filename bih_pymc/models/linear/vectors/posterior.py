@@ -140,7 +140,8 @@ class Measures(Hierarchy):
         size = len(self.scale)
         if self._is_whole.all():
             count, df = min(2000 + 100 * size**2, 20_000), self.df + self._free_rows
-            return as_points(wishart.rvs(df, np.eye(size) / self._posterior_df, count, rng))
+            drawn = wishart.rvs(df, np.eye(size) / self._posterior_df, count, rng)
+            return as_points(np.reshape(drawn, (count, size, size)))
         covs = self.free_chain(_ROUGH_DRAWS, rng)["cov"][_ROUGH_DRAWS // 10 :]
         return as_points(self._unit.T @ np.linalg.inv(covs) @ self._unit)
 
