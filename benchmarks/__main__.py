@@ -4,7 +4,7 @@ import importlib
 import logging
 import sys
 
-PARTS = ["exact", "sampling", "hard", "families", "generalized", "workflow"]
+PARTS = ["exact", "sampling", "hard", "families", "generalized", "relations", "workflow"]
 
 if __name__ == "__main__":
     parts = [importlib.import_module(f"benchmarks.{name}") for name in sys.argv[1:] or PARTS]

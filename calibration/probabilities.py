@@ -52,6 +52,9 @@ COUNTS = {
     **dict.fromkeys((*FAMILIES, "cox", "meta_analysis"), (1000, 40)),
     "crossed effects": (400, 12),
     "dropout": (600, 25),
+    "correlations": (500, 20),
+    **dict.fromkeys(("several outcomes", "path_model"), (600, 25)),
+    "independence": (2000, 100),
     "latent_class": (1000, 40),
     "your own model": (1500, 60),
 }

@@ -52,7 +52,8 @@ def rises(x: np.ndarray) -> bool:
     return bool((np.diff(x) > 0).all())
 
 
-def _noise(rng: Rng, size: int) -> np.ndarray:
+def noise(rng: Rng, size: int) -> np.ndarray:
+    """Draw a variance from its prior, and normal errors with it."""
     df, scale = VARIANCE["sigma2_df"], VARIANCE["sigma2_scale"]
     return rng.normal(size=size) * np.sqrt(df * scale / rng.chisquare(df))
 
@@ -68,18 +69,18 @@ def _tied(size: int) -> Callable[[Rng], np.ndarray]:
 
 def _anova(mu: np.ndarray, rng: Rng, prior: Any = None) -> pm.Model:
     groups = np.repeat([0, 1, 2], [2, 3, 5])
-    data = pd.DataFrame({"y": mu[groups] + _noise(rng, 10), "g": np.array(list("abc"))[groups]})
+    data = pd.DataFrame({"y": mu[groups] + noise(rng, 10), "g": np.array(list("abc"))[groups]})
     return bih.anova("y ~ g", data, prior=prior or _normal("mu", **VARIANCE))
 
 
 def _unequal(mu: np.ndarray, rng: Rng) -> pm.Model:
-    parts = [mean + _noise(rng, size) for mean, size in zip(mu, [2, 3, 5], strict=True)]
+    parts = [mean + noise(rng, size) for mean, size in zip(mu, [2, 3, 5], strict=True)]
     data = pd.DataFrame({"y": np.concatenate(parts), "g": list("aabbbccccc")})
     return bih.anova("y ~ g", data, equal_var=False, prior=_normal("mu", **VARIANCE))
 
 
 def _regression(beta: np.ndarray, rng: Rng) -> pm.Model:
-    y = X[:8] @ beta[:2] + beta[2] * X[8:16, 0] + _noise(rng, 8)
+    y = X[:8] @ beta[:2] + beta[2] * X[8:16, 0] + noise(rng, 8)
     data = pd.DataFrame({"y": y, "a": X[:8, 0], "b": X[:8, 1], "c": X[8:16, 0]})
     return bih.regression("y ~ 0 + a + b + c", data, prior=_normal("beta", **VARIANCE))
 
@@ -97,7 +98,7 @@ def _multilevel(beta: np.ndarray, rng: Rng) -> pm.Model:
     cov = stats.invwishart.rvs(3, 4 * np.diag(1 / mixers), random_state=rng)
     effects = rng.multivariate_normal([0, 0], cov, 6)[site]
     data = pd.DataFrame({"a": X[:, 0], "b": X[:, 1] / 3, "c": site % 2, "site": site})
-    data["y"] = data[list("abc")] @ beta + (effects * z).sum(axis=1) + _noise(rng, 24)
+    data["y"] = data[list("abc")] @ beta + (effects * z).sum(axis=1) + noise(rng, 24)
     prior = _normal("beta", **VARIANCE)
     return bih.multilevel("y ~ 0 + a + b + c + (1 + a | site)", data, prior=prior)
 

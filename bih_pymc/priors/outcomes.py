@@ -1,6 +1,7 @@
 """The first fits of several outcomes as one, in which each outcome counts in its residual SDs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ def stacked(
     is_slope = np.concatenate([np.arange(len(x.cells)) >= len(x.means) for x in layouts])
     cells, step = is_slope.argsort(kind="stable"), len(order) + len(is_slope)
 
-    def joined(name: str, chosen: NDArray[np.intp], apart: int = 0) -> Array:
+    def joined(name: str, chosen: NDArray[np.intp], apart: int = 0) -> NDArray[Any]:
         parts = [getattr(each, name) for each in layouts]
         return np.concatenate([x + k * apart if apart else x for k, x in enumerate(parts)])[chosen]
 
@@ -32,7 +33,7 @@ def stacked(
         constant=scaled("constant", 1).sum(axis=0),
         means=scaled("means", -1),
         slopes=scaled("slopes", -1),
-        **{name: joined(name, order) for name in ("is_slope", "is_deviation", "tested")},  # type: ignore[arg-type]
+        **{name: joined(name, order) for name in ("is_slope", "is_deviation", "tested")},
         **{name: joined(name, order, step) for name in ("terms", "tables")},
         **{name: joined(name, cells, step) for name in ("cell_tables", "profiles")},
         **{name: joined(name, cells) for name in ("sizes", "clusters")},

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
@@ -221,8 +221,8 @@ class Correlations(Family):
     def _observe(self, covs: pt.TensorVariable, dims: tuple[str, ...], units: Array) -> None:
         """Add each group's rows with their coefficients, or else its matrix."""
         data, model = self.data, pm.modelcontext(None)
-        cells = pd.MultiIndex.from_product([axis.labels for axis in data.by.values()] or [[]])
-        suffixes = [f"_{'_'.join(labels)}" for labels in cells] or [""]
+        cells = product(*(axis.labels for axis in data.by.values()))
+        suffixes = ["_".join(["", *labels]) for labels in cells]
         if not (people := [group.rows for group in data.groups if group.rows]):
             for k, each in enumerate(group.likelihood for group in data.groups):
                 name = free_name(model, f"scatter{suffixes[k]}")

@@ -38,7 +38,7 @@ def inner_entries(
 
     for softness in _SOFTNESS:
         options = {"jac": True, "method": "SLSQP", "constraints": limits, "tol": softness / 1e3}
-        found = minimize(shortfall, entries, (softness,), **options)  # type: ignore[call-overload]
+        found = minimize(shortfall, entries, (softness,), **options)
         if np.linalg.eigvalsh(block.matrices(entries := found.x)).min() > softness:
             return entries
         if found.fun > softness * (1 + math.log(len(block.groups) * len(block.columns))):

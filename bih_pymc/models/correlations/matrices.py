@@ -50,7 +50,7 @@ class Block:
 
 def below(size: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows and the columns of the entries below the diagonal."""
-    return np.nonzero(np.tri(size, k=-1, dtype=bool))  # type: ignore[return-value]
+    return np.nonzero(np.tri(size, k=-1, dtype=bool))
 
 
 def sds_of(covs: Array) -> Array:

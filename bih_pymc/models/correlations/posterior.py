@@ -108,7 +108,7 @@ class Posterior:
         """Return the marginal likelihood, if these are all the columns."""
         effort = effort.scaled(len(self.likelihoods) ** -0.5)
         parts = (self._free(block)[1].evidence(effort) for block in self._each_group())
-        return math.prod(parts, start=Estimate(0.0))  # type: ignore[call-overload,no-any-return]
+        return math.prod(parts, start=Estimate(0.0))
 
     def covariances(
         self, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, size: int

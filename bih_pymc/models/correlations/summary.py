@@ -164,7 +164,7 @@ def require_definite(matrix: Array, names: Sequence[str], where: str) -> None:
     values, vectors = np.linalg.eigh(matrix)
     if values[0] > _SINGULAR:
         return
-    involved = listing(names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 0.05))
+    involved = listing(names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 0.05).tolist())
     cause = "are collinear, so leave one out"
     if values[0] < -_SINGULAR:
         cause = "cannot have these correlations at once. Look for a typo, or for pairwise deletion"

@@ -43,7 +43,7 @@ class Multivariate(VectorFamily[OutcomesSummary]):
         return f"the means of {outcomes}{groups}{adjusted}, with correlated errors"
 
     @cached_property
-    def caveats(self) -> tuple[str, ...]:  # type: ignore[override]
+    def caveats(self) -> tuple[str, ...]:
         """A sentence on the outcomes whose variances clearly differ between the groups."""
         data = self.data
         if isinstance(data.design, RegressionDesign):

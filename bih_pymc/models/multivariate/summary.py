@@ -65,7 +65,7 @@ class OutcomesSummary(VectorSummary):
             return None
         variable = replace(one.variable, axes=(*one.variable.axes, self.measures))
         weights = np.kron(one.weights.reshape(-1, one.weights.shape[-1]), np.eye(len(self.names)))
-        return Derived(variable, weights.reshape(*variable.shape, -1))
+        return Derived(variable, weights.reshape(*variable.shape, -1).astype(float))
 
     @cached_property
     def _first_fit(self) -> FirstFit:

@@ -51,7 +51,7 @@ def path_model(
     -------
     pymc.Model
         With ``beta[term, outcome]`` and the residual variances ``sigma2[outcome]``. The free
-        variable ``path[term -> outcome]`` holds the same coefficients.
+        variable ``paths[term -> outcome]`` holds the same coefficients.
 
     References
     ----------
@@ -131,7 +131,7 @@ class Paths(Family):
 
     def build(self, prior: PathPrior) -> pm.Model:
         """Return the PyMC model, with an observed variable for each outcome."""
-        paths, derived = self.parameters.variables["path"], self.parameters.derived
+        paths, derived = self.parameters.variables["paths"], self.parameters.derived
         assert derived is not None
         with pm.Model(model=None) as model:
             terms, outcomes = add_axes(model, ["term", "outcome"], derived.variable.axes)

@@ -9,12 +9,13 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Hypothesis, Values, linked
 from bih_pymc.models.linear.priors.covariances import AVERAGED_PRECISION
-from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior
+from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, grouped
 from bih_pymc.models.paths.summary import PathSummary
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.normal import NormalPrior, abridged, inverse_gamma
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution, Update
+from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.estimate import Distribution, Effort, Mass
 
 
@@ -34,17 +35,19 @@ class PathPrior(GroupVariancePrior):
     def of_equations(self, equations: list[int], coefficients: list[int]) -> Self:
         """Return the prior of only some regressions, which have those coefficients."""
         names, centre = tuple(self.names[k] for k in coefficients), self.centre[coefficients]
-        laws = {
-            "sigma2_scale": self.sigma2_scale[equations],
-            "sigma2_df": self.sigma2_df[equations],
-        }
+        root, scales = triangular(self.root[coefficients]), self.sigma2_scale[equations]
         return replace(
-            self, names=names, centre=centre, root=triangular(self.root[coefficients]), **laws
-        )  # type: ignore[arg-type]
+            self,
+            names=names,
+            centre=centre,
+            root=root,
+            sigma2_scale=scales,
+            sigma2_df=self.sigma2_df[equations],
+        )
 
     def update(self, summary: PathSummary) -> Update:
         """Return this prior and its posterior, with all regressions."""
-        return self.condition(summary)  # type: ignore[arg-type]
+        return grouped(self, summary.squares, InverseChiSquares(self.sigma2_df, self.sigma2_scale))
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,7 @@ class _Named:
         equations = sorted(set().union(*(joined[k] for k in mine)))
         positions = np.flatnonzero(np.isin(owners, equations)).tolist()
         if (key := tuple(equations)) not in self._known:
-            part = PathSummary(
-                *([each[k] for k in key] for each in (summary.designs, summary.fits))
-            )  # type: ignore[arg-type]
+            part = PathSummary([summary.designs[k] for k in key], [summary.fits[k] for k in key])
             self._known[key] = prior.of_equations(equations, positions[: -len(key)]).update(part)
         update = self._known[key]
         return update.posterior if self.is_posterior else update.prior, positions

@@ -50,7 +50,7 @@ class PathSummary:
 
     @cached_property
     def parameters(self) -> Parameters:
-        """The coefficients as `path`, and the variances. `beta` names the former by term and outcome."""
+        """The coefficients as `paths`, and the variances. `beta` names the former by term and outcome."""
         pairs = [(term, each.outcome.name) for each in self.designs for term in each.axis.labels]
         terms, outcomes = (
             Axis(tuple(dict.fromkeys(labels))) for labels in zip(*pairs, strict=True)
@@ -61,7 +61,7 @@ class PathSummary:
         beta = Variable(
             "beta", (terms, outcomes), empty=holes, why_empty="a path that no formula has"
         )
-        paths = Variable("path", (Axis(tuple(map(" -> ".join, pairs))),), role=Role.COEFFICIENT)
+        paths = Variable("paths", (Axis(tuple(map(" -> ".join, pairs))),), role=Role.COEFFICIENT)
         variances = {
             k: parameter(len(pairs) + each) for k, each in enumerate(self.equations.tolist())
         }

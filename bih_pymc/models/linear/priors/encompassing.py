@@ -69,7 +69,7 @@ class LinearPrior(NormalPrior):
         laws = InverseChiSquares(np.array([self.sigma2_df]), np.array([self.sigma2_scale]))
         groups = np.zeros(len(data.root), dtype=np.intp)
         totals = np.array([[data.residual], [data.count]])
-        return _grouped(self, Squares(data.root, data.root @ data.estimates, groups, *totals), laws)
+        return grouped(self, Squares(data.root, data.root @ data.estimates, groups, *totals), laws)
 
     def posterior(self, summary: LinearSummary) -> NormalMixture:
         """Multiply the prior by the likelihood."""
@@ -103,7 +103,7 @@ class GroupVariancePrior(NormalPrior):
 
     def condition(self, summary: GroupVariances) -> Update:
         """Return this prior and its posterior."""
-        return _grouped(self, summary.squares, InverseChiSquares(self.sigma2_df, self.sigma2_scale))
+        return grouped(self, summary.squares, InverseChiSquares(self.sigma2_df, self.sigma2_scale))
 
 
 def known_variance(prior: Prior) -> float | None:
@@ -111,7 +111,7 @@ def known_variance(prior: Prior) -> float | None:
     return prior.sigma2 if isinstance(prior, LinearPrior) else None
 
 
-def _grouped(prior: NormalPrior, squares: Squares, laws: InverseChiSquares) -> Update:
+def grouped(prior: NormalPrior, squares: Squares, laws: InverseChiSquares) -> Update:
     """Return the prior and the posterior, for rows that fall into one or more groups with a variance each."""
     size, count = len(prior.names), len(laws.dfs)
     positions = range(size, size + count)
