@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, product
+from itertools import combinations, pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ _USAGES = {
     "P": "P(a | b, c)",
     "odds_ratio": "odds_ratio(a, b | c)",
     "independent": "independent(a, b | c)",
+    "symmetric": "symmetric(before, after | c)",
     "common_odds_ratio": "common_odds_ratio(a, b | c)",
 }
 QUERIES = tuple(_USAGES)
@@ -49,13 +50,12 @@ def read_query(
             )
             raise source.error(message, start, end)
 
-    if function in ("independent", "common_odds_ratio"):
-        strata = {
-            name: dict(_local_tables(table, event, mask)) for name, mask in _strata(table, given)
-        }
+    if function not in ("P", "odds_ratio"):
+        parts = _mirrored if function == "symmetric" else _local_tables
+        strata = {name: dict(parts(table, event, mask)) for name, mask in _strata(table, given)}
         require_one_sample(x for each in strata.values() for masks in each.values() for x in masks)
-        if not (claim := _claim(cells, strata, function == "independent")).members:
-            message = f"needs factors of two or more labels, as in {_USAGES[function]}."
+        if not (claim := _claim(cells, strata, function != "common_odds_ratio")).members:
+            message = f"needs factors with two or more labels that it can pair, as in {_USAGES[function]}."
             raise source.error(message, start, end)
         return claim, end
     opened = sorted(axis for axis, place in (event | given).items() if place is None)
@@ -110,12 +110,25 @@ def _local_tables(table: Variable, event: Event, within: Mask) -> Iterator[tuple
         yield f"{rows} by {columns}", [within & mask for mask in (a & b, c & d, a & d, c & b)]
 
 
+def _mirrored(table: Variable, event: Event, within: Mask) -> Iterator[tuple[str, list[Mask]]]:
+    """Yield each change from one label to another, and the change back."""
+    (one, before), (other, after) = ((table.axes[k], np.indices(table.shape)[k]) for k in event)
+    for a, b in combinations([label for label in one.labels if label in other.places], 2):
+        changes = (
+            (before == one.places[x]) & (after == other.places[y]) for x, y in ((a, b), (b, a))
+        )
+        yield f"{a} to {b}", [within & mask for mask in changes]
+
+
 def _claim(
     cells: NDArray[np.intp], strata: dict[str, dict[str, list[Mask]]], is_zero: bool
 ) -> Operand:
-    """Return the log odds ratios of each stratum, or else their changes from one stratum to the next."""
+    """Return the log ratios of each stratum, or else their changes from one stratum to the next."""
     logs = {
-        stratum: {name: apply("log", [_ratio(cells, x[:2], x[2:])]) for name, x in tables.items()}
+        stratum: {
+            name: apply("log", [_ratio(cells, x[: len(x) // 2], x[len(x) // 2 :])])
+            for name, x in tables.items()
+        }
         for stratum, tables in strata.items()
     }
     if not is_zero:

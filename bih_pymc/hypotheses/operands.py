@@ -69,7 +69,7 @@ class Arithmetic:
             return {value: name for part in parts for value, name in part.items()}
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
         text = self.source.text[node.start : node.end].replace("`", "")
-        text = "log_odds_ratio" if operand.is_claim else text
+        text = "log_ratio" if operand.is_claim else text
         labels = () if operand.is_set else product(*(axis.labels for axis in operand.axes))
         return {
             member: f"{text}[{', '.join(index)}]" if index else text

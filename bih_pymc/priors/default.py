@@ -191,8 +191,10 @@ def _replaced(
     mean = prior.mean + gain @ (np.concatenate([each.mean for each in ordered]) - rows @ prior.mean)
     columns = gain @ spread
     # A person's scores are so correlated that a prior on the other ones would inform these.
-    is_shared = layout.is_deviation.any() or prior.fit.shares_rows
-    rest = (root - root @ axes @ axes.T) * (widths.NUISANCE if is_shared else 1)
+    wider = np.full((len(root), 1), widths.NUISANCE if layout.is_deviation.any() else 1.0)
+    for places, _ in prior.fit.outcomes if prior.fit.shares_rows else ():
+        wider[places] = 1.0 if rows[:, places].any() else widths.NUISANCE
+    rest = (root - root @ axes @ axes.T) * wider
     new = triangular(rest + columns @ axes.T)
     sds = np.linalg.norm(root, axis=1, keepdims=True)
     if (np.abs(np.column_stack([mean - prior.mean, new - root])) < 1e-11 * sds).all():

@@ -80,8 +80,8 @@ def require_single_factors(hypothesis: Hypothesis, names: Sequence[str]) -> None
     for factors in map(factors_of, hypothesis.nonlinear_equalities):
         if len(zeros := list(dict.fromkeys(f"{each.spell(names)} = 0" for each in factors))) > 1:
             raise ModelError(
-                f"The density at the equality of {hypothesis.name} is zero, infinite or out of reach: a "
-                "product is zero where one of its factors is. Weigh each way in which that can be, as "
+                f"{hypothesis.name} sets a product to zero, where its density is infinite. It means "
+                "that one of the factors is zero. Weigh each way in which that can be, as "
                 f"'{'; '.join([*zeros, ' & '.join(zeros)])}'. For a negligible product, write an "
                 "about-equality with '~' and delta=."
             )

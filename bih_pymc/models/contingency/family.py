@@ -54,7 +54,7 @@ def contingency_table(
     -------
     pymc.Model
         With the variable ``p``. Hypotheses may also use ``P(a | b)``, ``odds_ratio(a, b | c)``,
-        ``independent(a, b | c)`` and ``common_odds_ratio(a, b | c)``.
+        ``independent(a, b | c)``, ``symmetric(a, b | c)`` and ``common_odds_ratio(a, b | c)``.
 
     Examples
     --------

@@ -16,7 +16,7 @@ from bih_pymc.models.correlations.matrices import correlations_of
 from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 
-COEFFICIENT_SD, LOG_SD = 10.0, 3.0
+COEFFICIENT_SD, LOG_SD = 10.0, 20.0
 """The prior SD of a mean or a standardised slope, and that of the log of an SD. Both are all but flat."""
 _CHUNK = 2**19
 

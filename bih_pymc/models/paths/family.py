@@ -110,7 +110,7 @@ class Paths(Family):
         self, prior: PathPrior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Run the Gibbs sampler."""
-        require_single_factors(hypothesis, self.parameters.names)
+        require_single_factors(hypothesis, self.parameters.short_names)
         drawn = variance_draws(prior.update(self.data).posterior.model, hypothesis, sampler)  # type: ignore[attr-defined]
         return None if drawn is None else self.parameters.split(drawn)
 

@@ -66,7 +66,12 @@ class PathSummary:
             k: parameter(len(pairs) + each) for k, each in enumerate(self.equations.tolist())
         }
         sigma2 = replace(VARIANCE, axes=(outcomes,), lends_labels=False)
-        return Parameters([paths, sigma2], variances, Derived(beta, weights))
+        parameters = Parameters([paths, sigma2], variances, Derived(beta, weights))
+        parameters.short_names = [
+            *map(beta.spell, pairs),
+            *(sigma2.spell([x]) for x in outcomes.labels),
+        ]
+        return parameters
 
     @property
     def variances(self) -> dict[int, float]:

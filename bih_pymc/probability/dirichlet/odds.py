@@ -53,3 +53,24 @@ class OddsRatio:
         total = logsumexp(height(mode - left + width * _GRID), axis=-1)
         total += np.log(width[..., 0] * _GRID[1])
         return np.asarray(total - betaln(a, b) - betaln(c, d) - (0 if self.is_log else t[..., 0]))
+
+
+@dataclass(frozen=True)
+class LogOdds:
+    """`log(A / B)` for independent gamma variables, in SciPy's manner."""
+
+    def support(self, *shapes: float) -> tuple[float, float]:
+        """Return the ends of the support."""
+        return -np.inf, np.inf
+
+    def ppf(self, tail: Array, a: float, b: float) -> Array:
+        """Return some lower quantiles."""
+        return np.asarray(logit(betaincinv(a, b, tail)))
+
+    def isf(self, tail: Array, a: float, b: float) -> Array:
+        """Return some upper quantiles."""
+        return -self.ppf(tail, b, a)
+
+    def logpdf(self, x: Array | float, a: float, b: float) -> Array:
+        """Return the log density."""
+        return np.asarray(a * x - (a + b) * np.logaddexp(0, x) - betaln(a, b))

@@ -15,7 +15,7 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import Expression, Hypothesis, Region, combine, number, parameter
 from bih_pymc.hypotheses.expressions import Call, with_solution
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
-from bih_pymc.probability.dirichlet.odds import OddsRatio
+from bih_pymc.probability.dirichlet.odds import LogOdds, OddsRatio
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.independent.marginals import Marginal
 
@@ -181,6 +181,8 @@ def _as_splits(
             marginals[k] = Marginal(OddsRatio(quantity.is_log), (a, b, c, d))
         elif signs == [1, -1] and is_ratio and not quantity.is_log:
             marginals[k] = Marginal(stats.betaprime, tuple(shapes))
+        elif signs == [1, -1] and is_ratio:
+            marginals[k] = Marginal(LogOdds(), tuple(shapes))
         elif signs == [1] and not quantity.is_log:
             marginals[k] = Marginal(stats.beta, (shapes[0], shape(next(iter(splits))) - shapes[0]))
         else:

@@ -173,14 +173,22 @@ class OverVariances:
         `count` is a quicker way to count, if the caller has one.
         """
         if conditional := Conditional.within(hypothesis, self.model):
-            return conditional.mass(_ConditionalMixture(self, conditional), effort)
+            mass = conditional.mass(_ConditionalMixture(self, conditional), effort)
+            # A curved boundary is counted, which leaves too few hits in a tail.
+            if (
+                not any(region.nonlinear for region in conditional.local.regions)
+                or mass.error < 2 * effort.precision
+            ):
+                return mass
 
         def integrator() -> Integrator | None:
             points = _resampled(self._densities, self._base, effort.rng, _POOL)
             target = self.model.target(hypothesis.parameters, points)
             return Integrator(target, effort.rng) if target else None
 
-        counted = partial(count or self.count, hypothesis, effort)
+        counted = (
+            (lambda: mass) if conditional else partial(count or self.count, hypothesis, effort)
+        )
         return best_mass(hypothesis, effort, count=counted, integrator=integrator)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:

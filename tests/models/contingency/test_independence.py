@@ -72,6 +72,7 @@ def test_paired_answers_depend_on_the_discordant_ones():
     )
     model = bih.contingency_table(data, ["before", "after"], "n")
     assert_factor(first(model, "P(before=yes) > P(after=yes)"), 2 * stats.beta.sf(0.5, 13, 5), 1e-4)
+    assert_factor(first(model, "symmetric(before, after)"), stats.beta.pdf(0.5, 13, 5))
     # Where the two cells differ by nothing, their split is a half, per unit of their sum.
     expected = stats.beta.pdf(0.5, 13, 5) * (53 / 17) / 3
     assert_factor(first(model, "P(before=yes) = P(after=yes)"), expected, 1e-4)

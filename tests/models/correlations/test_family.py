@@ -33,7 +33,7 @@ def area(function, low=-1, high=1):
     return integrate.quad(function, low, high, epsabs=0, limit=200)[0]
 
 
-@pytest.mark.parametrize(("r", "n"), [(0.4186840339, 32), (0.3, 8), (0.95, 20), (-0.2, 400)])
+@pytest.mark.parametrize(("r", "n"), [(0.4186840339, 32), (0.5, 4), (0.95, 20), (-0.2, 200)])
 def test_one_correlation_against_its_exact_likelihood(r, n):
     def exact(rho):
         return likelihood(rho, r, n)
@@ -42,6 +42,7 @@ def test_one_correlation_against_its_exact_likelihood(r, n):
     expected = {
         "r[a, b] = 0": exact(0) / whole,
         "r[b, a] = 0.5": exact(0.5) / whole,
+        "r[a, b] = -0.9": exact(-0.9) / whole,
         "r[a, b] < -0.4": area(exact, -1, -0.4) / 0.6 / whole,
         "abs(r[a, b]) < 0.1": area(exact, -0.1, 0.1) / 0.2 / whole,
     }
@@ -131,10 +132,7 @@ def test_complexities_under_the_uniform_prior():
     assert tied.complexity == pytest.approx(1.5 / (np.pi**2 / 2), rel=0.05)
     ring = "r[mpg, drat] > r[drat, qsec] > r[qsec, wt] > r[wt, mpg]"
     assert first(model, ring).complexity == pytest.approx(
-        first(
-            model, "r[mpg, drat] > r[drat, qsec] > r[qsec, wt] > r[wt, mpg]", method="count"
-        ).complexity,
-        rel=0.08,
+        first(model, ring, method="count").complexity, rel=0.08
     )
 
 
@@ -173,7 +171,7 @@ def test_against_the_chains_of_its_model(build):
 def test_the_marginal_likelihood_of_a_matrix_is_the_average_of_its_wishart_density():
     rng, count = np.random.default_rng(1), 4000
     rho, logs = rng.uniform(-1, 1, count), rng.normal(0, 0.4, (count, 2))
-    weights = np.exp((stats.norm.logpdf(logs, 0, 3) - stats.norm.logpdf(logs, 0, 0.4)).sum(axis=1))
+    weights = np.exp((stats.norm.logpdf(logs, 0, 20) - stats.norm.logpdf(logs, 0, 0.4)).sum(axis=1))
     for k, sds in enumerate(np.exp(logs)):
         cov = np.array([[1, rho[k]], [rho[k], 1]]) * np.outer(sds, sds)
         weights[k] *= stats.wishart.pdf(7 * np.array([[1, 0.3], [0.3, 1]]), 7, cov)

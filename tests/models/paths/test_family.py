@@ -115,3 +115,16 @@ def test_systems_that_are_not_recursive_are_refused(formulas, message):
 def test_a_path_that_no_formula_has_is_refused():
     with pytest.raises(bih.HypothesisError, match="no formula has"):
         bih.evaluate(bih.path_model(FORMULAS, CARS), "beta[qsec, qsec] > 0")
+
+
+def test_a_rare_product_against_quadrature():
+    model = bih.path_model(
+        ["hp ~ wt", "mpg ~ hp"], CARS, prior=bih.priors.Encompassing(0, 1e4, sigma2_df=1e-6)
+    )
+    a, b = (stats.linregress(CARS[x], CARS[y]) for x, y in (("wt", "hp"), ("hp", "mpg")))
+    grid = np.linspace(-400, 400, 8000)
+    beyond = stats.t.sf(np.sign(grid) * (-6.5 / grid - b.slope) / -b.stderr, 30)
+    expected = stats.t.pdf(grid, 30, a.slope, a.stderr) @ beyond * (grid[1] - grid[0])
+    row = first(model, "beta[wt, hp] * beta[hp, mpg] < -6.5")
+    assert expected < 1e-3
+    assert row.fit == pytest.approx(expected, rel=0.08)
