@@ -5,6 +5,7 @@ Each column is in units of its rough SD.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +19,7 @@ from bih_pymc.probability.normal.batches import LOG_TWO_PI
 
 COEFFICIENT_SD, LOG_SD = 10.0, 20.0
 """The prior SD of a mean or a standardised slope, and that of the log of an SD. Both are all but flat."""
-_CHUNK = 2**19
+_CHUNK, _ROUNDING = 2**19, 1e-12
 
 
 class Likelihood(ABC):
@@ -116,24 +117,24 @@ class Gaps(Likelihood):
         kept = np.isfinite(self.residuals[:, columns]).any(axis=1)
         return likelihood_of(self.predictors[kept], self.residuals[kept][:, columns])
 
-    def _chunks(self, precisions: Array) -> list[Array]:
-        return np.array_split(
-            precisions, 1 + len(precisions) * self.patterns.products.size // _CHUNK
-        )
+    def _where_sound(self, function: Callable[[Array], Array], precisions: Array) -> Array:
+        """Apply a function of `Patterns` in chunks, with NaN for matrices that are next to singular."""
+        values = np.linalg.eigvalsh(np.nan_to_num(precisions, posinf=0, neginf=0))
+        is_sound = values[:, 0] > _ROUNDING * values[:, -1].clip(1e-6)
+        is_sound &= np.isfinite(precisions).all(axis=(1, 2))
+        safe = np.where(is_sound[:, None, None], precisions, np.eye(len(values.T)))
+        count = min(1 + len(safe) * self.patterns.products.size // _CHUNK, len(safe))
+        results = np.concatenate([function(chunk) for chunk in np.array_split(safe, count)])
+        results[~is_sound] = np.nan
+        return results
 
     def log_density(self, precisions: Array, log_determinants: Array) -> Array:
-        """Return the log likelihood at some inverse covariances; NaN at those next to singular."""
-        sizes = np.log(np.diagonal(precisions, axis1=1, axis2=2))
-        is_sound = (np.abs(sizes).max(axis=1) < 25) & (
-            sizes.sum(axis=1) - log_determinants < 25 * sizes.shape[1]
-        )
-        safe = np.where(is_sound[:, None, None], precisions, np.eye(sizes.shape[1]))
-        logs = np.concatenate([self.patterns.integrated(x) for x in self._chunks(safe) if len(x)])
-        return np.where(is_sound, logs + self.log_constant, np.nan)
+        """Return the log likelihood at some inverse covariances."""
+        return self._where_sound(self.patterns.integrated, precisions) + self.log_constant
 
     def slopes(self, precisions: Array) -> Array:
         """Return its derivative by each element of the covariance."""
-        return np.concatenate([self.patterns.slopes(x) for x in self._chunks(precisions) if len(x)])
+        return self._where_sound(self.patterns.slopes, precisions)
 
 
 def likelihood_of(predictors: Array, residuals: Array, log_unit: float = 0.0) -> Likelihood:
