@@ -172,13 +172,12 @@ class OverVariances:
 
         `count` is a quicker way to count, if the caller has one.
         """
-        if conditional := Conditional.within(hypothesis, self.model):
+        conditional = Conditional.within(hypothesis, self.model)
+        is_curved = not conditional or any(region.nonlinear for region in conditional.local.regions)
+        if conditional and (hypothesis.has_equality or not is_curved):
             mass = conditional.mass(_ConditionalMixture(self, conditional), effort)
             # A curved boundary is counted, which leaves too few hits in a tail.
-            if (
-                not any(region.nonlinear for region in conditional.local.regions)
-                or mass.error < 2 * effort.precision
-            ):
+            if not is_curved or mass.error < 2 * effort.precision:
                 return mass
 
         def integrator() -> Integrator | None:
@@ -186,9 +185,7 @@ class OverVariances:
             target = self.model.target(hypothesis.parameters, points)
             return Integrator(target, effort.rng) if target else None
 
-        counted = (
-            (lambda: mass) if conditional else partial(count or self.count, hypothesis, effort)
-        )
+        counted = partial(count or self.count, hypothesis, effort)
         return best_mass(hypothesis, effort, count=counted, integrator=integrator)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -198,9 +195,12 @@ class OverVariances:
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw the parameters that a hypothesis names; resampling leaves them nearly independent."""
-        points = _resampled(self._densities, self._base, rng, size)
         named = [k for k in hypothesis.parameters if k < len(self.model.prior.origin)]
-        drawn = self.model.weighted_normals(points, named).normals.draw(rng)
+        # Coefficients vary far more than their variances move them, so those can serve several times.
+        count = min(size, _POOL) if named == hypothesis.parameters else size
+        points, turns = _resampled(self._densities, self._base, rng, count), np.arange(size) % count
+        normals, points = self.model.weighted_normals(points, named).normals, points[turns]
+        drawn = DenseNormals(normals.mean[turns], normals.root[turns]).draw(rng)
         return {**self.model.variances(points), **dict(zip(named, drawn.T, strict=True))}
 
     def constrained_draws(
