@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 import bih_pymc as bih
+from calibration import relations
 from calibration.check import Check, Verdict
 from calibration.worlds import FAMILIES, WORLDS, Rng, Theory, World
 
@@ -60,5 +61,5 @@ COUNTS = {
 }
 CHECKS = [
     Check(name, partial(study, world), judge, *COUNTS.get(name, (2000, 200)))
-    for name, world in WORLDS.items()
+    for name, world in (WORLDS | relations.WORLDS).items()
 ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from bih_pymc.errors import ModelError
-from bih_pymc.priors.prior import Prior, require_positive
+from bih_pymc.priors.prior import Prior, require_finite
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class LKJ(Prior):
     eta: float = 1.0
 
     def __post_init__(self) -> None:
-        require_positive("eta", self.eta)
+        require_finite("eta", self.eta)
         if self.eta < 1:
             raise ModelError(
                 "No LKJ prior is wider than the uniform one here. Below an eta of 1 it piles up at "

@@ -9,11 +9,13 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import BURN_IN, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis, number, parameter
 from bih_pymc.models.contingency.kernels import run_chain
+from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.independence import independent_grids
 from bih_pymc.probability.kernels.truncated import BETA, GAMMA
+from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
 
@@ -38,6 +40,11 @@ def cell_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) 
     is_convex = len(hypothesis.regions) == 1 and not hypothesis.nonlinear
     if is_convex and (cells := _gibbs(posterior, hypothesis, sampler)) is not None:
         return cells
+    if hypothesis.nonlinear_equalities:
+        points = best_draws(
+            Integrator(everything, rng), hypothesis, rng, sampler.chains, sampler.draws
+        )
+        return everything.values(np.concatenate(points)).reshape(shape)
     if hypothesis.has_equality:
         return None
     points = smc_draws(everything, hypothesis, rng, sampler.chains, sampler.draws)

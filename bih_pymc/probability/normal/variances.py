@@ -8,7 +8,7 @@ and quasi-random points around them are weighted.
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -180,13 +180,18 @@ class OverVariances:
             if not is_curved or mass.error < 2 * effort.precision:
                 return mass
 
-        def integrator() -> Integrator | None:
-            points = _resampled(self._densities, self._base, effort.rng, _POOL)
-            target = self.model.target(hypothesis.parameters, points)
-            return Integrator(target, effort.rng) if target else None
-
         counted = partial(count or self.count, hypothesis, effort)
-        return best_mass(hypothesis, effort, count=counted, integrator=integrator)
+        return best_mass(
+            hypothesis,
+            effort,
+            count=counted,
+            integrator=partial(self.integrator, hypothesis.parameters, effort.rng),
+        )
+
+    def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
+        """Return importance sampling of the joint density, whose values are some parameters."""
+        target = self.model.target(positions, _resampled(self._densities, self._base, rng, _POOL))
+        return Integrator(target, rng) if target else None
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Estimate the mass of a hypothesis as the share of draws that satisfy it."""

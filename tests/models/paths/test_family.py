@@ -128,3 +128,17 @@ def test_a_rare_product_against_quadrature():
     row = first(model, "beta[wt, hp] * beta[hp, mpg] < -6.5")
     assert expected < 1e-3
     assert row.fit == pytest.approx(expected, rel=0.08)
+
+
+def test_regressions_with_one_coefficient_each_are_not_taken_for_group_means():
+    formulas = ["wt ~ 0 + disp", "qsec ~ 0 + wt"]
+    alone = first(bih.regression(formulas[0], CARS), "disp > 0.013")
+    assert_factor(first(bih.path_model(formulas, CARS), "beta[disp, wt] > 0.013"), alone.bf_u, 0.01)
+
+
+def test_draws_keep_to_a_curved_equality():
+    draws = bih.sample(
+        bih.path_model(FORMULAS, CARS), "a*b + c = 5", define=DEFINE, draws=50, random_seed=1
+    )
+    a, c, b = draws.posterior.paths.to_numpy()[..., [1, 3, 4]].T
+    assert np.allclose(a * b + c, 5)

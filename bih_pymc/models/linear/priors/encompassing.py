@@ -103,7 +103,8 @@ class GroupVariancePrior(NormalPrior):
 
     def condition(self, summary: GroupVariances) -> Update:
         """Return this prior and its posterior."""
-        return grouped(self, summary.squares, InverseChiSquares(self.sigma2_df, self.sigma2_scale))
+        laws = InverseChiSquares(self.sigma2_df, self.sigma2_scale)
+        return grouped(self, summary.squares, laws, are_means=not summary.has_slopes)
 
 
 def known_variance(prior: Prior) -> float | None:
@@ -111,12 +112,17 @@ def known_variance(prior: Prior) -> float | None:
     return prior.sigma2 if isinstance(prior, LinearPrior) else None
 
 
-def grouped(prior: NormalPrior, squares: Squares, laws: InverseChiSquares) -> Update:
-    """Return the prior and the posterior, for rows that fall into one or more groups with a variance each."""
+def grouped(
+    prior: NormalPrior, squares: Squares, laws: InverseChiSquares, are_means: bool = False
+) -> Update:
+    """Return the prior and the posterior, for rows that fall into one or more groups with a variance each.
+
+    `are_means` says that the coefficients are the means of those groups.
+    """
     size, count = len(prior.names), len(laws.dfs)
     positions = range(size, size + count)
     model = GroupedVariances(prior.coefficients, squares, laws, positions, scaling=prior.scaling)
-    is_apart = prior.is_independent and size == count and prior.scaling is None
+    is_apart = are_means and prior.is_independent and prior.scaling is None
     kind = IndependentGroups if is_apart else OverVariances
     before, after = kind(replace(model, squares=Squares.without_data(size, count))), kind(model)
     sides = prior.given_variances(partial(_drawn, laws, size), before), after
