@@ -111,7 +111,10 @@ def _linear_within(hypothesis: Hypothesis) -> list[int]:
     (tie, *more), linear = hypothesis.ties or [None], list[int]()
     if tie is None or more or any(region.rows for region in hypothesis.regions):
         return []
-    if len(factors_of(tie)) > 1:
+    # Where all terms share a factor, the average is infinite.
+    if len(factors_of(tie)) > 1 or any(
+        each.parameters & dict(tie.terms).keys() for each in tie.nested
+    ):
         return []
     for position in [*dict(tie.terms), *sorted(tie.parameters - dict(tie.terms).keys())]:
         if is_conditionally_normal(hypothesis, [*linear, position]):
