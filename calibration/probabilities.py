@@ -53,7 +53,7 @@ COUNTS = {
     **dict.fromkeys((*FAMILIES, "cox", "meta_analysis"), (1000, 40)),
     "crossed effects": (400, 12),
     "dropout": (600, 25),
-    "correlations": (300, 15),
+    "correlations": (600, 15),
     **dict.fromkeys(("several outcomes", "path_model"), (500, 25)),
     "independence": (2000, 100),
     "latent_class": (1000, 40),

@@ -86,7 +86,7 @@ class Tied(Covariances):
             return step.projected(np.einsum("nij,ni->nj", step.above, slopes))
 
         filled = self._ties.filled(given, vectors)
-        filled = filled._replace(log_volumes=filled.log_volumes + gains)
+        filled.log_volumes[:] += gains
         return filled, log_sds(filled.factors, slice(None), self.size)
 
     def values(self, points: Array) -> Array:

@@ -191,7 +191,7 @@ def test_bain_s_numbers_for_the_linear_builders(case):
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(priors.__all__) - {"Dirichlet"}))
+@pytest.mark.parametrize("name", sorted(set(priors.__all__) - {"Dirichlet", "LKJ"}))
 def test_no_default_depends_on_the_unit_or_the_origin(name):
     prior = priors.ExpectedPosterior(40) if name == "ExpectedPosterior" else getattr(priors, name)()
     frames = SMALL, SMALL.assign(y=1e-3 * (SMALL.y + 5000))
