@@ -29,6 +29,7 @@ def test_each_row_is_an_evaluation(amnesia):
     assert set(result.table.value[result.table.varied == "prior"]) == set(bih.priors.__all__) - {
         "Dirichlet",
         "ExpectedPosterior",
+        "LKJ",
     }
     assert "H2 has the most support" in repr(result)
     assert len(result.plot().viz["plot"]) == 2

@@ -158,3 +158,56 @@ def sweep(
                 if gain > -np.inf:
                     joined = max(gain, joined) + math.log1p(math.exp(-abs(gain - joined)))
     return float(joined if len(trace) else scales[-1])
+
+
+@compiled()
+def sweep_both(
+    variables: Floats,
+    edges: Floats,
+    pieces: int,
+    table: Floats,
+    upward: NDArray[np.int64],
+    lower_states: int,
+    downward: NDArray[np.int64],
+    upper_states: int,
+) -> float:
+    """Return the log mass of an order whose upper part is swept down, and its lower part up."""
+    trace = np.empty((len(edges) * pieces if lower_states and upper_states else 0, POINTS))
+    log_mass = np.nan
+    if upper_states:
+        log_mass = sweep(variables, edges, pieces, -1.0, downward, upper_states, trace, table)
+    if lower_states:
+        log_mass = sweep(variables, edges, pieces, 1.0, upward, lower_states, trace, table)
+    return log_mass
+
+
+@compiled()
+def sweep_each(
+    members: Floats,
+    edges: Floats,
+    pieces: int,
+    most_panels: float,
+    upward: NDArray[np.int64],
+    lower_states: int,
+    downward: NDArray[np.int64],
+    upper_states: int,
+) -> Floats:
+    """Return an order's log mass for each set of normal variables; NaN if it takes too many panels.
+
+    `edges` is room to lay the panels in.
+    """
+    log_masses, table = np.empty(len(members)), np.empty((0, 0, POINTS))
+    for k in range(len(members)):
+        count, log_masses[k] = lay_panels(members[k], edges), np.nan
+        if 0 < count * pieces <= most_panels:
+            log_masses[k] = sweep_both(
+                members[k],
+                edges[:count],
+                pieces,
+                table,
+                upward,
+                lower_states,
+                downward,
+                upper_states,
+            )
+    return log_masses

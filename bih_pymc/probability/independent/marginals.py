@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.cells import carve, covers_everything
 from bih_pymc.hypotheses.posets import Poset
 from bih_pymc.probability.estimate import Estimate, Mass, Route
 from bih_pymc.probability.independent.orders import Order, as_order
-from bih_pymc.probability.independent.quadrature import settle
+from bih_pymc.probability.independent.quadrature import tabulated_mass
 
 _TAILS = ndtr(-np.array([8.3, 6.5, 4.7, 3.0, 1.0]))
 _OUTWARDS = 4.0 ** np.arange(-4, 2)
@@ -200,4 +200,5 @@ class _Line:
         heights = self._log_densities(starts)[tied] if any(tied) else np.empty((0, 1))
         if (heights[:, [0, -1]] > heights.max(axis=1, keepdims=True) - _DECAY).any():
             return None  # A product of densities that does not die out has no finite integral.
-        return settle(self.order, np.column_stack([starts[:-1], starts[1:]]), self._log_densities)
+        edges = np.column_stack([starts[:-1], starts[1:]])
+        return tabulated_mass(self.order, edges, self._log_densities)

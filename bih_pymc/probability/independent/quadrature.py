@@ -1,9 +1,9 @@
 """The mass of a partial order on independent normal variables, by counting or by quadrature."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
 from bih_pymc.hypotheses import Array
@@ -12,6 +12,8 @@ from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.probability.independent import kernels as kernel
 from bih_pymc.probability.independent.orders import Order
 from bih_pymc.probability.normal.masses import Masses
+
+type Indices = NDArray[np.intp]
 
 _REACH = 7.5
 """Standard deviations to cover on each side of the constrained mode."""
@@ -26,7 +28,10 @@ _MOST_TABULATED = 5e5
 
 
 def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | None:
-    """Return the mass for each row of means and SDs, or None where this route would blow up."""
+    """Return the mass for each row of means and SDs, or None if the order is too hard.
+
+    The mass is NaN for a row on which this route would blow up.
+    """
     mean, sd = mean * order.slope + order.offset, sd * np.abs(order.slope)
     origin = mean[:, :1]
     mean, lower, upper = mean - origin, order.lower - origin, order.upper - origin
@@ -34,22 +39,29 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | 
     if alike and not order.is_bounded:
         share = order.log_share_of_orderings
         return None if share is None else Masses.exact(np.full(len(mean), share), Route.ORDERINGS)
-    if order.programs is None or (windows := _windows(order, mean, sd, lower, upper)) is None:
+    if order.programs is None:
         return None
-    log_value, error = np.empty((2, len(mean)))
-    for k in np.argsort(-shares):
-        edges = np.empty((_MOST_PANELS // 8, 2))
-        edges = edges[: kernel.lay_panels(windows[k], edges)]
-        settled = settle(order, edges, windows[k], _TOLERANCE / max(shares[k], 1e-4))
-        if settled is None:
-            return None
-        log_value[k], error[k] = settled.log_value, settled.mcse
+    windows, is_steep = _windows(order, mean, sd, lower, upper)
+    codes, most = _codes(order), _most_panels(order)
+
+    def log_masses(rows: Indices, pieces: int) -> Array:
+        logs = np.full(len(rows), np.nan)
+        edges, mild = np.empty((_MOST_PANELS // 8, 2)), np.flatnonzero(~is_steep[rows])
+        logs[mild] = kernel.sweep_each(windows[rows[mild]], edges, pieces, most, *codes)
+        return logs
+
+    log_value, error = _halved(log_masses, _TOLERANCE / np.maximum(shares, 1e-4))
     log_value = np.minimum(log_value, 0.0)
     return Masses(log_value, log_value + np.log(error), frozenset({Route.QUADRATURE}))
 
 
-def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -> Array | None:
-    """Describe each variable for the kernel, with the stretch that holds its constrained mass."""
+def _windows(
+    order: Order, mean: Array, sd: Array, lower: Array, upper: Array
+) -> tuple[Array, NDArray[np.bool_]]:
+    """Describe each variable for the kernel, with the stretch that holds its constrained mass.
+
+    Also returns for each row whether it conflicts with the order too steeply.
+    """
     covers = order.poset.covers()
     is_chain = covers == [(k + 1, k) for k in range(mean.shape[1] - 1)]
     # An element is pushed no higher than the highest mean below it, and the other way round.
@@ -60,13 +72,13 @@ def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -
         np.minimum(low[lesser], low[greater], out=low[lesser])
     low, high = np.clip(low.T, lower, upper), np.clip(high.T, lower, upper)
     doubt = np.maximum(high, mean) - np.minimum(low, mean)
+    is_steep = np.zeros(len(mean), dtype=bool)
     for k in np.flatnonzero((doubt > 2 * _REACH * sd).any(axis=1)):
         if is_chain and not order.is_bounded:
             low[k] = high[k] = isotonic_regression(mean[k], weights=sd[k] ** -2).x
         else:
             low[k] = high[k] = _mode(covers, mean[k], sd[k], lower[k], upper[k])
-        if np.abs((low[k] - mean[k]) / sd[k]).max() > _STEEPEST:
-            return None
+        is_steep[k] = np.abs((low[k] - mean[k]) / sd[k]).max() > _STEEPEST
     # Many wide variables can push a narrow one further than its own SD would suggest.
     widest = _REACH * sd.max(axis=1, keepdims=True)
     windows = np.empty((*mean.shape, 6))
@@ -75,7 +87,7 @@ def _windows(order: Order, mean: Array, sd: Array, lower: Array, upper: Array) -
     windows[..., kernel.FINE_TO] = np.minimum(high + _REACH * sd, upper)
     windows[..., kernel.FROM] = np.where(low - widest < lower, lower, low - 1.01 * widest)
     windows[..., kernel.TO] = np.where(high + widest > upper, upper, high + 1.01 * widest)
-    return windows
+    return windows, is_steep
 
 
 def _mode(
@@ -90,40 +102,52 @@ def _mode(
     return mean + sd * least_distance(rows[finite] * sd, needed[finite])
 
 
-def settle(
-    order: Order,
-    edges: Array,
-    densities: Array | Callable[[Array], Array],
-    tolerance: float = _TOLERANCE,
+def tabulated_mass(
+    order: Order, edges: Array, log_densities: Callable[[Array], Array]
 ) -> Estimate | None:
-    """Halve the panels until the odds of an order settle; return its mass, or None if they do not.
-
-    `densities` describes normal variables, or gives the log density of each at some points.
-    """
+    """Return the mass of an order, given each variable's log density at any points; None if too hard."""
     if order.programs is None:
         return None
+    most = min(_most_panels(order), _MOST_TABULATED / len(order.slope))
+
+    def log_masses(_: Indices, pieces: int) -> Array:
+        if not 0 < len(edges) * pieces <= most:
+            return np.full(1, np.nan)
+        steps = (np.arange(pieces)[:, None] + (1 + kernel.NODES) / 2).ravel() / pieces
+        nodes = (edges[:, :1] + np.diff(edges) * steps).reshape(-1, kernel.POINTS)
+        table = np.ascontiguousarray(log_densities(nodes).swapaxes(0, 1))
+        return np.full(1, kernel.sweep_both(np.empty((0, 6)), edges, pieces, table, *_codes(order)))
+
+    (log_value,), (error,) = _halved(log_masses, np.full(1, _TOLERANCE))
+    return None if np.isnan(log_value) else Estimate(float(log_value), float(error))
+
+
+def _codes(order: Order) -> tuple[NDArray[np.int64], int, NDArray[np.int64], int]:
+    """Return the upward and the downward program, each with its number of down-sets."""
+    assert order.programs is not None
     upward, downward = order.programs
-    most = min(_MOST_PANELS, _MOST_STEPS / (len(upward.code) + len(downward.code)))
-    normals, table = np.empty((0, 6)), np.empty((0, 0, kernel.POINTS))
-    previous, pieces = math.nan, 1
-    while 0 < len(edges) * pieces <= most:
-        if not callable(densities):
-            normals = densities
-        elif len(edges) * pieces * len(order.slope) > _MOST_TABULATED:
-            break
-        else:
-            steps = (np.arange(pieces)[:, None] + (1 + kernel.NODES) / 2).ravel() / pieces
-            nodes = (edges[:, :1] + np.diff(edges) * steps).reshape(-1, kernel.POINTS)
-            table = np.ascontiguousarray(densities(nodes).swapaxes(0, 1))
-        traced = len(edges) * pieces if upward.terms and downward.terms else 0
-        trace = np.empty((traced, kernel.POINTS))
-        panels = normals, edges, pieces
-        for sign, program in ((-1.0, downward), (1.0, upward)):
-            if states := len(program.terms):
-                value = kernel.sweep(*panels, sign, program.code, states, trace, table)
-        error = abs(value - previous) / _GAIN
+    return upward.code, len(upward.terms), downward.code, len(downward.terms)
+
+
+def _most_panels(order: Order) -> float:
+    upward, _, downward, _ = _codes(order)
+    return min(float(_MOST_PANELS), _MOST_STEPS / (len(upward) + len(downward)))
+
+
+def _halved(log_masses: Callable[[Indices, int], Array], tolerances: Array) -> tuple[Array, Array]:
+    """Halve the panels of some integrals until their odds settle; return log masses and errors.
+
+    `log_masses` takes the numbers of some integrals and the pieces to cut each panel in. It gives NaN
+    where those would be too many, and then so does this.
+    """
+    values, errors = np.full((2, len(tolerances)), np.nan)
+    rows, pieces = np.arange(len(tolerances)), 1
+    while len(rows):
+        finer = log_masses(rows, pieces)
+        with np.errstate(invalid="ignore"):
+            error = np.abs(finer - values[rows]) / _GAIN
         # Near 1 the complement needs more digits; a vanishing mass can spare some.
-        if error < tolerance * max(min(abs(value), 1.0), -value / 50, 1e-4):
-            return Estimate(value, max(error, 1e-12))
-        previous, pieces = value, 2 * pieces
-    return None
+        scale = np.maximum(np.abs(finer).clip(1e-4, 1.0), -finer / 50)
+        values[rows], errors[rows] = finer, np.maximum(error, 1e-12)
+        rows, pieces = rows[~(np.isnan(finer) | (error < tolerances[rows] * scale))], 2 * pieces
+    return values, errors

@@ -1,6 +1,7 @@
 """The mass of one cell under normal distributions: split it, then take the best route for each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import mul
 
@@ -58,7 +59,12 @@ def _polyhedron_mass(
     elif order := as_order(rows):
         labels = order.poset.labels
         exact = order_mass(order, normals.mean[:, labels], normals.sd(labels), budget.shares)
-    return exact or sampled_mass(normals, positions, Slabs.of(rows, positions), None, budget)
+    left = np.isnan(exact.log_value) if exact else np.ones(len(normals), dtype=bool)
+    if exact and not left.any():
+        return exact
+    budget = replace(budget, shares=budget.shares[left])
+    sampled = sampled_mass(normals[left], positions, Slabs.of(rows, positions), None, budget)
+    return exact.replacing(left, sampled) if exact and not left.all() else sampled
 
 
 def _contrasts_mass(

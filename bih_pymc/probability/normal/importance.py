@@ -21,7 +21,8 @@ from bih_pymc.probability.normal.batches import Normals, log_between
 from bih_pymc.probability.normal.masses import Budget, Masses
 from bih_pymc.probability.resampling import Weighted
 
-type Test = Callable[[Values], NDArray[np.bool_]]
+type Test = Callable[[Values], NDArray[np.bool_] | Array]
+"""Whether each point counts, or with what weight."""
 
 SHIFTS = 32
 _FEWEST_POINTS = 2

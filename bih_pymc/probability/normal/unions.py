@@ -73,6 +73,13 @@ def union_inside(mixture: Mixture, regions: Sequence[Region], effort: Effort) ->
     return _Union(mixture, regions, effort).inside()
 
 
+def most_points(regions: Sequence[Region], cells: int) -> float:
+    """Return the number of simulated points that are affordable in so many cells of some regions."""
+    size = len({position for region in regions for position in region.parameters})
+    rows = sum(len(region.linear) + 5 * len(region.nonlinear) for region in regions)
+    return _MOST_WORK / max(cells * (size * (150 + (size + rows) / 4) + 10 * rows), 1)
+
+
 class _Union:
     def __init__(self, mixture: Mixture, regions: Sequence[Region], effort: Effort) -> None:
         self.mixture, self.regions, self.effort = mixture, regions, effort
@@ -138,10 +145,7 @@ class _Union:
         return self._average(partial(_cells_mass, cells), len(cells))
 
     def _average(self, integrand: ConditionalMass, cells: int) -> Estimate:
-        size = len({position for region in self.regions for position in region.parameters})
-        rows = sum(len(region.linear) + 5 * len(region.nonlinear) for region in self.regions)
-        work = cells * (size * (150 + (size + rows) / 4) + 10 * rows)
-        return self.mixture.average(integrand, self.effort, _MOST_WORK / max(work, 1))
+        return self.mixture.average(integrand, self.effort, most_points(self.regions, cells))
 
 
 def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Masses:

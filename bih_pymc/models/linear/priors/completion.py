@@ -1,21 +1,19 @@
 """Priors that give the completion of each hypothesis, its equalities alone, a prior of its own."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
-from bih_pymc.probability.counting import counted_mass
+from bih_pymc.hypotheses import Hypothesis, Values, unconstrained
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
-from bih_pymc.probability.normal.batches import DenseNormals, Normals
+from bih_pymc.probability.normal.cells import is_one_contrast
 from bih_pymc.probability.normal.gaussian import Gaussian
-from bih_pymc.probability.normal.masses import Budget, Masses
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.normal.unions import ConditionalMass, Mixture, union_inside, union_mass
+from bih_pymc.probability.normal.students import Students
+from bih_pymc.probability.normal.unions import Mixture, union_inside, union_mass
 
 
 @dataclass(frozen=True)
@@ -54,12 +52,15 @@ class Split:
         regions, mixture = hypothesis.regions, self.mixture(hypothesis)
         if not regions[0].parameters:
             return self._times(hypothesis, Mass(Estimate(0.0)))
-        if isinstance(mixture, Students) and not self.whole and len(hypothesis.parameters) > 2:
-            # Such heavy tails take very many nodes, but they also put many draws on each side.
-            draw, cost = partial(mixture.draw, effort.rng), mixture.members.root[0].size / 4
-            counted = counted_mass(draw, hypothesis, effort.precision / 3, cost)
-            if counted.error <= effort.precision:
-                return self._times(hypothesis, counted)
+        rows = [row for region in regions for row in region.linear]
+        if isinstance(mixture, Students) and not is_one_contrast(rows):
+            # Quadrature would take each member at each of very many nodes.
+            inside = mixture.cone_mass(hypothesis, effort)
+            if hypothesis.has_equality:
+                return self._times(hypothesis, Mass(inside))
+            mass = Mass(inside, inside.complement())
+            if inside.log_value < math.log(0.5) or mass.error <= effort.precision:
+                return mass
         if hypothesis.has_equality:
             return self._times(hypothesis, Mass(union_inside(mixture, regions, effort)))
         return union_mass(mixture, regions, effort)
@@ -80,43 +81,3 @@ class Split:
                 "picture, evaluate under priors.Encompassing()."
             )
         return mixture.draw(hypothesis.parameters, rng, size)
-
-
-@dataclass(frozen=True)
-class Students:
-    """A weighted average of Student-t distributions that have the same degrees of freedom."""
-
-    members: DenseNormals
-    log_weights: Array
-    df: float
-
-    @property
-    def typical(self) -> Normals:
-        """The heaviest member, as a normal."""
-        best = int(self.log_weights.argmax())
-        return self.members[best : best + 1]
-
-    def draw(self, rng: np.random.Generator, size: int) -> Values:
-        """Draw all parameters independently."""
-        chosen = rng.choice(len(self.members), size, p=softmax(self.log_weights))
-        z = rng.standard_normal((size, self.members.root.shape[2]))
-        z /= np.sqrt(rng.chisquare(self.df, (size, 1)) / self.df)
-        values = self.members.mean[chosen] + np.einsum("nij,nj->ni", self.members.root[chosen], z)
-        return dict(enumerate(values.T))
-
-    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
-        """Average over the members at each value of the scale that they share."""
-        members, logs = self.members, self.log_weights - logsumexp(self.log_weights)
-
-        def summed(scales: Normals, budget: Budget) -> Masses:
-            means = np.tile(members.mean, (len(scales), 1))
-            roots = scales.sd([0])[..., None, None] * members.root
-            normals = DenseNormals(means, roots.reshape(-1, *members.root.shape[1:]))
-            shares = np.outer(budget.shares, np.exp(logs)).ravel()
-            masses = integrand(normals, replace(budget, shares=shares))
-            values = masses.log_value.reshape(-1, len(members)) + logs
-            variances = 2 * (masses.log_error.reshape(-1, len(members)) + logs)
-            return Masses(logsumexp(values, 1), logsumexp(variances, 1) / 2, masses.routes)
-
-        scale = NormalMixture.student(np.zeros(1), np.eye(1), self.df)
-        return scale.average(summed, effort, most_points)

@@ -9,11 +9,12 @@ from scipy.special import logsumexp
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.linear.priors.completion import Completion, Students
+from bih_pymc.models.linear.priors.completion import Completion
 from bih_pymc.models.linear.priors.splitting import Subspace
 from bih_pymc.priors.linear import ExpectedPosterior, Fractional
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.normal.batches import DenseNormals
+from bih_pymc.probability.normal.students import Students
 
 
 def fractional(prior: Fractional, space: Subspace) -> Completion:
