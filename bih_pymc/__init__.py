@@ -13,8 +13,9 @@ from bih_pymc.constrained.slice_step import TruncatedSlice
 from bih_pymc.datasets import load_dataset
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.evaluate import evaluate
+from bih_pymc.evaluation.goric import goric
 from bih_pymc.evaluation.marginal import compare, marginal_likelihood
-from bih_pymc.evaluation.result import Evaluation
+from bih_pymc.evaluation.result import Evaluation, load_result
 from bih_pymc.evaluation.sample import constrain, sample
 from bih_pymc.models.builders import anova, multilevel, regression
 from bih_pymc.models.contingency.family import contingency_table
@@ -26,6 +27,9 @@ from bih_pymc.models.linear.anova_stats import anova_from_stats
 from bih_pymc.models.paths.family import path_model
 from bih_pymc.models.repeated_measures.family import repeated_measures
 from bih_pymc.probability.estimate import Estimate
+from bih_pymc.results.criteria import Goric
+from bih_pymc.sources.imputations import pool
+from bih_pymc.workflow.exploration import Exploration, exploratory
 from bih_pymc.workflow.plan import Plan
 from bih_pymc.workflow.planning import plan_sample_size
 from bih_pymc.workflow.predictive import predictive_criteria
@@ -40,6 +44,8 @@ __all__ = [
     "DataError",
     "Estimate",
     "Evaluation",
+    "Exploration",
+    "Goric",
     "HypothesisError",
     "ModelError",
     "Plan",
@@ -57,14 +63,18 @@ __all__ = [
     "contingency_table",
     "correlations",
     "evaluate",
+    "exploratory",
     "from_estimates",
+    "goric",
     "latent_class",
     "load_dataset",
+    "load_result",
     "marginal_likelihood",
     "meta_analysis",
     "multilevel",
     "path_model",
     "plan_sample_size",
+    "pool",
     "predictive_criteria",
     "priors",
     "regression",

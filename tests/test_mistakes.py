@@ -21,7 +21,7 @@ def customers():
     [
         (lambda: bih.anova(DATA, "y ~ g"), "formula comes first"),
         (lambda: bih.evaluate("a > b", standard(a=1.0)), "model comes first"),
-        (lambda: bih.evaluate(smf.ols("y ~ x", DATA).fit(), "x > 0"), "fit.params"),
+        (lambda: bih.evaluate(smf.ols("y ~ x", DATA), "x > 0"), "not been fitted"),
         (lambda: bih.evaluate(standard(a=1.0), "H1: a > 0"), "pass a dict"),
         (lambda: bih.evaluate(standard(a=1.0), "a > 0", prior=bih.priors.Intrinsic), "Call it"),
         (lambda: bih.evaluate(bih.regression("y ~ g", DATA), "g[b] > g[a]"), "reference level"),

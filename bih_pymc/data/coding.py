@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.data.columns import Factor, Numeric
-from bih_pymc.data.design import Block, dense, design_blocks
+from bih_pymc.data.design import Block, cells_of, dense, design_blocks
 from bih_pymc.data.formulas import Variables
 from bih_pymc.data.rows import identifies
 from bih_pymc.data.terms import MOST_COEFFICIENTS
@@ -40,6 +40,11 @@ class Design:
         first = self.blocks[0]
         return first.cells if first.factors else np.zeros(len(self.outcome.values), dtype=np.int8)
 
+    @property
+    def groups(self) -> NDArray[np.signedinteger]:
+        """Each person's cell among those that have a mean."""
+        return self.cells
+
 
 @dataclass(frozen=True)
 class RegressionDesign(Design):
@@ -48,6 +53,11 @@ class RegressionDesign(Design):
     axis: Axis
     factors: list[Factor]
     """In the order of the formula."""
+
+    @property
+    def groups(self) -> NDArray[np.signedinteger]:
+        """Each person's cell of all factors."""
+        return cells_of(self.factors) if self.factors else self.cells
 
     @cached_property
     def marginal_means(self) -> Derived | None:

@@ -76,7 +76,11 @@ class AsIs:
 def require_frame(data: object, name: str = "data") -> None:
     """Refuse anything but a pandas frame with rows."""
     if not isinstance(data, pd.DataFrame):
-        raise DataError(f"{name} must be a pandas DataFrame, not {type(data).__name__}.")
+        hint = " Call its collect() first." if hasattr(data, "collect") else ""
+        raise DataError(
+            f"{name} must be a pandas DataFrame, a polars one or an Arrow table, not "
+            f"{type(data).__name__}.{hint}"
+        )
     if data.empty:
         raise DataError(f"{name} has no rows.")
 

@@ -10,7 +10,6 @@ from functools import cache, reduce
 from itertools import chain, product
 from typing import cast
 
-import pandas as pd
 from lark import Lark, Transformer, UnexpectedInput, v_args
 
 from bih_pymc.data.components import Component
@@ -134,7 +133,7 @@ def _parser() -> Lark:
 def read_terms(formula: str) -> tuple[Component, Terms]:
     """Return the outcome and the right-hand side."""
     example = "Write it as 'outcome ~ group', with backticks around a name that has spaces."
-    if isinstance(formula, pd.DataFrame):
+    if hasattr(formula, "columns"):
         raise DataError(
             "The formula comes first and the data second, as in anova('y ~ group', data)."
         )

@@ -1,5 +1,6 @@
 """Weigh all hypotheses of a call and their joint complement, and note what the reader should know."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from bih_pymc.hypotheses.hypothesis import union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
 from bih_pymc.hypotheses.several import each_apart
 from bih_pymc.priors.prior import Update
-from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
 from bih_pymc.probability.singularities import require_single_factors
 from bih_pymc.results.findings import Findings, Row
@@ -23,6 +24,8 @@ from bih_pymc.results.remarks import ceilings, relations
 from bih_pymc.results.verdict import may_beat_unconstrained
 from bih_pymc.sources.base import Source
 
+_ENOUGH_IMPUTATIONS = 0.1
+"""The error of a log Bayes factor that further imputations need not lower."""
 _EMPTY = "it is empty, as the hypotheses cover all that the prior allows"
 
 
@@ -116,7 +119,7 @@ def _everything(text: str, weight: float) -> Row:
 
 def _shortfalls(rows: Mapping[str, Row], precision: float) -> Iterator[str]:
     """Say which numbers fell short of the precision."""
-    bounded, rough = [], []
+    bounded, rough, imputed = [], [], {}
     for name, row in rows.items():
         factors: dict[str, Estimate | None] = {"Hu": row.factor}
         if name != COMPLEMENT and not row.evidence.has_equality:
@@ -124,12 +127,21 @@ def _shortfalls(rows: Mapping[str, Row], precision: float) -> Iterator[str]:
         for rival, factor in factors.items():
             if factor and factor.bound:
                 bounded.append(f"{name} against {rival}")
+            elif factor and Route.IMPUTATIONS in factor.routes:
+                if factor.mcse > _ENOUGH_IMPUTATIONS:
+                    imputed[f"{name} against {rival} ({factor.mcse:.2g})"] = factor.mcse
             elif factor and factor.mcse > 1.25 * precision:
                 rough.append(f"{name} against {rival} ({factor.mcse:.2g})")
     if bounded:
         yield (
             "Too few draws fell on one side to give more than a bound for "
             f"{', '.join(bounded)}. The table's probabilities take each bound as the value."
+        )
+    if imputed:
+        times = math.ceil((min(imputed.values()) / _ENOUGH_IMPUTATIONS) ** 2)
+        yield (
+            f"More imputations are needed: the variation between them leaves an error above "
+            f"{_ENOUGH_IMPUTATIONS:g} for {', '.join(imputed)}. Try {min(times, 10)} times as many, or more."
         )
     if rough:
         yield f"The error is above the precision of {precision:g} for {', '.join(rough)}."

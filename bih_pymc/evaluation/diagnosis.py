@@ -1,6 +1,6 @@
-"""The single constraints of an evaluation, and draws to show them, computed when they are asked for."""
+"""The single constraints of an evaluation, and its estimates, computed when they are asked for."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,19 +8,21 @@ import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler, stored_values
-from bih_pymc.hypotheses import Expression, Hypothesis, Values
-from bih_pymc.hypotheses.expressions import parameter
-from bih_pymc.hypotheses.hypothesis import Region
+from bih_pymc.hypotheses import Hypothesis, Values, parameters_of, unconstrained
+from bih_pymc.hypotheses.hypothesis import naming
 from bih_pymc.hypotheses.parts import Part, parts_of
+from bih_pymc.hypotheses.quantities import reported
+from bih_pymc.hypotheses.reader import read_shorthands
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
 from bih_pymc.probability.evidence import Evidence
 from bih_pymc.progress import tracked
 from bih_pymc.results.diagnosis import Check
+from bih_pymc.results.estimates import Interval
 from bih_pymc.sources.base import Source
 
-_DRAWS = 4_000
+_DRAWS, _MOST_DRAWS, _MOST_VALUES = 4_000, 40_000, 400_000
 _ENOUGH_HITS = 1_000
 
 
@@ -37,21 +39,6 @@ class Diagnosis:
     sampler: Sampler
     seed: int
     _checks: dict[str, list[list[Check]]] = field(default_factory=dict)
-
-    def meaning(self, name: str) -> Hashable:
-        """Return what is the same for a hypothesis in any model and, if linear, in any spelling."""
-        hypothesis, names = self.hypotheses[name], self.source.parameters.names
-        if hypothesis.nonlinear:
-            return "".join(hypothesis.text.split())
-
-        def named(*rows: Expression) -> Hashable:
-            return frozenset(
-                (frozenset((names[k], weight) for k, weight in row.terms), row.constant)
-                for row in rows
-            )
-
-        ties = frozenset(named(row, -row) for row in hypothesis.equalities)
-        return ties, frozenset(named(*region.linear) for region in hypothesis.regions)
 
     def parts(self, name: str) -> list[list[Part]]:
         """Return the single constraints of each alternative of a hypothesis."""
@@ -71,6 +58,10 @@ class Diagnosis:
             self._checks[name] = [[found[part] for part in parts] for parts in alternatives]
         return self._checks[name]
 
+    def distinct_checks(self, name: str) -> list[Check]:
+        """Return the check of each single constraint once, whichever alternatives have it."""
+        return list({c.part: c for checks in self.checks(name) for c in checks}.values())
+
     def _check(self, part: Part, sides: Sequence[Distribution]) -> Check:
         (prior, posterior), alone = sides, part.alone
         effort = Effort(self.update.precision, np.random.default_rng(self.seed))
@@ -89,30 +80,46 @@ class Diagnosis:
         rng = np.random.default_rng(self.seed)
         return self.update.prior.draw(self.hypotheses[name], rng, _DRAWS)
 
-    def posterior_draws(self, name: str, also: Sequence[int] = ()) -> Values:
+    def posterior_draws(self, name: str, also: Sequence[int] = (), size: int = _DRAWS) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, without its constraints."""
-        hypothesis, posterior = self.hypotheses[name], self.update.posterior
-        rng = np.random.default_rng(self.seed + 1)
-        others = sorted({*also} - {*hypothesis.parameters})
-        if others and self.update.idata is not None:
-            return {
-                **posterior.draw(hypothesis, rng, _DRAWS),
-                **self._stored(self.update.idata, others),
-            }
-        naming = [Region(tuple(map(parameter, others)))] if others else []
-        return posterior.draw(
-            replace(hypothesis, regions=(*hypothesis.regions, *naming)), rng, _DRAWS
-        )
+        hypothesis, rng = self.hypotheses[name], np.random.default_rng(self.seed + 1)
+        if not self.source.symmetry.is_trivial:  # These draws hold all, labelled to suit it.
+            return self.update.posterior.draw(hypothesis, rng, size)
+        wider = naming(hypothesis, also)
+        if wider.parameters != hypothesis.parameters and self.update.idata is not None:
+            return self._stored(self.update.idata, wider.parameters)
+        if not self.source.knows(self.prior, wider.parameters):
+            return self._sampled(unconstrained(), wider.parameters)
+        return self.update.posterior.draw(wider, rng, size)
 
-    def constrained_draws(self, name: str, also: Sequence[int] = ()) -> Values:
+    def constrained_draws(self, name: str, also: Sequence[int] = (), size: int = _DRAWS) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, under it."""
-        hypothesis, values = self.hypotheses[name], self.posterior_draws(name, also)
-        hits = hypothesis.holds(values)
-        if not hypothesis.has_equality and hits.sum() >= _ENOUGH_HITS:
-            return {position: draws[hits] for position, draws in values.items()}
+        hypothesis = self.hypotheses[name]
+        if not hypothesis.has_equality:
+            values = self.posterior_draws(name, also, size)
+            if (hits := hypothesis.holds(values)).sum() >= _ENOUGH_HITS:
+                return {position: draws[hits] for position, draws in values.items()}
+        return self._sampled(hypothesis, naming(hypothesis, also).parameters)
+
+    def intervals(self, name: str, is_constrained: bool) -> list[Interval]:
+        """Summarise all that the hypotheses speak of. Classes are labelled to suit the named one."""
+        parameters = self.source.parameters
+        parts = [part for each in self.hypotheses for parts in self.parts(each) for part in parts]
+        kinds = reported(parts, read_shorthands(parameters, self.define), parameters)
+        positions = parameters_of(each.value for group in kinds.values() for each in group)
+        size = int(np.clip(_MOST_VALUES // max(len(positions), 1), _DRAWS, _MOST_DRAWS))
+        constrains = is_constrained and self.hypotheses[name].parameters
+        draw = self.constrained_draws if constrains else self.posterior_draws
+        values = draw(name, positions, size) if positions else {}
+        return [
+            Interval.of(each.name, kind, np.ravel(each.value.evaluate(values)))
+            for kind, group in kinds.items()
+            for each in group
+        ]
+
+    def _sampled(self, hypothesis: Hypothesis, positions: list[int]) -> Values:
         sampler = replace(self.sampler, rng=np.random.default_rng(self.seed))
-        idata = self.source.draws(self.prior, hypothesis, sampler)
-        return self._stored(idata, sorted({*hypothesis.parameters, *also}))
+        return self._stored(self.source.draws(self.prior, hypothesis, sampler), positions)
 
     def _stored(self, idata: xr.DataTree, positions: list[int]) -> Values:
         chains = stored_values(idata.children["posterior"], self.source.parameters, positions)

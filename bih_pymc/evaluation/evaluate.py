@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import xarray as xr
@@ -14,9 +15,21 @@ from bih_pymc.evaluation.weighing import METHODS, Method
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Hypotheses
+from bih_pymc.hypotheses.several import meaning
 from bih_pymc.priors.prior import Prior, require_positive
+from bih_pymc.results.files import Saved
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
+
+_RELEASE = version("bih_pymc")
+_METHOD = (
+    "Klugkist & Hoijtink (2007). The Bayes factor for inequality and about equality constrained "
+    "models. Computational Statistics & Data Analysis, 51, 6367-6379."
+)
+_DENSITIES = (
+    "Wetzels, Grasman & Wagenmakers (2010). An encompassing prior generalization of the "
+    "Savage-Dickey density ratio. Computational Statistics & Data Analysis, 54, 2094-2102."
+)
 
 
 def evaluate(
@@ -41,8 +54,8 @@ def evaluate(
     Parameters
     ----------
     model
-        A builder's model, any PyMC or Bambi model, a DataTree with prior and posterior draws, or
-        the result of `from_estimates`.
+        A builder's model, any PyMC or Bambi model, a DataTree with prior and posterior draws, a
+        statsmodels fit, or the result of `from_estimates` or `pool`.
     hypotheses : str, list or dict
         Constraints on the parameters. In a string, ``;`` or a line break starts the next
         hypothesis. A dict gives them names.
@@ -109,9 +122,11 @@ def evaluate(
     update = replace(update, notes=(*update.notes, *notes))
     findings = weigh_all(source, read, prior_weights, update, rng, precision, method)
     definitions = dict(define or {})
-    findings = replace(
-        findings, prior=str(resolved), caveats=source.caveats, definitions=definitions
-    )
+    has_equality = any(hypothesis.has_equality for hypothesis in read)
+    references = _METHOD, *([_DENSITIES] if has_equality else []), *source.references
+    findings = replace(findings, prior=str(resolved), caveats=source.caveats, references=references)
+    findings = replace(findings, definitions=definitions, release=_RELEASE)
     named, seed = {hypothesis.name: hypothesis for hypothesis in read}, int(rng.integers(2**62))
     diagnosis = Diagnosis(source, resolved, update, named, delta, definitions, sampler, seed)
-    return Evaluation(findings, diagnosis)
+    meanings = {name: meaning(each, source.parameters.names) for name, each in named.items()}
+    return Evaluation(Saved(findings, meanings, {}), diagnosis)

@@ -10,21 +10,19 @@ import pandas as pd
 
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
 from bih_pymc.evaluation.diagnosis import Diagnosis
-from bih_pymc.hypotheses.expressions import parameters_of
+from bih_pymc.evaluation.pictures import plot_hypothesis
+from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results.canvas import Plot, UserAxes
-from bih_pymc.results.diagnosis import Check, diagnosis_table
-from bih_pymc.results.diagram import plot_diagram
+from bih_pymc.results.diagnosis import diagnosis_table
 from bih_pymc.results.display import as_html, as_text
-from bih_pymc.results.estimates_plot import plot_estimates
+from bih_pymc.results.estimates import estimates_table
 from bih_pymc.results.evidence_plots import plot_evidence, plot_fit
-from bih_pymc.results.findings import Findings
+from bih_pymc.results.files import PathLike, Saved, read_result, write_result
 from bih_pymc.results.paper import paper
-from bih_pymc.results.region_plot import chosen_contrasts, plot_region
 from bih_pymc.results.verdict import ranked
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, ModelPrior
 
-_KINDS = ("evidence", "fit", "estimates", "region", "diagram")
-_MOST_DRAWN = 40
+_KINDS = ("evidence", "fit", "estimates", "data", "region", "diagram")
 
 
 class Evaluation:
@@ -54,12 +52,24 @@ class Evaluation:
     3.83
     """
 
-    def __init__(self, findings: Findings, diagnosis: Diagnosis) -> None:
-        self.findings, self.diagnosis = findings, diagnosis
-        names = list(dict.fromkeys([*diagnosis.hypotheses, *findings.rows]))
-        self.table = findings.table().reindex(names).fillna({"method": "refused"})
-        self.notes = list(findings.notes)
-        self.prior, self.idata = diagnosis.prior, diagnosis.update.idata
+    def __init__(self, saved: Saved, diagnosis: Diagnosis | None) -> None:
+        self.findings, self.meanings = saved.findings, saved.meanings
+        self._intervals, self._diagnosis = dict(saved.estimates), diagnosis
+        names = list(dict.fromkeys([*self.meanings, *self.findings.rows]))
+        self.table = self.findings.table().reindex(names).fillna({"method": "refused"})
+        self.notes = list(self.findings.notes)
+        self.prior = diagnosis.prior if diagnosis else ModelPrior(self.findings.prior)
+        self.idata = diagnosis.update.idata if diagnosis else None
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """The model, the prior and the posterior behind the result."""
+        if self._diagnosis is None:
+            raise ModelError(
+                "A loaded result has no model. It holds the evidence and the estimates that were "
+                "computed before it was saved. For more, call evaluate() again."
+            )
+        return self._diagnosis
 
     @property
     def hypotheses(self) -> dict[str, str]:
@@ -69,7 +79,7 @@ class Evaluation:
     @cached_property
     def model(self) -> AnyModel | None:
         """The model that was used. It is new if the prior moved, and None if none can hold that."""
-        return self.diagnosis.source.used_model(self.prior)
+        return self._diagnosis and self._diagnosis.source.used_model(self.prior)
 
     @property
     def log_matrix(self) -> pd.DataFrame:
@@ -130,13 +140,64 @@ class Evaluation:
         >>> bih.evaluate(model, "con > pat > amn").diagnose().posterior["H1"].round(3).to_dict()
         {'con > pat': 1.0, 'pat > amn': 0.002}
         """
-        return diagnosis_table({name: self._checks(name) for name in self.hypotheses})
+        checks = self.diagnosis.distinct_checks
+        return diagnosis_table({name: checks(name) for name in self.hypotheses})
 
-    def _checks(self, name: str) -> list[Check]:
-        return list({c.part: c for checks in self.diagnosis.checks(name) for c in checks}.values())
+    def estimates(self, hypothesis: str | None = None) -> pd.DataFrame:
+        """Estimate what the hypotheses speak of, under the prior that weighed them.
+
+        Parameters
+        ----------
+        hypothesis : str, optional
+            The name of the one under which to estimate; by default none is imposed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each ``kind``: a ``parameter`` that is named, a ``contrast`` that is compared,
+            ``cohens_d`` for a difference of normal means, and a term that is ``defined``. The columns
+            are the posterior ``mean``, ``sd`` and ``median``, the central 95% interval from ``lower``
+            to ``upper``, and the ``mcse`` of the mean.
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+        >>> bih.evaluate(model, "amn > pat", random_seed=1).estimates()["median"].round(1).to_dict()
+        {'mu[pat]': 3.1, 'mu[amn]': 4.6, 'amn - pat': 1.4, 'd(amn - pat)': 0.9}
+        """
+        name = UNCONSTRAINED if hypothesis is None else hypothesis
+        self._require_known(name, [*self.findings.hypotheses, UNCONSTRAINED])
+        if name not in self._intervals:
+            is_constrained = name != UNCONSTRAINED
+            chosen = name if is_constrained else ranked(self.findings)[0]
+            self._intervals[name] = self.diagnosis.intervals(chosen, is_constrained)
+        return estimates_table(self._intervals[name])
+
+    def save(self, path: PathLike) -> None:
+        """Write the result as JSON, whole or not at all, for `load_result`.
+
+        The file holds the evidence, the notes, the unconstrained estimates and any that were asked
+        for under a hypothesis. It holds no rows of data and no model.
+
+        Parameters
+        ----------
+        path : str or Path
+            A file that is there is replaced.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import bih_pymc as bih
+        >>> result = bih.evaluate(bih.anova_from_stats(bih.load_dataset("did")), "amn > pat")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result.save(f"{folder}/amnesia.json")
+        """
+        self.estimates()
+        write_result(Saved(self.findings, self.meanings, self._intervals), path)
 
     def report(self, format: Literal["markdown", "latex"] = "markdown") -> str:
-        """Write a paragraph and a table for a paper.
+        """Write a paragraph for a paper, with tables of the evidence and the estimates, and references.
 
         Parameters
         ----------
@@ -154,11 +215,12 @@ class Evaluation:
         >>> "The Bayes factor of H1 was 1.996 against Hu" in bih.evaluate(model, "amn > pat").report()
         True
         """
-        return paper(self.findings, format)
+        self.estimates()
+        return paper(self.findings, self._intervals[UNCONSTRAINED], format)
 
     def plot(
         self,
-        kind: Literal["evidence", "fit", "estimates", "region", "diagram"] = "evidence",
+        kind: Literal["evidence", "fit", "estimates", "data", "region", "diagram"] = "evidence",
         hypothesis: str | None = None,
         *,
         constraints: Sequence[str] | None = None,
@@ -171,6 +233,7 @@ class Evaluation:
         kind : str
             ``"evidence"``: Bayes factors and posterior probabilities. ``"fit"``: fit against
             complexity. The others show one hypothesis. ``"estimates"``: with and without it.
+            ``"data"``: each group's raw scores beside those estimates of its mean.
             ``"region"``: prior and posterior over one or two of its contrasts. ``"diagram"``: its
             order, with the constraints that the data strain.
         hypothesis : str, optional
@@ -178,7 +241,7 @@ class Evaluation:
         constraints : list of str, optional
             For ``"region"``, one or two as `diagnose` writes them; by default those that fare worst.
         ax : matplotlib Axes or list of them, optional
-            One for each panel: two for ``"evidence"`` and ``"region"``.
+            One for each panel: two for ``"evidence"``, ``"data"`` and ``"region"``.
 
         Returns
         -------
@@ -202,29 +265,7 @@ class Evaluation:
             return (plot_evidence if kind == "evidence" else plot_fit)(self.findings, ax)
         name = ranked(self.findings)[0] if hypothesis is None else hypothesis
         self._require_known(name, self.findings.hypotheses)
-        if not self.diagnosis.hypotheses[name].parameters:
-            raise HypothesisError(f"{name} always holds, so there is nothing to draw.")
-        if kind == "region":
-            wanted = [constraints] if isinstance(constraints, str) else constraints
-            contrasts = chosen_contrasts(self._checks(name), wanted)
-            sides = self.diagnosis.prior_draws(name), self.diagnosis.posterior_draws(name)
-            return plot_region(name, self.diagnosis.parts(name), contrasts, sides, ax)
-        parts = (part for parts in self.diagnosis.parts(name) for part in parts)
-        compared = list(dict.fromkeys(side for part in parts for side in (part.left, part.right)))
-        if len(compared) > _MOST_DRAWN:
-            raise HypothesisError(
-                f"{name} compares {len(compared)} quantities, past this plot's limit of {_MOST_DRAWN}."
-            )
-        if kind == "diagram":
-            return plot_diagram(name, self.diagnosis.checks(name), ax)
-        # Marginal means hold an intercept, which cancels in their differences.
-        shown = parameters_of(quantity.value for quantity in compared)
-        draws = (
-            self.diagnosis.posterior_draws(name, shown),
-            self.diagnosis.constrained_draws(name, shown),
-        )
-        moving = [quantity for quantity in compared if not quantity.value.is_constant]
-        return plot_estimates(name, moving, *draws, ax)
+        return plot_hypothesis(self.diagnosis, kind, name, constraints, ax)
 
     def __getstate__(self) -> bytes:
         # A PyMC model needs cloudpickle.
@@ -238,3 +279,29 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return as_html(self.findings)
+
+
+def load_result(path: PathLike) -> Evaluation:
+    """Open a result that `Evaluation.save` has written. Reading it runs no code.
+
+    Parameters
+    ----------
+    path : str or Path
+
+    Returns
+    -------
+    Evaluation
+        It prints, reports, gives its saved estimates, plots its evidence and goes into `synthesize`.
+        Its ``prior`` is a description, and it has no model to diagnose.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import bih_pymc as bih
+    >>> result = bih.evaluate(bih.anova_from_stats(bih.load_dataset("did")), "amn > pat")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result.save(f"{folder}/amnesia.json")
+    ...     bih.load_result(f"{folder}/amnesia.json").table.equals(result.table)
+    True
+    """
+    return Evaluation(read_result(path), None)

@@ -8,8 +8,11 @@ import xarray as xr
 
 from bih_pymc.constrained.models import truncated_model
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.chains import Sampler
+from bih_pymc.graphs.chains import Sampler, storable, stored_values
 from bih_pymc.graphs.stamps import CONSTRAINED
+from bih_pymc.hypotheses import Parameters, parameters_of
+from bih_pymc.hypotheses.names import Operand
+from bih_pymc.hypotheses.reader import read_shorthands
 from bih_pymc.hypotheses.relations import lies_on_bound
 from bih_pymc.priors.prior import Prior
 from bih_pymc.sources.base import AnyModel
@@ -34,7 +37,7 @@ def sample(
     Parameters
     ----------
     model
-        A builder's model, any PyMC or Bambi model, or the result of `from_estimates`.
+        A builder's model, any PyMC or Bambi model, or the result of `from_estimates` or `pool`.
     hypothesis : str, optional
         One hypothesis. Without it the draws are those of the unconstrained model.
     draws, chains : int
@@ -45,8 +48,8 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        The posterior, the observed data and their pointwise log likelihood. The last is left out
-        for summaries, and past 50 million values.
+        The posterior with the terms of `define`, the observed data and their pointwise log
+        likelihood. The last is left out for summaries, and past 50 million values.
 
     Examples
     --------
@@ -59,10 +62,28 @@ def sample(
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs, draws=draws, chains=chains)
     source, (read,) = source_of(model, prior=prior).read_one(hypothesis, delta, define)
+    shorthands = read_shorthands(source.parameters, define)
     idata = source.draws(source.resolve([read]).prior, read, sampler)
+    _add_terms(idata.children["posterior"], source.parameters, shorthands)
     if read.parameters:
         idata["posterior"].attrs[CONSTRAINED] = read.text
     return idata
+
+
+def _add_terms(
+    posterior: xr.DataTree, parameters: Parameters, shorthands: Mapping[str, Operand]
+) -> None:
+    """Add each shorthand as a variable, under a name that the draws do not use yet."""
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    for written, operand in shorthands.items():
+        name, axes = storable(written), operand.labelled_axes
+        while name in posterior.variables:
+            name += "_"
+        values = stored_values(posterior, parameters, parameters_of(operand.members))
+        draws = np.stack([np.broadcast_to(x.evaluate(values), shape) for x in operand.members], -1)
+        coords = {f"{name}_dim_{k}": list(axis.labels) for k, axis in enumerate(axes)}
+        draws = draws.reshape(*shape, *(len(axis.labels) for axis in axes))
+        posterior[name] = xr.DataArray(draws, coords, ("chain", "draw", *coords))
 
 
 def constrain(

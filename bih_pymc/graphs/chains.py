@@ -139,13 +139,18 @@ def require_draws(idata: object, group: str = "posterior") -> None:
         raise ModelError(f"The {group} draws need the dimensions chain and draw.")
 
 
+def storable(name: str) -> str:
+    """Return a name that a tree can hold, in which a slash would part two groups."""
+    return name.replace("/", "\N{DIVISION SLASH}")
+
+
 def stored_values(group: xr.DataTree, parameters: Parameters, positions: Sequence[int]) -> Values:
     """Return some parameters by chain and draw, from a group that holds their variables."""
     columns = []
     for name, places in parameters.locate(positions).items():
-        if name not in group:
+        if storable(name) not in group:
             raise ModelError(f"The {group.name} draws lack {name!r}.")
-        values = aligned(group.dataset[name], parameters)
+        values = aligned(group.dataset[storable(name)], parameters)
         values = values.reshape(*values.shape[:2], -1)
         if not np.isfinite(values[..., places]).all():
             raise ModelError(f"The {group.name} draws of {name!r} hold NaN or infinite values.")

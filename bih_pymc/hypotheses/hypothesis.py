@@ -142,6 +142,13 @@ def unconstrained() -> Hypothesis:
     return Hypothesis(UNCONSTRAINED, "", (Region(),))
 
 
+def naming(hypothesis: Hypothesis, positions: Iterable[int]) -> Hypothesis:
+    """Return a hypothesis that names some more parameters, so that its draws hold them too."""
+    others = sorted({*positions} - {*hypothesis.parameters})
+    more = [Region(tuple(map(parameter, others)))] if others else []
+    return replace(hypothesis, regions=(*hypothesis.regions, *more))
+
+
 def outermost(regions: Sequence[Region]) -> tuple[Region, ...]:
     """Drop the regions that lie inside another."""
     distinct = list(dict.fromkeys(regions))

@@ -2,13 +2,14 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from bih_pymc.errors import HypothesisError, listing, suggestion
+from bih_pymc.errors import HypothesisError, suggestion
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.events import QUERIES, read_query
+from bih_pymc.hypotheses.indices import NO_ROWS, REFERENCE, read_index
 from bih_pymc.hypotheses.names import NUMBER, Operand, Parameters, Selection, Variable, as_number
 from bih_pymc.hypotheses.passage import Passage
 
@@ -53,13 +54,7 @@ _CALL = re.compile(r"(\w+)[^\S\r\n]*\(")
 _TERM = re.compile(r"[\w.]+\(")
 _PHRASE = re.compile(r"[^<>=~&;,(){}\r\n]*")
 _RANGE = re.compile(r"[\d.]+\s*[-\N{EN DASH}]\s*[\d.]+")
-_INDEX_END = re.compile(r"\s*([,\]])\s*")
-_QUOTED = re.compile(r"""`([^`]*)`|'([^']*)'|"([^"]*)\"""")
 _OPERANDS = ("NAME", "SHORTHAND", "NUMBER", "CLOSE")
-_NO_ROWS = "names {!r}, for which the data hold no usable row."
-_REFERENCE = (
-    "names {!r}, the reference level. The others are differences from it, so write 0 for it."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +63,13 @@ class Lexeme:
 
     kind: str
     value: Selection | Operand | float | str
+    """A shorthand is a selection from a variable of its name, or that name if it has no index."""
     start: int
     end: int
+
+
+class UnreadShorthandError(Exception):
+    """A text indexes a shorthand whose labels are not known yet. The argument is its name."""
 
 
 class Lexer:
@@ -78,6 +78,8 @@ class Lexer:
     def __init__(self, parameters: Parameters, shorthands: Collection[str] = ()) -> None:
         self.parameters = parameters
         self.shorthands = shorthands
+        self.operands: dict[str, Operand] = {}
+        """The shorthands that have been read."""
         self._meanings = {**parameters.meanings, **parameters.derived_meanings}
         self._bare = {
             name
@@ -175,15 +177,21 @@ class Lexer:
         return ""
 
     def _name(self, source: Passage, name: str, start: int, end: int) -> Lexeme:
+        bracket = _end_of(_SPACE, source.text, end)
+        has_index = source.text.startswith("[", bracket)
         if name in self.shorthands:
-            return Lexeme("SHORTHAND", name, start, end)
+            if has_index and name not in self.operands:
+                raise UnreadShorthandError(name)
+            if not (has_index and (axes := self.operands[name].axes)):
+                return Lexeme("SHORTHAND", name, start, end)
+            selection, end = read_index(source, Variable(name, axes), start, bracket + 1)
+            return Lexeme("SHORTHAND", selection, start, end)
         variable, derived = self.parameters.variables.get(name), self.parameters.derived
         if derived and name == derived.variable.name and not variable:
             variable = derived.variable
-        bracket = _end_of(_SPACE, source.text, end)
-        if variable and variable.axes and source.text.startswith("[", bracket):
-            index, end = _read_index(source, variable, start, bracket + 1)
-            return Lexeme("NAME", Selection(variable, index), start, end)
+        if variable and variable.axes and has_index:
+            selection, end = read_index(source, variable, start, bracket + 1)
+            return Lexeme("NAME", selection, start, end)
         meanings = self._meanings.get(name)
         if meanings is None:
             if name in self.parameters.names:
@@ -191,7 +199,7 @@ class Lexer:
                 return Lexeme("NAME", inner.value, start, end)
             raise self._unknown(source, name, start, end)
         if not meanings:
-            raise source.error(_NO_ROWS.format(name), start, end)
+            raise source.error(NO_ROWS.format(name), start, end)
         if len(meanings) > 1 or (variable is None and meanings[0].axes):
             options = " or ".join(map(str, meanings))
             message = f"names {name!r}, which is not one parameter. Say which, or write {options}."
@@ -205,7 +213,7 @@ class Lexer:
         axes = (axis for variable in self.parameters.variables.values() for axis in variable.axes)
         for level in (level for axis in axes for level in axis.references):
             if source.text.startswith(level, start) and len(level) >= len(name):
-                return source.error(_REFERENCE.format(level), start, start + len(level))
+                return source.error(REFERENCE.format(level), start, start + len(level))
         known = [*self._meanings, *self.shorthands]
         # The slip may be in a name of several words.
         hint = suggestion(source.text[start : _end_of(_PHRASE, source.text, start)], known)
@@ -234,51 +242,3 @@ def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
 def _symbol(text: str, at: int) -> Lexeme | None:
     match = _SYMBOL.match(text, at)
     return Lexeme(*_SYMBOLS[match[0]], at, match.end()) if match else None
-
-
-def _read_index(
-    source: Passage, variable: Variable, start: int, at: int
-) -> tuple[tuple[int | None, ...], int]:
-    """Read one label or ':' for each axis. Labels may hold commas and brackets themselves."""
-    text = source.text
-    index: list[int | None] = []
-    at = len(text) - len(text[at:].lstrip())
-    for k, axis in enumerate(variable.axes):
-        closer = "]" if k == len(variable.axes) - 1 else ","
-        readings = list(_readings(text, at, axis.longest))
-        known = [
-            (label, end)
-            for label, end in readings
-            if label == ":" or label in axis.absent or axis.find(label) is not None
-        ]
-        fitting = [(label, end) for label, end in known if end[1] == closer]
-        if not fitting and (known or not readings):
-            example = variable.spell(axis.labels[0] for axis in variable.axes)
-            message = f"needs one label or ':' for each axis of {variable.name}, as in {example}."
-            raise source.error(message, start, known[0][1].end(1) if known else at)
-        if not fitting:
-            label, end = min(readings, key=lambda r: r[0].count("[") != r[0].count("]"))
-            if label in axis.references:
-                raise source.error(_REFERENCE.format(label), at, end.start())
-            hint = suggestion(label, axis.labels)
-            if label.lstrip("-").isdigit():
-                hint = f"An index is a label, never a position: {listing(axis.labels)}."
-            message = f"names {label!r}, which is not a label of {variable.name}. {hint}"
-            raise source.error(message, at, end.start())
-        label, end = fitting[-1]
-        if label in axis.absent:
-            raise source.error(_NO_ROWS.format(label), at, end.start())
-        index.append(axis.find(label))
-        at = end.end() if closer == "," else end.end(1)
-    return tuple(index), at
-
-
-def _readings(text: str, at: int, longest: int) -> Iterator[tuple[str, re.Match[str]]]:
-    """Yield each stretch of text that could be a label, with the comma or bracket after it."""
-    quoted = _QUOTED.match(text, at)
-    if quoted and (end := _INDEX_END.match(text, quoted.end())):
-        yield quoted[0][1:-1], end
-    for end in _INDEX_END.finditer(text, at):
-        yield text[at : end.start()], end
-        if end.start() - at > longest:
-            return

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import accumulate
@@ -110,19 +110,32 @@ class Variable:
 
 @dataclass(frozen=True)
 class Selection:
-    """A variable, indexed on each axis by a place or by None for all its labels."""
+    """A variable, indexed on each axis by a place, a range of places, or None for all."""
 
     variable: Variable
-    index: tuple[int | None, ...]
+    index: tuple[int | range | None, ...]
 
     def __str__(self) -> str:
-        pairs = zip(self.variable.axes, self.index, strict=True)
-        return self.variable.spell(":" if i is None else axis.labels[i] for axis, i in pairs)
+        def spelled(axis: Axis, entry: int | range | None) -> str:
+            if isinstance(entry, range):
+                return f"{axis.labels[entry[0]]}:{axis.labels[entry[-1]]}"
+            return ":" if entry is None else axis.labels[entry]
+
+        return self.variable.spell(map(spelled, self.variable.axes, self.index))
+
+    @property
+    def subscript(self) -> tuple[int | slice, ...]:
+        """The index as NumPy takes it."""
+        return tuple(
+            slice(i.start, i.stop) if isinstance(i, range) else slice(None) if i is None else i
+            for i in self.index
+        )
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """The axes that are left open."""
-        return tuple(a for a, i in zip(self.variable.axes, self.index, strict=True) if i is None)
+        """The axes that are left open, with the labels that are selected."""
+        pairs = zip(self.variable.axes, self.subscript, strict=True)
+        return tuple(replace(a, labels=a.labels[i]) for a, i in pairs if isinstance(i, slice))
 
 
 @dataclass(frozen=True)
@@ -142,6 +155,20 @@ class Operand:
     def shape(self) -> tuple[int, ...]:
         """The number of labels on each open axis."""
         return tuple(len(axis.labels) for axis in self.axes)
+
+    @property
+    def labelled_axes(self) -> tuple[Axis, ...]:
+        """The axes of a slice, or one that numbers the members of a set."""
+        if math.prod(self.shape) == len(self.members):
+            return self.axes
+        return (Axis(tuple(map(str, range(len(self.members))))),)
+
+    def selected(self, selection: Selection) -> "Operand":
+        """Return some members of a slice, by a selection along its axes."""
+        places = np.arange(len(self.members)).reshape(self.shape)[selection.subscript]
+        members = [self.members[place] for place in np.ravel(places).tolist()]
+        partner = self.partner if selection.axes else None
+        return replace(self, members=members, axes=selection.axes, partner=partner)
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,8 +248,7 @@ class Parameters:
 
     def positions(self, selection: Selection) -> NDArray[np.intp]:
         """Return the positions of the selected parameters, in the shape of the selection."""
-        index = tuple(slice(None) if i is None else i for i in selection.index)
-        return np.asarray(self._positions[selection.variable.name][index])
+        return np.asarray(self._positions[selection.variable.name][selection.subscript])
 
     def with_role(self, *roles: Role) -> list[int]:
         """Return the positions of the parameters that have one of some roles."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from bih_pymc.hypotheses.expressions import (
 from bih_pymc.hypotheses.grammar import Node, Syntax, arguments_of, is_constraint, symbol
 from bih_pymc.hypotheses.lexer import Lexeme
 from bih_pymc.hypotheses.links import invlogit, logit
-from bih_pymc.hypotheses.names import Axis, Derived, Operand, Parameters, Selection
+from bih_pymc.hypotheses.names import Axis, Derived, Operand, Parameters, Selection, Variable
 from bih_pymc.hypotheses.passage import Passage
-from bih_pymc.hypotheses.standardized import standardized
+from bih_pymc.hypotheses.standardized import cohens_d
 
 # One level of brackets can add a quotient, its power and a function to the depth of calls.
 _CALLS_PER_LEVEL = 3
@@ -70,6 +70,12 @@ class Arithmetic:
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
         text = self.source.text[node.start : node.end].replace("`", "")
         text = "log_ratio" if operand.is_claim else text
+        if isinstance(node, Lexeme) and node.kind == "SHORTHAND":
+            name = node.value.variable.name if isinstance(node.value, Selection) else text
+            whole = self.shorthands[name]
+            if whole.axes:
+                spelled = Parameters([Variable(name, whole.axes)]).names
+                return dict(zip(whole.members, spelled, strict=False))
         labels = () if operand.is_set else product(*(axis.labels for axis in operand.axes))
         return {
             member: f"{text}[{', '.join(index)}]" if index else text
@@ -103,6 +109,8 @@ class Arithmetic:
             return token.value
         if not isinstance(token.value, Selection):
             return Operand([self._checked(number(token.value), token)])
+        if token.kind == "SHORTHAND":
+            return self.shorthands[token.value.variable.name].selected(token.value)
         if (derived := self.parameters.derived) and token.value.variable is derived.variable:
             return self._derived(derived, token.value, token)
         if token.value.axes and token.value.variable.name in self.parameters.summaries:
@@ -112,7 +120,7 @@ class Arithmetic:
         positions = self.parameters.positions(token.value).ravel().tolist()
         if empty := self.parameters.empty.intersection(positions):
             name = self.parameters.names[min(empty)]
-            raise self.error(f"names {name}, for which the data hold no usable row.", token)
+            raise self.error(f"names {name}, {token.value.variable.why_empty}.", token)
         if len(positions) > limits.PARAMETERS:
             raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)
         members = [parameter(position) for position in positions]
@@ -120,20 +128,21 @@ class Arithmetic:
 
     def _correlations(self, selection: Selection, token: Lexeme) -> Operand:
         """Return each correlation of a slice once, and none of a column with itself."""
-        *groups, row, column = selection.index
-        columns, whole = selection.variable.axes[-1], (*groups, None, None)
-        labels, partner = columns.labels, None
-        if row is not None and row == column:
+        columns, whole = selection.variable.axes[-1], (*selection.index[:-2], None, None)
+        labels, partner, entries = columns.labels, None, selection.subscript[-2:]
+        chosen = (np.ravel(np.arange(len(labels))[entry]).tolist() for entry in entries)
+        distinct = {frozenset(pair): pair for pair in reversed(list(product(*chosen)))}
+        pairs = sorted(pair for both, pair in distinct.items() if len(both) == 2)
+        fixed = [entry for entry in entries if isinstance(entry, int)]
+        if not pairs:
             raise self.error(f"names {selection}, a column's correlation with itself.", token)
-        if row is None and column is None:
-            pairs = list(combinations(range(len(labels)), 2))
+        if not fixed:
             axes = [Axis(tuple(f"{labels[i]}, {labels[j]}" for i, j in pairs))]
-        elif row is None or column is None:
-            fixed = row or column or 0
-            pairs, partner = [(fixed, k) for k in range(len(labels)) if k != fixed], labels[fixed]
-            axes = [replace(columns, labels=tuple(labels[k] for _, k in pairs))]
+        elif len(fixed) == 1:
+            partner = labels[fixed[0]]
+            axes = [replace(columns, labels=tuple(labels[sum(pair) - fixed[0]] for pair in pairs))]
         else:
-            pairs, axes = [(row, column)], []
+            axes = []
         matrices = Selection(selection.variable, whole)
         positions = self.parameters.positions(matrices)[..., *np.transpose(pairs)]
         members = list(map(parameter, positions.ravel().tolist()))
@@ -196,9 +205,7 @@ class Arithmetic:
                     "model. Elsewhere, write the difference over its SD: (a - b) / sigma."
                 )
                 raise self.error(message, node)
-            variances = dict.fromkeys(known[position] for position in sorted(named))
-            pooled = combine((variance, 1 / len(variances)) for variance in variances)
-            return standardized(pair[0] - pair[1], pooled)
+            return cohens_d(pair[0] - pair[1], named, known)
 
         return self._map(effect, arguments, node)
 

@@ -4,17 +4,16 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 from itertools import count, islice
 from numbers import Real
 
-from bih_pymc.errors import HypothesisError
+from bih_pymc.errors import HypothesisError, listed
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expansion import Expansion
 from bih_pymc.hypotheses.expressions import parameters_of
 from bih_pymc.hypotheses.grammar import parse
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, unconstrained
-from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer
+from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer, UnreadShorthandError
 from bih_pymc.hypotheses.names import Operand, Parameters, Selection, as_number, canonical
 from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.passage import Passage
@@ -39,34 +38,47 @@ def tokenized(
     hypotheses: Hypotheses, parameters: Parameters, define: Mapping[str, str] | None
 ) -> list[tuple[Arithmetic, list[Lexeme]]]:
     """Return the tokens of each hypothesis, with what gives them their meaning."""
+    entries = _entries(hypotheses)
+    lexer = _with_shorthands(parameters, _definitions(define, entries))
+    found = _split(hypotheses, lexer) if isinstance(hypotheses, str) else _each(entries, lexer)
+    if len(pieces := list(islice(found, limits.HYPOTHESES + 1))) > limits.HYPOTHESES:
+        raise HypothesisError(f"There are more hypotheses than the limit of {limits.HYPOTHESES}.")
+    if not pieces:
+        raise HypothesisError("There is no hypothesis to evaluate. Write one such as 'a > b'.")
+    return [(Arithmetic(source, parameters, lexer.operands), tokens) for source, tokens in pieces]
+
+
+def read_shorthands(parameters: Parameters, define: Mapping[str, str] | None) -> dict[str, Operand]:
+    """Return what each shorthand stands for, in the order of `define`."""
+    definitions = _definitions(define, {})
+    operands = _with_shorthands(parameters, definitions).operands if definitions else {}
+    return {name: operands[name] for name in definitions}
+
+
+def _definitions(define: Mapping[str, str] | None, entries: Mapping[str, str]) -> dict[str, str]:
+    """Check the shorthands, and the hypotheses beside them, for their type and their length."""
     if not isinstance(define, Mapping | None):
         raise HypothesisError("define must be a dict from names to expressions.")
-    entries = _entries(hypotheses)
     definitions = {canonical(str(name)): text for name, text in (define or {}).items()}
     for name, text in (*entries.items(), *definitions.items()):
         if not isinstance(text, str):
             raise HypothesisError(f"{name} must be text, but it is {text!r}.")
     if sum(map(len, (*entries.values(), *definitions.values()))) > limits.CHARACTERS:
         raise HypothesisError(f"The text is past the limit of {limits.CHARACTERS:,} characters.")
-    lexer = Lexer(parameters, definitions)
-    shorthands = _shorthands(definitions, lexer)
-    found = _split(hypotheses, lexer) if isinstance(hypotheses, str) else _each(entries, lexer)
-    if len(pieces := list(islice(found, limits.HYPOTHESES + 1))) > limits.HYPOTHESES:
-        raise HypothesisError(f"There are more hypotheses than the limit of {limits.HYPOTHESES}.")
-    if not pieces:
-        raise HypothesisError("There is no hypothesis to evaluate. Write one such as 'a > b'.")
-    return [(Arithmetic(source, parameters, shorthands), tokens) for source, tokens in pieces]
+    return definitions
 
 
 def named_variables(
-    hypotheses: Hypotheses, parameters: Parameters, define: Mapping[str, str] | None
+    hypotheses: Hypotheses | None, parameters: Parameters, define: Mapping[str, str] | None
 ) -> set[str]:
     """Return the variables that some hypotheses, or their shorthands, mention by name or label."""
-    tokens = [token for _, each in tokenized(hypotheses, parameters, define) for token in each]
-    definitions = {canonical(str(name)): text for name, text in (define or {}).items()}
-    for _, each in _each(definitions, Lexer(parameters, definitions)):
-        tokens += each
-    return {token.value.variable.name for token in tokens if isinstance(token.value, Selection)}
+    pieces = [] if hypotheses is None else tokenized(hypotheses, parameters, define)
+    tokens = [token for _, each in pieces for token in each]
+    if definitions := _definitions(define, {}):
+        for _, each in _each(definitions, _with_shorthands(parameters, definitions)):
+            tokens += each
+    named = (token.value for token in tokens if token.kind == "NAME")
+    return {each.variable.name for each in named if isinstance(each, Selection)}
 
 
 def read_one(
@@ -141,30 +153,35 @@ def _each(entries: Mapping[str, str], lexer: Lexer) -> Iterator[tuple[Passage, l
         yield source, tokens
 
 
-def _shorthands(definitions: Mapping[str, str], lexer: Lexer) -> dict[str, Operand]:
-    """Evaluate the shorthands, each after those that it uses."""
+def _with_shorthands(parameters: Parameters, definitions: Mapping[str, str]) -> Lexer:
+    """Return a lexer that has read the shorthands, each after those that it uses."""
+    lexer = Lexer(parameters, definitions)
     for name in definitions:
-        if name in lexer.parameters.meanings:
+        if name in parameters.meanings:
             raise HypothesisError(f"The shorthand {name!r} would hide a parameter. Rename it.")
         if as_number(name) is not None:
             raise HypothesisError(f"The shorthand {name!r} is a number. Give it a name.")
-    titled = {f"The shorthand {name!r}": text for name, text in definitions.items()}
-    pieces = dict(zip(definitions, _each(titled, lexer), strict=True))
-    uses = {
-        name: [str(token.value) for token in tokens if token.kind == "SHORTHAND"]
-        for name, (_, tokens) in pieces.items()
-    }
-    try:
-        order = list(TopologicalSorter(uses).static_order())
-    except CycleError as cycle:
-        circle = " -> ".join(reversed(cycle.args[1]))
-        raise HypothesisError(f"The shorthands define each other in a circle: {circle}.") from None
-    shorthands: dict[str, Operand] = {}
-    for name in order:
-        source, tokens = pieces[name]
-        arithmetic = Arithmetic(source, lexer.parameters, shorthands)
-        shorthands[name] = arithmetic.operand(parse(source, tokens))
-    return shorthands
+    pending, waiting = list(definitions)[::-1], dict[str, None]()
+    while pending:
+        if (name := pending.pop()) in lexer.operands:
+            continue
+        try:
+            ((source, tokens),) = _each({f"The shorthand {name!r}": definitions[name]}, lexer)
+            used = (token.value for token in tokens if token.kind == "SHORTHAND")
+            unread = [x for x in used if isinstance(x, str) and x not in lexer.operands]
+        except UnreadShorthandError as error:
+            unread = list(error.args)
+        waiting[name] = None
+        if again := next(filter(waiting.__contains__, unread), None):
+            circle = " -> ".join([*list(waiting)[list(waiting).index(again) :], again])
+            raise HypothesisError(f"The shorthands define each other in a circle: {circle}.")
+        if unread:
+            pending += [name, *unread]
+            continue
+        arithmetic = Arithmetic(source, parameters, lexer.operands)
+        lexer.operands[name] = arithmetic.operand(parse(source, tokens))
+        del waiting[name]
+    return lexer
 
 
 def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | None) -> Hypothesis:
@@ -192,6 +209,9 @@ def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[s
         written = arithmetic.source.text[token.start : token.end]
         if token.kind == "NUMBER" and meanings.get(written):
             yield f"{written} is read as a number, not as {meanings[written][0]}."
+        elif isinstance(token.value, Selection) and range in map(type, token.value.index):
+            labels = " by ".join(listed(axis.labels) for axis in token.value.axes)
+            yield f"{written} takes the labels {labels}."
         elif token.kind == "NAME" and written in meanings and not written.isidentifier():
             words = [word for word in re.split(r"\s*[-+*/()]\s*", written) if word]
             if len(words) > 1 and all(word in meanings or word in FUNCTIONS for word in words):

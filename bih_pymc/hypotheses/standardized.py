@@ -15,6 +15,14 @@ def standardized(difference: Expression, variance: Expression) -> Expression:
     return apply("product", [difference, apply("power", [apply("sqrt", [variance]), number(-1)])])
 
 
+def cohens_d(
+    difference: Expression, named: Iterable[int], score_variances: Mapping[int, Expression]
+) -> Expression:
+    """Divide a difference by the SD of a score, pooled over the coefficients that it compares."""
+    variances = dict.fromkeys(score_variances[position] for position in sorted(named))
+    return standardized(difference, combine((each, 1 / len(variances)) for each in variances))
+
+
 def names_coefficient(row: Expression, coefficients: Collection[int]) -> bool:
     """Return whether any coefficient occurs in an expression."""
     return any(position in coefficients for position in row.parameters)

@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
+import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import NDArray
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -22,6 +24,7 @@ from bih_pymc.priors.prior import (
     Update,
     require_prior,
 )
+from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.sampling.densities import LogDensity
 
@@ -35,6 +38,14 @@ class Moments(NamedTuple):
     size: float
     total: float
     squares: float
+
+
+class RawScores(NamedTuple):
+    """What was observed, and for each score the flat index of its cell among the model's means."""
+
+    outcome: str
+    values: Array
+    cells: NDArray[np.signedinteger]
 
 
 class Symmetry:
@@ -119,6 +130,19 @@ class Family(ABC):
         `named` says which variables those mention. Only with `may_switch` may the PyMC model differ.
         """
         return self
+
+    def matching(self, other: Self) -> Self:
+        """Return the variant that makes the same choices as that of another imputed data set."""
+        return self
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
+        """Return estimates that need no prior, if it has them. Hypotheses name the `positions`."""
+        return None
+
+    @property
+    def raw_scores(self) -> RawScores | None:
+        """The observations by group, if it has rows and means."""
+        return None
 
     def part(self, prior: Prior) -> "Family":
         """Return the family of those data that a resolved prior lets bear on a Bayes factor."""

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
-import pandas as pd
 import pymc as pm
 
 from bih_pymc.data.clusters import ClusterDesign, cluster_design
 from bih_pymc.data.coding import regression_design, z_scores
 from bih_pymc.data.columns import Names
 from bih_pymc.data.formulas import Outcome, read_formula
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcome_lists import read_outcomes, single_formulas
 from bih_pymc.errors import ModelError
@@ -35,7 +35,7 @@ _OUTCOMES = {"normal": Outcome.NORMAL, "t": Outcome.HEAVY_TAILED}
 
 def anova(
     formula: str,
-    data: pd.DataFrame,
+    data: Frame,
     *,
     family: FamilyName = "gaussian",
     link: str | None = None,
@@ -58,7 +58,7 @@ def anova(
         cell, and ``y ~ 1`` gives ``mu``. A numeric term is a covariate with a slope
         ``beta[name]``; ``mu`` is then the adjusted mean. ``C(x)`` makes numbers into groups.
         ``c(y1, y2) ~ group`` gives ``mu[level, outcome]``, with correlated errors.
-    data : pandas.DataFrame
+    data : DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
     family : str
         ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"``,
@@ -110,6 +110,7 @@ def anova(
     >>> round(bih.evaluate(model, "drug > placebo", random_seed=1).bayes_factor("H1", "Hu"), 1)
     2.0
     """
+    data = as_pandas(data)
     settings = Settings(family, link, trials, exposure, event, success)
     _require_normal(settings, errors, equal_var)
     prior = Encompassing() if prior is None else prior
@@ -133,7 +134,7 @@ def anova(
 
 def regression(
     formula: str,
-    data: pd.DataFrame,
+    data: Frame,
     standardize: bool = False,
     *,
     family: FamilyName = "gaussian",
@@ -155,7 +156,7 @@ def regression(
         squares gives it: ``Intercept``, ``x``, ``x:z``, ``group[b]``. Factors also give
         the estimated marginal means ``mu[level1, level2]``, as `anova` names them.
         ``c(y1, y2) ~ x`` gives ``beta[term, outcome]``, with correlated errors.
-    data : pandas.DataFrame
+    data : DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
     standardize : bool
         Turn the numeric predictors, and a normal outcome, into z-scores first, so that the slopes
@@ -188,6 +189,7 @@ def regression(
     >>> round(bih.evaluate(model, "baseline > 0").bayes_factor("H1", "Hu"), 3)
     2.0
     """
+    data = as_pandas(data)
     settings = Settings(family, link, trials, exposure, event, success)
     _require_normal(settings, errors)
     prior = Encompassing() if prior is None else prior
@@ -211,7 +213,7 @@ def regression(
 
 def multilevel(
     formula: str,
-    data: pd.DataFrame,
+    data: Frame,
     *,
     family: FamilyName = "gaussian",
     link: str | None = None,
@@ -228,7 +230,7 @@ def multilevel(
     formula : str
         As for `regression`, with brackets of correlated effects: ``(1 + x | school)``, crossed as in
         ``(1 | person) + (1 | item)``, or nested as in ``(1 | school/class)``.
-    data : pandas.DataFrame
+    data : DataFrame
         One row an observation. Rows with missing values are dropped, and the result says so.
     family, link, trials, exposure, success : optional
         The distribution of the outcome, as in `anova`. A Cox model has no random effects.
@@ -256,6 +258,7 @@ def multilevel(
     >>> round(bih.evaluate(model, "baseline > 0", random_seed=1).bayes_factor("H1", "Hu"), 2)
     2.0
     """
+    data = as_pandas(data)
     if single_formulas(formula):
         raise ModelError(
             "A multilevel model has one outcome. Stack the outcomes, or use regression()."

@@ -67,6 +67,10 @@ class ApproximateFractional(Prior):
     0.928
     """
 
+    reference: ClassVar[str] = (
+        "Gu, Mulder & Hoijtink (2018). Approximated adjusted fractional Bayes factors. British "
+        "Journal of Mathematical and Statistical Psychology, 71, 229-261."
+    )
     scope: ClassVar[str] = "is for linear models and from_estimates"
 
     fraction: float = 1.0

@@ -33,6 +33,10 @@ class LKJ(Prior):
     r ~ LKJ(2) on the columns a, b
     """
 
+    reference: ClassVar[str] = (
+        "Lewandowski, Kurowicka & Joe (2009). Generating random correlation matrices based on "
+        "vines and extended onion method. Journal of Multivariate Analysis, 100, 1989-2001."
+    )
     scope: ClassVar[str] = "is for correlations"
 
     eta: float = 1.0

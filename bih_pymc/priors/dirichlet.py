@@ -31,6 +31,10 @@ class Dirichlet(Prior):
     1.047
     """
 
+    reference: ClassVar[str] = (
+        "Klugkist, Laudy & Hoijtink (2010). Bayesian evaluation of inequality and equality "
+        "constrained hypotheses for contingency tables. Psychological Methods, 15, 281-299."
+    )
     scope: ClassVar[str] = "is for contingency_table and latent_class"
 
     alpha: float = 1.0

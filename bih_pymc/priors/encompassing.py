@@ -79,6 +79,10 @@ class Encompassing(Prior):
     each mu ~ Normal(5, sd 10); sigma2 = 3
     """
 
+    reference: ClassVar[str] = (
+        "Klugkist, Laudy & Hoijtink (2005). Inequality constrained analysis of variance: a "
+        "Bayesian approach. Psychological Methods, 10, 477-493."
+    )
     scope: ClassVar[str] = "is for the normal families"
 
     mean: Setting = None

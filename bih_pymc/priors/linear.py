@@ -41,6 +41,9 @@ class Fractional(Prior):
     4.0
     """
 
+    reference: ClassVar[str] = (
+        "O'Hagan (1995). Fractional Bayes factors for model comparison. JRSS B, 57, 99-138."
+    )
     scope: ClassVar[str] = _LINEAR
 
     observations: float | None = None
@@ -71,6 +74,10 @@ class ZellnerSiow(Prior):
     5.9
     """
 
+    reference: ClassVar[str] = (
+        "Zellner & Siow (1980). Posterior odds ratios for selected regression hypotheses. In "
+        "Bayesian Statistics, 585-603."
+    )
     scope: ClassVar[str] = _LINEAR
 
 
@@ -94,6 +101,9 @@ class Intrinsic(Prior):
     6.2
     """
 
+    reference: ClassVar[str] = (
+        "Casella & Moreno (2006). Objective Bayesian variable selection. JASA, 101, 157-167."
+    )
     scope: ClassVar[str] = _LINEAR
 
 
@@ -125,6 +135,10 @@ class Conjugate(Prior):
     5
     """
 
+    reference: ClassVar[str] = (
+        "Hoijtink, Klugkist & Boelen (2008). Bayesian Evaluation of Informative Hypotheses, "
+        "chapter 8."
+    )
     scope: ClassVar[str] = _LINEAR
 
     a0: float | None = None
@@ -171,6 +185,9 @@ class TestStatistic(Prior):
     5.2
     """
 
+    reference: ClassVar[str] = (
+        "Johnson (2005). Bayes factors based on test statistics. JRSS B, 67, 689-701."
+    )
     scope: ClassVar[str] = _MEANS
     __test__ = False  # Despite its name, pytest should not collect it.
 
@@ -211,6 +228,10 @@ class Hierarchical(Prior):
     12
     """
 
+    reference: ClassVar[str] = (
+        "Hoijtink, Klugkist & Boelen (2008). Bayesian Evaluation of Informative Hypotheses, "
+        "section 15.3."
+    )
     scope: ClassVar[str] = _MEANS
 
     mean: float | None = None
@@ -271,6 +292,10 @@ class ExpectedPosterior(Prior):
     1.2
     """
 
+    reference: ClassVar[str] = (
+        "Pérez & Berger (2002). Expected-posterior prior distributions for model selection. "
+        "Biometrika, 89, 491-511."
+    )
     scope: ClassVar[str] = f"{_MEANS}, and needs the raw scores"
 
     samples: int = 1000

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses import Array, Hypothesis, Values
+from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.prior import Prior, Resolution, Summary
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Gaussian
@@ -103,6 +104,22 @@ class NormalPrior(Prior):
             offsets=self.scaling.offsets / factor,
         )
         return replace(self, root=self.root * factor, scaling=scaling)
+
+    def pooled(self, others: Sequence[Self]) -> Self:
+        """Average the numbers. The mean stays on any boundary on which all of them lie."""
+        if all(other == self for other in others):
+            return self
+        priors = [self, *others]
+        if self.scaling:  # Its axes cannot be averaged, so take the prior of the median volume.
+            priors.sort(key=lambda prior: np.linalg.slogdet(prior.root)[1])
+            return priors[len(priors) // 2]
+        numbers: dict[str, Any] = {
+            name: sum(vars(prior)[name] for prior in priors) / len(priors)
+            for name, value in vars(self).items()
+            if isinstance(value, float | np.ndarray)
+        }
+        root = triangular(np.hstack([prior.root for prior in priors])) / len(priors) ** 0.5
+        return replace(self, **numbers | {"root": root})
 
     @property
     def coefficients(self) -> NormalMixture:

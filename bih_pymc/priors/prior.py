@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import xarray as xr
 
@@ -38,6 +38,8 @@ class Prior:
 
     scope: ClassVar[str] = "is for other models"
     """The models that it suits, in words that follow its name."""
+    reference: ClassVar[str] = ""
+    """The source that a report cites for it."""
     has_defaults: ClassVar[bool] = True
     """Whether it can be made without arguments, as `sensitivity` does."""
 
@@ -49,6 +51,15 @@ class Prior:
     def widened(self, factor: float) -> "Prior | None":
         """Return the prior with a multiple of its spread; None if it has no width."""
         return None
+
+    def pooled(self, others: Sequence[Self]) -> Self:
+        """Return one prior for several imputed data sets, given this and those of the others."""
+        if any(other != self for other in others):
+            raise ModelError(
+                f"{type(self).__name__} takes other numbers from each imputed data set. Give it "
+                "those numbers, or use the default prior."
+            )
+        return self
 
 
 class Resolution(NamedTuple):

@@ -22,6 +22,7 @@ class Route(StrEnum):
     CHAINS = "counted chains"
     AVERAGED = "averaged over variances"
     SMC = "staged sampling"
+    IMPUTATIONS = "averaged over imputations"
 
 
 SIMULATED = frozenset(Route) - {Route.CLOSED_FORM, Route.ORDERINGS, Route.QUADRATURE}

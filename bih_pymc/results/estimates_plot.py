@@ -6,7 +6,7 @@ import numpy as np
 
 from bih_pymc.hypotheses import Values
 from bih_pymc.hypotheses.parts import Quantity
-from bih_pymc.results.canvas import Plot, Style, UserAxes, canvas, label, legend, look
+from bih_pymc.results.canvas import Axes, Plot, Style, UserAxes, canvas, label, legend, look
 
 
 def plot_estimates(
@@ -14,6 +14,14 @@ def plot_estimates(
 ) -> Plot:
     """Draw the median and the central 95% interval of each quantity that is compared."""
     collection, (axis,) = canvas(1, (8.5, 1.3 + 0.45 * len(quantities)), ax)
+    draw_estimates(axis, name, quantities, free, constrained)
+    return collection
+
+
+def draw_estimates(
+    axis: Axes, name: str, quantities: Sequence[Quantity], free: Values, constrained: Values
+) -> None:
+    """Draw medians and intervals on a panel, without and with a hypothesis."""
     places, handles = np.arange(len(quantities)), []
     for k, values in enumerate((free, constrained)):
         draws = [quantity.value.evaluate(values) for quantity in quantities]
@@ -25,4 +33,3 @@ def plot_estimates(
     axis.set_yticks(places, ticks, fontsize="small")
     axis.set(ylim=(len(places) - 0.5, -0.5), xlabel="Posterior median and 95% interval")
     legend(axis, handles, ["Unconstrained", f"Under {name}"])
-    return collection

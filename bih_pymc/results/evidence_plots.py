@@ -37,9 +37,10 @@ def plot_evidence(findings: Findings, ax: UserAxes) -> Plot:
     shares = findings.probabilities["pmp_u"].values()
     right.barh(places, [share.value for share in shares], 0.55, color="C0")
     for place, share in enumerate(shares):
-        point = share.value, place
-        right.annotate(numbers.probability(share), point, (4, -4), ha="left", **caption)
-    right.set(xlim=(0, 1.3), xticks=[0, 0.5, 1], xlabel="Posterior probability\namong these rows")
+        inside: Style = {"xytext": (-4, -4), "ha": "right", "color": "white"}
+        side = inside if share.value > 0.6 else {"xytext": (4, -4), "ha": "left"}
+        right.annotate(numbers.probability(share), (share.value, place), **side, **caption)
+    right.set(xlim=(0, 1), xticks=[0, 0.5, 1], xlabel="Posterior probability\namong these rows")
     ticks = [label(f"{name}: {row.text}", 34) for name, row in zip(names, rows, strict=True)]
     for axis in (left, right):
         axis.set_yticks(places, ticks, fontsize="small")

@@ -56,6 +56,10 @@ class Findings:
     """Why each hypothesis that has no row could not be weighed."""
     caveats: tuple[str, ...] = ()
     """How the data contradict the model."""
+    references: tuple[str, ...] = ()
+    """The sources of the method, each as "Authors (year). Title. Journal."."""
+    release: str = ""
+    """The version of the package that computed it."""
 
     def require_all(self) -> None:
         """Refuse findings that lack a hypothesis, where they are to be set beside others."""

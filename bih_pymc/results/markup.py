@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _LATEX = str.maketrans(
     {
@@ -30,31 +31,47 @@ class Markdown(str):
         return str(self)
 
 
-def markdown(paragraph: str, cells: Sequence[Sequence[str]], notes: Sequence[str]) -> Markdown:
-    """Write a paragraph, a table whose first two columns are text, and the table's notes."""
-    head, *body = ([_for_markdown(cell) for cell in row] for row in cells)
-    rule = [":--", ":--", *["--:"] * (len(head) - 2)]
-    table = "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
-    foot = _for_markdown(" ".join(notes))
-    return Markdown(f"{_for_markdown(paragraph)}\n\n{table}\n\n*Note.* {foot}\n")
+class Table(NamedTuple):
+    """Rows of text, of which the first is the heading."""
+
+    caption: str
+    cells: Sequence[Sequence[str]]
+    note: str
+    has_texts: bool = False
+    """Whether the second column holds long texts, for which a printed page has no room."""
 
 
-def latex(paragraph: str, cells: Sequence[Sequence[str]], notes: Sequence[str]) -> str:
-    """Write the same in LaTeX that needs no package. A page has no room for the second column."""
-    head, *body = (" & ".join(map(_for_latex, [name, *rest])) + r" \\" for name, _, *rest in cells)
-    lines = [
-        _for_latex(paragraph),
-        "",
-        r"\begin{table}[ht]",
-        r"\caption{Bayes factors and posterior probabilities of the hypotheses}",
-        r"\footnotesize\setlength{\tabcolsep}{3pt}",
-        rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 2)}}}",
-        *(r"\hline", head, r"\hline", *body, r"\hline"),
-        r"\end{tabular}",
-        rf"\par\smallskip\emph{{Note.}} {_for_latex(' '.join(notes))}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+def markdown(paragraph: str, tables: Sequence[Table], references: Sequence[str]) -> Markdown:
+    """Write a paragraph, some tables with their notes, and the references."""
+    parts = [_for_markdown(paragraph)]
+    for table in tables:
+        head, *body = ([_for_markdown(cell) for cell in row] for row in table.cells)
+        rule = [":--" if k <= table.has_texts else "--:" for k in range(len(head))]
+        parts.append("\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body)))
+        parts.append(f"*Note.* {_for_markdown(table.note)}")
+    parts += ["*References*", *map(_for_markdown, references)]
+    return Markdown("\n\n".join(parts) + "\n")
+
+
+def latex(paragraph: str, tables: Sequence[Table], references: Sequence[str]) -> str:
+    """Write the same in LaTeX that needs no package."""
+    parts = [_for_latex(paragraph)]
+    for table in tables:
+        rows = [[row[0], *row[1 + table.has_texts :]] for row in table.cells]
+        head, *body = (" & ".join(map(_for_latex, row)) + r" \\" for row in rows)
+        lines = [
+            r"\begin{table}[ht]",
+            rf"\caption{{{table.caption}}}",
+            r"\footnotesize\setlength{\tabcolsep}{3pt}",
+            rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
+            *(r"\hline", head, r"\hline", *body, r"\hline"),
+            r"\end{tabular}",
+            rf"\par\smallskip\emph{{Note.}} {_for_latex(table.note)}",
+            r"\end{table}",
+        ]
+        parts.append("\n".join(lines))
+    parts += [r"\emph{References}", *map(_for_latex, references)]
+    return "\n\n".join(parts) + "\n"
 
 
 def _for_markdown(text: str) -> str:

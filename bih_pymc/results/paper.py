@@ -1,22 +1,30 @@
-"""A result as a paragraph and a table for a paper."""
+"""A result as a paragraph and tables for a paper."""
 
-from collections.abc import Iterator
-from importlib.metadata import version
+import re
+from collections.abc import Iterator, Sequence
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.display import cells_of
+from bih_pymc.results.estimates import Interval, estimate_cells
 from bih_pymc.results.findings import Findings
-from bih_pymc.results.markup import latex, markdown
+from bih_pymc.results.markup import Table, latex, markdown
 from bih_pymc.results.verdict import conclusion, doubts, quoted, ranked
 
 _FORMATS = {"markdown": markdown, "latex": latex}
+_NOTATION = {
+    r"\{|(?<!\w)\([^()]*,": "A constraint on a bracketed list holds for each of its members.",
+    r"[\[ ]:[,\]]": "A colon in an index stands for each of its labels in turn.",
+    r"\bcohens_d\(": "cohens_d(a, b) is a - b over the SD of a single score.",
+    r"&": "The sign & joins constraints that all hold.",
+}
+"""What a reader who does not know the hypothesis language needs to be told."""
 
 
-def paper(findings: Findings, format: str) -> str:
-    """Return the paragraph, the table and its notes."""
+def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str:
+    """Return the paragraph, the tables of the evidence and of the estimates, and the references."""
     if format not in _FORMATS:
         raise ModelError(f"format must be one of {listing(_FORMATS)}, but it is {format!r}.")
     texts = ["Hypothesis", *(row.text for row in findings.rows.values())]
@@ -24,7 +32,11 @@ def paper(findings: Findings, format: str) -> str:
     dropped = [note for note in findings.notes if note.startswith("Dropped")]
     paragraph = [*_setting(findings), *dropped, *_evidence(findings), _error(findings)]
     notes = [*_key(findings), *(note for note in findings.notes if note not in dropped)]
-    return _FORMATS[format](" ".join(paragraph), cells, notes)
+    caption = "Bayes factors and posterior probabilities of the hypotheses"
+    tables = [Table(caption, cells, " ".join(notes), has_texts=True)]
+    if estimates:
+        tables.append(Table("Estimates", *estimate_cells(estimates)))
+    return _FORMATS[format](" ".join(paragraph), tables, sorted(findings.references))
 
 
 def _setting(findings: Findings) -> Iterator[str]:
@@ -32,11 +44,18 @@ def _setting(findings: Findings) -> Iterator[str]:
     count = len(findings.hypotheses)
     yield (
         f"We evaluated {f'{count} informative hypotheses' if count > 1 else 'one hypothesis'} "
-        f"({stated}) with bih_pymc {version('bih_pymc')}."
+        f"({stated}) with bih_pymc {findings.release}."
     )
+    written = " ".join([stated, *findings.definitions.values()])
+    yield from (meaning for sign, meaning in _NOTATION.items() if re.search(sign, written))
     if findings.definitions:
         meanings = (f"{name} stands for {text}" for name, text in findings.definitions.items())
         yield f"Here {'; '.join(meanings)}."
+    cited = "; ".join(x.partition(").")[0].replace(" (", ", ") for x in sorted(findings.references))
+    yield (
+        "Each Bayes factor against the unconstrained model is the posterior mass of the constraints "
+        f"over their prior mass ({cited})."
+    )
     if findings.design:
         yield f"The model described {findings.design}."
     yield f"The prior of the unconstrained model Hu was: {findings.prior}."

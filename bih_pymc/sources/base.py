@@ -10,14 +10,17 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bih_pymc.errors import listed
+from bih_pymc.errors import ModelError, listed
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses import Hypotheses, Hypothesis, Parameters
+from bih_pymc.hypotheses import Hypotheses, Hypothesis, Parameters, unconstrained
+from bih_pymc.hypotheses.hypothesis import naming
 from bih_pymc.hypotheses.reader import read_hypotheses, read_one
 from bih_pymc.hypotheses.several import named_positions
-from bih_pymc.models.base import Criteria, Family, Symmetry
+from bih_pymc.models.base import Criteria, Family, RawScores, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update
+from bih_pymc.probability.cones.estimates import PointEstimate
+from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.evidence import Evidence
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
@@ -35,6 +38,7 @@ type AnyModel = pm.Model | BambiModel | xr.DataTree | Family | Source
 """What the first argument of a call may be."""
 type Definitions = Mapping[str, str] | None
 
+_MOMENTS = 100_000
 _UNEVEN = 0.05
 """An order is favoured if its prior mass differs by this much from that of a fair prior."""
 
@@ -151,10 +155,36 @@ class Source(ABC):
         """Sentences on how the data contradict the model, which belong in the verdict."""
         return ()
 
+    @property
+    def references(self) -> list[str]:
+        """The sources that a report cites for the prior, or for how the posterior came about."""
+        return []
+
+    @property
+    def raw_scores(self) -> RawScores | None:
+        """The observations by group, if a builder has read them."""
+        return None
+
+    def point_estimate(self, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> PointEstimate:
+        """Return the posterior mean and covariance of the parameters that some hypotheses name."""
+        if not self.symmetry.is_trivial:
+            raise ModelError("Classes without fixed labels have no point estimate. Use evaluate().")
+        positions = named_positions(hypotheses)
+        update = self.condition(self.resolve(hypotheses).prior, hypotheses, sampler)
+        values = update.posterior.draw(naming(unconstrained(), positions), sampler.rng, _MOMENTS)
+        draws = np.column_stack([values[position] for position in positions])
+        count = min(effective_size(column[None]) for column in draws.T)
+        root = np.linalg.qr(draws - draws.mean(axis=0), mode="r").T / (len(draws) - 1) ** 0.5
+        return PointEstimate(positions, draws.mean(axis=0), root, draws=count)
+
     def design(self, hypotheses: Sequence[Hypothesis]) -> str:
         """Say what is compared."""
         names = [self.parameters.names[k] for k in named_positions(hypotheses)]
         return f"the parameters {listed(names)}" if names else ""
+
+    def data_notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Say how a builder has read the data, in view of some hypotheses."""
+        return []
 
     def remarks(self, hypothesis: Hypothesis, evidence: Evidence) -> list[str]:
         """Say so if the prior, where it is known by its graph or its draws, favours some orders."""
@@ -173,6 +203,10 @@ class Source(ABC):
     def exact(self, prior: Prior, hypotheses: Sequence[Hypothesis]) -> Update | None:
         """Return what `condition` does, if that takes neither the graph nor chains."""
         return None
+
+    def knows(self, prior: Prior, positions: Sequence[int]) -> bool:
+        """Return whether the posterior that `condition` gives can draw some parameters."""
+        return True
 
     def shares_prior_with(self, other: "Source") -> bool:
         """Return whether both are the same data with the same settings, which hypotheses resolve."""

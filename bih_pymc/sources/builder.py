@@ -19,8 +19,7 @@ from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.trees import completed, dataset, with_data
 from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import reweighted
-from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis, Parameters, Variable, unconstrained
-from bih_pymc.hypotheses.reader import named_variables, read_hypotheses
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable, unconstrained
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Predictive, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update
@@ -28,7 +27,6 @@ from bih_pymc.probability.draws import Once, Sampled
 from bih_pymc.probability.estimate import Distribution, Route
 from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, resampled_draws
 from bih_pymc.probability.weighted import ByDensity
-from bih_pymc.sources.base import Definitions
 from bih_pymc.sources.conditioning import converged, graph_prior
 from bih_pymc.sources.criteria import Parts
 from bih_pymc.sources.family import UNUSED, FamilySource
@@ -82,25 +80,9 @@ class BuilderSource(FamilySource):
         """Return whether the density is as it was built, and the family answers some hypotheses."""
         return self._is_current and super().has_shortcut(hypotheses)
 
-    def variant(
-        self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
-    ) -> Self:
-        """Take the variant of the family that a call needs. An extended model stays as it is."""
-
-        def named(known: Parameters) -> set[str]:
-            if hypotheses is None:
-                return set()
-            parameters = known.extended(self._added)
-            names = named_variables(hypotheses, parameters, define)
-            if any(
-                not parameters.variables[name].axes for name in names & parameters.variables.keys()
-            ):
-                # The text may take a scalar for a slice, which only its grammar shows.
-                read_hypotheses(hypotheses, parameters, delta, define)
-            return names
-
-        family = self.family.variant(self.prior, named, self.stamp.is_as_built(self.model))
-        return self if family is self.family else replace(self, family=family)
+    @property
+    def _may_switch(self) -> bool:
+        return self.stamp.is_as_built(self.model)
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Drop redundant equalities, where they name more than the family knows."""

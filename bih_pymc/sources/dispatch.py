@@ -8,6 +8,7 @@ import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.models.base import Family, stamp_of
+from bih_pymc.models.estimates.fits import is_from_statsmodels, read_fit
 from bih_pymc.priors.prior import Prior
 from bih_pymc.sources.bambi import BambiSource, is_bambi
 from bih_pymc.sources.base import AnyModel, Source
@@ -41,16 +42,18 @@ def _plain(model: AnyModel) -> Source:
         return PyMCSource.of(model)
     if is_bambi(model):
         return BambiSource.of(model)
+    if is_from_statsmodels(model):
+        return FamilySource(read_fit(model))
     if isinstance(model, xr.DataTree):
         return DrawsSource(model)
     hint = "For a frame, use a builder such as anova()."
-    if hasattr(model, "cov_params"):
-        hint = "For a statsmodels fit, pass from_estimates(fit.params, fit.cov_params(), fit.nobs)."
+    if hasattr(model, "params"):
+        hint = "For a fit of other software, pass from_estimates(estimates, cov, n)."
     elif hasattr(model, "findings"):
         hint = "A result has its model in .model."
     elif isinstance(model, str | dict | list):
-        hint = "The model comes first, and the hypotheses second."
+        hint = "The model comes first, and the hypotheses second. pool() joins imputed data sets."
     raise ModelError(
-        "The first argument must be a PyMC or Bambi model, a DataTree of draws or the result of "
-        f"from_estimates(), not {type(model).__name__}. {hint}"
+        "The first argument must be a PyMC or Bambi model, a DataTree of draws, a statsmodels fit "
+        f"or the result of from_estimates(), not {type(model).__name__}. {hint}"
     )

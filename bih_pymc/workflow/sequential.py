@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.data.columns import require_frame
+from bih_pymc.data.frames import as_pandas
 from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
@@ -29,8 +30,8 @@ _LACKING = "Not all groups or labels have appeared yet."
 
 
 def sequential(
-    build: Callable[[pd.DataFrame], AnyModel],
-    data: pd.DataFrame,
+    build: Callable[[Any], AnyModel],
+    data: Any,
     hypotheses: Hypotheses,
     *,
     looks: int | Iterable[int] = 50,
@@ -46,8 +47,8 @@ def sequential(
     Parameters
     ----------
     build : callable
-        Maps a frame to a model.
-    data : pandas.DataFrame
+        Maps the first rows, in a frame of the same kind as `data`, to a model.
+    data : DataFrame
         The rows, in the order in which they came in.
     hypotheses : str, list or dict
         As in `evaluate`.
@@ -76,7 +77,7 @@ def sequential(
     >>> result.summary
     'With a threshold of 10 against its complement: H1 first passed it at 20 rows.'
     """
-    require_frame(data)
+    require_frame(as_pandas(data))
     if not callable(build) or hasattr(build, "free_RVs"):
         raise ModelError(
             'build must map a frame to a model: lambda rows: bih.anova("y ~ g", rows).'
@@ -101,13 +102,13 @@ def sequential(
         return result
 
     # All rows go first, so that a mistake is raised, not taken for too little data.
-    whole = build(data.iloc[:])
+    whole = build(data[:])
     names, final = meaning(whole), look(whole)
     results: dict[int, Findings] = {}
     skipped: dict[int, str] = {}
     for size in tracked(sizes[:-1], "Looking"):
         try:
-            if meaning(model := build(data.iloc[:size])) != names:
+            if meaning(model := build(data[:size])) != names:
                 # `increasing(mu)`, or a contrast with the first level, would be another hypothesis.
                 raise DataError(_LACKING)
             results[size] = look(model).findings

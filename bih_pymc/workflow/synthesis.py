@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal
+from typing import Literal, overload
 
 import pandas as pd
 
@@ -14,16 +14,27 @@ from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import Plot, UserAxes, canvas, label, look
+from bih_pymc.results.criteria import Goric
 from bih_pymc.results.findings import Findings, Row
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
 from bih_pymc.results.verdict import verdict
+from bih_pymc.workflow.joint_criteria import Rule, joint_criteria
 from bih_pymc.workflow.thresholds import Threshold
 
+type Results[R] = Iterable[R] | Mapping[str, R]
 
+
+@overload
+def synthesize(evaluations: Results[Evaluation], *, weights: Weights = None) -> "Synthesis": ...
+@overload
+def synthesize(evaluations: Results[Goric], *, rule: Rule = "added") -> Goric: ...
 def synthesize(
-    evaluations: Iterable[Evaluation] | Mapping[str, Evaluation], *, weights: Weights = None
-) -> "Synthesis":
+    evaluations: Results[Evaluation] | Results[Goric],
+    *,
+    weights: Weights = None,
+    rule: Rule = "added",
+) -> "Synthesis | Goric":
     """Multiply the Bayes factors of independent studies, hypothesis by hypothesis.
 
     This weighs whether a hypothesis holds in every study. It does not pool an effect, so many small
@@ -31,15 +42,23 @@ def synthesize(
 
     Parameters
     ----------
-    evaluations : list or dict of Evaluation
-        The studies, in the order of the path. Their models may differ, but they must have the same
+    evaluations : list or dict
+        Results of `evaluate` or `load_result`, or else of `goric`, whose criteria are combined. They are
+        the studies, in the order of the path. Their models may differ, but they must have the same
         names for their hypotheses.
     weights : list or dict, optional
         Prior weights, as in `evaluate`. Those of the single studies play no part.
+    rule : {"added", "equal", "average"}
+        For criteria: add their parts, average only the penalties, or average both.
 
     Returns
     -------
-    Synthesis
+    Synthesis or Goric
+
+    References
+    ----------
+    Kuiper, Buskens, Raub & Hoijtink (2013). Combining statistical evidence from several studies.
+    Sociological Methods & Research, 42, 60-81.
 
     Examples
     --------
@@ -51,7 +70,16 @@ def synthesize(
     >>> round(float(bih.synthesize(studies).table.bf_u["helps"]), 2)
     3.9
     """
-    studies = _studies(evaluations)
+    results = _studies(evaluations)
+    if criteria := {name: each for name, each in results.items() if isinstance(each, Goric)}:
+        if weights is not None:
+            raise ModelError("Criteria have no prior weights, so leave weights= out.")
+        return joint_criteria(criteria, rule)
+    if rule != "added":
+        raise ModelError("rule= is for results of goric(). Bayes factors are multiplied.")
+    studies = {
+        name: each.findings for name, each in results.items() if isinstance(each, Evaluation)
+    }
     names = next(iter(studies.values())).hypotheses
     shares, names = read_weights(weights, names), [*names, UNCONSTRAINED]
     if all(COMPLEMENT in findings.rows for findings in studies.values()):
@@ -63,17 +91,20 @@ def synthesize(
     return Synthesis(steps)
 
 
-def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> dict[str, Findings]:
+def _studies(evaluations: Results[Evaluation | Goric]) -> dict[str, Evaluation | Goric]:
     """Check that some results are of the same hypotheses, and return them by name."""
     studies = {}
     if isinstance(evaluations, Mapping):
         studies = {str(name): evaluation for name, evaluation in evaluations.items()}
     elif isinstance(evaluations, Iterable):
         studies = {f"Study {k}": evaluation for k, evaluation in enumerate(evaluations, start=1)}
-    if not studies or not all(isinstance(result, Evaluation) for result in studies.values()):
-        raise ModelError("synthesize needs a list or a dict of results of evaluate().")
-    for evaluation in studies.values():
-        evaluation.findings.require_all()
+    if {type(result) for result in studies.values()} not in ({Evaluation}, {Goric}):
+        raise ModelError(
+            "synthesize needs a list or a dict of results of evaluate(), or of goric(), but not of both."
+        )
+    for result in studies.values():
+        if isinstance(result, Evaluation):
+            result.findings.require_all()
     for (a, one), (b, other) in combinations(studies.items(), 2):
         if one is other:
             raise ModelError(f"{a} and {b} are the same result, which would count twice.")
@@ -82,7 +113,7 @@ def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> di
                 f"Hypotheses are matched by name, but {a} has {listing(one.hypotheses)} and {b} "
                 f"has {listing(other.hypotheses)}. Name them alike, with a dict."
             )
-        first, second = ({x.diagnosis.meaning(n): n for n in x.hypotheses} for x in (one, other))
+        first, second = ({x.meanings[n]: n for n in x.hypotheses} for x in (one, other))
         twins = [(name, second[meaning]) for meaning, name in first.items() if meaning in second]
         swapped = [(name, twin) for name, twin in twins if name != twin]
         # Under names that the user chose, a reversed scale may well swap two texts.
@@ -91,7 +122,7 @@ def _studies(evaluations: Iterable[Evaluation] | Mapping[str, Evaluation]) -> di
                 f"{swapped[0][0]} of {a} is {swapped[0][1]} of {b}. Put the hypotheses in "
                 "the same order, or name them with a dict."
             )
-    return {name: result.findings for name, result in studies.items()}
+    return studies
 
 
 def _joined(name: str, before: Row | None, row: Row, weight: float) -> Row:
@@ -179,8 +210,12 @@ class Synthesis(Tabled):
         Threshold(1, against).require_rival(len(names))
         collection, axes = canvas(2, (max(10.5, 4 + 0.6 * len(steps)), 4.6), ax)
         for k, name in enumerate(names):
-            axes[0].plot([step.probabilities["pmp_u"][name].value for step in steps], **look(k))
-        axes[0].set(ylim=(-0.03, 1.03), ylabel="Posterior probability, with Hu")
+            axes[0].plot(
+                [step.probabilities["pmp_u"][name].value for step in steps],
+                clip_on=False,
+                **look(k),
+            )
+        axes[0].set(ylim=(0, 1), ylabel="Posterior probability, with Hu")
         draw_paths([(axes[1], dict(enumerate(steps)), True)], against)
         for axis in axes:
             ticks = [label(name, 18, 2) for name in self.steps]

@@ -73,7 +73,8 @@ def test_labels_stay_text_in_markdown(nasty):
 def test_labels_stay_text_in_latex(nasty):
     lines = nasty.report("latex").splitlines()
     rows = [line for line in lines if line.endswith(r"\\")]
-    assert {len(re.findall(r"(?<!\\)&", row)) for row in rows} == {6}
+    columns = [len(re.findall(r"(?<!\\)&", row)) + 1 for row in rows]
+    assert columns == [7] * (1 + len(nasty.table)) + [3] * (1 + len(nasty.estimates()))
     for line in (lines[0], *rows):
         assert not re.search(r"[<>|]|(?<!\\)[_$%#]", re.sub(r"\$\\(pm|sim)\$", "", line))
     assert r"\_u\_ \$v\$" in rows[3]

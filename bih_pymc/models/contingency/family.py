@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 from bih_pymc.data.columns import Names
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -24,7 +24,7 @@ _FLAT = "cells"
 
 
 def contingency_table(
-    data: pd.DataFrame,
+    data: Frame,
     factors: str | Sequence[str],
     count: str | None = None,
     given: str | Sequence[str] | None = None,
@@ -36,7 +36,7 @@ def contingency_table(
 
     Parameters
     ----------
-    data : pandas.DataFrame
+    data : DataFrame
         One row a person, or one row a cell with its count.
     factors : list of str
         The columns to cross. The parameters are ``p[level1, level2, ...]``, in this order.
@@ -65,6 +65,7 @@ def contingency_table(
     >>> round(result.bayes_factor("H1", "Hu"), 2)
     16.0
     """
+    data = as_pandas(data)
     table = read_table(data, factors, count, given, as_is)
     return Contingency(Dirichlet() if prior is None else prior, table).model()
 

@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bih_pymc.data.columns import Names, names_in, require_frame
+from bih_pymc.data.frames import as_pandas
 from bih_pymc.data.scores import read_scores
 from bih_pymc.errors import DataError, listed
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -88,7 +89,7 @@ def correlations(
         return Correlations(prior, summary_of_matrices(data, columns, given, n)).model()
     if n is not None or isinstance(data, Mapping):
         raise DataError("For the matrices of several groups, pass a dict of them and a dict as n=.")
-    require_frame(data)
+    require_frame(data := as_pandas(data))
     if is_matrix(data):
         raise DataError("The data are a correlation matrix. Pass its number of people as n=.")
     names, groups, held = names_in(columns, "columns"), names_in(by, "by"), names_in(given, "given")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import Names
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis
 from bih_pymc.models.correlations.likelihood import Scatter
@@ -18,7 +19,7 @@ from bih_pymc.models.correlations.summary import (
     require_enough,
 )
 
-type Matrices = pd.DataFrame | Mapping[str, pd.DataFrame]
+type Matrices = Frame | Mapping[str, Frame]
 type Sizes = int | Mapping[str, int]
 
 
@@ -41,22 +42,22 @@ def summary_of_matrices(
             dict(data),
             dict(sizes),
         )
-    for frame in frames.values():
+    matrices = {key: as_pandas(frame) for key, frame in frames.items()}
+    for frame in matrices.values():
         columns.require_frame(frame)
     held = [str(name) for name in columns.names_in(given, "given")]
     every = [
-        name for name in map(columns.label_of, next(iter(frames.values()))) if name not in held
+        name for name in map(columns.label_of, next(iter(matrices.values()))) if name not in held
     ]
     wanted = every if names is None else [str(name) for name in columns.names_in(names, "columns")]
     if len(wanted) < 2 or set(wanted) & set(held):
         raise DataError("columns must list two or more columns, none of which is in given.")
     groups = []
-    for key, frame in frames.items():
+    for key, frame in matrices.items():
         count, where, size = counts[key], f" of {key!r}" if by else "", len(held)
         if not isinstance(count, Real) or not float(count).is_integer():
             raise DataError(f"n must be a whole number of people, but it is {count!r}.")
         require_enough(int(count), len(wanted), size, where)  # type: ignore[call-overload]
-        assert isinstance(frame, pd.DataFrame)
         root = np.linalg.cholesky(_matrix(frame, [*held, *wanted], where))[size:, size:]
         scatter = Scatter.published(root @ root.T, float(count) - 1 - size)
         groups.append(Group(int(float(count)), np.ones(len(wanted)), scatter))

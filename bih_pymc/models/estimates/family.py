@@ -1,24 +1,24 @@
 """Results of a model that was fitted elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 import pymc as pm
-from numpy.typing import ArrayLike
 
 from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Family
-from bih_pymc.models.estimates.summary import EstimateSummary, read_estimates
+from bih_pymc.models.estimates.summary import Covariances, EstimateSummary, Sizes, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.priors.approximate import APPROXIMATE_RULES, ApproximateFractional
 from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.cones.estimates import PointEstimate
 
 
 def from_estimates(
-    estimates: Mapping[str, float] | pd.Series, cov: ArrayLike, n: ArrayLike | Mapping[str, float]
+    estimates: Mapping[str, float] | pd.Series, cov: Covariances, n: Sizes, shared: int = 0
 ) -> "Estimates":
     """Prepare estimates from any software, or from a published table, for `evaluate`.
 
@@ -28,15 +28,23 @@ def from_estimates(
     ----------
     estimates : dict or pandas.Series
         The estimate of each parameter, by the name that hypotheses use.
-    cov : array_like or pandas.DataFrame
-        Their covariance. A frame is matched by its labels, and may hold further parameters.
+    cov : array_like, pandas.DataFrame or list of them
+        Their covariance. A frame is matched by its labels, and may hold further parameters. For groups
+        with several parameters, a matrix for each group, of its own parameters and then the shared ones.
     n : float, array_like or dict
-        The sample size, or one size for each estimate if each comes from a group of its own.
+        The sample size; or a size for each matrix; or one for each estimate if each has its own group.
+    shared : int
+        How many parameters all groups share. `estimates` lists each group's in turn, and these last.
 
     Returns
     -------
     Estimates
         The first argument for `evaluate`.
+
+    References
+    ----------
+    Hoijtink, Gu & Mulder (2019). Bayesian evaluation of informative hypotheses for multiple
+    populations. British Journal of Mathematical and Statistical Psychology, 72, 219-243.
 
     Examples
     --------
@@ -45,7 +53,7 @@ def from_estimates(
     >>> round(bih.evaluate(study, "a > b").bayes_factor("H1", "Hu"), 3)
     1.695
     """
-    return Estimates(ApproximateFractional(), read_estimates(estimates, cov, n))
+    return Estimates(ApproximateFractional(), read_estimates(estimates, cov, n, shared))
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,6 +75,13 @@ class Estimates(Family):
     def description(self) -> str:
         """What is compared."""
         return f"the estimates of {listed(self.data.names)}"
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
+        """Return the estimates as they were given."""
+        normal = self.data.approximation()
+        return PointEstimate(
+            range(len(normal.names)), normal.estimates, normal.root, self.data.cases
+        )
 
     def draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler

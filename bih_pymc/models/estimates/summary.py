@@ -1,51 +1,71 @@
 """Estimates with their covariance, from any software."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bih_pymc.data import columns
-from bih_pymc.errors import DataError, listing
+from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable
 from bih_pymc.hypotheses.names import canonical
 from bih_pymc.priors.approximate import NormalApproximation
+
+type Covariances = ArrayLike | Sequence[ArrayLike]
+type Sizes = ArrayLike | Mapping[str, float]
 
 # Published matrices are rounded, so their two halves may differ by this much in correlation.
 _ASYMMETRY = 1e-3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EstimateSummary:
-    """Estimates, a triangular root of their covariance, and one size or a size for each."""
+    """Estimates, their covariance, and the covariance that one case would give them."""
 
     names: tuple[str, ...]
     estimates: Array
-    root: Array
-    sizes: Array
+    cov: Array
+    unit_cov: Array
+    cases: float
+    unit: str = ""
+    """What the cases are, if they are not simply people."""
     notes: tuple[str, ...] = ()
 
     @property
     def sample(self) -> str:
         """The sample size, as a report gives it."""
-        return f"N = {self.sizes.sum():,.10g}"
+        return f"N = {self.cases:,.10g} {self.unit}".strip()
 
     @cached_property
     def parameters(self) -> Parameters:
         """One scalar for each estimate."""
         return Parameters([Variable(name, role=Role.COEFFICIENT) for name in self.names])
 
+    @cached_property
+    def _normal(self) -> NormalApproximation:
+        root = checked_root(self.cov, self.names, "cov")
+        return NormalApproximation(
+            self.names, self.estimates, root, np.linalg.cholesky(self.unit_cov)
+        )
+
     def approximation(self) -> NormalApproximation:
-        """Return the estimates as a normal posterior. Each group gives its share of one observation."""
-        unit = self.root * np.sqrt(len(self.sizes) * self.sizes)[:, None]
-        return NormalApproximation(self.names, self.estimates, self.root, unit)
+        """Return the estimates as a normal posterior."""
+        return self._normal
+
+    def taking(self, places: Sequence[int]) -> Self:
+        """Return some of the estimates."""
+        block, names = np.ix_(places, places), tuple(self.names[k] for k in places)
+        matrices = {"cov": self.cov[block], "unit_cov": self.unit_cov[block]}
+        return replace(self, names=names, estimates=self.estimates[list(places)], **matrices)  # type: ignore[arg-type]
 
 
 def read_estimates(
-    estimates: Mapping[str, float] | pd.Series, cov: ArrayLike, n: ArrayLike | Mapping[str, float]
+    estimates: Mapping[str, float] | pd.Series, cov: Covariances, n: Sizes, shared: int = 0
 ) -> EstimateSummary:
     """Check estimates, and align the covariance and the sizes with them by name."""
     if not isinstance(estimates, Mapping | pd.Series) or not len(estimates):
@@ -57,13 +77,60 @@ def read_estimates(
     values = columns.read_numbers(series)
     if np.isnan(values).any():
         raise DataError(f"The estimate of {names[np.isnan(values).argmax()]!r} is missing.")
-    matrix, sizes = _covariance(cov, names), _sizes(n, names)
+    if not isinstance(shared, Integral) or not 0 <= shared <= len(names):
+        raise DataError(f"shared must be a whole number from 0 to {len(names)}, not {shared!r}.")
+    if _is_list_of_matrices(cov):
+        return _of_groups(names, values, list(cov), n, shared)
+    if shared:
+        raise DataError("With shared=, cov must be a list with a matrix for each group.")
+    matrix, sizes = _covariance(cov, names, "cov"), _sizes(n, names)
     if len(sizes) > 1 and np.count_nonzero(_correlation(matrix).round(9)) > len(names):
         raise DataError(
             "One n for each estimate means independent groups, but cov is not diagonal. For "
             "estimates from one sample, give its size as one number."
         )
-    return EstimateSummary(tuple(names), values, _root(matrix, names), sizes)
+    checked_root(matrix, names, "cov")
+    # Each group gives its share of one observation.
+    unit_cov = matrix * len(sizes) * sizes
+    return EstimateSummary(tuple(names), values, matrix, unit_cov, sizes.sum())
+
+
+def _is_list_of_matrices(cov: object) -> bool:
+    first = next(iter(cov), None) if isinstance(cov, list | tuple) else None
+    return np.ndim(np.array(first, dtype=object)) == 2 or getattr(cov, "ndim", 0) == 3
+
+
+def _of_groups(
+    names: list[str], values: Array, covs: list[ArrayLike], n: Sizes, shared: int
+) -> EstimateSummary:
+    """Add up the groups' precisions, as Hoijtink, Gu & Mulder (2019) do."""
+    sizes = _positive(list(n.values()) if isinstance(n, Mapping) else n)
+    if len(sizes) != len(covs):
+        raise DataError(f"n needs a size for each of the {len(covs)} groups, but has {len(sizes)}.")
+    counts = [len(np.atleast_2d(np.array(cov, dtype=object))) - shared for cov in covs]
+    if min(counts) < 0 or sum(counts) + shared != len(names):
+        raise DataError(
+            f"The matrices have {listed(str(count + shared) for count in counts)} rows, which with "
+            f"shared={shared} do not make {len(names)} estimates. Each is of its group's own "
+            "parameters and then of the shared ones."
+        )
+    precisions, ends = np.zeros((2, len(names), len(names))), np.cumsum([0, *counts]).tolist()
+    for k, (cov, size) in enumerate(zip(covs, sizes, strict=True)):
+        places, what = [*range(*ends[k : k + 2]), *range(ends[-1], len(names))], f"cov[{k}]"
+        labels = [names[place] for place in places]
+        if isinstance(cov, pd.DataFrame) and set(_names(cov.columns)) != set(labels):
+            if set(_names(cov.columns)) <= set(names):
+                raise DataError(
+                    f"{what} is of {listing(cov.columns)}, where the order of the estimates gives "
+                    f"{listing(labels)}. List them group by group, and the shared ones last."
+                )
+            cov = cov.to_numpy()  # Each group's own fit may well use the same names.
+        inverse = np.linalg.inv(checked_root(_covariance(cov, labels, what), labels, what))
+        weights = np.reshape([1, 1 / (len(covs) * size)], (2, 1, 1))
+        precisions[:, *np.ix_(places, places)] += weights * (inverse.T @ inverse)
+    factors = np.linalg.inv(np.linalg.cholesky(precisions))
+    total, unit = factors.mT @ factors
+    return EstimateSummary(tuple(names), values, total, unit, sizes.sum(), f"in {len(covs)} groups")
 
 
 def _names(index: pd.Index) -> list[str]:
@@ -81,33 +148,35 @@ def _places(index: pd.Index, names: list[str], what: str) -> list[int]:
     return [labels.index(name) for name in names]
 
 
-def _numbers(values: ArrayLike, what: str) -> Array:
+def _numbers(values: object, what: str) -> Array:
     try:
         return np.array(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise DataError(f"{what} must hold numbers only: {error}") from None
 
 
-def _covariance(cov: ArrayLike, names: list[str]) -> Array:
+def _covariance(cov: Covariances, names: list[str], what: str) -> Array:
     if isinstance(cov, pd.DataFrame):
         # A table read without its row labels has its rows in the order of its columns.
         rows = cov.columns if isinstance(cov.index, pd.RangeIndex) else cov.index
         if cov.shape[0] == cov.shape[1]:
-            cov = cov.iloc[_places(rows, names, "cov"), _places(cov.columns, names, "cov")]
-    matrix = np.atleast_2d(_numbers(cov, "cov"))
+            cov = cov.iloc[_places(rows, names, what), _places(cov.columns, names, what)]
+    matrix = np.atleast_2d(_numbers(cov, what))
     if matrix.shape != (len(names), len(names)):
         raise DataError(
-            f"cov must be a {len(names)} x {len(names)} matrix, but its shape is {np.shape(cov)}. "
+            f"{what} must be a {len(names)} x {len(names)} matrix, but its shape is {matrix.shape}. "
             "For independent estimates with standard errors se, pass np.diag(se**2)."
         )
     if not np.isfinite(matrix).all():
-        raise DataError("cov has a missing or infinite entry. Fill in both of its halves.")
+        raise DataError(f"{what} has a missing or infinite entry. Fill in both of its halves.")
     for name, variance in zip(names, np.diagonal(matrix), strict=True):
         if variance <= 0:
-            raise DataError(f"cov is not positive definite: {name!r} has variance {variance:g}.")
+            raise DataError(f"{what} is not positive definite: {name!r} has variance {variance:g}.")
     if (is_uneven := np.abs(_correlation(matrix) - _correlation(matrix).T) > _ASYMMETRY).any():
         i, j = np.argwhere(is_uneven)[0]
-        raise DataError(f"cov is not symmetric: its halves differ for {names[i]!r}, {names[j]!r}.")
+        raise DataError(
+            f"{what} is not symmetric: its halves differ for {names[i]!r}, {names[j]!r}."
+        )
     return (matrix + matrix.T) / 2
 
 
@@ -116,24 +185,32 @@ def _correlation(matrix: Array) -> Array:
     return np.asarray(matrix / sd / sd[:, None])
 
 
-def _root(matrix: Array, names: list[str]) -> Array:
+def checked_root(matrix: Array, names: Sequence[str], what: str) -> Array:
+    """Return the Cholesky factor of a covariance, or say which estimates make it singular."""
     values, vectors = np.linalg.eigh(_correlation(matrix))
     if values[0] < 1e-12:
-        involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3)]
+        involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3).tolist()]
         raise DataError(
-            f"cov is not positive definite: a combination of {listing(involved)} has no positive "
+            f"{what} is not positive definite: a combination of {listing(involved)} has no positive "
             "variance. Check these entries, or leave out an estimate that the others determine."
         )
     return np.asarray(np.linalg.cholesky(matrix), dtype=float)
 
 
-def _sizes(n: ArrayLike | Mapping[str, float], names: list[str]) -> Array:
+def _sizes(n: Sizes, names: list[str]) -> Array:
     if isinstance(n, Mapping | pd.Series):
         series = pd.Series(n)
         n = series.iloc[_places(series.index, names, "n")]
+    if len(sizes := _positive(n)) not in (1, len(names)):
+        raise DataError(
+            f"n must be one number or {len(names)} numbers, but has {len(sizes)}. For groups with "
+            "several parameters each, give cov as a list with a matrix for each group."
+        )
+    return sizes
+
+
+def _positive(n: ArrayLike) -> Array:
     sizes = _numbers(n, "n").ravel()
-    if len(sizes) not in (1, len(names)):
-        raise DataError(f"n must be one number or {len(names)} numbers, but has {len(sizes)}.")
     if len(bad := sizes[~((sizes > 0) & np.isfinite(sizes))]):
         raise DataError(f"n must be positive and finite, but it is {bad[0]:g}.")
     return sizes

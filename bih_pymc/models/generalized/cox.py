@@ -40,6 +40,11 @@ class Cox(Likelihood):
     scale = "the log hazard of"
     level = 0.0
 
+    @property
+    def cases(self) -> float:
+        """The number of events."""
+        return float(self.beside.sum())
+
     @cached_property
     def _sets(self) -> _RiskSets:
         order, events = np.lexsort([self.beside, -self.y]), np.flatnonzero(self.beside)

@@ -13,12 +13,14 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign
+from bih_pymc.data.design import cells_of
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.standardized import without_divisors
-from bih_pymc.models.base import Family
+from bih_pymc.models.base import Family, RawScores
 from bih_pymc.models.generalized.laws import Scales
+from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import MixedDensity
 from bih_pymc.models.generalized.predictor import Predictor
 from bih_pymc.models.generalized.prior import GENERALIZED_RULES, GeneralizedPrior
@@ -30,6 +32,7 @@ from bih_pymc.models.linear.variables import add_marginal_means, coefficients, l
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.weighted import without_zeros
 
@@ -67,6 +70,21 @@ class Generalized(Family):
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write constraints on the response's scale as linear ones, where they say the same."""
         return on_link_scale(hypothesis)
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
+        """Return the estimates of the coefficients."""
+        return point_estimate(self.data, positions)
+
+    @property
+    def raw_scores(self) -> RawScores | None:
+        """The outcome by the cells of the factors; None for censored times."""
+        likelihood, predictor = self.data.rows.likelihood, self.data.predictor
+        if not likelihood.has_level:
+            return None
+        taken = {each.name: each for block in self.data.rows.blocks for each in block.factors}
+        factors = [taken[each.name] for each in predictor.factors]
+        cells = cells_of(factors) if factors else np.zeros(len(likelihood.y), dtype=np.intp)
+        return RawScores(self.outcome, likelihood.shown, cells)
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Say how the rows were read, and whether a comparison depends on the predictors' units."""

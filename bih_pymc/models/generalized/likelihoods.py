@@ -98,6 +98,16 @@ class Likelihood(ABC):
         """Return the likelihood of some rows."""
         return replace(self, y=self.y[rows], beside=self.beside[rows])
 
+    @property
+    def cases(self) -> float:
+        """The sample size of a small-sample correction."""
+        return len(self.y)
+
+    @property
+    def shown(self) -> Array:
+        """The outcomes as a plot shows them."""
+        return self.y
+
 
 @dataclass(frozen=True, eq=False)
 class Gaussian(Likelihood):
@@ -217,6 +227,16 @@ class Bernoulli(_Linked):
 class Binomial(Bernoulli):
     """Numbers of successes, with the trials `beside` them."""
 
+    @property
+    def cases(self) -> float:
+        """The number of trials."""
+        return float(self.beside.sum())
+
+    @property
+    def shown(self) -> Array:
+        """The shares of successes."""
+        return self.y / self.beside
+
     remedy_for_overdispersion = "Give each row an effect of its own in multilevel()."
 
     def terms(self, eta: Array, extra: Array) -> Array:
@@ -304,6 +324,11 @@ class Cumulative(_Linked):
 @dataclass(frozen=True, eq=False)
 class Poisson(Likelihood):
     """Counts, with the log of their exposure `beside` them."""
+
+    @property
+    def shown(self) -> Array:
+        """The counts per unit of exposure."""
+        return self.y / np.exp(self.beside)
 
     scale = "the log rate of"
     remedy_for_overdispersion = "Use family='negativebinomial'."

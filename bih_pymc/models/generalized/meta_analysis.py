@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 
 from bih_pymc.data.coding import regression_design
 from bih_pymc.data.columns import Names, names_in, read_numbers, require_frame
 from bih_pymc.data.formulas import Outcome, read_formula
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcomes import require_rows
 from bih_pymc.errors import DataError
@@ -21,7 +21,7 @@ from bih_pymc.priors.prior import Prior
 
 
 def meta_analysis(
-    data: pd.DataFrame,
+    data: Frame,
     effect: str,
     se: str,
     moderators: str | Sequence[str] | None = None,
@@ -35,7 +35,7 @@ def meta_analysis(
 
     Parameters
     ----------
-    data : pandas.DataFrame
+    data : DataFrame
         One row a study. Rows with missing values are dropped, and the result says so.
     effect, se : str
         The columns with each study's estimate and its standard error, not its variance.
@@ -66,6 +66,7 @@ def meta_analysis(
     >>> round(result.bayes_factor("H1", "Hu"), 1)
     2.0
     """
+    data = as_pandas(data)
     require_frame(data)
     if not (isinstance(effect, str) and isinstance(se, str)) or effect == se:
         raise DataError("effect and se must name two columns of the data.")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.data.columns import Names
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -29,7 +29,7 @@ from bih_pymc.probability.estimate import Distribution
 
 
 def latent_class(
-    data: pd.DataFrame,
+    data: Frame,
     classes: int,
     count: str | None = None,
     *,
@@ -42,7 +42,7 @@ def latent_class(
 
     Parameters
     ----------
-    data : pandas.DataFrame
+    data : DataFrame
         One column for each item, with two labels such as 0 and 1, or no and yes. Answers may be
         missing.
     classes : int
@@ -68,6 +68,7 @@ def latent_class(
     >>> round(float(bih.evaluate(model, "p[1, :] < p[2, :]", precision=1).table.complexity["H1"]), 3)
     0.5
     """
+    data = as_pandas(data)
     patterns = read_patterns(data, classes, count, as_is)
     return LatentClass(Dirichlet() if prior is None else prior, patterns).model()
 

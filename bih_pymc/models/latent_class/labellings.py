@@ -57,9 +57,12 @@ class Labellings:
         """Relabel each draw of all parameters so that it misses the hypothesis least."""
         best = np.argmin([_miss(version, values) for version in self._versions], axis=0)
         table = np.array([values[position] for position in range(self.classes.size)])
-        named = self.hypothesis.parameters
-        sources = np.array([[move[position] for move in self._moves] for position in named], int)
-        return {p: table[sources[k, best], range(len(best))] for k, p in enumerate(named)}
+        every, sources = self.classes.ravel().tolist(), []
+        for move in self._moves:
+            # The classes that are not named take the labels that are left.
+            left = iter([position for position in every if position not in move.values()])
+            sources.append([move[p] if p in move else next(left) for p in every])
+        return dict(zip(every, table[np.array(sources)[best].T, range(len(best))], strict=True))
 
     @cached_property
     def _alike(self) -> list[Hypothesis]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 
 from bih_pymc.data.columns import Names
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.group_table import read_group_table
 from bih_pymc.models.base import Moments
 from bih_pymc.models.linear.group_means import GroupMeans, require_equal_var
@@ -19,7 +19,7 @@ from bih_pymc.priors.prior import Prior
 
 
 def anova_from_stats(
-    stats: pd.DataFrame,
+    stats: Frame,
     *,
     equal_var: bool | None = None,
     as_is: Names = None,
@@ -32,7 +32,7 @@ def anova_from_stats(
 
     Parameters
     ----------
-    stats : pandas.DataFrame
+    stats : DataFrame
         Indexed by group, with the columns ``mean``, ``sd`` or ``std``, and ``n`` or ``count``.
         A MultiIndex gives ``mu`` an axis for each of its levels.
     equal_var : bool, optional
@@ -56,6 +56,7 @@ def anova_from_stats(
     >>> round(bih.evaluate(model, "con > {amn, pat} > sim").bayes_factor("H1", "Hu"), 3)
     11.913
     """
+    stats = as_pandas(stats)
     require_equal_var(equal_var)
     table, prior = read_group_table(stats, as_is), Encompassing() if prior is None else prior
     groups = table_summary(table)

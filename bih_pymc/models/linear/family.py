@@ -12,7 +12,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters
-from bih_pymc.models.base import Criteria, Family
+from bih_pymc.models.base import Criteria, Family, RawScores
 from bih_pymc.models.linear.criteria import conjugate_criteria, linear_criteria
 from bih_pymc.models.linear.gradients import linear_gradient
 from bih_pymc.models.linear.group_variances import GroupVariances
@@ -27,6 +27,7 @@ from bih_pymc.models.linear.variables import NU, Errors, log_densities
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.linear import Conjugate
 from bih_pymc.priors.prior import Prior, PriorRules
+from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.normal.averaging import Averaged
 from bih_pymc.probability.normal.variances import OverVariances
 
@@ -77,6 +78,22 @@ class LinearFamily(Family):
             case posterior:
                 joined = mixture_draws(posterior, hypothesis, sampler)
         return None if joined is None else self.parameters.split(joined)
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
+        """Return the least-squares estimates, weighted if the variances differ."""
+        if not self.has_posterior:
+            return None
+        normal, summary = self.summary.approximation(), self.summary
+        seen = sorted(set(range(len(normal.names))) - self.parameters.empty)
+        estimates, root = normal.estimates[seen], normal.root[seen]
+        return PointEstimate(seen, estimates, root, self.pooled.count, summary.profile(seen))
+
+    @property
+    def raw_scores(self) -> RawScores | None:
+        """The outcome by group; None for published summaries."""
+        if (design := self.pooled.design) is None:
+            return None
+        return RawScores(design.outcome.name, design.outcome.values, design.groups)
 
     def density(self, prior: Prior) -> StudentDensity | None:
         """Return the posterior's log density under Student-t errors."""

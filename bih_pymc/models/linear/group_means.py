@@ -97,6 +97,12 @@ class GroupMeans(LinearFamily):
             is_pooled &= not (may_switch and _takes_unequal(prior))
         return self._with(True) if is_pooled else self._with(False, names_one, may_pool)
 
+    def matching(self, other: Self) -> Self:
+        """Pool the variances if another imputed data set does, unless the user has chosen."""
+        if self.equal_var is not None or other.equal_var is not None:
+            return self
+        return self._with(other.is_pooled, other.names_average, other.may_pool)
+
     def _with(self, is_pooled: bool, names_average: bool = False, may_pool: bool = True) -> Self:
         if (is_pooled, names_average, may_pool) == (self.is_pooled, self.names_average, True):
             return self

@@ -12,10 +12,11 @@ from scipy.special import gammaln
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.hypotheses import Array, Expression, Parameters, combine, parameter
-from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
+from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, normal_profile
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit
+from bih_pymc.probability.cones.estimates import Likelihood
 
 
 @dataclass(frozen=True)
@@ -153,3 +154,16 @@ class GroupVariances:
         shares = self.counts.clip(1) * np.count_nonzero(self.counts)
         unit = self._weighted(self.estimates * shares)[1]
         return NormalApproximation(names, estimates, root, unit)
+
+    def profile(self, seen: Sequence[int]) -> Likelihood | None:
+        """Return the log likelihood of the coefficients that have data, if each variance has a maximum."""
+        squares, used = self.squares, self.counts > 0
+        if not self._varies[used].all():
+            return None
+
+        def log_value(coefficients: Array, others: Array) -> float:
+            misses = squares.targets - squares.design[:, seen] @ coefficients
+            sums = squares.residuals + np.bincount(squares.groups, misses**2, len(used))
+            return normal_profile(sums[used], self.counts[used])
+
+        return Likelihood(log_value, nuisance=int(used.sum()))

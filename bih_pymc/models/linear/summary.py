@@ -16,6 +16,7 @@ from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
+from bih_pymc.probability.cones.estimates import Likelihood
 
 VARIANCE = Variable("sigma2", bounds=(0.0, np.inf), role=Role.VARIANCE)
 _CHUNK = 2**18
@@ -99,6 +100,15 @@ class LinearSummary:
         unit = sd * _unit_root(self) if self.has_means else root * self.count**0.5
         return NormalApproximation(tuple(self.parameters.names)[:size], self.estimates, root, unit)
 
+    def profile(self, seen: Sequence[int]) -> Likelihood:
+        """Return the log likelihood of the coefficients that have data, at the best variance."""
+
+        def log_value(coefficients: Array, others: Array) -> float:
+            miss = self.root[:, seen] @ (coefficients - self.estimates[seen])
+            return normal_profile(np.array([self.residual + miss @ miss]), np.array([self.count]))
+
+        return Likelihood(log_value, is_elliptical=not self.is_standardized)
+
     def mean_square(self) -> float:
         """Return the residual mean square, or say why the data hold none."""
         if self.df < 1:
@@ -112,6 +122,11 @@ class LinearSummary:
                 "there is no variance to estimate."
             )
         return self.residual / self.df
+
+
+def normal_profile(squares: Array, counts: Array) -> float:
+    """Return the log likelihood of groups with some sums of squares, each at its best variance."""
+    return float(counts @ (np.log(2 * np.pi * squares / counts) + 1) / -2)
 
 
 def regression_summary(design: RegressionDesign, clusters: Factor | None = None) -> LinearSummary:

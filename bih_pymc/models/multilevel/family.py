@@ -1,7 +1,7 @@
 """Two-level linear models."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Axis, Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
-from bih_pymc.models.base import Family, Naming
+from bih_pymc.models.base import Family, Naming, RawScores
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.linear.variables import (
     WISHART,
@@ -36,6 +36,7 @@ from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Prior, PriorRules
+from bih_pymc.probability.cones.estimates import PointEstimate
 
 _CHUNK = 64
 
@@ -84,6 +85,17 @@ class Multilevel(Family):
     def description(self) -> str:
         """What is compared."""
         return f"{self.design.fixed.description}, clustered by {self._grouping.clusters.name}"
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
+        """Return the fixed effects by restricted maximum likelihood. Each cluster is one case."""
+        fit, clusters = self.fit.first_fit(), len(self._grouping.clusters)
+        return PointEstimate(range(len(fit.estimates)), fit.estimates, fit.errors, clusters)
+
+    @property
+    def raw_scores(self) -> RawScores:
+        """The outcome by the cells of the factors."""
+        design = self.design.fixed
+        return RawScores(design.outcome.name, design.outcome.values, design.groups)
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""

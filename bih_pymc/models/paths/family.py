@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.linalg import block_diag
 
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.data.columns import Names
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.products import by_signs
@@ -22,13 +23,14 @@ from bih_pymc.models.paths.summary import PathSummary, path_summary
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.choice import best_draws
+from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.normal.variances import OverVariances
 from bih_pymc.probability.singularities import require_single_factors
 
 
 def path_model(
     formulas: str | Sequence[str],
-    data: pd.DataFrame,
+    data: Frame,
     standardize: bool = False,
     *,
     as_is: Names = None,
@@ -41,7 +43,7 @@ def path_model(
     formulas : list of str
         One for each outcome, as in `regression`. An outcome may predict others, but not itself
         through them.
-    data : pandas.DataFrame
+    data : DataFrame
         One row a person. Rows that lack any column are dropped, and the result says so.
     standardize : bool
         Turn the outcomes and the numeric predictors into z-scores first.
@@ -70,6 +72,7 @@ def path_model(
     >>> round(result.bayes_factor("H1", "Hu"), 1)
     2.0
     """
+    data = as_pandas(data)
     summary = path_summary(formulas, data, standardize, as_is)
     return Paths(Encompassing() if prior is None else prior, summary).model()
 
@@ -95,6 +98,13 @@ class Paths(Family):
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write the sign of a product as the signs of its factors."""
         return by_signs(hypothesis)
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
+        """Return the least-squares estimates of each regression."""
+        fits = [fit.first_fit() for fit in self.data.fits]
+        estimates = np.concatenate([fit.estimates for fit in fits])
+        root = block_diag(*(fit.errors for fit in fits))
+        return PointEstimate(range(len(root)), estimates, root, self.data.fits[0].count)
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Point out a comparison of two single paths, which depends on the variables' units."""

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pandas as pd
 import pymc as pm
 
 from bih_pymc.data import columns
 from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Names
+from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.scores import read_scores
 from bih_pymc.errors import DataError, listed
 from bih_pymc.models.linear.vectors.family import VectorFamily
@@ -22,7 +22,7 @@ from bih_pymc.priors.prior import Prior
 
 
 def repeated_measures(
-    data: pd.DataFrame,
+    data: Frame,
     measures: str | Sequence[str],
     between: str | Sequence[str] | None = None,
     *,
@@ -39,7 +39,7 @@ def repeated_measures(
 
     Parameters
     ----------
-    data : pandas.DataFrame
+    data : DataFrame
         One row a person or, with `within` and `subject`, one row a measurement.
     measures : list of str, or str
         The columns of the measures in their order, or the one column of scores. Measures that a
@@ -75,6 +75,7 @@ def repeated_measures(
     >>> round(bih.evaluate(model, "mu[1, b] > mu[1, a]", random_seed=1).bayes_factor("H1", "Hu"), 2)
     2.0
     """
+    data = as_pandas(data)
     if within is None and subject is None:
         columns.require_frame(data)
         names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")

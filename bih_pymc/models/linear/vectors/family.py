@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,9 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses import Array, Hypothesis, Parameters
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Role
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
-from bih_pymc.models.base import Family
+from bih_pymc.models.base import Family, RawScores
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.linear.variables import WISHART, coefficients, covariance_root, symmetric
 from bih_pymc.models.linear.vectors.observed import log_likelihoods, observe_scores
@@ -19,6 +20,7 @@ from bih_pymc.models.linear.vectors.prior import MEASURES_RULES, MeasuresPrior
 from bih_pymc.models.linear.vectors.summary import VectorSummary
 from bih_pymc.models.naming import add_axes
 from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.cones.estimates import PointEstimate
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,24 @@ class VectorFamily[S: VectorSummary](Family):
     def summary(self) -> S:
         """The sufficient statistics."""
         return self.data
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
+        """Return the generalised least-squares estimates."""
+        fit = self.data.fit
+        seen = sorted(set(range(fit.means.size)) - self.parameters.empty)
+        return PointEstimate(seen, fit.means.ravel()[seen], fit.errors[seen], len(fit.values))
+
+    @property
+    def raw_scores(self) -> RawScores | None:
+        """The scores by group and measure, if the coefficients are their means."""
+        fit, means = self.data.fit, self.data.coefficients[0]
+        if means.role != Role.MEAN:
+            return None
+        size, seen = len(fit.pooled), ~np.isnan(fit.values)
+        groups = fit.predictors[:, : math.prod(means.shape) // size].argmax(axis=1)
+        return RawScores(
+            "Scores", fit.values[seen], (groups[:, None] * size + np.arange(size))[seen]
+        )
 
     def covers(self, hypothesis: Hypothesis) -> bool:
         """Return whether a hypothesis is on coefficients that are normal given the variances."""

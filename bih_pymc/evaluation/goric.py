@@ -1,0 +1,210 @@
+"""The generalised order-restricted information criterion, and its approximation."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bih_pymc.errors import HypothesisError, ModelError, listing
+from bih_pymc.graphs.chains import Sampler
+from bih_pymc.hypotheses import (
+    UNCONSTRAINED,
+    Array,
+    Expression,
+    Hypotheses,
+    Hypothesis,
+    matrix_form,
+)
+from bih_pymc.hypotheses.several import meaning
+from bih_pymc.priors.prior import require_positive
+from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
+from bih_pymc.probability.cones.levels import level_probabilities
+from bih_pymc.probability.cones.projection import Rows, maximised
+from bih_pymc.probability.estimate import Effort
+from bih_pymc.results.criteria import Goric, Score
+from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.dispatch import source_of
+
+type Kind = Literal["gorica", "goric", "goricac", "goricc"]
+
+_KINDS = "gorica", "goric", "goricac", "goricc"
+_ROUNDING = 1e-9
+
+
+def goric(
+    model: AnyModel,
+    hypotheses: Hypotheses,
+    kind: Kind = "gorica",
+    *,
+    idata: xr.DataTree | None = None,
+    delta: float | None = None,
+    define: Mapping[str, str] | None = None,
+    precision: float = 0.002,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+    sample_kwargs: Mapping[str, object] | None = None,
+) -> Goric:
+    """Compare linear hypotheses by an AIC whose penalty counts what their inequalities leave free.
+
+    Parameters
+    ----------
+    model
+        As in `evaluate`. A model without estimates of its own gives its posterior mean and covariance.
+    hypotheses : str, list or dict
+        As in `evaluate`, but linear and without ``or``.
+    kind : {"gorica", "goric", "goricac", "goricc"}
+        The GORICA takes the estimates as normal. The GORIC has the model's own likelihood, for
+        linear and generalised linear models. A last ``c`` adds the correction for small samples.
+    precision : float
+        The wanted standard error of a penalty that has to be simulated.
+    idata, delta, define, random_seed, progressbar, sample_kwargs : optional
+        As in `evaluate`.
+
+    Returns
+    -------
+    Goric
+
+    References
+    ----------
+    Kuiper, Hoijtink & Silvapulle (2011). An Akaike-type information criterion for model selection
+    under inequality constraints. Biometrika, 98, 495-501.
+
+    Altinisik, Van Lissa, Hoijtink, Oldehinkel & Kuiper (2021). Evaluation of inequality constrained
+    hypotheses using a generalization of the AIC. Psychological Methods, 26, 599-621.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+    >>> bih.goric(model, "con > amn > pat > sim").table["penalty"].round(2).to_dict()
+    {'H1': 2.06, 'Hu': 4.0, 'Hc': 3.88}
+    """
+    if kind not in _KINDS:
+        raise ModelError(f"kind must be one of {listing(_KINDS)}, but it is {kind!r}.")
+    require_positive("precision", precision)
+    rng = np.random.default_rng(random_seed)
+    source, read = source_of(model, idata=idata).read(hypotheses, delta, define)
+    for each in read:
+        if each.nonlinear or len(each.regions) > 1:
+            fault = "is not linear" if each.nonlinear else "has alternatives"
+            raise HypothesisError(
+                f"{each.name} {fault}, so it has no order-restricted penalty. evaluate() takes it."
+            )
+    point = source.point_estimate(read, Sampler.of(rng, progressbar, sample_kwargs))
+    criterion = _Criterion.of(kind, point)
+    scored = {each.name: criterion.scored(each, Effort(precision, rng)) for each in read}
+    names = source.parameters.names
+    estimates = {name: each.estimates for name, each in scored.items()}
+    notes = [*source.caveats, *(note for each in read for note in each.notes)]
+    notes += [
+        f"The penalty of {name} counts a range as an equality."
+        for name in scored
+        if scored[name].has_range
+    ]
+    notes += source.data_notes(read)
+    if point.draws < math.inf:
+        notes.append(
+            "The estimates are the posterior mean and covariance, so the prior plays a part."
+        )
+    return Goric(
+        kind,
+        {each.name: each.text for each in read},
+        {name: each.score for name, each in scored.items()}
+        | {UNCONSTRAINED: criterion.unconstrained},
+        {name: each.complement for name, each in scored.items() if each.complement},
+        {each.name: meaning(each, names) for each in read},
+        (f"Data: {'; '.join(filter(None, [source.sample_size, source.design(read)]))}.",),
+        tuple(dict.fromkeys(notes)),
+        pd.DataFrame(
+            estimates | {UNCONSTRAINED: point.estimates}, [names[k] for k in point.positions]
+        ),
+    )
+
+
+class _Scored(NamedTuple):
+    """A hypothesis's criterion, that of its complement, and its restricted estimates."""
+
+    score: Score
+    complement: Score | None
+    estimates: Array
+    has_range: bool
+
+
+@dataclass(frozen=True)
+class _Criterion:
+    """One of the four criteria, for one set of estimates."""
+
+    point: PointEstimate
+    likelihood: Likelihood | None
+    """None for the normal approximation."""
+    penalties: Array
+    """For each number of dimensions that are lost."""
+
+    @classmethod
+    def of(cls, kind: Kind, point: PointEstimate) -> "_Criterion":
+        """Check that the estimates serve a criterion, and give them a factor of full rank."""
+        likelihood = point.likelihood if kind in ("goric", "goricc") else None
+        if kind in ("goric", "goricc") and likelihood is None:
+            raise ModelError(
+                f"kind={kind!r} needs the likelihood of a linear or generalised linear model, without "
+                f"random effects or a robust covariance. Use kind={kind.replace('goric', 'gorica')!r}."
+            )
+        spreads = np.linalg.norm(point.root, axis=1, keepdims=True)
+        axes, lengths, _ = np.linalg.svd(point.root / spreads.clip(1e-300), full_matrices=False)
+        # Shares that add up to one vary in fewer directions than they have parameters.
+        root = spreads * (axes * lengths)[:, lengths > _ROUNDING]
+        free = np.arange(root.shape[1], -1, -1.0) + (likelihood.nuisance if likelihood else 1)
+        if kind in ("goricc", "goricac"):
+            if point.cases is None or point.cases <= free[0] + 1:
+                raise ModelError(
+                    f"kind={kind!r} needs a known sample size above {free[0] + 1:.0f}, the number of "
+                    f"parameters plus 2. Use kind={kind[:-1]!r}."
+                )
+            free *= point.cases / (point.cases - free - 1)
+        return cls(point._replace(root=root), likelihood, free - (likelihood is None))
+
+    @property
+    def unconstrained(self) -> Score:
+        """The criterion of Hu."""
+        none = self._rows([])
+        return Score(maximised(self.point, self.likelihood, none, none)[1], self.penalties[0])
+
+    def _rows(self, expressions: Sequence[Expression]) -> Rows:
+        """Write constraints in standard errors. One that the estimates cannot move stays as it is."""
+        matrix, constants = matrix_form(expressions, self.point.positions)
+        whitened = matrix @ self.point.root
+        lengths = np.linalg.norm(whitened, axis=1)
+        moves = lengths > _ROUNDING * (np.abs(matrix) @ np.linalg.norm(self.point.root, axis=1))
+        values = matrix @ self.point.estimates + constants
+        return Rows(whitened[moves] / lengths[moves, None], values[moves] / lengths[moves])
+
+    def _score(self, step: Array, log_likelihood: float, penalty: float, error: float) -> Score:
+        """Add the error of estimates that are moments of draws to that of the penalty."""
+        distance = float(step @ step)
+        error = math.sqrt(error**2 + (distance**2 / 2 + distance) / self.point.draws)
+        return Score(log_likelihood, float(penalty), 2 * error)
+
+    def scored(self, hypothesis: Hypothesis, effort: Effort) -> _Scored:
+        """Return the criteria of a hypothesis and of its complement (Vanbrabant, Van Loey & Kuiper, 2020)."""
+        ties, rows = self._rows(hypothesis.equalities), self._rows(hypothesis.regions[0].linear)
+        step, log_likelihood = maximised(self.point, self.likelihood, ties, rows)
+        levels = level_probabilities(ties.matrix, rows.matrix, effort)
+        penalties = self.penalties[levels.ties :][: len(levels.probabilities)]
+        error = levels.mcse * np.abs(np.diff(penalties)).max(initial=0.0)
+        score = self._score(step, log_likelihood, float(penalties @ levels.probabilities), error)
+        estimates, complement = self.point.estimates + self.point.root @ step, None
+        if len(ties.values) or len(rows.values):
+            # Estimates inside the hypothesis move to the nearest of its boundaries.
+            is_inside = not len(ties.values) and (rows.values > 0).all()
+            edges = [rows.taking(slice(k, k + 1)) for k in range(len(rows.values) * is_inside)]
+            none = self._rows([])
+            moves = (maximised(self.point, self.likelihood, edge, none) for edge in edges or [none])
+            saving = self.penalties[0] - self.penalties[len(penalties) - 1]
+            penalty = self.penalties[0] - levels.probabilities[0] * saving
+            best = max(moves, key=lambda move: move[1])
+            complement = self._score(*best, penalty, levels.inside_mcse * saving)
+        return _Scored(score, complement, estimates, levels.ties > len(ties.values))

@@ -1,0 +1,64 @@
+"""Gather what the plots of one hypothesis show."""
+
+from collections.abc import Sequence
+
+from bih_pymc.errors import HypothesisError, ModelError
+from bih_pymc.evaluation.diagnosis import Diagnosis
+from bih_pymc.hypotheses import Values, parameters_of
+from bih_pymc.hypotheses.parts import Quantity
+from bih_pymc.hypotheses.quantities import cell_means
+from bih_pymc.results.canvas import Plot, UserAxes
+from bih_pymc.results.data_plot import plot_data
+from bih_pymc.results.diagram import plot_diagram
+from bih_pymc.results.estimates_plot import plot_estimates
+from bih_pymc.results.region_plot import chosen_contrasts, plot_region
+
+_MOST_DRAWN = 40
+
+
+def plot_hypothesis(
+    diagnosis: Diagnosis, kind: str, name: str, constraints: Sequence[str] | None, ax: UserAxes
+) -> Plot:
+    """Draw a hypothesis's region, its diagram, or the estimates under it, alone or beside the data."""
+    if not diagnosis.hypotheses[name].parameters:
+        raise HypothesisError(f"{name} always holds, so there is nothing to draw.")
+    if kind == "data":
+        return _with_data(diagnosis, name, ax)
+    if kind == "region":
+        wanted = [constraints] if isinstance(constraints, str) else constraints
+        contrasts = chosen_contrasts(diagnosis.distinct_checks(name), wanted)
+        sides = diagnosis.prior_draws(name), diagnosis.posterior_draws(name)
+        return plot_region(name, diagnosis.parts(name), contrasts, sides, ax)
+    parts = (part for parts in diagnosis.parts(name) for part in parts)
+    compared = list(dict.fromkeys(side for part in parts for side in (part.left, part.right)))
+    _require_few(f"{name} compares", compared)
+    if kind == "diagram":
+        return plot_diagram(name, diagnosis.checks(name), ax)
+    moving = [quantity for quantity in compared if not quantity.value.is_constant]
+    return plot_estimates(name, moving, *_draws(diagnosis, name, moving), ax)
+
+
+def _with_data(diagnosis: Diagnosis, name: str, ax: UserAxes) -> Plot:
+    raw, means = diagnosis.source.raw_scores, cell_means(diagnosis.source.parameters)
+    if raw is None or not means:
+        raise ModelError(
+            "kind='data' needs a builder's model of rows with group means, and no censored times. "
+            "kind='estimates' shows the estimates alone."
+        )
+    groups = [(mean, raw.values[raw.cells == cell]) for cell, mean in means.items()]
+    groups = [(mean, scores) for mean, scores in groups if len(scores)]
+    _require_few("The model's means are", shown := [mean for mean, _ in groups])
+    return plot_data(name, raw.outcome, groups, _draws(diagnosis, name, shown), ax)
+
+
+def _draws(diagnosis: Diagnosis, name: str, shown: Sequence[Quantity]) -> tuple[Values, Values]:
+    # Marginal means hold an intercept, which cancels in their differences.
+    positions = parameters_of(quantity.value for quantity in shown)
+    return diagnosis.posterior_draws(name, positions), diagnosis.constrained_draws(name, positions)
+
+
+def _require_few(what: str, shown: Sequence[Quantity]) -> None:
+    if len(shown) > _MOST_DRAWN:
+        raise HypothesisError(
+            f"{what} {len(shown)} quantities, past this plot's limit of {_MOST_DRAWN}."
+        )

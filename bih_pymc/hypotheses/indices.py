@@ -1,0 +1,107 @@
+"""Read what stands between square brackets: labels, ':' and ranges of labels."""
+
+import re
+from collections.abc import Iterator
+
+from bih_pymc.errors import listing, suggestion
+from bih_pymc.hypotheses.names import Axis, Selection, Variable
+from bih_pymc.hypotheses.passage import Passage
+
+NO_ROWS = "names {!r}, for which the data hold no usable row."
+REFERENCE = (
+    "names {!r}, the reference level. The others are differences from it, so write 0 for it."
+)
+_INDEX_END = re.compile(r"\s*([,\]])\s*")
+_QUOTED = re.compile(r"""`([^`]*)`|'([^']*)'|"([^"]*)\"""")
+_ROOM = 10
+"""For the colon, the spaces and the quotes of a range."""
+
+
+def read_index(source: Passage, variable: Variable, start: int, at: int) -> tuple[Selection, int]:
+    """Read one entry for each axis. Labels may hold commas, colons and brackets themselves."""
+    text = source.text
+    index: list[int | range | None] = []
+    at = len(text) - len(text[at:].lstrip())
+    for k, axis in enumerate(variable.axes):
+        closer = "]" if k == len(variable.axes) - 1 else ","
+        readings = list(_readings(text, at, 2 * axis.longest + _ROOM))
+        known = [(label, end) for label, end in readings if label == ":" or _has(axis, label)]
+        known = known or [(label, end) for label, end in readings if _ends(axis, label)]
+        fitting = [(label, end) for label, end in known if end[1] == closer]
+        if not fitting and (known or not readings):
+            example = variable.spell(axis.labels[0] for axis in variable.axes)
+            message = f"needs one label or ':' for each axis of {variable.name}, as in {example}."
+            raise source.error(message, start, known[0][1].end(1) if known else at)
+        if not fitting:
+            label, end = min(readings, key=lambda r: r[0].count("[") != r[0].count("]"))
+            raise source.error(_unknown(variable, axis, label), at, end.start())
+        label, end = fitting[-1]
+        if fault := _fault(variable, axis, label):
+            raise source.error(fault, at, end.start())
+        index.append(_entry(axis, label))
+        at = end.end() if closer == "," else end.end(1)
+    return Selection(variable, tuple(index)), at
+
+
+def _has(axis: Axis, label: str) -> bool:
+    return label in axis.absent or axis.find(label) is not None
+
+
+def _ends(axis: Axis, text: str) -> tuple[str, str] | None:
+    """Return the first and the last label of a range such as `2001:2010`, `2001:` or `:2010`."""
+    for colon in re.finditer(":", text):
+        first, last = (
+            _QUOTED.sub(lambda quoted: quoted[0][1:-1], side.strip())
+            for side in (text[: colon.start()], text[colon.end() :])
+        )
+        if _has(axis, first := first or axis.labels[0]) and _has(
+            axis, last := last or axis.labels[-1]
+        ):
+            return first, last
+    return None
+
+
+def _entry(axis: Axis, label: str) -> int | range | None:
+    if label == ":" or _has(axis, label):
+        return axis.find(label)
+    first, last = (axis.find(end) or 0 for end in _ends(axis, label) or ())
+    return range(first, last + 1)
+
+
+def _fault(variable: Variable, axis: Axis, label: str) -> str:
+    """Say why a known label, or a range between known labels, cannot be used."""
+    is_range = label != ":" and not _has(axis, label)
+    for end in (is_range and _ends(axis, label)) or [label]:
+        if end in axis.absent:
+            return NO_ROWS.format(end)
+    if is_range and not axis.ordered:
+        return (
+            f"names {label!r}, which is not a label of {variable.name}. Nor can it be a range, as you "
+            f"did not choose the order of {listing(axis.labels)}. For that, use an ordered categorical."
+        )
+    if is_range and not _entry(axis, label):
+        return f"has a range that runs backwards. The labels are {listing(axis.labels)}."
+    return ""
+
+
+def _unknown(variable: Variable, axis: Axis, label: str) -> str:
+    if label in axis.references:
+        return REFERENCE.format(label)
+    if axis.ordered and label.count(":") == 1:
+        ends = [end.strip() for end in label.split(":")]
+        label = next((end for end in ends if end and not _has(axis, end)), label)
+    hint = suggestion(label, axis.labels)
+    if label.lstrip("-").isdigit():
+        hint = f"An index is a label, never a position: {listing(axis.labels)}."
+    return f"names {label!r}, which is not a label of {variable.name}. {hint}"
+
+
+def _readings(text: str, at: int, longest: int) -> Iterator[tuple[str, re.Match[str]]]:
+    """Yield each stretch of text that could be an entry, with the comma or bracket after it."""
+    quoted = _QUOTED.match(text, at)
+    if quoted and (end := _INDEX_END.match(text, quoted.end())):
+        yield quoted[0][1:-1], end
+    for end in _INDEX_END.finditer(text, at):
+        yield text[at : end.start()], end
+        if end.start() - at > longest:
+            return

@@ -1,0 +1,104 @@
+"""The quantities that some hypotheses speak of, for which a result gives estimates."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from bih_pymc.hypotheses.expressions import (
+    Expression,
+    linear_rows,
+    matrix_form,
+    parameter,
+    parameters_of,
+)
+from bih_pymc.hypotheses.names import Operand, Parameters, Role
+from bih_pymc.hypotheses.parts import Part, Quantity
+from bih_pymc.hypotheses.standardized import cohens_d
+
+
+def defined_terms(shorthands: Mapping[str, Operand]) -> Iterator[Quantity]:
+    """Name each member of some shorthands."""
+    for name, operand in shorthands.items():
+        labels = product(*(axis.labels for axis in operand.labelled_axes))
+        for index, member in zip(labels, operand.members, strict=True):
+            yield Quantity(f"{name}[{', '.join(index)}]" if index else name, member)
+
+
+def cell_means(parameters: Parameters) -> dict[int, Quantity]:
+    """Return the means or marginal means of the cells that hold data, by their flat index."""
+    if positions := parameters.with_role(Role.MEAN):
+        filled = ((k, p) for k, p in enumerate(positions) if p not in parameters.empty)
+        return {k: Quantity(parameters.names[p], parameter(p)) for k, p in filled}
+    derived = parameters.derived
+    return _derived(parameters) if derived and derived.variable.role == Role.MEAN else {}
+
+
+def _derived(parameters: Parameters) -> dict[int, Quantity]:
+    if (derived := parameters.derived) is None:
+        return {}
+    cells = Parameters([derived.variable])
+    rows = linear_rows(derived.weights.reshape(len(cells.names), -1), np.zeros(len(cells.names)))
+    return {k: Quantity(cells.names[k], row) for k, row in enumerate(rows) if k not in cells.empty}
+
+
+def reported(
+    parts: Sequence[Part], shorthands: Mapping[str, Operand], parameters: Parameters
+) -> dict[str, list[Quantity]]:
+    """Return the parameters, the contrasts, their Cohen's d and the defined terms, by that kind."""
+    sides = [
+        side for part in parts for side in (part.left, part.right) if not side.value.is_constant
+    ]
+    derived, defined = list(_derived(parameters).values()), list(defined_terms(shorthands))
+    compared = {side.value for side in sides}
+    named = [each for each in derived if each.value in compared]
+    is_plain = {each.value for each in named if len(each.value.terms) == 1}
+    positions = parameters_of(compared - {each.value for each in named})
+    names = {each.value: each.name for each in derived if len(each.value.terms) == 1}
+    # A model's coefficients go by their own name, and those of a path model by the derived one.
+    names = {} if parameters.derived and parameters.derived.variable.role == Role.MEAN else names
+    plain = [
+        Quantity(names.get(parameter(k), parameters.names[k]), parameter(k))
+        for k in positions
+        if parameter(k) not in is_plain
+    ]
+    seen = {each.value for each in (*plain, *named, *defined)}
+    contrasts = list(_new([*sides, *(part.contrast for part in parts)], seen))
+    differences = _new([*contrasts, *defined, *plain], set())
+    return {
+        "parameter": [*plain, *named],
+        "contrast": contrasts,
+        "cohens_d": list(_effect_sizes(list(differences), parameters)),
+        "defined": defined,
+    }
+
+
+def _new(quantities: Iterable[Quantity], seen: set[Expression]) -> Iterator[Quantity]:
+    """Yield the quantities that were not seen before, with either sign."""
+    for each in quantities:
+        if seen.isdisjoint([each.value, -each.value]):
+            seen.add(each.value)
+            yield each
+
+
+def _effect_sizes(quantities: Sequence[Quantity], parameters: Parameters) -> Iterator[Quantity]:
+    """Standardise each difference of two means or averages of means, and the mean of a single sample."""
+    variances, means = parameters.score_variances, cell_means(parameters).values()
+    if not (variances and means):
+        return
+    positions = parameters_of(each.value for each in means)
+    cells = matrix_form([each.value for each in means], positions)[0]
+    # Two cells differ by a row if one of them, moved by that row, is the other.
+    keys = {row.tobytes() for row in cells.round(7) + 0.0}
+    for each in quantities:
+        value = each.value
+        if value.calls or not value.parameters <= {*positions}:
+            continue
+        (weights,), _ = matrix_form([value], positions)
+        if parameters.derived:
+            is_difference = any(row.tobytes() in keys for row in (cells + weights).round(7) + 0.0)
+        else:
+            sums = weights.clip(0).sum(), weights.clip(None, 0).sum()
+            is_difference = np.allclose(sums, (1, -1 if len(means) > 1 else 0))
+        if is_difference and value.terms:
+            yield Quantity(f"d({each.name})", cohens_d(value, value.parameters, variances))

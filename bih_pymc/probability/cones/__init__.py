@@ -1,0 +1,1 @@
+"""Estimates under linear constraints, and the dimension of the cone that those leave."""

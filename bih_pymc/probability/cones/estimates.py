@@ -1,0 +1,57 @@
+"""An estimate with its covariance, and the likelihood behind it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bih_pymc.errors import ModelError, listing
+from bih_pymc.hypotheses import Array
+
+_NORMAL_FALL = 0.5
+"""By how much a normal log likelihood falls, one standard error from its maximum."""
+_TOLERATED = 10
+
+
+class Likelihood(NamedTuple):
+    """A log likelihood of the estimated parameters."""
+
+    log_value: Callable[[Array, Array], float]
+    """Of those, and of the steps in standard errors by which some `others` leave their best values."""
+    others: int = 0
+    nuisance: int = 1
+    """The number of further parameters that an information criterion counts."""
+    is_elliptical: bool = False
+    """Whether it falls with the distance from the estimates that their covariance measures."""
+
+
+class PointEstimate(NamedTuple):
+    """The estimates of the parameters at some positions, with a factor of their covariance."""
+
+    positions: Sequence[int]
+    estimates: Array
+    root: Array
+    cases: float | None = None
+    likelihood: Likelihood | None = None
+    draws: float = math.inf
+    """The number of independent draws that they rest on, if they are the moments of a posterior."""
+
+
+def require_normal_shape(point: PointEstimate, names: Mapping[int, str], remedy: str) -> None:
+    """Refuse some parameters, by position, if their standard errors do not describe the likelihood."""
+    assert point.likelihood is not None
+    log_value, others = point.likelihood.log_value, np.zeros(point.likelihood.others)
+    top, odd = log_value(point.estimates, others), []
+    for position, name in names.items():
+        row = point.root[point.positions.index(position)]
+        step = point.root @ row / np.linalg.norm(row)
+        with np.errstate(all="ignore"):
+            falls = [top - log_value(point.estimates + side, others) for side in (step, -step)]
+        if not all(1 / _TOLERATED < fall / _NORMAL_FALL < _TOLERATED for fall in falls):
+            odd.append(name)
+    if odd:
+        raise ModelError(
+            f"The estimate of {listing(odd)} is infinite, or its standard error means nothing, as "
+            f"when the data are separated or a group has no events. {remedy}"
+        )

@@ -1,0 +1,64 @@
+"""Count the constraints that bind when normal draws are projected on a cone."""
+
+import numpy as np
+
+from bih_pymc.hypotheses import Array
+from bih_pymc.probability.kernels.compiling import compiled
+
+_ROUNDING = 1e-9
+
+
+@compiled(fastmath=True)
+def support_counts(gram: Array, targets: Array, counts: Array) -> None:
+    """For each target t, minimise `x @ gram @ x / 2 - t @ x` over x >= 0, and tally its positive entries.
+
+    This is the method of Lawson & Hanson (1974), with the Cholesky factor of the free entries kept up to
+    date. `gram` has a unit diagonal.
+    """
+    size = len(gram)
+    free, lower = np.empty(size, np.intp), np.empty((size, size))
+    x, trial, forward, slopes = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    for target in targets:
+        count = known = 0
+        slopes[:] = target
+        for _ in range(5 * size):
+            best, steepest = -1, _ROUNDING
+            for j in range(size):
+                if slopes[j] > steepest:
+                    best, steepest = j, slopes[j]
+            if best < 0 or count == size:
+                break
+            free[count], x[count] = best, 0.0
+            count += 1
+            while count:
+                for i in range(known, count):
+                    rest, value = 1.0, target[free[i]]
+                    for j in range(i):
+                        entry = gram[free[i], free[j]]
+                        for k in range(j):
+                            entry -= lower[i, k] * lower[j, k]
+                        lower[i, j] = entry = entry * lower[j, j]
+                        rest, value = rest - entry * entry, value - entry * forward[j]
+                    lower[i, i] = 1 / np.sqrt(max(rest, 1e-14))  # The diagonal is kept inverted.
+                    forward[i] = value * lower[i, i]
+                known, step, blocking = count, 1.0, -1
+                for i in range(count - 1, -1, -1):
+                    value = forward[i]
+                    for k in range(i + 1, count):
+                        value -= lower[k, i] * trial[k]
+                    trial[i] = value = value * lower[i, i]
+                    if value < 0 and x[i] < step * (x[i] - value):
+                        step, blocking = x[i] / (x[i] - value), i
+                for i in range(count):
+                    x[i] += step * (trial[i] - x[i])
+                if blocking < 0:
+                    break
+                known, count = blocking, count - 1
+                for i in range(blocking, count):
+                    free[i], x[i] = free[i + 1], x[i + 1]
+            slopes[:] = target
+            for i in range(count):
+                row, weight = gram[free[i]], x[i]
+                for j in range(size):
+                    slopes[j] -= weight * row[j]
+        counts[count] += 1

@@ -1,0 +1,70 @@
+"""The best value of a likelihood under linear constraints."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import LinearConstraint, minimize, nnls
+
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses import Array
+from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
+
+
+class Rows(NamedTuple):
+    """Linear functions `matrix @ z + values` of a step z from the estimates, in standard errors."""
+
+    matrix: Array
+    values: Array
+
+    def taking(self, rows: slice) -> "Rows":
+        """Return some of them."""
+        return Rows(self.matrix[rows], self.values[rows])
+
+
+def nearest_step(equalities: Rows, inequalities: Rows) -> Array:
+    """Return the shortest step that meets some constraints (Lawson & Hanson, 1974, chapter 23)."""
+    matrix = np.vstack([equalities.matrix, -equalities.matrix, inequalities.matrix])
+    values = np.concatenate([equalities.values, -equalities.values, inequalities.values])
+    if not (scale := -values.min(initial=0.0)):
+        return np.zeros(matrix.shape[1])
+    # Scaled so, the step has about unit length, however far the estimates lie outside.
+    stacked = np.vstack([matrix.T, -values / scale])
+    target = np.eye(len(stacked))[-1]
+    residual = stacked @ nnls(stacked, target, maxiter=50 * len(values))[0] - target
+    if -residual[-1] < 1e-13:
+        raise ModelError("No value that the estimates can take satisfies the hypothesis.")
+    return -scale * residual[:-1] / residual[-1]
+
+
+def maximised(
+    point: PointEstimate, likelihood: Likelihood | None, equalities: Rows, inequalities: Rows
+) -> tuple[Array, float]:
+    """Return the best step under some constraints and its log likelihood, by default the normal one."""
+    step = nearest_step(equalities, inequalities)
+    if likelihood is None:
+        log_volume = np.log(np.abs(np.diagonal(np.linalg.qr(point.root, mode="r")))).sum()
+        return step, float(-(len(step) * np.log(2 * np.pi) + step @ step) / 2 - log_volume)
+    size = len(step)
+
+    def loss(x: Array) -> float:
+        with np.errstate(all="ignore"):
+            value = -likelihood.log_value(point.estimates + point.root @ x[:size], x[size:])
+        return value if np.isfinite(value) else 1e30
+
+    start = np.append(step, np.zeros(likelihood.others))
+    if likelihood.is_elliptical or not step.any():
+        return step, -loss(start)
+    constraints = [
+        LinearConstraint(np.pad(rows.matrix, ((0, 0), (0, likelihood.others))), -rows.values, upper)
+        for rows, upper in ((equalities, -equalities.values), (inequalities, np.inf))
+        if len(rows.values)
+    ]
+    options = {"ftol": 1e-8, "maxiter": 500}
+    found = minimize(
+        loss, start, method="SLSQP", jac="3-point", constraints=constraints, options=options
+    )
+    if not found.success or found.fun >= 1e30:
+        raise ModelError(
+            "The restricted maximum of the likelihood was not found. Try kind='gorica'."
+        )
+    return found.x[:size], -float(found.fun)

@@ -1,0 +1,36 @@
+"""The raw scores of each group, beside the estimates of its mean."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bih_pymc.hypotheses import Array, Values
+from bih_pymc.hypotheses.parts import Quantity
+from bih_pymc.results.canvas import Plot, UserAxes, canvas, label
+from bih_pymc.results.estimates_plot import draw_estimates
+
+_MOST_POINTS = 500
+
+
+def plot_data(
+    name: str,
+    outcome: str,
+    groups: Sequence[tuple[Quantity, Array]],
+    sides: tuple[Values, Values],
+    ax: UserAxes,
+) -> Plot:
+    """Draw each group's scores with a stroke at their mean, and its estimate without and with a hypothesis."""
+    collection, (left, right) = canvas(2, (10, 1.5 + 0.55 * len(groups)), ax, sharey=True)
+    rng = np.random.default_rng(0)
+    for place, (_, scores) in enumerate(groups):
+        # Evenly spaced ranks keep the shape and the extremes of a large group.
+        ranks = np.linspace(0, len(scores) - 1, min(len(scores), _MOST_POINTS)).round().astype(int)
+        heights = place + rng.uniform(-0.27, 0.27, len(ranks))
+        left.plot(np.sort(scores)[ranks], heights, ".", color="0.35", alpha=0.45, markeredgewidth=0)
+        left.vlines(scores.mean(), place - 0.38, place + 0.38, color="C0", linewidth=2)
+    draw_estimates(right, name, [quantity for quantity, _ in groups], *sides)
+    ticks = [f"{label(quantity.name, 30, 2)}\nn = {len(scores):,}" for quantity, scores in groups]
+    left.set_yticks(range(len(groups)), ticks, fontsize="small")
+    left.set(ylim=right.get_ylim(), xlabel=f"{label(outcome, 50, 1)}, with each group's mean")
+    right.tick_params(labelleft=False)
+    return collection

@@ -1,0 +1,65 @@
+"""Posterior estimates with their intervals, as plain data and as tables."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, fields
+
+import numpy as np
+import pandas as pd
+
+from bih_pymc.hypotheses import Array
+
+_BATCHES = 25
+_MOST_REPORTED = 40
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The posterior of one quantity, with its central 95% interval and the error of its mean."""
+
+    name: str
+    kind: str
+    mean: float
+    sd: float
+    median: float
+    lower: float
+    upper: float
+    mcse: float
+
+    @classmethod
+    def of(cls, name: str, kind: str, draws: Array) -> "Interval":
+        """Summarise draws in the order of their chains. All is NaN if some draw is undefined."""
+        if not np.isfinite(draws).all():
+            return cls(name, kind, *[math.nan] * 6)
+        batches = np.array_split(draws, min(_BATCHES, len(draws)))
+        mcse = np.std([batch.mean() for batch in batches]) / math.sqrt(max(len(batches) - 1, 1))
+        quantiles = np.quantile(draws, [0.5, 0.025, 0.975])
+        return cls(name, kind, *map(float, (draws.mean(), draws.std(), *quantiles, mcse)))
+
+
+def estimates_table(intervals: Sequence[Interval]) -> pd.DataFrame:
+    """Return a row for each quantity."""
+    names = [field.name for field in fields(Interval)]
+    return pd.DataFrame(map(astuple, intervals), columns=names).set_index("name").rename_axis(None)
+
+
+def estimate_cells(intervals: Sequence[Interval]) -> tuple[list[list[str]], str]:
+    """Return the heading and the rows of a report's table as text, and the note below it."""
+    cells = [["Quantity", "Median", "95% interval"]]
+    for each in intervals[:_MOST_REPORTED]:
+        if math.isnan(each.median):
+            cells.append([each.name, "undefined", ""])
+            continue
+        # Two digits of the posterior SD, which the draws settle.
+        places = 1 - math.floor(math.log10((each.upper - each.lower) / 4 or 1))
+        median, lower, upper = (
+            f"{round(x, places) + 0.0:.{max(places, 0)}f}"
+            for x in (each.median, each.lower, each.upper)
+        )
+        cells.append([each.name, median, f"{lower} to {upper}"])
+    note = "Posterior medians and central intervals under the unconstrained model Hu."
+    if any(each.kind == "cohens_d" for each in intervals[:_MOST_REPORTED]):
+        note += " d(x) is Cohen's d: the difference x over the SD of a single score."
+    if len(intervals) > _MOST_REPORTED:
+        note += f" These are the first {_MOST_REPORTED} of {len(intervals):,} quantities."
+    return cells, note

@@ -1,0 +1,89 @@
+"""A result as a file: versioned JSON with a checksum, which holds numbers and text alone."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bih_pymc.errors import DataError
+from bih_pymc.results.estimates import Interval
+from bih_pymc.results.findings import Findings
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+type PathLike = str | os.PathLike[str]
+
+FORMAT, VERSION = "bih_pymc result", 1
+"""The file mirrors `Saved` and the classes within it. A change to them needs a default, or a new version."""
+
+
+@dataclass(frozen=True)
+class Saved:
+    """All of a result that needs neither the model nor the data."""
+
+    __pydantic_config__ = {"ser_json_inf_nan": "strings", "extra": "forbid"}  # noqa: RUF012
+
+    findings: Findings
+    meanings: Mapping[str, str]
+    """For each hypothesis, refused or not, a digest that is the same in any spelling."""
+    estimates: Mapping[str, Sequence[Interval]]
+    """By the hypothesis under which they hold."""
+
+
+@cache
+def _adapter() -> "TypeAdapter[Saved]":
+    from pydantic import TypeAdapter  # Slow to import.
+
+    return TypeAdapter(Saved)
+
+
+def _checksum(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def write_result(saved: Saved, path: PathLike) -> None:
+    """Write a file beside the path, and move it there once it is whole."""
+    content = json.loads(_adapter().dump_json(saved))
+    whole = {"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "result": content}
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save the result in.")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            json.dump(whole, file, indent=1, ensure_ascii=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_result(path: PathLike) -> Saved:
+    """Read a file, or say what is wrong with it."""
+    name = repr(os.fspath(path))
+    try:
+        whole = json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{name} is damaged, or is not a saved result: {error}") from None
+    if not isinstance(whole, dict) or whole.get("format") != FORMAT:
+        raise DataError(f"{name} is not a result that bih_pymc has saved.")
+    if isinstance(version := whole.get("version"), int) and version > VERSION:
+        raise DataError(
+            f"{name} has format version {version}, from a newer bih_pymc. This one reads up to "
+            f"version {VERSION}, so upgrade it."
+        )
+    if version != VERSION or whole.get("sha256") != _checksum(whole.get("result")):
+        raise DataError(f"{name} is damaged: it has changed since it was saved.")
+    try:
+        return _adapter().validate_python(whole["result"])
+    except ValueError as error:
+        raise DataError(f"{name} is damaged: {error}") from None

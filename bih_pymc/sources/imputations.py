@@ -1,0 +1,266 @@
+"""The models of several imputed data sets as one source."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NoReturn, Self
+
+import numpy as np
+import xarray as xr
+from scipy.special import softmax
+
+from bih_pymc.errors import ModelError, listing
+from bih_pymc.graphs.chains import Sampler, stored_values
+from bih_pymc.hypotheses import Hypotheses, Hypothesis, Parameters
+from bih_pymc.models.base import Symmetry
+from bih_pymc.priors.prior import Prior, Resolution, Update
+from bih_pymc.probability.cones.estimates import PointEstimate
+from bih_pymc.probability.draws import Sampled
+from bih_pymc.probability.estimate import Distribution, Effort
+from bih_pymc.probability.imputations import Imputed
+from bih_pymc.progress import tracked
+from bih_pymc.sources.base import AnyModel, Definitions, Source, Widening
+from bih_pymc.sources.dispatch import source_of
+from bih_pymc.sources.family import FamilySource
+
+_REFERENCE = "Rubin (1987). Multiple Imputation for Nonresponse in Surveys. Wiley."
+_WEIGHT_PRECISION = 0.05
+
+
+def pool(models: Iterable[AnyModel]) -> "Imputations":
+    """Join the analyses of multiply imputed data sets, for `evaluate`, `sample` and `goric`.
+
+    All get one prior, and the posterior is the mixture of theirs. The error of a Bayes factor
+    includes the variation between the imputations, and a note says when more are needed.
+
+    Parameters
+    ----------
+    models : list
+        The same analysis of each completed data set: builders' models, statsmodels fits or results
+        of `from_estimates`. They must agree in their parameters, sample size and prior settings.
+
+    Returns
+    -------
+    Imputations
+        The first argument for `evaluate`.
+
+    References
+    ----------
+    Rubin (1987). Multiple Imputation for Nonresponse in Surveys. Wiley.
+
+    Examples
+    --------
+    >>> import bih_pymc as bih
+    >>> fits = [bih.from_estimates({"b": b}, [[0.01]], 80) for b in (0.08, 0.12, 0.1, 0.15, 0.11)]
+    >>> round(bih.evaluate(bih.pool(fits), "b > 0").bayes_factor("H1", "Hu"), 2)
+    1.72
+    """
+    given = models.values() if isinstance(models, Mapping) else models
+    models = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
+    if len(models) < 2:
+        raise ModelError("pool needs a list with the models of two or more imputed data sets.")
+    parts = [source for model in models if isinstance(source := source_of(model), FamilySource)]
+    if len(parts) < len(models):
+        raise ModelError(
+            "pool takes builders' models, statsmodels fits and results of from_estimates(), for which "
+            "it can set one prior. For another model, pass its estimates."
+        )
+    return Imputations(_matched(parts))
+
+
+def _matched(parts: Sequence[FamilySource]) -> tuple[FamilySource, ...]:
+    """Make the choices that most data sets make, such as of equal variances, and refuse what still differs."""
+    sizes = Counter(len(part.parameters.names) for part in parts)
+    usual = max(parts, key=lambda part: (sizes[size := len(part.parameters.names)], size)).family
+    matched = tuple(
+        replace(part, family=part.family.matching(usual))
+        if type(part.family) is type(usual)
+        else part
+        for part in parts
+    )
+    first, *others = map(_traits, matched)
+    for number, traits in enumerate(others, start=2):
+        for what in (what for what in first if first[what] != traits[what]):
+            one, other = first[what], traits[what]
+            if isinstance(one, list) and isinstance(other, list):
+                odd = [name for name in (*one, *other) if (name in one) != (name in other)]
+                told = f"only one has {listing(odd)}" if odd else "they are in another order"
+            else:
+                told = f"{one} against {other}"
+            raise ModelError(
+                f"Models 1 and {number} differ in their {what}: {told}. pool needs the same analysis "
+                "of each imputed data set. For different studies, use synthesize()."
+            )
+    return matched
+
+
+def _traits(part: FamilySource) -> dict[str, object]:
+    return {
+        "parameters": list(part.parameters.names),
+        "design": part.design([]),
+        "sample size": part.sample_size,
+        "prior": part.family.prior,
+    }
+
+
+@dataclass(frozen=True, repr=False)
+class Imputations(Source):
+    """The same family on each completed data set."""
+
+    given: tuple[FamilySource, ...]
+
+    def __repr__(self) -> str:
+        return f"Imputations of {self.design([])}; {self.sample_size}"
+
+    @cached_property
+    def _sources(self) -> list[FamilySource]:
+        if self.idata is not None:
+            raise ModelError(
+                "Each imputed data set has a posterior of its own, so leave idata= out."
+            )
+        return [replace(x, prior=self.prior, potentials=self.potentials) for x in self.given]
+
+    @property
+    def _first(self) -> FamilySource:
+        return self._sources[0]
+
+    @property
+    def parameters(self) -> Parameters:
+        """The parameters that all share."""
+        return self._first.parameters
+
+    @property
+    def sample_size(self) -> str:
+        """That of one data set, and their number."""
+        return f"{self._first.sample_size}, in {len(self.given)} imputed data sets"
+
+    @property
+    def symmetry(self) -> Symmetry:
+        """How the parameters can be relabelled."""
+        return self._first.symmetry
+
+    @property
+    def data_parameters(self) -> list[str]:
+        """The names of the family's parameters."""
+        return self._first.data_parameters
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """How the data contradict the model, if at least half of the data sets do."""
+        found = [part.caveats for part in self._sources if part.caveats]
+        return found[0] if 2 * len(found) >= len(self.given) else ()
+
+    @property
+    def references(self) -> list[str]:
+        """The sources of the prior and of multiple imputation."""
+        return [*self._first.references, _REFERENCE]
+
+    def design(self, hypotheses: Sequence[Hypothesis]) -> str:
+        """Say what the family compares."""
+        return self._first.design(hypotheses)
+
+    def variant(
+        self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
+    ) -> Self:
+        """Take one variant of the family for all data sets."""
+        return replace(
+            self, given=_matched([x.variant(hypotheses, delta, define) for x in self._sources])
+        )
+
+    def data_notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Say how the first data set was read."""
+        return self._first.data_notes(hypotheses)
+
+    def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Simplify a hypothesis as the family does."""
+        return self._first.reduced(hypothesis)
+
+    def knows(self, prior: Prior, positions: Sequence[int]) -> bool:
+        """Return whether the family's posterior can draw some parameters."""
+        return self._first.knows(prior, positions)
+
+    def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
+        """Average the priors that the data sets would get."""
+        first, *others = (part.resolve(hypotheses) for part in self._sources)
+        return Resolution(first.prior.pooled([each.prior for each in others]), first.notes)
+
+    def condition(self, prior: Prior, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Update:
+        """Return the prior, and the mixture of the posteriors."""
+        parts = tracked(self._sources, "Pooling")
+        first, *others = updates = [part.condition(prior, hypotheses, sampler) for part in parts]
+        if not first.is_ratio:
+            raise ModelError(
+                f"{type(prior).__name__} is set anew by each data set, so the imputations would not "
+                "share one prior. Use Encompassing or ApproximateFractional."
+            )
+        varies = any(each.notes != first.notes for each in others)
+        notes = [*first.notes, *(["Figures in these notes are of the first data set."] * varies)]
+        posterior = Imputed([self._completed(update) for update in updates])
+        return replace(first, posterior=posterior, evidence=None, notes=tuple(notes), idata=None)
+
+    def _completed(self, update: Update) -> Distribution:
+        """Return a posterior that can draw all of the family's parameters."""
+        if update.idata is None or not isinstance(update.posterior, Sampled):
+            return update.posterior
+        positions = range(len(self._first.family.parameters.names))
+        stored = stored_values(update.idata.children["posterior"], self.parameters, positions)
+        return replace(update.posterior, values={**stored, **update.posterior.values})
+
+    def point_estimate(self, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> PointEstimate:
+        """Combine the estimates by Rubin's rules."""
+        points = [part.point_estimate(hypotheses, sampler) for part in self._sources]
+        estimates, count = np.array([point.estimates for point in points]), len(points)
+        between = (estimates - estimates.mean(axis=0)).T * math.sqrt((1 + 1 / count) / (count - 1))
+        factor = np.hstack([*(point.root / count**0.5 for point in points), between])
+        root, draws = np.linalg.qr(factor.T, mode="r").T, sum(point.draws for point in points)
+        return PointEstimate(
+            points[0].positions, estimates.mean(axis=0), root, points[0].cases, draws=draws
+        )
+
+    def draws(self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataTree:
+        """Sample each data set's posterior under a hypothesis, as often as its fit says."""
+        logs, rng = np.zeros(len(self.given)), sampler.rng
+        if hypothesis.parameters:
+            posterior = self.condition(prior, [hypothesis], sampler).posterior
+            assert isinstance(posterior, Imputed)
+            masses = (x.mass(hypothesis, Effort(_WEIGHT_PRECISION, rng)) for x in posterior.parts)
+            logs += [mass.inside.log_value for mass in masses]
+        chosen = np.searchsorted(
+            softmax(logs).cumsum()[:-1], (np.arange(sampler.draws) + 0.5) / sampler.draws
+        )
+        counts = np.bincount(chosen, minlength=len(logs))
+        drawn = [
+            part.draws(prior, hypothesis, replace(sampler, draws=count))["posterior"].to_dataset()
+            for part, count in zip(self._sources, counts.tolist(), strict=True)
+            if count
+        ]
+        # In the order of the data sets, the halves of a chain would look as if they disagreed.
+        mixed = xr.concat(drawn, "draw", combine_attrs="drop_conflicts").isel(
+            draw=rng.permutation(sampler.draws)
+        )
+        return xr.DataTree.from_dict({"posterior": mixed.assign_coords(draw=range(sampler.draws))})
+
+    def view(self, prior: Prior) -> NoReturn:
+        """Refuse, since there is no single likelihood."""
+        raise ModelError(
+            "Imputed data sets have no single PyMC model, marginal likelihood or predictive "
+            "criterion. evaluate(), sample(), sensitivity() and goric() take them."
+        )
+
+    def used_model(self, prior: Prior) -> Self:
+        """Return the pool."""
+        return self
+
+    def widening(
+        self,
+        prior: Prior,
+        hypotheses: Sequence[Hypothesis],
+        idata: xr.DataTree | None,
+        rng: np.random.Generator,
+    ) -> Widening:
+        """Multiply the spread of the one prior."""
+        if (single := self._first.widening(prior, hypotheses, None, rng)).at is None:
+            return single
+        return Widening(lambda width: replace(self, prior=prior.widened(width)))
