@@ -35,6 +35,13 @@ def solve(lower: Floats, values: Floats) -> None:
 
 
 @_compiled
+def solve_each(lowers: Floats, values: Floats) -> None:
+    """Replace each of some `values` by `inv(lower) @ values`. NumPy would factor each triangle anew."""
+    for k in range(len(lowers)):
+        solve(lowers[k], values[k])
+
+
+@_compiled
 def inner(left: Floats, right: Floats, out: Floats) -> None:
     """Write `left.T @ right`."""
     for i in range(out.shape[0]):

@@ -11,16 +11,16 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
-from scipy.stats import multivariate_t
 
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
-from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
+from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.masses import Masses
+from bih_pymc.probability.normal.proposal import Proposal, effective_size, tempered
 from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
 from bih_pymc.probability.resampling import Weighted, systematic_resample
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -28,36 +28,8 @@ from bih_pymc.progress import tracked
 
 _BASE, _FIRST, _MOST = 4_000, 256, 16_000
 _LEAST_EFFECTIVE = 100
-_MOST_SHIFTS = 20
+_MOST_SHIFTS, _PATIENCE = 20, 4
 _ROUGH = 0.15
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A multivariate Student-t distribution."""
-
-    mean: Array
-    cov: Array
-
-    def refitted(self, points: Array, log_weights: Array) -> "Proposal":
-        """Follow weighted points, as far as their effective number can be trusted."""
-        weights = softmax(log_weights)
-        mean, size = weights @ points, 1 / (weights @ weights)
-        cov = np.cov(points.T, aweights=weights, ddof=0)
-        trust = size / (size + len(mean) ** 2 / 2 + 10)
-        return Proposal(mean, trust * cov + (1 - trust) * self.cov)
-
-    def draw(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
-        """Return points, and their log densities."""
-        factor = np.linalg.cholesky(self.cov)
-        unit = multivariate_t(np.zeros(len(factor)), df=max(6, 2 * len(factor)))
-        z = unit.rvs(size, random_state=rng).reshape(size, -1)
-        return self.mean + z @ factor.T, unit.logpdf(z) - log_determinant(factor)
-
-
-def effective_size(log_weights: Array) -> float:
-    """Return the effective number of weighted points."""
-    return float(1 / (softmax(log_weights) ** 2).sum()) if np.isfinite(log_weights).any() else 0.0
 
 
 def _mean_weight(log_weights: Array) -> Estimate:
@@ -73,6 +45,16 @@ class Averaged:
     model: Hierarchy
     _fitted: list[tuple[Proposal, Weighted]] = field(default_factory=list)
 
+    @cached_property
+    def _collapsed(self) -> "Averaged | None":
+        model = self.model.collapsed
+        return Averaged(model) if model else None
+
+    def _serving(self, hypothesis: Hypothesis) -> "Averaged":
+        """Return the form of the posterior with the shortest points that holds all that is named."""
+        names_variance = max(hypothesis.parameters, default=0) >= len(self.model.prior.origin)
+        return self if names_variance else self._collapsed or self
+
     def weighted(self, proposal: Proposal, rng: np.random.Generator, size: int) -> Weighted:
         """Draw from a proposal, with importance weights for the posterior."""
         points, log_proposal = proposal.draw(rng, size)
@@ -87,7 +69,7 @@ class Averaged:
             proposal = Proposal(rough.mean(axis=0), np.atleast_2d(np.cov(rough.T)))
             for _ in range(8):
                 points, log_weights = self.weighted(proposal, rng, _BASE // 2)
-                proposal = proposal.refitted(points, _tempered(log_weights))
+                proposal = proposal.refitted(points, tempered(log_weights))
                 if effective_size(log_weights) > _BASE / 8:
                     break
             self._fitted.append((proposal, self.weighted(proposal, rng, _BASE)))
@@ -95,6 +77,8 @@ class Averaged:
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
+        if self._collapsed:
+            return self._collapsed.log_evidence(effort)
         proposal, (_, log_weights) = self.base(effort.rng)
         more = _BASE * ((_mean_weight(log_weights).mcse / effort.precision) ** 2 - 1)
         if more > 0:
@@ -106,9 +90,10 @@ class Averaged:
         """Average the conditional mass."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
-        if (conditional := Conditional.within(hypothesis, self.model)) is None:
+        serving = self._serving(hypothesis)
+        if (conditional := Conditional.within(hypothesis, serving.model)) is None:
             return self.count(hypothesis, effort)
-        mass = conditional.mass(_ConditionalMixture(self, conditional, effort.rng), effort)
+        mass = conditional.mass(_ConditionalMixture(serving, conditional, effort.rng), effort)
         if mass.error < _ROUGH:
             return mass
 
@@ -125,12 +110,12 @@ class Averaged:
         """Count draws of the coefficients."""
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
-        draw = self._drawer(hypothesis, effort.rng)
+        draw = self._serving(hypothesis)._drawer(hypothesis, effort.rng)
         return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw the coefficients."""
-        return self._drawer(hypothesis, rng)(size)
+        return self._serving(hypothesis)._drawer(hypothesis, rng)(size)
 
     def _drawer(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Callable[[int], Values]:
         _, (points, log_weights) = self.base(rng)
@@ -146,14 +131,6 @@ class Averaged:
             return dict(zip(named, drawn.T, strict=True)) | given
 
         return draw
-
-
-def _tempered(log_weights: Array) -> Array:
-    """Temper weights until a fifth of the points count."""
-    power, usable = 1.0, np.isfinite(log_weights)
-    while effective_size(power * log_weights) < usable.sum() / 5:
-        power *= 0.8
-    return np.asarray(power * log_weights)
 
 
 @dataclass(frozen=True)
@@ -233,15 +210,16 @@ class _Sampler:
             log_masses = self.masses_at(points, log_weights).log_value
             return Weighted(points, log_weights + log_masses)
 
-        best = 0.0
+        best, levels = 0.0, []
         for _ in tracked(range(_MOST_SHIFTS), "Following the variances"):
             share = effective_size(heights) / len(heights)
-            moved = proposal.refitted(points, _tempered(heights))
-            if share > 0.3 or best > share > 0.1:
-                proposal = moved
+            if share > 0.1:
+                proposal = proposal.refitted(points, tempered(heights))
+            else:
+                proposal = proposal.regressed(points, heights)
+            levels.append(np.median(heights))  # It rises as the proposal nears the integrand.
+            if share > 0.3 or best > share > 0.1 or np.argmax(levels) < len(levels) - _PATIENCE:
                 break
-            # Tempered weights narrow the fit before it has arrived, so only the mean follows them.
-            proposal = moved if share > 0.1 else replace(proposal, mean=moved.mean)
             best = max(best, share)
             points, heights = draw(len(points))
         wanted = effort.precision / math.sqrt(2)

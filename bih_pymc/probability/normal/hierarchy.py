@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import multigammaln
 
 from bih_pymc.hypotheses import Array, Expression, Values
+from bih_pymc.probability.kernels.matrices import solve_each
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.resampling import spaced_indices
@@ -83,9 +84,9 @@ class Hierarchy(ABC):
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, for which the log of prior times likelihood is `c - [-z, 1] Q [-z, 1] / 2`."""
 
-    @abstractmethod
     def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
-        """Run the Gibbs sampler; z is under the key "z"."""
+        """Run the Gibbs sampler; z is under the key "z". A `collapsed` hierarchy needs none."""
+        raise NotImplementedError
 
     @abstractmethod
     def rough_draws(self, rng: np.random.Generator) -> Array:
@@ -109,6 +110,11 @@ class Hierarchy(ABC):
 
     def target(self, positions: Sequence[int], points: Array) -> Target | None:
         """Return the joint density for importance sampling and SMC, if the family has its gradient."""
+        return None
+
+    @property
+    def collapsed(self) -> "Hierarchy | None":
+        """A hierarchy with shorter points and the same posterior of z and evidence, if there is one."""
         return None
 
     @property
@@ -153,7 +159,7 @@ class Hierarchy(ABC):
             usable &= values[:, 0] > 1e-14 * values[:, -1]
             square[~usable] = identity
             lower = np.linalg.cholesky(square)
-        whitened = np.linalg.solve(lower, joint[:, :-1, -1:])
+        whitened = _solved(lower, joint[:, :-1, -1:])
         squares = joint[:, -1, -1] - (whitened**2).sum(axis=(1, 2))
         logs = log_rest - squares / 2 - log_determinant(lower)
         return lower, whitened, np.where(usable, logs, -np.inf)
@@ -167,22 +173,30 @@ class Hierarchy(ABC):
 
     def z_normals(self, points: Array) -> DenseNormals:
         """Return the distribution of z at each point."""
-        return self._weighted_z(points).normals
+        return self._combinations(points, np.eye(self.dimension)).normals
 
-    def _weighted_z(self, points: Array) -> WeightedNormals:
+    def _combinations(self, points: Array, matrix: Array) -> WeightedNormals:
+        """Return the distribution of `matrix @ z` at each point, weighted by `log_density`."""
         lower, whitened, log_density = self._factored(points)
-        factors = np.linalg.inv(lower).mT
+        factors = _solved(lower, matrix.T).mT
         return WeightedNormals(DenseNormals((factors @ whitened)[..., 0], factors), log_density)
 
     def weighted_normals(self, points: Array, positions: Sequence[int]) -> WeightedNormals:
         """Return the distribution of some coefficients at each point, weighted by `log_density`."""
         origin, basis = self.prior.origin[list(positions)], self.prior.basis[list(positions)]
         parts = []
-        for z, log_density in map(self._weighted_z, self._chunks(points)):
-            named = DenseNormals(origin + z.mean @ basis.T, basis @ z.root)
-            parts.append((named.mean, named.factors(range(len(positions))), log_density))
+        for chunk in self._chunks(points):
+            named, log_density = self._combinations(chunk, basis)
+            parts.append((origin + named.mean, named.factors(range(len(positions))), log_density))
         means, factors, log_densities = map(np.concatenate, zip(*parts, strict=True))
         return WeightedNormals(DenseNormals(means, factors), log_densities)
+
+
+def _solved(lowers: Array, values: Array) -> Array:
+    """Return `inv(lower) @ values` for each lower triangle of a batch."""
+    solutions = np.broadcast_to(values, (len(lowers), *values.shape[-2:])).copy()
+    solve_each(np.ascontiguousarray(lowers), solutions)
+    return solutions
 
 
 @dataclass(frozen=True)

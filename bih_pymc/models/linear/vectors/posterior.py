@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import multigammaln
 from scipy.stats import wishart
 
 from bih_pymc.data.columns import Mask
 from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.linear.vectors.kernels import Gaps, run_chain
 from bih_pymc.models.linear.vectors.patterns import Patterns
+from bih_pymc.models.linear.vectors.transposed import Transposed
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 from bih_pymc.probability.normal.hierarchy import (
     Hierarchy,
@@ -127,6 +129,19 @@ class Measures(Hierarchy):
                 joint[rows, :, -1] += score @ self._both
                 constant[rows] -= rest / 2
         return joint, constant
+
+    @property
+    def collapsed(self) -> Transposed | None:
+        """The same posterior with Sigma integrated out, if there are fewer predictors than measures."""
+        size, df = len(self.scale), self._posterior_df
+        if self.scaling or not self._is_whole.all() or len(self._whole.design) >= size:
+            return None
+        design, squares = self._whole
+        root = np.linalg.cholesky(squares + self.scale)
+        log_gammas = multigammaln(df / 2, size) - multigammaln(self.df / 2, size)
+        log_scales = self.df * np.linalg.slogdet(self.scale)[1] / 2 - df * log_determinant(root)
+        log_constant = log_gammas + log_scales - self.residuals.size * np.log(np.pi) / 2
+        return Transposed(self.prior, np.linalg.solve(root, design), df, float(log_constant))
 
     def target(self, positions: Sequence[int], points: Array) -> Target | None:
         """Return the joint density of z and a point, given posterior draws of the points."""

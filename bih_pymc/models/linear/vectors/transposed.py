@@ -1,0 +1,63 @@
+"""The posterior of the coefficients of complete scores, with their covariance integrated out.
+
+The likelihood is then matrix t, which is a mixture of normals in two ways: over a covariance of the
+measures, or over one of the predictors (Dickey, 1967). The second is far smaller where there are
+many measures and few groups, and for one group it is a single number.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import exprel, multigammaln
+from scipy.stats import wishart
+
+from bih_pymc.hypotheses import Array
+from bih_pymc.probability.normal.hierarchy import (
+    Hierarchy,
+)
+
+
+@dataclass(frozen=True)
+class Transposed(Hierarchy):
+    """The likelihood `exp(log_constant) * det(I + E @ E.T) ** (-df / 2)`, with `E = design @ [-z, 1]`.
+
+    That power is the mean of `exp(-df * trace(W @ E @ E.T) / 2)` over `W ~ Wishart(df, I / df)`.
+    A point is the lower half of the matrix logarithm of W (Leonard & Hsu, 1992). That stays nearly
+    normal in whatever direction a contradicted hypothesis shrinks W, as a Cholesky factor does not.
+    """
+
+    design: Array
+    """By predictor, measure, and element of `[-z, 1]`."""
+    df: float
+    log_constant: float
+
+    @property
+    def central(self) -> Array:
+        """The point at the prior mean of W."""
+        return np.zeros(math.comb(len(self.design) + 1, 2))
+
+    def quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Return Q and c, as `Hierarchy.quadratic` defines them."""
+        (size, _, width), df = self.design.shape, self.df
+        halves, (rows, columns) = np.zeros((len(points), size, size)), np.tril_indices(size)
+        halves[:, rows, columns] = points.clip(-30, 30)
+        logs, axes = np.linalg.eigh(halves)
+        factors = axes * np.exp(logs / 2)[:, None]
+        whitened = (factors.mT @ self.design.reshape(size, -1)).reshape(len(points), -1, width)
+        # The Jacobian has a divided difference of exp for each pair of eigenvalues.
+        gaps = logs[:, columns] - logs[:, rows]
+        log_jacobian = (logs[:, rows] + np.log(exprel(gaps))).sum(axis=1)
+        log_kernel = ((df - size - 1) * logs - df * np.exp(logs)).sum(axis=1) / 2
+        log_constant = df * size / 2 * math.log(df / 2) - multigammaln(df / 2, size)
+        log_prior = log_constant + log_kernel + log_jacobian
+        return df * (whitened.mT @ whitened), self.log_constant + log_prior
+
+    def rough_draws(self, rng: np.random.Generator) -> Array:
+        """Draw W as under a flat prior on the coefficients."""
+        size, measures, _ = self.design.shape
+        count = 2000 + 100 * size**2
+        drawn = wishart.rvs(max(self.df - measures, size), np.eye(size) / self.df, count, rng)
+        values, axes = np.linalg.eigh(np.reshape(drawn, (count, size, size)))
+        logarithms = axes * np.log(values.clip(1e-13))[:, None] @ axes.mT
+        return np.asarray(logarithms[:, *np.tril_indices(size)])
