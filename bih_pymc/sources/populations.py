@@ -1,6 +1,6 @@
 """Populations from which a plan simulates studies."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -12,12 +12,14 @@ from scipy.special import gammaincinv
 from bih_pymc.data.group_table import GroupTable, read_group_table
 from bih_pymc.errors import DataError, ModelError
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses import Hypotheses, Hypothesis
+from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis
 from bih_pymc.hypotheses.reader import read_hypotheses
 from bih_pymc.hypotheses.relations import lies_within
 from bih_pymc.models.linear.anova_stats import AnovaStats
+from bih_pymc.models.linear.balanced_studies import BalancedStudies, balanced_studies
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.groups import table_summary
+from bih_pymc.models.linear.priors.encompassing import LinearPrior
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.sources.base import AnyModel
@@ -29,6 +31,13 @@ class Study(NamedTuple):
 
     hypotheses: list[Hypothesis]
     update: Update
+
+
+class Studies(NamedTuple):
+    """The hypotheses of many simulated studies, with all their priors and data."""
+
+    hypotheses: list[Hypothesis]
+    balanced: BalancedStudies
 
 
 type Simulation = Callable[[np.random.Generator], Study]
@@ -80,21 +89,46 @@ class Groups:
             if tied and hypothesis.holds(values).all():
                 yield hypothesis.name
 
+    @property
+    def _prior(self) -> Prior:
+        return self.protocol.prior or Encompassing()
+
+    def _drawn(self, n: int, rngs: Sequence[np.random.Generator]) -> tuple[Array, Array]:
+        """Return the means and the residual sum of squares of a study from each generator."""
+        # By quantiles, one seed gives like data at every size, which smooths the power curve.
+        size = len(self._table.means)
+        draws = np.array([[*rng.normal(size=size), rng.random()] for rng in rngs])
+        squares = 2 * self.sd**2 * gammaincinv(size * (n - 1) / 2, draws[:, -1])
+        return self._table.means + self.sd / n**0.5 * draws[:, :-1], squares
+
+    def _family(self, groups: GroupVariances, means: Array, squares: float) -> AnovaStats:
+        pooled = replace(groups.pooled, estimates=means, residual=float(squares))
+        seen = replace(groups, pooled=pooled)
+        return AnovaStats(self._prior, factors=self._table.factors, groups=seen, equal_var=True)
+
     def study(self, n: int) -> Simulation:
         """Return a study with n people in each group."""
-        groups, prior = self._groups(n), self.protocol.prior or Encompassing()
-        population = groups.pooled
+        groups = self._groups(n)
 
         def simulate(rng: np.random.Generator) -> Study:
-            # By quantiles, one seed gives like data at every size, which smooths the power curve.
-            means = population.estimates + self.sd / n**0.5 * rng.normal(size=len(population.root))
-            squares = 2 * self.sd**2 * gammaincinv(population.df / 2, rng.random())
-            pooled = replace(population, estimates=means, residual=float(squares))
-            seen = replace(groups, pooled=pooled)
-            family = AnovaStats(prior, factors=self._table.factors, groups=seen, equal_var=True)
+            (means,), (squares,) = self._drawn(n, [rng])
+            family = self._family(groups, means, squares)
             return Study(self._read, family.condition(family.resolve(self._read).prior))
 
         return simulate
+
+    def together(self, n: int, rngs: Sequence[np.random.Generator]) -> Studies | None:
+        """Return the studies of some generators in arrays, if their prior and hypotheses allow it."""
+        groups, (means, squares) = self._groups(n), self._drawn(n, rngs)
+        if not (
+            studies := balanced_studies(groups.pooled, means, squares, self._prior, self._read)
+        ):
+            return None
+        for k in (0, -1):  # The general rule has the last word.
+            prior = self._family(groups, means[k], squares[k]).resolve(self._read).prior
+            if not (isinstance(prior, LinearPrior) and studies.has_prior(k, prior)):
+                return None
+        return Studies(self._read, studies)
 
 
 @dataclass(frozen=True)
@@ -124,6 +158,9 @@ class Simulated:
             return Study(read, source.condition(source.resolve(read).prior, read, sampler))
 
         return simulate
+
+    def together(self, n: int, rngs: Sequence[np.random.Generator]) -> None:
+        """Return nothing, since each study has a model of its own."""
 
 
 type Population = Groups | Simulated

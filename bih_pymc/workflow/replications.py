@@ -1,23 +1,25 @@
 """Simulated studies in batches, here or on an executor."""
 
 import math
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bih_pymc.evaluation.weighing import row_of, weigh
-from bih_pymc.hypotheses import UNCONSTRAINED, Expression
+from bih_pymc.hypotheses import UNCONSTRAINED, Array, Hypothesis
+from bih_pymc.probability.bounds import Bounds
 from bih_pymc.progress import tracked
 from bih_pymc.results.findings import BEST_RIVAL, Findings
-from bih_pymc.sources.populations import Population, Simulation
+from bih_pymc.sources.populations import Population, Simulation, Studies
 from bih_pymc.workflow.thresholds import Threshold
 
-type Ties = dict[str, set[Expression]]
-"""The equalities of each hypothesis."""
-
 _BATCHES, _LARGEST_BATCH = 20, 250
+_RULES = 3, 6, 12
+"""The nodes of the Gauss rules that are tried in turn, on the studies that are still in doubt."""
 
 
 @dataclass(frozen=True)
@@ -66,39 +68,93 @@ class Replications:
     def run(self, n: int, count: int, executor: Executor | None) -> Counts:
         """Simulate studies of one size. Each has its own seed, so it may run anywhere."""
         step = min(math.ceil(count / _BATCHES), _LARGEST_BATCH)
+        if studies := self._together(n, range(1)):
+            step = studies.balanced.largest_batch
         batches = [range(first, min(first + step, count)) for first in range(0, count, step)]
         results = (executor.map if executor else map)(partial(self.batch, n), batches)
         return sum(tracked(results, f"Simulating {self.name} at n = {n}", len(batches)), Counts())
 
     def batch(self, n: int, numbers: range) -> Counts:
-        """Simulate the studies with some numbers."""
+        """Simulate the studies with some numbers: all at once if possible, and the rest one by one."""
+        counts, left = Counts(), list(numbers)
+        if studies := self._together(n, numbers):
+            counts, doubtful = self._screened(studies, self._rng(numbers[0]).spawn(1)[0])
+            left = [numbers[k] for k in doubtful]
+        if not left:
+            return counts
         study = self.population.study(n)
-        return sum((self._outcome(study, number) for number in numbers), Counts())
+        return sum((self._outcome(study, number) for number in left), counts)
+
+    def _rng(self, number: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, number])
+
+    def _together(self, n: int, numbers: range) -> Studies | None:
+        return self.population.together(n, [self._rng(number) for number in numbers])
+
+    def _needed(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+        has_rivals = self.threshold.against == BEST_RIVAL
+        return [each for each in hypotheses if has_rivals or each.name == self.name]
 
     def _outcome(self, study: Simulation, number: int) -> Counts:
+        rng, precision = self._rng(number), self.population.protocol.precision
         try:
-            findings, ties = self._weighed(study, np.random.default_rng([self.seed, number]))
+            hypotheses, update = study(rng)
+            needed = self._needed(hypotheses)
+            rows = {each.name: row_of(each, weigh(each, update, rng, precision)) for each in needed}
         except Exception as error:  # The user's own code runs here, and the plan reports it.
             return Counts(failures=((number, f"{type(error).__name__}: {error}"),))
-        side = self.threshold.side(findings.against(self.name, self.threshold.against))
-        if (ceiling := self._log_ceiling(findings, ties)) <= self.threshold.log_value + 1e-9:
-            return Counts(side > 0, side < 0, capped=1, log_ceiling=ceiling, log_lowest=ceiling)
-        return Counts(side > 0, side < 0)
+        side = self.threshold.side(Findings(rows).against(self.name, self.threshold.against))
+        logs = {
+            each: np.array([rows[each.name].evidence.complexity.inside.log_value])
+            for each in needed
+        }
+        return self._counts(np.array([side]), logs)
 
-    def _weighed(self, study: Simulation, rng: np.random.Generator) -> tuple[Findings, Ties]:
-        hypotheses, update = study(rng)
-        precision = self.population.protocol.precision
-        if self.threshold.against != BEST_RIVAL:
-            hypotheses = [each for each in hypotheses if each.name == self.name]
-        rows = {each.name: row_of(each, weigh(each, update, rng, precision)) for each in hypotheses}
-        return Findings(rows), {each.name: set(each.ties) for each in hypotheses}
+    def _screened(self, studies: Studies, rng: np.random.Generator) -> tuple[Counts, list[int]]:
+        """Count the studies whose bounds lie clear of the threshold; return the places of the others."""
+        balanced, level = studies.balanced, self.threshold.log_value
+        doubtful, counts = np.arange(len(balanced.means)), Counts()
+        with np.errstate(all="ignore"):  # A bound that is NaN leaves its study in doubt.
+            priors = {h: balanced.complexities(h, rng) for h in self._needed(studies.hypotheses)}
+            for nodes in _RULES:
+                fits = {each: balanced[doubtful].fits(each, nodes, rng) for each in priors}
+                low, high = self._factors(fits, priors)
+                sides = (low > level + 1e-9).astype(int) - (high < -level - 1e-9)
+                is_clear = (sides != 0) | ((-level < low) & (high < level))
+                logs = {h: (each.low + each.high)[is_clear] / 2 for h, each in priors.items()}
+                counts += self._counts(sides[is_clear], logs)
+                priors = {h: Bounds(*(x[~is_clear] for x in each)) for h, each in priors.items()}
+                if not len(doubtful := doubtful[~is_clear]):
+                    break
+        return counts, doubtful.tolist()
 
-    def _log_ceiling(self, findings: Findings, ties: Ties) -> float:
+    def _factors(
+        self, fits: Mapping[Hypothesis, Bounds], complexities: Mapping[Hypothesis, Bounds]
+    ) -> Bounds:
+        """Return bounds on the Bayes factor that the threshold is for."""
+        true = next(each for each in fits if each.name == self.name)
+        factor = fits[true] / complexities[true]
+        if self.threshold.against == BEST_RIVAL:
+            rivals = [fits[each] / complexities[each] for each in fits if each is not true]
+            return factor / Bounds(*np.max(rivals, axis=0))
+        if self.threshold.against == UNCONSTRAINED or true.has_equality:
+            return factor
+        return fits[true].odds / complexities[true].odds
+
+    def _counts(self, sides: NDArray[np.intp], complexities: Mapping[Hypothesis, Array]) -> Counts:
+        """Count some studies, given each one's side of the threshold and its log complexities."""
+        ceilings = self._log_ceilings(complexities)
+        ceilings = ceilings[ceilings <= self.threshold.log_value + 1e-9]
+        ends = float(ceilings.max(initial=-math.inf)), float(ceilings.min(initial=math.inf))
+        return Counts(int((sides > 0).sum()), int((sides < 0).sum()), len(ceilings), *ends)
+
+    def _log_ceilings(self, complexities: Mapping[Hypothesis, Array]) -> Array:
         """Return what the Bayes factor tends to: true inequalities end up with a fit of 1."""
-        logs = {name: findings.rows[name].evidence.complexity.inside.log_value for name in ties}
-        true = ties[self.name]
-        rivals = [0.0] if self.threshold.against == UNCONSTRAINED and not true else []
-        for name in set(self.true_ones) & ties.keys() - {self.name}:
-            if ties[name] >= true:  # Each true equality gains without bound.
-                rivals.append(logs[name] if ties[name] == true else -math.inf)
-        return min(rivals, default=math.inf) - logs[self.name]
+        true = next(each for each in complexities if each.name == self.name)
+        is_bounded = self.threshold.against == UNCONSTRAINED and not true.ties
+        rivals = np.full(len(complexities[true]), 0.0 if is_bounded else math.inf)
+        for each, logs in complexities.items():
+            # Each true equality gains without bound.
+            if each is not true and each.name in self.true_ones and {*each.ties} >= {*true.ties}:
+                rivals = np.minimum(rivals, logs if {*each.ties} == {*true.ties} else -math.inf)
+        return np.asarray(rivals - complexities[true])

@@ -55,7 +55,7 @@ def union_mass(mixture: Mixture, regions: Sequence[Region], effort: Effort) -> M
     """Compute the smaller of the masses inside and outside, and derive the other from it."""
     union = _Union(mixture, regions, effort)
     inside = None
-    if union.log_guess(union.likeliest) < _LIKELY or union.likeliest.nonlinear:
+    if _log_guess(mixture.typical, union.likeliest) < _LIKELY or union.likeliest.nonlinear:
         inside = union.inside()
         rest, allowed = inside.complement(), effort.precision if inside.is_simulated else _EXACT
         if inside.log_value < _HALF or inside.bound or (rest.mcse <= allowed and inside.log_value):
@@ -73,6 +73,11 @@ def union_inside(mixture: Mixture, regions: Sequence[Region], effort: Effort) ->
     return _Union(mixture, regions, effort).inside()
 
 
+def inside_integrand(typical: Normals, regions: Sequence[Region]) -> ConditionalMass:
+    """Return the mass inside a union of regions, as a function of normals that are like a typical one."""
+    return partial(_cells_mass, _inside_cells(typical, regions))
+
+
 def most_points(regions: Sequence[Region], cells: int) -> float:
     """Return the number of simulated points that are affordable in so many cells of some regions."""
     size = len({position for region in regions for position in region.parameters})
@@ -83,30 +88,20 @@ def most_points(regions: Sequence[Region], cells: int) -> float:
 class _Union:
     def __init__(self, mixture: Mixture, regions: Sequence[Region], effort: Effort) -> None:
         self.mixture, self.regions, self.effort = mixture, regions, effort
-        self.likeliest = max(regions, key=self.log_guess) if len(regions) > 1 else regions[0]
-
-    def log_guess(self, region: Region) -> float:
-        """Return the mass that a region would have if its constraints were independent."""
-        guess = self.mixture.typical.log_chances(region.linear).sum()
-        return float(guess) + _HALF * len(region.nonlinear)
+        self.likeliest = (
+            max(regions, key=partial(_log_guess, mixture.typical))
+            if len(regions) > 1
+            else regions[0]
+        )
 
     def inside(self) -> Estimate:
         """Add up each region less the ones before it."""
-        regions = list(self.regions)
-        if len(regions) > 1:
-            regions.sort(key=lambda region: (not self._is_plain([region]), -self.log_guess(region)))
-        cells: list[Cell] = []
-        for k, region in enumerate(regions):
-            earlier = overlapping(region, regions[:k])
-            plain = earlier and len(cells) < _MANY_CELLS and self._is_plain([region, *earlier])
-            carved = carve(region, earlier, _FEW_CELLS) if plain else None
-            cells += [Cell(region, earlier)] if carved is None else carved
-        return self._total(cells)
+        return self._total(_inside_cells(self.mixture.typical, self.regions))
 
     def outside(self) -> Estimate:
         """Add up the ways to fail every region."""
         most = _FEWEST_CELLS if len(self.regions) > 1 else 0
-        if self._is_plain(self.regions):
+        if _is_plain(self.mixture.typical, self.regions):
             most = _FEW_CELLS
         if most and (cells := carve(Region(), self.regions, most)):
             return self._total(cells)
@@ -129,23 +124,43 @@ class _Union:
             masses += failing_mass(normals, first.linear, others, budget)
         return masses
 
-    def _is_plain(self, regions: Sequence[Region]) -> bool:
-        """Return whether cutting along these regions leaves cells with exact masses."""
-        if any(region.nonlinear for region in regions):
-            return False
-        rows = [row for region in regions for row in region.linear]
-        if is_one_contrast(rows):
-            return True
-        if not all(row.is_difference or len(row.terms) == 1 for row in rows):
-            return False
-        blocks = self.mixture.typical.blocks(Region(tuple(rows)).parameters)
-        return len(set(blocks.values())) == len(blocks)
-
     def _total(self, cells: list[Cell]) -> Estimate:
         return self._average(partial(_cells_mass, cells), len(cells))
 
     def _average(self, integrand: ConditionalMass, cells: int) -> Estimate:
         return self.mixture.average(integrand, self.effort, most_points(self.regions, cells))
+
+
+def _log_guess(typical: Normals, region: Region) -> float:
+    """Return the mass that a region would have if its constraints were independent."""
+    return float(typical.log_chances(region.linear).sum()) + _HALF * len(region.nonlinear)
+
+
+def _is_plain(typical: Normals, regions: Sequence[Region]) -> bool:
+    """Return whether cutting along these regions leaves cells with exact masses."""
+    if any(region.nonlinear for region in regions):
+        return False
+    rows = [row for region in regions for row in region.linear]
+    if is_one_contrast(rows):
+        return True
+    if not all(row.is_difference or len(row.terms) == 1 for row in rows):
+        return False
+    blocks = typical.blocks(Region(tuple(rows)).parameters)
+    return len(set(blocks.values())) == len(blocks)
+
+
+def _inside_cells(typical: Normals, regions: Sequence[Region]) -> list[Cell]:
+    """Cut a union into each region less the ones before it."""
+    regions = list(regions)
+    if len(regions) > 1:
+        regions.sort(key=lambda each: (not _is_plain(typical, [each]), -_log_guess(typical, each)))
+    cells: list[Cell] = []
+    for k, region in enumerate(regions):
+        earlier = overlapping(region, regions[:k])
+        plain = earlier and len(cells) < _MANY_CELLS and _is_plain(typical, [region, *earlier])
+        carved = carve(region, earlier, _FEW_CELLS) if plain else None
+        cells += [Cell(region, earlier)] if carved is None else carved
+    return cells
 
 
 def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Masses:

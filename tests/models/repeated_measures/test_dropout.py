@@ -44,7 +44,7 @@ def test_long_and_wide_data_give_one_result_that_keeps_everyone_with_a_score():
 def test_the_density_is_the_likelihood_of_what_each_person_has():
     stamp = stamp_of(from_long())
     prior = stamp.prior
-    data = stamp.family.summary.fit
+    data = stamp.family.summary
     model = stamp.prior.posterior(stamp.family.summary)
     points = model.central + np.random.default_rng(1).normal(0, 0.2, (2, 10))
     z = np.linspace(-1, 1, 12)
