@@ -77,7 +77,7 @@ BUILDERS = {
         lambda d: bih.latent_class(
             pd.DataFrame({"i": d.y > 11, "j": d.x > 5, "k": d.y + d.x > 16}) * 1, 2
         ),
-        "p[1, :] < p[2, :]; p[1, i] < p[2, i] & p[1, j] > p[2, j]",
+        "p[1, :] < p[2, :]; p[1, i] < p[2, i] & p[1, j] < p[2, j]",
         "w[1]",
     ),
 }

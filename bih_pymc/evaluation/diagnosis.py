@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -80,6 +81,19 @@ class Diagnosis:
         rng = np.random.default_rng(self.seed)
         return self.update.prior.draw(self.hypotheses[name], rng, _DRAWS)
 
+    @cached_property
+    def for_estimates(self) -> "Diagnosis":
+        """The same, but under the builder's prior if the call's is another for each hypothesis."""
+        if self.update.is_ratio or self.source.prior is None:
+            return self
+        source, hypotheses = (
+            replace(self.source, prior=None, idata=None),
+            [*self.hypotheses.values()],
+        )
+        prior = source.resolve(hypotheses).prior
+        update = source.condition(prior, hypotheses, self.sampler)
+        return replace(self, source=source, prior=prior, update=update, _checks={})
+
     def posterior_draws(self, name: str, also: Sequence[int] = (), size: int = _DRAWS) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, without its constraints."""
         hypothesis, rng = self.hypotheses[name], np.random.default_rng(self.seed + 1)
@@ -111,11 +125,16 @@ class Diagnosis:
         constrains = is_constrained and self.hypotheses[name].parameters
         draw = self.constrained_draws if constrains else self.posterior_draws
         values = draw(name, positions, size) if positions else {}
-        return [
-            Interval.of(each.name, kind, np.ravel(each.value.evaluate(values)))
+        count = self.source.imputations
+        found = [
+            Interval.of(each.name, kind, np.ravel(each.value.evaluate(values)), count)
             for kind, group in kinds.items()
             for each in group
         ]
+        if constrains and count:  # These draws no longer tell their imputation.
+            pairs = zip(found, self.intervals(name, False), strict=True)
+            return [replace(x, mcse=free.mcse * x.sd / (free.sd or 1)) for x, free in pairs]
+        return found
 
     def _sampled(self, hypothesis: Hypothesis, positions: list[int]) -> Values:
         sampler = replace(self.sampler, rng=np.random.default_rng(self.seed))

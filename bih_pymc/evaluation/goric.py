@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import stdtrit
 
 from bih_pymc.errors import HypothesisError, ModelError, listing
 from bih_pymc.graphs.chains import Sampler
@@ -19,6 +20,7 @@ from bih_pymc.hypotheses import (
     Hypothesis,
     matrix_form,
 )
+from bih_pymc.hypotheses.links import in_logarithms
 from bih_pymc.hypotheses.several import meaning
 from bih_pymc.priors.prior import require_positive
 from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
@@ -33,6 +35,7 @@ type Kind = Literal["gorica", "goric", "goricac", "goricc"]
 
 _KINDS = "gorica", "goric", "goricac", "goricc"
 _ROUNDING = 1e-9
+_ENOUGH_IMPUTATIONS = 0.2
 
 
 def goric(
@@ -99,6 +102,9 @@ def goric(
     scored = {each.name: criterion.scored(each, Effort(precision, rng)) for each in read}
     names = source.parameters.names
     estimates = {name: each.estimates for name, each in scored.items()}
+    table = pd.DataFrame(estimates | {UNCONSTRAINED: point.estimates}, list(point.positions))
+    is_logged = table.index.isin(point.logged)
+    table[is_logged] = np.exp(table[is_logged])
     notes = [*source.caveats, *(note for each in read for note in each.notes)]
     notes += [
         f"The penalty of {name} counts a range as an equality."
@@ -106,7 +112,12 @@ def goric(
         if scored[name].has_range
     ]
     notes += source.data_notes(read)
-    if point.draws < math.inf:
+    scores = (x for each in scored.values() for x in (each.score, each.complement) if x)
+    if source.imputations and max(score.mcse for score in scores) > _ENOUGH_IMPUTATIONS:
+        notes.append(
+            "The variation between the imputations causes that error. More would lower it."
+        )
+    elif point.scatter is not None and not source.imputations:
         notes.append(
             "The estimates are the posterior mean and covariance, so the prior plays a part."
         )
@@ -119,9 +130,7 @@ def goric(
         {each.name: meaning(each, names) for each in read},
         (f"Data: {'; '.join(filter(None, [source.sample_size, source.design(read)]))}.",),
         tuple(dict.fromkeys(notes)),
-        pd.DataFrame(
-            estimates | {UNCONSTRAINED: point.estimates}, [names[k] for k in point.positions]
-        ),
+        table.rename(names.__getitem__),
     )
 
 
@@ -150,8 +159,9 @@ class _Criterion:
         likelihood = point.likelihood if kind in ("goric", "goricc") else None
         if kind in ("goric", "goricc") and likelihood is None:
             raise ModelError(
-                f"kind={kind!r} needs the likelihood of a linear or generalised linear model, without "
-                f"random effects or a robust covariance. Use kind={kind.replace('goric', 'gorica')!r}."
+                f"kind={kind!r} needs the likelihood of one data set, as linear, binary, count, "
+                "ordered and Cox models have without random effects or a robust covariance. "
+                f"Use kind={kind.replace('goric', 'gorica')!r}."
             )
         spreads = np.linalg.norm(point.root, axis=1, keepdims=True)
         axes, lengths, _ = np.linalg.svd(point.root / spreads.clip(1e-300), full_matrices=False)
@@ -175,7 +185,9 @@ class _Criterion:
 
     def _rows(self, expressions: Sequence[Expression]) -> Rows:
         """Write constraints in standard errors. One that the estimates cannot move stays as it is."""
-        matrix, constants = matrix_form(expressions, self.point.positions)
+        logged = self.point.logged
+        rows = [(row.parameters <= logged and in_logarithms(row)) or row for row in expressions]
+        matrix, constants = matrix_form(rows, self.point.positions)
         whitened = matrix @ self.point.root
         lengths = np.linalg.norm(whitened, axis=1)
         moves = lengths > _ROUNDING * (np.abs(matrix) @ np.linalg.norm(self.point.root, axis=1))
@@ -183,16 +195,22 @@ class _Criterion:
         return Rows(whitened[moves] / lengths[moves, None], values[moves] / lengths[moves])
 
     def _score(self, step: Array, log_likelihood: float, penalty: float, error: float) -> Score:
-        """Add the error of estimates that are moments of draws to that of the penalty."""
-        distance = float(step @ step)
-        error = math.sqrt(error**2 + (distance**2 / 2 + distance) / self.point.draws)
+        """Add the error of estimates that are a mean of draws or imputations to that of the penalty."""
+        if (scatter := self.point.scatter) is not None:
+            spread = float(((step @ np.linalg.lstsq(self.point.root, scatter)[0]) ** 2).sum())
+            noise = math.sqrt((spread**2 / 2 + spread) / self.point.draws)
+            error = math.hypot(error, noise * stdtrit(max(self.point.draws - 1, 1), 0.975) / 2)
         return Score(log_likelihood, float(penalty), 2 * error)
 
     def scored(self, hypothesis: Hypothesis, effort: Effort) -> _Scored:
         """Return the criteria of a hypothesis and of its complement (Vanbrabant, Van Loey & Kuiper, 2020)."""
         ties, rows = self._rows(hypothesis.equalities), self._rows(hypothesis.regions[0].linear)
         step, log_likelihood = maximised(self.point, self.likelihood, ties, rows)
-        levels = level_probabilities(ties.matrix, rows.matrix, effort)
+        if (levels := level_probabilities(ties.matrix, rows.matrix, effort)) is None:
+            raise HypothesisError(
+                f"{hypothesis.name} closes its parameters in, as 0 < a < b < 1 does, and such a region has "
+                "no order-restricted penalty. Leave out the bound on one side, or use evaluate()."
+            )
         penalties = self.penalties[levels.ties :][: len(levels.probabilities)]
         error = levels.mcse * np.abs(np.diff(penalties)).max(initial=0.0)
         score = self._score(step, log_likelihood, float(penalties @ levels.probabilities), error)

@@ -42,7 +42,7 @@ def _with_data(diagnosis: Diagnosis, name: str, ax: UserAxes) -> Plot:
     raw, means = diagnosis.source.raw_scores, cell_means(diagnosis.source.parameters)
     if raw is None or not means:
         raise ModelError(
-            "kind='data' needs a builder's model of rows with group means, and no censored times. "
+            "kind='data' needs a builder's model of rows with group means, of one data set without censoring. "
             "kind='estimates' shows the estimates alone."
         )
     groups = [(mean, raw.values[raw.cells == cell]) for cell, mean in means.items()]
@@ -54,7 +54,8 @@ def _with_data(diagnosis: Diagnosis, name: str, ax: UserAxes) -> Plot:
 def _draws(diagnosis: Diagnosis, name: str, shown: Sequence[Quantity]) -> tuple[Values, Values]:
     # Marginal means hold an intercept, which cancels in their differences.
     positions = parameters_of(quantity.value for quantity in shown)
-    return diagnosis.posterior_draws(name, positions), diagnosis.constrained_draws(name, positions)
+    under = diagnosis.for_estimates
+    return under.posterior_draws(name, positions), under.constrained_draws(name, positions)
 
 
 def _require_few(what: str, shown: Sequence[Quantity]) -> None:

@@ -146,6 +146,9 @@ class Evaluation:
     def estimates(self, hypothesis: str | None = None) -> pd.DataFrame:
         """Estimate what the hypotheses speak of, under the prior that weighed them.
 
+        In place of a prior that is another for each hypothesis, such as Zellner and Siow's, it takes the
+        builder's.
+
         Parameters
         ----------
         hypothesis : str, optional
@@ -171,7 +174,7 @@ class Evaluation:
         if name not in self._intervals:
             is_constrained = name != UNCONSTRAINED
             chosen = name if is_constrained else ranked(self.findings)[0]
-            self._intervals[name] = self.diagnosis.intervals(chosen, is_constrained)
+            self._intervals[name] = self.diagnosis.for_estimates.intervals(chosen, is_constrained)
         return estimates_table(self._intervals[name])
 
     def save(self, path: PathLike) -> None:

@@ -83,3 +83,12 @@ def _impossible(hypothesis: Hypothesis) -> HypothesisError:
     return HypothesisError(
         f"{hypothesis.name} is impossible: its constraints contradict each other."
     )
+
+
+def in_logarithms(row: Expression) -> Expression | None:
+    """Write `a*x - b*y` or `a*x - b` of positive parameters as a row of the same sign in their logarithms."""
+    weights = [*(weight for _, weight in row.terms), *filter(None, [row.constant])]
+    if row.calls or len(weights) != 2 or weights[0] * weights[1] > 0:
+        return None
+    terms = tuple((position, math.copysign(1, weight)) for position, weight in row.terms)
+    return Expression(terms, math.log(max(weights) / -min(weights)))

@@ -1,12 +1,13 @@
 """A hypothesis as the single constraints that its author wrote, in the author's words."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expansion import Constraint, Expansion
-from bih_pymc.hypotheses.expressions import Expression, number
+from bih_pymc.hypotheses.expressions import Expression, number, parameter
 from bih_pymc.hypotheses.grammar import parse
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Parameters
@@ -39,7 +40,11 @@ class Part:
         left, right = self.left, self.right
         if left.value.is_constant or right.value.is_constant:
             return right if left.value.is_constant else left
-        less = f"({right.name})" if " + " in right.name or " - " in right.name else right.name
+        is_parameter = right.value == parameter(min(right.value.parameters))
+        is_sum = not is_parameter and re.search(
+            r"[-+\N{MINUS SIGN}\N{EN DASH}](?![^\[]*\])", right.name
+        )
+        less = f"({right.name})" if is_sum else right.name
         return Quantity(f"{left.name} - {less}", left.value - right.value)
 
     @property

@@ -38,7 +38,7 @@ class Goric(Tabled):
         The ``log_likelihood``, ``penalty`` and ``criterion`` of each hypothesis, of ``Hu`` and, beside a
         single hypothesis, of its complement ``Hc``. ``weight`` shares the support among the hypotheses
         and ``Hu``, and ``weight_c`` between a hypothesis and its own complement. ``mcse`` is the Monte
-        Carlo standard error of the criterion.
+        Carlo standard error of the criterion's difference from that of ``Hu``.
     estimates : pandas.DataFrame
         The order-restricted estimates, with a column for each hypothesis.
     path : pandas.DataFrame

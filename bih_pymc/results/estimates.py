@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass, fields
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from bih_pymc.hypotheses import Array
 
@@ -27,12 +28,13 @@ class Interval:
     mcse: float
 
     @classmethod
-    def of(cls, name: str, kind: str, draws: Array) -> "Interval":
-        """Summarise draws in the order of their chains. All is NaN if some draw is undefined."""
+    def of(cls, name: str, kind: str, draws: Array, parts: int = 0) -> "Interval":
+        """Summarise draws in the order of their chains, or of so many imputations. NaN if one is undefined."""
         if not np.isfinite(draws).all():
             return cls(name, kind, *[math.nan] * 6)
-        batches = np.array_split(draws, min(_BATCHES, len(draws)))
-        mcse = np.std([batch.mean() for batch in batches]) / math.sqrt(max(len(batches) - 1, 1))
+        batches = np.array_split(draws, min(parts or _BATCHES, len(draws)))
+        df = max(len(batches) - 1, 1)
+        mcse = np.std([batch.mean() for batch in batches]) / math.sqrt(df) * stdtrit(df, 0.975) / 2
         quantiles = np.quantile(draws, [0.5, 0.025, 0.975])
         return cls(name, kind, *map(float, (draws.mean(), draws.std(), *quantiles, mcse)))
 

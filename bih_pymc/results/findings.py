@@ -58,6 +58,8 @@ class Findings:
     """How the data contradict the model."""
     references: tuple[str, ...] = ()
     """The sources of the method, each as "Authors (year). Title. Journal."."""
+    prior_gives_estimates: bool = True
+    """Whether the estimates are under this prior, and not under the builder's."""
     release: str = ""
     """The version of the package that computed it."""
 

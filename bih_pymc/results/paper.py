@@ -35,7 +35,12 @@ def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str
     caption = "Bayes factors and posterior probabilities of the hypotheses"
     tables = [Table(caption, cells, " ".join(notes), has_texts=True)]
     if estimates:
-        tables.append(Table("Estimates", *estimate_cells(estimates)))
+        rows, note = estimate_cells(estimates)
+        if not findings.prior_gives_estimates:
+            note += (
+                " They rest on the model's encompassing prior, not on that of the Bayes factors."
+            )
+        tables.append(Table("Estimates", rows, note))
     return _FORMATS[format](" ".join(paragraph), tables, sorted(findings.references))
 
 

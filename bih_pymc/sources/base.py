@@ -20,13 +20,13 @@ from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Family, RawScores, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
-from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.evidence import Evidence
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.results import numbers
 from bih_pymc.sources.criteria import Parts, drawn_criteria
 from bih_pymc.sources.evidence import ModelEvidence, model_evidence
+from bih_pymc.sources.moments import posterior_moments
 from bih_pymc.sources.observations import Observations
 from bih_pymc.sources.sampling import constrained_draws
 
@@ -161,6 +161,11 @@ class Source(ABC):
         return []
 
     @property
+    def imputations(self) -> int:
+        """The number of imputed data sets, if it pools some."""
+        return 0
+
+    @property
     def raw_scores(self) -> RawScores | None:
         """The observations by group, if a builder has read them."""
         return None
@@ -172,10 +177,7 @@ class Source(ABC):
         positions = named_positions(hypotheses)
         update = self.condition(self.resolve(hypotheses).prior, hypotheses, sampler)
         values = update.posterior.draw(naming(unconstrained(), positions), sampler.rng, _MOMENTS)
-        draws = np.column_stack([values[position] for position in positions])
-        count = min(effective_size(column[None]) for column in draws.T)
-        root = np.linalg.qr(draws - draws.mean(axis=0), mode="r").T / (len(draws) - 1) ** 0.5
-        return PointEstimate(positions, draws.mean(axis=0), root, draws=count)
+        return posterior_moments(values, hypotheses, self.parameters)
 
     def design(self, hypotheses: Sequence[Hypothesis]) -> str:
         """Say what is compared."""

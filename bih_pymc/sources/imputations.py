@@ -100,7 +100,9 @@ def _traits(part: FamilySource) -> dict[str, object]:
     return {
         "parameters": list(part.parameters.names),
         "design": part.design([]),
-        "sample size": part.sample_size,
+        "scale": "z-scores" if any("z-scores" in x for x in part.data_notes([])) else "raw scores",
+        # The number of events may itself be imputed.
+        "sample size": part.sample_size.partition(", with ")[0],
         "prior": part.family.prior,
     }
 
@@ -135,6 +137,11 @@ class Imputations(Source):
     def sample_size(self) -> str:
         """That of one data set, and their number."""
         return f"{self._first.sample_size}, in {len(self.given)} imputed data sets"
+
+    @property
+    def imputations(self) -> int:
+        """The number of data sets."""
+        return len(self.given)
 
     @property
     def symmetry(self) -> Symmetry:
@@ -212,11 +219,11 @@ class Imputations(Source):
         """Combine the estimates by Rubin's rules."""
         points = [part.point_estimate(hypotheses, sampler) for part in self._sources]
         estimates, count = np.array([point.estimates for point in points]), len(points)
-        between = (estimates - estimates.mean(axis=0)).T * math.sqrt((1 + 1 / count) / (count - 1))
-        factor = np.hstack([*(point.root / count**0.5 for point in points), between])
-        root, draws = np.linalg.qr(factor.T, mode="r").T, sum(point.draws for point in points)
-        return PointEstimate(
-            points[0].positions, estimates.mean(axis=0), root, points[0].cases, draws=draws
+        between = (estimates - estimates.mean(axis=0)).T / math.sqrt(count - 1)
+        factors = [*(point.root / count**0.5 for point in points), between * (1 + 1 / count) ** 0.5]
+        root, mean = np.linalg.qr(np.hstack(factors).T, mode="r").T, estimates.mean(axis=0)
+        return points[0]._replace(
+            estimates=mean, root=root, likelihood=None, draws=count, scatter=between
         )
 
     def draws(self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataTree:

@@ -14,7 +14,7 @@ from bih_pymc.hypotheses import Parameters, Role
 from bih_pymc.hypotheses.limits import HYPOTHESES
 from bih_pymc.hypotheses.quantities import defined_terms
 from bih_pymc.hypotheses.reader import read_shorthands
-from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.progress import tracked
 from bih_pymc.results import numbers
 from bih_pymc.results.findings import Findings
@@ -22,6 +22,7 @@ from bih_pymc.results.tabled import Tabled
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
+_ROUGH = 0.1
 _SIGNS = {"zero": "=", "negative": "<", "positive": ">"}
 
 
@@ -170,14 +171,20 @@ class Exploration(Tabled):
     def notes(self) -> list[str]:
         """What the reader should know."""
         findings = list(self.results.values())
-        error = max(each.rows[key].factor.mcse for each in findings for key in _SIGNS)
+        # A hypothesis that is all but ruled out may have a large error that changes no probability.
+        shares = [(x.rows[key], x.probabilities["pmp"][key]) for x in findings for key in _SIGNS]
+        error = max(row.factor.mcse for row, share in shares if share.value > 0.001)
         notes = [
             *findings[0].caveats,
             *(f"{name} is left out. {x}" for name, x in self.refused.items()),
         ]
         notes += [note for note in findings[0].notes if note.startswith("Dropped")]
         if told := numbers.error(Estimate(0.0, error)) if math.isfinite(error) else "":
-            notes.append(f"The Monte Carlo standard error of a Bayes factor is at most {told}.")
+            notes.append(
+                f"The Monte Carlo standard error of a Bayes factor that matters is at most {told}."
+            )
+        if error > _ROUGH and any(Route.IMPUTATIONS in row.factor.routes for row, _ in shares):
+            notes.append("More imputations would lower that error.")
         return [*notes, "The support for '= 0' depends on the prior's width: see sensitivity()."]
 
     @property

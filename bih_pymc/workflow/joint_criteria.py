@@ -30,6 +30,7 @@ def joint_criteria(studies: Mapping[str, Goric], rule: Rule) -> Goric:
     notes = (
         _RULES[rule],
         "This is the support for a hypothesis holding in every study, not a pooled effect.",
+        *(f"In {name}: {note}" for name, each in studies.items() for note in each.remarks),
     )
     for count, name in enumerate(studies, start=1):
         first, seen = results[0], results[:count]

@@ -84,10 +84,13 @@ def synthesize(
     shares, names = read_weights(weights, names), [*names, UNCONSTRAINED]
     if all(COMPLEMENT in findings.rows for findings in studies.values()):
         names.append(COMPLEMENT)
-    rows, steps = dict[str, Row](), {}
+    rows, steps, caveats = dict[str, Row](), {}, list[str]()
     for study, findings in studies.items():
         rows = {n: _joined(n, rows.get(n), findings.rows[n], shares[n]) for n in names}
-        steps[study] = Findings(rows, sample=findings.sample, design=findings.design)
+        caveats += [f"In {study}: {caveat.removeprefix('But ')}" for caveat in findings.caveats]
+        steps[study] = Findings(
+            rows, sample=findings.sample, design=findings.design, caveats=(*caveats,)
+        )
     return Synthesis(steps)
 
 

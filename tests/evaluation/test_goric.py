@@ -151,6 +151,20 @@ def test_a_model_without_estimates_gives_its_posterior_moments():
     assert result.table.mcse["H1"] > 0
 
 
+def test_variances_are_compared_as_logarithms():
+    sprays = r_data("datasets", "InsectSprays")
+    model, (one, other) = (
+        bih.anova("count ~ spray", sprays),
+        sprays.groupby("spray")["count"].var()[["F", "E"]],
+    )
+    result = bih.goric(model, "sigma2[F] = sigma2[E]", random_seed=1)
+    fits, ratio = result.table.log_likelihood, 12 * np.log((one + other) / 2 / (one * other) ** 0.5)
+    assert fits["Hu"] - fits["H1"] == pytest.approx(ratio, rel=0.25)
+    assert other < result.estimates.H1["sigma2[E]"] < one
+    with pytest.raises(bih.ModelError, match="too skewed"):
+        bih.goric(model, "sigma2[F] > sigma2[E] + 5", random_seed=1)
+
+
 def test_shares_that_add_up_to_one_have_one_parameter_less():
     counts = pd.DataFrame({"g": list("abc"), "n": [300, 300, 300]})
     table = bih.goric(bih.contingency_table(counts, "g", "n"), "a < b < c", random_seed=1).table
@@ -174,6 +188,7 @@ def test_what_it_cannot_take_is_refused():
         ("a * b > 1", "gorica", bih.HypothesisError, "not linear"),
         ("abs(a) > 1", "gorica", bih.HypothesisError, "alternatives"),
         ("a > b", "goric", bih.ModelError, "needs the likelihood"),
+        ("0 < a < b < 9", "gorica", bih.HypothesisError, "closes its parameters in"),
         ("a > b", "aic", bih.ModelError, "kind must be"),
     ]:
         with pytest.raises(error, match=match):

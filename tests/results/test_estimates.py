@@ -118,3 +118,30 @@ def test_the_data_plot_shows_each_groups_scores(name):
 def test_the_data_plot_needs_rows(amnesia):
     with pytest.raises(bih.ModelError, match="model of rows"):
         bih.evaluate(amnesia, "con > amn").plot("data")
+
+
+def test_a_contrast_is_named_as_it_is_computed():
+    result = bih.evaluate(
+        standard(a=1.0, b=3.0, c=7.0), "c-b>b-a & c>a+0.5 & c > -b", random_seed=1
+    )
+    for name, mean in result.estimates()["mean"].items():
+        assert mean == pytest.approx(eval(name, {"a": 1, "b": 3, "c": 7}), abs=0.05)
+
+
+def test_a_rare_order_is_estimated_alike_beside_a_standardised_rival():
+    model = bih.anova("weight ~ group", r_data("datasets", "PlantGrowth"))
+    texts = "trt1 > ctrl > trt2", "trt1 > ctrl > trt2; cohens_d(trt2, ctrl) > 0.5"
+    one, other = (bih.evaluate(model, text, random_seed=1).estimates("H1")[:3] for text in texts)
+    # The rival moves the prior a little.
+    assert ((other["mean"] - one["mean"]).abs() < 0.3 * one.sd).all()
+
+
+@pytest.mark.parametrize(
+    "prior", [bih.priors.Fractional(), bih.priors.ZellnerSiow(), bih.priors.Conjugate()]
+)
+def test_priors_that_split_leave_the_means_where_the_data_have_them(amnesia, prior):
+    result = bih.evaluate(amnesia, "con > amn = pat", prior=prior, random_seed=1)
+    assert result.estimates()["mean"][["mu[con]", "mu[amn]"]].tolist() == pytest.approx(
+        [13.28, 4.56], abs=0.05
+    )
+    assert "not on that of the Bayes factors" in result.report()

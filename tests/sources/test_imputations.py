@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy.stats import multivariate_normal, norm
 
@@ -122,3 +123,32 @@ def test_models_that_do_not_match_are_refused(scores):
         bih.evaluate(bih.pool([model] * 2), "a = b", prior=bih.priors.ZellnerSiow())
     with pytest.raises(bih.ModelError, match="no single PyMC model"):
         bih.marginal_likelihood(bih.pool([model] * 2))
+
+
+def test_estimates_and_criteria_have_the_error_of_their_few_imputations():
+    rng, runs, covered = np.random.default_rng(1), 40, 0
+    for _ in range(runs):
+        study = pooled(rng.normal(2, 1, 5))
+        mean, table = (
+            bih.evaluate(study, "b > 0", random_seed=1).estimates().loc["b"],
+            bih.goric(study, "b = 0").table,
+        )
+        gap = table.criterion["H1"] - table.criterion["Hu"] - (2**2 / 2 - 2)
+        covered += np.abs([(mean["mean"] - 2) / mean.mcse, gap / table.mcse["H1"]]) < 2
+    assert (covered >= 0.95 * runs - 3 * (0.05 * 0.95 * runs) ** 0.5).all()
+
+
+def test_the_scale_and_the_link_must_match_but_not_the_events():
+    data = rows()
+    with pytest.raises(bih.ModelError, match="scale"):
+        bih.pool([bih.regression("y ~ x", data, standardize) for standardize in (False, True)])
+    links = sm.families.links.Logit(), sm.families.links.Probit()
+    with pytest.raises(bih.ModelError, match="probit link"):
+        bih.pool(
+            [smf.glm("hit ~ x", data, family=sm.families.Binomial(link)).fit() for link in links]
+        )
+    sets = [data.assign(seen=data.index % k > 0) for k in (4, 5)]
+    study = bih.pool(
+        [bih.regression("time ~ x", each, family="cox", event="seen") for each in sets]
+    )
+    assert bih.evaluate(study, "x > 0", random_seed=1).table.bf_u["H1"] > 1

@@ -71,45 +71,71 @@ class Fit(Estimates):
 
 def read_fit(fit: Any) -> Fit:
     """Take the coefficients, the covariance that the fit reports, and its number of independent cases."""
-    if not hasattr(fit, "params"):
-        raise ModelError("This statsmodels model has not been fitted. Pass what its fit() returns.")
-    model, is_multinomial = fit.model, "MNLogit" in _kinds(fit.model)
-    _require_converged(fit)
-    values = np.asarray(fit.params, dtype=float)
-    if values.ndim > 1 and not is_multinomial:
-        raise ModelError("For several outcomes, use regression('c(y1, y2) ~ x', data).")
-    values, names = values.ravel("F"), _names(fit)
+    _require_usable(fit)
+    model, values, names = fit.model, np.ravel(fit.params, "F").astype(float), _names(fit)
     try:
         whole = np.atleast_2d(np.asarray(fit.cov_params(), dtype=float))
     except (AttributeError, ValueError):
-        raise ModelError("This fit has no covariance, as a regularised one has not.") from None
-    size = len(values) - _nuisance_count(fit)
-    cov, cases = (whole + whole.T)[:size, :size] / 2, _cases(fit)
-    _require_estimable(model, names[:size], values[:size], cov)
-    covariance = getattr(fit, "cov_type", "nonrobust")
-    covariance = "cluster" if "PHReg" in _kinds(model) and model.groups is not None else covariance
-    is_robust = covariance not in ("nonrobust", "naive")
-    notes = [cases.note] if cases.note else []
-    summary = EstimateSummary(
-        tuple(names[:size]),
-        values[:size],
-        cov,
-        cov * cases.size,
-        cases.size,
-        cases.unit,
-        tuple(notes),
-    )
-    family = f"{type(model.family).__name__} " if hasattr(model, "family") else ""
+        raise ModelError(
+            "This fit has no covariance: it is regularised, or its Hessian is singular."
+        ) from None
+    _require_converged(fit)
+    size, cases = len(values) - _nuisance_count(fit, names), _cases(fit)
+    names, values, cov = names[:size], values[:size], (whole + whole.T)[:size, :size] / 2
+    _require_estimable(model, names, values, cov)
+    summary = EstimateSummary(tuple(names), values, cov, cov * cases.size, *cases)
     outcome = model.endog_names if isinstance(model.endog_names, str) else listed(model.endog_names)
-    kind = f"a {family}{type(model).__name__} fit of {outcome}"
-    kind += f" (covariance: {covariance})" if is_robust else ""
-    return Fit(
-        ApproximateFractional(),
-        summary,
-        kind,
-        _maximum(fit, None if is_robust else whole, size),
-        is_robust,
+    kind, covariance = f"a {type(model).__name__} fit of {outcome}", _covariance_type(fit)
+    traits = (
+        [type(model.family).__name__, f"{type(model.family.link).__name__.lower()} link"]
+        if hasattr(model, "family")
+        else []
     )
+    traits += [model.distr.name] if hasattr(model, "distr") else []
+    traits += [f"{covariance} covariance"] if covariance else []
+    kind += f" ({', '.join(traits)})" if traits else ""
+    maximum = _maximum(fit, None if covariance else whole, size)
+    return Fit(ApproximateFractional(), summary, kind, maximum, bool(covariance))
+
+
+def _require_usable(fit: Any) -> None:
+    by_hand = "Pass its estimates and their covariance to from_estimates()."
+    if hasattr(fit, "fit"):
+        raise ModelError("This statsmodels model has not been fitted. Pass what its fit() returns.")
+    if "MICEResults" in _kinds(fit):
+        raise ModelError(
+            "This is a pooled result. Pass pool(mice.results_list), with its single fits."
+        )
+    if "BayesMixedGLMResults" in _kinds(fit) or not (
+        hasattr(fit, "params") and hasattr(fit, "model")
+    ):
+        raise ModelError(
+            f"{type(fit).__name__} is no fit with coefficients and a sample size. {by_hand}"
+        )
+    if fit.model.endog is None:
+        raise ModelError(
+            f"The data of this fit were removed, so its sample size is unknown. {by_hand}"
+        )
+    if hasattr(fit, "constraints"):
+        raise ModelError(
+            "This fit has constraints. Fit without them, and write them in the hypotheses."
+        )
+    if np.ndim(fit.params) > 1 and "MNLogit" not in _kinds(fit.model):
+        raise ModelError("For several outcomes, use regression('c(y1, y2) ~ x', data).")
+
+
+def _covariance_type(fit: Any) -> str:
+    """Return the kind of covariance; nothing if it is the one that the likelihood gives."""
+    model, given = fit.model, getattr(fit, "cov_type", "nonrobust")
+    if "PHReg" in _kinds(model):
+        return "" if model.groups is None else "cluster"
+    if given == "nonrobust" and _has_fixed_scale(model) and fit.scale != 1:
+        return "scaled"
+    return "" if given == "nonrobust" else given
+
+
+def _has_fixed_scale(model: Any) -> bool:
+    return "GLM" in _kinds(model) and bool(_kinds(model.family) & _FIXED_SCALE)
 
 
 def _require_converged(fit: Any) -> None:
@@ -132,14 +158,17 @@ def _names(fit: Any) -> list[str]:
     return [canonical(str(name)).strip() for name in names]
 
 
-def _nuisance_count(fit: Any) -> int:
+def _nuisance_count(fit: Any, names: list[str]) -> int:
     """Return the number of variances, dispersions or thresholds that follow the coefficients."""
     model, kinds = fit.model, _kinds(fit.model)
     if "MixedLM" in kinds:
         return len(fit.params) - int(model.k_fe)
     if "OrderedModel" in kinds:
         return int(model.k_levels) - 1
-    return int(getattr(model, "k_extra", 0)) if "DiscreteModel" in kinds else 0
+    counts = getattr(
+        model, "model_main", getattr(model, "model2", model)
+    )  # Beside a model of zeros.
+    return int("DiscreteModel" in kinds and bool(counts.k_extra) and names[-1] == "alpha")
 
 
 def _require_estimable(model: Any, names: list[str], values: Array, cov: Array) -> None:
@@ -160,28 +189,32 @@ class _Cases(NamedTuple):
     """The number of independent cases, which sets the prior's width."""
 
     size: float
-    unit: str = ""
-    note: str = ""
+    sample: str
+    notes: tuple[str, ...] = ()
 
 
 def _cases(fit: Any) -> _Cases:
     model, kinds = fit.model, _kinds(fit.model)
-    rows = _Cases(float(len(model.endog)))
+    weights = getattr(model, "var_weights", getattr(model, "weights", 1))
+    weights = np.ones(len(model.endog)) * (1 if weights is None else np.asarray(weights))
+    counts = weights > 0
+    if "GLM" in kinds and "GEE" not in kinds:
+        # Whole weights of a binary outcome, or of its shares, are trials.
+        are_trials = "Binomial" in _kinds(model.family) and not (weights % 1).any()
+        counts = (weights if are_trials else counts) * model.freq_weights * model.n_trials
+    size = float(counts.sum())
+    sample, notes = f"N = {size:,.10g}", []
     if "PHReg" in kinds:
-        note = "A Cox model's information lies in its events, so n is their number."
-        rows = _Cases(float(np.sum(model.status)), "events", note)
-    elif "GLM" in kinds and "GEE" not in kinds:
-        weights = model.freq_weights * model.n_trials
-        if "Binomial" in _kinds(model.family) and (model.endog % 1).any():
-            weights = weights * model.var_weights  # Shares, weighted by their trials.
-        rows = _Cases(float(np.sum(weights * np.ones(len(model.endog)))))
-    if (clusters := _clusters(fit)) is None or clusters >= rows.size:
-        return rows
+        size = float(np.sum(model.status))
+        sample += f", with {size:,.0f} events"
+        notes.append("A Cox model's information lies in its events, so n is their number.")
+    if (clusters := _clusters(fit)) is None or clusters >= size:
+        return _Cases(size, sample, tuple(notes))
     note = (
         f"The rows are clustered, so n is the number of clusters, {clusters:,}. With all "
-        f"{rows.size:,.10g} as n the prior would be wider, and would favour equalities more."
+        f"{size:,.10g} as n the prior would be wider, and would favour equalities more."
     )
-    return _Cases(clusters, "clusters", note)
+    return _Cases(clusters, f"{sample} in {clusters:,} clusters", (note,))
 
 
 def _clusters(fit: Any) -> int | None:
@@ -202,12 +235,12 @@ def _maximum(fit: Any, cov: Array | None, size: int) -> PointEstimate | None:
     """Return the fit as the maximum of its likelihood, if it is one. `cov` is the inverse information."""
     model, kinds, best = fit.model, _kinds(fit.model), np.ravel(fit.params, "F")
     log_likelihood: Callable[[Array], float]
-    if (
-        "GLM" in kinds
-        and "GEE" not in kinds
-        and _kinds(model.family) & _FIXED_SCALE
-        and fit.scale == 1
-    ):
+    if _has_fixed_scale(model) and "GEE" in kinds and len(model.exog.T) == size:
+        # Its estimates are infinite where those of independent rows are.
+        glm = next(kind for kind in type(model).__mro__ if kind.__name__ == "GLM")
+        offset = np.zeros(len(model.endog)) + model._offset_exposure
+        return _maximum(glm(model.endog, model.exog, model.family, offset).fit(), None, size)
+    if _has_fixed_scale(model):
         log_likelihood = partial(model.loglike, scale=1.0)
     elif kinds & _LIKELIHOODS and "GLSAR" not in kinds:
         log_likelihood = model.loglike
@@ -226,5 +259,8 @@ def _maximum(fit: Any, cov: Array | None, size: int) -> PointEstimate | None:
         steps = np.append(np.linalg.solve(root[:size, :size], coefficients - best[:size]), others)
         return float(log_likelihood(best + root @ steps))
 
+    with np.errstate(all="ignore"):
+        if not np.isfinite(log_likelihood(best)):  # As with a weight of zero.
+            return None
     likelihood = Likelihood(log_value, others, max(others, 1), is_elliptical=is_linear)
     return PointEstimate(range(size), best[:size], root[:size, :size], likelihood=likelihood)

@@ -32,14 +32,9 @@ class EstimateSummary:
     cov: Array
     unit_cov: Array
     cases: float
-    unit: str = ""
-    """What the cases are, if they are not simply people."""
+    sample: str
+    """The sample size, as a report gives it."""
     notes: tuple[str, ...] = ()
-
-    @property
-    def sample(self) -> str:
-        """The sample size, as a report gives it."""
-        return f"N = {self.cases:,.10g} {self.unit}".strip()
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -92,7 +87,7 @@ def read_estimates(
     checked_root(matrix, names, "cov")
     # Each group gives its share of one observation.
     unit_cov = matrix * len(sizes) * sizes
-    return EstimateSummary(tuple(names), values, matrix, unit_cov, sizes.sum())
+    return EstimateSummary(tuple(names), values, matrix, unit_cov, sizes.sum(), _sample(sizes))
 
 
 def _is_list_of_matrices(cov: object) -> bool:
@@ -130,7 +125,13 @@ def _of_groups(
         precisions[:, *np.ix_(places, places)] += weights * (inverse.T @ inverse)
     factors = np.linalg.inv(np.linalg.cholesky(precisions))
     total, unit = factors.mT @ factors
-    return EstimateSummary(tuple(names), values, total, unit, sizes.sum(), f"in {len(covs)} groups")
+    return EstimateSummary(
+        tuple(names), values, total, unit, sizes.sum(), f"{_sample(sizes)} in {len(covs)} groups"
+    )
+
+
+def _sample(sizes: Array) -> str:
+    return f"N = {sizes.sum():,.10g}"
 
 
 def _names(index: pd.Index) -> list[str]:

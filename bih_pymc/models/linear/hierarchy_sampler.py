@@ -9,6 +9,7 @@ from bih_pymc.graphs.chains import BURN_IN, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.linear.sampler import chain_starts
+from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.normal.hierarchy import Hierarchy, Trace
 from bih_pymc.probability.normal.variances import OverVariances, Variances
 
@@ -53,8 +54,13 @@ def variance_draws(model: Variances, hypothesis: Hypothesis, sampler: Sampler) -
     if found := hierarchy_draws(model, hypothesis, sampler):
         return np.dstack([found["coefficients"], found["sigma2"]])
     size = sampler.chains * sampler.draws
-    values = OverVariances(model).constrained_draws(hypothesis, sampler.rng, size)
-    if values is None:
-        return None
-    ties = without_divisors(hypothesis, set(range(len(model.prior.origin), values.shape[1])))
+    posterior, count = OverVariances(model), len(model.prior.origin)
+    variances = set(model.variances(model.central[None]))
+    ties = without_divisors(hypothesis, variances)
+    if (values := posterior.constrained_draws(hypothesis, sampler.rng, size)) is None:
+        # On a curved equality or in a rare region, weighted points are resampled.
+        if (integrator := posterior.integrator(range(count + len(variances)), sampler.rng)) is None:
+            return None
+        points = best_draws(integrator, ties, sampler.rng, sampler.chains, sampler.draws)
+        values = integrator.target.values(np.concatenate(points))
     return tied(values, ties).reshape(sampler.chains, sampler.draws, -1)

@@ -8,7 +8,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.linalg import block_diag
 
-from bih_pymc.constrained.polytope import tied
 from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.graphs.chains import Chains, Sampler
@@ -22,7 +21,6 @@ from bih_pymc.models.paths.prior import PATH_RULES, PathPrior
 from bih_pymc.models.paths.summary import PathSummary, path_summary
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
-from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.normal.variances import OverVariances
 from bih_pymc.probability.singularities import require_single_factors
@@ -124,16 +122,10 @@ class Paths(Family):
     ) -> dict[str, Array] | None:
         """Run the Gibbs sampler or, on a curved equality or in a rare region, resample weighted points."""
         require_single_factors(hypothesis, self.parameters.short_names)
-        posterior, rng = prior.update(self.data).posterior, sampler.rng
+        posterior = prior.update(self.data).posterior
         assert isinstance(posterior, OverVariances)
-        if (drawn := variance_draws(posterior.model, hypothesis, sampler)) is None:
-            integrator = posterior.integrator(range(len(self.parameters.names)), rng)
-            assert integrator is not None
-            points = best_draws(integrator, hypothesis, rng, sampler.chains, sampler.draws)
-            drawn = np.array(
-                [tied(integrator.target.values(chain), hypothesis) for chain in points]
-            )
-        return self.parameters.split(drawn)
+        drawn = variance_draws(posterior.model, hypothesis, sampler)
+        return None if drawn is None else self.parameters.split(drawn)
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw, by outcome."""

@@ -35,7 +35,11 @@ class PointEstimate(NamedTuple):
     cases: float | None = None
     likelihood: Likelihood | None = None
     draws: float = math.inf
-    """The number of independent draws that they rest on, if they are the moments of a posterior."""
+    """The number of independent draws or imputations that they are the mean of."""
+    scatter: Array | None = None
+    """A factor of the covariance between those."""
+    logged: frozenset[int] = frozenset()
+    """The positions of the parameters that are estimated as their logarithms."""
 
 
 def require_normal_shape(point: PointEstimate, names: Mapping[int, str], remedy: str) -> None:

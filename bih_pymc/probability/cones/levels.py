@@ -9,10 +9,8 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
 from scipy.linalg import null_space
-from scipy.optimize import linprog, nnls
+from scipy.optimize import nnls
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from bih_pymc.hypotheses import Array
@@ -37,17 +35,25 @@ class Levels(NamedTuple):
     """That of the first probability."""
 
 
-def level_probabilities(equalities: Array, inequalities: Array, effort: Effort) -> Levels:
+def level_probabilities(equalities: Array, inequalities: Array, effort: Effort) -> Levels | None:
     """Project a standard normal on the cone where some rows are zero and others are not negative.
 
-    Inequalities that can hold only as equalities, as the two sides of a range do here, count as such.
+    Two opposite inequalities, the sides of a range, count as an equality. The result is None if the
+    inequalities close a region in any other way.
     """
     size, rows = inequalities.shape[1], _unit(inequalities)
     space = null_space(_unit(equalities), _ROUNDING) if len(equalities) else np.eye(size)
     rows = _unit(rows @ space)
-    if _rank(rows) < len(rows) and (is_tie := _are_ties(rows)).any():
-        narrower = null_space(rows[is_tie], _ROUNDING)
-        space, rows = space @ narrower, _unit(rows[~is_tie] @ narrower)
+    if (is_range := (rows @ rows.T < _ROUNDING - 1).any(axis=1)).any():
+        narrower = null_space(rows[is_range], _ROUNDING)
+        space, rows = space @ narrower, _unit(rows[~is_range] @ narrower)
+    # No point makes all rows positive exactly if some average of them is zero (Gordan).
+    if (
+        len(rows)
+        and nnls(np.vstack([rows.T, np.ones(len(rows))]), np.eye(len(rows.T) + 1)[-1])[1]
+        < _ROUNDING
+    ):
+        return None
     count, labels = (
         connected_components(np.abs(rows @ rows.T) > _ROUNDING) if len(rows) else (0, [])
     )
@@ -71,19 +77,6 @@ def _unit(rows: Array) -> Array:
 
 def _rank(rows: Array) -> int:
     return int(np.linalg.matrix_rank(rows, _ROUNDING)) if rows.size else 0
-
-
-def _are_ties(rows: Array) -> NDArray[np.bool_]:
-    """Mark the rows that no point of the cone makes positive."""
-    count, size = rows.shape
-    costs, bounds = (
-        np.append(np.zeros(size), -np.ones(count)),
-        [(None, None)] * size + [(0, 1)] * count,
-    )
-    slacks = linprog(
-        costs, sparse.hstack([-rows, sparse.eye_array(count)]), np.zeros(count), bounds=bounds
-    ).x
-    return slacks[size:] < 0.5
 
 
 def _essential(rows: Array) -> Array:

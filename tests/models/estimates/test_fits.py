@@ -1,10 +1,13 @@
 """Fits of statsmodels, against BFpack and against the same numbers passed by hand."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import bih_pymc as bih
@@ -96,7 +99,7 @@ def test_a_fit_gives_what_its_estimates_give_with_the_right_n(name):
     text = "g[T.b] = 0 & x > 0; g[T.b] > x"
     result, expected = (bih.evaluate(each, text, random_seed=1) for each in (fit, by_hand))
     assert result.table.log_bf_u.to_numpy() == pytest.approx(expected.table.log_bf_u, abs=1e-6)
-    assert f"N = {n}" in repr(result)
+    assert re.search(rf"(N =|in|with) {n}\b", result.findings.sample)
     assert set(result.prior.names) <= {"Intercept", "g[T.b]", "x"}
 
 
@@ -110,12 +113,15 @@ def test_grouped_binary_data_count_their_trials():
         smf.logit("hit ~ g", DATA).fit(disp=0),
         smf.glm("hits + misses ~ g", cells, family=sm.families.Binomial()).fit(),
         smf.glm("share ~ g", cells, family=sm.families.Binomial(), var_weights=cells["size"]).fit(),
-        smf.glm(
-            "hit ~ g", counted, family=sm.families.Binomial(), freq_weights=counted.people
-        ).fit(),
+        *(
+            smf.glm(
+                "hit ~ g", counted, family=sm.families.Binomial(), **{kind: counted.people}
+            ).fit()
+            for kind in ("freq_weights", "var_weights")
+        ),
     ]
     factors = [bih.evaluate(fit, "g[T.b] = 0").bayes_factor("H1", "Hu") for fit in fits]
-    assert factors == pytest.approx([factors[0]] * 4, rel=1e-3)
+    assert factors == pytest.approx([factors[0]] * 5, rel=1e-3)
 
 
 def test_names_work_as_printed():
@@ -137,6 +143,25 @@ def test_a_multinomial_fit_names_term_and_outcome():
     assert found.table.log_likelihood["Hu"] == pytest.approx(fit.llf)
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [sm.ZeroInflatedPoisson, HurdleCountModel])
+def test_a_model_of_excess_zeros_keeps_all_its_coefficients(kind):
+    fit = kind.from_formula("art ~ kid5 + ment", r_data("pscl", "bioChemists")).fit(
+        disp=0, maxiter=500
+    )
+    assert list(bih.exploratory(fit).table.index) == [
+        name for name in fit.params.index if name != "alpha"
+    ]
+
+
+def test_rows_without_weight_do_not_count():
+    fits = (
+        smf.wls("y ~ x", DATA, weights=1.0 * (DATA.g == "a")).fit(),
+        smf.ols("y ~ x", DATA.query("g == 'a'")).fit(),
+    )
+    assert len({bih.evaluate(fit, "x > 0").findings.sample for fit in fits}) == 1
+
+
 def test_nuisance_terms_may_leave_the_covariance_singular():
     fit = smf.ols("y ~ x + C(site)", DATA).fit(**GROUPS)
     alone = bih.from_estimates({"x": fit.params["x"]}, [[fit.bse["x"] ** 2]], 30)
@@ -147,11 +172,19 @@ def test_nuisance_terms_may_leave_the_covariance_singular():
 @pytest.mark.filterwarnings("ignore")
 def test_fits_without_a_usable_estimate_are_refused():
     separated = DATA.assign(hit=DATA.hit * (DATA.g == "a"))
-    for options in ({}, {"cov_type": "HC0"}):
+    for options in ({}, {"cov_type": "HC0"}, {"scale": "X2"}):
         fit = smf.glm("hit ~ g + x", separated, family=sm.families.Binomial()).fit(**options)
         with pytest.raises(bih.ModelError, match="separated"):
             bih.evaluate(fit, "g[T.b] = 0")
         assert bih.evaluate(fit, "x > 0").table.bf_u["H1"] > 1
+    with pytest.raises(bih.ModelError, match="separated"):
+        bih.evaluate(
+            smf.gee("hit ~ g", "site", separated, family=sm.families.Poisson()).fit(), "g[T.b] = 0"
+        )
+    with pytest.raises(bih.ModelError, match="has constraints"):
+        bih.evaluate(smf.glm("y ~ g + x", DATA).fit_constrained("x = 0"), "g[T.b] > 0")
+    with pytest.raises(bih.ModelError, match="from_estimates"):
+        bih.evaluate(smf.logit("hit ~ x", DATA).fit(disp=0).get_margeff(), "x > 0")
     with pytest.raises(bih.ModelError, match="not converged"):
         bih.evaluate(smf.logit("hit ~ x", DATA).fit(maxiter=1, disp=0), "x > 0")
     with pytest.raises(bih.DataError, match="collinear"):

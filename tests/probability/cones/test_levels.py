@@ -71,6 +71,7 @@ def test_a_simulated_chain_has_the_harmonic_number_within_its_error():
     assert 20 - lost == pytest.approx((1 / np.arange(1, 21)).sum(), abs=4 * result.mcse)
 
 
-def test_rows_that_close_a_circle_are_ties():
-    result = found(np.array([[1.0, 0, 0], [-1, 1, 0], [0, -1, 0], [0, 1, 1]]))
-    assert (result.ties, result.probabilities.tolist()) == (2, [0.5, 0.5])
+def test_opposite_rows_are_a_tie_and_a_closed_region_has_no_levels():
+    result = found(np.array([[1.0, 0], [-1, 0], [1, 1]]))
+    assert (result.ties, result.probabilities.tolist()) == (1, [0.5, 0.5])
+    assert found(np.array([[1.0, 0], [-1, 1], [0, -1]])) is None
