@@ -52,7 +52,8 @@ def predictive_criteria(
         The weight of the misfit in the L measure, between 0 and 1.
     prior : optional
         By default the model's own. For a linear model with the default prior and constraints on
-        contrasts it is ``priors.Conjugate(a0=0.0001)``, under which the criteria are exact.
+        contrasts it is ``priors.Conjugate(a0=0.0001)``, under which the criteria are exact,
+        but for long orders on correlated coefficients, which take draws.
     draws : int
         The number of draws in each of four chains, where draws are needed.
     delta, define, random_seed, progressbar, sample_kwargs : optional

@@ -112,3 +112,14 @@ def test_the_deviance_of_a_two_level_model_is_taken_at_its_mean_effects():
     plugged = -2 * stats.norm.logpdf(data.y, means.mean(axis=0), sigma2.mean() ** 0.5).sum()
     error = each.std() * (2 / effective_size(each.reshape(4, -1))) ** 0.5
     assert table.p_d.to_numpy() == pytest.approx(each.mean() - plugged, abs=4 * error)
+
+
+def test_draws_take_over_from_many_simulated_masses(monkeypatch):
+    rng, names = np.random.default_rng(1), list("abcd")
+    data = pd.DataFrame(rng.normal(size=(40, 5)), columns=[*names, "y"])
+    model = bih.regression("y ~ a + b + c + d", data)
+    exact = bih.predictive_criteria(model, "a < b < c < d", random_seed=1).loc["H1", COLUMNS]
+    monkeypatch.setattr("bih_pymc.models.linear.criteria._MOST_SIMULATED", 0)
+    tables = [bih.predictive_criteria(model, "a < b < c < d", random_seed=k) for k in range(10)]
+    drawn = np.array([table.loc["H1", COLUMNS] for table in tables], dtype=float)
+    assert (abs(drawn.mean(axis=0) - exact) < 0.01 + 4 * stats.sem(drawn)).all()

@@ -1,6 +1,7 @@
 """Predictive criteria of the normal linear model under the conjugate prior, mostly without draws.
 
-Every moment of the truncated posterior is a ratio of two masses, or the slope of a log mass.
+Every moment of the truncated posterior is a ratio of two masses, or the slope of a log mass. Where
+that would take many simulated masses of many dimensions, draws give all moments at once.
 """
 
 import math
@@ -10,9 +11,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy import special, stats
+from scipy.linalg import orth
 
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
 from bih_pymc.models.base import Criteria
 from bih_pymc.models.linear.priors.conjugate import (
     conjugate_posterior,
@@ -24,7 +26,7 @@ from bih_pymc.models.linear.sampler import restricted_draws
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variables import log_densities
 from bih_pymc.priors.linear import Conjugate
-from bih_pymc.probability.estimate import Effort
+from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import union_inside
 from bih_pymc.progress import tracked
@@ -32,6 +34,8 @@ from bih_pymc.progress import tracked
 _NEARLY_FLAT = 1e-4
 """The default of `a0`."""
 _MOST_LEFT_OUT = 500
+_MOST_SIMULATED = 400
+"""The most masses that are simulated for one purpose, each counted once for each of its dimensions."""
 _MOST_TERMS = 5e7
 _STEP = 0.05
 _PRECISION = 0.002
@@ -49,22 +53,40 @@ class _TruncatedMoments:
     def _weight(self) -> float:
         return 1 + (self.prior.a0 or 0.0)
 
-    def _log_mass(self, mean: Array, root: Array, shape: float, rate: float) -> float:
-        """Return the log mass of the inequalities, always on the same random points."""
+    @cached_property
+    def _directions(self) -> Array:
+        """Orthonormal rows that span the directions of c which the inequalities see."""
+        rows = [row for region in self.space.hypothesis.regions for row in region.linear]
+        if not rows:
+            return np.empty((0, self.space.size))
+        matrix = matrix_form(rows, range(len(self.space.basis)))[0] @ self.space.basis
+        return np.asarray(orth(matrix.T / np.linalg.norm(matrix, axis=1)).T)
+
+    def affords(self, masses: int) -> bool:
+        """Return whether so many more masses are exact, or else few and small enough to simulate."""
+        return masses * len(self._directions) <= _MOST_SIMULATED or not self._fit.is_simulated
+
+    @property
+    def has_criteria(self) -> bool:
+        """Whether the masses that `criteria` needs are affordable."""
+        return self.affords(2 * len(self._directions) + 4)
+
+    def _mass(self, mean: Array, root: Array, shape: float, rate: float) -> Estimate:
+        """Return the mass of the inequalities, always on the same random points."""
         space = self.space
         if not space.hypothesis.regions[0].parameters:
-            return 0.0
+            return Estimate(0.0)
         mixture = NormalMixture.scaled(space.basis @ mean, space.basis @ root, shape, rate)
         effort = Effort(_PRECISION, np.random.default_rng(self.seed))
-        return union_inside(mixture, space.hypothesis.regions, effort).log_value
+        return union_inside(mixture, space.hypothesis.regions, effort)
 
-    def _shifted(self, shape: float = 0.0, mean: Array | float = 0.0) -> float:
+    def _shifted(self, shape: float = 0.0, mean: Array | float = 0.0) -> Estimate:
         base, rate = variance_posterior(self.prior, self.space)
         root = np.eye(self.space.size) / self._weight**0.5
-        return self._log_mass(self.space.along / self._weight + mean, root, base + shape, rate)
+        return self._mass(self.space.along / self._weight + mean, root, base + shape, rate)
 
     @cached_property
-    def _log_fit(self) -> float:
+    def _fit(self) -> Estimate:
         return self._shifted()
 
     def criteria(self) -> dict[str, float]:
@@ -72,13 +94,16 @@ class _TruncatedMoments:
         space, weight = self.space, self._weight
         shape, rate = variance_posterior(self.prior, space)
         count, size, centre = space.summary.count, space.size, space.along / weight
-        variance = rate / (shape - 1) * math.exp(self._shifted(-1) - self._log_fit)
-        precision = shape / rate * math.exp(self._shifted(1) - self._log_fit)
-        by_shape = (self._shifted(0.25) - self._shifted(-0.25)) / 0.5
+        variance = rate / (shape - 1) * math.exp((self._shifted(-1) / self._fit).log_value)
+        precision = shape / rate * math.exp((self._shifted(1) / self._fit).log_value)
+        by_shape = (self._shifted(0.25) / self._shifted(-0.25)).log_value / 0.5
         log_variance = math.log(rate) - special.digamma(shape) - by_shape
         step = _STEP * math.sqrt(variance)
-        rises = [self._shifted(-1, move) - self._shifted(-1, -move) for move in step * np.eye(size)]
-        shift = variance / weight * (np.array(rises) / (2 * step))
+        rises = [
+            (self._shifted(-1, move) / self._shifted(-1, -move)).log_value
+            for move in step * self._directions
+        ]
+        shift = variance / weight * (np.array(rises) / (2 * step)) @ self._directions
         # Given c the variance is inverse gamma, which ties these to its moments.
         distance = 2 * ((shape + size / 2 - 1) * variance - rate) / weight
         scaled = 2 * (shape + size / 2 - rate * precision) / weight
@@ -108,8 +133,8 @@ class _TruncatedMoments:
             root = (np.eye(len(left)) + np.outer(left, left) / (kept + kept**0.5)) / weight**0.5
             scale = math.sqrt(rate_without / (shape - 0.5) / kept)
             log_density = stats.t.logpdf(miss / kept, 2 * shape - 1, 0, scale)
-            log_fit_without = self._log_mass(mean, root, shape - 0.5, rate_without)
-            logs.append(log_density + self._log_fit - log_fit_without)
+            fit_without = self._mass(mean, root, shape - 0.5, rate_without)
+            logs.append(log_density + (self._fit / fit_without).log_value)
         return np.array(logs)[back]
 
 
@@ -125,14 +150,24 @@ def conjugate_criteria(
 def _exactly(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
     moments = _TruncatedMoments(prior, space, int(sampler.rng.integers(2**32)))
     summary = space.summary
-    if summary.design is None or summary.count * sampler.draws * sampler.chains > _MOST_TERMS:
+    is_too_large = summary.count * sampler.draws * sampler.chains > _MOST_TERMS
+    rows = None if is_too_large else summary.design
+    if moments.has_criteria and rows is None:
         return Criteria(moments.criteria(), is_too_large=summary.design is not None)
-    design, outcome = summary.design.matrix, summary.design.outcome.values
     values = restricted_draws(conjugate_posterior(prior, space), space.hypothesis, sampler)
-    logs = log_densities(values[..., :-1] @ design.T, outcome, values[..., -1:])
+    coefficients, sigma2 = values[..., :-1], values[..., -1:]
+    if moments.has_criteria:
+        parts = moments.criteria()
+    else:
+        parts = linear_criteria(summary, np.concatenate(coefficients), sigma2)
+    if rows is None:
+        return Criteria(parts, is_too_large=summary.design is not None)
+    design, outcome = rows.matrix, rows.outcome.values
+    logs = log_densities(coefficients @ design.T, outcome, sigma2)
     # With many rows no single one moves the posterior, and the draws are accurate.
-    ordinates = moments.log_ordinates(design, outcome) if summary.count <= _MOST_LEFT_OUT else None
-    return Criteria(moments.criteria(), logs, ordinates)
+    if summary.count > _MOST_LEFT_OUT or not moments.affords(summary.count):
+        return Criteria(parts, logs)
+    return Criteria(parts, logs, moments.log_ordinates(design, outcome))
 
 
 def linear_criteria(summary: LinearSummary, coefficients: Array, sigma2: Array) -> dict[str, float]:
