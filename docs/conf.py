@@ -19,7 +19,7 @@ autodoc_typehints = "none"
 templates_path = ["docs/templates"]  # autosummary looks under the sources.
 # On a file system that ignores case, these would overwrite the functions' pages.
 autosummary_filename_map = {
-    f"bih_pymc.{name}": f"{name}-result" for name in ("Sensitivity", "Sequential")
+    f"bih_pymc.{name}": f"{name}-result" for name in ("Goric", "Sensitivity", "Sequential")
 }
 napoleon_google_docstring = False
 napoleon_use_ivar = True
