@@ -4,14 +4,19 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+import lazy_loader
 import numpy as np
 import pandas as pd
-from formulae.categorical import ENCODINGS, Encoding, Sum, Treatment
-from formulae.transforms import TRANSFORMS
 
 from bih_pymc.errors import DataError
+
+formulae = lazy_loader.load("formulae")
+"""It is slow to import, and summaries have no formula."""
+type Encoding = Any
+"""An encoding of formulae, or its class."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +24,11 @@ class Coded:
     """A column that the formula declares to be a factor."""
 
     values: pd.Series
-    encoding: Encoding | type[Encoding] | None = None
+    encoding: Encoding | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.encoding, Encoding) or self.encoding in (None, Treatment, Sum)):
+        kinds = tuple(formulae.categorical.ENCODINGS.values())
+        if not (isinstance(self.encoding, kinds) or self.encoding in (None, *kinds)):
             raise ValueError(f"to choose a reference level, write Treatment({self.encoding!r}).")
 
 
@@ -40,22 +46,28 @@ def _label(text: str, values: pd.Series, must_occur: bool) -> str | float:
 
 _FACTOR_CALLS = {
     "C": lambda values, contrast=None: Coded(values, contrast),
-    "T": lambda values, ref=None: Coded(values, Treatment(ref)),
-    "S": lambda values, omit=None: Coded(values, Sum(omit)),
-}
-_FUNCTIONS = {
-    **{name: _afresh(f) if isinstance(f, type) else f for name, f in TRANSFORMS.items()},
-    **_FACTOR_CALLS,
-    **ENCODINGS,
-    **{name: getattr(np, name) for name in ("log", "exp", "sqrt", "abs")},
-    "np": np,
-    "_label": _label,
+    "T": lambda values, ref=None: Coded(values, formulae.categorical.Treatment(ref)),
+    "S": lambda values, omit=None: Coded(values, formulae.categorical.Sum(omit)),
 }
 _TOKEN = re.compile(
     r"""'[^']*'|"[^"]*"|\^|`[^`]*`|(?<![\w.])(?P<name>"""
     r"[^\W\d][\w.]*(?=\.\w+\()|[^\W\d][\w.]*+(?!\s*(?:\(|=[^=])))"
 )
-_CONSTANTS = {"True", "False", "None", *ENCODINGS}
+_CONSTANTS = {"True", "False", "None", "Treatment", "Sum"}
+
+
+@cache
+def _functions() -> dict[str, Any]:
+    """Return all that a formula can call."""
+    transforms = formulae.transforms.TRANSFORMS
+    return {
+        **{name: _afresh(f) if isinstance(f, type) else f for name, f in transforms.items()},
+        **_FACTOR_CALLS,
+        **formulae.categorical.ENCODINGS,
+        **{name: getattr(np, name) for name in ("log", "exp", "sqrt", "abs")},
+        "np": np,
+        "_label": _label,
+    }
 
 
 class _Counting(ast.NodeTransformer):
@@ -136,7 +148,7 @@ class Component:
         columns = {f"_{k}_": values[column] for k, column in enumerate(self.columns)}
         try:
             with np.errstate(all="ignore"):
-                return eval(self.code, {"__builtins__": {}, **_FUNCTIONS}, columns)
+                return eval(self.code, {"__builtins__": {}, **_functions()}, columns)
         except Exception as error:  # A formula is the user's code.
             reason = f"{error.name!r} is not known." if isinstance(error, NameError) else error
             raise DataError(f"Cannot compute {self.name} in the formula: {reason}") from error

@@ -8,7 +8,6 @@ from itertools import combinations, product
 from operator import mul
 
 import numpy as np
-from formulae.categorical import Treatment
 from numpy.typing import NDArray
 
 from bih_pymc.data.columns import Factor, Numeric
@@ -153,6 +152,8 @@ def _block(
 
 
 def _contrasts(variables: Variables, name: str) -> tuple[list[str], Array]:
+    from formulae.categorical import Treatment  # Slow to import.
+
     axis, encoding = variables.factors[name].axis, variables.encodings.get(name, Treatment())
     setting = "reference" if isinstance(encoding, Treatment) else "omit"
     if (wanted := getattr(encoding, setting)) is not None:

@@ -6,12 +6,11 @@ from enum import Enum, auto
 
 import numpy as np
 import pandas as pd
-from formulae.categorical import Encoding
 from numpy.typing import NDArray
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
-from bih_pymc.data.components import Coded, Component
+from bih_pymc.data.components import Coded, Component, Encoding
 from bih_pymc.data.continuous import require_clusters, require_groups, require_repeated_labels
 from bih_pymc.data.labels import read_factor
 from bih_pymc.data.misreadings import why_text

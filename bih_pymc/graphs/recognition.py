@@ -5,11 +5,11 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
+import scipy
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
-from scipy import stats
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
@@ -25,18 +25,18 @@ from bih_pymc.probability.normal.gaussian import Gaussian, exchangeable_mass
 from bih_pymc.probability.normal.mixture import NormalMixture
 
 LAWS: dict[str, Callable[..., Marginal]] = {
-    "normal": lambda mu, sigma: Marginal(stats.norm, (mu, sigma)),
-    "halfnormal": lambda low, sigma: Marginal(stats.halfnorm, (low, sigma)),
-    "lognormal": lambda mu, sigma: Marginal(stats.lognorm, (sigma, 0, np.exp(mu))),
-    "t": lambda nu, mu, sigma: Marginal(stats.t, (nu, mu, sigma)),
-    "cauchy": lambda mu, scale: Marginal(stats.cauchy, (mu, scale)),
-    "laplace": lambda mu, scale: Marginal(stats.laplace, (mu, scale)),
-    "logistic": lambda mu, scale: Marginal(stats.logistic, (mu, scale)),
-    "exponential": lambda scale: Marginal(stats.gamma, (1, 0, scale)),
-    "gamma": lambda shape, scale: Marginal(stats.gamma, (shape, 0, scale)),
-    "invgamma": lambda shape, scale: Marginal(stats.invgamma, (shape, 0, scale)),
-    "beta": lambda a, b: Marginal(stats.beta, (a, b)),
-    "uniform": lambda low, high: Marginal(stats.beta, (1, 1, low, high - low)),
+    "normal": lambda mu, sigma: Marginal(scipy.stats.norm, (mu, sigma)),
+    "halfnormal": lambda low, sigma: Marginal(scipy.stats.halfnorm, (low, sigma)),
+    "lognormal": lambda mu, sigma: Marginal(scipy.stats.lognorm, (sigma, 0, np.exp(mu))),
+    "t": lambda nu, mu, sigma: Marginal(scipy.stats.t, (nu, mu, sigma)),
+    "cauchy": lambda mu, scale: Marginal(scipy.stats.cauchy, (mu, scale)),
+    "laplace": lambda mu, scale: Marginal(scipy.stats.laplace, (mu, scale)),
+    "logistic": lambda mu, scale: Marginal(scipy.stats.logistic, (mu, scale)),
+    "exponential": lambda scale: Marginal(scipy.stats.gamma, (1, 0, scale)),
+    "gamma": lambda shape, scale: Marginal(scipy.stats.gamma, (shape, 0, scale)),
+    "invgamma": lambda shape, scale: Marginal(scipy.stats.invgamma, (shape, 0, scale)),
+    "beta": lambda a, b: Marginal(scipy.stats.beta, (a, b)),
+    "uniform": lambda low, high: Marginal(scipy.stats.beta, (1, 1, low, high - low)),
 }
 """SciPy's form of PyMC's distributions, by the name of their operator."""
 

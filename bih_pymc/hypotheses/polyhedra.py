@@ -5,8 +5,7 @@ from graphlib import CycleError
 from itertools import pairwise
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
-from scipy.optimize import nnls
+import scipy
 
 from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, parameters_of
 from bih_pymc.hypotheses.posets import Poset
@@ -19,12 +18,16 @@ _MOST_REDUNDANCY_WORK = 5e9
 def linked(groups: Iterable[Iterable[int]]) -> list[list[int]]:
     """Return the numbers of the groups, gathered where they are joined by shared members."""
     owners: dict[int, int] = {}
-    gathered = DisjointSet()
+    gathered: list[list[int]] = []
     for k, group in enumerate(groups):
-        gathered.add(k)
+        gathered.append([k])
         for owner in {owners.setdefault(member, k) for member in group}:
-            gathered.merge(owner, k)
-    return sorted(map(sorted, gathered.subsets()))
+            if gathered[owner] is not gathered[k]:
+                fewer, more = sorted((gathered[owner], gathered[k]), key=len)
+                more += fewer
+                for each in fewer:
+                    gathered[each] = more
+    return sorted(sorted(each) for k, each in enumerate(gathered) if each[0] == k)
 
 
 def _pair(row: Expression) -> tuple[int, int]:
@@ -130,7 +133,7 @@ def _shortest_average(system: Array) -> tuple[Array, float]:
 
 
 def _fit(columns: Array, target: Array) -> tuple[Array, float]:
-    weights, _ = nnls(columns, target, maxiter=50 * columns.shape[1])
+    weights, _ = scipy.optimize.nnls(columns, target, maxiter=50 * columns.shape[1])
     return weights, float(np.abs(columns @ weights - target).max())
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
@@ -161,5 +161,5 @@ def _nearest_on_curves(start: Array, root: Array, rows: list[Expression]) -> tup
         raise ModelError("A nonlinear constraint is undefined at the centre of the prior.")
     lengths = np.linalg.norm(slopes, axis=0)
     lengths[lengths == 0] = 1.0
-    found = least_squares(lambda z: np.append(slacks(z) / lengths, 1e-4 * z), origin)
+    found = scipy.optimize.least_squares(lambda z: np.append(slacks(z) / lengths, 1e-4 * z), origin)
     return start + root @ found.x, bool(np.abs(found.fun[: len(rows)]).max() < 1e-4)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.special import gammainc, gammaincinv
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, parameters_of
@@ -71,7 +71,9 @@ def _edges(row: Expression, estimate: float) -> list[float]:
 
     signs = np.sign(slack(_SEARCHED))
     changes = np.flatnonzero((signs[:-1] * signs[1:] <= 0) & (signs[:-1] != 0))
-    return [estimate * math.exp(brentq(slack, *_SEARCHED[k : k + 2])) for k in changes]
+    return [
+        estimate * math.exp(scipy.optimize.brentq(slack, *_SEARCHED[k : k + 2])) for k in changes
+    ]
 
 
 def _with_median(median: float, largest: float) -> tuple[float, float]:
@@ -79,7 +81,9 @@ def _with_median(median: float, largest: float) -> tuple[float, float]:
     squares = 2 * median * float(gammaincinv(0.5, 0.5))
     if squares <= largest:
         return 1.0, squares
-    df = 2 * brentq(lambda shape: gammainc(shape, largest / 2 / median) - 0.5, 1e-4, 0.5)
+    df = 2 * scipy.optimize.brentq(
+        lambda shape: gammainc(shape, largest / 2 / median) - 0.5, 1e-4, 0.5
+    )
     return df, largest / df
 
 

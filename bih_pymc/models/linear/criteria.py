@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -107,7 +108,7 @@ class _TruncatedMoments:
             mean = (space.along - np.array(z) * miss / kept) / weight
             root = (np.eye(len(left)) + np.outer(left, left) / (kept + kept**0.5)) / weight**0.5
             scale = math.sqrt(rate_without / (shape - 0.5) / kept)
-            log_density = stats.t.logpdf(miss / kept, 2 * shape - 1, 0, scale)
+            log_density = scipy.stats.t.logpdf(miss / kept, 2 * shape - 1, 0, scale)
             log_fit_without = self._log_mass(mean, root, shape - 0.5, rate_without)
             logs.append(log_density + self._log_fit - log_fit_without)
         return np.array(logs)[back]

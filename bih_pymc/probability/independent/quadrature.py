@@ -3,14 +3,15 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import isotonic_regression
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.hypotheses.polyhedra import least_distance
 from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.probability.independent import kernels as kernel
 from bih_pymc.probability.independent.orders import Order
+from bih_pymc.probability.independent.stars import Star
 from bih_pymc.probability.normal.masses import Masses
 
 type Indices = NDArray[np.intp]
@@ -42,9 +43,11 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | 
     if order.programs is None:
         return None
     windows, is_steep = _windows(order, mean, sd, lower, upper)
-    codes, most = _codes(order), _most_panels(order)
+    codes, most, star = _codes(order), _most_panels(order), Star.of(order, windows)
 
     def log_masses(rows: Indices, pieces: int) -> Array:
+        if star and not is_steep.any():
+            return star.log_masses(rows, pieces)
         logs = np.full(len(rows), np.nan)
         edges, mild = np.empty((_MOST_PANELS // 8, 2)), np.flatnonzero(~is_steep[rows])
         logs[mild] = kernel.sweep_each(windows[rows[mild]], edges, pieces, most, *codes)
@@ -75,7 +78,7 @@ def _windows(
     is_steep = np.zeros(len(mean), dtype=bool)
     for k in np.flatnonzero((doubt > 2 * _REACH * sd).any(axis=1)):
         if is_chain and not order.is_bounded:
-            low[k] = high[k] = isotonic_regression(mean[k], weights=sd[k] ** -2).x
+            low[k] = high[k] = scipy.optimize.isotonic_regression(mean[k], weights=sd[k] ** -2).x
         else:
             low[k] = high[k] = _mode(covers, mean[k], sd[k], lower[k], upper[k])
         is_steep[k] = np.abs((low[k] - mean[k]) / sd[k]).max() > _STEEPEST

@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy.special import ndtri
-from scipy.stats import qmc
 
 from bih_pymc.hypotheses import Array, Expression, Values, matrix_form
 from bih_pymc.probability.estimate import Route
@@ -193,4 +193,4 @@ def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]
 def sobol(size: int, count: int) -> NDArray[np.uint32]:
     """Return Sobol points as 32-bit fractions, to be shifted by an exclusive or."""
     # One fixed scramble improves the projections; the shifts supply all the randomness.
-    return (qmc.Sobol(size, bits=32, rng=0).random(count) * 2.0**32).astype(np.uint32)
+    return (scipy.stats.qmc.Sobol(size, bits=32, rng=0).random(count) * 2.0**32).astype(np.uint32)

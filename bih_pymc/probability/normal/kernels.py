@@ -7,19 +7,15 @@ rough the sites are.
 """
 
 import math
+from typing import Any
 
 import numpy as np
-from llvmlite.binding import add_symbol
-from numba import types
-from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
-from bih_pymc.probability.kernels.compiling import compiled
+from bih_pymc.probability.kernels.compiling import NormalQuantile, compiled
 from bih_pymc.probability.kernels.truncated import Floats
 
-# SciPy's normal quantile, linked by name because numba cannot cache a function pointer.
-add_symbol("bih_ndtri", get_cython_function_address("scipy.special.cython_special", "ndtri"))
-_ndtri = types.ExternalFunction("bih_ndtri", types.float64(types.float64, types.intc))
+_ndtri: Any = NormalQuantile()
 
 _ROOT_HALF = math.sqrt(0.5)
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.sampling.constraints import Constraints
@@ -85,7 +85,9 @@ class Search:
         if (size := self.misses(-lacking).max(initial=0.0)) > 0:
             dual = np.column_stack([rows / lengths[:, None], lacking / size])
             dual = np.vstack([dual, -dual[: self.ties]])
-            weights, distance = nnls(dual.T, np.eye(len(z) + 1)[-1], maxiter=30 * len(dual))
+            weights, distance = scipy.optimize.nnls(
+                dual.T, np.eye(len(z) + 1)[-1], maxiter=30 * len(dual)
+            )
             if distance < 1e-6:
                 return None
             weights[: self.ties] -= weights[len(rows) :]

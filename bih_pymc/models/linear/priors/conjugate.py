@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from scipy.optimize import minimize_scalar
+import scipy
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Hypothesis, unconstrained
@@ -93,7 +93,7 @@ def _best_a0(prior: Conjugate, space: Subspace) -> float:
         return -(completion.evidence * fit).log_value
 
     bounds = math.log(share) - 1, math.log(_LARGEST_A0)
-    best = minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x
+    best = scipy.optimize.minimize_scalar(loss, bounds=bounds, options={"xatol": 0.01}).x
     return math.exp(best) if best < bounds[1] - 0.1 else math.inf
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import maximum_filter
 from scipy.special import softmax
 
 from bih_pymc.hypotheses import Array
@@ -106,7 +106,9 @@ class GPriorPosterior:
             heights.flat[more] = weights.flat[more] + added.log_ceiling
             floor, reach = np.nanmax(heights) - _DEPTH, stride if len(nodes) else reach
             masses, nodes = masses.followed_by(added), np.append(nodes, more)
-            near = maximum_filter(heights > floor, min(2 * reach + 1, 2 * max(weights.shape)))
+            near = scipy.ndimage.maximum_filter(
+                heights > floor, min(2 * reach + 1, 2 * max(weights.shape))
+            )
             wanted = near & np.isnan(heights) & (weights > floor)
         kept = heights.flat[nodes] > floor
         nodes, masses = nodes[kept], masses[kept]
