@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import islice, permutations
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Expression, Values
-from bih_pymc.hypotheses.hypothesis import Region
+from bih_pymc.hypotheses.hypothesis import Alternatives, Region
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 
 # Feasibility checks after which a search for cells gives up.
 _MOST_STEPS = 5_000
+# Past so many pairs of regions, those that do not plainly exclude each other are taken to meet.
+_MOST_PAIRS = 2_000
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,44 @@ class Cell:
 
     def passes(self, values: Values) -> NDArray[np.bool_]:
         """Test draws that are known to satisfy the linear rows."""
-        result = Region((), self.region.nonlinear).holds(values)
-        for other in self.excluded:
-            result = result & ~other.holds(values)
-        return result
+        return Region((), self.region.nonlinear).holds(values) & ~self._others.hold(values)
+
+    @cached_property
+    def _others(self) -> Alternatives:
+        return Alternatives(self.excluded)
 
 
-def overlapping(region: Region, others: Sequence[Region]) -> tuple[Region, ...]:
-    """Return those of the others that may share a point with a region."""
-    return tuple(other for other in others if not conflict([*region.linear, *other.linear]))
+@lru_cache(maxsize=4)  # The prior and the posterior ask about the same regions.
+def _overlaps(regions: tuple[Region, ...]) -> NDArray[np.bool_]:
+    """Return for each pair of regions whether they may share a point."""
+    rows = list(dict.fromkeys(row for region in regions for row in region.linear))
+    by_contrast: dict[object, list[int]] = {}
+    for k, row in enumerate(rows):
+        by_contrast.setdefault((row / row.terms[0][1]).terms, []).append(k)
+    holders = {row: np.zeros(len(regions), dtype=bool) for row in rows}
+    for k, region in enumerate(regions):
+        for row in region.linear:
+            holders[row][k] = True
+    # Most alternatives exclude each other by two bounds on one contrast.
+    may_meet = ~np.eye(len(regions), dtype=bool)
+    for places in by_contrast.values():
+        for one, other in permutations((rows[k] for k in places), 2):
+            is_opposed = one.terms[0][1] * other.terms[0][1] < 0
+            if is_opposed and sum(row.constant / abs(row.terms[0][1]) for row in (one, other)) <= 0:
+                may_meet[np.ix_(holders[one], holders[other])] = False
+    if len(pairs := np.argwhere(np.triu(may_meet))) <= _MOST_PAIRS:
+        for j, k in pairs:
+            may_meet[j, k] = may_meet[k, j] = not conflict([*regions[j].linear, *regions[k].linear])
+    return may_meet
+
+
+def in_turn(regions: Sequence[Region], order: Sequence[int] | None = None) -> list[Cell]:
+    """Return each region less those before it that it may meet, in the given order or as they come."""
+    may_meet, order = _overlaps(tuple(regions)), order or range(len(regions))
+    return [
+        Cell(regions[k], tuple(regions[j] for j in order[:place] if may_meet[j, k]))
+        for place, k in enumerate(order)
+    ]
 
 
 def carve(region: Region, others: Sequence[Region], most: int) -> list[Cell] | None:
@@ -74,7 +105,7 @@ def _cells(region: Region, others: Sequence[Region]) -> Iterator[Cell | None]:
 def _without(cell: Cell, other: Region) -> Iterator[Cell]:
     """Yield the pieces in which the other's first k - 1 rows hold and the k-th fails."""
     rows: tuple[Expression, ...] = cell.region.linear
-    if conflict([*rows, *other.linear]):
+    if not other.opposites.isdisjoint(rows) or conflict([*rows, *other.linear]):
         yield cell
         return
     for row in other.linear:

@@ -15,6 +15,9 @@ UNCONSTRAINED, COMPLEMENT = "Hu", "Hc"
 # Above this many pairs of rows, looking for a region inside another costs more than it saves.
 _MOST_COMPARISONS = 20_000
 
+_FEW, _MOST_PRODUCTS = 4, 2**20
+"""More regions than the first, times no more draws than make the second, take one matrix product."""
+
 
 @dataclass(frozen=True)
 class Region:
@@ -38,6 +41,11 @@ class Region:
         """The positions of the parameters that are constrained."""
         return parameters_of(self.rows)
 
+    @cached_property
+    def opposites(self) -> frozenset[Expression]:
+        """The linear rows, each negated."""
+        return frozenset(-row for row in self.linear)
+
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test each draw. A constraint fails where its expression is undefined."""
         tests = (slack.evaluate(values) > 0 for slack in self.rows)
@@ -50,6 +58,35 @@ class Region:
             and set(other.nonlinear) <= set(self.nonlinear)
             and implies(self.linear, other.linear)
         )
+
+
+class Alternatives:
+    """Tests draws against many regions, and evaluates a row that they share only once."""
+
+    def __init__(self, regions: Sequence[Region]) -> None:
+        places: dict[Expression, int] = {}
+        self._regions = [
+            [places.setdefault(row, len(places)) for row in region.rows] for region in regions
+        ]
+        self._rows = list(places)
+
+    @cached_property
+    def _incidence(self) -> NDArray[np.float32]:
+        matrix = np.zeros((len(self._rows), len(self._regions)), dtype=np.float32)
+        for k, places in enumerate(self._regions):
+            matrix[places, k] = 1.0
+        return matrix
+
+    def hold(self, values: Values) -> NDArray[np.bool_]:
+        """Test whether each draw lies in some region."""
+        if not self._rows:
+            return np.asarray(bool(self._regions))
+        tests = np.broadcast_arrays(*(row.evaluate(values) > 0 for row in self._rows))
+        if len(self._regions) > _FEW and tests[0].size * len(self._regions) <= _MOST_PRODUCTS:
+            return np.asarray((~np.stack(tests, axis=-1) @ self._incidence).min(axis=-1) == 0)
+        true = np.asarray(True)
+        held = (reduce(np.logical_and, (tests[k] for k in rows), true) for rows in self._regions)
+        return reduce(np.logical_or, held)
 
 
 @dataclass(frozen=True)
@@ -133,8 +170,11 @@ class Hypothesis:
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test the inequalities on each draw."""
-        tests = (region.holds(values) for region in self.regions)
-        return reduce(np.logical_or, tests, np.asarray(False))
+        return self._alternatives.hold(values)
+
+    @cached_property
+    def _alternatives(self) -> Alternatives:
+        return Alternatives(self.regions)
 
 
 def unconstrained() -> Hypothesis:

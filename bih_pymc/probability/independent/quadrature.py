@@ -23,6 +23,8 @@ _GAIN = 16
 """Halving the panels divides the error by hundreds; this is the cautious figure."""
 _STEEPEST = 300.0
 """Past this conflict with the data, in SDs, panels get too many and sampling is very precise."""
+_MOST_STRAIN = 6e4
+"""The same for the conflicts of all variables together, times their number."""
 _MOST_PANELS = 20_000
 _MOST_STEPS = 6e7
 _MOST_TABULATED = 5e5
@@ -74,14 +76,15 @@ def _windows(
     for greater, lesser in reversed(covers):
         np.minimum(low[lesser], low[greater], out=low[lesser])
     low, high = np.clip(low.T, lower, upper), np.clip(high.T, lower, upper)
-    doubt = np.maximum(high, mean) - np.minimum(low, mean)
     is_steep = np.zeros(len(mean), dtype=bool)
-    for k in np.flatnonzero((doubt > 2 * _REACH * sd).any(axis=1)):
+    doubt = (np.maximum(high, mean) - np.minimum(low, mean)) / sd
+    for k in np.flatnonzero((doubt > 2 * _REACH).any(axis=1) | _is_strained(doubt)):
         if is_chain and not order.is_bounded:
             low[k] = high[k] = scipy.optimize.isotonic_regression(mean[k], weights=sd[k] ** -2).x
         else:
             low[k] = high[k] = _mode(covers, mean[k], sd[k], lower[k], upper[k])
-        is_steep[k] = np.abs((low[k] - mean[k]) / sd[k]).max() > _STEEPEST
+        conflicts = np.abs(low[k] - mean[k]) / sd[k]
+        is_steep[k] = conflicts.max() > _STEEPEST or _is_strained(conflicts)
     # Many wide variables can push a narrow one further than its own SD would suggest.
     widest = _REACH * sd.max(axis=1, keepdims=True)
     windows = np.empty((*mean.shape, 6))
@@ -91,6 +94,11 @@ def _windows(
     windows[..., kernel.FROM] = np.where(low - widest < lower, lower, low - 1.01 * widest)
     windows[..., kernel.TO] = np.where(high + widest > upper, upper, high + 1.01 * widest)
     return windows, is_steep
+
+
+def _is_strained(conflicts: Array) -> NDArray[np.bool_]:
+    """Variables that press on each other add up their slopes, and each panel costs work for all."""
+    return np.asarray(conflicts.sum(axis=-1) * conflicts.shape[-1] > _MOST_STRAIN)
 
 
 def _mode(

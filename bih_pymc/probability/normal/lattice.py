@@ -22,7 +22,6 @@ DEPTH = 18.0
 ERROR = 3e-8
 """The relative error of the rule, from its step and from the nodes left out."""
 _SPAN = 200.0
-_WINDOW = np.arange(-8, 9)
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,12 @@ class Lattice:
         """Return `s` at some nodes."""
         return math.log(self.least_rate / self.shape) + self.step * nodes
 
-    def missing(self, nodes: Nodes, heights: Array) -> tuple[Nodes, Array]:
-        """Given the log integrand at some nodes, return more that may matter, and its bound at each."""
+    def missing(self, nodes: Nodes, heights: Array, reach: int = 8) -> tuple[Nodes, Array]:
+        """Given the log integrand at some nodes, return more that may matter, and its bound at each.
+
+        In each gap they lie within `reach` of where the peak could be.
+        """
+        window = np.arange(-reach, reach + 1)
         order = nodes.argsort()
         nodes, heights = nodes[order], heights[order]
         further, bounds = [np.empty(0, dtype=np.intp)], [np.empty(0)]
@@ -58,7 +61,7 @@ class Lattice:
             rate = max(rise / -math.expm1(-self.step * width), 1e-300)
             peak = min(max(round(math.log(rate / self.shape) / self.step), 1), width - 1)
             # The midpoint guarantees progress where noisy heights mislead the chord.
-            offsets = np.append(peak + _WINDOW, width // 2) if len(nodes) > 60 else peak + _WINDOW
+            offsets = np.append(peak + window, width // 2) if len(nodes) > 60 else peak + window
             offsets = np.unique(offsets[(offsets > 0) & (offsets < width)])
             ahead = self.step * offsets
             chord = heights[k] - self.shape * ahead - rate * np.expm1(-ahead)

@@ -17,6 +17,9 @@ from bih_pymc.probability.normal.unions import ConditionalMass
 
 _FIRST_POINTS = 2048
 _FINE = 64
+_ROUGH = 1e-3
+_COSTLY = 1e5
+"""If no more simulated points are affordable, one node costs more than a round of the search."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Terms:
         """Add up the terms, with more than the first `points` until the sum has the precision."""
         # An early result must be well within the precision, or lucky low errors would be favoured.
         masses, wanted = self.masses, effort.precision / 2
+        if not masses.is_simulated and masses.total(self.log_weights).mcse > _ROUGH:
+            # The search took a node to matter less than it does.
+            shares = softmax(masses.log_value + self.log_weights)
+            masses = self.integrand(self.normals, Budget(shares, points, effort.rng))
         while (estimate := masses.total(self.log_weights)).mcse > wanted:
             if not masses.is_simulated or points >= most_points:
                 break
@@ -182,7 +189,7 @@ class NormalMixture:
             masses = integrand(self.typical, Budget(np.ones(1), points, effort.rng))
             terms = Terms(integrand, self.typical, np.zeros(1), masses)
         else:
-            terms = self._search(integrand, points, effort.rng)
+            terms = self._search(integrand, points, effort.rng, 1 if most_points < _COSTLY else 8)
         return terms.refined_total(effort, points, most_points) * self.quadrature_error
 
     @property
@@ -192,16 +199,23 @@ class NormalMixture:
             return Estimate(0.0)
         return Estimate(0.0, ERROR, frozenset({Route.QUADRATURE}))
 
-    def _search(self, integrand: ConditionalMass, points: float, rng: np.random.Generator) -> Terms:
-        """Evaluate the integrand wherever its product with the variance's density may matter."""
-        grid = self._lattice
-        nodes = np.union1d(self._posterior_nodes[0], grid.ends)
+    def _search(
+        self, integrand: ConditionalMass, points: float, rng: np.random.Generator, reach: int
+    ) -> Terms:
+        """Evaluate the integrand wherever its product with the variance's density may matter.
+
+        Each round takes nodes within `reach` of a possible peak. Few waste less, in more rounds.
+        """
+        grid, (nodes, heights) = self._lattice, self._posterior_nodes
+        if reach == 1:
+            nodes = nodes[[heights.argmax()]]
+        nodes = np.union1d(nodes, grid.ends)
         s = grid.values(nodes)
         log_weights = self.log_weights(s)
         masses = integrand(self.at(s), Budget(softmax(log_weights), points, rng))
         while True:
             heights = log_weights + masses.log_ceiling
-            more, bounds = grid.missing(nodes, heights)
+            more, bounds = grid.missing(nodes, heights, reach)
             if not len(more):
                 break
             s, shares = grid.values(more), softmax(np.append(bounds, heights))[: len(more)]

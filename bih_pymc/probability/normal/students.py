@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region, Values, parameter
-from bih_pymc.hypotheses.cells import Cell, overlapping
+from bih_pymc.hypotheses.cells import Cell, in_turn
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.batches import DenseNormals, Normals, WeightedNormals
 from bih_pymc.probability.normal.importance import Slabs, sampled_mass
@@ -75,7 +75,7 @@ class Students:
         positions = sorted({k for region in hypothesis.regions for k in region.parameters})
         regions = replace(hypothesis, equalities=()).renumbered(positions).regions
         named = DenseNormals(self.members.mean[:, positions], self.members.factors(positions))
-        cells = [Cell(each, overlapping(each, regions[:k])) for k, each in enumerate(regions)]
+        cells = in_turn(regions)
         joints = [self._joint(named, self._centres(named, each, effort.rng)) for each in regions]
 
         def integrand(_: Normals, budget: Budget) -> Masses:

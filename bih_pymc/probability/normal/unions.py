@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from bih_pymc.hypotheses import Region
-from bih_pymc.hypotheses.cells import Cell, carve, covers_everything, overlapping
+from bih_pymc.hypotheses.cells import Cell, carve, covers_everything, in_turn
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import Normals, WeightedNormals
 from bih_pymc.probability.normal.cells import cell_mass, is_one_contrast
@@ -140,7 +140,7 @@ def _is_plain(typical: Normals, regions: Sequence[Region]) -> bool:
     """Return whether cutting along these regions leaves cells with exact masses."""
     if any(region.nonlinear for region in regions):
         return False
-    rows = [row for region in regions for row in region.linear]
+    rows = list({row for region in regions for row in region.linear})
     if is_one_contrast(rows):
         return True
     if not all(row.is_difference or len(row.terms) == 1 for row in rows):
@@ -151,15 +151,15 @@ def _is_plain(typical: Normals, regions: Sequence[Region]) -> bool:
 
 def _inside_cells(typical: Normals, regions: Sequence[Region]) -> list[Cell]:
     """Cut a union into each region less the ones before it."""
-    regions = list(regions)
-    if len(regions) > 1:
-        regions.sort(key=lambda each: (not _is_plain(typical, [each]), -_log_guess(typical, each)))
+    if len(regions) == 1:
+        return [Cell(regions[0])]
+    keys = [(not _is_plain(typical, [each]), -_log_guess(typical, each)) for each in regions]
     cells: list[Cell] = []
-    for k, region in enumerate(regions):
-        earlier = overlapping(region, regions[:k])
+    for cell in in_turn(regions, sorted(range(len(regions)), key=keys.__getitem__)):
+        region, earlier = cell.region, cell.excluded
         plain = earlier and len(cells) < _MANY_CELLS and _is_plain(typical, [region, *earlier])
         carved = carve(region, earlier, _FEW_CELLS) if plain else None
-        cells += [Cell(region, earlier)] if carved is None else carved
+        cells += [cell] if carved is None else carved
     return cells
 
 

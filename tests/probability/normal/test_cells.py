@@ -105,3 +105,28 @@ def test_too_few_hits_give_a_true_bound():
     assert stats.norm.logcdf(-9 / 2**0.5) < row.log_fit < -10
     assert "upper bound" in row.method
     assert f"< {row.bf_u:.0e}"[:2] in repr(result)
+
+
+@pytest.mark.parametrize(
+    "either", ["g{0} > g{1} + 1 or g{1} > g{0} + 1", "g{0} > g{1} or g{1} > 1"]
+)
+@pytest.mark.parametrize("correlation", [0.0, 0.3])
+def test_many_alternatives_have_the_share_of_independent_draws(either, correlation):
+    means, cov = np.linspace(-1, 1, 12), correlation + (1 - correlation) * np.eye(12)
+    model = bih.from_estimates({f"g{k}": x for k, x in enumerate(means)}, cov, 50)
+    row = first(model, " & ".join(f"({either.format(k, k + 1)})" for k in range(0, 12, 2)))
+    draws = np.random.default_rng(1).multivariate_normal(means, cov, 400_000)
+    left, right = draws[:, ::2], draws[:, 1::2]
+    hits = abs(left - right) > 1 if "+" in either else (left > right) | (right > 1)
+    assert_share(hits.all(axis=1), row.fit, 1 / (1 / len(draws) + row.mcse_u**2 * row.fit))
+
+
+def test_a_long_contradicted_order_is_sampled_to_what_quadrature_gives(monkeypatch):
+    model = groups(0.05 * np.arange(60))
+    exact = first(model, chain(60))
+    monkeypatch.setattr("bih_pymc.probability.independent.quadrature._MOST_STRAIN", 100)
+    monkeypatch.setattr("bih_pymc.probability.normal.mixture._COSTLY", np.inf)
+    sampled = first(model, chain(60))
+    assert "sampling" in sampled.method
+    assert "sampling" not in exact.method
+    assert sampled.log_fit == pytest.approx(exact.log_fit, abs=4 * sampled.mcse_u + 1e-5)
