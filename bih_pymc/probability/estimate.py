@@ -21,6 +21,7 @@ class Route(StrEnum):
     DRAWS = "counted draws"
     CHAINS = "counted chains"
     AVERAGED = "averaged over variances"
+    BRIDGE = "bridge sampling"
     SMC = "staged sampling"
     IMPUTATIONS = "averaged over imputations"
 
