@@ -82,7 +82,7 @@ class ClassChains:
         unit, rates, score = np.eye(len(leaders)), model.places[:, :-1], np.empty(0)
         if self._is_free and model.classes > 1:
             # An HMC move keeps the order that it starts in, so sorting before it is reversible.
-            score = _separating_score(pilot[..., rates], rng)
+            score = separating_score(pilot[..., rates], rng)
             pilot = model.relabelled(pilot, (pilot[..., rates] @ score).argsort(axis=-1))
             columns, constants = np.diff(score @ unit[rates], axis=0).T, np.zeros(model.classes - 1)
         centred = (pilot - pilot.mean(axis=1, keepdims=True)).reshape(-1, len(leaders))
@@ -101,7 +101,7 @@ class ClassChains:
         self._hmc = hmc(step_size, steps)
 
 
-def _separating_score(rates: Array, rng: np.random.Generator) -> Array:
+def separating_score(rates: Array, rng: np.random.Generator) -> Array:
     """Return weights of the items under which the classes' sums lie far apart."""
     options = np.vstack([np.ones(rates.shape[-1]), rng.normal(size=(30, rates.shape[-1]))])
     options /= np.linalg.norm(options, axis=1)[:, None]

@@ -1,6 +1,7 @@
 """The Dirichlet prior of a latent class model, under which a hypothesis may take any labelling."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,14 +9,14 @@ from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.models.latent_class.any_labelling import AnyLabelling
+from bih_pymc.models.latent_class.evidence import class_evidence
 from bih_pymc.models.latent_class.labellings import Labellings
-from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
+from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.models.latent_class.posterior import ClassPosterior
 from bih_pymc.models.latent_class.summary import PatternSummary
 from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import CHAIN_PRECISION, PriorRule, PriorRules, Resolution, Update
 from bih_pymc.probability.dirichlet.distribution import Dirichlets
-from bih_pymc.probability.smc.tempering import tempered_evidence
 
 
 def latent_classes(prior: Dirichlet, summary: PatternSummary) -> LatentClasses:
@@ -52,7 +53,7 @@ def _conditioned(prior: Dirichlet, summary: PatternSummary) -> Update:
     return Update(
         AnyLabelling(before, model.places, is_exact=True),
         AnyLabelling(ClassPosterior(model), model.places),
-        lambda effort: tempered_evidence(ClassDensity(model, []), effort),
+        partial(class_evidence, model),
         CHAIN_PRECISION,
     )
 

@@ -75,6 +75,17 @@ def test_the_marginal_likelihood_is_the_mean_likelihood_under_the_prior(weighted
     )
 
 
+@pytest.mark.parametrize(("classes", "alpha"), [(2, 0.7), (3, 2.0)])
+def test_bridge_sampling_agrees_with_tempering(classes, alpha, monkeypatch):
+    model = bih.latent_class(FEW, classes, prior=bih.priors.Dirichlet(alpha))
+    bridged = bih.marginal_likelihood(model, random_seed=1)
+    monkeypatch.setattr("bih_pymc.models.latent_class.evidence._from_chains", lambda *_: None)
+    tempered = bih.marginal_likelihood(model, random_seed=1)
+    assert (bridged.method, tempered.method) == ("bridge sampling", "staged sampling")
+    allowed = 4 * np.hypot(bridged.mcse, tempered.mcse)
+    assert bridged.log_value == pytest.approx(tempered.log_value, abs=allowed)
+
+
 def test_the_pymc_model_has_the_same_likelihood(weighted):
     p, w, likelihood = weighted
     model = bih.latent_class(FEW, 2)
