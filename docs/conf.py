@@ -11,6 +11,7 @@ root_doc = "docs/index"
 include_patterns = ["*.md", "docs/**", "notebooks/*"]
 exclude_patterns = [".venv", "site", "docs/templates"]
 
+myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 2
 nb_execution_mode = "off"
 nb_mime_priority_overrides = [("html", "text/markdown", 1)]

@@ -41,7 +41,7 @@ def gap_notes(values: Array) -> list[str]:
     if not (gaps := np.isnan(values)).any():
         return []
     return [
-        f"Kept {gaps.any(axis=1).sum():,} of {len(gaps):,} people who lack {gaps.sum():,} scores in "
+        f"Kept all {len(gaps):,} people, of whom {gaps.any(axis=1).sum():,} lack {gaps.sum():,} scores in "
         "all. Their gaps may depend on their other scores, but not on the missing ones."
     ]
 

@@ -48,7 +48,7 @@ def _with_data(diagnosis: Diagnosis, name: str, ax: UserAxes) -> Plot:
     groups = [(mean, raw.values[raw.cells == cell]) for cell, mean in means.items()]
     groups = [(mean, scores) for mean, scores in groups if len(scores)]
     _require_few("The model's means are", shown := [mean for mean, _ in groups])
-    return plot_data(name, raw.outcome, groups, _draws(diagnosis, name, shown), ax)
+    return plot_data(name, raw.outcome, raw.scale, groups, _draws(diagnosis, name, shown), ax)
 
 
 def _draws(diagnosis: Diagnosis, name: str, shown: Sequence[Quantity]) -> tuple[Values, Values]:

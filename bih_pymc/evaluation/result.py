@@ -158,7 +158,8 @@ class Evaluation:
         -------
         pandas.DataFrame
             A row for each ``kind``: a ``parameter`` that is named, a ``contrast`` that is compared,
-            ``cohens_d`` for a difference of normal means, and a term that is ``defined``. The columns
+            ``cohens_d`` for a difference of normal means, a ``ratio`` of odds, rates or hazards,
+            and a term that is ``defined``. The columns
             are the posterior ``mean``, ``sd`` and ``median``, the central 95% interval from ``lower``
             to ``upper``, and the ``mcse`` of the mean.
 

@@ -203,6 +203,8 @@ class Lexer:
         if len(meanings) > 1 or (variable is None and meanings[0].axes):
             options = " or ".join(map(str, meanings))
             message = f"names {name!r}, which is not one parameter. Say which, or write {options}."
+            if len(meanings) == 1:
+                message += f" That compares each cell; for a main effect, write mean({options})."
             raise source.error(message, start, end)
         return Lexeme("NAME", meanings[0], start, end)
 

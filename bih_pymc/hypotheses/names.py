@@ -212,6 +212,8 @@ class Parameters:
         """A further variable, whose name and labels count where they mean nothing else."""
         self.score_variances = score_variances or {}
         """For each coefficient of a normal model, the variance of a single score."""
+        self.are_logarithms = False
+        """Whether the coefficients are on the scale of log odds, log rates or log hazards."""
         self.summaries: Mapping[str, Expression] = {}
         """Arrays whose name alone stands for one quantity, and not for all their elements."""
         self.variables = {variable.name: variable for variable in variables}
@@ -244,6 +246,7 @@ class Parameters:
             [*self.variables.values(), *variables], self.score_variances, self.derived
         )
         more.bounds, more.summaries = more.bounds | self.bounds, self.summaries
+        more.are_logarithms = self.are_logarithms
         return more
 
     def positions(self, selection: Selection) -> NDArray[np.intp]:

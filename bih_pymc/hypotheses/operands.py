@@ -70,12 +70,22 @@ class Arithmetic:
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
         text = self.source.text[node.start : node.end].replace("`", "")
         text = "log_ratio" if operand.is_claim else text
+        derived, chosen = self.parameters.derived, getattr(node, "value", None)
+        if (
+            derived
+            and isinstance(chosen, Selection)
+            and chosen.variable is derived.variable
+            and chosen.axes
+        ):
+            cells = Parameters([derived.variable])
+            spelled = [cells.names[k] for k in cells.positions(chosen).ravel().tolist()]
+            return dict(zip(operand.members, spelled, strict=True))
         if isinstance(node, Lexeme) and node.kind == "SHORTHAND":
             name = node.value.variable.name if isinstance(node.value, Selection) else text
             whole = self.shorthands[name]
             if whole.axes:
-                spelled = Parameters([Variable(name, whole.axes)]).names
-                return dict(zip(whole.members, spelled, strict=False))
+                names = Parameters([Variable(name, whole.axes)]).names
+                return dict(zip(whole.members, names, strict=False))
         labels = () if operand.is_set else product(*(axis.labels for axis in operand.axes))
         return {
             member: f"{text}[{', '.join(index)}]" if index else text

@@ -7,6 +7,7 @@ import numpy as np
 
 from bih_pymc.hypotheses.expressions import (
     Expression,
+    apply,
     linear_rows,
     matrix_form,
     parameter,
@@ -45,7 +46,7 @@ def _derived(parameters: Parameters) -> dict[int, Quantity]:
 def reported(
     parts: Sequence[Part], shorthands: Mapping[str, Operand], parameters: Parameters
 ) -> dict[str, list[Quantity]]:
-    """Return the parameters, the contrasts, their Cohen's d and the defined terms, by that kind."""
+    """Return the parameters, the contrasts, their effect sizes and the defined terms, by that kind."""
     sides = [
         side for part in parts for side in (part.left, part.right) if not side.value.is_constant
     ]
@@ -69,6 +70,7 @@ def reported(
         "parameter": [*plain, *named],
         "contrast": contrasts,
         "cohens_d": list(_effect_sizes(list(differences), parameters)),
+        "ratio": list(_ratios([*plain, *contrasts], parameters)),
         "defined": defined,
     }
 
@@ -79,6 +81,20 @@ def _new(quantities: Iterable[Quantity], seen: set[Expression]) -> Iterator[Quan
         if seen.isdisjoint([each.value, -each.value]):
             seen.add(each.value)
             yield each
+
+
+def _ratios(quantities: Sequence[Quantity], parameters: Parameters) -> Iterator[Quantity]:
+    """Exponentiate the slopes and the differences of a model on the scale of logarithms."""
+    levels = {each.value for each in cell_means(parameters).values()}
+    for each in quantities:
+        is_linear = not each.value.calls and each.value.parameters <= parameters.coefficients
+        if (
+            parameters.are_logarithms
+            and is_linear
+            and each.value not in levels
+            and "Intercept" not in each.name
+        ):
+            yield Quantity(f"exp({each.name})", apply("exp", [each.value]))
 
 
 def _effect_sizes(quantities: Sequence[Quantity], parameters: Parameters) -> Iterator[Quantity]:

@@ -46,6 +46,8 @@ class RawScores(NamedTuple):
     outcome: str
     values: Array
     cells: NDArray[np.signedinteger]
+    scale: str = ""
+    """What the means are, if they are on the scale of a link."""
 
 
 class Symmetry:

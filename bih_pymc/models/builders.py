@@ -77,7 +77,7 @@ def anova(
     equal_var : bool, optional
         Whether all groups have one variance, or each its own ``sigma2[level]``. By default they
         have one, unless the data favour unequal variances by over 100 to 1, or a hypothesis
-        compares them.
+        compares them. With several outcomes, the same goes for their covariance.
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
         then the squared scale, and the model needs chains.
@@ -115,9 +115,9 @@ def anova(
     _require_normal(settings, errors, equal_var)
     prior = Encompassing() if prior is None else prior
     if formulas := single_formulas(formula):
-        _require_plain(settings, errors, equal_var)
-        outcomes = read_outcomes(formulas, data, as_is)
-        return Multivariate(prior, outcomes_summary(formula, outcomes, True, standardize)).model()
+        _require_plain(settings, errors)
+        summary = outcomes_summary(formula, read_outcomes(formulas, data, as_is), True, standardize)
+        return Multivariate(prior, summary, equal_var).model()
     if standardize and family != "gaussian":
         raise ModelError("standardize= in anova is for family='gaussian'.")
     if family == "gaussian":
@@ -294,10 +294,10 @@ def _require_normal(settings: Settings, errors: Errors, equal_var: bool | None =
         raise ModelError("errors= and equal_var= are for family='gaussian'.")
 
 
-def _require_plain(settings: Settings, errors: Errors, equal_var: bool | None = None) -> None:
+def _require_plain(settings: Settings, errors: Errors) -> None:
     """Refuse the arguments that several outcomes cannot take."""
-    if settings.family != "gaussian" or errors != "normal" or equal_var is False:
+    if settings.family != "gaussian" or errors != "normal":
         raise ModelError(
-            "Several outcomes have normal errors with one covariance, so leave out family=, errors= and "
-            "equal_var=. For successes and failures, write 'successes ~ ...' with trials=."
+            "Several outcomes have normal errors, so leave out family= and errors=. "
+            "For successes and failures, write 'successes ~ ...' with trials=."
         )

@@ -13,6 +13,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Values, parameter
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.expressions import solutions
+from bih_pymc.hypotheses.hypothesis import unconstrained
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import share_mass, uncountable_error
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
@@ -22,6 +23,7 @@ from bih_pymc.probability.sampling.integrator import Integrator
 
 _HALF = 1 / math.sqrt(2)
 _ROUGH = 0.1
+_MOST_REUSED = 4_000
 
 
 class KnownDensity(Protocol):
@@ -129,8 +131,11 @@ class ByDensity:
             return self.fallback().count(hypothesis, effort)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Choose among the weighted points that there are."""
+        """Choose among the weighted points that there are or, for many draws, among new ones."""
         try:
+            if size > _MOST_REUSED:
+                points = self._integrator(rng).draws(unconstrained(), rng, _MOST_REUSED)
+                return dict(enumerate(self.density.values(rng.permutation(points)).T))
             values, log_weights = self._weighted(Effort(_ROUGH, rng))
         except UnsuitedError:
             return self.fallback().draw(hypothesis, rng, size)

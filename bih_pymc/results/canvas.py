@@ -1,6 +1,7 @@
 """Figures that are made by ArviZ, so that they follow its styles and join its own."""
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -53,7 +54,8 @@ def canvas(
 
 def label(text: object, width: int = 28, lines: int = 3) -> str:
     """Wrap a user's text, and keep matplotlib from reading it as mathematics."""
-    wrapped = "\n".join(textwrap.wrap(str(text), width, max_lines=lines, placeholder="…"))
+    spaced = re.sub(r",(?=[^\s\d])", ", ", str(text))  # So that no line ends within a label.
+    wrapped = "\n".join(textwrap.wrap(spaced, width, max_lines=lines, placeholder="…"))
     return wrapped.replace("$", r"\$")
 
 

@@ -15,11 +15,15 @@ _MOST_POINTS = 500
 def plot_data(
     name: str,
     outcome: str,
+    scale: str,
     groups: Sequence[tuple[Quantity, Array]],
     sides: tuple[Values, Values],
     ax: UserAxes,
 ) -> Plot:
-    """Draw each group's scores with a stroke at their mean, and its estimate without and with a hypothesis."""
+    """Draw each group's scores with a stroke at their mean, and its estimate without and with a hypothesis.
+
+    `scale` says what the estimates are, if they are not in the unit of the scores.
+    """
     collection, (left, right) = canvas(2, (10, 1.5 + 0.55 * len(groups)), ax, sharey=True)
     rng = np.random.default_rng(0)
     for place, (_, scores) in enumerate(groups):
@@ -32,5 +36,7 @@ def plot_data(
     ticks = [f"{label(quantity.name, 30, 2)}\nn = {len(scores):,}" for quantity, scores in groups]
     left.set_yticks(range(len(groups)), ticks, fontsize="small")
     left.set(ylim=right.get_ylim(), xlabel=f"{label(outcome, 50, 1)}, with each group's mean")
+    if scale:
+        right.set_xlabel(f"{right.get_xlabel()}\nof {label(scale, 50, 1)}")
     right.tick_params(labelleft=False)
     return collection

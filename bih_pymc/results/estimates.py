@@ -35,6 +35,10 @@ class Interval:
         batches = np.array_split(draws, min(parts or _BATCHES, len(draws)))
         df = max(len(batches) - 1, 1)
         mcse = np.std([batch.mean() for batch in batches]) / math.sqrt(df) * stdtrit(df, 0.975) / 2
+        # Resampled draws repeat, which the batches do not show.
+        repeats = np.unique(draws, return_counts=True)[1]
+        if len(repeats) > _BATCHES:
+            mcse = max(mcse, draws.std() * np.linalg.norm(repeats) / len(draws))
         quantiles = np.quantile(draws, [0.5, 0.025, 0.975])
         return cls(name, kind, *map(float, (draws.mean(), draws.std(), *quantiles, mcse)))
 
@@ -48,20 +52,25 @@ def estimates_table(intervals: Sequence[Interval]) -> pd.DataFrame:
 def estimate_cells(intervals: Sequence[Interval]) -> tuple[list[list[str]], str]:
     """Return the heading and the rows of a report's table as text, and the note below it."""
     cells = [["Quantity", "Median", "95% interval"]]
-    for each in intervals[:_MOST_REPORTED]:
+    # Where there is no room for all, the parameters give way to what is computed from them.
+    kept = {id(x) for x in sorted(intervals, key=lambda x: x.kind == "parameter")[:_MOST_REPORTED]}
+    for each in (shown := [each for each in intervals if id(each) in kept]):
         if math.isnan(each.median):
             cells.append([each.name, "undefined", ""])
             continue
-        # Two digits of the posterior SD, which the draws settle.
+        # Two digits of the posterior SD, unless the draws leave the first of them uncertain.
         places = 1 - math.floor(math.log10((each.upper - each.lower) / 4 or 1))
+        places = min(places, -math.floor(math.log10(2 * each.mcse))) if each.mcse else places
         median, lower, upper = (
             f"{round(x, places) + 0.0:.{max(places, 0)}f}"
             for x in (each.median, each.lower, each.upper)
         )
         cells.append([each.name, median, f"{lower} to {upper}"])
     note = "Posterior medians and central intervals under the unconstrained model Hu."
-    if any(each.kind == "cohens_d" for each in intervals[:_MOST_REPORTED]):
+    if any(each.kind == "cohens_d" for each in shown):
         note += " d(x) is Cohen's d: the difference x over the SD of a single score."
+    if any(each.kind == "ratio" for each in shown):
+        note += " The parameters are logarithms, so exp(x) is a ratio of odds, rates or hazards."
     if len(intervals) > _MOST_REPORTED:
-        note += f" These are the first {_MOST_REPORTED} of {len(intervals):,} quantities."
+        note += f" These are {_MOST_REPORTED} of {len(intervals):,} quantities."
     return cells, note

@@ -57,13 +57,18 @@ def plot_fit(findings: Findings, ax: UserAxes) -> Plot:
         evidence = findings.rows[name].evidence
         complexities.append(evidence.complexity.inside.log_value)
         fits.append(evidence.fit.inside.log_value)
-        style = look(k) | {"linestyle": "none", "markersize": 9}
+        style = look(k) | {"linestyle": "none", "markersize": 9, "clip_on": False}
         style |= {"markerfacecolor": "none"} if evidence.has_equality else {}
         handles.append(factor_line(axis, complexities[-1:], [evidence.fit.inside], style))
         names.append(f"{name} (a density)" if evidence.has_equality else name)
     handles.append(axis.axline((0, 0), slope=1, **RULE))
     log_axis(axis.xaxis, complexities)
     log_axis(axis.yaxis, [*fits, *complexities])
+    # Only a density can pass 1.
+    if max(complexities) <= 0:
+        axis.set_xlim(right=0)
+    if max(*fits, *complexities) <= 0:
+        axis.set_ylim(top=0)
     axis.set(xlabel="Complexity (prior mass)", ylabel="Fit (posterior mass)")
     axis.set_title("Above the line, a hypothesis beats Hu", fontsize="medium")
     legend(axis, handles, [*names, "fit = complexity"])

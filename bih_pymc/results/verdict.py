@@ -7,6 +7,7 @@ from bih_pymc.probability.estimate import Bound, Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.findings import Findings, Row
 
+_ADVICE = ", so check it with sensitivity()"
 _NEXT_TO_NOTHING, _WEAK = math.log(1.1), math.log(3)
 """Bayes factors against the complement, which unlike those against Hu have no ceiling."""
 
@@ -89,20 +90,21 @@ def conclusion(findings: Findings) -> tuple[str, str]:
     return f"The data support {best} most{weakly}.", amounts
 
 
-def doubts(findings: Findings) -> list[str]:
+def doubts(findings: Findings, advice: str = "") -> list[str]:
     """Name a misfit, what was left out, and any equality that wins although an interval excludes it."""
     missing = [
         f"{quoted(name)} could not be computed and takes no part in this comparison."
         for name in findings.refused
     ]
-    return [*findings.caveats, *missing] + [
-        f"But {quoted(name)} beats Hu although the 95% interval of {row.doubt}. An effect that is "
-        "small beside the prior's width favours the equality, so check it with sensitivity()."
+    excluded = [
+        f"But {quoted(name)} beats Hu although the 95% interval of {row.doubt}."
         for name in ranked(findings)
         if (row := findings.rows[name]).doubt
     ]
+    reason = f"An effect that is small beside the prior's width favours the equality{advice}."
+    return [*findings.caveats, *missing, *excluded, *([reason] if excluded else [])]
 
 
 def verdict(findings: Findings) -> str:
     """Return the conclusion in one piece."""
-    return " ".join(filter(None, [*conclusion(findings), *doubts(findings)]))
+    return " ".join(filter(None, [*conclusion(findings), *doubts(findings, _ADVICE)]))

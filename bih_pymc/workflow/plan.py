@@ -134,7 +134,7 @@ class Plan(Tabled):
             for k, (_, rows) in enumerate(self.table.groupby("population", sort=False)):
                 errors = 2 * rows[f"mcse_{column}"]
                 handles.append(axis.errorbar(rows.n, rows[column], errors, markersize=4, **look(k)))
-            axis.set(xlabel=f"n{self.unit}", ylim=(0, 1.02 if column == "power" else None))
+            axis.set(xlabel=f"n{self.unit}", ylim=(0, 1 if column == "power" else None))
             if self.table.n.max() > 50 * self.table.n.min():
                 axis.set_xscale("log")
         axes[0].axhline(self.power, **RULE)

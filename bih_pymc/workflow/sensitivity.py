@@ -14,7 +14,7 @@ from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.progress import tracked
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import Plot, Style, UserAxes, canvas, label
-from bih_pymc.results.findings import Findings
+from bih_pymc.results.findings import BEST_RIVAL, Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
 from bih_pymc.results.verdict import is_tie, quoted
@@ -63,8 +63,8 @@ def sensitivity(
     >>> import bih_pymc as bih
     >>> model = bih.anova_from_stats(bih.load_dataset("did"))
     >>> result = bih.sensitivity(model, "con > amn = pat > sim; con > amn > pat = sim", random_seed=1)
-    >>> result.summary
-    'H2 has the most support under all 13 settings. Its Bayes factor against Hu runs from 1.38 to 24.4.'
+    >>> result.summary.split(", and")[0]
+    'H2 has the most support under all 13 settings. Its Bayes factor against Hu runs from 1.38 to 24.4'
     """
     widths, deltas = np.ravel(widths).tolist(), np.ravel([] if deltas is None else deltas).tolist()
     for value in (*widths, *deltas):
@@ -163,16 +163,30 @@ class Sensitivity(Tabled):
         told = ", and ".join([f"{quoted(usual)} has the most support under {where}", *ties]) + "."
         if usual == UNCONSTRAINED:
             return told
-        factors = [setting.findings.rows[usual].factor for setting in self.settings]
-        factors.sort(key=lambda factor: factor.log_value)
+        told += f" Its Bayes factor against Hu {self._span(usual, UNCONSTRAINED)}"
+        if len(self.settings[0].findings.hypotheses) > 1 and (
+            lead := self._span(usual, BEST_RIVAL)
+        ):
+            told += f", and that against its best rival {lead}"
+        return f"{told}."
+
+    def _span(self, name: str, rival: str) -> str:
+        """Say between which values a Bayes factor lies; nothing if bounds leave that open."""
+        found = [setting.findings.against(name, rival) for setting in self.settings]
+        factors = sorted(filter(None, found), key=lambda factor: factor.log_value)
+        if len(factors) < len(found):
+            return ""
         low, high = (numbers.value(factors[k], 3) for k in (0, -1))
-        span = f"stays at {low}" if low == high else f"runs from {low} to {high}"
-        return f"{told} Its Bayes factor against Hu {span}."
+        return f"stays at {low}" if low == high else f"runs from {low} to {high}"
 
     @property
     def _data(self) -> list[str]:
+        def words(findings: Findings) -> set[str]:
+            # An edited model may list its parameters in another order.
+            return set(findings.data.replace(",", "").split())
+
         first = self.settings[0].findings
-        others = [str(each) for each in self.settings if each.findings.data != first.data]
+        others = [str(each) for each in self.settings if words(each.findings) != words(first)]
         told = f"Data: {first.data}."
         if others:
             told += f" The variances are modelled otherwise under {', '.join(others)}."

@@ -122,7 +122,8 @@ def test_incomplete_rows_are_reported():
     witnesses = WITNESSES.assign(a=WITNESSES.a.mask(WITNESSES.index < 2))
     sites = SITES.assign(x=SITES.x.mask(SITES.index < 2))
     assert (
-        "Kept 2 of" in bih.evaluate(bih.repeated_measures(witnesses, ["a", "b"]), "a > b").notes[0]
+        "of whom 2 lack"
+        in bih.evaluate(bih.repeated_measures(witnesses, ["a", "b"]), "a > b").notes[0]
     )
     assert (
         "Dropped 2 of"

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import bih_pymc as bih
-from tests.examples import r_data, standard
+from tests.examples import groups, r_data, standard
 from tests.studies import BUILDERS, OTHERS, rows
 from tests.user_models import normal_means
 
@@ -145,3 +145,25 @@ def test_priors_that_split_leave_the_means_where_the_data_have_them(amnesia, pri
         [13.28, 4.56], abs=0.05
     )
     assert "not on that of the Bayes factors" in result.report()
+
+
+def test_a_logistic_model_gives_odds_ratios_with_an_error_that_holds():
+    model = bih.regression(
+        "low ~ smoke + C(race)", data := r_data("MASS", "birthwt"), family="bernoulli"
+    )
+    tables = [
+        bih.evaluate(model, "smoke > 0 & mu[1:2] < mu[3]", random_seed=k).estimates()
+        for k in range(8)
+    ]
+    assert {"mu[1]", "mu[2]", "exp(mu[1] - mu[3])"} <= set(tables[0].index)
+    expected = np.exp(smf.logit("low ~ smoke + C(race)", data).fit(disp=0).params["smoke"])
+    assert tables[0]["median"]["exp(beta[smoke])"] == pytest.approx(expected, rel=0.1)
+    means, errors = (np.array([table[column] for table in tables]) for column in ("mean", "mcse"))
+    assert (means.std(axis=0, ddof=1) < 2 * errors.mean(axis=0)).all()
+
+
+def test_a_long_table_in_a_report_keeps_its_contrasts():
+    model = groups(np.linspace(0, 1, 60))
+    assert (
+        "| first |" in bih.evaluate(model, "first < mean(mu)", define={"first": "g0 + g1"}).report()
+    )

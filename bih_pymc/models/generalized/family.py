@@ -84,7 +84,8 @@ class Generalized(Family):
         taken = {each.name: each for block in self.data.rows.blocks for each in block.factors}
         factors = [taken[each.name] for each in predictor.factors]
         cells = cells_of(factors) if factors else np.zeros(len(likelihood.y), dtype=np.intp)
-        return RawScores(self.outcome, likelihood.shown, cells)
+        scale = "" if likelihood.is_normal else f"{likelihood.scale} {self.outcome}"
+        return RawScores(self.outcome, likelihood.shown, cells, scale)
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Say how the rows were read, and whether a comparison depends on the predictors' units."""

@@ -48,7 +48,9 @@ class GeneralizedSummary:
         predictor, laws = self.predictor, self.rows.laws(Scales(1, 1, 1, 1))
         variables = [*predictor.variables, *(law.variable for law in laws)]
         if not self.rows.has_score_variance:
-            return Parameters(variables, derived=predictor.means)
+            parameters = Parameters(variables, derived=predictor.means)
+            parameters.are_logarithms = " log" in self.rows.likelihood.scale
+            return parameters
         total = parameter(len(Parameters(variables).names))
         variances = dict.fromkeys(range(len(predictor.layout.constant)), total)
         return Parameters([*variables, SCORE_VARIANCE], variances, predictor.means)

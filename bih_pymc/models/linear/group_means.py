@@ -1,6 +1,5 @@
 """What the ANOVA of rows and that of summaries share: means, and one variance or one for each."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from bih_pymc.errors import HypothesisError, ModelError, listed
 from bih_pymc.hypotheses import Hypothesis, Parameters, Role
 from bih_pymc.models.base import Naming
 from bih_pymc.models.linear.family import LinearFamily
-from bih_pymc.models.linear.group_variances import GroupVariances
+from bih_pymc.models.linear.group_variances import OVERWHELMING, GroupVariances
 from bih_pymc.models.linear.priors.rules import UNEQUAL_RULES, pooled_rules
 from bih_pymc.models.linear.robust import MAD_EFFICIENCY
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
@@ -30,7 +29,6 @@ from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 
-_OVERWHELMING = math.log(100)
 _NOTICEABLE = 1.25
 
 
@@ -82,7 +80,7 @@ class GroupMeans(LinearFamily):
         if type(prior) in APPROXIMATE_RULES and len(self.groups.counts) > 2:
             return True  # This prior is for bain's numbers, and bain has Welch's test for two only.
         takes_one = isinstance(prior, tuple(pooled_rules(self.pooled)))
-        return takes_one and self.log_factor_against_equality <= _OVERWHELMING
+        return takes_one and self.log_factor_against_equality <= OVERWHELMING
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Take the variances as the prior and the hypotheses need them, and else as the data say."""
@@ -153,7 +151,7 @@ class GroupMeans(LinearFamily):
             notes.append(
                 "sigma2 is the average of the groups' variances, weighted as pooling does."
             )
-        if self.log_factor_against_equality > _OVERWHELMING:
+        if self.log_factor_against_equality > OVERWHELMING:
             done = "Each group therefore has its own; equal_var=True would pool them."
             if self.is_pooled:
                 done = "They were pooled all the same, for this prior. Compare equal_var=False."

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import multigammaln
 
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
@@ -17,6 +17,29 @@ from bih_pymc.models.linear.variances import Squares
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.probability.cones.estimates import Likelihood
+
+OVERWHELMING = math.log(100)
+"""The log Bayes factor past which the groups get their own variances by default."""
+
+
+def log_factor_against_equality(scatters: Array, dfs: Array) -> float:
+    """Return the fractional Bayes factor of Böing-Messing & Mulder (2016) against one covariance.
+
+    Each group has a matrix of sums of products, and gives the prior one row more than it has columns.
+    """
+    if len(dfs) < 2:
+        return 0.0
+    size = scatters.shape[-1]
+    fractions = scatters * ((size + 1) / (dfs + 1))[:, None, None]
+
+    def log_evidence(df: Any, least: int, whole: Array, part: Array) -> Array:
+        gammas = multigammaln(df / 2, size) - multigammaln(least / 2, size)
+        return (
+            gammas - df / 2 * np.linalg.slogdet(whole)[1] + least / 2 * np.linalg.slogdet(part)[1]
+        )
+
+    together = log_evidence(dfs.sum(), size * len(dfs), scatters.sum(axis=0), fractions.sum(axis=0))
+    return float(log_evidence(dfs, size, scatters, fractions).sum() - together)
 
 
 @dataclass(frozen=True)
@@ -91,24 +114,15 @@ class GroupVariances:
         return float(np.sqrt(variance / self.pooled.mean_square()))
 
     def log_factor_against_equality(self, efficiency: float = 1.0) -> float:
-        """Return the fractional Bayes factor of Böing-Messing & Mulder (2016) against one variance.
+        """Return the log Bayes factor of a variance for each group against one for all.
 
         `efficiency` is the share of the degrees of freedom that the estimates have.
         """
         used = self.counts > 1
-        if used.sum() < 2:
-            return 0.0
         # A group without spread counts as one degree of freedom at the least variance.
         squares = np.where(self._varies, self.residuals, self.estimates)[used] * efficiency
         dfs = np.maximum(self.dfs[used] * efficiency, 1.0)
-        fractions = 2 * squares / (dfs + 1)
-
-        def log_evidence(df: Any, count: int, whole: Any, part: Any) -> Array:
-            gammas = gammaln(df / 2) - math.lgamma(count / 2)
-            return np.asarray(gammas - df / 2 * np.log(whole) + count / 2 * np.log(part))
-
-        together = log_evidence(dfs.sum(), len(dfs), squares.sum(), fractions.sum())
-        return float(log_evidence(dfs, 1, squares, fractions).sum() - together)
+        return log_factor_against_equality(squares[:, None, None], dfs)
 
     @cached_property
     def squares(self) -> Squares:

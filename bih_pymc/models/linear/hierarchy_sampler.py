@@ -6,14 +6,19 @@ import numpy as np
 
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.graphs.chains import BURN_IN, Sampler
-from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, unconstrained
+from bih_pymc.hypotheses.hypothesis import naming
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.linear.sampler import chain_starts
 from bih_pymc.probability.choice import best_draws
+from bih_pymc.probability.counting import rejection_draws
+from bih_pymc.probability.normal.averaging import Averaged
 from bih_pymc.probability.normal.hierarchy import Hierarchy, Trace
 from bih_pymc.probability.normal.variances import OverVariances, Variances
 
 _MOST_ROUNDS = 30
+_RAREST = 0.02
+"""A rarer hypothesis holds at variances of which the weighted points have too few."""
 
 
 def hierarchy_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) -> Trace | None:
@@ -64,3 +69,26 @@ def variance_draws(model: Variances, hypothesis: Hypothesis, sampler: Sampler) -
         points = best_draws(integrator, ties, sampler.rng, sampler.chains, sampler.draws)
         values = integrator.target.values(np.concatenate(points))
     return tied(values, ties).reshape(sampler.chains, sampler.draws, -1)
+
+
+def resampled_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+    """Return the coefficients and then the variances from weighted points; None if too few fit."""
+    size, rng = len(model.prior.origin), sampler.rng
+    on_variance = any(max(tie.parameters) >= size for tie in hypothesis.equalities)
+    if hypothesis.nonlinear_equalities or on_variance or (hypothesis.equalities and model.scaling):
+        return None
+    if hypothesis.equalities:
+        model = replace(model, prior=model.prior.restricted(hypothesis.equalities))
+    positions, posterior = range(size + len(model.variances(model.central[None]))), Averaged(model)
+    drawer = posterior.drawer(naming(unconstrained(), positions), rng)
+
+    def draw(count: int) -> Array:
+        values = drawer(count)
+        return np.column_stack([values[position] for position in positions])
+
+    values = rejection_draws(draw, hypothesis, sampler.chains * sampler.draws, _RAREST)
+    return (
+        None
+        if values is None
+        else tied(values, hypothesis).reshape(sampler.chains, sampler.draws, -1)
+    )

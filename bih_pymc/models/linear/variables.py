@@ -174,10 +174,10 @@ def log_densities(expected: Array, outcome: Array, sigma2: Array | float) -> Arr
     return expected
 
 
-def covariance_root(df: float, dims: tuple[str, ...]) -> TensorVariable:
+def covariance_root(df: float, dims: tuple[str, ...], name: str = WISHART) -> TensorVariable:
     """Add the variable behind an `InverseWishart(df, identity)`, and return a root of that."""
     size = len(pm.modelcontext(None).coords[dims[0]])
-    lower = pt.linalg.cholesky(pm.Wishart(WISHART, int(df), np.eye(size), dims=dims))
+    lower = pt.linalg.cholesky(pm.Wishart(name, int(df), np.eye(size), dims=dims))
     return pt.linalg.solve_triangular(lower, np.eye(size), lower=True).T
 
 

@@ -1,9 +1,7 @@
 """An ANOVA or a regression with several outcomes, each in its unit, whose errors are correlated."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import pymc as pm
 
@@ -15,12 +13,10 @@ from bih_pymc.models.linear.vectors.family import VectorFamily
 from bih_pymc.models.linear.vectors.prior import MeasuresPrior
 from bih_pymc.models.multivariate.summary import OutcomesSummary
 
-_OVERWHELMING = math.log(100)
-
 
 @dataclass(frozen=True)
 class Multivariate(VectorFamily[OutcomesSummary]):
-    """Coefficients for each outcome, and one covariance."""
+    """Coefficients for each outcome, whose errors are correlated."""
 
     score = "outcome"
 
@@ -40,23 +36,7 @@ class Multivariate(VectorFamily[OutcomesSummary]):
         groups = f" by {levels(design.factors)}" if design.factors else ""
         names = listed(covariate.name for covariate in design.covariates)
         adjusted = f", adjusted for {names}" if names else ""
-        return f"the means of {outcomes}{groups}{adjusted}, with correlated errors"
-
-    @cached_property
-    def caveats(self) -> tuple[str, ...]:
-        """A sentence on the outcomes whose variances clearly differ between the groups."""
-        data = self.data
-        if isinstance(data.design, RegressionDesign):
-            return ()
-        factors = (data.by_group(k).log_factor_against_equality() for k in range(len(data.names)))
-        if unequal := listed(
-            x for x, y in zip(data.names, factors, strict=True) if y > _OVERWHELMING
-        ):
-            return (
-                f"The groups share one covariance here, but the data favour unequal variances of {unequal} "
-                "by over 100 to 1. An anova of one outcome allows for that.",
-            )
-        return ()
+        return f"the means of {outcomes}{groups}{adjusted}{self.covariances or ', with correlated errors'}"
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Point out a comparison that depends on the units of the outcomes or of the predictors."""

@@ -6,15 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from bih_pymc.data.coding import RegressionDesign, regression_design
-from bih_pymc.data.columns import Numeric
 from bih_pymc.data.groups import GroupDesign, group_design
 from bih_pymc.data.outcome_lists import Outcomes
 from bih_pymc.data.scores import MOST_MEANS
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses import Axis, Role, Variable
+from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.hypotheses.names import Derived
-from bih_pymc.models.linear.group_variances import GroupVariances
-from bih_pymc.models.linear.groups import group_summary
 from bih_pymc.models.linear.vectors.summary import VectorSummary, vector_fit
 from bih_pymc.priors.layout import FirstFit, group_layout, term_layout
 from bih_pymc.priors.outcomes import stacked
@@ -78,7 +75,10 @@ class OutcomesSummary(VectorSummary):
                 layout = term_layout(
                     [x.taking(np.flatnonzero(seen)) for x in design.blocks], int(seen.sum())
                 )
-            df = int(seen.sum() - fit.predictors[seen].any(axis=0).sum())
+            df: float | Array = int(seen.sum() - fit.predictors[seen].any(axis=0).sum())
+            if fit.covs is not None:
+                counts = self._counts[k]
+                df = np.append((counts[counts > 0] - 1).clip(1), [df] * len(layout.slopes))
             fits.append(
                 FirstFit(fit.means[:, k], fit.errors[places[k]], fit.pooled[k, k], df, layout)
             )
@@ -88,13 +88,10 @@ class OutcomesSummary(VectorSummary):
         """Return the generalised least-squares estimates with their errors."""
         return self._first_fit
 
-    def by_group(self, outcome: int) -> GroupVariances:
-        """Return the ANOVA of one outcome, with each group's variance."""
-        design, values = self.design, self.fit.values[:, outcome]
-        assert isinstance(design, GroupDesign)
-        rows = np.flatnonzero(np.isfinite(values))
-        blocks = [block.taking(rows) for block in design.blocks]
-        return group_summary(replace(design, blocks=blocks, outcome=Numeric("", values[rows])))
+    @property
+    def group_axes(self) -> tuple[Axis, ...]:
+        """The factors of an ANOVA."""
+        return self.coefficients[0].axes[:-1] if isinstance(self.design, GroupDesign) else ()
 
 
 def outcomes_summary(

@@ -91,7 +91,7 @@ class Paths(Family):
     def description(self) -> str:
         """What is compared."""
         parts = (f"{each.outcome.name} on {each.predictors}" for each in self.data.designs)
-        return f"the path model of {'; '.join(parts)}"
+        return f"the regressions of {'; '.join(parts)}"
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write the sign of a product as the signs of its factors."""

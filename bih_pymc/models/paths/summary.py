@@ -41,7 +41,10 @@ class PathSummary:
     @property
     def notes(self) -> tuple[str, ...]:
         """What the reader should know about the data."""
-        return tuple(dict.fromkeys(note for fit in self.fits for note in fit.notes))
+        # All lose the same rows, though each lists the columns in its own order.
+        first, *others = (fit.notes for fit in self.fits)
+        later = (note for notes in others for note in notes if not note.startswith("Dropped"))
+        return tuple(dict.fromkeys([*first, *later]))
 
     @cached_property
     def equations(self) -> NDArray[np.intp]:

@@ -11,6 +11,7 @@ from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.scores import read_scores
 from bih_pymc.errors import DataError, listed
+from bih_pymc.models.linear.group_means import require_equal_var
 from bih_pymc.models.linear.vectors.family import VectorFamily
 from bih_pymc.models.repeated_measures.long import read_long
 from bih_pymc.models.repeated_measures.summary import (
@@ -29,6 +30,7 @@ def repeated_measures(
     within: Names = None,
     subject: Names = None,
     covariates: Names = None,
+    equal_var: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -51,6 +53,9 @@ def repeated_measures(
     covariates : str or list of str, optional
         Numbers that each person has once. Each gets a slope for each measure, and ``mu`` is then the
         adjusted mean.
+    equal_var : bool, optional
+        Whether all groups have one covariance, or each its own ``Sigma[between..., a, b]``. By default
+        they have one, unless the data favour unequal ones by over 100 to 1.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -59,8 +64,8 @@ def repeated_measures(
     Returns
     -------
     pymc.Model
-        With ``mu[between..., within...]``, any slopes ``beta[covariate, within...]``, and one
-        covariance ``Sigma`` for all groups.
+        With ``mu[between..., within...]``, any slopes ``beta[covariate, within...]``, and the
+        covariance ``Sigma``.
 
     References
     ----------
@@ -76,6 +81,7 @@ def repeated_measures(
     2.0
     """
     data = as_pandas(data)
+    require_equal_var(equal_var)
     if within is None and subject is None:
         columns.require_frame(data)
         names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")
@@ -89,13 +95,13 @@ def repeated_measures(
     else:
         scores = read_long(data, measures, within, subject, between, covariates, as_is)
     return RepeatedMeasures(
-        Encompassing() if prior is None else prior, measures_summary(scores)
+        Encompassing() if prior is None else prior, measures_summary(scores), equal_var
     ).model()
 
 
 @dataclass(frozen=True)
 class RepeatedMeasures(VectorFamily[MeasuresSummary]):
-    """A vector of means for each group, and one covariance."""
+    """A vector of means for each group."""
 
     @property
     def description(self) -> str:
@@ -104,7 +110,9 @@ class RepeatedMeasures(VectorFamily[MeasuresSummary]):
         groups = f" by {levels(scores.factors)}" if scores.factors else ""
         names = listed(covariate.name for covariate in scores.covariates)
         adjusted = f", adjusted for {names}" if names else ""
-        return f"the means of the repeated measures {listed(self.data.measures.labels)}{groups}{adjusted}"
+        over = "" if list(scores.within) == ["measure"] else f" over {' and '.join(scores.within)}"
+        measures = f"the repeated measures {listed(self.data.measures.labels)}{over}"
+        return f"the means of {measures}{groups}{adjusted}{self.covariances}"
 
     @property
     def dimensions(self) -> tuple[list[list[str]], list[str]]:

@@ -30,6 +30,11 @@ class MeasuresSummary(VectorSummary):
         """All measures on one axis."""
         return _measures(self.scores)
 
+    @property
+    def group_axes(self) -> tuple[Axis, ...]:
+        """The factors between people."""
+        return tuple(factor.axis for factor in self.scores.factors)
+
     @cached_property
     def coefficients(self) -> list[Variable]:
         """The means, and any slopes."""
@@ -50,6 +55,8 @@ class MeasuresSummary(VectorSummary):
     def _first_fit(self) -> FirstFit:
         fit, counts, covariates = self.fit, self.counts, self.scores.covariates
         df = (counts.sum(axis=0) - np.count_nonzero(counts, axis=0)).min() - len(covariates)
+        if fit.covs is not None:
+            df = max(counts[counts > 0].min() - 1, 1)
         variance, layout = (
             float(np.diagonal(fit.pooled).mean()),
             measures_layout(counts, covariates),

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable_error
@@ -66,13 +67,20 @@ class Averaged:
         """Return a proposal for the posterior itself, and draws from it. Both are made once."""
         if not self._fitted:
             rough = self.model.rough_draws(rng)
-            proposal = Proposal(rough.mean(axis=0), np.atleast_2d(np.cov(rough.T)))
+            # Between blocks, the covariances of the rough draws are mostly noise.
+            within = self.model.blocks[:, None] == self.model.blocks
+            proposal = Proposal(rough.mean(axis=0), np.cov(rough.T) * within)
             for _ in range(8):
                 points, log_weights = self.weighted(proposal, rng, _BASE // 2)
                 proposal = proposal.refitted(points, tempered(log_weights))
                 if effective_size(log_weights) > _BASE / 8:
                     break
             self._fitted.append((proposal, self.weighted(proposal, rng, _BASE)))
+        if effective_size(self._fitted[0][1].log_weights) < _LEAST_EFFECTIVE / 2:
+            raise ModelError(
+                "The model has too many covariances for their weights to be trusted. Merge or leave out "
+                "some measures, or pass chains of pm.sample as idata=."
+            )
         return self._fitted[0]
 
     def log_evidence(self, effort: Effort) -> Estimate:
@@ -110,14 +118,15 @@ class Averaged:
         """Count draws of the coefficients."""
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
-        draw = self._serving(hypothesis)._drawer(hypothesis, effort.rng)
+        draw = self._serving(hypothesis).drawer(hypothesis, effort.rng)
         return counted_mass(draw, hypothesis, effort.precision, len(hypothesis.parameters) ** 2)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw the coefficients."""
-        return self._serving(hypothesis)._drawer(hypothesis, rng)(size)
+        return self._serving(hypothesis).drawer(hypothesis, rng)(size)
 
-    def _drawer(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Callable[[int], Values]:
+    def drawer(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Callable[[int], Values]:
+        """Return a function that draws what a hypothesis names, by resampling the weighted points."""
         _, (points, log_weights) = self.base(rng)
         points, weights = points[np.isfinite(log_weights)], log_weights[np.isfinite(log_weights)]
         named = [k for k in hypothesis.parameters if k < len(self.model.prior.origin)]

@@ -8,6 +8,7 @@ from functools import cached_property
 from types import ModuleType
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import multigammaln
 
 from bih_pymc.hypotheses import Array, Expression, Values
@@ -96,6 +97,11 @@ class Hierarchy(ABC):
     @abstractmethod
     def central(self) -> Array:
         """A point near the centre of the posterior."""
+
+    @property
+    def blocks(self) -> NDArray[np.intp]:
+        """A label for each element of a point. Those with different labels are nearly independent."""
+        return np.zeros(len(self.central), dtype=np.intp)
 
     def free_chain(self, draws: int, rng: np.random.Generator) -> dict[str, Array]:
         """Run the Gibbs sampler without constraints, from the centre."""

@@ -16,7 +16,7 @@ EFFECTS = "cohens_d(mu[1, SATQ], mu[2, SATQ]) {} cohens_d(mu[1, ACT], mu[2, ACT]
 def test_the_genders_differ_on_three_tests_together():
     result = bih.evaluate(bih.anova("c(ACT, SATV, SATQ) ~ C(gender)", SAT), "mu[1, :] = mu[2, :]")
     assert result.table.bf_u["H1"] < 0.01
-    assert "Kept 13 of 700" in result.notes[0]
+    assert "Kept all 700 people, of whom 13 lack" in result.notes[0]
 
 
 @pytest.mark.parametrize("text", ["mu[0{0}] = mu[1{0}]", "mu[0{0}] > mu[1{0}]", "beta[wt{0}] = 0"])

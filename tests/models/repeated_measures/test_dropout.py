@@ -10,6 +10,7 @@ from scipy import stats
 import bih_pymc as bih
 from bih_pymc.models.base import stamp_of
 from tests.checks import assert_agree, assert_same_draws, first
+from tests.examples import r_data
 from tests.user_models import INTERPRETED
 
 VISITS = ["bdi.2m", "bdi.4m", "bdi.6m", "bdi.8m"]
@@ -34,7 +35,7 @@ def test_long_and_wide_data_give_one_result_that_keeps_everyone_with_a_score():
         bih.repeated_measures(BLUES, VISITS, "treatment", covariates="pre"), TEXT, random_seed=1
     )
     assert wide.findings.sample == "N = 97"
-    assert any("Kept 45 of 97 people" in note for note in wide.notes)
+    assert any("Kept all 97 people, of whom 45 lack" in note for note in wide.notes)
     shuffled = LONG.sample(frac=1, random_state=1)
     once = LONG.assign(pre=LONG.pre.where(LONG.month == 2))
     for data in (shuffled, shuffled.dropna(), once):
@@ -141,3 +142,14 @@ def test_the_shortcut_agrees_with_the_chains_of_its_pymc_model():
 def test_bad_long_data_are_named(data, options, message):
     with pytest.raises(bih.DataError, match=message):
         from_long(data, **options)
+
+
+def test_many_visits_with_dropout_give_the_means_of_the_gibbs_sampler():
+    cows = r_data("nlme", "Milk")
+    model = bih.repeated_measures(cows, "protein", within="Time", subject="Cow", between="Diet")
+    result = bih.evaluate(model, "mu[barley, 16] > mu[lupins, 16]", precision=0.1, random_seed=1)
+    found = result.estimates().loc["mu[barley, 16]"]
+    drawn = bih.sample(model, draws=500, random_seed=1).posterior["mu"].to_numpy()[..., 0, 15]
+    assert [found["mean"], found.sd] == pytest.approx(
+        [drawn.mean(), drawn.std()], abs=0.15 * found.sd
+    )

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import multigammaln
 from scipy.stats import wishart
 
@@ -88,8 +89,19 @@ class Measures(Hierarchy):
 
     @cached_property
     def _unit(self) -> Array:
-        """The Cholesky factor of the rough estimate of Sigma."""
-        return np.linalg.cholesky((self._free_rows * self.pooled + self.scale) / self._posterior_df)
+        """A root of the rough estimate of Sigma.
+
+        With it, each column of a point's factor regresses one measure on those that more people have.
+        Under dropout the likelihood is the product of those regressions (Anderson, 1957).
+        """
+        rough = (self._free_rows * self.pooled + self.scale) / self._posterior_df
+        order = np.isnan(self.residuals).sum(axis=0).argsort(kind="stable")
+        return np.linalg.cholesky(rough[np.ix_(order, order)])[order.argsort(), ::-1]
+
+    @property
+    def blocks(self) -> NDArray[np.intp]:
+        """The column of the factor in which each element of a point stands."""
+        return np.tril_indices(len(self.scale))[1]
 
     @property
     def _free_rows(self) -> int:
@@ -112,7 +124,7 @@ class Measures(Hierarchy):
         inverse = factors.mT @ np.linalg.inv(self._unit)
         design, squares = self._whole
         whitened = (inverse[:, None] @ design).reshape(len(points), -1, design.shape[2])
-        log_unit, log_scale = log_determinant(self._unit), np.linalg.slogdet(self.scale)[1] / 2
+        log_unit, log_scale = np.linalg.slogdet(self._unit)[1], np.linalg.slogdet(self.scale)[1] / 2
         log_prior = log_wishart(factors, df, 1) + df * (log_scale - log_unit)
         log_volume = self._is_whole.sum() * (log_unit - log_determinant(factors))
         trace = ((inverse @ (squares + self.scale)) * inverse).sum(axis=(1, 2))
@@ -134,7 +146,7 @@ class Measures(Hierarchy):
     def collapsed(self) -> Transposed | None:
         """The same posterior with Sigma integrated out, if there are fewer predictors than measures."""
         size, df = len(self.scale), self._posterior_df
-        if self.scaling or not self._is_whole.all() or len(self._whole.design) >= size:
+        if self.scaling or not self._is_whole.all() or not 0 < len(self._whole.design) < size:
             return None
         design, squares = self._whole
         root = np.linalg.cholesky(squares + self.scale)
@@ -157,7 +169,7 @@ class Measures(Hierarchy):
             count, df = min(2000 + 100 * size**2, 20_000), self.df + self._free_rows
             drawn = wishart.rvs(df, np.eye(size) / self._posterior_df, count, rng)
             return as_points(np.reshape(drawn, (count, size, size)))
-        covs = self.free_chain(_ROUGH_DRAWS, rng)["cov"][_ROUGH_DRAWS // 10 :]
+        covs = self.free_chain(_ROUGH_DRAWS + 20 * size**2, rng)["cov"][_ROUGH_DRAWS // 10 :]
         return as_points(self._unit.T @ np.linalg.inv(covs) @ self._unit)
 
     def chain(

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bih_pymc.data.columns import Mask
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
+from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.summary import least_squares
 from bih_pymc.models.linear.vectors.patterns import Patterns
@@ -28,6 +29,8 @@ class VectorFit(NamedTuple):
     errors: Array
     """A square root of the covariance of the `means`, row by row."""
     pooled: Array
+    covs: Array | None = None
+    """Each group's covariance, if they do not share one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,20 +68,48 @@ class VectorSummary(ABC):
         """The sample size, as a report gives it."""
         return f"N = {len(self.fit.values):,}"
 
+    @property
+    def group_axes(self) -> tuple[Axis, ...]:
+        """The factors whose cells have a vector of means each; none in a regression."""
+        return ()
+
+    @cached_property
+    def cells(self) -> NDArray[np.intp]:
+        """Each person's cell of those factors."""
+        count = math.prod(len(axis.labels) for axis in self.group_axes)
+        return self.fit.predictors[:, :count].argmax(axis=1)
+
+    @property
+    def covs(self) -> Array:
+        """The estimate of each group's covariance, or of the one for all."""
+        return self.fit.pooled[None] if self.fit.covs is None else self.fit.covs
+
     @cached_property
     def parameters(self) -> Parameters:
-        """The coefficients, and then the covariance of the scores."""
-        size, measures = self.fit.means.size, len(self.fit.pooled)
-        cov = Variable("Sigma", (self.measures,) * 2, lends_labels=False, role=Role.VARIANCE)
-        variances = {k: parameter(size + k % measures * (measures + 1)) for k in range(size)}
+        """The coefficients, and then the covariance of the scores, or that of each group."""
+        size, (count, measures, _) = self.fit.means.size, self.covs.shape
+        axes = *(() if self.fit.covs is None else self.group_axes), self.measures, self.measures
+        cov = Variable("Sigma", axes, lends_labels=False, role=Role.VARIANCE)
+        diagonals = size + np.arange(self.covs.size).reshape(self.covs.shape).diagonal(0, 1, 2)
+        shares = (
+            (np.bincount(self.cells, minlength=count) / len(self.cells)).tolist()
+            if count > 1
+            else [1.0]
+        )
+        # A slope belongs to no group, so it takes their average.
+        averages = [
+            combine(zip(map(parameter, x), shares, strict=True)) for x in diagonals.T.tolist()
+        ]
+        variances = {k: averages[k % measures] for k in range(size)}
+        variances |= dict(enumerate(map(parameter, diagonals.ravel().tolist())))
         parameters = Parameters([*self.coefficients, cov], variances, self.marginal_means)
-        parameters.bounds |= {row.terms[0][0]: (0.0, math.inf) for row in variances.values()}
+        parameters.bounds |= dict.fromkeys(diagonals.ravel().tolist(), (0.0, math.inf))
         return parameters
 
     @property
     def variances(self) -> dict[int, float]:
-        """The estimate of each element of the covariance, by its position."""
-        return dict(enumerate(self.fit.pooled.ravel().tolist(), start=self.fit.means.size))
+        """The estimate of each element of the covariances, by its position."""
+        return dict(enumerate(self.covs.ravel().tolist(), start=self.fit.means.size))
 
 
 def vector_fit(
