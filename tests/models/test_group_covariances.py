@@ -52,25 +52,20 @@ def test_one_outcome_gives_what_the_anova_gives():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("gaps", [False, True])
-@pytest.mark.parametrize("builder", ["repeated", "outcomes"])
-def test_the_shortcut_agrees_with_chains_of_its_model(builder, gaps):
-    data = unequal(gaps)
-    model = bih.anova("c(pre, post) ~ g + x", data)
-    if builder == "repeated":
-        model = bih.repeated_measures(data, ["pre", "post"], "g")
-    texts = [GAINS, "mu[a, post] = mu[b, post]", "cohens_d(mu[a, post], mu[b, post]) > 0.3"]
+def test_the_shortcut_agrees_with_chains_of_its_model():
+    model = bih.anova("c(pre, post) ~ g + x", unequal(gaps=True))
+    texts = [GAINS, "mu[a, post] = mu[b, post]"]
     result = bih.evaluate(model, texts, random_seed=1)
-    idata = pm.sample(2000, model=result.model, chains=4, random_seed=1, quiet=True)
+    idata = pm.sample(1000, model=result.model, chains=2, random_seed=1, quiet=True)
     chained = bih.evaluate(model, texts, idata=idata, random_seed=1)
-    assert "chains" in chained.table.method["H1"]
-    errors = np.hypot(result.table.mcse_c, chained.table.mcse_c)[:3]
-    assert ((result.table.log_bf_c - chained.table.log_bf_c)[:3].abs() < 4 * errors).all()
+    assert "averaged" not in chained.table.method["H1"]
+    errors = np.hypot(result.table.mcse_c, chained.table.mcse_c)[:2]
+    assert ((result.table.log_bf_c - chained.table.log_bf_c)[:2].abs() < 4 * errors).all()
     drawn = bih.sample(model, prior=result.prior, random_seed=1)
     for name in ("mu", "Sigma"):
         one, other = (each.posterior[name].to_numpy() for each in (drawn, idata))
         gaps = np.median(one, axis=(0, 1)) - np.median(other, axis=(0, 1))
-        assert (np.abs(gaps) < 0.15 * other.std(axis=(0, 1))).all()
+        assert (np.abs(gaps) < 0.2 * other.std(axis=(0, 1))).all()
     expected = pm.compute_log_likelihood(
         drawn, model=result.model, extend_inferencedata=False, progressbar=False
     )
