@@ -85,7 +85,7 @@ def read_fit(fit: Any) -> Fit:
     _require_estimable(model, names, values, cov)
     summary = EstimateSummary(tuple(names), values, cov, cov * cases.size, *cases)
     outcome = model.endog_names if isinstance(model.endog_names, str) else listed(model.endog_names)
-    kind, covariance = f"a {type(model).__name__} fit of {outcome}", _covariance_type(fit)
+    kind, covariance = f"the {type(model).__name__} fit of {outcome}", _covariance_type(fit)
     traits = (
         [type(model.family).__name__, f"{type(model.family.link).__name__.lower()} link"]
         if hasattr(model, "family")

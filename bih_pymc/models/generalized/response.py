@@ -15,6 +15,7 @@ from bih_pymc.data.formulas import Outcome, Variables, read_formula
 from bih_pymc.errors import DataError, ModelError, listing, suggestion
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized import likelihoods
+from bih_pymc.models.generalized.counts import NegativeBinomial, Poisson
 from bih_pymc.models.generalized.cox import Cox
 from bih_pymc.models.generalized.likelihoods import Likelihood
 from bih_pymc.models.generalized.links import LINKS
@@ -148,7 +149,7 @@ def _binomial(settings: Settings, series: pd.Series, originals: Originals, meant
 
 
 def _counts(settings: Settings, series: pd.Series, originals: Originals, meant: AsIs) -> Read:
-    kind = likelihoods.Poisson if settings.family == "poisson" else likelihoods.NegativeBinomial
+    kind = Poisson if settings.family == "poisson" else NegativeBinomial
     y, name = outcomes.read_counts(series), f"{series.name} ({_TITLES[settings.family]})"
     if settings.exposure is None:
         return Read(kind(y, np.zeros(len(y))), name)

@@ -31,6 +31,18 @@ _BASE, _FIRST, _MOST = 4_000, 256, 16_000
 _LEAST_EFFECTIVE = 100
 _MOST_SHIFTS, _PATIENCE = 20, 4
 _ROUGH = 0.15
+_MOST_LEARNT = 60
+
+
+def _too_many_error() -> ModelError:
+    return ModelError(
+        "The model has too many covariances to integrate over. Merge or leave out some measures or effects."
+    )
+
+
+def _too_low(estimate: Estimate) -> Estimate:
+    """Bound a sum that a few points carry. It exceeds the truth a hundredfold once in 100 at most."""
+    return Estimate(estimate.log_value - math.log(100), math.inf, estimate.routes, Bound.ABOVE)
 
 
 def _mean_weight(log_weights: Array) -> Estimate:
@@ -44,7 +56,7 @@ class Averaged:
     """A posterior whose coefficients are the first parameters."""
 
     model: Hierarchy
-    _fitted: list[tuple[Proposal, Weighted]] = field(default_factory=list)
+    _fitted: list[tuple[Proposal | None, Weighted]] = field(default_factory=list)
 
     @cached_property
     def _collapsed(self) -> "Averaged | None":
@@ -56,38 +68,53 @@ class Averaged:
         names_variance = max(hypothesis.parameters, default=0) >= len(self.model.prior.origin)
         return self if names_variance else self._collapsed or self
 
-    def weighted(self, proposal: Proposal, rng: np.random.Generator, size: int) -> Weighted:
-        """Draw from a proposal, with importance weights for the posterior."""
+    def weighted(self, proposal: Proposal | None, rng: np.random.Generator, size: int) -> Weighted:
+        """Draw from a proposal or else from a chain, with importance weights for the posterior."""
+        if proposal is None:
+            if (chained := self.model.chained(rng, size)) is None:
+                raise _too_many_error()
+            return chained
         points, log_proposal = proposal.draw(rng, size)
         with np.errstate(all="ignore"):
             log_weights = self.model.log_density(points) - log_proposal
         return Weighted(points, np.nan_to_num(log_weights, nan=-np.inf, neginf=-np.inf))
 
-    def base(self, rng: np.random.Generator) -> tuple[Proposal, Weighted]:
-        """Return a proposal for the posterior itself, and draws from it. Both are made once."""
+    def base(self, rng: np.random.Generator) -> tuple[Proposal | None, Weighted]:
+        """Return a proposal for the posterior itself, if one fits, and weighted draws. Both are made once."""
         if not self._fitted:
-            rough = self.model.rough_draws(rng)
-            # Between blocks, the covariances of the rough draws are mostly noise.
-            within = self.model.blocks[:, None] == self.model.blocks
-            proposal = Proposal(rough.mean(axis=0), np.cov(rough.T) * within)
-            for _ in range(8):
-                points, log_weights = self.weighted(proposal, rng, _BASE // 2)
-                proposal = proposal.refitted(points, tempered(log_weights))
-                if effective_size(log_weights) > _BASE / 8:
-                    break
-            self._fitted.append((proposal, self.weighted(proposal, rng, _BASE)))
+            proposal = self._proposal(rng)
+            drawn = self.weighted(proposal, rng, _BASE) if proposal else None
+            if drawn is None or effective_size(drawn.log_weights) < _LEAST_EFFECTIVE:
+                proposal, drawn = None, self.weighted(None, rng, _BASE // 4)
+            self._fitted.append((proposal, drawn))
         if effective_size(self._fitted[0][1].log_weights) < _LEAST_EFFECTIVE / 2:
-            raise ModelError(
-                "The model has too many covariances for their weights to be trusted. Merge or leave out "
-                "some measures, or pass chains of pm.sample as idata=."
-            )
+            raise _too_many_error()
         return self._fitted[0]
+
+    def _proposal(self, rng: np.random.Generator) -> Proposal | None:
+        """Fit a proposal; None if it has too many covariances to learn from its few effective points."""
+        rough = self.model.rough_draws(rng)
+        # Between blocks, the covariances of the rough draws are mostly noise.
+        within = self.model.blocks[:, None] == self.model.blocks
+        proposal = Proposal(rough.mean(axis=0), np.cov(rough.T) * within)
+        if len(within) > _MOST_LEARNT:
+            pilot = self.weighted(proposal, rng, _FIRST).log_weights
+            if effective_size(pilot) < _FIRST / 10:
+                return None
+        for _ in range(8):
+            points, log_weights = self.weighted(proposal, rng, _BASE // 2)
+            proposal = proposal.refitted(points, tempered(log_weights))
+            if effective_size(log_weights) > _BASE / 8:
+                break
+        return proposal
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
         if self._collapsed:
             return self._collapsed.log_evidence(effort)
         proposal, (_, log_weights) = self.base(effort.rng)
+        if proposal is None:  # A chain knows its density only up to the constant that is wanted.
+            raise _too_many_error()
         more = _BASE * ((_mean_weight(log_weights).mcse / effort.precision) ** 2 - 1)
         if more > 0:
             further = self.weighted(proposal, effort.rng, int(1.2 * min(more, 4 * _MOST)) + 2)
@@ -160,7 +187,8 @@ class _ConditionalMixture:
     def typical(self) -> DenseNormals:
         """The member at the centre of the posterior."""
         proposal, _ = self.posterior.base(self.rng)
-        return self._members(proposal.mean[None]).normals
+        centre = proposal.mean if proposal else self.posterior.model.central
+        return self._members(centre[None]).normals
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a conditional mass over the variance parameters."""
@@ -172,15 +200,15 @@ class _ConditionalMixture:
 
         proposal, (points, log_weights) = self.posterior.base(self.rng)
         affordable = min(most_points / POINTS_EACH, 3e7 / len(self.conditional.positions) ** 2)
-        most = int(np.clip(affordable, 2 * _FIRST, _MOST))
-        size = min(max(_FIRST, 20 * points.shape[1]), most)
+        most = int(np.clip(affordable, 2 * _FIRST, _MOST if proposal else _BASE))
+        size = min(max(_FIRST, 20 * points.shape[1]), most, len(points))
         points, log_weights = points[:size], log_weights[:size]
         masses = masses_at(points, log_weights)
         heights = log_weights + masses.log_value
         if not np.isfinite(heights).any():
             return masses.total(log_weights - logsumexp(log_weights))
         sampler = _Sampler(self.posterior, masses_at, effort, most)
-        if effective_size(heights) > 0.6 * effective_size(log_weights):
+        if proposal is None or effective_size(heights) > 0.6 * effective_size(log_weights):
             estimate = sampler.self_normalised(proposal, log_weights, masses.log_value)
         else:
             estimate = sampler.adaptive(proposal, points, heights)
@@ -196,7 +224,9 @@ class _Sampler:
     effort: Effort
     most: int
 
-    def self_normalised(self, proposal: Proposal, log_weights: Array, logs: Array) -> Estimate:
+    def self_normalised(
+        self, proposal: Proposal | None, log_weights: Array, logs: Array
+    ) -> Estimate:
         """Average the masses `exp(logs)` on the posterior's points, whose errors largely cancel."""
         precision = self.effort.precision
         while True:
@@ -205,7 +235,9 @@ class _Sampler:
             more = min(count * (1.5 * (error / precision) ** 2 - 1), self.most - count)
             if error <= precision or more < 2:
                 log_value = float(logsumexp(log_weights + logs) - logsumexp(log_weights))
-                return Estimate(log_value, error, frozenset({Route.AVERAGED}))
+                estimate = Estimate(log_value, error, frozenset({Route.AVERAGED}))
+                is_thin = not proposal and effective_size(log_weights + logs) < _LEAST_EFFECTIVE / 4
+                return _too_low(estimate) if is_thin else estimate
             further = self.posterior.weighted(proposal, self.effort.rng, int(more))
             logs = np.append(logs, self.masses_at(*further).log_value)
             log_weights = np.append(log_weights, further.log_weights)
@@ -242,8 +274,4 @@ class _Sampler:
             heights = np.append(heights, draw(int(more) + 2).log_weights)
         evidence = self.posterior.log_evidence(replace(effort, precision=wanted))
         estimate = _mean_weight(heights) / evidence
-        if effective_size(heights) < _LEAST_EFFECTIVE / 4:
-            # A few points carry the sum. It exceeds the truth a hundredfold once in 100 at most.
-            log_bound = estimate.log_value - math.log(100)
-            return Estimate(log_bound, math.inf, estimate.routes, Bound.ABOVE)
-        return estimate
+        return _too_low(estimate) if effective_size(heights) < _LEAST_EFFECTIVE / 4 else estimate

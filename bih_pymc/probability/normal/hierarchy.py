@@ -15,7 +15,7 @@ from bih_pymc.hypotheses import Array, Expression, Values
 from bih_pymc.probability.kernels.matrices import solve_each
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.mixture import NormalMixture
-from bih_pymc.probability.resampling import spaced_indices
+from bih_pymc.probability.resampling import Weighted, spaced_indices
 from bih_pymc.probability.target import Target
 
 type Moves = tuple[Array, Array, Array, Array]
@@ -109,6 +109,10 @@ class Hierarchy(ABC):
         directions = np.ascontiguousarray(central.root[0].T)
         moves = directions, np.empty((size, 0)), np.empty((0, size)), np.empty(0)
         return self.chain(central.mean[0], moves, draws, rng)
+
+    def chained(self, rng: np.random.Generator, size: int) -> Weighted | None:
+        """Return nearly independent points of a Gibbs sampler, with log weights up to a constant."""
+        return None
 
     def variances(self, points: Array) -> Values:
         """Return the variances that a hypothesis can name at some points, by their positions."""

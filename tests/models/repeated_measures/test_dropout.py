@@ -144,6 +144,7 @@ def test_bad_long_data_are_named(data, options, message):
         from_long(data, **options)
 
 
+@pytest.mark.slow
 def test_many_visits_with_dropout_give_the_means_of_the_gibbs_sampler():
     cows = r_data("nlme", "Milk")
     model = bih.repeated_measures(cows, "protein", within="Time", subject="Cow", between="Diet")
@@ -153,3 +154,21 @@ def test_many_visits_with_dropout_give_the_means_of_the_gibbs_sampler():
     assert [found["mean"], found.sd] == pytest.approx(
         [drawn.mean(), drawn.std()], abs=0.15 * found.sd
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sd", [1, 3])
+def test_a_diary_with_scattered_gaps_is_averaged_over_a_chain(sd):
+    rng, size = np.random.default_rng(1), (60, 14)
+    scores = (rng.normal(size=size) + rng.normal(size=(60, 1))) * np.tile([[1], [sd]], (30, 1))
+    data = pd.DataFrame(np.where(rng.random(size) < 0.25, np.nan, scores)).add_prefix("day")
+    model = bih.repeated_measures(data.assign(g=["a", "b"] * 30), list(data), "g")
+    result = bih.evaluate(model, "mu[a, day1] > mu[b, day1]", precision=0.05, random_seed=1)
+    assert result.diagnosis.update.posterior.base(rng)[0] is None
+    # Groups with their own covariances are independent, and so can be sampled one by one.
+    parts = [bih.repeated_measures(data[k::2], list(data)) for k in range(2)] if sd > 1 else [model]
+    drawn = [
+        bih.sample(part, random_seed=k).posterior["mu"][..., 1] for k, part in enumerate(parts)
+    ]
+    a, b = np.moveaxis(np.dstack(drawn), -1, 0)
+    assert result.table.fit["H1"] == pytest.approx((a > b).mean(), abs=0.05)

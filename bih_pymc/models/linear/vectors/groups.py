@@ -12,6 +12,7 @@ from bih_pymc.models.linear.group_variances import log_factor_against_equality
 from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.models.linear.vectors.summary import VectorFit
 from bih_pymc.probability.normal.hierarchy import Hierarchy
+from bih_pymc.probability.resampling import Weighted
 
 
 def _variances(fit: VectorFit, cells: NDArray[np.intp], count: int) -> tuple[Array, Array]:
@@ -107,17 +108,26 @@ class Groups(Hierarchy):
         columns = (x for part, some in self._split(points) for x in part.variances(some).values())
         return dict(enumerate(columns, len(self.prior.origin)))
 
+    @property
+    def _alone(self) -> list[Hierarchy]:
+        """Each part as if its rows were all. A flat prior would not hold the others' coefficients."""
+        return [replace(part, prior=replace(self.prior, flat=False)) for part in self.given]
+
     def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Draw each part's points as if its rows were all."""
-        # Alone, a part cannot hold the others' coefficients under a flat prior.
-        proper = replace(self.prior, flat=False)
-        drawn = [replace(part, prior=proper).rough_draws(rng) for part in self.given]
+        """Draw each part's points alone."""
+        drawn = [part.rough_draws(rng) for part in self._alone]
         return np.hstack([each[: min(map(len, drawn))] for each in drawn])
+
+    def chained(self, rng: np.random.Generator, size: int) -> Weighted | None:
+        """Run each part's chain alone, and weigh in what the parts share."""
+        pairs = [(part, drawn.points) for part in self._alone if (drawn := part.chained(rng, size))]
+        if len(pairs) < len(self.given):
+            return None
+        points = np.hstack([some for _, some in pairs])
+        return Weighted(points, self.log_density(points) - sum(x.log_density(y) for x, y in pairs))
 
     @property
     def collapsed(self) -> "Groups | None":
-        """The same with each part collapsed that can be."""
-        parts = [part.collapsed for part in self._parts]
-        if self.scaling or not any(parts):
-            return None
-        return Groups(self.prior, [x or part for x, part in zip(parts, self._parts, strict=True)])
+        """The same with each part collapsed, if all can be."""
+        parts = [collapsed for part in self._parts if (collapsed := part.collapsed)]
+        return None if self.scaling or len(parts) < len(self.given) else Groups(self.prior, parts)

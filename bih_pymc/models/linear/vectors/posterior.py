@@ -1,7 +1,7 @@
 """The posterior of several scores of each person."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,10 +24,11 @@ from bih_pymc.probability.normal.hierarchy import (
     log_wishart,
     lower_triangles,
 )
+from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.target import Target
 
 _CHUNK = 2**20
-_ROUGH_DRAWS = 3000
+_ROUGH_DRAWS, _WARM_UP, _THINNING = 2700, 300, 8
 
 
 class Rotated(NamedTuple):
@@ -169,8 +170,19 @@ class Measures(Hierarchy):
             count, df = min(2000 + 100 * size**2, 20_000), self.df + self._free_rows
             drawn = wishart.rvs(df, np.eye(size) / self._posterior_df, count, rng)
             return as_points(np.reshape(drawn, (count, size, size)))
-        covs = self.free_chain(_ROUGH_DRAWS + 20 * size**2, rng)["cov"][_ROUGH_DRAWS // 10 :]
+        return self._chain_points(rng, _ROUGH_DRAWS + 20 * size**2, 1)
+
+    def _chain_points(self, rng: np.random.Generator, count: int, step: int) -> Array:
+        covs = self.free_chain(_WARM_UP + count * step, rng)["cov"][_WARM_UP::step]
         return as_points(self._unit.T @ np.linalg.inv(covs) @ self._unit)
+
+    def chained(self, rng: np.random.Generator, size: int) -> Weighted:
+        """Thin the chain. It knows no prior that grows with an SD, so the weights allow for that."""
+        plain = replace(self, scaling=None)
+        points = plain._chain_points(rng, size, _THINNING)
+        if self.scaling is None:
+            return Weighted(points, np.zeros(size))
+        return Weighted(points, self.log_density(points) - plain.log_density(points))
 
     def chain(
         self, z: Array, moves: Moves, draws: int, rng: np.random.Generator
