@@ -124,9 +124,15 @@ def evaluate(
     definitions = dict(define or {})
     has_equality = any(hypothesis.has_equality for hypothesis in read)
     references = _METHOD, *([_DENSITIES] if has_equality else []), *source.references
-    findings = replace(findings, prior=str(resolved), caveats=source.caveats, references=references)
-    findings = replace(findings, definitions=definitions, release=_RELEASE)
-    findings = replace(findings, prior_gives_estimates=update.is_ratio or prior is None)
+    findings = replace(
+        findings,
+        prior=str(resolved),
+        definitions=definitions,
+        caveats=source.caveats,
+        references=references,
+        prior_gives_estimates=update.is_ratio or prior is None,
+        release=_RELEASE,
+    )
     named, seed = {hypothesis.name: hypothesis for hypothesis in read}, int(rng.integers(2**62))
     diagnosis = Diagnosis(source, resolved, update, named, delta, definitions, sampler, seed)
     meanings = {name: meaning(each, source.parameters.names) for name, each in named.items()}

@@ -1,7 +1,7 @@
 """The generalised order-restricted information criterion, and its approximation."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -106,21 +106,7 @@ def goric(
     is_logged = table.index.isin(point.logged)
     table[is_logged] = np.exp(table[is_logged])
     notes = [*source.caveats, *(note for each in read for note in each.notes)]
-    notes += [
-        f"The penalty of {name} counts a range as an equality."
-        for name in scored
-        if scored[name].has_range
-    ]
-    notes += source.data_notes(read)
-    scores = (x for each in scored.values() for x in (each.score, each.complement) if x)
-    if source.imputations and max(score.mcse for score in scores) > _ENOUGH_IMPUTATIONS:
-        notes.append(
-            "The variation between the imputations causes that error. More would lower it."
-        )
-    elif point.scatter is not None and not source.imputations:
-        notes.append(
-            "The estimates are the posterior mean and covariance, so the prior plays a part."
-        )
+    notes += [*source.data_notes(read), *_notes(scored, point, source.imputations)]
     return Goric(
         kind,
         {each.name: each.text for each in read},
@@ -141,6 +127,18 @@ class _Scored(NamedTuple):
     complement: Score | None
     estimates: Array
     has_range: bool
+
+
+def _notes(scored: Mapping[str, _Scored], point: PointEstimate, imputations: int) -> Iterator[str]:
+    """Say what the reader should know of the penalties and the estimates."""
+    for name, each in scored.items():
+        if each.has_range:
+            yield f"The penalty of {name} counts a range as an equality."
+    scores = (x for each in scored.values() for x in (each.score, each.complement) if x)
+    if imputations and max(score.mcse for score in scores) > _ENOUGH_IMPUTATIONS:
+        yield "The variation between the imputations causes that error. More would lower it."
+    if point.scatter is not None and not imputations:
+        yield "The estimates are the posterior mean and covariance, so the prior plays a part."
 
 
 @dataclass(frozen=True)
@@ -218,9 +216,9 @@ class _Criterion:
         if len(ties.values) or len(rows.values):
             # Estimates inside the hypothesis move to the nearest of its boundaries.
             is_inside = not len(ties.values) and (rows.values > 0).all()
-            edges = [rows.taking(slice(k, k + 1)) for k in range(len(rows.values) * is_inside)]
-            none = self._rows([])
-            moves = (maximised(self.point, self.likelihood, edge, none) for edge in edges or [none])
+            none, singles = self._rows([]), (slice(k, k + 1) for k in range(len(rows.values)))
+            edges = list(map(rows.taking, singles)) if is_inside else [none]
+            moves = (maximised(self.point, self.likelihood, edge, none) for edge in edges)
             saving = self.penalties[0] - self.penalties[len(penalties) - 1]
             penalty = self.penalties[0] - levels.probabilities[0] * saving
             best = max(moves, key=lambda move: move[1])

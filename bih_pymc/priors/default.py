@@ -192,8 +192,9 @@ def _replaced(
     columns = gain @ spread
     # A person's scores are so correlated that a prior on the other ones would inform these.
     wider = np.full((len(root), 1), widths.NUISANCE if layout.is_deviation.any() else 1.0)
-    for places, _ in prior.fit.outcomes if prior.fit.shares_rows else ():
-        wider[places] = 1.0 if rows[:, places].any() else widths.NUISANCE
+    if prior.fit.shares_rows:
+        for places, _ in prior.fit.outcomes:
+            wider[places] = 1.0 if rows[:, places].any() else widths.NUISANCE
     rest = (root - root @ axes @ axes.T) * wider
     new = triangular(rest + columns @ axes.T)
     sds = np.linalg.norm(root, axis=1, keepdims=True)

@@ -82,7 +82,7 @@ def _matched(parts: Sequence[FamilySource]) -> tuple[FamilySource, ...]:
     )
     first, *others = map(_traits, matched)
     for number, traits in enumerate(others, start=2):
-        for what in (what for what in first if first[what] != traits[what]):
+        if what := next((key for key in first if first[key] != traits[key]), None):
             one, other = first[what], traits[what]
             if isinstance(one, list) and isinstance(other, list):
                 odd = [name for name in (*one, *other) if (name in one) != (name in other)]
@@ -202,8 +202,9 @@ class Imputations(Source):
                 f"{type(prior).__name__} is set anew by each data set, so the imputations would not "
                 "share one prior. Use Encompassing or ApproximateFractional."
             )
-        varies = any(each.notes != first.notes for each in others)
-        notes = [*first.notes, *(["Figures in these notes are of the first data set."] * varies)]
+        notes = list(first.notes)
+        if any(each.notes != first.notes for each in others):
+            notes.append("Figures in these notes are of the first data set.")
         posterior = Imputed([self._completed(update) for update in updates])
         return replace(first, posterior=posterior, evidence=None, notes=tuple(notes), idata=None)
 

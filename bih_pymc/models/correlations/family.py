@@ -120,11 +120,10 @@ class Correlations(Family):
         """What is compared."""
         data = self.data
         by = " and ".join(f"{name} ({listed(axis.labels)})" for name, axis in data.by.items())
-        parts = [
-            f"the {'partial ' * bool(data.given)}correlations of {listed(data.columns.labels)}"
-        ]
-        parts += [f"given {listed(data.given)}"] * bool(data.given) + [f"by {by}"] * bool(by)
-        return " ".join(parts)
+        told = f"correlations of {listed(data.columns.labels)}"
+        if data.given:
+            told = f"partial {told} given {listed(data.given)}"
+        return f"the {told} by {by}" if by else f"the {told}"
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Keep all columns if the model was extended."""

@@ -89,7 +89,8 @@ def _matrix(frame: pd.DataFrame, names: Sequence[str], where: str) -> Array:
         "lies beyond -1 or 1": abs(matrix) > 1 + 1e-6,
     }
     for fault, is_so in faults.items():
-        for i, j in np.argwhere(is_so)[:1]:
+        if is_so.any():
+            i, j = np.argwhere(is_so)[0]
             raise DataError(
                 f"In the matrix{where}, the entry of {names[i]!r} and {names[j]!r} {fault}."
             )

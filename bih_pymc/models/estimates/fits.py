@@ -84,18 +84,26 @@ def read_fit(fit: Any) -> Fit:
     names, values, cov = names[:size], values[:size], (whole + whole.T)[:size, :size] / 2
     _require_estimable(model, names, values, cov)
     summary = EstimateSummary(tuple(names), values, cov, cov * cases.size, *cases)
-    outcome = model.endog_names if isinstance(model.endog_names, str) else listed(model.endog_names)
-    kind, covariance = f"the {type(model).__name__} fit of {outcome}", _covariance_type(fit)
-    traits = (
-        [type(model.family).__name__, f"{type(model.family.link).__name__.lower()} link"]
-        if hasattr(model, "family")
-        else []
-    )
-    traits += [model.distr.name] if hasattr(model, "distr") else []
-    traits += [f"{covariance} covariance"] if covariance else []
-    kind += f" ({', '.join(traits)})" if traits else ""
+    covariance = _covariance_type(fit)
     maximum = _maximum(fit, None if covariance else whole, size)
-    return Fit(ApproximateFractional(), summary, kind, maximum, bool(covariance))
+    return Fit(
+        ApproximateFractional(), summary, _described(model, covariance), maximum, bool(covariance)
+    )
+
+
+def _described(model: Any, covariance: str) -> str:
+    """Name a model with all that tells it from another of the same terms."""
+    outcome = model.endog_names if isinstance(model.endog_names, str) else listed(model.endog_names)
+    traits = []
+    if family := getattr(model, "family", None):
+        traits += [type(family).__name__, f"{type(family.link).__name__.lower()} link"]
+    if hasattr(model, "distr"):
+        traits.append(model.distr.name)
+    if covariance:
+        traits.append(f"{covariance} covariance")
+    return f"the {type(model).__name__} fit of {outcome}" + (
+        f" ({', '.join(traits)})" if traits else ""
+    )
 
 
 def _require_usable(fit: Any) -> None:
@@ -165,9 +173,8 @@ def _nuisance_count(fit: Any, names: list[str]) -> int:
         return len(fit.params) - int(model.k_fe)
     if "OrderedModel" in kinds:
         return int(model.k_levels) - 1
-    counts = getattr(
-        model, "model_main", getattr(model, "model2", model)
-    )  # Beside a model of zeros.
+    # Beside a model of excess zeros, that of the counts has the dispersion.
+    counts = getattr(model, "model_main", getattr(model, "model2", model))
     return int("DiscreteModel" in kinds and bool(counts.k_extra) and names[-1] == "alpha")
 
 
@@ -179,10 +186,9 @@ def _require_estimable(model: Any, names: list[str], values: Array, cov: Array) 
             "The terms of this fit are collinear, so statsmodels has picked one of many solutions. "
             "Leave out a term that the others determine, or a category without rows, and fit it again."
         )
-    if (
-        is_bad := ~(np.isfinite(values) & np.isfinite(cov).all(axis=0) & (np.diagonal(cov) > 0))
-    ).any():
-        raise DataError(f"The fit gives no standard error for {names[int(is_bad.argmax())]!r}.")
+    is_known = np.isfinite(values) & np.isfinite(cov).all(axis=0) & (np.diagonal(cov) > 0)
+    if not is_known.all():
+        raise DataError(f"The fit gives no standard error for {names[int(is_known.argmin())]!r}.")
 
 
 class _Cases(NamedTuple):

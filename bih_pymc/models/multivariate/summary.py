@@ -53,7 +53,8 @@ class OutcomesSummary(VectorSummary):
         empty = frozenset(np.flatnonzero(self._counts.T == 0).tolist())
         names = Axis(tuple(covariate.name for covariate in design.covariates))
         slopes = Variable("beta", (names, outcomes), lends_labels=False, role=Role.COEFFICIENT)
-        return [Variable("mu", axes, empty=empty, role=Role.MEAN), *[slopes] * bool(names.labels)]
+        means = Variable("mu", axes, empty=empty, role=Role.MEAN)
+        return [means, slopes] if names.labels else [means]
 
     @cached_property
     def marginal_means(self) -> Derived | None:

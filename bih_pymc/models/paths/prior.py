@@ -65,7 +65,8 @@ class _Named:
         owners = np.append(summary.equations, range(count))
         joined = [set(summary.equations[row != 0].tolist()) for row in prior.root]
         joined = [set(owners[hypothesis.parameters].tolist()) or {0}, *joined]
-        joined += [set(range(count))] * bool(prior.scaling)
+        if prior.scaling:
+            joined.append(set(range(count)))
         mine = next(members for members in linked(joined) if 0 in members)
         equations = sorted(set().union(*(joined[k] for k in mine)))
         positions = np.flatnonzero(np.isin(owners, equations)).tolist()

@@ -14,6 +14,8 @@ from scipy.optimize import nnls
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses.expressions import linear_rows
+from bih_pymc.hypotheses.polyhedra import conflict
 from bih_pymc.probability.cones.kernels import support_counts
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.progress import tracked
@@ -47,12 +49,7 @@ def level_probabilities(equalities: Array, inequalities: Array, effort: Effort) 
     if (is_range := (rows @ rows.T < _ROUNDING - 1).any(axis=1)).any():
         narrower = null_space(rows[is_range], _ROUNDING)
         space, rows = space @ narrower, _unit(rows[~is_range] @ narrower)
-    # No point makes all rows positive exactly if some average of them is zero (Gordan).
-    if (
-        len(rows)
-        and nnls(np.vstack([rows.T, np.ones(len(rows))]), np.eye(len(rows.T) + 1)[-1])[1]
-        < _ROUNDING
-    ):
+    if _rank(rows) < len(rows) and conflict(linear_rows(rows, np.zeros(len(rows)))):
         return None
     count, labels = (
         connected_components(np.abs(rows @ rows.T) > _ROUNDING) if len(rows) else (0, [])

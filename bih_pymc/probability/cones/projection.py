@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import LinearConstraint, minimize, nnls
+from scipy.optimize import LinearConstraint, minimize
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses.polyhedra import least_distance
 from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
 
 
@@ -22,18 +23,15 @@ class Rows(NamedTuple):
 
 
 def nearest_step(equalities: Rows, inequalities: Rows) -> Array:
-    """Return the shortest step that meets some constraints (Lawson & Hanson, 1974, chapter 23)."""
+    """Return the shortest step that meets some constraints."""
     matrix = np.vstack([equalities.matrix, -equalities.matrix, inequalities.matrix])
     values = np.concatenate([equalities.values, -equalities.values, inequalities.values])
-    if not (scale := -values.min(initial=0.0)):
+    if (values >= 0).all():
         return np.zeros(matrix.shape[1])
-    # Scaled so, the step has about unit length, however far the estimates lie outside.
-    stacked = np.vstack([matrix.T, -values / scale])
-    target = np.eye(len(stacked))[-1]
-    residual = stacked @ nnls(stacked, target, maxiter=50 * len(values))[0] - target
-    if -residual[-1] < 1e-13:
+    step = least_distance(matrix, -values)
+    if not (matrix @ step + values > 1e-6 * min(values.min(), -1)).all():
         raise ModelError("No value that the estimates can take satisfies the hypothesis.")
-    return -scale * residual[:-1] / residual[-1]
+    return step
 
 
 def maximised(
