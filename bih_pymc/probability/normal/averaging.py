@@ -19,6 +19,7 @@ from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
 from bih_pymc.probability.normal.conditional import Conditional
+from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.masses import Masses
 from bih_pymc.probability.normal.proposal import Proposal, effective_size, tempered
@@ -126,6 +127,8 @@ class Averaged:
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
         serving = self._serving(hypothesis)
+        if mixture := serving.model.mixture:
+            return Gaussian(mixture).mass(hypothesis, effort)
         if (conditional := Conditional.within(hypothesis, serving.model)) is None:
             return self.count(hypothesis, effort)
         mass = conditional.mass(_ConditionalMixture(serving, conditional, effort.rng), effort)

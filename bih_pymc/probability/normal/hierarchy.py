@@ -128,6 +128,11 @@ class Hierarchy(ABC):
         return None
 
     @property
+    def mixture(self) -> NormalMixture | None:
+        """The posterior of the coefficients as a mixture over one variance, if it is that."""
+        return None
+
+    @property
     def dimension(self) -> int:
         """The length of z."""
         return self.prior.basis.shape[1]

@@ -17,11 +17,13 @@ def scores(measures, groups, people, step):
     return data.assign(g=np.resize(list("abc")[:groups], people)), names
 
 
-@pytest.mark.parametrize("groups", [2, 3])
+@pytest.mark.parametrize("groups", [1, 2, 3])
 def test_both_mixtures_give_one_answer(groups, monkeypatch):
     data, names = scores(4, groups, 24, 0.4)
-    model = bih.repeated_measures(data, names, "g")
-    texts = ["decreasing(mu[a, :])", "mu[a, :] = mu[b, :]", "mu[b, t0] = mu[b, t1] < mu[b, t3]"]
+    model = bih.repeated_measures(data, names, "g" if groups > 1 else None)
+    texts = ["decreasing(mu[a, :])", "mu[a, t0] = mu[a, t1] < mu[a, t3]", "mu[a, :] = mu[b, :]"]
+    if groups == 1:
+        texts = [text.replace("a, ", "") for text in texts[:2]]
 
     def answers():
         whole = bih.marginal_likelihood(model, random_seed=1)
@@ -44,4 +46,4 @@ def test_a_contrast_of_thirty_measures_is_student_t_under_a_flat_prior(text):
     low, high = text.split(" < ")
     gaps = data[high] - data[low]
     expected = stats.t.logcdf(gaps.mean() / gaps.sem(), 50)
-    assert row.log_fit == pytest.approx(expected, abs=4 * row.mcse_u)
+    assert row.log_fit == pytest.approx(expected, abs=1e-6)

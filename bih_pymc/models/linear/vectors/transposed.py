@@ -6,7 +6,7 @@ many measures and few groups, and for one group it is a single number.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import exprel, multigammaln
@@ -16,6 +16,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.normal.hierarchy import (
     Hierarchy,
 )
+from bih_pymc.probability.normal.mixture import NormalMixture
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Transposed(Hierarchy):
     def central(self) -> Array:
         """The point at the prior mean of W."""
         return np.zeros(math.comb(len(self.design) + 1, 2))
+
+    @property
+    def mixture(self) -> NormalMixture | None:
+        """With one predictor, `1 / (df * W)` takes the place of a linear model's variance."""
+        if len(self.design) > 1:
+            return None
+        with_variance = replace(self.prior, log_variance=None, shape=self.df / 2, rate=0.5)
+        return with_variance.with_squares(self.design[0, :, :-1], self.design[0, :, -1])
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return Q and c, as `Hierarchy.quadratic` defines them."""
