@@ -18,6 +18,7 @@ from bih_pymc.models.correlations.tied import MISFIT, Tied
 from bih_pymc.models.correlations.ties import Ties
 from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
+from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import guarded
 from bih_pymc.probability.weighted import ByDensity
@@ -149,11 +150,11 @@ def _mass_in(form: Tied, whole: ByDensity, hypothesis: Hypothesis, effort: Effor
         whole.within(density, rest, effort) if hypothesis.equalities else density.mass(rest, effort)
     )
     fewest = min(each.df for each in form.likelihoods)
-    if (
-        form.may_have_modes
-        or not rest.parameters
-        or mass.smaller.log_value > -MISFIT * fewest - _RARE
-    ):
+    if form.may_have_modes or not rest.parameters:
+        return mass
+    # A long order has little mass even where the data agree with it.
+    unopposed = exchangeable_mass(rest, effort).inside.log_value if rest.is_order else 0.0
+    if mass.smaller.log_value > min(unopposed, -_RARE) - MISFIT * fewest:
         return mass
     form.may_have_modes = True
     return _mass_in(form, whole, hypothesis, effort)

@@ -92,7 +92,7 @@ class Ties:
             log_free = np.log(np.diagonal(above, axis1=1, axis2=2)).sum(axis=1)
             axes, fixed, room = np.empty((count, k, 0)), np.zeros((count, k)), np.ones(count)
             if len(row.tied):
-                axes, triangle = np.linalg.qr((row.tied @ above).mT)
+                axes, triangle = _orthonormalised((row.tied @ above).mT)
                 wanted = entries[:, :start] @ row.earlier.T + row.constants
                 fixed = (axes @ inverse_lower(triangle.mT) @ wanted[..., None])[..., 0]
                 log_free -= np.log(np.abs(np.diagonal(triangle, axis1=1, axis2=2))).sum(axis=1)
@@ -105,3 +105,11 @@ class Ties:
             entries[:, start : start + k] = np.einsum("nij,nj->ni", above, within)
             logs += log_free + free * np.log(rest) - np.log(stretch)
         return Filled(factors, entries[:, known:], logs)
+
+
+def _orthonormalised(columns: Array) -> tuple[Array, Array]:
+    """Return a QR decomposition of each matrix. Most have one column, which needs no call to LAPACK."""
+    if columns.shape[2] > 1:
+        return np.linalg.qr(columns)
+    lengths = np.sqrt(columns.mT @ columns)
+    return columns / lengths, lengths

@@ -24,6 +24,7 @@ from bih_pymc.probability.target import Target
 
 _PILOT = 32
 _FEWEST = 256
+_PAIRS_PER_AXIS = 30
 
 
 class _Shape(NamedTuple):
@@ -48,13 +49,31 @@ class ConcaveIntegrator(Integrator):
 
     @cached_property
     def _shape(self) -> _Shape:
-        """Take the lean from the third derivatives along each axis, and try the normal on a few points."""
+        """Take the lean from the third derivatives, and try the normal on a few points."""
         integrand, axes = self._integrand, self._integrand.chol.T
-        lean = integrand.gradient(self._mode + np.vstack([axes, -axes])).sum(axis=0) / 2
+        lean = self._lean()
         z = self._rng.standard_normal((_PILOT // 2, len(axes)))
         z = np.vstack([z, -z])
         roughness = np.std(integrand.log_density(self._mode + z @ axes) + (z**2).sum(axis=1) / 2)
         return _Shape(np.nan_to_num(lean), float(np.nan_to_num(roughness, nan=math.inf)))
+
+    def _lean(self) -> Array:
+        """Return the mean gradient under Laplace's normal, from both ends of each axis.
+
+        Where each gradient takes differences along all axes, random points give that mean for less,
+        by Stein's (1981) identity.
+        """
+        integrand, axes = self._integrand, self._integrand.chol.T
+        before = integrand.spent
+        integrand.gradient(self._mode[None])
+        if integrand.spent - before < 2 * _PAIRS_PER_AXIS:
+            return np.asarray(
+                integrand.gradient(self._mode + np.vstack([axes, -axes])).sum(axis=0) / 2
+            )
+        z = self._rng.standard_normal((_PAIRS_PER_AXIS * len(axes), len(axes)))
+        above, below = (integrand.log_density(self._mode + sign * z @ axes) for sign in (1, -1))
+        usable = np.isfinite(above - below)
+        return np.asarray(np.linalg.lstsq(z[usable], (above - below)[usable] / 2)[0])
 
     def _within(self, hypothesis: Hypothesis, is_complement: bool) -> Integral:
         integrand, shape = self._integrand, self._shape
