@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from bih_pymc.constrained.polytope import tied
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters
@@ -30,6 +31,7 @@ from bih_pymc.priors.prior import Prior, PriorRules
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.normal.averaging import Averaged
 from bih_pymc.probability.normal.variances import OverVariances
+from bih_pymc.probability.sampling.densities import draws_within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,8 @@ class LinearFamily(Family):
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Sample the posterior under a hypothesis, by the Gibbs sampler that suits the prior."""
+        if not self.has_posterior:
+            return self._resampled(prior, hypothesis, sampler)
         match self.condition(prior).posterior:
             case Averaged(model):
                 if (drawn := hierarchy_draws(model, hypothesis, sampler)) is None:
@@ -95,6 +99,17 @@ class LinearFamily(Family):
             return None
         return RawScores(design.outcome.name, design.outcome.values, design.groups)
 
+    def _resampled(
+        self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Resample weighted points of the density, unless the user has set options for chains."""
+        if sampler.options or hypothesis.nonlinear or not (density := self.density(prior)):
+            return None
+        shape = sampler.chains, sampler.draws
+        if (values := draws_within(density, hypothesis, sampler.rng, shape[0] * shape[1])) is None:
+            return None
+        return self.parameters.split(tied(values, hypothesis).reshape(*shape, -1))
+
     def density(self, prior: Prior) -> StudentDensity | None:
         """Return the posterior's log density under Student-t errors."""
         if self.has_posterior or self.pooled.design is None:
@@ -111,6 +126,8 @@ class LinearFamily(Family):
         """Return each person's log likelihood for each draw; nothing for published summaries."""
         if (design := self.pooled.design) is None:
             return []
+        if not self.has_posterior:
+            return super().log_likelihood(prior, chains)
         coefficients, sigma2 = linear_draws(self.pooled, prior, chains)
         sigma2 = sigma2 if self.summary is self.pooled else sigma2[:, design.cells]
         return [log_densities(coefficients @ design.matrix.T, design.outcome.values, sigma2)]

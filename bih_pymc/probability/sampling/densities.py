@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from bih_pymc.hypotheses import Array, unconstrained
+from bih_pymc.hypotheses import Array, Hypothesis, unconstrained
 from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -56,6 +56,18 @@ def resampled_draws(density: LogDensity, rng: np.random.Generator, size: int) ->
     except UnsuitedError:
         return None
     return Resampled(density.values(points), integrator)
+
+
+def draws_within(
+    density: LogDensity, hypothesis: Hypothesis, rng: np.random.Generator, size: int
+) -> Array | None:
+    """Draw the parameters under a hypothesis by importance resampling; None if that cannot be trusted."""
+    if (whole := resampled_draws(density, rng, size)) is None or not hypothesis.parameters:
+        return whole.values if whole else None
+    try:
+        return density.values(whole.integrator.draws(hypothesis, rng, size))
+    except UnsuitedError:
+        return None
 
 
 def integrator_of(density: LogDensity, draws: Array, rng: np.random.Generator) -> Integrator:

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bih_pymc as bih
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.models.base import stamp_of
-from tests.checks import assert_agree
+from tests.checks import assert_agree, assert_same_draws
 
 RNG = np.random.default_rng(1)
 DATA = pd.DataFrame({"g": np.repeat(list("abc"), 15), "x": RNG.normal(size=45)})
@@ -44,3 +45,18 @@ def test_the_answer_without_chains_is_that_with_them(name):
     chains = bih.evaluate(MODELS[name](), text, sample_kwargs={"tune": 1000}, **options)
     assert_agree(quick, chains)
     assert_agree(quick, bih.evaluate(MODELS[name](), text, idata=quick.idata, **options))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("text", ["a > b > c", "a = b < c"])
+def test_resampled_draws_are_those_of_the_constrained_model(text):
+    model, options = MODELS["pooled"](), {"random_seed": 1, "progressbar": False}
+    quick = bih.sample(model, text, **options)
+    chains = bih.sample(model, text, sample_kwargs={"tune": 1000}, **options)
+    assert "sample_stats" not in quick.children
+    for name in ("mu", "sigma2", "nu"):
+        assert_same_draws(chains.posterior[name], np.concatenate(quick.posterior[name][:, ::4]))
+    draw = quick.posterior.isel(chain=0, draw=0)
+    expected = draw.mu.values.repeat(15) + draw.beta.item() * (DATA.x - DATA.x.mean())
+    logs = stats.t.logpdf(DATA.y, draw.nu.item(), expected, draw.sigma2.item() ** 0.5)
+    assert quick.log_likelihood.y[0, 0].to_numpy() == pytest.approx(logs)
