@@ -191,6 +191,13 @@ class BuilderSource(FamilySource):
             return idata  # They may be those of `result.model`, and are checked against that.
         return reweighted(chains, model, sampler.rng)
 
+    def draws(self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataTree:
+        """Let a family that has only a density draw too, in its model as it was built."""
+        family, drawn = self.family, None
+        if not family.has_posterior and self._may_switch and family.covers(hypothesis):
+            drawn = self._drawn(prior, hypothesis, sampler)
+        return super().draws(prior, hypothesis, sampler) if drawn is None else drawn
+
     def _tree(self, prior: Prior, arrays: dict[str, Array], sampler: Sampler) -> xr.DataTree:
         view = self.view(prior)
         arrays = {name: values for name, values in arrays.items() if name in view.quantities}
