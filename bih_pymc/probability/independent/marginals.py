@@ -15,6 +15,7 @@ from bih_pymc.hypotheses.posets import Poset
 from bih_pymc.probability.estimate import Estimate, Mass, Route
 from bih_pymc.probability.independent.orders import Order, as_order
 from bih_pymc.probability.independent.quadrature import tabulated_mass
+from bih_pymc.probability.singularities import unsettled_error
 
 _TAILS = ndtr(-np.array([8.3, 6.5, 4.7, 3.0, 1.0]))
 _OUTWARDS = 4.0 ** np.arange(-4, 2)
@@ -22,6 +23,7 @@ _MOST_CELLS = 128
 _MOST_PANELS = 3000
 _EXACT = 1e-4
 _DECAY = 12.0
+_NEAR_ZERO = np.array([1e-200, 1e-100])
 _CUT_TAILS = 1e-7
 """The most that the tails beyond the reach of floating point can add."""
 
@@ -86,9 +88,18 @@ def _merged(
             if not all(marginal.landmarks[0] < value < marginal.landmarks[-1] for marginal in tied):
                 return None
             log_density += sum(float(marginal.log_density(value)) for marginal in tied)
+        elif free.isdisjoint(positions) and _diverges(tied):
+            raise unsettled_error(hypothesis)
         else:
             members[min(free.intersection(positions), default=positions[0])] = tied
     return members, log_density
+
+
+def _diverges(tied: list[Marginal]) -> bool:
+    """Return whether a product of densities rises at least as `1 / x` towards an edge at zero."""
+    with np.errstate(all="ignore"):
+        near, far = sum(marginal.log_density(_NEAR_ZERO) for marginal in tied) + np.log(_NEAR_ZERO)
+    return bool(np.isfinite(far) and near > far - 1e-6)
 
 
 def _total(

@@ -284,3 +284,17 @@ def test_each_sample_can_have_its_full_set_of_proportions():
 def test_proportions_must_add_up_to_one(text, total):
     with pytest.raises(bih.HypothesisError, match=f"add up to {total}, but they must add up to 1"):
         bih.evaluate(bih.contingency_table(one_way(2, 3, 5), "kind", "n"), text)
+
+
+@pytest.mark.parametrize("alpha", [0.25, 0.5, 0.7, 0.9])
+def test_a_tie_of_four_rates_has_a_density_only_if_its_beta_function_is_finite(alpha, monkeypatch):
+    monkeypatch.setattr("bih_pymc.probability.choice._density", None)  # No sampler is needed.
+    data = pd.DataFrame({"g": np.repeat(list("abcd"), 6), "y": [0, 1] * 12})
+    model = bih.contingency_table(data, ["g", "y"], given="g", prior=bih.priors.Dirichlet(alpha))
+    text, tied = "p[a, 1] = p[b, 1] = p[c, 1] = p[d, 1]", 4 * (alpha - 1) + 1
+    if tied < 0:
+        with pytest.raises(bih.ModelError, match="zero, infinite"):
+            bih.evaluate(model, text)
+    else:
+        expected = special.betaln(tied, tied) - 4 * special.betaln(alpha, alpha)
+        assert first(model, text).log_complexity == pytest.approx(expected, abs=1e-4)
