@@ -42,7 +42,10 @@ def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float
     """Predict the data twice from each draw; the two predictions differ by the noise alone."""
     model = chains.view.model
     twice = dataset(model, {v.name: np.stack([x, x]) for v, x in chains.draws.items()})
-    again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
+    try:
+        again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
+    except NotImplementedError:  # A likelihood may have a density alone, as Cox's has.
+        return dict.fromkeys(("l_noise", "l_uncertainty", "l_misfit"), np.nan)
     noise = spread = misfit = 0.0
     for name, seen in chains.idata["observed_data"].data_vars.items():
         predicted = again.posterior_predictive[name].to_numpy().astype(float)

@@ -20,6 +20,7 @@ from bih_pymc.sources.dispatch import source_of
 
 _CRITERIA = ["l_measure", "dic", "p_d", "lpml", "elpd_loo"]
 _COLUMNS = [*_CRITERIA, "l_noise", "l_uncertainty", "l_misfit", "note"]
+_NO_PREDICTIONS = "l_measure is unavailable: the likelihood gives no draws of the outcome."
 _NO_ROWS = "lpml and elpd_loo are unavailable: they need a term for each person."
 _TOO_MANY_ROWS = "lpml and elpd_loo are unavailable: rows times draws pass 50 million."
 
@@ -89,6 +90,8 @@ def predictive_criteria(
     for hypothesis, criteria in zip(read, source.criteria(read, sampler), strict=True):
         parts, (left_out, log_cpo) = criteria.parts, _left_out(criteria)
         l_measure = parts["l_noise"] + parts["l_uncertainty"] + nu * parts["l_misfit"]
+        if math.isnan(l_measure):
+            left_out["note"] = f"{_NO_PREDICTIONS} {left_out['note']}".strip()
         rows[hypothesis.name] = {**parts, **left_out, "l_measure": l_measure}
         ordinates[hypothesis.name] = tuple(log_cpo.tolist())
     table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=_COLUMNS)

@@ -123,3 +123,13 @@ def test_draws_take_over_from_many_simulated_masses(monkeypatch):
     tables = [bih.predictive_criteria(model, "a < b < c < d", random_seed=k) for k in range(10)]
     drawn = np.array([table.loc["H1", COLUMNS] for table in tables], dtype=float)
     assert (abs(drawn.mean(axis=0) - exact) < 0.01 + 4 * stats.sem(drawn)).all()
+
+
+def test_a_cox_model_has_all_but_the_l_measure():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.normal(size=60), "t": rng.exponential(size=60)})
+    model = bih.regression("t ~ x", data.assign(e=np.arange(60) % 5 > 0), family="cox", event="e")
+    row = bih.predictive_criteria(model, "x > 0", random_seed=1, progressbar=False).loc["Hu"]
+    assert np.isnan(row.l_measure)
+    assert "l_measure is unavailable" in row.note
+    assert row.p_d == pytest.approx(1, abs=0.25)
