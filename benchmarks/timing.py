@@ -3,14 +3,21 @@
 import time
 from collections.abc import Callable
 
+from bih_pymc.hypotheses.cells import overlaps
 from bih_pymc.probability.independent.orders import as_order
+
+
+def forget_hypotheses() -> None:
+    """Clear the caches, so that a repeat does not profit from having seen the same hypothesis."""
+    as_order.cache_clear()
+    overlaps.cache_clear()
 
 
 def seconds[T](call: Callable[[], T], repeats: int = 5) -> tuple[float, T]:
     """Return the least wall time of repeat calls, after one that warms up, and a result."""
     result, times = call(), []
     for _ in range(repeats):
-        as_order.cache_clear()  # A repeat must not profit from having seen the same hypothesis.
+        forget_hypotheses()
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)

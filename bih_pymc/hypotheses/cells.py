@@ -41,7 +41,7 @@ class Cell:
 
 
 @lru_cache(maxsize=4)  # The prior and the posterior ask about the same regions.
-def _overlaps(regions: tuple[Region, ...]) -> NDArray[np.bool_]:
+def overlaps(regions: tuple[Region, ...]) -> NDArray[np.bool_]:
     """Return for each pair of regions whether they may share a point."""
     rows = list(dict.fromkeys(row for region in regions for row in region.linear))
     by_contrast: dict[object, list[int]] = {}
@@ -66,7 +66,7 @@ def _overlaps(regions: tuple[Region, ...]) -> NDArray[np.bool_]:
 
 def in_turn(regions: Sequence[Region], order: Sequence[int] | None = None) -> list[Cell]:
     """Return each region less those before it that it may meet, in the given order or as they come."""
-    may_meet, order = _overlaps(tuple(regions)), order or range(len(regions))
+    may_meet, order = overlaps(tuple(regions)), order or range(len(regions))
     return [
         Cell(regions[k], tuple(regions[j] for j in order[:place] if may_meet[j, k]))
         for place, k in enumerate(order)
