@@ -43,17 +43,17 @@ def calls(subject: Subject) -> dict[str, Callable[[], Call | None]]:
     model = cache(lambda: subject.build(subject.data))
     chains = cache(lambda: {"idata": subject.chains(model())} if subject.chains else {})
     both, quiet = [subject.order, subject.equality], {"progressbar": False}
-    weighed = quiet | ({"delta": 0.2} if "~" in subject.equality else {})
+    weighed = quiet | subject.options
     result = cache(lambda: bih.evaluate(model(), both, **chains(), **weighed))
     monitor = partial(bih.sequential, subject.build, subject.data, both, looks=5)
     return {
         "build": lambda: partial(subject.build, subject.data),
         "evaluate": lambda: partial(bih.evaluate, model(), both, **chains(), **weighed),
         "evaluate, contradicted": lambda: partial(
-            bih.evaluate, model(), subject.order.translate(_REVERSAL), **chains(), **quiet
+            bih.evaluate, model(), subject.order.translate(_REVERSAL), **chains(), **weighed
         ),
-        "exploratory": lambda: partial(bih.exploratory, model(), **chains(), **quiet),
-        "goric": lambda: partial(bih.goric, model(), both, **chains(), **weighed),
+        "exploratory": lambda: partial(bih.exploratory, model(), **chains(), **weighed),
+        "goric": lambda: partial(bih.goric, model(), subject.order, **chains(), **quiet),
         "marginal_likelihood": lambda: partial(
             bih.marginal_likelihood, model(), **chains(), **quiet
         ),

@@ -24,6 +24,8 @@ class Subject:
     """Whether the first rows of the frame make a smaller study."""
     chains: Callable[[object], object] | None = field(default=None, kw_only=True)
     """Fits the model beforehand, for the calls that take chains."""
+    options: dict[str, object] = field(default_factory=dict, kw_only=True)
+    """Further arguments of `evaluate`."""
 
 
 def scores(groups: int, each: int = 30) -> pd.DataFrame:
@@ -199,5 +201,12 @@ SUBJECTS: dict[str, Callable[[int], Subject]] = {
     "bambi": partial(
         _rows, build=_bambi, has_rows=False, chains=lambda model: model.fit(quiet=True)
     ),
-    "draws": lambda size: Subject(scores(4, 60 * size), _draws, "g0 < g1 < g2", "g2 ~ g3", False),
+    "draws": lambda size: Subject(
+        scores(4, 60 * size),
+        _draws,
+        "g0 < g1 < g2",
+        "g0 ~ g1",
+        False,
+        options={"delta": 0.2, "trust_prior_draws": True},
+    ),
 }
