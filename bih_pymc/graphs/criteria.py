@@ -3,16 +3,20 @@
 See Ibrahim, Chen & Sinha (2001), and Spiegelhalter, Best, Carlin & van der Linde (2002).
 """
 
+from collections.abc import Hashable
+
 import numpy as np
 import pymc as pm
 from pymc.logprob.basic import conditional_logp
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
+from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.forward import require_whole
+from bih_pymc.graphs.forward import Forward, require_whole
 from bih_pymc.graphs.trees import dataset
+from bih_pymc.hypotheses import Array
 
 
 def deviance_criterion(chains: Chains) -> dict[str, float]:
@@ -40,16 +44,30 @@ def deviance_criterion(chains: Chains) -> dict[str, float]:
 
 def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float]:
     """Predict the data twice from each draw; the two predictions differ by the noise alone."""
-    model = chains.view.model
-    twice = dataset(model, {v.name: np.stack([x, x]) for v, x in chains.draws.items()})
     try:
-        again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
-    except NotImplementedError:  # A likelihood may have a density alone, as Cox's has.
+        predictions = _predictions(chains, rng)
+    except (
+        ModelError,
+        NotImplementedError,
+    ):  # A likelihood may have a density alone, as Cox's has.
         return dict.fromkeys(("l_noise", "l_uncertainty", "l_misfit"), np.nan)
     noise = spread = misfit = 0.0
     for name, seen in chains.idata["observed_data"].data_vars.items():
-        predicted = again.posterior_predictive[name].to_numpy().astype(float)
+        predicted = predictions[name].astype(float)
         noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
         spread += predicted.var(axis=(0, 1)).sum()
         misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
     return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}
+
+
+def _predictions(chains: Chains, rng: np.random.Generator) -> dict[Hashable, Array]:
+    """Return two predictions of each observed variable from each draw, in a batch where that is possible."""
+    model, observed = chains.view.model, chains.view.model.observed_RVs
+    upstream = ancestors([parent for variable in observed for parent in variable.owner.inputs])
+    if set(observed).isdisjoint(upstream):
+        doubled = {variable: np.concatenate([x, x]) for variable, x in chains.draws.items()}
+        drawn = Forward(chains.view, observed).draw(rng, 2 * chains.size, doubled)
+        return {v.name: drawn[v].reshape(2, chains.size, *drawn[v].shape[1:]) for v in observed}
+    twice = dataset(model, {v.name: np.stack([x, x]) for v, x in chains.draws.items()})
+    again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
+    return {name: x.to_numpy() for name, x in again.posterior_predictive.data_vars.items()}

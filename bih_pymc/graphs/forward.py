@@ -11,6 +11,7 @@ from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 
 from bih_pymc.errors import ModelError
@@ -31,6 +32,11 @@ def require_whole(variable: TensorVariable) -> None:
             f"{variable.name!r} is imputed jointly with observed values, so it has no prior of "
             "its own. Give each pattern of missing values its own observed variable."
         )
+
+
+def _categories(rng: np.random.Generator, chances: Array, size: tuple[int, ...]) -> Array:
+    """Draw categories all at once; PyTensor would loop over them in Python."""
+    return np.asarray((chances[..., :-1].cumsum(axis=-1) < rng.random((*size, 1))).sum(axis=-1))
 
 
 class Forward:
@@ -94,7 +100,8 @@ class Forward:
                 self.settings(variable, draws, 1)
                 if isinstance(op, CustomDistRV):
                     return self._singly(variable, batch)
-                return lambda rng, draws, size: op.rng_fn(
+                sample = _categories if isinstance(op, CategoricalRV) else op.rng_fn
+                return lambda rng, draws, size: sample(
                     rng, *self.settings(variable, draws, size), (size, *batch)
                 )
             # Resized, all draws would share their parents' values, and a user's graph might take
