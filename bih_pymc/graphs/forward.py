@@ -100,7 +100,9 @@ class Forward:
                 self.settings(variable, draws, 1)
                 if isinstance(op, CustomDistRV):
                     return self._singly(variable, batch)
-                sample = _categories if isinstance(op, CategoricalRV) else op.rng_fn
+                sample: Callable[..., Array] = (
+                    _categories if isinstance(op, CategoricalRV) else op.rng_fn
+                )
                 return lambda rng, draws, size: sample(
                     rng, *self.settings(variable, draws, size), (size, *batch)
                 )

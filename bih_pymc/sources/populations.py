@@ -1,8 +1,8 @@
 """Populations from which a plan simulates studies."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ class Studies(NamedTuple):
     balanced: BalancedStudies
 
 
+type Seeds = tuple[tuple[int, ...], ...]
 type Simulation = Callable[[np.random.Generator], Study]
 
 
@@ -54,6 +55,16 @@ class StudyProtocol:
     potentials: Mapping[str, str] | None
     precision: float | None
     sample_kwargs: Mapping[str, object]
+
+
+def _draws(rng: np.random.Generator, groups: int) -> Array:
+    """Return a standard normal number for each group, and a uniform one for the variance."""
+    return np.append(rng.normal(size=groups), rng.random())
+
+
+@lru_cache(maxsize=16)  # Every size and every population starts from the same seeds.
+def _seeded_draws(seeds: Seeds, groups: int) -> Array:
+    return np.array([_draws(np.random.default_rng(seed), groups) for seed in seeds])
 
 
 @dataclass(frozen=True)
@@ -93,11 +104,10 @@ class Groups:
     def _prior(self) -> Prior:
         return self.protocol.prior or Encompassing()
 
-    def _drawn(self, n: int, rngs: Sequence[np.random.Generator]) -> tuple[Array, Array]:
-        """Return the means and the residual sum of squares of a study from each generator."""
+    def _statistics(self, n: int, draws: Array) -> tuple[Array, Array]:
+        """Return the means and the residual sum of squares of a study from each row of `_draws`."""
         # By quantiles, one seed gives like data at every size, which smooths the power curve.
-        size = len(self._table.means)
-        draws = np.array([[*rng.normal(size=size), rng.random()] for rng in rngs])
+        size = len(self.means)
         squares = 2 * self.sd**2 * gammaincinv(size * (n - 1) / 2, draws[:, -1])
         return self._table.means + self.sd / n**0.5 * draws[:, :-1], squares
 
@@ -111,15 +121,16 @@ class Groups:
         groups = self._groups(n)
 
         def simulate(rng: np.random.Generator) -> Study:
-            (means,), (squares,) = self._drawn(n, [rng])
+            (means,), (squares,) = self._statistics(n, _draws(rng, len(self.means))[None])
             family = self._family(groups, means, squares)
             return Study(self._read, family.condition(family.resolve(self._read).prior))
 
         return simulate
 
-    def together(self, n: int, rngs: Sequence[np.random.Generator]) -> Studies | None:
-        """Return the studies of some generators in arrays, if their prior and hypotheses allow it."""
-        groups, (means, squares) = self._groups(n), self._drawn(n, rngs)
+    def together(self, n: int, seeds: Seeds) -> Studies | None:
+        """Return the studies of some seeds in arrays, if their prior and hypotheses allow it."""
+        groups = self._groups(n)
+        means, squares = self._statistics(n, _seeded_draws(seeds, len(self.means)))
         if not (
             studies := balanced_studies(groups.pooled, means, squares, self._prior, self._read)
         ):
@@ -159,7 +170,7 @@ class Simulated:
 
         return simulate
 
-    def together(self, n: int, rngs: Sequence[np.random.Generator]) -> None:
+    def together(self, n: int, seeds: Seeds) -> None:
         """Return nothing, since each study has a model of its own."""
 
 

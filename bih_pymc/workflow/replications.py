@@ -18,7 +18,7 @@ from bih_pymc.sources.populations import Population, Simulation, Studies
 from bih_pymc.workflow.thresholds import Threshold
 
 _BATCHES, _LARGEST_BATCH = 20, 250
-_RULES = 3, 6, 12
+_RULES = 2, 3, 6, 12
 """The nodes of the Gauss rules that are tried in turn, on the studies that are still in doubt."""
 
 
@@ -89,7 +89,7 @@ class Replications:
         return np.random.default_rng([self.seed, number])
 
     def _together(self, n: int, numbers: range) -> Studies | None:
-        return self.population.together(n, [self._rng(number) for number in numbers])
+        return self.population.together(n, tuple((self.seed, number) for number in numbers))
 
     def _needed(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
         has_rivals = self.threshold.against == BEST_RIVAL

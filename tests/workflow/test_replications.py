@@ -33,12 +33,12 @@ PRIORS = [
 def test_the_bounds_hold_what_evaluate_finds(text, prior, n):
     protocol = StudyProtocol(text, prior, 0.5, None, None, None, {})
     population = population_of("H1", MEANS, 2.0, None, protocol)
-    hypotheses, studies = population.together(n, [np.random.default_rng(k) for k in range(6)])
+    hypotheses, studies = population.together(n, tuple((k,) for k in range(6)))
     rng, study = np.random.default_rng(1), population.study(n)
     updates = [study(np.random.default_rng(k)).update for k in range(6)]
     for hypothesis in hypotheses:
         exact = [weigh(hypothesis, update, rng) for update in updates]
-        found = [("fit", studies.fits(hypothesis, nodes, rng)) for nodes in (3, 6)]
+        found = [("fit", studies.fits(hypothesis, nodes, rng)) for nodes in (2, 3, 6)]
         for side, (low, high) in [*found, ("complexity", studies.complexities(hypothesis, rng))]:
             masses = [getattr(each, side).inside for each in exact]
             logs, errors = np.transpose([(each.log_value, each.mcse) for each in masses])
