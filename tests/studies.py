@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.formula.api as smf
 
 import bih_pymc as bih
@@ -94,3 +95,9 @@ OTHERS = {
         "c",
     ),
 }
+
+
+def names(studies):
+    """The names of some studies as parameters of a test, of which those with long chains are slow."""
+    slow = pytest.mark.slow
+    return [pytest.param(x, marks=slow) if x in ("student", "classes") else x for x in studies]

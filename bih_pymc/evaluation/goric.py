@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -173,7 +173,7 @@ class _Criterion:
                     f"parameters plus 2. Use kind={kind[:-1]!r}."
                 )
             free *= point.cases / (point.cases - free - 1)
-        return cls(point._replace(root=root), likelihood, free - (likelihood is None))
+        return cls(replace(point, root=root), likelihood, free - (likelihood is None))
 
     @property
     def unconstrained(self) -> Score:

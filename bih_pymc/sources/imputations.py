@@ -223,8 +223,8 @@ class Imputations(Source):
         between = (estimates - estimates.mean(axis=0)).T / math.sqrt(count - 1)
         factors = [*(point.root / count**0.5 for point in points), between * (1 + 1 / count) ** 0.5]
         root, mean = np.linalg.qr(np.hstack(factors).T, mode="r").T, estimates.mean(axis=0)
-        return points[0]._replace(
-            estimates=mean, root=root, likelihood=None, draws=count, scatter=between
+        return replace(
+            points[0], estimates=mean, root=root, likelihood=None, draws=count, scatter=between
         )
 
     def draws(self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataTree:

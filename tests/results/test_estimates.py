@@ -9,7 +9,7 @@ from scipy import stats
 
 import bih_pymc as bih
 from tests.examples import groups, r_data, standard
-from tests.studies import BUILDERS, OTHERS, rows
+from tests.studies import BUILDERS, OTHERS, names, rows
 from tests.user_models import normal_means
 
 
@@ -56,7 +56,7 @@ def test_cohens_d_is_for_differences_of_means_alone(scores):
     assert paired["mean"]["d(mu)"] == pytest.approx(scores.z.mean() / scores.z.std(), rel=0.05)
 
 
-@pytest.mark.parametrize("name", BUILDERS | OTHERS)
+@pytest.mark.parametrize("name", names(BUILDERS | OTHERS))
 def test_every_source_gives_them_as_sample_does(name):
     build, text, term = (BUILDERS | OTHERS)[name]
     model, options = (

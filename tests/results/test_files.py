@@ -10,7 +10,7 @@ import pytest
 
 import bih_pymc as bih
 from tests.examples import standard
-from tests.studies import BUILDERS, OTHERS, rows
+from tests.studies import BUILDERS, OTHERS, names, rows
 from tests.user_models import normal_means
 
 STORED = Path(__file__).parents[1] / "reference" / "result_version_1.json"
@@ -34,7 +34,7 @@ def assert_round_trip(result, folder):
     return path.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", BUILDERS | OTHERS)
+@pytest.mark.parametrize("name", names(BUILDERS | OTHERS))
 def test_a_builders_or_a_fits_result_comes_back_whole_and_without_rows(name, tmp_path):
     (build, text, term), data = (BUILDERS | OTHERS)[name], rows()
     result = bih.evaluate(build(data), text, define={"térm": term}, random_seed=1)

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal, norm
 
 import bih_pymc as bih
 from tests.examples import reference, scores
-from tests.studies import BUILDERS, rows
+from tests.studies import BUILDERS, names, rows
 
 
 def pooled(values, variances=1.0):
@@ -58,7 +58,7 @@ def test_two_errors_cover_what_endless_imputations_would_give(centre, spread, co
     assert (covered >= 0.95 * runs - 3 * (0.05 * 0.95 * runs) ** 0.5).all()
 
 
-@pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.parametrize("name", names(BUILDERS))
 def test_copies_of_one_data_set_give_its_own_result(name):
     build, text, term = BUILDERS[name]
     model, options = build(rows()), {"define": {"term": term}, "random_seed": 1}

@@ -66,7 +66,7 @@ class Fit(Estimates):
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
         """Return the estimates, with their likelihood unless a robust covariance distrusts that."""
         likelihood = self.maximum.likelihood if self.maximum and not self.is_robust else None
-        return super().point_estimate(positions)._replace(likelihood=likelihood)
+        return replace(super().point_estimate(positions), likelihood=likelihood)
 
 
 def read_fit(fit: Any) -> Fit:
@@ -161,8 +161,7 @@ def _names(fit: Any) -> list[str]:
     model = fit.model
     names = list(getattr(fit.params, "index", model.data.param_names))
     if "MNLogit" in _kinds(model):
-        outcomes = list(model._ynames_map.values())[1:]
-        names = [f"{name}[{outcome}]" for outcome in outcomes for name in model.exog_names]
+        names = [f"{name}[{outcome}]" for outcome, name in model.data.cov_names]
     return [canonical(str(name)).strip() for name in names]
 
 
@@ -232,7 +231,7 @@ def _clusters(fit: Any) -> int | None:
     if groups is None:
         groups = getattr(fit, "cov_kwds", {}).get("groups")
     if groups is None:
-        return getattr(model, "_n_groups", None)  # A conditional model keeps no labels.
+        return getattr(fit, "n_groups", None)  # A conditional model keeps no labels.
     columns = np.reshape(np.asarray(groups), (len(groups), -1)).T
     return min(len(set(column.tolist())) for column in columns)
 
@@ -244,7 +243,8 @@ def _maximum(fit: Any, cov: Array | None, size: int) -> PointEstimate | None:
     if _has_fixed_scale(model) and "GEE" in kinds and len(model.exog.T) == size:
         # Its estimates are infinite where those of independent rows are.
         glm = next(kind for kind in type(model).__mro__ if kind.__name__ == "GLM")
-        offset = np.zeros(len(model.endog)) + model._offset_exposure
+        parts = (getattr(model, name, None) for name in ("offset", "exposure"))
+        offset = sum((part for part in parts if part is not None), np.zeros(len(model.endog)))
         return _maximum(glm(model.endog, model.exog, model.family, offset).fit(), None, size)
     if _has_fixed_scale(model):
         log_likelihood = partial(model.loglike, scale=1.0)

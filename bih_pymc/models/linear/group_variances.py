@@ -118,7 +118,8 @@ class GroupVariances:
 
         `efficiency` is the share of the degrees of freedom that the estimates have.
         """
-        used = self.counts > 1
+        if (used := self.counts > 1).sum() < 2:
+            return 0.0
         # A group without spread counts as one degree of freedom at the least variance.
         squares = np.where(self._varies, self.residuals, self.estimates)[used] * efficiency
         dfs = np.maximum(self.dfs[used] * efficiency, 1.0)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ class Likelihood(NamedTuple):
     """Whether it falls with the distance from the estimates that their covariance measures."""
 
 
-class PointEstimate(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class PointEstimate:
     """The estimates of the parameters at some positions, with a factor of their covariance."""
 
     positions: Sequence[int]

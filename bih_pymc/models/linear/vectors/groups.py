@@ -68,7 +68,7 @@ def by_group(fit: VectorFit, cells: NDArray[np.intp], count: int) -> VectorFit:
         information, score = information + sums.information[0], score + sums.score[0]
     errors = np.linalg.inv(np.linalg.cholesky(information)).T
     means = fit.means + (errors @ (errors.T @ score)).reshape(-1, size)
-    return fit._replace(means=means, errors=errors, covs=covs)
+    return VectorFit(fit.values, fit.predictors, means, errors, fit.pooled, covs)
 
 
 @dataclass(frozen=True)
