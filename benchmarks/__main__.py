@@ -4,7 +4,16 @@ import argparse
 import importlib
 import logging
 
-PARTS = ["exact", "sampling", "hard", "families", "generalized", "relations", "workflow"]
+PARTS = [
+    "exact",
+    "sampling",
+    "hard",
+    "families",
+    "generalized",
+    "relations",
+    "criteria",
+    "workflow",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks")

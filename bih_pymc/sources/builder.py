@@ -26,7 +26,6 @@ from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Once, Sampled
 from bih_pymc.probability.estimate import Distribution, Route
 from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, resampled_draws
-from bih_pymc.probability.weighted import ByDensity
 from bih_pymc.sources.conditioning import converged, graph_prior
 from bih_pymc.sources.criteria import Parts
 from bih_pymc.sources.family import UNUSED, FamilySource
@@ -113,10 +112,12 @@ class BuilderSource(FamilySource):
         if idata is None and self.has_shortcut(hypotheses):
             if self.potentials:
                 raise ModelError("potentials= was given, but the model has no Potential.")
-            if isinstance(update.posterior, ByDensity):
+            # The PyMC model is of all the data, so its chains cannot serve a prior on a part.
+            if hasattr(update.posterior, "fallback") and self.family.part(prior) is self.family:
                 chains = partial(self._sampled, prior, update.prior, hypotheses, None, sampler)
                 fallback = Once(lambda: chains().posterior)
-                update = replace(update, posterior=replace(update.posterior, fallback=fallback))
+                posterior = replace(update.posterior, fallback=fallback)  # type: ignore[type-var]
+                update = replace(update, posterior=posterior)
         elif is_split:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."

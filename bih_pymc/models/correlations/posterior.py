@@ -1,7 +1,7 @@
 """Hypotheses on correlations under their exact posterior."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -30,8 +30,12 @@ _MOST_CHOSEN = 24
 """With more correlations than this as coordinates, the posterior is far from normal in them."""
 
 
+class _FarFromNormalError(ModelError):
+    """Importance sampling has failed in all coordinates."""
+
+
 def _unsuited() -> Distribution:
-    raise ModelError(
+    raise _FarFromNormalError(
         "The posterior is too far from normal for importance sampling, as with few rows for many "
         "columns. Build the model on only the named columns, and pass its chains as idata=."
     )
@@ -44,6 +48,8 @@ class Posterior:
     likelihoods: Sequence[Likelihood]
     columns: tuple[int, ...]
     eta: float
+    fallback: Callable[[], Distribution] = _unsuited
+    """Gives this posterior by another route, for where importance sampling fails its checks."""
     _known: dict[Block, tuple[Free, ByDensity]] = field(default_factory=dict, init=False)
 
     def _block(self, hypothesis: Hypothesis) -> Block:
@@ -86,7 +92,10 @@ class Posterior:
         for form in self._forms(block, hypothesis):
             with suppress(UnsuitedError):
                 return _mass_in(form, whole, hypothesis, effort)
-        return whole.mass(block.local(hypothesis), effort)
+        try:
+            return whole.mass(block.local(hypothesis), effort)
+        except _FarFromNormalError:
+            return self.fallback().mass(hypothesis, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count weighted points."""
