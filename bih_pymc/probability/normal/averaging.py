@@ -84,13 +84,13 @@ class Averaged:
         """Return a proposal for the posterior itself, if one fits, and weighted draws. Both are made once."""
         if not self._fitted:
             proposal = self._proposal(rng)
-            drawn = self.weighted(proposal, rng, _BASE) if proposal else None
-            if drawn is None or effective_size(drawn.log_weights) < _LEAST_EFFECTIVE:
-                proposal, drawn = None, self.weighted(None, rng, _BASE // 4)
-            self._fitted.append((proposal, drawn))
-        if effective_size(self._fitted[0][1].log_weights) < _LEAST_EFFECTIVE / 2:
+            self._fitted.append(
+                (proposal, self.weighted(proposal, rng, _BASE if proposal else _BASE // 4))
+            )
+        proposal, drawn = self._fitted[0]
+        if proposal is None and effective_size(drawn.log_weights) < _LEAST_EFFECTIVE / 2:
             raise _too_many_error()
-        return self._fitted[0]
+        return proposal, drawn
 
     def _proposal(self, rng: np.random.Generator) -> Proposal | None:
         """Fit a proposal; None if it has too many covariances to learn from its few effective points."""
@@ -102,12 +102,13 @@ class Averaged:
             pilot = self.weighted(proposal, rng, _FIRST).log_weights
             if effective_size(pilot) < _FIRST / 10:
                 return None
+        best = 0.0
         for _ in range(8):
             points, log_weights = self.weighted(proposal, rng, _BASE // 2)
             proposal = proposal.refitted(points, tempered(log_weights))
-            if effective_size(log_weights) > _BASE / 8:
+            if (best := max(best, effective_size(log_weights))) > _BASE / 8:
                 break
-        return proposal
+        return proposal if best > _LEAST_EFFECTIVE / 2 else None
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
