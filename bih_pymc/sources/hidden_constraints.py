@@ -47,8 +47,9 @@ def require_no_hidden_constraint(
     """Refuse draws that leave room for a constraint which would change the complexity."""
     if any(True for _ in _uncrossed(hypothesis, prior, posterior)):
         raise _unsettled(f"lie on one side of a boundary of {hypothesis.name}")
+    hits = hypothesis.holds(prior)  # One value for all draws, if there is no inequality.
     for words, kept in restrictions.items():
-        if not kept.all() and _may_matter(hypothesis.holds(prior), kept):
+        if not kept.all() and _may_matter(np.broadcast_to(hits, kept.shape), kept):
             raise _unsettled(f"have {words}")
 
 

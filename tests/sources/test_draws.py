@@ -64,3 +64,8 @@ def test_bambi_s_intercept_is_refused_under_any_name(name):
         bih.evaluate(idata, f"{name} > 0")
     if name == "Intercept":
         assert_factor(first(idata, "x > 0"), 1)
+
+
+def test_an_equality_is_refused_in_words_where_the_draws_keep_one_sign():
+    with pytest.raises(bih.ModelError, match="about-equality"):
+        bih.evaluate(draws([5]), "mu[0] = 5")
