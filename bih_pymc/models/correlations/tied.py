@@ -20,7 +20,7 @@ from bih_pymc.models.correlations.matrices import (
 )
 from bih_pymc.models.correlations.ties import Filled, Step, Ties
 from bih_pymc.probability.sampling.concave import ConcaveIntegrator
-from bih_pymc.probability.sampling.integrand import precision_from_heights
+from bih_pymc.probability.sampling.integrand import UnsuitedError, precision_from_heights
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.survey import Structure
 
@@ -48,12 +48,10 @@ class Tied(Covariances):
             self.mode = starts[self.log_density(starts).argmax()]
         dfs = [min(each.df for each in self.likelihoods)]
         dfs += [self.likelihoods[row.group].df for row in ties.rows]
-        self.chol, self._is_whitened = (
-            np.diag(np.repeat(dfs, np.diff([0, *self._ends])) ** -0.5),
-            False,
-        )
-        self.climb(NEAR)
-        self._is_whitened, found = True, self.covariances(self.mode[None])[0]
+        self.chol = np.diag(np.repeat(dfs, np.diff([0, *self._ends])) ** -0.5)
+        if not self.climb(NEAR).is_whitened:
+            raise UnsuitedError
+        found = self.covariances(self.mode[None])[0]
         ratios = np.linalg.eigvals(np.linalg.solve(found, peak)).real
         self.may_have_modes = bool((ratios - 1 - np.log(ratios)).sum(axis=1).max() / 2 > MISFIT)
 
@@ -131,7 +129,7 @@ class Tied(Covariances):
     def precision(self, point: Array) -> Array:
         """Return minus the Hessian by those coordinates, from second differences."""
         if (
-            self._is_whitened
+            self.is_whitened
             and np.linalg.norm(np.linalg.solve(self.chol, point - self.mode)) < NEAR
         ):
             return np.eye(len(point))

@@ -24,6 +24,8 @@ class Peaked(ABC):
     resolution, is_nested, spent = 0.01, False, 0
     mode: Array
     chol: Array
+    is_whitened = False
+    """Whether `climb` ended with a `chol` that suits the curvature."""
 
     @abstractmethod
     def values(self, points: Array) -> Array:
@@ -57,10 +59,15 @@ class Peaked(ABC):
 
     def climb(self, tolerance: float) -> Self:
         """Take Newton steps until one is shorter than `tolerance` SDs, and whiten by the last Hessian."""
+        self.is_whitened = is_whitened = False
         with np.errstate(all="ignore"):
             for _ in tracked(range(_MOST_STEPS), "Finding the mode"):
-                gradient = np.nan_to_num(self._settle())
-                curvatures, axes = np.linalg.eigh(np.nan_to_num(self.precision(self.mode)))
+                gradient, precision = self._settle(), self.precision(self.mode)
+                if not (np.isfinite(gradient).all() and np.isfinite(precision).all()):
+                    # The differences reached past the density's support, and say nothing of its shape.
+                    self.chol, is_whitened = self.chol / 2, False
+                    continue
+                curvatures, axes = np.linalg.eigh(precision)
                 axes /= np.sqrt(np.abs(curvatures).clip(_FLATTEST))
                 whitened, axes = gradient @ axes, self.chol @ axes
                 self.chol, step = _lower(axes), axes @ whitened
@@ -71,6 +78,7 @@ class Peaked(ABC):
                     continue
                 if is_whitened:
                     break
+        self.is_whitened = is_whitened
         return self
 
     def _advances(self, step: Array) -> bool:

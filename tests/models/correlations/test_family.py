@@ -11,6 +11,8 @@ import bih_pymc as bih
 from bih_pymc.models.correlations.posterior import Posterior
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.weighted import ByDensity
+from calibration.relations import WORLDS
+from calibration.worlds import Theory
 from tests.checks import assert_agree, assert_factor, first
 from tests.examples import r_data
 
@@ -258,3 +260,16 @@ def test_chains_take_over_where_importance_sampling_fails(monkeypatch):
     monkeypatch.setattr(Posterior, "_forms", lambda *_: ())
     found = bih.evaluate(model, "r[mpg, qsec] > 0.3", random_seed=1).table.loc["H1"]
     assert found.log_fit == pytest.approx(expected.log_fit, abs=4 * found.mcse_c)
+
+
+def test_a_tie_is_right_where_the_search_starts_near_a_singular_matrix():
+    """In these synthetic studies it does. A narrow range is weighed in other coordinates."""
+    world = WORLDS["correlations"]
+    theories = [*world.theories, Theory("")]
+    for study in (21, 308, 331):
+        rng = np.random.default_rng([1, study])
+        model = world.observe(world.truth(theories[rng.integers(4)], rng), rng)
+        near = "r[a, b] ~ r[a, c] & r[a, b] + r[a, c] > 2 * r[b, c]"
+        tie = first(model, "r[a, b] = r[a, c] > r[b, c]", precision=0.05)
+        close = first(model, near, delta=0.03, method="count", precision=0.05)
+        assert abs(tie.log_bf_u - close.log_bf_u) < 4 * np.hypot(tie.mcse_u, close.mcse_u) < 1
