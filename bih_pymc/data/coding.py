@@ -193,8 +193,8 @@ def _references(variables: Variables, labels: list[str]) -> dict[str, str]:
     return found
 
 
-def z_scores(number: Numeric) -> Numeric:
-    """Return z-scores; a constant becomes zero."""
-    centred = number.values - number.values.mean()
-    spread = centred.std(ddof=1) if np.ptp(number.values) else np.inf
-    return replace(number, values=centred / spread)
+def z_scores(number: Numeric, among: Numeric | None = None) -> Numeric:
+    """Return z-scores, by the mean and SD of the values or of `among`; a constant becomes zero."""
+    norms = (among or number).values
+    spread = norms.std(ddof=1) if np.ptp(norms) else np.inf
+    return replace(number, values=(number.values - norms.mean()) / spread)

@@ -42,7 +42,7 @@ def path_model(
         One for each outcome, as in `regression`. An outcome may predict others, but not itself
         through them.
     data : DataFrame
-        One row a person. Rows that lack any column are dropped, and the result says so.
+        One row a person. Each regression uses the rows that have its own columns.
     standardize : bool
         Turn the outcomes and the numeric predictors into z-scores first.
     as_is : str or list of str, optional
@@ -102,7 +102,9 @@ class Paths(Family):
         fits = [fit.first_fit() for fit in self.data.fits]
         estimates = np.concatenate([fit.estimates for fit in fits])
         root = block_diag(*(fit.errors for fit in fits))
-        return PointEstimate(range(len(root)), estimates, root, self.data.fits[0].count)
+        return PointEstimate(
+            range(len(root)), estimates, root, min(fit.count for fit in self.data.fits)
+        )
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Point out a comparison of two single paths, which depends on the variables' units."""

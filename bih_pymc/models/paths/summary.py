@@ -1,9 +1,10 @@
-"""From the formulas of a path model to the least-squares fit of each, on the same rows."""
+"""From the formulas of a path model to the least-squares fit of each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,11 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
-from bih_pymc.data.columns import Names
-from bih_pymc.data.formulas import read_formula
+from bih_pymc.data.columns import Names, Numeric
+from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.data.outcome_lists import single_formulas
 from bih_pymc.data.terms import read_terms
-from bih_pymc.errors import DataError, listing
+from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Axis, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
@@ -36,15 +37,19 @@ class PathSummary:
     @property
     def sample(self) -> str:
         """The sample size, as a report gives it."""
-        return self.fits[0].sample
+        if len({fit.count for fit in self.fits}) == 1:
+            return self.fits[0].sample
+        return f"N = {listed(f'{fit.count:,} for {fit.outcome}' for fit in self.fits)}"
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the reader should know about the data."""
-        # All lose the same rows, though each lists the columns in its own order.
-        first, *others = (fit.notes for fit in self.fits)
-        later = (note for notes in others for note in notes if not note.startswith("Dropped"))
-        return tuple(dict.fromkeys([*first, *later]))
+        notes = (
+            note.replace("Dropped", f"The regression of {fit.outcome} dropped", 1)
+            for fit in self.fits
+            for note in fit.notes
+        )
+        return tuple(dict.fromkeys(notes))
 
     @cached_property
     def equations(self) -> NDArray[np.intp]:
@@ -102,19 +107,22 @@ class PathSummary:
 def path_summary(
     formulas: str | Sequence[str], data: pd.DataFrame, standardize: bool, as_is: Names
 ) -> PathSummary:
-    """Fit each formula on the rows that have the columns of all."""
+    """Fit each formula on the rows that have its own columns.
+
+    The likelihood is the product of the regressions', so people who drop out still count in the
+    earlier ones. Leaving them out would bias those, if dropout depends on a mediator.
+    """
     if isinstance(formulas, str):
         formulas = [line for line in formulas.replace(";", "\n").splitlines() if line.strip()]
     if not isinstance(formulas, Sequence) or not formulas:
         raise DataError("The formulas come first, as in path_model(['m ~ x', 'y ~ x + m'], data).")
     formulas = [each for formula in formulas for each in single_formulas(formula) or [formula]]
-    used, designs = _columns(formulas), []
-    for formula in formulas:
-        variables = read_formula(formula, data, as_is, beside=used)
-        if standardize:
-            variables = replace(variables, outcome=z_scores(variables.outcome))
-            variables.notes.append("The outcomes and the numeric predictors are z-scores.")
-        designs.append(regression_design(formula, variables, standardize))
+    _require_recursive(formulas)
+    equations = [read_formula(formula, data, as_is) for formula in formulas]
+    if standardize:
+        equations = _standardized(equations)
+    designs = [regression_design(*each, False) for each in zip(formulas, equations, strict=True)]
+    _require_same_references(designs)
     if (size := sum(len(each.axis.labels) for each in designs)) > MOST_PATHS:
         raise DataError(f"The model has {size:,} coefficients, past the limit of {MOST_PATHS}.")
     return PathSummary(
@@ -122,8 +130,44 @@ def path_summary(
     )
 
 
-def _columns(formulas: Sequence[str]) -> list[str]:
-    """Return all columns that some formulas use. Refuse a cycle, and two formulas for one column."""
+def _standardized(equations: Sequence[Variables]) -> list[Variables]:
+    """Return z-scores. A variable has one unit in all regressions, so that paths multiply and add."""
+    columns = []
+    for each in equations:
+        each.settle()
+        columns += [each.outcome, *chain.from_iterable(each.numbers.values())]
+    fullest = {column.name: column for column in sorted(columns, key=lambda x: len(x.values))}
+
+    def scores(column: Numeric) -> Numeric:
+        return z_scores(column, among=fullest[column.name])
+
+    return [
+        replace(
+            each,
+            outcome=scores(each.outcome),
+            numbers={name: list(map(scores, parts)) for name, parts in each.numbers.items()},
+            notes=[*each.notes, "The outcomes and the numeric predictors are z-scores."],
+        )
+        for each in equations
+    ]
+
+
+def _require_same_references(designs: Sequence[RegressionDesign]) -> None:
+    """Refuse a factor whose coefficients would be differences from one level here and another there."""
+    firsts: dict[str, str] = {}
+    for design in designs:
+        for factor in design.factors:
+            first = f"{factor.name}[{factor.axis.labels[0]}]"
+            if first in design.axis.references and firsts.setdefault(factor.name, first) != first:
+                raise DataError(
+                    f"The reference level would be {firsts[factor.name]} in one regression and "
+                    f"{first} in another, since a level has no complete row there. Leave that "
+                    f"level out, or choose another with C({factor.name}, Treatment(...))."
+                )
+
+
+def _require_recursive(formulas: Sequence[str]) -> None:
+    """Refuse a cycle of paths, and two formulas for one column."""
     causes: dict[str, list[str]] = {}
     outcomes = []
     for outcome, terms in map(read_terms, formulas):
@@ -138,10 +182,9 @@ def _columns(formulas: Sequence[str]) -> list[str]:
             f"An outcome has two formulas, among {listing(outcomes)}. Join their terms."
         )
     try:
-        order = list(TopologicalSorter(causes).static_order())
+        TopologicalSorter(causes).prepare()
     except CycleError as cycle:
         raise DataError(
             f"The paths form a cycle: {' -> '.join(cycle.args[1])}. In a path model, no variable may "
             "lead back to itself."
         ) from None
-    return order
