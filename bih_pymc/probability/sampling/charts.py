@@ -104,6 +104,17 @@ class Chart:
         points[waiting] = np.nan
         return points
 
+    def resolves(self, cov_factor: Array) -> bool:
+        """Return whether steps along a normal's axes outlast rounding when added to the mode.
+
+        If not, all its points coincide in some direction. Their weights are then even, and no check
+        on those can see the mass that lies to either side.
+        """
+        point, size = self.mode.point, len(cov_factor)
+        steps = (point + (self._chol @ self.tangents @ cov_factor).T) - point
+        found = np.linalg.solve(cov_factor, self._inverse[:size] @ steps.T)
+        return bool(np.abs(found - np.eye(size)).max(initial=0) < 0.5)
+
     def faces(self, jacobians: Array) -> NDArray[np.bool_]:
         """Return whether the surface has turned by less than 60 degrees at some of its points."""
         cosines = np.linalg.qr(jacobians.mT)[0].mT @ np.linalg.qr(self._normals)[0]

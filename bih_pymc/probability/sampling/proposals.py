@@ -12,7 +12,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.normal.importance import TruncatedNormal
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import Chart
-from bih_pymc.probability.sampling.integrand import Integrand
+from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 
 _FLATTEST = 1e-3
 """The least curvature, where that of the draws is one."""
@@ -80,6 +80,8 @@ def laplace(integrand: Integrand, chart: Chart) -> Expansion:
         precision = np.eye(len(precision))
     precision = _definite(precision, chart.rows[chart.offsets < 0.1])
     cov_factor = np.linalg.inv(np.linalg.cholesky(precision)).T
+    if not chart.resolves(cov_factor):
+        raise UnsuitedError
     component = Component(chart, cov_factor @ cov_factor.T @ tangents.T @ mode.gradient, cov_factor)
     if not math.isfinite(component.log_mass):
         component = replace(component, mean=0 * component.mean, is_truncated=False)

@@ -2,9 +2,18 @@
 
 import numpy as np
 import pytest
+from scipy.special import betaln
 
-from bih_pymc.probability.sampling.integrand import gradient_from_heights, precision_from_heights
+from bih_pymc.probability.estimate import Effort
+from bih_pymc.probability.sampling.densities import Drawless
+from bih_pymc.probability.sampling.integrand import (
+    UnsuitedError,
+    gradient_from_heights,
+    precision_from_heights,
+)
+from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.sampling.peaks import Peaked
+from bih_pymc.probability.sampling.survey import Structure
 
 
 class Beta(Peaked):
@@ -36,3 +45,23 @@ def test_differences_that_leave_the_support_do_not_collapse_the_shape(mode, sd):
 
 def test_a_climb_that_finds_no_shape_says_so():
     assert not Beta(2.0, 0.1).climb(0.1).is_whitened
+
+
+def integral_of_beta(sd):
+    """Integrate from a guess at the SD that no climb has mended."""
+    rng, integrand = np.random.default_rng(1), Beta(0.5, sd)
+    structure = Structure(may_have_modes=False, has_draws=False, integrand=integrand)
+    integrator = Integrator(Drawless([0], 1e3, integrand.values), rng, structure)
+    return integrator.evidence(Effort(0.01, rng))
+
+
+@pytest.mark.parametrize("sd", [0.08, 1e-3])
+def test_a_narrow_proposal_is_widened(sd):
+    found = integral_of_beta(sd)
+    assert found.log_value == pytest.approx(betaln(20, 20), abs=4 * found.mcse)
+
+
+@pytest.mark.parametrize("sd", [1e-20, 1e-150])
+def test_a_proposal_that_rounding_collapses_is_refused(sd):
+    with pytest.raises(UnsuitedError):
+        integral_of_beta(sd)
