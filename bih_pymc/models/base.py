@@ -213,6 +213,18 @@ class Family(ABC):
         return model
 
 
+@dataclass(frozen=True)
+class SummaryFamily[S: Summary](Family):
+    """A family whose `data` are the sufficient statistics that its priors see."""
+
+    data: S
+
+    @property
+    def summary(self) -> S:
+        """The sufficient statistics."""
+        return self.data
+
+
 class Criteria(NamedTuple):
     """How well one hypothesis predicts the data."""
 

@@ -11,7 +11,7 @@ from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.models.base import Family
+from bih_pymc.models.base import SummaryFamily
 from bih_pymc.models.contingency.prior import TABLE_RULES, table_posterior
 from bih_pymc.models.contingency.sampler import cell_draws
 from bih_pymc.models.contingency.summary import TableSummary, read_table
@@ -71,16 +71,10 @@ def contingency_table(
 
 
 @dataclass(frozen=True)
-class Contingency(Family):
+class Contingency(SummaryFamily[TableSummary]):
     """One or more multinomial samples."""
 
-    data: TableSummary
     priors = TABLE_RULES
-
-    @property
-    def summary(self) -> TableSummary:
-        """The counts."""
-        return self.data
 
     @property
     def description(self) -> str:

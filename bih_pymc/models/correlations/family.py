@@ -15,7 +15,7 @@ from bih_pymc.data.scores import read_scores
 from bih_pymc.errors import DataError, listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Axis, Hypothesis
-from bih_pymc.models.base import Family, Naming
+from bih_pymc.models.base import Family, Naming, SummaryFamily
 from bih_pymc.models.correlations.feasibility import possible
 from bih_pymc.models.correlations.likelihood import COEFFICIENT_SD, LOG_SD
 from bih_pymc.models.correlations.matrices import below, correlations_of, partial_shapes, sds_of
@@ -101,19 +101,13 @@ def correlations(
 
 
 @dataclass(frozen=True)
-class Correlations(Family):
+class Correlations(SummaryFamily[CorrelationSummary]):
     """Each group's means, slopes, SDs and correlations."""
 
-    data: CorrelationSummary
     is_whole: bool = False
     """Whether all columns count, as they do in a model that the user has extended."""
 
     priors = CORRELATION_RULES
-
-    @property
-    def summary(self) -> CorrelationSummary:
-        """Each group's likelihood."""
-        return self.data
 
     @property
     def description(self) -> str:

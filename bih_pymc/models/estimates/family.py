@@ -9,7 +9,7 @@ import pymc as pm
 from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.models.base import Family
+from bih_pymc.models.base import SummaryFamily
 from bih_pymc.models.estimates.summary import Covariances, EstimateSummary, Sizes, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.priors.approximate import APPROXIMATE_RULES, ApproximateFractional
@@ -57,19 +57,13 @@ def from_estimates(
 
 
 @dataclass(frozen=True, repr=False)
-class Estimates(Family):
+class Estimates(SummaryFamily[EstimateSummary]):
     """Estimates with a normal posterior."""
 
-    data: EstimateSummary
     priors = APPROXIMATE_RULES
 
     def __repr__(self) -> str:
         return f"Estimates of {listing(self.data.names)}"
-
-    @property
-    def summary(self) -> EstimateSummary:
-        """The estimates and their covariance."""
-        return self.data
 
     @property
     def description(self) -> str:

@@ -18,7 +18,7 @@ from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.standardized import without_divisors
-from bih_pymc.models.base import Family, RawScores
+from bih_pymc.models.base import RawScores, SummaryFamily
 from bih_pymc.models.generalized.laws import Scales
 from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import MixedDensity
@@ -41,21 +41,15 @@ _AXES = {"sd": ["varying"], "V_partials": ["pair"], "gaps": ["category"]}
 
 
 @dataclass(frozen=True)
-class Generalized(Family):
+class Generalized(SummaryFamily[GeneralizedSummary]):
     """Any likelihood around a linear predictor, which may have crossed and nested effects."""
 
-    data: GeneralizedSummary
     outcome: str
     """The outcome in words, such as `low = yes`."""
     compares_units: bool = False
     """Whether to point out a comparison of slopes in their predictors' units."""
 
     priors = GENERALIZED_RULES
-
-    @property
-    def summary(self) -> GeneralizedSummary:
-        """The rows and their first fit."""
-        return self.data
 
     @property
     def description(self) -> str:

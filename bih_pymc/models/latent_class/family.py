@@ -16,7 +16,7 @@ from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.models.base import Family, Moments, Symmetry
+from bih_pymc.models.base import Moments, SummaryFamily, Symmetry
 from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.prior import CLASS_RULES, latent_classes
@@ -74,16 +74,10 @@ def latent_class(
 
 
 @dataclass(frozen=True)
-class LatentClass(Family):
+class LatentClass(SummaryFamily[PatternSummary]):
     """Success probabilities by class, and the classes' weights."""
 
-    data: PatternSummary
     priors = CLASS_RULES
-
-    @property
-    def summary(self) -> PatternSummary:
-        """The response patterns."""
-        return self.data
 
     @property
     def description(self) -> str:

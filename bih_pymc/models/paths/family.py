@@ -13,7 +13,7 @@ from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.products import by_signs
-from bih_pymc.models.base import Family
+from bih_pymc.models.base import SummaryFamily
 from bih_pymc.models.linear.hierarchy_sampler import variance_draws
 from bih_pymc.models.linear.variables import linear_parameters, linear_predictor, log_densities
 from bih_pymc.models.naming import add_axes, free_name
@@ -76,16 +76,10 @@ def path_model(
 
 
 @dataclass(frozen=True)
-class Paths(Family):
+class Paths(SummaryFamily[PathSummary]):
     """The coefficients and the residual variance of each regression."""
 
-    data: PathSummary
     priors = PATH_RULES
-
-    @property
-    def summary(self) -> PathSummary:
-        """The fits."""
-        return self.data
 
     @property
     def description(self) -> str:
