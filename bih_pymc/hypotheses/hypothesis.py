@@ -169,8 +169,11 @@ class Hypothesis:
         )
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
-        """Test the inequalities on each draw."""
-        return self._alternatives.hold(values)
+        """Test the inequalities on each draw. Without any inequality, each draw passes."""
+        hits = self._alternatives.hold(values)
+        if hits.ndim:
+            return hits
+        return np.full(np.broadcast_shapes(*map(np.shape, values.values())), hits)
 
     @cached_property
     def _alternatives(self) -> Alternatives:

@@ -92,7 +92,6 @@ def rejection_draws(
         if tried >= _REJECTION_BATCH and hits < least * tried:
             return None
         values = draw(size if not tried else _REJECTION_BATCH)
-        holds = hypothesis.holds(dict(enumerate(values.T)))
-        kept.append(values[np.broadcast_to(holds, len(values))])
+        kept.append(values[hypothesis.holds(dict(enumerate(values.T)))])
         tried, hits = tried + len(values), hits + len(kept[-1])
     return np.concatenate(kept)[:size]

@@ -47,9 +47,8 @@ def require_no_hidden_constraint(
     """Refuse draws that leave room for a constraint which would change the complexity."""
     if any(True for _ in _uncrossed(hypothesis, prior, posterior)):
         raise _unsettled(f"lie on one side of a boundary of {hypothesis.name}")
-    hits = hypothesis.holds(prior)  # One value for all draws, if there is no inequality.
     for words, kept in restrictions.items():
-        if not kept.all() and _may_matter(np.broadcast_to(hits, kept.shape), kept):
+        if not kept.all() and _may_matter(hypothesis.holds(prior), kept):
             raise _unsettled(f"have {words}")
 
 
@@ -68,7 +67,7 @@ def _may_matter(hits: NDArray[np.bool_], kept: NDArray[np.bool_]) -> bool:
     if count < _FEWEST_KEPT:
         return True
     error = math.sqrt(share * (1 - share) * (1 / count - 1 / kept.size))
-    return bool(abs(hits[kept].mean() - share) > _MOST_SHIFT * error)
+    return bool(abs((hits & kept).sum() / count - share) > _MOST_SHIFT * error)
 
 
 def _unsettled(finding: str) -> ModelError:

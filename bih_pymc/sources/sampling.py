@@ -71,7 +71,7 @@ def _from_unconstrained(view: View, hypothesis: Hypothesis, sampler: Sampler) ->
     Diagnostics.of(idata, [each.name for each in view.model.free_RVs]).require_convergence()
     chains = Chains.of_posterior(view, idata)
     values, density = chains.values(hypothesis.parameters), chains.density(hypothesis.parameters)
-    hits = hypothesis.holds(values) & np.full(chains.shape, not hypothesis.has_equality)
+    hits = np.zeros(chains.shape, bool) if hypothesis.has_equality else hypothesis.holds(values)
     integrator = density.integrator(sampler.rng) if density else None
     many_fit = hits.mean() > _WORTH_REJECTING
     if not (density and integrator) or (many_fit and not integrator.has_modes()):

@@ -25,6 +25,11 @@ def assert_means(hypothesis, expected):
     assert np.array_equal(hypothesis.holds(dict(enumerate(POINTS))), expected)
 
 
+def test_a_hypothesis_without_inequalities_holds_in_each_draw():
+    chains = dict(enumerate(POINTS.reshape(10, 4, 1000)))
+    assert np.array_equal(read("a = b").holds(chains), np.ones((4, 1000), bool))
+
+
 a, b, c, d = POINTS[:4]
 p = POINTS[:6].reshape(3, 2, -1)
 MEANINGS = {

@@ -83,8 +83,7 @@ class Constraints:
     def holds(self, points: Array) -> NDArray[np.bool_]:
         """Return whether the inequalities hold or, for a complement, fail."""
         values = self._values(points) if self._hypothesis.parameters else points
-        holds = self._hypothesis.holds(dict(enumerate(values.T)))
-        return np.broadcast_to(holds != self._is_complement, len(points))
+        return self._hypothesis.holds(dict(enumerate(values.T))) != self._is_complement
 
 
 class LinearConstraints(Constraints):
