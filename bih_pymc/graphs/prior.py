@@ -22,6 +22,7 @@ from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.supports import is_reached, may_restrict, support_of
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Hypothesis, Values
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, require_no_ties, uncountable_error
 from bih_pymc.probability.draws import Sampled
@@ -159,7 +160,7 @@ class GraphPrior:
         self, view: View, hypotheses: Sequence[Hypothesis], potentials: Tensors, sampler: Sampler
     ) -> None:
         self._view, self._potentials, self._sampler = view, potentials, sampler
-        self._positions = sorted({k for hypothesis in hypotheses for k in hypothesis.parameters})
+        self._positions = named_positions(hypotheses)
         self._parts: dict[tuple[str, ...], _Part] = {}
 
     def part(self, hypothesis: Hypothesis) -> "_Part":

@@ -215,10 +215,11 @@ def with_solution(solved: Mapping[int, Expression], slack: Expression) -> dict[i
 
 
 def solutions(equalities: Iterable[Expression]) -> dict[int, Expression]:
-    """Solve independent linear equalities, each for one parameter."""
+    """Solve linear equalities, each for one parameter. Skip any that the earlier ones decide."""
     solved: dict[int, Expression] = {}
     for tie in equalities:
-        solved = with_solution(solved, tie.substitute(solved))
+        if not (rest := tie.substitute(solved)).is_constant:
+            solved = with_solution(solved, rest)
     return solved
 
 

@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expressions import Expression, Values, parameter, parameters_of
 from bih_pymc.hypotheses.polyhedra import implies
 
@@ -139,6 +140,12 @@ class Hypothesis:
         rows = [row for region in self.regions for row in region.linear]
         return not (self.has_equality or self.nonlinear) and all(r.is_difference for r in rows)
 
+    @property
+    def is_cone(self) -> bool:
+        """Whether it has only linear inequalities without constants."""
+        has_constant = any(row.constant for row in self.constraints)
+        return not (self.has_equality or self.nonlinear or has_constant)
+
     def renumbered(self, positions: Sequence[int]) -> "Hypothesis":
         """Return the hypothesis on a vector that holds only some parameters, in their order."""
         return self.substituted({position: parameter(k) for k, position in enumerate(positions)})
@@ -178,6 +185,13 @@ class Hypothesis:
     @cached_property
     def _alternatives(self) -> Alternatives:
         return Alternatives(self.regions)
+
+
+def contradiction(hypothesis: Hypothesis) -> HypothesisError:
+    """Return the error for constraints that turn out to conflict once they are rewritten."""
+    return HypothesisError(
+        f"{hypothesis.name} is impossible: its constraints contradict each other."
+    )
 
 
 def unconstrained() -> Hypothesis:

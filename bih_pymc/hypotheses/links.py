@@ -3,9 +3,8 @@
 import math
 from dataclasses import replace
 
-from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expressions import Expression, apply, number, with_solution
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, contradiction
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 
 _ROUNDING = 1e-12
@@ -64,24 +63,18 @@ def on_link_scale(hypothesis: Hypothesis) -> Hypothesis:
             solved = with_solution(solved, rest)
             kept.append(tie)
         elif abs(rest.constant) > _ROUNDING:
-            raise _impossible(hypothesis)
+            raise contradiction(hypothesis)
     possible = []
     for region in regions:
         moved = Region.of([row.substitute(solved) for row in region.rows])
         if not conflict(list(moved.linear)):
             rows = [row for row in moved.linear if not row.is_constant]
-            possible.append(Region(tuple(irredundant(rows, [])), moved.nonlinear))
+            possible.append(Region(tuple(irredundant(rows)), moved.nonlinear))
     if not possible:
-        raise _impossible(hypothesis)
+        raise contradiction(hypothesis)
     curved = tuple(tie.substitute(solved) for tie in ties.nonlinear)
     return replace(
         hypothesis, regions=tuple(possible), equalities=tuple(kept), nonlinear_equalities=curved
-    )
-
-
-def _impossible(hypothesis: Hypothesis) -> HypothesisError:
-    return HypothesisError(
-        f"{hypothesis.name} is impossible: its constraints contradict each other."
     )
 
 

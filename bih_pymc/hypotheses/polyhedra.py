@@ -1,6 +1,6 @@
 """Which linear inequalities `row > 0` conflict, and which are implied by the others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from graphlib import CycleError
 from itertools import pairwise
 
@@ -15,9 +15,9 @@ _TOLERANCE = 1e-10
 _MOST_REDUNDANCY_WORK = 5e9
 
 
-def linked(groups: Iterable[Iterable[int]]) -> list[list[int]]:
+def linked(groups: Iterable[Iterable[Hashable]]) -> list[list[int]]:
     """Return the numbers of the groups, gathered where they are joined by shared members."""
-    owners: dict[int, int] = {}
+    owners: dict[Hashable, int] = {}
     gathered: list[list[int]] = []
     for k, group in enumerate(groups):
         gathered.append([k])

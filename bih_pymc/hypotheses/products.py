@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, product
 
-from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expressions import Expression, apply, combine
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, contradiction, outermost
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 
 _MOST_CASES = 64
@@ -61,9 +60,7 @@ def by_signs(hypothesis: Hypothesis) -> Hypothesis:
         for case in product(*map(_cases, region.nonlinear)):
             split = Region.of([*region.linear, *chain.from_iterable(case)])
             if not conflict(linear := list(dict.fromkeys(split.linear))):
-                regions.append(Region(tuple(irredundant(linear, [])), split.nonlinear))
+                regions.append(Region(tuple(irredundant(linear)), split.nonlinear))
     if not regions:
-        raise HypothesisError(
-            f"{hypothesis.name} is impossible: its constraints contradict each other."
-        )
+        raise contradiction(hypothesis)
     return replace(hypothesis, regions=outermost(regions))

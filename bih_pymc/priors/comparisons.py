@@ -1,6 +1,6 @@
 """Which cells of a model the hypotheses of one call compare with each other."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -17,7 +17,7 @@ from bih_pymc.hypotheses import (
     parameter,
     parameters_of,
 )
-from bih_pymc.hypotheses.expressions import with_solution
+from bih_pymc.hypotheses.expressions import solutions
 from bih_pymc.priors.boundaries import Boundary, boundaries, nearest
 from bih_pymc.priors.layout import Layout
 
@@ -80,10 +80,7 @@ class Comparison:
 
 def solved(hypothesis: Hypothesis) -> Hypothesis:
     """Solve each equality for one parameter, so that `a = b = 0` reads as `a = 0 & b = 0` does."""
-    known: dict[int, Expression] = {}
-    for tie in hypothesis.equalities:
-        if not (rest := tie.substitute(known)).is_constant:
-            known = with_solution(known, rest)
+    known = solutions(hypothesis.equalities)
     return replace(hypothesis, equalities=tuple(parameter(k) - value for k, value in known.items()))
 
 
@@ -99,7 +96,6 @@ def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Com
         for number, hypothesis in enumerate(hypotheses)
         for constraint in _constraints(hypothesis, len(layout.basis))
     ]
-    keys: dict[Hashable, int] = {}
     links, cells = [], []
     for number, rows, kind in found:
         named, used = parameters_of(rows), _used_cells(layout, rows)
@@ -109,7 +105,7 @@ def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Com
         shared += [("hypothesis", number, k) for k in direct]
         if kind == "=":
             shared += [("equality", number, k) for k in used.tolist()]
-        links.append([keys.setdefault(key, len(keys)) for key in shared])
+        links.append(shared)
         cells.append(used)
     edges = boundaries(hypotheses, len(layout.basis))
     sets = []

@@ -97,10 +97,7 @@ def _at(
     layout, size = builder.fit.layout, len(builder.mean)
     plain = tuple(solved(at_variances(each, variances)) for each in hypotheses)
     has_profiles = len(np.unique(layout.profiles)) < len(layout.cells)
-    are_cones = all(
-        not (each.has_equality or each.nonlinear or any(row.constant for row in each.constraints))
-        for each in plain
-    )
+    are_cones = all(each.is_cone for each in plain)
     sets = () if are_cones and not (has_profiles or standardised) else comparisons(layout, plain)
     narrow = [
         each
@@ -209,7 +206,6 @@ def _tested_together(marginals: Sequence[_Marginal]) -> list[list[int]]:
     Independent priors would reward a joint equality once for each of its parts, however alike those
     are. Signs of separate slopes or groups stay independent where a hypothesis counts on that.
     """
-    keys: dict[object, int] = {}
     links = []
     for marginal in marginals:
         mine = marginal.comparison
@@ -222,8 +218,7 @@ def _tested_together(marginals: Sequence[_Marginal]) -> list[list[int]]:
         labels = layout.profiles[mine.cells].tolist()
         if len(kinds) == 1 and not is_signed:
             labels.append("slopes" if kinds == {True} else "means")
-        shared = [(number, label) for number in mine.equalities for label in labels]
-        links.append([keys.setdefault(key, len(keys)) for key in shared])
+        links.append([(number, label) for number in mine.equalities for label in labels])
     return linked(links)
 
 

@@ -17,6 +17,7 @@ from bih_pymc.data.design import cells_of
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.links import on_link_scale
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import RawScores, SummaryFamily
 from bih_pymc.models.generalized.laws import Scales
@@ -86,7 +87,7 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
         notes, design = super().notes(hypotheses), self.data.whole.design
         if self.compares_units and isinstance(design, RegressionDesign):
             notes += design.notes_on_units(hypotheses, not self.data.rows.likelihood.has_level)
-        named = {self.parameters.names[k] for each in hypotheses for k in each.parameters}
+        named = {self.parameters.names[k] for k in named_positions(hypotheses)}
         for grouping in (each.grouping for each in self.data.rows.varying):
             if f"sd[{grouping.clusters.name}]" in named and np.triu(grouping.centring, 1).any():
                 notes.append(

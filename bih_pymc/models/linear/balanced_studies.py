@@ -140,7 +140,7 @@ def balanced_studies(
         return None
     if any(each.nonlinear or max(each.parameters, default=size) >= size for each in hypotheses):
         return None
-    if settings.is_vague and not all(map(_is_cone, hypotheses)):
+    if settings.is_vague and not all(each.is_cone for each in hypotheses):
         return None
     variances = np.full(len(means), settings.sigma2) if settings.sigma2 else residuals / design.df
     unit = replace(design, residual=float(design.df))
@@ -206,10 +206,6 @@ class _DefaultRule:
             for level in (first, second)
         )
         return np.asarray(one + (levels - first) / (second - first) * (other - one))
-
-
-def _is_cone(hypothesis: Hypothesis) -> bool:
-    return not (hypothesis.has_equality or any(row.constant for row in hypothesis.constraints))
 
 
 def _midrange(rows: Array) -> Array:

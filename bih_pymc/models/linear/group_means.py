@@ -12,6 +12,7 @@ from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Factor
 from bih_pymc.errors import HypothesisError, ModelError, listed
 from bih_pymc.hypotheses import Hypothesis, Parameters, Role
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Naming
 from bih_pymc.models.linear.family import LinearFamily
 from bih_pymc.models.linear.group_variances import OVERWHELMING, GroupVariances
@@ -157,7 +158,7 @@ class GroupMeans(LinearFamily):
                 done = "They were pooled all the same, for this prior. Compare equal_var=False."
             return [*notes, f"The data favour unequal variances, by over 100 to 1. {done}"]
         means = self.parameters.with_role(Role.MEAN)
-        named = sorted({k for each in hypotheses for k in each.parameters}.intersection(means))
+        named = sorted(set(means).intersection(named_positions(hypotheses)))
         if self.is_pooled and named and self.log_factor_against_equality > 0:
             ratio = self.groups.error_ratio(named)
             if not 1 / _NOTICEABLE < ratio < _NOTICEABLE:
