@@ -13,7 +13,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses.expressions import Expression
+from bih_pymc.hypotheses.expressions import Expression, linear_rows
 
 NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
@@ -179,6 +179,16 @@ class Derived:
     weights: NDArray[np.float64]
     """Of the variable's shape, with one more axis for the parameters."""
 
+    @cached_property
+    def elements(self) -> "Parameters":
+        """The variable's elements, named and numbered from 0."""
+        return Parameters([self.variable])
+
+    def expressions(self, places: Sequence[int]) -> list[Expression]:
+        """Write some elements in the parameters."""
+        weights = self.weights.reshape(len(self.elements.names), -1)[list(places)]
+        return linear_rows(weights, np.zeros(len(places)))
+
 
 class _Names(Sequence[str]):
     """The name of each parameter, spelled when it is asked for, since a variable may be huge."""
@@ -300,7 +310,7 @@ class Parameters:
     @cached_property
     def derived_meanings(self) -> Mapping[str, list[Selection]]:
         """The `meanings` of the derived variable, but for those that begin as another name does."""
-        meanings = Parameters([self.derived.variable]).meanings if self.derived else {}
+        meanings = self.derived.elements.meanings if self.derived else {}
         starts = {name: re.match(r"[^\W\d][\w.]*", name) for name in meanings}
         return {
             name: meanings[name]

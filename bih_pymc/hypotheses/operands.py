@@ -13,7 +13,6 @@ from bih_pymc.hypotheses.expressions import (
     Expression,
     apply,
     combine,
-    linear_rows,
     number,
     parameter,
 )
@@ -77,7 +76,7 @@ class Arithmetic:
             and chosen.variable is derived.variable
             and chosen.axes
         ):
-            cells = Parameters([derived.variable])
+            cells = derived.elements
             spelled = [cells.names[k] for k in cells.positions(chosen).ravel().tolist()]
             return dict(zip(operand.members, spelled, strict=True))
         if isinstance(node, Lexeme) and node.kind == "SHORTHAND":
@@ -128,9 +127,7 @@ class Arithmetic:
         if token.value.variable.is_correlation:
             return self._correlations(token.value, token)
         positions = self.parameters.positions(token.value).ravel().tolist()
-        if empty := self.parameters.empty.intersection(positions):
-            name = self.parameters.names[min(empty)]
-            raise self.error(f"names {name}, {token.value.variable.why_empty}.", token)
+        self._require_data(self.parameters, positions, token.value.variable, token)
         if len(positions) > limits.PARAMETERS:
             raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)
         members = [parameter(position) for position in positions]
@@ -160,13 +157,15 @@ class Arithmetic:
 
     def _derived(self, derived: Derived, selection: Selection, token: Lexeme) -> Operand:
         """Write some elements of a derived variable in the parameters."""
-        cells = Parameters([derived.variable])
-        places = cells.positions(selection).ravel()
-        if empty := cells.empty.intersection(places.tolist()):
-            name = cells.names[min(empty)]
-            raise self.error(f"names {name}, {derived.variable.why_empty}.", token)
-        weights = derived.weights.reshape(len(cells.names), -1)[places]
-        return Operand(linear_rows(weights, np.zeros(len(places))), selection.axes)
+        places = derived.elements.positions(selection).ravel().tolist()
+        self._require_data(derived.elements, places, derived.variable, token)
+        return Operand(derived.expressions(places), selection.axes)
+
+    def _require_data(
+        self, parameters: Parameters, positions: list[int], variable: Variable, token: Lexeme
+    ) -> None:
+        if empty := parameters.empty.intersection(positions):
+            raise self.error(f"names {parameters.names[min(empty)]}, {variable.why_empty}.", token)
 
     def _bracket(self, node: Node) -> Operand:
         items = node.children[1::2]

@@ -8,7 +8,6 @@ import numpy as np
 from bih_pymc.hypotheses.expressions import (
     Expression,
     apply,
-    linear_rows,
     matrix_form,
     parameter,
     parameters_of,
@@ -38,8 +37,8 @@ def cell_means(parameters: Parameters) -> dict[int, Quantity]:
 def _derived(parameters: Parameters) -> dict[int, Quantity]:
     if (derived := parameters.derived) is None:
         return {}
-    cells = Parameters([derived.variable])
-    rows = linear_rows(derived.weights.reshape(len(cells.names), -1), np.zeros(len(cells.names)))
+    cells = derived.elements
+    rows = derived.expressions(range(len(cells.names)))
     return {k: Quantity(cells.names[k], row) for k, row in enumerate(rows) if k not in cells.empty}
 
 
