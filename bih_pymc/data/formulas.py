@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
 from bih_pymc.data.components import Coded, Component, Encoding
-from bih_pymc.data.continuous import require_clusters, require_groups, require_repeated_labels
-from bih_pymc.data.labels import read_factor
+from bih_pymc.data.continuous import require_clusters
+from bih_pymc.data.labels import read_declared_groups, read_factor, read_groups
 from bih_pymc.data.misreadings import why_text
 from bih_pymc.data.outliers import Screen
 from bih_pymc.data.rows import complete_rows
-from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.data.terms import Product, read_terms
 from bih_pymc.errors import DataError
@@ -157,17 +156,11 @@ def read_formula(
 
 def _read_labels(part: Component, series: pd.Series, is_cluster: bool, meant: AsIs) -> Factor:
     """Read a column that the formula takes as groups or as clusters."""
+    if not is_cluster:
+        return read_declared_groups(series, meant) if part.code else read_groups(series, meant)
     factor = read_factor(series, meant)
-    if series.name in meant:
-        return factor
-    if is_cluster:
+    if series.name not in meant:
         require_clusters(factor)
-        return factor
-    if part.code:
-        require_repeated_labels(factor)
-    else:
-        require_groups(factor, series)
-    require_no_slips(factor)
     return factor
 
 

@@ -9,6 +9,8 @@ import pandas as pd
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, way_out
+from bih_pymc.data.continuous import require_groups, require_repeated_labels
+from bih_pymc.data.slips import require_no_slips, spelling_remedy
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Axis
 from bih_pymc.hypotheses.names import as_number, canonical
@@ -48,6 +50,24 @@ def read_factor(series: pd.Series, meant: AsIs) -> Factor:
     return Factor(name, codes, axis, tuple(notes))
 
 
+def read_groups(series: pd.Series, meant: AsIs) -> Factor:
+    """Read a column that puts people in groups. Refuse a measurement or a mistyped label."""
+    factor = read_factor(series, meant)
+    if series.name not in meant:
+        require_groups(factor, series)
+        require_no_slips(factor)
+    return factor
+
+
+def read_declared_groups(series: pd.Series, meant: AsIs) -> Factor:
+    """Read a column that the user has declared a factor, whose labels may be many numbers."""
+    factor = read_factor(series, meant)
+    if series.name not in meant:
+        require_repeated_labels(factor)
+        require_no_slips(factor)
+    return factor
+
+
 def _without_padding(name: str, values: list[object]) -> tuple[list[str], list[str]]:
     """Spell alike the values that differ only in white space or invisible characters."""
     labels = [columns.label_of(value) for value in values]
@@ -84,7 +104,7 @@ def _require_one_spelling(name: str, labels: set[str]) -> list[str]:
         if not _are_genotypes(variants, is_whole_column=len(spellings) == 1):
             raise DataError(
                 f"{name!r} has the labels {listing(variants)}, which differ only in case, spaces "
-                f"or spelling. Spell one group one way. {way_out(name, 'they are distinct groups')}"
+                f"or spelling. {spelling_remedy(name)}"
             )
         notes.append(f"In {name}, case tells the groups {listing(variants)} apart.")
     return notes

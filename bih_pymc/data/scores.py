@@ -8,11 +8,9 @@ import pandas as pd
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
-from bih_pymc.data.continuous import require_groups
-from bih_pymc.data.labels import read_factor
+from bih_pymc.data.labels import read_groups
 from bih_pymc.data.outliers import Screen
 from bih_pymc.data.rows import complete_rows
-from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.hypotheses import Array, Axis
 
@@ -82,12 +80,3 @@ def screen_columns(
     screen = Screen(numbers, kept, factors, meant)
     screen.require_no_codes(scores)
     screen.require_no_outliers(screen.values)
-
-
-def read_groups(series: pd.Series, meant: AsIs) -> Factor:
-    """Read a column that puts people in groups."""
-    factor = read_factor(series, meant)
-    if series.name not in meant:
-        require_groups(factor, series)
-        require_no_slips(factor)
-    return factor

@@ -46,7 +46,7 @@ def require_no_slips(
         if letters and len({label.casefold() for label in variants}) > 1:
             raise DataError(
                 f"{factor.name!r} has the labels {listing(variants)}, which differ only in "
-                f"punctuation, accents or formatting. {_remedy(factor.name)}"
+                f"punctuation, accents or formatting. {spelling_remedy(factor.name)}"
             )
     if len(labels) > _MOST_COMPARED:
         return
@@ -58,11 +58,12 @@ def require_no_slips(
         if not is_series and (is_rare or _fills_gap(factor, labels[odd], labels[usual], table)):
             raise DataError(
                 f"{factor.name!r} has the label {odd!r} ({few:,}) beside {usual!r} ({many:,}), "
-                f"which looks like a typing error. {_remedy(factor.name)}"
+                f"which looks like a typing error. {spelling_remedy(factor.name)}"
             )
 
 
-def _remedy(name: str) -> str:
+def spelling_remedy(name: str) -> str:
+    """Say what to do about labels that may be spellings of one group."""
     return f"Spell one group one way. {way_out(name, 'they are distinct groups')}"
 
 

@@ -9,13 +9,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bih_pymc.data import columns
-from bih_pymc.data.columns import AsIs, Factor, Names, Numeric
-from bih_pymc.data.continuous import require_repeated_labels
+from bih_pymc.data.columns import Factor, Names, Numeric
 from bih_pymc.data.design import cells_of
-from bih_pymc.data.labels import read_factor
+from bih_pymc.data.labels import read_declared_groups, read_factor, read_groups
 from bih_pymc.data.rows import complete_rows
-from bih_pymc.data.scores import MOST_MEANS, Scores, read_groups, screen_columns
-from bih_pymc.data.slips import require_no_slips
+from bih_pymc.data.scores import MOST_MEANS, Scores, screen_columns
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
@@ -81,7 +79,7 @@ def read_long(
     data, removed = without_summary_rows(data, names, [*used, *persons], meant)
     raw = {name: columns.column(data, name) for name in (*used, *persons)}
     labels = [read_factor(raw[name], meant) for name in persons]
-    measures = [_read_visits(raw[name], meant) for name in visits]
+    measures = [read_declared_groups(raw[name], meant) for name in visits]
     people = _People.of(labels)
     factors = [people.filled_labels(raw[name], read_groups(raw[name], meant)) for name in groups]
     for name in numbers:
@@ -107,15 +105,6 @@ def read_long(
         [Numeric(name, raw[name].to_numpy()[kept][firsts]) for name in numbers],
         notes,
     )
-
-
-def _read_visits(series: pd.Series, meant: AsIs) -> Factor:
-    """Read a within factor. Its labels may be many numbers, of which dropout leaves some rare."""
-    factor = read_factor(series, meant)
-    if series.name not in meant:
-        require_repeated_labels(factor)
-        require_no_slips(factor)
-    return factor
 
 
 def _table(series: pd.Series, people: _People, measures: list[Factor]) -> Array:
