@@ -1,6 +1,7 @@
 """From the formula of an ANOVA to its cells and covariates."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -9,11 +10,11 @@ from operator import mul
 import numpy as np
 import pandas as pd
 
-from bih_pymc.data.coding import Design, lone_labels, require_no_clusters, require_varying
+from bih_pymc.data.coding import Design, levels, lone_labels, require_no_clusters, require_varying
 from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block, require_few
 from bih_pymc.data.formulas import Variables
-from bih_pymc.errors import DataError
+from bih_pymc.errors import DataError, listed
 
 _FEW_VALUES = 6
 
@@ -40,6 +41,12 @@ def group_design(formula: str, variables: Variables) -> GroupDesign:
         blocks.append(Block((covariate.name,), number=centred))
     notes = (*variables.notes, *_possible_groups(covariates), *lone_labels(factors))
     return GroupDesign(blocks, variables.outcome, notes, factors, covariates)
+
+
+def by_groups(factors: Sequence[Factor], covariates: Iterable[str]) -> str:
+    """Name any factors and covariates, in words that follow an outcome's name."""
+    words = f" by {levels(factors)}" if factors else ""
+    return f"{words}, adjusted for {names}" if (names := listed(covariates)) else words
 
 
 def _roles(formula: str, variables: Variables) -> tuple[list[Factor], list[Numeric]]:

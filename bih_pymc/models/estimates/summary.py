@@ -14,6 +14,7 @@ from bih_pymc.data import columns
 from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable
 from bih_pymc.hypotheses.names import canonical
+from bih_pymc.models.linear.summary import collinear
 from bih_pymc.priors.approximate import NormalApproximation
 
 type Covariances = ArrayLike | Sequence[ArrayLike]
@@ -188,9 +189,7 @@ def _correlation(matrix: Array) -> Array:
 
 def checked_root(matrix: Array, names: Sequence[str], what: str) -> Array:
     """Return the Cholesky factor of a covariance, or say which estimates make it singular."""
-    values, vectors = np.linalg.eigh(_correlation(matrix))
-    if values[0] < 1e-12:
-        involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3).tolist()]
+    if involved := collinear(_correlation(matrix), names):
         raise DataError(
             f"{what} is not positive definite: a combination of {listing(involved)} has no positive "
             "variance. Check these entries, or leave out an estimate that the others determine."

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from bih_pymc.data.clusters import Grouping
-from bih_pymc.data.coding import Design, RegressionDesign, levels
+from bih_pymc.data.coding import Design, RegressionDesign
 from bih_pymc.data.columns import Factor
-from bih_pymc.data.groups import GroupDesign
+from bih_pymc.data.groups import GroupDesign, by_groups
 from bih_pymc.errors import DataError, listed
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.hypotheses.names import Derived
@@ -39,13 +39,13 @@ class Predictor:
         factors, names = design.factors, tuple(each.name for each in design.covariates)
         counts = np.bincount(design.cells, minlength=len(design.blocks[0].labels))
         variables, dims = [cell_means(factors, counts)], [tuple(factor.name for factor in factors)]
-        terms = f" by {levels(factors)}" if factors else ""
         if names:
             variables.append(Variable("beta", (Axis(names),), role=Role.COEFFICIENT))
             dims.append(("covariate",))
-            terms += f", adjusted for {listed(names)}"
         layout = group_layout(counts, design.covariates)
-        return cls(design, tuple(variables), tuple(dims), layout, factors, terms)
+        return cls(
+            design, tuple(variables), tuple(dims), layout, factors, by_groups(factors, names)
+        )
 
     @classmethod
     def of_terms(cls, design: RegressionDesign, groupings: Sequence[Grouping] = ()) -> Self:

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 import pymc as pm
 
-from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Factor
-from bih_pymc.errors import HypothesisError, ModelError, listed
+from bih_pymc.data.groups import by_groups
+from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.hypotheses import Hypothesis, Parameters, Role
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Naming
@@ -138,10 +138,9 @@ class GroupMeans(LinearFamily):
         if not self.factors:
             return f"the mean of {self.pooled.outcome}"
         variances = "equal" if self.is_pooled else "unequal"
-        compared = f"the means of {self.pooled.outcome} by {levels(self.factors)}"
-        if slopes := self.pooled.coefficients[1:]:
-            compared += f", adjusted for {listed(slopes[0].axes[0].labels)}"
-        return f"{compared}, with {variances} variances"
+        slopes = (name for beta in self.pooled.coefficients[1:] for name in beta.axes[0].labels)
+        groups = by_groups(self.factors, slopes)
+        return f"the means of {self.pooled.outcome}{groups}, with {variances} variances"
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Say what the data make of equal variances, where the user did not choose."""

@@ -174,6 +174,14 @@ def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array,
     return root, solve_triangular(root, triangle[:-1, -1]), float(triangle[-1, -1] ** 2)
 
 
+def collinear(correlations: Array, names: Sequence[str]) -> list[str]:
+    """Return the variables of a combination without positive variance; none if there is no such."""
+    values, vectors = np.linalg.eigh(correlations)
+    if values[0] < 1e-12:
+        return [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3).tolist()]
+    return []
+
+
 def _unit_root(summary: LinearSummary) -> Array:
     """Return a covariance factor, for a variance of 1, when each group gives the same share of a row."""
     groups, size = math.prod(summary.coefficients[0].shape), len(summary.estimates)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import pymc as pm
 
-from bih_pymc.data.coding import RegressionDesign, levels
+from bih_pymc.data.coding import RegressionDesign
+from bih_pymc.data.groups import by_groups
 from bih_pymc.errors import listed
 from bih_pymc.hypotheses import Hypothesis, parameter
 from bih_pymc.models.linear.variables import add_marginal_means
@@ -33,10 +34,8 @@ class Multivariate(VectorFamily[OutcomesSummary]):
         design, outcomes = self.data.design, listed(self.data.names)
         if isinstance(design, RegressionDesign):
             return f"the regressions of {outcomes} on {design.predictors}, with correlated errors"
-        groups = f" by {levels(design.factors)}" if design.factors else ""
-        names = listed(covariate.name for covariate in design.covariates)
-        adjusted = f", adjusted for {names}" if names else ""
-        return f"the means of {outcomes}{groups}{adjusted}{self.covariances or ', with correlated errors'}"
+        groups = by_groups(design.factors, (covariate.name for covariate in design.covariates))
+        return f"the means of {outcomes}{groups}{self.covariances or ', with correlated errors'}"
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Point out a comparison that depends on the units of the outcomes or of the predictors."""

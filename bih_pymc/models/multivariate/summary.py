@@ -12,7 +12,7 @@ from bih_pymc.data.scores import MOST_MEANS
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.hypotheses.names import Derived
-from bih_pymc.models.linear.vectors.summary import VectorSummary, vector_fit
+from bih_pymc.models.linear.vectors.summary import VectorSummary, means_and_slopes, vector_fit
 from bih_pymc.priors.layout import FirstFit, group_layout, term_layout
 from bih_pymc.priors.outcomes import stacked
 
@@ -49,12 +49,7 @@ class OutcomesSummary(VectorSummary):
         design, outcomes = self.design, self.measures
         if isinstance(design, RegressionDesign):
             return [Variable("beta", (design.axis, outcomes), role=Role.COEFFICIENT)]
-        axes = (*(factor.axis for factor in design.factors), outcomes)
-        empty = frozenset(np.flatnonzero(self._counts.T == 0).tolist())
-        names = Axis(tuple(covariate.name for covariate in design.covariates))
-        slopes = Variable("beta", (names, outcomes), lends_labels=False, role=Role.COEFFICIENT)
-        means = Variable("mu", axes, empty=empty, role=Role.MEAN)
-        return [means, slopes] if names.labels else [means]
+        return means_and_slopes(design.factors, design.covariates, [outcomes], self._counts.T)
 
     @cached_property
     def marginal_means(self) -> Derived | None:
@@ -99,7 +94,7 @@ def outcomes_summary(
     formula: str, outcomes: Outcomes, has_cells: bool, standardize: bool
 ) -> OutcomesSummary:
     """Fit the cells of an ANOVA, or the terms of a regression, to each outcome."""
-    (variables, names, values), design = outcomes, None
+    variables, names, values = outcomes
     if standardize:
         with np.errstate(invalid="ignore"):
             scores = (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0, ddof=1)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pymc as pm
 
 from bih_pymc.data import columns
-from bih_pymc.data.coding import levels
 from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
+from bih_pymc.data.groups import by_groups
 from bih_pymc.data.scores import read_scores
 from bih_pymc.errors import DataError, listed
 from bih_pymc.models.linear.group_means import require_equal_var
@@ -107,12 +107,10 @@ class RepeatedMeasures(VectorFamily[MeasuresSummary]):
     def description(self) -> str:
         """What is compared."""
         scores = self.data.scores
-        groups = f" by {levels(scores.factors)}" if scores.factors else ""
-        names = listed(covariate.name for covariate in scores.covariates)
-        adjusted = f", adjusted for {names}" if names else ""
+        groups = by_groups(scores.factors, (covariate.name for covariate in scores.covariates))
         over = "" if list(scores.within) == ["measure"] else f" over {' and '.join(scores.within)}"
         measures = f"the repeated measures {listed(self.data.measures.labels)}{over}"
-        return f"the means of {measures}{groups}{adjusted}{self.covariances}"
+        return f"the means of {measures}{groups}{self.covariances}"
 
     @property
     def dimensions(self) -> tuple[list[list[str]], list[str]]:

@@ -12,8 +12,8 @@ from bih_pymc.data.coding import lone_labels, require_varying
 from bih_pymc.data.design import cells_of
 from bih_pymc.data.scores import MOST_MEANS, Scores
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses import Axis, Role, Variable
-from bih_pymc.models.linear.vectors.summary import VectorSummary, vector_fit
+from bih_pymc.hypotheses import Axis, Variable
+from bih_pymc.models.linear.vectors.summary import VectorSummary, means_and_slopes, vector_fit
 from bih_pymc.priors.layout import FirstFit, measures_layout
 
 
@@ -39,12 +39,7 @@ class MeasuresSummary(VectorSummary):
     def coefficients(self) -> list[Variable]:
         """The means, and any slopes."""
         scores, within = self.scores, tuple(self.scores.within.values())
-        axes = (*(factor.axis for factor in scores.factors), *within)
-        empty = np.flatnonzero(self.counts == 0)
-        means = Variable("mu", axes, empty=frozenset(empty.tolist()), role=Role.MEAN)
-        names = Axis(tuple(covariate.name for covariate in scores.covariates))
-        slopes = Variable("beta", (names, *within), lends_labels=False, role=Role.COEFFICIENT)
-        return [means, slopes] if scores.covariates else [means]
+        return means_and_slopes(scores.factors, scores.covariates, within, self.counts)
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.data.columns import Mask
+from bih_pymc.data.columns import Factor, Mask, Numeric
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.hypotheses.names import Derived
-from bih_pymc.models.linear.summary import least_squares
+from bih_pymc.models.linear.summary import collinear, least_squares
 from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.priors.layout import FirstFit
 
@@ -112,6 +112,22 @@ class VectorSummary(ABC):
         return dict(enumerate(self.covs.ravel().tolist(), start=self.fit.means.size))
 
 
+def means_and_slopes(
+    factors: Sequence[Factor],
+    covariates: Sequence[Numeric],
+    within: Sequence[Axis],
+    counts: NDArray[np.intp],
+) -> list[Variable]:
+    """Describe each group's mean of each score, and any slopes. `counts` is by group and score."""
+    axes = (*(factor.axis for factor in factors), *within)
+    means = Variable(
+        "mu", axes, empty=frozenset(np.flatnonzero(counts == 0).tolist()), role=Role.MEAN
+    )
+    names = Axis(tuple(covariate.name for covariate in covariates))
+    slopes = Variable("beta", (names, *within), lends_labels=False, role=Role.COEFFICIENT)
+    return [means, slopes] if covariates else [means]
+
+
 def vector_fit(
     values: Array, names: Sequence[str], predictors: Array, slopes: list[str]
 ) -> VectorFit:
@@ -178,7 +194,5 @@ def _require_spread(lengths: Array, sizes: Array, names: Sequence[str]) -> None:
 
 def _require_full_rank(squares: Array, names: Sequence[str]) -> None:
     lengths = np.sqrt(np.diagonal(squares)).clip(1e-300)
-    values, vectors = np.linalg.eigh(squares / lengths / lengths[:, None])
-    if values[0] < 1e-12:
-        involved = [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3).tolist()]
+    if involved := collinear(squares / lengths / lengths[:, None], names):
         raise DataError(f"The measures {listing(involved)} are collinear. Leave one out.")
