@@ -61,6 +61,12 @@ class Block:
         return sums @ self.coding
 
 
+def chunks(count: int, size: int) -> list[slice]:
+    """Cut so many rows into slices of some size, but of one row at least."""
+    size = max(size, 1)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def dense(blocks: Sequence[Block], chunk: slice) -> Array:
     """Return all columns for the people in a slice that has both its ends."""
     count = chunk.stop - chunk.start

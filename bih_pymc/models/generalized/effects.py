@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.nodes import Lattice, Nodes, lattices
 from bih_pymc.models.generalized.normals import EffectMatrix, Given, Normals
@@ -169,8 +170,8 @@ class Effects:
         for i in range(size):
             parts = (whitener[..., i, j] * (centres[..., j] + moves[j]) for j in range(i + 1))
             logs -= sum(parts) ** 2 / 2
-        eta, step = (given.eta + matrix.by_row(effects))[:, None], max(_CHUNK // given.eta.size, 1)
-        for some in (slice(k, k + step) for k in range(0, logs.shape[1], step)):
+        eta = (given.eta + matrix.by_row(effects))[:, None]
+        for some in chunks(logs.shape[1], _CHUNK // given.eta.size):
             moved = eta
             for j, column in enumerate(self._columns):
                 part = moves[j][:, some].repeat(self._sizes, axis=2)

@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign
-from bih_pymc.data.design import cells_of
+from bih_pymc.data.design import cells_of, chunks
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.links import on_link_scale
@@ -134,8 +134,8 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
             1e-100
         )
         effects = [stored(f"u{each.suffix}").reshape(-1, *each.shape) for each in rows.varying]
-        step, logs = max(_CHUNK // matrix.shape[1], 1), []
-        for some in (slice(start, start + step) for start in range(0, chains.size, step)):
+        logs = []
+        for some in chunks(chains.size, _CHUNK // matrix.shape[1]):
             eta = beta[some] @ matrix
             for each, u in zip(rows.varying, effects, strict=True):
                 eta += each.by_row(u[some])

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
-from bih_pymc.data.design import dense
+from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.generalized.laws import Scales
@@ -65,8 +65,8 @@ class PenalisedFit:
             solve_triangular(self._root, np.eye(len(self._root))),
         )
         precision, count = inverse[self._empty].T @ inverse[self._empty], len(design.outcome.values)
-        for start in range(0, count, _CHUNK):
-            columns = dense(design.blocks, slice(start, min(start + _CHUNK, count))) @ inverse
+        for rows in chunks(count, _CHUNK):
+            columns = dense(design.blocks, rows) @ inverse
             precision += (columns.T * (columns**2).sum(axis=1)) @ columns
         return inverse @ np.linalg.inv(np.linalg.cholesky(precision)).T
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import Point, PriorDensity
 from bih_pymc.models.generalized.effects import Rule
@@ -46,8 +47,7 @@ class PosteriorDensity(PriorDensity, ABC):
         return np.where(logs < math.inf, logs, -math.inf)
 
     def _slices(self, count: int) -> list[slice]:
-        size = max(_CHUNK // self.rows.packed.matrix.shape[1], 1)
-        return [slice(start, start + size) for start in range(0, count, size)]
+        return chunks(count, _CHUNK // self.rows.packed.matrix.shape[1])
 
     @property
     def outline(self) -> Array:

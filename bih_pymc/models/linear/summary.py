@@ -10,7 +10,7 @@ from scipy.linalg import block_diag, solve_triangular
 
 from bih_pymc.data.coding import Design, RegressionDesign
 from bih_pymc.data.columns import Factor
-from bih_pymc.data.design import Block, dense
+from bih_pymc.data.design import Block, chunks, dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
@@ -142,8 +142,7 @@ def triangle_of(blocks: Sequence[Block], outcome: Array) -> Array:
     """Return R of the QR decomposition of the design and the outcome, in one pass over the rows."""
     width = sum(len(block.labels) for block in blocks) + 1
     triangle, step = np.zeros((width, width)), max(_CHUNK // width, 4 * width)
-    for start in range(0, len(outcome), step):
-        chunk = slice(start, start + step)
+    for chunk in chunks(len(outcome), step):
         stacked, at = np.empty((width + len(outcome[chunk]), width), order="F"), 0
         stacked[:width], stacked[width:, -1] = triangle, outcome[chunk]
         for block in blocks:

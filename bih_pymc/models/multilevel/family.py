@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from scipy import sparse
 
 from bih_pymc.data.clusters import ClusterDesign, Grouping
-from bih_pymc.data.design import dense
+from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import HypothesisError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Axis, Hypothesis
@@ -133,8 +133,8 @@ class Multilevel(Family):
         varying = dense(grouping.varying, slice(0, len(codes))).ravel()
         effects = sparse.csr_array((varying, (rows, columns.ravel())), (len(codes), u.shape[1]))
         expected = beta @ design.fixed.matrix.T
-        for start in range(0, size, _CHUNK):
-            expected[start : start + _CHUNK] += (effects @ u[start : start + _CHUNK].T).T
+        for some in chunks(size, _CHUNK):
+            expected[some] += (effects @ u[some].T).T
         return [log_densities(expected, design.fixed.outcome.values, sigma2)]
 
     def build(self, prior: ClusterPrior) -> pm.Model:

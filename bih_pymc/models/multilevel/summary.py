@@ -1,6 +1,5 @@
 """The sufficient statistics of a two-level model: the cross-products within each cluster."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from bih_pymc.data.clusters import ClusterDesign
-from bih_pymc.data.design import Block, dense
+from bih_pymc.data.design import Block, chunks, dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
@@ -113,10 +112,6 @@ def cluster_summary(design: ClusterDesign) -> ClusterSummary:
     return ClusterSummary(pooled, _products(design, pooled, basis), grouping.effects, basis)
 
 
-def _chunks(count: int) -> Iterator[slice]:
-    return (slice(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK))
-
-
 def _standardising(varying: list[Block], count: int) -> Array:
     """Return the matrix that centres the varying predictors, and makes them uncorrelated z-scores.
 
@@ -125,7 +120,7 @@ def _standardising(varying: list[Block], count: int) -> Array:
     """
     labels = [label for block in varying for label in block.labels]
     size, root = len(labels), np.zeros((len(labels), len(labels)))
-    for chunk in _chunks(count):
+    for chunk in chunks(count, _CHUNK):
         root = np.linalg.qr(np.vstack([root, dense(varying, chunk)]), mode="r")
     if (np.abs(np.diagonal(root)) <= _COLLINEAR * np.linalg.norm(root, axis=0)).any():
         raise DataError(f"The effects that vary between clusters are collinear: {listing(labels)}.")
@@ -145,7 +140,7 @@ def _products(design: ClusterDesign, pooled: LinearSummary, basis: Array) -> Pro
     (grouping,), outcome = design.groupings, design.fixed.outcome.values
     clusters = grouping.clusters
     sums, total = np.zeros(()), np.zeros(())
-    for chunk in _chunks(len(outcome)):
+    for chunk in chunks(len(outcome), _CHUNK):
         x, z = dense(design.fixed.blocks, chunk), dense(grouping.varying, chunk) @ basis
         codes = clusters.codes[chunk]
         both = np.column_stack([x @ pooled.inverse_root, outcome[chunk] - x @ pooled.estimates])

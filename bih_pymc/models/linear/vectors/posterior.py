@@ -11,6 +11,7 @@ from scipy.special import multigammaln
 from scipy.stats import wishart
 
 from bih_pymc.data.columns import Mask
+from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.linear.vectors.kernels import Gaps, run_chain
 from bih_pymc.models.linear.vectors.patterns import Patterns
@@ -134,8 +135,7 @@ class Measures(Hierarchy):
         )
         joint = whitened.mT @ whitened
         if not self._is_whole.all():
-            step = max(_CHUNK // (len(self._others.counts) * size**2), 1)
-            for rows in (slice(start, start + step) for start in range(0, len(points), step)):
+            for rows in chunks(len(points), _CHUNK // (len(self._others.counts) * size**2)):
                 information, score, rest = self._others.sums(inverse[rows].mT @ inverse[rows])
                 joint[rows] += self._both.T @ information @ self._both
                 joint[rows, -1] += score @ self._both
