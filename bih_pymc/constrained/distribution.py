@@ -109,7 +109,7 @@ def Constrained(
         prior = GraphPrior(view, [read], [], Sampler(effort.rng))
         truncation.log_mass = prior.mass(read, effort).inside.log_value
     variable = truncation.variable(truncation.inputs)
-    if len(truncation.start) == geometry.size:
+    if truncation.is_whole:
         return model.register_rv(variable, name, dims=dims)
     # A fixed total, as of a Dirichlet, leaves fewer coordinates than elements.
     free = model.register_rv(variable, f"{name}_free")

@@ -63,12 +63,11 @@ def truncated_model(view: View, hypothesis: Hypothesis) -> pm.Model:
         truncation = Truncation(geometry, _start(geometry), _log_mass(view, hypothesis))
         variable = truncation.variable([_in_copy(x, marked) for x in truncation.inputs])
         first = geometry.variables[0]
-        whole = len(geometry.variables) == 1 and len(truncation.start) == geometry.size
         joint = f"{JOINT}_" if JOINT in model.named_vars else JOINT
-        name, dims = (first.name, _dims(model, first)) if whole else (joint, ())
+        name, dims = (first.name, _dims(model, first)) if truncation.is_whole else (joint, ())
         value = variable.type(name=f"{name}_{truncation.chart.name}__")
         free = model_free_rv(variable, value, truncation.chart, name, *dims)
-        if whole:
+        if truncation.is_whole:
             replacements[marked[first]] = free
         else:
             added.append(free)

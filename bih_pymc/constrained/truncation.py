@@ -43,8 +43,9 @@ class Truncation:
     def __init__(self, geometry: Geometry, start: Array, log_mass: float = 0.0) -> None:
         self.geometry, self.polytope, variables = geometry, geometry.polytope, geometry.variables
         self.start, self.log_mass = start, log_mass
-        whole = len(variables) == 1 and len(start) == geometry.size
-        self.shape = geometry.shapes[0] if whole else start.shape
+        self.is_whole = len(variables) == 1 and len(start) == geometry.size
+        """Whether the free coordinates are all elements of one variable."""
+        self.shape = geometry.shapes[0] if self.is_whole else start.shape
         self._update: Conditional | None = None
         self.chart = chart_of(self.polytope, self.shape, start)
         self.inputs = self.inputs_of(geometry)

@@ -167,10 +167,17 @@ def aligned(stored: xr.DataArray, parameters: Parameters) -> Array:
     if values.shape[2:] != variable.shape:
         raise foreign(f"{stored.name!r} has the shape {values.shape[2:]}, not {variable.shape}")
     for k, axis in enumerate(variable.axes, start=2):
-        stored_axis = axis_of(stored[stored.dims[k]].to_numpy(), values.shape[k])
-        if stored_axis.labels != axis.labels and set(stored_axis.labels) == set(axis.labels):
-            values = values.take([stored_axis.places[label] for label in axis.labels], axis=k)
+        if order := _reordering(stored[stored.dims[k]], axis.labels):
+            values = values.take(order, axis=k)
     return values
+
+
+def _reordering(coordinate: xr.DataArray, labels: tuple[str, ...]) -> list[int]:
+    """Return the place of each label in a coordinate that has them in another order; else nothing."""
+    stored = axis_of(coordinate.to_numpy(), len(coordinate))
+    if stored.labels == labels or set(stored.labels) != set(labels):
+        return []
+    return [stored.places[label] for label in labels]
 
 
 def in_model_order(stored: xr.DataArray, model: pm.Model) -> xr.DataArray:
@@ -179,11 +186,10 @@ def in_model_order(stored: xr.DataArray, model: pm.Model) -> xr.DataArray:
     if set(dims) <= set(stored.dims):
         stored = stored.transpose(..., *dims)
     for dim in set(dims) & stored.coords.keys():
-        if (labels := model.coords.get(dim)) is not None:
-            stored_axis = axis_of(stored[dim].to_numpy(), stored.sizes[dim])
-            wanted = axis_of(labels, len(labels)).labels
-            if stored_axis.labels != wanted and set(stored_axis.labels) == set(wanted):
-                stored = stored.isel({dim: [stored_axis.places[label] for label in wanted]})
+        if (labels := model.coords.get(dim)) is None:
+            continue
+        if order := _reordering(stored[dim], axis_of(labels, len(labels)).labels):
+            stored = stored.isel({dim: order})
     return stored
 
 

@@ -110,8 +110,7 @@ class BuilderSource(FamilySource):
             if idata is not self.idata:
                 notes.append(UNUSED if idata is None else _REWEIGHTED)
         if idata is None and self.has_shortcut(hypotheses):
-            if self.potentials:
-                raise ModelError("potentials= was given, but the model has no Potential.")
+            self._require_no_potentials()
             # The PyMC model is of all the data, so its chains cannot serve a prior on a part.
             if hasattr(update.posterior, "fallback") and self.family.part(prior) is self.family:
                 chains = partial(self._sampled, prior, update.prior, hypotheses, None, sampler)

@@ -128,12 +128,15 @@ class FamilySource(Source):
 
     def condition(self, prior: Prior, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Update:
         """Return the family's prior and posterior."""
-        if self.potentials:
-            raise ModelError("potentials= was given, but the model has no Potential.")
+        self._require_no_potentials()
         notes = self.family.notes(hypotheses)
         if self.idata is not None:
             notes.append(UNUSED)
         return replace(self.family.condition(prior), notes=tuple(notes))
+
+    def _require_no_potentials(self) -> None:
+        if self.potentials:
+            raise ModelError("potentials= was given, but the model has no Potential.")
 
     def exact(self, prior: Prior, hypotheses: Sequence[Hypothesis]) -> Update | None:
         """Return the family's prior and posterior, if they answer some hypotheses."""
