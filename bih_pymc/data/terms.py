@@ -50,7 +50,7 @@ class Terms:
     @property
     def fixed(self) -> tuple[Product, ...]:
         """The products, after the intercept unless that was removed."""
-        return ((),) * (self.intercept is not False) + self.products
+        return self.products if self.intercept is False else ((), *self.products)
 
     @property
     def plain(self) -> tuple[Product, ...]:

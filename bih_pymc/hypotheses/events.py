@@ -104,8 +104,10 @@ def _local_tables(table: Variable, event: Event, within: Mask) -> Iterator[tuple
                     for k, x in enumerate(pairwise(labels))
                 ]
             )
+        elif len(labels) > 1:
+            sides.append([(labels[place], places == place, places != place)])
         else:
-            sides.append([(labels[place], places == place, places != place)] * (len(labels) > 1))
+            return
     for (rows, a, c), (columns, b, d) in product(*sides):
         yield f"{rows} by {columns}", [within & mask for mask in (a & b, c & d, a & d, c & b)]
 

@@ -52,8 +52,9 @@ def is_constraint(node: Syntax) -> bool:
 
 def symbol(item: Syntax) -> str:
     """Return the standard spelling of an operator or function, and nothing for an operand."""
-    is_symbol = isinstance(item, Lexeme) and item.kind not in ("NAME", "SHORTHAND", "NUMBER")
-    return str(item.value) if isinstance(item, Lexeme) and is_symbol else ""
+    if isinstance(item, Lexeme) and item.kind not in ("NAME", "SHORTHAND", "NUMBER"):
+        return str(item.value)
+    return ""
 
 
 def arguments_of(call: Node) -> list[Syntax]:

@@ -297,7 +297,9 @@ class Parameters:
         for variable in sorted(self.variables.values(), key=lambda each: each.yields_labels):
             whole: tuple[int | None, ...] = (None,) * len(variable.axes)
             found.setdefault(variable.name, []).append(Selection(variable, whole))
-            for k, axis in enumerate(variable.axes if variable.lends_labels else ()):
+            if not variable.lends_labels:
+                continue
+            for k, axis in enumerate(variable.axes):
                 for place, label in enumerate(axis.labels):
                     if variable.yields_labels and (label.isdigit() or label in found):
                         continue

@@ -63,7 +63,7 @@ class Arithmetic:
     def names_in(self, node: Syntax) -> dict[Expression, str]:
         """Name the quantities that are compared by their text, but for the parameters in a slice."""
         if isinstance(node, Node) and (is_constraint(node) or node.kind == "bracket"):
-            children = node.children[node.kind == "bracket" :: 2]
+            children = node.children[1::2] if node.kind == "bracket" else node.children[::2]
             parts = map(self.names_in, arguments_of(node) if node.kind == "call" else children)
             return {value: name for part in parts for value, name in part.items()}
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)

@@ -169,10 +169,11 @@ def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = N
     slopes, owners = [np.empty((0, size))], np.zeros(size, dtype=np.intp)
     cell_tables, counted = list[int](), list[_Counts]()
     means_first = sorted(tables.values(), key=lambda table: table is not level)
-    for number, table in enumerate(means_first, start=level is None):
+    for number, table in enumerate(means_first, start=0 if level else 1):
         scale = _spread_of(table.number) if table.number else 1.0
         coordinates[table.places], owners[table.places] = scale * table.coordinates(), number
-        slopes += [scale * table.cells()] if table.number else []
+        if table.number:
+            slopes.append(scale * table.cells())
         for factors in table.crossings():
             counted.append(_counts(factors, count - bool(table.number), clusters))
             cell_tables += [number] * len(counted[-1].sizes)

@@ -27,8 +27,13 @@ def source_of(
     trust_prior_draws: bool = False,
 ) -> Source:
     """Wrap the first argument of a call, with those that say which prior and posterior it means."""
-    source, word = _plain(model), trust_prior_draws
-    return replace(source, idata=idata, prior=prior, potentials=potentials, trust_prior_draws=word)
+    return replace(
+        _plain(model),
+        idata=idata,
+        prior=prior,
+        potentials=potentials,
+        trust_prior_draws=trust_prior_draws,
+    )
 
 
 def _plain(model: AnyModel) -> Source:

@@ -86,7 +86,8 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
         """Say how the rows were read, and whether a comparison depends on the predictors' units."""
         notes, design = super().notes(hypotheses), self.data.whole.design
         if self.compares_units and isinstance(design, RegressionDesign):
-            notes += design.notes_on_units(hypotheses, not self.data.rows.likelihood.has_level)
+            skipped = 0 if self.data.rows.likelihood.has_level else 1
+            notes += design.notes_on_units(hypotheses, skipped)
         named = {self.parameters.names[k] for k in named_positions(hypotheses)}
         for grouping in (each.grouping for each in self.data.rows.varying):
             if f"sd[{grouping.clusters.name}]" in named and np.triu(grouping.centring, 1).any():

@@ -46,7 +46,7 @@ class Rows:
     def matrix(self, rows: NDArray[np.intp]) -> Array:
         """Return a row for each coefficient and a column for some rows. Without a level, the first is 0."""
         columns = dense([block.taking(rows) for block in self.blocks], slice(0, len(rows)))
-        return np.ascontiguousarray(columns.T[not self.likelihood.has_level :])
+        return np.ascontiguousarray(columns.T if self.likelihood.has_level else columns.T[1:])
 
     @cached_property
     def effects(self) -> Effects:

@@ -15,7 +15,7 @@ def linear_gradient(
 ) -> Callable[..., Array] | None:
     """Return the gradient by all coefficients or by the variance, given the others' values."""
     data, inverse = summary.root.T @ summary.root, np.linalg.inv(prior.root)
-    prior_precision = inverse.T @ inverse * (not prior.vague)
+    prior_precision = np.zeros_like(inverse) if prior.vague else inverse.T @ inverse
     shape = (prior.sigma2_df + summary.count) / 2 + 1
     rate = (prior.sigma2_df * prior.sigma2_scale + summary.residual) / 2
 

@@ -1,7 +1,6 @@
 """The posterior of a linear model with Student-t errors, as a log density with its gradient."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import digamma, gammaln
 
@@ -32,7 +31,7 @@ class StudentDensity:
         self._design, count = design.matrix, first.count
         self._shapes = np.atleast_1d(prior.sigma2_df) / 2
         self._rates = self._shapes * prior.sigma2_scale
-        self._cells: NDArray[np.signedinteger] = design.cells * (len(self._shapes) > 1)
+        self._cells = design.cells if len(self._shapes) > 1 else np.zeros_like(design.cells)
         self._members = sparse.csr_array(
             (np.ones(count), (self._cells, np.arange(count))), (len(self._shapes), count)
         )

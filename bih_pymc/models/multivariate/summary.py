@@ -113,7 +113,8 @@ def outcomes_summary(
             f"The model has {len(names)} outcomes with {size:,} coefficients in all, past the limit of "
             f"{MOST_OUTCOMES} and {MOST_MEANS}."
         )
-    slopes = [label for block in design.blocks[has_cells:] for label in block.labels]
+    blocks = design.blocks[1:] if has_cells else design.blocks
+    slopes = [label for block in blocks for label in block.labels]
     return OutcomesSummary(
         vector_fit(values, names, design.matrix, slopes), design, names, standardize
     )

@@ -176,7 +176,7 @@ def _alone(values: Array, name: str, predictors: Array, covariates: list[str]) -
             f"Too many scores are missing in {name!r}: it has {seen.sum()}, where at least "
             f"{is_used.sum() + 1} are needed. Leave that measure out."
         )
-    level, estimates = values[seen].mean() * is_group.any(), np.zeros(len(is_used))
+    level, estimates = values[seen].mean() if is_group.any() else 0.0, np.zeros(len(is_used))
     triangle = np.linalg.qr(
         np.column_stack([predictors[seen][:, is_used], values[seen] - level]), mode="r"
     )
