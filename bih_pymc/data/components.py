@@ -14,7 +14,7 @@ import pandas as pd
 from bih_pymc.errors import DataError
 
 formulae = lazy_loader.load("formulae")
-"""It is slow to import, and summaries have no formula."""
+"""The package formulae is slow to import, and summaries have no formula."""
 type Encoding = Any
 """An encoding of formulae, or its class."""
 

@@ -25,7 +25,7 @@ class GroupDesign(Design):
 
     factors: list[Factor]
     covariates: list[Numeric]
-    """As the data have them."""
+    """The covariates before centring."""
 
 
 def group_design(formula: str, variables: Variables) -> GroupDesign:

@@ -58,9 +58,8 @@ def read_events(series: pd.Series, success: object, meant: AsIs) -> Binary:
     """Read which times end in the event. Of 1 and 2 it is 2, as in R; other labels must be named."""
     factor = _used_labels(series, meant)
     if len(factor) > 2 and (chosen := columns.label_of(success)) in factor.axis.labels:
-        return Binary(
-            _marked(factor, chosen), chosen, True
-        )  # Competing events end the time at risk.
+        # Competing events end the time at risk.
+        return Binary(_marked(factor, chosen), chosen, True)
     events = read_binary(series, success, meant)
     if not (events.is_plain or set(factor.axis.labels) == {"1", "2"}):
         raise DataError(

@@ -30,9 +30,9 @@ class _Match:
     namesakes: NDArray[np.intp]
     """The rows that share its word for a total or a mean, if it has one."""
     is_close: bool
-    """Whether the arithmetic confirms such a word."""
+    """Whether the arithmetic confirms a word for a total or a mean."""
     is_decisive: bool
-    """Whether the arithmetic suffices without one."""
+    """Whether the arithmetic shows a summary, whatever the row is called."""
 
 
 def without_summary_rows(

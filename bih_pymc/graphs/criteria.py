@@ -46,10 +46,8 @@ def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float
     """Predict the data twice from each draw; the two predictions differ by the noise alone."""
     try:
         predictions = _predictions(chains, rng)
-    except (
-        ModelError,
-        NotImplementedError,
-    ):  # A likelihood may have a density alone, as Cox's has.
+    except (ModelError, NotImplementedError):
+        # A likelihood may have a density alone, as Cox's has.
         return dict.fromkeys(("l_noise", "l_uncertainty", "l_misfit"), np.nan)
     noise = spread = misfit = 0.0
     for name, seen in chains.idata["observed_data"].data_vars.items():

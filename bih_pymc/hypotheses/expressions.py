@@ -239,7 +239,7 @@ def matrix_form(rows: Sequence[Expression], positions: Sequence[int]) -> tuple[A
 
 
 def linear_rows(matrix: Array, constants: Array) -> list[Expression]:
-    """Undo `matrix_form`."""
+    """Return the rows of `matrix @ x + constants` as expressions."""
     return [
         Expression(tuple((int(j), float(row[j])) for j in np.flatnonzero(row)), float(constant))
         for row, constant in zip(matrix, constants, strict=True)

@@ -248,7 +248,7 @@ class Predictive(Protocol):
     def exact_criteria(
         self, prior: Prior | None, hypotheses: Sequence[Hypothesis], sampler: Sampler
     ) -> Iterator[Criteria] | None:
-        """Return those of each hypothesis; None if the prior or a hypothesis rules that out."""
+        """Return the exact criteria of each hypothesis; None if the prior or a hypothesis rules that out."""
 
     def drawn_criteria(self, prior: Prior, chains: Chains) -> dict[str, float] | None:
         """Return the `Criteria.parts` of some draws; None leaves them to the PyMC model."""

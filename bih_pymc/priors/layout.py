@@ -48,7 +48,7 @@ class Layout:
     tables: NDArray[np.intp]
     """For each coefficient, 0 if it belongs to the means, and else the number of its covariate."""
     cell_tables: NDArray[np.intp]
-    """The same for each cell."""
+    """For each cell, 0 if it is a mean, and else the number of its covariate."""
     profiles: NDArray[np.intp]
     """A label for each cell, which is the same for cells that the same people supply."""
     sizes: Array

@@ -117,7 +117,7 @@ class Source(ABC):
         return Reading(source, [source.reduced(hypothesis) for hypothesis in read])
 
     def read_one(self, text: str | None, delta: float | None, define: Definitions) -> Reading:
-        """Read a single hypothesis in that way. None is the unconstrained model."""
+        """Read a single hypothesis, as `read` does. None is the unconstrained model."""
         source = self.variant(text, delta, define)
         return Reading(source, [source.reduced(read_one(text, source.parameters, delta, define))])
 
@@ -203,7 +203,7 @@ class Source(ABC):
         ]
 
     def exact(self, prior: Prior, hypotheses: Sequence[Hypothesis]) -> Update | None:
-        """Return what `condition` does, if that takes neither the graph nor chains."""
+        """Return the prior and the posterior, if they take neither the graph nor chains."""
         return None
 
     def knows(self, prior: Prior, positions: Sequence[int]) -> bool:

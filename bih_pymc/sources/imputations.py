@@ -135,7 +135,7 @@ class Imputations(Source):
 
     @property
     def sample_size(self) -> str:
-        """That of one data set, and their number."""
+        """The sample size of one data set, and the number of data sets."""
         return f"{self._first.sample_size}, in {len(self.given)} imputed data sets"
 
     @property

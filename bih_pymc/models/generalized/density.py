@@ -28,7 +28,7 @@ class Point(NamedTuple):
     spreads: Array
     """The elements of all variables that have a `Law`."""
     extra: Array
-    """Those among them that belong to the likelihood."""
+    """The `spreads` that belong to the likelihood."""
     roots: list[Array]
     """The Cholesky factor of each grouping's covariance."""
     score_variance: Array

@@ -90,7 +90,7 @@ class Likelihood(ABC):
         return self.unit(np.empty(0))
 
     def degrees_of_freedom(self, coefficients: int) -> float:
-        """Return those of the intervals of a first fit with so many coefficients."""
+        """Return the degrees of freedom of a first fit with so many coefficients."""
         return math.inf
 
     def taking(self, rows: NDArray[np.intp]) -> Self:

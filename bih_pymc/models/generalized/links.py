@@ -29,7 +29,7 @@ class Link:
     quantile: Callable[[float], float]
     log_cdf: Callable[[Array], Array]
     slopes: Callable[[Array], Slopes]
-    """Those of `log_cdf`."""
+    """The derivatives of `log_cdf`."""
     probability: Callable[[TensorVariable], TensorVariable]
     ordered: type[pm.OrderedLogistic | pm.OrderedProbit]
 

@@ -196,7 +196,7 @@ class MixedDensity(PosteriorDensity):
         return gradient_from_heights(self, points)
 
     def precision(self, point: Array) -> Array:
-        """Return minus the Hessian by those coordinates, from second differences."""
+        """Return minus the Hessian by the whitened coordinates, from second differences."""
         return precision_from_heights(self, point)
 
     def _rule_around(self, centre: Array) -> Rule:

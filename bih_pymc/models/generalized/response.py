@@ -90,9 +90,8 @@ class Settings:
         ]
         variables = read_formula(formula, data, as_is, entry.outcome, beside)
         if () not in variables.terms and self.family in ("cumulative", "cox"):
-            variables.terms.insert(
-                0, ()
-            )  # The cutpoints or the baseline hazard hold a level anyway.
+            # The cutpoints or the baseline hazard hold a level anyway.
+            variables.terms.insert(0, ())
         series = variables.originals[variables.outcome.name]
         read = entry.read(self, series, variables.originals, meant_as_is(as_is, data.columns))
         variables.notes.extend(read.notes)

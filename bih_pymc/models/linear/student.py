@@ -21,7 +21,7 @@ _MOST_COORDINATES = 100
 
 
 class StudentDensity:
-    """Its points are the coefficients, and then the logs of the variances and of `nu`."""
+    """The posterior under Student-t errors, on the coefficients, the log variances and log `nu`."""
 
     def __init__(
         self, prior: LinearPrior | GroupVariancePrior, first: LinearSummary, design: Design

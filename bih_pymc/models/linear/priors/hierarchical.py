@@ -43,7 +43,7 @@ class Population(Hierarchy):
         return np.log([tau2, sigma2])
 
     def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Scatter points around those, a little more widely than the posterior does."""
+        """Scatter points around the `central` one, a little more widely than the posterior does."""
         dfs = np.array([len(self.prior_precision), self.summary.df])
         shapes = np.array([self.tau2[0], self.sigma2[0]]) + dfs / 2
         return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)

@@ -128,6 +128,6 @@ class Groups(Hierarchy):
 
     @property
     def collapsed(self) -> "Groups | None":
-        """The same with each part collapsed, if all can be."""
+        """The posterior with each part's covariance integrated out, if all parts allow that."""
         parts = [collapsed for part in self._parts if (collapsed := part.collapsed)]
         return None if self.scaling or len(parts) < len(self.given) else Groups(self.prior, parts)
