@@ -8,6 +8,7 @@ from scipy import stats
 import bih_pymc as bih
 from bih_pymc.graphs.batches import Batched
 from tests.checks import assert_same_draws, first
+from tests.constrained.cases import assert_constrained_anova
 from tests.examples import groups
 from tests.user_models import INTERPRETED, poisson_rates
 
@@ -83,12 +84,8 @@ def test_a_whole_variable_can_be_fixed(scores):
 def test_nuts_on_the_constrained_model_agrees_with_the_gibbs_sampler(text):
     model = groups([9, 5, 1])
     idata = pm.sample(model=bih.constrain(model, text), chains=4, random_seed=1, quiet=True)
-    gibbs = bih.sample(model, text, draws=20_000, chains=1, random_seed=1).posterior
     assert (np.diff(idata.posterior.mu) >= 0).all()
-    for name in ("mu", "sigma2"):
-        assert_same_draws(idata.posterior[name], gibbs[name][0, ::2])
-    with pytest.raises(bih.ModelError, match="under a constraint"):
-        bih.evaluate(model, text, idata=idata)
+    assert_constrained_anova(model, text, idata)
 
 
 def test_a_kink_far_from_zero_is_not_taken_for_a_line():

@@ -9,7 +9,7 @@ from scipy import special, stats
 import bih_pymc as bih
 from bih_pymc.probability.draws import effective_size
 from tests.checks import assert_same_draws
-from tests.constrained.cases import CASES
+from tests.constrained.cases import CASES, assert_constrained_anova
 from tests.examples import groups
 from tests.user_models import INTERPRETED
 
@@ -162,11 +162,7 @@ def test_two_gibbs_steps_sample_an_anova_and_are_refused_as_unconstrained_chains
             bih.TruncatedGammaGibbs([model["sigma2"]]),
         ]
         idata = pm.sample(step=steps, chains=4, cores=1, random_seed=1, quiet=True)
-    whole = bih.sample(model, text, draws=20_000, chains=1, random_seed=1).posterior
-    for name in ("mu", "sigma2"):
-        assert_same_draws(idata.posterior[name], whole[name][0, ::2])
-    with pytest.raises(bih.ModelError, match="under a constraint"):
-        bih.evaluate(model, text, idata=idata)
+    assert_constrained_anova(model, text, idata)
 
 
 def test_the_gamma_step_takes_a_dirichlet_vector():
