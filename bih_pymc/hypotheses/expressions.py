@@ -215,10 +215,11 @@ def with_solution(solved: Mapping[int, Expression], slack: Expression) -> dict[i
 
 
 def solutions(equalities: Iterable[Expression]) -> dict[int, Expression]:
-    """Solve independent linear equalities, each for one parameter."""
+    """Solve linear equalities, each for one parameter. Skip any that the earlier ones decide."""
     solved: dict[int, Expression] = {}
     for tie in equalities:
-        solved = with_solution(solved, tie.substitute(solved))
+        if not (rest := tie.substitute(solved)).is_constant:
+            solved = with_solution(solved, rest)
     return solved
 
 
@@ -238,7 +239,7 @@ def matrix_form(rows: Sequence[Expression], positions: Sequence[int]) -> tuple[A
 
 
 def linear_rows(matrix: Array, constants: Array) -> list[Expression]:
-    """Undo `matrix_form`."""
+    """Return the rows of `matrix @ x + constants` as expressions."""
     return [
         Expression(tuple((int(j), float(row[j])) for j in np.flatnonzero(row)), float(constant))
         for row, constant in zip(matrix, constants, strict=True)

@@ -213,6 +213,18 @@ class Family(ABC):
         return model
 
 
+@dataclass(frozen=True)
+class SummaryFamily[S: Summary](Family):
+    """A family whose `data` are the sufficient statistics that its priors see."""
+
+    data: S
+
+    @property
+    def summary(self) -> S:
+        """The sufficient statistics."""
+        return self.data
+
+
 class Criteria(NamedTuple):
     """How well one hypothesis predicts the data."""
 
@@ -236,7 +248,7 @@ class Predictive(Protocol):
     def exact_criteria(
         self, prior: Prior | None, hypotheses: Sequence[Hypothesis], sampler: Sampler
     ) -> Iterator[Criteria] | None:
-        """Return those of each hypothesis; None if the prior or a hypothesis rules that out."""
+        """Return the exact criteria of each hypothesis; None if the prior or a hypothesis rules that out."""
 
     def drawn_criteria(self, prior: Prior, chains: Chains) -> dict[str, float] | None:
         """Return the `Criteria.parts` of some draws; None leaves them to the PyMC model."""

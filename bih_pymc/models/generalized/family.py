@@ -13,12 +13,13 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign
-from bih_pymc.data.design import cells_of
+from bih_pymc.data.design import cells_of, chunks
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.links import on_link_scale
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.hypotheses.standardized import without_divisors
-from bih_pymc.models.base import Family, RawScores
+from bih_pymc.models.base import RawScores, SummaryFamily
 from bih_pymc.models.generalized.laws import Scales
 from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import MixedDensity
@@ -41,21 +42,15 @@ _AXES = {"sd": ["varying"], "V_partials": ["pair"], "gaps": ["category"]}
 
 
 @dataclass(frozen=True)
-class Generalized(Family):
+class Generalized(SummaryFamily[GeneralizedSummary]):
     """Any likelihood around a linear predictor, which may have crossed and nested effects."""
 
-    data: GeneralizedSummary
     outcome: str
     """The outcome in words, such as `low = yes`."""
     compares_units: bool = False
     """Whether to point out a comparison of slopes in their predictors' units."""
 
     priors = GENERALIZED_RULES
-
-    @property
-    def summary(self) -> GeneralizedSummary:
-        """The rows and their first fit."""
-        return self.data
 
     @property
     def description(self) -> str:
@@ -91,8 +86,9 @@ class Generalized(Family):
         """Say how the rows were read, and whether a comparison depends on the predictors' units."""
         notes, design = super().notes(hypotheses), self.data.whole.design
         if self.compares_units and isinstance(design, RegressionDesign):
-            notes += design.notes_on_units(hypotheses, not self.data.rows.likelihood.has_level)
-        named = {self.parameters.names[k] for each in hypotheses for k in each.parameters}
+            skipped = 0 if self.data.rows.likelihood.has_level else 1
+            notes += design.notes_on_units(hypotheses, skipped)
+        named = {self.parameters.names[k] for k in named_positions(hypotheses)}
         for grouping in (each.grouping for each in self.data.rows.varying):
             if f"sd[{grouping.clusters.name}]" in named and np.triu(grouping.centring, 1).any():
                 notes.append(
@@ -139,8 +135,8 @@ class Generalized(Family):
             1e-100
         )
         effects = [stored(f"u{each.suffix}").reshape(-1, *each.shape) for each in rows.varying]
-        step, logs = max(_CHUNK // matrix.shape[1], 1), []
-        for some in (slice(start, start + step) for start in range(0, chains.size, step)):
+        logs = []
+        for some in chunks(chains.size, _CHUNK // matrix.shape[1]):
             eta = beta[some] @ matrix
             for each, u in zip(rows.varying, effects, strict=True):
                 eta += each.by_row(u[some])
