@@ -1,7 +1,6 @@
 """Constraints on the sign of a product, such as an indirect effect, as constraints on its factors."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, product
 
@@ -12,34 +11,33 @@ from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 _MOST_CASES = 64
 
 
-def _factors(row: Expression) -> Iterator[Expression]:
-    """Yield factors whose product is a positive multiple of an expression. A shared one is taken out."""
-    if row.terms or row.constant or any(call.function != "product" for call, _ in row.calls):
-        yield row
-        return
-    terms = [([x for each in call.arguments for x in _factors(each)], w) for call, w in row.calls]
-    (first, weight), *others = terms
-    if not others:
-        yield from (first[0] / math.copysign(1, weight), *first[1:])
-    elif shared := next((x for x in first if all(x in factors for factors, _ in others)), None):
-        rests = (
-            (apply("product", [*x[: x.index(shared)], *x[x.index(shared) + 1 :]]), w)
-            for x, w in terms
-        )
-        yield from (shared, *_factors(combine(rests)))
-    else:
-        yield row
+def _factors(row: Expression) -> tuple[float, list[Expression]]:
+    """Return a number and factors whose product is an expression. A shared factor is taken out."""
+    if row.terms or row.constant or {call.function for call, _ in row.calls} != {"product"}:
+        return 1.0, [row]
+    terms = []
+    for call, weight in row.calls:
+        numbers, factors = zip(*map(_factors, call.arguments), strict=True)
+        terms.append((weight * math.prod(numbers), list(chain.from_iterable(factors))))
+    if len(terms) == 1:
+        return terms[0]
+    for shared in terms[0][1]:
+        if all(shared in factors for _, factors in terms):
+            rests = ((apply("product", _without(x, shared)), number) for number, x in terms)
+            number, rest = _factors(combine(rests))
+            return number, [shared, *rest]
+    return 1.0, [row]
 
 
-def _is_flat(row: Expression) -> bool:
-    """Return whether no product within a product has a weight, which `_factors` would drop."""
-    inner = [each for each in row.nested if each.calls]
-    return all(abs(w) == 1 for each in inner for _, w in each.calls) and all(map(_is_flat, inner))
+def _without(factors: list[Expression], one: Expression) -> list[Expression]:
+    place = factors.index(one)
+    return factors[:place] + factors[place + 1 :]
 
 
 def factors_of(row: Expression) -> list[Expression]:
     """Return linear factors whose product has the sign of an expression; else the expression alone."""
-    factors = list(_factors(row)) if len(row.calls) == 1 or _is_flat(row) else [row]
+    number, (first, *others) = _factors(row)
+    factors = [first / math.copysign(1, number), *others]
     return [row] if any(each.calls or each.is_constant for each in factors) else factors
 
 
