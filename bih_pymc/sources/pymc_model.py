@@ -101,8 +101,6 @@ class PyMCSource(Source):
         variables, chains = list(filter(can_widen, named)), Chains.of_posterior(view, idata)
 
         def at(width: float) -> Source:
-            if width == 1:
-                return self
             wider = widened(view.model, variables, width)
             return self.around(wider).with_chains(reweighted(chains, wider, rng))
 

@@ -72,8 +72,9 @@ class Variations:
             return {}
 
         def under(width: float) -> Varied:
-            if (wider := at(width)) is self.source:
-                return self.base.findings, "reused"
+            if width == 1:
+                return self.base.findings, "" if self.base.idata is None else "reused"
+            wider = at(width)
             chains = "refitted" if wider.idata is None else "reweighted"
             return self._varied(chains, wider, prior=wider.prior, idata=wider.idata)
 

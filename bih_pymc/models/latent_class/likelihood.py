@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
+from scipy.special import expit, logit, softmax
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.latent_class.likelihood_kernels import likelihood
@@ -111,8 +111,10 @@ class ClassDensity:
 
     def values(self, points: Array) -> Array:
         """Return the named parameters, or the log likelihood."""
-        values, log_likelihood, _ = self._at(points)
-        return log_likelihood[:, None] if self._draws is None else values[:, self.positions]
+        if self._draws is None:
+            return self._at(points).log_likelihood[:, None]
+        logits, log_weights = np.hsplit(points, [-self.model.classes])
+        return np.hstack([expit(logits), softmax(log_weights, axis=1)])[:, self.positions]
 
     def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""

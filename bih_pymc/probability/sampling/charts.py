@@ -10,7 +10,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
-from bih_pymc.probability.sampling.modes import Search
+from bih_pymc.probability.sampling.modes import Mode
 
 _NEWTON_STEPS = 30
 _ON_SURFACE, _ON_BOUNDARY = 1e-7, 1e-6
@@ -27,7 +27,7 @@ class Chart:
     density of the slacks at zero.
     """
 
-    def __init__(self, integrand: Integrand, constraints: Constraints, mode: Search) -> None:
+    def __init__(self, integrand: Integrand, constraints: Constraints, mode: Mode) -> None:
         self._constraints, self._chol, self.mode = constraints, integrand.chol, mode
         ties, size = constraints.ties, len(mode.point)
         self._lengths = np.linalg.norm(mode.jacobian[:ties], axis=1)

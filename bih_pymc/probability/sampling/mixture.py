@@ -15,7 +15,7 @@ from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import Chart
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
-from bih_pymc.probability.sampling.modes import Search
+from bih_pymc.probability.sampling.modes import Mode
 from bih_pymc.probability.sampling.proposals import Component, laplace
 
 _NEGLIGIBLE = math.log(1e-7)
@@ -139,7 +139,7 @@ def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Componen
 def around(
     integrand: Integrand,
     constraints: Constraints,
-    modes: Sequence[Search],
+    modes: Sequence[Mode],
     lean: Array,
     roughness: float = math.inf,
 ) -> Proposal:

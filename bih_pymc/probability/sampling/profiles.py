@@ -11,10 +11,10 @@ import numpy as np
 from bih_pymc.hypotheses import Hypothesis, Region, number, parameter
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand
-from bih_pymc.probability.sampling.modes import Search, find_modes
+from bih_pymc.probability.sampling.modes import Mode, find_modes
 
 
-def profiled(integrand: Integrand, scales: Sequence[int], steps: Sequence[float]) -> list[Search]:
+def profiled(integrand: Integrand, scales: Sequence[int], steps: Sequence[float]) -> list[Mode]:
     """Return the modes at which a log scale lies beyond the draws' median by each of some steps."""
     centre, regions, starts = np.median(integrand.draws, axis=0), [], []
     for scale in scales:

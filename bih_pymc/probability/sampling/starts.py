@@ -7,16 +7,16 @@ import numpy as np
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.modes import Search, distinct, find_modes, may_be_more, projected
+from bih_pymc.probability.sampling.modes import Mode, distinct, find_modes, may_be_more, projected
 from bih_pymc.probability.sampling.survey import Survey
 
 _MOST_PEAKS = 48
 _NEAREST = 16
 _FULL_PIECES = 8
-"""With more pieces than this, each gets a part of the far starts."""
+"""With more pieces than this, each gets a part of the starts."""
 
 
-def constrained_modes(survey: Survey, constraints: Constraints) -> list[Search]:
+def constrained_modes(survey: Survey, constraints: Constraints) -> list[Mode]:
     """Return the modes of each piece. A constraint that is not linear may have many branches."""
     integrand, draws = survey.integrand, survey.integrand.draws
     slacks = constraints.slacks(np.vstack([draws, survey.scattered]))
@@ -27,9 +27,10 @@ def constrained_modes(survey: Survey, constraints: Constraints) -> list[Search]:
         misses = np.hstack([slacks[:, :ties], slacks[:, columns[ties:]].clip(max=0)])
         orders.append(np.argsort((misses[: len(draws)] ** 2).sum(axis=1)))
 
-    def climbed(shared: Array, far: Array, nearest: slice) -> list[Search]:
-        far = far[:: math.ceil(len(orders) / _FULL_PIECES)]
-        starts = [np.vstack([shared, draws[order[nearest]], far]) for order in orders]
+    spacing = math.ceil(len(orders) / _FULL_PIECES)
+
+    def climbed(shared: Array, far: Array, nearest: slice) -> list[Mode]:
+        starts = [np.vstack([shared, draws[order[nearest]], far[::spacing]]) for order in orders]
         if survey.is_nested:
             starts = [projected(integrand, constraints, *piece) for piece in enumerate(starts)]
         return find_modes(integrand, constraints, starts)
@@ -37,7 +38,7 @@ def constrained_modes(survey: Survey, constraints: Constraints) -> list[Search]:
     far, count = survey.scattered, 0 if survey.is_nested else 2
     if _may_branch(constraints, draws):
         far = np.vstack([far, survey.far_points()])
-        count = _NEAREST // (4 if survey.is_nested else 1)
+        count = _NEAREST // (4 if survey.is_nested else min(spacing, 4))
     modes = climbed(survey.peaks[:_MOST_PEAKS], far, slice(count))
     for multiple in (2, 4):
         if may_be_more(modes):

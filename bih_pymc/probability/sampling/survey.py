@@ -15,7 +15,7 @@ from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.integrand import Integrand, Joint, UnsuitedError, evaluated
 from bih_pymc.probability.sampling.marginal import MarginalDensity
 from bih_pymc.probability.sampling.mixture import Proposal, around
-from bih_pymc.probability.sampling.modes import Search, distinct, find_modes, may_be_more
+from bih_pymc.probability.sampling.modes import Mode, distinct, find_modes, may_be_more
 from bih_pymc.probability.sampling.profiles import profiled
 from bih_pymc.probability.target import Target
 
@@ -127,14 +127,14 @@ class Survey:
         kept = integrand.outer if isinstance(integrand, MarginalDensity) else slice(None)
         return np.vstack([points, drawn[:, kept]])
 
-    def _profiles(self, steps: Sequence[float]) -> list[Search]:
+    def _profiles(self, steps: Sequence[float]) -> list[Mode]:
         integrand, scales = self.integrand, self._structure.scales
         if isinstance(integrand, MarginalDensity):
             scales = np.flatnonzero(np.isin(integrand.outer, scales))
         return profiled(integrand, scales[:_MOST_SCALES].tolist(), steps)
 
     @cached_property
-    def _raised(self) -> list[Search]:
+    def _raised(self) -> list[Mode]:
         return self._profiles([1.5] if self._is_costly else [1.5, 3.5])
 
     @cached_property
@@ -153,11 +153,11 @@ class Survey:
     def _everything(self) -> Constraints:
         return Constraints(self.integrand, unconstrained(), is_complement=False)
 
-    def _climbed(self, starts: Array) -> list[Search]:
+    def _climbed(self, starts: Array) -> list[Mode]:
         return find_modes(self.integrand, self._everything, [starts]) if len(starts) else []
 
     @cached_property
-    def _modes(self) -> list[Search]:
+    def _modes(self) -> list[Mode]:
         draws = self.integrand.draws
         near = draws[:: len(draws) // (4 if self.is_nested else 16)][: len(self._far)]
         modes = self._climbed(np.vstack([np.median(draws, axis=0), near, self._far]))
