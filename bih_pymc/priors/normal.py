@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses import Array, Hypothesis, Values
+from bih_pymc.priors import wording
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.prior import Prior, Resolution, Summary
 from bih_pymc.probability.estimate import Distribution
@@ -18,24 +18,6 @@ from bih_pymc.probability.normal.hierarchy import Scaling
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.scaled import ScaledPrior
 from bih_pymc.probability.normal.vague import Vague
-
-_MOST_DESCRIBED = 8
-
-
-def _rounded(value: float) -> str:
-    """Write three digits, without an exponent below a million."""
-    return f"{float(f'{value:.3g}'):g}"
-
-
-def abridged(parts: list[str]) -> list[str]:
-    """Cut a long list of distributions short."""
-    left_out = len(parts) - _MOST_DESCRIBED
-    return [*parts[:_MOST_DESCRIBED], f"and {left_out} more"] if left_out > 0 else parts
-
-
-def inverse_gamma(df: float, scale: float) -> str:
-    """Describe a scaled inverse chi-square distribution as PyMC has it."""
-    return f"InverseGamma({df / 2:.3g}, {_rounded(df * scale / 2)})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,30 +53,18 @@ class NormalPrior(Prior):
         """Whether the coefficients are independent."""
         return np.count_nonzero(self.root) == len(self.root)
 
+    @property
+    def written_names(self) -> Sequence[str]:
+        """The coefficients as a hypothesis names them."""
+        return self.names
+
     def __repr__(self) -> str:
         if self.vague:
             return "flat on the coefficients"
-        sds = np.linalg.norm(self.root, axis=1)
-        # Enough digits to place the mean within its spread, and none of the rounding noise.
-        means = (
-            round(m, 2 - int(np.log10(s) // 1)) + 0.0 for m, s in zip(self.centre, sds, strict=True)
-        )
-        laws = [
-            f"Normal({mean:.12g}, sd {_rounded(sd)})" for mean, sd in zip(means, sds, strict=True)
-        ]
-        parts = []
-        pairs = zip(self.names, laws, strict=True)
-        for variable, group in groupby(pairs, key=lambda pair: pair[0].split("[")[0]):
-            elements = dict(group)
-            if len(elements) > 1 and len(set(elements.values())) == 1:
-                elements = {f"each {variable}": elements.popitem()[1]}
-            parts += [f"{name} ~ {law}" for name, law in elements.items()]
-        parts = abridged(parts)
-        if not self.is_independent:
-            parts.append("correlated")
+        told = wording.normal(self.written_names, self.centre, self.root)
         if self.scaling:
-            parts.append("with standardised effects scaled by the SD over its estimate")
-        return ", ".join(parts)
+            told += ", with standardised effects scaled by the SD over its estimate"
+        return told
 
     def widened(self, factor: float) -> Self:
         """Return the prior with a multiple of its standard deviations."""

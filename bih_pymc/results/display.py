@@ -89,9 +89,15 @@ def _key(findings: Findings) -> list[str]:
         f"does (fit / complexity), or than everything outside it does.{errors}",
         f"P: the posterior probability within that column, from {'equal' if equal else 'your'} "
         "prior weights.",
-        f"Prior: {findings.prior}.",
+        f"Prior: {_prior(findings.prior)}.",
         *(f"Note: {note}" for note in findings.notes),
     ]
+
+
+def _prior(text: str) -> str:
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    return f"{text[:_LONGEST_TEXT].rpartition(', ')[0]} ... (report() has all of it)"
 
 
 def _shortened(text: str) -> str:

@@ -1,8 +1,10 @@
 """Plain text in Markdown and in LaTeX, where every character stands for itself."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from bih_pymc.errors import ModelError, listing
 
 _LATEX = str.maketrans(
     {
@@ -41,20 +43,38 @@ class Table(NamedTuple):
     """Whether the second column holds long texts, for which a printed page has no room."""
 
 
-def markdown(paragraph: str, tables: Sequence[Table], references: Sequence[str]) -> Markdown:
-    """Write a paragraph, some tables with their notes, and the references."""
+class Document(NamedTuple):
+    """A paragraph, some tables with their notes, further paragraphs by their titles, and the references."""
+
+    paragraph: str
+    tables: Sequence[Table]
+    appendices: Mapping[str, str]
+    references: Sequence[str]
+
+    def written(self, format: str) -> str:
+        """Return the text in Markdown or in LaTeX."""
+        writers = {"markdown": _markdown, "latex": _latex}
+        if format not in writers:
+            raise ModelError(f"format must be one of {listing(writers)}, but it is {format!r}.")
+        return writers[format](self)
+
+
+def _markdown(document: Document) -> Markdown:
+    paragraph, tables, appendices, references = document
     parts = [_for_markdown(paragraph)]
     for table in tables:
         head, *body = ([_for_markdown(cell) for cell in row] for row in table.cells)
         rule = [":--" if k <= table.has_texts else "--:" for k in range(len(head))]
         parts.append("\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body)))
         parts.append(f"*Note.* {_for_markdown(table.note)}")
+    parts += [f"*{title}.* {_for_markdown(text)}" for title, text in appendices.items()]
     parts += ["*References*", *map(_for_markdown, references)]
     return Markdown("\n\n".join(parts) + "\n")
 
 
-def latex(paragraph: str, tables: Sequence[Table], references: Sequence[str]) -> str:
-    """Write the same in LaTeX that needs no package."""
+def _latex(document: Document) -> str:
+    """Write LaTeX that needs no package."""
+    paragraph, tables, appendices, references = document
     parts = [_for_latex(paragraph)]
     for table in tables:
         rows = [[row[0], *row[1 + table.has_texts :]] for row in table.cells]
@@ -70,6 +90,7 @@ def latex(paragraph: str, tables: Sequence[Table], references: Sequence[str]) ->
             r"\end{table}",
         ]
         parts.append("\n".join(lines))
+    parts += [rf"\emph{{{title}.}} {_for_latex(text)}" for title, text in appendices.items()]
     parts += [r"\emph{References}", *map(_for_latex, references)]
     return "\n\n".join(parts) + "\n"
 

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.display import cells_of
 from bih_pymc.results.estimates import Interval, estimate_cells
 from bih_pymc.results.findings import Findings
-from bih_pymc.results.markup import Table, latex, markdown
+from bih_pymc.results.markup import Document, Table
 from bih_pymc.results.verdict import conclusion, doubts, quoted, ranked
 
-_FORMATS = {"markdown": markdown, "latex": latex}
+_LONGEST_PRIOR = 400
+"""A longer one would swamp the paragraph, and stands after the tables."""
+_COLON = r"[\[ ]:[,\]]"
 _NOTATION = {
     r"\{|(?<!\w)\([^()]*,": "A constraint on a bracketed list holds for each of its members.",
-    r"[\[ ]:[,\]]": "A colon in an index stands for each of its labels in turn.",
+    _COLON: "A colon in an index stands for each of its labels in turn.",
     r"\bcohens_d\(": "cohens_d(a, b) is a - b over the SD of a single score.",
     r"&": "The sign & joins constraints that all hold.",
 }
@@ -25,8 +26,6 @@ _NOTATION = {
 
 def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str:
     """Return the paragraph, the tables of the evidence and of the estimates, and the references."""
-    if format not in _FORMATS:
-        raise ModelError(f"format must be one of {listing(_FORMATS)}, but it is {format!r}.")
     texts = ["Hypothesis", *(row.text for row in findings.rows.values())]
     cells = [[row[0], text, *row[1:]] for row, text in zip(cells_of(findings), texts, strict=True)]
     dropped = [note for note in findings.notes if note.startswith("Dropped")]
@@ -41,7 +40,9 @@ def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str
                 " They rest on the model's encompassing prior, not on that of the Bayes factors."
             )
         tables.append(Table("Estimates", rows, note))
-    return _FORMATS[format](" ".join(paragraph), tables, sorted(findings.references))
+    appendices = {"Prior": f"{findings.prior}."} if len(findings.prior) > _LONGEST_PRIOR else {}
+    references = sorted(findings.references)
+    return Document(" ".join(paragraph), tables, appendices, references).written(format)
 
 
 def _setting(findings: Findings) -> Iterator[str]:
@@ -51,7 +52,9 @@ def _setting(findings: Findings) -> Iterator[str]:
         f"We evaluated {f'{count} informative hypotheses' if count > 1 else 'one hypothesis'} "
         f"({stated}) with bih_pymc {findings.release}."
     )
-    written = " ".join([stated, *findings.definitions.values()])
+    written = " ".join(
+        [stated, *findings.definitions.values(), *re.findall(_COLON, findings.prior)]
+    )
     yield from (meaning for sign, meaning in _NOTATION.items() if re.search(sign, written))
     if findings.definitions:
         meanings = (f"{name} stands for {text}" for name, text in findings.definitions.items())
@@ -63,7 +66,10 @@ def _setting(findings: Findings) -> Iterator[str]:
     )
     if findings.design:
         yield f"The model described {findings.design}."
-    yield f"The prior of the unconstrained model Hu was: {findings.prior}."
+    if len(findings.prior) > _LONGEST_PRIOR:
+        yield "The prior of the unconstrained model Hu is stated under 'Prior'."
+    else:
+        yield f"The prior of the unconstrained model Hu was: {findings.prior}."
     yield f"The sample size was {findings.sample}."
 
 

@@ -14,7 +14,7 @@ from pytensor.tensor import TensorVariable
 from scipy import special, stats
 
 from bih_pymc.hypotheses import Array, Variable
-from bih_pymc.priors.normal import inverse_gamma
+from bih_pymc.priors.wording import inverse_gamma
 
 type Dims = tuple[str, ...] | None
 

@@ -22,7 +22,7 @@ from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.priors.encompassing import LinearPrior
 from bih_pymc.models.linear.priors.rules import UNEQUAL_RULES, pooled_rules
 from bih_pymc.models.linear.sampler import linear_draws, mixture_draws
-from bih_pymc.models.linear.student import StudentDensity, student_density
+from bih_pymc.models.linear.student import TAIL_RATE, TAIL_SHAPE, StudentDensity, student_density
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variables import NU, Errors, log_densities
 from bih_pymc.priors.encompassing import Encompassing
@@ -64,6 +64,12 @@ class LinearFamily(Family):
     def has_posterior(self) -> bool:
         """Whether the errors are normal."""
         return self.errors == "normal"
+
+    @property
+    def error_law(self) -> str:
+        """Words for the end of the description, if the errors are not normal."""
+        tails = f"nu ~ Gamma({TAIL_SHAPE:g}, rate {TAIL_RATE:g})"
+        return "" if self.has_posterior else f", under Student-t errors with {tails}"
 
     def draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler

@@ -135,12 +135,12 @@ class GroupMeans(LinearFamily):
     def description(self) -> str:
         """What is compared."""
         if not self.factors:
-            return f"the mean of {self.pooled.outcome}"
+            return f"the mean of {self.pooled.outcome}{self.error_law}"
         variances = "equal" if self.is_pooled else "unequal"
         compared = f"the means of {self.pooled.outcome} by {levels(self.factors)}"
         if slopes := self.pooled.coefficients[1:]:
             compared += f", adjusted for {listed(slopes[0].axes[0].labels)}"
-        return f"{compared}, with {variances} variances"
+        return f"{compared}, with {variances} variances{self.error_law}"
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Say what the data make of equal variances, where the user did not choose."""

@@ -47,7 +47,7 @@ class Regression(LinearFamily):
     @property
     def description(self) -> str:
         """What is compared."""
-        return self.design.description
+        return self.design.description + self.error_law
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Point out a comparison of slopes that depends on the predictors' units."""

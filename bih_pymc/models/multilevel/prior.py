@@ -13,9 +13,9 @@ from bih_pymc.models.multilevel.kernels import TAILS
 from bih_pymc.models.multilevel.posterior import Clusters
 from bih_pymc.models.multilevel.summary import ClusterSummary
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.normal import inverse_gamma
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution
 from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.priors.wording import inverse_gamma
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -13,9 +13,10 @@ from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, group
 from bih_pymc.models.paths.summary import PathSummary
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.normal import NormalPrior, abridged, inverse_gamma
+from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution, Update
 from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.priors.wording import distributed, inverse_gamma
 from bih_pymc.probability.estimate import Distribution, Effort, Mass
 
 
@@ -24,13 +25,18 @@ class PathPrior(GroupVariancePrior):
     """Normal coefficients, and a scaled inverse chi-square variance for each outcome."""
 
     outcomes: tuple[str, ...] = ()
+    betas: tuple[str, ...] = ()
+    """Each coefficient as `beta[term, outcome]`."""
+
+    @property
+    def written_names(self) -> Sequence[str]:
+        """The coefficients as a hypothesis names them."""
+        return self.betas
 
     def __repr__(self) -> str:
-        laws = zip(
-            self.outcomes, map(inverse_gamma, self.sigma2_df, self.sigma2_scale), strict=True
-        )
-        parts = abridged([f"sigma2[{name}] ~ {law}" for name, law in laws])
-        return f"{NormalPrior.__repr__(self)}; {', '.join(parts)}"
+        names = [f"sigma2[{name}]" for name in self.outcomes]
+        laws = list(map(inverse_gamma, self.sigma2_df, self.sigma2_scale))
+        return f"{NormalPrior.__repr__(self)}; {distributed(names, laws)}"
 
     def of_equations(self, equations: list[int], coefficients: list[int]) -> Self:
         """Return the prior of only some regressions, which have those coefficients."""
@@ -39,6 +45,8 @@ class PathPrior(GroupVariancePrior):
         return replace(
             self,
             names=names,
+            outcomes=tuple(self.outcomes[k] for k in equations),
+            betas=tuple(self.betas[k] for k in coefficients),
             centre=centre,
             root=root,
             sigma2_scale=scales,
@@ -107,10 +115,11 @@ def _resolved(
         np.array([*summary.variances.values()]), hypotheses, len(normal.names)
     )
     outcomes = tuple(fit.outcome for fit in summary.fits)
-    return Resolution(
-        PathPrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs, outcomes=outcomes),
-        notes,
+    betas = tuple(summary.parameters.short_names[k] for k in range(len(normal.names)))
+    prior = PathPrior(
+        **vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs, outcomes=outcomes, betas=betas
     )
+    return Resolution(prior, notes)
 
 
 PATH_RULES: PriorRules = {

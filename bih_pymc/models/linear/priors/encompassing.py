@@ -14,9 +14,10 @@ from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variances import GroupedVariances, Squares
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.normal import NormalPrior, abridged, inverse_gamma
+from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Prior, Resolution, Summary, Update
 from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.priors.wording import distributed, inverse_gamma
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
@@ -95,11 +96,8 @@ class GroupVariancePrior(NormalPrior):
 
     def __repr__(self) -> str:
         laws = list(map(inverse_gamma, self.sigma2_df, self.sigma2_scale))
-        names = (name.replace("mu", "sigma2", 1) for name in self.names)
-        parts = [f"{name} ~ {law}" for name, law in zip(names, laws, strict=False)]
-        if len(set(laws)) == 1:
-            parts = [f"each sigma2 ~ {laws[0]}"]
-        return f"{super().__repr__()}; {', '.join(abridged(parts))}"
+        names = [name.replace("mu", "sigma2", 1) for name in self.names[: len(laws)]]
+        return f"{super().__repr__()}; {distributed(names, laws)}"
 
     def condition(self, summary: GroupVariances) -> Update:
         """Return this prior and its posterior."""

@@ -38,7 +38,8 @@ class MeasuresPrior(HierarchyPrior[VectorSummary]):
         if self.is_pooled:
             scale = "the pooled covariance"
         elif np.count_nonzero(self.scale) > len(self.scale):
-            scale = f"a matrix with the diagonal {diagonal}"
+            rows = (", ".join(f"{value:.6g}" for value in row) for row in self.scale)
+            scale = f"[[{'], ['.join(rows)}]]"
         return f"{super().__repr__()}; Sigma ~ InverseWishart({self.df}, {scale})"
 
     @property
