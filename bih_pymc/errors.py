@@ -56,6 +56,12 @@ def listed(labels: Iterable[str], most: int = 8) -> str:
     return ", ".join(words[:most]) + more
 
 
+def joined(words: Iterable[str]) -> str:
+    """Join one or more words as a sentence does: a, b and c."""
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Quote names for a message, and cut a long list short."""
     return listed(map(repr, names), most)

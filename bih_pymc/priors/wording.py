@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from bih_pymc.errors import joined
 from bih_pymc.hypotheses import Array
 
 _LABEL = re.compile(r"(?:(?<=\[)|(?<=, ))[^\[\],]+(?=[\],])")
@@ -82,7 +83,7 @@ def _correlations(names: Sequence[str], matrix: Array, slices: "_Slices") -> Ite
         row = matrix[group[0]]
         if len(group) > 1 and row[group[1]]:
             pair = f"of {names[group[0]]} with {names[group[1]]}"
-            whose = pair if len(group) == 2 else f"among {_joined(cover)}"
+            whose = pair if len(group) == 2 else f"among {joined(cover)}"
             yield f"r = {row[group[1]]:.{_MOST_DIGITS}g} {whose}"
         for other in k + 1 + np.flatnonzero(row[firsts[k + 1 :]]):
             sides = _each(cover, len(group)), _each(covers[other], len(groups[other]))
@@ -133,12 +134,7 @@ class _Slices:
         return found
 
 
-def _joined(words: Sequence[str]) -> str:
-    *first, last = words
-    return f"{', '.join(first)} and {last}" if first else last
-
-
 def _each(cover: Sequence[str], count: int) -> str:
     if count == 1:
         return cover[0]
-    return f"each {cover[0]}" if len(cover) == 1 else f"each of {_joined(cover)}"
+    return f"each {cover[0]}" if len(cover) == 1 else f"each of {joined(cover)}"

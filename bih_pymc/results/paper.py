@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from bih_pymc.errors import joined
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
@@ -81,8 +82,7 @@ def _evidence(findings: Findings) -> Iterator[str]:
     if not rows[best].evidence.has_equality:
         rivals["its own complement"] = rows[best].evidence.against_complement
     rivals |= {quoted(name): findings.factor(best, name) for name in others[:1]}
-    *first, last = (f"{_worded(x)} against {rival}" for rival, x in rivals.items() if x)
-    listed = f"{', '.join(first)} and {last}" if first else last
+    listed = joined(f"{_worded(x)} against {rival}" for rival, x in rivals.items() if x)
     yield f"The Bayes factor of {quoted(best)} was {listed}."
     share = numbers.probability(findings.probabilities["pmp_u"][best])
     weights = ", ".join(f"{rows[name].weight:g}" for name in findings.probabilities["pmp_u"])

@@ -3,6 +3,7 @@
 import math
 import re
 
+from bih_pymc.errors import joined
 from bih_pymc.probability.estimate import Bound, Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.findings import Findings, Row
@@ -96,13 +97,30 @@ def doubts(findings: Findings, advice: str = "") -> list[str]:
         f"{quoted(name)} could not be computed and takes no part in this comparison."
         for name in findings.refused
     ]
-    excluded = [
-        f"But {quoted(name)} beats Hu although the 95% interval of {row.doubt}."
-        for name in ranked(findings)
-        if (row := findings.rows[name]).doubt
-    ]
+    if not (excluded := _excluded(findings)):
+        return [*missing, *findings.caveats]
+    # A caveat has already turned against the conclusion.
+    turn = "Moreover," if findings.caveats else "But"
     reason = f"An effect that is small beside the prior's width favours the equality{advice}."
-    return [*findings.caveats, *missing, *excluded, *([reason] if excluded else [])]
+    return [*missing, *findings.caveats, f"{turn} {excluded}.", reason]
+
+
+def _excluded(findings: Findings) -> str:
+    """Name in one clause the hypotheses that beat Hu although an interval speaks against them."""
+    winners: dict[str, list[str]] = {}
+    for name in ranked(findings):
+        if doubt := findings.rows[name].doubt:
+            winners.setdefault(doubt, []).append(quoted(name))
+    if not winners:
+        return ""
+    (doubt, names), *others = winners.items()
+    verb = "beat" if len(names) > 1 else "beats"
+    first = f"{joined(names)} {verb} Hu although the 95% interval of {doubt}"
+    later = (
+        f"so {'do' if len(names) > 1 else 'does'} {joined(names)} although that of {doubt}"
+        for doubt, names in others
+    )
+    return ", and ".join([first, *later])
 
 
 def verdict(findings: Findings) -> str:

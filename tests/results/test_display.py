@@ -1,5 +1,6 @@
 import math
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import bih_pymc as bih
 from bih_pymc.probability.estimate import Bound, Estimate
 from bih_pymc.results import numbers
+from bih_pymc.results.verdict import verdict
 from tests.examples import groups, standard
 
 
@@ -65,6 +67,18 @@ def test_an_equality_that_wins_outside_its_interval_is_pointed_out(prior):
         assert result.table.bf_u["H1"] > 3
         for text in (flat(result), result._repr_html_(), result.report()):
             assert ("interval of g0 - g1 excludes 0" in text) == is_told
+
+
+def test_several_such_equalities_share_one_sentence():
+    gap = 2.2 * (2 / 5000) ** 0.5
+    result = bih.evaluate(groups([0, gap, 2 * gap], n=5000), "g0 = g1; g0 = g1 < g2; g1 = g2")
+    assert (
+        "But H2 and H1 beat Hu although the 95% interval of g0 - g1 excludes 0, and so does H3 "
+        "although that of g1 - g2 excludes 0."
+    ) in flat(result)
+    assert flat(result).count("But ") == result.report().count("But ") == 1
+    overdispersed = verdict(replace(result.findings, caveats=("But y is overdispersed.",)))
+    assert "But y is overdispersed. Moreover, H2 and H1 beat" in overdispersed
 
 
 @pytest.mark.parametrize(
