@@ -1,7 +1,7 @@
 """A result as a paragraph and tables for a paper."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from bih_pymc.errors import joined
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
@@ -30,7 +30,12 @@ def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str
     texts = ["Hypothesis", *(row.text for row in findings.rows.values())]
     cells = [[row[0], text, *row[1:]] for row, text in zip(cells_of(findings), texts, strict=True)]
     dropped = [note for note in findings.notes if note.startswith("Dropped")]
-    paragraph = [*_setting(findings), *dropped, *_evidence(findings), _error(findings)]
+    paragraph = [
+        *_setting(findings),
+        *dropped,
+        *_evidence(findings),
+        largest_error(findings.factors),
+    ]
     notes = [*_key(findings), *(note for note in findings.notes if note not in dropped)]
     caption = "Bayes factors and posterior probabilities of the hypotheses"
     tables = [Table(caption, cells, " ".join(notes), has_texts=True)]
@@ -46,24 +51,32 @@ def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str
     return Document(" ".join(paragraph), tables, appendices, references).written(format)
 
 
-def _setting(findings: Findings) -> Iterator[str]:
+def introduction(findings: Findings, prior: str = "") -> Iterator[str]:
+    """State the hypotheses, and explain their notation and that of a prior."""
     stated = "; ".join(f"{name}: {findings.rows[name].text}" for name in findings.hypotheses)
     count = len(findings.hypotheses)
     yield (
         f"We evaluated {f'{count} informative hypotheses' if count > 1 else 'one hypothesis'} "
         f"({stated}) with bih_pymc {findings.release}."
     )
-    written = " ".join(
-        [stated, *findings.definitions.values(), *re.findall(_COLON, findings.prior)]
-    )
+    written = " ".join([stated, *findings.definitions.values(), *re.findall(_COLON, prior)])
     yield from (meaning for sign, meaning in _NOTATION.items() if re.search(sign, written))
     if findings.definitions:
         meanings = (f"{name} stands for {text}" for name, text in findings.definitions.items())
         yield f"Here {'; '.join(meanings)}."
-    cited = "; ".join(x.partition(").")[0].replace(" (", ", ") for x in sorted(findings.references))
+
+
+def cited(references: Iterable[str]) -> str:
+    """Return the authors and the year of some references."""
+    citations = (x.partition(").")[0].replace(" (", ", ") for x in sorted(references))
+    return "; ".join(dict.fromkeys(citations))
+
+
+def _setting(findings: Findings) -> Iterator[str]:
+    yield from introduction(findings, findings.prior)
     yield (
         "Each Bayes factor against the unconstrained model is the posterior mass of the constraints "
-        f"over their prior mass ({cited})."
+        f"over their prior mass ({cited(findings.references)})."
     )
     if findings.design:
         yield f"The model described {findings.design}."
@@ -96,9 +109,10 @@ def _worded(factor: Estimate) -> str:
     return numbers.with_error(factor).replace("> ", "above ").replace("< ", "below ")
 
 
-def _error(findings: Findings) -> str:
-    known = [factor for factor in findings.factors if not factor.bound]
-    if largest := numbers.error(max(known, key=lambda factor: factor.mcse)):
+def largest_error(factors: Iterable[Estimate]) -> str:
+    """Say how large the Monte Carlo error of a table's Bayes factors is at most."""
+    known = [factor for factor in factors if not factor.bound]
+    if largest := numbers.error(max(known, key=lambda factor: factor.mcse, default=None)):
         return f"The Monte Carlo standard error (±) of a Bayes factor in the table was at most {largest}."
     return "The Monte Carlo error was below 0.01% for each Bayes factor that is given as a value."
 

@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from bih_pymc.errors import ModelError
+from bih_pymc.errors import ModelError, joined
 from bih_pymc.hypotheses import UNCONSTRAINED, Hypotheses
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.progress import tracked
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import Plot, Style, UserAxes, canvas, label
 from bih_pymc.results.findings import BEST_RIVAL, Findings
+from bih_pymc.results.markup import Document, Table
+from bih_pymc.results.paper import cited, introduction, largest_error
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
 from bih_pymc.results.verdict import is_tie, quoted
@@ -22,6 +24,11 @@ from bih_pymc.sources.base import AnyModel
 from bih_pymc.workflow.variations import Variations
 
 _AXES = {"width": "Prior width, times the one used", "delta": "delta", "prior": "Prior"}
+_VARIED = {
+    "width": "the prior's width times {}",
+    "delta": "the tolerance delta of ~ at {}",
+    "prior": "the prior replaced by {}",
+}
 
 
 def sensitivity(
@@ -104,6 +111,11 @@ class Setting:
 
     def __str__(self) -> str:
         return f"{self.varied} {self.value}"
+
+    @property
+    def written_value(self) -> str:
+        """The value as a sentence has it."""
+        return self.value if isinstance(self.value, str) else f"{self.value:g}"
 
     @property
     def best(self) -> list[str]:
@@ -196,6 +208,48 @@ class Sensitivity(Tabled):
     def _shown(self) -> pd.DataFrame:
         results = {str(setting): setting.findings for setting in self.settings}
         return factor_cells(results, UNCONSTRAINED)
+
+    def report(self, format: Literal["markdown", "latex"] = "markdown") -> str:
+        """Write a paragraph for a paper, with a table of the Bayes factors, and references.
+
+        It says what was varied and whether the best hypothesis changes. `Evaluation.report` states
+        the prior of which the widths are multiples.
+
+        Parameters
+        ----------
+        format : {"markdown", "latex"}
+            The LaTeX needs no package.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+        >>> result = bih.sensitivity(model, "amn = pat", widths=[0.5, 1, 2], priors={})
+        >>> "the prior's width times 0.5, 1 and 2" in result.report()
+        True
+        """
+        results = [setting.findings for setting in self.settings]
+        references = sorted({reference for each in results for reference in each.references})
+        values: dict[str, list[str]] = {}
+        for setting in self.settings:
+            values.setdefault(setting.varied, []).append(setting.written_value)
+        ways = [f"with {_VARIED[varied].format(joined(x))}" for varied, x in values.items()]
+        paragraph = [
+            *introduction(results[0]),
+            f"To see whether the conclusion depends on the prior, we computed the Bayes factors "
+            f"{', and '.join(ways)} ({cited(references)}).",
+            self.summary,
+            largest_error(each.rows[name].factor for each in results for name in each.hypotheses),
+        ]
+        shown = self._shown
+        cells = [["Setting", *shown.columns], *map(list, shown.itertuples())]
+        key = "Each entry is the Bayes factor of the column's hypothesis against Hu, the unconstrained model."
+        table = Table("Bayes factors by prior", cells, " ".join([key, *self._data, *self.notes]))
+        return Document(" ".join(paragraph), [table], {}, references).written(format)
 
     def plot(self, ax: UserAxes = None) -> Plot:
         """Draw the Bayes factors, with a panel for each thing varied; return the `PlotCollection`."""

@@ -93,3 +93,31 @@ def test_a_scale_and_its_offsets_are_widened_once(times):
     result = bih.sensitivity(model, "abs(u) < 0.5", widths=[2], idata=idata, random_seed=1)
     likelihood, inside = np.exp(-((2 * tau * z) ** 2) / 2), np.abs(2 * tau * z) < 0.5
     assert_factor(setting(result, "width", 2), likelihood[inside].mean() / likelihood.mean(), 0.01)
+
+
+def test_the_report_has_each_setting_with_its_bayes_factor():
+    table = pd.DataFrame({"mean": [0.4], "sd": 1, "n": 25}, index=["a"])
+    prior = bih.priors.Encompassing(mean=0, sd=1, sigma2=1)
+    model = bih.anova_from_stats(table, prior=prior)
+    report = bih.sensitivity(model, "a = 0", widths=[1, 4], priors={}).report()
+    assert "H1: a = 0" in report
+    assert "the prior's width times 1 and 4 (Klugkist" in report
+    assert "The best hypothesis changes." in report
+    for width in (1, 4):
+        # The ratio of the mean's densities, with a variance of 1/25 and with the prior's added.
+        ratio = 1 + 25 * width**2
+        expected = ratio**0.5 * np.exp(-2 * (1 - 1 / ratio))
+        assert f"| width {width} | {expected:#.4g} |" in report
+
+
+def test_names_stay_text_in_the_report(amnesia):
+    priors = {"<i>50%|": bih.priors.ZellnerSiow()}
+    result = bih.sensitivity(amnesia, {"a_$b&c": "amn ~ pat"}, delta=1, widths=[], priors={})
+    assert "delta of \\~ at 0.5, 1 and 2" in result.report()
+    result = bih.sensitivity(amnesia, {"a_$b&c": "amn > pat"}, widths=[], priors=priors)
+    assert "| Setting | a\\_\\$b&amp;c |\n| :-- | --: |\n| prior &lt;i>50%\\| |" in result.report()
+    latex = result.report("latex")
+    assert r"Setting & a\_\$b\&c \\" in latex
+    assert r"prior \textless{}i\textgreater{}50\%\textbar{} &" in latex
+    with pytest.raises(bih.ModelError, match="'markdown', 'latex'"):
+        result.report("word")
