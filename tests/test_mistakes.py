@@ -24,7 +24,13 @@ def customers():
         (lambda: bih.evaluate(smf.ols("y ~ x", DATA), "x > 0"), "not been fitted"),
         (lambda: bih.evaluate(standard(a=1.0), "H1: a > 0"), "pass a dict"),
         (lambda: bih.evaluate(standard(a=1.0), "a > 0", prior=bih.priors.Intrinsic), "Call it"),
-        (lambda: bih.evaluate(bih.regression("y ~ g", DATA), "g[b] > g[a]"), "reference level"),
+        (
+            lambda: bih.evaluate(
+                bih.regression("c(y, x) ~ g", DATA), "beta[g[b], y] > beta[g[a], y]"
+            ),
+            "write 0 for it",
+        ),
+        (lambda: bih.evaluate(bih.regression("y ~ g * x", DATA), "g[b]:x > g[a]:x"), "write 0"),
         (lambda: bih.evaluate(customers(), "P(satisfied | team) < 40"), "For 40%, write 0.4"),
         (lambda: bih.evaluate(customers(), "p[satisfied, team] ~ 0.5", delta=5), "write 0.05"),
         (lambda: bih.repeated_measures(DATA, "y", between="g"), "pass within= and subject="),

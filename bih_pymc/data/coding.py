@@ -139,11 +139,12 @@ def fixed_design(variables: Variables) -> RegressionDesign:
     references = _references(variables, labels)
     axis = Axis(tuple(labels), absent=tuple(absent), references=tuple(references.values()))
     factors = list({id(f): f for block in blocks for f in block.factors}.values())
+    chosen = {variables.factors[name].name for name in variables.encodings}
     coded = (
         f"The coefficients of {factor.name} are differences from "
         f"{'its first level' if identifies(factor) else references[factor.name]}."
         for factor in factors
-        if factor.name in references
+        if factor.name in references and factor.name not in chosen
     )
     notes = (*variables.notes, *coded, *lone_labels(factors))
     written = dict.fromkeys(name for term in variables.terms for name in term)
@@ -184,12 +185,17 @@ def levels(factors: Sequence[Factor]) -> str:
 
 
 def _references(variables: Variables, labels: list[str]) -> dict[str, str]:
-    """Return the level that a factor's coefficients are differences from, where it was not chosen."""
-    found = {}
+    """Return the level that each factor's coefficients are differences from, if there is one."""
+    found, known = {}, set(labels)
     for name, factor in variables.factors.items():
-        first, second, *_ = (f"{factor.name}[{label}]" for label in (*factor.axis.labels, ""))
-        if name not in variables.encodings and first not in labels and second in labels:
-            found[factor.name] = first
+        levels = (f"{factor.name}[{label}]" for label in factor.axis.labels)
+        lacking = [level for level in levels if level not in known]
+        # Sum coding omits a level too, whose effect is not zero.
+        is_treatment = name not in variables.encodings or hasattr(
+            variables.encodings[name], "reference"
+        )
+        if len(lacking) == 1 and is_treatment:
+            found[factor.name] = lacking[0]
     return found
 
 

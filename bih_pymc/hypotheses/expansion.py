@@ -91,6 +91,11 @@ class Expansion:
         for k, pair in enumerate(pairwise(operands)):
             if all(member.is_constant for operand in pair for member in operand.members):
                 message = f"compares two numbers.{self._labels_hint(node)}"
+                if any(isinstance(x, Lexeme) and x.is_reference for x in sides[k : k + 2]):
+                    message = (
+                        "compares the reference level with a number, but its coefficient is always "
+                        "0. For the mean of a level, write mu[level]."
+                    )
                 raise self.arithmetic.source.error(message, sides[k].start, sides[k + 1].end)
         constraints: list[Constraint] = []
         for i, relation, j in _comparisons(relations):

@@ -52,6 +52,7 @@ _WORD = re.compile(r"\w[\w.]*")
 _WORD_GOES_ON = re.compile(r"\.?\w")
 _CALL = re.compile(r"(\w+)[^\S\r\n]*\(")
 _TERM = re.compile(r"[\w.]+\(")
+_INTERACTION = re.compile(r":[^\s<>=~&;,{}]+")
 _PHRASE = re.compile(r"[^<>=~&;,(){}\r\n]*")
 _RANGE = re.compile(r"[\d.]+\s*[-\N{EN DASH}]\s*[\d.]+")
 _OPERANDS = ("NAME", "SHORTHAND", "NUMBER", "CLOSE")
@@ -67,6 +68,11 @@ class Lexeme:
     start: int
     end: int
 
+    @property
+    def is_reference(self) -> bool:
+        """Whether it names the reference level of a factor, whose coefficient is zero."""
+        return self.kind == "NAME" and isinstance(self.value, float)
+
 
 class UnreadShorthandError(Exception):
     """A text indexes a shorthand whose labels are not known yet. The argument is its name."""
@@ -81,9 +87,10 @@ class Lexer:
         self.operands: dict[str, Operand] = {}
         """The shorthands that have been read."""
         self._meanings = {**parameters.meanings, **parameters.derived_meanings}
+        self._references = _reference_levels(parameters, shorthands) - self._meanings.keys()
         self._bare = {
             name
-            for name in (*self._meanings, *shorthands)
+            for name in (*self._meanings, *shorthands, *self._references)
             if as_number(name) is None and any(map(str.isalnum, name))
         }
         self._lengths = sorted({len(name) for name in self._bare}, reverse=True)
@@ -186,6 +193,10 @@ class Lexer:
                 return Lexeme("SHORTHAND", name, start, end)
             selection, end = read_index(source, Variable(name, axes), start, bracket + 1)
             return Lexeme("SHORTHAND", selection, start, end)
+        if name in self._references:
+            if term := _INTERACTION.match(source.text, end):
+                raise source.error(REFERENCE.format(name + term[0]), start, term.end())
+            return Lexeme("NAME", 0.0, start, end)
         variable, derived = self.parameters.variables.get(name), self.parameters.derived
         if derived and name == derived.variable.name and not variable:
             variable = derived.variable
@@ -222,6 +233,20 @@ class Lexer:
         if not hint.startswith("Did"):
             hint = suggestion(name, known)
         return source.error(f"names {name!r}, which is not a parameter. {hint}", start, end)
+
+
+def _reference_levels(parameters: Parameters, shorthands: Collection[str]) -> set[str]:
+    """Return the names, such as `g[a]` and `beta[g[a]]`, of the contrasts that are zero by their coding."""
+    derived = [parameters.derived.variable.name] if parameters.derived else []
+    indexed = {*parameters.variables, *derived, *shorthands}
+    return {
+        name
+        for variable in parameters.variables.values()
+        if len(variable.axes) == 1
+        for level in variable.axes[0].references
+        if level.partition("[")[0] not in indexed
+        for name in (level, variable.spell([level]))
+    }
 
 
 def _squeezed(term: str) -> str:

@@ -67,6 +67,8 @@ class Arithmetic:
             children = node.children[node.kind == "bracket" :: 2]
             parts = map(self.names_in, arguments_of(node) if node.kind == "call" else children)
             return {value: name for part in parts for value, name in part.items()}
+        if isinstance(node, Lexeme) and node.is_reference:
+            return {}  # Or every other zero would go by its name.
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
         text = self.source.text[node.start : node.end].replace("`", "")
         text = "log_ratio" if operand.is_claim else text
