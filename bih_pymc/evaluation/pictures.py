@@ -31,7 +31,10 @@ def plot_hypothesis(
         return plot_region(name, diagnosis.parts(name), contrasts, sides, ax)
     parts = (part for parts in diagnosis.parts(name) for part in parts)
     compared = list(dict.fromkeys(side for part in parts for side in (part.left, part.right)))
-    _require_few(f"{name} compares", compared)
+    if len(compared) > _MOST_DRAWN:
+        raise HypothesisError(
+            f"{name} compares {len(compared)} quantities, past this plot's limit of {_MOST_DRAWN}."
+        )
     if kind == "diagram":
         return plot_diagram(name, diagnosis.checks(name), ax)
     moving = [quantity for quantity in compared if not quantity.value.is_constant]
@@ -47,7 +50,7 @@ def _with_data(diagnosis: Diagnosis, name: str, ax: UserAxes) -> Plot:
         )
     groups = [(mean, raw.values[raw.cells == cell]) for cell, mean in means.items()]
     groups = [(mean, scores) for mean, scores in groups if len(scores)]
-    _require_few("The model's means are", shown := [mean for mean, _ in groups])
+    shown = [mean for mean, _ in groups]
     return plot_data(name, raw.outcome, raw.scale, groups, _draws(diagnosis, name, shown), ax)
 
 
@@ -56,10 +59,3 @@ def _draws(diagnosis: Diagnosis, name: str, shown: Sequence[Quantity]) -> tuple[
     positions = parameters_of(quantity.value for quantity in shown)
     under = diagnosis.for_estimates
     return under.posterior_draws(name, positions), under.constrained_draws(name, positions)
-
-
-def _require_few(what: str, shown: Sequence[Quantity]) -> None:
-    if len(shown) > _MOST_DRAWN:
-        raise HypothesisError(
-            f"{what} {len(shown)} quantities, past this plot's limit of {_MOST_DRAWN}."
-        )

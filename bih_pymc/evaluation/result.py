@@ -243,7 +243,8 @@ class Evaluation:
         hypothesis : str, optional
             Its name; by default that with the largest Bayes factor.
         constraints : list of str, optional
-            For ``"region"``, one or two as `diagnose` writes them; by default those that fare worst.
+            For ``"region"``, one or two as `diagnose` writes them; by default those that fare worst,
+            of which one is an equality if the hypothesis has any.
         ax : matplotlib Axes or list of them, optional
             One for each panel: two for ``"evidence"``, ``"data"`` and ``"region"``.
 

@@ -1,8 +1,9 @@
 """Bayes factors as lines over a series of results."""
 
+import math
 from collections.abc import Mapping, Sequence
 
-from bih_pymc.results.canvas import RULE, Axes, factor_line, legend, log_axis, look
+from bih_pymc.results.canvas import RULE, Axes, Style, factor_line, legend, log_axis, look
 from bih_pymc.results.findings import RIVALS, Findings
 
 type Panel = tuple[Axes, Mapping[int, Findings], bool]
@@ -25,6 +26,9 @@ def draw_paths(panels: Sequence[Panel], against: str, guides: Sequence[float] = 
         axis.axhline(0, **RULE)
         for level in guides:
             axis.axhline(level, linestyle=":", **RULE)
+            beside: Style = {"transform": axis.get_yaxis_transform(), "ha": "right", "va": "bottom"}
+            value = math.exp(abs(level))
+            axis.text(0.99, level, f"{'1/' if level < 0 else ''}{value:g}", size="small", **beside)
     for axis, _, _ in panels:
         log_axis(axis.yaxis, logs)
     panels[0][0].set_ylabel(f"Bayes factor against {RIVALS[against]}")

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.errors import HypothesisError, suggestion
-from bih_pymc.hypotheses import Array, Values
+from bih_pymc.hypotheses import Array, Values, matrix_form, parameters_of
 from bih_pymc.hypotheses.parts import Part, Quantity
-from bih_pymc.results.canvas import Axes, Plot, Style, UserAxes, canvas, label
+from bih_pymc.results.canvas import Axes, Plot, Style, UserAxes, canvas, label, look
 from bih_pymc.results.diagnosis import Check
+from bih_pymc.results.verdict import quoted
 
 type Box = Array
 """A row with the lower and the upper limit of each contrast."""
@@ -19,13 +20,17 @@ _REGION: Style = {"facecolor": "0.85", "edgecolor": "0.3", "linewidth": 1.2, "zo
 
 
 def chosen_contrasts(checks: Sequence[Check], wanted: Sequence[str] | None) -> list[Quantity]:
-    """Return the contrasts of the wanted constraints, or else of the two that fare worst."""
+    """Return the contrasts of the wanted constraints, or else of the two that fare worst.
+
+    The worst equality comes first, since one that fares well is still what sets a hypothesis apart.
+    """
     known = {each.part.alone.text: each for each in checks}
     if (text := next((text for text in wanted or () if text not in known), None)) is not None:
         raise HypothesisError(f"There is no constraint {text!r} here. {suggestion(text, known)}")
     worst = sorted(checks, key=lambda each: each.factor.log_value if each.factor else 0.0)
+    equalities = [each for each in worst if each.part.relation == "="]
     contrasts: list[Quantity] = []
-    for each in [known[text] for text in wanted] if wanted else worst:
+    for each in [known[text] for text in wanted] if wanted else [*equalities[:1], *worst]:
         if not any(_sign(each.part, contrast) for contrast in contrasts):
             contrasts.append(each.part.contrast)
     if wanted and len(contrasts) > 2:
@@ -70,6 +75,8 @@ def plot_region(
         (_dots if len(contrasts) > 1 else _bars)(axis, draws, inside, limits)
         for box in boxes:
             _shade(axis, box)
+        if len(contrasts) > 1:
+            _oblique_equalities(axis, list(dict.fromkeys(every)), contrasts)
         axis.set_xlabel(label(contrasts[0].name, 44, 2))
         axis.set_ylabel(label(contrasts[1].name, 36, 2) if len(contrasts) > 1 else "Density")
         if not is_line:
@@ -78,9 +85,28 @@ def plot_region(
         axis.set_title(title, fontsize="medium")
     if ax is None:
         told = f"The {'black mark' if is_line else 'shaded region'} is where "
-        told += f"{name} holds" if is_whole else f"these constraints of {name} hold"
+        told += f"{quoted(name)} holds" if is_whole else f"these constraints of {quoted(name)} hold"
         axes[0].figure.suptitle(label(told, 80, 2), fontsize="medium")
     return collection
+
+
+def _oblique_equalities(axis: Axes, parts: Sequence[Part], contrasts: Sequence[Quantity]) -> None:
+    """Draw and name each equality that is a line in the plane of two contrasts, along neither axis."""
+    lines, texts = [], []
+    for part in parts:
+        rows = [quantity.value for quantity in (*contrasts, part.contrast)]
+        if part.relation != "=" or any(row.calls for row in rows):
+            continue
+        matrix, constants = matrix_form(rows, parameters_of(rows))
+        weights = np.linalg.lstsq(matrix[:2].T, matrix[2])[0]
+        if np.allclose(weights @ matrix[:2], matrix[2]) and not np.isclose(weights, 0).any():
+            level = part.interval[0] - constants[2] + weights @ constants[:2]
+            style: Style = {"color": "black", "linestyle": look(len(lines) + 1)["linestyle"]}
+            slope = -weights[0] / weights[1]
+            lines.append(axis.axline((0, level / weights[1]), slope=slope, **style))
+            texts.append(label(part.alone.text, 36, 2))
+    if lines:
+        axis.legend(lines, texts, fontsize="small", loc="upper left")
 
 
 def _limits(draws: Array, edges: Array) -> Array:

@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -122,3 +123,43 @@ def test_plots_follow_arviz_s_styles_and_draw_into_given_axes(amnesia):
 def test_a_plot_that_cannot_be_made_is_refused(amnesia, arguments, options, message):
     with pytest.raises((bih.ModelError, bih.HypothesisError), match=message):
         bih.evaluate(amnesia, "con > amn > pat > sim").plot(*arguments, **options)
+
+
+def test_an_equality_that_fares_well_is_drawn_as_its_line(amnesia):
+    axis = figure(bih.evaluate(amnesia, "con > amn > pat & sim = 2").plot("region")).axes[1]
+    assert axis.get_xlabel() == "sim"
+    (line,) = axis.lines
+    assert list(line.get_xdata()) == [2, 2]
+    assert line.get_ydata()[0] == 0
+
+
+def test_an_equality_between_the_two_contrasts_is_an_oblique_line():
+    result = bih.evaluate(standard(a=1.0, b=0.5, c=0.0), "a + 1 > 0 & b > c & a = 2*(b - c) + 3")
+    axis = figure(result.plot("region", constraints=["a + 1 > 0", "b > c"])).axes[0]
+    (line,) = axis.lines
+    # With x = a + 1 and y = b - c, it says y = x / 2 - 2.
+    assert (*line.get_xy1(), line.get_slope()) == pytest.approx((0, -2, 0.5))
+    assert "a = 2*(b - c) + 3" in texts(axis.get_legend())
+
+
+@pytest.mark.parametrize("count", [50, 250])
+def test_the_data_plot_draws_many_groups_with_labels_that_do_not_overlap(count):
+    groups = np.repeat([f"g{k:03}" for k in range(count)], 4)
+    data = pd.DataFrame({"g": groups, "y": np.random.default_rng(1).normal(size=len(groups))})
+    result = bih.evaluate(bih.anova("y ~ g", data, equal_var=True), "g000 < g001", random_seed=1)
+    left, _ = figure(result.plot("data")).axes
+    assert len(left.lines) == count
+    for place, tick in zip(left.get_yticks(), left.get_yticklabels(), strict=True):
+        assert tick.get_text() == f"mu[g{place:03}], n = 4"
+        assert list(left.lines[place].get_xdata()) == sorted(data.y[data.g == f"g{place:03}"])
+    boxes = [tick.get_window_extent() for tick in left.get_yticklabels()]
+    assert not any(one.overlaps(other) for one, other in pairwise(boxes))
+
+
+def test_the_thresholds_of_a_monitored_study_are_named(scores):
+    watched = bih.sequential(
+        lambda rows: bih.anova("y ~ h", rows), scores, "u > v", looks=2, threshold=30
+    )
+    (axis,) = figure(watched.plot()).axes
+    named = {text.get_text(): text.get_position()[1] for text in axis.texts if text.get_text()}
+    assert named == pytest.approx({"30": np.log(30), "1/30": -np.log(30)})
