@@ -139,7 +139,7 @@ def fixed_design(variables: Variables) -> RegressionDesign:
     references = _references(variables, labels)
     axis = Axis(tuple(labels), absent=tuple(absent), references=tuple(references.values()))
     factors = list({id(f): f for block in blocks for f in block.factors}.values())
-    chosen = {variables.factors[name].name for name in variables.encodings}
+    chosen = {f.name for name, f in variables.factors.items() if name in variables.encodings}
     coded = (
         f"The coefficients of {factor.name} are differences from "
         f"{'its first level' if identifies(factor) else references[factor.name]}."
@@ -191,9 +191,8 @@ def _references(variables: Variables, labels: list[str]) -> dict[str, str]:
         levels = (f"{factor.name}[{label}]" for label in factor.axis.labels)
         lacking = [level for level in levels if level not in known]
         # Sum coding omits a level too, whose effect is not zero.
-        is_treatment = name not in variables.encodings or hasattr(
-            variables.encodings[name], "reference"
-        )
+        encoding = variables.encodings.get(name)
+        is_treatment = encoding is None or hasattr(encoding, "reference")
         if len(lacking) == 1 and is_treatment:
             found[factor.name] = lacking[0]
     return found
