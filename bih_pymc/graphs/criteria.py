@@ -3,7 +3,9 @@
 See Ibrahim, Chen & Sinha (2001), and Spiegelhalter, Best, Carlin & van der Linde (2002).
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -18,8 +20,41 @@ from bih_pymc.graphs.forward import Forward, require_whole
 from bih_pymc.graphs.trees import dataset
 from bih_pymc.hypotheses import Array
 
+_BATCHES = 20
 
-def deviance_criterion(chains: Chains) -> dict[str, float]:
+
+class Replicated(NamedTuple):
+    """Some named numbers, and the same from each of several like shares of their simulation.
+
+    The standard error of the replicates' mean is that of the values. Exact values have no replicates.
+    """
+
+    values: dict[str, float]
+    replicates: Sequence[dict[str, float]] = ()
+
+    @classmethod
+    def of_draws(cls, compute: Callable[[slice], dict[str, float]], size: int) -> "Replicated":
+        """Compute some numbers from all draws, and from batches of successive ones."""
+        ends = np.linspace(0, size, min(_BATCHES, size) + 1).astype(int).tolist()
+        return cls(compute(slice(0, size)), [compute(slice(*pair)) for pair in pairwise(ends)])
+
+    def beside(self, other: "Replicated") -> "Replicated":
+        """Join these numbers with others from the same draws."""
+        pairs = zip(self.replicates, other.replicates, strict=True)
+        return Replicated(self.values | other.values, [one | two for one, two in pairs])
+
+    def mcse(self, weights: dict[str, float]) -> float:
+        """Return the Monte Carlo standard error of a weighted sum of the values."""
+        whole, *sums = (
+            sum(weight * each[name] for name, weight in weights.items())
+            for each in (self.values, *self.replicates)
+        )
+        if not np.isfinite([whole, *sums]).all():
+            return np.nan
+        return float(np.std(sums, ddof=1) / len(sums) ** 0.5) if sums else 0.0
+
+
+def deviance_criterion(chains: Chains) -> Replicated:
     """Return the DIC at the posterior means of the named variables nearest to the likelihood.
 
     The means of a scale and its offsets would not multiply to the mean of the effects that they make.
@@ -37,27 +72,36 @@ def deviance_criterion(chains: Chains) -> dict[str, float]:
     nearest_draws = chains.view.batched([*nearest])(chains.draws, size)
     draws = dict(zip(nearest.values(), nearest_draws, strict=True))
     deviance = Batched([*draws], [-2 * total])
-    plugged = float(deviance({v: x.mean(axis=0)[None] for v, x in draws.items()}, 1)[0][0])
-    p_d = float(deviance(draws, size)[0].mean()) - plugged
-    return {"dic": plugged + 2 * p_d, "p_d": p_d}
+    deviances = deviance(draws, size)[0]
+
+    def criterion(rows: slice) -> dict[str, float]:
+        means = {v: x[rows].mean(axis=0)[None] for v, x in draws.items()}
+        plugged = float(deviance(means, 1)[0][0])
+        p_d = float(deviances[rows].mean()) - plugged
+        return {"dic": plugged + 2 * p_d, "p_d": p_d}
+
+    return Replicated.of_draws(criterion, size)
 
 
-def l_measure_parts(chains: Chains, rng: np.random.Generator) -> dict[str, float]:
+def l_measure_parts(chains: Chains, rng: np.random.Generator) -> Replicated:
     """Predict the data twice from each draw; the two predictions differ by the noise alone."""
     try:
         predictions = _predictions(chains, rng)
-    except (
-        ModelError,
-        NotImplementedError,
-    ):  # A likelihood may have a density alone, as Cox's has.
-        return dict.fromkeys(("l_noise", "l_uncertainty", "l_misfit"), np.nan)
-    noise = spread = misfit = 0.0
-    for name, seen in chains.idata["observed_data"].data_vars.items():
-        predicted = predictions[name].astype(float)
-        noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
-        spread += predicted.var(axis=(0, 1)).sum()
-        misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
-    return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}
+    except (ModelError, NotImplementedError):
+        # A likelihood may have a density alone, as Cox's has.
+        unknown = dict.fromkeys(("l_noise", "l_uncertainty", "l_misfit"), np.nan)
+        return Replicated.of_draws(lambda _: unknown, chains.size)
+
+    def parts(rows: slice) -> dict[str, float]:
+        noise = spread = misfit = 0.0
+        for name, seen in chains.idata["observed_data"].data_vars.items():
+            predicted = predictions[name][:, rows].astype(float)
+            noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
+            spread += predicted.var(axis=(0, 1)).sum()
+            misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
+        return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}
+
+    return Replicated.of_draws(parts, chains.size)
 
 
 def _predictions(chains: Chains, rng: np.random.Generator) -> dict[Hashable, Array]:

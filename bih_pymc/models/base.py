@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.graphs.stamps import Blueprint, found_stamp, leave_stamp
 from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable
@@ -216,12 +217,15 @@ class Family(ABC):
 class Criteria(NamedTuple):
     """How well one hypothesis predicts the data."""
 
-    parts: dict[str, float]
+    parts: Replicated
     """The parts of the L measure and of the deviance information criterion."""
     log_likelihood: Array | None = None
     """By chain, draw and person."""
     log_ordinates: Array | None = None
-    """The log density of each person given the others, where that is exact."""
+    """The log density of each person given the others, where that needs no draws.
+
+    It has a row for each replicate of its simulation, or one if it is exact.
+    """
     is_too_large: bool = False
     """Whether the `log_likelihood` was left out for its size."""
 
@@ -238,7 +242,7 @@ class Predictive(Protocol):
     ) -> Iterator[Criteria] | None:
         """Return those of each hypothesis; None if the prior or a hypothesis rules that out."""
 
-    def drawn_criteria(self, prior: Prior, chains: Chains) -> dict[str, float] | None:
+    def drawn_criteria(self, prior: Prior, chains: Chains) -> Replicated | None:
         """Return the `Criteria.parts` of some draws; None leaves them to the PyMC model."""
 
 

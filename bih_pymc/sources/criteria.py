@@ -7,13 +7,13 @@ import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.criteria import deviance_criterion, l_measure_parts
+from bih_pymc.graphs.criteria import Replicated, deviance_criterion, l_measure_parts
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.view import View
 from bih_pymc.models.base import Criteria
 from bih_pymc.sources.conditioning import stored_free
 
-type Parts = Callable[[Chains], dict[str, float] | None]
+type Parts = Callable[[Chains], Replicated | None]
 """A family's own way to `Criteria.parts`, where it has one."""
 
 
@@ -28,7 +28,7 @@ def drawn_criteria(
         )
     chains = Chains.of_posterior(view, idata := draw())
     Diagnostics.of(idata, stored_free(view, idata)).require_convergence()
-    values = parts(chains) or l_measure_parts(chains, rng) | deviance_criterion(chains)
+    values = parts(chains) or l_measure_parts(chains, rng).beside(deviance_criterion(chains))
     if "log_likelihood" not in idata.children:
         return Criteria(values)
     terms = idata.children["log_likelihood"].data_vars.values()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
@@ -15,11 +15,13 @@ from bih_pymc.graphs.trees import dataset
 from bih_pymc.hypotheses import Array, Hypotheses, unconstrained
 from bih_pymc.models.base import Criteria
 from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.draws import effective_size
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
 _CRITERIA = ["l_measure", "dic", "p_d", "lpml", "elpd_loo"]
 _COLUMNS = [*_CRITERIA, "l_noise", "l_uncertainty", "l_misfit", "note"]
+_COLUMNS += [f"mcse_{name}" for name in _CRITERIA]
 _NO_PREDICTIONS = "l_measure is unavailable: the likelihood gives no draws of the outcome."
 _NO_ROWS = "lpml and elpd_loo are unavailable: they need a term for each person."
 _TOO_MANY_ROWS = "lpml and elpd_loo are unavailable: rows times draws pass 50 million."
@@ -65,7 +67,9 @@ def predictive_criteria(
     pandas.DataFrame
         A row for each hypothesis and for ``Hu``. Lower is better for ``l_measure`` and ``dic``, and
         higher for ``lpml`` and ``elpd_loo``. ``attrs["log_cpo"]`` holds each person's term of
-        ``lpml``, and ``note`` says what is unavailable or doubtful.
+        ``lpml``, and ``note`` says what is unavailable or doubtful. ``mcse_l_measure``,
+        ``mcse_dic``, ``mcse_p_d``, ``mcse_lpml`` and ``mcse_elpd_loo`` are the Monte Carlo standard
+        errors: how much each number varies from seed to seed, and 0 where it is exact.
 
     References
     ----------
@@ -88,11 +92,14 @@ def predictive_criteria(
     read.append(unconstrained())
     rows, ordinates = {}, {}
     for hypothesis, criteria in zip(read, source.criteria(read, sampler), strict=True):
-        parts, (left_out, log_cpo) = criteria.parts, _left_out(criteria)
-        l_measure = parts["l_noise"] + parts["l_uncertainty"] + nu * parts["l_misfit"]
+        parts, (left_out, log_cpo) = criteria.parts.values, _left_out(criteria)
+        weights = {"l_noise": 1, "l_uncertainty": 1, "l_misfit": nu}
+        l_measure = sum(weight * parts[name] for name, weight in weights.items())
+        sums = {"l_measure": weights, "dic": {"dic": 1.0}, "p_d": {"p_d": 1.0}}
+        errors = {f"mcse_{name}": criteria.parts.mcse(each) for name, each in sums.items()}
         if math.isnan(l_measure):
             left_out["note"] = f"{_NO_PREDICTIONS} {left_out['note']}".strip()
-        rows[hypothesis.name] = {**parts, **left_out, "l_measure": l_measure}
+        rows[hypothesis.name] = {**parts, **left_out, **errors, "l_measure": l_measure}
         ordinates[hypothesis.name] = tuple(log_cpo.tolist())
     table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=_COLUMNS)
     table.attrs["log_cpo"] = ordinates
@@ -111,7 +118,32 @@ def _left_out(criteria: Criteria) -> tuple[dict[str, float | str], Array]:
         loo = az.loo(tree, pointwise=True, reff=1.0)
     doubtful = int((loo.pareto_k > loo.good_k).sum())
     note = f"Pareto k is high for {doubtful} observations, so the draws estimate theirs poorly."
-    if (log_cpo := criteria.log_ordinates) is None:  # The harmonic mean of the likelihood.
+    if (replicates := criteria.log_ordinates) is None:  # The harmonic mean of the likelihood.
         log_cpo = math.log(logs[..., 0].size) - logsumexp(-logs, axis=(0, 1))
-    columns = {"lpml": float(log_cpo.sum()), "elpd_loo": float(loo.elpd)}
+        mcse_lpml = _mcse_of_mean(np.exp(log_cpo - logs).sum(axis=-1))
+    else:
+        log_cpo, count = replicates.mean(axis=0), len(replicates)
+        sums = replicates[:, np.isfinite(log_cpo)].sum(axis=1)
+        mcse_lpml = float(sums.std(ddof=1)) / count**0.5 if count > 1 else 0.0
+    log_weights = loo.log_weights.transpose("chain", "draw", ...).to_numpy()
+    columns = {
+        "lpml": float(log_cpo.sum()),
+        "elpd_loo": float(loo.elpd),
+        "mcse_lpml": mcse_lpml,
+        "mcse_elpd_loo": _mcse_of_loo(logs, log_weights),
+    }
     return {**columns, "note": note if doubtful else ""}, log_cpo
+
+
+def _mcse_of_loo(log_likelihood: Array, log_weights: Array) -> float:
+    """Linearise each person's log of a weighted mean, and add the people up within each draw.
+
+    All people share the draws, so their errors are not independent.
+    """
+    weighted = softmax(log_weights + log_likelihood, axis=(0, 1))
+    influence = (weighted - softmax(log_weights, axis=(0, 1))).sum(axis=-1)
+    return _mcse_of_mean(influence.size * influence)
+
+
+def _mcse_of_mean(chains: Array) -> float:
+    return float(chains.std() / effective_size(chains) ** 0.5)

@@ -131,5 +131,45 @@ def test_a_cox_model_has_all_but_the_l_measure():
     model = bih.regression("t ~ x", data.assign(e=np.arange(60) % 5 > 0), family="cox", event="e")
     row = bih.predictive_criteria(model, "x > 0", random_seed=1, progressbar=False).loc["Hu"]
     assert np.isnan(row.l_measure)
+    assert np.isnan(row.mcse_l_measure)
     assert "l_measure is unavailable" in row.note
     assert row.p_d == pytest.approx(1, abs=0.25)
+
+
+CRITERIA = [*COLUMNS, "elpd_loo"]
+ERRORS = [f"mcse_{name}" for name in CRITERIA]
+ROWS = pd.DataFrame(np.random.default_rng(1).normal(size=(24, 5)), columns=list("abcdy")).assign(
+    s=np.arange(24) // 4
+)
+
+
+@pytest.mark.parametrize(
+    ("build", "formula", "text", "prior"),
+    [
+        pytest.param(bih.regression, "y ~ a + b", "a < b", bih.priors.Encompassing(), id="draws"),
+        pytest.param(bih.multilevel, "y ~ a + (1 | s)", "a > 0", None, id="predictions"),
+        pytest.param(
+            bih.regression,
+            "y ~ a + b + c + d",
+            "a < b < c < d",
+            None,
+            id="masses",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_errors_are_the_spread_over_seeds(build, formula, text, prior):
+    model, seeds = build(formula, ROWS), range(30)
+    tables = (bih.predictive_criteria(model, text, prior=prior, random_seed=k) for k in seeds)
+    rows = pd.DataFrame([table.loc["H1"] for table in tables])
+    reported = np.sqrt((rows[ERRORS].to_numpy(float) ** 2).mean(axis=0))
+    ratios = rows[CRITERIA].to_numpy(float).std(axis=0, ddof=1) / reported
+    # The log of an SD of n values has the standard error sqrt(1 / 2n).
+    assert np.log(ratios) == pytest.approx(0, abs=4 * (2 * len(seeds)) ** -0.5)
+
+
+def test_exact_criteria_have_no_error_and_missing_ones_none_to_tell(amnesia):
+    row = bih.predictive_criteria(bih.anova("y ~ g", SMALL), "A < B", random_seed=1).loc["H1"]
+    assert row[ERRORS[:4]].tolist() == [0, 0, 0, 0]
+    assert row.mcse_elpd_loo > 0
+    assert bih.predictive_criteria(amnesia, "amn > pat")[ERRORS[3:]].isna().all(axis=None)

@@ -15,6 +15,7 @@ from scipy import special
 from scipy.linalg import orth
 
 from bih_pymc.graphs.chains import Sampler
+from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
 from bih_pymc.models.base import Criteria
 from bih_pymc.models.linear.priors.conjugate import (
@@ -39,7 +40,9 @@ _MOST_SIMULATED = 400
 """The most masses that are simulated for one purpose, each counted once for each of its dimensions."""
 _MOST_TERMS = 5e7
 _STEP = 0.05
-_PRECISION = 0.002
+_REPLICATES = 4
+_PRECISION = 0.002 * _REPLICATES**0.5
+"""Of a simulated mass in one replicate."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,12 @@ class _TruncatedMoments:
             return np.empty((0, self.space.size))
         matrix = matrix_form(rows, range(len(self.space.basis)))[0] @ self.space.basis
         return np.asarray(orth(matrix.T / np.linalg.norm(matrix, axis=1)).T)
+
+    @cached_property
+    def replicates(self) -> list["_TruncatedMoments"]:
+        """These moments and, if their masses are simulated, the same on other random points."""
+        count = _REPLICATES if self._fit.is_simulated else 1
+        return [self, *(replace(self, seed=self.seed + k) for k in range(1, count))]
 
     def affords(self, masses: int) -> bool:
         """Return whether so many more masses are exact, or else few and small enough to simulate."""
@@ -154,11 +163,11 @@ def _exactly(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
     is_too_large = summary.count * sampler.draws * sampler.chains > _MOST_TERMS
     rows = None if is_too_large else summary.design
     if moments.has_criteria and rows is None:
-        return Criteria(moments.criteria(), is_too_large=summary.design is not None)
+        return Criteria(_averaged(moments), is_too_large=summary.design is not None)
     values = restricted_draws(conjugate_posterior(prior, space), space.hypothesis, sampler)
     coefficients, sigma2 = values[..., :-1], values[..., -1:]
     if moments.has_criteria:
-        parts = moments.criteria()
+        parts = _averaged(moments)
     else:
         parts = linear_criteria(summary, np.concatenate(coefficients), sigma2)
     if rows is None:
@@ -168,13 +177,26 @@ def _exactly(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
     # With many rows no single one moves the posterior, and the draws are accurate.
     if summary.count > _MOST_LEFT_OUT or not moments.affords(summary.count):
         return Criteria(parts, logs)
-    return Criteria(parts, logs, moments.log_ordinates(design, outcome))
+    ordinates = [each.log_ordinates(design, outcome) for each in moments.replicates]
+    return Criteria(parts, logs, np.array(ordinates))
 
 
-def linear_criteria(summary: LinearSummary, coefficients: Array, sigma2: Array) -> dict[str, float]:
+def _averaged(moments: _TruncatedMoments) -> Replicated:
+    found = [each.criteria() for each in moments.replicates]
+    means = {name: float(np.mean([each[name] for each in found])) for name in found[0]}
+    return Replicated(means, found if len(found) > 1 else ())
+
+
+def linear_criteria(summary: LinearSummary, coefficients: Array, sigma2: Array) -> Replicated:
     """Return the criteria of the raw scores, from draws and the sufficient statistics."""
     misses, sigma2 = (coefficients - summary.estimates) @ summary.root.T, sigma2.ravel()
+    sigma2 = np.broadcast_to(sigma2, len(misses))
+    return Replicated.of_draws(
+        lambda rows: _drawn(summary, misses[rows], sigma2[rows]), len(misses)
+    )
 
+
+def _drawn(summary: LinearSummary, misses: Array, sigma2: Array) -> dict[str, float]:
     def deviance(squares: Array | float, variance: Array | float) -> float:
         return float(np.mean(summary.count * np.log(2 * np.pi * variance) + squares / variance))
 

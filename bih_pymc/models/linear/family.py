@@ -12,6 +12,7 @@ import numpy as np
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters
 from bih_pymc.models.base import Criteria, Family, RawScores
 from bih_pymc.models.linear.criteria import conjugate_criteria, linear_criteria
@@ -156,7 +157,7 @@ class LinearFamily(Family):
                 return conjugate_criteria(Conjugate(), self.pooled, hypotheses, sampler)
         return None
 
-    def drawn_criteria(self, prior: Prior, chains: Chains) -> dict[str, float] | None:
+    def drawn_criteria(self, prior: Prior, chains: Chains) -> Replicated | None:
         """Return the criteria of the raw scores, if there is one variance."""
         if self.summary is not self.pooled:
             return None
