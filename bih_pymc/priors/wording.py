@@ -65,7 +65,7 @@ def normal(names: Sequence[str], centre: Array, root: Array) -> str:
     told = distributed(names, laws)
     matrix = (unit @ unit.T).round(min(3 + int(2 * lost), _MOST_DIGITS)) + 0.0
     correlations = []
-    for each in _correlations([names[k] for k in linked], matrix, _Slices(names)):
+    for each in _correlations([names[k] for k in linked.tolist()], matrix, _Slices(names)):
         correlations.append(each)
         if len(correlations) > _MOST_CORRELATIONS:
             return f"{told}, with the correlations that result.prior.cov implies"
@@ -117,9 +117,10 @@ class _Slices:
 
     @staticmethod
     def _spellings(name: str) -> list[str]:
+        variable = name.split("[")[0]
         rows = (f"{name[: label.start()]}:{name[label.end() :]}" for label in _LABEL.finditer(name))
         # In `beta[:]`, the colon would seem to stand for the terms of a factor too.
-        return [variable := name.split("[")[0], *(x for x in rows if x != f"{variable}[:]")]
+        return [variable, *(x for x in rows if x != f"{variable}[:]")]
 
     def cover(self, names: Sequence[str]) -> list[str]:
         """Name just some parameters, by the slices that they fill and else one by one."""

@@ -92,7 +92,7 @@ def plot_region(
 
 def _oblique_equalities(axis: Axes, parts: Sequence[Part], contrasts: Sequence[Quantity]) -> None:
     """Draw and name each equality that is a line in the plane of two contrasts, along neither axis."""
-    lines, texts = [], []
+    lines, texts = [], list[str]()
     for part in parts:
         rows = [quantity.value for quantity in (*contrasts, part.contrast)]
         if part.relation != "=" or any(row.calls for row in rows):
@@ -101,7 +101,7 @@ def _oblique_equalities(axis: Axes, parts: Sequence[Part], contrasts: Sequence[Q
         weights = np.linalg.lstsq(matrix[:2].T, matrix[2])[0]
         if np.allclose(weights @ matrix[:2], matrix[2]) and not np.isclose(weights, 0).any():
             level = part.interval[0] - constants[2] + weights @ constants[:2]
-            style: Style = {"color": "black", "linestyle": look(len(lines) + 1)["linestyle"]}
+            style: Style = {"color": "black", "linestyle": look(len(texts) + 1)["linestyle"]}
             slope = -weights[0] / weights[1]
             lines.append(axis.axline((0, level / weights[1]), slope=slope, **style))
             texts.append(label(part.alone.text, 36, 2))
