@@ -66,6 +66,8 @@ class Arithmetic:
             children = node.children[1::2] if node.kind == "bracket" else node.children[::2]
             parts = map(self.names_in, arguments_of(node) if node.kind == "call" else children)
             return {value: name for part in parts for value, name in part.items()}
+        if isinstance(node, Lexeme) and node.is_reference:
+            return {}  # Or every other zero would go by its name.
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
         text = self.source.text[node.start : node.end].replace("`", "")
         text = "log_ratio" if operand.is_claim else text

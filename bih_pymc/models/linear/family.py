@@ -12,6 +12,7 @@ import numpy as np
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters
 from bih_pymc.models.base import Criteria, Family, RawScores
 from bih_pymc.models.linear.criteria import conjugate_criteria, linear_criteria
@@ -22,7 +23,7 @@ from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.priors.encompassing import LinearPrior
 from bih_pymc.models.linear.priors.rules import UNEQUAL_RULES, pooled_rules
 from bih_pymc.models.linear.sampler import linear_draws, mixture_draws
-from bih_pymc.models.linear.student import StudentDensity, student_density
+from bih_pymc.models.linear.student import TAIL_RATE, TAIL_SHAPE, StudentDensity, student_density
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variables import NU, Errors, log_densities
 from bih_pymc.priors.encompassing import Encompassing
@@ -64,6 +65,12 @@ class LinearFamily(Family):
     def has_posterior(self) -> bool:
         """Whether the errors are normal."""
         return self.errors == "normal"
+
+    @property
+    def error_law(self) -> str:
+        """Words for the end of the description, if the errors are not normal."""
+        tails = f"nu ~ Gamma({TAIL_SHAPE:g}, rate {TAIL_RATE:g})"
+        return "" if self.has_posterior else f", under Student-t errors with {tails}"
 
     def draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
@@ -150,7 +157,7 @@ class LinearFamily(Family):
                 return conjugate_criteria(Conjugate(), self.pooled, hypotheses, sampler)
         return None
 
-    def drawn_criteria(self, prior: Prior, chains: Chains) -> dict[str, float] | None:
+    def drawn_criteria(self, prior: Prior, chains: Chains) -> Replicated | None:
         """Return the criteria of the raw scores, if there is one variance."""
         if self.summary is not self.pooled:
             return None

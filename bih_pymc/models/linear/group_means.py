@@ -136,11 +136,11 @@ class GroupMeans(LinearFamily):
     def description(self) -> str:
         """What is compared."""
         if not self.factors:
-            return f"the mean of {self.pooled.outcome}"
+            return f"the mean of {self.pooled.outcome}{self.error_law}"
         variances = "equal" if self.is_pooled else "unequal"
         slopes = (name for beta in self.pooled.coefficients[1:] for name in beta.axes[0].labels)
         groups = by_groups(self.factors, slopes)
-        return f"the means of {self.pooled.outcome}{groups}, with {variances} variances"
+        return f"the means of {self.pooled.outcome}{groups}, with {variances} variances{self.error_law}"
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Say what the data make of equal variances, where the user did not choose."""
