@@ -153,22 +153,28 @@ def _search(
     """
     found: dict[str, dict[int, Counts]] = {study.name: {} for study in studies}
 
-    def serves(n: int) -> bool:
-        for study in studies:
-            found[study.name][n] = counts = study.run(n, count, executor)
-            if len(counts.failures) == count:
-                reason = counts.failures[0][1]
-                raise ModelError(f"All studies of {study.name} failed at n = {n}: {reason}")
-        return all(by_size[n].passed >= power * count for by_size in found.values())
+    def has_power(study: Replications, n: int) -> bool:
+        if n not in (by_size := found[study.name]):
+            by_size[n] = study.run(n, count, executor)
+        if len(failures := by_size[n].failures) == count:
+            raise ModelError(f"All studies of {study.name} failed at n = {n}: {failures[0][1]}")
+        return by_size[n].passed >= power * count
+
+    def lacking(n: int) -> list[Replications]:
+        return [study for study in studies if not has_power(study, n)]
 
     low, high, n = sizes[0] - 1, None, sizes[0]
     while True:
-        low, high = (low, high or n) if serves(n) else (n, None)
+        low, high = (n, None) if lacking(n) else (low, high or n)
         is_capped = any(by_size[n].is_hopeless(count) for by_size in found.values())
         if (high or n) < n or n == sizes[-1] or (is_capped and not high):
             break
         n = min(2 * n, sizes[-1])
     while high and high - low > max(1, _RESOLUTION * high):
-        n = (low + high) // 2
-        low, high = (low, n) if serves(n) else (n, high)
+        # Only the populations that fell short decide, so the others are simulated just at the end.
+        short, n = lacking(low), high
+        while n - low > max(1, _RESOLUTION * n):
+            middle = (low + n) // 2
+            low, n = (low, middle) if all(has_power(x, middle) for x in short) else (middle, n)
+        low, high = (n, high) if lacking(n) else (low, n)
     return high, found

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,11 +65,14 @@ class Replications:
     threshold: Threshold
     seed: int
 
+    @cached_property
+    def _batch_in_arrays(self) -> int | None:
+        studies = self._together(2, range(1))
+        return studies.balanced.largest_batch if studies else None
+
     def run(self, n: int, count: int, executor: Executor | None) -> Counts:
         """Simulate studies of one size. Each has its own seed, so it may run anywhere."""
-        step = min(math.ceil(count / _BATCHES), _LARGEST_BATCH)
-        if studies := self._together(n, range(1)):
-            step = studies.balanced.largest_batch
+        step = self._batch_in_arrays or min(math.ceil(count / _BATCHES), _LARGEST_BATCH)
         batches = [range(first, min(first + step, count)) for first in range(0, count, step)]
         results = (executor.map if executor else map)(partial(self.batch, n), batches)
         return sum(tracked(results, f"Simulating {self.name} at n = {n}", len(batches)), Counts())

@@ -11,7 +11,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
 from bih_pymc.models.linear.priors.encompassing import LinearPrior
@@ -92,7 +92,7 @@ class BalancedStudies:
         found = _masses(hypothesis, means, sds, 1e-3, rng)
         masses, margins = (each.reshape(logs.shape) for each in found)
         margin = (softmax(logs + masses, axis=0) * margins).sum(axis=0)
-        return logsumexp(logs + masses, axis=0), logsumexp(logs, axis=0), margin
+        return np.logaddexp.reduce(logs + masses), np.logaddexp.reduce(logs), margin
 
 
 def _gamma_rule(shape: float, nodes: int) -> tuple[Array, Array]:
