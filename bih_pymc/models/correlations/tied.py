@@ -43,28 +43,30 @@ class Tied(Covariances):
         ).tolist()
         (peak,), matrices = free.covariances(free.mode[None]), ties.block.matrices(inner)
         sds = sds_of(peak)[..., None]
-        starts = np.array([self._point(covs) for covs in (peak, matrices * sds * sds.mT)])
+        starts = self._points(np.array([peak, matrices * sds * sds.mT]))
         with np.errstate(all="ignore"):
             self.mode = starts[self.log_density(starts).argmax()]
-        dfs = [min(each.df for each in self.likelihoods)]
-        dfs += [self.likelihoods[row.group].df for row in ties.rows]
-        self.chol = np.diag(np.repeat(dfs, np.diff([0, *self._ends])) ** -0.5)
+        # The unconstrained shape, carried over to these coordinates, spares costly Hessians.
+        nearby = self._points(free.covariances(free.mode + self.resolution * free.chol.T))
+        axes = (nearby - starts[0]) / self.resolution
+        self.chol = np.linalg.cholesky(axes.T @ axes)
         if not self.climb(NEAR).is_whitened:
             raise UnsuitedError
         found = self.covariances(self.mode[None])[0]
         ratios = np.linalg.eigvals(np.linalg.solve(found, peak)).real
         self.may_have_modes = bool((ratios - 1 - np.log(ratios)).sum(axis=1).max() / 2 > MISFIT)
 
-    def _point(self, covs: Array) -> Array:
-        """Return the point of some covariances if they meet the equalities, and else one near them."""
+    def _points(self, covs: Array) -> Array:
+        """Return the points of some covariances if they meet the equalities, and else some near them."""
         whiteners, sds = inverse_lower(np.linalg.cholesky(covs)), sds_of(covs)
         places = np.searchsorted(self._ties.block.positions, self._ties.chosen)
-        parts = [np.arctanh(entries_of(covs[None])[0, places])]
+        parts = [np.arctanh(entries_of(covs)[:, places])]
         for row in self._ties.rows:
-            k, mine = row.column, whiteners[row.group, row.column]
-            scales = np.exp(row.free**2 @ np.log(sds[row.group, :k]))
-            parts += [row.free @ (-mine[:k] * sds[row.group, :k]) / scales, np.log(mine[k : k + 1])]
-        return np.concatenate(parts)
+            k, mine = row.column, whiteners[:, row.group, row.column]
+            earlier = sds[:, row.group, :k]
+            scales = np.exp(np.log(earlier) @ (row.free**2).T)
+            parts += [(-mine[:, :k] * earlier) @ row.free.T / scales, np.log(mine[:, k : k + 1])]
+        return np.hstack(parts)
 
     def _filled(self, points: Array) -> tuple[Filled, Array]:
         """Return the correlations, with the volume of a unit of the points, and the log SDs."""
