@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from bih_pymc.probability.kernels.compiling import compiled
 
 type Floats = NDArray[np.float64]
+type Places = tuple[NDArray[np.intp], ...]
 
 NORMAL, GAMMA, BETA, INVERSE_GAMMA = range(4)
 _compiled = compiled()
@@ -74,12 +75,13 @@ def truncated(
 
 
 @_compiled
-def fill_slacks(x: Floats, rows: Floats, constants: Floats, slacks: Floats) -> None:
-    """Write `rows @ x + constants`."""
+def _fill_slacks(x: Floats, rows: Floats, used: Places, constants: Floats, slacks: Floats) -> None:
+    """Write `rows @ x + constants`, from the `used` entries of the rows, which in an order are few."""
     for i in range(len(rows)):
         slacks[i] = constants[i]
-        for j in range(len(x)):
-            slacks[i] += rows[i, j] * x[j]
+    for k in range(len(used[0])):
+        i, j = used[0][k], used[1][k]
+        slacks[i] += rows[i, j] * x[j]
 
 
 @_compiled
@@ -110,7 +112,7 @@ def sweep_normal(
     `curved` is `directions @ P`, and `effects` is `directions @ rows.T`.
     """
     slacks = np.empty(len(rows))
-    fill_slacks(x, rows, constants, slacks)
+    _fill_slacks(x, rows, np.nonzero(rows), constants, slacks)
     for k in range(len(directions)):
         precision = slope = 0.0
         for j in range(len(x)):
@@ -153,20 +155,21 @@ def sweep_shapes(
     """
     size, count = len(x), len(rows)
     slacks, effects, trial = np.empty(count), np.empty(count), np.empty(size)
+    used, zeros = np.nonzero(rows), np.zeros(count)
     for k in range(size + len(groups)):
-        fill_slacks(x, rows, constants, slacks)
+        if kind == BETA and k >= size:
+            _shift_rates(x, a, b, groups[k - size], rows, used, constants, rng)
+            continue
+        _fill_slacks(x, rows, used, constants, slacks)
         for j in range(size):
             trial[j] = x[j] if (j == k if k < size else groups[k - size, j]) else 0.0
-        if kind == BETA and k >= size:
-            _shift_rates(x, a, b, groups[k - size], rows, constants, rng)
-            continue
         shape = rate = 0.0
         for j in range(size):
             if trial[j]:
                 shape += a[j]
                 rate += b[j] * (1.0 if kind == BETA else x[j] if kind == GAMMA else 1 / x[j])
         # Multiplying the group by t adds (t - 1) times these effects to the slacks.
-        fill_slacks(trial, rows, 0.0 * constants, effects)
+        _fill_slacks(trial, rows, used, zeros, effects)
         low, high = room(slacks, effects)
         unit = x[k] if kind == BETA else 1.0
         ends = to_line(kind, unit * (1 + low)), to_line(kind, unit * (1 + high))
@@ -188,6 +191,7 @@ def _shift_rates(
     b: Floats,
     group: NDArray[np.bool_],
     rows: Floats,
+    used: Places,
     constants: Floats,
     rng: np.random.Generator,
 ) -> None:
@@ -200,16 +204,18 @@ def _shift_rates(
     high = low + width
     for _ in range(60):
         d, drop = low + (high - low) * rng.random(), 0.0
+        odds_ratio = math.exp(d)
         for j in range(len(x)):
             trial[j] = x[j]
             if group[j]:
-                t = to_line(BETA, x[j])
-                drop += _drop(BETA, a[j], b[j], t, d)
-                trial[j] = 1 / (1 + math.exp(-t - d))
+                trial[j] *= odds_ratio / (1 - x[j] + x[j] * odds_ratio)
                 drop += 0.0 if 0 < trial[j] < 1 else np.inf
-        fill_slacks(trial, rows, constants, slacks)
+        _fill_slacks(trial, rows, used, constants, slacks)
         for i in range(len(rows)):
             drop += 0.0 if slacks[i] > 0 else np.inf
+        for j in range(len(x)):
+            if group[j] and drop < np.inf:
+                drop += (a[j] + b[j]) * math.log(1 - x[j] + x[j] * odds_ratio) - a[j] * d
         if drop < depth:
             for j in range(len(x)):
                 x[j] = trial[j]
