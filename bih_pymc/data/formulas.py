@@ -242,6 +242,10 @@ def _evaluate(part: Component, raw: dict[str, pd.Series], kept: Mask) -> list[Nu
         return [Numeric(part.name, values if kept.all() else values[kept], sources)]
     if part.name.startswith("offset("):
         raise DataError(f"A formula has no {part.name}. For counts, name the column in exposure=.")
+    if part.name.startswith("strata("):
+        raise DataError(
+            f"A formula has no {part.name}. In a Cox model, name the column in strata=."
+        )
     result = np.asarray(part.computed(_arguments(part, raw, kept)))
     if result.dtype.kind not in "biuf" or result.shape[:1] != (kept.sum(),):
         raise DataError(f"{part.name} must give one number for each row.")

@@ -43,6 +43,7 @@ def anova(
     exposure: str | None = None,
     event: str | None = None,
     success: object = None,
+    strata: str | None = None,
     standardize: bool = False,
     equal_var: bool | None = None,
     errors: Errors = "normal",
@@ -72,6 +73,8 @@ def anova(
     success : optional
         The label that counts as the success or the event. By default it is 1, True or yes, and for
         a binary outcome else the later label. The result says which.
+    strata : str, optional
+        The column whose groups each have their own baseline hazard, in a Cox model.
     standardize : bool
         Turn each normal outcome into z-scores first.
     equal_var : bool, optional
@@ -111,7 +114,7 @@ def anova(
     2.0
     """
     data = as_pandas(data)
-    settings = Settings(family, link, trials, exposure, event, success)
+    settings = Settings(family, link, trials, exposure, event, success, strata)
     _require_normal(settings, errors, equal_var)
     prior = Encompassing() if prior is None else prior
     if formulas := single_formulas(formula):
@@ -143,6 +146,7 @@ def regression(
     exposure: str | None = None,
     event: str | None = None,
     success: object = None,
+    strata: str | None = None,
     errors: Errors = "normal",
     as_is: Names = None,
     prior: Prior | None = None,
@@ -161,7 +165,7 @@ def regression(
     standardize : bool
         Turn the numeric predictors, and a normal outcome, into z-scores first, so that the slopes
         of different predictors can be compared.
-    family, link, trials, exposure, event, success : optional
+    family, link, trials, exposure, event, success, strata : optional
         The distribution of the outcome, as in `anova`.
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
@@ -190,7 +194,7 @@ def regression(
     2.0
     """
     data = as_pandas(data)
-    settings = Settings(family, link, trials, exposure, event, success)
+    settings = Settings(family, link, trials, exposure, event, success, strata)
     _require_normal(settings, errors)
     prior = Encompassing() if prior is None else prior
     if formulas := single_formulas(formula):

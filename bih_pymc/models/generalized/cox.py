@@ -1,24 +1,28 @@
 """The partial likelihood of Cox (1972), with Efron's (1977) rule for tied times."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.likelihoods import Likelihood, Tensors
 from bih_pymc.models.generalized.links import Slopes
+from bih_pymc.models.linear.summary import collinear
 
 
 class _RiskSets(NamedTuple):
-    """The rows from the latest time down, with events last among equals, and each event's places."""
+    """Each stratum's rows from the latest time down, with events last among equals, and each event's places."""
 
     order: NDArray[np.intp]
     events: NDArray[np.intp]
@@ -30,11 +34,16 @@ class _RiskSets(NamedTuple):
     of_before: Array
     of_last: Array
     """The weights of the running sums at those two places, in the event's denominator."""
+    strata: NDArray[np.intp]
+    """The stratum at each place."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cox(Likelihood):
     """Times `y`, and `beside` each 1 if it ends in the event, or 0 if it is censored."""
+
+    strata: NDArray[np.intp]
+    """The number of each row's baseline hazard."""
 
     has_level = False
     scale = "the log hazard of"
@@ -47,16 +56,35 @@ class Cox(Likelihood):
 
     @cached_property
     def _sets(self) -> _RiskSets:
-        order, events = np.lexsort([self.beside, -self.y]), np.flatnonzero(self.beside)
-        last = np.searchsorted(-self.y[order], -self.y[events], side="right") - 1
+        keys = self.strata * len(self.y) + np.unique(-self.y, return_inverse=True)[1]
+        order, events = np.lexsort([self.beside, keys]), np.flatnonzero(self.beside)
+        last = np.searchsorted(keys[order], keys[events], side="right") - 1
         ties = np.bincount(last)[last]
         gone = (last - order.argsort()[events]) / ties
-        before = last - ties
-        return _RiskSets(order, events, before.clip(0), last, gone * (before >= 0), 1 - gone)
+        before, strata = last - ties, self.strata[order]
+        of_before = np.where((before >= 0) & (strata[before] == strata[last]), gone, 0.0)
+        return _RiskSets(order, events, before.clip(0), last, of_before, 1 - gone, strata)
+
+    def taking(self, rows: NDArray[np.intp]) -> Self:
+        """Return the likelihood of some rows."""
+        return replace(super().taking(rows), strata=self.strata[rows])
+
+    def require_information(self, matrix: Array, names: Sequence[str]) -> None:
+        """Refuse terms, in the rows of a matrix, that the strata's baseline hazards absorb."""
+        if not self.strata.any():
+            return
+        used = np.flatnonzero(spreads := matrix.std(axis=1))
+        columns = pd.DataFrame((matrix[used] / spreads[used, None]).T)
+        within = (columns - columns.groupby(self.strata).transform("mean")).to_numpy()
+        if absorbed := collinear(within.T @ within / len(within), [names[k] for k in used]):
+            raise DataError(
+                f"The strata absorb {listing(absorbed)}, since a Cox model compares only rows of one "
+                "stratum. Leave that out of the formula, or leave out strata=."
+            )
 
     def _denominators(self, risks: Array, library: ModuleType = np) -> Array:
         sets = self._sets
-        sums = library.cumsum(risks[..., sets.order], axis=-1)
+        sums = _running_sums(risks[..., sets.order], sets.strata, library)
         return sets.of_last * sums[..., sets.last] + sets.of_before * sums[..., sets.before]
 
     def terms(self, eta: Array, extra: Array, library: ModuleType = np) -> Array:
@@ -74,7 +102,7 @@ class Cox(Likelihood):
             jumps = np.bincount(
                 places, np.append(sets.of_last / sums, sets.of_before / sums), count
             )
-            row[sets.order] = jumps[::-1].cumsum()[::-1]
+            row[sets.order] = _running_sums(jumps[::-1], sets.strata[::-1])[::-1]
         return Slopes(self.beside - risks * hazards, risks * hazards)
 
     def unit(self, extra: Array) -> float:
@@ -85,6 +113,21 @@ class Cox(Likelihood):
         """Add the times of the events to a PyMC model, each with its partial likelihood."""
         terms = self.terms(eta, np.empty(0), pt)
         pm.CustomDist(name, terms, logp=_given, observed=self.y[self._sets.events])
+
+
+def _running_sums(values: Array, strata: NDArray[np.intp], library: ModuleType = np) -> Array:
+    """Return sums along the last axis that start anew with each stratum.
+
+    Differences of one running sum would lose a small stratum beside a large one, so each step doubles
+    the stretch that is summed (Hillis & Steele, 1986).
+    """
+    if strata[0] == strata[-1]:
+        return library.cumsum(values, axis=-1)
+    step = 1
+    while (is_same := strata[step:] == strata[:-step]).any():
+        later = values[..., step:] + values[..., :-step] * is_same
+        values, step = library.concatenate([values[..., :step], later], axis=-1), 2 * step
+    return values
 
 
 def _given(value: TensorVariable, terms: TensorVariable) -> TensorVariable:

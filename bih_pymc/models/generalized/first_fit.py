@@ -47,6 +47,8 @@ class PenalisedFit:
             raise DataError(
                 f"The outcome {design.outcome.name!r} is constant, or predicted exactly."
             )
+        matrix = rows.packed.matrix
+        rows.likelihood.require_information(matrix, [*coefficients.short_names][-len(matrix) :])
         self.density = self._climbed(centre, rough)
         self.outline = self.density.outline
         """The values at the mode, and one SD from it along each axis."""

@@ -93,6 +93,10 @@ class Likelihood(ABC):
         """Return the degrees of freedom of a first fit with so many coefficients."""
         return math.inf
 
+    def require_information(self, matrix: Array, names: Sequence[str]) -> None:
+        """Refuse terms, in the rows of a matrix, that this likelihood cannot tell apart."""
+        return
+
     def taking(self, rows: NDArray[np.intp]) -> Self:
         """Return the likelihood of some rows."""
         return replace(self, y=self.y[rows], beside=self.beside[rows])

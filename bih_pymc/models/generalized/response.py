@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from bih_pymc.data import outcomes
 from bih_pymc.data.columns import AsIs, Names, meant_as_is
 from bih_pymc.data.formulas import Outcome, Variables, read_formula
+from bih_pymc.data.labels import read_factor
+from bih_pymc.data.slips import require_no_slips
 from bih_pymc.errors import DataError, ModelError, listing, suggestion
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized import likelihoods
@@ -60,13 +62,14 @@ class Settings:
     exposure: str | None = None
     event: str | None = None
     success: object = None
+    strata: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.family, str) or self.family not in _FAMILIES:
             hint = suggestion(str(self.family), _FAMILIES)
             raise ModelError(f"family is {self.family!r}, which is not known. {hint}")
         entry = _FAMILIES[self.family]
-        for name in ("trials", "exposure", "event", "success"):
+        for name in ("trials", "exposure", "event", "success", "strata"):
             if getattr(self, name) is not None and name not in entry.takes:
                 takers = [family for family, other in _FAMILIES.items() if name in other.takes]
                 raise ModelError(f"{name}= is for family={' or '.join(map(repr, takers))}.")
@@ -85,9 +88,8 @@ class Settings:
     def response(self, formula: str, data: pd.DataFrame, as_is: Names) -> Response:
         """Read a formula's variables, and its outcome as this family's."""
         entry = _FAMILIES[self.family]
-        beside = [
-            name for name in (self.trials, self.exposure, self.event) if isinstance(name, str)
-        ]
+        named = self.trials, self.exposure, self.event, self.strata
+        beside = [name for name in named if isinstance(name, str)]
         variables = read_formula(formula, data, as_is, entry.outcome, beside)
         if () not in variables.terms and self.family in ("cumulative", "cox"):
             # The cutpoints or the baseline hazard hold a level anyway.
@@ -112,7 +114,7 @@ class Settings:
         value = getattr(self, setting)
         if isinstance(value, str):
             return originals[value]
-        if setting == "event" or not isinstance(value, Real):
+        if setting in ("event", "strata") or not isinstance(value, Real):
             raise ModelError(f"{setting} must name a column, but it is a {type(value).__name__}.")
         return pd.Series(np.full(count, value), name=setting)
 
@@ -193,7 +195,15 @@ def _cox(settings: Settings, series: pd.Series, originals: Originals, meant: AsI
     note = f"In {given.name}, the event is {label!r}, and other rows are censored."
     sample = f"N = {len(events):,}, with {events.sum():,.0f} events"
     outcome = f"{given.name} = {label} over {series.name}"
-    return Read(Cox(outcomes.read_amounts(series), events), outcome, (note,), sample=sample)
+    notes, strata = [note], np.zeros(len(events), dtype=np.intp)
+    if settings.strata is not None:
+        factor = read_factor(settings.column("strata", originals, len(series)), meant)
+        if factor.name not in meant:
+            require_no_slips(factor)
+        strata, outcome = factor.codes.astype(np.intp), f"{outcome} in strata of {factor.name}"
+        notes += [*factor.notes, f"Each of the {len(factor):,} strata has its own baseline hazard."]
+    likelihood = Cox(outcomes.read_amounts(series), events, strata)
+    return Read(likelihood, outcome, tuple(notes), sample=sample)
 
 
 class _Entry(NamedTuple):
@@ -221,7 +231,7 @@ _FAMILIES = {
         _cox,
         Outcome.SKEWED,
         ("log",),
-        ("event", "success"),
+        ("event", "success", "strata"),
         "the column that tells events from censoring",
     ),
 }
