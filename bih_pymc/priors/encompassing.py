@@ -138,7 +138,10 @@ class Encompassing(Prior):
             variances = summary.variances
         default = resolved(builder, hypotheses, variances, parameters.short_names)
         normal = NormalPrior(names, default.mean, default.root, scaling=default.scaling)
-        notes = *default.notes, *conflicts(builder, default.mean, default.root, names)
+        notes = (
+            *default.notes,
+            *conflicts(builder, default.mean, default.root, parameters.short_names),
+        )
         return CoefficientPrior(normal, fit.variance, notes)
 
     def variances(

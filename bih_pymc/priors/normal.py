@@ -36,17 +36,19 @@ class NormalPrior(Prior):
     @property
     def mean(self) -> pd.Series:
         """The prior mean of each coefficient."""
-        return pd.Series(self.centre, self.names, copy=True)
+        return pd.Series(self.centre, self.written_names, copy=True)
 
     @property
     def sd(self) -> pd.Series:
         """The prior standard deviation of each coefficient."""
-        return pd.Series(np.inf if self.vague else np.linalg.norm(self.root, axis=1), self.names)
+        return pd.Series(
+            np.inf if self.vague else np.linalg.norm(self.root, axis=1), self.written_names
+        )
 
     @property
     def cov(self) -> pd.DataFrame:
         """The prior covariance of the coefficients; of a vague prior, its shape."""
-        return pd.DataFrame(self.root @ self.root.T, self.names, self.names)
+        return pd.DataFrame(self.root @ self.root.T, self.written_names, self.written_names)
 
     @property
     def is_independent(self) -> bool:

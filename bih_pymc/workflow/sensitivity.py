@@ -110,7 +110,7 @@ class Setting:
     chains: str
 
     def __str__(self) -> str:
-        return f"{self.varied} {self.value}"
+        return f"{self.varied} {self.written_value}"
 
     @property
     def written_value(self) -> str:

@@ -63,6 +63,8 @@ class PathSummary:
         terms, outcomes = (
             Axis(tuple(dict.fromkeys(labels))) for labels in zip(*pairs, strict=True)
         )
+        references = {level for each in self.designs for level in each.axis.references}
+        terms = replace(terms, references=tuple(sorted(references - {*terms.labels})))
         weights = np.zeros((len(terms.labels), len(outcomes.labels), len(pairs)))
         weights[[terms.places[term] for term, _ in pairs], self.equations, range(len(pairs))] = 1
         holes = frozenset(np.flatnonzero(~weights.any(axis=2)).tolist())

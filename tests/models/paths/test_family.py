@@ -173,3 +173,11 @@ def test_draws_keep_to_a_curved_equality():
     )
     a, c, b = draws.posterior.paths.to_numpy()[..., [1, 3, 4]].T
     assert np.allclose(a * b + c, 5)
+
+
+def test_the_prior_and_the_messages_name_paths_as_hypotheses_do():
+    model = bih.path_model(["wt ~ C(cyl)", "mpg ~ wt"], CARS)
+    prior = bih.evaluate(model, "beta[wt, mpg] < 0").prior
+    assert prior.mean["beta[wt, mpg]"] == 0
+    with pytest.raises(bih.HypothesisError, match="reference level"):
+        bih.evaluate(model, "beta[cyl[4], wt] > 0")
