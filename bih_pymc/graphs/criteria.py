@@ -3,7 +3,7 @@
 See Ibrahim, Chen & Sinha (2001), and Spiegelhalter, Best, Carlin & van der Linde (2002).
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -23,6 +23,11 @@ from bih_pymc.hypotheses import Array
 _BATCHES = 20
 
 
+def _batches(size: int) -> list[slice]:
+    ends = np.linspace(0, size, min(_BATCHES, size) + 1).astype(int).tolist()
+    return [slice(*pair) for pair in pairwise(ends)]
+
+
 class Replicated(NamedTuple):
     """Some named numbers, and the same from each of several like shares of their simulation.
 
@@ -35,8 +40,7 @@ class Replicated(NamedTuple):
     @classmethod
     def of_draws(cls, compute: Callable[[slice], dict[str, float]], size: int) -> "Replicated":
         """Compute some numbers from all draws, and from batches of successive ones."""
-        ends = np.linspace(0, size, min(_BATCHES, size) + 1).astype(int).tolist()
-        return cls(compute(slice(0, size)), [compute(slice(*pair)) for pair in pairwise(ends)])
+        return cls(compute(slice(0, size)), list(map(compute, _batches(size))))
 
     def beside(self, other: "Replicated") -> "Replicated":
         """Join these numbers with others from the same draws."""
@@ -85,33 +89,42 @@ def deviance_criterion(chains: Chains) -> Replicated:
 
 def l_measure_parts(chains: Chains, rng: np.random.Generator) -> Replicated:
     """Predict the data twice from each draw; the two predictions differ by the noise alone."""
+    observed, batches = chains.idata["observed_data"].data_vars, _batches(chains.size)
+    seen, found = np.concatenate([x.to_numpy() for x in observed.values()], axis=None), []
     try:
-        predictions = _predictions(chains, rng)
+        for rows, predicted in zip(batches, _predictions(chains, batches, rng), strict=True):
+            shape = 2, rows.stop - rows.start, -1
+            y = np.dstack([predicted[name].reshape(shape) for name in observed]).astype(float)
+            found.append([y.var(axis=0, ddof=1).mean(axis=0), y.mean((0, 1)), y.var((0, 1))])
     except (ModelError, NotImplementedError):
         # A likelihood may have a density alone, as Cox's has.
-        unknown = dict.fromkeys(("l_noise", "l_uncertainty", "l_misfit"), np.nan)
-        return Replicated.of_draws(lambda _: unknown, chains.size)
+        found = [[np.full(len(seen), np.nan)] * 3] * len(batches)
 
-    def parts(rows: slice) -> dict[str, float]:
-        noise = spread = misfit = 0.0
-        for name, seen in chains.idata["observed_data"].data_vars.items():
-            predicted = predictions[name][:, rows].astype(float)
-            noise += predicted.var(axis=0, ddof=1).mean(axis=0).sum()
-            spread += predicted.var(axis=(0, 1)).sum()
-            misfit += ((predicted.mean(axis=(0, 1)) - seen.to_numpy()) ** 2).sum()
-        return {"l_noise": noise, "l_uncertainty": spread - noise, "l_misfit": misfit}
+    def parts(noise: Array, mean: Array, variance: Array) -> dict[str, float]:
+        sums = noise.sum(), (variance - noise).sum(), ((mean - seen) ** 2).sum()
+        return dict(zip(("l_noise", "l_uncertainty", "l_misfit"), sums, strict=True))
 
-    return Replicated.of_draws(parts, chains.size)
+    shares = np.array([rows.stop - rows.start for rows in batches]) / chains.size
+    noises, means, variances = np.swapaxes(found, 0, 1)
+    mean = shares @ means
+    whole = parts(shares @ noises, mean, shares @ (variances + (means - mean) ** 2))
+    return Replicated(whole, [parts(*each) for each in found])
 
 
-def _predictions(chains: Chains, rng: np.random.Generator) -> dict[Hashable, Array]:
-    """Return two predictions of each observed variable from each draw, in a batch where that is possible."""
+def _predictions(
+    chains: Chains, batches: Sequence[slice], rng: np.random.Generator
+) -> Iterator[dict[Hashable, Array]]:
+    """Yield, for each batch of draws, a prediction of each observed variable from each, and then another."""
     model, observed = chains.view.model, chains.view.model.observed_RVs
     upstream = ancestors([parent for variable in observed for parent in variable.owner.inputs])
     if set(observed).isdisjoint(upstream):
-        doubled = {variable: np.concatenate([x, x]) for variable, x in chains.draws.items()}
-        drawn = Forward(chains.view, observed).draw(rng, 2 * chains.size, doubled)
-        return {v.name: drawn[v].reshape(2, chains.size, *drawn[v].shape[1:]) for v in observed}
+        forward = Forward(chains.view, observed)
+        for rows in batches:
+            doubled = {v: np.concatenate([x[rows], x[rows]]) for v, x in chains.draws.items()}
+            drawn = forward.draw(rng, 2 * (rows.stop - rows.start), doubled)
+            yield {v.name: drawn[v] for v in observed}
+        return
     twice = dataset(model, {v.name: np.stack([x, x]) for v, x in chains.draws.items()})
     again = pm.sample_posterior_predictive(twice, model, random_seed=rng, progressbar=False)
-    return {name: x.to_numpy() for name, x in again.posterior_predictive.data_vars.items()}
+    for rows in batches:
+        yield {name: x.to_numpy()[:, rows] for name, x in again.posterior_predictive.items()}

@@ -3,12 +3,14 @@
 import math
 import warnings
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp, softmax
 
+from bih_pymc.data.design import chunks
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.trees import dataset
@@ -19,6 +21,7 @@ from bih_pymc.probability.draws import effective_size
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
+_CHUNK = 2**20
 _CRITERIA = ["l_measure", "dic", "p_d", "lpml", "elpd_loo"]
 _COLUMNS = [*_CRITERIA, "l_noise", "l_uncertainty", "l_misfit", "note"]
 _COLUMNS += [f"mcse_{name}" for name in _CRITERIA]
@@ -108,41 +111,54 @@ def predictive_criteria(
 
 def _left_out(criteria: Criteria) -> tuple[dict[str, float | str], Array]:
     """Return the criteria that leave each person out, and each person's term of `lpml`."""
-    import arviz as az  # Slow to import.
-
     if (logs := criteria.log_likelihood) is None:
         return {"note": _TOO_MANY_ROWS if criteria.is_too_large else _NO_ROWS}, np.empty(0)
-    group = dataset(None, {"y": logs})
-    tree = xr.DataTree.from_dict({"posterior": group, "log_likelihood": group})
-    with warnings.catch_warnings(action="ignore"):  # The note tells of the same.
-        loo = az.loo(tree, pointwise=True, reff=1.0)
-    doubtful = int((loo.pareto_k > loo.good_k).sum())
+    people = chunks(logs.shape[-1], _CHUNK // logs[..., 0].size)
+    parts = [_LeftOut.of(logs[..., some]) for some in people]
+    doubtful = sum(part.doubtful for part in parts)
     note = f"Pareto k is high for {doubtful} observations, so the draws estimate theirs poorly."
-    if (replicates := criteria.log_ordinates) is None:  # The harmonic mean of the likelihood.
-        log_cpo = math.log(logs[..., 0].size) - logsumexp(-logs, axis=(0, 1))
-        mcse_lpml = _mcse_of_mean(np.exp(log_cpo - logs).sum(axis=-1))
+    if (replicates := criteria.log_ordinates) is None:
+        log_cpo = np.concatenate([part.log_cpo for part in parts])
+        mcse_lpml = _mcse_of_mean(np.sum([part.cpo_influence for part in parts], axis=0))
     else:
         log_cpo, count = replicates.mean(axis=0), len(replicates)
         sums = replicates[:, np.isfinite(log_cpo)].sum(axis=1)
         mcse_lpml = float(sums.std(ddof=1)) / count**0.5 if count > 1 else 0.0
-    log_weights = loo.log_weights.transpose("chain", "draw", ...).to_numpy()
     columns = {
         "lpml": float(log_cpo.sum()),
-        "elpd_loo": float(loo.elpd),
+        "elpd_loo": sum(part.elpd for part in parts),
         "mcse_lpml": mcse_lpml,
-        "mcse_elpd_loo": _mcse_of_loo(logs, log_weights),
+        "mcse_elpd_loo": _mcse_of_mean(np.sum([part.loo_influence for part in parts], axis=0)),
     }
     return {**columns, "note": note if doubtful else ""}, log_cpo
 
 
-def _mcse_of_loo(log_likelihood: Array, log_weights: Array) -> float:
-    """Linearise each person's log of a weighted mean, and add the people up within each draw.
+class _LeftOut(NamedTuple):
+    """Some people's terms of PSIS-LOO and of the harmonic mean of the likelihood.
 
-    All people share the draws, so their errors are not independent.
+    All people share the draws, so their errors are not independent. An influence linearises each
+    person's term, and adds the people up within each draw.
     """
-    weighted = softmax(log_weights + log_likelihood, axis=(0, 1))
-    influence = (weighted - softmax(log_weights, axis=(0, 1))).sum(axis=-1)
-    return _mcse_of_mean(influence.size * influence)
+
+    elpd: float
+    doubtful: int
+    log_cpo: Array
+    loo_influence: Array
+    cpo_influence: Array
+
+    @classmethod
+    def of(cls, logs: Array) -> "_LeftOut":
+        import arviz as az  # Slow to import.
+
+        group, size = dataset(None, {"y": logs}), logs[..., 0].size
+        tree = xr.DataTree.from_dict({"posterior": group, "log_likelihood": group})
+        with warnings.catch_warnings(action="ignore"):  # The note tells of the same.
+            loo = az.loo(tree, pointwise=True, reff=1.0)
+        log_weights = loo.log_weights.transpose("chain", "draw", ...).to_numpy()
+        shifts = softmax(log_weights + logs, axis=(0, 1)) - softmax(log_weights, axis=(0, 1))
+        log_cpo = math.log(size) - logsumexp(-logs, axis=(0, 1))
+        influences = size * shifts.sum(axis=-1), np.exp(log_cpo - logs).sum(axis=-1)
+        return cls(float(loo.elpd), int((loo.pareto_k > loo.good_k).sum()), log_cpo, *influences)
 
 
 def _mcse_of_mean(chains: Array) -> float:
