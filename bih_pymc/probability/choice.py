@@ -33,11 +33,13 @@ def best_mass(
     count: Callable[[], Mass],
     integrator: Callable[[], Integrator | None],
     may_have_modes: bool = False,
+    longer_count: Callable[[], Mass] | None = None,
 ) -> Mass:
     """Compute a mass by the first estimator that applies and reaches the precision.
 
     `count` refuses an equality, and `integrator` returns None where there is no gradient. With
-    `may_have_modes`, a count stands only if a search finds no second mode.
+    `may_have_modes`, a count stands only if a search finds no second mode. A `longer_count` is
+    dearer than importance sampling, but cheaper than sequential Monte Carlo.
     """
     if mass := exact():
         return mass
@@ -59,6 +61,9 @@ def best_mass(
         rough = error.rough
     if has_modes:
         _require_all_modes(known)
+    if longer_count and not is_enough:
+        counted = longer_count()
+        is_enough = counted.error <= effort.precision
     return counted if is_enough else _by_smc(counted, known.target, hypothesis, effort, rough)
 
 

@@ -29,6 +29,10 @@ _MOST_LABELLED = 4
 """With more classes, there are too many labellings to give each a proposal."""
 _FIRST_DRAWS = 2_000
 _MOST_WORK = 2e10
+_AS_WEIGHING, _AS_STAGES = 6_000, 300_000
+"""The lengths of chains that cost about as much as those estimators; the first for each class squared."""
+_OF_FEW_HITS = 0.32
+"""The least error of a count that gave only a bound."""
 
 
 @dataclass
@@ -117,8 +121,8 @@ class ClassPosterior:
         draws = np.concatenate(self.drawn(rng))
         return dict(enumerate(draws[:: max(len(draws) // size, 1)].T))
 
-    def count(self, hypothesis: Hypothesis, effort: Effort, most_growth: float = math.inf) -> Mass:
-        """Count draws, and run on while that can reach the precision."""
+    def count(self, hypothesis: Hypothesis, effort: Effort, most_draws: float = math.inf) -> Mass:
+        """Count draws, and run on while chains of `most_draws` may reach the precision."""
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
         if covers_everything(hypothesis.regions):
@@ -130,10 +134,11 @@ class ClassPosterior:
             weights = np.sort(draws[..., -self.model.classes :], axis=-1)
             hits = hypothesis.holds(values).astype(float)
             mass = chain_mass(hits, dict(enumerate(np.moveaxis(weights, -1, 0))))
-            growth = min(1.2 * (mass.error / effort.precision) ** 2, 100)
-            if mass.error <= effort.precision or growth > most_growth:
+            error = mass.error if math.isfinite(mass.error) else _OF_FEW_HITS
+            growth = 1.2 * (error / effort.precision) ** 2
+            if mass.error <= effort.precision or growth * draws.shape[1] > most_draws:
                 return mass
-            if not self.lengthen(effort.rng, int(draws.shape[1] * max(growth - 1, 0.3))):
+            if not self.lengthen(effort.rng, int(draws.shape[1] * np.clip(growth - 1, 0.3, 5))):
                 return mass
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -144,9 +149,15 @@ class ClassPosterior:
             target = ClassDensity(self.model, hypothesis.parameters, draws)
             return self._apart or self._integrator(target, effort.rng)
 
-        count = partial(self.count, hypothesis, effort, 50)
-        apart = self.has_separate_modes(effort.rng)
-        return best_mass(hypothesis, effort, count=count, integrator=build, may_have_modes=apart)
+        count = partial(self.count, hypothesis, effort)
+        return best_mass(
+            hypothesis,
+            effort,
+            count=partial(count, _AS_WEIGHING * self.model.classes**2),
+            integrator=build,
+            may_have_modes=self.has_separate_modes(effort.rng),
+            longer_count=partial(count, _AS_STAGES),
+        )
 
 
 def separate_modes(model: LatentClasses, rng: np.random.Generator) -> ClassPosterior | None:
