@@ -1,7 +1,7 @@
 """What every family of models provides, and how a builder's PyMC model carries its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -118,8 +118,8 @@ class Family(ABC):
         return None
 
     @property
-    def fixed_totals(self) -> frozenset[str] | None:
-        """If it models counts, the factors whose totals it takes as given."""
+    def given(self) -> Hashable:
+        """What the likelihood conditions on where there is a choice, such as a table's totals."""
         return None
 
     @property

@@ -234,10 +234,9 @@ class BuilderSource(FamilySource):
         return with_priors(self.model, rebuilt.free_RVs)
 
     def observations(self, prior: Prior) -> Observations:
-        """Return the moments of the raw data, and any totals that are taken as given."""
+        """Return the moments of the raw data, and what is taken as given."""
         moments = self.family.moments if self.has_shortcut([]) else None
-        totals = self.family.fixed_totals
-        return Observations(moments or Observations.of(self.model).moments, totals)
+        return Observations(moments or Observations.of(self.model).moments, self.family.given)
 
     def for_prediction(self) -> Self:
         """Take the variant of the family that has exact criteria under the default prior."""

@@ -1,7 +1,7 @@
 """What a model observes, as far as is needed to tell whether two have the same data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,10 +15,10 @@ from bih_pymc.models.base import Moments
 
 @dataclass(frozen=True)
 class Observations:
-    """The moments of the observed values, if known, and any totals that are not predicted."""
+    """The moments of the observed values, if known, and what the likelihood takes as given."""
 
     moments: Moments | None = None
-    fixed_totals: frozenset[str] | None = None
+    given: Hashable = None
 
     @classmethod
     def of(cls, model: pm.Model) -> "Observations":
@@ -31,8 +31,11 @@ class Observations:
 
 def require_comparable(models: Mapping[str, Observations]) -> None:
     """Refuse to compare the marginal likelihoods of different data."""
-    if len({seen.fixed_totals for seen in models.values()} - {None}) > 1:
-        raise ModelError("Tables can be compared only if given= fixes the same totals in each.")
+    if len({seen.given for seen in models.values()} - {None}) > 1:
+        raise ModelError(
+            "Tables can be compared only if given= fixes the same totals in each, and Cox models "
+            "only if they have the same rows and strata."
+        )
     known = {name: seen.moments for name, seen in models.items() if seen.moments}
     for (a, one), (b, other) in pairwise(known.items()):
         has_same_sum = abs(one.total - other.total) <= 1e-6 * math.sqrt(one.size * one.squares)

@@ -22,6 +22,7 @@ from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
 _CHUNK = 2**20
+_ROUNDING = 1e-9
 _CRITERIA = ["l_measure", "dic", "p_d", "lpml", "elpd_loo"]
 _COLUMNS = [*_CRITERIA, "l_noise", "l_uncertainty", "l_misfit", "note"]
 _COLUMNS += [f"mcse_{name}" for name in _CRITERIA]
@@ -150,15 +151,22 @@ class _LeftOut(NamedTuple):
     def of(cls, logs: Array) -> "_LeftOut":
         import arviz as az  # Slow to import.
 
-        group, size = dataset(None, {"y": logs}), logs[..., 0].size
+        size = logs[..., 0].size
+        log_cpo = math.log(size) - logsumexp(-logs, axis=(0, 1))
+        cpo_influence = np.exp(log_cpo - logs).sum(axis=-1)
+        # A term that no parameter moves, as of an event alone in its risk set, has no tail to smooth.
+        is_fixed = np.ptp(logs, axis=(0, 1)) < _ROUNDING
+        fixed, logs = float(log_cpo[is_fixed].sum()), logs[..., ~is_fixed]
+        if is_fixed.all():
+            return cls(fixed, 0, log_cpo, 0 * cpo_influence, cpo_influence)
+        group = dataset(None, {"y": logs})
         tree = xr.DataTree.from_dict({"posterior": group, "log_likelihood": group})
         with warnings.catch_warnings(action="ignore"):  # The note tells of the same.
             loo = az.loo(tree, pointwise=True, reff=1.0)
         log_weights = loo.log_weights.transpose("chain", "draw", ...).to_numpy()
         shifts = softmax(log_weights + logs, axis=(0, 1)) - softmax(log_weights, axis=(0, 1))
-        log_cpo = math.log(size) - logsumexp(-logs, axis=(0, 1))
-        influences = size * shifts.sum(axis=-1), np.exp(log_cpo - logs).sum(axis=-1)
-        return cls(float(loo.elpd), int((loo.pareto_k > loo.good_k).sum()), log_cpo, *influences)
+        doubtful = int((loo.pareto_k > loo.good_k).sum())
+        return cls(fixed + loo.elpd, doubtful, log_cpo, size * shifts.sum(axis=-1), cpo_influence)
 
 
 def _mcse_of_mean(chains: Array) -> float:

@@ -84,7 +84,7 @@ class Contingency(SummaryFamily[TableSummary]):
         return f"the probabilities p by {' and '.join(axes)}{given}"
 
     @property
-    def fixed_totals(self) -> frozenset[str]:
+    def given(self) -> frozenset[str]:
         """The factors whose totals were fixed by design."""
         return self.data.given
 

@@ -1,7 +1,7 @@
 """The partial likelihood of Cox (1972), with Efron's (1977) rule for tied times."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.data.coding import Design
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.likelihoods import Likelihood, Tensors
@@ -69,18 +70,43 @@ class Cox(Likelihood):
         """Return the likelihood of some rows."""
         return replace(super().taking(rows), strata=self.strata[rows])
 
-    def require_information(self, matrix: Array, names: Sequence[str]) -> None:
-        """Refuse terms, in the rows of a matrix, that the strata's baseline hazards absorb."""
+    @property
+    def given(self) -> Hashable:
+        """The size, the events and the total time of each stratum, which fix the risk sets."""
+        totals = (
+            np.bincount(self.strata, x).astype(np.float32) for x in (None, self.beside, self.y)
+        )
+        return tuple(sorted(zip(*totals, strict=True)))
+
+    def compared_rows(self, design: Design, names: Sequence[str]) -> Array | None:
+        """Return the rows that share a risk set, with each stratum moved to the common mean."""
         if not self.strata.any():
-            return
-        used = np.flatnonzero(spreads := matrix.std(axis=1))
-        columns = pd.DataFrame((matrix[used] / spreads[used, None]).T)
-        within = (columns - columns.groupby(self.strata).transform("mean")).to_numpy()
-        if absorbed := collinear(within.T @ within / len(within), [names[k] for k in used]):
+            return None
+        times = pd.Series(np.where(self.beside, self.y, np.inf))
+        is_at_risk = self.y >= times.groupby(self.strata).transform("min").to_numpy()
+        rows = is_at_risk & (np.bincount(self.strata, is_at_risk) > 1)[self.strata]
+        if not rows.any():
+            raise DataError("No stratum has an event while another of its rows is at risk.")
+        whole = design.matrix
+        columns = pd.DataFrame(whole[rows])
+        within = (columns - columns.groupby(self.strata[rows]).transform("mean")).to_numpy()
+        # The first column stands for the level, which no Cox model has.
+        used = 1 + np.flatnonzero((spreads := whole.std(axis=0))[1:])
+        scores = within[:, used] / spreads[used]
+        if absorbed := collinear(scores.T @ scores / len(scores), [names[k] for k in used]):
             raise DataError(
-                f"The strata absorb {listing(absorbed)}, since a Cox model compares only rows of one "
-                "stratum. Leave that out of the formula, or leave out strata=."
+                f"The strata absorb {listing(absorbed)}: a Cox model compares only rows that are at "
+                "risk in one stratum. Leave that out of the formula, or leave out strata=."
             )
+        return np.asarray(within + whole.mean(axis=0))
+
+    def _relative(self, eta: Array, library: ModuleType = np) -> Array:
+        """Return each log hazard less the highest of its stratum, so that none overflows."""
+        if not self.strata.any():
+            return eta - eta.max(axis=-1, keepdims=True)
+        sets = self._sets
+        highest = _scanned(library.maximum, eta[..., sets.order], sets.strata, library)
+        return eta - highest[..., np.searchsorted(sets.strata, self.strata, side="right") - 1]
 
     def _denominators(self, risks: Array, library: ModuleType = np) -> Array:
         sets = self._sets
@@ -89,13 +115,13 @@ class Cox(Likelihood):
 
     def terms(self, eta: Array, extra: Array, library: ModuleType = np) -> Array:
         """Return the log partial likelihood of each event."""
-        eta = eta - eta.max(axis=-1, keepdims=True)
+        eta = self._relative(eta, library)
         denominators = self._denominators(library.exp(eta), library)
         return eta[..., self._sets.events] - library.log(denominators + 1e-300)
 
     def slopes(self, eta: Array, extra: Array) -> Slopes:
         """Return the derivative by each row's log hazard, and as its weight its expected events."""
-        sets, risks = self._sets, np.exp(eta - eta.max(axis=-1, keepdims=True))
+        sets, risks = self._sets, np.exp(self._relative(eta))
         places, count = np.concatenate([sets.last, sets.before]), len(self.y)
         hazards = np.empty_like(risks)
         for row, sums in zip(hazards, self._denominators(risks) + 1e-300, strict=True):
@@ -118,14 +144,24 @@ class Cox(Likelihood):
 def _running_sums(values: Array, strata: NDArray[np.intp], library: ModuleType = np) -> Array:
     """Return sums along the last axis that start anew with each stratum.
 
-    Differences of one running sum would lose a small stratum beside a large one, so each step doubles
-    the stretch that is summed (Hillis & Steele, 1986).
+    Differences of one running sum would lose a small stratum beside a large one.
     """
     if strata[0] == strata[-1]:
         return library.cumsum(values, axis=-1)
+    return _scanned(library.add, values, strata, library)
+
+
+def _scanned(
+    join: Callable[[Array, Array], Array],
+    values: Array,
+    strata: NDArray[np.intp],
+    library: ModuleType,
+) -> Array:
+    """Accumulate within each stratum, over a stretch that doubles at each step (Hillis & Steele, 1986)."""
     step = 1
     while (is_same := strata[step:] == strata[:-step]).any():
-        later = values[..., step:] + values[..., :-step] * is_same
+        later = values[..., step:]
+        later = library.where(is_same, join(later, values[..., :-step]), later)
         values, step = library.concatenate([values[..., :step], later], axis=-1), 2 * step
     return values
 

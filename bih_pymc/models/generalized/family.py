@@ -1,7 +1,7 @@
 """The family of generalised linear and mixed models."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -61,6 +61,11 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
     def caveats(self) -> tuple[str, ...]:
         """A sentence on any overdispersion."""
         return self.data.caveats
+
+    @property
+    def given(self) -> Hashable:
+        """The risk sets of a Cox model."""
+        return self.data.rows.likelihood.given
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write constraints on the response's scale as linear ones, where they say the same."""

@@ -47,8 +47,9 @@ class PenalisedFit:
             raise DataError(
                 f"The outcome {design.outcome.name!r} is constant, or predicted exactly."
             )
-        matrix = rows.packed.matrix
-        rows.likelihood.require_information(matrix, [*coefficients.short_names][-len(matrix) :])
+        self._compared = rows.likelihood.compared_rows(design, coefficients.short_names)
+        if self._compared is not None:
+            self._root = np.linalg.qr(np.vstack([self._compared, unit[self._empty, :-1]]), mode="r")
         self.density = self._climbed(centre, rough)
         self.outline = self.density.outline
         """The values at the mode, and one SD from it along each axis."""
@@ -67,8 +68,9 @@ class PenalisedFit:
             solve_triangular(self._root, np.eye(len(self._root))),
         )
         precision, count = inverse[self._empty].T @ inverse[self._empty], len(design.outcome.values)
-        for rows in chunks(count, _CHUNK):
-            columns = dense(design.blocks, rows) @ inverse
+        whole = (dense(design.blocks, rows) for rows in chunks(count, _CHUNK))
+        for part in whole if self._compared is None else [self._compared]:
+            columns = part @ inverse
             precision += (columns.T * (columns**2).sum(axis=1)) @ columns
         return inverse @ np.linalg.inv(np.linalg.cholesky(precision)).T
 
@@ -137,6 +139,8 @@ class PenalisedFit:
             estimates, errors = shift @ estimates, triangular(errors)
         # A cell has as many rows as would give its error under normal errors of the unit's size.
         plain = solve_triangular(self._root, layout.cells.T, trans="T").T * self.unit
+        if self._compared is not None:
+            plain *= math.sqrt(len(self._compared) / len(likelihood.y))
         actual = layout.cells @ (errors if row_errors is None else row_errors)
         sizes = layout.sizes * (plain**2).sum(axis=1) / (actual**2).sum(axis=1)
         return FirstFit(

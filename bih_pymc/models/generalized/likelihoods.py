@@ -6,7 +6,7 @@ parameters on its own last axis.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 from scipy.special import betaln
 
+from bih_pymc.data.coding import Design
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, LogNormal, Scales
 from bih_pymc.models.generalized.links import Link, Slopes
@@ -93,9 +94,14 @@ class Likelihood(ABC):
         """Return the degrees of freedom of a first fit with so many coefficients."""
         return math.inf
 
-    def require_information(self, matrix: Array, names: Sequence[str]) -> None:
-        """Refuse terms, in the rows of a matrix, that this likelihood cannot tell apart."""
-        return
+    @property
+    def given(self) -> Hashable:
+        """What a partial likelihood takes as given; None for a full one."""
+        return None
+
+    def compared_rows(self, design: Design, names: Sequence[str]) -> Array | None:
+        """Return the design without the variation that this likelihood ignores; None if it uses all."""
+        return None
 
     def taking(self, rows: NDArray[np.intp]) -> Self:
         """Return the likelihood of some rows."""

@@ -57,3 +57,53 @@ def test_a_term_that_the_strata_absorb_is_refused(builder):
 def test_the_spelling_of_r_gets_a_hint():
     with pytest.raises(bih.DataError, match="name the column in strata="):
         bih.regression("time ~ age + strata(sex)", LUNG, **COX)
+
+
+def between_and_within(ratio):
+    """Synthetic. Forty strata of four, whose means of x vary `ratio` times as much as x does within."""
+    rng, stratum = np.random.default_rng(1), np.arange(160) // 4
+    x = rng.normal(size=160)
+    times = rng.exponential(np.exp(-0.7 * x))
+    x += ratio * rng.normal(size=40)[stratum]
+    return pd.DataFrame({"s": stratum, "x": x, "time": times, "status": 1})
+
+
+def test_what_the_strata_absorb_has_no_part_in_the_default_prior():
+    idle = pd.DataFrame({"s": 40, "x": np.linspace(0, 9e3, 80), "time": 1.0, "status": 0})
+    frames = (
+        between_and_within(0),
+        between_and_within(1000),
+        pd.concat([between_and_within(0), idle]),
+    )
+    plain, *others = (
+        first(bih.regression("time ~ x", data, strata="s", as_is="x", **COX), "x = 0")
+        for data in frames
+    )
+    assert plain.bf_u < 0.01
+    for row in others:
+        assert_factor(row, plain.bf_u, 4 * plain.mcse_u)
+
+
+def test_models_with_other_strata_are_not_compared():
+    def evidence(formula, data, strata):
+        return bih.marginal_likelihood(bih.regression(formula, data, strata=strata, **COX))
+
+    models = {
+        "a": evidence("time ~ age", LUNG, "sex"),
+        "b": evidence("time ~ inst", LUNG[::-1], "sex"),
+    }
+    assert len(bih.compare(models)) == 2
+    with pytest.raises(bih.ModelError, match="same rows and strata"):
+        bih.compare(models | {"c": evidence("time ~ age", LUNG, None)})
+
+
+def test_an_event_alone_in_its_risk_set_adds_nothing_to_the_criteria():
+    data = between_and_within(0)[:40]
+    alone = pd.concat([data, pd.DataFrame({"s": [10], "x": 0.0, "time": 1.0, "status": 1})])
+    one, other = (
+        bih.predictive_criteria(
+            bih.regression("time ~ x", each, strata="s", **COX), "x > 0", random_seed=1
+        ).loc["Hu"]
+        for each in (data, alone)
+    )
+    assert one.elpd_loo == pytest.approx(other.elpd_loo, abs=6 * one.mcse_elpd_loo)
