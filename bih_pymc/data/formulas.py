@@ -1,6 +1,6 @@
 """Read a formula against a frame: the outcome and the terms, on the complete rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -22,6 +22,8 @@ from bih_pymc.errors import DataError
 
 type Term = tuple[str, ...]
 """The names of the components that are multiplied; none for the intercept."""
+type Norms = Callable[[Sequence[pd.Series], Mask], Mask]
+"""From a call's columns and the complete rows to the rows from which `scale` takes its mean and SD."""
 
 
 class Outcome(Enum):
@@ -83,12 +85,23 @@ class Variables:
         self.undecided.clear()
 
 
+def complete_norms(used: Sequence[pd.Series], complete: Mask) -> Mask:
+    """Let a call see the rows that the model uses."""
+    return complete
+
+
+def column_norms(used: Sequence[pd.Series], complete: Mask) -> Mask:
+    """Let a call see all rows that have its columns, so that it means the same in every formula."""
+    return np.asarray(complete | ~np.any([columns.is_missing(each) for each in used], axis=0))
+
+
 def read_formula(
     formula: str,
     data: pd.DataFrame,
     as_is: Names = None,
     kind: Outcome = Outcome.NORMAL,
     beside: Sequence[str] = (),
+    norms: Norms = complete_norms,
 ) -> Variables:
     """Evaluate every component of a formula, and drop the rows that lack one or a column `beside`."""
     response, terms = read_terms(formula)
@@ -120,7 +133,7 @@ def read_formula(
     if is_labelled := kind == Outcome.LABELS and is_text:
         outcome, series = Numeric(response.name, np.zeros(kept.sum())), raw[response.name][kept]
     else:
-        outcome, *more = _evaluate(response, raw, kept)
+        outcome, *more = _evaluate(response, raw, kept, norms)
         if more:
             raise DataError(f"The outcome {response.name!r} must be one column.")
         series = pd.Series(outcome.values, data.index[kept], name=outcome.name, copy=False)
@@ -131,10 +144,11 @@ def read_formula(
         if each := coded[name]:
             factor = labelled[name].within(kept)
         elif part.declares_factor:
-            each = part.computed(_arguments(part, raw, kept))
-            factor = _computed_factor(name, each.values, int(kept.sum()))
+            seen = norms([raw[column] for column in part.columns], kept)
+            each = part.computed(_arguments(part, raw, seen))
+            factor = _computed_factor(name, each.values, kept[seen])
         else:
-            variables.numbers[name] = _evaluate(part, raw, kept)
+            variables.numbers[name] = _evaluate(part, raw, kept, norms)
             continue
         declared = bool(part.code) or name in clusters
         doubt = not declared and (
@@ -218,7 +232,7 @@ def _text_or_numbers(name: str, example: str, cause: str = "") -> str:
 
 
 def _arguments(part: Component, raw: dict[str, pd.Series], kept: Mask) -> dict[str, pd.Series]:
-    """Return the columns of a call on the complete rows. Labels keep their categorical's order."""
+    """Return the columns of a call on some rows. Labels keep their categorical's order."""
     arguments = {}
     for name in part.columns:
         series = raw[name][kept].reset_index(drop=True)
@@ -228,13 +242,15 @@ def _arguments(part: Component, raw: dict[str, pd.Series], kept: Mask) -> dict[s
     return arguments
 
 
-def _computed_factor(name: str, values: pd.Series | np.ndarray, count: int) -> Factor:
-    if np.shape(values) != (count,) or columns.is_missing(series := pd.Series(values)).any():
+def _computed_factor(name: str, values: pd.Series | np.ndarray, kept: Mask) -> Factor:
+    if np.shape(values) != kept.shape or columns.is_missing(series := pd.Series(values)).any():
         raise DataError(f"{name} must give one label for each row.")
-    return read_factor(series.rename(name), AsIs()).within(np.ones(count, dtype=bool))
+    return read_factor(series.rename(name), AsIs()).within(kept)
 
 
-def _evaluate(part: Component, raw: dict[str, pd.Series], kept: Mask) -> list[Numeric]:
+def _evaluate(
+    part: Component, raw: dict[str, pd.Series], kept: Mask, norms: Norms
+) -> list[Numeric]:
     """Return the columns of a numeric component; a basis such as `poly` has several."""
     sources = frozenset(part.columns)
     if not part.code:
@@ -246,10 +262,11 @@ def _evaluate(part: Component, raw: dict[str, pd.Series], kept: Mask) -> list[Nu
         raise DataError(
             f"A formula has no {part.name}. In a Cox model, name the column in strata=."
         )
-    result = np.asarray(part.computed(_arguments(part, raw, kept)))
-    if result.dtype.kind not in "biuf" or result.shape[:1] != (kept.sum(),):
+    seen = norms([raw[name] for name in part.columns], kept)
+    result = np.asarray(part.computed(_arguments(part, raw, seen)))
+    if result.dtype.kind not in "biuf" or result.shape[:1] != (seen.sum(),):
         raise DataError(f"{part.name} must give one number for each row.")
-    table = result.astype(float).reshape(len(result), -1)
+    table = result.astype(float).reshape(len(result), -1)[kept[seen]]
     if bad := np.count_nonzero(~np.isfinite(table).all(axis=1)):
         raise DataError(f"{part.name} is infinite or undefined in {bad:,} of the rows.")
     if table.shape[1] == 1:

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
 from bih_pymc.data.columns import Names, Numeric
-from bih_pymc.data.formulas import Variables, read_formula
+from bih_pymc.data.formulas import Variables, column_norms, read_formula
 from bih_pymc.data.outcome_lists import single_formulas
 from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, listed, listing
@@ -120,7 +120,7 @@ def path_summary(
         raise DataError("The formulas come first, as in path_model(['m ~ x', 'y ~ x + m'], data).")
     formulas = [each for formula in formulas for each in single_formulas(formula) or [formula]]
     _require_recursive(formulas)
-    equations = [read_formula(formula, data, as_is) for formula in formulas]
+    equations = [read_formula(formula, data, as_is, norms=column_norms) for formula in formulas]
     if standardize:
         equations = _standardized(equations)
     designs = [regression_design(*each, False) for each in zip(formulas, equations, strict=True)]

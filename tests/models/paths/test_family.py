@@ -102,6 +102,13 @@ def test_a_standardised_variable_has_one_unit_in_regressions_on_different_rows()
     )
 
 
+def test_a_call_means_the_same_in_regressions_on_different_rows():
+    data = dropouts().assign(z=lambda rows: stats.zscore(rows.m))
+    called = bih.path_model(["scale(m) ~ x", "y ~ x + scale(m)"], data)
+    by_hand = first(bih.path_model(["z ~ x", "y ~ x + z"], data), "beta[z, y] = 0.5")
+    assert_factor(first(called, "beta[scale(m), y] = 0.5"), by_hand.bf_u, 0.002)
+
+
 def test_a_reference_level_that_one_regression_lacks_is_refused():
     data = dropouts().assign(g=lambda rows: np.where(rows.y.isna(), "a", ["b", "c"] * 1000))
     with pytest.raises(bih.DataError, match=re.escape("g[a] in one regression and g[b] in")):
