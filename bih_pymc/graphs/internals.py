@@ -81,6 +81,15 @@ def bambi_name(term: Any) -> str:
     return get_aliased_name(term)
 
 
+def bambi_references(term: Any) -> tuple[str, ...]:
+    """Return the level that a Bambi term's coding sets to zero, if it is a single factor with one."""
+    factor, *others = term.term.components
+    if others or not term.categorical:
+        return ()
+    rows = zip(factor.levels, factor.contrast_matrix.matrix, strict=True)
+    return tuple(str(level) for level, row in rows if not row.any())
+
+
 def storable_names(model: pm.Model) -> list[str]:
     """Return what chains should hold. Bambi's Deterministics for each row may have wrong dims."""
     names = (variable.name for variable in (*model.free_RVs, *model.deterministics))

@@ -19,6 +19,7 @@ from bih_pymc.graphs.internals import (
     bambi_name,
     bambi_predictors,
     bambi_pymc_model,
+    bambi_references,
 )
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Axis, Parameters
@@ -157,10 +158,10 @@ def _view(model: BambiModel) -> View:
     """Name the terms of a Bambi model as its chains do."""
     plain = View.of(bambi_pymc_model(model))
     quantities, remarks, intercepts = dict(plain.quantities), dict[str, str](), []
-    columns: dict[str, str] = {}
+    references: dict[str, tuple[str, ...]] = {}
     for predictor, centred in bambi_predictors(model):
         terms = {bambi_name(term): term for term in predictor.common_terms.values()}
-        columns |= {alias: term.name for alias, term in terms.items()}
+        references |= {alias: bambi_references(term) for alias, term in terms.items()}
         if predictor.intercept_term is not None:
             remarks |= {
                 name: f"Bambi's independent priors on the contrasts of {name} favour some orders of "
@@ -180,10 +181,10 @@ def _view(model: BambiModel) -> View:
             order = _reported_axes(plain.model, name) or range(len(variable.axes))
             if list(order) != sorted(order):
                 quantities[name] = quantities[name].transpose(order)
-            axes = tuple(
-                _described(columns.get(name, name), variable.axes[k], model.data) for k in order
-            )
-            variables.append(replace(variable, axes=axes))
+            axes = [_described(variable.axes[k], model.data) for k in order]
+            if levels := references.get(name):
+                axes[0] = replace(axes[0], references=levels)
+            variables.append(replace(variable, axes=tuple(axes)))
     parameters, automatic = Parameters(variables), _automatic_priors(model)
     return BambiView(plain.model, quantities, parameters, remarks, tuple(intercepts), automatic)
 
@@ -196,16 +197,13 @@ def _automatic_priors(model: BambiModel) -> dict[str, str]:
     return {name: str(priors[name]) for name in automatic}
 
 
-def _described(name: str, axis: Axis, data: pd.DataFrame) -> Axis:
-    """Find the reference level, and keep the order only if numbers or an ordered categorical gave it."""
-    levels = map(str, data[name].dropna().unique()) if name in data else ()
-    left_out = [level for level in levels if level not in axis.places]
+def _described(axis: Axis, data: pd.DataFrame) -> Axis:
+    """Keep the order of some labels only if numbers or an ordered categorical gave it."""
     chosen = [
         [str(label) for label in dtype.categories if str(label) in axis.places]
         for dtype in data.dtypes
         if isinstance(dtype, pd.CategoricalDtype) and dtype.ordered
     ]
-    references = tuple(left_out) if len(left_out) == 1 else ()
     numbers = [as_number(label) for label in axis.labels]
     rising = None not in numbers and numbers == sorted(numbers, key=lambda number: number or 0)
-    return replace(axis, ordered=rising or list(axis.labels) in chosen, references=references)
+    return replace(axis, ordered=rising or list(axis.labels) in chosen)

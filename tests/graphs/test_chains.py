@@ -215,5 +215,11 @@ def test_bambi_s_chains_are_reused_when_a_group_term_s_scale_has_an_alias():
     idata = model.fit(chains=4, **QUIET)
     row = first(model, "arm[b] > 0", idata=idata, method="count")
     assert row.fit == pytest.approx(float((idata.posterior.arm > 0).mean()))
-    with pytest.raises(bih.HypothesisError, match="the reference level"):
-        bih.evaluate(model, "arm[b] > arm[a]", idata=idata)
+    assert first(model, "arm[b] > arm[a]", idata=idata, method="count").fit == row.fit
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + g", "y ~ g"])
+def test_a_level_that_bambi_has_dropped_is_no_reference(formula):
+    data = pd.DataFrame({"g": list("abc") * 4, "y": [np.nan, 1, 2, np.nan, 2, 4] * 2})
+    with pytest.raises(bih.HypothesisError, match="names 'a'"):
+        bih.evaluate(bambi.Model(formula, data, dropna=True), "g[c] > g[a]")
