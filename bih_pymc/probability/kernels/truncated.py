@@ -13,6 +13,9 @@ type Places = tuple[NDArray[np.intp], ...]
 NORMAL, GAMMA, BETA, INVERSE_GAMMA = range(4)
 _compiled = compiled()
 
+_LEAPS, _LEAP = 0.3, 6.0
+"""The share of slice updates that have at least this width, in logits."""
+
 
 @_compiled
 def _softplus(t: float) -> float:
@@ -200,6 +203,8 @@ def _shift_rates(
     for j in range(len(x)):
         information += group[j] * a[j] * b[j] / (a[j] + b[j])
     width, depth = 6 / math.sqrt(information), -math.log1p(-rng.random())
+    if rng.random() < _LEAPS:  # With huge counts, a chain may start thousands of SDs away.
+        width = max(width, _LEAP)
     low = -width * rng.random()
     high = low + width
     for _ in range(60):

@@ -298,3 +298,14 @@ def test_a_tie_of_four_rates_has_a_density_only_if_its_beta_function_is_finite(a
     else:
         expected = special.betaln(tied, tied) - 4 * special.betaln(alpha, alpha)
         assert first(model, text).log_complexity == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", [10**4, 10**7])
+def test_huge_samples_that_contradict_an_order_are_pooled(size):
+    hits = size // 10 * np.array([9, 5, 1])
+    data = pd.DataFrame({"g": [0, 1, 2] * 2, "y": [1] * 3 + [0] * 3, "n": [*hits, *(size - hits)]})
+    model = bih.contingency_table(data, ["g", "y"], count="n", given="g")
+    rates = bih.sample(model, "increasing(p[:, 1])", random_seed=1).posterior["p"][..., 1, 1]
+    sd = (0.25 / 3 / size) ** 0.5
+    assert float(rates.mean()) == pytest.approx(0.5, abs=0.2 * sd)
+    assert float(rates.std()) == pytest.approx(sd, rel=0.1)
