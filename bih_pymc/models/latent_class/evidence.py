@@ -9,7 +9,8 @@ from scipy.special import betaln, log_expit, log_softmax, logit
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.latent_class.chains import separating_score
-from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
+from bih_pymc.models.latent_class.density import ClassDensity
+from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.models.latent_class.posterior import ClassPosterior
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.sampling.bridge import bridged_integral

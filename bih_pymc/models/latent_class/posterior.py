@@ -10,7 +10,8 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
 from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.models.latent_class.chains import ClassChains
-from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
+from bih_pymc.models.latent_class.density import ClassDensity
+from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.models.latent_class.modes import all_labellings, class_modes, predictions
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import uncountable_error
@@ -44,8 +45,9 @@ class ClassPosterior:
     """By chain and draw."""
     _chains: ClassChains | None = None
     _modes: Array | None = None
-    _apart: Integrator | None = None
-    """Set if the chains stay in different modes."""
+    _weighing: Integrator | None = None
+    _are_apart: bool = False
+    """Whether the chains stay in different modes."""
 
     def lengthen(self, rng: np.random.Generator, more: int) -> bool:
         """Add draws to each chain; return False if that is past the bound on the effort."""
@@ -57,13 +59,12 @@ class ClassPosterior:
             self.draws = np.empty((len(starts), 0, model.places.size))
         most = min(_MOST_WORK / self._chains.work, 3e7 / model.places.size) / len(self.draws)
         more = int(min(more, max(most, _FIRST_DRAWS) - self.draws.shape[1]))
-        if more < 100 or self._apart:
+        if more < 100 or self._are_apart:
             return False
         chains = tracked(range(len(self.draws)), "Sampling")
         self.draws = np.hstack([self.draws, [self._chains.run(k, rng, more) for k in chains]])
         if self._stay_apart(self.draws):
-            target = ClassDensity(model, range(model.places.size), np.concatenate(self.draws))
-            self._apart = self._integrator(target, rng)
+            self._are_apart, self._weighing = True, None
             self.draws = self.resampled_draws(unconstrained(), rng, _CHAINS, _FIRST_DRAWS)
         return True
 
@@ -84,31 +85,43 @@ class ClassPosterior:
             marks += list(np.moveaxis(along, -1, 0))
         return min(effective_size(mark, "bulk") for mark in marks) < _FEWEST_EFFECTIVE
 
-    def _integrator(self, target: ClassDensity, rng: np.random.Generator) -> Integrator:
-        """Return importance sampling that starts from each mode under each labelling."""
-        if self._modes is None or self.model.classes > _MOST_LABELLED:
-            return Integrator(target, rng, Structure(has_countless_modes=True))
-        modes = target.points(all_labellings(self.model, self._modes[:_MOST_CHAINS]), rng)
-        return Integrator(target, rng, Structure(known_modes=modes))
+    def _integrator(self, rng: np.random.Generator) -> Integrator:
+        """Return the importance sampling that all hypotheses share."""
+        if self._weighing is None:
+            draws = np.concatenate(self.drawn(rng))
+            target = ClassDensity(self.model, range(self.model.places.size), draws)
+            self._weighing = Integrator(target, rng, self._structure(target, rng))
+        return self._weighing
+
+    def _structure(self, target: ClassDensity, rng: np.random.Generator) -> Structure:
+        """Start from each mode under each labelling."""
+        model = self.model
+        if self._modes is None or model.classes > _MOST_LABELLED:
+            return Structure(has_countless_modes=True)
+        return Structure(
+            prior_points=lambda rng, size: target.points(model.prior_draws(rng, size), rng),
+            known_modes=target.points(all_labellings(model, self._modes[:_MOST_CHAINS]), rng),
+            images=lambda point: all_labellings(model, point[None])[1:],
+        )
 
     def has_separate_modes(self, rng: np.random.Generator) -> bool:
         """Return whether chains stay in the mode that they start in."""
         self.drawn(rng)
-        return self._apart is not None
+        return self._are_apart
 
     def resampled_draws(
         self, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, draws: int
     ) -> Array:
         """Return parameters under a hypothesis, from each separate mode as often as its mass says."""
-        assert self._apart is not None
+        integrator = self._integrator(rng)
         try:
-            points = self._apart.draws(hypothesis, rng, chains * draws)
+            points = integrator.draws(hypothesis, rng, chains * draws)
         except UnsuitedError:
             raise ModelError(
                 "The chains have not converged: they stay in different modes. The data may hold "
                 "more classes, fewer or other ones than the model has."
             ) from None
-        return self.model.at(points).values.reshape(chains, draws, -1)
+        return integrator.target.values(points).reshape(chains, draws, -1)
 
     def drawn(self, rng: np.random.Generator) -> Array:
         """Return the draws by chain, and make the first if need be."""
@@ -143,18 +156,12 @@ class ClassPosterior:
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
-
-        def build() -> Integrator:
-            draws = np.concatenate(self.drawn(effort.rng))
-            target = ClassDensity(self.model, hypothesis.parameters, draws)
-            return self._apart or self._integrator(target, effort.rng)
-
         count = partial(self.count, hypothesis, effort)
         return best_mass(
             hypothesis,
             effort,
             count=partial(count, _AS_WEIGHING * self.model.classes**2),
-            integrator=build,
+            integrator=partial(self._integrator, effort.rng),
             may_have_modes=self.has_separate_modes(effort.rng),
             longer_count=partial(count, _AS_STAGES),
         )

@@ -55,6 +55,7 @@ def _conditioned(prior: Dirichlet, summary: PatternSummary) -> Update:
         AnyLabelling(ClassPosterior(model), model.places),
         partial(class_evidence, model),
         CHAIN_PRECISION,
+        refinement=0.5,
     )
 
 

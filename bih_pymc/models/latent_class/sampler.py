@@ -10,9 +10,10 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Expression, Hypothesis
 from bih_pymc.models.latent_class.chains import ClassChains
+from bih_pymc.models.latent_class.density import ClassDensity
 from bih_pymc.models.latent_class.kernels import LinearConstraints
 from bih_pymc.models.latent_class.labellings import Labellings
-from bih_pymc.models.latent_class.likelihood import ClassDensity, LatentClasses
+from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.models.latent_class.posterior import ClassPosterior, separate_modes
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
@@ -73,7 +74,7 @@ def _by_smc(model: LatentClasses, labellings: Labellings, sampler: Sampler) -> A
     draws = np.concatenate(posterior.drawn(sampler.rng))
     target = ClassDensity(model, hypothesis.parameters, draws)
     points = smc_draws(target, hypothesis, sampler.rng, sampler.chains, 2 * sampler.draws)
-    return _thinned(labellings, (model.at(run).values for run in points), sampler)
+    return _thinned(labellings, map(target.parameters, points), sampler)
 
 
 def _linear_constraints(

@@ -54,9 +54,9 @@ class Constraints:
         self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
         self._spreads = np.linalg.norm(integrand.chol, axis=1)
-        self._moving = np.empty(0, dtype=np.intp)
+        self.moving = np.empty(0, dtype=np.intp)
         if rows:
-            self._moving = moving_coordinates(self.slacks, integrand.draws)
+            self.moving = moving_coordinates(self.slacks, integrand.draws)
 
     def slacks(self, points: Array) -> Array:
         """Return the slacks in units of their SDs; NaN where they are undefined."""
@@ -65,14 +65,14 @@ class Constraints:
     def jacobian(self, points: Array) -> Array:
         """Return the derivative of each slack by each whitened coordinate, at each point."""
         count, size = points.shape
-        if not len(self._moving):
+        if not len(self.moving):
             return np.zeros((count, len(self._slacks.scales), size))
-        lengths = _STEP * self._spreads[self._moving]
-        steps = np.eye(size)[self._moving] * lengths[:, None]
+        lengths = _STEP * self._spreads[self.moving]
+        steps = np.eye(size)[self.moving] * lengths[:, None]
         around = points[:, None] + np.vstack([steps, -steps])
         slacks = self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1)
         above, below = np.split(slacks, 2, axis=1)
-        return (above - below).mT / (2 * lengths) @ self._integrand.chol[self._moving]
+        return (above - below).mT / (2 * lengths) @ self._integrand.chol[self.moving]
 
     def equality_jacobian(self, points: Array) -> Array:
         """Return the rows of `jacobian` that belong to the equalities."""

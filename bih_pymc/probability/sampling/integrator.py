@@ -22,6 +22,7 @@ from bih_pymc.probability.target import Target
 _FIT = 100_000
 """About how many gradients NUTS takes for four chains."""
 _SECOND = 1e9
+_ROUGH = 0.3
 _WORTH_A_CHECK = math.log(1e-3)
 _UNFORESEEN = 3.0
 """The log of a weight, over the largest that was drawn, at which a point may be in a new mode."""
@@ -104,7 +105,10 @@ class Integrator:
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
         """Return the mass of a hypothesis or of its complement, or the density at its equalities."""
         half = effort.scaled(1 / math.sqrt(2))
-        whole = self._denominator(half)
+        try:
+            whole = self.evidence(half)
+        except UnsuitedError:
+            raise UnsuitedError(self._rough_mass(hypothesis, is_complement, effort.rng)) from None
         with guarded():
             integral = self._integral(hypothesis, is_complement)
             rest = math.sqrt(1 - min(whole.mcse, half.aim) ** 2 / effort.aim**2)
@@ -117,6 +121,21 @@ class Integrator:
                 del self._whole
                 whole = self._denominator(half)
         return part / whole
+
+    def _rough_mass(
+        self, hypothesis: Hypothesis, is_complement: bool, rng: np.random.Generator
+    ) -> Estimate | None:
+        """Return the order of a mass if only heavy weights spoil the denominator.
+
+        The modes within the event still count, and sequential Monte Carlo may miss one of them.
+        """
+        with suppress(UnsuitedError), guarded():
+            if self._whole.has_uneven_weights and (whole := self._whole.rough):
+                integral = self._integral(hypothesis, is_complement)
+                with suppress(UnsuitedError):
+                    integral.estimate(Effort(_ROUGH, rng))
+                return integral.rough and integral.rough / whole
+        return None
 
     def _part(self, integral: Integral, hypothesis: Hypothesis, effort: Effort) -> Estimate:
         """Return the integral over an event, once it reaches the draws in it and no mode seems missing."""

@@ -57,6 +57,8 @@ class Structure:
     """False if the target's starting points are not draws from it, but only a guess."""
     known_modes: Array | None = None
     """Points next to all modes, which spare a search from further away."""
+    images: Callable[[Array], Array] | None = None
+    """Gives the other points that have the density of one, as under other labels of classes."""
     has_countless_modes: bool = False
     """Whether there are known to be too many to go through."""
     integrand: Integrand | None = None
@@ -70,6 +72,7 @@ class Survey:
 
     def __init__(self, target: Target, structure: Structure, rng: np.random.Generator) -> None:
         self._target, self._structure, self._rng = target, structure, rng
+        self.images = structure.images
         self._is_exhaustive = True
 
     @cached_property
@@ -161,7 +164,9 @@ class Survey:
         draws = self.integrand.draws
         near = draws[:: len(draws) // (4 if self.is_nested else 16)][: len(self._far)]
         modes = self._climbed(np.vstack([np.median(draws, axis=0), near, self._far]))
-        if self._structure.are_draws_independent or not self._structure.prior_points:
+        structure = self._structure
+        is_known = structure.are_draws_independent or structure.known_modes is not None
+        if is_known or not structure.prior_points:
             return modes
         lowest = max((mode.log_density for mode in modes), default=-np.inf) - _HOPELESS
         profiles = self._raised + self._profiles([-3.0] if self._is_costly else [-2.5, -5.0])

@@ -163,6 +163,11 @@ class Integral:
         return Weighted(self._sample.points, self._sample.log_weights)
 
     @property
+    def has_uneven_weights(self) -> bool:
+        """Whether the last sample failed the checks on its largest weights."""
+        return self._sample is not None and not self._sample.is_sound
+
+    @property
     def rough(self) -> Estimate | None:
         """The last sample's estimate, with an error that allows for a failed check."""
         if self._sample is None or not len(self._sample.points):

@@ -288,3 +288,19 @@ def test_mass_that_importance_sampling_saw_is_kept_where_stages_miss_it(monkeypa
     row = first(model, "a > 0", idata=idata)
     assert row.mcse_u > 0.1
     assert_factor(row, 2 * special.ndtr(-80 / 101**0.5), errors=1)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_long_order_is_broken_by_each_jump_of_one_heavy_tailed_mean(seed):
+    scores = 2.0 * np.arange(20)[:, None] - 19 + [-0.05, 0, 0.05, 0.1]  # Synthetic.
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("mu", 0, 10, shape=20)[:, None], 0.1, observed=scores)
+    grid, rng = np.linspace(-80, 80, 160_001), np.random.default_rng(seed)
+    logs = stats.cauchy.logpdf(scores[..., None], grid, 0.1).sum(axis=1) - grid**2 / 200
+    shares = special.softmax(logs, axis=1)
+    # Two neighbours' swaps seldom come together, so the chances of single ones add up.
+    swaps = (shares[:-1] * (shares[1:].cumsum(axis=1) - shares[1:] / 2)).sum()
+    draws = np.column_stack([rng.choice(grid, 4000, p=each) for each in shares])
+    idata = tree(model, posterior={"mu": draws + rng.uniform(-5e-4, 5e-4, draws.shape)})
+    table = bih.evaluate(model, "increasing(mu)", idata=idata, random_seed=seed).table
+    assert table.log_fit["Hc"] == pytest.approx(np.log(swaps), abs=3 * table.mcse_c["H1"])
