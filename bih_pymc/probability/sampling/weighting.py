@@ -187,10 +187,19 @@ class Integral:
 
         Those that do are neighbours, so an effective sample size allows for them.
         """
-        sample, wholes = self.drawn(2 * size, rng)
-        while (sample.shares**2).sum() * size > 1 and sample.size < 30 * size:
-            more, further = self.drawn(sample.size, rng)
-            sample, wholes = sample + more, np.vstack([wholes, further])
+        first = max(2 * size, self._budget.first)
+        sample, wholes = self.drawn(first, rng)
+        while True:
+            is_short = (sample.shares**2).sum() * size > 1 and sample.size < 30 * size
+            if not sample.is_sound and self._lessons < _MOST_LESSONS:
+                # So many points show a tail that the few behind the estimate did not reach.
+                self._learn(sample.points, sample.log_weights, 2 * sample.log_weights)
+                sample, wholes = self.drawn(first, rng)
+            elif is_short:
+                more, further = self.drawn(sample.size, rng)
+                sample, wholes = sample + more, np.vstack([wholes, further])
+            else:
+                break
         if not sample.is_sound:
             raise UnsuitedError
         order = rng.permutation(len(wholes))
