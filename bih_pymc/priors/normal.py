@@ -56,7 +56,7 @@ class NormalPrior(Prior):
         return np.count_nonzero(self.root) == len(self.root)
 
     @property
-    def written_names(self) -> Sequence[str]:
+    def written_names(self) -> tuple[str, ...]:
         """The coefficients as a hypothesis names them."""
         return self.names
 

@@ -93,7 +93,9 @@ class Cox(Likelihood):
         # The first column stands for the level, which no Cox model has.
         used = 1 + np.flatnonzero((spreads := whole.std(axis=0))[1:])
         scores = within[:, used] / spreads[used]
-        if absorbed := collinear(scores.T @ scores / len(scores), [names[k] for k in used]):
+        if absorbed := collinear(
+            scores.T @ scores / len(scores), [names[k] for k in used.tolist()]
+        ):
             raise DataError(
                 f"The strata absorb {listing(absorbed)}: a Cox model compares only rows that are at "
                 "risk in one stratum. Leave that out of the formula, or leave out strata=."

@@ -29,7 +29,7 @@ class PathPrior(GroupVariancePrior):
     """Each coefficient as `beta[term, outcome]`."""
 
     @property
-    def written_names(self) -> Sequence[str]:
+    def written_names(self) -> tuple[str, ...]:
         """The coefficients as a hypothesis names them."""
         return self.betas
 

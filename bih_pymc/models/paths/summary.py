@@ -45,7 +45,11 @@ class PathSummary:
     def notes(self) -> tuple[str, ...]:
         """What the reader should know about the data."""
         notes = (
-            note.replace("Dropped", f"The regression of {fit.outcome} dropped", 1)
+            note.replace(
+                " rows with missing ",
+                f" rows from the regression of {fit.outcome}, with missing ",
+                1,
+            )
             for fit in self.fits
             for note in fit.notes
         )

@@ -87,7 +87,7 @@ def test_people_who_drop_out_count_in_the_earlier_regressions():
         assert_factor(first(model, f"beta[{term}, {formula[0]}] = 0.5"), alone.bf_u, 0.002)
     result = bih.evaluate(model, "beta[x, m] > 0")
     assert f"N = 2,000 for m, {data.y.count():,} for y" in str(result)
-    assert sum("regression of y dropped" in note for note in result.notes) == 1
+    assert result.report().count("rows from the regression of y, with missing values") == 1
 
 
 def test_a_standardised_variable_has_one_unit_in_regressions_on_different_rows():
