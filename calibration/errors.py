@@ -58,14 +58,16 @@ def product_of_signs() -> Case:
 
 @cache
 def paired() -> Case:
-    """Under a flat prior, the difference of two repeated measures is Student t."""
+    """Under a flat prior, the difference of two repeated measures is Student t.
+
+    It takes two groups, since with one the covariance is integrated out and nothing is simulated.
+    """
     data = pd.DataFrame(np.random.default_rng(0).normal([0, 1.5], size=(8, 2)), columns=["a", "b"])
-    model = bih.repeated_measures(
-        data, ["a", "b"], prior=bih.priors.Encompassing(sd=np.inf, sigma2_scale=1)
-    )
-    gap = data.a - data.b
-    t = gap.mean() / np.sqrt((7 * gap.var() + 2) / 8 / 9)
-    return model, "a > b", 2 * stats.t.cdf(t, 9), {}
+    data["g"], prior = list("xxxxyyyy"), bih.priors.Encompassing(sd=np.inf, sigma2_scale=1)
+    model = bih.repeated_measures(data, ["a", "b"], between="g", equal_var=True, prior=prior)
+    gaps = (data.a - data.b).groupby(data.g)
+    t = gaps.mean()["x"] / np.sqrt((3 * gaps.var().sum() + 2) / 4 / 8)
+    return model, "mu[x, a] > mu[x, b]", 2 * stats.t.cdf(t, 8), {}
 
 
 @cache
