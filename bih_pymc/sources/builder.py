@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -24,10 +25,17 @@ from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Predictive, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Once, Sampled
-from bih_pymc.probability.estimate import Distribution, Route
-from bih_pymc.probability.sampling.densities import LogDensity, integrator_of, resampled_draws
+from bih_pymc.probability.estimate import Distribution, Effort, Route
+from bih_pymc.probability.sampling.densities import (
+    LogDensity,
+    integral_of,
+    integrator_of,
+    resampled_draws,
+)
+from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.sources.conditioning import converged, graph_prior
 from bih_pymc.sources.criteria import Parts
+from bih_pymc.sources.evidence import ModelEvidence, refined
 from bih_pymc.sources.family import UNUSED, FamilySource
 from bih_pymc.sources.observations import Observations, model_sizes
 
@@ -136,8 +144,7 @@ class BuilderSource(FamilySource):
         """Return a posterior that is known by draws. `before` is the family's prior."""
         family, view, potentials = self.family, self.view(prior), self.potentials
         is_covered = all(map(family.covers, hypotheses))
-        is_as_built = self.stamp.is_as_built(self.model) and not potentials
-        density = family.density(prior) if is_as_built else None
+        density = self._density(prior)
         # Chains are still drawn if the user has set their options, or importance sampling fails.
         may_weigh = is_covered and idata is None and not sampler.options
         weighed = density and may_weigh and self._weighed(density, view, prior, before, sampler)
@@ -158,6 +165,18 @@ class BuilderSource(FamilySource):
             after = replace(after, integrator=integrator)
         sides = self.symmetry.distribution(before), self.symmetry.distribution(after)
         return Update.of_draws(*sides, idata, *notes)
+
+    def _density(self, prior: Prior) -> LogDensity | None:
+        """Return the family's log density, if it has one and the model is as it was built."""
+        is_as_built = self.stamp.is_as_built(self.model) and not self.potentials
+        return self.family.density(prior) if is_as_built else None
+
+    def evidence(self, prior: Prior, sampler: Sampler, effort: Effort) -> ModelEvidence:
+        """Integrate the family's log density if it has one, which needs no chains."""
+        if density := self._density(prior):
+            with suppress(UnsuitedError):
+                return ModelEvidence(integral_of(density, refined(effort)), self.idata)
+        return super().evidence(prior, sampler, effort)
 
     def _weighed(
         self, density: LogDensity, view: View, prior: Prior, before: Distribution, sampler: Sampler

@@ -35,6 +35,11 @@ class ModelEvidence(NamedTuple):
     idata: xr.DataTree | None
 
 
+def refined(effort: Effort) -> Effort:
+    """Let importance sampling, whose precision is cheap, aim beyond what is asked."""
+    return replace(effort, refinement=min(_AIM / effort.precision, 1))
+
+
 def model_evidence(
     view: View, idata: xr.DataTree | None, kinds: Potentials, sampler: Sampler, effort: Effort
 ) -> ModelEvidence:
@@ -47,7 +52,7 @@ def model_evidence(
     forward.draw(effort.rng, 1)  # This refuses an improper prior.
     if model.discrete_value_vars:
         raise ModelError(_WITHOUT_GRADIENT)
-    fine = replace(effort.scaled(1 / math.sqrt(2)), refinement=min(_AIM / effort.precision, 1))
+    fine = refined(effort).scaled(1 / math.sqrt(2))
     posterior, idata = _posterior(forward, idata, sampler)
     found = None
     try:

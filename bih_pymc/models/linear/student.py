@@ -1,5 +1,7 @@
 """The posterior of a linear model with Student-t errors, as a log density with its gradient."""
 
+import math
+
 import numpy as np
 from scipy import sparse
 from scipy.special import digamma, gammaln
@@ -21,7 +23,7 @@ _MOST_COORDINATES = 100
 
 
 class StudentDensity:
-    """The posterior under Student-t errors, on the coefficients, the log variances and log `nu`."""
+    """Prior times likelihood under Student-t errors, on the coefficients, the log variances and log `nu`."""
 
     def __init__(
         self, prior: LinearPrior | GroupVariancePrior, first: LinearSummary, design: Design
@@ -37,6 +39,13 @@ class StudentDensity:
         )
         self._counts, self._whitener = self._members.sum(axis=1), np.linalg.inv(prior.root)
         self._ends = np.cumsum([len(prior.centre), len(self._shapes)]).tolist()
+        constants = (
+            np.linalg.slogdet(self._whitener)[1] - len(prior.centre) * math.log(2 * math.pi) / 2,
+            (self._shapes * np.log(self._rates) - gammaln(self._shapes)).sum(),
+            TAIL_SHAPE * math.log(TAIL_RATE) - math.lgamma(TAIL_SHAPE),
+            -count * math.log(math.pi) / 2,
+        )
+        self._constant = float(sum(constants))
         self.positions = range(self._ends[1] + 1)
         self.work = count * (15 + len(prior.centre) / 4)
 
@@ -77,7 +86,7 @@ class StudentDensity:
         log_density, gradient = map(np.concatenate, zip(*map(self._density, chunks), strict=True))
         slopes = self.values(points)
         slopes[:, : self._ends[0]] = 1
-        return log_density, gradient + cotangent * slopes
+        return log_density + self._constant, gradient + cotangent * slopes
 
     def _density(self, points: Array) -> tuple[Array, Array]:
         coefficients, logs, log_nu = np.hsplit(points, self._ends)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis, unconstrained
+from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -15,7 +16,7 @@ from bih_pymc.probability.target import Target
 
 
 class LogDensity(Target, Protocol):
-    """A target whose values are all parameters, and whose `start` may be a mere guess."""
+    """Prior times likelihood with all constants, as a target whose `start` may be a mere guess."""
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Array:
         """Return points from the prior."""
@@ -46,11 +47,19 @@ class Resampled(NamedTuple):
     integrator: Integrator
 
 
+def _unguided(target: _Started, density: LogDensity, rng: np.random.Generator) -> Integrator:
+    return Integrator(target, rng, Structure(prior_points=density.prior_points, has_draws=False))
+
+
+def integral_of(density: LogDensity, effort: Effort) -> Estimate:
+    """Return the marginal likelihood; raise `UnsuitedError` if a check fails."""
+    return _unguided(_Started(density, None), density, effort.rng).evidence(effort)
+
+
 def resampled_draws(density: LogDensity, rng: np.random.Generator, size: int) -> Resampled | None:
     """Draw by importance resampling; None if that cannot be trusted."""
     target = _Started(density, None)
-    structure = Structure(prior_points=density.prior_points, has_draws=False)
-    integrator = Integrator(target, rng, structure)
+    integrator = _unguided(target, density, rng)
     try:
         target.points = points = integrator.draws(unconstrained(), rng, size)
     except UnsuitedError:
