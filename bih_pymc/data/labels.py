@@ -13,7 +13,7 @@ from bih_pymc.data.continuous import require_groups, require_repeated_labels
 from bih_pymc.data.slips import require_no_slips, spelling_remedy
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Axis
-from bih_pymc.hypotheses.names import as_number, canonical
+from bih_pymc.hypotheses.names import as_number, canonical, exact_number
 
 _PLACEHOLDERS = {".", "..", "?", "-", "--", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>"}
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b-\u200f\u2060\ufeff]")
@@ -41,7 +41,7 @@ def read_factor(series: pd.Series, meant: AsIs) -> Factor:
             if not is_categorical:
                 _refuse_placeholders(name, distinct)
         if is_numeric and not is_ordered:
-            distinct.sort(key=float)
+            distinct.sort(key=lambda label: exact_number(label) or 0)
         elif not is_categorical:
             distinct.sort()
         axis = Axis(tuple(distinct), is_ordered or is_numeric or distinct == ["False", "True"])
@@ -96,7 +96,7 @@ def _require_one_spelling(name: str, labels: set[str]) -> list[str]:
     """Refuse labels that differ only in case or notation, unless they are genotypes."""
     spellings: dict[str | float, list[str]] = {}
     for label in labels:
-        number = as_number(label)
+        number = exact_number(label)
         key = _INVISIBLE.sub("", label.casefold()).replace(" ", "") if number is None else number
         spellings.setdefault(key, []).append(label)
     notes = []

@@ -11,7 +11,7 @@ from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expressions import Expression, combine, number
 from bih_pymc.hypotheses.grammar import ORDERS, Node, Syntax, arguments_of, is_constraint, symbol
 from bih_pymc.hypotheses.lexer import Lexeme
-from bih_pymc.hypotheses.names import Operand
+from bih_pymc.hypotheses.names import Operand, Selection
 from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.standardized import simplified
 
@@ -100,10 +100,29 @@ class Expansion:
         constraints: list[Constraint] = []
         for i, relation, j in _comparisons(relations):
             span = Node("chain", [], sides[i].start, sides[j].end)
+            self._require_no_numbered_group(sides[i], sides[j])
             self._require_proportions(operands[i], relation, operands[j], span)
             for left, right in self._pairs(operands[i], operands[j], span):
                 constraints += self._compare(left, relation, right, span)
         return constraints
+
+    def _require_no_numbered_group(self, left: Syntax, right: Syntax) -> None:
+        """Refuse `3+ > 2` where both are labels of one factor, as 2 may be the group or the number."""
+        text, meanings = self.arithmetic.source.text, self.arithmetic.parameters.lone_names
+        for one, other in product(_lone_tokens(left), _lone_tokens(right)):
+            value, label = (one, other) if one.kind == "NUMBER" else (other, one)
+            if value.kind != "NUMBER" or not isinstance(label.value, Selection):
+                continue
+            written = text[value.start : value.end]
+            if text[label.start : label.end].strip("`") not in meanings:
+                continue
+            for group in meanings.get(written, []):
+                if group.variable is label.value.variable and not label.value.axes:
+                    message = (
+                        f"has {written}, which is both a number and a label. Write {group} for the "
+                        f"group, or ({written}) for the number."
+                    )
+                    raise self.arithmetic.error(message, value)
 
     def _require_proportions(
         self, left: Operand, relation: str, right: Operand, span: Node
@@ -121,7 +140,7 @@ class Expansion:
 
     def _labels_hint(self, node: Node) -> str:
         """Suggest the chain with each number read as a label."""
-        meanings = self.arithmetic.parameters.meanings
+        meanings = self.arithmetic.parameters.lone_names
 
         def spell(match: re.Match[str]) -> str:
             if not meanings.get(match[0]):
@@ -189,6 +208,14 @@ class Expansion:
         call = source.text[node.start : node.end]
         self.notes.append(f"In {source.name}, {call} stands for {order}.")
         return [c for a, b in pairwise(members) for c in self._compare(a, relation, b, node)]
+
+
+def _lone_tokens(side: Syntax) -> list[Lexeme]:
+    """Return a side that is a single token, or those members of a set that are."""
+    if isinstance(side, Lexeme):
+        return [side]
+    members = side.children[1::2] if side.kind == "bracket" else []
+    return [each for each in members if isinstance(each, Lexeme)] if len(members) > 1 else []
 
 
 def _comparisons(relations: Sequence[str]) -> Iterator[tuple[int, str, int]]:

@@ -4,12 +4,13 @@ import ast
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bih_pymc.errors import HypothesisError, suggestion
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.events import QUERIES, read_query
 from bih_pymc.hypotheses.indices import NO_ROWS, REFERENCE, read_index
+from bih_pymc.hypotheses.labels import labels_that_need_an_index, mistyped_label, number_patterns
 from bih_pymc.hypotheses.names import NUMBER, Operand, Parameters, Selection, Variable, as_number
 from bih_pymc.hypotheses.passage import Passage
 
@@ -54,7 +55,8 @@ _CALL = re.compile(r"(\w+)[^\S\r\n]*\(")
 _TERM = re.compile(r"[\w.]+\(")
 _INTERACTION = re.compile(r":[^\s<>=~&;,{}]+")
 _PHRASE = re.compile(r"[^<>=~&;,(){}\r\n]*")
-_RANGE = re.compile(r"[\d.]+\s*[-\N{EN DASH}]\s*[\d.]+")
+_OPERAND_FOLLOWS = re.compile(r"[^\S\r\n]*(?!(?:and|or|AND|OR)\b)[\w.({`]")
+_PERCENT = re.compile(r"[^\S\r\n]?%")
 _OPERANDS = ("NAME", "SHORTHAND", "NUMBER", "CLOSE")
 
 
@@ -86,13 +88,16 @@ class Lexer:
         self.shorthands = shorthands
         self.operands: dict[str, Operand] = {}
         """The shorthands that have been read."""
-        self._meanings = {**parameters.meanings, **parameters.derived_meanings}
+        self._meanings = parameters.lone_names
+        self._indexed_labels = labels_that_need_an_index(parameters)
         self._references = _reference_levels(parameters, shorthands) - self._meanings.keys()
         self._bare = {
             name
-            for name in (*self._meanings, *shorthands, *self._references)
-            if as_number(name) is None and any(map(str.isalnum, name))
+            for name in (*self._meanings, *shorthands, *self._references, *self._indexed_labels)
+            if name.strip() and as_number(name) is None
         }
+        """All that is matched whole, before any arithmetic."""
+        self._number_patterns = number_patterns(self._bare)
         self._lengths = sorted({len(name) for name in self._bare}, reverse=True)
 
     def read(self, source: Passage, at: int = 0) -> tuple[list[Lexeme], int]:
@@ -144,11 +149,17 @@ class Lexer:
             return self._name(source, name, at, at + len(name))
         if token := _symbol(text, at):
             return token
-        if (span := _RANGE.match(text, at)) and any(map(_RANGE.fullmatch, self._bare)):
-            raise self._unknown(source, span[0], at, span.end())
+        if label := mistyped_label(text, at, self._number_patterns):
+            message = (
+                f"has {label!r}, which looks like a label but is not a parameter. "
+                f"{suggestion(label, self._meanings)} For arithmetic, write its result."
+            )
+            raise source.error(message, at, at + len(label))
         number = NUMBER.match(text, at)
+        if number and (percent := _PERCENT.match(text, number.end())):
+            return Lexeme("NUMBER", _value(number) / 100, at, percent.end())
         if number and not _WORD_GOES_ON.match(text, number.end()):
-            return Lexeme("NUMBER", float(number[0]), at, number.end())
+            return Lexeme("NUMBER", _value(number), at, number.end())
         if number and (rest := self._longest_name(text, number.end())):
             message = f"has a number against a name. For a product, write '{number[0]}*{rest}'."
             raise source.error(message, at, number.end() + len(rest))
@@ -177,9 +188,7 @@ class Lexer:
     def _longest_name(self, text: str, at: int) -> str:
         for length in self._lengths:
             name = text[at : at + length]
-            if name in self._bare and not (
-                _WORD.match(name[-1]) and _WORD_GOES_ON.match(text, at + len(name))
-            ):
+            if name in self._bare and _is_whole(name, text, at + len(name)):
                 return name
         return ""
 
@@ -205,9 +214,17 @@ class Lexer:
             return Lexeme("NAME", selection, start, end)
         meanings = self._meanings.get(name)
         if meanings is None:
-            if name in self.parameters.names:
+            if name in self._indexed_labels:
+                message = (
+                    f"names {name!r}, a label that is no parameter on its own. It belongs to "
+                    f"{self._indexed_labels[name]}."
+                )
+                raise source.error(message, start, end)
+            if name.endswith("]") and name.partition("[")[0].strip() in self._bare:
+                # Backticks may stand around a name together with its index.
                 inner = self._operand(Passage(source.name, name), 0)
-                return Lexeme("NAME", inner.value, start, end)
+                if inner.end == len(name):
+                    return replace(inner, start=start, end=end)
             raise self._unknown(source, name, start, end)
         if not meanings:
             raise source.error(NO_ROWS.format(name), start, end)
@@ -233,6 +250,17 @@ class Lexer:
         if not hint.startswith("Did"):
             hint = suggestion(name, known)
         return source.error(f"names {name!r}, which is not a parameter. {hint}", start, end)
+
+
+def _value(number: re.Match[str]) -> float:
+    return float(number[0].replace("\N{MINUS SIGN}", "-"))
+
+
+def _is_whole(name: str, text: str, end: int) -> bool:
+    """Tell a name from the start of a longer word, and a label such as `-` from the sign in `-1`."""
+    if not any(map(str.isalnum, name)):
+        return not _OPERAND_FOLLOWS.match(text, end)
+    return not (_WORD.match(name[-1]) and _WORD_GOES_ON.match(text, end))
 
 
 def _reference_levels(parameters: Parameters, shorthands: Collection[str]) -> set[str]:

@@ -15,12 +15,19 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Expression, linear_rows
 
-NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+\N{MINUS SIGN}]?[0-9]+)?")
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,300}")  # Python's int() refuses thousands of digits.
 
 
 def as_number(label: str) -> float | None:
-    """Return the number that a label spells, if it spells one."""
+    """Return the number that a label spells, if it spells one, with either kind of minus."""
+    label = label.replace("\N{MINUS SIGN}", "-")
     return float(label) if NUMBER.fullmatch(label.removeprefix("-")) else None
+
+
+def exact_number(label: str) -> float | None:
+    """Return the number that a label spells, with all digits of a whole one, as long ids need."""
+    return int(label) if _WHOLE_NUMBER.fullmatch(label) else as_number(label)
 
 
 def canonical(text: str) -> str:
@@ -56,10 +63,10 @@ class Axis:
         """Return the place of a label; `1.0` finds `1`."""
         if label in self.places:
             return self.places[label]
-        value = as_number(label)
+        value = exact_number(label)
         if value is None:
             return None
-        return next((i for i, known in enumerate(self.labels) if as_number(known) == value), None)
+        return next((i for i, each in enumerate(self.labels) if exact_number(each) == value), None)
 
 
 class Role(Enum):
@@ -310,15 +317,12 @@ class Parameters:
         return found
 
     @cached_property
-    def derived_meanings(self) -> Mapping[str, list[Selection]]:
-        """The `meanings` of the derived variable, but for those that begin as another name does."""
-        meanings = self.derived.elements.meanings if self.derived else {}
-        starts = {name: re.match(r"[^\W\d][\w.]*", name) for name in meanings}
-        return {
-            name: meanings[name]
-            for name, word in starts.items()
-            if word and self.meanings.keys().isdisjoint({name, word[0]})
-        }
+    def lone_names(self) -> Mapping[str, list[Selection]]:
+        """The `meanings`, and those of the derived variable wherever a name has no other."""
+        if self.derived is None:
+            return self.meanings
+        derived = self.derived.elements.meanings
+        return {**self.meanings, **{x: derived[x] for x in derived if x not in self.meanings}}
 
     @cached_property
     def short_names(self) -> Sequence[str]:

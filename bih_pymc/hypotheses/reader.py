@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
 from numbers import Real
@@ -180,6 +180,7 @@ def _with_shorthands(parameters: Parameters, definitions: Mapping[str, str]) -> 
             continue
         arithmetic = Arithmetic(source, parameters, lexer.operands)
         lexer.operands[name] = arithmetic.operand(parse(source, tokens))
+        _require_no_stray_percent(arithmetic, tokens, parameters_of(lexer.operands[name].members))
         del waiting[name]
     return lexer
 
@@ -193,6 +194,7 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
     if len(named) > limits.PARAMETERS:
         message = f"is past the limit of {limits.PARAMETERS:,} constrained parameters."
         raise arithmetic.error(message, tree)
+    _require_no_stray_percent(arithmetic, tokens, named)
     text = re.sub(r"\s*[\r\n]\s*", " ", source.text[tree.start : tree.end])
     hypothesis = Reduction(source, parameters).hypothesis(text, alternatives)
     # What holds for any hypothesis names none, so that a result says it once.
@@ -202,9 +204,26 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
     return replace(hypothesis, notes=tuple(dict.fromkeys(notes)), has_tolerance=has_tolerance)
 
 
+def _require_no_stray_percent(
+    arithmetic: Arithmetic, tokens: list[Lexeme], named: Collection[int]
+) -> None:
+    """Let `40%` be 0.4 only among probabilities. A column may hold it as 40 or as 0.4."""
+    bounds = {arithmetic.parameters.bounds.get(position) for position in named}
+    if bounds == {(0, 1)}:
+        return
+    for token in tokens:
+        written = arithmetic.source.text[token.start : token.end]
+        if token.kind == "NUMBER" and written.endswith("%"):
+            message = (
+                f"has {written} beside something that is not known to be a probability. Write "
+                f"{written.rstrip(' %')} if it is measured in per cent, or else {token.value:g}."
+            )
+            raise arithmetic.error(message, token)
+
+
 def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[str]:
     """Say how text was read where it could be a label as well as a number or arithmetic."""
-    meanings = arithmetic.parameters.meanings
+    meanings = arithmetic.parameters.lone_names
     for token in tokens:
         written = arithmetic.source.text[token.start : token.end]
         if token.kind == "NUMBER" and meanings.get(written):
@@ -214,5 +233,7 @@ def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[s
             yield f"{written} takes the labels {labels}."
         elif token.kind == "NAME" and written in meanings and not written.isidentifier():
             words = [word for word in re.split(r"\s*[-+*/()]\s*", written) if word]
-            if len(words) > 1 and all(word in meanings or word in FUNCTIONS for word in words):
+            are_names = all(word in meanings or word in FUNCTIONS for word in words)
+            is_fraction = "/" in written and all(as_number(word) is not None for word in words)
+            if (len(words) > 1 and are_names) or (len(words) == 2 and is_fraction):
                 yield f"{written} is read as the parameter of that name, not as arithmetic."
