@@ -12,6 +12,8 @@ from bih_pymc.hypotheses import Array
 
 _BATCHES = 25
 _MOST_REPORTED = 40
+_LONGEST_WHOLE = 1e16
+"""From here on a float has no units digit, and is written with an exponent."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Interval:
     mcse: float
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # The moments of huge draws are infinite.
     def of(cls, name: str, kind: str, draws: Array, parts: int = 0) -> "Interval":
         """Summarise draws in the order of their chains, or of so many imputations. NaN if one is undefined."""
         if not np.isfinite(draws).all():
@@ -49,22 +52,32 @@ def estimates_table(intervals: Sequence[Interval]) -> pd.DataFrame:
     return pd.DataFrame(map(astuple, intervals), columns=names).set_index("name").rename_axis(None)
 
 
+def decimal_places(lower: float, upper: float) -> int:
+    """Return the places that show two digits of the posterior SD behind a 95% interval."""
+    return 1 - math.floor(math.log10(abs(upper / 4 - lower / 4) or 1))
+
+
+def rounded(value: float, places: int) -> str:
+    """Write a number to so many decimal places, which are negative for tens and hundreds."""
+    if abs(value) >= _LONGEST_WHOLE:
+        return f"{value:.3g}"
+    return f"{round(value, places) + 0.0:.{max(places, 0)}f}"
+
+
 def estimate_cells(intervals: Sequence[Interval]) -> tuple[list[list[str]], str]:
     """Return the heading and the rows of a report's table as text, and the note below it."""
     cells = [["Quantity", "Median", "95% interval"]]
     # Where there is no room for all, the parameters give way to what is computed from them.
     kept = {id(x) for x in sorted(intervals, key=lambda x: x.kind == "parameter")[:_MOST_REPORTED]}
     for each in (shown := [each for each in intervals if id(each) in kept]):
-        if math.isnan(each.median):
+        if not all(map(math.isfinite, (each.median, each.lower, each.upper))):
             cells.append([each.name, "undefined", ""])
             continue
         # Two digits of the posterior SD, unless the draws leave the first of them uncertain.
-        places = 1 - math.floor(math.log10((each.upper - each.lower) / 4 or 1))
-        places = min(places, -math.floor(math.log10(2 * each.mcse))) if each.mcse else places
-        median, lower, upper = (
-            f"{round(x, places) + 0.0:.{max(places, 0)}f}"
-            for x in (each.median, each.lower, each.upper)
-        )
+        places = decimal_places(each.lower, each.upper)
+        if 0 < each.mcse < math.inf:
+            places = min(places, -math.floor(math.log10(each.mcse) + math.log10(2)))
+        median, lower, upper = (rounded(x, places) for x in (each.median, each.lower, each.upper))
         cells.append([each.name, median, f"{lower} to {upper}"])
     note = "Posterior medians and central intervals under the unconstrained model Hu."
     if any(each.kind == "cohens_d" for each in shown):
