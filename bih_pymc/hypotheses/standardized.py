@@ -18,8 +18,12 @@ def standardized(difference: Expression, variance: Expression) -> Expression:
 def cohens_d(
     difference: Expression, named: Iterable[int], score_variances: Mapping[int, Expression]
 ) -> Expression:
-    """Divide a difference by the SD of a score, pooled over the coefficients that it compares."""
-    variances = dict.fromkeys(score_variances[position] for position in sorted(named))
+    """Divide a difference by the SD of a score, pooled over the coefficients that it compares.
+
+    What cancels in the difference, as the intercept of two marginal means does, is not compared.
+    """
+    compared = sorted(difference.parameters or named)
+    variances = dict.fromkeys(score_variances[position] for position in compared)
     return standardized(difference, combine((each, 1 / len(variances)) for each in variances))
 
 

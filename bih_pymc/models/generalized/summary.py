@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from bih_pymc.models.generalized.first_fit import PenalisedFit
 from bih_pymc.models.generalized.laws import Scales
 from bih_pymc.models.generalized.predictor import Predictor
 from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.priors.layout import FirstFit
 
 SCORE_VARIANCE = Variable("score_variance", bounds=(0.0, math.inf), role=Role.VARIANCE)
@@ -52,7 +53,10 @@ class GeneralizedSummary:
             parameters.are_logarithms = " log" in self.rows.likelihood.scale
             return parameters
         total = parameter(len(Parameters(variables).names))
-        variances = dict.fromkeys(range(len(predictor.layout.constant)), total)
+        variances = ScoreVariances(
+            dict.fromkeys(range(len(predictor.layout.constant)), total),
+            partial(variance_ratios, self.rows.blocks, self.rows.likelihood.y),
+        )
         return Parameters([*variables, SCORE_VARIANCE], variances, predictor.means)
 
     @cached_property

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy.special import multigammaln
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.hypotheses import Array, Expression, Parameters, combine, parameter
+from bih_pymc.models.linear.score_variance import ScoreVariances
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, normal_profile
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.priors.approximate import NormalApproximation
@@ -72,7 +73,10 @@ class GroupVariances:
         sigma2 = replace(VARIANCE, axes=means.axes, empty=means.empty, lends_labels=False)
         variances = {group: parameter(size + group) for group in range(len(self.counts))}
         slopes = dict.fromkeys(range(len(self.counts), size), self.average_variance)
-        return Parameters([*self.pooled.coefficients, sigma2], variances | slopes)
+        ratios = partial(self.pooled.variance_ratios, by_cell=True)
+        return Parameters(
+            [*self.pooled.coefficients, sigma2], ScoreVariances(variances | slopes, ratios)
+        )
 
     @cached_property
     def dfs(self) -> Array:

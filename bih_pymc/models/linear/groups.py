@@ -12,7 +12,8 @@ from bih_pymc.data.groups import GroupDesign
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.linear.group_variances import GroupVariances
-from bih_pymc.models.linear.summary import LinearSummary, least_squares, triangle_of
+from bih_pymc.models.linear.summary import LinearSummary, least_squares
+from bih_pymc.models.linear.triangle import triangle_of
 from bih_pymc.priors.layout import group_layout
 
 

@@ -10,16 +10,17 @@ from scipy.linalg import block_diag, solve_triangular
 
 from bih_pymc.data.coding import Design, RegressionDesign
 from bih_pymc.data.columns import Factor
-from bih_pymc.data.design import Block, chunks, dense
+from bih_pymc.data.design import dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
+from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
+from bih_pymc.models.linear.triangle import triangle_of
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 from bih_pymc.probability.cones.estimates import Likelihood
 
 VARIANCE = Variable("sigma2", bounds=(0.0, np.inf), role=Role.VARIANCE)
-_CHUNK = 2**18
 _COLLINEAR = 1e-7
 _ROUNDING = 1e-13
 
@@ -66,8 +67,15 @@ class LinearSummary:
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, and then the variance."""
-        variances = dict.fromkeys(range(len(self.estimates)), parameter(len(self.estimates)))
+        residual = dict.fromkeys(range(len(self.estimates)), parameter(len(self.estimates)))
+        variances = ScoreVariances(residual, self.variance_ratios)
         return Parameters([*self.coefficients, VARIANCE], variances, self.marginal_means)
+
+    def variance_ratios(self, by_cell: bool = False) -> Array:
+        """Return for each coefficient the variance of a score, over the residual variance."""
+        if self.design is None:
+            return np.ones(len(self.estimates))
+        return variance_ratios(self.design.blocks, self.design.outcome.values, by_cell)
 
     @property
     def marginal_means(self) -> Derived | None:
@@ -136,19 +144,6 @@ def regression_summary(design: RegressionDesign, clusters: Factor | None = None)
     count = len(outcome.values)
     layout = term_layout(design.blocks, count, clusters)
     return LinearSummary((beta,), outcome.name, count, *fit, layout, design.notes, design)
-
-
-def triangle_of(blocks: Sequence[Block], outcome: Array) -> Array:
-    """Return R of the QR decomposition of the design and the outcome, in one pass over the rows."""
-    width = sum(len(block.labels) for block in blocks) + 1
-    triangle, step = np.zeros((width, width)), max(_CHUNK // width, 4 * width)
-    for chunk in chunks(len(outcome), step):
-        stacked, at = np.empty((width + len(outcome[chunk]), width), order="F"), 0
-        stacked[:width], stacked[width:, -1] = triangle, outcome[chunk]
-        for block in blocks:
-            stacked[width:, at : (at := at + len(block.labels))] = block.rows(chunk)
-        triangle = np.linalg.qr(stacked, mode="r")
-    return triangle
 
 
 def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array, float]:

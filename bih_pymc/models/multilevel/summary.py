@@ -10,6 +10,7 @@ from bih_pymc.data.clusters import ClusterDesign
 from bih_pymc.data.design import Block, chunks, dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
+from bih_pymc.models.linear.score_variance import ScoreVariances
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
 from bih_pymc.models.multilevel.posterior import Products
 from bih_pymc.priors.layout import FirstFit
@@ -43,9 +44,8 @@ class ClusterSummary:
         total = combine([(parameter(size), 1.0), *((parameter(k), x) for k, x in weights)])
         cov = Variable("V", (axis, axis), lends_labels=False, role=Role.VARIANCE)
         variables = [*self.pooled.coefficients, VARIANCE, cov]
-        parameters = Parameters(
-            variables, dict.fromkeys(range(size), total), self.pooled.marginal_means
-        )
+        variances = ScoreVariances(dict.fromkeys(range(size), total), self.pooled.variance_ratios)
+        parameters = Parameters(variables, variances, self.pooled.marginal_means)
         diagonal = size + 1 + np.arange(len(self.effects)) * (len(self.effects) + 1)
         parameters.bounds |= dict.fromkeys(diagonal.tolist(), VARIANCE.bounds)
         return parameters

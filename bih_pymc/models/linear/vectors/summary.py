@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.data.columns import Factor, Mask, Numeric
+from bih_pymc.data.design import Block
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.hypotheses.names import Derived
+from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.linear.summary import collinear, least_squares
 from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.priors.layout import FirstFit
@@ -102,9 +104,29 @@ class VectorSummary(ABC):
         ]
         variances = {k: averages[k % measures] for k in range(size)}
         variances |= dict(enumerate(map(parameter, diagonals.ravel().tolist())))
-        parameters = Parameters([*self.coefficients, cov], variances, self.marginal_means)
+        parameters = Parameters(
+            [*self.coefficients, cov],
+            ScoreVariances(variances, self._variance_ratios),
+            self.marginal_means,
+        )
         parameters.bounds |= dict.fromkeys(diagonals.ravel().tolist(), (0.0, math.inf))
         return parameters
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        """The terms of the predictors: here the cells of the groups, and then any covariates."""
+        count = math.prod(len(axis.labels) for axis in self.group_axes)
+        labels = tuple(map(str, range(count)))
+        cells = Block(labels, (Factor("cell", self.cells, Axis(labels)),), (np.eye(count),))
+        columns = enumerate(self.fit.predictors.T[count:])
+        return [cells, *(Block((str(k),), number=Numeric(str(k), x)) for k, x in columns)]
+
+    def _variance_ratios(self) -> Array:
+        """Return for each coefficient the variance of its measure, over the residual variance."""
+        blocks, by_cell = self.blocks, self.fit.covs is not None
+        return np.column_stack(
+            [variance_ratios(blocks, scores, by_cell) for scores in self.fit.values.T]
+        ).ravel()
 
     @property
     def variances(self) -> dict[int, float]:
