@@ -48,10 +48,8 @@ def _with_data(diagnosis: Diagnosis, name: str, ax: UserAxes) -> Plot:
             "kind='data' needs a builder's model of rows with group means, of one data set without censoring. "
             "kind='estimates' shows the estimates alone."
         )
-    groups = [(mean, raw.values[raw.cells == cell]) for cell, mean in means.items()]
-    groups = [(mean, scores) for mean, scores in groups if len(scores)]
-    shown = [mean for mean, _ in groups]
-    return plot_data(name, raw.outcome, raw.scale, groups, _draws(diagnosis, name, shown), ax)
+    shown = {cell: mean for cell, mean in means.items() if (raw.cells == cell).any()}
+    return plot_data(name, raw, shown, _draws(diagnosis, name, list(shown.values())), ax)
 
 
 def _draws(diagnosis: Diagnosis, name: str, shown: Sequence[Quantity]) -> tuple[Values, Values]:

@@ -49,6 +49,10 @@ class RawScores(NamedTuple):
     cells: NDArray[np.signedinteger]
     scale: str = ""
     """What the means are, if they are on the scale of a link."""
+    errors: Array | None = None
+    """The standard error of each score, where the scores are the estimates of studies."""
+    categories: tuple[str, ...] = ()
+    """The labels of an ordered outcome, whose `values` number them from 0."""
 
 
 class Symmetry:

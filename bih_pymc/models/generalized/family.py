@@ -21,6 +21,7 @@ from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import RawScores, SummaryFamily
 from bih_pymc.models.generalized.laws import Scales
+from bih_pymc.models.generalized.likelihoods import Cumulative, Studies
 from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import MixedDensity
 from bih_pymc.models.generalized.predictor import Predictor
@@ -85,7 +86,9 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
         factors = [taken[each.name] for each in predictor.factors]
         cells = cells_of(factors) if factors else np.zeros(len(likelihood.y), dtype=np.intp)
         scale = "" if likelihood.is_normal else f"{likelihood.scale} {self.outcome}"
-        return RawScores(self.outcome, likelihood.shown, cells, scale)
+        errors = np.sqrt(likelihood.beside) if isinstance(likelihood, Studies) else None
+        categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
+        return RawScores(self.outcome, likelihood.shown, cells, scale, errors, categories)
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Say how the rows were read, and whether a comparison depends on the predictors' units."""
