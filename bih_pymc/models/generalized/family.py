@@ -96,7 +96,8 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
         if self.compares_units and isinstance(design, RegressionDesign):
             skipped = 0 if self.data.rows.likelihood.has_level else 1
             notes += design.notes_on_units(hypotheses, skipped)
-        named = {self.parameters.names[k] for k in named_positions(hypotheses)}
+        names = self.parameters.names
+        named = {names[k] for k in named_positions(hypotheses) if k < len(names)}
         for grouping in (each.grouping for each in self.data.rows.varying):
             if f"sd[{grouping.clusters.name}]" in named and np.triu(grouping.centring, 1).any():
                 notes.append(
