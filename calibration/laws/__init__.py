@@ -1,0 +1,1 @@
+"""The laws of the default prior, and the families that must obey them."""

@@ -1,0 +1,39 @@
+"""The laws of the default prior, on one seeded study of each family."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from calibration.laws.statements import LAWS
+from calibration.laws.subjects import SUBJECTS
+
+QUICK = {"anova", "regression", "bernoulli", "table", "ols fit"}
+
+
+def cases(laws):
+    return [
+        pytest.param(
+            law,
+            subject,
+            id=f"{subject.name}-{law.name}",
+            marks=[] if subject.name in QUICK and "200" not in law.name else [pytest.mark.slow],
+        )
+        for subject in SUBJECTS
+        for law in laws
+        if law.applies(subject)
+    ]
+
+
+@pytest.mark.parametrize(("law", "subject"), cases([law for law in LAWS if not law.rate]))
+def test_the_law_holds(law, subject):
+    figure = law.figure(subject, 1)
+    assert figure.mcse < 0.2
+    assert figure.lies_within(law.limits), np.exp(figure.log_value)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("law", "subject"), cases([law for law in LAWS if law.rate]))
+def test_the_law_fails_no_more_often_than_it_may(law, subject):
+    runs = 20
+    failures = sum(not law.figure(subject, seed).lies_within(law.limits) for seed in range(runs))
+    assert failures <= stats.binom.isf(0.01, runs, law.rate)
