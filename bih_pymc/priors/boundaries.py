@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form, number
+from bih_pymc.hypotheses.hypothesis import Region
+
+type _Key = tuple[tuple[int, float], ...]
 
 ON = 1e-9
 """A point this many prior SDs from a boundary lies on it."""
@@ -32,15 +35,14 @@ class Boundary:
 
 def boundaries(hypotheses: Sequence[Hypothesis], size: int) -> list[Boundary]:
     """Gather the linear constraints on the first `size` parameters by their contrast."""
-    found: dict[tuple[tuple[int, float], ...], Boundary] = {}
+    found: dict[_Key, Boundary] = {}
     conjunctions: list[Sequence[Expression]] = []
     for hypothesis in hypotheses:
         conjunctions += [hypothesis.equalities, *(region.linear for region in hypothesis.regions)]
     for rows in conjunctions:
-        by_contrast: dict[tuple[tuple[int, float], ...], list[float]] = {}
+        by_contrast: dict[_Key, list[float]] = {}
         for row in (row for row in rows if row.terms[-1][0] < size):
-            unit = row / row.terms[0][1]
-            key = tuple((position, round(weight, 12)) for position, weight in unit.terms)
+            unit, key = row / row.terms[0][1], _contrast_key(row)
             if key not in found:
                 found[key] = Boundary(Expression(unit.terms))
             by_contrast.setdefault(key, []).append(-unit.constant)
@@ -48,6 +50,24 @@ def boundaries(hypotheses: Sequence[Hypothesis], size: int) -> list[Boundary]:
             found[key].edges += edges
             found[key].points.append(sum(edges) / len(edges))
     return list(found.values())
+
+
+def _contrast_key(row: Expression) -> _Key:
+    """Return what all multiples of a row have in common, whatever their constants."""
+    return tuple((position, round(weight / row.terms[0][1], 12)) for position, weight in row.terms)
+
+
+def ranges_and_signs(region: Region, size: int) -> tuple[list[Expression], list[Expression]]:
+    """Split the linear rows on the first `size` parameters: those that bound a range, and the rest."""
+    rows = [row for row in region.linear if row.terms[-1][0] < size]
+    if not any(row.constant for row in rows):
+        return [], rows
+    sides = [(_contrast_key(row), row.terms[0][1] > 0) for row in rows]
+    present = set(sides)
+    ranges, signs = list[Expression](), list[Expression]()
+    for row, (key, is_lower) in zip(rows, sides, strict=True):
+        (ranges if (key, not is_lower) in present else signs).append(row)
+    return ranges, signs
 
 
 def nearest(mean: Array, root: Array, rows: Sequence[Expression]) -> tuple[Array, bool]:

@@ -61,8 +61,7 @@ class BuilderPrior:
         fit, layout = self.fit, self.fit.layout
         if fit.outcomes:
             scales = self.scales.copy()
-            for places, alone in fit.outcomes:
-                sd = alone.variance**0.5
+            for places, alone, sd in fit.outcomes:
                 prior = BuilderPrior(alone, {}, {}, self.mean[places], scales[places] * sd)
                 scales[places] = prior.widened().scales / sd
             return replace(self, scales=scales)
@@ -145,7 +144,7 @@ def conflicts(builder: BuilderPrior, mean: Array, root: Array, names: Sequence[s
 def _central(fit: FirstFit) -> Array:
     """Return the coefficients that predict the middle of each outcome's intervals for everyone."""
     centre = np.zeros(len(fit.estimates))
-    for places, alone in fit.outcomes or [(np.arange(len(centre)), fit)]:
+    for places, alone, _ in fit.outcomes or [(np.arange(len(centre)), fit, 1.0)]:
         if count := len(alone.layout.means):
             centre[places] = (
                 _mean_intervals(alone).midrange(np.zeros(count)) * alone.layout.constant
@@ -178,3 +177,13 @@ def triangular(root: Array) -> Array:
         root = np.linalg.qr(root.T, mode="r").T
     root = np.where(np.abs(root) < 1e-14 * np.linalg.norm(root, axis=1)[:, None], 0.0, root)
     return np.asarray(root * np.sign(np.diagonal(root)))
+
+
+def with_marginal(root: Array, rows: Array, marginal: Array) -> Array:
+    """Return a root under which `rows @ coefficients` has the root `marginal`.
+
+    The distribution of the coefficients given those combinations stays as it is.
+    """
+    axes, triangle = np.linalg.qr((rows @ root).T)
+    gain = solve_triangular(triangle, (root @ axes).T).T
+    return triangular(root + gain @ (marginal - triangle.T) @ axes.T)

@@ -84,7 +84,7 @@ def solved(hypothesis: Hypothesis) -> Hypothesis:
     return replace(hypothesis, equalities=tuple(parameter(k) - value for k, value in known.items()))
 
 
-@lru_cache(maxsize=2)  # A plan asks the same of thousands of simulated studies.
+@lru_cache(maxsize=8)  # A plan asks the same of thousands of studies, also for each tie alone.
 def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Comparison, ...]:
     """Gather the constraints of some solved hypotheses on the coefficients into linked sets.
 

@@ -2,7 +2,12 @@
 
 The Bayes factor of an equality or a range is proportional to the prior's width. So each linked set
 of constraints that has one takes its width from what it compares, and from nothing else. All other
-combinations of the coefficients keep the builder's prior.
+combinations of the coefficients keep the builder's prior. Three steps then reshape the covariance,
+each only where a law of the default prior needs it:
+
+1. `mirror_images` gives quantities that are compared with each other one width.
+2. `joint_signs` correlates quantities whose signs one hypothesis counts together.
+3. `ties` narrows an equality that would gain from many contrasts or from a far group.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,11 +18,12 @@ from scipy.linalg import block_diag, orth, solve_triangular
 
 from bih_pymc.hypotheses import Array, Hypothesis, combine, linked, parameters_of
 from bih_pymc.hypotheses.standardized import at_variances, standardizers
-from bih_pymc.priors import widths
+from bih_pymc.priors import joint_signs, mirror_images, ties, widths
 from bih_pymc.priors.boundaries import boundaries
 from bih_pymc.priors.builder_prior import BuilderPrior, moved, triangular
 from bih_pymc.priors.comparisons import Comparison, comparisons, solved
 from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.parts import compared_parts
 from bih_pymc.probability.normal.hierarchy import Scaling
 
 _ROUNDING = 1e-9
@@ -94,8 +100,33 @@ def _at(
     names: Sequence[str],
 ) -> tuple[Coefficients, list[Comparison]]:
     """Return the prior at given variances, and the comparisons that got a width of their own."""
-    layout, size = builder.fit.layout, len(builder.mean)
+    fit, given = builder.fit, builder.given_sds.keys()
     plain = tuple(solved(at_variances(each, variances)) for each in hypotheses)
+    found, narrow = _covering(builder, plain, standardised, names)
+
+    def alone(tie: Hypothesis) -> tuple[Array, Array]:
+        prior, _ = _covering(builder, (tie,), standardised, names)
+        return prior.mean, prior.root
+
+    root = found.root
+    if parts := compared_parts(fit, plain, given):
+        root = mirror_images.equalised(fit.layout, root, parts, plain)
+        root = joint_signs.correlated(fit, found.mean, root, parts, plain)
+    root = ties.narrowed(fit, found.mean, root, plain, given, alone)
+    if root is not found.root and fit.layout.keeps_slopes_apart:
+        is_slope = fit.layout.is_slope
+        root = block_diag(*(triangular(root[kind]) for kind in (~is_slope, is_slope) if kind.any()))
+    return replace(found, root=root), narrow
+
+
+def _covering(
+    builder: BuilderPrior,
+    plain: tuple[Hypothesis, ...],
+    standardised: set[int],
+    names: Sequence[str],
+) -> tuple[Coefficients, list[Comparison]]:
+    """Return the prior in which each equality or range covers the intervals of its linked set."""
+    layout, size = builder.fit.layout, len(builder.mean)
     has_profiles = len(np.unique(layout.profiles)) < len(layout.cells)
     are_cones = all(each.is_cone for each in plain)
     sets = () if are_cones and not (has_profiles or standardised) else comparisons(layout, plain)
@@ -190,7 +221,7 @@ def _replaced(
     # A person's scores are so correlated that a prior on the other ones would inform these.
     wider = np.full((len(root), 1), widths.NUISANCE if layout.is_deviation.any() else 1.0)
     if prior.fit.shares_rows:
-        for places, _ in prior.fit.outcomes:
+        for places, *_ in prior.fit.outcomes:
             wider[places] = 1.0 if rows[:, places].any() else widths.NUISANCE
     rest = (root - root @ axes @ axes.T) * wider
     new = triangular(rest + columns @ axes.T)
@@ -228,9 +259,7 @@ def _joint_root(fit: FirstFit, marginals: Sequence[_Marginal]) -> Array:
     if len(marginals) == 1:
         return separate
     errors = [np.linalg.solve(each.root, each.rows @ fit.errors) for each in marginals]
-    # The orthogonal factor of each block keeps the correlations between blocks, and no others.
-    decomposed = (np.linalg.svd(block, False) for block in errors)
-    factors = np.vstack([left @ right for left, _, right in decomposed])
+    factors = np.vstack([joint_signs.orthogonal_factor(block) for block in errors])
     joint = separate @ triangular(factors)
     misses = np.concatenate([each.rows @ fit.estimates - each.mean for each in marginals])
     distances = np.linalg.solve(joint, misses)

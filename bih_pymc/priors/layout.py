@@ -55,6 +55,8 @@ class Layout:
     """The number of rows that inform each cell."""
     clusters: Array
     """The number of clusters that inform each cell; without clusters, the number of rows."""
+    keeps_slopes_apart: bool = False
+    """Whether the PyMC model holds means and slopes in two variables, which must be independent."""
 
     @cached_property
     def cells(self) -> Array:
@@ -88,10 +90,21 @@ class FirstFit:
     layout: Layout
     row_errors: Array | None = None
     """Where rows are clustered, the part of `errors` that clusters of no variance would leave."""
-    outcomes: Sequence[tuple[NDArray[np.intp], "FirstFit"]] = ()
-    """With several outcomes, the positions of each one's coefficients, and its fit in its unit."""
+    outcomes: Sequence["OutcomeFit"] = ()
+    """The part of each outcome, if there are several."""
     shares_rows: bool = False
     """Whether the errors of several outcomes are correlated."""
+
+
+class OutcomeFit(NamedTuple):
+    """The fit of one outcome among several."""
+
+    places: NDArray[np.intp]
+    """The positions of its coefficients among all."""
+    fit: FirstFit
+    """In the outcome's own unit."""
+    sd: float
+    """The unit in which the joint layout measures it."""
 
 
 def group_layout(counts: NDArray[np.intp] | Array, covariates: Sequence[Numeric] = ()) -> Layout:
@@ -116,6 +129,7 @@ def group_layout(counts: NDArray[np.intp] | Array, covariates: Sequence[Numeric]
         profiles=np.arange(len(sizes)),
         sizes=sizes,
         clusters=sizes,
+        keeps_slopes_apart=True,
     )
 
 

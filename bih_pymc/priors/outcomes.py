@@ -1,4 +1,4 @@
-"""The first fits of several outcomes as one, in which each outcome counts in its residual SDs."""
+"""The first fits of several outcomes as one, in which each outcome counts in its own SDs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,15 +8,21 @@ from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.priors.layout import FirstFit, Layout
+from bih_pymc.priors.layout import FirstFit, Layout, OutcomeFit
 
 
 def stacked(
-    fits: Sequence[FirstFit], places: Sequence[NDArray[np.intp]], errors: Array
+    fits: Sequence[FirstFit],
+    places: Sequence[NDArray[np.intp]],
+    errors: Array,
+    sds: Sequence[float] | None = None,
 ) -> FirstFit:
-    """Join some fits, given where each one's coefficients stand, and a root of the covariance of all."""
+    """Join some fits, given where each one's coefficients stand, and a root of the covariance of all.
+
+    Effects on different outcomes count as alike in the units `sds`, by default the residual SDs.
+    """
     order, layouts = np.concatenate(places).argsort(), [fit.layout for fit in fits]
-    sds = [fit.variance**0.5 for fit in fits]
+    units = sds or [fit.variance**0.5 for fit in fits]
     is_slope = np.concatenate([np.arange(len(x.cells)) >= len(x.means) for x in layouts])
     cells, step = is_slope.argsort(kind="stable"), len(order) + len(is_slope)
 
@@ -25,7 +31,7 @@ def stacked(
         return np.concatenate([x + k * apart if apart else x for k, x in enumerate(parts)])[chosen]
 
     def scaled(name: str, power: int) -> Array:
-        parts = (getattr(each, name) * sd**power for each, sd in zip(layouts, sds, strict=True))
+        parts = (getattr(each, name) * sd**power for each, sd in zip(layouts, units, strict=True))
         return np.asarray(block_diag(*parts)[:, order])
 
     layout = Layout(
@@ -37,9 +43,9 @@ def stacked(
         **{name: joined(name, order, step) for name in ("terms", "tables")},
         **{name: joined(name, cells, step) for name in ("cell_tables", "profiles")},
         **{name: joined(name, cells) for name in ("sizes", "clusters")},
+        keeps_slopes_apart=layouts[0].keeps_slopes_apart,
     )
     dfs = np.concatenate([np.broadcast_to(fit.df, len(fit.layout.cells)) for fit in fits])[cells]
     estimates = np.concatenate([fit.estimates for fit in fits])[order]
-    return FirstFit(
-        estimates, errors, 1.0, dfs, layout, outcomes=list(zip(places, fits, strict=True))
-    )
+    outcomes = list(map(OutcomeFit, places, fits, units))
+    return FirstFit(estimates, errors, 1.0, dfs, layout, outcomes=outcomes)

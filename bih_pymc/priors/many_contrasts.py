@@ -1,0 +1,92 @@
+"""The width of a default prior where many contrasts are tested together.
+
+An equality's Bayes factor gains from each contrast for which the prior is wider than the effects
+are. Over 40 groups that gain outweighs a joint test at p = 1e-6. So a set of q contrasts pays only
+for three of them:
+
+1. Let m(w) be the marginal likelihood where the contrasts' prior has w times its usual width.
+2. Find the maximum of m over 0 <= w <= 1. The penalty of the usual width is log m(best) - log m(1).
+3. Take the w between the best and 1 whose penalty is 3 / q of that.
+
+The prior keeps its form, and evidence for a true equality still grows with the sample, as that
+for three contrasts does.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy
+
+from bih_pymc.hypotheses import Array
+
+type LogMarginal = Callable[[float], float]
+"""The log marginal likelihood, up to a constant, at a share of the prior's usual width."""
+
+FULL_PRICE = 3
+"""The contrasts that pay in full: those of four groups, as in the book's first example."""
+_BOOK_CONTRASTS, _DECISIVE = 7, math.log(1 / 30)
+"""The book's largest example ties eight groups. Up to there, a width that already gives very strong
+evidence against the equality stands, and with it the published Bayes factors of the rivals."""
+_FADING = 0.75
+"""How quickly the rule sets in above that. Below 1, a larger effect still gives stronger evidence."""
+_CLEAR_P, _UNCLEAR_P, _CONTRADICTED = 0.001, 0.05, math.log(1 / 3)
+"""At the first p value of the joint test an equality gets at most 1/3, which leaves room for the
+error of a normal approximation. That limit fades out towards the second."""
+LEAST_PENALTY = 0.1
+"""The width stops this far short of the maximum, which may lie at a width of zero."""
+_LOG_WIDTHS = np.linspace(math.log(1e-6), 0.0, 29)
+"""Where the maximum is sought. The least width is below the standard errors of 1e11 rows."""
+
+
+def width_factor(log_marginal: LogMarginal, contrasts: int, p_value: float = 1.0) -> float:
+    """Return the share of its usual width that the prior of some contrasts keeps.
+
+    `p_value` is that of their joint classical test. It matters where groups differ in size, or few
+    of them differ from the rest, since one width then suits them badly.
+    """
+    if contrasts <= FULL_PRICE:
+        return 1.0
+    best = _best_width(log_marginal)
+    tied, usual = log_marginal(math.exp(_LOG_WIDTHS[0])), log_marginal(1.0)
+    wanted = log_bayes_factor(tied - usual, tied - log_marginal(best), contrasts, p_value)
+    return _widest_reaching(log_marginal, tied - float(wanted), best)
+
+
+def log_bayes_factor(
+    usual: Array | float, least: Array | float, contrasts: int, p_value: Array | float
+) -> Array:
+    """Return what an equality should get, from its log Bayes factors at the usual and best width."""
+    reduction = (1 - FULL_PRICE / contrasts) * (usual - least)
+    if contrasts <= _BOOK_CONTRASTS:
+        reduction = np.minimum(reduction, _FADING * np.maximum(usual - _DECISIVE, 0))
+    wanted = usual - reduction
+    clarity = np.log(_UNCLEAR_P / np.clip(p_value, _CLEAR_P, _UNCLEAR_P))
+    wanted -= clarity / math.log(_UNCLEAR_P / _CLEAR_P) * np.maximum(wanted - _CONTRADICTED, 0)
+    return np.asarray(wanted)
+
+
+def width_reaching(log_marginal: LogMarginal, wanted: float) -> float:
+    """Return the largest share of the width that has some log marginal likelihood, or else the best."""
+    if log_marginal(1.0) >= wanted:
+        return 1.0
+    return _widest_reaching(log_marginal, wanted, _best_width(log_marginal))
+
+
+def _best_width(log_marginal: LogMarginal) -> float:
+    """Return the share that maximises the marginal likelihood."""
+    values = [log_marginal(math.exp(log_width)) for log_width in _LOG_WIDTHS]
+    peak = int(np.argmax(values))
+    around = _LOG_WIDTHS[max(peak - 1, 0)], _LOG_WIDTHS[min(peak + 1, len(values) - 1)]
+    found = scipy.optimize.minimize_scalar(
+        lambda log_width: -log_marginal(math.exp(log_width)), bounds=around, method="bounded"
+    )
+    return math.exp(found.x)
+
+
+def _widest_reaching(log_marginal: LogMarginal, wanted: float, best: float) -> float:
+    """Return the share above the `best` at which the log marginal likelihood falls to some value."""
+    wanted = min(wanted, log_marginal(best) - LEAST_PENALTY)
+    if log_marginal(1.0) >= wanted - 1e-9:
+        return 1.0
+    return float(scipy.optimize.brentq(lambda width: log_marginal(width) - wanted, best, 1.0))

@@ -1,0 +1,132 @@
+"""Limits on what an equality or a range gains from the width of the default prior.
+
+A tie is what one hypothesis sets equal or keeps within ranges. The prior of its contrasts is
+narrowed until their marginal likelihood, in a normal approximation, reaches both of these:
+
+1. That which `many_contrasts` allows a tie of its size.
+2. A share of what the tie would have alone. Otherwise `a = b < c` would win by more, the further
+   away `c` is, since the prior must cover `c`.
+"""
+
+import math
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
+from bih_pymc.hypotheses.hypothesis import Region
+from bih_pymc.priors.boundaries import ranges_and_signs
+from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.many_contrasts import FULL_PRICE, LogMarginal, width_factor, width_reaching
+
+MOST_GAIN = 4.5
+"""What a tie may gain from the rest of a call: fivefold, less a margin for the approximation. The
+book's ties between amnesia groups gain up to fourfold, and keep their published values."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Tie:
+    """Independent contrasts, scaled so that their estimates have uncorrelated errors of 1."""
+
+    rows: Array
+    estimates: Array
+
+    @classmethod
+    def of(cls, fit: FirstFit, matrix: Array) -> "_Tie":
+        errors = matrix @ fit.errors
+        lengths = np.linalg.norm(errors, axis=1, keepdims=True)
+        left, values, _ = np.linalg.svd(errors / lengths, full_matrices=False)
+        is_kept = values > 1e-9 * values[0]
+        rows = (left[:, is_kept] / values[is_kept]).T @ (matrix / lengths)
+        return cls(rows, rows @ fit.estimates)
+
+    def log_marginal(self, mean: Array, root: Array) -> LogMarginal:
+        """Return the estimates' log density, by the share of its width that a prior keeps."""
+        axes, sds, _ = np.linalg.svd(self.rows @ root, full_matrices=False)
+        squares = (axes.T @ (self.estimates - self.rows @ mean)) ** 2
+
+        def at(share: float) -> float:
+            variances = 1 + (share * sds) ** 2
+            return -float((np.log(variances) + squares / variances).sum()) / 2
+
+        return at
+
+    def allowed(self, mean: Array, root: Array) -> float:
+        """Return the log marginal likelihood at the width that its number of contrasts allows."""
+        at, count = self.log_marginal(mean, root), len(self.rows)
+        return at(width_factor(at, count, float(scipy.special.chdtrc(count, -2 * at(0.0)))))
+
+
+def tie_of(hypothesis: Hypothesis, size: int) -> Hypothesis:
+    """Return only the linear equalities and ranges on the first `size` parameters."""
+    equalities = tuple(row for row in hypothesis.equalities if row.terms[-1][0] < size)
+    first, *others = (ranges_and_signs(region, size)[0] for region in hypothesis.regions)
+    ranges = tuple(row for row in first if all(row in other for other in others))
+    return replace(
+        hypothesis, regions=(Region(ranges),), equalities=equalities, nonlinear_equalities=()
+    )
+
+
+def narrowed(
+    fit: FirstFit,
+    mean: Array,
+    root: Array,
+    hypotheses: Sequence[Hypothesis],
+    given: Set[int],
+    alone: Callable[[Hypothesis], tuple[Array, Array]],
+) -> Array:
+    """Return a root of the prior covariance under which no tie gains more than it may.
+
+    `alone` gives the mean and the root for a tie without the rest of the call. A tie on a
+    coefficient whose SD the user has `given` stays as it is.
+    """
+    size, wanted = len(root), dict[_Tie, float]()
+    for hypothesis in hypotheses:
+        only = tie_of(hypothesis, size)
+        if not only.parameters or not given.isdisjoint(only.parameters):
+            continue
+        is_whole_call = hypotheses == (only,)
+        if is_whole_call and len(only.constraints) <= FULL_PRICE:
+            continue
+        tie = _Tie.of(fit, matrix_form(only.constraints, range(size))[0])
+        wanted[tie] = tie.allowed(mean, root)
+        if not is_whole_call:
+            wanted[tie] = max(wanted[tie], tie.allowed(*alone(only)) - math.log(MOST_GAIN))
+    # Narrowing one tie helps those that overlap it, so the one that needs most goes first.
+    while wanted:
+        shares = {x: width_reaching(x.log_marginal(mean, root), wanted[x]) for x in wanted}
+        tie = min(shares, key=lambda each: shares[each])
+        if shares[tie] < 1:
+            root = _shrunk(root, tie.rows, shares[tie], _orders(hypotheses, size))
+        wanted = {x: value for x, value in wanted.items() if x is not tie and shares[x] < 1}
+    return root
+
+
+def _orders(hypotheses: Sequence[Hypothesis], size: int) -> Array:
+    """Return the one-sided constraints of the hypotheses that have no equality."""
+    rows = {
+        Expression(row.terms) / row.terms[0][1]: None
+        for each in hypotheses
+        if not each.has_equality
+        for region in each.regions
+        for row in ranges_and_signs(region, size)[1]
+    }
+    return matrix_form(list(rows), range(size))[0]
+
+
+def _shrunk(root: Array, rows: Array, share: float, orders: Array) -> Array:
+    """Multiply some contrasts by a share, and leave the constraints of rival orders as they are.
+
+    Scaling `b - a` but not `c - b` keeps their correlation, and so the complexity of `a < b < c`.
+    Where not all such constraints can stay, they change least in the sum of their squares.
+    """
+    # In standard normal coordinates, `axes` span the tie and `directions` undo it.
+    axes, _ = np.linalg.qr((rows @ root).T)
+    others = orders @ root
+    others /= np.linalg.norm(others, axis=1, keepdims=True)
+    outside = others - others @ axes @ axes.T
+    directions = axes - scipy.linalg.pinv(outside, atol=1e-7) @ others @ axes
+    return triangular(root + (share - 1) * root @ directions @ axes.T)
