@@ -19,9 +19,11 @@ from bih_pymc.priors.prior import Update
 from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
 from bih_pymc.probability.singularities import require_single_factors
+from bih_pymc.results.decision import may_beat_unconstrained
 from bih_pymc.results.findings import Findings, Row
+from bih_pymc.results.nesting import implications
 from bih_pymc.results.remarks import ceilings, relations
-from bih_pymc.results.verdict import may_beat_unconstrained
+from bih_pymc.results.scrutiny import Scrutiny
 from bih_pymc.sources.base import Source
 
 _ENOUGH_IMPUTATIONS = 0.1
@@ -68,7 +70,11 @@ def weigh_all(
         )
     if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
         notes.append("No hypothesis beats the unconstrained model Hu.")
-    notes += [*ceilings(rows), *relations(hypotheses, source.parameters)]
+    # Draws of classes without labels are labelled to suit one hypothesis, so they compare no two.
+    drawn = (update.prior, update.posterior) if source.symmetry.is_trivial else ()
+    implied = implications(hypotheses, drawn)
+    rows = {name: replace(row, scrutiny=Scrutiny(implied[name])) for name, row in rows.items()}
+    notes += [*ceilings(rows), *relations(hypotheses, implied, source.parameters)]
     rows[UNCONSTRAINED] = _everything("unconstrained", weights[UNCONSTRAINED])
     complement = _complement(joined, mended.get(joined, whole), weights[COMPLEMENT])
     if isinstance(complement, Row):

@@ -20,7 +20,7 @@ from bih_pymc.probability.estimate import Distribution, Effort
 from bih_pymc.probability.evidence import Evidence
 from bih_pymc.progress import tracked
 from bih_pymc.results.diagnosis import Check
-from bih_pymc.results.estimates import Interval
+from bih_pymc.results.estimates import Interval, signed
 from bih_pymc.sources.base import Source
 
 _DRAWS, _MOST_DRAWS, _MOST_VALUES = 4_000, 40_000, 400_000
@@ -119,6 +119,11 @@ class Diagnosis:
         """Summarise all that the hypotheses speak of. Classes are labelled to suit the named one."""
         parameters = self.source.parameters
         parts = [part for each in self.hypotheses for parts in self.parts(each) for part in parts]
+        parts += [
+            replace(part, left=signed(part.left, parameters), right=signed(part.right, parameters))
+            for part in parts
+            if part.left.value.is_constant or part.right.value.is_constant
+        ]
         kinds = reported(parts, read_shorthands(parameters, self.define), parameters)
         positions = parameters_of(each.value for group in kinds.values() for each in group)
         size = int(np.clip(_MOST_VALUES // max(len(positions), 1), _DRAWS, _MOST_DRAWS))

@@ -10,7 +10,9 @@ import pandas as pd
 import xarray as xr
 from scipy.special import stdtrit
 
-from bih_pymc.errors import HypothesisError, ModelError, listing
+from bih_pymc.errors import HypothesisError, ModelError, joined, listing
+from bih_pymc.evaluation.penalties import Cone, cones
+from bih_pymc.evaluation.scrutiny import Scrutineer
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import (
     UNCONSTRAINED,
@@ -18,6 +20,7 @@ from bih_pymc.hypotheses import (
     Expression,
     Hypotheses,
     Hypothesis,
+    Parameters,
     matrix_form,
 )
 from bih_pymc.hypotheses.links import in_logarithms
@@ -28,6 +31,8 @@ from bih_pymc.probability.cones.levels import level_probabilities
 from bih_pymc.probability.cones.projection import Rows, maximised
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.results.criteria import Goric, Score
+from bih_pymc.results.nesting import implications
+from bih_pymc.results.scrutiny import Scrutiny
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
@@ -36,6 +41,8 @@ type Kind = Literal["gorica", "goric", "goricac", "goricc"]
 _KINDS = "gorica", "goric", "goricac", "goricc"
 _ROUNDING = 1e-9
 _ENOUGH_IMPUTATIONS = 0.2
+_DRAWS = 4_000
+"""They give the share that a range holds to 0.01."""
 
 
 def goric(
@@ -117,7 +124,29 @@ def goric(
         (f"Data: {'; '.join(filter(None, [source.sample_size, source.design(read)]))}.",),
         tuple(dict.fromkeys(notes)),
         table.rename(names.__getitem__),
+        scrutiny=_scrutiny(read, source.parameters, delta, define, point),
+        caveats=source.caveats,
     )
+
+
+def _scrutiny(
+    hypotheses: Sequence[Hypothesis],
+    parameters: Parameters,
+    delta: float | None,
+    define: Mapping[str, str] | None,
+    point: PointEstimate,
+) -> dict[str, Scrutiny]:
+    """Scrutinise each hypothesis, with the estimates' normal distribution in place of a posterior."""
+    noise = np.random.default_rng(0).standard_normal((point.root.shape[1], _DRAWS))
+    draws = dict(zip(point.positions, point.estimates[:, None] + point.root @ noise, strict=True))
+    draws |= {position: np.exp(draws[position]) for position in point.logged}
+    named = {each.name: each for each in hypotheses}
+    call = Scrutineer(named, parameters, delta, define, lambda *_: draws)
+    found = {}
+    for name, implied in implications(hypotheses).items():
+        probability = 0.0 if named[name].has_equality else float(named[name].holds(draws).mean())
+        found[name] = replace(call.scrutiny(name, probability), implies=implied)
+    return found
 
 
 class _Scored(NamedTuple):
@@ -131,9 +160,11 @@ class _Scored(NamedTuple):
 
 def _notes(scored: Mapping[str, _Scored], point: PointEstimate, imputations: int) -> Iterator[str]:
     """Say what the reader should know of the penalties and the estimates."""
-    for name, each in scored.items():
-        if each.has_range:
-            yield f"The penalty of {name} counts a range as an equality."
+    if ranges := [name for name, each in scored.items() if each.has_range]:
+        yield (
+            f"In {joined(ranges)}, the penalty of a range lies between those of an equality and of one "
+            "bound, by its width in standard errors."
+        )
     scores = (x for each in scored.values() for x in (each.score, each.complement) if x)
     if imputations and max(score.mcse for score in scores) > _ENOUGH_IMPUTATIONS:
         yield "The variation between the imputations causes that error. More would lower it."
@@ -204,14 +235,9 @@ class _Criterion:
         """Return the criteria of a hypothesis and of its complement (Vanbrabant, Van Loey & Kuiper, 2020)."""
         ties, rows = self._rows(hypothesis.equalities), self._rows(hypothesis.regions[0].linear)
         step, log_likelihood = maximised(self.point, self.likelihood, ties, rows)
-        if (levels := level_probabilities(ties.matrix, rows.matrix, effort)) is None:
-            raise HypothesisError(
-                f"{hypothesis.name} closes its parameters in, as 0 < a < b < 1 does, and such a region has "
-                "no order-restricted penalty. Leave out the bound on one side, or use evaluate()."
-            )
-        penalties = self.penalties[levels.ties :][: len(levels.probabilities)]
-        error = levels.mcse * np.abs(np.diff(penalties)).max(initial=0.0)
-        score = self._score(step, log_likelihood, float(penalties @ levels.probabilities), error)
+        mixture = cones(ties, rows)
+        penalty, of_complement = self._penalties(hypothesis.name, mixture, effort)
+        score = self._score(step, log_likelihood, *penalty)
         estimates, complement = self.point.estimates + self.point.root @ step, None
         if len(ties.values) or len(rows.values):
             # Estimates inside the hypothesis move to the nearest of its boundaries.
@@ -219,8 +245,24 @@ class _Criterion:
             none, singles = self._rows([]), (slice(k, k + 1) for k in range(len(rows.values)))
             edges = list(map(rows.taking, singles)) if is_inside else [none]
             moves = (maximised(self.point, self.likelihood, edge, none) for edge in edges)
+            complement = self._score(*max(moves, key=lambda move: move[1]), *of_complement)
+        has_range = any(len(cone.equalities) > len(ties.values) for cone in mixture)
+        return _Scored(score, complement, estimates, has_range)
+
+    def _penalties(self, name: str, mixture: Sequence[Cone], effort: Effort) -> Array:
+        """Return the penalty and its error, in a row for a hypothesis and in one for its complement."""
+        means, variances = np.zeros(2), np.zeros(2)
+        for equalities, inequalities, weight in mixture:
+            levels = level_probabilities(equalities, inequalities, effort.scaled(weight**-0.5))
+            if levels is None:
+                raise HypothesisError(
+                    f"{name} closes its parameters in, as 0 < a < b < 1 does, and such a region has "
+                    "no order-restricted penalty. Leave out the bound on one side, or use evaluate()."
+                )
+            penalties = self.penalties[levels.ties :][: len(levels.probabilities)]
             saving = self.penalties[0] - self.penalties[len(penalties) - 1]
-            penalty = self.penalties[0] - levels.probabilities[0] * saving
-            best = max(moves, key=lambda move: move[1])
-            complement = self._score(*best, penalty, levels.inside_mcse * saving)
-        return _Scored(score, complement, estimates, levels.ties > len(ties.values))
+            of_complement = self.penalties[0] - levels.probabilities[0] * saving
+            error = levels.mcse * np.abs(np.diff(penalties)).max(initial=0.0)
+            means += weight * np.array([penalties @ levels.probabilities, of_complement])
+            variances += (weight * np.array([error, levels.inside_mcse * saving])) ** 2
+        return np.column_stack([means, np.sqrt(variances)])

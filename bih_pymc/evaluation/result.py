@@ -13,13 +13,14 @@ from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.evaluation.pictures import plot_hypothesis
 from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results.canvas import Plot, UserAxes
+from bih_pymc.results.decision import leading, supported
 from bih_pymc.results.diagnosis import diagnosis_table
 from bih_pymc.results.display import as_html, as_text
 from bih_pymc.results.estimates import estimates_table
 from bih_pymc.results.evidence_plots import plot_evidence, plot_fit
 from bih_pymc.results.files import PathLike, Saved, read_result, write_result
 from bih_pymc.results.paper import paper
-from bih_pymc.results.verdict import ranked
+from bih_pymc.results.verdict import verdict
 from bih_pymc.sources.base import AnyModel, ModelPrior
 
 _KINDS = ("evidence", "fit", "estimates", "data", "region", "diagram")
@@ -75,6 +76,36 @@ class Evaluation:
     def hypotheses(self) -> dict[str, str]:
         """The text of each hypothesis, by its name."""
         return {name: self.findings.rows[name].text for name in self.findings.hypotheses}
+
+    @property
+    def verdict(self) -> str:
+        """The conclusion in words, as the display has it, with every reservation about it.
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+        >>> bih.evaluate(model, "amn > pat").verdict.split(". ")[0]
+        'The data support H1'
+        """
+        return verdict(self.findings)
+
+    @property
+    def supported(self) -> str | None:
+        """The name of the hypothesis that the data support, or None if they do not decide.
+
+        It beats its complement and each rival by 3 to 1. A range must hold half of the posterior, and
+        the estimates must not clearly contradict an equality. Of nested hypotheses that all hold, it
+        is the narrowest.
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> model = bih.anova_from_stats(bih.load_dataset("did"))
+        >>> bih.evaluate(model, {"better": "amn > pat", "worse": "amn < pat"}).supported
+        'better'
+        """
+        return supported(self.findings)
 
     @cached_property
     def model(self) -> AnyModel | None:
@@ -174,7 +205,7 @@ class Evaluation:
         self._require_known(name, [*self.findings.hypotheses, UNCONSTRAINED])
         if name not in self._intervals:
             is_constrained = name != UNCONSTRAINED
-            chosen = name if is_constrained else ranked(self.findings)[0]
+            chosen = name if is_constrained else leading(self.findings)
             self._intervals[name] = self.diagnosis.for_estimates.intervals(chosen, is_constrained)
         return estimates_table(self._intervals[name])
 
@@ -237,11 +268,11 @@ class Evaluation:
         kind : str
             ``"evidence"``: Bayes factors and posterior probabilities. ``"fit"``: fit against
             complexity. The others show one hypothesis. ``"estimates"``: with and without it.
-            ``"data"``: each group's raw scores beside those estimates of its mean.
+            ``"data"``: each group's raw scores or studies, beside those estimates of its mean.
             ``"region"``: prior and posterior over one or two of its contrasts. ``"diagram"``: its
             order, with the constraints that the data strain.
         hypothesis : str, optional
-            Its name; by default that with the largest Bayes factor.
+            Its name; by default the `supported` one, or else that with the largest Bayes factor.
         constraints : list of str, optional
             For ``"region"``, one or two as `diagnose` writes them; by default those that fare worst,
             of which one is an equality if the hypothesis has any.
@@ -268,7 +299,7 @@ class Evaluation:
             if hypothesis is not None:
                 raise ModelError(f"kind={kind!r} shows all hypotheses. Leave hypothesis= out.")
             return (plot_evidence if kind == "evidence" else plot_fit)(self.findings, ax)
-        name = ranked(self.findings)[0] if hypothesis is None else hypothesis
+        name = leading(self.findings) if hypothesis is None else hypothesis
         self._require_known(name, self.findings.hypotheses)
         return plot_hypothesis(self.diagnosis, kind, name, constraints, ax)
 

@@ -8,10 +8,14 @@ import pandas as pd
 from scipy.special import expit, softmax
 
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
+from bih_pymc.probability.estimate import Estimate
+from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE
 from bih_pymc.results import numbers
-from bih_pymc.results.findings import Share
+from bih_pymc.results.decision import supported
+from bih_pymc.results.findings import Findings, Row, Share
+from bih_pymc.results.scrutiny import Scrutiny
 from bih_pymc.results.tabled import Tabled
-from bih_pymc.results.verdict import quoted
+from bih_pymc.results.verdict import quoted, reservations
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Goric(Tabled):
     estimates: pd.DataFrame = field(default_factory=pd.DataFrame, compare=False)
     earlier: Mapping[str, "Goric"] = field(default_factory=dict)
     """Of a synthesis, the result after each study."""
+    scrutiny: Mapping[str, Scrutiny] = field(default_factory=dict)
+    caveats: tuple[str, ...] = ()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -91,7 +97,39 @@ class Goric(Tabled):
         return pd.concat(tables, names=["study", "hypothesis"]).reset_index()
 
     @property
+    def _as_findings(self) -> Findings:
+        """The ratios of the weights in the place of Bayes factors, so that one rule decides both."""
+
+        def ratio(score: Score, other: Score) -> Estimate:
+            return Estimate((other.criterion - score.criterion) / 2, score.mcse / 2)
+
+        rows = {}
+        for name, text in self.hypotheses.items():
+            score, rest = self.scores[name], self.complements.get(name)
+            factors = ratio(score, self.scores[UNCONSTRAINED]), ratio(score, rest) if rest else None
+            scrutiny = self.scrutiny.get(name, Scrutiny())
+            rows[name] = Row(text, UNCONSTRAINED_EVIDENCE, *factors, scrutiny=scrutiny)
+        return Findings(rows)
+
+    @property
+    def supported(self) -> str | None:
+        """The hypothesis that the weights support, by the rule of `Evaluation.supported`, or None."""
+        return supported(self._as_findings)
+
+    @property
+    def verdict(self) -> str:
+        """Which hypothesis has the lowest criterion, whether that decides, and any reservations."""
+        name = self.supported
+        decided = f"The weights support {quoted(name)}." if name else "The weights do not decide."
+        return " ".join([self._ranking, decided, *reservations(self._as_findings), *self.caveats])
+
+    @property
     def summary(self) -> str:
+        """The `verdict`."""
+        return self.verdict
+
+    @property
+    def _ranking(self) -> str:
         """Which hypothesis has the lowest criterion, and by how much."""
         best, second, *_ = sorted(self.scores, key=lambda name: self.scores[name].criterion)
         if best == UNCONSTRAINED:

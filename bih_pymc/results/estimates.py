@@ -1,6 +1,7 @@
 """Posterior estimates with their intervals, as plain data and as tables."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses import Array, Parameters
+from bih_pymc.hypotheses.parts import Quantity
 
 _BATCHES = 25
 _MOST_REPORTED = 40
@@ -52,16 +54,36 @@ def estimates_table(intervals: Sequence[Interval]) -> pd.DataFrame:
     return pd.DataFrame(map(astuple, intervals), columns=names).set_index("name").rename_axis(None)
 
 
-def decimal_places(lower: float, upper: float) -> int:
+def _decimal_places(lower: float, upper: float) -> int:
     """Return the places that show two digits of the posterior SD behind a 95% interval."""
     return 1 - math.floor(math.log10(abs(upper / 4 - lower / 4) or 1))
 
 
-def rounded(value: float, places: int) -> str:
+def _rounded(value: float, places: int) -> str:
     """Write a number to so many decimal places, which are negative for tens and hundreds."""
     if abs(value) >= _LONGEST_WHOLE:
         return f"{value:.3g}"
     return f"{round(value, places) + 0.0:.{max(places, 0)}f}"
+
+
+def written_interval(name: str, lower: float, upper: float) -> str:
+    """Write a 95% interval as "a - b is -59 to 130"."""
+    places = _decimal_places(lower, upper)
+    return f"{name} is {_rounded(lower, places)} to {_rounded(upper, places)}"
+
+
+def signed(quantity: Quantity, parameters: Parameters) -> Quantity:
+    """Return what stands within an absolute value, whose own interval hides the direction of an effect."""
+    value = quantity.value
+    if value.terms or value.constant or len(value.calls) != 1:
+        return quantity
+    ((call, weight),) = value.calls
+    inner, *others = call.arguments
+    if call.function != "max" or weight != 1 or others != [-inner]:
+        return quantity
+    written = re.fullmatch(r"abs\((.*)\)|\|(.*)\|", quantity.name)
+    name = written[1] or written[2] if written else inner.spell(parameters.short_names)
+    return Quantity(name, inner)
 
 
 def estimate_cells(intervals: Sequence[Interval]) -> tuple[list[list[str]], str]:
@@ -74,10 +96,10 @@ def estimate_cells(intervals: Sequence[Interval]) -> tuple[list[list[str]], str]
             cells.append([each.name, "undefined", ""])
             continue
         # Two digits of the posterior SD, unless the draws leave the first of them uncertain.
-        places = decimal_places(each.lower, each.upper)
+        places = _decimal_places(each.lower, each.upper)
         if 0 < each.mcse < math.inf:
             places = min(places, -math.floor(math.log10(each.mcse) + math.log10(2)))
-        median, lower, upper = (rounded(x, places) for x in (each.median, each.lower, each.upper))
+        median, lower, upper = (_rounded(x, places) for x in (each.median, each.lower, each.upper))
         cells.append([each.name, median, f"{lower} to {upper}"])
     note = "Posterior medians and central intervals under the unconstrained model Hu."
     if any(each.kind == "cohens_d" for each in shown):

@@ -6,7 +6,7 @@ import math
 import os
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bih_pymc.errors import DataError
+from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results.estimates import Interval
 from bih_pymc.results.findings import Findings
+from bih_pymc.results.older_files import with_scrutiny
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -112,9 +114,13 @@ def read_result(path: PathLike) -> Saved:
     if version != VERSION or whole.get("sha256") != _checksum(whole.get("result")):
         raise DataError(f"{name} is damaged: it has changed since it was saved.")
     try:
-        return _adapter().validate_python(_without_nulls(whole["result"]))
+        saved = _adapter().validate_python(_without_nulls(whole["result"]))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DataError(f"{name} is damaged: {error}") from None
+    if all("scrutiny" in row for row in whole["result"]["findings"]["rows"].values()):
+        return saved
+    intervals = saved.estimates.get(UNCONSTRAINED, ())
+    return replace(saved, findings=with_scrutiny(saved.findings, intervals))
 
 
 def _without_nulls(content: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Everything that a result reports, and its table."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Bound, Estimate
 from bih_pymc.probability.evidence import Evidence, ratio
+from bih_pymc.results.scrutiny import Scrutiny
 
 BEST_RIVAL = "rival"
 RIVALS = {"complement": "its complement", UNCONSTRAINED: "Hu", BEST_RIVAL: "its best rival"}
@@ -29,6 +31,15 @@ class Row:
     weight: float = 1.0
     doubt: str = ""
     """A contrast that the hypothesis sets equal or nearly so, although its 95% interval lies elsewhere."""
+    scrutiny: Scrutiny = field(default_factory=Scrutiny)
+
+    @property
+    def probabilities(self) -> tuple[float, float]:
+        """The fit and the complexity as probabilities, which are 0 with an equality."""
+        if self.evidence.has_equality:
+            return 0.0, 0.0
+        fit, complexity = self.evidence.fit.inside, self.evidence.complexity.inside
+        return math.exp(min(fit.log_value, 0.0)), math.exp(min(complexity.log_value, 0.0))
 
 
 @dataclass(frozen=True)
@@ -99,7 +110,11 @@ class Findings:
         if rivals != BEST_RIVAL:
             row = self.rows[name]
             return row.factor if rivals == UNCONSTRAINED else row.against_complement
-        others = [self.rows[other].factor for other in self.hypotheses if other != name]
+        return self.against_best(name, [other for other in self.hypotheses if other != name])
+
+    def against_best(self, name: str, names: Sequence[str]) -> Estimate | None:
+        """Return the Bayes factor against the best of some rows; None if bounds leave it open."""
+        others = [self.rows[other].factor for other in names]
         best = max(others, key=lambda factor: factor.log_value)
         if best.bound != Bound.ABOVE and any(other.bound == Bound.ABOVE for other in others):
             return None

@@ -7,11 +7,12 @@ from bih_pymc.errors import joined
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
+from bih_pymc.results.decision import leading
 from bih_pymc.results.display import cells_of
 from bih_pymc.results.estimates import Interval, estimate_cells
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.markup import Document, Table
-from bih_pymc.results.verdict import conclusion, doubts, quoted, ranked
+from bih_pymc.results.verdict import conclusion, doubts, next_best, quoted
 
 _LONGEST_PRIOR = 400
 """A longer one would swamp the paragraph, and stands after the tables."""
@@ -88,13 +89,13 @@ def _setting(findings: Findings) -> Iterator[str]:
 
 
 def _evidence(findings: Findings) -> Iterator[str]:
-    best, *others = ranked(findings)
-    rows = findings.rows
+    best, rows = leading(findings), findings.rows
     yield conclusion(findings)[0]
     rivals = {"Hu": findings.factor(best, UNCONSTRAINED)}
     if not rows[best].evidence.has_equality:
         rivals["its own complement"] = rows[best].evidence.against_complement
-    rivals |= {quoted(name): findings.factor(best, name) for name in others[:1]}
+    if other := next_best(findings, best):
+        rivals[quoted(other)] = findings.factor(best, other)
     listed = joined(f"{_worded(x)} against {rival}" for rival, x in rivals.items() if x)
     yield f"The Bayes factor of {quoted(best)} was {listed}."
     share = numbers.probability(findings.probabilities["pmp_u"][best])

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 from bih_pymc.hypotheses import Hypothesis, Parameters
-from bih_pymc.hypotheses.relations import exclude_each_other, lies_within
+from bih_pymc.hypotheses.relations import exclude_each_other
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.findings import Row
+from bih_pymc.results.nesting import are_comparable
 
 _FULL_FIT = math.log(0.99)
 _MOST_TOLD = 6
-_MOST_PAIRS_OF_ROWS = 200_000
-"""Past this, comparing two hypotheses would take longer than weighing them."""
 
 
 def ceilings(rows: Mapping[str, Row]) -> Iterator[str]:
@@ -31,15 +30,16 @@ def ceilings(rows: Mapping[str, Row]) -> Iterator[str]:
         )
 
 
-def relations(hypotheses: Sequence[Hypothesis], parameters: Parameters) -> Iterator[str]:
-    """Say which hypotheses nest or overlap."""
+def relations(
+    hypotheses: Sequence[Hypothesis], implied: Mapping[str, Sequence[str]], parameters: Parameters
+) -> Iterator[str]:
+    """Say which hypotheses nest or overlap, given those that each implies."""
     found: list[str] = []
     for one, other in combinations(hypotheses, 2):
         if len(found) > _MOST_TOLD:
             found[-1] = "and so on"
             break
-        sizes = (sum(len(region.linear) for region in each.regions) for each in (one, other))
-        if math.prod(sizes) < _MOST_PAIRS_OF_ROWS and (told := _relation(one, other, parameters)):
+        if are_comparable(one, other) and (told := _relation(one, other, implied, parameters)):
             found.append(told)
     if found:
         yield (
@@ -48,8 +48,10 @@ def relations(hypotheses: Sequence[Hypothesis], parameters: Parameters) -> Itera
         )
 
 
-def _relation(one: Hypothesis, other: Hypothesis, parameters: Parameters) -> str:
-    inside, around = lies_within(one, other), lies_within(other, one)
+def _relation(
+    one: Hypothesis, other: Hypothesis, implied: Mapping[str, Sequence[str]], parameters: Parameters
+) -> str:
+    inside, around = other.name in implied[one.name], one.name in implied[other.name]
     if inside and around:
         return f"{one.name} and {other.name} are the same"
     if inside or around:

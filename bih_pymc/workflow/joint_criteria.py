@@ -7,6 +7,8 @@ from typing import Literal
 
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.results.criteria import Goric, Score
+from bih_pymc.results.verdict import in_study
+from bih_pymc.workflow.joint_scrutiny import joint_scrutiny
 
 type Rule = Literal["added", "equal", "average"]
 
@@ -39,7 +41,10 @@ def joint_criteria(studies: Mapping[str, Goric], rule: Rule) -> Goric:
         steps[name] = Goric(
             first.kind, first.hypotheses, scores, complements, first.meanings, tuple(data), notes
         )
-    return replace(list(steps.values())[-1], earlier=steps)
+    scrutiny = {x: joint_scrutiny([each.scrutiny[x] for each in results]) for x in first.hypotheses}
+    caveats = (in_study(name, caveat) for name, each in studies.items() for caveat in each.caveats)
+    last = list(steps.values())[-1]
+    return replace(last, earlier=steps, scrutiny=scrutiny, caveats=tuple(caveats))
 
 
 def _joined(studies: Sequence[Mapping[str, Score]], rule: Rule) -> dict[str, Score]:

@@ -14,12 +14,13 @@ from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.progress import tracked
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import Plot, Style, UserAxes, canvas, label
-from bih_pymc.results.findings import BEST_RIVAL, Findings
+from bih_pymc.results.decision import is_barred, is_tie, rivals, supported
+from bih_pymc.results.findings import Findings
 from bih_pymc.results.markup import Document, Table
 from bih_pymc.results.paper import cited, introduction, largest_error
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
-from bih_pymc.results.verdict import is_tie, quoted
+from bih_pymc.results.verdict import quoted, reservations
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.workflow.variations import Variations
 
@@ -119,7 +120,9 @@ class Setting:
 
     @property
     def best(self) -> list[str]:
-        """The hypothesis with the most support, which may be Hu, and those that tie with it."""
+        """The supported hypothesis. Or else that with the largest Bayes factor, or Hu, and any ties."""
+        if name := supported(self.findings):
+            return [name]
         names = [*self.findings.hypotheses, UNCONSTRAINED]
         factors = {name: self.findings.rows[name].factor for name in names}
         top = max(factors.values(), key=lambda factor: factor.log_value)
@@ -158,8 +161,24 @@ class Sensitivity(Tabled):
 
     @property
     def summary(self) -> str:
-        """Whether the best hypothesis changes."""
+        """Whether the best hypothesis changes, and under how many settings the data decide."""
         wins = Counter(name for setting in self.settings for name in setting.best)
+        results = [setting.findings for setting in self.settings]
+        sentences = [self._ranking(wins)]
+        if undecided := sum(supported(each) is None for each in results):
+            where = f"{undecided} of the {len(results)} settings"
+            if undecided == len(results):
+                where = "any setting"
+            sentences.append(f"The data do not decide for a hypothesis under {where}.")
+        for setting in self.settings:
+            if is_barred(setting.findings, setting.best[0]):
+                sentences += [f"Under {setting}:", *reservations(setting.findings)]
+                break
+        caveats = dict.fromkeys(caveat for each in results for caveat in each.caveats)
+        return " ".join([*sentences, *caveats])
+
+    def _ranking(self, wins: Counter[str]) -> str:
+        """Say which hypothesis is best under how many settings, and by how much."""
         usual, count = wins.most_common(1)[0]
         if others := [setting for setting in self.settings if usual not in setting.best]:
             odd = "; ".join(f"{quoted(setting.best[0])} under {setting}" for setting in others)
@@ -172,19 +191,21 @@ class Sensitivity(Tabled):
             where += " that could be evaluated"
         tied = [name for name in wins if name != usual]
         ties = [f"{quoted(name)} ties with it under {wins[name]}" for name in tied]
-        told = ", and ".join([f"{quoted(usual)} has the most support under {where}", *ties]) + "."
+        lead = "has the most support"
+        if any(is_barred(setting.findings, usual) for setting in self.settings):
+            lead = "has the largest Bayes factor"
+        told = ", and ".join([f"{quoted(usual)} {lead} under {where}", *ties]) + "."
         if usual == UNCONSTRAINED:
             return told
-        told += f" Its Bayes factor against Hu {self._span(usual, UNCONSTRAINED)}"
-        if len(self.settings[0].findings.hypotheses) > 1 and (
-            lead := self._span(usual, BEST_RIVAL)
-        ):
-            told += f", and that against its best rival {lead}"
+        told += f" Its Bayes factor against Hu {self._span(usual, [UNCONSTRAINED])}"
+        opponents = rivals(self.settings[0].findings, usual)
+        if opponents and (span := self._span(usual, opponents)):
+            told += f", and that against its best rival {span}"
         return f"{told}."
 
-    def _span(self, name: str, rival: str) -> str:
-        """Say between which values a Bayes factor lies; nothing if bounds leave that open."""
-        found = [setting.findings.against(name, rival) for setting in self.settings]
+    def _span(self, name: str, others: Sequence[str]) -> str:
+        """Say where a Bayes factor against the best of some rows lies; nothing if bounds leave that open."""
+        found = [setting.findings.against_best(name, others) for setting in self.settings]
         factors = sorted(filter(None, found), key=lambda factor: factor.log_value)
         if len(factors) < len(found):
             return ""

@@ -20,7 +20,7 @@ from bih_pymc.results.canvas import Plot, UserAxes, canvas
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
-from bih_pymc.results.verdict import quoted
+from bih_pymc.results.verdict import conclusion, quoted, reservations
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 from bih_pymc.workflow.thresholds import Threshold
@@ -184,7 +184,7 @@ class Sequential(Tabled):
 
     @property
     def summary(self) -> str:
-        """When each hypothesis first crossed the threshold."""
+        """When each hypothesis first crossed the threshold, and what speaks against that at the end."""
         told = []
         for name, size, direction in self.crossings.itertuples():
             if not direction:
@@ -194,7 +194,13 @@ class Sequential(Tabled):
             went = "passed it" if direction == "for" else f"fell below 1/{self.threshold.value:g}"
             since = "" if sides[size] == sides[max(sides)] else ", but has not stayed there"
             told.append(f"{quoted(name)} first {went} at {size:,} rows{since}")
-        return f"With a threshold of {self.threshold}: {'; '.join(told)}."
+        last, sentences = (
+            self.final.findings,
+            [f"With a threshold of {self.threshold}: {'; '.join(told)}."],
+        )
+        if barred := reservations(last):
+            sentences += ["At the last look:", *barred]
+        return " ".join([*sentences, *last.caveats])
 
     @property
     def notes(self) -> list[str]:
@@ -208,7 +214,11 @@ class Sequential(Tabled):
                 "The prior is set from the data at each look. For one prior throughout, fix its "
                 "mean and sd beforehand."
             )
-        return [*notes, *self.final.notes]
+        return [
+            *notes,
+            f"At the last look: {conclusion(self.final.findings)[0]}",
+            *self.final.notes,
+        ]
 
     @property
     def _data(self) -> list[str]:

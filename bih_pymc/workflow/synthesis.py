@@ -1,7 +1,7 @@
 """Joint evidence for one theory from several studies."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal, overload
 
@@ -15,11 +15,13 @@ from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
 from bih_pymc.results.canvas import Plot, UserAxes, canvas, label, look
 from bih_pymc.results.criteria import Goric
+from bih_pymc.results.decision import supported
 from bih_pymc.results.findings import Findings, Row
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
-from bih_pymc.results.verdict import verdict
+from bih_pymc.results.verdict import in_study, verdict
 from bih_pymc.workflow.joint_criteria import Rule, joint_criteria
+from bih_pymc.workflow.joint_scrutiny import joint_scrutiny
 from bih_pymc.workflow.thresholds import Threshold
 
 type Results[R] = Iterable[R] | Mapping[str, R]
@@ -38,7 +40,8 @@ def synthesize(
     """Multiply the Bayes factors of independent studies, hypothesis by hypothesis.
 
     This weighs whether a hypothesis holds in every study. It does not pool an effect, so many small
-    studies do not add up to one large one.
+    studies do not add up to one large one. But an equality is not called supported where their
+    estimates together contradict it.
 
     Parameters
     ----------
@@ -87,11 +90,14 @@ def synthesize(
     rows, steps, caveats = dict[str, Row](), {}, list[str]()
     for study, findings in studies.items():
         rows = {n: _joined(n, rows.get(n), findings.rows[n], shares[n]) for n in names}
-        caveats += [f"In {study}: {caveat.removeprefix('But ')}" for caveat in findings.caveats]
+        caveats += [in_study(study, caveat) for caveat in findings.caveats]
         steps[study] = Findings(
             rows, sample=findings.sample, design=findings.design, caveats=(*caveats,)
         )
-    return Synthesis(steps)
+    for name in findings.hypotheses:
+        scrutiny = joint_scrutiny([each.rows[name].scrutiny for each in studies.values()])
+        rows[name] = replace(rows[name], scrutiny=scrutiny)
+    return Synthesis(steps | {study: replace(steps[study], rows=rows)})
 
 
 def _studies(evaluations: Results[Evaluation | Goric]) -> dict[str, Evaluation | Goric]:
@@ -189,9 +195,19 @@ class Synthesis(Tabled):
         return pd.concat(frames, ignore_index=True)
 
     @property
-    def summary(self) -> str:
-        """Which hypothesis the studies support together."""
+    def verdict(self) -> str:
+        """The conclusion from all studies in words, with every reservation about it."""
         return verdict(self._joint)
+
+    @property
+    def supported(self) -> str | None:
+        """The name of the hypothesis that the studies support together, or None if they do not decide."""
+        return supported(self._joint)
+
+    @property
+    def summary(self) -> str:
+        """The `verdict`."""
+        return self.verdict
 
     @property
     def _data(self) -> list[str]:

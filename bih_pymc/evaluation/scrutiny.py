@@ -1,0 +1,199 @@
+"""Set the equalities and the ranges of a hypothesis against the estimates, for the verdict."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bih_pymc.errors import ModelError
+from bih_pymc.evaluation.diagnosis import Diagnosis
+from bih_pymc.evaluation.joint_test import joint_p_value, without_prior
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Parameters, Region, Values
+from bih_pymc.hypotheses.parts import Part, parts_of
+from bih_pymc.hypotheses.relations import lies_on_bound, range_edges
+from bih_pymc.results.estimates import signed, written_interval
+from bih_pymc.results.findings import Findings
+from bih_pymc.results.scrutiny import NARROW_BOUND, Scrutiny, Tie
+
+type Draw = Callable[[Hypothesis, np.random.Generator, int], Values]
+
+_DRAWS = 4_000
+"""They give a z-value to about 0.03."""
+_INTERVAL_DRAWS, _MOST_VALUES = 40_000, 400_000
+"""The first give the ends of an interval to the two digits that are printed; the second bounds the work."""
+_MOST_INTERVALS = 2
+_SAME_CONTRAST = 0.95
+"""An inequality is on a tie's contrast, perhaps on another scale, if their draws correlate this much."""
+
+
+def scrutinised(findings: Findings, diagnosis: Diagnosis) -> Findings:
+    """Complete the scrutiny of each hypothesis of a call, which so far holds what it implies."""
+    source, rows = diagnosis.source, dict(findings.rows)
+
+    def posterior(hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        if not source.symmetry.is_trivial:
+            raise ModelError("The contrasts of classes without labels have no estimates.")
+        return diagnosis.for_estimates.update.posterior.draw(hypothesis, rng, size)
+
+    def prior(hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        return diagnosis.for_estimates.update.prior.draw(hypothesis, rng, size)
+
+    call = Scrutineer(
+        diagnosis.hypotheses, source.parameters, diagnosis.delta, diagnosis.define, posterior, prior
+    )
+    for name in findings.hypotheses:
+        row = rows[name]
+        found = call.scrutiny(name, *row.probabilities)
+        rows[name] = replace(row, scrutiny=replace(found, implies=row.scrutiny.implies))
+    return replace(findings, rows=rows)
+
+
+@dataclass(frozen=True)
+class Scrutineer:
+    """The hypotheses of one call, with what draws from their posterior and from any prior."""
+
+    hypotheses: Mapping[str, Hypothesis]
+    parameters: Parameters
+    delta: float | None
+    define: Mapping[str, str] | None
+    posterior: Draw
+    prior: Draw | None = None
+
+    def scrutiny(self, name: str, probability: float, complexity: float = 0.5) -> Scrutiny:
+        """Scrutinise a hypothesis, given its posterior and its prior probability."""
+        hypothesis, found = self.hypotheses[name], Scrutiny(probability=probability)
+        has_ties = hypothesis.has_equality or hypothesis.has_tolerance
+        if not has_ties and _is_range(hypothesis, complexity):
+            found = replace(found, range_share=probability)
+        if not (hypothesis.parameters and (has_ties or found.is_improbable_range)):
+            return found
+        alternatives = parts_of(hypothesis, self.parameters, self.delta, self.define)
+        bounds = [part for part in alternatives[0] if part.relation not in "=~"]
+        with suppress(ModelError):  # Without draws, the Bayes factor and the fit decide alone.
+            if has_ties:
+                draws = _Draws(self, hypothesis)
+                ties, p_value = draws.tested(alternatives)
+                share = draws.range_share(bounds) if len(alternatives) == 1 else 1.0
+                found = replace(found, ties=ties, p_value=p_value, range_share=share)
+            if found.is_improbable_range:
+                found = replace(found, intervals=self._intervals(hypothesis, bounds))
+        return found
+
+    def _intervals(self, hypothesis: Hypothesis, parts: Sequence[Part]) -> tuple[str, ...]:
+        """Give the signed 95% intervals of the contrasts whose bounds hold least."""
+        size = np.clip(_MOST_VALUES // len(hypothesis.parameters), _DRAWS, _INTERVAL_DRAWS)
+        values = self.posterior(hypothesis, np.random.default_rng(0), int(size))
+        worst_first = sorted(parts, key=lambda part: part.alone.holds(values).mean())
+        contrasts = dict.fromkeys(signed(x.contrast, self.parameters) for x in worst_first)
+        told = []
+        for contrast in list(contrasts)[:_MOST_INTERVALS]:
+            if np.isfinite(draws := contrast.value.evaluate(values)).all():
+                lower, upper = np.quantile(draws, [0.025, 0.975]).tolist()
+                told.append(written_interval(contrast.name, lower, upper))
+        return tuple(told)
+
+
+def _is_range(hypothesis: Hypothesis, complexity: float) -> bool:
+    """Return whether inequalities bound a quantity on both sides, or are a single narrow bound.
+
+    Anything else is an order. A long order can hold little of the posterior and yet be the best of
+    thousands, so its Bayes factor alone speaks for it.
+    """
+    if len(hypothesis.constraints) == 1:
+        return complexity < NARROW_BOUND
+    return any(range_edges(replace(hypothesis, regions=(x,))) for x in hypothesis.regions)
+
+
+@dataclass(frozen=True)
+class _Draws:
+    """The draws of what one hypothesis with `=` or `~` names. Their seed is fixed, as the verdict is."""
+
+    call: Scrutineer
+    hypothesis: Hypothesis
+
+    @cached_property
+    def posterior(self) -> Values:
+        return self.call.posterior(self.hypothesis, np.random.default_rng(0), _DRAWS)
+
+    @cached_property
+    def prior(self) -> Values | None:
+        if self.call.prior is not None:
+            with suppress(ModelError):
+                return self.call.prior(self.hypothesis, np.random.default_rng(1), _DRAWS)
+        return None
+
+    def range_share(self, bounds: Sequence[Part]) -> float:
+        """Return the share of the posterior within the ranges that stand beside the ties."""
+        plain = (part.alone.regions[0] for part in bounds if len(part.alone.regions) == 1)
+        region = Region.of([row for each in plain for row in each.rows])
+        edges = range_edges(Hypothesis(self.hypothesis.name, "", (region,)))
+        return float(np.mean(Region.of(edges).holds(self.posterior)))
+
+    def tested(self, alternatives: Sequence[Sequence[Part]]) -> tuple[tuple[Tie, ...], float]:
+        """Return the ties and their joint p-value, for the alternative that the estimates suit best."""
+        distinct = {tuple(x for x in parts if x.relation in "=~"): None for parts in alternatives}
+        return max(map(self._tested, distinct), key=lambda found: found[1])
+
+    def _tested(self, parts: Sequence[Part]) -> tuple[tuple[Tie, ...], float]:
+        ties, posteriors, priors = [], [], []
+        for part in parts:
+            contrast, (low, high) = part.contrast, part.interval
+            posterior = _varying(contrast.value, self.posterior)
+            prior = None if self.prior is None else _varying(contrast.value, self.prior)
+            if posterior is None or self._is_at_edge(part, posterior, prior):
+                continue
+            estimate, se = without_prior(posterior, prior)
+            ties.append(Tie(contrast.name, estimate, se, low, high, self._direction(posterior)))
+            posteriors.append(posterior)
+            priors += [] if prior is None else [prior]
+        if not ties:
+            return (), 1.0
+        of_prior = np.array(priors) if len(priors) == len(ties) else None
+        return tuple(ties), joint_p_value(ties, np.array(posteriors), of_prior)
+
+    def _is_at_edge(self, part: Part, posterior: Array, prior: Array | None) -> bool:
+        """Return whether a tie is at the edge of the support, as `sd = 0` is. No estimate can reach that."""
+        if part.alone.equalities and lies_on_bound(part.alone, self.call.parameters):
+            return True
+        if prior is None:
+            return False
+        middle = sum(part.interval) / 2
+        both = np.concatenate([posterior, prior])
+        return bool((both > middle).all() or (both < middle).all())
+
+    def _direction(self, contrast: Array) -> int:
+        """Return whether the first hypothesis by name that has a view expects a contrast high or low."""
+        scores = _standardised(contrast)
+        for slacks in self._inequalities:
+            correlations = slacks @ scores
+            if votes := np.sign(correlations[np.abs(correlations) > _SAME_CONTRAST]).sum():
+                return int(np.sign(votes))
+        return 0
+
+    @cached_property
+    def _inequalities(self) -> list[Array]:
+        """For each other hypothesis, the standardised draws of its inequalities on these parameters."""
+
+        def slacks(region: Region) -> Iterator[Array]:
+            for row in (x for x in region.rows if x.parameters <= self.posterior.keys()):
+                if (draws := _varying(row, self.posterior)) is not None:
+                    yield _standardised(draws)
+
+        others = (each for _, each in sorted(self.call.hypotheses.items()))
+        plain = (x for x in others if x is not self.hypothesis and len(x.regions) == 1)
+        return [np.array(rows) for x in plain if (rows := list(slacks(x.regions[0])))]
+
+
+def _varying(quantity: Expression, values: Values) -> Array | None:
+    """Return the draws of a quantity; None if it is constant, or has no finite variance."""
+    draws = np.ravel(quantity.evaluate(values))
+    with np.errstate(all="ignore"):
+        return draws if 0 < draws.std() < math.inf else None
+
+
+def _standardised(draws: Array) -> Array:
+    centred = draws - draws.mean()
+    return np.asarray(centred / np.linalg.norm(centred))
