@@ -11,7 +11,7 @@ from bih_pymc.data.coding import RegressionDesign, fixed_design
 from bih_pymc.data.columns import Factor
 from bih_pymc.data.design import INTERCEPT, Block, cells_of, design_blocks
 from bih_pymc.data.formulas import Term, Variables
-from bih_pymc.errors import DataError, listing
+from bih_pymc.errors import DataError, joined, listing
 from bih_pymc.hypotheses import Axis
 from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import as_number
@@ -83,6 +83,7 @@ def cluster_design(formula: str, variables: Variables, allows_single_rows: bool)
             )
     for one, other in combinations(groupings, 2):
         _require_distinct(one, other)
+    variables.notes.extend(note for each in groupings for note in _within(variables, each))
     fixed = fixed_design(variables)
     widest = max(len(grouping.effects) for grouping in groupings)
     if widest > MOST_VARYING or len(fixed.axis.labels) > MOST_FIXED:
@@ -90,6 +91,35 @@ def cluster_design(formula: str, variables: Variables, allows_single_rows: bool)
             f"The limit is {MOST_FIXED} fixed and {MOST_VARYING} varying effects. {_BAMBI}"
         )
     return ClusterDesign(fixed, groupings)
+
+
+def _within(variables: Variables, grouping: Grouping) -> list[str]:
+    """Say which groups vary within clusters, since ids that each group counts from 1 look the same."""
+    clusters, names = grouping.clusters, []
+    fixed = dict.fromkeys(name for term in variables.terms for name in term)
+    for name in fixed:
+        if name in variables.factors:
+            label, values = (
+                variables.factors[name].name,
+                variables.factors[name].codes.astype(float),
+            )
+        else:
+            label, values = name, variables.numbers[name][0].values
+            if not ((values == values.min()) | (values == values.max())).all():
+                continue
+        one_of_each = np.empty(len(clusters))
+        one_of_each[clusters.codes] = values
+        if (values != one_of_each[clusters.codes]).any():
+            names.append(label)
+    if not names:
+        return []
+    group = names[0] if names[0] in variables.factors else f"C({names[0]})"
+    verb = "varies" if len(names) == 1 else "vary"
+    return [
+        f"{joined(names)} {verb} within {clusters.name}: rows with the same {clusters.name} are one "
+        f"cluster, whatever their {names[0]}. If each {names[0]} numbers its clusters anew, write "
+        f"(1 | {group}:{clusters.name})."
+    ]
 
 
 def _require_no_predictor(variables: Variables, names: Term, predictors: list[Term]) -> None:

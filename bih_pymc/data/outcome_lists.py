@@ -15,6 +15,7 @@ from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
+MOST_OUTCOMES = 20
 _LIST = re.compile(r"\s*(?:c|cbind)\s*\(((?:`[^`]*`|[^~`])*)\)\s*(~.*)", re.DOTALL)
 _PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|.""", re.DOTALL)
 _ANY = "every outcome"
@@ -32,18 +33,27 @@ def single_formulas(formula: str) -> list[str]:
     """Return a formula for each outcome in `c(...)`; none if there is no such list."""
     if not isinstance(formula, str) or not (match := _LIST.fullmatch(formula)):
         return []
-    pieces, outcomes = _PIECE.findall(match[1]), [""]
+    return [f"{outcome} {match[2]}" for outcome in split_arguments(match[1])]
+
+
+def split_arguments(text: str) -> list[str]:
+    """Cut the inside of a call at the commas that stand outside brackets and quotes."""
+    pieces, arguments = _PIECE.findall(text), [""]
     depths = accumulate((piece in "([{") - (piece in ")]}") for piece in pieces)
     for piece, depth in zip(pieces, depths, strict=True):
         if piece == "," and not depth:
-            outcomes.append("")
+            arguments.append("")
         else:
-            outcomes[-1] += piece
-    return [f"{outcome.strip()} {match[2]}" for outcome in outcomes]
+            arguments[-1] += piece
+    return [argument.strip() for argument in arguments]
 
 
 def read_outcomes(formulas: list[str], data: pd.DataFrame, as_is: Names) -> Outcomes:
     """Read each outcome as it would be read alone, and keep the rows that have any of them."""
+    if len(formulas) > MOST_OUTCOMES:
+        raise DataError(
+            f"The model has {len(formulas):,} outcomes, past the limit of {MOST_OUTCOMES}."
+        )
     columns.require_frame(data)
     data = data if data.index.is_unique else data.reset_index(drop=True)
     alone = [read_formula(formula, data, as_is) for formula in formulas]
@@ -59,7 +69,8 @@ def read_outcomes(formulas: list[str], data: pd.DataFrame, as_is: Names) -> Outc
     # A row that is complete but in no table is a summary of others.
     marked = marked[marked.index.isin(table.index) | marked.isna().any(axis=1)]
     terms = formulas[0][re.match(r"(`[^`]*`|[^~`])*", formulas[0]).end() :]  # type: ignore[union-attr]
-    variables = read_formula(f"`{_ANY}` {terms}", marked, as_is, Outcome.HEAVY_TAILED)
+    exempt = [*columns.names_in(as_is, "as_is"), _ANY]
+    variables = read_formula(f"`{_ANY}` {terms}", marked, exempt, Outcome.HEAVY_TAILED)
     variables = variables.taking(np.flatnonzero(variables.originals[_ANY].index.isin(table.index)))
     values = table.loc[variables.originals[_ANY].index].to_numpy()
     told = (note for each in alone for note in each.notes if "with missing values" not in note)

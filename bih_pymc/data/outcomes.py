@@ -1,90 +1,102 @@
-"""Outcomes that are labels, counts or times, and the columns that go with them."""
+"""Outcomes that are two labels or counts, and the columns that go with them."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from bih_pymc.data import columns
-from bih_pymc.data.columns import AsIs, Factor, Mask
+from bih_pymc.data import columns, words
+from bih_pymc.data.columns import AsIs, Factor, Mask, way_out
 from bih_pymc.data.labels import read_factor
+from bih_pymc.data.outliers import is_code
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
-MOST_CATEGORIES = 30
-_YES = {"true", "yes", "y", "t", "1"}
-_NO = {"false", "no", "n", "f", "0"}
-
 
 class Binary(NamedTuple):
-    """Ones and zeros, the label that the ones stand for, and whether any reader would take it so."""
+    """Ones and zeros, the label that the ones stand for, and the rows of each other label."""
 
     values: Array
     label: str
-    is_plain: bool
+    others: dict[str, int]
+
+    @classmethod
+    def of(cls, factor: Factor, label: str) -> Self:
+        """Mark the rows with one label."""
+        values = (np.array(factor.axis.labels) == label)[factor.codes].astype(float)
+        sizes = dict(zip(factor.axis.labels, factor.sizes().tolist(), strict=True))
+        return cls(values, label, {other: n for other, n in sizes.items() if other != label})
 
 
 def read_binary(series: pd.Series, success: object, meant: AsIs) -> Binary:
-    """Read two labels. Unless `success` names it, the 1 is the yes, or else the later label."""
-    factor = _used_labels(series, meant)
-    labels = list(factor.axis.labels)
+    """Read two labels. The success must be named, unless it is 1 beside 0, True or yes."""
+    factor = used_labels(series, meant)
+    labels = factor.axis.labels
     if len(labels) > 2:
         raise DataError(
             f"{series.name!r} must hold two labels, but it holds {listing(labels)}. To join some, "
             "compute a column of True and False."
         )
-    if success is not None:
-        is_known = isinstance(success, bool | np.bool_) and set(labels) <= {"0", "1"}
-        chosen = str(int(bool(success))) if is_known else columns.label_of(success)
-        if chosen not in (*labels, *factor.axis.absent) and len(labels) > 1:
-            raise DataError(f"success is {success!r}, but {series.name!r} holds {listing(labels)}.")
-        if chosen not in labels and chosen.casefold() == labels[0].casefold():
-            raise DataError(f"success is {success!r}, but {series.name!r} holds {labels[0]!r}.")
-        return Binary(_marked(factor, chosen), chosen, True)
-    yes, no = ([label for label in labels if label.casefold() in words] for words in (_YES, _NO))
-    if len(yes) + len(no) == len(labels) and max(len(yes), len(no)) == 1:
-        chosen = yes[0] if yes else "1" if no == ["0"] else "yes"
-        return Binary(_marked(factor, chosen), chosen, True)
+    chosen = plain_success(factor) if success is None else named_success(factor, success)
+    if chosen is not None:
+        return Binary.of(factor, chosen)
     if len(labels) < 2:
         raise DataError(
             f"{series.name!r} holds only {labels[0]!r}. Say with success= which label is the success."
         )
-    if not (factor.axis.ordered or isinstance(series.dtype, pd.CategoricalDtype)):
-        labels.sort(key=str.casefold)
-    return Binary(_marked(factor, labels[1]), labels[1], False)
+    raise DataError(
+        f"{series.name!r} does not say which of its labels is the success, whose probability is "
+        f"modelled. Pass success={labels[0]!r} or success={labels[1]!r}."
+    )
 
 
-def read_events(series: pd.Series, success: object, meant: AsIs) -> Binary:
-    """Read which times end in the event. Of 1 and 2 it is 2, as in R; other labels must be named."""
-    factor = _used_labels(series, meant)
-    if len(factor) > 2 and (chosen := columns.label_of(success)) in factor.axis.labels:
-        # Competing events end the time at risk.
-        return Binary(_marked(factor, chosen), chosen, True)
-    events = read_binary(series, success, meant)
-    if not (events.is_plain or set(factor.axis.labels) == {"1", "2"}):
-        raise DataError(
-            f"{series.name!r} does not say which of its labels is the event and which is censoring. "
-            f"Name the event, as in success={events.label!r}."
-        )
-    if not events.values.any():
-        raise DataError(f"{series.name!r} holds no event, so the times say nothing about hazards.")
-    return events
+def plain_success(factor: Factor) -> str | None:
+    """Return the label that any reader would take as the success, or None if that must be asked."""
+    labels = list(factor.axis.labels)
+    # A lone 1 is no success in a categorical of 1 and 2.
+    return words.yes_among(labels if len(labels) > 1 else [*labels, *factor.axis.absent[:1]])
 
 
-def read_ordinal(series: pd.Series, meant: AsIs) -> Factor:
-    """Read categories whose order is stated by numbers, or by an ordered categorical."""
-    factor = _used_labels(series, meant)
+def named_success(factor: Factor, success: object) -> str:
+    """Return the label that `success=` names. Only beside a single label may it be one that no row has."""
     labels = factor.axis.labels
-    if not factor.axis.ordered:
+    chosen = columns.label_of(success)
+    if isinstance(success, bool | np.bool_) and set(labels) <= {"0", "1"}:
+        chosen = str(int(success))
+    if chosen in ("0", "1") and set(labels) <= {"False", "True"}:
+        chosen = str(chosen == "1")
+    is_absent = chosen in factor.axis.absent or len(labels) == 1
+    if chosen not in labels and (not is_absent or chosen.casefold() == labels[0].casefold()):
+        raise DataError(f"success is {success!r}, but {factor.name!r} holds {listing(labels)}.")
+    return chosen
+
+
+def used_labels(series: pd.Series, meant: AsIs) -> Factor:
+    """Read a column without missing values as the labels that its rows have."""
+    return read_factor(series, meant).within(np.ones(len(series), dtype=bool))
+
+
+def require_no_missing_code(factor: Factor, numbers: Sequence[float]) -> None:
+    """Refuse a code such as 9 or -1 that stands apart from categories numbered in steps of one.
+
+    `numbers` has the number of each label, or is empty if they have none.
+    """
+    values = np.array(numbers, dtype=float)
+    rest = values[~is_code(values)]
+    if len(rest) < 2 or rest.min() < 0 or np.ptp(rest) > len(rest):
+        return
+    low, high = rest.min(), rest.max()
+    while high + 1 in values:
+        high += 1
+    # A scale to 10 may lack its 7, but one that ends at 5 does not go on at 8.
+    apart = (values > high + 2) | (values < min(low - 1, 0))
+    if apart.any():
         raise DataError(
-            f"{series.name!r} holds {listing(labels)} in no stated order. Make it an ordered "
-            "categorical, with pandas.Categorical(..., categories=[...], ordered=True)."
+            f"{factor.name!r} has the label {factor.axis.labels[apart.argmax()]!r} beside labels from "
+            f"{low:g} to {high:g}, which may be a code for a missing value. If so, replace it by "
+            f"NaN. {way_out(factor.name, 'it is a category')}"
         )
-    if not 2 <= len(labels) <= MOST_CATEGORIES:
-        raise DataError(
-            f"{series.name!r} must use 2 to {MOST_CATEGORIES} categories, but it uses {len(labels):,}."
-        )
-    return factor
 
 
 def read_counts(series: pd.Series) -> Array:
@@ -107,11 +119,3 @@ def require_rows(series: pd.Series, is_fine: Mask, rule: str) -> None:
         place = int(is_fine.argmin())
         value, row = columns.label_of(series.iloc[place]), columns.row_name(series, place)
         raise DataError(f"{series.name!r} {rule}, but it is {value} in {row}.")
-
-
-def _used_labels(series: pd.Series, meant: AsIs) -> Factor:
-    return read_factor(series, meant).within(np.ones(len(series), dtype=bool))
-
-
-def _marked(factor: Factor, label: str) -> Array:
-    return (np.array(factor.axis.labels) == label)[factor.codes].astype(float)

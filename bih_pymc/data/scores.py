@@ -8,10 +8,12 @@ import pandas as pd
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
+from bih_pymc.data.design import require_few
 from bih_pymc.data.labels import read_groups
+from bih_pymc.data.observations import observed_rows
 from bih_pymc.data.outliers import Screen
 from bih_pymc.data.rows import complete_rows
-from bih_pymc.data.summary_rows import without_summary_rows
+from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Axis
 
 MOST_MEANS = 200
@@ -49,28 +51,52 @@ def read_scores(
 ) -> Scores:
     """Read one row a person. Those who have a measure are kept, unless they lack a group or a covariate."""
     meant = columns.meant_as_is(as_is, data.columns)
-    data, removed = without_summary_rows(data, names, [*names, *groups, *numbers], meant)
+    data, removed = observed_rows(data, names, [*names, *groups, *numbers], meant)
     raw = {name: columns.column(data, name) for name in (*names, *groups, *numbers)}
     scores = np.column_stack([columns.read_numbers(raw[name]) for name in names])
     factors = [read_groups(raw[name], meant) for name in groups]
+    held = {name: read_groups(raw[name], meant) for name in numbers if _holds_labels(raw[name])}
     some = pd.Series(np.fmax.reduce(scores, axis=1), name="every measure")
     kept, notes = complete_rows([some, *(raw[name] for name in (*groups, *numbers))], factors)
-    notes += [*removed, *(note for factor in factors for note in factor.notes)]
+    notes += [*removed, *(note for factor in (*factors, *held.values()) for note in factor.notes)]
     factors = [factor.within(kept) for factor in factors]
     # A missing score stands in the middle of its column, where it raises no alarm.
     table = pd.DataFrame(scores, data.index, names)
     filled = table.fillna(table[kept].median()).fillna(0)
     screen_columns(
-        [*(filled[name] for name in names), *(raw[name] for name in numbers)],
+        [*(filled[name] for name in names), *(raw[name] for name in numbers if name not in held)],
         names,
         kept,
         factors,
         meant,
     )
-    read = [Numeric(name, columns.read_numbers(raw[name])[kept]) for name in numbers]
+    read = []
+    for name in numbers:
+        if name in held:
+            read += _indicators(held[name].within(kept))
+        else:
+            read.append(Numeric(str(name), columns.read_numbers(raw[name])[kept]))
     return Scores(
         scores[kept], {"measure": Axis(tuple(map(str, names)), ordered=True)}, factors, read, notes
     )
+
+
+def _holds_labels(series: pd.Series) -> bool:
+    """Return whether a covariate is a factor: a categorical, or text that does not spell numbers."""
+    if columns.holds_numbers(series) or columns.holds_times(series):
+        return False
+    return not columns.looks_numeric(series)
+
+
+def _indicators(factor: Factor) -> list[Numeric]:
+    """Return a column of 0 and 1 for each label but the first, which holds a factor constant."""
+    if len(factor) < 2:
+        raise DataError(f"{factor.name!r} has one label only: {factor.axis.labels[0]!r}.")
+    require_few(len(factor), [factor])
+    return [
+        Numeric(f"{factor.name}[{label}]", (factor.codes == k).astype(float))
+        for k, label in enumerate(factor.axis.labels[1:], start=1)
+    ]
 
 
 def screen_columns(

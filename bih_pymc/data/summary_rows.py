@@ -1,6 +1,5 @@
 """Rows of sums or means among rows of people, as a spreadsheet has them."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,13 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data import columns
+from bih_pymc.data import columns, words
 from bih_pymc.data.columns import AsIs, Mask, way_out
-from bih_pymc.data.totals import last_digit, names_total, without_rows
+from bih_pymc.data.totals import last_digit, without_rows
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
-_MEAN = re.compile(r"\b(?:means?|average|avg|mittelwert|moyenne|gemiddelde|m[eé]dia|promedio)\b")
 _AT_END, _MOST_CANDIDATES = 4, 50
 _MOST_SEARCHED = 20_000
 """In a longer frame, only the rows at its ends are looked at."""
@@ -89,7 +87,7 @@ def _candidates(data: pd.DataFrame, labels: Sequence[pd.Series]) -> list[int]:
 
 
 def _names_summary(label: object) -> bool:
-    return names_total(label) or (isinstance(label, str) and bool(_MEAN.search(label.casefold())))
+    return label in words.TOTAL or label in words.MEAN
 
 
 def _namesakes(data: pd.DataFrame, place: int) -> NDArray[np.intp]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data import columns
+from bih_pymc.data import columns, words
 from bih_pymc.data.columns import AsIs, Mask, way_out
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
@@ -16,25 +16,8 @@ from bih_pymc.hypotheses import Array
 type Confirmation = Callable[[int, NDArray[np.intp]], bool]
 """Whether the other figures of a row are those of some rows together."""
 
-_TOTAL_WORD = re.compile(
-    r"\b(?:(?:sub|grand)?tota(?:l[eist]?|al|ux)|sum|summ?[ae]|somm[ae]|overall|(?:ins)?gesamt\w*"
-    r"|yhteensä|razem|ogółem|celkem|spolu|összesen|ukupno|skupaj|kokku|toplam|jumlah|tổng|σύνολο"
-    r"|итого|всего|всього|разом|المجموع)\b|合計|合计|总计|總計|小計|합계|총계"
-)
-_TOTAL_LABEL = re.compile(
-    r"\W*(?:all(?: groups)?|alle|both|pooled|combined|margins?|zusammen|ensemble|todos|som|soma"
-    r"|samlet|i alt|計|कुल|รวม|\N{GREEK SMALL LETTER SIGMA}|∑)\W*"
-)
-"""Words that mean a total only when they stand alone: `not at all` is an answer."""
-_DEGREES = re.compile(r"\b(?:none|neither|some|partial|part)\b")
 _UNLIKELY, _DECISIVE = 60.0, 1e4
 """Odds against a sum that holds by chance, taken as the product of the totals."""
-
-
-def names_total(label: object) -> bool:
-    """Return whether a label has a word for a total, in one of the commoner languages."""
-    text = label.casefold().replace("_", " ") if isinstance(label, str) else ""
-    return bool(_TOTAL_WORD.search(text) or _TOTAL_LABEL.fullmatch(text))
 
 
 def last_digit(values: Array) -> float:
@@ -80,8 +63,10 @@ class _Margin:
     @property
     def is_named(self) -> bool:
         """Whether the label means a total, and not a degree as in `none, some, all`."""
-        is_degree = any(_DEGREES.search(label.casefold()) for label in self.rivals)
-        return names_total(self.label) and (not is_degree or (self.adds_up and len(self.rows) > 1))
+        is_degree = any(label in words.DEGREE for label in self.rivals)
+        return self.label in words.TOTAL and (
+            not is_degree or (self.adds_up and len(self.rows) > 1)
+        )
 
     @property
     def is_in_series(self) -> bool:
@@ -175,7 +160,7 @@ def _margins(
         members = pd.Series(slices).groupby(slices).indices
         for code in reaching.tolist():
             places = np.flatnonzero((codes == code) & (rest > 0))
-            if not names_total(spelled[code]) and (sizes[places] != rest[places]).any():
+            if spelled[code] not in words.TOTAL and (sizes[places] != rest[places]).any():
                 continue
             beside = [np.setdiff1d(members[slices[place]], place) for place in places]
             yield _Margin(

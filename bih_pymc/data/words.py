@@ -27,7 +27,7 @@ class Words:
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        return re.compile(rf"\b(?:{self.anywhere})\b|^(?:{self.alone})$")
+        return re.compile(rf"\b(?:{self.anywhere})\b|^\W*(?:{self.alone})\W*$")
 
     def __contains__(self, label: object) -> bool:
         return isinstance(label, str) and bool(self._pattern.search(words_of(label)))
@@ -47,13 +47,17 @@ WRONG_AND_RIGHT = (
     ("-", "+"),
 )
 """Further such pairs for the items of a test."""
+UNKNOWN = Words(
+    r"unknown|missing|(?:do ?nt|do not) know|not (?:known|stated|reported|recorded|assessed)|no data"
+    r"|unbekannt|inconnu|desconocido|onbekend",
+    r"(?:\d+ )?(?:n ?a|unk)",
+)
 NO_ANSWER = Words(
-    r"(?:do ?nt|do not|does ?nt) (?:know|apply|remember)|(?:can ?no?t|cant) (?:say|choose|tell)"
-    r"|not (?:applicable|sure|known|stated|answered|asked|reported|recorded|assessed|evaluable)"
-    r"|no (?:answer|opinion|response given|data)|(?:prefer|rather) not|unknown|missing|dk|refused"
-    r"|weiss (?:ich )?nicht|keine (?:angabe|ahnung)|unbekannt|ne sais? pas|ne sait pas|inconnu"
-    r"|sans (?:opinion|réponse)|no sabe|no contesta|desconocido|não sabe|weet (?:ik )?niet|onbekend",
-    r"(?:\d+ )?(?:n ?a|unk|unsure|undecided|other|declined|skipped|nsp|no sé|non so|vet ikke|vet ej)",
+    r"(?:do ?nt|do not|does ?nt|does not) (?:apply|remember)|(?:can ?no?t|cant) (?:say|choose|tell)"
+    r"|not (?:applicable|sure|answered|asked|evaluable)|no (?:answer|opinion)|(?:prefer|rather) not"
+    r"|dk|refused|weiss (?:ich )?nicht|keine (?:angabe|ahnung)|ne sai[st] pas|sans (?:opinion|réponse)"
+    r"|no sabe|no contesta|não sabe|weet (?:ik )?niet",
+    r"(?:\d+ )?(?:unsure|undecided|other|declined|skipped|nsp|no sé|non so|vet ikke|vet ej)",
 )
 DEATH = Words(alone=r"dead|died|dies|deaths?|deceased|expired|tot|(?:ge|ver)storben|mort|décédé")
 SCALES = (
@@ -90,9 +94,10 @@ DEGREE = Words(r"none|neither|some|partial|part")
 """Beside one of these, `all` and `total` are answers."""
 
 # Names of columns.
+FREQUENCY = Words(alone=r"freqs?|fr[eé](?:qu|cu|kv)en\w+|häufigkeit|effectifs?|f(?:req)? ?weights?")
 COUNT = Words(
-    r"freq(?:s|uency|uencies)?|counts?|anzahl|häufigkeit|aantal|effectifs?|fr[eé](?:qu|c)\w+",
-    r"n|nn|num|number|(?:n|num|number)(?: of)? ?(?:obs|people|persons|patients|cases|subjects)",
+    r"freqs?|counts?|anzahl|aantal",
+    r"n|nn|(?:n|num|number)(?: of)? ?(?:obs|people|persons|patients|cases|subjects)",
 )
 OF_PERSON = Words(r"(?:age|id|year|score|subject|patient|participant|time|rt)$")
 """Numbers that describe one person, and so count nobody."""
@@ -100,14 +105,17 @@ PERSON = Words(
     r"\d*(?:p?id|subj(?:ect)?|patient|participant|person|respondent|client|pupil|student|child"
     r"|(?:first|last|sur)?name|e?mail|mrn)s?(?:id|nr|no)?\d*"
 )
-IMPUTATION = Words(r"imputations?|imp(?:num|no|nr|id)?", r"mi m|mj|mult")
+IMPUTATION = Words(r"imputations?|imp(?:num|no|nr|id)?", r"mi m|mj")
 CENSORING = Words(
     r"(?!un|li|in|census)\w*(?:cens|cnsr|zensi)\w*|(?:is)?alive|living|survived|survivors?|lebt"
     r"|(?:event|disease|relapse|progression) ?free$|(?:no|not|non) ?(?:event|dead|died|failed)"
 )
 EVENT = Words(alone=r"(?:is |had )?(?:event|observed|dead|died|death|failed|failure|uncensored)")
-VARIANCE = Words(r"var(?:iances?|ianz|ianza)?\d*|vi|se ?(?:2|sq|squared)", r"v ?\w?|var\w|s2|sigma2")
+VARIANCE = Words(
+    r"var(?:iances?|ianz|ianza)?\d*|vi|se ?(?:2|sq|squared)", r"v ?\w?|var\w|s2|sigma2"
+)
 STANDARD_ERROR = Words(r"sei?|sem|s e|std ?err(?:or)?|standard error")
+STANDARD_DEVIATION = Words(r"sdi?|st ?d(?: ?dev)?|standard deviation")
 NO_ERROR = Words(r"weights?|precision|inv(?:erse)?|lower|upper|p ?val(?:ue)?", r"wi?|ni?|p|ci")
 """Columns of a table of studies that are neither standard errors nor variances."""
 RATIO = Words(r"a?(?:or|rr|hr|irr)s?|smr|sir|rom|\w*ratios?|relative risks?|odds|fold change")

@@ -14,6 +14,7 @@ from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcome_lists import read_outcomes, single_formulas
 from bih_pymc.errors import ModelError
 from bih_pymc.models.base import Family
+from bih_pymc.models.generalized.dialects import require_own_outcome
 from bih_pymc.models.generalized.family import generalized
 from bih_pymc.models.generalized.predictor import Predictor
 from bih_pymc.models.generalized.prior import GeneralizedPrior
@@ -42,8 +43,10 @@ def anova(
     trials: str | int | None = None,
     exposure: str | None = None,
     event: str | None = None,
+    censored: str | None = None,
     success: object = None,
     strata: str | None = None,
+    entry: str | None = None,
     standardize: bool = False,
     equal_var: bool | None = None,
     errors: Errors = "normal",
@@ -67,14 +70,19 @@ def anova(
         are then on the link scale.
     link : str, optional
         ``"probit"`` in place of the logit, for binary, binomial and ordered outcomes.
-    trials, exposure, event : str, optional
-        The column with the trials of a binomial, with the exposure of a count, or that tells events
-        from censored times. ``trials`` may be one number.
+    trials, exposure : str, optional
+        The column with the trials of a binomial, or with the exposure of a count. ``trials`` may be
+        one number.
+    event, censored : str, optional
+        One of these in a Cox model: the column in which 1, True or yes marks an event, or the one in
+        which it marks a censored time.
     success : optional
-        The label that counts as the success or the event. By default it is 1, True or yes, and for
-        a binary outcome else the later label. The result says which.
+        The label that counts as the success or the event. It must be named unless the labels are 0
+        and 1, False and True, or no and yes. In ``event``, of 1 and 2 the event is 2, as in R.
     strata : str, optional
         The column whose groups each have their own baseline hazard, in a Cox model.
+    entry : str, optional
+        Delayed entry is not supported, so this is refused with advice.
     standardize : bool
         Turn each normal outcome into z-scores first.
     equal_var : bool, optional
@@ -114,7 +122,8 @@ def anova(
     2.0
     """
     data = as_pandas(data)
-    settings = Settings(family, link, trials, exposure, event, success, strata)
+    require_own_outcome(formula, family)
+    settings = Settings(family, link, trials, exposure, event, success, strata, censored, entry)
     _require_normal(settings, errors, equal_var)
     prior = Encompassing() if prior is None else prior
     if formulas := single_formulas(formula):
@@ -145,8 +154,10 @@ def regression(
     trials: str | int | None = None,
     exposure: str | None = None,
     event: str | None = None,
+    censored: str | None = None,
     success: object = None,
     strata: str | None = None,
+    entry: str | None = None,
     errors: Errors = "normal",
     as_is: Names = None,
     prior: Prior | None = None,
@@ -165,7 +176,7 @@ def regression(
     standardize : bool
         Turn the numeric predictors, and a normal outcome, into z-scores first, so that the slopes
         of different predictors can be compared.
-    family, link, trials, exposure, event, success, strata : optional
+    family, link, trials, exposure, event, censored, success, strata, entry : optional
         The distribution of the outcome, as in `anova`.
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
@@ -194,7 +205,8 @@ def regression(
     2.0
     """
     data = as_pandas(data)
-    settings = Settings(family, link, trials, exposure, event, success, strata)
+    require_own_outcome(formula, family)
+    settings = Settings(family, link, trials, exposure, event, success, strata, censored, entry)
     _require_normal(settings, errors)
     prior = Encompassing() if prior is None else prior
     if formulas := single_formulas(formula):
@@ -223,7 +235,11 @@ def multilevel(
     link: str | None = None,
     trials: str | int | None = None,
     exposure: str | None = None,
+    event: str | None = None,
+    censored: str | None = None,
     success: object = None,
+    strata: str | None = None,
+    entry: str | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -237,7 +253,9 @@ def multilevel(
     data : DataFrame
         One row an observation. Rows with missing values are dropped, and the result says so.
     family, link, trials, exposure, success : optional
-        The distribution of the outcome, as in `anova`. A Cox model has no random effects.
+        The distribution of the outcome, as in `anova`.
+    event, censored, strata, entry : optional
+        A Cox model has no random effects, so these are refused with advice.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -263,13 +281,17 @@ def multilevel(
     2.0
     """
     data = as_pandas(data)
+    if family == "cox":
+        raise ModelError(
+            "A Cox model has no random effects here. Use regression() or anova() without the "
+            "brackets, where strata= gives each cluster its own baseline hazard."
+        )
+    require_own_outcome(formula, family)
     if single_formulas(formula):
         raise ModelError(
             "A multilevel model has one outcome. Stack the outcomes, or use regression()."
         )
-    if family == "cox":
-        raise ModelError("A Cox model has no random effects here. Use regression() or anova().")
-    settings = Settings(family, link, trials, exposure, success=success)
+    settings = Settings(family, link, trials, exposure, event, success, strata, censored, entry)
     prior = Encompassing() if prior is None else prior
     response = settings.response(formula, data, as_is)
     design = cluster_design(formula, response.variables, settings.has_counts)
@@ -301,7 +323,4 @@ def _require_normal(settings: Settings, errors: Errors, equal_var: bool | None =
 def _require_plain(settings: Settings, errors: Errors) -> None:
     """Refuse the arguments that several outcomes cannot take."""
     if settings.family != "gaussian" or errors != "normal":
-        raise ModelError(
-            "Several outcomes have normal errors, so leave out family= and errors=. "
-            "For successes and failures, write 'successes ~ ...' with trials=."
-        )
+        raise ModelError("Several outcomes have normal errors, so leave out family= and errors=.")

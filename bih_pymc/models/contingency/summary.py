@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 from bih_pymc.data import columns
 from bih_pymc.data.columns import Names
 from bih_pymc.data.continuous import require_repeated_labels
-from bih_pymc.data.counts import read_counts, require_no_counts
+from bih_pymc.data.copies import require_no_copies
+from bih_pymc.data.counts import read_counts
 from bih_pymc.data.design import cells_of
+from bih_pymc.data.frequencies import require_no_counts
+from bih_pymc.data.headers import require_one_header
 from bih_pymc.data.labels import read_factor
-from bih_pymc.data.rows import complete_rows, require_one_header
+from bih_pymc.data.rows import complete_rows
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Parameters, Variable
@@ -63,17 +66,18 @@ def read_table(
     """Cross-tabulate some columns."""
     columns.require_frame(data)
     names, fixed = columns.names_in(factors, "factors"), columns.names_in(given, "given")
-    if strangers := [name for name in fixed if name not in names]:
-        raise DataError(f"given names {listing(strangers)}, which must be among the factors too.")
+    names = [*(name for name in fixed if name not in names), *names]
     if len(fixed) == len(names) or count in names:
         raise DataError("At least one factor must be an outcome: neither given nor the count.")
     meant = columns.meant_as_is(as_is, data.columns)
+    require_one_header(data, [columns.column(data, name) for name in names], meant)
     data, weights, removed = read_counts(data, count, names, meant)
     raw = [columns.column(data, name) for name in names]
     read = [read_factor(series, meant) for series in raw]
     if count is None:
         removed += require_no_counts(data, read, meant)
-        require_one_header(data, read, meant)
+    if not any(name in meant for name in names):
+        require_no_copies(data, raw, meant)
     for factor in read:
         if factor.name not in meant:
             require_repeated_labels(factor, weights)

@@ -6,11 +6,12 @@ import numpy as np
 import pymc as pm
 
 from bih_pymc.data.coding import regression_design
-from bih_pymc.data.columns import Names, names_in, read_numbers, require_frame
+from bih_pymc.data.columns import Names, column, meant_as_is, names_in, read_numbers, require_frame
 from bih_pymc.data.formulas import Outcome, read_formula
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcomes import require_rows
+from bih_pymc.data.studies import require_additive_scale, require_error_kind, without_pooled_rows
 from bih_pymc.errors import DataError
 from bih_pymc.models.generalized.family import generalized
 from bih_pymc.models.generalized.likelihoods import Studies
@@ -23,9 +24,10 @@ from bih_pymc.priors.prior import Prior
 def meta_analysis(
     data: Frame,
     effect: str,
-    se: str,
+    se: str | None = None,
     moderators: str | Sequence[str] | None = None,
     *,
+    variance: str | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -36,11 +38,16 @@ def meta_analysis(
     Parameters
     ----------
     data : DataFrame
-        One row a study. Rows with missing values are dropped, and the result says so.
-    effect, se : str
-        The columns with each study's estimate and its standard error, not its variance.
+        One row a study. Rows with missing values are dropped, and so are rows such as ``Total``
+        that hold the pooled estimate. The result says so.
+    effect : str
+        The column with each study's estimate. Ratios must be logarithms.
+    se : str, optional
+        The column with their standard errors.
     moderators : str or list of str, optional
         Columns that the effect may depend on, or the right-hand side of a formula.
+    variance : str, optional
+        In place of `se`, the column with their sampling variances, such as metafor's ``vi``.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -68,16 +75,24 @@ def meta_analysis(
     """
     data = as_pandas(data)
     require_frame(data)
-    if not (isinstance(effect, str) and isinstance(se, str)) or effect == se:
-        raise DataError("effect and se must name two columns of the data.")
+    if (se is None) == (variance is None):
+        raise DataError("Pass either se=, the column of standard errors, or variance=.")
+    is_variance, error = se is None, variance if se is None else se
+    if not (isinstance(effect, str) and isinstance(error, str)) or effect == error:
+        raise DataError("effect and se, or effect and variance, must name two columns of the data.")
+    meant, power = meant_as_is(as_is, data.columns), 1 if is_variance else 2
+    require_error_kind(data, column(data, error), is_variance, meant)
+    require_additive_scale(data, column(data, effect), meant)
+    data, removed = without_pooled_rows(data, effect, error, is_variance, meant)
     if isinstance(moderators, str) and moderators not in data.columns:
         terms = moderators.strip().removeprefix("~")
     else:
         terms = " + ".join(f"`{name}`" for name in names_in(moderators, "moderators"))
     formula = f"`{effect}` ~ {terms or 1}"
-    variables = read_formula(formula, data, as_is, Outcome.SKEWED, [se])
-    errors = read_numbers(variables.originals[se])
-    require_rows(variables.originals[se], errors > 0, "must be positive")
+    variables = read_formula(formula, data, as_is, Outcome.SKEWED, [error])
+    variables.notes.extend(removed)
+    errors = read_numbers(variables.originals[error])
+    require_rows(variables.originals[error], errors > 0, "must be positive")
     if terms:
         predictor = Predictor.of_terms(regression_design(formula, variables, standardize=False))
     else:
@@ -86,7 +101,7 @@ def meta_analysis(
         raise DataError(
             f"There are too few studies: {len(errors)}, where at least {size + 1} are needed."
         )
-    likelihood = Studies(variables.outcome.values, errors**2)
+    likelihood = Studies(variables.outcome.values, errors**power)
     response = Response(
         variables, np.arange(len(errors)), likelihood, effect, f"{len(errors):,} studies"
     )

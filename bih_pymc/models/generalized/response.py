@@ -9,16 +9,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data import outcomes
+from bih_pymc.data import events, outcomes
 from bih_pymc.data.columns import AsIs, Names, meant_as_is
 from bih_pymc.data.formulas import Outcome, Variables, read_formula
 from bih_pymc.data.labels import read_factor
+from bih_pymc.data.ordinal import read_ordinal
 from bih_pymc.data.slips import require_no_slips
-from bih_pymc.errors import DataError, ModelError, listing, suggestion
+from bih_pymc.data.terms import read_terms
+from bih_pymc.errors import DataError, ModelError, listed, listing
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized import likelihoods
 from bih_pymc.models.generalized.counts import NegativeBinomial, Poisson
 from bih_pymc.models.generalized.cox import Cox
+from bih_pymc.models.generalized.dialects import family_hint
 from bih_pymc.models.generalized.likelihoods import Likelihood
 from bih_pymc.models.generalized.links import LINKS
 
@@ -63,18 +66,37 @@ class Settings:
     event: str | None = None
     success: object = None
     strata: str | None = None
+    censored: str | None = None
+    entry: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.family, str) or self.family not in _FAMILIES:
-            hint = suggestion(str(self.family), _FAMILIES)
+            hint = family_hint(self.family, _FAMILIES)
             raise ModelError(f"family is {self.family!r}, which is not known. {hint}")
+        if self.entry is not None:
+            raise ModelError(
+                "entry= is not supported: every row is at risk from time 0. For delayed entry, fit "
+                "statsmodels' PHReg with entry=, and pass that fit to evaluate()."
+            )
         entry = _FAMILIES[self.family]
-        for name in ("trials", "exposure", "event", "success", "strata"):
+        for name in ("trials", "exposure", "event", "censored", "success", "strata"):
             if getattr(self, name) is not None and name not in entry.takes:
                 takers = [family for family, other in _FAMILIES.items() if name in other.takes]
                 raise ModelError(f"{name}= is for family={' or '.join(map(repr, takers))}.")
-        if entry.needs and getattr(self, entry.takes[0]) is None:
-            raise ModelError(f"family={self.family!r} needs {entry.takes[0]}=, {entry.needs}.")
+        if self.family == "binomial" and self.trials is None:
+            raise ModelError(
+                "family='binomial' needs trials=, a column or a number. For one trial a row, use "
+                "family='bernoulli'."
+            )
+        if self.family == "cox" and (self.event is None) == (self.censored is None):
+            raise ModelError(
+                "family='cox' needs event=, the column that marks the events, or else censored=, the "
+                "column that marks the censored times, but not both."
+            )
+        if self.censored is not None and self.success is not None:
+            raise ModelError(
+                "success= names the label of the event, so it goes with event=, not with censored=."
+            )
         if self.link is not None and self.link not in entry.links:
             raise ModelError(
                 f"family={self.family!r} takes the link {listing(entry.links)}, not {self.link!r}."
@@ -88,7 +110,9 @@ class Settings:
     def response(self, formula: str, data: pd.DataFrame, as_is: Names) -> Response:
         """Read a formula's variables, and its outcome as this family's."""
         entry = _FAMILIES[self.family]
-        named = self.trials, self.exposure, self.event, self.strata
+        named = self.trials, self.exposure, self.event, self.censored, self.strata
+        if self.family == "cox":
+            data = events.in_days(data, read_terms(formula)[0].columns)
         beside = [name for name in named if isinstance(name, str)]
         variables = read_formula(formula, data, as_is, entry.outcome, beside)
         if () not in variables.terms and self.family in ("cumulative", "cox"):
@@ -114,7 +138,7 @@ class Settings:
         value = getattr(self, setting)
         if isinstance(value, str):
             return originals[value]
-        if setting in ("event", "strata") or not isinstance(value, Real):
+        if setting in ("event", "censored", "strata") or not isinstance(value, Real):
             raise ModelError(f"{setting} must name a column, but it is a {type(value).__name__}.")
         return pd.Series(np.full(count, value), name=setting)
 
@@ -176,7 +200,7 @@ def _on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:
 
 
 def _cumulative(settings: Settings, series: pd.Series, originals: Originals, meant: AsIs) -> Read:
-    factor = outcomes.read_ordinal(series, meant)
+    factor = read_ordinal(series, meant)
     y, (labels, absent) = factor.codes.astype(float), (factor.axis.labels, factor.axis.absent)
     notes = [f"In {series.name}, the order is {' < '.join(labels)}."]
     if absent:
@@ -190,19 +214,25 @@ def _cumulative(settings: Settings, series: pd.Series, originals: Originals, mea
 
 
 def _cox(settings: Settings, series: pd.Series, originals: Originals, meant: AsIs) -> Read:
-    given = settings.column("event", originals, len(series))
-    events, label, _ = outcomes.read_events(given, settings.success, meant)
-    note = f"In {given.name}, the event is {label!r}, and other rows are censored."
-    sample = f"N = {len(events):,}, with {events.sum():,.0f} events"
-    outcome = f"{given.name} = {label} over {series.name}"
-    notes, strata = [note], np.zeros(len(events), dtype=np.intp)
+    times = outcomes.read_amounts(series)
+    if settings.censored is None:
+        given = settings.column("event", originals, len(series))
+        ends = events.read_events(given, times, settings.success, meant)
+    else:
+        given = settings.column("censored", originals, len(series))
+        ends = events.read_censoring(given, meant)
+    censored = listed(f"{label!r} ({count:,})" for label, count in ends.others.items())
+    note = f"In {given.name}, the event is {ends.label!r}. Censored rows: {censored or 'none'}."
+    sample = f"N = {len(times):,}, with {ends.values.sum():,.0f} events"
+    outcome = f"{given.name} = {ends.label} over {series.name}"
+    notes, strata = [note], np.zeros(len(times), dtype=np.intp)
     if settings.strata is not None:
         factor = read_factor(settings.column("strata", originals, len(series)), meant)
         if factor.name not in meant:
             require_no_slips(factor)
         strata, outcome = factor.codes.astype(np.intp), f"{outcome} in strata of {factor.name}"
         notes += [*factor.notes, f"Each of the {len(factor):,} strata has its own baseline hazard."]
-    likelihood = Cox(outcomes.read_amounts(series), events, strata)
+    likelihood = Cox(times, ends.values, strata)
     return Read(likelihood, outcome, tuple(notes), sample=sample)
 
 
@@ -213,25 +243,15 @@ class _Entry(NamedTuple):
     outcome: Outcome
     links: tuple[str, ...]
     takes: tuple[str, ...] = ()
-    needs: str = ""
-    """What the first of those arguments is, if it is required."""
 
 
 _TITLES = {"poisson": "Poisson", "negativebinomial": "negative binomial"}
 _FAMILIES = {
     "gaussian": _Entry(_gaussian, Outcome.NORMAL, ("identity",)),
     "bernoulli": _Entry(_bernoulli, Outcome.LABELS, tuple(LINKS), ("success",)),
-    "binomial": _Entry(
-        _binomial, Outcome.SKEWED, tuple(LINKS), ("trials",), "a column or a number"
-    ),
+    "binomial": _Entry(_binomial, Outcome.SKEWED, tuple(LINKS), ("trials",)),
     "poisson": _Entry(_counts, Outcome.SKEWED, ("log",), ("exposure",)),
     "negativebinomial": _Entry(_counts, Outcome.SKEWED, ("log",), ("exposure",)),
     "cumulative": _Entry(_cumulative, Outcome.LABELS, tuple(LINKS)),
-    "cox": _Entry(
-        _cox,
-        Outcome.SKEWED,
-        ("log",),
-        ("event", "success", "strata"),
-        "the column that tells events from censoring",
-    ),
+    "cox": _Entry(_cox, Outcome.SKEWED, ("log",), ("event", "censored", "success", "strata")),
 }

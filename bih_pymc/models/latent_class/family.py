@@ -33,6 +33,7 @@ def latent_class(
     classes: int,
     count: str | None = None,
     *,
+    success: object = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -49,6 +50,9 @@ def latent_class(
         The number of classes, which are labelled 1, 2, and so on.
     count : str, optional
         A column with the number of people who gave each row's answers.
+    success : label or list of labels, optional
+        The answers that count as a success. They must be named unless they are numbers, of which it
+        is the higher, or plain words such as yes, correct and pass.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -69,7 +73,7 @@ def latent_class(
     0.5
     """
     data = as_pandas(data)
-    patterns = read_patterns(data, classes, count, as_is)
+    patterns = read_patterns(data, classes, count, as_is, success)
     return LatentClass(Dirichlet() if prior is None else prior, patterns).model()
 
 

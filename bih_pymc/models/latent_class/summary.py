@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bih_pymc.data import columns
+from bih_pymc.data import columns, words
 from bih_pymc.data.columns import AsIs, Factor, Names
-from bih_pymc.data.counts import read_counts, require_no_counts
+from bih_pymc.data.copies import require_no_copies
+from bih_pymc.data.counts import read_counts
+from bih_pymc.data.frequencies import require_no_counts
+from bih_pymc.data.headers import require_one_header
 from bih_pymc.data.labels import read_factor
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Axis, Parameters, Variable
-from bih_pymc.hypotheses.names import canonical
+from bih_pymc.hypotheses.names import as_number, canonical
 
 MOST_CLASSES = 20
-_SUCCESS = {"1", "true", "yes", "y", "correct", "right", "pass", "agree", "present"}
-_FAILURE = {"0", "false", "no", "n", "incorrect", "wrong", "fail", "disagree", "absent"}
-_SUCCESS, _FAILURE = _SUCCESS | {"positive", "+"}, _FAILURE | {"negative", "-"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class PatternSummary:
 
 
 def read_patterns(
-    data: pd.DataFrame, classes: int, count: str | None, as_is: Names = None
+    data: pd.DataFrame, classes: int, count: str | None, as_is: Names = None, success: object = None
 ) -> PatternSummary:
     """Read every column but the count as an item."""
     columns.require_frame(data)
@@ -67,6 +67,10 @@ def read_patterns(
         data, notes = without_summary_rows(data, names, names, meant)
         weights = weights[: len(data)]
     items = [read_factor(columns.column(data, name), meant) for name in names]
+    if not any(name in meant for name in names):
+        series = [columns.column(data, name) for name in names]
+        require_one_header(data, series, meant)
+        require_no_copies(data, series, meant)
     for item in items:
         notes += item.notes
         _require_binary(item, weights, meant)
@@ -74,11 +78,12 @@ def read_patterns(
         _require_no_counts(data, items, meant)
     pairs = {item.axis.labels for item in items if len(item) == 2}
     coded, by_success = [], dict[str, list[str]]()
+    successes = _named_labels(success, items)
     for item in items:
-        success = _success(item, pairs)
-        scores = np.array([*(label == success for label in item.axis.labels), -1], np.int8)
+        right = _success(item, pairs, successes)
+        scores = np.array([*(label == right for label in item.axis.labels), -1], np.int8)
         coded.append(scores[item.codes])
-        by_success.setdefault(success, []).append(item.name)
+        by_success.setdefault(right, []).append(item.name)
     answers = np.column_stack(coded)
     blank = (answers < 0).all(axis=1)
     if weights[blank].sum():
@@ -118,18 +123,34 @@ def _require_no_counts(data: pd.DataFrame, items: list[Factor], meant: AsIs) -> 
         require_no_counts(data, others, meant)
 
 
-def _success(item: Factor, pairs: set[tuple[str, ...]]) -> str:
-    """Return the label of a success: a word that says so, or else the later of the two."""
+def _named_labels(success: object, items: list[Factor]) -> list[str]:
+    """Read the argument `success`, which is a label or a list of them."""
+    if success is None:
+        return []
+    named = list(map(columns.label_of, success if isinstance(success, list | tuple) else [success]))
+    known = dict.fromkeys(label for item in items for label in item.axis.labels)
+    if unknown := [label for label in named if label not in known]:
+        raise DataError(f"success names {unknown[0]!r}, but the items hold {listing(known)}.")
+    return named
+
+
+def _success(item: Factor, pairs: set[tuple[str, ...]], named: list[str]) -> str:
+    """Return the label of a success: one that the user names, a word that says so, or the higher score."""
     labels = item.axis.labels
-    if len(labels) == 1:
+    fitting = [pair for pair in pairs if labels[0] in pair]
+    if len(labels) == 1 and len(fitting) == 1:
         # Everyone gave the same answer, so the other items must tell which it is.
-        fitting = [pair for pair in pairs if labels[0] in pair]
-        if len(fitting) == 1:
-            labels = fitting[0]
-        elif labels[0].casefold() in _SUCCESS | _FAILURE and not fitting:
-            return labels[0] if labels[0].casefold() in _SUCCESS else "1"
-        else:
-            raise DataError(f"The item {item.name!r} has only {labels[0]!r}. Code it as 0 or 1.")
-    first, second = (label.casefold() for label in labels)
-    reverse = (first in _SUCCESS and first != "1") or (second in _FAILURE and second != "0")
-    return labels[0] if reverse else labels[1]
+        labels = fitting[0]
+    if len(chosen := [label for label in labels if label in named]) == 1:
+        return chosen[0]
+    plain = words.yes_among(list(labels), (*words.NO_AND_YES, *words.WRONG_AND_RIGHT))
+    if len(labels) == 1 and (plain is None or fitting):
+        raise DataError(f"The item {item.name!r} has only {labels[0]!r}. Code it as 0 or 1.")
+    if plain is not None and not chosen:
+        return plain
+    if all(as_number(label) is not None for label in labels) and not named:
+        return max(labels, key=float)
+    raise DataError(
+        f"The item {item.name!r} does not say which of its labels is the success. Name either "
+        f"{labels[0]!r} or {labels[1]!r} in success=."
+    )

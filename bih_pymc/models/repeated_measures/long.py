@@ -12,9 +12,9 @@ from bih_pymc.data import columns
 from bih_pymc.data.columns import Factor, Names, Numeric
 from bih_pymc.data.design import cells_of
 from bih_pymc.data.labels import read_declared_groups, read_factor, read_groups
+from bih_pymc.data.observations import observed_rows
 from bih_pymc.data.rows import complete_rows
 from bih_pymc.data.scores import MOST_MEANS, Scores, screen_columns
-from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
@@ -76,7 +76,7 @@ def read_long(
             "subject=. Each column may have one role."
         )
     meant = columns.meant_as_is(as_is, data.columns)
-    data, removed = without_summary_rows(data, names, [*used, *persons], meant)
+    data, removed = observed_rows(data, names, [*used, *persons], meant)
     raw = {name: columns.column(data, name) for name in (*used, *persons)}
     labels = [read_factor(raw[name], meant) for name in persons]
     measures = [read_declared_groups(raw[name], meant) for name in visits]
@@ -102,7 +102,7 @@ def read_long(
         _table(raw[names[0]][kept], replace(people, codes=rows), measures),
         {factor.name: factor.axis for factor in measures},
         [replace(factor, codes=factor.codes[firsts]) for factor in factors],
-        [Numeric(name, raw[name].to_numpy()[kept][firsts]) for name in numbers],
+        [Numeric(str(name), raw[name].to_numpy()[kept][firsts]) for name in numbers],
         notes,
     )
 
