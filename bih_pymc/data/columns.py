@@ -19,6 +19,7 @@ type Mask = NDArray[np.bool_]
 type Names = str | Sequence[str] | None
 """An argument that names some columns."""
 
+_PERCENT = re.compile(r"\s*%$")
 _NUMBER_LIKE = re.compile(r"[-+\N{MINUS SIGN}$€£]? ?[\d.,'\s]*\d[.,]?(?:[eE][-+]?\d+)? ?[%$€£]?")
 
 
@@ -171,18 +172,58 @@ def looks_numeric(series: pd.Series) -> bool:
     return 2 * sum(map(spells_number, labels)) > len(labels)
 
 
+def holds_typeset_numbers(series: pd.Series) -> bool:
+    """Return whether a column is text only because of per cent signs or typographic minus signs."""
+    if isinstance(series.dtype, pd.CategoricalDtype) or holds_numbers(series):
+        return False
+    is_typeset = False
+    for label in filter(None, map(label_of, distinct(series)[1])):
+        if _number_in(label) is None:
+            return False
+        is_typeset = is_typeset or "%" in label or "\N{MINUS SIGN}" in label
+    return is_typeset
+
+
+def read_decimals(series: pd.Series) -> Array:
+    """Read numbers as they were typed, for a formula to compare with its own.
+
+    In single precision 0.2 is 0.200000003, which would exceed the 0.2 in `I(dose > 0.2)`.
+    """
+    numbers = read_numbers(series)
+    stored = series.cat.categories if isinstance(series.dtype, pd.CategoricalDtype) else series
+    if not _is_single_precision(stored):
+        return numbers
+    codes, values = distinct(series)
+    return np.array([*(float(label_of(value) or "nan") for value in values), np.nan])[codes]
+
+
+def _is_single_precision(values: pd.Series | pd.Index) -> bool:
+    return bool(getattr(values.dtype, "numpy_dtype", values.dtype) == np.float32)
+
+
 def read_numbers(series: pd.Series) -> Array:
-    """Return a copy of a column as finite numbers, with NaN where it is missing."""
+    """Return a copy of a column as finite numbers, with NaN where it is missing. `40%` is 40."""
     if pd.api.types.is_numeric_dtype(series) and not pd.api.types.is_complex_dtype(series):
         numbers = series.to_numpy(dtype=float, na_value=np.nan, copy=True)
     else:
         codes, values = distinct(series)
         numbers = np.array([*(_number(series, value) for value in values), np.nan])[codes]
+        _require_one_unit(series, [values[k] for k in np.unique(codes[np.abs(numbers) > 0])])
     if (huge := np.abs(numbers) > LARGEST).any():
         value, row = numbers[huge][0], row_name(series, int(huge.argmax()))
         kind = "an infinite value" if np.isinf(value) else f"a value past the limit of {LARGEST:g}"
         raise DataError(f"{series.name!r} has {kind}, in {row}.")
     return numbers
+
+
+def _require_one_unit(series: pd.Series, values: list[object]) -> None:
+    """Refuse `40%` beside 0.4, which may be the same share or a hundredth of it."""
+    examples = {str(value).rstrip().endswith("%"): value for value in values}
+    if len(examples) > 1:
+        raise DataError(
+            f"{series.name!r} holds {examples[True]!r} with a per cent sign and {examples[False]!r} "
+            "without. Write all of them one way."
+        )
 
 
 def row_name(data: pd.Series | pd.DataFrame, place: int) -> str:
@@ -193,12 +234,14 @@ def row_name(data: pd.Series | pd.DataFrame, place: int) -> str:
 def distinct(series: pd.Series) -> tuple[NDArray[np.integer], list[object]]:
     """Return the values of a column, and each row's place among them; -1 where it is missing."""
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return series.cat.codes.to_numpy(), list(series.cat.categories)
-    try:
-        codes, values = series.factorize()
-    except TypeError:
-        raise DataError(f"{series.name!r} must hold one value in each row.") from None
-    return codes, list(np.asarray(values) if values.dtype == np.float32 else values)
+        codes, values = series.cat.codes.to_numpy(), series.cat.categories
+    else:
+        try:
+            codes, values = series.factorize()
+        except TypeError:
+            raise DataError(f"{series.name!r} must hold one value in each row.") from None
+    # Python's own floats would spell a single-precision 0.2 as 0.20000000298023224.
+    return codes, list(values.to_numpy(np.float32) if _is_single_precision(values) else values)
 
 
 def label_of(value: object) -> str:
@@ -210,11 +253,15 @@ def label_of(value: object) -> str:
     return canonical(str(value)).strip()
 
 
+def _number_in(label: str) -> float | None:
+    return as_number(_PERCENT.sub("", label).removeprefix("+"))
+
+
 def _number(series: pd.Series, value: object) -> float:
     if isinstance(value, Real | np.bool_):
         return float(value)
     text = label_of(value)
-    number = as_number(text.removeprefix("+")) if text else np.nan
+    number = _number_in(text) if text else np.nan
     if number is not None:
         return number
     hint = why_text(series, text) or "Replace it by a number, or by NaN if it is missing."

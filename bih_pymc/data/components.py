@@ -2,72 +2,30 @@
 
 import ast
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
-import lazy_loader
 import numpy as np
 import pandas as pd
 
-from bih_pymc.errors import DataError
+from bih_pymc.data import spellings
+from bih_pymc.data.functions import CONSTANTS, FACTOR_CALLS, namespace
+from bih_pymc.errors import DataError, suggestion
 
-formulae = lazy_loader.load("formulae")
-"""The package formulae is slow to import, and summaries have no formula."""
-type Encoding = Any
-"""An encoding of formulae, or its class."""
-
-
-@dataclass(frozen=True)
-class Coded:
-    """A column that the formula declares to be a factor."""
-
-    values: pd.Series
-    encoding: Encoding | None = None
-
-    def __post_init__(self) -> None:
-        kinds = tuple(formulae.categorical.ENCODINGS.values())
-        if not (isinstance(self.encoding, kinds) or self.encoding in (None, *kinds)):
-            raise ValueError(f"to choose a reference level, write Treatment({self.encoding!r}).")
-
-
-def _afresh(transform: type) -> Callable[..., Any]:
-    return lambda *arguments, **options: transform()(*arguments, **options)
-
-
-def _label(text: str, values: pd.Series, must_occur: bool) -> str | float:
-    """Return a quoted label as a column holds it; codes that were saved as text are numbers here."""
-    label = float(text) if pd.api.types.is_numeric_dtype(values) else text
-    if must_occur and not (values == label).any():
-        raise ValueError(f"no row has the label {text!r}.")
-    return label
-
-
-_FACTOR_CALLS = {
-    "C": lambda values, contrast=None: Coded(values, contrast),
-    "T": lambda values, ref=None: Coded(values, formulae.categorical.Treatment(ref)),
-    "S": lambda values, omit=None: Coded(values, formulae.categorical.Sum(omit)),
-}
 _TOKEN = re.compile(
-    r"""'[^']*'|"[^"]*"|\^|`[^`]*`|(?<![\w.])(?P<name>"""
-    r"[^\W\d][\w.]*(?=\.\w+\()|[^\W\d][\w.]*+(?!\s*(?:\(|=[^=])))"
+    r"""
+    (?:\bQ\(\s*(?P<quote>['"])(?P<quoted>.*?)(?P=quote)\s*\))  # patsy's way to quote a column
+    | '[^']*' | "[^"]*" | \^ | `[^`]*` | \bas\.factor(?=\s*\()
+    | \b(?P<option>raw|center|scale|intercept)\s*=\s*(?P<truth>[TF])\b
+    | (?<![\w.])(?P<name>
+        [^\W\d][\w.]*(?=\.\w+\()  # before a method
+        | [^\W\d][\w.]*+(?!\s*(?:\(|=[^=]))  # neither a function nor a keyword
+    )
+    """,
+    re.VERBOSE,
 )
-_CONSTANTS = {"True", "False", "None", "Treatment", "Sum"}
-
-
-@cache
-def _functions() -> dict[str, Any]:
-    """Return all that a formula can call."""
-    transforms = formulae.transforms.TRANSFORMS
-    return {
-        **{name: _afresh(f) if isinstance(f, type) else f for name, f in transforms.items()},
-        **_FACTOR_CALLS,
-        **formulae.categorical.ENCODINGS,
-        **{name: getattr(np, name) for name in ("log", "exp", "sqrt", "abs")},
-        "np": np,
-        "_label": _label,
-    }
+_FACTOR_OF_COLUMN = re.compile(rf"(?:(?:{'|'.join(FACTOR_CALLS)})\()+_0_[,)]")
 
 
 class _Counting(ast.NodeTransformer):
@@ -89,7 +47,7 @@ class _Counting(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
-            node.left = ast.BinOp(node.left, ast.Mult(), ast.Constant(1))
+            node.left = ast.Call(ast.Name("_summand"), [node.left], [])
         elif isinstance(node.op, ast.BitAnd | ast.BitOr):
             node.left, node.right = _truth(node.left), _truth(node.right)
         return node
@@ -99,6 +57,18 @@ class _Counting(ast.NodeTransformer):
         if isinstance(node.op, ast.Invert):
             node.operand = _truth(node.operand)
         return node
+
+
+def _require_known_calls(tree: ast.AST, text: str) -> None:
+    """Refuse a function that we spell otherwise, and an argument that NumPy would overwrite."""
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        name = ast.unparse(call.func)
+        if name in spellings.CALLS:
+            raise DataError(f"A formula has no {text}. {spellings.CALLS[name]}")
+        function = vars(np).get(name[3:]) if name.startswith("np.") else namespace().get(name)
+        if isinstance(function, np.ufunc) and len(call.args) > function.nin:
+            hint = " For a base, write log(x, base)." if name == "np.log" else ""
+            raise DataError(f"In {text}, {name} has too many arguments.{hint}")
 
 
 def _truth(node: ast.expr) -> ast.expr:
@@ -119,36 +89,47 @@ class Component:
         columns: dict[str, int] = {}
 
         def hidden(token: re.Match[str]) -> str:
-            word = token[0]
-            is_name = token["name"] and word not in _CONSTANTS and word.partition(".")[0] != "np"
-            if is_name or word.startswith("`"):
+            word = token["quoted"] or token[0]
+            is_name = token["name"] and word not in CONSTANTS and word.partition(".")[0] != "np"
+            if is_name or token["quoted"] or word.startswith("`"):
                 return f"_{columns.setdefault(word.strip('`'), len(columns))}_"
-            return "**" if word == "^" else word
+            if token["option"]:
+                return f"{token['option']}={token['truth'] == 'T'}"
+            return {"^": "**", "as.factor": "as_factor"}.get(word, word)
 
+        if advice := spellings.advice_on(re.sub(r"""'[^']*'|"[^"]*"|`[^`]*`""", "_", text)):
+            raise DataError(f"Cannot read {text} in the formula.{advice}")
         try:
             tree = ast.parse(_TOKEN.sub(hidden, text), mode="eval")
         except SyntaxError as error:
             raise DataError(f"Cannot read {text} in the formula: {error.msg}.") from None
-        spelled = {f"_{k}_": column for column, k in columns.items()}
-        name = re.sub(r"\b_\d+_\b", lambda word: spelled.get(word[0], word[0]), ast.unparse(tree))
+        _require_known_calls(tree, text)
+        spelled = {f"_{k}_": column for column, k in columns.items()} | {"as_factor": "as.factor"}
+        name = re.sub(r"\w+", lambda word: spelled.get(word[0], word[0]), ast.unparse(tree))
+        if isinstance(tree.body, ast.Name):  # It was `Q("a column")`.
+            return cls(name, (name,))
         return cls(name, tuple(columns), ast.unparse(_Counting().visit(tree)))
 
     @property
     def declares_factor(self) -> bool:
         """Whether the call gives a `Coded`."""
-        return self.code.partition("(")[0] in _FACTOR_CALLS
+        return self.code.partition("(")[0] in FACTOR_CALLS
 
     @property
     def declares_column(self) -> bool:
         """Whether the `Coded` holds a column as it is."""
-        return self.declares_factor and bool(re.match(r"\w\(_0_[,)]", self.code))
+        return bool(_FACTOR_OF_COLUMN.match(self.code))
 
     def computed(self, values: Mapping[str, pd.Series]) -> Any:
         """Run the call."""
         columns = {f"_{k}_": values[column] for k, column in enumerate(self.columns)}
         try:
             with np.errstate(all="ignore"):
-                return eval(self.code, {"__builtins__": {}, **_functions()}, columns)
+                return eval(self.code, {"__builtins__": {}, **namespace()}, columns)
         except Exception as error:  # A formula is the user's code.
-            reason = f"{error.name!r} is not known." if isinstance(error, NameError) else error
+            reason = str(error)
+            if isinstance(error, NameError):
+                functions = [name for name in namespace() if not name.startswith("_")]
+                reason = f"{error.name!r} is not known. NumPy's functions start with np. "
+                reason += suggestion(str(error.name), functions)
             raise DataError(f"Cannot compute {self.name} in the formula: {reason}") from error

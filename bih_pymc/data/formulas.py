@@ -10,20 +10,25 @@ from numpy.typing import NDArray
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
-from bih_pymc.data.components import Coded, Component, Encoding
+from bih_pymc.data.components import Component
 from bih_pymc.data.continuous import require_clusters
-from bih_pymc.data.labels import read_declared_groups, read_factor, read_groups
+from bih_pymc.data.functions import Coded, Encoding
+from bih_pymc.data.labels import in_listed_order, read_declared_groups, read_factor, read_groups
 from bih_pymc.data.misreadings import why_text
+from bih_pymc.data.observations import observed_rows
 from bih_pymc.data.outliers import Screen
 from bih_pymc.data.rows import complete_rows
-from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.data.terms import Product, read_terms
 from bih_pymc.errors import DataError
+from bih_pymc.hypotheses import Axis
 
 type Term = tuple[str, ...]
 """The names of the components that are multiplied; none for the intercept."""
 type Norms = Callable[[Sequence[pd.Series], Mask], Mask]
 """From a call's columns and the complete rows to the rows from which `scale` takes its mean and SD."""
+
+_MOST_DOSES = 6
+"""Up to so many values such as `5%` may be the groups of an ANOVA. More are a measurement."""
 
 
 class Outcome(Enum):
@@ -54,6 +59,8 @@ class Variables:
     encodings: dict[str, Encoding] = field(default_factory=dict)
     undecided: dict[str, Factor] = field(default_factory=dict)
     """Booleans, and numbers held as text: groups where the formula needs groups."""
+    booleans: set[str] = field(default_factory=set)
+    """The components that are True or False."""
 
     def taking(self, rows: NDArray[np.intp]) -> "Variables":
         """Return some of the rows, perhaps more than once."""
@@ -75,14 +82,44 @@ class Variables:
         self.factors[name] = self.undecided.pop(name)
 
     def settle(self) -> None:
-        """Take the remaining booleans as 0 and 1, and refuse the numbers held as text."""
+        """Take the remaining booleans as 0 and 1 where they can be, and refuse numbers held as text.
+
+        In R and patsy a boolean is a factor. One column of 0 and 1 gives the same model as long as
+        the formula has each of its terms without it too. So in `x + x:t` it is a number, while in
+        `x:t` it stays a factor, or the rows with False would have no slope.
+        """
         for name, factor in self.undecided.items():
-            labels = np.array(factor.axis.labels)
-            if not set(labels) <= {"False", "True"}:
+            labels = pd.Series(factor.axis.labels, name=name)
+            if set(labels) <= {"False", "True"}:
+                self.booleans.add(name)
+                labels = labels == "True"
+            elif not columns.holds_typeset_numbers(labels):
                 raise DataError(_text_or_numbers(name, factor.axis.labels[0]))
-            values = (labels == "True")[factor.codes].astype(float)
+            values = columns.read_numbers(labels)[factor.codes]
             self.numbers[name] = [Numeric(name, values, frozenset([name]))]
         self.undecided.clear()
+        lists = [self.terms]
+        for grouping in {frozenset(names) for _, names in self.varying}:
+            brackets = (terms for terms, names in self.varying if set(names) == grouping)
+            lists.append([term for terms in brackets for term in terms])
+        needed = [
+            name
+            for name in self.numbers
+            if name in self.booleans and not all(self._has_margins(name, each) for each in lists)
+        ]
+        for name in needed:
+            (number,), axis = self.numbers.pop(name), Axis(("False", "True"), ordered=True)
+            factor = Factor(name, number.values.astype(np.int8), axis)
+            self.factors[name] = factor.within(np.ones(len(number.values), dtype=bool))
+
+    def _has_margins(self, name: str, terms: list[Term]) -> bool:
+        """Return whether the terms that lack a component span each of the others without it."""
+        margins = [set(term) - {name} for term in terms if name in term]
+        others = [set(term) for term in terms if name not in term]
+        return all(
+            any(margin <= other and other - margin <= self.factors.keys() for other in others)
+            for margin in margins
+        )
 
 
 def complete_norms(used: Sequence[pd.Series], complete: Mask) -> Mask:
@@ -116,24 +153,31 @@ def read_formula(
         raise DataError(f"The formula {formula!r} names no column.")
     meant = columns.meant_as_is(as_is, data.columns)
     clusters = {part.name for _, factor in pairs for part in factor}
-    data, removed = without_summary_rows(data, response.columns, used, meant)
+    data, removed = observed_rows(data, response.columns, [*used, *beside], meant)
     raw = {name: columns.column(data, name) for name in (*used, *beside)}
     coded = {
         name: _as_coded(part, raw, name in clusters, meant) for name, part in components.items()
     }
     labelled = {
-        name: _read_labels(components[name], each.values, name in clusters, meant)
+        name: in_listed_order(
+            _read_labels(components[name], each.values, name in clusters, meant), each.levels
+        )
         for name, each in coded.items()
         if each
     }
     groups = [factor for name, factor in labelled.items() if name not in clusters]
     kept, notes = complete_rows(list(raw.values()), groups)
     notes += [*removed, *(note for factor in labelled.values() for note in factor.notes)]
+    notes += [
+        f"Where {name} is taken as numbers, they are in per cent: 40% is 40."
+        for name, series in raw.items()
+        if columns.holds_typeset_numbers(series) and series.astype(str).str.contains("%").any()
+    ]
     is_text = not response.code and not columns.holds_numbers(raw[response.name])
     if is_labelled := kind == Outcome.LABELS and is_text:
         outcome, series = Numeric(response.name, np.zeros(kept.sum())), raw[response.name][kept]
     else:
-        outcome, *more = _evaluate(response, raw, kept, norms)
+        (outcome, *more), _ = _evaluate(response, raw, kept, norms)
         if more:
             raise DataError(f"The outcome {response.name!r} must be one column.")
         series = pd.Series(outcome.values, data.index[kept], name=outcome.name, copy=False)
@@ -146,9 +190,11 @@ def read_formula(
         elif part.declares_factor:
             seen = norms([raw[column] for column in part.columns], kept)
             each = part.computed(_arguments(part, raw, seen))
-            factor = _computed_factor(name, each.values, kept[seen])
+            factor = _computed_factor(name, each, kept[seen])
         else:
-            variables.numbers[name] = _evaluate(part, raw, kept, norms)
+            variables.numbers[name], is_boolean = _evaluate(part, raw, kept, norms)
+            if is_boolean:
+                variables.booleans.add(name)
             continue
         declared = bool(part.code) or name in clusters
         doubt = not declared and (
@@ -208,6 +254,8 @@ def _as_coded(
         return None
     if part.name in meant:
         return Coded(series)
+    if columns.holds_typeset_numbers(series):
+        return Coded(series) if series.nunique() <= _MOST_DOSES else None
     if columns.holds_times(series):
         raise DataError(
             f"{part.name!r} holds dates or times. Convert it to numbers for a slope, or write "
@@ -238,37 +286,39 @@ def _arguments(part: Component, raw: dict[str, pd.Series], kept: Mask) -> dict[s
         series = raw[name][kept].reset_index(drop=True)
         values = series.cat.categories.to_series() if series.dtype == "category" else series
         numeric = columns.holds_numbers(values) or columns.looks_numeric(series)
-        arguments[name] = pd.Series(columns.read_numbers(series)) if numeric else series
+        arguments[name] = pd.Series(columns.read_decimals(series)) if numeric else series
     return arguments
 
 
-def _computed_factor(name: str, values: pd.Series | np.ndarray, kept: Mask) -> Factor:
+def _computed_factor(name: str, coded: Coded, kept: Mask) -> Factor:
+    values = coded.values
     if np.shape(values) != kept.shape or columns.is_missing(series := pd.Series(values)).any():
         raise DataError(f"{name} must give one label for each row.")
-    return read_factor(series.rename(name), AsIs()).within(kept)
+    return in_listed_order(read_factor(series.rename(name), AsIs()), coded.levels).within(kept)
 
 
 def _evaluate(
     part: Component, raw: dict[str, pd.Series], kept: Mask, norms: Norms
-) -> list[Numeric]:
-    """Return the columns of a numeric component; a basis such as `poly` has several."""
+) -> tuple[list[Numeric], bool]:
+    """Return a numeric component's columns, and whether it is boolean. A basis has several."""
     sources = frozenset(part.columns)
     if not part.code:
         values = columns.read_numbers(raw[part.name])
-        return [Numeric(part.name, values if kept.all() else values[kept], sources)]
-    if part.name.startswith("offset("):
-        raise DataError(f"A formula has no {part.name}. For counts, name the column in exposure=.")
-    if part.name.startswith("strata("):
-        raise DataError(
-            f"A formula has no {part.name}. In a Cox model, name the column in strata=."
-        )
+        return [Numeric(part.name, values if kept.all() else values[kept], sources)], False
     seen = norms([raw[name] for name in part.columns], kept)
     result = np.asarray(part.computed(_arguments(part, raw, seen)))
+    if result.dtype.kind == "m":
+        result = result / np.timedelta64(1, "D")
     if result.dtype.kind not in "biuf" or result.shape[:1] != (seen.sum(),):
-        raise DataError(f"{part.name} must give one number for each row.")
+        hint = (
+            f" For groups, write C({part.name})."
+            if result.dtype.kind in "OU" and result.ndim
+            else ""
+        )
+        raise DataError(f"{part.name} must give one number for each row.{hint}")
     table = result.astype(float).reshape(len(result), -1)[kept[seen]]
     if bad := np.count_nonzero(~np.isfinite(table).all(axis=1)):
         raise DataError(f"{part.name} is infinite or undefined in {bad:,} of the rows.")
     if table.shape[1] == 1:
-        return [Numeric(part.name, table[:, 0], sources)]
-    return [Numeric(f"{part.name}[{k}]", values, sources) for k, values in enumerate(table.T)]
+        return [Numeric(part.name, table[:, 0], sources)], result.dtype.kind == "b"
+    return [Numeric(f"{part.name}[{k}]", x, sources) for k, x in enumerate(table.T)], False

@@ -1,7 +1,8 @@
 """A column read as group labels, with one spelling for each group."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -38,6 +39,7 @@ def read_factor(series: pd.Series, meant: AsIs) -> Factor:
         if name not in meant:
             used = np.flatnonzero(np.bincount(codes.astype(np.intp) + 1)[1:])
             notes += _require_one_spelling(name, {labels[k] for k in used} - {""})
+            _require_whole_ids(name, values)
             if not is_categorical:
                 _refuse_placeholders(name, distinct)
         if is_numeric and not is_ordered:
@@ -108,6 +110,33 @@ def _require_one_spelling(name: str, labels: set[str]) -> list[str]:
             )
         notes.append(f"In {name}, case tells the groups {listing(variants)} apart.")
     return notes
+
+
+def _require_whole_ids(name: str, values: list[object]) -> None:
+    """Refuse floats so large that neighbouring whole numbers have become one label."""
+    for value in values:
+        if isinstance(value, float | np.floating) and np.spacing(abs(value)) > 1:
+            raise DataError(
+                f"{name!r} holds labels such as {value:.17g} as floats, which have too few digits to "
+                "keep such numbers apart. Read the column as text, or with dtype='Int64'. "
+                + way_out(name, "no labels were merged")
+            )
+
+
+def in_listed_order(factor: Factor, levels: Sequence[object] | None) -> Factor:
+    """Put a factor's labels in the order that a formula's `levels=` gives, if it has any."""
+    if levels is None:
+        return factor
+    spelled = map(columns.label_of, levels)
+    labels = [x if (k := factor.axis.find(x)) is None else factor.axis.labels[k] for x in spelled]
+    axis = Axis(tuple(labels), ordered=True)
+    used = (label for label, size in zip(factor.axis.labels, factor.sizes(), strict=True) if size)
+    if unlisted := [label for label in used if label not in axis.places]:
+        raise DataError(f"{factor.name!r} holds {listing(unlisted)}, which levels= does not list.")
+    if len(axis.places) < len(labels):
+        raise DataError(f"The levels= of {factor.name!r} list a label twice: {listing(labels)}.")
+    places = np.array([*(axis.places.get(label, -1) for label in factor.axis.labels), -1])
+    return replace(factor, codes=places[factor.codes], axis=axis)
 
 
 def _are_genotypes(variants: list[str], is_whole_column: bool) -> bool:

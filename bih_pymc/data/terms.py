@@ -13,6 +13,7 @@ from typing import cast
 from lark import Lark, Transformer, UnexpectedInput, v_args
 
 from bih_pymc.data.components import Component
+from bih_pymc.data.spellings import advice_on
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses.names import canonical
 
@@ -26,7 +27,7 @@ start: component "~" total
 ?cross: joint | cross "*" joint | cross "/" joint -> nest
 ?joint: power | joint ":" power
 ?power: atom | atom ("**" | "^") /\d+/
-?atom: "(" total ")" | "(" total "|" total ")" -> varying | /[01]/ -> constant | component
+?atom: "(" total ")" -> group | "(" total "|" total ")" -> varying | /[01]/ -> constant | component
 ?component: (NAME | QUOTED) -> column | NAME bracket -> call | "{" code "}" -> braces
 bracket: "(" code ")"
 code: (/[^(){}'"`]+/ | /'[^']*'|"[^"]*"/ | QUOTED | inner)*
@@ -105,6 +106,15 @@ class _Algebra(Transformer):  # type: ignore[type-arg]
         brackets = ((effects.fixed, grouping) for grouping in clusters.plain)
         return Terms(varying=(*effects.varying, *brackets))
 
+    def group(self, inner: Terms) -> Terms:
+        if inner.intercept is False:
+            # R drops the intercept here and patsy keeps it, while the user may mean a subtraction.
+            raise DataError(
+                "A formula cannot remove the intercept within brackets. To subtract, write "
+                "I(z - 1). For no intercept, start with 0, as in y ~ 0 + x + z."
+            )
+        return inner
+
     def constant(self, digit: str) -> Terms:
         return Terms(intercept=digit == "1")
 
@@ -147,5 +157,6 @@ def read_terms(formula: str) -> tuple[Component, Terms]:
         outcome, tilde, _ = str(formula).partition("~")
         if tilde and (error.pos_in_stream or 0) < len(outcome):
             example += " To compute an outcome, write as in 'I(post - pre) ~ group'."
-        raise DataError(f"Cannot read the formula {formula!r}. {example}") from None
+        advice = advice_on(str(formula)) or f" {example}"
+        raise DataError(f"Cannot read the formula {formula!r}.{advice}") from None
     return left.products[0][0], right

@@ -32,4 +32,6 @@ def _coordinates(labels: tuple[str, ...]) -> Sequence[int | str]:
     whole = all(
         label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels
     )
+    # Longer numbers would become floats or objects in an array.
+    whole = whole and all(abs(int(label)) < 2**63 for label in labels)
     return [int(label) for label in labels] if whole else labels
