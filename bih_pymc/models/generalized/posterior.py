@@ -133,7 +133,9 @@ class MixedDensity(PosteriorDensity):
         super().__init__(rows, normal, laws, zeros)
         self._matrix = rows.effects.matrix
         self._anchor = self.mode, np.zeros(self._matrix.size)
-        """A point, and the effects' mode there."""
+        """The point of the latest work, and the effects' mode there."""
+        self._home = self._anchor
+        """The same at the posterior's mode."""
         self._slopes = np.zeros((len(self.mode), self._matrix.size))
         """How that mode moves with each coordinate."""
 
@@ -152,10 +154,16 @@ class MixedDensity(PosteriorDensity):
         return np.linalg.norm(np.linalg.solve(self.chol, steps.T), axis=0)
 
     def _fitted(self, points: Array, given: Given, tolerance: float) -> Normals:
-        """Find the effects' modes, from where their slopes lead within a few SDs of the anchor."""
-        point, modes = self._anchor
-        moves = (points - point) / (self._lengths(points - point)[:, None] / _TRUSTED).clip(1)
-        return self._matrix.fitted(given, modes + np.nan_to_num(moves) @ self._slopes, tolerance)
+        """Find the effects' modes, from where their slopes lead within a few SDs of the nearer anchor.
+
+        A search may leave the latest anchor far out, with effects that would overflow anywhere else.
+        """
+        origins, modes = map(np.array, zip(self._anchor, self._home, strict=True))
+        distances = np.array([self._lengths(points - origin) for origin in origins])
+        nearer = distances.argmin(axis=0)
+        moves = (points - origins[nearer]) / (distances.min(axis=0)[:, None] / _TRUSTED).clip(1)
+        starts = modes[nearer] + np.nan_to_num(moves) @ self._slopes
+        return self._matrix.fitted(given, starts, tolerance)
 
     def normals_at(self, points: Array) -> tuple[Given, Normals]:
         """Return what some points fix, and the effects' normal at each."""
@@ -172,6 +180,7 @@ class MixedDensity(PosteriorDensity):
         self._rule = self.rows.effects.rule(given, normals)
         self._pilots = [(self.mode, self._rule)]
         self._anchor_at(self.mode, normals.modes[0])
+        self._home = self._anchor
         steps = self.resolution / 4 * self.chol.T
         moved = [
             self.normals_at(self.mode + steps[rows])[1].modes for rows in self._slices(len(steps))
