@@ -1,11 +1,13 @@
 """The statistics of an ANOVA or a regression with several outcomes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bih_pymc.data.coding import RegressionDesign, regression_design
+from bih_pymc.data.design import Block
 from bih_pymc.data.groups import GroupDesign, group_design
 from bih_pymc.data.outcome_lists import Outcomes
 from bih_pymc.data.scores import MOST_MEANS
@@ -36,6 +38,11 @@ class OutcomesSummary(VectorSummary):
     def notes(self) -> tuple[str, ...]:
         """What the reader should know about the data."""
         return self.design.notes
+
+    @property
+    def blocks(self) -> Sequence[Block]:
+        """The terms of the design."""
+        return self.design.blocks
 
     @cached_property
     def _counts(self) -> np.ndarray:

@@ -17,8 +17,9 @@ from bih_pymc.data.formulas import Variables, column_norms, read_formula
 from bih_pymc.data.outcome_lists import single_formulas
 from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, listed, listing
-from bih_pymc.hypotheses import Axis, Parameters, Role, Variable, parameter
+from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
+from bih_pymc.models.linear.score_variance import ScoreVariances
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.priors.layout import FirstFit
@@ -80,12 +81,17 @@ class PathSummary:
             k: parameter(len(pairs) + each) for k, each in enumerate(self.equations.tolist())
         }
         sigma2 = replace(VARIANCE, axes=(outcomes,), lends_labels=False)
-        parameters = Parameters([paths, sigma2], variances, Derived(beta, weights))
+        scores = ScoreVariances(variances, self._variance_ratios)
+        parameters = Parameters([paths, sigma2], scores, Derived(beta, weights))
         parameters.short_names = [
             *map(beta.spell, pairs),
             *(sigma2.spell([x]) for x in outcomes.labels),
         ]
         return parameters
+
+    def _variance_ratios(self) -> Array:
+        """Return for each path the variance of its outcome's scores, over the residual variance."""
+        return np.concatenate([fit.variance_ratios() for fit in self.fits])
 
     @property
     def variances(self) -> dict[int, float]:
@@ -103,7 +109,8 @@ class PathSummary:
     def _first_fit(self) -> FirstFit:
         fits = [fit.first_fit() for fit in self.fits]
         places = [np.flatnonzero(self.equations == k) for k in range(len(fits))]
-        return stacked(fits, places, block_diag(*(fit.errors for fit in fits)))
+        sds = [float(design.outcome.values.std(ddof=1)) for design in self.designs]
+        return stacked(fits, places, block_diag(*(fit.errors for fit in fits)), sds)
 
     def first_fit(self, known_variance: float | None = None) -> FirstFit:
         """Return the least-squares fits as one."""
