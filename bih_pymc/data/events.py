@@ -102,7 +102,7 @@ def _require_competing_events(factor: Factor, event: str) -> None:
     numbers = [number for label in labels if (number := as_number(label)) is not None]
     require_no_missing_code(factor, numbers if len(numbers) == len(labels) else [])
     for label in labels:
-        if label != event and label in words.UNKNOWN:
+        if label != event and (label in words.UNKNOWN or label == "-1"):
             raise DataError(
                 f"{name!r} has the label {label!r}, which would count as censored. If it is a "
                 f"missing value, replace it by NaN. {way_out(name, 'those rows are censored')}"

@@ -18,7 +18,7 @@ from bih_pymc.hypotheses import Array
 
 _AT_END = 3
 """A table ends with up to so many summaries: a fixed effect, a random one and a prediction."""
-_CHANCE = 0.005
+_CHANCE = 0.002
 """A row without a name is taken for a summary if a study would match as well less often than this."""
 _MOST_PAIRED = 30
 """Among so many columns of numbers, every pair is tried as the limits of an interval."""
@@ -193,17 +193,23 @@ class _Table:
         )
 
     def is_exactly_pooled(self, place: int, summaries: Mask) -> bool:
-        """Return whether a row is a pooled estimate to its last digit, as no study is by chance."""
-        unit, slack = self.unit, self.slack[place]
-        for mean, error in self._pooled(place, summaries):
-            near, alike = max(unit, 0.02 * error), max(slack, 0.01 * error)
-            if abs(self.values[place] - mean) <= near and abs(self.errors[place] - error) <= alike:
-                errors = self.errors[self.complete]
-                chance = _chance(near, self.values[self.complete]) * _chance(alike, errors)
-                # Few studies are more precise than all others, while most summaries are.
-                is_most_precise = self.errors[place] < np.sort(errors)[1]
-                return chance < (_CHANCE * 10 if is_most_precise else _CHANCE)
-        return False
+        """Return whether a row pools all rows above it, or all below the first, as no study does by chance."""
+        rows = np.arange(len(summaries))
+        studies = self.complete & ~summaries & (rows != place)
+        studies &= rows < place if studies[:place].any() else True
+        values, errors = self.values[studies], self.errors[studies]
+        if len(values) < 3:
+            return False
+        # The studies themselves are rounded too, which moves their pooled estimate a little.
+        near = self.unit / 2 + 0.03 * self.errors[place]
+        alike = self.slack[place] + 0.01 * self.errors[place]
+        is_match = any(
+            abs(self.values[place] - mean) <= near and abs(self.errors[place] - error) <= alike
+            for mean, error in _pooled_estimates(values, errors**2)
+        )
+        # Of k studies only one is the most precise, while most summaries are.
+        rarity = 1 / len(values) if self.errors[place] < errors.min() else 1
+        return is_match and rarity * _chance(near, values) * _chance(alike, errors) < _CHANCE
 
 
 def _chance(distance: float, values: Array) -> float:

@@ -210,5 +210,5 @@ def test_other_spellings_get_ours(formula, options, message):
 
 @pytest.mark.parametrize("options", [{"event": "died"}, {"censored": "died", "entry": "t"}])
 def test_a_multilevel_cox_model_gets_our_own_error(options):
-    with pytest.raises(bih.ModelError, match="no random effects.*strata="):
+    with pytest.raises(bih.ModelError, match=r"no random effects.*strata="):
         bih.multilevel("t ~ 1 + (1 | arm)", TIMES, family="cox", **options)

@@ -193,7 +193,7 @@ def test_a_repeated_header_is_no_person():
 @pytest.mark.parametrize("term", ["group", "treated"])
 def test_the_display_says_that_a_group_varies_within_an_id(term):
     data = PEOPLE.assign(group=PEOPLE.g, treated=PEOPLE.id // 20, id=PEOPLE.id % 10)
-    result = bih.evaluate(bih.multilevel(f"y ~ {term} + (1 | id)", data), "Intercept > 0")
+    result = bih.evaluate(bih.multilevel(f"y ~ {term} + (1 | id)", data), "Intercept > 10")
     assert f"{term} varies within id" in str(result)
     (advice,) = (note[note.index("(1 |") : -1] for note in result.notes if "anew" in note)
     nested = summary(bih.multilevel(f"y ~ {term} + {advice}", data))
