@@ -46,7 +46,9 @@ class ApproximateFractional(Prior):
     """The prior of R's bain: a small fraction of the data's information, on the boundaries.
 
     The fraction grows with the number of independent constraints in all hypotheses together, so
-    adding a hypothesis can change the Bayes factor of an equality or a range.
+    adding a hypothesis can change the Bayes factor of an equality or a range. The posterior is taken
+    to be normal. The default prior of fits and estimates starts from this one; pass it to get
+    bain's own numbers.
 
     Parameters
     ----------
@@ -94,12 +96,29 @@ def _resolved(
     """Scale and centre the prior for some estimates and hypotheses."""
     normal = summary.approximation()
     _require_coefficients(normal.names, hypotheses)
+    root = normal.unit_root / np.sqrt(prior.fraction * constraint_count(hypotheses, normal))
+    centre, notes = centred(normal.estimates, root, hypotheses)
+    return Resolution(FractionalNormal(normal.names, centre, root), tuple(notes))
+
+
+def constraint_count(hypotheses: Sequence[Hypothesis], normal: NormalApproximation) -> int:
+    """Return bain's J: the number of independent constraints in some hypotheses, and at least 1."""
     contrasts = boundaries(hypotheses, len(normal.names))
     edges = [contrast.at(edge) for contrast in contrasts for edge in set(contrast.edges)]
-    curved = list(dict.fromkeys(slack for each in hypotheses for slack in each.nonlinear))
-    root = normal.unit_root / np.sqrt(prior.fraction * max(_rank(edges, normal) + len(curved), 1))
+    return max(_rank(edges, normal) + len(_curved(hypotheses)), 1)
+
+
+def _curved(hypotheses: Sequence[Hypothesis]) -> list[Expression]:
+    return list(dict.fromkeys(slack for each in hypotheses for slack in each.nonlinear))
+
+
+def centred(
+    estimates: Array, root: Array, hypotheses: Sequence[Hypothesis]
+) -> tuple[Array, list[str]]:
+    """Return the point on all boundaries that is nearest to the estimates, with notes on its choice."""
+    contrasts, curved = boundaries(hypotheses, len(estimates)), _curved(hypotheses)
     rows = [contrast.at(point) for contrast in contrasts for point in set(contrast.points)]
-    centre, is_met = nearest(normal.estimates, root, rows)
+    centre, is_met = nearest(estimates, root, rows)
     notes = []
     if curved:
         centre, is_met = _nearest_on_curves(centre, root, [*rows, *curved])
@@ -112,7 +131,7 @@ def _resolved(
             "No point lies on the boundaries of all constraints, so the prior is centred on "
             "the least-squares point and favours some sides."
         )
-    return Resolution(FractionalNormal(normal.names, centre, root), tuple(notes))
+    return centre, notes
 
 
 def _checked(

@@ -1,1 +1,1 @@
-"""Estimates from other software, with a normal posterior."""
+"""Estimates from other software, with a normal or Student-t posterior."""

@@ -1,5 +1,6 @@
 """Results of a model that was fitted elsewhere."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,19 +11,26 @@ from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import SummaryFamily
+from bih_pymc.models.estimates.posterior import PosteriorBySet
+from bih_pymc.models.estimates.prior import FITTED_RULES, FittedDefault
 from bih_pymc.models.estimates.summary import Covariances, EstimateSummary, Sizes, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws
-from bih_pymc.priors.approximate import APPROXIMATE_RULES, ApproximateFractional
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.cones.estimates import PointEstimate
 
 
 def from_estimates(
-    estimates: Mapping[str, float] | pd.Series, cov: Covariances, n: Sizes, shared: int = 0
+    estimates: Mapping[str, float] | pd.Series,
+    cov: Covariances,
+    n: Sizes,
+    shared: int = 0,
+    df: float = math.inf,
 ) -> "Estimates":
     """Prepare estimates from any software, or from a published table, for `evaluate`.
 
-    The posterior is taken to be normal, and the prior is ``priors.ApproximateFractional()``.
+    The posterior is taken to be normal, or Student-t if `df` is given. The default prior is that of
+    R's bain, except where that would break a law of the default prior, as with many tied groups. For
+    bain's own numbers, pass ``prior=priors.ApproximateFractional()`` to `evaluate`.
 
     Parameters
     ----------
@@ -35,6 +43,8 @@ def from_estimates(
         The sample size; or a size for each matrix; or one for each estimate if each has its own group.
     shared : int
         How many parameters all groups share. `estimates` lists each group's in turn, and these last.
+    df : float, optional
+        The degrees of freedom of the standard errors, such as the residual ones of a regression.
 
     Returns
     -------
@@ -53,14 +63,14 @@ def from_estimates(
     >>> round(bih.evaluate(study, "a > b").bayes_factor("H1", "Hu"), 3)
     1.695
     """
-    return Estimates(ApproximateFractional(), read_estimates(estimates, cov, n, shared))
+    return Estimates(FittedDefault(), read_estimates(estimates, cov, n, shared, df))
 
 
 @dataclass(frozen=True, repr=False)
 class Estimates(SummaryFamily[EstimateSummary]):
-    """Estimates with a normal posterior."""
+    """Estimates with a normal or Student-t posterior."""
 
-    priors = APPROXIMATE_RULES
+    priors = FITTED_RULES
 
     def __repr__(self) -> str:
         return f"Estimates of {listing(self.data.names)}"
@@ -80,8 +90,11 @@ class Estimates(SummaryFamily[EstimateSummary]):
     def draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
-        """Sample the normal posterior under a hypothesis."""
-        values = mixture_draws(self.condition(prior).posterior, hypothesis, sampler)
+        """Sample the posterior under a hypothesis."""
+        posterior = self.condition(prior).posterior
+        if isinstance(posterior, PosteriorBySet):
+            posterior = posterior.of(hypothesis)
+        values = mixture_draws(posterior, hypothesis, sampler)
         return None if values is None else self.parameters.split(values)
 
     def build(self, prior: Prior) -> pm.Model:

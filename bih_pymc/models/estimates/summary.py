@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from bih_pymc.data import columns
 from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable
 from bih_pymc.hypotheses.names import canonical
+from bih_pymc.models.estimates.design import Design, Groups, OneSample, Part
 from bih_pymc.models.linear.summary import collinear
 from bih_pymc.priors.approximate import NormalApproximation
 
@@ -32,6 +33,9 @@ class EstimateSummary:
     estimates: Array
     cov: Array
     unit_cov: Array
+    df: Array
+    """The degrees of freedom of each estimate's standard error, which may be infinite."""
+    design: Design
     cases: float
     sample: str
     """The sample size, as a report gives it."""
@@ -55,13 +59,20 @@ class EstimateSummary:
 
     def taking(self, places: Sequence[int]) -> Self:
         """Return some of the estimates."""
-        block, names = np.ix_(places, places), tuple(self.names[k] for k in places)
-        matrices = {"cov": self.cov[block], "unit_cov": self.unit_cov[block]}
-        return replace(self, names=names, estimates=self.estimates[list(places)], **matrices)  # type: ignore[arg-type]
+        kept, block = np.array(places), np.ix_(places, places)
+        return replace(
+            self,
+            names=tuple(self.names[k] for k in places),
+            estimates=self.estimates[kept],
+            cov=self.cov[block],
+            unit_cov=self.unit_cov[block],
+            df=self.df[kept],
+            design=Part(self.design, kept, self.cov),
+        )
 
 
 def read_estimates(
-    estimates: Mapping[str, float] | pd.Series, cov: Covariances, n: Sizes, shared: int = 0
+    estimates: Mapping[str, float] | pd.Series, cov: Covariances, n: Sizes, shared: int, df: float
 ) -> EstimateSummary:
     """Check estimates, and align the covariance and the sizes with them by name."""
     if not isinstance(estimates, Mapping | pd.Series) or not len(estimates):
@@ -75,8 +86,11 @@ def read_estimates(
         raise DataError(f"The estimate of {names[np.isnan(values).argmax()]!r} is missing.")
     if not isinstance(shared, Integral) or not 0 <= shared <= len(names):
         raise DataError(f"shared must be a whole number from 0 to {len(names)}, not {shared!r}.")
+    if not (isinstance(df, Real) and df >= 1):
+        raise DataError(f"df must be one number of at least 1, not {df!r}.")
+    dfs = np.full(len(names), float(df))
     if _is_list_of_matrices(cov):
-        return _of_groups(names, values, list(cov), n, shared)
+        return _of_groups(names, values, list(cov), n, shared, dfs)
     if shared:
         raise DataError("With shared=, cov must be a list with a matrix for each group.")
     matrix, sizes = _covariance(cov, names, "cov"), _sizes(n, names)
@@ -88,7 +102,12 @@ def read_estimates(
     checked_root(matrix, names, "cov")
     # Each group gives its share of one observation.
     unit_cov = matrix * len(sizes) * sizes
-    return EstimateSummary(tuple(names), values, matrix, unit_cov, sizes.sum(), _sample(sizes))
+    design: Design = OneSample(sizes[0])
+    if len(sizes) > 1:
+        design = Groups(np.eye(len(sizes), dtype=bool), unit_cov / len(sizes))
+    return EstimateSummary(
+        tuple(names), values, matrix, unit_cov, dfs, design, sizes.sum(), _sample(sizes)
+    )
 
 
 def _is_list_of_matrices(cov: object) -> bool:
@@ -97,7 +116,7 @@ def _is_list_of_matrices(cov: object) -> bool:
 
 
 def _of_groups(
-    names: list[str], values: Array, covs: list[ArrayLike], n: Sizes, shared: int
+    names: list[str], values: Array, covs: list[ArrayLike], n: Sizes, shared: int, dfs: Array
 ) -> EstimateSummary:
     """Add up the groups' precisions, as Hoijtink, Gu & Mulder (2019) do."""
     sizes = _positive(list(n.values()) if isinstance(n, Mapping) else n)
@@ -111,9 +130,10 @@ def _of_groups(
             "parameters and then of the shared ones."
         )
     precisions, ends = np.zeros((2, len(names), len(names))), np.cumsum([0, *counts]).tolist()
+    members = np.zeros((len(covs), len(names)), dtype=bool)
     for k, (cov, size) in enumerate(zip(covs, sizes, strict=True)):
         places, what = [*range(*ends[k : k + 2]), *range(ends[-1], len(names))], f"cov[{k}]"
-        labels = [names[place] for place in places]
+        labels, members[k, places] = [names[place] for place in places], True
         if isinstance(cov, pd.DataFrame) and set(_names(cov.columns)) != set(labels):
             if set(_names(cov.columns)) <= set(names):
                 raise DataError(
@@ -126,9 +146,8 @@ def _of_groups(
         precisions[:, *np.ix_(places, places)] += weights * (inverse.T @ inverse)
     factors = np.linalg.inv(np.linalg.cholesky(precisions))
     total, unit = factors.mT @ factors
-    return EstimateSummary(
-        tuple(names), values, total, unit, sizes.sum(), f"{_sample(sizes)} in {len(covs)} groups"
-    )
+    design, sample = Groups(members, unit / len(covs)), f"{_sample(sizes)} in {len(covs)} groups"
+    return EstimateSummary(tuple(names), values, total, unit, dfs, design, sizes.sum(), sample)
 
 
 def _sample(sizes: Array) -> str:

@@ -97,7 +97,10 @@ def test_a_fit_gives_what_its_estimates_give_with_the_right_n(name):
     estimates = dict(zip(["g[T.b]", "x"], np.asarray(fit.params)[places], strict=True))
     by_hand = bih.from_estimates(estimates, np.asarray(fit.cov_params())[np.ix_(places, places)], n)
     text = "g[T.b] = 0 & x > 0; g[T.b] > x"
-    result, expected = (bih.evaluate(each, text, random_seed=1) for each in (fit, by_hand))
+    result, expected = (
+        bih.evaluate(each, text, prior=bih.priors.ApproximateFractional(), random_seed=1)
+        for each in (fit, by_hand)
+    )
     assert result.table.log_bf_u.to_numpy() == pytest.approx(expected.table.log_bf_u, abs=1e-6)
     assert re.search(rf"(N =|in|with) {n}\b", result.findings.sample)
     assert set(result.prior.names) <= {"Intercept", "g[T.b]", "x"}
@@ -164,7 +167,7 @@ def test_rows_without_weight_do_not_count():
 
 def test_nuisance_terms_may_leave_the_covariance_singular():
     fit = smf.ols("y ~ x + C(site)", DATA).fit(**GROUPS)
-    alone = bih.from_estimates({"x": fit.params["x"]}, [[fit.bse["x"] ** 2]], 30)
+    alone = bih.from_estimates({"x": fit.params["x"]}, [[fit.bse["x"] ** 2]], 30, df=29)
     factors = [bih.evaluate(each, "x = 0").bayes_factor("H1", "Hu") for each in (fit, alone)]
     assert factors[0] == pytest.approx(factors[1])
 
