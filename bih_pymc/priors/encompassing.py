@@ -145,11 +145,18 @@ class Encompassing(Prior):
         return CoefficientPrior(normal, fit.variance, notes)
 
     def variances(
-        self, estimates: Array, hypotheses: Sequence[Hypothesis], first: int
+        self,
+        estimates: Array,
+        hypotheses: Sequence[Hypothesis],
+        first: int,
+        sample_dfs: Array | None = None,
     ) -> InverseChiSquares:
         """Return the prior of some variances, which stand among the parameters from `first` on."""
-        neutral = neutral_variances(estimates, hypotheses, first, self == Encompassing())
-        if self.sigma2_scale is None and self.sigma2_df == 1:
+        is_unset = self.sigma2_scale is None and self.sigma2_df == 1
+        neutral = neutral_variances(
+            estimates, hypotheses, first, self == Encompassing(), sample_dfs if is_unset else None
+        )
+        if is_unset:
             return neutral
         scales = np.full(len(estimates), self.sigma2_scale) if self.sigma2_scale else neutral.scales
         return InverseChiSquares(np.full(len(estimates), float(self.sigma2_df)), scales)

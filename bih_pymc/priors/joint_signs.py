@@ -33,6 +33,9 @@ from bih_pymc.probability.normal.mixture import NormalMixture
 _RARE_LIMIT, _EVEN_LIMIT = 2.75, 1.75
 """The Bayes factor on the boundary, where the signs hold together rarely and half the time. The
 first is 3 less a margin. With the second, no effect passes 10 in 15% of studies, as 10 / (85 / 15)."""
+_ORDER_ALLOWANCE = math.log(1.5)
+"""An order on people's measures keeps the complexity 1/K!, as one on groups does, until it passes
+the limit by this. From twice as far on, it is held to the limit."""
 _PRECISION = 0.02
 """Of the masses in that Bayes factor. Four such errors are within the margin."""
 _HARMLESS_PULL = 1 / 3
@@ -85,7 +88,11 @@ def _reshaped(
     def blend(share: float) -> Array:
         return triangular(np.hstack([math.sqrt(1 - share) * start, math.sqrt(share) * target]))
 
-    shares = (_least_share(cone, lambda s: with_marginal(root, rows, blend(s))) for cone in cones)
+    def prior(share: float) -> Array:
+        return with_marginal(root, rows, blend(share))
+
+    is_one_factor = len(parts) == 1
+    shares = [_least_share(x, prior, _ORDER_ALLOWANCE if is_one_factor else 0.0) for x in cones]
     return blend(max(shares, default=0.0))
 
 
@@ -120,7 +127,7 @@ def _cone(hypothesis: Hypothesis, size: int) -> Hypothesis | None:
     return replace(hypothesis, regions=regions, equalities=(), nonlinear_equalities=())
 
 
-def _least_share(cone: Hypothesis, prior: Callable[[float], Array]) -> float:
+def _least_share(cone: Hypothesis, prior: Callable[[float], Array], allowance: float) -> float:
     """Return how far the `prior` must move towards the estimates' shape, which it has at 1."""
 
     def log_odds(share: float) -> float:
@@ -132,9 +139,11 @@ def _least_share(cone: Hypothesis, prior: Callable[[float], Array]) -> float:
 
     fit = log_odds(1.0)
     limit = np.interp(scipy.special.expit(fit), [0, 0.5], [_RARE_LIMIT, _EVEN_LIMIT])
-    wanted = fit - math.log(limit)
-    if log_odds(0.0) >= wanted:
+    complexity = log_odds(0.0)
+    excess = fit - complexity - math.log(limit)
+    if not excess > allowance:
         return 0.0
+    wanted = complexity + min(excess, 2 * (excess - allowance))
     return float(scipy.optimize.brentq(lambda share: log_odds(share) - wanted, 0, 1, xtol=1e-7))
 
 

@@ -94,6 +94,8 @@ class FirstFit:
     """The part of each outcome, if there are several."""
     shares_rows: bool = False
     """Whether the errors of several outcomes are correlated."""
+    has_level: bool = True
+    """Whether the data tell the means' overall level. Those of a Cox model tell only differences."""
 
 
 class OutcomeFit(NamedTuple):

@@ -33,7 +33,7 @@ _FADING = 0.75
 _CLEAR_P, _UNCLEAR_P, _CONTRADICTED = 0.001, 0.05, math.log(1 / 3)
 """At the first p value of the joint test an equality gets at most 1/3, which leaves room for the
 error of a normal approximation. That limit fades out towards the second."""
-LEAST_PENALTY = 0.1
+_LEAST_PENALTY = 0.1
 """The width stops this far short of the maximum, which may lie at a width of zero."""
 _LOG_WIDTHS = np.linspace(math.log(1e-6), 0.0, 29)
 """Where the maximum is sought. The least width is below the standard errors of 1e11 rows."""
@@ -49,11 +49,31 @@ def width_factor(log_marginal: LogMarginal, contrasts: int, p_value: float = 1.0
         return 1.0
     best = _best_width(log_marginal)
     tied, usual = log_marginal(math.exp(_LOG_WIDTHS[0])), log_marginal(1.0)
-    wanted = log_bayes_factor(tied - usual, tied - log_marginal(best), contrasts, p_value)
+    wanted = _log_bayes_factor(tied - usual, tied - log_marginal(best), contrasts, p_value)
     return _widest_reaching(log_marginal, tied - float(wanted), best)
 
 
-def log_bayes_factor(
+def balanced_width_factors(squares: Array, widths: Array, contrasts: int) -> Array:
+    """Return the `width_factor` of many studies, whose contrasts have uncorrelated errors of 1.
+
+    `squares` has each study's sum of squared estimates, and `widths` its prior SD of a contrast.
+    """
+
+    def log_factor(shares: Array | float) -> Array:
+        variances = 1 + (shares * widths) ** 2
+        return np.asarray(contrasts * np.log(variances) + squares * (1 / variances - 1)) / 2
+
+    low = (np.sqrt((squares / contrasts - 1).clip(0)) / widths).clip(max=1)
+    least, p_values = log_factor(low), scipy.special.chdtrc(contrasts, squares)
+    wanted = _log_bayes_factor(log_factor(1.0), least, contrasts, p_values)
+    wanted, high = np.maximum(wanted, least + _LEAST_PENALTY), np.ones(len(low))
+    for _ in range(40):  # Bisection, to twelve digits.
+        middle = (low + high) / 2
+        low, high = np.where(log_factor(middle) < wanted, [middle, high], [low, middle])
+    return high
+
+
+def _log_bayes_factor(
     usual: Array | float, least: Array | float, contrasts: int, p_value: Array | float
 ) -> Array:
     """Return what an equality should get, from its log Bayes factors at the usual and best width."""
@@ -86,7 +106,7 @@ def _best_width(log_marginal: LogMarginal) -> float:
 
 def _widest_reaching(log_marginal: LogMarginal, wanted: float, best: float) -> float:
     """Return the share above the `best` at which the log marginal likelihood falls to some value."""
-    wanted = min(wanted, log_marginal(best) - LEAST_PENALTY)
+    wanted = min(wanted, log_marginal(best) - _LEAST_PENALTY)
     if log_marginal(1.0) >= wanted - 1e-9:
         return 1.0
     return float(scipy.optimize.brentq(lambda width: log_marginal(width) - wanted, best, 1.0))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -86,6 +86,8 @@ class Update:
     notes: tuple[str, ...] = ()
     idata: xr.DataTree | None = None
     """The draws by which the posterior is known, if it is not exact."""
+    without_chains: Mapping[Hypothesis, "Update"] = field(default_factory=dict)
+    """The hypotheses that a family weighs itself, although others in the call need the chains."""
 
     @classmethod
     def of_draws(

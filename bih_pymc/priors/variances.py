@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from scipy.special import gammainc, gammaincinv
+from scipy.special import betaln, chdtrc, gammainc, gammaincinv
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, parameters_of
 from bih_pymc.hypotheses.standardized import names_coefficient
+from bih_pymc.priors.many_contrasts import width_factor
 
 _SEARCHED = np.linspace(-60, 60, 241)
 """The logarithms of the multiples of an estimate among which a boundary is looked for."""
@@ -36,12 +37,17 @@ def about_variances(hypotheses: Sequence[Hypothesis], first: int, count: int) ->
 
 
 def neutral_variances(
-    estimates: Array, hypotheses: Sequence[Hypothesis], first: int, may_move: bool
+    estimates: Array,
+    hypotheses: Sequence[Hypothesis],
+    first: int,
+    may_move: bool,
+    sample_dfs: Array | None = None,
 ) -> InverseChiSquares:
     """Give each variance one degree of freedom at its estimate, unless a hypothesis is about it.
 
     Variances that are compared with each other share one prior. With `may_move`, one that is
-    compared with a constant has that constant as its prior median.
+    compared with a constant has that constant as its prior median. Given the estimates' degrees of
+    freedom, a tie of many variances is narrowed as `many_contrasts` describes.
     """
     dfs, scales = np.ones(len(estimates)), estimates.copy()
     rows = about_variances(hypotheses, first, len(estimates))
@@ -55,10 +61,34 @@ def neutral_variances(
             # An equality or a range depends on the scale. This one keeps its Bayes factor near the
             # fractional one of Böing-Messing & Mulder (2016), for two variances as for eight.
             scale = 1.5 / float(np.mean(1 / estimates[places]))
+            if sample_dfs is not None:
+                count = max(len(set(each.ties).intersection(mine)) for each in hypotheses)
+                df, scale = _narrowed(estimates[places], sample_dfs[places], scale, count)
         if may_move and (edges := [edge for row in mine for edge in _edges(row, scale)]):
             df, scale = _with_median(math.sqrt(min(edges) * max(edges)), scale)
         dfs[places], scales[places] = df, scale
     return InverseChiSquares(dfs, scales)
+
+
+def _narrowed(estimates: Array, dfs: Array, scale: float, contrasts: int) -> tuple[float, float]:
+    """Return the df and the scale of the prior that some variances share in a tie.
+
+    A share w of the width gives the prior 1 / w**2 degrees of freedom, and as w falls its scale
+    approaches the pooled variance. Each estimate over that scale then has an F distribution.
+    """
+    estimates, dfs = estimates[dfs > 0], dfs[dfs > 0]
+    pooled = float(np.average(estimates, weights=dfs))
+
+    def at(share: float) -> tuple[float, float]:
+        return share**-2, scale**share * pooled ** (1 - share)
+
+    def log_marginal(share: float) -> float:
+        df, centre = at(share)
+        terms = dfs * np.log(df * centre) + (df + dfs) * np.log1p(dfs * estimates / (df * centre))
+        return -float((terms / 2 + betaln(df / 2, dfs / 2)).sum())
+
+    bartlett = chdtrc(len(dfs) - 1, max(float(dfs @ np.log(pooled / estimates)), 0.0))
+    return at(width_factor(log_marginal, contrasts, float(bartlett)))
 
 
 def _edges(row: Expression, estimate: float) -> list[float]:

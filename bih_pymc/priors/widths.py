@@ -44,6 +44,8 @@ class Intervals:
             within = ((rows @ fit.row_errors) ** 2).sum(axis=1)
             between = (variances - within).clip(0) * typical(layout.clusters[cells])
             self.unit_variances = within * typical(layout.sizes[cells]) + between
+        if not fit.has_level and 1 < len(cells) == (cells < len(layout.means)).sum():
+            variances = _around_own_level(rows @ fit.errors)
         df = fit.df if np.isscalar(fit.df) else typical(np.asarray(fit.df)[cells])
         self._errors, self._df = np.sqrt(variances), df
         self.half_widths = stdtrit(df, _QUANTILE) * self._errors
@@ -80,6 +82,17 @@ class Intervals:
         earlier = _widest_before(round(float(np.mean(self._df)) / (size - 1), 3))
         floor = min(error * earlier * (size / earlier**2) ** _GROWTH, unit)
         return max(self.reach(centres), unit / 2, floor)
+
+
+def _around_own_level(errors: Array) -> Array:
+    """Return the variances that independent means would need for the errors of their differences.
+
+    An error that they share, as against a far group in a Cox model, then has no part in them.
+    """
+    weights = 1 / (errors**2).sum(axis=1)
+    weights /= weights.sum()
+    deviations = ((errors - weights @ errors) ** 2).sum(axis=1)
+    return np.asarray(deviations + weights @ deviations / (len(errors) - 1))
 
 
 @lru_cache(maxsize=1024)

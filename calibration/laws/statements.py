@@ -41,6 +41,8 @@ class Law:
     limits: tuple[float, float]
     applies: Callable[[Subject], bool]
     rate: float = 0.0
+    is_costly: bool = False
+    """Whether a study takes seconds, so that a simulation can afford only one."""
 
 
 def labels(count: int) -> list[str]:
@@ -279,8 +281,9 @@ LAWS = [
             partial(_contradicted_tie, count=k),
             _at_most(1),
             _has_groups,
+            is_costly=k > 100,
         )
-        for k in (5, 200)
+        for k in (5, 40, 200)
     ),
     Law(
         "3: 20 unequal groups, p < .001",

@@ -16,7 +16,7 @@ def cases(laws):
             law,
             subject,
             id=f"{subject.name}-{law.name}",
-            marks=[] if subject.name in QUICK and "200" not in law.name else [pytest.mark.slow],
+            marks=[] if subject.name in QUICK and not law.is_costly else [pytest.mark.slow],
         )
         for subject in SUBJECTS
         for law in laws

@@ -82,4 +82,4 @@ def test_evidence_for_a_true_equality_grows_with_the_sample(n, count):
     small, large = (
         first(groups(np.zeros(count), n=size), text).log_bf_u for size in (100 * n, 400 * n)
     )
-    assert large - small == pytest.approx((count - 1) * math.log(2), abs=0.01)
+    assert large - small == pytest.approx(min(count - 1, 3) * math.log(2), abs=0.01)

@@ -15,7 +15,8 @@ from bih_pymc.models.generalized.links import Slopes
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
 from bih_pymc.models.generalized.predictor import Predictor
 from bih_pymc.models.generalized.rows import Rows
-from bih_pymc.models.linear.summary import least_squares, triangle_of
+from bih_pymc.models.linear.summary import least_squares
+from bih_pymc.models.linear.triangle import triangle_of
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
@@ -143,6 +144,7 @@ class PenalisedFit:
             plain *= math.sqrt(len(self._compared) / len(likelihood.y))
         actual = layout.cells @ (errors if row_errors is None else row_errors)
         sizes = layout.sizes * (plain**2).sum(axis=1) / (actual**2).sum(axis=1)
+        layout = replace(layout, sizes=sizes)
         return FirstFit(
-            estimates, errors, self.unit**2, df, replace(layout, sizes=sizes), row_errors
+            estimates, errors, self.unit**2, df, layout, row_errors, has_level=likelihood.has_level
         )

@@ -57,10 +57,12 @@ class HalfT(Law):
     scale: float
     df: float
     spreads: tuple[float, ...] = (1.0,)
+    shares: tuple[float, ...] = (1.0,)
+    """The part of the `scale` that each element keeps."""
 
     @property
     def _scales(self) -> Array:
-        return self.scale / np.array(self.spreads)
+        return self.scale * np.array(self.shares) / np.array(self.spreads)
 
     def values(self, scores: Array) -> Array:
         """Return the SDs at some standard normal scores."""
@@ -90,7 +92,8 @@ class HalfT(Law):
     def __str__(self) -> str:
         law = "HalfNormal(" if math.isinf(self.df) else f"HalfStudentT({self.df:g}, "
         slopes = "" if set(self.spreads) == {1.0} else " on standardised predictors"
-        return f"{self.variable.name} ~ {law}scale {self.scale:.3g}){slopes}"
+        scales = ", ".join(f"{self.scale * share:.3g}" for share in self.shares)
+        return f"{self.variable.name} ~ {law}scale {scales}){slopes}"
 
 
 @dataclass(frozen=True)

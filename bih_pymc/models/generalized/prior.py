@@ -15,6 +15,7 @@ from bih_pymc.models.generalized.density import PriorDensity
 from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, Scales
 from bih_pymc.models.generalized.likelihoods import Studies
 from bih_pymc.models.generalized.posterior import PosteriorDensity, posterior_density
+from bih_pymc.models.generalized.scales import default_sd_laws
 from bih_pymc.models.generalized.studies import OverTau
 from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.priors.builder_prior import triangular
@@ -133,12 +134,16 @@ def _resolved(
         settings.sigma2_df,
     )
     laws, parameters = summary.rows.laws(scales), summary.parameters
+    is_scale_given = settings.effect_scale is not None
     _require_suited(settings, laws)
+    as_written = hypotheses
     if not summary.rows.has_score_variance:  # Then no part of the prior grows with an SD.
         hypotheses = [at_variances(hypothesis, summary.variances) for hypothesis in hypotheses]
     settings = replace(settings, effect_scale=None, effect_df=2.0)
     if summary.rows.likelihood.has_level:
         normal, _, notes = settings.coefficients(summary, hypotheses)
+        if not is_scale_given:
+            laws = default_sd_laws(laws, summary, normal.centre, as_written)
         return Resolution(GeneralizedPrior(**vars(normal), laws=laws), notes)
     differences = summary.whole.differences
     moves = dict(enumerate(linear_rows(differences, np.zeros(len(differences)))))

@@ -14,12 +14,10 @@ from scipy.linalg import eigh_tridiagonal
 from scipy.special import softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
+from bih_pymc.models.linear.balanced_prior import BalancedRule
 from bih_pymc.models.linear.priors.encompassing import LinearPrior
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.priors import widths
-from bih_pymc.priors.boundaries import Boundary, boundaries
-from bih_pymc.priors.builder_prior import moved
-from bih_pymc.priors.comparisons import comparisons, solved
+from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.bounds import Bounds
@@ -27,27 +25,31 @@ from bih_pymc.probability.normal.batches import DenseNormals
 from bih_pymc.probability.normal.masses import Budget
 from bih_pymc.probability.normal.unions import POINTS_EACH, inside_integrand
 
-_VAGUE = 1e9
-"""The prior SD that stands for an infinite one, in residual SDs."""
 _SAFETY = 5.0
 """The multiple of a change between two rules, or of a standard error, that bounds an error."""
 
 
 @dataclass(frozen=True)
 class BalancedStudies:
-    """A row of `means` for each study, of `count` people each, with independent normal priors."""
+    """A row of `means` for each study, of `count` people each, with normal priors."""
 
     count: int
     means: Array
     centres: Array
     sds: Array
+    shares: Array
+    """The part of the `sds` that all contrasts keep, in a column. The overall level keeps its prior."""
+    is_left_out: NDArray[np.bool_]
+    """The studies whose prior has another form. Their bounds are infinite."""
     shape: float
     rates: Array
     """Given the scores' deviations, the precision is `Gamma(shape, rate)`, or with an infinite shape
     known to be `1 / rate`."""
 
     def __getitem__(self, chosen: NDArray[np.intp]) -> "BalancedStudies":
-        rows = {name: vars(self)[name][chosen] for name in ("means", "centres", "sds", "rates")}
+        rows = {
+            k: value[chosen] for k, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return replace(self, **rows)
 
     @property
@@ -57,14 +59,17 @@ class BalancedStudies:
 
     def has_prior(self, study: int, prior: LinearPrior) -> bool:
         """Return whether the means of one study have some resolved prior."""
-        found = np.column_stack([self.centres[study], np.diag(self.sds[study])])
-        misses = np.column_stack([prior.centre, prior.root]) - found
-        return prior.vague or bool(np.abs(misses).max() < 1e-8 * self.sds[study].min())
+        if prior.vague or self.is_left_out[study]:
+            return True
+        sds, share = self.sds[study], self.shares[study]
+        root = triangular(sds[:, None] * (share * np.eye(len(sds)) + (1 - share) / len(sds)))
+        misses = np.column_stack([prior.centre - self.centres[study], prior.root - root])
+        return bool(np.abs(misses).max() < 1e-6 * sds.min())
 
     def complexities(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Bounds:
         """Return bounds on the prior mass of a hypothesis in each study."""
-        logs, margins = _masses(hypothesis, self.centres, self.sds, 1.0, rng)
-        return Bounds(logs - margins, logs + margins)
+        logs, margins = _masses(hypothesis, self.centres, self.shares * self.sds, 1.0, rng)
+        return self._bounds(logs, margins)
 
     def fits(self, hypothesis: Hypothesis, nodes: int, rng: np.random.Generator) -> Bounds:
         """Return bounds on the posterior mass, from the Gauss rules of so many nodes and one fewer."""
@@ -77,7 +82,11 @@ class BalancedStudies:
             # Two rules can agree by chance, so the margin has a floor, which is higher in tiny studies.
             changes = np.abs(above - other_above) + np.abs(below - other_below)
             margin += _SAFETY * changes + 4.0**-nodes + 6 / nodes / self.shape**2
-        return Bounds(above - below - margin, above - below + margin)
+        return self._bounds(above - below, margin)
+
+    def _bounds(self, logs: Array, margins: Array) -> Bounds:
+        margins = np.where(self.is_left_out, np.inf, margins)
+        return Bounds(logs - margins, logs + margins)
 
     def _integrals(
         self, hypothesis: Hypothesis, nodes: int, rng: np.random.Generator
@@ -85,9 +94,15 @@ class BalancedStudies:
         """Return the log evidence within a hypothesis and in all, and the first one's margin of error."""
         values, log_weights = _gamma_rule(self.shape, nodes)
         errors = (self.rates / values[:, None] / self.count)[..., None]
-        spreads, misses = errors + self.sds**2, self.means - self.centres
+        narrow, misses = self.shares * self.sds, self.means - self.centres
+        spreads, level = errors + narrow**2, errors[..., 0] + self.sds[:, 0] ** 2
         logs = log_weights[:, None] - (np.log(spreads) + misses**2 / spreads).sum(axis=2) / 2
-        means, sds = self.means - misses * errors / spreads, self.sds * np.sqrt(errors / spreads)
+        # Hypotheses on narrowed contrasts are free of the level, but the variance's weights are not.
+        level_squares = misses.sum(axis=1) ** 2 / misses.shape[1]
+        logs -= (
+            np.log(level / spreads[..., 0]) + level_squares * (1 / level - 1 / spreads[..., 0])
+        ) / 2
+        means, sds = self.means - misses * errors / spreads, narrow * np.sqrt(errors / spreads)
         means, sds = (each.reshape(-1, misses.shape[1]) for each in (means, sds))
         found = _masses(hypothesis, means, sds, 1e-3, rng)
         masses, margins = (each.reshape(logs.shape) for each in found)
@@ -144,73 +159,13 @@ def balanced_studies(
         return None
     variances = np.full(len(means), settings.sigma2) if settings.sigma2 else residuals / design.df
     unit = replace(design, residual=float(design.df))
-    rule = _DefaultRule(unit, settings.sigma2 is not None, means, np.sqrt(variances)[:, None])
-    centres, sds = rule.resolved(settings, hypotheses)
+    rule = BalancedRule(unit, settings.sigma2 is not None, means, np.sqrt(variances)[:, None])
+    centres, sds = rule.covering(settings, hypotheses)
+    shares, is_left_out = rule.narrowing(settings, hypotheses, centres, sds)
     shape, rates = np.inf, variances
     if not settings.sigma2:
         shape = (settings.sigma2_df + design.df) / 2
         rates = (settings.sigma2_df * (settings.sigma2_scale or variances) + residuals) / 2
-    return BalancedStudies(design.count // size, means, centres, sds, shape, rates)
-
-
-@dataclass(frozen=True)
-class _DefaultRule:
-    """What `priors.default.resolved` comes to where all groups have intervals of one length."""
-
-    unit: LinearSummary
-    """The design, with a residual variance of 1."""
-    is_known: bool
-    means: Array
-    scales: Array
-    """The residual SD of each study, in a column."""
-
-    def resolved(
-        self, settings: Encompassing, hypotheses: Sequence[Hypothesis]
-    ) -> tuple[Array, Array]:
-        """Return the prior means and SDs, with a row for each study."""
-        means, everyone = self.means, np.arange(self.means.shape[1])
-        centres = np.broadcast_to(_midrange(means), means.shape)
-        if settings.is_vague:
-            return centres, np.broadcast_to(_VAGUE * self.scales, means.shape)
-        plain, is_centred = tuple(map(solved, hypotheses)), settings.mean is None
-        sets = comparisons(self.unit.layout, plain) if settings.sd is None else ()
-        narrow = [each for each in sets if each.depends_on_width]
-        taken = {position for each in narrow for position in each.coefficients}
-        edges = [e for e in boundaries(plain, len(everyone)) if not e.contrast.parameters <= taken]
-        placed = self._moved(centres, edges) if is_centred else np.full(means.shape, settings.mean)
-        if settings.sd is not None:
-            return placed, np.full(means.shape, settings.sd)
-        fit = self.unit.first_fit(1.0 if self.is_known else None)
-        reach = np.maximum(_furthest(means - centres), _furthest(means - placed))
-        reach += widths.Intervals(fit, everyone).half_widths[0] * self.scales
-        sds = np.tile(np.maximum(reach, self.scales / 2), len(everyone))
-        for each in narrow:
-            cells, tested = each.cells, each.tested
-            if is_centred:
-                start = np.broadcast_to(_midrange(means[:, cells]), means.shape)
-                misses = (means - self._moved(start, each.boundaries))[:, cells] @ tested.T @ tested
-                if np.abs(tested.sum(axis=1)).max() < 1e-9:
-                    misses -= _midrange(misses)
-                placed[:, cells] = means[:, cells] - misses
-            intervals = widths.levels(fit, cells).capped()
-            reach = _furthest((means - placed)[:, cells]) + intervals.half_widths[0] * self.scales
-            sds[:, cells] = np.maximum(reach, intervals.width(intervals.estimates) * self.scales)
-        return placed, sds
-
-    def _moved(self, levels: Array, edges: Sequence[Boundary]) -> Array:
-        """Move rows with one value throughout onto some boundaries, which is affine in that value."""
-        names, size = self.unit.parameters.short_names, levels.shape[1]
-        first, second = levels[0, 0], levels[0, 0] + self.scales[0, 0]
-        one, other = (
-            moved(np.full(size, level), np.eye(size), edges, [], names)[0]
-            for level in (first, second)
-        )
-        return np.asarray(one + (levels - first) / (second - first) * (other - one))
-
-
-def _midrange(rows: Array) -> Array:
-    return np.asarray((rows.min(axis=1) + rows.max(axis=1))[:, None] / 2)
-
-
-def _furthest(misses: Array) -> Array:
-    return np.asarray(np.abs(misses).max(axis=1, keepdims=True))
+    return BalancedStudies(
+        design.count // size, means, centres, sds, shares[:, None], is_left_out, shape, rates
+    )

@@ -149,6 +149,6 @@ def unequal_prior(
     if settings.sigma2:
         raise ModelError("A known sigma2 is one variance for all. Pass equal_var=True.")
     normal, _, notes = settings.coefficients(summary, hypotheses)
-    laws = settings.variances(summary.estimates, hypotheses, len(normal.names))
+    laws = settings.variances(summary.estimates, hypotheses, len(normal.names), summary.dfs)
     prior = GroupVariancePrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs)
     return Resolution(prior, notes)

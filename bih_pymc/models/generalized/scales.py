@@ -1,0 +1,70 @@
+"""The default scale of an SD's half-t prior, where that of the latent error would mislead."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bih_pymc.hypotheses import Array, Hypothesis, linked, parameters_of
+from bih_pymc.models.generalized.laws import HalfT, Law
+from bih_pymc.models.generalized.likelihoods import Studies
+from bih_pymc.models.generalized.summary import GeneralizedSummary
+from bih_pymc.priors.widths import Intervals
+
+_SPARE_STUDIES, _SHARES_OF_WIDTH = (1, 3, 5), (0.6, 0.5, 0.0)
+"""The least scale of `tau` over the width of `mu`, by the studies beyond the coefficients. These keep
+tenfold rejections of a true `mu = 0` under 3% at any `tau`. From six studies on, the data do so."""
+_NOISE_MULTIPLE = 3.0
+"""The scale of a tested SD, in sampling errors of one row. Binary answers, counts below ten and
+normal scores are noisy enough to keep the latent error's scale."""
+
+
+def default_sd_laws(
+    laws: Sequence[Law],
+    summary: GeneralizedSummary,
+    centre: Array,
+    hypotheses: Sequence[Hypothesis],
+) -> tuple[Law, ...]:
+    """Return the priors beside the coefficients, given those coefficients' prior mean."""
+    first, resolved = len(centre), list[Law]()
+    for law in laws:
+        if isinstance(law, HalfT) and isinstance(summary.rows.likelihood, Studies):
+            resolved.append(replace(law, scale=max(law.scale, _least_tau_scale(summary, centre))))
+        elif isinstance(law, HalfT):
+            resolved.append(_for_tests_of_zero(law, first, summary, hypotheses))
+        else:
+            resolved.append(law)
+        first += law.size
+    return tuple(resolved)
+
+
+def _least_tau_scale(summary: GeneralizedSummary, centre: Array) -> float:
+    """Return a floor, since two studies that agree by chance do not show that `tau` is small."""
+    fit, spare = summary.first_fit(), len(summary.rows.likelihood.y) - len(centre)
+    intervals = Intervals(fit, np.arange(len(fit.layout.cells))).capped()
+    share = float(np.interp(spare, _SPARE_STUDIES, _SHARES_OF_WIDTH))
+    return share * intervals.reach(fit.layout.cells @ centre)
+
+
+def _for_tests_of_zero(
+    law: HalfT, first: int, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
+) -> HalfT:
+    """Narrow the prior of SDs that an equality tests, to the size of effect that matters in a row.
+
+    Counts near 100,000 have twice the Poisson variance at a dispersion of 0.003. Beside a scale of 1
+    that would count as none. The SDs stand among the parameters from `first` on.
+    """
+    sds = set(range(first, first + law.size))
+    rows = [row for each in hypotheses for row in each.constraints if row.parameters <= sds]
+    ties = {row for each in hypotheses for row in each.ties if not row.constant}
+    shares = np.ones(law.size)
+    for members in linked(row.parameters for row in rows):
+        mine = [rows[k] for k in members]
+        if ties.isdisjoint(mine):
+            continue
+        weights, counts = summary.fit.residuals[0].weight, summary.rows.packed.counts
+        noise = float(np.average(weights, weights=counts)) ** -0.5
+        places = parameters_of(mine)
+        largest = max(summary.variances[k] * law.spreads[k - first] for k in places)
+        shares[np.array(places) - first] = min(_NOISE_MULTIPLE * max(noise, largest) / law.scale, 1)
+    return law if shares.min() == 1 else replace(law, shares=tuple(shares.tolist()))
