@@ -11,7 +11,6 @@ from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.all_hypotheses import weigh_all
 from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.evaluation.result import Evaluation
-from bih_pymc.evaluation.scrutiny import scrutinised
 from bih_pymc.evaluation.weighing import METHODS, Method
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
@@ -137,4 +136,4 @@ def evaluate(
     named, seed = {hypothesis.name: hypothesis for hypothesis in read}, int(rng.integers(2**62))
     diagnosis = Diagnosis(source, resolved, update, named, delta, definitions, sampler, seed)
     meanings = {name: meaning(each, source.parameters.names) for name, each in named.items()}
-    return Evaluation(Saved(scrutinised(findings, diagnosis), meanings, {}), diagnosis)
+    return Evaluation(Saved(findings, meanings, {}), diagnosis)

@@ -162,8 +162,8 @@ def _notes(scored: Mapping[str, _Scored], point: PointEstimate, imputations: int
     """Say what the reader should know of the penalties and the estimates."""
     if ranges := [name for name, each in scored.items() if each.has_range]:
         yield (
-            f"In {joined(ranges)}, the penalty of a range lies between those of an equality and of one "
-            "bound, by its width in standard errors."
+            f"The penalty of {joined(ranges)} counts a range as an equality up to a width of 4 standard "
+            "errors, and as its nearer bound from about 7."
         )
     scores = (x for each in scored.values() for x in (each.score, each.complement) if x)
     if imputations and max(score.mcse for score in scores) > _ENOUGH_IMPUTATIONS:

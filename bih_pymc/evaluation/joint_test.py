@@ -52,16 +52,25 @@ def joint_p_value(ties: Sequence[Tie], posterior: Array, prior: Array | None) ->
     draws = repeats.sum() ** 2 / (repeats @ repeats)
     if draws <= rank + 1:
         return 1.0
-    if prior is not None:
-        # The prior's share of the precision, averaged over all directions.
-        variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(whitening @ prior)))
-        bias = max(prior.shape[1] - rank - 2, 0) / (prior.shape[1] - 1)
-        share = min(bias * float(np.mean(1 / variances.clip(1e-3))), _MOST_FROM_PRIOR)
-        centre = (centre - share * prior.mean(axis=1)) / (1 - share)
     low, high = np.array([(tie.low, tie.high) for tie in ties]).T
     misses = whitening @ (centre - (low + high) / 2)
+    if prior is not None:
+        axes, shares = _prior_precision(whitening @ prior)
+        # The share on a single axis is too noisy to divide by, so all take the average.
+        share = float(shares.mean())
+        pull = axes @ (shares * (axes.T @ whitening @ (centre - prior.mean(axis=1))))
+        misses += pull / (1 - share)
     if (is_box := low < high).any():
         reach = whitening[:, is_box] * (high - low)[is_box] / 2
         misses = scipy.optimize.lsq_linear(reach, misses, (-1, 1), method="bvls").fun
     statistic = (1 - share) * float(misses @ misses)
     return float(fdtrc(rank, draws - rank, statistic * (draws - rank) / (rank * (draws - 1))))
+
+
+def _prior_precision(draws: Array) -> tuple[Array, Array]:
+    """Return the axes of the prior, and its share of the precision on each, given whitened draws of it."""
+    rank, count = draws.shape
+    axes, lengths, _ = np.linalg.svd(draws - draws.mean(axis=1, keepdims=True), full_matrices=False)
+    # This divisor makes the inverse of a sample's covariance unbiased.
+    shares = max(count - rank - 2, 0) / lengths.clip(1e-100) ** 2
+    return axes, shares.clip(max=_MOST_FROM_PRIOR)

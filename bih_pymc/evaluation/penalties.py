@@ -1,13 +1,13 @@
 """The cones from which the GORIC takes its penalty, where a hypothesis has ranges.
 
-The penalty is the expected number of free dimensions when the truth lies on the hypothesis's boundary.
-One bound leaves its parameter free in half of all samples. A range of w standard errors, seen from one
-of its ends, does so in the share Phi(w) - 1/2: never if it is narrow, as an equality, and in half of
-them if it is wide, as one bound. So a range counts as its nearer bound with the weight 2 Phi(w) - 1, and
-as an equality with the rest.
+The GORIC's penalty comes from a cone, which a range is not. By the convention that restriktor follows, a
+range counts as an equality. That suits one that is no wider than the estimate's 95% interval, since the
+data can hardly tell its values apart. But in a range of many standard errors the far end never binds, and
+the penalty must be that of the nearer bound alone.
 
-That is exact for ranges on uncorrelated estimates. Correlated ones are opened from the widest to the
-narrowest, which is exact where each is narrow or wide, and interpolates between.
+So a range counts as its nearer bound with the weight 2 Phi(x) - 1, where x is the number of standard errors
+by which it is wider than that interval, and as an equality with the rest. Several ranges are opened from the
+widest to the narrowest, so that there is at most one more cone than there are ranges.
 """
 
 from typing import NamedTuple
@@ -20,6 +20,8 @@ from bih_pymc.probability.cones.projection import Rows
 
 _PARALLEL = 1 - 1e-9
 """The cosine above which two rows bound the same quantity."""
+_NARROW = 4.0
+"""The width of a 95% interval, in standard errors."""
 _DIGITS = 3
 """Weights are rounded to the default precision of a penalty, so that like ranges share a cone."""
 
@@ -49,7 +51,7 @@ def cones(equalities: Rows, inequalities: Rows) -> list[Cone]:
     # they form a corner also where the ranges depend on each other. The first range breaks a draw.
     from_centre = np.linalg.lstsq(directions, (below - above) / 2)[0] + 1e-9 * directions[0]
     nearer = directions * np.where(directions @ from_centre > 0, -1, 1)[:, None]
-    openness = (2 * ndtr(below + above) - 1).round(_DIGITS)
+    openness = (2 * ndtr((below + above - _NARROW).clip(0)) - 1).round(_DIGITS)
     levels = np.unique([0.0, *openness, 1.0])
     return [
         Cone(

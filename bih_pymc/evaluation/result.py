@@ -11,14 +11,16 @@ import pandas as pd
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
 from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.evaluation.pictures import plot_hypothesis
+from bih_pymc.evaluation.scrutiny import scrutinised
 from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results.canvas import Plot, UserAxes
-from bih_pymc.results.decision import leading, supported
+from bih_pymc.results.decision import leading, ranked, supported
 from bih_pymc.results.diagnosis import diagnosis_table
 from bih_pymc.results.display import as_html, as_text
 from bih_pymc.results.estimates import estimates_table
 from bih_pymc.results.evidence_plots import plot_evidence, plot_fit
 from bih_pymc.results.files import PathLike, Saved, read_result, write_result
+from bih_pymc.results.findings import Findings
 from bih_pymc.results.paper import paper
 from bih_pymc.results.verdict import verdict
 from bih_pymc.sources.base import AnyModel, ModelPrior
@@ -54,13 +56,20 @@ class Evaluation:
     """
 
     def __init__(self, saved: Saved, diagnosis: Diagnosis | None) -> None:
-        self.findings, self.meanings = saved.findings, saved.meanings
+        self.weighed, self.meanings = saved.findings, saved.meanings
         self._intervals, self._diagnosis = dict(saved.estimates), diagnosis
-        names = list(dict.fromkeys([*self.meanings, *self.findings.rows]))
-        self.table = self.findings.table().reindex(names).fillna({"method": "refused"})
-        self.notes = list(self.findings.notes)
-        self.prior = diagnosis.prior if diagnosis else ModelPrior(self.findings.prior)
+        names = list(dict.fromkeys([*self.meanings, *self.weighed.rows]))
+        self.table = self.weighed.table().reindex(names).fillna({"method": "refused"})
+        self.notes = list(self.weighed.notes)
+        self.prior = diagnosis.prior if diagnosis else ModelPrior(self.weighed.prior)
         self.idata = diagnosis.update.idata if diagnosis else None
+
+    @cached_property
+    def findings(self) -> Findings:
+        """What was `weighed`, with the scrutiny that a verdict needs. That takes draws, so it waits."""
+        if self._diagnosis is None:
+            return self.weighed
+        return scrutinised(self.weighed, self._diagnosis)
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -75,7 +84,7 @@ class Evaluation:
     @property
     def hypotheses(self) -> dict[str, str]:
         """The text of each hypothesis, by its name."""
-        return {name: self.findings.rows[name].text for name in self.findings.hypotheses}
+        return {name: self.weighed.rows[name].text for name in self.weighed.hypotheses}
 
     @property
     def verdict(self) -> str:
@@ -115,7 +124,7 @@ class Evaluation:
     @property
     def log_matrix(self) -> pd.DataFrame:
         """The logarithm of `matrix`, which never overflows."""
-        names = list(self.findings.rows)
+        names = list(self.weighed.rows)
         logs = [[self._log_factor(row, column) for column in names] for row in names]
         return pd.DataFrame(logs, names, names)
 
@@ -140,19 +149,19 @@ class Evaluation:
             say nothing about it.
         """
         for name in (a, b):
-            self._require_known(name, list(self.findings.rows))
+            self._require_known(name, list(self.weighed.rows))
         with np.errstate(over="ignore"):
             return float(np.exp(self._log_factor(a, b)))
 
     def _require_known(self, name: str, names: list[str]) -> None:
-        if name in self.findings.refused:
-            raise ModelError(self.findings.refused[name])
+        if name in self.weighed.refused:
+            raise ModelError(self.weighed.refused[name])
         if name not in names:
             hint = suggestion(str(name), names)
             raise HypothesisError(f"The result has no hypothesis {name!r}. {hint}")
 
     def _log_factor(self, a: str, b: str) -> float:
-        factor = self.findings.factor(a, b)
+        factor = self.weighed.factor(a, b)
         return factor.log_value if factor else np.nan
 
     def diagnose(self) -> pd.DataFrame:
@@ -202,10 +211,10 @@ class Evaluation:
         {'mu[pat]': 3.1, 'mu[amn]': 4.6, 'amn - pat': 1.4, 'd(amn - pat)': 0.9}
         """
         name = UNCONSTRAINED if hypothesis is None else hypothesis
-        self._require_known(name, [*self.findings.hypotheses, UNCONSTRAINED])
+        self._require_known(name, [*self.weighed.hypotheses, UNCONSTRAINED])
         if name not in self._intervals:
             is_constrained = name != UNCONSTRAINED
-            chosen = name if is_constrained else leading(self.findings)
+            chosen = name if is_constrained else ranked(self.weighed)[0]
             self._intervals[name] = self.diagnosis.for_estimates.intervals(chosen, is_constrained)
         return estimates_table(self._intervals[name])
 
@@ -298,9 +307,9 @@ class Evaluation:
         if kind in ("evidence", "fit"):
             if hypothesis is not None:
                 raise ModelError(f"kind={kind!r} shows all hypotheses. Leave hypothesis= out.")
-            return (plot_evidence if kind == "evidence" else plot_fit)(self.findings, ax)
+            return (plot_evidence if kind == "evidence" else plot_fit)(self.weighed, ax)
         name = leading(self.findings) if hypothesis is None else hypothesis
-        self._require_known(name, self.findings.hypotheses)
+        self._require_known(name, self.weighed.hypotheses)
         return plot_hypothesis(self.diagnosis, kind, name, constraints, ax)
 
     def __getstate__(self) -> bytes:

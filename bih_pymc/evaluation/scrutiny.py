@@ -1,6 +1,7 @@
 """Set the equalities and the ranges of a hypothesis against the estimates, for the verdict."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.evaluation.joint_test import joint_p_value, without_prior
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Parameters, Region, Values
-from bih_pymc.hypotheses.parts import Part, parts_of
+from bih_pymc.hypotheses.parts import Part, Quantity, parts_of
 from bih_pymc.hypotheses.relations import lies_on_bound, range_edges
 from bih_pymc.results.estimates import signed, written_interval
 from bih_pymc.results.findings import Findings
@@ -87,9 +88,15 @@ class Scrutineer:
         size = np.clip(_MOST_VALUES // len(hypothesis.parameters), _DRAWS, _INTERVAL_DRAWS)
         values = self.posterior(hypothesis, np.random.default_rng(0), int(size))
         worst_first = sorted(parts, key=lambda part: part.alone.holds(values).mean())
-        contrasts = dict.fromkeys(signed(x.contrast, self.parameters) for x in worst_first)
+        contrasts: dict[Expression, Quantity] = {}
+        for contrast in (signed(part.contrast, self.parameters) for part in worst_first):
+            value = replace(contrast.value, constant=0.0)
+            if -value not in contrasts:
+                is_shifted = value != contrast.value
+                name = value.spell(self.parameters.short_names) if is_shifted else contrast.name
+                contrasts.setdefault(value, Quantity(name, value))
         told = []
-        for contrast in list(contrasts)[:_MOST_INTERVALS]:
+        for contrast in list(contrasts.values())[:_MOST_INTERVALS]:
             if np.isfinite(draws := contrast.value.evaluate(values)).all():
                 lower, upper = np.quantile(draws, [0.025, 0.975]).tolist()
                 told.append(written_interval(contrast.name, lower, upper))
@@ -102,9 +109,19 @@ def _is_range(hypothesis: Hypothesis, complexity: float) -> bool:
     Anything else is an order. A long order can hold little of the posterior and yet be the best of
     thousands, so its Bayes factor alone speaks for it.
     """
-    if len(hypothesis.constraints) == 1:
-        return complexity < NARROW_BOUND
-    return any(range_edges(replace(hypothesis, regions=(x,))) for x in hypothesis.regions)
+    if any(range_edges(replace(hypothesis, regions=(x,))) for x in hypothesis.regions):
+        return True
+    is_single = len(hypothesis.constraints) == 1
+    return complexity < NARROW_BOUND and (is_single or any(map(_wedges, hypothesis.regions)))
+
+
+def _wedges(region: Region) -> list[Expression]:
+    """Return the inequalities that share all their parameters with another.
+
+    They are the ends of a range whose width is itself estimated, as in `0.9 * c < t < 1.1 * c`.
+    """
+    counts = Counter(row.parameters for row in region.rows)
+    return [row for row in region.rows if counts[row.parameters] > 1]
 
 
 @dataclass(frozen=True)
@@ -129,8 +146,8 @@ class _Draws:
         """Return the share of the posterior within the ranges that stand beside the ties."""
         plain = (part.alone.regions[0] for part in bounds if len(part.alone.regions) == 1)
         region = Region.of([row for each in plain for row in each.rows])
-        edges = range_edges(Hypothesis(self.hypothesis.name, "", (region,)))
-        return float(np.mean(Region.of(edges).holds(self.posterior)))
+        edges = [*range_edges(Hypothesis(self.hypothesis.name, "", (region,))), *_wedges(region)]
+        return float(np.mean(Region.of(edges).holds(self.posterior))) if edges else 1.0
 
     def tested(self, alternatives: Sequence[Sequence[Part]]) -> tuple[tuple[Tie, ...], float]:
         """Return the ties and their joint p-value, for the alternative that the estimates suit best."""
@@ -140,10 +157,13 @@ class _Draws:
     def _tested(self, parts: Sequence[Part]) -> tuple[tuple[Tie, ...], float]:
         ties, posteriors, priors = [], [], []
         for part in parts:
+            # No estimate can reach the edge of the support, as in `sd = 0`, so none contradicts it.
+            if part.alone.equalities and lies_on_bound(part.alone, self.call.parameters):
+                continue
             contrast, (low, high) = part.contrast, part.interval
             posterior = _varying(contrast.value, self.posterior)
             prior = None if self.prior is None else _varying(contrast.value, self.prior)
-            if posterior is None or self._is_at_edge(part, posterior, prior):
+            if posterior is None or _is_out_of_reach((low + high) / 2, posterior, prior):
                 continue
             estimate, se = without_prior(posterior, prior)
             ties.append(Tie(contrast.name, estimate, se, low, high, self._direction(posterior)))
@@ -153,16 +173,6 @@ class _Draws:
             return (), 1.0
         of_prior = np.array(priors) if len(priors) == len(ties) else None
         return tuple(ties), joint_p_value(ties, np.array(posteriors), of_prior)
-
-    def _is_at_edge(self, part: Part, posterior: Array, prior: Array | None) -> bool:
-        """Return whether a tie is at the edge of the support, as `sd = 0` is. No estimate can reach that."""
-        if part.alone.equalities and lies_on_bound(part.alone, self.call.parameters):
-            return True
-        if prior is None:
-            return False
-        middle = sum(part.interval) / 2
-        both = np.concatenate([posterior, prior])
-        return bool((both > middle).all() or (both < middle).all())
 
     def _direction(self, contrast: Array) -> int:
         """Return whether the first hypothesis by name that has a view expects a contrast high or low."""
@@ -192,6 +202,14 @@ def _varying(quantity: Expression, values: Values) -> Array | None:
     draws = np.ravel(quantity.evaluate(values))
     with np.errstate(all="ignore"):
         return draws if 0 < draws.std() < math.inf else None
+
+
+def _is_out_of_reach(value: float, posterior: Array, prior: Array | None) -> bool:
+    """Return whether even the prior's draws lie on one side of a value: an edge that nothing declares."""
+    if prior is None:
+        return False
+    both = np.concatenate([posterior, prior])
+    return bool((both > value).all() or (both < value).all())
 
 
 def _standardised(draws: Array) -> Array:

@@ -95,7 +95,7 @@ def _draw_studies(axis: Axes, groups: Sequence[tuple[Array, Array]]) -> None:
         reach = ndtri(0.975) * errors[shown]
         axis.errorbar(effects[shown], heights, xerr=reach, fmt="none", color="0.55", linewidth=0.8)
         areas = 4 + 50 * (smallest / errors[shown]) ** 2
-        axis.scatter(effects[shown], heights, areas, "0.25", "s", linewidths=0, zorder=3)
+        axis.scatter(effects[shown], heights, s=areas, c="0.25", marker="s", linewidths=0, zorder=3)
         _draw_mean(axis, place, float(np.average(effects, weights=errors**-2)))
 
 

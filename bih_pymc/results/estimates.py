@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from bih_pymc.hypotheses import Array, Parameters
+from bih_pymc.hypotheses import Array, Expression, Parameters
 from bih_pymc.hypotheses.parts import Quantity
 
 _BATCHES = 25
@@ -74,16 +74,14 @@ def written_interval(name: str, lower: float, upper: float) -> str:
 
 def signed(quantity: Quantity, parameters: Parameters) -> Quantity:
     """Return what stands within an absolute value, whose own interval hides the direction of an effect."""
-    value = quantity.value
-    if value.terms or value.constant or len(value.calls) != 1:
-        return quantity
-    ((call, weight),) = value.calls
-    inner, *others = call.arguments
-    if call.function != "max" or weight != 1 or others != [-inner]:
-        return quantity
-    written = re.fullmatch(r"abs\((.*)\)|\|(.*)\|", quantity.name)
-    name = written[1] or written[2] if written else inner.spell(parameters.short_names)
-    return Quantity(name, inner)
+    for call, _ in quantity.value.calls:
+        inner, *others = call.arguments
+        if call.function == "max" and others == [-inner]:
+            is_alone = quantity.value == Expression(calls=((call, 1.0),))
+            if is_alone and (written := re.fullmatch(r"abs\((.*)\)", quantity.name)):
+                return Quantity(written[1], inner)
+            return Quantity(inner.spell(parameters.short_names), inner)
+    return quantity
 
 
 def estimate_cells(intervals: Sequence[Interval]) -> tuple[list[list[str]], str]:

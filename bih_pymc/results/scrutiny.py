@@ -15,7 +15,7 @@ Between this and 0.05 a Bayes factor may rightly favour the equality, and the ve
 interval that excludes it.
 """
 NARROW_BOUND = 0.25
-"""The complexity below which a single bound, such as `p > 0.9`, counts as a range.
+"""The complexity below which a single bound, such as `p > 0.9`, or a relative margin counts as a range.
 
 Only then can it beat its complement by 3 to 1 while it holds less than half of the posterior.
 """

@@ -82,11 +82,11 @@ def exploratory(
         hypotheses = {key: f"{text} {sign} 0" for key, sign in _SIGNS.items()}
         try:
             result = evaluate(model, hypotheses, define=define, random_seed=rng, **options)
-            result.findings.require_all()
+            result.weighed.require_all()
         except (HypothesisError, ModelError) as error:
             refused[name] = error
             continue
-        results[name] = result.findings
+        results[name] = result.weighed
         if not source.data_parameters:  # No hypothesis moves this prior, so its chains serve all.
             options["idata"] = source.with_chains(result.idata).idata
     if not results:

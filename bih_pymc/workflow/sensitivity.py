@@ -120,9 +120,7 @@ class Setting:
 
     @property
     def best(self) -> list[str]:
-        """The supported hypothesis. Or else that with the largest Bayes factor, or Hu, and any ties."""
-        if name := supported(self.findings):
-            return [name]
+        """The hypothesis with the largest Bayes factor, which may be Hu, and those that tie with it."""
         names = [*self.findings.hypotheses, UNCONSTRAINED]
         factors = {name: self.findings.rows[name].factor for name in names}
         top = max(factors.values(), key=lambda factor: factor.log_value)
@@ -161,21 +159,29 @@ class Sensitivity(Tabled):
 
     @property
     def summary(self) -> str:
-        """Whether the best hypothesis changes, and under how many settings the data decide."""
+        """Whether the best hypothesis changes, and what the data support under how many settings."""
         wins = Counter(name for setting in self.settings for name in setting.best)
         results = [setting.findings for setting in self.settings]
-        sentences = [self._ranking(wins)]
-        if undecided := sum(supported(each) is None for each in results):
-            where = f"{undecided} of the {len(results)} settings"
-            if undecided == len(results):
-                where = "any setting"
-            sentences.append(f"The data do not decide for a hypothesis under {where}.")
+        sentences = [self._ranking(wins), self._decisions]
         for setting in self.settings:
             if is_barred(setting.findings, setting.best[0]):
                 sentences += [f"Under {setting}:", *reservations(setting.findings)]
                 break
         caveats = dict.fromkeys(caveat for each in results for caveat in each.caveats)
         return " ".join([*sentences, *caveats])
+
+    @property
+    def _decisions(self) -> str:
+        """Count the settings by the verdict that `evaluate` gives under each."""
+        counts = Counter(supported(setting.findings) for setting in self.settings)
+        undecided = counts.pop(None, 0)
+        if not counts:
+            return "The data decide for a hypothesis under no setting."
+        if len(counts) == 1 and not undecided:
+            return f"The data support {quoted(str(*counts))} under every setting."
+        decided = joined(f"{quoted(str(x))} under {count}" for x, count in counts.most_common())
+        rest = f", and do not decide under {undecided}" if undecided else ""
+        return f"Of the {len(self.settings)} settings, the data support {decided}{rest}."
 
     def _ranking(self, wins: Counter[str]) -> str:
         """Say which hypothesis is best under how many settings, and by how much."""

@@ -98,7 +98,7 @@ def sequential(
 
     def look(model: AnyModel) -> Evaluation:
         result = evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
-        result.findings.require_all()
+        result.weighed.require_all()
         return result
 
     # All rows go first, so that a mistake is raised, not taken for too little data.
@@ -111,12 +111,12 @@ def sequential(
             if meaning(model := build(data[:size])) != names:
                 # `increasing(mu)`, or a contrast with the first level, would be another hypothesis.
                 raise DataError(_LACKING)
-            results[size] = look(model).findings
+            results[size] = look(model).weighed
         except HypothesisError:
             skipped[size] = _LACKING
         except (DataError, ModelError) as error:
             skipped[size] = str(error).splitlines()[0]
-    first, last = next(iter(results.values()), None), final.findings
+    first, last = next(iter(results.values()), None), final.weighed
     # Only a builder's sample size is sure to count the rows.
     is_counted = bool(final.diagnosis.source.data_parameters)
     if first and first.sample == last.sample and (is_counted or first.rows == last.rows):

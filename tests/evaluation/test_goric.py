@@ -204,3 +204,28 @@ def test_what_it_cannot_take_is_refused():
     assert bih.goric(model, "c < b").estimates.H1["mu[c]"] == pytest.approx(
         np.log(4 / 16), abs=1e-4
     )
+
+
+def test_a_wide_range_has_the_penalty_of_one_bound_and_a_narrow_one_that_of_an_equality():
+    model = standard(a=5.0, b=0.0)
+    texts = "-100 < a - b < 100; a - b > -100; 4.5 < a - b < 5.5; a - b = 5; abs(b - a) < 100"
+    penalties = bih.goric(model, texts).table.penalty
+    assert penalties.tolist() == pytest.approx([1.5, 1.5, 1, 1, 1.5, 2])
+    widths = [f"abs(a - 5) < {half}" for half in np.arange(1.8, 3.6, 0.1)]
+    steps = np.diff(bih.goric(model, widths).table.penalty[:-1])
+    assert 0 <= steps.min() <= steps.max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("wide", "plain"),
+    [
+        ("0 < a < 1000 & b > a", "0 < a < b"),
+        ("-1000 < a < 3 & b < a", "b < a < 3"),
+        ("0 < a < 1000 & abs(b - c) < 0.01", "a > 0 & b = c"),
+        ("0 < b - a < 1000 & 0 < c - b < 1000 & 0 < c - a < 2000", "a < b < c"),
+    ],
+)
+def test_an_end_that_is_out_of_reach_changes_no_criterion(wide, plain):
+    model = standard(a=1.0, b=2.0, c=2.0)
+    tables = [bih.goric(model, text, random_seed=1).table for text in (wide, plain)]
+    assert tables[0].criterion.tolist() == pytest.approx(tables[1].criterion.tolist(), abs=0.02)

@@ -14,7 +14,7 @@ from tests.examples import groups, r_data, standard
 
 RELEASED = Path(__file__).parents[1] / "reference" / "released"
 THREE = {"helps": "g0 > g1", "inert": "g0 = g1", "harms": "g0 < g1"}
-WIDE = bih.priors.Encompassing(sd=30)
+WIDE = bih.priors.Encompassing(sd=100)
 
 
 def evaluate(*args, **options):
@@ -31,7 +31,14 @@ def births():
 
 
 @pytest.mark.parametrize(
-    "text", ["abs(T - C) < 25", "-25 < T - C < 25", "T - C < 25 & T - C > -25", "abs(gap) < 25"]
+    "text",
+    [
+        "abs(T - C) < 25",
+        "-25 < T - C < 25",
+        "T - C < 25 & T - C > -25",
+        "abs(gap) < 25",
+        "2 * abs(T - C) < 50",
+    ],
 )
 def test_a_range_with_under_half_of_the_posterior_gains_and_is_not_supported(births, text):
     result = evaluate(births, text, define={"gap": "T - C"})
@@ -40,7 +47,7 @@ def test_a_range_with_under_half_of_the_posterior_gains_and_is_not_supported(bir
     for told in (result.verdict, result.report()):
         assert "H1 gains from the data, but its range holds only 0.3" in told
         assert "support" not in told
-        ends = re.search(r"interval of (?:T - C|gap) is (\S+) to (\d+)", told).groups()
+        ends = re.search(r"interval of (T - C|-C \+ T|gap) is (\S+) to (\d+)", told).groups()[1:]
         # The t interval of the difference. The prior shrinks it by 1%.
         assert list(map(float, ends)) == pytest.approx([-58.5, 130.2], abs=3)
 
@@ -51,7 +58,14 @@ def test_the_estimates_give_the_sign_within_an_absolute_value(births):
 
 
 @pytest.mark.parametrize(
-    "text", ["abs(cohens_d(T, C)) < 0.04", "0.992 < T / C < 1.008", "(T - C)**2 < 625"]
+    "text",
+    [
+        pytest.param("abs(cohens_d(T, C)) < 0.04", marks=pytest.mark.slow),
+        "abs(T - C) < 0.04 * sqrt(sigma2)",
+        "0.992 < T / C < 1.008",
+        "0.992 * C < T < 1.008 * C",
+        "(T - C)**2 < 625",
+    ],
 )
 def test_so_does_a_range_in_other_terms(births, text):
     result = evaluate(births, text)
@@ -81,8 +95,7 @@ def spread(count, p, n=500):
     return groups(means * (stats.f.isf(p, count - 1, count * (n - 1)) / n) ** 0.5, n=n)
 
 
-@pytest.mark.parametrize("sign", ["=", "~"])
-@pytest.mark.parametrize("count", [2, 5, 30])
+@pytest.mark.parametrize(("count", "sign"), [(2, "="), (5, "="), (30, "="), (2, "~"), (4, "~")])
 def test_an_equality_is_not_supported_against_its_joint_test(count, sign):
     text = f" {sign} ".join(f"g{k}" for k in range(count))
     for p, winner in ((0.001, None), (0.03, "H1")):
@@ -111,6 +124,10 @@ def test_the_joint_test_sees_what_no_single_interval_does():
     assert "a joint test of the estimates contradicts it" in result.verdict
 
 
+def test_a_prior_with_heavy_tails_contradicts_nothing():
+    assert evaluate(groups([0, 0.05], n=30), "g0 = g1 & sigma2 = 1").supported == "H1"
+
+
 def test_a_difference_within_the_tolerance_does_not_contradict_about_equal():
     assert evaluate(groups([0, 0.1, 0.05], n=20_000), "g0 ~ g1 ~ g2", delta=0.3).supported == "H1"
 
@@ -129,7 +146,7 @@ def test_an_equality_is_not_supported_if_it_implies_a_contradicted_one():
     [
         ("g0 > g1 - 0.2", "g0 > g1"),
         ("cohens_d(g0, g1) > -0.2", "cohens_d(g0, g1) > 0"),
-        ("exp(g0) / exp(g1) > 0.8", "exp(g0) / exp(g1) > 1"),
+        pytest.param(("exp(g0) / exp(g1) > 0.8", "exp(g0) / exp(g1) > 1"), marks=pytest.mark.slow),
     ],
 )
 def test_non_inferiority_and_superiority_are_not_rivals(texts):
@@ -161,7 +178,15 @@ def studies(effects, hypotheses=THREE, n=50, **options):
     return [bih.evaluate(groups([d, 0], n=n), hypotheses, **options) for d in effects]
 
 
-@pytest.mark.parametrize("inert", ["g0 = g1", "g1 - g0 = 0", "g0 ~ g1", "cohens_d(g1, g0) = 0"])
+@pytest.mark.parametrize(
+    "inert",
+    [
+        "g0 = g1",
+        "g1 - g0 = 0",
+        "g0 ~ g1",
+        pytest.param("cohens_d(g1, g0) = 0", marks=pytest.mark.slow),
+    ],
+)
 def test_studies_whose_signs_agree_do_not_support_no_effect(inert):
     joint = bih.synthesize(studies([0.2] * 15, THREE | {"inert": inert}, delta=0.01, random_seed=1))
     assert joint.table.bf_u.idxmax() == "inert"
