@@ -112,11 +112,11 @@ def _at(
     if parts := compared_parts(fit, plain, given):
         root = mirror_images.equalised(fit.layout, root, parts, plain)
         root = joint_signs.correlated(fit, found.mean, root, parts, plain)
-    root = ties.narrowed(fit, found.mean, root, plain, given, alone)
+    root, notes = ties.narrowed(fit, found.mean, root, plain, given, alone)
     if root is not found.root and fit.layout.keeps_slopes_apart:
         is_slope = fit.layout.is_slope
         root = block_diag(*(triangular(root[kind]) for kind in (~is_slope, is_slope) if kind.any()))
-    return replace(found, root=root), narrow
+    return replace(found, root=root, notes=[*found.notes, *notes]), narrow
 
 
 def _covering(

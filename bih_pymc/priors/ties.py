@@ -25,23 +25,26 @@ from bih_pymc.priors.many_contrasts import FULL_PRICE, LogMarginal, width_factor
 MOST_GAIN = 4.5
 """What a tie may gain from the rest of a call: fivefold, less a margin for the approximation. The
 book's ties between amnesia groups gain up to fourfold, and keep their published values."""
+_NOTABLE = 0.9
+"""A prior that keeps more of its width than this moves no estimate by enough to mention."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Tie:
     """Independent contrasts, scaled so that their estimates have uncorrelated errors of 1."""
 
+    name: str
     rows: Array
     estimates: Array
 
     @classmethod
-    def of(cls, fit: FirstFit, matrix: Array) -> "_Tie":
+    def of(cls, fit: FirstFit, name: str, matrix: Array) -> "_Tie":
         errors = matrix @ fit.errors
         lengths = np.linalg.norm(errors, axis=1, keepdims=True)
         left, values, _ = np.linalg.svd(errors / lengths, full_matrices=False)
         is_kept = values > 1e-9 * values[0]
         rows = (left[:, is_kept] / values[is_kept]).T @ (matrix / lengths)
-        return cls(rows, rows @ fit.estimates)
+        return cls(name, rows, rows @ fit.estimates)
 
     def log_marginal(self, mean: Array, root: Array) -> LogMarginal:
         """Return the estimates' log density, by the share of its width that a prior keeps."""
@@ -77,13 +80,13 @@ def narrowed(
     hypotheses: Sequence[Hypothesis],
     given: Set[int],
     alone: Callable[[Hypothesis], tuple[Array, Array]],
-) -> Array:
-    """Return a root of the prior covariance under which no tie gains more than it may.
+) -> tuple[Array, list[str]]:
+    """Return a root of the prior covariance under which no tie gains more than it may, and notes.
 
     `alone` gives the mean and the root for a tie without the rest of the call. A tie on a
     coefficient whose SD the user has `given` stays as it is.
     """
-    size, wanted = len(root), dict[_Tie, float]()
+    size, wanted, notes = len(root), dict[_Tie, float](), list[str]()
     for hypothesis in hypotheses:
         only = tie_of(hypothesis, size)
         if not only.parameters or not given.isdisjoint(only.parameters):
@@ -91,7 +94,7 @@ def narrowed(
         is_whole_call = hypotheses == (only,)
         if is_whole_call and len(only.constraints) <= FULL_PRICE:
             continue
-        tie = _Tie.of(fit, matrix_form(only.constraints, range(size))[0])
+        tie = _Tie.of(fit, only.name, matrix_form(only.constraints, range(size))[0])
         wanted[tie] = tie.allowed(mean, root)
         if not is_whole_call:
             wanted[tie] = max(wanted[tie], tie.allowed(*alone(only)) - math.log(MOST_GAIN))
@@ -101,8 +104,13 @@ def narrowed(
         tie = min(shares, key=lambda each: shares[each])
         if shares[tie] < 1:
             root = _shrunk(root, tie.rows, shares[tie], _orders(hypotheses, size))
+        if shares[tie] < _NOTABLE and len(tie.rows) > FULL_PRICE:
+            notes.append(
+                f"{tie.name} ties {len(tie.rows)} contrasts, so their prior was narrowed to "
+                f"{shares[tie]:.2g} of its usual width. That draws their estimates together."
+            )
         wanted = {x: value for x, value in wanted.items() if x is not tie and shares[x] < 1}
-    return root
+    return root, notes
 
 
 def _orders(hypotheses: Sequence[Hypothesis], size: int) -> Array:
