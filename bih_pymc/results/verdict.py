@@ -85,6 +85,8 @@ def _indecision(findings: Findings, name: str) -> tuple[str, str]:
     best, row, amounts = quoted(name), findings.rows[name], _amounts(findings, name)
     if decision.is_barred(findings, name):
         return f"The data do not decide. {_reservation(findings, name)}", amounts
+    if strength(row).bound == Bound.BELOW or strength(row).log_value < 0:
+        return f"The data do not decide between {best} and its complement.", amounts
     weakly = ", but only weakly" if strength(row).log_value < WEAK else ""
     close = [x for x in decision.rivals(findings, name) if not decision.beats(findings, name, x)]
     if close:
@@ -107,10 +109,8 @@ def _indecision(findings: Findings, name: str) -> tuple[str, str]:
         most = " most" if len(findings.hypotheses) > 1 else ""
         return f"The data support {best}{most}{weakly}. That is too little to decide.", amounts
     outer = joined(map(quoted, decision.wider(findings, name)))
-    return (
-        f"The data favour {best}, but do not decide whether it adds to the wider {outer}.",
-        amounts,
-    )
+    told = f"The data favour {best}, but do not decide whether it adds to the wider {outer}."
+    return told, amounts
 
 
 def next_best(findings: Findings, name: str) -> str | None:
