@@ -24,23 +24,34 @@ def cases(copies: int) -> dict[str, tuple[partial, str, list[str]]]:
     people, witnesses, pupils, lsat = (
         pd.concat([data] * copies) for data in (people, witnesses, examples.schools(), lsat)
     )
+    # The copies are meant, to see how the time grows with the rows.
     return {
         "contingency": (
-            partial(bih.contingency_table, people, ["service", "satisfaction"], given="service"),
+            partial(
+                bih.contingency_table,
+                people,
+                ["service", "satisfaction"],
+                given="service",
+                as_is="service",
+            ),
             RATES,
             ["p"],
         ),
         "repeated measures": (
-            partial(bih.repeated_measures, witnesses, ["a", "b"], "condition"),
+            partial(bih.repeated_measures, witnesses, ["a", "b"], "condition", as_is="a"),
             examples.EYEWITNESS,
             ["mu", "Sigma"],
         ),
         "multilevel": (
-            partial(bih.multilevel, examples.SCHOOLS, pupils),
+            partial(bih.multilevel, examples.SCHOOLS, pupils, as_is="mAch"),
             SLOPES,
             ["beta", "sigma2", "V"],
         ),
-        "latent class": (partial(bih.latent_class, lsat, 3), examples.ORDERED_CLASSES, ["p", "w"]),
+        "latent class": (
+            partial(bih.latent_class, lsat, 3, as_is=list(lsat)),
+            examples.ORDERED_CLASSES,
+            ["p", "w"],
+        ),
     }
 
 

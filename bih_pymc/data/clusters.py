@@ -116,9 +116,8 @@ def _within(variables: Variables, grouping: Grouping) -> list[str]:
     group = names[0] if names[0] in variables.factors else f"C({names[0]})"
     verb = "varies" if len(names) == 1 else "vary"
     return [
-        f"{joined(names)} {verb} within {clusters.name}: rows with the same {clusters.name} are one "
-        f"cluster, whatever their {names[0]}. If each {names[0]} numbers its clusters anew, write "
-        f"(1 | {group}:{clusters.name})."
+        f"{joined(names)} {verb} within {clusters.name}. If each {names[0]} has clusters of its own "
+        f"that only share their labels, write (1 | {group}:{clusters.name})."
     ]
 
 

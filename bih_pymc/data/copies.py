@@ -27,6 +27,10 @@ _FEWEST_IN_ORDER, _FEWEST_IN_ANY_ORDER, _LONG_PATTERN = 5, 10, 20
 """Fewer distinct rows, in a shorter pattern, may be a design that was typed by repetition."""
 _MEASURED = 8
 """Two sets of people do not agree by chance in a column with so many values."""
+_RECURRING = 0.3
+"""The least share of a column that recurs in another set. The rest may have been imputed."""
+_MOST_DISTINCT = 0.6
+"""In two copies half of the rows are distinct, or a few more if some were deleted afterwards."""
 _POOL = "Build a model from each imputed data set, and pass the list of models to bih.pool."
 
 
@@ -63,30 +67,39 @@ def _numbers_imputations(series: pd.Series, outcome: pd.Series) -> bool:
     if size(codes) < 2 or not all(map(columns.spells_number, series.drop_duplicates().map(str))):
         return False
     last, before = (outcome[codes == size(codes) - k] for k in (1, 2))
-    return abs(len(last) - len(before)) <= len(last) / 10 and last.isin(before).mean() > 0.3
+    # A filter on an imputed column makes the sets unequal. But few values recur in any two sets.
+    slack = len(last) / 10 if size(codes_of(last)) >= _MEASURED else 0
+    return abs(len(last) - len(before)) <= slack and last.isin(before).mean() > _RECURRING
 
 
-def _recurs(outcome: pd.Series) -> bool:
-    """Return whether many of the first outcomes occur again. It spares most frames the search."""
-    first = outcome.iloc[: min(_COMPARED, len(outcome) // 2)]
-    rest = outcome.iloc[len(first) :]
-    is_again = first.duplicated(keep=False) | first.isin(rest[rest.isin(first)])
-    return len(first) > 1 and is_again.mean() > 0.3
+def _recurs(series: pd.Series) -> bool:
+    """Return whether many of a column's first values occur again. It spares most frames the search."""
+    count = min(_COMPARED, len(series) // 2)
+    if series.dtype.kind == "f":  # pandas cannot look up half precision.
+        series = pd.Series(series.to_numpy(dtype=float, na_value=np.nan))
+    is_alike = series.isin(series.iloc[:count]).to_numpy(dtype=bool) | (
+        np.arange(len(series)) < count
+    )
+    codes = codes_of(series[is_alike])
+    return count > 1 and (np.bincount(codes)[codes[:count]] > 1).mean() > _RECURRING
 
 
 def _copies(data: pd.DataFrame, used: Sequence[pd.Series], taken: AsIs) -> int:
     """Return how many exact copies of its data a frame holds; 1 unless there is clear evidence."""
+    fractions = (series for _, series in data.items() if series.dtype.kind == "f")
+    if any(not _recurs(series) and not numbers_rows(series) for series in fractions):
+        return 1
     keys = [codes_of(each) for each in used]
     rows, has_source = crossed(*keys), False
     for name, series in data.items():
-        if size(rows) > 0.6 * len(rows):
+        if size(rows) > _MOST_DISTINCT * len(rows):
             return 1
         if name in taken or numbers_rows(series):
             continue
         codes = codes_of(series)
         finer = crossed(rows, codes)
         # One column may name the file from which each copy came.
-        if not has_source and size(finer) == size(rows) * size(codes) > 0.6 * len(rows):
+        if not has_source and size(finer) == size(rows) * size(codes) > _MOST_DISTINCT * len(rows):
             has_source = True
             continue
         keys.append(codes)
@@ -130,7 +143,8 @@ def _imputations(data: pd.DataFrame, outcome: pd.Series, taken: AsIs) -> int:
         first = np.arange(min(length, _COMPARED))
         places = np.concatenate([first, first + length])
         share, values = _agreement(outcome.iloc[places])
-        if share < 0.5:
+        # Of two values, half agree by chance.
+        if share < max(0.5, 1.4 / max(values, 2)):
             continue
         # Visits of the same people also agree in their ids and ages, but in no measurement that varies.
         is_imputed, is_changed = values >= _MEASURED, False

@@ -40,7 +40,7 @@ def read_events(series: pd.Series, times: Array, success: object, meant: AsIs) -
     factor, name = used_labels(series, meant), series.name
     if success is not None:
         events = Binary.of(factor, named_success(factor, success))
-        if len(factor) > 2 and name not in meant:
+        if name not in meant:
             _require_competing_events(factor, events.label)
         return _with_an_event(events, name)
     label = "2" if set(factor.axis.labels) == {"1", "2"} else plain_success(factor)
@@ -102,7 +102,8 @@ def _require_competing_events(factor: Factor, event: str) -> None:
     numbers = [number for label in labels if (number := as_number(label)) is not None]
     require_no_missing_code(factor, numbers if len(numbers) == len(labels) else [])
     for label in labels:
-        if label != event and (label in words.UNKNOWN or label == "-1"):
+        is_missing = label in words.UNKNOWN or (label == "-1" and len(labels) > 2)
+        if label != event and is_missing:
             raise DataError(
                 f"{name!r} has the label {label!r}, which would count as censored. If it is a "
                 f"missing value, replace it by NaN. {way_out(name, 'those rows are censored')}"

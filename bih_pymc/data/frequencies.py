@@ -22,6 +22,8 @@ _MOST_ROWS, _MOST_UNUSED = 20_000, 10
 """A larger frame is searched only for counts that have a telling name."""
 _FULL = 0.75
 """The share of its cells that a table lists, if the empty ones are left out: three of two by two."""
+_TOP_RATING = 12
+"""Larger numbers that are crossed with all else are doses, years or visits, rather than ratings."""
 _TIES_IF_NAMED, _TIES = 4.0, 7.0
 """If people would make so many pairs of equal rows, they make none with a chance of 2% and 0.1%."""
 
@@ -58,7 +60,15 @@ class _Cells:
         """Whether there is as little beside the factors and counts as a table has: a percentage."""
         return self.spare <= 1
 
-    def missing_ties(self, outcome: int) -> float:
+    def is_unlike_people(self, outcome: int, ties: float) -> bool:
+        """Return whether the rows fill the table, or lack so many `ties` that people would have."""
+        if self.filled < _FULL:
+            return self._missing_ties(outcome) >= ties
+        # A handful of people may fill most of a table by chance.
+        is_simple = len(self.keys) == 2 and size(self.keys[outcome]) == 2
+        return self.filled == 1 or is_simple or self._missing_ties(outcome) >= ties / 2
+
+    def _missing_ties(self, outcome: int) -> float:
         """Return the pairs of equal rows to expect, if the outcome were a person's and unrelated."""
         count, others = len(self.keys[0]), [x for k, x in enumerate(self.keys) if k != outcome]
         alike = _pairs(crossed(np.zeros(count, dtype=np.intp), *others))
@@ -121,7 +131,8 @@ def require_no_frequencies(
         if _is_named(series.name):
             is_table = _is_table_with_name(series, used, keys, cells, discrete)
         else:
-            is_table = cells is not None and _is_table_without_name(series, cells, discrete)
+            rated = [k for k in discrete if _is_rating(used[k])]
+            is_table = cells is not None and _is_table_without_name(series, cells, rated)
         if is_table and series.name in meant:
             return
         if is_table:
@@ -146,11 +157,13 @@ def _is_table_with_name(
         is_balanced = len(sizes) == math.prod(map(size, keys)) and sizes.min() == sizes.max()
         return bool(is_balanced and size(codes_of(counts)) > len(sizes))
     has_only_labels = len(cells.keys) == len(keys) and not any(map(columns.holds_numbers, used))
-    is_alone = counts.name in words.FREQUENCY and not cells.spare and _may_count(counts)
-    if has_only_labels or is_alone:
+    # Where most cells hold one person, as `value_counts` leaves them, ties are too few to be missed.
+    is_tally = counts.isin([1]).mean() > 0.3 and all(size(key) <= _FULL * len(key) for key in keys)
+    is_alone = not cells.spare and _may_count(counts) and not counts.isin([0]).any()
+    if has_only_labels or (is_alone and (counts.name in words.FREQUENCY or is_tally)):
         return True
-    ties = max(map(cells.missing_ties, discrete), default=0)
-    return bool(discrete) and (cells.filled >= _FULL or ties >= _TIES_IF_NAMED)
+    is_full = len(cells.keys) == len(keys) and cells.filled >= _FULL
+    return any(is_full or cells.is_unlike_people(k, _TIES_IF_NAMED) for k in discrete)
 
 
 def _is_table_without_name(counts: pd.Series, cells: _Cells, discrete: list[int]) -> bool:
@@ -158,9 +171,11 @@ def _is_table_without_name(counts: pd.Series, cells: _Cells, discrete: list[int]
     codes = codes_of(counts)
     # What one factor fixes is a property of its levels, such as a dose.
     factors = cells.keys if len(cells.keys) > 1 else []
-    if not cells.is_bare or any(size(crossed(key, codes)) == size(key) for key in factors):
+    if not (discrete and cells.is_bare) or any(
+        size(crossed(key, codes)) == size(key) for key in factors
+    ):
         return False
-    return cells.filled >= _FULL or max(map(cells.missing_ties, discrete)) >= _TIES
+    return any(cells.is_unlike_people(k, _TIES) for k in discrete)
 
 
 def _is_discrete(series: pd.Series, codes: Codes) -> bool:
@@ -169,6 +184,14 @@ def _is_discrete(series: pd.Series, codes: Codes) -> bool:
         return size(codes) > 1
     steps = np.diff(columns.read_numbers(series))
     return len(steps) > 0 and bool(np.isclose(steps, steps[0]).mean() >= _FULL)
+
+
+def _is_rating(series: pd.Series) -> bool:
+    """Return whether a column holds labels, or the small whole numbers of a rating or a count."""
+    if not columns.holds_numbers(series):
+        return True
+    values = np.nan_to_num(columns.read_numbers(series))
+    return bool(np.abs(values).max() <= _TOP_RATING and not (values % 1).any())
 
 
 def _likeliest_first(unused: list[pd.Series]) -> list[pd.Series]:

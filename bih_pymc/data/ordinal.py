@@ -16,10 +16,10 @@ from bih_pymc.hypotheses import Axis
 
 MOST_CATEGORIES = 30
 _RANK = re.compile(
-    r"[(\[]?(?P<first>[-+]?\d+)(?:\.0)?(?:[)\]].*|\s*[-\u2013\u2014=:.]\s*\D.*|\s+[A-ZÀ-Þ].*)?"
+    r"[(\[]?(?P<first>[-+]?\d+)(?:\.0)?(?:[)\]].*|\s*[-\u2013\u2014=:.]\s*\D.*|\s+(?P<rest>[^\W\d].*))?"
     r"|\D+[(\[](?P<last>[-+]?\d+)[)\]]"
 )
-"""`1 - Poor`, `1=Poor`, `(1) Poor`, `1 Poor` or `Poor (1)`, but not an amount such as `2 weeks` or `1-2`."""
+"""`1 - Poor`, `1=Poor`, `(1) Poor`, `1 Poor` or `Poor (1)`, but not a range such as `1-2`."""
 _HOW = "pandas.Categorical(..., categories=[...], ordered=True)"
 
 
@@ -50,7 +50,12 @@ def _stated_ranks(labels: tuple[str, ...]) -> list[float]:
     """Return the number that each label carries; none unless all have one of their own."""
     matches = [match for label in labels if (match := _RANK.fullmatch(label))]
     ranks = [float(match["first"] or match["last"]) for match in matches]
-    return ranks if len(set(ranks)) == len(labels) else []
+    if len(set(ranks)) < len(labels):
+        return []
+    # After a bare space the number may be an amount, as in `3 days`, `2 weeks` and `1 month`.
+    rests = [match["rest"] for match in matches if match["rest"]]
+    is_amount = any(rest.split()[0] in words.UNIT for rest in rests)
+    return [] if rests and (is_amount or np.median(np.diff(sorted(ranks))) > 1) else ranks
 
 
 def _sorted(factor: Factor, ranks: list[float]) -> Factor:
@@ -112,8 +117,9 @@ def _meanings(labels: list[str]) -> list[list[int]]:
 def _is_rising_series(labels: list[str]) -> bool:
     """Return whether labels rise in a number, a letter or a numeral, as `grade A` to `grade C` do."""
     numbers = [re.search(r"\d+(?:\.\d+)?", label) for label in labels]
-    if all(numbers):
+    units = {word.rstrip("s") for label in labels for word in label.split() if word in words.UNIT}
+    if all(numbers) and len(units) <= 1:
         return all(a <= b for a, b in pairwise(float(each[0]) for each in numbers if each))
     # The alphabet sorts the Roman numerals rightly up to VIII.
-    marks = r"\b(?:\w|[iv]{1,4}[abc]?)\b|\+"
-    return len({re.sub(marks, "", label.casefold()) for label in labels}) == 1
+    marks = r"\b(?:\w|[iv]{1,4}[abc]?)\b"
+    return len({re.sub(marks, "", words.words_of(label)) for label in labels}) == 1

@@ -89,8 +89,9 @@ def require_no_missing_code(factor: Factor, numbers: Sequence[float]) -> None:
     low, high = rest.min(), rest.max()
     while high + 1 in values:
         high += 1
-    # A scale to 10 may lack its 7, but one that ends at 5 does not go on at 8.
-    apart = (values > high + 2) | (values < min(low - 1, 0))
+    # A longer scale may lack its 7, but one that ends by 5 does not go on at 8.
+    apart = (values > (7 if high <= 5 else high + 10)) | (values < min(low - 1, 0))
+    apart &= is_code(values)
     if apart.any():
         raise DataError(
             f"{factor.name!r} has the label {factor.axis.labels[apart.argmax()]!r} beside labels from "

@@ -22,6 +22,7 @@ _CHANCE = 0.002
 """A row without a name is taken for a summary if a study would match as well less often than this."""
 _MOST_PAIRED = 30
 """Among so many columns of numbers, every pair is tried as the limits of an interval."""
+_SUMMARIES = words.TOTAL, words.MEAN, words.POOLED
 _Z = 1.96
 
 
@@ -79,7 +80,10 @@ def require_additive_scale(data: pd.DataFrame, effects: pd.Series, meant: AsIs) 
             sign = f"{source!r} holds their logarithms."
     for low, high in _pairs(numbers):
         geometric = np.sqrt((numbers[low] * numbers[high]).clip(0))
-        if _matches(geometric, values) and not _matches((numbers[low] + numbers[high]) / 2, values):
+        middle = (numbers[low] + numbers[high]) / 2
+        # In narrow intervals the two centres are alike, so one must be far the nearer.
+        misses = [np.nansum(np.abs(centre - values)) for centre in (geometric, middle)]
+        if _matches(geometric, values) and 4 * misses[0] < misses[1]:
             sign = f"The intervals from {low!r} to {high!r} are symmetric around their logarithms."
     if sign:
         raise DataError(
@@ -153,7 +157,7 @@ def _summary_labels(data: pd.DataFrame) -> NDArray[np.object_]:
     for series in (*index, *(each for _, each in data.items())):
         cells = [] if columns.holds_numbers(series) else series.tolist()
         texts = {cell for cell in cells if isinstance(cell, str)}
-        summaries = {text for text in texts if text in words.TOTAL or text in words.POOLED}
+        summaries = {text for text in texts if any(text in each for each in _SUMMARIES)}
         places = [k for k, cell in enumerate(cells) if isinstance(cell, str) and cell in summaries]
         # What most rows have is a property of the studies, such as the outcome `overall survival`.
         if len(places) <= len(data) / 2:

@@ -60,6 +60,8 @@ NO_ANSWER = Words(
     r"(?:\d+ )?(?:unsure|undecided|other|declined|skipped|nsp|no sé|non so|vet ikke|vet ej)",
 )
 DEATH = Words(alone=r"dead|died|dies|deaths?|deceased|expired|tot|(?:ge|ver)storben|mort|décédé")
+UNIT = Words(r"(?:second|minute|hour|day|week|month|year|time)s?|per|[mk]?g|m?l|[ckm]?m")
+"""After a number, one of these makes it an amount, which says nothing of the label's rank."""
 SCALES = (
     "strongly disagree, disagree, somewhat disagree|slightly disagree,"
     " neutral|neither|neither agree nor disagree, somewhat agree|slightly agree, agree,"
@@ -112,7 +114,7 @@ CENSORING = Words(
 )
 EVENT = Words(alone=r"(?:is |had )?(?:event|observed|dead|died|death|failed|failure|uncensored)")
 VARIANCE = Words(
-    r"var(?:iances?|ianz|ianza)?\d*|vi|se ?(?:2|sq|squared)", r"v ?\w?|var\w|s2|sigma2"
+    r"var(?:iances?|ianz|ianza)?\d*|vi|se ?(?:2|sq|squared)", r"v ?[a-z]?|var\w|s2|sigma2"
 )
 STANDARD_ERROR = Words(r"sei?|sem|s e|std ?err(?:or)?|standard error")
 STANDARD_DEVIATION = Words(r"sdi?|st ?d(?: ?dev)?|standard deviation")

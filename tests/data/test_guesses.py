@@ -170,7 +170,9 @@ def test_true_orders_pass(labels):
     assert summary(ordered(labels, labels)).rows.likelihood.labels == tuple(labels)
 
 
-@pytest.mark.parametrize("form", ["{k} - {word}", "{k}={word}", "({k}) {word}", "{word} ({k})"])
+@pytest.mark.parametrize(
+    "form", ["{k} - {word}", "{k}={word}", "({k}) {word}", "{word} ({k})", "{k} {word}"]
+)
 @pytest.mark.parametrize("start", [1, -2, 8])
 def test_numbers_within_labels_state_the_order(form, start):
     labels = [form.format(k=k, word=word) for k, word in enumerate(LIKERT, start)]
@@ -179,7 +181,9 @@ def test_numbers_within_labels_state_the_order(form, start):
 
 def test_amounts_within_labels_state_no_order():
     with pytest.raises(bih.DataError, match="no stated order"):
-        ordered(["3 days", "2 weeks", "1 month"], categories=False)
+        ordered(["3 Days", "2 Weeks", "1 Month"], categories=False)
+    with pytest.raises(bih.DataError, match="alphabetical"):
+        ordered(["3 days", "2 weeks", "1 month"])
 
 
 @pytest.mark.parametrize(

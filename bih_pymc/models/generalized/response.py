@@ -14,6 +14,7 @@ from bih_pymc.data.columns import AsIs, Names, meant_as_is
 from bih_pymc.data.formulas import Outcome, Variables, read_formula
 from bih_pymc.data.labels import read_factor
 from bih_pymc.data.ordinal import read_ordinal
+from bih_pymc.data.outcome_lists import require_few_terms
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, ModelError, listed, listing
@@ -24,6 +25,7 @@ from bih_pymc.models.generalized.cox import Cox
 from bih_pymc.models.generalized.dialects import family_hint
 from bih_pymc.models.generalized.likelihoods import Likelihood
 from bih_pymc.models.generalized.links import LINKS
+from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS
 
 type FamilyName = Literal[
     "gaussian", "bernoulli", "binomial", "poisson", "negativebinomial", "cumulative", "cox"
@@ -110,6 +112,7 @@ class Settings:
     def response(self, formula: str, data: pd.DataFrame, as_is: Names) -> Response:
         """Read a formula's variables, and its outcome as this family's."""
         entry = _FAMILIES[self.family]
+        require_few_terms([formula], MOST_COEFFICIENTS)
         named = self.trials, self.exposure, self.event, self.censored, self.strata
         if self.family == "cox":
             data = events.in_days(data, read_terms(formula)[0].columns)
