@@ -43,6 +43,7 @@ class Terms:
     """A sum of products."""
 
     products: tuple[Product, ...] = ()
+    """With any repeats, since dropping those at each `+` would take seconds in a long sum."""
     intercept: bool | None = None
     """None if the text does not say."""
     varying: tuple[tuple[tuple[Product, ...], Product], ...] = ()
@@ -51,14 +52,15 @@ class Terms:
     @property
     def fixed(self) -> tuple[Product, ...]:
         """The products, after the intercept unless that was removed."""
-        return self.products if self.intercept is False else ((), *self.products)
+        products = _distinct(self.products)
+        return products if self.intercept is False else ((), *products)
 
     @property
     def plain(self) -> tuple[Product, ...]:
         """The products, where nothing else may stand."""
         if self.varying or self.intercept is not None:
             raise DataError("In a formula, 0, 1 and a bracket with '|' can only be added.")
-        return self.products
+        return _distinct(self.products)
 
 
 def _distinct(products: Iterable[Product]) -> tuple[Product, ...]:
@@ -79,8 +81,7 @@ class _Algebra(Transformer):  # type: ignore[type-arg]
 
     def add(self, left: Terms, right: Terms) -> Terms:
         intercept = left.intercept if right.intercept is None else right.intercept
-        products = _distinct(left.products + right.products)
-        return Terms(products, intercept, left.varying + right.varying)
+        return Terms(left.products + right.products, intercept, left.varying + right.varying)
 
     def remove(self, left: Terms | None, right: Terms) -> Terms:
         left, gone = left or Terms(), set(map(frozenset, replace(right, intercept=None).plain))

@@ -13,9 +13,10 @@ from bih_pymc.data.scores import Scores
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Variable
 from bih_pymc.models.correlations.likelihood import Likelihood, Scatter, likelihood_of
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.summary import least_squares
 
-MOST_COLUMNS, _MOST_GROUPS = 50, 100
+_MOST_COLUMNS, _MOST_GROUPS = 50, 100
 _SINGULAR = 1e-10
 
 
@@ -66,10 +67,19 @@ class CorrelationSummary:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if len(self.columns.labels) > MOST_COLUMNS:
-            raise DataError(
-                f"There are {len(self.columns.labels)} columns, past the limit of {MOST_COLUMNS}."
-            )
+        require_few_columns(len(self.columns.labels))
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on any columns that are binary. A published matrix does not show that."""
+        tables = [group.rows.values for group in self.groups if group.rows]
+        if not tables:
+            return ()
+        return on_binary_outcomes(
+            dict(zip(self.columns.labels, np.vstack(tables).T, strict=True)),
+            "Such a correlation is a point-biserial or a phi coefficient. To model a binary column, "
+            "use regression() with family='bernoulli', or contingency_table().",
+        )
 
     @property
     def sample(self) -> str:
@@ -90,6 +100,12 @@ class CorrelationSummary:
         return replace(
             self, groups=[each.of_columns(columns) for each in self.groups], columns=axis
         )
+
+
+def require_few_columns(count: int) -> None:
+    """Refuse a correlation matrix past the limit, which needs no look at the data."""
+    if count > _MOST_COLUMNS:
+        raise DataError(f"There are {count:,} columns, past the limit of {_MOST_COLUMNS}.")
 
 
 def summary_of_rows(scores: Scores) -> CorrelationSummary:

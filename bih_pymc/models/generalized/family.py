@@ -30,6 +30,7 @@ from bih_pymc.models.generalized.response import Response
 from bih_pymc.models.generalized.rows import Rows
 from bih_pymc.models.generalized.summary import SCORE_VARIANCE, GeneralizedSummary
 from bih_pymc.models.generalized.varying import Varying, roots_of
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.variables import add_marginal_means, coefficients, linear_predictor
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.priors.layout import FirstFit
@@ -60,7 +61,9 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """A sentence on any overdispersion."""
+        """A sentence on any overdispersion, or on a binary outcome that is taken as normal."""
+        if self.data.rows.has_score_variance:
+            return on_binary_outcomes({self.outcome: self.data.rows.likelihood.y})
         return self.data.caveats
 
     @property

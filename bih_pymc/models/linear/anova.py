@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 
 from bih_pymc.data.coding import Design
 from bih_pymc.data.groups import GroupDesign
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_means import GroupMeans
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.groups import group_summary
@@ -36,6 +37,12 @@ class Anova(GroupMeans):
     """Cell means and common slopes, observed row by row."""
 
     design: Design
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on an outcome that is binary."""
+        outcome = self.design.outcome
+        return on_binary_outcomes({outcome.name: outcome.values})
 
     def build(self, prior: Prior) -> pm.Model:
         """Return the PyMC model."""

@@ -7,6 +7,7 @@ import pymc as pm
 
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.hypotheses import Hypothesis
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.family import LinearFamily
 from bih_pymc.models.linear.robust import resistant
 from bih_pymc.models.linear.summary import LinearSummary, regression_summary
@@ -48,6 +49,12 @@ class Regression(LinearFamily):
     def description(self) -> str:
         """What is compared."""
         return self.design.description + self.error_law
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on an outcome that is binary."""
+        outcome = self.design.outcome
+        return on_binary_outcomes({outcome.name: outcome.values})
 
     def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
         """Point out a comparison of slopes that depends on the predictors' units."""

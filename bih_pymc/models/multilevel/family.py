@@ -17,6 +17,7 @@ from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Axis, Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Family, Naming, RawScores
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.linear.variables import (
     WISHART,
@@ -85,6 +86,12 @@ class Multilevel(Family):
     def description(self) -> str:
         """What is compared."""
         return f"{self.design.fixed.description}, clustered by {self._grouping.clusters.name}"
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on an outcome that is binary."""
+        outcome = self.design.fixed.outcome
+        return on_binary_outcomes({outcome.name: outcome.values})
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
         """Return the fixed effects by restricted maximum likelihood. Each cluster is one case."""

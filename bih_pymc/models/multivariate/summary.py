@@ -18,8 +18,6 @@ from bih_pymc.models.linear.vectors.summary import VectorSummary, means_and_slop
 from bih_pymc.priors.layout import FirstFit, group_layout, term_layout
 from bih_pymc.priors.outcomes import stacked
 
-MOST_OUTCOMES = 20
-
 
 @dataclass(frozen=True, eq=False)
 class OutcomesSummary(VectorSummary):
@@ -115,10 +113,10 @@ def outcomes_summary(
         else regression_design(formula, variables, standardize)
     )
     size = sum(len(block.labels) for block in design.blocks) * len(names)
-    if len(names) > MOST_OUTCOMES or size > MOST_MEANS:
+    if size > MOST_MEANS:
         raise DataError(
             f"The model has {len(names)} outcomes with {size:,} coefficients in all, past the limit of "
-            f"{MOST_OUTCOMES} and {MOST_MEANS}."
+            f"{MOST_MEANS}."
         )
     blocks = design.blocks[1:] if has_cells else design.blocks
     slopes = [label for block in blocks for label in block.labels]

@@ -14,6 +14,7 @@ from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.products import by_signs
 from bih_pymc.models.base import SummaryFamily
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.hierarchy_sampler import variance_draws
 from bih_pymc.models.linear.variables import linear_parameters, linear_predictor, log_densities
 from bih_pymc.models.naming import add_axes, free_name
@@ -86,6 +87,15 @@ class Paths(SummaryFamily[PathSummary]):
         """What is compared."""
         parts = (f"{each.outcome.name} on {each.predictors}" for each in self.data.designs)
         return f"the regressions of {'; '.join(parts)}"
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on any mediator or outcome that is binary."""
+        return on_binary_outcomes(
+            {each.outcome.name: each.outcome.values for each in self.data.designs},
+            "The paths into a binary variable are changes in its mean, not in log odds. For those, "
+            "use regression() with family='bernoulli'.",
+        )
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write the sign of a product as the signs of its factors."""

@@ -130,17 +130,26 @@ def path_summary(
     if not isinstance(formulas, Sequence) or not formulas:
         raise DataError("The formulas come first, as in path_model(['m ~ x', 'y ~ x + m'], data).")
     formulas = [each for formula in formulas for each in single_formulas(formula) or [formula]]
+    # Each formula has a coefficient, and so has each term, which is known before any column is read.
+    _require_few_paths(len(formulas))
+    _require_few_paths(sum(len(read_terms(formula)[1].fixed) for formula in formulas))
     _require_recursive(formulas)
     equations = [read_formula(formula, data, as_is, norms=column_norms) for formula in formulas]
     if standardize:
         equations = _standardized(equations)
     designs = [regression_design(*each, False) for each in zip(formulas, equations, strict=True)]
     _require_same_references(designs)
-    if (size := sum(len(each.axis.labels) for each in designs)) > MOST_PATHS:
-        raise DataError(f"The model has {size:,} coefficients, past the limit of {MOST_PATHS}.")
+    _require_few_paths(sum(len(each.axis.labels) for each in designs))
     return PathSummary(
         designs, [replace(regression_summary(x), is_standardized=standardize) for x in designs]
     )
+
+
+def _require_few_paths(count: int) -> None:
+    if count > MOST_PATHS:
+        raise DataError(
+            f"The model has at least {count:,} coefficients, past the limit of {MOST_PATHS}."
+        )
 
 
 def _standardized(equations: Sequence[Variables]) -> list[Variables]:

@@ -17,6 +17,7 @@ from bih_pymc.models.repeated_measures.long import read_long
 from bih_pymc.models.repeated_measures.summary import (
     MeasuresSummary,
     measures_summary,
+    require_few_means,
 )
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -82,10 +83,12 @@ def repeated_measures(
     """
     data = as_pandas(data)
     require_equal_var(equal_var)
+    names = columns.names_in(measures, "measures")
+    numbers = columns.names_in(covariates, "covariates")
+    require_few_means(1, len(numbers), len(names))  # The groups are counted once they are read.
     if within is None and subject is None:
         columns.require_frame(data)
-        names, groups = columns.names_in(measures, "measures"), columns.names_in(between, "between")
-        numbers = columns.names_in(covariates, "covariates")
+        groups = columns.names_in(between, "between")
         if len(names) < 2 or len({*names, *groups, *numbers}) < len([*names, *groups, *numbers]):
             raise DataError(
                 "measures must list two or more columns, none of which is in between or covariates. If "

@@ -68,13 +68,18 @@ def _measures(scores: Scores) -> Axis:
     return Axis(tuple(map(":".join, product(*(axis.labels for axis in axes))))) if others else first
 
 
+def require_few_means(groups: int, covariates: int, measures: int) -> None:
+    """Refuse a model past the limit on its means, among which the slopes count."""
+    if (size := (groups + covariates) * measures) > MOST_MEANS:
+        raise DataError(f"The model has at least {size:,} means, past the limit of {MOST_MEANS}.")
+
+
 def measures_summary(scores: Scores) -> MeasuresSummary:
     """Fit each measure on the groups and the centred covariates."""
     values = scores.values
     names = _measures(scores).labels
     groups = math.prod(map(len, scores.factors))
-    if (size := (groups + len(scores.covariates)) * len(names)) > MOST_MEANS:
-        raise DataError(f"The model has {size:,} means, past the limit of {MOST_MEANS}.")
+    require_few_means(groups, len(scores.covariates), len(names))
     cells = cells_of(scores.factors) if scores.factors else np.zeros(len(values), dtype=np.int8)
     for covariate in scores.covariates:
         require_varying(covariate)

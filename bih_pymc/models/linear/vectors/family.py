@@ -18,6 +18,7 @@ from bih_pymc.graphs.chains import Chains, Sampler, storable
 from bih_pymc.hypotheses import Array, Hypothesis, Role
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Family, Naming, RawScores
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_variances import OVERWHELMING
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws, resampled_draws
 from bih_pymc.models.linear.variables import WISHART, coefficients, covariance_root, symmetric
@@ -48,6 +49,13 @@ class VectorFamily[S: VectorSummary](Family):
     @abstractmethod
     def dimensions(self) -> tuple[list[list[str]], list[str]]:
         """The names of each variable's first axes, and of the last ones, which are those of the scores."""
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on any scores that are binary."""
+        names = (f"the {self.score} {label}" for label in self.data.measures.labels)
+        remedy = "A binary outcome can take family='bernoulli' in regression() or multilevel()."
+        return on_binary_outcomes(dict(zip(names, self.data.fit.values.T, strict=True)), remedy)
 
     @cached_property
     def _groups(self) -> list[str]:
