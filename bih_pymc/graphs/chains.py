@@ -100,6 +100,11 @@ class Sampler:
             if str(error).startswith(_INTERRUPTED_IN_TUNING):
                 raise KeyboardInterrupt from None
             raise ModelError(f"PyMC cannot sample this model: {error}") from error
+        except (AttributeError, KeyError, TypeError) as error:
+            # So the samplers refuse a setting that they do not know, or a value of the wrong type.
+            if not self.options:
+                raise
+            raise ModelError(f"The sampler cannot use these sample_kwargs: {error}") from error
         if not self._is_complete(idata["posterior"], model):
             raise KeyboardInterrupt
         return idata

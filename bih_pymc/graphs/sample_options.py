@@ -45,6 +45,8 @@ def checked_options(sample_kwargs: Kwargs | None, fixed: Collection[str]) -> dic
         if key not in _KNOWN:
             hint = suggestion(str(key), sorted(_KNOWN - controlled.keys()))
             raise ModelError(f"sample_kwargs has {key!r}, which pm.sample does not take. {hint}")
+    if not isinstance(options.get("nuts", {}), Mapping):
+        raise ModelError("In sample_kwargs, 'nuts' must be a dict of the sampler's settings.")
     if "target_accept" in options:
         options["nuts"] = {**options.get("nuts", {}), "target_accept": options.pop("target_accept")}
     return options

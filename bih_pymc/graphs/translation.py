@@ -82,6 +82,8 @@ def _applied(node: Apply, inputs: list[Symbolic]) -> Symbolic | None:
     if isinstance(op, Shape | Shape_i) or not any(is_symbolic):
         numeric = [np.zeros(x.shape) if s else x for x, s in zip(inputs, is_symbolic, strict=True)]
         return perform(node, *numeric)[0]
+    if not getattr(node.outputs[0], "dtype", "").startswith("float"):
+        return None  # A cast to integers or booleans cuts a number off, which is no arithmetic.
     if isinstance(op, Sum):
         axes = range(inputs[0].ndim) if op.axis is None else op.axis
         moved = np.moveaxis(inputs[0], axes, range(-len(axes), 0))
