@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Real
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -88,14 +90,25 @@ def require_frame(data: object, name: str = "data") -> None:
 
 def column(data: pd.DataFrame, name: str) -> pd.Series:
     """Return the one column with a name."""
-    names, wanted = [canonical(str(header)) for header in data.columns], canonical(str(name))
-    places = [k for k, header in enumerate(names) if header == wanted]
-    places = places or [k for k, header in enumerate(names) if header.strip() == wanted]
+    exact, stripped = _places_by_name(*data.columns.tolist())
+    wanted = canonical(str(name))
+    places = exact.get(wanted) or stripped.get(wanted, [])
     if len(places) > 1:
         raise DataError(f"The data have {len(places)} columns named {name!r}. Keep one.")
     if places:
         return decoded(data.iloc[:, places[0]]).rename(name)
     raise DataError(f"The data have no column {name!r}. {why_missing(data, str(name))}")
+
+
+@lru_cache(maxsize=4, typed=True)
+def _places_by_name(*headers: object) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    """Index some headers as they are, and without padding. A wide frame is searched many times."""
+    exact: dict[str, list[int]] = {}
+    stripped: dict[str, list[int]] = {}
+    for place, header in enumerate(headers):
+        exact.setdefault(canonical(str(header)), []).append(place)
+        stripped.setdefault(_key(header), []).append(place)
+    return exact, stripped
 
 
 def decoded(series: pd.Series) -> pd.Series:
@@ -237,9 +250,10 @@ def distinct(series: pd.Series) -> tuple[NDArray[np.integer], list[object]]:
         codes, values = series.cat.codes.to_numpy(), series.cat.categories
     else:
         try:
-            codes, values = series.factorize()
+            codes, found = series.factorize()
         except TypeError:
             raise DataError(f"{series.name!r} must hold one value in each row.") from None
+        values = cast("pd.Index", found)
     # Python's own floats would spell a single-precision 0.2 as 0.20000000298023224.
     return codes, list(values.to_numpy(np.float32) if _is_single_precision(values) else values)
 

@@ -92,11 +92,12 @@ class Variables:
             labels = pd.Series(factor.axis.labels, name=name)
             if set(labels) <= {"False", "True"}:
                 self.booleans.add(name)
-                labels = labels == "True"
-            elif not columns.holds_typeset_numbers(labels):
+                values = (labels == "True").to_numpy(float)
+            elif columns.holds_typeset_numbers(labels):
+                values = columns.read_numbers(labels)
+            else:
                 raise DataError(_text_or_numbers(name, factor.axis.labels[0]))
-            values = columns.read_numbers(labels)[factor.codes]
-            self.numbers[name] = [Numeric(name, values, frozenset([name]))]
+            self.numbers[name] = [Numeric(name, values[factor.codes], frozenset([name]))]
         self.undecided.clear()
         lists = [self.terms]
         for grouping in {frozenset(names) for _, names in self.varying}:

@@ -1,16 +1,17 @@
-"""The functions that a formula can call, with the meanings that R and patsy give them."""
+"""The functions that a formula can call, with the meanings that R and patsy give them.
+
+The package formulae is imported where it is needed, since that is slow and summaries have no formula.
+A lazy module would not do: if Bambi is the first to touch it, its parts load twice and Bambi fails.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-import lazy_loader
 import numpy as np
 import pandas as pd
 
-formulae = lazy_loader.load("formulae")
-"""The package formulae is slow to import, and summaries have no formula."""
 type Encoding = Any
 """An encoding of formulae, or its class."""
 
@@ -28,7 +29,9 @@ class Coded:
     """All labels in their order, where the formula lists them."""
 
     def __post_init__(self) -> None:
-        kinds = tuple(formulae.categorical.ENCODINGS.values())
+        from formulae.categorical import ENCODINGS
+
+        kinds = tuple(ENCODINGS.values())
         if not (isinstance(self.encoding, kinds) or self.encoding in (None, *kinds)):
             raise ValueError(f"to choose a reference level, write Treatment({self.encoding!r}).")
         if not (self.levels is None or isinstance(self.levels, list | tuple)):
@@ -41,16 +44,28 @@ def _coded(values: Any, contrast: Encoding | None = None, levels: Any = None) ->
     return replace(coded, encoding=contrast or coded.encoding, levels=levels or coded.levels)
 
 
+def _against_reference(values: Any, ref: object = None, levels: Any = None) -> Coded:
+    from formulae.categorical import Treatment
+
+    return _coded(values, Treatment(ref), levels)
+
+
+def _summing_to_zero(values: Any, omit: object = None, levels: Any = None) -> Coded:
+    from formulae.categorical import Sum
+
+    return _coded(values, Sum(omit), levels)
+
+
 def _relevel(values: Any, ref: object) -> Coded:
     if not isinstance(ref, str):
         raise ValueError(f"R takes ref={ref} as a position. Give the label, in quotes.")
-    return _coded(values, formulae.categorical.Treatment(ref))
+    return _against_reference(values, ref)
 
 
 FACTOR_CALLS: dict[str, Callable[..., Coded]] = {
     "C": _coded,
-    "T": lambda x, ref=None, levels=None: _coded(x, formulae.categorical.Treatment(ref), levels),
-    "S": lambda x, omit=None, levels=None: _coded(x, formulae.categorical.Sum(omit), levels),
+    "T": _against_reference,
+    "S": _summing_to_zero,
     "factor": lambda x, levels=None: _coded(x, None, levels),
     "as_factor": lambda x: _coded(x),
     "relevel": _relevel,
@@ -102,10 +117,13 @@ def _afresh(transform: type) -> Callable[..., Any]:
 @cache
 def namespace() -> dict[str, Any]:
     """Return all that a formula can call."""
+    from formulae.categorical import ENCODINGS
+    from formulae.transforms import TRANSFORMS
+
     borrowed = ("center", "standardize", "bs", "poly")
     return {
-        **{name: _afresh(formulae.transforms.TRANSFORMS[name]) for name in borrowed},
-        **formulae.categorical.ENCODINGS,
+        **{name: _afresh(TRANSFORMS[name]) for name in borrowed},
+        **ENCODINGS,
         **FACTOR_CALLS,
         **{name: getattr(np, name) for name in ("log2", "log10", "log1p", "exp", "sqrt", "abs")},
         "I": lambda values: values,

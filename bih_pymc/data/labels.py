@@ -20,6 +20,8 @@ _PLACEHOLDERS = {".", "..", "?", "-", "--", "na", "n/a", "n.a.", "nan", "null", 
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\xad\u200b-\u200f\u2060\ufeff]")
 _ALLELE_PAIRS = re.compile(r"(?:([^\W\d])[/|]?\1[ ;_]?)+")
 _TRAITS = re.compile(r"[a-z][A-Z]")
+_CROWDED = 1e-3
+"""Ids share their first digits, while huge doses, such as 1e17 and 1e18, differ by more than this share."""
 
 
 def read_factor(series: pd.Series, meant: AsIs) -> Factor:
@@ -113,14 +115,15 @@ def _require_one_spelling(name: str, labels: set[str]) -> list[str]:
 
 
 def _require_whole_ids(name: str, values: list[object]) -> None:
-    """Refuse floats so large that neighbouring whole numbers have become one label."""
-    for value in values:
-        if isinstance(value, float | np.floating) and np.spacing(abs(value)) > 1:
-            raise DataError(
-                f"{name!r} holds labels such as {value:.17g} as floats, which have too few digits to "
-                "keep such numbers apart. Read the column as text, or with dtype='Int64'. "
-                + way_out(name, "no labels were merged")
-            )
+    """Refuse ids that are stored as floats so large that neighbours may have become one label."""
+    floats = np.sort([value for value in values if isinstance(value, float | np.floating)])
+    coarse = floats[np.spacing(np.abs(floats)) > 1]
+    if (np.diff(coarse) < _CROWDED * np.abs(coarse[1:])).any():
+        raise DataError(
+            f"{name!r} holds labels such as {coarse[0]:.17g} as floats, which have too few digits to "
+            "keep such numbers apart. Read the column as text, or with dtype='Int64'. "
+            + way_out(name, "no labels were merged")
+        )
 
 
 def in_listed_order(factor: Factor, levels: Sequence[object] | None) -> Factor:

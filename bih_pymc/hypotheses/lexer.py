@@ -217,7 +217,7 @@ class Lexer:
             if name in self._indexed_labels:
                 message = (
                     f"names {name!r}, a label that is no parameter on its own. It belongs to "
-                    f"{self._indexed_labels[name]}."
+                    f"{self._indexed_labels[name]}. For arithmetic, write its result."
                 )
                 raise source.error(message, start, end)
             if name.endswith("]") and name.partition("[")[0].strip() in self._bare:

@@ -231,9 +231,10 @@ def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[s
         elif isinstance(token.value, Selection) and range in map(type, token.value.index):
             labels = " by ".join(listed(axis.labels) for axis in token.value.axes)
             yield f"{written} takes the labels {labels}."
-        elif token.kind == "NAME" and written in meanings and not written.isidentifier():
+        elif token.kind == "NAME" and (written in meanings or token.is_reference):
             words = [word for word in re.split(r"\s*[-+*/()]\s*", written) if word]
-            are_names = all(word in meanings or word in FUNCTIONS for word in words)
-            is_fraction = "/" in written and all(as_number(word) is not None for word in words)
-            if (len(words) > 1 and are_names) or (len(words) == 2 and is_fraction):
+            names = [word for word in words if as_number(word) is None]
+            # Nobody means `18-25` as a subtraction, but `1/2` may well be a half.
+            is_plausible = len(words) > 1 if names else len(words) == 2 and "/" in written
+            if is_plausible and all(name in meanings or name in FUNCTIONS for name in names):
                 yield f"{written} is read as the parameter of that name, not as arithmetic."

@@ -1,5 +1,8 @@
 """Formulas as users of R and patsy write them: the same columns, or our spelling in the error."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import patsy
@@ -116,3 +119,12 @@ def test_listed_levels_are_an_order_that_the_user_chose():
 def test_the_error_gives_our_spelling(formula, message):
     with pytest.raises(bih.DataError, match=message):
         bih.regression(formula, DATA)
+
+
+@pytest.mark.slow
+def test_bambi_still_works_if_it_is_imported_after_a_builder():
+    script = (
+        "import pandas, bih_pymc.models.builders, bambi\n"
+        "bambi.Model('y ~ 1', pandas.DataFrame({'y': [1.0, 2.0, 4.0]}))"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -54,6 +54,11 @@ def test_ids_that_floats_have_merged_are_refused(start, dtype):
         bih.multilevel("y ~ 1 + (1 | id)", data)
 
 
+def test_huge_doses_are_no_merged_ids():
+    data = pd.DataFrame({"y": Y, "dose": np.tile([1e16, 1e17, 1e18], 30)})
+    assert len(bih.anova("y ~ C(dose)", data).coords["dose"]) == 3
+
+
 def test_an_unused_column_of_128_bits_does_no_harm():
     data = pl.DataFrame({"y": Y, "hash": pl.Series(range(90), dtype=pl.Int128)})
     plain = pd.DataFrame({"y": Y})
