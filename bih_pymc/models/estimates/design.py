@@ -211,11 +211,8 @@ class Columns(Design):
         Indicators that were made by hand are one term if no row has two of them.
         """
         terms = self._term_numbers.copy()
-        indicators = [
-            k
-            for k in named
-            if "[" not in self.names[k] and np.isin(self._columns[k][1], (0, 1)).all()
-        ]
+        plain = (k for k in named if "[" not in self.names[k])
+        indicators = [k for k in plain if np.isin(self._columns[k][1], (0, 1)).all()]
         if len(indicators) > 1 and np.max(sum(self._columns[k][1] for k in indicators)) == 1:
             terms[indicators] = -1
         for term in np.unique(terms[named]):

@@ -158,6 +158,8 @@ def _described(reading: Reading) -> str:
 def _used_rows(reading: Reading) -> tuple[list[Array], Array]:
     """Return the columns and the counts of the rows that have any weight."""
     counts = reading.counts
+    if counts.all():  # A selection would copy the design.
+        return reading.equations, counts
     return [columns[counts > 0] for columns in reading.equations], counts[counts > 0]
 
 

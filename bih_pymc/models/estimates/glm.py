@@ -69,6 +69,8 @@ class _Linked(Reading):
                 f"coefficient means less {other!r}. To model {other!r}, code it as 1 and "
                 f"{modelled!r} as 0."
             )
+        if self._family == "Gaussian":
+            yield from self._if_binary()
         if self.model.family.link.deriv(np.array([0.5]))[0] < 0:
             yield (
                 f"But the {self._link} link falls as the mean rises, so a positive coefficient "
@@ -213,7 +215,7 @@ class EstimatingEquations(_Linked):
     @override
     def counts(self) -> Array:
         weights = self.model.weights
-        return super().counts if weights is None else 1.0 * (np.asarray(weights) > 0)
+        return super().counts if weights is None else (np.asarray(weights) > 0).astype(float)
 
     @property
     @override

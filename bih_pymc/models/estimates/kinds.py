@@ -31,6 +31,9 @@ class _Linear(Reading):
 class _LeastSquares(_Linear):
     """Ordinary or generalised least squares."""
 
+    def caveats(self) -> Iterator[str]:
+        yield from self._if_binary()
+
     @property
     def maximum(self) -> PointEstimate | None:
         cov = np.asarray(self.fit.normalized_cov_params) * self.fit.scale
@@ -269,7 +272,7 @@ class _Mixed(Reading):
         return int(self.model.k_fe)
 
     @property
-    def clusters(self) -> int | None:  # type: ignore[override]
+    def clusters(self) -> int | None:
         if self.model.n_groups == 1 and self.model.k_vc:  # The components are crossed.
             return int(min(matrices[0].shape[1] for matrices in self.model.exog_vc.mats))
         return int(self.model.n_groups)
@@ -298,6 +301,9 @@ class _Mixed(Reading):
     @property
     def residual_variance(self) -> float | None:
         return float(self.fit.scale)
+
+    def caveats(self) -> Iterator[str]:
+        yield from self._if_binary()
 
 
 def _dense(matrix: Any) -> Array:

@@ -14,7 +14,7 @@ A tie is what one hypothesis sets equal, or bounds from both sides.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import null_space, orth, solve_triangular
@@ -66,6 +66,10 @@ class FittedNormal(NormalPrior):
     """For each parameter, a number that it shares with those of its linked set."""
     narrowed: Array = field(default_factory=lambda: np.empty((0, 0)))
     """The contrasts of the large ties, as rows."""
+
+    def pooled(self, others: Sequence[Self]) -> Self:
+        """Average the numbers, but not the `narrowed` rows, of which only the span counts."""
+        return super().pooled([replace(other, narrowed=self.narrowed) for other in others])
 
 
 class _SetPrior(NamedTuple):
@@ -124,7 +128,7 @@ def _of_one_set(summary: EstimateSummary, hypotheses: Sequence[Hypothesis], df: 
     root = symmetric_root(root, hypotheses, summary.design)
     centre, notes = centred(normal.estimates, root, hypotheses)
     if small and summary.design.has_rows:
-        root = root * _towards_builders(summary, small, centre, root, df)
+        root = root * _towards_builders(summary, small, centre, root)
     if large:
         root = _narrowed(summary, large, centre, root, df)
         notes.append(
@@ -190,7 +194,7 @@ def _distance(summary: EstimateSummary, rows: Array, centre: Array) -> float:
     return float(np.sqrt(np.mean(misses**2)))
 
 
-def _builders_width(summary: EstimateSummary, rows: Array, centre: Array, df: float) -> float:
+def _builders_width(summary: EstimateSummary, rows: Array, centre: Array) -> float:
     """Return about the prior SD, in standard errors, that a builder gives the groups of a tie.
 
     That is the distance to the furthest 99.7% limit, but at least half an observation's SD. The
@@ -198,19 +202,19 @@ def _builders_width(summary: EstimateSummary, rows: Array, centre: Array, df: fl
     """
     observation_sd = summary.design.information(rows, summary.cov).observation_sd
     furthest = _distance(summary, rows, centre) * ndtri(1 - 0.5 / (len(rows) + 1))
-    half_width = stdtrit(df, _QUANTILE)
+    half_width = stdtrit(summary.df.min(), _QUANTILE)
     return float(max(furthest + min(half_width, observation_sd), observation_sd / 2))
 
 
 def _towards_builders(
-    summary: EstimateSummary, ties: Sequence[_Tie], centre: Array, root: Array, df: float
+    summary: EstimateSummary, ties: Sequence[_Tie], centre: Array, root: Array
 ) -> float:
     """Return the least factor on the prior's SDs that makes some small ties agree with a builder.
 
     The prior must also reach the estimates, or it would not be flat where the likelihood is.
     """
     rows = _span(ties, summary)
-    width, usual = _width(summary, rows, root), _builders_width(summary, rows, centre, df)
+    width, usual = _width(summary, rows, root), _builders_width(summary, rows, centre)
     leeway = _TOLERATED ** (1 / max(len(tie.rows) for tie in ties))
     wanted = min(max(width, usual / leeway, _distance(summary, rows, centre)), usual * leeway)
     return wanted / width
@@ -241,7 +245,7 @@ def _factor(
 ) -> float:
     """Return the factor on the prior SDs of some contrasts, the `rows`, of a large tie."""
     count = len(tie.rows)
-    usual = _builders_width(summary, rows, centre, df) / _width(summary, rows, root)
+    usual = _builders_width(summary, rows, centre) / _width(summary, rows, root)
     posterior = updated(summary, df, rows, centre, usual * root)
     wald = _distance(summary, tie.rows, centre) ** 2
     p_value = chdtrc(count, count * wald) if df == math.inf else fdtrc(count, df, wald)

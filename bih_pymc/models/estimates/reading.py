@@ -10,6 +10,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array
+from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
 
 BY_HAND = "Pass its estimates and their covariance to from_estimates()."
@@ -169,6 +170,10 @@ class Reading:
     def has_likelihood(self) -> bool:
         """Whether the `maximum` is of the fit's own likelihood, which a robust covariance distrusts."""
         return not self.covariance_type
+
+    def _if_binary(self) -> tuple[str, ...]:
+        """Return the caveat of a model with normal errors, if its outcome has only two values."""
+        return on_binary_outcomes({self.outcome: self.model.endog}, "For log odds, use smf.logit.")
 
     def _maximum(
         self, log_likelihood: Callable[[Array], float], cov: Array, is_elliptical: bool = False

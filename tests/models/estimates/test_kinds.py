@@ -237,6 +237,7 @@ CONVENTIONS = {
         "x",
         "from 'high' towards 'mid'",
     ),
+    "binary": (lambda: smf.ols("hit ~ x", DATA).fit(), "x", "hit has only two values"),
     "gamma": (lambda: sm.GLM(DATA.share, X, FAMILIES.Gamma()).fit(), "x", "a lower mean of share"),
     "status": (
         lambda: smf.phreg("share ~ x", DATA, status=1 + DATA.arm).fit(),
