@@ -23,6 +23,8 @@ type Draw = Callable[[Hypothesis, np.random.Generator, int], Values]
 
 _DRAWS = 4_000
 """They give a z-value to about 0.03."""
+_DRAWS_A_PARAMETER, _MOST_DRAWS = 80, 16_000
+"""The covariance of many contrasts needs more, up to a number that takes about a second."""
 _INTERVAL_DRAWS, _MOST_VALUES = 40_000, 400_000
 """The first give the ends of an interval to the two digits that are printed; the second bounds the work."""
 _MOST_INTERVALS = 2
@@ -131,15 +133,20 @@ class _Draws:
     call: Scrutineer
     hypothesis: Hypothesis
 
+    @property
+    def _size(self) -> int:
+        wanted = _DRAWS_A_PARAMETER * len(self.hypothesis.parameters)
+        return min(max(wanted, _DRAWS), _MOST_DRAWS)
+
     @cached_property
     def posterior(self) -> Values:
-        return self.call.posterior(self.hypothesis, np.random.default_rng(0), _DRAWS)
+        return self.call.posterior(self.hypothesis, np.random.default_rng(0), self._size)
 
     @cached_property
     def prior(self) -> Values | None:
         if self.call.prior is not None:
             with suppress(ModelError):
-                return self.call.prior(self.hypothesis, np.random.default_rng(1), _DRAWS)
+                return self.call.prior(self.hypothesis, np.random.default_rng(1), self._size)
         return None
 
     def range_share(self, bounds: Sequence[Part]) -> float:
