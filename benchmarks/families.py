@@ -43,7 +43,7 @@ def cases(copies: int) -> dict[str, tuple[partial, str, list[str]]]:
             ["mu", "Sigma"],
         ),
         "multilevel": (
-            partial(bih.multilevel, examples.SCHOOLS, pupils, as_is="mAch"),
+            partial(bih.multilevel, examples.SCHOOLS, pupils, as_is="math"),
             SLOPES,
             ["beta", "sigma2", "V"],
         ),

@@ -81,7 +81,7 @@ def _recurs(series: pd.Series) -> bool:
         np.arange(len(series)) < count
     )
     codes = codes_of(series[is_alike])
-    return count > 1 and (np.bincount(codes)[codes[:count]] > 1).mean() > _RECURRING
+    return count > 1 and bool((np.bincount(codes)[codes[:count]] > 1).mean() > _RECURRING)
 
 
 def _copies(data: pd.DataFrame, used: Sequence[pd.Series], taken: AsIs) -> int:

@@ -107,8 +107,12 @@ def require_no_counts(data: pd.DataFrame, factors: Sequence[Factor], meant: AsIs
 
 
 def _is_contingency_table(counts: pd.Series, cells: _Cells, factors: int) -> bool:
-    if len(cells.keys) == factors or _is_named(counts.name):
+    if len(cells.keys) == factors:
         return True
+    if _is_named(counts.name):
+        return cells.is_bare or any(
+            cells.is_unlike_people(k, _TIES_IF_NAMED) for k in range(factors)
+        )
     return cells.is_bare and cells.filled >= _FULL and size(codes_of(counts)) > len(counts) / 4
 
 

@@ -22,12 +22,11 @@ _CHANCE = 0.002
 """A row without a name is taken for a summary if a study would match as well less often than this."""
 _MOST_PAIRED = 30
 """Among so many columns of numbers, every pair is tried as the limits of an interval."""
-_SUMMARIES = words.TOTAL, words.MEAN, words.POOLED
 _Z = 1.96
 
 
 def require_error_kind(
-    data: pd.DataFrame, errors: pd.Series, is_variance: bool, meant: AsIs
+    data: pd.DataFrame, effects: pd.Series, errors: pd.Series, is_variance: bool, meant: AsIs
 ) -> None:
     """Refuse variances that were passed as standard errors, and the reverse.
 
@@ -50,7 +49,9 @@ def require_error_kind(
             sign = f"{source!r} holds their {'squares' if is_variance else 'square roots'}."
     for low, high in _pairs(numbers):
         widths = (numbers[high] - numbers[low]) / (2 * _Z)
-        if _matches(widths, converted, 0.05) and not _matches(widths, stated, 0.2):
+        offsets = np.abs((numbers[high] + numbers[low]) / 2 - columns.read_numbers(effects))
+        is_centred = (offsets < widths / 2).mean() > 0.5
+        if is_centred and _matches(widths, converted, 0.05) and not _matches(widths, stated, 0.2):
             sign = f"The intervals from {low!r} to {high!r} have such widths."
     otherwise = way_out(name, f"it holds {kinds[given]}")
     if sign:
@@ -137,7 +138,9 @@ def without_pooled_rows(
         is_precise = table.errors[place] < np.median(table.errors[complete])
         is_lone = named[place] and np.count_nonzero(labels == labels[place]) == 1
         is_suspect = is_lone and (is_precise or found.any())
-        if not found[place] and (is_suspect or table.is_exactly_pooled(place, found)):
+        # A prediction interval is always named.
+        is_exact = place in (rows[0], *rows[-2:]) and table.is_exactly_pooled(place, found)
+        if not found[place] and (is_suspect or is_exact):
             raise DataError(
                 f"In {effect!r}, {columns.row_name(data, place)} seems to hold the pooled "
                 "estimate of other rows. Drop any rows of totals. "
@@ -157,7 +160,7 @@ def _summary_labels(data: pd.DataFrame) -> NDArray[np.object_]:
     for series in (*index, *(each for _, each in data.items())):
         cells = [] if columns.holds_numbers(series) else series.tolist()
         texts = {cell for cell in cells if isinstance(cell, str)}
-        summaries = {text for text in texts if any(text in each for each in _SUMMARIES)}
+        summaries = {text for text in texts if text in words.TOTAL or text in words.POOLED}
         places = [k for k, cell in enumerate(cells) if isinstance(cell, str) and cell in summaries]
         # What most rows have is a property of the studies, such as the outcome `overall survival`.
         if len(places) <= len(data) / 2:
@@ -202,7 +205,8 @@ class _Table:
         studies = self.complete & ~summaries & (rows != place)
         studies &= rows < place if studies[:place].any() else True
         values, errors = self.values[studies], self.errors[studies]
-        if len(values) < 3:
+        # An error with hardly one significant digit matches too much.
+        if len(values) < 3 or self.slack[place] > self.errors[place] / 4:
             return False
         # The studies themselves are rounded too, which moves their pooled estimate a little.
         near = self.unit / 2 + 0.03 * self.errors[place]
@@ -218,8 +222,8 @@ class _Table:
 
 def _chance(distance: float, values: Array) -> float:
     """Return about how often one of some values lies within a distance of their centre."""
-    spread = np.median(np.abs(values - np.median(values)))
-    return float(distance / max(2 * spread, distance))
+    spread = float(np.median(np.abs(values - np.median(values))))
+    return distance / max(2 * spread, distance)
 
 
 def _pooled_estimates(values: Array, variances: Array) -> list[tuple[float, float]]:

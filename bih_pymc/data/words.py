@@ -89,17 +89,18 @@ TOTAL = Words(
 MEAN = Words(r"means?|average|avg|mittelwert|moyenne|gemiddelde|m[eé]dia|promedio")
 POOLED = Words(
     r"(?:re|fe|ee|ce) model|(?:random|fixed|common|equal) effects?|pooled|combined|summary"
-    r"|all (?:studies|trials)|meta analysis|prediction interval",
-    r"random|fixed|re|fe",
+    r"|all (?:studies|trials)|meta analysis|prediction interval|weighted (?:mean|average)",
+    r"random|fixed|re|fe|mean|average",
 )
 DEGREE = Words(r"none|neither|some|partial|part")
 """Beside one of these, `all` and `total` are answers."""
 
 # Names of columns.
 FREQUENCY = Words(alone=r"freqs?|fr[eé](?:qu|cu|kv)en\w+|häufigkeit|effectifs?|f(?:req)? ?weights?")
+_PEOPLE = "obs|people|persons?|patients?|cases?|subjects?"
 COUNT = Words(
-    r"freqs?|counts?|anzahl|aantal",
-    r"n|nn|(?:n|num|number)(?: of)? ?(?:obs|people|persons|patients|cases|subjects)",
+    r"freqs?|anzahl|aantal",
+    rf"n|nn|(?:(?:{_PEOPLE}|cell|total) )?counts?|(?:n|num|number|count)(?: of)? ?(?:{_PEOPLE})",
 )
 OF_PERSON = Words(r"(?:age|id|year|score|subject|patient|participant|time|rt)$")
 """Numbers that describe one person, and so count nobody."""
@@ -120,7 +121,7 @@ STANDARD_ERROR = Words(r"sei?|sem|s e|std ?err(?:or)?|standard error")
 STANDARD_DEVIATION = Words(r"sdi?|st ?d(?: ?dev)?|standard deviation")
 NO_ERROR = Words(r"weights?|precision|inv(?:erse)?|lower|upper|p ?val(?:ue)?", r"wi?|ni?|p|ci")
 """Columns of a table of studies that are neither standard errors nor variances."""
-RATIO = Words(r"a?(?:or|rr|hr|irr)s?|smr|sir|rom|\w*ratios?|relative risks?|odds|fold change")
+RATIO = Words(r"a?(?:or|rr|hr|irr)|smr|sir|rom|\w*ratios?|relative risks?|odds|fold change")
 LOGARITHM = Words(r"(?:log|ln)\w*")
 
 

@@ -81,7 +81,7 @@ def meta_analysis(
     if not (isinstance(effect, str) and isinstance(error, str)) or effect == error:
         raise DataError("effect and se, or effect and variance, must name two columns of the data.")
     meant, power = meant_as_is(as_is, data.columns), 1 if is_variance else 2
-    require_error_kind(data, column(data, error), is_variance, meant)
+    require_error_kind(data, column(data, effect), column(data, error), is_variance, meant)
     require_additive_scale(data, column(data, effect), meant)
     data, removed = without_pooled_rows(data, effect, error, is_variance, meant)
     if isinstance(moderators, str) and moderators not in data.columns:
