@@ -10,6 +10,7 @@ patterns do. They are sought in all columns, also in those that the model leaves
 
 import math
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -77,33 +78,40 @@ def _recurs(series: pd.Series) -> bool:
     count = min(_COMPARED, len(series) // 2)
     if series.dtype.kind == "f":  # pandas cannot look up half precision.
         series = pd.Series(series.to_numpy(dtype=float, na_value=np.nan))
-    is_alike = series.isin(series.iloc[:count]).to_numpy(dtype=bool) | (
-        np.arange(len(series)) < count
-    )
+    is_alike = series.isin(series.iloc[:count]).to_numpy(dtype=bool, copy=True)
+    is_alike[:count] = True
     codes = codes_of(series[is_alike])
     return count > 1 and bool((np.bincount(codes)[codes[:count]] > 1).mean() > _RECURRING)
 
 
 def _copies(data: pd.DataFrame, used: Sequence[pd.Series], taken: AsIs) -> int:
     """Return how many exact copies of its data a frame holds; 1 unless there is clear evidence."""
-    fractions = (series for _, series in data.items() if series.dtype.kind == "f")
+    # A measurement or two that do not recur settle it, and spare a long frame the rest.
+    fractions = islice((series for _, series in data.items() if series.dtype.kind == "f"), 2)
     if any(not _recurs(series) and not numbers_rows(series) for series in fractions):
         return 1
     keys = [codes_of(each) for each in used]
-    rows, has_source = crossed(*keys), False
+    rows, balanced, most = crossed(*keys), [], _MOST_DISTINCT * len(data)
     for name, series in data.items():
-        if size(rows) > _MOST_DISTINCT * len(rows):
+        if size(rows) > most:
             return 1
         if name in taken or numbers_rows(series):
             continue
         codes = codes_of(series)
+        if size(codes) <= _MOST_COPIES and not np.ptp(np.bincount(codes)):
+            balanced.append(codes)
+        else:
+            keys.append(codes)
+            rows = crossed(rows, codes)
+    # One column whose values are equally frequent may name the file from which each copy came.
+    has_source = False
+    for codes in sorted(balanced, key=size, reverse=True):
         finer = crossed(rows, codes)
-        # One column may name the file from which each copy came.
-        if not has_source and size(finer) == size(rows) * size(codes) > _MOST_DISTINCT * len(rows):
+        if not has_source and size(finer) == size(rows) * size(codes) > most:
             has_source = True
-            continue
-        keys.append(codes)
-        rows = finer
+        else:
+            keys.append(codes)
+            rows = finer
     return max(_copies_in_order(rows), _copies_in_any_order(data, rows, keys))
 
 

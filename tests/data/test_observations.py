@@ -148,6 +148,7 @@ def test_copies_are_refused_in_every_builder(builder):
         (stacked(PEOPLE).reset_index(), "2 times"),
         (stacked(PEOPLE).assign(file=np.repeat(["old", "new"], 40)), "2 times"),
         (stacked(PEOPLE[["ill", "g"]].rename(columns={"ill": "y"})), "2 times"),
+        (pd.concat([PEOPLE.assign(y=PEOPLE.ill)] * 2, keys=["p", "q"]).reset_index(0), "2 times"),
         (stacked(PEOPLE[17:23]), "2 times"),
         (stacked(PEOPLE).assign(tags=[[1, 2]] * 80), "2 times"),
         (MICE.rename(columns={".imp": "Imputation_"}).sample(frac=1, random_state=1), "5 imput"),
