@@ -3,6 +3,7 @@
 Run it with `python -m calibration.equalities`. The data sets are those of R's packages.
 """
 
+import argparse
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -14,6 +15,7 @@ from scipy import stats
 from statsmodels.stats.oneway import anova_oneway
 
 import bih_pymc as bih
+from calibration.sampled_equalities import Test, tests
 
 GROUPS = """
 datasets/PlantGrowth weight group; datasets/chickwts weight feed; datasets/InsectSprays count spray;
@@ -116,35 +118,47 @@ def regressions() -> Iterator[Case]:
             yield source, model, " = ".join([*slopes, "0"]), fit.f_pvalue
 
 
-def sweep() -> pd.DataFrame:
-    """Return a row for each equality, with whether its Bayes factor and its p value conflict."""
-    rows = [
-        (
-            kind.__name__,
-            source,
-            text,
-            float(p),
-            bih.evaluate(model, text, random_seed=1).table.bf_u["H1"],
-        )
-        for kind in (between, repeated, clustered, regressions)
-        for source, model, text, p in kind()
-    ]
-    table = pd.DataFrame(rows, columns=["design", "data", "equality", "p", "bf"])
+def _cases(count: int, seed: int) -> Iterator[tuple[str, Test]]:
+    for kind in (between, repeated, clustered, regressions):
+        for source, model, text, p in kind():
+            yield source, (kind.__name__, lambda model=model: model, text, p)
+    yield from tests(count, seed)
+
+
+def sweep(count: int = 250, seed: int = 1) -> pd.DataFrame:
+    """Return a row for each equality, with whether its Bayes factor and its p value conflict.
+
+    Beside the listed data sets, it samples so many. Data that a builder refuses get no Bayes factor.
+    """
+    rows = []
+    for source, (design, build, text, p) in _cases(count, seed):
+        try:
+            bf, refusal = bih.evaluate(build(), text, random_seed=1).table.bf_u["H1"], ""
+        except (bih.DataError, bih.ModelError) as error:
+            bf, refusal = np.nan, str(error)
+        rows.append((design, source, text[:40], text.count("="), float(p), bf, refusal[:80]))
+    table = pd.DataFrame(rows, columns=["design", "data", "equality", "ties", "p", "bf", "refusal"])
     return table.eval("conflict = (p < 0.001 and bf > 1) or (p > 0.3 and bf < 0.1)")
 
 
 def main() -> None:
-    """Print the Bayes factors by the size of the p value, and every conflict."""
-    table = sweep()
+    """Print the Bayes factors by the size of the p value, and every conflict and refusal."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=250, help="data sets to sample")
+    parser.add_argument("--seed", type=int, default=1)
+    table = sweep(**vars(parser.parse_args()))
     print(f"{len(table)} equalities in {table.data.nunique()} data sets")
-    print(table.groupby("design").agg(data=("data", "nunique"), tests=("p", "size")))
+    by_design = table.groupby("design")
+    print(by_design.agg(data=("data", "nunique"), tests=("p", "size"), most_ties=("ties", "max")))
     bands = pd.cut(table.p, [0, 0.001, 0.01, 0.05, 0.3, 1], include_lowest=True)
     print(
-        table.groupby(bands).bf.agg(["size", "min", "median", "max"]).to_string(float_format="%.2g")
+        table.groupby(bands)
+        .bf.agg(["count", "min", "median", "max"])
+        .to_string(float_format="%.2g")
     )
-    print(f"Conflicts: {table.conflict.sum()}")
-    if table.conflict.any():
-        print(table[table.conflict].to_string())
+    print(f"Conflicts: {table.conflict.sum()}. Refusals: {table.bf.isna().sum()}")
+    if not (listed := table[table.conflict | table.bf.isna()]).empty:
+        print(listed.to_string())
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def _cases() -> list[tuple[str, pm.Model, dict[str, float]]]:
     return [
         (
             "mtcars",
-            bih.correlations(cars, ["mpg", "drat", "qsec"]),
+            bih.correlations(cars, ["mpg", "drat", "qsec"], prior=bih.priors.LKJ(1)),
             {
                 "r[qsec, mpg] = 0": 0.288,
                 "r[qsec, mpg] > 0": 1.98,
@@ -42,7 +42,7 @@ def _cases() -> list[tuple[str, pm.Model, dict[str, float]]]:
         ),
         (
             "iris",
-            bih.correlations(flowers, ["sl", "sw", "pl"], by="Species"),
+            bih.correlations(flowers, ["sl", "sw", "pl"], by="Species", prior=bih.priors.LKJ(1)),
             {
                 f"{one} < {other}": 1.87,
                 f"{one} = {other}": 1.33,

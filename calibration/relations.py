@@ -23,7 +23,9 @@ def _columns(r: np.ndarray, rng: Rng) -> pm.Model:
     values = rng.multivariate_normal([0, 5, -5], _matrix(r), 12) * [1, 10, 0.1]
     values[:2, 0] = values[2, 1] = np.nan
     names = list("abc")
-    return bih.correlations(pd.DataFrame(values, columns=names), names, as_is=names)
+    return bih.correlations(
+        pd.DataFrame(values, columns=names), names, as_is=names, prior=bih.priors.LKJ(1)
+    )
 
 
 def _outcomes(mu: np.ndarray, rng: Rng) -> pm.Model:
@@ -47,7 +49,7 @@ def _crossing(p: np.ndarray, rng: Rng) -> pm.Model:
     data = pd.DataFrame(
         {"row": list("aaabbb"), "column": list("xyzxyz"), "n": rng.multinomial(25, p)}
     )
-    return bih.contingency_table(data, ["row", "column"], "n")
+    return bih.contingency_table(data, ["row", "column"], "n", prior=bih.priors.Dirichlet(1))
 
 
 INDIRECT = "beta[x, m] * beta[m, y]"

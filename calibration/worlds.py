@@ -175,14 +175,16 @@ def _dropout(mu: np.ndarray, rng: Rng) -> pm.Model:
 
 def _table(p: np.ndarray, rng: Rng) -> pm.Model:
     data = pd.DataFrame({"cell": list("abcdefg")[: len(p)], "n": rng.multinomial(8, p)})
-    return bih.contingency_table(data, "cell", "n")
+    return bih.contingency_table(data, "cell", "n", prior=bih.priors.Dirichlet(1))
 
 
 def _binomials(p: np.ndarray, rng: Rng) -> pm.Model:
     hits = rng.binomial(2, p[::2])
     cells = pd.MultiIndex.from_product([range(len(hits)), ["hit", "miss"]], names=["dose", "shot"])
     data = cells.to_frame(index=False).assign(n=np.column_stack([hits, 2 - hits]).ravel())
-    return bih.contingency_table(data, ["dose", "shot"], "n", given="dose")
+    return bih.contingency_table(
+        data, ["dose", "shot"], "n", given="dose", prior=bih.priors.Dirichlet(1)
+    )
 
 
 def _classes(x: np.ndarray, rng: Rng) -> pm.Model:
