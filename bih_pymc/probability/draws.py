@@ -1,7 +1,7 @@
 """Hypotheses under a distribution that is known by its draws."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -17,6 +17,9 @@ from bih_pymc.probability.counting import (
 )
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.sampling.integrator import Integrator
+
+_MOST_SETS = 40
+"""Of chains from a family's own sampler. Each takes under a second, and its graph may take minutes."""
 
 
 def effective_size(chains: Array, method: str = "mean") -> float:
@@ -60,12 +63,25 @@ class Sampled:
     route: Route = Route.CHAINS
     may_have_modes: bool = False
     """Whether the chains may have missed a mode, or have shared several out wrongly."""
+    further: Callable[[], Values | None] = lambda: None
+    """Gives another set of chains, where a sampler of the model's own makes that cheap."""
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
-        count = partial(self.count, hypothesis, effort)
+        count = partial(self._extended_count, hypothesis, effort)
         ways = partial(best_mass, count=count, integrator=self.integrator)
         return ways(hypothesis, effort, may_have_modes=self.may_have_modes)
+
+    def _extended_count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count the draws, and `further` ones as long as a few more sets would give the precision."""
+        values, counted = self.values, self.count(hypothesis, effort)
+        for sets in range(1, _MOST_SETS):
+            needed = sets * (counted.error / effort.precision) ** 2
+            if not sets < needed <= _MOST_SETS or (more := self.further()) is None:
+                break
+            values = {k: np.concatenate([values[k], more[k]]) for k in hypothesis.parameters}
+            counted = replace(self, values=values).count(hypothesis, effort)
+        return counted
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws."""

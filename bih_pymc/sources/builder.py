@@ -1,7 +1,7 @@
 """A builder's PyMC model: its family's shortcut where that still applies, and else its graph."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,7 +20,7 @@ from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.trees import completed, dataset, with_data
 from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import reweighted
-from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable, unconstrained
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Values, Variable, unconstrained
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Predictive, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update
@@ -120,17 +120,21 @@ class BuilderSource(FamilySource):
         if idata is None and self.has_shortcut(hypotheses):
             self._require_no_potentials()
             # The PyMC model is of all the data, so its chains cannot serve a prior on a part.
-            if hasattr(update.posterior, "fallback") and self.family.part(prior) is self.family:
+            if self.family.part(prior) is self.family:
                 chains = partial(self._sampled, prior, update.prior, hypotheses, None, sampler)
-                fallback = Once(lambda: chains().posterior)
-                posterior = replace(update.posterior, fallback=fallback)  # type: ignore[type-var]
-                update = replace(update, posterior=posterior)
+                update = _with_fallback(update, Once(lambda: chains().posterior))
         elif is_split:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."
             )
         else:
-            update = self._sampled(prior, update.prior, hypotheses, idata, sampler)
+            sampled = self._sampled(prior, update.prior, hypotheses, idata, sampler)
+            # A family reaches an equality such as `sd = 0` far better than chains do.
+            own = [h for h in hypotheses if h.has_equality and self.has_shortcut([h])]
+            if idata is None and own and self.family.part(prior) is self.family:
+                update = _with_fallback(update, lambda: sampled.posterior)
+                sampled = replace(sampled, without_chains=dict.fromkeys(own, update))
+            update = sampled
         return replace(update, notes=(*notes, *update.notes))
 
     def _sampled(
@@ -150,14 +154,20 @@ class BuilderSource(FamilySource):
         weighed = density and may_weigh and self._weighed(density, view, prior, before, sampler)
         if weighed:
             return weighed
+        drawn = None
         if idata is None and self.has_shortcut([]):
-            idata = self._drawn(prior, unconstrained(), sampler)
+            idata = drawn = self._drawn(prior, unconstrained(), sampler)
         # The family's prior does not hold once a variable was given a value.
         holds = is_covered and self.stamp.blueprint.transforms.keys() <= _free_names(self.model)
         before = graph_prior(view, hypotheses, potentials, sampler, before if holds else None)
         idata, after, notes = converged(view, hypotheses, idata, potentials, sampler, self.symmetry)
         if idata is not self.idata:
             idata["posterior"].attrs[_PRIOR] = _digest(prior)
+        if drawn is not None:
+            # A family's own sampler covers its modes. A search of the graph would cost minutes, and
+            # can take the funnel of a small SD for a mode that the draws have missed.
+            further = partial(self._further_draws, prior, view, hypotheses, sampler)
+            after = replace(after, may_have_modes=False, further=further)
         if density:  # It is quicker than the graph's.
             values = stored_values(idata.children["posterior"], self.parameters, density.positions)
             draws = np.column_stack([chains.ravel() for chains in values.values()])
@@ -165,6 +175,15 @@ class BuilderSource(FamilySource):
             after = replace(after, integrator=integrator)
         sides = self.symmetry.distribution(before), self.symmetry.distribution(after)
         return Update.of_draws(*sides, idata, *notes)
+
+    def _further_draws(
+        self, prior: Prior, view: View, hypotheses: Sequence[Hypothesis], sampler: Sampler
+    ) -> Values | None:
+        """Run the family's sampler once more, and return what some hypotheses name."""
+        if (arrays := self.family.draws(prior, unconstrained(), sampler)) is None:
+            return None
+        known = {name: values for name, values in arrays.items() if name in view.quantities}
+        return _marked(view, known, prior).values(named_positions(hypotheses))
 
     def _density(self, prior: Prior) -> LogDensity | None:
         """Return the family's log density, if it has one and the model is as it was built."""
@@ -276,6 +295,13 @@ class BuilderSource(FamilySource):
         if isinstance(self.family, Predictive) and self.has_shortcut([]):
             return partial(self.family.drawn_criteria, prior)
         return super()._parts(prior)
+
+
+def _with_fallback(update: Update, fallback: Callable[[], Distribution]) -> Update:
+    """Give a family's posterior another route for where its own fails, if it can take one."""
+    if not hasattr(update.posterior, "fallback"):
+        return update
+    return replace(update, posterior=replace(update.posterior, fallback=fallback))  # type: ignore[type-var]
 
 
 def _marked(view: View, arrays: dict[str, Array], prior: Prior) -> Chains:

@@ -1,4 +1,4 @@
-"""An effect for each row of counts, against quadrature."""
+"""An effect for each row of counts, and hypotheses on effects beside those on their SDs."""
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bih_pymc as bih
-from tests.checks import assert_factor
+from tests.checks import assert_factor, first
 
 
 def log_bayes_factor_of_no_variation(counts, model):
@@ -34,3 +34,18 @@ def test_no_overdispersion_is_weighed_with_one_row_an_id(seed):
     result = bih.evaluate(model, "sd[id] = 0", random_seed=1)
     wanted = log_bayes_factor_of_no_variation(counts, result.model)
     assert_factor(result.table.iloc[0], np.exp(wanted), slack=0.01)
+
+
+@pytest.mark.slow
+def test_cluster_effects_and_an_sd_can_be_named_in_one_call():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"g": np.repeat(range(8), 10), "x": rng.normal(size=80)})
+    data["y"] = rng.normal(size=80) + data.x * rng.normal(-0.8, 0.3, size=8)[data.g]
+    model = bih.multilevel("y ~ x + (1 + x | g)", data)
+    both = bih.evaluate(model, "x + u[:, x] < 0; sd[x|g] = 0", random_seed=1)
+    alone = first(model, "sd[x|g] = 0", prior=both.prior, random_seed=2)
+    assert_factor(both.table.loc["H2"], alone.bf_u, slack=4 * alone.mcse_u)
+    with both.model:
+        draws = pm.sample(random_seed=1, quiet=True, target_accept=0.9).posterior
+    slopes = draws["beta"].sel(term="x") + draws["u"].sel(effect="x")
+    assert both.table.fit["H1"] == pytest.approx(float((slopes < 0).all("g").mean()), abs=0.05)
