@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pymc as pm
 
 from bih_pymc.data.columns import Names
@@ -12,11 +11,17 @@ from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import SummaryFamily
-from bih_pymc.models.contingency.prior import TABLE_RULES, table_posterior
+from bih_pymc.models.contingency.prior import (
+    TABLE_RULES,
+    TableDefault,
+    TablePrior,
+    table_posterior,
+    tree_of,
+)
 from bih_pymc.models.contingency.sampler import cell_draws
 from bih_pymc.models.contingency.summary import TableSummary, read_table
+from bih_pymc.models.contingency.variables import tree_variable
 from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import Prior
 
 _FLAT = "cells"
@@ -48,7 +53,8 @@ def contingency_table(
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
-        By default ``priors.Dirichlet(1)``, which is uniform.
+        By default uniform, except that rows or cells which a tie or a range compares get a prior
+        that is centred on their common margin. ``priors.Dirichlet(1)`` is uniform throughout.
 
     Returns
     -------
@@ -67,7 +73,7 @@ def contingency_table(
     """
     data = as_pandas(data)
     table = read_table(data, factors, count, given, as_is)
-    return Contingency(Dirichlet() if prior is None else prior, table).model()
+    return Contingency(TableDefault() if prior is None else prior, table).model()
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,7 @@ class Contingency(SummaryFamily[TableSummary]):
         return self.data.given
 
     def draws(
-        self, prior: Dirichlet, hypothesis: Hypothesis, sampler: Sampler
+        self, prior: TablePrior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Sample the posterior under a hypothesis."""
         cells = cell_draws(table_posterior(prior, self.data), hypothesis, sampler)
@@ -101,15 +107,16 @@ class Contingency(SummaryFamily[TableSummary]):
         """Return nothing, since a table holds no single person to leave out."""
         return []
 
-    def build(self, prior: Dirichlet) -> pm.Model:
+    def build(self, prior: TablePrior) -> pm.Model:
         """Return the PyMC model."""
         table, samples, counts = self.data.variable, self.data.samples, self.data.counts
+        tree = tree_of(prior, self.data)
         with pm.Model(model=None) as model:
             dims = add_axes(model, [axis.name for axis in table.axes], table.axes)
             if table.sums_over == (len(dims) - 1,):
-                free = pm.Dirichlet("p", np.full(table.shape, prior.alpha), dims=dims)
+                free = tree_variable("p", tree, samples.reshape(table.shape), dims)
             else:
-                free = pm.Dirichlet(_FLAT, np.full(samples.shape, prior.alpha))
+                free = tree_variable(_FLAT, tree, samples, None)
                 counts = counts.ravel()[samples]
                 cells = free.ravel()[samples.ravel().argsort()]
                 pm.Deterministic("p", cells.reshape(table.shape), dims=dims)

@@ -14,24 +14,53 @@ from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.independence import independent_grids
+from bih_pymc.probability.dirichlet.tree import DirichletTree
 from bih_pymc.probability.kernels.truncated import BETA, GAMMA
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
 
 
-def cell_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+def cell_draws(posterior: DirichletTree, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
     """Return the cells by chain and draw; None for an equality that takes a general sampler."""
+    shares, rewritten, _ = posterior.in_shares(hypothesis)
+    # The splits that the hypothesis does not name are independent of it.
+    is_named = np.isin(shares.simplex, shares.simplex[rewritten.parameters])
+    drawn = np.empty((sampler.chains, sampler.draws, len(is_named)))
+    if is_named.any():
+        named, local = (
+            shares.only(is_named),
+            rewritten.renumbered(np.flatnonzero(is_named).tolist()),
+        )
+        found = _share_draws(named, local, sampler)
+        if found is None and not hypothesis.nonlinear_equalities:
+            return None
+        drawn[..., is_named] = _weighted_draws(named, local, sampler) if found is None else found
+    if not is_named.all():
+        others = shares.only(~is_named)
+        gammas = sampler.rng.standard_gamma(others.shapes, drawn[..., ~is_named].shape)
+        drawn[..., ~is_named] = others.normalised(gammas)
+    return posterior.probabilities(drawn)
+
+
+def _weighted_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> Array:
+    """Resample weighted points that meet some equalities."""
+    everything, rng = LogGammas(posterior, range(len(posterior.shapes))), sampler.rng
+    points = best_draws(Integrator(everything, rng), hypothesis, rng, sampler.chains, sampler.draws)
+    return everything.values(np.concatenate(points)).reshape(sampler.chains, sampler.draws, -1)
+
+
+def _share_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
+    """Return the shares by chain and draw; None for an equality that has no sampler of its own."""
     shape, rng = (sampler.chains, sampler.draws, -1), sampler.rng
     if fixed := fixed_probabilities(posterior.shapes, posterior.simplex, hypothesis):
-        cells = cell_draws(posterior, fixed.rest, sampler)
+        cells = _share_draws(posterior, fixed.rest, sampler)
         return None if cells is None else fixed.imposed_on(cells)
     if grids := independent_grids(posterior.simplex, hypothesis):
         gammas = rng.standard_gamma(posterior.shapes, (shape[0] * shape[1], len(posterior.shapes)))
         for grid in grids:
             grid.impose(gammas, posterior.shapes, rng)
-        totals = np.array([np.bincount(posterior.simplex, row) for row in gammas])
-        return (gammas / totals[:, posterior.simplex]).reshape(shape)
+        return posterior.normalised(gammas).reshape(shape)
     everything = LogGammas(posterior, range(len(posterior.shapes)))
     if not hypothesis.has_equality:
         draw, size = partial(everything.draw, rng), sampler.chains * sampler.draws
@@ -41,10 +70,7 @@ def cell_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) 
     if is_convex and (cells := _gibbs(posterior, hypothesis, sampler)) is not None:
         return cells
     if hypothesis.nonlinear_equalities:
-        points = best_draws(
-            Integrator(everything, rng), hypothesis, rng, sampler.chains, sampler.draws
-        )
-        return everything.values(np.concatenate(points)).reshape(shape)
+        return _weighted_draws(posterior, hypothesis, sampler)
     if hypothesis.has_equality:
         return None
     points = smc_draws(everything, hypothesis, rng, sampler.chains, sampler.draws)

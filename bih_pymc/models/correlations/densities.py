@@ -13,15 +13,14 @@ from typing import Self
 import numpy as np
 
 from bih_pymc.hypotheses import Array, unconstrained
-from bih_pymc.models.correlations.likelihood import LOG_SD, Likelihood
+from bih_pymc.models.correlations.laws import Law
+from bih_pymc.models.correlations.likelihood import Likelihood
 from bih_pymc.models.correlations.matrices import (
     by_covariances,
     entries_of,
     inverse_lower,
-    log_lkj_constant,
     sds_of,
 )
-from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.normal.hierarchy import lower_triangles
 from bih_pymc.probability.sampling.densities import Drawless
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -39,8 +38,8 @@ class Covariances(Peaked):
 
     may_have_modes = False
 
-    def __init__(self, likelihoods: Sequence[Likelihood], eta: float) -> None:
-        self.likelihoods, self.eta, self.size = likelihoods, eta, len(likelihoods[0].estimate)
+    def __init__(self, likelihoods: Sequence[Likelihood], laws: Sequence[Law]) -> None:
+        self.likelihoods, self.laws, self.size = likelihoods, laws, len(likelihoods[0].estimate)
         self.work = 3 * sum(each.work for each in likelihoods)
         self.positions = range(len(likelihoods) * self.size * (self.size - 1) // 2)
 
@@ -55,19 +54,17 @@ class Covariances(Peaked):
     def _target(self) -> Target:
         return Drawless(self.positions, self.work, self.values)
 
-    def _log_joint(self, whiteners: Array, log_sds: Array) -> Array:
-        """Return the log density by the correlations and the log SDs, given inverse Cholesky factors."""
+    def _log_joint(self, roots: Array, whiteners: Array, log_sds: Array) -> Array:
+        """Return the log density by the correlations and the log SDs.
+
+        It takes the Cholesky factors of the covariances and their inverses, by point and group.
+        """
         logs = 2 * np.log(np.diagonal(whiteners, axis1=2, axis2=3)).sum(axis=2)
-        precisions = whiteners.mT @ whiteners
-        constant = log_lkj_constant(self.size, self.eta) - self.size * (
-            LOG_TWO_PI / 2 + math.log(LOG_SD)
-        )
-        priors = constant - (self.eta - 1) * (logs + 2 * log_sds.sum(axis=2))
-        priors -= (log_sds**2).sum(axis=2) / (2 * LOG_SD**2)
-        parts = (
-            x.log_density(precisions[:, k], logs[:, k]) for k, x in enumerate(self.likelihoods)
-        )
-        return np.asarray(priors.sum(axis=1) + sum(parts))
+        precisions, total = whiteners.mT @ whiteners, np.zeros(len(roots))
+        for k, (likelihood, law) in enumerate(zip(self.likelihoods, self.laws, strict=True)):
+            total += likelihood.log_density(precisions[:, k], logs[:, k])
+            total += law.log_density(roots[:, k], log_sds[:, k])
+        return total
 
     def log_density(self, points: Array) -> Array:
         """Return the log density; minus infinity where it is undefined."""
@@ -98,14 +95,15 @@ class Covariances(Peaked):
 class Free(Covariances):
     """The unconstrained posterior, which is a `Target` too."""
 
-    def __init__(self, likelihoods: Sequence[Likelihood], eta: float) -> None:
-        super().__init__(likelihoods, eta)
+    def __init__(self, likelihoods: Sequence[Likelihood], laws: Sequence[Law]) -> None:
+        super().__init__(likelihoods, laws)
         self._lower = rows, columns = np.tril_indices(self.size)
         self._is_log = np.tile(rows == columns, len(likelihoods))
-        factors = inverse_lower(np.linalg.cholesky([each.estimate for each in likelihoods]))
+        guesses = [law.guess(each) for law, each in zip(laws, likelihoods, strict=True)]
+        factors = inverse_lower(np.linalg.cholesky([cov for cov, _ in guesses]))
         self.mode = factors[:, rows, columns].ravel()
         self.mode[self._is_log] = np.log(self.mode[self._is_log])
-        self.chol = np.diag(np.repeat([each.df**-0.5 for each in likelihoods], len(rows)))
+        self.chol = np.diag(np.repeat([people**-0.5 for _, people in guesses], len(rows)))
         self.climb(NEAR)
 
     @property
@@ -127,23 +125,25 @@ class Free(Covariances):
 
     def _log_density(self, points: Array) -> Array:
         whiteners = self._whiteners(points)
-        log_sds = np.log((inverse_lower(whiteners) ** 2).sum(axis=3)) / 2
+        roots = inverse_lower(whiteners)
+        log_sds = np.log((roots**2).sum(axis=3)) / 2
         log_volumes = points[:, self._is_log] @ self._powers - (self.size + 1) * log_sds.sum(
             axis=(1, 2)
         )
-        return self._log_joint(whiteners, log_sds) + log_volumes
+        return self._log_joint(roots, whiteners, log_sds) + log_volumes
 
     def _slopes(self, points: Array, cotangent: Array | None = None) -> Array:
         whiteners, covs = self._whiteners(points), self.covariances(points)
         precisions, sds = whiteners.mT @ whiteners, sds_of(covs)
         by_cov = np.stack([x.slopes(precisions[:, k]) for k, x in enumerate(self.likelihoods)], 1)
-        by_log_sd = 1 - 2 * self.eta - self.size - np.log(sds) / LOG_SD**2
-        by_cov += np.eye(self.size) * (by_log_sd / (2 * sds**2))[..., None]
+        for k, law in enumerate(self.laws):
+            by_cov[:, k] += law.slopes(covs[:, k], precisions[:, k])
+        by_cov -= np.eye(self.size) * ((self.size + 1) / (2 * sds**2))[..., None]
         if cotangent is not None:
             by_cov += by_covariances(covs, cotangent)
         slopes = (-2 * whiteners @ covs @ by_cov @ covs)[..., *self._lower].reshape(points.shape)
         slopes[:, self._is_log] *= np.exp(points[:, self._is_log])
-        slopes[:, self._is_log] += self._powers - 2 * (self.eta - 1)
+        slopes[:, self._is_log] += self._powers
         return np.asarray(slopes)
 
     def gradient(self, points: Array) -> Array:

@@ -2,35 +2,42 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Self
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
 from bih_pymc.data.columns import Names, names_in, require_frame
 from bih_pymc.data.frames import as_pandas
 from bih_pymc.data.scores import read_scores
-from bih_pymc.errors import DataError, listed
+from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses import Array, Axis, Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Family, Naming, SummaryFamily
+from bih_pymc.models.correlations.default import (
+    CORRELATION_RULES,
+    CentredCorrelations,
+    CorrelationDefault,
+)
 from bih_pymc.models.correlations.feasibility import possible
-from bih_pymc.models.correlations.likelihood import COEFFICIENT_SD, LOG_SD
-from bih_pymc.models.correlations.matrices import below, correlations_of, partial_shapes, sds_of
+from bih_pymc.models.correlations.laws import LKJLaw
+from bih_pymc.models.correlations.matrices import below, correlations_of, sds_of
 from bih_pymc.models.correlations.posterior import MOST_CORRELATIONS, Posterior
-from bih_pymc.models.correlations.prior import CORRELATION_RULES, ColumnsPrior
+from bih_pymc.models.correlations.prior import ColumnsPrior, places_of
 from bih_pymc.models.correlations.published import Matrices, Sizes, is_matrix, summary_of_matrices
-from bih_pymc.models.correlations.summary import CorrelationSummary, Rows, summary_of_rows
-from bih_pymc.models.linear.vectors.observed import log_likelihoods, observe_scores
+from bih_pymc.models.correlations.summary import (
+    CorrelationSummary,
+    Rows,
+    require_few_columns,
+    summary_of_rows,
+)
+from bih_pymc.models.correlations.variables import centred_model, lkj_model
+from bih_pymc.models.linear.vectors.observed import log_likelihoods
 from bih_pymc.models.linear.vectors.patterns import Patterns
-from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.priors.correlations import LKJ
 from bih_pymc.priors.prior import Prior, Resolution
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 
-_VARIABLES = "r", "sd", "partials", "coefficients"
 _CHUNK = 2**19
 
 
@@ -56,13 +63,15 @@ def correlations(
     by : str or list of str, optional
         The columns that put people in independent groups.
     given : str or list of str, optional
-        Columns to hold constant, which makes the correlations partial.
+        Columns to hold constant, which makes the correlations partial. A column of labels counts
+        as an indicator for each label but the first.
     n : int or dict, optional
         The number of people behind each matrix.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
-        By default ``priors.LKJ(1)``, which is uniform.
+        By default as wide as ``priors.LKJ(1)``, which is uniform, but centred on the boundaries of
+        the hypotheses, and on the data in what they leave free.
 
     Returns
     -------
@@ -84,7 +93,7 @@ def correlations(
     >>> round(bih.evaluate(model, "r[verbal, reading] > r[verbal, sums]").bayes_factor("H1", "Hu"), 2)
     2.0
     """
-    prior = LKJ() if prior is None else prior
+    prior = CorrelationDefault() if prior is None else prior
     if n is not None and by is None:
         return Correlations(prior, summary_of_matrices(data, columns, given, n)).model()
     if n is not None or isinstance(data, Mapping):
@@ -93,6 +102,7 @@ def correlations(
     if is_matrix(data):
         raise DataError("The data are a correlation matrix. Pass its number of people as n=.")
     names, groups, held = names_in(columns, "columns"), names_in(by, "by"), names_in(given, "given")
+    require_few_columns(len(names))
     if len(names) < 2 or len({*names, *groups, *held}) < len([*names, *groups, *held]):
         raise DataError("columns must list two or more columns, none of which is in by or given.")
     return Correlations(
@@ -106,6 +116,8 @@ class Correlations(SummaryFamily[CorrelationSummary]):
 
     is_whole: bool = False
     """Whether all columns count, as they do in a model that the user has extended."""
+    is_part: bool = False
+    """Whether this is the model that a default prior was weighed in, and not the one to sample."""
 
     priors = CORRELATION_RULES
 
@@ -119,38 +131,56 @@ class Correlations(SummaryFamily[CorrelationSummary]):
             told = f"partial {told} given {listed(data.given)}"
         return f"the {told} by {by}" if by else f"the {told}"
 
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """A sentence on any columns that are binary."""
+        return self.data.caveats
+
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Keep all columns if the model was extended."""
         return self if may_switch else replace(self, is_whole=True)
 
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         """Put the prior on the columns that some hypotheses name."""
+        if self.is_whole and isinstance(prior or self.prior, CorrelationDefault):
+            prior = LKJ()
         resolution = super().resolve(hypotheses, prior)
-        assert isinstance(resolution.prior, ColumnsPrior)
-        if self.is_whole:
+        if self.is_whole and isinstance(resolution.prior, ColumnsPrior):
             return Resolution(replace(resolution.prior, columns=self.data.columns.labels))
+        if self.is_whole and not self.is_part:
+            raise ModelError("An extended model has an LKJ prior on all columns. Leave prior= out.")
         return resolution
 
     def part(self, prior: Prior) -> Family:
         """Return the family of the columns that a resolved prior is on."""
-        assert isinstance(prior, ColumnsPrior)
-        if len(places := list(prior.places(self.data))) == len(self.data.columns.labels):
+        assert isinstance(prior, ColumnsPrior | CentredCorrelations)
+        places = list(places_of(self.data, prior.columns))
+        is_centred = isinstance(prior, CentredCorrelations)
+        if len(places) == len(self.data.columns.labels) and (self.is_part or not is_centred):
             return self
-        return Correlations(prior, self.data.of_columns(places))
+        return Correlations(prior, self.data.of_columns(places), is_part=is_centred)
+
+    def _eta(self, prior: Prior) -> float | None:
+        """Return that of the LKJ prior on all columns in the PyMC model; None if it has another."""
+        if isinstance(prior, ColumnsPrior):
+            return prior.eta
+        return None if self.is_part else 1.0
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Refuse correlations that no matrix can hold."""
         return possible(hypothesis, len(self.data.columns.labels))
 
     def draws(
-        self, prior: ColumnsPrior, hypothesis: Hypothesis, sampler: Sampler
+        self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Resample weighted covariances of all columns, and draw the coefficients given each."""
         groups, size = self.data.groups, len(self.data.columns.labels)
         named = {position // size**2 for position in hypothesis.parameters}
-        if max(len(named), 1) * len(below(size)[0]) > MOST_CORRELATIONS:
+        eta = self._eta(prior)
+        if eta is None or max(len(named), 1) * len(below(size)[0]) > MOST_CORRELATIONS:
             return None
-        posterior = Posterior([group.likelihood for group in groups], tuple(range(size)), prior.eta)
+        laws = [LKJLaw(eta)] * len(groups)
+        posterior = Posterior([group.likelihood for group in groups], tuple(range(size)), laws)
         try:
             covs = posterior.covariances(hypothesis, sampler.rng, sampler.chains, sampler.draws)
         except UnsuitedError:
@@ -169,6 +199,8 @@ class Correlations(SummaryFamily[CorrelationSummary]):
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         """Return each person's log likelihood for each draw; nothing for published matrices."""
+        if isinstance(prior, CentredCorrelations) and self.is_part and len(prior.parts) > 1:
+            return []  # A person is observed once in each part.
         groups, size, logs = self.data.groups, len(self.data.columns.labels), list[Array]()
 
         def stored(name: str, group: int) -> Array:
@@ -180,61 +212,12 @@ class Correlations(SummaryFamily[CorrelationSummary]):
             logs += log_likelihoods(rows.values, rows.predictors, stored("coefficients", k), covs)
         return logs
 
-    def build(self, prior: ColumnsPrior) -> pm.Model:
-        """Return the PyMC model of all columns, with LKJ matrices from their partial correlations."""
-        data, size = self.data, len(self.data.columns.labels)
-        shape = [len(axis.labels) for axis in data.by.values()]
-        units = np.reshape([group.units for group in data.groups], (*shape, size))
-        with pm.Model(model=None) as model:
-            by = add_axes(
-                model, [free_name(model, x, _VARIABLES) for x in data.by], [*data.by.values()]
-            )
-            column, other = add_axes(model, ["column", "other_column"], [data.columns] * 2)
-            pairs = Axis(
-                tuple(
-                    f"{data.columns.labels[j]}, {data.columns.labels[i]}"
-                    for i, j in zip(*below(size), strict=True)
-                )
-            )
-            shapes = partial_shapes(size, prior.eta)
-            shares = pm.Beta(
-                "partials", shapes, shapes, dims=(*by, *add_axes(model, ["pair"], [pairs]))
-            )
-            places = np.zeros((size, size), dtype=int)
-            places[below(size)] = range(len(shapes))
-            partials = (2 * shares - 1)[..., places] * np.tri(size, k=-1)
-            factors = (partials + np.eye(size)) * pt.exp(
-                pt.log1p(-(partials**2)) @ np.tri(size, k=-1).T / 2
-            )
-            r = pm.Deterministic("r", factors @ factors.mT, dims=(*by, column, other))
-            sd = pm.LogNormal("sd", np.log(units), LOG_SD, dims=(*by, column), initval=units)
-            covs = (r * sd[..., None] * sd[..., None, :]).reshape((-1, size, size))
-            self._observe(covs, (*by, column), units)
-        return model
-
-    def _observe(self, covs: pt.TensorVariable, dims: tuple[str, ...], units: Array) -> None:
-        """Add each group's rows with their coefficients, or else its matrix."""
-        data, model = self.data, pm.modelcontext(None)
-        cells = product(*(axis.labels for axis in data.by.values()))
-        suffixes = ["_".join(["", *labels]) for labels in cells]
-        if not (people := [group.rows for group in data.groups if group.rows]):
-            for k, each in enumerate(group.likelihood for group in data.groups):
-                name = free_name(model, f"scatter{suffixes[k]}")
-                pm.Wishart(name, int(each.df), covs[k], observed=each.df * each.estimate)
-            return
-        terms = add_axes(model, ["term"], [Axis(("Intercept", *data.given))])
-        centres = np.reshape(
-            [rows.estimates for rows in people], (*units.shape[:-1], -1, units.shape[-1])
-        )
-        spreads, dims = COEFFICIENT_SD * units[..., None, :], (*dims[:-1], *terms, dims[-1])
-        weights = pm.Normal("coefficients", centres, spreads, dims=dims).reshape(
-            (-1, *centres.shape[-2:])
-        )
-        for k, rows in enumerate(people):
-            expected = pt.dot(rows.predictors, weights[k])
-            observe_scores(
-                f"values{suffixes[k]}", rows.values, data.columns.labels, expected, covs[k]
-            )
+    def build(self, prior: ColumnsPrior | CentredCorrelations) -> pm.Model:
+        """Return the PyMC model of all columns."""
+        if (eta := self._eta(prior)) is not None:
+            return lkj_model(self.data, eta)
+        assert isinstance(prior, CentredCorrelations)
+        return centred_model(self.data, prior)
 
 
 def _coefficients(rows: Rows, covs: Array, rng: np.random.Generator) -> Array:

@@ -1,7 +1,7 @@
 """Hypotheses under the LKJ distribution, which is that of the correlations in a Wishart matrix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,7 +29,7 @@ from bih_pymc.probability.normal.importance import TruncatedNormal
 from bih_pymc.probability.sampling.integrator import Integrator
 
 _FIRST, _CHUNK, _MOST_VALUES = 2000, 2**20, 3e7
-_ROUGH, _RARE, _WIDER = 0.1, math.log(0.4), 1.1
+ROUGH, _RARE, _WIDER = 0.1, math.log(0.4), 1.1
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class LKJs:
             effort,
             exact=lambda: self._exact(hypothesis, effort) or self._weighed(hypothesis, effort),
             count=partial(self.count, hypothesis, effort),
-            integrator=lambda: Integrator(_Bartlett(self._block(hypothesis), self.df), effort.rng),
+            integrator=lambda: Integrator(self._target(hypothesis), effort.rng),
         )
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -60,11 +60,15 @@ class LKJs:
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""
-        target = _Bartlett(self._block(hypothesis), self.df)
+        target = self._target(hypothesis)
         return dict(zip(target.positions, target.values(target.start(rng, size)).T, strict=True))
 
     def _block(self, hypothesis: Hypothesis) -> Block:
         return Block.named(hypothesis.parameters, self.size)
+
+    def _target(self, hypothesis: Hypothesis) -> "Bartlett":
+        block = self._block(hypothesis)
+        return Bartlett(block, [self.df] * len(block.groups), np.eye(len(block.columns)))
 
     def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
         """Use that correlations are independent if they close no cycle, and alike if they are a triangle."""
@@ -94,16 +98,20 @@ class LKJs:
         best = int(np.argmin([_mean(logs).mcse for logs in pilots]))
         if not hypothesis.equalities and (best == 0 or _mean(pilots[best]).log_value > _RARE):
             return None
-        logs, width = samplers[best].log_weights(_FIRST), 4 * len(block.positions) + 20
-        while (
-            effort.precision < (estimate := _mean(logs)).mcse and len(logs) * width < _MOST_VALUES
-        ):
-            lacking = min(1.1 * (estimate.mcse / effort.precision) ** 2 - 1, 10) * len(logs)
-            size = int(np.clip(lacking, _FIRST, max(_CHUNK / width, _FIRST)))
-            logs = np.append(logs, samplers[best].log_weights(size))
-        if estimate.mcse > max(_ROUGH, effort.precision):
+        estimate = mean_weight(samplers[best].log_weights, block, effort.precision)
+        if estimate.mcse > max(ROUGH, effort.precision):
             return None
         return Mass(estimate, None if hypothesis.equalities else estimate.complement())
+
+
+def mean_weight(log_weights: Callable[[int], Array], block: Block, precision: float) -> Estimate:
+    """Average the weights of as many matrices as a precision needs, or as the budget allows."""
+    logs, width = log_weights(_FIRST), 4 * len(block.positions) + 20
+    while precision < (estimate := _mean(logs)).mcse and len(logs) * width < _MOST_VALUES:
+        lacking = min(1.1 * (estimate.mcse / precision) ** 2 - 1, 10) * len(logs)
+        size = int(np.clip(lacking, _FIRST, max(_CHUNK / width, _FIRST)))
+        logs = np.append(logs, log_weights(size))
+    return estimate
 
 
 def _mean(logs: Array) -> Estimate:
@@ -169,10 +177,12 @@ def _weighted(ties: Ties, given: Array, df: float, rng: np.random.Generator) -> 
     return entries, np.nan_to_num(logs - log_proposal, nan=-np.inf, neginf=-np.inf)
 
 
-class _Bartlett:
+class Bartlett:
     """A `Target` whose points are Cholesky factors of Wishart matrices (Bartlett, 1933)."""
 
-    def __init__(self, block: Block, df: float) -> None:
+    def __init__(self, block: Block, dfs: Sequence[float], roots: Array) -> None:
+        """Each group has its degrees of freedom, and a root of its scale matrix."""
+        self._roots = roots
         self.positions, self._size, self._groups = (
             block.positions,
             len(block.columns),
@@ -180,23 +190,28 @@ class _Bartlett:
         )
         self.work = 300.0 + 100 * len(self.positions)
         self._lower = rows, columns = np.tril_indices(self._size)
-        self._dfs = np.tile(np.where(rows == columns, df - rows, 0), self._groups)
+        self._dfs = np.concatenate([np.where(rows == columns, df - rows, 0) for df in dfs])
 
     def _factors(self, points: Array) -> Array:
         factors = lower_triangles(points.reshape(len(points) * self._groups, -1), self._size)
         return factors.reshape(len(points), self._groups, self._size, self._size)
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
+        """Draw points independently."""
         points, dfs = rng.standard_normal((size, len(self._dfs))), self._dfs[self._dfs > 0]
         points[:, self._dfs > 0] = np.log(rng.chisquare(dfs, (size, len(dfs)))) / 2
         return points
 
     def values(self, points: Array) -> Array:
-        return entries_of((factors := self._factors(points)) @ factors.mT)
+        """Return the correlations."""
+        return entries_of((factors := self._roots @ self._factors(points)) @ factors.mT)
 
     def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
         factors = self._factors(points)
-        slopes = 2 * by_covariances(factors @ factors.mT, cotangent) @ factors - factors
+        scaled = self._roots @ factors
+        slopes = 2 * self._roots.mT @ by_covariances(scaled @ scaled.mT, cotangent) @ scaled
+        slopes -= factors
         flat, slopes = (x[..., *self._lower].reshape(points.shape) for x in (factors, slopes))
         gradient = np.where(self._dfs > 0, slopes * flat + self._dfs, slopes)
         return points @ self._dfs - (flat**2).sum(axis=1) / 2, gradient

@@ -12,6 +12,7 @@ from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
 from bih_pymc.hypotheses.expressions import parameters_of
 from bih_pymc.models.correlations.densities import Free
 from bih_pymc.models.correlations.feasibility import inner_entries
+from bih_pymc.models.correlations.laws import Law
 from bih_pymc.models.correlations.likelihood import Likelihood
 from bih_pymc.models.correlations.matrices import Block
 from bih_pymc.models.correlations.tied import MISFIT, Tied
@@ -30,14 +31,15 @@ _MOST_CHOSEN = 24
 """With more correlations than this as coordinates, the posterior is far from normal in them."""
 
 
-class _FarFromNormalError(ModelError):
+class FarFromNormalError(ModelError):
     """Importance sampling has failed in all coordinates."""
 
 
 def _unsuited() -> Distribution:
-    raise _FarFromNormalError(
+    raise FarFromNormalError(
         "The posterior is too far from normal for importance sampling, as with few rows for many "
-        "columns. Build the model on only the named columns, and pass its chains as idata=."
+        "columns. Build the model on only the named columns with prior=priors.LKJ(), and pass its "
+        "chains as idata=."
     )
 
 
@@ -47,7 +49,8 @@ class Posterior:
 
     likelihoods: Sequence[Likelihood]
     columns: tuple[int, ...]
-    eta: float
+    laws: Sequence[Law]
+    """Each group's prior on those columns."""
     fallback: Callable[[], Distribution] = _unsuited
     """Gives this posterior by another route, for where importance sampling fails its checks."""
     _known: dict[Block, tuple[Free, ByDensity]] = field(default_factory=dict, init=False)
@@ -66,7 +69,8 @@ class Posterior:
             mine = [self.likelihoods[group] for group in block.groups]
             if len(block.columns) < block.size:
                 mine = [each.of_columns(list(block.columns)) for each in mine]
-            self._known[block] = (free := Free(mine, self.eta)), ByDensity(free, _unsuited)
+            free = Free(mine, [self.laws[group] for group in block.groups])
+            self._known[block] = free, ByDensity(free, _unsuited)
         return self._known[block]
 
     def _forms(self, block: Block, hypothesis: Hypothesis) -> Iterator[Tied]:
@@ -94,7 +98,7 @@ class Posterior:
                 return _mass_in(form, whole, hypothesis, effort)
         try:
             return whole.mass(block.local(hypothesis), effort)
-        except _FarFromNormalError:
+        except FarFromNormalError:
             return self.fallback().mass(hypothesis, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:

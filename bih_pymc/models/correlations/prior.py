@@ -1,12 +1,13 @@
 """The LKJ prior on the columns that a call's hypotheses name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.hypotheses import Hypothesis
 from bih_pymc.hypotheses.several import named_positions
+from bih_pymc.models.correlations.laws import LKJLaw
 from bih_pymc.models.correlations.lkj import LKJs
 from bih_pymc.models.correlations.matrices import Block
 from bih_pymc.models.correlations.posterior import Posterior
@@ -33,10 +34,6 @@ class ColumnsPrior(LKJ):
         extra = len(self.columns) - 1
         return replace(self, eta=round(((2 * self.eta + extra) / factor**2 - extra) / 2, 12))
 
-    def places(self, summary: CorrelationSummary) -> tuple[int, ...]:
-        """Return where the columns stand in the data."""
-        return tuple(k for k, name in enumerate(summary.columns.labels) if name in self.columns)
-
     def checked(self, summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Return this prior as it is, unless it lacks a column that is named."""
         named = _named(summary, hypotheses) if hypotheses else ()
@@ -53,10 +50,18 @@ class ColumnsPrior(LKJ):
             len(summary.columns.labels),
         )
         prior = LKJs(2 * self.eta + len(self.columns) - 1, size)
-        whole = Posterior(likelihoods, tuple(range(size)), self.eta)
+        whole = Posterior(likelihoods, tuple(range(size)), [LKJLaw(self.eta)] * len(likelihoods))
         return Update(
-            prior, replace(whole, columns=self.places(summary)), whole.evidence, _PRECISION
+            prior,
+            replace(whole, columns=places_of(summary, self.columns)),
+            whole.evidence,
+            _PRECISION,
         )
+
+
+def places_of(summary: CorrelationSummary, columns: Collection[str]) -> tuple[int, ...]:
+    """Return where some columns stand in the data."""
+    return tuple(k for k, name in enumerate(summary.columns.labels) if name in columns)
 
 
 def _named(summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> tuple[str, ...]:
@@ -73,7 +78,7 @@ def _resolved(
     return Resolution(ColumnsPrior(settings.eta, _named(summary, hypotheses)))
 
 
-CORRELATION_RULES: PriorRules = {
+LKJ_RULES: PriorRules = {
     LKJ: PriorRule(_resolved),
     ColumnsPrior: PriorRule(ColumnsPrior.checked, ColumnsPrior.condition),
 }

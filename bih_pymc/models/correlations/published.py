@@ -17,6 +17,7 @@ from bih_pymc.models.correlations.summary import (
     Group,
     require_definite,
     require_enough,
+    require_few_columns,
 )
 
 type Matrices = Frame | Mapping[str, Frame]
@@ -50,6 +51,7 @@ def summary_of_matrices(
         name for name in map(columns.label_of, next(iter(matrices.values()))) if name not in held
     ]
     wanted = every if names is None else [str(name) for name in columns.names_in(names, "columns")]
+    require_few_columns(len(wanted))
     if len(wanted) < 2 or set(wanted) & set(held):
         raise DataError("columns must list two or more columns, none of which is in given.")
     groups = []

@@ -35,7 +35,7 @@ class Tied(Covariances):
 
     def __init__(self, free: Free, ties: Ties, inner: Array) -> None:
         """Climb from near the unconstrained mode, or else from the `inner` entries, which meet the ties."""
-        super().__init__(free.likelihoods, free.eta)
+        super().__init__(free.likelihoods, free.laws)
         self._ties, self.work = ties, 2 * self.work
         self.positions = range(len(ties.chosen) + len(self.positions))
         self._ends = np.cumsum(
@@ -118,8 +118,8 @@ class Tied(Covariances):
 
     def _log_density(self, points: Array) -> Array:
         filled, log_sds = self._filled(points)
-        whiteners = inverse_lower(filled.factors * np.exp(log_sds)[..., None])
-        return self._log_joint(whiteners, log_sds) + filled.log_volumes
+        roots = filled.factors * np.exp(log_sds)[..., None]
+        return self._log_joint(roots, inverse_lower(roots), log_sds) + filled.log_volumes
 
     def gradient(self, points: Array) -> Array:
         """Return the gradient by the whitened coordinates, from central differences."""

@@ -59,6 +59,17 @@ class Dirichlets:
         cells = LogGammas(self, hypothesis.parameters).draw(rng, size)
         return dict(zip(hypothesis.parameters, cells.T, strict=True))
 
+    def only(self, is_kept: NDArray[np.bool_]) -> "Dirichlets":
+        """Return the distribution of some whole simplexes."""
+        simplex = np.unique(self.simplex[is_kept], return_inverse=True)[1]
+        return Dirichlets(self.shapes[is_kept], simplex)
+
+    def normalised(self, gammas: Array) -> Array:
+        """Divide gamma variables, which lie along the last axis, by the totals of their simplexes."""
+        totals = np.zeros((*gammas.shape[:-1], self.simplex.max() + 1))
+        np.add.at(totals, (..., self.simplex), gammas)
+        return np.asarray(gammas / np.maximum(totals, 1e-300)[..., self.simplex])
+
     def _bounded(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
         """Bound what a union leaves out by what one of its regions does, if that is next to nothing."""
         if hypothesis.has_equality or len(hypothesis.regions) == 1:

@@ -77,12 +77,18 @@ def _called(call: Call) -> Quantity:
     raise UnfitError
 
 
+def sums_in(expression: Expression) -> dict[Cells, float]:
+    """Return the linear terms as sums of the cells that have one weight, with that weight."""
+    cells: dict[float, set[int]] = {}
+    for position, weight in expression.terms:
+        cells.setdefault(weight, set()).add(position)
+    return {frozenset(each): weight for weight, each in cells.items()}
+
+
 def weights_of(expression: Expression) -> dict[Quantity, float]:
     """Return the weight of each quantity; cells of one weight make one sum."""
-    weights: dict[Quantity, float] = {}
-    for weight in {weight for _, weight in expression.terms}:
-        cells = frozenset(position for position, other in expression.terms if other == weight)
-        weights[Quantity(frozenset({(cells, 1)}))] = weight
+    sums = sums_in(expression)
+    weights = {Quantity(frozenset({(cells, 1)})): weight for cells, weight in sums.items()}
     for call, weight in expression.calls:
         weights[_called(call)] = weights.get(_called(call), 0.0) + weight
     return weights

@@ -11,6 +11,7 @@ from tests.user_models import order_probability
 TERMS = examples.SATISFACTION_TERMS
 BOTH = "decreasing(s) & s > 0.5 & increasing(o) & o > 1"
 RATIO = "odds_ratio(satisfied, likely | {})".format
+UNIFORM = bih.priors.Dirichlet(1)
 TRIAL = pd.DataFrame(
     {"dose": [1, 1, 2, 2, 3, 3], "cured": ["yes", "no"] * 3, "n": [3, 9, 7, 8, 0, 4]}
 )  # Synthetic.
@@ -65,8 +66,10 @@ def test_the_short_forms_are_the_long_ones(customers):
 
 def test_odds_ratios_that_are_about_equal_or_equal(customers):
     logs = f"log({RATIO('manager')})", f"log({RATIO('team')})"
-    assert_factor(first(customers, " ~ ".join(logs), delta=0.1), 9.44, 0.001, errors=3)
-    assert_factor(first(customers, " = ".join(logs)), 9.55, 0.001)
+    assert_factor(
+        first(customers, " ~ ".join(logs), delta=0.1, prior=UNIFORM), 9.44, 0.001, errors=3
+    )
+    assert_factor(first(customers, " = ".join(logs), prior=UNIFORM), 9.55, 0.001)
     assert_factor(
         first(customers, " ~ ".join(logs), delta=0.1, prior=bih.priors.Dirichlet(2)), 5.97, 0.001
     )
@@ -98,7 +101,10 @@ def test_cells_that_would_add_up_to_more_than_one_are_refused():
 @pytest.mark.parametrize("factors", [["dose", "cured"], ["cured", "dose"]])
 @pytest.mark.parametrize("given", ["dose", None])
 def test_rates_of_independent_binomials_with_an_empty_cell(factors, given):
-    model, grid = bih.contingency_table(TRIAL, factors, "n", given), np.linspace(0, 1, 4001)
+    model, grid = (
+        bih.contingency_table(TRIAL, factors, "n", given, prior=UNIFORM),
+        np.linspace(0, 1, 4001),
+    )
     densities = [stats.beta.pdf(grid, k + 1, m + 1) for k, m in TRIAL.n.to_numpy().reshape(3, 2)]
     table = bih.evaluate(model, "increasing(P(yes | dose)); P(yes | 1) = P(yes | dose=2)").table
     assert_factor(table.iloc[0], 6 * order_probability(densities, grid), 1e-5)
@@ -111,7 +117,7 @@ def test_equal_cells_are_a_ratio_of_marginal_likelihoods():
     model = bih.contingency_table(pd.DataFrame({"kind": list("abc"), "n": [9, 4, 5]}), "kind", "n")
     tied = special.beta(10, 10) / 2**9
     free = np.exp(special.gammaln([10, 5, 6]).sum() + special.gammaln(3) - special.gammaln(21))
-    assert first(model, "b = c").bf_u == pytest.approx(tied / free)
+    assert first(model, "b = c", prior=UNIFORM).bf_u == pytest.approx(tied / free)
     assert bih.marginal_likelihood(model).log_value == pytest.approx(
         stats.dirichlet_multinomial.logpmf([9, 4, 5], [1] * 3, 18)
     )
@@ -134,8 +140,9 @@ def test_rows_give_the_result_of_counts_and_missing_ones_are_reported():
 def test_the_shortcut_agrees_with_the_general_route_on_its_model(given):
     model = bih.contingency_table(TRIAL, ["cured", "dose"], "n", given)
     text = "p[yes, 1] < p[yes, 2]; p[no, 1] = p[no, 2]"
-    chains = bih.evaluate(model, text, idata=bih.sample(model, random_seed=1), random_seed=1)
-    assert_agree(chains, bih.evaluate(model, text))
+    exact = bih.evaluate(model, text)
+    idata = bih.sample(exact.model, random_seed=1)
+    assert_agree(bih.evaluate(exact.model, text, idata=idata, random_seed=1), exact)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +179,7 @@ def test_constrained_draws_are_those_of_rejection_sampling(given, text, holds):
     [
         (TRIAL.assign(n=-TRIAL.n), ("n",), "whole counts, 0 or more, but row 0 has -3"),
         (TRIAL.assign(n=TRIAL.n / 2), ("n",), "row 0 has 1.5"),
-        (TRIAL, ("n", "site"), "among the factors"),
+        (TRIAL, ("n", "site"), "no column 'site'|among the factors"),
         (TRIAL, ("n", ["dose", "cured"]), "outcome"),
         (TRIAL.assign(cured="yes"), ("n", "dose"), "one label only"),
     ],
@@ -272,7 +279,7 @@ def test_each_sample_can_have_its_full_set_of_proportions():
         each[0] * first(model, order).bf_u
     )
     assert_factor(
-        first(model, "p[1, yes] = p[2, yes] & p[1, no] = p[2, no]"),
+        first(model, "p[1, yes] = p[2, yes] & p[1, no] = p[2, no]", prior=UNIFORM),
         special.beta(11, 18) / special.beta(4, 10) / special.beta(8, 9),
         1e-5,
     )

@@ -9,6 +9,7 @@ from scipy import special, stats
 import bih_pymc as bih
 from tests.checks import assert_factor, first
 
+UNIFORM = bih.priors.Dirichlet(1)
 COUNTS = np.array([[9, 3, 0], [4, 6, 2], [1, 5, 7]])
 CELLS = pd.DataFrame({"row": list("aaabbbccc"), "column": list("xyz") * 3, "n": COUNTS.ravel()})
 
@@ -34,7 +35,7 @@ def test_independence_has_a_closed_form(text, given):
     together = sum(log_average(COUNTS.sum(axis), 3) for axis in (0, 1)) - log_average(
         COUNTS.ravel(), 1
     )
-    row = first(bih.contingency_table(CELLS, ["row", "column"], "n", given), text)
+    row = first(bih.contingency_table(CELLS, ["row", "column"], "n", given), text, prior=UNIFORM)
     assert row.method == "closed form"
     assert row.log_bf_u == pytest.approx(together)
 
@@ -48,7 +49,7 @@ def test_the_closed_form_has_the_densities_of_importance_sampling():
 
 
 def test_independent_draws_have_dirichlet_margins():
-    model = bih.contingency_table(CELLS, ["row", "column"], "n")
+    model = bih.contingency_table(CELLS, ["row", "column"], "n", prior=UNIFORM)
     p = bih.sample(model, "independent(row, column)", random_seed=1).posterior.p
     assert np.allclose(p, p.sum("column") * p.sum("row"))
     assert (
@@ -70,7 +71,7 @@ def test_paired_answers_depend_on_the_discordant_ones():
     data = pd.DataFrame(
         {"before": ["yes", "yes", "no", "no"], "after": ["yes", "no"] * 2, "n": [20, 12, 4, 14]}
     )
-    model = bih.contingency_table(data, ["before", "after"], "n")
+    model = bih.contingency_table(data, ["before", "after"], "n", prior=UNIFORM)
     assert_factor(first(model, "P(before=yes) > P(after=yes)"), 2 * stats.beta.sf(0.5, 13, 5), 1e-4)
     assert_factor(first(model, "symmetric(before, after)"), stats.beta.pdf(0.5, 13, 5))
     # Where the two cells differ by nothing, their split is a half, per unit of their sum.

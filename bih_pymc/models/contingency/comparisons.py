@@ -1,0 +1,243 @@
+"""Find what the ties and ranges of a call compare in a table, however they are spelled.
+
+A constraint compares rows if it has one value wherever all rows have the same distribution of an
+outcome, whatever that distribution and the sizes of the rows are. Differences and ratios of rates
+are such, and odds ratios. It compares cells if it has one value wherever its cells are equal, as
+`p[a] - p[b]` has. Both are tested by evaluating it on made-up tables. Any other constraint, such as
+an expected proportion, restricts the level itself and is no comparison.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr
+
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, parameters_of
+from bih_pymc.hypotheses.relations import range_edges
+from bih_pymc.models.contingency.summary import TableSummary
+from bih_pymc.probability.dirichlet.quantities import Cells, sums_in
+
+type Outcome = tuple[int, ...]
+"""The axes of a table that make the outcome by which rows are compared; none for cells."""
+
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A table of pools, each a set of cells that the constraints only name together."""
+
+    pools: list[list[Cells]]
+    """By row and outcome category. A comparison of cells has one row."""
+    counts: Array
+    """Of the pools that ties or ranges name. The other pools are only ordered against those."""
+    contrasts: dict[str, int]
+    """How many contrasts each hypothesis holds at zero, or near it."""
+    is_by_total: bool
+    """Whether it compares cells by differences, which shrink with the total of those cells."""
+    is_ordered: bool
+    """Whether other inequalities compare the pools too, so that the prior must treat rows alike."""
+    ties: list[Expression]
+    """The equalities, if they name all rows, and depend only on the shares within those."""
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Linked ties and range edges of one hypothesis, or else one other inequality."""
+
+    rows: Sequence[Expression]
+    outcomes: frozenset[Outcome]
+    hypothesis: Hypothesis | None = None
+
+
+def comparisons(table: TableSummary, hypotheses: Sequence[Hypothesis]) -> list[Comparison]:
+    """Return a comparison for each set of ties and ranges that are linked by their cells."""
+    if not any(each.has_equality or range_edges(each) for each in hypotheses):
+        return []
+    probes = _Probes(table)
+    narrow = [block for each in hypotheses for block in _narrow_blocks(each, probes)]
+    rows = dict.fromkeys(r for each in hypotheses for region in each.regions for r in region.rows)
+    orders = [_Block([row], probes.outcomes(row)) for row in rows]
+    found = []
+    for members in linked(map(probes.links, narrow)):
+        # Where the blocks cannot share a prior, those that compare rows come first.
+        blocks = sorted((narrow[k] for k in members), key=lambda block: block.outcomes == {()})
+        kept, outcomes = [], blocks[0].outcomes
+        for block in blocks:
+            if outcomes & block.outcomes:
+                kept.append(block)
+                outcomes &= block.outcomes
+        found.append(_comparison(kept, outcomes, orders, probes))
+    return found
+
+
+def _narrow_blocks(hypothesis: Hypothesis, probes: "_Probes") -> Iterator[_Block]:
+    rows = [*hypothesis.ties, *range_edges(hypothesis)]
+    kinds = [probes.outcomes(row) for row in rows]
+    # Beside an expected proportion, as in `a = 0.5 & b = c`, a tie of cells is another one.
+    excluded: set[Outcome] = set() if all(kinds) else {()}
+    for members in linked(row.parameters for row in rows):
+        if outcomes := frozenset.intersection(*(kinds[k] for k in members)) - excluded:
+            yield _Block([rows[k] for k in members], outcomes, hypothesis)
+
+
+def _comparison(
+    blocks: list[_Block], outcomes: frozenset[Outcome], orders: list[_Block], probes: "_Probes"
+) -> Comparison:
+    """Lay out the pools of some blocks, and of the orders that must treat them alike."""
+    table, tied = probes.table, [row for block in blocks for row in block.rows]
+    tied_pools = _pool_numbers(tied, table.counts.size)
+    outcomes = outcomes - {()} or outcomes
+    fitting = [x for x in orders if x.outcomes & outcomes and _keeps_pools(x.rows[0], tied_pools)]
+    links = linked([parameters_of(tied), *(x.rows[0].parameters for x in fitting)])
+    rows = list(tied)
+    for k in next(members for members in links if 0 in members):
+        if k and outcomes & fitting[k - 1].outcomes:
+            rows += fitting[k - 1].rows
+            outcomes &= fitting[k - 1].outcomes
+    numbers = _pool_numbers(rows, table.counts.size)
+    layouts = {outcome: _layout(rows, numbers, outcome, probes) for outcome in sorted(outcomes)}
+
+    def counts_in(pools: list[list[Cells]]) -> Array:
+        counts = np.array([[table.counts.flat[list(x)].sum() for x in row] for row in pools])
+        is_tied = np.array([[tied_pools[list(x)].any() for x in row] for row in pools])
+        tied_rows = counts[is_tied.any(axis=1)].astype(float)
+        return tied_rows if len(pools) > 1 else tied_rows[:, is_tied[0]]
+
+    def preference(outcome: Outcome) -> tuple[bool, int, float]:
+        # Of two factors that could be the outcome, take the one with fewer or rarer categories.
+        pools, is_conditional = layouts[outcome]
+        margin = counts_in(pools).sum(axis=0) + 1
+        return not is_conditional, len(margin), float(entr(margin / margin.sum()).sum())
+
+    outcome = min(layouts, key=preference)
+    pools, is_conditional = layouts[outcome]
+    counts = counts_in(pools)
+    most = max(len(counts) - 1, 1) * (counts.shape[1] - 1)
+    contrasts: dict[str, int] = {}
+    for block in blocks:
+        assert block.hypothesis is not None
+        name, count = block.hypothesis.name, probes.contrasts(block, outcome)
+        contrasts[name] = min(contrasts.get(name, 0) + count, most)
+    is_by_total = not outcome and not probes.are_scale_free(tied, np.zeros(len(numbers), int))
+    ties = [row for x in blocks if x.hypothesis for row in x.rows if row in x.hypothesis.ties]
+    if not is_conditional or len(counts) < len(pools):
+        ties = []
+    return Comparison(pools, counts, contrasts, is_by_total, not set(rows) <= set(tied), ties)
+
+
+def _sums(row: Expression) -> list[Cells]:
+    """Return the sums of cells in a constraint, at any depth."""
+    return [*sums_in(row), *(cells for inner in row.nested for cells in _sums(inner))]
+
+
+def _pool_numbers(rows: Sequence[Expression], size: int) -> NDArray[np.intp]:
+    """Number the cells alike that are in the same sums; those that are in none get 0."""
+    numbers = np.zeros(size, dtype=np.intp)
+    for cells in map(list, {cells: None for row in rows for cells in _sums(row)}):
+        numbers[cells] = numbers.max() + 1 + np.unique(numbers[cells], return_inverse=True)[1]
+    return numbers
+
+
+def _keeps_pools(row: Expression, numbers: NDArray[np.intp]) -> bool:
+    """Return whether a constraint names each numbered pool as a whole or not at all."""
+    sizes = np.bincount(numbers)
+    for cells in _sums(row):
+        pools, counts = np.unique(numbers[list(cells)], return_counts=True)
+        if (counts < sizes[pools])[pools > 0].any():
+            return False
+    return True
+
+
+def _layout(
+    rows: Sequence[Expression], numbers: NDArray[np.intp], outcome: Outcome, probes: "_Probes"
+) -> tuple[list[list[Cells]], bool]:
+    """Return the pools by row and category, and whether the rows' sizes play no part."""
+    if not outcome:
+        pools = [np.flatnonzero(numbers == k).tolist() for k in np.unique(numbers) if k]
+        return [list(map(frozenset, pools))], True
+    lines = probes.lines(outcome)
+    lines = lines[numbers[lines].any(axis=1)]
+    keys = np.column_stack([probes.sample_of[lines[:, 0]], numbers[lines]])
+    row_of = np.unique(keys, axis=0, return_inverse=True)[1]
+    column_of = np.unique(numbers[lines], axis=1, return_inverse=True)[1]
+    labels, is_named = np.full(len(numbers), -1), numbers[lines].any(axis=0)
+    labels[lines] = row_of[:, None]
+    is_conditional = probes.are_scale_free(rows, labels)
+    if not is_conditional and outcome == probes.table.variable.sums_over:
+        # A rate is a share of its whole sample, so the cells that are not named are a category.
+        is_named[:], is_conditional = True, True
+    columns = [column_of == k for k in np.unique(column_of[is_named])]
+    cells = [[lines[row_of == k][:, mask] for mask in columns] for k in np.unique(row_of)]
+    return [[frozenset(x.ravel().tolist()) for x in row] for row in cells], is_conditional
+
+
+class _Probes:
+    """Made-up tables on which the form of a constraint shows. Their numbers are arbitrary."""
+
+    def __init__(self, table: TableSummary) -> None:
+        self.table, self._rng = table, np.random.default_rng(0)
+        self.sample_of = table.samples.ravel().argsort() // table.samples.shape[1]
+        free = table.variable.sums_over
+        # An outcome is one or two factors, or else all that were not fixed by design.
+        self._outcomes = list({*combinations(free, 1), *combinations(free, 2), free, ()})
+
+    def lines(self, outcome: Outcome) -> NDArray[np.intp]:
+        """Return the cells, with a row for each combination of the other factors' labels."""
+        cells = np.arange(self.table.counts.size).reshape(self.table.counts.shape)
+        moved = np.moveaxis(cells, outcome, range(-len(outcome), 0))
+        return moved.reshape(-1, np.prod([cells.shape[k] for k in outcome], dtype=int))
+
+    @cached_property
+    def _tables(self) -> Array:
+        """Two tables for each outcome, in which all rows are alike; by cell, outcome and table."""
+        tables = np.empty((self.table.counts.size, len(self._outcomes), 2))
+        for k, outcome in enumerate(self._outcomes):
+            lines = self.lines(outcome)
+            sizes = self._rng.uniform(1, 2, (len(lines) if outcome else 1, 1, 2))
+            tables[lines, k] = sizes * self._rng.uniform(1, 2, (lines.shape[1], 2))
+            if outcome:
+                tables[:, k] /= tables[self.table.samples, k].sum(axis=1)[self.sample_of]
+        return tables
+
+    def _values(self, row: Expression) -> Array:
+        return row.evaluate({cell: self._tables[cell] for cell in row.parameters})
+
+    def outcomes(self, row: Expression) -> frozenset[Outcome]:
+        """Return the outcomes by which a constraint compares rows, and () if it compares cells."""
+        values = self._values(row)
+        is_constant = np.abs(values[:, 0] - values[:, 1]) < _ROUNDING
+        found = {each for each, is_so in zip(self._outcomes, is_constant, strict=True) if is_so}
+        # Cells are compared within a sample, and not with a total that holds them.
+        is_within = len(np.unique(self.sample_of[list(row.parameters)])) == 1
+        if not is_within or sum(map(len, _sums(row))) > len(row.parameters):
+            found.discard(())
+        return frozenset(found)
+
+    def contrasts(self, block: _Block, outcome: Outcome) -> int:
+        """Count the ties and ranges of a block; none unless they hold where the rows are alike."""
+        assert block.hypothesis is not None
+        ties, place = set(block.hypothesis.ties), self._outcomes.index(outcome)
+        values = np.array([self._values(row)[place, 0] for row in block.rows])
+        is_tie = np.array([row in ties for row in block.rows])
+        if (np.abs(values[is_tie]) > _ROUNDING).any() or (values[~is_tie] < 0).any():
+            return 0
+        return int(is_tie.sum() + (~is_tie).sum() // 2)
+
+    def are_scale_free(self, rows: Sequence[Expression], labels: NDArray[np.intp]) -> bool:
+        """Return whether some constraints keep their values if the cells of a label grow alike."""
+        cells = np.repeat(self._rng.uniform(1, 2, (len(labels), 1)), 2, axis=1)
+        cells[:, 1] *= self._rng.uniform(1, 2, labels.max() + 2)[labels]
+        values = (row.evaluate({cell: cells[cell] for cell in row.parameters}) for row in rows)
+        return all(abs(first - second) < _ROUNDING for first, second in values)
+
+    def links(self, block: _Block) -> list[Hashable]:
+        """Return the cells of a block, and the samples of which it compares shares."""
+        cells = parameters_of(block.rows)
+        if () in block.outcomes or self.are_scale_free(block.rows, self.sample_of):
+            return list(cells)
+        return [*cells, *(("sample", k) for k in self.sample_of[cells].tolist())]

@@ -1,0 +1,172 @@
+"""The Dirichlet shapes that the default prior gives the rows of a comparison.
+
+The uniform prior expects rates near a half. A difference of rare rates then lies near zero by its
+rarity alone, which rewards a tie, and two empty rows of unequal size seem to differ. And each of
+many rows pays for the prior's width again. So the shapes are set for each comparison:
+
+1. Each row gets the shapes 1/2 + weight * margin. The margin is the outcome's over the tied rows,
+   which no tie restricts. The half makes up for the distance between mode and mean, which ties of
+   many rates would otherwise pay on one scale and gain on another.
+2. The weight gives the log odds about the same variance however rare a category is. For two
+   categories it is that of half an event. If the rows differ by more than that allows, it is lowered
+   to the weight of the greatest marginal likelihood.
+3. Where a hypothesis ties more than three contrasts, `width_factor` raises the weight.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import scipy
+from scipy.special import gammaln
+
+from bih_pymc.hypotheses import Array, linked
+from bih_pymc.models.contingency.comparisons import Comparison
+from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
+
+LEAST_SHAPE = 1.0
+"""Below this, the product of many tied priors has no finite integral."""
+_STEPS, _DIFFERENCE, _PSEUDOCOUNT = 12, 1e-6, 0.1
+"""For a fit under ties: Newton's steps, the finite difference, and what keeps empty cells finite."""
+
+
+class _Shapes(Protocol):
+    """The prior of a comparison at any multiple of its usual width."""
+
+    weighted: Array
+    """The weight times the centre, by category, and by row unless all rows are alike."""
+    pearson: tuple[float, int]
+    """The chi-square statistic of the ties, and its degrees of freedom."""
+
+    def log_marginal(self, width: float) -> float:
+        """Return the log marginal likelihood, up to a constant."""
+
+
+def shapes_of(comparisons: Sequence[Comparison]) -> dict[int, Array]:
+    """Return the shapes of each comparison. Those of one hypothesis share a width factor."""
+    priors, shapes = list(map(_prior_of, comparisons)), {}
+    for members in linked(each.contrasts for each in comparisons):
+        contrasts = sum((Counter(comparisons[k].contrasts) for k in members), Counter[str]())
+        tested = [k for k in members if any(comparisons[k].contrasts.values())]
+        width = _shared_width([priors[k] for k in tested], max(contrasts.values(), default=0))
+        shapes |= {k: _at(priors[k].weighted, width if k in tested else 1.0) for k in members}
+    return shapes
+
+
+def _at(weighted: Array, width: float) -> Array:
+    return np.maximum(0.5 + weighted / width**2, LEAST_SHAPE)
+
+
+def _shared_width(priors: Sequence[_Shapes], contrasts: int) -> float:
+    statistic, df = np.sum([(0, 0), *(each.pearson for each in priors)], axis=0)
+    p_value = float(scipy.special.chdtrc(max(df, 1), statistic))
+    return width_factor(lambda w: sum(x.log_marginal(w) for x in priors), contrasts, p_value)
+
+
+def _prior_of(comparison: Comparison) -> _Shapes:
+    if len(comparison.pools) == 1:
+        return _EqualCells(comparison.counts)
+    rows, categories = comparison.counts.shape
+    contrasts, interactions = max(comparison.contrasts.values()), (rows - 1) * (categories - 1)
+    if comparison.ties and FULL_PRICE < contrasts < interactions:
+        fitted = _FittedRows(comparison)
+        if fitted.pearson[1] < interactions:
+            return fitted
+    return _EqualRows(comparison.counts, is_ordered=comparison.is_ordered)
+
+
+class _EqualCells:
+    """Cells of one row, which start from the uniform prior."""
+
+    def __init__(self, counts: Array) -> None:
+        self._counts, self.weighted = counts, np.full(counts.shape, 0.5)
+        self.pearson = _pearson(counts, np.full(counts.shape, counts.mean())), counts.size - 1
+
+    def log_marginal(self, width: float) -> float:
+        return _log_average(_at(self.weighted, width), self._counts)
+
+
+class _EqualRows:
+    """Rows around their common margin."""
+
+    def __init__(self, counts: Array, *, is_ordered: bool) -> None:
+        self._counts, sizes, totals = counts, counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
+        df = max(np.count_nonzero(sizes) - 1, 0) * max(np.count_nonzero(totals) - 1, 0)
+        self.pearson = _pearson(counts, sizes * totals / max(totals.sum(), 1)), int(df)
+        margin = (totals + 0.5) / (totals + 0.5).sum()
+        # The generalised variance of J - 1 log odds is about 1 / (weight**(J - 1) * prod(margin)).
+        weight = np.exp(-np.log(margin).sum() / (len(margin) - 1)) / 2
+        usual = weight * margin[None]
+        if len(margin) > 2 and not is_ordered:
+            # The largest row decides the margin, and the tie would gain from that once for each
+            # category. With weights in proportion to the rows' sizes it does not.
+            usual = usual * (sizes + 1) / (sizes + 1).mean()
+        # At the greatest width the weight is 1, and all shapes are about the least.
+        best = scipy.optimize.minimize_scalar(
+            lambda x: -_log_average(_at(usual, np.exp(x)), counts), bounds=(0, np.log(weight) / 2)
+        )
+        self.weighted = usual / np.exp(2 * best.x)
+
+    def log_marginal(self, width: float) -> float:
+        """Return it relative to that of independence, which leaves out how well the margin fits."""
+        shapes = np.broadcast_to(_at(self.weighted, width), self._counts.shape)
+        pooled = _log_average(shapes.sum(axis=0)[None], self._counts.sum(axis=0)[None])
+        return _log_average(shapes, self._counts) - pooled
+
+
+class _FittedRows:
+    """Rows around their fit under many ties that let them differ, as a common odds ratio does.
+
+    The maximum likelihood fit is by Newton's method with Lagrange multipliers, in the logs of the
+    expected counts (Aitchison & Silvey, 1958).
+    """
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison, counts = comparison, comparison.counts.ravel() + _PSEUDOCOUNT
+        logs, steps = np.log(counts + 0.5), _DIFFERENCE * np.eye(len(counts) + 1)[:, 1:]
+        for _ in range(_STEPS):
+            slacks = self._slacks(logs + steps)
+            jacobian = (slacks[:, 1:] - slacks[:, :1]) / _DIFFERENCE
+            free, variances = counts * np.exp(-logs) - 1, np.exp(-logs)
+            multipliers, _, rank, _ = np.linalg.lstsq(
+                jacobian * variances @ jacobian.T, slacks[:, 0] + jacobian @ free, 1e-9
+            )
+            step = free - variances * (multipliers @ jacobian)
+            logs += step.clip(-1, 1)
+        self._fitted = np.exp(logs).reshape(comparison.counts.shape)
+        self.pearson = _pearson(counts, np.exp(logs)), int(rank)
+        self.weighted = self._fitted / np.exp(logs.mean()) / 2
+
+    def _slacks(self, logs: Array) -> Array:
+        """Return the value of each tie, for each row of log expected counts."""
+        pools = self._comparison.pools
+        shares = scipy.special.softmax(logs.reshape(len(logs), len(pools), -1), axis=2)
+        values = {
+            cell: shares[:, i, j] / len(pools[i][j])
+            for i, j in np.ndindex(shares.shape[1:])
+            for cell in pools[i][j]
+        }
+        return np.array([tie.evaluate(values) for tie in self._comparison.ties])
+
+    def log_marginal(self, width: float) -> float:
+        """Return it as if the contrasts were normal, with a prior in proportion to their errors."""
+        statistic, df = self.pearson
+        ratio = (1 / _at(self.weighted, width)).sum() / (1 / (self._fitted + 0.5)).sum()
+        return float(-(df * np.log1p(ratio) + statistic / (1 + ratio)) / 2)
+
+
+def _pearson(counts: Array, expected: Array) -> float:
+    return float(((counts - expected)[expected > 0] ** 2 / expected[expected > 0]).sum())
+
+
+def _log_average(shapes: Array, counts: Array) -> float:
+    """Return the Dirichlet-multinomial log likelihood of some rows, without its constant."""
+    totals = _log_rising(shapes.sum(axis=1), counts.sum(axis=1))
+    return float(_log_rising(shapes, counts).sum() - totals.sum())
+
+
+def _log_rising(shapes: Array, counts: Array) -> Array:
+    """Return log(Gamma(shapes + counts) / Gamma(shapes)), which stays exact for huge shapes."""
+    some = np.maximum(counts, 1)
+    return np.where(counts > 0, gammaln(some) - scipy.special.betaln(shapes, some), 0.0)
