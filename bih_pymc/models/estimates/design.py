@@ -55,6 +55,11 @@ class Design(ABC):
     has_rows: ClassVar[bool] = False
     """Whether the data are known, so that a builder could have answered the same question."""
 
+    @property
+    def is_multilevel(self) -> bool:
+        """Whether the estimates are those of a model with random effects."""
+        return False
+
     @abstractmethod
     def information(self, rows: Array, cov: Array) -> Information:
         """Say how much of the study bears on some contrasts of estimates with covariance `cov`."""
@@ -125,6 +130,11 @@ class Columns(Design):
     """The number of clusters over that of the observations; 1 if those are independent."""
     has_random_effects: bool
     _factors: dict[tuple[int, ...], Factor | None] = field(default_factory=dict)
+
+    @property
+    def is_multilevel(self) -> bool:
+        """Whether the fit has random effects."""
+        return self.has_random_effects
 
     def information(self, rows: Array, cov: Array) -> Information:
         """Average over the terms of the formula that the contrasts name."""

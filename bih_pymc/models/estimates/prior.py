@@ -41,6 +41,9 @@ _ROUNDING = 1e-9
 _TOLERATED = 3.5
 """By how much a tie's prior density may differ from a builder's. bain's differs by 2.8 for two equal
 groups, and by 3.1 if their outcome is binary. The normal approximation needs the rest of a factor of 5."""
+_TOLERATED_BELOW_MULTILEVEL = 1.8
+"""The same for a narrower prior in a mixed model. With few clusters, `multilevel` favours a tie up to
+twice as much as `_builders_width` predicts."""
 _QUANTILE = 0.9985
 """The upper end of the central 99.7% interval that a builder's prior covers."""
 _WIDE_RANGE = 2.0
@@ -215,9 +218,10 @@ def _towards_builders(
     """
     rows = _span(ties, summary)
     width, usual = _width(summary, rows, root), _builders_width(summary, rows, centre)
-    leeway = _TOLERATED ** (1 / max(len(tie.rows) for tie in ties))
-    wanted = min(max(width, usual / leeway, _distance(summary, rows, centre)), usual * leeway)
-    return wanted / width
+    count = max(len(tie.rows) for tie in ties)
+    below = _TOLERATED_BELOW_MULTILEVEL if summary.design.is_multilevel else _TOLERATED
+    least = max(usual / below ** (1 / count), _distance(summary, rows, centre))
+    return float(min(max(width, least), usual * _TOLERATED ** (1 / count)) / width)
 
 
 def _narrowed(
