@@ -29,7 +29,10 @@ _FACTOR_OF_COLUMN = re.compile(rf"(?:(?:{'|'.join(FACTOR_CALLS)})\()+_0_[,)]")
 
 
 class _Counting(ast.NodeTransformer):
-    """Add truth values as 0 and 1, where NumPy would take their 'or'; let & | ~ take 0 and 1."""
+    """Add and negate truth values as 0 and 1, where pandas would take 'or' and 'not'.
+
+    In turn, & | ~ take 0 and 1 as truth values.
+    """
 
     def visit_Compare(self, node: ast.Compare) -> ast.Compare:
         operators = [getattr(side, "op", None) for side in (node.left, *node.comparators)]
@@ -47,7 +50,7 @@ class _Counting(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
-            node.left = ast.Call(ast.Name("_summand"), [node.left], [])
+            node.left = _counted(node.left)
         elif isinstance(node.op, ast.BitAnd | ast.BitOr):
             node.left, node.right = _truth(node.left), _truth(node.right)
         return node
@@ -56,6 +59,8 @@ class _Counting(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.Invert):
             node.operand = _truth(node.operand)
+        elif isinstance(node.op, ast.USub):
+            node.operand = _counted(node.operand)
         return node
 
 
@@ -69,6 +74,10 @@ def _require_known_calls(tree: ast.AST, text: str) -> None:
         if isinstance(function, np.ufunc) and len(call.args) > function.nin:
             hint = " For a base, write log(x, base)." if name == "np.log" else ""
             raise DataError(f"In {text}, {name} has too many arguments.{hint}")
+
+
+def _counted(node: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name("_summand"), [node], [])
 
 
 def _truth(node: ast.expr) -> ast.expr:

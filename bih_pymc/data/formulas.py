@@ -92,7 +92,7 @@ class Variables:
             labels = pd.Series(factor.axis.labels, name=name)
             if set(labels) <= {"False", "True"}:
                 self.booleans.add(name)
-                values = (labels == "True").to_numpy(float)
+                values = columns.read_numbers(labels == "True")
             elif columns.holds_typeset_numbers(labels):
                 values = columns.read_numbers(labels)
             else:
@@ -144,6 +144,11 @@ def read_formula(
     """Evaluate every component of a formula, and drop the rows that lack one or a column `beside`."""
     response, terms = read_terms(formula)
     columns.require_frame(data)
+    if response.declares_factor:
+        raise DataError(
+            f"Write the outcome {response.name} as a plain column. For two labels, pass "
+            "family='bernoulli', and for ordered ones family='cumulative'."
+        )
     pairs = terms.varying
     written = [*terms.fixed, *(term for each, grouping in pairs for term in (*each, grouping))]
     components = {part.name: part for term in written for part in term}

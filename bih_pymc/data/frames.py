@@ -37,9 +37,7 @@ def as_pandas(data: object) -> pd.DataFrame:
 
 def _needs_python_integers(series: "Series[Any]") -> bool:
     """Return whether pandas has no type for a column of integers, or would round it to floats."""
-    import narwhals as nw
-
-    if series.dtype in (nw.Int128, nw.UInt128):
+    if "Int128" in str(series.dtype):  # Signed or not, and also within a list or a struct.
         return True
     if not series.dtype.is_integer() or series.null_count() in (0, len(series)):
         return False

@@ -61,6 +61,7 @@ def test_huge_doses_are_no_merged_ids():
 
 def test_an_unused_column_of_128_bits_does_no_harm():
     data = pl.DataFrame({"y": Y, "hash": pl.Series(range(90), dtype=pl.Int128)})
+    data = data.with_columns(hashes=pl.concat_list("hash"))
     plain = pd.DataFrame({"y": Y})
     assert len({first(bih.anova("y ~ 1", each), "mu > 0").fit for each in (data, plain)}) == 1
 
