@@ -109,6 +109,7 @@ def test_a_large_tie_does_not_conflict_with_its_f_test(count, size):
             assert limits[0] < first(model, tie(count)).bf_u < limits[1]
 
 
+@pytest.mark.slow
 def test_a_large_tie_has_the_bayes_factor_of_its_stated_prior():
     fit = smf.ols("y ~ g", spread(8, 4, 0.05)).fit()
     names = list(fit.params.index[1:])
@@ -178,6 +179,7 @@ def test_a_rival_about_correlated_estimates_changes_nothing(relation):
     assert both.bf_u["H2"] == pytest.approx(first(study, "a = 0").bf_u)
 
 
+@pytest.mark.slow
 def test_the_other_calls_take_a_large_tie(tmp_path):
     fits = [smf.ols("y ~ g", spread(6, 10, 0.2 + 0.1 * k)).fit() for k in range(3)]
     text = " = ".join([*fits[0].params.index[1:], "0"])

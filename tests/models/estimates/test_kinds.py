@@ -77,6 +77,7 @@ def test_matched_pairs_with_one_exposure_carry_no_information():
     assert first(fit, "x = 0").bf_u == pytest.approx(28**0.5 * np.exp(-(z**2) / 2), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_sampling_weights_are_not_trials_at_any_scale():
     data, factors = r_data("stevedata", "mm_nhis"), []
     for scale in (1, 1000, 1 / data.perweight.mean()):
@@ -131,6 +132,7 @@ SEPARATED = {
 
 
 @pytest.mark.parametrize("name", SEPARATED)
+@pytest.mark.slow
 def test_separated_data_are_refused(name):
     fit, term = SEPARATED[name](), "`arm[0.0]`" if name == "nominal GEE" else "arm"
     with pytest.raises(bih.ModelError, match="separated"):
