@@ -173,6 +173,8 @@ def _is_table_with_name(
 def _is_table_without_name(counts: pd.Series, cells: _Cells, discrete: list[int]) -> bool:
     """Judge a frame by its structure alone."""
     codes = codes_of(counts)
+    if size(codes) < min(3, len(codes) / 2):
+        return False  # Many rows with two values are the levels of a factor.
     # What one factor fixes is a property of its levels, such as a dose.
     factors = cells.keys if len(cells.keys) > 1 else []
     if not (discrete and cells.is_bare) or any(

@@ -106,6 +106,11 @@ def test_labels_that_may_not_be_censoring_are_refused(labels, options, message):
         cox(data, **options)
 
 
+def test_a_cox_model_needs_a_predictor():
+    with pytest.raises(bih.DataError, match="needs a predictor"):
+        bih.regression("t ~ 1", TIMES, family="cox", event="died")
+
+
 def test_competing_events_are_listed():
     data = TIMES.assign(s=np.repeat(["alive", "relapse", "transplant"], [20, 33, 7]))
     note = "the event is 'relapse'. Censored rows: 'alive' (20), 'transplant' (7)."

@@ -118,6 +118,8 @@ class Settings:
             data = events.in_days(data, read_terms(formula)[0].columns)
         beside = [name for name in named if isinstance(name, str)]
         variables = read_formula(formula, data, as_is, entry.outcome, beside)
+        if self.family == "cox" and not any(variables.terms):
+            raise DataError("A Cox model has no intercept, so its formula needs a predictor.")
         if () not in variables.terms and self.family in ("cumulative", "cox"):
             # The cutpoints or the baseline hazard hold a level anyway.
             variables.terms.insert(0, ())
