@@ -1,7 +1,8 @@
 """Equalities with their classical p values, on columns drawn at random from real data sets.
 
 The columns are renamed, so that only their values bear on a result. Groups of under five rows are
-left out, since the classical tests do not hold there.
+left out, and so are outcomes that are constant within most groups, since the classical tests do not
+hold there.
 """
 
 from collections.abc import Callable, Iterator
@@ -59,7 +60,7 @@ class Columns:
         for factor in self.with_values(5, 200) if candidates else []:
             data = _with_groups(self.data[candidates[0]], self.data[factor])
             is_factor = data.g.nunique() >= 5 and 2 * len(data) > len(self.data)
-            if factor != candidates[0] and is_factor and data.y.nunique() > 1:
+            if factor != candidates[0] and is_factor and data.groupby("g").y.nunique().median() > 1:
                 return data
         return None
 

@@ -18,7 +18,7 @@ type Rng = np.random.Generator
 VARIANCE = {"sigma2_scale": 2.0, "sigma2_df": 8.0}
 X = np.random.default_rng(0).normal(size=(24, 2)) @ [[1, 0.6], [0, 0.8]]
 FAMILIES = ("bernoulli", "binomial", "poisson", "negativebinomial", "cumulative")
-COV = np.array([[1.0, 0.4], [0.4, 0.5]])
+COV = np.array([[0.75, 0.4], [0.4, 0.75]])
 
 
 @dataclass(frozen=True)

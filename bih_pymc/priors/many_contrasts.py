@@ -30,8 +30,8 @@ _BOOK_CONTRASTS, _DECISIVE = 7, math.log(1 / 30)
 evidence against the equality stands, and with it the published Bayes factors of the rivals."""
 _FADING = 0.75
 """How quickly the rule sets in above that. Below 1, a larger effect still gives stronger evidence."""
-_CLEAR_P, _UNCLEAR_P, _CONTRADICTED = 0.001, 0.05, math.log(1 / 3)
-"""At the first p value of the joint test an equality gets at most 1/3, which leaves room for the
+_CLEAR_P, _UNCLEAR_P, _CONTRADICTED = 0.001, 0.05, math.log(1 / 5)
+"""At the first p value of the joint test an equality gets at most 1/5, which leaves room for the
 error of a normal approximation. That limit fades out towards the second."""
 _LEAST_PENALTY = 0.1
 """The width stops this far short of the maximum, which may lie at a width of zero."""

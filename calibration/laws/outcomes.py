@@ -28,6 +28,11 @@ def _f_test(data: pd.DataFrame) -> float:
     return stats.f_oneway(*_by_group(data)).pvalue
 
 
+def welch_test(data: pd.DataFrame) -> float:
+    """Return the p value of equal means, where each group has its own variance."""
+    return stats.f_oneway(*_by_group(data), equal_var=False).pvalue
+
+
 def _g_test(data: pd.DataFrame) -> float:
     sums = data.groupby("g")[["y", "trials"]].sum()
     table = np.column_stack([sums.y, sums.trials - sums.y])

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import bih_pymc as bih
+from calibration.laws import outcomes
 from calibration.laws.subjects import SUBJECTS, Subject
 
 
@@ -144,7 +145,7 @@ def just_significant(
     """Return a multiple of some means at which the classical test has just passed p = .001."""
 
     def is_significant(multiple: float) -> bool:
-        return subject.outcome.p_value(grouped(subject, multiple * shape, sizes, seed)) < 0.001
+        return subject.p_value(grouped(subject, multiple * shape, sizes, seed)) < 0.001
 
     low, high = 0.0, 0.1
     while not is_significant(high):
@@ -171,12 +172,12 @@ def _contradicted_tie(subject: Subject, seed: int, count: int, is_balanced: bool
 def _unremarkable_tie(subject: Subject, seed: int, count: int) -> Figure:
     count = min(count, subject.most_groups)
     studies = (grouped(subject, np.zeros(count), 30, 1000 * seed + k) for k in range(1000))
-    return _tie_of_all(subject, next(x for x in studies if subject.outcome.p_value(x) > 0.3))
+    return _tie_of_all(subject, next(x for x in studies if subject.p_value(x) > 0.3))
 
 
 def _tie_beside_far_group(subject: Subject, seed: int) -> Figure:
     """Return how much a tie gains on its rival order when a third group moves far away."""
-    far = 100.0 if subject.outcome is SUBJECTS[0].outcome else 1.5
+    far = 100.0 if subject.outcome is outcomes.NORMAL else 1.5
     a, b, c = subject.levels(labels(3))
 
     def lead(mean: float) -> Figure:

@@ -30,6 +30,12 @@ class Subject:
     most_groups: int = 200
     reference: str | None = None
     """What stands for the first level, if that is a reference without a parameter."""
+    own_test: Callable[[pd.DataFrame], float] | None = None
+    """The classical test of equal groups, if the outcome's assumes more than the family does."""
+
+    def p_value(self, data: pd.DataFrame) -> float:
+        """Test that all groups are equal."""
+        return (self.own_test or self.outcome.p_value)(data)
 
     def levels(self, labels: list[str]) -> list[str]:
         """Name some levels of `g`."""
@@ -73,7 +79,13 @@ _in_fit = {"level": "g[{}]", "groups": "0 + g"}
 
 SUBJECTS = [
     Subject("anova", outcomes.NORMAL, _built(bih.anova), slope=None),
-    Subject("unequal variances", outcomes.NORMAL, _built(bih.anova, equal_var=False), slope=None),
+    Subject(
+        "unequal variances",
+        outcomes.NORMAL,
+        _built(bih.anova, equal_var=False),
+        slope=None,
+        own_test=outcomes.welch_test,
+    ),
     Subject("regression", outcomes.NORMAL, _regression()),
     Subject("t errors", outcomes.NORMAL, _regression(errors="t"), most_groups=20),
     Subject(
