@@ -35,6 +35,8 @@ class Comparison:
     """By row and outcome category. A comparison of cells has one row."""
     counts: Array
     """Of the pools that ties or ranges name. The other pools are only ordered against those."""
+    inner_counts: list[Array]
+    """Of the rows of each tie that leaves out some tied rows, and shares cells with all other ties."""
     contrasts: dict[str, int]
     """How many contrasts each hypothesis holds at zero, or near it."""
     is_by_total: bool
@@ -102,9 +104,10 @@ def _comparison(
     numbers = _pool_numbers(rows, table.counts.size)
     layouts = {outcome: _layout(rows, numbers, outcome, probes) for outcome in sorted(outcomes)}
 
-    def counts_in(pools: list[list[Cells]]) -> Array:
+    def counts_in(pools: list[list[Cells]], named: Sequence[Expression] = tied) -> Array:
+        cells = set(parameters_of(named))
         counts = np.array([[table.counts.flat[list(x)].sum() for x in row] for row in pools])
-        is_tied = np.array([[tied_pools[list(x)].any() for x in row] for row in pools])
+        is_tied = np.array([[not cells.isdisjoint(x) for x in row] for row in pools])
         tied_rows = counts[is_tied.any(axis=1)].astype(float)
         return tied_rows if len(pools) > 1 else tied_rows[:, is_tied[0]]
 
@@ -127,7 +130,11 @@ def _comparison(
     ties = [row for x in blocks if x.hypothesis for row in x.rows if row in x.hypothesis.ties]
     if not is_conditional or len(counts) < len(pools):
         ties = []
-    return Comparison(pools, counts, contrasts, is_by_total, not set(rows) <= set(tied), ties)
+    named = [frozenset(parameters_of(block.rows)) for block in blocks]
+    central = (x for x, cells in zip(blocks, named, strict=True) if all(cells & y for y in named))
+    inner = [each for x in central if len(each := counts_in(pools, x.rows)) < len(counts)]
+    is_ordered = not set(rows) <= set(tied)
+    return Comparison(pools, counts, inner, contrasts, is_by_total, is_ordered, ties)
 
 
 def _sums(row: Expression) -> list[Cells]:
@@ -211,6 +218,14 @@ class _Probes:
         """Return the outcomes by which a constraint compares rows, and () if it compares cells."""
         values = self._values(row)
         is_constant = np.abs(values[:, 0] - values[:, 1]) < _ROUNDING
+        weights = [weight for _, weight in (*row.terms, *row.calls)]
+        if not row.constant and min(weights) < 0 < max(weights):
+            # As a share of its terms' sizes, `a - 2*b` says the same as `a / b - 2`.
+            terms = tuple((cell, abs(weight)) for cell, weight in row.terms)
+            calls = tuple((call, abs(weight)) for call, weight in row.calls)
+            with np.errstate(all="ignore"):
+                shares = values / self._values(Expression(terms, 0.0, calls))
+                is_constant |= np.abs(shares[:, 0] - shares[:, 1]) < _ROUNDING
         found = {each for each, is_so in zip(self._outcomes, is_constant, strict=True) if is_so}
         # Cells are compared within a sample, and not with a total that holds them.
         is_within = len(np.unique(self.sample_of[list(row.parameters)])) == 1

@@ -11,6 +11,8 @@ many rows pays for the prior's width again. So the shapes are set for each compa
    categories it is that of half an event. If the rows differ by more than that allows, it is lowered
    to the weight of the greatest marginal likelihood.
 3. Where a hypothesis ties more than three contrasts, `width_factor` raises the weight.
+4. A far row moves the margin away from the others. So a tie of fewer rows, which all its rivals
+   overlap, keeps a share of the shapes that it would have alone.
 """
 
 from collections import Counter
@@ -27,6 +29,8 @@ from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
 
 LEAST_SHAPE = 1.0
 """Below this, the product of many tied priors has no finite integral."""
+_FAR_GAIN = 4.0
+"""About the most that a tie of rare rates gains from a far row, which leaves room below fivefold."""
 _STEPS, _DIFFERENCE, _PSEUDOCOUNT = 12, 1e-6, 0.1
 """For a fit under ties: Newton's steps, the finite difference, and what keeps empty cells finite."""
 
@@ -45,12 +49,16 @@ class _Shapes(Protocol):
 
 def shapes_of(comparisons: Sequence[Comparison]) -> dict[int, Array]:
     """Return the shapes of each comparison. Those of one hypothesis share a width factor."""
-    priors, shapes = list(map(_prior_of, comparisons)), {}
+    priors, shapes = list(map(_prior_of, comparisons)), dict[int, Array]()
     for members in linked(each.contrasts for each in comparisons):
         contrasts = sum((Counter(comparisons[k].contrasts) for k in members), Counter[str]())
         tested = [k for k in members if any(comparisons[k].contrasts.values())]
         width = _shared_width([priors[k] for k in tested], max(contrasts.values(), default=0))
         shapes |= {k: _at(priors[k].weighted, width if k in tested else 1.0) for k in members}
+    for k, comparison in enumerate(comparisons):
+        for counts in comparison.inner_counts:
+            alone = _EqualRows(counts, is_ordered=True).weighted
+            shapes[k] = np.maximum(shapes[k], alone / _FAR_GAIN)
     return shapes
 
 
@@ -92,7 +100,7 @@ class _EqualRows:
 
     def __init__(self, counts: Array, *, is_ordered: bool) -> None:
         self._counts, sizes, totals = counts, counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
-        df = max(np.count_nonzero(sizes) - 1, 0) * max(np.count_nonzero(totals) - 1, 0)
+        df = np.prod([max(int(np.count_nonzero(each)) - 1, 0) for each in (sizes, totals)])
         self.pearson = _pearson(counts, sizes * totals / max(totals.sum(), 1)), int(df)
         margin = (totals + 0.5) / (totals + 0.5).sum()
         # The generalised variance of J - 1 log odds is about 1 / (weight**(J - 1) * prod(margin)).

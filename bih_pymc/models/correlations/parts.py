@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bih_pymc.hypotheses import Hypothesis, Region, Values
+from bih_pymc.hypotheses import Array, Hypothesis, Region, Values
 from bih_pymc.hypotheses.hypothesis import naming, unconstrained
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
@@ -50,7 +50,7 @@ class IndependentParts:
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw each correlation that a hypothesis names from its part."""
-        values = {}
+        values: dict[int, Array] = {}
         for owner in sorted(self._owners_of(hypothesis.parameters)):
             mine = [k for k in hypothesis.parameters if self.owners[k] == owner]
             drawn = self.parts[owner].draw(naming(unconstrained(), mine), rng, size)

@@ -35,9 +35,8 @@ def centred_model(data: CorrelationSummary, prior: CentredCorrelations) -> pm.Mo
     In `r`, a correlation that no part holds is zero.
     """
     size, count = len(data.columns.labels), len(data.groups)
-    owners = np.full(count * size**2, -1)
-    owners[list(prior.owners(data))] = list(prior.owners(data).values())
-    owners = owners.reshape(count, size, size)
+    known = prior.owners(data)
+    owners = np.reshape([known.get(k, -1) for k in range(count * size**2)], (count, size, size))
     with pm.Model(model=None) as model:
         by, column, other = _add_dims(data)
         whole = pt.as_tensor(np.tile(np.eye(size), (count, 1, 1)))

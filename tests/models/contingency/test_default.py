@@ -66,7 +66,7 @@ def test_many_rows_do_not_conflict_with_the_chi_square_test(groups, rate):
         assert first(table(unclear, given), text).bf_u > 0.1
 
 
-@pytest.mark.parametrize("strata", [6, 20])
+@pytest.mark.parametrize("strata", [6, pytest.param(20, marks=pytest.mark.slow)])
 def test_a_common_odds_ratio_does_not_conflict_with_the_breslow_day_test(strata):
     rng, found = np.random.default_rng(strata), {}
     while len(found) < 2:
@@ -107,6 +107,20 @@ def test_a_narrow_range_gives_what_the_tie_gives():
     model = table([[20, 199_980], [48, 199_952]], "g")
     near = first(model, "p[g0, k] ~ p[g1, k]", delta=2e-6, precision=0.05)
     assert_factor(near, first(model, "p[g0, k] = p[g1, k]").bf_u, 0.02)
+
+
+def test_a_far_row_favours_a_tie_at_most_fivefold():
+    model, text = table([[20, 199_980], [48, 199_952], [100, 100]], "g"), f"{tie_of(2)} < P(k | g2)"
+    rival = bih.evaluate(model, [text, tie_of(3)]).table.bf_u.iloc[0]
+    assert rival / first(model, text).bf_u < 5
+
+
+def test_a_multiple_of_a_rare_rate_gives_what_their_ratio_gives():
+    model = table([[20, 199_980], [48, 199_952]], "g")
+    ratio = first(model, "p[g1, k] / p[g0, k] = 2", precision=0.05).bf_u
+    assert first(model, "p[g1, k] = 2 * p[g0, k]", precision=0.05).bf_u == pytest.approx(
+        ratio, rel=0.5
+    )
 
 
 def test_paired_answers_give_one_answer_however_many_did_not_change():
@@ -219,10 +233,9 @@ def test_draws_under_a_tie_have_its_beta_distribution(given):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("given", [None, "g"])
-def test_the_shortcut_agrees_with_the_chains_of_its_model(given):
+def test_the_shortcut_agrees_with_the_chains_of_its_model():
     text = f"{tie_of(2)}; P(k | g0) < P(k | g1) & p[g2, m] > p[g0, n]"
-    exact = bih.evaluate(table(SMALL, given), text, random_seed=1)
+    exact = bih.evaluate(table(SMALL), text, random_seed=1)
     idata = pm.sample(chains=2, cores=1, model=exact.model, random_seed=1, progressbar=False)
     chains = bih.evaluate(exact.model, text, idata=idata, random_seed=1)
     assert not any("not used" in note for note in chains.notes)

@@ -41,7 +41,7 @@ def test_independence_has_a_closed_form(text, given):
 
 
 def test_the_closed_form_has_the_densities_of_importance_sampling():
-    model = bih.contingency_table(CELLS.query("row != 'c'"), ["row", "column"], "n")
+    model = bih.contingency_table(CELLS.query("row != 'c'"), ["row", "column"], "n", prior=UNIFORM)
     exact = first(model, "independent(row, column)")
     halves = [first(model, f"independent(row, column) & P(a) {sign} 0.5") for sign in "<>"]
     assert sum(row.fit for row in halves) == pytest.approx(exact.fit, rel=0.05)

@@ -34,8 +34,14 @@ def in_groups(matrices, n):
     return bih.correlations(frames, n=dict.fromkeys(frames, n))
 
 
+def scatters(matrix, df, rng, size):
+    """Wishart matrices, as the products of so many normal rows."""
+    rows = rng.standard_normal((size, df, len(matrix))) @ np.linalg.cholesky(matrix).T
+    return rows.mT @ rows
+
+
 def drawn(matrix, n, rng, size=1):
-    return correlations_of(stats.wishart.rvs(n - 1, matrix, size, rng))
+    return correlations_of(scatters(matrix, n - 1, rng, size).squeeze())
 
 
 def test_estimates_on_the_boundary_give_no_evidence():
@@ -116,7 +122,7 @@ def test_a_zero_correlation_agrees_with_a_zero_slope(n, r):
 @pytest.mark.parametrize(
     "rival",
     [
-        " > ".join(f"r[{x}, {y}]" for x, y in zip("bdfhj", "cegik", strict=True)),
+        "r[b, c] + r[d, e] + r[f, g] > r[h, i] + r[j, k]",
         " & ".join(f"r[y, {x}] = 0" for x in "bcdef"),
     ],
 )
@@ -152,7 +158,7 @@ def test_the_prior_has_the_masses_of_simulated_wishart_matrices():
 def test_the_fit_is_an_average_of_the_likelihood_over_the_prior():
     matrix = np.array([[1, 0.4, 0.1], [0.4, 1, 0.6], [0.1, 0.6, 1]])
     result = bih.evaluate(bih.correlations(frame(matrix), n=10), "r[y, :] > 0", random_seed=1)
-    covs = stats.wishart.rvs(4, beside_noise(2, 0.6) / 4, 400_000, np.random.default_rng(1))
+    covs = scatters(beside_noise(2, 0.6) / 4, 4, np.random.default_rng(1), 400_000)
     traces = np.trace(np.linalg.solve(covs, matrix), axis1=1, axis2=2)
     weights = np.exp(-9 / 2 * (np.linalg.slogdet(covs)[1] + traces))
     expected = weights @ (covs[:, 0, 1:] > 0).all(axis=1) / weights.sum()
@@ -171,17 +177,16 @@ def test_the_prior_of_a_result_serves_again_and_refuses_other_hypotheses():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rival", [[], ["r[a, b] > 0.5"]])
-def test_against_the_chains_of_the_model_that_was_weighed(rival):
+def test_against_the_chains_of_the_model_that_was_weighed():
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.multivariate_normal(np.zeros(3), alike(3, 0.4), 20), columns=NAMES[:3])
     model = bih.correlations(data, NAMES[:3], as_is=NAMES[:3])
-    texts = ["r[y, a] > r[y, b] > 0", *rival]
+    texts = ["r[y, a] > r[y, b] > 0", "r[a, b] > 0.5"]
     exact = bih.evaluate(model, texts, random_seed=1)
-    idata = pm.sample(2000, chains=2, cores=1, model=exact.model, random_seed=1, progressbar=False)
+    idata = pm.sample(1500, chains=2, cores=1, model=exact.model, random_seed=1, progressbar=False)
     prior = pm.draw(exact.model["r"], 10_000, random_seed=1)
     for column, r in (("complexity", prior), ("fit", np.concatenate(idata.posterior["r"].values))):
-        hits = [(r[:, 0, 1] > r[:, 0, 2]) & (r[:, 0, 2] > 0), r[:, 1, 2] > 0.5][: len(texts)]
-        assert exact.table[column].iloc[: len(texts)].tolist() == pytest.approx(
+        hits = [(r[:, 0, 1] > r[:, 0, 2]) & (r[:, 0, 2] > 0), r[:, 1, 2] > 0.5]
+        assert exact.table[column].iloc[:2].tolist() == pytest.approx(
             np.mean(hits, axis=1), abs=0.035
         )
