@@ -238,8 +238,9 @@ def _pooled_estimates(values: Array, variances: Array) -> list[tuple[float, floa
         return float((np.log(total) + (values - mean) ** 2 / total).sum() - 2 * np.log(error))
 
     weights = 1 / variances
-    excess = weights @ (values - pooled(0)[0]) ** 2 - (len(values) - 1)
-    moments = max(excess, 0) / max(weights.sum() - weights @ weights / weights.sum(), 1e-300)
+    excess = float(weights @ (values - pooled(0)[0]) ** 2) - (len(values) - 1)
+    spread = float(weights.sum() - weights @ weights / weights.sum())
+    moments = max(excess, 0.0) / max(spread, 1e-300)
     most = float(np.ptp(values))
     best = optimize.minimize_scalar(deviance, bounds=(0, most), options={"xatol": 1e-4 * most})
     return [pooled(0), pooled(moments), pooled(best.x**2)]
