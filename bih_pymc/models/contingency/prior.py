@@ -85,7 +85,8 @@ class CentredDirichlet(Prior):
 
     def pooled(self, others: Sequence[Self]) -> Self:
         """Return the geometric mean of the shapes that several imputed data sets give."""
-        if not all(np.array_equal(other.parents, self.parents) for other in others):
+        trees = (x.parents if isinstance(x, CentredDirichlet) else [] for x in others)
+        if not all(np.array_equal(parents, self.parents) for parents in trees):
             return super().pooled(others)
         logs = np.log([each.shapes for each in (self, *others)])
         return replace(self, shapes=np.exp(logs.mean(axis=0)))

@@ -110,6 +110,19 @@ class CentredCorrelations(Prior):
         parts = (replace(x, dfs=tuple(df / factor**2 for df in x.dfs)) for x in self.parts)
         return replace(self, parts=tuple(parts))
 
+    def pooled(self, others: Sequence[Self]) -> Self:
+        """Return the mean of the centres that several imputed data sets give, and of the log dfs."""
+        if not all(isinstance(other, CentredCorrelations) for other in others):
+            return super().pooled(others)
+        parts = []
+        for alike in zip(self.parts, *(other.parts for other in others), strict=True):
+            dfs = np.exp(np.mean([np.log(part.dfs) for part in alike], axis=0)).round(9)
+            centres = np.mean([part.centres for part in alike], axis=0).tolist()
+            parts.append(
+                replace(alike[0], dfs=tuple(dfs.tolist()), centres=tuple(map(tuple, centres)))
+            )
+        return replace(self, parts=tuple(parts))
+
     def owners(self, summary: CorrelationSummary) -> dict[int, int]:
         """Return for each correlation the part that tests it, or else the first that holds it."""
         groups, names = tuple(range(len(summary.groups))), summary.parameters.names

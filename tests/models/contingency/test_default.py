@@ -123,6 +123,12 @@ def test_a_multiple_of_a_rare_rate_gives_what_their_ratio_gives():
     )
 
 
+def test_imputed_data_sets_share_one_prior():
+    models = [table([[k, 1000 - k], [9, 991]]) for k in (3, 4, 5)]
+    factors = [first(model, tie_of(2)).bf_u for model in models]
+    assert first(bih.pool(models), tie_of(2)).bf_u == pytest.approx(np.mean(factors), rel=0.05)
+
+
 def test_paired_answers_give_one_answer_however_many_did_not_change():
     data = pd.DataFrame({"before": list("yynn"), "after": list("ynyn"), "n": [9000, 12, 4, 5000]})
     model = bih.contingency_table(data, ["before", "after"], "n", as_is=["before", "after"])

@@ -176,6 +176,15 @@ def test_the_prior_of_a_result_serves_again_and_refuses_other_hypotheses():
         bih.evaluate(model, "r[y, c] > 0", prior=result.prior)
 
 
+def test_imputed_data_sets_share_one_prior():
+    rng, names = np.random.default_rng(1), NAMES[:3]
+    data = pd.DataFrame(rng.multivariate_normal(np.zeros(3), alike(3, 0.3), 60), columns=names)
+    imputed = [data.assign(a=np.append(rng.normal(size=2), data.a[2:])) for _ in range(3)]
+    models = [bih.correlations(each, names) for each in imputed]
+    factors = [first(model, "r[y, :] > 0").bf_u for model in models]
+    assert_factor(first(bih.pool(models), "r[y, :] > 0"), np.mean(factors), 0.05)
+
+
 @pytest.mark.slow
 def test_against_the_chains_of_the_model_that_was_weighed():
     rng = np.random.default_rng(1)
