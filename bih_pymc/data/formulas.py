@@ -133,6 +133,13 @@ def column_norms(used: Sequence[pd.Series], complete: Mask) -> Mask:
     return np.asarray(complete | ~np.any([columns.is_missing(each) for each in used], axis=0))
 
 
+def columns_of(formulas: Sequence[str]) -> list[str]:
+    """Return the columns that the outcomes and the fixed terms of some formulas use."""
+    read = map(read_terms, formulas)
+    parts = (part for left, right in read for term in ((left,), *right.fixed) for part in term)
+    return list(dict.fromkeys(name for part in parts for name in part.columns))
+
+
 def read_formula(
     formula: str,
     data: pd.DataFrame,
@@ -140,8 +147,12 @@ def read_formula(
     kind: Outcome = Outcome.NORMAL,
     beside: Sequence[str] = (),
     norms: Norms = complete_norms,
+    elsewhere: Sequence[str] = (),
 ) -> Variables:
-    """Evaluate every component of a formula, and drop the rows that lack one or a column `beside`."""
+    """Evaluate every component of a formula, and drop the rows that lack one or a column `beside`.
+
+    `elsewhere` names the columns of the model's other formulas, if it has several.
+    """
     response, terms = read_terms(formula)
     columns.require_frame(data)
     if response.declares_factor:
@@ -159,7 +170,7 @@ def read_formula(
         raise DataError(f"The formula {formula!r} names no column.")
     meant = columns.meant_as_is(as_is, data.columns)
     clusters = {part.name for _, factor in pairs for part in factor}
-    data, removed = observed_rows(data, response.columns, [*used, *beside], meant)
+    data, removed = observed_rows(data, response.columns, [*used, *beside], meant, elsewhere)
     raw = {name: columns.column(data, name) for name in (*used, *beside)}
     coded = {
         name: _as_coded(part, raw, name in clusters, meant) for name, part in components.items()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import Names, names_in
-from bih_pymc.data.formulas import Outcome, Variables, read_formula
+from bih_pymc.data.formulas import Outcome, Variables, columns_of, read_formula
 from bih_pymc.data.scores import MOST_MEANS, gap_notes
 from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, listing
@@ -63,16 +63,13 @@ def read_outcomes(formulas: list[str], data: pd.DataFrame, as_is: Names) -> Outc
     require_few_terms(formulas, MOST_MEANS)
     columns.require_frame(data)
     data = data if data.index.is_unique else data.reset_index(drop=True)
-    sources, exempt = [read_terms(each)[0].columns for each in formulas], names_in(as_is, "as_is")
-    alone = []
-    for formula, own in zip(formulas, sources, strict=True):
-        # The other outcomes are checked in their own turn, and are no frequencies of this one.
-        others = {columns.column(data, x).name for each in sources for x in each if x not in own}
-        alone.append(read_formula(formula, data, list({*map(str, exempt), *map(str, others)})))
+    used = columns_of(formulas)
+    alone = [read_formula(formula, data, as_is, elsewhere=used) for formula in formulas]
     names = tuple(each.outcome.name for each in alone)
     if len(set(names)) < len(names):
         raise DataError(f"The formula names an outcome twice: {listing(names)}.")
     table = pd.concat([each.originals[each.outcome.name] for each in alone], axis=1)
+    sources = (read_terms(formula)[0].columns for formula in formulas)
     gaps = [
         np.any([columns.is_missing(columns.column(data, x)) for x in each], 0) for each in sources
     ]
@@ -80,7 +77,8 @@ def read_outcomes(formulas: list[str], data: pd.DataFrame, as_is: Names) -> Outc
     # A row that is complete but in no table is a summary of others.
     marked = marked[marked.index.isin(table.index) | marked.isna().any(axis=1)]
     terms = formulas[0][re.match(r"(`[^`]*`|[^~`])*", formulas[0]).end() :]  # type: ignore[union-attr]
-    variables = read_formula(f"`{_ANY}` {terms}", marked, [*exempt, _ANY], Outcome.HEAVY_TAILED)
+    exempt = [*names_in(as_is, "as_is"), _ANY]
+    variables = read_formula(f"`{_ANY}` {terms}", marked, exempt, Outcome.HEAVY_TAILED)
     variables = variables.taking(np.flatnonzero(variables.originals[_ANY].index.isin(table.index)))
     values = table.loc[variables.originals[_ANY].index].to_numpy()
     told = (note for each in alone for note in each.notes if "with missing values" not in note)

@@ -162,6 +162,11 @@ def test_copies_are_found_however_they_were_made(data, message):
     assert summary(bih.anova("y ~ g", data, as_is="y")).sample.startswith(f"N = {len(data)}")
 
 
+def test_a_column_of_another_formula_does_not_name_a_copy():
+    arms = stacked(PEOPLE[["x", "y"]]).assign(arm=np.repeat(["a", "b"], 40))
+    assert "80" in summary(bih.path_model(["x ~ arm", "y ~ x"], arms)).sample
+
+
 def test_rows_may_be_equal_without_being_copies():
     typed = pd.DataFrame({"g": np.repeat(list("abc"), 5), "y": np.tile(np.arange(5), 3)})
     for data in (

@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
 from bih_pymc.data.columns import Names, Numeric
-from bih_pymc.data.formulas import Variables, column_norms, read_formula
+from bih_pymc.data.formulas import Variables, column_norms, columns_of, read_formula
 from bih_pymc.data.outcome_lists import single_formulas
 from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, listed, listing
@@ -134,7 +134,11 @@ def path_summary(
     _require_few_paths(len(formulas))
     _require_few_paths(sum(len(read_terms(formula)[1].fixed) for formula in formulas))
     _require_recursive(formulas)
-    equations = [read_formula(formula, data, as_is, norms=column_norms) for formula in formulas]
+    used = columns_of(formulas)
+    equations = [
+        read_formula(formula, data, as_is, norms=column_norms, elsewhere=used)
+        for formula in formulas
+    ]
     if standardize:
         equations = _standardized(equations)
     designs = [regression_design(*each, False) for each in zip(formulas, equations, strict=True)]
