@@ -1,4 +1,4 @@
-"""Set the equalities and the ranges of a hypothesis against the estimates, for the verdict."""
+"""Set the equalities, the ranges and the order of a hypothesis against the estimates, for the verdict."""
 
 import math
 from collections import Counter
@@ -11,6 +11,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.diagnosis import Diagnosis
+from bih_pymc.evaluation.inequalities import REVERSED, gain_given_ties, reversed_part
 from bih_pymc.evaluation.joint_test import joint_p_value, without_prior
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Parameters, Region, Values
 from bih_pymc.hypotheses.parts import Part, Quantity, parts_of
@@ -71,13 +72,22 @@ class Scrutineer:
         has_ties = hypothesis.has_equality or hypothesis.has_tolerance
         if not has_ties and _is_range(hypothesis, complexity):
             found = replace(found, range_share=probability)
-        if not (hypothesis.parameters and (has_ties or found.is_improbable_range)):
+        # No part can hold less of the posterior than the whole does.
+        may_be_reversed = complexity < probability < REVERSED
+        if not (
+            hypothesis.parameters and (has_ties or found.is_improbable_range or may_be_reversed)
+        ):
             return found
         alternatives = parts_of(hypothesis, self.parameters, self.delta, self.define)
         bounds = [part for part in alternatives[0] if part.relation not in "=~"]
         with suppress(ModelError):  # Without draws, the Bayes factor and the fit decide alone.
+            draws = _Draws(self, hypothesis)
+            if len(alternatives) == 1 and bounds and len(alternatives[0]) > 1:
+                tied = [part for part in alternatives[0] if part.relation in "=~"]
+                is_open = bool(tied) and not gain_given_ties(tied, bounds, draws.posterior)
+                part = reversed_part(bounds, draws.posterior)
+                found = replace(found, reversed_part=part, is_order_open=is_open)
             if has_ties:
-                draws = _Draws(self, hypothesis)
                 ties, p_value = draws.tested(alternatives)
                 share = draws.range_share(bounds) if len(alternatives) == 1 else 1.0
                 found = replace(found, ties=ties, p_value=p_value, range_share=share)
@@ -128,7 +138,7 @@ def _wedges(region: Region) -> list[Expression]:
 
 @dataclass(frozen=True)
 class _Draws:
-    """The draws of what one hypothesis with `=` or `~` names. Their seed is fixed, as the verdict is."""
+    """The draws of what one hypothesis names. Their seed is fixed, as the verdict is."""
 
     call: Scrutineer
     hypothesis: Hypothesis

@@ -3,8 +3,8 @@
 A hypothesis is supported if all of these hold.
 
 1. It beats the unconstrained model, and its complement by 3 to 1.
-2. Nothing bars it: its ranges hold half of the posterior, and the estimates contradict no equality
-   that it has or implies.
+2. Nothing bars it: its ranges hold half of the posterior, the estimates contradict no equality that
+   it has or implies and reverse none of its inequalities, and those gain beside any equalities.
 3. It beats each rival by 3 to 1. Hypotheses of which one implies the other are not rivals.
 4. Where it narrows another hypothesis, the data bear that step out by 3 to 1.
 
@@ -78,8 +78,10 @@ def contradicted_part(findings: Findings, name: str) -> str | None:
 
 def is_barred(findings: Findings, name: str) -> bool:
     """Return whether a hypothesis cannot be called supported, however large its Bayes factor."""
-    is_improbable = findings.rows[name].scrutiny.is_improbable_range
-    return is_improbable or contradicted_part(findings, name) is not None
+    scrutiny = findings.rows[name].scrutiny
+    if scrutiny.is_improbable_range or scrutiny.reversed_part or scrutiny.is_order_open:
+        return True
+    return contradicted_part(findings, name) is not None
 
 
 def _holds_within(findings: Findings, name: str, outer: str) -> bool:

@@ -60,6 +60,10 @@ class Scrutiny:
     """That of the joint test of all its `ties`."""
     studies: int = 1
     """In how many studies the hypothesis is to hold."""
+    reversed_part: str = ""
+    """One of its several comparisons, if that is an inequality which the estimates clearly reverse."""
+    is_order_open: bool = False
+    """Whether it has equalities, and inequalities that gain next to nothing beside them."""
 
     @property
     def is_contradicted(self) -> bool:

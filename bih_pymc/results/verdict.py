@@ -150,7 +150,7 @@ def reservations(findings: Findings) -> list[str]:
 
 
 def _barred(findings: Findings) -> list[str]:
-    """Return those that a reader could take for supported. An equality that lost needs no word."""
+    """Return those that a reader could take for supported. Of those that lost, only a range needs a word."""
     winner = decision.supported(findings)
     return [
         name
@@ -159,7 +159,7 @@ def _barred(findings: Findings) -> list[str]:
         and decision.is_barred(findings, name)
         and not (
             winner
-            and decision.contradicted_part(findings, name)
+            and not findings.rows[name].scrutiny.is_improbable_range
             and decision.beats(findings, winner, name)
         )
     ][:_MOST_RESERVATIONS]
@@ -176,6 +176,10 @@ def _reservation(findings: Findings, name: str) -> str:
         test = "a joint test of the estimates" if len(scrutiny.ties) > 1 else "the estimate"
         return f"{gains} {test} contradicts {what} ({p_value})."
     scrutiny = findings.rows[name].scrutiny
+    if scrutiny.reversed_part and not scrutiny.is_improbable_range:
+        return f"{gains} the estimates contradict its part {scrutiny.reversed_part}."
+    if not scrutiny.is_improbable_range:
+        return f"{gains} they bear out only its equalities, and not its inequalities."
     # Rounded down, so that less than half never reads as 0.50.
     share = numbers.from_log(math.log(max(scrutiny.range_share, 1e-300)), 2, Bound.ABOVE)
     if scrutiny.studies > 1:
