@@ -1,6 +1,7 @@
 """Hypotheses under the LKJ distribution, which is that of the correlations in a Wishart matrix."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -32,15 +33,8 @@ _FIRST, _CHUNK, _MOST_VALUES = 2000, 2**20, 3e7
 ROUGH, _RARE, _WIDER = 0.1, math.log(0.4), 1.1
 
 
-@dataclass(frozen=True)
-class LKJs:
-    """Independent matrices of the groups, out of `size` columns.
-
-    Any k of the columns have an LKJ distribution with `eta = (df - k + 1) / 2`.
-    """
-
-    df: float
-    size: int
+class WishartCorrelations(ABC):
+    """A prior whose draws are the correlations in a Wishart matrix for each group."""
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
@@ -56,12 +50,32 @@ class LKJs:
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count independent draws."""
-        return count_draws(self, hypothesis, effort, 4 * len(self._block(hypothesis).positions))
+        return count_draws(self, hypothesis, effort, 4 * len(self._target(hypothesis).positions))
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""
         target = self._target(hypothesis)
         return dict(zip(target.positions, target.values(target.start(rng, size)).T, strict=True))
+
+    @abstractmethod
+    def _target(self, hypothesis: Hypothesis) -> "Bartlett": ...
+
+    @abstractmethod
+    def _exact(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None: ...
+
+    @abstractmethod
+    def _weighed(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None: ...
+
+
+@dataclass(frozen=True)
+class LKJs(WishartCorrelations):
+    """Independent matrices of the groups, out of `size` columns.
+
+    Any k of the columns have an LKJ distribution with `eta = (df - k + 1) / 2`.
+    """
+
+    df: float
+    size: int
 
     def _block(self, hypothesis: Hypothesis) -> Block:
         return Block.named(hypothesis.parameters, self.size)

@@ -4,25 +4,21 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy.special import betaincinv, gammaln, xlog1py
 
-from bih_pymc.hypotheses import Array, Hypothesis, Values, parameter
+from bih_pymc.hypotheses import Array, Hypothesis, parameter
 from bih_pymc.models.correlations.laws import WishartLaw
 from bih_pymc.models.correlations.likelihood import Scatter
-from bih_pymc.models.correlations.lkj import ROUGH, Bartlett, mean_weight
+from bih_pymc.models.correlations.lkj import ROUGH, Bartlett, WishartCorrelations, mean_weight
 from bih_pymc.models.correlations.matrices import Block, entries_of
 from bih_pymc.models.correlations.posterior import FarFromNormalError, Posterior
 from bih_pymc.models.correlations.ties import Step, Ties
-from bih_pymc.probability.choice import best_mass
-from bih_pymc.probability.counting import count_draws
-from bih_pymc.probability.estimate import Effort, Estimate, Mass
+from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
-from bih_pymc.probability.sampling.integrator import Integrator
 
 _NEARLY_NORMAL = 3
 """With so many times the least degrees of freedom, the density suits a normal proposal."""
@@ -31,33 +27,12 @@ _TERMS = 60
 
 
 @dataclass(frozen=True)
-class Wisharts:
+class Wisharts(WishartCorrelations):
     """Independent matrices of all groups, on some `columns` out of `size`."""
 
     laws: Sequence[WishartLaw]
     columns: tuple[int, ...]
     size: int
-
-    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass of a hypothesis by the best route."""
-        if not hypothesis.parameters:
-            return Mass(Estimate(0.0))
-        return best_mass(
-            hypothesis,
-            effort,
-            exact=lambda: self._exact(hypothesis, effort) or self._weighed(hypothesis, effort),
-            count=partial(self.count, hypothesis, effort),
-            integrator=lambda: Integrator(self._target(hypothesis), effort.rng),
-        )
-
-    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count independent draws."""
-        return count_draws(self, hypothesis, effort, 4 * len(self._target(hypothesis).positions))
-
-    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw independently."""
-        target = self._target(hypothesis)
-        return dict(zip(target.positions, target.values(target.start(rng, size)).T, strict=True))
 
     def _named(self, positions: list[int]) -> tuple[Block, list[WishartLaw]]:
         """Return the least block that holds some correlations, and its law in each of its groups."""
