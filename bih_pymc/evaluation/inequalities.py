@@ -45,8 +45,8 @@ def gain_given_ties(ties: Sequence[Part], bounds: Sequence[Part], posterior: Val
     )
     if not len(slacks) or not np.isfinite(misses).all():
         return True
-    centred = [(x - x.mean(axis=1, keepdims=True)).T for x in (misses, slacks)]
-    slacks = slacks - np.linalg.lstsq(*centred, rcond=1e-9)[0].T @ misses
+    predictors, outcomes = ((x - x.mean(axis=1, keepdims=True)).T for x in (misses, slacks))
+    slacks = slacks - np.linalg.lstsq(predictors, outcomes, rcond=1e-9)[0].T @ misses
     fit, at_boundary = (
         float((each > 0).all(axis=0).mean())
         for each in (slacks, slacks - np.median(slacks, axis=1, keepdims=True))

@@ -12,7 +12,7 @@ from bih_pymc.errors import listed
 from bih_pymc.hypotheses import Array, Expression, matrix_form, number, parameter
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import ON, Boundary, nearest
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.layout import FirstFit, OutcomeFit
 
 _CONFLICT = 5.0
 """In SDs of the prior and the estimate together."""
@@ -144,7 +144,7 @@ def conflicts(builder: BuilderPrior, mean: Array, root: Array, names: Sequence[s
 def _central(fit: FirstFit) -> Array:
     """Return the coefficients that predict the middle of each outcome's intervals for everyone."""
     centre = np.zeros(len(fit.estimates))
-    for places, alone, _ in fit.outcomes or [(np.arange(len(centre)), fit, 1.0)]:
+    for places, alone, _ in fit.outcomes or [OutcomeFit(np.arange(len(centre)), fit, 1.0)]:
         if count := len(alone.layout.means):
             centre[places] = (
                 _mean_intervals(alone).midrange(np.zeros(count)) * alone.layout.constant

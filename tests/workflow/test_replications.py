@@ -31,8 +31,26 @@ PRIORS = [
 @pytest.mark.parametrize("prior", PRIORS, ids=range(len(PRIORS)))
 @pytest.mark.parametrize("text", TEXTS)
 def test_the_bounds_hold_what_evaluate_finds(text, prior, n):
+    assert_bounds_hold(MEANS, text, prior, n)
+
+
+@pytest.mark.parametrize("n", [5, 40])
+@pytest.mark.parametrize("count", [6, 12])
+def test_they_do_for_a_tie_of_many_groups(count, n):
+    means = {f"g{k}": k / count for k in range(count)}
+    studies = assert_bounds_hold(means, f"{' = '.join(means)}; g0 < g1 < g2", Encompassing(), n)
+    assert (studies.shares < 0.9).any()
+    assert not studies.is_left_out.any()
+
+
+def test_studies_with_a_tie_beside_a_far_group_are_left_to_evaluate():
+    studies = assert_bounds_hold({"a": 0, "b": 0, "c": 50}, "a = b < c", Encompassing(), 20)
+    assert studies.is_left_out.all()
+
+
+def assert_bounds_hold(means, text, prior, n):
     protocol = StudyProtocol(text, prior, 0.5, None, None, None, {})
-    population = population_of("H1", MEANS, 2.0, None, protocol)
+    population = population_of("H1", means, 2.0, None, protocol)
     hypotheses, studies = population.together(n, tuple((k,) for k in range(6)))
     rng, study = np.random.default_rng(1), population.study(n)
     updates = [study(np.random.default_rng(k)).update for k in range(6)]
@@ -44,6 +62,7 @@ def test_the_bounds_hold_what_evaluate_finds(text, prior, n):
             logs, errors = np.transpose([(each.log_value, each.mcse) for each in masses])
             margins = 4 * errors + 1e-6
             assert ((low - margins < logs) & (logs < high + margins)).all()
+    return studies
 
 
 @pytest.mark.parametrize(

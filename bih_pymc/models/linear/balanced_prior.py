@@ -79,6 +79,7 @@ class BalancedRule:
         errors = self.scales * math.sqrt(size / self.unit.count)
         constraints = [row for each in hypotheses for row in each.constraints]
         are_contrasts = np.allclose(matrix_form(constraints, range(size))[0].sum(axis=1), 0)
+        has_one_centre = (np.ptp(centres, axis=1) < 1e-9 * sds[:, 0]).all()
         for tie in (tie_of(solved(each), size) for each in hypotheses):
             if settings.sd is not None or not tie.parameters:
                 continue
@@ -87,7 +88,7 @@ class BalancedRule:
                 alone = self._log_marginals(rows, errors, *self.covering(settings, [tie]))
                 gains = alone - self._log_marginals(rows, errors, centres, sds)
                 is_partial |= gains > math.log(MOST_GAIN)
-            elif are_contrasts and len(rows) == size - 1:
+            elif are_contrasts and has_one_centre and len(rows) == size - 1:
                 squares = (((self.means - centres) @ rows.T / errors) ** 2).sum(axis=1)
                 shares = balanced_width_factors(squares, (sds / errors)[:, 0], len(rows))
             else:

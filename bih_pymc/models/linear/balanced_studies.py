@@ -47,9 +47,8 @@ class BalancedStudies:
     known to be `1 / rate`."""
 
     def __getitem__(self, chosen: NDArray[np.intp]) -> "BalancedStudies":
-        rows = {
-            k: value[chosen] for k, value in vars(self).items() if isinstance(value, np.ndarray)
-        }
+        by_study = ("means", "centres", "sds", "shares", "is_left_out", "rates")
+        rows = {name: vars(self)[name][chosen] for name in by_study}
         return replace(self, **rows)
 
     @property
