@@ -13,6 +13,7 @@ from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import SummaryFamily
 from bih_pymc.models.contingency.prior import (
     TABLE_RULES,
+    CentredDirichlet,
     TableDefault,
     TablePrior,
     table_posterior,
@@ -98,6 +99,8 @@ class Contingency(SummaryFamily[TableSummary]):
         self, prior: TablePrior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Sample the posterior under a hypothesis."""
+        if hypothesis.has_equality and isinstance(prior, CentredDirichlet):
+            prior = prior.for_estimates or prior
         cells = cell_draws(table_posterior(prior, self.data), hypothesis, sampler)
         if cells is None:
             return None

@@ -11,9 +11,10 @@ from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.models.contingency.centring import centred_tree, sample_parents
-from bih_pymc.models.contingency.comparisons import comparisons
+from bih_pymc.models.contingency.comparisons import Comparison, comparisons
 from bih_pymc.models.contingency.summary import TableSummary
 from bih_pymc.priors.dirichlet import Dirichlet
+from bih_pymc.priors.many_contrasts import FULL_PRICE
 from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution, Update
 from bih_pymc.probability.dirichlet.tree import DirichletTree
 from bih_pymc.probability.estimate import Estimate
@@ -43,6 +44,12 @@ class CentredDirichlet(Prior):
     """As in `DirichletTree`, whose first branches are the cells."""
     names: tuple[str, ...]
     """Of the cells."""
+    for_estimates: "TablePrior | None" = None
+    """What takes its place in draws under ties, if it was narrowed for many contrasts.
+
+    A Dirichlet cannot narrow the contrasts without narrowing the common rate, which the data would
+    then inform twice. That cancels from a Bayes factor, but not from an interval.
+    """
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CentredDirichlet) and self._key == other._key
@@ -118,12 +125,22 @@ def _resolved(
 
 
 def _default(_: TableDefault, table: TableSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
-    if found := comparisons(table, hypotheses):
+    found = comparisons(table, hypotheses)
+    prior = _centred(table, found)
+    contrasts = sum(max(each.contrasts.values()) for each in found)
+    if isinstance(prior, CentredDirichlet) and contrasts > FULL_PRICE:
+        rows = (each for each in found if len(each.pools) > 1)
+        usual = [replace(each, contrasts=dict.fromkeys(each.contrasts, 0)) for each in rows]
+        prior = replace(prior, for_estimates=_centred(table, usual))
+    return _resolved(prior, table, hypotheses)
+
+
+def _centred(table: TableSummary, found: Sequence[Comparison]) -> TablePrior:
+    if found:
         tree = centred_tree(table, found)
         if not tree.is_flat or (tree.shapes != 1).any():
-            prior = CentredDirichlet(tree.shapes, tree.parents, tuple(table.parameters.names))
-            return _resolved(prior, table, hypotheses)
-    return _resolved(Dirichlet(), table, hypotheses)
+            return CentredDirichlet(tree.shapes, tree.parents, tuple(table.parameters.names))
+    return Dirichlet()
 
 
 def _conditioned(prior: TablePrior, table: TableSummary) -> Update:

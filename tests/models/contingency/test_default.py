@@ -129,6 +129,13 @@ def test_imputed_data_sets_share_one_prior():
     assert first(bih.pool(models), tie_of(2)).bf_u == pytest.approx(np.mean(factors), rel=0.05)
 
 
+@pytest.mark.parametrize("text", [tie_of(30), "independent(g, y)"])
+def test_the_common_rate_of_many_rows_has_its_binomial_error(text):
+    p = bih.sample(table([[20, 80]] * 30, "g"), text, random_seed=1).posterior.p[..., 0, 0]
+    assert float(p.mean()) == pytest.approx(0.2, abs=0.003)
+    assert float(p.std()) == pytest.approx((0.2 * 0.8 / 3000) ** 0.5, rel=0.07)
+
+
 def test_paired_answers_give_one_answer_however_many_did_not_change():
     data = pd.DataFrame({"before": list("yynn"), "after": list("ynyn"), "n": [9000, 12, 4, 5000]})
     model = bih.contingency_table(data, ["before", "after"], "n", as_is=["before", "after"])
