@@ -11,7 +11,8 @@ import numpy as np
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.contingency.comparisons import Comparison
-from bih_pymc.models.contingency.shapes import LEAST_SHAPE, shapes_of
+from bih_pymc.models.contingency.gains import limited_shapes
+from bih_pymc.models.contingency.shapes import LEAST_SHAPE
 from bih_pymc.models.contingency.summary import TableSummary
 from bih_pymc.probability.dirichlet.quantities import Cells
 from bih_pymc.probability.dirichlet.tree import DirichletTree
@@ -19,7 +20,7 @@ from bih_pymc.probability.dirichlet.tree import DirichletTree
 
 def centred_tree(table: TableSummary, comparisons: Sequence[Comparison]) -> DirichletTree:
     """Return the prior of a table in which some comparisons are made."""
-    shapes = shapes_of(comparisons)
+    shapes = limited_shapes(comparisons)
     tree = _TreeBuilder(table)
     # One comparison may lie within a pool of another, so the large ones come first.
     sizes = [sum(len(pool) for row in each.pools for pool in row) for each in comparisons]
@@ -51,8 +52,7 @@ class _TreeBuilder:
         is_uniform = (shapes == [len(pool) for pool in comparison.pools[0]]).all()
         if is_uniform and len(rows) == 1 and not comparison.is_by_total:
             return
-        by_row = np.broadcast_to(shapes, (len(rows), shapes.shape[1])).tolist()
-        for row, pools, row_shapes in zip(rows, comparison.pools, by_row, strict=True):
+        for row, pools, row_shapes in zip(rows, comparison.pools, shapes.tolist(), strict=True):
             parent = self._parents[min(row)]
             if row != self._cells[parent]:
                 branch = self._branch(row, len(row))

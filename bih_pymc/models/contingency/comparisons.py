@@ -8,9 +8,9 @@ an expected proportion, restricts the level itself and is no comparison.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,10 +33,9 @@ class Comparison:
 
     pools: list[list[Cells]]
     """By row and outcome category. A comparison of cells has one row."""
+    all_counts: Array
     counts: Array
     """Of the pools that ties or ranges name. The other pools are only ordered against those."""
-    inner_counts: list[Array]
-    """Of the rows of each tie that leaves out some tied rows, and shares cells with all other ties."""
     contrasts: dict[str, int]
     """How many contrasts each hypothesis holds at zero, or near it."""
     is_by_total: bool
@@ -45,6 +44,8 @@ class Comparison:
     """Whether other inequalities compare the pools too, so that the prior must treat rows alike."""
     ties: list[Expression]
     """The equalities, if they name all rows, and depend only on the shares within those."""
+    parts: Sequence["Comparison"] = ()
+    """If it joins a tie to others or to orders, the comparison that each tie makes alone."""
 
 
 @dataclass(frozen=True)
@@ -64,17 +65,30 @@ def comparisons(table: TableSummary, hypotheses: Sequence[Hypothesis]) -> list[C
     narrow = [block for each in hypotheses for block in _narrow_blocks(each, probes)]
     rows = dict.fromkeys(r for each in hypotheses for region in each.regions for r in region.rows)
     orders = [_Block([row], probes.outcomes(row)) for row in rows]
-    found = []
+    groups = []
     for members in linked(map(probes.links, narrow)):
-        # Where the blocks cannot share a prior, those that compare rows come first.
-        blocks = sorted((narrow[k] for k in members), key=lambda block: block.outcomes == {()})
-        kept, outcomes = [], blocks[0].outcomes
-        for block in blocks:
-            if outcomes & block.outcomes:
-                kept.append(block)
-                outcomes &= block.outcomes
-        found.append(_comparison(kept, outcomes, orders, probes))
-    return found
+        blocks = [narrow[k] for k in members]
+        if not _common_outcomes(blocks):
+            # Ties of cells cannot share a prior with those of rows then, and give way.
+            blocks = [block for block in blocks if block.outcomes != {()}]
+        if not _common_outcomes(blocks):
+            # Rows by different factors all lie within the samples, which then are the rows.
+            blocks = [replace(x, outcomes=x.outcomes | {table.variable.sums_over}) for x in blocks]
+        groups.append(blocks)
+    found = [_comparison(blocks, _common_outcomes(blocks), orders, probes) for blocks in groups]
+    # Orders can join ties that share no cell, as in `a = b < c = d`.
+    joined = []
+    for members in linked(frozenset().union(*chain(*each.pools)) for each in found):
+        blocks = [block for k in members for block in groups[k]]
+        if len(members) > 1 and (outcomes := _common_outcomes(blocks)):
+            joined.append(_comparison(blocks, outcomes, orders, probes))
+        else:
+            joined += [found[k] for k in members]
+    return joined
+
+
+def _common_outcomes(blocks: Sequence[_Block]) -> frozenset[Outcome]:
+    return frozenset.intersection(*(block.outcomes for block in blocks))
 
 
 def _narrow_blocks(hypothesis: Hypothesis, probes: "_Probes") -> Iterator[_Block]:
@@ -104,11 +118,13 @@ def _comparison(
     numbers = _pool_numbers(rows, table.counts.size)
     layouts = {outcome: _layout(rows, numbers, outcome, probes) for outcome in sorted(outcomes)}
 
-    def counts_in(pools: list[list[Cells]], named: Sequence[Expression] = tied) -> Array:
-        cells = set(parameters_of(named))
-        counts = np.array([[table.counts.flat[list(x)].sum() for x in row] for row in pools])
+    def all_counts_in(pools: list[list[Cells]]) -> Array:
+        return np.array([[table.counts.flat[list(x)].sum() for x in row] for row in pools], float)
+
+    def counts_in(pools: list[list[Cells]]) -> Array:
+        cells = set(parameters_of(tied))
         is_tied = np.array([[not cells.isdisjoint(x) for x in row] for row in pools])
-        tied_rows = counts[is_tied.any(axis=1)].astype(float)
+        tied_rows = all_counts_in(pools)[is_tied.any(axis=1)]
         return tied_rows if len(pools) > 1 else tied_rows[:, is_tied[0]]
 
     def preference(outcome: Outcome) -> tuple[bool, int, float]:
@@ -130,11 +146,35 @@ def _comparison(
     ties = [row for x in blocks if x.hypothesis for row in x.rows if row in x.hypothesis.ties]
     if not is_conditional or len(counts) < len(pools):
         ties = []
-    named = [frozenset(parameters_of(block.rows)) for block in blocks]
-    central = (x for x, cells in zip(blocks, named, strict=True) if all(cells & y for y in named))
-    inner = [each for x in central if len(each := counts_in(pools, x.rows)) < len(counts)]
     is_ordered = not set(rows) <= set(tied)
-    return Comparison(pools, counts, inner, contrasts, is_by_total, is_ordered, ties)
+    whole = Comparison(
+        pools, all_counts_in(pools), counts, contrasts, is_by_total, is_ordered, ties
+    )
+    own = linked(
+        [(x.hypothesis and x.hypothesis.name, link) for link in probes.links(x)] for x in blocks
+    )
+    if len(own) == 1 and not is_ordered:
+        return whole
+    parts = (_part([blocks[k] for k in members], numbers, outcome, probes) for members in own)
+    return replace(whole, parts=[replace(part, is_ordered=is_ordered) for part in parts])
+
+
+def _part(
+    blocks: list[_Block], numbers: NDArray[np.intp], outcome: Outcome, probes: "_Probes"
+) -> Comparison:
+    """Lay out some blocks alone, within a comparison by some outcome that has numbered pools."""
+    if outcome in ((), probes.table.variable.sums_over):
+        # One Dirichlet for each sample holds the rows by any outcome, if they are made of its pools.
+        part = _comparison(blocks, _common_outcomes(blocks), [], probes)
+        if all(_is_made_of(pool, numbers) for pool in chain(*part.pools)):
+            return part
+    return _comparison(blocks, frozenset({outcome}), [], probes)
+
+
+def _is_made_of(cells: Cells, numbers: NDArray[np.intp]) -> bool:
+    """Return whether some cells are whole numbered pools."""
+    mine = numbers[list(cells)]
+    return bool(mine.all()) and np.isin(numbers, mine).sum() == len(cells)
 
 
 def _sums(row: Expression) -> list[Cells]:

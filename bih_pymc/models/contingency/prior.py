@@ -130,7 +130,7 @@ def _default(_: TableDefault, table: TableSummary, hypotheses: Sequence[Hypothes
     contrasts = sum(max(each.contrasts.values()) for each in found)
     if isinstance(prior, CentredDirichlet) and contrasts > FULL_PRICE:
         rows = (each for each in found if len(each.pools) > 1)
-        usual = [replace(each, contrasts=dict.fromkeys(each.contrasts, 0)) for each in rows]
+        usual = [replace(x, contrasts=dict.fromkeys(x.contrasts, 0), parts=()) for x in rows]
         prior = replace(prior, for_estimates=_centred(table, usual))
     return _resolved(prior, table, hypotheses)
 

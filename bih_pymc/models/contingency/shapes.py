@@ -11,8 +11,8 @@ many rows pays for the prior's width again. So the shapes are set for each compa
    categories it is that of half an event. If the rows differ by more than that allows, it is lowered
    to the weight of the greatest marginal likelihood.
 3. Where a hypothesis ties more than three contrasts, `width_factor` raises the weight.
-4. A far row moves the margin away from the others. So a tie of fewer rows, which all its rivals
-   overlap, keeps a share of the shapes that it would have alone.
+
+Where a comparison joins several ties, `gains.py` then limits what each gains from the others.
 """
 
 from collections import Counter
@@ -29,13 +29,11 @@ from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
 
 LEAST_SHAPE = 1.0
 """Below this, the product of many tied priors has no finite integral."""
-_FAR_GAIN = 4.0
-"""About the most that a tie of rare rates gains from a far row, which leaves room below fivefold."""
 _STEPS, _DIFFERENCE, _PSEUDOCOUNT = 12, 1e-6, 0.1
 """For a fit under ties: Newton's steps, the finite difference, and what keeps empty cells finite."""
 
 
-class _Shapes(Protocol):
+class Shapes(Protocol):
     """The prior of a comparison at any multiple of its usual width."""
 
     weighted: Array
@@ -46,38 +44,38 @@ class _Shapes(Protocol):
     def log_marginal(self, width: float) -> float:
         """Return the log marginal likelihood, up to a constant."""
 
+    def log_factors(self, shapes: Array) -> Array:
+        """Return the tie's log Bayes factor under any shapes, as one of ratios and of differences."""
 
-def shapes_of(comparisons: Sequence[Comparison]) -> dict[int, Array]:
-    """Return the shapes of each comparison. Those of one hypothesis share a width factor."""
-    priors, shapes = list(map(_prior_of, comparisons)), dict[int, Array]()
+
+def shapes_of(comparisons: Sequence[Comparison], priors: Sequence[Shapes]) -> list[Array]:
+    """Return the shape of each pool. The comparisons of one hypothesis share a width factor."""
+    shapes = dict[int, Array]()
     for members in linked(each.contrasts for each in comparisons):
         contrasts = sum((Counter(comparisons[k].contrasts) for k in members), Counter[str]())
         tested = [k for k in members if any(comparisons[k].contrasts.values())]
         width = _shared_width([priors[k] for k in tested], max(contrasts.values(), default=0))
         shapes |= {k: _at(priors[k].weighted, width if k in tested else 1.0) for k in members}
-    for k, comparison in enumerate(comparisons):
-        for counts in comparison.inner_counts:
-            alone = _EqualRows(counts, is_ordered=True).weighted
-            shapes[k] = np.maximum(shapes[k], alone / _FAR_GAIN)
-    return shapes
+    return [shapes[k] * np.ones(each.all_counts.shape) for k, each in enumerate(comparisons)]
 
 
 def _at(weighted: Array, width: float) -> Array:
     return np.maximum(0.5 + weighted / width**2, LEAST_SHAPE)
 
 
-def _shared_width(priors: Sequence[_Shapes], contrasts: int) -> float:
+def _shared_width(priors: Sequence[Shapes], contrasts: int) -> float:
     statistic, df = np.sum([(0, 0), *(each.pearson for each in priors)], axis=0)
     p_value = float(scipy.special.chdtrc(max(df, 1), statistic))
     return width_factor(lambda w: sum(x.log_marginal(w) for x in priors), contrasts, p_value)
 
 
-def _prior_of(comparison: Comparison) -> _Shapes:
+def prior_of(comparison: Comparison) -> Shapes:
+    """Return the form of prior that suits a comparison."""
     if len(comparison.pools) == 1:
         return _EqualCells(comparison.counts)
     rows, categories = comparison.counts.shape
     contrasts, interactions = max(comparison.contrasts.values()), (rows - 1) * (categories - 1)
-    if comparison.ties and FULL_PRICE < contrasts < interactions:
+    if comparison.ties and not comparison.parts and FULL_PRICE < contrasts < interactions:
         fitted = _FittedRows(comparison)
         if fitted.pearson[1] < interactions:
             return fitted
@@ -88,11 +86,16 @@ class _EqualCells:
     """Cells of one row, which start from the uniform prior."""
 
     def __init__(self, counts: Array) -> None:
-        self._counts, self.weighted = counts, np.full(counts.shape, 0.5)
+        self._counts, self.weighted = counts, np.full((1, 1), 0.5)
         self.pearson = _pearson(counts, np.full(counts.shape, counts.mean())), counts.size - 1
 
     def log_marginal(self, width: float) -> float:
-        return _log_average(_at(self.weighted, width), self._counts)
+        shapes = np.broadcast_to(_at(self.weighted, width), self._counts.shape)
+        return _log_average(shapes, self._counts)
+
+    def log_factors(self, shapes: Array) -> Array:
+        tied = -self._counts.sum() * np.log(self._counts.size)
+        return np.full(2, tied - _log_average(shapes, self._counts))
 
 
 class _EqualRows:
@@ -119,8 +122,13 @@ class _EqualRows:
     def log_marginal(self, width: float) -> float:
         """Return it relative to that of independence, which leaves out how well the margin fits."""
         shapes = np.broadcast_to(_at(self.weighted, width), self._counts.shape)
-        pooled = _log_average(shapes.sum(axis=0)[None], self._counts.sum(axis=0)[None])
-        return _log_average(shapes, self._counts) - pooled
+        return -float(self.log_factors(shapes)[0])
+
+    def log_factors(self, shapes: Array) -> Array:
+        """Tied rows add up their shapes, less one for each contrast if those are differences."""
+        sums, totals = shapes.sum(axis=0)[None], self._counts.sum(axis=0)[None]
+        tied = [_log_average(sums - less, totals) for less in (0, len(shapes) - 1)]
+        return np.array(tied) - _log_average(shapes, self._counts)
 
 
 class _FittedRows:
@@ -142,6 +150,7 @@ class _FittedRows:
             )
             step = free - variances * (multipliers @ jacobian)
             logs += step.clip(-1, 1)
+        self._contrasts = np.linalg.svd(jacobian, full_matrices=False)[2][:rank]
         self._fitted = np.exp(logs).reshape(comparison.counts.shape)
         self.pearson = _pearson(counts, np.exp(logs)), int(rank)
         self.weighted = self._fitted / np.exp(logs.mean()) / 2
@@ -162,6 +171,18 @@ class _FittedRows:
         statistic, df = self.pearson
         ratio = (1 / _at(self.weighted, width)).sum() / (1 / (self._fitted + 0.5)).sum()
         return float(-(df * np.log1p(ratio) + statistic / (1 + ratio)) / 2)
+
+    def log_factors(self, shapes: Array) -> Array:
+        """Return it as if the ties were linear in the logs of the cells, and those were normal."""
+
+        def log_density(shapes: Array) -> float:
+            means = self._contrasts @ (scipy.special.digamma(shapes) - np.log(self._fitted)).ravel()
+            variances = scipy.special.polygamma(1, shapes).ravel()
+            covariance = self._contrasts * variances @ self._contrasts.T
+            distance = means @ np.linalg.solve(covariance, means)
+            return -float(np.linalg.slogdet(covariance)[1] + distance) / 2
+
+        return np.full(2, log_density(shapes + self._comparison.counts) - log_density(shapes))
 
 
 def _pearson(counts: Array, expected: Array) -> float:
