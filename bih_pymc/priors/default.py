@@ -16,13 +16,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag, orth, solve_triangular
 
-from bih_pymc.hypotheses import Array, Hypothesis, combine, linked, parameters_of
+from bih_pymc.hypotheses import Array, Hypothesis, Region, combine, linked, parameters_of
 from bih_pymc.hypotheses.standardized import at_variances, standardizers
 from bih_pymc.priors import joint_signs, mirror_images, ties, widths
 from bih_pymc.priors.boundaries import boundaries
 from bih_pymc.priors.builder_prior import BuilderPrior, moved, triangular
 from bih_pymc.priors.comparisons import Comparison, comparisons, solved
 from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.many_contrasts import FULL_PRICE
 from bih_pymc.priors.parts import compared_parts
 from bih_pymc.probability.normal.hierarchy import Scaling
 
@@ -76,6 +77,11 @@ def resolved(
     if not scaled:
         return found
     layout = builder.fit.layout
+    if any(len(each.equalities) > FULL_PRICE for each in hypotheses):
+        # A tie in the outcome's unit would gain a power of the SD from each contrast that grows with
+        # it, and so come to claim a tiny SD. Only what is divided by the SD grows then.
+        divided = Hypothesis("", "", tuple(Region((), (row,)) for row in rows))
+        scaled = list(comparisons(layout, (at_variances(divided, variances),)))
     tested = np.vstack([each.tested @ layout.cells[each.cells] for each in scaled])
     # Means and slopes are scaled apart, since a PyMC model holds them as independent variables.
     apart = np.vstack([tested * layout.is_slope, tested * ~layout.is_slope])
@@ -112,11 +118,11 @@ def _at(
     if parts := compared_parts(fit, plain, given):
         root = mirror_images.equalised(fit.layout, root, parts, plain)
         root = joint_signs.correlated(fit, found.mean, root, parts, plain)
-    root, notes = ties.narrowed(fit, found.mean, root, plain, given, alone)
+    mean, root, notes = ties.narrowed(fit, found.mean, root, plain, given, alone)
     if root is not found.root and fit.layout.keeps_slopes_apart:
         is_slope = fit.layout.is_slope
         root = block_diag(*(triangular(root[kind]) for kind in (~is_slope, is_slope) if kind.any()))
-    return replace(found, root=root, notes=[*found.notes, *notes]), narrow
+    return Coefficients(mean, root, [*found.notes, *notes]), narrow
 
 
 def _covering(

@@ -25,6 +25,9 @@ type LogMarginal = Callable[[float], float]
 
 FULL_PRICE = 3
 """The contrasts that pay in full: those of four groups, as in the book's first example."""
+MOST_GAIN = 4.5
+"""What a tie may gain from the rest of a call: fivefold, less a margin for the approximation. The
+book's ties between amnesia groups gain up to fourfold, and keep their published values."""
 _BOOK_CONTRASTS, _DECISIVE = 7, math.log(1 / 30)
 """The book's largest example ties eight groups. Up to there, a width that already gives very strong
 evidence against the equality stands, and with it the published Bayes factors of the rivals."""

@@ -20,11 +20,14 @@ from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.priors.boundaries import ranges_and_signs
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.many_contrasts import FULL_PRICE, LogMarginal, width_factor, width_reaching
+from bih_pymc.priors.many_contrasts import (
+    FULL_PRICE,
+    MOST_GAIN,
+    LogMarginal,
+    width_factor,
+    width_reaching,
+)
 
-MOST_GAIN = 4.5
-"""What a tie may gain from the rest of a call: fivefold, less a margin for the approximation. The
-book's ties between amnesia groups gain up to fourfold, and keep their published values."""
 _NOTABLE = 0.9
 """A prior that keeps more of its width than this moves no estimate by enough to mention."""
 
@@ -36,23 +39,37 @@ class _Tie:
     name: str
     rows: Array
     estimates: Array
+    values: Array
+    """What the tie holds them at; for a range, its middle."""
 
     @classmethod
-    def of(cls, fit: FirstFit, name: str, matrix: Array) -> "_Tie":
+    def of(cls, fit: FirstFit, tie: Hypothesis) -> "_Tie":
+        matrix, constants = matrix_form(tie.constraints, range(len(fit.estimates)))
         errors = matrix @ fit.errors
         lengths = np.linalg.norm(errors, axis=1, keepdims=True)
-        left, values, _ = np.linalg.svd(errors / lengths, full_matrices=False)
-        is_kept = values > 1e-9 * values[0]
-        rows = (left[:, is_kept] / values[is_kept]).T @ (matrix / lengths)
-        return cls(name, rows, rows @ fit.estimates)
+        left, sizes, _ = np.linalg.svd(errors / lengths, full_matrices=False)
+        is_kept = sizes > 1e-9 * sizes[0]
+        whitener = (left[:, is_kept] / sizes[is_kept]).T / lengths.T
+        rows = whitener @ matrix
+        return cls(tie.name, rows, rows @ fit.estimates, -whitener @ constants)
+
+    def offsets(self, mean: Array) -> Array:
+        """Return the part of the prior mean that shrinks with the width.
+
+        A rival constant can hold that mean off the tie. Narrowing around it would then not help a
+        large tie, so that shrinks towards its own values.
+        """
+        if len(self.rows) <= FULL_PRICE:
+            return np.zeros(len(self.rows))
+        return np.asarray(self.rows @ mean - self.values)
 
     def log_marginal(self, mean: Array, root: Array) -> LogMarginal:
         """Return the estimates' log density, by the share of its width that a prior keeps."""
         axes, sds, _ = np.linalg.svd(self.rows @ root, full_matrices=False)
-        squares = (axes.T @ (self.estimates - self.rows @ mean)) ** 2
+        misses, offsets = (self.estimates - self.rows @ mean) @ axes, self.offsets(mean) @ axes
 
         def at(share: float) -> float:
-            variances = 1 + (share * sds) ** 2
+            variances, squares = 1 + (share * sds) ** 2, (misses + (1 - share) * offsets) ** 2
             return -float((np.log(variances) + squares / variances).sum()) / 2
 
         return at
@@ -80,8 +97,8 @@ def narrowed(
     hypotheses: Sequence[Hypothesis],
     given: Set[int],
     alone: Callable[[Hypothesis], tuple[Array, Array]],
-) -> tuple[Array, list[str]]:
-    """Return a root of the prior covariance under which no tie gains more than it may, and notes.
+) -> tuple[Array, Array, list[str]]:
+    """Return a prior's mean and root under which no tie gains more than it may, and notes.
 
     `alone` gives the mean and the root for a tie without the rest of the call. A tie on a
     coefficient whose SD the user has `given` stays as it is.
@@ -94,7 +111,7 @@ def narrowed(
         is_whole_call = hypotheses == (only,)
         if is_whole_call and len(only.constraints) <= FULL_PRICE:
             continue
-        tie = _Tie.of(fit, only.name, matrix_form(only.constraints, range(size))[0])
+        tie = _Tie.of(fit, only)
         wanted[tie] = tie.allowed(mean, root)
         if not is_whole_call:
             wanted[tie] = max(wanted[tie], tie.allowed(*alone(only)) - math.log(MOST_GAIN))
@@ -103,38 +120,38 @@ def narrowed(
         shares = {x: width_reaching(x.log_marginal(mean, root), wanted[x]) for x in wanted}
         tie = min(shares, key=lambda each: shares[each])
         if shares[tie] < 1:
-            root = _shrunk(root, tie.rows, shares[tie], _orders(hypotheses, size))
+            mean, root = _shrunk(mean, root, tie, shares[tie], _orders(hypotheses, size))
         if shares[tie] < _NOTABLE and len(tie.rows) > FULL_PRICE:
             notes.append(
                 f"{tie.name} ties {len(tie.rows)} contrasts, so their prior was narrowed to "
                 f"{shares[tie]:.2g} of its usual width. That draws their estimates together."
             )
         wanted = {x: value for x, value in wanted.items() if x is not tie and shares[x] < 1}
-    return root, notes
+    return mean, root, notes
 
 
 def _orders(hypotheses: Sequence[Hypothesis], size: int) -> Array:
-    """Return the one-sided constraints of the hypotheses that have no equality."""
-    rows = {
-        Expression(row.terms) / row.terms[0][1]: None
-        for each in hypotheses
-        if not each.has_equality
-        for region in each.regions
-        for row in ranges_and_signs(region, size)[1]
-    }
+    """Return the one-sided constraints whose joint complexity a new shape could change."""
+    plain = (region for each in hypotheses if not each.has_equality for region in each.regions)
+    cones = (ranges_and_signs(region, size)[1] for region in plain)
+    rows = {Expression(x.terms) / x.terms[0][1]: None for cone in cones if cone[1:] for x in cone}
     return matrix_form(list(rows), range(size))[0]
 
 
-def _shrunk(root: Array, rows: Array, share: float, orders: Array) -> Array:
+def _shrunk(
+    mean: Array, root: Array, tie: _Tie, share: float, orders: Array
+) -> tuple[Array, Array]:
     """Multiply some contrasts by a share, and leave the constraints of rival orders as they are.
 
     Scaling `b - a` but not `c - b` keeps their correlation, and so the complexity of `a < b < c`.
     Where not all such constraints can stay, they change least in the sum of their squares.
     """
     # In standard normal coordinates, `axes` span the tie and `directions` undo it.
-    axes, _ = np.linalg.qr((rows @ root).T)
+    axes, triangle = np.linalg.qr((tie.rows @ root).T)
     others = orders @ root
     others /= np.linalg.norm(others, axis=1, keepdims=True)
     outside = others - others @ axes @ axes.T
     directions = axes - scipy.linalg.pinv(outside, atol=1e-7) @ others @ axes
-    return triangular(root + (share - 1) * root @ directions @ axes.T)
+    change = (share - 1) * root @ directions
+    moved = mean + change @ np.linalg.solve(triangle.T, tie.offsets(mean))
+    return moved, triangular(root + change @ axes.T)

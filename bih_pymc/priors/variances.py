@@ -1,7 +1,7 @@
 """Priors of variances: on the scale of the data, but neutral about what a hypothesis says of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import betaln, chdtrc, gammainc, gammaincinv
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, parameters_of
 from bih_pymc.hypotheses.standardized import names_coefficient
-from bih_pymc.priors.many_contrasts import width_factor
+from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, width_factor
 
 _SEARCHED = np.linspace(-60, 60, 241)
 """The logarithms of the multiples of an estimate among which a boundary is looked for."""
@@ -58,24 +58,45 @@ def neutral_variances(
         # A scale above a group's variance would outweigh that group's data.
         df, scale = 1.0, float(estimates[places].min())
         if len(places) > 1 and not (ties.isdisjoint(mine) and all(r.is_difference for r in mine)):
-            # An equality or a range depends on the scale. This one keeps its Bayes factor near the
-            # fractional one of Böing-Messing & Mulder (2016), for two variances as for eight.
-            scale = 1.5 / float(np.mean(1 / estimates[places]))
-            if sample_dfs is not None:
-                count = max(len(set(each.ties).intersection(mine)) for each in hypotheses)
-                df, scale = _narrowed(estimates[places], sample_dfs[places], scale, count)
+            scale = _tie_scale(estimates[places])
         if may_move and (edges := [edge for row in mine for edge in _edges(row, scale)]):
             df, scale = _with_median(math.sqrt(min(edges) * max(edges)), scale)
         dfs[places], scales[places] = df, scale
+    # The smaller ties come last, so that a far group in a larger one has no say in their prior.
+    for places in sorted(_tied(hypotheses, first, len(estimates)), key=len, reverse=True):
+        own, count = _tie_scale(estimates[places]), len(places) - 1
+        if count > FULL_PRICE and sample_dfs is not None:
+            dfs[places], scales[places] = _narrowed(estimates[places], sample_dfs[places], own)
+        elif (dfs[places] == 1).all():
+            # The Bayes factor falls with this power of a scale that a small variance has lowered.
+            scales[places] = np.maximum(scales[places], own / MOST_GAIN ** (1 / count))
     return InverseChiSquares(dfs, scales)
 
 
-def _narrowed(estimates: Array, dfs: Array, scale: float, contrasts: int) -> tuple[float, float]:
+def _tie_scale(estimates: Array) -> float:
+    """Return the scale for an equality or a range, whose Bayes factor depends on it.
+
+    This one keeps that near the fractional one of Böing-Messing & Mulder (2016).
+    """
+    return 1.5 / float(np.mean(1 / estimates))
+
+
+def _tied(hypotheses: Sequence[Hypothesis], first: int, count: int) -> Iterator[list[int]]:
+    """Yield the numbers of the variances that one hypothesis sets equal to each other."""
+    for hypothesis in hypotheses:
+        own = set(about_variances([hypothesis], first, count))
+        rows = [row for row in hypothesis.ties if row in own and row.is_difference]
+        for members in linked(row.parameters for row in rows):
+            yield [k - first for k in parameters_of(rows[member] for member in members)]
+
+
+def _narrowed(estimates: Array, dfs: Array, scale: float) -> tuple[float, float]:
     """Return the df and the scale of the prior that some variances share in a tie.
 
     A share w of the width gives the prior 1 / w**2 degrees of freedom, and as w falls its scale
     approaches the pooled variance. Each estimate over that scale then has an F distribution.
     """
+    contrasts = len(dfs) - 1
     estimates, dfs = estimates[dfs > 0], dfs[dfs > 0]
     pooled = float(np.average(estimates, weights=dfs))
 

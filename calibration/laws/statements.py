@@ -189,6 +189,17 @@ def _tie_beside_far_group(subject: Subject, seed: int) -> Figure:
     return lead(far) / lead(1.0)
 
 
+def _tie_beside_wider_tie(subject: Subject, seed: int, count: int) -> Figure:
+    """Return how much a doubtful tie gains from a rival that ties a far group as well."""
+    far = 5.0 if subject.outcome is outcomes.NORMAL else 1.2
+    shape = np.random.default_rng([seed, 2]).normal(size=count)
+    means = np.append(just_significant(subject, shape, 100, seed) * shape, far)
+    model = subject.fit(subject.groups, grouped(subject, means, 100, seed))
+    *near, last = subject.levels(labels(count + 1))
+    tie = " = ".join(near)
+    return factor(model, tie, f"{tie} = {last}") / factor(model, tie)
+
+
 # 4. One design, one answer.
 
 
@@ -294,6 +305,15 @@ LAWS = [
     ),
     Law("3: 20 groups, p > .3", partial(_unremarkable_tie, count=20), (0.1, math.inf), _has_groups),
     Law("3: a far group", _tie_beside_far_group, _at_most(5), _has_groups),
+    *(
+        Law(
+            f"3: {k} of {k + 1} groups",
+            partial(_tie_beside_wider_tie, count=k),
+            _at_most(5),
+            _has_groups,
+        )
+        for k in (4, 12)
+    ),
     Law("4: another route", _beside_first_of_its_kind, _within_factor(5), _has_other_route),
     Law("5: rival signs", partial(_with_rival, rival="> 0"), _within_factor(1.25), _has_slopes),
     Law("5: rival zeros", partial(_with_rival, rival="= 0"), _within_factor(1.25), _has_slopes),

@@ -122,6 +122,39 @@ def test_twenty_groups_pay_for_three_contrasts(p, expected):
     assert_factor(limit, first(model, tie_of_all(model)).bf_u, 0.01)
 
 
+def test_a_standardised_rival_leaves_a_tie_of_many_groups_alone():
+    model = groups(0.9 / 40**0.5 * stats.norm.ppf(np.arange(0.5, 12) / 12), n=40)
+    alone = first(model, tie_of_all(model)).bf_u
+    beside = first(model, [tie_of_all(model), "cohens_d(g1, g0) > 0.5"])
+    assert alone > 10
+    assert_factor(beside, alone, math.log(5))
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_a_rival_constant_does_not_favour_a_tie_of_many(count):
+    shape = stats.zscore(np.arange(count))
+    model = groups(10 + shape * math.sqrt(stats.f.isf(0.001, count, 39 * count) / 40), n=40)
+    ten, twelve = (f"{tie_of_all(model)} = {value}" for value in (10, 12))
+    assert first(model, [ten, twelve]).bf_u < min(1, 5 * first(model, ten).bf_u)
+
+
+def test_nor_does_a_trivial_rival_count_against_it():
+    model = groups(100 + 0.9 / 40**0.5 * stats.zscore(np.arange(12)), n=40)
+    alone = first(model, tie_of_all(model)).bf_u
+    assert_factor(first(model, [tie_of_all(model), "g0 > 0"]), alone, math.log(5))
+
+
+@pytest.mark.parametrize("count", [3, 4, 12])
+@pytest.mark.parametrize("far", [0.2, 8])
+def test_a_far_variance_hardly_moves_a_tie_of_others(count, far):
+    sds = [*np.exp(0.15 * stats.zscore(np.arange(count))), far]
+    table = pd.DataFrame({"mean": 0.0, "sd": sds, "n": 40}).rename(index="g{}".format)
+    model = bih.anova_from_stats(table, equal_var=False)
+    tie = " = ".join(f"sigma2[g{k}]" for k in range(count))
+    beside = first(model, [tie, f"sigma2[g{count}] > sigma2[g0]"])
+    assert_factor(beside, first(model, tie).bf_u, math.log(5))
+
+
 def test_many_variances_that_differ_are_not_all_equal():
     sds = np.exp(0.2 * stats.norm.ppf(np.arange(0.5, 30) / 30))
     scores = stats.zscore(stats.norm.ppf(np.arange(0.5, 30) / 30), ddof=1)

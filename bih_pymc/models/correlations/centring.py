@@ -14,8 +14,10 @@ correlations that so many people would show under the null that is nearest to th
 3. Where ties or ranges hold more than three contrasts, `width_factor` raises the degrees of freedom.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag, null_space, orth
@@ -27,12 +29,20 @@ from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.models.correlations.feasibility import inner_entries
 from bih_pymc.models.correlations.likelihood import Likelihood
 from bih_pymc.models.correlations.matrices import Block, below, entries_of
-from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
+from bih_pymc.priors.many_contrasts import (
+    FULL_PRICE,
+    MOST_GAIN,
+    LogMarginal,
+    width_factor,
+    width_reaching,
+)
 
 _TIE_WEIGHT = 1e4
 """Where boundaries conflict, the centre keeps to those of ties and lies between the others."""
 _MOST_STEPS, _SETTLED = 50, 1e-6
 """Fisher scoring needs a handful of steps. A centre need not be exact, but it must be repeatable."""
+_MOST_GAIN = MOST_GAIN / 2
+"""A far group also moves the centre, by which a tie gains up to half as much again."""
 _DIGITS = 9
 """Rounding the centre makes tied correlations equal, and zeros zero."""
 
@@ -42,7 +52,7 @@ class Centre:
     """A correlation matrix for each group of a block, and the degrees of freedom around them."""
 
     matrices: Array
-    df: float
+    dfs: Array
 
 
 def centre_of(
@@ -52,13 +62,13 @@ def centre_of(
     df = len(block.columns) + 1.0
     if len(block.positions) == 1:
         # A single correlation leans on no other, and keeps the uniform prior of the literature.
-        return Centre(np.eye(2)[None], df)
+        return Centre(np.eye(2)[None], np.array([df]))
     estimates = entries_of(np.array([[each.estimate for each in likelihoods]]))[0]
     sizes = np.array([each.df for each in likelihoods])
     start, free = _boundary(block, hypotheses, estimates)
     entries = _best_fit(block, block.matrices(estimates), sizes, start, free).round(_DIGITS)
-    width = _width(block, hypotheses, entries, estimates, sizes)
-    return Centre(block.matrices(entries), df / width**2)
+    widths = _widths(block, hypotheses, entries, estimates, sizes)
+    return Centre(block.matrices(entries), df / widths**2)
 
 
 def _linear(rows: Sequence[Expression]) -> list[Expression]:
@@ -137,16 +147,37 @@ def _unit_covariances(matrices: Array) -> Array:
     return np.asarray(slopes @ _products(matrices, pairs, pairs) @ slopes.mT)
 
 
-def _width(
+def _widths(
     block: Block, hypotheses: Sequence[Hypothesis], entries: Array, estimates: Array, sizes: Array
-) -> float:
-    """Return the share of its usual width that the prior keeps, as if Fisher's z were normal."""
+) -> Array:
+    """Return the share of its usual width that each group's prior keeps.
+
+    All ties together set one width. A far group in one of them must not favour another, so the groups
+    of a tie get less where that would gain over `_MOST_GAIN` times what it does alone.
+    """
     narrow = [_linear([*each.ties, *range_edges(each)]) for each in hypotheses]
-    matrices = [matrix_form(rows, block.positions)[0] for rows in narrow if rows]
-    contrasts = max((int(np.linalg.matrix_rank(each)) for each in matrices), default=0)
-    if contrasts <= FULL_PRICE:
-        return 1.0
-    tested, units = orth(np.vstack(matrices).T).T, _unit_covariances(block.matrices(entries))
+    ties = [orth(matrix_form(rows, block.positions)[0].T).T for rows in narrow if rows]
+    large = [tie for tie in ties if len(tie) > FULL_PRICE]
+    if not large:
+        return np.ones(len(sizes))
+    approximated = partial(_approximated, block, entries, estimates, sizes)
+    log_marginal, p_value = approximated(orth(np.vstack(ties).T).T)
+    shared = width_factor(log_marginal, max(map(len, large)), p_value)
+    widths = np.full(len(sizes), shared)
+    for tie in large:
+        log_marginal, p_value = approximated(tie)
+        alone = log_marginal(width_factor(log_marginal, len(tie), p_value))
+        is_named = (np.abs(tie) > _SETTLED).reshape(len(tie), len(sizes), -1).any(axis=(0, 2))
+        widest = width_reaching(log_marginal, alone - math.log(_MOST_GAIN))
+        widths[is_named] = np.minimum(widths[is_named], widest)
+    return widths
+
+
+def _approximated(
+    block: Block, entries: Array, estimates: Array, sizes: Array, tested: Array
+) -> tuple[LogMarginal, float]:
+    """Return the marginal likelihood and the p value of some contrasts, as if Fisher's z were normal."""
+    units = _unit_covariances(block.matrices(entries))
     misses = tested @ ((np.arctanh(estimates) - np.arctanh(entries)) * (1 - entries**2))
     # The variance of z is 1 / (n - 3), and `sizes` are n - 1.
     errors = tested @ block_diag(*(units / np.maximum(sizes - 2, 1)[:, None, None])) @ tested.T
@@ -159,4 +190,4 @@ def _width(
         variances = 1 + width**2 * ratios
         return float(-(np.log(variances) + scores**2 / variances).sum() / 2)
 
-    return width_factor(log_marginal, contrasts, float(chdtrc(len(scores), scores @ scores)))
+    return log_marginal, float(chdtrc(len(scores), scores @ scores))

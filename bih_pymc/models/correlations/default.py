@@ -42,6 +42,8 @@ class Part:
     dfs: tuple[float, ...]
     centres: tuple[tuple[float, ...], ...]
     """The entries below the diagonal. Groups that are not named keep zeros, and the least `dfs`."""
+    has_one_width: bool = True
+    """Whether the named groups have the same `dfs`."""
 
     def __post_init__(self) -> None:
         LKJ(self.eta)  # It refuses a prior that is wider than the uniform one.
@@ -53,16 +55,17 @@ class Part:
 
     @property
     def is_lkj(self) -> bool:
-        """Whether the centres have no correlations."""
-        return not np.any(self.centres)
+        """Whether the named groups have one prior, whose centre has no correlations."""
+        return self.has_one_width and not np.any(self.centres)
 
     def __str__(self) -> str:
         where = f"on the columns {listed(self.columns, len(self.columns))}"
         if self.is_lkj:
             return f"r ~ LKJ({self.eta:.3g}) {where}"
         centres = dict.fromkeys(listed(f"{r:.2g}" for r in x) for x in self.centres if any(x))
-        around = listed((f"({each})" for each in centres), 3)
-        return f"r as in a Wishart matrix with {max(self.dfs):.3g} df around {around} {where}"
+        around = listed((f"({each})" for each in centres), 3) if centres else "zero"
+        dfs = f"{'' if self.has_one_width else 'up to '}{max(self.dfs):.3g}"
+        return f"r as in a Wishart matrix with {dfs} df around {around} {where}"
 
     def laws(self, summary: CorrelationSummary) -> list[Law]:
         """Return the prior of each group's covariances."""
@@ -118,9 +121,8 @@ class CentredCorrelations(Prior):
         for alike in zip(self.parts, *(other.parts for other in others), strict=True):
             dfs = np.exp(np.mean([np.log(part.dfs) for part in alike], axis=0)).round(9)
             centres = np.mean([part.centres for part in alike], axis=0).tolist()
-            parts.append(
-                replace(alike[0], dfs=tuple(dfs.tolist()), centres=tuple(map(tuple, centres)))
-            )
+            pooled = replace(alike[0], dfs=tuple(dfs.tolist()), centres=tuple(map(tuple, centres)))
+            parts.append(replace(pooled, has_one_width=all(x.has_one_width for x in alike)))
         return replace(self, parts=tuple(parts))
 
     def owners(self, summary: CorrelationSummary) -> dict[int, int]:
@@ -167,13 +169,14 @@ def _part(summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> Part
     if len(block.positions) <= MOST_CORRELATIONS:  # Else the posterior refuses, and says why.
         mine = [summary.groups[k].likelihood.of_columns(list(block.columns)) for k in block.groups]
         centre = centre_of(block, mine, hypotheses)
-        dfs[list(block.groups)] = centre.df
+        dfs[list(block.groups)] = centre.dfs
         centres[list(block.groups)] = centre.matrices[:, *below(size)]
     return Part(
         tuple(labels[k] for k in block.columns),
         frozenset(summary.parameters.names[k] for k in positions),
         tuple(dfs.tolist()),
         tuple(map(tuple, centres.tolist())),
+        not np.ptp(dfs[list(block.groups)]),
     )
 
 

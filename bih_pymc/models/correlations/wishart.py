@@ -73,7 +73,7 @@ class Wisharts(WishartCorrelations):
                 entries, logs = _weighted(ties, laws, count, effort.rng)
             return np.where(rest.holds(dict(enumerate(entries.T))), logs, -np.inf)
 
-        is_narrow = laws[0].df > _NEARLY_NORMAL * (len(block.columns) + 1)
+        is_narrow = min(law.df for law in laws) > _NEARLY_NORMAL * (len(block.columns) + 1)
         # The weights grow uneven with the number of ties, but those mostly have a narrow prior.
         if is_narrow and mean_weight(log_weights, block, math.inf).mcse > ROUGH:
             with suppress(FarFromNormalError):

@@ -133,7 +133,7 @@ def _of_one_set(summary: EstimateSummary, hypotheses: Sequence[Hypothesis], df: 
     if small and summary.design.has_rows:
         root = root * _towards_builders(summary, small, centre, root)
     if large:
-        root = _narrowed(summary, large, centre, root, df)
+        root = _narrowed(summary, large, _span(small, summary), centre, root, df)
         notes.append(
             "A tie of more than three contrasts gets a narrower prior, so that its Bayes factor "
             "does not grow with their number. That prior shrinks the estimates towards the tie."
@@ -225,23 +225,37 @@ def _towards_builders(
 
 
 def _narrowed(
-    summary: EstimateSummary, ties: Sequence[_Tie], centre: Array, root: Array, df: float
+    summary: EstimateSummary,
+    ties: Sequence[_Tie],
+    small: Array,
+    centre: Array,
+    root: Array,
+    df: float,
 ) -> Array:
     """Give each large tie of a linked set the width that its own joint test allows.
 
     The smallest comes first, and each sets only the contrasts that no earlier one has. So a far
-    group in a larger tie does not widen the prior of a smaller one.
+    group in a larger tie does not widen the prior of a smaller one. Nor does it widen the `small` ones,
+    which are the rows of all ties of up to three contrasts.
     """
     done = np.empty((0, len(root)))
     for tie in sorted(ties, key=lambda x: (len(x.rows), _distance(summary, x.rows, centre))):
-        new = both = _basis(np.vstack([done, tie.rows]), summary)
-        if len(done):  # The new contrasts are independent, a priori, of the earlier ones.
-            new = null_space(done @ root @ (both @ root).T, _ROUNDING).T @ both
-        if len(new):
+        if len(new := _beyond(summary, done, tie.rows, root)):
+            factor = _factor(summary, tie, new, centre, root, df)
+            if factor > 1:
+                new = _beyond(summary, _basis(np.vstack([done, small]), summary), tie.rows, root)
             axes = np.linalg.qr((new @ root).T)[0]
-            root = root + (_factor(summary, tie, new, centre, root, df) - 1) * root @ axes @ axes.T
-        done = both
+            root = root + (factor - 1) * root @ axes @ axes.T
+        done = _basis(np.vstack([done, tie.rows]), summary)
     return root
+
+
+def _beyond(summary: EstimateSummary, known: Array, rows: Array, root: Array) -> Array:
+    """Return the contrasts that some rows add to the `known` ones, independent of those a priori."""
+    both = _basis(np.vstack([known, rows]), summary)
+    if not len(known):
+        return both
+    return np.asarray(null_space(known @ root @ (both @ root).T, _ROUNDING).T @ both)
 
 
 def _factor(

@@ -15,8 +15,8 @@ from bih_pymc.priors.boundaries import Boundary, boundaries
 from bih_pymc.priors.builder_prior import moved
 from bih_pymc.priors.comparisons import comparisons, solved
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.many_contrasts import FULL_PRICE, balanced_width_factors
-from bih_pymc.priors.ties import MOST_GAIN, tie_of
+from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, balanced_width_factors
+from bih_pymc.priors.ties import tie_of
 from bih_pymc.probability.normal.batches import DenseNormals
 
 _VAGUE = 1e9
@@ -79,16 +79,18 @@ class BalancedRule:
         errors = self.scales * math.sqrt(size / self.unit.count)
         constraints = [row for each in hypotheses for row in each.constraints]
         are_contrasts = np.allclose(matrix_form(constraints, range(size))[0].sum(axis=1), 0)
-        has_one_centre = (np.ptp(centres, axis=1) < 1e-9 * sds[:, 0]).all()
         for tie in (tie_of(solved(each), size) for each in hypotheses):
             if settings.sd is not None or not tie.parameters:
                 continue
             rows = orth(matrix_form(tie.constraints, range(size))[0].T).T
+            is_centred = are_contrasts and np.allclose(
+                centres / sds, self.covering(settings, [tie])[0] / sds, rtol=0, atol=1e-9
+            )
             if len(rows) <= FULL_PRICE:
                 alone = self._log_marginals(rows, errors, *self.covering(settings, [tie]))
                 gains = alone - self._log_marginals(rows, errors, centres, sds)
                 is_partial |= gains > math.log(MOST_GAIN)
-            elif are_contrasts and has_one_centre and len(rows) == size - 1:
+            elif is_centred and len(rows) == size - 1:
                 squares = (((self.means - centres) @ rows.T / errors) ** 2).sum(axis=1)
                 shares = balanced_width_factors(squares, (sds / errors)[:, 0], len(rows))
             else:
