@@ -52,9 +52,9 @@ def read_events(series: pd.Series, times: Array, success: object, meant: AsIs) -
     events = Binary.of(factor, label)
     if name not in meant and (doubt := _sign_of_censoring(name, events, times)):
         raise DataError(
-            f"In {name!r}, {label!r} may mark the censored rows and not the events: {doubt}. If it "
-            f"does, pass censored={name!r} in place of event=. If {label!r} is the event, add "
-            f"success={label!r}."
+            f"In {name!r}, {label!r} may mark the censored rows and not the events: {doubt}. Both "
+            f"codings are in use, so check the codebook. If {label!r} is the event, add "
+            f"success={label!r}. If it is censoring, pass censored={name!r} in place of event=."
         )
     return _with_an_event(events, name)
 

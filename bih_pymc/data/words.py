@@ -121,7 +121,7 @@ STANDARD_ERROR = Words(r"sei?|sem|s e|std ?err(?:or)?|standard error")
 STANDARD_DEVIATION = Words(r"sdi?|st ?d(?: ?dev)?|standard deviation")
 NO_ERROR = Words(r"weights?|precision|inv(?:erse)?|lower|upper|p ?val(?:ue)?", r"wi?|ni?|p|ci")
 """Columns of a table of studies that are neither standard errors nor variances."""
-RATIO = Words(r"a?(?:or|rr|hr|irr)|smr|sir|rom|\w*ratios?|relative risks?|odds|fold change")
+RATIO = Words(r"a?(?:or|rr|hr|irr)|smr|sir|rom|\w*ratios?|rel(?:ative)? ?risks?|odds|fold change")
 LOGARITHM = Words(r"(?:log|ln)\w*")
 
 

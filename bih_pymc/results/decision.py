@@ -86,8 +86,14 @@ def is_barred(findings: Findings, name: str) -> bool:
 
 def _holds_within(findings: Findings, name: str, outer: str) -> bool:
     """Return whether the data bear out what a hypothesis adds to a wider one."""
-    part, whole = (findings.rows[x].scrutiny.probability for x in (name, outer))
+    inner, wide = findings.rows[name], findings.rows[outer]
+    part, whole = inner.scrutiny.probability, wide.scrutiny.probability
     is_most = part > 0 and part >= _MOST_OF_IT * whole
+    if wide.evidence.has_equality and 0 < len(wide.scrutiny.ties) == len(inner.scrutiny.ties):
+        # With the same equalities, the ratio of the fits is the share of the added inequalities.
+        log_share = inner.evidence.fit.inside.log_value - wide.evidence.fit.inside.log_value
+        gains = inner.factor.log_value > wide.factor.log_value
+        is_most = gains and log_share >= math.log(_MOST_OF_IT)
     return is_most or name in wider(findings, outer) or beats(findings, name, outer)
 
 

@@ -14,6 +14,8 @@ CLEARLY = 0.005
 Between this and 0.05 a Bayes factor may rightly favour the equality, and the verdict only points to the
 interval that excludes it.
 """
+CLEARLY_OVER_STUDIES = 0.01
+"""The same in a synthesis. It is less strict, since there each study adds its own favour to the equality."""
 NARROW_BOUND = 0.25
 """The complexity below which a single bound, such as `p > 0.9`, or a relative margin counts as a range.
 
@@ -68,7 +70,7 @@ class Scrutiny:
     @property
     def is_contradicted(self) -> bool:
         """Whether the estimates clearly contradict its equalities."""
-        return self.p_value < CLEARLY
+        return self.p_value < (CLEARLY if self.studies == 1 else CLEARLY_OVER_STUDIES)
 
     @property
     def is_improbable_range(self) -> bool:

@@ -12,6 +12,8 @@ from bih_pymc.results.findings import Findings, Row
 
 _ADVICE = ", so check it with sensitivity()"
 _NEXT_TO_NOTHING = math.log(1.1)
+_NOMINAL = 0.05
+"""The p-value at which a 95% interval excludes an equality."""
 _MOST_RESERVATIONS = 3
 """More would bury the conclusion. They go to the hypotheses with the largest Bayes factors."""
 
@@ -199,7 +201,12 @@ def doubts(findings: Findings, advice: str = "") -> Iterator[str]:
         has_turned = any(caveat.startswith("But ") for caveat in findings.caveats)
         yield f"{'Moreover,' if has_turned or _barred(findings) else 'But'} {excluded}."
     contradicted = [x for x in _barred(findings) if decision.contradicted_part(findings, x)]
-    if any(findings.rows[name].scrutiny.studies > 1 for name in contradicted):
+    best = findings.rows[decision.leading(findings)].scrutiny
+    is_doubtful = best.studies > 1 and best.p_value < _NOMINAL and not best.is_contradicted
+    if is_doubtful:
+        name = quoted(decision.leading(findings))
+        yield f"But the studies' estimates together speak against {name} (p = {best.p_value:.3f})."
+    if is_doubtful or any(findings.rows[name].scrutiny.studies > 1 for name in contradicted):
         yield "Each small study favours an equality. To pool their effects, use meta_analysis()."
     elif excluded or contradicted:
         yield f"An effect that is small beside the prior's width favours the equality{advice}."

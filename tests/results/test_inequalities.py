@@ -40,3 +40,17 @@ def test_a_tie_does_not_carry_a_reversed_inequality():
     result = evaluate([0, 0, 0, 0, -0.2], 200, "g0 = g1 = g2 = g3 < g4")
     assert result.table.bf_u["H1"] > 3
     assert result.supported is None
+
+
+@pytest.mark.parametrize(("last", "supported"), [(1, "H2"), (0.02, "H1")])
+def test_an_order_that_is_added_to_the_same_tie_is_supported_where_it_holds(last, supported):
+    assert evaluate([0, 0, last], 300, "g0 = g1; g0 = g1 < g2").supported == supported
+
+
+@pytest.mark.parametrize(("count", "supported"), [(7, None), (5, "inert")])
+def test_studies_that_all_lean_one_way_count_against_an_equality(count, supported):
+    """Each study has z = 1, so five give p = .025 and seven p = .008."""
+    theories = {"helps": "g0 > g1", "inert": "g0 = g1", "harms": "g0 < g1"}
+    result = bih.synthesize([evaluate([k + 0.205, k], 50, theories) for k in range(count)])
+    assert result.supported == supported
+    assert "estimates together" in result.verdict
