@@ -1,7 +1,6 @@
 """Whether the posterior intervals agree with an equality or a range that the Bayes factor favours."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from bih_pymc.errors import HypothesisError, ModelError
+from bih_pymc.evaluation.odds_ratios import spelled_odds_ratios
 from bih_pymc.hypotheses import Expression, Hypothesis, Region
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.relations import lies_on_bound, range_edges
@@ -26,16 +26,15 @@ def excluded_equality(
 
     The text is empty if there is none.
     """
-    names = parameters.short_names
     # Every central interval excludes a bound, such as an SD of zero.
     alone = partial(Hypothesis, hypothesis.name, "", (Region(),))
     ties = [
         tie for tie in hypothesis.ties if tie.calls or not lies_on_bound(alone((tie,)), parameters)
     ]
     # The interval lies wholly on one side of an equality, or beyond one edge of a range.
-    sides = {side: _spelled(tie, names) for tie in ties for side in (tie, -tie)}
+    sides = {side: (tie, "excludes") for tie in ties for side in (tie, -tie)}
     if len(hypothesis.regions) == 1:
-        sides |= {edge: _spelled(edge, names, "lies beyond") for edge in range_edges(hypothesis)}
+        sides |= {edge: (edge, "lies beyond") for edge in range_edges(hypothesis)}
     if not sides:
         return ""
     effort, suspects = Effort(0.05, np.random.default_rng(0)), list(sides)
@@ -49,11 +48,13 @@ def excluded_equality(
         with suppress(HypothesisError, ModelError):
             mass = weigh(Hypothesis(hypothesis.name, "", (Region.of([side]),)), effort)
             if mass.inside.log_value < math.log(_TAIL):
-                return sides[side]
+                return _spelled(*sides[side], parameters)
     return ""
 
 
-def _spelled(row: Expression, names: Sequence[str], relation: str = "excludes") -> str:
+def _spelled(row: Expression, relation: str, parameters: Parameters) -> str:
     if all(weight < 0 for _, weight in (*row.terms, *row.calls)):
         row = -row
-    return f"{replace(row, constant=0.0).spell(names)} {relation} {0.0 - row.constant:.6g}"
+    quantity = replace(row, constant=0.0)
+    words = spelled_odds_ratios(quantity, parameters) or quantity.spell(parameters.short_names)
+    return f"{words} {relation} {0.0 - row.constant:.6g}"

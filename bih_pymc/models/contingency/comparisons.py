@@ -135,6 +135,12 @@ def _comparison(
 
     outcome = min(layouts, key=preference)
     pools, is_conditional = layouts[outcome]
+    own = linked(
+        [(x.hypothesis and x.hypothesis.name, link) for link in probes.links(x)] for x in blocks
+    )
+    if len(own) > 1 and not is_conditional and probes.are_scale_free(tied, probes.sample_of):
+        # A tie of margins mixes these rows by their sizes. With the samples as rows it does not.
+        return _comparison(blocks, frozenset({table.variable.sums_over}), orders, probes)
     counts = counts_in(pools)
     most = max(len(counts) - 1, 1) * (counts.shape[1] - 1)
     contrasts: dict[str, int] = {}
@@ -149,9 +155,6 @@ def _comparison(
     is_ordered = not set(rows) <= set(tied)
     whole = Comparison(
         pools, all_counts_in(pools), counts, contrasts, is_by_total, is_ordered, ties
-    )
-    own = linked(
-        [(x.hypothesis and x.hypothesis.name, link) for link in probes.links(x)] for x in blocks
     )
     if len(own) == 1 and not is_ordered:
         return whole
