@@ -22,9 +22,16 @@ class AnyLabelling:
     is_symmetric: bool = True
     """Whether `fixed` treats the classes alike. The chains of an extended model need not."""
     is_exact: bool = False
+    labelled: Distribution | None = None
+    """A simpler distribution that becomes `fixed` if its classes are shuffled."""
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass by the best route."""
+        if self.labelled and not hypothesis.has_equality:
+            labellings = Labellings(hypothesis, self.places)
+            if not labellings.are_disjoint:
+                # The union over all labellings has one mass whichever class has which prior.
+                return self.labelled.mass(labellings.joined, effort)
         return self._joined(self.fixed.mass, hypothesis, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:

@@ -36,7 +36,9 @@ class ClassChains:
         self.model, self._states, self._is_free = model, states, constraints is None
         marks = model.patterns.T[:, None] == np.array([[0], [1]])
         answers, counts = np.ascontiguousarray(marks, dtype=float), model.counts.astype(float)
-        self._posterior = Posterior(answers, counts, model.classes, float(model.alpha))
+        shapes, normalisers = model.rate_prior.shapes, model.rate_prior.log_normalisers
+        alpha = float(model.alpha)
+        self._posterior = Posterior(answers, counts, model.classes, alpha, shapes, normalisers)
         free = LinearConstraints(np.arange(size), np.empty((size, 0)), np.empty(0))
         self._constraints, vector, matrix = constraints or free, np.empty(0), np.empty((0, 0))
         self._hmc, self._thin = ReflectiveHMC(vector, matrix, vector, matrix, matrix, 0.2, 0), 2

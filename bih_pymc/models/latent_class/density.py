@@ -76,7 +76,9 @@ class ClassDensity:
         )
         shifts, stretches = points[:, -count:].mean(axis=1), np.cosh(points[:, :-count] / _BEND)
         log_density = alpha * logs.sum(axis=1) - shifts**2 / 2
-        log_density += (alpha * (2 * np.log(rates) - logits) + np.log(stretches)).sum(axis=1)
+        log_rates = np.log(rates)
+        log_prior, shapes = self.model.rate_prior.at(log_rates - logits, log_rates)
+        log_density += log_prior + np.log(stretches).sum(axis=1)
         by_values = np.zeros(points.shape)
         if self._draws is None:
             slope = cotangent * slope
@@ -85,6 +87,7 @@ class ClassDensity:
         by_rates, by_weights = by_values[:, :-count], by_values[:, -count:]
         by_weights = by_weights - (by_weights * weights).sum(axis=1, keepdims=True)
         by_logs = alpha * (1 - count * weights) + by_weights * weights - shifts[:, None] / count
-        by_logits = slope[:, :-count] + alpha * (1 - 2 * rates) + by_rates * rates * (1 - rates)
+        by_prior = shapes[:, 1] - shapes.sum(axis=1) * rates
+        by_logits = slope[:, :-count] + by_prior + by_rates * rates * (1 - rates)
         by_bent = by_logits * stretches + logits / stretches / _BEND**2
         return log_density, np.hstack([by_bent, by_logs + slope[:, -count:]])

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 import numpy as np
-from scipy.special import betaln, log_expit, log_softmax, logit
+from scipy.special import log_expit, log_softmax, logit
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
@@ -59,9 +59,7 @@ def _log_density(model: LatentClasses, score: Array, points: Array) -> Array:
         model.alpha,
         model.classes,
     )
-    log_prior = (alpha * (log_expit(logits) + log_expit(-logits)) - betaln(alpha, alpha)).sum(
-        axis=1
-    )
+    log_prior = model.rate_prior.at(log_expit(-logits), log_expit(logits))[0]
     log_prior += alpha * log_softmax(weights, axis=1).sum(axis=1)
     log_prior += math.lgamma(count * alpha) - count * math.lgamma(alpha)
     is_sorted = (np.diff(values[:, model.places[:, :-1]] @ score) >= 0).all(axis=1)

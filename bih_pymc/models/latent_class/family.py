@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import NDArray
+from pymc.distributions.continuous import UnitContinuous
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.data.columns import Names
@@ -19,7 +20,8 @@ from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Moments, SummaryFamily, Symmetry
 from bih_pymc.models.latent_class.any_labelling import AnyLabelling
 from bih_pymc.models.latent_class.labellings import Labellings
-from bih_pymc.models.latent_class.prior import CLASS_RULES, latent_classes
+from bih_pymc.models.latent_class.prior import CLASS_RULES, ClassDefault, ClassPrior, latent_classes
+from bih_pymc.models.latent_class.rate_prior import RatePrior
 from bih_pymc.models.latent_class.sampler import class_draws
 from bih_pymc.models.latent_class.summary import PatternSummary, read_patterns
 from bih_pymc.models.naming import add_axes
@@ -56,7 +58,8 @@ def latent_class(
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
-        By default ``priors.Dirichlet(1)``, which is uniform.
+        By default ``priors.Dirichlet(1)``, which is uniform. The default is narrower for chances that
+        a hypothesis ties by more than three contrasts.
 
     Returns
     -------
@@ -74,7 +77,7 @@ def latent_class(
     """
     data = as_pandas(data)
     patterns = read_patterns(data, classes, count, as_is, success)
-    return LatentClass(Dirichlet() if prior is None else prior, patterns).model()
+    return LatentClass(ClassDefault() if prior is None else prior, patterns).model()
 
 
 @dataclass(frozen=True)
@@ -100,8 +103,14 @@ class LatentClass(SummaryFamily[PatternSummary]):
         """The classes can be put in any order."""
         return _LabelSwitching(latent_classes(Dirichlet(), self.data).places)
 
-    def draws(self, prior: Dirichlet, hypothesis: Hypothesis, sampler: Sampler) -> dict[str, Array]:
+    def draws(
+        self, prior: ClassPrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array]:
         """Sample the posterior under a hypothesis."""
+        if hypothesis.has_equality:
+            # A prior that is centred on a tie would let the data inform the common chance twice.
+            # That cancels from a Bayes factor, but not from an interval.
+            prior = Dirichlet(prior.alpha)
         draws = class_draws(latent_classes(prior, self.data), hypothesis, sampler)
         return self.parameters.split(draws)
 
@@ -109,12 +118,12 @@ class LatentClass(SummaryFamily[PatternSummary]):
         """Return nothing, since a pattern is no single person to leave out."""
         return []
 
-    def build(self, prior: Dirichlet) -> pm.Model:
+    def build(self, prior: ClassPrior) -> pm.Model:
         """Return the PyMC model."""
         patterns, counts = self.data.patterns, self.data.counts
         with pm.Model(model=None) as model:
             dims = add_axes(model, ["class", "item"], self.parameters.variables["p"].axes)
-            p = pm.Beta("p", prior.alpha, prior.alpha, dims=dims)
+            p = _rates(latent_classes(prior, self.data).rate_prior, self.data.classes, dims)
             if self.data.classes > 1:
                 w = pm.Dirichlet("w", np.full(self.data.classes, prior.alpha), dims=dims[0])
             else:
@@ -158,6 +167,35 @@ class _LabelSwitching(Symmetry):
             draws = idata["posterior"][name].transpose("chain", "draw", ...)
             aligned["posterior"][name] = draws.copy(data=np.sort(draws.to_numpy(), axis=2))
         return aligned
+
+
+def _rates(prior: RatePrior, classes: int, dims: Sequence[str]) -> TensorVariable:
+    """Add the success probabilities to the PyMC model."""
+    shapes = prior.shapes.reshape(len(prior.shapes), 2, classes, -1)
+    if len(shapes) == 1:
+        return pm.Beta("p", shapes[0, 1], shapes[0, 0], dims=dims)
+
+    def logp(value: TensorVariable, *_: TensorVariable) -> TensorVariable:
+        logs = pt.concatenate([pt.log1p(-value).ravel(), pt.log(value).ravel()])
+        parts = pt.dot(shapes.reshape(len(shapes), -1) - 1, logs) - prior.log_normalisers
+        # PyMC adds up one value for each rate.
+        each = pt.logsumexp(parts) / shapes[0, 0].size
+        return pt.switch((value > 0) & (value < 1), each, -np.inf)
+
+    def dist(size: TensorVariable) -> TensorVariable:
+        chosen = pt.as_tensor(shapes)[pm.DiscreteUniform.dist(0, len(shapes) - 1)]
+        return pm.Beta.dist(chosen[1], chosen[0], size=size)
+
+    variable = pm.CustomDist.dist(
+        dist=dist,
+        logp=logp,
+        support_point=lambda *_: pt.as_tensor(shapes[0, 1] / shapes[0].sum(axis=0)),
+        shape=shapes.shape[2:],
+        class_name="BetasInAnyOrder",
+    )
+    # This is how PyMC gives a distribution its default transform, from which its support is read.
+    UnitContinuous.register(type(variable.owner.op))
+    return pm.modelcontext(None).register_rv(variable, "p", dims=dims)
 
 
 def _logp(counts: TensorVariable, log_chances: TensorVariable) -> TensorVariable:

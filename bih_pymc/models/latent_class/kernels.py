@@ -17,13 +17,17 @@ _summing = compiled(fastmath={"reassoc", "contract"})
 
 
 class Posterior(NamedTuple):
-    """The response patterns with their counts, the number of classes, and the prior's `alpha`."""
+    """The response patterns with their counts, the number of classes, and the prior."""
 
     answers: Floats
     """`answers[j, 0]` and `answers[j, 1]` mark the patterns that fail and that pass item j."""
     counts: Floats
     classes: int
     alpha: float
+    """The Dirichlet shape of each weight."""
+    shapes: Floats
+    log_normalisers: Floats
+    """These two are those of a `RatePrior`."""
 
 
 class LinearConstraints(NamedTuple):
@@ -94,6 +98,16 @@ def _expected_counts(
 
 
 @_summing
+def _log_betas(state: Floats, shapes: Floats) -> float:
+    """Return the log density of the rates under some Beta shapes, without its normaliser."""
+    total = 0.0
+    for i in range(shapes.shape[1]):
+        total += (shapes[0, i] - 1) * math.log(1 - state[i])
+        total += (shapes[1, i] - 1) * math.log(state[i])
+    return total
+
+
+@_summing
 def _drift(
     state: Floats, momentum: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
 ) -> bool:
@@ -129,6 +143,7 @@ def _reflective_hmc(
     slacks: Floats,
     step_size: float,
     posterior: Posterior,
+    shapes: Floats,
     hmc: ReflectiveHMC,
     rng: np.random.Generator,
 ) -> bool:
@@ -136,7 +151,7 @@ def _reflective_hmc(
 
     People's classes are summed out, so a large sample does not slow it as it does the Gibbs sweep.
     """
-    answers, counts, classes, alpha = posterior
+    answers, counts, classes, alpha, _, _ = posterior
     moves, steps = hmc.moves, hmc.steps
     items, rates = len(answers), classes * len(answers)
     shares, logs = np.empty((classes, len(counts))), np.empty(len(counts))
@@ -153,14 +168,15 @@ def _reflective_hmc(
         for q in range(classes):
             gradient[rates + q] = (sizes[q] + alpha - 1) / there[rates + q]
             for j in range(items):
-                rate = there[q * items + j]
-                rise, fall = sums[j, 1, q] + alpha - 1, sums[j, 0, q] + alpha - 1
-                gradient[q * items + j] = rise / rate - fall / (1 - rate)
+                i = q * items + j
+                rise, fall = sums[j, 1, q] + shapes[1, i] - 1, sums[j, 0, q] + shapes[0, i] - 1
+                gradient[i] = rise / there[i] - fall / (1 - there[i])
         if is_end:
             for k in range(len(logs)):
                 height += counts[k] * logs[k]
-            for i in range(len(there)):
-                height += (alpha - 1) * math.log(there[i] * (1 - there[i] * (i < rates)))
+            height += _log_betas(there, shapes)
+            for i in range(rates, len(there)):
+                height += (alpha - 1) * math.log(there[i])
             gain += height if t else -height
         for d in range(len(moves)):
             force = 0.0
@@ -196,6 +212,19 @@ def _split(counts: Floats, shares: Floats, rng: np.random.Generator) -> None:
 
 
 @chained
+def _assignment(state: Floats, posterior: Posterior, rng: np.random.Generator) -> int:
+    """Draw which class has which Beta shapes, given the rates, as the winner of an exponential race."""
+    winner, best = 0, -np.inf
+    if len(posterior.shapes) > 1:
+        for k in range(len(posterior.shapes)):
+            score = _log_betas(state, posterior.shapes[k]) - posterior.log_normalisers[k]
+            score -= math.log(rng.standard_exponential())
+            if score > best:
+                winner, best = k, score
+    return winner
+
+
+@chained
 def _sort(state: Floats, classes: int, score: Floats) -> None:
     """Put the classes in the order of a weighted sum of their rates."""
     items = len(score)
@@ -221,7 +250,7 @@ def run_chain(
     out: Floats,
 ) -> int:
     """Make an HMC move and a Gibbs sweep `thin` times for each row of `out`; count accepted moves."""
-    answers, counts, classes, alpha = posterior
+    answers, counts, classes, alpha, assignments, _ = posterior
     leaders, columns, constants = constraints
     items, rates = len(answers), classes * len(answers)
     shares, ones = np.empty((classes, len(counts))), np.ones(len(counts))
@@ -230,13 +259,14 @@ def run_chain(
     gaps, accepted = np.empty(len(hmc.heights)), 0
     for sweep in range(len(out) * thin):
         _sort(state, classes, hmc.score)
+        shapes = assignments[_assignment(state, posterior, rng)]
         if hmc.steps:
             for r in range(len(gaps)):
                 gaps[r] = hmc.heights[r]
                 for i in range(len(state)):
                     gaps[r] += hmc.barriers[r, i] * state[i]
             step_size = hmc.step_size * math.exp(0.4 - 0.5 * rng.standard_exponential())
-            accepted += _reflective_hmc(state, gaps, step_size, posterior, hmc, rng)
+            accepted += _reflective_hmc(state, gaps, step_size, posterior, shapes, hmc, rng)
         _shares(answers, state, shares, ones[:0])
         _split(counts, shares, rng)
         _expected_counts(answers, ones, shares, sums, sizes)
@@ -245,8 +275,8 @@ def run_chain(
             a[i], b[i] = 1.0, 1.0 * (i < rates)
         for i in range(len(state)):
             if i < rates and leaders[i] >= 0:
-                a[leaders[i]] += alpha - 1 + sums[i % items, 1, i // items]
-                b[leaders[i]] += alpha - 1 + sums[i % items, 0, i // items]
+                a[leaders[i]] += shapes[1, i] - 1 + sums[i % items, 1, i // items]
+                b[leaders[i]] += shapes[0, i] - 1 + sums[i % items, 0, i // items]
             elif i >= rates:
                 members = alpha + sizes[i - rates]
                 a[leaders[i]] += members - 1

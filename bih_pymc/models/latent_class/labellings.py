@@ -53,16 +53,21 @@ class Labellings:
             for move in self._moves
         ]
 
-    def nearest(self, values: Values) -> Values:
-        """Relabel each draw of all parameters so that it misses the hypothesis least."""
-        best = np.argmin([_miss(version, values) for version in self._versions], axis=0)
-        table = np.array([values[position] for position in range(self.classes.size)])
+    @cached_property
+    def sources(self) -> NDArray[np.intp]:
+        """For each labelling, the position from which each parameter takes its value."""
         every, sources = self.classes.ravel().tolist(), []
         for move in self._moves:
             # The classes that are not named take the labels that are left.
             left = iter([position for position in every if position not in move.values()])
             sources.append([move[p] if p in move else next(left) for p in every])
-        return dict(zip(every, table[np.array(sources)[best].T, range(len(best))], strict=True))
+        return np.array(sources)[:, np.argsort(every)]
+
+    def nearest(self, values: Values) -> Values:
+        """Relabel each draw of all parameters so that it misses the hypothesis least."""
+        best = np.argmin([_miss(version, values) for version in self._versions], axis=0)
+        table = np.array([values[position] for position in range(self.classes.size)])
+        return dict(enumerate(table[self.sources[best].T, range(len(best))]))
 
     @cached_property
     def _alike(self) -> list[Hypothesis]:

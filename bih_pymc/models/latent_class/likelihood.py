@@ -10,6 +10,7 @@ from scipy.special import logit
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.latent_class.likelihood_kernels import likelihood
+from bih_pymc.models.latent_class.rate_prior import RatePrior
 
 
 class Evaluated(NamedTuple):
@@ -31,6 +32,15 @@ class LatentClasses:
     counts: NDArray[np.int64]
     classes: int
     alpha: float
+    shapes: Array | None = None
+    """The Beta shapes of the rates by outcome, class and item, if they are not all `alpha`."""
+
+    @cached_property
+    def rate_prior(self) -> RatePrior:
+        """The prior of the success probabilities."""
+        if self.shapes is None:
+            return RatePrior(np.full((1, 2, self.places[:, :-1].size), float(self.alpha)))
+        return RatePrior.of(self.shapes)
 
     @cached_property
     def places(self) -> NDArray[np.intp]:
@@ -47,7 +57,7 @@ class LatentClasses:
 
     def prior_draws(self, rng: np.random.Generator, size: int) -> Array:
         """Draw the parameters from the prior."""
-        rates = rng.beta(self.alpha, self.alpha, (size, self.places[:, 1:].size))
+        rates = self.rate_prior.draw(rng, size)
         weights = rng.dirichlet([self.alpha] * self.classes, size)
         return np.hstack([rates.clip(1e-12, 1 - 1e-12), weights.clip(1e-300)])
 

@@ -26,17 +26,23 @@ def predictions(model: LatentClasses, draws: Array) -> Array:
     return logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts)
 
 
+def expected_counts(model: LatentClasses, draws: Array) -> tuple[Array, Array]:
+    """Return the failures and successes by draw, outcome and rate, and the sizes of the classes."""
+    members = softmax(pattern_logs(model, draws), axis=1) * model.counts
+    counts = np.stack([members @ (model.patterns == answer) for answer in (0, 1)], axis=1)
+    return counts.reshape(len(draws), 2, -1), members.sum(axis=2)
+
+
 def class_modes(model: LatentClasses, rng: np.random.Generator) -> Array:
     """Return one labelling of each mode, from the highest down."""
     work = _STEPS * model.classes * model.patterns.size
     draws = model.prior_draws(rng, int(np.clip(_MOST_WORK / work, _FEWEST_STARTS, _STARTS)))
-    right, seen = (model.patterns == 1) * 1.0, (model.patterns >= 0) * 1.0
     for _ in range(_STEPS):
-        members = softmax(pattern_logs(model, draws), axis=1) * model.counts
-        rates = (members @ right + model.alpha) / (members @ seen + 2 * model.alpha)
-        weights = members.sum(axis=2) + model.alpha
-        before = draws
-        draws = np.hstack([rates.reshape(len(draws), -1), weights / weights.sum(axis=1)[:, None]])
+        before, rates = draws, draws[:, : -model.classes]
+        counts, sizes = expected_counts(model, draws)
+        counts += model.rate_prior.at(np.log1p(-rates), np.log(rates))[1]
+        rates, weights = counts[:, 1] / counts.sum(axis=1), sizes + model.alpha
+        draws = np.hstack([rates, weights / weights.sum(axis=1)[:, None]])
         if np.abs(draws - before).max() < 1e-2 / np.sqrt(model.counts.sum()):
             break
     heights, predicted, kept = model.log_likelihood(draws), predictions(model, draws), list[int]()

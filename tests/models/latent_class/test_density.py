@@ -12,10 +12,11 @@ from tests.checks import SEEDS, assert_factor, first
 
 
 @pytest.mark.parametrize("has_data", [True, False])
-def test_the_gradient_is_that_of_the_density_and_its_values(has_data):
+@pytest.mark.parametrize("shapes", [None, np.linspace(1, 3, 24).reshape(2, 3, 4)])
+def test_the_gradient_is_that_of_the_density_and_its_values(has_data, shapes):
     rng = np.random.default_rng(1)
     patterns = rng.integers(-1, 2, (9, 4)).astype(np.int8)
-    model = LatentClasses(patterns, rng.integers(1, 9, 9), 3, 0.7)
+    model = LatentClasses(patterns, rng.integers(1, 9, 9), 3, 0.7, shapes)
     draws = model.prior_draws(rng, 1)
     target = ClassDensity(model, [1, 7, 13], draws if has_data else None)
     point = target.points(draws, rng)
