@@ -8,8 +8,9 @@ centre suits them all. So each hypothesis is taken in turn:
 2. If they gain more than twofold under the call's shapes, move the shapes of their pools towards
    their own, on a line in the logarithms, until they gain just that.
 
-Ties can cross, so that a later move undoes an earlier one. The most plausible tie therefore goes
-last. A tie that it contradicts is then weighed against a prior that fits the data better.
+The most plausible tie goes last, since ties can cross, and a later move then undoes an earlier one.
+A move can also centre the prior on differences that are noise, which counts against a true tie of
+those rows. If either has happened, a search looks for the shapes that wrong all ties least.
 """
 
 import math
@@ -26,7 +27,11 @@ from bih_pymc.models.contingency.shapes import LEAST_SHAPE, prior_of, shapes_of
 
 _MOST_GAIN = 2.0
 """Fivefold is allowed. The rest is left for what is not measured here: a rival can change which
-factor is the outcome, and a tie of margins has no closed form."""
+factor is the outcome, and some ties have only an approximate Bayes factor here."""
+_HOPELESS = math.log(1e-8)
+"""A tie that stays below this is rejected in any case, so it does not move the prior of others."""
+_ROUNDS, _NARROWER, _SMALL_FAULT = 3, 4.0, math.log(1.2)
+"""For the balance: its rounds, the most that one multiplies all shapes by, and where it stops."""
 
 
 def limited_shapes(comparisons: Sequence[Comparison]) -> list[Array]:
@@ -38,8 +43,33 @@ def limited_shapes(comparisons: Sequence[Comparison]) -> list[Array]:
     ties, flat = [_Tie(name, comparisons) for name in names], np.concatenate(shapes, axis=None)
     for tie in sorted(ties, key=lambda each: each.precedence):
         flat = tie.limited(flat)
+    flat = _balanced(flat, np.concatenate(shapes, axis=None), ties)
     pieces = np.split(flat, np.cumsum([each.size for each in shapes])[:-1])
     return [piece.reshape(each.shape) for piece, each in zip(pieces, shapes, strict=True)]
+
+
+def _moved(shapes: Array, target: Array, share: float) -> Array:
+    return np.maximum(shapes * (target / shapes) ** share, LEAST_SHAPE)
+
+
+def _balanced(shapes: Array, common: Array, ties: Sequence["_Tie"]) -> Array:
+    """Lower the sum of the ties' squared faults, by searches along one line at a time."""
+
+    def cost(share: float, start: Array, target: Array) -> float:
+        moved = _moved(start, target, share)
+        return float((np.maximum([tie.faults(moved) for tie in ties], 0) ** 2).sum())
+
+    lines = [lambda _: common, lambda x: _NARROWER * x, *(tie.imposed for tie in ties)]
+    for line in lines * _ROUNDS:
+        if (now := cost(0, shapes, shapes)) < _SMALL_FAULT**2:
+            break
+        target = line(shapes)
+        best = scipy.optimize.minimize_scalar(
+            cost, bounds=(0, 1), args=(shapes, target), options={"xatol": 0.01}
+        )
+        if best.fun < now:
+            shapes = _moved(shapes, target, best.x)
+    return shapes
 
 
 class _Tie:
@@ -59,27 +89,38 @@ class _Tie:
         # A tie of margins leaves the split within its rows open, so it yields to the finer ties.
         self.precedence = all(x.has_single_rows for x in self._parts), float(self._alone[0])
 
-    def _excess(self, shapes: Array) -> float:
-        """Return the log of what it gains beyond the limit, on the scale on which it gains more."""
-        gains = np.sum([x.log_factors(shapes) for x in self._parts], axis=0) - self._alone
-        return float(gains.max()) - math.log(_MOST_GAIN)
+    def faults(self, shapes: Array) -> tuple[float, float]:
+        """Return the logs of what it gains beyond the limit, and of what unduly counts against it.
 
-    def limited(self, shapes: Array) -> Array:
-        """Return the shapes, moved as far towards its own as the limit needs."""
-        if self._excess(shapes) <= 0:
-            return shapes
+        Both are taken on the worse of its two scales, and are negative within the limits.
+        """
+        factors = np.sum([x.log_factors(shapes) for x in self._parts], axis=0)
+        gains = factors - np.maximum(self._alone, _HOPELESS)
+        losses = np.minimum(self._alone, 0) - factors
+        # More evidence against a tie matters less, the more there is against it alone.
+        plausibility = np.clip(1 + self._alone[0] / math.log(10), 0, 1)
+        limit = math.log(_MOST_GAIN)
+        return float(gains.max() - limit), float(plausibility * (losses.max() - limit))
+
+    def imposed(self, shapes: Array) -> Array:
+        """Return the shapes with those of its pools replaced by its own."""
         target = shapes.copy()
         for part, own in self._own:
             part.impose(target, own)
         for part, _ in self._own:
             part.centre_total(target)
+        return target
 
-        def moved(share: float) -> Array:
-            return np.maximum(shapes * (target / shapes) ** share, LEAST_SHAPE)
+    def limited(self, shapes: Array) -> Array:
+        """Return the shapes, moved as far towards its own as the limit on its gain needs."""
+        target = self.imposed(shapes)
 
-        if self._excess(moved(1)) >= 0:
-            return moved(1)
-        return moved(scipy.optimize.brentq(lambda share: self._excess(moved(share)), 0, 1))
+        def excess(share: float) -> float:
+            return self.faults(_moved(shapes, target, share))[0]
+
+        if excess(0) <= 0:
+            return shapes
+        return _moved(shapes, target, 1 if excess(1) >= 0 else scipy.optimize.brentq(excess, 0, 1))
 
 
 class _Part:

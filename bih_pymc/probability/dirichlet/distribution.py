@@ -67,7 +67,7 @@ class Dirichlets:
     def normalised(self, gammas: Array) -> Array:
         """Divide gamma variables, which lie along the last axis, by the totals of their simplexes."""
         totals = np.zeros((*gammas.shape[:-1], self.simplex.max() + 1))
-        np.add.at(totals, (..., self.simplex), gammas)
+        np.add.at(totals.T, self.simplex, gammas.T)
         return np.asarray(gammas / np.maximum(totals, 1e-300)[..., self.simplex])
 
     def _bounded(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
