@@ -29,14 +29,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="?", type=int, default=10)
     parser.add_argument("pattern", nargs="?", default="")
+    parser.add_argument("--laws", default="", help="a pattern for the names of the laws")
     arguments, found = parser.parse_args(), []
-    heading("Families", "Family", *(law.name for law in LAWS))
+    laws = [law for law in LAWS if re.search(arguments.laws, law.name)]
+    heading("Families", "Family", *(law.name for law in laws))
     for subject in (each for each in SUBJECTS if re.search(arguments.pattern, each.name)):
         cells = [
             _failures(law, partial(law.figure, subject), 1 if law.is_costly else arguments.runs)
             if law.applies(subject)
             else ("", True)
-            for law in LAWS
+            for law in laws
         ]
         line(subject.name, *(text for text, _ in cells))
         found += cells

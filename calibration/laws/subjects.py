@@ -126,6 +126,7 @@ SUBJECTS = [
         "meta-analysis",
         outcomes.NORMAL,
         lambda terms, data: bih.meta_analysis(data, "y", "se", terms),
+        most_groups=20,  # Each row is a study, so these are 2,000 studies.
     ),
     Subject("table", outcomes.BINARY, _table, "P(yes | {})", slope=None),
     Subject("table by rows", outcomes.BINARY, partial(_table, given="g"), "p[{}, yes]", slope=None),

@@ -20,7 +20,8 @@ def cases(laws):
         )
         for subject in SUBJECTS
         for law in laws
-        if law.applies(subject)
+        # The simulation gives the costly laws to the other subjects too.
+        if law.applies(subject) and (subject.name in QUICK or not law.is_costly)
     ]
 
 
