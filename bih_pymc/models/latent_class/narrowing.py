@@ -17,6 +17,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 from scipy.special import betaln, xlogy
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
@@ -85,7 +86,7 @@ class _Tie:
         return matrix_form(self.rows, range(self.rates))
 
     @cached_property
-    def named(self) -> Array:
+    def named(self) -> NDArray[np.bool_]:
         """Marks the rates that it ties."""
         return np.asarray(self.system[0].any(axis=0))
 
@@ -143,7 +144,7 @@ def _added_shapes(model: LatentClasses, best: Array, hypothesis: Hypothesis, tie
     return added[:, rates[order].ravel()]
 
 
-def matched_classes(reference: Array, rates: Array) -> Array:
+def matched_classes(reference: Array, rates: Array) -> NDArray[np.intp]:
     """Return the order of some classes, given as rows, that brings them nearest to a reference."""
     distances = ((reference[:, None] - rates) ** 2).sum(axis=2)
     return np.asarray(scipy.optimize.linear_sum_assignment(distances)[1])
