@@ -132,6 +132,8 @@ def require_no_frequencies(
         if not (is_possible and _may_count(series, may_be_fractions=_is_named(series.name))):
             continue
         cells = _Cells.of(keys, [each for each in unused if each is not series])
+        if cells is None and len(unused) > 2 and series.name not in words.FREQUENCY:
+            continue  # A table that has lost its layers keeps at most a percentage beside its counts.
         if _is_named(series.name):
             is_table = _is_table_with_name(series, used, keys, cells, discrete)
         else:

@@ -1,4 +1,4 @@
-"""All that is used of the private parts of PyMC, PyTensor and Bambi.
+"""All that is used of the private parts of PyMC, PyTensor, Bambi and statsmodels.
 
 A new release may move any of these without notice. `tests/graphs/test_internals.py` says which.
 """
@@ -94,3 +94,8 @@ def storable_names(model: pm.Model) -> list[str]:
     """Return what chains should hold. Bambi's Deterministics for each row may have wrong dims."""
     names = (variable.name for variable in (*model.free_RVs, *model.deterministics))
     return [name for name in names if BAMBI_ROWS not in model.named_vars_to_dims.get(name, ())]
+
+
+def multinomial_reference(model: Any) -> object:
+    """Return the label of the category with which a statsmodels `MNLogit` compares the others."""
+    return model._ynames_map[0]

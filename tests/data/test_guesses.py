@@ -69,7 +69,7 @@ def test_the_items_of_latent_classes_ask_too():
 @pytest.mark.parametrize("name", ["CNSR", "censored", "is_censored", "osCens", "zensiert", "alive"])
 def test_a_column_named_for_censoring_is_not_taken_as_the_events(name):
     data = TIMES.drop(columns="died").assign(**{name: 1 - TIMES.died})
-    with pytest.raises(bih.DataError, match=f"censored='{name}'.*success='1'"):
+    with pytest.raises(bih.DataError, match=f"success='1'.*censored='{name}'"):
         cox(data, event=name)
     for model in (cox(data, censored=name), cox(data, event=name, success=0)):
         assert observed(model) == (TIMES.t.tolist(), TIMES.died.tolist())

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bih_pymc.errors import joined
+from bih_pymc.graphs.internals import multinomial_reference
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.estimates import glm
 from bih_pymc.models.estimates.reading import LATENT_VARIANCES, MaximumLikelihood, Reading
@@ -122,8 +123,7 @@ class _Multinomial(_Logit):
         return super().equations * (self.model.J - 1)
 
     def caveats(self) -> Iterator[str]:
-        # Only this private map has the label of the reference.
-        yield glm.against_reference(self.model._ynames_map[0], self.outcome)
+        yield glm.against_reference(multinomial_reference(self.model), self.outcome)
 
 
 class _Ordered(MaximumLikelihood):

@@ -13,7 +13,7 @@ from bih_pymc.priors.widths import Intervals
 
 _SPARE_STUDIES, _SHARES_OF_WIDTH = (1, 3, 5), (0.6, 0.5, 0.0)
 """The least scale of `tau` over the width of `mu`, by the studies beyond the coefficients. These keep
-tenfold rejections of a true `mu = 0` under 3% at any `tau`. From six studies on, the data do so."""
+tenfold rejections of a true `mu = 0` to about 3% or fewer at any `tau`. From six studies on, the data do so."""
 _NOISE_MULTIPLE = 3.0
 """The scale of a tested SD, in sampling errors of one row. Binary answers, counts below ten and
 normal scores are noisy enough to keep the latent error's scale."""

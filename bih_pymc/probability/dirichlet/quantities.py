@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from scipy import stats
+import scipy
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import Expression, Hypothesis, Region, combine, number, parameter
@@ -186,11 +186,13 @@ def _as_splits(
             a, d, b, c = shapes
             marginals[k] = Marginal(OddsRatio(quantity.is_log), (a, b, c, d))
         elif signs == [1, -1] and is_ratio and not quantity.is_log:
-            marginals[k] = Marginal(stats.betaprime, tuple(shapes))
+            marginals[k] = Marginal(scipy.stats.betaprime, tuple(shapes))
         elif signs == [1, -1] and is_ratio:
             marginals[k] = Marginal(LogOdds(), tuple(shapes))
         elif signs == [1] and not quantity.is_log:
-            marginals[k] = Marginal(stats.beta, (shapes[0], shape(next(iter(splits))) - shapes[0]))
+            marginals[k] = Marginal(
+                scipy.stats.beta, (shapes[0], shape(next(iter(splits))) - shapes[0])
+            )
         else:
             raise UnfitError
     return hypothesis, marginals, None
@@ -212,6 +214,6 @@ def _as_gammas(
         raise UnfitError
     if any(row.constant for row in hypothesis.constraints):
         raise UnfitError
-    marginals = {k: Marginal(stats.gamma, (shape(cells),)) for k, cells in enumerate(sets)}
+    marginals = {k: Marginal(scipy.stats.gamma, (shape(cells),)) for k, cells in enumerate(sets)}
     log_factor = math.lgamma(shape(root)) - math.lgamma(shape(root) - ties)
     return hypothesis, marginals, Estimate(log_factor)

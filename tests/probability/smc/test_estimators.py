@@ -9,6 +9,7 @@ from scipy import integrate, stats
 import bih_pymc as bih
 from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.models.base import stamp_of
+from bih_pymc.models.estimates.posterior import PosteriorBySet
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.normal.gaussian import MixtureTarget
 from bih_pymc.probability.smc.estimators import smc_density, smc_mass
@@ -19,6 +20,8 @@ from tests.examples import groups, standard
 def staged_and_exact(family, text, seed):
     hypothesis = read_one(text, family.parameters)
     posterior = family.condition(family.resolve([hypothesis]).prior).posterior
+    if isinstance(posterior, PosteriorBySet):
+        posterior = posterior.of(hypothesis)
     effort = Effort(0.05, np.random.default_rng(seed))
     exact = posterior.mass(hypothesis, replace(effort, precision=1e-3))
     target = MixtureTarget(posterior.mixture, hypothesis)
