@@ -125,7 +125,7 @@ def _cases(count: int, seed: int) -> Iterator[tuple[str, Test]]:
     yield from tests(count, seed)
 
 
-def sweep(count: int = 250, seed: int = 1) -> pd.DataFrame:
+def sweep(count: int = 150, seed: int = 1) -> pd.DataFrame:
     """Return a row for each equality, with whether its Bayes factor and its p value conflict.
 
     Beside the listed data sets, it samples so many. Data that a builder refuses get no Bayes factor.
@@ -144,7 +144,7 @@ def sweep(count: int = 250, seed: int = 1) -> pd.DataFrame:
 def main() -> None:
     """Print the Bayes factors by the size of the p value, and every conflict and refusal."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=250, help="data sets to sample")
+    parser.add_argument("--count", type=int, default=150, help="data sets to sample")
     parser.add_argument("--seed", type=int, default=1)
     table = sweep(**vars(parser.parse_args()))
     print(f"{len(table)} equalities in {table.data.nunique()} data sets")
