@@ -49,6 +49,7 @@ def assert_transform(model, x, case, kept):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("base", BASES)
+@pytest.mark.slow
 def test_draws_density_and_transform_are_those_of_rejection_sampling(base, case):
     model, x, kept = build(base, case)
     draws = pm.draw(x, 400, random_seed=1, **INTERPRETED)

@@ -26,6 +26,7 @@ def test_the_old_model_is_left_alone(amnesia):
     assert (dict(amnesia.named_vars), first(amnesia, "con > amn > pat").bf_u) == before
 
 
+@pytest.mark.slow
 def test_equalities_merge_under_the_product_of_the_densities():
     constrained = bih.constrain(poisson_rates()[0], "low = mid < high")
     merged, high = RNG.gamma(3, 1, 50_000), RNG.gamma(2, 2, 50_000)

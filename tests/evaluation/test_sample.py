@@ -57,6 +57,7 @@ def test_an_order_that_the_data_contradict_starts_and_mixes():
     assert summary.r_hat.max() < 1.01
 
 
+@pytest.mark.slow
 def test_a_rare_nonlinear_region_is_reached():
     idata = bih.sample(standard(a=0.0, b=0.0), "a**2 + b**2 > 40", random_seed=1)
     excess = (idata.posterior.a**2 + idata.posterior.b**2 - 40).to_numpy()

@@ -78,6 +78,7 @@ def test_law_1_no_effect_seldom_gives_strong_evidence():
 
 
 @pytest.mark.parametrize("rival", ["", pytest.param(f"; {TIE}", id="tie", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_law_2_mirror_images_are_equally_complex(rival):
     text = "p[1, i1] > p[1, i8] & p[1, i2] < p[2, i2]; p[1, i1] < p[1, i8] & p[1, i2] < p[2, i2]"
     model = bih.latent_class(study("tied", 0.0003), 2, "n")
@@ -88,6 +89,7 @@ def test_law_2_mirror_images_are_equally_complex(rival):
 @pytest.mark.parametrize(
     "way", ["tied", *(pytest.param(way, marks=pytest.mark.slow) for way in ("fixed", "halves"))]
 )
+@pytest.mark.slow
 def test_law_3_a_tie_agrees_with_its_joint_test(way):
     text, contradicted = WAYS[way][0], study(way, 0.0003)
     assert factor(contradicted, text, prior=bih.priors.Dirichlet()) > 1

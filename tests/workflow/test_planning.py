@@ -41,6 +41,7 @@ def test_a_one_sided_z_test_has_a_closed_form():
 @pytest.mark.parametrize(
     "route", [(TWO, {}), ({"H1": two_groups}, {"build": ANOVA})], ids=["means", "rows"]
 )
+@pytest.mark.slow
 def test_an_unknown_sd_makes_it_a_t_test(route):
     prior = bih.priors.Encompassing(sd=np.inf, sigma2_df=1e-9)
     sizes = {"smallest": 8, "largest": 8, "sd": 1, "replications": 300}

@@ -158,6 +158,7 @@ ROWS = pd.DataFrame(np.random.default_rng(1).normal(size=(24, 5)), columns=list(
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_errors_are_the_spread_over_seeds(build, formula, text, prior):
     model, seeds = build(formula, ROWS), range(30)
     tables = (bih.predictive_criteria(model, text, prior=prior, random_seed=k) for k in seeds)

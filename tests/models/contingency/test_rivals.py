@@ -45,6 +45,7 @@ def assert_sound(beside, alone):
         pytest.param("HairEyeColor", "Sex", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_independence_beside_any_other_and_beside_all(name, given):
     model, texts = real(name, given), []
     for pair in combinations(FACTORS[name], 2):

@@ -126,6 +126,7 @@ def test_a_zero_correlation_agrees_with_a_zero_slope(n, r):
         " & ".join(f"r[y, {x}] = 0" for x in "bcdef"),
     ],
 )
+@pytest.mark.slow
 def test_a_rival_about_other_correlations_changes_nothing(rival):
     model, text = bih.correlations(frame(alike(12, 0.5)), n=60), "r[y, a] > 0.5"
     both = bih.evaluate(model, [text, rival], precision=0.05, random_seed=1).table

@@ -84,6 +84,7 @@ def test_the_shortcut_agrees_with_the_chains_of_its_pymc_model(name):
 @pytest.mark.parametrize(
     "name", ["logit", "cox by groups", "ordered probit", "nested order", "meta-regression"]
 )
+@pytest.mark.slow
 def test_each_step_of_a_study_works(name):
     model = MODELS[name]()
     result = bih.evaluate(model, THEORIES, random_seed=1)
@@ -105,6 +106,7 @@ def test_each_step_of_a_study_works(name):
     assert ((a < b) & (b < c)).all()
 
 
+@pytest.mark.slow
 def test_monitoring_ends_where_evaluate_does_and_a_plan_finds_a_size():
     kind = KINDS["logit"]
     data = kind.frame([-1, 1], 30).sample(frac=1, random_state=1)

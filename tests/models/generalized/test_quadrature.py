@@ -62,6 +62,7 @@ def test_a_small_study(name):
 
 
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.slow
 def test_a_far_tail(name):
     assert (
         assert_exact(KINDS[name], KINDS[name].frame([-1.2, 1.2], 150 if "logit" in name else 80))

@@ -136,6 +136,7 @@ def test_the_birth_weight_values():
         ("curse < shout", -14.36),
     ],
 )
+@pytest.mark.slow
 def test_the_verbal_aggression_values(text, expected):
     prior = bih.priors.Encompassing(0, 1.5, effect_scale=1, effect_df=np.inf)
     row = first(studies.verbal_aggression(prior), text)

@@ -98,6 +98,7 @@ def test_the_pymc_model_has_that_prior(weighted):
     assert_same_draws(drawn[None], mixed)
 
 
+@pytest.mark.slow
 def test_short_ties_orders_and_an_explicit_dirichlet_keep_the_uniform_prior():
     model = bih.latent_class(examples.answers([[0.4] * 5], [1], 100), 1)
     four, uniform = "p[1, i1] = p[1, i2] = p[1, i3] = p[1, i4]", bih.priors.Dirichlet()

@@ -53,6 +53,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_d_is_that_of_the_scores_in_every_normal_family(name):
     build, pair = CASES[name]
     result = bih.evaluate(

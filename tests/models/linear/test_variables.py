@@ -37,6 +37,7 @@ def test_the_log_density_is_that_of_the_shortcut(name):
     assert np.ptp(gaps) < 1e-7
 
 
+@pytest.mark.slow
 def test_pymc_samples_the_model_and_every_printed_name_parses():
     import arviz as az
 
