@@ -143,7 +143,7 @@ def _hazards(beta: np.ndarray, rng: Rng) -> pm.Model:
 
 
 def _crossed(mu: np.ndarray, rng: Rng) -> pm.Model:
-    data = _three_groups(16).assign(person=np.arange(48) % 8, item=np.arange(48) // 8)
+    data = _three_groups(16)[["g"]].assign(person=np.arange(48) % 8, item=np.arange(48) // 8)
     eta = mu.repeat(16) + sum(
         rng.normal(0, _half_t(rng, 0.7), 8)[data[name]] for name in ("person", "item")
     )
