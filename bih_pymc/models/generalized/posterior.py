@@ -23,6 +23,8 @@ from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
 
 _CHUNK = 2**15
+_LOST = 30.0
+"""In posterior SDs. Within that the latest anchor is the better start, as its effects may be huge."""
 _TRUSTED, _SAME_RULE = 5.0, 2.0
 """How many SDs from a point the effects' slopes, and the rule of its pilot, still serve."""
 _FINE, _COARSE = 0.02, 1.5
@@ -154,14 +156,16 @@ class MixedDensity(PosteriorDensity):
         return np.linalg.norm(np.linalg.solve(self.chol, steps.T), axis=0)
 
     def _fitted(self, points: Array, given: Given, tolerance: float) -> Normals:
-        """Find the effects' modes, from where their slopes lead within a few SDs of the nearer anchor.
+        """Find the effects' modes, from where their slopes lead within a few SDs of an anchor.
 
         A search may leave the latest anchor far out, with effects that would overflow anywhere else.
         """
         origins, modes = map(np.array, zip(self._anchor, self._home, strict=True))
         distances = np.array([self._lengths(points - origin) for origin in origins])
-        nearer = distances.argmin(axis=0)
-        moves = (points - origins[nearer]) / (distances.min(axis=0)[:, None] / _TRUSTED).clip(1)
+        nearer = 1 * ((distances[0] > _LOST) & (distances[1] < distances[0]))
+        moves = (points - origins[nearer]) / (
+            np.choose(nearer, distances)[:, None] / _TRUSTED
+        ).clip(1)
         starts = modes[nearer] + np.nan_to_num(moves) @ self._slopes
         return self._matrix.fitted(given, starts, tolerance)
 
