@@ -46,7 +46,7 @@ def test_narrow_draws_and_small_errors_are_found(check):
 
 @pytest.mark.slow
 def test_no_default_bayes_factor_conflicts_with_a_classical_test_on_real_data():
-    table = equalities.sweep(count=60)
+    table = equalities.sweep()
     assert table.data.nunique() >= 100
     assert table.bf.notna().all()
     assert not table.conflict.any()
