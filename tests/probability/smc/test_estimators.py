@@ -73,5 +73,6 @@ def test_an_equality_of_products_that_share_a_factor_has_no_finite_density():
     result = bih.evaluate(model, "a*b = a*c; a = b = c = d = 0", random_seed=1)
     assert result.table.method["H1"] == "refused"
     assert "infinite" in result.notes[0]
-    result = bih.evaluate(model, "a*b = c*d; a = b = c = d = 0", random_seed=1, precision=0.05)
+    options = {"prior": bih.priors.ApproximateFractional(), "random_seed": 1, "precision": 0.05}
+    result = bih.evaluate(model, "a*b = c*d; a = b = c = d = 0", **options)
     assert_factor(result.table.iloc[0], 50 / 5)  # The prior's variance: n over five constraints.
