@@ -83,11 +83,12 @@ class BalancedRule:
             if settings.sd is not None or not tie.parameters:
                 continue
             rows = orth(matrix_form(tie.constraints, range(size))[0].T).T
+            own_centres, own_sds = self.covering(settings, [tie])
             is_centred = are_contrasts and np.allclose(
-                centres / sds, self.covering(settings, [tie])[0] / sds, rtol=0, atol=1e-9
+                centres / sds, own_centres / sds, rtol=0, atol=1e-9
             )
             if len(rows) <= FULL_PRICE:
-                alone = self._log_marginals(rows, errors, *self.covering(settings, [tie]))
+                alone = self._log_marginals(rows, errors, own_centres, own_sds)
                 gains = alone - self._log_marginals(rows, errors, centres, sds)
                 is_partial |= gains > math.log(MOST_GAIN)
             elif is_centred and len(rows) == size - 1:
