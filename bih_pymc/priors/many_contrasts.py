@@ -14,6 +14,8 @@ for three contrasts does.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import scipy
@@ -54,6 +56,46 @@ def width_factor(log_marginal: LogMarginal, contrasts: int, p_value: float = 1.0
     tied, usual = log_marginal(math.exp(_LOG_WIDTHS[0])), log_marginal(1.0)
     wanted = _log_bayes_factor(tied - usual, tied - log_marginal(best), contrasts, p_value)
     return _widest_reaching(log_marginal, tied - float(wanted), best)
+
+
+@dataclass(frozen=True)
+class NormalContrasts:
+    """Normal estimates of q contrasts under a normal prior, in the axes where both are independent.
+
+    Each array has the shape (q,), and is in standard errors.
+    """
+
+    deviations: Array
+    """The estimates minus the prior mean."""
+    prior_sds: Array
+    offsets: Array
+    """The part of the prior mean that shrinks in proportion to the width."""
+
+    @classmethod
+    def of(cls, deviations: Array, prior_factor: Array, offsets: Array | None = None) -> Self:
+        """Rotate contrasts whose estimates have uncorrelated errors of 1.
+
+        `prior_factor` has the shape (q, at least q). Times its transpose, it is their prior covariance.
+        """
+        axes, sds, _ = np.linalg.svd(prior_factor, full_matrices=False)
+        return cls(deviations @ axes, sds, 0 * sds if offsets is None else offsets @ axes)
+
+    def log_marginal(self, share: float) -> float:
+        """Return the estimates' log density, up to a constant, if the prior keeps a share of its width."""
+        variances = 1 + (share * self.prior_sds) ** 2
+        squares = (self.deviations + (1 - share) * self.offsets) ** 2
+        return -float((np.log(variances) + squares / variances).sum()) / 2
+
+    def width_factor(self, contrasts: int | None = None) -> float:
+        """Return the `width_factor` under their Wald test, for a tie of all or of so many contrasts."""
+        count = len(self.prior_sds)
+        p_value = float(scipy.special.chdtrc(count, -2 * self.log_marginal(0.0)))
+        return width_factor(self.log_marginal, contrasts or count, p_value)
+
+    @property
+    def allowed_log_marginal(self) -> float:
+        """The log marginal likelihood at the width that a tie of these contrasts may have."""
+        return self.log_marginal(self.width_factor())
 
 
 def balanced_width_factors(squares: Array, widths: Array, contrasts: int) -> Array:

@@ -20,13 +20,7 @@ from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.priors.boundaries import ranges_and_signs
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.many_contrasts import (
-    FULL_PRICE,
-    MOST_GAIN,
-    LogMarginal,
-    width_factor,
-    width_reaching,
-)
+from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, NormalContrasts, width_reaching
 
 _NOTABLE = 0.9
 """A prior that keeps more of its width than this moves no estimate by enough to mention."""
@@ -63,21 +57,10 @@ class _Tie:
             return np.zeros(len(self.rows))
         return np.asarray(self.rows @ mean - self.values)
 
-    def log_marginal(self, mean: Array, root: Array) -> LogMarginal:
-        """Return the estimates' log density, by the share of its width that a prior keeps."""
-        axes, sds, _ = np.linalg.svd(self.rows @ root, full_matrices=False)
-        misses, offsets = (self.estimates - self.rows @ mean) @ axes, self.offsets(mean) @ axes
-
-        def at(share: float) -> float:
-            variances, squares = 1 + (share * sds) ** 2, (misses + (1 - share) * offsets) ** 2
-            return -float((np.log(variances) + squares / variances).sum()) / 2
-
-        return at
-
-    def allowed(self, mean: Array, root: Array) -> float:
-        """Return the log marginal likelihood at the width that its number of contrasts allows."""
-        at, count = self.log_marginal(mean, root), len(self.rows)
-        return at(width_factor(at, count, float(scipy.special.chdtrc(count, -2 * at(0.0)))))
+    def under(self, mean: Array, root: Array) -> NormalContrasts:
+        """Return the contrasts under a normal prior of the coefficients."""
+        deviations = self.estimates - self.rows @ mean
+        return NormalContrasts.of(deviations, self.rows @ root, self.offsets(mean))
 
 
 def tie_of(hypothesis: Hypothesis, size: int) -> Hypothesis:
@@ -112,12 +95,13 @@ def narrowed(
         if is_whole_call and len(only.constraints) <= FULL_PRICE:
             continue
         tie = _Tie.of(fit, only)
-        wanted[tie] = tie.allowed(mean, root)
+        wanted[tie] = tie.under(mean, root).allowed_log_marginal
         if not is_whole_call:
-            wanted[tie] = max(wanted[tie], tie.allowed(*alone(only)) - math.log(MOST_GAIN))
+            if_alone = tie.under(*alone(only)).allowed_log_marginal
+            wanted[tie] = max(wanted[tie], if_alone - math.log(MOST_GAIN))
     # Narrowing one tie helps those that overlap it, so the one that needs most goes first.
     while wanted:
-        shares = {x: width_reaching(x.log_marginal(mean, root), wanted[x]) for x in wanted}
+        shares = {x: width_reaching(x.under(mean, root).log_marginal, wanted[x]) for x in wanted}
         tie = min(shares, key=lambda each: shares[each])
         if shares[tie] < 1:
             mean, root = _shrunk(mean, root, tie, shares[tie], _orders(hypotheses, size))
