@@ -7,8 +7,9 @@ import numpy as np
 
 from bih_pymc.hypotheses import Array
 
-type Density = Callable[[Array], tuple[Array, Array]]
-"""Maps points, one in each row, to their log densities and gradients."""
+type LogDensityFunction = Callable[[Array], tuple[Array, Array]]
+"""Maps points (n, d) to their log densities (n,) and gradients (n, d)."""
+Density = LogDensityFunction  # TRANSITIONAL
 
 
 class State(NamedTuple):
@@ -41,7 +42,11 @@ def metropolis(old: State, new: State, log_ratio: Array, rng: np.random.Generato
 
 
 def hamiltonian_move(
-    start: State, density: Density, dynamics: Dynamics, steps: int, rng: np.random.Generator
+    start: State,
+    density: LogDensityFunction,
+    dynamics: Dynamics,
+    steps: int,
+    rng: np.random.Generator,
 ) -> State:
     """Draw standard normal momenta, take some leapfrog steps, and accept or reject their ends."""
     state, momentum = start, rng.standard_normal(start.points.shape)

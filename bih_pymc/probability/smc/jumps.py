@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.probability.hamiltonian import Density, State, metropolis
+from bih_pymc.probability.hamiltonian import LogDensityFunction, State, metropolis
 
 _BINS = 128
 _MOST_ROUNDS = 8
@@ -19,7 +19,7 @@ class Jumps:
         self.rounds = min(len(columns), _MOST_ROUNDS)
         """How many proposals go with each local move."""
 
-    def move(self, state: State, density: Density, rng: np.random.Generator) -> State:
+    def move(self, state: State, density: LogDensityFunction, rng: np.random.Generator) -> State:
         """Make the rounds of proposals, and accept or reject each."""
         for _ in range(self.rounds):
             points, log_ratio = self._propose(state.points, rng)
