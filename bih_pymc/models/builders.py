@@ -16,8 +16,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.models.base import Family
 from bih_pymc.models.generalized.dialects import require_own_outcome
 from bih_pymc.models.generalized.family import generalized
-from bih_pymc.models.generalized.predictor import Predictor
-from bih_pymc.models.generalized.prior import GeneralizedPrior
+from bih_pymc.models.generalized.prior import JointPrior
 from bih_pymc.models.generalized.response import FamilyName, Response, Settings
 from bih_pymc.models.linear.anova import normal_anova
 from bih_pymc.models.linear.group_means import require_equal_var
@@ -27,6 +26,7 @@ from bih_pymc.models.multilevel.family import Multilevel
 from bih_pymc.models.multilevel.summary import cluster_summary
 from bih_pymc.models.multivariate.family import Multivariate
 from bih_pymc.models.multivariate.summary import outcomes_summary
+from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.prior import Prior
@@ -297,7 +297,7 @@ def multilevel(
     design = cluster_design(formula, response.variables, settings.has_counts)
     general = partial(_mixed, response, design, prior)
     is_two_level = [len(grouping.brackets) for grouping in design.groupings] == [1]
-    needs_sds = isinstance(prior, GeneralizedPrior) or (
+    needs_sds = isinstance(prior, JointPrior) or (
         isinstance(prior, Encompassing) and prior.sets_effects
     )
     if family == "gaussian" and is_two_level and not needs_sds:

@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.generalized.laws import HalfT, Law
-from bih_pymc.models.generalized.rows import Rows
-from bih_pymc.models.generalized.varying import roots_of
+from bih_pymc.models.generalized.rows import ModelRows
+from bih_pymc.models.regression.parameter_priors import HalfT, ParameterPrior
+from bih_pymc.models.regression.random_effects import cov_factors_of
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.probability.sampling.densities import Drawless
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -25,19 +25,19 @@ class Point(NamedTuple):
     """The parameters at some points."""
 
     coefficients: Array
-    spreads: Array
-    """The elements of all variables that have a `Law`."""
-    extra: Array
-    """The `spreads` that belong to the likelihood."""
-    roots: list[Array]
+    variance_params: Array
+    """The elements of all variables that have a `ParameterPrior`."""
+    aux_params: Array
+    """The `variance_params` that belong to the likelihood."""
+    cov_factors: list[Array]
     """The Cholesky factor of each grouping's covariance."""
     score_variance: Array
     """One column, or none if the model has no such variance."""
 
     def taking(self, rows: slice) -> "Point":
         """Return some of the points."""
-        arrays = self.coefficients[rows], self.spreads[rows], self.extra[rows]
-        return Point(*arrays, [root[rows] for root in self.roots], self.score_variance[rows])
+        arrays = self.coefficients[rows], self.variance_params[rows], self.aux_params[rows]
+        return Point(*arrays, [root[rows] for root in self.cov_factors], self.score_variance[rows])
 
 
 class PriorDensity(Peaked):
@@ -47,65 +47,70 @@ class PriorDensity(Peaked):
 
     def __init__(
         self,
-        rows: Rows,
+        rows: ModelRows,
         normal: NormalPrior,
-        laws: tuple[Law, ...],
+        other_priors: tuple[ParameterPrior, ...],
         zeros: frozenset[int] = frozenset(),
     ) -> None:
-        self.rows, self.normal, self.laws, self.zeros = rows, normal, laws, zeros
+        self.rows, self.normal, self.other_priors, self.zeros = rows, normal, other_priors, zeros
         self.count = len(normal.names)
-        self._ends = np.cumsum([self.count, *(law.size for law in laws)]).tolist()
+        self._ends = np.cumsum([self.count, *(other.size for other in other_priors)]).tolist()
         self._kept = [k for k in range(self._ends[-1]) if k not in zeros]
         self.mode, self.chol = np.zeros(len(self._kept)), np.eye(len(self._kept))
 
-    def _spans(self) -> Iterator[tuple[Law, slice]]:
-        return ((law, slice(*self._ends[k : k + 2])) for k, law in enumerate(self.laws))
+    def _spans(self) -> Iterator[tuple[ParameterPrior, slice]]:
+        return ((other, slice(*self._ends[k : k + 2])) for k, other in enumerate(self.other_priors))
 
     @cached_property
     def edges(self) -> Mapping[int, float]:
         """The log prior density at zero of each SD."""
         return {
             position: float(log_density)
-            for law, span in self._spans()
-            if isinstance(law, HalfT)
-            for position, log_density in enumerate(law.log_densities(np.zeros(1)), span.start)
+            for other, span in self._spans()
+            if isinstance(other, HalfT)
+            for position, log_density in enumerate(other.log_densities(np.zeros(1)), span.start)
         }
 
     def at_zero(self, positions: frozenset[int]) -> Self:
         """Return the density of the model in which some SDs are zero."""
-        return type(self)(self.rows, self.normal, self.laws, positions)
+        return type(self)(self.rows, self.normal, self.other_priors, positions)
 
     def at(self, points: Array) -> Point:
         """Return the parameters at some points."""
         scores, normal = np.full((len(points), self._ends[-1]), _ZERO), self.normal
         scores[:, self._kept] = points[:, : len(self._kept)]
         z, none = scores[:, : self.count], scores[:, :0]
-        parts = {law.variable.name: law.values(scores[:, span]) for law, span in self._spans()}
-        spreads = np.hstack([none, *parts.values()])
+        parts = {
+            other.variable.name: other.from_normal(scores[:, span]) for other, span in self._spans()
+        }
+        variance_params = np.hstack([none, *parts.values()])
         sds, partials = parts.pop("sd", none), parts.pop("V_partials", none)
-        extra = np.hstack([none, *parts.values()])
-        roots = roots_of(self.rows.varying, sds.T, partials.T)
+        aux_params = np.hstack([none, *parts.values()])
+        cov_factors = cov_factors_of(self.rows.random_effects, sds.T, partials.T)
         coefficients, variance = normal.centre + z @ normal.root.T, none
         if self.rows.has_score_variance:
-            pairs = zip(self.rows.varying, roots, strict=True)
+            pairs = zip(self.rows.random_effects, cov_factors, strict=True)
             variance = (
-                extra + np.sum([each.variance(root, np) for each, root in pairs], axis=0)[:, None]
+                aux_params
+                + np.sum([each.variance(root, np) for each, root in pairs], axis=0)[:, None]
             )
         if scaling := normal.scaling:
-            factor = scaling.factor(dict(enumerate(np.hstack([spreads, variance]).T, self.count)))
+            factor = scaling.factor(
+                dict(enumerate(np.hstack([variance_params, variance]).T, self.count))
+            )
             scaled = z @ np.linalg.solve(normal.root, scaling.columns) + scaling.offsets
             coefficients += (factor[:, None] - 1) * scaled @ scaling.columns.T
-        return Point(coefficients, spreads, extra, roots, variance)
+        return Point(coefficients, variance_params, aux_params, cov_factors, variance)
 
     def values(self, points: Array) -> Array:
         """Return all parameters that a hypothesis can name."""
         point = self.at(points)
-        return np.hstack([point.coefficients, point.spreads, point.score_variance])
+        return np.hstack([point.coefficients, point.variance_params, point.score_variance])
 
     def points(self, values: Array) -> Array:
         """Return the points of some values, as if no part of the prior grew with an SD."""
         z = np.linalg.solve(self.normal.root, (values[:, : self.count] - self.normal.centre).T).T
-        return np.hstack([z, *(law.scores(values[:, span]) for law, span in self._spans())])[
+        return np.hstack([z, *(other.to_normal(values[:, span]) for other, span in self._spans())])[
             :, self._kept
         ]
 

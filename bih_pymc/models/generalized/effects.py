@@ -34,15 +34,15 @@ class Rule(NamedTuple):
 
 
 class Effects:
-    """Estimates of the likelihood given the other parameters, less its `constants`."""
+    """Estimates of the likelihood given the other parameters, less its `log_normalizer`."""
 
     def __init__(self, matrix: EffectMatrix) -> None:
-        self.matrix, leading = matrix, matrix.varying[matrix.leading]
+        self.matrix, leading = matrix, matrix.random_effects[matrix.leading]
         self._span, self._shape = matrix.spans[matrix.leading], leading.shape
         self._sizes = np.bincount(leading.codes)
         self._firsts = self._sizes.cumsum() - self._sizes
         self._columns = [None if (z == 1).all() else z for z in leading.columns[matrix.order].T]
-        self._has_others = len(matrix.varying) > 1
+        self._has_others = len(matrix.random_effects) > 1
         self._steady: dict[Lattice, Nodes] = {}
 
     @cached_property
@@ -92,10 +92,10 @@ class Effects:
         """Return the average score over each row's spread. The leading effects alone need none."""
         if not self._has_others:
             return None
-        matrix, slopes = self.matrix, self.matrix.likelihood.slopes
+        matrix, slopes = self.matrix, self.matrix.likelihood.score_and_curvature
         eta = given.eta + matrix.by_row(normals.modes)
-        spreads = matrix.spreads(normals.factors).clip(max=2)
-        below, at, above = (slopes(eta + k * spreads, given.extra).score for k in (-1, 0, 1))
+        spreads = matrix.row_sds(normals.factors).clip(max=2)
+        below, at, above = (slopes(eta + k * spreads, given.aux_params).score for k in (-1, 0, 1))
         return matrix.by_effect((below + above) / 2 - at)
 
     def _centre(self, normals: Normals, pull: Array | None) -> Array:
@@ -176,7 +176,7 @@ class Effects:
             for j, column in enumerate(self._columns):
                 part = moves[j][:, some].repeat(self._sizes, axis=2)
                 moved = moved + (part if column is None else part * column)
-            terms = matrix.likelihood.terms(moved, given.extra[:, None])
+            terms = matrix.likelihood.logp(moved, given.aux_params[:, None])
             logs[:, some] += np.add.reduceat(terms, self._firsts, axis=2)
         logs = np.fmax(logs, -1e300)
         top = logs.max(axis=1, keepdims=True)

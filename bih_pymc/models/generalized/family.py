@@ -20,19 +20,19 @@ from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import RawScores, SummaryFamily
-from bih_pymc.models.generalized.laws import Scales
-from bih_pymc.models.generalized.likelihoods import Cumulative, Studies
 from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import MixedDensity
-from bih_pymc.models.generalized.predictor import Predictor
-from bih_pymc.models.generalized.prior import GENERALIZED_RULES, GeneralizedPrior
+from bih_pymc.models.generalized.prior import GENERALIZED_RULES, JointPrior
 from bih_pymc.models.generalized.response import Response
-from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.generalized.summary import SCORE_VARIANCE, GeneralizedSummary
-from bih_pymc.models.generalized.varying import Varying, roots_of
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.variables import add_marginal_means, coefficients, linear_predictor
 from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.regression.likelihoods import Cumulative, KnownVariances
+from bih_pymc.models.regression.parameter_priors import Hyperparameters
+from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.random_effects import RandomEffects, cov_factors_of
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.cones.estimates import PointEstimate
@@ -89,7 +89,7 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
         factors = [taken[each.name] for each in predictor.factors]
         cells = cells_of(factors) if factors else np.zeros(len(likelihood.y), dtype=np.intp)
         scale = "" if likelihood.is_normal else f"{likelihood.scale} {self.outcome}"
-        errors = np.sqrt(likelihood.beside) if isinstance(likelihood, Studies) else None
+        errors = np.sqrt(likelihood.variances) if isinstance(likelihood, KnownVariances) else None
         categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
         return RawScores(self.outcome, likelihood.shown, cells, scale, errors, categories)
 
@@ -101,7 +101,7 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
             notes += design.notes_on_units(hypotheses, skipped)
         names = self.parameters.names
         named = {names[k] for k in named_positions(hypotheses) if k < len(names)}
-        for grouping in (each.grouping for each in self.data.rows.varying):
+        for grouping in (each.grouping for each in self.data.rows.random_effects):
             if f"sd[{grouping.clusters.name}]" in named and np.triu(grouping.centring, 1).any():
                 notes.append(
                     f"sd[{grouping.clusters.name}] is the SD of the intercepts "
@@ -110,7 +110,7 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
         return notes
 
     def draws(
-        self, prior: GeneralizedPrior, hypothesis: Hypothesis, sampler: Sampler
+        self, prior: JointPrior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Resample weighted points, and add the offsets behind any random effects."""
         density = prior.posterior(self.data)
@@ -126,9 +126,11 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
         values = tied(density.values(points), rest)
         values[:, sorted(zeros)] = 0.0
         arrays = self.parameters.split(values)
-        if varying := self.data.rows.varying:
+        if random_effects := self.data.rows.random_effects:
             effects, spans = points[:, len(density.mode) :], self.data.rows.effects.matrix.spans
-            for each, span, root in zip(varying, spans, density.at(points).roots, strict=True):
+            for each, span, root in zip(
+                random_effects, spans, density.at(points).cov_factors, strict=True
+            ):
                 centred = effects[:, span].reshape(len(points), *each.shape)
                 arrays[f"u_offset{each.suffix}"] = centred @ np.linalg.inv(root).mT
         return {name: x.reshape(*shape, *x.shape[1:]) for name, x in arrays.items()}
@@ -143,33 +145,41 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
 
         likelihood, matrix = rows.likelihood, rows.matrix(np.arange(len(rows.likelihood.y)))
         beta = stored(*(variable.name for variable in self.data.predictor.variables))
-        extra = stored(*(law.variable.name for law in likelihood.laws(Scales(1, 1, 1, 1)))).clip(
-            1e-100
-        )
-        effects = [stored(f"u{each.suffix}").reshape(-1, *each.shape) for each in rows.varying]
+        aux_params = stored(
+            *(other.variable.name for other in likelihood.aux_priors(Hyperparameters(1, 1, 1, 1)))
+        ).clip(1e-100)
+        effects = [
+            stored(f"u{each.suffix}").reshape(-1, *each.shape) for each in rows.random_effects
+        ]
         logs = []
         for some in chunks(chains.size, _CHUNK // matrix.shape[1]):
             eta = beta[some] @ matrix
-            for each, u in zip(rows.varying, effects, strict=True):
+            for each, u in zip(rows.random_effects, effects, strict=True):
                 eta += each.by_row(u[some])
             with np.errstate(over="ignore"):
-                logs.append(likelihood.terms(eta, extra[some]) + likelihood.constants(extra[some]))
+                logs.append(
+                    likelihood.logp(eta, aux_params[some])
+                    + likelihood.log_normalizer(aux_params[some])
+                )
         return [np.concatenate(logs)]
 
-    def build(self, prior: GeneralizedPrior) -> pm.Model:
+    def build(self, prior: JointPrior) -> pm.Model:
         """Return the PyMC model."""
         rows, predictor = self.data.rows, self.data.predictor
         with pm.Model(model=None) as model:
             spreads = {}
-            for law in prior.laws:
-                dims = add_axes(model, _AXES.get(law.variable.name, []), law.variable.axes)
-                spreads[law.variable.name] = law.add(dims or None)
+            for other in prior.other_priors:
+                dims = add_axes(model, _AXES.get(other.variable.name, []), other.variable.axes)
+                spreads[other.variable.name] = other.add(dims or None)
             variances = list(spreads.values())
             sds, partials = (_elements(spreads.pop(name, None)) for name in ("sd", "V_partials"))
-            extra, roots = list(spreads.values()), roots_of(rows.varying, sds, partials, pt)
-            pairs = list(zip(rows.varying, roots, strict=True))
+            aux_params, roots = (
+                list(spreads.values()),
+                cov_factors_of(rows.random_effects, sds, partials, pt),
+            )
+            pairs = list(zip(rows.random_effects, roots, strict=True))
             if rows.has_score_variance:
-                total = extra[0] + sum(each.variance(root, pt) for each, root in pairs)
+                total = aux_params[0] + sum(each.variance(root, pt) for each, root in pairs)
                 variances.append(pm.Deterministic(SCORE_VARIANCE.name, total))
             parts, start = [], 0
             for variable, names in zip(predictor.variables, predictor.dims, strict=True):
@@ -182,7 +192,7 @@ class Generalized(SummaryFamily[GeneralizedSummary]):
             name = free_name(
                 model, predictor.design.outcome.name, ("alpha", "cutpoints", "cutpoint")
             )
-            rows.likelihood.observe(name, eta, extra)
+            rows.likelihood.observe(name, eta, aux_params)
             add_marginal_means(predictor.means, predictor.factors, parts[0])
         return model
 
@@ -197,13 +207,15 @@ def generalized(
     """Join an outcome, its coefficients and any groupings of random effects."""
     suffixes = [f"_{each.clusters.name}".replace(":", "_").replace("/", "_") for each in groupings]
     suffixes = suffixes if len(groupings) > 1 else [""] * len(groupings)
-    varying = [Varying.of(*pair, response.rows) for pair in zip(groupings, suffixes, strict=True)]
+    random_effects = [
+        RandomEffects.of(*pair, response.rows) for pair in zip(groupings, suffixes, strict=True)
+    ]
     blocks, sample = predictor.design.blocks, response.sample
     if len(response.rows) < len(predictor.design.outcome.values):
         blocks = [block.taking(response.rows) for block in blocks]
     if groupings:
         sample += f" in {' and '.join(f'{len(each.clusters):,}' for each in groupings)} clusters"
-    rows = Rows(response.likelihood, blocks, varying)
+    rows = ModelRows(response.likelihood, blocks, random_effects)
     summary = GeneralizedSummary(rows, predictor, sample, predictor.design.notes, first_fit)
     return Generalized(prior, summary, response.outcome)
 

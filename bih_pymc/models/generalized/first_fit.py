@@ -10,13 +10,13 @@ from scipy.linalg import block_diag, solve_triangular
 from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
-from bih_pymc.models.generalized.laws import Scales
-from bih_pymc.models.generalized.links import Slopes
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
-from bih_pymc.models.generalized.predictor import Predictor
-from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.linear.summary import least_squares
 from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.regression.links import Derivatives
+from bih_pymc.models.regression.parameter_priors import Hyperparameters
+from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
@@ -30,7 +30,7 @@ _CHUNK = 2**14
 class PenalisedFit:
     """The mode under a weak prior, which keeps the estimates finite where the data are separated."""
 
-    def __init__(self, rows: Rows, predictor: Predictor) -> None:
+    def __init__(self, rows: ModelRows, predictor: Predictor) -> None:
         """`predictor` has a level, even if the likelihood has none."""
         self._rows, self._predictor = rows, predictor
         design, coefficients = predictor.design, Parameters(predictor.variables)
@@ -54,9 +54,11 @@ class PenalisedFit:
         self.density = self._climbed(centre, rough)
         self.outline = self.density.outline
         """The values at the mode, and one SD from it along each axis."""
-        self.unit = rows.likelihood.unit(self.density.at(self.density.mode[None]).extra[0])
+        self.latent_sd = rows.likelihood.latent_sd(
+            self.density.at(self.density.mode[None]).aux_params[0]
+        )
         """The SD of the residual or latent error."""
-        if self.unit < _LEAST_RESIDUAL * rough:
+        if self.latent_sd < _LEAST_RESIDUAL * rough:
             raise DataError(f"{design.outcome.name!r} does not vary within the clusters.")
 
     def _penalty_root(self) -> Array:
@@ -78,29 +80,32 @@ class PenalisedFit:
     def _climbed(self, centre: Array, unit: float) -> PosteriorDensity:
         """Fit the coefficients alone, and from there with any random effects."""
         # Random effects may leave far less than the `unit`, so the variance is all but free.
-        rows, scales = self._rows, Scales(unit, 2, (_LEAST_RESIDUAL * unit / 100) ** 2, 0.1)
+        rows, scales = (
+            self._rows,
+            Hyperparameters(unit, 2, (_LEAST_RESIDUAL * unit / 100) ** 2, 0.1),
+        )
         penalty = _NORMAL_PENALTY if rows.likelihood.is_normal else _PENALTY
         root = unit * penalty * self._penalty_root()
         if not rows.likelihood.has_level:
             centre, root = self._predictor.differences @ centre, self._predictor.differences @ root
         weak = NormalPrior(("",) * len(centre), centre, triangular(root))
-        fixed = replace(rows, varying=()) if rows.varying else rows
-        plain = FixedDensity(fixed, weak, fixed.laws(scales))
+        fixed = replace(rows, random_effects=()) if rows.random_effects else rows
+        plain = FixedDensity(fixed, weak, fixed.parameter_priors(scales))
         plain.chol *= _PENALTY / penalty
         if rows.has_score_variance:
-            plain.mode[-1:] = plain.laws[0].scores(np.array([unit**2]))
+            plain.mode[-1:] = plain.other_priors[0].to_normal(np.array([unit**2]))
         plain.climb(1e-4)
-        if not rows.varying:
+        if not rows.random_effects:
             return plain
-        mixed, size = MixedDensity(rows, weak, rows.laws(scales)), len(plain.mode)
+        mixed, size = MixedDensity(rows, weak, rows.parameter_priors(scales)), len(plain.mode)
         mixed.mode[:size] = plain.mode
         mixed.chol = block_diag(plain.chol, mixed.chol[size:, size:] / 10)
         return mixed.climb(0.1)
 
     @cached_property
-    def residuals(self) -> tuple[Slopes, float]:
+    def residuals(self) -> tuple[Derivatives, float]:
         """The derivatives of each packed row at the mode, and about how many parameters were fitted."""
-        density, (likelihood, matrix, _) = self.density, self._rows.packed
+        density, (likelihood, matrix, _) = self.density, self._rows.compact
         point, spent = density.at(density.mode[None]), float(density.count)
         eta = point.coefficients @ matrix
         if isinstance(density, MixedDensity):
@@ -112,8 +117,8 @@ class PenalisedFit:
                 shrinkage = (np.diagonal(whitener) / diagonal[span].reshape(-1, len(whitener))) ** 2
                 spent += float((1 - shrinkage).clip(0).sum())
         with np.errstate(over="ignore"):
-            score, weight = likelihood.slopes(eta, point.extra)
-        return Slopes(score[0], weight[0]), spent
+            score, weight = likelihood.score_and_curvature(eta, point.aux_params)
+        return Derivatives(score[0], weight[0]), spent
 
     @cached_property
     def as_normal(self) -> FirstFit:
@@ -121,17 +126,17 @@ class PenalisedFit:
         density, layout, (likelihood, matrix, counts) = (
             self.density,
             self._predictor.layout,
-            self._rows.packed,
+            self._rows.compact,
         )
         root, size = density.normal.root, density.count
-        weights = self.residuals[0].weight * (1 if counts is None else counts)
+        weights = self.residuals[0].curvature * (1 if counts is None else counts)
         estimates, errors = self.outline[0, :size], triangular(root @ density.chol[:size])
         row_errors, df = None, self._rows.likelihood.degrees_of_freedom(size)
-        if self._rows.varying:
+        if self._rows.random_effects:
             columns = root.T @ matrix
             precision = columns * weights @ columns.T + np.eye(size)
             row_errors = root @ np.linalg.inv(np.linalg.cholesky(precision)).T
-            df = max(min(each.shape[0] for each in self._rows.varying) - 1, 3)
+            df = max(min(each.shape[0] for each in self._rows.random_effects) - 1, 3)
         if not likelihood.has_level:
             # The level of a Poisson model of the events stands in for the one that is missing.
             events = weights.sum()
@@ -139,12 +144,18 @@ class PenalisedFit:
             errors = np.column_stack([shift @ errors, layout.constant / events**0.5])
             estimates, errors = shift @ estimates, triangular(errors)
         # A cell has as many rows as would give its error under normal errors of the unit's size.
-        plain = solve_triangular(self._root, layout.cells.T, trans="T").T * self.unit
+        plain = solve_triangular(self._root, layout.cells.T, trans="T").T * self.latent_sd
         if self._compared is not None:
             plain *= math.sqrt(len(self._compared) / len(likelihood.y))
         actual = layout.cells @ (errors if row_errors is None else row_errors)
         sizes = layout.sizes * (plain**2).sum(axis=1) / (actual**2).sum(axis=1)
         layout = replace(layout, sizes=sizes)
         return FirstFit(
-            estimates, errors, self.unit**2, df, layout, row_errors, has_level=likelihood.has_level
+            estimates,
+            errors,
+            self.latent_sd**2,
+            df,
+            layout,
+            row_errors,
+            has_level=likelihood.has_level,
         )

@@ -33,11 +33,11 @@ def point_estimate(summary: GeneralizedSummary, named: Sequence[int]) -> PointEs
     rows, first = summary.rows, summary.fit.density
     size, normal = first.count, first.normal
     seen = sorted(set(range(size)) - summary.parameters.empty)
-    if rows.varying:
-        clusters = min(each.shape[0] for each in rows.varying)
+    if rows.random_effects:
+        clusters = min(each.shape[0] for each in rows.random_effects)
         root = normal.root @ first.chol[:size]
         return PointEstimate(seen, first.outline[0, seen], root[seen], clusters)
-    density = _Unpenalised(rows, normal, first.laws)
+    density = _Unpenalised(rows, normal, first.other_priors)
     density.mode, density.chol = first.mode, first.chol
     density.climb(1e-4)
     estimates, root = density.outline[0, :size], normal.root @ density.chol[:size, :size]

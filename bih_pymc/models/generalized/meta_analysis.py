@@ -14,9 +14,9 @@ from bih_pymc.data.outcomes import require_rows
 from bih_pymc.data.studies import require_additive_scale, require_error_kind, without_pooled_rows
 from bih_pymc.errors import DataError
 from bih_pymc.models.generalized.family import generalized
-from bih_pymc.models.generalized.likelihoods import Studies
-from bih_pymc.models.generalized.predictor import Predictor
 from bih_pymc.models.generalized.response import Response
+from bih_pymc.models.regression.likelihoods import KnownVariances
+from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 
@@ -101,7 +101,7 @@ def meta_analysis(
         raise DataError(
             f"There are too few studies: {len(errors)}, where at least {size + 1} are needed."
         )
-    likelihood = Studies(variables.outcome.values, errors**power)
+    likelihood = KnownVariances(variables.outcome.values, errors**power)
     response = Response(
         variables, np.arange(len(errors)), likelihood, effect, f"{len(errors):,} studies"
     )

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.generalized.likelihoods import Likelihood
-from bih_pymc.models.generalized.varying import Varying
+from bih_pymc.models.regression.likelihoods import Likelihood
+from bih_pymc.models.regression.random_effects import RandomEffects
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.sparsity import Pattern
 
@@ -25,7 +25,7 @@ class Given(NamedTuple):
 
     eta: Array
     """The fixed part of each row's predictor."""
-    extra: Array
+    aux_params: Array
     """The likelihood's further parameters."""
     whiteners: Sequence[Array]
     """The inverse of the Cholesky factor of each grouping's covariance."""
@@ -45,19 +45,23 @@ class EffectMatrix:
     nested groupings leave the factor as sparse as the precision.
     """
 
-    def __init__(self, varying: Sequence[Varying], likelihood: Likelihood) -> None:
-        ranked = sorted(varying, key=lambda each: (-each.shape[0], each.suffix))
+    def __init__(self, random_effects: Sequence[RandomEffects], likelihood: Likelihood) -> None:
+        ranked = sorted(random_effects, key=lambda each: (-each.shape[0], each.suffix))
         ends = np.cumsum([0, *(each.shape[0] * each.shape[1] for each in ranked)]).tolist()
-        self.spans = [slice(*ends[k : k + 2]) for k in map(ranked.index, varying)]
-        self.varying, self.leading, self.size = varying, varying.index(ranked[0]), ends[-1]
+        self.spans = [slice(*ends[k : k + 2]) for k in map(ranked.index, random_effects)]
+        self.random_effects, self.leading, self.size = (
+            random_effects,
+            random_effects.index(ranked[0]),
+            ends[-1],
+        )
         self.order = np.argsort(ranked[0].codes, kind="stable")
         self.likelihood = likelihood.taking(self.order)
         places = [
             np.arange(self.size)[span].reshape(each.shape)
-            for each, span in zip(varying, self.spans, strict=True)
+            for each, span in zip(random_effects, self.spans, strict=True)
         ]
-        z = np.hstack([each.columns for each in varying])[self.order]
-        used = np.hstack([x[each.codes] for each, x in zip(varying, places, strict=True)])[
+        z = np.hstack([each.columns for each in random_effects])[self.order]
+        used = np.hstack([x[each.codes] for each, x in zip(random_effects, places, strict=True)])[
             self.order
         ]
         self._design = _by_row(z, used, self.size)
@@ -80,7 +84,7 @@ class EffectMatrix:
         """Return for each effect the sum of its rows' values, each times its column."""
         return _times(self._transposed, values)
 
-    def spreads(self, factors: Array) -> Array:
+    def row_sds(self, factors: Array) -> Array:
         """Return the SD of each row's predictor under the effects' normal."""
         covariances = self.pattern.covariances(factors)
         below = (covariances @ self._products) * 2
@@ -92,7 +96,7 @@ class EffectMatrix:
         modes, precisions = start.copy(), [x.mT @ x for x in given.whiteners]
         eta = given.eta + self.by_row(start)
         for _ in range(_MOST_STEPS):
-            score, weight = self.likelihood.slopes(eta, given.extra)
+            score, weight = self.likelihood.score_and_curvature(eta, given.aux_params)
             entries, gradient = _times(self._products, weight), self.by_effect(score)
             for span, block, precision in zip(self.spans, self.blocks, precisions, strict=True):
                 entries[:, block] += precision[:, None]

@@ -11,10 +11,10 @@ from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import Point, PriorDensity
 from bih_pymc.models.generalized.effects import Rule
-from bih_pymc.models.generalized.laws import Law
-from bih_pymc.models.generalized.likelihoods import Studies
 from bih_pymc.models.generalized.normals import Given, Normals
-from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.models.generalized.rows import ModelRows
+from bih_pymc.models.regression.likelihoods import KnownVariances
+from bih_pymc.models.regression.parameter_priors import ParameterPrior
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.concave import ConcaveIntegrator
@@ -49,7 +49,7 @@ class PosteriorDensity(PriorDensity, ABC):
         return np.where(logs < math.inf, logs, -math.inf)
 
     def _slices(self, count: int) -> list[slice]:
-        return chunks(count, _CHUNK // self.rows.packed.matrix.shape[1])
+        return chunks(count, _CHUNK // self.rows.compact.matrix.shape[1])
 
     @property
     def outline(self) -> Array:
@@ -78,23 +78,25 @@ class FixedDensity(PosteriorDensity):
     @property
     def work(self) -> float:  # type: ignore[override]
         """About how many nanoseconds one point takes."""
-        coefficients, rows = self.rows.packed.matrix.shape
+        coefficients, rows = self.rows.compact.matrix.shape
         return 500 + rows * (8 + coefficients / 4)
 
     def _log_likelihood(self, points: Array, point: Point) -> Array:
-        likelihood, matrix, counts = self.rows.packed
-        terms = likelihood.terms(point.coefficients @ matrix, point.extra)
-        constants = likelihood.constants(point.extra)
+        likelihood, matrix, counts = self.rows.compact
+        terms = likelihood.logp(point.coefficients @ matrix, point.aux_params)
+        constants = likelihood.log_normalizer(point.aux_params)
         if counts is None:
             return terms.sum(axis=1) + np.sum(constants, axis=-1)
         return terms @ counts + np.sum(constants * counts, axis=-1)
 
     def gradient(self, points: Array) -> Array:
         """Return the gradient by the whitened coordinates: by the coefficients exactly, else by differences."""
-        (likelihood, matrix, counts), whole = self.rows.packed, self.at(points)
+        (likelihood, matrix, counts), whole = self.rows.compact, self.at(points)
         gradient = -points
         for rows in self._slices(len(points)):
-            score = likelihood.slopes(whole.coefficients[rows] @ matrix, whole.extra[rows]).score
+            score = likelihood.score_and_curvature(
+                whole.coefficients[rows] @ matrix, whole.aux_params[rows]
+            ).score
             score = score if counts is None else score * counts
             gradient[rows, : self.count] += score @ matrix.T @ self.normal.root
         if points.shape[1] > self.count:
@@ -108,7 +110,7 @@ class FixedDensity(PosteriorDensity):
 
     def integrator(self, rng: np.random.Generator) -> Integrator:
         """Return importance sampling. Only the SD between studies can give a second mode or a funnel."""
-        if isinstance(self.rows.likelihood, Studies) and not self.zeros:
+        if isinstance(self.rows.likelihood, KnownVariances) and not self.zeros:
             return super().integrator(rng)
         linear = self.normal.root @ np.eye(self.count, len(self.mode)), self.normal.centre
         structure = replace(self.structure, may_have_modes=False, linear_values=linear)
@@ -127,12 +129,12 @@ class MixedDensity(PosteriorDensity):
 
     def __init__(
         self,
-        rows: Rows,
+        rows: ModelRows,
         normal: NormalPrior,
-        laws: tuple[Law, ...],
+        other_priors: tuple[ParameterPrior, ...],
         zeros: frozenset[int] = frozenset(),
     ) -> None:
-        super().__init__(rows, normal, laws, zeros)
+        super().__init__(rows, normal, other_priors, zeros)
         self._matrix = rows.effects.matrix
         self._anchor = self.mode, np.zeros(self._matrix.size)
         """The point of the latest work, and the effects' mode there."""
@@ -148,8 +150,8 @@ class MixedDensity(PosteriorDensity):
         return 2e4 + 4 * passes * len(self._matrix.order) + 3 * self._matrix.pattern.work
 
     def _given(self, point: Point) -> Given:
-        eta = point.coefficients @ self.rows.packed.matrix
-        return Given(eta, point.extra, [np.linalg.inv(root) for root in point.roots])
+        eta = point.coefficients @ self.rows.compact.matrix
+        return Given(eta, point.aux_params, [np.linalg.inv(root) for root in point.cov_factors])
 
     def _lengths(self, steps: Array) -> Array:
         """Return the length of some steps, in posterior SDs."""
@@ -195,7 +197,7 @@ class MixedDensity(PosteriorDensity):
         return (above - below) * 2 / self.resolution
 
     def _constants(self, point: Point) -> Array:
-        return np.sum(self._matrix.likelihood.constants(point.extra), axis=-1)
+        return np.sum(self._matrix.likelihood.log_normalizer(point.aux_params), axis=-1)
 
     def _log_likelihood(self, points: Array, point: Point) -> Array:
         normals = self._fitted(points, given := self._given(point), _FINE)
@@ -236,6 +238,8 @@ class MixedDensity(PosteriorDensity):
         return Weighted(wholes, np.where(logs < math.inf, logs, -math.inf))
 
 
-def posterior_density(rows: Rows, normal: NormalPrior, laws: tuple[Law, ...]) -> PosteriorDensity:
+def posterior_density(
+    rows: ModelRows, normal: NormalPrior, other_priors: tuple[ParameterPrior, ...]
+) -> PosteriorDensity:
     """Return the kind of density that some rows need, before it has climbed."""
-    return (MixedDensity if rows.varying else FixedDensity)(rows, normal, laws)
+    return (MixedDensity if rows.random_effects else FixedDensity)(rows, normal, other_priors)

@@ -12,12 +12,17 @@ from bih_pymc.hypotheses import Hypothesis, Parameters, Values
 from bih_pymc.hypotheses.expressions import linear_rows
 from bih_pymc.hypotheses.standardized import at_variances, is_conditionally_normal
 from bih_pymc.models.generalized.density import PriorDensity
-from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, Scales
-from bih_pymc.models.generalized.likelihoods import Studies
 from bih_pymc.models.generalized.posterior import PosteriorDensity, posterior_density
-from bih_pymc.models.generalized.scales import default_sd_laws
+from bih_pymc.models.generalized.scales import default_sd_priors
 from bih_pymc.models.generalized.studies import OverTau
 from bih_pymc.models.generalized.summary import GeneralizedSummary
+from bih_pymc.models.regression.likelihoods import KnownVariances
+from bih_pymc.models.regression.parameter_priors import (
+    HalfT,
+    Hyperparameters,
+    InverseChiSquare,
+    ParameterPrior,
+)
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.layout import FirstFit
@@ -38,39 +43,40 @@ from bih_pymc.probability.weighted import ByDensity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedPrior(NormalPrior):
-    """Normal coefficients, and a law for each other variable."""
+class JointPrior(NormalPrior):
+    """Normal coefficients, and a prior for each other variable."""
 
-    laws: tuple[Law, ...] = ()
+    other_priors: tuple[ParameterPrior, ...] = ()
 
     def __repr__(self) -> str:
-        return "; ".join([super().__repr__(), *map(str, self.laws)])
+        return "; ".join([super().__repr__(), *map(str, self.other_priors)])
 
     def widened(self, factor: float) -> Self:
         """Return the prior with a multiple of the coefficients' SDs, and of the scale of each SD."""
         return replace(
-            super().widened(factor), laws=tuple(law.widened(factor) for law in self.laws)
+            super().widened(factor),
+            other_priors=tuple(other.widened(factor) for other in self.other_priors),
         )
 
     def checked(self, summary: Summary, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Return this prior as it is, unless it has the parameters of another model."""
         assert isinstance(summary, GeneralizedSummary)
-        if [law.variable for law in self.laws] != [
-            law.variable for law in summary.fit.density.laws
+        if [other.variable for other in self.other_priors] != [
+            other.variable for other in summary.fit.density.other_priors
         ]:
             raise ModelError(f"{self.refusal}.")
         return super().checked(summary, hypotheses)
 
     def posterior(self, summary: GeneralizedSummary) -> PosteriorDensity:
         """Return the density of the posterior, whitened at its mode."""
-        return posterior_density(summary.rows, self, self.laws).started(summary.fit.outline)
+        return posterior_density(summary.rows, self, self.other_priors).started(summary.fit.outline)
 
     def condition(self, summary: GeneralizedSummary) -> Update:
         """Return this prior and its posterior."""
-        kind = OverTau if isinstance(summary.rows.likelihood, Studies) else ByDensity
-        prior = PriorDensity(summary.rows, self, self.laws)
+        kind = OverTau if isinstance(summary.rows.likelihood, KnownVariances) else ByDensity
+        prior = PriorDensity(summary.rows, self, self.other_priors)
         posterior = kind(self.posterior(summary))
-        precision = CHAIN_PRECISION if summary.rows.varying else EXACT_PRECISION
+        precision = CHAIN_PRECISION if summary.rows.random_effects else EXACT_PRECISION
         return Update(_Prior(prior), posterior, posterior.evidence, precision)
 
 
@@ -127,15 +133,15 @@ def _resolved(
     settings: Encompassing, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
     variance = summary.first_fit().variance
-    scales = Scales(
+    scales = Hyperparameters(
         settings.effect_scale or variance**0.5,
         settings.effect_df,
         settings.sigma2_scale or variance,
         settings.sigma2_df,
     )
-    laws, parameters = summary.rows.laws(scales), summary.parameters
+    other_priors, parameters = summary.rows.parameter_priors(scales), summary.parameters
     is_scale_given = settings.effect_scale is not None
-    _require_suited(settings, laws)
+    _require_suited(settings, other_priors)
     as_written = hypotheses
     if not summary.rows.has_score_variance:  # Then no part of the prior grows with an SD.
         hypotheses = [at_variances(hypothesis, summary.variances) for hypothesis in hypotheses]
@@ -143,8 +149,8 @@ def _resolved(
     if summary.rows.likelihood.has_level:
         normal, _, notes = settings.coefficients(summary, hypotheses)
         if not is_scale_given:
-            laws = default_sd_laws(laws, summary, normal.centre, as_written)
-        return Resolution(GeneralizedPrior(**vars(normal), laws=laws), notes)
+            other_priors = default_sd_priors(other_priors, summary, normal.centre, as_written)
+        return Resolution(JointPrior(**vars(normal), other_priors=other_priors), notes)
     differences = summary.whole.differences
     moves = dict(enumerate(linear_rows(differences, np.zeros(len(differences)))))
     whole = _WithLevel(Parameters(summary.whole.variables), summary.first_fit(), {})
@@ -152,10 +158,10 @@ def _resolved(
         whole, [each.substituted(moves) for each in hypotheses]
     )
     centre, root = differences @ normal.centre, triangular(differences @ normal.root)
-    return Resolution(GeneralizedPrior(tuple(parameters.names), centre, root), notes)
+    return Resolution(JointPrior(tuple(parameters.names), centre, root), notes)
 
 
-def _require_suited(settings: Encompassing, laws: Sequence[Law]) -> None:
+def _require_suited(settings: Encompassing, other_priors: Sequence[ParameterPrior]) -> None:
     if settings.is_vague:
         raise ModelError(
             "This model needs a proper prior. Give sd a finite value, or leave it out."
@@ -163,13 +169,13 @@ def _require_suited(settings: Encompassing, laws: Sequence[Law]) -> None:
     if settings.sigma2:
         raise ModelError("This model cannot take sigma2 as known.")
     sets_variance = settings.sigma2_scale is not None or settings.sigma2_df != 1
-    if sets_variance and not any(isinstance(law, InverseChiSquare) for law in laws):
+    if sets_variance and not any(isinstance(other, InverseChiSquare) for other in other_priors):
         raise ModelError("This model has no sigma2 for sigma2_scale and sigma2_df to set.")
-    if settings.sets_effects and not any(isinstance(law, HalfT) for law in laws):
+    if settings.sets_effects and not any(isinstance(other, HalfT) for other in other_priors):
         raise ModelError("This model has no SD for effect_scale and effect_df to set.")
 
 
 GENERALIZED_RULES: PriorRules = {
     Encompassing: PriorRule(_resolved),
-    GeneralizedPrior: PriorRule(GeneralizedPrior.checked, GeneralizedPrior.condition),
+    JointPrior: PriorRule(JointPrior.checked, JointPrior.condition),
 }

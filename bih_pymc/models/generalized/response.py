@@ -19,13 +19,13 @@ from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, ModelError, listed, listing
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.generalized import likelihoods
-from bih_pymc.models.generalized.counts import NegativeBinomial, Poisson
-from bih_pymc.models.generalized.cox import Cox
 from bih_pymc.models.generalized.dialects import family_hint
-from bih_pymc.models.generalized.likelihoods import Likelihood
-from bih_pymc.models.generalized.links import LINKS
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS
+from bih_pymc.models.regression import likelihoods
+from bih_pymc.models.regression.counts import NegativeBinomial, Poisson
+from bih_pymc.models.regression.cox import Cox
+from bih_pymc.models.regression.likelihoods import Likelihood
+from bih_pymc.models.regression.links import LINKS
 
 type FamilyName = Literal[
     "gaussian", "bernoulli", "binomial", "poisson", "negativebinomial", "cumulative", "cox"
@@ -153,12 +153,12 @@ type Originals = dict[str, pd.Series]
 
 def _gaussian(settings: Settings, series: pd.Series, originals: Originals, meant: AsIs) -> Read:
     y = series.to_numpy()
-    return Read(likelihoods.Gaussian(y, np.zeros(len(y))), str(series.name))
+    return Read(likelihoods.Gaussian(y), str(series.name))
 
 
 def _bernoulli(settings: Settings, series: pd.Series, originals: Originals, meant: AsIs) -> Read:
     y, label, _ = outcomes.read_binary(series, settings.success, meant)
-    likelihood = likelihoods.Bernoulli(y, np.ones(len(y)), LINKS[settings.link or "logit"])
+    likelihood = likelihoods.Bernoulli(y, LINKS[settings.link or "logit"])
     note = f"In {series.name}, the success is {label!r}: {y.sum():,.0f} of {len(y):,} rows."
     return Read(likelihood, f"{series.name} = {label}", (note,))
 
@@ -167,7 +167,7 @@ def _binomial(settings: Settings, series: pd.Series, originals: Originals, meant
     given = settings.column("trials", originals, len(series))
     y, trials = outcomes.read_counts(series), outcomes.read_counts(given)
     outcomes.require_rows(series, y <= trials, f"cannot exceed the trials in {given.name!r}")
-    likelihood = likelihoods.Binomial(y, trials, LINKS[settings.link or "logit"])
+    likelihood = likelihoods.Binomial(y, LINKS[settings.link or "logit"], trials)
     sample = f"N = {trials.sum():,.0f} trials in {np.count_nonzero(trials):,} rows"
     return Read(
         likelihood,
@@ -212,9 +212,7 @@ def _cumulative(settings: Settings, series: pd.Series, originals: Originals, mea
         notes.append(
             f"No row has {listing(absent)} in {series.name}, so there is no cutpoint for it."
         )
-    likelihood = likelihoods.Cumulative(
-        y, np.zeros(len(y)), LINKS[settings.link or "logit"], labels
-    )
+    likelihood = likelihoods.Cumulative(y, LINKS[settings.link or "logit"], labels)
     return Read(likelihood, str(series.name), tuple(notes))
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis, linked, parameters_of
-from bih_pymc.models.generalized.laws import HalfT, Law
-from bih_pymc.models.generalized.likelihoods import Studies
 from bih_pymc.models.generalized.summary import GeneralizedSummary
+from bih_pymc.models.regression.likelihoods import KnownVariances
+from bih_pymc.models.regression.parameter_priors import HalfT, ParameterPrior
 from bih_pymc.priors.widths import Intervals
 
 _SPARE_STUDIES, _SHARES_OF_WIDTH = (1, 3, 5), (0.6, 0.5, 0.0)
@@ -19,22 +19,24 @@ _NOISE_MULTIPLE = 3.0
 normal scores are noisy enough to keep the latent error's scale."""
 
 
-def default_sd_laws(
-    laws: Sequence[Law],
+def default_sd_priors(
+    other_priors: Sequence[ParameterPrior],
     summary: GeneralizedSummary,
     centre: Array,
     hypotheses: Sequence[Hypothesis],
-) -> tuple[Law, ...]:
+) -> tuple[ParameterPrior, ...]:
     """Return the priors beside the coefficients, given those coefficients' prior mean."""
-    first, resolved = len(centre), list[Law]()
-    for law in laws:
-        if isinstance(law, HalfT) and isinstance(summary.rows.likelihood, Studies):
-            resolved.append(replace(law, scale=max(law.scale, _least_tau_scale(summary, centre))))
-        elif isinstance(law, HalfT):
-            resolved.append(_for_tests_of_zero(law, first, summary, hypotheses))
+    first, resolved = len(centre), list[ParameterPrior]()
+    for other in other_priors:
+        if isinstance(other, HalfT) and isinstance(summary.rows.likelihood, KnownVariances):
+            resolved.append(
+                replace(other, scale=max(other.scale, _least_tau_scale(summary, centre)))
+            )
+        elif isinstance(other, HalfT):
+            resolved.append(_for_tests_of_zero(other, first, summary, hypotheses))
         else:
-            resolved.append(law)
-        first += law.size
+            resolved.append(other)
+        first += other.size
     return tuple(resolved)
 
 
@@ -47,24 +49,26 @@ def _least_tau_scale(summary: GeneralizedSummary, centre: Array) -> float:
 
 
 def _for_tests_of_zero(
-    law: HalfT, first: int, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
+    other: HalfT, first: int, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
 ) -> HalfT:
     """Narrow the prior of SDs that an equality tests, to the size of effect that matters in a row.
 
     Counts near 100,000 have twice the Poisson variance at a dispersion of 0.003. Beside a scale of 1
     that would count as none. The SDs stand among the parameters from `first` on.
     """
-    sds = set(range(first, first + law.size))
+    sds = set(range(first, first + other.size))
     rows = [row for each in hypotheses for row in each.constraints if row.parameters <= sds]
     ties = {row for each in hypotheses for row in each.ties if not row.constant}
-    shares = np.ones(law.size)
+    shares = np.ones(other.size)
     for members in linked(row.parameters for row in rows):
         mine = [rows[k] for k in members]
         if ties.isdisjoint(mine):
             continue
-        weights, counts = summary.fit.residuals[0].weight, summary.rows.packed.counts
+        weights, counts = summary.fit.residuals[0].curvature, summary.rows.compact.counts
         noise = float(np.average(weights, weights=counts)) ** -0.5
         places = parameters_of(mine)
-        largest = max(summary.variances[k] * law.spreads[k - first] for k in places)
-        shares[np.array(places) - first] = min(_NOISE_MULTIPLE * max(noise, largest) / law.scale, 1)
-    return law if shares.min() == 1 else replace(law, shares=tuple(shares.tolist()))
+        largest = max(summary.variances[k] * other.predictor_sds[k - first] for k in places)
+        shares[np.array(places) - first] = min(
+            _NOISE_MULTIPLE * max(noise, largest) / other.scale, 1
+        )
+    return other if shares.min() == 1 else replace(other, shares=tuple(shares.tolist()))

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, Values
-from bih_pymc.models.generalized.laws import HalfT
 from bih_pymc.models.generalized.posterior import PosteriorDensity
+from bih_pymc.models.regression.parameter_priors import HalfT
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.conditional import Conditional
@@ -32,18 +32,18 @@ class OverTau(ByDensity):
 
     def _nodes(self) -> tuple[Array, Array]:
         """Return values of `tau` and their log prior weights. An even integrand suits the rule."""
-        (law,), likelihood = self.density.laws, self.density.rows.likelihood
-        assert isinstance(law, HalfT)
+        (other,), likelihood = self.density.other_priors, self.density.rows.likelihood
+        assert isinstance(other, HalfT)
         if self.density.zeros:
             return np.zeros(1), np.zeros(1)
-        least = min(math.sqrt(likelihood.beside.min()), law.scale)
+        least = min(math.sqrt(likelihood.variances.min()), other.scale)
         most = _WIDEST * max(
-            np.ptp(likelihood.y), law.scale, np.abs(self.density.normal.root).max()
+            np.ptp(likelihood.y), other.scale, np.abs(self.density.normal.root).max()
         )
-        step = 0.45 / math.sqrt(len(likelihood.y) + min(law.df, 30) + 2)
+        step = 0.45 / math.sqrt(len(likelihood.y) + min(other.df, 30) + 2)
         angles = np.arange(0, math.asinh(most / least), step)
         taus = least * np.sinh(angles)
-        return taus, law.log_densities(taus) + np.log(
+        return taus, other.log_densities(taus) + np.log(
             step * least * np.cosh(angles) / np.where(angles, 1, 2)
         )
 
@@ -51,13 +51,13 @@ class OverTau(ByDensity):
     def _members(self) -> WeightedNormals:
         """The coefficients at each node, weighted by the prior times the likelihood."""
         (taus, logs), normal = self._nodes(), self.density.normal
-        likelihood, matrix, counts = self.density.rows.packed
+        likelihood, matrix, counts = self.density.rows.compact
         counts = np.ones(len(likelihood.y)) if counts is None else counts
         # The triangle of the weighted rows and the prior's keeps the digits that their products would lose.
         rows = np.column_stack([matrix.T @ normal.root, likelihood.y - normal.centre @ matrix])
         prior, triangles = np.eye(len(matrix), len(matrix) + 1), []
         for k, tau in enumerate(taus):
-            variances = likelihood.beside + tau**2
+            variances = likelihood.variances + tau**2
             triangles.append(
                 np.linalg.qr(
                     np.vstack([rows * np.sqrt(counts / variances)[:, None], prior]), mode="r"

@@ -9,10 +9,10 @@ import numpy as np
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Parameters, Role, Variable, parameter
 from bih_pymc.models.generalized.first_fit import PenalisedFit
-from bih_pymc.models.generalized.laws import Scales
-from bih_pymc.models.generalized.predictor import Predictor
-from bih_pymc.models.generalized.rows import Rows
+from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
+from bih_pymc.models.regression.parameter_priors import Hyperparameters
+from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.priors.layout import FirstFit
 
 SCORE_VARIANCE = Variable("score_variance", bounds=(0.0, math.inf), role=Role.VARIANCE)
@@ -25,7 +25,7 @@ _OVERDISPERSED_Z, _OVERDISPERSED_RATIO = 2.6, 1.2
 class GeneralizedSummary:
     """All rows, since a likelihood that is not normal has no shorter sufficient statistics."""
 
-    rows: Rows
+    rows: ModelRows
     whole: Predictor
     """The coefficients with their level, even where the likelihood has none."""
     sample: str
@@ -35,7 +35,7 @@ class GeneralizedSummary:
 
     def __post_init__(self) -> None:
         size = len(self.whole.layout.constant)
-        if size > (most := MOST_MIXED if self.rows.varying else MOST_COEFFICIENTS):
+        if size > (most := MOST_MIXED if self.rows.random_effects else MOST_COEFFICIENTS):
             raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
 
     @property
@@ -46,8 +46,11 @@ class GeneralizedSummary:
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients, the likelihood's further parameters, and those of any random effects."""
-        predictor, laws = self.predictor, self.rows.laws(Scales(1, 1, 1, 1))
-        variables = [*predictor.variables, *(law.variable for law in laws)]
+        predictor, other_priors = (
+            self.predictor,
+            self.rows.parameter_priors(Hyperparameters(1, 1, 1, 1)),
+        )
+        variables = [*predictor.variables, *(other.variable for other in other_priors)]
         if not self.rows.has_score_variance:
             parameters = Parameters(variables, derived=predictor.means)
             parameters.are_logarithms = " log" in self.rows.likelihood.scale
@@ -77,7 +80,7 @@ class GeneralizedSummary:
     @cached_property
     def caveats(self) -> tuple[str, ...]:
         """A sentence on overdispersion, if the score test of Dean & Lawless (1989) shows some that matters."""
-        (likelihood, _, counts), name = self.rows.packed, self.whole.design.outcome.name
+        (likelihood, _, counts), name = self.rows.compact, self.whole.design.outcome.name
         if not likelihood.remedy_for_overdispersion:
             return ()
         (score, weight), spent = self.fit.residuals

@@ -23,7 +23,7 @@ _SMALL = 1e-5
 
 
 @dataclass(frozen=True)
-class Law(ABC):
+class ParameterPrior(ABC):
     """The prior of one variable, whose elements are independent. Its `str` describes it."""
 
     variable: Variable
@@ -34,11 +34,11 @@ class Law(ABC):
         return math.prod(self.variable.shape)
 
     @abstractmethod
-    def values(self, scores: Array) -> Array:
+    def from_normal(self, scores: Array) -> Array:
         """Return the quantiles of this prior at those of some standard normal scores."""
 
     @abstractmethod
-    def scores(self, values: Array) -> Array:
+    def to_normal(self, values: Array) -> Array:
         """Return the standard normal scores of some values."""
 
     @abstractmethod
@@ -51,26 +51,26 @@ class Law(ABC):
 
 
 @dataclass(frozen=True)
-class HalfT(Law):
+class HalfT(ParameterPrior):
     """The prior of an SD (Gelman, 2006). Each element has `scale` over the SD of its predictor."""
 
     scale: float
     df: float
-    spreads: tuple[float, ...] = (1.0,)
+    predictor_sds: tuple[float, ...] = (1.0,)
     shares: tuple[float, ...] = (1.0,)
     """The part of the `scale` that each element keeps."""
 
     @property
     def _scales(self) -> Array:
-        return self.scale * np.array(self.shares) / np.array(self.spreads)
+        return self.scale * np.array(self.shares) / np.array(self.predictor_sds)
 
-    def values(self, scores: Array) -> Array:
+    def from_normal(self, scores: Array) -> Array:
         """Return the SDs at some standard normal scores."""
         above, below = special.ndtr(-scores.clip(max=20)), special.ndtr(scores.clip(-20))
         ratios = -special.stdtrit(self.df, np.minimum(above, 1 - _SMALL) / 2)
         return self._scales * ratios * np.minimum(below / _SMALL, 1)
 
-    def scores(self, values: Array) -> Array:
+    def to_normal(self, values: Array) -> Array:
         """Return the standard normal scores of some SDs."""
         return -special.ndtri(2 * special.stdtr(self.df, -(values / self._scales).clip(1e-12)))
 
@@ -90,24 +90,24 @@ class HalfT(Law):
         return replace(self, scale=self.scale * factor)
 
     def __str__(self) -> str:
-        law = "HalfNormal(" if math.isinf(self.df) else f"HalfStudentT({self.df:g}, "
-        slopes = "" if set(self.spreads) == {1.0} else " on standardised predictors"
+        name = "HalfNormal(" if math.isinf(self.df) else f"HalfStudentT({self.df:g}, "
+        slopes = "" if set(self.predictor_sds) == {1.0} else " on standardised predictors"
         scales = ", ".join(f"{self.scale * share:.3g}" for share in self.shares)
-        return f"{self.variable.name} ~ {law}scale {scales}){slopes}"
+        return f"{self.variable.name} ~ {name}scale {scales}){slopes}"
 
 
 @dataclass(frozen=True)
-class InverseChiSquare(Law):
+class InverseChiSquare(ParameterPrior):
     """The prior of a residual variance."""
 
     scale: float
     df: float
 
-    def values(self, scores: Array) -> Array:
+    def from_normal(self, scores: Array) -> Array:
         """Return the variances at some standard normal scores."""
         return self.df * self.scale / special.chdtri(self.df, special.ndtr(scores.clip(-30, 8)))
 
-    def scores(self, values: Array) -> Array:
+    def to_normal(self, values: Array) -> Array:
         """Return the standard normal scores of some variances."""
         return special.ndtri(special.chdtrc(self.df, self.df * self.scale / values)).clip(-30, 8)
 
@@ -120,16 +120,16 @@ class InverseChiSquare(Law):
 
 
 @dataclass(frozen=True)
-class LogNormal(Law):
+class LogNormal(ParameterPrior):
     """The prior of the gaps between cutpoints. Their logarithms have an SD of 1."""
 
     median: float
 
-    def values(self, scores: Array) -> Array:
+    def from_normal(self, scores: Array) -> Array:
         """Return the gaps at some standard normal scores."""
         return self.median * np.exp(scores)
 
-    def scores(self, values: Array) -> Array:
+    def to_normal(self, values: Array) -> Array:
         """Return the standard normal scores of some gaps."""
         return np.log(values / self.median)
 
@@ -142,7 +142,7 @@ class LogNormal(Law):
 
 
 @dataclass(frozen=True)
-class Vine(Law):
+class PartialCorrelations(ParameterPrior):
     """Partial correlations r as `(1 + r) / 2`, under which correlation matrices are uniform.
 
     See Lewandowski, Kurowicka & Joe (2009).
@@ -150,11 +150,11 @@ class Vine(Law):
 
     shapes: tuple[float, ...]
 
-    def values(self, scores: Array) -> Array:
+    def from_normal(self, scores: Array) -> Array:
         """Return the fractions at some standard normal scores."""
         return special.betaincinv(self.shapes, self.shapes, special.ndtr(scores.clip(-5.5, 5.5)))
 
-    def scores(self, values: Array) -> Array:
+    def to_normal(self, values: Array) -> Array:
         """Return the standard normal scores of some fractions."""
         return special.ndtri(special.betainc(self.shapes, self.shapes, values))
 
@@ -167,7 +167,7 @@ class Vine(Law):
 
 
 @dataclass(frozen=True)
-class Scales:
+class Hyperparameters:
     """The numbers from which a model's priors beside the coefficients follow."""
 
     effect_scale: float

@@ -13,11 +13,11 @@ from scipy import special
 from bih_pymc.hypotheses import Array
 
 
-class Slopes(NamedTuple):
+class Derivatives(NamedTuple):
     """The first derivative of a log density, and minus the second."""
 
     score: Array
-    weight: Array
+    curvature: Array
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Link:
     sd: float
     quantile: Callable[[float], float]
     log_cdf: Callable[[Array], Array]
-    slopes: Callable[[Array], Slopes]
+    derivatives: Callable[[Array], Derivatives]
     """The derivatives of `log_cdf`."""
     probability: Callable[[TensorVariable], TensorVariable]
     ordered: type[pm.OrderedLogistic | pm.OrderedProbit]
@@ -41,14 +41,14 @@ def _logistic_log_cdf(x: Array) -> Array:
     return special.log_expit(x)  # It takes ten times as long.
 
 
-def _logistic_slopes(x: Array) -> Slopes:
+def _logistic_derivatives(x: Array) -> Derivatives:
     miss = 1 / (1 + np.exp(x))
-    return Slopes(miss, miss * (1 - miss))
+    return Derivatives(miss, miss * (1 - miss))
 
 
-def _normal_slopes(x: Array) -> Slopes:
+def _normal_derivatives(x: Array) -> Derivatives:
     hazard = math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2))
-    return Slopes(hazard, hazard * (hazard + x))
+    return Derivatives(hazard, hazard * (hazard + x))
 
 
 LINKS = {
@@ -57,7 +57,7 @@ LINKS = {
         math.pi / math.sqrt(3),
         special.logit,
         _logistic_log_cdf,
-        _logistic_slopes,
+        _logistic_derivatives,
         pm.math.invlogit,
         pm.OrderedLogistic,
     ),
@@ -66,7 +66,7 @@ LINKS = {
         1.0,
         special.ndtri,
         special.log_ndtr,
-        _normal_slopes,
+        _normal_derivatives,
         pm.math.invprobit,
         pm.OrderedProbit,
     ),

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,9 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.data.coding import Design
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.generalized.likelihoods import Likelihood, Tensors
-from bih_pymc.models.generalized.links import Slopes
 from bih_pymc.models.linear.summary import collinear
+from bih_pymc.models.regression.likelihoods import Likelihood, Tensors
+from bih_pymc.models.regression.links import Derivatives
 
 
 class _RiskSets(NamedTuple):
@@ -43,6 +43,7 @@ class _RiskSets(NamedTuple):
 class Cox(Likelihood):
     """Times `y`, and `beside` each 1 if it ends in the event, or 0 if it is censored."""
 
+    is_event: Array
     strata: NDArray[np.intp]
     """The number of each row's baseline hazard."""
 
@@ -53,12 +54,12 @@ class Cox(Likelihood):
     @property
     def cases(self) -> float:
         """The number of events."""
-        return float(self.beside.sum())
+        return float(self.is_event.sum())
 
     @cached_property
     def _sets(self) -> _RiskSets:
         keys = self.strata * len(self.y) + np.unique(-self.y, return_inverse=True)[1]
-        order, events = np.lexsort([self.beside, keys]), np.flatnonzero(self.beside)
+        order, events = np.lexsort([self.is_event, keys]), np.flatnonzero(self.is_event)
         last = np.searchsorted(keys[order], keys[events], side="right") - 1
         ties = np.bincount(last)[last]
         gone = (last - order.argsort()[events]) / ties
@@ -66,15 +67,11 @@ class Cox(Likelihood):
         of_before = np.where((before >= 0) & (strata[before] == strata[last]), gone, 0.0)
         return _RiskSets(order, events, before.clip(0), last, of_before, 1 - gone, strata)
 
-    def taking(self, rows: NDArray[np.intp]) -> Self:
-        """Return the likelihood of some rows."""
-        return replace(super().taking(rows), strata=self.strata[rows])
-
     @property
     def given(self) -> Hashable:
         """The size, the events and the total time of each stratum, which fix the risk sets."""
         totals = (
-            np.bincount(self.strata, x).astype(np.float32) for x in (None, self.beside, self.y)
+            np.bincount(self.strata, x).astype(np.float32) for x in (None, self.is_event, self.y)
         )
         return tuple(sorted(zip(*totals, strict=True)))
 
@@ -82,7 +79,7 @@ class Cox(Likelihood):
         """Return the rows that share a risk set, with each stratum moved to the common mean."""
         if not self.strata.any():
             return None
-        times = pd.Series(np.where(self.beside, self.y, np.inf))
+        times = pd.Series(np.where(self.is_event, self.y, np.inf))
         is_at_risk = self.y >= times.groupby(self.strata).transform("min").to_numpy()
         rows = is_at_risk & (np.bincount(self.strata, is_at_risk) > 1)[self.strata]
         if not rows.any():
@@ -115,13 +112,13 @@ class Cox(Likelihood):
         sums = _running_sums(risks[..., sets.order], sets.strata, library)
         return sets.of_last * sums[..., sets.last] + sets.of_before * sums[..., sets.before]
 
-    def terms(self, eta: Array, extra: Array, library: ModuleType = np) -> Array:
+    def logp(self, eta: Array, aux_params: Array, library: ModuleType = np) -> Array:
         """Return the log partial likelihood of each event."""
         eta = self._relative(eta, library)
         denominators = self._denominators(library.exp(eta), library)
         return eta[..., self._sets.events] - library.log(denominators + 1e-300)
 
-    def slopes(self, eta: Array, extra: Array) -> Slopes:
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivative by each row's log hazard, and as its weight its expected events."""
         sets, risks = self._sets, np.exp(self._relative(eta))
         places, count = np.concatenate([sets.last, sets.before]), len(self.y)
@@ -131,15 +128,15 @@ class Cox(Likelihood):
                 places, np.append(sets.of_last / sums, sets.of_before / sums), count
             )
             row[sets.order] = _running_sums(jumps[::-1], sets.strata[::-1])[::-1]
-        return Slopes(self.beside - risks * hazards, risks * hazards)
+        return Derivatives(self.is_event - risks * hazards, risks * hazards)
 
-    def unit(self, extra: Array) -> float:
+    def latent_sd(self, aux_params: Array) -> float:
         """Return the SD of the extreme value error that proportional hazards imply."""
         return math.pi / math.sqrt(6)
 
-    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         """Add the times of the events to a PyMC model, each with its partial likelihood."""
-        terms = self.terms(eta, np.empty(0), pt)
+        terms = self.logp(eta, np.empty(0), pt)
         pm.CustomDist(name, terms, logp=_given, observed=self.y[self._sets.events])
 
 

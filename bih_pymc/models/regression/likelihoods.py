@@ -1,16 +1,16 @@
 """Each likelihood: its log density and derivatives for many points at once, and its PyMC variable.
 
-`eta` holds the linear predictor of each row on its last axis, and `extra` the likelihood's further
+`eta` holds the linear predictor of each row on its last axis, and `aux_params` the likelihood's further
 parameters on its own last axis.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from types import ModuleType
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pymc as pm
@@ -21,10 +21,16 @@ from scipy.special import betaln
 
 from bih_pymc.data.coding import Design
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
-from bih_pymc.models.generalized.laws import HalfT, InverseChiSquare, Law, LogNormal, Scales
-from bih_pymc.models.generalized.links import Link, Slopes
 from bih_pymc.models.linear.summary import VARIANCE
 from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.regression.links import Derivatives, Link
+from bih_pymc.models.regression.parameter_priors import (
+    HalfT,
+    Hyperparameters,
+    InverseChiSquare,
+    LogNormal,
+    ParameterPrior,
+)
 
 type Tensors = Sequence[TensorVariable]
 
@@ -50,7 +56,6 @@ class Likelihood(ABC):
     """Empty unless the mean fixes the variance, and the data can contradict that."""
 
     y: Array
-    beside: Array
 
     @property
     @abstractmethod
@@ -63,32 +68,32 @@ class Likelihood(ABC):
         """The predictor towards which a first fit is shrunk."""
 
     @abstractmethod
-    def terms(self, eta: Array, extra: Array) -> Array:
-        """Return the log density of each row, less its `constants`."""
+    def logp(self, eta: Array, aux_params: Array) -> Array:
+        """Return the log density of each row, less its `log_normalizer`."""
 
     @abstractmethod
-    def slopes(self, eta: Array, extra: Array) -> Slopes:
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivatives of the log density by each row's predictor."""
 
     @abstractmethod
-    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
-        """Add the outcome to a PyMC model, given the variables of its `laws`."""
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        """Add the outcome to a PyMC model, given the variables of its `other_priors`."""
 
-    def constants(self, extra: Array) -> Array | float:
+    def log_normalizer(self, aux_params: Array) -> Array | float:
         """Return the part of each row's log density that its predictor does not change."""
         return 0.0
 
-    def laws(self, scales: Scales) -> list[Law]:
+    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
         """Return the priors of its further parameters."""
         return []
 
-    def unit(self, extra: Array) -> float:
+    def latent_sd(self, aux_params: Array) -> float:
         """Return the SD of the latent error, which stands in for a residual SD."""
         return 1.0
 
     def rough_unit(self, residual_sd: float) -> float:
         """Return a guess at the `unit`, from the residual SD of a least-squares fit to the `level`."""
-        return self.unit(np.empty(0))
+        return self.latent_sd(np.empty(0))
 
     def degrees_of_freedom(self, coefficients: int) -> float:
         """Return the degrees of freedom of a first fit with so many coefficients."""
@@ -105,7 +110,14 @@ class Likelihood(ABC):
 
     def taking(self, rows: NDArray[np.intp]) -> Self:
         """Return the likelihood of some rows."""
-        return replace(self, y=self.y[rows], beside=self.beside[rows])
+        taken: dict[str, Any] = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, **taken)
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The fields that hold a number for each row."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
 
     @property
     def cases(self) -> float:
@@ -130,30 +142,30 @@ class Gaussian(Likelihood):
         """The outcomes themselves."""
         return self.y
 
-    def _variances(self, extra: Array) -> Array:
-        return extra
+    def _variances(self, aux_params: Array) -> Array:
+        return aux_params
 
-    def terms(self, eta: Array, extra: Array) -> Array:
+    def logp(self, eta: Array, aux_params: Array) -> Array:
         """Return the log density of each row."""
-        variances = self._variances(extra)
+        variances = self._variances(aux_params)
         return (self.y - eta) ** 2 / (-2 * variances) - np.log(2 * math.pi * variances) / 2
 
-    def slopes(self, eta: Array, extra: Array) -> Slopes:
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivatives of the log density by each row's mean."""
-        precisions = np.broadcast_to(1 / self._variances(extra), eta.shape)
-        return Slopes((self.y - eta) * precisions, precisions)
+        precisions = np.broadcast_to(1 / self._variances(aux_params), eta.shape)
+        return Derivatives((self.y - eta) * precisions, precisions)
 
-    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         """Add the outcome to a PyMC model."""
-        pm.Normal(name, eta, pt.sqrt(extra[0]), observed=self.y)
+        pm.Normal(name, eta, pt.sqrt(aux_params[0]), observed=self.y)
 
-    def laws(self, scales: Scales) -> list[Law]:
+    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of the residual variance."""
         return [InverseChiSquare(VARIANCE, scales.sigma2_scale, scales.sigma2_df)]
 
-    def unit(self, extra: Array) -> float:
+    def latent_sd(self, aux_params: Array) -> float:
         """Return the residual SD."""
-        return math.sqrt(extra[0])
+        return math.sqrt(aux_params[0])
 
     def rough_unit(self, residual_sd: float) -> float:
         """Return the residual SD of least squares."""
@@ -165,34 +177,36 @@ class Gaussian(Likelihood):
 
 
 @dataclass(frozen=True, eq=False)
-class Studies(Gaussian):
+class KnownVariances(Gaussian):
     """Effects with known sampling variances `beside` them, and an SD `tau` between the studies."""
 
-    def _variances(self, extra: Array) -> Array:
-        return self.beside + extra**2
+    variances: Array
 
-    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+    def _variances(self, aux_params: Array) -> Array:
+        return self.variances + aux_params**2
+
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         """Add the effects to a PyMC model, with each study's true effect integrated out."""
-        pm.Normal(name, eta, pt.sqrt(self.beside + extra[0] ** 2), observed=self.y)
+        pm.Normal(name, eta, pt.sqrt(self.variances + aux_params[0] ** 2), observed=self.y)
 
-    def laws(self, scales: Scales) -> list[Law]:
+    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of `tau`."""
         return [HalfT(sd_variable("tau"), scales.effect_scale, scales.effect_df)]
 
-    def unit(self, extra: Array) -> float:
+    def latent_sd(self, aux_params: Array) -> float:
         """Return the SD of the estimate from a study of average weight."""
-        return float(np.mean(1 / self._variances(extra))) ** -0.5
+        return float(np.mean(1 / self._variances(aux_params))) ** -0.5
 
     def rough_unit(self, residual_sd: float) -> float:
         """Return the `unit` if `tau` were what the sampling variances leave of the residuals."""
-        return self.unit(np.sqrt(np.maximum([residual_sd**2 - self.beside.mean()], 0)))
+        return self.latent_sd(np.sqrt(np.maximum([residual_sd**2 - self.variances.mean()], 0)))
 
 
 @dataclass(frozen=True, eq=False)
 class _Linked(Likelihood, ABC):
     link: Link
 
-    def unit(self, extra: Array) -> float:
+    def latent_sd(self, aux_params: Array) -> float:
         return self.link.sd
 
 
@@ -208,63 +222,69 @@ class Bernoulli(_Linked):
     @property
     def level(self) -> float:
         """The link of the share of successes."""
-        return self.link.quantile((self.y.sum() + 0.5) / (self.beside.sum() + 1))
+        return self.link.quantile((self.y.sum() + 0.5) / (self.cases + 1))
 
     @cached_property
     def _signs(self) -> Array:
         return 2 * self.y - 1
 
-    def terms(self, eta: Array, extra: Array) -> Array:
+    def logp(self, eta: Array, aux_params: Array) -> Array:
         """Return the log probability of each row."""
         return self.link.log_cdf(self._signs * eta)
 
-    def slopes(self, eta: Array, extra: Array) -> Slopes:
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivatives of the log probability by each row's predictor."""
-        score, weight = self.link.slopes(self._signs * eta)
-        return Slopes(self._signs * score, weight)
+        score, weight = self.link.derivatives(self._signs * eta)
+        return Derivatives(self._signs * score, weight)
 
     def _chance(self, eta: TensorVariable) -> dict[str, TensorVariable]:
         is_logit = self.link.name == "logit"
         return {"logit_p": eta} if is_logit else {"p": self.link.probability(eta)}
 
-    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         """Add the outcome to a PyMC model."""
         pm.Bernoulli(name, **self._chance(eta), observed=self.y.astype(int))
 
 
 @dataclass(frozen=True, eq=False)
 class Binomial(Bernoulli):
-    """Numbers of successes, with the trials `beside` them."""
+    """Numbers of successes, out of some `trials`."""
+
+    trials: Array
 
     @property
     def cases(self) -> float:
         """The number of trials."""
-        return float(self.beside.sum())
+        return float(self.trials.sum())
 
     @property
     def shown(self) -> Array:
         """The shares of successes."""
-        return self.y / self.beside
+        return self.y / self.trials
 
     remedy_for_overdispersion = "Give each row an effect of its own in multilevel()."
 
-    def terms(self, eta: Array, extra: Array) -> Array:
+    def logp(self, eta: Array, aux_params: Array) -> Array:
         """Return the log probability of each row's successes in one order."""
-        return self.y * self.link.log_cdf(eta) + (self.beside - self.y) * self.link.log_cdf(-eta)
+        return self.y * self.link.log_cdf(eta) + (self.trials - self.y) * self.link.log_cdf(-eta)
 
-    def constants(self, extra: Array) -> Array:
+    def log_normalizer(self, aux_params: Array) -> Array:
         """Return the log binomial coefficients."""
-        return -betaln(self.y + 1, self.beside - self.y + 1) - np.log1p(self.beside)
+        return -betaln(self.y + 1, self.trials - self.y + 1) - np.log1p(self.trials)
 
-    def slopes(self, eta: Array, extra: Array) -> Slopes:
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivatives of the log probability by each row's predictor."""
-        hit, miss, misses = self.link.slopes(eta), self.link.slopes(-eta), self.beside - self.y
+        hit, miss, misses = (
+            self.link.derivatives(eta),
+            self.link.derivatives(-eta),
+            self.trials - self.y,
+        )
         score = self.y * hit.score - misses * miss.score
-        return Slopes(score, self.y * hit.weight + misses * miss.weight)
+        return Derivatives(score, self.y * hit.curvature + misses * miss.curvature)
 
-    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         """Add the outcome to a PyMC model."""
-        trials, successes = self.beside.astype(int), self.y.astype(int)
+        trials, successes = self.trials.astype(int), self.y.astype(int)
         pm.Binomial(name, trials, **self._chance(eta), observed=successes)
 
 
@@ -296,25 +316,25 @@ class Cumulative(_Linked):
         half, centre = (np.diff(cuts) / 2).take(categories, axis=-1), -np.abs(middle)
         return centre - half, centre + half, middle
 
-    def terms(self, eta: Array, extra: Array) -> Array:
+    def logp(self, eta: Array, aux_params: Array) -> Array:
         """Return the log probability of each row."""
-        low, high, _ = self._ends(eta, extra)
+        low, high, _ = self._ends(eta, aux_params)
         below = self.link.log_cdf(high)
         return below + np.log(-np.expm1(self.link.log_cdf(low) - below))
 
-    def slopes(self, eta: Array, extra: Array) -> Slopes:
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivatives of the log probability by each row's predictor."""
-        low, high, middle = self._ends(eta, extra)
+        low, high, middle = self._ends(eta, aux_params)
         odds = 1 / np.expm1(self.link.log_cdf(high) - self.link.log_cdf(low))
-        (rise, bend), (fall, lower_bend) = self.link.slopes(high), self.link.slopes(low)
+        (rise, bend), (fall, lower_bend) = self.link.derivatives(high), self.link.derivatives(low)
         score = rise + odds * (rise - fall)
         weight = bend + odds * (bend - lower_bend) + odds * (1 + odds) * (rise - fall) ** 2
-        return Slopes(np.copysign(score, middle), weight)
+        return Derivatives(np.copysign(score, middle), weight)
 
-    def observe(self, name: str, eta: TensorVariable, extra: Tensors) -> None:
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         """Add the cutpoints and the outcome to a PyMC model."""
         count, model = len(self.labels), pm.modelcontext(None)
-        cuts = self._cutpoints(extra[0], count, pt) if extra else pt.zeros(1)
+        cuts = self._cutpoints(aux_params[0], count, pt) if aux_params else pt.zeros(1)
         borders = Axis(tuple(map("|".join, zip(self.labels, self.labels[1:], strict=False))))
         pm.Deterministic(
             free_name(model, "cutpoints"), cuts, dims=add_axes(model, ["cutpoint"], [borders])
@@ -322,7 +342,7 @@ class Cumulative(_Linked):
         eta, observed = pt.broadcast_to(eta, self.y.shape), self.y.astype(int)
         self.link.ordered(name, eta=eta, cutpoints=cuts, compute_p=False, observed=observed)
 
-    def laws(self, scales: Scales) -> list[Law]:
+    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of the width of each inner category, around that of equally likely ones."""
         inner = (Axis(self.labels[1:-1], ordered=True),)
         gaps = Variable("gaps", inner, (0.0, math.inf), lends_labels=False, role=Role.NUISANCE)

@@ -16,13 +16,18 @@ from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.design import dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
-from bih_pymc.models.generalized.laws import HalfT, Law, Scales, Vine
-from bih_pymc.models.generalized.likelihoods import sd_variable
 from bih_pymc.models.naming import add_axes
+from bih_pymc.models.regression.likelihoods import sd_variable
+from bih_pymc.models.regression.parameter_priors import (
+    HalfT,
+    Hyperparameters,
+    ParameterPrior,
+    PartialCorrelations,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Varying:
+class RandomEffects:
     """Effects of centred predictors, so that an intercept's SD is that at the predictors' means."""
 
     grouping: Grouping
@@ -30,7 +35,7 @@ class Varying:
     """What its variables' names end in, where a model has several groupings."""
     codes: NDArray[np.intp]
     columns: Array
-    spreads: tuple[float, ...]
+    predictor_sds: tuple[float, ...]
     """The size of each column, by which its SD's prior is scaled."""
 
     @classmethod
@@ -44,14 +49,14 @@ class Varying:
                 f"The effects that vary between clusters are collinear: {listing(grouping.effects)}."
             )
         is_level = [block.number is None for block in grouping.varying for _ in block.labels]
-        spreads = np.where(np.isin(columns, (0, 1)).all(axis=0) & is_level, 1.0, sizes)
+        predictor_sds = np.where(np.isin(columns, (0, 1)).all(axis=0) & is_level, 1.0, sizes)
         codes = grouping.clusters.codes[rows].astype(np.intp)
-        return cls(grouping, suffix, codes, columns[rows], tuple(spreads.tolist()))
+        return cls(grouping, suffix, codes, columns[rows], tuple(predictor_sds.tolist()))
 
     @property
     def shape(self) -> tuple[int, int]:
         """The number of clusters, and of effects in each."""
-        return len(self.grouping.clusters), len(self.spreads)
+        return len(self.grouping.clusters), len(self.predictor_sds)
 
     @property
     def pairs(self) -> list[tuple[int, int, float]]:
@@ -63,9 +68,11 @@ class Varying:
             start += size
         return pairs
 
-    def root(self, sds: Iterator[Array], partials: Iterator[Array], library: ModuleType) -> Array:
+    def cov_factor(
+        self, sds: Iterator[Array], partials: Iterator[Array], library: ModuleType
+    ) -> Array:
         """Take this grouping's SDs and partial correlations, and return its covariance's Cholesky factor."""
-        left = [next(sds) for _ in self.spreads]
+        left = [next(sds) for _ in self.predictor_sds]
         rows = [[0 * left[0] for _ in left] for _ in left]
         for i, j, _ in self.pairs:
             correlation = 2 * next(partials) - 1
@@ -78,11 +85,11 @@ class Varying:
     def _triangle(self) -> Array:
         return np.linalg.qr(self.columns, mode="r") / len(self.columns) ** 0.5
 
-    def variance(self, root: Array, library: ModuleType) -> Array:
+    def variance(self, cov_factor: Array, library: ModuleType) -> Array:
         """Return the variance of a row's part of these effects, averaged over the rows."""
-        return (library.matmul(self._triangle, root) ** 2).sum(axis=(-2, -1))
+        return (library.matmul(self._triangle, cov_factor) ** 2).sum(axis=(-2, -1))
 
-    def add(self, root: TensorVariable) -> TensorVariable:
+    def add(self, cov_factor: TensorVariable) -> TensorVariable:
         """Add the effects and their covariance to a PyMC model, and return each row's part."""
         model = pm.modelcontext(None)
         clusters = self.grouping.clusters
@@ -90,9 +97,9 @@ class Varying:
         names = [clusters.name, f"effect{self.suffix}", f"other_effect{self.suffix}"]
         cluster, *pair = add_axes(model, names, [clusters.axis, effects, effects])
         offsets = pm.Normal(f"u_offset{self.suffix}", dims=(cluster, pair[0]))
-        root = pt.dot(np.linalg.inv(self.grouping.centring), root)
-        pm.Deterministic(f"V{self.suffix}", root @ root.T, dims=pair)
-        u = pm.Deterministic(f"u{self.suffix}", offsets @ root.T, dims=(cluster, pair[0]))
+        cov_factor = pt.dot(np.linalg.inv(self.grouping.centring), cov_factor)
+        pm.Deterministic(f"V{self.suffix}", cov_factor @ cov_factor.T, dims=pair)
+        u = pm.Deterministic(f"u{self.suffix}", offsets @ cov_factor.T, dims=(cluster, pair[0]))
         codes, columns = pt.constant(self.codes), (self.columns @ self.grouping.centring).T
         return sum(u[:, k][codes] * (1 if (z == 1).all() else z) for k, z in enumerate(columns))
 
@@ -101,29 +108,39 @@ class Varying:
         return np.einsum("dik,ik->di", u[:, self.codes], self.columns @ self.grouping.centring)
 
 
-def effect_laws(varying: Sequence[Varying], scales: Scales) -> list[Law]:
+def effect_priors(
+    random_effects: Sequence[RandomEffects], scales: Hyperparameters
+) -> list[ParameterPrior]:
     """Return the priors of the SDs of all groupings, and of any partial correlations."""
-    if not varying:
+    if not random_effects:
         return []
-    sd = sd_variable("sd", Axis(tuple(x for each in varying for x in each.grouping.sd_labels)))
-    spreads = tuple(spread for each in varying for spread in each.spreads)
+    sd = sd_variable(
+        "sd", Axis(tuple(x for each in random_effects for x in each.grouping.sd_labels))
+    )
+    predictor_sds = tuple(spread for each in random_effects for spread in each.predictor_sds)
     shapes = {
         f"{each.grouping.effects[j]} and {each.grouping.sd_labels[i]}": shape
-        for each in varying
+        for each in random_effects
         for i, j, shape in each.pairs
     }
     axes = (Axis(tuple(shapes)),)
     partials = Variable("V_partials", axes, (0.0, 1.0), lends_labels=False, role=Role.NUISANCE)
-    laws: list[Law] = [HalfT(sd, scales.effect_scale, scales.effect_df, spreads)]
-    return [*laws, Vine(partials, tuple(shapes.values()))] if shapes else laws
+    other_priors: list[ParameterPrior] = [
+        HalfT(sd, scales.effect_scale, scales.effect_df, predictor_sds)
+    ]
+    return (
+        [*other_priors, PartialCorrelations(partials, tuple(shapes.values()))]
+        if shapes
+        else other_priors
+    )
 
 
-def roots_of(
-    varying: Sequence[Varying],
+def cov_factors_of(
+    random_effects: Sequence[RandomEffects],
     sds: Iterable[Array],
     partials: Iterable[Array],
     library: ModuleType = np,
 ) -> list[Array]:
     """Return the Cholesky factor of each grouping's covariance, from all SDs and partial correlations."""
     each_sd, each_partial = iter(sds), iter(partials)
-    return [each.root(each_sd, each_partial, library) for each in varying]
+    return [each.cov_factor(each_sd, each_partial, library) for each in random_effects]
