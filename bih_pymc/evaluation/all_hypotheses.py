@@ -11,23 +11,27 @@ from bih_pymc.errors import ModelError, listed
 from bih_pymc.evaluation.coherence import reconciled
 from bih_pymc.evaluation.doubts import excluded_equality
 from bih_pymc.evaluation.weighing import Method, row_of, weigh
-from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED, Hypothesis
+from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED, Hypothesis, Parameters
 from bih_pymc.hypotheses.hypothesis import union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
 from bih_pymc.hypotheses.several import each_apart
-from bih_pymc.priors.prior import Update
-from bih_pymc.probability.estimate import Estimate, Route
+from bih_pymc.priors.prior import EXACT_PRECISION, Update
+from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
+from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.probability.singularities import require_single_factors
+from bih_pymc.results import numbers
 from bih_pymc.results.decision import may_beat_unconstrained
 from bih_pymc.results.findings import Findings, Row
 from bih_pymc.results.nesting import implications
 from bih_pymc.results.remarks import ceilings, relations
 from bih_pymc.results.scrutiny import Scrutiny
-from bih_pymc.sources.base import Source
+from bih_pymc.sources.base import Source, symmetry_of
 
 _ENOUGH_IMPUTATIONS = 0.1
 """The error of a log Bayes factor that further imputations need not lower."""
+_UNEVEN = 0.05
+"""A prior favours an order if their log mass differs from a fair one by more than a reader would round off."""
 _EMPTY = "it is empty, as the hypotheses cover all that the prior allows"
 
 
@@ -51,7 +55,7 @@ def weigh_all(
         return row(hypothesis, weighed(hypothesis))
 
     rows, refused = each_apart(hypotheses, alone)
-    design, hypotheses = source.design(hypotheses), [h for h in hypotheses if h.name in rows]
+    hypotheses = [each for each in hypotheses if each.name in rows]
     evidence = {hypothesis: rows[hypothesis.name].evidence for hypothesis in hypotheses}
     joined, whole = _union(evidence, weighed)
     mended = reconciled(evidence | ({joined: whole} if isinstance(whole, Evidence) else {}))
@@ -59,7 +63,7 @@ def weigh_all(
         if each in mended:
             rows[each.name] = row(each, mended[each])
         # The contrasts of parameters without labels have no intervals.
-        if may_beat_unconstrained(rows[each.name].factor) and source.symmetry.is_trivial:
+        if may_beat_unconstrained(rows[each.name].factor) and symmetry_of(source).is_trivial:
             doubt = excluded_equality(update.posterior, each, source.parameters)
             rows[each.name] = replace(rows[each.name], doubt=doubt)
     notes = [*refused.values(), *update.notes, *(n for each in hypotheses for n in each.notes)]
@@ -71,7 +75,7 @@ def weigh_all(
     if not any(may_beat_unconstrained(row.factor) for row in rows.values()):
         notes.append("No hypothesis beats the unconstrained model Hu.")
     # Draws of classes without labels are labelled to suit one hypothesis, so they compare no two.
-    drawn = (update.prior, update.posterior) if source.symmetry.is_trivial else ()
+    drawn = (update.prior, update.posterior) if symmetry_of(source).is_trivial else ()
     implied = implications(hypotheses, drawn)
     rows = {name: replace(row, scrutiny=Scrutiny(implied[name])) for name, row in rows.items()}
     notes += [*ceilings(rows), *relations(hypotheses, implied, source.parameters)]
@@ -83,9 +87,30 @@ def weigh_all(
         notes.append(f"Hc, none of the hypotheses, is left out: {complement}.")
     notes += _shortfalls(rows, precision or update.precision)
     if update.idata is not None:
-        notes += [note for h in hypotheses for note in source.remarks(h, rows[h.name].evidence)]
-    told = tuple(dict.fromkeys(notes))
-    return Findings(rows, sample=source.sample_size, notes=told, design=design, refused=refused)
+        for each in hypotheses:
+            notes += _favoured_orders(each, rows[each.name].evidence, source.parameters)
+    return Findings(rows, notes=tuple(dict.fromkeys(notes)), refused=refused)
+
+
+def _favoured_orders(
+    hypothesis: Hypothesis, evidence: Evidence, parameters: Parameters
+) -> list[str]:
+    """Say so if a prior that is known by its graph or its draws favours some orders."""
+    places = parameters.locate(hypothesis.parameters)
+    compared = [parameters.variables[name] for name, indices in places.items() if len(indices) > 1]
+    if known := [variable.remark for variable in compared if variable.remark]:
+        return known
+    complexity = evidence.complexity.inside
+    if not hypothesis.is_order or not hypothesis.parameters or complexity.bound:
+        return []
+    fair = exchangeable_mass(hypothesis, Effort(EXACT_PRECISION, np.random.default_rng(0))).inside
+    if abs((ratio := complexity / fair).log_value) < _UNEVEN + 3 * ratio.mcse:
+        return []
+    return [
+        f"This prior favours some orders: it gives {hypothesis.name} a mass of "
+        f"{numbers.value(complexity, 3)}, where one that treats its parameters alike gives "
+        f"{numbers.value(fair, 3)}."
+    ]
 
 
 def _union(

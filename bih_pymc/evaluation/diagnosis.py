@@ -21,7 +21,7 @@ from bih_pymc.probability.evidence import Evidence
 from bih_pymc.progress import tracked
 from bih_pymc.results.diagnosis import Check
 from bih_pymc.results.estimates import Interval, signed
-from bih_pymc.sources.base import Source
+from bih_pymc.sources.base import Source, symmetry_of
 
 _DRAWS, _MOST_DRAWS, _MOST_VALUES = 4_000, 40_000, 400_000
 _ENOUGH_HITS = 1_000
@@ -50,7 +50,7 @@ class Diagnosis:
         if name not in self._checks:
             alternatives = self.parts(name)
             sides = [self.update.prior, self.update.posterior]
-            if not self.source.symmetry.is_trivial:
+            if not symmetry_of(self.source).is_trivial:
                 # Alone, a constraint on two classes would always hold under some labelling.
                 drawn = self.prior_draws(name), self.posterior_draws(name)
                 sides = [Sampled({p: x[None] for p, x in side.items()}) for side in drawn]
@@ -97,14 +97,21 @@ class Diagnosis:
     def posterior_draws(self, name: str, also: Sequence[int] = (), size: int = _DRAWS) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, without its constraints."""
         hypothesis, rng = self.hypotheses[name], np.random.default_rng(self.seed + 1)
-        if not self.source.symmetry.is_trivial:  # These draws hold all, labelled to suit it.
+        if not symmetry_of(self.source).is_trivial:  # These draws hold all, labelled to suit it.
             return self.update.posterior.draw(hypothesis, rng, size)
         wider = naming(hypothesis, also)
         if wider.parameters != hypothesis.parameters and self.update.idata is not None:
             return self._stored(self.update.idata, wider.parameters)
-        if not self.source.knows(self.prior, wider.parameters):
+        if not self._can_draw(wider.parameters):
             return self._sampled(unconstrained(), wider.parameters)
         return self.update.posterior.draw(wider, rng, size)
+
+    def _can_draw(self, positions: Sequence[int]) -> bool:
+        """Return whether the posterior holds some parameters, which a solver's may not."""
+        if (family := self.source.family) is None:
+            return True
+        is_known = max(positions, default=0) < len(family.parameters.names)
+        return is_known and family.part(self.prior) is family
 
     def constrained_draws(self, name: str, also: Sequence[int] = (), size: int = _DRAWS) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, under it."""
@@ -130,7 +137,7 @@ class Diagnosis:
         constrains = is_constrained and self.hypotheses[name].parameters
         draw = self.constrained_draws if constrains else self.posterior_draws
         values = draw(name, positions, size) if positions else {}
-        count = self.source.imputations
+        count = self.source.describe([]).imputations
         found = [
             Interval.of(each.name, kind, np.ravel(each.value.evaluate(values)), count)
             for kind, group in kinds.items()

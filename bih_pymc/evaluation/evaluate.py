@@ -18,7 +18,7 @@ from bih_pymc.hypotheses import Hypotheses
 from bih_pymc.hypotheses.several import meaning
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.results.files import Saved
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 
 _RELEASE = version("bih_pymc")
@@ -115,20 +115,23 @@ def evaluate(
     source = source_of(
         model, idata=idata, prior=prior, potentials=potentials, trust_prior_draws=trust_prior_draws
     )
-    source, read = source.read(hypotheses, delta, define)
+    source, read = read_all(source, hypotheses, delta, define)
     prior_weights = read_weights(weights, [hypothesis.name for hypothesis in read])
     resolved, notes = source.resolve(read)
     update = source.condition(resolved, read, sampler)
-    update = replace(update, notes=(*update.notes, *notes))
+    described = source.describe(read)
+    update = replace(update, notes=(*described.notes, *update.notes, *notes))
     findings = weigh_all(source, read, prior_weights, update, rng, precision, method)
     definitions = dict(define or {})
     has_equality = any(hypothesis.has_equality for hypothesis in read)
-    references = _METHOD, *([_DENSITIES] if has_equality else []), *source.references
+    references = _METHOD, *([_DENSITIES] if has_equality else []), *described.references
     findings = replace(
         findings,
         prior=str(resolved),
         definitions=definitions,
-        caveats=source.caveats,
+        sample=described.sample,
+        design=described.design,
+        caveats=described.caveats,
         references=references,
         prior_gives_estimates=update.is_ratio or prior is None,
         release=_RELEASE,

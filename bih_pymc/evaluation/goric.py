@@ -33,7 +33,7 @@ from bih_pymc.probability.estimate import Effort
 from bih_pymc.results.criteria import Goric, Score
 from bih_pymc.results.nesting import implications
 from bih_pymc.results.scrutiny import Scrutiny
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 
 type Kind = Literal["gorica", "goric", "goricac", "goricc"]
@@ -97,7 +97,7 @@ def goric(
         raise ModelError(f"kind must be one of {listing(_KINDS)}, but it is {kind!r}.")
     require_positive("precision", precision)
     rng = np.random.default_rng(random_seed)
-    source, read = source_of(model, idata=idata).read(hypotheses, delta, define)
+    source, read = read_all(source_of(model, idata=idata), hypotheses, delta, define)
     for each in read:
         if each.nonlinear or len(each.regions) > 1:
             fault = "is not linear" if each.nonlinear else "has alternatives"
@@ -112,8 +112,9 @@ def goric(
     table = pd.DataFrame(estimates | {UNCONSTRAINED: point.estimates}, list(point.positions))
     is_logged = table.index.isin(point.logged)
     table[is_logged] = np.exp(table[is_logged])
-    notes = [*source.caveats, *(note for each in read for note in each.notes)]
-    notes += [*source.data_notes(read), *_notes(scored, point, source.imputations)]
+    described = source.describe(read)
+    notes = [*described.caveats, *(note for each in read for note in each.notes)]
+    notes += [*described.notes, *_notes(scored, point, described.imputations)]
     return Goric(
         kind,
         {each.name: each.text for each in read},
@@ -121,11 +122,11 @@ def goric(
         | {UNCONSTRAINED: criterion.unconstrained},
         {name: each.complement for name, each in scored.items() if each.complement},
         {each.name: meaning(each, names) for each in read},
-        (f"Data: {'; '.join(filter(None, [source.sample_size, source.design(read)]))}.",),
+        (f"Data: {'; '.join(filter(None, [described.sample, described.design]))}.",),
         tuple(dict.fromkeys(notes)),
         table.rename(names.__getitem__),
         scrutiny=_scrutiny(read, source.parameters, delta, define, point),
-        caveats=source.caveats,
+        caveats=described.caveats,
     )
 
 

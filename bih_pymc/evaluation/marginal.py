@@ -12,11 +12,12 @@ from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.evaluation.weights import Weights, read_weights
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Hypothesis
+from bih_pymc.models.base import Observed
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, Update, require_positive
 from bih_pymc.probability.estimate import Effort, Estimate
-from bih_pymc.sources.base import AnyModel, Source
+from bih_pymc.sources.base import AnyModel, Source, read_single
 from bih_pymc.sources.dispatch import source_of
-from bih_pymc.sources.observations import Observations, require_comparable
+from bih_pymc.sources.observations import require_comparable
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class _Query:
 
     def under(self, shared: Sequence[Hypothesis]) -> Estimate:
         """Return the marginal likelihood under the prior that serves several hypotheses."""
-        update = self.source.exact(self.source.resolve(shared).prior, [self.hypothesis])
+        prior = self.source.resolve(shared).prior
+        solver = self.source.solver([self.hypothesis], prior)
+        update = solver.condition(prior) if solver else None
         if not (update and update.evidence):
             raise ModelError(
                 "These hypotheses of one model got different default priors. Give each call of "
@@ -45,7 +48,7 @@ class _Query:
 class _MarginalLikelihood(Estimate):
     """An estimate that knows of which data, and of which hypothesis, it is."""
 
-    observations: Observations
+    observations: Observed
     query: _Query | None = field(compare=False)
 
     def __repr__(self) -> str:
@@ -104,16 +107,15 @@ def marginal_likelihood(
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs)
     source = source_of(model, idata=idata, prior=prior, potentials=potentials)
-    source, (read,) = source.read_one(hypothesis, delta, define)
+    source, (read,) = read_single(source, hypothesis, delta, define)
     resolved = source.resolve([read]).prior
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
     whole, chains = source.evidence(resolved, sampler, effort)
     if read.parameters:
         update = source.with_chains(chains).condition(resolved, [read], sampler)
         whole *= _factor(read, update, effort)
-    is_shared = source.shares_prior_with(source)
-    query = _Query(source, read, resolved, effort.precision) if is_shared else None
-    observations = source.observations(resolved)
+    query = _Query(source, read, resolved, effort.precision) if source.family else None
+    observations = source.observed()._replace(scores=None)
     return _MarginalLikelihood(**vars(whole), observations=observations, query=query)
 
 
@@ -167,8 +169,11 @@ def _under_shared_priors(queries: Mapping[str, _Query]) -> dict[str, Estimate]:
     """
     shared = {}
     for name, query in queries.items():
+        family, settings = query.source.family, query.source.prior
         rivals = [
-            rival for rival in queries.values() if rival.source.shares_prior_with(query.source)
+            rival
+            for rival in queries.values()
+            if rival.source.family is family and rival.source.prior == settings
         ]
         if any(rival.prior != query.prior for rival in rivals):
             shared[name] = query.under([rival.hypothesis for rival in rivals])

@@ -42,7 +42,7 @@ def plot_hypothesis(
 
 
 def _with_data(diagnosis: Diagnosis, name: str, ax: UserAxes) -> Plot:
-    raw, means = diagnosis.source.raw_scores, cell_means(diagnosis.source.parameters)
+    raw, means = diagnosis.source.observed().scores, cell_means(diagnosis.source.parameters)
     if raw is None or not means:
         raise ModelError(
             "kind='data' needs a builder's model of rows with group means, of one data set without censoring. "

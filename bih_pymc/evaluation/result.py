@@ -15,7 +15,7 @@ from bih_pymc.evaluation.scrutiny import scrutinised
 from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results.canvas import Plot, UserAxes
 from bih_pymc.results.decision import leading, ranked, supported
-from bih_pymc.results.diagnosis import diagnosis_table
+from bih_pymc.results.diagnosis import diagnosis_table, solver_table
 from bih_pymc.results.display import as_html, as_text
 from bih_pymc.results.estimates import estimates_table
 from bih_pymc.results.evidence_plots import plot_evidence, plot_fit
@@ -164,14 +164,20 @@ class Evaluation:
         factor = self.weighed.factor(a, b)
         return factor.log_value if factor else np.nan
 
-    def diagnose(self) -> pd.DataFrame:
-        """Weigh each single constraint, to see which part of a theory failed.
+    def diagnose(self, kind: Literal["constraints", "solvers"] = "constraints") -> pd.DataFrame:
+        """Weigh each single constraint to see which part of a theory failed, or list the solvers.
+
+        Parameters
+        ----------
+        kind : {"constraints", "solvers"}
+            What the rows are.
 
         Returns
         -------
         pandas.DataFrame
             By hypothesis and constraint: its ``posterior`` and ``prior`` probability, its own Bayes
-            factor against ``Hu``, and whether the data ``strained`` it.
+            factor against ``Hu``, and whether the data ``strained`` it. Or by solver, in the order in
+            which they were tried: whether it was ``used``, and else the ``reason`` why it declined.
 
         Examples
         --------
@@ -180,6 +186,10 @@ class Evaluation:
         >>> bih.evaluate(model, "con > pat > amn").diagnose().posterior["H1"].round(3).to_dict()
         {'con > pat': 1.0, 'pat > amn': 0.002}
         """
+        if kind == "solvers":
+            return solver_table(self.diagnosis.update.solvers)
+        if kind != "constraints":
+            raise ModelError(f"kind must be 'constraints' or 'solvers', but it is {kind!r}.")
         checks = self.diagnosis.distinct_checks
         return diagnosis_table({name: checks(name) for name in self.hypotheses})
 

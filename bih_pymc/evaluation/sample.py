@@ -15,7 +15,7 @@ from bih_pymc.hypotheses.names import Operand
 from bih_pymc.hypotheses.reader import read_shorthands
 from bih_pymc.hypotheses.relations import lies_on_bound
 from bih_pymc.priors.prior import Prior
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, constraints_on, read_single
 from bih_pymc.sources.dispatch import source_of
 
 
@@ -61,7 +61,7 @@ def sample(
     """
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs, draws=draws, chains=chains)
-    source, (read,) = source_of(model, prior=prior).read_one(hypothesis, delta, define)
+    source, (read,) = read_single(source_of(model, prior=prior), hypothesis, delta, define)
     shorthands = read_shorthands(source.parameters, define)
     idata = source.draws(source.resolve([read]).prior, read, sampler)
     _add_terms(idata.children["posterior"], source.parameters, shorthands)
@@ -123,10 +123,10 @@ def constrain(
     >>> bool(con > amn > pat == sim)
     True
     """
-    source, (read,) = source_of(model, prior=prior).read_one(hypothesis, delta, define)
+    source, (read,) = read_single(source_of(model, prior=prior), hypothesis, delta, define)
     if lies_on_bound(read, source.parameters):
         raise ModelError(
             f"{read.text} puts a parameter on its bound, where the model may have no density. "
             "Write the model without that parameter, or call sample()."
         )
-    return truncated_model(source.view(source.resolve([read]).prior), source.constraints(read))
+    return truncated_model(source.view(source.resolve([read]).prior), constraints_on(source, read))

@@ -19,6 +19,7 @@ from bih_pymc.hypotheses.relations import lies_on_bound, range_edges
 from bih_pymc.results.estimates import signed, written_interval
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.scrutiny import NARROW_BOUND, Scrutiny, Tie
+from bih_pymc.sources.base import symmetry_of
 
 type Draw = Callable[[Hypothesis, np.random.Generator, int], Values]
 
@@ -38,7 +39,7 @@ def scrutinised(findings: Findings, diagnosis: Diagnosis) -> Findings:
     source, rows = diagnosis.source, dict(findings.rows)
 
     def posterior(hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        if not source.symmetry.is_trivial:
+        if not symmetry_of(source).is_trivial:
             raise ModelError("The contrasts of classes without labels have no estimates.")
         return diagnosis.for_estimates.update.posterior.draw(hypothesis, rng, size)
 

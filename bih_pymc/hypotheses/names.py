@@ -104,6 +104,8 @@ class Variable:
     is_correlation: bool = False
     """Whether its last two axes hold a correlation matrix, whose parameters lie below the diagonal."""
     why_empty: str = "for which the data hold no usable row"
+    remark: str = ""
+    """Why its prior favours some orders of its elements, where that is known."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,9 +1,13 @@
-"""What every family of models provides, and how a builder's PyMC model carries its family."""
+"""What a family of models provides, and how a builder's PyMC model carries its family.
+
+A `Family` describes a model: its parameters, its prior and its PyMC graph. That is enough for every
+public call. A `Solver` is an optional, quicker way to the posterior of that same model.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pymc as pm
@@ -15,7 +19,7 @@ from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.graphs.stamps import Blueprint, found_stamp, leave_stamp
 from bih_pymc.graphs.trees import graph_log_likelihood
-from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable, unconstrained
 from bih_pymc.priors.prior import (
     Prior,
     PriorRule,
@@ -24,10 +28,10 @@ from bih_pymc.priors.prior import (
     Summary,
     Update,
     require_prior,
+    rule_for,
 )
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.estimate import Distribution
-from bih_pymc.probability.sampling.densities import LogDensity
 
 type Naming = Callable[[Parameters], set[str]]
 """Reads a call's hypotheses against some parameters, and gives the variables that they mention."""
@@ -55,6 +59,34 @@ class RawScores(NamedTuple):
     """The labels of an ordered outcome, whose `values` number them from 0."""
 
 
+class Observed(NamedTuple):
+    """What a family knows of its data beyond what its PyMC model shows."""
+
+    scores: RawScores | None = None
+    """The observations by group, for the plot of the data."""
+    moments: Moments | None = None
+    """The moments of the raw data, if the PyMC model observes only a summary of them."""
+    given: Hashable = None
+    """What the likelihood conditions on where there is a choice, such as a table's totals."""
+
+
+class Description(NamedTuple):
+    """What a result says of its model and data. Whatever is empty is read from the PyMC model."""
+
+    sample: str = ""
+    """The sample size, as a report gives it."""
+    design: str = ""
+    """What is compared, in words that follow the sample size."""
+    notes: Sequence[str] = ()
+    """How the data were read."""
+    caveats: tuple[str, ...] = ()
+    """How the data contradict the model. These sentences go into the verdict."""
+    references: tuple[str, ...] = ()
+    """What a report cites beside the method."""
+    imputations: int = 0
+    """The number of imputed data sets, if several are pooled."""
+
+
 class Symmetry:
     """How parameters can be relabelled without a change in the likelihood. Here, they cannot."""
 
@@ -73,193 +105,265 @@ class Symmetry:
         return idata
 
 
-@dataclass(frozen=True)
-class Family(ABC):
-    """Data and a prior, from which both a posterior and a PyMC model follow.
-
-    A family must have the four abstract members. All others have a default.
-    """
-
-    prior: Prior
-
-    @property
-    @abstractmethod
-    def summary(self) -> Summary:
-        """The sufficient statistics."""
-
-    @property
-    @abstractmethod
-    def priors(self) -> PriorRules:
-        """The kinds of prior that it takes, each with what it means for the `summary`."""
-
-    @property
-    @abstractmethod
-    def description(self) -> str:
-        """What is compared, in words that follow the sample size."""
-
-    @abstractmethod
-    def build(self, prior: Any) -> pm.Model:
-        """Return the PyMC model under one of its `priors`, with all numbers filled in."""
-
-    @property
-    def parameters(self) -> Parameters:
-        """What a hypothesis can name."""
-        return self.summary.parameters
-
-    @property
-    def has_posterior(self) -> bool:
-        """Whether `condition` gives the model's posterior. If not, only its prior is used."""
-        return True
-
-    @property
-    def symmetry(self) -> Symmetry:
-        """How its parameters can be relabelled."""
-        return Symmetry()
-
-    @property
-    def moments(self) -> Moments | None:
-        """The moments of the raw data, if the PyMC model observes only a summary of them."""
-        return None
-
-    @property
-    def given(self) -> Hashable:
-        """What the likelihood conditions on where there is a choice, such as a table's totals."""
-        return None
-
-    @property
-    def alternatives(self) -> list[type[Prior]]:
-        """The kinds of prior that `sensitivity` tries."""
-        return [kind for kind in self.priors if kind.has_defaults]
-
-    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> "Family":
-        """Return the variant of the family that serves a prior and a call's hypotheses.
-
-        `named` says which variables those mention. Only with `may_switch` may the PyMC model differ.
-        """
-        return self
-
-    def matching(self, other: Self) -> Self:
-        """Return the variant that makes the same choices as that of another imputed data set."""
-        return self
-
-    def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
-        """Return estimates that need no prior, if it has them. Hypotheses name the `positions`."""
-        return None
-
-    @property
-    def raw_scores(self) -> RawScores | None:
-        """The observations by group, if it has rows and means."""
-        return None
-
-    def part(self, prior: Prior) -> "Family":
-        """Return the family of those data that a resolved prior lets bear on a Bayes factor."""
-        return self
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        """Sentences on how the data contradict the model, which belong in the verdict."""
-        return ()
-
-    def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Return a hypothesis in the simplest form that has the same Bayes factor."""
-        return hypothesis
-
-    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
-        """Return what the reader should know about the data, in view of some hypotheses."""
-        return list(self.summary.notes)
-
-    def covers(self, hypothesis: Hypothesis) -> bool:
-        """Return whether the two distributions that `condition` gives can weigh a hypothesis."""
-        return max(hypothesis.parameters, default=0) < len(self.summary.parameters.names)
-
-    def draws(
-        self, prior: Any, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Return each variable under a hypothesis, by chain and draw; None leaves that to PyMC."""
-        return None
-
-    def density(self, prior: Prior) -> LogDensity | None:
-        """Return the posterior's log density, if the family has it but not the posterior itself."""
-        return None
-
-    def gradient(self, prior: Prior, names: list[str]) -> Callable[..., Array] | None:
-        """Return the log density's gradient by some variables, as a step method calls it."""
-        return None
-
-    def log_likelihood(self, prior: Prior, chains: Chains) -> Sequence[Array]:
-        """Return each person's log likelihood for each draw; nothing if there are no rows."""
-        return graph_log_likelihood(chains)
-
-    def rule(self, prior: Prior) -> PriorRule[Any, Any]:
-        """Look a prior up among the `priors`, or refuse it. A subclass inherits its parent's rule."""
-        rules = self.priors
-        for kind in type(prior).__mro__:
-            if kind in rules:
-                return rules[kind]
-        taken = ", ".join(kind.__name__ for kind in rules if kind.has_defaults)
-        raise ModelError(f"{prior.refusal}. This model takes {taken}.")
-
-    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
-        """Fix the numbers of the builder's prior, or of another, for some hypotheses."""
-        prior = require_prior(self.prior if prior is None else prior)
-        return self.rule(prior).resolve(prior, self.summary, hypotheses)
-
-    def condition(self, prior: Prior) -> Update:
-        """Return a resolved prior as a distribution, and its posterior."""
-        condition = self.rule(prior).condition
-        assert condition is not None
-        return condition(prior, self.summary)
-
-    def model(self) -> pm.Model:
-        """Return the PyMC model, stamped with this family."""
-        prior = self.resolve(()).prior
-        model = self.build(prior)
-        leave_stamp(model, Stamp(self, prior, Blueprint.of(model)))
-        return model
-
-
-@dataclass(frozen=True)
-class SummaryFamily[S: Summary](Family):
-    """A family whose `data` are the sufficient statistics that its priors see."""
-
-    data: S
-
-    @property
-    def summary(self) -> S:
-        """The sufficient statistics."""
-        return self.data
-
-
 class Criteria(NamedTuple):
     """How well one hypothesis predicts the data."""
 
     parts: Replicated
     """The parts of the L measure and of the deviance information criterion."""
     log_likelihood: Array | None = None
-    """By chain, draw and person."""
+    """Of shape (chains, draws, people)."""
     log_ordinates: Array | None = None
     """The log density of each person given the others, where that needs no draws.
 
-    It has a row for each replicate of its simulation, or one if it is exact.
+    Its shape is (replicates of the simulation, people), with one replicate if it is exact.
     """
     is_too_large: bool = False
     """Whether the `log_likelihood` was left out for its size."""
 
 
-@runtime_checkable
-class Predictive(Protocol):
-    """A family with its own ways to the predictive criteria."""
+class Solver(ABC):
+    """A way to a family's posterior that is quicker than sampling its PyMC model.
 
-    def for_prediction(self) -> Family:
-        """Return the variant in which the criteria are exact under the default prior."""
+    It changes neither the model nor the prior. Only `name` and `condition` are required. Where
+    another method returns None, the PyMC model does that job.
+    """
+
+    name: str
+    """What `result.diagnose("solvers")` calls it."""
+
+    def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
+        """Return why it declines a hypothesis, or None if it accepts. The prior may be unresolved."""
+        return None
+
+    @abstractmethod
+    def condition(self, prior: Any) -> Update:
+        """Return a resolved prior as a distribution, and its posterior."""
+
+    def draws(
+        self, prior: Any, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        """Return posterior draws under a hypothesis, each variable of shape (chains, draws, ...)."""
+        return None
+
+    def log_likelihood(self, prior: Any, chains: Chains) -> Sequence[Array]:
+        """Return an array of shape (draws, people) for each observed variable; none without rows."""
+        return graph_log_likelihood(chains)
+
+    def gradient(self, prior: Any, names: list[str]) -> Callable[..., Array] | None:
+        """Return the log density's gradient by some variables, as a step method calls it."""
+        return None
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
+        """Return estimates that need no prior, for the GORICA. Hypotheses name the `positions`."""
+        return None
 
     def exact_criteria(
         self, prior: Prior | None, hypotheses: Sequence[Hypothesis], sampler: Sampler
     ) -> Iterator[Criteria] | None:
-        """Return the exact criteria of each hypothesis; None if the prior or a hypothesis rules that out."""
+        """Return the predictive criteria of each hypothesis, under the call's prior if it has one."""
+        return None
 
-    def drawn_criteria(self, prior: Prior, chains: Chains) -> Replicated | None:
-        """Return the `Criteria.parts` of some draws; None leaves them to the PyMC model."""
+    def drawn_criteria(self, prior: Any, chains: Chains) -> Replicated | None:
+        """Return the `Criteria.parts` of some draws."""
+        return None
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A model of some data. It needs only its `prior`, its `parameters` and `build`."""
+
+    prior: Prior
+
+    @property
+    def parameters(self) -> Parameters:
+        """What a hypothesis can name."""
+        return self.summary.parameters  # TRANSITIONAL: this will be abstract.
+
+    @abstractmethod
+    def build(self, prior: Any) -> pm.Model:
+        """Return the PyMC model under a resolved prior."""
+
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
+        """Fill in the numbers of its prior, or of a call's own, for some hypotheses."""
+        prior = require_prior(self.prior if prior is None else prior)
+        if self.priors:  # TRANSITIONAL
+            return self.rule(prior).resolve(prior, self.summary, hypotheses)
+        if not isinstance(prior, type(self.prior)):
+            raise ModelError(f"{prior.refusal}. This model takes {type(self.prior).__name__}.")
+        return Resolution(prior)
+
+    def model(self) -> pm.Model:
+        """Return the PyMC model, stamped with this family. A builder ends with this."""
+        prior = self.resolve(()).prior
+        model = self.build(prior)
+        leave_stamp(model, Stamp(self, prior, Blueprint.of(model)))
+        return model
+
+    @property
+    def solvers(self) -> Sequence[Solver]:
+        """Its solvers, the quickest first. The PyMC model takes what they all decline."""
+        return [_OwnMethods(self)] if self.priors else ()  # TRANSITIONAL
+
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        """Say what the data are and how they were read, in view of some hypotheses."""
+        if self.priors:  # TRANSITIONAL
+            notes = self.notes(hypotheses)
+            return Description(self.summary.sample, self.description, notes, self.caveats)
+        return Description()
+
+    @property
+    def observed(self) -> Observed:
+        return Observed(self.raw_scores, self.moments, self.given)  # TRANSITIONAL
+
+    @property
+    def symmetry(self) -> Symmetry:
+        return Symmetry()
+
+    @property
+    def alternatives(self) -> list[type[Prior]]:
+        """The kinds of prior that `sensitivity` tries."""
+        return [kind for kind in self.priors if kind.has_defaults]  # TRANSITIONAL
+
+    def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
+        """Return a hypothesis in the simplest form that has the same Bayes factor."""
+        return hypothesis
+
+    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> "Family":
+        """Return the family with the choices that a call needs, such as a variance for each group.
+
+        `named` says which variables its hypotheses mention. Only with `may_switch` may the PyMC
+        model differ from the one that was built.
+        """
+        return self
+
+    def for_prediction(self) -> "Family":
+        """Return the variant in which the predictive criteria are exact under the default prior."""
+        return self
+
+    def matching(self, other: Self) -> Self:
+        """Return the variant that makes the same choices as that of another imputed data set."""
+        return self
+
+    def part(self, prior: Prior) -> "Family":
+        """Return the family restricted to the data that a resolved prior uses."""
+        return self
+
+    # TRANSITIONAL from here to the end of the class.
+
+    @property
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    @property
+    def priors(self) -> PriorRules:
+        return {}
+
+    @property
+    def description(self) -> str:
+        return ""
+
+    @property
+    def has_posterior(self) -> bool:
+        return True
+
+    @property
+    def moments(self) -> Moments | None:
+        return None
+
+    @property
+    def given(self) -> Hashable:
+        return None
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
+        return None
+
+    @property
+    def raw_scores(self) -> RawScores | None:
+        return None
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return ()
+
+    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        return list(self.summary.notes)
+
+    def covers(self, hypothesis: Hypothesis) -> bool:
+        return max(hypothesis.parameters, default=0) < len(self.summary.parameters.names)
+
+    def draws(
+        self, prior: Any, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        return None
+
+    def gradient(self, prior: Prior, names: list[str]) -> Callable[..., Array] | None:
+        return None
+
+    def log_likelihood(self, prior: Prior, chains: Chains) -> Sequence[Array]:
+        return graph_log_likelihood(chains)
+
+    def rule(self, prior: Prior) -> PriorRule[Any, Any]:
+        return rule_for(self.priors, prior)
+
+    def condition(self, prior: Prior) -> Update:
+        condition = self.rule(prior).condition
+        assert condition is not None
+        return condition(prior, self.summary)
+
+
+class _OwnMethods(Solver):  # TRANSITIONAL
+    name = "the family's own"
+
+    def __init__(self, family: Any) -> None:
+        self.family = family
+        for name in ("draws", "log_likelihood", "gradient", "point_estimate"):
+            setattr(self, name, getattr(family, name))
+        for name in ("exact_criteria", "drawn_criteria"):
+            if hasattr(family, name):
+                setattr(self, name, getattr(family, name))
+
+    def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
+        return None if self.family.has_posterior and self.family.covers(hypothesis) else "no"
+
+    def condition(self, prior: Any) -> Update:
+        return self.family.condition(prior)
+
+
+@dataclass(frozen=True)
+class SummaryFamily[S: Summary](Family):
+    """A family that takes several kinds of prior, each by a rule on its sufficient statistics."""
+
+    data: S
+
+    @property
+    @abstractmethod
+    def priors(self) -> PriorRules:
+        """The kinds of prior that it takes, each with what it means for the `data`."""
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.data.parameters
+
+    @property
+    def alternatives(self) -> list[type[Prior]]:
+        return [kind for kind in self.priors if kind.has_defaults]
+
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
+        prior = require_prior(self.prior if prior is None else prior)
+        return rule_for(self.priors, prior).resolve(prior, self.data, hypotheses)
+
+    @property
+    def summary(self) -> S:  # TRANSITIONAL
+        return self.data
+
+
+def first_solver(family: Family, prior: Prior, hypotheses: Sequence[Hypothesis]) -> Solver | None:
+    """Return the first of a family's solvers that accepts some hypotheses, or the model without any."""
+    hypotheses = hypotheses or [unconstrained()]
+    for solver in family.solvers:
+        if not any(solver.objection(prior, hypothesis) for hypothesis in hypotheses):
+            return solver
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -276,8 +380,9 @@ class Stamp:
         return list(self.family.parameters.variables.values())
 
     def gradient(self, model: pm.Model, names: list[str]) -> Callable[..., Array] | None:
-        """Return the family's gradient by some variables, unless the user has changed the density."""
-        return self.family.gradient(self.prior, names) if self.is_current(model) else None
+        """Return a solver's gradient by some variables, unless the user has changed the density."""
+        solver = first_solver(self.family, self.prior, [])
+        return solver.gradient(self.prior, names) if solver and self.is_current(model) else None
 
     def is_as_built(self, model: pm.Model) -> bool:
         """Return whether the user has added nothing at all."""

@@ -15,6 +15,7 @@ from bih_pymc.probability.estimate import Distribution, Effort, Estimate
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
 """The default standard errors of a log Bayes factor, under an exact posterior and under draws."""
 _CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION
+"""Importance sampling aims at 0.02, since its precision costs little beside the chains."""
 
 
 class Summary(Protocol):
@@ -88,6 +89,8 @@ class Update:
     """The draws by which the posterior is known, if it is not exact."""
     without_chains: Mapping[Hypothesis, "Update"] = field(default_factory=dict)
     """The hypotheses that a family weighs itself, although others in the call need the chains."""
+    solvers: Mapping[str, str | None] = field(default_factory=lambda: {"chains": None})
+    """Why each solver that was tried declined, in order. The one that was used has None."""
 
     @classmethod
     def of_draws(
@@ -108,6 +111,22 @@ class PriorRule[P: Prior, S]:
 
 
 type PriorRules = Mapping[type[Prior], PriorRule[Any, Any]]
+
+
+def rule_for(rules: PriorRules, prior: Prior) -> PriorRule[Any, Any]:
+    """Look a prior up among a family's rules, or refuse it. A subclass inherits its parent's rule."""
+    for kind in type(prior).__mro__:
+        if kind in rules:
+            return rules[kind]
+    taken = ", ".join(kind.__name__ for kind in rules if kind.has_defaults)
+    raise ModelError(f"{prior.refusal}. This model takes {taken}.")
+
+
+def conditioned(rules: PriorRules, prior: Prior, summary: object) -> Update:
+    """Return a resolved prior and its posterior, by the rule for its kind."""
+    condition = rule_for(rules, prior).condition
+    assert condition is not None
+    return condition(prior, summary)
 
 
 def require_prior(prior: object) -> Prior:

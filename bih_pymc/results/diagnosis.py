@@ -60,3 +60,9 @@ def diagnosis_table(checks: Mapping[str, Sequence[Check]]) -> pd.DataFrame:
     }
     index = pd.MultiIndex.from_tuples(keys, names=["hypothesis", "constraint"])
     return pd.DataFrame(columns, index)
+
+
+def solver_table(objections: Mapping[str, str | None]) -> pd.DataFrame:
+    """Return a row for each solver that was tried."""
+    rows = [(name, reason is None, reason or "") for name, reason in objections.items()]
+    return pd.DataFrame(rows, columns=["solver", "used", "reason"]).set_index("solver")

@@ -184,9 +184,11 @@ def _view(model: BambiModel) -> View:
             axes = [_described(variable.axes[k], model.data) for k in order]
             if levels := references.get(name):
                 axes[0] = replace(axes[0], references=levels)
-            variables.append(replace(variable, axes=tuple(axes)))
+            variables.append(replace(variable, axes=tuple(axes), remark=remarks.get(name, "")))
     parameters, automatic = Parameters(variables), _automatic_priors(model)
-    return BambiView(plain.model, quantities, parameters, remarks, tuple(intercepts), automatic)
+    return BambiView(
+        plain.model, quantities, parameters, intercepts=tuple(intercepts), automatic=automatic
+    )
 
 
 def _automatic_priors(model: BambiModel) -> dict[str, str]:

@@ -1,18 +1,22 @@
-"""A builder's PyMC model: its family's shortcut where that still applies, and else its graph."""
+"""A builder's PyMC model, and the choice of the way to its posterior.
+
+The ways are tried in one order, and each that declines leaves its reason in `Update.solvers`:
+
+1. the family's own solvers, as long as the model's density is the one that was built;
+2. chains: the user's, or those of a solver's sampler, or those of NUTS.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.chains import Chains, Sampler, require_draws, stored_values
+from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.editing import with_priors
 from bih_pymc.graphs.provenance import require_provenance
 from bih_pymc.graphs.redundancy import without_implied_equalities
@@ -22,29 +26,21 @@ from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import reweighted
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Values, Variable, unconstrained
 from bih_pymc.hypotheses.several import named_positions
-from bih_pymc.models.base import Criteria, Predictive, Stamp
+from bih_pymc.models.base import Criteria, Description, Observed, Solver, Stamp
 from bih_pymc.priors.prior import Prior, Resolution, Update
-from bih_pymc.probability.draws import Once, Sampled
-from bih_pymc.probability.estimate import Distribution, Effort, Route
-from bih_pymc.probability.sampling.densities import (
-    LogDensity,
-    integral_of,
-    integrator_of,
-    resampled_draws,
-)
-from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.draws import Once
+from bih_pymc.probability.estimate import Distribution
+from bih_pymc.sources.base import named_parameters
 from bih_pymc.sources.conditioning import converged, graph_prior
-from bih_pymc.sources.criteria import Parts
-from bih_pymc.sources.evidence import ModelEvidence, refined
 from bih_pymc.sources.family import UNUSED, FamilySource
-from bih_pymc.sources.observations import Observations, model_sizes
+from bih_pymc.sources.observations import model_moments, model_sizes
 
 _PRIOR = "bih_prior"
 """The attribute of a posterior that marks the prior under which it was drawn."""
 _REWEIGHTED = "The chains were reweighted from the builder's prior to that of these hypotheses."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class BuilderSource(FamilySource):
     """A family or a variant of it, and its model with all that the user has added."""
 
@@ -53,11 +49,15 @@ class BuilderSource(FamilySource):
 
     @cached_property
     def _is_current(self) -> bool:
+        """Whether the density is the one that was built, although Deterministics may be new."""
         return self.stamp.is_current(self.model)
+
+    @property
+    def _is_as_built(self) -> bool:
+        return self.stamp.is_as_built(self.model)
 
     @cached_property
     def _added(self) -> list[Variable]:
-        """The variables of the model that are not parameters of the family."""
         known, derived = self.family.parameters.variables, self.family.parameters.derived
         names = {*known, derived.variable.name} if derived else set(known)
         if all(rv.name in names for rv in (*self.model.free_RVs, *self.model.deterministics)):
@@ -71,149 +71,153 @@ class BuilderSource(FamilySource):
         known = self.family.parameters
         return known.extended(self._added) if self._added else known
 
-    @property
-    def sample_size(self) -> str:
-        """The number of people, and what an extended model observes."""
+    def _added_positions(self, hypotheses: Sequence[Hypothesis]) -> list[int]:
+        """Return what some hypotheses name beyond the family's parameters."""
+        return [k for k in named_positions(hypotheses) if k >= len(self.family.parameters.names)]
+
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        """Fill in what the family leaves empty. Its caveats do not hold of an extended model."""
+        told = super().describe(hypotheses)
+        told = told._replace(design=told.design or named_parameters(self.parameters, hypotheses))
+        if not told.sample:
+            return told._replace(sample=model_sizes(self.model))
         if self._is_current:
-            return super().sample_size
-        return f"{super().sample_size}, in a model that was extended to {model_sizes(self.model)}"
+            return told
+        sample = f"{told.sample}, in a model that was extended to {model_sizes(self.model)}"
+        return told._replace(sample=sample, caveats=())
 
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        """How the data contradict the family, unless the user has extended it."""
-        return super().caveats if self._is_current else ()
+    def solver(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Solver | None:
+        return self._solver_as_built(hypotheses, prior) if self._is_current else None
 
-    def has_shortcut(self, hypotheses: Sequence[Hypothesis]) -> bool:
-        """Return whether the density is as it was built, and the family answers some hypotheses."""
-        return self._is_current and super().has_shortcut(hypotheses)
-
-    @property
-    def _may_switch(self) -> bool:
-        return self.stamp.is_as_built(self.model)
+    def _solver_as_built(
+        self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None
+    ) -> Solver | None:
+        """Return the solver that would take some hypotheses if the user had not extended the model."""
+        return None if self._added_positions(hypotheses) else super().solver(hypotheses, prior)
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Drop redundant equalities, where they name more than the family knows."""
-        if self.family.covers(hypothesis):
+        if self._solver_as_built([hypothesis]):
             return self.family.reduced(hypothesis)
         return without_implied_equalities(self._view_of(self.model), hypothesis)
 
     def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        """Fix the prior for some hypotheses, as they read in the family's parameters."""
-        known = self.family.parameters
-        added = [k for k in named_positions(hypotheses) if k >= len(known.names)]
+        """Resolve the prior for some hypotheses, as they read in the family's parameters."""
+        known, added = self.family.parameters, self._added_positions(hypotheses)
         if added and known.score_variances:
             moves = self._view_of(self.model).in_terms_of(known, added)
             hypotheses = [hypothesis.rewritten(moves) for hypothesis in hypotheses]
         return super().resolve(hypotheses)
 
     def condition(self, prior: Prior, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Update:
-        """Take the family's posterior, else its density, and else chains."""
-        update, idata = self.family.condition(prior), self.idata
-        notes = self.family.notes(hypotheses)
-        is_split = not update.is_ratio and any(each.has_equality for each in hypotheses)
+        """Take the first solver that accepts all hypotheses, and else chains."""
+        # Even where it cannot give the posterior, a solver knows the prior.
+        fitting = self._solver_as_built(hypotheses, prior)
+        solver = fitting or self._solver_as_built([], prior)
+        solved = solver.condition(prior) if solver else None
+        known_prior = solved.prior if solved and fitting else None
+        needs_solver = solved and not solved.is_ratio and any(h.has_equality for h in hypotheses)
+        idata, notes = self.idata, []
         if idata is not None:
             require_draws(idata)
             require_unconstrained(None, idata)
-            idata = None if is_split else self._reused(idata, prior, sampler)
+            idata = None if needs_solver else self._reused(idata, prior, sampler)
             if idata is not self.idata:
                 notes.append(UNUSED if idata is None else _REWEIGHTED)
-        if idata is None and self.has_shortcut(hypotheses):
+        tried = self._objections(prior, hypotheses, idata)
+        by_chains = Once(partial(self._by_chains, prior, known_prior, hypotheses, idata, sampler))
+        if solved and None in tried.values():
             self._require_no_potentials()
-            # The PyMC model is of all the data, so its chains cannot serve a prior on a part.
-            if self.family.part(prior) is self.family:
-                chains = partial(self._sampled, prior, update.prior, hypotheses, None, sampler)
-                update = _with_fallback(update, Once(lambda: chains().posterior))
-        elif is_split:
+            update = self._with_fallback(solved, prior, by_chains)
+        elif needs_solver:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."
             )
         else:
-            sampled = self._sampled(prior, update.prior, hypotheses, idata, sampler)
-            # A family reaches an equality such as `sd = 0` far better than chains do.
-            own = [h for h in hypotheses if h.has_equality and self.has_shortcut([h])]
-            if idata is None and own and self.family.part(prior) is self.family:
-                update = _with_fallback(update, lambda: sampled.posterior)
-                sampled = replace(sampled, without_chains=dict.fromkeys(own, update))
-            update = sampled
-        return replace(update, notes=(*notes, *update.notes))
+            update, tried["chains"] = by_chains(), None
+            if idata is None and self._has_all_data(prior):
+                own = self._equalities(prior, hypotheses, by_chains)
+                update = replace(update, without_chains=own)
+        return replace(update, notes=(*notes, *update.notes), solvers=tried)
 
-    def _sampled(
+    def _objections(
+        self, prior: Prior, hypotheses: Sequence[Hypothesis], idata: xr.DataTree | None
+    ) -> dict[str, str | None]:
+        """Return why each solver declines, up to the first that has no objection."""
+        shared = None
+        if idata is not None:
+            shared = "chains were passed as idata="
+        elif not self._is_current:
+            shared = "the model was extended after it was built"
+        elif added := self._added_positions(hypotheses):
+            shared = f"{self.parameters.names[added[0]]} is known only to the PyMC model"
+        tried = {}
+        for solver in self.family.solvers:
+            reasons = (solver.objection(prior, each) for each in hypotheses or [unconstrained()])
+            tried[solver.name] = shared or next(filter(None, reasons), None)
+            if tried[solver.name] is None:
+                break
+        return tried
+
+    def _equalities(
+        self, prior: Prior, hypotheses: Sequence[Hypothesis], by_chains: Callable[[], Update]
+    ) -> dict[Hypothesis, Update]:
+        """Leave equalities to a solver where one takes them. It reaches `sd = 0` far better than chains."""
+        own = [each for each in hypotheses if each.has_equality and self.solver([each], prior)]
+        if not own or (solver := self.solver(own, prior)) is None:
+            return {}
+        return dict.fromkeys(own, self._with_fallback(solver.condition(prior), prior, by_chains))
+
+    def _has_all_data(self, prior: Prior) -> bool:
+        """Return whether a prior uses all data, as the PyMC model and its chains do."""
+        return self.family.part(prior) is self.family
+
+    def _with_fallback(self, update: Update, prior: Prior, other: Callable[[], Update]) -> Update:
+        """Give a posterior that can fail its checks another route, for when it does."""
+        if not (hasattr(update.posterior, "fallback") and self._has_all_data(prior)):
+            return update
+        posterior = replace(update.posterior, fallback=lambda: other().posterior)  # type: ignore[type-var]
+        return replace(update, posterior=posterior)
+
+    def _by_chains(
         self,
         prior: Prior,
-        before: Distribution,
+        known_prior: Distribution | None,
         hypotheses: Sequence[Hypothesis],
         idata: xr.DataTree | None,
         sampler: Sampler,
     ) -> Update:
-        """Return a posterior that is known by draws. `before` is the family's prior."""
-        family, view, potentials = self.family, self.view(prior), self.potentials
-        is_covered = all(map(family.covers, hypotheses))
-        density = self._density(prior)
-        # Chains are still drawn if the user has set their options, or importance sampling fails.
-        may_weigh = is_covered and idata is None and not sampler.options
-        weighed = density and may_weigh and self._weighed(density, view, prior, before, sampler)
-        if weighed:
-            return weighed
-        drawn = None
-        if idata is None and self.has_shortcut([]):
-            idata = drawn = self._drawn(prior, unconstrained(), sampler)
-        # The family's prior does not hold once a variable was given a value.
-        holds = is_covered and self.stamp.blueprint.transforms.keys() <= _free_names(self.model)
-        before = graph_prior(view, hypotheses, potentials, sampler, before if holds else None)
-        idata, after, notes = converged(view, hypotheses, idata, potentials, sampler, self.symmetry)
+        """Return a posterior that is known by the user's chains, or by new ones."""
+        view, symmetry = self.view(prior), self.family.symmetry
+        drawn = self._solver_draws(prior, unconstrained(), sampler) if idata is None else None
+        if not self.stamp.blueprint.transforms.keys() <= _free_names(self.model):
+            known_prior = None  # It does not hold once a variable was given a value.
+        before = graph_prior(view, hypotheses, self.potentials, sampler, known_prior)
+        idata = idata if drawn is None else drawn
+        idata, after, notes = converged(view, hypotheses, idata, self.potentials, sampler, symmetry)
         if idata is not self.idata:
             idata["posterior"].attrs[_PRIOR] = _digest(prior)
         if drawn is not None:
-            # A family's own sampler covers its modes. A search of the graph would cost minutes, and
+            # A solver's own sampler covers its modes. A search of the graph would cost minutes, and
             # can take the funnel of a small SD for a mode that the draws have missed.
             further = partial(self._further_draws, prior, view, hypotheses, sampler)
             after = replace(after, may_have_modes=False, further=further)
-        if density:  # It is quicker than the graph's.
-            values = stored_values(idata.children["posterior"], self.parameters, density.positions)
-            draws = np.column_stack([chains.ravel() for chains in values.values()])
-            integrator = Once(lambda: integrator_of(density, draws, sampler.rng))
-            after = replace(after, integrator=integrator)
-        sides = self.symmetry.distribution(before), self.symmetry.distribution(after)
+        sides = symmetry.distribution(before), symmetry.distribution(after)
         return Update.of_draws(*sides, idata, *notes)
 
     def _further_draws(
         self, prior: Prior, view: View, hypotheses: Sequence[Hypothesis], sampler: Sampler
     ) -> Values | None:
-        """Run the family's sampler once more, and return what some hypotheses name."""
-        if (arrays := self.family.draws(prior, unconstrained(), sampler)) is None:
+        """Run the solver's sampler once more, and return what some hypotheses name."""
+        solver = self.solver([], prior)
+        if solver is None or (arrays := solver.draws(prior, unconstrained(), sampler)) is None:
             return None
         known = {name: values for name, values in arrays.items() if name in view.quantities}
         return _marked(view, known, prior).values(named_positions(hypotheses))
 
-    def _density(self, prior: Prior) -> LogDensity | None:
-        """Return the family's log density, if it has one and the model is as it was built."""
-        is_as_built = self.stamp.is_as_built(self.model) and not self.potentials
-        return self.family.density(prior) if is_as_built else None
-
-    def evidence(self, prior: Prior, sampler: Sampler, effort: Effort) -> ModelEvidence:
-        """Integrate the family's log density if it has one, which needs no chains."""
-        if density := self._density(prior):
-            with suppress(UnsuitedError):
-                return ModelEvidence(integral_of(density, refined(effort)), self.idata)
-        return super().evidence(prior, sampler, effort)
-
-    def _weighed(
-        self, density: LogDensity, view: View, prior: Prior, before: Distribution, sampler: Sampler
-    ) -> Update | None:
-        """Resample weighted points of the family's density, in place of chains."""
-        if (
-            weighed := resampled_draws(density, sampler.rng, sampler.chains * sampler.draws)
-        ) is None:
-            return None
-        draws, integrator = weighed[0].reshape(sampler.chains, sampler.draws, -1), weighed[1]
-        idata = with_data(_marked(view, self.family.parameters.split(draws), prior), lambda _: ())
-        values = dict(enumerate(np.moveaxis(draws, -1, 0)))
-        return Update.of_draws(before, Sampled(values, lambda: integrator, Route.DRAWS), idata)
-
     def _reused(self, idata: xr.DataTree, prior: Prior, sampler: Sampler) -> xr.DataTree | None:
         """Return the user's chains, reweighted if they are of another prior; None if that fails."""
         built, mark = self.stamp.prior, idata["posterior"].attrs.get(_PRIOR)
-        if self.family.part(prior) is not self.family:
+        if not self._has_all_data(prior):
             return None
         if mark == _digest(prior) or (mark is None and built == prior):
             return idata
@@ -229,20 +233,16 @@ class BuilderSource(FamilySource):
             return idata  # They may be those of `result.model`, and are checked against that.
         return reweighted(chains, model, sampler.rng)
 
-    def draws(self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataTree:
-        """Let a family that has only a density draw too, in its model as it was built."""
-        family, drawn = self.family, None
-        if not family.has_posterior and self._may_switch and family.covers(hypothesis):
-            drawn = self._drawn(prior, hypothesis, sampler)
-        return super().draws(prior, hypothesis, sampler) if drawn is None else drawn
-
-    def _tree(self, prior: Prior, arrays: dict[str, Array], sampler: Sampler) -> xr.DataTree:
+    def _tree(
+        self, solver: Solver, prior: Prior, arrays: dict[str, Array], sampler: Sampler
+    ) -> xr.DataTree:
+        """Add the model's other variables, its data and their log likelihood to a solver's draws."""
         view = self.view(prior)
         arrays = {name: values for name, values in arrays.items() if name in view.quantities}
         if view.quantities.keys() - arrays.keys():
             flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in arrays.items()}
             arrays = completed(view, view.free_draws(flat), (sampler.chains, sampler.draws))
-        return with_data(_marked(view, arrays, prior), partial(self.family.log_likelihood, prior))
+        return with_data(_marked(view, arrays, prior), partial(solver.log_likelihood, prior))
 
     def view(self, prior: Prior) -> View:
         """Return the model under a resolved prior, with all that the user has added."""
@@ -253,58 +253,42 @@ class BuilderSource(FamilySource):
         return View.of(model, list(self.parameters.variables.values()))
 
     def used_model(self, prior: Prior) -> pm.Model | None:
-        """Return the model under a resolved prior; None if no PyMC model can hold that."""
-        if (part := self.family.part(prior)) is not self.family:
-            return part.model()
+        if not self._has_all_data(prior):
+            return self.family.part(prior).model()
         try:
             return self._under(prior)
         except ModelError:
             return None
 
     def _under(self, prior: Prior) -> pm.Model:
+        """Return the user's model with a resolved prior in place of the builder's."""
         if self.stamp.prior == prior:
             return self.model
         rebuilt = replace(self.family, prior=prior).model()
-        if self.stamp.is_as_built(self.model):
+        if self._is_as_built:
             return rebuilt
         if _free_names(rebuilt) != self.stamp.blueprint.transforms.keys():
             raise ModelError("That prior has other variables. Pass it to the builder instead.")
         return with_priors(self.model, rebuilt.free_RVs)
 
-    def observations(self, prior: Prior) -> Observations:
-        """Return the moments of the raw data, and what is taken as given."""
-        moments = self.family.moments if self.has_shortcut([]) else None
-        return Observations(moments or Observations.of(self.model).moments, self.family.given)
-
-    def for_prediction(self) -> Self:
-        """Take the variant of the family that has exact criteria under the default prior."""
-        if self.prior is None and isinstance(self.family, Predictive):
-            return replace(self, family=self.family.for_prediction())
-        return self
+    def observed(self) -> Observed:
+        observed = self.family.observed
+        if observed.moments and self._is_current:
+            return observed
+        return observed._replace(moments=model_moments(self.model))
 
     def criteria(self, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Iterator[Criteria]:
-        """Return the family's exact criteria if it has them, and else those of draws."""
-        family, exact = self.family, None
-        if isinstance(family, Predictive) and self.has_shortcut(hypotheses):
-            exact = family.exact_criteria(self.prior, hypotheses, sampler)
-        elif isinstance(family, Predictive) and family.moments and not self.has_shortcut([]):
+        """Return a solver's exact criteria if it has them, and else those of draws."""
+        solver = self.solver(hypotheses)
+        if solver and (exact := solver.exact_criteria(self.prior, hypotheses, sampler)):
+            return exact
+        if self.family.observed.moments and not (self._is_current or self.model.potentials):
             raise ModelError("An extended model needs its raw scores for predictive criteria.")
-        return exact or super().criteria(hypotheses, sampler)
-
-    def _parts(self, prior: Prior) -> Parts:
-        if isinstance(self.family, Predictive) and self.has_shortcut([]):
-            return partial(self.family.drawn_criteria, prior)
-        return super()._parts(prior)
-
-
-def _with_fallback(update: Update, fallback: Callable[[], Distribution]) -> Update:
-    """Give a family's posterior another route for where its own fails, if it can take one."""
-    if not hasattr(update.posterior, "fallback"):
-        return update
-    return replace(update, posterior=replace(update.posterior, fallback=fallback))  # type: ignore[type-var]
+        return super().criteria(hypotheses, sampler)
 
 
 def _marked(view: View, arrays: dict[str, Array], prior: Prior) -> Chains:
+    """Return some draws as chains that bear the mark of their prior."""
     posterior = dataset(view.model, arrays).assign_attrs({_PRIOR: _digest(prior)})
     return Chains.of_posterior(view, xr.DataTree.from_dict({"posterior": posterior}))
 
@@ -314,7 +298,7 @@ def _free_names(model: pm.Model) -> set[str]:
 
 
 def _digest(prior: Prior) -> str:
-    """Return a mark that tells the chains of one fixed prior from those of another."""
+    """Return a mark that tells the chains of one resolved prior from those of another."""
     numbers = (
         x.astype(np.float32).tobytes() for x in vars(prior).values() if isinstance(x, np.ndarray)
     )

@@ -7,18 +7,20 @@ import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains
-from bih_pymc.graphs.criteria import Replicated, deviance_criterion, l_measure_parts
+from bih_pymc.graphs.criteria import deviance_criterion, l_measure_parts
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.view import View
-from bih_pymc.models.base import Criteria
+from bih_pymc.models.base import Criteria, Solver
+from bih_pymc.priors.prior import Prior
 from bih_pymc.sources.conditioning import stored_free
-
-type Parts = Callable[[Chains], Replicated | None]
-"""A family's own way to `Criteria.parts`, where it has one."""
 
 
 def drawn_criteria(
-    view: View, draw: Callable[[], xr.DataTree], rng: np.random.Generator, parts: Parts
+    view: View,
+    draw: Callable[[], xr.DataTree],
+    rng: np.random.Generator,
+    solver: Solver | None,
+    prior: Prior,
 ) -> Criteria:
     """Check that a model has such criteria, and only then sample it."""
     model = view.model
@@ -28,7 +30,8 @@ def drawn_criteria(
         )
     chains = Chains.of_posterior(view, idata := draw())
     Diagnostics.of(idata, stored_free(view, idata)).require_convergence()
-    values = parts(chains) or l_measure_parts(chains, rng).beside(deviance_criterion(chains))
+    values = solver.drawn_criteria(prior, chains) if solver else None
+    values = values or l_measure_parts(chains, rng).beside(deviance_criterion(chains))
     if "log_likelihood" not in idata.children:
         return Criteria(values)
     terms = idata.children["log_likelihood"].data_vars.values()

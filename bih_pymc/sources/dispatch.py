@@ -40,15 +40,15 @@ def _plain(model: AnyModel) -> Source:
     if isinstance(model, Source):
         return model
     if isinstance(model, Family):
-        return FamilySource(model)
+        return FamilySource(family=model)
     if stamp := stamp_of(model):
-        return BuilderSource(stamp.family, model, stamp)
+        return BuilderSource(family=stamp.family, model=model, stamp=stamp)
     if isinstance(model, pm.Model):
         return PyMCSource.of(model)
     if is_bambi(model):
         return BambiSource.of(model)
     if is_from_statsmodels(model):
-        return FamilySource(read_fit(model))
+        return FamilySource(family=read_fit(model))
     if isinstance(model, xr.DataTree):
         return DrawsSource(model)
     hint = "For a frame, use a builder such as anova()."

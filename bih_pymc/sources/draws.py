@@ -17,11 +17,12 @@ from bih_pymc.graphs.stamps import require_unconstrained
 from bih_pymc.graphs.view import View, labelled
 from bih_pymc.hypotheses import Hypothesis, Parameters, Values
 from bih_pymc.hypotheses.several import named_positions
+from bih_pymc.models.base import Description
 from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, Resolution, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Route
 from bih_pymc.sources.bambi import possible_intercepts
-from bih_pymc.sources.base import ModelPrior, Source, Widening
+from bih_pymc.sources.base import ModelPrior, Source, named_parameters
 from bih_pymc.sources.hidden_constraints import (
     Restrictions,
     require_no_hard_boundary,
@@ -92,11 +93,11 @@ class DrawsSource(Source):
             found[f"a positive {listing(sorted(positive))}"] = are_positive
         return found
 
-    @property
-    def sample_size(self) -> str:
-        """The sizes of the observed variables, if the tree has them."""
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        """Give the sizes of the observed variables, if the tree has them."""
         observed = self.tree.children.get("observed_data", xr.DataTree()).data_vars
-        return observed_sizes({str(name): values.size for name, values in observed.items()})
+        sizes = {str(name): values.size for name, values in observed.items()}
+        return Description(observed_sizes(sizes), named_parameters(self.parameters, hypotheses))
 
     def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Return the prior that the prior draws stand for."""
@@ -109,22 +110,11 @@ class DrawsSource(Source):
         raise ModelError("This needs the model itself, not its draws. Pass that instead.")
 
     def used_model(self, prior: Prior) -> xr.DataTree:
-        """Return the draws."""
         return self.tree
 
     def with_chains(self, idata: xr.DataTree | None) -> Self:
         """Return the source as it is, since its chains are its tree."""
         return self
-
-    def widening(
-        self,
-        prior: Prior,
-        hypotheses: Sequence[Hypothesis],
-        idata: xr.DataTree | None,
-        rng: np.random.Generator,
-    ) -> Widening:
-        """Say that draws have no width to vary."""
-        return Widening(None, ["The width of the prior cannot be varied without the model."])
 
     def condition(self, prior: Prior, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Update:
         """Check the draws as far as can be done without the model."""

@@ -14,19 +14,21 @@ from scipy.special import softmax
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.chains import Sampler, stored_values
 from bih_pymc.hypotheses import Hypotheses, Hypothesis, Parameters
-from bih_pymc.models.base import Symmetry
+from bih_pymc.models.base import Description
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
 from bih_pymc.probability.imputations import Imputed
 from bih_pymc.progress import tracked
-from bih_pymc.sources.base import AnyModel, Definitions, Source, Widening
+from bih_pymc.sources.base import AnyModel, Definitions, Source
 from bih_pymc.sources.dispatch import source_of
 from bih_pymc.sources.family import FamilySource
 
 _REFERENCE = "Rubin (1987). Multiple Imputation for Nonresponse in Surveys. Wiley."
+_OF_THE_FIRST = "Figures in these notes are of the first data set."
 _WEIGHT_PRECISION = 0.05
+"""Of a data set's share of the draws. The variation between imputations is far larger."""
 
 
 def pool(models: Iterable[AnyModel]) -> "Imputations":
@@ -67,7 +69,7 @@ def pool(models: Iterable[AnyModel]) -> "Imputations":
             "pool takes builders' models, statsmodels fits and results of from_estimates(), for which "
             "it can set one prior. For another model, pass its estimates."
         )
-    return Imputations(_matched(parts))
+    return Imputations.of(parts)
 
 
 def _matched(parts: Sequence[FamilySource]) -> tuple[FamilySource, ...]:
@@ -97,12 +99,13 @@ def _matched(parts: Sequence[FamilySource]) -> tuple[FamilySource, ...]:
 
 
 def _traits(part: FamilySource) -> dict[str, object]:
+    told = part.describe([])
     return {
         "parameters": list(part.parameters.names),
-        "design": part.design([]),
-        "scale": "z-scores" if any("z-scores" in x for x in part.data_notes([])) else "raw scores",
+        "design": told.design,
+        "scale": "z-scores" if any("z-scores" in x for x in told.notes) else "raw scores",
         # The number of events may itself be imputed.
-        "sample size": part.sample_size.partition(", with ")[0],
+        "sample size": told.sample.partition(", with ")[0],
         "prior": part.family.prior,
     }
 
@@ -113,8 +116,14 @@ class Imputations(Source):
 
     given: tuple[FamilySource, ...]
 
+    @classmethod
+    def of(cls, parts: Sequence[FamilySource]) -> Self:
+        matched = _matched(parts)
+        return cls(matched, family=matched[0].family)
+
     def __repr__(self) -> str:
-        return f"Imputations of {self.design([])}; {self.sample_size}"
+        told = self.describe([])
+        return f"Imputations of {told.design}; {told.sample}"
 
     @cached_property
     def _sources(self) -> list[FamilySource]:
@@ -130,63 +139,32 @@ class Imputations(Source):
 
     @property
     def parameters(self) -> Parameters:
-        """The parameters that all share."""
         return self._first.parameters
 
-    @property
-    def sample_size(self) -> str:
-        """The sample size of one data set, and the number of data sets."""
-        return f"{self._first.sample_size}, in {len(self.given)} imputed data sets"
-
-    @property
-    def imputations(self) -> int:
-        """The number of data sets."""
-        return len(self.given)
-
-    @property
-    def symmetry(self) -> Symmetry:
-        """How the parameters can be relabelled."""
-        return self._first.symmetry
-
-    @property
-    def data_parameters(self) -> list[str]:
-        """The names of the family's parameters."""
-        return self._first.data_parameters
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        """How the data contradict the model, if at least half of the data sets do."""
-        found = [part.caveats for part in self._sources if part.caveats]
-        return found[0] if 2 * len(found) >= len(self.given) else ()
-
-    @property
-    def references(self) -> list[str]:
-        """The sources of the prior and of multiple imputation."""
-        return [*self._first.references, _REFERENCE]
-
-    def design(self, hypotheses: Sequence[Hypothesis]) -> str:
-        """Say what the family compares."""
-        return self._first.design(hypotheses)
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        """Describe the first data set, with the caveats that at least half of them have."""
+        first, *_ = told = [part.describe(hypotheses) for part in self._sources]
+        caveats = [each.caveats for each in told if each.caveats]
+        notes = list(first.notes)
+        if any(each.notes != first.notes for each in told):
+            notes.append(_OF_THE_FIRST)
+        return first._replace(
+            sample=f"{first.sample}, in {len(told)} imputed data sets",
+            notes=notes,
+            caveats=caveats[0] if 2 * len(caveats) >= len(told) else (),
+            references=(*first.references, _REFERENCE),
+            imputations=len(told),
+        )
 
     def variant(
         self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
     ) -> Self:
         """Take one variant of the family for all data sets."""
-        return replace(
-            self, given=_matched([x.variant(hypotheses, delta, define) for x in self._sources])
-        )
-
-    def data_notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
-        """Say how the first data set was read."""
-        return self._first.data_notes(hypotheses)
+        matched = _matched([part.variant(hypotheses, delta, define) for part in self._sources])
+        return replace(self, given=matched, family=matched[0].family)
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Simplify a hypothesis as the family does."""
         return self._first.reduced(hypothesis)
-
-    def knows(self, prior: Prior, positions: Sequence[int]) -> bool:
-        """Return whether the family's posterior can draw some parameters."""
-        return self._first.knows(prior, positions)
 
     def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Average the priors that the data sets would get."""
@@ -204,7 +182,7 @@ class Imputations(Source):
             )
         notes = list(first.notes)
         if any(each.notes != first.notes for each in others):
-            notes.append("Figures in these notes are of the first data set.")
+            notes.append(_OF_THE_FIRST)
         posterior = Imputed([self._completed(update) for update in updates])
         return replace(first, posterior=posterior, evidence=None, notes=tuple(notes), idata=None)
 
@@ -258,17 +236,4 @@ class Imputations(Source):
         )
 
     def used_model(self, prior: Prior) -> Self:
-        """Return the pool."""
         return self
-
-    def widening(
-        self,
-        prior: Prior,
-        hypotheses: Sequence[Hypothesis],
-        idata: xr.DataTree | None,
-        rng: np.random.Generator,
-    ) -> Widening:
-        """Multiply the spread of the one prior."""
-        if (single := self._first.widening(prior, hypotheses, None, rng)).at is None:
-            return single
-        return Widening(lambda width: replace(self, prior=prior.widened(width)))

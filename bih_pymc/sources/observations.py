@@ -1,8 +1,7 @@
 """What a model observes, as far as is needed to tell whether two have the same data."""
 
 import math
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import pairwise
 
 import pymc as pm
@@ -10,26 +9,21 @@ import pymc as pm
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.view import shape_of
-from bih_pymc.models.base import Moments
+from bih_pymc.models.base import Moments, Observed
+
+_SAME_DATA = 1e-6
+"""The relative difference in moments that single precision can leave between copies of one data set."""
 
 
-@dataclass(frozen=True)
-class Observations:
-    """The moments of the observed values, if known, and what the likelihood takes as given."""
-
-    moments: Moments | None = None
-    given: Hashable = None
-
-    @classmethod
-    def of(cls, model: pm.Model) -> "Observations":
-        """Read the observed variables, unless a Potential may hold more data."""
-        if model.potentials:
-            return cls()
-        parts = [constant_value(model.rvs_to_values[rv]).astype(float) for rv in model.observed_RVs]
-        return cls(Moments(*(sum(float((x**power).sum()) for x in parts) for power in range(3))))
+def model_moments(model: pm.Model) -> Moments | None:
+    """Return the moments of a model's observed values, unless a Potential may hold more data."""
+    if model.potentials:
+        return None
+    parts = [constant_value(model.rvs_to_values[rv]).astype(float) for rv in model.observed_RVs]
+    return Moments(*(sum(float((x**power).sum()) for x in parts) for power in range(3)))
 
 
-def require_comparable(models: Mapping[str, Observations]) -> None:
+def require_comparable(models: Mapping[str, Observed]) -> None:
     """Refuse to compare the marginal likelihoods of different data."""
     if len({seen.given for seen in models.values()} - {None}) > 1:
         raise ModelError(
@@ -38,11 +32,13 @@ def require_comparable(models: Mapping[str, Observations]) -> None:
         )
     known = {name: seen.moments for name, seen in models.items() if seen.moments}
     for (a, one), (b, other) in pairwise(known.items()):
-        has_same_sum = abs(one.total - other.total) <= 1e-6 * math.sqrt(one.size * one.squares)
+        has_same_sum = abs(one.total - other.total) <= _SAME_DATA * math.sqrt(
+            one.size * one.squares
+        )
         if one.size != other.size:
             fault = f"{a!r} has {one.size:,.0f} observations and {b!r} has {other.size:,.0f}"
             remedy = "Drop the rows with missing values before you build the models."
-        elif not (has_same_sum and math.isclose(one.squares, other.squares, rel_tol=1e-6)):
+        elif not (has_same_sum and math.isclose(one.squares, other.squares, rel_tol=_SAME_DATA)):
             fault = f"{a!r} and {b!r} observe other values"
             remedy = "Give them the same rows, and do not transform or standardise the outcome."
         else:

@@ -22,7 +22,7 @@ from bih_pymc.models.linear.groups import table_summary
 from bih_pymc.models.linear.priors.encompassing import LinearPrior
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, Update
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 
 
@@ -164,7 +164,7 @@ class Simulated:
         def simulate(rng: np.random.Generator) -> Study:
             model = self.build(self.simulate(n, rng))
             source = source_of(model, prior=protocol.prior, potentials=protocol.potentials)
-            source, read = source.read(protocol.hypotheses, protocol.delta, protocol.define)
+            source, read = read_all(source, protocol.hypotheses, protocol.delta, protocol.define)
             sampler = Sampler.of(rng, progressbar=False, sample_kwargs=protocol.sample_kwargs)
             return Study(read, source.condition(source.resolve(read).prior, read, sampler))
 

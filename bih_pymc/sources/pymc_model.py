@@ -16,11 +16,11 @@ from bih_pymc.graphs.redundancy import without_implied_equalities
 from bih_pymc.graphs.view import View
 from bih_pymc.graphs.widening import can_widen, reweighted, scales_in, widened
 from bih_pymc.hypotheses import Hypothesis, Parameters
+from bih_pymc.models.base import Description, Observed, Symmetry
 from bih_pymc.priors.prior import Prior, Resolution, Update
-from bih_pymc.probability.evidence import Evidence
-from bih_pymc.sources.base import AnyModel, ModelPrior, Source, Widening
+from bih_pymc.sources.base import AnyModel, ModelPrior, Source, Widening, named_parameters
 from bih_pymc.sources.conditioning import converged, graph_prior
-from bih_pymc.sources.observations import model_sizes
+from bih_pymc.sources.observations import model_moments, model_sizes
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,14 @@ class PyMCSource(Source):
         """The free variables and the Deterministics."""
         return self.graph.parameters
 
-    @property
-    def sample_size(self) -> str:
-        """The sizes of the observed variables."""
-        return model_sizes(self.graph.model)
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        design = named_parameters(self.parameters, hypotheses)
+        return Description(model_sizes(self.graph.model), design)
+
+    def observed(self) -> Observed:
+        return Observed(moments=model_moments(self.graph.model))
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Drop the equalities that the model's graph makes redundant."""
         return without_implied_equalities(self.graph, hypothesis)
 
     def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
@@ -62,25 +63,14 @@ class PyMCSource(Source):
     def condition(self, prior: Prior, hypotheses: Sequence[Hypothesis], sampler: Sampler) -> Update:
         """Audit the prior, and then sample or check the chains."""
         before = graph_prior(self.graph, hypotheses, self.potentials, sampler)
-        chains = converged(
-            self.graph, hypotheses, self.idata, self.potentials, sampler, self.symmetry
-        )
+        chains = converged(self.graph, hypotheses, self.idata, self.potentials, sampler, Symmetry())
         return Update.of_draws(before, chains.posterior, chains.idata, *chains.notes)
 
     def view(self, prior: Prior) -> View:
-        """Return the model."""
         return self.graph
 
     def used_model(self, prior: Prior) -> AnyModel:
-        """Return the model as the user passed it."""
         return self.given
-
-    def remarks(self, hypothesis: Hypothesis, evidence: Evidence) -> list[str]:
-        """Say so if the prior favours some orders, and why if that is known."""
-        places, known = self.parameters.locate(hypothesis.parameters), self.graph.remarks
-        compared = [name for name, indices in places.items() if len(indices) > 1]
-        told = [known[name] for name in compared if name in known]
-        return told or super().remarks(hypothesis, evidence)
 
     def widening(
         self,

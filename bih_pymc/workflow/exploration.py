@@ -87,7 +87,7 @@ def exploratory(
             refused[name] = error
             continue
         results[name] = result.weighed
-        if not source.data_parameters:  # No hypothesis moves this prior, so its chains serve all.
+        if source.family is None:  # No hypothesis moves this prior, so its chains serve all.
             options["idata"] = source.with_chains(result.idata).idata
     if not results:
         raise next(iter(refused.values()))

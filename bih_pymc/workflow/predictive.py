@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from bih_pymc.hypotheses import Array, Hypotheses, unconstrained
 from bih_pymc.models.base import Criteria
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.draws import effective_size
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 
 _CHUNK = 2**20
@@ -89,8 +90,10 @@ def predictive_criteria(
     """
     if not 0 <= nu <= 1:
         raise ModelError(f"nu must lie between 0 and 1, but it is {nu!r}.")
-    source = source_of(model, prior=prior).for_prediction()
-    source, read = source.read(hypotheses, delta, define)
+    source = source_of(model, prior=prior)
+    if prior is None and source.family:
+        source = replace(source, family=source.family.for_prediction())
+    source, read = read_all(source, hypotheses, delta, define)
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs, draws=draws, chains=4)
     read.append(unconstrained())

@@ -21,7 +21,7 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.paths import draw_paths
 from bih_pymc.results.tabled import Tabled, factor_cells
 from bih_pymc.results.verdict import conclusion, quoted, reservations
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 from bih_pymc.workflow.thresholds import Threshold
 
@@ -88,13 +88,14 @@ def sequential(
 
     def meaning(model: AnyModel) -> list[str]:
         source = source_of(model, prior=options.get("prior"))
-        source, read = source.read(hypotheses, options.get("delta"), options.get("define"))
+        source, read = read_all(source, hypotheses, options.get("delta"), options.get("define"))
         level.require_rival(len(read))
         names = source.parameters.names
         # Whether the groups share one variance is decided anew at each look.
         variances = {names[k] for k in source.parameters.with_role(Role.VARIANCE, Role.NUISANCE)}
         named = (names[k] for hypothesis in read for k in hypothesis.parameters)
-        return [name for name in (*source.data_parameters, *named) if name not in variances]
+        from_data = source.family.parameters.names if source.family else ()
+        return [name for name in (*from_data, *named) if name not in variances]
 
     def look(model: AnyModel) -> Evaluation:
         result = evaluate(model, hypotheses, random_seed=copy.deepcopy(random_seed), **options)
@@ -118,7 +119,7 @@ def sequential(
             skipped[size] = str(error).splitlines()[0]
     first, last = next(iter(results.values()), None), final.weighed
     # Only a builder's sample size is sure to count the rows.
-    is_counted = bool(final.diagnosis.source.data_parameters)
+    is_counted = final.diagnosis.source.family is not None
     if first and first.sample == last.sample and (is_counted or first.rows == last.rows):
         raise ModelError(
             "The first look has the same data as the last. Does build use the frame it is given?"

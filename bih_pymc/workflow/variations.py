@@ -11,7 +11,7 @@ from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.hypotheses import Hypotheses
 from bih_pymc.priors.prior import Prior
 from bih_pymc.results.findings import Findings
-from bih_pymc.sources.base import AnyModel
+from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 
 type Options = Mapping[str, Any]
@@ -28,7 +28,7 @@ class Variations:
     ) -> None:
         self.model, self.hypotheses, self.options, self.rng = model, hypotheses, options, rng
         prior, delta, define = map(options.get, ("prior", "delta", "define"))
-        self.source, self.read = source_of(model, prior=prior).read(hypotheses, delta, define)
+        self.source, self.read = read_all(source_of(model, prior=prior), hypotheses, delta, define)
         self.notes: list[str] = []
 
     @cached_property
@@ -49,7 +49,9 @@ class Variations:
     def priors(self, given: Mapping[str, Prior] | None) -> dict[str | float, Variation]:
         """Take the given priors, or else all that suit a builder's model, at their defaults."""
         if given is None:
-            given = {type(prior).__name__: prior for prior in self.source.other_priors}
+            family = self.source.family
+            kinds = family.alternatives if family and self.source.solver([]) else []
+            given = {kind.__name__: kind() for kind in kinds} if len(kinds) > 1 else {}
         refit = partial(self._varied, "refitted", self.model, idata=None)
         return {name: partial(refit, prior=prior) for name, prior in given.items()}
 
