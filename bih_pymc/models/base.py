@@ -68,6 +68,8 @@ class Observed(NamedTuple):
     """The moments of the raw data, if the PyMC model observes only a summary of them."""
     given: Hashable = None
     """What the likelihood conditions on where there is a choice, such as a table's totals."""
+    is_standardized: bool = False
+    """Whether the builder has turned any column into z-scores."""
 
 
 class Description(NamedTuple):
