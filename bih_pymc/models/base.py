@@ -70,6 +70,8 @@ class Observed(NamedTuple):
     """What the likelihood conditions on where there is a choice, such as a table's totals."""
     is_standardized: bool = False
     """Whether the builder has turned any column into z-scores."""
+    size: str = ""
+    """The sample size in words, where `Description.sample` adds a count that imputation can change."""
 
 
 class Description(NamedTuple):
