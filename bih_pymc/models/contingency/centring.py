@@ -14,7 +14,7 @@ from bih_pymc.models.contingency.comparisons import Comparison
 from bih_pymc.models.contingency.gains import limited_shapes
 from bih_pymc.models.contingency.shapes import LEAST_SHAPE
 from bih_pymc.models.contingency.summary import TableSummary
-from bih_pymc.probability.dirichlet.quantities import Cells
+from bih_pymc.probability.dirichlet.products import Cells
 from bih_pymc.probability.dirichlet.tree import DirichletTree
 
 

@@ -19,7 +19,7 @@ from scipy.special import entr
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, parameters_of
 from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.models.contingency.summary import TableSummary
-from bih_pymc.probability.dirichlet.quantities import Cells, sums_in
+from bih_pymc.probability.dirichlet.products import Cells, sums_in
 
 type Outcome = tuple[int, ...]
 """The axes of a table that make the outcome by which rows are compared; none for cells."""

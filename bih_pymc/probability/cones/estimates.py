@@ -13,14 +13,16 @@ from bih_pymc.hypotheses import Array
 _NORMAL_FALL = 0.5
 """By how much a normal log likelihood falls, one standard error from its maximum."""
 _TOLERATED = 10
+"""The factor by which the real fall may differ. It is wide, so that only a degenerate fit is refused."""
 
 
 class Likelihood(NamedTuple):
-    """A log likelihood of the estimated parameters."""
+    """The log likelihood around some estimates, which the GORIC maximises under constraints."""
 
     log_value: Callable[[Array, Array], float]
-    """Of those, and of the steps in standard errors by which some `others` leave their best values."""
+    """Takes the estimated parameters, and the steps of the `others` from their best values, in SEs."""
     others: int = 0
+    """The number of further parameters that must be maximised over as well."""
     nuisance: int = 1
     """The number of further parameters that an information criterion counts."""
     is_elliptical: bool = False
@@ -33,8 +35,11 @@ class PointEstimate:
 
     positions: Sequence[int]
     estimates: Array
+    """Of shape (k,), with one for each position."""
     root: Array
+    """A matrix with k rows such that `root @ root.T` is their covariance."""
     cases: float | None = None
+    """The sample size, if it is known."""
     likelihood: Likelihood | None = None
     draws: float = math.inf
     """The number of independent draws or imputations that they are the mean of."""
@@ -45,7 +50,7 @@ class PointEstimate:
 
 
 def require_normal_shape(point: PointEstimate, names: Mapping[int, str], remedy: str) -> None:
-    """Refuse some parameters, by position, if their standard errors do not describe the likelihood."""
+    """Refuse the named parameters whose standard errors do not describe the likelihood's shape."""
     assert point.likelihood is not None
     log_value, others = point.likelihood.log_value, np.zeros(point.likelihood.others)
     top, odd = log_value(point.estimates, others), []

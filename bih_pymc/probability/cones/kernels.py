@@ -1,19 +1,26 @@
-"""Count the constraints that bind when normal draws are projected on a cone."""
+"""Count the constraints that bind when normal draws are projected on a cone.
+
+Each projection is a non-negative least squares problem, solved by the active set method of Lawson &
+Hanson (1974):
+
+1. Free the entry along which the loss falls most steeply; stop if there is none.
+2. Solve for the free entries, with a Cholesky factor that is kept up to date.
+3. If one turns negative, move only until it is zero, fix it there, and go back to step 2.
+"""
 
 import numpy as np
 
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.kernels.compiling import compiled
-
-_ROUNDING = 1e-9
 
 
 @compiled(fastmath=True)
 def support_counts(gram: Array, targets: Array, counts: Array) -> None:
     """For each target t, minimise `x @ gram @ x / 2 - t @ x` over x >= 0, and tally its positive entries.
 
-    This is the method of Lawson & Hanson (1974), with the Cholesky factor of the free entries kept up to
-    date. `gram` has a unit diagonal.
+    `gram` has shape (k, k) and a unit diagonal, and `targets` has shape (n, k). One is added to
+    `counts[m]` for each solution with m positive entries.
     """
     size = len(gram)
     free, lower = np.empty(size, np.intp), np.empty((size, size))
@@ -21,8 +28,8 @@ def support_counts(gram: Array, targets: Array, counts: Array) -> None:
     for target in targets:
         count = known = 0
         slopes[:] = target
-        for _ in range(5 * size):
-            best, steepest = -1, _ROUNDING
+        for _ in range(5 * size):  # Only a cycle from rounding takes so long.
+            best, steepest = -1, RANK_TOLERANCE
             for j in range(size):
                 if slopes[j] > steepest:
                     best, steepest = j, slopes[j]

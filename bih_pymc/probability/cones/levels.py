@@ -1,6 +1,11 @@
 """The level probabilities of a cone: how often a projected normal lands on a face of each dimension.
 
-Robertson, Wright & Dykstra (1988), Order Restricted Statistical Inference, chapter 2, and
+1. Remove the equalities, and split the inequalities into uncorrelated blocks.
+2. A block of up to three has a closed form, and a full order on independent normals a recursion.
+   For any other block, project simulated draws.
+3. The dimensions that the blocks lose add up, so their probabilities are convolved.
+
+See Robertson, Wright & Dykstra (1988), Order Restricted Statistical Inference, chapter 2, and
 Silvapulle & Sen (2005), Constrained Statistical Inference, chapter 3.
 """
 
@@ -11,19 +16,28 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 from scipy.optimize import nnls
-from scipy.sparse.csgraph import breadth_first_order, connected_components
+from scipy.sparse.csgraph import breadth_first_order
 
-from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses import Array, linked
 from bih_pymc.hypotheses.expressions import linear_rows
 from bih_pymc.hypotheses.polyhedra import conflict
 from bih_pymc.probability.cones.kernels import support_counts
+from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.progress import tracked
 
-_ROUNDING = 1e-9
-_PILOT, _BATCH, _MOST_WORK = 500, 2**18, 2e10
-_LONGEST_CHAIN, _MOST_PRUNED = 120, 300
+_PILOT = 500
+"""The draws that decide how many more are needed. They give the variance to about 6%."""
+_BATCH = 2**18
+"""The numbers in a batch of draws. At least one batch is drawn, so it is less than the usual size."""
+_MOST_WORK = 2e10
+"""The arithmetic operations, some seconds' worth, after which a simulation settles for its error."""
+_LONGEST_CHAIN = 120
+"""The recursion's work grows with the cube of an order's length. Past this, simulation takes over."""
+_MOST_PRUNED = 300
+"""The most rows that are tested for redundancy, since each test is a least squares fit to all others."""
 _SPACING = 0.02
+"""The recursion's step in the inverse hyperbolic sine of a mean. With 50 groups it errs by under 2e-6."""
 
 
 class Levels(NamedTuple):
@@ -40,21 +54,20 @@ class Levels(NamedTuple):
 def level_probabilities(equalities: Array, inequalities: Array, effort: Effort) -> Levels | None:
     """Project a standard normal on the cone where some rows are zero and others are not negative.
 
+    Both matrices have a row for each constraint and a column for each dimension.
     Two opposite inequalities, the sides of a range, count as an equality. The result is None if the
     inequalities close a region in any other way.
     """
     size, rows = inequalities.shape[1], _unit(inequalities)
-    space = null_space(_unit(equalities), _ROUNDING) if len(equalities) else np.eye(size)
+    space = null_space(_unit(equalities), RANK_TOLERANCE) if len(equalities) else np.eye(size)
     rows = _unit(rows @ space)
-    if (is_range := (rows @ rows.T < _ROUNDING - 1).any(axis=1)).any():
-        narrower = null_space(rows[is_range], _ROUNDING)
+    if (is_range := (rows @ rows.T < RANK_TOLERANCE - 1).any(axis=1)).any():
+        narrower = null_space(rows[is_range], RANK_TOLERANCE)
         space, rows = space @ narrower, _unit(rows[~is_range] @ narrower)
     if _rank(rows) < len(rows) and conflict(linear_rows(rows, np.zeros(len(rows)))):
         return None
-    count, labels = (
-        connected_components(np.abs(rows @ rows.T) > _ROUNDING) if len(rows) else (0, [])
-    )
-    blocks = [_essential(rows[labels == k]) for k in range(count)]
+    is_correlated = np.abs(rows @ rows.T) > RANK_TOLERANCE
+    blocks = [_essential(rows[block]) for block in linked(map(np.flatnonzero, is_correlated))]
     exact = [_exact(block @ block.T) for block in blocks]
     shared = effort.scaled(max(sum(each is None for each in exact), 1) ** -0.5)
     found = [
@@ -69,11 +82,11 @@ def level_probabilities(equalities: Array, inequalities: Array, effort: Effort) 
 def _unit(rows: Array) -> Array:
     """Scale rows to unit length, and drop those that have vanished."""
     lengths = np.linalg.norm(rows, axis=1)
-    return rows[lengths > _ROUNDING] / lengths[lengths > _ROUNDING, None]
+    return rows[lengths > RANK_TOLERANCE] / lengths[lengths > RANK_TOLERANCE, None]
 
 
 def _rank(rows: Array) -> int:
-    return int(np.linalg.matrix_rank(rows, _ROUNDING)) if rows.size else 0
+    return int(np.linalg.matrix_rank(rows, RANK_TOLERANCE)) if rows.size else 0
 
 
 def _essential(rows: Array) -> Array:
@@ -82,7 +95,7 @@ def _essential(rows: Array) -> Array:
         return rows
     for k in reversed(range(len(rows))):
         others = np.delete(rows, k, axis=0)
-        if len(others) and nnls(others.T, rows[k])[1] < _ROUNDING:
+        if len(others) and nnls(others.T, rows[k])[1] < RANK_TOLERANCE:
             rows = others
     return rows
 
@@ -90,7 +103,7 @@ def _essential(rows: Array) -> Array:
 def _exact(gram: Array) -> Array | None:
     """Return the probabilities for up to three independent rows, or for a chain, from their correlations."""
     size = len(gram)
-    if np.linalg.eigvalsh(gram)[0] < _ROUNDING:
+    if np.linalg.eigvalsh(gram)[0] < RANK_TOLERANCE:
         return None
     if size <= 3:
         none, every = _orthant(gram), _orthant(np.linalg.inv(gram))
@@ -98,14 +111,10 @@ def _exact(gram: Array) -> Array | None:
         return np.array(
             [[0.5, 0.5], [none, 0.5, every], [none, 0.5 - every, 0.5 - none, every]][size - 1]
         )
-    is_linked = np.abs(gram - np.eye(size)) > _ROUNDING
+    is_linked = np.abs(gram - np.eye(size)) > RANK_TOLERANCE
     degrees = is_linked.sum(axis=1)
-    if (
-        size > _LONGEST_CHAIN
-        or degrees.max() > 2
-        or degrees.min() > 1
-        or (gram[is_linked] > 0).any()
-    ):
+    is_path = degrees.max() <= 2 and degrees.min() <= 1
+    if size > _LONGEST_CHAIN or not is_path or (gram[is_linked] > 0).any():
         return None
     order = breadth_first_order(is_linked, degrees.argmin(), return_predecessors=False)
     gram, ends = gram[np.ix_(order, order)], np.isin(range(size), [0, size - 1])
@@ -177,12 +186,11 @@ def _simulated(rows: Array, effort: Effort) -> Levels:
     if by_edges := rank == len(rows) and mean > rank / 2:
         edges = _unit(np.linalg.inv(factor))
         gram, factor, mean = edges @ edges.T, np.ascontiguousarray(edges.T), rank - mean
-    spread = (lost - lost @ counts / _PILOT) ** 2 @ counts / _PILOT
+    variance = (lost - lost @ counts / _PILOT) ** 2 @ counts / _PILOT
     work = len(rows) * (rank / 4 + (1 + mean) ** 2) + mean**3
-    wanted, batch = (
-        min(1.15 * spread / effort.precision**2, _MOST_WORK / work),
-        _BATCH // len(rows) + 1,
-    )
+    # A margin of two errors of the pilot's variance makes it likely that the precision is reached.
+    wanted = min(1.15 * variance / effort.precision**2, _MOST_WORK / work)
+    batch = _BATCH // len(rows) + 1
     batches = tracked(range(int(wanted // batch) + 1), "Projecting")
     counts = np.sum([counted(batch) for _ in batches], axis=0)
     total = counts.sum()

@@ -1,4 +1,8 @@
-"""The best value of a likelihood under linear constraints."""
+"""The maximum of a likelihood under linear constraints.
+
+1. Project the estimates on the constraints, in the metric of their covariance.
+2. That is the maximum of a normal or an elliptical likelihood. For any other it starts SciPy's SLSQP.
+"""
 
 from typing import NamedTuple
 
@@ -18,7 +22,6 @@ class Rows(NamedTuple):
     values: Array
 
     def taking(self, rows: slice) -> "Rows":
-        """Return some of them."""
         return Rows(self.matrix[rows], self.values[rows])
 
 

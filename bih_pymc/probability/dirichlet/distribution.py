@@ -1,4 +1,9 @@
-"""Hypotheses under independent Dirichlet distributions."""
+"""The mass of a hypothesis under independent Dirichlet distributions, by the first way that applies.
+
+1. Equalities that fix shares, or that make a table independent, have closed forms.
+2. An order on independent rates, odds, odds ratios or totals is counted or integrated.
+3. Anything else is simulated, in the logs of the gamma variables that the shares are made of.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,13 +17,15 @@ from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.independence import independent_grids
-from bih_pymc.probability.dirichlet.quantities import Cells, independent_forms
+from bih_pymc.probability.dirichlet.products import Cells
+from bih_pymc.probability.dirichlet.quantities import independent_forms
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
 from bih_pymc.probability.independent.marginals import independent_mass
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.probability.sampling.integrator import Integrator
 
-_NEXT_TO_NOTHING = -150.0
+_NEGLIGIBLE_LOG_MASS = -150.0
+"""Below 1e-65, a bound on a mass says all that a reader needs, so it is not worth a simulation."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,6 @@ class Dirichlets:
         return [frozenset(cells.tolist()) for cells in np.split(order, ends)]
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Integrate where the hypothesis is an order on independent quantities, and else draw."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
         if fixed := fixed_probabilities(self.shapes, self.simplex, hypothesis):
@@ -51,11 +57,9 @@ class Dirichlets:
         )
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count independent draws."""
         return count_draws(self, hypothesis, effort, cost=0.0)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw independently."""
         cells = LogGammas(self, hypothesis.parameters).draw(rng, size)
         return dict(zip(hypothesis.parameters, cells.T, strict=True))
 
@@ -71,14 +75,14 @@ class Dirichlets:
         return np.asarray(gammas / np.maximum(totals, 1e-300)[..., self.simplex])
 
     def _bounded(self, hypothesis: Hypothesis, effort: Effort) -> Mass | None:
-        """Bound what a union leaves out by what one of its regions does, if that is next to nothing."""
+        """Bound what a union leaves out by what one of its regions does, if that is negligible."""
         if hypothesis.has_equality or len(hypothesis.regions) == 1:
             return None
         parts = (replace(hypothesis, regions=(region,)) for region in hypothesis.regions)
         masses = (self._exact(part, effort) for part in parts)
         least = min((m.outside.log_value for m in masses if m and m.outside), default=0.0)
         bound = Estimate(least, np.inf, frozenset({Route.QUADRATURE}), Bound.BELOW)
-        return Mass.beyond(bound) if least < _NEXT_TO_NOTHING else None
+        return Mass.beyond(bound) if least < _NEGLIGIBLE_LOG_MASS else None
 
     def _shape(self, cells: Cells) -> float:
         return float(self.shapes[list(cells)].sum())

@@ -24,6 +24,7 @@ from bih_pymc.hypotheses import (
 from bih_pymc.hypotheses.support import as_fraction
 
 _LEAST_SHARE = 1e-14
+"""A share below this is the rounding of zero, where the density is only a limit."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def fixed_probabilities(
     bounded = {position for region in hypothesis.regions for position in region.parameters}
     pools, log_density, used = [], 0.0, set[Expression]()
     for block in linked(frozenset(simplex[list(tie.parameters)].tolist()) for tie in ties):
-        if point := _point(shapes, simplex, [ties[k] for k in block], bounded):
+        if point := _only_point(shapes, simplex, [ties[k] for k in block], bounded):
             pools += point[0]
             log_density += point[1]
             used.update(ties[k] for k in block)
@@ -64,14 +65,14 @@ def fixed_probabilities(
     linear = tuple(tie for tie in hypothesis.equalities if tie not in used)
     nonlinear = tuple(tie for tie in hypothesis.nonlinear_equalities if tie not in used)
     rest = replace(hypothesis, equalities=linear, nonlinear_equalities=nonlinear).substituted(known)
-    regions = tuple(filter(None, map(_undecided, rest.regions)))
+    regions = tuple(filter(None, map(_without_constants, rest.regions)))
     if not regions:
         return None
     regions = (Region(),) if Region() in regions else regions
     return FixedProbabilities(pools, log_density, replace(rest, regions=regions))
 
 
-def _undecided(region: Region) -> Region | None:
+def _without_constants(region: Region) -> Region | None:
     """Drop the constraints that have become true; None if one has become false."""
     rows = [*region.linear, *region.nonlinear]
     if not all(row.constant > 0 for row in rows if row.is_constant):
@@ -79,7 +80,7 @@ def _undecided(region: Region) -> Region | None:
     return Region.of([row for row in rows if not row.is_constant])
 
 
-def _point(
+def _only_point(
     shapes: Array, simplex: NDArray[np.intp], ties: Sequence[Expression], bounded: set[int]
 ) -> tuple[list[tuple[NDArray[np.intp], float]], float] | None:
     """Return the pools with their shares and the log density, if the ties leave one inner point."""

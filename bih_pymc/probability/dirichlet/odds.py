@@ -1,4 +1,12 @@
-"""The distribution of an odds ratio, whose logarithm is a difference of two logit-beta variables."""
+"""The distributions of odds and odds ratios of Dirichlet shares, with SciPy's method names.
+
+A log odds ratio is the difference of two logit-beta variables, so its density is a convolution. The
+integrand is log-concave, and for each value:
+
+1. Bisection finds its mode.
+2. Bisection in powers of two finds, on each side, where it has died out.
+3. The trapezoidal rule integrates it between those two ends.
+"""
 
 from dataclasses import dataclass
 
@@ -8,17 +16,18 @@ from scipy.special import betaincinv, betaln, expit, logit, logsumexp
 from bih_pymc.hypotheses import Array
 
 _DEPTH = 36.0
+"""The fall in the log integrand at which it has died out. It is then below the rounding of its peak."""
 _GRID = np.linspace(0, 1, 97)
+"""For an integrand that is normal these are over five points to an SD, which leaves room for skew."""
 
 
 @dataclass(frozen=True)
 class OddsRatio:
-    """`(A / B) / (C / D)` for independent gamma variables, or its logarithm, in SciPy's manner."""
+    """`(A / B) / (C / D)` for independent gamma variables with the shapes a to d, or its logarithm."""
 
     is_log: bool
 
     def support(self, *shapes: float) -> tuple[float, float]:
-        """Return the ends of the support."""
         return -np.inf if self.is_log else 0.0, np.inf
 
     def ppf(self, tail: Array, a: float, b: float, c: float, d: float) -> Array:
@@ -36,41 +45,39 @@ class OddsRatio:
         """Integrate over the first log odds, between the points where the integrand dies out."""
         t = np.asarray(x if self.is_log else np.log(x))[..., None]
 
-        def height(u: Array) -> Array:
+        def log_integrand(u: Array) -> Array:
             first = a * u - (a + b) * np.logaddexp(0, u)
             return first + c * (u - t) - (c + d) * np.logaddexp(0, u - t)
 
         ends = np.log(a / b) + 0 * t, np.log(c / d) + t
         low, high = np.minimum(*ends), np.maximum(*ends)
-        for _ in range(24):
+        for _ in range(24):  # Seven digits, far finer than the grid.
             mode = (low + high) / 2
             rising = a + c - (a + b) * expit(mode) - (c + d) * expit(mode - t) > 0
             low, high = np.where(rising, mode, low), np.where(rising, high, mode)
-        floor, powers = height(mode) - _DEPTH, np.zeros((*t.shape[:-1], 2))
+        floor, powers = log_integrand(mode) - _DEPTH, np.zeros((*t.shape[:-1], 2))
         for step in 8 / 2.0 ** np.arange(7):
-            powers += np.where(height(mode + np.array([-1, 1]) * 2**powers) > floor, step, -step)
+            powers += np.where(
+                log_integrand(mode + np.array([-1, 1]) * 2**powers) > floor, step, -step
+            )
         left, width = 2 ** powers[..., :1], (2**powers).sum(axis=-1, keepdims=True)
-        total = logsumexp(height(mode - left + width * _GRID), axis=-1)
+        total = logsumexp(log_integrand(mode - left + width * _GRID), axis=-1)
         total += np.log(width[..., 0] * _GRID[1])
         return np.asarray(total - betaln(a, b) - betaln(c, d) - (0 if self.is_log else t[..., 0]))
 
 
 @dataclass(frozen=True)
 class LogOdds:
-    """`log(A / B)` for independent gamma variables, in SciPy's manner."""
+    """`log(A / B)` for independent gamma variables with the shapes a and b."""
 
     def support(self, *shapes: float) -> tuple[float, float]:
-        """Return the ends of the support."""
         return -np.inf, np.inf
 
     def ppf(self, tail: Array, a: float, b: float) -> Array:
-        """Return some lower quantiles."""
         return np.asarray(logit(betaincinv(a, b, tail)))
 
     def isf(self, tail: Array, a: float, b: float) -> Array:
-        """Return some upper quantiles."""
         return -self.ppf(tail, b, a)
 
     def logpdf(self, x: Array | float, a: float, b: float) -> Array:
-        """Return the log density."""
         return np.asarray(a * x - (a + b) * np.logaddexp(0, x) - betaln(a, b))

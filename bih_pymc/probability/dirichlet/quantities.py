@@ -1,44 +1,34 @@
-"""Rewrite a hypothesis on Dirichlet shares as one on independent rates, odds ratios or totals.
+"""Rewrite a hypothesis on Dirichlet shares as one on independent quantities, for quadrature.
 
-Nested sets of cells form a tree, and the splits at its nodes are independent of each other.
+Dirichlet shares are independent gamma variables over their total, which gives two such forms:
+
+1. Constraints without constants on disjoint sums in one simplex hold for the gamma variables too.
+2. Nested sets of cells form a tree, whose splits are independent Dirichlets. Rates, odds and odds
+   ratios that use different splits, or different children of a split, are then independent.
 """
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import scipy
 
-from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import Expression, Hypothesis, Region, combine, number, parameter
-from bih_pymc.hypotheses.expressions import Call, with_solution
+from bih_pymc.hypotheses.expressions import with_solution
+from bih_pymc.hypotheses.hypothesis import contradiction
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 from bih_pymc.probability.dirichlet.odds import LogOdds, OddsRatio
+from bih_pymc.probability.dirichlet.products import Cells, Quantity, UnfitError, weights_of
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.independent.marginals import Marginal
 
-type Cells = frozenset[int]
-type Powers = frozenset[tuple[Cells, int]]
-"""A product of sums of cells, each to a power."""
 type Shape = Callable[[Cells], float]
 """Adds up the Dirichlet shapes of some cells."""
 type IndependentForm = tuple[Hypothesis, dict[int, Marginal], Estimate | None]
 """A hypothesis on independent quantities, their distributions, and any factor that turns the
 density of equalities on the quantities into that on the shares."""
-
-
-class UnfitError(Exception):
-    """The hypothesis has another form."""
-
-
-@dataclass(frozen=True)
-class Quantity:
-    """A product of powers of sums, or its logarithm."""
-
-    powers: Powers
-    is_log: bool = False
 
 
 def independent_forms(
@@ -50,56 +40,14 @@ def independent_forms(
             yield form(*_rewritten(hypothesis, ratios), simplexes, shape)
 
 
-def _product(parts: Iterable[tuple[Powers, float]]) -> Powers:
-    total: Counter[Cells] = Counter()
-    for powers, exponent in parts:
-        if exponent % 1:
-            raise UnfitError
-        total.update({cells: power * int(exponent) for cells, power in powers})
-    return frozenset(item for item in total.items() if item[1])
-
-
-def _powers(expression: Expression) -> Powers:
-    (quantity, weight), *others = weights_of(expression).items() or [(Quantity(frozenset()), 0.0)]
-    if others or weight != 1 or expression.constant or quantity.is_log:
-        raise UnfitError
-    return quantity.powers
-
-
-def _called(call: Call) -> Quantity:
-    first, last = call.arguments[0], call.arguments[-1]
-    if call.function == "log":
-        return Quantity(_powers(first), is_log=True)
-    if call.function == "product":
-        return Quantity(_product((_powers(factor), 1) for factor in call.arguments))
-    if call.function == "power" and last.is_constant:
-        return Quantity(_product([(_powers(first), last.constant)]))
-    raise UnfitError
-
-
-def sums_in(expression: Expression) -> dict[Cells, float]:
-    """Return the linear terms as sums of the cells that have one weight, with that weight."""
-    cells: dict[float, set[int]] = {}
-    for position, weight in expression.terms:
-        cells.setdefault(weight, set()).add(position)
-    return {frozenset(each): weight for weight, each in cells.items()}
-
-
-def weights_of(expression: Expression) -> dict[Quantity, float]:
-    """Return the weight of each quantity; cells of one weight make one sum."""
-    sums = sums_in(expression)
-    weights = {Quantity(frozenset({(cells, 1)})): weight for cells, weight in sums.items()}
-    for call, weight in expression.calls:
-        weights[_called(call)] = weights.get(_called(call), 0.0) + weight
-    return weights
-
-
 def _as_ratio(terms: dict[Quantity, float]) -> tuple[dict[Quantity, float], float]:
     """Turn `a*d - b*c > 0` into `a*d / (b*c) - 1 > 0`."""
     (low, less), (high, more) = sorted(terms.items(), key=lambda item: item[1])
     if not less < 0 < more or low.is_log or high.is_log:
-        raise UnfitError
-    return {Quantity(_product([(high.powers, 1), (low.powers, -1)])): more}, less
+        raise UnfitError("The constraint does not compare two products.")
+    powers = Counter(dict(high.powers))
+    powers.subtract(dict(low.powers))
+    return {Quantity.of(powers): more}, less
 
 
 def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Quantity]]:
@@ -117,18 +65,17 @@ def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Q
     for tie in hypothesis.ties:
         ties.append(linear(tie, is_tie=True))
         if (rest := ties[-1].substitute(solved)).is_constant:
-            raise UnfitError
+            raise UnfitError("An equality follows from the others.")
         solved = with_solution(solved, rest)
     groups = [[linear(r).substitute(solved) for r in region.rows] for region in hypothesis.regions]
     regions = tuple(Region(tuple(irredundant(rows))) for rows in groups if not conflict(rows))
     if not regions:
-        reason = "its constraints contradict each other"
-        raise HypothesisError(f"{hypothesis.name} is impossible: {reason}.")
+        raise contradiction(hypothesis)
     result = replace(hypothesis, regions=regions, equalities=tuple(ties), nonlinear_equalities=())
     return result, list(indices)
 
 
-class Tree:
+class _Nesting:
     """The nesting of some sets of cells within their simplexes."""
 
     def __init__(self, quantities: Iterable[Quantity], simplexes: Iterable[Cells]) -> None:
@@ -138,12 +85,12 @@ class Tree:
         for root in self._roots:
             self._split(root, {cells for cells in named if cells < root})
         if named - self._parents.keys() - self._roots:
-            raise UnfitError
+            raise UnfitError("A sum crosses simplexes.")
 
     def _split(self, node: Cells, inner: set[Cells]) -> None:
         children = [cells for cells in inner if not any(cells < other for other in inner)]
         if sum(map(len, children)) > len(frozenset().union(*children)):
-            raise UnfitError
+            raise UnfitError("Two sums overlap, and neither holds the other.")
         # Single cells beside a named sum are split off later, so that the sum stands alone.
         sums = [cells for cells in children if len(cells) > 1]
         rest = node.difference(*sums)
@@ -152,7 +99,7 @@ class Tree:
             self._split(child, {cells for cells in inner if cells < child})
 
     def splits(self, quantity: Quantity) -> dict[Cells, dict[Cells, int]]:
-        """Return the power of each child's share of its node."""
+        """Write a quantity as a product of shares: for each node, the power of each child's share."""
         powers: Counter[Cells] = Counter()
         for cells, power in quantity.powers:
             while cells in self._parents:
@@ -169,17 +116,17 @@ def _as_splits(
     hypothesis: Hypothesis, quantities: list[Quantity], simplexes: list[Cells], shape: Shape
 ) -> IndependentForm:
     """Treat the quantities as rates, odds or odds ratios of independent splits of the tree."""
-    tree, marginals = Tree(quantities, simplexes), {}
+    nesting, marginals = _Nesting(quantities, simplexes), {}
     shared, whole, taken = set[Cells](), set[Cells](), set[Cells]()
     for k, quantity in enumerate(quantities):
-        splits = tree.splits(quantity)
+        splits = nesting.splits(quantity)
         powers = {cells: power for split in splits.values() for cells, power in split.items()}
         children = sorted(powers, key=lambda cells: -powers[cells])
         signs, shapes = [powers[cells] for cells in children], list(map(shape, children))
         # Ratios among different children of a node are independent; a share needs it all.
         is_ratio = all(sum(split.values()) == 0 for split in splits.values())
         if whole & splits.keys() or (taken & powers.keys() if is_ratio else shared & splits.keys()):
-            raise UnfitError
+            raise UnfitError("Two quantities depend on the same split.")
         (shared if is_ratio else whole).update(splits)
         taken.update(powers)
         if signs == [1, 1, -1, -1] and is_ratio:
@@ -190,11 +137,10 @@ def _as_splits(
         elif signs == [1, -1] and is_ratio:
             marginals[k] = Marginal(LogOdds(), tuple(shapes))
         elif signs == [1] and not quantity.is_log:
-            marginals[k] = Marginal(
-                scipy.stats.beta, (shapes[0], shape(next(iter(splits))) - shapes[0])
-            )
+            (node,) = splits
+            marginals[k] = Marginal(scipy.stats.beta, (shapes[0], shape(node) - shapes[0]))
         else:
-            raise UnfitError
+            raise UnfitError("A quantity is no rate, odds or odds ratio.")
     return hypothesis, marginals, None
 
 
@@ -203,17 +149,18 @@ def _as_gammas(
 ) -> IndependentForm:
     """Treat disjoint sums within one simplex as the gamma variables that they are shares of.
 
-    That serves if no constraint has a constant.
+    That serves if no constraint has a constant. The density of q ties on the shares is that on the
+    gamma variables, over the mean of total**-q.
     """
     if any(q.is_log or [power for _, power in q.powers] != [1] for q in quantities):
-        raise UnfitError
+        raise UnfitError("A term is not a plain sum of cells.")
     sets = [cells for quantity in quantities for cells, _ in quantity.powers]
     union, ties = frozenset().union(*sets), len(hypothesis.equalities)
     root = next((root for root in simplexes if union <= root), None)
     if root is None or sum(map(len, sets)) > len(union) or ties >= shape(root):
-        raise UnfitError
+        raise UnfitError("The sums overlap or cross simplexes, or their tie has no density.")
     if any(row.constant for row in hypothesis.constraints):
-        raise UnfitError
+        raise UnfitError("A constraint has a constant.")
     marginals = {k: Marginal(scipy.stats.gamma, (shape(cells),)) for k, cells in enumerate(sets)}
     log_factor = math.lgamma(shape(root)) - math.lgamma(shape(root) - ties)
     return hypothesis, marginals, Estimate(log_factor)

@@ -24,7 +24,7 @@ from bih_pymc.hypotheses.expressions import apply, solutions
 from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
-from bih_pymc.probability.dirichlet.quantities import sums_in
+from bih_pymc.probability.dirichlet.products import factors_of, sums_in
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 
 
@@ -40,7 +40,8 @@ class InShares(NamedTuple):
 class DirichletTree:
     """Branches with Dirichlet `shapes`. The first `cells` of them are the cells.
 
-    `parents` has the branch that each one is a share of, or -1 - k for a share of sample k.
+    Both arrays have an entry for each branch. `parents` has the branch that each one is a share of,
+    or -1 - k for a share of sample k.
     """
 
     shapes: Array
@@ -85,17 +86,14 @@ class DirichletTree:
         return np.multiply.reduceat(shares[..., branches[order]], starts, axis=-1)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass of a hypothesis on the cells."""
         shares, rewritten, factor = self.in_shares(hypothesis)
         mass = shares.mass(rewritten, effort)
         return Mass(mass.inside * factor, mass.outside) if factor.log_value else mass
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count independent draws."""
         return count_draws(self, hypothesis, effort, cost=0.0)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw the cells that a hypothesis names."""
         paths = {cell: self._path(cell) for cell in hypothesis.parameters}
         branches = sorted({branch for path in paths.values() for branch in path})
         drawn = dict(zip(branches, LogGammas(self.shares, branches).draw(rng, size).T, strict=True))
@@ -128,9 +126,8 @@ class DirichletTree:
             nonlinear_equalities=tuple(tie.substitute(solved) for tie in equalities.nonlinear),
         )
         tilted = replace(self, shapes=shapes)
-        return InShares(
-            tilted.shares, rewritten, Estimate(tilted.log_normaliser - self.log_normaliser)
-        )
+        factor = Estimate(tilted.log_normaliser - self.log_normaliser)
+        return InShares(tilted.shares, rewritten, factor)
 
     @cached_property
     def _sizes(self) -> NDArray[np.intp]:
@@ -153,34 +150,19 @@ class DirichletTree:
         for branch, rests in below.items():
             powers = Counter({parameter(branch): 1})
             if len(rests) < self._sizes[branch]:
-                powers.update(_factors(self._total(rests)))
+                powers.update(factors_of(self._total(rests)))
             parts.append((_product(powers), 1.0))
         return combine(parts)
 
     def _rewritten(self, row: Expression) -> Expression:
+        """Return an expression in the cells as one in the branches' shares."""
         parts = [(number(row.constant), 1.0)]
         for cells, weight in sums_in(row).items():
             parts.append((self._total([self._path(cell) for cell in cells]), weight))
         for call, weight in row.calls:
             called = apply(call.function, [self._rewritten(each) for each in call.arguments])
-            parts.append((_product(_factors(called)), weight))
+            parts.append((_product(factors_of(called)), weight))
         return combine(parts)
-
-
-def _factors(row: Expression) -> Counter[Expression]:
-    """Return the factors of a product with their whole powers. Anything else is one factor."""
-    if row.terms or row.constant or [weight for _, weight in row.calls] != [1.0]:
-        return Counter({row: 1})
-    ((call, _),) = row.calls
-    first, last, powers = call.arguments[0], call.arguments[-1], Counter[Expression]()
-    if call.function == "product":
-        for factor in call.arguments:
-            powers.update(_factors(factor))
-    elif call.function == "power" and last.is_constant and last.constant % 1 == 0:
-        powers.update({base: int(last.constant) * k for base, k in _factors(first).items()})
-    else:
-        powers[row] = 1
-    return powers
 
 
 def _product(powers: Counter[Expression]) -> Expression:
@@ -196,7 +178,7 @@ def _terms(row: Expression) -> list[tuple[Expression, float]]:
 
 def _common_shares(row: Expression) -> dict[int, int]:
     """Return the branches that are factors of all terms of a sum, with their powers."""
-    terms = [_factors(term) for term, _ in _terms(row)]
+    terms = [factors_of(term) for term, _ in _terms(row)]
     if row.constant or len(terms) < 2:
         return {}
     powers = {k: min(factors[parameter(k)] for factors in terms) for k in row.parameters}
@@ -204,11 +186,12 @@ def _common_shares(row: Expression) -> dict[int, int]:
 
 
 def _divided(row: Expression, common: dict[int, int]) -> Expression:
+    """Divide each term of a sum by some powers of shares."""
     if not common:
         return row
     parts = []
     for term, weight in _terms(row):
-        powers = _factors(term)
+        powers = factors_of(term)
         powers.subtract({parameter(branch): power for branch, power in common.items()})
         parts.append((_product(powers), weight))
     return combine(parts)

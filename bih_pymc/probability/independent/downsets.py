@@ -1,6 +1,13 @@
-"""Recursions over the down-sets of a partial order: counting orderings, and planning integrals.
+"""Recursions over the down-sets of a partial order, which count its orderings or integrate it.
 
-The count of linear extensions is that of Kangas, Hankala, Niinimäki & Koivisto (2016).
+A down-set holds, with each of its elements, all that lie below that element. Sets are bit masks.
+
+1. One of a down-set's maximal elements is its greatest. Removing it leaves a smaller down-set.
+2. The connected parts of that remainder do not constrain each other, so they are treated apart.
+3. A `Program` lists all down-sets that arise in this way, the small ones first.
+
+Run on integers, it counts the linear extensions (Kangas, Hankala, Niinimäki & Koivisto, 2016). Run
+on distribution functions, in `kernels.py`, it gives the probability of the order.
 """
 
 import math
@@ -14,8 +21,9 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.posets import Poset, members
 
-# Each way to plan is tried with a small allowance first, so a bad one cannot hold up a good one.
 _ALLOWANCES = (400, 4_000, 40_000)
+"""Limits on the steps of planning. Each way to plan is tried with a small one first, so that a bad
+way cannot hold up a good one. Past the last, planning alone would cost as much as simulation."""
 
 type Term = tuple[int, list[int]]
 """A maximal element, and the connected parts of the down-set that it leaves."""
@@ -29,9 +37,13 @@ class Program:
 
     @cached_property
     def code(self) -> NDArray[np.int64]:
-        """The program as `kernels.sweep` reads it."""
+        """The program as the flat array that the kernels read.
+
+        First comes the number of down-sets. Each then has its number of terms, and for each term
+        the maximal element, the number of parts, and the place of each part among the down-sets.
+        """
         place = {downset: k for k, downset in enumerate(self.terms)}
-        code = []
+        code = [len(self.terms)]
         for terms in self.terms.values():
             code.append(len(terms))
             for element, parts in terms:

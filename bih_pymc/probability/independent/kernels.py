@@ -1,8 +1,16 @@
-"""Integrate a partial order on independent variables, panel by panel.
+"""Integrate a partial order on independent variables by composite Gauss-Legendre quadrature.
 
-A program lists down-sets S, each after those that it needs. `F_S(x)` is the probability that S
-is rightly ordered and lies below x. Its derivative is a sum of terms, one for each maximal
-element: that element's density times the `F` of each connected part of the rest.
+For a down-set S (see `downsets.py`), let `F_S(x)` be the probability that its elements are rightly
+ordered and all below x. The derivative of `F_S` has a term for each maximal element of S: that
+element's density, times the `F` of each connected part of the rest.
+
+1. Cut the axis into intervals, the panels, each with `POINTS` nodes.
+2. Go through the panels in order. In each, compute every down-set's derivative at the nodes, and
+   integrate the polynomial through those values to get its `F` at the nodes.
+3. After the last panel, the `F` of the whole set is the mass of the order.
+
+An order may be cut into a lower part, which is integrated upwards, and an upper part, which is
+integrated downwards. That can leave far fewer down-sets.
 """
 
 import math
@@ -15,6 +23,7 @@ from bih_pymc.probability.kernels.compiling import compiled
 from bih_pymc.probability.kernels.truncated import Floats
 
 POINTS = 8
+"""Nodes in a panel. The polynomial through them has degree 7, so the error falls as width**8."""
 NODES, _WEIGHTS = legendre.leggauss(POINTS)
 _LAGRANGE = np.linalg.inv(legendre.legvander(NODES, POINTS - 1))
 # Row i integrates the polynomial through the nodes from the panel's start to node i.
@@ -22,14 +31,18 @@ _PARTIAL = np.ascontiguousarray(legendre.legval(NODES, legendre.legint(_LAGRANGE
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 MEAN, SD, FROM, TO, FINE_FROM, FINE_TO = range(6)
-"""The columns that describe a variable. Its density counts between FROM and TO, and panels are
-kept narrow for it between FINE_FROM and FINE_TO."""
+"""The columns of `variables`, which has a row for each normal variable. Its density counts between
+FROM and TO, and panels are kept narrow for it between FINE_FROM and FINE_TO."""
 _PANEL_WIDTH = 2.5
+"""In SDs, for the first and coarsest pass, which then has about three nodes to an SD."""
+
+type Code = NDArray[np.int64]
+"""A `Program.code`."""
 
 
 @compiled()
 def lay_panels(variables: Floats, edges: Floats) -> int:
-    """Write the starts and ends of the coarsest panels; return their number, or 0 if too many."""
+    """Write each coarsest panel's two ends in a row of `edges`; return how many, or 0 if too many."""
     x, count = -np.inf, 0
     while True:
         end, covered = np.inf, False
@@ -58,29 +71,28 @@ def lay_panels(variables: Floats, edges: Floats) -> int:
 
 
 @compiled()
-def sweep(
+def _run_program(
     variables: Floats,
     edges: Floats,
     pieces: int,
-    sign: float,
-    program: NDArray[np.int64],
-    states: int,
-    trace: Floats,
     table: Floats,
+    program: Code,
+    sign: float,
+    trace: Floats,
 ) -> float:
-    """Run a program over the panels, each cut in `pieces`; return the last down-set's log mass.
+    """Run a program over the panels, and return the log mass of its last down-set.
 
-    With a `sign` of -1 the sweep runs downwards. The program holds, for each down-set, its number
-    of terms, and for each term the element, the number of parts and the parts. If `trace` has
-    rows, the downward sweep leaves the log of its last derivative there, and the upward sweep
-    returns the integral of that derivative times its own last `F`. If `table` has rows, it holds
-    the log densities by panel, variable and node, in place of the normal ones.
+    With a `sign` of -1 it runs downwards. If `trace` has rows, one for each panel, the downward
+    pass leaves the log of its last derivative there. The upward pass then returns the integral of
+    that derivative times its own last `F`, which joins the two parts.
     """
+    downsets = program[0]
     count, panels = max(len(variables), table.shape[1]), len(edges) * pieces
+    # The first `count` rows hold the densities at the nodes, and the others each down-set's F.
     # One log scale for each row and panel: a single one would underflow in far tails.
-    values, scales = np.empty((count + states, POINTS)), np.empty(count + states)
-    slope, term = np.empty(POINTS), np.empty(POINTS)
-    for row in range(count + states):
+    values, scales = np.empty((count + downsets, POINTS)), np.empty(count + downsets)
+    derivative, term = np.empty(POINTS), np.empty(POINTS)
+    for row in range(count + downsets):
         scales[row] = -np.inf
     joined = top = -np.inf
     for step in range(panels):
@@ -104,11 +116,11 @@ def sweep(
                 for i in range(POINTS):
                     z = centre + reach * NODES[i]
                     values[v, i] = math.exp(0.5 * (nearest - z) * (nearest + z))
-        at = 0
-        for row in range(count, count + states):
+        at = 1
+        for row in range(count, count + downsets):
             top = -np.inf
             for i in range(POINTS):
-                slope[i] = 0.0
+                derivative[i] = 0.0
             terms = program[at]
             at += 1
             for _ in range(terms):
@@ -130,10 +142,10 @@ def sweep(
                     for i in range(POINTS):
                         term[i] *= values[count + program[k], i]
                 for i in range(POINTS):
-                    slope[i] = old * slope[i] + term[i]
+                    derivative[i] = old * derivative[i] + term[i]
             whole = 0.0
             for i in range(POINTS):
-                whole += _WEIGHTS[i] * slope[i]
+                whole += _WEIGHTS[i] * derivative[i]
             if whole < 1e-300:
                 for i in range(POINTS):
                     values[row, i] = 1.0
@@ -146,13 +158,13 @@ def sweep(
             for i in range(POINTS):
                 part = 0.0
                 for j in range(POINTS):
-                    part += _PARTIAL[i, j] * slope[j]
+                    part += _PARTIAL[i, j] * derivative[j]
                 values[row, i] = before + share * min(max(part / whole, 0.0), 1.0)
         if not len(trace):
             continue
         for i in range(POINTS):
             if sign < 0:
-                trace[panel, POINTS - 1 - i] = top + math.log(slope[i])
+                trace[panel, POINTS - 1 - i] = top + math.log(derivative[i])
             elif trace[panel, i] + scales[-1] > -np.inf:
                 gain = trace[panel, i] + scales[-1] + math.log(half * _WEIGHTS[i] * values[-1, i])
                 if gain > -np.inf:
@@ -161,53 +173,36 @@ def sweep(
 
 
 @compiled()
-def sweep_both(
-    variables: Floats,
-    edges: Floats,
-    pieces: int,
-    table: Floats,
-    upward: NDArray[np.int64],
-    lower_states: int,
-    downward: NDArray[np.int64],
-    upper_states: int,
+def integrate_order(
+    variables: Floats, edges: Floats, pieces: int, table: Floats, upward: Code, downward: Code
 ) -> float:
-    """Return the log mass of an order whose upper part is swept down, and its lower part up."""
-    trace = np.empty((len(edges) * pieces if lower_states and upper_states else 0, POINTS))
+    """Return the log mass of an order, given the programs of its lower and its upper part.
+
+    `edges` has shape (panels, 2), and each panel is cut in `pieces`. The densities are those of the
+    normal `variables`, unless `table` has their logs, in the shape (panels * pieces, variables, POINTS).
+    """
+    has_lower, has_upper = upward[0] > 0, downward[0] > 0
+    trace = np.empty((len(edges) * pieces if has_lower and has_upper else 0, POINTS))
     log_mass = np.nan
-    if upper_states:
-        log_mass = sweep(variables, edges, pieces, -1.0, downward, upper_states, trace, table)
-    if lower_states:
-        log_mass = sweep(variables, edges, pieces, 1.0, upward, lower_states, trace, table)
+    if has_upper:
+        log_mass = _run_program(variables, edges, pieces, table, downward, -1.0, trace)
+    if has_lower:
+        log_mass = _run_program(variables, edges, pieces, table, upward, 1.0, trace)
     return log_mass
 
 
 @compiled()
-def sweep_each(
-    members: Floats,
-    edges: Floats,
-    pieces: int,
-    most_panels: float,
-    upward: NDArray[np.int64],
-    lower_states: int,
-    downward: NDArray[np.int64],
-    upper_states: int,
+def integrate_normals(
+    batch: Floats, edges: Floats, pieces: int, most_panels: float, upward: Code, downward: Code
 ) -> Floats:
     """Return an order's log mass for each set of normal variables; NaN if it takes too many panels.
 
-    `edges` is room to lay the panels in.
+    `batch` has shape (sets, variables, 6), and `edges` is room to lay the panels in.
     """
-    log_masses, table = np.empty(len(members)), np.empty((0, 0, POINTS))
-    for k in range(len(members)):
-        count, log_masses[k] = lay_panels(members[k], edges), np.nan
+    log_masses, table = np.empty(len(batch)), np.empty((0, 0, POINTS))
+    for k in range(len(batch)):
+        count, log_masses[k] = lay_panels(batch[k], edges), np.nan
         if 0 < count * pieces <= most_panels:
-            log_masses[k] = sweep_both(
-                members[k],
-                edges[:count],
-                pieces,
-                table,
-                upward,
-                lower_states,
-                downward,
-                upper_states,
-            )
+            panels = edges[:count]
+            log_masses[k] = integrate_order(batch[k], panels, pieces, table, upward, downward)
     return log_masses

@@ -13,7 +13,10 @@ from bih_pymc.probability.independent.downsets import Program, count_orderings, 
 
 @dataclass(frozen=True)
 class Order:
-    """A partial order and bounds on `slope * x + offset`, for each x in `poset.labels`."""
+    """A partial order and bounds on `slope * x + offset`, for each x in `poset.labels`.
+
+    Each array has one entry for each label.
+    """
 
     poset: Poset
     slope: Array
@@ -38,9 +41,9 @@ class Order:
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
 
-@lru_cache(maxsize=256)  # The prior and the posterior ask about the same rows.
+@lru_cache(maxsize=256)  # The prior and the posterior ask about the same constraints.
 def as_order(rows: tuple[Expression, ...]) -> Order | None:
-    """Return feasible rows as an order, if they link their parameters in pairs consistently.
+    """Return feasible inequalities as an order; None unless they link all parameters in pairs.
 
     `a > 2*b + 1` is an order on `a` and `2*b + 1`, unless another row needs `b` on another scale.
     """

@@ -1,4 +1,13 @@
-"""The mass of a partial order on independent normal variables, by counting or by quadrature."""
+"""The mass of a partial order on independent variables, by counting or by quadrature.
+
+1. If the variables are identically distributed and unbounded, count the order's linear extensions.
+2. Otherwise find, for each normal variable, the window that holds its mass given the order. Where
+   the means contradict the order, that lies around the constrained mode and not around the mean.
+3. Integrate over those windows (`stars.py` or `kernels.py`), and halve the panels until the result
+   settles. The last change gives the error.
+
+Variables that are not normal bring their own panels, and take only the last step.
+"""
 
 from collections.abc import Callable
 
@@ -17,23 +26,28 @@ from bih_pymc.probability.normal.masses import Masses
 type Indices = NDArray[np.intp]
 
 _REACH = 7.5
-"""Standard deviations to cover on each side of the constrained mode."""
+"""SDs to cover on each side of the constrained mode. A normal has 6e-14 of its mass beyond them."""
 _TOLERANCE = 1e-6
-_GAIN = 16
-"""Halving the panels divides the error by hundreds; this is the cautious figure."""
-_STEEPEST = 300.0
-"""Past this conflict with the data, in SDs, panels get too many and sampling is very precise."""
-_MOST_STRAIN = 6e4
-"""The same for the conflicts of all variables together, times their number."""
-_MOST_PANELS = 20_000
-_MOST_STEPS = 6e7
+"""The error of a log mass at which halving stops. It lies below the digits that any table shows."""
+_ERROR_REDUCTION = 16
+"""What halving the panels is taken to divide the error by. In the limit it is hundreds."""
+_MOST_CONFLICT = 300.0
+"""Past this distance from a mean to the constrained mode, in SDs, the panels get too many. Importance
+sampling is very precise there."""
+_MOST_JOINT_CONFLICT = 6e4
+"""The same limit for the sum of those distances times the number of variables."""
+_MOST_PANELS, _MOST_STEPS = 20_000, 6e7
+"""Limits on the panels, and on panels times the program's length, which keep a pass to seconds."""
 _MOST_TABULATED = 5e5
+"""The most panels times variables in a table of densities, which then takes 32 MB."""
 
 
 def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | None:
     """Return the mass for each row of means and SDs, or None if the order is too hard.
 
-    The mass is NaN for a row on which this route would blow up.
+    `mean` and `sd` have shape (rows, variables). `shares` has each row's weight in the sum that the
+    caller wants, so that a row of little weight can be rougher. The mass is NaN for a row on which
+    quadrature would cost too much.
     """
     mean, sd = mean * order.slope + order.offset, sd * np.abs(order.slope)
     origin = mean[:, :1]
@@ -44,18 +58,19 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | 
         return None if share is None else Masses.exact(np.full(len(mean), share), Route.ORDERINGS)
     if order.programs is None:
         return None
+    codes = [program.code for program in order.programs]
     windows, is_steep = _windows(order, mean, sd, lower, upper)
-    codes, most, star = _codes(order), _most_panels(order), Star.of(order, windows)
+    most, star = _most_panels(codes), Star.of(order, windows)
 
     def log_masses(rows: Indices, pieces: int) -> Array:
         if star and not is_steep.any():
             return star.log_masses(rows, pieces)
         logs = np.full(len(rows), np.nan)
         edges, mild = np.empty((_MOST_PANELS // 8, 2)), np.flatnonzero(~is_steep[rows])
-        logs[mild] = kernel.sweep_each(windows[rows[mild]], edges, pieces, most, *codes)
+        logs[mild] = kernel.integrate_normals(windows[rows[mild]], edges, pieces, most, *codes)
         return logs
 
-    log_value, error = _halved(log_masses, _TOLERANCE / np.maximum(shares, 1e-4))
+    log_value, error = _refine(log_masses, _TOLERANCE / np.maximum(shares, 1e-4))
     log_value = np.minimum(log_value, 0.0)
     return Masses(log_value, log_value + np.log(error), frozenset({Route.QUADRATURE}))
 
@@ -63,9 +78,9 @@ def order_mass(order: Order, mean: Array, sd: Array, shares: Array) -> Masses | 
 def _windows(
     order: Order, mean: Array, sd: Array, lower: Array, upper: Array
 ) -> tuple[Array, NDArray[np.bool_]]:
-    """Describe each variable for the kernel, with the stretch that holds its constrained mass.
+    """Return the kernels' `variables` for each row, in the shape (rows, variables, 6).
 
-    Also returns for each row whether it conflicts with the order too steeply.
+    Also returns for each row whether its means contradict the order by too much for quadrature.
     """
     covers = order.poset.covers()
     is_chain = covers == [(k + 1, k) for k in range(mean.shape[1] - 1)]
@@ -77,14 +92,16 @@ def _windows(
         np.minimum(low[lesser], low[greater], out=low[lesser])
     low, high = np.clip(low.T, lower, upper), np.clip(high.T, lower, upper)
     is_steep = np.zeros(len(mean), dtype=bool)
-    doubt = (np.maximum(high, mean) - np.minimum(low, mean)) / sd
-    for k in np.flatnonzero((doubt > 2 * _REACH).any(axis=1) | _is_strained(doubt)):
+    displacements = (np.maximum(high, mean) - np.minimum(low, mean)) / sd
+    for k in np.flatnonzero(
+        (displacements > 2 * _REACH).any(axis=1) | _conflict_jointly(displacements)
+    ):
         if is_chain and not order.is_bounded:
             low[k] = high[k] = scipy.optimize.isotonic_regression(mean[k], weights=sd[k] ** -2).x
         else:
             low[k] = high[k] = _mode(covers, mean[k], sd[k], lower[k], upper[k])
         conflicts = np.abs(low[k] - mean[k]) / sd[k]
-        is_steep[k] = conflicts.max() > _STEEPEST or _is_strained(conflicts)
+        is_steep[k] = conflicts.max() > _MOST_CONFLICT or _conflict_jointly(conflicts)
     # Many wide variables can push a narrow one further than its own SD would suggest.
     widest = _REACH * sd.max(axis=1, keepdims=True)
     windows = np.empty((*mean.shape, 6))
@@ -96,9 +113,12 @@ def _windows(
     return windows, is_steep
 
 
-def _is_strained(conflicts: Array) -> NDArray[np.bool_]:
-    """Variables that press on each other add up their slopes, and each panel costs work for all."""
-    return np.asarray(conflicts.sum(axis=-1) * conflicts.shape[-1] > _MOST_STRAIN)
+def _conflict_jointly(conflicts: Array) -> NDArray[np.bool_]:
+    """Return whether the distances to the constrained mode are too large together.
+
+    The slopes of variables that press on each other add up, and each panel costs work for all.
+    """
+    return np.asarray(conflicts.sum(axis=-1) * conflicts.shape[-1] > _MOST_JOINT_CONFLICT)
 
 
 def _mode(
@@ -116,10 +136,15 @@ def _mode(
 def tabulated_mass(
     order: Order, edges: Array, log_densities: Callable[[Array], Array]
 ) -> Estimate | None:
-    """Return the mass of an order, given each variable's log density at any points; None if too hard."""
+    """Return the mass of an order on variables of any distribution; None if it is too hard.
+
+    `edges` has the two ends of each panel in a row. `log_densities` maps points of any shape to the
+    variables' log densities there, along a new first axis.
+    """
     if order.programs is None:
         return None
-    most = min(_most_panels(order), _MOST_TABULATED / len(order.slope))
+    codes = [program.code for program in order.programs]
+    most = min(_most_panels(codes), _MOST_TABULATED / len(order.slope))
 
     def log_masses(_: Indices, pieces: int) -> Array:
         if not 0 < len(edges) * pieces <= most:
@@ -127,25 +152,17 @@ def tabulated_mass(
         steps = (np.arange(pieces)[:, None] + (1 + kernel.NODES) / 2).ravel() / pieces
         nodes = (edges[:, :1] + np.diff(edges) * steps).reshape(-1, kernel.POINTS)
         table = np.ascontiguousarray(log_densities(nodes).swapaxes(0, 1))
-        return np.full(1, kernel.sweep_both(np.empty((0, 6)), edges, pieces, table, *_codes(order)))
+        return np.full(1, kernel.integrate_order(np.empty((0, 6)), edges, pieces, table, *codes))
 
-    (log_value,), (error,) = _halved(log_masses, np.full(1, _TOLERANCE))
+    (log_value,), (error,) = _refine(log_masses, np.full(1, _TOLERANCE))
     return None if np.isnan(log_value) else Estimate(float(log_value), float(error))
 
 
-def _codes(order: Order) -> tuple[NDArray[np.int64], int, NDArray[np.int64], int]:
-    """Return the upward and the downward program, each with its number of down-sets."""
-    assert order.programs is not None
-    upward, downward = order.programs
-    return upward.code, len(upward.terms), downward.code, len(downward.terms)
+def _most_panels(codes: list[kernel.Code]) -> float:
+    return min(float(_MOST_PANELS), _MOST_STEPS / sum(map(len, codes)))
 
 
-def _most_panels(order: Order) -> float:
-    upward, _, downward, _ = _codes(order)
-    return min(float(_MOST_PANELS), _MOST_STEPS / (len(upward) + len(downward)))
-
-
-def _halved(log_masses: Callable[[Indices, int], Array], tolerances: Array) -> tuple[Array, Array]:
+def _refine(log_masses: Callable[[Indices, int], Array], tolerances: Array) -> tuple[Array, Array]:
     """Halve the panels of some integrals until their odds settle; return log masses and errors.
 
     `log_masses` takes the numbers of some integrals and the pieces to cut each panel in. It gives NaN
@@ -156,7 +173,7 @@ def _halved(log_masses: Callable[[Indices, int], Array], tolerances: Array) -> t
     while len(rows):
         finer = log_masses(rows, pieces)
         with np.errstate(invalid="ignore"):
-            error = np.abs(finer - values[rows]) / _GAIN
+            error = np.abs(finer - values[rows]) / _ERROR_REDUCTION
         # Near 1 the complement needs more digits; a vanishing mass can spare some.
         scale = np.maximum(np.abs(finer).clip(1e-4, 1.0), -finer / 50)
         values[rows], errors[rows] = finer, np.maximum(error, 1e-12)

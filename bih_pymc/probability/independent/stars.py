@@ -21,13 +21,15 @@ _MOST_VALUES = 400
 
 @dataclass(frozen=True)
 class Star:
-    """Sets of normal variables, as the kernels describe them, with the one that all others are compared to."""
+    """Sets of normal variables under an order in which all are compared with one, the hub."""
 
     windows: Array
+    """The kernels' `variables` for each set, of shape (sets, variables, 6)."""
     hub: int
     signs: Array
     """1 for a variable below the hub, -1 for one above it, and 0 for the hub."""
     steps: int
+    """Of the trapezoidal rule over the hub's window, in its coarsest pass."""
 
     @classmethod
     def of(cls, order: Order, windows: Array) -> "Star | None":
@@ -49,7 +51,6 @@ class Star:
         hub = windows[:, self.hub]
         x, step = np.linspace(hub[:, FROM], hub[:, TO], self.steps * pieces + 1, retstep=True)
         z = (x[..., None] - windows[..., MEAN]) / windows[..., SD]
-        logs = (
-            log_ndtr(z[..., is_leaf] * self.signs[is_leaf]).sum(axis=-1) - z[..., self.hub] ** 2 / 2
-        )
+        logs = log_ndtr(z[..., is_leaf] * self.signs[is_leaf]).sum(axis=-1)
+        logs -= z[..., self.hub] ** 2 / 2
         return logsumexp(logs, axis=0) + np.log(step / hub[:, SD] / math.sqrt(2 * math.pi))

@@ -17,14 +17,16 @@ SPREAD = np.sinh(np.linspace(-1, 1, 801) * 45)
 
 @dataclass(frozen=True, eq=False)
 class Tabulated:
-    """A distribution in SciPy's manner, whose quantiles are read roughly from a grid."""
+    """A distribution with the methods of SciPy's that `Marginal` uses.
+
+    Its quantiles only place the panels of a quadrature, so they are read roughly from a grid.
+    """
 
     logpdf: Callable[[Array], Array]
     grid: Array
     lowest: float = -math.inf
 
     def support(self) -> tuple[float, float]:
-        """Return the ends of the support."""
         return self.lowest, math.inf
 
     @cached_property
@@ -47,9 +49,10 @@ def variance_marginal(mixture: NormalMixture) -> Marginal:
 
     def logpdf(x: Array) -> Array:
         logs = np.log(x)
-        heights = mixture.log_weights(np.ravel(logs)).reshape(np.shape(logs))
-        return np.asarray(heights - logs - mixture.log_evidence)
+        log_weights = mixture.log_weights(np.ravel(logs)).reshape(np.shape(logs))
+        return np.asarray(log_weights - logs - mixture.log_evidence)
 
+    # The inverse gamma's right tail is a power law, so the grid goes on to the end of floating point.
     steps = np.append(SPREAD / mixture.shape**0.5, np.arange(-10, 500, 2))
     grid = np.exp(np.unique((mixture.typical_log_variance + steps.clip(-10, 500)).clip(max=700)))
     return Marginal(Tabulated(logpdf, grid, 0.0), ())
