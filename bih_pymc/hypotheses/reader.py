@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
@@ -11,7 +12,7 @@ from bih_pymc.errors import HypothesisError, listed
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expansion import Expansion
 from bih_pymc.hypotheses.expressions import parameters_of
-from bih_pymc.hypotheses.grammar import parse
+from bih_pymc.hypotheses.grammar import ORDERS, parse
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, unconstrained
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer, UnreadShorthandError
 from bih_pymc.hypotheses.names import Operand, Parameters, Selection, as_number, canonical
@@ -70,15 +71,30 @@ def _definitions(define: Mapping[str, str] | None, entries: Mapping[str, str]) -
 
 def named_variables(
     hypotheses: Hypotheses | None, parameters: Parameters, define: Mapping[str, str] | None
-) -> set[str]:
-    """Return the variables that some hypotheses, or their shorthands, mention by name or label."""
+) -> dict[str, bool]:
+    """Return the variables that some hypotheses, or their shorthands, mention by name or label.
+
+    The value says whether the text tells a variable's elements apart: by an index, by ordering them,
+    or by setting their `min` or `max` against another mention. Only the tokens are read.
+    """
     pieces = [] if hypotheses is None else tokenized(hypotheses, parameters, define)
-    tokens = [token for _, each in pieces for token in each]
+    texts = [(arithmetic.source, tokens) for arithmetic, tokens in pieces]
     if definitions := _definitions(define, {}):
-        for _, each in _each(definitions, _with_shorthands(parameters, definitions)):
-            tokens += each
-    named = (token.value for token in tokens if token.kind == "NAME")
-    return {each.variable.name for each in named if isinstance(each, Selection)}
+        texts += _each(definitions, _with_shorthands(parameters, definitions))
+    found: dict[str, bool] = {}
+    for source, tokens in texts:
+        names = {
+            k: token.value.variable.name
+            for k, token in enumerate(tokens)
+            if token.kind == "NAME" and isinstance(token.value, Selection)
+        }
+        mentions = Counter(names.values())
+        for k, name in names.items():
+            caller = tokens[k - 2].value if k > 1 and tokens[k - 2].kind == "FUNCTION" else None
+            is_compared = caller in ORDERS or (caller in ("min", "max") and mentions[name] > 1)
+            is_indexed = source.text[tokens[k].end - 1] == "]"
+            found[name] = found.get(name, False) or is_indexed or is_compared
+    return found
 
 
 def read_one(

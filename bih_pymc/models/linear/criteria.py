@@ -23,7 +23,7 @@ from bih_pymc.models.linear.priors.conjugate import (
     variance_posterior,
     with_defaults,
 )
-from bih_pymc.models.linear.priors.splitting import Subspace
+from bih_pymc.models.linear.priors.subspace import Subspace
 from bih_pymc.models.linear.sampler import restricted_draws
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variables import log_densities
@@ -93,7 +93,7 @@ class _TruncatedMoments:
     def _shifted(self, shape: float = 0.0, mean: Array | float = 0.0) -> Estimate:
         base, rate = variance_posterior(self.prior, self.space)
         root = np.eye(self.space.size) / self._weight**0.5
-        return self._mass(self.space.along / self._weight + mean, root, base + shape, rate)
+        return self._mass(self.space.estimates / self._weight + mean, root, base + shape, rate)
 
     @cached_property
     def _fit(self) -> Estimate:
@@ -103,7 +103,7 @@ class _TruncatedMoments:
         """Return the parts of the L measure, and the deviance information criterion."""
         space, weight = self.space, self._weight
         shape, rate = variance_posterior(self.prior, space)
-        count, size, centre = space.summary.count, space.size, space.along / weight
+        count, size, centre = space.summary.count, space.size, space.estimates / weight
         variance = rate / (shape - 1) * math.exp((self._shifted(-1) / self._fit).log_value)
         precision = shape / rate * math.exp((self._shifted(1) / self._fit).log_value)
         by_shape = (self._shifted(0.25) / self._shifted(-0.25)).log_value / 0.5
@@ -118,7 +118,7 @@ class _TruncatedMoments:
         distance = 2 * ((shape + size / 2 - 1) * variance - rate) / weight
         scaled = 2 * (shape + size / 2 - rate * precision) / weight
         # Stretching c keeps it in the cone, so the mean of c * (c - centre) / sigma2 is known.
-        cross, miss = size / weight - scaled, centre - space.along
+        cross, miss = size / weight - scaled, centre - space.estimates
         deviance = (space.residual + miss @ miss) * precision + scaled + 2 * (1 - weight) * cross
         squares = space.residual + (miss + shift) @ (miss + shift)
         plugged = count * math.log(2 * math.pi * variance) + squares / variance
@@ -134,12 +134,12 @@ class _TruncatedMoments:
         logs = []
         for *z, y in tracked(rows, "Leaving each out"):
             left = np.array(z) / weight**0.5
-            kept, miss = 1 - left @ left, y - np.dot(z, space.along) / weight
+            kept, miss = 1 - left @ left, y - np.dot(z, space.estimates) / weight
             if kept < 1e-12:
                 logs.append(-math.inf)  # Nothing else tells about this person's group.
                 continue
             rate_without = rate - miss**2 / kept / 2
-            mean = (space.along - np.array(z) * miss / kept) / weight
+            mean = (space.estimates - np.array(z) * miss / kept) / weight
             root = (np.eye(len(left)) + np.outer(left, left) / (kept + kept**0.5)) / weight**0.5
             scale = math.sqrt(rate_without / (shape - 0.5) / kept)
             log_density = scipy.stats.t.logpdf(miss / kept, 2 * shape - 1, 0, scale)

@@ -10,7 +10,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import BURN_IN, Chains, Sampler
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
 from bih_pymc.models.linear.kernels import pooled_chain
-from bih_pymc.models.linear.priors.completion import Split
+from bih_pymc.models.linear.priors.completion import ByCompletion
 from bih_pymc.models.linear.priors.encompassing import known_variance
 from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
 from bih_pymc.priors.prior import Prior
@@ -27,7 +27,7 @@ def mixture_draws(
     posterior: Distribution, hypothesis: Hypothesis, sampler: Sampler
 ) -> Array | None:
     """Return the coefficients and then the variance, by chain and draw; None if it is no such mixture."""
-    if isinstance(posterior, Split):
+    if isinstance(posterior, ByCompletion):
         mixture = posterior.mixture(hypothesis)
         if not isinstance(mixture, NormalMixture):
             return None

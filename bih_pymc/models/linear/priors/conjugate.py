@@ -1,4 +1,8 @@
-"""The conjugate normal and inverse gamma prior, in closed form."""
+"""The conjugate prior: coefficients that are normal given the variance, which is inverse gamma.
+
+The prior is worth `a0` times the data, so the posterior shrinks least squares by `1 / (1 + a0)`, and
+the marginal likelihood has a closed form. See Hoijtink, Klugkist & Boelen (2008), chapter 8.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +15,8 @@ import scipy
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Hypothesis, unconstrained
-from bih_pymc.models.linear.priors.completion import Completion
-from bih_pymc.models.linear.priors.splitting import Subspace, require_contrasts, split_update
+from bih_pymc.models.linear.priors.completion import Completion, completion_update
+from bih_pymc.models.linear.priors.subspace import Subspace, require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variables import LinearVariables, MeansRule
 from bih_pymc.priors.linear import Conjugate, InverseGamma
@@ -22,6 +26,7 @@ from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import union_inside
 
 _LARGEST_A0 = 100.0
+"""The end of the search. The data then have under 1% of the weight, so a maximum here counts as none."""
 
 
 def with_defaults(
@@ -52,21 +57,22 @@ def _conditioned(prior: Conjugate, summary: LinearSummary) -> Update:
     def complete(hypothesis: Hypothesis) -> Completion:
         return _completion(prior, Subspace(summary, hypothesis, prior.mean))
 
-    update = split_update(complete, lambda hypothesis: hypothesis.equalities)
-    return replace(update, evidence=lambda _: complete(unconstrained()).evidence)
+    return replace(
+        completion_update(complete), evidence=lambda _: complete(unconstrained()).evidence
+    )
 
 
 def variance_posterior(prior: Conjugate, space: Subspace) -> InverseGamma:
     """Return the shape and the rate of the variance's posterior."""
     a0 = prior.a0 or 0.0
-    squares = space.residual + space.along @ space.along * a0 / (1 + a0)
+    squares = space.residual + space.estimates @ space.estimates * a0 / (1 + a0)
     return prior.alpha0 + space.summary.count / 2, (prior.beta0 or 0.0) + float(squares) / 2
 
 
 def conjugate_posterior(prior: Conjugate, space: Subspace) -> NormalMixture:
     """Return the posterior under the equalities."""
     (shape, rate), shrink = variance_posterior(prior, space), 1 / (1 + (prior.a0 or 0.0))
-    mean = space.centre + space.basis @ space.along * shrink
+    mean = space.centre + space.basis @ space.estimates * shrink
     return NormalMixture.scaled(mean, space.basis * shrink**0.5, shape, rate)
 
 
@@ -81,7 +87,10 @@ def _completion(prior: Conjugate, space: Subspace) -> Completion:
 
 def _best_a0(prior: Conjugate, space: Subspace) -> float:
     """Return the `a0` that maximises a hypothesis's marginal likelihood, or infinity."""
-    explained, shape = float(space.along @ space.along), prior.alpha0 + space.summary.count / 2
+    explained, shape = (
+        float(space.estimates @ space.estimates),
+        prior.alpha0 + space.summary.count / 2,
+    )
     squares, regions = space.residual + 2 * (prior.beta0 or 0.0), space.hypothesis.regions
     share = space.size * squares / (2 * shape - space.size) / max(explained, 1e-300)
     if share >= 1 or not regions[0].parameters:

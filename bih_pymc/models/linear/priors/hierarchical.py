@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.models.linear.priors.splitting import require_contrasts
+from bih_pymc.models.linear.priors.subspace import require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variables import LinearVariables, MeansRule
 from bih_pymc.priors.builder_prior import BuilderPrior

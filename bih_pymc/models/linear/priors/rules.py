@@ -1,6 +1,7 @@
 """The priors that the normal linear model takes, in the order in which `sensitivity` tries them."""
 
 from bih_pymc.models.linear.priors import mixtures_of_g
+from bih_pymc.models.linear.priors.completion import completion_rule
 from bih_pymc.models.linear.priors.conjugate import CONJUGATE_RULE
 from bih_pymc.models.linear.priors.encompassing import (
     GroupVariancePrior,
@@ -9,7 +10,6 @@ from bih_pymc.models.linear.priors.encompassing import (
     unequal_prior,
 )
 from bih_pymc.models.linear.priors.hierarchical import HIERARCHICAL_RULE
-from bih_pymc.models.linear.priors.splitting import splitting
 from bih_pymc.models.linear.priors.training import expected_posterior, fractional
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.priors import linear
@@ -27,9 +27,9 @@ _POOLED_RULES: PriorRules = {
     Encompassing: PriorRule(pooled_prior),
     LinearPrior: PriorRule(LinearPrior.checked, LinearPrior.condition),
     **APPROXIMATE_RULES,
-    linear.Fractional: splitting(fractional),
-    linear.ZellnerSiow: splitting(mixtures_of_g.zellner_siow),
-    linear.Intrinsic: splitting(mixtures_of_g.intrinsic),
+    linear.Fractional: completion_rule(fractional),
+    linear.ZellnerSiow: completion_rule(mixtures_of_g.zellner_siow),
+    linear.Intrinsic: completion_rule(mixtures_of_g.intrinsic),
     linear.Conjugate: CONJUGATE_RULE,
 }
 
@@ -38,8 +38,8 @@ def pooled_rules(summary: LinearSummary) -> PriorRules:
     """Return the priors of a model with one variance. Some are for group means alone."""
     rules = dict(_POOLED_RULES)
     if summary.has_means and len(summary.coefficients) == 1:
-        rules[linear.TestStatistic] = mixtures_of_g.TEST_STATISTIC_RULE
+        rules[linear.TestStatistic] = completion_rule(mixtures_of_g.cauchy_differences)
         rules[linear.Hierarchical] = HIERARCHICAL_RULE
         if summary.design:
-            rules[linear.ExpectedPosterior] = splitting(expected_posterior)
+            rules[linear.ExpectedPosterior] = completion_rule(expected_posterior)
     return rules

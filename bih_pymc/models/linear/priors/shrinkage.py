@@ -1,4 +1,13 @@
-"""Normal effects with a g-prior (Zellner, 1986), mixed over g and over the variance."""
+"""The posterior of normal effects under a g-prior (Zellner, 1986), mixed over g and over the variance.
+
+Given g and sigma2 the effects are normal. So a mass is a weighted sum of normal masses, over a
+regular grid of log g and log sigma2. A hypothesis that the data contradict has its mass far from
+the posterior's mode, so the sum follows the integrand:
+
+1. Compute the terms on a coarse subgrid of the nodes that have weight.
+2. Add the neighbours of all nodes whose terms matter, until no new node does.
+3. Refine the simulated terms, if there are any, until the sum has the wanted precision.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,100 +26,112 @@ from bih_pymc.probability.normal.mixture import Terms
 from bih_pymc.probability.normal.unions import ConditionalMass
 
 _DEPTH = 12.0
-_AT_ONCE = 1_200
+"""Terms this far below the largest on the log scale are dropped. Each is under 1e-5 of it."""
+_NODES_PER_ROUND = 1_200
+"""A round with more nodes than this takes a coarser subgrid, which bounds its memory and time."""
 _FIRST_POINTS = 2048
-ERROR = Estimate(0.0, 2e-5, frozenset({Route.QUADRATURE}))
+"""The simulated points that the nodes of a round share: enough to tell which nodes matter."""
+QUADRATURE_ERROR = Estimate(0.0, 2e-5, frozenset({Route.QUADRATURE}))
+"""The error that is stated for the grid, a few times the `exp(-_DEPTH)` of a dropped term."""
 
 
-def scale_nodes(count: int, effects: int) -> Array:
-    """Return equally spaced values of log g, or of its like, that resolve any integrand."""
+def log_g_grid(count: int, effects: int) -> Array:
+    """Return equally spaced values of log g, or of log (g - 1), for so many rows and effects.
+
+    The posterior of g narrows as either number grows, so the step shrinks with both.
+    """
     return np.arange(-26.0, 45.0, min(0.9, 2.2 / count**0.25, 1.3 / math.sqrt(effects / 2 + 1)))
 
 
 @dataclass(frozen=True)
 class GPriorPosterior:
-    """The posterior of effects `basis @ c`, with `c ~ Normal(0, sigma2 * g * gains)` a priori.
+    """The posterior of effects `basis @ c`, with `c ~ Normal(0, sigma2 * g * prior_variances)` a priori.
 
-    The c are orthonormal in the design, and least squares puts them at `along`. `null` is the sum
-    of squares without them, and `df` its degrees of freedom. `level` is the direction of the
-    intercept: no hypothesis sees it, but giving it the same spread can make the means independent.
+    The intercept is flat and `sigma2` has the density `1 / sigma2`. There are p coefficients, e
+    effects c whose fitted values are orthonormal, and k values of g.
     """
 
     basis: Array
-    level: Array
-    gains: Array
-    along: Array
-    null: float
+    """Of shape (p, e)."""
+    intercept: Array
+    """Its direction, of shape (p,). No hypothesis sees it, but a like spread can make the means independent."""
+    prior_variances: Array
+    """Of shape (e,)."""
+    estimates: Array
+    """The least-squares estimates of c, of shape (e,)."""
+    total_squares: float
+    """The sum of squares without any effect."""
     df: int
+    """The degrees of freedom of that sum."""
     g: Array
     log_prior: Array
-    """The log weight of each value of g."""
+    """The log weight of each value of g, of shape (k,)."""
 
     @cached_property
     def _by_g(self) -> tuple[Array, Array, Array]:
         """For each g: the shrinkage, the sum of squares, and the log weight without that sum's term."""
-        kept = 1 / (1 + self.g[:, None] * self.gains)
-        squares = self.null - self.along @ self.along + kept @ self.along**2
+        kept = 1 / (1 + self.g[:, None] * self.prior_variances)
+        squares = self.total_squares - self.estimates @ self.estimates + kept @ self.estimates**2
         log_weights = self.log_prior + np.log(kept).sum(axis=1) / 2
-        return self.g[:, None] * self.gains * kept, squares, log_weights
+        return self.g[:, None] * self.prior_variances * kept, squares, log_weights
 
     @property
     def log_factor(self) -> float:
         """The log Bayes factor against the model without effects."""
         _, squares, logs = self._by_g
-        return float(np.logaddexp.reduce(logs - self.df / 2 * np.log(squares / self.null)))
+        return float(np.logaddexp.reduce(logs - self.df / 2 * np.log(squares / self.total_squares)))
 
     @cached_property
     def _grid(self) -> tuple[Array, Array]:
         """Values of log sigma2, and the log weight of each pair of g and those.
 
-        Zero effects lie on the edge of any hypothesis, so no variance beyond the null's matters.
+        Zero effects lie on the edge of any hypothesis, so no variance beyond that of the null model matters.
         """
         (_, squares, logs), shape = self._by_g, self.df / 2
         reach = math.sqrt(2 * _DEPTH / shape)
         step = 2 * math.pi / math.hypot(math.sqrt(2 * shape * _DEPTH), 9.0)
-        low, high = np.log(np.array([squares.min(), self.null]) / self.df)
+        low, high = np.log(np.array([squares.min(), self.total_squares]) / self.df)
         s = np.arange(low - min(reach, 3.5), high + reach + _DEPTH / shape, step)
         weights = logs[:, None] - shape * s - squares[:, None] * np.exp(-s) / 2
         return s, weights - np.logaddexp.reduce(weights, axis=None)
 
-    def _members(self, nodes: NDArray[np.intp]) -> ScaledNormals:
+    def _normals(self, nodes: NDArray[np.intp]) -> ScaledNormals:
         """Return the effects at some pairs of g and sigma2, given by flat indices into the grid."""
         log_variances, log_weights = self._grid
         rows, columns = np.unravel_index(nodes, log_weights.shape)
         shrinkage, sigma2 = self._by_g[0][rows], np.exp(log_variances[columns])
-        mean = (shrinkage * self.along) @ self.basis.T
+        mean = (shrinkage * self.estimates) @ self.basis.T
         scale = np.sqrt(np.column_stack([shrinkage, shrinkage[:, 0]]) * sigma2[:, None])
-        return ScaledNormals(mean, np.column_stack([self.basis, self.level]), scale)
+        return ScaledNormals(mean, np.column_stack([self.basis, self.intercept]), scale)
 
     @property
     def typical(self) -> ScaledNormals:
         """The effects at the most probable pair of g and sigma2."""
-        return self._members(np.array([self._grid[1].argmax()]))
+        return self._normals(np.array([self._grid[1].argmax()]))
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a mass over the pairs of g and sigma2 at which it matters, from coarse to fine."""
         weights = self._grid[1]
-        heights, nodes = np.full(weights.shape, np.nan), np.empty(0, dtype=np.intp)
+        log_terms, nodes = np.full(weights.shape, np.nan), np.empty(0, dtype=np.intp)
         wanted = weights > weights.max() - _DEPTH
         masses = Masses.exact(np.empty(0))
         reach = weights.size
         while wanted.any():
-            stride = math.ceil(math.sqrt(wanted.sum() / _AT_ONCE))
+            stride = math.ceil(math.sqrt(wanted.sum() / _NODES_PER_ROUND))
             # The coarse grid goes through a wanted pair, since it could miss a thin band of them.
             pairs = np.argwhere(wanted)
             is_on_grid = ~((pairs - pairs[weights[wanted].argmax()]) % stride).any(axis=1)
             more = np.flatnonzero(wanted)[is_on_grid]
             budget = Budget(softmax(weights.flat[more]), _FIRST_POINTS, effort.rng)
-            added = integrand(self._members(more), budget)
-            heights.flat[more] = weights.flat[more] + added.log_ceiling
-            floor, reach = np.nanmax(heights) - _DEPTH, stride if len(nodes) else reach
+            added = integrand(self._normals(more), budget)
+            log_terms.flat[more] = weights.flat[more] + added.log_ceiling
+            floor, reach = np.nanmax(log_terms) - _DEPTH, stride if len(nodes) else reach
             masses, nodes = masses.followed_by(added), np.append(nodes, more)
             near = scipy.ndimage.maximum_filter(
-                heights > floor, min(2 * reach + 1, 2 * max(weights.shape))
+                log_terms > floor, min(2 * reach + 1, 2 * max(weights.shape))
             )
-            wanted = near & np.isnan(heights) & (weights > floor)
-        kept = heights.flat[nodes] > floor
+            wanted = near & np.isnan(log_terms) & (weights > floor)
+        kept = log_terms.flat[nodes] > floor
         nodes, masses = nodes[kept], masses[kept]
-        terms = Terms(integrand, self._members(nodes), weights.flat[nodes], masses)
-        return terms.refined_total(effort, _FIRST_POINTS, most_points) * ERROR
+        terms = Terms(integrand, self._normals(nodes), weights.flat[nodes], masses)
+        return terms.refined_total(effort, _FIRST_POINTS, most_points) * QUADRATURE_ERROR

@@ -1,6 +1,6 @@
-"""What the priors that complete and split a hypothesis have in common."""
+"""The linear model that remains when the equalities of a hypothesis are imposed on the coefficients."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,16 +8,20 @@ import numpy as np
 
 from bih_pymc.constrained.polytope import Polytope
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Array, Hypothesis, matrix_form, unconstrained
-from bih_pymc.models.linear.priors.completion import Completing, Completion, Split
+from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.priors.prior import Prior, PriorRule, Resolution, Update
+from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.normal.mixture import NormalMixture
 
 
 @dataclass(frozen=True)
 class Subspace:
-    """The linear model that some equalities leave."""
+    """The least-squares fit of p coefficients, of which some equalities leave q free.
+
+    Its coordinates c give the coefficients `centre + basis @ c`, and a sum of squares of
+    `residual + |c - estimates|**2`.
+    """
 
     summary: LinearSummary
     hypothesis: Hypothesis
@@ -26,7 +30,7 @@ class Subspace:
 
     @cached_property
     def span(self) -> Array:
-        """Columns that span the coefficients; for tied means, the indicators of their blocks."""
+        """Columns that span the coefficients, of shape (p, q). For tied means they are indicators."""
         ties = Polytope.of(len(self.summary.estimates), self.hypothesis.equalities, [])
         return ties.basis[:, (self.summary.root @ ties.basis).any(axis=0)]
 
@@ -36,8 +40,8 @@ class Subspace:
         return self.span.shape[1]
 
     @cached_property
-    def level(self) -> Array:
-        """The direction of the intercept, of unit length in the design."""
+    def intercept(self) -> Array:
+        """The coefficients whose fitted values are constant and of unit length."""
         return self.summary.layout.constant / self.summary.count**0.5
 
     @cached_property
@@ -48,31 +52,31 @@ class Subspace:
 
     @cached_property
     def target(self) -> Array:
-        """The outcome less the origin, in the coordinates of the design."""
+        """The outcome less the origin, projected on the design's orthonormal columns; of shape (p,)."""
         return self.summary.root @ (self.summary.estimates - self.centre)
 
     @cached_property
-    def _factors(self) -> tuple[Array, Array]:
+    def _qr(self) -> tuple[Array, Array]:
         return np.linalg.qr(self.summary.root @ self.span)
 
     @cached_property
     def basis(self) -> Array:
-        """Coefficients that are orthonormal in the design."""
-        return self.span @ np.linalg.inv(self._factors[1])
+        """Coefficients whose fitted values are orthonormal, of shape (p, q)."""
+        return self.span @ np.linalg.inv(self._qr[1])
 
     @cached_property
-    def along(self) -> Array:
-        """The least-squares estimate on that basis."""
-        return self._factors[0].T @ self.target
+    def estimates(self) -> Array:
+        """The least-squares estimates of c, of shape (q,)."""
+        return self._qr[0].T @ self.target
 
     @cached_property
     def residual(self) -> float:
         """The residual sum of squares."""
-        miss = self.target - self._factors[0] @ self.along
+        miss = self.target - self._qr[0] @ self.estimates
         return float(self.summary.residual + miss @ miss)
 
     @property
-    def null(self) -> float:
+    def total_squares(self) -> float:
         """The sum of squares about the origin."""
         return float(self.summary.residual + self.target @ self.target)
 
@@ -83,7 +87,7 @@ class Subspace:
     def student(self, df: float) -> NormalMixture:
         """Return the Student-t distribution around the estimate, with the residual as its scale."""
         factor = self.basis * (self.residual / df) ** 0.5
-        return NormalMixture.student(self.basis @ self.along, factor, df)
+        return NormalMixture.student(self.basis @ self.estimates, factor, df)
 
 
 def require_contrasts(
@@ -93,7 +97,10 @@ def require_contrasts(
     constants: bool = False,
     level: bool = False,
 ) -> None:
-    """Refuse all but linear constraints on contrasts; `constants` and the `level` may be allowed."""
+    """Refuse all hypotheses but linear constraints on contrasts of the coefficients.
+
+    `constants` allows constraints such as `a - b > 2`, and `level` such as `a > 0`.
+    """
     summary.mean_square()  # This refuses data without any variance.
     name, size, ones = type(prior).__name__, len(summary.estimates), summary.layout.constant
     others = "Encompassing and ApproximateFractional take any hypothesis."
@@ -109,39 +116,10 @@ def require_contrasts(
             raise ModelError(
                 f"{name} takes no constants, so no ranges either, and {each.name} has one. {others}"
             )
-        if not level and (np.abs(matrix @ ones) > 1e-9 * np.abs(matrix).sum(axis=1)).any():
+        if (
+            not level
+            and (np.abs(matrix @ ones) > RANK_TOLERANCE * np.abs(matrix).sum(axis=1)).any()
+        ):
             raise ModelError(
                 f"{name} compares coefficients, but {each.name} constrains their level. {others}"
             )
-
-
-def splitting[P: Prior](
-    completion: Callable[[P, Subspace], Completion],
-    key: Callable[[Hypothesis], Hashable] = lambda hypothesis: hypothesis.equalities,
-) -> PriorRule[P, LinearSummary]:
-    """Return the rule under which a Bayes factor is that of the completion, times fit over complexity.
-
-    `key` gives what of a hypothesis its completion depends on.
-    """
-
-    def resolve(prior: P, summary: LinearSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        require_contrasts(prior, summary, hypotheses)
-        return Resolution(prior)
-
-    def condition(prior: P, summary: LinearSummary) -> Update:
-        return split_update(lambda each: completion(prior, Subspace(summary, each)), key)
-
-    return PriorRule(resolve, condition)
-
-
-def split_update(completion: Completing, key: Callable[[Hypothesis], Hashable]) -> Update:
-    """Return a prior and a posterior that work out each completion once."""
-    known: dict[Hashable, Completion] = {}
-
-    def complete(hypothesis: Hypothesis) -> Completion:
-        if key(hypothesis) not in known:
-            known[key(hypothesis)] = completion(hypothesis)
-        return known[key(hypothesis)]
-
-    whole = complete(unconstrained()).evidence
-    return Update(Split(complete), Split(complete, whole), is_ratio=False)
