@@ -9,9 +9,8 @@ from bih_pymc.data.coding import Design
 from bih_pymc.data.groups import GroupDesign
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_means import GroupMeans
-from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.groups import group_summary
-from bih_pymc.models.linear.robust import residuals, resistant, resistant_squares
+from bih_pymc.models.linear.robust import resistant_groups
 from bih_pymc.models.linear.variables import Errors, linear_predictor, observe
 from bih_pymc.priors.prior import Prior
 
@@ -22,11 +21,7 @@ def normal_anova(
     """Fit the means of some groups under normal or Student-t errors."""
     groups = group_summary(design)
     if errors == "t":
-        pooled = resistant(groups.pooled, design)
-        squares = resistant_squares(
-            residuals(design, pooled.estimates), design.cells, groups.counts
-        )
-        groups = GroupVariances(pooled, groups.counts, squares)
+        groups = resistant_groups(groups, design)
     return Anova(
         prior, design, factors=design.factors, groups=groups, equal_var=equal_var, errors=errors
     )

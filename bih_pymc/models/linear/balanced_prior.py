@@ -1,4 +1,13 @@
-"""The default prior of many studies at once, where all groups are equally large."""
+"""The default prior of many simulated studies at once, where all groups are equally large.
+
+`priors.default` resolves one study at a time, and a plan has thousands at each sample size. With
+equal groups its rule reduces to a few operations on arrays of shape (studies, groups):
+
+1. `covering` centres the prior on the boundaries, and makes it cover each group's interval.
+2. `narrowing` applies `priors.many_contrasts` to a tie of all groups.
+
+It marks the studies for which that is not the whole rule, and those are resolved one by one.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +29,7 @@ from bih_pymc.priors.ties import tie_of
 from bih_pymc.probability.normal.batches import DenseNormals
 
 _VAGUE = 1e9
-"""The prior SD that stands for an infinite one, in residual SDs."""
+"""The prior SD that stands for an infinite one, in residual SDs. It shrinks means by less than rounding."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,9 @@ class BalancedRule:
     unit: LinearSummary
     """The design, with a residual variance of 1."""
     is_known: bool
+    """Whether the residual variance is known."""
     means: Array
+    """The sample means, of shape (studies, groups)."""
     scales: Array
     """The residual SD of each study, in a column."""
 

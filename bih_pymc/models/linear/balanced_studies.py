@@ -26,7 +26,10 @@ from bih_pymc.probability.normal.masses import Budget
 from bih_pymc.probability.normal.unions import POINTS_EACH, inside_integrand
 
 _SAFETY = 5.0
-"""The multiple of a change between two rules, or of a standard error, that bounds an error."""
+"""The multiple of a standard error, or of a change between two Gauss rules, that bounds an error.
+
+It is generous, since a study whose bounds leave doubt only costs a closer look.
+"""
 
 
 @dataclass(frozen=True)

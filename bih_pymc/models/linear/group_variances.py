@@ -13,20 +13,21 @@ from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.hypotheses import Array, Expression, Parameters, combine, parameter
 from bih_pymc.models.linear.score_variance import ScoreVariances
-from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, normal_profile
+from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.probability.cones.estimates import Likelihood
 
 OVERWHELMING = math.log(100)
-"""The log Bayes factor past which the groups get their own variances by default."""
+"""The log Bayes factor past which the groups get their own variances: "decisive" on Jeffreys's scale."""
 
 
 def log_factor_against_equality(scatters: Array, dfs: Array) -> float:
-    """Return the fractional Bayes factor of Böing-Messing & Mulder (2016) against one covariance.
+    """Return the log fractional Bayes factor of Böing-Messing & Mulder (2016) against one covariance.
 
-    Each group has a matrix of sums of products, and gives the prior one row more than it has columns.
+    `scatters` holds each group's sums of products, of shape (groups, k, k), and `dfs` their degrees of
+    freedom. Each group gives the prior k + 1 of its rows.
     """
     if len(dfs) < 2:
         return 0.0
@@ -53,12 +54,10 @@ class GroupVariances:
 
     @property
     def sample(self) -> str:
-        """The sample size, as a report gives it."""
         return self.pooled.sample
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the reader should know about the data."""
         return self.pooled.notes
 
     @property
@@ -86,6 +85,7 @@ class GroupVariances:
 
     @cached_property
     def _varies(self) -> Mask:
+        """Whether each group's scores differ by more than rounding."""
         return (self.counts > 1) & (self.residuals > 1e-20 * self.residuals.max())
 
     @cached_property
@@ -105,7 +105,7 @@ class GroupVariances:
         """The estimate of each variance, by its position."""
         return dict(enumerate(self.estimates.tolist(), start=len(self.pooled.estimates)))
 
-    @property
+    @cached_property
     def average_variance(self) -> Expression:
         """The variance that the residual mean square estimates, in terms of the groups' own."""
         shares = enumerate((self.dfs / self.dfs.sum()).tolist(), start=len(self.pooled.estimates))
@@ -148,8 +148,8 @@ class GroupVariances:
         targets = rows[:, -1] + design @ pooled.estimates
         return Squares(design, targets, groups, np.zeros(size), self.counts)
 
-    def _weighted(self, variances: Array) -> tuple[Array, Array]:
-        """Return the weighted least-squares estimates, and a root of their covariance."""
+    def _weighted_least_squares(self, variances: Array) -> tuple[Array, Array]:
+        """Return the weighted least-squares estimates, and a factor of their covariance."""
         squares, start = self.squares, self.pooled.estimates
         if not self.has_slopes:
             return start, np.diag(np.sqrt(variances / self.counts.clip(1)))
@@ -164,25 +164,21 @@ class GroupVariances:
         """Return the weighted least-squares fit."""
         layout = self.pooled.layout
         dfs = np.append(self.dfs[self.counts > 0].clip(1), [self.pooled.df] * len(layout.slopes))
-        return FirstFit(*self._weighted(self.estimates), self.pooled.mean_square(), dfs, layout)
+        return FirstFit(
+            *self._weighted_least_squares(self.estimates), self.pooled.mean_square(), dfs, layout
+        )
 
     def approximation(self) -> NormalApproximation:
         """Return the normal posterior of the coefficients, at each group's estimated variance."""
-        estimates, root = self._weighted(self.estimates)
+        estimates, root = self._weighted_least_squares(self.estimates)
         names = tuple(self.parameters.names)[: len(estimates)]
         shares = self.counts.clip(1) * np.count_nonzero(self.counts)
-        unit = self._weighted(self.estimates * shares)[1]
+        unit = self._weighted_least_squares(self.estimates * shares)[1]
         return NormalApproximation(names, estimates, root, unit)
 
     def profile(self, seen: Sequence[int]) -> Likelihood | None:
         """Return the log likelihood of the coefficients that have data, if each variance has a maximum."""
-        squares, used = self.squares, self.counts > 0
+        used = self.counts > 0
         if not self._varies[used].all():
             return None
-
-        def log_value(coefficients: Array, others: Array) -> float:
-            misses = squares.targets - squares.design[:, seen] @ coefficients
-            sums = squares.residuals + np.bincount(squares.groups, misses**2, len(used))
-            return normal_profile(sums[used], self.counts[used])
-
-        return Likelihood(log_value, nuisance=int(used.sum()))
+        return Likelihood(self.squares.profile(seen), nuisance=int(used.sum()))

@@ -12,20 +12,23 @@ from bih_pymc.data.groups import GroupDesign
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.linear.group_variances import GroupVariances
-from bih_pymc.models.linear.summary import LinearSummary, least_squares
-from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.linear.summary import COLLINEARITY, LinearSummary, least_squares
+from bih_pymc.models.linear.triangle import residuals_of, triangle_of
 from bih_pymc.priors.layout import group_layout
 
 
 def group_summary(design: GroupDesign) -> GroupVariances:
-    """Fit the means of the cells and the common slopes by least squares."""
+    """Fit the means of the cells and the common slopes by least squares.
+
+    The slopes come from the deviations within cells, so the work does not grow with the cells.
+    """
     cells, size = design.cells, len(design.blocks[0].labels)
     counts = np.bincount(cells, minlength=size)
     means, deviations = within_cells(design.outcome.values, cells, counts)
     within, offsets = [], np.empty((size, len(design.covariates)))
     for k, centred in enumerate(block.number for block in design.blocks[1:] if block.number):
         offsets[:, k], rest = within_cells(centred.values, cells, counts)
-        if np.linalg.norm(rest) < 1e-7 * np.linalg.norm(centred.values):
+        if np.linalg.norm(rest) < COLLINEARITY * np.linalg.norm(centred.values):
             raise DataError(
                 f"{centred.name!r} is collinear with the groups: it is constant in each."
             )
@@ -39,13 +42,12 @@ def group_summary(design: GroupDesign) -> GroupVariances:
     fit = root, np.concatenate([means - offsets @ slopes, slopes]), residual
     layout = group_layout(counts, design.covariates)
     pooled = LinearSummary(coefficients, outcome, len(cells), *fit, layout, design.notes, design)
-    for k, block in enumerate(within):
-        deviations -= block.times(slopes[k : k + 1])
+    deviations = residuals_of(within, deviations, slopes)
     return GroupVariances(pooled, counts.astype(float), np.bincount(cells, deviations**2, size))
 
 
 def table_summary(table: GroupTable) -> GroupVariances:
-    """Return the same statistics from each group's mean, SD and size."""
+    """Return the sufficient statistics from each group's mean, SD and size."""
     counts, means = table.counts, (cell_means(table.factors, table.counts),)
     fit = np.diag(np.sqrt(counts)), table.means, float(table.squares.sum())
     layout = group_layout(counts)

@@ -1,4 +1,9 @@
-"""Groups with a mean and a variance each, which are independent in the prior and the posterior."""
+"""Groups with a mean and a variance each, which are independent in the prior and in the posterior.
+
+A mean's marginal density is a normal times a Student-t density, and is tabulated. Orders, bounds and
+equalities of independent quantities then have exact masses by quadrature. Any other hypothesis is
+averaged over the variances of only those groups that it names.
+"""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -18,7 +23,8 @@ from bih_pymc.probability.normal.gaussian import exchangeable_mass
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.variances import OverVariances
 
-_NEAR = np.linspace(-10, 10, 201)
+_PRIOR_GRID = np.linspace(-10, 10, 201)
+"""Nodes in prior SDs. A mean's Student-t likelihood has heavy tails, so the prior can hold a second mode."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ class _Group:
         weight, z = np.array([self.count * self.sd**2]), (self.estimate - origin) / self.sd
         return NormalMixture(origin, basis, weight, z, self.shape, self.rate, None, self.is_flat)
 
-    def of_mean(self) -> Marginal:
+    def mean_marginal(self) -> Marginal:
         """Return the marginal distribution of the mean: a normal times a Student-t density."""
         constant = math.lgamma(self.shape) - self.shape * math.log(self.rate) - LOG_TWO_PI / 2
         constant -= math.log(self.sd) + self.mixture.log_evidence
@@ -51,13 +57,13 @@ class _Group:
 
         typical = self.mixture.typical
         mean, sd = typical.mean[0, 0], typical.sd([0])[0, 0]
-        grid = np.union1d(mean + sd * SPREAD, self.centre + self.sd * _NEAR)
+        grid = np.union1d(mean + sd * SPREAD, self.centre + self.sd * _PRIOR_GRID)
         return Marginal(Tabulated(logpdf, grid), ())
 
 
 @dataclass(frozen=True)
 class IndependentGroups:
-    """Orders, bounds and ties by quadrature, and all else from the named groups alone."""
+    """A distribution of k means, and of the k variances that follow them."""
 
     model: GroupedVariances
     _groups: dict[int, _Group] = field(default_factory=dict)
@@ -72,12 +78,12 @@ class IndependentGroups:
             self._groups[number] = _Group(centre, sd, prior.flat, shape, rate, count, estimate)
         return self._groups[number]
 
-    def _named(self, hypothesis: Hypothesis) -> list[int]:
+    def _named_groups(self, hypothesis: Hypothesis) -> list[int]:
         size = len(self.model.shapes)
         return sorted({position % size for position in hypothesis.parameters})
 
-    def _part(self, hypothesis: Hypothesis) -> OverVariances:
-        model, named = self.model, self._named(hypothesis)
+    def _of_named_groups(self, hypothesis: Hypothesis) -> OverVariances:
+        model, named = self.model, self._named_groups(hypothesis)
         normal = NormalMixture.normal(model.prior.origin, model.prior.basis[:, named])
         prior, squares = replace(normal, flat=model.prior.flat), model.squares.of_groups(named)
         laws = InverseChiSquares(model.laws.dfs[named], model.laws.scales[named])
@@ -88,7 +94,7 @@ class IndependentGroups:
     def _marginal(self, position: int) -> Marginal:
         is_variance, number = divmod(position, len(self.model.shapes))
         group = self._group(number)
-        return variance_marginal(group.mixture) if is_variance else group.of_mean()
+        return variance_marginal(group.mixture) if is_variance else group.mean_marginal()
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
@@ -99,7 +105,6 @@ class IndependentGroups:
         return Estimate(total) * mixtures[0].quadrature_error
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass of a hypothesis by the best route."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
         size = len(self.model.shapes)
@@ -107,21 +112,19 @@ class IndependentGroups:
         if hypothesis.is_order and len(alike) == 1:
             return exchangeable_mass(hypothesis, effort)
         # Given data, a group's mean and its variance are dependent.
-        names_both = len(self._named(hypothesis)) < len(hypothesis.parameters)
+        names_both = len(self._named_groups(hypothesis)) < len(hypothesis.parameters)
         exact = None
         if not hypothesis.nonlinear and not (names_both and self.model.squares.counts.any()):
             marginals = {k: self._marginal(k) for k in hypothesis.parameters}
             exact = independent_mass(marginals, hypothesis)
-        return exact or self._part(hypothesis).mass(hypothesis, effort, self.count)
+        return exact or self._of_named_groups(hypothesis).mass(hypothesis, effort, self.count)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count independent draws."""
-        return count_draws(self, hypothesis, effort, 20 * len(self._named(hypothesis)))
+        return count_draws(self, hypothesis, effort, 20 * len(self._named_groups(hypothesis)))
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw independently."""
         values, count = dict[int, Array](), len(self.model.shapes)
-        for number in self._named(hypothesis):
+        for number in self._named_groups(hypothesis):
             mean, variance = self._group(number).mixture.draw([0], rng, size).values()
             values |= {number: mean, count + number: variance}
         return values

@@ -1,4 +1,10 @@
-"""Whole Gibbs chains for the linear model, with one variance or one for each group."""
+"""Compiled Gibbs samplers of the linear model under linear inequalities.
+
+Each draw takes the variances rates_given_z the coefficients, which are inverse gamma, and then sweeps the
+coefficients one direction at a time through truncated normals (Gelfand, Smith & Lee, 1992). The
+coefficients are held as z, whose prior is independent. With one variance the data are independent
+in z too, so a draw of `pooled_chain` needs no product of matrices.
+"""
 
 import math
 
@@ -24,22 +30,22 @@ def grouped_chain(
     out: Floats,
     variances: Floats,
 ) -> None:
-    """Write z into each row of `out`, and the groups' variances into `variances`.
+    """Write z into `out`, of shape (draws, d), and the variances into `variances`, (draws, groups).
 
     Row i of the design adds `(targets[i] - design[i] @ z)**2 / 2` to the rate of `groups[i]`.
     """
     directions, effects, rows, constants = moves
-    along, curved = directions @ design.T, np.empty(directions.shape)
+    projected, precision_rows = directions @ design.T, np.empty(directions.shape)
     for draw in range(len(out)):
-        misses, given = targets - design @ z, rates.copy()
+        residuals, rates_given_z = targets - design @ z, rates.copy()
         for i in range(len(groups)):
-            given[groups[i]] += misses[i] ** 2 / 2
+            rates_given_z[groups[i]] += residuals[i] ** 2 / 2
         for g in range(len(rates)):
-            variances[draw, g] = given[g] / rng.standard_gamma(shapes[g])
+            variances[draw, g] = rates_given_z[g] / rng.standard_gamma(shapes[g])
         weights = 1 / variances[draw][groups]
-        curved[:] = (along * weights) @ design + directions * prior_precision
+        precision_rows[:] = (projected * weights) @ design + directions * prior_precision
         linear_term = (targets * weights) @ design
-        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
+        sweep_normal(z, linear_term, precision_rows, directions, effects, rows, constants, rng)
         out[draw] = z
 
 
@@ -54,13 +60,13 @@ def pooled_chain(
     rng: np.random.Generator,
     out: Floats,
 ) -> None:
-    """Write z and the log variance into each row of `out`, for a `NormalMixture`.
+    """Write z and the log variance of a `NormalMixture` into `out`, of shape (draws, d + 1).
 
     `variance` holds the shape, the rate, and the log variance's bounds, equal if it is known.
     """
     directions, effects, rows, constants = moves
     size = len(z)
-    linear_term, curved = np.empty(size), np.empty(directions.shape)
+    linear_term, precision_rows = np.empty(size), np.empty(directions.shape)
     for draw in range(len(out)):
         rate = variance[1]
         for j in range(size):
@@ -72,8 +78,8 @@ def pooled_chain(
             data = math.exp(-s) * weight[j]
             linear_term[j] = data * centre[j]
             for k in range(len(directions)):
-                curved[k, j] = directions[k, j] * (prior_precision[j] + data)
-        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
+                precision_rows[k, j] = directions[k, j] * (prior_precision[j] + data)
+        sweep_normal(z, linear_term, precision_rows, directions, effects, rows, constants, rng)
         for j in range(size):
             out[draw, j] = z[j]
         out[draw, size] = s

@@ -1,51 +1,56 @@
-"""First fits for the default prior where the errors are not normal."""
+"""Fits that resist outliers, which set the default prior under Student-t errors.
+
+The coefficients are Huber's (1964) M-estimates, found by repeated least squares on clipped
+residuals. Each SD comes from the median absolute residual.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from bih_pymc.data.coding import Design
-from bih_pymc.hypotheses import Array
+from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.linear.triangle import residuals_of
 
 _MAD_TO_SD = 1.4826
+"""A normal distribution's SD over its median absolute deviation."""
 MAD_EFFICIENCY = 0.37
 """The share of a normal sample's information on its SD that the median absolute residual uses."""
 _CLIP = 2.0
+"""In SDs. It leaves 95% of normal residuals as they are."""
 _FURTHER_STEPS = 15
-
-
-def residuals(design: Design, estimates: Array) -> Array:
-    """Return the outcome less its prediction."""
-    ends = np.cumsum([len(block.labels) for block in design.blocks])
-    terms = zip(design.blocks, np.split(estimates, ends[:-1]), strict=True)
-    return design.outcome.values - sum(block.times(weights) for block, weights in terms)
+"""The steps at the final limit. The fit only places a wide prior, so it need not converge fully."""
 
 
 def resistant(summary: LinearSummary, design: Design) -> LinearSummary:
     """Refit with clipped residuals (Huber, 1964), so that an outlier cannot set the prior's scale."""
-    summary.mean_square()
+    summary.mean_square()  # This refuses data without any variance.
     estimates, inverse = summary.estimates, summary.inverse_root
-    rest = residuals(design, estimates)
+    residuals = residuals_of(design.blocks, design.outcome.values, estimates)
     # The limit comes down slowly, since a step moves the fit by no more than the limit.
-    limit, steps = float(np.abs(rest).max()), 0
+    limit, steps = float(np.abs(residuals).max()), 0
     while steps < _FURTHER_STEPS:
-        sd = _MAD_TO_SD * np.median(np.abs(rest)) * (summary.count / summary.df) ** 0.5
+        sd = _MAD_TO_SD * np.median(np.abs(residuals)) * (summary.count / summary.df) ** 0.5
         if sd**2 < 1e-20 * summary.mean_square():
             return summary  # Most values tie, so their median says nothing of the spread.
         limit, steps = max(0.7 * limit, _CLIP * sd), steps + (0.7 * limit < _CLIP * sd)
-        score = np.concatenate([block.summed(rest.clip(-limit, limit)) for block in design.blocks])
+        score = np.concatenate(
+            [block.summed(residuals.clip(-limit, limit)) for block in design.blocks]
+        )
         estimates = estimates + inverse @ (inverse.T @ score)
-        rest = residuals(design, estimates)
+        residuals = residuals_of(design.blocks, design.outcome.values, estimates)
     return replace(summary, estimates=estimates, residual=float(sd**2 * summary.df))
 
 
-def resistant_squares(rest: Array, cells: NDArray[np.signedinteger], counts: Array) -> Array:
-    """Return each cell's sum of squares as its median absolute residual suggests it."""
-    sizes = pd.Series(np.abs(rest)).groupby(cells)
+def resistant_groups(groups: GroupVariances, design: Design) -> GroupVariances:
+    """Refit an ANOVA, with each group's sum of squares as its median absolute residual suggests it."""
+    pooled, counts = resistant(groups.pooled, design), groups.counts
+    residuals = residuals_of(design.blocks, design.outcome.values, pooled.estimates)
+    sizes = pd.Series(np.abs(residuals)).groupby(design.cells)
     sds = _MAD_TO_SD * sizes.median()
     # Where most values tie, their median says nothing of the spread.
     sds = sds.where(sds > 1e-6 * sizes.mean(), sizes.mean() * (np.pi / 2) ** 0.5)
-    return np.asarray(sds.reindex(range(len(counts)), fill_value=0).to_numpy() ** 2 * counts)
+    variances = sds.reindex(range(len(counts)), fill_value=0).to_numpy() ** 2
+    return GroupVariances(pooled, counts, variances * counts)

@@ -1,4 +1,10 @@
-"""Draws of a normal mixture under a hypothesis, without PyMC."""
+"""Posterior draws of a linear model with one variance under a hypothesis, without PyMC.
+
+1. Condition on the equalities, which leaves a mixture of normals over the variance.
+2. Run a Gibbs sampler, if one region of linear inequalities remains.
+3. Otherwise keep the independent draws that satisfy the hypothesis.
+4. If too few do, run sequential Monte Carlo.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +32,10 @@ from bih_pymc.progress import tracked
 def mixture_draws(
     posterior: Distribution, hypothesis: Hypothesis, sampler: Sampler
 ) -> Array | None:
-    """Return the coefficients and then the variance, by chain and draw; None if it is no such mixture."""
+    """Return the coefficients and the variance, of shape (chains, draws, p + 1).
+
+    It returns None if the posterior is no mixture over the variance alone.
+    """
     if isinstance(posterior, ByCompletion):
         mixture = posterior.mixture(hypothesis)
         if not isinstance(mixture, NormalMixture):
@@ -44,12 +53,12 @@ def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sa
     size = len(mixture.origin)
     rest, rng = replace(hypothesis, equalities=()), sampler.rng
     rows = [row for region in rest.regions for row in region.linear]
-    mixed = any(size in row.parameters and len(row.terms) > 1 for row in rows)
+    mixes_both = any(size in row.parameters and len(row.terms) > 1 for row in rows)
 
     def independent(count: int) -> Array:
         return np.column_stack(list(mixture.draw(range(size), rng, count).values()))
 
-    if rows and len(rest.regions) == 1 and not rest.nonlinear and not mixed:
+    if rows and len(rest.regions) == 1 and not rest.nonlinear and not mixes_both:
         values = np.stack(list(_chains(mixture, rows, sampler)))
     elif (kept := rejection_draws(independent, rest, sampler.chains * sampler.draws)) is not None:
         values = kept.reshape(sampler.chains, sampler.draws, -1)
@@ -63,7 +72,10 @@ def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sa
 def chain_starts(
     mixture: NormalMixture, rows: Sequence[Expression], mean: Array, root: Array, sampler: Sampler
 ) -> Iterator[tuple[Array, Moves]]:
-    """Yield each chain's first z and its moves within some rows, if z is about `mean + root @ noise`."""
+    """Yield each chain's first z, and the directions of its sweeps, within some linear inequalities.
+
+    `mean` and the covariance factor `root` are roughly those of z without constraints.
+    """
     matrix, constants = matrix_form(rows, range(len(mixture.origin)))
     matrix, constants = matrix @ mixture.basis, matrix @ mixture.origin + constants
     moves = sweep_moves(matrix, constants, mean, root)
@@ -73,6 +85,7 @@ def chain_starts(
 
 
 def _chains(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) -> Iterator[Array]:
+    """Yield Gibbs chains. Each inequality is on the coefficients alone, or bounds the variance."""
     (size, count), known = mixture.basis.shape, mixture.log_variance
     bounds = [-np.inf, np.inf] if known is None else [known, known]
     for row in (row for row in rows if size in row.parameters):

@@ -16,7 +16,7 @@ import numpy as np
 
 from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array, Expression, combine
-from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.linear.triangle import residuals_of, triangle_of
 
 
 class ScoreVariances(Mapping[int, Expression]):
@@ -76,7 +76,7 @@ def _compared_terms(blocks: Sequence[Block]) -> list[tuple[int, ...]]:
     without groups of its own, as the intercept or a slope, takes all factors.
     """
     groupings = {k: names for k, x in enumerate(blocks) if (names := _grouping(x)) is not None}
-    # The intercept, or the cell means that stand in for it.
+    # The first term is the intercept, or the cell means that stand in for it.
     level = {k for k in list(groupings)[:1] if blocks[k].number is None}
     compared = []
     for k in range(len(blocks)):
@@ -106,8 +106,4 @@ def _squared_residuals(blocks: Sequence[Block], outcome: Array) -> Array:
     lengths = np.linalg.norm(triangle[:, :-1], axis=0)
     lengths[lengths == 0] = 1
     scaled, _, rank, _ = np.linalg.lstsq(triangle[:, :-1] / lengths, triangle[:, -1])
-    residuals, start = outcome.astype(float), 0
-    for block in blocks:
-        span = slice(start, start := start + len(block.labels))
-        residuals -= block.times(scaled[span] / lengths[span])
-    return residuals**2 / max(len(outcome) - rank, 1)
+    return residuals_of(blocks, outcome, scaled / lengths) ** 2 / max(len(outcome) - rank, 1)

@@ -16,26 +16,28 @@ from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.linear.variances import Squares
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 from bih_pymc.probability.cones.estimates import Likelihood
 
 VARIANCE = Variable("sigma2", bounds=(0.0, np.inf), role=Role.VARIANCE)
-_COLLINEAR = 1e-7
+COLLINEARITY = 1e-7
+"""A column is collinear if the earlier ones leave less than this share of its length, as in R's `lm`."""
 _ROUNDING = 1e-13
+"""A length of this relative size can be what the rounding of sums over many rows leaves of zero."""
 
 
 @dataclass(frozen=True)
 class LinearSummary:
-    """Coefficients b leave a sum of squares `residual + |root @ (b - estimates)|**2`.
-
-    `root` is upper triangular, with a zero row for a cell that holds no data.
-    """
+    """A least-squares fit: p coefficients b leave a sum of squares `residual + |root @ (b - estimates)|**2`."""
 
     coefficients: tuple[Variable, ...]
     outcome: str
     count: int
+    """The number of rows."""
     root: Array
+    """The upper triangular factor of X'X, of shape (p, p), with a zero row for a cell without data."""
     estimates: Array
     residual: float
     layout: Layout
@@ -61,7 +63,6 @@ class LinearSummary:
 
     @property
     def sample(self) -> str:
-        """The sample size, as a report gives it."""
         return f"N = {self.count:,}"
 
     @cached_property
@@ -89,7 +90,7 @@ class LinearSummary:
 
     @cached_property
     def inverse_root(self) -> Array:
-        """A square root of `inv(X'X)`."""
+        """A factor of `inv(X'X)`, in which a cell without data counts as one row."""
         filled = self.root + np.diag(np.diagonal(self.root) == 0)
         return np.asarray(solve_triangular(filled, np.eye(len(filled))))
 
@@ -104,18 +105,22 @@ class LinearSummary:
     def approximation(self) -> NormalApproximation:
         """Return the normal posterior of the coefficients, as R's bain has it."""
         sd, size = self.mean_square() ** 0.5, len(self.estimates)
-        root = _standardized_root(self) if self.is_standardized else sd * self.inverse_root
-        unit = sd * _unit_root(self) if self.has_means else root * self.count**0.5
+        root = _standardized_cov_factor(self) if self.is_standardized else sd * self.inverse_root
+        unit = sd * _one_row_cov_factor(self) if self.has_means else root * self.count**0.5
         return NormalApproximation(tuple(self.parameters.names)[:size], self.estimates, root, unit)
+
+    @property
+    def squares(self) -> Squares:
+        """The same statistics, as those of one group."""
+        groups, totals = (
+            np.zeros(len(self.root), np.intp),
+            np.array([[self.residual], [self.count]]),
+        )
+        return Squares(self.root, self.root @ self.estimates, groups, *totals)
 
     def profile(self, seen: Sequence[int]) -> Likelihood:
         """Return the log likelihood of the coefficients that have data, at the best variance."""
-
-        def log_value(coefficients: Array, others: Array) -> float:
-            miss = self.root[:, seen] @ (coefficients - self.estimates[seen])
-            return normal_profile(np.array([self.residual + miss @ miss]), np.array([self.count]))
-
-        return Likelihood(log_value, is_elliptical=not self.is_standardized)
+        return Likelihood(self.squares.profile(seen), is_elliptical=not self.is_standardized)
 
     def mean_square(self) -> float:
         """Return the residual mean square, or say why the data hold none."""
@@ -130,11 +135,6 @@ class LinearSummary:
                 "there is no variance to estimate."
             )
         return self.residual / self.df
-
-
-def normal_profile(squares: Array, counts: Array) -> float:
-    """Return the log likelihood of groups with some sums of squares, each at its best variance."""
-    return float(counts @ (np.log(2 * np.pi * squares / counts) + 1) / -2)
 
 
 def regression_summary(design: RegressionDesign, clusters: Factor | None = None) -> LinearSummary:
@@ -155,7 +155,7 @@ def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array,
     lengths, pivots = np.linalg.norm(root, axis=0), np.abs(np.diagonal(root))
     # Measured after the first column, the intercept, a large origin does not look like a tie.
     varying = np.linalg.norm(root[1:], axis=0)
-    if (is_tied := pivots <= np.maximum(_COLLINEAR * varying, _ROUNDING * lengths)).any():
+    if (is_tied := pivots <= np.maximum(COLLINEARITY * varying, _ROUNDING * lengths)).any():
         k = int(is_tied.argmax())
         if not lengths[k]:
             raise DataError(f"No row has data on {labels[k]!r}. Leave that term out.")
@@ -176,8 +176,11 @@ def collinear(correlations: Array, names: Sequence[str]) -> list[str]:
     return []
 
 
-def _unit_root(summary: LinearSummary) -> Array:
-    """Return a covariance factor, for a variance of 1, when each group gives the same share of a row."""
+def _one_row_cov_factor(summary: LinearSummary) -> Array:
+    """Return a factor of the estimates' covariance in a sample of one row, at a variance of 1.
+
+    As in bain, each group gives an equal share of that row, whatever its size.
+    """
     groups, size = math.prod(summary.coefficients[0].shape), len(summary.estimates)
     sizes, information = np.diagonal(summary.root)[:groups] ** 2, np.eye(size)
     if summary.design and size > groups:
@@ -188,8 +191,12 @@ def _unit_root(summary: LinearSummary) -> Array:
     return np.count_nonzero(sizes) ** 0.5 * np.linalg.inv(np.linalg.cholesky(information)).T
 
 
-def _standardized_root(summary: LinearSummary) -> Array:
-    """Return a covariance factor of the standardised slopes, by the delta method."""
+def _standardized_cov_factor(summary: LinearSummary) -> Array:
+    """Return a factor of the covariance of standardised slopes, by the delta method.
+
+    A slope changes with the sample covariance S of the predictors and the outcome by `trace(A @ dS)`,
+    for a symmetric A. Under normality two such changes have the covariance `2 * trace(A S B S) / n`.
+    """
     plain, slopes = summary.mean_square() ** 0.5 * summary.inverse_root, summary.estimates[1:]
     data = np.column_stack([summary.root[1:, 1:], summary.root[1:, 1:] @ slopes])
     cov = (data.T @ data + np.diag([*0 * slopes, summary.residual])) / (summary.count - 1)

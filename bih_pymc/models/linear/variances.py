@@ -1,6 +1,10 @@
-"""A linear model whose rows fall into groups with a variance each, as a hierarchy."""
+"""A linear model whose rows fall into groups with a variance each.
 
-from collections.abc import Sequence
+Given the variances the coefficients are normal, and given the coefficients the variances are
+inverse gamma. A group is a cell of an ANOVA, or one regression of a path model.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,10 +26,15 @@ class Squares:
     """Group g's sum of squares is `residuals[g]`, plus those of its rows of `targets - design @ b`."""
 
     design: Array
+    """Of shape (rows, coefficients). The rows are those of triangular factors, and so are few."""
     targets: Array
+    """Of shape (rows,)."""
     groups: NDArray[np.intp]
+    """The group of each row."""
     residuals: Array
+    """Of shape (groups,)."""
     counts: Array
+    """The number of people in each group."""
 
     @classmethod
     def without_data(cls, coefficients: int, groups: int) -> "Squares":
@@ -39,6 +48,18 @@ class Squares:
         groups = np.searchsorted(places, self.groups[kept])
         residuals, counts = self.residuals[places], self.counts[places]
         return Squares(self.design[kept], self.targets[kept], groups, residuals, counts)
+
+    def profile(self, positions: Sequence[int]) -> Callable[[Array, Array], float]:
+        """Return the log likelihood of the coefficients at some positions, each variance at its best."""
+        design, used = self.design[:, positions], self.counts > 0
+
+        def log_likelihood(coefficients: Array, others: Array) -> float:
+            misses = self.targets - design @ coefficients
+            sums = self.residuals + np.bincount(self.groups, misses**2, len(used))
+            counts = self.counts[used]
+            return float(counts @ (np.log(2 * np.pi * sums[used] / counts) + 1) / -2)
+
+        return log_likelihood
 
 
 @dataclass(frozen=True)
@@ -72,11 +93,9 @@ class GroupedVariances(Variances):
         return np.log(self.rates / self.shapes)
 
     def variances(self, points: Array) -> Values:
-        """Return the variances at some points, by their positions."""
         return dict(zip(self.positions, np.exp(points.T), strict=True))
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
-        """Return Q and c, as `Hierarchy.quadratic` defines them."""
         whitened = self.design * np.exp(-points[:, self.squares.groups, None] / 2)
         halves = self.laws.dfs / 2
         constants = halves * np.log(halves * self.laws.scales) - gammaln(halves)
@@ -89,7 +108,6 @@ class GroupedVariances(Variances):
         return np.log(self.rates / rng.standard_gamma(self.shapes, (1000, len(self.shapes))))
 
     def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
-        """Run the Gibbs sampler."""
         out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
         design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))
         data = design, targets, self.squares.groups, self.shapes, self.rates, self.prior_precision
@@ -147,6 +165,8 @@ class _Joint(JointTarget[GroupedVariances]):
             by_ratio = (by_z * slope).sum(axis=1, keepdims=True) / (2 * factor)
             by_variance += by_ratio * [weights.get(position, 0.0) for position in model.positions]
             by_z += (factor - 1) * (by_z @ model.scaled_axes) @ model.scaled_axes.T
-        height = -logs @ model.shapes - rates.sum(axis=1) - unscaled**2 @ model.prior_precision / 2
+        log_density = (
+            -logs @ model.shapes - rates.sum(axis=1) - unscaled**2 @ model.prior_precision / 2
+        )
         by_logs = rates - model.shapes + by_variance / precisions
-        return height, np.hstack([by_z - unscaled * model.prior_precision, by_logs])
+        return log_density, np.hstack([by_z - unscaled * model.prior_precision, by_logs])

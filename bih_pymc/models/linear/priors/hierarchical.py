@@ -1,4 +1,8 @@
-"""Group means that are drawn from one population: their prior and their posterior."""
+"""Group means that are drawn from one normal population, whose mean is eta and whose variance is tau2.
+
+Given tau2 and sigma2, and with eta integrated out, the means are normal. So a mass is averaged over
+those two variances. See Hoijtink, Klugkist & Boelen (2008), section 15.3.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,8 +28,8 @@ from bih_pymc.probability.normal.mixture import NormalMixture
 
 
 @dataclass(frozen=True)
-class Population(Hierarchy):
-    """A point holds the logs of tau2 and of sigma2. The means' prior is part of the quadratic."""
+class PopulationOfMeans(Hierarchy):
+    """The posterior at points (log tau2, log sigma2). The means' prior is part of the quadratic."""
 
     summary: LinearSummary
     mean: float
@@ -49,16 +53,16 @@ class Population(Hierarchy):
         return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
-        """Return Q and c, as the base class defines them, with eta integrated out."""
+        # Without eta, the contrasts have the variance tau2, and the level `tau2 + size * sd**2`.
         summary, prior, size = self.summary, self.prior, len(self.prior.origin)
         tau2, sigma2 = np.exp(points).T[..., None, None]
         data = summary.root @ np.column_stack([prior.basis, summary.estimates - prior.origin])
         spread = np.column_stack([prior.basis, self.mean - prior.origin])
-        level, along = spread.mean(axis=0, keepdims=True), tau2 + size * self.sd**2
+        level, level_variance = spread.mean(axis=0, keepdims=True), tau2 + size * self.sd**2
         joint = data.T @ data / sigma2 + (spread - level).T @ (spread - level) / tau2
-        joint += size * level.T @ level / along
+        joint += size * level.T @ level / level_variance
         logs = np.linalg.slogdet(prior.basis.T @ prior.basis)[1] - (size - 1) * np.log(tau2)
-        log_variances = np.log(along) + summary.count * np.log(2 * np.pi * sigma2)
+        log_variances = np.log(level_variance) + summary.count * np.log(2 * np.pi * sigma2)
         logs -= log_variances + summary.residual / sigma2
         logs = logs.ravel() / 2
         for (shape, rate), s in zip((self.tau2, self.sigma2), points.T, strict=True):
@@ -66,7 +70,6 @@ class Population(Hierarchy):
         return joint, logs
 
     def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
-        """Run the Gibbs sampler."""
         summary, origin, basis = self.summary, self.prior.origin, self.prior.basis
         counts, size = np.diagonal(summary.root) ** 2, len(origin)
         out, (tau2, sigma2) = np.empty((draws, len(z) + 3)), np.exp(self.central)
@@ -75,22 +78,26 @@ class Population(Hierarchy):
             centre = (mu.sum() / tau2 + self.mean / self.sd**2) / precision
             eta = rng.normal(centre, precision**-0.5)
             squares = summary.residual + counts @ (mu - summary.estimates) ** 2
-            tau2 = _updated(self.tau2, size, ((mu - eta) ** 2).sum(), rng)
-            sigma2 = _updated(self.sigma2, summary.count, float(squares), rng)
+            tau2 = _draw_variance(self.tau2, size, ((mu - eta) ** 2).sum(), rng)
+            sigma2 = _draw_variance(self.sigma2, summary.count, float(squares), rng)
             linear = counts * (summary.estimates - origin) / sigma2 + (eta - origin) / tau2
-            curved = moves[0] @ (basis.T * (counts / sigma2 + 1 / tau2)) @ basis
-            sweep_normal(z, linear @ basis, curved, *moves, rng)
+            precision_rows = moves[0] @ (basis.T * (counts / sigma2 + 1 / tau2)) @ basis
+            sweep_normal(z, linear @ basis, precision_rows, *moves, rng)
             row[:] = *z, eta, tau2, sigma2
         return {"z": out[:, :-3], "eta": out[:, -3], "tau2": out[:, -2], "sigma2": out[:, -1]}
 
 
-def _updated(prior: InverseGamma, count: int, squares: float, rng: np.random.Generator) -> float:
+def _draw_variance(
+    prior: InverseGamma, count: int, squares: float, rng: np.random.Generator
+) -> float:
     """Draw a variance, given a sum of squares."""
     return (prior[1] + squares / 2) / rng.standard_gamma(prior[0] + count / 2)
 
 
 @dataclass(frozen=True)
-class _Contrasts(Gaussian):
+class _ContrastPrior(Gaussian):
+    """The prior of the means' contrasts, under which all orders are equally probable."""
+
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         if hypothesis.is_order and hypothesis.parameters:
             return exchangeable_mass(hypothesis, effort)
@@ -114,8 +121,8 @@ def _conditioned(prior: Hierarchical, summary: LinearSummary) -> Update:
     contrasts = NormalMixture.scaled(np.zeros(size), np.eye(size), *tau2)
     root = BuilderPrior.of(summary.first_fit(), {}, {}).root
     flat = replace(NormalMixture.normal(np.full(size, mean), root), flat=True)
-    posterior = Averaged(Population(flat, summary, *prior.numbers))
-    return Update(_Contrasts(contrasts), posterior, posterior.log_evidence)
+    posterior = Averaged(PopulationOfMeans(flat, summary, *prior.numbers))
+    return Update(_ContrastPrior(contrasts), posterior, posterior.log_evidence)
 
 
 def _variables(prior: Hierarchical, _: LinearSummary, dims: tuple[str, ...]) -> LinearVariables:

@@ -70,7 +70,7 @@ def _cauchy_scales(space: Subspace) -> tuple[Array, Array]:
 
 
 def _g_mixture(space: Subspace, cov_factor: Array, g: Array, log_weights: Array) -> Completion:
-    """Return the completion whose S is `cov_factor @ cov_factor.T`, with some values of g and their log weights.
+    """Return the completion for a factor of S, and for some values of g with their log weights.
 
     The intercept is flat, and the variance has the density `1 / sigma2`.
     """
