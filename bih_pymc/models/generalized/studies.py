@@ -86,7 +86,7 @@ class OverTau(ByDensity):
             return super()._inside(hypothesis, effort)
         (normals, logs), named = self._members, conditional.positions
         given = conditional.members(
-            DenseNormals(normals.mean[:, named], normals.root[:, named]), {}
+            DenseNormals(normals.mean[:, named], normals.cov_factor[:, named]), {}
         )
         logs = logs + given.log_weights - self.evidence(effort).log_value
         return conditional.mass(_Nodes(given.normals, logs), effort)
@@ -97,7 +97,9 @@ class OverTau(ByDensity):
             return super().draw(hypothesis, rng, size)
         normals, logs = self._members
         chosen = rng.choice(len(logs), size, p=softmax(logs))
-        return dict(enumerate(DenseNormals(normals.mean[chosen], normals.root[chosen]).draw(rng).T))
+        return dict(
+            enumerate(DenseNormals(normals.mean[chosen], normals.cov_factor[chosen]).draw(rng).T)
+        )
 
 
 @dataclass(frozen=True)

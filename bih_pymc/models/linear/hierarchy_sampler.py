@@ -35,7 +35,7 @@ def hierarchy_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) 
     (first, *others), prior, rng = hypothesis.regions, model.prior, sampler.rng
     rows = () if others else first.linear
     central, chains = model.z_normals(model.central[None]), []
-    for z, moves in chain_starts(prior, rows, central.mean[0], central.root[0], sampler):
+    for z, moves in chain_starts(prior, rows, central.mean[0], central.cov_factor[0], sampler):
         parts = []
         for _ in range(_MOST_ROUNDS):
             swept = model.chain(z, moves, BURN_IN + sampler.draws, rng)

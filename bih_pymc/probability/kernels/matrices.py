@@ -56,7 +56,7 @@ def inner(left: Floats, right: Floats, out: Floats) -> None:
 def inverse_wishart(
     scale: Floats, df: float, rng: np.random.Generator, cov: Floats, precision: Floats
 ) -> None:
-    """Write a draw and its inverse, by Bartlett's decomposition; `scale` is used up."""
+    """Write a draw and its inverse, by Bartlett's decomposition; `scale` is overwritten."""
     size = len(scale)
     factor(scale)
     bartlett, half, inverse = np.zeros((size, size)), np.empty((size, size)), np.zeros((size, size))

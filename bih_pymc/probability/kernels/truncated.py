@@ -1,4 +1,9 @@
-"""Truncated draws and Gibbs sweeps within `rows @ x + constants > 0`."""
+"""Draws of truncated distributions, and Gibbs sweeps within `rows @ x + constants > 0`.
+
+The left side of a constraint is its *slack*. A sweep takes one direction after another, finds the
+interval along it in which all slacks stay positive, and draws from the density within that interval.
+Such draws are made by rejection from an envelope of a log-concave density (Devroye, 1986, ch. 7).
+"""
 
 import math
 
@@ -9,12 +14,17 @@ from bih_pymc.probability.kernels.compiling import compiled
 
 type Floats = NDArray[np.float64]
 type Places = tuple[NDArray[np.intp], ...]
+"""The row and the column of each nonzero entry of a matrix."""
 
 NORMAL, GAMMA, BETA, INVERSE_GAMMA = range(4)
+"""The kinds of distribution, as numbers that a compiled function can take."""
 _compiled = compiled()
 
-_LEAPS, _LEAP = 0.3, 6.0
-"""The share of slice updates that have at least this width, in logits."""
+_WIDE_SHARE, _WIDE_SLICE = 0.3, 6.0
+"""The share of slice updates that have at least this width, in logits.
+
+With huge counts a chain may start thousands of SDs away, from where steps of a few SDs would not arrive.
+"""
 
 
 @_compiled
@@ -23,7 +33,7 @@ def _softplus(t: float) -> float:
 
 
 @_compiled
-def _drop(kind: int, a: float, b: float, t: float, d: float) -> float:
+def _log_drop(kind: int, a: float, b: float, t: float, d: float) -> float:
     """Return by how much the log density at `t + d` is below that at `t`."""
     if kind == NORMAL:
         return d * (t + d / 2)
@@ -41,40 +51,40 @@ def truncated(
     All three are log-concave, so a flat top with two exponential tails covers them. That needs no
     distribution function, and is exact however far out the bounds are.
     """
-    top = min(max(0.0 if kind == NORMAL else math.log(a / b), low), high)
-    if not low < high or not math.isfinite(top):
-        return top
-    slope, curvature = -top, 1.0
+    mode = min(max(0.0 if kind == NORMAL else math.log(a / b), low), high)
+    if not low < high or not math.isfinite(mode):
+        return mode
+    slope, curvature = -mode, 1.0
     if kind == GAMMA:
-        curvature = b * math.exp(top)
+        curvature = b * math.exp(mode)
         slope = a - curvature
     elif kind == BETA:
-        share = 1 / (1 + math.exp(-top))
+        share = 1 / (1 + math.exp(-mode))
         slope, curvature = a - (a + b) * share, (a + b) * share * (1 - share)
     reach = 2 / (abs(slope) + math.sqrt(slope * slope + 2 * curvature))
-    left, right = min(reach, top - low), min(reach, high - top)
+    left, right = min(reach, mode - low), min(reach, high - mode)
     left_rate = right_rate = 1.0
     left_kept = right_kept = 0.0
-    if reach < top - low:
-        left_rate = max(_drop(kind, a, b, top, -reach) / reach, 1e-300)
-        left_kept = -math.expm1(-left_rate * (top - low - reach))
-    if reach < high - top:
-        right_rate = min(max(_drop(kind, a, b, top, reach) / reach, 1e-300), 1e300)
-        right_kept = -math.expm1(-right_rate * (high - top - reach))
+    if reach < mode - low:
+        left_rate = max(_log_drop(kind, a, b, mode, -reach) / reach, 1e-300)
+        left_kept = -math.expm1(-left_rate * (mode - low - reach))
+    if reach < high - mode:
+        right_rate = min(max(_log_drop(kind, a, b, mode, reach) / reach, 1e-300), 1e300)
+        right_kept = -math.expm1(-right_rate * (high - mode - reach))
     left_mass = math.exp(-left_rate * reach) * left_kept / left_rate
     right_mass = math.exp(-right_rate * reach) * right_kept / right_rate
     while True:
         u = rng.random() * (left_mass + right_mass + left + right)
         if u < left_mass:
             d = math.log1p(-left_kept * u / left_mass) / left_rate - reach
-            cover = -left_rate * d
+            envelope = -left_rate * d
         elif u < left_mass + right_mass:
             d = reach - math.log1p(-right_kept * (u - left_mass) / right_mass) / right_rate
-            cover = right_rate * d
+            envelope = right_rate * d
         else:
-            d, cover = u - left_mass - right_mass - left, 0.0
-        if _drop(kind, a, b, top, d) - cover <= -math.log1p(-rng.random()):
-            return top + d
+            d, envelope = u - left_mass - right_mass - left, 0.0
+        if _log_drop(kind, a, b, mode, d) - envelope <= -math.log1p(-rng.random()):
+            return mode + d
 
 
 @_compiled
@@ -112,7 +122,8 @@ def sweep_normal(
 ) -> None:
     """Move x along each direction in turn, under the log density `shift @ x - x @ P @ x / 2`.
 
-    `curved` is `directions @ P`, and `effects` is `directions @ rows.T`.
+    For m coordinates, k directions and r constraints, `curved` (k, m) is `directions @ P`, and
+    `effects` (k, r) is `directions @ rows.T`.
     """
     slacks = np.empty(len(rows))
     _fill_slacks(x, rows, np.nonzero(rows), constants, slacks)
@@ -203,8 +214,8 @@ def _shift_rates(
     for j in range(len(x)):
         information += group[j] * a[j] * b[j] / (a[j] + b[j])
     width, depth = 6 / math.sqrt(information), -math.log1p(-rng.random())
-    if rng.random() < _LEAPS:  # With huge counts, a chain may start thousands of SDs away.
-        width = max(width, _LEAP)
+    if rng.random() < _WIDE_SHARE:
+        width = max(width, _WIDE_SLICE)
     low = -width * rng.random()
     high = low + width
     for _ in range(60):

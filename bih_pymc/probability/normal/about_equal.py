@@ -1,4 +1,8 @@
-"""The mass of `a ~ b ~ c ~ ...` on independent normal variables: all lie within one distance."""
+"""The mass of `a ~ b ~ c ~ ...` on independent normal variables: all lie within one distance.
+
+That is the distribution function of their range. Given that one variable is the lowest and lies at x,
+the others must lie between x and x + delta independently. The trapezoid rule integrates over x.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,15 +11,17 @@ import numpy as np
 from scipy.special import logsumexp
 
 from bih_pymc.hypotheses import Array, Expression
+from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal.batches import log_between
 from bih_pymc.probability.normal.masses import Masses
 
 _REACH = 8.5
+"""How many SDs the nodes reach past the means. The normal tail beyond is 1e-17."""
 _STEP = 0.8
 """The trapezoid rule's step, in SDs of the narrowest integrand possible. It leaves `_ERROR`."""
 _ERROR = 1e-10
-_MOST_VALUES = 2e6
+"""The relative error that is reported. At this step that of a normal curve is 2 exp(-2 pi^2 / 0.8^2) = 1e-13."""
 
 
 def common_tolerance(rows: Sequence[Expression], count: int) -> float | None:
@@ -27,13 +33,13 @@ def common_tolerance(rows: Sequence[Expression], count: int) -> float | None:
 
 
 def about_equal_mass(width: float, mean: Array, sd: Array) -> Masses | None:
-    """Integrate over the lowest variable's value; None if that takes too many points."""
+    """Return the masses for means and SDs of shape (n, k); None if that takes too many nodes."""
     mean = mean - mean.min(axis=1, keepdims=True)
     reach = _REACH * sd.max(axis=1)
     ends = np.maximum(mean.max(axis=1) - width, 0.0) + reach
     steps = _STEP / np.sqrt((sd**-2).sum(axis=1))
     count = math.ceil(((ends + reach) / steps).max())
-    if count * mean.size > _MOST_VALUES:
+    if count * mean.size > 2 * BATCH_SIZE:
         return None
     steps = (ends + reach) / count
     lowest = steps[:, None] * np.arange(count) - reach[:, None]

@@ -1,4 +1,4 @@
-"""Batches of normal distributions."""
+"""Batches of n normal distributions on k parameters, as one for each value of some variances."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,12 +13,15 @@ from scipy.special import log_ndtr
 from bih_pymc.hypotheses import Array, Expression, linked, matrix_form, parameters_of
 
 UNCORRELATED = 1e-10
+"""A smaller correlation is the rounding error of a zero, and moves no mass by a reported digit."""
 LOG_TWO_PI = math.log(2 * math.pi)
+
+type Selection = NDArray[np.bool_] | NDArray[np.intp] | slice
 
 
 @dataclass(frozen=True)
 class Normals(ABC):
-    """Normal distributions, with a row of `mean` for each."""
+    """A batch of normal distributions, called its members. `mean` has shape (n, k)."""
 
     mean: Array
 
@@ -26,7 +29,7 @@ class Normals(ABC):
         return len(self.mean)
 
     @abstractmethod
-    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "Normals": ...
+    def __getitem__(self, chosen: Selection) -> "Normals": ...
 
     @abstractmethod
     def _factors(self, positions: list[int]) -> Array:
@@ -72,12 +75,12 @@ class Normals(ABC):
 
 @dataclass(frozen=True)
 class ScaledNormals(Normals):
-    """Member k is `mean[k] + basis @ (scale[k] * z)`, with z standard normal."""
+    """Member i is `mean[i] + basis @ (scale[i] * z)`, with z standard normal and one `basis` for all."""
 
     basis: Array
     scale: Array
 
-    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "ScaledNormals":
+    def __getitem__(self, chosen: Selection) -> "ScaledNormals":
         return ScaledNormals(self.mean[chosen], self.basis, self.scale[chosen])
 
     def _factors(self, positions: list[int]) -> Array:
@@ -88,11 +91,9 @@ class ScaledNormals(Normals):
         return np.sqrt(self.scale**2 @ ((matrix @ self.basis[positions]) ** 2).T)
 
     def sd(self, positions: Sequence[int]) -> Array:
-        """Return the standard deviation of some parameters in each member."""
         return np.sqrt(self.scale**2 @ self.basis[list(positions)].T ** 2)
 
     def blocks(self, positions: Sequence[int]) -> dict[int, int]:
-        """Label some parameters so that those with different labels are independent."""
         if np.count_nonzero(self.basis[list(positions)], axis=0).max(initial=0) <= 1:
             return dict(zip(positions, positions, strict=True))
         return super().blocks(positions)
@@ -100,33 +101,37 @@ class ScaledNormals(Normals):
 
 @dataclass(frozen=True)
 class DenseNormals(Normals):
-    """Member k is `mean[k] + root[k] @ z`, with z standard normal and a covariance factor `root`."""
+    """Member i is `mean[i] + cov_factor[i] @ z`, with z standard normal."""
 
-    root: Array
+    cov_factor: Array
 
-    def __getitem__(self, chosen: NDArray[np.bool_] | slice) -> "DenseNormals":
-        return DenseNormals(self.mean[chosen], self.root[chosen])
+    def __getitem__(self, chosen: Selection) -> "DenseNormals":
+        return DenseNormals(self.mean[chosen], self.cov_factor[chosen])
 
     def _factors(self, positions: list[int]) -> Array:
-        return self.root[:, positions]
+        return self.cov_factor[:, positions]
+
+    def marginal(self, positions: Sequence[int]) -> "DenseNormals":
+        """Return the distribution of some parameters in each member."""
+        return DenseNormals(self.mean[:, list(positions)], self.factors(positions))
 
     def draw(self, rng: np.random.Generator) -> Array:
-        """Draw once from each member."""
-        z = rng.standard_normal((len(self), self.root.shape[2], 1))
-        return np.asarray(self.mean + (self.root @ z)[..., 0])
+        """Draw once from each member, which gives shape (n, k)."""
+        z = rng.standard_normal((len(self), self.cov_factor.shape[2], 1))
+        return np.asarray(self.mean + (self.cov_factor @ z)[..., 0])
 
     def given(self, matrix: Array, constants: Array) -> "WeightedNormals":
         """Condition on `matrix @ x + constants = 0`, and weight each member by its density there."""
         count = len(matrix)
         if not count:
             return WeightedNormals(self, np.zeros(len(self)))
-        axes, triangle = np.linalg.qr((matrix @ self.root).mT, mode="complete")
-        miss = -(self.mean @ matrix.T + constants)[..., None]
-        z = np.linalg.solve(triangle[:, :count].mT, miss)
+        axes, triangle = np.linalg.qr((matrix @ self.cov_factor).mT, mode="complete")
+        residuals = -(self.mean @ matrix.T + constants)[..., None]
+        z = np.linalg.solve(triangle[:, :count].mT, residuals)
         log_volume = log_determinant(triangle)
-        mean = self.mean + (self.root @ axes[..., :count] @ z)[..., 0]
+        mean = self.mean + (self.cov_factor @ axes[..., :count] @ z)[..., 0]
         log_density = -(z**2).sum(axis=(1, 2)) / 2 - log_volume - count * LOG_TWO_PI / 2
-        return WeightedNormals(DenseNormals(mean, self.root @ axes[..., count:]), log_density)
+        return WeightedNormals(DenseNormals(mean, self.cov_factor @ axes[..., count:]), log_density)
 
 
 class WeightedNormals(NamedTuple):
@@ -149,4 +154,5 @@ def log_between(lower: Array, upper: Array) -> Array:
         wide = under_high + np.log(-np.expm1(log_ndtr(low) - under_high))
         middle, width = (low + high) / 2, high - low
         narrow = np.log(width) - middle**2 / 2 - LOG_TWO_PI / 2
+        # The difference loses its digits in a narrow interval, over which the density is constant.
         return np.where(width * (1 - middle) < 1e-5, narrow, wide)

@@ -1,4 +1,11 @@
-"""The mass of one cell under normal distributions: split it, then take the best route for each."""
+"""The mass of one cell under a batch of normal distributions.
+
+The cell is split into parts on independent parameters, and each part takes the first route that fits:
+
+1. Bounds on one contrast have a closed form.
+2. About-equalities and orders on independent parameters, or on a factor's contrasts, take quadrature.
+3. Anything else is importance sampled.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -48,9 +55,9 @@ def _polyhedron_mass(
 ) -> Masses:
     positions = parameters_of(rows)
     if len(rows) <= 2 and is_one_contrast(rows):
-        reach = normals.z_scores(rows)
-        upper = reach[:, 1] if len(rows) == 2 else np.full(len(normals), np.inf)
-        return Masses.exact(log_between(-reach[:, 0], upper), Route.CLOSED_FORM)
+        z = normals.z_scores(rows)
+        upper = z[:, 1] if len(rows) == 2 else np.full(len(normals), np.inf)
+        return Masses.exact(log_between(-z[:, 0], upper), Route.CLOSED_FORM)
     exact = None
     if len({blocks[position] for position in positions}) < len(positions):
         exact = _contrasts_mass(normals, rows, positions, budget)

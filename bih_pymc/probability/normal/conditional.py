@@ -1,4 +1,8 @@
-"""A hypothesis as one on variables that are jointly normal once the variances are given."""
+"""A hypothesis as one on variables that are jointly normal once the variances are given.
+
+Given an SD, a standardised effect such as `(a - b) / sqrt(sigma2)` is linear in the coefficients.
+It is appended to them as one more normal variable, on which the hypothesis is then linear.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -67,7 +71,7 @@ class Conditional:
             return self
         identity = DenseNormals(np.zeros((1, size)), np.eye(size)[None])
         joined = self._joined(identity, typical)
-        variables = np.column_stack([joined.root[0], joined.mean[0]])
+        variables = np.column_stack([joined.cov_factor[0], joined.mean[0]])
 
         def rank(rows: list[Expression], with_constants: bool) -> int:
             matrix, constants = matrix_form(rows, range(len(variables)))
@@ -101,7 +105,7 @@ class Conditional:
             constants.append(np.broadcast_to(effect.evaluate(zeros), count))
         matrices = np.moveaxis(np.array(weights), -1, 0)
         mean = (matrices @ normals.mean[..., None])[..., 0] + np.transpose(constants)
-        factors = np.hstack([normals.root, matrices @ normals.root])
+        factors = np.hstack([normals.cov_factor, matrices @ normals.cov_factor])
         return DenseNormals(np.hstack([normals.mean, mean]), factors)
 
     def members(self, normals: DenseNormals, variances: Values) -> WeightedNormals:

@@ -12,12 +12,13 @@ from scipy.special import log_ndtr, ndtri_exp, softmax
 
 from bih_pymc.hypotheses import Array, Expression, Region, matrix_form, parameters_of
 from bih_pymc.hypotheses.cells import Cell
+from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal.batches import Normals
 from bih_pymc.probability.normal.masses import Budget, Masses
 
 _FEWEST_POINTS = 16
-_CHUNK = 2**20
+"""The points for a member that adds next to nothing, from which its error can still be told."""
 
 
 def failing_mass(
@@ -32,10 +33,13 @@ def failing_mass(
     wanted = np.maximum(budget.shares * budget.points, _FEWEST_POINTS)
     # Members with the same number of points are drawn together, so there are few such numbers.
     counts = (2 ** (np.ceil(2 * np.log2(wanted)) / 2)).astype(int)
-    step = max(_CHUNK // max(matrix.shape), 1)
+    step = max(BATCH_SIZE // max(matrix.shape), 1)
     for count in np.unique(counts):
-        alike, room = np.flatnonzero(counts == count), max(step // max(count, len(positions)), 1)
-        for chunk in np.split(alike, range(room, len(alike), room)):
+        alike, per_chunk = (
+            np.flatnonzero(counts == count),
+            max(step // max(count, len(positions)), 1),
+        )
+        for chunk in np.split(alike, range(per_chunk, len(alike), per_chunk)):
             boundaries = matrix @ factors[chunk]
             lengths = np.linalg.norm(boundaries, axis=2)
             boundaries = boundaries / lengths[..., None]
@@ -58,9 +62,10 @@ def failing_mass(
 def _failures(
     boundaries: Array, margins: Array, size: int, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Draw standard normal points beyond some boundary, by member, axis and point, with weights.
+    """Draw standard normal points (n, k, size) beyond some boundary, with weights (n, size).
 
-    `boundaries` holds the unit normal of each constraint, and `margins` its distance from zero.
+    `boundaries` (n, r, k) holds the unit normal of each of r constraints, and `margins` (n, r) its
+    distance from zero.
     """
     members, log_fail = len(boundaries), log_ndtr(-margins)
     times_broken = rng.multinomial(size, softmax(log_fail, axis=1))

@@ -1,4 +1,8 @@
-"""Hypotheses under a normal distribution or a scale mixture of normals."""
+"""Hypotheses under a normal distribution or a scale mixture of normals.
+
+Linear equalities are imposed exactly, and give their density at zero. Linear inequalities then go to
+`union_mass`. Nonlinear constraints are counted or importance sampled, as `best_mass` chooses.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -151,9 +155,11 @@ class MixtureTarget:
         by_parameter = np.zeros((len(z), len(mixture.origin) + 1))
         by_parameter[:, self.positions] = cotangent
         prior_slope = np.zeros_like(z) if mixture.flat else z
-        misfit = mixture.weight * (z - mixture.centre)
-        data = np.exp(-s) * (mixture.rate + (misfit * (z - mixture.centre)).sum(axis=1) / 2)
-        gradient = by_parameter[:, :-1] @ mixture.basis - prior_slope - np.exp(-s)[:, None] * misfit
+        residuals = mixture.weight * (z - mixture.centre)
+        data = np.exp(-s) * (mixture.rate + (residuals * (z - mixture.centre)).sum(axis=1) / 2)
+        gradient = (
+            by_parameter[:, :-1] @ mixture.basis - prior_slope - np.exp(-s)[:, None] * residuals
+        )
         if self._unknown:
             by_s = data - mixture.shape + by_parameter[:, -1] * np.exp(s)
             gradient = np.column_stack([gradient, by_s])

@@ -1,4 +1,10 @@
-"""Coefficients that are normal given some variances or covariances."""
+"""`Hierarchy`, a posterior whose coefficients are normal given some variance parameters.
+
+A *point* holds those d variance parameters, transformed so that every real vector is allowed. The
+coefficients are `prior.origin + prior.basis @ z`, where the m elements of z are standard normal in the
+prior. At each point the log likelihood is quadratic in z, so one Cholesky factorisation gives both the
+normal posterior of z and the density of the point with z integrated out.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,9 +15,11 @@ from types import ModuleType
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import multigammaln
+from scipy.special import multigammaln, softmax
 
-from bih_pymc.hypotheses import Array, Expression, Values
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Values
+from bih_pymc.probability.constants import BATCH_SIZE
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.kernels.matrices import solve_each
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.mixture import NormalMixture
@@ -23,11 +31,9 @@ type Moves = tuple[Array, Array, Array, Array]
 type Trace = dict[str, Array]
 """The draws of each variable, by its name."""
 
-_CHUNK = 2**21
-
 
 def lower_triangles(points: Array, size: int) -> Array:
-    """Read each row as a lower triangle, with logarithms on the diagonal."""
+    """Read each point as the rows of a lower triangle (size, size), with logarithms on the diagonal."""
     factors, (rows, columns) = np.zeros((len(points), size, size)), np.tril_indices(size)
     factors[:, rows, columns] = np.where(rows == columns, np.exp(points.clip(-30, 30)), points)
     return factors
@@ -41,7 +47,7 @@ def as_points(covs: Array) -> Array:
     return points
 
 
-def log_wishart(factors: Array, df: float, sign: int) -> Array:
+def log_wishart(factors: Array, df: float, sign: int = 1) -> Array:
     """Return the Wishart log density of the rows that `lower_triangles` read as some factors.
 
     The terms with the scale are left out. With a `sign` of -1 it is the inverse Wishart's.
@@ -76,22 +82,37 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Hierarchy(ABC):
-    """Coefficients `prior.origin + prior.basis @ z`, and z's likelihood at each point of the variances."""
+    """A subclass gives `quadratic` and `central`. All else that it may override is optional."""
 
     prior: NormalMixture
     scaling: Scaling | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def quadratic(self, points: Array) -> tuple[Array, Array]:
-        """Return Q and c, for which the log of prior times likelihood is `c - [-z, 1] Q [-z, 1] / 2`."""
+        """Return Q of shape (n, m + 1, m + 1) and c of shape (n,), for points of shape (n, d).
+
+        The log of the likelihood times the prior density of a point is `c - [-z, 1] Q [-z, 1] / 2`.
+        """
 
     def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
-        """Run the Gibbs sampler; z is under the key "z". A `collapsed` hierarchy needs none."""
+        """Run the model's own Gibbs sampler from z, if it has one. The draws of z are under "z"."""
         raise NotImplementedError
 
-    @abstractmethod
-    def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Return points from about the posterior."""
+    def rough_draws(self, rng: np.random.Generator, size: int = 2000) -> Array:
+        """Return points from about the posterior, to which a first proposal is fitted.
+
+        By default they come from Laplace's approximation at each mode, in proportion to its mass.
+        """
+        modes = [_VarianceDensity(self, start).find_mode(0.3) for start in self.starts]
+        log_masses = [x.log_density(x.mode[None])[0] + log_determinant(x.chol) for x in modes]
+        counts = rng.multinomial(size, softmax(log_masses))
+        z = np.split(rng.standard_normal((size, len(self.central))), counts.cumsum()[:-1])
+        return np.vstack([x.mode + some @ x.chol.T for x, some in zip(modes, z, strict=True)])
+
+    @property
+    def starts(self) -> Array:
+        """A point near each mode that the posterior may have."""
+        return self.central[None]
 
     @property
     @abstractmethod
@@ -106,7 +127,7 @@ class Hierarchy(ABC):
     def free_chain(self, draws: int, rng: np.random.Generator) -> dict[str, Array]:
         """Run the Gibbs sampler without constraints, from the centre."""
         central, size = self.z_normals(self.central[None]), self.dimension
-        directions = np.ascontiguousarray(central.root[0].T)
+        directions = np.ascontiguousarray(central.cov_factor[0].T)
         moves = directions, np.empty((size, 0)), np.empty((0, size)), np.empty(0)
         return self.chain(central.mean[0], moves, draws, rng)
 
@@ -117,6 +138,10 @@ class Hierarchy(ABC):
     def variances(self, points: Array) -> Values:
         """Return the variances that a hypothesis can name at some points, by their positions."""
         return {}
+
+    def names_variance(self, hypothesis: Hypothesis) -> bool:
+        """Return whether a hypothesis names more than the coefficients."""
+        return max(hypothesis.parameters, default=0) >= len(self.prior.origin)
 
     def target(self, positions: Sequence[int], points: Array) -> Target | None:
         """Return the joint density for importance sampling and SMC, if the family has its gradient."""
@@ -148,8 +173,8 @@ class Hierarchy(ABC):
         assert self.scaling is not None
         return np.asarray(np.linalg.solve(self.prior.basis, self.scaling.columns))
 
-    def _scaled_quadratic(self, points: Array) -> tuple[Array, Array]:
-        """Add to the quadratic by how much a scaled prior differs from the standard normal."""
+    def scaled_quadratic(self, points: Array) -> tuple[Array, Array]:
+        """Return `quadratic`, plus the amount by which a scaled prior of z differs from the standard normal."""
         joint, logs = self.quadratic(points)
         if self.scaling is None:
             return joint, logs
@@ -161,7 +186,7 @@ class Hierarchy(ABC):
 
     def _factored(self, points: Array) -> tuple[Array, Array, Array]:
         """Return the Cholesky factor L of z's precision, `inv(L) @ linear_term`, and the log density."""
-        joint, log_rest = self._scaled_quadratic(points)
+        joint, log_rest = self.scaled_quadratic(points)
         # Adding a little to the diagonal keeps absurd points, which weigh nothing, definite.
         identity = np.eye(self.dimension)
         square = (joint[:, :-1, :-1] + np.diag(self.prior_precision)) * (1 + 1e-13 * identity)
@@ -177,11 +202,14 @@ class Hierarchy(ABC):
         whitened = _solved(lower, joint[:, :-1, -1:])
         squares = joint[:, -1, -1] - (whitened**2).sum(axis=(1, 2))
         logs = log_rest - squares / 2 - log_determinant(lower)
-        return lower, whitened, np.where(usable, logs, -np.inf)
+        return lower, whitened, np.where(usable & np.isfinite(logs), logs, -np.inf)
 
     def _chunks(self, points: Array) -> list[Array]:
-        return np.array_split(points, math.ceil(len(points) * (self.dimension + 1) ** 2 / _CHUNK))
+        return np.array_split(
+            points, math.ceil(len(points) * (self.dimension + 1) ** 2 / BATCH_SIZE)
+        )
 
+    @np.errstate(all="ignore")
     def log_density(self, points: Array) -> Array:
         """Return the log of the prior times the likelihood, with the coefficients integrated out."""
         return np.concatenate([self._factored(chunk)[2] for chunk in self._chunks(points)])
@@ -212,6 +240,22 @@ def _solved(lowers: Array, values: Array) -> Array:
     solutions = np.broadcast_to(values, (len(lowers), *values.shape[-2:])).copy()
     solve_each(np.ascontiguousarray(lowers), solutions)
     return solutions
+
+
+class _VarianceDensity(Density):
+    """The density of a hierarchy's points with z integrated out, for the search for a mode."""
+
+    has_draws = has_gradient = False
+
+    def __init__(self, model: Hierarchy, start: Array) -> None:
+        # The SD of a log variance is a tenth with 200 rows. The search corrects this first guess.
+        self.model, self.mode, self.chol = model, start, np.eye(len(start)) / 10
+
+    def values(self, points: Array) -> Array:
+        return np.column_stack(list(self.model.variances(points).values()))
+
+    def log_density(self, points: Array) -> Array:
+        return self.model.log_density(points)
 
 
 @dataclass(frozen=True)

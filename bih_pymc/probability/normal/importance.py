@@ -1,6 +1,10 @@
 """The mass of any linear constraints on a normal, by quasi-random importance sampling.
 
-Each coordinate is drawn within its bounds given the earlier ones (Genz, 1992).
+1. Whiten the normal, and approximate each constraint by a Gaussian site (`kernels.propagate`).
+2. Rotate the axes so that the tightest constraints involve the first coordinates only.
+3. Draw each coordinate within its bounds given the earlier ones (Genz, 1992), shifted towards the
+   constraints that are still to come (`kernels.sample`).
+4. Average the weights over randomly shifted Sobol points. The shifts give the error.
 """
 
 import math
@@ -15,6 +19,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from bih_pymc.hypotheses import Array, Expression, Values, matrix_form
+from bih_pymc.probability.constants import BATCH_SIZE, RANK_TOLERANCE
 from bih_pymc.probability.estimate import Route
 from bih_pymc.probability.normal import kernels as kernel
 from bih_pymc.probability.normal.batches import Normals, log_between
@@ -24,12 +29,10 @@ from bih_pymc.probability.resampling import Weighted
 type Test = Callable[[Values], NDArray[np.bool_] | Array]
 """Whether each point counts, or with what weight."""
 
-SHIFTS = 32
-_FEWEST_POINTS = 2
+_SHIFTS = 32
+"""The independent shifts of the Sobol points. They give the standard error itself to about 13%."""
 _DAMPING = 0.7
-_DEPENDENT = 1e-9
-_UNEVEN = 100
-_CHUNK = 2**20
+"""The share of their precision that the sites keep, so that the proposal is wider than its target."""
 
 
 @dataclass(frozen=True)
@@ -66,43 +69,43 @@ def sampled_mass(
     rows /= lengths[..., None]
     lower, upper = (slabs.lower - centre) / lengths, (slabs.upper - centre) / lengths
     main = int(budget.shares.argmax())
-    frame = _triangular(rows, lower, upper, main, "complete" if test else "reduced")
-    size = frame.axes.shape[2]
-    wanted = np.maximum(budget.shares * budget.points / SHIFTS, _FEWEST_POINTS)
+    rotated = _triangular(rows, lower, upper, main, "complete" if test else "reduced")
+    size = rotated.axes.shape[2]
+    wanted = np.maximum(budget.shares * budget.points / _SHIFTS, 2)
     counts = (2 ** np.round(np.log2(wanted))).astype(int).tolist()
     points = sobol(size, max(counts))
-    shifts = budget.rng.integers(2**32, size=(len(normals), SHIFTS, size), dtype=np.uint32)
-    tops, means, totals = np.empty((3, len(normals), SHIFTS))
+    shifts = budget.rng.integers(2**32, size=(len(normals), _SHIFTS, size), dtype=np.uint32)
+    log_scales, means, totals = np.empty((3, len(normals), _SHIFTS))
     for k, count in enumerate(counts):
-        step = max(1, _CHUNK // (count * size))
-        for first in range(0, SHIFTS, step):
+        step = max(1, BATCH_SIZE // (count * size))
+        for first in range(0, _SHIFTS, step):
             chunk = slice(first, first + step)
             weights = np.empty((len(shifts[k, chunk]), count))
             draws = np.empty((weights.size if test else 0, size))
-            kernel.sample(*frame.member(k), points, shifts[k, chunk], weights, draws)
-            tops[k, chunk] = top = max(weights.max(), -1e300)
-            weights = np.exp(weights - top)
+            kernel.sample(*rotated.member(k), points, shifts[k, chunk], weights, draws)
+            log_scales[k, chunk] = log_scale = max(weights.max(), -1e300)
+            weights = np.exp(weights - log_scale)
             totals[k, chunk] = weights.sum(axis=1) / count
             if test:
-                values = factors[k] @ frame.axes[k] @ draws.T + mean[k, :, None]
+                values = factors[k] @ rotated.axes[k] @ draws.T + mean[k, :, None]
                 weights *= test(dict(zip(positions, values, strict=True))).reshape(weights.shape)
             means[k, chunk] = weights.sum(axis=1) / count
-    top = tops.max(axis=1)
-    rescaling = np.exp(tops - top[:, None])
+    log_scale = log_scales.max(axis=1)
+    rescaling = np.exp(log_scales - log_scale[:, None])
     average = (totals * rescaling).mean(axis=1)
-    variance = (means * rescaling).var(axis=1, ddof=1) / SHIFTS
+    variance = (means * rescaling).var(axis=1, ddof=1) / _SHIFTS
     # Where a few weights carry the sum, their spread understates the error: allow for a larger.
-    largest = 1 / (np.array(counts) * SHIFTS)
-    variance += np.where(average * _UNEVEN < 1, 2 * largest, 0.0) ** 2
+    largest = 1 / (np.array(counts) * _SHIFTS)
+    variance += np.where(average < 0.01, 2 * largest, 0.0) ** 2
     if test:
         # Allow for one more hit or miss than was seen, so that no count is ever certain.
         variance += (average * largest) ** 2
     with np.errstate(divide="ignore"):
-        log_value = top + np.log((means * rescaling).mean(axis=1))
-        log_error = top + np.log(variance) / 2
+        log_value = log_scale + np.log((means * rescaling).mean(axis=1))
+        log_error = log_scale + np.log(variance) / 2
     # If no point at all met the constraints, each constraint alone still bounds the mass.
-    lost = top == -1e300
-    log_error[lost] = log_between(frame.lower[lost], frame.upper[lost]).min(axis=1, initial=0.0)
+    lost = log_scale == -1e300
+    log_error[lost] = log_between(rotated.lower[lost], rotated.upper[lost]).min(axis=1, initial=0.0)
     route = Route.IMPORTANCE if len(slabs.lower) else Route.DRAWS
     return Masses(log_value, log_error, frozenset({route}))
 
@@ -112,10 +115,10 @@ class TruncatedNormal:
 
     def __init__(self, rows: Array, lower: Array) -> None:
         lengths, self._size = np.linalg.norm(rows, axis=1), rows.shape[1]
-        self._frame = None
+        self._rotated = None
         if len(rows):
             bounds = (lower / lengths)[None], np.full((1, len(rows)), np.inf)
-            self._frame = _triangular((rows / lengths[:, None])[None], *bounds, 0, "complete")
+            self._rotated = _triangular((rows / lengths[:, None])[None], *bounds, 0, "complete")
 
     def draw(self, count: int, rng: np.random.Generator) -> Weighted:
         """Return randomly shifted quasi-random draws, and their log weights."""
@@ -124,30 +127,33 @@ class TruncatedNormal:
             return Weighted(draws, log_weights[0])
         points = sobol(self._size, 2 ** (count - 1).bit_length())[:count]
         shifts = rng.integers(2**32, size=(1, self._size), dtype=np.uint32)
-        if self._frame is None:
+        if self._rotated is None:
             return Weighted(ndtri(((points ^ shifts) + 0.5) / 2**32), log_weights[0])
-        kernel.sample(*self._frame.member(0), points, shifts, log_weights, draws)
-        return Weighted(draws @ self._frame.axes[0].T, log_weights[0])
+        kernel.sample(*self._rotated.member(0), points, shifts, log_weights, draws)
+        return Weighted(draws @ self._rotated.axes[0].T, log_weights[0])
 
 
-class _Frame(NamedTuple):
-    """Constraints in orthonormal axes, in which each comes to an end as early as it can."""
+class _Rotated(NamedTuple):
+    """Constraints in orthonormal axes, in which each involves only the first few coordinates.
+
+    For n members, r constraints and m axes, `rows` has shape (n, r, m) and `sites` (n, r, 2).
+    """
 
     axes: Array
     rows: Array
     lower: Array
     upper: Array
     sites: Array
-    stops: NDArray[np.intp]
+    slog_scales: NDArray[np.intp]
 
     def member(self, k: int) -> tuple[Array, Array, Array, Array, NDArray[np.intp]]:
         """Return the k-th set of constraints, as the first arguments of `kernels.sample`."""
-        return self.rows[k], self.lower[k], self.upper[k], self.sites[k], self.stops
+        return self.rows[k], self.lower[k], self.upper[k], self.sites[k], self.slog_scales
 
 
 def _triangular(
     rows: Array, lower: Array, upper: Array, main: int, mode: Literal["complete", "reduced"]
-) -> _Frame:
+) -> _Rotated:
     """Prepare sets of rows of unit length for the kernel, in the order that suits the main one."""
     sites = np.zeros((*lower.shape, 2))
     for k in range(len(rows)):
@@ -155,10 +161,10 @@ def _triangular(
     pivots, levels = _pivots(rows[main], sites[main, :, 0])
     axes = np.linalg.qr(rows[:, pivots].mT, mode=mode)[0]
     order = levels.argsort()
-    stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
+    slog_scales = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
     turned = rows @ axes, lower, upper, sites
     rows, lower, upper, sites = (np.ascontiguousarray(array[:, order]) for array in turned)
-    return _Frame(axes, rows, lower, upper, sites, stops)
+    return _Rotated(axes, rows, lower, upper, sites, slog_scales)
 
 
 def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]]:
@@ -176,7 +182,7 @@ def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]
         cosines = np.abs(residuals @ probe) / lengths
         order = cosines.argsort()
         ranked = cosines[order]
-        groups = np.concatenate([[0], (ranked[1:] - ranked[:-1] > _DEPENDENT).cumsum()])
+        groups = np.concatenate([[0], (ranked[1:] - ranked[:-1] > RANK_TOLERANCE).cumsum()])
         best = order[groups == np.bincount(groups, precisions[left[order]]).argmax()]
         chosen = best[lengths[best].argmax()]
         axis = residuals[chosen] / lengths[chosen]
@@ -184,7 +190,7 @@ def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]
         lengths = np.sqrt((residuals**2).sum(axis=1))
         levels[left] = len(pivots)
         pivots.append(int(left[chosen]))
-        alive = lengths > _DEPENDENT
+        alive = lengths > RANK_TOLERANCE
         residuals, lengths, left = residuals[alive], lengths[alive], left[alive]
     return pivots, levels
 

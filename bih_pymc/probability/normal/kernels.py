@@ -2,7 +2,7 @@
 
 Expectation propagation (Cunningham, Hennig & Lacoste-Julien, 2011) replaces each constraint
 by a Gaussian site. Each coordinate is then drawn given the earlier ones, within its own bounds,
-and leaning towards the sites of the constraints still to come. The weights are exact however
+and shifted towards the sites of the constraints still to come. The weights are exact however
 rough the sites are.
 """
 
@@ -20,22 +20,27 @@ _ndtri: Any = NormalQuantile()
 _ROOT_HALF = math.sqrt(0.5)
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _FAR = 25.0
+"""Past so many SDs a normal tail is taken as exponential, well before its probability underflows at 38."""
 _NARROW = 1e-3
+"""Over fewer SDs than this the density is all but flat, and a difference of probabilities loses digits."""
 _MOST_PRECISION = 1e9
-_MOST_SWEEPS = 40
+"""The cap on a site's precision, beyond which the update of the covariance would lose its digits."""
 _SUMS = {"reassoc", "contract"}
 
 
 @compiled(fastmath=_SUMS)
 def propagate(rows: Floats, lower: Floats, upper: Floats, damping: float, sites: Floats) -> None:
-    """Write the precision and the linear term of each constraint's site into `sites`."""
+    """Write the precision and the linear term of each constraint's site into `sites`, of shape (r, 2).
+
+    `rows` has shape (r, m), and each has unit length.
+    """
     count, size = rows.shape
-    cov, mean, spread = np.empty((size, size)), np.empty(size), np.empty(size)
+    cov, mean, cov_row = np.empty((size, size)), np.empty(size), np.empty(size)
     for j in range(size):
         mean[j] = 0.0
         for k in range(size):
             cov[j, k] = 1.0 if j == k else 0.0
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(40):  # Sites that have not settled by then still give exact weights.
         change = 0.0
         for i in range(count):
             variance = centre = 0.0
@@ -43,7 +48,7 @@ def propagate(rows: Floats, lower: Floats, upper: Floats, damping: float, sites:
                 total = 0.0
                 for k in range(size):
                     total += cov[j, k] * rows[i, k]
-                spread[j] = total
+                cov_row[j] = total
                 variance += total * rows[i, j]
                 centre += mean[j] * rows[i, j]
             if variance <= 0.0:
@@ -78,10 +83,10 @@ def propagate(rows: Floats, lower: Floats, upper: Floats, damping: float, sites:
             sites[i, 0], sites[i, 1] = precision, linear
             change = max(change, abs(added * variance), abs(shift) * math.sqrt(variance))
             for j in range(size):
-                mean[j] += shift * spread[j]
-                factor = shrink * spread[j]
+                mean[j] += shift * cov_row[j]
+                factor = shrink * cov_row[j]
                 for k in range(size):
-                    cov[j, k] -= factor * spread[k]
+                    cov[j, k] -= factor * cov_row[k]
         if change < 0.01:
             break
     # Weaker sites with the same mean keep the proposal's tails wide enough.
@@ -106,11 +111,12 @@ def sample(
     """Write a log weight, and a draw if `draws` has rows, for each shift of each Sobol point.
 
     Rows `stops[k]` to `stops[k + 1]` are those whose last nonzero coordinate is k.
+    `log_weights` has shape (shifts, points), and `draws` (shifts * points, m) or (0, m).
     """
     size, count = rows.shape[1], log_weights.shape[1]
     # From the last coordinate back: the normal times all later sites, in precision form.
     joint, linear_term = np.empty((size, size)), np.empty(size)
-    lean, centre, sd = np.empty((size, size)), np.empty(size), np.empty(size)
+    slopes, centre, sd = np.empty((size, size)), np.empty(size), np.empty(size)
     for k in range(size):
         linear_term[k] = 0.0
         for j in range(size):
@@ -119,7 +125,7 @@ def sample(
         joint[k, k] = max(joint[k, k], 1.0)
         centre[k], sd[k] = linear_term[k] / joint[k, k], 1 / math.sqrt(joint[k, k])
         for j in range(k):
-            lean[k, j] = -joint[k, j] / joint[k, k]
+            slopes[k, j] = -joint[k, j] / joint[k, k]
         for i in range(stops[k], stops[k + 1]):
             for j in range(k + 1):
                 linear_term[j] += sites[i, 1] * rows[i, j]
@@ -137,7 +143,7 @@ def sample(
             for k in range(size):
                 location, low, high = centre[k], -np.inf, np.inf
                 for j in range(k):
-                    location += lean[k, j] * z[j]
+                    location += slopes[k, j] * z[j]
                 for i in range(stops[k], stops[k + 1]):
                     known = 0.0
                     for j in range(k):

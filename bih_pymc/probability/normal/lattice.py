@@ -18,10 +18,11 @@ from bih_pymc.hypotheses import Array
 type Nodes = NDArray[np.intp]
 
 DEPTH = 18.0
-"""Nodes this far below the highest, in the logarithm, are left out."""
+"""Nodes this far below the highest, in the logarithm, are left out. Each is under 2e-8 of the sum."""
 ERROR = 3e-8
 """The relative error of the rule, from its step and from the nodes left out."""
 _SPAN = 200.0
+"""The range of `s`. It lets a hypothesis push the SD to 1e43 times its estimate, short of overflow."""
 
 
 @dataclass(frozen=True)
@@ -46,26 +47,26 @@ class Lattice:
         """Return `s` at some nodes."""
         return math.log(self.least_rate / self.shape) + self.step * nodes
 
-    def missing(self, nodes: Nodes, heights: Array, reach: int = 8) -> tuple[Nodes, Array]:
+    def missing(self, nodes: Nodes, log_terms: Array, reach: int = 8) -> tuple[Nodes, Array]:
         """Given the log integrand at some nodes, return more that may matter, and its bound at each.
 
-        In each gap they lie within `reach` of where the peak could be.
+        Between two known nodes they lie within `reach` of where the peak could be.
         """
         window = np.arange(-reach, reach + 1)
         order = nodes.argsort()
-        nodes, heights = nodes[order], heights[order]
+        nodes, log_terms = nodes[order], log_terms[order]
         further, bounds = [np.empty(0, dtype=np.intp)], [np.empty(0)]
         for k in np.flatnonzero(np.diff(nodes) > 1).tolist():
             width = int(nodes[k + 1] - nodes[k])
-            rise = heights[k + 1] - heights[k] + self.shape * self.step * width
+            rise = log_terms[k + 1] - log_terms[k] + self.shape * self.step * width
             rate = max(rise / -math.expm1(-self.step * width), 1e-300)
             peak = min(max(round(math.log(rate / self.shape) / self.step), 1), width - 1)
-            # The midpoint guarantees progress where noisy heights mislead the chord.
+            # The midpoint guarantees progress where noisy log_terms mislead the chord.
             offsets = np.append(peak + window, width // 2) if len(nodes) > 60 else peak + window
             offsets = np.unique(offsets[(offsets > 0) & (offsets < width)])
             ahead = self.step * offsets
-            chord = heights[k] - self.shape * ahead - rate * np.expm1(-ahead)
-            matters = chord > heights.max() - DEPTH
+            chord = log_terms[k] - self.shape * ahead - rate * np.expm1(-ahead)
+            matters = chord > log_terms.max() - DEPTH
             further.append(nodes[k] + offsets[matters])
             bounds.append(chord[matters])
         return np.concatenate(further), np.concatenate(bounds)

@@ -12,7 +12,7 @@ from bih_pymc.probability.estimate import ROUGHEST, SIMULATED, Bound, Estimate, 
 
 @dataclass(frozen=True)
 class Masses:
-    """Logarithms of masses and of their independent standard errors.
+    """The logarithms (n,) of the masses under n distributions, and of their independent standard errors.
 
     The errors are absolute, so a count with no hits can still say how much it may have missed.
     """
@@ -35,6 +35,11 @@ class Masses:
     def log_ceiling(self) -> Array:
         """The log of each mass plus three standard errors."""
         return np.logaddexp(self.log_value, self.log_error + math.log(3))
+
+    @property
+    def averaged_routes(self) -> frozenset[Route]:
+        """The routes of an average of these masses over drawn variances."""
+        return self.routes - {Route.DRAWS} | {Route.AVERAGED}
 
     def __add__(self, other: "Masses") -> "Masses":
         log_value = np.logaddexp(self.log_value, other.log_value)
@@ -76,7 +81,7 @@ class Budget:
     """How hard to work on each distribution of a batch."""
 
     shares: Array
-    """The part of the answer that each is expected to supply."""
+    """The part of the answer that each is expected to supply, of shape (n,)."""
     points: float
     """The number of simulated points for all of them together."""
     rng: np.random.Generator

@@ -1,4 +1,10 @@
-"""The normal linear model's coefficients: normal given the variance, and a mixture over it."""
+"""The coefficients of the normal linear model, which are a scale mixture of normals over its variance.
+
+1. `with_squares` rotates the coefficients, by one singular value decomposition, into coordinates z
+   that are independent given the variance in both the prior and the posterior.
+2. `restricted` imposes equalities, which leaves a mixture of the same form in fewer coordinates.
+3. `average` integrates a conditional mass over the log variance, on the nodes of a `Lattice`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,18 +12,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from bih_pymc.hypotheses import Array, Expression, Values, matrix_form
 from bih_pymc.probability.estimate import Effort, Estimate, Route
-from bih_pymc.probability.normal.batches import LOG_TWO_PI, Normals, ScaledNormals, log_determinant
+from bih_pymc.probability.normal.batches import (
+    LOG_TWO_PI,
+    DenseNormals,
+    Normals,
+    ScaledNormals,
+    log_determinant,
+)
 from bih_pymc.probability.normal.lattice import DEPTH, ERROR, Lattice, Nodes
 from bih_pymc.probability.normal.masses import Budget, Masses
-from bih_pymc.probability.normal.unions import ConditionalMass
+from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass
 
 _FIRST_POINTS = 2048
-_FINE = 64
-_ROUGH = 1e-3
+"""The simulated points of a first pass over all nodes. In a few dimensions they reach the default precision."""
 _COSTLY = 1e5
 """If no more simulated points are affordable, one node costs more than a round of the search."""
 
@@ -35,8 +46,8 @@ class Terms:
         """Add up the terms, with more than the first `points` until the sum has the precision."""
         # An early result must be well within the precision, or lucky low errors would be favoured.
         masses, wanted = self.masses, effort.precision / 2
-        if not masses.is_simulated and masses.total(self.log_weights).mcse > _ROUGH:
-            # The search took a node to matter less than it does.
+        if not masses.is_simulated and masses.total(self.log_weights).mcse > 1e-3:
+            # A quadrature is so rough only if the search took a node to matter less than it does.
             shares = softmax(masses.log_value + self.log_weights)
             masses = self.integrand(self.normals, Budget(shares, points, effort.rng))
         while (estimate := masses.total(self.log_weights)).mcse > wanted:
@@ -50,6 +61,38 @@ class Terms:
 
 
 @dataclass(frozen=True)
+class FiniteMixture:
+    """A weighted sum of normal distributions, such as those at the nodes of a quadrature."""
+
+    members: DenseNormals
+    log_weights: Array
+
+    @property
+    def typical(self) -> DenseNormals:
+        """The heaviest member."""
+        return self.members[self.log_weights.argmax(keepdims=True)]
+
+    @property
+    def log_shares(self) -> Array:
+        """The log weights, normalised."""
+        return np.asarray(log_softmax(self.log_weights))
+
+    def weighted_mean(
+        self, integrand: ConditionalMass, effort: Effort, points: float, most_points: float
+    ) -> Estimate:
+        """Average a mass by the members' shares, with `points` simulated points or more."""
+        masses = integrand(self.members, Budget(np.exp(self.log_shares), points, effort.rng))
+        terms = Terms(integrand, self.members, self.log_shares, masses)
+        return terms.refined_total(effort, points, most_points)
+
+    def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
+        """Return the weighted sum of a mass."""
+        points = min(POINTS_EACH * len(self.members), most_points)
+        total = Estimate(float(np.logaddexp.reduce(self.log_weights)))
+        return self.weighted_mean(integrand, effort, points, most_points) * total
+
+
+@dataclass(frozen=True)
 class NormalMixture:
     """Coefficients `origin + basis @ z` and a variance `exp(s)`, with the joint log density
 
@@ -57,7 +100,8 @@ class NormalMixture:
         - exp(-s) * (rate + sum(weight * (z - centre)**2) / 2).
 
     `sum(z**2)` is the prior's part, which a `flat` prior lacks; the rest is the likelihood and the
-    inverse gamma prior of the variance. A plain normal has zero weights and a known `log_variance`.
+    inverse gamma prior of the variance. `basis` has shape (k, m), for k coefficients and m elements of z.
+    A plain normal has zero weights and a known `log_variance`.
     """
 
     origin: Array
@@ -91,15 +135,15 @@ class NormalMixture:
         diagonal = np.diagonal(matrix)
         square = matrix.shape[0] == matrix.shape[1]
         if square and np.count_nonzero(matrix) == np.count_nonzero(diagonal):
-            basis, singular, along, missed = self.basis, diagonal, target, np.zeros(0)
+            basis, singular, along, unexplained = self.basis, diagonal, target, np.zeros(0)
         else:
             left, singular, right = np.linalg.svd(matrix, full_matrices=False)
             singular[singular < 1e-14 * singular.max(initial=0)] = 0.0
             basis, along = self.basis @ right.T, left.T @ target
-            missed = target - left @ along
+            unexplained = target - left @ along
         known = singular != 0
         centre = np.divide(along, singular, out=np.zeros(len(singular)), where=known)
-        rate = self.rate + (missed @ missed + along[~known] @ along[~known]) / 2
+        rate = self.rate + (unexplained @ unexplained + along[~known] @ along[~known]) / 2
         return replace(self, basis=basis, weight=singular**2, centre=centre, rate=float(rate))
 
     def restricted(self, equalities: Sequence[Expression]) -> "NormalMixture":
@@ -128,8 +172,8 @@ class NormalMixture:
     def log_weights(self, s: Array) -> Array:
         """Return the log density of `s`, up to `log_evidence`."""
         data, precision = self._precisions(s)
-        spread = np.log(precision) + (0.0 if self.flat else self.centre**2 * data / precision)
-        return self.log_constant - self.shape * s - self.rate * np.exp(-s) - spread.sum(axis=1) / 2
+        penalty = np.log(precision) + (0.0 if self.flat else self.centre**2 * data / precision)
+        return self.log_constant - self.shape * s - self.rate * np.exp(-s) - penalty.sum(axis=1) / 2
 
     def _precisions(self, s: Array) -> tuple[Array, Array]:
         data = np.exp(-s)[:, None] * self.weight
@@ -143,15 +187,15 @@ class NormalMixture:
     def _posterior_nodes(self) -> tuple[Nodes, Array]:
         """The nodes on which the distribution of `s` lies, and its log weights there."""
         first, last = self._lattice.ends
-        nodes, heights = np.empty(0, dtype=np.intp), np.empty(0)
+        nodes, log_terms = np.empty(0, dtype=np.intp), np.empty(0)
         more = np.append(np.arange(first, first + 40), last)
         while len(more):
             nodes = np.concatenate([nodes, more])
-            heights = np.concatenate([heights, self.log_weights(self._lattice.values(more))])
-            more, _ = self._lattice.missing(nodes, heights)
-        kept = np.flatnonzero(heights > heights.max() - DEPTH)
+            log_terms = np.concatenate([log_terms, self.log_weights(self._lattice.values(more))])
+            more, _ = self._lattice.missing(nodes, log_terms)
+        kept = np.flatnonzero(log_terms > log_terms.max() - DEPTH)
         kept = kept[nodes[kept].argsort()]
-        return nodes[kept], heights[kept]
+        return nodes[kept], log_terms[kept]
 
     @property
     def is_normal(self) -> bool:
@@ -179,8 +223,8 @@ class NormalMixture:
             return self.log_variance
         if self.is_normal:
             return math.log(self.rate / self.shape)
-        nodes, heights = self._posterior_nodes
-        return float(self._lattice.values(nodes[[heights.argmax()]])[0])
+        nodes, log_terms = self._posterior_nodes
+        return float(self._lattice.values(nodes[[log_terms.argmax()]])[0])
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average a mass over the variance, with more points until it has the precision."""
@@ -206,22 +250,22 @@ class NormalMixture:
 
         Each round takes nodes within `reach` of a possible peak. Few waste less, in more rounds.
         """
-        grid, (nodes, heights) = self._lattice, self._posterior_nodes
+        grid, (nodes, log_terms) = self._lattice, self._posterior_nodes
         if reach == 1:
-            nodes = nodes[[heights.argmax()]]
+            nodes = nodes[[log_terms.argmax()]]
         nodes = np.union1d(nodes, grid.ends)
         s = grid.values(nodes)
         log_weights = self.log_weights(s)
         masses = integrand(self.at(s), Budget(softmax(log_weights), points, rng))
         while True:
-            heights = log_weights + masses.log_ceiling
-            more, bounds = grid.missing(nodes, heights, reach)
+            log_terms = log_weights + masses.log_ceiling
+            more, bounds = grid.missing(nodes, log_terms, reach)
             if not len(more):
                 break
-            s, shares = grid.values(more), softmax(np.append(bounds, heights))[: len(more)]
+            s, shares = grid.values(more), softmax(np.append(bounds, log_terms))[: len(more)]
             masses = masses.followed_by(integrand(self.at(s), Budget(shares, points, rng)))
             nodes, log_weights = np.append(nodes, more), np.append(log_weights, self.log_weights(s))
-        kept = heights > heights.max() - DEPTH
+        kept = log_terms > log_terms.max() - DEPTH
         log_weights = log_weights[kept] + math.log(grid.step) - self.log_evidence
         return Terms(integrand, self.at(grid.values(nodes[kept])), log_weights, masses[kept])
 
@@ -233,9 +277,10 @@ class NormalMixture:
             s = np.log(self.rate) - np.log(np.maximum(rng.gamma(self.shape, size=size), 1e-250))
         else:
             first, last = self._posterior_nodes[0][[0, -1]]
-            fine = self._lattice.values(np.arange(first - 1, last + 1, 1 / _FINE))
+            # The density is taken as constant within each of 64 parts of a step.
+            fine = self._lattice.values(np.arange(first - 1, last + 1, 1 / 64))
             s = rng.choice(fine, size, p=softmax(self.log_weights(fine)))
-            s += self._lattice.step / _FINE * rng.uniform(-0.5, 0.5, size)
+            s += (fine[1] - fine[0]) * rng.uniform(-0.5, 0.5, size)
         wanted = [position for position in positions if position < len(self.origin)]
         used = self.basis[wanted].any(axis=0)
         origin, basis = self.origin[wanted], self.basis[wanted][:, used]

@@ -1,13 +1,15 @@
-"""A prior under which the coefficients are normal given variances that can be drawn."""
+"""A prior under which the coefficients are normal given variances that can be drawn independently.
 
-import math
+The mass of a hypothesis is then the plain mean, over draws of the variances, of its normal mass.
+The same serves an equality such as `a*b + c = 0`, which is linear in `b` and `c` given draws of `a`.
+"""
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
@@ -15,16 +17,14 @@ from bih_pymc.hypotheses.products import factors_of
 from bih_pymc.hypotheses.standardized import is_conditionally_normal, standardizers
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
+from bih_pymc.probability.normal.averaging import FIRST_DRAWS, MassDraws, self_normalised_mean
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Scaling
-from bih_pymc.probability.normal.masses import Masses
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
 from bih_pymc.probability.singularities import require_no_product
-
-_FIRST, _MOST = 256, 100_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class ScaledPrior:
         is_scaled = self.scaling is not None and self.scaling.columns[coefficients].any()
         if coefficients == named and not is_scaled:
             if hypothesis.nonlinear:
-                return self._curved(hypothesis, effort)
+                return self._nonlinear_mass(hypothesis, effort)
             normal = NormalMixture.normal(self.mean, self.cov_factor)
             return Gaussian(normal).mass(hypothesis, effort)
         if not is_scaled and standardizers(hypothesis.nonlinear_equalities, range(size)):
@@ -73,7 +73,7 @@ class ScaledPrior:
             return conditional.mass(_DrawnMixture(self, conditional), effort)
         return (self.general.mass if self.general else self.count)(hypothesis, effort)
 
-    def _curved(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+    def _nonlinear_mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Weigh nonlinear constraints on the named coefficients alone.
 
         A product such as `a*b + c = 0` is linear in some of them, so its density is an average over the others.
@@ -82,16 +82,15 @@ class ScaledPrior:
         linear = _linear_within(hypothesis)
         others = [position for position in hypothesis.parameters if position not in linear]
         local, named = hypothesis.renumbered([*linear, *others]), [*others, *linear]
-        mean, root = self.mean[named], np.linalg.qr(self.cov_factor[named].T, mode="r").T
-        count = len(others)
+        mean, factor = self.mean[named], np.linalg.qr(self.cov_factor[named].T, mode="r").T
         if linear and others:
-            given = _GivenOthers(mean, root, count)
+            given = _GivenOthers(mean, factor, len(others))
             typical = given.variances(np.random.default_rng(0), 1)
             if conditional := Conditional.of(local, len(linear), typical):
                 mass = conditional.mass(_DrawnMixture(given, conditional), effort)
                 if mass.error < 2 * effort.precision:
                     return mass
-        normal = Gaussian(NormalMixture.normal(mean, root))
+        normal = Gaussian(NormalMixture.normal(mean, factor))
         return normal.mass(hypothesis.renumbered(named), effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -127,22 +126,23 @@ class _GivenOthers:
     """Normal coefficients given the first `count`, which take the place of variances."""
 
     mean: Array
-    root: Array
+    lower: Array
+    """The Cholesky factor of their covariance."""
     count: int
 
     def variances(self, rng: np.random.Generator, size: int) -> Values:
         first = slice(self.count)
         drawn = (
-            self.mean[first] + rng.standard_normal((size, self.count)) @ self.root[first, first].T
+            self.mean[first] + rng.standard_normal((size, self.count)) @ self.lower[first, first].T
         )
         return dict(enumerate(drawn.T, len(self.mean) - self.count))
 
     def normals(self, variances: Values, positions: Sequence[int]) -> DenseNormals:
         first, rows = slice(self.count), [self.count + position for position in positions]
-        misses = np.array(list(variances.values())) - self.mean[first, None]
-        z = solve_triangular(self.root[first, first], misses, lower=True)
-        mean = self.mean[rows] + (self.root[rows, first] @ z).T
-        return DenseNormals(mean, np.tile(self.root[rows, self.count :], (len(mean), 1, 1)))
+        deviations = np.array(list(variances.values())) - self.mean[first, None]
+        z = solve_triangular(self.lower[first, first], deviations, lower=True)
+        mean = self.mean[rows] + (self.lower[rows, first] @ z).T
+        return DenseNormals(mean, np.tile(self.lower[rows, self.count :], (len(mean), 1, 1)))
 
 
 def unscaled_error(hypothesis: Hypothesis) -> ModelError:
@@ -168,22 +168,17 @@ class _DrawnMixture:
 
     @cached_property
     def typical(self) -> DenseNormals:
-        """The member at one fixed draw of the variances."""
         return self._members(np.random.default_rng(0), 1).normals
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
-        """Average a conditional mass over more draws, until it has the precision."""
-        most = min(max(most_points / POINTS_EACH, _FIRST), _MOST)
-        masses, size = Masses.exact(np.empty(0)), _FIRST
-        while size > 1:
+        def draw(size: int) -> MassDraws:
             members = self._members(effort.rng, size)
-            masses = masses.followed_by(weighted_masses(integrand, members, effort.rng))
-            logs, count = masses.log_value, len(masses.log_value)
-            if not np.isfinite(logs).any():
-                return masses.total(np.full(count, -math.log(count)))
-            error = float(np.linalg.norm(softmax(logs) - 1 / count))
-            size = int(min(count * (4 * (error / effort.precision) ** 2 - 1), most - count))
+            return MassDraws(np.zeros(size), weighted_masses(integrand, members, effort.rng))
+
+        most = np.clip(most_points / POINTS_EACH, FIRST_DRAWS, 100_000)  # To bound the memory.
+        # These draws are cheap, so most of the error is left to the posterior's side.
+        estimate, _ = self_normalised_mean(draw(FIRST_DRAWS), draw, effort.precision / 2, most)
+        if estimate.mcse > 1e-9:
+            return estimate
         # The ratio of a scaled effect to the SD that scales it has one distribution in all draws.
-        averaged = {Route.AVERAGED} if error > 1e-9 else set()
-        estimate = Estimate(float(logsumexp(logs)) - math.log(count), error)
-        return replace(estimate, routes=masses.routes - {Route.DRAWS} | averaged)
+        return replace(estimate, routes=estimate.routes - {Route.AVERAGED})

@@ -1,7 +1,7 @@
 """A weighted average of many Student-t distributions, and its mass in a cone.
 
-A Student-t vector is `mean + root @ z * sqrt(df) / t`, with t from a chi distribution. It lies in a
-cone if `mean * t / sqrt(df) + root @ z` does, which is linear in t and z. So t is importance sampled
+A Student-t vector is `mean + cov_factor @ z * sqrt(df) / t`, with t from a chi distribution. It lies in a
+cone if `mean * t / sqrt(df) + cov_factor @ z` does, which is linear in t and z. So t is importance sampled
 as one more normal coordinate (Genz & Bretz, 2009, Computation of multivariate normal and t
 probabilities), whatever the tails.
 """
@@ -17,45 +17,33 @@ from scipy.special import logsumexp
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region, Values, parameter
 from bih_pymc.hypotheses.cells import Cell, in_turn
+from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.batches import DenseNormals, Normals, WeightedNormals
 from bih_pymc.probability.normal.importance import Slabs, sampled_mass
 from bih_pymc.probability.normal.masses import Budget, Masses
-from bih_pymc.probability.normal.mixture import NormalMixture, Terms
+from bih_pymc.probability.normal.mixture import FiniteMixture, NormalMixture
 from bih_pymc.probability.normal.unions import ConditionalMass, most_points
 
 _FIRST_POINTS = 2**15
-_MOST_STEPS = 12
-_CHUNK = 2**20
+"""The simulated points of a first pass. They are shared among hundreds of members."""
 
 
 @dataclass(frozen=True)
-class Students:
+class Students(FiniteMixture):
     """Student-t distributions with the same degrees of freedom, and `members` as their scales."""
 
-    members: DenseNormals
-    log_weights: Array
     df: float
-
-    @property
-    def typical(self) -> Normals:
-        """The heaviest member, as a normal."""
-        best = int(self.log_weights.argmax())
-        return self.members[best : best + 1]
-
-    @property
-    def _log_shares(self) -> Array:
-        return np.asarray(self.log_weights - logsumexp(self.log_weights))
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Average over the members at each node of a quadrature over the scale that they share."""
-        members, logs = self.members, self._log_shares
-        step = max(_CHUNK // members.root.size, 1)
+        members, logs = self.members, self.log_shares
+        step = max(BATCH_SIZE // members.cov_factor.size, 1)
 
         def summed(scales: Normals, budget: Budget) -> Masses:
             means = np.tile(members.mean, (len(scales), 1))
-            roots = scales.sd([0])[..., None, None] * members.root
-            normals = DenseNormals(means, roots.reshape(-1, *members.root.shape[1:]))
+            factors = scales.sd([0])[..., None, None] * members.cov_factor
+            normals = DenseNormals(means, factors.reshape(-1, *members.cov_factor.shape[1:]))
             shares = np.outer(budget.shares, np.exp(logs)).ravel()
             masses = integrand(normals, replace(budget, shares=shares))
             values = masses.log_value.reshape(-1, len(members)) + logs
@@ -74,7 +62,7 @@ class Students:
         """Estimate the mass of a hypothesis's inequalities, which are linear and have no constants."""
         positions = sorted({k for region in hypothesis.regions for k in region.parameters})
         regions = replace(hypothesis, equalities=()).renumbered(positions).regions
-        named = DenseNormals(self.members.mean[:, positions], self.members.factors(positions))
+        named = self.members.marginal(positions)
         cells = in_turn(regions)
         joints = [self._joint(named, self._centres(named, each, effort.rng)) for each in regions]
 
@@ -85,16 +73,17 @@ class Students:
             )
             return reduce(add, parts)
 
-        masses = integrand(named, Budget(np.exp(self._log_shares), _FIRST_POINTS, effort.rng))
-        terms = Terms(integrand, named, self._log_shares, masses)
-        return terms.refined_total(effort, _FIRST_POINTS, most_points(regions, len(regions)))
+        most = most_points(regions, len(regions))
+        return self.weighted_mean(integrand, effort, _FIRST_POINTS, most)
 
     def _centres(self, named: DenseNormals, region: Region, rng: np.random.Generator) -> Array:
         """Return about the mean of each member's t within a region, by fixed-point iteration."""
         centres, moving = np.full(len(named), self.df**0.5), np.ones(len(named), dtype=bool)
         if self.df == 1:  # Then t is half-normal, and any centre is exact.
             return centres
-        for seed in rng.integers(2**62, size=_MOST_STEPS):
+        for seed in rng.integers(
+            2**62, size=12
+        ):  # A poor centre costs precision, but gives no bias.
             joint = self._joint(named[moving], centres[moving]).normals
             # The same few points serve both integrals, so that their errors cancel.
             budget = partial(Budget, np.zeros(len(joint)), 0)
@@ -111,18 +100,18 @@ class Students:
         return centres
 
     def _joint(self, named: DenseNormals, centres: Array) -> WeightedNormals:
-        """Return each member's vector and then `w = t / centre`, with a normal in place of w's law.
+        """Return each member's vector and then `w = t / centre`, with a normal in place of w's distribution.
 
         That comes from replacing `log(w)` in the log density by its tangent `w - 1`. The weight
         times `_density_ratio` is the true density over the normal one.
         """
-        power, (count, _, width) = self.df - 1, named.root.shape
+        power, (count, _, width) = self.df - 1, named.cov_factor.shape
         along = np.column_stack([named.mean * centres[:, None] / self.df**0.5, np.ones(count)])
-        root = np.hstack([named.root, np.zeros((count, 1, width))])
-        root = np.dstack([root, along / centres[:, None]])
+        factor = np.hstack([named.cov_factor, np.zeros((count, 1, width))])
+        factor = np.dstack([factor, along / centres[:, None]])
         log_chi = self.df * np.log(centres / 2**0.5) + math.log(2) - math.lgamma(self.df / 2)
         log_normal = (np.log(2 * np.pi / centres**2) + (power / centres) ** 2) / 2 - power
-        normals = DenseNormals(along * (power / centres**2)[:, None], root)
+        normals = DenseNormals(along * (power / centres**2)[:, None], factor)
         return WeightedNormals(normals, log_chi + log_normal)
 
     def _density_ratio(self, w: Array) -> Array:

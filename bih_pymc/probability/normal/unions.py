@@ -1,4 +1,10 @@
-"""The mass inside and outside a union of regions, under a mixture of normal distributions."""
+"""The mass inside and outside a union of regions, under a mixture of normal distributions.
+
+A Bayes factor against the complement needs both to a small relative error, so the smaller is computed:
+
+- The inside is the sum over disjoint cells: each region less the ones before it.
+- The outside is cut into cells too, if those are few and exact. Otherwise failures are simulated.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,28 +24,32 @@ from bih_pymc.probability.normal.failures import failing_mass
 from bih_pymc.probability.normal.masses import Budget, Masses
 
 type ConditionalMass = Callable[[Normals, Budget], Masses]
+"""Gives the mass of some event under each member of a batch."""
 
 POINTS_EACH = 64
-"""The simulated points for the mass at one drawn value of the variances."""
+"""The simulated points for the mass at one drawn value of the variances: the fewest, two in each shift."""
 _HALF = -math.log(2)
 _LIKELY = math.log(0.999)
+"""If a region seems to hold more than this, one less its mass would be too rough to be worth a try."""
 _EXACT = 1e-4
-"""The error that a result may have and still be offered as exact."""
+"""The error that a result may have and still be offered as exact, as it is below the digits shown."""
 _NEGLIGIBLE = math.log(1e-9)
+"""A cell that can add no more than this share is skipped. That is below the error of any quadrature."""
 _FEWEST_CELLS, _FEW_CELLS, _MANY_CELLS = 6, 48, 256
+"""The most cells to cut a set into: if each is simulated, if each is exact, and as a last resort."""
 _MOST_WORK = 3e9
 """The bound on simulation, in multiplications; it amounts to a few seconds."""
 
 
 class Mixture(Protocol):
-    """A distribution that is normal, or normal given one more variable."""
+    """A distribution that is normal given some further variables, which it knows how to average over."""
 
     @property
     def typical(self) -> Normals:
         """One central member, for choosing a route."""
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
-        """Average a mass over the members."""
+        """Average a mass over the members, with about `most_points` simulated points at most."""
 
 
 def weighted_masses(
@@ -101,7 +111,7 @@ class _Union:
     def outside(self) -> Estimate:
         """Add up the ways to fail every region."""
         most = _FEWEST_CELLS if len(self.regions) > 1 else 0
-        if _is_plain(self.mixture.typical, self.regions):
+        if _has_exact_cells(self.mixture.typical, self.regions):
             most = _FEW_CELLS
         if most and (cells := carve(Region(), self.regions, most)):
             return self._total(cells)
@@ -136,7 +146,7 @@ def _log_guess(typical: Normals, region: Region) -> float:
     return float(typical.log_chances(region.linear).sum()) + _HALF * len(region.nonlinear)
 
 
-def _is_plain(typical: Normals, regions: Sequence[Region]) -> bool:
+def _has_exact_cells(typical: Normals, regions: Sequence[Region]) -> bool:
     """Return whether cutting along these regions leaves cells with exact masses."""
     if any(region.nonlinear for region in regions):
         return False
@@ -153,12 +163,14 @@ def _inside_cells(typical: Normals, regions: Sequence[Region]) -> list[Cell]:
     """Cut a union into each region less the ones before it."""
     if len(regions) == 1:
         return [Cell(regions[0])]
-    keys = [(not _is_plain(typical, [each]), -_log_guess(typical, each)) for each in regions]
+    keys = [(not _has_exact_cells(typical, [each]), -_log_guess(typical, each)) for each in regions]
     cells: list[Cell] = []
     for cell in in_turn(regions, sorted(range(len(regions)), key=keys.__getitem__)):
         region, earlier = cell.region, cell.excluded
-        plain = earlier and len(cells) < _MANY_CELLS and _is_plain(typical, [region, *earlier])
-        carved = carve(region, earlier, _FEW_CELLS) if plain else None
+        is_exact = (
+            earlier and len(cells) < _MANY_CELLS and _has_exact_cells(typical, [region, *earlier])
+        )
+        carved = carve(region, earlier, _FEW_CELLS) if is_exact else None
         cells += [cell] if carved is None else carved
     return cells
 

@@ -1,9 +1,13 @@
-"""Coefficients that are normal given some variances which are nearly independent.
+"""The mass of a hypothesis where each group has a variance, and the coefficients are normal given those.
 
 Under any hypothesis the variances are a mixture of inverse gamma distributions with known shapes.
 Data that contradict a constraint can be met by a larger variance in any one of the groups, so the
-integrand may have a mode for each. The EM algorithm (Dempster, Laird & Rubin, 1977) finds those,
-and quasi-random points around them are weighted.
+integrand (the posterior of the log variances times the conditional mass) may have a mode for each.
+
+1. Find its modes by the EM algorithm (Dempster, Laird & Rubin, 1977), from the estimates and from a
+   far larger variance in each of the groups that would help the hypothesis most.
+2. Put a product of inverse gamma distributions at each mode, and a wider one for the tails.
+3. Weight randomly shifted Sobol points of that mixture. The shifts give the error.
 """
 
 import math
@@ -13,13 +17,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import gammaincinv, gammaln, logsumexp, softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region, Values
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import count_draws, rejection_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
+from bih_pymc.probability.newton import Indices, NewtonSteps, newton_ascent
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
@@ -29,17 +33,18 @@ from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, wei
 from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.probability.sampling.integrator import Integrator
 
-_SHIFTS, _FIRST, _MOST = 16, 64, 2048
-_MOST_STARTS, _MOST_STEPS = 8, 30
+_SHIFTS = 16
+"""The independent shifts of the Sobol points. Fewer would leave the standard error itself too unsure."""
 _FAR = 12.0
-"""How far above its estimate a log variance starts, in the search for a mode where it gives way."""
-_NEGLIGIBLE = 15.0
-_WIDER = 0.7
-"""The share of the shape that a proposal keeps, so that its tails are the heavier ones."""
-_POOL = 4_000
+"""How far above its estimate a log variance starts, in the search for a mode where it gives way.
 
-type Heights = Callable[[Array], Masses]
-"""The integrand at some points, each a row of log variances."""
+The SD is then 400 times its estimate, so that the group no longer holds the coefficients.
+"""
+_RESAMPLED = 4_000
+"""The draws of the variances that start importance sampling, or that serve many draws of coefficients."""
+
+type Integrand = Callable[[Array], Masses]
+"""Gives the value of an integrand at points of shape (n, d), each a row of log variances."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,10 @@ class Variances(Hierarchy):
 
 @dataclass(frozen=True)
 class _InverseGammas:
-    """A mixture of products of inverse gamma distributions, on the log scale."""
+    """A mixture of products of inverse gamma distributions, on the log scale.
+
+    `modes` and `shapes` have a row for each component, and `shares` holds their probabilities.
+    """
 
     modes: Array
     shapes: Array
@@ -81,61 +89,62 @@ class _InverseGammas:
 
 
 def _proposal(
-    heights: Heights, centre: Array, shapes: Array, suspects: NDArray[np.intp]
+    integrand: Integrand, centre: Array, shapes: Array, suspects: Indices
 ) -> _InverseGammas:
-    """Climb from the centre, and from far out along some axes, to the modes of an integrand."""
-    steps, unit = np.minimum(shapes**-0.5, 1.0), np.eye(len(centre))
-    around = np.vstack([0 * centre, steps * unit, -steps * unit])
-    points, peaks = np.vstack([centre, centre + _FAR * unit[suspects]]), []
-    for left in reversed(range(_MOST_STEPS)):
-        logs = heights((points[:, None] + around).reshape(-1, len(centre))).log_ceiling
+    """Fit a mixture to the modes that EM finds from the centre, and from far out along some axes."""
+    sds, unit = np.minimum(shapes**-0.5, 1.0), np.eye(len(centre))
+    around = np.vstack([0 * centre, sds * unit, -sds * unit])
+    starts = np.vstack([centre, centre + _FAR * unit[suspects]])
+    log_peaks, curvatures = np.empty(len(starts)), np.empty(starts.shape)
+
+    def em_steps(searches: Indices, points: Array) -> NewtonSteps:
+        logs = integrand((points[:, None] + around).reshape(-1, len(centre))).log_ceiling
         logs = logs.clip(-1e300).reshape(len(points), -1)
         here, above, below = np.split(logs, [1, 1 + len(centre)], axis=1)
         # Along an axis the log integrand is near `-shape * s - rate * exp(-s)`.
-        relative_rates = (above - below + 2 * shapes * steps) / (2 * np.sinh(steps)) / shapes
-        moves = np.log(relative_rates.clip(math.exp(-4), 1e300)).clip(max=_FAR)
-        curvatures = (2 * here - above - below) / (2 * np.cosh(steps) - 2)
-        has_arrived = (np.abs(moves) < steps / 2).all(axis=1) | (left == 0)
-        points = points + moves
-        for k in np.flatnonzero(has_arrived):
-            peaks.append((here[k, 0], points[k], curvatures[k].clip(shapes / 4, shapes)))
-        distances = [np.abs((points - mode) / steps).max(axis=1) for _, mode, _ in peaks]
-        points = points[np.min(distances, axis=0, initial=np.inf) > 1] if peaks else points
-        if not len(points):
-            break
-    tops, modes, widths = map(np.array, zip(*peaks, strict=True))
-    kept = tops > tops.max() - _NEGLIGIBLE
-    shares = 0.8 * softmax(tops[kept]) + 0.2 / kept.sum()
-    # Widening every axis of many would leave few points near the mode.
-    modes, widths = modes[kept], widths[kept] * _WIDER ** min(1, 2 / len(centre) ** 0.5)
+        relative_rates = (above - below + 2 * shapes * sds) / (2 * np.sinh(sds)) / shapes
+        steps = np.log(relative_rates.clip(math.exp(-4), 1e300)).clip(max=_FAR)
+        log_peaks[searches] = here[:, 0]
+        curvatures[searches] = (2 * here - above - below) / (2 * np.cosh(sds) - 2)
+        return NewtonSteps(steps, np.abs(steps / sds).max(axis=1))
+
+    modes = newton_ascent(starts, em_steps, None, tolerance=0.5, most_steps=30)
+    is_repeat = np.tril((np.abs(modes[:, None] - modes) <= sds).all(axis=2), -1).any(axis=1)
+    # A mode that is exp(15) times lower than the highest adds less than any error.
+    kept = ~is_repeat & (log_peaks > log_peaks[~is_repeat].max() - 15)
+    shares = 0.8 * softmax(log_peaks[kept]) + 0.2 / kept.sum()
+    # Smaller shapes give the proposal the heavier tails. In many axes they would empty its centre.
+    widened = curvatures[kept].clip(shapes / 4, shapes) * 0.7 ** min(1, 2 / len(centre) ** 0.5)
     shares = np.append(0.9 * shares, 0.1 * shares)
-    return _InverseGammas(np.vstack([modes, modes]), np.vstack([widths, widths / 4]), shares)
+    return _InverseGammas(np.tile(modes[kept], (2, 1)), np.vstack([widened, widened / 4]), shares)
 
 
-def _integral(heights: Heights, proposal: _InverseGammas, effort: Effort, most: float) -> Estimate:
-    """Weight randomly shifted Sobol points, with more of them until that has the precision."""
-    count, width = _FIRST, proposal.modes.shape[1] + 1
+def _integral(
+    integrand: Integrand, proposal: _InverseGammas, effort: Effort, most: float
+) -> Estimate:
+    """Weight 64 to 2,048 Sobol points in each shift, until that has the precision or takes `most` points."""
+    count, width = 64, proposal.modes.shape[1] + 1
     while True:
         shifts = effort.rng.integers(2**32, size=(_SHIFTS, 1, width), dtype=np.uint32)
         uniforms = ((sobol(width, count) ^ shifts).reshape(-1, width) + 0.5) / 2**32
         points = proposal.points(uniforms)
-        masses = heights(points)
+        masses = integrand(points)
         log_weights = -proposal.log_density(points) - math.log(count)
         totals = logsumexp((masses.log_value + log_weights).reshape(_SHIFTS, count), axis=1)
         if not np.isfinite(totals).all():
             return masses.total(log_weights - math.log(_SHIFTS))
         estimate = averaged(totals, Route.AVERAGED)
-        if estimate.mcse <= effort.precision / 3 or 2 * count * _SHIFTS > most or count >= _MOST:
-            return replace(estimate, routes=estimate.routes | masses.routes - {Route.DRAWS})
+        if estimate.mcse <= effort.precision / 3 or 2 * count * _SHIFTS > most or count >= 2048:
+            return replace(estimate, routes=masses.averaged_routes)
         count *= 4 if estimate.mcse > effort.precision and 4 * count * _SHIFTS <= most else 2
 
 
 def _resampled(
-    heights: Heights, proposal: _InverseGammas, rng: np.random.Generator, size: int
+    integrand: Integrand, proposal: _InverseGammas, rng: np.random.Generator, size: int
 ) -> Array:
     """Draw from an integrand, by choosing among so many weighted points that few repeat."""
     points = proposal.draw(rng, 3 * size)
-    log_weights = heights(points).log_value - proposal.log_density(points)
+    log_weights = integrand(points).log_value - proposal.log_density(points)
     return np.asarray(points[rng.permutation(systematic_resample(log_weights[None], rng)[::3])])
 
 
@@ -149,7 +158,7 @@ class OverVariances:
         return Masses.exact(self.model.log_density(points))
 
     @cached_property
-    def _base(self) -> _InverseGammas:
+    def _posterior_proposal(self) -> _InverseGammas:
         model = self.model
         return _proposal(self._densities, model.central, model.shapes, np.empty(0, dtype=int))
 
@@ -160,7 +169,7 @@ class OverVariances:
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
-        return _integral(self._densities, self._base, effort, self.most_points)
+        return _integral(self._densities, self._posterior_proposal, effort, self.most_points)
 
     def mass(
         self,
@@ -175,7 +184,7 @@ class OverVariances:
         conditional = Conditional.within(hypothesis, self.model)
         is_curved = not conditional or any(region.nonlinear for region in conditional.local.regions)
         if conditional and (hypothesis.has_equality or not is_curved):
-            mass = conditional.mass(_ConditionalMixture(self, conditional), effort)
+            mass = conditional.mass(_OverProposal(self, conditional), effort)
             # A curved boundary is counted, which leaves too few hits in a tail.
             if not is_curved or mass.error < 2 * effort.precision:
                 return mass
@@ -190,7 +199,9 @@ class OverVariances:
 
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
         """Return importance sampling of the joint density, whose values are some parameters."""
-        target = self.model.target(positions, _resampled(self._densities, self._base, rng, _POOL))
+        target = self.model.target(
+            positions, _resampled(self._densities, self._posterior_proposal, rng, _RESAMPLED)
+        )
         return Integrator(target, rng) if target else None
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -202,10 +213,13 @@ class OverVariances:
         """Draw the parameters that a hypothesis names; resampling leaves them nearly independent."""
         named = [k for k in hypothesis.parameters if k < len(self.model.prior.origin)]
         # Coefficients vary far more than their variances move them, so those can serve several times.
-        count = min(size, _POOL) if named == hypothesis.parameters else size
-        points, turns = _resampled(self._densities, self._base, rng, count), np.arange(size) % count
+        count = min(size, _RESAMPLED) if named == hypothesis.parameters else size
+        points, turns = (
+            _resampled(self._densities, self._posterior_proposal, rng, count),
+            np.arange(size) % count,
+        )
         normals, points = self.model.weighted_normals(points, named).normals, points[turns]
-        drawn = DenseNormals(normals.mean[turns], normals.root[turns]).draw(rng)
+        drawn = normals[turns].draw(rng)
         return {**self.model.variances(points), **dict(zip(named, drawn.T, strict=True))}
 
     def constrained_draws(
@@ -216,15 +230,15 @@ class OverVariances:
         ties = replace(hypothesis, regions=(Region(),))
         if (conditional := Conditional.within(ties, model, range(count))) is None:
             return None
-        given = _ConditionalMixture(self, conditional)
+        given = _OverProposal(self, conditional)
 
-        def heights(points: Array) -> Masses:
+        def on_ties(points: Array) -> Masses:
             return Masses.exact(given.members(points).log_weights)
 
-        proposal = given.proposal(heights)
+        proposal = given.proposal(on_ties)
 
         def draw(size: int) -> Array:
-            points = _resampled(heights, proposal, rng, size)
+            points = _resampled(on_ties, proposal, rng, size)
             coefficients = given.members(points).normals.draw(rng)[:, :count]
             return np.column_stack([coefficients, *model.variances(points).values()])
 
@@ -232,8 +246,8 @@ class OverVariances:
 
 
 @dataclass(frozen=True)
-class _ConditionalMixture:
-    """The variables of a hypothesis, as a mixture over the variances."""
+class _OverProposal:
+    """The variables of a hypothesis, as a `Mixture` over the variances."""
 
     distribution: OverVariances
     conditional: Conditional
@@ -247,25 +261,23 @@ class _ConditionalMixture:
 
     @cached_property
     def typical(self) -> DenseNormals:
-        """The member at the estimates of the variances."""
         return self.members(self.distribution.model.central[None]).normals
 
-    def proposal(self, heights: Heights) -> _InverseGammas:
+    def proposal(self, integrand: Integrand) -> _InverseGammas:
         """Return a distribution of the log variances that is near an integrand."""
         model = self.distribution.model
         # The groups whose variances would help the hypothesis most are those that may give way.
+        # Each start costs a search, so eight are tried at most.
         raised = model.central + np.eye(len(model.shapes))
-        gains = heights(raised).log_ceiling - model.log_density(raised)
-        return _proposal(heights, model.central, model.shapes, np.argsort(-gains)[:_MOST_STARTS])
+        gains = integrand(raised).log_ceiling - model.log_density(raised)
+        return _proposal(integrand, model.central, model.shapes, np.argsort(-gains)[:8])
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
-        """Average a conditional mass over the variances."""
-
-        def heights(points: Array) -> Masses:
+        def joint(points: Array) -> Masses:
             return weighted_masses(integrand, self.members(points), effort.rng)
 
         most = min(most_points / POINTS_EACH, self.distribution.most_points)
-        integral = _integral(heights, self.proposal(heights), effort, most)
+        integral = _integral(joint, self.proposal(joint), effort, most)
         estimate = integral / self.distribution.log_evidence(effort)
         if self.conditional.local.has_equality:
             return estimate
