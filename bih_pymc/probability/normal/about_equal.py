@@ -21,7 +21,7 @@ _REACH = 8.5
 _STEP = 0.8
 """The trapezoid rule's step, in SDs of the narrowest integrand possible. It leaves `_ERROR`."""
 _ERROR = 1e-10
-"""The relative error that is reported. At this step that of a normal curve is 2 exp(-2 pi^2 / 0.8^2) = 1e-13."""
+"""The relative error that is reported. It is safe, as the step leaves 1e-13 on a normal curve."""
 
 
 def common_tolerance(rows: Sequence[Expression], count: int) -> float | None:
