@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form, number
-from bih_pymc.hypotheses.hypothesis import Region
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, matrix_form, number
+from bih_pymc.probability.constants import RANK_TOLERANCE
 
 type _Key = tuple[tuple[int, float], ...]
-
-ON = 1e-9
-"""A point this many prior SDs from a boundary lies on it."""
 
 
 @dataclass
@@ -20,12 +17,13 @@ class Boundary:
 
     contrast: Expression
     edges: list[float] = field(default_factory=list)
+    """Each constant, as often as it occurs."""
     points: list[float] = field(default_factory=list)
     """The edges, but with each range as its midpoint."""
 
     @property
     def midpoint(self) -> float:
-        """The value halfway between the rivals."""
+        """The value halfway between the least and the greatest of the `points`."""
         return (min(self.points) + max(self.points)) / 2
 
     def at(self, value: float) -> Expression:
@@ -70,18 +68,20 @@ def ranges_and_signs(region: Region, size: int) -> tuple[list[Expression], list[
     return ranges, signs
 
 
-def nearest(mean: Array, root: Array, rows: Sequence[Expression]) -> tuple[Array, bool]:
-    """Return the point nearest to the mean, in SDs, at which all rows are zero.
+def nearest(mean: Array, factor: Array, rows: Sequence[Expression]) -> tuple[Array, bool]:
+    """Return the point at which all rows are zero that is nearest to a normal's mean, in its SDs.
 
     Where there is none it is the least-squares point, and the second value is False.
     """
     matrix, constants = matrix_form(rows, range(len(mean)))
-    miss = matrix @ mean + constants
-    if not miss.any():
+    residuals = matrix @ mean + constants
+    if not residuals.any():
         return mean, True
-    whitened = matrix @ root
+    whitened = matrix @ factor
     lengths = np.linalg.norm(whitened, axis=1)
-    whitened, miss = whitened / lengths[:, None], miss / lengths
-    step = np.linalg.lstsq(whitened, -miss, rcond=1e-11)[0]
-    met = np.abs(whitened @ step + miss).max() <= ON * max(np.abs(miss).max(), 1.0)
-    return mean + root @ step, bool(met)
+    whitened, residuals = whitened / lengths[:, None], residuals / lengths
+    step = np.linalg.lstsq(whitened, -residuals, rcond=1e-11)[0]
+    is_met = np.abs(whitened @ step + residuals).max() <= RANK_TOLERANCE * max(
+        np.abs(residuals).max(), 1.0
+    )
+    return mean + factor @ step, bool(is_met)

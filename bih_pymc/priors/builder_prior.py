@@ -1,4 +1,11 @@
-"""The normal prior that a builder gives its coefficients, from the intervals of a first fit."""
+"""The normal prior that a builder gives its coefficients, before any hypothesis is known.
+
+It follows Klugkist, Laudy & Hoijtink (2005), from a pilot estimate:
+
+1. All group means get one prior, whose mean plus and minus one SD just spans their 99.7% intervals.
+2. All standardised slopes get one prior around zero, whose SD tolerances their furthest 99.7% limit.
+3. Means and SDs that the user has set replace those, and the others widen to cover the intervals again.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +18,15 @@ from bih_pymc.data.columns import Mask
 from bih_pymc.errors import listed
 from bih_pymc.hypotheses import Array, Expression, matrix_form, number, parameter
 from bih_pymc.priors import widths
-from bih_pymc.priors.boundaries import ON, Boundary, nearest
+from bih_pymc.priors.boundaries import Boundary, nearest
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.layout import FirstFit, OutcomeFit
+from bih_pymc.probability.constants import RANK_TOLERANCE
 
 _CONFLICT = 5.0
-"""In SDs of the prior and the estimate together."""
+"""An estimate so many SDs from its prior mean, of prior and estimate together, is no chance event."""
 _MOST_PLACES = 6
+"""The boundaries that a note lists, which keeps it to about two lines."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class BuilderPrior:
     fit: FirstFit
     given_means: Mapping[int, float]
     given_sds: Mapping[int, float]
+    """The user's values, by the position of the coefficient."""
     mean: Array
     scales: Array
     """The SD of each column of the layout's basis."""
@@ -38,7 +49,7 @@ class BuilderPrior:
         layout = fit.layout
         prior = cls(fit, means, {}, _central(fit), 0 * layout.constant).widened()
         if means:
-            links, _ = _chain(prior.root, layout.is_slope, list(means))
+            links, _ = _conditionals(prior.root, layout.is_slope, list(means))
             offsets = links @ prior.mean
             links[list(means)] = np.eye(len(links))[list(means)]
             offsets[list(means)] = list(means.values())
@@ -47,12 +58,12 @@ class BuilderPrior:
 
     @cached_property
     def root(self) -> Array:
-        """A lower triangular square root of the covariance."""
-        root = self.fit.layout.basis * self.scales
+        """The Cholesky factor of the covariance, shape (p, p)."""
+        factor = self.fit.layout.basis * self.scales
         if not self.given_sds:
-            return triangular(root)
+            return triangular(factor)
         given = list(self.given_sds)
-        links, sds = _chain(root, self.fit.layout.is_slope, given)
+        links, sds = _conditionals(factor, self.fit.layout.is_slope, given)
         links[given], sds[given] = np.eye(len(links))[given], list(self.given_sds.values())
         return triangular(np.linalg.solve(links, np.diag(sds)))
 
@@ -87,36 +98,36 @@ class BuilderPrior:
 
 def moved(
     mean: Array,
-    root: Array,
+    factor: Array,
     edges: Sequence[Boundary],
     fixed: Sequence[Expression],
     names: Sequence[str],
 ) -> tuple[Array, list[str]]:
-    """Move a mean onto some boundaries by the shortest way, and never off one; say what was done.
+    """Move a normal's mean onto some boundaries, and never off one. Return it with notes on the move.
 
-    The expressions in `fixed` stay at zero.
+    The move is the shortest under the covariance `factor @ factor.T`. Expressions in `fixed` stay at zero.
     """
     matrix, _ = matrix_form([each.contrast for each in edges], range(len(mean)))
-    reaches = ON * np.linalg.norm(matrix @ root, axis=1)
+    tolerances = RANK_TOLERANCE * np.linalg.norm(matrix @ factor, axis=1)
     held, wanted, notes = list(fixed), list[Expression](), []
-    for each, value, reach in zip(edges, (matrix @ mean).tolist(), reaches, strict=True):
-        if any(abs(value - point) <= reach for point in (*each.edges, *each.points)):
+    for each, value, tolerance in zip(edges, (matrix @ mean).tolist(), tolerances, strict=True):
+        if any(abs(value - point) <= tolerance for point in (*each.edges, *each.points)):
             held.append(each.at(value))
         else:
             wanted.append(each.at(each.midpoint))
-        if max(each.points) - min(each.points) > reach:
+        if max(each.points) - min(each.points) > tolerance:
             notes.append(
                 f"The hypotheses compare {each.contrast.spell(names)} with several constants. "
                 "One prior serves them all, and it cannot be centred on each."
             )
     if not wanted:
         return mean, notes
-    there, met = nearest(mean, root, [*held, *wanted])
+    target, is_met = nearest(mean, factor, [*held, *wanted])
     spelled = [f"{Expression(row.terms).spell(names)} = {0.0 - row.constant:.6g}" for row in wanted]
     places = listed(spelled, _MOST_PLACES)
-    if met:
+    if is_met:
         note = f"The default prior was moved onto {places}, so that it favours neither side."
-        return there, [note, *notes]
+        return target, [note, *notes]
     note = (
         "No prior mean lies on the boundaries of all constraints, so the default prior "
         f"stays where it is. It is not centred on {places}."
@@ -124,15 +135,15 @@ def moved(
     return mean, [*notes, note]
 
 
-def conflicts(builder: BuilderPrior, mean: Array, root: Array, names: Sequence[str]) -> list[str]:
-    """Say so if the user's settings put an estimate far out in the tail of a prior."""
+def conflicts(builder: BuilderPrior, mean: Array, factor: Array, names: Sequence[str]) -> list[str]:
+    """Return a note if the user's settings put an estimate far out in the tail of a resolved prior."""
     fit = builder.fit
     given = [k for k in {*builder.given_means, *builder.given_sds} if fit.layout.is_seen[k]]
     if not given:
         return []
-    spread = np.hypot(np.linalg.norm(root, axis=1), np.linalg.norm(fit.errors, axis=1))
-    misses = np.abs(fit.estimates - mean) / spread
-    if misses[worst := max(given, key=lambda k: misses[k])] < _CONFLICT:
+    sds = np.hypot(np.linalg.norm(factor, axis=1), np.linalg.norm(fit.errors, axis=1))
+    distances = np.abs(fit.estimates - mean) / sds
+    if distances[worst := max(given, key=lambda k: distances[k])] < _CONFLICT:
         return []
     return [
         f"The prior contradicts the data: {names[worst]} is estimated at "
@@ -153,37 +164,20 @@ def _central(fit: FirstFit) -> Array:
 
 
 def _mean_intervals(fit: FirstFit) -> widths.Intervals:
+    """Return the intervals of the group means or, with repeated measures, of each group's level."""
     means = np.arange(len(fit.layout.means))
     return (widths.levels if fit.layout.is_deviation.any() else widths.Intervals)(fit, means)
 
 
-def _chain(root: Array, is_slope: Mask, given: list[int]) -> tuple[Array, Array]:
-    """Write a normal as `links @ (b - mean) = sds * z`, each b given those before it.
+def _conditionals(factor: Array, is_slope: Mask, given: list[int]) -> tuple[Array, Array]:
+    """Write a normal as a sequence of regressions, `links @ (b - mean) = sds * z` with standard normal z.
 
     Slopes come first and the given coefficients next. Replacing their rows thus leaves an
     intercept's prior at the covariate means.
     """
-    size = len(root)
+    size = len(factor)
     order = np.lexsort([~np.isin(np.arange(size), given), ~is_slope])
-    lower = triangular(root[order])
+    lower = triangular(factor[order])
     sds, back = np.diagonal(lower), order.argsort()
     links = sds[:, None] * solve_triangular(lower, np.eye(size), lower=True)
     return links[np.ix_(back, back)], sds[back]
-
-
-def triangular(root: Array) -> Array:
-    """Return the Cholesky factor of `root @ root.T`, without squaring its condition."""
-    if root.shape[1] > len(root) or np.triu(root, 1).any():
-        root = np.linalg.qr(root.T, mode="r").T
-    root = np.where(np.abs(root) < 1e-14 * np.linalg.norm(root, axis=1)[:, None], 0.0, root)
-    return np.asarray(root * np.sign(np.diagonal(root)))
-
-
-def with_marginal(root: Array, rows: Array, marginal: Array) -> Array:
-    """Return a root under which `rows @ coefficients` has the root `marginal`.
-
-    The distribution of the coefficients given those combinations stays as it is.
-    """
-    axes, triangle = np.linalg.qr((rows @ root).T)
-    gain = solve_triangular(triangle, (root @ axes).T).T
-    return triangular(root + gain @ (marginal - triangle.T) @ axes.T)

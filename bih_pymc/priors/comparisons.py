@@ -1,4 +1,8 @@
-"""Which cells of a model the hypotheses of one call compare with each other."""
+"""The linked sets of a call's constraints, each with the group means and slopes that it compares.
+
+The default prior gives each linked set a width of its own, so that a rival hypothesis about other
+parameters does not change a Bayes factor. A cell is a group mean or a standardised slope; see `Layout`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,22 +24,23 @@ from bih_pymc.hypotheses import (
 from bih_pymc.hypotheses.expressions import solutions
 from bih_pymc.priors.boundaries import Boundary, boundaries, nearest
 from bih_pymc.priors.layout import Layout
-
-_ROUNDING = 1e-9
+from bih_pymc.probability.constants import RANK_TOLERANCE
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class LinkedSet:
     """Constraints that are linked, with the group means and standardised slopes that they use."""
 
     layout: Layout
     rows: tuple[Expression, ...]
     """The combinations of the coefficients that are constrained."""
     cells: NDArray[np.intp]
+    """The indices, among the layout's, of the cells that those combinations depend on."""
     boundaries: list[Boundary]
     equalities: frozenset[int]
-    """The numbers of the hypotheses that have an equality here."""
+    """The indices of the hypotheses that have an equality in this set."""
     inequalities: frozenset[int]
+    """The indices of those that have an inequality or a nonlinear constraint."""
     is_nonlinear: bool
 
     @cached_property
@@ -45,9 +50,14 @@ class Comparison:
 
     @cached_property
     def tested(self) -> Array:
-        """Orthonormal rows that span all that is constrained, as weights of the cells."""
+        """Orthonormal rows that span all that is constrained, as weights of the set's cells."""
         weights = _weights(self.layout, self.rows)[:, self.cells]
-        return np.asarray(orth(weights.T / np.linalg.norm(weights, axis=1), _ROUNDING).T)
+        return np.asarray(orth(weights.T / np.linalg.norm(weights, axis=1), RANK_TOLERANCE).T)
+
+    @property
+    def tested_rows(self) -> Array:
+        """The `tested` rows as weights of the coefficients."""
+        return self.tested @ self.layout.cells[self.cells]
 
     @cached_property
     def profiles(self) -> Array:
@@ -58,13 +68,13 @@ class Comparison:
     @cached_property
     def compares_levels(self) -> bool:
         """Whether a constraint would change if a constant were added to a person's measures."""
-        return bool(np.abs(self.tested @ self.profiles).max() > _ROUNDING)
+        return bool(np.abs(self.tested @ self.profiles).max() > RANK_TOLERANCE)
 
     @cached_property
     def compares_within(self) -> bool:
         """Whether a constraint depends on the differences between a person's measures."""
         averages = self.profiles @ (self.profiles / self.profiles.sum(axis=0)).T
-        return bool(np.abs(self.tested - self.tested @ averages).max() > _ROUNDING)
+        return bool(np.abs(self.tested - self.tested @ averages).max() > RANK_TOLERANCE)
 
     @cached_property
     def depends_on_width(self) -> bool:
@@ -85,7 +95,7 @@ def solved(hypothesis: Hypothesis) -> Hypothesis:
 
 
 @lru_cache(maxsize=8)  # A plan asks the same of thousands of studies, also for each tie alone.
-def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Comparison, ...]:
+def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[LinkedSet, ...]:
     """Gather the constraints of some solved hypotheses on the coefficients into linked sets.
 
     Constraints are linked if they share a coefficient, or a cell within one hypothesis or one
@@ -99,7 +109,7 @@ def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Com
     links, cells = [], []
     for number, rows, kind in found:
         named, used = parameters_of(rows), _used_cells(layout, rows)
-        # An intercept leans on every slope, but only a joint equality makes that a comparison.
+        # An intercept depends on every slope, but only a joint equality makes that a comparison.
         direct = used[np.isin(layout.cell_tables[used], layout.tables[named])].tolist()
         shared = [*named, *(("term", t, k) for t in set(layout.terms[named]) for k in direct)]
         shared += [("hypothesis", number, k) for k in direct]
@@ -117,12 +127,12 @@ def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[Com
         tied = frozenset(found[k][0] for k in members if found[k][2] == "=")
         bounded = frozenset(found[k][0] for k in members if found[k][2] != "=")
         is_nonlinear = any(found[k][2] == "nonlinear" for k in members)
-        sets.append(Comparison(layout, together, used, on_edges, tied, bounded, is_nonlinear))
+        sets.append(LinkedSet(layout, together, used, on_edges, tied, bounded, is_nonlinear))
     return tuple(sets)
 
 
 def _constraints(hypothesis: Hypothesis, size: int) -> Iterator[tuple[list[Expression], str]]:
-    """Yield what each constraint on the coefficients restricts, and its kind."""
+    """Yield what each constraint on the coefficients restricts, and its kind: "=", ">" or "nonlinear"."""
     inequalities = dict.fromkeys(row for region in hypothesis.regions for row in region.linear)
     for rows, kind in ((hypothesis.equalities, "="), (tuple(inequalities), ">")):
         yield from (([Expression(row.terms)], kind) for row in rows if row.terms[-1][0] < size)
@@ -150,4 +160,4 @@ def _weights(layout: Layout, rows: Sequence[Expression]) -> Array:
 
 def _used_cells(layout: Layout, rows: Sequence[Expression]) -> NDArray[np.intp]:
     sizes = np.abs(_weights(layout, rows))
-    return np.flatnonzero((sizes > _ROUNDING * sizes.max(axis=1, keepdims=True)).any(axis=0))
+    return np.flatnonzero((sizes > RANK_TOLERANCE * sizes.max(axis=1, keepdims=True)).any(axis=0))

@@ -14,7 +14,7 @@ from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Role
 from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.priors.builder_prior import BuilderPrior, conflicts
-from bih_pymc.priors.default import resolved
+from bih_pymc.priors.default import DefaultRule
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import Prior, Summary, require_finite, require_positive
@@ -46,8 +46,8 @@ class CoefficientPrior(NamedTuple):
 class Encompassing(Prior):
     """A normal prior on the coefficients and an inverse gamma prior on the variance.
 
-    This is the default wherever there is a linear predictor. What you leave out is set from the data that the
-    hypotheses compare, and what you set is never moved.
+    This is the default wherever there is a linear predictor. What you leave out is set from the data
+    that the hypotheses compare, and what you set is never moved.
 
     Parameters
     ----------
@@ -136,13 +136,12 @@ class Encompassing(Prior):
             hypotheses = [at_variances(hypothesis, variances) for hypothesis in hypotheses]
         else:
             variances = summary.variances
-        default = resolved(builder, hypotheses, variances, parameters.short_names)
-        normal = NormalPrior(names, default.mean, default.root, scaling=default.scaling)
-        notes = (
-            *default.notes,
-            *conflicts(builder, default.mean, default.root, parameters.short_names),
+        default, scaling = DefaultRule(builder, hypotheses, parameters.short_names).resolved(
+            variances
         )
-        return CoefficientPrior(normal, fit.variance, notes)
+        normal = NormalPrior(names, default.mean, default.chol, scaling=scaling)
+        warnings = conflicts(builder, default.mean, default.chol, parameters.short_names)
+        return CoefficientPrior(normal, fit.variance, (*default.notes, *warnings))
 
     def variances(
         self,
@@ -151,7 +150,10 @@ class Encompassing(Prior):
         first: int,
         sample_dfs: Array | None = None,
     ) -> InverseChiSquares:
-        """Return the prior of some variances, which stand among the parameters from `first` on."""
+        """Return the prior of some variances, which stand among the parameters from `first` on.
+
+        `estimates` and their degrees of freedom, `sample_dfs`, have the shape (variances,).
+        """
         is_unset = self.sigma2_scale is None and self.sigma2_df == 1
         neutral = neutral_variances(
             estimates, hypotheses, first, self == Encompassing(), sample_dfs if is_unset else None

@@ -1,4 +1,9 @@
-"""Which combinations of the coefficients a default prior treats as exchangeable."""
+"""Which combinations of the coefficients a default prior treats as exchangeable.
+
+A default prior is stated for cells: the group means, and the slopes per SD of their covariates. A
+`Layout` maps those to a model's coefficients, so that the prior does not depend on the coding of a
+factor, or on the unit and origin of a covariate. Shapes below count p coefficients and c cells.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,11 +21,13 @@ from bih_pymc.data.coding import require_varying
 from bih_pymc.data.columns import Factor, Mask, Numeric
 from bih_pymc.data.design import INTERCEPT, Block, cells_of, kronecker, subsets
 from bih_pymc.hypotheses import Array
+from bih_pymc.priors.cholesky import DEPENDENCE
 
 type Subset = tuple[str, ...]
 
 _MOST_INFLATION = 10.0
-"""Of a column's sum of squares, over what the terms below it leave of that."""
+"""The variance inflation factor past which a column counts as determined by the terms below it. Ten is
+the usual rule of thumb for collinearity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +36,12 @@ class Layout:
 
     Each z has the prior SD of a mean, where `is_slope` that of a standardised slope, and where
     `is_deviation` that of a measure around its person's level. A cell is one of the group means or
-    standardised slopes that the prior treats alike.
+    standardised slopes that the prior treats alike. Vectors "for each cell" have the shape (c,), and
+    all others (p,).
     """
 
     basis: Array
+    """Shape (p, p)."""
     constant: Array
     """The coefficients that predict 1 for everyone."""
     is_slope: Mask
@@ -52,24 +61,24 @@ class Layout:
     profiles: NDArray[np.intp]
     """A label for each cell, which is the same for cells that the same people supply."""
     sizes: Array
-    """The number of rows that inform each cell."""
+    """For each cell, the number of rows that inform it."""
     clusters: Array
-    """The number of clusters that inform each cell; without clusters, the number of rows."""
+    """For each cell, the number of clusters that inform it; without clusters, the number of rows."""
     keeps_slopes_apart: bool = False
     """Whether the PyMC model holds means and slopes in two variables, which must be independent."""
 
     @cached_property
     def cells(self) -> Array:
-        """Rows that turn the coefficients into the means, and then the slopes."""
+        """Rows that turn the coefficients into the means and then the slopes, shape (c, p)."""
         return np.vstack([self.means, self.slopes])
 
     @cached_property
     def cell_weights(self) -> Array:
-        """Rows that turn the cells back into the coefficients, with the least weights."""
+        """Rows that turn the cells back into the coefficients, with the least weights, shape (p, c)."""
         cells = self.cells
         if np.count_nonzero(cells) == len(cells) == np.count_nonzero(cells.any(axis=0)):
             return np.divide(1, cells.T, out=np.zeros(cells.T.shape), where=cells.T != 0)
-        return np.asarray(self.basis @ np.linalg.pinv(cells @ self.basis, 1e-7))
+        return np.asarray(self.basis @ np.linalg.pinv(cells @ self.basis, DEPENDENCE))
 
     @property
     def is_seen(self) -> Mask:
@@ -83,10 +92,11 @@ class FirstFit:
 
     estimates: Array
     errors: Array
-    """A square root of their covariance."""
+    """A factor of their covariance, `errors @ errors.T`, with a row for each coefficient."""
     variance: float
+    """The residual variance of one observation, on the scale of the linear predictor."""
     df: float | Array
-    """One number, or one for each of the layout's cells."""
+    """The degrees of freedom of the errors: one number, or one for each of the layout's cells."""
     layout: Layout
     row_errors: Array | None = None
     """Where rows are clustered, the part of `errors` that clusters of no variance would leave."""
@@ -155,30 +165,25 @@ def measures_layout(counts: NDArray[np.intp], covariates: Sequence[Numeric] = ()
     )
 
 
-def _spread_of(number: Numeric) -> float:
-    require_varying(number)
-    return float(number.values.std(ddof=1))
-
-
 def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = None) -> Layout:
     """Describe the coefficients of a regression, whatever the coding of its factors.
 
     The level of the outcome, and the slope of each covariate, is a table over the factors' cells.
     Its grand mean, main effects and interactions get the prior that exchangeable cells imply.
     The grand mean is taken at the covariate means. Other effects are taken at zero, so that they
-    lean on no slope, unless zero is so far from the data that they would be extrapolations.
+    depend on no slope, unless zero is so far from the data that they would be extrapolations.
     """
     ends = np.cumsum([0, *(len(block.labels) for block in blocks)])
     size = int(ends[-1])
-    tables: dict[str, _Table] = {}
+    tables: dict[str, _EffectTable] = {}
     for block, start in zip(blocks, ends, strict=False):
         key = block.number.name if block.number else ""
-        tables.setdefault(key, _Table(block.number, size)).add(block, int(start))
+        tables.setdefault(key, _EffectTable(block.number, size)).add(block, int(start))
     level = tables.get("")
     coordinates, constant, is_slope = np.zeros((size, size)), np.zeros(size), np.ones(size, bool)
     ranked = sorted(tables.values(), key=lambda table: table.rank)
     for k, table in enumerate(ranked):
-        table.part_from([lower for lower in ranked[:k] if table.builds_on(lower)])
+        table.residualise([lower for lower in ranked[:k] if table.builds_on(lower)])
     for table in tables.values():
         if level and table.number:
             level.effects[()] += table.number.values.mean() * table.effects[()]
@@ -186,14 +191,17 @@ def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = N
     cell_tables, counted = list[int](), list[_Counts]()
     means_first = sorted(tables.values(), key=lambda table: table is not level)
     for number, table in enumerate(means_first, start=0 if level else 1):
-        scale = _spread_of(table.number) if table.number else 1.0
-        coordinates[table.places], owners[table.places] = scale * table.coordinates(), number
+        scale = 1.0
         if table.number:
+            require_varying(table.number)
+            scale = float(table.number.values.std(ddof=1))
             slopes.append(scale * table.cells())
+        coordinates[table.places], owners[table.places] = scale * table.coordinates(), number
         for factors in table.crossings():
             counted.append(_counts(factors, count - bool(table.number), clusters))
             cell_tables += [number] * len(counted[-1].sizes)
     basis = np.linalg.inv(coordinates)
+    basis[np.abs(basis) < 1e-15 * np.abs(basis).max(axis=1)[:, None]] = 0.0  # That is rounding.
     if level:
         is_slope[level.places] = False
         constant = basis[:, level.places[0]] * math.sqrt(level.cell_count(()))
@@ -201,7 +209,7 @@ def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = N
     starts = np.cumsum([0, *(len(each.sizes) for each in counted[:-1])])
     profiles = [start + each.profiles for start, each in zip(starts, counted, strict=True)]
     return Layout(
-        basis=_tidy(basis),
+        basis=basis,
         constant=constant.round(12),
         is_slope=is_slope,
         is_deviation=np.zeros(size, dtype=bool),
@@ -246,26 +254,22 @@ def _counts(factors: Sequence[Factor], count: int, clusters: Factor | None) -> _
     return _Counts(sizes, np.bincount(cells, minlength=len(sizes)).clip(1).astype(float), profiles)
 
 
-def _tidy(matrix: Array) -> Array:
-    return np.where(np.abs(matrix) < 1e-15 * np.abs(matrix).max(axis=1)[:, None], 0.0, matrix)
+class _EffectTable:
+    """The level, or one covariate's slope, split into orthogonal effects of the factors.
 
-
-class _Table:
-    """The level, or one covariate's slope, split into orthogonal effects of the factors."""
+    `effects` maps each subset of the factors to the rows that turn the coefficients into its effect.
+    """
 
     def __init__(self, number: Numeric | None, size: int) -> None:
         self.number, self._size = number, size
         self.effects: dict[Subset, Array] = {(): np.zeros((1, size))}
         self._factors: dict[str, Factor] = {}
-        self._places: list[int] = []
-
-    @property
-    def places(self) -> NDArray[np.intp]:
-        return np.array(self._places)
+        self.places: list[int] = []
 
     def add(self, block: Block, start: int) -> None:
+        """Take in a term whose coefficients stand from `start` on."""
         places = list(range(start, start + len(block.labels)))
-        self._places += places
+        self.places += places
         self._factors |= {factor.name: factor for factor in block.factors}
         names = [factor.name for factor in block.factors]
         for subset in subsets(names):
@@ -279,13 +283,13 @@ class _Table:
         column = self.number
         return (len(column.sources), column.name not in column.sources) if column else (-1, False)
 
-    def builds_on(self, lower: "_Table") -> bool:
+    def builds_on(self, lower: "_EffectTable") -> bool:
         """Return whether a new origin of some column would move this table's effects to another."""
         sources = self.number.sources if self.number else None
         is_part = not lower.number or (sources is not None and lower.number.sources <= sources)
         return is_part and self.effects.keys() <= lower.effects.keys()
 
-    def part_from(self, lowers: Sequence["_Table"]) -> None:
+    def residualise(self, lowers: Sequence["_EffectTable"]) -> None:
         """If lower terms all but determine the column, as year does its square, keep only the rest."""
         if not self.number or not (len(self.effects) > 1 or any(lower.number for lower in lowers)):
             return
@@ -321,6 +325,7 @@ class _Table:
         return min(math.prod(len(self._factors[name]) for name in term) for term in holders)
 
     def coordinates(self) -> Array:
+        """Return the effects, scaled to have the variance of one of the exchangeable cells."""
         scaled = [rows * self.cell_count(part) ** 0.5 for part, rows in self.effects.items()]
         return np.vstack(scaled)
 

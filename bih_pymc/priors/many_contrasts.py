@@ -26,10 +26,11 @@ type LogMarginal = Callable[[float], float]
 """The log marginal likelihood, up to a constant, at a share of the prior's usual width."""
 
 FULL_PRICE = 3
-"""The contrasts that pay in full: those of four groups, as in the book's first example."""
+"""The most contrasts of a tie that keeps its usual width. They are those of four groups, as in the first
+example of Hoijtink, Klugkist & Boelen (2008), whose published Bayes factors must hold."""
 MOST_GAIN = 4.5
-"""What a tie may gain from the rest of a call: fivefold, less a margin for the approximation. The
-book's ties between amnesia groups gain up to fourfold, and keep their published values."""
+"""The factor that a tie may gain from the rest of a call: fivefold, less a margin for the approximation.
+That book's ties between amnesia groups gain up to fourfold, and keep their published values."""
 _BOOK_CONTRASTS, _DECISIVE = 7, math.log(1 / 30)
 """The book's largest example ties eight groups. Up to there, a width that already gives very strong
 evidence against the equality stands, and with it the published Bayes factors of the rivals."""
@@ -39,9 +40,9 @@ _CLEAR_P, _UNCLEAR_P, _CONTRADICTED = 0.001, 0.05, math.log(1 / 5)
 """At the first p value of the joint test an equality gets at most 1/5, which leaves room for the
 error of a normal approximation. That limit fades out towards the second."""
 _LEAST_PENALTY = 0.1
-"""The width stops this far short of the maximum, which may lie at a width of zero."""
+"""The log marginal likelihood stays this far below its maximum, which may lie at a width of zero."""
 _LOG_WIDTHS = np.linspace(math.log(1e-6), 0.0, 29)
-"""Where the maximum is sought. The least width is below the standard errors of 1e11 rows."""
+"""The grid that brackets the maximum. The least width is below the standard errors of 1e11 rows."""
 
 
 def width_factor(log_marginal: LogMarginal, contrasts: int, p_value: float = 1.0) -> float:
@@ -101,7 +102,8 @@ class NormalContrasts:
 def balanced_width_factors(squares: Array, widths: Array, contrasts: int) -> Array:
     """Return the `width_factor` of many studies, whose contrasts have uncorrelated errors of 1.
 
-    `squares` has each study's sum of squared estimates, and `widths` its prior SD of a contrast.
+    `squares` has each study's sum of squared estimates, and `widths` its prior SD of a contrast. Both
+    have the shape (studies,), as the result does.
     """
 
     def log_factor(shares: Array | float) -> Array:
@@ -121,7 +123,7 @@ def balanced_width_factors(squares: Array, widths: Array, contrasts: int) -> Arr
 def _log_bayes_factor(
     usual: Array | float, least: Array | float, contrasts: int, p_value: Array | float
 ) -> Array:
-    """Return what an equality should get, from its log Bayes factors at the usual and best width."""
+    """Return the log Bayes factor that a tie should get, from those at the usual and the best width."""
     reduction = (1 - FULL_PRICE / contrasts) * (usual - least)
     if contrasts <= _BOOK_CONTRASTS:
         reduction = np.minimum(reduction, _FADING * np.maximum(usual - _DECISIVE, 0))

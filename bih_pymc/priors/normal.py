@@ -10,7 +10,7 @@ import pandas as pd
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.priors import wording
-from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.prior import Prior, Resolution, Summary
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Gaussian
@@ -22,7 +22,10 @@ from bih_pymc.probability.normal.vague import Vague
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalPrior(Prior):
-    """Coefficients `centre + root @ z`, with z standard normal or, if vague, flat."""
+    """Coefficients `centre + root @ z`, with z standard normal or, if vague, flat.
+
+    `centre` has the shape (p,). `root` is the Cholesky factor of the covariance, shape (p, p).
+    """
 
     has_defaults: ClassVar[bool] = False
 
@@ -63,13 +66,12 @@ class NormalPrior(Prior):
     def __repr__(self) -> str:
         if self.vague:
             return "flat on the coefficients"
-        told = wording.normal(self.written_names, self.centre, self.root)
+        text = wording.normal(self.written_names, self.centre, self.root)
         if self.scaling:
-            told += ", with standardised effects scaled by the SD over its estimate"
-        return told
+            text += ", with standardised effects scaled by the SD over its estimate"
+        return text
 
     def widened(self, factor: float) -> Self:
-        """Return the prior with a multiple of its standard deviations."""
         scaling = self.scaling and replace(
             self.scaling,
             columns=self.scaling.columns * factor,
@@ -95,7 +97,7 @@ class NormalPrior(Prior):
 
     @property
     def coefficients(self) -> NormalMixture:
-        """The coefficients as a `Hierarchy` takes them."""
+        """The distribution of the coefficients, in the form that a conditionally normal solver takes."""
         return replace(NormalMixture.normal(self.centre, self.root), flat=self.vague)
 
     def given_variances(
@@ -103,7 +105,10 @@ class NormalPrior(Prior):
         variances: Callable[[np.random.Generator, int], Values],
         general: Distribution | None = None,
     ) -> Distribution:
-        """Return the distribution of the coefficients and of some variances that can be drawn."""
+        """Return the joint prior of the coefficients and some variances.
+
+        `variances` draws those, by their positions. `general` weighs the hypotheses that need more than draws.
+        """
         if self.vague:
             return Vague(Gaussian(NormalMixture.normal(0 * self.centre, self.root)), general)
         return ScaledPrior(self.centre, self.root, self.scaling, variances, general)
@@ -116,7 +121,6 @@ class NormalPrior(Prior):
 
     @property
     def refusal(self) -> str:
-        """Why a family does not take it."""
         return f"This prior belongs to another model, of {listing(self.names)}"
 
     def checked(self, summary: Summary, hypotheses: Sequence[Hypothesis]) -> Resolution:

@@ -1,4 +1,4 @@
-"""The first fits of several outcomes as one, in which each outcome counts in its own SDs."""
+"""The pilot estimates of several outcomes as one, in which each outcome counts in its own SDs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +17,11 @@ def stacked(
     errors: Array,
     sds: Sequence[float] | None = None,
 ) -> FirstFit:
-    """Join some fits, given where each one's coefficients stand, and a root of the covariance of all.
+    """Join the pilot estimates of some outcomes.
 
-    Effects on different outcomes count as alike in the units `sds`, by default the residual SDs.
+    `places` has the positions of each outcome's coefficients among all p, and `errors` is a factor of
+    the covariance of all estimates, shape (p, p). Effects on different outcomes count as alike in
+    the units `sds`, by default the residual SDs.
     """
     order, layouts = np.concatenate(places).argsort(), [fit.layout for fit in fits]
     units = sds or [fit.variance**0.5 for fit in fits]
@@ -27,10 +29,12 @@ def stacked(
     cells, step = is_slope.argsort(kind="stable"), len(order) + len(is_slope)
 
     def joined(name: str, chosen: NDArray[np.intp], apart: int = 0) -> NDArray[Any]:
+        """Concatenate a field of the layouts. Labels are moved `apart`, so that no outcomes share one."""
         parts = [getattr(each, name) for each in layouts]
         return np.concatenate([x + k * apart if apart else x for k, x in enumerate(parts)])[chosen]
 
     def scaled(name: str, power: int) -> Array:
+        """Join a matrix of the layouts, with each block times a power of its outcome's unit."""
         parts = (getattr(each, name) * sd**power for each, sd in zip(layouts, units, strict=True))
         return np.asarray(block_diag(*parts)[:, order])
 

@@ -15,20 +15,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
-from bih_pymc.hypotheses.hypothesis import Region
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, matrix_form
 from bih_pymc.priors.boundaries import ranges_and_signs
-from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.cholesky import DEPENDENCE, triangular, unit_rows
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, NormalContrasts, width_reaching
+from bih_pymc.probability.constants import RANK_TOLERANCE
 
 _NOTABLE = 0.9
 """A prior that keeps more of its width than this moves no estimate by enough to mention."""
 
 
 @dataclass(frozen=True, eq=False)
-class _Tie:
-    """Independent contrasts, scaled so that their estimates have uncorrelated errors of 1."""
+class _WhitenedTie:
+    """A tie's independent contrasts, `rows @ coefficients`, scaled so that their errors are standard normal."""
 
     name: str
     rows: Array
@@ -37,12 +37,12 @@ class _Tie:
     """What the tie holds them at; for a range, its middle."""
 
     @classmethod
-    def of(cls, fit: FirstFit, tie: Hypothesis) -> "_Tie":
+    def of(cls, fit: FirstFit, tie: Hypothesis) -> "_WhitenedTie":
         matrix, constants = matrix_form(tie.constraints, range(len(fit.estimates)))
         errors = matrix @ fit.errors
         lengths = np.linalg.norm(errors, axis=1, keepdims=True)
         left, sizes, _ = np.linalg.svd(errors / lengths, full_matrices=False)
-        is_kept = sizes > 1e-9 * sizes[0]
+        is_kept = sizes > RANK_TOLERANCE * sizes[0]
         whitener = (left[:, is_kept] / sizes[is_kept]).T / lengths.T
         rows = whitener @ matrix
         return cls(tie.name, rows, rows @ fit.estimates, -whitener @ constants)
@@ -57,10 +57,10 @@ class _Tie:
             return np.zeros(len(self.rows))
         return np.asarray(self.rows @ mean - self.values)
 
-    def under(self, mean: Array, root: Array) -> NormalContrasts:
+    def under(self, mean: Array, chol: Array) -> NormalContrasts:
         """Return the contrasts under a normal prior of the coefficients."""
         deviations = self.estimates - self.rows @ mean
-        return NormalContrasts.of(deviations, self.rows @ root, self.offsets(mean))
+        return NormalContrasts.of(deviations, self.rows @ chol, self.offsets(mean))
 
 
 def tie_of(hypothesis: Hypothesis, size: int) -> Hypothesis:
@@ -76,17 +76,17 @@ def tie_of(hypothesis: Hypothesis, size: int) -> Hypothesis:
 def narrowed(
     fit: FirstFit,
     mean: Array,
-    root: Array,
+    chol: Array,
     hypotheses: Sequence[Hypothesis],
     given: Set[int],
     alone: Callable[[Hypothesis], tuple[Array, Array]],
 ) -> tuple[Array, Array, list[str]]:
-    """Return a prior's mean and root under which no tie gains more than it may, and notes.
+    """Return a prior's mean and Cholesky factor under which no tie gains more than it may, and notes.
 
-    `alone` gives the mean and the root for a tie without the rest of the call. A tie on a
+    `alone` gives the same two for a tie without the rest of the call. A tie on a
     coefficient whose SD the user has `given` stays as it is.
     """
-    size, wanted, notes = len(root), dict[_Tie, float](), list[str]()
+    size, wanted, notes = len(chol), dict[_WhitenedTie, float](), list[str]()
     for hypothesis in hypotheses:
         only = tie_of(hypothesis, size)
         if not only.parameters or not given.isdisjoint(only.parameters):
@@ -94,24 +94,24 @@ def narrowed(
         is_whole_call = hypotheses == (only,)
         if is_whole_call and len(only.constraints) <= FULL_PRICE:
             continue
-        tie = _Tie.of(fit, only)
-        wanted[tie] = tie.under(mean, root).allowed_log_marginal
+        tie = _WhitenedTie.of(fit, only)
+        wanted[tie] = tie.under(mean, chol).allowed_log_marginal
         if not is_whole_call:
             if_alone = tie.under(*alone(only)).allowed_log_marginal
             wanted[tie] = max(wanted[tie], if_alone - math.log(MOST_GAIN))
     # Narrowing one tie helps those that overlap it, so the one that needs most goes first.
     while wanted:
-        shares = {x: width_reaching(x.under(mean, root).log_marginal, wanted[x]) for x in wanted}
+        shares = {x: width_reaching(x.under(mean, chol).log_marginal, wanted[x]) for x in wanted}
         tie = min(shares, key=lambda each: shares[each])
         if shares[tie] < 1:
-            mean, root = _shrunk(mean, root, tie, shares[tie], _orders(hypotheses, size))
+            mean, chol = _shrunk(mean, chol, tie, shares[tie], _orders(hypotheses, size))
         if shares[tie] < _NOTABLE and len(tie.rows) > FULL_PRICE:
             notes.append(
                 f"{tie.name} ties {len(tie.rows)} contrasts, so their prior was narrowed to "
                 f"{shares[tie]:.2g} of its usual width. That draws their estimates together."
             )
         wanted = {x: value for x, value in wanted.items() if x is not tie and shares[x] < 1}
-    return mean, root, notes
+    return mean, chol, notes
 
 
 def _orders(hypotheses: Sequence[Hypothesis], size: int) -> Array:
@@ -123,7 +123,7 @@ def _orders(hypotheses: Sequence[Hypothesis], size: int) -> Array:
 
 
 def _shrunk(
-    mean: Array, root: Array, tie: _Tie, share: float, orders: Array
+    mean: Array, chol: Array, tie: _WhitenedTie, share: float, orders: Array
 ) -> tuple[Array, Array]:
     """Multiply some contrasts by a share, and leave the constraints of rival orders as they are.
 
@@ -131,11 +131,10 @@ def _shrunk(
     Where not all such constraints can stay, they change least in the sum of their squares.
     """
     # In standard normal coordinates, `axes` span the tie and `directions` undo it.
-    axes, triangle = np.linalg.qr((tie.rows @ root).T)
-    others = orders @ root
-    others /= np.linalg.norm(others, axis=1, keepdims=True)
+    axes, triangle = np.linalg.qr((tie.rows @ chol).T)
+    others = unit_rows(orders @ chol)
     outside = others - others @ axes @ axes.T
-    directions = axes - scipy.linalg.pinv(outside, atol=1e-7) @ others @ axes
-    change = (share - 1) * root @ directions
+    directions = axes - scipy.linalg.pinv(outside, atol=DEPENDENCE) @ others @ axes
+    change = (share - 1) * chol @ directions
     moved = mean + change @ np.linalg.solve(triangle.T, tie.offsets(mean))
-    return moved, triangular(root + change @ axes.T)
+    return moved, triangular(chol + change @ axes.T)

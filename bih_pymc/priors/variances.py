@@ -13,7 +13,8 @@ from bih_pymc.hypotheses.standardized import names_coefficient
 from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, width_factor
 
 _SEARCHED = np.linspace(-60, 60, 241)
-"""The logarithms of the multiples of an estimate among which a boundary is looked for."""
+"""The logarithms of the multiples of an estimate among which a boundary is bracketed. They span 26
+powers of ten to each side, which is more than any mistake of units."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,9 @@ class InverseChiSquares:
     scales: Array
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
-        """Return independent draws, one in each row."""
+        """Return independent draws, shape (size, variances)."""
         chi_squares = rng.chisquare(self.dfs, (size, len(self.dfs)))
+        # With a small df a chi-square can underflow to zero.
         return np.asarray(self.dfs * self.scales / chi_squares.clip(1e-40))
 
 
@@ -53,13 +55,15 @@ def neutral_variances(
     rows = about_variances(hypotheses, first, len(estimates))
     ties = {row for each in hypotheses for row in each.ties}
     for members in linked(row.parameters for row in rows):
-        mine = [rows[k] for k in members]
-        places = np.array(parameters_of(mine)) - first
+        together = [rows[k] for k in members]
+        places = np.array(parameters_of(together)) - first
         # A scale above a group's variance would outweigh that group's data.
         df, scale = 1.0, float(estimates[places].min())
-        if len(places) > 1 and not (ties.isdisjoint(mine) and all(r.is_difference for r in mine)):
+        if len(places) > 1 and not (
+            ties.isdisjoint(together) and all(r.is_difference for r in together)
+        ):
             scale = _tie_scale(estimates[places])
-        if may_move and (edges := [edge for row in mine for edge in _edges(row, scale)]):
+        if may_move and (edges := [edge for row in together for edge in _edges(row, scale)]):
             df, scale = _with_median(math.sqrt(min(edges) * max(edges)), scale)
         dfs[places], scales[places] = df, scale
     # The smaller ties come last, so that a far group in a larger one has no say in their prior.

@@ -1,4 +1,4 @@
-"""How wide a prior must be to cover the intervals of a first fit.
+"""How wide a prior must be to cover the intervals of a pilot estimate.
 
 The rule is that of Klugkist, Laudy & Hoijtink (2005), with a cap and a floor. Without the cap, the
 huge intervals of a tiny sample would favour every equality. Without the floor, the width would
@@ -17,24 +17,30 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.priors.layout import FirstFit
 
 NUISANCE = 4.0
-"""How much wider the prior is for a person's level, or for changes, if nothing tests them."""
-_QUANTILE = 0.9985
-"""The upper end of a central 99.7% interval."""
+"""How much wider the prior is for what no hypothesis tests, such as a person's level beside changes.
+At a sixteenth of the usual precision, it says next to nothing about what is tested."""
+QUANTILE = 0.9985
+"""The upper end of the central 99.7% interval that the published rule covers."""
 _GROWTH = 0.05
-"""The power of the sample size at which the floor rises, until half an SD takes over."""
+"""The power of the sample size by which the floor, in standard errors, rises until half an SD takes
+over. Any positive power keeps evidence for a true equality growing, and a small one keeps the rule."""
 
 
 class Intervals:
-    """The 99.7% intervals of some cells, or of some combinations of them."""
+    """The 99.7% intervals of some of a layout's cells, or of combinations of them.
+
+    `weights` has the shape (combinations, cells). Methods take `centres` of the shape (cells,).
+    """
 
     def __init__(self, fit: FirstFit, cells: NDArray[np.intp], weights: Array | None = None):
         layout = fit.layout
-        self.cells, self._weights = cells, weights
+        self._weights = weights
         rows = self._combined(layout.cells[cells])
         self.estimates = rows @ fit.estimates
         shares = None if weights is None else np.abs(weights) / np.abs(weights).sum(1)[:, None]
 
         def typical(counts: Array) -> Array:
+            """Return for each combination the harmonic mean of its cells' counts."""
             return counts if shares is None else 1 / (shares @ (1 / counts))
 
         variances = ((rows @ fit.errors) ** 2).sum(axis=1)
@@ -48,7 +54,7 @@ class Intervals:
             variances = _around_own_level(rows @ fit.errors)
         df = fit.df if np.isscalar(fit.df) else typical(np.asarray(fit.df)[cells])
         self._errors, self._df = np.sqrt(variances), df
-        self.half_widths = stdtrit(df, _QUANTILE) * self._errors
+        self.half_widths = stdtrit(df, QUANTILE) * self._errors
 
     def capped(self) -> Self:
         """Return the intervals with a half-width of at most one observation's SD."""
@@ -59,20 +65,19 @@ class Intervals:
     def _combined(self, values: Array) -> Array:
         return values if self._weights is None else self._weights @ values
 
-    def _misses(self, centres: Array) -> Array:
-        return self.estimates - self._combined(centres)
-
     def midrange(self, centres: Array) -> float:
         """Return the middle of the intervals' span, measured from a value for each cell."""
-        misses = self._misses(centres)
-        return float((misses - self.half_widths).min() + (misses + self.half_widths).max()) / 2
+        deviations = self.estimates - self._combined(centres)
+        lower, upper = deviations - self.half_widths, deviations + self.half_widths
+        return float(lower.min() + upper.max()) / 2
 
     def reach(self, centres: Array) -> float:
         """Return the distance from a value for each cell to the furthest limit."""
-        return float((np.abs(self._misses(centres)) + self.half_widths).max(initial=0.0))
+        deviations = self.estimates - self._combined(centres)
+        return float((np.abs(deviations) + self.half_widths).max(initial=0.0))
 
     def width(self, centres: Array) -> float:
-        """Return the reach, but at least half an observation's SD.
+        """Return the prior SD: the `reach`, but at least half an observation's SD.
 
         Nor is it fewer standard errors than a capped interval has had in any smaller sample of
         this design. The t quantile falls as the sample grows, and the evidence must not.
@@ -97,9 +102,12 @@ def _around_own_level(errors: Array) -> Array:
 
 @lru_cache(maxsize=1024)
 def _widest_before(df_per_row: float) -> float:
-    """Return the number of standard errors at which an interval leaves its cap."""
+    """Return the most standard errors that a capped half-width spans, over all sample sizes.
+
+    The cap spans the root of the sample size, which passes the t quantile well before 30 rows.
+    """
     sizes = np.arange(2, 30, 0.25)
-    quantiles = stdtrit(np.maximum(df_per_row * (sizes - 1), 1), _QUANTILE)
+    quantiles = stdtrit(np.maximum(df_per_row * (sizes - 1), 1), QUANTILE)
     return float(np.minimum(quantiles, np.sqrt(sizes)).max())
 
 

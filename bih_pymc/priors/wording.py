@@ -12,6 +12,7 @@ from bih_pymc.hypotheses import Array
 
 _LABEL = re.compile(r"(?:(?<=\[)|(?<=, ))[^\[\],]+(?=[\],])")
 _MOST_DIGITS = 15
+"""The decimal digits that a double always holds."""
 _MOST_CORRELATIONS = 5_000
 """Past so many distinct ones, the text would be some hundred pages long."""
 
@@ -26,52 +27,52 @@ def inverse_gamma(df: float, scale: float) -> str:
     return f"InverseGamma({df / 2:.3g}, {rounded(df * scale / 2)})"
 
 
-def distributed(names: Sequence[str], laws: Sequence[str]) -> str:
+def distributed(names: Sequence[str], distributions: Sequence[str]) -> str:
     """State the distribution of each parameter. Elements of a variable that share one are merged."""
     variables: dict[str, dict[str, str]] = defaultdict(dict)
-    for name, law in zip(names, laws, strict=True):
-        variables[name.split("[")[0]][name] = law
+    for name, distribution in zip(names, distributions, strict=True):
+        variables[name.split("[")[0]][name] = distribution
     statements = []
     for variable, elements in variables.items():
         sharing = defaultdict(list)
-        for name, law in elements.items():
-            sharing[law].append(name)
+        for name, distribution in elements.items():
+            sharing[distribution].append(name)
         slices = _Slices(list(elements))
-        covers = {law: slices.cover(members) for law, members in sharing.items()}
-        usual = max(covers, key=lambda law: len(covers[law]))
+        covers = {distribution: slices.cover(members) for distribution, members in sharing.items()}
+        usual = max(covers, key=lambda distribution: len(covers[distribution]))
         has_rest = len(covers[usual]) > 2
-        for law, cover in covers.items():
-            if not (has_rest and law == usual):
-                statements.append(f"{_each(cover, len(sharing[law]))} ~ {law}")
+        for distribution, cover in covers.items():
+            if not (has_rest and distribution == usual):
+                statements.append(f"{_each(cover, len(sharing[distribution]))} ~ {distribution}")
         if has_rest:
             statements.append(f"every other {variable} ~ {usual}")
     return ", ".join(statements)
 
 
-def normal(names: Sequence[str], centre: Array, root: Array) -> str:
-    """State the means, SDs and correlations of `centre + root @ z`, with z standard normal."""
-    sds = np.linalg.norm(root, axis=1)
-    linked = np.flatnonzero(root[:, np.count_nonzero(root, axis=0) > 1].any(axis=1))
-    unit = root[linked] / sds[linked, None]
+def normal(names: Sequence[str], centre: Array, factor: Array) -> str:
+    """State the means, SDs and correlations of `centre + factor @ z`, with z standard normal."""
+    sds = np.linalg.norm(factor, axis=1)
+    linked = np.flatnonzero(factor[:, np.count_nonzero(factor, axis=0) > 1].any(axis=1))
+    unit = factor[linked] / sds[linked, None]
     # Near collinearity, as of an intercept and the slope of a year, the later digits hold the prior.
     narrowest = np.linalg.svd(unit, compute_uv=False).min(initial=1.0)
     lost = -math.log10(np.clip(narrowest, 10.0**-_MOST_DIGITS, 1))
     digits = min(3 + int(lost), _MOST_DIGITS)
-    laws = []
+    distributions = []
     for mean, sd in zip(centre.tolist(), sds.tolist(), strict=True):
         # Enough digits to place the mean within its spread, and none of the rounding noise.
         placed = round(mean, digits - 1 - math.floor(math.log10(sd))) + 0.0
-        laws.append(f"Normal({placed:.{_MOST_DIGITS}g}, sd {rounded(sd, digits)})")
-    told = distributed(names, laws)
+        distributions.append(f"Normal({placed:.{_MOST_DIGITS}g}, sd {rounded(sd, digits)})")
+    text = distributed(names, distributions)
     matrix = (unit @ unit.T).round(min(3 + int(2 * lost), _MOST_DIGITS)) + 0.0
     correlations = []
     for each in _correlations([names[k] for k in linked.tolist()], matrix, _Slices(names)):
         correlations.append(each)
         if len(correlations) > _MOST_CORRELATIONS:
-            return f"{told}, with the correlations that result.prior.cov implies"
+            return f"{text}, with the correlations that result.prior.cov implies"
     if correlations:
-        told += f", jointly normal and uncorrelated but for {', '.join(correlations)}"
-    return told
+        text += f", jointly normal and uncorrelated but for {', '.join(correlations)}"
+    return text
 
 
 def _correlations(names: Sequence[str], matrix: Array, slices: "_Slices") -> Iterator[str]:
