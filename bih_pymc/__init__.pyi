@@ -17,7 +17,7 @@ from .models.builders import anova, multilevel, regression
 from .models.contingency.family import contingency_table
 from .models.correlations.family import correlations
 from .models.estimates.family import from_estimates
-from .models.generalized.meta_analysis import meta_analysis
+from .models.univariate.meta_analysis import meta_analysis
 from .models.latent_class.family import latent_class
 from .models.linear.anova_stats import anova_from_stats
 from .models.paths.family import path_model

@@ -1,44 +1,39 @@
-"""The builders that take a formula, each of which chooses the family that serves its arguments."""
+"""The builders that take a formula. Each reads its arguments into the description of a regression."""
 
-from dataclasses import replace
 from functools import partial
 
 import pymc as pm
 
-from bih_pymc.data.clusters import ClusterDesign, cluster_design
-from bih_pymc.data.coding import regression_design, z_scores
+from bih_pymc.data.clusters import cluster_design
+from bih_pymc.data.coding import regression_design
 from bih_pymc.data.columns import Names
-from bih_pymc.data.formulas import Outcome, read_formula
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
-from bih_pymc.data.outcome_lists import read_outcomes, single_formulas
+from bih_pymc.data.outcome_lists import read_outcomes, require_few_terms, single_formulas
 from bih_pymc.errors import ModelError
-from bih_pymc.models.base import Family
-from bih_pymc.models.generalized.dialects import require_own_outcome
-from bih_pymc.models.generalized.family import generalized
-from bih_pymc.models.generalized.prior import JointPrior
-from bih_pymc.models.generalized.response import FamilyName, Response, Settings
+from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, GeneralizedSummary
 from bih_pymc.models.linear.anova import normal_anova
 from bih_pymc.models.linear.group_means import require_equal_var
 from bih_pymc.models.linear.regression import normal_regression
-from bih_pymc.models.linear.variables import Errors, require_errors
 from bih_pymc.models.multilevel.family import Multilevel
 from bih_pymc.models.multilevel.summary import cluster_summary
 from bih_pymc.models.multivariate.family import Multivariate
 from bih_pymc.models.multivariate.summary import outcomes_summary
-from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.dialects import require_own_outcome
+from bih_pymc.models.univariate.family import Regression
+from bih_pymc.models.univariate.response import Errors, FamilyArguments
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.prior import Prior
-
-_OUTCOMES = {"normal": Outcome.NORMAL, "t": Outcome.HEAVY_TAILED}
 
 
 def anova(
     formula: str,
     data: Frame,
     *,
-    family: FamilyName = "gaussian",
+    family: str = "gaussian",
     link: str | None = None,
     trials: str | int | None = None,
     exposure: str | None = None,
@@ -90,8 +85,8 @@ def anova(
         have one, unless the data favour unequal variances by over 100 to 1, or a hypothesis
         compares them. With several outcomes, the same goes for their covariance.
     errors : {"normal", "t"}
-        Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
-        then the squared scale, and the model needs chains.
+        Student-t errors resist outliers. They add the degrees of freedom ``nu``, and ``sigma2`` is
+        then the squared scale.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -123,25 +118,24 @@ def anova(
     """
     data = as_pandas(data)
     require_own_outcome(formula, family)
-    settings = Settings(family, link, trials, exposure, event, success, strata, censored, entry)
-    _require_normal(settings, errors, equal_var)
+    arguments = FamilyArguments(
+        family, link, trials, exposure, event, censored, success, strata, entry, errors
+    )
+    require_equal_var(equal_var)
+    arguments.require_gaussian(equal_var)
     prior = Encompassing() if prior is None else prior
-    if formulas := single_formulas(formula):
-        _require_plain(settings, errors)
+    if formulas := _several_outcomes(formula, arguments):
         summary = outcomes_summary(formula, read_outcomes(formulas, data, as_is), True, standardize)
         return Multivariate(prior, summary, equal_var).model()
     if standardize and family != "gaussian":
         raise ModelError("standardize= in anova is for family='gaussian'.")
-    if family == "gaussian":
-        variables = read_formula(formula, data, as_is, _OUTCOMES[errors])
-        if standardize:
-            variables = replace(variables, outcome=z_scores(variables.outcome))
-            variables.notes.append("The outcome is in z-scores.")
-        design = group_design(formula, variables)
-        return normal_anova(design, equal_var, errors, prior).model()
-    response = settings.response(formula, data, as_is)
-    predictor = Predictor.of_groups(group_design(formula, response.variables))
-    return generalized(response, predictor, prior).model()
+    response = arguments.response(formula, data, as_is, standardize)
+    if standardize:
+        response.variables.notes.append("The outcome is in z-scores.")
+    spec = response.spec(group_design(formula, response.variables), standardize=bool(standardize))
+    if spec.is_linear:  # TRANSITIONAL
+        return normal_anova(spec.whole.design, equal_var, errors, prior).model()
+    return _generalized(spec, prior).model()
 
 
 def regression(
@@ -149,7 +143,7 @@ def regression(
     data: Frame,
     standardize: bool = False,
     *,
-    family: FamilyName = "gaussian",
+    family: str = "gaussian",
     link: str | None = None,
     trials: str | int | None = None,
     exposure: str | None = None,
@@ -179,8 +173,8 @@ def regression(
     family, link, trials, exposure, event, censored, success, strata, entry : optional
         The distribution of the outcome, as in `anova`.
     errors : {"normal", "t"}
-        Student-t errors resist outliers. They add the degrees of freedom ``nu``, ``sigma2`` is
-        then the squared scale, and the model needs chains.
+        Student-t errors resist outliers. They add the degrees of freedom ``nu``, and ``sigma2`` is
+        then the squared scale.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -206,32 +200,30 @@ def regression(
     """
     data = as_pandas(data)
     require_own_outcome(formula, family)
-    settings = Settings(family, link, trials, exposure, event, success, strata, censored, entry)
-    _require_normal(settings, errors)
+    arguments = FamilyArguments(
+        family, link, trials, exposure, event, censored, success, strata, entry, errors
+    )
+    arguments.require_gaussian()
     prior = Encompassing() if prior is None else prior
-    if formulas := single_formulas(formula):
-        _require_plain(settings, errors)
+    if formulas := _several_outcomes(formula, arguments):
         outcomes = read_outcomes(formulas, data, as_is)
         return Multivariate(prior, outcomes_summary(formula, outcomes, False, standardize)).model()
-    if family == "gaussian":
-        variables = read_formula(formula, data, as_is, _OUTCOMES[errors])
-        if standardize:
-            variables = replace(variables, outcome=z_scores(variables.outcome))
-            variables.notes.append("The outcome and the numeric predictors are z-scores.")
-        design = regression_design(formula, variables, standardize)
-        return normal_regression(design, standardize, errors, prior).model()
-    response = settings.response(formula, data, as_is)
+    response = arguments.response(formula, data, as_is, standardize)
     if standardize:
-        response.variables.notes.append("The numeric predictors are z-scores.")
-    predictor = Predictor.of_terms(regression_design(formula, response.variables, standardize))
-    return replace(generalized(response, predictor, prior), compares_units=not standardize).model()
+        outcome = "outcome and the " if family == "gaussian" else ""
+        response.variables.notes.append(f"The {outcome}numeric predictors are z-scores.")
+    design = regression_design(formula, response.variables, standardize)
+    spec = response.spec(design, standardize=bool(standardize))
+    if spec.is_linear:  # TRANSITIONAL
+        return normal_regression(design, standardize, errors, prior).model()
+    return _generalized(spec, prior).model()
 
 
 def multilevel(
     formula: str,
     data: Frame,
     *,
-    family: FamilyName = "gaussian",
+    family: str = "gaussian",
     link: str | None = None,
     trials: str | int | None = None,
     exposure: str | None = None,
@@ -291,36 +283,31 @@ def multilevel(
         raise ModelError(
             "A multilevel model has one outcome. Stack the outcomes, or use regression()."
         )
-    settings = Settings(family, link, trials, exposure, event, success, strata, censored, entry)
+    arguments = FamilyArguments(
+        family, link, trials, exposure, event, censored, success, strata, entry
+    )
     prior = Encompassing() if prior is None else prior
-    response = settings.response(formula, data, as_is)
-    design = cluster_design(formula, response.variables, settings.has_counts)
-    general = partial(_mixed, response, design, prior)
-    is_two_level = [len(grouping.brackets) for grouping in design.groupings] == [1]
+    require_few_terms([formula], MOST_COEFFICIENTS)
+    response = arguments.response(formula, data, as_is)
+    # A single count has a variance of its own, so it can have a random effect too.
+    design = cluster_design(formula, response.variables, family in ("binomial", "poisson"))
+    spec = response.spec(design.fixed, design.groupings)
     needs_sds = isinstance(prior, JointPrior) or (
         isinstance(prior, Encompassing) and prior.sets_effects
     )
-    if family == "gaussian" and is_two_level and not needs_sds:
+    if spec.is_two_level and not needs_sds:  # TRANSITIONAL
+        general = partial(_generalized, spec, prior)
         return Multilevel(prior, design, cluster_summary(design), general).model()
-    return general(None).model()
+    return _generalized(spec, prior).model()
 
 
-def _mixed(
-    response: Response, design: ClusterDesign, prior: Prior, first_fit: FirstFit | None
-) -> Family:
-    predictor = Predictor.of_terms(design.fixed, design.groupings)
-    return generalized(response, predictor, prior, design.groupings, first_fit)
+def _generalized(spec: RegressionSpec, prior: Prior, fit: FirstFit | None = None) -> Regression:
+    return Regression(prior, GeneralizedSummary(spec, fit), spec)
 
 
-def _require_normal(settings: Settings, errors: Errors, equal_var: bool | None = None) -> None:
-    """Check the arguments that only a normal outcome has."""
-    require_errors(errors)
-    require_equal_var(equal_var)
-    if settings.family != "gaussian" and (errors != "normal" or equal_var is not None):
-        raise ModelError("errors= and equal_var= are for family='gaussian'.")
-
-
-def _require_plain(settings: Settings, errors: Errors) -> None:
-    """Refuse the arguments that several outcomes cannot take."""
-    if settings.family != "gaussian" or errors != "normal":
+def _several_outcomes(formula: str, arguments: FamilyArguments) -> list[str]:
+    """Return a formula for each outcome if there are several, and refuse what the model cannot take."""
+    formulas = single_formulas(formula)
+    if formulas and (arguments.family != "gaussian" or arguments.errors != "normal"):
         raise ModelError("Several outcomes have normal errors, so leave out family= and errors=.")
+    return formulas

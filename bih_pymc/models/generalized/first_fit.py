@@ -14,6 +14,9 @@ from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, Po
 from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.linear.summary import least_squares
 from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.regression.cox import Cox
+from bih_pymc.models.regression.likelihood import Likelihood
+from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.parameter_priors import Hyperparameters
 from bih_pymc.models.regression.predictor import Predictor
@@ -25,6 +28,14 @@ _PENALTY, _NORMAL_PENALTY = 2.5, 100.0
 """The SD of the fit's prior, in units of the latent error. Normal errors cannot separate."""
 _LEAST_RESIDUAL = 1e-4
 _CHUNK = 2**14
+
+
+def _rough_latent_sd(likelihood: Likelihood, mean_square: float) -> float:
+    """Guess the SD of the latent error, from the residuals of a least-squares fit to the `level`."""
+    if isinstance(likelihood, KnownVariances):
+        tau = math.sqrt(max(mean_square - likelihood.variances.mean(), 0))
+        return likelihood.latent_sd(np.array([tau]))
+    return likelihood.latent_sd(np.array([mean_square if likelihood.is_normal else 1.0]))
 
 
 class PenalisedFit:
@@ -43,12 +54,14 @@ class PenalisedFit:
         self._root, centre, residual = least_squares(
             np.linalg.qr(triangle, mode="r"), coefficients.short_names
         )
-        rough = rows.likelihood.rough_unit(math.sqrt(residual / max(len(levels) - len(centre), 1)))
+        rough = _rough_latent_sd(rows.likelihood, residual / max(len(levels) - len(centre), 1))
         if not rough > 1e-13 * np.abs(levels).max():
             raise DataError(
                 f"The outcome {design.outcome.name!r} is constant, or predicted exactly."
             )
-        self._compared = rows.likelihood.compared_rows(design, coefficients.short_names)
+        self._compared = None
+        if isinstance(rows.likelihood, Cox):
+            self._compared = rows.likelihood.compared_rows(design, coefficients.short_names)
         if self._compared is not None:
             self._root = np.linalg.qr(np.vstack([self._compared, unit[self._empty, :-1]]), mode="r")
         self.density = self._climbed(centre, rough)
@@ -131,7 +144,9 @@ class PenalisedFit:
         root, size = density.normal.root, density.count
         weights = self.residuals[0].curvature * (1 if counts is None else counts)
         estimates, errors = self.outline[0, :size], triangular(root @ density.chol[:size])
-        row_errors, df = None, self._rows.likelihood.degrees_of_freedom(size)
+        row_errors, df = None, math.inf
+        if likelihood.is_normal:
+            df = max(len(self._rows.likelihood.y) - size, 1)
         if self._rows.random_effects:
             columns = root.T @ matrix
             precision = columns * weights @ columns.T + np.eye(size)

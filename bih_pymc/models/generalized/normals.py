@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.regression.likelihoods import Likelihood
+from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.random_effects import RandomEffects
 from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.sparsity import Pattern

@@ -13,7 +13,7 @@ from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.effects import Effects
 from bih_pymc.models.generalized.normals import EffectMatrix
-from bih_pymc.models.regression.likelihoods import Likelihood
+from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
 from bih_pymc.models.regression.random_effects import RandomEffects, effect_priors
 

@@ -7,19 +7,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.tensor import TensorLike, TensorVariable
+from pytensor.tensor import TensorVariable
 
-from bih_pymc.data.columns import Factor, Numeric
-from bih_pymc.data.design import Block
+from bih_pymc.data.columns import Numeric
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Variable
-from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.priors.encompassing import GroupVariancePrior, LinearPrior
 from bih_pymc.models.linear.student import TAIL_RATE, TAIL_SHAPE
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.models.naming import free_name
+from bih_pymc.models.regression.graph import add_coefficients as coefficients
+from bih_pymc.models.regression.graph import add_marginal_means, linear_predictor
 from bih_pymc.priors.prior import Prior, PriorRule
+
+__all__ = ["add_marginal_means", "coefficients", "linear_predictor"]  # TRANSITIONAL
 
 type Errors = Literal["normal", "t"]
 
@@ -49,77 +50,6 @@ def linear_prior(prior: Prior) -> LinearPrior | GroupVariancePrior:
             "A PyMC model of this family cannot hold this prior, so it serves evaluate() only."
         )
     return prior
-
-
-def coefficients(
-    variable: Variable,
-    prior: NormalPrior,
-    dims: tuple[str, ...],
-    start: int = 0,
-    variances: Sequence[TensorVariable] = (),
-) -> TensorVariable:
-    """Add a variable whose elements are the prior's coefficients from `start` on.
-
-    A scaled prior needs the variables that follow the coefficients, as `variances`.
-    """
-    chosen, shape = slice(start, start + int(np.prod(variable.shape))), variable.shape
-    mean, root = prior.centre[chosen].reshape(shape), prior.root[chosen, chosen]
-    if prior.vague:
-        return pm.Flat(variable.name, dims=dims or None, initval=mean)
-    if prior.scaling is None or not prior.scaling.columns[chosen].any():
-        if np.count_nonzero(root) == len(root):
-            sds = np.diagonal(root).reshape(shape)
-            return pm.Normal(variable.name, mean, sds, dims=dims or None)
-        block = root[: shape[-1], : shape[-1]]
-        if np.allclose(root, np.kron(np.eye(len(root) // len(block)), block), 1e-12, 0):
-            return pm.MvNormal(variable.name, mean, chol=block, dims=dims)
-        return _joint_normal(variable.name, mean, root @ root.T, dims)
-    columns, flat = prior.scaling.columns[chosen], pt.concatenate([*map(pt.flatten, variances)])
-    named = {k: flat[k - len(prior.names)] for k in prior.scaling.ratio.parameters}
-    factor = prior.scaling.factor(named, pt)
-    mean = mean + (factor - 1) * (columns @ prior.scaling.offsets).reshape(shape)
-    cov = root @ root.T + (factor**2 - 1) * (columns @ columns.T)
-    if not dims:
-        return pm.Normal(variable.name, mean, pt.sqrt(cov[0, 0]))
-    return _joint_normal(variable.name, mean, cov, dims)
-
-
-def _joint_normal(
-    name: str, mean: TensorLike, cov: TensorLike, dims: tuple[str, ...]
-) -> TensorVariable:
-    """Add an array whose elements, row by row, are jointly normal."""
-    if len(dims) == 1:
-        return pm.MvNormal(name, mean, cov, dims=dims)
-    axes = ",".join(f"a{k}" for k in range(len(dims)))
-    return pm.CustomDist(
-        name,
-        mean,
-        cov,
-        logp=_joint_logp,
-        random=_joint_draw,
-        support_point=_joint_centre,
-        signature=f"({axes}),(n,n)->({axes})",
-        dims=dims,
-    )
-
-
-def _joint_logp(value: TensorVariable, mean: TensorVariable, cov: TensorVariable) -> TensorVariable:
-    return pm.logp(pm.MvNormal.dist(mean.flatten(), cov), value.flatten())
-
-
-def _joint_draw(
-    mean: Array, cov: Array, rng: np.random.Generator, size: Sequence[int] | None = None
-) -> Array:
-    count = tuple(() if size is None else size)
-    noise = rng.standard_normal((*count, cov.shape[-1], 1))
-    shape = mean.shape[cov.ndim - 2 :]
-    return np.asarray(mean + (np.linalg.cholesky(cov) @ noise).reshape(*count, *shape))
-
-
-def _joint_centre(
-    rv: TensorLike, size: TensorLike, mean: TensorLike, cov: TensorLike
-) -> TensorLike:
-    return mean
 
 
 def linear_parameters(
@@ -184,29 +114,3 @@ def covariance_root(df: float, dims: tuple[str, ...], name: str = WISHART) -> Te
 def symmetric(matrices: Array) -> Array:
     """Remove the rounding by which an inverse differs from its transpose."""
     return (matrices + matrices.mT) / 2
-
-
-def linear_predictor(blocks: Sequence[Block], beta: TensorVariable) -> TensorVariable:
-    """Add up the terms of a regression."""
-    total, start = pt.constant(0.0), 0
-    for block in blocks:
-        weights = beta[start : (start := start + len(block.labels))]
-        term = weights[0]
-        if block.factors:
-            term = pt.dot(block.coding, weights)[pt.constant(block.cells)]
-        total += term if block.number is None else term * block.number.values
-    return total
-
-
-def add_marginal_means(
-    means: Derived | None,
-    factors: Sequence[Factor],
-    beta: TensorVariable,
-    last: tuple[str, ...] = (),
-) -> None:
-    """Add the estimated marginal means of some factors' cells, which may have some `last` dimensions too."""
-    if means is not None:
-        variable, names = means.variable, [factor.name for factor in factors]
-        dims = add_axes(pm.modelcontext(None), names, variable.axes[: len(names)]) + last
-        values = pt.dot(means.weights.reshape(-1, means.weights.shape[-1]), beta)
-        pm.Deterministic(variable.name, values.reshape(variable.shape), dims=dims)

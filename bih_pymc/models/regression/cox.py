@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.data.coding import Design
-from bih_pymc.errors import DataError, listing
+from bih_pymc.data.events import read_censoring, read_events
+from bih_pymc.data.labels import read_factor
+from bih_pymc.data.outcomes import read_amounts
+from bih_pymc.data.slips import require_no_slips
+from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.summary import collinear
-from bih_pymc.models.regression.likelihoods import Likelihood, Tensors
+from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
 from bih_pymc.models.regression.links import Derivatives
 
 
@@ -41,15 +45,44 @@ class _RiskSets(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Cox(Likelihood):
-    """Times `y`, and `beside` each 1 if it ends in the event, or 0 if it is censored."""
+    """Times `y` to an event under proportional hazards."""
 
     is_event: Array
+    """1 where a time ends in the event, and 0 where it is censored."""
     strata: NDArray[np.intp]
     """The number of each row's baseline hazard."""
 
-    has_level = False
-    scale = "the log hazard of"
+    links, options = ("log",), ("event", "censored", "success", "strata")
+    scale, is_logarithmic = "the log hazard of", True
+    is_log_concave, has_level = True, False
     level = 0.0
+
+    @classmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        times, meant = read_amounts(given.series), given.meant
+        if given.options["censored"] is None:
+            column = given.column("event")
+            ends = read_events(column, times, given.options["success"], meant)
+        else:
+            column = given.column("censored")
+            ends = read_censoring(column, meant)
+        censored = listed(f"{label!r} ({count:,})" for label, count in ends.others.items())
+        notes = [
+            f"In {column.name}, the event is {ends.label!r}. Censored rows: {censored or 'none'}."
+        ]
+        sample = f"N = {len(times):,}, with {ends.values.sum():,.0f} events"
+        outcome = f"{column.name} = {ends.label} over {given.series.name}"
+        strata = np.zeros(len(times), dtype=np.intp)
+        if given.options["strata"] is not None:
+            factor = read_factor(given.column("strata"), meant)
+            if factor.name not in meant:
+                require_no_slips(factor)
+            strata, outcome = factor.codes.astype(np.intp), f"{outcome} in strata of {factor.name}"
+            notes += [
+                *factor.notes,
+                f"Each of the {len(factor):,} strata has its own baseline hazard.",
+            ]
+        return OutcomeReading(cls(times, ends.values, strata), outcome, tuple(notes), sample=sample)
 
     @property
     def cases(self) -> float:
@@ -119,7 +152,7 @@ class Cox(Likelihood):
         return eta[..., self._sets.events] - library.log(denominators + 1e-300)
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
-        """Return the derivative by each row's log hazard, and as its weight its expected events."""
+        """Return the derivative by each row's log hazard, and as its curvature its expected events."""
         sets, risks = self._sets, np.exp(self._relative(eta))
         places, count = np.concatenate([sets.last, sets.before]), len(self.y)
         hazards = np.empty_like(risks)

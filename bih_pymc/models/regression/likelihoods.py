@@ -1,227 +1,186 @@
-"""Each likelihood: its log density and derivatives for many points at once, and its PyMC variable.
+"""The likelihoods of a regression, each with all that is particular to it.
 
-`eta` holds the linear predictor of each row on its last axis, and `aux_params` the likelihood's further
-parameters on its own last axis.
+To add one, subclass `Likelihood` or `LogLinear` here, and name it in `FAMILIES` at the end.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
-from scipy.special import betaln
+from scipy import special
 
-from bih_pymc.data.coding import Design
+from bih_pymc.data.formulas import Outcome
+from bih_pymc.data.ordinal import read_ordinal
+from bih_pymc.data.outcomes import read_amounts, read_binary, read_counts, require_rows
+from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
-from bih_pymc.models.linear.summary import VARIANCE
 from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.models.regression.links import Derivatives, Link
+from bih_pymc.models.regression.cox import Cox
+from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
+from bih_pymc.models.regression.links import LINKS, Derivatives, Link
 from bih_pymc.models.regression.parameter_priors import (
+    VARIANCE,
+    GammaPrior,
     HalfT,
     Hyperparameters,
     InverseChiSquare,
     LogNormal,
     ParameterPrior,
+    sd_variable,
+    student_log_density,
 )
 
-type Tensors = Sequence[TensorVariable]
+NU_PRIOR = GammaPrior(Variable("nu", bounds=(0.0, math.inf)), 2.0, 0.1)
+"""The prior of Juarez & Steel (2010), which allows both heavy and nearly normal tails."""
 
-_BEYOND = 600.0
-"""Stands for the infinite cutpoints at both ends."""
-
-
-def sd_variable(name: str, *axes: Axis) -> Variable:
-    """Describe some SDs, each of which a hypothesis may set to zero."""
-    return Variable(
-        name, axes, (0.0, math.inf), lends_labels=False, has_edges=True, role=Role.NUISANCE
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Likelihood(ABC):
-    """The outcomes `y`, and `beside` each a number such as its trials or its log exposure."""
-
-    is_normal: ClassVar[bool] = False
-    has_level: ClassVar[bool] = True
-    """Whether the likelihood changes when a constant is added to every row's predictor."""
-    remedy_for_overdispersion: ClassVar[str] = ""
-    """Empty unless the mean fixes the variance, and the data can contradict that."""
-
-    y: Array
-
-    @property
-    @abstractmethod
-    def scale(self) -> str:
-        """What the linear predictor measures, in words that precede the outcome's name."""
-
-    @property
-    @abstractmethod
-    def level(self) -> Array | float:
-        """The predictor towards which a first fit is shrunk."""
-
-    @abstractmethod
-    def logp(self, eta: Array, aux_params: Array) -> Array:
-        """Return the log density of each row, less its `log_normalizer`."""
-
-    @abstractmethod
-    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
-        """Return the derivatives of the log density by each row's predictor."""
-
-    @abstractmethod
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the outcome to a PyMC model, given the variables of its `other_priors`."""
-
-    def log_normalizer(self, aux_params: Array) -> Array | float:
-        """Return the part of each row's log density that its predictor does not change."""
-        return 0.0
-
-    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
-        """Return the priors of its further parameters."""
-        return []
-
-    def latent_sd(self, aux_params: Array) -> float:
-        """Return the SD of the latent error, which stands in for a residual SD."""
-        return 1.0
-
-    def rough_unit(self, residual_sd: float) -> float:
-        """Return a guess at the `unit`, from the residual SD of a least-squares fit to the `level`."""
-        return self.latent_sd(np.empty(0))
-
-    def degrees_of_freedom(self, coefficients: int) -> float:
-        """Return the degrees of freedom of a first fit with so many coefficients."""
-        return math.inf
-
-    @property
-    def given(self) -> Hashable:
-        """What a partial likelihood takes as given; None for a full one."""
-        return None
-
-    def compared_rows(self, design: Design, names: Sequence[str]) -> Array | None:
-        """Return the design without the variation that this likelihood ignores; None if it uses all."""
-        return None
-
-    def taking(self, rows: NDArray[np.intp]) -> Self:
-        """Return the likelihood of some rows."""
-        taken: dict[str, Any] = {name: column[rows] for name, column in self.columns.items()}
-        return replace(self, **taken)
-
-    @property
-    def columns(self) -> dict[str, Array]:
-        """The fields that hold a number for each row."""
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
-
-    @property
-    def cases(self) -> float:
-        """The sample size of a small-sample correction."""
-        return len(self.y)
-
-    @property
-    def shown(self) -> Array:
-        """The outcomes as a plot shows them."""
-        return self.y
+_OUTER_CUTPOINT = 600.0
+"""Stands for the infinite cutpoints at both ends. Its exponential is still a finite float."""
+_LARGE_ALPHA = 1e3
+"""From here on, the first omitted term of Stirling's series is below 3e-12."""
 
 
 @dataclass(frozen=True, eq=False)
 class Gaussian(Likelihood):
-    """Normal errors with one variance."""
+    """Normal errors, with one variance or with one for each group."""
 
-    is_normal = True
-    scale = "the mean of"
+    scale, is_logarithmic = "the mean of", False
+    outcome_kind = Outcome.NORMAL
+    is_normal = is_log_concave = True
+
+    groups: NDArray[np.signedinteger] | None = field(default=None, kw_only=True)
+    """For each row the number of its variance, if there are several."""
+
+    @classmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        return OutcomeReading(cls(given.variables.outcome.values), given.variables.outcome.name)
 
     @property
     def level(self) -> Array:
-        """The outcomes themselves."""
         return self.y
 
+    def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
+        return [InverseChiSquare(VARIANCE, hyper.sigma2_scale, hyper.sigma2_df)]
+
+    def latent_sd(self, aux_params: Array) -> float:
+        return math.sqrt(aux_params[0])
+
     def _variances(self, aux_params: Array) -> Array:
-        return aux_params
+        """Return the variance of each row, or one that broadcasts against the rows."""
+        return aux_params[..., :1] if self.groups is None else aux_params.take(self.groups, axis=-1)
+
+    def _sds(self, sigma2: TensorVariable) -> TensorVariable:
+        # PyTensor would inspect a bare array of indices row by row.
+        return pt.sqrt(
+            sigma2 if self.groups is None else sigma2.flatten()[pt.constant(self.groups)]
+        )
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
-        """Return the log density of each row."""
         variances = self._variances(aux_params)
         return (self.y - eta) ** 2 / (-2 * variances) - np.log(2 * math.pi * variances) / 2
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
-        """Return the derivatives of the log density by each row's mean."""
         precisions = np.broadcast_to(1 / self._variances(aux_params), eta.shape)
         return Derivatives((self.y - eta) * precisions, precisions)
 
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the outcome to a PyMC model."""
-        pm.Normal(name, eta, pt.sqrt(aux_params[0]), observed=self.y)
+        pm.Normal(name, eta, self._sds(aux_params[0]), observed=self.y)
 
-    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
-        """Return the prior of the residual variance."""
-        return [InverseChiSquare(VARIANCE, scales.sigma2_scale, scales.sigma2_df)]
 
-    def latent_sd(self, aux_params: Array) -> float:
-        """Return the residual SD."""
-        return math.sqrt(aux_params[0])
+class StudentT(Gaussian):
+    """Student-t errors, with `sigma2` as their squared scale and `nu` degrees of freedom.
 
-    def rough_unit(self, residual_sd: float) -> float:
-        """Return the residual SD of least squares."""
-        return residual_sd
+    The curvature is negative for a row that lies far out, so the posterior may have several modes.
+    """
 
-    def degrees_of_freedom(self, coefficients: int) -> float:
-        """Return the residual degrees of freedom."""
-        return max(len(self.y) - coefficients, 1)
+    outcome_kind = Outcome.HEAVY_TAILED
+    is_normal = is_log_concave = False
+
+    def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
+        return [*super().aux_priors(hyper), NU_PRIOR]
+
+    def logp(self, eta: Array, aux_params: Array) -> Array:
+        variances, nu = self._variances(aux_params), aux_params[..., -1:]
+        return student_log_density((self.y - eta) ** 2 / variances, nu) - np.log(variances) / 2
+
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
+        residuals, nu = self.y - eta, aux_params[..., -1:]
+        totals = nu * self._variances(aux_params) + residuals**2
+        weights = (nu + 1) / totals
+        return Derivatives(weights * residuals, weights * (1 - 2 * residuals**2 / totals))
+
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        sigma2, nu = aux_params
+        pm.StudentT(name, nu, mu=eta, sigma=self._sds(sigma2), observed=self.y)
 
 
 @dataclass(frozen=True, eq=False)
 class KnownVariances(Gaussian):
-    """Effects with known sampling variances `beside` them, and an SD `tau` between the studies."""
+    """The estimates of studies, with known sampling `variances` and an SD `tau` between the studies."""
+
+    is_log_concave = False
 
     variances: Array
 
-    def _variances(self, aux_params: Array) -> Array:
-        return self.variances + aux_params**2
-
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the effects to a PyMC model, with each study's true effect integrated out."""
-        pm.Normal(name, eta, pt.sqrt(self.variances + aux_params[0] ** 2), observed=self.y)
-
-    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
-        """Return the prior of `tau`."""
-        return [HalfT(sd_variable("tau"), scales.effect_scale, scales.effect_df)]
+    def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
+        return [HalfT(sd_variable("tau"), hyper.effect_scale, hyper.effect_df)]
 
     def latent_sd(self, aux_params: Array) -> float:
         """Return the SD of the estimate from a study of average weight."""
         return float(np.mean(1 / self._variances(aux_params))) ** -0.5
 
-    def rough_unit(self, residual_sd: float) -> float:
-        """Return the `unit` if `tau` were what the sampling variances leave of the residuals."""
-        return self.latent_sd(np.sqrt(np.maximum([residual_sd**2 - self.variances.mean()], 0)))
+    def _variances(self, aux_params: Array) -> Array:
+        return self.variances + aux_params**2
+
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        """Add the estimates, with each study's true effect integrated out."""
+        pm.Normal(name, eta, pt.sqrt(self.variances + aux_params[0] ** 2), observed=self.y)
 
 
 @dataclass(frozen=True, eq=False)
-class _Linked(Likelihood, ABC):
+class _Thresholded(Likelihood, ABC):
+    """An outcome that says between which thresholds the predictor plus a latent error falls."""
+
+    links = tuple(LINKS)
+    outcome_kind = Outcome.LABELS
+    is_log_concave = True
+
     link: Link
+
+    @property
+    def scale(self) -> str:
+        return f"the {self.link.name} of"
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return self.link is LINKS["logit"]
 
     def latent_sd(self, aux_params: Array) -> float:
         return self.link.sd
 
 
-@dataclass(frozen=True, eq=False)
-class Bernoulli(_Linked):
-    """Successes and failures, as 1 and 0. `beside` holds the one trial of each row."""
+class Bernoulli(_Thresholded):
+    """Successes and failures, as 1 and 0."""
 
-    @property
-    def scale(self) -> str:
-        """The link's name."""
-        return f"the {self.link.name} of"
+    options: ClassVar[tuple[str, ...]] = ("success",)
+
+    @classmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        name = given.series.name
+        y, label, _ = read_binary(given.series, given.options["success"], given.meant)
+        note = f"In {name}, the success is {label!r}: {y.sum():,.0f} of {len(y):,} rows."
+        return OutcomeReading(cls(y, LINKS[given.options["link"]]), f"{name} = {label}", (note,))
 
     @property
     def level(self) -> float:
-        """The link of the share of successes."""
         return self.link.quantile((self.y.sum() + 0.5) / (self.cases + 1))
 
     @cached_property
@@ -229,76 +188,82 @@ class Bernoulli(_Linked):
         return 2 * self.y - 1
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
-        """Return the log probability of each row."""
         return self.link.log_cdf(self._signs * eta)
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
-        """Return the derivatives of the log probability by each row's predictor."""
-        score, weight = self.link.derivatives(self._signs * eta)
-        return Derivatives(self._signs * score, weight)
+        score, curvature = self.link.derivatives(self._signs * eta)
+        return Derivatives(self._signs * score, curvature)
 
     def _chance(self, eta: TensorVariable) -> dict[str, TensorVariable]:
-        is_logit = self.link.name == "logit"
-        return {"logit_p": eta} if is_logit else {"p": self.link.probability(eta)}
+        return {"logit_p": eta} if self.is_logarithmic else {"p": self.link.probability(eta)}
 
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the outcome to a PyMC model."""
         pm.Bernoulli(name, **self._chance(eta), observed=self.y.astype(int))
 
 
 @dataclass(frozen=True, eq=False)
 class Binomial(Bernoulli):
-    """Numbers of successes, out of some `trials`."""
+    """Numbers of successes out of some `trials`."""
+
+    options, outcome_kind = ("trials",), Outcome.SKEWED
 
     trials: Array
 
+    @classmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        series, column = given.series, given.column("trials", may_be_number=True)
+        y, trials = read_counts(series), read_counts(column)
+        require_rows(series, y <= trials, f"cannot exceed the trials in {column.name!r}")
+        likelihood = cls(y, LINKS[given.options["link"]], trials)
+        outcome = f"{series.name} out of {given.options['trials']}"
+        sample = f"N = {trials.sum():,.0f} trials in {np.count_nonzero(trials):,} rows"
+        return OutcomeReading(likelihood, outcome, _on_zeros(column, trials), trials, sample)
+
     @property
     def cases(self) -> float:
-        """The number of trials."""
         return float(self.trials.sum())
 
     @property
     def shown(self) -> Array:
-        """The shares of successes."""
         return self.y / self.trials
 
-    remedy_for_overdispersion = "Give each row an effect of its own in multilevel()."
-
     def logp(self, eta: Array, aux_params: Array) -> Array:
-        """Return the log probability of each row's successes in one order."""
         return self.y * self.link.log_cdf(eta) + (self.trials - self.y) * self.link.log_cdf(-eta)
 
     def log_normalizer(self, aux_params: Array) -> Array:
         """Return the log binomial coefficients."""
-        return -betaln(self.y + 1, self.trials - self.y + 1) - np.log1p(self.trials)
+        return -special.betaln(self.y + 1, self.trials - self.y + 1) - np.log1p(self.trials)
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
-        """Return the derivatives of the log probability by each row's predictor."""
-        hit, miss, misses = (
-            self.link.derivatives(eta),
-            self.link.derivatives(-eta),
-            self.trials - self.y,
-        )
+        hit, miss = self.link.derivatives(eta), self.link.derivatives(-eta)
+        misses = self.trials - self.y
         score = self.y * hit.score - misses * miss.score
         return Derivatives(score, self.y * hit.curvature + misses * miss.curvature)
 
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the outcome to a PyMC model."""
-        trials, successes = self.trials.astype(int), self.y.astype(int)
-        pm.Binomial(name, trials, **self._chance(eta), observed=successes)
+        pm.Binomial(name, self.trials.astype(int), **self._chance(eta), observed=self.y.astype(int))
 
 
 @dataclass(frozen=True, eq=False)
-class Cumulative(_Linked):
+class Cumulative(_Thresholded):
     """Ordered categories, numbered from 0 (McCullagh, 1980). The cutpoints add up to zero."""
 
     labels: tuple[str, ...]
 
     level = 0.0
 
+    @classmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        factor, name = read_ordinal(given.series, given.meant), str(given.series.name)
+        notes = [f"In {name}, the order is {' < '.join(factor.axis.labels)}."]
+        if absent := factor.axis.absent:
+            notes.append(f"No row has {listing(absent)} in {name}, so there is no cutpoint for it.")
+        link = LINKS[given.options["link"]]
+        likelihood = cls(factor.codes.astype(float), link, factor.axis.labels)
+        return OutcomeReading(likelihood, name, tuple(notes))
+
     @property
     def scale(self) -> str:
-        """The link's name."""
         return f"the cumulative {self.link.name} of"
 
     @staticmethod
@@ -309,7 +274,7 @@ class Cumulative(_Linked):
     def _ends(self, eta: Array, gaps: Array) -> tuple[Array, Array, Array]:
         """Return both ends of each row's latent error, mirrored into the lower tail, and the signs."""
         cuts = np.empty((*gaps.shape[:-1], len(self.labels) + 1))
-        cuts[..., 0], cuts[..., -1] = -_BEYOND, _BEYOND
+        cuts[..., 0], cuts[..., -1] = -_OUTER_CUTPOINT, _OUTER_CUTPOINT
         cuts[..., 1:-1] = self._cutpoints(gaps, len(self.labels))
         categories = self.y.astype(np.intp)
         middle = ((cuts[..., 1:] + cuts[..., :-1]) / 2).take(categories, axis=-1) - eta
@@ -317,13 +282,11 @@ class Cumulative(_Linked):
         return centre - half, centre + half, middle
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
-        """Return the log probability of each row."""
         low, high, _ = self._ends(eta, aux_params)
         below = self.link.log_cdf(high)
         return below + np.log(-np.expm1(self.link.log_cdf(low) - below))
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
-        """Return the derivatives of the log probability by each row's predictor."""
         low, high, middle = self._ends(eta, aux_params)
         odds = 1 / np.expm1(self.link.log_cdf(high) - self.link.log_cdf(low))
         (rise, bend), (fall, lower_bend) = self.link.derivatives(high), self.link.derivatives(low)
@@ -342,9 +305,139 @@ class Cumulative(_Linked):
         eta, observed = pt.broadcast_to(eta, self.y.shape), self.y.astype(int)
         self.link.ordered(name, eta=eta, cutpoints=cuts, compute_p=False, observed=observed)
 
-    def aux_priors(self, scales: Hyperparameters) -> list[ParameterPrior]:
+    def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of the width of each inner category, around that of equally likely ones."""
         inner = (Axis(self.labels[1:-1], ordered=True),)
         gaps = Variable("gaps", inner, (0.0, math.inf), lends_labels=False, role=Role.NUISANCE)
         median = 2.5 * self.link.sd / len(self.labels)
         return [LogNormal(gaps, median)] if len(self.labels) > 2 else []
+
+
+@dataclass(frozen=True, eq=False)
+class LogLinear(Likelihood, ABC):
+    """An outcome whose mean is `exp(eta + offset)`, where the offset is the log of any exposure."""
+
+    links, options = ("log",), ("exposure",)
+    scale, is_logarithmic = "the log rate of", True
+    title: ClassVar[str]
+    """The name of the distribution, as a result gives it."""
+    dispersion: ClassVar[str] = ""
+    """The name of its coefficient of variation, if it has one. That has the prior of a random effect's SD."""
+
+    offset: Array
+
+    @staticmethod
+    @abstractmethod
+    def read_values(series: pd.Series) -> Array:
+        """Read the outcome, and refuse values that it cannot have."""
+
+    @classmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        y, name = cls.read_values(given.series), given.series.name
+        if given.options["exposure"] is None:
+            return OutcomeReading(cls(y, np.zeros(len(y))), f"{name} ({cls.title})")
+        column = given.column("exposure", may_be_number=True)
+        exposure = read_amounts(column)
+        require_rows(column, (exposure > 0) | (y == 0), f"must be positive where {name!r} is")
+        likelihood = cls(y, np.log(exposure.clip(1e-300)))
+        outcome = f"{name} ({cls.title}) per unit of {column.name}"
+        observations = None if exposure.all() else np.sign(exposure)
+        return OutcomeReading(likelihood, outcome, _on_zeros(column, exposure), observations)
+
+    @property
+    def level(self) -> float:
+        return math.log((self.y.sum() + 0.5) / np.exp(self.offset).sum())
+
+    @property
+    def shown(self) -> Array:
+        return self.y / np.exp(self.offset)
+
+    def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
+        if not self.dispersion:
+            return []
+        return [HalfT(sd_variable(self.dispersion), hyper.effect_scale, hyper.effect_df)]
+
+
+class Poisson(LogLinear):
+    """Counts."""
+
+    title, is_log_concave = "Poisson", True
+    read_values = staticmethod(read_counts)
+
+    def latent_sd(self, aux_params: Array) -> float:
+        """Return 1, which is the standard error of a log rate from one expected event."""
+        return 1.0
+
+    def logp(self, eta: Array, aux_params: Array) -> Array:
+        log_means = eta + self.offset
+        return self.y * log_means - np.exp(log_means)
+
+    @cached_property
+    def _log_factorials(self) -> Array:
+        return special.gammaln(self.y + 1)
+
+    def log_normalizer(self, aux_params: Array) -> Array:
+        return -self._log_factorials
+
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
+        means = np.exp(eta + self.offset)
+        return Derivatives(self.y - means, means)
+
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        pm.Poisson(name, pt.exp(eta + self.offset), observed=self.y.astype(int))
+
+
+class NegativeBinomial(Poisson):
+    """Poisson counts whose rates vary, with `dispersion` as their coefficient of variation."""
+
+    title, dispersion = "negative binomial", "dispersion"
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, NDArray[np.intp]]:
+        return np.unique(self.y, return_inverse=True)
+
+    def logp(self, eta: Array, aux_params: Array) -> Array:
+        log_means, alpha = eta + self.offset, aux_params**-2
+        return self.y * log_means - (self.y + alpha) * np.log1p(np.exp(log_means) / alpha)
+
+    def log_normalizer(self, aux_params: Array) -> Array:
+        """Return the rest of each row's log probability, which tends to that of a Poisson count."""
+        (counts, places), alpha = self._distinct, aux_params**-2
+        logs = special.gammaln(counts + alpha) - special.gammaln(alpha) - counts * np.log(alpha)
+        # Those terms cancel for a large alpha, where Stirling's series is exact.
+        ratios = counts / alpha
+        series = (counts + alpha - 0.5) * np.log1p(ratios) - counts - ratios / (counts + alpha) / 12
+        logs = np.where(alpha < _LARGE_ALPHA, logs, series) - special.gammaln(counts + 1)
+        return logs.take(places, axis=-1)
+
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
+        means, squares = np.exp(eta + self.offset), aux_params**2
+        shares = 1 / (1 + means * squares)
+        return Derivatives((self.y - means) * shares, means * (1 + self.y * squares) * shares**2)
+
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        """Add the outcome, and `alpha` as PyMC and Bambi define it."""
+        alpha = pm.Deterministic(free_name(pm.modelcontext(None), "alpha"), aux_params[0] ** -2)
+        means = pt.exp(eta + self.offset)
+        pm.NegativeBinomial(name, mu=means, alpha=alpha, observed=self.y.astype(int))
+
+
+def _on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:
+    """Return a note on any rows that are dropped because they have no trial or no exposure."""
+    if not values.any():
+        raise DataError(f"{series.name!r} is 0 in every row.")
+    if count := len(values) - np.count_nonzero(values):
+        return (f"Dropped {count:,} of {len(values):,} rows, in which {series.name!r} is 0.",)
+    return ()
+
+
+FAMILIES: dict[str, type[Likelihood]] = {
+    "gaussian": Gaussian,
+    "bernoulli": Bernoulli,
+    "binomial": Binomial,
+    "poisson": Poisson,
+    "negativebinomial": NegativeBinomial,
+    "cumulative": Cumulative,
+    "cox": Cox,
+}
+"""The likelihood for each value of a builder's `family=`."""

@@ -1,58 +1,91 @@
-"""The priors of SDs and other parameters beside the coefficients, as maps from a standard normal.
+"""The priors of a regression's parameters other than its coefficients, such as variances and SDs.
 
-In those coordinates every prior is standard normal, so no posterior has a heavier tail than that.
+Each can add its variable to a PyMC model, give its log density, and map standard normal scores to its
+quantiles. The GLM solver works on those scores, where no posterior has heavier tails than a normal.
 """
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
-from scipy import special, stats
+from scipy import special
 
-from bih_pymc.hypotheses import Array, Variable
-from bih_pymc.priors.wording import inverse_gamma
+from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable
+from bih_pymc.priors.wording import distributed, inverse_gamma
 
 type Dims = tuple[str, ...] | None
 
-_SMALL = 1e-5
+VARIANCE = Variable("sigma2", bounds=(0.0, math.inf), role=Role.VARIANCE)
+
+_FLAT_BELOW = 1e-5
 """Below this probability a half-t density is flat, and its quantile function would lose digits."""
+
+
+def sd_variable(name: str, *axes: Axis) -> Variable:
+    """Describe some SDs, each of which a hypothesis may set to zero."""
+    return Variable(
+        name, axes, (0.0, math.inf), lends_labels=False, has_edges=True, role=Role.NUISANCE
+    )
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """The settings of `Encompassing` from which these priors follow, with all numbers filled in."""
+
+    effect_scale: float = 1.0
+    effect_df: float = 1.0
+    sigma2_scale: float = 1.0
+    sigma2_df: float = 1.0
 
 
 @dataclass(frozen=True)
 class ParameterPrior(ABC):
-    """The prior of one variable, whose elements are independent. Its `str` describes it."""
+    """The prior of one variable, whose elements are independent. Its `str` describes it.
+
+    The methods take and return arrays of the shape (points, `size`).
+    """
+
+    dim: ClassVar[str] = ""
+    """The name of the variable's axis in a PyMC model, if it has an axis of its own."""
 
     variable: Variable
 
     @property
     def size(self) -> int:
-        """The number of elements."""
         return math.prod(self.variable.shape)
 
     @abstractmethod
     def from_normal(self, scores: Array) -> Array:
-        """Return the quantiles of this prior at those of some standard normal scores."""
+        """Return the values that have the same quantiles as some standard normal scores."""
 
     @abstractmethod
     def to_normal(self, values: Array) -> Array:
-        """Return the standard normal scores of some values."""
+        """Return the standard normal scores that have the same quantiles as some values."""
 
     @abstractmethod
     def add(self, dims: Dims) -> TensorVariable:
-        """Add the variable to a PyMC model."""
+        """Add the variable to the open PyMC model."""
 
     def widened(self, factor: float) -> Self:
         """Return the prior as `sensitivity` varies it."""
+        return self
+
+    def pooled(self, others: Sequence[Self]) -> Self:
+        """Return one prior for several imputed data sets, given this and those of the others."""
         return self
 
 
 @dataclass(frozen=True)
 class HalfT(ParameterPrior):
     """The prior of an SD (Gelman, 2006). Each element has `scale` over the SD of its predictor."""
+
+    dim = "varying"
 
     scale: float
     df: float
@@ -65,29 +98,32 @@ class HalfT(ParameterPrior):
         return self.scale * np.array(self.shares) / np.array(self.predictor_sds)
 
     def from_normal(self, scores: Array) -> Array:
-        """Return the SDs at some standard normal scores."""
         above, below = special.ndtr(-scores.clip(max=20)), special.ndtr(scores.clip(-20))
-        ratios = -special.stdtrit(self.df, np.minimum(above, 1 - _SMALL) / 2)
-        return self._scales * ratios * np.minimum(below / _SMALL, 1)
+        ratios = -special.stdtrit(self.df, np.minimum(above, 1 - _FLAT_BELOW) / 2)
+        return self._scales * ratios * np.minimum(below / _FLAT_BELOW, 1)
 
     def to_normal(self, values: Array) -> Array:
-        """Return the standard normal scores of some SDs."""
         return -special.ndtri(2 * special.stdtr(self.df, -(values / self._scales).clip(1e-12)))
 
-    def log_densities(self, values: Array) -> Array:
-        """Return the log density of each element at some values."""
-        return stats.t.logpdf(values / self._scales, self.df) + np.log(2 / self._scales)
+    def log_density(self, values: Array) -> Array:
+        squares = (values / self._scales) ** 2
+        if math.isinf(self.df):
+            return np.log(2 / self._scales) - (squares + math.log(2 * math.pi)) / 2
+        return np.log(2 / self._scales) + student_log_density(squares, self.df)
+
+    log_densities = log_density  # TRANSITIONAL
 
     def add(self, dims: Dims) -> TensorVariable:
-        """Add the SDs to a PyMC model."""
         name, scales = self.variable.name, self._scales.reshape(self.variable.shape)
         if math.isinf(self.df):
             return pm.HalfNormal(name, scales, dims=dims)
         return pm.HalfStudentT(name, self.df, scales, dims=dims)
 
     def widened(self, factor: float) -> Self:
-        """Multiply the scale."""
         return replace(self, scale=self.scale * factor)
+
+    def pooled(self, others: Sequence[Self]) -> Self:
+        return replace(self, scale=float(np.mean([each.scale for each in (self, *others)])))
 
     def __str__(self) -> str:
         name = "HalfNormal(" if math.isinf(self.df) else f"HalfStudentT({self.df:g}, "
@@ -98,43 +134,100 @@ class HalfT(ParameterPrior):
 
 @dataclass(frozen=True)
 class InverseChiSquare(ParameterPrior):
-    """The prior of a residual variance."""
+    """The prior of a residual variance, or of several if `scale` and `df` are tuples."""
 
-    scale: float
-    df: float
+    scale: float | tuple[float, ...]
+    df: float | tuple[float, ...]
+
+    @property
+    def _shapes(self) -> Array:
+        return np.divide(self.df, 2)
+
+    @property
+    def _rates(self) -> Array:
+        return self._shapes * self.scale
 
     def from_normal(self, scores: Array) -> Array:
-        """Return the variances at some standard normal scores."""
-        return self.df * self.scale / special.chdtri(self.df, special.ndtr(scores.clip(-30, 8)))
+        return self._rates / _gamma_from_normal(self._shapes, -scores).clip(1e-100)
 
     def to_normal(self, values: Array) -> Array:
-        """Return the standard normal scores of some variances."""
-        return special.ndtri(special.chdtrc(self.df, self.df * self.scale / values)).clip(-30, 8)
+        return -_gamma_to_normal(self._shapes, self._rates / values)
+
+    def log_density(self, values: Array) -> Array:
+        ratios = self._rates / values
+        return (
+            self._shapes * np.log(ratios) - ratios - np.log(values) - special.gammaln(self._shapes)
+        )
 
     def add(self, dims: Dims) -> TensorVariable:
-        """Add the variance to a PyMC model."""
-        return pm.InverseGamma(self.variable.name, self.df / 2, self.df * self.scale / 2)
+        shapes, rates = (x.reshape(self.variable.shape) for x in (self._shapes, self._rates))
+        return pm.InverseGamma(self.variable.name, shapes, rates, dims=dims)
+
+    def pooled(self, others: Sequence[Self]) -> Self:
+        scale, df = np.mean([(each.scale, each.df) for each in (self, *others)], axis=0).tolist()
+        if self.variable.axes:
+            scale, df = tuple(scale), tuple(df)
+        return replace(self, scale=scale, df=df)
 
     def __str__(self) -> str:
-        return f"{self.variable.name} ~ {inverse_gamma(self.df, self.scale)}"
+        each = map(inverse_gamma, np.ravel(self.df), np.ravel(self.scale))
+        return distributed(Parameters([self.variable]).names, list(each))
+
+
+@dataclass(frozen=True)
+class Known(ParameterPrior):
+    """A parameter that is taken as known, and so is no variable of the PyMC model."""
+
+    value: float
+
+    def from_normal(self, scores: Array) -> Array:
+        return np.full_like(scores, self.value)
+
+    def to_normal(self, values: Array) -> Array:
+        return np.zeros_like(values)
+
+    def add(self, dims: Dims) -> TensorVariable:
+        return pt.constant(float(self.value), dtype="float64")
+
+    def __str__(self) -> str:
+        return f"{self.variable.name} = {self.value:g}"
+
+
+@dataclass(frozen=True)
+class GammaPrior(ParameterPrior):
+    """The prior of the degrees of freedom of Student-t errors."""
+
+    shape: float
+    rate: float
+
+    def from_normal(self, scores: Array) -> Array:
+        return _gamma_from_normal(self.shape, scores) / self.rate
+
+    def to_normal(self, values: Array) -> Array:
+        return _gamma_to_normal(self.shape, values * self.rate)
+
+    def add(self, dims: Dims) -> TensorVariable:
+        return pm.Gamma(self.variable.name, self.shape, self.rate)
+
+    def __str__(self) -> str:
+        return f"{self.variable.name} ~ Gamma({self.shape:g}, rate {self.rate:g})"
 
 
 @dataclass(frozen=True)
 class LogNormal(ParameterPrior):
     """The prior of the gaps between cutpoints. Their logarithms have an SD of 1."""
 
+    dim = "category"
+
     median: float
 
     def from_normal(self, scores: Array) -> Array:
-        """Return the gaps at some standard normal scores."""
         return self.median * np.exp(scores)
 
     def to_normal(self, values: Array) -> Array:
-        """Return the standard normal scores of some gaps."""
         return np.log(values / self.median)
 
     def add(self, dims: Dims) -> TensorVariable:
-        """Add the gaps to a PyMC model."""
         return pm.LogNormal(self.variable.name, math.log(self.median), 1, dims=dims)
 
     def __str__(self) -> str:
@@ -143,34 +236,48 @@ class LogNormal(ParameterPrior):
 
 @dataclass(frozen=True)
 class PartialCorrelations(ParameterPrior):
-    """Partial correlations r as `(1 + r) / 2`, under which correlation matrices are uniform.
+    """Partial correlations r as `(1 + r) / 2`, with the beta priors that make correlation matrices uniform.
 
-    See Lewandowski, Kurowicka & Joe (2009).
+    This is the vine construction of Lewandowski, Kurowicka & Joe (2009).
     """
+
+    dim = "pair"
 
     shapes: tuple[float, ...]
 
     def from_normal(self, scores: Array) -> Array:
-        """Return the fractions at some standard normal scores."""
+        # Further out a correlation would round to 1, and the covariance would be singular.
         return special.betaincinv(self.shapes, self.shapes, special.ndtr(scores.clip(-5.5, 5.5)))
 
     def to_normal(self, values: Array) -> Array:
-        """Return the standard normal scores of some fractions."""
         return special.ndtri(special.betainc(self.shapes, self.shapes, values))
 
+    def log_density(self, values: Array) -> Array:
+        shapes = np.array(self.shapes)
+        return special.xlogy(shapes - 1, values * (1 - values)) - special.betaln(shapes, shapes)
+
     def add(self, dims: Dims) -> TensorVariable:
-        """Add the fractions to a PyMC model."""
         return pm.Beta(self.variable.name, np.array(self.shapes), np.array(self.shapes), dims=dims)
 
     def __str__(self) -> str:
         return "the correlations of effects ~ LKJ(1)"
 
 
-@dataclass(frozen=True)
-class Hyperparameters:
-    """The numbers from which a model's priors beside the coefficients follow."""
+def student_log_density(squares: Array, df: Array | float) -> Array:
+    """Return the log density of a standard t distribution, given the squares of its values."""
+    return -(df + 1) / 2 * np.log1p(squares / df) - (special.betaln(df / 2, 0.5) + np.log(df) / 2)
 
-    effect_scale: float
-    effect_df: float
-    sigma2_scale: float
-    sigma2_df: float
+
+def _gamma_from_normal(shapes: Array | float, scores: Array) -> Array:
+    """Return the quantiles of a standard gamma distribution, each from its nearer tail for precision."""
+    # Past a score of 37 the tail's probability underflows.
+    tails, is_low = special.ndtr(-np.abs(scores).clip(max=37)), scores < 0
+    shapes, quantiles = np.broadcast_to(shapes, scores.shape), np.empty_like(tails)
+    quantiles[is_low] = special.gammaincinv(shapes[is_low], tails[is_low])
+    quantiles[~is_low] = special.gammainccinv(shapes[~is_low], tails[~is_low])
+    return quantiles
+
+
+def _gamma_to_normal(shapes: Array | float, values: Array) -> Array:
+    below, above = special.gammainc(shapes, values), special.gammaincc(shapes, values)
+    return np.where(below < above, special.ndtri(below), -special.ndtri(above)).clip(-37, 37)

@@ -17,12 +17,12 @@ from bih_pymc.data.design import dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.naming import add_axes
-from bih_pymc.models.regression.likelihoods import sd_variable
 from bih_pymc.models.regression.parameter_priors import (
     HalfT,
     Hyperparameters,
     ParameterPrior,
     PartialCorrelations,
+    sd_variable,
 )
 
 
@@ -39,8 +39,8 @@ class RandomEffects:
     """The size of each column, by which its SD's prior is scaled."""
 
     @classmethod
-    def of(cls, grouping: Grouping, suffix: str, rows: NDArray[np.intp]) -> Self:
-        """Centre and measure a grouping's columns, and keep some of their rows."""
+    def of(cls, grouping: Grouping, has_others: bool, rows: NDArray[np.intp] | None) -> Self:
+        """Centre and measure a grouping's columns, and keep some of their rows, or else all."""
         count = len(grouping.clusters.codes)
         columns = dense(grouping.varying, slice(0, count)) @ np.linalg.inv(grouping.centring)
         sizes = np.sqrt((columns**2).sum(axis=0) / (count - 1))
@@ -50,8 +50,11 @@ class RandomEffects:
             )
         is_level = [block.number is None for block in grouping.varying for _ in block.labels]
         predictor_sds = np.where(np.isin(columns, (0, 1)).all(axis=0) & is_level, 1.0, sizes)
-        codes = grouping.clusters.codes[rows].astype(np.intp)
-        return cls(grouping, suffix, codes, columns[rows], tuple(predictor_sds.tolist()))
+        kept = slice(None) if rows is None else rows
+        codes = grouping.clusters.codes[kept].astype(np.intp)
+        name = grouping.clusters.name.replace(":", "_").replace("/", "_")
+        suffix = f"_{name}" if has_others else ""
+        return cls(grouping, suffix, codes, columns[kept], tuple(predictor_sds.tolist()))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -109,7 +112,7 @@ class RandomEffects:
 
 
 def effect_priors(
-    random_effects: Sequence[RandomEffects], scales: Hyperparameters
+    random_effects: Sequence[RandomEffects], hyper: Hyperparameters
 ) -> list[ParameterPrior]:
     """Return the priors of the SDs of all groupings, and of any partial correlations."""
     if not random_effects:
@@ -125,14 +128,8 @@ def effect_priors(
     }
     axes = (Axis(tuple(shapes)),)
     partials = Variable("V_partials", axes, (0.0, 1.0), lends_labels=False, role=Role.NUISANCE)
-    other_priors: list[ParameterPrior] = [
-        HalfT(sd, scales.effect_scale, scales.effect_df, predictor_sds)
-    ]
-    return (
-        [*other_priors, PartialCorrelations(partials, tuple(shapes.values()))]
-        if shapes
-        else other_priors
-    )
+    priors: list[ParameterPrior] = [HalfT(sd, hyper.effect_scale, hyper.effect_df, predictor_sds)]
+    return [*priors, PartialCorrelations(partials, tuple(shapes.values()))] if shapes else priors
 
 
 def cov_factors_of(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pymc as pm
 
 from bih_pymc.data.coding import regression_design
@@ -13,10 +12,11 @@ from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcomes import require_rows
 from bih_pymc.data.studies import require_additive_scale, require_error_kind, without_pooled_rows
 from bih_pymc.errors import DataError
-from bih_pymc.models.generalized.family import generalized
-from bih_pymc.models.generalized.response import Response
+from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.family import Regression
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 
@@ -94,15 +94,15 @@ def meta_analysis(
     errors = read_numbers(variables.originals[error])
     require_rows(variables.originals[error], errors > 0, "must be positive")
     if terms:
-        predictor = Predictor.of_terms(regression_design(formula, variables, standardize=False))
+        predictor = Predictor.of(regression_design(formula, variables, standardize=False))
     else:
-        predictor = Predictor.of_groups(group_design(formula, variables))
-    if len(errors) <= (size := len(predictor.layout.constant)):
+        predictor = Predictor.of(group_design(formula, variables))
+    if len(errors) <= predictor.size:
         raise DataError(
-            f"There are too few studies: {len(errors)}, where at least {size + 1} are needed."
+            f"There are too few studies: {len(errors)}, where at least {predictor.size + 1} are needed."
         )
     likelihood = KnownVariances(variables.outcome.values, errors**power)
-    response = Response(
-        variables, np.arange(len(errors)), likelihood, effect, f"{len(errors):,} studies"
-    )
-    return generalized(response, predictor, Encompassing() if prior is None else prior).model()
+    spec = RegressionSpec(predictor, likelihood, effect, f"{len(errors):,} studies")
+    return Regression(
+        Encompassing() if prior is None else prior, GeneralizedSummary(spec), spec
+    ).model()

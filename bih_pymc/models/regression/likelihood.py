@@ -1,0 +1,150 @@
+"""What a likelihood of a regression provides. The likelihoods themselves are in `likelihoods`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.data.columns import AsIs
+from bih_pymc.data.formulas import Outcome, Variables
+from bih_pymc.errors import ModelError
+from bih_pymc.hypotheses import Array
+from bih_pymc.models.regression.links import Derivatives
+from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
+
+type Tensors = Sequence[TensorVariable]
+
+_STEP = 1e-4
+"""The step of central differences. At the fourth root of the rounding error, second ones are most exact."""
+
+
+@dataclass(frozen=True)
+class OutcomeInput:
+    """What a likelihood is read from: the complete rows of a formula's columns, and the builder's options."""
+
+    variables: Variables
+    options: Mapping[str, Any]
+    """The values of `link`, `trials` and the like; None where they were left out."""
+    meant: AsIs
+
+    @property
+    def series(self) -> pd.Series:
+        """The outcome as the user has it."""
+        return self.variables.originals[self.variables.outcome.name]
+
+    def column(self, option: str, may_be_number: bool = False) -> pd.Series:
+        """Return the column that an option names, or its number for each row."""
+        value = self.options[option]
+        if isinstance(value, str):
+            return self.variables.originals[value]
+        if not (may_be_number and isinstance(value, Real)):
+            raise ModelError(f"{option} must name a column, but it is a {type(value).__name__}.")
+        return pd.Series(np.full(len(self.series), value), name=option)
+
+
+class OutcomeReading(NamedTuple):
+    """The likelihood of all complete rows, and the words in which a result speaks of it."""
+
+    likelihood: "Likelihood"
+    outcome: str
+    notes: tuple[str, ...] = ()
+    observations: Array | None = None
+    """How many observations each row holds, where that is not one. A row with none is dropped."""
+    sample: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood(ABC):
+    """The distribution of the outcomes `y`, given a linear predictor `eta` and any auxiliary parameters.
+
+    A likelihood must have the abstract members. The defaults of the others are safe: at worst they
+    are slow. Any field that is an array holds one number for each row.
+
+    `eta` has the shape (..., rows), and `aux_params` the shape (..., elements of the `aux_priors`).
+    """
+
+    links: ClassVar[tuple[str, ...]] = ("identity",)
+    """The values that `link=` may have, with the default first."""
+    options: ClassVar[tuple[str, ...]] = ()
+    """The further arguments of a builder that `read` uses."""
+    outcome_kind: ClassVar[Outcome] = Outcome.SKEWED
+    """Which values of the outcome are refused as slips."""
+    is_normal: ClassVar[bool] = False
+    is_log_concave: ClassVar[bool] = False
+    """Whether a solver may count on the posterior to have a single mode."""
+    has_level: ClassVar[bool] = True
+    """Whether the likelihood changes when a constant is added to every row's predictor."""
+
+    y: Array
+
+    @classmethod
+    @abstractmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        """Read the outcome, and refuse values that it cannot have."""
+
+    @property
+    @abstractmethod
+    def scale(self) -> str:
+        """What the linear predictor measures, in words that precede the outcome's name."""
+
+    @property
+    @abstractmethod
+    def is_logarithmic(self) -> bool:
+        """Whether the exponential of a coefficient is a ratio of odds, rates or hazards."""
+
+    @property
+    @abstractmethod
+    def level(self) -> Array | float:
+        """The linear predictor towards which the pilot fit is shrunk."""
+
+    @abstractmethod
+    def latent_sd(self, aux_params: Array) -> float:
+        """Return the SD of one row's error on the scale of `eta`, at one point. It scales the default prior."""
+
+    @abstractmethod
+    def logp(self, eta: Array, aux_params: Array) -> Array:
+        """Return the log density of each row, less its `log_normalizer`."""
+
+    @abstractmethod
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        """Add the outcome to the open PyMC model, given a variable for each of the `aux_priors`."""
+
+    def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
+        """Return the prior of each auxiliary variable, such as a residual variance."""
+        return []
+
+    def log_normalizer(self, aux_params: Array) -> Array | float:
+        """Return any part of each row's log density that `logp` leaves out, being free of `eta`."""
+        return 0.0
+
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
+        """Return the derivatives of each row's log density by its `eta`; here by central differences."""
+        below, at, above = (self.logp(eta + k * _STEP, aux_params) for k in (-1, 0, 1))
+        return Derivatives((above - below) / (2 * _STEP), (2 * at - above - below) / _STEP**2)
+
+    @property
+    def cases(self) -> float:
+        """The sample size of a small-sample correction."""
+        return len(self.y)
+
+    @property
+    def shown(self) -> Array:
+        """The outcomes as a plot shows them."""
+        return self.y
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The fields that hold a number for each row."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
+
+    def taking(self, rows: NDArray[np.intp]) -> Self:
+        """Return the likelihood of some rows."""
+        taken: dict[str, Any] = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, **taken)

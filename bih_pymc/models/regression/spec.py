@@ -1,0 +1,140 @@
+"""One description of a regression, from which its PyMC model and every solver's density derive."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import count
+from types import ModuleType
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bih_pymc.data.design import Block, dense
+from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
+from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
+from bih_pymc.models.regression.likelihood import Likelihood
+from bih_pymc.models.regression.likelihoods import Gaussian, StudentT
+from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
+from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.random_effects import RandomEffects, cov_factors_of, effect_priors
+
+SCORE_VARIANCE = Variable("score_variance", bounds=(0.0, math.inf), role=Role.VARIANCE)
+
+
+class Covariances(NamedTuple):
+    """What follows from the SDs and correlations of the random effects, at some points."""
+
+    factors: list[Array]
+    """The Cholesky factor of each grouping's covariance, of the shape (..., effects, effects)."""
+    row_variance: Array | float
+    """The variance that the random effects add to a row's predictor, averaged over the rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionSpec:
+    """The outcomes follow a `likelihood`, given `design @ coefficients` plus any `random_effects`.
+
+    The likelihood holds all that differs between rows but their predictors: an offset, trials, known
+    variances, or the groups that have a residual variance each.
+    """
+
+    whole: Predictor
+    """The design and its coefficients, with their level even where the likelihood has none."""
+    likelihood: Likelihood
+    outcome: str
+    """The outcome in words, such as `low = yes`."""
+    sample: str
+    """The sample size in words."""
+    random_effects: Sequence[RandomEffects] = ()
+    design_rows: NDArray[np.intp] | None = None
+    """The design's row for each of the likelihood's, if the design repeats a row for each of its trials."""
+    standardize: bool | None = None
+    """Whether the builder has turned columns into z-scores; None if it has no such option."""
+
+    @property
+    def predictor(self) -> Predictor:
+        """The coefficients that the user names."""
+        return self.whole if self.likelihood.has_level else self.whole.without_level
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether this is a linear model: independent normal or Student-t errors of unknown scale."""
+        return type(self.likelihood) in (Gaussian, StudentT) and not self.random_effects
+
+    @property
+    def is_two_level(self) -> bool:
+        """Whether the errors are normal, and all random effects stand in one bracket of one grouping."""
+        brackets = [len(each.grouping.brackets) for each in self.random_effects]
+        return self.likelihood.is_normal and brackets == [1]
+
+    @property
+    def has_score_variance(self) -> bool:
+        """Whether the model has `score_variance`: the residual variance plus that of the random effects."""
+        return self.likelihood.is_normal and bool(self.random_effects)
+
+    def with_variances(self, is_pooled: bool) -> Self:
+        """Return this linear model with one residual variance, or with one for each cell."""
+        assert isinstance(self.likelihood, Gaussian)
+        groups = None if is_pooled else self.cells
+        return replace(self, likelihood=replace(self.likelihood, groups=groups))
+
+    @cached_property
+    def blocks(self) -> Sequence[Block]:
+        """The design's columns, for the likelihood's rows."""
+        blocks, rows = self.whole.design.blocks, self.design_rows
+        return blocks if rows is None else [block.taking(rows) for block in blocks]
+
+    @property
+    def cells(self) -> NDArray[np.signedinteger]:
+        """For each row, its cell of all factors."""
+        cells = self.whole.design.groups
+        return cells if self.design_rows is None else cells[self.design_rows]
+
+    def matrix(self, rows: NDArray[np.intp]) -> Array:
+        """Return the design of some rows, of the shape (coefficients of the `predictor`, rows)."""
+        columns = dense([block.taking(rows) for block in self.blocks], slice(0, len(rows)))
+        return np.ascontiguousarray(columns.T if self.likelihood.has_level else columns.T[1:])
+
+    def other_priors(self, hyper: Hyperparameters) -> tuple[ParameterPrior, ...]:
+        """Return the priors of the likelihood's auxiliary variables, and then those of the random effects."""
+        return (*self.likelihood.aux_priors(hyper), *effect_priors(self.random_effects, hyper))
+
+    @cached_property
+    def other_variables(self) -> list[Variable]:
+        """The variables of the `other_priors`."""
+        return [each.variable for each in self.other_priors(Hyperparameters())]
+
+    def completed(self, prior: JointPrior) -> JointPrior:
+        """Add the priors that have no settings, as that of `nu`, so that one prior serves any errors."""
+        rest = self.other_priors(Hyperparameters())[len(prior.others) :]
+        return replace(prior, others=(*prior.others, *rest)) if rest else prior
+
+    def covariances(self, values: Mapping[str, Array], library: ModuleType = np) -> Covariances:
+        """Return the random effects' covariances, in NumPy or PyTensor.
+
+        `values` holds the `other_variables` by name, each with its elements on the last axis.
+        """
+        sds = (values["sd"][..., k] for k in count())
+        partials = (values["V_partials"][..., k] for k in count())
+        factors = cov_factors_of(self.random_effects, sds, partials, library)
+        pairs = zip(self.random_effects, factors, strict=True)
+        return Covariances(factors, sum(each.variance(factor, library) for each, factor in pairs))
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        """The coefficients, the `other_variables`, and any `score_variance`."""
+        predictor = self.predictor
+        variables = [*predictor.variables, *self.other_variables]
+        if not self.has_score_variance:
+            parameters = Parameters(variables, derived=predictor.means)
+            parameters.are_logarithms = self.likelihood.is_logarithmic
+            return parameters
+        total = parameter(len(Parameters(variables).names))
+        variances = ScoreVariances(
+            dict.fromkeys(range(predictor.size), total),
+            partial(variance_ratios, self.blocks, self.likelihood.y),
+        )
+        return Parameters([*variables, SCORE_VARIANCE], variances, predictor.means)
