@@ -1,6 +1,7 @@
 """A model's log density on unconstrained points, as a target for SMC and importance sampling."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 
@@ -24,11 +25,13 @@ from bih_pymc.graphs.layout import Layout, effects_among
 from bih_pymc.graphs.row_function import RowFunction
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.density import N_TYPICAL, Density, Structure, UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.survey import Structure
+from bih_pymc.probability.sampling.marginal import MarginalDensity
 from bih_pymc.probability.smc.jumps import Jumps
 
 _PRIOR_DRAWS = 4000
+"""The draws behind the histogram of `Jumps`, which leaves about 30 in each bin."""
 
 
 def _jumps(view: View, variables: Tensors, ends: Sequence[int]) -> Jumps | None:
@@ -49,8 +52,10 @@ def _flat(parts: list[Array]) -> Array:
     return np.nan_to_num(np.hstack([x.reshape(len(x), -1) for x in parts]), posinf=36, neginf=-700)
 
 
-class Density:
+class GraphDensity(Density):
     """The sum of some terms of a model, as a function of some of its free variables."""
+
+    _are_draws_independent = False
 
     def __init__(
         self,
@@ -61,7 +66,10 @@ class Density:
         positions: Sequence[int],
         watched: TensorVariable | None = None,
     ) -> None:
-        """`watched`, a vector in the model's value variables, replaces the named parameters."""
+        """`source` draws the variables: from this density or, once `has_draws` is False, from the prior.
+
+        `watched`, a vector in the model's value variables, replaces the named parameters as the values.
+        """
         self.variables, self.positions, self._source = variables, positions, source
         self._view, self._terms = view, terms
         # Tempering starts from the prior's draws, which say nothing of the likelihood.
@@ -103,18 +111,49 @@ class Density:
     def integrator(
         self, rng: np.random.Generator, are_draws_independent: bool = False
     ) -> Integrator:
-        """Return importance sampling under this density, with what the graph tells of it."""
-        view, layout = self._view, Layout(self._view, self._terms)
-        effects = effects_among(view, self.variables, [*self._terms, view.vector(self.positions)])
-        structure = Structure(
-            self._columns(effects),
-            self._prior_points,
-            layout.may_have_modes(),
-            self._columns(layout.scales() - effects),
-            [self._columns(pair) for pair in layout.mirrored()],
-            are_draws_independent,
+        """Return importance sampling under this density."""
+        self._are_draws_independent = are_draws_independent
+        return Integrator(self, rng)
+
+    @cached_property
+    def _effects(self) -> Variables:
+        named = self._view.vector(self.positions)
+        return effects_among(self._view, self.variables, [*self._terms, named])
+
+    @property
+    def structure(self) -> Structure:
+        layout = Layout(self._view, self._terms)
+        return Structure(
+            may_have_modes=layout.may_have_modes(),
+            scales=self._columns(layout.scales() - self._effects).tolist(),
+            has_effects=bool(self._effects),
+            prior_points=self._prior_points,
+            mirrors=[self._columns(pair).tolist() for pair in layout.mirrored()],
+            are_draws_independent=self._are_draws_independent,
         )
-        return Integrator(self, rng, structure)
+
+    def whitened(self, rng: np.random.Generator) -> Density:
+        """Integrate any effects out. Without draws, go from the prior's shape to that at a mode."""
+        points = self._source_points(rng, N_TYPICAL)
+        density = self._marginal(points) or self.whitened_by(points)
+        if not self.has_draws:
+            density.mode, prior_chol = np.median(density.typical_points, axis=0), density.chol
+            if density.find_mode(tolerance=0.3).is_whitened:
+                del density.typical_points  # Those of the normal at the mode take their place.
+            else:  # The Hessian is no guide, as at a kink, so the search starts from the prior.
+                density.chol = prior_chol
+        return density
+
+    def _marginal(self, points: Array) -> Density | None:
+        """Return the density with the effects integrated out, if there are any and that can be done."""
+        if self._effects:
+            with suppress(UnsuitedError):
+                effects = self._columns(self._effects)
+                marginal = MarginalDensity(self, points, effects, self.structure.may_have_modes)
+                if not isinstance(marginal, Density):  # TRANSITIONAL
+                    marginal.typical_points = marginal.draws
+                return marginal
+        return None
 
     def _columns(self, chosen: Variables) -> NDArray[np.intp]:
         return np.flatnonzero(np.repeat([v in chosen for v in self.variables], np.diff(self._ends)))
@@ -131,12 +170,13 @@ class Density:
             return np.empty((0, self._ends[-1]))
         return _flat(self._forward(draws, size))
 
-    def start(self, rng: np.random.Generator, size: int) -> Array:
-        """Return draws, one in each row."""
+    def _source_points(self, rng: np.random.Generator, size: int) -> Array:
         return _flat(self._forward(self._source(rng, size), size))
 
+    def draw_points(self, rng: np.random.Generator, size: int) -> Array:
+        return self._source_points(rng, size) if self.has_draws else super().draw_points(rng, size)
+
     def values(self, points: Array) -> Array:
-        """Return the watched values at some points."""
         return self._values(points)[0]
 
     def draws(self, points: Array) -> Draws:
@@ -144,8 +184,7 @@ class Density:
         values = self._draws({self._point: points}, len(points))
         return dict(zip(self.variables, values, strict=True))
 
-    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
+    def log_density_and_gradient(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         logp, gradient = self._density(points, cotangent)
         return logp, gradient
 
@@ -157,12 +196,26 @@ def differentiable(
     source: DrawFunction,
     positions: Sequence[int],
     watched: TensorVariable | None = None,
-) -> Density | None:
+) -> GraphDensity | None:
     """Return the density, or None if a variable has point masses or the model has no gradient."""
     is_censored = any(isinstance(variable.owner.op, CensoredRV) for variable in variables)
     if is_censored or not all(variable.dtype.startswith("float") for variable in variables):
         return None
     try:
-        return Density(view, variables, terms, source, positions, watched)
+        return GraphDensity(view, variables, terms, source, positions, watched)
     except (NotImplementedError, NullTypeGradError):
         return None
+
+
+def posterior_density(
+    view: View, prior: DrawFunction, positions: Sequence[int]
+) -> GraphDensity | None:
+    """Return a model's posterior for importance sampling without chains; None if it has no gradient.
+
+    `prior` draws the free variables. It shows only where to start the search for modes.
+    """
+    model = view.model
+    terms = [*model.basic_RVs, *model.potentials]
+    if density := differentiable(view, model.free_RVs, terms, prior, positions):
+        density.has_draws = False
+    return density

@@ -13,12 +13,11 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass
-from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.singularities import require_no_product, unsettled_error
 from bih_pymc.probability.smc.estimators import smc_density, smc_draws, smc_mass
-from bih_pymc.probability.target import Target
 
 _DISAGREEMENT = 4.0
 """In standard errors."""
@@ -64,7 +63,7 @@ def best_mass(
     if longer_count and not is_enough:
         counted = longer_count()
         is_enough = counted.error <= effort.precision
-    return counted if is_enough else _by_smc(counted, known.target, hypothesis, effort, rough)
+    return counted if is_enough else _by_smc(counted, known.density, hypothesis, effort, rough)
 
 
 def _density(
@@ -77,7 +76,7 @@ def _density(
         rough = error.rough
     if may_have_modes:
         _require_all_modes(integrator)
-    return larger_estimate(smc_density(integrator.target, hypothesis, effort), rough)
+    return larger_estimate(smc_density(integrator.density, hypothesis, effort), rough)
 
 
 def larger_estimate(by_smc: Estimate, rough: Estimate | None) -> Estimate:
@@ -96,7 +95,7 @@ def best_draws(
         return integrator.draws(hypothesis, rng, chains * size).reshape(chains, size, -1)
     if hypothesis.has_equality:
         raise unsettled_error(hypothesis)
-    return smc_draws(integrator.target, hypothesis, rng, chains, size)
+    return smc_draws(integrator.density, hypothesis, rng, chains, size)
 
 
 def _is_mostly_inside(mass: Mass) -> bool:
@@ -131,10 +130,10 @@ def _weighted(
 
 
 def _by_smc(
-    counted: Mass, target: Target, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
+    counted: Mass, density: Density, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
 ) -> Mass:
     is_complement = _is_mostly_inside(counted)
-    small = smc_mass(target, hypothesis, is_complement, _for_odds(counted, effort))
+    small = smc_mass(density, hypothesis, is_complement, _for_odds(counted, effort))
     small = larger_estimate(small, rough)
     by_smc = _from_side(small, is_complement, counted)
     if _falls_short(by_smc, counted):

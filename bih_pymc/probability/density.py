@@ -57,7 +57,7 @@ class Structure:
     """Whether some coordinates are a hierarchy's effects, which may form a funnel with their scale."""
     prior_points: Callable[[np.random.Generator, int], Array] | None = None
     """Draws so many points from the prior, as starts for the search for modes."""
-    mirrors: Sequence[Indices] = ()
+    mirrors: Sequence[Sequence[int]] = ()
     """Sets of coordinates whose signs may flip together without a change in the likelihood."""
     are_draws_independent: bool = False
     """Whether `draw_points` is exact, so that unlike chains it cannot have missed a mode."""
@@ -99,6 +99,8 @@ class Density(ABC):
     """The shortest step, in SDs, over which a change of `gradient` stands out from its error."""
     is_nested = False
     """Whether random effects are integrated out, which makes a point costly and its density noisy."""
+    outer: Indices | None = None
+    """If `whitened` has integrated effects out, the coordinates of the joint density that remain."""
     is_whitened = False
     """Whether `find_mode` ended with a `chol` that matches the curvature at `mode`."""
     spent = 0

@@ -1,10 +1,8 @@
 """Hypotheses under a distribution that is known by its density, and so needs no chains."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -15,37 +13,18 @@ from bih_pymc.hypotheses.cells import covers_everything
 from bih_pymc.hypotheses.expressions import solutions
 from bih_pymc.hypotheses.hypothesis import unconstrained
 from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.counting import share_mass, uncountable_error
+from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.probability.resampling import systematic_resample
-from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 
-_HALF = 1 / math.sqrt(2)
-_ROUGH = 0.1
-_MOST_REUSED = 4_000
+_MOST_DRAWS = 4_000
+"""The most draws that `ByDensity.draw` gives, which is as many as four chains hold."""
 
 
-class KnownDensity(Protocol):
-    """An unnormalised density, whose values are all parameters of a model."""
-
-    @property
-    def edges(self) -> Mapping[int, float]:
-        """The log prior density at zero of each parameter that may be set to that edge."""
-
-    def at_zero(self, positions: frozenset[int]) -> Self:
-        """Return the density of the model in which some of those parameters are zero."""
-
-    def values(self, points: Array) -> Array:
-        """Return the parameters at some points."""
-
-    def integrator(self, rng: np.random.Generator) -> Integrator:
-        """Return importance sampling under this density."""
-
-
-def without_zeros(
-    hypothesis: Hypothesis, density: KnownDensity
-) -> tuple[frozenset[int], Hypothesis]:
+def without_zeros(hypothesis: Hypothesis, density: Density) -> tuple[frozenset[int], Hypothesis]:
     """Return the parameters that a hypothesis puts on their edge at zero, and its other constraints."""
     if density.edges.keys().isdisjoint(hypothesis.parameters):
         return frozenset(), hypothesis
@@ -65,32 +44,46 @@ def _unsuited() -> Distribution:
 class ByDensity:
     """A posterior whose masses are ratios of integrals of its density."""
 
-    density: KnownDensity
-    fallback: Callable[[], Distribution] = _unsuited
-    """Gives this posterior by another route, for where importance sampling fails its checks."""
+    density: Density
+    fallback: Callable[[], Distribution] | None = _unsuited
+    """Gives this posterior by another route where a check fails. With None, `UnsuitedError` passes."""
+    failures: list[str] = field(default_factory=list, init=False)
+    """Why the fallback was taken, each time that it was."""
     _integrators: list[Integrator] = field(default_factory=list, init=False)
 
-    def _integrator(self, rng: np.random.Generator) -> Integrator:
-        if not self._integrators:
+    def integrator(self, rng: np.random.Generator) -> Integrator:
+        """Return the importance sampler that all hypotheses share, so that it searches once."""
+        if not self._integrators and hasattr(self.density, "integrator"):  # TRANSITIONAL
             self._integrators.append(self.density.integrator(rng))
+        if not self._integrators:
+            self._integrators.append(Integrator(self.density, rng))
         return self._integrators[0]
+
+    def _instead(self, error: UnsuitedError) -> Distribution:
+        if self.fallback is None:
+            raise error
+        self.failures.append(str(error))
+        return self.fallback()
+
+    def _values(self, points: Array) -> Values:
+        return dict(zip(self.density.positions, self.density.values(points).T, strict=True))
 
     def evidence(self, effort: Effort) -> Estimate:
         """Return the integral of the density; raise `UnsuitedError` if a check fails."""
-        return self._integrator(effort.rng).evidence(effort)
+        return self.integrator(effort.rng).evidence(effort)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass of a hypothesis by the best route."""
         zeros, rest = without_zeros(hypothesis, self.density)
         try:
             return self._at_edge(zeros, rest, effort) if zeros else self._inside(rest, effort)
-        except UnsuitedError:
-            return (_unsuited if zeros else self.fallback)().mass(hypothesis, effort)
+        except UnsuitedError as error:
+            # Chains cannot reach an edge, so they are no way out there.
+            return (_unsuited() if zeros else self._instead(error)).mass(hypothesis, effort)
 
     def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         count = partial(self._counted, hypothesis, effort)
         return best_mass(
-            hypothesis, effort, count=count, integrator=partial(self._integrator, effort.rng)
+            hypothesis, effort, count=count, integrator=partial(self.integrator, effort.rng)
         )
 
     def _at_edge(self, zeros: frozenset[int], rest: Hypothesis, effort: Effort) -> Mass:
@@ -102,13 +95,15 @@ class ByDensity:
 
     def within(self, smaller: "ByDensity", rest: Hypothesis, effort: Effort) -> Mass:
         """Return the integral of a smaller model's density within some constraints, over that of this one."""
-        effort = effort.scaled(_HALF) if rest.parameters else effort
-        ratio = smaller.evidence(effort.scaled(_HALF)) / self.evidence(effort.scaled(_HALF))
+        effort = effort.scaled(HALF_VARIANCE) if rest.parameters else effort
+        ratio = smaller.evidence(effort.scaled(HALF_VARIANCE)) / self.evidence(
+            effort.scaled(HALF_VARIANCE)
+        )
         return Mass(ratio * smaller._inside(rest, effort).inside if rest.parameters else ratio)
 
     def _weighted(self, effort: Effort) -> tuple[Values, Array]:
-        points, log_weights = self._integrator(effort.rng).weighted(effort.scaled(_HALF))
-        return dict(enumerate(self.density.values(points).T)), log_weights
+        points, log_weights = self.integrator(effort.rng).weighted(effort.scaled(HALF_VARIANCE))
+        return self._values(points), log_weights
 
     def _counted(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Return the weighted share of hits, with the error of as many independent draws as it is worth."""
@@ -127,17 +122,17 @@ class ByDensity:
         """Count the weighted points."""
         try:
             return self._counted(hypothesis, effort)
-        except UnsuitedError:
-            return self.fallback().count(hypothesis, effort)
+        except UnsuitedError as error:
+            return self._instead(error).count(hypothesis, effort)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Choose among the weighted points that there are or, for many draws, among new ones."""
         try:
-            if size > _MOST_REUSED:
-                points = self._integrator(rng).draws(unconstrained(), rng, _MOST_REUSED)
-                return dict(enumerate(self.density.values(rng.permutation(points)).T))
-            values, log_weights = self._weighted(Effort(_ROUGH, rng))
-        except UnsuitedError:
-            return self.fallback().draw(hypothesis, rng, size)
+            if size > _MOST_DRAWS:
+                points = self.integrator(rng).draws(unconstrained(), rng, _MOST_DRAWS)
+                return self._values(rng.permutation(points))
+            values, log_weights = self._weighted(Effort(0.1, rng))
+        except UnsuitedError as error:
+            return self._instead(error).draw(hypothesis, rng, size)
         chosen = rng.permutation(systematic_resample(log_weights[None], rng, size))
         return {position: values[position][chosen] for position in hypothesis.parameters}

@@ -1,4 +1,12 @@
-"""Coordinates around a constrained mode, in which equalities hold and inequalities are planes."""
+"""Coordinates around a constrained mode, in which the equalities hold: step 3 of `integrator.py`.
+
+The coordinates are those of the tangent plane at the mode. `points` carries them onto the surface of the
+equalities, along its normals at the mode, and `locate` goes back. Densities on the surface are by the
+measure of the coarea formula, which makes an integral the density of the equalities' slacks at zero.
+Each inequality is approximated by a plane, to which a normal proposal can be truncated.
+
+Without equalities the coordinates are just the whitened distance from the mode.
+"""
 
 from itertools import pairwise
 
@@ -7,57 +15,58 @@ from numpy.typing import NDArray
 from scipy.linalg import null_space
 
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.constraints import Constraints
-from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.modes import Mode
 
 _NEWTON_STEPS = 30
+"""A linear constraint takes one step, and a smooth one a few. A point that takes more has no root near."""
 _ON_SURFACE, _ON_BOUNDARY = 1e-7, 1e-6
-_FAR = 1e4
-_DEPTHS = np.geomspace(1e-4, 30, 16)
-"""All in SDs of the draws."""
+"""The distances, in SDs, that count as zero: far below any that would change a density, above rounding."""
 
 
-class Chart:
-    """Coordinates on the surface where the equalities hold, with their origin at a mode.
+class ModeChart:
+    """Coordinates (n, d - e) on the surface where e equalities hold, with their origin at a mode."""
 
-    A point of the tangent plane is carried onto the surface along the normals at the mode.
-    Densities are by the surface's measure in the coarea formula, which makes an integral the
-    density of the slacks at zero.
-    """
-
-    def __init__(self, integrand: Integrand, constraints: Constraints, mode: Mode) -> None:
-        self._constraints, self._chol, self.mode = constraints, integrand.chol, mode
-        ties, size = constraints.ties, len(mode.point)
-        self._lengths = np.linalg.norm(mode.jacobian[:ties], axis=1)
-        self._normals = (mode.jacobian[:ties] / self._lengths[:, None]).T
+    def __init__(self, density: Density, constraints: Constraints, mode: Mode) -> None:
+        self._constraints, self._chol, self.mode = constraints, density.chol, mode
+        n_equalities, size = constraints.n_equalities, len(mode.point)
+        self._lengths = np.linalg.norm(mode.jacobian[:n_equalities], axis=1)
+        self._normals = (mode.jacobian[:n_equalities] / self._lengths[:, None]).T
         if not np.isfinite(self._normals).all():
-            raise UnsuitedError
-        self.tangents = null_space(self._normals.T, 1e-6) if ties else np.eye(size)
-        if self.tangents.shape[1] != size - ties:
-            raise UnsuitedError
+            raise UnsuitedError("An equality has no gradient at its mode.")
+        self.tangents = null_space(self._normals.T, 1e-6) if n_equalities else np.eye(size)
+        """Orthonormal axes of the tangent plane in whitened coordinates, of shape (d, d - e)."""
+        if self.tangents.shape[1] != size - n_equalities:
+            raise UnsuitedError("The equalities are not independent at their mode.")
         frame = self._chol @ np.hstack([self.tangents, self._normals])
         self._inverse = np.linalg.inv(frame)
         self._log_volume = np.linalg.slogdet(frame)[1] - constraints.log_unit
         self.rows, self.offsets, self._columns = self._boundaries()
         """The inequalities are about `rows @ coordinates + offsets > 0`."""
 
+    def plane_slacks(self, coordinates: Array) -> Array:
+        """Return how many SDs some coordinates lie inside the plane of each inequality."""
+        return coordinates @ self.rows.T + self.offsets
+
     def _boundaries(self) -> tuple[Array, Array, NDArray[np.intp]]:
         """Return the tangent plane of each boundary where it is nearest to the mode, and its column.
 
-        That is exact for `exp(a) > exp(b)`, where the expansion at the mode itself would not be.
+        That is exact for `exp(a) > exp(b)`, where the expansion at the mode itself would not be. Newton's
+        method finds each such point, or `foot`. A boundary that is parallel to the surface, or over
+        10,000 SDs away, or not found, gets no plane. Drawn points are still tested against it.
         """
-        mode = self.mode
-        columns = mode.columns[mode.ties :]
-        slacks, slopes = mode.slacks[mode.ties :], mode.jacobian[mode.ties :]
+        mode, first = self.mode, self._constraints.n_equalities
+        columns = self._constraints.pieces[mode.piece][first:]
+        slacks, slopes = mode.slacks[first:], mode.jacobian[first:]
         feet = np.zeros((len(columns), self.tangents.shape[1]))
         for left in reversed(range(_NEWTON_STEPS)):
             rows = slopes @ self.tangents
             lengths = np.linalg.norm(rows, axis=1)
             gaps, rows = slacks / lengths, rows / lengths[:, None]
             offsets = gaps - (rows * feet).sum(axis=1)
-            kept = (lengths > 1e-7 * np.linalg.norm(slopes, axis=1)) & (np.abs(offsets) < _FAR)
+            kept = (lengths > 1e-7 * np.linalg.norm(slopes, axis=1)) & (np.abs(offsets) < 1e4)
             if not left or (np.abs(gaps[kept]) < _ON_BOUNDARY).all():
                 break
             columns, feet = columns[kept], (feet - gaps[:, None] * rows)[kept]
@@ -68,10 +77,13 @@ class Chart:
         return rows[kept], offsets[kept], columns[kept]
 
     def margins(self, coordinates: Array) -> Array:
-        """Return how far the inequalities hold beyond their planes, next to some coordinates."""
+        """Return how far the inequalities hold beyond their planes, next to some coordinates.
+
+        It is zero for a flat boundary, and at most 30 SDs.
+        """
         if not len(self.rows):
             return np.zeros(0)
-        gaps, depths = coordinates @ self.rows.T + self.offsets, np.append(0, _DEPTHS)
+        gaps, depths = self.plane_slacks(coordinates), np.append(0, np.geomspace(1e-4, 30, 16))
         margins, waiting = np.zeros(len(self.rows)), np.arange(len(self.rows))
         for before, depth in pairwise(depths):
             beyond = coordinates[:, None] - (gaps[:, waiting, None] + depth) * self.rows[waiting]
@@ -84,22 +96,22 @@ class Chart:
         return margins
 
     def points(self, coordinates: Array) -> Array:
-        """Return the points at some coordinates; NaN where Newton's method finds none."""
+        """Return the points (n, d) at some coordinates; NaN where Newton's method finds no surface."""
         points = self.mode.point + coordinates @ (self._chol @ self.tangents).T
-        ties, waiting = self._constraints.ties, np.arange(len(points))
-        if not ties:
+        n_equalities, waiting = self._constraints.n_equalities, np.arange(len(points))
+        if not n_equalities:
             return points
         for _ in range(_NEWTON_STEPS):
-            misses = self._constraints.slacks(points[waiting])[:, :ties] / self._lengths
+            violations = self._constraints.slacks(points[waiting])[:, :n_equalities] / self._lengths
             # At a mode next to a pole, every miss would look small beside the gradient.
-            is_off = ~((np.abs(misses) * self._lengths.clip(1)).max(axis=1) < _ON_SURFACE)
-            waiting, misses = waiting[is_off], misses[is_off]
+            is_off = ~((np.abs(violations) * self._lengths.clip(1)).max(axis=1) < _ON_SURFACE)
+            waiting, violations = waiting[is_off], violations[is_off]
             if not len(waiting):
                 return points
-            slopes = self._constraints.jacobian(points[waiting])[:, :ties] @ self._normals
+            slopes = self._constraints.jacobian(points[waiting])[:, :n_equalities] @ self._normals
             slopes /= self._lengths[:, None]
-            slopes[~(np.abs(np.linalg.slogdet(slopes)[1]) < 600)] = np.eye(ties)
-            steps = np.linalg.solve(slopes, misses[..., None])[..., 0].clip(-20, 20)
+            slopes[~(np.abs(np.linalg.slogdet(slopes)[1]) < 600)] = np.eye(n_equalities)
+            steps = np.linalg.solve(slopes, violations[..., None])[..., 0].clip(-20, 20)
             points[waiting] -= steps @ (self._chol @ self._normals).T
         points[waiting] = np.nan
         return points
@@ -120,15 +132,17 @@ class Chart:
         cosines = np.linalg.qr(jacobians.mT)[0].mT @ np.linalg.qr(self._normals)[0]
         return np.linalg.svdvals(cosines).min(axis=1) > 0.5
 
-    def located(self, points: Array, jacobians: Array) -> Weighted:
-        """Return the coordinates of points on the surface, weighted by what a density gains there.
+    def locate(self, points: Array, jacobians: Array) -> Weighted:
+        """Return the coordinates of points on the surface, with the log Jacobian of `points` inverted.
 
-        `jacobians` are those of the equalities. The gain is nil where the chart holds another point.
+        Adding that to a log density of the coordinates gives the log density of the points. It is
+        minus infinity where those coordinates lead to another point of the surface. `jacobians` are
+        those of the equalities, of shape (n, e, d).
         """
         framed = (points - self.mode.point) @ self._inverse.T
-        coordinates, heights = np.hsplit(framed, [self.tangents.shape[1]])
-        log_gains = np.linalg.slogdet(jacobians @ self._normals)[1] - self._log_volume
-        if (bent := np.flatnonzero(np.abs(heights).max(axis=1, initial=0) > 1e-3)).size:
+        coordinates, off_plane = np.hsplit(framed, [self.tangents.shape[1]])
+        log_jacobians = np.linalg.slogdet(jacobians @ self._normals)[1] - self._log_volume
+        if (bent := np.flatnonzero(np.abs(off_plane).max(axis=1, initial=0) > 1e-3)).size:
             gaps = (self.points(coordinates[bent]) - points[bent]) @ self._inverse.T
-            log_gains[bent[~(np.abs(gaps).max(axis=1) < 1e-3)]] = -np.inf
-        return Weighted(coordinates, np.nan_to_num(log_gains, nan=-np.inf, neginf=-np.inf))
+            log_jacobians[bent[~(np.abs(gaps).max(axis=1) < 1e-3)]] = -np.inf
+        return Weighted(coordinates, np.nan_to_num(log_jacobians, nan=-np.inf, neginf=-np.inf))

@@ -1,4 +1,10 @@
-"""The constraints of an event as functions of unconstrained points, and the pieces of that event."""
+"""An event as constraints on a density's points.
+
+An event is a hypothesis or its complement. It is a union of *pieces*, which may overlap. In a piece all
+equalities hold, and some inequalities do: those of one side of an `or`, or, for a complement, the
+reverse of one inequality from each side. A constraint's *slack* is the difference of its two sides, so
+that an equality holds where its slack is zero, and an inequality where it is positive.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,75 +16,82 @@ from numpy.typing import NDArray
 from bih_pymc.hypotheses import Array, Expression, Hypothesis
 from bih_pymc.hypotheses.expressions import matrix_form
 from bih_pymc.hypotheses.polyhedra import conflict
-from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
+from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.smc.paths import Slacks
 
 _MOST_PIECES = 64
-_STEP = 1e-5
-"""Of a central difference, in SDs."""
-_PROBES = 16
+"""Each piece has a search and normals of its own. Past this number sequential Monte Carlo takes over."""
 
 
 class Constraints:
-    """Equalities, and pieces in each of which some rows are all positive.
+    """The s constraints of an event, as functions of a density's points.
 
-    The hypothesis numbers its parameters as the integrand's values do, or as other `values` do.
+    The hypothesis numbers its parameters as the density's values do, or as other `values` do.
     """
+
+    is_unimodal = False
+    """Whether each piece is known to hold one mode."""
 
     def __init__(
         self,
-        integrand: Integrand,
+        density: Density,
         hypothesis: Hypothesis,
         is_complement: bool,
         values: Callable[[Array], Array] | None = None,
     ) -> None:
-        self._integrand, self._hypothesis = integrand, hypothesis
-        self._is_complement, self._values = is_complement, values or integrand.values
+        self._density, self._hypothesis = density, hypothesis
+        self._is_complement, self._values = is_complement, values or density.values
         regions = [region.rows for region in hypothesis.regions]
-        pieces = _failures(regions) if is_complement else regions
+        pieces = _complement_pieces(regions) if is_complement else regions
         if not 0 < len(pieces) <= _MOST_PIECES:
-            raise UnsuitedError
-        ties = hypothesis.ties
+            raise UnsuitedError(f"The event falls into {len(pieces)} pieces.")
         rows = list(dict.fromkeys(row for piece in pieces for row in piece))
-        self.ties = len(ties)
+        self.n_equalities = count = len(hypothesis.ties)
         """The number of equalities, whose slacks come first."""
-        columns = ([*range(self.ties), *(self.ties + rows.index(r) for r in p)] for p in pieces)
+        columns = ([*range(count), *(count + rows.index(row) for row in x)] for x in pieces)
         self.pieces = [np.array(piece, int) for piece in columns]
-        """The columns of each piece's slacks, after those of the equalities."""
-        self._measure([*ties, *rows])
+        """For each piece, the columns of the slacks that it has: the equalities, then its inequalities."""
+        self._measure([*hypothesis.ties, *rows])
 
     def _measure(self, rows: list[Expression]) -> None:
         """Find the units of some slacks, and the coordinates that move them."""
-        integrand = self._integrand
-        self._slacks = Slacks(rows, self._values(integrand.draws))
-        self.log_unit = float(np.log(self._slacks.scales[: self.ties]).sum())
+        density = self._density
+        self._slacks = Slacks(rows, self._values(density.typical_points))
+        self.log_unit = float(np.log(self._slacks.scales[: self.n_equalities]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
-        self._spreads = np.linalg.norm(integrand.chol, axis=1)
+        self._sds = np.linalg.norm(density.chol, axis=1)
         self.moving = np.empty(0, dtype=np.intp)
+        """The coordinates on which a slack depends."""
         if rows:
-            self.moving = moving_coordinates(self.slacks, integrand.draws)
+            self.moving = moving_coordinates(self.slacks, density.typical_points)
 
     def slacks(self, points: Array) -> Array:
-        """Return the slacks in units of their SDs; NaN where they are undefined."""
+        """Return the slacks (n, s) in units of their SDs; NaN where they are undefined."""
         return self._slacks(self._values(points), np.nan)
 
+    def squared_violations(self, slacks: Array) -> Array:
+        """Turn slacks (..., s) into about the squared distance from each piece, of shape (pieces, ...)."""
+        is_equality = np.arange(slacks.shape[-1]) < self.n_equalities
+        squares = np.where(is_equality, slacks, slacks.clip(max=0)) ** 2
+        return np.array([squares[..., columns].sum(axis=-1) for columns in self.pieces])
+
     def jacobian(self, points: Array) -> Array:
-        """Return the derivative of each slack by each whitened coordinate, at each point."""
+        """Return the derivative of each slack by each whitened coordinate, of shape (n, s, d)."""
         count, size = points.shape
         if not len(self.moving):
             return np.zeros((count, len(self._slacks.scales), size))
-        lengths = _STEP * self._spreads[self.moving]
+        lengths = 1e-5 * self._sds[self.moving]  # The step of a central difference.
         steps = np.eye(size)[self.moving] * lengths[:, None]
         around = points[:, None] + np.vstack([steps, -steps])
         slacks = self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1)
         above, below = np.split(slacks, 2, axis=1)
-        return (above - below).mT / (2 * lengths) @ self._integrand.chol[self.moving]
+        return (above - below).mT / (2 * lengths) @ self._density.chol[self.moving]
 
     def equality_jacobian(self, points: Array) -> Array:
         """Return the rows of `jacobian` that belong to the equalities."""
-        if not self.ties:
+        if not self.n_equalities:
             return np.empty((len(points), 0, points.shape[1]))
-        return self.jacobian(points)[:, : self.ties]
+        return self.jacobian(points)[:, : self.n_equalities]
 
     def holds(self, points: Array) -> NDArray[np.bool_]:
         """Return whether the inequalities hold or, for a complement, fail."""
@@ -87,39 +100,42 @@ class Constraints:
 
 
 class LinearConstraints(Constraints):
-    """Linear constraints on values that are themselves `matrix @ point + offsets`."""
+    """Linear constraints on values that are themselves linear; see `Structure.linear_values`."""
+
+    is_unimodal = True
 
     def __init__(
         self,
-        integrand: Integrand,
+        density: Density,
         hypothesis: Hypothesis,
         is_complement: bool,
         linear_values: tuple[Array, Array],
     ) -> None:
         self._matrix, self._offsets = matrix, offsets = linear_values
-        super().__init__(integrand, hypothesis, is_complement, lambda x: x @ matrix.T + offsets)
+        super().__init__(density, hypothesis, is_complement, lambda x: x @ matrix.T + offsets)
 
     def _measure(self, rows: list[Expression]) -> None:
         weights, constants = matrix_form(rows, range(len(self._matrix)))
         slopes = weights @ self._matrix
-        scales = np.linalg.norm(slopes @ self._integrand.chol, axis=1)
+        scales = np.linalg.norm(slopes @ self._density.chol, axis=1)
         self._slopes = slopes / scales[:, None]
         self._constants = (weights @ self._offsets + constants) / scales
-        self.log_unit = float(np.log(scales[: self.ties]).sum())
+        self.log_unit = float(np.log(scales[: self.n_equalities]).sum())
 
     def slacks(self, points: Array) -> Array:
-        """Return the slacks in units of their SDs."""
         return points @ self._slopes.T + self._constants
 
     def jacobian(self, points: Array) -> Array:
-        """Return the derivative of each slack by each whitened coordinate, at each point."""
-        slopes = self._slopes @ self._integrand.chol
+        slopes = self._slopes @ self._density.chol
         return np.broadcast_to(slopes, (len(points), *slopes.shape))
 
 
 def moving_coordinates(function: Callable[[Array], Array], draws: Array) -> NDArray[np.intp]:
-    """Return the coordinates on which a function of points depends, by swapping ever fewer of them."""
-    probes = draws[:: max(len(draws) // _PROBES, 1)]
+    """Return the coordinates on which a function of points depends, by swapping ever fewer of them.
+
+    A block of coordinates is swapped between 16 of the draws, and split if that changes the function.
+    """
+    probes = draws[:: max(len(draws) // 16, 1)]
     before, other = function(probes), np.roll(probes, 1, axis=0)
     blocks, coordinates = [np.arange(draws.shape[1])], list[int]()
     while blocks:
@@ -134,10 +150,10 @@ def moving_coordinates(function: Callable[[Array], Array], draws: Array) -> NDAr
     return np.array(sorted(coordinates), dtype=np.intp)
 
 
-def _failures(regions: Sequence[Sequence[Expression]]) -> list[tuple[Expression, ...]]:
+def _complement_pieces(regions: Sequence[Sequence[Expression]]) -> list[tuple[Expression, ...]]:
     """Return each way to break one constraint of every region, unless it is plainly empty."""
     if math.prod(map(len, regions)) > 16 * _MOST_PIECES:
-        raise UnsuitedError
+        raise UnsuitedError("The complement falls into too many pieces.")
     ways = {frozenset(rows): tuple(-r for r in dict.fromkeys(rows)) for rows in product(*regions)}
     widest = (way for rows, way in ways.items() if not any(other < rows for other in ways))
     return [way for way in widest if not conflict([row for row in way if not row.calls])]

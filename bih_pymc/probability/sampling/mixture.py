@@ -1,6 +1,11 @@
-"""A mixture of proposals, which learns from the weights of its draws.
+"""The proposal of importance sampling, a mixture of normals around the modes: step 4 of `integrator.py`.
 
-Every draw is weighted against the whole mixture, so pieces and modes may overlap (Owen & Zhou, 2000).
+`mixture_around` gives each mode a share by Laplace's approximation, and divides it between a normal
+near Laplace's and wider, defensive ones (Hesterberg, 1995). `MixtureProposal.adapted` adds normals
+that fit a weighted sample. Every point is weighted against the whole mixture, so the pieces of an event
+and their modes may overlap (Owen & Zhou, 2000).
+
+The widths and shares here are tuning. They set how fast the estimate converges, and not to what.
 """
 
 import math
@@ -11,181 +16,205 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.resampling import Weighted
-from bih_pymc.probability.sampling.charts import Chart
+from bih_pymc.probability.sampling.charts import ModeChart
 from bih_pymc.probability.sampling.constraints import Constraints
-from bih_pymc.probability.sampling.integrand import Integrand, UnsuitedError
 from bih_pymc.probability.sampling.modes import Mode
-from bih_pymc.probability.sampling.proposals import Component, laplace
+from bih_pymc.probability.sampling.proposals import ChartNormal, laplace_approximation
 
 _NEGLIGIBLE = math.log(1e-7)
-"""Laplace's approximation can fall far short in a heavy tail, so only such a trace is dropped."""
+"""Laplace's approximation can fall far short in a heavy tail, so only so light a mode is dropped."""
 _MOST_MODES = 128
-_KEPT = 0.3
-"""The part of the shares that learning leaves as it was."""
-_LEAST_BLAME = 0.05
-_BOUNDARY_PROBES = 64
-_NEARLY_NORMAL = 0.5
+"""Each point is weighed against the normals of every mode. This admits the 120 labellings of 5 classes."""
 
 
 @dataclass(frozen=True)
-class Proposal:
-    """Components with their shares."""
+class MixtureProposal:
+    """A mixture of c normals for one event. Each lives in the chart of one of m modes."""
 
     constraints: Constraints
-    components: Sequence[Component]
+    components: Sequence[ChartNormal]
     shares: Array
-    log_masses: Array
-    """The mass that Laplace's approximation foresees in each chart."""
+    """The share of the points that each component gives, of shape (c,)."""
+    mode_shares: Array
+    """Each mode's share of the mass by Laplace's approximation, of shape (m,)."""
 
     @property
-    def charts(self) -> list[Chart]:
-        """The chart of each mode."""
+    def charts(self) -> list[ModeChart]:
         return list(dict.fromkeys(component.chart for component in self.components))
 
     @property
+    def modes(self) -> list[Mode]:
+        return [chart.mode for chart in self.charts]
+
+    @property
     def is_curved(self) -> bool:
-        """Whether a boundary bends away from its plane."""
+        """Whether a boundary bends away from its tangent plane."""
         return any(np.any(component.margins) for component in self.components)
 
+    def _members(self, chart: ModeChart) -> list[int]:
+        return [k for k, component in enumerate(self.components) if component.chart is chart]
+
+    def _located(self, points: Array) -> dict[ModeChart, Weighted]:
+        jacobians = self.constraints.equality_jacobian(points)
+        return {chart: chart.locate(points, jacobians) for chart in self.charts}
+
     def draw(self, counts: Sequence[int], rng: np.random.Generator) -> Weighted:
-        """Return so many points of each component, and log weights with which they follow it."""
+        """Return so many points of each component in turn, weighted as in `ChartNormal.draw`."""
         drawn = [part.draw(count, rng) for part, count in zip(self.components, counts, strict=True)]
         ends = np.cumsum([0, *counts])
-        points = np.empty((ends[-1], len(self.components[0].chart.mode.point)))
+        points = np.empty((ends[-1], len(self.modes[0].point)))
         for chart in self.charts:
             members = self._members(chart)
             rows = np.concatenate([np.arange(ends[k], ends[k + 1]) for k in members])
             points[rows] = chart.points(np.concatenate([drawn[k].points for k in members]))
         return Weighted(points, np.concatenate([part.log_weights for part in drawn]))
 
-    def _members(self, chart: Chart) -> list[int]:
-        return [k for k, component in enumerate(self.components) if component.chart is chart]
-
-    def _located(self, points: Array) -> dict[Chart, Weighted]:
-        jacobians = self.constraints.equality_jacobian(points)
-        return {chart: chart.located(points, jacobians) for chart in self.charts}
-
-    def uncharted(self, points: Array) -> float:
-        """Return the share of some points at which a curved surface turns away from every chart."""
-        if not self.constraints.ties:
-            return 0.0
-        jacobians = np.nan_to_num(self.constraints.equality_jacobian(points))
-        faced = [
-            chart.faces(jacobians) & np.isfinite(chart.located(points, jacobians).log_weights)
-            for chart in self.charts
-        ]
-        return float(1 - np.any(faced, axis=0).mean())
-
-    def log_densities(self, points: Array) -> Array:
-        """Return the log density of each component, in columns."""
+    def _log_densities(self, points: Array) -> Array:
+        """Return the log density of each component at each point, of shape (n, c)."""
         located = self._located(points)
         pairs = ((component, located[component.chart]) for component in self.components)
         return np.column_stack([part.log_density(at.points) + at.log_weights for part, at in pairs])
 
-    def learned(self, points: Array, log_weights: Array, blame: Array) -> "Proposal":
-        """Add normals that fit weighted points, and those of them that are to blame for the variance.
+    def log_density(self, points: Array, shares: Array) -> Array:
+        """Return the log density (n,) of the mixture in which the components have some shares."""
+        logs = self._log_densities(points)
+        top = logs.max(axis=1, initial=-1e300)
+        return top + np.log(np.exp(logs - top[:, None]) @ shares)
 
-        The shares then minimise that variance (He & Owen, 2014). `blame` is in logarithms.
+    def share_uncharted(self, points: Array) -> float:
+        """Return the share of some points at which the equalities' surface turns away from every chart."""
+        if not self.constraints.n_equalities:
+            return 0.0
+        jacobians = np.nan_to_num(self.constraints.equality_jacobian(points))
+        is_charted = [
+            chart.faces(jacobians) & np.isfinite(chart.locate(points, jacobians).log_weights)
+            for chart in self.charts
+        ]
+        return float(1 - np.any(is_charted, axis=0).mean())
+
+    def share_near_each_mode(self, points: Array) -> Array:
+        """Return the share of some points that lie in the bulk of each mode's first normal, of shape (m,)."""
+        shares = []
+        for chart, (coordinates, _) in self._located(points).items():
+            normal = self.components[self._members(chart)[0]]
+            drops = normal.log_density(normal.mean[None]) - normal.log_density(coordinates)
+            shares.append((drops < len(normal.mean) + 3).mean())  # Its own draws drop by d / 2.
+        return np.array(shares)
+
+    def adapted(
+        self, points: Array, log_weights: Array, log_variance_shares: Array
+    ) -> "MixtureProposal":
+        """Return the mixture with more normals, and with shares that lower the variance of the weights.
+
+        `log_weights` (n,) make the points (n, d) follow the density. `log_variance_shares` (n,) say,
+        up to a constant, how much each adds to that variance. A mode with over 5% of the variance
+        gets three new normals: one that fits the density, one that fits the points behind the
+        variance, and a wide copy of that. The shares follow He and Owen (2014).
         """
-        owners = softmax(self.log_densities(points) + np.log(self.shares), axis=1)
-        added: list[Component] = []
+        log_parts = self._log_densities(points) + np.log(self.shares)
+        responsibilities, added = softmax(log_parts, axis=1), list[ChartNormal]()
         for chart, (coordinates, _) in self._located(points).items():
             members = self._members(chart)
-            log_owned = np.log(np.nan_to_num(owners[:, members].sum(axis=1)))
-            if softmax(blame) @ np.exp(log_owned) > _LEAST_BLAME and coordinates.size:
+            log_owned = np.log(np.nan_to_num(responsibilities[:, members].sum(axis=1)))
+            if softmax(log_variance_shares) @ np.exp(log_owned) > 0.05 and coordinates.size:
                 main = self.components[members[int(self.shares[members].argmax())]]
-                whole = _fitted(main, coordinates, log_weights + log_owned)
-                part = _fitted(whole, coordinates, blame + log_owned)
-                wide = _width(2.5, len(part.mean)) * part.cov_factor
-                added += [whole, part, replace(part, cov_factor=wide, is_truncated=False)]
+                bulk = _fitted(main, coordinates, log_weights + log_owned)
+                tail = _fitted(bulk, coordinates, log_variance_shares + log_owned)
+                wide = _widening(2.5, len(tail.mean)) * tail.cov_factor
+                added += [bulk, tail, replace(tail, cov_factor=wide, is_truncated=False)]
+        # The old and the new components start with half of the points each.
         first = np.append(self.shares, np.full(len(added), 1 / max(len(added), 1)))
         grown = replace(self, components=[*self.components, *added], shares=first / first.sum())
-        logs = grown.log_densities(points)
-        # The sum of squared weights under new shares, estimated from the points of the old ones.
-        squares = blame + logsumexp(logs[:, : len(self.shares)] + np.log(self.shares), axis=1)
-        shares = grown.shares
-        for _ in range(8):
+        logs, shares = grown._log_densities(points), grown.shares
+        # Under new shares a point adds to the variance as before, times the old density over the new.
+        numerators = log_variance_shares + logsumexp(log_parts, axis=1)
+        for _ in range(8):  # Each step moves the shares to the components that lower that sum most.
             total = logsumexp(logs + np.log(shares), axis=1)
             ratios = np.nan_to_num(np.exp(logs - total[:, None]))
-            gains = softmax(np.nan_to_num(squares - total, nan=-np.inf)) @ ratios
+            gains = softmax(np.nan_to_num(numerators - total, nan=-np.inf)) @ ratios
             shares = shares * np.sqrt(gains + 1e-12) / (shares @ np.sqrt(gains + 1e-12))
-        return replace(grown, shares=_KEPT * grown.shares + (1 - _KEPT) * shares)
+        # A part stays as it was, so that no defensive component is lost to one sample.
+        return replace(grown, shares=0.3 * grown.shares + 0.7 * shares)
 
 
-def _width(factor: float, size: int) -> float:
+def _widening(factor: float, size: int) -> float:
     """Temper a widening factor, which on every axis of many would leave few points near the mode."""
     return float(factor ** min(1, 1.5 / math.sqrt(max(size, 1))))
 
 
-def _fitted(near: Component, coordinates: Array, log_weights: Array) -> Component:
-    """Return the normal with the moments of weighted points, as far as their number can be trusted."""
-    size, kept = len(near.mean), np.isfinite(log_weights)
+def _fitted(old: ChartNormal, coordinates: Array, log_weights: Array) -> ChartNormal:
+    """Return a normal with the moments of weighted points, shrunk to an old one as far as they are few."""
+    size, kept = len(old.mean), np.isfinite(log_weights)
     coordinates, log_weights = coordinates[kept], log_weights[kept]
-    for power in 0.8 ** np.arange(40):
+    for power in 0.8 ** np.arange(40):  # Flatten the weights until enough points count.
         weights = softmax(power * log_weights)
-        if (count := 1 / (weights @ weights)) >= min(2 * size + 5, len(weights) / 2):
+        if (n_effective := 1 / (weights @ weights)) >= min(2 * size + 5, len(weights) / 2):
             break
-    mean, trust = weights @ coordinates, count / (count + size**2 / 2 + 3)
-    drawn = near.draw(20 * size + 100, np.random.default_rng(0)).points
+    mean, trust = weights @ coordinates, n_effective / (n_effective + size**2 / 2 + 3)
+    drawn = old.draw(20 * size + 100, np.random.default_rng(0)).points
     covariance = trust * ((coordinates - mean).T * weights) @ (coordinates - mean)
     covariance += (1 - trust) * np.cov(drawn.T) + 1e-10 * np.diag(np.diag(covariance))
-    misses = -(coordinates @ near.chart.rows.T + near.chart.offsets)[weights > 0.01 / len(weights)]
-    cov_factor = _width(1.15, size) * np.linalg.cholesky(covariance)
-    fitted = Component(near.chart, mean, cov_factor, margins=1.2 * misses.max(axis=0, initial=0.0))
+    # Loosen the truncation until it keeps every point of some weight.
+    beyond = -old.chart.plane_slacks(coordinates)[weights > 0.01 / len(weights)]
+    cov_factor = _widening(1.15, size) * np.linalg.cholesky(covariance)
+    fitted = ChartNormal(old.chart, mean, cov_factor, margins=1.2 * beyond.max(axis=0, initial=0.0))
     return fitted if math.isfinite(fitted.log_mass) else replace(fitted, is_truncated=False)
 
 
-def around(
-    integrand: Integrand,
+def mixture_around(
+    density: Density,
     constraints: Constraints,
     modes: Sequence[Mode],
-    lean: Array,
-    roughness: float = math.inf,
-) -> Proposal:
-    """Return a mixture around some modes.
+    mean_minus_mode: Array,
+    log_weight_sd: float,
+) -> MixtureProposal:
+    """Return the first proposal for an event with some modes.
 
-    `lean` is a guess at how far the mean lies from a mode, in whitened coordinates, and
-    `roughness` the SD of the log weights under Laplace's normal, where that is known.
+    `mean_minus_mode` (d,) is the whole density's, whitened. `log_weight_sd` is the SD of the log
+    weights under Laplace's normal, or infinity if that is not known.
     """
     if not 0 < len(modes) <= 4 * _MOST_MODES:
-        raise UnsuitedError
-    # No difference in volume makes up for so great a difference in height.
+        raise UnsuitedError(f"The search found {len(modes)} modes.")
+    # No difference in volume makes up for so great a difference in log density.
     highest = max(mode.log_density for mode in modes)
     modes = [mode for mode in modes if mode.log_density > highest - 60 - 10 * len(mode.point)]
-    peaks = [laplace(integrand, Chart(integrand, constraints, mode)) for mode in modes]
-    top = max(peak.log_mass for peak in peaks)
-    peaks = [peak for peak in peaks if peak.log_mass > top + _NEGLIGIBLE]
-    if not (math.isfinite(top) and len(peaks) <= _MOST_MODES):
-        raise UnsuitedError
-    log_masses = np.array([peak.log_mass for peak in peaks])
-    components, shares = list[Component](), list[float]()
-    for (first, _), share in zip(peaks, 0.9 * softmax(log_masses) + 0.1 / len(peaks), strict=True):
-        parts = _variants(first, lean, roughness)
-        components += parts
-        shares += [share * part / sum(parts.values()) for part in parts.values()]
-    return Proposal(constraints, components, np.array(shares), log_masses)
+    fits = dict(laplace_approximation(density, ModeChart(density, constraints, x)) for x in modes)
+    top = max(fits.values())
+    fits = {normal: log_mass for normal, log_mass in fits.items() if log_mass > top + _NEGLIGIBLE}
+    if not (math.isfinite(top) and len(fits) <= _MOST_MODES):
+        raise UnsuitedError(f"Laplace's approximation gives weight to {len(fits)} modes.")
+    mode_shares, shares = softmax(list(fits.values())), dict[ChartNormal, float]()
+    # A tenth of the points is spread evenly, in case the approximation underrates a mode.
+    for normal, share in zip(fits, 0.9 * mode_shares + 0.1 / len(fits), strict=True):
+        parts = _defensive_mixture(normal, mean_minus_mode, log_weight_sd)
+        shares |= {part: share * weight / sum(parts.values()) for part, weight in parts.items()}
+    return MixtureProposal(constraints, list(shares), np.array(list(shares.values())), mode_shares)
 
 
-def _variants(first: Component, lean: Array, roughness: float) -> dict[Component, float]:
-    """Return Laplace's normal and some that make up for its faults, each with its weight."""
-    size, chart = len(first.mean), first.chart
+def _defensive_mixture(
+    laplace: ChartNormal, mean_minus_mode: Array, log_weight_sd: float
+) -> dict[ChartNormal, float]:
+    """Return a normal near Laplace's, and then some that make up for its faults, each with its weight."""
+    size, chart = len(laplace.mean), laplace.chart
     # The shift is in the mode's SDs, which may be far smaller than those of the draws.
-    axes, sds, _ = np.linalg.svd(first.cov_factor)
-    shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ lean.clip(-1.5, 1.5)
-    if roughness < _NEARLY_NORMAL:
-        near, wide = (first.widened(_width(factor, size)) for factor in (1 + roughness / 5, 1.8))
-        share = max(roughness / 5, 0.005)
+    axes, sds, _ = np.linalg.svd(laplace.cov_factor)
+    shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ mean_minus_mode.clip(-1.5, 1.5)
+    if log_weight_sd < 0.5:  # The density is nearly normal, and needs little defence.
+        near, wide = (laplace.widened(_widening(x, size)) for x in (1 + log_weight_sd / 5, 1.8))
+        share = max(log_weight_sd / 5, 0.005)
         return {replace(near, mean=near.mean + shift): 1 - share, wide: share}
-    near, wide, widest = (first.widened(_width(factor, size)) for factor in (1.12, 2, 6))
+    near, wide, widest = (laplace.widened(_widening(factor, size)) for factor in (1.12, 2, 6))
     near, wide = (replace(part, mean=part.mean + shift) for part in (near, wide))
-    loose = replace(first, mean=0 * first.mean, is_truncated=False)
-    # The last serves where a kink makes the Hessian wrong.
-    parts = {near: 0.7, wide: 0.16, widest: 0.04, loose.widened(_width(1.5, size)): 0.05}
-    parts[replace(loose, cov_factor=_width(1.5, size) * np.eye(size))] = 0.05
-    margins = chart.margins(near.draw(_BOUNDARY_PROBES, np.random.default_rng(0)).points)
-    if first.is_truncated and margins.any():
+    # This one reaches past the planes, in case they are wrong.
+    centred = replace(laplace, mean=0 * laplace.mean, is_truncated=False)
+    parts = {near: 0.7, wide: 0.16, widest: 0.04, centred.widened(_widening(1.5, size)): 0.05}
+    # This one has the shape of the draws, in case a kink makes the Hessian wrong.
+    parts[replace(centred, cov_factor=_widening(1.5, size) * np.eye(size))] = 0.05
+    margins = chart.margins(near.draw(64, np.random.default_rng(0)).points)
+    if laplace.is_truncated and margins.any():
         # Beyond a curved boundary's plane, the density need not go on rising as it does at the mode.
         parts[replace(wide, margins=margins / 4)] = parts[replace(wide, margins=margins)] = 0.2
-        parts[replace(loose, is_truncated=True, margins=margins)] = 0.2
+        parts[replace(centred, is_truncated=True, margins=margins)] = 0.2
     return parts

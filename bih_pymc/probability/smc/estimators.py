@@ -6,10 +6,11 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Route
 from bih_pymc.probability.singularities import require_no_drift, unsettled_error
 from bih_pymc.probability.smc.pieces import Pieces, inside, outside
-from bih_pymc.probability.target import Target
+from bih_pymc.probability.target import as_density  # TRANSITIONAL
 
 _MOST_STAGES = 150
 """They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
@@ -18,7 +19,7 @@ _MOST_NEEDED_STAGES = 400
 
 
 def smc_mass(
-    target: Target, hypothesis: Hypothesis, is_complement: bool, effort: Effort
+    target: Density, hypothesis: Hypothesis, is_complement: bool, effort: Effort
 ) -> Estimate:
     """Return the mass of a hypothesis or of its complement; a bound if that is out of reach."""
     paths = (outside if is_complement else inside)(target, hypothesis, effort.rng)
@@ -29,7 +30,7 @@ def smc_mass(
     return Estimate(log_bound, math.inf, frozenset({Route.SMC}), Bound.BELOW)
 
 
-def smc_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estimate:
+def smc_density(target: Density, hypothesis: Hypothesis, effort: Effort) -> Estimate:
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
     pieces = Pieces(target, inside(target, hypothesis, effort.rng), effort.rng, _MOST_NEEDED_STAGES)
     if not pieces.arrived:
@@ -40,9 +41,10 @@ def smc_density(target: Target, hypothesis: Hypothesis, effort: Effort) -> Estim
 
 
 def smc_draws(
-    target: Target, hypothesis: Hypothesis, rng: np.random.Generator, runs: int, size: int
+    target: Density, hypothesis: Hypothesis, rng: np.random.Generator, runs: int, size: int
 ) -> Array:
     """Return points inside a hypothesis, by independent run."""
+    target = as_density(target)  # TRANSITIONAL
     pieces = Pieces(target, inside(target, hypothesis, rng), rng, _MOST_NEEDED_STAGES)
     if not pieces.arrived or (points := pieces.draws(runs, size)) is None:
         raise ModelError(f"No draw could be found that satisfies {hypothesis.name}. Can it hold?")

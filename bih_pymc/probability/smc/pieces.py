@@ -15,11 +15,11 @@ from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region
 from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.probability.smc.paths import Inside, Outside
 from bih_pymc.probability.smc.sampler import LEAST_SIZE, SMCSampler
-from bih_pymc.probability.target import Target
 
 _SCALING_DRAWS = 1000
 _MOST_PIECES = 32
@@ -29,15 +29,15 @@ _NEGLIGIBLE = math.log(1e-4)
 _LEAST_SHARE = 0.01
 
 
-def inside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
+def inside(target: Density, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
     """Return a path into each region of a hypothesis."""
     local = hypothesis.renumbered(target.positions)
-    draws = target.values(target.start(rng, _SCALING_DRAWS))
+    draws = target.values(target.draw_points(rng, _SCALING_DRAWS))
     bundles = _bundles(local.regions, _MOST_PIECES)
     return [Inside(replace(local, regions=bundle), draws) for bundle in bundles]
 
 
-def outside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
+def outside(target: Density, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
     """Return a path for each way to break one constraint of every region."""
     local, room, choices = hypothesis.renumbered(target.positions), _MOST_PIECES, []
     for region in local.regions:
@@ -45,7 +45,7 @@ def outside(target: Target, hypothesis: Hypothesis, rng: np.random.Generator) ->
         room //= len(bundles)
         choices.append([Region.of(rows) for rows in bundles])
     ways = [way for way in product(*choices) if not covers_everything(way)] or [local.regions]
-    draws = target.values(target.start(rng, _SCALING_DRAWS))
+    draws = target.values(target.draw_points(rng, _SCALING_DRAWS))
     return [Outside(replace(local, regions=way), draws) for way in ways]
 
 
@@ -58,7 +58,7 @@ class Pieces:
     """A sampler for each of some pieces that holds more than a trace of their mass."""
 
     def __init__(
-        self, target: Target, paths: Sequence[Inside], rng: np.random.Generator, most_stages: int
+        self, target: Density, paths: Sequence[Inside], rng: np.random.Generator, most_stages: int
     ) -> None:
         self._rng, floor = rng, -math.inf
         samplers: dict[Inside, SMCSampler] = {}

@@ -14,11 +14,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
 from bih_pymc.probability.resampling import averaged, systematic_resample
-from bih_pymc.probability.smc.jumps import Jumps
-from bih_pymc.probability.target import Target
 from bih_pymc.progress import tracked
 
 RUNS = 32
@@ -109,7 +108,7 @@ class Runs(NamedTuple):
 class SMCSampler:
     """The stages from a target to the end of a path, or as far as its pilot came."""
 
-    target: Target
+    target: Density
     path: Path
     rng: np.random.Generator
     stages: list[Stage] = field(default_factory=list)
@@ -120,7 +119,7 @@ class SMCSampler:
     @np.errstate(all="ignore")
     def from_pilot(
         cls,
-        target: Target,
+        target: Density,
         path: Path,
         rng: np.random.Generator,
         most_stages: int = 400,
@@ -131,9 +130,9 @@ class SMCSampler:
 
         `patience` multiplies the work that the fewest particles may take.
         """
-        smc, points = cls(target, path, rng), target.start(rng, _PILOT)
+        smc, points = cls(target, path, rng), target.draw_points(rng, _PILOT)
         if (size := min(10 * points.shape[1], 4 * _PILOT)) > _PILOT:
-            points = target.start(rng, size)
+            points = target.draw_points(rng, size)
         schedule, step_size = Schedule(), 1.0 / points.shape[1] ** 0.25
         for _ in tracked(count(), "Finding the stages"):
             values = target.values(points)
@@ -150,11 +149,6 @@ class SMCSampler:
             step_size = stage.step_size
             smc.stages.append(stage)
         return smc
-
-    @property
-    def _jumps(self) -> Jumps | None:
-        """The proposals of a target that knows of other modes than those of its draws."""
-        return getattr(self.target, "jumps", None)
 
     def _tuned(self, points: Array, stage: Stage) -> tuple[Array, Stage]:
         """Adapt the step size, and move until the points have forgotten where they were.
@@ -176,14 +170,14 @@ class SMCSampler:
 
     def _ranks(self, points: Array) -> Array:
         """Return the standardised ranks of the points' coordinates and densities."""
-        heights, _ = self.target.density(points, 0 * self.target.values(points))
+        heights, _ = self.target.log_density_and_gradient(points, 0 * self.target.values(points))
         ranks = np.column_stack([points, heights]).argsort(axis=0).argsort(axis=0)
         return (ranks - ranks.mean()) / ranks.std()
 
     @property
     def _cost(self) -> float:
         """The work of all runs, for each particle in one."""
-        rounds = self._jumps.rounds if self._jumps else 0
+        rounds = self.target.jumps.rounds if self.target.jumps else 0
         moves = sum(stage.moves * (stage.steps + rounds) + 2 for stage in self.stages) + 1
         return RUNS * moves * (_OVERHEAD + self.target.work + self.path.work)
 
@@ -204,7 +198,7 @@ class SMCSampler:
 
     def _density(self, points: Array, schedule: Schedule) -> tuple[Array, Array]:
         log_factor, cotangent = self.path.log_factor(self.target.values(points), schedule)
-        log_density, gradient = self.target.density(points, cotangent)
+        log_density, gradient = self.target.log_density_and_gradient(points, cotangent)
         return log_density + log_factor, gradient
 
     def _moved(self, points: Array, stage: Stage) -> State:
@@ -212,8 +206,8 @@ class SMCSampler:
         density = partial(self._density, schedule=stage.schedule)
         state = State(points, *density(points))
         for _ in range(stage.moves):
-            if self._jumps:
-                state = self._jumps.move(state, density, self.rng)
+            if self.target.jumps:
+                state = self.target.jumps.move(state, density, self.rng)
             dynamics = stage.dynamics(self.rng, len(points))
             state = hamiltonian_move(state, density, dynamics, stage.steps, self.rng)
         return state
@@ -221,7 +215,7 @@ class SMCSampler:
     @np.errstate(all="ignore")
     def run(self, runs: int, size: int) -> Particles:
         """Take independent runs of `size` particles through the stages."""
-        points, schedule = self.target.start(self.rng, runs * size), Schedule()
+        points, schedule = self.target.draw_points(self.rng, runs * size), Schedule()
         log_values = np.zeros(runs)
         for stage in tracked(self.stages, "Sampling in stages"):
             values = self.target.values(points)

@@ -4,9 +4,10 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.smc.sampler import Schedule, SMCSampler
-from bih_pymc.probability.target import Target
+from bih_pymc.probability.target import as_density  # TRANSITIONAL
 
 
 class _Powers:
@@ -24,8 +25,9 @@ class _Powers:
         return np.zeros(len(values))
 
 
-def tempered_evidence(prior: Target, effort: Effort) -> Estimate:
+def tempered_evidence(prior: Density, effort: Effort) -> Estimate:
     """Return the marginal likelihood, given a prior whose one value is the log likelihood."""
+    prior = as_density(prior)  # TRANSITIONAL
     # A mass that is out of reach still has a bound, but here giving up leaves nothing.
     sampler = SMCSampler.from_pilot(prior, _Powers(), effort.rng, patience=20)
     if not sampler.arrived:

@@ -1,0 +1,267 @@
+"""One integral by adaptive importance sampling: steps 5 and 6 of `integrator.py`, and their checks.
+
+1. `Integral.estimate` draws and adapts until the weights look reliable and the error is small.
+2. `Integral.checked` then looks for mass that the sample has missed, and adapts to any that it finds.
+3. `Integral.resample` turns weighted points into draws (Rubin, 1988).
+
+A sample that has shaped the proposal is thrown away, so that the estimate does not inherit its luck.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bih_pymc.hypotheses import Array
+from bih_pymc.probability.density import Density, UnsuitedError
+from bih_pymc.probability.estimate import Effort, Estimate, Route
+from bih_pymc.probability.newton import Indices
+from bih_pymc.probability.resampling import systematic_resample
+from bih_pymc.probability.sampling.mixture import MixtureProposal
+from bih_pymc.probability.sampling.walks import random_walks
+
+_MOST_ADAPTATIONS = 5
+"""Each adds components and so slows every later draw. If five do not help, normals do not suit."""
+_HEAVIEST_TAIL = 0.6
+"""The Pareto shape of the weights' tail. Past 0.7 their mean hardly converges (Vehtari et al., 2024)."""
+_LARGEST_SHARE = 0.05
+"""The share of the sum that one weight may have. With fewer than 20 points that count, no error holds."""
+_TOLERABLE_ERROR = 0.12
+"""The largest error that is returned when the budget ends: that of about 70 effective points."""
+_MOST_POINTS = 400_000
+"""The size of a sample, all of which is held in memory. With even weights its error is near 0.002."""
+
+
+class SamplingBudget(NamedTuple):
+    """What one integral may spend. An `Effort` has a required `precision` and a finer `aim`."""
+
+    first_size: int
+    """The number of points in the first sample."""
+    for_aim: float
+    """The evaluations of the model after which it stops, if it has the required precision."""
+    for_precision: float
+    """The evaluations of the model after which it stops in any case."""
+
+
+@dataclass(frozen=True)
+class ImportanceSample:
+    """Those n points of a mixture that fell in the event. The others count as weights of zero."""
+
+    points: Array
+    """Of shape (n, d)."""
+    log_weights: Array
+    """The log of the density over that of the mixture, of shape (n,)."""
+    components: Indices
+    """The component that each point came from, of shape (n,)."""
+    counts: Indices
+    """How many points each component gave, in the event or not."""
+
+    def __add__(self, other: "ImportanceSample") -> "ImportanceSample":
+        points = np.concatenate([self.points, other.points])
+        log_weights = np.concatenate([self.log_weights, other.log_weights])
+        components = np.concatenate([self.components, other.components])
+        return ImportanceSample(points, log_weights, components, self.counts + other.counts)
+
+    @property
+    def size(self) -> int:
+        """The number of points that were drawn, in the event or not."""
+        return int(self.counts.sum())
+
+    @cached_property
+    def _log_total(self) -> float:
+        return float(np.logaddexp.reduce(self.log_weights, initial=-np.inf))
+
+    @cached_property
+    def shares(self) -> Array:
+        """Each point's share of the sum of weights."""
+        return np.exp(self.log_weights - self._log_total)
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """The mean weight, with the error of independent draws, which quasi-random ones do not exceed."""
+        # Each component gives a fixed number of points, so only the variance within them counts.
+        sums = np.bincount(self.components, self.shares, len(self.counts))
+        squares = np.bincount(self.components, self.shares**2, len(self.counts))
+        variance = (squares - sums**2 * (self.counts > 1) / self.counts).sum()
+        # Allow for a larger weight than any that was seen.
+        error = math.sqrt(max(variance, 0) + 2 * self.shares.max() ** 2)
+        return Estimate(self._log_total - math.log(self.size), error, frozenset({Route.MODES}))
+
+    @cached_property
+    def is_reliable(self) -> bool:
+        """Whether no few weights carry the sum, and their tail is light by Hill's (1975) estimate."""
+        if len(self.points) < 2 / _LARGEST_SHARE or self.shares.max() > _LARGEST_SHARE:
+            return False
+        tail = np.sort(self.log_weights)[-math.isqrt(len(self.points)) - 1 :]
+        return bool(tail[1:].mean() - tail[0] < _HEAVIEST_TAIL)
+
+    @property
+    def error(self) -> float:
+        """The standard error of the log estimate, or infinity if that cannot be trusted."""
+        return self.estimate.mcse if self.is_reliable else math.inf
+
+    def shortfall(self, error: float) -> float:
+        """Return how many more points would give some error, with a tenth to spare."""
+        return self.size * (1.1 * (self.error / error) ** 2 - 1)
+
+
+class Integral:
+    """The integral of a density over the event of a proposal, with the present `sample` of it."""
+
+    def __init__(
+        self,
+        density: Density,
+        proposal: MixtureProposal,
+        budget: SamplingBudget,
+        rng: np.random.Generator,
+    ) -> None:
+        self._density, self.proposal, self._budget = density, proposal, budget
+        self._n_adaptations = self._evaluations = 0
+        self._checked: Estimate | None = None
+        self.sample, _ = self._draw(proposal, budget.first_size, rng)
+
+    def estimate(self, effort: Effort) -> Estimate:
+        """Adapt the proposal or enlarge the sample, until the error is at the aim or the budget ends."""
+        first_size = self._budget.first_size
+        while (sample := self.sample).error > effort.aim:
+            missing, affordable = self._missing_points(effort), self._affordable_points(effort)
+            if affordable < first_size / 4:
+                if sample.error > max(_TOLERABLE_ERROR, effort.precision):
+                    raise UnsuitedError("The weights were still uneven when the budget was spent.")
+                break
+            # This is the weights' squared coefficient of variation. Each adaptation raises the bar.
+            is_uneven = sample.error**2 * len(sample.points) > 1 + self._n_adaptations
+            if is_uneven and missing > 3 * first_size and self._n_adaptations < _MOST_ADAPTATIONS:
+                size = min(first_size * 1.5 ** (self._n_adaptations + 1), affordable)
+                self._adapt_to_sample(sample, int(size), effort.rng)
+            elif not sample.is_reliable and sample.size > 30 * first_size:
+                raise UnsuitedError("A few weights carry the sum, however many points are drawn.")
+            else:  # Grow fourfold at most, since the error that foretold the need is itself noisy.
+                size = min(max(missing, first_size / 3), 3 * sample.size, affordable)
+                self.sample += self._draw(self.proposal, int(size), effort.rng)[0]
+        return sample.estimate
+
+    def _points_within(self, evaluations: float) -> float:
+        """Return how many more points the rest of some evaluations would buy, at the latest price."""
+        return (evaluations - self._evaluations) / self._evaluations_per_point
+
+    def _missing_points(self, effort: Effort) -> float:
+        """Return how many more points the required precision takes, or the aim as far as that is funded."""
+        for_aim = min(self.sample.shortfall(effort.aim), self._points_within(self._budget.for_aim))
+        return max(for_aim, self.sample.shortfall(effort.precision))
+
+    def _affordable_points(self, effort: Effort) -> float:
+        """Return how many more points may be drawn. The larger budget is only for the required precision."""
+        budget, is_precise = self._budget, self.sample.error <= effort.precision
+        points = self._points_within(budget.for_aim if is_precise else budget.for_precision)
+        return min(points, _MOST_POINTS - self.sample.size)
+
+    def checked(self, reference_draws: Array, effort: Effort, needs_walks: bool) -> Estimate:
+        """Return the estimate once the proposal reaches some draws (m, d) of the density in the event.
+
+        A draw that would outweigh all of the sample shows mass that the sample could not have seen.
+        With `needs_walks`, or at a curved boundary, the ends of random walks join those draws.
+        """
+        needs_walks = needs_walks or self.proposal.is_curved
+        for _ in range(_MOST_ADAPTATIONS):
+            if (estimate := self.estimate(effort)) == self._checked:
+                return estimate
+            draws = np.vstack([reference_draws, self._probes(needs_walks, effort.rng)])
+            excess = self.excess(draws, effort.rng) if len(draws) else np.empty(0)
+            # The share of draws out of reach is about the bias, which may be a quarter of the error.
+            if (excess > 1).sum() <= 1 + len(draws) * effort.aim / 4:
+                self._checked = estimate
+                return estimate
+            equal = np.zeros(len(draws))
+            self._adapt(draws, equal, excess.clip(max=10), self._budget.first_size, effort.rng)
+        raise UnsuitedError("The proposal does not reach some draws of the density.")
+
+    def _probes(self, needs_walks: bool, rng: np.random.Generator) -> Array:
+        """Check some resampled points against the charts, and return where any walks from them end."""
+        count = min(256, self._budget.first_size // 3)  # Enough to show a share of 1%.
+        points = self.sample.points[systematic_resample(self.sample.log_weights[None], rng, count)]
+        if self.proposal.share_uncharted(points) > 0.01:
+            raise UnsuitedError("The surface of the equalities bends too far from its modes.")
+        return (
+            random_walks(self._density, self.proposal, points, rng) if needs_walks else points[:0]
+        )
+
+    def excess(self, points: Array, rng: np.random.Generator) -> Array:
+        """Return the log weight that each of some points would have, less the sample's largest."""
+        log_density = self._density.weigh(points, rng).log_weights
+        log_weights = log_density - self.proposal.log_density(points, self.proposal.shares)
+        return log_weights - self.sample.log_weights.max()
+
+    @property
+    def rough(self) -> Estimate | None:
+        """The sample's estimate after a failed check, with an error that is widened to allow for that."""
+        if not len(self.sample.points):
+            return None
+        doubt = _TOLERABLE_ERROR if self.sample.is_reliable else 1
+        return replace(self.sample.estimate, mcse=math.hypot(self.sample.estimate.mcse, doubt))
+
+    def resample(self, size: int, rng: np.random.Generator) -> Array:
+        """Return `size` points with any effects, chosen by weight among so many new ones that few repeat.
+
+        Those that do are neighbours, so an effective sample size allows for them.
+        """
+        first_size = max(2 * size, self._budget.first_size)
+        sample, with_effects = self._draw(self.proposal, first_size, rng)
+        while True:
+            if not sample.is_reliable and self._n_adaptations < _MOST_ADAPTATIONS:
+                # So many points show a tail that the few behind the estimate did not reach.
+                sample, with_effects = self._adapt_to_sample(sample, first_size, rng)
+            elif 1 / (sample.shares**2).sum() < size and sample.size < 30 * size:
+                more, further = self._draw(self.proposal, sample.size, rng)
+                sample, with_effects = sample + more, np.vstack([with_effects, further])
+            else:
+                break
+        if not sample.is_reliable:
+            raise UnsuitedError("A few weights carry the sum, so the draws would repeat.")
+        order = rng.permutation(len(with_effects))
+        return with_effects[order[systematic_resample(sample.log_weights[None, order], rng, size)]]
+
+    def _adapt_to_sample(
+        self, sample: ImportanceSample, size: int, rng: np.random.Generator
+    ) -> tuple[ImportanceSample, Array]:
+        """Adapt to a sample, in which each point adds to the variance as the square of its weight."""
+        return self._adapt(sample.points, sample.log_weights, 2 * sample.log_weights, size, rng)
+
+    def _adapt(
+        self,
+        points: Array,
+        log_weights: Array,
+        log_variance_shares: Array,
+        size: int,
+        rng: np.random.Generator,
+    ) -> tuple[ImportanceSample, Array]:
+        """Refit the proposal (see `MixtureProposal.adapted`), and replace the sample by a new one."""
+        if len(points) < 3:
+            raise UnsuitedError("Too few points have any weight to adapt the proposal to.")
+        proposal = self.proposal.adapted(points, log_weights, log_variance_shares)
+        self.sample, with_effects = self._draw(proposal, size, rng)
+        self.proposal, self._n_adaptations = proposal, self._n_adaptations + 1
+        return self.sample, with_effects
+
+    def _draw(
+        self, proposal: MixtureProposal, size: int, rng: np.random.Generator
+    ) -> tuple[ImportanceSample, Array]:
+        """Return a sample of about `size` points, and its points as `Density.weigh` has extended them."""
+        counts, before = np.ceil(proposal.shares * size).astype(np.intp), self._density.spent
+        points, log_weights = proposal.draw(counts.tolist(), rng)
+        kept = np.flatnonzero(np.isfinite(log_weights) & np.isfinite(points).all(axis=1))
+        if not len(kept) or not len(kept := kept[proposal.constraints.holds(points[kept])]):
+            raise UnsuitedError("No point of the proposal satisfies the constraints.")
+        with_effects, log_density = self._density.weigh(points[kept], rng)
+        log_proposal = proposal.log_density(points[kept], counts / counts.sum())
+        log_weights = log_weights[kept] + log_density - log_proposal
+        self._evaluations_per_point = (self._density.spent - before) / counts.sum()
+        self._evaluations += self._density.spent - before
+        if (log_weights == np.inf).mean() > 1e-3:  # A rarer one is rounding at a boundary.
+            raise UnsuitedError("The proposal gives no density to some of its own points.")
+        components, is_finite = np.repeat(np.arange(len(counts)), counts), np.isfinite(log_weights)
+        kept = kept[is_finite]
+        sample = ImportanceSample(points[kept], log_weights[is_finite], components[kept], counts)
+        return sample, with_effects[is_finite]

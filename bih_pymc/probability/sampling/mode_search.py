@@ -1,0 +1,264 @@
+"""The modes of a whole density, and whether its draws have missed one: step 2 of `integrator.py`.
+
+The search optimises from ever more starts, as far as the density's `Structure` calls for them:
+
+1. From the median, from some typical points, and from far points and prior draws.
+2. From profiles along each scale parameter. A scale can absorb a conflict in the data, so there may
+   be one mode where it does and one where it does not. A random start seldom finds the narrow one.
+3. From twice as many far points, three times over, while some modes have been reached only once.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bih_pymc.hypotheses import Array, Hypothesis, Region, number, parameter, unconstrained
+from bih_pymc.probability.density import N_TYPICAL, Density, Structure, UnsuitedError
+from bih_pymc.probability.sampling.constraints import Constraints, LinearConstraints
+from bih_pymc.probability.sampling.mixture import MixtureProposal, mixture_around
+from bih_pymc.probability.sampling.modes import (
+    Mode,
+    find_modes,
+    may_have_more_modes,
+    single_modes,
+)
+
+_COSTLY_WORK = 2e4
+"""The `Density.work` past which a hierarchy gets fewer profiles, since each takes thousands of points."""
+_MOST_SCALES = 12
+"""The number of scales that are profiled. The cost grows with its square, as each is a constraint."""
+_NOTABLE_SHARE = 0.002
+"""The share of the mass in further modes that calls a count into question: a tenth of a usual error."""
+_MISSED_SHARE = 0.01
+"""The share of the mass in unvisited modes that rules the draws out: half of a usual error."""
+
+
+class ModeSearch:
+    """What is known of a density's modes. Each part is worked out when it is first needed."""
+
+    def __init__(
+        self, joint: Density, rng: np.random.Generator, structure: Structure | None = None
+    ) -> None:
+        self._joint, self._rng = joint, rng
+        self.structure = structure or joint.structure  # TRANSITIONAL argument
+        self.is_unimodal = self.structure.linear_values is not None
+        """Whether the density has found its only mode, so that nothing is left to search for."""
+        self.is_log_concave = not (self.structure.may_have_modes or len(self.structure.scales))
+        self._has_given_up = False
+
+    @cached_property
+    def density(self) -> Density:
+        """The whitened density, with any effects integrated out. All modes are its points."""
+        if self.structure.has_countless_modes:
+            raise UnsuitedError("The density has too many modes to go through.")
+        return self._joint.whitened(self._rng)
+
+    @property
+    def may_hide_mass(self) -> bool:
+        """Whether the density may have a ridge or a funnel, which no mode shows."""
+        structure = self.structure
+        return not self.density.is_nested and (structure.may_have_modes or structure.has_effects)
+
+    @property
+    def reference_draws(self) -> Array:
+        """The density's own draws (m, d), which a proposal must reach; fewer if a point is costly."""
+        if not self._joint.has_draws:
+            return self.density.chol[:0]
+        return self.density.typical_points[:: 20 if self.density.is_nested else 1]
+
+    def constraints(self, hypothesis: Hypothesis, is_complement: bool = False) -> Constraints:
+        """Return the constraints of a hypothesis whose parameters are numbered as the values are."""
+        linear = self.structure.linear_values
+        is_linear = linear and all(k < len(linear[1]) for k in hypothesis.parameters)
+        if linear and is_linear and not hypothesis.nonlinear:
+            return LinearConstraints(self.density, hypothesis, is_complement, linear)
+        return Constraints(self.density, hypothesis, is_complement)
+
+    @cached_property
+    def _unconstrained(self) -> Constraints:
+        return self.constraints(unconstrained())
+
+    @cached_property
+    def modes(self) -> list[Mode]:
+        """The modes that the steps above find, from the highest down."""
+        density, structure = self.density, self.structure
+        if self.is_unimodal:
+            return single_modes(density, self._unconstrained)
+        typical, far = density.typical_points, self._first_far_points
+        near = typical[:: len(typical) // (4 if density.is_nested else 16)][: len(far)]
+        modes = self._extended([], np.vstack([np.median(typical, axis=0), near, far]))
+        is_known = structure.are_draws_independent or structure.known_modes is not None
+        if is_known or not structure.prior_points:
+            return modes
+        profiles = self._large_scale_profiles + self._profiles([-2.5, -5.0], if_costly=[-3.0])
+        # A profile that lies e**25 times below the highest mode is taken to lead to no other.
+        lowest = max((mode.log_density for mode in modes), default=-np.inf) - 25
+        modes = self._extended(modes, [x.point for x in profiles if x.log_density > lowest])
+        for multiple in (2, 4, 8):
+            # Where over a quarter of the starts end alone, even in low modes, the density is rugged.
+            arrivals = [mode.arrivals for mode in modes]
+            is_rugged = not density.is_nested and arrivals.count(1) > max(sum(arrivals) / 4, 2)
+            if not (is_rugged or may_have_more_modes(modes)):
+                return modes
+            modes = self._extended(modes, self.far_points(multiple))
+        self._has_given_up = may_have_more_modes(modes)
+        return modes
+
+    def _extended(self, modes: list[Mode], starts: Array | list[Array]) -> list[Mode]:
+        """Return some modes together with those that further starts lead to."""
+        if not len(starts):
+            return modes
+        return find_modes(self.density, self._unconstrained, [np.asarray(starts)], known=modes)
+
+    def finds_more_from(self, starts: Array) -> bool:
+        """Optimise from further points, and return whether they lead to a mode that was not known."""
+        if len(modes := self._extended(self.modes, starts)) <= len(self.modes):
+            return False
+        self.modes = modes
+        del self.proposal
+        return True
+
+    def far_points(self, multiple: int = 1) -> Array:
+        """Return new starts: in pairs at 3 to 30 SDs on either side of the median, and from the prior."""
+        density, prior_points = self.density, self.structure.prior_points
+        pairs = multiple * (1 if density.is_nested else 6)
+        steps = self._rng.standard_normal((pairs, len(density.chol))) @ density.chol.T
+        steps *= np.geomspace(3, 30, pairs)[:, None]
+        points = np.median(density.typical_points, axis=0) + np.vstack([steps, -steps])
+        if prior_points is None:
+            return points
+        drawn = prior_points(self._rng, multiple * (6 if density.is_nested else 24))
+        return np.vstack([points, drawn if density.outer is None else drawn[:, density.outer]])
+
+    @cached_property
+    def _first_far_points(self) -> Array:
+        density, structure = self.density, self.structure
+        if structure.known_modes is not None:
+            return structure.known_modes
+        if self.is_log_concave or (density.is_nested and not structure.may_have_modes):
+            return density.chol[:0]
+        points = [self.far_points()]
+        if not self._joint.has_draws:  # Then `_misses_a_mirror` cannot check, so go and look.
+            for columns in structure.mirrors:
+                image = np.median(density.typical_points, axis=0)
+                image[self._remaining(columns)] *= -1
+                points += [image, image]  # An image is no lucky find, as one arrival would say.
+        return np.vstack(points)
+
+    def _remaining(self, columns: Sequence[int]) -> list[int]:
+        """Return where some coordinates of the joint density stand, once effects are integrated out."""
+        outer = self.density.outer
+        return list(columns) if outer is None else np.flatnonzero(np.isin(outer, columns)).tolist()
+
+    def _profiles(self, steps: Sequence[float], if_costly: Sequence[float]) -> list[Mode]:
+        """Return the highest points at which a log scale lies beyond its median by each of some steps."""
+        density, regions, starts = self.density, [], []
+        centre = np.median(density.typical_points, axis=0)
+        for scale in self._remaining(self.structure.scales)[:_MOST_SCALES]:
+            for step in (
+                if_costly if density.is_nested and self._joint.work > _COSTLY_WORK else steps
+            ):
+                regions.append(Region(((parameter(scale) - number(centre[scale] + step)) / step,)))
+                starts.append((centre + step * np.eye(len(centre))[scale])[None])
+        if not regions:
+            return []
+        union = Constraints(density, Hypothesis("", "", tuple(regions)), False, lambda x: x)
+        return find_modes(density, union, starts)
+
+    @cached_property
+    def _large_scale_profiles(self) -> list[Mode]:
+        return self._profiles([1.5, 3.5], if_costly=[1.5])
+
+    @cached_property
+    def far_starts(self) -> Array:
+        """Starts for the search within any event, among them those where a large scale may let it hold."""
+        return np.vstack([self._first_far_points, *(x.point for x in self._large_scale_profiles)])
+
+    @cached_property
+    def proposal(self) -> MixtureProposal:
+        """The mixture around all modes, for the integral of the whole density."""
+        return self.proposal_around(self._unconstrained, self.modes)
+
+    def proposal_around(self, constraints: Constraints, modes: list[Mode]) -> MixtureProposal:
+        """Return the mixture around the modes within some constraints."""
+        log_weight_sd = self.log_weight_sd if constraints.is_unimodal else math.inf
+        shift = self._skewness_shift if self.is_unimodal else self._mean_minus_mode
+        return mixture_around(self.density, constraints, modes, shift, log_weight_sd)
+
+    @property
+    def _mean_minus_mode(self) -> Array:
+        """The draws' mean minus a single mode, whitened. It shifts the constrained proposals too."""
+        density = self.density
+        if len(self.modes) != 1 or not self._joint.has_draws:
+            return np.zeros(len(density.chol))
+        gap = np.linalg.solve(
+            density.chol, density.typical_points.mean(axis=0) - self.modes[0].point
+        )
+        return np.where(np.abs(gap) > 0.15, gap, 0.0)  # Less may be the noise of the chains.
+
+    @cached_property
+    def _skewness_shift(self) -> Array:
+        """The same without draws: to first order, it is the mean gradient under Laplace's normal.
+
+        Both ends of each axis give that mean. Where a gradient takes many differences, a regression
+        on random points gives it for less, by Stein's (1981) identity.
+        """
+        density, axes, pairs_per_axis = self.density, self.density.chol.T, 30
+        before = density.spent
+        density.gradient(density.mode[None])
+        if density.spent - before < 2 * pairs_per_axis:
+            ends = density.mode + np.vstack([axes, -axes])
+            return np.nan_to_num(density.gradient(ends).sum(axis=0) / 2)
+        z = self._rng.standard_normal((pairs_per_axis * len(axes), len(axes)))
+        above, below = (density.log_density(density.mode + sign * z @ axes) for sign in (1, -1))
+        usable = np.isfinite(above - below)
+        return np.asarray(np.linalg.lstsq(z[usable], (above - below)[usable] / 2)[0])
+
+    @cached_property
+    def log_weight_sd(self) -> float:
+        """How far a unimodal density is from Laplace's normal, as the SD of 16 pairs of log weights."""
+        density, z = self.density, self._rng.standard_normal((16, len(self.density.chol)))
+        z = np.vstack([z, -z])
+        log_weights = (
+            density.log_density(density.mode + z @ density.chol.T) + (z**2).sum(axis=1) / 2
+        )
+        return float(np.nan_to_num(log_weights.std(), nan=math.inf))
+
+    @property
+    def is_exhaustive(self) -> bool:
+        """Whether there is no sign of further modes."""
+        lacks_mirror = len(self.proposal.modes) < 2 and self._misses_a_mirror
+        return not (self._has_given_up or lacks_mirror)
+
+    @cached_property
+    def _misses_a_mirror(self) -> bool:
+        """Whether all draws keep one sign, though the other gives a like density and other values."""
+        joint = self._joint
+        if not joint.has_draws:
+            return False
+        for columns in self.structure.mirrors:
+            draws = joint.draw_points(self._rng, N_TYPICAL // 5)
+            flipped = draws.copy()
+            flipped[:, columns] *= -1
+            if np.abs(np.sign(draws[:, columns]).mean(axis=0)).max(initial=0) == 1:
+                gaps = joint.log_density(flipped) - joint.log_density(draws)
+                is_same = np.allclose(joint.values(flipped), joint.values(draws))
+                if np.median(gaps) > math.log(_MISSED_SHARE) and not is_same:
+                    return True
+        return False
+
+    def has_modes(self) -> bool:
+        """Return whether there is a mode of some weight beside the one that the draws are in."""
+        if self.is_log_concave:
+            return False
+        return self.misses_a_mode() or bool(self.proposal.mode_shares.max() < 1 - _NOTABLE_SHARE)
+
+    def misses_a_mode(self) -> bool:
+        """Return whether modes of some weight hold under a twentieth of the draws that they should."""
+        if self._misses_a_mirror or len(self.modes) < 2:
+            return self._misses_a_mirror
+        shares = self.proposal.mode_shares
+        visits = self.proposal.share_near_each_mode(self.density.typical_points)
+        return bool(shares @ (visits < shares / 20) > _MISSED_SHARE)
