@@ -59,6 +59,8 @@ class ByDensity:
             self._integrators.append(Integrator(self.density, rng))
         return self._integrators[0]
 
+    _integrator = integrator  # TRANSITIONAL
+
     def _instead(self, error: UnsuitedError) -> Distribution:
         if self.fallback is None:
             raise error

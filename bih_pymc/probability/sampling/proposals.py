@@ -97,7 +97,7 @@ def _log_volume(cov_factor: Array) -> float:
 def _positive_definite(precision: Array, active: Array) -> Array:
     """Make a precision positive definite, and leave the distribution along the boundary as it is.
 
-    `active` holds the planes that the mode lies on. Across them, the log density of a heavy tail curves upwards.
+    `active` holds the planes that the mode lies on. Across them, a heavy tail curves upwards.
     """
 
     def repaired(matrix: Array) -> Array:

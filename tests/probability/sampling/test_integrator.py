@@ -282,7 +282,7 @@ def test_an_angle_has_one_mode_and_not_one_for_each_turn(centre):
 
 
 def test_mass_that_importance_sampling_saw_is_kept_where_stages_miss_it(monkeypatch):
-    monkeypatch.setattr("bih_pymc.probability.sampling.integrator.may_be_more", lambda _: True)
+    monkeypatch.setattr("bih_pymc.probability.sampling.integrator.may_have_more_modes", lambda _: True)
     monkeypatch.setattr("bih_pymc.probability.choice.smc_mass", lambda *_: bih.Estimate(-99, 0.01))
     model, idata = normal_means(-0.8)
     row = first(model, "a > 0", idata=idata)
