@@ -22,6 +22,7 @@ def smc_mass(
     target: Density, hypothesis: Hypothesis, is_complement: bool, effort: Effort
 ) -> Estimate:
     """Return the mass of a hypothesis or of its complement; a bound if that is out of reach."""
+    target = as_density(target)  # TRANSITIONAL
     paths = (outside if is_complement else inside)(target, hypothesis, effort.rng)
     pieces = Pieces(target, paths, effort.rng, _MOST_STAGES)
     if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
@@ -32,6 +33,7 @@ def smc_mass(
 
 def smc_density(target: Density, hypothesis: Hypothesis, effort: Effort) -> Estimate:
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
+    target = as_density(target)  # TRANSITIONAL
     pieces = Pieces(target, inside(target, hypothesis, effort.rng), effort.rng, _MOST_NEEDED_STAGES)
     if not pieces.arrived:
         raise unsettled_error(hypothesis)

@@ -1,23 +1,19 @@
-"""Newton's climb, against a density whose mode and curvature are known."""
+"""Newton's method and importance sampling, against a density whose mode and curvature are known."""
 
 import numpy as np
 import pytest
 from scipy.special import betaln
 
+from bih_pymc.probability.density import Density, Structure, UnsuitedError
 from bih_pymc.probability.estimate import Effort
-from bih_pymc.probability.sampling.densities import Drawless
-from bih_pymc.probability.sampling.integrand import (
-    UnsuitedError,
-    gradient_from_heights,
-    precision_from_heights,
-)
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.peaks import Peaked
-from bih_pymc.probability.sampling.survey import Structure
 
 
-class Beta(Peaked):
+class Beta(Density):
     """Beta(20, 20), whose log has a curvature of 152 at one half."""
+
+    positions, work, has_draws, has_gradient = [0], 1e3, False, False
+    structure = Structure(may_have_modes=False)
 
     def __init__(self, mode, sd):
         self.mode, self.chol = np.array([mode]), np.array([[sd]])
@@ -26,33 +22,27 @@ class Beta(Peaked):
         return points
 
     def log_density(self, points):
+        self.spent += len(points)
         return 19 * np.log((points * (1 - points)).clip(0))[:, 0]
-
-    def gradient(self, points):
-        return gradient_from_heights(self, points)
-
-    def precision(self, point):
-        return precision_from_heights(self, point)
 
 
 @pytest.mark.parametrize(("mode", "sd"), [(0.4, 0.1), (0.01, 0.1), (0.999, 1), (0.5, 100)])
 def test_differences_that_leave_the_support_do_not_collapse_the_shape(mode, sd):
-    found = Beta(mode, sd).climb(0.1)
+    found = Beta(mode, sd).find_mode(0.1)
     assert found.is_whitened
     assert found.mode[0] == pytest.approx(0.5, abs=0.01)
+    # No simulation: second differences over 0.4 SD miss the curvature by a few percent.
     assert found.chol[0, 0] == pytest.approx(152**-0.5, rel=0.1)
 
 
-def test_a_climb_that_finds_no_shape_says_so():
-    assert not Beta(2.0, 0.1).climb(0.1).is_whitened
+def test_a_search_that_finds_no_shape_says_so():
+    assert not Beta(2.0, 0.1).find_mode(0.1).is_whitened
 
 
 def integral_of_beta(sd):
-    """Integrate from a guess at the SD that no climb has mended."""
-    rng, integrand = np.random.default_rng(1), Beta(0.5, sd)
-    structure = Structure(may_have_modes=False, has_draws=False, integrand=integrand)
-    integrator = Integrator(Drawless([0], 1e3, integrand.values), rng, structure)
-    return integrator.evidence(Effort(0.01, rng))
+    """Integrate from a guess at the SD that no search has mended."""
+    rng = np.random.default_rng(1)
+    return Integrator(Beta(0.5, sd), rng).evidence(Effort(0.01, rng))
 
 
 @pytest.mark.parametrize("sd", [0.08, 1e-3])
