@@ -124,7 +124,7 @@ def test_many_alternatives_have_the_share_of_independent_draws(either, correlati
 def test_a_long_contradicted_order_is_sampled_to_what_quadrature_gives(monkeypatch):
     model = groups(0.05 * np.arange(60))
     exact = first(model, chain(60))
-    monkeypatch.setattr("bih_pymc.probability.independent.quadrature._MOST_STRAIN", 100)
+    monkeypatch.setattr("bih_pymc.probability.independent.quadrature._MOST_JOINT_CONFLICT", 100)
     monkeypatch.setattr("bih_pymc.probability.normal.mixture._COSTLY", np.inf)
     sampled = first(model, chain(60))
     assert "sampling" in sampled.method
