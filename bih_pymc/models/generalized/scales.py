@@ -20,14 +20,14 @@ normal scores are noisy enough to keep the latent error's scale."""
 
 
 def default_sd_priors(
-    other_priors: Sequence[ParameterPrior],
+    others: Sequence[ParameterPrior],
     summary: GeneralizedSummary,
     centre: Array,
     hypotheses: Sequence[Hypothesis],
 ) -> tuple[ParameterPrior, ...]:
-    """Return the priors beside the coefficients, given those coefficients' prior mean."""
+    """Adjust the scale of each half-t prior among the `others`. `centre` is the coefficients' prior mean."""
     first, resolved = len(centre), list[ParameterPrior]()
-    for other in other_priors:
+    for other in others:
         if isinstance(other, HalfT) and isinstance(summary.rows.likelihood, KnownVariances):
             resolved.append(
                 replace(other, scale=max(other.scale, _least_tau_scale(summary, centre)))
@@ -53,7 +53,7 @@ def _for_tests_of_zero(
 ) -> HalfT:
     """Narrow the prior of SDs that an equality tests, to the size of effect that matters in a row.
 
-    Counts near 100,000 have twice the Poisson variance at a dispersion of 0.003. Beside a scale of 1
+    Counts near 100,000 have twice the Poisson variance at a dispersion of 0.003. Under a scale of 1
     that would count as none. The SDs stand among the parameters from `first` on.
     """
     sds = set(range(first, first + other.size))

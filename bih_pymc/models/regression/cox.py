@@ -1,4 +1,14 @@
-"""The partial likelihood of Cox (1972), with Efron's (1977) rule for tied times."""
+"""The partial likelihood of Cox (1972), with Efron's (1977) rule for tied times.
+
+Each event contributes its hazard over the summed hazards of the rows that are still at risk:
+
+1. Sort each stratum's rows from the latest time down, so that every risk set is a leading stretch.
+2. Take the running sum of the hazards in that order.
+3. Of d tied events, the k-th counts a share k / d of their hazards as gone. Its denominator is then a
+   weighted mean of the running sums just before and just after the tie.
+
+The same code runs on NumPy arrays for the solver, and on PyTensor's for the PyMC model.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -25,19 +35,23 @@ from bih_pymc.models.linear.summary import collinear
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
 from bih_pymc.models.regression.links import Derivatives
 
+_TINY = 1e-300
+"""Keeps a denominator positive where all its hazards underflow."""
+
 
 class _RiskSets(NamedTuple):
-    """Each stratum's rows from the latest time down, with events last among equals, and each event's places."""
+    """Where each event's risk set ends among the sorted rows. The arrays in the middle are by event."""
 
     order: NDArray[np.intp]
+    """Each stratum's rows from the latest time down, with events last among equal times."""
     events: NDArray[np.intp]
     """The rows that end in an event, in the user's order."""
     before: NDArray[np.intp]
     """The place in `order` just before the events that are tied with this one, or else 0."""
     last: NDArray[np.intp]
     """The place of the last of them."""
-    of_before: Array
-    of_last: Array
+    before_weights: Array
+    last_weights: Array
     """The weights of the running sums at those two places, in the event's denominator."""
     strata: NDArray[np.intp]
     """The stratum at each place."""
@@ -97,8 +111,8 @@ class Cox(Likelihood):
         ties = np.bincount(last)[last]
         gone = (last - order.argsort()[events]) / ties
         before, strata = last - ties, self.strata[order]
-        of_before = np.where((before >= 0) & (strata[before] == strata[last]), gone, 0.0)
-        return _RiskSets(order, events, before.clip(0), last, of_before, 1 - gone, strata)
+        before_weights = np.where((before >= 0) & (strata[before] == strata[last]), gone, 0.0)
+        return _RiskSets(order, events, before.clip(0), last, before_weights, 1 - gone, strata)
 
     @property
     def given(self) -> Hashable:
@@ -109,7 +123,11 @@ class Cox(Likelihood):
         return tuple(sorted(zip(*totals, strict=True)))
 
     def compared_rows(self, design: Design, names: Sequence[str]) -> Array | None:
-        """Return the rows that share a risk set, with each stratum moved to the common mean."""
+        """Return the design without the differences between strata, which this likelihood ignores.
+
+        It has the rows that share a risk set, with each stratum moved to the common mean. Without
+        strata, the result is None.
+        """
         if not self.strata.any():
             return None
         times = pd.Series(np.where(self.is_event, self.y, np.inf))
@@ -121,8 +139,8 @@ class Cox(Likelihood):
         columns = pd.DataFrame(whole[rows])
         within = (columns - columns.groupby(self.strata[rows]).transform("mean")).to_numpy()
         # The first column stands for the level, which no Cox model has.
-        used = 1 + np.flatnonzero((spreads := whole.std(axis=0))[1:])
-        scores = within[:, used] / spreads[used]
+        used = 1 + np.flatnonzero((sds := whole.std(axis=0))[1:])
+        scores = within[:, used] / sds[used]
         if absorbed := collinear(
             scores.T @ scores / len(scores), [names[k] for k in used.tolist()]
         ):
@@ -143,22 +161,24 @@ class Cox(Likelihood):
     def _denominators(self, risks: Array, library: ModuleType = np) -> Array:
         sets = self._sets
         sums = _running_sums(risks[..., sets.order], sets.strata, library)
-        return sets.of_last * sums[..., sets.last] + sets.of_before * sums[..., sets.before]
+        return (
+            sets.last_weights * sums[..., sets.last] + sets.before_weights * sums[..., sets.before]
+        )
 
     def logp(self, eta: Array, aux_params: Array, library: ModuleType = np) -> Array:
         """Return the log partial likelihood of each event."""
         eta = self._relative(eta, library)
         denominators = self._denominators(library.exp(eta), library)
-        return eta[..., self._sets.events] - library.log(denominators + 1e-300)
+        return eta[..., self._sets.events] - library.log(denominators + _TINY)
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivative by each row's log hazard, and as its curvature its expected events."""
         sets, risks = self._sets, np.exp(self._relative(eta))
         places, count = np.concatenate([sets.last, sets.before]), len(self.y)
         hazards = np.empty_like(risks)
-        for row, sums in zip(hazards, self._denominators(risks) + 1e-300, strict=True):
+        for row, sums in zip(hazards, self._denominators(risks) + _TINY, strict=True):
             jumps = np.bincount(
-                places, np.append(sets.of_last / sums, sets.of_before / sums), count
+                places, np.append(sets.last_weights / sums, sets.before_weights / sums), count
             )
             row[sets.order] = _running_sums(jumps[::-1], sets.strata[::-1])[::-1]
         return Derivatives(self.is_event - risks * hazards, risks * hazards)
@@ -169,8 +189,8 @@ class Cox(Likelihood):
 
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         """Add the times of the events to a PyMC model, each with its partial likelihood."""
-        terms = self.logp(eta, np.empty(0), pt)
-        pm.CustomDist(name, terms, logp=_given, observed=self.y[self._sets.events])
+        logp = self.logp(eta, np.empty(0), pt)
+        pm.CustomDist(name, logp, logp=_given_logp, observed=self.y[self._sets.events])
 
 
 def _running_sums(values: Array, strata: NDArray[np.intp], library: ModuleType = np) -> Array:
@@ -198,5 +218,5 @@ def _scanned(
     return values
 
 
-def _given(value: TensorVariable, terms: TensorVariable) -> TensorVariable:
-    return terms
+def _given_logp(value: TensorVariable, logp: TensorVariable) -> TensorVariable:
+    return logp

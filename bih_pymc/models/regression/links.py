@@ -14,7 +14,7 @@ from bih_pymc.hypotheses import Array
 
 
 class Derivatives(NamedTuple):
-    """The first derivative of a log density, and minus the second."""
+    """The first derivative of a log density, and minus the second, in the shape of its argument."""
 
     score: Array
     curvature: Array
@@ -31,14 +31,16 @@ class Link:
     derivatives: Callable[[Array], Derivatives]
     """The derivatives of `log_cdf`."""
     probability: Callable[[TensorVariable], TensorVariable]
+    """The distribution function, in PyTensor."""
     ordered: type[pm.OrderedLogistic | pm.OrderedProbit]
+    """PyMC's distribution of ordered categories under this link."""
 
 
 def _logistic_log_cdf(x: Array) -> Array:
     logs = np.exp(-x)
     if logs.max(initial=0.0) < math.inf:
         return np.negative(np.log1p(logs, out=logs), out=logs)
-    return special.log_expit(x)  # It takes ten times as long.
+    return special.log_expit(x)  # This never overflows, but takes ten times as long.
 
 
 def _logistic_derivatives(x: Array) -> Derivatives:

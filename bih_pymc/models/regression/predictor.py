@@ -82,7 +82,10 @@ class Predictor:
 
     @cached_property
     def without_level(self) -> "Predictor":
-        """The coefficients as their `differences`, with marginal means that add up to zero."""
+        """The predictor of a Cox model, whose baseline hazard absorbs the level.
+
+        Its coefficients are the `differences`, and its marginal means add up to zero.
+        """
         (first, *others), size = self.variables, self.size
         if size < 2:
             raise DataError("The formula has no term that could change the hazard.")

@@ -1,4 +1,8 @@
-"""The effects of one grouping: their columns, their covariance and their PyMC variables."""
+"""The random effects of one grouping: their columns, their covariance and their PyMC variables.
+
+The covariance is built from an SD for each effect and the partial correlations within each bracket of
+the formula. The SDs have half-t priors, and the correlations of a bracket are LKJ(1).
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -34,7 +38,9 @@ class RandomEffects:
     suffix: str
     """What its variables' names end in, where a model has several groupings."""
     codes: NDArray[np.intp]
+    """The cluster of each row."""
     columns: Array
+    """The centred predictors, of the shape (rows, effects)."""
     predictor_sds: tuple[float, ...]
     """The size of each column, by which its SD's prior is scaled."""
 
@@ -74,7 +80,11 @@ class RandomEffects:
     def cov_factor(
         self, sds: Iterator[Array], partials: Iterator[Array], library: ModuleType
     ) -> Array:
-        """Take this grouping's SDs and partial correlations, and return its covariance's Cholesky factor."""
+        """Return the covariance's Cholesky factor, of the shape (..., effects, effects).
+
+        It takes its own SDs and partial correlations from the iterators. Each partial correlation uses
+        up a part of the SD that is `left` in its row.
+        """
         left = [next(sds) for _ in self.predictor_sds]
         rows = [[0 * left[0] for _ in left] for _ in left]
         for i, j, _ in self.pairs:
@@ -107,7 +117,7 @@ class RandomEffects:
         return sum(u[:, k][codes] * (1 if (z == 1).all() else z) for k, z in enumerate(columns))
 
     def by_row(self, u: Array) -> Array:
-        """Return each row's part, for some draws of the effects as the user has them."""
+        """Return what draws of `u`, of the shape (draws, clusters, effects), add to each row's predictor."""
         return np.einsum("dik,ik->di", u[:, self.codes], self.columns @ self.grouping.centring)
 
 
@@ -120,7 +130,7 @@ def effect_priors(
     sd = sd_variable(
         "sd", Axis(tuple(x for each in random_effects for x in each.grouping.sd_labels))
     )
-    predictor_sds = tuple(spread for each in random_effects for spread in each.predictor_sds)
+    predictor_sds = tuple(x for each in random_effects for x in each.predictor_sds)
     shapes = {
         f"{each.grouping.effects[j]} and {each.grouping.sd_labels[i]}": shape
         for each in random_effects

@@ -100,7 +100,8 @@ def test_each_step_of_a_study_works(name):
         for text in THEORIES.split(";")
     )
     gap = bih.compare({"H1": one, "H2": other}).log_bf.diff().iloc[1]
-    assert gap == pytest.approx(np.log(result.bayes_factor("H2", "H1")), abs=0.25)
+    error = np.linalg.norm([one.mcse, other.mcse, *result.table.mcse_u[["H1", "H2"]]])
+    assert gap == pytest.approx(np.log(result.bayes_factor("H2", "H1")), abs=4 * error)
     constrained = bih.constrain(model, "c > b > a")
     a, b, c = pm.draw(constrained["mu"], 5, random_seed=1, **INTERPRETED).T
     assert ((a < b) & (b < c)).all()
@@ -128,6 +129,7 @@ def test_predictive_criteria_and_loo_take_the_draws():
     model = MODELS["poisson"]()
     criteria = bih.predictive_criteria(model, "c > a; a > c", random_seed=1)
     assert criteria.dic["H1"] < criteria.dic["H2"]
+    # The effective number of parameters varies with the sample, far more than with the draws.
     assert az.loo(bih.sample(model, random_seed=1)).p == pytest.approx(4, abs=1.5)
 
 

@@ -72,6 +72,7 @@ def test_the_default_agrees_with_a_plain_analysis_in_any_unit():
     assert "excludes" not in repr(result)
     fixed = combine_effects(TRIALS.d, TRIALS.se**2)
     mu = bih.sample(model, "tau = 0", random_seed=1).posterior.mu
+    # The tolerance is for the pull of the prior, and not for simulation.
     assert float(mu.mean()) == pytest.approx(fixed.mean_effect_fe, abs=0.2 * fixed.sd_eff_w_fe)
     assert float(mu.std()) == pytest.approx(fixed.sd_eff_w_fe, rel=0.06)
 

@@ -1,0 +1,43 @@
+"""Each likelihood in NumPy, against its own PyMC variable and against differences of itself."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+from bih_pymc.models.regression import likelihoods
+from bih_pymc.models.regression.likelihood import Likelihood
+from bih_pymc.models.regression.links import LINKS
+
+Y, ETA = np.array([0.0, 1, 2, 1, 0, 2]), np.array([[-2.0, 0.3, 1, 4, 0.5, -1]])
+GROUPS = np.arange(6) % 2
+CASES = {
+    "normal": (likelihoods.Gaussian(Y), [0.7]),
+    "normal by group": (likelihoods.Gaussian(Y, groups=GROUPS), [[0.7, 2.0]]),
+    "t": (likelihoods.StudentT(Y), [0.7, 3.0]),
+    "t by group": (likelihoods.StudentT(Y, groups=GROUPS), [[0.7, 2.0], 3.0]),
+    "studies": (likelihoods.KnownVariances(Y, Y + 0.5), [0.7]),
+    "logit": (likelihoods.Bernoulli(Y.clip(0, 1), LINKS["logit"]), []),
+    "binomial probit": (likelihoods.Binomial(Y, LINKS["probit"], Y + GROUPS + 1), []),
+    "ordered": (likelihoods.Cumulative(Y, LINKS["logit"], tuple("abc")), [[0.7]]),
+    "poisson": (likelihoods.Poisson(Y, GROUPS / 2), []),
+    "negative binomial": (likelihoods.NegativeBinomial(Y, GROUPS / 2), [0.7]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_log_density_is_that_of_the_pymc_variable(name):
+    likelihood, values = CASES[name]
+    with pm.Model() as model:
+        likelihood.observe("y", pt.constant(ETA[0]), [pt.constant(np.array(x)) for x in values])
+    aux_params = np.hstack([[], *values])[None]
+    found = likelihood.logp(ETA, aux_params) + likelihood.log_normalizer(aux_params)
+    assert found[0] == pytest.approx(pm.logp(model["y"], likelihood.y).eval(mode="FAST_COMPILE"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_derivatives_are_those_of_central_differences(name):
+    likelihood, values = CASES[name]
+    aux_params = np.hstack([[], *values])[None]
+    expected = Likelihood.score_and_curvature(likelihood, ETA, aux_params)
+    np.testing.assert_allclose(likelihood.score_and_curvature(ETA, aux_params), expected, atol=1e-5)
