@@ -323,6 +323,8 @@ class LogLinear(Likelihood, ABC):
     """The name of the distribution, as a result gives it."""
     dispersion: ClassVar[str] = ""
     """The name of its coefficient of variation, if it has one. That has the prior of a random effect's SD."""
+    pseudo_count: ClassVar[float] = 0.0
+    """What is added to the total of the outcomes, so that the `level` is finite if all are zero."""
 
     offset: Array
 
@@ -346,7 +348,7 @@ class LogLinear(Likelihood, ABC):
 
     @property
     def level(self) -> float:
-        return math.log((self.y.sum() + 0.5) / np.exp(self.offset).sum())
+        return math.log((self.y.sum() + self.pseudo_count) / np.exp(self.offset).sum())
 
     @property
     def shown(self) -> Array:
@@ -361,7 +363,7 @@ class LogLinear(Likelihood, ABC):
 class Poisson(LogLinear):
     """Counts."""
 
-    title, is_log_concave = "Poisson", True
+    title, is_log_concave, pseudo_count = "Poisson", True, 0.5
     read_values = staticmethod(read_counts)
 
     def latent_sd(self, aux_params: Array) -> float:
