@@ -2,6 +2,10 @@
 
 Compiling a model's graph takes tens of seconds the first time. On a batch, NumPy is only a few
 times slower than the compiled loop, and it starts at once.
+
+1. Copy the graph with placeholders for its inputs, and inline its composite operations.
+2. Run one draw, to learn every shape, and fold all that no input moves into constants.
+3. Vectorise the rest over a leading axis of draws, and interpret it node by node.
 """
 
 import math
@@ -14,6 +18,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph import FunctionGraph, node_rewriter, vectorize_graph
 from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import MergeOptimizer, dfs_rewriter
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
@@ -22,6 +27,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from bih_pymc.graphs.operations import Step, is_looped, step_of
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.constants import CACHED_BATCH_SIZE
 
 type Draws = Mapping[Variable, Array]
 """Values of some variables, each with a leading axis of draws."""
@@ -29,9 +35,8 @@ type Tensors = Sequence[pt.TensorVariable]
 type Variables = Collection[Variable]
 type Replacements = Mapping[Variable, Variable]
 
-_MOST_VALUES = 2**16
-"""Larger batches are cut, so that the arrays between steps stay in the processor's cache."""
-
+_MOST_VALUES = 2 * CACHED_BATCH_SIZE
+"""In the widest array of a batch. The others are smaller, so they stay in the processor's cache."""
 _LOOP_WORK = 3_000
 """How many values NumPy computes in the time of one call in a Python loop."""
 
@@ -60,9 +65,9 @@ class _Interpreter:
 
     def __call__(self, inputs: dict[Variable, Array]) -> dict[Variable, Array]:
         values = self._constants | inputs
-        for node, step, spent in self._steps:
+        for node, step, finished in self._steps:
             values.update(zip(node.outputs, step(*[values[v] for v in node.inputs]), strict=True))
-            for variable in spent:  # Fresh memory would cost more than the arithmetic.
+            for variable in finished:  # Fresh memory would cost more than the arithmetic.
                 del values[variable]
         return values
 
@@ -73,8 +78,9 @@ class Batched:
     def __init__(
         self, inputs: Variables, outputs: Variables, givens: Replacements | None = None
     ) -> None:
-        stand_ins = {variable: variable.type() for variable in inputs}
-        memo = {**(givens or {}), **stand_ins}
+        """`givens` replaces further variables by fixed graphs, such as observed ones by their data."""
+        placeholders = {variable: variable.type() for variable in inputs}
+        memo = {**(givens or {}), **placeholders}
         for node in toposort(outputs, blockers=list(memo)):
             clone = node.clone_with_new_inputs([memo.get(v, v) for v in node.inputs])
             for old, new in zip(node.outputs, clone.outputs, strict=True):
@@ -83,7 +89,7 @@ class Batched:
         while any(map(_is_composite, self._graph.apply_nodes)):
             dfs_rewriter(_inline).rewrite(self._graph)
         dfs_rewriter(local_check_parameter_to_ninf_switch).rewrite(self._graph)
-        self._singles = {old: new for old, new in stand_ins.items() if new in self._graph.inputs}
+        self._singles = {old: new for old, new in placeholders.items() if new in self._graph.inputs}
         self._widest = 0
         self.work = 0
         """The number of values computed for each draw, known after the first call."""
@@ -91,7 +97,7 @@ class Batched:
         """What the steps without a batched form add to each draw, in the unit of `work`."""
 
     def __call__(self, draws: Draws, size: int) -> list[Array]:
-        """Return each output for the first `size` draws."""
+        """Return each output for the first `size` draws, in the shape (size, ...)."""
         with np.errstate(all="ignore"):
             if not self._widest:
                 self._vectorize(draws)
@@ -155,8 +161,13 @@ def is_draw(node: Apply | None) -> bool:
     return node is not None and isinstance(node.op, RNGConsumerOp)
 
 
-def _inputs(stand_ins: Replacements, draws: Draws, chosen: int | slice) -> dict[Variable, Array]:
-    return {new: np.asarray(draws[old][chosen], old.dtype) for old, new in stand_ins.items()}
+def core_op(node: Apply) -> Op:
+    """Return a node's operation, or the one that a `Blockwise` applies to each item of its batch."""
+    return getattr(node.op, "core_op", node.op)
+
+
+def _inputs(placeholders: Replacements, draws: Draws, chosen: int | slice) -> dict[Variable, Array]:
+    return {new: np.asarray(draws[old][chosen], old.dtype) for old, new in placeholders.items()}
 
 
 def _is_composite(node: Apply) -> bool:

@@ -17,7 +17,7 @@ from pytensor.graph import graph_replace
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.graphs.batches import Draws
-from bih_pymc.graphs.forms import LOCATION_SCALE
+from bih_pymc.graphs.forms import LOCATION_SCALE, distribution_name
 from bih_pymc.graphs.supports import is_angle
 from bih_pymc.graphs.view import View, shape_of
 
@@ -27,13 +27,14 @@ type DrawFunction = Callable[[np.random.Generator, int], Draws]
 _TRANSFORMS = dict.fromkeys(LOCATION_SCALE, type(None)) | {"lognormal": LogTransform}
 """Distributions whose last two parameters are a location and a scale, under this transform."""
 _PILOT_DRAWS = 1000
+"""They give each effect's variance to about 5%, which is plenty for a guess."""
 
 
 class Centring(NamedTuple):
-    """The centre and the spread of a variable as a sampler holds it, as graphs of its parents."""
+    """The location and the scale of a variable as a sampler holds it, as graphs of its parents."""
 
     centre: TensorVariable
-    spread: TensorVariable
+    scale: TensorVariable
 
 
 class Reparameterisation:
@@ -56,7 +57,7 @@ class Reparameterisation:
         if (mean := self._directions.get(variable)) is not None:
             return mean + (variable - mean + np.pi) % (2 * np.pi) - np.pi
         value, centring = self._view.on_sampler_scale(variable), self._centrings.get(variable)
-        return (value - centring.centre) / centring.spread if centring else value
+        return (value - centring.centre) / centring.scale if centring else value
 
     def backward(self, values: dict[TensorVariable, TensorVariable]) -> TensorVariable:
         """Replace each value variable's coordinates by its value, and return the log Jacobian."""
@@ -64,10 +65,10 @@ class Reparameterisation:
         for variable, centring in self._centrings.items():  # Parents come first.
             value = model.rvs_to_values[variable]
             in_values = model.replace_rvs_by_values(list(centring))
-            centre, spread = graph_replace(in_values, values, strict=False)
-            moved = centre + spread * values[value]
+            centre, scale = graph_replace(in_values, values, strict=False)
+            moved = centre + scale * values[value]
             values[value] = value.type.filter_variable(moved.astype(value.dtype))
-            log_jacobian += pt.log(pt.broadcast_to(spread, values[value].shape)).sum()
+            log_jacobian += pt.log(pt.broadcast_to(scale, values[value].shape)).sum()
         # An angle's density repeats itself, and one turn is all of it.
         for variable, mean in self._directions.items():
             is_within = pt.abs(values[model.rvs_to_values[variable]] - mean) <= np.pi
@@ -78,7 +79,7 @@ class Reparameterisation:
 def _is_centred(view: View, variable: TensorVariable) -> bool:
     """Return whether a variable is drawn with a scale that is itself a parameter."""
     node, transform = variable.owner, view.model.rvs_to_transforms[variable]
-    has_scale = _TRANSFORMS.get(getattr(node.op, "name", "")) is type(transform)
+    has_scale = _TRANSFORMS.get(distribution_name(node)) is type(transform)
     return has_scale and bool(view.sources(node.op.dist_params(node)[-1:]))
 
 
@@ -92,8 +93,8 @@ def _centring(view: View, variable: TensorVariable, draws: Draws) -> Centring:
         precision = np.nan_to_num(1 / values.var(axis=0) - prior, posinf=0).clip(0)
         information = values.mean(axis=0) * (precision + prior) - locations.mean(axis=0) * prior
     information = np.where(precision > 0, information, 0)
-    kept = 1 / (1 + precision * scale**2)
-    return Centring(kept * (location + information * scale**2), scale * pt.sqrt(kept))
+    shrinkage = 1 / (1 + precision * scale**2)
+    return Centring(shrinkage * (location + information * scale**2), scale * pt.sqrt(shrinkage))
 
 
 def _is_covariance_factor(view: View, variable: TensorVariable) -> bool:

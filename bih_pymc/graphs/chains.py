@@ -1,4 +1,4 @@
-"""Run chains, and read them."""
+"""Run MCMC chains with `Sampler`, and read stored ones as the `Chains` of a model."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrator import Integrator
 
 BURN_IN = 100
-"""The sweeps that a Gibbs sampler discards."""
+"""The sweeps that a Gibbs sampler discards. The conjugate ones forget their start within a few."""
 _INTERRUPTED_IN_TUNING = "Not enough samples to build a trace"
 
 
@@ -75,7 +75,7 @@ class Sampler:
         first = self._sampled(model, self.options, starts)
         checks = Diagnostics.of(first, names, self.has_hard_boundary)
         is_doubtful = checks.faults or (checks.divergences and not self.has_hard_boundary)
-        if self.draws < 250 or not is_doubtful:
+        if self.draws < 250 or not is_doubtful:  # Shorter chains fail the checks by length alone.
             return first
         if not checks.chains_disagree:
             return self._sampled(model, more_careful(self.options), starts)
@@ -251,7 +251,7 @@ class Chains:
             raise ModelError("The draws of a constrained parameter hold NaN or infinite values.")
         return dict(zip(positions, named.T.reshape(-1, *self.shape), strict=True))
 
-    def spread(self, rng: np.random.Generator, size: int) -> Draws:
+    def spaced_draws(self, rng: np.random.Generator, size: int) -> Draws:
         """Return draws evenly spread along the chains, so that distant ones are independent."""
         return self.at(spaced_indices(self.size, size, rng))
 
@@ -267,7 +267,7 @@ class Chains:
     def density(self, positions: Sequence[int]) -> Density | None:
         """Return the density that the chains were drawn from, if it has a gradient."""
         terms = [*self.variables, *self.terms]
-        return differentiable(self.view, self.variables, terms, self.spread, positions)
+        return differentiable(self.view, self.variables, terms, self.spaced_draws, positions)
 
     def sampled(self, positions: Sequence[int], rng: np.random.Generator) -> Sampled:
         """Return the distribution of some parameters."""

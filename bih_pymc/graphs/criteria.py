@@ -21,6 +21,7 @@ from bih_pymc.graphs.trees import dataset
 from bih_pymc.hypotheses import Array
 
 _BATCHES = 20
+"""Batch means: enough to give an error within a sixth, and each long against autocorrelation."""
 
 
 def _batches(size: int) -> list[slice]:
@@ -29,7 +30,7 @@ def _batches(size: int) -> list[slice]:
 
 
 class Replicated(NamedTuple):
-    """Some named numbers, and the same from each of several like shares of their simulation.
+    """Some named statistics of all draws, and the same statistics of each batch of the draws.
 
     The standard error of the replicates' mean is that of the values. Exact values have no replicates.
     """

@@ -14,10 +14,13 @@ import xarray as xr
 from bih_pymc.errors import ModelError
 
 _MOST_CHECKED = 100
-"""Elements of each variable, evenly spread."""
-_DOUBTFUL_R_HAT, _WORST_R_HAT = 1.01, 1.05
-_DOUBTFUL_SIZE, _LEAST_SIZE = 400, 100
+"""Evenly spaced elements of each variable. Thousands of effects would take longer than sampling."""
+_DOUBTFUL_R_HAT, _DOUBTFUL_SIZE = 1.01, 400
+"""The limits that Vehtari et al. recommend. Past them a result carries a warning."""
+_WORST_R_HAT, _LEAST_SIZE = 1.05, 100
+"""Past these looser ones the Monte Carlo error itself is unreliable, and the chains are refused."""
 _MOST_DIVERGENT = 0.02
+"""A few divergences are common in hierarchies. A larger share suggests a region that is left out."""
 _STEP_PREFIX = re.compile(r"^sampler_\d+__")
 """A `ZarrTrace` keeps the statistics of each step method apart by this."""
 
@@ -69,7 +72,6 @@ class Diagnostics:
 
     @property
     def chains_disagree(self) -> bool:
-        """Whether R-hat is too large."""
         return self.r_hat[0] > _WORST_R_HAT
 
     @property

@@ -1,6 +1,9 @@
-"""Tell from a graph whether a form that holds at a few points holds everywhere.
+"""Classify a graph's operations, to tell whether a function that is linear at a few points always is.
 
-Sums, products, powers and logarithms have no kink, hard boundary or plateau for such points to miss.
+The package recognises a linear map or a normal density by probing it at random points. That proves
+the form only if the graph is algebraic: sums, products, powers and logarithms have no kink, hard
+boundary or plateau for the probes to miss. In each test below, `outputs` are taken as functions of
+`variables`, and the graph is not followed past `stops`.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,14 +23,21 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.sort import SortOp
 from pytensor.tensor.special import LogSoftmax, Softmax
 
-from bih_pymc.graphs.batches import Variables, is_draw
+from bih_pymc.graphs.batches import Variables, core_op, is_draw
 from bih_pymc.hypotheses import Array
 
 LOCATION_SCALE = ("normal", "t", "laplace", "logistic", "cauchy")
 """Distributions on the real line whose last two parameters are a location and a scale."""
-_CURVES = (scalar.Reciprocal, scalar.Pow, scalar.Sqrt, scalar.Log, scalar.Log1p)
+_POWERS_AND_LOGS = (scalar.Reciprocal, scalar.Pow, scalar.Sqrt, scalar.Log, scalar.Log1p)
 _ARITHMETIC = (scalar.Add, scalar.Sub, scalar.Neg, scalar.Mul, scalar.TrueDiv, scalar.Sqr)
-_ALGEBRA = (*_ARITHMETIC, *_CURVES, scalar.Cast, scalar.Second, scalar.Identity, scalar.Switch)
+_ALGEBRA = (
+    *_ARITHMETIC,
+    *_POWERS_AND_LOGS,
+    scalar.Cast,
+    scalar.Second,
+    scalar.Identity,
+    scalar.Switch,
+)
 _LINKS = (scalar.Exp, scalar.Expm1, scalar.Sigmoid, scalar.Softplus, scalar.Tanh)
 _EXPONENTIAL_FAMILIES = {
     *("normal", "halfnormal", "lognormal", "multivariate_normal", "exponential", "gamma"),
@@ -39,22 +49,22 @@ _PLAIN_BETWEEN_BOUNDS = {"uniform", "flat", "half_flat", "truncated_normal", "pa
 
 def is_algebraic(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs follow from some variables without a branch or a saturation."""
-    return all(is_algebraic_step(node) for node, _ in _moved_nodes(outputs, variables, stops))
+    return all(is_algebraic_step(node) for node, _ in _dependent_nodes(outputs, variables, stops))
 
 
 def is_polynomial(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs are sums and products of some variables, with no local bump."""
     return all(
         is_algebraic_step(node)
-        and not is_curve(node)
-        and not (does(node, scalar.TrueDiv) and node.inputs[1] in moved)
-        for node, moved in _moved_nodes(outputs, variables, stops)
+        and not is_power_or_log(node)
+        and not (does(node, scalar.TrueDiv) and node.inputs[1] in dependent)
+        for node, dependent in _dependent_nodes(outputs, variables, stops)
     )
 
 
 def is_smooth(outputs: Variables, variables: Variables, stops: Variables) -> bool:
     """Return whether some outputs follow from some variables by algebra and link functions."""
-    nodes = _moved_nodes(outputs, variables, stops)
+    nodes = _dependent_nodes(outputs, variables, stops)
     return all(is_algebraic_step(node) or is_link(node) for node, _ in nodes)
 
 
@@ -68,7 +78,7 @@ class AffineFit(NamedTuple):
 
 
 def affine_fit(function: Callable[[Array], Array], probes: Array) -> AffineFit:
-    """Read an affine map off a function of rows, at zero and at the unit vectors."""
+    """Read an affine map off a function of rows, at zero and at the unit vectors. `probes` is (n, d)."""
     size = probes.shape[1]
     values = function(np.vstack([np.zeros(size), np.eye(size), probes]))
     with np.errstate(invalid="ignore"):
@@ -76,18 +86,18 @@ def affine_fit(function: Callable[[Array], Array], probes: Array) -> AffineFit:
         return AffineFit(offset, matrix, offset + probes @ matrix.T, values[size + 1 :])
 
 
-def _moved_nodes(
+def _dependent_nodes(
     outputs: Variables, variables: Variables, stops: Variables
 ) -> Iterator[tuple[Apply, set[Variable]]]:
-    """Yield each step that depends on the variables' values, with all that does so far."""
-    moved, nodes = set(variables), list(toposort(outputs, blockers=[*stops, *variables]))
+    """Yield each node that depends on the variables' values, with the set of results that do so far."""
+    dependent, nodes = set(variables), list(toposort(outputs, blockers=[*stops, *variables]))
     harmless = {guard for node in nodes for guard in _precision_guards(node)}
     for node in nodes:
-        if moved.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
+        if dependent.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
             continue
         if node not in harmless:
-            yield node, moved
-        moved.update(node.outputs)
+            yield node, dependent
+        dependent.update(node.outputs)
 
 
 def _precision_guards(node: Apply) -> tuple[Apply, ...]:
@@ -103,9 +113,14 @@ def _precision_guards(node: Apply) -> tuple[Apply, ...]:
     return (size.owner, sign) if is_guard else ()
 
 
-def is_curve(node: Apply) -> bool:
+def distribution_name(node: Apply) -> str:
+    """Return PyTensor's name of the distribution that a node draws from, such as "normal"."""
+    return str(getattr(node.op, "name", ""))
+
+
+def is_power_or_log(node: Apply) -> bool:
     """Return whether an operation is a power or a logarithm."""
-    return does(node, _CURVES)
+    return does(node, _POWERS_AND_LOGS)
 
 
 def is_link(node: Apply) -> bool:
@@ -120,7 +135,7 @@ def does(node: Apply | None, kind: type | tuple[type, ...]) -> bool:
 
 def is_algebraic_step(node: Apply) -> bool:
     """Return whether an operation is arithmetic, a rearrangement or a draw of an exponential family."""
-    op = getattr(node.op, "core_op", node.op)
+    op = core_op(node)
     if isinstance(op, RNGConsumerOp):
         return _is_draw_from(node, _EXPONENTIAL_FAMILIES)
     if isinstance(op, SortOp | Softmax | LogSoftmax):
@@ -135,7 +150,7 @@ def is_algebraic_step(node: Apply) -> bool:
 def _is_draw_from(node: Apply, names: set[str]) -> bool:
     """Return whether a draw is from one of some distributions, or is a sum of normal ones."""
     is_normal_sum = isinstance(node.op, RandomWalkRV | AutoRegressiveRV | ZeroSumNormalRV)
-    return is_normal_sum or getattr(node.op, "name", "") in names
+    return is_normal_sum or distribution_name(node) in names
 
 
 def has_algebraic_density(model: pm.Model, variables: Variables, terms: Variables) -> bool:

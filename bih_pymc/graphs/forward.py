@@ -1,4 +1,8 @@
-"""Draws from a model's prior, a whole batch at a time."""
+"""Draws from a model's prior by ancestral sampling, a whole batch at a time.
+
+Each variable takes the quickest way that is safe for it: NumPy's generator on a batch of its
+parameters; PyMC's own graph, resized; or else a loop over single draws.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -34,9 +38,9 @@ def require_whole(variable: TensorVariable) -> None:
         )
 
 
-def _categories(rng: np.random.Generator, chances: Array, size: tuple[int, ...]) -> Array:
+def _categories(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> Array:
     """Draw categories all at once; PyTensor would loop over them in Python."""
-    return np.asarray((chances[..., :-1].cumsum(axis=-1) < rng.random((*size, 1))).sum(axis=-1))
+    return np.asarray((p[..., :-1].cumsum(axis=-1) < rng.random((*size, 1))).sum(axis=-1))
 
 
 class Forward:
@@ -46,22 +50,22 @@ class Forward:
         self.view, self.variables = view, variables
         self.shapes = {variable: shape_of(variable) for variable in variables}
         self.cost = float(sum(np.prod(shape) for shape in self.shapes.values()))
-        self._settings: dict[TensorVariable, Batched] = {}
+        self._dist_params: dict[TensorVariable, Batched] = {}
         self._drawers: dict[TensorVariable, Drawer] = {}
 
-    def settings(self, variable: TensorVariable, draws: Draws, size: int) -> list[Array]:
+    def dist_params(self, variable: TensorVariable, draws: Draws, size: int) -> list[Array]:
         """Return the parameters of a variable's distribution, for each draw of its parents."""
         node = variable.owner
-        if variable not in self._settings:
-            self._settings[variable] = self.view.batched(node.op.dist_params(node))
-        return self._settings[variable](draws, size if self.parents(variable) else 1)
+        if variable not in self._dist_params:
+            self._dist_params[variable] = self.view.batched(node.op.dist_params(node))
+        return self._dist_params[variable](draws, size if self.parents(variable) else 1)
 
     def parents(self, variable: TensorVariable) -> list[TensorVariable]:
         """Return the free variables on which a variable's prior depends."""
         return self.view.sources(variable.owner.inputs)
 
     def draw(self, rng: np.random.Generator, size: int, fixed: Draws | None = None) -> Draws:
-        """Draw all the variables, but for those that are held fixed."""
+        """Draw all the variables, each in the shape (size, ...), but for those that are held `fixed`."""
         draws = dict(fixed or {})
         for variable in (v for v in self.variables if v not in draws):
             try:
@@ -97,14 +101,14 @@ class Forward:
         batch = shape[: len(shape) - (op.ndim_supp or 0)]
         try:
             if isinstance(op, RandomVariable):
-                self.settings(variable, draws, 1)
+                self.dist_params(variable, draws, 1)
                 if isinstance(op, CustomDistRV):
                     return self._singly(variable, batch)
                 sample: Callable[..., Array] = (
                     _categories if isinstance(op, CategoricalRV) else op.rng_fn
                 )
                 return lambda rng, draws, size: sample(
-                    rng, *self.settings(variable, draws, size), (size, *batch)
+                    rng, *self.dist_params(variable, draws, size), (size, *batch)
                 )
             # Resized, all draws would share their parents' values, and a user's graph might take
             # the axis of the draws for one of its own.
@@ -132,8 +136,8 @@ class Forward:
         self.cost += _LOOP_COST
 
         def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:
-            settings = self.settings(variable, draws, size)
-            rows = ([x[k % len(x)] for x in settings] for k in range(size))
+            dist_params = self.dist_params(variable, draws, size)
+            rows = ([x[k % len(x)] for x in dist_params] for k in range(size))
             return np.array([op.rng_fn(rng, *row, wanted) for row in rows])
 
         return draw

@@ -1,4 +1,9 @@
-"""Tell from a graph which variables are a hierarchy's effects, and whether it may have several modes."""
+"""Tell from a graph which variables are a hierarchy's effects, and whether it may have several modes.
+
+One pass notes the free variables behind each input of each operation. Every answer is then a rule
+on products, powers and distributions. A variable is *signed* if no transform keeps it positive or
+bounded. The answers guide importance sampling, and where the graph is unclear they assume the worst.
+"""
 
 import math
 from itertools import combinations, product
@@ -10,12 +15,16 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i
 
-from bih_pymc.graphs.batches import Tensors, is_draw
-from bih_pymc.graphs.forms import LOCATION_SCALE, does, is_algebraic_step, is_curve, is_link
+from bih_pymc.graphs import forms
+from bih_pymc.graphs.batches import Tensors, core_op, is_draw
+from bih_pymc.graphs.forms import distribution_name, does, is_algebraic_step, is_link
 from bih_pymc.graphs.view import View, shape_of
 
-_FEWEST_EFFECTS, _MANY = 3, 50
-_LOCATION_SCALE = {*LOCATION_SCALE, "lognormal", "multivariate_normal"}
+_FEWEST_EFFECTS = 3
+"""A shorter vector is cheaper to keep among the other parameters than to integrate out."""
+_MANY = 50
+"""A longer vector counts as effects whatever its prior, since a dense proposal for it would be poor."""
+_LOCATION_SCALE = {*forms.LOCATION_SCALE, "lognormal", "multivariate_normal"}
 _SCALE_PRIORS = {"halfcauchy", "halfstudentt", "uniform", "lkjcorr"}
 
 
@@ -77,13 +86,13 @@ class Layout:
             if is_draw(node):
                 is_plain = is_algebraic_step(node) or self._is_usual_scale(node)
                 # A spread such as `exp(log_sd)` is no coordinate that a profile could follow.
-                is_plain &= not (getattr(node.op, "name", "") in _LOCATION_SCALE and signed[-1])
+                is_plain &= not (distribution_name(node) in _LOCATION_SCALE and signed[-1])
             elif is_link(node):
                 is_plain = not is_linked
             else:
                 is_plain = is_algebraic_step(node) and not (
                     (is_linked and sum(map(bool, inputs)) > 1)
-                    or (is_curve(node) and any(signed))
+                    or (forms.is_power_or_log(node) and any(signed))
                     or (_is_product(node) and sum(signed) > 1)
                     or (does(node, scalar.TrueDiv) and signed[1])
                 )
@@ -97,14 +106,14 @@ class Layout:
         """Return whether a draw is from a usual prior of scales or correlations, with one mode."""
         transform = self._view.model.rvs_to_transforms.get(node.outputs[-1])
         is_factor = isinstance(transform, CholeskyCovPacked)
-        return is_factor or getattr(node.op, "name", "") in _SCALE_PRIORS
+        return is_factor or distribution_name(node) in _SCALE_PRIORS
 
     def scales(self) -> set[Variable]:
         """Return the positive variables that set the spread of a normal term, or multiply effects."""
         scales = set[Variable]()
         for node, inputs in self._steps.items():
             sources = set().union(*inputs)
-            if getattr(node.op, "name", "") in _LOCATION_SCALE:
+            if distribution_name(node) in _LOCATION_SCALE:
                 scales |= inputs[-1]
             elif _is_product(node) and sum(map(bool, inputs)) > 1 and sources & self._signed:
                 scales |= sources
@@ -112,8 +121,7 @@ class Layout:
 
 
 def _is_product(node: Apply) -> bool:
-    is_dot = isinstance(getattr(node.op, "core_op", node.op), Dot)
-    return is_dot or does(node, (scalar.Mul, scalar.TrueDiv))
+    return isinstance(core_op(node), Dot) or does(node, (scalar.Mul, scalar.TrueDiv))
 
 
 def is_log_concave(view: View, terms: Tensors) -> bool:

@@ -21,6 +21,7 @@ type Step = Callable[..., Sequence[Any]]
 # PyTensor has no NumPy form of these, and would loop over their elements in Python.
 _UFUNCS: dict[type, Callable[..., Any]] = {
     scalar.Softplus: lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    # Each form keeps its digits on one side of log(1/2).
     scalar.Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     scalar.Second: lambda like, value: np.broadcast_to(value, np.broadcast(like, value).shape),
     scalar.Identity: lambda x: x,

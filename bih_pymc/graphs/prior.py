@@ -1,4 +1,11 @@
-"""The prior of any model, read from its graph."""
+"""The prior of any model, read from its graph.
+
+1. `PriorDraws` finds the free variables behind a hypothesis, and the Potentials and transforms that
+   reweight them. It draws from their prior by rejection.
+2. If too few draws would be kept, chains are run on the prior, and it is treated as a posterior is.
+3. Otherwise a mass is exact where `recognition.py` knows the prior, else counted, and else found by
+   importance sampling.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,7 +13,6 @@ from functools import cached_property, partial
 
 import numpy as np
 import pytensor.tensor as pt
-import xarray as xr
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
@@ -24,18 +30,22 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.counting import counted_mass, require_no_ties, uncountable_error
-from bih_pymc.probability.draws import Sampled
-from bih_pymc.probability.estimate import Effort, Estimate, Mass
+from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.singularities import unsettled_error
 
 _ROLES = ("prior", "likelihood")
 _PROBES = 2_000
-_WEIGHED = 200_000
+"""Enough draws to show a tie, an overflow or a restriction that affects a few in a thousand."""
+_MANY_DRAWS = 200_000
+"""For the largest weight, and for quantiles of 1 in 10,000, which then have 20 draws beyond them."""
 _LEAST_ACCEPTED = 2e-3
+"""Below this rate, a draw by rejection costs more than one by NUTS."""
 _MOST_LOST = 1e-3
-_BATCH = 2**21
+"""So small a share of undefined draws moves a counted mass by less than its usual error."""
+_ALL = Mass(Estimate(0.0))
 
 
 def prior_potentials(view: View, potentials: Mapping[str, str] | None) -> list[TensorVariable]:
@@ -72,11 +82,11 @@ class PriorDraws:
     """
 
     def __init__(self, view: View, quantities: Tensors, potentials: Tensors) -> None:
-        suspects = [*potentials, *(v for v in view.model.free_RVs if may_restrict(view.model, v))]
+        candidates = [*potentials, *(v for v in view.model.free_RVs if may_restrict(view.model, v))]
         self.view, self._factors = view, list[TensorVariable]()
         while True:
             self.variables = view.sources([*quantities, *self._factors])
-            joined = [v for v in suspects if set(view.sources([v])) & set(self.variables)]
+            joined = [v for v in candidates if set(view.sources([v])) & set(self.variables)]
             if joined == self._factors:
                 break
             self._factors = joined
@@ -98,7 +108,7 @@ class PriorDraws:
         if not self._factors:
             return np.zeros(1)
         rng = np.random.default_rng(0)
-        for size in (_PROBES, int(min(_WEIGHED, 10 * _BATCH / self.forward.cost))):
+        for size in (_PROBES, int(min(_MANY_DRAWS, 20 * BATCH_SIZE / self.forward.cost))):
             log_weights = self._log_weights(self.forward.draw(rng, size), size)
             if not self.potentials and not log_weights.any():
                 break
@@ -123,22 +133,24 @@ class PriorDraws:
     def draw(self, rng: np.random.Generator, size: int) -> Draws:
         """Draw independently from the prior, by rejection if it has weights."""
         if self.is_plain:
-            return self._sound(rng, size)
+            return self._checked_draws(rng, size)
         parts: list[Draws] = []
         while (lacking := size - sum(len(part[self.variables[0]]) for part in parts)) > 0:
-            count = int(min(1.2 * lacking / self.acceptance, _BATCH / self.forward.cost)) + 10
-            draws = self._sound(rng, count)
+            count = (
+                int(min(1.2 * lacking / self.acceptance, 2 * BATCH_SIZE / self.forward.cost)) + 10
+            )
+            draws = self._checked_draws(rng, count)
             kept = self._log_weights(draws, count) > self._probe.max() - rng.exponential(size=count)
             parts.append({variable: values[kept] for variable, values in draws.items()})
         return {v: np.concatenate([part[v] for part in parts])[:size] for v in self.variables}
 
-    def _sound(self, rng: np.random.Generator, size: int) -> Draws:
+    def _checked_draws(self, rng: np.random.Generator, size: int) -> Draws:
         draws = self.forward.draw(rng, size)
         for variable, values in draws.items():
             _require_numbers(np.isnan(values), repr(variable.name))
         return draws
 
-    def sampled(self, sampler: Sampler) -> xr.DataTree:
+    def chains(self, sampler: Sampler) -> Chains:
         """Run chains on the prior, where too few forward draws would be kept."""
         names = [v.name for v in (*self.variables, *self.potentials)]
         sampler = replace(sampler, has_hard_boundary=self.has_hard_boundary)
@@ -150,22 +162,22 @@ class PriorDraws:
                 f"sampled: {', and '.join(faults)}. If that is a constraint, leave it out of the "
                 "model and state it as a hypothesis."
             )
-        return idata
+        return Chains(self.view, idata, self.variables, self.potentials)
 
 
 class GraphPrior:
-    """The prior of the parameters that some hypotheses name."""
+    """The prior of the parameters that some hypotheses name, as a `Distribution`."""
 
     def __init__(
         self, view: View, hypotheses: Sequence[Hypothesis], potentials: Tensors, sampler: Sampler
     ) -> None:
         self._view, self._potentials, self._sampler = view, potentials, sampler
         self._positions = named_positions(hypotheses)
-        self._parts: dict[tuple[str, ...], _Part] = {}
+        self._parts: dict[tuple[str, ...], Distribution] = {}
 
-    def part(self, hypothesis: Hypothesis) -> "_Part":
+    def part(self, hypothesis: Hypothesis) -> Distribution:
         """Return the prior of the variables that one hypothesis names."""
-        locate = self._view.parameters.locate
+        locate, sampler = self._view.parameters.locate, self._sampler
         names = tuple(locate(hypothesis.parameters))
         if names not in self._parts:
             positions = [p for p in self._positions if next(iter(locate([p]))) in names]
@@ -176,35 +188,32 @@ class GraphPrior:
                     "A Bayes factor needs the unconstrained model and its own chains."
                 )
             source.forward.draw(np.random.default_rng(0), 1)  # This refuses an improper prior.
-            self._parts[names] = _Part(source, positions, self._sampler)
+            if source.acceptance >= _LEAST_ACCEPTED:
+                self._parts[names] = _ForwardPrior(source, positions, sampler.rng)
+            else:
+                self._parts[names] = source.chains(sampler).sampled(positions, sampler.rng)
         return self._parts[names]
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass of a hypothesis by the best route."""
         return self.part(hypothesis).mass(hypothesis, effort) if hypothesis.parameters else _ALL
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count prior draws."""
         return self.part(hypothesis).count(hypothesis, effort) if hypothesis.parameters else _ALL
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw from the prior."""
         return self.part(hypothesis).draw(hypothesis, rng, size)
 
 
-_ALL = Mass(Estimate(0.0))
+class _ForwardPrior:
+    """The prior of some parameters, of which rejection keeps enough forward draws."""
 
-
-class _Part:
-    def __init__(self, source: PriorDraws, positions: list[int], sampler: Sampler) -> None:
-        self.source, self.positions, self.sampler = source, positions, sampler
+    def __init__(self, source: PriorDraws, positions: list[int], rng: np.random.Generator) -> None:
+        self.source, self.positions, self._rng = source, positions, rng
         self.view = source.view
         self.exact = Recognition(source.forward, positions)
         self._named = self.view.batched([self.view.vector(positions)])
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        if self._chains:
-            return self._chains.mass(hypothesis, effort)
         local = hypothesis.renumbered(self.positions)
 
         def integrator() -> Integrator | None:
@@ -224,8 +233,6 @@ class _Part:
         )
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        if self._chains:
-            return self._chains.count(hypothesis, effort)
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
         draw = partial(self.draw, hypothesis, effort.rng)
@@ -234,8 +241,6 @@ class _Part:
         return counted_mass(draw, hypothesis, effort.precision, cost)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        if self._chains:
-            return self._chains.draw(hypothesis, rng, size)
         (named,) = self._named(self.source.draw(rng, size), size)
         values = dict(zip(self.positions, named.T, strict=True))
         columns = np.column_stack([values[position] for position in hypothesis.parameters])
@@ -249,15 +254,7 @@ class _Part:
         source = self.source
         terms = [*source.variables, *source.potentials]
         density = differentiable(self.view, source.variables, terms, source.draw, self.positions)
-        return density.integrator(self.sampler.rng, are_draws_independent=True) if density else None
-
-    @cached_property
-    def _chains(self) -> Sampled | None:
-        if self.source.acceptance >= _LEAST_ACCEPTED:
-            return None
-        source, idata = self.source, self.source.sampled(self.sampler)
-        chains = Chains(self.view, idata, source.variables, source.potentials)
-        return chains.sampled(self.positions, self.sampler.rng)
+        return density.integrator(self._rng, are_draws_independent=True) if density else None
 
     def _require_finite(self, hypothesis: Hypothesis) -> None:
         """Refuse an equality whose density is infinite because a scale can vanish.
@@ -272,20 +269,21 @@ class _Part:
             if scale.name in named or support is None or np.any(support.lower) or support.total:
                 continue
             above = Forward(self.view, self.view.sources([scale]))
-            size = int(min(_WEIGHED, _BATCH / above.cost))
+            size = int(min(_MANY_DRAWS, 2 * BATCH_SIZE / above.cost))
             ranked = np.sort(above.draw(rng, size)[scale], axis=0)
             for ends in ((size // 100, size // 10_000), (-size // 100, -size // 10_000)):
-                heights = []
+                log_densities = []
                 for end in ends:
                     fixed = {scale: np.broadcast_to(ranked[end], (_PROBES, *ranked.shape[1:]))}
                     (values,) = self._named(forward.draw(rng, _PROBES, fixed), _PROBES)
                     slacks = [tie.evaluate(dict(enumerate(values.T))) for tie in hypothesis.ties]
-                    heights.append(_log_height(slacks))
-                if heights[1] - heights[0] > 0.8 * np.log(100):
+                    log_densities.append(_log_density_at_zero(slacks))
+                # A density that grows nearly as fast as the quantile's share falls has no mean.
+                if log_densities[1] - log_densities[0] > 0.8 * np.log(100):
                     raise unsettled_error(hypothesis, f" under the prior of {scale.name!r}")
 
 
-def _log_height(slacks: list[Array]) -> float:
+def _log_density_at_zero(slacks: list[Array]) -> float:
     """Return the rough log density of some draws at zero, up to a constant."""
     low, middle, high = np.nanquantile(slacks, [0.16, 0.5, 0.84], axis=1)
     spread = np.maximum((high - low) / 2, 1e-150)

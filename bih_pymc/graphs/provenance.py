@@ -1,4 +1,10 @@
-"""Check that the user's chains were drawn from the model as it now stands."""
+"""Check that the user's chains were drawn from the model as it now stands.
+
+1. Any data that are stored with the chains must be the model's.
+2. The log density that the sampler recorded must be the model's, up to a constant.
+3. Where none was recorded, a Metropolis step under the model's density must leave the draws'
+   distribution as it is.
+"""
 
 import numpy as np
 import pymc as pm
@@ -17,9 +23,11 @@ from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.resampling import spaced_indices
 
 _CHECKED_DRAWS = 7
+"""Another density shows at almost any draw. The median of a few is safe from one that is rounded."""
 _MOVED_DRAWS = 4_000
-_MOST_FLOW = 6.0
-"""In standard errors."""
+"""All of PyMC's default chains. Longer ones are thinned, to bound the time."""
+_MOST_Z = 6.0
+"""In standard errors. So large a z does not occur by chance, even among thousands of tested means."""
 
 
 def require_provenance(chains: Chains) -> None:
@@ -76,9 +84,9 @@ def require_same_density(chains: Chains, recorded: Array) -> None:
     inputs = dict(zip(model.value_vars, points, strict=True))
     (logp,) = Batched(model.value_vars, [model.logp()]).few(inputs, _CHECKED_DRAWS)
     # Some samplers record the energy, which has the opposite sign.
-    gaps = logp + np.array([[-1], [1]]) * recorded[chosen]
-    spreads = np.median(np.abs(gaps - np.median(gaps, axis=1)[:, None]), axis=1)
-    if spreads.min() > 1e-3 + 1e-6 * np.abs(logp).max():
+    differences = logp + np.array([[-1], [1]]) * recorded[chosen]
+    deviations = np.median(np.abs(differences - np.median(differences, axis=1)[:, None]), axis=1)
+    if deviations.min() > 1e-3 + 1e-6 * np.abs(logp).max():
         raise foreign("their log density differs from the model's")
 
 
@@ -93,7 +101,7 @@ def _require_same_energy(chains: Chains, chosen: NDArray[np.intp], logp: Array, 
     is_usual = {"nstep_in", OTHER_STEP}.isdisjoint(stats) and others <= len(discrete)
     if energy is not None and is_usual and discrete:
         excess = energy[chosen] + logp - size / 2
-        if abs(excess.mean()) > _MOST_FLOW * excess.std() / effective_size(excess[None]) ** 0.5:
+        if abs(excess.mean()) > _MOST_Z * excess.std() / effective_size(excess[None]) ** 0.5:
             raise foreign("their log density differs from the model's")
 
 
@@ -130,9 +138,11 @@ def require_balance(chains: Chains) -> None:
         start, *ends = (np.tanh((x - middle) / (high - low)) for x in (before, *moved))
         accepted = (np.exp(np.minimum(after[:, :1] - before[:, :1], 0)) for after in moved)
         changes = [chance * (end - start) for chance, end in zip(accepted, ends, strict=True)]
-        flows = np.nan_to_num(np.hstack(changes))
-        scores = np.nan_to_num(np.abs(flows.mean(axis=0)) / (flows.std(axis=0) + 1e-6))
+        mean_changes = np.nan_to_num(np.hstack(changes))
+        scores = np.nan_to_num(
+            np.abs(mean_changes.mean(axis=0)) / (mean_changes.std(axis=0) + 1e-6)
+        )
     # No column has more effective draws than there are draws, so few need a closer look.
-    suspects = np.flatnonzero(scores * size**0.5 > _MOST_FLOW)
-    if any(scores[k] * effective_size(flows[None, :, k]) ** 0.5 > _MOST_FLOW for k in suspects):
+    suspects = np.flatnonzero(scores * size**0.5 > _MOST_Z)
+    if any(scores[k] * effective_size(mean_changes[None, :, k]) ** 0.5 > _MOST_Z for k in suspects):
         raise foreign("they follow another density, as of an earlier version or an approximation")

@@ -1,7 +1,12 @@
-"""Recognise the priors under which a mass is exact: normal, exchangeable or independent ones."""
+"""Recognise the priors under which a mass is exact. They are tried in this order:
+
+1. Normal: the parameters are a linear map of normal variables, which is read off at unit vectors.
+2. Exchangeable: swapping the parameters of an order changes the density of no probed draw.
+3. Independent: each parameter has a fixed distribution that SciPy knows, which allows quadrature.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -13,18 +18,19 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
-from bih_pymc.graphs.forms import affine_fit, is_polynomial
+from bih_pymc.graphs.forms import affine_fit, distribution_name, is_polynomial
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.graphs.supports import is_reached
 from bih_pymc.graphs.view import shape_of
 from bih_pymc.hypotheses import Array, Hypothesis, linked, matrix_form
+from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
 from bih_pymc.probability.normal.gaussian import Gaussian, exchangeable_mass
 from bih_pymc.probability.normal.mixture import NormalMixture
 
-LAWS: dict[str, Callable[..., Marginal]] = {
+MARGINALS: dict[str, Callable[..., Marginal]] = {
     "normal": lambda mu, sigma: Marginal(scipy.stats.norm, (mu, sigma)),
     "halfnormal": lambda low, sigma: Marginal(scipy.stats.halfnorm, (low, sigma)),
     "lognormal": lambda mu, sigma: Marginal(scipy.stats.lognorm, (sigma, 0, np.exp(mu))),
@@ -46,12 +52,7 @@ _NORMALS: dict[str, Callable[..., Array]] = {
     "multivariate_normal": lambda z, mu, cov: mu + (np.linalg.cholesky(cov) @ z[..., None])[..., 0],
 }
 _MOST_NORMALS = 2_000
-_SAME = 1e-9
-
-
-def law_of(variable: TensorVariable) -> str:
-    """Return the name of a variable's distribution."""
-    return str(getattr(variable.owner.op, "name", ""))
+"""The linear map is dense, and takes one run of the graph for each normal variable."""
 
 
 def is_independent_copies(variable: TensorVariable) -> bool:
@@ -59,7 +60,7 @@ def is_independent_copies(variable: TensorVariable) -> bool:
     op = variable.owner.op
     if not isinstance(op, RandomVariable) or op.ndim_supp:
         return False
-    return all(all(setting.type.broadcastable) for setting in op.dist_params(variable.owner))
+    return all(all(param.type.broadcastable) for param in op.dist_params(variable.owner))
 
 
 class Recognition:
@@ -88,10 +89,10 @@ class Recognition:
         """The parameters' distribution, if they are linear in normal variables."""
         shapes = self.forward.shapes
         size = int(sum(np.prod(shape) for shape in shapes.values()))
-        if size > _MOST_NORMALS or not all(law_of(v) in _NORMALS for v in shapes):
+        if size > _MOST_NORMALS or not all(distribution_name(v.owner) in _NORMALS for v in shapes):
             return None
-        settings = [setting for v in shapes for setting in v.owner.op.dist_params(v.owner)]
-        if not is_polynomial([self._vector, *settings], shapes, self.view.model.observed_RVs):
+        params = [param for v in shapes for param in v.owner.op.dist_params(v.owner)]
+        if not is_polynomial([self._vector, *params], shapes, self.view.model.observed_RVs):
             return None
         # A polynomial that is linear at random points is linear everywhere.
         probes = np.random.default_rng(0).standard_normal((60, size))
@@ -100,7 +101,7 @@ class Recognition:
             mean, factor, predicted, actual = affine_fit(self._from_noise, probes)
         except (RandomGraphError, np.linalg.LinAlgError):
             return None
-        tolerance = 1e3 * _SAME * np.linalg.norm(factor, axis=1) + 1e-12 * np.abs(mean)
+        tolerance = 1e-6 * np.linalg.norm(factor, axis=1) + 1e-12 * np.abs(mean)
         is_linear = (np.abs(actual - predicted) <= tolerance).all()
         return Gaussian(NormalMixture.normal(mean, factor)) if is_linear else None
 
@@ -109,8 +110,10 @@ class Recognition:
         draws: dict[TensorVariable, Array] = {}
         for variable, shape in self.forward.shapes.items():
             z, noise = np.hsplit(noise, [int(np.prod(shape))])
-            settings = self.forward.settings(variable, draws, len(z))
-            draws[variable] = _NORMALS[law_of(variable)](z.reshape(-1, *shape), *settings)
+            params = self.forward.dist_params(variable, draws, len(z))
+            draws[variable] = _NORMALS[distribution_name(variable.owner)](
+                z.reshape(-1, *shape), *params
+            )
         return self._named(draws, len(noise))[0]
 
     def is_exchangeable(self, hypothesis: Hypothesis) -> bool:
@@ -124,9 +127,9 @@ class Recognition:
         for block in linked(row.parameters for row in rows):
             members = sorted({position for k in block for position in rows[k].parameters})
             # One swap and one cycle generate all permutations.
-            for moved in ([members[1], members[0], *members[2:]], [*members[1:], members[0]]):
-                candidates = self._moves(members, moved)
-                if not any(self._is_symmetry(draws, members, moved) for draws in candidates):
+            for permuted in ([members[1], members[0], *members[2:]], [*members[1:], members[0]]):
+                candidates = self._permuted_draws(members, permuted)
+                if not any(self._is_symmetry(draws, members, permuted) for draws in candidates):
                     return False
         return True
 
@@ -164,10 +167,10 @@ class Recognition:
         (logp,) = total({values[variable]: draws[variable] for variable in values}, size)
         return np.where(np.all(self._reached(draws, size), axis=0), logp, -np.inf)
 
-    def _moves(self, members: list[int], moved: list[int]) -> Iterator[Draws]:
+    def _permuted_draws(self, members: list[int], permuted: list[int]) -> Iterator[Draws]:
         """Yield the draws with the parameters permuted, in each way that could do so."""
         draws = self._probe[0]
-        pairs = [(self._slots[a], self._slots[b]) for a, b in zip(members, moved, strict=True)]
+        pairs = [(self._slots[a], self._slots[b]) for a, b in zip(members, permuted, strict=True)]
         ways = [pairs] if self._are_free else []
         if len(holders := {variable for (variable, _), _ in pairs}) == 1:
             # In a hierarchy, the variables that share the holder's shape move with it.
@@ -181,14 +184,15 @@ class Recognition:
                 new[to][:, i] = flat[source][:, j]
             yield {v: values.reshape(draws[v].shape) for v, values in new.items()}
 
-    def _is_symmetry(self, draws: Draws, members: list[int], moved: list[int]) -> bool:
+    def _is_symmetry(self, draws: Draws, members: list[int], permuted: list[int]) -> bool:
         _, logp, named = self._probe
         expected, usable = named.copy(), np.isfinite(logp)
-        expected[:, members] = named[:, moved]
+        expected[:, members] = named[:, permuted]
+        same = partial(np.allclose, rtol=RANK_TOLERANCE)
         return bool(
             usable.sum() >= 10
-            and np.allclose(self._log_density(draws, len(logp))[usable], logp[usable], _SAME, _SAME)
-            and np.allclose(self._named(draws, len(logp))[0][usable], expected[usable], _SAME, 0)
+            and same(self._log_density(draws, len(logp))[usable], logp[usable], atol=RANK_TOLERANCE)
+            and same(self._named(draws, len(logp))[0][usable], expected[usable], atol=0)
         )
 
     def _marginals(self, hypothesis: Hypothesis) -> dict[int, Marginal] | None:
@@ -196,15 +200,20 @@ class Recognition:
         marginals = {}
         for position in hypothesis.parameters:
             variable, index = self._slots[position]
-            family, shape = law_of(variable), self.forward.shapes.get(variable)
+            family, shape = distribution_name(variable.owner), self.forward.shapes.get(variable)
             # The shares of one Dirichlet are ordered as the gamma variables that make them.
             shares = family == "dirichlet" and variable.ndim == 1 and hypothesis.is_order
             shares &= len({self._slots[k][0] for k in hypothesis.parameters}) == 1
-            if shape is None or self.forward.parents(variable) or not (shares or family in LAWS):
+            if (
+                shape is None
+                or self.forward.parents(variable)
+                or not (shares or family in MARGINALS)
+            ):
                 return None
-            settings = self.forward.settings(variable, {}, 1)
-            values = [float(np.broadcast_to(x[0], shape).flat[index]) for x in settings]
-            marginals[position] = LAWS["gamma"](*values, 1) if shares else LAWS[family](*values)
+            params = self.forward.dist_params(variable, {}, 1)
+            values = [float(np.broadcast_to(x[0], shape).flat[index]) for x in params]
+            marginal = partial(MARGINALS["gamma"], scale=1) if shares else MARGINALS[family]
+            marginals[position] = marginal(*values)
         return marginals
 
 

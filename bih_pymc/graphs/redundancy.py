@@ -12,7 +12,9 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Hypothesis
 
 _SPARE_DRAWS = 200
-_ROUNDING = 1e-11
+"""Draws beyond one for each equality, so that no dependence holds in all of them by chance."""
+_DEPENDENT = 1e-11
+"""The share of a column that rounding may leave. It is strict, since to drop a real equality is wrong."""
 
 
 def without_implied_equalities(view: View, hypothesis: Hypothesis) -> Hypothesis:
@@ -47,4 +49,4 @@ def _is_dependent(slacks: Array) -> NDArray[np.bool_]:
     if len(slacks) < slacks.shape[1] + _SPARE_DRAWS / 2:
         return np.zeros(slacks.shape[1], dtype=bool)
     left = np.abs(np.diagonal(np.linalg.qr(slacks, mode="r")))
-    return left < _ROUNDING * np.linalg.norm(slacks, axis=0)
+    return left < _DEPENDENT * np.linalg.norm(slacks, axis=0)

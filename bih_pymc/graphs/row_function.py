@@ -1,4 +1,7 @@
-"""A graph as a function of rows, which is interpreted until compiling it would have paid."""
+"""A graph as a function of rows, which is interpreted until compiling it would have paid.
+
+The switch goes by a count of operations and not by the clock, so that one seed gives one answer.
+"""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -13,12 +16,15 @@ from bih_pymc.graphs.batches import Batched, Draws
 from bih_pymc.hypotheses import Array
 
 _WORTH_COMPILING = 1_500
-"""Values computed for each point."""
+"""With fewer values computed for each point, NumPy on a batch keeps up with compiled code."""
 _COMPILING = 1.5e9
 """How many values NumPy computes in the time that compiling takes."""
 _EXPECTED_POINTS = 10_000
-_NANOSECONDS_PER_VALUE = 5.0
+"""Any integral takes about so many, so a graph too costly for those is compiled at once."""
+_WORK_PER_VALUE = 5.0
+"""In units of `Density.work`: NumPy reads and writes memory for each value, besides computing it."""
 _COMPILED_GAIN = 4.0
+"""About how much quicker the compiled loop is, since it fuses the steps."""
 
 
 class RowFunction:
@@ -28,7 +34,7 @@ class RowFunction:
         self._inputs, self._outputs, self._points = list(first), outputs, _EXPECTED_POINTS
         self._interpreted = Batched(self._inputs, outputs)
         self.shapes = [output.shape[1:] for output in self._interpreted(first, 1)]
-        self.work = self._interpreted.work * _NANOSECONDS_PER_VALUE
+        self.work = self._interpreted.work * _WORK_PER_VALUE
         self._most_points = float("inf")
         if (cost := self._interpreted.work + self._interpreted.overhead) > _WORTH_COMPILING:
             self._most_points, self.work = _COMPILING / cost, self.work / _COMPILED_GAIN

@@ -31,6 +31,7 @@ _KNOWN = {*inspect.signature(pm.sample).parameters, "target_accept", "nuts"} - {
 _COMMON_TO_NUTS = ("target_accept", "max_treedepth")
 """The settings that all samplers spell alike."""
 _CAREFUL_TUNE, _CAREFUL_ACCEPT = 2000, 0.97
+"""The usual remedy for divergences: twice PyMC's tuning, and steps much shorter than at its 0.8."""
 
 
 def checked_options(sample_kwargs: Kwargs | None, fixed: Collection[str]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Marks on models and chains: of the builder that made them, and of a constraint.
 
-Chains that were drawn under a constraint would give a fit of 1 if they were counted.
+A builder's *stamp* lets a later call use its quick solvers, as long as the model still matches the
+`Blueprint` of what was built. Chains that were drawn under a constraint would give a fit of
+1 if they were counted.
 """
 
 from collections.abc import Callable, Sequence

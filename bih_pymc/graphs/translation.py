@@ -1,4 +1,7 @@
-"""Write a Deterministic as arithmetic on the parameters that it is computed from."""
+"""Write a Deterministic as arithmetic on the parameters that it is computed from.
+
+The graph is run once on object arrays that hold the `Expression` of each parameter.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any

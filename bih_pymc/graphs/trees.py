@@ -15,6 +15,7 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array
 
 _MOST_LOG_LIKELIHOODS = 5e7
+"""Draws times observations. So many take 400 MB, which nobody should get unasked."""
 _SAMPLE = ("chain", "draw")
 
 

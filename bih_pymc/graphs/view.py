@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -23,7 +23,7 @@ from bih_pymc.graphs.translation import as_expressions
 from bih_pymc.hypotheses import Array, Axis, Expression, Parameters, Variable, parameter
 
 _LARGE = 2_000
-"""A variable with more elements has one for each row, say, and its labels seldom mean it."""
+"""A variable with more elements has about one for each row, so a bare label seldom refers to it."""
 
 
 def shape_of(variable: TensorVariable) -> tuple[int, ...]:
@@ -48,8 +48,6 @@ class View:
     model: pm.Model
     quantities: Mapping[str, TensorVariable]
     parameters: Parameters
-    remarks: Mapping[str, str] = field(default_factory=dict)
-    """What to tell a user who orders the elements of a variable."""
 
     @classmethod
     def of(cls, model: pm.Model, first: Sequence[Variable] = ()) -> "View":
@@ -74,7 +72,7 @@ class View:
         return "the model's own"
 
     def chosen_priors(self, positions: Sequence[int]) -> list[str]:
-        """Tell of the priors that a library chose for some parameters, whose width matters."""
+        """Return a note on each prior of some parameters that a library chose, and not the user."""
         return []
 
     def dims(self, name: str) -> Sequence[str]:

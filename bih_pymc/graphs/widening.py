@@ -11,11 +11,11 @@ from pytensor.scalar import Mul
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.math import Dot
 
-from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.batches import Batched, core_op
 from bih_pymc.graphs.chains import Chains
 from bih_pymc.graphs.editing import assembled, taken_apart
+from bih_pymc.graphs.forms import distribution_name, does
 from bih_pymc.graphs.forward import Forward
-from bih_pymc.graphs.recognition import law_of
 from bih_pymc.graphs.view import View
 from bih_pymc.probability.resampling import systematic_resample
 
@@ -28,15 +28,21 @@ _POWERS: dict[str, tuple[int, ...]] = {
     "beta": (-2, -2),
     "dirichlet": (-2,),
 }
-"""The power of the width by which each setting is multiplied. All but a scale's keep their centre."""
+"""The power of the width that multiplies each parameter of a distribution.
+
+All keep their mean or location, but for the priors of a scale.
+"""
 _PROBES = 100
+"""A factor that is positive in so many prior draws is taken for a scale."""
 _MOST_K = 0.7
+"""The limit on Pareto k that its authors give for reliable importance weights."""
 _LEAST_KEPT = 0.3
+"""With a smaller share of effective draws, new chains serve better than resampled ones."""
 
 
 def can_widen(variable: TensorVariable) -> bool:
     """Return whether it is known what a wider version of a variable's prior is."""
-    return law_of(variable) in _POWERS
+    return distribution_name(variable.owner) in _POWERS
 
 
 def scales_in(view: View, quantity: TensorVariable) -> set[TensorVariable]:
@@ -44,8 +50,7 @@ def scales_in(view: View, quantity: TensorVariable) -> set[TensorVariable]:
     stops, scales = view.model.basic_RVs, set[TensorVariable]()
     draws = Forward(view, view.sources([quantity])).draw(np.random.default_rng(0), _PROBES)
     for node in toposort([quantity], blockers=stops):
-        op = getattr(node.op, "core_op", node.op)
-        if isinstance(getattr(op, "scalar_op", op), Mul | Dot):
+        if does(node, Mul) or isinstance(core_op(node), Dot):
             signed = [(x < 0).any() for x in view.batched(node.inputs)(draws, _PROBES)]
             sources = [set(ancestors([x], blockers=stops)) & set(stops) for x in node.inputs]
             if offsets := set().union(*compress(sources, signed)):
@@ -58,7 +63,7 @@ def widened(model: pm.Model, variables: Sequence[TensorVariable], width: float) 
     graph, marked = taken_apart(model)
     for variable in variables:
         node = marked[variable].owner.inputs[0].owner
-        for k, power in enumerate(_POWERS[law_of(variable)], start=2):
+        for k, power in enumerate(_POWERS[distribution_name(variable.owner)], start=2):
             graph.change_node_input(node, k, node.inputs[k] * np.float64(width**power), check=False)
     return assembled(model, graph, graph.outputs)
 

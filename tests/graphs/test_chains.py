@@ -13,6 +13,7 @@ from scipy import special
 
 import bih_pymc as bih
 from bih_pymc.graphs.chains import Sampler
+from bih_pymc.probability.draws import effective_size
 from tests.checks import assert_factor, first
 from tests.user_models import normal_means, tree
 
@@ -69,6 +70,7 @@ def test_the_second_run_starts_each_chain_in_the_mode_that_it_had_found(monkeypa
     monkeypatch.setattr("bih_pymc.graphs.chains._reaches", lambda *_: True)
     idata = Sampler(np.random.default_rng(1), False, options={"cores": 1}).run(model)
     assert "sample_stats" in idata.children
+    # The tolerance only tells the two modes apart.
     assert idata.posterior.mu.mean("draw").to_numpy().ravel() == pytest.approx([3, -3] * 2, abs=0.1)
 
 
@@ -202,7 +204,9 @@ def test_a_comma_in_a_dimension_s_name(scores):
     model = bambi.Model("y ~ 0 + poly(x, 2)", scores.assign(y=0.0), priors=priors)
     posterior = bih.sample(model, sample_kwargs={"cores": 1}, **QUIET).posterior
     # The columns are orthonormal, so each coefficient has the posterior N(0, 1/2).
-    assert float(posterior["poly(x, 2)"].var()) == pytest.approx(0.5, rel=0.1)
+    squares = (posterior["poly(x, 2)"] ** 2).to_numpy().mean(axis=-1)
+    error = squares.std() / effective_size(squares) ** 0.5
+    assert squares.mean() == pytest.approx(0.5, abs=4 * error)
 
 
 @pytest.mark.slow

@@ -11,8 +11,9 @@ from scipy import special, stats
 import bih_pymc as bih
 from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.chains import Sampler
+from bih_pymc.graphs.forms import distribution_name
 from bih_pymc.graphs.prior import GraphPrior
-from bih_pymc.graphs.recognition import LAWS, law_of
+from bih_pymc.graphs.recognition import MARGINALS
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.probability.estimate import Effort
@@ -172,11 +173,13 @@ def test_each_law_has_the_density_of_its_pymc_distribution():
         pm.Exponential.dist(1.7),
         pm.StudentT.dist(3, mu=0.3, sigma=1.7),
     ]
-    assert {law_of(dist) for dist in dists} == LAWS.keys()
+    assert {distribution_name(dist.owner) for dist in dists} == MARGINALS.keys()
     for dist in dists:
         settings = map(constant_value, dist.owner.op.dist_params(dist.owner))
         expected = constant_value(pm.logp(dist, 0.6))
-        assert LAWS[law_of(dist)](*map(float, settings)).log_density(0.6) == pytest.approx(expected)
+        assert MARGINALS[distribution_name(dist.owner)](*map(float, settings)).log_density(
+            0.6
+        ) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
