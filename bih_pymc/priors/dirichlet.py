@@ -1,7 +1,9 @@
-"""The symmetric Dirichlet prior of contingency tables and latent class models."""
+"""The symmetric Dirichlet prior of tables and latent classes, and the base of their default priors."""
 
 from dataclasses import dataclass
 from typing import ClassVar
+
+import numpy as np
 
 from bih_pymc.priors.prior import Prior, require_positive
 
@@ -48,3 +50,20 @@ class Dirichlet(Prior):
     def widened(self, factor: float) -> "Dirichlet":
         """Return the prior with about a multiple of its spread in the log odds."""
         return Dirichlet(self.alpha / factor)
+
+
+class CentredPrior(Prior):
+    """A default prior whose Dirichlet or Beta shapes have been centred on the data.
+
+    A subclass is a dataclass with `eq=False`. It is compared by value, though its fields are arrays.
+    """
+
+    reference: ClassVar[str] = Dirichlet.reference
+    has_defaults: ClassVar[bool] = False
+
+    def __eq__(self, other: object) -> bool:
+        pairs = ((value, getattr(other, name)) for name, value in vars(self).items())
+        return type(other) is type(self) and all(np.array_equal(*pair) for pair in pairs)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.contingency.comparisons import Comparison
+from bih_pymc.models.contingency.comparisons import TableComparison
 from bih_pymc.models.contingency.gains import limited_shapes
 from bih_pymc.models.contingency.shapes import LEAST_SHAPE
 from bih_pymc.models.contingency.summary import TableSummary
@@ -18,7 +18,7 @@ from bih_pymc.probability.dirichlet.products import Cells
 from bih_pymc.probability.dirichlet.tree import DirichletTree
 
 
-def centred_tree(table: TableSummary, comparisons: Sequence[Comparison]) -> DirichletTree:
+def centred_tree(table: TableSummary, comparisons: Sequence[TableComparison]) -> DirichletTree:
     """Return the prior of a table in which some comparisons are made."""
     shapes = limited_shapes(comparisons)
     tree = _TreeBuilder(table)
@@ -34,7 +34,7 @@ class _TreeBuilder:
 
     def __init__(self, table: TableSummary) -> None:
         self._counts = table.counts.ravel()
-        self._parents = sample_parents(table).tolist()
+        self._parents = (-1 - table.sample_of).tolist()
         self._shapes = [1.0] * len(self._counts)
         self._taken: set[int] = set()
         """The cells that have a shape of their own."""
@@ -43,7 +43,7 @@ class _TreeBuilder:
         self._cells = {-1 - k: frozenset(row.tolist()) for k, row in enumerate(table.samples)}
         """The cells of each sample, and of each branch that is not a cell."""
 
-    def add(self, comparison: Comparison, shapes: Array) -> None:
+    def add(self, comparison: TableComparison, shapes: Array) -> None:
         """Give each row a branch that splits into its pools, unless that would cross others."""
         rows = [frozenset().union(*pools) for pools in comparison.pools]
         for row in rows:
@@ -103,12 +103,7 @@ class _TreeBuilder:
         return float(self._counts[list(cells)].sum())
 
     def finished(self) -> DirichletTree:
-        """Return the tree."""
+        """Centre the totals that need it, and return the tree."""
         for parent, contrasts in self._totals.items():
             self._centre_totals(parent, contrasts)
         return DirichletTree(np.array(self._shapes), np.array(self._parents), len(self._counts))
-
-
-def sample_parents(table: TableSummary) -> np.ndarray:
-    """Return the `DirichletTree.parents` of cells that are plain shares of their samples."""
-    return -1 - table.samples.ravel().argsort() // table.samples.shape[1]

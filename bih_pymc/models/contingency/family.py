@@ -4,26 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pymc as pm
+from scipy.special import gammaln
 
 from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.models.base import SummaryFamily
-from bih_pymc.models.contingency.prior import (
-    TABLE_RULES,
-    CentredDirichlet,
-    TableDefault,
-    TablePrior,
-    table_posterior,
-    tree_of,
-)
+from bih_pymc.models.base import Description, Observed, Solver, SummaryFamily
+from bih_pymc.models.contingency.prior import TABLE_RULES, CentredDirichlet, TablePrior, tree_of
+from bih_pymc.priors.dirichlet import Dirichlet
+from bih_pymc.priors.unresolved import UnresolvedDefault
+from bih_pymc.probability.estimate import Estimate
 from bih_pymc.models.contingency.sampler import cell_draws
 from bih_pymc.models.contingency.summary import TableSummary, read_table
 from bih_pymc.models.contingency.variables import tree_variable
 from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.priors.prior import Prior
+from bih_pymc.priors.prior import Prior, Update
 
 _FLAT = "cells"
 """The free variable, where the table is not simply a row for each sample."""
@@ -72,9 +69,9 @@ def contingency_table(
     >>> round(result.bayes_factor("H1", "Hu"), 2)
     16.0
     """
-    data = as_pandas(data)
-    table = read_table(data, factors, count, given, as_is)
-    return Contingency(TableDefault() if prior is None else prior, table).model()
+    table = read_table(as_pandas(data), factors, count, given, as_is)
+    default = UnresolvedDefault(Dirichlet.reference)
+    return Contingency(default if prior is None else prior, table).model()
 
 
 @dataclass(frozen=True)
@@ -84,34 +81,20 @@ class Contingency(SummaryFamily[TableSummary]):
     priors = TABLE_RULES
 
     @property
-    def description(self) -> str:
-        """What is compared."""
+    def solvers(self) -> list[Solver]:
+        return [DirichletSolver(self.data)]
+
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         axes = (f"{axis.name} ({listed(axis.labels)})" for axis in self.data.variable.axes)
         given = f", given {listed(sorted(self.data.given))}" if self.data.given else ""
-        return f"the probabilities p by {' and '.join(axes)}{given}"
+        design = f"the probabilities p by {' and '.join(axes)}{given}"
+        return Description(self.data.sample, design, self.data.notes)
 
     @property
-    def given(self) -> frozenset[str]:
-        """The factors whose totals were fixed by design."""
-        return self.data.given
-
-    def draws(
-        self, prior: TablePrior, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Sample the posterior under a hypothesis."""
-        if hypothesis.has_equality and isinstance(prior, CentredDirichlet):
-            prior = prior.for_estimates or prior
-        cells = cell_draws(table_posterior(prior, self.data), hypothesis, sampler)
-        if cells is None:
-            return None
-        return self.parameters.split(cells) | {_FLAT: cells[..., self.data.samples]}
-
-    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
-        """Return nothing, since a table holds no single person to leave out."""
-        return []
+    def observed(self) -> Observed:
+        return Observed(given=self.data.given)
 
     def build(self, prior: TablePrior) -> pm.Model:
-        """Return the PyMC model."""
         table, samples, counts = self.data.variable, self.data.samples, self.data.counts
         tree = tree_of(prior, self.data)
         with pm.Model(model=None) as model:
@@ -126,3 +109,32 @@ class Contingency(SummaryFamily[TableSummary]):
             name, labels = free_name(model, "count"), dims if free.name == "p" else None
             pm.Multinomial(name, counts.sum(axis=-1), free, observed=counts, dims=labels)
         return model
+
+
+@dataclass(frozen=True)
+class DirichletSolver(Solver):
+    """The conjugate posterior, which adds the counts to the prior's shapes."""
+
+    table: TableSummary
+    name = "conjugate Dirichlet"
+
+    def condition(self, prior: TablePrior) -> Update:
+        counts, before = self.table.counts.ravel(), tree_of(prior, self.table)
+        after, sizes = before.updated(counts), counts[self.table.samples].sum(axis=1)
+        log_coefficients = gammaln(sizes + 1).sum() - gammaln(counts + 1).sum()
+        evidence = Estimate(float(log_coefficients + after.log_normaliser - before.log_normaliser))
+        return Update(before, after, lambda _: evidence)
+
+    def draws(
+        self, prior: TablePrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        if hypothesis.has_equality and isinstance(prior, CentredDirichlet):
+            prior = prior.for_estimates or prior
+        posterior = tree_of(prior, self.table).updated(self.table.counts.ravel())
+        if (cells := cell_draws(posterior, hypothesis, sampler)) is None:
+            return None
+        return self.table.parameters.split(cells) | {_FLAT: cells[..., self.table.samples]}
+
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
+        """Return nothing, since a table holds no single person to leave out."""
+        return []

@@ -19,7 +19,7 @@ def run_chain(
     rng: np.random.Generator,
     out: Floats,
 ) -> None:
-    """Write a sweep into each row of `out`."""
+    """Write the state after each sweep in a row of `out`. The arguments are those of `sweep_shapes`."""
     for draw in range(len(out)):
         sweep_shapes(kind, x, a, b, groups, rows, constants, rng)
         for j in range(len(x)):

@@ -1,4 +1,4 @@
-"""The priors of a table, and their posteriors."""
+"""The priors that a table takes, and how a call's hypotheses resolve them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,11 @@ from scipy.special import gammaln
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.relations import range_edges
-from bih_pymc.models.contingency.centring import centred_tree, sample_parents
-from bih_pymc.models.contingency.comparisons import Comparison, comparisons
+from bih_pymc.models.contingency.centring import centred_tree
+from bih_pymc.models.contingency.comparisons import TableComparison, comparisons
 from bih_pymc.models.contingency.summary import TableSummary
-from bih_pymc.priors.dirichlet import Dirichlet
+from bih_pymc.priors.dirichlet import CentredPrior, Dirichlet
+from bih_pymc.priors.unresolved import UnresolvedDefault
 from bih_pymc.priors.many_contrasts import FULL_PRICE
 from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution, Update
 from bih_pymc.probability.dirichlet.tree import DirichletTree
@@ -22,22 +23,11 @@ from bih_pymc.probability.estimate import Estimate
 _WIDTH = "The Bayes factor of an equality or a range depends on the prior's alpha."
 
 
-@dataclass(frozen=True)
-class TableDefault(Prior):
-    """The default prior of a table, which a call's hypotheses resolve."""
-
-    reference: ClassVar[str] = Dirichlet.reference
-    scope: ClassVar[str] = "is for contingency_table"
-    has_defaults: ClassVar[bool] = False
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class CentredDirichlet(Prior):
+class CentredDirichlet(CentredPrior):
     """The default prior with all its numbers, where ties or ranges compare rows or cells."""
 
-    reference: ClassVar[str] = Dirichlet.reference
-    scope: ClassVar[str] = TableDefault.scope
-    has_defaults: ClassVar[bool] = False
+    scope: ClassVar[str] = "is for contingency_table"
 
     shapes: Array
     parents: np.ndarray
@@ -51,19 +41,8 @@ class CentredDirichlet(Prior):
     then inform twice. That cancels from a Bayes factor, but not from an interval.
     """
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, CentredDirichlet) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    @property
-    def _key(self) -> tuple[object, ...]:
-        return self.shapes.tobytes(), self.parents.tobytes(), self.names
-
     @property
     def tree(self) -> DirichletTree:
-        """The distribution."""
         return DirichletTree(self.shapes, self.parents, len(self.names))
 
     def __repr__(self) -> str:
@@ -87,7 +66,6 @@ class CentredDirichlet(Prior):
         return "; ".join([*told, "otherwise uniform"])
 
     def widened(self, factor: float) -> Self:
-        """Return the prior with about a multiple of its spread in the log odds."""
         return replace(self, shapes=self.shapes / factor)
 
     def pooled(self, others: Sequence[Self]) -> Self:
@@ -107,12 +85,7 @@ def tree_of(prior: TablePrior, table: TableSummary) -> DirichletTree:
     if isinstance(prior, CentredDirichlet):
         return prior.tree
     size = table.counts.size
-    return DirichletTree(np.full(size, float(prior.alpha)), sample_parents(table), size)
-
-
-def table_posterior(prior: TablePrior, table: TableSummary) -> DirichletTree:
-    """Add the counts to the prior's shapes."""
-    return tree_of(prior, table).updated(table.counts.ravel().astype(float))
+    return DirichletTree(np.full(size, float(prior.alpha)), -1 - table.sample_of, size)
 
 
 def _resolved(
@@ -124,7 +97,7 @@ def _resolved(
     return Resolution(prior, (_WIDTH,) if is_narrow else ())
 
 
-def _default(_: TableDefault, table: TableSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
+def _default(_: Prior, table: TableSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
     found = comparisons(table, hypotheses)
     prior = _centred(table, found)
     contrasts = sum(max(each.contrasts.values()) for each in found)
@@ -135,7 +108,8 @@ def _default(_: TableDefault, table: TableSummary, hypotheses: Sequence[Hypothes
     return _resolved(prior, table, hypotheses)
 
 
-def _centred(table: TableSummary, found: Sequence[Comparison]) -> TablePrior:
+def _centred(table: TableSummary, found: Sequence[TableComparison]) -> TablePrior:
+    """Return the default prior for some comparisons, as the plain uniform one if it comes to that."""
     if found:
         tree = centred_tree(table, found)
         if not tree.is_flat or (tree.shapes != 1).any():
@@ -143,16 +117,8 @@ def _centred(table: TableSummary, found: Sequence[Comparison]) -> TablePrior:
     return Dirichlet()
 
 
-def _conditioned(prior: TablePrior, table: TableSummary) -> Update:
-    counts, before = table.counts.ravel(), tree_of(prior, table)
-    after = table_posterior(prior, table)
-    log_orders = gammaln(counts[table.samples].sum(axis=1) + 1).sum() - gammaln(counts + 1).sum()
-    evidence = Estimate(float(log_orders + after.log_normaliser - before.log_normaliser))
-    return Update(before, after, lambda _: evidence)
-
-
 TABLE_RULES: PriorRules = {
-    TableDefault: PriorRule(_default),
-    Dirichlet: PriorRule(_resolved, _conditioned),
-    CentredDirichlet: PriorRule(_resolved, _conditioned),
+    UnresolvedDefault: PriorRule(_default),
+    Dirichlet: PriorRule(_resolved),
+    CentredDirichlet: PriorRule(_resolved),
 }

@@ -1,4 +1,13 @@
-"""Draws of Dirichlet shares under a hypothesis."""
+"""Draws of a table's cells under a hypothesis, made as the shares of its Dirichlet tree.
+
+Splits that the hypothesis does not name are drawn freely. For the others, the first way that applies:
+
+1. Fixed shares and independence are imposed on independent draws.
+2. Inequalities that often hold are met by rejection sampling.
+3. Linear constraints on one multinomial, or on binomials, are met by Gibbs sampling (Gelfand, Smith &
+   Lee, 1992).
+4. Nonlinear equalities are met by importance resampling, and other inequalities by SMC.
+"""
 
 from functools import partial
 
@@ -20,18 +29,19 @@ from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
 
+_LEAST_ACCEPTANCE = 0.02
+"""Below this share of hits, rejection sampling costs more than the other ways."""
+
 
 def cell_draws(posterior: DirichletTree, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
-    """Return the cells by chain and draw; None for an equality that takes a general sampler."""
+    """Return draws of shape (chains, draws, cells); None for an equality that is left to PyMC."""
     shares, rewritten, _ = posterior.in_shares(hypothesis)
     # The splits that the hypothesis does not name are independent of it.
     is_named = np.isin(shares.simplex, shares.simplex[rewritten.parameters])
     drawn = np.empty((sampler.chains, sampler.draws, len(is_named)))
     if is_named.any():
-        named, local = (
-            shares.only(is_named),
-            rewritten.renumbered(np.flatnonzero(is_named).tolist()),
-        )
+        named = shares.only(is_named)
+        local = rewritten.renumbered(np.flatnonzero(is_named).tolist())
         found = _share_draws(named, local, sampler)
         if found is None and not hypothesis.nonlinear_equalities:
             return None
@@ -64,7 +74,7 @@ def _share_draws(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler
     everything = LogGammas(posterior, range(len(posterior.shapes)))
     if not hypothesis.has_equality:
         draw, size = partial(everything.draw, rng), sampler.chains * sampler.draws
-        if (cells := rejection_draws(draw, hypothesis, size, 0.02)) is not None:
+        if (cells := rejection_draws(draw, hypothesis, size, _LEAST_ACCEPTANCE)) is not None:
             return cells.reshape(shape)
     is_convex = len(hypothesis.regions) == 1 and not hypothesis.nonlinear
     if is_convex and (cells := _gibbs(posterior, hypothesis, sampler)) is not None:
@@ -94,6 +104,7 @@ def _gibbs(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> A
         return None
     if polytope is None:
         return None
+    # Tied variables become one, whose density is the product of theirs.
     a = (shapes[first] - 1 if binary else shapes - 1) @ polytope.basis + 1
     b = (shapes[second] - 1) @ polytope.basis + 1 if binary else polytope.basis.sum(axis=0)
     if min(a.min(initial=1), b.min(initial=1)) <= 0:

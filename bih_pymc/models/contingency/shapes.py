@@ -24,52 +24,55 @@ import scipy
 from scipy.special import gammaln
 
 from bih_pymc.hypotheses import Array, linked
-from bih_pymc.models.contingency.comparisons import Comparison
+from bih_pymc.models.contingency.comparisons import TableComparison
 from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
 
 LEAST_SHAPE = 1.0
 """Below this, the product of many tied priors has no finite integral."""
 _STEPS, _DIFFERENCE, _PSEUDOCOUNT = 12, 1e-6, 0.1
-"""For a fit under ties: Newton's steps, the finite difference, and what keeps empty cells finite."""
+"""For a fit under ties. Newton's steps, each of at most 1 in the logs, reach expected counts 1e5 times
+off the observed. The finite difference leaves six digits, and the pseudocount keeps empty cells finite."""
 
 
-class Shapes(Protocol):
-    """The prior of a comparison at any multiple of its usual width."""
+class ComparisonPrior(Protocol):
+    """The prior of a comparison, at any multiple of its usual width."""
 
     weighted: Array
-    """The weight times the centre, by category, and by row unless all rows are alike."""
+    """The weight times the centre. It broadcasts to the shape (rows, categories)."""
     pearson: tuple[float, int]
     """The chi-square statistic of the ties, and its degrees of freedom."""
 
     def log_marginal(self, width: float) -> float:
         """Return the log marginal likelihood, up to a constant."""
 
-    def log_factors(self, shapes: Array) -> Array:
-        """Return the tie's log Bayes factor under any shapes, as one of ratios and of differences."""
+    def log_bayes_factors(self, shapes: Array) -> Array:
+        """Return the tie's two log Bayes factors under some shapes: as a tie of ratios, and of differences."""
 
 
-def shapes_of(comparisons: Sequence[Comparison], priors: Sequence[Shapes]) -> list[Array]:
+def shapes_of(comparisons: Sequence[TableComparison], priors: Sequence[ComparisonPrior]) -> list[Array]:
     """Return the shape of each pool. The comparisons of one hypothesis share a width factor."""
     shapes = dict[int, Array]()
     for members in linked(each.contrasts for each in comparisons):
         contrasts = sum((Counter(comparisons[k].contrasts) for k in members), Counter[str]())
         tested = [k for k in members if any(comparisons[k].contrasts.values())]
         width = _shared_width([priors[k] for k in tested], max(contrasts.values(), default=0))
-        shapes |= {k: _at(priors[k].weighted, width if k in tested else 1.0) for k in members}
+        shapes |= {k: _shapes_at(priors[k].weighted, width if k in tested else 1.0) for k in members}
     return [shapes[k] * np.ones(each.all_counts.shape) for k, each in enumerate(comparisons)]
 
 
-def _at(weighted: Array, width: float) -> Array:
+def _shapes_at(weighted: Array, width: float) -> Array:
+    """Return the shapes at a multiple of the usual width."""
     return np.maximum(0.5 + weighted / width**2, LEAST_SHAPE)
 
 
-def _shared_width(priors: Sequence[Shapes], contrasts: int) -> float:
+def _shared_width(priors: Sequence[ComparisonPrior], contrasts: int) -> float:
+    """Return the one width factor of the comparisons that a hypothesis ties together."""
     statistic, df = np.sum([(0, 0), *(each.pearson for each in priors)], axis=0)
     p_value = float(scipy.special.chdtrc(max(df, 1), statistic))
     return width_factor(lambda w: sum(x.log_marginal(w) for x in priors), contrasts, p_value)
 
 
-def prior_of(comparison: Comparison) -> Shapes:
+def prior_of(comparison: TableComparison) -> ComparisonPrior:
     """Return the form of prior that suits a comparison."""
     if len(comparison.pools) == 1:
         return _EqualCells(comparison.counts)
@@ -90,12 +93,12 @@ class _EqualCells:
         self.pearson = _pearson(counts, np.full(counts.shape, counts.mean())), counts.size - 1
 
     def log_marginal(self, width: float) -> float:
-        shapes = np.broadcast_to(_at(self.weighted, width), self._counts.shape)
-        return _log_average(shapes, self._counts)
+        shapes = np.broadcast_to(_shapes_at(self.weighted, width), self._counts.shape)
+        return _log_evidence(shapes, self._counts)
 
-    def log_factors(self, shapes: Array) -> Array:
+    def log_bayes_factors(self, shapes: Array) -> Array:
         tied = -self._counts.sum() * np.log(self._counts.size)
-        return np.full(2, tied - _log_average(shapes, self._counts))
+        return np.full(2, tied - _log_evidence(shapes, self._counts))
 
 
 class _EqualRows:
@@ -115,20 +118,20 @@ class _EqualRows:
             usual = usual * (sizes + 1) / (sizes + 1).mean()
         # At the greatest width the weight is 1, and all shapes are about the least.
         best = scipy.optimize.minimize_scalar(
-            lambda x: -_log_average(_at(usual, np.exp(x)), counts), bounds=(0, np.log(weight) / 2)
+            lambda x: -_log_evidence(_shapes_at(usual, np.exp(x)), counts), bounds=(0, np.log(weight) / 2)
         )
         self.weighted = usual / np.exp(2 * best.x)
 
     def log_marginal(self, width: float) -> float:
-        """Return it relative to that of independence, which leaves out how well the margin fits."""
-        shapes = np.broadcast_to(_at(self.weighted, width), self._counts.shape)
-        return -float(self.log_factors(shapes)[0])
+        """Divide by the marginal likelihood of independence, to leave out how well the margin fits."""
+        shapes = np.broadcast_to(_shapes_at(self.weighted, width), self._counts.shape)
+        return -float(self.log_bayes_factors(shapes)[0])
 
-    def log_factors(self, shapes: Array) -> Array:
+    def log_bayes_factors(self, shapes: Array) -> Array:
         """Tied rows add up their shapes, less one for each contrast if those are differences."""
         sums, totals = shapes.sum(axis=0)[None], self._counts.sum(axis=0)[None]
-        tied = [_log_average(sums - less, totals) for less in (0, len(shapes) - 1)]
-        return np.array(tied) - _log_average(shapes, self._counts)
+        tied = [_log_evidence(sums - less, totals) for less in (0, len(shapes) - 1)]
+        return np.array(tied) - _log_evidence(shapes, self._counts)
 
 
 class _FittedRows:
@@ -138,7 +141,7 @@ class _FittedRows:
     expected counts (Aitchison & Silvey, 1958).
     """
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: TableComparison) -> None:
         self._comparison, counts = comparison, comparison.counts.ravel() + _PSEUDOCOUNT
         logs, steps = np.log(counts + 0.5), _DIFFERENCE * np.eye(len(counts) + 1)[:, 1:]
         for _ in range(_STEPS):
@@ -167,13 +170,13 @@ class _FittedRows:
         return np.array([tie.evaluate(values) for tie in self._comparison.ties])
 
     def log_marginal(self, width: float) -> float:
-        """Return it as if the contrasts were normal, with a prior in proportion to their errors."""
+        """Approximate the contrasts as normal, with a prior in proportion to their errors."""
         statistic, df = self.pearson
-        ratio = (1 / _at(self.weighted, width)).sum() / (1 / (self._fitted + 0.5)).sum()
+        ratio = (1 / _shapes_at(self.weighted, width)).sum() / (1 / (self._fitted + 0.5)).sum()
         return float(-(df * np.log1p(ratio) + statistic / (1 + ratio)) / 2)
 
-    def log_factors(self, shapes: Array) -> Array:
-        """Return it as if the ties were linear in the logs of the cells, and those were normal."""
+    def log_bayes_factors(self, shapes: Array) -> Array:
+        """Approximate the ties as linear in the logs of the cells, and those logs as normal."""
 
         def log_density(shapes: Array) -> float:
             means = self._contrasts @ (scipy.special.digamma(shapes) - np.log(self._fitted)).ravel()
@@ -186,11 +189,12 @@ class _FittedRows:
 
 
 def _pearson(counts: Array, expected: Array) -> float:
+    """Return Pearson's chi-square statistic."""
     return float(((counts - expected)[expected > 0] ** 2 / expected[expected > 0]).sum())
 
 
-def _log_average(shapes: Array, counts: Array) -> float:
-    """Return the Dirichlet-multinomial log likelihood of some rows, without its constant."""
+def _log_evidence(shapes: Array, counts: Array) -> float:
+    """Return the log marginal likelihood of some rows, without the multinomial coefficients."""
     totals = _log_rising(shapes.sum(axis=1), counts.sum(axis=1))
     return float(_log_rising(shapes, counts).sum() - totals.sum())
 

@@ -24,6 +24,7 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Parameters, Variable
 
 MOST_CELLS = 100_000
+"""A larger table is nearly always a mistake, and 4,000 draws of this one already take 3 GB."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,11 @@ class TableSummary:
 
     variable: Variable
     counts: NDArray[np.int64]
+    """In the variable's shape. Cells are numbered as in the flattened array."""
     notes: tuple[str, ...]
 
     @property
     def sample(self) -> str:
-        """The sample size, as a report gives it."""
         return f"N = {self.counts.sum():,}"
 
     @property
@@ -54,6 +55,11 @@ class TableSummary:
     def samples(self) -> NDArray[np.intp]:
         """The positions of the cells, with a row for each multinomial sample."""
         return np.array(self.parameters.simplexes)
+
+    @cached_property
+    def sample_of(self) -> NDArray[np.intp]:
+        """For each cell, the number of its multinomial sample."""
+        return self.samples.ravel().argsort() // self.samples.shape[1]
 
 
 def read_table(

@@ -12,7 +12,10 @@ from bih_pymc.probability.dirichlet.tree import DirichletTree
 def tree_variable(
     name: str, tree: DirichletTree, places: NDArray[np.intp], dims: tuple[str, ...] | None
 ) -> pt.TensorVariable:
-    """Add a variable that holds the cells at some `places`, with a sample along their last axis."""
+    """Add a variable to the current model. `places` has its shape, and gives each element's cell.
+
+    The last axis of `places` runs over the cells of one multinomial sample.
+    """
     if tree.is_flat:
         return pm.Dirichlet(name, tree.shapes[places], dims=dims)
     cells, branches = tree.paths

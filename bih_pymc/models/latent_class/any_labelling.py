@@ -1,61 +1,87 @@
-"""Hypotheses on classes, which hold if some labelling satisfies them."""
+"""Masses of hypotheses on classes, which hold if some labelling satisfies them.
+
+That event is the union of the hypothesis's versions under all labellings. If the versions are
+disjoint, its mass is that of one version times their number. An equality's density is summed over the
+distinct sets of equalities in the same way.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Hypothesis, Values, parameter
+from bih_pymc.hypotheses import Hypothesis, Values
+from bih_pymc.hypotheses.hypothesis import naming
+from bih_pymc.models.base import Symmetry
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 
 
 @dataclass(frozen=True)
 class AnyLabelling:
-    """The mass of the event that some labelling of the classes satisfies a hypothesis."""
+    """The `Distribution` under which a hypothesis means that some labelling satisfies it."""
 
-    fixed: Distribution
+    labelled: Distribution
+    """The distribution under which the labels are taken as they are written."""
     places: NDArray[np.intp]
     is_symmetric: bool = True
-    """Whether `fixed` treats the classes alike. The chains of an extended model need not."""
-    is_exact: bool = False
-    labelled: Distribution | None = None
-    """A simpler distribution that becomes `fixed` if its classes are shuffled."""
+    """Whether `labelled` treats the classes alike. The chains of an extended model need not."""
+    unshuffled: Distribution | None = None
+    """For a prior, the product of Betas and a Dirichlet that gives `labelled` when it is shuffled."""
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass by the best route."""
-        if self.labelled and not hypothesis.has_equality:
-            labellings = Labellings(hypothesis, self.places)
-            if not labellings.are_disjoint:
-                # The union over all labellings has one mass whichever class has which prior.
-                return self.labelled.mass(labellings.joined, effort)
-        return self._joined(self.fixed.mass, hypothesis, effort)
+        labellings = self._labellings(hypothesis)
+        if self.unshuffled and labellings.are_disjoint and len(labellings.joined.regions) > 1:
+            copies = Estimate(math.log(labellings.equality_sets * len(labellings.joined.regions)))
+            inside = self.labelled.mass(hypothesis, effort).inside * copies
+            # Near 1, the complement would have too few digits left.
+            if hypothesis.has_equality or inside.log_value < -0.1:
+                return Mass(inside, None if hypothesis.has_equality else inside.complement())
+        elif self.unshuffled and not hypothesis.has_equality and not labellings.are_disjoint:
+            # The union over all labellings has one mass whichever class has which prior.
+            return self.unshuffled.mass(labellings.joined, effort)
+        joined = self.labelled.mass(labellings.joined, effort)
+        return Mass(joined.inside * Estimate(math.log(labellings.equality_sets)), joined.outside)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count draws."""
-        return replace(self, is_exact=False)._joined(self.fixed.count, hypothesis, effort)
+        return self.labelled.count(self._labellings(hypothesis).joined, effort)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw, each time under the labelling that comes nearest to the hypothesis."""
-        labellings = Labellings(hypothesis, self.places)
-        every = tuple(map(parameter, range(self.places.size)))
-        return labellings.nearest(self.fixed.draw(replace(hypothesis, equalities=every), rng, size))
+        values = self.labelled.draw(naming(hypothesis, range(self.places.size)), rng, size)
+        return Labellings(hypothesis, self.places).nearest(values)
 
-    def _joined(
-        self, mass: Callable[[Hypothesis, Effort], Mass], hypothesis: Hypothesis, effort: Effort
-    ) -> Mass:
-        labellings = Labellings(hypothesis, self.places)
+    def _labellings(self, hypothesis: Hypothesis) -> Labellings:
         if hypothesis.has_equality and not self.is_symmetric:
             raise ModelError(
                 "In an extended latent class model, write an equality with '~' and delta=."
             )
-        if self.is_exact and labellings.are_disjoint and len(labellings.joined.regions) > 1:
-            copies = Estimate(math.log(labellings.equality_sets * len(labellings.joined.regions)))
-            inside = mass(hypothesis, effort).inside * copies
-            if hypothesis.has_equality or inside.log_value < -0.1:
-                return Mass(inside, None if hypothesis.has_equality else inside.complement())
-        joined = mass(labellings.joined, effort)
-        return Mass(joined.inside * Estimate(math.log(labellings.equality_sets)), joined.outside)
+        return Labellings(hypothesis, self.places)
+
+
+@dataclass(frozen=True)
+class LabelSwitching(Symmetry):
+    """Any permutation of the classes, whose parameters stand in the rows of `places`."""
+
+    places: NDArray[np.intp]
+    is_trivial = False
+
+    def distribution(self, labelled: Distribution) -> Distribution:
+        if isinstance(labelled, AnyLabelling):
+            return labelled
+        return AnyLabelling(labelled, self.places, is_symmetric=False)
+
+    def constraints(self, hypothesis: Hypothesis) -> Hypothesis:
+        # Fixing the labels changes nothing else if only one labelling can fit.
+        labellings = Labellings(hypothesis, self.places)
+        return hypothesis if labellings.are_disjoint else labellings.joined
+
+    def aligned(self, idata: xr.DataTree) -> xr.DataTree:
+        aligned = idata.copy()
+        for name in ("p", "w"):
+            draws = idata["posterior"][name].transpose("chain", "draw", ...)
+            aligned["posterior"][name] = draws.copy(data=np.sort(draws.to_numpy(), axis=2))
+        return aligned

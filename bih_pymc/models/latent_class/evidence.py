@@ -1,10 +1,15 @@
-"""The marginal likelihood of a latent class model."""
+"""The marginal likelihood of a latent class model.
+
+1. Sort the classes of each posterior draw by a score that separates them well.
+2. Integrate the density over that one labelling by bridge sampling, and multiply by the number of
+   labellings. Lengthen the chains until the error is small enough.
+3. If the chains do not mix, temper the likelihood by SMC, which needs no chains.
+"""
 
 import math
 from functools import partial
 
 import numpy as np
-from scipy.special import log_expit, log_softmax, logit
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
@@ -17,15 +22,16 @@ from bih_pymc.probability.sampling.bridge import bridged_integral
 from bih_pymc.probability.smc.tempering import tempered_evidence
 
 _MOST_ROUNDS = 4
+"""Each round doubles the chains. If eight times their first length is not enough, SMC takes over."""
 
 
 def class_evidence(model: LatentClasses, effort: Effort) -> Estimate:
-    """Bridge from the chains if they mix, and else temper the likelihood, which needs no chains."""
+    """Return the marginal likelihood of the unconstrained model."""
     return _from_chains(model, effort) or tempered_evidence(ClassDensity(model, []), effort)
 
 
 def _from_chains(model: LatentClasses, effort: Effort) -> Estimate | None:
-    """Integrate over the one labelling in which the classes' scores rise, and multiply by their number."""
+    """Return the estimate of bridge sampling; None if the chains cannot give it."""
     posterior, rng, rates = ClassPosterior(model), effort.rng, model.places[:, :-1]
     # An early result must be well within the precision, or lucky low errors would be favoured.
     for wanted in effort.precision * np.linspace(0.5, 1, _MOST_ROUNDS):
@@ -35,14 +41,13 @@ def _from_chains(model: LatentClasses, effort: Effort) -> Estimate | None:
         except ModelError:
             return None
         draws = posterior.drawn(rng)
+        if draws.min() == 0 or draws[..., rates].max() == 1:
+            return None  # A parameter has been rounded onto its bound, and its logit is lost.
         score = separating_score(draws[..., rates], rng) if model.classes > 1 else 0.0 * rates[0]
-        draws = model.relabelled(draws, (draws[..., rates] @ score).argsort(axis=-1))
-        with np.errstate(all="ignore"):
-            weights = np.log(draws[..., rates.size : -1] / draws[..., -1:])
-            points = np.dstack([logit(draws[..., : rates.size]), weights])
-        if not np.isfinite(points).all():
-            return None
-        estimate = bridged_integral(points, partial(_log_density, model, score), rng)
+        draws = model.sorted_by(draws, score)
+        density = ClassDensity(model, [], np.concatenate(draws))
+        points = np.stack([density.points(chain, rng) for chain in draws])
+        estimate = bridged_integral(points, partial(_log_density_if_sorted, density, score), rng)
         if estimate and estimate.mcse <= wanted:
             return estimate * Estimate(math.lgamma(model.classes + 1))
         if not posterior.lengthen(rng, draws.shape[1]):
@@ -50,17 +55,7 @@ def _from_chains(model: LatentClasses, effort: Effort) -> Estimate | None:
     return None
 
 
-def _log_density(model: LatentClasses, score: Array, points: Array) -> Array:
-    """Return prior times likelihood, at logits of the rates and logs of the weights over the last."""
-    points = np.column_stack([points, np.zeros(len(points))])
-    values, log_likelihood, _ = model.at(points)
-    (logits, weights), alpha, count = (
-        np.hsplit(points, [-model.classes]),
-        model.alpha,
-        model.classes,
-    )
-    log_prior = model.rate_prior.at(log_expit(-logits), log_expit(logits))[0]
-    log_prior += alpha * log_softmax(weights, axis=1).sum(axis=1)
-    log_prior += math.lgamma(count * alpha) - count * math.lgamma(alpha)
-    is_sorted = (np.diff(values[:, model.places[:, :-1]] @ score) >= 0).all(axis=1)
-    return np.where(is_sorted, log_prior + log_likelihood, -np.inf)
+@np.errstate(all="ignore")
+def _log_density_if_sorted(density: ClassDensity, score: Array, points: Array) -> Array:
+    scores = density.parameters(points)[:, density.model.places[:, :-1]] @ score
+    return np.where((np.diff(scores) >= 0).all(axis=1), density.log_density(points), -np.inf)

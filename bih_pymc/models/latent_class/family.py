@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 from numpy.typing import NDArray
 from pymc.distributions.continuous import UnitContinuous
 from pytensor.tensor import TensorVariable
@@ -17,17 +16,18 @@ from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.models.base import Moments, SummaryFamily, Symmetry
-from bih_pymc.models.latent_class.any_labelling import AnyLabelling
-from bih_pymc.models.latent_class.labellings import Labellings
-from bih_pymc.models.latent_class.prior import CLASS_RULES, ClassDefault, ClassPrior, latent_classes
-from bih_pymc.models.latent_class.rate_prior import RatePrior
+from bih_pymc.models.base import Description, Moments, Observed, Solver, SummaryFamily
+from bih_pymc.models.latent_class.any_labelling import AnyLabelling, LabelSwitching
+from bih_pymc.models.latent_class.evidence import class_evidence
+from bih_pymc.models.latent_class.posterior import ClassPosterior
+from bih_pymc.models.latent_class.prior import CLASS_RULES, ClassPrior, latent_classes
+from bih_pymc.models.latent_class.rate_prior import EqualMixture, RatePrior
 from bih_pymc.models.latent_class.sampler import class_draws
 from bih_pymc.models.latent_class.summary import PatternSummary, read_patterns
 from bih_pymc.models.naming import add_axes
 from bih_pymc.priors.dirichlet import Dirichlet
-from bih_pymc.priors.prior import Prior
-from bih_pymc.probability.estimate import Distribution
+from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, Update
+from bih_pymc.priors.unresolved import UnresolvedDefault
 
 
 def latent_class(
@@ -75,9 +75,9 @@ def latent_class(
     >>> round(float(bih.evaluate(model, "p[1, :] < p[2, :]", precision=1).table.complexity["H1"]), 3)
     0.5
     """
-    data = as_pandas(data)
-    patterns = read_patterns(data, classes, count, as_is, success)
-    return LatentClass(ClassDefault() if prior is None else prior, patterns).model()
+    patterns = read_patterns(as_pandas(data), classes, count, as_is, success)
+    default = UnresolvedDefault(Dirichlet.reference)
+    return LatentClass(default if prior is None else prior, patterns).model()
 
 
 @dataclass(frozen=True)
@@ -87,39 +87,24 @@ class LatentClass(SummaryFamily[PatternSummary]):
     priors = CLASS_RULES
 
     @property
-    def description(self) -> str:
-        """What is compared."""
-        return f"{self.data.classes} latent classes of the items {listed(self.data.items)}"
+    def solvers(self) -> list[Solver]:
+        return [LatentClassSolver(self.data)]
+
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        design = f"{self.data.classes} latent classes of the items {listed(self.data.items)}"
+        return Description(self.data.sample, design, self.data.notes)
 
     @property
-    def moments(self) -> Moments:
-        """The moments of the answers, as 0 and 1."""
+    def observed(self) -> Observed:
         patterns, counts = self.data.patterns, self.data.counts
-        successes = counts @ (patterns == 1).sum(axis=1)
-        return Moments(float(counts @ (patterns >= 0).sum(axis=1)), successes, successes)
+        answered, successes = counts @ (patterns >= 0), counts @ (patterns == 1).sum(axis=1)
+        return Observed(moments=Moments(float(answered.sum()), successes, successes))
 
     @property
-    def symmetry(self) -> Symmetry:
-        """The classes can be put in any order."""
-        return _LabelSwitching(latent_classes(Dirichlet(), self.data).places)
-
-    def draws(
-        self, prior: ClassPrior, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array]:
-        """Sample the posterior under a hypothesis."""
-        if hypothesis.has_equality:
-            # A prior that is centred on a tie would let the data inform the common chance twice.
-            # That cancels from a Bayes factor, but not from an interval.
-            prior = Dirichlet(prior.alpha)
-        draws = class_draws(latent_classes(prior, self.data), hypothesis, sampler)
-        return self.parameters.split(draws)
-
-    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
-        """Return nothing, since a pattern is no single person to leave out."""
-        return []
+    def symmetry(self) -> LabelSwitching:
+        return LabelSwitching(latent_classes(Dirichlet(), self.data).places)
 
     def build(self, prior: ClassPrior) -> pm.Model:
-        """Return the PyMC model."""
         patterns, counts = self.data.patterns, self.data.counts
         with pm.Model(model=None) as model:
             dims = add_axes(model, ["class", "item"], self.parameters.variables["p"].axes)
@@ -130,13 +115,13 @@ class LatentClass(SummaryFamily[PatternSummary]):
                 w = pm.Deterministic("w", pt.ones(1), dims=dims[0])
             right, wrong = ((patterns == answer).astype(float) for answer in (1, 0))
             logs = right @ pt.log(p).T + wrong @ pt.log1p(-p).T
-            gaps = np.unique(patterns < 0, axis=0, return_inverse=True)[1]
+            missingness = np.unique(patterns < 0, axis=0, return_inverse=True)[1]
             chances = pt.logsumexp(logs + pt.log(w), axis=1)
             pm.CustomDist(
                 "count",
                 chances,
                 logp=_logp,
-                random=partial(_redrawn, gaps, counts),
+                random=partial(_redrawn, missingness, counts),
                 signature="(n)->(n)",
                 dtype="int64",
                 observed=counts,
@@ -145,28 +130,34 @@ class LatentClass(SummaryFamily[PatternSummary]):
 
 
 @dataclass(frozen=True)
-class _LabelSwitching(Symmetry):
-    """Any permutation of the classes, whose parameters stand in the rows of `places`."""
+class LatentClassSolver(Solver):
+    """Gibbs sampling over people's classes, under a prior whose masses are mostly exact."""
 
-    places: NDArray[np.intp]
-    is_trivial = False
+    data: PatternSummary
+    name = "latent class chains"
 
-    def distribution(self, labelled: Distribution) -> Distribution:
-        if isinstance(labelled, AnyLabelling):
-            return labelled
-        return AnyLabelling(labelled, self.places, is_symmetric=False)
+    def condition(self, prior: ClassPrior) -> Update:
+        model = latent_classes(prior, self.data)
+        parts = model.rate_prior.with_weights(np.full(model.classes, float(prior.alpha)))
+        shuffled = EqualMixture(parts) if len(parts) > 1 else parts[0]
+        before = AnyLabelling(shuffled, model.places, unshuffled=parts[0])
+        after = AnyLabelling(ClassPosterior(model), model.places)
+        evidence = partial(class_evidence, model)
+        return Update(before, after, evidence, CHAIN_PRECISION, refinement=0.5)
 
-    def constraints(self, hypothesis: Hypothesis) -> Hypothesis:
-        # Fixing the labels changes nothing else if only one labelling can fit.
-        labellings = Labellings(hypothesis, self.places)
-        return hypothesis if labellings.are_disjoint else labellings.joined
+    def draws(
+        self, prior: ClassPrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array]:
+        if hypothesis.has_equality:
+            # A prior that is centred on a tie would let the data inform the common chance twice.
+            # That cancels from a Bayes factor, but not from an interval.
+            prior = Dirichlet(prior.alpha)
+        draws = class_draws(latent_classes(prior, self.data), hypothesis, sampler)
+        return self.data.parameters.split(draws)
 
-    def aligned(self, idata: xr.DataTree) -> xr.DataTree:
-        aligned = idata.copy()
-        for name in ("p", "w"):
-            draws = idata["posterior"][name].transpose("chain", "draw", ...)
-            aligned["posterior"][name] = draws.copy(data=np.sort(draws.to_numpy(), axis=2))
-        return aligned
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
+        """Return nothing, since a pattern is no single person to leave out."""
+        return []
 
 
 def _rates(prior: RatePrior, classes: int, dims: Sequence[str]) -> TensorVariable:
@@ -203,7 +194,7 @@ def _logp(counts: TensorVariable, log_chances: TensorVariable) -> TensorVariable
 
 
 def _redrawn(
-    gaps: NDArray[np.intp],
+    missingness: NDArray[np.intp],
     counts: NDArray[np.int64],
     log_chances: Array,
     rng: np.random.Generator,
@@ -212,7 +203,7 @@ def _redrawn(
     """Draw how many would give each observed pattern, among those who left the same items out."""
     chances = np.exp(np.broadcast_to(log_chances, (*(size or log_chances.shape[:-1]), len(counts))))
     drawn = np.empty(chances.shape, dtype=np.int64)
-    for alike in (gaps == gap for gap in np.unique(gaps)):
+    for alike in missingness == np.unique(missingness)[:, None]:
         # The last cell takes what is left: all patterns that nobody gave.
         padded = np.concatenate([chances[..., alike] * (1 - 1e-12), 0 * chances[..., :1]], axis=-1)
         drawn[..., alike] = rng.multinomial(counts[alike].sum(), padded)[..., :-1]

@@ -1,4 +1,15 @@
-"""A chain of the latent class model: Gibbs sweeps, and HMC that reflects at boundaries (Neal, 2011)."""
+"""The likelihood of the latent class model, and a Markov chain for its posterior, compiled.
+
+A `state` holds the rates, class by class, and then the weights. One iteration of the chain:
+
+1. Draw which class has which Beta shapes, if the prior gives the classes different ones.
+2. Make a Hamiltonian move that reflects at the constraints (Neal, 2011). People's classes are summed
+   out in it, so a large sample does not slow its mixing as it does that of the next two steps.
+3. Divide the people of each response pattern over the classes.
+4. Draw each rate and weight from its truncated Beta or gamma distribution, given those classes.
+
+Loops stand in place of array expressions, which take numba much longer to compile.
+"""
 
 import math
 from typing import NamedTuple
@@ -9,9 +20,10 @@ from numpy.typing import NDArray
 from bih_pymc.probability.kernels.compiling import chained, compiled
 from bih_pymc.probability.kernels.truncated import BETA, GAMMA, Floats, room, to_line, truncated
 
-type Integers = NDArray[np.int64]
-
 _MOST_BOUNCES = 20
+"""A step that reflects more often is caught in a corner, and rejecting it is cheaper than going on."""
+_ITEMS_AT_ONCE = 16
+"""The items whose probabilities are multiplied before rescaling. Even at 1e-18 each, none underflows."""
 # Sums may be taken in any order, so that the processor can take several patterns at once.
 _summing = compiled(fastmath={"reassoc", "contract"})
 
@@ -20,7 +32,7 @@ class Posterior(NamedTuple):
     """The response patterns with their counts, the number of classes, and the prior."""
 
     answers: Floats
-    """`answers[j, 0]` and `answers[j, 1]` mark the patterns that fail and that pass item j."""
+    """Of shape (items, 2, patterns): 1 where a pattern fails the item, and 1 where it passes."""
     counts: Floats
     classes: int
     alpha: float
@@ -33,39 +45,43 @@ class Posterior(NamedTuple):
 class LinearConstraints(NamedTuple):
     """Ties, and `state @ columns + constants > 0`. Those on weights have no constant and no rate."""
 
-    leaders: Integers
+    leaders: NDArray[np.int64]
     """For each parameter the one that leads its tie and alone has a column, or -1 if it is fixed."""
     columns: Floats
     constants: Floats
 
 
 class ReflectiveHMC(NamedTuple):
-    """A move within `barriers @ state + heights > 0`, after sorting by a `score` if there is one."""
+    """The settings of a Hamiltonian move within `state @ columns + constants > 0`."""
 
     score: Floats
-    barriers: Floats
-    heights: Floats
+    """Weights of the items by which the classes are sorted before the move; empty for no sorting."""
+    columns: Floats
+    constants: Floats
     moves: Floats
+    """One row for each coordinate of the momentum: the direction in which it moves the state."""
     effects: Floats
-    """Row d of `moves` is a direction, and row d of `effects` what that adds to the slacks."""
+    """`moves @ columns`, which is what each direction adds to the constraints' slacks."""
     step_size: float
     steps: int
 
 
 @_summing
-def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> None:
-    """Write each class's probability given each pattern; if `logs` has room, the pattern's too."""
+def class_probabilities(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> None:
+    """Write each class's probability given each pattern in `shares`, of shape (classes, patterns).
+
+    Unless `logs` is empty, also write the log probability of each pattern there.
+    """
     (classes, size), items = shares.shape, len(answers)
     totals = np.empty(size)
     logs.fill(0.0)
     for q in range(classes):
         for k in range(size):
             shares[q, k] = state[classes * items + q]
-    # A long product would underflow, so the shares are normalised after every 16 items.
-    for first in range(0, items, 16):
+    for first in range(0, items, _ITEMS_AT_ONCE):
         totals.fill(1e-300)
         for q in range(classes):
-            for j in range(first, min(first + 16, items)):
+            for j in range(first, min(first + _ITEMS_AT_ONCE, items)):
                 rate = state[q * items + j]
                 for k in range(size):
                     failed = 1 - rate if answers[j, 0, k] else 1.0
@@ -83,7 +99,7 @@ def _shares(answers: Floats, state: Floats, shares: Floats, logs: Floats) -> Non
 def _expected_counts(
     answers: Floats, counts: Floats, shares: Floats, sums: Floats, sizes: Floats
 ) -> None:
-    """Write the failures and successes by item and class, and the size of each class."""
+    """Write the failures and successes of each rate in `sums`, of shape (2, rates), and the class sizes."""
     for q in range(len(shares)):
         size = 0.0
         for k in range(len(counts)):
@@ -94,7 +110,35 @@ def _expected_counts(
             for k in range(len(counts)):
                 failures += counts[k] * shares[q, k] * answers[j, 0, k]
                 successes += counts[k] * shares[q, k] * answers[j, 1, k]
-            sums[j, 0, q], sums[j, 1, q] = failures, successes
+            sums[0, q * len(answers) + j], sums[1, q * len(answers) + j] = failures, successes
+
+
+@_summing
+def expectation_step(
+    answers: Floats, counts: Floats, states: Floats, totals: Floats, sums: Floats, sizes: Floats
+) -> None:
+    """For each row of `states`, write the log likelihood in `totals`, and the `_expected_counts`."""
+    shares, logs = np.empty((sizes.shape[1], len(counts))), np.empty(len(counts))
+    for n in range(len(states)):
+        class_probabilities(answers, states[n], shares, logs)
+        _expected_counts(answers, counts, shares, sums[n], sizes[n])
+        totals[n] = _dot(counts, logs)
+
+
+@_summing
+def _dot(x: Floats, y: Floats) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+@_summing
+def _add_product(out: Floats, factor: float, vector: Floats, matrix: Floats) -> None:
+    """Add `factor * vector @ matrix` to `out`."""
+    for i in range(len(vector)):
+        for j in range(len(out)):
+            out[j] += factor * vector[i] * matrix[i, j]
 
 
 @_summing
@@ -112,96 +156,80 @@ def _drift(
     state: Floats, momentum: Floats, time: float, moves: Floats, effects: Floats, slacks: Floats
 ) -> bool:
     """Move in a straight line and reflect at the boundaries; return False if that takes too long."""
-    rates = np.empty(len(slacks))
+    speeds = np.empty(len(slacks))
     for _ in range(_MOST_BOUNCES):
-        rates.fill(0.0)
-        for d in range(len(momentum)):
-            for r in range(len(slacks)):
-                rates[r] += momentum[d] * effects[d, r]
+        speeds.fill(0.0)
+        _add_product(speeds, 1.0, momentum, effects)
         free, hit = time, -1
         for r in range(len(slacks)):
-            if rates[r] < 0 and slacks[r] + free * rates[r] < 0:
-                free, hit = max(-slacks[r] / rates[r], 0.0), r
+            if speeds[r] < 0 and slacks[r] + free * speeds[r] < 0:
+                free, hit = max(-slacks[r] / speeds[r], 0.0), r
         for r in range(len(slacks)):
-            slacks[r] += free * rates[r]
-        for d in range(len(momentum)):
-            for i in range(len(state)):
-                state[i] += free * momentum[d] * moves[d, i]
+            slacks[r] += free * speeds[r]
+        _add_product(state, free, momentum, moves)
         if hit < 0:
             return True
         time, square = time - free, 0.0
         for d in range(len(momentum)):
             square += effects[d, hit] ** 2
         for d in range(len(momentum)):
-            momentum[d] -= 2 * rates[hit] / square * effects[d, hit]
+            momentum[d] -= 2 * speeds[hit] / square * effects[d, hit]
     return False
 
 
 @_summing
 def _reflective_hmc(
     state: Floats,
-    slacks: Floats,
-    step_size: float,
     posterior: Posterior,
     shapes: Floats,
     hmc: ReflectiveHMC,
     rng: np.random.Generator,
 ) -> bool:
-    """Make a Hamiltonian move that reflects at the boundaries, and return whether it was accepted.
-
-    People's classes are summed out, so a large sample does not slow it as it does the Gibbs sweep.
-    """
+    """Make a Hamiltonian move by leapfrog steps, and return whether it was accepted."""
     answers, counts, classes, alpha, _, _ = posterior
-    moves, steps = hmc.moves, hmc.steps
-    items, rates = len(answers), classes * len(answers)
+    moves, steps, rates = hmc.moves, hmc.steps, shapes.shape[1]
+    # Steps that are often shorter get the chain out of corners, where the usual size is rejected.
+    step_size = hmc.step_size * math.exp(0.4 - 0.5 * rng.standard_exponential())
     shares, logs = np.empty((classes, len(counts))), np.empty(len(counts))
-    sums, sizes = np.empty((items, 2, classes)), np.empty(classes)
-    there, gradient = state.copy(), np.empty(len(state))
-    momentum, gain = np.empty(len(moves)), 0.0
+    sums, sizes, gradient = np.empty((2, rates)), np.empty(classes), np.empty(len(state))
+    proposal, slacks, momentum = state.copy(), hmc.constants.copy(), np.empty(len(moves))
+    _add_product(slacks, 1.0, state, hmc.columns)
     for d in range(len(moves)):
         momentum[d] = rng.standard_normal()
-        gain += momentum[d] ** 2 / 2
+    log_ratio = _dot(momentum, momentum) / 2
     for t in range(steps + 1):
-        is_end, height = t == 0 or t == steps, 0.0
-        _shares(answers, there, shares, logs if is_end else logs[:0])
+        is_end = t == 0 or t == steps
+        class_probabilities(answers, proposal, shares, logs if is_end else logs[:0])
         _expected_counts(answers, counts, shares, sums, sizes)
+        for i in range(rates):
+            rise, fall = sums[1, i] + shapes[1, i] - 1, sums[0, i] + shapes[0, i] - 1
+            gradient[i] = rise / proposal[i] - fall / (1 - proposal[i])
         for q in range(classes):
-            gradient[rates + q] = (sizes[q] + alpha - 1) / there[rates + q]
-            for j in range(items):
-                i = q * items + j
-                rise, fall = sums[j, 1, q] + shapes[1, i] - 1, sums[j, 0, q] + shapes[0, i] - 1
-                gradient[i] = rise / there[i] - fall / (1 - there[i])
+            gradient[rates + q] = (sizes[q] + alpha - 1) / proposal[rates + q]
         if is_end:
-            for k in range(len(logs)):
-                height += counts[k] * logs[k]
-            height += _log_betas(there, shapes)
-            for i in range(rates, len(there)):
-                height += (alpha - 1) * math.log(there[i])
-            gain += height if t else -height
+            log_density = _dot(counts, logs) + _log_betas(proposal, shapes)
+            for i in range(rates, len(state)):
+                log_density += (alpha - 1) * math.log(proposal[i])
+            log_ratio += log_density if t else -log_density
         for d in range(len(moves)):
-            force = 0.0
-            for i in range(len(there)):
-                force += moves[d, i] * gradient[i]
-            momentum[d] += force * step_size / (1 + is_end)
-        if t < steps and not _drift(there, momentum, step_size, moves, hmc.effects, slacks):
+            momentum[d] += _dot(moves[d], gradient) * step_size / (1 + is_end)
+        if t < steps and not _drift(proposal, momentum, step_size, moves, hmc.effects, slacks):
             return False
-    for d in range(len(moves)):
-        gain -= momentum[d] ** 2 / 2
-    accepted = gain > -rng.standard_exponential()
+    accepted = log_ratio - _dot(momentum, momentum) / 2 > -rng.standard_exponential()
     if accepted:
         for i in range(len(state)):
-            state[i] = there[i]
+            state[i] = proposal[i]
     return accepted
 
 
 @chained
-def _split(counts: Floats, shares: Floats, rng: np.random.Generator) -> None:
+def _draw_classes(counts: Floats, shares: Floats, rng: np.random.Generator) -> None:
     """Replace each pattern's shares by a random division of its people over the classes."""
     for k in range(len(counts)):
         left, rest = int(counts[k]), 1.0
         for q in range(len(shares) - 1):
             chance, taken = min(shares[q, k] / rest, 1.0) if rest > 0 else 1.0, 0
-            if left > 4:
+            if left > 4:  # For a few people, a uniform draw each is quicker than a binomial.
                 taken = rng.binomial(left, chance)
             else:
                 for _ in range(left):
@@ -249,53 +277,47 @@ def run_chain(
     rng: np.random.Generator,
     out: Floats,
 ) -> int:
-    """Make an HMC move and a Gibbs sweep `thin` times for each row of `out`; count accepted moves."""
+    """Fill each row of `out` with the state after `thin` more iterations; count the accepted moves."""
     answers, counts, classes, alpha, assignments, _ = posterior
     leaders, columns, constants = constraints
-    items, rates = len(answers), classes * len(answers)
+    rates, accepted = classes * len(answers), 0
     shares, ones = np.empty((classes, len(counts))), np.ones(len(counts))
-    sums, sizes, slacks = np.empty((items, 2, classes)), np.empty(classes), np.empty(len(constants))
+    sums, sizes = np.empty((2, rates)), np.empty(classes)
     a, b = np.empty(len(state)), np.empty(len(state))
-    gaps, accepted = np.empty(len(hmc.heights)), 0
-    for sweep in range(len(out) * thin):
+    for iteration in range(len(out) * thin):
         _sort(state, classes, hmc.score)
         shapes = assignments[_assignment(state, posterior, rng)]
         if hmc.steps:
-            for r in range(len(gaps)):
-                gaps[r] = hmc.heights[r]
-                for i in range(len(state)):
-                    gaps[r] += hmc.barriers[r, i] * state[i]
-            step_size = hmc.step_size * math.exp(0.4 - 0.5 * rng.standard_exponential())
-            accepted += _reflective_hmc(state, gaps, step_size, posterior, shapes, hmc, rng)
-        _shares(answers, state, shares, ones[:0])
-        _split(counts, shares, rng)
+            accepted += _reflective_hmc(state, posterior, shapes, hmc, rng)
+        class_probabilities(answers, state, shares, ones[:0])
+        _draw_classes(counts, shares, rng)
         _expected_counts(answers, ones, shares, sums, sizes)
-        total = 0.0
+
+        # Each rate is Beta(a, b), and each weight Gamma(a, b). Tied densities multiply in their leader.
+        total_shape = 0.0
         for i in range(len(state)):
-            a[i], b[i] = 1.0, 1.0 * (i < rates)
+            a[i], b[i] = 1.0, 1.0 if i < rates else 0.0
         for i in range(len(state)):
             if i < rates and leaders[i] >= 0:
-                a[leaders[i]] += shapes[1, i] - 1 + sums[i % items, 1, i // items]
-                b[leaders[i]] += shapes[0, i] - 1 + sums[i % items, 0, i // items]
+                a[leaders[i]] += shapes[1, i] - 1 + sums[1, i]
+                b[leaders[i]] += shapes[0, i] - 1 + sums[0, i]
             elif i >= rates:
                 members = alpha + sizes[i - rates]
                 a[leaders[i]] += members - 1
                 b[leaders[i]] += 1
-                total += members - (leaders[i] != i)
-        # The weights are drawn as gamma variables, whose total is independent of them.
-        total = rng.standard_gamma(total)
+                total_shape += members - (leaders[i] != i)
+        # The weights are the shares of gamma variables, whose total is independent of them.
+        total = rng.standard_gamma(total_shape)
         for i in range(rates, len(state)):
             state[i] *= total
-        for r in range(len(constants)):
-            slacks[r] = constants[r]
-        for i in range(len(state)):
-            for r in range(len(constants)):
-                slacks[r] += state[i] * columns[i, r]
-        total = 0.0
+
+        slacks = constants.copy()
+        _add_product(slacks, 1.0, state, columns)
         for i in range(len(state)):
             if leaders[i] == i:
                 low, high = room(slacks, columns[i])
                 low, high, kind = state[i] + low, state[i] + high, BETA if i < rates else GAMMA
+                # An unconstrained draw is cheaper, and is exact if it falls within the bounds.
                 new = rng.standard_gamma(a[i])
                 new /= new + rng.standard_gamma(b[i]) if i < rates else b[i]
                 if not low < new < high:
@@ -306,11 +328,13 @@ def run_chain(
                     for r in range(len(constants)):
                         slacks[r] += (new - state[i]) * columns[i, r]
                     state[i] = new
+
+        total = 0.0
         for i in range(len(state)):
             if leaders[i] >= 0:
                 state[i] = state[leaders[i]]
-            total += state[i] * (i >= rates)
+            total += state[i] if i >= rates else 0.0
         for i in range(len(state)):
             state[i] /= total if i >= rates else 1.0
-            out[sweep // thin, i] = state[i]
+            out[iteration // thin, i] = state[i]
     return accepted

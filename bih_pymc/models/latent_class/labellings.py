@@ -9,19 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.errors import HypothesisError
-from bih_pymc.hypotheses import (
-    Array,
-    Expression,
-    Hypothesis,
-    Region,
-    Values,
-    matrix_form,
-    parameter,
-)
-from bih_pymc.hypotheses.expressions import solutions
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, Values
+from bih_pymc.hypotheses.expressions import matrix_form, parameter, solutions
 from bih_pymc.hypotheses.polyhedra import conflict
 
 MOST_LABELLINGS = 5_040
+"""Those of seven classes. Each labelling is a region of the hypothesis, and eight would make 40,320."""
 
 
 @dataclass(frozen=True)
@@ -32,40 +25,31 @@ class Labellings:
     classes: NDArray[np.intp]
 
     @cached_property
-    def _moves(self) -> list[dict[int, int]]:
-        """For each labelling, where the parameters of the named classes go."""
-        hypothesis, count = self.hypothesis, len(self.classes)
-        named = np.flatnonzero(np.isin(self.classes, hypothesis.parameters).any(axis=1))
-        if math.perm(count, len(named)) > MOST_LABELLINGS:
+    def sources(self) -> NDArray[np.intp]:
+        """For each labelling, the position from which each parameter takes its value.
+
+        Labellings differ in where the named classes go, and the one that was written comes first.
+        """
+        hypothesis, labels = self.hypothesis, range(len(self.classes))
+        named = [k for k in labels if np.isin(self.classes[k], hypothesis.parameters).any()]
+        if math.perm(len(labels), len(named)) > MOST_LABELLINGS:
             limit = f"the limit of {MOST_LABELLINGS:,} labellings, or 7 classes"
             raise HypothesisError(f"{hypothesis.name} names classes past {limit}.")
-        written = self.classes[named].ravel().tolist()
-        orders = permutations(range(count), len(named))
-        moved = (self.classes[list(order)].ravel().tolist() for order in orders)
-        # The labels as written come first.
-        ordered = sorted(moved, key=lambda positions: positions != written)
-        return [dict(zip(written, positions, strict=True)) for positions in ordered]
+        chosen = dict.fromkeys([tuple(named), *permutations(labels, len(named))])
+        # The classes that are not named take the labels that are left.
+        orders = [[*each, *(k for k in labels if k not in each)] for each in chosen]
+        positions = self.classes[orders].reshape(len(orders), -1)
+        return positions[:, positions[0].argsort()]
 
     @cached_property
     def _versions(self) -> list[Hypothesis]:
-        return [
-            self.hypothesis.substituted({old: parameter(new) for old, new in move.items()})
-            for move in self._moves
-        ]
-
-    @cached_property
-    def sources(self) -> NDArray[np.intp]:
-        """For each labelling, the position from which each parameter takes its value."""
-        every, sources = self.classes.ravel().tolist(), []
-        for move in self._moves:
-            # The classes that are not named take the labels that are left.
-            left = iter([position for position in every if position not in move.values()])
-            sources.append([move[p] if p in move else next(left) for p in every])
-        return np.array(sources)[:, np.argsort(every)]
+        named = np.intersect1d(self.classes, self.hypothesis.parameters).astype(int).tolist()
+        moves = ({k: parameter(row[k]) for k in named} for row in self.sources.tolist())
+        return [self.hypothesis.substituted(move) for move in moves]
 
     def nearest(self, values: Values) -> Values:
         """Relabel each draw of all parameters so that it misses the hypothesis least."""
-        best = np.argmin([_miss(version, values) for version in self._versions], axis=0)
+        best = np.argmin([_violation(version, values) for version in self._versions], axis=0)
         table = np.array([values[position] for position in range(self.classes.size)])
         return dict(enumerate(table[self.sources[best].T, range(len(best))]))
 
@@ -96,13 +80,14 @@ class Labellings:
         alone = len(self.hypothesis.regions) == 1
         return alone and all(conflict([*first.linear, *other.linear]) for other in others)
 
-    def excess(self, values: Values) -> NDArray[np.float64]:
+    def multiplicity(self, values: Values) -> NDArray[np.float64]:
         """Count for each draw the different versions of the inequalities that it satisfies."""
         distinct = {frozenset(map(_key, version.regions)): version for version in self._alike}
         return np.asarray(sum(1.0 * version.holds(values) for version in distinct.values()))
 
 
-def _miss(hypothesis: Hypothesis, values: Values) -> Array:
+def _violation(hypothesis: Hypothesis, values: Values) -> Array:
+    """Return for each draw by how much it misses the equalities and the nearest region."""
     groups = (region.rows for region in hypothesis.regions)
     zero = 0 * values[0]
     misses = [sum((np.fmax(-row.evaluate(values), 0) for row in rows), zero) for rows in groups]
@@ -114,6 +99,7 @@ def _key(region: Region) -> frozenset[Expression]:
 
 
 def _same_ties(one: Hypothesis, other: Hypothesis, size: int) -> bool:
+    """Return whether two versions of a hypothesis have equivalent equalities."""
     if not one.equalities or set(one.nonlinear_equalities) != set(other.nonlinear_equalities):
         return set(one.nonlinear_equalities) == set(other.nonlinear_equalities)
     both = np.column_stack(matrix_form([*one.equalities, *other.equalities], range(size)))

@@ -1,58 +1,60 @@
-"""The modes of a latent class posterior, by EM (Dempster, Laird & Rubin, 1977) from many prior draws."""
+"""The modes of a latent class posterior, by EM (Dempster, Laird & Rubin, 1977).
 
-from itertools import permutations
+1. Start from many prior draws at once.
+2. Add the prior's shapes to the expected counts, and take the shares of those. The fixed points are
+   the modes in the logits of the rates and the logs of the weights.
+3. Keep one of each set of results that predict the data alike, since they differ only in their labels.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
-from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.latent_class.likelihood import LatentClasses
 
-_STARTS, _FEWEST_STARTS, _STEPS = 48, 12, 120
+SETTLED = 1e-4
+"""EM stops at this change in the log likelihood, which no p value would show."""
+_STARTS, _FEWEST_STARTS = 48, 12
+"""With 48 starts, a mode that attracts a tenth of them is missed less than once in a hundred."""
+_STEPS = 120
+"""The steps of the search. Its results only start chains and optimisers, so they may be rough."""
 _MOST_WORK = 2e8
+"""The operations, a fraction of a second's worth, past which large data get fewer starts."""
 _APART = 20.0
-"""The chi-square distance between two modes' predictions, beyond one for each parameter."""
+"""Two results are distinct modes if the chi-square distance of their predictions exceeds this plus one
+for each parameter, which is more than separates typical draws of one mode from its top."""
 
 
-def pattern_logs(model: LatentClasses, draws: Array) -> Array:
-    """Return the log of each class's share in each pattern's probability, by draw, class and pattern."""
-    rates = draws[:, model.places[:, :-1]].clip(1e-300, 1 - 1e-16)
-    logs = np.log(rates) @ (model.patterns == 1).T + np.log1p(-rates) @ (model.patterns == 0).T
-    return logs + np.log(draws[:, model.places[:, -1], None].clip(1e-300))
+def run_em(
+    model: LatentClasses,
+    draws: Array,
+    steps: int,
+    fit_rates: Callable[[Array], Array] = lambda counts: counts[:, 1] / counts.sum(axis=1),
+) -> Array:
+    """Run EM from each row of parameters, and return the results from the highest likelihood down.
 
-
-def predictions(model: LatentClasses, draws: Array) -> Array:
-    """Return what each draw predicts, whatever its labels, in units of the sampling error."""
-    return logsumexp(pattern_logs(model, draws), axis=1) * np.sqrt(model.counts)
-
-
-def expected_counts(model: LatentClasses, draws: Array) -> tuple[Array, Array]:
-    """Return the failures and successes by draw, outcome and rate, and the sizes of the classes."""
-    members = softmax(pattern_logs(model, draws), axis=1) * model.counts
-    counts = np.stack([members @ (model.patterns == answer) for answer in (0, 1)], axis=1)
-    return counts.reshape(len(draws), 2, -1), members.sum(axis=2)
+    `fit_rates` is the M step. It maps failures and successes, (n, 2, rates), to rates, (n, rates).
+    """
+    expected, before = model.at(draws), np.full(len(draws), np.inf)
+    for _ in range(steps):
+        rates, sizes = draws[:, : -model.classes], expected.sizes + model.alpha
+        shapes = model.rate_prior.at(np.log1p(-rates), np.log(rates))[1]
+        draws = np.hstack([fit_rates(expected.counts + shapes), sizes / sizes.sum(axis=1)[:, None]])
+        expected = model.at(draws)
+        if np.abs(expected.log_likelihood - before).max() < SETTLED:
+            break
+        before = expected.log_likelihood
+    return draws[np.argsort(-expected.log_likelihood)]
 
 
 def class_modes(model: LatentClasses, rng: np.random.Generator) -> Array:
-    """Return one labelling of each mode, from the highest down."""
+    """Return one labelling of each mode, as rows of parameters from the highest likelihood down."""
     work = _STEPS * model.classes * model.patterns.size
-    draws = model.prior_draws(rng, int(np.clip(_MOST_WORK / work, _FEWEST_STARTS, _STARTS)))
-    for _ in range(_STEPS):
-        before, rates = draws, draws[:, : -model.classes]
-        counts, sizes = expected_counts(model, draws)
-        counts += model.rate_prior.at(np.log1p(-rates), np.log(rates))[1]
-        rates, weights = counts[:, 1] / counts.sum(axis=1), sizes + model.alpha
-        draws = np.hstack([rates, weights / weights.sum(axis=1)[:, None]])
-        if np.abs(draws - before).max() < 1e-2 / np.sqrt(model.counts.sum()):
-            break
-    heights, predicted, kept = model.log_likelihood(draws), predictions(model, draws), list[int]()
-    for k in np.argsort(-heights):
-        if (((predicted[kept] - predicted[k]) ** 2).sum(axis=1) > _APART + draws.shape[1]).all():
+    starts = model.prior_draws(rng, int(np.clip(_MOST_WORK / work, _FEWEST_STARTS, _STARTS)))
+    found, kept = run_em(model, starts, _STEPS), list[int]()
+    predicted = model.predictions(found)
+    for k, own in enumerate(predicted):
+        if (((predicted[kept] - own) ** 2).sum(axis=1) > _APART + found.shape[1]).all():
             kept.append(k)
-    return draws[kept]
-
-
-def all_labellings(model: LatentClasses, draws: Array) -> Array:
-    """Return each draw under each order of its classes."""
-    orders = np.array(list(permutations(range(model.classes))))
-    return model.relabelled(draws.repeat(len(orders), axis=0), np.tile(orders, (len(draws), 1)))
+    return found[kept]

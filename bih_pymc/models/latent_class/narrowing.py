@@ -12,7 +12,7 @@ likelihood ratio test. The tied rates get Beta priors with their mode on the tie
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,16 +25,15 @@ from bih_pymc.hypotheses.expressions import solutions
 from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.likelihood import LatentClasses
-from bih_pymc.models.latent_class.modes import class_modes, expected_counts
+from bih_pymc.models.latent_class.modes import SETTLED, class_modes, run_em
 from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
 
 _STARTS, _STEPS = 24, 300
 """The labellings that start EM, which are all those of four classes, and its most steps."""
-_SETTLED = 1e-4
-"""EM stops at this gain in the log likelihood, which no p value would show."""
 _ADDED = 0.01
 """Added to each expected count, it keeps the rates off 0 and 1 and leaves the likelihood as it is."""
 _EDGE = 1e-9
+"""How near to 0 or 1 a tied rate may come. It is below one in any sample, and its variance is not zero."""
 _PROJECTIONS = 10
 """Steps of reweighted least squares. A plain tie needs two."""
 _MOST_CONCENTRATION = 1e4
@@ -42,16 +41,19 @@ _MOST_CONCENTRATION = 1e4
 
 
 def narrowed_shapes(model: LatentClasses, hypotheses: Sequence[Hypothesis]) -> Array | None:
-    """Return Beta shapes by outcome, class and item; None if no hypothesis has many contrasts."""
+    """Return `LatentClasses.shapes` for a call; None if no hypothesis ties many contrasts."""
     rates = model.places[:, :-1]
     found = [(each, _contrasts(each, rates.size)) for each in hypotheses]
     if not (long := [(each, rows) for each, rows in found if len(rows) > FULL_PRICE]):
         return None
     # The prior must not depend on the call's seed.
-    modes = _climbed(model, class_modes(model, np.random.default_rng(0)))
+    modes = class_modes(model, np.random.default_rng(0))
+    # Under so weak a prior, EM maximises the likelihood.
+    model = replace(model, alpha=_ADDED)
+    best = run_em(model, modes, _STEPS)[0]
     added = np.zeros((2, rates.size))
     for hypothesis, rows in long:
-        own = _added_shapes(model, modes[0], hypothesis, _Tie(rows, rates.size))
+        own = _added_shapes(model, best, hypothesis, _Tie(*matrix_form(rows, range(rates.size))))
         # A rate that several hypotheses tie takes the narrowest of their priors.
         added = np.where(own.sum(axis=0) > added.sum(axis=0), own, added)
     return 1 + added[:, rates]
@@ -76,70 +78,48 @@ def _contrasts(hypothesis: Hypothesis, rates: int) -> list[Expression]:
 
 @dataclass(frozen=True)
 class _Tie:
-    """Independent linear functions of some rates that are all zero."""
+    """The independent constraints `matrix @ rates + constants = 0`."""
 
-    rows: Sequence[Expression]
-    rates: int
-
-    @cached_property
-    def system(self) -> tuple[Array, Array]:
-        return matrix_form(self.rows, range(self.rates))
-
-    @cached_property
-    def named(self) -> NDArray[np.bool_]:
-        """Marks the rates that it ties."""
-        return np.asarray(self.system[0].any(axis=0))
+    matrix: Array
+    constants: Array
 
     def fitted(self, counts: Array) -> Array:
-        """Return the tied rates that best fit some failures and successes, by reweighted least squares."""
-        (matrix, constants), sizes = self.system, counts.sum(axis=1)
+        """Return the tied rates that best fit some failures and successes, of shape (n, 2, rates).
+
+        The fit is by iteratively reweighted least squares, with Lagrange multipliers.
+        """
+        sizes = counts.sum(axis=1)
         free = counts[:, 1] / sizes
-        misses, rates = free @ matrix.T + constants, np.full(free.shape, 0.5)
+        misses, rates = free @ self.matrix.T + self.constants, np.full(free.shape, 0.5)
         for _ in range(_PROJECTIONS):
-            weighted = matrix * (rates * (1 - rates) / sizes)[:, None]
-            multipliers = np.linalg.solve(weighted @ matrix.T, misses[..., None])
-            before, rates = (
-                rates,
-                (free - (weighted * multipliers).sum(axis=1)).clip(_EDGE, 1 - _EDGE),
-            )
+            before, weighted = rates, self.matrix * (rates * (1 - rates) / sizes)[:, None]
+            multipliers = np.linalg.solve(weighted @ self.matrix.T, misses[..., None])
+            rates = (free - (weighted * multipliers).sum(axis=1)).clip(_EDGE, 1 - _EDGE)
             if np.abs(rates - before).max() < _EDGE:
                 break
         return rates
 
 
-def _climbed(model: LatentClasses, draws: Array, tie: _Tie | None = None) -> Array:
-    """Maximise the likelihood by EM from some starts; return the results from the highest down."""
-    heights = np.full(len(draws), np.inf)
-    for _ in range(_STEPS):
-        counts, members = (each + _ADDED for each in expected_counts(model, draws))
-        rates = tie.fitted(counts) if tie else counts[:, 1] / counts.sum(axis=1)
-        draws = np.hstack([rates, members / members.sum(axis=1, keepdims=True)])
-        before, heights = heights, model.log_likelihood(draws)
-        if np.abs(heights - before).max() < _SETTLED:
-            break
-    return draws[np.argsort(-heights)]
-
-
 def _added_shapes(model: LatentClasses, best: Array, hypothesis: Hypothesis, tie: _Tie) -> Array:
     """Return what one hypothesis adds to the uniform shapes, under the labels of the `best` fit."""
-    (matrix, constants), rates = tie.system, model.places[:, :-1]
+    matrix, is_tied, rates = tie.matrix, tie.matrix.any(axis=0), model.places[:, :-1]
     starts = best[Labellings(hypothesis, model.places).sources]
-    misses = ((starts[:, : rates.size] @ matrix.T + constants) ** 2).sum(axis=1)
-    tied = _climbed(model, starts[misses.argsort()[:_STARTS]], tie)[:1]
+    misses = ((starts[:, : rates.size] @ matrix.T + tie.constants) ** 2).sum(axis=1)
+    tied = run_em(model, starts[misses.argsort()[:_STARTS]], _STEPS, tie.fitted)[:1]
     # The tie may split the people in another way, so it is set against the free fit that is nearest.
-    freed = _climbed(model, tied)
-    low, near, high = model.log_likelihood(np.vstack([tied, freed, best]))
+    freed = run_em(model, tied, _STEPS)
+    low, near, high = model.at(np.vstack([tied, freed, best])).log_likelihood
     p_value = float(scipy.special.chdtrc(len(matrix), 2 * max(high - low, near - low, 0.0)))
 
-    counts = expected_counts(model, freed)[0] + _ADDED
+    counts = model.at(freed).counts + _ADDED
     centre = tie.fitted(counts)[0]
     modes, counts = np.array([1 - centre, centre]), counts[0]
-    if_known = xlogy(counts, counts / counts.sum(axis=0) / modes).sum()
-    if if_known > max(near - low, _SETTLED):
-        counts *= max(near - low, _SETTLED) / if_known
-    stand_in = _Binomials(counts[:, tie.named], modes[:, tie.named], matrix[:, tie.named])
-    width = width_factor(stand_in.log_marginal, len(matrix), p_value)
-    added = stand_in.concentration(width) * modes * tie.named
+    log_ratio_if_known = xlogy(counts, counts / counts.sum(axis=0) / modes).sum()
+    if log_ratio_if_known > max(near - low, SETTLED):
+        counts *= max(near - low, SETTLED) / log_ratio_if_known
+    binomials = _Binomials(counts[:, is_tied], modes[:, is_tied], matrix[:, is_tied])
+    width = width_factor(binomials.log_marginal, len(matrix), p_value)
+    added = binomials.concentration(width) * modes * is_tied
     order = matched_classes(best[rates], freed[0, rates])
     return added[:, rates[order].ravel()]
 
@@ -156,10 +136,11 @@ class _Binomials:
 
     counts: Array
     modes: Array
+    """Both have shape (2, tied rates), for failure and success."""
     matrix: Array
 
     def concentration(self, width: float) -> float:
-        """Return the observations that a prior is worth, at a share of the uniform's width.
+        """Return the number of observations that a prior is worth, at a share of the uniform's width.
 
         Worth k observations, a Beta prior has a variance in proportion to 1 / (k + 3).
         """
@@ -167,11 +148,13 @@ class _Binomials:
 
     def log_marginal(self, width: float) -> float:
         """Return the log Bayes factor against the tie, whose free rates take Laplace's approximation."""
-        worth, sizes = self.concentration(width), self.counts.sum(axis=0)
-        shapes = 1 + worth * self.modes
+        concentration, sizes = self.concentration(width), self.counts.sum(axis=0)
+        shapes = 1 + concentration * self.modes
         free = (betaln(*(shapes + self.counts)) - betaln(*shapes)).sum()
         variances = ((sizes * self.modes + 0.5) / (sizes + 1)).prod(axis=0)
-        before, after = (self._log_volume(each / variances) for each in (worth, worth + sizes))
+        before, after = (
+            self._log_volume(each / variances) for each in (concentration, concentration + sizes)
+        )
         return float(free - xlogy(self.counts, self.modes).sum() - (after - before))
 
     @cached_property

@@ -1,9 +1,8 @@
-"""The priors of a latent class model, under which a hypothesis may take any labelling."""
+"""The priors that a latent class model takes, and how a call's hypotheses resolve them."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -11,49 +10,25 @@ import numpy as np
 from bih_pymc.errors import HypothesisError, ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.models.latent_class.any_labelling import AnyLabelling
-from bih_pymc.models.latent_class.evidence import class_evidence
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.models.latent_class.narrowing import matched_classes, narrowed_shapes
-from bih_pymc.models.latent_class.posterior import ClassPosterior
-from bih_pymc.models.latent_class.rate_prior import EqualMixture
 from bih_pymc.models.latent_class.summary import PatternSummary
-from bih_pymc.priors.dirichlet import Dirichlet
-from bih_pymc.priors.prior import CHAIN_PRECISION, Prior, PriorRule, PriorRules, Resolution, Update
-
-
-@dataclass(frozen=True)
-class ClassDefault(Prior):
-    """The default prior of a latent class model, which a call's hypotheses resolve."""
-
-    reference: ClassVar[str] = Dirichlet.reference
-    scope: ClassVar[str] = "is for latent_class"
-    has_defaults: ClassVar[bool] = False
+from bih_pymc.priors.dirichlet import CentredPrior, Dirichlet
+from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
+from bih_pymc.priors.unresolved import UnresolvedDefault
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CentredBetas(Prior):
+class CentredBetas(CentredPrior):
     """The default prior with all its numbers, where a hypothesis ties rates by many contrasts."""
 
-    reference: ClassVar[str] = Dirichlet.reference
-    scope: ClassVar[str] = ClassDefault.scope
-    has_defaults: ClassVar[bool] = False
+    scope: ClassVar[str] = "is for latent_class"
 
     shapes: Array
-    """For failure and success, by class and item. The classes take them in any order."""
+    """For failure and success, of shape (2, classes, items). The classes take them in any order."""
     alpha: float = 1.0
     """The shape of each weight, and of the rates that are not tied."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, CentredBetas) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    @property
-    def _key(self) -> tuple[object, ...]:
-        return self.shapes.shape, self.shapes.tobytes(), self.alpha
 
     def __repr__(self) -> str:
         tied = self.shapes[:, (self.shapes != self.alpha).any(axis=0)]
@@ -64,7 +39,6 @@ class CentredBetas(Prior):
         return f"{told} of the chances, under any labelling; otherwise {Dirichlet(self.alpha)}"
 
     def widened(self, factor: float) -> "CentredBetas":
-        """Return the prior with about a multiple of its spread in the log odds."""
         return CentredBetas(self.shapes / factor, self.alpha / factor)
 
     def pooled(self, others: Sequence[Self]) -> Self:
@@ -105,29 +79,14 @@ def _resolved(
     return Resolution(prior, (note,) if summary.classes > 1 else ())
 
 
-def _default(
-    _: ClassDefault, summary: PatternSummary, hypotheses: Sequence[Hypothesis]
-) -> Resolution:
+def _default(_: Prior, summary: PatternSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
     uniform = _resolved(Dirichlet(), summary, hypotheses)
     shapes = narrowed_shapes(latent_classes(Dirichlet(), summary), hypotheses)
     return uniform if shapes is None else Resolution(CentredBetas(shapes), uniform.notes)
 
 
-def _conditioned(prior: ClassPrior, summary: PatternSummary) -> Update:
-    model = latent_classes(prior, summary)
-    parts = model.rate_prior.with_weights(np.full(summary.classes, float(prior.alpha)))
-    before = EqualMixture(parts) if len(parts) > 1 else parts[0]
-    return Update(
-        AnyLabelling(before, model.places, is_exact=True, labelled=parts[0]),
-        AnyLabelling(ClassPosterior(model), model.places),
-        partial(class_evidence, model),
-        CHAIN_PRECISION,
-        refinement=0.5,
-    )
-
-
 CLASS_RULES: PriorRules = {
-    ClassDefault: PriorRule(_default),
-    Dirichlet: PriorRule(_resolved, _conditioned),
-    CentredBetas: PriorRule(_resolved, _conditioned),
+    UnresolvedDefault: PriorRule(_default),
+    Dirichlet: PriorRule(_resolved),
+    CentredBetas: PriorRule(_resolved),
 }

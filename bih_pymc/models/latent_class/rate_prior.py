@@ -27,11 +27,11 @@ class RatePrior:
     """An equal mixture of products of Beta distributions."""
 
     shapes: Array
-    """By assignment, then for failure and success, and then by rate."""
+    """Of shape (assignments, 2, rates), with the shapes of failure before those of success."""
 
     @classmethod
     def of(cls, by_class: Array) -> "RatePrior":
-        """Mix the distinct assignments of some shapes, given by outcome, class and item."""
+        """Mix the distinct assignments of some shapes, given as (2, classes, items)."""
         roles, counts = np.unique(by_class, axis=1, return_counts=True)
         assigned = [np.full(by_class.shape[1], -1)]
         for role, count in enumerate(counts):
@@ -49,12 +49,15 @@ class RatePrior:
         return np.asarray(logs + math.log(len(self.shapes)))
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
-        """Draw all rates."""
+        """Draw all rates, in the shape (size, rates)."""
         shapes = self.shapes[rng.integers(len(self.shapes), size=size)]
         return rng.beta(shapes[:, 1], shapes[:, 0])
 
     def at(self, log_failures: Array, log_successes: Array) -> tuple[Array, Array]:
-        """Return the log density of the logits at some rates, and the shapes expected given those."""
+        """Return the log density of the logits, and the mean shapes given the rates.
+
+        Both arguments have shape (n, rates). The mean shapes broadcast to (n, 2, rates).
+        """
         flat = self.shapes.reshape(len(self.shapes), -1)
         logs = np.hstack([log_failures, log_successes]) @ flat.T - self.log_normalisers
         if len(flat) == 1:

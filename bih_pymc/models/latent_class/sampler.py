@@ -1,4 +1,13 @@
-"""Draws of a latent class model under a hypothesis."""
+"""Draws of a latent class model under a hypothesis, by the first way that applies.
+
+1. If chains cannot cross between the modes, use importance resampling.
+2. Run chains, within the linear constraints if only one labelling can meet those, and keep the draws
+   that satisfy the rest.
+3. If too few do, use SMC.
+
+A draw that satisfies the hypothesis under k labellings is k times as likely to turn up, so it is
+kept with probability 1 / k.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,71 +19,72 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Expression, Hypothesis
 from bih_pymc.models.latent_class.chains import ClassChains
-from bih_pymc.models.latent_class.density import ClassDensity
 from bih_pymc.models.latent_class.kernels import LinearConstraints
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.likelihood import LatentClasses
-from bih_pymc.models.latent_class.posterior import ClassPosterior, separate_modes
+from bih_pymc.models.latent_class.posterior import ClassPosterior
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
 
 _MOST_ROUNDS = 30
+"""If less than one draw in so many is kept, the chains are given up for SMC."""
 
 
 def class_draws(model: LatentClasses, hypothesis: Hypothesis, sampler: Sampler) -> Array:
-    """Return the parameters by chain and draw, labelled as the hypothesis says.
+    """Return draws of shape (chains, draws, parameters), labelled as the hypothesis says.
 
     Without one, the classes are put in the order of their mean success probability.
     """
-    rng, labellings, drawn = sampler.rng, Labellings(hypothesis, model.places), []
-    if not hypothesis.has_equality and (apart := separate_modes(model, rng)):
-        weighed = apart.resampled_draws(hypothesis, rng, sampler.chains, 2 * sampler.draws)
-        draws = _thinned(labellings, weighed, sampler)
-        return draws if hypothesis.parameters else _sorted(model, draws)
+    rng, labellings = sampler.rng, Labellings(hypothesis, model.places)
+    posterior, wanted = ClassPosterior(model), (sampler.chains, 2 * sampler.draws)
+    may_be_apart = not hypothesis.has_equality and len(posterior.high_modes(rng)) > 1
+    if may_be_apart and posterior.has_separate_modes(rng):
+        draws = _thinned(labellings, posterior.resampled_draws(hypothesis, rng, *wanted), sampler)
+    elif (chains := _chain_draws(model, labellings, sampler)) is not None:
+        draws = chains
+    elif hypothesis.has_equality:
+        raise ModelError("These equalities cannot be sampled. Write them with '~' and delta=.")
+    else:
+        density = posterior.density(hypothesis.parameters, rng)
+        points = smc_draws(density, hypothesis, rng, *wanted)
+        draws = _thinned(labellings, map(density.parameters, points), sampler)
+    return draws if hypothesis.parameters else model.sorted_by(draws, np.ones(len(model.answers)))
+
+
+def _chain_draws(model: LatentClasses, labellings: Labellings, sampler: Sampler) -> Array | None:
+    """Return the draws of chains that satisfy a hypothesis; None if too few of them do."""
+    hypothesis, rng, drawn = labellings.hypothesis, sampler.rng, []
     # Where several labellings can fit one draw, a chain within constraints would stay with one of them.
-    is_bound = bool(hypothesis.parameters) and (labellings.are_disjoint or hypothesis.has_equality)
+    is_confined = bool(hypothesis.parameters) and (
+        labellings.are_disjoint or hypothesis.has_equality
+    )
     constraints, states = _linear_constraints(model, hypothesis, rng, sampler.chains)
-    chains = ClassChains(model, states, rng, constraints if is_bound else None)
+    chains = ClassChains(model, states, rng, constraints if is_confined else None)
     for chain in tracked(range(sampler.chains), "Sampling"):
         kept, rounds = np.empty((0, model.places.size)), 0
         while len(kept) < sampler.draws:
             if len(kept) * _MOST_ROUNDS < rounds * sampler.draws:
-                return _by_smc(model, labellings, sampler)
+                return None
             draws = chains.run(chain, rng, sampler.draws)
-            draws = draws if is_bound else model.shuffled(draws, rng)
-            kept, rounds = np.vstack([kept, _fairly(labellings, draws, rng)]), rounds + 1
+            draws = draws if is_confined else model.shuffled(draws, rng)
+            kept, rounds = np.vstack([kept, _accepted(labellings, draws, rng)]), rounds + 1
         drawn.append(kept[: sampler.draws])
-    draws = np.stack(drawn)
-    return draws if hypothesis.parameters else _sorted(model, draws)
-
-
-def _sorted(model: LatentClasses, draws: Array) -> Array:
-    return model.relabelled(draws, draws[..., model.places[:, :-1]].mean(axis=-1).argsort(axis=-1))
+    return np.stack(drawn)
 
 
 def _thinned(labellings: Labellings, chains: Iterable[Array], sampler: Sampler) -> Array:
-    """Keep each chain's fair draws, and repeat or cut them to the wanted number."""
-    kept = [_fairly(labellings, chain, sampler.rng) for chain in chains]
+    """Keep each chain's accepted draws, and repeat or cut them to the wanted number."""
+    kept = [_accepted(labellings, chain, sampler.rng) for chain in chains]
     return np.stack([np.resize(chain, (sampler.draws, chain.shape[1])) for chain in kept])
 
 
-def _fairly(labellings: Labellings, draws: Array, rng: np.random.Generator) -> Array:
+def _accepted(labellings: Labellings, draws: Array, rng: np.random.Generator) -> Array:
     """Keep the draws that satisfy a hypothesis, and none more often for doing so in several ways."""
     values = dict(enumerate(draws.T))
     if not labellings.hypothesis.parameters:
         return draws
-    ways = 1 if labellings.are_disjoint else labellings.excess(values)
+    ways = 1 if labellings.are_disjoint else labellings.multiplicity(values)
     return draws[labellings.hypothesis.holds(values) & (rng.random(len(draws)) * ways < 1)]
-
-
-def _by_smc(model: LatentClasses, labellings: Labellings, sampler: Sampler) -> Array:
-    hypothesis, posterior = labellings.hypothesis, ClassPosterior(model)
-    if hypothesis.has_equality:
-        raise ModelError("These equalities cannot be sampled. Write them with '~' and delta=.")
-    draws = np.concatenate(posterior.drawn(sampler.rng))
-    target = ClassDensity(model, hypothesis.parameters, draws)
-    points = smc_draws(target, hypothesis, sampler.rng, sampler.chains, 2 * sampler.draws)
-    return _thinned(labellings, map(target.parameters, points), sampler)
 
 
 def _linear_constraints(

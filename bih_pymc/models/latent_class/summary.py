@@ -23,6 +23,7 @@ from bih_pymc.hypotheses import Axis, Parameters, Variable
 from bih_pymc.hypotheses.names import as_number, canonical
 
 MOST_CLASSES = 20
+"""A limit far above the handful of classes that binary items can tell apart in practice."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,6 @@ class PatternSummary:
 
     @property
     def sample(self) -> str:
-        """The sample size, as a report gives it."""
         return f"N = {self.counts.sum():,}"
 
     @cached_property

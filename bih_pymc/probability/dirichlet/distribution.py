@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.counting import count_draws
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.independence import independent_grids
 from bih_pymc.probability.dirichlet.products import Cells
@@ -97,39 +99,39 @@ class Dirichlets:
         return None
 
 
-class LogGammas:
-    """Some cells, and the rest of each of their simplexes, as the logs of gamma variables."""
+class LogGammas(Density):
+    """The density of some cells, whose points are the logs of independent gamma variables.
+
+    There is one for each cell, and one for the rest of each simplex that has other cells.
+    """
 
     def __init__(self, shares: Dirichlets, positions: Sequence[int]) -> None:
         self.positions, named = positions, list(positions)
         used, simplex = np.unique(shares.simplex[named], return_inverse=True)
         totals = np.bincount(shares.simplex, shares.shapes)[used]
         rest = totals - np.bincount(simplex, shares.shapes[named])
-        kept = np.flatnonzero(rest > 1e-9)
+        kept = np.flatnonzero(rest > RANK_TOLERANCE)
         self._shapes = np.concatenate([shares.shapes[named], rest[kept]])
         self._simplex = np.concatenate([simplex, kept])
         self._members = np.eye(len(used))[self._simplex]
         self.work = 60.0 * len(self._shapes)
 
     def draw(self, rng: np.random.Generator, size: int) -> Array:
-        """Draw the cells."""
+        """Draw the cells, in the shape (size, cells)."""
         gammas = rng.standard_gamma(self._shapes, (size, len(self._shapes)))
         return self._normalised(gammas)[:, : len(self.positions)]
 
     def _normalised(self, gammas: Array) -> Array:
         return gammas / np.maximum(gammas @ self._members, 1e-300)[:, self._simplex]
 
-    def start(self, rng: np.random.Generator, size: int) -> Array:
-        """Draw points independently."""
+    def draw_points(self, rng: np.random.Generator, size: int) -> Array:
         gammas = rng.standard_gamma(self._shapes, (size, len(self._shapes)))
         return np.log(np.maximum(gammas, 1e-300))
 
     def values(self, points: Array) -> Array:
-        """Return the cells at some points."""
         return self._normalised(np.exp(points))[:, : len(self.positions)]
 
-    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
+    def log_density_and_gradient(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         gammas = np.exp(points)
         cells, scaled = self._normalised(gammas), np.zeros(points.shape)
         scaled[:, : cotangent.shape[1]] = cells[:, : cotangent.shape[1]] * cotangent

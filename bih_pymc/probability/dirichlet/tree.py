@@ -73,7 +73,7 @@ class DirichletTree:
         totals = np.bincount(self.shares.simplex, self.shapes)
         return float(gammaln(self.shapes).sum() - gammaln(totals).sum())
 
-    def updated(self, counts: Array) -> Self:
+    def updated(self, counts: NDArray[np.int64]) -> Self:
         """Return the posterior, given a count for each cell."""
         cells, branches = self.paths
         return replace(self, shapes=self.shapes + np.bincount(branches, counts[cells]))

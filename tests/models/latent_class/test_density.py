@@ -23,11 +23,16 @@ def test_the_gradient_is_that_of_the_density_and_its_values(has_data, shapes):
     assert target.parameters(point) == pytest.approx(draws)
     cotangent = rng.normal(size=target.values(point).shape)
 
-    def height(x):
-        return target.density(x[None], cotangent)[0][0] + cotangent[0] @ target.values(x[None])[0]
+    def tilted(x):
+        return (
+            target.log_density_and_gradient(x[None], cotangent)[0][0]
+            + cotangent[0] @ target.values(x[None])[0]
+        )
 
-    slopes = optimize.approx_fprime(point[0], height, 1e-7)
-    assert target.density(point, cotangent)[1][0] == pytest.approx(slopes, abs=1e-4)
+    slopes = optimize.approx_fprime(point[0], tilted, 1e-7)
+    assert target.log_density_and_gradient(point, cotangent)[1][0] == pytest.approx(
+        slopes, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
