@@ -17,11 +17,11 @@ from .models.builders import anova, multilevel, regression
 from .models.contingency.family import contingency_table
 from .models.correlations.family import correlations
 from .models.estimates.family import from_estimates
-from .models.univariate.meta_analysis import meta_analysis
 from .models.latent_class.family import latent_class
-from .models.linear.anova_stats import anova_from_stats
 from .models.paths.family import path_model
 from .models.repeated_measures.family import repeated_measures
+from .models.univariate.anova_stats import anova_from_stats
+from .models.univariate.meta_analysis import meta_analysis
 from .probability.estimate import Estimate
 from .results.criteria import Goric
 from .sources.imputations import pool

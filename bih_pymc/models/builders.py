@@ -12,15 +12,15 @@ from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcome_lists import read_outcomes, require_few_terms, single_formulas
 from bih_pymc.errors import ModelError
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, GeneralizedSummary
-from bih_pymc.models.linear.anova import normal_anova
-from bih_pymc.models.linear.group_means import require_equal_var
-from bih_pymc.models.linear.regression import normal_regression
+from bih_pymc.models.linear.group_variances import require_equal_var
+from bih_pymc.models.linear.groups import anova_fit, regression_fit
 from bih_pymc.models.multilevel.family import Multilevel
 from bih_pymc.models.multilevel.summary import cluster_summary
 from bih_pymc.models.multivariate.family import Multivariate
 from bih_pymc.models.multivariate.summary import outcomes_summary
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.anova import Anova
 from bih_pymc.models.univariate.dialects import require_own_outcome
 from bih_pymc.models.univariate.family import Regression
 from bih_pymc.models.univariate.response import Errors, FamilyArguments
@@ -133,8 +133,8 @@ def anova(
     if standardize:
         response.variables.notes.append("The outcome is in z-scores.")
     spec = response.spec(group_design(formula, response.variables), standardize=bool(standardize))
-    if spec.is_linear:  # TRANSITIONAL
-        return normal_anova(spec.whole.design, equal_var, errors, prior).model()
+    if spec.is_linear:
+        return Anova.of(spec, anova_fit(spec), equal_var, prior).model()
     return _generalized(spec, prior).model()
 
 
@@ -214,8 +214,8 @@ def regression(
         response.variables.notes.append(f"The {outcome}numeric predictors are z-scores.")
     design = regression_design(formula, response.variables, standardize)
     spec = response.spec(design, standardize=bool(standardize))
-    if spec.is_linear:  # TRANSITIONAL
-        return normal_regression(design, standardize, errors, prior).model()
+    if spec.is_linear:
+        return Regression(prior, regression_fit(spec), spec).model()
     return _generalized(spec, prior).model()
 
 

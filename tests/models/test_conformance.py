@@ -387,7 +387,7 @@ def with_another_model(change):
         (lambda prior: prior.widened(1.5), ["prior", "masses", "evidence", "densities"]),
         (lambda prior: prior.widened(0.1), ["prior", "sampler", "masses", "evidence", "densities"]),
         (
-            lambda prior: replace(prior, sigma2_df=12.0),
+            lambda prior: replace(prior, others=(replace(prior.others[0], df=12.0),)),
             ["prior", "sampler", "evidence", "densities"],
         ),
     ],

@@ -15,8 +15,8 @@ from scipy.special import softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
 from bih_pymc.models.linear.balanced_prior import BalancedRule
-from bih_pymc.models.linear.priors.encompassing import LinearPrior
 from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -59,7 +59,7 @@ class BalancedStudies:
         """The number of such studies whose arrays fit in a few megabytes."""
         return int(np.clip(2**17 // self.means.shape[1] ** 2, 1, 1000))
 
-    def has_prior(self, study: int, prior: LinearPrior) -> bool:
+    def has_prior(self, study: int, prior: JointPrior) -> bool:
         """Return whether the means of one study have some resolved prior."""
         if prior.vague or self.is_left_out[study]:
             return True

@@ -27,5 +27,5 @@ def on_binary_outcomes(outcomes: Mapping[str, Array], remedy: str = BERNOULLI) -
 
 
 def _has_two_values(values: Array) -> bool:
-    low, high = np.nanmin(values), np.nanmax(values)
+    low, high = np.nanmin(values, initial=np.inf), np.nanmax(values, initial=-np.inf)
     return bool(low < high and not ((values > low) & (values < high)).any())

@@ -11,16 +11,27 @@ from scipy.special import multigammaln
 
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
+from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Expression, Parameters, combine, parameter
 from bih_pymc.models.linear.score_variance import ScoreVariances
-from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
+from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variances import Squares
+from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.probability.cones.estimates import Likelihood
 
+type LinearData = LinearSummary | GroupVariances
+"""The sufficient statistics of a linear model, with one variance or one for each group."""
+
 OVERWHELMING = math.log(100)
 """The log Bayes factor past which the groups get their own variances: "decisive" on Jeffreys's scale."""
+
+
+def require_equal_var(equal_var: object) -> None:
+    """Refuse anything but True, False and None."""
+    if not (equal_var is None or isinstance(equal_var, bool | np.bool_)):
+        raise ModelError(f"equal_var must be True, False or None, but it is {equal_var!r}.")
 
 
 def log_factor_against_equality(scatters: Array, dfs: Array) -> float:

@@ -1,33 +1,52 @@
-"""The sufficient statistics of an ANOVA, from its rows or from a published table."""
+"""The sufficient statistics of a linear model's description, or of a published table of groups."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.data.columns import Factor, Numeric
+from bih_pymc.data.coding import RegressionDesign
+from bih_pymc.data.columns import Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.data.group_table import GroupTable
 from bih_pymc.data.groups import GroupDesign
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses import Array, Axis, Role, Variable
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.group_variances import GroupVariances
-from bih_pymc.models.linear.summary import COLLINEARITY, LinearSummary, least_squares
+from bih_pymc.models.linear.robust import resistant, resistant_groups
+from bih_pymc.models.linear.summary import (
+    COLLINEARITY,
+    LinearSummary,
+    least_squares,
+    regression_summary,
+)
 from bih_pymc.models.linear.triangle import residuals_of, triangle_of
+from bih_pymc.models.regression.predictor import cell_means
+from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.layout import group_layout
 
 
-def group_summary(design: GroupDesign) -> GroupVariances:
-    """Fit the means of the cells and the common slopes by least squares.
+def regression_fit(spec: RegressionSpec) -> LinearSummary:
+    """Fit a linear regression by least squares or, under Student-t errors, by a resistant method."""
+    design = spec.whole.design
+    assert isinstance(design, RegressionDesign)
+    fit = replace(regression_summary(design), is_standardized=bool(spec.standardize))
+    return fit if spec.likelihood.is_normal else resistant(fit, design)
+
+
+def anova_fit(spec: RegressionSpec) -> GroupVariances:
+    """Fit the means of the cells and the common slopes, as `regression_fit` would.
 
     The slopes come from the deviations within cells, so the work does not grow with the cells.
     """
+    design = spec.whole.design
+    assert isinstance(design, GroupDesign)
     cells, size = design.cells, len(design.blocks[0].labels)
     counts = np.bincount(cells, minlength=size)
-    means, deviations = within_cells(design.outcome.values, cells, counts)
+    means, deviations = _within_cells(design.outcome.values, cells, counts)
     within, offsets = [], np.empty((size, len(design.covariates)))
     for k, centred in enumerate(block.number for block in design.blocks[1:] if block.number):
-        offsets[:, k], rest = within_cells(centred.values, cells, counts)
+        offsets[:, k], rest = _within_cells(centred.values, cells, counts)
         if np.linalg.norm(rest) < COLLINEARITY * np.linalg.norm(centred.values):
             raise DataError(
                 f"{centred.name!r} is collinear with the groups: it is constant in each."
@@ -35,15 +54,14 @@ def group_summary(design: GroupDesign) -> GroupVariances:
         within.append(Block((centred.name,), number=Numeric(centred.name, rest)))
     names = tuple(covariate.name for covariate in design.covariates)
     inner, slopes, residual = least_squares(triangle_of(within, deviations), names)
-    beta = [Variable("beta", (Axis(names),), role=Role.COEFFICIENT)] if names else []
-    coefficients = cell_means(design.factors, counts), *beta
     sizes, outcome = np.sqrt(counts), design.outcome.name
     root = np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]])
     fit = root, np.concatenate([means - offsets @ slopes, slopes]), residual
-    layout = group_layout(counts, design.covariates)
+    coefficients, layout = spec.whole.variables, spec.whole.layout
     pooled = LinearSummary(coefficients, outcome, len(cells), *fit, layout, design.notes, design)
-    deviations = residuals_of(within, deviations, slopes)
-    return GroupVariances(pooled, counts.astype(float), np.bincount(cells, deviations**2, size))
+    squares = np.bincount(cells, residuals_of(within, deviations, slopes) ** 2, size)
+    groups = GroupVariances(pooled, counts.astype(float), squares)
+    return groups if spec.likelihood.is_normal else resistant_groups(groups, design)
 
 
 def table_summary(table: GroupTable) -> GroupVariances:
@@ -55,13 +73,7 @@ def table_summary(table: GroupTable) -> GroupVariances:
     return GroupVariances(pooled, counts, table.squares)
 
 
-def cell_means(factors: Sequence[Factor], counts: NDArray[np.intp] | Array) -> Variable:
-    """Describe the mean of each cell of some factors, which has so many rows."""
-    empty = frozenset(np.flatnonzero(counts == 0).tolist())
-    return Variable("mu", tuple(factor.axis for factor in factors), empty=empty, role=Role.MEAN)
-
-
-def within_cells(
+def _within_cells(
     values: Array, cells: NDArray[np.signedinteger], counts: NDArray[np.intp]
 ) -> tuple[Array, Array]:
     """Return the mean of each cell, and each value's distance from that of its cell."""

@@ -13,13 +13,10 @@ import numpy as np
 
 from bih_pymc.constrained.polytope import interior, sweep_moves, tied
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.chains import BURN_IN, Chains, Sampler
+from bih_pymc.graphs.chains import BURN_IN, Sampler
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
 from bih_pymc.models.linear.kernels import pooled_chain
 from bih_pymc.models.linear.priors.completion import ByCompletion
-from bih_pymc.models.linear.priors.encompassing import known_variance
-from bih_pymc.models.linear.summary import VARIANCE, LinearSummary
-from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Gaussian, MixtureTarget
@@ -100,10 +97,3 @@ def _chains(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) ->
         pooled_chain(z, mixture.weight, mixture.centre, precision, variance, moves, rng, out)
         coefficients = mixture.origin + out[BURN_IN:, :-1] @ mixture.basis.T
         yield np.column_stack([coefficients, np.exp(out[BURN_IN:, -1])])
-
-
-def linear_draws(summary: LinearSummary, prior: Prior, chains: Chains) -> tuple[Array, Array]:
-    """Read the coefficients and the variances off chains, with a row for each draw or one for all."""
-    draws = {variable.name: x.reshape(len(x), -1) for variable, x in chains.draws.items()}
-    coefficients = np.hstack([draws[variable.name] for variable in summary.coefficients])
-    return coefficients, draws.get(VARIANCE.name, np.array([[known_variance(prior)]]))

@@ -17,11 +17,13 @@ from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.linear.triangle import triangle_of
 from bih_pymc.models.linear.variances import Squares
+from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 from bih_pymc.probability.cones.estimates import Likelihood
 
-VARIANCE = Variable("sigma2", bounds=(0.0, np.inf), role=Role.VARIANCE)
+__all__ = ["VARIANCE"]  # TRANSITIONAL
+
 COLLINEARITY = 1e-7
 """A column is collinear if the earlier ones leave less than this share of its length, as in R's `lm`."""
 _ROUNDING = 1e-13
@@ -45,6 +47,11 @@ class LinearSummary:
     design: Design | None = None
     """The rows, for the few methods that need them; None for published summaries."""
     is_standardized: bool = False
+
+    @property
+    def pooled(self) -> "LinearSummary":
+        """The fit with one variance, which this is."""
+        return self
 
     @property
     def has_means(self) -> bool:

@@ -18,7 +18,8 @@ from bih_pymc.models.generalized.prior import GENERALIZED_RULES
 from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_variances import GroupVariances
-from bih_pymc.models.linear.priors.rules import UNEQUAL_RULES, pooled_rules
+from bih_pymc.models.linear.priors.rules import linear_rules
+from bih_pymc.models.linear.solver import ConjugateSolver
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.cox import Cox
 from bih_pymc.models.regression.graph import ModelVariables, add_outcome, add_parameters
@@ -43,15 +44,18 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     @cached_property
     def solvers(self) -> Sequence[Solver]:
         """Every solver of a regression, the quickest first. Each declines what it cannot do."""
+        conjugate = ConjugateSolver(self.spec, self.data, self.prior)
+        if self.spec.is_linear:  # TRANSITIONAL
+            return [conjugate]
         from bih_pymc.models.generalized.family import GlmSolver
 
-        return [GlmSolver(self.data)]
+        return [conjugate, GlmSolver(self.data)]
 
     @property
     def priors(self) -> PriorRules:
         if isinstance(self.data, GeneralizedSummary):
             return GENERALIZED_RULES
-        return UNEQUAL_RULES if isinstance(self.data, GroupVariances) else pooled_rules(self.data)
+        return linear_rules(self.data)
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -1,9 +1,8 @@
-"""Each builder's PyMC model is the one that its shortcut solves."""
+"""The PyMC models of the linear builders can be sampled, drawn and differentiated."""
 
 import numpy as np
 import pymc as pm
 import pytest
-from scipy import stats
 
 import bih_pymc as bih
 from bih_pymc.models.base import stamp_of
@@ -17,24 +16,6 @@ BUILDERS = {
     "summaries": lambda: bih.anova_from_stats(DATA.groupby("g").y.describe()),
     "regression": lambda: bih.regression("y ~ g * x + h + z", DATA),
 }
-
-
-@pytest.mark.parametrize("name", BUILDERS)
-def test_the_log_density_is_that_of_the_shortcut(name):
-    model = BUILDERS[name]()
-    mixture = stamp_of(model).family.condition(stamp_of(model).prior).posterior.mixture
-    logp, rng, gaps = model.compile_logp(mode="FAST_COMPILE"), np.random.default_rng(1), []
-    for s in rng.normal(size=(4, 1)):
-        normals = mixture.at(s)
-        z = rng.normal(size=len(mixture.origin))
-        values = normals.mean[0] + normals.basis @ (normals.scale[0] * z)
-        point = {"sigma2_log__": s[0]}
-        for variable in stamp_of(model).family.summary.coefficients:
-            block, values = np.split(values, [int(np.prod(variable.shape))])
-            point[variable.name] = block.reshape(variable.shape)
-        given = stats.norm.logpdf(z).sum() - np.log(normals.scale).sum()
-        gaps.append(logp(point) - mixture.log_weights(s)[0] - given)
-    assert np.ptp(gaps) < 1e-7
 
 
 @pytest.mark.slow

@@ -18,9 +18,10 @@ from bih_pymc.hypotheses import Hypothesis, unconstrained
 from bih_pymc.models.linear.priors.completion import Completion, completion_update
 from bih_pymc.models.linear.priors.subspace import Subspace, require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.linear.variables import LinearVariables, MeansRule
+from bih_pymc.models.regression.graph import ModelVariables
+from bih_pymc.models.regression.parameter_priors import Dims
 from bih_pymc.priors.linear import Conjugate, InverseGamma
-from bih_pymc.priors.prior import Resolution, Update
+from bih_pymc.priors.prior import PriorRule, Resolution, Update
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import union_inside
@@ -106,11 +107,12 @@ def _best_a0(prior: Conjugate, space: Subspace) -> float:
     return math.exp(best) if best < bounds[1] - 0.1 else math.inf
 
 
-def _variables(prior: Conjugate, summary: LinearSummary, dims: tuple[str, ...]) -> LinearVariables:
+def add_means(prior: Conjugate, summary: LinearSummary, dims: Dims) -> ModelVariables:
+    """Add the group means and the variance to the open PyMC model."""
     sigma2 = pm.InverseGamma("sigma2", prior.alpha0, prior.beta0, initval=summary.mean_square())
     sizes = np.maximum(np.diagonal(summary.root) ** 2, 1).reshape(summary.coefficients[0].shape)
-    mu = pm.Normal("mu", prior.mean, pt.sqrt(sigma2 / (prior.a0 * sizes)), dims=dims or None)
-    return LinearVariables([mu], sigma2)
+    mu = pm.Normal("mu", prior.mean, pt.sqrt(sigma2 / (prior.a0 * sizes)), dims=dims)
+    return ModelVariables([mu], [sigma2])
 
 
-CONJUGATE_RULE = MeansRule(_resolved, _conditioned, variables=_variables)
+CONJUGATE_RULE = PriorRule(_resolved, _conditioned)

@@ -1,4 +1,12 @@
-"""The encompassing prior of the normal linear model, with one variance or one for each group."""
+"""The encompassing prior of the normal linear model, with one variance or one for each group.
+
+The coefficients are normal, and each variance is known or scaled inverse chi-square (Klugkist, Laudy
+& Hoijtink, 2005). The posterior takes the simplest of three forms that is exact:
+
+1. A mixture of normals over one variance, if the coefficients' prior does not depend on it.
+2. Independent groups, if each has its own mean and variance and the prior links none of them.
+3. Otherwise, normal coefficients given several variances.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,105 +17,98 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import names_coefficient, standardizers
-from bih_pymc.models.linear.group_variances import GroupVariances
+from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variances import GroupedVariances, Squares
+from bih_pymc.models.regression.parameter_priors import InverseChiSquare, Known, ParameterPrior
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.priors.prior import Prior, Resolution, Summary, Update
+from bih_pymc.priors.prior import Resolution, Update
 from bih_pymc.priors.variances import InverseChiSquares
-from bih_pymc.priors.wording import distributed, inverse_gamma
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.scaled import unscaled_error
 from bih_pymc.probability.normal.variances import OverVariances
 
+LinearPrior = JointPrior  # TRANSITIONAL
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LinearPrior(NormalPrior):
-    """The prior of a linear model. Its variance is `sigma2`, or else scaled inverse chi-square."""
 
-    sigma2: float | None = None
-    sigma2_scale: float = 1.0
-    sigma2_df: float = 1.0
-
-    def __repr__(self) -> str:
-        law = f"~ {inverse_gamma(self.sigma2_df, self.sigma2_scale)}"
-        return f"{super().__repr__()}; sigma2 {f'= {self.sigma2:g}' if self.sigma2 else law}"
-
-    def checked(self, summary: Summary, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        """Return this prior, unless it belongs to another model or fixes what a hypothesis tests."""
-        resolution, coefficients = super().checked(summary, hypotheses), range(len(self.names))
-        has_heavy_tail = not (self.sigma2 or self.scaling or self.sigma2_df > 1)
-        for hypothesis in hypotheses:
-            rows = hypothesis.constraints
-            if self.sigma2 and not all(names_coefficient(row, coefficients) for row in rows):
-                raise ModelError(
-                    f"{hypothesis.name} names sigma2, which this prior takes as known."
-                )
-            if has_heavy_tail and standardizers(hypothesis.nonlinear_equalities, coefficients):
-                raise unscaled_error(hypothesis)
-        return resolution
-
-    def condition(self, data: LinearSummary) -> Update:
-        """Return this prior and its posterior."""
-        if self.scaling:
-            return self._scaled(data)
-        prior, posterior = self._mixture(), self.posterior(data)
-
-        def evidence(_: Effort) -> Estimate:
-            # With a known variance the mixture holds no term of its prior.
-            log_prior = 0.0 if self.sigma2 else prior.log_evidence
-            log_value = posterior.log_evidence - log_prior - data.count * np.log(2 * np.pi) / 2
-            return Estimate(float(log_value)) * posterior.quadrature_error
-
-        sides = self.distribution(prior), Gaussian(posterior)
-        return Update(*sides, None if self.vague else evidence)
-
-    def _scaled(self, data: LinearSummary) -> Update:
-        laws = InverseChiSquares(np.array([self.sigma2_df]), np.array([self.sigma2_scale]))
-        groups = np.zeros(len(data.root), dtype=np.intp)
-        totals = np.array([[data.residual], [data.count]])
-        return grouped(self, Squares(data.root, data.root @ data.estimates, groups, *totals), laws)
-
-    def posterior(self, summary: LinearSummary) -> NormalMixture:
-        """Multiply the prior by the likelihood."""
-        prior = self._mixture()
-        shape, rate = prior.shape + summary.count / 2, prior.rate + summary.residual / 2
-        matrix, target = summary.root @ self.root, summary.root @ (summary.estimates - self.centre)
-        return replace(prior, shape=shape, rate=rate, flat=self.vague).with_squares(matrix, target)
-
-    def _mixture(self) -> NormalMixture:
-        normal = NormalMixture.normal(self.centre, self.root)
-        if self.sigma2:
-            return replace(normal, log_variance=float(np.log(self.sigma2)))
-        shape = self.sigma2_df / 2
-        return replace(normal, log_variance=None, shape=shape, rate=shape * self.sigma2_scale)
+def known_variance(prior: JointPrior) -> float | None:  # TRANSITIONAL
+    return prior.sigma2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GroupVariancePrior(NormalPrior):
-    """The prior of an ANOVA in which each group's variance is scaled inverse chi-square."""
-
+class GroupVariancePrior(NormalPrior):  # TRANSITIONAL: only the prior of a path model uses it.
     sigma2_scale: Array = field(default_factory=lambda: np.empty(0))
     sigma2_df: Array = field(default_factory=lambda: np.empty(0))
 
-    def __repr__(self) -> str:
-        laws = list(map(inverse_gamma, self.sigma2_df, self.sigma2_scale))
-        names = [name.replace("mu", "sigma2", 1) for name in self.names[: len(laws)]]
-        return f"{super().__repr__()}; {distributed(names, laws)}"
 
-    def condition(self, summary: GroupVariances) -> Update:
-        """Return this prior and its posterior."""
-        laws = InverseChiSquares(self.sigma2_df, self.sigma2_scale)
-        return grouped(self, summary.squares, laws, are_means=not summary.has_slopes)
+def resolved(
+    settings: Encompassing, data: LinearData, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
+    """Fill in the numbers of the prior for some hypotheses."""
+    if settings.sigma2 and isinstance(data, GroupVariances):
+        raise ModelError("A known sigma2 is one variance for all. Pass equal_var=True.")
+    normal, variance, notes = settings.coefficients(data, hypotheses)
+    size, variable = len(normal.names), data.parameters.variables["sigma2"]
+    residual: ParameterPrior
+    if settings.sigma2:
+        residual = Known(variable, settings.sigma2)
+    elif isinstance(data, GroupVariances):
+        each = settings.variances(data.estimates, hypotheses, size, data.dfs)
+        residual = InverseChiSquare(variable, tuple(each.scales.tolist()), tuple(each.dfs.tolist()))
+    else:
+        one = settings.variances(np.array([variance]), hypotheses, size)
+        residual = InverseChiSquare(variable, one.scales.item(), one.dfs.item())
+    prior = JointPrior(**vars(normal), others=(residual,))
+    return checked(prior, data, hypotheses)._replace(notes=notes)
 
 
-def known_variance(prior: Prior) -> float | None:
-    """Return the residual variance, if a resolved prior takes it as known."""
-    return prior.sigma2 if isinstance(prior, LinearPrior) else None
+def checked(prior: JointPrior, data: LinearData, hypotheses: Sequence[Hypothesis]) -> Resolution:
+    """Return a prior as it is, unless it belongs to another model or fixes what a hypothesis tests."""
+    resolution, coefficients = prior.checked(data, hypotheses), range(len(prior.names))
+    if isinstance(data, GroupVariances):
+        return resolution
+    has_heavy_tail = not (prior.sigma2 or prior.scaling or prior.sigma2_df > 1)
+    for hypothesis in hypotheses:
+        rows = hypothesis.constraints
+        if prior.sigma2 and not all(names_coefficient(row, coefficients) for row in rows):
+            raise ModelError(f"{hypothesis.name} names sigma2, which this prior takes as known.")
+        if has_heavy_tail and standardizers(hypothesis.nonlinear_equalities, coefficients):
+            raise unscaled_error(hypothesis)
+    return resolution
+
+
+def conditioned(prior: JointPrior, data: LinearData) -> Update:
+    """Return a resolved prior and its posterior."""
+    if isinstance(data, LinearSummary) and not prior.scaling:
+        return _over_one_variance(prior, data)
+    variances = InverseChiSquares(np.ravel(prior.sigma2_df), np.ravel(prior.sigma2_scale))
+    are_means = isinstance(data, GroupVariances) and not data.has_slopes
+    return grouped(prior, data.squares, variances, are_means)
+
+
+def _over_one_variance(prior: JointPrior, data: LinearSummary) -> Update:
+    before = NormalMixture.normal(prior.centre, prior.root)
+    if prior.sigma2:
+        before = replace(before, log_variance=float(np.log(prior.sigma2)))
+    else:
+        shape, scale = float(prior.sigma2_df) / 2, float(prior.sigma2_scale)
+        before = replace(before, log_variance=None, shape=shape, rate=shape * scale)
+    shape, rate = before.shape + data.count / 2, before.rate + data.residual / 2
+    matrix, target = data.root @ prior.root, data.root @ (data.estimates - prior.centre)
+    after = replace(before, shape=shape, rate=rate, flat=prior.vague).with_squares(matrix, target)
+
+    def evidence(_: Effort) -> Estimate:
+        # With a known variance the mixture holds no term of its prior.
+        log_prior = 0.0 if prior.sigma2 else before.log_evidence
+        log_value = after.log_evidence - log_prior - data.count * np.log(2 * np.pi) / 2
+        return Estimate(float(log_value)) * after.quadrature_error
+
+    return Update(prior.distribution(before), Gaussian(after), None if prior.vague else evidence)
 
 
 def grouped(
@@ -129,26 +130,3 @@ def grouped(
 
 def _drawn(laws: InverseChiSquares, first: int, rng: np.random.Generator, size: int) -> Values:
     return dict(enumerate(laws.draw(rng, size).T, start=first))
-
-
-def pooled_prior(
-    settings: Encompassing, summary: LinearSummary, hypotheses: Sequence[Hypothesis]
-) -> Resolution:
-    """Resolve the encompassing prior for a model with one variance."""
-    normal, variance, notes = settings.coefficients(summary, hypotheses)
-    laws = settings.variances(np.array([variance]), hypotheses, len(normal.names))
-    scale, df = float(laws.scales[0]), float(laws.dfs[0])
-    prior = LinearPrior(**vars(normal), sigma2=settings.sigma2, sigma2_scale=scale, sigma2_df=df)
-    return Resolution(prior.checked(summary, hypotheses).prior, notes)
-
-
-def unequal_prior(
-    settings: Encompassing, summary: GroupVariances, hypotheses: Sequence[Hypothesis]
-) -> Resolution:
-    """Resolve the encompassing prior for a model with a variance for each group."""
-    if settings.sigma2:
-        raise ModelError("A known sigma2 is one variance for all. Pass equal_var=True.")
-    normal, _, notes = settings.coefficients(summary, hypotheses)
-    laws = settings.variances(summary.estimates, hypotheses, len(normal.names), summary.dfs)
-    prior = GroupVariancePrior(**vars(normal), sigma2_scale=laws.scales, sigma2_df=laws.dfs)
-    return Resolution(prior, notes)

@@ -15,10 +15,11 @@ import pytensor.tensor as pt
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.priors.subspace import require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.linear.variables import LinearVariables, MeansRule
+from bih_pymc.models.regression.graph import ModelVariables
+from bih_pymc.models.regression.parameter_priors import Dims
 from bih_pymc.priors.builder_prior import BuilderPrior
 from bih_pymc.priors.linear import Hierarchical, InverseGamma
-from bih_pymc.priors.prior import Resolution, Update
+from bih_pymc.priors.prior import PriorRule, Resolution, Update
 from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.kernels.truncated import sweep_normal
 from bih_pymc.probability.normal.averaging import Averaged
@@ -125,11 +126,12 @@ def _conditioned(prior: Hierarchical, summary: LinearSummary) -> Update:
     return Update(_ContrastPrior(contrasts), posterior, posterior.log_evidence)
 
 
-def _variables(prior: Hierarchical, _: LinearSummary, dims: tuple[str, ...]) -> LinearVariables:
+def add_means(prior: Hierarchical, dims: Dims) -> ModelVariables:
+    """Add the population, the group means and the variance to the open PyMC model."""
     mean, sd, tau2, sigma2 = prior.numbers
     eta, spread = pm.Normal("eta", mean, sd), pt.sqrt(pm.InverseGamma("tau2", *tau2))
-    mu = pm.Normal("mu", eta, spread, dims=dims or None)
-    return LinearVariables([mu], pm.InverseGamma("sigma2", *sigma2))
+    mu = pm.Normal("mu", eta, spread, dims=dims)
+    return ModelVariables([mu], [pm.InverseGamma("sigma2", *sigma2)])
 
 
-HIERARCHICAL_RULE = MeansRule(_resolved, _conditioned, variables=_variables)
+HIERARCHICAL_RULE = PriorRule(_resolved, _conditioned)

@@ -1,0 +1,158 @@
+"""The analysis of variance: a regression on group means, with one variance or one for each group.
+
+Unless the user chooses, each call does. The groups get their own variances if its hypotheses tell
+those apart, or if the data favour that by over 100 to 1, provided that its prior allows it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from bih_pymc.hypotheses import Hypothesis, Parameters, Role
+from bih_pymc.hypotheses.several import named_positions
+from bih_pymc.models.base import Description, Naming
+from bih_pymc.models.linear.group_variances import OVERWHELMING, GroupVariances
+from bih_pymc.models.linear.priors import conjugate, hierarchical
+from bih_pymc.models.linear.priors.rules import linear_rules, takes
+from bih_pymc.models.linear.robust import MAD_EFFICIENCY
+from bih_pymc.models.regression.graph import ModelVariables, add_predictor_dims
+from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.family import Regression
+from bih_pymc.priors.approximate import APPROXIMATE_RULES
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.linear import Conjugate, Hierarchical
+from bih_pymc.priors.prior import Prior
+
+_NOTICEABLE = 1.25
+"""A note tells of a standard error that pooling changes by more, which takes a z of 2 to 1.6 or 2.5."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Anova(Regression):
+    """A mean for each cell of some factors, and perhaps common slopes."""
+
+    groups: GroupVariances
+    """The `data` are these, or their pooled fit."""
+    equal_var: bool | None
+    """What the user asked for."""
+    names_average: bool = False
+    """Whether the call's hypotheses speak of one `sigma2`, although each group has its own."""
+    may_pool: bool = True
+    """Whether the call could have one variance, under a prior that needs it."""
+    prefers_pooling: bool = False
+
+    @classmethod
+    def of(
+        cls, spec: RegressionSpec, groups: GroupVariances, equal_var: bool | None, prior: Prior
+    ) -> Self:
+        """Return the model with the variances that the user, or else the prior and the data, choose."""
+        if not spec.whole.design.factors:
+            equal_var = True
+        pooled = cls(prior, groups.pooled, spec, groups=groups, equal_var=equal_var)
+        return pooled._with(pooled._pools(prior) if equal_var is None else bool(equal_var))
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether all groups have one variance."""
+        return self.data is self.groups.pooled
+
+    @cached_property
+    def _log_factor_against_equality(self) -> float:
+        efficiency = 1 if self.spec.likelihood.is_normal else MAD_EFFICIENCY
+        return self.groups.log_factor_against_equality(efficiency)
+
+    def _pools(self, prior: Prior) -> bool:
+        """Return whether to pool the variances, if neither the user nor a hypothesis says."""
+        if self.prefers_pooling or not takes(self.groups, prior):
+            return True
+        if type(prior) in APPROXIMATE_RULES and len(self.groups.counts) > 2:
+            return True  # This prior is for bain's numbers, and bain has Welch's test for two only.
+        return (
+            takes(self.groups.pooled, prior) and self._log_factor_against_equality <= OVERWHELMING
+        )
+
+    def _with(self, is_pooled: bool, names_average: bool = False, may_pool: bool = True) -> Self:
+        if (is_pooled, names_average, may_pool) == (self.is_pooled, self.names_average, True):
+            return self
+        data, spec = (
+            self.groups.pooled if is_pooled else self.groups,
+            self.spec.with_variances(is_pooled),
+        )
+        return replace(self, data=data, spec=spec, names_average=names_average, may_pool=may_pool)
+
+    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
+        if self.equal_var is not None:
+            return self
+        prior = self.prior if prior is None else prior
+        is_pooled = self._pools(prior) if may_switch else self.is_pooled
+        if is_pooled and not (may_switch and takes(self.groups, prior)):
+            return self._with(True)
+        mentions = named(self.groups.parameters)
+        if mentions.get("sigma2"):  # The hypotheses tell the variances apart.
+            return self._with(False, may_pool=False)
+        return (
+            self._with(True) if is_pooled else self._with(False, "sigma2" in mentions, may_switch)
+        )
+
+    def matching(self, other: Self) -> Self:
+        if self.equal_var is not None or other.equal_var is not None:
+            return self
+        return self._with(other.is_pooled, other.names_average, other.may_pool)
+
+    def for_prediction(self) -> Self:
+        return replace(self, prefers_pooling=self.prior == Encompassing())
+
+    @property
+    def alternatives(self) -> list[type[Prior]]:
+        """The kinds of prior that `sensitivity` tries. One that needs one variance gets it if it can."""
+        can_pool = self.may_pool and self.equal_var is None
+        rules = linear_rules(self.groups.pooled) if can_pool else self.priors
+        return [kind for kind in rules if kind.has_defaults]
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        parameters = super().parameters
+        if self.names_average:
+            parameters.summaries = {"sigma2": self.groups.average_variance}
+        return parameters
+
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        described = super().describe(hypotheses)
+        notes = self._notes_on_variances(hypotheses) if self.equal_var is None else []
+        return described._replace(notes=[*described.notes, *notes])
+
+    def _notes_on_variances(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
+        """Say what the data make of equal variances."""
+        notes = []
+        if self.names_average:
+            notes.append(
+                "sigma2 is the average of the groups' variances, weighted as pooling does."
+            )
+        if self._log_factor_against_equality > OVERWHELMING:
+            done = "Each group therefore has its own; equal_var=True would pool them."
+            if self.is_pooled:
+                done = "They were pooled all the same, for this prior. Compare equal_var=False."
+            return [*notes, f"The data favour unequal variances, by over 100 to 1. {done}"]
+        means = self.parameters.with_role(Role.MEAN)
+        named = sorted(set(means).intersection(named_positions(hypotheses)))
+        if self.is_pooled and named and self._log_factor_against_equality > 0:
+            ratio = self.groups.error_ratio(named)
+            if not 1 / _NOTICEABLE < ratio < _NOTICEABLE:
+                notes.append(
+                    "The variances were pooled, but may differ. With their own, the compared means "
+                    f"would have {ratio:.2g} times the standard error. Compare equal_var=False."
+                )
+        return notes
+
+    def add_parameters(self, prior: Prior) -> ModelVariables:
+        """Add the parameters. Without slopes, the model can also hold two priors of the literature."""
+        if not self.groups.has_slopes and self.spec.likelihood.is_normal:
+            if isinstance(prior, Conjugate):
+                return conjugate.add_means(prior, self.groups.pooled, self._add_dims())
+            if isinstance(prior, Hierarchical):
+                return hierarchical.add_means(prior, self._add_dims())
+        return super().add_parameters(prior)
+
+    def _add_dims(self) -> tuple[str, ...] | None:
+        return add_predictor_dims(self.spec.predictor)[0] or None
