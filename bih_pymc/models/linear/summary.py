@@ -15,14 +15,14 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
-from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.linear.triangle import collinear, triangle_of
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 from bih_pymc.probability.cones.estimates import Likelihood
 
-__all__ = ["VARIANCE"]  # TRANSITIONAL
+__all__ = ["VARIANCE", "collinear"]  # TRANSITIONAL
 
 COLLINEARITY = 1e-7
 """A column is collinear if the earlier ones leave less than this share of its length, as in R's `lm`."""
@@ -173,14 +173,6 @@ def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array,
             "their effects cannot be told apart. Leave one out, or collect more rows."
         )
     return root, solve_triangular(root, triangle[:-1, -1]), float(triangle[-1, -1] ** 2)
-
-
-def collinear(correlations: Array, names: Sequence[str]) -> list[str]:
-    """Return the variables of a combination without positive variance; none if there is no such."""
-    values, vectors = np.linalg.eigh(correlations)
-    if values[0] < 1e-12:
-        return [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3).tolist()]
-    return []
 
 
 def _one_row_cov_factor(summary: LinearSummary) -> Array:

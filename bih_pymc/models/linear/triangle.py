@@ -1,4 +1,4 @@
-"""The triangular factor of a QR decomposition, to which least squares reduces any number of rows."""
+"""Least squares on any number of rows: the triangular factor, the residuals, and collinearity."""
 
 from collections.abc import Sequence
 
@@ -32,3 +32,11 @@ def residuals_of(blocks: Sequence[Block], outcome: Array, coefficients: Array) -
     ends = np.cumsum([len(block.labels) for block in blocks], dtype=int)
     terms = zip(blocks, np.split(coefficients, ends[:-1]), strict=False)
     return outcome - sum(block.times(weights) for block, weights in terms)
+
+
+def collinear(correlations: Array, names: Sequence[str]) -> list[str]:
+    """Return the variables of a combination without positive variance; none if there is no such."""
+    values, vectors = np.linalg.eigh(correlations)
+    if values[0] < 1e-12:
+        return [names[k] for k in np.flatnonzero(np.abs(vectors[:, 0]) > 1e-3).tolist()]
+    return []
