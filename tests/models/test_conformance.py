@@ -5,13 +5,17 @@ of its free variables. A solver is met as `evaluate` meets it, as a prior, a pos
 marginal likelihood, and as `sample` meets it, as draws. The data are few, so that the prior matters.
 """
 
+import importlib
+import inspect
 import math
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import special, stats
 
@@ -22,9 +26,10 @@ from bih_pymc.graphs.prior import GraphPrior, prior_potentials
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Region, number, parameter, unconstrained
 from bih_pymc.hypotheses.hypothesis import naming
-from bih_pymc.models.base import stamp_of
+from bih_pymc.models.base import Solver, stamp_of
 from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.estimate import Effort
+from bih_pymc.sources.dispatch import source_of
 from tests import examples
 from tests.outcomes import KINDS
 
@@ -91,7 +96,12 @@ class Solved:
         self.case, self.rng = case, np.random.default_rng(1)
         self.result = bih.evaluate(case.build(), case.hypothesis, precision=0.1, random_seed=1)
         self.model, self.update = self.result.model, self.result.diagnosis.update
-        parameters = self.result.diagnosis.source.parameters
+        source = self.result.diagnosis.source
+        parameters = source.parameters
+        if not isinstance(
+            self.model, pm.Model
+        ):  # Estimates show the user no PyMC model, but have one.
+            self.model = source.view(self.result.prior).model
         self.view = View.of(self.model, list(parameters.variables.values()))
         self.places = parameters.split(np.arange(len(parameters.names)))
         self.positions = []
@@ -124,7 +134,7 @@ class Solved:
     @cached_property
     def chains(self):
         options = {"draws": DRAWS // CHAINS, "chains": CHAINS, "random_seed": 2}
-        idata = bih.sample(self.model, prior=self.result.prior, progressbar=False, **options)
+        idata = bih.sample(self.result.model, prior=self.result.prior, progressbar=False, **options)
         return Chains.of_posterior(self.view, idata)
 
     @cached_property
@@ -327,6 +337,7 @@ CASES = {
     "paths": Case(
         partial(bih.path_model, ["y ~ x", "w ~ y + x"], SCORES), "beta[x, y] > 0", "paths sigma2"
     ),
+    "estimates": Case(partial(examples.standard, a=0.5, b=1.5), "a = b", "theta"),
     "table": Case(table(), "p[a, yes] < p[b, yes]", "p", is_quick=True),
     "table by rows": Case(table("g"), "p[a, yes] = p[b, yes]", "p"),
     "table, Dirichlet": Case(table(prior=PRIORS.Dirichlet(2)), "p[a, yes] < p[b, yes]", "p"),
@@ -356,6 +367,26 @@ def test_a_solver_conforms_to_its_model(name):
     solved = Solved(CASES[name])
     for check in CHECKS:
         check(solved)
+
+
+def subclasses(kind):
+    return {each for child in kind.__subclasses__() for each in (child, *subclasses(child))}
+
+
+@pytest.mark.slow
+def test_some_case_reaches_every_solver():
+    for module in pkgutil.walk_packages(bih.__path__, "bih_pymc."):
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
+    solvers = {
+        kind
+        for kind in subclasses(Solver)
+        if kind.__module__.startswith("bih_pymc.") and not inspect.isabstract(kind)
+    }
+    for case in CASES.values():
+        source, hypotheses = source_of(case.build()).read(case.hypothesis, None, None)
+        solvers.discard(type(source.solver(hypotheses, source.resolve(hypotheses).prior)))
+    assert not solvers, "Add a case for each of these solvers."
 
 
 @pytest.mark.parametrize(

@@ -103,10 +103,6 @@ class GroupedVariances(Variances):
         logs = log_constant - points @ self.shapes - np.exp(-points) @ self.rates
         return whitened.mT @ whitened, logs
 
-    def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Draw the variances as if the coefficients missed nothing."""
-        return np.log(self.rates / rng.standard_gamma(self.shapes, (1000, len(self.shapes))))
-
     def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
         out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
         design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))

@@ -42,7 +42,9 @@ def test_the_default_follows_the_data_and_says_which_model_it_used():
 
 def test_the_test_of_equal_variances_is_bfpack_s():
     model = groups([0] * 3, np.sqrt([20.33854545, 2.112857143, 6.553846154]), [11, 7, 14])
-    assert np.exp(-stamp_of(model).family.log_factor_against_equality) == pytest.approx(0.28345835)
+    assert np.exp(-stamp_of(model).family.groups.log_factor_against_equality()) == pytest.approx(
+        0.28345835
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,6 +131,21 @@ def test_variances_are_compared_under_a_prior_that_treats_them_alike():
     assert row.complexity == pytest.approx(1 / 6)
     assert row.fit == pytest.approx(0.884, abs=0.02)  # BFpack's, under its own prior.
     assert first(cars, "increasing(sigma2)").complexity == pytest.approx(1 / 6)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("sigma2 < 2", 1),
+        ("max(sigma2) < 2", 1),
+        ("sigma2[:] < 2", 2),
+        ("sigma2 < 2; sigma2[g0] < 2", 2),
+        ("max(sigma2) < 2 * min(sigma2)", 2),
+    ],
+)
+def test_the_groups_get_their_own_variances_if_a_hypothesis_tells_those_apart(text, count):
+    result = bih.evaluate(groups([0, 1]), text, precision=0.1, random_seed=1)
+    assert np.size(result.prior.sigma2_scale) == count
 
 
 def test_an_equality_of_variances_is_a_ratio_of_inverse_gamma_integrals():

@@ -36,10 +36,6 @@ from bih_pymc.probability.normal.variances import OverVariances
 LinearPrior = JointPrior  # TRANSITIONAL
 
 
-def known_variance(prior: JointPrior) -> float | None:  # TRANSITIONAL
-    return prior.sigma2
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupVariancePrior(NormalPrior):  # TRANSITIONAL: only the prior of a path model uses it.
     sigma2_scale: Array = field(default_factory=lambda: np.empty(0))

@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.models.linear.priors.subspace import require_contrasts
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.graph import ModelVariables
@@ -47,11 +47,8 @@ class PopulationOfMeans(Hierarchy):
         sigma2 = (self.sigma2[1] + summary.residual / 2) / (self.sigma2[0] + summary.df / 2)
         return np.log([tau2, sigma2])
 
-    def rough_draws(self, rng: np.random.Generator) -> Array:
-        """Scatter points around the `central` one, a little more widely than the posterior does."""
-        dfs = np.array([len(self.prior_precision), self.summary.df])
-        shapes = np.array([self.tau2[0], self.sigma2[0]]) + dfs / 2
-        return self.central + rng.normal(size=(1000, 2)) * np.sqrt(1.5 / shapes)
+    def variances(self, points: Array) -> Values:
+        return {len(self.prior.origin): np.exp(points[:, 1])}
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         # Without eta, the contrasts have the variance tau2, and the level `tau2 + size * sd**2`.
