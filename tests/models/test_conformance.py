@@ -11,7 +11,7 @@ import math
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,12 @@ from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.prior import GraphPrior, prior_potentials
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses import Region, number, parameter, unconstrained
+from bih_pymc.hypotheses import Parameters, Region, Variable, number, parameter, unconstrained
 from bih_pymc.hypotheses.hypothesis import naming
-from bih_pymc.models.base import Solver, stamp_of
+from bih_pymc.models.base import Family, Solver, stamp_of
+from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.estimate import Effort
-from bih_pymc.sources.dispatch import source_of
 from tests import examples
 from tests.outcomes import KINDS
 
@@ -96,12 +96,7 @@ class Solved:
         self.case, self.rng = case, np.random.default_rng(1)
         self.result = bih.evaluate(case.build(), case.hypothesis, precision=0.1, random_seed=1)
         self.model, self.update = self.result.model, self.result.diagnosis.update
-        source = self.result.diagnosis.source
-        parameters = source.parameters
-        if not isinstance(
-            self.model, pm.Model
-        ):  # Estimates show the user no PyMC model, but have one.
-            self.model = source.view(self.result.prior).model
+        parameters = self.result.diagnosis.source.parameters
         self.view = View.of(self.model, list(parameters.variables.values()))
         self.places = parameters.split(np.arange(len(parameters.names)))
         self.positions = []
@@ -134,7 +129,7 @@ class Solved:
     @cached_property
     def chains(self):
         options = {"draws": DRAWS // CHAINS, "chains": CHAINS, "random_seed": 2}
-        idata = bih.sample(self.result.model, prior=self.result.prior, progressbar=False, **options)
+        idata = bih.sample(self.model, prior=self.result.prior, progressbar=False, **options)
         return Chains.of_posterior(self.view, idata)
 
     @cached_property
@@ -270,6 +265,18 @@ def binary_clusters():
     return bih.multilevel("y ~ x + (1 | site)", data, family="bernoulli")
 
 
+class OnlyBuilt(Family):
+    """A family without a solver of its own."""
+
+    parameters = Parameters([Variable("mu"), Variable("sd", bounds=(0.0, np.inf))])
+
+    def build(self, prior):
+        with pm.Model(model=None) as model:
+            mu, sd = pm.Normal("mu", 0, 1), pm.HalfNormal("sd", 1)
+            pm.Normal("y", mu, sd, observed=STUDIES.y)
+        return model
+
+
 def of_raw_scores(is_pooled):
     """Return the log density of the scores, less that of their means and sums of squares."""
     dfs, squares = STATS["count"] - 1, (STATS["count"] - 1) * STATS["std"] ** 2
@@ -337,7 +344,7 @@ CASES = {
     "paths": Case(
         partial(bih.path_model, ["y ~ x", "w ~ y + x"], SCORES), "beta[x, y] > 0", "paths sigma2"
     ),
-    "estimates": Case(partial(examples.standard, a=0.5, b=1.5), "a = b", "theta"),
+    "only a graph": Case(OnlyBuilt(Prior()).model, "mu > sd", "mu sd"),
     "table": Case(table(), "p[a, yes] < p[b, yes]", "p", is_quick=True),
     "table by rows": Case(table("g"), "p[a, yes] = p[b, yes]", "p"),
     "table, Dirichlet": Case(table(prior=PRIORS.Dirichlet(2)), "p[a, yes] < p[b, yes]", "p"),
@@ -358,15 +365,25 @@ CASES = {
 }
 
 
+@cache
+def solved_case(name):
+    return Solved(CASES[name])
+
+
 def marked(name):
     return name if CASES[name].is_quick else pytest.param(name, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize("name", [*map(marked, CASES)])
 def test_a_solver_conforms_to_its_model(name):
-    solved = Solved(CASES[name])
     for check in CHECKS:
-        check(solved)
+        check(solved_case(name))
+
+
+def used_solvers(result):
+    return {
+        name for name, objection in result.diagnosis.update.solvers.items() if objection is None
+    }
 
 
 def subclasses(kind):
@@ -379,13 +396,14 @@ def test_some_case_reaches_every_solver():
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
     solvers = {
-        kind
+        kind.name
         for kind in subclasses(Solver)
         if kind.__module__.startswith("bih_pymc.") and not inspect.isabstract(kind)
     }
-    for case in CASES.values():
-        source, hypotheses = source_of(case.build()).read(case.hypothesis, None, None)
-        solvers.discard(type(source.solver(hypotheses, source.resolve(hypotheses).prior)))
+    # Estimates from other software have no PyMC model to conform to.
+    solvers -= used_solvers(bih.evaluate(examples.standard(a=0.5), "a > 0"))
+    for name in CASES:
+        solvers -= used_solvers(solved_case(name).result)
     assert not solvers, "Add a case for each of these solvers."
 
 

@@ -294,9 +294,10 @@ def test_the_intrinsic_prior_serves_very_large_groups():
     assert result.table.log_bf_u["H2"] == pytest.approx(-200_000 * np.log(1.125), rel=1e-2)
 
 
-def test_a_report_under_the_hierarchical_prior_estimates_the_variance(amnesia):
+def test_the_hierarchical_prior_gives_a_standardised_effect(amnesia):
     result = bih.evaluate(amnesia, "con > amn", prior=bih.priors.Hierarchical(), random_seed=1)
+    drawn = bih.sample(result.model, random_seed=1).posterior
+    effects = (drawn.mu.sel(group="con") - drawn.mu.sel(group="amn")) / drawn.sigma2**0.5
+    row = result.estimates().query("kind == 'cohens_d'").iloc[0]
+    assert row.lower < effects.median() < row.upper
     assert result.report()
-    drawn = bih.sample(result.model, random_seed=1).posterior.sigma2
-    lower, upper = result.estimates().loc["sigma2"].iloc[-2:]
-    assert lower < drawn.median() < upper
