@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
@@ -74,8 +73,8 @@ def named_variables(
 ) -> dict[str, bool]:
     """Return the variables that some hypotheses, or their shorthands, mention by name or label.
 
-    The value says whether the text tells a variable's elements apart: by an index, by ordering them,
-    or by setting their `min` or `max` against another mention. Only the tokens are read.
+    The value says whether the text tells a variable's elements apart, by an index or by ordering
+    them. Only the tokens are read.
     """
     pieces = [] if hypotheses is None else tokenized(hypotheses, parameters, define)
     texts = [(arithmetic.source, tokens) for arithmetic, tokens in pieces]
@@ -83,17 +82,12 @@ def named_variables(
         texts += _each(definitions, _with_shorthands(parameters, definitions))
     found: dict[str, bool] = {}
     for source, tokens in texts:
-        names = {
-            k: token.value.variable.name
-            for k, token in enumerate(tokens)
-            if token.kind == "NAME" and isinstance(token.value, Selection)
-        }
-        mentions = Counter(names.values())
-        for k, name in names.items():
-            caller = tokens[k - 2].value if k > 1 and tokens[k - 2].kind == "FUNCTION" else None
-            is_compared = caller in ORDERS or (caller in ("min", "max") and mentions[name] > 1)
-            is_indexed = source.text[tokens[k].end - 1] == "]"
-            found[name] = found.get(name, False) or is_indexed or is_compared
+        for k, token in enumerate(tokens):
+            if token.kind == "NAME" and isinstance(token.value, Selection):
+                name, before = token.value.variable.name, tokens[max(k - 2, 0)]
+                is_ordered = before.kind == "FUNCTION" and before.value in ORDERS
+                is_indexed = source.text[token.end - 1] == "]"
+                found[name] = found.get(name, False) or is_indexed or is_ordered
     return found
 
 

@@ -140,7 +140,6 @@ def test_variances_are_compared_under_a_prior_that_treats_them_alike():
         ("max(sigma2) < 2", 1),
         ("sigma2[:] < 2", 2),
         ("sigma2 < 2; sigma2[g0] < 2", 2),
-        ("max(sigma2) < 2 * min(sigma2)", 2),
     ],
 )
 def test_the_groups_get_their_own_variances_if_a_hypothesis_tells_those_apart(text, count):
