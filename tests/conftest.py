@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import bih_pymc as bih
-from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from tests import examples
 
@@ -32,6 +32,6 @@ def only_smc(monkeypatch):
     """Make importance sampling give up, which leaves sequential Monte Carlo."""
 
     def give_up(*_):
-        raise UnsuitedError
+        raise UnsuitedError("The test rules importance sampling out.")
 
     monkeypatch.setattr(Integrator, "evidence", give_up)

@@ -18,6 +18,7 @@ from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
 from bih_pymc.probability.evidence import Evidence
+from bih_pymc.probability.weighted import ByDensity
 from bih_pymc.progress import tracked
 from bih_pymc.results.diagnosis import Check
 from bih_pymc.results.estimates import Interval, signed
@@ -40,6 +41,14 @@ class Diagnosis:
     sampler: Sampler
     seed: int
     _checks: dict[str, list[list[Check]]] = field(default_factory=dict)
+
+    @property
+    def solvers(self) -> dict[str, str | None]:
+        """Why each solver declined, or gave way to chains as it ran. None for one that was used."""
+        tried, posterior = dict(self.update.solvers), self.update.posterior
+        if isinstance(posterior, ByDensity) and posterior.failures:
+            tried |= {list(tried)[-1]: posterior.failures[0], "chains": None}
+        return tried
 
     def parts(self, name: str) -> list[list[Part]]:
         """Return the single constraints of each alternative of a hypothesis."""

@@ -29,6 +29,7 @@ from bih_pymc.priors.prior import require_positive
 from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
 from bih_pymc.probability.cones.levels import level_probabilities
 from bih_pymc.probability.cones.projection import Rows, maximised
+from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.results.criteria import Goric, Score
 from bih_pymc.results.nesting import implications
@@ -39,7 +40,6 @@ from bih_pymc.sources.dispatch import source_of
 type Kind = Literal["gorica", "goric", "goricac", "goricc"]
 
 _KINDS = "gorica", "goric", "goricac", "goricc"
-_ROUNDING = 1e-9
 _ENOUGH_IMPUTATIONS = 0.2
 _DRAWS = 4_000
 """They give the share that a range holds to 0.01."""
@@ -196,7 +196,7 @@ class _Criterion:
         spreads = np.linalg.norm(point.root, axis=1, keepdims=True)
         axes, lengths, _ = np.linalg.svd(point.root / spreads.clip(1e-300), full_matrices=False)
         # Shares that add up to one vary in fewer directions than they have parameters.
-        root = spreads * (axes * lengths)[:, lengths > _ROUNDING]
+        root = spreads * (axes * lengths)[:, lengths > RANK_TOLERANCE]
         free = np.arange(root.shape[1], -1, -1.0) + (likelihood.nuisance if likelihood else 1)
         if kind in ("goricc", "goricac"):
             if point.cases is None or point.cases <= free[0] + 1:
@@ -220,7 +220,9 @@ class _Criterion:
         matrix, constants = matrix_form(rows, self.point.positions)
         whitened = matrix @ self.point.root
         lengths = np.linalg.norm(whitened, axis=1)
-        moves = lengths > _ROUNDING * (np.abs(matrix) @ np.linalg.norm(self.point.root, axis=1))
+        moves = lengths > RANK_TOLERANCE * (
+            np.abs(matrix) @ np.linalg.norm(self.point.root, axis=1)
+        )
         values = matrix @ self.point.estimates + constants
         return Rows(whitened[moves] / lengths[moves, None], values[moves] / lengths[moves])
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from bih_pymc.hypotheses import Expression
 from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.probability.dirichlet.quantities import Quantity, UnfitError, weights_of
+from bih_pymc.probability.dirichlet.products import Quantity, UnfitError, weights_of
 
 
 def spelled_odds_ratios(row: Expression, parameters: Parameters) -> str:

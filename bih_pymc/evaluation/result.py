@@ -185,9 +185,11 @@ class Evaluation:
         >>> model = bih.anova_from_stats(bih.load_dataset("did"))
         >>> bih.evaluate(model, "con > pat > amn").diagnose().posterior["H1"].round(3).to_dict()
         {'con > pat': 1.0, 'pat > amn': 0.002}
+        >>> bih.evaluate(model, "con > pat").diagnose("solvers").used.to_dict()
+        {'conjugate': True}
         """
         if kind == "solvers":
-            return solver_table(self.diagnosis.update.solvers)
+            return solver_table(self.diagnosis.solvers)
         if kind != "constraints":
             raise ModelError(f"kind must be 'constraints' or 'solvers', but it is {kind!r}.")
         checks = self.diagnosis.distinct_checks

@@ -30,7 +30,7 @@ def weigh(
     method: Method = "auto",
 ) -> Evidence:
     """Return the fit and the complexity, for a log Bayes factor with a standard error of `precision`."""
-    update = update.without_chains.get(hypothesis, update)
+    update = update.by_earlier_solver.get(hypothesis, update)
     prior, posterior = update.prior, update.posterior
     wanted, refinement = (precision, 1.0) if precision else (update.precision, update.refinement)
     prior_mass = prior.count if method == "count" else prior.mass

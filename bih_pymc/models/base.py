@@ -5,7 +5,7 @@ public call. A `Solver` is an optional, quicker way to the posterior of that sam
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -33,8 +33,8 @@ from bih_pymc.priors.prior import (
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.estimate import Distribution
 
-type Naming = Callable[[Parameters], set[str]]
-"""Reads a call's hypotheses against some parameters, and gives the variables that they mention."""
+type Naming = Callable[[Parameters], Mapping[str, bool]]
+"""Gives the variables that a call's hypotheses mention, and whether they tell its elements apart."""
 
 
 class Moments(NamedTuple):

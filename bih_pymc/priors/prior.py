@@ -14,7 +14,7 @@ from bih_pymc.probability.estimate import Distribution, Effort, Estimate
 
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
 """The default standard errors of a log Bayes factor, under an exact posterior and under draws."""
-_CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION
+CHAIN_REFINEMENT = 0.02 / CHAIN_PRECISION
 """Importance sampling aims at 0.02, since its precision costs little beside the chains."""
 
 
@@ -87,8 +87,8 @@ class Update:
     notes: tuple[str, ...] = ()
     idata: xr.DataTree | None = None
     """The draws by which the posterior is known, if it is not exact."""
-    without_chains: Mapping[Hypothesis, "Update"] = field(default_factory=dict)
-    """The hypotheses that a family weighs itself, although others in the call need the chains."""
+    by_earlier_solver: Mapping[Hypothesis, "Update"] = field(default_factory=dict)
+    """The hypotheses that a better solver takes, although it declines others in the call."""
     solvers: Mapping[str, str | None] = field(default_factory=lambda: {"chains": None})
     """Why each solver that was tried declined, in order. The one that was used has None."""
 
@@ -97,7 +97,7 @@ class Update:
         cls, prior: Distribution, posterior: Distribution, idata: xr.DataTree, *notes: str
     ) -> "Update":
         """Pair a prior with a posterior that is known by draws and has a density."""
-        return cls(prior, posterior, None, CHAIN_PRECISION, _CHAIN_REFINEMENT, True, notes, idata)
+        return cls(prior, posterior, None, CHAIN_PRECISION, CHAIN_REFINEMENT, True, notes, idata)
 
 
 @dataclass(frozen=True)

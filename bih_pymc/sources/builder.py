@@ -3,11 +3,12 @@
 The ways are tried in one order, and each that declines leaves its reason in `Update.solvers`:
 
 1. the family's own solvers, as long as the model's density is the one that was built;
-2. chains: the user's, or those of a solver's sampler, or those of NUTS.
+2. the model's graph, weighed without chains, if no solver can take the model at all;
+3. chains: the user's, or those of a solver's sampler, or those of NUTS.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -33,6 +34,7 @@ from bih_pymc.probability.estimate import Distribution
 from bih_pymc.sources.base import named_parameters
 from bih_pymc.sources.conditioning import converged, graph_prior
 from bih_pymc.sources.family import UNUSED, FamilySource
+from bih_pymc.sources.graph_solver import GraphSolver
 from bih_pymc.sources.observations import model_moments, model_sizes
 
 _PRIOR = "bih_prior"
@@ -123,24 +125,31 @@ class BuilderSource(FamilySource):
             idata = None if needs_solver else self._reused(idata, prior, sampler)
             if idata is not self.idata:
                 notes.append(UNUSED if idata is None else _REWEIGHTED)
-        tried = self._objections(prior, hypotheses, idata)
+        graph = GraphSolver(partial(self.view, prior), hypotheses, self.potentials, sampler)
+        solvers = self.family.solvers if solver else [*self.family.solvers, graph]
+        tried = self._objections(solvers, prior, hypotheses, idata)
         by_chains = Once(partial(self._by_chains, prior, known_prior, hypotheses, idata, sampler))
-        if solved and None in tried.values():
-            self._require_no_potentials()
-            update = self._with_fallback(solved, prior, by_chains)
+        if None in tried.values():
+            if solved:
+                self._require_no_potentials()
+            update = self._with_fallback(solved or graph.condition(prior), prior, by_chains)
         elif needs_solver:
             raise ModelError(
                 "This prior weighs an equality only in the builder's model as it was built."
             )
         else:
             update, tried["chains"] = by_chains(), None
-            if idata is None and self._has_all_data(prior):
-                own = self._equalities(prior, hypotheses, by_chains)
-                update = replace(update, without_chains=own)
+        if idata is None and len(tried) > 1 and self._has_all_data(prior):
+            earlier = self._by_earlier_solvers(prior, hypotheses, tried, by_chains)
+            update = replace(update, by_earlier_solver=earlier)
         return replace(update, notes=(*notes, *update.notes), solvers=tried)
 
     def _objections(
-        self, prior: Prior, hypotheses: Sequence[Hypothesis], idata: xr.DataTree | None
+        self,
+        solvers: Sequence[Solver],
+        prior: Prior,
+        hypotheses: Sequence[Hypothesis],
+        idata: xr.DataTree | None,
     ) -> dict[str, str | None]:
         """Return why each solver declines, up to the first that has no objection."""
         shared = None
@@ -149,23 +158,31 @@ class BuilderSource(FamilySource):
         elif not self._is_current:
             shared = "the model was extended after it was built"
         elif added := self._added_positions(hypotheses):
-            shared = f"{self.parameters.names[added[0]]} is known only to the PyMC model"
+            shared = f"{self.parameters.names[added[0]]} was added after the model was built"
         tried = {}
-        for solver in self.family.solvers:
+        for solver in solvers:
             reasons = (solver.objection(prior, each) for each in hypotheses or [unconstrained()])
             tried[solver.name] = shared or next(filter(None, reasons), None)
             if tried[solver.name] is None:
                 break
         return tried
 
-    def _equalities(
-        self, prior: Prior, hypotheses: Sequence[Hypothesis], by_chains: Callable[[], Update]
+    def _by_earlier_solvers(
+        self,
+        prior: Prior,
+        hypotheses: Sequence[Hypothesis],
+        tried: Mapping[str, str | None],
+        by_chains: Callable[[], Update],
     ) -> dict[Hypothesis, Update]:
-        """Leave equalities to a solver where one takes them. It reaches `sd = 0` far better than chains."""
-        own = [each for each in hypotheses if each.has_equality and self.solver([each], prior)]
-        if not own or (solver := self.solver(own, prior)) is None:
-            return {}
-        return dict.fromkeys(own, self._with_fallback(solver.condition(prior), prior, by_chains))
+        """Leave each hypothesis to the solver that would take it alone, whatever its rivals need."""
+        updates, found = dict[str, Update](), {}
+        for each in hypotheses:
+            if (solver := self.solver([each], prior)) and tried.get(solver.name):
+                if solver.name not in updates:
+                    update = solver.condition(prior)
+                    updates[solver.name] = self._with_fallback(update, prior, by_chains)
+                found[each] = updates[solver.name]
+        return found
 
     def _has_all_data(self, prior: Prior) -> bool:
         """Return whether a prior uses all data, as the PyMC model and its chains do."""
@@ -208,10 +225,9 @@ class BuilderSource(FamilySource):
         self, prior: Prior, view: View, hypotheses: Sequence[Hypothesis], sampler: Sampler
     ) -> Values | None:
         """Run the solver's sampler once more, and return what some hypotheses name."""
-        solver = self.solver([], prior)
-        if solver is None or (arrays := solver.draws(prior, unconstrained(), sampler)) is None:
+        if (drawn := self._solver_arrays(prior, unconstrained(), sampler)) is None:
             return None
-        known = {name: values for name, values in arrays.items() if name in view.quantities}
+        known = {name: values for name, values in drawn[1].items() if name in view.quantities}
         return _marked(view, known, prior).values(named_positions(hypotheses))
 
     def _reused(self, idata: xr.DataTree, prior: Prior, sampler: Sampler) -> xr.DataTree | None:

@@ -1,6 +1,11 @@
-"""The marginal likelihood of any PyMC model."""
+"""The marginal likelihood of any PyMC model.
 
-import math
+1. Integrate prior times likelihood by importance sampling around the posterior's modes.
+2. If the prior's constant is not known, as under a Potential, divide by the prior's own integral.
+3. If a check of either fails, temper from the prior to the posterior by sequential Monte Carlo
+   (Del Moral, Doucet & Jasra, 2006).
+"""
+
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,20 +16,22 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler, require_whole_data
-from bih_pymc.graphs.density import Density, differentiable
+from bih_pymc.graphs.density import GraphDensity, differentiable, posterior_density
 from bih_pymc.graphs.layout import effects_among, is_log_concave
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
 from bih_pymc.graphs.view import View
+from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT
 from bih_pymc.probability.choice import larger_estimate
+from bih_pymc.probability.constants import HALF_VARIANCE
+from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.estimate import Effort, Estimate
-from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.survey import Structure
 from bih_pymc.probability.smc.tempering import tempered_evidence
 from bih_pymc.sources.conditioning import Potentials, posterior_chains
 
 _LEAST_ACCEPTED = 1e-3
-_AIM = 0.02
+"""With fewer, the thousand prior draws that a sampler starts from take over a million tries."""
+_AIM = CHAIN_PRECISION * CHAIN_REFINEMENT
 _WITHOUT_GRADIENT = "A marginal likelihood needs continuous parameters, and a gradient."
 
 
@@ -35,7 +42,7 @@ class ModelEvidence(NamedTuple):
     idata: xr.DataTree | None
 
 
-def refined(effort: Effort) -> Effort:
+def _refined(effort: Effort) -> Effort:
     """Let importance sampling, whose precision is cheap, aim beyond what is asked."""
     return replace(effort, refinement=min(_AIM / effort.precision, 1))
 
@@ -52,7 +59,7 @@ def model_evidence(
     forward.draw(effort.rng, 1)  # This refuses an improper prior.
     if model.discrete_value_vars:
         raise ModelError(_WITHOUT_GRADIENT)
-    fine = refined(effort).scaled(1 / math.sqrt(2))
+    fine = _refined(effort).scaled(HALF_VARIANCE)
     posterior, idata = _posterior(forward, idata, sampler)
     found = None
     try:
@@ -78,8 +85,7 @@ def _posterior(
     terms = [*model.basic_RVs, *model.potentials]
     is_plain = is_log_concave(view, terms) and not effects_among(view, model.free_RVs, terms)
     if idata is None and is_plain:
-        density = _required(differentiable(view, model.free_RVs, terms, forward.draw, []))
-        return Integrator(density, rng, Structure(may_have_modes=False, has_draws=False)), None
+        return Integrator(_required(posterior_density(view, forward.draw, [])), rng), None
     starts = PriorDraws(view, forward.potentials, forward.potentials)
     chains = posterior_chains(starts, idata, sampler)
     return _required(chains.integrator([], rng)), chains.idata
@@ -95,7 +101,7 @@ def _is_normalised(forward: PriorDraws) -> bool:
 
 def _prior(
     forward: PriorDraws, potentials: Sequence[TensorVariable], watched: TensorVariable | None = None
-) -> Density:
+) -> GraphDensity:
     terms = [*forward.variables, *potentials]
     density = differentiable(forward.view, forward.variables, terms, forward.draw, [], watched)
     return _required(density)

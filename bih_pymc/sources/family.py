@@ -1,6 +1,6 @@
 """A family that answers by its solvers alone, as estimates from other software do."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,8 +15,8 @@ from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis, Parameters, Varia
 from bih_pymc.hypotheses.reader import named_variables, read_hypotheses
 from bih_pymc.models.base import Description, Family, Observed, Solver, first_solver
 from bih_pymc.priors.prior import Prior, Resolution, Update
+from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.estimate import Effort
-from bih_pymc.probability.sampling.integrand import UnsuitedError
 from bih_pymc.sources.base import AnyModel, Definitions, Source
 from bih_pymc.sources.evidence import ModelEvidence, model_evidence
 
@@ -54,11 +54,12 @@ class FamilySource(Source):
     def variant(
         self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
     ) -> Self:
-        def named(known: Parameters) -> set[str]:
+        def named(known: Parameters) -> Mapping[str, bool]:
             parameters = known.extended(self._added)
             names = named_variables(hypotheses, parameters, define)
             if hypotheses is not None and any(
-                not parameters.variables[name].axes for name in names & parameters.variables.keys()
+                not parameters.variables[name].axes
+                for name in names.keys() & parameters.variables.keys()
             ):
                 # The text may take a scalar for a slice, which only its grammar shows.
                 read_hypotheses(hypotheses, parameters, delta, define)
@@ -101,10 +102,22 @@ class FamilySource(Source):
     def _solver_draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
     ) -> xr.DataTree | None:
-        solver = self.solver([hypothesis], prior)
-        if solver is None or (arrays := solver.draws(prior, hypothesis, sampler)) is None:
+        if (drawn := self._solver_arrays(prior, hypothesis, sampler)) is None:
             return None
-        return self._tree(solver, prior, arrays, sampler)
+        return self._tree(drawn[0], prior, drawn[1], sampler)
+
+    def _solver_arrays(
+        self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> tuple[Solver, dict[str, Array]] | None:
+        """Return the first solver that accepts a hypothesis and can draw under it, with its draws."""
+        if self.solver([hypothesis], prior) is None:
+            return None
+        for solver in self.family.solvers:
+            if solver.objection(prior, hypothesis) is None:
+                arrays = solver.draws(prior, hypothesis, sampler)
+                if arrays is not None:
+                    return solver, arrays
+        return None
 
     def _tree(
         self, solver: Solver, prior: Prior, arrays: dict[str, Array], sampler: Sampler

@@ -17,11 +17,13 @@ type Restrictions = Mapping[str, NDArray[np.bool_]]
 """What all posterior draws satisfy, in words, and the prior draws that satisfy it too."""
 
 _NEAREST = 100
+"""So many draws are few enough to lie in the tail of a usual 4,000, and enough to show its shape."""
 _CROWDED = 25
 """Of the draws nearest to a boundary, a tail puts some 9 in the nearer half, a hard one 35 or more."""
 _FEWEST_KEPT = 30
+"""With fewer draws, a share has no normal error to be tested by."""
 _MOST_SHIFT = 3.0
-"""In standard errors."""
+"""In standard errors. Chance passes it 3 times in 1,000."""
 
 
 def rises(draws: Array, axis: int) -> NDArray[np.bool_]:

@@ -13,6 +13,7 @@ from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.draws import effective_size
 
 _MOST_SKEW = 1.0
+"""The usual rule of thumb for a distribution that is too skewed to be taken as normal."""
 
 
 def posterior_moments(
@@ -36,7 +37,7 @@ def posterior_moments(
             "estimate and a standard error to describe it. evaluate() needs neither."
         )
     count = min(effective_size(column[None]) for column in draws.T)
-    root = np.linalg.qr(centred, mode="r").T / (len(draws) - 1) ** 0.5
+    cov_factor = np.linalg.qr(centred, mode="r").T / (len(draws) - 1) ** 0.5
     return PointEstimate(
-        positions, draws.mean(axis=0), root, None, None, count, root, frozenset(logged)
+        positions, draws.mean(axis=0), cov_factor, None, None, count, cov_factor, frozenset(logged)
     )

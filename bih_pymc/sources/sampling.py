@@ -18,8 +18,8 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Hypothesis, unconstrained
 from bih_pymc.hypotheses.relations import lies_on_bound
 from bih_pymc.probability.choice import best_draws
+from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.edges import moved_inside
-from bih_pymc.probability.sampling.integrand import UnsuitedError
 
 _WORTH_REJECTING = 0.2
 """The share of unconstrained draws above which it is best to keep just those that fit."""

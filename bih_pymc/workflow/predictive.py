@@ -18,12 +18,11 @@ from bih_pymc.graphs.trees import dataset
 from bih_pymc.hypotheses import Array, Hypotheses, unconstrained
 from bih_pymc.models.base import Criteria
 from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.constants import BATCH_SIZE, RANK_TOLERANCE
 from bih_pymc.probability.draws import effective_size
 from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 
-_CHUNK = 2**20
-_ROUNDING = 1e-9
 _CRITERIA = ["l_measure", "dic", "p_d", "lpml", "elpd_loo"]
 _COLUMNS = [*_CRITERIA, "l_noise", "l_uncertainty", "l_misfit", "note"]
 _COLUMNS += [f"mcse_{name}" for name in _CRITERIA]
@@ -117,7 +116,7 @@ def _left_out(criteria: Criteria) -> tuple[dict[str, float | str], Array]:
     """Return the criteria that leave each person out, and each person's term of `lpml`."""
     if (logs := criteria.log_likelihood) is None:
         return {"note": _TOO_MANY_ROWS if criteria.is_too_large else _NO_ROWS}, np.empty(0)
-    people = chunks(logs.shape[-1], _CHUNK // logs[..., 0].size)
+    people = chunks(logs.shape[-1], BATCH_SIZE // logs[..., 0].size)
     parts = [_LeftOut.of(logs[..., some]) for some in people]
     doubtful = sum(part.doubtful for part in parts)
     note = f"Pareto k is high for {doubtful} observations, so the draws estimate theirs poorly."
@@ -158,7 +157,7 @@ class _LeftOut(NamedTuple):
         log_cpo = math.log(size) - logsumexp(-logs, axis=(0, 1))
         cpo_influence = np.exp(log_cpo - logs).sum(axis=-1)
         # A term that no parameter moves, as of an event alone in its risk set, has no tail to smooth.
-        is_fixed = np.ptp(logs, axis=(0, 1)) < _ROUNDING
+        is_fixed = np.ptp(logs, axis=(0, 1)) < RANK_TOLERANCE
         fixed, logs = float(log_cpo[is_fixed].sum()), logs[..., ~is_fixed]
         if is_fixed.all():
             return cls(fixed, 0, log_cpo, 0 * cpo_influence, cpo_influence)
