@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
-from scipy.special import gammaln
 
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -14,11 +13,10 @@ from bih_pymc.models.contingency.centring import centred_tree
 from bih_pymc.models.contingency.comparisons import TableComparison, comparisons
 from bih_pymc.models.contingency.summary import TableSummary
 from bih_pymc.priors.dirichlet import CentredPrior, Dirichlet
-from bih_pymc.priors.unresolved import UnresolvedDefault
 from bih_pymc.priors.many_contrasts import FULL_PRICE
-from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution, Update
+from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
+from bih_pymc.priors.unresolved import UnresolvedDefault
 from bih_pymc.probability.dirichlet.tree import DirichletTree
-from bih_pymc.probability.estimate import Estimate
 
 _WIDTH = "The Bayes factor of an equality or a range depends on the prior's alpha."
 
