@@ -1,6 +1,7 @@
 """What the default prior needs to know of the study behind some estimates.
 
-Contrasts are given as `rows`: linearly independent weights, with a column for each estimate.
+There are three designs: `OneSample` and `Groups` for `from_estimates`, and `Columns` for a fit.
+Contrasts are given as `rows`: q linearly independent rows of weights on p estimates, with shape (q, p).
 """
 
 import re
@@ -8,19 +9,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import orth
 
-from bih_pymc.hypotheses import Array, Expression
+from bih_pymc.hypotheses import Array, Expression, matrix_form
+from bih_pymc.probability.constants import RANK_TOLERANCE
 
 type Places = NDArray[np.intp]
 
-_ROUNDING = 1e-9
 _LEVEL = re.compile(r"\[[^\[\]]*\](?=:|$)")
-"""The level in a name such as `arm[T.drug]` or `arm[drug]:age`."""
+"""The level in a column name of patsy's form, such as `arm[T.drug]` or `arm[drug]:age`.
+
+A fit that was given a design matrix keeps no other record of which columns make up one term.
+"""
 
 
 class Information(NamedTuple):
@@ -33,38 +37,35 @@ class Information(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
-    """Coefficients that code some groups, the cells. Their effects are `coding @ coefficients`."""
+class FactorCells:
+    """The groups, or cells, that the coefficients of one factor code."""
 
     places: Places
+    """The positions of the coefficients among all estimates."""
     coding: Array
+    """The cells' effects are `coding @ coefficients`. Its shape is (cells, coefficients)."""
     sizes: Array
+    """The number of observations in each cell."""
 
     @cached_property
     def decoding(self) -> Array:
         """The coefficients as weights of the cells. Beside an intercept they are contrasts."""
-        count = len(self.places)
-        if len(self.coding) == count:
-            return np.asarray(np.linalg.inv(self.coding))
-        return np.linalg.inv(np.column_stack([self.coding, np.ones(count + 1)]))[:count]
+        cells, count = self.coding.shape
+        return np.linalg.inv(np.column_stack([self.coding, np.ones(cells)])[:, :cells])[:count]
 
 
 class Design(ABC):
     """The study behind some estimates."""
 
-    has_rows: ClassVar[bool] = False
+    has_rows = False
     """Whether the data are known, so that a builder could have answered the same question."""
-
-    @property
-    def is_multilevel(self) -> bool:
-        """Whether the estimates are those of a model with random effects."""
-        return False
+    has_random_effects = False
 
     @abstractmethod
     def information(self, rows: Array, cov: Array) -> Information:
         """Say how much of the study bears on some contrasts of estimates with covariance `cov`."""
 
-    def cells(self, named: Sequence[int]) -> Factor | None:
+    def cells(self, named: Sequence[int]) -> FactorCells | None:
         """Return the groups that some estimates compare; None if their order is to keep bain's prior."""
         return as_cells(named)
 
@@ -75,13 +76,13 @@ class Design(ABC):
 
 def _sd_ratio(rows: Array, cov: Array, other: Array) -> float:
     """Return the geometric mean of the ratios of some contrasts' SDs under two covariances."""
-    logs = [np.linalg.slogdet(rows @ each @ rows.T)[1] for each in (cov, other)]
-    return float(np.exp((logs[0] - logs[1]) / (2 * len(rows))))
+    above, below = (np.linalg.slogdet(rows @ each @ rows.T)[1] for each in (cov, other))
+    return float(np.exp((above - below) / (2 * len(rows))))
 
 
-def as_cells(named: Sequence[int]) -> Factor:
+def as_cells(named: Sequence[int]) -> FactorCells:
     """Return some estimates as groups, each of which has its own coefficient."""
-    return Factor(np.array(named), np.eye(len(named)), np.ones(len(named)))
+    return FactorCells(np.array(named), np.eye(len(named)), np.ones(len(named)))
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Groups(Design):
         is_named = self.members[:, rows.any(axis=0)].any(axis=1)
         return Information(float(is_named.mean()), _sd_ratio(rows, self.observation_cov, cov))
 
-    def cells(self, named: Sequence[int]) -> Factor | None:
+    def cells(self, named: Sequence[int]) -> FactorCells | None:
         """Leave orders of groups alone, since bain's prior already weighs each group equally."""
         return as_cells(named) if len(named) <= 2 else None
 
@@ -118,7 +119,7 @@ class Groups(Design):
 class Columns(Design):
     """The design matrices of a fit."""
 
-    has_rows: ClassVar[bool] = True
+    has_rows = True
     names: Sequence[str]
     equations: Sequence[Array]
     """The columns of each linear predictor, in the order of the coefficients."""
@@ -128,27 +129,22 @@ class Columns(Design):
     """That of one observation, or of its latent error; None to infer it from the covariance."""
     cluster_share: float
     """The number of clusters over that of the observations; 1 if those are independent."""
-    has_random_effects: bool
-    _factors: dict[tuple[int, ...], Factor | None] = field(default_factory=dict)
-
-    @property
-    def is_multilevel(self) -> bool:
-        """Whether the fit has random effects."""
-        return self.has_random_effects
+    has_random_effects: bool = False
+    _factors: dict[tuple[int, ...], FactorCells | None] = field(default_factory=dict)
 
     def information(self, rows: Array, cov: Array) -> Information:
         """Average over the terms of the formula that the contrasts name."""
-        shares, logs, ranks = [], [], []
+        shares, log_sds, ranks = [], [], []
         for places in self._terms(np.flatnonzero(rows.any(axis=0))):
-            own = orth(rows[:, places].T, _ROUNDING).T
+            own = orth(rows[:, places].T, RANK_TOLERANCE).T
             share, size = self._observations(places, own)
             block = np.ix_(places, places)
             shares.append(share)
-            logs.append(np.log(size * self._efficiency(own, block, cov[block])) / 2)
+            log_sds.append(np.log(size * self._efficiency(own, block, cov[block])) / 2)
             ranks.append(len(own))
-        return Information(max(shares), float(np.exp(np.average(logs, weights=ranks))))
+        return Information(max(shares), float(np.exp(np.average(log_sds, weights=ranks))))
 
-    def cells(self, named: Sequence[int]) -> Factor | None:
+    def cells(self, named: Sequence[int]) -> FactorCells | None:
         """Return the factor that some coefficients code, or else take each as a group."""
         places, *others = self._terms(np.array(named))
         factor = None if others else self._factor(places)
@@ -156,13 +152,14 @@ class Columns(Design):
 
     def links(self, constraint: Expression) -> set[Hashable]:
         """Add the levels that it compares, so that the links do not depend on the reference level."""
-        found, weights = super().links(constraint), np.zeros(len(self.names))
-        for position, weight in constraint.terms:
-            weights[position] = weight
+        found = super().links(constraint)
+        (weights,), _ = matrix_form([Expression(constraint.terms)], range(len(self.names)))
         for places in self._terms(np.flatnonzero(weights)):
             if factor := self._factor(places):
                 sizes = np.abs(weights[places] @ factor.decoding)
-                found |= {(places[0], k) for k in np.flatnonzero(sizes > _ROUNDING * sizes.max())}
+                found |= {
+                    (places[0], k) for k in np.flatnonzero(sizes > RANK_TOLERANCE * sizes.max())
+                }
         return found
 
     def _observations(self, places: Places, rows: Array) -> tuple[float, float]:
@@ -171,7 +168,7 @@ class Columns(Design):
         if (factor := self._factor(places)) is None:
             return 1.0, total
         weights = rows @ factor.decoding
-        is_compared = np.abs(weights).max(axis=0) > _ROUNDING
+        is_compared = np.abs(weights).max(axis=0) > RANK_TOLERANCE
         size = _sd_ratio(weights, np.eye(len(factor.sizes)), np.diag(1 / factor.sizes)) ** 2
         return float(factor.sizes[is_compared].sum()) / total, size
 
@@ -182,12 +179,12 @@ class Columns(Design):
         """
         if self.residual_variance is None:
             return self.cluster_share
-        ratio = self.residual_variance * _sd_ratio(rows, self._plain_cov[block], cov) ** 2
+        ratio = self.residual_variance * _sd_ratio(rows, self._least_squares_cov[block], cov) ** 2
         # What the residuals leave of a contrast's variance lies between the clusters.
         return ratio + self.cluster_share * max(1 - ratio, 0) if self.has_random_effects else ratio
 
     @cached_property
-    def _plain_cov(self) -> Array:
+    def _least_squares_cov(self) -> Array:
         """The covariance of least-squares estimates under a residual variance of 1."""
         cov, first = np.zeros((len(self.names), len(self.names))), 0
         for columns in self.equations:
@@ -228,13 +225,13 @@ class Columns(Design):
         for term in np.unique(terms[named]):
             yield np.flatnonzero(terms == term)
 
-    def _factor(self, places: Places) -> Factor | None:
+    def _factor(self, places: Places) -> FactorCells | None:
         """Return the groups of a term; None if it is a slope or a spline."""
         if (key := tuple(places.tolist())) not in self._factors:
             self._factors[key] = self._read_factor(places)
         return self._factors[key]
 
-    def _read_factor(self, places: Places) -> Factor | None:
+    def _read_factor(self, places: Places) -> FactorCells | None:
         if len(places) == 1 and "[" not in self.names[places[0]]:
             return None
         columns = np.column_stack([self._columns[k][1] for k in places])
@@ -247,15 +244,15 @@ class Columns(Design):
                 coding = coded[firsts]
                 whole = np.column_stack([coding, np.ones(len(firsts))])[:, : len(firsts)]
                 if np.linalg.matrix_rank(whole) == len(firsts):
-                    return Factor(places, coding, np.bincount(cells, self.counts))
+                    return FactorCells(places, coding, np.bincount(cells, self.counts))
         return None
 
 
 @dataclass(frozen=True, eq=False)
-class Part(Design):
+class CoefficientSubset(Design):
     """The design of some of a fit's coefficients."""
 
-    has_rows: ClassVar[bool] = True
+    has_rows = True
     whole: Design
     places: Places
     cov: Array

@@ -12,7 +12,7 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import SummaryFamily
 from bih_pymc.models.estimates.posterior import PosteriorBySet
-from bih_pymc.models.estimates.prior import FITTED_RULES, FittedDefault
+from bih_pymc.models.estimates.prior import FITTED_DEFAULT, FITTED_RULES
 from bih_pymc.models.estimates.summary import Covariances, EstimateSummary, Sizes, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.priors.prior import Prior
@@ -63,7 +63,7 @@ def from_estimates(
     >>> round(bih.evaluate(study, "a > b").bayes_factor("H1", "Hu"), 3)
     1.695
     """
-    return Estimates(FittedDefault(), read_estimates(estimates, cov, n, shared, df))
+    return Estimates(FITTED_DEFAULT, read_estimates(estimates, cov, n, shared, df))
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,11 +16,13 @@ from bih_pymc.models.base import Naming
 from bih_pymc.models.estimates.design import Columns, Design, OneSample
 from bih_pymc.models.estimates.family import Estimates
 from bih_pymc.models.estimates.kinds import KINDS
-from bih_pymc.models.estimates.prior import FittedDefault
-from bih_pymc.models.estimates.reading import BY_HAND, EXACT, Reading, unconverged
+from bih_pymc.models.estimates.prior import FITTED_DEFAULT
+from bih_pymc.models.estimates.reading import USE_A_BUILDER, Reading, convergence_error
 from bih_pymc.models.estimates.summary import EstimateSummary
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.cones.estimates import PointEstimate, require_normal_shape
+
+_BY_HAND = "Pass its estimates and their covariance to from_estimates()."
 
 
 def _is_of_statsmodels(kind: type) -> bool:
@@ -60,12 +62,12 @@ class Fit(Estimates):
         names = {k: name for k, name in enumerate(self.data.names) if name in mentioned}
         if self.maximum and self.maximum.likelihood and not self.maximum.likelihood.is_elliptical:
             checked = {k: name for k, name in names.items() if k in self.maximum.positions}
-            require_normal_shape(self.maximum, checked, EXACT)
+            require_normal_shape(self.maximum, checked, USE_A_BUILDER)
         try:
             self.data.approximation()
         except DataError:
             return (
-                replace(self, data=self.data.taking(list(names)), maximum=None) if names else self
+                replace(self, data=self.data.subset(list(names)), maximum=None) if names else self
             )
         return self
 
@@ -87,8 +89,8 @@ def read_fit(fit: Any) -> Fit:
     names = [canonical(str(name)).strip() for name in reading.names[:size]]
     equations, counts = _used_rows(reading)
     _require_independent_columns(equations)
-    if not reading.has_converged:
-        raise unconverged()
+    if not reading.has_converged():
+        raise convergence_error()
     is_known = np.isfinite(values) & np.isfinite(cov).all(axis=0) & (np.diagonal(cov) > 0)
     if not is_known.all():
         raise DataError(f"The fit gives no standard error for {names[int(is_known.argmin())]!r}.")
@@ -105,15 +107,15 @@ def read_fit(fit: Any) -> Fit:
         tuple(names), values, cov, cov * cases, df, design, cases, sample, notes
     )
     with np.errstate(all="ignore"):
-        maximum = reading.maximum
-    caveats = tuple(reading.caveats())
+        maximum = reading.maximum()
+    has_likelihood = reading.has_own_likelihood and not reading.covariance_type
     return Fit(
-        FittedDefault(), summary, _described(reading), maximum, reading.has_likelihood, caveats
+        FITTED_DEFAULT, summary, _described(reading), maximum, has_likelihood, reading.caveats
     )
 
 
 def _reading(fit: Any) -> Reading:
-    """Look a fit up among the kinds that we understand, or refuse it."""
+    """Look a fit up among the kinds that are understood, or refuse it."""
     if hasattr(fit, "fit"):
         raise ModelError("This statsmodels model has not been fitted. Pass what its fit() returns.")
     result = type(getattr(fit, "_results", fit)).__name__  # Most come within a wrapper.
@@ -122,11 +124,11 @@ def _reading(fit: Any) -> Reading:
             "This is a pooled result. Pass pool(mice.results_list), with its single fits."
         )
     if not (hasattr(fit, "params") and hasattr(fit, "model")):
-        raise ModelError(f"{result} is no fit with coefficients and a sample size. {BY_HAND}")
+        raise ModelError(f"{result} is no fit with coefficients and a sample size. {_BY_HAND}")
     model = type(fit.model)
     if not _is_of_statsmodels(model) or model.__name__ not in KINDS:
         raise ModelError(
-            f"We do not know the sample size and the coefficients of a {model.__name__} fit. {BY_HAND}"
+            f"We do not know the sample size and the coefficients of a {model.__name__} fit. {_BY_HAND}"
         )
     if result.startswith(("L1", "Regularized")) or getattr(fit, "regularized", False):
         raise ModelError(
@@ -135,7 +137,7 @@ def _reading(fit: Any) -> Reading:
         )
     if fit.model.endog is None:
         raise ModelError(
-            f"The data of this fit were removed, so its sample size is unknown. {BY_HAND}"
+            f"The data of this fit were removed, so its sample size is unknown. {_BY_HAND}"
         )
     reading = KINDS[model.__name__](fit)
     if len(reading.names) != len(reading.values):
@@ -148,11 +150,11 @@ def _reading(fit: Any) -> Reading:
 
 def _described(reading: Reading) -> str:
     """Name a model with all that tells it from another of the same terms."""
-    traits = list(reading.traits())
+    traits = list(reading.traits)
     if reading.covariance_type:
         traits.append(f"{reading.covariance_type} covariance")
-    told = f"the {type(reading.model).__name__} fit of {reading.outcome}"
-    return f"{told} ({', '.join(traits)})" if traits else told
+    name = f"the {type(reading.fit.model).__name__} fit of {reading.outcome}"
+    return f"{name} ({', '.join(traits)})" if traits else name
 
 
 def _used_rows(reading: Reading) -> tuple[list[Array], Array]:

@@ -1,10 +1,10 @@
-"""How to read the generalised linear models and estimating equations of statsmodels."""
+"""The `Reading` of statsmodels' generalised linear models and estimating equations."""
 
 import math
 import warnings
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Any, override
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,163 +13,109 @@ from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.estimates.reading import (
     LATENT_VARIANCES,
-    MaximumLikelihood,
     Reading,
-    unconverged,
+    binary_caveats,
+    convergence_error,
+    independent_rows,
+    maximum_likelihood,
+    reference_caveat,
 )
 from bih_pymc.probability.cones.estimates import PointEstimate
 
 _FIXED_SCALE = {"Binomial", "Poisson", "NegativeBinomial"}
+"""The families whose variance follows from their mean."""
 
 
-def against_reference(reference: object, outcome: str) -> str:
-    """Say with which category a multinomial fit compares the others."""
-    return (
-        f"statsmodels compares each category of {outcome} with {str(reference)!r}, so a positive "
-        "coefficient means higher odds of its category against that one."
-    )
+def _family_and_link(model: Any) -> tuple[str, str]:
+    return type(model.family).__name__, type(model.family.link).__name__.lower()
 
 
-class _Linked(Reading):
-    """A fit with a family and a link."""
-
-    @property
-    def _family(self) -> str:
-        return type(self.model.family).__name__
-
-    @property
-    def _link(self) -> str:
-        return type(self.model.family.link).__name__.lower()
-
-    @property
-    def residual_variance(self) -> float | None:
-        return LATENT_VARIANCES.get(self._link) if self._family in _FIXED_SCALE else None
-
-    @cached_property
-    def _labels(self) -> list[str]:
-        """The two labels of an outcome that a formula has coded, with the modelled one first."""
-        names = self.model.endog_names
-        if isinstance(names, str) or len({name.partition("[")[0] for name in names}) > 1:
-            return []
-        return [name.partition("[")[2].removesuffix("]") for name in names]
-
-    @property
-    def outcome(self) -> str:
-        names = self.model.endog_names
-        return names if isinstance(names, str) else " against ".join(names)
-
-    def traits(self) -> Iterator[str]:
-        yield from (self._family, f"{self._link} link")
-
-    def caveats(self) -> Iterator[str]:
-        if self._labels and yes_among(self._labels) != self._labels[0]:
-            (modelled, other), name = self._labels, self.model.endog_names[0].partition("[")[0]
-            yield (
+def _with_link(reading: Reading) -> Reading:
+    """Add what the family and the link say: the latent variance, and what a positive sign means."""
+    model, caveats = reading.fit.model, list[str]()
+    (family, link), names = _family_and_link(model), model.endog_names
+    if not isinstance(names, str):
+        reading = replace(reading, outcome=" against ".join(names))
+        # A formula codes an outcome of labels as `name[modelled]` and `name[other]`.
+        name, *other_names = {each.partition("[")[0] for each in names}
+        labels = [each.partition("[")[2].removesuffix("]") for each in names]
+        if not other_names and yes_among(labels) != labels[0]:
+            modelled, other = labels
+            caveats.append(
                 f"But statsmodels models the chance that {name} is {modelled!r}, so a positive "
                 f"coefficient means less {other!r}. To model {other!r}, code it as 1 and "
                 f"{modelled!r} as 0."
             )
-        if self._family == "Gaussian":
-            yield from self._if_binary()
-        if self.model.family.link.deriv(np.array([0.5]))[0] < 0:
-            yield (
-                f"But the {self._link} link falls as the mean rises, so a positive coefficient "
-                f"means a lower mean of {self.outcome}."
-            )
+    if family == "Gaussian":
+        caveats += binary_caveats(reading)
+    if model.family.link.deriv(np.array([0.5]))[0] < 0:
+        caveats.append(
+            f"But the {link} link falls as the mean rises, so a positive coefficient "
+            f"means a lower mean of {reading.outcome}."
+        )
+    variance = LATENT_VARIANCES.get(link) if family in _FIXED_SCALE else None
+    traits = family, f"{link} link"
+    return replace(reading, residual_variance=variance, traits=traits, caveats=tuple(caveats))
 
 
-class GeneralizedLinear(_Linked):
-    """A GLM, whose scale is known for binary outcomes and counts, and is otherwise estimated."""
+def generalized_linear(fit: Any) -> Reading:
+    """Read a GLM, whose scale is known for binary outcomes and counts, and is otherwise estimated."""
+    model, (family, _) = fit.model, _family_and_link(fit.model)
+    is_scaled = family in _FIXED_SCALE and fit.scale != 1
+    is_plain, weights = fit.cov_type == "nonrobust", model.var_weights
+    # Sampling weights may be whole numbers as trials are. They go with a 0/1 outcome and a
+    # covariance that their scale does not change.
+    are_trials = family == "Binomial" and not (weights % 1).any()
+    are_trials = are_trials and ((is_plain and not is_scaled) or (model.endog % 1).any())
+    counts = (weights if are_trials else weights > 0) * model.freq_weights * model.n_trials
+    reading = _with_link(independent_rows(fit, counts))
+    if is_scaled and is_plain:
+        reading = replace(reading, covariance_type="scaled")
+    residual_df = float(fit.df_resid - model.freq_weights[counts == 0].sum())
+    if (is_scaled or family not in _FIXED_SCALE) and fit.scale != model.scaletype:
+        correction = fit.df_resid / max(residual_df, 1) if is_plain else 1.0
+        reading = replace(
+            reading, df=np.minimum(reading.df, residual_df), cov_correction=correction
+        )
+    if reading.residual_variance and family == "Binomial" and not are_trials:
+        # Kish (1965).
+        design_effect = np.mean(weights[counts > 0] ** 2) / np.mean(weights[counts > 0]) ** 2
+        reading = replace(reading, residual_variance=reading.residual_variance * design_effect)
+    maximum = partial(_maximum, reading, residual_df)
+    return replace(
+        reading, maximum=maximum, has_own_likelihood=family in {*_FIXED_SCALE, "Gaussian"}
+    )
 
-    @property
-    def _is_scale_estimated(self) -> bool:
-        if self._family in _FIXED_SCALE and self.fit.scale == 1:
-            return False
-        return bool(self.fit.scale != self.model.scaletype)
 
-    @property
-    @override
-    def covariance_type(self) -> str:
-        is_scaled = self._family in _FIXED_SCALE and self.fit.scale != 1
-        return super().covariance_type or ("scaled" if is_scaled else "")
+def _maximum(reading: Reading, residual_df: float) -> PointEstimate | None:
+    """Return a GLM with its likelihood or, where the family has none to hand, its quasi-likelihood."""
+    model, is_used = reading.fit.model, reading.counts > 0
+    family, link = _family_and_link(model)
+    if family == "Binomial" and (np.abs(model.endog - 0.5) > 0.5).any():
+        raise DataError(
+            f"The outcome {reading.outcome} of this Binomial fit has values outside 0 to 1. Code a "
+            "success as 1 and a failure as 0, and fit it again."
+        )
+    weights, repeats = model.var_weights[is_used], model.freq_weights[is_used]
+    offset = _offset(model)[is_used]
+    outcome, columns = model.endog[is_used], reading.equations[0][is_used]
 
-    @cached_property
-    def _are_weights_trials(self) -> bool:
-        """Whether `var_weights` count trials.
+    def deviance(coefficients: Array) -> float:
+        means = model.family.fitted(columns @ coefficients + offset)
+        return float(model.family.deviance(outcome, means, weights, repeats))
 
-        Sampling weights may be whole numbers too. Those go with a 0/1 outcome and a covariance that
-        their scale does not change.
-        """
-        if self._family != "Binomial" or (self.model.var_weights % 1).any():
-            return False
-        return not self.covariance_type or bool((self.model.endog % 1).any())
+    def normal(coefficients: Array) -> float:
+        # The variance is at its best value for these coefficients, as in `OLS.loglike`.
+        variance = deviance(coefficients) / repeats.sum()
+        return float(repeats @ (np.log(weights / (math.tau * variance)) - 1) / 2)
 
-    @cached_property
-    @override
-    def counts(self) -> Array:
-        weights = self.model.var_weights
-        trials = weights if self._are_weights_trials else weights > 0
-        return np.asarray(trials * self.model.freq_weights * self.model.n_trials, dtype=float)
-
-    @property
-    @override
-    def df(self) -> Array | float:
-        return min(float(super().df), self.residual_df if self._is_scale_estimated else math.inf)
-
-    @property
-    @override
-    def residual_df(self) -> float:
-        return float(self.fit.df_resid - self.model.freq_weights[self.counts == 0].sum())
-
-    @cached_property
-    def cov(self) -> Array:
-        """The covariance, with a scale for which rows without weight do not count."""
-        if self._is_scale_estimated and self.fit.cov_type == "nonrobust":
-            return np.asarray(super().cov * self.fit.df_resid / max(self.residual_df, 1))
-        return super().cov
-
-    @property
-    def residual_variance(self) -> float | None:
-        """The latent variance, times the design effect (Kish, 1965) of any sampling weights."""
-        variance, weights = super().residual_variance, self.model.var_weights[self.counts > 0]
-        if variance and self._family == "Binomial" and not self._are_weights_trials:
-            return variance * float(np.mean(weights**2) / np.mean(weights) ** 2)
-        return variance
-
-    @property
-    @override
-    def has_likelihood(self) -> bool:
-        return not self.covariance_type and self._family in {*_FIXED_SCALE, "Gaussian"}
-
-    @property
-    def maximum(self) -> PointEstimate | None:
-        """The fit, with its likelihood or, where the family has none to hand, its quasi-likelihood."""
-        model, is_used = self.model, self.counts > 0
-        if self._family == "Binomial" and (np.abs(model.endog - 0.5) > 0.5).any():
-            raise DataError(
-                f"The outcome {self.outcome} of this Binomial fit has values outside 0 to 1. Code a "
-                "success as 1 and a failure as 0, and fit it again."
-            )
-        weights, repeats = model.var_weights[is_used], model.freq_weights[is_used]
-        offset = _offset(model)[is_used]
-        outcome, columns = model.endog[is_used], self.equations[0][is_used]
-
-        def deviance(coefficients: Array) -> float:
-            means = model.family.fitted(columns @ coefficients + offset)
-            return float(model.family.deviance(outcome, means, weights, repeats))
-
-        def normal(coefficients: Array) -> float:
-            # The variance is at its best value for these coefficients, as in `OLS.loglike`.
-            variance = deviance(coefficients) / repeats.sum()
-            return float(repeats @ (np.log(weights / (math.tau * variance)) - 1) / 2)
-
-        cov = np.asarray(self.fit.normalized_cov_params)
-        if self._family in _FIXED_SCALE:
-            return self._maximum(lambda x: model.loglike(x, scale=1.0), cov)
-        scale = deviance(self.values) / max(self.residual_df, 1)
-        if self._family == "Gaussian":
-            return self._maximum(normal, cov * scale, is_elliptical=self._link == "identity")
-        return self._maximum(lambda x: -deviance(x) / (2 * scale), cov * scale)
+    cov = np.asarray(reading.fit.normalized_cov_params)
+    if family in _FIXED_SCALE:
+        return reading.maximum_of(partial(model.loglike, scale=1.0), cov)
+    scale = deviance(reading.values) / max(residual_df, 1)
+    if family == "Gaussian":
+        return reading.maximum_of(normal, cov * scale, is_elliptical=link == "identity")
+    return reading.maximum_of(lambda x: -deviance(x) / (2 * scale), cov * scale)
 
 
 def _offset(model: Any) -> Array:
@@ -178,99 +124,70 @@ def _offset(model: Any) -> Array:
     return sum((part for part in parts if part is not None), np.zeros(len(model.endog)))
 
 
-def _refitted(model: Any) -> Any:
+def _fitted_quietly(model: Any) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of separation, which is reported in our own words.
         try:
             return model.fit(disp=0)
         except (np.linalg.LinAlgError, ValueError):
-            raise unconverged() from None
+            raise convergence_error() from None
 
 
-class Additive(GeneralizedLinear):
-    """A GLM with penalised splines, whose estimates maximise no plain likelihood."""
+def _plain_maximum(
+    model: Any, columns: Array, offset: Array | float = 0.0, weights: Array | None = None
+) -> PointEstimate | None:
+    """Fit a model's outcome and family as a plain GLM, whose likelihood shows infinite estimates."""
+    from statsmodels.genmod.generalized_linear_model import GLM
 
-    @property
-    @override
-    def has_likelihood(self) -> bool:
-        return False
-
-    @property
-    def maximum(self) -> PointEstimate | None:
-        """That of the unpenalised terms, which come first, with the splines as an offset."""
-        from statsmodels.genmod.generalized_linear_model import GLM
-
-        model, count = self.model, self.model.k_exog_linear
-        if not count:
-            return None
-        offset = _offset(model) + model.exog[:, count:] @ self.values[count:]
-        plain = GLM(model.endog, model.exog[:, :count], model.family, offset)
-        return GeneralizedLinear(_refitted(plain)).maximum
+    plain = GLM(model.endog, columns, model.family, _offset(model) + offset, var_weights=weights)
+    return generalized_linear(_fitted_quietly(plain)).maximum()
 
 
-class EstimatingEquations(_Linked):
-    """A GEE, whose estimates are infinite where those of independent rows are."""
+def additive(fit: Any) -> Reading:
+    """Read a GLM with penalised splines. Its unpenalised terms come first, and are checked alone."""
+    reading, columns, count = generalized_linear(fit), fit.model.exog, fit.model.k_exog_linear
 
-    @property
-    @override
-    def counts(self) -> Array:
-        weights = self.model.weights
-        return super().counts if weights is None else (np.asarray(weights) > 0).astype(float)
+    def maximum() -> PointEstimate | None:
+        splines = columns[:, count:] @ reading.values[count:]
+        return _plain_maximum(fit.model, columns[:, :count], splines) if count else None
 
-    @property
-    @override
-    def groups(self) -> Any:
-        return self.model.groups
-
-    @property
-    @override
-    def has_constraints(self) -> bool:
-        return self.model.constraint is not None
-
-    @property
-    @override
-    def maximum(self) -> PointEstimate | None:
-        from statsmodels.genmod.generalized_linear_model import GLM
-
-        model = self.model
-        plain = GLM(model.endog, model.exog, model.family, _offset(model), var_weights=self.counts)
-        return GeneralizedLinear(_refitted(plain)).maximum
+    return replace(reading, maximum=maximum, has_own_likelihood=False)
 
 
-class OrdinalEquations(EstimatingEquations):
-    """A GEE that has a row for each threshold of each observation."""
+def _clusters_of_rows(fit: Any, share: float) -> Reading:
+    """Read the sample of a GEE, in which a row with any weight is a `share` of an observation."""
+    model = fit.model
+    weights = np.ones(len(model.endog)) if model.weights is None else np.asarray(model.weights)
+    reading = independent_rows(fit, share * (weights > 0)).clustered(model.groups)
+    return replace(reading, has_constraints=model.constraint is not None)
 
-    @property
-    @override
-    def counts(self) -> Array:
-        return super().counts * len(self.model.endog_orig) / len(self.model.endog)
+
+def estimating_equations(fit: Any, share: float = 1.0) -> Reading:
+    """Read a GEE, whose estimates are infinite where those of independent rows are."""
+    reading = _with_link(_clusters_of_rows(fit, share))
+    maximum = partial(_plain_maximum, fit.model, fit.model.exog, weights=reading.counts)
+    return replace(reading, maximum=maximum)
 
 
-class NominalEquations(OrdinalEquations):
-    """A GEE that has a row for each category but the last of each observation."""
+def ordinal_equations(fit: Any) -> Reading:
+    """Read a GEE that has a row for each threshold of each observation."""
+    return estimating_equations(fit, len(fit.model.endog_orig) / len(fit.model.endog))
 
-    @property
-    @override
-    def equations(self) -> list[Array]:
-        return []
 
-    @override
-    def traits(self) -> Iterator[str]:
-        yield from ()
+def nominal_equations(fit: Any) -> Reading:
+    """Read a GEE that has a row for each category but the last of each observation."""
+    model, categories = fit.model, fit.model.endog_values
 
-    @override
-    def caveats(self) -> Iterator[str]:
-        yield against_reference(f"{self.model.endog_values[-1]:g}", self.outcome)
-
-    @property
-    @override
-    def maximum(self) -> PointEstimate | None:
+    def maximum() -> PointEstimate | None:
         from statsmodels.discrete.discrete_model import MNLogit
 
-        categories = self.model.endog_values
         # MNLogit takes the first category as the reference, so the last moves there.
-        codes = (np.searchsorted(categories, np.ravel(self.model.endog_orig)) + 1) % len(categories)
-        plain = MaximumLikelihood(_refitted(MNLogit(codes, np.asarray(self.model.exog_orig))))
-        if not plain.has_converged:
-            raise unconverged()
-        return plain.maximum
+        codes = (np.searchsorted(categories, np.ravel(model.endog_orig)) + 1) % len(categories)
+        plain = independent_rows(_fitted_quietly(MNLogit(codes, np.asarray(model.exog_orig))))
+        if not plain.has_converged():
+            raise convergence_error()
+        return maximum_likelihood(plain).maximum()
+
+    reading = _clusters_of_rows(fit, len(model.endog_orig) / len(model.endog))
+    caveat = reference_caveat(f"{categories[-1]:g}", reading.outcome)
+    return replace(reading, equations=[], caveats=(caveat,), maximum=maximum)

@@ -1,4 +1,4 @@
-"""A prior under which `a > b > 0` and `b > a > 0` are equally complex.
+"""A prior under which `a > b > 0` and its mirror image `b > a > 0` are equally complex.
 
 bain's prior has the covariance of the estimates, so it makes the order that starts with the
 noisier estimate less specific than its mirror image. Where a hypothesis orders three things, or
@@ -7,6 +7,9 @@ the sizes of two, the covariance is therefore averaged over their permutations.
 If the estimates are very unlike, full symmetry would reward an order although the estimates are
 all tied. So the covariance moves only as far as keeps that reward below 3 to 1. No longer order
 could be made symmetric within that limit, and so those keep the estimates' covariance.
+
+`priors/mirror_images.py` serves the same law for the builders, whose prior starts from independent
+coefficients and needs only equal widths.
 """
 
 import math
@@ -18,19 +21,19 @@ import numpy as np
 import scipy
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, matrix_form, parameters_of
-from bih_pymc.models.estimates.design import Design, Factor, as_cells
+from bih_pymc.models.estimates.design import Design, FactorCells, as_cells
 from bih_pymc.priors.builder_prior import triangular
 
 _MOST_ODDS = 2.8
 """The Bayes factor that tied estimates may give an order against its complement: safely below 3."""
 _PROBES = np.array([[0.3, 1.7, 0.2], [1.1, 0.4, 0.9]])
-"""Values of two parameters at which a constraint is compared with its mirror image."""
+"""Three pairs of values at which a constraint is compared with its mirror image. Any unrelated ones do."""
 
 
-class _Mirror(NamedTuple):
+class _Order(NamedTuple):
     """An order of two or three cells of a factor."""
 
-    factor: Factor
+    factor: FactorCells
     cells: list[int]
     rows: Array
     """The two contrasts of all the estimates that are positive under the order."""
@@ -40,9 +43,9 @@ class _Mirror(NamedTuple):
     def images(self) -> Iterator[Array]:
         """Yield, for each permutation of the cells, the linear map that it is of all estimates."""
         places, coding, decoding = self.factor.places, self.factor.coding, self.factor.decoding
-        for order in permutations(self.cells):
+        for permutation in permutations(self.cells):
             image, moved = np.eye(self.rows.shape[1]), coding.copy()
-            moved[self.cells] = coding[list(order)]
+            moved[self.cells] = coding[list(permutation)]
             image[np.ix_(places, places)] = decoding @ moved
             yield image
 
@@ -56,7 +59,7 @@ class _Mirror(NamedTuple):
 
 def symmetric_root(root: Array, hypotheses: Sequence[Hypothesis], design: Design) -> Array:
     """Return a root of the prior covariance that favours no mirror image of some hypotheses."""
-    found = (mirror for each in hypotheses for mirror in _mirrors(each, design, len(root)))
+    found = (order for each in hypotheses for order in _short_orders(each, design, len(root)))
     # An order and its mirror image, as rivals, ask for the same move, which is made once.
     distinct = {(len(x.cells), *x.factor.places, *x.cells, x.wedges): x for x in found}
     for key in sorted(distinct):
@@ -64,15 +67,16 @@ def symmetric_root(root: Array, hypotheses: Sequence[Hypothesis], design: Design
     return root
 
 
-def _averaged(root: Array, mirror: _Mirror) -> Array:
-    images = [image @ root for image in mirror.images()]
+def _averaged(root: Array, order: _Order) -> Array:
+    """Move a covariance towards its average over an order's permutations, as far as `_MOST_ODDS` allows."""
+    images = [image @ root for image in order.images()]
     symmetric = np.hstack(images) / len(images) ** 0.5
     # At tied estimates, an order's fit is its mass under their own covariance.
-    fits = [mirror.log_odds(image) for image in images]
+    fits = [order.log_odds(image) for image in images]
 
     def excess(weight: float) -> float:
         mixed = (np.hstack([x * (1 - weight) ** 0.5, symmetric * weight**0.5]) for x in images)
-        rewards = (fit - mirror.log_odds(each) for fit, each in zip(fits, mixed, strict=True))
+        rewards = (fit - order.log_odds(each) for fit, each in zip(fits, mixed, strict=True))
         return max(rewards) - math.log(_MOST_ODDS)
 
     if np.ptp(fits) < 1e-9:
@@ -81,7 +85,8 @@ def _averaged(root: Array, mirror: _Mirror) -> Array:
     return triangular(np.hstack([root * (1 - weight) ** 0.5, symmetric * weight**0.5]))
 
 
-def _mirrors(hypothesis: Hypothesis, design: Design, size: int) -> Iterator[_Mirror]:
+def _short_orders(hypothesis: Hypothesis, design: Design, size: int) -> Iterator[_Order]:
+    """Yield each order of three things or of two sizes, on parameters that the hypothesis does not tie."""
     tied = set(parameters_of(hypothesis.ties))
     for region in hypothesis.regions:
         for members in linked(map(design.links, region.linear)):
@@ -104,20 +109,20 @@ def _are_sum_and_difference(weights: Array) -> bool:
     return bool(np.allclose(abs(first), abs(second), atol=0) and weights.prod() < 0)
 
 
-def _order_of_sizes(pair: list[int], size: int) -> _Mirror:
+def _order_of_sizes(pair: list[int], size: int) -> _Order:
     sides = np.array([[1, -1], [1, 1]]) @ np.eye(size)[pair]
-    return _Mirror(as_cells(pair), [0, 1], sides, 2)
+    return _Order(as_cells(pair), [0, 1], sides, 2)
 
 
-def _order_of_three(rows: Array, factor: Factor) -> Iterator[_Mirror]:
-    """Yield the mirror of two rows if they say `a > b > c`, where one end may be a constant."""
+def _order_of_three(rows: Array, factor: FactorCells) -> Iterator[_Order]:
+    """Yield the order of two rows if they say `a > b > c`, where one end may be a constant."""
     weights = rows[:, factor.places] @ factor.decoding
     weights = (weights / np.abs(weights).max(axis=1, keepdims=True)).round(9)
     # The constant is one more cell, with the weight that makes each row a contrast.
     weights = np.column_stack([weights, -weights.sum(axis=1)])
     links = np.vstack([weights, weights.sum(axis=0)])
     if (np.count_nonzero(links, axis=1) == 2).all() and np.isin(links, (-1, 0, 1)).all():
-        yield _Mirror(factor, np.flatnonzero(weights[:, :-1].any(axis=0)).tolist(), rows, 1)
+        yield _Order(factor, np.flatnonzero(weights[:, :-1].any(axis=0)).tolist(), rows, 1)
 
 
 def _compares_sizes(row: Expression) -> bool:

@@ -18,17 +18,21 @@ from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
 
-_FLAT = 1e5
-"""The SD, in standard errors, of a prior that stands in for a flat one beside a proper one."""
+_FLAT_SD = 1e5
+"""The SD, in standard errors, of a prior that stands in for a flat one beside a proper one.
+
+It shrinks an estimate by one part in 1e10, and still leaves the mixture's weights six digits.
+"""
 
 
-def updated(
+def posterior_mixture(
     summary: EstimateSummary, df: float, rows: Array, mean: Array, root: Array
 ) -> NormalMixture:
     """Return the posterior under a normal prior on some contrasts, and a flat one on the rest.
 
-    The prior of `rows @ parameters` is that of `rows @ (mean + root @ z)`. The `log_evidence` is the
-    log marginal likelihood, up to a constant that no such prior on the same rows changes.
+    `rows` has the shape (q, p) for p estimates, and `root` has p rows. The prior of `rows @ parameters`
+    is that of `rows @ (mean + root @ z)` with standard normal z. The `log_evidence` of the result is
+    the log marginal likelihood, up to a constant that no such prior on the same rows changes.
     """
     normal = summary.approximation()
     estimates, errors, count = normal.estimates, normal.root, len(rows)
@@ -39,10 +43,12 @@ def updated(
     # The coordinates z are standard normal a priori, and have independent errors of size `scales`.
     standardised = np.linalg.solve(np.linalg.qr((rows @ root).T, mode="r").T, rows)
     left, scales, right = np.linalg.svd(standardised @ errors)
-    scales = np.append(scales, np.full(len(errors) - count, 1 / _FLAT))
-    found = np.append(left.T @ standardised @ (estimates - mean), np.zeros(len(errors) - count))
+    scales = np.append(scales, np.full(len(errors) - count, 1 / _FLAT_SD))
+    deviations = np.append(
+        left.T @ standardised @ (estimates - mean), np.zeros(len(errors) - count)
+    )
     basis = errors @ right.T / scales
-    mixture = NormalMixture(estimates - basis @ found, basis, scales**-2, found)
+    mixture = NormalMixture(estimates - basis @ deviations, basis, scales**-2, deviations)
     if df == math.inf:
         return mixture
     return replace(mixture, shape=(df + len(errors)) / 2, rate=df / 2, log_variance=None)
@@ -59,17 +65,19 @@ class PosteriorBySet:
     """The contrasts of the large ties, as rows."""
     mean: Array
     root: Array
-    _known: dict[frozenset[int], Gaussian] = field(default_factory=dict)
+    _cache: dict[frozenset[int], Gaussian] = field(default_factory=dict)
 
     def of(self, hypothesis: Hypothesis) -> Gaussian:
         """Return the posterior of all parameters by which one hypothesis is weighed."""
         numbers = frozenset(self.sets[k] for k in hypothesis.parameters) or frozenset(self.sets)
-        if numbers not in self._known:
+        if numbers not in self._cache:
             is_own = np.isin(self.sets, list(numbers))
             rows = self.narrowed[self.narrowed[:, is_own].any(axis=1)]
             df = float(self.summary.df[is_own].min())
-            self._known[numbers] = Gaussian(updated(self.summary, df, rows, self.mean, self.root))
-        return self._known[numbers]
+            self._cache[numbers] = Gaussian(
+                posterior_mixture(self.summary, df, rows, self.mean, self.root)
+            )
+        return self._cache[numbers]
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
@@ -84,8 +92,8 @@ class PosteriorBySet:
         return self.of(hypothesis).draw(hypothesis, rng, size)
 
 
-def narrower(posterior: NormalMixture, count: int, share: float) -> NormalMixture:
-    """Return what `updated` gives for so many rows if their prior has a share of its width."""
+def with_narrower_prior(posterior: NormalMixture, count: int, share: float) -> NormalMixture:
+    """Return what `posterior_mixture` gives for so many rows if their prior has a share of its width."""
     scales = np.where(np.arange(len(posterior.weight)) < count, share, 1.0)
     return replace(
         posterior,

@@ -1,10 +1,14 @@
-"""What must be known of one kind of statsmodels fit. `kinds.py` has the kinds, which override this."""
+"""What must be known of a statsmodels fit, as one record that is the same for all kinds of fit.
+
+`independent_rows` fills the record in as most fits need it. The functions in `kinds.py` and `glm.py`
+start from that, and replace the fields in which their kind differs.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,8 +17,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
 
-BY_HAND = "Pass its estimates and their covariance to from_estimates()."
-EXACT = "A builder with family= needs no normal approximation."
+USE_A_BUILDER = "A builder with family= needs no normal approximation."
 LATENT_VARIANCES = {
     "logit": math.pi**2 / 3,
     "probit": 1.0,
@@ -22,49 +25,62 @@ LATENT_VARIANCES = {
     "cloglog": math.pi**2 / 6,
     "loglog": math.pi**2 / 6,
 }
-"""By link, the variance of the latent error, which the builders take in place of a residual's."""
+"""By link, the variance of the latent error, which the builders take in place of a residual's.
 
-
-def unconverged() -> ModelError:
-    """Return the error for a fit that is not at its optimum."""
-    return ModelError(
-        "The fit has not converged, so its estimates and errors cannot be trusted. Fit it with a "
-        f"larger maxiter or another method. If the data are separated, it cannot converge. {EXACT}"
-    )
+They are those of the standard logistic, normal and Gumbel distributions. The log link has no latent
+error, and takes 1 as the builders do.
+"""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A fit of independent rows with one linear predictor, and without a likelihood."""
+    """The estimates, the sample and the design of one fit.
+
+    Options are read from the `fit`, since a later fit of the same model may have changed `fit.model`.
+    """
 
     fit: Any
-    has_residual_variance: ClassVar[bool] = False
-    """Whether its standard errors rest on an estimated scale, which has degrees of freedom."""
-    has_random_effects: ClassVar[bool] = False
-    has_events: ClassVar[bool] = False
-    """Whether its sample size is the number of its events."""
-
-    @property
-    def model(self) -> Any:
-        """The model that was fitted. A later fit may have changed it, so options come from `fit`."""
-        return self.fit.model
-
-    # The estimates.
-
-    @cached_property
-    def values(self) -> Array:
-        """The coefficients, and after them any variances, dispersions and thresholds."""
-        return np.ravel(self.fit.params, "F").astype(float)
-
-    @property
-    def names(self) -> list[str]:
-        """The names of the `values`, as the summary prints them."""
-        return list(getattr(self.fit.params, "index", self.model.data.param_names))
+    values: Array
+    """The coefficients, and after them any variances, dispersions and thresholds."""
+    names: Sequence[str]
+    """The names of the `values`, as the fit's summary prints them."""
+    outcome: str
+    counts: Array
+    """The number of observations that each row stands for, with shape (rows,)."""
+    cases: float
+    """The sample size, if the rows are independent."""
+    equations: list[Array]
+    """The design matrix of each linear predictor; none if the coefficients have no columns."""
+    covariance_type: str
+    """The kind of covariance; empty if it is the one that the likelihood gives."""
+    has_constraints: bool
+    has_converged: Callable[[], bool]
+    """It and `maximum` are called only once the fit has passed the checks that they rely on."""
+    maximum: Callable[[], PointEstimate | None] = lambda: None
+    """Gives the maximum of a likelihood that is at infinity whenever the fit's estimates are."""
+    has_own_likelihood: bool = True
+    """Whether that likelihood is the one that was fitted, and no stand-in."""
+    nuisance_count: int = 0
+    """The number of `values` that follow the coefficients."""
+    cov_correction: float = 1.0
+    """The factor on the reported covariance that leaves rows without weight out of its scale."""
+    clusters: int | None = None
+    df: Array | float = math.inf
+    """The degrees of freedom of all standard errors, or of each coefficient's."""
+    residual_variance: float | None = None
+    """The variance of one observation or its latent error, if the covariance does not imply it."""
+    has_random_effects: bool = False
+    has_events: bool = False
+    """Whether the `cases` are its events."""
+    traits: tuple[str, ...] = ()
+    """All that tells the fit from another of its class with the same terms."""
+    caveats: tuple[str, ...] = ()
+    """A sentence on each choice of statsmodels that could reverse a sign unnoticed."""
 
     @property
     def size(self) -> int:
         """The number of coefficients."""
-        return len(self.values)
+        return len(self.values) - self.nuisance_count
 
     @cached_property
     def cov(self) -> Array:
@@ -74,140 +90,93 @@ class Reading:
         except ValueError:
             raise ModelError(
                 "This fit has no covariance, since its Hessian is singular or was skipped. The data "
-                f"may be separated, or the terms collinear. {EXACT}"
+                f"may be separated, or the terms collinear. {USE_A_BUILDER}"
             ) from None
-        return (cov + cov.T) / 2
+        return (cov + cov.T) / 2 * self.cov_correction
 
-    @property
-    def covariance_type(self) -> str:
-        """The kind of covariance; nothing if it is the one that the likelihood gives."""
-        given = str(getattr(self.fit, "cov_type", "nonrobust"))
-        return "" if given == "nonrobust" else given
+    def clustered(self, groups: Any) -> Self:
+        """Take the cluster of each row, or None. Of crossed clusterings, the one with fewest counts."""
+        if groups is None:
+            return self
+        columns = np.reshape(np.asarray(groups), (len(groups), -1))[self.counts > 0].T
+        clusters = min(len(set(column.tolist())) for column in columns)
+        return replace(self, clusters=clusters, df=clusters - 1)
 
-    # The sample.
-
-    @property
-    def counts(self) -> Array:
-        """The number of observations that each row stands for."""
-        return np.ones(len(self.model.endog))
-
-    @property
-    def cases(self) -> float:
-        """The sample size, if the rows are independent."""
-        return float(self.counts.sum())
-
-    @property
-    def groups(self) -> Any:
-        """The cluster of each row, with a column for each of several crossed ones; None without any."""
-        return getattr(self.fit, "cov_kwds", {}).get("groups")
-
-    @cached_property
-    def clusters(self) -> int | None:
-        """The number of independent clusters: with crossed ones, the smaller number."""
-        if self.groups is None:
-            return None
-        columns = np.reshape(np.asarray(self.groups), (len(self.groups), -1))[self.counts > 0].T
-        return min(len(set(column.tolist())) for column in columns)
-
-    @property
-    def df(self) -> Array | float:
-        """The degrees of freedom of all standard errors, or of each coefficient's."""
-        residual = self.residual_df if self.has_residual_variance else math.inf
-        return residual if self.clusters is None else min(self.clusters - 1, residual)
-
-    @property
-    def residual_df(self) -> float:
-        """The degrees of freedom of the estimated scale."""
-        return math.inf if self.covariance_type == "fixed scale" else self.cases - self.size
-
-    # The design.
-
-    @property
-    def equations(self) -> list[Array]:
-        """The columns of each linear predictor; none if the coefficients have no columns."""
-        return [np.asarray(self.model.exog, dtype=float)]
-
-    @property
-    def residual_variance(self) -> float | None:
-        """The variance of one observation or its latent error, if the covariance does not imply it."""
-        return None
-
-    # What is modelled.
-
-    @property
-    def outcome(self) -> str:
-        """The name of what is modelled."""
-        names = self.model.endog_names
-        return names if isinstance(names, str) else listed(names)
-
-    def traits(self) -> Iterator[str]:
-        """Yield all that tells the fit from another of its class with the same terms."""
-        yield from ()
-
-    def caveats(self) -> Iterator[str]:
-        """Yield a sentence on each choice of statsmodels that could reverse a sign unnoticed."""
-        yield from ()
-
-    # Whether it can be trusted.
-
-    @property
-    def has_constraints(self) -> bool:
-        """Whether it was fitted under constraints."""
-        return hasattr(self.fit, "constraints")
-
-    @property
-    def has_converged(self) -> bool:
-        """Whether it is at its optimum."""
-        record = getattr(self.fit, "mle_retvals", None) or {}
-        return bool(record.get("converged", getattr(self.fit, "converged", True)))
-
-    @property
-    def maximum(self) -> PointEstimate | None:
-        """A likelihood's maximum that is infinite where the fit's estimates are; None without one."""
-        return None
-
-    @property
-    def has_likelihood(self) -> bool:
-        """Whether the `maximum` is of the fit's own likelihood, which a robust covariance distrusts."""
-        return not self.covariance_type
-
-    def _if_binary(self) -> tuple[str, ...]:
-        """Return the caveat of a model with normal errors, if its outcome has only two values."""
-        return on_binary_outcomes({self.outcome: self.model.endog}, "For log odds, use smf.logit.")
-
-    def _maximum(
+    def maximum_of(
         self, log_likelihood: Callable[[Array], float], cov: Array, is_elliptical: bool = False
     ) -> PointEstimate | None:
-        """Return the fit as the maximum of a likelihood, whose inverse information is `cov`."""
-        best, size = self.values, self.size
+        """Return the `values` as the maximum of a likelihood, whose inverse information is `cov`."""
+        best, size, others = self.values, self.size, self.nuisance_count
         try:
             root = np.linalg.cholesky(cov)
         except np.linalg.LinAlgError:
-            if size == len(best) and not is_elliptical:
-                raise unconverged() from None
+            if not others and not is_elliptical:
+                raise convergence_error() from None
             return None  # A nuisance parameter lies on its bound.
 
-        def log_value(coefficients: Array, others: Array) -> float:
+        def log_value(coefficients: Array, nuisance_steps: Array) -> float:
             # Beyond their own steps, the nuisance parameters follow the coefficients by their covariance.
             steps = np.linalg.solve(root[:size, :size], coefficients - best[:size])
-            return float(log_likelihood(best + root @ np.append(steps, others)))
+            return float(log_likelihood(best + root @ np.append(steps, nuisance_steps)))
 
-        others = len(best) - size
         likelihood = Likelihood(log_value, others, max(others, 1), is_elliptical)
         return PointEstimate(range(size), best[:size], root[:size, :size], likelihood=likelihood)
 
 
-class MaximumLikelihood(Reading):
-    """A fit whose model has the log likelihood and its Hessian."""
+def independent_rows(fit: Any, counts: Array | None = None) -> Reading:
+    """Read a fit with one linear predictor and no likelihood. By default each row counts once."""
+    model, covariance_type = fit.model, str(getattr(fit, "cov_type", "nonrobust"))
+    counts = np.ones(len(model.endog)) if counts is None else np.asarray(counts, dtype=float)
+    record = getattr(fit, "mle_retvals", None) or {}
+    reading = Reading(
+        fit,
+        values=np.ravel(fit.params, "F").astype(float),
+        names=list(getattr(fit.params, "index", model.data.param_names)),
+        outcome=name if isinstance(name := model.endog_names, str) else listed(name),
+        counts=counts,
+        cases=float(counts.sum()),
+        equations=[np.asarray(model.exog, dtype=float)],
+        covariance_type="" if covariance_type == "nonrobust" else covariance_type,
+        has_constraints=hasattr(fit, "constraints"),
+        has_converged=lambda: bool(record.get("converged", getattr(fit, "converged", True))),
+    )
+    return reading.clustered(getattr(fit, "cov_kwds", {}).get("groups"))
 
-    @cached_property
-    def inverse_information(self) -> Array:
-        """The covariance that the likelihood gives, whichever the fit reports."""
-        if not self.covariance_type:
-            return self.cov
-        return np.asarray(np.linalg.pinv(-self.model.hessian(self.values), 0, hermitian=True))
 
-    @property
-    def maximum(self) -> PointEstimate | None:
-        """The fit itself."""
-        return self._maximum(self.model.loglike, self.inverse_information)
+def maximum_likelihood(reading: Reading) -> Reading:
+    """Add the maximum of a fit whose model has the log likelihood and its Hessian."""
+
+    def maximum() -> PointEstimate | None:
+        return reading.maximum_of(reading.fit.model.loglike, inverse_information(reading))
+
+    return replace(reading, maximum=maximum)
+
+
+def inverse_information(reading: Reading) -> Array:
+    """Return the covariance that the likelihood gives, whichever covariance the fit reports."""
+    if not reading.covariance_type:
+        return reading.cov
+    return np.linalg.pinv(-reading.fit.model.hessian(reading.values), 0, hermitian=True)
+
+
+def convergence_error() -> ModelError:
+    """Return the error for a fit that is not at its optimum."""
+    return ModelError(
+        "The fit has not converged, so its estimates and errors cannot be trusted. Fit it with a "
+        "larger maxiter or another method. If the data are separated, it cannot converge. "
+        f"{USE_A_BUILDER}"
+    )
+
+
+def binary_caveats(reading: Reading) -> tuple[str, ...]:
+    """Return the caveat of a model with normal errors, if its outcome has only two values."""
+    outcomes = {reading.outcome: reading.fit.model.endog}
+    return on_binary_outcomes(outcomes, "For log odds, use smf.logit.")
+
+
+def reference_caveat(reference: object, outcome: str) -> str:
+    """Say with which category a multinomial fit compares the others."""
+    return (
+        f"statsmodels compares each category of {outcome} with {str(reference)!r}, so a positive "
+        "coefficient means higher odds of its category against that one."
+    )

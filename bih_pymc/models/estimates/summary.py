@@ -14,25 +14,26 @@ from bih_pymc.data import columns
 from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable
 from bih_pymc.hypotheses.names import canonical
-from bih_pymc.models.estimates.design import Design, Groups, OneSample, Part
+from bih_pymc.models.estimates.design import CoefficientSubset, Design, Groups, OneSample
 from bih_pymc.models.linear.summary import collinear
 from bih_pymc.priors.approximate import NormalApproximation
 
 type Covariances = ArrayLike | Sequence[ArrayLike]
 type Sizes = ArrayLike | Mapping[str, float]
 
-# Published matrices are rounded, so their two halves may differ by this much in correlation.
 _ASYMMETRY = 1e-3
+"""By how much the two halves of a matrix may differ, as correlations, since published ones are rounded."""
 
 
 @dataclass(frozen=True, eq=False)
 class EstimateSummary:
-    """Estimates, their covariance, and the covariance that one case would give them."""
+    """The p estimates of a study, with covariances of shape (p, p)."""
 
     names: tuple[str, ...]
     estimates: Array
     cov: Array
     unit_cov: Array
+    """The covariance of bain's prior for one constraint: that of a single case, shared among any groups."""
     df: Array
     """The degrees of freedom of each estimate's standard error, which may be infinite."""
     design: Design
@@ -48,16 +49,15 @@ class EstimateSummary:
 
     @cached_property
     def _normal(self) -> NormalApproximation:
-        root = checked_root(self.cov, self.names, "cov")
-        return NormalApproximation(
-            self.names, self.estimates, root, np.linalg.cholesky(self.unit_cov)
-        )
+        root = _checked_root(self.cov, self.names, "cov")
+        unit_root = np.linalg.cholesky(self.unit_cov)
+        return NormalApproximation(self.names, self.estimates, root, unit_root)
 
     def approximation(self) -> NormalApproximation:
         """Return the estimates as a normal posterior."""
         return self._normal
 
-    def taking(self, places: Sequence[int]) -> Self:
+    def subset(self, places: Sequence[int]) -> Self:
         """Return some of the estimates."""
         kept, block = np.array(places), np.ix_(places, places)
         return replace(
@@ -67,7 +67,7 @@ class EstimateSummary:
             cov=self.cov[block],
             unit_cov=self.unit_cov[block],
             df=self.df[kept],
-            design=Part(self.design, kept, self.cov),
+            design=CoefficientSubset(self.design, kept, self.cov),
         )
 
 
@@ -99,15 +99,14 @@ def read_estimates(
             "One n for each estimate means independent groups, but cov is not diagonal. For "
             "estimates from one sample, give its size as one number."
         )
-    checked_root(matrix, names, "cov")
+    _checked_root(matrix, names, "cov")
     # Each group gives its share of one observation.
     unit_cov = matrix * len(sizes) * sizes
     design: Design = OneSample(sizes[0])
     if len(sizes) > 1:
         design = Groups(np.eye(len(sizes), dtype=bool), unit_cov / len(sizes))
-    return EstimateSummary(
-        tuple(names), values, matrix, unit_cov, dfs, design, sizes.sum(), _sample(sizes)
-    )
+    sample = _sample(sizes)
+    return EstimateSummary(tuple(names), values, matrix, unit_cov, dfs, design, sizes.sum(), sample)
 
 
 def _is_list_of_matrices(cov: object) -> bool:
@@ -129,6 +128,7 @@ def _of_groups(
             f"shared={shared} do not make {len(names)} estimates. Each is of its group's own "
             "parameters and then of the shared ones."
         )
+    # The first precision is that of all the data, and the second that of each group's share of one case.
     precisions, ends = np.zeros((2, len(names), len(names))), np.cumsum([0, *counts]).tolist()
     members = np.zeros((len(covs), len(names)), dtype=bool)
     for k, (cov, size) in enumerate(zip(covs, sizes, strict=True)):
@@ -141,7 +141,7 @@ def _of_groups(
                     f"{listing(labels)}. List them group by group, and the shared ones last."
                 )
             cov = cov.to_numpy()  # Each group's own fit may well use the same names.
-        inverse = np.linalg.inv(checked_root(_covariance(cov, labels, what), labels, what))
+        inverse = np.linalg.inv(_checked_root(_covariance(cov, labels, what), labels, what))
         weights = np.reshape([1, 1 / (len(covs) * size)], (2, 1, 1))
         precisions[:, *np.ix_(places, places)] += weights * (inverse.T @ inverse)
     factors = np.linalg.inv(np.linalg.cholesky(precisions))
@@ -159,6 +159,7 @@ def _names(index: pd.Index) -> list[str]:
 
 
 def _places(index: pd.Index, names: list[str], what: str) -> list[int]:
+    """Return where each name stands in an index. One without labels is taken in its own order."""
     labels = _names(index)
     if isinstance(index, pd.RangeIndex) and not set(names) <= set(labels):
         return list(range(len(labels)))
@@ -177,6 +178,7 @@ def _numbers(values: object, what: str) -> Array:
 
 
 def _covariance(cov: Covariances, names: list[str], what: str) -> Array:
+    """Return a symmetric matrix in the order of the names. `what` names the argument in errors."""
     if isinstance(cov, pd.DataFrame):
         # A table read without its row labels has its rows in the order of its columns.
         rows = cov.columns if isinstance(cov.index, pd.RangeIndex) else cov.index
@@ -206,7 +208,7 @@ def _correlation(matrix: Array) -> Array:
     return np.asarray(matrix / sd / sd[:, None])
 
 
-def checked_root(matrix: Array, names: Sequence[str], what: str) -> Array:
+def _checked_root(matrix: Array, names: Sequence[str], what: str) -> Array:
     """Return the Cholesky factor of a covariance, or say which estimates make it singular."""
     if involved := collinear(_correlation(matrix), names):
         raise DataError(

@@ -259,3 +259,10 @@ def test_a_distributed_lag_has_its_residual_degrees_of_freedom():
     fit = ARDL(DATA.y[:20], 2, DATA[["x"]][:20], 1).fit()
     expected = stats.t.cdf(fit.tvalues["x.L0"], 18 - 5)
     assert first(fit, "x.L0 > 0").fit == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_predictor_may_be_named_like_the_variance_of_a_state_space_model():
+    names = ["x", "var.x"]
+    fits = [SARIMAX(DATA.y, X.rename(columns={"x": name})).fit(disp=0) for name in names]
+    plain, odd = (first(fit, "ar.L1 = 0").bf_u for fit in fits)
+    assert odd == pytest.approx(plain)
