@@ -1,201 +1,204 @@
-"""The default prior of correlations: a centred one for each set of linked hypotheses."""
+"""The default prior of correlations, resolved for each set of hypotheses that share a correlation.
 
+LKJ(1) is the distribution of the correlations that k + 1 people would show in k unrelated columns.
+Under it the signs of `r[y, :]` are independent. Their estimates are not, if the other columns are
+related, and so noise would pass for evidence. The default is therefore the distribution of the
+correlations that so many people would show under the null that is nearest to the data:
+
+1. The centre is the best-fitting matrix of each group that lies on the boundaries of all
+   constraints. What no constraint restricts, such as the correlations among the other columns or
+   the common value of a tie, stays at the data.
+2. The covariances have a Wishart distribution around it, with k + 1 degrees of freedom. The tested
+   correlations then depend on each other a priori as their estimates do. If the centre has no
+   correlations, this is LKJ(1).
+3. Where ties or ranges hold more than three contrasts, `width_factor` raises the degrees of freedom.
+
+`centre` and `estimates` hold the entries of a `MatrixBlock`, and `sizes` each group's degrees of freedom.
+"""
+
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar, Self
 
 import numpy as np
+from scipy.linalg import block_diag, null_space, orth
 
-from bih_pymc.errors import ModelError, listed
-from bih_pymc.hypotheses import Hypothesis, linked
+from bih_pymc.hypotheses import (
+    Array,
+    Expression,
+    Hypothesis,
+    linked,
+    matrix_form,
+    parameter,
+    parameters_of,
+)
+from bih_pymc.hypotheses.expressions import linear_rows
+from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.hypotheses.several import named_positions
-from bih_pymc.models.correlations.centring import centre_of
-from bih_pymc.models.correlations.laws import Law, LKJLaw, WishartLaw
-from bih_pymc.models.correlations.lkj import LKJs
-from bih_pymc.models.correlations.matrices import Block, below, sds_of
-from bih_pymc.models.correlations.parts import IndependentParts
-from bih_pymc.models.correlations.posterior import MOST_CORRELATIONS, Posterior
-from bih_pymc.models.correlations.prior import LKJ_RULES, ColumnsPrior, places_of
+from bih_pymc.models.correlations.feasibility import inner_entries
+from bih_pymc.models.correlations.matrices import (
+    MatrixBlock,
+    below,
+    entries_of,
+    pair_products,
+    unit_covariances,
+)
+from bih_pymc.models.correlations.posterior import MOST_CORRELATIONS
+from bih_pymc.models.correlations.prior import CentredCorrelations, ColumnsPrior, LinkedSetPrior
 from bih_pymc.models.correlations.summary import CorrelationSummary
-from bih_pymc.models.correlations.wishart import Wisharts
 from bih_pymc.priors.correlations import LKJ
-from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution, Update
-from bih_pymc.probability.estimate import Distribution
+from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, NormalContrasts, width_reaching
+from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution
+from bih_pymc.priors.unresolved import UnresolvedDefault
+
+_TIE_WEIGHT = 1e4
+"""Where boundaries conflict, least squares with this weight meets those of ties to eight digits."""
+_NEGLIGIBLE = 1e-6
+"""A change of a correlation, or an eigenvalue, that is far below the standard error of any sample."""
+_MOST_GAIN = MOST_GAIN / 2
+"""A far group also moves the centre, by which a tie gains up to half as much again."""
 
 
-@dataclass(frozen=True)
-class CorrelationDefault(Prior):
-    """The default prior of correlations, which a call's hypotheses resolve."""
-
-    reference: ClassVar[str] = LKJ.reference
-    scope: ClassVar[str] = LKJ.scope
-    has_defaults: ClassVar[bool] = False
-
-
-@dataclass(frozen=True)
-class Part:
-    """The prior of the columns that some linked hypotheses name, in each group."""
-
-    columns: tuple[str, ...]
-    tested: frozenset[str]
-    """The names of the correlations that those hypotheses test."""
-    dfs: tuple[float, ...]
-    centres: tuple[tuple[float, ...], ...]
-    """The entries below the diagonal. Groups that are not named keep zeros, and the least `dfs`."""
-    has_one_width: bool = True
-    """Whether the named groups have the same `dfs`."""
-
-    def __post_init__(self) -> None:
-        LKJ(self.eta)  # It refuses a prior that is wider than the uniform one.
-
-    @property
-    def eta(self) -> float:
-        """That of the LKJ distribution which the named groups have if their centres are zero."""
-        return round((max(self.dfs) - len(self.columns) + 1) / 2, 12)
-
-    @property
-    def is_lkj(self) -> bool:
-        """Whether the named groups have one prior, whose centre has no correlations."""
-        return self.has_one_width and not np.any(self.centres)
-
-    def __str__(self) -> str:
-        where = f"on the columns {listed(self.columns, len(self.columns))}"
-        if self.is_lkj:
-            return f"r ~ LKJ({self.eta:.3g}) {where}"
-        centres = dict.fromkeys(listed(f"{r:.2g}" for r in x) for x in self.centres if any(x))
-        around = listed((f"({each})" for each in centres), 3) if centres else "zero"
-        dfs = f"{'' if self.has_one_width else 'up to '}{max(self.dfs):.3g}"
-        return f"r as in a Wishart matrix with {dfs} df around {around} {where}"
-
-    def laws(self, summary: CorrelationSummary) -> list[Law]:
-        """Return the prior of each group's covariances."""
-        if self.is_lkj:
-            return [LKJLaw((df - len(self.columns) + 1) / 2) for df in self.dfs]
-        return list(self._wisharts(summary))
-
-    def _wisharts(self, summary: CorrelationSummary) -> list[WishartLaw]:
-        places, size = list(places_of(summary, self.columns)), len(self.columns)
-        block = Block(tuple(range(len(self.dfs))), tuple(range(size)), size)
-        # With gaps, the estimates of the SDs are not quite the columns' units.
-        sds = [sds_of(group.likelihood.of_columns(places).estimate) for group in summary.groups]
-        means = block.matrices(np.array(self.centres)) * [np.outer(each, each) for each in sds]
-        return [WishartLaw(df, mean) for df, mean in zip(self.dfs, means, strict=True)]
-
-    def distributions(self, summary: CorrelationSummary) -> tuple[Distribution, Distribution]:
-        """Return the prior and the posterior."""
-        places, size = places_of(summary, self.columns), len(summary.columns.labels)
-        posterior = Posterior([x.likelihood for x in summary.groups], places, self.laws(summary))
-        if self.is_lkj:
-            return LKJs(max(self.dfs), size), posterior
-        return Wisharts(self._wisharts(summary), places, size), posterior
-
-
-@dataclass(frozen=True, repr=False)
-class CentredCorrelations(Prior):
-    """The default prior with all its numbers, where it is more than one LKJ(1)."""
-
-    reference: ClassVar[str] = LKJ.reference
-    scope: ClassVar[str] = LKJ.scope
-    has_defaults: ClassVar[bool] = False
-
-    parts: tuple[Part, ...]
-
-    def __repr__(self) -> str:
-        return "; ".join(dict.fromkeys(map(str, self.parts)))
-
-    @property
-    def columns(self) -> set[str]:
-        """The columns of all parts."""
-        return {name for part in self.parts for name in part.columns}
-
-    def widened(self, factor: float) -> Self:
-        """Return the prior under which each correlation has about a multiple of its SD."""
-        parts = (replace(x, dfs=tuple(df / factor**2 for df in x.dfs)) for x in self.parts)
-        return replace(self, parts=tuple(parts))
-
-    def pooled(self, others: Sequence[Self]) -> Self:
-        """Return the mean of the centres that several imputed data sets give, and of the log dfs."""
-        if not all(isinstance(other, CentredCorrelations) for other in others):
-            return super().pooled(others)
-        parts = []
-        for alike in zip(self.parts, *(other.parts for other in others), strict=True):
-            dfs = np.exp(np.mean([np.log(part.dfs) for part in alike], axis=0)).round(9)
-            centres = np.mean([part.centres for part in alike], axis=0).tolist()
-            pooled = replace(alike[0], dfs=tuple(dfs.tolist()), centres=tuple(map(tuple, centres)))
-            parts.append(replace(pooled, has_one_width=all(x.has_one_width for x in alike)))
-        return replace(self, parts=tuple(parts))
-
-    def owners(self, summary: CorrelationSummary) -> dict[int, int]:
-        """Return for each correlation the part that tests it, or else the first that holds it."""
-        groups, names = tuple(range(len(summary.groups))), summary.parameters.names
-        owners: dict[int, int] = {}
-        for number, part in enumerate(self.parts):
-            block = Block(groups, places_of(summary, part.columns), len(summary.columns.labels))
-            owners |= {
-                k: number for k in block.positions if k not in owners or names[k] in part.tested
-            }
-        return owners
-
-    def checked(self, summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
-        """Return this prior as it is, if each hypothesis lies within one of its parts."""
-        suits = len(self.parts[0].dfs) == len(summary.groups)
-        if suits and self.columns <= set(summary.columns.labels):
-            owners = self.owners(summary)
-            found = [{owners.get(k) for k in each.parameters} for each in hypotheses]
-            if all(len(each) < 2 and None not in each for each in found):
-                return Resolution(self)
-        raise ModelError(
-            "This prior was set for other data or hypotheses. Use the model that correlations() "
-            "returned without prior=, or pass priors.LKJ()."
-        )
-
-    def condition(self, summary: CorrelationSummary) -> Update:
-        """Return this prior and its posterior, with the marginal likelihood under LKJ(1)."""
-        priors, posteriors = zip(*(part.distributions(summary) for part in self.parts), strict=True)
-        owners, whole = self.owners(summary), ColumnsPrior(1.0, summary.columns.labels)
-        return replace(
-            whole.condition(summary),
-            prior=IndependentParts(priors, owners),
-            posterior=IndependentParts(posteriors, owners),
-        )
-
-
-def _part(summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> Part:
-    positions, labels = named_positions(hypotheses), summary.columns.labels
-    block = Block.named(positions, len(labels))
-    size = len(block.columns)
-    dfs = np.full(len(summary.groups), size + 1.0)
-    centres = np.zeros((len(dfs), len(below(size)[0])))
-    if len(block.positions) <= MOST_CORRELATIONS:  # Else the posterior refuses, and says why.
-        mine = [summary.groups[k].likelihood.of_columns(list(block.columns)) for k in block.groups]
-        centre = centre_of(block, mine, hypotheses)
-        dfs[list(block.groups)] = centre.dfs
-        centres[list(block.groups)] = centre.matrices[:, *below(size)]
-    return Part(
-        tuple(labels[k] for k in block.columns),
-        frozenset(summary.parameters.names[k] for k in positions),
-        tuple(dfs.tolist()),
-        tuple(map(tuple, centres.tolist())),
-        not np.ptp(dfs[list(block.groups)]),
-    )
-
-
-def _resolved(
-    _: CorrelationDefault, summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]
+def _default(
+    _: UnresolvedDefault, summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
     named = [each for each in hypotheses if each.parameters]
     # Hypotheses on more than the correlations are weighed in the PyMC model of all columns.
     if not named or named_positions(named)[-1] >= len(summary.parameters.names):
         return Resolution(ColumnsPrior(1.0, summary.columns.labels))
     sets = linked(each.parameters for each in named)
-    first, *others = (_part(summary, [named[k] for k in members]) for members in sets)
+    first, *others = (_prior_of_set(summary, [named[k] for k in members]) for members in sets)
     if not others and first.is_lkj and first.eta == 1:
         return Resolution(ColumnsPrior(1.0, first.columns))
     return Resolution(CentredCorrelations((first, *others)))
 
 
+def _lkj(prior: LKJ, summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> Resolution:
+    return Resolution(ColumnsPrior(prior.eta, summary.named_columns(hypotheses)))
+
+
 CORRELATION_RULES: PriorRules = {
-    CorrelationDefault: PriorRule(_resolved),
+    UnresolvedDefault: PriorRule(_default),
     CentredCorrelations: PriorRule(CentredCorrelations.checked, CentredCorrelations.condition),
-    **LKJ_RULES,
+    LKJ: PriorRule(_lkj),
+    ColumnsPrior: PriorRule(ColumnsPrior.checked, ColumnsPrior.condition),
 }
+
+
+def _prior_of_set(summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> LinkedSetPrior:
+    """Follow the three steps at the top of this module."""
+    block = MatrixBlock.named(positions := named_positions(hypotheses), summary.size)
+    groups, size = list(block.groups), len(block.columns)
+    dfs = np.full(len(summary.groups), size + 1.0)
+    centres = np.zeros((len(dfs), math.comb(size, 2)))
+    # A single correlation keeps the uniform prior of the literature. Too many are refused later.
+    if 1 < len(block.positions) <= MOST_CORRELATIONS:
+        likelihoods = [summary.groups[k].likelihood.of_columns(list(block.columns)) for k in groups]
+        (estimates,) = entries_of(np.array([[each.estimate for each in likelihoods]]))
+        sizes = np.array([each.df for each in likelihoods])
+        start, free = _on_boundaries(block, hypotheses, estimates)
+        # Rounding makes tied correlations equal, and zeros zero.
+        centre = _best_fit(block, block.matrices(estimates), sizes, start, free).round(9)
+        centres[groups] = centre.reshape(len(groups), -1)
+        dfs[groups] /= _widths(block, hypotheses, centre, estimates, sizes) ** 2
+    return LinkedSetPrior(
+        summary.named_columns(hypotheses),
+        frozenset(summary.parameters.names[k] for k in positions),
+        tuple(dfs.tolist()),
+        tuple(map(tuple, centres.tolist())),
+        has_one_width=not np.ptp(dfs[groups]),
+    )
+
+
+def _linear(rows: Sequence[Expression]) -> list[Expression]:
+    """Return the linear rows, and in place of the others each correlation that they name."""
+    curved = parameters_of(row for row in rows if row.calls)
+    return [*(row for row in dict.fromkeys(rows) if not row.calls), *map(parameter, curved)]
+
+
+def _on_boundaries(
+    block: MatrixBlock, hypotheses: Sequence[Hypothesis], estimates: Array
+) -> tuple[Array, Array]:
+    """Return entries on the boundaries that make valid matrices, and the free directions as columns."""
+    ties = _linear([tie for each in hypotheses for tie in each.ties])
+    edges = _linear([row for each in hypotheses for region in each.regions for row in region.rows])
+    matrix, constants = matrix_form([*ties, *edges], block.positions)
+    weights = np.repeat([_TIE_WEIGHT, 1.0], [len(ties), len(edges)])
+    weights /= np.linalg.norm(matrix, axis=1)
+    point = np.linalg.lstsq(matrix * weights[:, None], -constants * weights)[0]
+    tested = orth(matrix.T)
+    free = null_space(tested.T)
+    for start in (point + free @ (free.T @ estimates), point):
+        if np.linalg.eigvalsh(block.matrices(start)).min() > _NEGLIGIBLE:
+            return start, free
+    moves = dict(enumerate(map(parameter, block.positions)))
+    rows = [row.substitute(moves) for row in linear_rows(tested.T, -tested.T @ point)]
+    inner = inner_entries(block, rows)
+    # No matrix may lie on all boundaries at once, as for `r > -0.5` among five columns.
+    return np.zeros(len(point)) if inner is None else inner, free
+
+
+def _best_fit(
+    block: MatrixBlock, observed: Array, sizes: Array, centre: Array, free: Array
+) -> Array:
+    """Maximise the normal likelihood along the free directions, by Fisher scoring with step halving."""
+    pairs = below(len(block.columns))
+
+    def deviance(entries: Array) -> float:
+        matrices = block.matrices(entries)
+        if (values := np.linalg.eigvalsh(matrices)).min() <= 0:
+            return np.inf
+        traces = np.trace(np.linalg.solve(matrices, observed), axis1=1, axis2=2)
+        return float(sizes @ (np.log(values).sum(axis=1) + traces))
+
+    for _ in range(
+        50
+    ):  # A handful of steps is usual. The centre must be repeatable, but not exact.
+        inverses = np.linalg.inv(block.matrices(centre))
+        score = sizes[:, None] * (inverses @ observed @ inverses - inverses)[:, *pairs]
+        information = block_diag(*(sizes[:, None, None] * pair_products(inverses, *pairs)))
+        step = free @ np.linalg.solve(free.T @ information @ free, free.T @ score.ravel())
+        before = deviance(centre)
+        while np.abs(step).max() > _NEGLIGIBLE and deviance(centre + step) > before:
+            step /= 2
+        if np.abs(step).max() <= _NEGLIGIBLE:
+            break
+        centre = centre + step
+    return centre
+
+
+def _widths(
+    block: MatrixBlock,
+    hypotheses: Sequence[Hypothesis],
+    centre: Array,
+    estimates: Array,
+    sizes: Array,
+) -> Array:
+    """Return the share of its usual width that each group's prior keeps.
+
+    All ties together set one width. A far group in one of them must not favour another, so the groups
+    of a tie get less where that would gain over `_MOST_GAIN` times what it does alone.
+    """
+    narrow = [_linear([*each.ties, *range_edges(each)]) for each in hypotheses]
+    ties = [orth(matrix_form(rows, block.positions)[0].T).T for rows in narrow if rows]
+    if not (large := [tie for tie in ties if len(tie) > FULL_PRICE]):
+        return np.ones(len(sizes))
+    # Fisher's z is taken as normal. Its variance is 1 / (n - 3), and `sizes` are n - 1.
+    deviations = (np.arctanh(estimates) - np.arctanh(centre)) * (1 - centre**2)
+    units = np.linalg.cholesky(unit_covariances(block.matrices(centre)))
+    errors = block_diag(*(units / np.maximum(sizes - 2, 1)[:, None, None] ** 0.5))
+    usual = block_diag(*units) / (len(block.columns) + 1) ** 0.5
+
+    def contrasts(rows: Array) -> NormalContrasts:
+        whitener = np.linalg.solve(np.linalg.cholesky(rows @ errors @ (rows @ errors).T), rows)
+        return NormalContrasts.of(whitener @ deviations, whitener @ usual)
+
+    together = contrasts(orth(np.vstack(ties).T).T)
+    widths = np.full(len(sizes), together.width_factor(max(map(len, large))))
+    for tie in large:
+        alone = contrasts(tie)
+        widest = width_reaching(
+            alone.log_marginal, alone.allowed_log_marginal - math.log(_MOST_GAIN)
+        )
+        is_named = (np.abs(tie) > _NEGLIGIBLE).reshape(len(tie), len(sizes), -1).any(axis=(0, 2))
+        widths[is_named] = np.minimum(widths[is_named], widest)
+    return widths

@@ -1,13 +1,14 @@
-"""One group's likelihood for its covariance, with the means and any slopes integrated out.
+"""One group's likelihood for its covariance matrix, with the means and any slopes integrated out.
 
-Each column is in units of its rough SD.
+Each column is in units of its rough SD. Both classes have an `estimate` of the covariance with its
+`df`, and take n inverse covariances of k columns as `precisions`, of shape (n, k, k).
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import multigammaln
@@ -15,135 +16,112 @@ from scipy.special import multigammaln
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.correlations.matrices import correlations_of
 from bih_pymc.models.linear.vectors.patterns import Patterns
+from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 
-COEFFICIENT_SD, LOG_SD = 10.0, 20.0
-"""The prior SD of a mean or a standardised slope, and that of the log of an SD. Both are all but flat."""
-_CHUNK, _ROUNDING = 2**19, 1e-12
-
-
-class Likelihood(ABC):
-    """The data of one group."""
-
-    df: float
-    """The people, less the coefficients of a column."""
-    estimate: Array
-    """Of the covariance."""
-    work: float
-    """About how many nanoseconds one covariance takes."""
-
-    @abstractmethod
-    def of_columns(self, columns: list[int]) -> "Likelihood":
-        """Return the likelihood of only some columns."""
-
-    @abstractmethod
-    def log_density(self, precisions: Array, log_determinants: Array) -> Array:
-        """Return the log likelihood at some inverse covariances, given their log determinants."""
-
-    @abstractmethod
-    def slopes(self, precisions: Array) -> Array:
-        """Return its derivative by each element of the covariance."""
+COEFFICIENT_SD = 10.0
+"""The prior SD of a mean or a standardised slope, around its estimate. It is worth a hundredth of a
+person, so the integral over the coefficients takes it as flat."""
+_SINGULAR = 1e-12
+"""Below this ratio of its extreme eigenvalues, a matrix leaves fewer than four digits in an inverse."""
 
 
 @dataclass(frozen=True, eq=False)
-class Scatter(Likelihood):
-    """Products of residuals, which have a Wishart distribution."""
+class CompleteLikelihood:
+    """Rows without missing values, whose covariance `estimate` has a Wishart distribution."""
 
     estimate: Array
     df: float
+    """The number of people, less that of the coefficients of a column."""
     log_constant: float = 0.0
 
     @classmethod
-    def published(cls, matrix: Array, df: float) -> "Scatter":
-        """Return the likelihood of a covariance matrix alone."""
+    def published(cls, matrix: Array, df: float) -> Self:
+        """Return the likelihood of a matrix whose rows are not known."""
         size, estimate = len(matrix), correlations_of(matrix)
-        log_constant = (df - size - 1) / 2 * np.linalg.slogdet(df * estimate)[1]
-        return cls(
-            estimate, df, log_constant - df * size / 2 * math.log(2) - multigammaln(df / 2, size)
-        )
+        log_kernel = (df - size - 1) / 2 * np.linalg.slogdet(df * estimate)[1]
+        log_normaliser = df * size / 2 * math.log(2) + multigammaln(df / 2, size)
+        return cls(estimate, df, log_kernel - log_normaliser)
 
     @property
-    def work(self) -> float:  # type: ignore[override]
-        """About how many nanoseconds one covariance takes."""
+    def work(self) -> float:
+        """The cost of one matrix, in the unit of `Density.work`."""
         return 300.0 + 60 * self.estimate.size
 
-    def of_columns(self, columns: list[int]) -> "Scatter":
+    def of_columns(self, columns: list[int]) -> "GroupLikelihood":
         """Return the likelihood of only some columns, up to a constant."""
-        return Scatter(self.estimate[np.ix_(columns, columns)], self.df, self.log_constant)
+        return CompleteLikelihood(self.estimate[np.ix_(columns, columns)], self.df)
 
     def log_density(self, precisions: Array, log_determinants: Array) -> Array:
-        """Return the log likelihood at some inverse covariances, given their log determinants."""
+        """Return the log likelihood, of shape (n,), given the log determinants of the `precisions`."""
         traces = np.einsum("nij,ij->n", precisions, self.estimate)
-        return np.asarray(self.log_constant + self.df / 2 * (log_determinants - traces))
+        return self.log_constant + self.df / 2 * (log_determinants - traces)
 
-    def slopes(self, precisions: Array) -> Array:
-        """Return its derivative by each element of the covariance."""
+    def gradient(self, precisions: Array) -> Array:
+        """Return its derivative by each element of the covariances, of shape (n, k, k)."""
         return self.df / 2 * (precisions @ self.estimate @ precisions - precisions)
 
 
 @dataclass(frozen=True, eq=False)
-class Gaps(Likelihood):
-    """Rows of which some lack a value."""
+class IncompleteLikelihood:
+    """Rows whose `residuals` are NaN where a value is missing."""
 
     predictors: Array
     residuals: Array
+    df: float
     log_constant: float
 
     @cached_property
-    def patterns(self) -> Patterns:
-        """The sums over the people with each pattern of gaps."""
+    def _patterns(self) -> Patterns:
         return Patterns.of(self.predictors, self.residuals)
 
-    @property
-    def df(self) -> float:  # type: ignore[override]
-        """The people, less the coefficients of a column."""
-        return len(self.predictors) - self.predictors.shape[1]
-
     @cached_property
-    def estimate(self) -> Array:  # type: ignore[override]
-        """Of the covariance, by EM."""
-        size = self.residuals.shape[1]
-        return self.patterns.fitted(
-            np.eye(size), np.zeros((self.predictors.shape[1], size), bool), 1
-        )[1]
+    def estimate(self) -> Array:
+        """By EM, with one more person who has no correlations, so that it cannot be singular."""
+        terms, size = self.predictors.shape[1], self.residuals.shape[1]
+        return self._patterns.fitted(np.eye(size), np.zeros((terms, size), bool), 1)[1]
 
     @property
-    def work(self) -> float:  # type: ignore[override]
-        """About how many nanoseconds one covariance takes."""
-        return 3000.0 + 15 * self.patterns.products.size
+    def work(self) -> float:
+        return 3000.0 + 15 * self._patterns.products.size
 
-    def of_columns(self, columns: list[int]) -> Likelihood:
-        """Return the likelihood of only some columns, up to a constant."""
+    def of_columns(self, columns: list[int]) -> "GroupLikelihood":
         kept = np.isfinite(self.residuals[:, columns]).any(axis=1)
         return likelihood_of(self.predictors[kept], self.residuals[kept][:, columns])
 
-    def _where_sound(self, function: Callable[[Array], Array], precisions: Array) -> Array:
-        """Apply a function of `Patterns` in chunks, with NaN for matrices that are next to singular."""
+    def log_density(self, precisions: Array, log_determinants: Array) -> Array:
+        return self._where_regular(self._patterns.integrated, precisions) + self.log_constant
+
+    def gradient(self, precisions: Array) -> Array:
+        return self._where_regular(self._patterns.slopes, precisions)
+
+    def _where_regular(self, function: Callable[[Array], Array], precisions: Array) -> Array:
+        """Apply a method of `Patterns` in batches, with NaN for matrices that are next to singular."""
         values = np.linalg.eigvalsh(np.nan_to_num(precisions, posinf=0, neginf=0))
-        is_sound = values[:, 0] > _ROUNDING * values[:, -1].clip(1e-6)
-        is_sound &= np.isfinite(precisions).all(axis=(1, 2))
-        safe = np.where(is_sound[:, None, None], precisions, np.eye(len(values.T)))
-        count = min(1 + len(safe) * self.patterns.products.size // _CHUNK, len(safe))
-        results = np.concatenate([function(chunk) for chunk in np.array_split(safe, count)])
-        results[~is_sound] = np.nan
+        is_regular = values[:, 0] > _SINGULAR * values[:, -1].clip(1e-6)
+        is_regular &= np.isfinite(precisions).all(axis=(1, 2))
+        safe = np.where(is_regular[:, None, None], precisions, np.eye(len(values.T)))
+        count = min(1 + len(safe) * self._patterns.products.size // BATCH_SIZE, len(safe))
+        results = np.concatenate([function(batch) for batch in np.array_split(safe, count)])
+        results[~is_regular] = np.nan
         return results
 
-    def log_density(self, precisions: Array, log_determinants: Array) -> Array:
-        """Return the log likelihood at some inverse covariances."""
-        return self._where_sound(self.patterns.integrated, precisions) + self.log_constant
 
-    def slopes(self, precisions: Array) -> Array:
-        """Return its derivative by each element of the covariance."""
-        return self._where_sound(self.patterns.slopes, precisions)
+type GroupLikelihood = CompleteLikelihood | IncompleteLikelihood
 
 
-def likelihood_of(predictors: Array, residuals: Array, log_unit: float = 0.0) -> Likelihood:
-    """Return the likelihood of some rows, given the log of the volume that a unit of all values has."""
-    (count, width), size = predictors.shape, residuals.shape[1]
-    log_constant = -np.isfinite(residuals).sum() * LOG_TWO_PI / 2 - log_unit
-    log_constant -= width * size * math.log(COEFFICIENT_SD)
+def likelihood_of(
+    predictors: Array, residuals: Array, log_jacobian: float = 0.0
+) -> GroupLikelihood:
+    """Return the likelihood of some rows, with shapes (people, terms) and (people, k).
+
+    `log_jacobian` is the sum of the log units by which the observed values were divided.
+    """
+    (people, terms), size = predictors.shape, residuals.shape[1]
+    log_constant = -np.isfinite(residuals).sum() * LOG_TWO_PI / 2 - log_jacobian
+    log_constant -= terms * size * math.log(COEFFICIENT_SD)
     if np.isnan(residuals).any():
-        return Gaps(predictors, residuals, log_constant)
+        return IncompleteLikelihood(predictors, residuals, people - terms, log_constant)
     rest = residuals - predictors @ np.linalg.lstsq(predictors, residuals)[0]
     log_constant -= size * np.linalg.slogdet(predictors.T @ predictors)[1] / 2
-    return Scatter(rest.T @ rest / (count - width), count - width, log_constant)
+    return CompleteLikelihood(rest.T @ rest / (people - terms), people - terms, log_constant)

@@ -1,4 +1,8 @@
-"""Correlation matrices as vectors of their entries, and as Cholesky factors."""
+"""Correlation matrices as vectors of their entries, and as Cholesky factors.
+
+The *entries* of a matrix are its correlations below the diagonal, row by row. Among a model's parameters,
+`r[group, row, column]` has the position `(group * size + row) * size + column`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,14 +13,12 @@ import numpy as np
 from scipy.special import betaln
 
 from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.probability.normal.hierarchy import lower_triangles
 
 
 @dataclass(frozen=True)
-class Block:
-    """The matrices of some groups and some columns, out of `size` columns.
-
-    Their entries are those below the diagonal, group by group and row by row.
-    """
+class MatrixBlock:
+    """The matrices of some groups and some columns, out of `size` columns. Entries go group by group."""
 
     groups: tuple[int, ...]
     columns: tuple[int, ...]
@@ -42,10 +44,14 @@ class Block:
 
     def matrices(self, entries: Array) -> Array:
         """Return each group's matrix, given all entries."""
-        size = len(self.columns)
-        lower = np.zeros((len(self.groups), size, size))
-        lower[:, *below(size)] = entries.reshape(len(lower), -1)
-        return lower + lower.mT + np.eye(size)
+        return matrices_of(entries.reshape(len(self.groups), -1), len(self.columns))
+
+
+def matrices_of(entries: Array, size: int) -> Array:
+    """Return a correlation matrix for each row of entries."""
+    lower = np.zeros((len(entries), size, size))
+    lower[:, *below(size)] = entries
+    return lower + lower.mT + np.eye(size)
 
 
 def below(size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -65,26 +71,50 @@ def correlations_of(covs: Array) -> Array:
 
 
 def entries_of(covs: Array) -> Array:
-    """Return the correlations in covariances that are by point and group, with a row for each point."""
+    """Return the correlations in covariances of shape (n, groups, k, k), with the shape (n, entries)."""
     return correlations_of(covs)[..., *below(covs.shape[-1])].reshape(len(covs), -1)
 
 
 def by_covariances(covs: Array, cotangent: Array) -> Array:
     """Turn derivatives by the `entries_of` some covariances into derivatives by those."""
     size, sds = covs.shape[-1], sds_of(covs)
-    slopes = np.zeros(covs.shape)
-    slopes[..., *below(size)] = cotangent.reshape(*covs.shape[:2], -1) / 2
-    slopes = (slopes + slopes.mT) / sds[..., None] / sds[..., None, :]
-    return slopes - np.eye(size) * ((slopes * covs).sum(axis=-1) / sds**2)[..., None]
+    gradient = np.zeros(covs.shape)
+    gradient[..., *below(size)] = cotangent.reshape(*covs.shape[:2], -1) / 2
+    gradient = (gradient + gradient.mT) / sds[..., None] / sds[..., None, :]
+    return gradient - np.eye(size) * ((gradient * covs).sum(axis=-1) / sds**2)[..., None]
+
+
+def pair_products(matrices: Array, i: np.ndarray, j: np.ndarray) -> Array:
+    """Return m[a, c] m[b, d] + m[a, d] m[b, c] in each matrix, for all pairs (a, b), (c, d) of `zip(i, j)`.
+
+    Of a normal vector's covariance matrix, this is the covariance of the products of its elements.
+    """
+    a, b = i[:, None], j[:, None]
+    return matrices[:, a, i] * matrices[:, b, j] + matrices[:, a, j] * matrices[:, b, i]
+
+
+def unit_covariances(matrices: Array) -> Array:
+    """Return n times the covariance of the entries that n people would show, by the delta method."""
+    size = matrices.shape[-1]
+    i, j = below(size)
+    products = pair_products(matrices, np.append(i, range(size)), np.append(j, range(size)))
+    by_variances = -matrices[:, i, j, None] * (np.eye(size)[i] + np.eye(size)[j]) / 2
+    jacobians = np.dstack([np.tile(np.eye(len(i)), (len(matrices), 1, 1)), by_variances])
+    return jacobians @ products @ jacobians.mT
+
+
+def lower_factors(points: Array, size: int) -> Array:
+    """Read each point as a lower triangle for each group, row by row, with logs on the diagonal."""
+    triangles = lower_triangles(points.reshape(-1, size * (size + 1) // 2), size)
+    return triangles.reshape(len(points), -1, size, size)
 
 
 def inverse_lower(factors: Array) -> Array:
-    """Return the inverses of some lower triangles, row by row, which no singular one interrupts."""
+    """Return the inverses of some lower triangles, row by row. Unlike LAPACK, it lets a singular one pass."""
     inverse = np.zeros(factors.shape)
     for j in range(factors.shape[-1]):
-        inverse[..., j, :j] = -np.einsum(
-            "...i,...ik->...k", factors[..., j, :j], inverse[..., :j, :j]
-        )
+        row, above = factors[..., j, :j], inverse[..., :j, :j]
+        inverse[..., j, :j] = -np.einsum("...i,...ik->...k", row, above)
         inverse[..., j, j] = 1
         inverse[..., j, :] /= factors[..., j, j, None]
     return inverse

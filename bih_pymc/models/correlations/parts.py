@@ -35,15 +35,15 @@ class IndependentParts:
             (owner,) = self._owners_of(region.parameters)
             regions.setdefault(owner, []).append(region)
         outside, effort = Estimate(0.0), effort.scaled(1 / math.sqrt(len(regions)))
-        for owner, mine in regions.items():
-            mass = self.parts[owner].mass(replace(hypothesis, regions=tuple(mine)), effort)
+        for owner, own in regions.items():
+            # The union fails only if it fails in each part.
+            mass = self.parts[owner].mass(replace(hypothesis, regions=tuple(own)), effort)
             if mass.outside is None:
                 return mass
             outside *= mass.outside
         return Mass.beyond(outside)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count draws."""
         if len(owners := self._owners_of(hypothesis.parameters)) < 2:
             return self.parts[min(owners, default=0)].count(hypothesis, effort)
         return count_draws(self, hypothesis, effort, cost=4 * len(self.owners))
@@ -52,7 +52,7 @@ class IndependentParts:
         """Draw each correlation that a hypothesis names from its part."""
         values: dict[int, Array] = {}
         for owner in sorted(self._owners_of(hypothesis.parameters)):
-            mine = [k for k in hypothesis.parameters if self.owners[k] == owner]
-            drawn = self.parts[owner].draw(naming(unconstrained(), mine), rng, size)
-            values |= {position: drawn[position] for position in mine}
+            own = [k for k in hypothesis.parameters if self.owners[k] == owner]
+            drawn = self.parts[owner].draw(naming(unconstrained(), own), rng, size)
+            values |= {position: drawn[position] for position in own}
         return values

@@ -1,4 +1,11 @@
-"""Hypotheses on correlations under their exact posterior."""
+"""The fit of a hypothesis on correlations, and draws under it, from their exact posterior.
+
+Importance sampling is tried in up to three sets of coordinates, until one passes its checks:
+
+1. `TiedCovariances`, in which the equalities hold and the inequalities bound Fisher's z;
+2. the same with only the equalities;
+3. `FreeCovariances`, with the general routes of `ByDensity`.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,25 +15,25 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
-from bih_pymc.hypotheses.expressions import parameters_of
-from bih_pymc.models.correlations.densities import Free
+from bih_pymc.hypotheses import Array, Hypothesis, Values, parameters_of, unconstrained
+from bih_pymc.models.correlations.covariances import GroupPrior
+from bih_pymc.models.correlations.densities import FreeCovariances
 from bih_pymc.models.correlations.feasibility import inner_entries
-from bih_pymc.models.correlations.laws import Law
-from bih_pymc.models.correlations.likelihood import Likelihood
-from bih_pymc.models.correlations.matrices import Block
-from bih_pymc.models.correlations.tied import MISFIT, Tied
-from bih_pymc.models.correlations.ties import Ties
+from bih_pymc.models.correlations.likelihood import GroupLikelihood
+from bih_pymc.models.correlations.matrices import MatrixBlock
+from bih_pymc.models.correlations.tied import MISFIT, TiedCovariances
+from bih_pymc.models.correlations.ties import TiedMatrices
 from bih_pymc.probability.choice import best_draws
+from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
-from bih_pymc.probability.sampling.integrand import UnsuitedError
-from bih_pymc.probability.sampling.integrator import guarded
+from bih_pymc.probability.sampling.integrator import Integrator, guarded
 from bih_pymc.probability.weighted import ByDensity
 
 MOST_CORRELATIONS = 400
-_RARE = 10.0
-"""Minus the log of a mass that an order on a few correlations has without any misfit."""
+"""The proposals are dense normals, whose cost grows with the cube of this. It allows 28 columns."""
+_UNOPPOSED = -10.0
+"""A log mass that an order on a few correlations can have without any misfit: about 1 / 8!."""
 _MOST_CHOSEN = 24
 """With more correlations than this as coordinates, the posterior is far from normal in them."""
 
@@ -35,7 +42,7 @@ class FarFromNormalError(ModelError):
     """Importance sampling has failed in all coordinates."""
 
 
-def _unsuited() -> Distribution:
+def _refuse() -> Distribution:
     raise FarFromNormalError(
         "The posterior is too far from normal for importance sampling, as with few rows for many "
         "columns. Build the model on only the named columns with prior=priors.LKJ(), and pass its "
@@ -44,79 +51,79 @@ def _unsuited() -> Distribution:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class CorrelationPosterior:
     """The correlations of some columns, given each group's likelihood for all columns."""
 
-    likelihoods: Sequence[Likelihood]
+    likelihoods: Sequence[GroupLikelihood]
     columns: tuple[int, ...]
-    laws: Sequence[Law]
+    priors: Sequence[GroupPrior]
     """Each group's prior on those columns."""
-    fallback: Callable[[], Distribution] = _unsuited
+    fallback: Callable[[], Distribution] = _refuse
     """Gives this posterior by another route, for where importance sampling fails its checks."""
-    _known: dict[Block, tuple[Free, ByDensity]] = field(default_factory=dict, init=False)
+    _cache: dict[MatrixBlock, tuple[FreeCovariances, ByDensity]] = field(
+        default_factory=dict, init=False
+    )
 
-    def _block(self, hypothesis: Hypothesis) -> Block:
-        named = Block.named(hypothesis.parameters, len(self.likelihoods[0].estimate))
+    def _block(self, hypothesis: Hypothesis) -> MatrixBlock:
+        """Return the matrices of the groups that a hypothesis names."""
+        named = MatrixBlock.named(hypothesis.parameters, len(self.likelihoods[0].estimate))
         return replace(named, columns=self.columns)
 
-    def _free(self, block: Block) -> tuple[Free, ByDensity]:
+    def _free(self, block: MatrixBlock) -> tuple[FreeCovariances, ByDensity]:
+        """Return a block's unconstrained posterior, as a density and as a distribution."""
         if len(block.positions) > MOST_CORRELATIONS:
             raise ModelError(
                 f"The groups and columns that are named have {len(block.positions):,} correlations, "
                 f"past the limit of {MOST_CORRELATIONS}."
             )
-        if block not in self._known:
-            mine = [self.likelihoods[group] for group in block.groups]
+        if block not in self._cache:
+            likelihoods = [self.likelihoods[group] for group in block.groups]
             if len(block.columns) < block.size:
-                mine = [each.of_columns(list(block.columns)) for each in mine]
-            free = Free(mine, [self.laws[group] for group in block.groups])
-            self._known[block] = free, ByDensity(free, _unsuited)
-        return self._known[block]
+                likelihoods = [each.of_columns(list(block.columns)) for each in likelihoods]
+            free = FreeCovariances(likelihoods, [self.priors[group] for group in block.groups])
+            self._cache[block] = free, ByDensity(free, _refuse)
+        return self._cache[block]
 
-    def _forms(self, block: Block, hypothesis: Hypothesis) -> Iterator[Tied]:
-        """Yield the density in coordinates that suit a hypothesis, from the most promising down."""
-        ties, chosen = (
-            hypothesis.equalities,
-            parameters_of(r for x in hypothesis.regions for r in x.rows),
-        )
-        ways = [chosen] if 0 < len(chosen) <= _MOST_CHOSEN else []
-        for each in [*ways, []] if ties else ways:
-            if (inner := inner_entries(block, ties)) is not None:
-                with suppress(UnsuitedError):
-                    with guarded():
-                        form = Tied(self._free(block)[0], Ties(block, ties, each), inner)
-                    yield form
+    def _tied(self, block: MatrixBlock, hypothesis: Hypothesis) -> Iterator[TiedCovariances]:
+        """Yield the density in each set of coordinates that suits a hypothesis, the most promising first."""
+        ties = hypothesis.equalities
+        bounded = parameters_of(row for region in hypothesis.regions for row in region.rows)
+        choices = [bounded] if 0 < len(bounded) <= _MOST_CHOSEN else []
+        if (inner := inner_entries(block, ties)) is None:
+            return
+        for chosen in [*choices, []] if ties else choices:
+            with suppress(UnsuitedError):
+                with guarded():
+                    matrices = TiedMatrices(block, ties, chosen)
+                    density = TiedCovariances(self._free(block)[0], matrices, inner)
+                yield density
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass of a hypothesis by the best route."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
-        block = self._block(hypothesis)
-        whole = self._free(block)[1]
-        for form in self._forms(block, hypothesis):
+        _, whole = self._free(block := self._block(hypothesis))
+        for density in self._tied(block, hypothesis):
             with suppress(UnsuitedError):
-                return _mass_in(form, whole, hypothesis, effort)
+                return _mass_in(density, whole, hypothesis, effort)
         try:
             return whole.mass(block.local(hypothesis), effort)
         except FarFromNormalError:
             return self.fallback().mass(hypothesis, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count weighted points."""
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
-        block = self._block(hypothesis)
-        return self._free(block)[1].count(block.local(hypothesis), effort)
+        _, whole = self._free(block := self._block(hypothesis))
+        return whole.count(block.local(hypothesis), effort)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Choose among weighted points."""
-        block = self._block(hypothesis)
-        drawn = self._free(block)[1].draw(block.local(hypothesis), rng, size)
+        _, whole = self._free(block := self._block(hypothesis))
+        drawn = whole.draw(block.local(hypothesis), rng, size)
         return {block.positions[k]: values for k, values in drawn.items()}
 
-    def _each_group(self) -> list[Block]:
+    def _each_group(self) -> list[MatrixBlock]:
         size = len(self.likelihoods[0].estimate)
-        return [Block((k,), self.columns, size) for k in range(len(self.likelihoods))]
+        return [MatrixBlock((k,), self.columns, size) for k in range(len(self.likelihoods))]
 
     def evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood, if these are all the columns."""
@@ -127,51 +134,46 @@ class Posterior:
     def covariances(
         self, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, size: int
     ) -> Array:
-        """Draw under a hypothesis, by draw and group."""
-        named, shape = self._block(hypothesis), (len(self.columns),) * 2
-        jobs = [
-            (each, unconstrained())
-            for each in self._each_group()
-            if each.groups[0] not in named.groups
-        ]
-        covs = np.empty((chains * size, len(self.likelihoods), *shape))
-        for block, mine in [*jobs, (named, hypothesis)] if named.groups else jobs:
-            covs[:, list(block.groups)] = self._drawn(block, mine, rng, chains, size)
+        """Draw under a hypothesis, with the shape (chains * size, groups, columns, columns)."""
+        named, count = self._block(hypothesis), len(self.columns)
+        covs = np.empty((chains * size, len(self.likelihoods), count, count))
+        for block in self._each_group():
+            if block.groups[0] not in named.groups:
+                covs[:, block.groups] = self._drawn(block, unconstrained(), rng, chains, size)
+        if named.groups:
+            covs[:, named.groups] = self._drawn(named, hypothesis, rng, chains, size)
         return covs
 
     def _drawn(
-        self, block: Block, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, size: int
+        self,
+        block: MatrixBlock,
+        hypothesis: Hypothesis,
+        rng: np.random.Generator,
+        chains: int,
+        size: int,
     ) -> Array:
-        for form in self._forms(block, hypothesis):
-            form.may_have_modes |= bool(form.local(hypothesis).parameters)
+        for tied in self._tied(block, hypothesis):
+            rest = tied.local(hypothesis)
+            tied.may_have_modes |= bool(rest.parameters)
             with suppress(UnsuitedError):
-                return form.covariances(
-                    form.integrator(rng).draws(form.local(hypothesis), rng, chains * size)
-                )
-        free = self._free(block)[0]
-        return free.covariances(
-            np.concatenate(
-                best_draws(free.integrator(rng), block.local(hypothesis), rng, chains, size)
-            )
-        )
+                return tied.covariances(Integrator(tied, rng).draws(rest, rng, chains * size))
+        free, _ = self._free(block)
+        points = best_draws(Integrator(free, rng), block.local(hypothesis), rng, chains, size)
+        return free.covariances(np.concatenate(points))
 
 
-def _mass_in(form: Tied, whole: ByDensity, hypothesis: Hypothesis, effort: Effort) -> Mass:
+def _mass_in(
+    tied: TiedCovariances, whole: ByDensity, hypothesis: Hypothesis, effort: Effort
+) -> Mass:
     """Weigh a hypothesis in some coordinates, and again with a wide search if the data are far from it."""
-    rest, density = form.local(hypothesis), ByDensity(form, _refused)
-    mass = (
-        whole.within(density, rest, effort) if hypothesis.equalities else density.mass(rest, effort)
-    )
-    fewest = min(each.df for each in form.likelihoods)
-    if form.may_have_modes or not rest.parameters:
+    rest, part = tied.local(hypothesis), ByDensity(tied, fallback=None)
+    mass = whole.within(part, rest, effort) if hypothesis.equalities else part.mass(rest, effort)
+    if tied.may_have_modes or not rest.parameters:
         return mass
     # A long order has little mass even where the data agree with it.
-    unopposed = exchangeable_mass(rest, effort).inside.log_value if rest.is_order else 0.0
-    if mass.smaller.log_value > min(unopposed, -_RARE) - MISFIT * fewest:
+    by_chance = exchangeable_mass(rest, effort).inside.log_value if rest.is_order else 0.0
+    fewest = min(each.df for each in tied.likelihoods)
+    if mass.smaller.log_value > min(by_chance, _UNOPPOSED) - MISFIT * fewest:
         return mass
-    form.may_have_modes = True
-    return _mass_in(form, whole, hypothesis, effort)
-
-
-def _refused() -> Distribution:
-    raise UnsuitedError
+    tied.may_have_modes = True
+    return _mass_in(tied, whole, hypothesis, effort)

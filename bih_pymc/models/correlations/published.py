@@ -11,10 +11,10 @@ from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis
-from bih_pymc.models.correlations.likelihood import Scatter
+from bih_pymc.models.correlations.likelihood import CompleteLikelihood
 from bih_pymc.models.correlations.summary import (
+    CorrelationGroup,
     CorrelationSummary,
-    Group,
     require_definite,
     require_enough,
     require_few_columns,
@@ -22,6 +22,9 @@ from bih_pymc.models.correlations.summary import (
 
 type Matrices = Frame | Mapping[str, Frame]
 type Sizes = int | Mapping[str, int]
+
+_TOLERANCE = 1e-6
+"""Entries that differ by less are equal: it forgives single precision, but no digit that a paper prints."""
 
 
 def is_matrix(data: pd.DataFrame) -> bool:
@@ -38,19 +41,16 @@ def summary_of_matrices(
     if isinstance(data, Mapping):
         if not isinstance(sizes, Mapping | pd.Series) or set(sizes.keys()) != set(data) or not data:
             raise DataError("With a dict of matrices, n must be a dict with the same groups.")
-        by, frames, counts = (
-            {"group": Axis(tuple(map(columns.label_of, data)))},
-            dict(data),
-            dict(sizes),
-        )
+        by = {"group": Axis(tuple(map(columns.label_of, data)))}
+        frames, counts = dict(data), dict(sizes)
     matrices = {key: as_pandas(frame) for key, frame in frames.items()}
     for frame in matrices.values():
         columns.require_frame(frame)
     held = [str(name) for name in columns.names_in(given, "given")]
-    every = [
-        name for name in map(columns.label_of, next(iter(matrices.values()))) if name not in held
-    ]
-    wanted = every if names is None else [str(name) for name in columns.names_in(names, "columns")]
+    if names is None:
+        headers = map(columns.label_of, next(iter(matrices.values())))
+        names = [name for name in headers if name not in held]
+    wanted = [str(name) for name in columns.names_in(names, "columns")]
     require_few_columns(len(wanted))
     if len(wanted) < 2 or set(wanted) & set(held):
         raise DataError("columns must list two or more columns, none of which is in given.")
@@ -59,10 +59,11 @@ def summary_of_matrices(
         count, where, size = counts[key], f" of {key!r}" if by else "", len(held)
         if not isinstance(count, Real) or not float(count).is_integer():
             raise DataError(f"n must be a whole number of people, but it is {count!r}.")
-        require_enough(int(count), len(wanted), size, where)  # type: ignore[call-overload]
+        require_enough(people := int(float(count)), len(wanted), size, where)
+        # The last block of the Cholesky factor is that of the covariance given the held columns.
         root = np.linalg.cholesky(_matrix(frame, [*held, *wanted], where))[size:, size:]
-        scatter = Scatter.published(root @ root.T, float(count) - 1 - size)
-        groups.append(Group(int(float(count)), np.ones(len(wanted)), scatter))
+        likelihood = CompleteLikelihood.published(root @ root.T, people - 1.0 - size)
+        groups.append(CorrelationGroup(people, np.ones(len(wanted)), likelihood))
     return CorrelationSummary(groups, by, Axis(tuple(wanted), ordered=True), tuple(held))
 
 
@@ -77,18 +78,16 @@ def _matrix(frame: pd.DataFrame, names: Sequence[str], where: str) -> Array:
             f"{listing(lacking)}. Read a matrix with index_col=0. For one row a person, leave n out."
         )
     rows = [labels.index(name) for name in names]
-    matrix = np.column_stack(
-        [columns.read_numbers(columns.column(frame, x).iloc[rows]) for x in names]
-    )
+    cells = [columns.column(frame, name).iloc[rows] for name in names]
+    matrix = np.column_stack([columns.read_numbers(each) for each in cells])
     np.fill_diagonal(matrix, np.nan_to_num(np.diagonal(matrix), nan=1.0))
     matrix = np.where(np.isnan(matrix), matrix.T, matrix)
+    is_not_one = np.diag(abs(np.diagonal(matrix) - 1) > _TOLERANCE)
     faults = {
         "is missing": np.isnan(matrix),
-        "is not 1. Correlations are needed, without reliabilities or variances": np.diag(
-            abs(np.diagonal(matrix) - 1) > 1e-6
-        ),
-        "differs above and below the diagonal": abs(matrix - matrix.T) > 1e-6,
-        "lies beyond -1 or 1": abs(matrix) > 1 + 1e-6,
+        "is not 1. Correlations are needed, without reliabilities or variances": is_not_one,
+        "differs above and below the diagonal": abs(matrix - matrix.T) > _TOLERANCE,
+        "lies beyond -1 or 1": abs(matrix) > 1 + _TOLERANCE,
     }
     for fault, is_so in faults.items():
         if is_so.any():

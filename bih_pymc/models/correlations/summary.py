@@ -1,7 +1,7 @@
-"""From rows, or from a published matrix, to each group's likelihood."""
+"""The data of a model of correlations, and how rows are checked and turned into them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -11,69 +11,100 @@ import numpy as np
 from bih_pymc.data.design import cells_of
 from bih_pymc.data.scores import Scores
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses import Array, Axis, Parameters, Variable
-from bih_pymc.models.correlations.likelihood import Likelihood, Scatter, likelihood_of
+from bih_pymc.hypotheses import Array, Axis, Hypothesis, Parameters, Variable
+from bih_pymc.hypotheses.several import named_positions
+from bih_pymc.models.correlations.likelihood import (
+    CompleteLikelihood,
+    GroupLikelihood,
+    likelihood_of,
+)
+from bih_pymc.models.correlations.matrices import MatrixBlock
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.summary import least_squares
 
 _MOST_COLUMNS, _MOST_GROUPS = 50, 100
+"""Above what studies bring. Together they make a table of 250,000 parameters, which is slow to read."""
 _SINGULAR = 1e-10
+"""A column that others leave less than this share of its variance is their function, up to rounding."""
 
 
-class Rows(NamedTuple):
+class GroupRows(NamedTuple):
     """One group's people. The predictors are a constant and the z-scores of any covariates."""
 
     values: Array
+    """Of shape (people, columns), with NaN where one is missing."""
     predictors: Array
     estimates: Array
     """The least-squares coefficients, with a row for each predictor."""
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class CorrelationGroup:
     """The data of one group, and the rough SD of each column given the covariates."""
 
     count: int
     units: Array
-    likelihood: Likelihood
-    rows: Rows | None = None
+    likelihood: GroupLikelihood
+    rows: GroupRows | None = None
 
     @classmethod
-    def of(cls, rows: Rows, units: Array) -> Self:
-        """Summarise some rows."""
-        log_unit = float(np.isfinite(rows.values).sum(axis=0) @ np.log(units))
+    def of(cls, rows: GroupRows, units: Array) -> Self:
+        log_jacobian = float(np.isfinite(rows.values).sum(axis=0) @ np.log(units))
         residuals = (rows.values - rows.predictors @ rows.estimates) / units
-        return cls(len(residuals), units, likelihood_of(rows.predictors, residuals, log_unit), rows)
+        likelihood = likelihood_of(rows.predictors, residuals, log_jacobian)
+        return cls(len(residuals), units, likelihood, rows)
 
-    def of_columns(self, columns: list[int]) -> "Group":
+    def of_columns(self, columns: list[int]) -> "CorrelationGroup":
         """Return the data of only some columns."""
         if self.rows is None:
             matrix, df = self.likelihood.estimate[np.ix_(columns, columns)], self.likelihood.df
-            return Group(self.count, self.units[columns], Scatter.published(matrix, df))
+            likelihood = CompleteLikelihood.published(matrix, df)
+            return CorrelationGroup(self.count, self.units[columns], likelihood)
         values, predictors, estimates = self.rows
         kept = np.isfinite(values[:, columns]).any(axis=1)
-        rows = Rows(values[kept][:, columns], predictors[kept], estimates[:, columns])
-        return Group.of(rows, self.units[columns])
+        rows = GroupRows(values[kept][:, columns], predictors[kept], estimates[:, columns])
+        return CorrelationGroup.of(rows, self.units[columns])
 
 
 @dataclass(frozen=True, eq=False)
 class CorrelationSummary:
     """Independent groups with the same columns."""
 
-    groups: Sequence[Group]
+    groups: Sequence[CorrelationGroup]
     by: dict[str, Axis]
     columns: Axis
     given: tuple[str, ...]
     notes: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        require_few_columns(len(self.columns.labels))
+    @property
+    def size(self) -> int:
+        """The number of columns."""
+        return len(self.columns.labels)
+
+    @property
+    def likelihoods(self) -> list[GroupLikelihood]:
+        return [group.likelihood for group in self.groups]
+
+    @property
+    def rows(self) -> list[GroupRows]:
+        """Each group's rows; none for published matrices."""
+        return [group.rows for group in self.groups if group.rows]
+
+    def places(self, columns: Collection[str]) -> tuple[int, ...]:
+        """Return where some columns stand in the data."""
+        return tuple(k for k, name in enumerate(self.columns.labels) if name in columns)
+
+    def named_columns(self, hypotheses: Sequence[Hypothesis]) -> tuple[str, ...]:
+        """Return the columns that some hypotheses name; all if none is named, or more than correlations."""
+        labels, positions = self.columns.labels, named_positions(hypotheses)
+        if not positions or positions[-1] >= len(self.parameters.names):
+            return labels
+        return tuple(labels[k] for k in MatrixBlock.named(positions, self.size).columns)
 
     @property
     def caveats(self) -> tuple[str, ...]:
         """A sentence on any columns that are binary. A published matrix does not show that."""
-        tables = [group.rows.values for group in self.groups if group.rows]
-        if not tables:
+        if not (tables := [rows.values for rows in self.rows]):
             return ()
         return on_binary_outcomes(
             dict(zip(self.columns.labels, np.vstack(tables).T, strict=True)),
@@ -88,18 +119,15 @@ class CorrelationSummary:
 
     @cached_property
     def parameters(self) -> Parameters:
-        """The correlations."""
         axes = (*self.by.values(), self.columns, self.columns)
-        return Parameters(
-            [Variable("r", axes, (-1.0, 1.0), lends_labels=False, is_correlation=True)]
-        )
+        r = Variable("r", axes, (-1.0, 1.0), lends_labels=False, is_correlation=True)
+        return Parameters([r])
 
     def of_columns(self, columns: list[int]) -> Self:
         """Return the data of only some columns."""
         axis = replace(self.columns, labels=tuple(self.columns.labels[k] for k in columns))
-        return replace(
-            self, groups=[each.of_columns(columns) for each in self.groups], columns=axis
-        )
+        groups = [group.of_columns(columns) for group in self.groups]
+        return replace(self, groups=groups, columns=axis)
 
 
 def require_few_columns(count: int) -> None:
@@ -112,25 +140,25 @@ def summary_of_rows(scores: Scores) -> CorrelationSummary:
     """Fit each column of each group on the covariates."""
     (columns,), factors = scores.within.values(), scores.factors
     given = tuple(each.name for each in scores.covariates)
-    by = {factor.name: factor.axis for factor in factors}
-    empty = CorrelationSummary([], by, columns, given, (*scores.notes, *scores.on_gaps))
     if (count := math.prod(map(len, factors))) > _MOST_GROUPS:
         raise DataError(f"There are {count:,} groups, past the limit of {_MOST_GROUPS}.")
     cells = cells_of(factors) if factors else np.zeros(len(scores.values))
-    covariates = np.column_stack(
-        [np.ones(len(cells)), *(each.values for each in scores.covariates)]
-    )
+    covariates = np.column_stack([np.ones(len(cells)), *(x.values for x in scores.covariates)])
     groups = []
     for cell, places in enumerate(np.ndindex(*map(len, factors))):
         labels = [f.axis.labels[k] for f, k in zip(factors, places, strict=True)]
-        where, mine = f" in the group {listing(labels)}" if labels else "", cells == cell
-        groups.append(_group(scores.values[mine], covariates[mine], columns.labels, given, where))
-    return replace(empty, groups=groups)
+        where, is_member = f" in the group {listing(labels)}" if labels else "", cells == cell
+        groups.append(
+            _group(scores.values[is_member], covariates[is_member], columns.labels, given, where)
+        )
+    by = {factor.name: factor.axis for factor in factors}
+    return CorrelationSummary(groups, by, columns, given, (*scores.notes, *scores.on_gaps))
 
 
 def _group(
     values: Array, predictors: Array, names: Sequence[str], given: Sequence[str], where: str
-) -> Group:
+) -> CorrelationGroup:
+    """Check one group's rows, and fit them. `where` names the group in errors."""
     seen, width = np.isfinite(values), predictors.shape[1]
     require_enough(len(values), len(names), len(given), where)
     together = seen.T.astype(float) @ seen
@@ -145,11 +173,8 @@ def _group(
             raise DataError(f"{name!r} is constant{where}, so it has no correlations.")
     predictors[:, 1:] -= predictors[:, 1:].mean(axis=0)
     predictors[:, 1:] /= predictors[:, 1:].std(axis=0, ddof=1)
-    estimates, units, levels = (
-        np.empty((width, len(names))),
-        np.empty(len(names)),
-        np.nanmean(values, axis=0),
-    )
+    estimates, units = np.empty((width, len(names))), np.empty(len(names))
+    levels = np.nanmean(values, axis=0)
     for k, rows in enumerate(seen.T):
         column = values[rows, k] - levels[k]
         triangle = np.linalg.qr(np.column_stack([predictors[rows], column]), mode="r")
@@ -163,7 +188,7 @@ def _group(
     if (whole := seen.all(axis=1)).sum() >= width + len(names):
         residuals = (values[whole] - predictors[whole] @ estimates) / units
         require_definite(likelihood_of(predictors[whole], residuals).estimate, names, where)
-    return Group.of(Rows(values, predictors, estimates), units)
+    return CorrelationGroup.of(GroupRows(values, predictors, estimates), units)
 
 
 def require_enough(count: int, size: int, given: int, where: str) -> None:

@@ -1,113 +1,123 @@
-"""Correlation matrices that meet linear equalities exactly, built row by row.
+"""Correlation matrices that meet linear equalities exactly, built row by row of their Cholesky factor.
 
-Given the rows above it, a row of the Cholesky factor lies in the unit ball (Ghosh & Henderson, 2003).
-Equalities cut that to a smaller ball, which an unbounded vector then covers.
+1. Each equality is solved in the last row of the matrices that it names.
+2. Given the rows above it, a row of the factor lies in the unit ball (Ghosh & Henderson, 2003). Its
+   equalities fix its part along some axes, which leaves a smaller ball.
+3. An unbounded vector v covers that ball, as `radius * v / sqrt(1 + |v|^2)`. The caller supplies v,
+   as a random draw or from the coordinates of a density.
+
+All arrays hold n points along their first axis. Row k of a matrix has k entries below the diagonal.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Expression, matrix_form, parameter
-from bih_pymc.models.correlations.matrices import Block, inverse_lower
+from bih_pymc.models.correlations.matrices import MatrixBlock, inverse_lower
+from bih_pymc.probability.constants import RANK_TOLERANCE
+from bih_pymc.probability.normal.batches import log_determinant
 
-_ROUNDING = 1e-9
 
+class RowEqualities(NamedTuple):
+    """What the correlations r of one column with those before it obey: `tied @ r = earlier @ x + constants`.
 
-@dataclass(frozen=True)
-class Row:
-    """The correlations r of one column with those before it: `tied @ r = earlier @ entries + constants`."""
+    x holds the values of the chosen entries, and then the entries of all earlier rows.
+    """
 
     group: int
     column: int
     tied: Array
     free: Array
-    """Together with `tied`, an orthonormal basis in rows."""
+    """Together with `tied`, the rows of an orthonormal basis."""
     earlier: Array
     constants: Array
 
 
-class Step(NamedTuple):
-    """What is known when a row comes to be filled in, for each point."""
+class RowBall(NamedTuple):
+    """The ball in which row k of the factor must lie, given the rows above it."""
 
-    row: Row
+    row: RowEqualities
     above: Array
-    """The Cholesky factor of the rows above."""
-    log_free: Array
-    """The log of the volume that this factor gives the free directions."""
+    """The factor of the rows above, of shape (n, k, k)."""
     axes: Array
-    """Orthonormal columns, along which the equalities fix the factor's row."""
+    """Orthonormal columns, of shape (n, k, equalities), along which the row is fixed."""
+    centre: Array
+    """The fixed part, of shape (n, k)."""
+    squared_radius: Array
+    log_volume: Array
+    """The log of the volume in correlations that a unit of the free directions has."""
 
     def projected(self, vectors: Array) -> Array:
-        """Return some vectors without their parts along the `axes`."""
-        return vectors - np.einsum(
-            "nit,nt->ni", self.axes, np.einsum("nit,ni->nt", self.axes, vectors)
-        )
+        """Return some vectors of shape (n, k) without their parts along the `axes`."""
+        along = np.einsum("nit,ni->nt", self.axes, vectors)
+        return vectors - np.einsum("nit,nt->ni", self.axes, along)
+
+    def factor_row(self, v: Array) -> tuple[Array, Array]:
+        """Return the entries before the diagonal, and the diagonal, for vectors without such parts."""
+        diagonal = np.sqrt(self.squared_radius / (1 + np.vecdot(v, v)))
+        return self.centre + diagonal[:, None] * v, diagonal
 
 
-class Filled(NamedTuple):
-    """Cholesky factors by point and group, their entries, and the log volume of a unit of the vectors."""
+class FilledMatrices(NamedTuple):
+    """The correlation matrices of n points."""
 
     factors: Array
+    """Their Cholesky factors, of shape (n, groups, columns, columns)."""
     entries: Array
-    log_volumes: Array
-    """Minus infinity where the rows above leave no room for an equality."""
+    log_jacobians: Array
+    """From the vectors v to the entries; minus infinity where the rows above rule an equality out."""
 
 
-class Ties:
-    """Linear equalities on the entries of a block, each solved in the last row that it names."""
+class TiedMatrices:
+    """The correlation matrices of a block that meet some linear equalities."""
 
     def __init__(
-        self, block: Block, ties: Sequence[Expression], chosen: Sequence[int] = ()
+        self, block: MatrixBlock, equalities: Sequence[Expression], chosen: Sequence[int] = ()
     ) -> None:
-        """The entries at the `chosen` positions are tied too, to values that each point brings along."""
-        matrix, constants = matrix_form([*ties, *map(parameter, chosen)], block.positions)
-        self.chosen, given = list(chosen), -np.eye(len(matrix))[:, len(ties) :]
-        system = np.column_stack([constants, given, matrix])
-        end = len(chosen) + len(block.positions)
-        self.block, self.rows, self._log_unit = block, list[Row](), 0.0
+        """The entries at the `chosen` positions are fixed too, at values that each point brings along."""
+        matrix, constants = matrix_form([*equalities, *map(parameter, chosen)], block.positions)
+        system = np.column_stack([constants, -np.eye(len(matrix))[:, len(equalities) :], matrix])
+        self.block, self.chosen, self.rows = block, list(chosen), list[RowEqualities]()
+        end, self._log_scale = len(chosen) + len(block.positions), 0.0
         for group, column in reversed(list(np.ndindex(len(block.groups), len(block.columns)))):
-            turn, lengths, basis = np.linalg.svd(system[:, 1 + end - column : 1 + end])
-            count, end = int((lengths > _ROUNDING).sum()), end - column
-            mine, system = np.split(turn.T @ system[:, : 1 + end], [count])
-            mine = -mine / lengths[:count, None]
-            self._log_unit -= float(np.log(lengths[:count]).sum())
-            basis = basis if count else np.eye(column)
-            self.rows.insert(
-                0, Row(group, column, basis[:count], basis[count:], mine[:, 1:], mine[:, 0])
-            )
+            # A rotation parts the equalities that name this row from those on earlier rows alone.
+            rotation, lengths, basis = np.linalg.svd(system[:, 1 + end - column : 1 + end])
+            rank, end = int((lengths > RANK_TOLERANCE).sum()), end - column
+            own, system = np.split(rotation.T @ system[:, : 1 + end], [rank])
+            own = -own / lengths[:rank, None]
+            self._log_scale -= float(np.log(lengths[:rank]).sum())
+            tied, free = np.split(basis if rank else np.eye(column), [rank])
+            self.rows.insert(0, RowEqualities(group, column, tied, free, own[:, 1:], own[:, 0]))
 
-    def filled(self, given: Array, vectors: Callable[[Step, Array], Array]) -> Filled:
-        """Fill in a point for each row of chosen entries. `vectors` takes each step, and the factors."""
-        count, known = given.shape
-        size = len(self.block.columns)
+    def filled(self, chosen: Array, vectors: Callable[[RowBall], Array]) -> FilledMatrices:
+        """Build matrices from the values of the `chosen` entries, and the v that `vectors` gives each row."""
+        count, size = len(chosen), len(self.block.columns)
         factors = np.zeros((count, len(self.block.groups), size, size))
-        entries = np.hstack([given, np.empty((count, len(self.block.positions)))])
-        logs = np.full(count, self._log_unit)
+        entries = np.hstack([chosen, np.empty((count, len(self.block.positions)))])
+        log_jacobians = np.full(count, self._log_scale)
         for row in self.rows:
             k, start = row.column, row.earlier.shape[1]
             above = factors[:, row.group, :k, :k]
-            log_free = np.log(np.diagonal(above, axis1=1, axis2=2)).sum(axis=1)
-            axes, fixed, room = np.empty((count, k, 0)), np.zeros((count, k)), np.ones(count)
+            log_volume = log_determinant(above)
+            axes, centre, room = np.empty((count, k, 0)), np.zeros((count, k)), np.ones(count)
             if len(row.tied):
-                axes, triangle = _orthonormalised((row.tied @ above).mT)
+                axes, triangle = _qr((row.tied @ above).mT)
                 wanted = entries[:, :start] @ row.earlier.T + row.constants
-                fixed = (axes @ inverse_lower(triangle.mT) @ wanted[..., None])[..., 0]
-                log_free -= np.log(np.abs(np.diagonal(triangle, axis1=1, axis2=2))).sum(axis=1)
-                is_outside = ~((room := 1 - (fixed**2).sum(axis=1)) > 0)
-                logs[is_outside], room[is_outside], fixed[is_outside] = -np.inf, 1.0, 0.0
-            v = vectors(Step(row, above, log_free, axes), factors)
-            stretch, free = 1 + (v**2).sum(axis=1), len(row.free)
-            factors[:, row.group, k, k] = rest = np.sqrt(room / stretch)
-            factors[:, row.group, k, :k] = within = fixed + rest[:, None] * v
+                centre = (axes @ inverse_lower(triangle.mT) @ wanted[..., None])[..., 0]
+                log_volume -= log_determinant(triangle)
+                is_empty = ~((room := 1 - np.vecdot(centre, centre)) > 0)
+                log_jacobians[is_empty], room[is_empty], centre[is_empty] = -np.inf, 1.0, 0.0
+            ball = RowBall(row, above, axes, centre, room, log_volume)
+            within, diagonal = ball.factor_row(vectors(ball))
+            factors[:, row.group, k, :k], factors[:, row.group, k, k] = within, diagonal
             entries[:, start : start + k] = np.einsum("nij,nj->ni", above, within)
-            logs += log_free + free * np.log(rest) - np.log(stretch)
-        return Filled(factors, entries[:, known:], logs)
+            log_jacobians += log_volume + (len(row.free) + 2) * np.log(diagonal) - np.log(room)
+        return FilledMatrices(factors, entries[:, len(self.chosen) :], log_jacobians)
 
 
-def _orthonormalised(columns: Array) -> tuple[Array, Array]:
+def _qr(columns: Array) -> tuple[Array, Array]:
     """Return a QR decomposition of each matrix. Most have one column, which needs no call to LAPACK."""
     if columns.shape[2] > 1:
         return np.linalg.qr(columns)

@@ -1,4 +1,8 @@
-"""The PyMC variables of a model of correlations."""
+"""The PyMC model of correlations, under either prior.
+
+An LKJ matrix is built from independent partial correlations, as in the C-vine of Lewandowski, Kurowicka &
+Joe (2009). A Wishart matrix is an LKJ matrix with gamma variances, times a factor of its mean.
+"""
 
 from collections.abc import Sequence
 from itertools import product
@@ -8,11 +12,15 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bih_pymc.hypotheses import Array, Axis
-from bih_pymc.models.correlations.default import CentredCorrelations
-from bih_pymc.models.correlations.laws import Law, LKJLaw, WishartLaw
-from bih_pymc.models.correlations.likelihood import COEFFICIENT_SD, LOG_SD
+from bih_pymc.models.correlations.covariances import (
+    LOG_SD_SCALE,
+    GroupPrior,
+    LKJCovariance,
+    WishartCovariance,
+)
+from bih_pymc.models.correlations.likelihood import COEFFICIENT_SD
 from bih_pymc.models.correlations.matrices import below, partial_shapes
-from bih_pymc.models.correlations.prior import places_of
+from bih_pymc.models.correlations.prior import CentredCorrelations
 from bih_pymc.models.correlations.summary import CorrelationSummary
 from bih_pymc.models.linear.vectors.observed import observe_scores
 from bih_pymc.models.naming import add_axes, free_name
@@ -24,7 +32,7 @@ def lkj_model(data: CorrelationSummary, eta: float) -> pm.Model:
     """Return the model of all columns, with an LKJ matrix in each group."""
     with pm.Model(model=None) as model:
         by, column, other = _add_dims(data)
-        r, sd = _add_covariances(data, [LKJLaw(eta)] * len(data.groups), (*by, column), "")
+        r, sd = _add_covariances(data, [LKJCovariance(eta)] * len(data.groups), (*by, column), "")
         _observe(data, pm.Deterministic("r", r, dims=(*by, column, other)), sd, (*by, column), "")
     return model
 
@@ -34,22 +42,22 @@ def centred_model(data: CorrelationSummary, prior: CentredCorrelations) -> pm.Mo
 
     In `r`, a correlation that no part holds is zero.
     """
-    size, count = len(data.columns.labels), len(data.groups)
+    size, count = data.size, len(data.groups)
     known = prior.owners(data)
     owners = np.reshape([known.get(k, -1) for k in range(count * size**2)], (count, size, size))
     with pm.Model(model=None) as model:
         by, column, other = _add_dims(data)
         whole = pt.as_tensor(np.tile(np.eye(size), (count, 1, 1)))
         for number, part in enumerate(prior.parts):
-            places = list(places_of(data, part.columns))
-            mine, suffix, dims = data.of_columns(places), "", (*by, column)
+            places = list(data.places(part.columns))
+            own, suffix, dims = data.of_columns(places), "", (*by, column)
             if len(prior.parts) > 1:
                 suffix = f"_{number + 1}"
-                dims = (*by, *add_axes(model, [f"column{suffix}"], [mine.columns]))
-            r, sd = _add_covariances(mine, part.laws(data), dims, suffix)
-            _observe(mine, r, sd, dims, suffix)
-            spread = np.eye(size)[:, places]
-            placed = spread @ r.reshape((count, len(places), len(places))) @ spread.T
+                dims = (*by, *add_axes(model, [f"column{suffix}"], [own.columns]))
+            r, sd = _add_covariances(own, part.covariances(data), dims, suffix)
+            _observe(own, r, sd, dims, suffix)
+            selection = np.eye(size)[:, places]
+            placed = selection @ r.reshape((count, len(places), len(places))) @ selection.T
             whole += placed * ((owners == number) | (owners.mT == number))
         shape = *(len(axis.labels) for axis in data.by.values()), size, size
         pm.Deterministic("r", whole.reshape(shape), dims=(*by, column, other))
@@ -71,23 +79,20 @@ def _by_group(data: CorrelationSummary, values: Sequence[Array | float]) -> Arra
 
 
 def _add_covariances(
-    data: CorrelationSummary, laws: Sequence[Law], dims: tuple[str, ...], suffix: str
+    data: CorrelationSummary, priors: Sequence[GroupPrior], dims: tuple[str, ...], suffix: str
 ) -> tuple[pt.TensorVariable, pt.TensorVariable]:
     """Add each group's prior, and return its correlations and SDs. `dims` are those of the SDs."""
-    size, units = len(data.columns.labels), _by_group(data, [x.units for x in data.groups])
-    wisharts = [law for law in laws if isinstance(law, WishartLaw)]
-    if not wisharts:
-        etas = [law.eta for law in laws if isinstance(law, LKJLaw)]
+    units = _by_group(data, [group.units for group in data.groups])
+    if etas := [prior.eta for prior in priors if isinstance(prior, LKJCovariance)]:
         factors = _lkj_factors(data, etas, dims[:-1], suffix)
-        sd = pm.LogNormal(f"sd{suffix}", np.log(units), LOG_SD, dims=dims, initval=units)
+        sd = pm.LogNormal(f"sd{suffix}", np.log(units), LOG_SD_SCALE, dims=dims, initval=units)
         return factors @ factors.mT, sd
-    # A standard Wishart matrix has LKJ correlations and independent chi-square variances.
-    factors = _lkj_factors(data, [(law.df - size + 1) / 2 for law in wisharts], dims[:-1], suffix)
-    halves = _by_group(data, [law.df / 2 for law in wisharts])[..., None]
+    wisharts = [prior for prior in priors if isinstance(prior, WishartCovariance)]
+    factors = _lkj_factors(data, [(x.df - data.size + 1) / 2 for x in wisharts], dims[:-1], suffix)
+    halves = _by_group(data, [each.df / 2 for each in wisharts])[..., None]
     variances = pm.Gamma(f"relative_variances{suffix}", halves, halves, dims=dims)
-    roots = _by_group(data, [law.root for law in wisharts]) @ (
-        variances[..., None] ** 0.5 * factors
-    )
+    means = _by_group(data, [each.mean for each in wisharts])
+    roots = np.linalg.cholesky(means) @ (variances[..., None] ** 0.5 * factors)
     lengths = pt.sqrt((roots**2).sum(axis=-1))
     factors = roots / lengths[..., None]
     return factors @ factors.mT, pm.Deterministic(f"sd{suffix}", lengths * units, dims=dims)
@@ -97,7 +102,7 @@ def _lkj_factors(
     data: CorrelationSummary, etas: Sequence[float], by: tuple[str, ...], suffix: str
 ) -> pt.TensorVariable:
     """Return the Cholesky factors of LKJ matrices, built from their partial correlations."""
-    labels, size = data.columns.labels, len(data.columns.labels)
+    labels, size = data.columns.labels, data.size
     pairs = Axis(tuple(f"{labels[j]}, {labels[i]}" for i, j in zip(*below(size), strict=True)))
     dims = *by, *add_axes(pm.modelcontext(None), [f"pair{suffix}"], [pairs])
     shapes = _by_group(data, [partial_shapes(size, eta) for eta in etas])
@@ -116,21 +121,21 @@ def _observe(
     suffix: str,
 ) -> None:
     """Add each group's rows with their coefficients, or else its matrix."""
-    model, size = pm.modelcontext(None), len(data.columns.labels)
+    model, size = pm.modelcontext(None), data.size
     covs = (r * sd[..., None] * sd[..., None, :]).reshape((-1, size, size))
     cells = product(*(axis.labels for axis in data.by.values()))
     suffixes = ["_".join([suffix, *labels]) for labels in cells]
-    if not (people := [group.rows for group in data.groups if group.rows]):
-        for k, each in enumerate(group.likelihood for group in data.groups):
+    if not data.rows:
+        for k, each in enumerate(data.likelihoods):
             name = free_name(model, f"scatter{suffixes[k]}")
             pm.Wishart(name, int(each.df), covs[k], observed=each.df * each.estimate)
         return
     terms = add_axes(model, [f"term{suffix}"], [Axis(("Intercept", *data.given))])
-    centres = _by_group(data, [rows.estimates for rows in people])
-    spreads = COEFFICIENT_SD * _by_group(data, [x.units for x in data.groups])[..., None, :]
+    centres = _by_group(data, [rows.estimates for rows in data.rows])
+    sds = COEFFICIENT_SD * _by_group(data, [x.units for x in data.groups])[..., None, :]
     dims = *dims[:-1], *terms, dims[-1]
-    weights = pm.Normal(f"coefficients{suffix}", centres, spreads, dims=dims)
-    weights = weights.reshape((-1, *centres.shape[-2:]))
-    for k, rows in enumerate(people):
-        expected = pt.dot(rows.predictors, weights[k])
+    coefficients = pm.Normal(f"coefficients{suffix}", centres, sds, dims=dims)
+    coefficients = coefficients.reshape((-1, *centres.shape[-2:]))
+    for k, rows in enumerate(data.rows):
+        expected = pt.dot(rows.predictors, coefficients[k])
         observe_scores(f"values{suffixes[k]}", rows.values, data.columns.labels, expected, covs[k])

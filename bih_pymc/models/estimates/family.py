@@ -10,13 +10,13 @@ import pymc as pm
 from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.models.base import SummaryFamily
+from bih_pymc.models.base import Description, Solver, SummaryFamily
 from bih_pymc.models.estimates.posterior import PosteriorBySet
 from bih_pymc.models.estimates.prior import FITTED_DEFAULT, FITTED_RULES
 from bih_pymc.models.estimates.summary import Covariances, EstimateSummary, Sizes, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws
-from bih_pymc.priors.prior import Prior
-from bih_pymc.probability.cones.estimates import PointEstimate
+from bih_pymc.priors.prior import Prior, Update, conditioned
+from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
 
 
 def from_estimates(
@@ -66,37 +66,48 @@ def from_estimates(
     return Estimates(FITTED_DEFAULT, read_estimates(estimates, cov, n, shared, df))
 
 
+@dataclass(frozen=True)
+class EstimatesSolver(Solver):
+    """The normal or Student-t posterior around some estimates. It declines nothing."""
+
+    name = "a normal or Student-t distribution around the estimates"
+
+    data: EstimateSummary
+    likelihood: Likelihood | None = None
+    """That of a fit, for the GORIC."""
+
+    def condition(self, prior: Prior) -> Update:
+        return conditioned(FITTED_RULES, prior, self.data)
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
+        names, estimates, root, _ = self.data.approximation()
+        return PointEstimate(range(len(names)), estimates, root, self.data.cases, self.likelihood)
+
+    def draws(
+        self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        posterior = self.condition(prior).posterior
+        if isinstance(posterior, PosteriorBySet):
+            posterior = posterior.of(hypothesis)
+        values = mixture_draws(posterior, hypothesis, sampler)
+        return None if values is None else self.data.parameters.split(values)
+
+
 @dataclass(frozen=True, repr=False)
 class Estimates(SummaryFamily[EstimateSummary]):
-    """Estimates with a normal or Student-t posterior."""
+    """Estimates and their covariance, without the data or the model behind them."""
 
     priors = FITTED_RULES
 
     def __repr__(self) -> str:
         return f"Estimates of {listing(self.data.names)}"
 
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        return Description(self.data.sample, f"the estimates of {listed(self.data.names)}")
+
     @property
-    def description(self) -> str:
-        """What is compared."""
-        return f"the estimates of {listed(self.data.names)}"
-
-    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
-        """Return the estimates as they were given."""
-        normal = self.data.approximation()
-        return PointEstimate(
-            range(len(normal.names)), normal.estimates, normal.root, self.data.cases
-        )
-
-    def draws(
-        self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Sample the posterior under a hypothesis."""
-        posterior = self.condition(prior).posterior
-        if isinstance(posterior, PosteriorBySet):
-            posterior = posterior.of(hypothesis)
-        values = mixture_draws(posterior, hypothesis, sampler)
-        return None if values is None else self.parameters.split(values)
+    def solvers(self) -> Sequence[Solver]:
+        return [EstimatesSolver(self.data)]
 
     def build(self, prior: Prior) -> pm.Model:
-        """Refuse, since the likelihood is not known."""
         raise ModelError("Estimates from other software have no likelihood, and so no PyMC model.")

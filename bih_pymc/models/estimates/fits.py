@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from bih_pymc.errors import DataError, ModelError, listed
-from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.names import canonical
-from bih_pymc.models.base import Naming
+from bih_pymc.models.base import Description, Naming, Solver
 from bih_pymc.models.estimates.design import Columns, Design, OneSample
-from bih_pymc.models.estimates.family import Estimates
+from bih_pymc.models.estimates.family import Estimates, EstimatesSolver
 from bih_pymc.models.estimates.kinds import KINDS
 from bih_pymc.models.estimates.prior import FITTED_DEFAULT
 from bih_pymc.models.estimates.reading import USE_A_BUILDER, Reading, convergence_error
@@ -39,22 +39,22 @@ class Fit(Estimates):
     """The coefficients of a fit, without its variances, dispersions and thresholds."""
 
     kind: str
+    """The model in words, such as "the OLS fit of y"."""
     maximum: PointEstimate | None
     """A likelihood's maximum, by which infinite estimates are recognised, if there is one."""
     has_likelihood: bool
     """Whether that is the fit's own likelihood, and no robust covariance distrusts it."""
-    conventions: tuple[str, ...]
+    sign_caveats: tuple[str, ...]
     """Sentences on the choices of statsmodels that could reverse a sign unnoticed."""
 
-    @property
-    def description(self) -> str:
-        """What is compared."""
-        return f"{self.kind}, with the coefficients {listed(self.data.names)}"
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        design = f"{self.kind}, with the coefficients {listed(self.data.names)}"
+        return Description(self.data.sample, design, self.data.notes, self.sign_caveats)
 
     @property
-    def caveats(self) -> tuple[str, ...]:
-        """What the signs of the coefficients mean, where statsmodels has chosen that."""
-        return self.conventions
+    def solvers(self) -> Sequence[Solver]:
+        likelihood = self.maximum.likelihood if self.maximum and self.has_likelihood else None
+        return [EstimatesSolver(self.data, likelihood)]
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Check the named coefficients. Keep only those if the whole covariance is singular."""
@@ -66,15 +66,9 @@ class Fit(Estimates):
         try:
             self.data.approximation()
         except DataError:
-            return (
-                replace(self, data=self.data.subset(list(names)), maximum=None) if names else self
-            )
+            if names:
+                return replace(self, data=self.data.subset(list(names)), maximum=None)
         return self
-
-    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
-        """Return the estimates, with their likelihood if they have one."""
-        likelihood = self.maximum.likelihood if self.maximum and self.has_likelihood else None
-        return replace(super().point_estimate(positions), likelihood=likelihood)
 
 
 def read_fit(fit: Any) -> Fit:
@@ -87,7 +81,9 @@ def read_fit(fit: Any) -> Fit:
     size = reading.size
     values, cov = reading.values[:size], reading.cov[:size, :size]
     names = [canonical(str(name)).strip() for name in reading.names[:size]]
-    equations, counts = _used_rows(reading)
+    equations, counts = reading.equations, reading.counts
+    if not counts.all():  # Otherwise a selection would only copy the design.
+        equations, counts = [columns[counts > 0] for columns in equations], counts[counts > 0]
     _require_independent_columns(equations)
     if not reading.has_converged():
         raise convergence_error()
@@ -98,9 +94,8 @@ def read_fit(fit: Any) -> Fit:
     design: Design = OneSample(cases)
     if equations:
         share = min(reading.clusters or np.inf, counts.sum()) / counts.sum()
-        design = Columns(
-            names, equations, counts, reading.residual_variance, share, reading.has_random_effects
-        )
+        variance = reading.residual_variance
+        design = Columns(names, equations, counts, variance, share, reading.has_random_effects)
     # One degree of freedom is the least under which the posterior is a distribution of any use.
     df = np.maximum(reading.df, np.ones(size))
     summary = EstimateSummary(
@@ -155,14 +150,6 @@ def _described(reading: Reading) -> str:
         traits.append(f"{reading.covariance_type} covariance")
     name = f"the {type(reading.fit.model).__name__} fit of {reading.outcome}"
     return f"{name} ({', '.join(traits)})" if traits else name
-
-
-def _used_rows(reading: Reading) -> tuple[list[Array], Array]:
-    """Return the columns and the counts of the rows that have any weight."""
-    counts = reading.counts
-    if counts.all():  # A selection would copy the design.
-        return reading.equations, counts
-    return [columns[counts > 0] for columns in reading.equations], counts[counts > 0]
 
 
 def _require_independent_columns(equations: Sequence[Array]) -> None:

@@ -140,19 +140,19 @@ def _ordered(fit: Any) -> Reading:
 
 def _counts(fit: Any) -> Reading:
     """Read a model of counts, whose dispersion `alpha`, if it has one, follows its coefficients."""
-    return _by_likelihood(fit, "log", bool(fit.model.k_extra))
+    return _by_likelihood(fit, "log", min(fit.model.k_extra, 1))
 
 
 def _zero_inflated(fit: Any) -> Reading:
     """Read a model of the excess zeros, and then one of the counts."""
-    reading = _by_likelihood(fit, "log", bool(fit.model.model_main.k_extra))
+    reading = _by_likelihood(fit, "log", min(fit.model.model_main.k_extra, 1))
     inflation = np.reshape(fit.model.exog_infl, (len(reading.counts), -1))
     return replace(reading, equations=[inflation, *reading.equations])
 
 
 def _hurdle(fit: Any) -> Reading:
     """Read a model of any count against none, and then one of the positive counts."""
-    reading = _by_likelihood(fit, "log", bool(fit.model.model2.k_extra))
+    reading = _by_likelihood(fit, "log", min(fit.model.model2.k_extra, 1))
     # A dispersion of the first model would lie among the coefficients, and has no column.
     return replace(reading, equations=[] if fit.model.model1.k_extra else reading.equations * 2)
 
