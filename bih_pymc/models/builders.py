@@ -16,8 +16,7 @@ from bih_pymc.models.linear.group_variances import require_equal_var
 from bih_pymc.models.linear.groups import anova_fit, regression_fit
 from bih_pymc.models.multilevel.family import Multilevel
 from bih_pymc.models.multilevel.summary import cluster_summary
-from bih_pymc.models.multivariate.family import Multivariate
-from bih_pymc.models.multivariate.summary import outcomes_summary
+from bih_pymc.models.multivariate.family import multivariate
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.anova import Anova
@@ -125,8 +124,8 @@ def anova(
     arguments.require_gaussian(equal_var)
     prior = Encompassing() if prior is None else prior
     if formulas := _several_outcomes(formula, arguments):
-        summary = outcomes_summary(formula, read_outcomes(formulas, data, as_is), True, standardize)
-        return Multivariate(prior, summary, equal_var).model()
+        outcomes = read_outcomes(formulas, data, as_is)
+        return multivariate(formula, outcomes, prior, True, standardize, equal_var)
     if standardize and family != "gaussian":
         raise ModelError("standardize= in anova is for family='gaussian'.")
     response = arguments.response(formula, data, as_is, standardize)
@@ -207,7 +206,7 @@ def regression(
     prior = Encompassing() if prior is None else prior
     if formulas := _several_outcomes(formula, arguments):
         outcomes = read_outcomes(formulas, data, as_is)
-        return Multivariate(prior, outcomes_summary(formula, outcomes, False, standardize)).model()
+        return multivariate(formula, outcomes, prior, False, standardize)
     response = arguments.response(formula, data, as_is, standardize)
     if standardize:
         outcome = "outcome and the " if family == "gaussian" else ""

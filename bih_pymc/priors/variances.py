@@ -142,17 +142,15 @@ def _with_median(median: float, largest: float) -> tuple[float, float]:
     return df, largest / df
 
 
-def neutral_scatter(pooled: Array, hypotheses: Sequence[Hypothesis], first: int) -> Array | None:
-    """Return an inverse Wishart's scale that is neutral about the named elements; None if none is.
+def neutral_scatter(pooled: Array, rows: Sequence[Expression], first: int) -> Array:
+    """Return an inverse Wishart's scale that is neutral about some constraints on the covariance.
+
+    `pooled` is its estimate, whose elements stand among the parameters from `first` on.
 
     The named measures are uncorrelated in it, and those that are compared have one variance. It
     nowhere exceeds the pooled covariance, so it swamps the variance of no contrast.
     """
-    size = len(pooled)
-    rows = about_variances(hypotheses, first, pooled.size)
-    if not rows:
-        return None
-    elements = [np.divmod(np.array(sorted(row.parameters)) - first, size) for row in rows]
+    elements = [np.divmod(np.array(sorted(row.parameters)) - first, len(pooled)) for row in rows]
     measures = [np.unique(each) for each in elements]
     named = np.unique(np.concatenate(measures))
     variances = np.diagonal(pooled).copy()

@@ -1,24 +1,26 @@
 """Repeated measures with an unstructured covariance."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import numpy as np
 import pymc as pm
 
 from bih_pymc.data import columns
-from bih_pymc.data.columns import Names
+from bih_pymc.data.coding import lone_labels, require_varying
+from bih_pymc.data.columns import Factor, Names, Numeric
+from bih_pymc.data.design import Block, cells_of
 from bih_pymc.data.frames import Frame, as_pandas
-from bih_pymc.data.groups import by_groups
-from bih_pymc.data.scores import read_scores
+from bih_pymc.data.groups import GroupDesign, by_groups
+from bih_pymc.data.scores import MOST_MEANS, Scores, read_scores
 from bih_pymc.errors import DataError, listed
+from bih_pymc.hypotheses import Axis
 from bih_pymc.models.linear.group_means import require_equal_var
-from bih_pymc.models.linear.vectors.family import VectorFamily
+from bih_pymc.models.linear.vectors.family import MultivariateRegression
+from bih_pymc.models.linear.vectors.fit import pooled_fit
+from bih_pymc.models.linear.vectors.spec import MultivariateSpec, score_axis
+from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.repeated_measures.long import read_long
-from bih_pymc.models.repeated_measures.summary import (
-    MeasuresSummary,
-    measures_summary,
-    require_few_means,
-)
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 
@@ -38,7 +40,7 @@ def repeated_measures(
     """Build a multivariate normal model for several measures of each person.
 
     With two measures and no groups it is the paired comparison. People who lack some measures are
-    kept, which is right if their gaps depend only on what was observed.
+    kept, which is right if whether a score is missing depends only on what was observed.
 
     Parameters
     ----------
@@ -85,7 +87,7 @@ def repeated_measures(
     require_equal_var(equal_var)
     names = columns.names_in(measures, "measures")
     numbers = columns.names_in(covariates, "covariates")
-    require_few_means(1, len(numbers), len(names))  # The groups are counted once they are read.
+    _require_few_means(1, len(numbers), len(names))  # The groups are counted once they are read.
     if within is None and subject is None:
         columns.require_frame(data)
         groups = columns.names_in(between, "between")
@@ -97,26 +99,32 @@ def repeated_measures(
         scores = read_scores(data, names, groups, numbers, as_is)
     else:
         scores = read_long(data, measures, within, subject, between, covariates, as_is)
-    return RepeatedMeasures(
-        Encompassing() if prior is None else prior, measures_summary(scores), equal_var
-    ).model()
+    prior = Encompassing() if prior is None else prior
+    return MultivariateRegression.of(prior, _spec(scores), equal_var).model()
 
 
-@dataclass(frozen=True)
-class RepeatedMeasures(VectorFamily[MeasuresSummary]):
-    """A vector of means for each group."""
+def _spec(scores: Scores) -> MultivariateSpec:
+    """Give each measure a mean in each group, and a slope on each centred covariate."""
+    values, within, factors = scores.values, scores.within, scores.factors
+    names, count = score_axis(within).labels, math.prod(map(len, factors))
+    _require_few_means(count, len(scores.covariates), len(names))
+    # Even a single group is a factor, so that `cohens_d` never takes a binary covariate for the groups.
+    cells = cells_of(factors) if factors else np.zeros(len(values), dtype=np.int8)
+    group = Factor("cell", cells, Axis(tuple(map(str, range(count)))))
+    blocks = [Block(group.axis.labels, (group,), (np.eye(count),))]
+    for k, each in enumerate(scores.covariates):
+        require_varying(each)
+        blocks.append(Block((each.name,), number=Numeric(str(k), each.values - each.values.mean())))
+    notes = (*scores.notes, *lone_labels(factors), *scores.on_gaps)
+    design = GroupDesign(blocks, Numeric("scores", values), notes, factors, scores.covariates)
+    over = "" if list(within) == ["measure"] else f" over {' and '.join(within)}"
+    groups = by_groups(factors, (each.name for each in scores.covariates))
+    description = f"the means of the repeated measures {listed(names)}{over}{groups}"
+    fit = pooled_fit(values, names, design)
+    return MultivariateSpec(Predictor.of(design), within, fit, description, has_one_unit=True)
 
-    @property
-    def description(self) -> str:
-        """What is compared."""
-        scores = self.data.scores
-        groups = by_groups(scores.factors, (covariate.name for covariate in scores.covariates))
-        over = "" if list(scores.within) == ["measure"] else f" over {' and '.join(scores.within)}"
-        measures = f"the repeated measures {listed(self.data.measures.labels)}{over}"
-        return f"the means of {measures}{groups}{self.covariances}"
 
-    @property
-    def dimensions(self) -> tuple[list[list[str]], list[str]]:
-        """The names of each variable's first axes, and of the last ones, which are those of the scores."""
-        scores = self.data.scores
-        return [[factor.name for factor in scores.factors], ["covariate"]], list(scores.within)
+def _require_few_means(groups: int, covariates: int, measures: int) -> None:
+    """Refuse a model past the limit on its means, among which the slopes count."""
+    if (size := (groups + covariates) * measures) > MOST_MEANS:
+        raise DataError(f"The model has at least {size:,} means, past the limit of {MOST_MEANS}.")

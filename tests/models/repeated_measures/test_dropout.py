@@ -45,8 +45,8 @@ def test_long_and_wide_data_give_one_result_that_keeps_everyone_with_a_score():
 def test_the_density_is_the_likelihood_of_what_each_person_has():
     stamp = stamp_of(from_long())
     prior = stamp.prior
-    data = stamp.family.summary
-    model = stamp.prior.posterior(stamp.family.summary)
+    data = stamp.family.data
+    model = stamp.family.solvers[0].posterior(prior)
     points = model.central + np.random.default_rng(1).normal(0, 0.2, (2, 10))
     z = np.linspace(-1, 1, 12)
     joint, _ = model.quadratic(points)
@@ -56,7 +56,7 @@ def test_the_density_is_the_likelihood_of_what_each_person_has():
         # Differences in z cancel the prior of Sigma.
         logs = []
         for expected in (means, data.fit.predictors @ prior.centre.reshape(-1, 4)):
-            rows = ((y, m, ~np.isnan(y)) for y, m in zip(data.scores.values, expected, strict=True))
+            rows = ((y, m, ~np.isnan(y)) for y, m in zip(data.fit.values, expected, strict=True))
             logs.append(
                 sum(stats.multivariate_normal.logpdf(y[s], m[s], cov[s][:, s]) for y, m, s in rows)
             )

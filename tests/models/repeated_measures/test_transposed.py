@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bih_pymc as bih
-from bih_pymc.models.linear.vectors.posterior import Measures
+from bih_pymc.models.linear.vectors.posterior import OneCovariance
 from tests.checks import assert_agree, first
 
 
@@ -30,7 +30,7 @@ def test_both_mixtures_give_one_answer(groups, monkeypatch):
         return bih.evaluate(model, texts, random_seed=1), whole
 
     result, whole = answers()
-    monkeypatch.setattr(Measures, "collapsed", None)
+    monkeypatch.setattr(OneCovariance, "collapsed", None)
     other_result, other_whole = answers()
     assert_agree(result, other_result)
     allowed = 4 * np.hypot(whole.mcse, other_whole.mcse)

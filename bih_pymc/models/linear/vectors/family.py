@@ -1,222 +1,121 @@
-"""What repeated measures and several outcomes share: a multivariate normal regression."""
+"""The family of repeated measures and of several outcomes, with its choice of one covariance or several."""
 
-import math
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import product
 from typing import Self
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from numpy.typing import NDArray
 
+from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.errors import HypothesisError
-from bih_pymc.graphs.chains import Chains, Sampler, storable
-from bih_pymc.hypotheses import Array, Hypothesis, Role
-from bih_pymc.hypotheses.standardized import is_conditionally_normal
-from bih_pymc.models.base import Family, Naming, RawScores
+from bih_pymc.hypotheses import Hypothesis, parameter
+from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_variances import OVERWHELMING
-from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws, resampled_draws
-from bih_pymc.models.linear.variables import WISHART, coefficients, covariance_root, symmetric
-from bih_pymc.models.linear.vectors.groups import by_group, log_factor_against_one
-from bih_pymc.models.linear.vectors.observed import log_likelihoods, observe_scores
-from bih_pymc.models.linear.vectors.prior import MEASURES_RULES, MeasuresPrior
-from bih_pymc.models.linear.vectors.summary import VectorSummary
-from bih_pymc.models.naming import add_axes
+from bih_pymc.models.linear.vectors.fit import log_factor_against_pooling
+from bih_pymc.models.linear.vectors.graph import multivariate_model
+from bih_pymc.models.linear.vectors.prior import MULTIVARIATE_RULES, MultivariatePrior
+from bih_pymc.models.linear.vectors.solver import MultivariateSolver
+from bih_pymc.models.linear.vectors.spec import MultivariateSpec
 from bih_pymc.priors.prior import Prior
-from bih_pymc.probability.cones.estimates import PointEstimate
 
 
 @dataclass(frozen=True)
-class VectorFamily[S: VectorSummary](Family):
-    """Coefficients for each of a person's scores, and one covariance of those or one for each group."""
+class MultivariateRegression(SummaryFamily[MultivariateSpec]):
+    """A `MultivariateSpec` under a prior."""
 
-    data: S
-    """The fit with one covariance."""
-    equal_var: bool | None = None
-    """What the user asked for."""
-    choice: bool | None = None
-    """Whether the groups have one covariance, where a call has decided that."""
-    priors = MEASURES_RULES
-    score = "measure"
-    """What one of a person's scores is called."""
+    equal_var: bool | None
+    """What the user asked for. With None, the data and each call decide."""
+    covariances_differ: bool
+    """Whether the user left that open, and the data favour a covariance for each group overwhelmingly."""
+    priors = MULTIVARIATE_RULES
 
-    @property
-    @abstractmethod
-    def dimensions(self) -> tuple[list[list[str]], list[str]]:
-        """The names of each variable's first axes, and of the last ones, which are those of the scores."""
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        """A sentence on any scores that are binary."""
-        names = (f"the {self.score} {label}" for label in self.data.measures.labels)
-        remedy = "A binary outcome can take family='bernoulli' in regression() or multilevel()."
-        return on_binary_outcomes(dict(zip(names, self.data.fit.values.T, strict=True)), remedy)
-
-    @cached_property
-    def _groups(self) -> list[str]:
-        """The name of each group, as a suffix."""
-        return [
-            "_".join(["", *x]) for x in product(*(axis.labels for axis in self.data.group_axes))
-        ]
-
-    @cached_property
-    def _differ(self) -> bool:
-        """Whether the data favour a covariance for each group overwhelmingly."""
-        count = len(self._groups)
-        return (
-            count > 1
-            and log_factor_against_one(self.data.fit, self.data.cells, count) > OVERWHELMING
+    @classmethod
+    def of(cls, prior: Prior, spec: MultivariateSpec, equal_var: bool | None) -> Self:
+        """Pool the covariances, unless the user or overwhelming evidence says otherwise."""
+        members, differ = replace(spec, is_pooled=False).members, False
+        if equal_var is None and len(members) > 1:
+            differ = log_factor_against_pooling(spec.fit, members) > OVERWHELMING
+        return cls(prior, spec, equal_var, differ)._with(
+            not differ if equal_var is None else equal_var
         )
 
-    @property
-    def is_pooled(self) -> bool:
-        """Whether all groups have one covariance."""
-        decided = self.choice if self.equal_var is None else self.equal_var
-        return len(self._groups) == 1 or (not self._differ if decided is None else decided)
-
-    @cached_property
-    def summary(self) -> S:
-        """The sufficient statistics."""
-        if self.is_pooled:
-            return self.data
-        return replace(self.data, fit=by_group(self.data.fit, self.data.cells, len(self._groups)))
+    def build(self, prior: MultivariatePrior) -> pm.Model:
+        return multivariate_model(self.data, prior)
 
     @property
-    def covariances(self) -> str:
-        """Words for a description, if the groups have their own covariances."""
-        return "" if self.is_pooled else ", with a covariance for each group"
+    def solvers(self) -> Sequence[Solver]:
+        return [MultivariateSolver(self.data)]
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Take the covariances that a resolved prior has, and one for all if a hypothesis speaks of that."""
         if self.equal_var is not None or not may_switch:
             return self
-        if isinstance(prior, MeasuresPrior):
+        if isinstance(prior, MultivariatePrior):
             return self._with(prior.scale.ndim == 2)
         try:
-            return self._with(self.is_pooled or "Sigma" in named(self.data.parameters))
+            return self._with(self.data.is_pooled or "Sigma" in named(self._with(True).parameters))
         except HypothesisError:  # As `Sigma[group, a, b]` is, beside a single covariance.
-            return self._with(False)
+            return self
 
     def matching(self, other: Self) -> Self:
         """Pool the covariances if another imputed data set does, unless the user has chosen."""
-        return self._with(other.is_pooled) if self.equal_var is other.equal_var is None else self
+        return (
+            self._with(other.data.is_pooled) if self.equal_var is other.equal_var is None else self
+        )
 
     def _with(self, is_pooled: bool) -> Self:
-        return self if is_pooled == self.is_pooled else replace(self, choice=is_pooled)
+        if is_pooled == self.data.is_pooled or self.data.n_groups == 1:
+            return self
+        return replace(self, data=replace(self.data, is_pooled=bool(is_pooled)))
 
-    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
-        """Say what the data make of one covariance, where the user did not choose."""
-        notes = super().notes(hypotheses)
-        if self.equal_var is not None or not self._differ:
-            return notes
-        done = "Each group therefore has its own; equal_var=True would pool them."
-        if self.is_pooled:
-            done = "They were pooled all the same, for this prior or for a hypothesis on Sigma."
-        return [*notes, f"The data favour unequal covariances, by over 100 to 1. {done}"]
-
-    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
-        """Return the generalised least-squares estimates."""
-        fit = self.summary.fit
-        seen = sorted(set(range(fit.means.size)) - self.parameters.empty)
-        return PointEstimate(seen, fit.means.ravel()[seen], fit.errors[seen], len(fit.values))
-
-    @property
-    def raw_scores(self) -> RawScores | None:
-        """The scores by group and measure, if the coefficients are their means."""
-        fit, means = self.data.fit, self.data.coefficients[0]
-        if means.role != Role.MEAN:
-            return None
-        size, seen = len(fit.pooled), ~np.isnan(fit.values)
-        groups = self.data.cells
-        return RawScores(
-            "Scores", fit.values[seen], (groups[:, None] * size + np.arange(size))[seen]
-        )
-
-    def covers(self, hypothesis: Hypothesis) -> bool:
-        """Return whether a hypothesis is on coefficients that are normal given the variances."""
-        is_normal = is_conditionally_normal(hypothesis, self.parameters.coefficients)
-        return is_normal and super().covers(hypothesis)
-
-    def draws(
-        self, prior: MeasuresPrior, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Run the Gibbs sampler or resample weighted points, and add the variables behind Sigma."""
-        posterior, shape = prior.posterior(self.summary), (sampler.chains, sampler.draws)
-        if self.is_pooled and (found := hierarchy_draws(posterior, hypothesis, sampler)):
-            values = np.dstack([found["coefficients"], found["cov"].reshape(*shape, -1)])
-        elif (resampled := resampled_draws(posterior, hypothesis, sampler)) is not None:
-            values = resampled
-        else:
-            return None
-        arrays, roots = self.parameters.split(values), np.linalg.cholesky(prior.scales)
-        wisharts = symmetric(
-            roots.mT @ np.linalg.inv(arrays["Sigma"].reshape(*shape, *roots.shape)) @ roots
-        )
-        return arrays | {
-            WISHART + suffix: wisharts[:, :, k] for k, (suffix, _) in enumerate(self._parts)
-        }
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        spec, values = self.data, self.data.fit.values
+        design, notes = spec.description, list(spec.predictor.design.notes)
+        if not spec.is_pooled:
+            design += ", with a covariance for each group"
+        elif not spec.has_one_unit:
+            design += ", with correlated errors"
+        if self.covariances_differ:
+            done = "Each group therefore has its own; equal_var=True would pool them."
+            if spec.is_pooled:
+                done = "They were pooled all the same, for this prior or for a hypothesis on Sigma."
+            notes.append(f"The data favour unequal covariances, by over 100 to 1. {done}")
+        if not (spec.has_one_unit or spec.is_standardized):
+            notes += _notes_on_units(spec, hypotheses)
+        names = (f"the {spec.score} {label}" for label in spec.scores.labels)
+        remedy = "A binary outcome can take family='bernoulli' in regression() or multilevel()."
+        caveats = on_binary_outcomes(dict(zip(names, values.T, strict=True)), remedy)
+        return Description(f"N = {len(values):,}", design, notes, caveats)
 
     @property
-    def _parts(self) -> list[tuple[str, NDArray[np.intp]]]:
-        """For each covariance, the suffix of its variables and its people."""
-        if self.is_pooled:
-            return [("", np.arange(len(self.data.cells)))]
-        return [
-            (storable(x), np.flatnonzero(self.data.cells == k)) for k, x in enumerate(self._groups)
-        ]
+    def observed(self) -> Observed:
+        spec, values, scores = self.data, self.data.fit.values, None
+        if not isinstance(spec.predictor.design, RegressionDesign):
+            people, columns = seen = np.nonzero(~np.isnan(values))
+            scores = RawScores(
+                "Scores", values[seen], spec.groups[people] * values.shape[1] + columns
+            )
+        return Observed(scores, is_standardized=spec.is_standardized)
 
-    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
-        """Return each person's log likelihood for each draw, by covariance and pattern of gaps."""
-        fit, posterior = self.data.fit, chains.idata.posterior
-        *means, covs = (
-            posterior[name].to_numpy().reshape(chains.size, -1, len(fit.pooled))
-            for name in self.parameters.variables
+
+def _notes_on_units(spec: MultivariateSpec, hypotheses: Sequence[Hypothesis]) -> list[str]:
+    """Point out a comparison that depends on the units of the outcomes or of the predictors."""
+    size, count, notes = spec.fit.coefficients.size, len(spec.scores.labels), []
+    across = [
+        each.name
+        for each in hypotheses
+        for row in each.constraints
+        if max(row.parameters, default=size) < size and len({k % count for k in row.parameters}) > 1
+    ]
+    if across:
+        notes.append(
+            f"Different outcomes are compared in {', '.join(dict.fromkeys(across))}. Unless they have "
+            "the same unit, pass standardize=True, or compare their cohens_d."
         )
-        pairs = zip(self._parts, np.hsplit(covs, len(self._parts)), strict=True)
-        return [
-            logs
-            for (_, rows), cov in pairs
-            for logs in log_likelihoods(
-                fit.values[rows], fit.predictors[rows], np.hstack(means), cov
-            )
-        ]
-
-    def build(self, prior: MeasuresPrior) -> pm.Model:
-        """Return the PyMC model, with an observed variable for each pattern of gaps."""
-        data, variables, (firsts, lasts) = self.data, self.data.coefficients, self.dimensions
-        with pm.Model(model=None) as model:
-            pairs = zip(firsts, variables, strict=False)
-            dims = [add_axes(model, names, each.axes[: len(names)]) for names, each in pairs]
-            within = add_axes(model, lasts, variables[0].axes[len(firsts[0]) :])
-            joined = within if len(within) == 1 else add_axes(model, [self.score], [data.measures])
-            pair = *joined, *add_axes(model, [f"other_{self.score}"], [data.measures])
-            roots = [
-                pt.dot(np.linalg.cholesky(scale), covariance_root(prior.df, pair, WISHART + suffix))
-                for scale, (suffix, _) in zip(prior.scales, self._parts, strict=True)
-            ]
-            covs, shape = (
-                [root @ root.T for root in roots],
-                self.parameters.variables["Sigma"].shape,
-            )
-            whole = covs[0] if self.is_pooled else pt.stack(covs).reshape(shape)
-            sigma = pm.Deterministic(
-                "Sigma", whole, dims=pair if self.is_pooled else (*dims[0], *pair)
-            )
-            parts, start = [], 0
-            for variable, axes in zip(variables, dims, strict=True):
-                added = coefficients(variable, prior, (*axes, *within), start, [sigma])
-                parts.append(added.reshape((-1, shape[-1])))
-                start += math.prod(variable.shape)
-            for cov, (suffix, rows) in zip(
-                [sigma] if self.is_pooled else covs, self._parts, strict=True
-            ):
-                expected = pt.dot(data.fit.predictors[rows], pt.concatenate(parts))
-                observe_scores(
-                    f"scores{suffix}", data.fit.values[rows], data.measures.labels, expected, cov
-                )
-        return model
+    if isinstance(design := spec.predictor.design, RegressionDesign):
+        positions = range(len(spec.parameters.names))
+        terms = {k: parameter(k // count if k < size else k) for k in positions}
+        notes += design.notes_on_units([each.substituted(terms) for each in hypotheses])
+    return notes

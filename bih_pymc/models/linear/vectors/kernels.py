@@ -1,4 +1,13 @@
-"""A whole Gibbs chain for several scores of each person, under linear constraints."""
+"""A whole Gibbs chain for several scores of each person, under linear constraints on the coefficients.
+
+Each iteration draws in turn:
+
+1. the missing scores, each given the person's others (data augmentation; Tanner & Wong, 1987);
+2. the covariance, from its inverse Wishart distribution given the completed residuals;
+3. the whitened coefficients z, by one sweep through their truncated normal distribution.
+
+The g predictors are orthonormal, and residuals are those from the estimates of the coefficients.
+"""
 
 from typing import NamedTuple
 
@@ -6,59 +15,48 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.probability.kernels.compiling import chained
-from bih_pymc.probability.kernels.matrices import inner, inverse_wishart
+from bih_pymc.probability.kernels.matrices import inverse_wishart
 from bih_pymc.probability.kernels.truncated import Floats, sweep_normal
 from bih_pymc.probability.normal.hierarchy import Moves
 
-_FILLS = 3
-"""The sweeps over a person's missing scores in each draw, since those are often highly correlated."""
+_SWEEPS = 3
+"""The sweeps over a person's missing scores in each iteration, since those are often highly correlated."""
 
 
-class Gaps(NamedTuple):
-    """The people who lack a score: their orthonormal predictors, their residuals, and which are missing."""
+class AugmentedData(NamedTuple):
+    """Sums over the people who have every score, and the rows of the others."""
 
-    axes: Floats
+    sums: Floats
+    """The former's predictors times their residuals, shape (g, m)."""
+    squares: Floats
+    """The cross-products of their residuals, plus the prior's scale, shape (m, m)."""
+    predictors: Floats
+    """Of the others, shape (people, g)."""
     residuals: Floats
+    """Of the others, shape (people, m). The chain overwrites those that are missing."""
     is_missing: NDArray[np.bool_]
 
 
 @chained
-def _fill(gaps: Gaps, expected: Floats, precision: Floats, rng: np.random.Generator) -> None:
-    """Draw each missing residual given the others, whose means are `gaps.axes @ expected`."""
-    size = len(precision)
-    means = np.empty(size)
-    for person in range(len(gaps.axes)):
-        row = gaps.residuals[person]
-        for i in range(size):
-            means[i] = 0.0
-            for g in range(len(expected)):
-                means[i] += gaps.axes[person, g] * expected[g, i]
-        for _ in range(_FILLS):
-            for i in range(size):
-                if gaps.is_missing[person, i]:
-                    slope = 0.0
-                    for j in range(size):
-                        slope += precision[i, j] * (row[j] - means[j])
-                    row[i] += (
-                        rng.standard_normal() / np.sqrt(precision[i, i]) - slope / precision[i, i]
-                    )
+def _impute(
+    data: AugmentedData, means: Floats, precision: Floats, rng: np.random.Generator
+) -> None:
+    """Draw each missing residual given the person's others, which have some `means`."""
+    for person, row in enumerate(data.residuals):
+        for _ in range(_SWEEPS):
+            for i in range(len(row)):
+                if data.is_missing[person, i]:
+                    slope, own = 0.0, precision[i, i]
+                    for j in range(len(row)):
+                        slope += precision[i, j] * (row[j] - means[person, j])
+                    row[i] += rng.standard_normal() / np.sqrt(own) - slope / own
 
 
 @chained
-def _totals(gaps: Gaps, sums: Floats, squares: Floats, turned: Floats, spread: Floats) -> None:
-    """Write everyone's residuals along the predictors into `turned`, and what those leave into `spread`."""
-    groups, size = sums.shape
-    for i in range(size):
-        for g in range(groups):
-            turned[g, i] = sums[g, i]
-            for person in range(len(gaps.axes)):
-                turned[g, i] += gaps.axes[person, g] * gaps.residuals[person, i]
-        for j in range(i + 1):
-            spread[i, j] = squares[i, j]
-            for person in range(len(gaps.axes)):
-                spread[i, j] += gaps.residuals[person, i] * gaps.residuals[person, j]
-            for g in range(groups):
-                spread[i, j] -= turned[g, i] * turned[g, j]
+def _least_squares(data: AugmentedData) -> tuple[Floats, Floats]:
+    """Regress everyone's completed residuals on the predictors; return the slopes and the squares left."""
+    slopes = data.sums + data.predictors.T @ data.residuals
+    return slopes, data.squares + data.residuals.T @ data.residuals - slopes.T @ slopes
 
 
 @chained
@@ -66,9 +64,7 @@ def run_chain(
     z: Floats,
     basis: Floats,
     offsets: Floats,
-    sums: Floats,
-    squares: Floats,
-    gaps: Gaps,
+    data: AugmentedData,
     df: float,
     prior_precision: Floats,
     moves: Moves,
@@ -76,47 +72,25 @@ def run_chain(
     out: Floats,
     covs: Floats,
 ) -> None:
-    """Write z into each row of `out`, and the covariance into `covs`.
+    """Write z into each row of `out`, and the covariance into `covs`, shape (draws, m, m).
 
-    Along predictor g, z puts the means at `basis[g] @ z - offsets[g]` from their estimates. `sums` holds
-    the complete people's residuals along the predictors, and `squares` their products plus the prior's scale.
+    The coefficients lie `basis @ z - offsets` from their estimates, with `offsets` of shape (g, m).
     """
     directions, effects, rows, constants = moves
-    groups, size, count = basis.shape
-    spread, precision = np.zeros((size, size)), np.empty((size, size))
-    misses, expected = np.empty((groups, size)), np.empty((groups, size))
-    weighted, block = np.empty((size, count)), np.empty((count, count))
-    joint, linear_term = np.empty((count, count)), np.empty(count)
-    curved, turned = np.empty(directions.shape), np.ascontiguousarray(directions.T)
+    (slopes, squares), precision = _least_squares(data), np.empty(data.squares.shape)
     for draw in range(len(out)):
-        for g in range(groups):
-            for i in range(size):
-                expected[g, i] = -offsets[g, i]
-                for k in range(count):
-                    expected[g, i] += basis[g, i, k] * z[k]
-        if draw:
-            _fill(gaps, expected, precision, rng)
-        _totals(gaps, sums, squares, misses, spread)
-        for g in range(groups):
-            for i in range(size):
-                for j in range(i + 1):
-                    spread[i, j] += (misses[g, i] - expected[g, i]) * (
-                        misses[g, j] - expected[g, j]
-                    )
-        inverse_wishart(spread, df, rng, covs[draw], precision)
-        for k in range(count):
-            linear_term[k] = 0.0
-            for j in range(count):
-                joint[k, j] = prior_precision[k] * (j == k)
-        for g in range(groups):
-            inner(precision, basis[g], weighted)
-            inner(basis[g], weighted, block)
-            for k in range(count):
-                for i in range(size):
-                    linear_term[k] += weighted[i, k] * (misses[g, i] + offsets[g, i])
-                for j in range(count):
-                    joint[k, j] += block[k, j]
-        inner(turned, joint, curved)
-        sweep_normal(z, linear_term, curved, directions, effects, rows, constants, rng)
-        for k in range(count):
+        shifts = (basis.reshape(offsets.size, len(z)) @ z).reshape(offsets.shape) - offsets
+        if draw and len(data.residuals):
+            _impute(data, data.predictors @ shifts, precision, rng)
+            slopes, squares = _least_squares(data)
+        deviations = slopes - shifts
+        inverse_wishart(squares + deviations.T @ deviations, df, rng, covs[draw], precision)
+        z_precision, linear_term = np.diag(prior_precision), np.zeros(len(z))
+        for g in range(len(basis)):
+            weighted = basis[g].T @ precision
+            z_precision += weighted @ basis[g]
+            linear_term += weighted @ (slopes[g] + offsets[g])
+        curvatures = directions @ z_precision
+        sweep_normal(z, linear_term, curvatures, directions, effects, rows, constants, rng)
+        for k in range(len(z)):  # numba takes seconds to compile an assignment to a slice.
             out[draw, k] = z[k]

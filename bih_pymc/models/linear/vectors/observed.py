@@ -1,4 +1,4 @@
-"""People's scores as PyMC observes them: one multivariate normal for each pattern of gaps."""
+"""People's scores as PyMC observes them: one multivariate normal for each pattern of missing scores."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,15 +13,15 @@ from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 
 
 def _patterns(scores: Array) -> Iterator[tuple[Mask, Mask]]:
-    """Yield the columns and the people of each pattern of gaps, from the fullest down."""
-    gaps, kinds = np.unique(np.isnan(scores), axis=0, return_inverse=True)
-    return ((~each, kinds == k) for k, each in enumerate(gaps))
+    """Yield the columns and the people of each pattern of missing scores, from the fullest down."""
+    patterns, kinds = np.unique(np.isnan(scores), axis=0, return_inverse=True)
+    return ((~each, kinds == k) for k, each in enumerate(patterns))
 
 
 def observe_scores(
     name: str, scores: Array, labels: Sequence[str], expected: TensorVariable, cov: TensorVariable
 ) -> None:
-    """Add the scores, with NaN where one is missing, to the present model."""
+    """Add scores of shape (n, m), with NaN where one is missing, to the open PyMC model."""
     for seen, people in _patterns(scores):
         lacking = "_".join(np.array(labels)[~seen])
         free = free_name(pm.modelcontext(None), f"{name}_without_{lacking}" if lacking else name)
@@ -32,12 +32,17 @@ def observe_scores(
 
 
 def log_likelihoods(scores: Array, predictors: Array, means: Array, covs: Array) -> list[Array]:
-    """Return each person's log likelihood for each draw, in the order of `observe_scores`."""
+    """Return each person's log likelihood for each draw, in the order of `observe_scores`.
+
+    `means` are draws of the coefficients, shape (draws, k, m), and `covs` has the shape (draws, m, m).
+    Each array of the result has the shape (draws, people).
+    This is several times as quick as evaluating the PyMC graph.
+    """
     logs = []
     for seen, people in _patterns(scores):
-        roots = np.linalg.cholesky(covs[:, seen][..., seen])
-        misses = scores[people][:, seen] - predictors[people] @ means[..., seen]
-        whitened = misses @ np.linalg.inv(roots).mT
-        log_volume = log_determinant(roots) + seen.sum() * LOG_TWO_PI / 2
+        factors = np.linalg.cholesky(covs[:, seen][..., seen])
+        residuals = scores[people][:, seen] - predictors[people] @ means[..., seen]
+        whitened = residuals @ np.linalg.inv(factors).mT
+        log_volume = log_determinant(factors) + seen.sum() * LOG_TWO_PI / 2
         logs.append(np.einsum("ijk,ijk->ij", whitened, whitened) / -2 - log_volume[:, None])
     return logs

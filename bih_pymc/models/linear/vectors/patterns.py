@@ -1,6 +1,8 @@
-"""The normal likelihood of people who lack some measures, summed over each pattern of gaps.
+"""The normal likelihood of people who lack some scores, summed over each pattern of missing values.
 
-The gaps are taken as missing at random (Rubin, 1976), so each person counts with what they have.
+Values are taken as missing at random (Rubin, 1976), so each person counts with the scores that they have.
+People with one pattern share one marginal covariance, so their cross-products are sufficient. Methods
+take a batch of inverse covariances, `precisions`, of shape (batch, m, m).
 """
 
 from dataclasses import dataclass
@@ -11,15 +13,18 @@ import numpy as np
 from bih_pymc.data.columns import Mask
 from bih_pymc.hypotheses import Array
 
-_MOST_STEPS = 500
-_SETTLED = 1e-9
+_MOST_STEPS, _SETTLED = 500, 1e-9
+"""EM stops at this relative change of the covariance, far below any sampling error. It converges at the
+rate of the fraction of missing information, so these steps suffice for a fraction of up to 0.95."""
 
 
-class Sums(NamedTuple):
-    """For each covariance, the parts of `-2 log likelihood` in a change d of the flattened means."""
+class QuadraticForm(NamedTuple):
+    """For each covariance, the parts of `-2 log likelihood` in a change d of the flattened coefficients."""
 
     information: Array
+    """Shape (batch, k m, k m)."""
     score: Array
+    """Shape (batch, k m)."""
     constant: Array
     """Together they are `d @ information @ d - 2 * d @ score + constant`, without the 2 pi."""
 
@@ -29,9 +34,10 @@ class Patterns:
     """For each pattern, its people and the cross-products of their predictors and residuals."""
 
     seen: Mask
+    """Shape (patterns, m)."""
     counts: Array
     products: Array
-    """The predictors come first. A missing residual counts as zero."""
+    """Shape (patterns, k + m, k + m). The predictors come first. A missing residual counts as zero."""
 
     @classmethod
     def of(cls, predictors: Array, residuals: Array) -> Self:
@@ -44,7 +50,11 @@ class Patterns:
         return cls(seen, counts.astype(float), np.array(products))
 
     def _precisions(self, precisions: Array) -> tuple[Array, Array]:
-        """Return each pattern's precision of what is seen, and what its log determinant has lost."""
+        """Return each pattern's precision of what is seen, and what its log determinant has lost.
+
+        Each missing score is eliminated by a Schur complement, which leaves zeros in its row and column.
+        The shapes are (batch, patterns, m, m) and (batch, patterns).
+        """
         marginal = precisions[:, None].repeat(len(self.seen), axis=1)
         logs = np.zeros(marginal.shape[:2])
         for measure in np.flatnonzero(~self.seen.all(axis=0)):
@@ -55,7 +65,7 @@ class Patterns:
             logs[:, lacking] += np.log(pivots)
         return marginal, logs
 
-    def sums(self, precisions: Array) -> Sums:
+    def sums(self, precisions: Array) -> QuadraticForm:
         """Return the likelihood's parts under some inverse covariances."""
         (marginal, logs), (count, size, _) = self._precisions(precisions), precisions.shape
         xx = self.products[:, :-size, :-size]
@@ -65,7 +75,7 @@ class Patterns:
         score = np.tensordot(marginal, xe, ((1, 3), (0, 2))).mT.reshape(count, -1)
         volumes = (logs - np.linalg.slogdet(precisions)[1][:, None]) @ self.counts
         constant = marginal.reshape(count, -1) @ ee.ravel() + volumes
-        return Sums(information.reshape(count, score.shape[1], -1), score, constant)
+        return QuadraticForm(information.reshape(count, score.shape[1], -1), score, constant)
 
     def integrated(self, precisions: Array) -> Array:
         """Return the log likelihood with the means integrated out under a flat prior, but for its 2 pi."""
@@ -76,35 +86,36 @@ class Patterns:
     def slopes(self, precisions: Array) -> Array:
         """Return the derivative of `integrated` by each element of the covariance."""
         (information, score, _), (count, size, _) = self.sums(precisions), precisions.shape
-        spread = np.linalg.inv(information)
-        change = (spread @ score[..., None]).reshape(count, 1, -1, size)
-        turn = np.concatenate([-change, np.broadcast_to(np.eye(size), (count, 1, size, size))], 2)
-        spread = spread.reshape(count, *change.shape[2:], *change.shape[2:])
-        squares = turn.mT @ self.products @ turn
-        squares += np.einsum("pab,naibj->npij", self.products[:, :-size, :-size], spread)
+        error_cov = np.linalg.inv(information)
+        change = (error_cov @ score[..., None]).reshape(count, 1, -1, size)
+        to_residuals = np.concatenate(
+            [-change, np.broadcast_to(np.eye(size), (count, 1, size, size))], 2
+        )
+        error_cov = error_cov.reshape(count, *change.shape[2:], *change.shape[2:])
+        squares = to_residuals.mT @ self.products @ to_residuals
+        squares += np.einsum("pab,naibj->npij", self.products[:, :-size, :-size], error_cov)
         marginal = self._precisions(precisions)[0]
         terms = marginal @ squares @ marginal - self.counts[:, None, None] * marginal
         return np.asarray(terms.sum(axis=1) / 2)
 
     def fitted(self, start: Array, is_empty: Mask, extra_people: float) -> tuple[Array, Array]:
-        """Return the likeliest change of the means and covariance, by EM (Dempster et al., 1977).
+        """Return the maximum-likelihood change of the coefficients, and the covariance, by EM.
 
-        So many `extra_people` with the covariance `start` keep that from becoming singular.
+        So many `extra_people` with the covariance `start` keep that from becoming singular, and
+        coefficients that are `is_empty` do not change. The algorithm is that of Dempster et al. (1977).
         """
         cov, size = start, len(start)
         for _ in range(_MOST_STEPS):
             precision = np.linalg.inv(cov)[None]
             (information,), (score,), _ = self.sums(precision)
-            change = np.linalg.solve(information + np.diag(is_empty.ravel()), score).reshape(
-                -1, size
-            )
-            to_residuals = np.vstack([-change, np.eye(size)])
-            fills = cov @ self._precisions(precision)[0][0]
-            squares = fills @ to_residuals.T @ self.products @ to_residuals @ fills.mT
-            squares += self.counts[:, None, None] * (cov - fills @ cov)
+            change = np.linalg.solve(information + np.diag(is_empty.ravel()), score)
+            to_residuals = np.vstack([-change.reshape(-1, size), np.eye(size)])
+            regressions = cov @ self._precisions(precision)[0][0]
+            squares = regressions @ to_residuals.T @ self.products @ to_residuals @ regressions.mT
+            squares += self.counts[:, None, None] * (cov - regressions @ cov)
             before = cov
             cov = (squares.sum(axis=0) + extra_people * start) / (self.counts.sum() + extra_people)
             cov = (cov + cov.T) / 2
             if np.abs(precision[0] @ (cov - before)).max() < _SETTLED:
                 break
-        return change, cov
+        return change.reshape(-1, size), cov

@@ -13,14 +13,12 @@ from scipy.special import exprel, multigammaln
 from scipy.stats import wishart
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.probability.normal.hierarchy import (
-    Hierarchy,
-)
+from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.mixture import NormalMixture
 
 
 @dataclass(frozen=True)
-class Transposed(Hierarchy):
+class MatrixT(Hierarchy):
     """The likelihood `exp(log_constant) * det(I + E @ E.T) ** (-df / 2)`, with `E = design @ [-z, 1]`.
 
     That power is the mean of `exp(-df * trace(W @ E @ E.T) / 2)` over `W ~ Wishart(df, I / df)`.
@@ -29,7 +27,7 @@ class Transposed(Hierarchy):
     """
 
     design: Array
-    """By predictor, measure, and element of `[-z, 1]`."""
+    """Shape (predictors, m, len(z) + 1)."""
     df: float
     log_constant: float
 
@@ -47,7 +45,6 @@ class Transposed(Hierarchy):
         return with_variance.with_squares(self.design[0, :, :-1], self.design[0, :, -1])
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
-        """Return Q and c, as `Hierarchy.quadratic` defines them."""
         (size, _, width), df = self.design.shape, self.df
         halves, (rows, columns) = np.zeros((len(points), size, size)), np.tril_indices(size)
         halves[:, rows, columns] = points.clip(-30, 30)
@@ -55,18 +52,18 @@ class Transposed(Hierarchy):
         factors = axes * np.exp(logs / 2)[:, None]
         whitened = (factors.mT @ self.design.reshape(size, -1)).reshape(len(points), -1, width)
         # The Jacobian has a divided difference of exp for each pair of eigenvalues.
-        gaps = logs[:, columns] - logs[:, rows]
-        log_jacobian = (logs[:, rows] + np.log(exprel(gaps))).sum(axis=1)
+        differences = logs[:, columns] - logs[:, rows]
+        log_jacobian = (logs[:, rows] + np.log(exprel(differences))).sum(axis=1)
         log_kernel = ((df - size - 1) * logs - df * np.exp(logs)).sum(axis=1) / 2
         log_constant = df * size / 2 * math.log(df / 2) - multigammaln(df / 2, size)
         log_prior = log_constant + log_kernel + log_jacobian
         return df * (whitened.mT @ whitened), self.log_constant + log_prior
 
-    def rough_draws(self, rng: np.random.Generator) -> Array:
+    def rough_draws(self, rng: np.random.Generator, size: int = 2000) -> Array:
         """Draw W as under a flat prior on the coefficients."""
-        size, measures, _ = self.design.shape
-        count = 2000 + 100 * size**2
-        drawn = wishart.rvs(max(self.df - measures, size), np.eye(size) / self.df, count, rng)
-        values, axes = np.linalg.eigh(np.reshape(drawn, (count, size, size)))
+        k, m, _ = self.design.shape
+        count = size + 100 * k**2
+        drawn = wishart.rvs(max(self.df - m, k), np.eye(k) / self.df, count, rng)
+        values, axes = np.linalg.eigh(np.reshape(drawn, (count, k, k)))
         logarithms = axes * np.log(values.clip(1e-13))[:, None] @ axes.mT
-        return np.asarray(logarithms[:, *np.tril_indices(size)])
+        return np.asarray(logarithms[:, *np.tril_indices(k)])
