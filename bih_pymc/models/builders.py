@@ -1,7 +1,5 @@
 """The builders that take a formula. Each reads its arguments into the description of a regression."""
 
-from functools import partial
-
 import pymc as pm
 
 from bih_pymc.data.clusters import cluster_design
@@ -14,17 +12,14 @@ from bih_pymc.errors import ModelError
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, GeneralizedSummary
 from bih_pymc.models.linear.group_variances import require_equal_var
 from bih_pymc.models.linear.groups import anova_fit, regression_fit
-from bih_pymc.models.multilevel.family import Multilevel
-from bih_pymc.models.multilevel.summary import cluster_summary
+from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.multivariate.family import multivariate
-from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.anova import Anova
 from bih_pymc.models.univariate.dialects import require_own_outcome
 from bih_pymc.models.univariate.family import Regression
 from bih_pymc.models.univariate.response import Errors, FamilyArguments
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.prior import Prior
 
 
@@ -291,17 +286,12 @@ def multilevel(
     # A single count has a variance of its own, so it can have a random effect too.
     design = cluster_design(formula, response.variables, family in ("binomial", "poisson"))
     spec = response.spec(design.fixed, design.groupings)
-    needs_sds = isinstance(prior, JointPrior) or (
-        isinstance(prior, Encompassing) and prior.sets_effects
-    )
-    if spec.is_two_level and not needs_sds:  # TRANSITIONAL
-        general = partial(_generalized, spec, prior)
-        return Multilevel(prior, design, cluster_summary(design), general).model()
     return _generalized(spec, prior).model()
 
 
-def _generalized(spec: RegressionSpec, prior: Prior, fit: FirstFit | None = None) -> Regression:
-    return Regression(prior, GeneralizedSummary(spec, fit), spec)
+def _generalized(spec: RegressionSpec, prior: Prior) -> Regression:
+    two_level = TwoLevelFit.of(spec) if spec.is_two_level else None
+    return Regression(prior, GeneralizedSummary(spec, two_level), spec)
 
 
 def _several_outcomes(formula: str, arguments: FamilyArguments) -> list[str]:

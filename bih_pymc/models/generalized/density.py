@@ -32,7 +32,7 @@ class Point(NamedTuple):
     cov_factors: list[Array]
     """The Cholesky factor of each grouping's covariance."""
     score_variance: Array
-    """One column, or none if the model has no such variance."""
+    """One column, or none if the model has no such variance. In a two-level model `V` follows."""
 
     def taking(self, rows: slice) -> "Point":
         """Return some of the points."""
@@ -94,6 +94,9 @@ class PriorDensity(Peaked):
                 aux_params
                 + np.sum([each.variance(root, np) for each, root in pairs], axis=0)[:, None]
             )
+            if [len(each.grouping.brackets) for each in self.rows.random_effects] == [1]:
+                factor = self.rows.random_effects[0].uncentred(cov_factors[0], np)
+                variance = np.hstack([variance, (factor @ factor.mT).reshape(len(points), -1)])
         if scaling := normal.scaling:
             factor = scaling.factor(
                 dict(enumerate(np.hstack([variance_params, variance]).T, self.count))
@@ -132,9 +135,7 @@ class PriorDensity(Peaked):
     @property
     def target(self) -> Drawless:
         """The parameters that `values` returns, and the work of one point."""
-        return Drawless(
-            range(self._ends[-1] + self.rows.has_score_variance), self.work, self.values
-        )
+        return Drawless(range(self.values(self.mode[None]).shape[1]), self.work, self.values)
 
     @property
     def structure(self) -> Structure:

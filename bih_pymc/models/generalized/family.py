@@ -14,11 +14,10 @@ from bih_pymc.models.base import Solver
 from bih_pymc.models.generalized.density import PriorDensity
 from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import MixedDensity, PosteriorDensity, posterior_density
-from bih_pymc.models.generalized.studies import OverTau
-from bih_pymc.models.generalized.summary import GeneralizedSummary
+from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary
 from bih_pymc.models.regression.graph import row_log_likelihood
-from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import (
     CHAIN_PRECISION,
     EXACT_PRECISION,
@@ -39,13 +38,22 @@ class GlmSolver(Solver):
 
     data: GeneralizedSummary
 
+    def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
+        spec = self.data.spec
+        if prior.is_vague if isinstance(prior, Encompassing) else getattr(prior, "vague", False):
+            return "the prior is improper"
+        if spec.random_effects and spec.whole.size > MOST_MIXED:
+            return f"the model has random effects and over {MOST_MIXED} coefficients"
+        if spec.is_two_level and "V" in spec.parameters.locate(hypothesis.parameters):
+            return "the hypothesis names V"
+        return None
+
     def posterior(self, prior: JointPrior) -> PosteriorDensity:
         return posterior_density(self.data.rows, prior, prior.others).started(self.data.fit.outline)
 
     def condition(self, prior: JointPrior) -> Update:
         rows = self.data.rows
-        kind = OverTau if isinstance(rows.likelihood, KnownVariances) else ByDensity
-        posterior = kind(self.posterior(prior))
+        posterior = ByDensity(self.posterior(prior))
         precision = CHAIN_PRECISION if rows.random_effects else EXACT_PRECISION
         return Update(
             _Prior(PriorDensity(rows, prior, prior.others)),

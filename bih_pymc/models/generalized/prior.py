@@ -46,15 +46,16 @@ def _resolved(
     settings: Encompassing, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
     variance = summary.first_fit().variance
+    sigma2_scale, sigma2_df = settings.sigma2_scale or variance, settings.sigma2_df
+    if summary.two_level:  # As in a linear model, a bound on sigma2 may be its prior median.
+        residual = settings.variances(np.array([variance]), hypotheses, summary.spec.whole.size)
+        sigma2_scale, sigma2_df = float(residual.scales[0]), float(residual.dfs[0])
     scales = Hyperparameters(
-        settings.effect_scale or variance**0.5,
-        settings.effect_df,
-        settings.sigma2_scale or variance,
-        settings.sigma2_df,
+        settings.effect_scale or variance**0.5, settings.effect_df, sigma2_scale, sigma2_df
     )
     others, parameters = summary.spec.other_priors(scales), summary.parameters
     is_scale_given = settings.effect_scale is not None
-    _require_suited(settings, others)
+    _require_suited(settings, others, summary.spec.is_two_level)
     as_written = hypotheses
     if not summary.spec.has_score_variance:  # Then no part of the prior grows with an SD.
         hypotheses = [at_variances(hypothesis, summary.variances) for hypothesis in hypotheses]
@@ -83,11 +84,15 @@ def _checked(
     return prior.checked(summary, hypotheses)
 
 
-def _require_suited(settings: Encompassing, others: Sequence[ParameterPrior]) -> None:
-    if settings.is_vague:
+def _require_suited(
+    settings: Encompassing, others: Sequence[ParameterPrior], is_two_level: bool
+) -> None:
+    if settings.is_vague and not is_two_level:
         raise ModelError(
             "This model needs a proper prior. Give sd a finite value, or leave it out."
         )
+    if settings.sigma2 and is_two_level:
+        raise ModelError("multilevel cannot take sigma2 as known. Set sigma2_scale and sigma2_df.")
     if settings.sigma2:
         raise ModelError("This model cannot take sigma2 as known.")
     sets_variance = settings.sigma2_scale is not None or settings.sigma2_df != 1

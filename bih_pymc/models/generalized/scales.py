@@ -32,7 +32,7 @@ def default_sd_priors(
             resolved.append(
                 replace(other, scale=max(other.scale, _least_tau_scale(summary, centre)))
             )
-        elif isinstance(other, HalfT):
+        elif isinstance(other, HalfT) and not summary.spec.likelihood.is_normal:
             resolved.append(_for_tests_of_zero(other, first, summary, hypotheses))
         else:
             resolved.append(other)

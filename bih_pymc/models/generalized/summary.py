@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses import Parameters
+from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.regression.likelihoods import Binomial, Poisson
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.layout import FirstFit
@@ -29,17 +29,28 @@ _REMEDIES: dict[type, str] = {
 """What to do about overdispersion, for the likelihoods whose mean fixes their variance."""
 
 
+class RemlFit(Protocol):
+    """A fit by restricted maximum likelihood."""
+
+    @property
+    def first_fit(self) -> FirstFit: ...
+
+    @property
+    def other_estimates(self) -> Array: ...
+
+
 @dataclass(frozen=True, eq=False)
 class GeneralizedSummary:
     """All rows, since a likelihood that is not normal has no shorter sufficient statistics."""
 
     spec: RegressionSpec
-    given_fit: FirstFit | None = None
-    """The first fit of the same model in another form, which gives both one default prior."""
+    two_level: RemlFit | None = None
+    """A quicker fit, which takes the place of the penalised one in the default prior of a two-level model."""
 
     def __post_init__(self) -> None:
         size = self.spec.whole.size
-        if size > (most := MOST_MIXED if self.spec.random_effects else MOST_COEFFICIENTS):
+        is_mixed = self.spec.random_effects and not self.two_level
+        if size > (most := MOST_MIXED if is_mixed else MOST_COEFFICIENTS):
             raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
 
     @property
@@ -69,12 +80,15 @@ class GeneralizedSummary:
     @property
     def variances(self) -> dict[int, float]:
         """The estimate of each parameter beside the coefficients, by its position."""
+        if self.two_level:
+            values = self.spec.variance_values(self.two_level.other_estimates[None])
+            return {position: float(value[0]) for position, value in values.items()}
         size = self.fit.density.count
         return dict(enumerate(self.fit.outline[0, size:].tolist(), size))
 
     def first_fit(self, known_variance: float | None = None) -> FirstFit:
         """Return the estimates of the `whole` coefficients, with the latent error for a residual."""
-        return self.given_fit or self.fit.as_normal
+        return self.two_level.first_fit if self.two_level else self.fit.as_normal
 
     @cached_property
     def caveats(self) -> tuple[str, ...]:

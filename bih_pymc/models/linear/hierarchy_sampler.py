@@ -6,17 +6,19 @@ import numpy as np
 
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.graphs.chains import BURN_IN, Sampler
-from bih_pymc.hypotheses import Array, Hypothesis, unconstrained
+from bih_pymc.hypotheses import Array, Hypothesis, Region, unconstrained
 from bih_pymc.hypotheses.hypothesis import naming
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.linear.sampler import chain_starts
 from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.normal.averaging import Averaged
-from bih_pymc.probability.normal.hierarchy import Hierarchy, Trace
+from bih_pymc.probability.normal.hierarchy import Hierarchy, Moves, Trace
+from bih_pymc.probability.normal.metropolis import MetropolisChain
 from bih_pymc.probability.normal.variances import OverVariances, Variances
 
 _MOST_ROUNDS = 30
+"""How many times its length a chain may run where draws are left out. Past that, other samplers are quicker."""
 _RAREST = 0.02
 """A rarer hypothesis holds at variances of which the weighted points have too few."""
 
@@ -27,31 +29,45 @@ def hierarchy_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) 
     It keeps to the linear constraints, and draws that break others are left out. It returns None
     if most do, and for a prior or a hypothesis in which the variances bear on the coefficients.
     """
-    names_variance = max(hypothesis.parameters, default=0) >= len(model.prior.origin)
-    if model.scaling or names_variance or hypothesis.nonlinear_equalities:
+    if model.scaling or model.names_variance(hypothesis) or hypothesis.nonlinear_equalities:
         return None
-    if hypothesis.equalities:
-        model = replace(model, prior=model.prior.restricted(hypothesis.equalities))
-    (first, *others), prior, rng = hypothesis.regions, model.prior, sampler.rng
-    rows = () if others else first.linear
-    central, chains = model.z_normals(model.central[None]), []
-    for z, moves in chain_starts(prior, rows, central.mean[0], central.cov_factor[0], sampler):
-        parts = []
-        for _ in range(_MOST_ROUNDS):
-            swept = model.chain(z, moves, BURN_IN + sampler.draws, rng)
-            found = {name: x[BURN_IN:] for name, x in swept.items()}
-            values = tied(prior.origin + found.pop("z") @ prior.basis.T, hypothesis)
-            found["coefficients"] = values
-            if others or first.nonlinear:
-                kept = hypothesis.holds(dict(enumerate(values.T)))
-                found = {name: x[kept] for name, x in found.items()}
-            parts.append(found)
-            if sum(len(part["coefficients"]) for part in parts) >= sampler.draws:
-                break
-        else:
+    model, (first, *others), rng = _on_ties(model, hypothesis), hypothesis.regions, sampler.rng
+    rows, prior = () if others else first.linear, model.prior
+    run, central = model.chain, model.central
+    if not model.has_chain:
+        inequalities = replace(hypothesis, equalities=(), regions=(Region(rows),))
+        if (proposal := Averaged(model).proposal_given(inequalities, rng)) is None:
             return None
-        chains.append({name: np.concatenate([part[name] for part in parts]) for name in found})
-    return {name: np.stack([chain[name][: sampler.draws] for chain in chains]) for name in found}
+        run, central = MetropolisChain(model, proposal), proposal.mean
+
+    def kept_draws(z: Array, moves: Moves) -> Trace:
+        trace = {
+            name: x[BURN_IN:] for name, x in run(z, moves, BURN_IN + sampler.draws, rng).items()
+        }
+        values = trace["coefficients"] = tied(
+            prior.origin + trace.pop("z") @ prior.basis.T, hypothesis
+        )
+        if not (others or first.nonlinear):
+            return trace
+        kept = hypothesis.holds(dict(enumerate(values.T)))
+        return {name: x[kept] for name, x in trace.items()}
+
+    normal, chains = model.z_normals(central[None]), []
+    for z, moves in chain_starts(prior, rows, normal.mean[0], normal.cov_factor[0], sampler):
+        parts: list[Trace] = []
+        while sum(len(part["coefficients"]) for part in parts) < sampler.draws:
+            if len(parts) == _MOST_ROUNDS:
+                return None
+            parts.append(kept_draws(z, moves))
+        chains.append({name: np.concatenate([x[name] for x in parts]) for name in parts[0]})
+    return {name: np.stack([x[name][: sampler.draws] for x in chains]) for name in chains[0]}
+
+
+def _on_ties(model: Hierarchy, hypothesis: Hypothesis) -> Hierarchy:
+    """Return the model in which the coefficients meet the linear equalities of a hypothesis."""
+    if not hypothesis.equalities:
+        return model
+    return replace(model, prior=model.prior.restricted(hypothesis.equalities))
 
 
 def variance_draws(model: Variances, hypothesis: Hypothesis, sampler: Sampler) -> Array | None:
@@ -67,7 +83,7 @@ def variance_draws(model: Variances, hypothesis: Hypothesis, sampler: Sampler) -
         if (integrator := posterior.integrator(range(count + len(variances)), sampler.rng)) is None:
             return None
         points = best_draws(integrator, ties, sampler.rng, sampler.chains, sampler.draws)
-        values = integrator.target.values(np.concatenate(points))
+        values = integrator.density.values(np.concatenate(points))
     return tied(values, ties).reshape(sampler.chains, sampler.draws, -1)
 
 
@@ -77,8 +93,7 @@ def resampled_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) 
     on_variance = any(max(tie.parameters) >= size for tie in hypothesis.equalities)
     if hypothesis.nonlinear_equalities or on_variance or (hypothesis.equalities and model.scaling):
         return None
-    if hypothesis.equalities:
-        model = replace(model, prior=model.prior.restricted(hypothesis.equalities))
+    model = _on_ties(model, hypothesis)
     positions, posterior = range(size + len(model.variances(model.central[None]))), Averaged(model)
     drawer = posterior.drawer(naming(unconstrained(), positions), rng)
 
@@ -87,8 +102,6 @@ def resampled_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) 
         return np.column_stack([values[position] for position in positions])
 
     values = rejection_draws(draw, hypothesis, sampler.chains * sampler.draws, _RAREST)
-    return (
-        None
-        if values is None
-        else tied(values, hypothesis).reshape(sampler.chains, sampler.draws, -1)
-    )
+    if values is None:
+        return None
+    return tied(values, hypothesis).reshape(sampler.chains, sampler.draws, -1)

@@ -56,6 +56,9 @@ def add_parameters(spec: RegressionSpec, prior: JointPrior) -> ModelVariables:
     variances = list(added.values())
     if spec.has_score_variance:
         variances.append(pm.Deterministic(SCORE_VARIANCE.name, variances[0] + row_variance))
+    if spec.is_two_level:
+        factor = spec.random_effects[0].uncentred(cov_factors[0], pt)
+        variances.append(factor @ factor.T)
     coefficients, start = [], 0
     for variable, dims in zip(predictor.variables, coefficient_dims(), strict=True):
         coefficients.append(add_coefficients(variable, prior, dims, start, variances))

@@ -102,6 +102,10 @@ class RandomEffects:
         """Return the variance of a row's part of these effects, averaged over the rows."""
         return (library.matmul(self._triangle, cov_factor) ** 2).sum(axis=(-2, -1))
 
+    def uncentred(self, cov_factor: Array, library: ModuleType) -> Array:
+        """Return a factor of `V`, the covariance of the effects of the predictors as the user wrote them."""
+        return library.matmul(np.linalg.inv(self.grouping.centring), cov_factor)
+
     def add(self, cov_factor: TensorVariable) -> TensorVariable:
         """Add the effects and their covariance to a PyMC model, and return each row's part."""
         model = pm.modelcontext(None)
@@ -110,7 +114,7 @@ class RandomEffects:
         names = [clusters.name, f"effect{self.suffix}", f"other_effect{self.suffix}"]
         cluster, *pair = add_axes(model, names, [clusters.axis, effects, effects])
         offsets = pm.Normal(f"u_offset{self.suffix}", dims=(cluster, pair[0]))
-        cov_factor = pt.dot(np.linalg.inv(self.grouping.centring), cov_factor)
+        cov_factor = self.uncentred(cov_factor, pt)
         pm.Deterministic(f"V{self.suffix}", cov_factor @ cov_factor.T, dims=pair)
         u = pm.Deterministic(f"u{self.suffix}", offsets @ cov_factor.T, dims=(cluster, pair[0]))
         codes, columns = pt.constant(self.codes), (self.columns @ self.grouping.centring).T

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.data.design import Block, dense
-from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
+from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Values, Variable, parameter
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.likelihoods import Gaussian, StudentT
@@ -123,9 +123,26 @@ class RegressionSpec:
         pairs = zip(self.random_effects, factors, strict=True)
         return Covariances(factors, sum(each.variance(factor, library) for each, factor in pairs))
 
+    def by_variable(self, others: Array) -> dict[str, Array]:
+        """Cut the elements of the `other_variables`, which stand on the last axis, into those variables."""
+        ends = np.cumsum([math.prod(each.shape) for each in self.other_variables])[:-1]
+        names = (each.name for each in self.other_variables)
+        return dict(zip(names, np.split(others, ends, axis=-1), strict=False))
+
+    def variance_values(self, others: Array) -> Values:
+        """Return all `parameters` after the coefficients by position, from n rows of the `other_variables`."""
+        columns = list(others.T)
+        if self.has_score_variance:
+            factors, row_variance = self.covariances(self.by_variable(others))
+            columns.append(columns[0] + row_variance)
+            if self.is_two_level:
+                factor = self.random_effects[0].uncentred(factors[0], np)
+                columns += list((factor @ factor.mT).reshape(len(others), -1).T)
+        return dict(enumerate(columns, self.predictor.size))
+
     @cached_property
     def parameters(self) -> Parameters:
-        """The coefficients, the `other_variables`, and any `score_variance`."""
+        """The coefficients, the `other_variables`, any `score_variance`, and `V` in a two-level model."""
         predictor = self.predictor
         variables = [*predictor.variables, *self.other_variables]
         if not self.has_score_variance:
@@ -137,4 +154,14 @@ class RegressionSpec:
             dict.fromkeys(range(predictor.size), total),
             partial(variance_ratios, self.blocks, self.likelihood.y),
         )
-        return Parameters([*variables, SCORE_VARIANCE], variances, predictor.means)
+        variables.append(SCORE_VARIANCE)
+        if not self.is_two_level:
+            return Parameters(variables, variances, predictor.means)
+        axis = Axis(self.random_effects[0].grouping.effects, ordered=True)
+        cov = Variable("V", (axis, axis), lends_labels=False, role=Role.VARIANCE)
+        parameters = Parameters([*variables, cov], variances, predictor.means)
+        diagonal = range(
+            len(Parameters(variables).names), len(parameters.names), len(axis.labels) + 1
+        )
+        parameters.bounds |= dict.fromkeys(diagonal, SCORE_VARIANCE.bounds)
+        return parameters

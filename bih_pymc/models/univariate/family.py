@@ -48,8 +48,14 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         if self.spec.is_linear:  # TRANSITIONAL
             return [conjugate]
         from bih_pymc.models.generalized.family import GlmSolver
+        from bih_pymc.models.multilevel.solver import ConditionallyNormalSolver
 
-        return [conjugate, GlmSolver(self.data)]
+        general = GlmSolver(self.data)
+        return [
+            conjugate,
+            ConditionallyNormalSolver(self.spec, self.data.two_level, general),
+            general,
+        ]
 
     @property
     def priors(self) -> PriorRules:

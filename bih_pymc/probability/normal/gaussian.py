@@ -15,6 +15,7 @@ from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import counted_mass, uncountable_error
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.independent.marginals import independent_mass
 from bih_pymc.probability.independent.tabulated import variance_marginal
@@ -125,16 +126,15 @@ def exchangeable_mass(hypothesis: Hypothesis, effort: Effort) -> Mass:
     return standard.mass(hypothesis.renumbered(hypothesis.parameters), effort)
 
 
-class MixtureTarget:
-    """A mixture as a `Target`, whose points hold its z, and then the log of an unknown variance."""
+class MixtureTarget(Density):
+    """The density of a mixture, whose points hold its z, and then the log of an unknown variance."""
 
     def __init__(self, mixture: NormalMixture, hypothesis: Hypothesis) -> None:
         self.mixture, self.positions = mixture, hypothesis.parameters
         self.work = 30.0 * (mixture.basis.shape[1] + 1)
         self._unknown = mixture.log_variance is None
 
-    def start(self, rng: np.random.Generator, size: int) -> Array:
-        """Draw points independently."""
+    def draw_points(self, rng: np.random.Generator, size: int) -> Array:
         mixture, count = self.mixture, self.mixture.basis.shape[1]
         plain = replace(mixture, origin=np.zeros(count), basis=np.eye(count))
         *z, variance = plain.draw(range(count), rng, size).values()
@@ -146,11 +146,9 @@ class MixtureTarget:
         return np.column_stack([self.mixture.origin + z @ self.mixture.basis.T, np.exp(s)])
 
     def values(self, points: Array) -> Array:
-        """Return the constrained parameters at some points."""
         return self.everything(points)[:, self.positions]
 
-    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
-        """Return the log density, and the gradient of it plus `sum(cotangent * values)`."""
+    def log_density_and_gradient(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         mixture, (z, s) = self.mixture, self._split(points)
         by_parameter = np.zeros((len(z), len(mixture.origin) + 1))
         by_parameter[:, self.positions] = cotangent

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,6 @@ from bih_pymc.probability.kernels.matrices import solve_each
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals, log_determinant
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.resampling import Weighted, spaced_indices
-from bih_pymc.probability.target import Target
 
 type Moves = tuple[Array, Array, Array, Array]
 """A Gibbs sweep's directions, `directions @ rows.T`, and the constraints' rows and constants."""
@@ -83,6 +83,9 @@ class Scaling:
 @dataclass(frozen=True)
 class Hierarchy(ABC):
     """A subclass gives `quadratic` and `central`. All else that it may override is optional."""
+
+    has_chain: ClassVar[bool] = True
+    """False if it has no `chain`, so that a `MetropolisChain` must draw from it."""
 
     prior: NormalMixture
     scaling: Scaling | None = field(default=None, kw_only=True)
@@ -143,7 +146,7 @@ class Hierarchy(ABC):
         """Return whether a hypothesis names more than the coefficients."""
         return max(hypothesis.parameters, default=0) >= len(self.prior.origin)
 
-    def target(self, positions: Sequence[int], points: Array) -> Target | None:
+    def target(self, positions: Sequence[int], points: Array) -> Density | None:
         """Return the joint density for importance sampling and SMC, if the family has its gradient."""
         return None
 
@@ -258,16 +261,24 @@ class _VarianceDensity(Density):
         return self.model.log_density(points)
 
 
-@dataclass(frozen=True)
-class JointTarget[Model: Hierarchy]:
-    """The base of a `Target` whose points hold z, and then a point of the hierarchy."""
+class JointDensity[Model: Hierarchy](Density):
+    """The base of a density whose points hold z, and then a point of the hierarchy."""
 
+    def __init__(self, model: Model, positions: Sequence[int], points: Array) -> None:
+        """`points` are posterior draws of the hierarchy's points."""
+        self.model, self.positions, self.points = model, positions, points
+
+    def draw_points(self, rng: np.random.Generator, size: int) -> Array:
+        points = self.points[spaced_indices(len(self.points), size, rng)]
+        return np.hstack([self.model.z_normals(points).draw(rng), points])
+
+
+@dataclass(frozen=True)
+class JointTarget[Model: Hierarchy]:  # TRANSITIONAL
     model: Model
     positions: Sequence[int]
     points: Array
-    """Draws of the hierarchy's points."""
 
     def start(self, rng: np.random.Generator, size: int) -> Array:
-        """Choose evenly among the hierarchy's points, and draw z given each."""
         points = self.points[spaced_indices(len(self.points), size, rng)]
         return np.hstack([self.model.z_normals(points).draw(rng), points])

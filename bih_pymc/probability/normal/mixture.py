@@ -8,11 +8,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
 from bih_pymc.hypotheses import Array, Expression, Values, matrix_form
 from bih_pymc.probability.estimate import Effort, Estimate, Route
@@ -66,6 +66,8 @@ class FiniteMixture:
 
     members: DenseNormals
     log_weights: Array
+    rule: Estimate = field(default=Estimate(0.0), kw_only=True)
+    """The number one, with the error and the route of any quadrature that gave the weights."""
 
     @property
     def typical(self) -> DenseNormals:
@@ -73,9 +75,14 @@ class FiniteMixture:
         return self.members[self.log_weights.argmax(keepdims=True)]
 
     @property
+    def log_total(self) -> float:
+        """The log of the sum of the weights."""
+        return float(np.logaddexp.reduce(self.log_weights))
+
+    @property
     def log_shares(self) -> Array:
         """The log weights, normalised."""
-        return np.asarray(log_softmax(self.log_weights))
+        return self.log_weights - self.log_total
 
     def weighted_mean(
         self, integrand: ConditionalMass, effort: Effort, points: float, most_points: float
@@ -88,8 +95,8 @@ class FiniteMixture:
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         """Return the weighted sum of a mass."""
         points = min(POINTS_EACH * len(self.members), most_points)
-        total = Estimate(float(np.logaddexp.reduce(self.log_weights)))
-        return self.weighted_mean(integrand, effort, points, most_points) * total
+        mean = self.weighted_mean(integrand, effort, points, most_points)
+        return mean * Estimate(self.log_total) * self.rule
 
 
 @dataclass(frozen=True)

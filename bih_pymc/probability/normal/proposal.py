@@ -47,6 +47,13 @@ class StudentProposal:
         kernel = -(df + size) / 2 * np.log1p((z**2).sum(axis=1) / df)
         return np.asarray(log_constant + kernel - log_determinant(self._cov_factor))
 
+    def log_density(self, points: Array) -> Array:
+        """Return the log density (n,) of some points (n, d)."""
+        return self._log_density(self._whitened(points))
+
+    def _whitened(self, points: Array) -> Array:
+        return np.asarray(solve_triangular(self._cov_factor, (points - self.mean).T, lower=True).T)
+
     def draw(self, rng: np.random.Generator, size: int) -> tuple[Array, Array]:
         """Return points (size, d), and their log densities (size,)."""
         z = rng.standard_normal((size, len(self.mean)))
@@ -96,7 +103,7 @@ class StudentProposal:
         since the fit holds only near the points.
         """
         usable = np.isfinite(log_weights)
-        z = solve_triangular(self._cov_factor, (points[usable] - self.mean).T, lower=True).T
+        z = self._whitened(points[usable])
         squares, size = (z**2).sum(axis=1), len(self.mean)
         excess = log_weights[usable] + self._log_density(z) + squares / 2
         plane = np.eye(size)

@@ -199,10 +199,10 @@ class OverVariances:
 
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
         """Return importance sampling of the joint density, whose values are some parameters."""
-        target = self.model.target(
+        density = self.model.target(
             positions, _resampled(self._densities, self._posterior_proposal, rng, _RESAMPLED)
         )
-        return Integrator(target, rng) if target else None
+        return Integrator(density, rng) if density else None
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Estimate the mass of a hypothesis as the share of draws that satisfy it."""

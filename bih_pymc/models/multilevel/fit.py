@@ -1,0 +1,116 @@
+"""The sufficient statistics of a normal two-level model, and its fit by restricted maximum likelihood.
+
+One pass over the rows gives each cluster's cross-products. All later work is on those, so its cost
+depends on the number of clusters and not on that of the rows. The fit minimises the profiled REML
+deviance over the relative covariance factor, as lme4 does (Bates, Mächler, Bolker & Walker, 2015).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import optimize, sparse
+
+from bih_pymc.data.coding import RegressionDesign
+from bih_pymc.data.design import chunks, dense
+from bih_pymc.errors import DataError
+from bih_pymc.hypotheses import Array
+from bih_pymc.models.linear.summary import LinearSummary, regression_summary
+from bih_pymc.models.multilevel.kernels import marginal_products
+from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.priors.cholesky import triangular
+from bih_pymc.priors.layout import FirstFit
+from bih_pymc.probability.constants import BATCH_SIZE
+from bih_pymc.probability.normal.hierarchy import lower_triangles
+
+
+class CrossProducts(NamedTuple):
+    """`Z'Z` (clusters, q, q) and `Z'[X, y]` (clusters, q, w) of each cluster, and `[X, y]'[X, y]` of all."""
+
+    zz: Array
+    zx: Array
+    xx: Array
+
+
+@dataclass(frozen=True, eq=False)
+class TwoLevelFit:
+    """A two-level model, its least-squares fit as if it had no clusters, and its cross-products."""
+
+    spec: RegressionSpec
+    pooled: LinearSummary
+    products: CrossProducts
+    """To keep their digits, X is made orthonormal and y is the residual, both by the `pooled` fit."""
+
+    @classmethod
+    def of(cls, spec: RegressionSpec) -> Self:
+        """Pass over the rows."""
+        (effects,), design = spec.random_effects, spec.whole.design
+        assert isinstance(design, RegressionDesign)
+        pooled, (clusters, size) = regression_summary(design), effects.shape
+        sums, xx = np.zeros(()), np.zeros(())
+        for chunk in chunks(pooled.count, max(BATCH_SIZE // spec.whole.size, clusters)):
+            x, z, codes = dense(spec.blocks, chunk), effects.columns[chunk], effects.codes[chunk]
+            residuals = spec.likelihood.y[chunk] - x @ pooled.estimates
+            xy, places = (
+                np.column_stack([x @ pooled.inverse_root, residuals]),
+                (codes, np.arange(len(z))),
+            )
+            by_cluster = (sparse.coo_array((column, places), (clusters, len(z))) for column in z.T)
+            zxy = np.hstack([z, xy])
+            sums, xx = sums + np.stack([each @ zxy for each in by_cluster], axis=1), xx + xy.T @ xy
+        zz, zx = map(np.ascontiguousarray, np.split(sums, [size], axis=2))
+        return cls(spec, pooled, CrossProducts(zz, zx, xx))
+
+    @cached_property
+    def _reml(self) -> tuple[Array, Array]:
+        """The relative covariance factor F, and the Cholesky factor of the marginal products there."""
+        df, mean_square = self.pooled.df, self.pooled.mean_square()
+        # The search is on the effects of orthonormal predictors, so that no unit bears on it.
+        whitener = np.linalg.inv(
+            np.linalg.cholesky(self.products.zz.sum(axis=0) / self.pooled.count)
+        )
+        size, whitener = len(whitener), triangular(whitener.T)
+
+        def fitted(point: Array) -> tuple[Array, Array, float]:
+            factors = whitener @ lower_triangles(point[None], size)
+            (products,), (log_determinant,) = marginal_products(*self.products, factors)
+            lower = np.linalg.cholesky(products)
+            *pivots, residual = np.diagonal(lower)
+            deviance = 2 * np.log(pivots).sum() + df * np.log(residual**2 / mean_square / df)
+            return factors[0], lower, log_determinant + deviance
+
+        def deviance(point: Array) -> float:
+            try:
+                return fitted(point)[2]
+            except np.linalg.LinAlgError:  # Rounding has left nothing, so turn back.
+                return fitted(0 * point)[2] + 1
+
+        # An effect's SD may be from a thousandth of sigma to 20,000 times it, where the digits run out.
+        bounds = [(-7, 10) if i == j else (-2e4, 2e4) for i in range(size) for j in range(i + 1)]
+        best = optimize.minimize(deviance, np.zeros(len(bounds)), bounds=bounds, jac="3-point")
+        return fitted(best.x)[:2]
+
+    @cached_property
+    def first_fit(self) -> FirstFit:
+        """The generalised least-squares fit at the REML estimates of the variances."""
+        pooled, lower = self.pooled, self._reml[1]
+        sigma = lower[-1, -1] / pooled.df**0.5
+        if sigma**2 < 1e-8 * pooled.mean_square():
+            raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
+        errors = pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T
+        estimates, df = (
+            pooled.estimates + errors @ lower[-1, :-1],
+            max(len(self.products.zz) - 1, 3),
+        )
+        layout, row_errors = self.spec.whole.layout, pooled.inverse_root * sigma
+        return FirstFit(estimates, errors * sigma, sigma**2, df, layout, row_errors)
+
+    @cached_property
+    def other_estimates(self) -> Array:
+        """The REML estimates of sigma2, of the SDs, and of the partial correlations r as `(1 + r) / 2`."""
+        sigma2, factor = self.first_fit.variance, self._reml[0]
+        # The part of each effect's SD that is left after the effects before each column.
+        left = np.sqrt(np.cumsum(factor[:, ::-1] ** 2, axis=1)[:, ::-1])
+        below = np.tril_indices(len(factor), -1)
+        return np.hstack([sigma2, left[:, 0] * sigma2**0.5, (1 + factor[below] / left[below]) / 2])
