@@ -31,7 +31,6 @@ type Outcome = tuple[int, ...]
 """The axes of a table that make the outcome by which rows are compared; none for cells."""
 
 
-
 @dataclass(frozen=True)
 class TableComparison:
     """The rows or cells that some linked constraints compare, as a table of pools."""

@@ -13,14 +13,14 @@ from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Description, Observed, Solver, SummaryFamily
 from bih_pymc.models.contingency.prior import TABLE_RULES, CentredDirichlet, TablePrior, tree_of
-from bih_pymc.priors.dirichlet import Dirichlet
-from bih_pymc.priors.unresolved import UnresolvedDefault
-from bih_pymc.probability.estimate import Estimate
 from bih_pymc.models.contingency.sampler import cell_draws
 from bih_pymc.models.contingency.summary import TableSummary, read_table
 from bih_pymc.models.contingency.variables import tree_variable
 from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.priors.dirichlet import Dirichlet
 from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.priors.unresolved import UnresolvedDefault
+from bih_pymc.probability.estimate import Estimate
 
 _FLAT = "cells"
 """The free variable, where the table is not simply a row for each sample."""

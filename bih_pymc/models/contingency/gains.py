@@ -41,7 +41,10 @@ def limited_shapes(comparisons: Sequence[TableComparison]) -> list[Array]:
     if not any(each.parts for each in comparisons):
         return shapes
     names = dict.fromkeys(name for each in comparisons for name in each.contrasts)
-    ties, flat = [_HypothesisTies(name, comparisons) for name in names], np.concatenate(shapes, axis=None)
+    ties, flat = (
+        [_HypothesisTies(name, comparisons) for name in names],
+        np.concatenate(shapes, axis=None),
+    )
     for tie in sorted(ties, key=lambda each: each.precedence):
         flat = tie.limited(flat)
     flat = _balanced(flat, np.concatenate(shapes, axis=None), ties)

@@ -49,14 +49,18 @@ class ComparisonPrior(Protocol):
         """Return the tie's two log Bayes factors under some shapes: as a tie of ratios, and of differences."""
 
 
-def shapes_of(comparisons: Sequence[TableComparison], priors: Sequence[ComparisonPrior]) -> list[Array]:
+def shapes_of(
+    comparisons: Sequence[TableComparison], priors: Sequence[ComparisonPrior]
+) -> list[Array]:
     """Return the shape of each pool. The comparisons of one hypothesis share a width factor."""
     shapes = dict[int, Array]()
     for members in linked(each.contrasts for each in comparisons):
         contrasts = sum((Counter(comparisons[k].contrasts) for k in members), Counter[str]())
         tested = [k for k in members if any(comparisons[k].contrasts.values())]
         width = _shared_width([priors[k] for k in tested], max(contrasts.values(), default=0))
-        shapes |= {k: _shapes_at(priors[k].weighted, width if k in tested else 1.0) for k in members}
+        shapes |= {
+            k: _shapes_at(priors[k].weighted, width if k in tested else 1.0) for k in members
+        }
     return [shapes[k] * np.ones(each.all_counts.shape) for k, each in enumerate(comparisons)]
 
 
@@ -118,7 +122,8 @@ class _EqualRows:
             usual = usual * (sizes + 1) / (sizes + 1).mean()
         # At the greatest width the weight is 1, and all shapes are about the least.
         best = scipy.optimize.minimize_scalar(
-            lambda x: -_log_evidence(_shapes_at(usual, np.exp(x)), counts), bounds=(0, np.log(weight) / 2)
+            lambda x: -_log_evidence(_shapes_at(usual, np.exp(x)), counts),
+            bounds=(0, np.log(weight) / 2),
         )
         self.weighted = usual / np.exp(2 * best.x)
 

@@ -100,7 +100,12 @@ def test_the_gradient_is_that_of_the_density_and_its_values():
     point, cotangent = target.draw_points(rng, 1), rng.normal(size=(1, 2))
 
     def tilted(x):
-        return target.log_density_and_gradient(x[None], cotangent)[0][0] + cotangent[0] @ target.values(x[None])[0]
+        return (
+            target.log_density_and_gradient(x[None], cotangent)[0][0]
+            + cotangent[0] @ target.values(x[None])[0]
+        )
 
     expected = optimize.approx_fprime(point[0], tilted, 1e-7)
-    assert target.log_density_and_gradient(point, cotangent)[1][0] == pytest.approx(expected, abs=1e-5)
+    assert target.log_density_and_gradient(point, cotangent)[1][0] == pytest.approx(
+        expected, abs=1e-5
+    )
