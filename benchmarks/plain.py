@@ -17,7 +17,7 @@ def count(model: pm.Model, hypotheses: list[str], delta: float | None = None) ->
     posterior = fit(model).posterior
     prior = pm.sample_prior_predictive(4000, model=model, var_names=["mu"]).prior
     errors = []
-    for each in read_hypotheses(hypotheses, stamp_of(model).family.summary.parameters, delta):
+    for each in read_hypotheses(hypotheses, stamp_of(model).family.parameters, delta):
         hits = np.array(
             [
                 each.holds(dict(enumerate(group.mu.to_numpy().reshape(4000, -1).T))).sum()

@@ -151,7 +151,7 @@ def alarm(build: Callable[[], object]) -> str | None:
         model = build()
     except (bih.DataError, bih.ModelError) as error:
         return str(error) if "as_is=" in str(error) or "pass censored=" in str(error) else None
-    notes = stamp_of(model).family.summary.notes
+    notes = stamp_of(model).family.describe(()).notes
     return " ".join(note for note in notes if note.startswith("Left out"))
 
 

@@ -97,9 +97,7 @@ class Source(ABC):
     def used_model(self, prior: Prior) -> AnyModel | None:
         """Return what the user passed, as it is under a resolved prior; None if it cannot hold that."""
 
-    def variant(
-        self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
-    ) -> Self:
+    def variant(self, hypotheses: Hypotheses | None, define: Definitions) -> Self:
         """Return the source with the parameters that some hypotheses and the prior need."""
         return self
 
@@ -166,7 +164,7 @@ def read_all(
     source: Source, hypotheses: Hypotheses, delta: float | None, define: Definitions
 ) -> Reading:
     """Read some hypotheses against the variant of a source that they need."""
-    source = source.variant(hypotheses, delta, define)
+    source = source.variant(hypotheses, define)
     read = read_hypotheses(hypotheses, source.parameters, delta, define)
     return Reading(source, [source.reduced(hypothesis) for hypothesis in read])
 
@@ -175,7 +173,7 @@ def read_single(
     source: Source, text: str | None, delta: float | None, define: Definitions
 ) -> Reading:
     """Read one hypothesis, as `read_all` does. None is the unconstrained model."""
-    source = source.variant(text, delta, define)
+    source = source.variant(text, define)
     return Reading(source, [source.reduced(read_one(text, source.parameters, delta, define))])
 
 

@@ -12,7 +12,7 @@ from bih_pymc.graphs.chains import Sampler, storable
 from bih_pymc.graphs.trees import dataset
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis, Parameters, Variable
-from bih_pymc.hypotheses.reader import named_variables, read_hypotheses
+from bih_pymc.hypotheses.reader import named_variables
 from bih_pymc.models.base import Description, Family, Observed, Solver, first_solver
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.density import UnsuitedError
@@ -51,19 +51,9 @@ class FamilySource(Source):
         )
         return told._replace(references=(*told.references, reference)) if reference else told
 
-    def variant(
-        self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
-    ) -> Self:
+    def variant(self, hypotheses: Hypotheses | None, define: Definitions) -> Self:
         def named(known: Parameters) -> Mapping[str, bool]:
-            parameters = known.extended(self._added)
-            names = named_variables(hypotheses, parameters, define)
-            if hypotheses is not None and any(
-                not parameters.variables[name].axes
-                for name in names.keys() & parameters.variables.keys()
-            ):
-                # The text may take a scalar for a slice, which only its grammar shows.
-                read_hypotheses(hypotheses, parameters, delta, define)
-            return names
+            return named_variables(hypotheses, known.extended(self._added), define)
 
         family = self.family.variant(self.prior, named, self._is_as_built)
         return self if family is self.family else replace(self, family=family)

@@ -156,11 +156,9 @@ class Imputations(Source):
             imputations=len(told),
         )
 
-    def variant(
-        self, hypotheses: Hypotheses | None, delta: float | None, define: Definitions
-    ) -> Self:
+    def variant(self, hypotheses: Hypotheses | None, define: Definitions) -> Self:
         """Take one variant of the family for all data sets."""
-        matched = _matched([part.variant(hypotheses, delta, define) for part in self._sources])
+        matched = _matched([part.variant(hypotheses, define) for part in self._sources])
         return replace(self, given=matched, family=matched[0].family)
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:

@@ -15,13 +15,13 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis
 from bih_pymc.hypotheses.reader import read_hypotheses
 from bih_pymc.hypotheses.relations import lies_within
-from bih_pymc.models.linear.anova_stats import AnovaStats
 from bih_pymc.models.linear.balanced_studies import BalancedStudies, balanced_studies
-from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.groups import table_summary
-from bih_pymc.models.linear.priors.encompassing import LinearPrior
+from bih_pymc.models.linear.priors.rules import linear_rules
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior, Update
+from bih_pymc.priors.prior import Prior, Update, conditioned, require_prior, rule_for
 from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
 
@@ -82,18 +82,19 @@ class Groups:
         """The groups with two people each."""
         return read_group_table(pd.DataFrame({"mean": self.means, "sd": self.sd, "n": 2}))
 
-    def _groups(self, n: int) -> GroupVariances:
+    def _design(self, n: int) -> LinearSummary:
+        """Return the fit of a study with n people in each group, whose means are the population's."""
         counts, squares = self._table.counts * n / 2, self._table.squares * (n - 1)
-        return table_summary(replace(self._table, counts=counts, squares=squares))
+        return table_summary(replace(self._table, counts=counts, squares=squares)).pooled
 
     @cached_property
     def _read(self) -> list[Hypothesis]:
-        protocol, parameters = self.protocol, self._groups(2).pooled.parameters
+        protocol, parameters = self.protocol, self._design(2).parameters
         return read_hypotheses(protocol.hypotheses, parameters, protocol.delta, protocol.define)
 
     def true_ones(self, name: str, hypotheses: list[Hypothesis]) -> Iterator[str]:
         """Yield the hypotheses that hold in this population."""
-        numbers = [*self._groups(2).pooled.estimates, self.sd**2]
+        numbers = [*self._design(2).estimates, self.sd**2]
         values = {position: np.array([value]) for position, value in enumerate(numbers)}
         for hypothesis in hypotheses:
             tied = all(abs(tie.evaluate(values)) < 1e-9 * self.sd for tie in hypothesis.ties)
@@ -102,7 +103,7 @@ class Groups:
 
     @property
     def _prior(self) -> Prior:
-        return self.protocol.prior or Encompassing()
+        return require_prior(self.protocol.prior or Encompassing())
 
     def _statistics(self, n: int, draws: Array) -> tuple[Array, Array]:
         """Return the means and the residual sum of squares of a study from each row of `_draws`."""
@@ -111,33 +112,30 @@ class Groups:
         squares = 2 * self.sd**2 * gammaincinv(size * (n - 1) / 2, draws[:, -1])
         return self._table.means + self.sd / n**0.5 * draws[:, :-1], squares
 
-    def _family(self, groups: GroupVariances, means: Array, squares: float) -> AnovaStats:
-        pooled = replace(groups.pooled, estimates=means, residual=float(squares))
-        seen = replace(groups, pooled=pooled)
-        return AnovaStats(self._prior, factors=self._table.factors, groups=seen, equal_var=True)
+    def _resolved(self, fit: LinearSummary) -> Prior:
+        rule = rule_for(linear_rules(fit), self._prior)
+        return rule.resolve(self._prior, fit, self._read).prior
 
     def study(self, n: int) -> Simulation:
         """Return a study with n people in each group."""
-        groups = self._groups(n)
+        design = self._design(n)
 
         def simulate(rng: np.random.Generator) -> Study:
             (means,), (squares,) = self._statistics(n, _draws(rng, len(self.means))[None])
-            family = self._family(groups, means, squares)
-            return Study(self._read, family.condition(family.resolve(self._read).prior))
+            fit = replace(design, estimates=means, residual=float(squares))
+            return Study(self._read, conditioned(linear_rules(fit), self._resolved(fit), fit))
 
         return simulate
 
     def together(self, n: int, seeds: Seeds) -> Studies | None:
         """Return the studies of some seeds in arrays, if their prior and hypotheses allow it."""
-        groups = self._groups(n)
+        design = self._design(n)
         means, squares = self._statistics(n, _seeded_draws(seeds, len(self.means)))
-        if not (
-            studies := balanced_studies(groups.pooled, means, squares, self._prior, self._read)
-        ):
+        if not (studies := balanced_studies(design, means, squares, self._prior, self._read)):
             return None
         for k in (0, -1):  # The general rule has the last word.
-            prior = self._family(groups, means[k], squares[k]).resolve(self._read).prior
-            if not (isinstance(prior, LinearPrior) and studies.has_prior(k, prior)):
+            prior = self._resolved(replace(design, estimates=means[k], residual=float(squares[k])))
+            if not (isinstance(prior, JointPrior) and studies.has_prior(k, prior)):
                 return None
         return Studies(self._read, studies)
 

@@ -72,7 +72,7 @@ def exploratory(
         names = _signed(source.parameters)
         rows = {name: f"`{name}`" for name in names}
     else:
-        rows = _elements(texts, source.variant(None, None, define).parameters, define)
+        rows = _elements(texts, source.variant(None, define).parameters, define)
     if not 0 < len(rows) <= HYPOTHESES:
         raise ModelError(
             f"There are {len(rows):,} parameters to explore. Name from 1 to {HYPOTHESES}."

@@ -33,9 +33,13 @@ BUILDERS = {
 @pytest.mark.parametrize("build", BUILDERS.values(), ids=list(BUILDERS))
 def test_only_an_outcome_with_two_values_is_pointed_out(build):
     ones_and_twos = (DATA.cured + 1).mask(DATA.index == 3)
-    (caveat,) = stamp_of(build(DATA.assign(cured=ones_and_twos))).family.caveats
+    (caveat,) = stamp_of(build(DATA.assign(cured=ones_and_twos))).family.describe(()).caveats
     assert "cured has only two values" in caveat
-    assert not stamp_of(build(DATA.assign(cured=DATA.cured + DATA.index % 3))).family.caveats
+    assert (
+        not stamp_of(build(DATA.assign(cured=DATA.cured + DATA.index % 3)))
+        .family.describe(())
+        .caveats
+    )
 
 
 def test_the_verdict_and_the_report_of_a_path_model_say_so():

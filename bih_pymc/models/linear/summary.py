@@ -15,14 +15,12 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
-from bih_pymc.models.linear.triangle import collinear, triangle_of
+from bih_pymc.models.linear.triangle import triangle_of
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
 from bih_pymc.probability.cones.estimates import Likelihood
-
-__all__ = ["VARIANCE", "collinear"]  # TRANSITIONAL
 
 COLLINEARITY = 1e-7
 """A column is collinear if the earlier ones leave less than this share of its length, as in R's `lm`."""

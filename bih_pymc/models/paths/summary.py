@@ -20,8 +20,9 @@ from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances
-from bih_pymc.models.linear.summary import VARIANCE, LinearSummary, regression_summary
+from bih_pymc.models.linear.summary import LinearSummary, regression_summary
 from bih_pymc.models.linear.variances import Squares
+from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.outcomes import stacked
 

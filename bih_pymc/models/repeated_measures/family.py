@@ -15,7 +15,7 @@ from bih_pymc.data.groups import GroupDesign, by_groups
 from bih_pymc.data.scores import MOST_MEANS, Scores, read_scores
 from bih_pymc.errors import DataError, listed
 from bih_pymc.hypotheses import Axis
-from bih_pymc.models.linear.group_means import require_equal_var
+from bih_pymc.models.linear.group_variances import require_equal_var
 from bih_pymc.models.linear.vectors.family import MultivariateRegression
 from bih_pymc.models.linear.vectors.fit import pooled_fit
 from bih_pymc.models.linear.vectors.spec import MultivariateSpec, score_axis

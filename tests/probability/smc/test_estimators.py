@@ -19,7 +19,7 @@ from tests.examples import groups, standard
 
 def staged_and_exact(family, text, seed):
     hypothesis = read_one(text, family.parameters)
-    posterior = family.condition(family.resolve([hypothesis]).prior).posterior
+    posterior = family.solvers[0].condition(family.resolve([hypothesis]).prior).posterior
     if isinstance(posterior, PosteriorBySet):
         posterior = posterior.of(hypothesis)
     effort = Effort(0.05, np.random.default_rng(seed))

@@ -33,8 +33,6 @@ from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.scaled import unscaled_error
 from bih_pymc.probability.normal.variances import OverVariances
 
-LinearPrior = JointPrior  # TRANSITIONAL
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupVariancePrior(NormalPrior):  # TRANSITIONAL: only the prior of a path model uses it.
