@@ -26,8 +26,8 @@ from bih_pymc.graphs.row_function import RowFunction
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import N_TYPICAL, Density, Structure, UnsuitedError
+from bih_pymc.probability.effects.marginal import MarginalDensity
 from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.marginal import MarginalDensity
 from bih_pymc.probability.smc.jumps import Jumps
 
 _PRIOR_DRAWS = 4000
@@ -149,10 +149,7 @@ class GraphDensity(Density):
         if self._effects:
             with suppress(UnsuitedError):
                 effects = self._columns(self._effects)
-                marginal = MarginalDensity(self, points, effects, self.structure.may_have_modes)
-                if not isinstance(marginal, Density):  # TRANSITIONAL
-                    marginal.typical_points = marginal.draws
-                return marginal
+                return MarginalDensity(self, points, effects, self.structure.may_have_modes)
         return None
 
     def _columns(self, chosen: Variables) -> NDArray[np.intp]:

@@ -1,154 +1,149 @@
-"""The prior and the posterior as densities, in coordinates in which the prior is standard normal."""
+"""A regression's prior, in coordinates in which it is standard normal.
+
+A *point* holds a standard normal score for each parameter: first the p coefficients, whitened by
+their prior, and then the other parameters, each through its prior's quantile function. So any real
+vector is allowed, and the prior needs no Jacobian.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from bih_pymc.hypotheses import Array
-from bih_pymc.models.generalized.rows import ModelRows
-from bih_pymc.models.regression.parameter_priors import HalfT, ParameterPrior
-from bih_pymc.models.regression.random_effects import cov_factors_of
-from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.probability.sampling.densities import Drawless
-from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.probability.sampling.peaks import Peaked
-from bih_pymc.probability.sampling.survey import Structure
+from bih_pymc.hypotheses import Array, Hypothesis, Values
+from bih_pymc.hypotheses.standardized import is_conditionally_normal
+from bih_pymc.models.regression.parameter_priors import HalfT
+from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import count_draws
+from bih_pymc.probability.density import Density, Structure
+from bih_pymc.probability.estimate import Effort, Estimate, Mass
+from bih_pymc.probability.weighted import ByDensity
 
 _ZERO = -5.8
 """The score at which an SD is as good as zero: about 4e-9 of its scale."""
 
 
-class Point(NamedTuple):
-    """The parameters at some points."""
+class ParameterValues(NamedTuple):
+    """The parameters at n points, each on its own scale."""
 
     coefficients: Array
-    variance_params: Array
-    """The elements of all variables that have a `ParameterPrior`."""
+    """Of shape (n, p)."""
+    others: Array
+    """A column for each further parameter that a hypothesis can name."""
     aux_params: Array
-    """The `variance_params` that belong to the likelihood."""
+    """The columns of `others` that belong to the likelihood."""
     cov_factors: list[Array]
-    """The Cholesky factor of each grouping's covariance."""
-    score_variance: Array
-    """One column, or none if the model has no such variance. In a two-level model `V` follows."""
-
-    def taking(self, rows: slice) -> "Point":
-        """Return some of the points."""
-        arrays = self.coefficients[rows], self.variance_params[rows], self.aux_params[rows]
-        return Point(*arrays, [root[rows] for root in self.cov_factors], self.score_variance[rows])
+    """The Cholesky factor of each grouping's covariance, of shape (n, q, q)."""
 
 
-class PriorDensity(Peaked):
-    """A point holds a standard normal score for each parameter but the SDs in `zeros`."""
+class PriorDensity(Density):
+    """The prior of all parameters but the SDs at the positions `zeros`, which are held at zero."""
 
-    work = 200.0
+    work, resolution, has_draws = 200.0, 0.01, False
 
     def __init__(
-        self,
-        rows: ModelRows,
-        normal: NormalPrior,
-        other_priors: tuple[ParameterPrior, ...],
-        zeros: frozenset[int] = frozenset(),
+        self, spec: RegressionSpec, prior: JointPrior, zeros: frozenset[int] = frozenset()
     ) -> None:
-        self.rows, self.normal, self.other_priors, self.zeros = rows, normal, other_priors, zeros
-        self.count = len(normal.names)
-        self._ends = np.cumsum([self.count, *(other.size for other in other_priors)]).tolist()
-        self._kept = [k for k in range(self._ends[-1]) if k not in zeros]
+        self.spec, self.prior, self.zeros = spec, prior, zeros
+        self.n_coefficients = len(prior.names)
+        ends = np.cumsum([self.n_coefficients, *(each.size for each in prior.others)]).tolist()
+        self._spans = [(each, slice(*ends[k : k + 2])) for k, each in enumerate(prior.others)]
+        self._size, self._kept = ends[-1], [k for k in range(ends[-1]) if k not in zeros]
         self.mode, self.chol = np.zeros(len(self._kept)), np.eye(len(self._kept))
-
-    def _spans(self) -> Iterator[tuple[ParameterPrior, slice]]:
-        return ((other, slice(*self._ends[k : k + 2])) for k, other in enumerate(self.other_priors))
+        self.positions = range(self.values(self.mode[None]).shape[1])
 
     @cached_property
     def edges(self) -> Mapping[int, float]:
-        """The log prior density at zero of each SD."""
         return {
             position: float(log_density)
-            for other, span in self._spans()
-            if isinstance(other, HalfT)
-            for position, log_density in enumerate(other.log_densities(np.zeros(1)), span.start)
+            for each, span in self._spans
+            if isinstance(each, HalfT)
+            for position, log_density in enumerate(each.log_density(np.zeros(1)), span.start)
         }
 
     def at_zero(self, positions: frozenset[int]) -> Self:
-        """Return the density of the model in which some SDs are zero."""
-        return type(self)(self.rows, self.normal, self.other_priors, positions)
-
-    def at(self, points: Array) -> Point:
-        """Return the parameters at some points."""
-        scores, normal = np.full((len(points), self._ends[-1]), _ZERO), self.normal
-        scores[:, self._kept] = points[:, : len(self._kept)]
-        z, none = scores[:, : self.count], scores[:, :0]
-        parts = {
-            other.variable.name: other.from_normal(scores[:, span]) for other, span in self._spans()
-        }
-        variance_params = np.hstack([none, *parts.values()])
-        sds, partials = parts.pop("sd", none), parts.pop("V_partials", none)
-        aux_params = np.hstack([none, *parts.values()])
-        cov_factors = cov_factors_of(self.rows.random_effects, sds.T, partials.T)
-        coefficients, variance = normal.centre + z @ normal.root.T, none
-        if self.rows.has_score_variance:
-            pairs = zip(self.rows.random_effects, cov_factors, strict=True)
-            variance = (
-                aux_params
-                + np.sum([each.variance(root, np) for each, root in pairs], axis=0)[:, None]
-            )
-            if [len(each.grouping.brackets) for each in self.rows.random_effects] == [1]:
-                factor = self.rows.random_effects[0].uncentred(cov_factors[0], np)
-                variance = np.hstack([variance, (factor @ factor.mT).reshape(len(points), -1)])
-        if scaling := normal.scaling:
-            factor = scaling.factor(
-                dict(enumerate(np.hstack([variance_params, variance]).T, self.count))
-            )
-            scaled = z @ np.linalg.solve(normal.root, scaling.columns) + scaling.offsets
-            coefficients += (factor[:, None] - 1) * scaled @ scaling.columns.T
-        return Point(coefficients, variance_params, aux_params, cov_factors, variance)
-
-    def values(self, points: Array) -> Array:
-        """Return all parameters that a hypothesis can name."""
-        point = self.at(points)
-        return np.hstack([point.coefficients, point.variance_params, point.score_variance])
-
-    def points(self, values: Array) -> Array:
-        """Return the points of some values, as if no part of the prior grew with an SD."""
-        z = np.linalg.solve(self.normal.root, (values[:, : self.count] - self.normal.centre).T).T
-        return np.hstack([z, *(other.to_normal(values[:, span]) for other, span in self._spans())])[
-            :, self._kept
-        ]
-
-    def prior_points(self, rng: np.random.Generator, size: int) -> Array:
-        """Return points from the prior."""
-        return rng.standard_normal((size, len(self._kept)))
-
-    def log_density(self, points: Array) -> Array:
-        """Return the log prior density."""
-        self.spent += len(points)
-        return (
-            np.einsum("ij,ij->i", points, points) / -2 - points.shape[1] * math.log(2 * math.pi) / 2
-        )
-
-    def gradient(self, points: Array) -> Array:
-        """Return the gradient by the coordinates that `chol` whitens."""
-        return -points @ self.chol
-
-    @property
-    def target(self) -> Drawless:
-        """The parameters that `values` returns, and the work of one point."""
-        return Drawless(range(self.values(self.mode[None]).shape[1]), self.work, self.values)
+        return type(self)(self.spec, self.prior, positions)
 
     @property
     def structure(self) -> Structure:
-        """What the search for modes may rely on: given the SDs, there is one."""
-        scales = np.flatnonzero(np.isin(self._kept, list(self.edges)))
-        return Structure(
-            prior_points=self.prior_points,
-            may_have_modes=not self.is_nested,
-            scales=scales,
-            has_draws=False,
-            integrand=self,
-        )
+        scales = [k for k, position in enumerate(self._kept) if position in self.edges]
+        return Structure(scales=scales, prior_points=self.prior_points)
 
-    def integrator(self, rng: np.random.Generator) -> Integrator:
-        """Return importance sampling under this density."""
-        return Integrator(self.target, rng, self.structure)
+    def at(self, points: Array) -> ParameterValues:
+        """Return the parameters at some points. Any further columns are ignored."""
+        scores, prior = np.full((len(points), self._size), _ZERO), self.prior
+        scores[:, self._kept] = points[:, : len(self._kept)]
+        z, none = scores[:, : self.n_coefficients], scores[:, :0]
+        named = {
+            each.variable.name: each.from_normal(scores[:, span]) for each, span in self._spans
+        }
+        aux_params = np.hstack([none, *(named[k] for k in named if k not in ("sd", "V_partials"))])
+        factors, others = self.spec.covariances(named).factors, np.hstack([none, *named.values()])
+        if self.spec.has_score_variance:
+            others = np.column_stack(list(self.spec.variance_values(others).values()))
+        coefficients = prior.centre + z @ prior.root.T
+        if scaling := prior.scaling:  # The prior of a standardised effect grows with an SD.
+            factor = scaling.factor(dict(enumerate(others.T, self.n_coefficients)))
+            scaled = z @ np.linalg.solve(prior.root, scaling.columns) + scaling.offsets
+            coefficients += (factor[:, None] - 1) * scaled @ scaling.columns.T
+        return ParameterValues(coefficients, others, aux_params, factors)
+
+    def values(self, points: Array) -> Array:
+        return np.hstack(self.at(points)[:2])
+
+    def points(self, values: Array) -> Array:
+        """Return the points of some values, as if no part of the prior grew with an SD."""
+        deviations = values[:, : self.n_coefficients] - self.prior.centre
+        others = (each.to_normal(values[:, span]) for each, span in self._spans)
+        return np.hstack([np.linalg.solve(self.prior.root, deviations.T).T, *others])[:, self._kept]
+
+    def prior_points(self, rng: np.random.Generator, size: int) -> Array:
+        """Return draws from the prior, of shape (size, d)."""
+        return rng.standard_normal((size, len(self._kept)))
+
+    def log_density(self, points: Array) -> Array:
+        self.spent += len(points)
+        squares = np.einsum("ij,ij->i", points, points)
+        return -(squares + points.shape[1] * math.log(2 * math.pi)) / 2
+
+    def gradient(self, points: Array) -> Array:
+        return -points @ self.chol
+
+
+@dataclass(frozen=True)
+class RegressionPrior(ByDensity):
+    """The prior as a distribution. Its coefficients are normal given the rest, so most masses are exact."""
+
+    density: PriorDensity
+
+    def evidence(self, effort: Effort) -> Estimate:
+        return Estimate(0.0)
+
+    def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        prior, size = self.density.prior, self.density.n_coefficients
+
+        def exact() -> Mass | None:
+            is_normal = max(hypothesis.parameters, default=0) < size and not prior.scaling
+            if is_normal or is_conditionally_normal(hypothesis, range(size)):
+                return prior.given_variances(partial(self._drawn, size)).mass(hypothesis, effort)
+            return None
+
+        count = partial(self.count, hypothesis, effort)
+        integrator = partial(self.integrator, effort.rng)
+        return best_mass(hypothesis, effort, exact=exact, count=count, integrator=integrator)
+
+    def _drawn(self, first: int, rng: np.random.Generator, size: int) -> Values:
+        """Return draws of the parameters from the position `first` on."""
+        values = self.density.values(self.density.prior_points(rng, size))
+        return dict(enumerate(values.T[first:], first))
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        return count_draws(self, hypothesis, effort, 20 * len(self.density.mode))
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        return self._drawn(0, rng, size)

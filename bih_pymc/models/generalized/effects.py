@@ -1,189 +1,189 @@
-"""The likelihood of a mixed model with its random effects integrated out, without bias.
+"""A mixed model's random effects, in the form that `probability/effects` integrates out.
 
-The effects of all groupings but the largest are drawn from Laplace's normal. Given those, each
-cluster of the largest has an integral over its few effects, which a randomised lattice rule gives
-all but exactly. So the weights stay even with thousands of small clusters.
+With Z the sparse design of all effects u, a row's linear predictor is `eta + Z @ u`. Their gradient
+is `Z.T @ score` and their precision `Z.T @ diag(curvature) @ Z`, each plus the normal prior's.
 """
 
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from bih_pymc.data.design import chunks
+from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.generalized.nodes import Lattice, Nodes, lattices
-from bih_pymc.models.generalized.normals import EffectMatrix, Given, Normals
-from bih_pymc.probability.resampling import Weighted
+from bih_pymc.models.regression.likelihood import Likelihood
+from bih_pymc.models.regression.random_effects import RandomEffects
+from bih_pymc.probability.constants import CACHED_BATCH_SIZE
+from bih_pymc.probability.density import UnsuitedError
+from bih_pymc.probability.effects.conditional import Evaluation, Subset
+from bih_pymc.probability.effects.laplace import LaplaceApproximation
+from bih_pymc.probability.effects.lattice import ClusteredEffects, Clusters
+from bih_pymc.probability.effects.sparsity import SparsityPattern
+from bih_pymc.probability.newton import Indices
 
-_CHUNK = 2**17
-_PILOT = 6
-_LEADING_VARIANCE, _OTHER_VARIANCE = 0.15, 0.6
-"""Of a log weight, from the leading grouping and from the others."""
-_MOST_REPEATS = 32
-
-
-class Rule(NamedTuple):
-    """The nodes for each leading cluster, and how often the other effects are drawn."""
-
-    lattice: Lattice
-    repeats: int = 1
-    pull: Array | None = None
-    """The gradient that moves the effects from their mode to their mean, at the pilot's point."""
+_MOST_PRODUCTS = 3e8
+"""In one factorisation. Two fully crossed groupings may have about 1,200 effects in the smaller."""
 
 
-class Effects:
-    """Estimates of the likelihood given the other parameters, less its `log_normalizer`."""
+class EffectsDesign:
+    """The m effects of all groupings as one vector, with the rows sorted by the leading grouping.
 
-    def __init__(self, matrix: EffectMatrix) -> None:
-        self.matrix, leading = matrix, matrix.random_effects[matrix.leading]
-        self._span, self._shape = matrix.spans[matrix.leading], leading.shape
-        self._sizes = np.bincount(leading.codes)
-        self._firsts = self._sizes.cumsum() - self._sizes
-        self._columns = [None if (z == 1).all() else z for z in leading.columns[matrix.order].T]
-        self._has_others = len(matrix.random_effects) > 1
-        self._steady: dict[Lattice, Nodes] = {}
+    That has the most clusters and comes first, so its effects are independent given the others, and
+    nested groupings leave the precision's factor as sparse as the precision.
+    """
+
+    def __init__(self, groupings: Sequence[RandomEffects]) -> None:
+        ranked = sorted(groupings, key=lambda each: (-each.shape[0], each.suffix))
+        ends = np.cumsum([0, *(math.prod(each.shape) for each in ranked)]).tolist()
+        self.leading, self.size = groupings.index(ranked[0]), ends[-1]
+        self.spans = [slice(*ends[k : k + 2]) for k in map(ranked.index, groupings)]
+        """Where each grouping's effects stand in the vector, cluster by cluster."""
+        self.order = np.argsort(ranked[0].codes, kind="stable")
+        """The model's rows, sorted by leading cluster."""
+        self.cluster_sizes = np.bincount(ranked[0].codes)
+        self.leading_columns = [
+            None if (z == 1).all() else z for z in ranked[0].columns[self.order].T
+        ]
+        places = [
+            np.arange(self.size)[span].reshape(each.shape)
+            for each, span in zip(groupings, self.spans, strict=True)
+        ]
+        z = np.hstack([each.columns for each in groupings])[self.order]
+        used = np.hstack([x[each.codes] for each, x in zip(groupings, places, strict=True)])
+        used = used[self.order]
+        self.z = _by_row(z, used, self.size)
+        self.z_transposed, touches = self.z.T.tocsr(), _by_row(np.ones_like(z), used, self.size)
+        linked = sparse.csr_array(touches.T @ touches, dtype=bool)
+        self.pattern = _pattern(linked)
+        i, j = np.tril_indices(z.shape[1])
+        entries = self.pattern.places(used[:, i], used[:, j])
+        self.products = _by_row(z[:, i] * z[:, j], entries, self.pattern.entries).T.tocsr()
+        """Maps a weight for each row to the entries of `Z.T @ diag(weights) @ Z`."""
+        self.blocks = [self.pattern.places(x[:, :, None], x[:, None]) for x in places]
+        """For each grouping, where the matrix of each cluster's effects stands among the entries."""
+        components = sparse.csgraph.connected_components(linked)[1]
+        self.clusters = Clusters(self.blocks[self.leading], components)
+
+    def row_sds(self, factors: Array) -> Array:
+        """Return the SD of each row's predictor, given the factors of the effects' precisions."""
+        covariances = self.pattern.covariances(factors)
+        squares = _times(self.z.power(2), self.pattern.diagonal(covariances))
+        return np.sqrt((2 * (covariances @ self.products) - squares).clip(0))
+
+
+@dataclass
+class RowEffects(ClusteredEffects):
+    """The effects' prior times the likelihood, less its `log_normalizer`, given each of n points."""
+
+    design: EffectsDesign
+    likelihood: Likelihood
+    matrix: Array
+    """The columns of the p coefficients, of shape (p, rows). Both have the design's order of rows."""
+    coefficients: Array
+    aux_params: Array
+    whiteners: Sequence[Array]
+    """The inverse of the Cholesky factor of each grouping's covariance, of shape (n, q, q)."""
+
+    def __post_init__(self) -> None:
+        self.pattern, self.is_normal = self.design.pattern, self.likelihood.is_normal
+
+    def taking(self, subset: Subset) -> Self:
+        arrays = self.coefficients[subset], self.aux_params[subset]
+        whiteners = [whitener[subset] for whitener in self.whiteners]
+        return type(self)(self.design, self.likelihood, self.matrix, *arrays, whiteners)
 
     @cached_property
-    def _members(self) -> sparse.csr_array:
-        """A row for each set of effects that is independent of the others, which marks them."""
-        labels = self.matrix.components
-        return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
+    def _fixed_part(self) -> Array:
+        return self.coefficients @ self.matrix
 
-    def rule(self, given: Given, normals: Normals) -> Rule:
-        """Choose the cheapest rule that keeps the weights even, by a pilot at one point."""
-        if self.matrix.likelihood.is_normal:
-            return Rule(Lattice(1, self._shape[1]))
-        rng, pull = np.random.default_rng(0), self._pull(given, normals)
-        centre = self._centre(normals, pull)
-        for lattice in lattices(self._shape[1]):
-            nodes = (self._nodes(lattice, rng) for _ in range(_PILOT))
-            logs = [self._leading(given, normals, centre, each).log_weights for each in nodes]
-            if np.var(logs, axis=0, ddof=1).sum() < _LEADING_VARIANCE:
-                break
-        rule = Rule(lattice, 1, pull)
-        while self._has_others and rule.repeats < _MOST_REPEATS:
-            tries = (self._by_component(given, normals, rule, rng) for _ in range(2 * _PILOT))
-            logs = [each.log_weights for each in tries]
-            if np.var(logs, axis=0, ddof=1).sum() < _OTHER_VARIANCE * rule.repeats**0.5:
-                break
-            rule = Rule(lattice, 2 * rule.repeats, pull)
-        return rule
+    def predictors(self, effects: Array) -> Array:
+        """Return each row's linear predictor, of shape (n, rows)."""
+        return self._fixed_part + _times(self.design.z, effects)
 
-    def smooth(self, given: Given, normals: Normals, rule: Rule) -> Array:
-        """Return a smooth approximation: the other effects stay at their centre, and the nodes in place."""
-        if rule.lattice not in self._steady:
-            self._steady[rule.lattice] = self._nodes(rule.lattice, np.random.default_rng(0))
-        centre, nodes = self._centre(normals, rule.pull), self._steady[rule.lattice]
-        return self._terms(given, normals, centre, 0.0, nodes).log_weights.sum(axis=1)
+    def whitened(self, effects: Array) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield each grouping's span, its whitener, and its whitened effects (n, clusters, q)."""
+        for span, whitener in zip(self.design.spans, self.whiteners, strict=True):
+            by_cluster = effects[:, span].reshape(len(effects), -1, whitener.shape[1])
+            yield span, whitener, by_cluster @ whitener.mT
 
-    def weigh(
-        self, given: Given, normals: Normals, rule: Rule, rng: np.random.Generator
-    ) -> Weighted:
-        """Return a draw of all effects for each point, weighted by an estimate of its likelihood."""
-        effects, logs = self._by_component(given, normals, rule, rng)
-        return Weighted(effects, logs.sum(axis=1))
+    def log_priors(self, effects: Array) -> Array:
+        terms = np.empty_like(effects)
+        for span, whitener, z in self.whitened(effects):
+            terms[:, span] = (_log_normalizers(whitener)[:, None] - z**2 / 2).reshape(len(z), -1)
+        return terms
 
-    def _nodes(self, lattice: Lattice, rng: np.random.Generator, count: int = 1) -> Nodes:
-        return lattice.nodes(rng.random((self._shape[1], count, self._shape[0])))
+    def evaluate(self, effects: Array) -> Evaluation:
+        eta = self.predictors(effects)
+        score, curvature = self.likelihood.score_and_curvature(eta, self.aux_params)
+        gradient = _times(self.design.z_transposed, score)
+        for span, whitener, z in self.whitened(effects):
+            gradient[:, span] -= (z @ whitener).reshape(len(z), -1)
+        logs = self.likelihood.logp(eta, self.aux_params).sum(1) + self.log_priors(effects).sum(1)
+        # An outlier under heavy tails has a negative curvature, which could spoil the precision.
+        return Evaluation(effects, np.fmax(logs, -np.inf), gradient, curvature.clip(0))
 
-    def _pull(self, given: Given, normals: Normals) -> Array | None:
-        """Return the average score over each row's spread. The leading effects alone need none."""
-        if not self._has_others:
-            return None
-        matrix, slopes = self.matrix, self.matrix.likelihood.score_and_curvature
-        eta = given.eta + matrix.by_row(normals.modes)
-        spreads = matrix.row_sds(normals.factors).clip(max=2)
-        below, at, above = (slopes(eta + k * spreads, given.aux_params).score for k in (-1, 0, 1))
-        return matrix.by_effect((below + above) / 2 - at)
+    def precision(self, at: Evaluation, rough_sds: Array) -> Array:
+        entries = _times(self.design.products, at.curvature)
+        for block, whitener in zip(self.design.blocks, self.whiteners, strict=True):
+            entries[:, block] += (whitener.mT @ whitener)[:, None]
+        return entries
 
-    def _centre(self, normals: Normals, pull: Array | None) -> Array:
-        """Move from the mode to about the mean."""
-        if pull is None:
-            return normals.modes
-        pattern = self.matrix.pattern
-        whitened = pattern.whitened(normals.factors, np.broadcast_to(pull, normals.modes.shape))
-        return normals.modes + pattern.coloured(normals.factors, whitened)
+    def mean_gradient(self, laplace: LaplaceApproximation) -> Array:
+        """Average each row's score over one SD to either side, or over 2 where it would overflow."""
+        eta, sds = self.predictors(laplace.modes), self.design.row_sds(laplace.factors).clip(max=2)
+        below, at, above = (
+            self.likelihood.score_and_curvature(eta + k * sds, self.aux_params).score
+            for k in (-1, 0, 1)
+        )
+        return _times(self.design.z_transposed, (below + above) / 2 - at)
 
-    def _by_component(
-        self, given: Given, normals: Normals, rule: Rule, rng: np.random.Generator
-    ) -> Weighted:
-        """Return effects, and the log weight of each independent set of them, averaged over the repeats."""
-        centre, count = self._centre(normals, rule.pull), len(given.eta)
-        z = np.zeros_like(centre)
-        for repeat in range(rule.repeats):
-            z = -z if repeat % 2 else rng.standard_normal(centre.shape)
-            z[:, self._span] = 0
-            drawn = centre + self.matrix.pattern.coloured(normals.factors, z)
-            nodes = self._nodes(rule.lattice, rng, count)
-            drawn, terms = self._terms(given, normals, drawn, z, nodes, rng)
-            logs = (self._members @ terms.T).T
-            if not repeat:
-                effects, totals = drawn, logs
-                continue
-            totals = np.logaddexp(totals, logs)
-            is_taken = rng.random(logs.shape) < np.exp(logs - totals)
-            effects = np.where(is_taken[:, self.matrix.components], drawn, effects)
-        return Weighted(effects, totals - np.log(rule.repeats))
-
-    def _terms(
-        self,
-        given: Given,
-        normals: Normals,
-        effects: Array,
-        z: Array | float,
-        nodes: Nodes,
-        rng: np.random.Generator | None = None,
-    ) -> Weighted:
-        """Return the effects, the leading ones drawn if there is an `rng`, and each one's log weight."""
-        matrix, count = self.matrix, len(effects)
-        terms = z**2 / 2 - np.log(matrix.pattern.diagonal(normals.factors))
-        for k, (span, whitener) in enumerate(zip(matrix.spans, given.whiteners, strict=True)):
-            logs = np.log(np.diagonal(whitener, axis1=1, axis2=2))[:, None]
-            whitened = effects[:, span].reshape(count, -1, whitener.shape[1]) @ whitener.mT
-            terms[:, span] += (logs - whitened**2 / 2 * (k != matrix.leading)).reshape(count, -1)
-        moves, by_cluster = self._leading(given, normals, effects, nodes, rng)
-        terms[:, self._span][:, :: self._shape[1]] += by_cluster
-        if rng is not None:
-            effects[:, self._span] += moves.reshape(count, -1)
-        return Weighted(effects, terms)
-
-    def _leading(
-        self,
-        given: Given,
-        normals: Normals,
-        effects: Array,
-        nodes: Nodes,
-        rng: np.random.Generator | None = None,
-    ) -> Weighted:
-        """Integrate each leading cluster's effects around some values; with an `rng`, choose a node too."""
-        matrix, size = self.matrix, self._shape[1]
-        lower = normals.factors[:, None, matrix.blocks[matrix.leading]]
-        moves: dict[int, Array] = {}
-        for j in reversed(range(size)):
-            known = sum(lower[..., i, j] * move for i, move in moves.items())
-            moves[j] = (nodes.coordinates[j] - known) / lower[..., j, j]
-        centres = effects[:, None, self._span].reshape(len(effects), 1, *self._shape)
-        whitener = given.whiteners[matrix.leading][:, None, None]
-        logs = nodes.log_weights + np.zeros_like(moves[0])
-        for i in range(size):
-            parts = (whitener[..., i, j] * (centres[..., j] + moves[j]) for j in range(i + 1))
-            logs -= sum(parts) ** 2 / 2
-        eta = (given.eta + matrix.by_row(effects))[:, None]
-        for some in chunks(logs.shape[1], _CHUNK // given.eta.size):
+    def cluster_log_densities(self, effects: Array, moves: Sequence[Array]) -> Array:
+        design, sizes = self.design, self.design.cluster_sizes
+        _, whitener, z = list(self.whitened(effects))[design.leading]
+        logs = np.zeros_like(moves[0]) + _log_normalizers(whitener).sum(axis=1)[:, None, None]
+        for i in range(len(moves)):
+            moved = sum(whitener[:, i, j, None, None] * moves[j] for j in range(i + 1))
+            logs -= (z[:, None, :, i] + moved) ** 2 / 2
+        eta, firsts = self.predictors(effects)[:, None], sizes.cumsum() - sizes
+        for nodes in chunks(logs.shape[1], 4 * CACHED_BATCH_SIZE // eta.size):
             moved = eta
-            for j, column in enumerate(self._columns):
-                part = moves[j][:, some].repeat(self._sizes, axis=2)
+            for move, column in zip(moves, design.leading_columns, strict=True):
+                part = move[:, nodes].repeat(sizes, axis=2)
                 moved = moved + (part if column is None else part * column)
-            terms = matrix.likelihood.logp(moved, given.aux_params[:, None])
-            logs[:, some] += np.add.reduceat(terms, self._firsts, axis=2)
-        logs = np.fmax(logs, -1e300)
-        top = logs.max(axis=1, keepdims=True)
-        sums = np.exp(logs - top).cumsum(axis=1)
-        chosen = np.empty(0)
-        if rng is not None:
-            picks = (sums < rng.random(top.shape) * sums[:, -1:]).sum(axis=1, keepdims=True)
-            picked = [np.take_along_axis(moves[j], picks, 1) for j in range(size)]
-            chosen = np.stack(picked, axis=-1)
-        return Weighted(chosen, top[:, 0] + np.log(sums[:, -1]))
+            terms = self.likelihood.logp(moved, self.aux_params[:, None])
+            logs[:, nodes] += np.add.reduceat(terms, firsts, axis=2)
+        return logs
+
+
+def _log_normalizers(whitener: Array) -> Array:
+    """Return each effect's term (n, q) in the log of a normal prior's density at its centre."""
+    return np.log(np.diagonal(whitener, axis1=1, axis2=2) / math.sqrt(2 * math.pi))
+
+
+def _times(matrix: sparse.csr_array, vectors: Array) -> Array:
+    """Return the product with each of some vectors, in rows. Up to a dozen are quicker one by one."""
+    if len(vectors) <= 12:
+        return np.stack([matrix @ vector for vector in vectors])
+    return np.ascontiguousarray((matrix @ vectors.T).T)
+
+
+def _by_row(values: Array, columns: Indices, size: int) -> sparse.csr_array:
+    """Return the matrix whose rows hold some values in some columns."""
+    starts = np.arange(0, values.size + 1, values.shape[1])
+    return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(values), size))
+
+
+def _pattern(nonzero: sparse.csr_array) -> SparsityPattern:
+    with suppress(UnsuitedError):
+        if (pattern := SparsityPattern(nonzero)).work <= _MOST_PRODUCTS:
+            return pattern
+    raise DataError(
+        "The groupings are crossed past the limit: all but the largest may have about 1,200 effects "
+        "together, unless they are nested. Fit such a model with Bambi, and pass that to evaluate()."
+    )

@@ -1,4 +1,12 @@
-"""The penalised fit from which the default prior of a generalised model takes its place and width."""
+"""The pilot fit, from which the default prior of a generalised model takes its place and width.
+
+1. Least squares finds any collinear columns, and gives a centre and a rough error SD.
+2. A weak normal prior around that centre keeps the estimates finite where the data are separated,
+   much as in Gelman, Jakulin, Pittau & Su (2008). Newton's method finds the mode under it, first
+   without the random effects and then with them.
+3. The mode and its curvature are restated as the fit of a linear model, whose residual is the
+   likelihood's latent error, so that one rule for default priors serves all likelihoods.
+"""
 
 import math
 from dataclasses import replace
@@ -19,15 +27,15 @@ from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.parameter_priors import Hyperparameters
-from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.builder_prior import triangular
 from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.probability.constants import BATCH_SIZE
 
 _PENALTY, _NORMAL_PENALTY = 2.5, 100.0
 """The SD of the fit's prior, in units of the latent error. Normal errors cannot separate."""
 _LEAST_RESIDUAL = 1e-4
-_CHUNK = 2**14
+"""Random effects that leave less of the residual SD have explained the outcome but for rounding."""
 
 
 def _rough_latent_sd(likelihood: Likelihood, mean_square: float) -> float:
@@ -41,136 +49,126 @@ def _rough_latent_sd(likelihood: Likelihood, mean_square: float) -> float:
 class PenalisedFit:
     """The mode under a weak prior, which keeps the estimates finite where the data are separated."""
 
-    def __init__(self, rows: ModelRows, predictor: Predictor) -> None:
-        """`predictor` has a level, even if the likelihood has none."""
-        self._rows, self._predictor = rows, predictor
-        design, coefficients = predictor.design, Parameters(predictor.variables)
+    def __init__(self, rows: ModelRows) -> None:
+        self._rows, self._predictor, likelihood = rows, rows.spec.whole, rows.spec.likelihood
+        design, coefficients = self._predictor.design, Parameters(self._predictor.variables)
         self._empty = sorted(coefficients.empty)
-        levels = np.broadcast_to(rows.likelihood.level, len(design.outcome.values))
+        levels = np.broadcast_to(likelihood.level, len(design.outcome.values))
         triangle = triangle_of(design.blocks, levels)
         # An empty cell counts as one row at the average level.
         unit = np.eye(len(triangle))
         triangle = np.vstack([triangle, unit[self._empty] + levels.mean() * unit[-1]])
-        self._root, centre, residual = least_squares(
+        self._triangle, centre, residual = least_squares(
             np.linalg.qr(triangle, mode="r"), coefficients.short_names
         )
-        rough = _rough_latent_sd(rows.likelihood, residual / max(len(levels) - len(centre), 1))
+        rough = _rough_latent_sd(likelihood, residual / max(len(levels) - len(centre), 1))
         if not rough > 1e-13 * np.abs(levels).max():
             raise DataError(
                 f"The outcome {design.outcome.name!r} is constant, or predicted exactly."
             )
         self._compared = None
-        if isinstance(rows.likelihood, Cox):
-            self._compared = rows.likelihood.compared_rows(design, coefficients.short_names)
+        if isinstance(likelihood, Cox):
+            self._compared = likelihood.compared_rows(design, coefficients.short_names)
         if self._compared is not None:
-            self._root = np.linalg.qr(np.vstack([self._compared, unit[self._empty, :-1]]), mode="r")
-        self.density = self._climbed(centre, rough)
-        self.outline = self.density.outline
-        """The values at the mode, and one SD from it along each axis."""
-        self.latent_sd = rows.likelihood.latent_sd(
-            self.density.at(self.density.mode[None]).aux_params[0]
-        )
+            self._triangle = np.linalg.qr(
+                np.vstack([self._compared, unit[self._empty, :-1]]), mode="r"
+            )
+        self.density = self._fitted(centre, rough)
+        self.sigma_points = self.density.sigma_points
+        self._at_mode = self.density.at(self.density.mode[None])
+        self.latent_sd = likelihood.latent_sd(self._at_mode.aux_params[0])
         """The SD of the residual or latent error."""
         if self.latent_sd < _LEAST_RESIDUAL * rough:
             raise DataError(f"{design.outcome.name!r} does not vary within the clusters.")
 
-    def _penalty_root(self) -> Array:
-        """Return a root of the covariance that gives each coefficient one row's worth of unit variance.
+    def _penalty_factor(self) -> Array:
+        """Return a factor of the covariance that gives each coefficient one row's worth of unit variance.
 
         Rows count by their leverage, so no coding of the terms changes it, and no group bears on another.
         """
-        design, inverse = (
-            self._predictor.design,
-            solve_triangular(self._root, np.eye(len(self._root))),
-        )
+        design = self._predictor.design
+        inverse = solve_triangular(self._triangle, np.eye(len(self._triangle)))
         precision, count = inverse[self._empty].T @ inverse[self._empty], len(design.outcome.values)
-        whole = (dense(design.blocks, rows) for rows in chunks(count, _CHUNK))
+        whole = (dense(design.blocks, rows) for rows in chunks(count, BATCH_SIZE // len(inverse)))
         for part in whole if self._compared is None else [self._compared]:
             columns = part @ inverse
             precision += (columns.T * (columns**2).sum(axis=1)) @ columns
         return inverse @ np.linalg.inv(np.linalg.cholesky(precision)).T
 
-    def _climbed(self, centre: Array, unit: float) -> PosteriorDensity:
-        """Fit the coefficients alone, and from there with any random effects."""
-        # Random effects may leave far less than the `unit`, so the variance is all but free.
-        rows, scales = (
-            self._rows,
-            Hyperparameters(unit, 2, (_LEAST_RESIDUAL * unit / 100) ** 2, 0.1),
-        )
-        penalty = _NORMAL_PENALTY if rows.likelihood.is_normal else _PENALTY
-        root = unit * penalty * self._penalty_root()
-        if not rows.likelihood.has_level:
-            centre, root = self._predictor.differences @ centre, self._predictor.differences @ root
-        weak = NormalPrior(("",) * len(centre), centre, triangular(root))
-        fixed = replace(rows, random_effects=()) if rows.random_effects else rows
-        plain = FixedDensity(fixed, weak, fixed.parameter_priors(scales))
+    def _fitted(self, centre: Array, sd: float) -> PosteriorDensity:
+        """Fit the coefficients alone, and from there with any random effects. `sd` is the rough latent SD."""
+        rows, spec = self._rows, self._rows.spec
+        # Random effects may leave far less than `sd`, so the residual variance is all but free.
+        hyper = Hyperparameters(sd, 2, (_LEAST_RESIDUAL * sd / 100) ** 2, 0.1)
+        penalty = _NORMAL_PENALTY if spec.likelihood.is_normal else _PENALTY
+        factor = sd * penalty * self._penalty_factor()
+        if not spec.likelihood.has_level:
+            centre, factor = spec.whole.differences @ centre, spec.whole.differences @ factor
+        names, others = ("",) * len(centre), spec.other_priors(hyper)
+        weak = JointPrior(names, centre, triangular(factor), others=others)
+        fixed = ModelRows.of(replace(spec, random_effects=())) if spec.random_effects else rows
+        plain = FixedDensity(fixed, replace(weak, others=fixed.spec.other_priors(hyper)))
         plain.chol *= _PENALTY / penalty
-        if rows.has_score_variance:
-            plain.mode[-1:] = plain.other_priors[0].to_normal(np.array([unit**2]))
-        plain.climb(1e-4)
-        if not rows.random_effects:
+        if spec.has_score_variance:
+            plain.mode[-1:] = others[0].to_normal(np.array([sd**2]))
+        plain.find_mode(1e-4)
+        if not spec.random_effects:
             return plain
-        mixed, size = MixedDensity(rows, weak, rows.parameter_priors(scales)), len(plain.mode)
+        mixed, size = MixedDensity(rows, weak), len(plain.mode)
         mixed.mode[:size] = plain.mode
         mixed.chol = block_diag(plain.chol, mixed.chol[size:, size:] / 10)
-        return mixed.climb(0.1)
+        return mixed.find_mode(0.1)
 
     @cached_property
+    @np.errstate(over="ignore")
     def residuals(self) -> tuple[Derivatives, float]:
-        """The derivatives of each packed row at the mode, and about how many parameters were fitted."""
-        density, (likelihood, matrix, _) = self.density, self._rows.compact
-        point, spent = density.at(density.mode[None]), float(density.count)
-        eta = point.coefficients @ matrix
+        """The derivatives of each of the `ModelRows` at the mode, and the effective number of parameters."""
+        density, rows, at = self.density, self._rows, self._at_mode
+        eta, fitted = at.coefficients @ rows.matrix, float(density.n_coefficients)
         if isinstance(density, MixedDensity):
-            effects = self._rows.effects.matrix
-            given, normals = density.normals_at(density.mode[None])
-            eta += effects.by_row(normals.modes)
-            (diagonal,) = effects.pattern.diagonal(normals.factors)
-            for span, (whitener,) in zip(effects.spans, given.whiteners, strict=True):
+            given = density.effects_given(density.mode[None])
+            laplace = density.effects.laplace_at(density.mode)
+            eta, (diagonal,) = (
+                given.predictors(laplace.modes),
+                given.pattern.diagonal(laplace.factors),
+            )
+            # An effect counts by the share of its precision that comes from the data.
+            for span, (whitener,) in zip(given.design.spans, given.whiteners, strict=True):
                 shrinkage = (np.diagonal(whitener) / diagonal[span].reshape(-1, len(whitener))) ** 2
-                spent += float((1 - shrinkage).clip(0).sum())
-        with np.errstate(over="ignore"):
-            score, weight = likelihood.score_and_curvature(eta, point.aux_params)
-        return Derivatives(score[0], weight[0]), spent
+                fitted += float((1 - shrinkage).clip(0).sum())
+        score, curvature = rows.likelihood.score_and_curvature(eta, at.aux_params)
+        return Derivatives(score[0], curvature[0]), fitted
 
     @cached_property
     def as_normal(self) -> FirstFit:
         """The estimates with their errors, and the latent error in place of a residual."""
-        density, layout, (likelihood, matrix, counts) = (
-            self.density,
-            self._predictor.layout,
-            self._rows.compact,
+        rows, spec, layout = self._rows, self._rows.spec, self._predictor.layout
+        factor, size = self.density.prior.root, self.density.n_coefficients
+        weights, has_level = self.residuals[0].curvature * rows.counts, spec.likelihood.has_level
+        estimates, errors = (
+            self.sigma_points[0, :size],
+            triangular(factor @ self.density.chol[:size]),
         )
-        root, size = density.normal.root, density.count
-        weights = self.residuals[0].curvature * (1 if counts is None else counts)
-        estimates, errors = self.outline[0, :size], triangular(root @ density.chol[:size])
         row_errors, df = None, math.inf
-        if likelihood.is_normal:
-            df = max(len(self._rows.likelihood.y) - size, 1)
-        if self._rows.random_effects:
-            columns = root.T @ matrix
+        if spec.likelihood.is_normal:
+            df = max(len(spec.likelihood.y) - size, 1)
+        if spec.random_effects:  # The errors that the rows would give if the effects were known.
+            columns = factor.T @ rows.matrix
             precision = columns * weights @ columns.T + np.eye(size)
-            row_errors = root @ np.linalg.inv(np.linalg.cholesky(precision)).T
-            df = max(min(each.shape[0] for each in self._rows.random_effects) - 1, 3)
-        if not likelihood.has_level:
+            row_errors = factor @ np.linalg.inv(np.linalg.cholesky(precision)).T
+            df = max(min(each.shape[0] for each in spec.random_effects) - 1, 3)
+        if not has_level:
             # The level of a Poisson model of the events stands in for the one that is missing.
             events = weights.sum()
-            shift = np.eye(size + 1)[:, 1:] - np.outer(layout.constant, matrix @ weights / events)
+            means = rows.matrix @ weights / events
+            shift = np.eye(size + 1)[:, 1:] - np.outer(layout.constant, means)
             errors = np.column_stack([shift @ errors, layout.constant / events**0.5])
             estimates, errors = shift @ estimates, triangular(errors)
-        # A cell has as many rows as would give its error under normal errors of the unit's size.
-        plain = solve_triangular(self._root, layout.cells.T, trans="T").T * self.latent_sd
+        # A cell has as many rows as would give its error under normal errors with the latent SD.
+        plain = solve_triangular(self._triangle, layout.cells.T, trans="T").T * self.latent_sd
         if self._compared is not None:
-            plain *= math.sqrt(len(self._compared) / len(likelihood.y))
+            plain *= math.sqrt(len(self._compared) / len(spec.likelihood.y))
         actual = layout.cells @ (errors if row_errors is None else row_errors)
-        sizes = layout.sizes * (plain**2).sum(axis=1) / (actual**2).sum(axis=1)
-        layout = replace(layout, sizes=sizes)
-        return FirstFit(
-            estimates,
-            errors,
-            self.latent_sd**2,
-            df,
-            layout,
-            row_errors,
-            has_level=likelihood.has_level,
-        )
+        layout = replace(layout, sizes=layout.sizes * (plain**2).sum(1) / (actual**2).sum(1))
+        variance = self.latent_sd**2
+        return FirstFit(estimates, errors, variance, df, layout, row_errors, has_level=has_level)

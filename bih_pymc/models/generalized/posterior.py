@@ -1,7 +1,6 @@
-"""The density of the posterior, with any random effects integrated out, and the search for its mode."""
+"""A regression's prior times its likelihood, on the points of `density.py`, with any effects integrated out."""
 
-import math
-from abc import ABC, abstractmethod
+from abc import ABC
 from dataclasses import replace
 from typing import Self
 
@@ -9,67 +8,55 @@ import numpy as np
 
 from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.generalized.density import Point, PriorDensity
-from bih_pymc.models.generalized.effects import Rule
-from bih_pymc.models.generalized.normals import Given, Normals
+from bih_pymc.models.generalized.density import PriorDensity
+from bih_pymc.models.generalized.effects import RowEffects
 from bih_pymc.models.generalized.rows import ModelRows
-from bih_pymc.models.regression.likelihoods import KnownVariances
-from bih_pymc.models.regression.parameter_priors import ParameterPrior
-from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.probability.constants import CACHED_BATCH_SIZE
+from bih_pymc.probability.density import Density, Structure
+from bih_pymc.probability.effects.integrator import EffectsIntegrator
+from bih_pymc.probability.effects.laplace import ModeFinder
+from bih_pymc.probability.effects.lattice import LatticeRule
 from bih_pymc.probability.resampling import Weighted
-from bih_pymc.probability.sampling.concave import ConcaveIntegrator
-from bih_pymc.probability.sampling.integrand import gradient_from_heights, precision_from_heights
-from bih_pymc.probability.sampling.integrator import Integrator
-from bih_pymc.progress import tracked
-
-_CHUNK = 2**15
-_LOST = 30.0
-"""In posterior SDs. Within that the latest anchor is the better start, as its effects may be huge."""
-_TRUSTED, _SAME_RULE = 5.0, 2.0
-"""How many SDs from a point the effects' slopes, and the rule of its pilot, still serve."""
-_FINE, _COARSE = 0.02, 1.5
-"""The length of the effects' last Newton step, in SDs, for a smooth density and for a weight."""
 
 
 class PosteriorDensity(PriorDensity, ABC):
-    """The prior times the likelihood. It is ready for use once `climb` has found its mode."""
+    """The prior times the likelihood, with all constants. It is ready once its mode has been found."""
 
-    @abstractmethod
-    def _log_likelihood(self, points: Array, point: Point) -> Array:
-        """Return the log likelihood at a few points and their parameters, or a smooth approximation to it."""
-
-    def log_density(self, points: Array) -> Array:
-        """Return the log of the prior times the likelihood; minus infinity where that is undefined."""
-        whole = self.at(points)
-        parts = [
-            self._log_likelihood(points[rows], whole.taking(rows))
-            for rows in self._slices(len(points))
-        ]
-        logs = super().log_density(points) + np.concatenate(parts)
-        return np.where(logs < math.inf, logs, -math.inf)
-
-    def _slices(self, count: int) -> list[slice]:
-        return chunks(count, _CHUNK // self.rows.compact.matrix.shape[1])
+    def __init__(
+        self, rows: ModelRows, prior: JointPrior, zeros: frozenset[int] = frozenset()
+    ) -> None:
+        super().__init__(rows.spec, prior, zeros)
+        self.rows, self._batch_size = rows, CACHED_BATCH_SIZE // len(rows.counts)
 
     @property
-    def outline(self) -> Array:
-        """The values at the mode, and one SD from it on either side along each axis."""
+    def sigma_points(self) -> Array:
+        """The values at the mode, then one SD above it along each axis, then one below: (1 + 2d, k)."""
         return self.values(self.mode + np.vstack([0 * self.mode, self.chol.T, -self.chol.T]))
 
-    def started(self, outline: Array, tolerance: float = 0.3) -> Self:
-        """Climb to the mode, from the `outline` of the posterior under another prior."""
-        points = self.points(outline)
-        above, below = np.split(points[1:], 2)
-        precision = np.linalg.inv(
-            (above - below).T @ (above - below) / 4 + 1e-14 * np.eye(len(self.mode))
-        )
-        covariance = np.linalg.inv(precision + np.diag(np.arange(len(self.mode)) < self.count))
+    def started_from(self, sigma_points: Array) -> Self:
+        """Find the mode, given the `sigma_points` of the posterior under a weaker prior.
+
+        They stand in for a normal likelihood, which the coefficients' prior updates to a first guess.
+        """
+        points, size = self.points(sigma_points), len(self.mode)
+        axes = np.subtract(*np.split(points[1:], 2)) / 2
+        precision = np.linalg.inv(axes.T @ axes + 1e-14 * np.eye(size))
+        covariance = np.linalg.inv(precision + np.diag(np.arange(size) < self.n_coefficients))
         self.mode, self.chol = covariance @ precision @ points[0], np.linalg.cholesky(covariance)
-        return self.climb(tolerance)
+        return self.find_mode(0.3)
 
     def at_zero(self, positions: frozenset[int]) -> Self:
-        """Return the density of the model in which some SDs are zero."""
-        return super().at_zero(positions).started(self.outline)
+        return type(self)(self.rows, self.prior, positions).started_from(self.sigma_points)
+
+    def _with_prior(self, points: Array, aux_params: Array, log_kernels: Array) -> Array:
+        """Add the log prior and the likelihood's `log_normalizer` to the rest of its logarithm."""
+        logs, rows = PriorDensity.log_density(self, points) + log_kernels, self.rows
+        # Without auxiliary parameters the normaliser is the same at every point.
+        batch_size = self._batch_size if aux_params.size else len(points)
+        for batch in chunks(len(points), batch_size):
+            logs[batch] += (rows.likelihood.log_normalizer(aux_params[batch]) * rows.counts).sum(-1)
+        return np.where(logs < np.inf, logs, -np.inf)
 
 
 class FixedDensity(PosteriorDensity):
@@ -77,169 +64,94 @@ class FixedDensity(PosteriorDensity):
 
     @property
     def work(self) -> float:  # type: ignore[override]
-        """About how many nanoseconds one point takes."""
-        coefficients, rows = self.rows.compact.matrix.shape
-        return 500 + rows * (8 + coefficients / 4)
+        return 500 + len(self.rows.counts) * (8 + self.n_coefficients / 4)
 
-    def _log_likelihood(self, points: Array, point: Point) -> Array:
-        likelihood, matrix, counts = self.rows.compact
-        terms = likelihood.logp(point.coefficients @ matrix, point.aux_params)
-        constants = likelihood.log_normalizer(point.aux_params)
-        if counts is None:
-            return terms.sum(axis=1) + np.sum(constants, axis=-1)
-        return terms @ counts + np.sum(constants * counts, axis=-1)
+    @property
+    def structure(self) -> Structure:
+        """One mode if the likelihood is log-concave, or is normal with its one SD held at zero."""
+        prior, likelihood = self.prior, self.rows.likelihood
+        if prior.scaling or not (
+            likelihood.is_log_concave or (likelihood.is_normal and self.zeros)
+        ):
+            return super().structure
+        linear = prior.root @ np.eye(self.n_coefficients, len(self.mode)), prior.centre
+        return replace(super().structure, may_have_modes=False, linear_values=linear)
+
+    def log_density(self, points: Array) -> Array:
+        (coefficients, _, aux_params, _), rows = self.at(points), self.rows
+        log_kernels = [
+            rows.total(rows.likelihood.logp(coefficients[batch] @ rows.matrix, aux_params[batch]))
+            for batch in chunks(len(points), self._batch_size)
+        ]
+        return self._with_prior(points, aux_params, np.concatenate(log_kernels))
 
     def gradient(self, points: Array) -> Array:
-        """Return the gradient by the whitened coordinates: by the coefficients exactly, else by differences."""
-        (likelihood, matrix, counts), whole = self.rows.compact, self.at(points)
-        gradient = -points
-        for rows in self._slices(len(points)):
-            score = likelihood.score_and_curvature(
-                whole.coefficients[rows] @ matrix, whole.aux_params[rows]
-            ).score
-            score = score if counts is None else score * counts
-            gradient[rows, : self.count] += score @ matrix.T @ self.normal.root
-        if points.shape[1] > self.count:
-            lengths = self.resolution * np.linalg.norm(self.chol[self.count :], axis=1)
-            steps = np.eye(points.shape[1])[self.count :] * lengths[:, None]
-            heights = self.log_density(np.concatenate(points[:, None] + np.vstack([steps, -steps])))
-            above, below = np.hsplit(heights.reshape(len(points), -1), 2)
-            gradient[:, self.count :] = (above - below) / (2 * lengths)
+        """Use the rows' scores for the coefficients, and central differences for the other coordinates."""
+        (coefficients, _, aux_params, _), rows, gradient = self.at(points), self.rows, -points
+        exact = 0 if self.prior.scaling else self.n_coefficients
+        for batch in chunks(len(points), self._batch_size):
+            eta = coefficients[batch] @ rows.matrix
+            scores = rows.likelihood.score_and_curvature(eta, aux_params[batch]).score * rows.counts
+            gradient[batch, :exact] += scores @ rows.matrix.T @ self.prior.root[:, :exact]
+        if points.shape[1] > exact:
+            lengths = self.resolution * np.linalg.norm(self.chol[exact:], axis=1)
+            steps = np.eye(points.shape[1])[exact:] * lengths[:, None]
+            logs = self.log_density(np.concatenate(points[:, None] + np.vstack([steps, -steps])))
+            above, below = np.hsplit(logs.reshape(len(points), -1), 2)
+            gradient[:, exact:] = (above - below) / (2 * lengths)
         self.spent += len(points)
         return gradient @ self.chol
-
-    def integrator(self, rng: np.random.Generator) -> Integrator:
-        """Return importance sampling. Only the SD between studies can give a second mode or a funnel."""
-        if isinstance(self.rows.likelihood, KnownVariances) and not self.zeros:
-            return super().integrator(rng)
-        linear = self.normal.root @ np.eye(self.count, len(self.mode)), self.normal.centre
-        structure = replace(self.structure, may_have_modes=False, linear_values=linear)
-        return ConcaveIntegrator(self.target, rng, structure, self.mode)
 
 
 class MixedDensity(PosteriorDensity):
     """The posterior of the coefficients and the SDs, with the random effects integrated out."""
 
-    resolution, is_nested = 0.5, True
+    resolution, is_nested, has_gradient = 0.5, True, False
+    gradient = Density.gradient  # By differences, and not the prior's.
     keeps_effects = False
     """Whether `weigh` appends a draw of the effects to each point."""
-    _rule: Rule
-    """The rule that suits the mode. The smooth density has it everywhere."""
-    _pilots: list[tuple[Array, Rule]]
 
     def __init__(
-        self,
-        rows: ModelRows,
-        normal: NormalPrior,
-        other_priors: tuple[ParameterPrior, ...],
-        zeros: frozenset[int] = frozenset(),
+        self, rows: ModelRows, prior: JointPrior, zeros: frozenset[int] = frozenset()
     ) -> None:
-        super().__init__(rows, normal, other_priors, zeros)
-        self._matrix = rows.effects.matrix
-        self._anchor = self.mode, np.zeros(self._matrix.size)
-        """The point of the latest work, and the effects' mode there."""
-        self._home = self._anchor
-        """The same at the posterior's mode."""
-        self._slopes = np.zeros((len(self.mode), self._matrix.size))
-        """How that mode moves with each coordinate."""
+        super().__init__(rows, prior, zeros)
+        assert rows.effects is not None
+        self.design = design = rows.effects
+        guess = np.zeros(design.size), design.pattern.diagonal_factor(np.ones(design.size))
+        rule, finder = LatticeRule(design.clusters), ModeFinder(self.mode, *guess)
+        self.effects = EffectsIntegrator(self.effects_given, rule, finder, self._batch_size)
 
     @property
     def work(self) -> float:  # type: ignore[override]
-        """About how many nanoseconds one point takes."""
-        passes = 15 + self._rule.lattice.count * self._rule.repeats
-        return 2e4 + 4 * passes * len(self._matrix.order) + 3 * self._matrix.pattern.work
+        # Finding the effects' mode takes about as long as 15 passes over the rows.
+        passes = 15 + self.effects.rule.nodes * self.effects.rule.repeats
+        return 2e4 + 4 * passes * len(self.rows.counts) + 3 * self.design.pattern.work
 
-    def _given(self, point: Point) -> Given:
-        eta = point.coefficients @ self.rows.compact.matrix
-        return Given(eta, point.aux_params, [np.linalg.inv(root) for root in point.cov_factors])
+    @property
+    def structure(self) -> Structure:
+        """Given the SDs, a log-concave likelihood leaves one mode."""
+        return replace(super().structure, may_have_modes=not self.rows.likelihood.is_log_concave)
 
-    def _lengths(self, steps: Array) -> Array:
-        """Return the length of some steps, in posterior SDs."""
-        return np.linalg.norm(np.linalg.solve(self.chol, steps.T), axis=0)
+    def effects_given(self, points: Array) -> RowEffects:
+        """Return the density of the random effects given some points."""
+        (coefficients, _, aux_params, factors), rows = self.at(points), self.rows
+        whiteners = [np.linalg.inv(factor) for factor in factors]
+        return RowEffects(
+            self.design, rows.likelihood, rows.matrix, coefficients, aux_params, whiteners
+        )
 
-    def _fitted(self, points: Array, given: Given, tolerance: float) -> Normals:
-        """Find the effects' modes, from where their slopes lead within a few SDs of an anchor.
-
-        A search may leave the latest anchor far out, with effects that would overflow anywhere else.
-        """
-        origins, modes = map(np.array, zip(self._anchor, self._home, strict=True))
-        distances = np.array([self._lengths(points - origin) for origin in origins])
-        nearer = 1 * ((distances[0] > _LOST) & (distances[1] < distances[0]))
-        moves = (points - origins[nearer]) / (
-            np.choose(nearer, distances)[:, None] / _TRUSTED
-        ).clip(1)
-        starts = modes[nearer] + np.nan_to_num(moves) @ self._slopes
-        return self._matrix.fitted(given, starts, tolerance)
-
-    def normals_at(self, points: Array) -> tuple[Given, Normals]:
-        """Return what some points fix, and the effects' normal at each."""
-        given = self._given(self.at(points))
-        with np.errstate(over="ignore"):
-            return given, self._fitted(points, given, _FINE)
-
-    def _anchor_at(self, point: Array, modes: Array) -> None:
-        if np.isfinite(modes).all():
-            self._anchor = point, modes
-
-    def _settle(self) -> Array:
-        given, normals = self.normals_at(self.mode[None])
-        self._rule = self.rows.effects.rule(given, normals)
-        self._pilots = [(self.mode, self._rule)]
-        self._anchor_at(self.mode, normals.modes[0])
-        self._home = self._anchor
+    def gradient_at_mode(self) -> Array:
+        """Tune the integrator, and take central differences, so that the mode leans to neither side."""
+        self.effects.recentre(self.mode, self.chol)
         steps = self.resolution / 4 * self.chol.T
-        moved = [
-            self.normals_at(self.mode + steps[rows])[1].modes for rows in self._slices(len(steps))
-        ]
-        self._slopes = np.nan_to_num(np.linalg.solve(steps, np.concatenate(moved) - normals.modes))
-        # Central differences, so that the first fit leans to neither side.
         above, below = np.split(self.log_density(self.mode + np.vstack([steps, -steps])), 2)
         return (above - below) * 2 / self.resolution
 
-    def _constants(self, point: Point) -> Array:
-        return np.sum(self._matrix.likelihood.log_normalizer(point.aux_params), axis=-1)
-
-    def _log_likelihood(self, points: Array, point: Point) -> Array:
-        normals = self._fitted(points, given := self._given(point), _FINE)
-        logs = self.rows.effects.smooth(given, normals, self._rule) + self._constants(point)
-        best = int(np.nan_to_num(logs, nan=-np.inf).argmax())
-        self._anchor_at(points[best], normals.modes[best])  # The next points are mostly near these.
-        return logs
-
-    def gradient(self, points: Array) -> Array:
-        """Return the gradient by the whitened coordinates, from forward differences."""
-        return gradient_from_heights(self, points)
-
-    def precision(self, point: Array) -> Array:
-        """Return minus the Hessian by the whitened coordinates, from second differences."""
-        return precision_from_heights(self, point)
-
-    def _rule_around(self, centre: Array) -> Rule:
-        """Anchor at a point and return a rule for it. Far in a tail the SDs, and so the rule, may differ."""
-        given, normals = self.normals_at(centre[None])
-        self._anchor_at(centre, normals.modes[0])
-        for point, rule in self._pilots:
-            if self._lengths((centre - point)[None])[0] < _SAME_RULE:
-                return rule
-        self._pilots.append((centre, rule := self.rows.effects.rule(given, normals)))
-        return rule
+    def log_density(self, points: Array) -> Array:
+        log_integrals = self.effects.log_integrals(points)
+        return self._with_prior(points, self.at(points).aux_params, log_integrals)
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
-        """Return the points, weighted by an unbiased estimate of their density."""
-        whole, logs, effects = self.at(points), PriorDensity.log_density(self, points), []
-        rule = self._rule_around(np.median(points, axis=0))
-        for rows in tracked(self._slices(len(points)), "Weighing effects"):
-            given = self._given(point := whole.taking(rows))
-            normals = self._fitted(points[rows], given, _COARSE)
-            drawn, log_likelihood = self.rows.effects.weigh(given, normals, rule, rng)
-            logs[rows] += log_likelihood + self._constants(point)
-            effects.append(drawn if self.keeps_effects else np.empty((len(drawn), 0)))
-        wholes = np.hstack([points, np.concatenate(effects)])
-        return Weighted(wholes, np.where(logs < math.inf, logs, -math.inf))
-
-
-def posterior_density(
-    rows: ModelRows, normal: NormalPrior, other_priors: tuple[ParameterPrior, ...]
-) -> PosteriorDensity:
-    """Return the kind of density that some rows need, before it has climbed."""
-    return (MixedDensity if rows.random_effects else FixedDensity)(rows, normal, other_priors)
+        effects, logs = self.effects.weigh(points, rng, self.keeps_effects)
+        logs = self._with_prior(points, self.at(points).aux_params, logs)
+        return Weighted(np.hstack([points, effects]), logs)

@@ -28,7 +28,7 @@ def default_sd_priors(
     """Adjust the scale of each half-t prior among the `others`. `centre` is the coefficients' prior mean."""
     first, resolved = len(centre), list[ParameterPrior]()
     for other in others:
-        if isinstance(other, HalfT) and isinstance(summary.rows.likelihood, KnownVariances):
+        if isinstance(other, HalfT) and isinstance(summary.spec.likelihood, KnownVariances):
             resolved.append(
                 replace(other, scale=max(other.scale, _least_tau_scale(summary, centre)))
             )
@@ -42,7 +42,7 @@ def default_sd_priors(
 
 def _least_tau_scale(summary: GeneralizedSummary, centre: Array) -> float:
     """Return a floor, since two studies that agree by chance do not show that `tau` is small."""
-    fit, spare = summary.first_fit(), len(summary.rows.likelihood.y) - len(centre)
+    fit, spare = summary.first_fit(), len(summary.spec.likelihood.y) - len(centre)
     intervals = Intervals(fit, np.arange(len(fit.layout.cells))).capped()
     share = float(np.interp(spare, _SPARE_STUDIES, _SHARES_OF_WIDTH))
     return share * intervals.reach(fit.layout.cells @ centre)
@@ -64,7 +64,7 @@ def _for_tests_of_zero(
         mine = [rows[k] for k in members]
         if ties.isdisjoint(mine):
             continue
-        weights, counts = summary.fit.residuals[0].curvature, summary.rows.compact.counts
+        weights, counts = summary.fit.residuals[0].curvature, summary.rows.counts
         noise = float(np.average(weights, weights=counts)) ** -0.5
         places = parameters_of(mine)
         largest = max(summary.variances[k] * other.predictor_sds[k - first] for k in places)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-import numpy as np
-
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.regression.likelihoods import Binomial, Poisson
@@ -69,13 +67,13 @@ class GeneralizedSummary:
     def rows(self) -> "ModelRows":
         from bih_pymc.models.generalized.rows import ModelRows
 
-        return ModelRows(self.spec.likelihood, self.spec.blocks, self.spec.random_effects)
+        return ModelRows.of(self.spec)
 
     @cached_property
     def fit(self) -> "PenalisedFit":
         from bih_pymc.models.generalized.first_fit import PenalisedFit
 
-        return PenalisedFit(self.rows, self.spec.whole)
+        return PenalisedFit(self.rows)
 
     @property
     def variances(self) -> dict[int, float]:
@@ -83,8 +81,8 @@ class GeneralizedSummary:
         if self.two_level:
             values = self.spec.variance_values(self.two_level.other_estimates[None])
             return {position: float(value[0]) for position, value in values.items()}
-        size = self.fit.density.count
-        return dict(enumerate(self.fit.outline[0, size:].tolist(), size))
+        size = self.fit.density.n_coefficients
+        return dict(enumerate(self.fit.sigma_points[0, size:].tolist(), size))
 
     def first_fit(self, known_variance: float | None = None) -> FirstFit:
         """Return the estimates of the `whole` coefficients, with the latent error for a residual."""
@@ -95,9 +93,8 @@ class GeneralizedSummary:
         """A sentence on overdispersion, if the score test of Dean & Lawless (1989) shows some that matters."""
         if not (remedy := _REMEDIES.get(type(self.spec.likelihood))):
             return ()
-        counts, name = self.rows.compact.counts, self.spec.whole.design.outcome.name
+        counts, name = self.rows.counts, self.spec.whole.design.outcome.name
         (score, weight), spent = self.fit.residuals
-        counts = np.ones(len(score)) if counts is None else counts
         left = 1 - spent / counts.sum()
         seen, expected = counts @ score**2, left * (counts @ weight)
         z = (seen - expected) / math.sqrt(counts @ (2 * weight**2 + weight) + 1e-300)

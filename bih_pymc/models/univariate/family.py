@@ -47,7 +47,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         conjugate = ConjugateSolver(self.spec, self.data, self.prior)
         if self.spec.is_linear:  # TRANSITIONAL
             return [conjugate]
-        from bih_pymc.models.generalized.family import GlmSolver
+        from bih_pymc.models.generalized.solver import GlmSolver
         from bih_pymc.models.multilevel.solver import ConditionallyNormalSolver
 
         general = GlmSolver(self.data)

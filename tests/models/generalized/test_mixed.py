@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import bih_pymc as bih
 from bih_pymc.models.base import stamp_of
+from bih_pymc.models.generalized.solver import GlmSolver
 from tests.checks import assert_agree, assert_factor, first
 from tests.outcomes import KINDS
 
@@ -33,10 +34,15 @@ def small(kind=None, people=6):
     )
 
 
+def posterior_of(model):
+    stamp = stamp_of(model)
+    return GlmSolver(stamp.family.data).posterior(stamp.prior)
+
+
 def prior_effects(density, point, data, rng, size):
     """Draw what the effects add to each row, from their covariance as the user has it."""
     total = 0.0
-    for each, (root,) in zip(density.rows.varying, point.roots, strict=True):
+    for each, (root,) in zip(density.spec.random_effects, point.cov_factors, strict=True):
         root = np.linalg.inv(each.grouping.centring) @ root
         columns = data.assign(Intercept=1.0)[list(each.grouping.effects)].to_numpy()
         effects = rng.standard_normal((size, *each.shape)) @ root.T
@@ -49,15 +55,14 @@ def prior_effects(density, point, data, rng, size):
 def test_the_weights_are_unbiased(name, brackets):
     kind, rng = KINDS[name], np.random.default_rng(1)
     data = small(kind, 4)
-    stamp = stamp_of(bih.multilevel(f"y ~ x + {brackets}", data, **kind.options))
-    density = stamp.prior.posterior(stamp.family.summary)
+    density = posterior_of(bih.multilevel(f"y ~ x + {brackets}", data, **kind.options))
     at = density.mode[None] + 0.5 * density.chol.sum(axis=1)
     point = density.at(at)
     eta = point.coefficients[0] @ [np.ones(len(data)), data.x] + prior_effects(
         density, point, data, rng, 60_000
     )
     with np.errstate(divide="ignore"):
-        plain = np.exp(kind.log_likelihood(eta, data, *point.extra.T))
+        plain = np.exp(kind.log_likelihood(eta, data, *point.aux_params.T))
     with np.errstate(over="ignore"):
         weights = np.exp(
             density.weigh(at.repeat(1500, axis=0), rng).log_weights - stats.norm.logpdf(at).sum()
@@ -71,12 +76,11 @@ def test_the_weights_are_unbiased(name, brackets):
 @pytest.mark.parametrize("brackets", BRACKETS[3:])
 def test_normal_effects_are_integrated_exactly(brackets):
     data = small()
-    stamp = stamp_of(bih.multilevel(f"y ~ x + {brackets}", data))
-    density = stamp.prior.posterior(stamp.family.summary)
-    at = density.draws[:1]
+    density = posterior_of(bih.multilevel(f"y ~ x + {brackets}", data))
+    at = density.typical_points[:1]
     point = density.at(at)
-    cov = point.extra[0, 0] * np.eye(len(data))
-    for each, (root,) in zip(density.rows.varying, point.roots, strict=True):
+    cov = point.aux_params[0, 0] * np.eye(len(data))
+    for each, (root,) in zip(density.spec.random_effects, point.cov_factors, strict=True):
         cov += (each.codes[:, None] == each.codes) * (each.columns @ root @ root.T @ each.columns.T)
     mean = point.coefficients[0] @ [np.ones(len(data)), data.x]
     expected = stats.multivariate_normal.logpdf(data.y, mean, cov) + stats.norm.logpdf(at).sum()
@@ -172,12 +176,10 @@ def test_the_sds_of_real_crossed_data_are_those_of_lme4():
 def test_the_spread_of_each_row_is_that_of_the_dense_inverse():
     kind = KINDS["poisson"]
     model = bih.multilevel("y ~ x + (1 + x | p) + (1 | item)", small(kind), **kind.options)
-    stamp = stamp_of(model)
-    density = stamp.prior.posterior(stamp.family.summary)
-    matrix, (_, normals) = density.rows.effects.matrix, density.normals_at(density.mode[None])
-    factors = normals.factors.repeat(matrix.size, axis=0)
-    moves = matrix.by_row(matrix.pattern.coloured(factors, np.eye(matrix.size)))
-    assert matrix.spreads(normals.factors)[0] == pytest.approx(np.linalg.norm(moves, axis=0))
+    density = posterior_of(model)
+    design, factors = density.design, density.effects.laplace_at(density.mode).factors
+    moves = design.pattern.unwhitened(factors.repeat(design.size, axis=0), np.eye(design.size))
+    assert design.row_sds(factors)[0] == pytest.approx(np.linalg.norm(design.z @ moves.T, axis=1))
 
 
 @pytest.mark.slow

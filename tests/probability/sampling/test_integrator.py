@@ -9,7 +9,7 @@ from scipy import integrate, sparse, special, stats
 
 import bih_pymc as bih
 from benchmarks import models
-from bih_pymc.probability.sampling.sparsity import Pattern
+from bih_pymc.probability.effects.sparsity import SparsityPattern
 from calibration.integrals import Scalar
 from tests.checks import SEEDS, assert_factor, assert_share, first
 from tests.examples import standard
@@ -110,12 +110,14 @@ def test_a_sparse_hessian_is_read_from_few_gradients():
         [sparse.kron(sparse.eye(40), rng.random((3, 2))), np.tile(np.eye(3), (40, 1))]
     )
     precision = (design.T @ design + sparse.eye(83)).toarray()
-    pattern = Pattern(sparse.csr_array(precision != 0))
+    pattern = SparsityPattern(sparse.csr_array(precision != 0))
     members = pattern.colours == np.unique(pattern.colours)[:, None]
     assert len(members) == 2 + 3
-    factors = pattern.factors(-(members @ precision)[None], np.ones((1, 83)))
+    factors = pattern.factorized(
+        pattern.precision_from(-(members @ precision)[None], np.ones((1, 83)))
+    )
     gradient = rng.normal(size=(1, 83))
-    solved = pattern.coloured(factors, pattern.whitened(factors, gradient))
+    solved = pattern.solved(factors, gradient)
     assert solved[0] == pytest.approx(np.linalg.solve(precision, gradient[0]))
 
 
@@ -282,7 +284,9 @@ def test_an_angle_has_one_mode_and_not_one_for_each_turn(centre):
 
 
 def test_mass_that_importance_sampling_saw_is_kept_where_stages_miss_it(monkeypatch):
-    monkeypatch.setattr("bih_pymc.probability.sampling.integrator.may_have_more_modes", lambda _: True)
+    monkeypatch.setattr(
+        "bih_pymc.probability.sampling.integrator.may_have_more_modes", lambda _: True
+    )
     monkeypatch.setattr("bih_pymc.probability.choice.smc_mass", lambda *_: bih.Estimate(-99, 0.01))
     model, idata = normal_means(-0.8)
     row = first(model, "a > 0", idata=idata)

@@ -1,7 +1,8 @@
-"""A sparse Hessian from a few gradients, and its Cholesky factor.
+"""Many sparse precisions with one pattern: their Cholesky factors, and how to read them off gradients.
 
-Coordinates that share no term of the density are moved together, so one difference of gradients
-gives a column for each (Powell & Toint, 1979).
+A stack of n matrices, or of their factors, is an array (n, `entries`) of their lower triangles.
+Coordinates that share no term of the density get one *colour* and are moved together, so that one
+difference of gradients gives a column of the Hessian for each (Powell & Toint, 1979).
 """
 
 from collections.abc import Callable
@@ -12,28 +13,31 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.probability.sampling import kernels as cholesky
-from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.constants import BATCH_SIZE, RANK_TOLERANCE
+from bih_pymc.probability.density import UnsuitedError
+from bih_pymc.probability.effects import kernels as cholesky
 
-_CHUNK = 2**20
+type Marks = NDArray[np.bool_]
+
 _MOST_ENTRIES = 4e6
-_ROUNDING = 1e-9
+"""Each point has a factor of its own, which at this size takes 32 MB."""
+_TOO_DENSE = "Too many random effects are linked to one another."
 
 
 def coupled(gradient: Callable[[Array], Array], point: Array, steps: Array) -> sparse.csr_array:
     """Return which elements of a gradient change when each coordinate takes its step."""
     size, before, parts = len(point), gradient(point[None]), []
-    for block in np.array_split(np.arange(size), 1 + size**2 // _CHUNK):
+    for block in np.array_split(np.arange(size), 1 + size**2 // BATCH_SIZE):
         moved = np.tile(point, (len(block), 1))
         moved[np.arange(len(block)), block] += steps[block]
-        parts.append(sparse.csr_array(np.abs(gradient(moved) - before) * steps > _ROUNDING))
+        parts.append(sparse.csr_array(np.abs(gradient(moved) - before) * steps > RANK_TOLERANCE))
         if sum(part.nnz for part in parts) > _MOST_ENTRIES:
-            raise UnsuitedError
+            raise UnsuitedError(_TOO_DENSE)
     changed = sparse.vstack(parts)
     return sparse.csr_array(changed + changed.T + sparse.eye_array(size, dtype=bool))
 
 
-class Pattern:
+class SparsityPattern:
     """The entries at which symmetric matrices may be nonzero. The sparsest columns should come first."""
 
     def __init__(self, nonzero: sparse.csr_array) -> None:
@@ -44,7 +48,7 @@ class Pattern:
             if below := column - {j}:
                 columns[min(below)] |= below
             if (total := total + len(column)) > _MOST_ENTRIES:
-                raise UnsuitedError
+                raise UnsuitedError(_TOO_DENSE)
         self._starts = np.cumsum([0, *map(len, columns)])
         self._rows = np.concatenate([sorted(column) for column in columns])
         self._columns = np.repeat(np.arange(size), np.diff(self._starts))
@@ -58,7 +62,7 @@ class Pattern:
         return _colours(self._nonzero, self._lower)
 
     @cached_property
-    def members(self) -> NDArray[np.bool_]:
+    def colour_members(self) -> Marks:
         """A row for each colour, which marks its coordinates."""
         return self.colours == np.unique(self.colours)[:, None]
 
@@ -78,18 +82,22 @@ class Pattern:
         cholesky.factorize(self._starts, self._rows, entries)
         return entries
 
-    def factors(self, changes: Array, steps: Array) -> Array:
-        """Return the factors of minus the Hessians, from each gradient's change with each colour."""
+    def precision_from(self, changes: Array, steps: Array) -> Array:
+        """Return minus the Hessians, from the gradients' `changes` (n, colours, m) over `steps` (n, m)."""
         entries = -changes[:, self.colours[self._rows], self._columns] / steps[:, self._rows]
         entries = np.ascontiguousarray(entries)
         entries[:, self._is_fill] = 0
-        return self.factorized(entries)
+        return entries
+
+    def diagonal_factor(self, diagonal: Array) -> Array:
+        """Return the entries of one diagonal matrix."""
+        return np.where(self._rows == self._columns, diagonal[self._rows], 0.0)
 
     def diagonal(self, factors: Array) -> Array:
         """Return the diagonal of each factor."""
         return factors[:, self._starts[:-1]]
 
-    def precisions(self, factors: Array) -> Array:
+    def precision_diagonal(self, factors: Array) -> Array:
         """Return the diagonal of each matrix, given its factor."""
         return np.array([np.bincount(self._rows, entries**2) for entries in factors])
 
@@ -100,16 +108,20 @@ class Pattern:
         return inverses
 
     def whitened(self, factors: Array, gradients: Array) -> Array:
-        """Return gradients by the coordinates in which each normal is the standard one."""
+        """Return `inv(L) @ gradient`: each gradient (n, m) by the coordinates that whiten its normal."""
         solved = np.array(gradients, order="C")
         cholesky.solve_lower(self._starts, self._rows, factors, solved)
         return solved
 
-    def coloured(self, factors: Array, z: Array) -> Array:
-        """Return the deviations from each normal's centre that some standard ones stand for."""
+    def unwhitened(self, factors: Array, z: Array) -> Array:
+        """Return `inv(L.T) @ z`: the deviation from each normal's centre that a standard one stands for."""
         solved = np.array(z, order="C")
         cholesky.solve_upper(self._starts, self._rows, factors, solved)
         return solved
+
+    def solved(self, factors: Array, vectors: Array) -> Array:
+        """Return each matrix's inverse times a vector, given its factor."""
+        return self.unwhitened(factors, self.whitened(factors, vectors))
 
 
 def _colours(nonzero: sparse.csr_array, lower: sparse.csc_array) -> NDArray[np.intp]:

@@ -1,0 +1,102 @@
+"""The solver of generalised linear and mixed models: importance sampling around the posterior's mode.
+
+It needs no chains and no PyMC graph, only each row's log likelihood and its two derivatives.
+
+1. A pilot fit under a weak prior (`first_fit.py`) gives the default prior its scale, and gives a
+   start. It is made once, when the model is built.
+2. Each parameter becomes a standard normal score under the prior (`density.py`).
+3. Newton's method finds the posterior's mode and curvature in those coordinates (`posterior.py`).
+4. Random effects are no coordinates. At each point they are integrated out (`effects.py` and
+   `probability/effects`): Laplace's approximation (Tierney & Kadane, 1986) is corrected by a
+   randomised lattice rule (Cranley & Patterson, 1976), which gives the likelihood without bias.
+5. A hypothesis's fit is the integral of that density within its constraints, over the whole
+   integral. Importance sampling gives both (`probability/sampling`), and stays exact when each
+   density is only estimated without bias (Tran, Scharth, Pitt & Kohn, 2013).
+6. Its complexity is mostly exact, since the coefficients' prior is normal given the other parameters.
+
+`sd = 0` lies on the edge of the support, so it is weighed as the model without that effect. Where
+importance sampling fails its checks, the caller turns to chains. Draws are resampled weighted points.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bih_pymc.constrained.polytope import tied
+from bih_pymc.graphs.chains import Chains, Sampler
+from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses.standardized import without_divisors
+from bih_pymc.models.base import Solver
+from bih_pymc.models.generalized.density import PriorDensity, RegressionPrior
+from bih_pymc.models.generalized.maximum import point_estimate
+from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
+from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary
+from bih_pymc.models.regression.graph import row_log_likelihood
+from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.prior import CHAIN_PRECISION, EXACT_PRECISION, Prior, Update
+from bih_pymc.probability.cones.estimates import PointEstimate
+from bih_pymc.probability.density import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.weighted import ByDensity, without_zeros
+
+
+@dataclass(frozen=True)
+class GlmSolver(Solver):
+    """Weighs any regression whose likelihood gives each row's log density."""
+
+    name = "GLM"
+
+    data: GeneralizedSummary
+
+    def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
+        spec = self.data.spec
+        if prior.is_vague if isinstance(prior, Encompassing) else getattr(prior, "vague", False):
+            return "the prior is improper"
+        if spec.random_effects and spec.whole.size > MOST_MIXED:
+            return f"the model has random effects and over {MOST_MIXED} coefficients"
+        if spec.is_two_level and "V" in spec.parameters.locate(hypothesis.parameters):
+            return "the hypothesis names V"
+        return None
+
+    def posterior(self, prior: JointPrior) -> PosteriorDensity:
+        """Return the posterior's density, whitened at its mode."""
+        spec = self.data.spec
+        kind = MixedDensity if spec.random_effects else FixedDensity
+        return kind(self.data.rows, spec.completed(prior)).started_from(self.data.fit.sigma_points)
+
+    def condition(self, prior: JointPrior) -> Update:
+        density = self.posterior(prior)
+        before, after = (
+            RegressionPrior(PriorDensity(density.spec, density.prior)),
+            ByDensity(density),
+        )
+        precision = CHAIN_PRECISION if density.is_nested else EXACT_PRECISION
+        return Update(before, after, after.evidence, precision)
+
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
+        return point_estimate(self.data.fit.density, positions)
+
+    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
+        return row_log_likelihood(self.data.spec, prior, chains)
+
+    def draws(
+        self, prior: JointPrior, hypothesis: Hypothesis, sampler: Sampler
+    ) -> dict[str, Array] | None:
+        density, shape = self.posterior(prior), (sampler.chains, sampler.draws)
+        parameters = density.spec.parameters
+        zeros, rest = without_zeros(without_divisors(hypothesis, parameters.positive), density)
+        density = density.at_zero(zeros) if zeros else density
+        if isinstance(density, MixedDensity):
+            density.keeps_effects = True
+        try:
+            points = Integrator(density, sampler.rng).draws(rest, sampler.rng, shape[0] * shape[1])
+        except UnsuitedError:
+            return None
+        values = tied(density.values(points), rest)
+        values[:, sorted(zeros)] = 0.0
+        arrays = parameters.split(values)
+        if isinstance(density, MixedDensity):  # The PyMC model holds the effects non-centred.
+            whitened = density.effects_given(points).whitened(points[:, len(density.mode) :])
+            for each, (_, _, offsets) in zip(density.spec.random_effects, whitened, strict=True):
+                arrays[f"u_offset{each.suffix}"] = offsets
+        return {name: x.reshape(*shape, *x.shape[1:]) for name, x in arrays.items()}
