@@ -17,6 +17,7 @@ from bih_pymc.hypotheses.expressions import Array
 from bih_pymc.hypotheses.names import as_number
 
 MOST_FIXED, MOST_VARYING = 200, 10
+"""The limits on the columns, above what studies bring. A covariance of 10 effects has 55 parameters."""
 _BAMBI = "Fit such a model with Bambi, and pass that to evaluate()."
 
 
@@ -96,13 +97,9 @@ def cluster_design(formula: str, variables: Variables, allows_single_rows: bool)
 def _within(variables: Variables, grouping: Grouping) -> list[str]:
     """Say which groups vary within clusters, since ids that each group counts from 1 look the same."""
     clusters, names = grouping.clusters, []
-    fixed = dict.fromkeys(name for term in variables.terms for name in term)
-    for name in fixed:
-        if name in variables.factors:
-            label, values = (
-                variables.factors[name].name,
-                variables.factors[name].codes.astype(float),
-            )
+    for name in variables.fixed:
+        if (factor := variables.factors.get(name)) is not None:
+            label, values = factor.name, factor.codes.astype(float)
         else:
             label, values = name, variables.numbers[name][0].values
             if not ((values == values.min()) | (values == values.max())).all():

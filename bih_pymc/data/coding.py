@@ -106,10 +106,8 @@ class RegressionDesign(Design):
     @property
     def predictors(self) -> str:
         """The terms, in words."""
-        terms = []
-        for block in self.blocks:
-            names = [factor.name for factor in block.factors]
-            terms.append(":".join([*names, block.number.name] if block.number else names))
+        parts = ((*block.factors, block.number) for block in self.blocks)
+        terms = (":".join(part.name for part in each if part is not None) for each in parts)
         return listed(dict.fromkeys(filter(None, terms))) or "a constant"
 
 
@@ -147,8 +145,7 @@ def fixed_design(variables: Variables) -> RegressionDesign:
         if factor.name in references and factor.name not in chosen
     )
     notes = (*variables.notes, *coded, *lone_labels(factors))
-    written = dict.fromkeys(name for term in variables.terms for name in term)
-    factors = [variables.factors[name] for name in written if name in variables.factors]
+    factors = [variables.factors[name] for name in variables.fixed if name in variables.factors]
     return RegressionDesign(blocks, variables.outcome, notes, axis, factors)
 
 

@@ -52,7 +52,7 @@ class Factor:
     def __len__(self) -> int:
         return len(self.axis.labels)
 
-    def within(self, kept: Mask | NDArray[np.intp]) -> "Factor":
+    def within(self, kept: Mask | NDArray[np.intp] | slice) -> "Factor":
         """Keep some labelled rows, and mark the labels that none of them has as absent."""
         codes = self.codes[kept]
         used = np.bincount(codes, minlength=len(self)) > 0
@@ -66,14 +66,11 @@ class Factor:
         return np.bincount(shifted, people, len(self) + 1)[1:].astype(np.int64)
 
 
-@dataclass(frozen=True)
-class AsIs:
+class AsIs(frozenset[str]):
     """The columns that the user has declared to be meant as they are."""
 
-    names: frozenset[str] = frozenset()
-
     def __contains__(self, name: object) -> bool:
-        return _key(name) in self.names
+        return super().__contains__(_key(name))
 
 
 def require_frame(data: object, name: str = "data") -> None:
@@ -89,7 +86,7 @@ def require_frame(data: object, name: str = "data") -> None:
 
 
 def column(data: pd.DataFrame, name: str) -> pd.Series:
-    """Return the one column with a name."""
+    """Return the one column with a name, or say why the frame may lack it."""
     exact, stripped = _places_by_name(*data.columns.tolist())
     wanted = canonical(str(name))
     places = exact.get(wanted) or stripped.get(wanted, [])
@@ -126,7 +123,7 @@ def meant_as_is(as_is: Names, known: Iterable[object]) -> AsIs:
     if unknown := [name for name in wanted if name not in names]:
         hint = suggestion(unknown[0], names)
         raise DataError(f"as_is names {unknown[0]!r}, which is not a column. {hint}")
-    return AsIs(frozenset(wanted))
+    return AsIs(wanted)
 
 
 def _key(name: object) -> str:
@@ -136,6 +133,14 @@ def _key(name: object) -> str:
 def way_out(name: object, condition: str) -> str:
     """Return the sentence that tells how to keep a column as it is."""
     return f"If {condition}, pass as_is={name!r}."
+
+
+def possible_code(name: str, label: str, low: float, high: float, condition: str) -> DataError:
+    """Return the refusal of a label that lies apart from others, which run from `low` to `high`."""
+    return DataError(
+        f"{name!r} has the label {label} beside labels from {low:g} to {high:g}, which may be a code "
+        f"for a missing value. If so, replace it by NaN. {way_out(name, condition)}"
+    )
 
 
 def names_in(names: str | Iterable[str] | None, argument: str) -> list[str]:
@@ -179,22 +184,21 @@ def spells_number(label: str) -> bool:
 
 def looks_numeric(series: pd.Series) -> bool:
     """Return whether a column that is not categorical spells mostly numbers."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return False
-    labels = [label for label in map(label_of, distinct(series)[1]) if label]
+    labels = _texts(series)
     return 2 * sum(map(spells_number, labels)) > len(labels)
 
 
 def holds_typeset_numbers(series: pd.Series) -> bool:
     """Return whether a column is text only because of per cent signs or typographic minus signs."""
-    if isinstance(series.dtype, pd.CategoricalDtype) or holds_numbers(series):
-        return False
-    is_typeset = False
-    for label in filter(None, map(label_of, distinct(series)[1])):
-        if _number_in(label) is None:
-            return False
-        is_typeset = is_typeset or "%" in label or "\N{MINUS SIGN}" in label
-    return is_typeset
+    labels = [] if holds_numbers(series) else _texts(series)
+    is_typeset = any("%" in label or "\N{MINUS SIGN}" in label for label in labels)
+    return is_typeset and all(_number_in(label) is not None for label in labels)
+
+
+def _texts(series: pd.Series) -> list[str]:
+    """Return a column's labels; none for a categorical, which stands for groups whatever they spell."""
+    values = [] if isinstance(series.dtype, pd.CategoricalDtype) else distinct(series)[1]
+    return list(filter(None, map(label_of, values)))
 
 
 def read_decimals(series: pd.Series) -> Array:

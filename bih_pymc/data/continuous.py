@@ -11,6 +11,7 @@ from bih_pymc.data.columns import Factor, way_out
 from bih_pymc.errors import DataError
 
 _FEW, _MANY = 6, 12
+"""Up to 6 numbers always pass as groups. Past 12 they must be whole, and their groups of about one size."""
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}([ T]\d[\d:.+Z-]*)?")
 
 

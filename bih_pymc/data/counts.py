@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bih_pymc.data import columns
-from bih_pymc.data.cells import codes_of, size, unused_columns
+from bih_pymc.data.cells import codes_of, crossed, size, unused_columns
 from bih_pymc.data.columns import AsIs
 from bih_pymc.data.totals import find_totals, without_rows
 from bih_pymc.errors import DataError
@@ -36,8 +36,7 @@ def read_counts(
     named = [columns.column(data, factor) for factor in factors]
     # Totals over a column that is not among the factors would count everyone twice too.
     labels = [*named, *_layers(data, [*factors, name])]
-    codes = np.column_stack([columns.distinct(series)[0] for series in labels])
-    cells = pd.factorize(np.unique(codes, axis=0, return_inverse=True)[1])[0]
+    cells = crossed(*(pd.factorize(columns.distinct(series)[0])[0] for series in labels))
     firsts = np.unique(cells, return_index=True)[1]
     labels = [series.iloc[firsts] for series in labels]
     found, notes = find_totals(labels, np.bincount(cells, counts), "count", meant)

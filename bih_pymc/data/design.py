@@ -17,6 +17,7 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
 INTERCEPT = "Intercept"
+"""As Bambi and patsy name it."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,14 @@ def require_few(count: int, factors: Sequence[Factor]) -> None:
         raise DataError(f"The model has {count:,} coefficients, {limit}.{cause}")
 
 
+def require_contrasts(factors: Sequence[Factor]) -> None:
+    """Refuse the factors of a term if one has a single label, or if they have too many cells."""
+    for factor in factors:
+        if len(factor) < 2:
+            raise DataError(f"{factor.name!r} has one label only: {listing(factor.axis.labels)}.")
+    require_few(math.prod(map(len, factors)), factors)
+
+
 def design_blocks(variables: Variables, terms: Sequence[Term]) -> list[Block]:
     """Code the terms as R does: with contrasts wherever earlier terms span the rest."""
     blocks: list[Block] = []
@@ -108,9 +117,7 @@ def design_blocks(variables: Variables, terms: Sequence[Term]) -> list[Block]:
         names = [name for name in variables.factors if name in term]
         factors = [variables.factors[name] for name in names]
         numeric = [name for name in term if name not in names]
-        if (factor := next((factor for factor in factors if len(factor) < 2), None)) is not None:
-            raise DataError(f"{factor.name!r} has one label only: {listing(factor.axis.labels)}.")
-        require_few(math.prod(map(len, factors)), factors)
+        require_contrasts(factors)
         for choice in product(*(variables.numbers[name] for name in numeric)):
             key = frozenset(each.name for each in choice)
             if choice and key not in numbers:

@@ -26,7 +26,7 @@ _PILE, _TIMES_THE_TIES = 5, 3
 def in_days(data: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     """Return a frame in which the durations among some columns are numbers of days."""
     columns.require_frame(data)
-    wanted, converted = AsIs(frozenset(names)), data.copy(deep=False)
+    wanted, converted = AsIs(names), data.copy(deep=False)
     for place in (k for k, name in enumerate(data.columns) if name in wanted):
         series = data.iloc[:, place]
         if series.dtype.kind == "m" or pd.api.types.infer_dtype(series) == "timedelta":
@@ -42,7 +42,7 @@ def read_events(series: pd.Series, times: Array, success: object, meant: AsIs) -
         events = Binary.of(factor, named_success(factor, success))
         if name not in meant:
             _require_competing_events(factor, events.label)
-        return _with_an_event(events, name)
+        return events
     label = "2" if set(factor.axis.labels) == {"1", "2"} else plain_success(factor)
     if label is None:
         raise DataError(
@@ -56,7 +56,7 @@ def read_events(series: pd.Series, times: Array, success: object, meant: AsIs) -
             f"codings are in use, so check the codebook. If {label!r} is the event, add "
             f"success={label!r}. If it is censoring, pass censored={name!r} in place of event=."
         )
-    return _with_an_event(events, name)
+    return events
 
 
 def read_censoring(series: pd.Series, meant: AsIs) -> Binary:
@@ -74,13 +74,7 @@ def read_censoring(series: pd.Series, meant: AsIs) -> Binary:
             f"events. If it does, pass event={name!r}. {way_out(name, 'it marks the censored')}"
         )
     others = [label for label in factor.axis.labels if label != censored]
-    return _with_an_event(Binary.of(factor, others[0] if others else ""), name)
-
-
-def _with_an_event(events: Binary, name: object) -> Binary:
-    if not events.values.any():
-        raise DataError(f"{name!r} holds no event, so the times say nothing about hazards.")
-    return events
+    return Binary.of(factor, others[0] if others else "")
 
 
 def _sign_of_censoring(name: object, events: Binary, times: Array) -> str:

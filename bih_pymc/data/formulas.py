@@ -62,6 +62,11 @@ class Variables:
     booleans: set[str] = field(default_factory=set)
     """The components that are True or False."""
 
+    @property
+    def fixed(self) -> list[str]:
+        """The components of the `terms`, in the order of the formula."""
+        return list(dict.fromkeys(name for term in self.terms for name in term))
+
     def taking(self, rows: NDArray[np.intp]) -> "Variables":
         """Return some of the rows, perhaps more than once."""
 
@@ -76,10 +81,6 @@ class Variables:
             factors={name: factor.within(rows) for name, factor in self.factors.items()},
             undecided={name: factor.within(rows) for name, factor in self.undecided.items()},
         )
-
-    def as_groups(self, name: str) -> None:
-        """Take an undecided component as a factor."""
-        self.factors[name] = self.undecided.pop(name)
 
     def settle(self) -> None:
         """Take the remaining booleans as 0 and 1 where they can be, and refuse numbers held as text.
@@ -110,8 +111,9 @@ class Variables:
         ]
         for name in needed:
             (number,), axis = self.numbers.pop(name), Axis(("False", "True"), ordered=True)
-            factor = Factor(name, number.values.astype(np.int8), axis)
-            self.factors[name] = factor.within(np.ones(len(number.values), dtype=bool))
+            self.factors[name] = Factor(name, number.values.astype(np.int8), axis).within(
+                slice(None)
+            )
 
     def _has_margins(self, name: str, terms: list[Term]) -> bool:
         """Return whether the terms that lack a component span each of the others without it."""
@@ -223,8 +225,10 @@ def read_formula(
             variables.encodings[name] = encoding() if callable(encoding) else encoding
     parts = [response, *(components[name] for name in variables.numbers)]
     if is_labelled or kind == Outcome.HEAVY_TAILED:
-        meant = AsIs(meant.names | set(response.columns))
-    screen = _screen(variables, parts[1:] if is_labelled else parts, raw, kept, meant)
+        meant = AsIs(meant | set(response.columns))
+    sources = [(name, part.code) for part in parts[int(is_labelled) :] for name in part.columns]
+    numbers = [raw[name] for name, code in sources if not code or columns.holds_numbers(raw[name])]
+    screen = Screen(numbers, kept, list(variables.factors.values()), meant)
     screen.require_no_codes(response.columns)
     screened = parts if kind == Outcome.NORMAL else parts[1:]
     screen.require_no_outliers([part.name for part in screened if not part.code])
@@ -233,25 +237,9 @@ def read_formula(
 
 def _read_labels(part: Component, series: pd.Series, is_cluster: bool, meant: AsIs) -> Factor:
     """Read a column that the formula takes as groups or as clusters."""
-    if not is_cluster:
-        return read_declared_groups(series, meant) if part.code else read_groups(series, meant)
-    factor = read_factor(series, meant)
-    if series.name not in meant:
-        require_clusters(factor)
-    return factor
-
-
-def _screen(
-    variables: Variables, parts: list[Component], raw: dict[str, pd.Series], kept: Mask, meant: AsIs
-) -> Screen:
-    """Return the checks on the columns of numbers that some components use."""
-    numbers = {
-        name: raw[name]
-        for part in parts
-        for name in part.columns
-        if not part.code or columns.holds_numbers(raw[name])
-    }
-    return Screen(list(numbers.values()), kept, list(variables.factors.values()), meant)
+    if is_cluster:
+        return read_factor(series, meant, require_clusters)
+    return read_declared_groups(series, meant) if part.code else read_groups(series, meant)
 
 
 def _term(term: Product) -> Term:
@@ -327,11 +315,8 @@ def _evaluate(
     if result.dtype.kind == "m":
         result = result / np.timedelta64(1, "D")
     if result.dtype.kind not in "biuf" or result.shape[:1] != (seen.sum(),):
-        hint = (
-            f" For groups, write C({part.name})."
-            if result.dtype.kind in "OU" and result.ndim
-            else ""
-        )
+        is_text = result.dtype.kind in "OU" and result.ndim
+        hint = f" For groups, write C({part.name})." if is_text else ""
         raise DataError(f"{part.name} must give one number for each row.{hint}")
     table = result.astype(float).reshape(len(result), -1)[kept[seen]]
     if bad := np.count_nonzero(~np.isfinite(table).all(axis=1)):

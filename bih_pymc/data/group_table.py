@@ -18,6 +18,7 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
 _SPELLINGS = (("mean",), ("sd", "std"), ("n", "count"))
+"""The names of each column, with those that pandas' `describe` gives."""
 
 
 @dataclass(frozen=True)

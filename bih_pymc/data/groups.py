@@ -17,6 +17,7 @@ from bih_pymc.data.formulas import Variables
 from bih_pymc.errors import DataError, listed
 
 _FEW_VALUES = 6
+"""A covariate with no more whole values than this may be a numbered factor, so a note says so."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,9 @@ def _roles(formula: str, variables: Variables) -> tuple[list[Factor], list[Numer
     crossed = {name for term in variables.terms if len(term) > 1 for name in term}
     alone = not variables.factors and not crossed.intersection(variables.undecided)
     for name in [name for name in variables.undecided if alone or name in crossed]:
-        variables.as_groups(name)
+        variables.factors[name] = variables.undecided.pop(name)
     variables.settle()
-    written = dict.fromkeys(name for term in variables.terms for name in term)
-    names = [name for name in written if name in variables.factors]
+    names = [name for name in variables.fixed if name in variables.factors]
     for name in variables.numbers:
         if not names or any(name in term and set(term) & set(names) for term in variables.terms):
             raise DataError(

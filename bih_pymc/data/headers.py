@@ -40,12 +40,12 @@ def require_one_header(data: pd.DataFrame, used: Sequence[pd.Series], meant: AsI
 
 def _require_no_repeated_header(data: pd.DataFrame, used: Sequence[pd.Series]) -> None:
     name = used[0].name
-    for place in np.flatnonzero(used[0].isin([str(name)]))[:1].tolist():
-        row = data.iloc[place]
+    if places := np.flatnonzero(used[0].isin([str(name)])).tolist():
+        row = data.iloc[places[0]]
         # A single label may be its column's name, as `treatment` is.
         if sum(str(cell) == str(header) for header, cell in row.items()) > max(len(row) / 2, 1):
             raise DataError(
-                f"The header is repeated among the rows, in {columns.row_name(data, place)}. Drop "
+                f"The header is repeated among the rows, in {columns.row_name(data, places[0])}. Drop "
                 f"such rows. {way_out(name, 'it is a person')}"
             )
 

@@ -1,9 +1,10 @@
 """A column read as group labels, with one spelling for each group."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,11 @@ _CROWDED = 1e-3
 """Ids share their first digits, while huge doses, such as 1e17 and 1e18, differ by more than this share."""
 
 
-def read_factor(series: pd.Series, meant: AsIs) -> Factor:
-    """Return a column as group labels: in a categorical's own order, or else sorted."""
+def read_factor(series: pd.Series, meant: AsIs, *checks: Callable[[Factor], None]) -> Factor:
+    """Return a column as group labels: in a categorical's own order, or else sorted.
+
+    The further `checks` run unless the column is meant as it is.
+    """
     name = str(series.name)
     codes, values = columns.distinct(series)
     is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
@@ -51,25 +55,21 @@ def read_factor(series: pd.Series, meant: AsIs) -> Factor:
         axis = Axis(tuple(distinct), is_ordered or is_numeric or distinct == ["False", "True"])
     places = [*(axis.places.get(label, -1) for label in labels), -1]
     codes = np.array(places, dtype=np.min_scalar_type(-len(places)))[codes]
-    return Factor(name, codes, axis, tuple(notes))
+    factor = Factor(name, codes, axis, tuple(notes))
+    if name not in meant:
+        for check in checks:
+            check(factor)
+    return factor
 
 
 def read_groups(series: pd.Series, meant: AsIs) -> Factor:
     """Read a column that puts people in groups. Refuse a measurement or a mistyped label."""
-    factor = read_factor(series, meant)
-    if series.name not in meant:
-        require_groups(factor, series)
-        require_no_slips(factor)
-    return factor
+    return read_factor(series, meant, partial(require_groups, series=series), require_no_slips)
 
 
 def read_declared_groups(series: pd.Series, meant: AsIs) -> Factor:
     """Read a column that the user has declared a factor, whose labels may be many numbers."""
-    factor = read_factor(series, meant)
-    if series.name not in meant:
-        require_repeated_labels(factor)
-        require_no_slips(factor)
-    return factor
+    return read_factor(series, meant, require_repeated_labels, require_no_slips)
 
 
 def _without_padding(name: str, values: list[object]) -> tuple[list[str], list[str]]:
@@ -81,8 +81,7 @@ def _without_padding(name: str, values: list[object]) -> tuple[list[str], list[s
             spellings.setdefault(" ".join(_INVISIBLE.sub("", labels[k]).split()), {})[k] = value
     merged = 0
     for label, variants in spellings.items():
-        is_merged = len(set(map(canonical, variants.values()))) > 1
-        if is_merged and label:
+        if label and len(set(map(canonical, variants.values()))) > 1:
             for k in variants:
                 labels[k] = label
             merged += 1
@@ -170,8 +169,6 @@ def axis_of(labels: Iterable[object] | None, length: int, ordered: bool = True) 
         if isinstance(index, pd.DatetimeIndex) and index.is_normalized:
             index = index.tz_localize(None)
         values = list(index.astype(str))
-    if not values:
-        return Axis(tuple(map(str, range(length))), ordered=True)
     spelled = tuple(canonical(str(label)) for label in values)
-    distinct = len(set(spelled)) == length
+    distinct = bool(values) and len(set(spelled)) == length
     return Axis(spelled if distinct else tuple(map(str, range(length))), ordered or not distinct)

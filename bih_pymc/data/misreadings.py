@@ -9,6 +9,7 @@ from bih_pymc.hypotheses.names import canonical
 
 _SEPARATORS = {";": "';'", "\t": r"'\t'", ",": "','", "|": "'|'"}
 _TOP_ROWS = 30
+"""So many rows are searched for a header, which is more than the titles of a spreadsheet take."""
 _COMMA = re.compile(r"[-+]?[\d.]+(,\d+)+(\.\d+)?")
 
 

@@ -15,6 +15,7 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Axis
 
 MOST_CATEGORIES = 30
+"""Each category adds a parameter. An outcome with more is better taken as a number."""
 _RANK = re.compile(
     r"[(\[]?(?P<first>[-+]?\d+)(?:\.0)?(?:[)\]].*|\s*[-\u2013\u2014=:.]\s*\D.*|\s+(?P<rest>[^\W\d].*))?"
     r"|\D+[(\[](?P<last>[-+]?\d+)[)\]]"

@@ -16,6 +16,7 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
 MOST_OUTCOMES = 20
+"""Their covariance then has 210 parameters."""
 _LIST = re.compile(r"\s*(?:c|cbind)\s*\(((?:`[^`]*`|[^~`])*)\)\s*(~.*)", re.DOTALL)
 _PIECE = re.compile(r"""`[^`]*`|'[^']*'|"[^"]*"|.""", re.DOTALL)
 _ANY = "every outcome"

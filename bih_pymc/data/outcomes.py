@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.data import columns, words
-from bih_pymc.data.columns import AsIs, Factor, Mask, way_out
+from bih_pymc.data.columns import AsIs, Factor, Mask, possible_code
 from bih_pymc.data.labels import read_factor
 from bih_pymc.data.outliers import is_code
 from bih_pymc.errors import DataError, listing
@@ -74,7 +74,7 @@ def named_success(factor: Factor, success: object) -> str:
 
 def used_labels(series: pd.Series, meant: AsIs) -> Factor:
     """Read a column without missing values as the labels that its rows have."""
-    return read_factor(series, meant).within(np.ones(len(series), dtype=bool))
+    return read_factor(series, meant).within(slice(None))
 
 
 def require_no_missing_code(factor: Factor, numbers: Sequence[float]) -> None:
@@ -93,15 +93,12 @@ def require_no_missing_code(factor: Factor, numbers: Sequence[float]) -> None:
     apart = (values > (7 if high <= 5 else high + 10)) | (values < min(low - 1, 0))
     apart &= is_code(values)
     if apart.any():
-        raise DataError(
-            f"{factor.name!r} has the label {factor.axis.labels[apart.argmax()]!r} beside labels from "
-            f"{low:g} to {high:g}, which may be a code for a missing value. If so, replace it by "
-            f"NaN. {way_out(factor.name, 'it is a category')}"
-        )
+        label = repr(factor.axis.labels[apart.argmax()])
+        raise possible_code(factor.name, label, low, high, "it is a category")
 
 
-def read_counts(series: pd.Series) -> Array:
-    """Read whole numbers that are not negative."""
+def read_whole_numbers(series: pd.Series) -> Array:
+    """Read counts, which cannot be negative."""
     counts = read_amounts(series)
     require_rows(series, np.abs(counts - counts.round()) < 1e-9, "must hold whole numbers")
     return counts.round()

@@ -25,7 +25,9 @@ _CODES = np.array([*_LONG_CODES, *np.negative(_LONG_CODES), -9, -8, -7, -1, 8, 9
 _CHANCE = 1e-4
 """Of a normal value as far out as a code must be. It keeps tiny samples from raising an alarm."""
 _ENOUGH = 20
+"""From so many values on, the shape of a column is evidence too, and not only its spread."""
 _MOST_CELLS = 50
+"""A factor with more labels names people rather than groups, so it is not searched for codes."""
 _RANGES, _TAIL_STEPS = 10.0, 12.0
 """A gross outlier's gap: in ranges of the other values, and in their tail's steps on a log scale."""
 

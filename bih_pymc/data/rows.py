@@ -12,6 +12,7 @@ from bih_pymc.data.columns import Factor, Mask
 from bih_pymc.errors import DataError, listed
 
 _MOST_GROUPS = 12
+"""Few designs have more groups, so more labels may be names, which a note must not quote."""
 
 
 def identifies(factor: Factor) -> bool:

@@ -8,15 +8,15 @@ import pandas as pd
 
 from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
-from bih_pymc.data.design import require_few
+from bih_pymc.data.design import require_contrasts
 from bih_pymc.data.labels import read_groups
 from bih_pymc.data.observations import observed_rows
 from bih_pymc.data.outliers import Screen
 from bih_pymc.data.rows import complete_rows
-from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Axis
 
 MOST_MEANS = 200
+"""The limit on the means or coefficients of a model with several scores a person."""
 
 
 @dataclass(frozen=True)
@@ -63,22 +63,16 @@ def read_scores(
     # A missing score stands in the middle of its column, where it raises no alarm.
     table = pd.DataFrame(scores, data.index, names)
     filled = table.fillna(table[kept].median()).fillna(0)
-    screen_columns(
-        [*(filled[name] for name in names), *(raw[name] for name in numbers if name not in held)],
-        names,
-        kept,
-        factors,
-        meant,
-    )
+    covariates = [raw[name] for name in numbers if name not in held]
+    screen_columns([*(filled[name] for name in names), *covariates], names, kept, factors, meant)
     read = []
     for name in numbers:
         if name in held:
             read += _indicators(held[name].within(kept))
         else:
             read.append(Numeric(str(name), columns.read_numbers(raw[name])[kept]))
-    return Scores(
-        scores[kept], {"measure": Axis(tuple(map(str, names)), ordered=True)}, factors, read, notes
-    )
+    measures = Axis(tuple(map(str, names)), ordered=True)
+    return Scores(scores[kept], {"measure": measures}, factors, read, notes)
 
 
 def _holds_labels(series: pd.Series) -> bool:
@@ -90,9 +84,7 @@ def _holds_labels(series: pd.Series) -> bool:
 
 def _indicators(factor: Factor) -> list[Numeric]:
     """Return a column of 0 and 1 for each label but the first, which holds a factor constant."""
-    if len(factor) < 2:
-        raise DataError(f"{factor.name!r} has one label only: {factor.axis.labels[0]!r}.")
-    require_few(len(factor), [factor])
+    require_contrasts([factor])
     return [
         Numeric(f"{factor.name}[{label}]", (factor.codes == k).astype(float))
         for k, label in enumerate(factor.axis.labels[1:], start=1)

@@ -10,7 +10,7 @@ from os.path import commonprefix
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.data.columns import Factor, way_out
+from bih_pymc.data.columns import Factor, possible_code, way_out
 from bih_pymc.data.outliers import is_code
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses.names import as_number
@@ -18,6 +18,7 @@ from bih_pymc.hypotheses.names import as_number
 _MOST_COMPARED = 30
 """Among more labels than this, such as names of places, some are one letter apart by chance."""
 _RARITY = 5
+"""A slip is at least so many times rarer than the label that was meant."""
 _PUNCTUATION = re.compile(
     r"""(?<!\d)[.,;:_]|[.,;:_](?!\d)|(?<=[^\W\d])-(?=[^\W\d])|(?<=[^\W\d]{3})[?!*'"`]+$|^['"`*]+|\s"""
 )
@@ -109,8 +110,4 @@ def _require_no_code(name: str, numbers: list[float]) -> None:
     if not rest or min(rest) < 0:
         return
     if far := [x for x in codes if x < 0 or x > 4 * max(rest)]:
-        raise DataError(
-            f"{name!r} has the label {far[0]:g} beside labels from {min(rest):g} to {max(rest):g}, "
-            "which may be a code for a missing value. If so, replace it by NaN. "
-            + way_out(name, "it is a group")
-        )
+        raise possible_code(name, f"{far[0]:g}", min(rest), max(rest), "it is a group")

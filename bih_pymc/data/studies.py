@@ -23,6 +23,7 @@ _CHANCE = 0.002
 _MOST_PAIRED = 30
 """Among so many columns of numbers, every pair is tried as the limits of an interval."""
 _Z = 1.96
+"""Half the width of a 95% interval, in standard errors."""
 
 
 def require_error_kind(

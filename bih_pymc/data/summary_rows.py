@@ -14,9 +14,11 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 
 _AT_END, _MOST_CANDIDATES = 4, 50
+"""A sheet ends with up to 4 rows of statistics. More than 50 lone labels in a column are ids."""
 _MOST_SEARCHED = 20_000
 """In a longer frame, only the rows at its ends are looked at."""
 _CHANCE = 1e-4
+"""A row without a name is taken for a summary if a person would match as well less often than this."""
 
 
 @dataclass(frozen=True, eq=False)

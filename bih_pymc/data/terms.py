@@ -21,6 +21,7 @@ type Product = tuple[Component, ...]
 """Components that are multiplied; none for the intercept."""
 
 MOST_COEFFICIENTS = 2_000
+"""The limit of any model. A matrix of coefficients by coefficients then takes 32 MB."""
 _GRAMMAR = r"""
 start: component "~" total
 ?total: cross | total "+" cross -> add | [total] "-" cross -> remove

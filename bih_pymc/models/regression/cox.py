@@ -80,6 +80,10 @@ class Cox(Likelihood):
         else:
             column = given.column("censored")
             ends = read_censoring(column, meant)
+        if not ends.values.any():
+            raise DataError(
+                f"{column.name!r} holds no event, so the times say nothing about hazards."
+            )
         censored = listed(f"{label!r} ({count:,})" for label, count in ends.others.items())
         notes = [
             f"In {column.name}, the event is {ends.label!r}. Censored rows: {censored or 'none'}."
@@ -88,9 +92,7 @@ class Cox(Likelihood):
         outcome = f"{column.name} = {ends.label} over {given.series.name}"
         strata = np.zeros(len(times), dtype=np.intp)
         if given.options["strata"] is not None:
-            factor = read_factor(given.column("strata"), meant)
-            if factor.name not in meant:
-                require_no_slips(factor)
+            factor = read_factor(given.column("strata"), meant, require_no_slips)
             strata, outcome = factor.codes.astype(np.intp), f"{outcome} in strata of {factor.name}"
             notes += [
                 *factor.notes,

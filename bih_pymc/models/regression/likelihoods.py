@@ -20,7 +20,7 @@ from scipy import special
 
 from bih_pymc.data.formulas import Outcome
 from bih_pymc.data.ordinal import read_ordinal
-from bih_pymc.data.outcomes import read_amounts, read_binary, read_counts, require_rows
+from bih_pymc.data.outcomes import read_amounts, read_binary, read_whole_numbers, require_rows
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.naming import add_axes, free_name
@@ -212,7 +212,7 @@ class Binomial(Bernoulli):
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
         series, column = given.series, given.column("trials", may_be_number=True)
-        y, trials = read_counts(series), read_counts(column)
+        y, trials = read_whole_numbers(series), read_whole_numbers(column)
         require_rows(series, y <= trials, f"cannot exceed the trials in {column.name!r}")
         likelihood = cls(y, LINKS[given.options["link"]], trials)
         outcome = f"{series.name} out of {given.options['trials']}"
@@ -364,7 +364,7 @@ class Poisson(LogLinear):
     """Counts."""
 
     title, is_log_concave, pseudo_count = "Poisson", True, 0.5
-    read_values = staticmethod(read_counts)
+    read_values = staticmethod(read_whole_numbers)
 
     def latent_sd(self, aux_params: Array) -> float:
         """Return 1, which is the standard error of a log rate from one expected event."""
