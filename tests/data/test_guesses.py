@@ -23,13 +23,13 @@ LIKERT = ["Strongly disagree", "Disagree", "Neutral", "Agree", "Strongly agree"]
 
 
 def summary(model):
-    return stamp_of(model).family.summary
+    return stamp_of(model).family.data
 
 
 def observed(model):
-    """Return the outcome and what stands beside it, such as the marks of the events."""
-    likelihood = summary(model).rows.likelihood
-    return likelihood.y.tolist(), likelihood.beside.tolist()
+    """Return the outcome and, in a Cox model, the marks of the events."""
+    likelihood = stamp_of(model).family.spec.likelihood
+    return likelihood.y.tolist(), getattr(likelihood, "is_event", likelihood.y).tolist()
 
 
 def cox(data, formula="t ~ arm", **options):

@@ -50,13 +50,13 @@ STUDIES = pd.DataFrame(
 
 
 def summary(model):
-    return stamp_of(model).family.summary
+    return stamp_of(model).family.data
 
 
 def studies(data, effect="d", *arguments, **options):
     """Return the estimates and the variances that a meta-analysis reads."""
-    likelihood = summary(bih.meta_analysis(data, effect, *arguments, **options)).rows.likelihood
-    return np.array([likelihood.y, likelihood.beside])
+    likelihood = summary(bih.meta_analysis(data, effect, *arguments, **options)).spec.likelihood
+    return np.array([likelihood.y, likelihood.variances])
 
 
 def with_rows(data, *rows):
