@@ -185,7 +185,8 @@ def read_formula(
         if each
     }
     groups = [factor for name, factor in labelled.items() if name not in clusters]
-    kept, notes = complete_rows(list(raw.values()), groups)
+    rows = f"rows from the regression of {response.name}," if elsewhere else "rows"
+    kept, notes = complete_rows(list(raw.values()), groups, rows=rows)
     notes += [*removed, *(note for factor in labelled.values() for note in factor.notes)]
     notes += [
         f"Where {name} is taken as numbers, they are in per cent: 40% is 40."

@@ -24,9 +24,12 @@ def identifies(factor: Factor) -> bool:
 
 
 def complete_rows(
-    used: Sequence[pd.Series], groups: Sequence[Factor], people: NDArray[np.int64] | None = None
+    used: Sequence[pd.Series],
+    groups: Sequence[Factor],
+    people: NDArray[np.int64] | None = None,
+    rows: str = "rows",
 ) -> tuple[Mask, list[str]]:
-    """Mark the rows with a value in every column, and describe the others by group."""
+    """Mark the rows with a value in every column, and describe the others by group, as some `rows`."""
     gaps = {series.name: columns.is_missing(series) for series in used}
     dropped = np.logical_or.reduce(list(gaps.values()))
     if not dropped.any():
@@ -34,7 +37,7 @@ def complete_rows(
     where = _tally((repr(name), int(gap.sum())) for name, gap in gaps.items() if gap.any())
     if dropped.all():
         raise DataError(f"No row is complete. Values are missing in {where}.")
-    note = f"Dropped {dropped.sum():,} of {len(dropped):,} rows with missing values in {where}."
+    note = f"Dropped {dropped.sum():,} of {len(dropped):,} {rows} with missing values in {where}."
     if people is not None and (people != 1).any():
         note += f" They held {people[dropped].sum():,} people."
     for factor in groups:

@@ -39,34 +39,27 @@ class NormalPrior(Prior):
     @property
     def mean(self) -> pd.Series:
         """The prior mean of each coefficient."""
-        return pd.Series(self.centre, self.written_names, copy=True)
+        return pd.Series(self.centre, self.names, copy=True)
 
     @property
     def sd(self) -> pd.Series:
         """The prior standard deviation of each coefficient."""
-        return pd.Series(
-            np.inf if self.vague else np.linalg.norm(self.root, axis=1), self.written_names
-        )
+        return pd.Series(np.inf if self.vague else np.linalg.norm(self.root, axis=1), self.names)
 
     @property
     def cov(self) -> pd.DataFrame:
         """The prior covariance of the coefficients; of a vague prior, its shape."""
-        return pd.DataFrame(self.root @ self.root.T, self.written_names, self.written_names)
+        return pd.DataFrame(self.root @ self.root.T, self.names, self.names)
 
     @property
     def is_independent(self) -> bool:
         """Whether the coefficients are independent."""
         return np.count_nonzero(self.root) == len(self.root)
 
-    @property
-    def written_names(self) -> tuple[str, ...]:
-        """The coefficients as a hypothesis names them."""
-        return self.names
-
     def __repr__(self) -> str:
         if self.vague:
             return "flat on the coefficients"
-        text = wording.normal(self.written_names, self.centre, self.root)
+        text = wording.normal(self.names, self.centre, self.root)
         if self.scaling:
             text += ", with standardised effects scaled by the SD over its estimate"
         return text

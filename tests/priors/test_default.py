@@ -284,7 +284,7 @@ def test_hypotheses_about_a_covariance_get_a_neutral_prior():
     model = bih.repeated_measures(scores().eval("x = x + 0.3 * y"), ["x", "y"])
     text = "Sigma[x, y] > 0; Sigma[x, x] > Sigma[y, y]"
     prior = bih.evaluate(model, text, method="count", random_seed=1, progressbar=False).prior
-    draws = stats.invwishart.rvs(prior.df, prior.scale, 20_000, 1)
+    draws = stats.invwishart.rvs(prior.others[0].df, prior.others[0].scales[0], 20_000, 1)
     shares = [np.mean(draws[:, 0, 1] > 0), np.mean(draws[:, 0, 0] > draws[:, 1, 1])]
     assert shares == pytest.approx([0.5, 0.5], abs=4 * 0.5 / 20_000**0.5)
 

@@ -33,7 +33,6 @@ from bih_pymc.models.linear.priors.conjugate import (
 from bih_pymc.models.linear.priors.subspace import Subspace
 from bih_pymc.models.linear.sampler import restricted_draws
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.linear.variables import log_densities
 from bih_pymc.priors.linear import Conjugate
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.mixture import NormalMixture
@@ -189,7 +188,7 @@ def _criteria(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
     if rows is None:
         return Criteria(parts, is_too_large=summary.design is not None)
     design, outcome = rows.matrix, rows.outcome.values
-    logs = log_densities(coefficients @ design.T, outcome, sigma2)
+    logs = _log_densities(coefficients @ design.T, outcome, sigma2)
     if summary.count > _MOST_LEFT_OUT or not moments.affords(summary.count):
         return Criteria(parts, logs)
     ordinates = [each.log_ordinates(design, outcome) for each in moments.replicates]
@@ -221,3 +220,12 @@ def _parts(
 ) -> dict[str, float]:
     parts = {"l_noise": noise, "l_uncertainty": spread, "l_misfit": misfit}
     return parts | {"dic": deviance_at_mean + 2 * p_d, "p_d": p_d}
+
+
+def _log_densities(expected: Array, outcome: Array, sigma2: Array | float) -> Array:
+    """Replace expected values by the normal log densities of the outcome; they can be large."""
+    expected -= outcome
+    np.square(expected, out=expected)
+    expected *= -0.5 / sigma2
+    expected -= np.log(2 * np.pi * sigma2) / 2
+    return expected

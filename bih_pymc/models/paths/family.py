@@ -1,30 +1,26 @@
 """Path models, and the indirect effects that are products of their coefficients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
-from scipy.linalg import block_diag
 
 from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
-from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.errors import ModelError, listed
+from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.hypotheses.products import by_signs
-from bih_pymc.models.base import SummaryFamily
+from bih_pymc.models.base import Description, Observed, Solver, SummaryFamily
 from bih_pymc.models.linear.binary import on_binary_outcomes
-from bih_pymc.models.linear.hierarchy_sampler import variance_draws
-from bih_pymc.models.linear.variables import linear_parameters, linear_predictor, log_densities
-from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.models.paths.prior import PATH_RULES, PathPrior
-from bih_pymc.models.paths.summary import PathSummary, path_summary
+from bih_pymc.models.naming import add_axes
+from bih_pymc.models.paths.solver import PathSolver
+from bih_pymc.models.paths.spec import PathSpec, read_paths
+from bih_pymc.models.regression.graph import ModelVariables, add_coefficients, add_outcome
+from bih_pymc.models.regression.parameter_priors import InverseChiSquare
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior
-from bih_pymc.probability.cones.estimates import PointEstimate
-from bih_pymc.probability.normal.variances import OverVariances
-from bih_pymc.probability.singularities import require_single_factors
+from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
 
 
 def path_model(
@@ -71,96 +67,95 @@ def path_model(
     >>> round(result.bayes_factor("H1", "Hu"), 1)
     2.0
     """
-    data = as_pandas(data)
-    summary = path_summary(formulas, data, standardize, as_is)
-    return Paths(Encompassing() if prior is None else prior, summary).model()
+    spec = read_paths(formulas, as_pandas(data), standardize, as_is)
+    return Paths(Encompassing() if prior is None else prior, spec).model()
 
 
 @dataclass(frozen=True)
-class Paths(SummaryFamily[PathSummary]):
-    """The coefficients and the residual variance of each regression."""
-
-    priors = PATH_RULES
+class Paths(SummaryFamily[PathSpec]):
+    """A `PathSpec` under a prior."""
 
     @property
-    def description(self) -> str:
-        """What is compared."""
-        parts = (f"{each.outcome.name} on {each.predictors}" for each in self.data.designs)
-        return f"the regressions of {'; '.join(parts)}"
+    def priors(self) -> PriorRules:
+        return {Encompassing: PriorRule(_resolved), JointPrior: PriorRule(_checked)}
 
     @property
-    def caveats(self) -> tuple[str, ...]:
-        """A sentence on any mediator or outcome that is binary."""
-        return on_binary_outcomes(
-            {each.outcome.name: each.outcome.values for each in self.data.designs},
-            "The paths into a binary variable are changes in its mean, not in log odds. For those, "
-            "use regression() with family='bernoulli'.",
-        )
+    def solvers(self) -> Sequence[Solver]:
+        return [PathSolver(self.data)]
+
+    def build(self, prior: JointPrior) -> pm.Model:
+        """Return the model, in which the regressions take their parameters from `paths` and `sigma2`."""
+        paths, beta = self.parameters.variables["paths"], self.parameters.derived
+        assert beta is not None
+        with pm.Model(model=None) as model:
+            terms, outcomes = add_axes(model, ["term", "outcome"], beta.variable.axes)
+            arrows = add_axes(model, ["arrow"], paths.axes)
+            if prior.scaling:  # The coefficients then depend on the variances.
+                sigma2 = prior.others[0].add((outcomes,))
+                path = add_coefficients(paths, prior, arrows, variances=[sigma2])
+            else:
+                path, sigma2 = (
+                    add_coefficients(paths, prior, arrows),
+                    prior.others[0].add((outcomes,)),
+                )
+            pm.Deterministic("beta", (beta.weights * path).sum(axis=-1), dims=(terms, outcomes))
+            for k, regression in enumerate(self.data.regressions):
+                own = path[np.flatnonzero(self.data.equations == k)]
+                add_outcome(regression, ModelVariables([own], [sigma2[k]]))
+        return model
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write the sign of a product as the signs of its factors."""
         return by_signs(hypothesis)
 
-    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
-        """Return the least-squares estimates of each regression."""
-        fits = [fit.first_fit() for fit in self.data.fits]
-        estimates = np.concatenate([fit.estimates for fit in fits])
-        root = block_diag(*(fit.errors for fit in fits))
-        return PointEstimate(
-            range(len(root)), estimates, root, min(fit.count for fit in self.data.fits)
-        )
-
-    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
-        """Point out a comparison of two single paths, which depends on the variables' units."""
-        size = len(self.data.equations)
-        raw = [
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        regressions, fits, size = self.data.regressions, self.data.fits, len(self.data.equations)
+        sample = regressions[0].sample
+        if len({fit.count for fit in fits}) > 1:
+            sample = f"N = {listed(f'{fit.count:,} for {fit.outcome}' for fit in fits)}"
+        notes = list(dict.fromkeys(note for x in regressions for note in x.whole.design.notes))
+        comparing = [
             each.name
             for each in hypotheses
             if any(row.is_difference and max(row.parameters) < size for row in each.constraints)
         ]
-        if not raw or self.data.fits[0].is_standardized:
-            return super().notes(hypotheses)
-        note = f"Paths are compared in {', '.join(raw)}. Unless they have the same unit, pass standardize=True."
-        return [*super().notes(hypotheses), note]
-
-    def draws(
-        self, prior: PathPrior, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        """Run the Gibbs sampler or, on a curved equality or in a rare region, resample weighted points."""
-        require_single_factors(hypothesis, self.parameters.short_names)
-        posterior = prior.update(self.data).posterior
-        assert isinstance(posterior, OverVariances)
-        drawn = variance_draws(posterior.model, hypothesis, sampler)
-        return None if drawn is None else self.parameters.split(drawn)
-
-    def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
-        """Return each person's log likelihood for each draw, by outcome."""
-        paths, sigma2 = (
-            chains.idata.posterior[name].to_numpy().reshape(chains.size, -1)
-            for name in self.parameters.variables
-        )
-        return [
-            log_densities(
-                paths[:, self.data.equations == k] @ each.matrix.T,
-                each.outcome.values,
-                sigma2[:, k, None],
+        if comparing and not regressions[0].standardize:
+            notes.append(
+                f"Paths are compared in {', '.join(comparing)}. Unless they have the same unit, "
+                "pass standardize=True."
             )
-            for k, each in enumerate(self.data.designs)
-        ]
+        caveats = on_binary_outcomes(
+            {each.outcome: each.likelihood.y for each in regressions},
+            "The paths into a binary variable are changes in its mean, not in log odds. For those, "
+            "use regression() with family='bernoulli'.",
+        )
+        return Description(sample, self.data.description, notes, caveats)
 
-    def build(self, prior: PathPrior) -> pm.Model:
-        """Return the PyMC model, with an observed variable for each outcome."""
-        paths, derived = self.parameters.variables["paths"], self.parameters.derived
-        assert derived is not None
-        with pm.Model(model=None) as model:
-            terms, outcomes = add_axes(model, ["term", "outcome"], derived.variable.axes)
-            dims = add_axes(model, ["arrow"], paths.axes)
-            (path,), sigma2 = linear_parameters([paths], prior, [dims], (outcomes,))
-            pm.Deterministic("beta", (derived.weights * path).sum(axis=-1), dims=(terms, outcomes))
-            for k, design in enumerate(self.data.designs):
-                expected = linear_predictor(
-                    design.blocks, path[np.flatnonzero(self.data.equations == k)]
-                )
-                name = free_name(model, design.outcome.name)
-                pm.Normal(name, expected, pt.sqrt(sigma2[k]), observed=design.outcome.values)
-        return model
+    @property
+    def observed(self) -> Observed:
+        return Observed(is_standardized=bool(self.data.regressions[0].standardize))
+
+
+def _resolved(
+    settings: Encompassing, spec: PathSpec, hypotheses: Sequence[Hypothesis]
+) -> Resolution:
+    """Fill in the numbers of the prior, which names the coefficients as `beta[term, outcome]`."""
+    if settings.sigma2:
+        raise ModelError(
+            "A path model has a variance for each outcome, which it cannot take as known."
+        )
+    normal, _, notes = settings.coefficients(spec, hypotheses)
+    parameters, size = spec.parameters, len(spec.equations)
+    each = settings.variances(np.array([*spec.variances.values()]), hypotheses, size)
+    numbers = tuple(each.scales.tolist()), tuple(each.dfs.tolist())
+    residual = InverseChiSquare(parameters.variables["sigma2"], *numbers)
+    named = replace(normal, names=tuple(parameters.short_names[:size]))
+    return Resolution(JointPrior(**vars(named), others=(residual,)), notes)
+
+
+def _checked(prior: JointPrior, spec: PathSpec, hypotheses: Sequence[Hypothesis]) -> Resolution:
+    """Return the prior of an earlier result as it is, unless it belongs to another model."""
+    others = Parameters([other.variable for other in prior.others])
+    if [*prior.names, *others.names] != list(spec.parameters.short_names):
+        raise ModelError(f"{prior.refusal}.")
+    return Resolution(prior)

@@ -46,7 +46,7 @@ class Hyperparameters:
 
 @dataclass(frozen=True)
 class ParameterPrior(ABC):
-    """The prior of one variable, whose elements are independent. Its `str` describes it.
+    """The prior of one variable. Its `str` describes it. Only the GLM solver needs its normal scores.
 
     The methods take and return arrays of the shape (points, `size`).
     """
@@ -60,13 +60,13 @@ class ParameterPrior(ABC):
     def size(self) -> int:
         return math.prod(self.variable.shape)
 
-    @abstractmethod
     def from_normal(self, scores: Array) -> Array:
         """Return the values that have the same quantiles as some standard normal scores."""
+        raise NotImplementedError
 
-    @abstractmethod
     def to_normal(self, values: Array) -> Array:
         """Return the standard normal scores that have the same quantiles as some values."""
+        raise NotImplementedError
 
     @abstractmethod
     def add(self, dims: Dims) -> TensorVariable:

@@ -9,13 +9,13 @@ The coefficients are normal, and each variance is known or scaled inverse chi-sq
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Array, Hypothesis, Values
+from bih_pymc.hypotheses import Hypothesis, Values
 from bih_pymc.hypotheses.standardized import names_coefficient, standardizers
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.independent_groups import IndependentGroups
@@ -32,12 +32,6 @@ from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.scaled import unscaled_error
 from bih_pymc.probability.normal.variances import OverVariances
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class GroupVariancePrior(NormalPrior):  # TRANSITIONAL: only the prior of a path model uses it.
-    sigma2_scale: Array = field(default_factory=lambda: np.empty(0))
-    sigma2_df: Array = field(default_factory=lambda: np.empty(0))
 
 
 def resolved(

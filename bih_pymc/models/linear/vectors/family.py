@@ -15,9 +15,10 @@ from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_variances import OVERWHELMING
 from bih_pymc.models.linear.vectors.fit import log_factor_against_pooling
 from bih_pymc.models.linear.vectors.graph import multivariate_model
-from bih_pymc.models.linear.vectors.prior import MULTIVARIATE_RULES, MultivariatePrior
+from bih_pymc.models.linear.vectors.prior import MULTIVARIATE_RULES, covariance_prior
 from bih_pymc.models.linear.vectors.solver import MultivariateSolver
 from bih_pymc.models.linear.vectors.spec import MultivariateSpec
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.prior import Prior
 
 
@@ -41,7 +42,7 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
             not differ if equal_var is None else equal_var
         )
 
-    def build(self, prior: MultivariatePrior) -> pm.Model:
+    def build(self, prior: JointPrior) -> pm.Model:
         return multivariate_model(self.data, prior)
 
     @property
@@ -52,8 +53,8 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         """Take the covariances that a resolved prior has, and one for all if a hypothesis speaks of that."""
         if self.equal_var is not None or not may_switch:
             return self
-        if isinstance(prior, MultivariatePrior):
-            return self._with(prior.scale.ndim == 2)
+        if isinstance(prior, JointPrior):
+            return self._with(covariance_prior(prior).is_pooled)
         try:
             return self._with(self.data.is_pooled or "Sigma" in named(self._with(True).parameters))
         except HypothesisError:  # As `Sigma[group, a, b]` is, beside a single covariance.

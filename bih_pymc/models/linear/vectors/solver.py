@@ -6,6 +6,7 @@ importance sampling. Draws come from a Gibbs sampler, or from resampling the wei
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,12 +15,12 @@ from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Solver
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws, resampled_draws
-from bih_pymc.models.linear.vectors.graph import wishart_draws
 from bih_pymc.models.linear.vectors.groups import CovarianceByGroup
 from bih_pymc.models.linear.vectors.observed import log_likelihoods
 from bih_pymc.models.linear.vectors.posterior import OneCovariance
-from bih_pymc.models.linear.vectors.prior import MultivariatePrior
+from bih_pymc.models.linear.vectors.prior import covariance_prior
 from bih_pymc.models.linear.vectors.spec import MultivariateSpec
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.normal.averaging import AVERAGED_PRECISION, Averaged
@@ -36,23 +37,23 @@ class MultivariateSolver(Solver):
             return None
         return f"{hypothesis.name} is not on coefficients that are normal given the covariance"
 
-    def posterior(self, prior: MultivariatePrior) -> Hierarchy:
-        fit, normal = self.spec.fit, prior.coefficients
+    def posterior(self, prior: JointPrior) -> Hierarchy:
+        fit, normal, wishart = self.spec.fit, prior.coefficients, covariance_prior(prior)
         parts = [
-            OneCovariance(normal, fit.of_people(rows, cov), scale, prior.df)
-            for rows, cov, scale in zip(self.spec.members, fit.covs, prior.scales, strict=True)
+            OneCovariance(normal, fit.of_people(rows, cov), scale, wishart.df)
+            for rows, cov, scale in zip(self.spec.members, fit.covs, wishart.scales, strict=True)
         ]
         whole = parts[0] if self.spec.is_pooled else CovarianceByGroup(normal, parts)
         return replace(whole, scaling=prior.scaling)
 
-    def condition(self, prior: MultivariatePrior) -> Update:
+    def condition(self, prior: JointPrior) -> Update:
         posterior = Averaged(self.posterior(prior))
         evidence = None if prior.vague else posterior.log_evidence
-        before = prior.given_variances(prior.draw_covariances)
+        before = prior.given_variances(partial(covariance_prior(prior).draw, len(prior.names)))
         return Update(before, posterior, evidence, AVERAGED_PRECISION)
 
     def draws(
-        self, prior: MultivariatePrior, hypothesis: Hypothesis, sampler: Sampler
+        self, prior: JointPrior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         posterior, shape = self.posterior(prior), (sampler.chains, sampler.draws, -1)
         values: Array | None
@@ -61,7 +62,7 @@ class MultivariateSolver(Solver):
         elif (values := resampled_draws(posterior, hypothesis, sampler)) is None:
             return None
         arrays = self.spec.parameters.split(values)
-        return arrays | wishart_draws(self.spec, prior, arrays["Sigma"])
+        return arrays | covariance_prior(prior).free_variables(arrays["Sigma"])
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         fit, members, logs = self.spec.fit, self.spec.members, []

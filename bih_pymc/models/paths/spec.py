@@ -1,4 +1,4 @@
-"""From the formulas of a path model to the least-squares fit of each."""
+"""A path model as a set of regressions, and how it is read from its formulas."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,46 +16,32 @@ from bih_pymc.data.columns import Names, Numeric
 from bih_pymc.data.formulas import Variables, column_norms, columns_of, read_formula
 from bih_pymc.data.outcome_lists import single_formulas
 from bih_pymc.data.terms import read_terms
-from bih_pymc.errors import DataError, listed, listing
+from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances
 from bih_pymc.models.linear.summary import LinearSummary, regression_summary
-from bih_pymc.models.linear.variances import Squares
+from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.models.regression.parameter_priors import VARIANCE
+from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.outcomes import stacked
 
-MOST_PATHS = 200
+_MOST_PATHS = 200
+"""Several times the paths of a published model. A hypothesis that links all factors a matrix of this size
+at each draw of the variances."""
 
 
 @dataclass(frozen=True, eq=False)
-class PathSummary:
-    """Regressions with independent errors."""
+class PathSpec:
+    """Linear regressions with independent errors, each on the rows that have its own columns."""
 
-    designs: Sequence[RegressionDesign]
+    regressions: Sequence[RegressionSpec]
     fits: Sequence[LinearSummary]
-
-    @property
-    def sample(self) -> str:
-        """The sample size, as a report gives it."""
-        if len({fit.count for fit in self.fits}) == 1:
-            return self.fits[0].sample
-        return f"N = {listed(f'{fit.count:,} for {fit.outcome}' for fit in self.fits)}"
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What the reader should know about the data."""
-        notes = (
-            note.replace(
-                " rows with missing ",
-                f" rows from the regression of {fit.outcome}, with missing ",
-                1,
-            )
-            for fit in self.fits
-            for note in fit.notes
-        )
-        return tuple(dict.fromkeys(notes))
+    """The least-squares fit of each."""
+    description: str
+    """What is compared, in words that follow the sample size."""
 
     @cached_property
     def equations(self) -> NDArray[np.intp]:
@@ -65,12 +51,11 @@ class PathSummary:
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients as `paths`, and the variances. `beta` names the former by term and outcome."""
-        pairs = [(term, each.outcome.name) for each in self.designs for term in each.axis.labels]
-        terms, outcomes = (
-            Axis(tuple(dict.fromkeys(labels))) for labels in zip(*pairs, strict=True)
-        )
-        references = {level for each in self.designs for level in each.axis.references}
-        terms = replace(terms, references=tuple(sorted(references - {*terms.labels})))
+        axes = {each.outcome: each.whole.variables[0].axes[0] for each in self.regressions}
+        pairs = [(term, outcome) for outcome, axis in axes.items() for term in axis.labels]
+        labels = tuple(dict.fromkeys(term for term, _ in pairs))
+        references = {level for axis in axes.values() for level in axis.references} - {*labels}
+        terms, outcomes = Axis(labels, references=tuple(sorted(references))), Axis(tuple(axes))
         weights = np.zeros((len(terms.labels), len(outcomes.labels), len(pairs)))
         weights[[terms.places[term] for term, _ in pairs], self.equations, range(len(pairs))] = 1
         holes = frozenset(np.flatnonzero(~weights.any(axis=2)).tolist())
@@ -78,9 +63,7 @@ class PathSummary:
             "beta", (terms, outcomes), empty=holes, why_empty="a path that no formula has"
         )
         paths = Variable("paths", (Axis(tuple(map(" -> ".join, pairs))),), role=Role.COEFFICIENT)
-        variances = {
-            k: parameter(len(pairs) + each) for k, each in enumerate(self.equations.tolist())
-        }
+        variances = dict(enumerate(map(parameter, (len(pairs) + self.equations).tolist())))
         sigma2 = replace(VARIANCE, axes=(outcomes,), lends_labels=False)
         scores = ScoreVariances(variances, self._variance_ratios)
         parameters = Parameters([paths, sigma2], scores, Derived(beta, weights))
@@ -100,17 +83,10 @@ class PathSummary:
         return dict(enumerate((fit.mean_square() for fit in self.fits), len(self.equations)))
 
     @cached_property
-    def squares(self) -> Squares:
-        """The rows that give each regression's sum of squares at any coefficients."""
-        design = block_diag(*(fit.root for fit in self.fits))
-        totals = np.transpose([(fit.residual, fit.count) for fit in self.fits])
-        return Squares(design, design @ self.first_fit().estimates, self.equations, *totals)
-
-    @cached_property
     def _first_fit(self) -> FirstFit:
         fits = [fit.first_fit() for fit in self.fits]
         places = [np.flatnonzero(self.equations == k) for k in range(len(fits))]
-        sds = [float(design.outcome.values.std(ddof=1)) for design in self.designs]
+        sds = [float(each.likelihood.y.std(ddof=1)) for each in self.regressions]
         return stacked(fits, places, block_diag(*(fit.errors for fit in fits)), sds)
 
     def first_fit(self, known_variance: float | None = None) -> FirstFit:
@@ -118,9 +94,9 @@ class PathSummary:
         return self._first_fit
 
 
-def path_summary(
+def read_paths(
     formulas: str | Sequence[str], data: pd.DataFrame, standardize: bool, as_is: Names
-) -> PathSummary:
+) -> PathSpec:
     """Fit each formula on the rows that have its own columns.
 
     The likelihood is the product of the regressions', so people who drop out still count in the
@@ -145,15 +121,20 @@ def path_summary(
     designs = [regression_design(*each, False) for each in zip(formulas, equations, strict=True)]
     _require_same_references(designs)
     _require_few_paths(sum(len(each.axis.labels) for each in designs))
-    return PathSummary(
-        designs, [replace(regression_summary(x), is_standardized=standardize) for x in designs]
-    )
+    regressions = []
+    for design in designs:
+        # A path model has no marginal means, whose names would clash between its regressions.
+        predictor, y = replace(Predictor.of(design), means=None), design.outcome.values
+        words = design.outcome.name, f"N = {len(y):,}"
+        regressions.append(RegressionSpec(predictor, Gaussian(y), *words, standardize=standardize))
+    parts = "; ".join(f"{each.outcome.name} on {each.predictors}" for each in designs)
+    return PathSpec(regressions, [*map(regression_summary, designs)], f"the regressions of {parts}")
 
 
 def _require_few_paths(count: int) -> None:
-    if count > MOST_PATHS:
+    if count > _MOST_PATHS:
         raise DataError(
-            f"The model has at least {count:,} coefficients, past the limit of {MOST_PATHS}."
+            f"The model has at least {count:,} coefficients, past the limit of {_MOST_PATHS}."
         )
 
 
