@@ -1,7 +1,7 @@
 """Read what stands between square brackets: labels, ':' and ranges of labels."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bih_pymc.errors import listing, suggestion
 from bih_pymc.hypotheses.names import Axis, Selection, Variable
@@ -20,9 +20,10 @@ _ROOM = 10
 def read_index(source: Passage, variable: Variable, start: int, at: int) -> tuple[Selection, int]:
     """Read one entry for each axis. Labels may hold commas, colons and brackets themselves."""
     text = source.text
-    index: list[int | range | None] = []
-    at = len(text) - len(text[at:].lstrip())
-    for k, axis in enumerate(variable.axes):
+    at, optional = len(text) - len(text[at:].lstrip()), variable.optional_axes
+    skipped = optional if optional and _fills(text, at, variable.axes[optional:]) else 0
+    index: list[int | range | None] = [0] * skipped
+    for k, axis in enumerate(variable.axes[skipped:], start=skipped):
         closer = "]" if k == len(variable.axes) - 1 else ","
         readings = list(_readings(text, at, 2 * axis.longest + _ROOM))
         known = [(label, end) for label, end in readings if label == ":" or _has(axis, label)]
@@ -40,7 +41,17 @@ def read_index(source: Passage, variable: Variable, start: int, at: int) -> tupl
             raise source.error(fault, at, end.start())
         index.append(_entry(axis, label))
         at = end.end() if closer == "," else end.end(1)
-    return Selection(variable, tuple(index)), at
+    return Selection(variable, tuple(index), skipped > 0), at
+
+
+def _fills(text: str, at: int, axes: Sequence[Axis]) -> bool:
+    """Return whether the rest of an index holds exactly one entry for each of some axes."""
+    axis, *later = axes
+    for label, end in _readings(text, at, 2 * axis.longest + _ROOM):
+        is_entry = (_has(axis, label) or _ends(axis, label)) and end[1] == ("," if later else "]")
+        if is_entry and (not later or _fills(text, end.end(), later)):
+            return True
+    return False
 
 
 def _has(axis: Axis, label: str) -> bool:

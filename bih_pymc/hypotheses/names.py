@@ -106,6 +106,8 @@ class Variable:
     why_empty: str = "for which the data hold no usable row"
     remark: str = ""
     """Why its prior favours some orders of its elements, where that is known."""
+    optional_axes: int = 0
+    """The first axes, which an index may leave out while a call still chooses whether to pool over them."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -123,6 +125,8 @@ class Selection:
 
     variable: Variable
     index: tuple[int | range | None, ...]
+    is_short: bool = False
+    """Whether the text left out the variable's `optional_axes`, whose first labels then stand in."""
 
     def __str__(self) -> str:
         def spelled(axis: Axis, entry: int | range | None) -> str:

@@ -86,7 +86,7 @@ def named_variables(
             if token.kind == "NAME" and isinstance(token.value, Selection):
                 name, before = token.value.variable.name, tokens[max(k - 2, 0)]
                 is_ordered = before.kind == "FUNCTION" and before.value in ORDERS
-                is_indexed = source.text[token.end - 1] == "]"
+                is_indexed = source.text[token.end - 1] == "]" and not token.value.is_short
                 found[name] = found.get(name, False) or is_indexed or is_ordered
     return found
 

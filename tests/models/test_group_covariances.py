@@ -107,3 +107,11 @@ def test_a_cell_without_people_and_a_group_of_one_do_no_harm():
         ]
     ]
     assert results[0].table.fit["H1"] == pytest.approx(results[1].table.fit["H1"], abs=0.03)
+
+
+def test_the_length_of_an_index_tells_one_covariance_from_several():
+    data = unequal().assign(g=lambda d: d.g.map({"a": "pre", "b": "post"}))
+    model = bih.repeated_measures(data, ["pre", "post"], "g")
+    for text, axes in [("Sigma[pre, post] > 0", 2), ("Sigma[pre, pre, post] > 0", 3)]:
+        source = source_of(model).variant(text, None)
+        assert len(source.parameters.variables["Sigma"].axes) == axes

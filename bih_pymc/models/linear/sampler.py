@@ -15,7 +15,7 @@ from bih_pymc.constrained.polytope import interior, sweep_moves, tied
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import BURN_IN, Sampler
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
-from bih_pymc.models.linear.kernels import pooled_chain
+from bih_pymc.models.linear.kernels import gibbs_chain
 from bih_pymc.models.linear.priors.completion import ByCompletion
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.estimate import Distribution
@@ -90,10 +90,12 @@ def _chains(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) ->
     rows = [row for row in rows if size not in row.parameters]
     typical = replace(mixture, origin=np.zeros(count), basis=np.eye(count)).typical
     precision = 1.0 * (mixture.weight == 0) if mixture.flat else np.ones(count)
-    variance = np.array([mixture.shape, mixture.rate, *bounds])
+    design = np.diag(np.sqrt(mixture.weight))
+    squares = design, design @ mixture.centre, np.zeros(count, np.intp)
+    variance = np.array([mixture.shape]), np.array([mixture.rate]), *map(float, bounds)
     mean, root = typical.mean[0], np.diag(typical.scale[0])
     for z, moves in chain_starts(mixture, rows, mean, root, sampler):
         out, rng = np.empty((BURN_IN + sampler.draws, count + 1)), sampler.rng
-        pooled_chain(z, mixture.weight, mixture.centre, precision, variance, moves, rng, out)
+        gibbs_chain(z, squares, variance, precision, moves, rng, out)
         coefficients = mixture.origin + out[BURN_IN:, :-1] @ mixture.basis.T
-        yield np.column_stack([coefficients, np.exp(out[BURN_IN:, -1])])
+        yield np.column_stack([coefficients, out[BURN_IN:, -1]])

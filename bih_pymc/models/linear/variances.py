@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from bih_pymc.hypotheses import Array, Values
-from bih_pymc.models.linear.kernels import grouped_chain
+from bih_pymc.models.linear.kernels import gibbs_chain
 from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.normal.hierarchy import JointTarget, Moves, Trace
@@ -104,11 +104,11 @@ class GroupedVariances(Variances):
         return whitened.mT @ whitened, logs
 
     def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
-        out, variances = np.empty((draws, len(z))), np.empty((draws, len(self.shapes)))
         design, targets = map(np.ascontiguousarray, (self.design[:, :-1], self.design[:, -1]))
-        data = design, targets, self.squares.groups, self.shapes, self.rates, self.prior_precision
-        grouped_chain(z, *data, moves, rng, out, variances)
-        return {"z": out, "sigma2": variances}
+        data = (design, targets, self.squares.groups), (self.shapes, self.rates, -np.inf, np.inf)
+        out = np.empty((draws, len(z) + len(self.shapes)))
+        gibbs_chain(z, *data, self.prior_precision, moves, rng, out)
+        return {"z": out[:, : len(z)], "sigma2": out[:, len(z) :]}
 
     def target(self, positions: Sequence[int], points: Array) -> Target:
         """Return the joint density of z and the log variances, given draws of the latter."""

@@ -8,8 +8,7 @@ import numpy as np
 import pymc as pm
 
 from bih_pymc.data.coding import RegressionDesign
-from bih_pymc.errors import HypothesisError
-from bih_pymc.hypotheses import Hypothesis, parameter
+from bih_pymc.hypotheses import Hypothesis, Parameters, parameter
 from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_variances import OVERWHELMING
@@ -55,10 +54,13 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
             return self
         if isinstance(prior, JointPrior):
             return self._with(covariance_prior(prior).is_pooled)
-        try:
-            return self._with(self.data.is_pooled or "Sigma" in named(self._with(True).parameters))
-        except HypothesisError:  # As `Sigma[group, a, b]` is, beside a single covariance.
+        if self.data.is_pooled:
             return self
+        known = self.parameters
+        *coefficients, sigma = known.variables.values()
+        sigma = replace(sigma, optional_axes=len(self.data.group_axes))
+        mentions = named(Parameters([*coefficients, sigma], known.score_variances, known.derived))
+        return self._with("Sigma" in mentions and not mentions["Sigma"])
 
     def matching(self, other: Self) -> Self:
         """Pool the covariances if another imputed data set does, unless the user has chosen."""
