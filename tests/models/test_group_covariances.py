@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import bih_pymc as bih
+from bih_pymc.sources.dispatch import source_of
 
 
 def unequal(gaps=False, sizes=(12, 60)):
