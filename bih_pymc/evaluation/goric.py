@@ -26,9 +26,9 @@ from bih_pymc.hypotheses import (
 from bih_pymc.hypotheses.links import in_logarithms
 from bih_pymc.hypotheses.several import meaning
 from bih_pymc.priors.prior import require_positive
-from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
+from bih_pymc.probability.cones.estimates import LikelihoodSurface, PointEstimate
 from bih_pymc.probability.cones.levels import level_probabilities
-from bih_pymc.probability.cones.projection import Rows, maximised
+from bih_pymc.probability.cones.projection import Slacks, maximised
 from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.results.criteria import Goric, Score
@@ -138,8 +138,10 @@ def _scrutiny(
     point: PointEstimate,
 ) -> dict[str, Scrutiny]:
     """Scrutinise each hypothesis, with the estimates' normal distribution in place of a posterior."""
-    noise = np.random.default_rng(0).standard_normal((point.root.shape[1], _DRAWS))
-    draws = dict(zip(point.positions, point.estimates[:, None] + point.root @ noise, strict=True))
+    noise = np.random.default_rng(0).standard_normal((point.cov_factor.shape[1], _DRAWS))
+    draws = dict(
+        zip(point.positions, point.estimates[:, None] + point.cov_factor @ noise, strict=True)
+    )
     draws |= {position: np.exp(draws[position]) for position in point.logged}
     named = {each.name: each for each in hypotheses}
     call = Scrutineer(named, parameters, delta, define, lambda *_: draws)
@@ -178,7 +180,7 @@ class _Criterion:
     """One of the four criteria, for one set of estimates."""
 
     point: PointEstimate
-    likelihood: Likelihood | None
+    likelihood: LikelihoodSurface | None
     """None for the normal approximation."""
     penalties: Array
     """For each number of dimensions that are lost."""
@@ -193,8 +195,10 @@ class _Criterion:
                 "ordered and Cox models have without random effects or a robust covariance. "
                 f"Use kind={kind.replace('goric', 'gorica')!r}."
             )
-        spreads = np.linalg.norm(point.root, axis=1, keepdims=True)
-        axes, lengths, _ = np.linalg.svd(point.root / spreads.clip(1e-300), full_matrices=False)
+        spreads = np.linalg.norm(point.cov_factor, axis=1, keepdims=True)
+        axes, lengths, _ = np.linalg.svd(
+            point.cov_factor / spreads.clip(1e-300), full_matrices=False
+        )
         # Shares that add up to one vary in fewer directions than they have parameters.
         root = spreads * (axes * lengths)[:, lengths > RANK_TOLERANCE]
         free = np.arange(root.shape[1], -1, -1.0) + (likelihood.nuisance if likelihood else 1)
@@ -205,7 +209,7 @@ class _Criterion:
                     f"parameters plus 2. Use kind={kind[:-1]!r}."
                 )
             free *= point.cases / (point.cases - free - 1)
-        return cls(replace(point, root=root), likelihood, free - (likelihood is None))
+        return cls(replace(point, cov_factor=root), likelihood, free - (likelihood is None))
 
     @property
     def unconstrained(self) -> Score:
@@ -213,23 +217,23 @@ class _Criterion:
         none = self._rows([])
         return Score(maximised(self.point, self.likelihood, none, none)[1], self.penalties[0])
 
-    def _rows(self, expressions: Sequence[Expression]) -> Rows:
+    def _rows(self, expressions: Sequence[Expression]) -> Slacks:
         """Write constraints in standard errors. One that the estimates cannot move stays as it is."""
         logged = self.point.logged
         rows = [(row.parameters <= logged and in_logarithms(row)) or row for row in expressions]
         matrix, constants = matrix_form(rows, self.point.positions)
-        whitened = matrix @ self.point.root
+        whitened = matrix @ self.point.cov_factor
         lengths = np.linalg.norm(whitened, axis=1)
         moves = lengths > RANK_TOLERANCE * (
-            np.abs(matrix) @ np.linalg.norm(self.point.root, axis=1)
+            np.abs(matrix) @ np.linalg.norm(self.point.cov_factor, axis=1)
         )
         values = matrix @ self.point.estimates + constants
-        return Rows(whitened[moves] / lengths[moves, None], values[moves] / lengths[moves])
+        return Slacks(whitened[moves] / lengths[moves, None], values[moves] / lengths[moves])
 
     def _score(self, step: Array, log_likelihood: float, penalty: float, error: float) -> Score:
         """Add the error of estimates that are a mean of draws or imputations to that of the penalty."""
         if (scatter := self.point.scatter) is not None:
-            spread = float(((step @ np.linalg.lstsq(self.point.root, scatter)[0]) ** 2).sum())
+            spread = float(((step @ np.linalg.lstsq(self.point.cov_factor, scatter)[0]) ** 2).sum())
             noise = math.sqrt((spread**2 / 2 + spread) / self.point.draws)
             error = math.hypot(error, noise * stdtrit(max(self.point.draws - 1, 1), 0.975) / 2)
         return Score(log_likelihood, float(penalty), 2 * error)
@@ -241,7 +245,7 @@ class _Criterion:
         mixture = cones(ties, rows)
         penalty, of_complement = self._penalties(hypothesis.name, mixture, effort)
         score = self._score(step, log_likelihood, *penalty)
-        estimates, complement = self.point.estimates + self.point.root @ step, None
+        estimates, complement = self.point.estimates + self.point.cov_factor @ step, None
         if len(ties.values) or len(rows.values):
             # Estimates inside the hypothesis move to the nearest of its boundaries.
             is_inside = not len(ties.values) and (rows.values > 0).all()

@@ -4,7 +4,7 @@ import numpy as np
 
 from bih_pymc.hypotheses import Expression
 from bih_pymc.hypotheses.names import Parameters, Variable
-from bih_pymc.probability.dirichlet.products import Quantity, UnfitError, weights_of
+from bih_pymc.probability.dirichlet.products import Monomial, UnfitError, weights_of
 
 
 def spelled_odds_ratios(row: Expression, parameters: Parameters) -> str:
@@ -23,7 +23,7 @@ def spelled_odds_ratios(row: Expression, parameters: Parameters) -> str:
     return " less ".join(names)
 
 
-def _odds_ratio(quantity: Quantity, table: Variable) -> str:
+def _odds_ratio(quantity: Monomial, table: Variable) -> str:
     """Return "the odds ratio of a/b by c/d at factor=e", if that is what a quantity is."""
     sums = sorted(quantity.powers, key=lambda item: (-item[1], min(item[0])))
     if [power for _, power in sums] != [1, 1, -1, -1]:

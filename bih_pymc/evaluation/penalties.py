@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.probability.cones.projection import Rows
+from bih_pymc.probability.cones.projection import Slacks
 
 _PARALLEL = 1 - 1e-9
 """The cosine above which two rows bound the same quantity."""
@@ -34,7 +34,7 @@ class Cone(NamedTuple):
     weight: float
 
 
-def cones(equalities: Rows, inequalities: Rows) -> list[Cone]:
+def cones(equalities: Slacks, inequalities: Slacks) -> list[Cone]:
     """Return cones whose weights add up to 1. The rows have unit length; without ranges there is one cone."""
     matrix, slacks = inequalities
     cosines = matrix @ matrix.T

@@ -197,10 +197,18 @@ class Imputations(Source):
         points = [part.point_estimate(hypotheses, sampler) for part in self._sources]
         estimates, count = np.array([point.estimates for point in points]), len(points)
         between = (estimates - estimates.mean(axis=0)).T / math.sqrt(count - 1)
-        factors = [*(point.root / count**0.5 for point in points), between * (1 + 1 / count) ** 0.5]
+        factors = [
+            *(point.cov_factor / count**0.5 for point in points),
+            between * (1 + 1 / count) ** 0.5,
+        ]
         root, mean = np.linalg.qr(np.hstack(factors).T, mode="r").T, estimates.mean(axis=0)
         return replace(
-            points[0], estimates=mean, root=root, likelihood=None, draws=count, scatter=between
+            points[0],
+            estimates=mean,
+            cov_factor=root,
+            likelihood=None,
+            draws=count,
+            scatter=between,
         )
 
     def draws(self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler) -> xr.DataTree:

@@ -16,7 +16,7 @@ from bih_pymc.models.estimates.prior import FITTED_DEFAULT, FITTED_RULES
 from bih_pymc.models.estimates.summary import Covariances, EstimateSummary, Sizes, read_estimates
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.priors.prior import Prior, Update, conditioned
-from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
+from bih_pymc.probability.cones.estimates import LikelihoodSurface, PointEstimate
 
 
 def from_estimates(
@@ -73,7 +73,7 @@ class EstimatesSolver(Solver):
     name = "a normal or Student-t distribution around the estimates"
 
     data: EstimateSummary
-    likelihood: Likelihood | None = None
+    likelihood: LikelihoodSurface | None = None
     """That of a fit, for the GORIC."""
 
     def condition(self, prior: Prior) -> Update:

@@ -15,7 +15,7 @@ import numpy as np
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.binary import on_binary_outcomes
-from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
+from bih_pymc.probability.cones.estimates import LikelihoodSurface, PointEstimate
 
 USE_A_BUILDER = "A builder with family= needs no normal approximation."
 LATENT_VARIANCES = {
@@ -119,7 +119,7 @@ class Reading:
             steps = np.linalg.solve(root[:size, :size], coefficients - best[:size])
             return float(log_likelihood(best + root @ np.append(steps, nuisance_steps)))
 
-        likelihood = Likelihood(log_value, others, max(others, 1), is_elliptical)
+        likelihood = LikelihoodSurface(log_value, others, max(others, 1), is_elliptical)
         return PointEstimate(range(size), best[:size], root[:size, :size], likelihood=likelihood)
 
 

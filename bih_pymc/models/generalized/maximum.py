@@ -7,7 +7,11 @@ import numpy as np
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import PriorDensity
 from bih_pymc.models.generalized.posterior import FixedDensity, PosteriorDensity
-from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate, require_normal_shape
+from bih_pymc.probability.cones.estimates import (
+    LikelihoodSurface,
+    PointEstimate,
+    require_normal_shape,
+)
 
 _KEPT = 1e-7
 """The share of the pilot fit's log prior that stays, so that a separated coefficient is finite."""
@@ -49,7 +53,7 @@ def point_estimate(pilot: PosteriorDensity, named: Sequence[int]) -> PointEstima
         return float(density.log_density((density.mode + density.chol @ steps)[None])[0])
 
     others = len(density.mode) - size
-    likelihood = Likelihood(log_value, others, max(others, 1))
+    likelihood = LikelihoodSurface(log_value, others, max(others, 1))
     found = PointEstimate(
         seen, estimates[seen], cov_factor[seen], spec.likelihood.cases, likelihood
     )

@@ -19,7 +19,7 @@ from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit
-from bih_pymc.probability.cones.estimates import Likelihood
+from bih_pymc.probability.cones.estimates import LikelihoodSurface
 
 type LinearData = LinearSummary | GroupVariances
 """The sufficient statistics of a linear model, with one variance or one for each group."""
@@ -187,9 +187,9 @@ class GroupVariances:
         unit = self._weighted_least_squares(self.estimates * shares)[1]
         return NormalApproximation(names, estimates, root, unit)
 
-    def profile(self, seen: Sequence[int]) -> Likelihood | None:
+    def profile(self, seen: Sequence[int]) -> LikelihoodSurface | None:
         """Return the log likelihood of the coefficients that have data, if each variance has a maximum."""
         used = self.counts > 0
         if not self._varies[used].all():
             return None
-        return Likelihood(self.squares.profile(seen), nuisance=int(used.sum()))
+        return LikelihoodSurface(self.squares.profile(seen), nuisance=int(used.sum()))

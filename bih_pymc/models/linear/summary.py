@@ -20,7 +20,7 @@ from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import FirstFit, Layout, term_layout
-from bih_pymc.probability.cones.estimates import Likelihood
+from bih_pymc.probability.cones.estimates import LikelihoodSurface
 
 COLLINEARITY = 1e-7
 """A column is collinear if the earlier ones leave less than this share of its length, as in R's `lm`."""
@@ -123,9 +123,9 @@ class LinearSummary:
         )
         return Squares(self.root, self.root @ self.estimates, groups, *totals)
 
-    def profile(self, seen: Sequence[int]) -> Likelihood:
+    def profile(self, seen: Sequence[int]) -> LikelihoodSurface:
         """Return the log likelihood of the coefficients that have data, at the best variance."""
-        return Likelihood(self.squares.profile(seen), is_elliptical=not self.is_standardized)
+        return LikelihoodSurface(self.squares.profile(seen), is_elliptical=not self.is_standardized)
 
     def mean_square(self) -> float:
         """Return the residual mean square, or say why the data hold none."""

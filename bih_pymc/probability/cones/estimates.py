@@ -16,7 +16,7 @@ _TOLERATED = 10
 """The factor by which the real fall may differ. It is wide, so that only a degenerate fit is refused."""
 
 
-class Likelihood(NamedTuple):
+class LikelihoodSurface(NamedTuple):
     """The log likelihood around some estimates, which the GORIC maximises under constraints."""
 
     log_value: Callable[[Array, Array], float]
@@ -36,11 +36,11 @@ class PointEstimate:
     positions: Sequence[int]
     estimates: Array
     """Of shape (k,), with one for each position."""
-    root: Array
-    """A matrix with k rows such that `root @ root.T` is their covariance."""
+    cov_factor: Array
+    """A matrix with k rows such that `cov_factor @ cov_factor.T` is their covariance."""
     cases: float | None = None
     """The sample size, if it is known."""
-    likelihood: Likelihood | None = None
+    likelihood: LikelihoodSurface | None = None
     draws: float = math.inf
     """The number of independent draws or imputations that they are the mean of."""
     scatter: Array | None = None
@@ -55,8 +55,8 @@ def require_normal_shape(point: PointEstimate, names: Mapping[int, str], remedy:
     log_value, others = point.likelihood.log_value, np.zeros(point.likelihood.others)
     top, odd = log_value(point.estimates, others), []
     for position, name in names.items():
-        row = point.root[point.positions.index(position)]
-        step = point.root @ row / np.linalg.norm(row)
+        row = point.cov_factor[point.positions.index(position)]
+        step = point.cov_factor @ row / np.linalg.norm(row)
         with np.errstate(all="ignore"):
             falls = [top - log_value(point.estimates + side, others) for side in (step, -step)]
         if not all(1 / _TOLERATED < fall / _NORMAL_FALL < _TOLERATED for fall in falls):

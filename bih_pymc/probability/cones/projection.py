@@ -12,20 +12,20 @@ from scipy.optimize import LinearConstraint, minimize
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
 from bih_pymc.hypotheses.polyhedra import least_distance
-from bih_pymc.probability.cones.estimates import Likelihood, PointEstimate
+from bih_pymc.probability.cones.estimates import LikelihoodSurface, PointEstimate
 
 
-class Rows(NamedTuple):
+class Slacks(NamedTuple):
     """Linear functions `matrix @ z + values` of a step z from the estimates, in standard errors."""
 
     matrix: Array
     values: Array
 
-    def taking(self, rows: slice) -> "Rows":
-        return Rows(self.matrix[rows], self.values[rows])
+    def taking(self, rows: slice) -> "Slacks":
+        return Slacks(self.matrix[rows], self.values[rows])
 
 
-def nearest_step(equalities: Rows, inequalities: Rows) -> Array:
+def nearest_step(equalities: Slacks, inequalities: Slacks) -> Array:
     """Return the shortest step that meets some constraints."""
     matrix = np.vstack([equalities.matrix, -equalities.matrix, inequalities.matrix])
     values = np.concatenate([equalities.values, -equalities.values, inequalities.values])
@@ -38,18 +38,21 @@ def nearest_step(equalities: Rows, inequalities: Rows) -> Array:
 
 
 def maximised(
-    point: PointEstimate, likelihood: Likelihood | None, equalities: Rows, inequalities: Rows
+    point: PointEstimate,
+    likelihood: LikelihoodSurface | None,
+    equalities: Slacks,
+    inequalities: Slacks,
 ) -> tuple[Array, float]:
     """Return the best step under some constraints and its log likelihood, by default the normal one."""
     step = nearest_step(equalities, inequalities)
     if likelihood is None:
-        log_volume = np.log(np.abs(np.diagonal(np.linalg.qr(point.root, mode="r")))).sum()
+        log_volume = np.log(np.abs(np.diagonal(np.linalg.qr(point.cov_factor, mode="r")))).sum()
         return step, float(-(len(step) * np.log(2 * np.pi) + step @ step) / 2 - log_volume)
     size = len(step)
 
     def loss(x: Array) -> float:
         with np.errstate(all="ignore"):
-            value = -likelihood.log_value(point.estimates + point.root @ x[:size], x[size:])
+            value = -likelihood.log_value(point.estimates + point.cov_factor @ x[:size], x[size:])
         return value if np.isfinite(value) else 1e30
 
     start = np.append(step, np.zeros(likelihood.others))

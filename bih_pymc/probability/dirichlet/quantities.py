@@ -20,7 +20,7 @@ from bih_pymc.hypotheses.expressions import with_solution
 from bih_pymc.hypotheses.hypothesis import contradiction
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 from bih_pymc.probability.dirichlet.odds import LogOdds, OddsRatio
-from bih_pymc.probability.dirichlet.products import Cells, Quantity, UnfitError, weights_of
+from bih_pymc.probability.dirichlet.products import Cells, Monomial, UnfitError, weights_of
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.independent.marginals import Marginal
 
@@ -40,19 +40,19 @@ def independent_forms(
             yield form(*_rewritten(hypothesis, ratios), simplexes, shape)
 
 
-def _as_ratio(terms: dict[Quantity, float]) -> tuple[dict[Quantity, float], float]:
+def _as_ratio(terms: dict[Monomial, float]) -> tuple[dict[Monomial, float], float]:
     """Turn `a*d - b*c > 0` into `a*d / (b*c) - 1 > 0`."""
     (low, less), (high, more) = sorted(terms.items(), key=lambda item: item[1])
     if not less < 0 < more or low.is_log or high.is_log:
         raise UnfitError("The constraint does not compare two products.")
     powers = Counter(dict(high.powers))
     powers.subtract(dict(low.powers))
-    return {Quantity.of(powers): more}, less
+    return {Monomial.of(powers): more}, less
 
 
-def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Quantity]]:
+def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Monomial]]:
     """Return the hypothesis on its quantities, with comparisons of products as ratios if asked."""
-    indices: dict[Quantity, int] = {}
+    indices: dict[Monomial, int] = {}
 
     def linear(row: Expression, is_tie: bool = False) -> Expression:
         terms, constant = weights_of(row), row.constant
@@ -78,7 +78,7 @@ def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[Q
 class _Nesting:
     """The nesting of some sets of cells within their simplexes."""
 
-    def __init__(self, quantities: Iterable[Quantity], simplexes: Iterable[Cells]) -> None:
+    def __init__(self, quantities: Iterable[Monomial], simplexes: Iterable[Cells]) -> None:
         named = {cells for quantity in quantities for cells, _ in quantity.powers}
         self._parents: dict[Cells, Cells] = {}
         self._roots = {root for root in simplexes if any(root & cells for cells in named)}
@@ -98,7 +98,7 @@ class _Nesting:
             self._parents[child] = node
             self._split(child, {cells for cells in inner if cells < child})
 
-    def splits(self, quantity: Quantity) -> dict[Cells, dict[Cells, int]]:
+    def splits(self, quantity: Monomial) -> dict[Cells, dict[Cells, int]]:
         """Write a quantity as a product of shares: for each node, the power of each child's share."""
         powers: Counter[Cells] = Counter()
         for cells, power in quantity.powers:
@@ -113,7 +113,7 @@ class _Nesting:
 
 
 def _as_splits(
-    hypothesis: Hypothesis, quantities: list[Quantity], simplexes: list[Cells], shape: Shape
+    hypothesis: Hypothesis, quantities: list[Monomial], simplexes: list[Cells], shape: Shape
 ) -> IndependentForm:
     """Treat the quantities as rates, odds or odds ratios of independent splits of the tree."""
     nesting, marginals = _Nesting(quantities, simplexes), {}
@@ -145,7 +145,7 @@ def _as_splits(
 
 
 def _as_gammas(
-    hypothesis: Hypothesis, quantities: list[Quantity], simplexes: list[Cells], shape: Shape
+    hypothesis: Hypothesis, quantities: list[Monomial], simplexes: list[Cells], shape: Shape
 ) -> IndependentForm:
     """Treat disjoint sums within one simplex as the gamma variables that they are shares of.
 

@@ -24,7 +24,7 @@ from bih_pymc.hypotheses.expressions import apply, solutions
 from bih_pymc.hypotheses.hypothesis import Region
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
-from bih_pymc.probability.dirichlet.products import factors_of, sums_in
+from bih_pymc.probability.dirichlet.products import powers_of, sums_in
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 
 
@@ -150,7 +150,7 @@ class DirichletTree:
         for branch, rests in below.items():
             powers = Counter({parameter(branch): 1})
             if len(rests) < self._sizes[branch]:
-                powers.update(factors_of(self._total(rests)))
+                powers.update(powers_of(self._total(rests)))
             parts.append((_product(powers), 1.0))
         return combine(parts)
 
@@ -161,7 +161,7 @@ class DirichletTree:
             parts.append((self._total([self._path(cell) for cell in cells]), weight))
         for call, weight in row.calls:
             called = apply(call.function, [self._rewritten(each) for each in call.arguments])
-            parts.append((_product(factors_of(called)), weight))
+            parts.append((_product(powers_of(called)), weight))
         return combine(parts)
 
 
@@ -178,7 +178,7 @@ def _terms(row: Expression) -> list[tuple[Expression, float]]:
 
 def _common_shares(row: Expression) -> dict[int, int]:
     """Return the branches that are factors of all terms of a sum, with their powers."""
-    terms = [factors_of(term) for term, _ in _terms(row)]
+    terms = [powers_of(term) for term, _ in _terms(row)]
     if row.constant or len(terms) < 2:
         return {}
     powers = {k: min(factors[parameter(k)] for factors in terms) for k in row.parameters}
@@ -191,7 +191,7 @@ def _divided(row: Expression, common: dict[int, int]) -> Expression:
         return row
     parts = []
     for term, weight in _terms(row):
-        powers = factors_of(term)
+        powers = powers_of(term)
         powers.subtract({parameter(branch): power for branch, power in common.items()})
         parts.append((_product(powers), weight))
     return combine(parts)
