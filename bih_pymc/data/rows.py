@@ -15,6 +15,10 @@ _MOST_GROUPS = 12
 """Few designs have more groups, so more labels may be names, which a note must not quote."""
 
 
+class Exclusion(str):
+    """A note that some data were left out, which a report states beside the sample size."""
+
+
 def identifies(factor: Factor) -> bool:
     """Return whether the labels may stand for single people, by their number or by the name."""
     is_thin = len(factor) > 5 and len(factor.codes) <= 4 * len(factor)
@@ -46,7 +50,7 @@ def complete_rows(
             labels = [*factor.axis.labels, "no label"]
             places = sorted(counts, key=lambda place: place % len(labels))
             note += f" By {factor.name}: {_tally((labels[k], counts[k]) for k in places)}."
-    return ~dropped, [note]
+    return ~dropped, [Exclusion(note)]
 
 
 def _tally(counts: Iterable[tuple[str, int]]) -> str:

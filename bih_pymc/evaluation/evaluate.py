@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 import xarray as xr
 
+from bih_pymc.data.rows import Exclusion
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.all_hypotheses import weigh_all
 from bih_pymc.evaluation.diagnosis import Diagnosis
@@ -135,6 +136,7 @@ def evaluate(
         references=references,
         prior_gives_estimates=update.is_ratio or prior is None,
         release=_RELEASE,
+        exclusions=tuple(note for note in described.notes if isinstance(note, Exclusion)),
     )
     named, seed = {hypothesis.name: hypothesis for hypothesis in read}, int(rng.integers(2**62))
     diagnosis = Diagnosis(source, resolved, update, named, delta, definitions, sampler, seed)

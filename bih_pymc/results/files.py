@@ -17,7 +17,7 @@ from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results.estimates import Interval
 from bih_pymc.results.findings import Findings
-from bih_pymc.results.older_files import with_scrutiny
+from bih_pymc.results.older_files import with_exclusions, with_scrutiny
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -117,10 +117,12 @@ def read_result(path: PathLike) -> Saved:
         saved = _adapter().validate_python(_without_nulls(whole["result"]))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DataError(f"{name} is damaged: {error}") from None
-    if all("scrutiny" in row for row in whole["result"]["findings"]["rows"].values()):
-        return saved
-    intervals = saved.estimates.get(UNCONSTRAINED, ())
-    return replace(saved, findings=with_scrutiny(saved.findings, intervals))
+    stored, findings = whole["result"]["findings"], saved.findings
+    if "exclusions" not in stored:
+        findings = with_exclusions(findings)
+    if not all("scrutiny" in row for row in stored["rows"].values()):
+        findings = with_scrutiny(findings, saved.estimates.get(UNCONSTRAINED, ()))
+    return replace(saved, findings=findings)
 
 
 def _without_nulls(content: dict[str, Any]) -> dict[str, Any]:

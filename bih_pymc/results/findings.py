@@ -73,6 +73,8 @@ class Findings:
     """Whether the estimates are under this prior, and not under the builder's."""
     release: str = ""
     """The version of the package that computed it."""
+    exclusions: tuple[str, ...] = ()
+    """Those of the `notes` that say which data were left out."""
 
     def require_all(self) -> None:
         """Refuse findings that lack a hypothesis, where they are to be set beside others."""

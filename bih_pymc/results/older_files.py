@@ -1,4 +1,4 @@
-"""The `Scrutiny` of the hypotheses in a file of release 0.1.0, which did not store it.
+"""What a file of release 0.1.0 did not store: its exclusions, and the `Scrutiny` of its hypotheses.
 
 Such a file has no model to read the hypotheses against. But it has their text, their fit, a note on
 which are nested, and the posterior mean and SD of each contrast. Those give all but the covariances of a
@@ -19,6 +19,11 @@ _NESTING_NOTE = "The hypotheses need not exclude each other"
 _LABEL = re.compile(r"\[[^\[\]]*\]|`[^`]*`")
 _NUMBER = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)(e[-+]?\d+)?(?![\w.])")
 _RELATION = re.compile(r"\s*(==?|[<>]=?|~)\s*")
+
+
+def with_exclusions(findings: Findings) -> Findings:
+    """Find the notes on dropped rows, by the word with which that release began them."""
+    return replace(findings, exclusions=tuple(x for x in findings.notes if x.startswith("Dropped")))
 
 
 def with_scrutiny(findings: Findings, intervals: Sequence[Interval]) -> Findings:

@@ -30,14 +30,13 @@ def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str
     """Return the paragraph, the tables of the evidence and of the estimates, and the references."""
     texts = ["Hypothesis", *(row.text for row in findings.rows.values())]
     cells = [[row[0], text, *row[1:]] for row, text in zip(cells_of(findings), texts, strict=True)]
-    dropped = [note for note in findings.notes if note.startswith("Dropped")]
     paragraph = [
         *_setting(findings),
-        *dropped,
+        *findings.exclusions,
         *_evidence(findings),
         largest_error(findings.factors),
     ]
-    notes = [*_key(findings), *(note for note in findings.notes if note not in dropped)]
+    notes = [*_key(findings), *(note for note in findings.notes if note not in findings.exclusions)]
     caption = "Bayes factors and posterior probabilities of the hypotheses"
     tables = [Table(caption, cells, " ".join(notes), has_texts=True)]
     if estimates:

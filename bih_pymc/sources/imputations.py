@@ -99,13 +99,12 @@ def _matched(parts: Sequence[FamilySource]) -> tuple[FamilySource, ...]:
 
 
 def _traits(part: FamilySource) -> dict[str, object]:
-    told = part.describe([])
+    told, observed = part.describe([]), part.family.observed
     return {
         "parameters": list(part.parameters.names),
         "design": told.design,
-        "scale": "z-scores" if any("z-scores" in x for x in told.notes) else "raw scores",
-        # The number of events may itself be imputed.
-        "sample size": told.sample.partition(", with ")[0],
+        "scale": "z-scores" if observed.is_standardized else "raw scores",
+        "sample size": observed.size or told.sample,
         "prior": part.family.prior,
     }
 

@@ -177,8 +177,8 @@ class Exploration(Tabled):
         notes = [
             *findings[0].caveats,
             *(f"{name} is left out. {x}" for name, x in self.refused.items()),
+            *findings[0].exclusions,
         ]
-        notes += [note for note in findings[0].notes if note.startswith("Dropped")]
         if told := numbers.error(Estimate(0.0, error)) if math.isfinite(error) else "":
             notes.append(
                 f"The Monte Carlo standard error of a Bayes factor that matters is at most {told}."

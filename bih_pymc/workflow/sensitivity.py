@@ -98,7 +98,7 @@ def sensitivity(
             notes.append(f"Left out {varied} {value}: {str(error).split('. ')[0].rstrip('.')}.")
     if not settings:
         raise ModelError(" ".join(["There is nothing to vary.", *notes]))
-    return Sensitivity(settings, notes)
+    return Sensitivity(settings, notes, is_complete=len(settings) == len(calls))
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,8 @@ class Sensitivity(Tabled):
 
     settings: Sequence[Setting]
     left_out: Sequence[str]
+    is_complete: bool = True
+    """Whether every setting could be evaluated."""
 
     @property
     def notes(self) -> list[str]:
@@ -193,7 +195,7 @@ class Sensitivity(Tabled):
                 f"{len(self.settings)} settings, but {odd}."
             )
         where = f"all {count} settings" if count > 1 else "the one setting"
-        if any(note.startswith("Left out") for note in self.left_out):
+        if not self.is_complete:
             where += " that could be evaluated"
         tied = [name for name in wins if name != usual]
         ties = [f"{quoted(name)} ties with it under {wins[name]}" for name in tied]

@@ -76,7 +76,10 @@ def test_arviz_and_pymc_take_the_result(scores):
     pm.sample_posterior_predictive(
         idata, model, extend_inferencedata=True, progressbar=False, compile_kwargs=INTERPRETED
     )
-    assert float(idata.posterior_predictive.y.mean()) == pytest.approx(scores.y.mean(), abs=0.1)
+    noise = (
+        idata.posterior_predictive.y.values - idata.posterior.mu.sel(g=scores.g.to_numpy()).values
+    )
+    assert abs(noise.mean()) < 4 * stats.sem(noise, axis=None)
     az.plot_trace(idata, backend="none")
     az.plot_ppc_dist(idata, backend="none")
 

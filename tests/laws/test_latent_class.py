@@ -122,5 +122,7 @@ def test_law_5_a_rival_on_other_parameters_does_not_matter():
     model = bih.latent_class(study("tied", 0.0003), 2, "n")
     long = " = ".join(f"p[1, {item}]" for item in ITEMS[:5])
     texts = [long, "p[1, i7] = p[1, i8]", "w[1] > 0.52"]
-    together = bih.evaluate(model, "; ".join(texts), random_seed=1).table.bf_u[:3]
-    assert together.tolist() == pytest.approx([first(model, x).bf_u for x in texts], rel=0.25)
+    together = bih.evaluate(model, "; ".join(texts), random_seed=1).table[:3]
+    for text, (_, row) in zip(texts, together.iterrows(), strict=True):
+        alone = first(model, text)
+        assert abs(row.log_bf_u - alone.log_bf_u) <= 4 * np.hypot(row.mcse_u, alone.mcse_u) + 1e-6

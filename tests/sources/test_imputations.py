@@ -140,8 +140,10 @@ def test_estimates_and_criteria_have_the_error_of_their_few_imputations():
 
 def test_the_scale_and_the_link_must_match_but_not_the_events():
     data = rows()
-    with pytest.raises(bih.ModelError, match="scale"):
-        bih.pool([bih.regression("y ~ x", data, standardize) for standardize in (False, True)])
+    formulas = [(bih.regression, "y ~ x"), (bih.regression, "c(y, time) ~ x")]
+    for builder, formula in [*formulas, (bih.path_model, ["y ~ x", "time ~ y"])]:
+        with pytest.raises(bih.ModelError, match="scale"):
+            bih.pool([builder(formula, data, standardize) for standardize in (False, True)])
     links = sm.families.links.Logit(), sm.families.links.Probit()
     with pytest.raises(bih.ModelError, match="probit link"):
         bih.pool(
@@ -152,3 +154,5 @@ def test_the_scale_and_the_link_must_match_but_not_the_events():
         [bih.regression("time ~ x", each, family="cox", event="seen") for each in sets]
     )
     assert bih.evaluate(study, "x > 0", random_seed=1).table.bf_u["H1"] > 1
+    fits = bih.pool([smf.phreg("time ~ x", each, status=each.seen).fit() for each in sets])
+    assert bih.evaluate(fits, "x > 0").table.bf_u["H1"] > 1

@@ -72,7 +72,9 @@ def test_a_hand_written_model_agrees_with_the_exact_forms():
     exact = bih.predictive_criteria(
         bih.anova("y ~ g", SMALL), "A > B > C", prior=bih.priors.Conjugate(0.1, 5.5, 2, 1)
     )
-    assert drawn[COLUMNS].to_numpy() == pytest.approx(exact[COLUMNS].to_numpy(), rel=0.02, abs=0.15)
+    for column in COLUMNS:
+        error = np.hypot(drawn[f"mcse_{column}"], exact[f"mcse_{column}"])
+        assert (abs(drawn[column] - exact[column]) <= 4 * error).all()
 
 
 def test_summaries_give_the_criteria_of_their_rows_under_any_hypothesis():
@@ -97,8 +99,9 @@ def test_the_deviance_of_table_15_1():
         random_seed=1,
         progressbar=False,
     )
-    assert table.p_d.tolist() == pytest.approx([9.39, 6.07, 9.62], abs=0.35)
-    assert table.dic.tolist() == pytest.approx([586.92, 584.41, 588.55], abs=0.6)
+    for column, values in {"p_d": [9.39, 6.07, 9.62], "dic": [586.92, 584.41, 588.55]}.items():
+        # The book's figures are simulated too, and are taken to be as precise as ours.
+        assert (abs(table[column] - values) <= 4 * 2**0.5 * table[f"mcse_{column}"]).all()
 
 
 def test_the_deviance_of_a_two_level_model_is_taken_at_its_mean_effects():
@@ -133,7 +136,9 @@ def test_a_cox_model_has_all_but_the_l_measure():
     assert np.isnan(row.l_measure)
     assert np.isnan(row.mcse_l_measure)
     assert "l_measure is unavailable" in row.note
-    assert row.p_d == pytest.approx(1, abs=0.25)
+    assert row.p_d == pytest.approx(
+        1, abs=0.05 + 4 * row.mcse_p_d
+    )  # The prior is worth a few rows.
 
 
 CRITERIA = [*COLUMNS, "elpd_loo"]

@@ -16,6 +16,7 @@ from bih_pymc.data.counts import read_counts
 from bih_pymc.data.frequencies import require_no_counts
 from bih_pymc.data.headers import require_one_header
 from bih_pymc.data.labels import read_factor
+from bih_pymc.data.rows import Exclusion
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.summary_rows import without_summary_rows
 from bih_pymc.errors import DataError, listing
@@ -87,7 +88,7 @@ def read_patterns(
     answers = np.column_stack(coded)
     blank = (answers < 0).all(axis=1)
     if weights[blank].sum():
-        notes.append(f"Dropped {weights[blank].sum():,} people who answered no item.")
+        notes.append(Exclusion(f"Dropped {weights[blank].sum():,} people who answered no item."))
     if partly := weights[~blank & (answers < 0).any(axis=1)].sum():
         notes.append(f"{partly:,} people left items out. Their other answers count.")
     for label, named in by_success.items():

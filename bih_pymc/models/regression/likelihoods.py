@@ -21,6 +21,7 @@ from scipy import special
 from bih_pymc.data.formulas import Outcome
 from bih_pymc.data.ordinal import read_ordinal
 from bih_pymc.data.outcomes import read_amounts, read_binary, read_whole_numbers, require_rows
+from bih_pymc.data.rows import Exclusion
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.naming import add_axes, free_name
@@ -429,7 +430,8 @@ def _on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:
     if not values.any():
         raise DataError(f"{series.name!r} is 0 in every row.")
     if count := len(values) - np.count_nonzero(values):
-        return (f"Dropped {count:,} of {len(values):,} rows, in which {series.name!r} is 0.",)
+        note = f"Dropped {count:,} of {len(values):,} rows, in which {series.name!r} is 0."
+        return (Exclusion(note),)
     return ()
 
 
