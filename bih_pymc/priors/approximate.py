@@ -29,8 +29,8 @@ class NormalApproximation(NamedTuple):
 
     names: tuple[str, ...]
     estimates: Array
-    root: Array
-    unit_root: Array
+    cov_factor: Array
+    unit_cov_factor: Array
     """A covariance factor of the prior that is worth one observation."""
 
 
@@ -96,9 +96,11 @@ def _resolved(
     """Scale and centre the prior for some estimates and hypotheses."""
     normal = summary.approximation()
     _require_coefficients(normal.names, hypotheses)
-    root = normal.unit_root / np.sqrt(prior.fraction * constraint_count(hypotheses, normal))
-    centre, notes = centred(normal.estimates, root, hypotheses)
-    return Resolution(FractionalNormal(normal.names, centre, root), tuple(notes))
+    cov_factor = normal.unit_cov_factor / np.sqrt(
+        prior.fraction * constraint_count(hypotheses, normal)
+    )
+    centre, notes = centred(normal.estimates, cov_factor, hypotheses)
+    return Resolution(FractionalNormal(normal.names, centre, cov_factor), tuple(notes))
 
 
 def constraint_count(hypotheses: Sequence[Hypothesis], normal: NormalApproximation) -> int:
@@ -113,15 +115,15 @@ def _curved(hypotheses: Sequence[Hypothesis]) -> list[Expression]:
 
 
 def centred(
-    estimates: Array, root: Array, hypotheses: Sequence[Hypothesis]
+    estimates: Array, cov_factor: Array, hypotheses: Sequence[Hypothesis]
 ) -> tuple[Array, list[str]]:
     """Return the point on all boundaries that is nearest to the estimates, with notes on its choice."""
     contrasts, curved = boundaries(hypotheses, len(estimates)), _curved(hypotheses)
     rows = [contrast.at(point) for contrast in contrasts for point in set(contrast.points)]
-    centre, is_met = nearest(estimates, root, rows)
+    centre, is_met = nearest(estimates, cov_factor, rows)
     notes = []
     if curved:
-        centre, is_met = _nearest_on_curves(centre, root, [*rows, *curved])
+        centre, is_met = _nearest_on_curves(centre, cov_factor, [*rows, *curved])
         notes.append(
             "With nonlinear constraints the prior is centred on a boundary point near the "
             "estimates. Their complexity depends on that point."
@@ -144,7 +146,7 @@ def _checked(
 
 def _conditioned(prior: FractionalNormal, summary: Approximable) -> Update:
     normal = summary.approximation()
-    posterior = NormalMixture.normal(normal.estimates, normal.root)
+    posterior = NormalMixture.normal(normal.estimates, normal.cov_factor)
     return Update(prior.distribution(), Gaussian(posterior))
 
 
@@ -164,14 +166,18 @@ def _rank(rows: Sequence[Expression], normal: NormalApproximation) -> int:
     """Return the rank of the rows with their constants, free of the parameters' units."""
     if not rows:
         return 0
-    matrix = matrix_form(rows, range(len(normal.names)))[0] * np.linalg.norm(normal.root, axis=1)
+    matrix = matrix_form(rows, range(len(normal.names)))[0] * np.linalg.norm(
+        normal.cov_factor, axis=1
+    )
     rank = int(np.linalg.matrix_rank(matrix / np.linalg.norm(matrix, axis=1)[:, None], tol=1e-10))
-    return rank + (not nearest(normal.estimates, normal.root, rows)[1])
+    return rank + (not nearest(normal.estimates, normal.cov_factor, rows)[1])
 
 
-def _nearest_on_curves(start: Array, root: Array, rows: list[Expression]) -> tuple[Array, bool]:
+def _nearest_on_curves(
+    start: Array, cov_factor: Array, rows: list[Expression]
+) -> tuple[Array, bool]:
     def slacks(z: Array) -> Array:
-        values = dict(enumerate(start + root @ z))
+        values = dict(enumerate(start + cov_factor @ z))
         return np.array([row.evaluate(values) for row in rows])
 
     origin, unit = np.zeros(len(start)), np.eye(len(start))
@@ -181,4 +187,4 @@ def _nearest_on_curves(start: Array, root: Array, rows: list[Expression]) -> tup
     lengths = np.linalg.norm(slopes, axis=0)
     lengths[lengths == 0] = 1.0
     found = scipy.optimize.least_squares(lambda z: np.append(slacks(z) / lengths, 1e-4 * z), origin)
-    return start + root @ found.x, bool(np.abs(found.fun[: len(rows)]).max() < 1e-4)
+    return start + cov_factor @ found.x, bool(np.abs(found.fun[: len(rows)]).max() < 1e-4)

@@ -3,7 +3,7 @@
 It follows Klugkist, Laudy & Hoijtink (2005), from a pilot estimate:
 
 1. All group means get one prior, whose mean plus and minus one SD just spans their 99.7% intervals.
-2. All standardised slopes get one prior around zero, whose SD tolerances their furthest 99.7% limit.
+2. All standardised slopes get one prior around zero, whose SD reaches their furthest 99.7% limit.
 3. Means and SDs that the user has set replace those, and the others widen to cover the intervals again.
 """
 
@@ -20,7 +20,7 @@ from bih_pymc.hypotheses import Array, Expression, matrix_form, number, paramete
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import Boundary, nearest
 from bih_pymc.priors.cholesky import triangular
-from bih_pymc.priors.layout import FirstFit, OutcomeFit
+from bih_pymc.priors.pilot import OutcomeEstimate, PilotEstimate
 from bih_pymc.probability.constants import RANK_TOLERANCE
 
 _CONFLICT = 5.0
@@ -33,7 +33,7 @@ _MOST_PLACES = 6
 class BuilderPrior:
     """A normal prior, by default exchangeable, with any means and SDs that the user has set."""
 
-    fit: FirstFit
+    fit: PilotEstimate
     given_means: Mapping[int, float]
     given_sds: Mapping[int, float]
     """The user's values, by the position of the coefficient."""
@@ -43,13 +43,13 @@ class BuilderPrior:
 
     @classmethod
     def of(
-        cls, fit: FirstFit, means: Mapping[int, float], sds: Mapping[int, float]
+        cls, fit: PilotEstimate, means: Mapping[int, float], sds: Mapping[int, float]
     ) -> "BuilderPrior":
         """Centre the group means on the span of their intervals, and the slopes on zero."""
         layout = fit.layout
         prior = cls(fit, means, {}, _central(fit), 0 * layout.constant).widened()
         if means:
-            links, _ = _conditionals(prior.root, layout.is_slope, list(means))
+            links, _ = _conditionals(prior.chol, layout.is_slope, list(means))
             offsets = links @ prior.mean
             links[list(means)] = np.eye(len(links))[list(means)]
             offsets[list(means)] = list(means.values())
@@ -57,7 +57,7 @@ class BuilderPrior:
         return replace(prior, given_sds=sds)
 
     @cached_property
-    def root(self) -> Array:
+    def chol(self) -> Array:
         """The Cholesky factor of the covariance, shape (p, p)."""
         factor = self.fit.layout.basis * self.scales
         if not self.given_sds:
@@ -93,7 +93,7 @@ class BuilderPrior:
         """Return the mean on the boundaries of some constraints, and notes on that."""
         edges = [each for each in edges if not each.contrast.parameters <= self.given_means.keys()]
         held = [parameter(k) - number(mean) for k, mean in self.given_means.items()]
-        return moved(self.mean, self.root, edges, held, names)
+        return moved(self.mean, self.chol, edges, held, names)
 
 
 def moved(
@@ -152,10 +152,10 @@ def conflicts(builder: BuilderPrior, mean: Array, factor: Array, names: Sequence
     ]
 
 
-def _central(fit: FirstFit) -> Array:
+def _central(fit: PilotEstimate) -> Array:
     """Return the coefficients that predict the middle of each outcome's intervals for everyone."""
     centre = np.zeros(len(fit.estimates))
-    for places, alone, _ in fit.outcomes or [OutcomeFit(np.arange(len(centre)), fit, 1.0)]:
+    for places, alone, _ in fit.outcomes or [OutcomeEstimate(np.arange(len(centre)), fit, 1.0)]:
         if count := len(alone.layout.means):
             centre[places] = (
                 _mean_intervals(alone).midrange(np.zeros(count)) * alone.layout.constant
@@ -163,7 +163,7 @@ def _central(fit: FirstFit) -> Array:
     return centre
 
 
-def _mean_intervals(fit: FirstFit) -> widths.Intervals:
+def _mean_intervals(fit: PilotEstimate) -> widths.Intervals:
     """Return the intervals of the group means or, with repeated measures, of each group's level."""
     means = np.arange(len(fit.layout.means))
     return (widths.levels if fit.layout.is_deviation.any() else widths.Intervals)(fit, means)

@@ -27,10 +27,10 @@ from bih_pymc.priors import cholesky, joint_signs, mirror_images, ties, widths
 from bih_pymc.priors.boundaries import boundaries
 from bih_pymc.priors.builder_prior import BuilderPrior, moved
 from bih_pymc.priors.cholesky import triangular, unit_rows
-from bih_pymc.priors.comparisons import LinkedSet, comparisons, solved
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.compared_effects import compared_effects
+from bih_pymc.priors.linked_sets import LinkedSet, linked_sets, solved
 from bih_pymc.priors.many_contrasts import FULL_PRICE
-from bih_pymc.priors.parts import compared_parts
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.normal.hierarchy import Scaling
 
@@ -92,7 +92,7 @@ class DefaultRule:
             # A tie in the outcome's unit would gain a power of the SD from each contrast that grows with
             # it, and so come to claim a tiny SD. Only what is divided by the SD grows then.
             divided = Hypothesis("", "", tuple(Region((), (row,)) for row in rows))
-            scaled = list(comparisons(layout, (at_variances(divided, variances),)))
+            scaled = list(linked_sets(layout, (at_variances(divided, variances),)))
         tested = np.vstack([each.tested_rows for each in scaled])
         if not prior.chol[np.ix_(layout.is_slope, ~layout.is_slope)].any():
             # Means and slopes are scaled apart, since a PyMC model holds them as independent variables.
@@ -114,7 +114,7 @@ class DefaultRule:
         plain = tuple(solved(at_variances(each, variances)) for each in self.hypotheses)
         prior = self._covering(plain, standardised)
         chol = prior.chol
-        if parts := compared_parts(fit, plain, given):
+        if parts := compared_effects(fit, plain, given):
             chol = mirror_images.equalised(fit.layout, chol, parts, plain)
             chol = joint_signs.correlated(fit, prior.mean, chol, parts, plain)
         mean, chol, notes = ties.narrowed(
@@ -130,7 +130,7 @@ class DefaultRule:
         builder, layout = self.builder, self.builder.fit.layout
         has_profiles = len(np.unique(layout.profiles)) < len(layout.cells)
         is_width_free = all(each.is_cone for each in plain) and not (has_profiles or standardised)
-        sets = () if is_width_free else comparisons(layout, plain)
+        sets = () if is_width_free else linked_sets(layout, plain)
         own_widths = [
             each
             for each in sets
@@ -153,7 +153,7 @@ class DefaultRule:
             chol = _exchangeable_factor(builder.fit, each, centres)
             marginals.append(_Marginal(each, layout.cells[each.cells], centres, chol))
         if not marginals:
-            return ResolvedNormal(rest.mean, rest.root, notes, own_widths)
+            return ResolvedNormal(rest.mean, rest.chol, notes, own_widths)
         orders = [each for each in sets if each not in own_widths]
         return ResolvedNormal(*_with_marginals(rest, marginals, orders), notes, own_widths)
 
@@ -174,7 +174,7 @@ class DefaultRule:
         return centres, notes
 
 
-def _exchangeable_factor(fit: FirstFit, linked_set: LinkedSet, centres: Array) -> Array:
+def _exchangeable_factor(fit: PilotEstimate, linked_set: LinkedSet, centres: Array) -> Array:
     """Return the Cholesky factor of the prior covariance of a set's cells, which treats them alike.
 
     Cells that the same people supply have a common level, and exchangeable deviations from it.
@@ -195,7 +195,7 @@ def _with_marginals(
     prior: BuilderPrior, marginals: list[_Marginal], orders: list[LinkedSet]
 ) -> tuple[Array, Array]:
     """Return the mean and `chol` that have some marginals, and keep a prior's conditional given them."""
-    layout, chol = prior.fit.layout, prior.root
+    layout, chol = prior.fit.layout, prior.chol
     whitened = unit_rows(np.vstack([each.rows for each in marginals]) @ chol)
     kept = []
     for each in orders:
@@ -242,7 +242,7 @@ def _tested_together(marginals: Sequence[_Marginal]) -> list[list[int]]:
     return linked(links)
 
 
-def _joint_factor(fit: FirstFit, marginals: Sequence[_Marginal]) -> Array:
+def _joint_factor(fit: PilotEstimate, marginals: Sequence[_Marginal]) -> Array:
     """Return the Cholesky factor that joins some marginals with the correlations of their estimates.
 
     It is widened until the estimates lie within one SD, as a root mean square, of the prior mean.

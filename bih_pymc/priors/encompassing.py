@@ -15,8 +15,8 @@ from bih_pymc.hypotheses.reader import read_selection
 from bih_pymc.hypotheses.standardized import at_variances
 from bih_pymc.priors.builder_prior import BuilderPrior, conflicts
 from bih_pymc.priors.default import DefaultRule
-from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.priors.prior import Prior, Summary, require_finite, require_positive
 from bih_pymc.priors.variances import InverseChiSquares, neutral_variances
 
@@ -30,7 +30,7 @@ class NormalSummary(Summary, Protocol):
     def variances(self) -> dict[int, float]:
         """The estimate of each variance or covariance, by its position."""
 
-    def first_fit(self, known_variance: float | None) -> FirstFit:
+    def pilot_estimate(self, known_variance: float | None) -> PilotEstimate:
         """Return estimates of the coefficients, with their errors."""
 
 
@@ -125,7 +125,7 @@ class Encompassing(Prior):
         parameters = summary.parameters
         if self.is_vague and parameters.empty:
             raise ModelError("The vague prior (sd=inf) needs data in every cell. Use a finite sd.")
-        fit = summary.first_fit(self.sigma2)
+        fit = summary.pilot_estimate(self.sigma2)
         names = tuple(parameters.names[k] for k in sorted(parameters.coefficients))
         if self.is_vague:
             return CoefficientPrior(_vague(fit, names), fit.variance, ())
@@ -164,12 +164,12 @@ class Encompassing(Prior):
         return InverseChiSquares(np.full(len(estimates), float(self.sigma2_df)), scales)
 
 
-def _vague(fit: FirstFit, names: tuple[str, ...]) -> NormalPrior:
+def _vague(fit: PilotEstimate, names: tuple[str, ...]) -> NormalPrior:
     """Return the flat prior. Its shape sets the complexities, and in it all means are independent."""
     builder = BuilderPrior.of(fit, {}, {})
     has_levels = fit.layout.is_deviation.any()
-    root = builder.scales.max() * np.eye(len(names)) if has_levels else builder.root
-    return NormalPrior(names, builder.mean, root, vague=True)
+    chol = builder.scales.max() * np.eye(len(names)) if has_levels else builder.chol
+    return NormalPrior(names, builder.mean, chol, vague=True)
 
 
 def _values(setting: Setting) -> list[float]:
@@ -178,7 +178,9 @@ def _values(setting: Setting) -> list[float]:
     return [] if setting is None else [setting]
 
 
-def _given(name: str, setting: Setting, fit: FirstFit, parameters: Parameters) -> dict[int, float]:
+def _given(
+    name: str, setting: Setting, fit: PilotEstimate, parameters: Parameters
+) -> dict[int, float]:
     """Return the user's value for each coefficient that has one; a narrower key wins."""
     if setting is None:
         return {}

@@ -23,8 +23,8 @@ from scipy.linalg import block_diag, cho_solve, norm
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, linked
 from bih_pymc.priors.boundaries import ranges_and_signs
 from bih_pymc.priors.cholesky import are_independent, orthogonal_factor, triangular, with_marginal
-from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.parts import ComparedEffects
+from bih_pymc.priors.compared_effects import ComparedEffects
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.normal.gaussian import Gaussian
@@ -43,7 +43,7 @@ _HARMLESS_SHRINKAGE = 1 / 3
 
 
 def correlated(
-    fit: FirstFit,
+    fit: PilotEstimate,
     mean: Array,
     chol: Array,
     parts: Sequence[ComparedEffects],
@@ -69,7 +69,7 @@ def correlated(
 
 
 def _reshaped(
-    fit: FirstFit, chol: Array, parts: Sequence[ComparedEffects], cones: Sequence[Hypothesis]
+    fit: PilotEstimate, chol: Array, parts: Sequence[ComparedEffects], cones: Sequence[Hypothesis]
 ) -> Array:
     """Return the Cholesky factor of the effects' joint prior after steps 1 and 2."""
     rows = np.vstack([part.rows for part in parts])
@@ -94,7 +94,7 @@ def _reshaped(
 
 
 def _like_estimates(
-    fit: FirstFit, chol: Array, parts: Sequence[ComparedEffects], labels: Sequence[int]
+    fit: PilotEstimate, chol: Array, parts: Sequence[ComparedEffects], labels: Sequence[int]
 ) -> Array:
     """Return a Cholesky factor under which effects with one label are as correlated as their estimates.
 

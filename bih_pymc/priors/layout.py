@@ -86,39 +86,6 @@ class Layout:
         return self.cells.any(axis=0)
 
 
-@dataclass(frozen=True)
-class FirstFit:
-    """Estimates of the coefficients, from which a default prior takes its place and width."""
-
-    estimates: Array
-    errors: Array
-    """A factor of their covariance, `errors @ errors.T`, with a row for each coefficient."""
-    variance: float
-    """The residual variance of one observation, on the scale of the linear predictor."""
-    df: float | Array
-    """The degrees of freedom of the errors: one number, or one for each of the layout's cells."""
-    layout: Layout
-    row_errors: Array | None = None
-    """Where rows are clustered, the part of `errors` that clusters of no variance would leave."""
-    outcomes: Sequence["OutcomeFit"] = ()
-    """The part of each outcome, if there are several."""
-    shares_rows: bool = False
-    """Whether the errors of several outcomes are correlated."""
-    has_level: bool = True
-    """Whether the data tell the means' overall level. Those of a Cox model tell only differences."""
-
-
-class OutcomeFit(NamedTuple):
-    """The fit of one outcome among several."""
-
-    places: NDArray[np.intp]
-    """The positions of its coefficients among all."""
-    fit: FirstFit
-    """In the outcome's own unit."""
-    sd: float
-    """The unit in which the joint layout measures it."""
-
-
 def group_layout(counts: NDArray[np.intp] | Array, covariates: Sequence[Numeric] = ()) -> Layout:
     """Describe the means of cells with some numbers of rows, and slopes of centred covariates."""
     size, unit, observed = len(counts), np.eye(len(counts)), counts > 0

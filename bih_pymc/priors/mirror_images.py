@@ -14,8 +14,8 @@ import numpy as np
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, matrix_form
 from bih_pymc.priors.cholesky import are_independent, triangular, with_marginal
+from bih_pymc.priors.compared_effects import ComparedEffects
 from bih_pymc.priors.layout import Layout
-from bih_pymc.priors.parts import ComparedEffects
 from bih_pymc.probability.constants import RANK_TOLERANCE
 
 _MOST_WIDENING = 2.4

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -22,19 +22,20 @@ from bih_pymc.probability.normal.vague import Vague
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalPrior(Prior):
-    """Coefficients `centre + root @ z`, with z standard normal or, if vague, flat.
+    """Coefficients `centre + cov_factor @ z`, with z standard normal or, if vague, flat.
 
-    `centre` has the shape (p,). `root` is the Cholesky factor of the covariance, shape (p, p).
+    `centre` has the shape (p,). `cov_factor` has the shape (p, p), and is lower triangular wherever
+    a PyMC model holds the prior.
     """
 
     has_defaults: ClassVar[bool] = False
 
     names: tuple[str, ...]
     centre: Array
-    root: Array
+    cov_factor: Array
     vague: bool = False
     scaling: Scaling | None = None
-    """The part of the prior that grows with an SD; `centre` and `root` hold at its estimate."""
+    """The part of the prior that grows with an SD; `centre` and `cov_factor` hold at its estimate."""
 
     @property
     def mean(self) -> pd.Series:
@@ -44,22 +45,24 @@ class NormalPrior(Prior):
     @property
     def sd(self) -> pd.Series:
         """The prior standard deviation of each coefficient."""
-        return pd.Series(np.inf if self.vague else np.linalg.norm(self.root, axis=1), self.names)
+        return pd.Series(
+            np.inf if self.vague else np.linalg.norm(self.cov_factor, axis=1), self.names
+        )
 
     @property
     def cov(self) -> pd.DataFrame:
         """The prior covariance of the coefficients; of a vague prior, its shape."""
-        return pd.DataFrame(self.root @ self.root.T, self.names, self.names)
+        return pd.DataFrame(self.cov_factor @ self.cov_factor.T, self.names, self.names)
 
     @property
     def is_independent(self) -> bool:
         """Whether the coefficients are independent."""
-        return np.count_nonzero(self.root) == len(self.root)
+        return np.count_nonzero(self.cov_factor) == len(self.cov_factor)
 
     def __repr__(self) -> str:
         if self.vague:
             return "flat on the coefficients"
-        text = wording.normal(self.names, self.centre, self.root)
+        text = wording.normal(self.names, self.centre, self.cov_factor)
         if self.scaling:
             text += ", with standardised effects scaled by the SD over its estimate"
         return text
@@ -70,28 +73,23 @@ class NormalPrior(Prior):
             columns=self.scaling.columns * factor,
             offsets=self.scaling.offsets / factor,
         )
-        return replace(self, root=self.root * factor, scaling=scaling)
+        return replace(self, cov_factor=self.cov_factor * factor, scaling=scaling)
 
     def pooled(self, others: Sequence[Self]) -> Self:
-        """Average the numbers. The mean stays on any boundary on which all of them lie."""
+        """Average the means and the covariances. The mean stays on any boundary on which all of them lie."""
         if all(other == self for other in others):
             return self
         priors = [self, *others]
         if self.scaling:  # Its axes cannot be averaged, so take the prior of the median volume.
-            priors.sort(key=lambda prior: np.linalg.slogdet(prior.root)[1])
+            priors.sort(key=lambda prior: np.linalg.slogdet(prior.cov_factor)[1])
             return priors[len(priors) // 2]
-        numbers: dict[str, Any] = {
-            name: sum(vars(prior)[name] for prior in priors) / len(priors)
-            for name, value in vars(self).items()
-            if isinstance(value, float | np.ndarray)
-        }
-        root = triangular(np.hstack([prior.root for prior in priors])) / len(priors) ** 0.5
-        return replace(self, **numbers | {"root": root})
+        factor = triangular(np.hstack([prior.cov_factor for prior in priors])) / len(priors) ** 0.5
+        return replace(self, centre=np.mean([x.centre for x in priors], axis=0), cov_factor=factor)
 
     @property
     def coefficients(self) -> NormalMixture:
         """The distribution of the coefficients, in the form that a conditionally normal solver takes."""
-        return replace(NormalMixture.normal(self.centre, self.root), flat=self.vague)
+        return replace(NormalMixture.normal(self.centre, self.cov_factor), flat=self.vague)
 
     def given_variances(
         self,
@@ -103,12 +101,12 @@ class NormalPrior(Prior):
         `variances` draws those, by their positions. `general` weighs the hypotheses that need more than draws.
         """
         if self.vague:
-            return Vague(Gaussian(NormalMixture.normal(0 * self.centre, self.root)), general)
-        return ScaledPrior(self.centre, self.root, self.scaling, variances, general)
+            return Vague(Gaussian(NormalMixture.normal(0 * self.centre, self.cov_factor)), general)
+        return ScaledPrior(self.centre, self.cov_factor, self.scaling, variances, general)
 
     def distribution(self, mixture: NormalMixture | None = None) -> Distribution:
         """Return the distribution of the coefficients, or of a mixture that adds a variance."""
-        mixture = mixture or NormalMixture.normal(self.centre, self.root)
+        mixture = mixture or NormalMixture.normal(self.centre, self.cov_factor)
         centred = replace(mixture, origin=np.zeros(len(self.centre)))
         return Vague(Gaussian(centred)) if self.vague else Gaussian(mixture)
 

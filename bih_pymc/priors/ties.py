@@ -18,8 +18,8 @@ import scipy
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, matrix_form
 from bih_pymc.priors.boundaries import ranges_and_signs
 from bih_pymc.priors.cholesky import DEPENDENCE, triangular, unit_rows
-from bih_pymc.priors.layout import FirstFit
 from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, NormalContrasts, width_reaching
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import RANK_TOLERANCE
 
 _NOTABLE = 0.9
@@ -37,7 +37,7 @@ class _WhitenedTie:
     """What the tie holds them at; for a range, its middle."""
 
     @classmethod
-    def of(cls, fit: FirstFit, tie: Hypothesis) -> "_WhitenedTie":
+    def of(cls, fit: PilotEstimate, tie: Hypothesis) -> "_WhitenedTie":
         matrix, constants = matrix_form(tie.constraints, range(len(fit.estimates)))
         errors = matrix @ fit.errors
         lengths = np.linalg.norm(errors, axis=1, keepdims=True)
@@ -74,7 +74,7 @@ def tie_of(hypothesis: Hypothesis, size: int) -> Hypothesis:
 
 
 def narrowed(
-    fit: FirstFit,
+    fit: PilotEstimate,
     mean: Array,
     chol: Array,
     hypotheses: Sequence[Hypothesis],

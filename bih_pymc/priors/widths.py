@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.pilot import PilotEstimate
 
 NUISANCE = 4.0
 """How much wider the prior is for what no hypothesis tests, such as a person's level beside changes.
@@ -32,7 +32,7 @@ class Intervals:
     `weights` has the shape (combinations, cells). Methods take `centres` of the shape (cells,).
     """
 
-    def __init__(self, fit: FirstFit, cells: NDArray[np.intp], weights: Array | None = None):
+    def __init__(self, fit: PilotEstimate, cells: NDArray[np.intp], weights: Array | None = None):
         layout = fit.layout
         self._weights = weights
         rows = self._combined(layout.cells[cells])
@@ -111,7 +111,7 @@ def _widest_before(df_per_row: float) -> float:
     return float(np.minimum(quantiles, np.sqrt(sizes)).max())
 
 
-def levels(fit: FirstFit, cells: NDArray[np.intp]) -> Intervals:
+def levels(fit: PilotEstimate, cells: NDArray[np.intp]) -> Intervals:
     """Return the intervals of the averages over the cells that the same people supply."""
     labels = fit.layout.profiles[cells]
     if len(distinct := np.unique(labels)) == len(cells):
@@ -120,7 +120,7 @@ def levels(fit: FirstFit, cells: NDArray[np.intp]) -> Intervals:
     return Intervals(fit, cells, members / members.sum(axis=1, keepdims=True))
 
 
-def differences(fit: FirstFit, cells: NDArray[np.intp]) -> Intervals:
+def differences(fit: PilotEstimate, cells: NDArray[np.intp]) -> Intervals:
     """Return the intervals of the differences between cells that the same people supply."""
     labels, unit = fit.layout.profiles[cells], np.eye(len(cells))
     first, second = np.nonzero(np.triu(labels[:, None] == labels, 1))

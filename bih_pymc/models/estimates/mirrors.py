@@ -22,7 +22,7 @@ import scipy
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, matrix_form, parameters_of
 from bih_pymc.models.estimates.design import Design, FactorCells, as_cells
-from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.cholesky import triangular
 
 _MOST_ODDS = 2.8
 """The Bayes factor that tied estimates may give an order against its complement: safely below 3."""

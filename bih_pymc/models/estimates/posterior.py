@@ -35,7 +35,7 @@ def posterior_mixture(
     the log marginal likelihood, up to a constant that no such prior on the same rows changes.
     """
     normal = summary.approximation()
-    estimates, errors, count = normal.estimates, normal.root, len(rows)
+    estimates, errors, count = normal.estimates, normal.cov_factor, len(rows)
     if not count:
         if df == math.inf:
             return NormalMixture.normal(estimates, errors)

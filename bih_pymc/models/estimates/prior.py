@@ -16,7 +16,7 @@ covariance, a `centre` is a prior mean, and `rows` are contrasts with the shape 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import null_space, orth, solve_triangular
@@ -37,7 +37,7 @@ from bih_pymc.priors.approximate import (
     constraint_count,
 )
 from bih_pymc.priors.boundaries import boundaries
-from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution, Update
@@ -69,10 +69,6 @@ class FittedNormal(NormalPrior):
     narrowed: Array = field(default_factory=lambda: np.empty((0, 0)))
     """The contrasts of the large ties, as rows."""
 
-    def pooled(self, others: Sequence[Self]) -> Self:
-        """Average the numbers, but not the `narrowed` rows, of which only the span counts."""
-        return super().pooled([replace(other, narrowed=self.narrowed) for other in others])
-
 
 class _SetPrior(NamedTuple):
     """The prior of all parameters if one linked set were the whole call."""
@@ -99,7 +95,7 @@ def _resolved(
 ) -> Resolution:
     """Give each linked set its own prior, and join those with the correlations of the estimates."""
     normal = summary.approximation()
-    centre, root = normal.estimates.copy(), normal.unit_root.copy()
+    centre, root = normal.estimates.copy(), normal.unit_cov_factor.copy()
     sets, narrowed, notes = np.arange(len(root)), [np.empty((0, len(root)))], list[str]()
     constraining = [each for each in hypotheses if each.parameters]
     links = (set().union(*map(summary.design.links, each.constraints)) for each in constraining)
@@ -127,7 +123,7 @@ def _prior_of_set(
     small = [tie for tie in ties if len(tie.rows) <= FULL_PRICE]
     sharp = (_tie(each, summary, _WIDE_RANGE) for each in hypotheses)
     large = [tie for tie in sharp if len(tie.rows) > FULL_PRICE]
-    root = normal.unit_root / constraint_count(hypotheses, normal) ** 0.5
+    root = normal.unit_cov_factor / constraint_count(hypotheses, normal) ** 0.5
     if ties:
         root *= summary.design.information(_span(ties, summary), summary.cov).share ** 0.5
     root = symmetric_root(root, hypotheses, summary.design)
@@ -146,7 +142,7 @@ def _prior_of_set(
 
 
 def _conditioned(prior: FittedNormal, summary: EstimateSummary) -> Update:
-    posterior = PosteriorBySet(summary, prior.sets, prior.narrowed, prior.centre, prior.root)
+    posterior = PosteriorBySet(summary, prior.sets, prior.narrowed, prior.centre, prior.cov_factor)
     return Update(prior.distribution(), posterior)
 
 
@@ -183,20 +179,22 @@ def _tie(
     only = tie_of(hypothesis, size)
     bounded = [x for x in boundaries([replace(only, equalities=())], size) if np.ptp(x.edges)]
     ranges = matrix_form([x.contrast / (np.ptp(x.edges) / 2) for x in bounded], range(size))[0]
-    ranges = ranges[np.linalg.norm(ranges @ summary.approximation().root, axis=1) > 1 / widest]
+    ranges = ranges[
+        np.linalg.norm(ranges @ summary.approximation().cov_factor, axis=1) > 1 / widest
+    ]
     rows = np.vstack([matrix_form(only.equalities, range(size))[0], ranges])
     return _TiedContrasts(_basis(rows, summary), ranges, len(only.equalities))
 
 
 def _width(summary: EstimateSummary, rows: Array, root: Array) -> float:
     """Return the geometric mean of some contrasts' prior SDs, in standard errors."""
-    prior, errors = triangular(rows @ root), triangular(rows @ summary.approximation().root)
+    prior, errors = triangular(rows @ root), triangular(rows @ summary.approximation().cov_factor)
     return math.exp(np.log(np.diagonal(prior) / np.diagonal(errors)).mean())
 
 
 def _distance(summary: EstimateSummary, rows: Array, centre: Array) -> float:
     """Return the root mean square distance of some contrasts from the centre, in standard errors."""
-    errors = triangular(rows @ summary.approximation().root)
+    errors = triangular(rows @ summary.approximation().cov_factor)
     deviations = solve_triangular(errors, rows @ (summary.estimates - centre), lower=True)
     return float(np.sqrt(np.mean(deviations**2)))
 
@@ -288,5 +286,7 @@ def _large_tie_factor(
     # A prior that lay within the ranges would leave the data nothing to add. So its SD is at least
     # their reach, and grows to bain's as that goes from one standard error to a wide range.
     log_reach = -np.log(np.linalg.norm(tie.ranges @ root, axis=1)).mean()
-    in_errors = -np.log(np.linalg.norm(tie.ranges @ summary.approximation().root, axis=1)).mean()
+    in_errors = -np.log(
+        np.linalg.norm(tie.ranges @ summary.approximation().cov_factor, axis=1)
+    ).mean()
     return max(factor, math.exp(log_reach * (1 - max(in_errors, 0) / math.log(_WIDE_RANGE))))

@@ -86,10 +86,10 @@ class PriorDensity(Density):
         factors, others = self.spec.covariances(named).factors, np.hstack([none, *named.values()])
         if self.spec.has_score_variance:
             others = np.column_stack(list(self.spec.variance_values(others).values()))
-        coefficients = prior.centre + z @ prior.root.T
+        coefficients = prior.centre + z @ prior.cov_factor.T
         if scaling := prior.scaling:  # The prior of a standardised effect grows with an SD.
             factor = scaling.factor(dict(enumerate(others.T, self.n_coefficients)))
-            scaled = z @ np.linalg.solve(prior.root, scaling.columns) + scaling.offsets
+            scaled = z @ np.linalg.solve(prior.cov_factor, scaling.columns) + scaling.offsets
             coefficients += (factor[:, None] - 1) * scaled @ scaling.columns.T
         return ParameterValues(coefficients, others, aux_params, factors)
 
@@ -100,7 +100,9 @@ class PriorDensity(Density):
         """Return the points of some values, as if no part of the prior grew with an SD."""
         deviations = values[:, : self.n_coefficients] - self.prior.centre
         others = (each.to_normal(values[:, span]) for each, span in self._spans)
-        return np.hstack([np.linalg.solve(self.prior.root, deviations.T).T, *others])[:, self._kept]
+        return np.hstack([np.linalg.solve(self.prior.cov_factor, deviations.T).T, *others])[
+            :, self._kept
+        ]
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws from the prior, of shape (size, d)."""

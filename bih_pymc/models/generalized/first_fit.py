@@ -28,8 +28,8 @@ from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.parameter_priors import Hyperparameters
 from bih_pymc.models.regression.prior import JointPrior
-from bih_pymc.priors.builder_prior import triangular
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.cholesky import triangular
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import BATCH_SIZE
 
 _PENALTY, _NORMAL_PENALTY = 2.5, 100.0
@@ -140,10 +140,10 @@ class PenalisedFit:
         return Derivatives(score[0], curvature[0]), fitted
 
     @cached_property
-    def as_normal(self) -> FirstFit:
+    def as_normal(self) -> PilotEstimate:
         """The estimates with their errors, and the latent error in place of a residual."""
         rows, spec, layout = self._rows, self._rows.spec, self._predictor.layout
-        factor, size = self.density.prior.root, self.density.n_coefficients
+        factor, size = self.density.prior.cov_factor, self.density.n_coefficients
         weights, has_level = self.residuals[0].curvature * rows.counts, spec.likelihood.has_level
         estimates, errors = (
             self.sigma_points[0, :size],
@@ -171,4 +171,6 @@ class PenalisedFit:
         actual = layout.cells @ (errors if row_errors is None else row_errors)
         layout = replace(layout, sizes=layout.sizes * (plain**2).sum(1) / (actual**2).sum(1))
         variance = self.latent_sd**2
-        return FirstFit(estimates, errors, variance, df, layout, row_errors, has_level=has_level)
+        return PilotEstimate(
+            estimates, errors, variance, df, layout, row_errors, has_level=has_level
+        )

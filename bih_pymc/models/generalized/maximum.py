@@ -38,12 +38,12 @@ def point_estimate(pilot: PosteriorDensity, named: Sequence[int]) -> PointEstima
     seen = sorted(set(range(size)) - spec.parameters.empty)
     if spec.random_effects:
         clusters = min(each.shape[0] for each in spec.random_effects)
-        cov_factor = prior.root @ pilot.chol[:size]
+        cov_factor = prior.cov_factor @ pilot.chol[:size]
         return PointEstimate(seen, pilot.sigma_points[0, seen], cov_factor[seen], clusters)
     density = _Unpenalised(pilot.rows, prior)
     density.mode, density.chol = pilot.mode, pilot.chol
     estimates = density.find_mode(1e-4).sigma_points[0, :size]
-    cov_factor = prior.root @ density.chol[:size, :size]
+    cov_factor = prior.cov_factor @ density.chol[:size, :size]
 
     def log_value(coefficients: Array, others: Array) -> float:
         moves = np.zeros(size)

@@ -74,7 +74,7 @@ class FixedDensity(PosteriorDensity):
             likelihood.is_log_concave or (likelihood.is_normal and self.zeros)
         ):
             return super().structure
-        linear = prior.root @ np.eye(self.n_coefficients, len(self.mode)), prior.centre
+        linear = prior.cov_factor @ np.eye(self.n_coefficients, len(self.mode)), prior.centre
         return replace(super().structure, may_have_modes=False, linear_values=linear)
 
     def log_density(self, points: Array) -> Array:
@@ -92,7 +92,7 @@ class FixedDensity(PosteriorDensity):
         for batch in chunks(len(points), self._batch_size):
             eta = coefficients[batch] @ rows.matrix
             scores = rows.likelihood.score_and_curvature(eta, aux_params[batch]).score * rows.counts
-            gradient[batch, :exact] += scores @ rows.matrix.T @ self.prior.root[:, :exact]
+            gradient[batch, :exact] += scores @ rows.matrix.T @ self.prior.cov_factor[:, :exact]
         if points.shape[1] > exact:
             lengths = self.resolution * np.linalg.norm(self.chol[exact:], axis=1)
             steps = np.eye(points.shape[1])[exact:] * lengths[:, None]

@@ -19,9 +19,9 @@ from bih_pymc.models.regression.parameter_priors import (
     ParameterPrior,
 )
 from bih_pymc.models.regression.prior import JointPrior
-from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.priors.prior import (
     PriorRule,
     PriorRules,
@@ -33,19 +33,19 @@ class _WithLevel(NamedTuple):
     """A summary as the default rule sees it, in which a Cox model has a level too."""
 
     parameters: Parameters
-    fit: FirstFit
+    fit: PilotEstimate
     variances: dict[int, float]
     sample: str = ""
     notes: tuple[str, ...] = ()
 
-    def first_fit(self, known_variance: float | None) -> FirstFit:
+    def pilot_estimate(self, known_variance: float | None) -> PilotEstimate:
         return self.fit
 
 
 def _resolved(
     settings: Encompassing, summary: GeneralizedSummary, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
-    variance = summary.first_fit().variance
+    variance = summary.pilot_estimate().variance
     sigma2_scale, sigma2_df = settings.sigma2_scale or variance, settings.sigma2_df
     if summary.two_level:  # As in a linear model, a bound on sigma2 may be its prior median.
         residual = settings.variances(np.array([variance]), hypotheses, summary.spec.whole.size)
@@ -67,11 +67,11 @@ def _resolved(
         return Resolution(JointPrior(**vars(normal), others=others), notes)
     differences = summary.spec.whole.differences
     moves = dict(enumerate(linear_rows(differences, np.zeros(len(differences)))))
-    whole = _WithLevel(Parameters(summary.spec.whole.variables), summary.first_fit(), {})
+    whole = _WithLevel(Parameters(summary.spec.whole.variables), summary.pilot_estimate(), {})
     normal, _, notes = settings.coefficients(
         whole, [each.substituted(moves) for each in hypotheses]
     )
-    centre, root = differences @ normal.centre, triangular(differences @ normal.root)
+    centre, root = differences @ normal.centre, triangular(differences @ normal.cov_factor)
     return Resolution(JointPrior(tuple(parameters.names), centre, root), notes)
 
 

@@ -42,7 +42,7 @@ def default_sd_priors(
 
 def _least_tau_scale(summary: GeneralizedSummary, centre: Array) -> float:
     """Return a floor, since two studies that agree by chance do not show that `tau` is small."""
-    fit, spare = summary.first_fit(), len(summary.spec.likelihood.y) - len(centre)
+    fit, spare = summary.pilot_estimate(), len(summary.spec.likelihood.y) - len(centre)
     intervals = Intervals(fit, np.arange(len(fit.layout.cells))).capped()
     share = float(np.interp(spare, _SPARE_STUDIES, _SHARES_OF_WIDTH))
     return share * intervals.reach(fit.layout.cells @ centre)

@@ -1,4 +1,4 @@
-"""The data of a generalised model, its parameters, and what a first fit says of both."""
+"""The data of a generalised model, its parameters, and what a pilot fit says of both."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.regression.likelihoods import Binomial, Poisson
 from bih_pymc.models.regression.spec import RegressionSpec
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.pilot import PilotEstimate
 
 if TYPE_CHECKING:  # These load the compiled kernels, which a linear model does without.
     from bih_pymc.models.generalized.first_fit import PenalisedFit
@@ -31,7 +31,7 @@ class RemlFit(Protocol):
     """A fit by restricted maximum likelihood."""
 
     @property
-    def first_fit(self) -> FirstFit: ...
+    def pilot_estimate(self) -> PilotEstimate: ...
 
     @property
     def other_estimates(self) -> Array: ...
@@ -84,9 +84,9 @@ class GeneralizedSummary:
         size = self.fit.density.n_coefficients
         return dict(enumerate(self.fit.sigma_points[0, size:].tolist(), size))
 
-    def first_fit(self, known_variance: float | None = None) -> FirstFit:
+    def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the estimates of the `whole` coefficients, with the latent error for a residual."""
-        return self.two_level.first_fit if self.two_level else self.fit.as_normal
+        return self.two_level.pilot_estimate if self.two_level else self.fit.as_normal
 
     @cached_property
     def caveats(self) -> tuple[str, ...]:

@@ -22,8 +22,8 @@ from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.priors import widths
 from bih_pymc.priors.boundaries import Boundary, boundaries
 from bih_pymc.priors.builder_prior import moved
-from bih_pymc.priors.comparisons import comparisons, solved
 from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.linked_sets import linked_sets, solved
 from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, balanced_width_factors
 from bih_pymc.priors.ties import tie_of
 from bih_pymc.probability.normal.batches import DenseNormals
@@ -54,14 +54,14 @@ class BalancedRule:
         if settings.is_vague:
             return centres, np.broadcast_to(_VAGUE * self.scales, means.shape)
         plain, is_centred = tuple(map(solved, hypotheses)), settings.mean is None
-        sets = comparisons(self.unit.layout, plain) if settings.sd is None else ()
+        sets = linked_sets(self.unit.layout, plain) if settings.sd is None else ()
         narrow = [each for each in sets if each.depends_on_width]
         taken = {position for each in narrow for position in each.coefficients}
         edges = [e for e in boundaries(plain, len(everyone)) if not e.contrast.parameters <= taken]
         placed = self._moved(centres, edges) if is_centred else np.full(means.shape, settings.mean)
         if settings.sd is not None:
             return placed, np.full(means.shape, settings.sd)
-        fit = self.unit.first_fit(1.0 if self.is_known else None)
+        fit = self.unit.pilot_estimate(1.0 if self.is_known else None)
         reach = np.maximum(_furthest(means - centres), _furthest(means - placed))
         reach += widths.Intervals(fit, everyone).half_widths[0] * self.scales
         sds = np.tile(np.maximum(reach, self.scales / 2), len(everyone))

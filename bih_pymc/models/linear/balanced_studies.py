@@ -17,7 +17,7 @@ from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
 from bih_pymc.models.linear.balanced_prior import BalancedRule
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.prior import JointPrior
-from bih_pymc.priors.builder_prior import triangular
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.bounds import Bounds
@@ -65,7 +65,7 @@ class BalancedStudies:
             return True
         sds, share = self.sds[study], self.shares[study]
         root = triangular(sds[:, None] * (share * np.eye(len(sds)) + (1 - share) / len(sds)))
-        misses = np.column_stack([prior.centre - self.centres[study], prior.root - root])
+        misses = np.column_stack([prior.centre - self.centres[study], prior.cov_factor - root])
         return bool(np.abs(misses).max() < 1e-6 * sds.min())
 
     def complexities(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Bounds:

@@ -18,7 +18,7 @@ from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.cones.estimates import LikelihoodSurface
 
 type LinearData = LinearSummary | GroupVariances
@@ -171,11 +171,11 @@ class GroupVariances:
         misses = (squares.targets - squares.design @ start) * weights
         return start + root @ (root.T @ (misses @ design[: len(misses)])), root
 
-    def first_fit(self, known_variance: float | None = None) -> FirstFit:
+    def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the weighted least-squares fit."""
         layout = self.pooled.layout
         dfs = np.append(self.dfs[self.counts > 0].clip(1), [self.pooled.df] * len(layout.slopes))
-        return FirstFit(
+        return PilotEstimate(
             *self._weighted_least_squares(self.estimates), self.pooled.mean_square(), dfs, layout
         )
 

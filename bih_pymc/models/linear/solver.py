@@ -80,7 +80,7 @@ class ConjugateSolver(Solver):
         """Return the least-squares estimates, weighted if the variances differ."""
         data, normal = self._data, self._data.approximation()
         seen = sorted(set(range(len(normal.names))) - data.parameters.empty)
-        estimates, cov_factor = normal.estimates[seen], normal.root[seen]
+        estimates, cov_factor = normal.estimates[seen], normal.cov_factor[seen]
         return PointEstimate(seen, estimates, cov_factor, data.pooled.count, data.profile(seen))
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> Sequence[Array]:
@@ -92,7 +92,7 @@ class ConjugateSolver(Solver):
         data = self._data
         if not isinstance(prior, JointPrior) or prior.scaling or isinstance(data, GroupVariances):
             return None
-        gram, inverse = data.root.T @ data.root, np.linalg.inv(prior.root)
+        gram, inverse = data.root.T @ data.root, np.linalg.inv(prior.cov_factor)
         prior_precision = np.zeros_like(inverse) if prior.vague else inverse.T @ inverse
         known = prior.sigma2
         df, scale = (0.0, 0.0) if known else (prior.sigma2_df, prior.sigma2_scale)

@@ -19,7 +19,8 @@ from bih_pymc.models.linear.triangle import triangle_of
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
-from bih_pymc.priors.layout import FirstFit, Layout, term_layout
+from bih_pymc.priors.layout import Layout, term_layout
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.cones.estimates import LikelihoodSurface
 
 COLLINEARITY = 1e-7
@@ -99,13 +100,13 @@ class LinearSummary:
         filled = self.root + np.diag(np.diagonal(self.root) == 0)
         return np.asarray(solve_triangular(filled, np.eye(len(filled))))
 
-    def first_fit(self, known_variance: float | None = None) -> FirstFit:
+    def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the least-squares fit."""
         variance, df = known_variance, np.inf
         if variance is None:
             variance, df = self.mean_square(), self.df
         root = self.inverse_root * variance**0.5
-        return FirstFit(self.estimates, root, variance, df, self.layout)
+        return PilotEstimate(self.estimates, root, variance, df, self.layout)
 
     def approximation(self) -> NormalApproximation:
         """Return the normal posterior of the coefficients, as R's bain has it."""

@@ -20,7 +20,7 @@ from bih_pymc.models.linear.summary import LinearSummary, regression_summary
 from bih_pymc.models.multilevel.kernels import marginal_products
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.cholesky import triangular
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.normal.hierarchy import lower_triangles
 
@@ -92,7 +92,7 @@ class TwoLevelFit:
         return fitted(best.x)[:2]
 
     @cached_property
-    def first_fit(self) -> FirstFit:
+    def pilot_estimate(self) -> PilotEstimate:
         """The generalised least-squares fit at the REML estimates of the variances."""
         pooled, lower = self.pooled, self._reml[1]
         sigma = lower[-1, -1] / pooled.df**0.5
@@ -104,12 +104,12 @@ class TwoLevelFit:
             max(len(self.products.zz) - 1, 3),
         )
         layout, row_errors = self.spec.whole.layout, pooled.inverse_root * sigma
-        return FirstFit(estimates, errors * sigma, sigma**2, df, layout, row_errors)
+        return PilotEstimate(estimates, errors * sigma, sigma**2, df, layout, row_errors)
 
     @cached_property
     def other_estimates(self) -> Array:
         """The REML estimates of sigma2, of the SDs, and of the partial correlations r as `(1 + r) / 2`."""
-        sigma2, factor = self.first_fit.variance, self._reml[0]
+        sigma2, factor = self.pilot_estimate.variance, self._reml[0]
         # The part of each effect's SD that is left after the effects before each column.
         left = np.sqrt(np.cumsum(factor[:, ::-1] ** 2, axis=1)[:, ::-1])
         below = np.tril_indices(len(factor), -1)

@@ -102,5 +102,5 @@ class ConditionallyNormalSolver(Solver):
         """Return a two-level model's fixed effects by REML, with each cluster as one case."""
         if self.fit is None:
             return self.general.point_estimate(positions)
-        fit, clusters = self.fit.first_fit, len(self.fit.products.zz)
+        fit, clusters = self.fit.pilot_estimate, len(self.fit.products.zz)
         return PointEstimate(range(len(fit.estimates)), fit.estimates, fit.errors, clusters)

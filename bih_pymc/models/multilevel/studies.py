@@ -46,7 +46,7 @@ class OverTau:
         """Return the coefficients at each `tau`, with its weight times its marginal likelihood."""
         prior, size = self.prior, self.matrix.shape[1]
         rows = np.column_stack(
-            [self.matrix @ prior.root, self.likelihood.y - self.matrix @ prior.centre]
+            [self.matrix @ prior.cov_factor, self.likelihood.y - self.matrix @ prior.centre]
         )
         triangles, logs = np.empty((len(taus), size + 1, size + 1)), log_weights.copy()
         for k, tau in enumerate(taus):
@@ -57,7 +57,7 @@ class OverTau:
             )
             logs[k] -= np.log(math.sqrt(2 * math.pi) * sds).sum()
         upper, rest = triangles[:, :-1, :-1], triangles[:, :, -1:]
-        factors = prior.root @ np.linalg.inv(upper)
+        factors = prior.cov_factor @ np.linalg.inv(upper)
         normals = DenseNormals(prior.centre + (factors @ rest[:, :-1])[..., 0], factors)
         return FiniteMixture(
             normals, logs - rest[:, -1, 0] ** 2 / 2 - log_determinant(upper), rule=_RULE
@@ -69,7 +69,7 @@ class OverTau:
         assert isinstance(tau, HalfT)
         least = min(math.sqrt(self.likelihood.variances.min()), tau.scale)
         # The integrand falls at least as 1 / tau, so this leaves out less than the rule's error.
-        most = 1e8 * max(np.ptp(y), tau.scale, np.abs(self.prior.root).max())
+        most = 1e8 * max(np.ptp(y), tau.scale, np.abs(self.prior.cov_factor).max())
         # The step is about two thirds of the least SD that so many studies can give log(tau).
         step = 0.45 / math.sqrt(len(y) + min(tau.df, 30) + 2)
         angles = np.arange(0, math.asinh(most / least), step)

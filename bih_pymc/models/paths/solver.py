@@ -62,15 +62,15 @@ class PathSolver(Solver):
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
         """Return the least-squares estimates of each regression."""
-        pilot, count = self.spec.first_fit(), min(fit.count for fit in self.spec.fits)
+        pilot, count = self.spec.pilot_estimate(), min(fit.count for fit in self.spec.fits)
         return PointEstimate(range(len(pilot.errors)), pilot.estimates, pilot.errors, count)
 
 
 def _conditioned(prior: JointPrior, spec: PathSpec, equations: Sequence[int]) -> Update:
     """Return the prior and the posterior of some regressions, as if the model had no others."""
     kept = np.flatnonzero(np.isin(spec.equations, equations))
-    names, root = tuple(prior.names[k] for k in kept), triangular(prior.root[kept])
-    normal = replace(prior, names=names, centre=prior.centre[kept], root=root)
+    names, factor = tuple(prior.names[k] for k in kept), triangular(prior.cov_factor[kept])
+    normal = replace(prior, names=names, centre=prior.centre[kept], cov_factor=factor)
     variances = InverseChiSquares(prior.sigma2_df[equations], prior.sigma2_scale[equations])
     fits, groups = (
         [spec.fits[k] for k in equations],
@@ -78,7 +78,7 @@ def _conditioned(prior: JointPrior, spec: PathSpec, equations: Sequence[int]) ->
     )
     design = block_diag(*(fit.root for fit in fits))
     totals = np.transpose([(fit.residual, fit.count) for fit in fits])
-    squares = Squares(design, design @ spec.first_fit().estimates[kept], groups, *totals)
+    squares = Squares(design, design @ spec.pilot_estimate().estimates[kept], groups, *totals)
     return grouped(normal, squares, variances)
 
 
@@ -96,7 +96,7 @@ class _ByRegression:
         prior, spec, count = self.prior, self.spec, len(self.spec.fits)
         equation_of = np.append(spec.equations, range(count))
         named = set(equation_of[hypothesis.parameters].tolist()) or {0}
-        links = [named, *(set(spec.equations[row != 0].tolist()) for row in prior.root)]
+        links = [named, *(set(spec.equations[row != 0].tolist()) for row in prior.cov_factor)]
         if prior.scaling:
             links.append(set(range(count)))
         equations = sorted(set().union(*(links[k] for k in linked(links)[0])))

@@ -25,8 +25,7 @@ from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.spec import RegressionSpec
-from bih_pymc.priors.layout import FirstFit
-from bih_pymc.priors.outcomes import stacked
+from bih_pymc.priors.pilot import PilotEstimate, stacked
 
 _MOST_PATHS = 200
 """Several times the paths of a published model. A hypothesis that links all factors a matrix of this size
@@ -83,15 +82,15 @@ class PathSpec:
         return dict(enumerate((fit.mean_square() for fit in self.fits), len(self.equations)))
 
     @cached_property
-    def _first_fit(self) -> FirstFit:
-        fits = [fit.first_fit() for fit in self.fits]
+    def _pilot_estimate(self) -> PilotEstimate:
+        fits = [fit.pilot_estimate() for fit in self.fits]
         places = [np.flatnonzero(self.equations == k) for k in range(len(fits))]
         sds = [float(each.likelihood.y.std(ddof=1)) for each in self.regressions]
         return stacked(fits, places, block_diag(*(fit.errors for fit in fits)), sds)
 
-    def first_fit(self, known_variance: float | None = None) -> FirstFit:
+    def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the least-squares fits as one."""
-        return self._first_fit
+        return self._pilot_estimate
 
 
 def read_paths(

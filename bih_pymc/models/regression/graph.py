@@ -139,7 +139,7 @@ def add_coefficients(
     A scaled prior needs the variables that follow the coefficients, as `variances`.
     """
     chosen, shape = slice(start, start + int(np.prod(variable.shape))), variable.shape
-    mean, root = prior.centre[chosen].reshape(shape), prior.root[chosen, chosen]
+    mean, root = prior.centre[chosen].reshape(shape), prior.cov_factor[chosen, chosen]
     if prior.vague:
         return pm.Flat(variable.name, dims=dims or None, initval=mean)
     if prior.scaling is None or not prior.scaling.columns[chosen].any():

@@ -51,7 +51,7 @@ def test_the_density_is_the_likelihood_of_what_each_person_has():
     z = np.linspace(-1, 1, 12)
     joint, _ = model.quadratic(points)
     covs = np.transpose(list(model.variances(points).values())).reshape(2, 4, 4)
-    means = data.fit.predictors @ (prior.centre + prior.root @ z).reshape(-1, 4)
+    means = data.fit.predictors @ (prior.centre + prior.cov_factor @ z).reshape(-1, 4)
     for quadratic, cov in zip(joint, covs, strict=True):
         # Differences in z cancel the prior of Sigma.
         logs = []

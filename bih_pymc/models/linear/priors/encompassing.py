@@ -80,14 +80,14 @@ def conditioned(prior: JointPrior, data: LinearData) -> Update:
 
 
 def _over_one_variance(prior: JointPrior, data: LinearSummary) -> Update:
-    before = NormalMixture.normal(prior.centre, prior.root)
+    before = NormalMixture.normal(prior.centre, prior.cov_factor)
     if prior.sigma2:
         before = replace(before, log_variance=float(np.log(prior.sigma2)))
     else:
         shape, scale = float(prior.sigma2_df) / 2, float(prior.sigma2_scale)
         before = replace(before, log_variance=None, shape=shape, rate=shape * scale)
     shape, rate = before.shape + data.count / 2, before.rate + data.residual / 2
-    matrix, target = data.root @ prior.root, data.root @ (data.estimates - prior.centre)
+    matrix, target = data.root @ prior.cov_factor, data.root @ (data.estimates - prior.centre)
     after = replace(before, shape=shape, rate=rate, flat=prior.vague).with_squares(matrix, target)
 
     def evidence(_: Effort) -> Estimate:

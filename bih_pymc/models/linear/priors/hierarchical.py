@@ -106,7 +106,7 @@ def _resolved(
     prior: Hierarchical, summary: LinearSummary, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
     require_contrasts(prior, summary, hypotheses, constants=True)
-    default = BuilderPrior.of(summary.first_fit(), {}, {})
+    default = BuilderPrior.of(summary.pilot_estimate(), {}, {})
     mean = float(default.mean[0]) if prior.mean is None else prior.mean
     tau = float(default.scales[0])
     variances = prior.tau2 or (1.0, tau**2 / 4), prior.sigma2 or (0.5, summary.mean_square() / 2)
@@ -117,7 +117,7 @@ def _conditioned(prior: Hierarchical, summary: LinearSummary) -> Update:
     size, (mean, _, tau2, _) = len(summary.estimates), prior.numbers
     # The contrasts do not see eta, so a priori they are Student t.
     contrasts = NormalMixture.scaled(np.zeros(size), np.eye(size), *tau2)
-    root = BuilderPrior.of(summary.first_fit(), {}, {}).root
+    root = BuilderPrior.of(summary.pilot_estimate(), {}, {}).chol
     flat = replace(NormalMixture.normal(np.full(size, mean), root), flat=True)
     posterior = Averaged(PopulationOfMeans(flat, summary, *prior.numbers))
     return Update(_ContrastPrior(contrasts), posterior, posterior.log_evidence)

@@ -15,8 +15,8 @@ from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.linear.vectors.fit import MultivariateFit, fit_by_group
 from bih_pymc.models.regression.predictor import Predictor
-from bih_pymc.priors.layout import FirstFit, group_layout, measures_layout, term_layout
-from bih_pymc.priors.outcomes import stacked
+from bih_pymc.priors.layout import group_layout, measures_layout, term_layout
+from bih_pymc.priors.pilot import PilotEstimate, stacked
 
 
 def score_axis(within: Mapping[str, Axis]) -> Axis:
@@ -132,12 +132,12 @@ class MultivariateSpec:
         """The estimate of each element of the covariances, by its position."""
         return dict(enumerate(self.fit.covs.ravel().tolist(), start=self.fit.coefficients.size))
 
-    def first_fit(self, known_variance: float | None = None) -> FirstFit:
+    def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the generalised least-squares estimates, from which the default prior is set."""
         return self._pilot_estimate
 
     @cached_property
-    def _pilot_estimate(self) -> FirstFit:
+    def _pilot_estimate(self) -> PilotEstimate:
         fit, design, counts = self.fit, self.predictor.design, self._counts
         variances, seen = np.diagonal(self.pooled_fit.covs[0]), np.isfinite(fit.values).T
         dfs = [int(rows.sum() - fit.predictors[rows].any(axis=0).sum()) for rows in seen]
@@ -145,7 +145,7 @@ class MultivariateSpec:
             assert isinstance(design, GroupDesign)
             df = min(dfs) if self.is_pooled else max(int(counts[counts > 0].min()) - 1, 1)
             layout = measures_layout(counts, design.covariates)
-            return FirstFit(fit.coefficients.ravel(), fit.errors, variances.mean(), df, layout)
+            return PilotEstimate(fit.coefficients.ravel(), fit.errors, variances.mean(), df, layout)
         places, outcomes = np.arange(fit.coefficients.size).reshape(-1, len(seen)).T, []
         for k, (rows, sizes) in enumerate(zip(map(np.flatnonzero, seen), counts.T, strict=True)):
             if isinstance(design, GroupDesign):
@@ -154,5 +154,7 @@ class MultivariateSpec:
                 layout = term_layout([block.taking(rows) for block in design.blocks], len(rows))
             by_cell = np.append((sizes[sizes > 0] - 1).clip(1), [dfs[k]] * len(layout.slopes))
             estimates = fit.coefficients[:, k], fit.errors[places[k]], variances[k]
-            outcomes.append(FirstFit(*estimates, dfs[k] if self.is_pooled else by_cell, layout))
+            outcomes.append(
+                PilotEstimate(*estimates, dfs[k] if self.is_pooled else by_cell, layout)
+            )
         return replace(stacked(outcomes, list(places), fit.errors), shares_rows=len(seen) > 1)

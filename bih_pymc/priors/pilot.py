@@ -1,23 +1,58 @@
-"""The pilot estimates of several outcomes as one, in which each outcome counts in its own SDs."""
+"""The pilot estimate from which a default prior takes its numbers, for one outcome or for several."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.priors.layout import FirstFit, Layout, OutcomeFit
+from bih_pymc.priors.layout import Layout
+
+
+@dataclass(frozen=True)
+class PilotEstimate:
+    """Estimates of the coefficients, from which a default prior takes its place and width."""
+
+    estimates: Array
+    """Shape (p,)."""
+    errors: Array
+    """A factor of their covariance, `errors @ errors.T`, with a row for each coefficient."""
+    variance: float
+    """The residual variance of one observation, on the scale of the linear predictor."""
+    df: float | Array
+    """The degrees of freedom of the errors: one number, or one for each of the layout's cells."""
+    layout: Layout
+    row_errors: Array | None = None
+    """Where rows are clustered, the part of `errors` that clusters of no variance would leave."""
+    outcomes: Sequence["OutcomeEstimate"] = ()
+    """The part of each outcome, if there are several."""
+    shares_rows: bool = False
+    """Whether the errors of several outcomes are correlated."""
+    has_level: bool = True
+    """Whether the data tell the means' overall level. Those of a Cox model tell only differences."""
+
+
+class OutcomeEstimate(NamedTuple):
+    """The fit of one outcome among several."""
+
+    places: NDArray[np.intp]
+    """The positions of its coefficients among all."""
+    fit: PilotEstimate
+    """In the outcome's own unit."""
+    sd: float
+    """The unit in which the joint layout measures it."""
 
 
 def stacked(
-    fits: Sequence[FirstFit],
+    fits: Sequence[PilotEstimate],
     places: Sequence[NDArray[np.intp]],
     errors: Array,
     sds: Sequence[float] | None = None,
-) -> FirstFit:
-    """Join the pilot estimates of some outcomes.
+) -> PilotEstimate:
+    """Join the pilot estimates of some outcomes into one, in which each outcome counts in its own SDs.
 
     `places` has the positions of each outcome's coefficients among all p, and `errors` is a factor of
     the covariance of all estimates, shape (p, p). Effects on different outcomes count as alike in
@@ -51,5 +86,5 @@ def stacked(
     )
     dfs = np.concatenate([np.broadcast_to(fit.df, len(fit.layout.cells)) for fit in fits])[cells]
     estimates = np.concatenate([fit.estimates for fit in fits])[order]
-    outcomes = list(map(OutcomeFit, places, fits, units))
-    return FirstFit(estimates, errors, 1.0, dfs, layout, outcomes=outcomes)
+    outcomes = list(map(OutcomeEstimate, places, fits, units))
+    return PilotEstimate(estimates, errors, 1.0, dfs, layout, outcomes=outcomes)

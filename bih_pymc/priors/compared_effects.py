@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import orth
 
 from bih_pymc.hypotheses import Array, Hypothesis
-from bih_pymc.priors.comparisons import LinkedSet, comparisons
-from bih_pymc.priors.layout import FirstFit
+from bih_pymc.priors.linked_sets import LinkedSet, linked_sets
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import RANK_TOLERANCE
 
 
@@ -28,8 +28,8 @@ class ComparedEffects:
     """A label that the effects on several outcomes share if they concern one covariate, or the means."""
 
 
-def compared_parts(
-    fit: FirstFit, hypotheses: tuple[Hypothesis, ...], given: Set[int]
+def compared_effects(
+    fit: PilotEstimate, hypotheses: tuple[Hypothesis, ...], given: Set[int]
 ) -> list[ComparedEffects]:
     """Return the effects that have inequalities, except those whose prior SD the user has `given`."""
     layout = fit.layout
@@ -40,7 +40,7 @@ def compared_parts(
     for outcome in fit.outcomes:
         first_tables[outcome.places] = layout.tables[outcome.places].min()
     parts = []
-    for linked_set in comparisons(layout, hypotheses):
+    for linked_set in linked_sets(layout, hypotheses):
         if not linked_set.inequalities or not given.isdisjoint(linked_set.coefficients):
             continue
         for table, named in {int(layout.tables[k]): k for k in linked_set.coefficients}.items():

@@ -95,7 +95,7 @@ def solved(hypothesis: Hypothesis) -> Hypothesis:
 
 
 @lru_cache(maxsize=8)  # A plan asks the same of thousands of studies, also for each tie alone.
-def comparisons(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[LinkedSet, ...]:
+def linked_sets(layout: Layout, hypotheses: tuple[Hypothesis, ...]) -> tuple[LinkedSet, ...]:
     """Gather the constraints of some solved hypotheses on the coefficients into linked sets.
 
     Constraints are linked if they share a coefficient, or a cell within one hypothesis or one
