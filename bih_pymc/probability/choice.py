@@ -1,7 +1,13 @@
 """The one place that chooses an estimator for a mass, under any prior or posterior.
 
-The order is: exact, a count of draws, importance sampling inside the constraints, and sequential
-Monte Carlo. The last three fail by missing mass, each in another way, so they check each other.
+1. An exact method, if the distribution has one for the hypothesis.
+2. The share of draws that satisfy it, if that is precise enough. An equality cannot be counted.
+3. Importance sampling within the constraints (`sampling/integrator.py`).
+4. Sequential Monte Carlo, or SMC (`smc/`), if importance sampling fails a check.
+
+The last two estimate the smaller of the hypothesis and its complement, which keeps the digits of both.
+The last three fail by missing mass, each in another way. So where one has seen clearly more mass than
+another, it is believed.
 """
 
 import math
@@ -20,8 +26,7 @@ from bih_pymc.probability.singularities import require_no_product, unsettled_err
 from bih_pymc.probability.smc.estimators import smc_density, smc_draws, smc_mass
 
 _DISAGREEMENT = 4.0
-"""In standard errors."""
-_MOSTLY = math.log(0.7)
+"""The standard errors by which two estimates may differ. Chance exceeds it once in 30,000 times."""
 
 
 def best_mass(
@@ -36,39 +41,41 @@ def best_mass(
 ) -> Mass:
     """Compute a mass by the first estimator that applies and reaches the precision.
 
-    `count` refuses an equality, and `integrator` returns None where there is no gradient. With
-    `may_have_modes`, a count stands only if a search finds no second mode. A `longer_count` is
-    dearer than importance sampling, but cheaper than sequential Monte Carlo.
+    Each estimator is a function, so that only those that are needed are prepared. `exact` returns None
+    if it does not apply, `count` refuses an equality, and `integrator` returns None where there is no
+    gradient. With `may_have_modes`, a count stands only if a search finds no second mode. A
+    `longer_count` is dearer than importance sampling, but cheaper than sequential Monte Carlo.
     """
     if mass := exact():
         return mass
-    if hypothesis.has_equality and (known := integrator()):
-        return Mass(_density(known, hypothesis, effort, may_have_modes))
+    if hypothesis.has_equality and (sampler := integrator()):
+        return Mass(_density(sampler, hypothesis, effort, may_have_modes))
     counted = count()
-    is_enough = counted.error <= effort.precision
-    if (is_enough and not may_have_modes) or counted.error == 0 or not (known := integrator()):
+    is_precise = counted.error <= effort.precision
+    if (is_precise and not may_have_modes) or counted.error == 0 or not (sampler := integrator()):
         return counted
-    has_modes = may_have_modes and known.has_modes()
-    if is_enough and not has_modes:
+    has_modes = may_have_modes and sampler.has_modes()
+    if is_precise and not has_modes:
         return counted
     rough = None
     try:
-        weighted = _weighted(counted, known, hypothesis, effort)
+        weighted = _by_importance(counted, sampler, hypothesis, effort)
         if has_modes or not _falls_short(weighted, counted):
             return weighted
     except UnsuitedError as error:
         rough = error.rough
     if has_modes:
-        _require_all_modes(known)
-    if longer_count and not is_enough:
+        _require_all_modes(sampler)
+    if longer_count and not is_precise:
         counted = longer_count()
-        is_enough = counted.error <= effort.precision
-    return counted if is_enough else _by_smc(counted, known.density, hypothesis, effort, rough)
+        is_precise = counted.error <= effort.precision
+    return counted if is_precise else _by_smc(counted, sampler.density, hypothesis, effort, rough)
 
 
 def _density(
     integrator: Integrator, hypothesis: Hypothesis, effort: Effort, may_have_modes: bool
 ) -> Estimate:
+    """Return the density at a hypothesis's equalities, by importance sampling or else by SMC."""
     require_no_product(hypothesis)
     try:
         return integrator.mass(hypothesis, effort)
@@ -80,7 +87,7 @@ def _density(
 
 
 def larger_estimate(by_smc: Estimate, rough: Estimate | None) -> Estimate:
-    """Return SMC's estimate, unless importance sampling has seen clearly more, as in another mode."""
+    """Return SMC's estimate, unless importance sampling saw clearly more mass before it failed."""
     if rough is None:
         return by_smc
     error = rough.mcse if by_smc.bound else math.hypot(rough.mcse, by_smc.mcse)
@@ -90,7 +97,7 @@ def larger_estimate(by_smc: Estimate, rough: Estimate | None) -> Estimate:
 def best_draws(
     integrator: Integrator, hypothesis: Hypothesis, rng: np.random.Generator, chains: int, size: int
 ) -> Array:
-    """Return points within a hypothesis that draws seldom meet, by chain."""
+    """Return points within a hypothesis that draws seldom meet, of shape (chains, size, d)."""
     with suppress(UnsuitedError):
         return integrator.draws(hypothesis, rng, chains * size).reshape(chains, size, -1)
     if hypothesis.has_equality:
@@ -103,6 +110,7 @@ def _is_mostly_inside(mass: Mass) -> bool:
 
 
 def _from_side(small: Estimate, is_complement: bool, counted: Mass) -> Mass:
+    """Return both sides of a hypothesis from an estimate of one."""
     small = replace(small, log_value=min(small.log_value, 0.0))
     if is_complement:
         return Mass.beyond(small)
@@ -114,16 +122,17 @@ def _for_odds(mass: Mass, effort: Effort) -> Effort:
     return effort.scaled(1 - min(math.exp(mass.smaller.log_value), 0.5) if mass.outside else 1)
 
 
-def _weighted(
+def _by_importance(
     counted: Mass, integrator: Integrator, hypothesis: Hypothesis, effort: Effort
 ) -> Mass:
     """Weigh the smaller side, which is the other one if the count has missed a great mode."""
     is_complement = _is_mostly_inside(counted)
     small = integrator.mass(hypothesis, _for_odds(counted, effort), is_complement)
-    if counted.outside and small.log_value > _MOSTLY:
+    if counted.outside and small.log_value > math.log(0.7):  # Clearly not the smaller side.
         with suppress(UnsuitedError):
             other = integrator.mass(hypothesis, effort.scaled(0.7), not is_complement)
             return _from_side(other, not is_complement, counted)
+    # If the count misjudged the size of that side, the odds need more precision than was asked for.
     elif small.mcse < effort.aim < (first := _from_side(small, is_complement, counted)).error / 1.2:
         small = integrator.mass(hypothesis, _for_odds(first, effort), is_complement)
     return _from_side(small, is_complement, counted)
@@ -132,6 +141,7 @@ def _weighted(
 def _by_smc(
     counted: Mass, density: Density, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
 ) -> Mass:
+    """Estimate the smaller side by SMC, and return the more precise of that and the count."""
     is_complement = _is_mostly_inside(counted)
     small = smc_mass(density, hypothesis, is_complement, _for_odds(counted, effort))
     small = larger_estimate(small, rough)

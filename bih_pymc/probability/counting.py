@@ -10,14 +10,17 @@ from scipy.special import gammaincinv
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.cells import covers_everything
+from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.estimate import Bound, Distribution, Effort, Estimate, Mass, Route
 
 FEWEST_HITS = 10
-"""With fewer hits than this, only a bound is known."""
-_FIRST_DRAWS, _REJECTION_BATCH = 10_000, 20_000
-_MOST_TIES = 2e-3
-_CHUNK = 2**20
+"""With fewer hits the relative error is above a third, so only a bound is given."""
+_FIRST_DRAWS = 10_000
+"""They give log odds near zero an error of 0.02, so that an easy hypothesis needs no second batch."""
+_REJECTION_BATCH = 20_000
+"""Enough draws to tell whether the acceptance rate is below a few in a thousand."""
 _MOST_VALUES = 3e7
+"""The random numbers that one count may take, which is about a second's worth."""
 
 
 def counted_mass(
@@ -32,7 +35,7 @@ def counted_mass(
     width = cost + len(hypothesis.parameters) + sum(len(r.linear) for r in hypothesis.regions) / 8
     hits, draws, wanted = 0, 0, float(_FIRST_DRAWS)
     while draws < wanted:
-        size = math.ceil(min(max(wanted - draws, _FIRST_DRAWS), _CHUNK / width))
+        size = math.ceil(min(max(wanted - draws, _FIRST_DRAWS), BATCH_SIZE / width))
         hits += int(np.count_nonzero(hypothesis.holds(draw(size))))
         draws += size
         share = (hits + 0.5) / (draws + 1)
@@ -49,10 +52,10 @@ def count_draws(source: Distribution, hypothesis: Hypothesis, effort: Effort, co
     return counted_mass(draw, hypothesis, effort.precision, cost)
 
 
-def require_no_ties(hypothesis: Hypothesis, values: Values) -> None:
-    """Refuse draws that fall on a boundary, where `>` and `>=` would differ."""
+def require_no_ties(hypothesis: Hypothesis, values: Values, most: float = 2e-3) -> None:
+    """Refuse draws on a boundary, where `>` and `>=` differ. A share of `most` is put down to rounding."""
     rows = {row for region in hypothesis.regions for row in region.rows}
-    if any(np.mean(row.evaluate(values) == 0) > _MOST_TIES for row in rows):
+    if any(np.mean(row.evaluate(values) == 0) > most for row in rows):
         raise ModelError(
             f"Some draws lie exactly on a boundary of {hypothesis.name}, where '>' and '>=' would "
             "differ. For whole numbers, put the boundary between them, as in k > 2.5. For values "
@@ -85,7 +88,10 @@ def share_mass(hits: float, draws: float, route: Route = Route.DRAWS) -> Mass:
 def rejection_draws(
     draw: Callable[[int], Array], hypothesis: Hypothesis, size: int, least: float = 2e-3
 ) -> Array | None:
-    """Keep those independent draws of all parameters that satisfy a hypothesis; None if too few do."""
+    """Keep those independent draws of all parameters that satisfy a hypothesis.
+
+    `draw` gives a row for each draw. The result is None if less than the share `least` is kept.
+    """
     kept: list[Array] = []
     tried = hits = 0
     while hits < size:

@@ -19,11 +19,11 @@ from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.sampling.integrator import Integrator
 
 _MOST_SETS = 40
-"""Of chains from a family's own sampler. Each takes under a second, and its graph may take minutes."""
+"""The sets of `further` chains for one count. Each takes under a second, and a graph may take minutes."""
 
 
 def effective_size(chains: Array, method: str = "mean") -> float:
-    """Return ArviZ's effective sample size of draws by chain, but no more than their number."""
+    """Return ArviZ's effective sample size of draws (chain, draw), but no more than their number."""
     from arviz_stats.base import array_stats  # Slow to import, and the exact routes do without.
 
     size = float(array_stats.ess(np.asarray(chains, dtype=float), method=method))
@@ -31,7 +31,7 @@ def effective_size(chains: Array, method: str = "mean") -> float:
 
 
 def chain_mass(hits: Array, values: Values, route: Route = Route.CHAINS) -> Mass:
-    """Return the share of hits in chains, with an error from their effective number."""
+    """Return the share of hits (chain, draw), with an error from their effective number."""
     share, size = float(hits.mean()), effective_size(hits)
     if min(share, 1 - share) * size < 3 * FEWEST_HITS:
         # An indicator that hardly changes says nothing about mixing, but the parameters do.
@@ -50,7 +50,6 @@ class Once[T]:
         return self.call()
 
     def __call__(self) -> T:
-        """Return the result of the call."""
         return self._result
 
 
@@ -59,6 +58,7 @@ class Sampled:
     """Draws of some parameters by chain and, where the density is known, a way to go further."""
 
     values: Values
+    """An array (chain, draw) for the position of each parameter."""
     integrator: Callable[[], Integrator | None] = lambda: None
     route: Route = Route.CHAINS
     may_have_modes: bool = False
@@ -67,10 +67,9 @@ class Sampled:
     """Gives another set of chains, where a sampler of the model's own makes that cheap."""
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Compute the mass of a hypothesis by the best route."""
         count = partial(self._extended_count, hypothesis, effort)
-        ways = partial(best_mass, count=count, integrator=self.integrator)
-        return ways(hypothesis, effort, may_have_modes=self.may_have_modes)
+        choose = partial(best_mass, count=count, integrator=self.integrator)
+        return choose(hypothesis, effort, may_have_modes=self.may_have_modes)
 
     def _extended_count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws, and `further` ones as long as a few more sets would give the precision."""
@@ -84,7 +83,6 @@ class Sampled:
         return counted
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Count the draws."""
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
         values = {position: self.values[position] for position in hypothesis.parameters}

@@ -12,8 +12,10 @@ from bih_pymc.probability.evidence import Evidence
 from bih_pymc.probability.singularities import has_limit
 
 _NEAR = 1e-6
-"""The share of the way to the posterior's centre by which an equality is moved."""
-_COARSER = 100
+"""The share of the way to the posterior's centre by which an equality is moved.
+
+It is far above rounding, and so small that a density with a limit hardly differs from that.
+"""
 
 
 def lies_beyond(hypothesis: Hypothesis, draws: Values) -> bool:
@@ -41,7 +43,7 @@ def at_edge(
     The ratio of the densities can have a limit even where the prior density is zero or infinite.
     """
     near = weigh(moved_inside(hypothesis, draws))
-    far = weigh(moved_inside(hypothesis, draws, _COARSER * _NEAR))
+    far = weigh(moved_inside(hypothesis, draws, 100 * _NEAR))
     if has_limit(hypothesis, near.against_unconstrained, far.against_unconstrained):
         return near
     # The data rule the edge out, as a count above zero does a rate of zero.

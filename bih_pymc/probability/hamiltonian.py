@@ -13,7 +13,7 @@ Density = LogDensityFunction  # TRANSITIONAL
 
 
 class State(NamedTuple):
-    """Points with their log densities and gradients."""
+    """Points (n, d) with their log densities (n,) and gradients (n, d)."""
 
     points: Array
     log_density: Array

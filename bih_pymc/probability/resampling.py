@@ -12,7 +12,7 @@ from bih_pymc.probability.estimate import Estimate, Route
 
 
 class Weighted(NamedTuple):
-    """Points, one in each row, with their log weights."""
+    """Points (n, d) with their log weights (n,)."""
 
     points: Array
     log_weights: Array
@@ -36,7 +36,7 @@ def spaced_indices(count: int, size: int, rng: np.random.Generator) -> NDArray[n
 def systematic_resample(
     log_weights: Array, rng: np.random.Generator, count: int = 0
 ) -> NDArray[np.intp]:
-    """Resample each row systematically, to a count or to its length; return indices into all rows joined."""
+    """Resample each run of log weights (runs, size), to a count or to its size; return flat indices."""
     runs, size = log_weights.shape
     ends = softmax(np.maximum(log_weights, -1e300), axis=1).cumsum(axis=1)
     marks = (np.arange(count or size) + rng.random((runs, 1))) / (count or size)

@@ -10,9 +10,8 @@ from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.products import factors_of
 from bih_pymc.probability.estimate import Distribution, Estimate
 
-_MOST_DRIFT = 0.1
-_SETTLED = 0.05
 _SPIKE_DRAWS = (50_000, 100_000, 150_000, 200_000, 250_000, 250_000)
+"""The batches of a sequential test. The narrow window holds one draw in 1,000, so 50 of the first."""
 _WIDE_SHARE, _NARROWING, _MOST_RISE = 0.03, 30, 1.2
 """From the nearest 3% of its draws to a window 30 times as narrow, `a*b` rises 1.8 times."""
 
@@ -59,8 +58,12 @@ def unsettled_error(hypothesis: Hypothesis, cause: str = "") -> ModelError:
 
 
 def require_no_drift(hypothesis: Hypothesis, density: Estimate, drift: float) -> None:
-    """Refuse a kernel estimate of a density that is zero, or still changes as the kernels narrow."""
-    if not (drift < _MOST_DRIFT and math.isfinite(density.log_value)):
+    """Refuse a kernel estimate of a density that is zero, or still changes as the kernels narrow.
+
+    `drift` is the power of their stiffness by which it changes: zero if it has a limit, and one if an
+    equality is redundant.
+    """
+    if not (drift < 0.1 and math.isfinite(density.log_value)):
         raise unsettled_error(hypothesis)
 
 
@@ -69,7 +72,7 @@ def has_limit(hypothesis: Hypothesis, near: Estimate | None, far: Estimate | Non
     if near is None or far is None:
         raise unsettled_error(hypothesis)
     change = near / far
-    is_settled = abs(change.log_value) < _SETTLED + 4 * change.mcse
+    is_settled = abs(change.log_value) < 0.05 + 4 * change.mcse  # 5% is as good as no change.
     if change.log_value > 0 and not is_settled:
         raise unsettled_error(hypothesis)
     return is_settled

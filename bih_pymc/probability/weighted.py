@@ -1,4 +1,9 @@
-"""Hypotheses under a distribution that is known by its density, and so needs no chains."""
+"""Hypotheses under a distribution that is known by its `Density`, and so needs no chains.
+
+The weighted points of importance sampling stand in for draws. Their weighted share gives a mass where
+that is precise enough, and otherwise `choice.py` samples within the constraints. An SD that is set to
+zero lies on the edge of its support, so that equality is weighed as a smaller model.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -83,7 +88,7 @@ class ByDensity:
             return (_unsuited() if zeros else self._instead(error)).mass(hypothesis, effort)
 
     def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        count = partial(self._counted, hypothesis, effort)
+        count = partial(self._weighted_share, hypothesis, effort)
         return best_mass(
             hypothesis, effort, count=count, integrator=partial(self.integrator, effort.rng)
         )
@@ -107,7 +112,7 @@ class ByDensity:
         points, log_weights = self.integrator(effort.rng).weighted(effort.scaled(HALF_VARIANCE))
         return self._values(points), log_weights
 
-    def _counted(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+    def _weighted_share(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Return the weighted share of hits, with the error of as many independent draws as it is worth."""
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
@@ -123,7 +128,7 @@ class ByDensity:
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the weighted points."""
         try:
-            return self._counted(hypothesis, effort)
+            return self._weighted_share(hypothesis, effort)
         except UnsuitedError as error:
             return self._instead(error).count(hypothesis, effort)
 

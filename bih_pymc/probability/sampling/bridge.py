@@ -1,6 +1,10 @@
 """The integral of a density that has been sampled, by bridge sampling (Meng & Wong, 1996).
 
 Importance sampling needs a proposal that covers the density. A bridge needs only one that overlaps it.
+
+1. Fit a normal to the first third of each chain, and draw from it.
+2. Take the log ratio of the density to the normal, at those points and at the rest of the chains.
+3. Solve for the integral at which both samples put the same mass into their overlap.
 """
 
 import math
@@ -16,7 +20,7 @@ from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.estimate import Estimate, Route
 
 _PROPOSALS = 4
-"""For each draw of the chains, which cost more."""
+"""The normal's points for each draw of the chains. They are cheaper, so there are more of them."""
 _FEWEST_SHARED = 100
 """The effective draws of either side that must lie in the overlap, for the error to be trusted."""
 
@@ -26,7 +30,7 @@ def bridged_integral(
 ) -> Estimate | None:
     """Bridge from a normal that fits the start of some chains to their rest; None if those hardly meet.
 
-    `chains` holds points by chain and draw. The error is that of Frühwirth-Schnatter (2004).
+    `chains` has the shape (chain, draw, d). The error is that of Frühwirth-Schnatter (2004).
     """
     early, late = (
         np.concatenate(part) for part in np.split(chains, [chains.shape[1] // 3], axis=1)

@@ -7,17 +7,18 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.hamiltonian import LogDensityFunction, State, metropolis
 
 _BINS = 128
-_MOST_ROUNDS = 8
+"""Enough for a mode with a few percent of the draws to have bins of its own."""
 
 
 class Jumps:
     """Redraws one of some coordinates from a histogram whose bins hold equally many given draws."""
 
     def __init__(self, columns: NDArray[np.intp], draws: Array) -> None:
+        """`draws` (n, len(columns)) are of those coordinates, as under their prior."""
         self._columns = columns
         self._edges = np.quantile(draws, np.linspace(0, 1, _BINS + 1), axis=0).T
-        self.rounds = min(len(columns), _MOST_ROUNDS)
-        """How many proposals go with each local move."""
+        self.rounds = min(len(columns), 8)
+        """The proposals before each local move: one a coordinate, but no more than that move costs."""
 
     def move(self, state: State, density: LogDensityFunction, rng: np.random.Generator) -> State:
         """Make the rounds of proposals, and accept or reject each."""

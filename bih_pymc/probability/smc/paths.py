@@ -1,4 +1,13 @@
-"""A hypothesis as a path of soft constraints, which stiffen until a fair share of draws satisfy it."""
+"""A hypothesis as a path of soft constraints for sequential Monte Carlo.
+
+1. A quadratic penalty sweeps up to each boundary from behind the draws.
+2. A logistic factor stiffens on each inequality, and a Gaussian kernel narrows on each equality.
+3. Once a fair share of the particles is inside, hard inequalities replace the soft ones, and the kernels
+   are normalised. The result is the mass of the inequalities times the density at the equalities.
+
+The second phase alone would fail in a heavy tail, where the mass jumps to the boundary and leaves the
+particles behind.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,15 +18,12 @@ from numpy.typing import NDArray
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
 from bih_pymc.probability.smc.sampler import Schedule
 
-_FEASIBLE = 0.3
-_UNDEFINED = -10.0
-"""The slack, in SDs, of a constraint whose expression is undefined."""
 _SETTLED = 0.15
-_NARROWER = 10.0
-"""A kernel that seems to dominate is narrowed by this much more, which removes its bias."""
+"""The `drift` below which the kernels dominate. It is above the drift's noise in 500 particles."""
 _STIFFEST = 1e8
+"""The largest stiffness, per SD. Its square is the limit of double precision."""
 _SWEEP = 0.7
-"""The stiffness of the quadratic penalty, per SD."""
+"""The stiffness of the quadratic penalty, per SD. It is below the density's own, so particles keep up."""
 
 
 class Slacks:
@@ -35,8 +41,8 @@ class Slacks:
         nodes = sum(row.size for _, row in self._curved)
         self.work = len(rows) * (40 + draws.shape[1] / 4) + 30.0 * nodes
 
-    def __call__(self, values: Array, undefined: float = _UNDEFINED) -> Array:
-        """Return the slacks, a row for each draw."""
+    def __call__(self, values: Array, undefined: float = -10.0) -> Array:
+        """Return the slacks (n, s) at some values (n, k). By default an undefined one fails by far."""
         slacks = values @ self._matrix.T + self._constants
         for k, row in self._curved:
             slacks[:, k] = row.evaluate(dict(enumerate(values.T)))
@@ -52,14 +58,8 @@ class Slacks:
         return np.where(np.isfinite(gradient), gradient, 0.0)
 
 
-class Inside:
-    """The path into a hypothesis, in two phases.
-
-    First a quadratic penalty sweeps up to each boundary from behind the draws. Then a logistic
-    factor stiffens on each inequality, and a Gaussian kernel narrows on each equality, both per SD.
-    Stiffening alone would fail in a heavy tail, where the mass jumps to the boundary and leaves the
-    draws behind.
-    """
+class PathInside:
+    """The `TemperingPath` into a hypothesis. `draws` (n, k) of the values set the slacks' units."""
 
     _side = 1.0
 
@@ -68,14 +68,16 @@ class Inside:
         self._sizes = np.array([len(rows) for rows in groups if rows], dtype=int)
         self._starts = self._sizes.cumsum() - self._sizes
         self._inequalities = Slacks([row for rows in groups for row in rows], draws)
-        self._ties = Slacks(hypothesis.ties, draws)
-        misses = np.hstack([-self._side * self._inequalities(draws), np.abs(self._ties(draws))])
-        self.distance = float(np.quantile(misses.max(axis=1, initial=0.0), 0.95))
+        self._equalities = Slacks(hypothesis.ties, draws)
+        violations = np.hstack(
+            [-self._side * self._inequalities(draws), np.abs(self._equalities(draws))]
+        )
+        self.distance = float(np.quantile(violations.max(axis=1, initial=0.0), 0.95))
         """How many SDs most draws are from the hypothesis."""
-        self.others: Sequence[Inside] = ()
+        self.others: Sequence[PathInside] = ()
         """Paths to other pieces, with which it shares the mass of any point that they hold too."""
         self._narrowest = math.inf
-        self.work = self._inequalities.work + self._ties.work
+        self.work = self._inequalities.work + self._equalities.work
         self.log_start = float(self.log_factor(draws[:1], Schedule())[0][0])
         """The log factor at the start, which is constant."""
 
@@ -97,10 +99,10 @@ class Inside:
         holds = self._inequalities(values) > 0
         return np.logical_and.reduceat(holds, self._starts, axis=1).any(axis=1)
 
-    def _behind(self, misses: Array, schedule: Schedule) -> Array:
+    def _behind(self, violations: Array, schedule: Schedule) -> Array:
         """Return how far behind the start of the quadratic penalty some draws are."""
         edge = self.distance * (1 - schedule.progress)
-        return np.maximum(misses - edge, 0) * (schedule.progress > 0)
+        return np.maximum(violations - edge, 0) * (schedule.progress > 0)
 
     def _soft_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
         if not len(self._sizes):
@@ -116,50 +118,54 @@ class Inside:
     def log_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
         """Return the log of the soft inequalities and kernels, and its gradient."""
         total, gradient = self._soft_factor(values, schedule)
-        if len(self._ties.scales):
-            slacks, stiffness = self._ties(values), _SWEEP + schedule.equality_stiffness
-            misses = stiffness * self._behind(np.abs(slacks), schedule)
-            total = total - (misses**2).sum(axis=1) / 2
-            gradient += self._ties.pullback(values, -stiffness * misses * np.sign(slacks))
+        if len(self._equalities.scales):
+            slacks, stiffness = self._equalities(values), _SWEEP + schedule.equality_stiffness
+            violations = stiffness * self._behind(np.abs(slacks), schedule)
+            total = total - (violations**2).sum(axis=1) / 2
+            gradient += self._equalities.pullback(values, -stiffness * violations * np.sign(slacks))
         return total, gradient
 
     def drift(self, values: Array, schedule: Schedule) -> float:
         """Return how fast the estimated density still changes with the kernels' log stiffness."""
-        misses = (_SWEEP + schedule.equality_stiffness) * self._ties(values)
-        return float(1 - (misses**2).mean()) if misses.size else 0.0
+        violations = (_SWEEP + schedule.equality_stiffness) * self._equalities(values)
+        return float(1 - (violations**2).mean()) if violations.size else 0.0
 
     def has_density(self, values: Array) -> bool:
         """Return whether draws near the equalities miss them in independent directions."""
-        misses = self._ties(values)
-        return not misses.size or np.linalg.matrix_rank(misses, rtol=1e-6) == misses.shape[1]
+        violations = self._equalities(values)
+        return (
+            not violations.size
+            or np.linalg.matrix_rank(violations, rtol=1e-6) == violations.shape[1]
+        )
 
-    def room(self, values: Array, schedule: Schedule) -> Schedule:
-        """Go on until enough draws are inside, and until the kernels dominate."""
-        is_rare, has_ties = self.holds(values).mean() < _FEASIBLE, len(self._ties.scales) > 0
+    def next_increment(self, values: Array, schedule: Schedule) -> Schedule:
+        """Go on until 30% of the particles are inside, and until the kernels dominate the density."""
+        is_rare, has_equalities = self.holds(values).mean() < 0.3, len(self._equalities.scales) > 0
         if schedule.progress < 1 - 1e-12:
-            return Schedule(1 - schedule.progress if is_rare or has_ties else 0.0)
+            return Schedule(1 - schedule.progress if is_rare or has_equalities else 0.0)
         drift, stiffness = abs(self.drift(values, schedule)), _SWEEP + schedule.equality_stiffness
         if drift < _SETTLED:
-            self._narrowest = min(self._narrowest, _NARROWER * stiffness)
+            # Narrowing ten times more leaves a hundredth of the kernel's bias.
+            self._narrowest = min(self._narrowest, 10 * stiffness)
         elif drift > 2 * _SETTLED:  # On the way from a far tail, the drift passes through zero.
             self._narrowest = math.inf
         stiffer = narrower = 0.0
         if is_rare and schedule.inequality_stiffness < _STIFFEST:
             stiffer = 10 * (1 + schedule.inequality_stiffness)
-        if has_ties and schedule.equality_stiffness < _STIFFEST:
+        if has_equalities and schedule.equality_stiffness < _STIFFEST:
             narrower = min(10 * stiffness, self._narrowest - stiffness)
         return Schedule(0.0, stiffer, narrower if narrower > 1e-9 * stiffness else 0.0)
 
     def log_finish(self, values: Array, schedule: Schedule) -> Array:
         """Replace the soft inequalities by hard ones, and normalise the kernels."""
         stiffness = _SWEEP + schedule.equality_stiffness
-        kernels = np.log(stiffness / self._ties.scales / math.sqrt(2 * math.pi)).sum()
+        kernels = np.log(stiffness / self._equalities.scales / math.sqrt(2 * math.pi)).sum()
         rest = self.log_start - self._soft_factor(values, schedule)[0] + kernels
         rest -= np.log1p(sum(other.holds(values) for other in self.others))
         return np.where(self.holds(values), rest, -np.inf)
 
 
-class Outside(Inside):
+class PathOutside(PathInside):
     """The path out of a hypothesis without equalities."""
 
     _side = -1.0

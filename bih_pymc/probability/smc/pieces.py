@@ -15,38 +15,40 @@ from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.probability.density import Density
+from bih_pymc.probability.density import N_TYPICAL, Density
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.resampling import averaged, systematic_resample
-from bih_pymc.probability.smc.paths import Inside, Outside
-from bih_pymc.probability.smc.sampler import LEAST_SIZE, SMCSampler
+from bih_pymc.probability.smc.paths import PathInside, PathOutside
+from bih_pymc.probability.smc.sampler import FEWEST_PARTICLES, SMCSampler
 
-_SCALING_DRAWS = 1000
 _MOST_PIECES = 32
-"""Past this number, neighbours share a path."""
+"""Each piece has a pilot and runs of its own, so past this number neighbours share a path."""
 _NEGLIGIBLE = math.log(1e-4)
-"""A piece is given up once it is bounded by this share of one that was reached."""
-_LEAST_SHARE = 0.01
+"""A piece that is bounded by this share of another is given up. All 32 together then hold under 1%."""
 
 
-def inside(target: Density, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
+def paths_inside(
+    density: Density, hypothesis: Hypothesis, rng: np.random.Generator
+) -> list[PathInside]:
     """Return a path into each region of a hypothesis."""
-    local = hypothesis.renumbered(target.positions)
-    draws = target.values(target.draw_points(rng, _SCALING_DRAWS))
+    local = hypothesis.renumbered(density.positions)
+    draws = density.values(density.draw_points(rng, N_TYPICAL))
     bundles = _bundles(local.regions, _MOST_PIECES)
-    return [Inside(replace(local, regions=bundle), draws) for bundle in bundles]
+    return [PathInside(replace(local, regions=bundle), draws) for bundle in bundles]
 
 
-def outside(target: Density, hypothesis: Hypothesis, rng: np.random.Generator) -> list[Inside]:
+def paths_outside(
+    density: Density, hypothesis: Hypothesis, rng: np.random.Generator
+) -> list[PathInside]:
     """Return a path for each way to break one constraint of every region."""
-    local, room, choices = hypothesis.renumbered(target.positions), _MOST_PIECES, []
+    local, most, choices = hypothesis.renumbered(density.positions), _MOST_PIECES, []
     for region in local.regions:
-        bundles = _bundles([*region.linear, *region.nonlinear], room)
-        room //= len(bundles)
+        bundles = _bundles([*region.linear, *region.nonlinear], most)
+        most //= len(bundles)
         choices.append([Region.of(rows) for rows in bundles])
     ways = [way for way in product(*choices) if not covers_everything(way)] or [local.regions]
-    draws = target.values(target.draw_points(rng, _SCALING_DRAWS))
-    return [Outside(replace(local, regions=way), draws) for way in ways]
+    draws = density.values(density.draw_points(rng, N_TYPICAL))
+    return [PathOutside(replace(local, regions=way), draws) for way in ways]
 
 
 def _bundles[T](members: Sequence[T], most: int) -> list[tuple[T, ...]]:
@@ -54,19 +56,23 @@ def _bundles[T](members: Sequence[T], most: int) -> list[tuple[T, ...]]:
     return [tuple(members[k : k + step]) for k in range(0, len(members), step)]
 
 
-class Pieces:
+class PieceSamplers:
     """A sampler for each of some pieces that holds more than a trace of their mass."""
 
     def __init__(
-        self, target: Density, paths: Sequence[Inside], rng: np.random.Generator, most_stages: int
+        self,
+        density: Density,
+        paths: Sequence[PathInside],
+        rng: np.random.Generator,
+        most_steps: int,
     ) -> None:
         self._rng, floor = rng, -math.inf
-        samplers: dict[Inside, SMCSampler] = {}
-        self._log_masses: dict[Inside, float] = {}
+        samplers: dict[PathInside, SMCSampler] = {}
+        self._log_masses: dict[PathInside, float] = {}
         """Each pilot's estimate of the mass that its last soft constraints let through."""
         for path in sorted(paths, key=lambda path: path.distance):
             lowest = floor - path.log_start - path.log_slack
-            samplers[path] = SMCSampler.from_pilot(target, path, rng, most_stages, floor=lowest)
+            samplers[path] = SMCSampler.from_pilot(density, path, rng, most_steps, floor=lowest)
             self._log_masses[path] = samplers[path].pilot_log_value + path.log_start
             if samplers[path].arrived:
                 floor = max(floor, self._log_masses[path] + _NEGLIGIBLE)
@@ -80,15 +86,15 @@ class Pieces:
     def log_ceiling(self) -> float:
         """What the mass hardly exceeds, with a margin for the pilots' noise."""
         ceilings = [
-            self._log_masses[path] + path.log_slack + 1 + len(sampler.stages) / 20
+            self._log_masses[path] + path.log_slack + 1 + len(sampler.steps) / 20
             for path, sampler in self._samplers.items()
         ]
         return float(logsumexp(ceilings))
 
     @property
     def _shares(self) -> Array:
-        """The part of the effort that each piece gets."""
-        return softmax([self._log_masses[path] for path in self._samplers]).clip(_LEAST_SHARE)
+        """The part of the effort that each piece gets: its share of the mass, but 1% at least."""
+        return softmax([self._log_masses[path] for path in self._samplers]).clip(0.01)
 
     def estimate(self, effort: Effort) -> tuple[Estimate, float]:
         """Return the sum over the pieces, and how far a density still drifts as its kernels narrow."""
@@ -107,11 +113,11 @@ class Pieces:
         return replace(total, mcse=max(total.mcse, apart)), float(weights @ drifts)
 
     def draws(self, runs: int, size: int) -> Array | None:
-        """Return points by independent run, in each piece as often as its mass says."""
+        """Return points (runs, size, d), in each piece as often as its mass says."""
         points, log_weights = [], []
         for sampler, share in zip(self._samplers.values(), self._shares, strict=True):
             # With four particles for each that is kept, few are kept twice.
-            count = max(math.ceil(4 * size * share), LEAST_SIZE)
+            count = max(math.ceil(4 * size * share), FEWEST_PARTICLES)
             log_values, particles, final = sampler.run(runs, count)
             points.append(particles.reshape(runs, count, -1))
             final = np.maximum(final, -1e300)
@@ -124,8 +130,8 @@ class Pieces:
         return np.concatenate(joined)[self._rng.permuted(chosen, axis=1)]
 
 
-def _drift(path: Inside, sampler: SMCSampler, values: Array) -> float:
-    """Return the last stage's drift. A redundant equality makes the density grow as the stiffness."""
+def _drift(path: PathInside, sampler: SMCSampler, values: Array) -> float:
+    """Return the last step's drift. A redundant equality makes the density grow as the stiffness."""
     if not path.has_density(values):
         return 1.0
-    return abs(path.drift(values, sampler.stages[-1].schedule)) if sampler.stages else 0.0
+    return abs(path.drift(values, sampler.steps[-1].schedule)) if sampler.steps else 0.0

@@ -1,7 +1,17 @@
-"""Sequential Monte Carlo along a path of distributions (Del Moral, Doucet & Jasra, 2006).
+"""Sequential Monte Carlo (SMC) along a path of distributions (Del Moral, Doucet & Jasra, 2006).
 
-A pilot chooses the stages and tunes a Hamiltonian move for each. These are then frozen, because
-adapting during a run would bias it, and independent runs give the estimate and its error.
+A path multiplies a density by a factor that goes from a constant to the wanted one, such as the
+indicator of a hypothesis. The mean of that factor is estimated so:
+
+    particles = draws from the density; estimate = 1
+    for each tempering step:
+        weights = the step's factor over the previous one
+        estimate *= mean(weights)
+        resample the particles by their weights, and move them by Hamiltonian Monte Carlo
+
+A pilot run chooses the steps and tunes their moves. These are then frozen, because adapting during a
+run would bias it, and independent runs give the estimate and its error. Users know the method as
+"staged sampling".
 """
 
 import math
@@ -14,27 +24,28 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.probability.density import Density
+from bih_pymc.probability.density import WORK_PER_SECOND, Density
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
 from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.progress import tracked
 
-RUNS = 32
+N_RUNS = 32
+"""The independent runs, whose spread gives the standard error to within about 13%."""
 _PILOT = 500
-_FIRST_SIZE, LEAST_SIZE, _MOST_SIZE = 128, 32, 8192
-_KEPT = 0.7
-"""The share of the effective sample size that a stage keeps."""
+"""The pilot's fewest particles. It takes ten a coordinate for a covariance, up to four times this."""
+_FIRST_SIZE, FEWEST_PARTICLES, _MOST_SIZE = 128, 32, 8192
+"""The particles of one run. With fewer, resampling leaves too few ancestors; more are worth no wait."""
+_KEPT_ESS = 0.7
+"""The share of the effective sample size that a step keeps. Less gives fewer steps, but noisier ones."""
 _LEAST_MOVES, _MOST_MOVES = 3, 16
-_FORGOTTEN = 0.25
-_ACCEPTANCE = 0.65
-_OVERHEAD = 250
-_MOST_WORK = 2e10
-"""The bound on one estimate, in nanoseconds of a typical core."""
+"""The Hamiltonian moves of a step. Three show whether mixing has stalled, and 16 bound the cost."""
+_MOST_WORK = 20 * WORK_PER_SECOND
+"""The budget of one estimate: a wait that is bearable for a last resort."""
 
 
 class Schedule(NamedTuple):
-    """The tempering parameters of one stage, or increments to them. All start at zero."""
+    """The tempering parameters of one distribution on a path, or increments to them. All start at zero."""
 
     progress: float = 0.0
     """From zero to one: the power of a likelihood, or how far soft constraints have closed in."""
@@ -46,25 +57,25 @@ class Schedule(NamedTuple):
         return Schedule(*(now + more * share for now, more in zip(self, increment, strict=True)))
 
 
-class Path(Protocol):
+class TemperingPath(Protocol):
     """Factors on the density, which lead from a constant at `Schedule()` to the wanted one."""
 
     @property
     def work(self) -> float:
-        """About how many nanoseconds the factor of one point takes."""
+        """About how many arithmetic operations the factor of one point takes, as `Density.work`."""
 
     def log_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
-        """Return the log of the factor, and its gradient by the values."""
+        """Return the log of the factor (n,) at some values (n, k), and its gradient by them (n, k)."""
 
-    def room(self, values: Array, schedule: Schedule) -> Schedule:
+    def next_increment(self, values: Array, schedule: Schedule) -> Schedule:
         """Return how far each tempering parameter may go next; all zero at the end of the path."""
 
     def log_finish(self, values: Array, schedule: Schedule) -> Array:
-        """Return the log of the wanted factor over the last one."""
+        """Return the log of the wanted factor over the last one, of shape (n,)."""
 
 
 @dataclass(frozen=True)
-class Stage:
+class TemperingStep:
     """One distribution on the path, and the Hamiltonian move that suits it."""
 
     schedule: Schedule
@@ -73,8 +84,8 @@ class Stage:
     moves: int = 1
 
     @property
-    def steps(self) -> int:
-        """The number of leapfrog steps in a move."""
+    def n_leapfrog(self) -> int:
+        """The number of leapfrog steps in a move, which go about 1.3 SDs together."""
         return min(max(round(1.3 / self.step_size), 3), 10)
 
     def dynamics(self, rng: np.random.Generator, size: int) -> Dynamics:
@@ -89,15 +100,15 @@ class Stage:
 
 
 class Particles(NamedTuple):
-    """The log estimate of each run, the last points of all runs, and their log weights by run."""
+    """Each run's log estimate (runs,), the last points (runs * size, d), their log weights (runs, size)."""
 
     log_values: Array
     points: Array
     log_weights: Array
 
 
-class Runs(NamedTuple):
-    """An estimate, the logarithm that each independent run gave, and the last run's values."""
+class SMCEstimate(NamedTuple):
+    """An estimate, the logarithm that each independent run gave, and the last particles' values."""
 
     estimate: Estimate
     runs: Array
@@ -106,12 +117,12 @@ class Runs(NamedTuple):
 
 @dataclass
 class SMCSampler:
-    """The stages from a target to the end of a path, or as far as its pilot came."""
+    """The tempering steps from a density to the end of a path, or as far as its pilot came."""
 
-    target: Density
-    path: Path
+    density: Density
+    path: TemperingPath
     rng: np.random.Generator
-    stages: list[Stage] = field(default_factory=list)
+    steps: list[TemperingStep] = field(default_factory=list)
     pilot_log_value: float = 0.0
     arrived: bool = False
 
@@ -119,132 +130,144 @@ class SMCSampler:
     @np.errstate(all="ignore")
     def from_pilot(
         cls,
-        target: Density,
-        path: Path,
+        density: Density,
+        path: TemperingPath,
         rng: np.random.Generator,
-        most_stages: int = 400,
+        most_steps: int = 400,
         patience: float = 1.0,
         floor: float = -math.inf,
     ) -> Self:
-        """Choose the stages by a pilot run, which gives up once its log estimate is below the `floor`.
+        """Choose the steps by a pilot run, which gives up once its log estimate is below the `floor`.
 
         `patience` multiplies the work that the fewest particles may take.
         """
-        smc, points = cls(target, path, rng), target.draw_points(rng, _PILOT)
+        smc, points = cls(density, path, rng), density.draw_points(rng, _PILOT)
         if (size := min(10 * points.shape[1], 4 * _PILOT)) > _PILOT:
-            points = target.draw_points(rng, size)
+            points = density.draw_points(rng, size)
         schedule, step_size = Schedule(), 1.0 / points.shape[1] ** 0.25
         for _ in tracked(count(), "Finding the stages"):
-            values = target.values(points)
-            room = path.room(values, schedule)
-            smc.arrived = not any(room)
-            too_costly = smc._cost * LEAST_SIZE > patience * _MOST_WORK
-            too_long = len(smc.stages) >= most_stages
+            values = density.values(points)
+            increment = path.next_increment(values, schedule)
+            smc.arrived = not any(increment)
+            too_costly = smc._cost * FEWEST_PARTICLES > patience * _MOST_WORK
+            too_long = len(smc.steps) >= most_steps
             if smc.arrived or too_costly or too_long or smc.pilot_log_value < floor:
                 break
-            schedule, log_weights = smc._advance(values, schedule, room)
+            schedule, log_weights = smc._advance(values, schedule, increment)
             smc.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
-            stage = Stage(schedule, _covariance_factor(points, softmax(log_weights)), step_size)
-            points, stage = smc._tuned(points[systematic_resample(log_weights[None], rng)], stage)
-            step_size = stage.step_size
-            smc.stages.append(stage)
+            step = TemperingStep(
+                schedule, _covariance_factor(points, softmax(log_weights)), step_size
+            )
+            points, step = smc._tuned(points[systematic_resample(log_weights[None], rng)], step)
+            step_size = step.step_size
+            smc.steps.append(step)
         return smc
 
-    def _tuned(self, points: Array, stage: Stage) -> tuple[Array, Stage]:
-        """Adapt the step size, and move until the points have forgotten where they were.
+    def _tuned(self, points: Array, step: TemperingStep) -> tuple[Array, TemperingStep]:
+        """Adapt the step size, and move until no rank correlation with the start is above 0.25.
 
         Where a scale must grow with the tail, too few moves leave the points lagging, and the
         estimate falls short by more than its error shows.
         """
-        before, memories = self._ranks(points), [1.0]
+        before, correlations = self._ranks(points), [1.0]
         for moves in range(1, _MOST_MOVES + 1):
-            points, _, _, acceptance = self._moved(points, replace(stage, moves=1))
-            change = math.exp(2 * (acceptance - _ACCEPTANCE) / max(moves - 2, 1) ** 0.5)
-            stage = replace(stage, step_size=min(stage.step_size * change, 1.2), moves=moves)
-            memories.append(float((before * self._ranks(points)).mean(axis=0).max()))
-            # Points in separate modes never forget, so a memory that has stopped fading will do.
-            has_stalled = moves >= _LEAST_MOVES and memories[-1] > 0.95 * memories[-3]
-            if has_stalled or (moves >= _LEAST_MOVES and memories[-1] < _FORGOTTEN):
+            points, _, _, acceptance = self._moved(points, replace(step, moves=1))
+            # The best acceptance rate is about 0.65 (Beskos et al., 2013).
+            change = math.exp(2 * (acceptance - 0.65) / max(moves - 2, 1) ** 0.5)
+            step = replace(step, step_size=min(step.step_size * change, 1.2), moves=moves)
+            correlations.append(float((before * self._ranks(points)).mean(axis=0).max()))
+            # Points in separate modes never mix, so a correlation that has stopped falling will do.
+            has_stalled = moves >= _LEAST_MOVES and correlations[-1] > 0.95 * correlations[-3]
+            if has_stalled or (moves >= _LEAST_MOVES and correlations[-1] < 0.25):
                 break
-        return points, stage
+        return points, step
 
     def _ranks(self, points: Array) -> Array:
         """Return the standardised ranks of the points' coordinates and densities."""
-        heights, _ = self.target.log_density_and_gradient(points, 0 * self.target.values(points))
-        ranks = np.column_stack([points, heights]).argsort(axis=0).argsort(axis=0)
+        log_densities, _ = self.density.log_density_and_gradient(
+            points, 0 * self.density.values(points)
+        )
+        ranks = np.column_stack([points, log_densities]).argsort(axis=0).argsort(axis=0)
         return (ranks - ranks.mean()) / ranks.std()
 
     @property
     def _cost(self) -> float:
         """The work of all runs, for each particle in one."""
-        rounds = self.target.jumps.rounds if self.target.jumps else 0
-        moves = sum(stage.moves * (stage.steps + rounds) + 2 for stage in self.stages) + 1
-        return RUNS * moves * (_OVERHEAD + self.target.work + self.path.work)
+        rounds = self.density.jumps.rounds if self.density.jumps else 0
+        moves = sum(step.moves * (step.n_leapfrog + rounds) + 2 for step in self.steps) + 1
+        overhead = 250  # The bookkeeping of a move, which even the cheapest density pays.
+        return N_RUNS * moves * (overhead + self.density.work + self.path.work)
 
-    def _advance(self, values: Array, schedule: Schedule, room: Schedule) -> tuple[Schedule, Array]:
+    def _advance(
+        self, values: Array, schedule: Schedule, increment: Schedule
+    ) -> tuple[Schedule, Array]:
         """Go as far as the weights allow, by bisection on the logarithm of the distance."""
         before, _ = self.path.log_factor(values, schedule)
         low, high, power = -60.0, 0.0, 0.0
         for _ in range(14):
-            further = schedule.advanced(room, 2**power)
+            further = schedule.advanced(increment, 2**power)
             log_weights = self.path.log_factor(values, further)[0] - before
-            if 1 / (softmax(log_weights) ** 2).sum() < _KEPT * np.isfinite(log_weights).sum():
+            if 1 / (softmax(log_weights) ** 2).sum() < _KEPT_ESS * np.isfinite(log_weights).sum():
                 high = power
             elif (low := power) == 0:
                 break
             power = (low + high) / 2
-        further = schedule.advanced(room, 2**low)
+        further = schedule.advanced(increment, 2**low)
         return further, self.path.log_factor(values, further)[0] - before
 
-    def _density(self, points: Array, schedule: Schedule) -> tuple[Array, Array]:
-        log_factor, cotangent = self.path.log_factor(self.target.values(points), schedule)
-        log_density, gradient = self.target.log_density_and_gradient(points, cotangent)
+    def _tempered(self, points: Array, schedule: Schedule) -> tuple[Array, Array]:
+        log_factor, cotangent = self.path.log_factor(self.density.values(points), schedule)
+        log_density, gradient = self.density.log_density_and_gradient(points, cotangent)
         return log_density + log_factor, gradient
 
-    def _moved(self, points: Array, stage: Stage) -> State:
-        """Make a stage's Hamiltonian moves, each after any independence proposals."""
-        density = partial(self._density, schedule=stage.schedule)
-        state = State(points, *density(points))
-        for _ in range(stage.moves):
-            if self.target.jumps:
-                state = self.target.jumps.move(state, density, self.rng)
-            dynamics = stage.dynamics(self.rng, len(points))
-            state = hamiltonian_move(state, density, dynamics, stage.steps, self.rng)
+    def _moved(self, points: Array, step: TemperingStep) -> State:
+        """Make a step's Hamiltonian moves, each after any independence proposals."""
+        tempered = partial(self._tempered, schedule=step.schedule)
+        state = State(points, *tempered(points))
+        for _ in range(step.moves):
+            if self.density.jumps:
+                state = self.density.jumps.move(state, tempered, self.rng)
+            dynamics = step.dynamics(self.rng, len(points))
+            state = hamiltonian_move(state, tempered, dynamics, step.n_leapfrog, self.rng)
         return state
 
     @np.errstate(all="ignore")
     def run(self, runs: int, size: int) -> Particles:
-        """Take independent runs of `size` particles through the stages."""
-        points, schedule = self.target.draw_points(self.rng, runs * size), Schedule()
+        """Take independent runs of `size` particles through the steps."""
+        points, schedule = self.density.draw_points(self.rng, runs * size), Schedule()
         log_values = np.zeros(runs)
-        for stage in tracked(self.stages, "Sampling in stages"):
-            values = self.target.values(points)
-            after, before = (self.path.log_factor(values, s)[0] for s in (stage.schedule, schedule))
+        for step in tracked(self.steps, "Sampling in stages"):
+            values = self.density.values(points)
+            after, before = (self.path.log_factor(values, s)[0] for s in (step.schedule, schedule))
             log_weights = np.nan_to_num(after - before, nan=-np.inf).reshape(runs, size)
             log_values += logsumexp(log_weights, axis=1) - math.log(size)
-            points = self._moved(points[systematic_resample(log_weights, self.rng)], stage).points
-            schedule = stage.schedule
-        final = self.path.log_finish(self.target.values(points), schedule).reshape(runs, size)
+            points = self._moved(points[systematic_resample(log_weights, self.rng)], step).points
+            schedule = step.schedule
+        final = self.path.log_finish(self.density.values(points), schedule).reshape(runs, size)
         return Particles(log_values + logsumexp(final, axis=1) - math.log(size), points, final)
 
-    def estimate(self, effort: Effort, share: float = 1.0) -> Runs:
+    def estimate(self, effort: Effort, share: float = 1.0) -> SMCEstimate:
         """Average runs until they have the precision, or have taken their share of the work."""
-        most = max(share * min(_MOST_WORK / self._cost, _MOST_SIZE), LEAST_SIZE)
-        size = int(min(max(share * _FIRST_SIZE, LEAST_SIZE), most))
-        spent, totals = 0, np.full(RUNS, -np.inf)
+        most = max(share * min(_MOST_WORK / self._cost, _MOST_SIZE), FEWEST_PARTICLES)
+        size = int(min(max(share * _FIRST_SIZE, FEWEST_PARTICLES), most))
+        spent, totals = 0, np.full(N_RUNS, -np.inf)
         while True:
-            log_values, points, _ = self.run(RUNS, size)
+            log_values, points, _ = self.run(N_RUNS, size)
             totals, spent = np.logaddexp(totals, log_values + math.log(size)), spent + size
             if not np.isfinite(totals).any():
-                return Runs(Estimate(-math.inf, math.inf), totals, self.target.values(points))
+                return SMCEstimate(
+                    Estimate(-math.inf, math.inf), totals, self.density.values(points)
+                )
             estimate = averaged(totals - math.log(spent), Route.SMC)
-            if max((stage.moves for stage in self.stages), default=0) > _MOST_MOVES / 2:
+            if max((step.moves for step in self.steps), default=0) > _MOST_MOVES / 2:
                 # Where points mix slowly, rare runs carry much of the mean and are seldom seen.
                 estimate = replace(estimate, mcse=2 * estimate.mcse)
-            lacking = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
-            size = int(min(max(lacking, LEAST_SIZE), most - spent, 2**22 / points.size * size))
-            if estimate.mcse <= effort.precision or size < LEAST_SIZE:
-                return Runs(estimate, totals - math.log(spent), self.target.values(points))
+            missing = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
+            size = int(
+                min(max(missing, FEWEST_PARTICLES), most - spent, 2**22 / points.size * size)
+            )
+            if estimate.mcse <= effort.precision or size < FEWEST_PARTICLES:
+                return SMCEstimate(estimate, totals - math.log(spent), self.density.values(points))
 
 
 def _covariance_factor(points: Array, weights: Array) -> Array:

@@ -11,6 +11,8 @@ from bih_pymc.probability.target import as_density  # TRANSITIONAL
 
 
 class _Powers:
+    """The `TemperingPath` whose factor is a power of the likelihood."""
+
     work = 10.0
 
     def log_factor(self, values: Array, schedule: Schedule) -> tuple[Array, Array]:
@@ -18,7 +20,7 @@ class _Powers:
         power = schedule.progress
         return power * logs if power else np.zeros(len(values)), np.full(values.shape, power)
 
-    def room(self, values: Array, schedule: Schedule) -> Schedule:
+    def next_increment(self, values: Array, schedule: Schedule) -> Schedule:
         return Schedule(1 - schedule.progress if schedule.progress < 1 - 1e-12 else 0.0)
 
     def log_finish(self, values: Array, schedule: Schedule) -> Array:
