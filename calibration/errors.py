@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import integrate, signal, special, stats
 
 import bih_pymc as bih
-from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from calibration.check import Check, Verdict
 from calibration.worlds import Rng
@@ -107,7 +107,7 @@ def _missed(model: Any, text: str, truth: float, options: dict[str, Any], rng: R
 
 def staged(mean: float, text: str, rng: Rng) -> np.ndarray:
     """Do as `with_chains` does, where importance sampling has given up."""
-    with mock.patch.object(Integrator, "evidence", side_effect=UnsuitedError):
+    with mock.patch.object(Integrator, "evidence", side_effect=UnsuitedError("Ruled out.")):
         return with_chains(mean, text, rng)
 
 
@@ -124,7 +124,7 @@ def with_chains(mean: float, text: str, rng: Rng, **options: float) -> np.ndarra
 
 def tempered(rng: Rng) -> np.ndarray:
     """Do the same for the marginal likelihood of two normal means."""
-    with mock.patch.object(Integrator, "evidence", side_effect=UnsuitedError):
+    with mock.patch.object(Integrator, "evidence", side_effect=UnsuitedError("Ruled out.")):
         found = bih.marginal_likelihood(normal_means([1.0, -2.0])[0], random_seed=rng)
     return np.array((found.log_value - stats.norm.logpdf([1, -2], 0, 1.01**0.5).sum()) / found.mcse)
 

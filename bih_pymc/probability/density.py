@@ -38,8 +38,7 @@ N_TYPICAL = 1000
 class UnsuitedError(Exception):
     """A sampler cannot be trusted with a density, so the caller must take another route."""
 
-    # TRANSITIONAL: `reason` loses its default once every caller gives one.
-    def __init__(self, reason: str = "A check failed.", rough: Estimate | None = None) -> None:
+    def __init__(self, reason: str, rough: Estimate | None = None) -> None:
         super().__init__(reason)
         self.rough = rough
         """The mass that was found before the failure, if any. More may lie elsewhere."""

@@ -9,7 +9,6 @@ from bih_pymc.hypotheses import Array
 
 type LogDensityFunction = Callable[[Array], tuple[Array, Array]]
 """Maps points (n, d) to their log densities (n,) and gradients (n, d)."""
-Density = LogDensityFunction  # TRANSITIONAL
 
 
 class State(NamedTuple):

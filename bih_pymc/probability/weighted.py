@@ -5,7 +5,7 @@ that is precise enough, and otherwise `choice.py` samples within the constraints
 zero lies on the edge of its support, so that equality is weighed as a smaller model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -29,14 +29,14 @@ _MOST_DRAWS = 4_000
 """The most draws that `ByDensity.draw` gives, which is as many as four chains hold."""
 
 
-def without_zeros(hypothesis: Hypothesis, density: Density) -> tuple[frozenset[int], Hypothesis]:
-    """Return the parameters that a hypothesis puts on their edge at zero, and its other constraints."""
-    if density.edges.keys().isdisjoint(hypothesis.parameters):
+def without_zeros(
+    hypothesis: Hypothesis, edges: Collection[int]
+) -> tuple[frozenset[int], Hypothesis]:
+    """Return the parameters among `edges` that a hypothesis sets to zero, and its other constraints."""
+    if set(edges).isdisjoint(hypothesis.parameters):
         return frozenset(), hypothesis
     solved = solutions(hypothesis.equalities)
-    zeros = frozenset(
-        k for k, value in solved.items() if k in density.edges and value == Expression()
-    )
+    zeros = frozenset(k for k, value in solved.items() if k in edges and value == Expression())
     ties = tuple(parameter(k) - value for k, value in solved.items() if k not in zeros)
     return zeros, replace(hypothesis, equalities=ties) if zeros else hypothesis
 
@@ -58,13 +58,9 @@ class ByDensity:
 
     def integrator(self, rng: np.random.Generator) -> Integrator:
         """Return the importance sampler that all hypotheses share, so that it searches once."""
-        if not self._integrators and hasattr(self.density, "integrator"):  # TRANSITIONAL
-            self._integrators.append(self.density.integrator(rng))
         if not self._integrators:
             self._integrators.append(Integrator(self.density, rng))
         return self._integrators[0]
-
-    _integrator = integrator  # TRANSITIONAL
 
     def _instead(self, error: UnsuitedError) -> Distribution:
         if self.fallback is None:
@@ -80,7 +76,7 @@ class ByDensity:
         return self.integrator(effort.rng).evidence(effort)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        zeros, rest = without_zeros(hypothesis, self.density)
+        zeros, rest = without_zeros(hypothesis, self.density.edges)
         try:
             return self._at_edge(zeros, rest, effort) if zeros else self._inside(rest, effort)
         except UnsuitedError as error:

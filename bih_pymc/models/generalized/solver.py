@@ -84,7 +84,9 @@ class GlmSolver(Solver):
     ) -> dict[str, Array] | None:
         density, shape = self.posterior(prior), (sampler.chains, sampler.draws)
         parameters = density.spec.parameters
-        zeros, rest = without_zeros(without_divisors(hypothesis, parameters.positive), density)
+        zeros, rest = without_zeros(
+            without_divisors(hypothesis, parameters.positive), density.edges
+        )
         density = density.at_zero(zeros) if zeros else density
         if isinstance(density, MixedDensity):
             density.keeps_effects = True

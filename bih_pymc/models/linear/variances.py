@@ -15,10 +15,10 @@ from scipy.special import gammaln
 from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.linear.kernels import gibbs_chain
 from bih_pymc.priors.variances import InverseChiSquares
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
-from bih_pymc.probability.normal.hierarchy import JointTarget, Moves, Trace
+from bih_pymc.probability.normal.hierarchy import JointDensity, Moves, Trace
 from bih_pymc.probability.normal.variances import Variances
-from bih_pymc.probability.target import Target
 
 
 @dataclass(frozen=True)
@@ -110,17 +110,16 @@ class GroupedVariances(Variances):
         gibbs_chain(z, *data, self.prior_precision, moves, rng, out)
         return {"z": out[:, : len(z)], "sigma2": out[:, len(z) :]}
 
-    def target(self, positions: Sequence[int], points: Array) -> Target:
+    def target(self, positions: Sequence[int], points: Array) -> Density:
         """Return the joint density of z and the log variances, given draws of the latter."""
         return _Joint(self, positions, points)
 
 
-@dataclass(frozen=True)
-class _Joint(JointTarget[GroupedVariances]):
+class _Joint(JointDensity[GroupedVariances]):
     """A point is z before any scaling, and then the log variances."""
 
     @property
-    def work(self) -> float:
+    def work(self) -> float:  # type: ignore[override]
         return 60.0 * (self.model.dimension + len(self.model.shapes)) + self.model.design.size
 
     def _scaled(self, points: Array) -> tuple[Array, Array, Array, Array]:
@@ -133,8 +132,8 @@ class _Joint(JointTarget[GroupedVariances]):
         slope = (unscaled @ model.scaled_axes + model.scaling.offsets) @ model.scaled_axes.T
         return unscaled + (factor - 1) * slope, slope, factor, logs
 
-    def start(self, rng: np.random.Generator, size: int) -> Array:
-        points = super().start(rng, size)
+    def draw_points(self, rng: np.random.Generator, size: int) -> Array:
+        points = super().draw_points(rng, size)
         _, slope, factor, _ = self._scaled(points)
         points[:, : self.model.dimension] += (1 / factor - 1) * slope
         return points
@@ -145,7 +144,7 @@ class _Joint(JointTarget[GroupedVariances]):
         known = {**dict(enumerate(coefficients.T)), **self.model.variances(logs)}
         return np.column_stack([known[position] for position in self.positions])
 
-    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+    def log_density_and_gradient(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         model, (z, slope, factor, logs) = self.model, self._scaled(points)
         size, unscaled = len(model.prior.origin), points[:, : model.dimension]
         by_parameter = np.zeros((len(z), max([*self.positions, *model.positions]) + 1))

@@ -17,7 +17,7 @@ from bih_pymc.models.base import Solver
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.multilevel.posterior import TwoLevelPosterior
-from bih_pymc.models.multilevel.studies import OverTau, tau_apart
+from bih_pymc.models.multilevel.studies import OverTau
 from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
@@ -25,6 +25,7 @@ from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.normal.averaging import AVERAGED_PRECISION, Averaged
+from bih_pymc.probability.weighted import without_zeros
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class ConditionallyNormalSolver(Solver):
     def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
         size = self.spec.predictor.size
         if isinstance(self.spec.likelihood, KnownVariances):
-            _, rest = tau_apart(hypothesis, size)
+            _, rest = without_zeros(hypothesis, [size])
             if rest.nonlinear or max(rest.parameters, default=0) >= size:
                 return "the hypothesis is nonlinear, or says more of tau than that it is zero"
         elif self.fit is None:

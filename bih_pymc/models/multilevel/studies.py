@@ -8,7 +8,6 @@ the trapezoid rule converges geometrically (Trefethen & Weideman, 2014).
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -25,10 +24,6 @@ from bih_pymc.probability.weighted import without_zeros
 
 _RULE = Estimate(0.0, 1e-6, frozenset({Route.QUADRATURE}))
 """The number one, with the error of the trapezoid rule."""
-
-
-def tau_apart(hypothesis: Hypothesis, size: int) -> tuple[frozenset[int], Hypothesis]:
-    return without_zeros(hypothesis, SimpleNamespace(edges={size: 0.0}))  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
@@ -85,7 +80,7 @@ class OverTau:
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         size, zero = self.matrix.shape[1], np.zeros(1)
-        zeros, rest = tau_apart(hypothesis, size)
+        zeros, rest = without_zeros(hypothesis, [size])
         mixture = (
             self._given(zero, self.prior.others[0].log_density(zero)) if zeros else self._mixture
         )

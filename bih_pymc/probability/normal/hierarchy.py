@@ -271,14 +271,3 @@ class JointDensity[Model: Hierarchy](Density):
     def draw_points(self, rng: np.random.Generator, size: int) -> Array:
         points = self.points[spaced_indices(len(self.points), size, rng)]
         return np.hstack([self.model.z_normals(points).draw(rng), points])
-
-
-@dataclass(frozen=True)
-class JointTarget[Model: Hierarchy]:  # TRANSITIONAL
-    model: Model
-    positions: Sequence[int]
-    points: Array
-
-    def start(self, rng: np.random.Generator, size: int) -> Array:
-        points = self.points[spaced_indices(len(self.points), size, rng)]
-        return np.hstack([self.model.z_normals(points).draw(rng), points])

@@ -39,7 +39,7 @@ import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.probability.constants import HALF_VARIANCE
-from bih_pymc.probability.density import WORK_PER_SECOND, Density, Structure, UnsuitedError
+from bih_pymc.probability.density import WORK_PER_SECOND, Density, UnsuitedError
 from bih_pymc.probability.estimate import ROUGHEST, Effort, Estimate
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.event_modes import event_modes
@@ -47,7 +47,6 @@ from bih_pymc.probability.sampling.integral import Integral, SamplingBudget
 from bih_pymc.probability.sampling.mixture import MixtureProposal
 from bih_pymc.probability.sampling.mode_search import ModeSearch
 from bih_pymc.probability.sampling.modes import may_have_more_modes
-from bih_pymc.probability.target import as_density  # TRANSITIONAL
 
 _NUTS_GRADIENTS = 100_000
 """About how many gradients NUTS takes for four chains, which is what a user expects to wait for."""
@@ -66,12 +65,9 @@ def guarded() -> Iterator[None]:
 class Integrator:
     """Importance sampling of one density. All hypotheses share its modes and its denominator."""
 
-    def __init__(
-        self, density: Density, rng: np.random.Generator, structure: Structure | None = None
-    ) -> None:
-        density = self.target = as_density(density, structure)  # TRANSITIONAL, as is `structure`
+    def __init__(self, density: Density, rng: np.random.Generator) -> None:
         self.density, self._rng = density, rng
-        self._search = ModeSearch(density, rng, structure)
+        self._search = ModeSearch(density, rng)
         self._failure = ""
         """Why the denominator failed, so that the next hypothesis does not try it again."""
 

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region, number, parameter, unconstrained
-from bih_pymc.probability.density import N_TYPICAL, Density, Structure, UnsuitedError
+from bih_pymc.probability.density import N_TYPICAL, Density, UnsuitedError
 from bih_pymc.probability.sampling.constraints import Constraints, LinearConstraints
 from bih_pymc.probability.sampling.mixture import MixtureProposal, mixture_around
 from bih_pymc.probability.sampling.modes import (
@@ -38,11 +38,8 @@ _MISSED_SHARE = 0.01
 class ModeSearch:
     """What is known of a density's modes. Each part is worked out when it is first needed."""
 
-    def __init__(
-        self, joint: Density, rng: np.random.Generator, structure: Structure | None = None
-    ) -> None:
-        self._joint, self._rng = joint, rng
-        self.structure = structure or joint.structure  # TRANSITIONAL argument
+    def __init__(self, joint: Density, rng: np.random.Generator) -> None:
+        self._joint, self._rng, self.structure = joint, rng, joint.structure
         self.is_unimodal = self.structure.linear_values is not None
         """Whether the density has found its only mode, so that nothing is left to search for."""
         self.is_log_concave = not (self.structure.may_have_modes or len(self.structure.scales))

@@ -10,7 +10,6 @@ from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Route
 from bih_pymc.probability.singularities import require_no_drift, unsettled_error
 from bih_pymc.probability.smc.pieces import PieceSamplers, paths_inside, paths_outside
-from bih_pymc.probability.target import as_density  # TRANSITIONAL
 
 _MOST_STEPS = 150
 """The tempering steps for a mass. They reach some 90 SDs. Beyond that, a bound on a mass says all that a reader needs."""
@@ -22,7 +21,6 @@ def smc_mass(
     density: Density, hypothesis: Hypothesis, is_complement: bool, effort: Effort
 ) -> Estimate:
     """Return the mass of a hypothesis or of its complement; a bound if that is out of reach."""
-    density = as_density(density)  # TRANSITIONAL
     paths = (paths_outside if is_complement else paths_inside)(density, hypothesis, effort.rng)
     pieces = PieceSamplers(density, paths, effort.rng, _MOST_STEPS)
     if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
@@ -33,7 +31,6 @@ def smc_mass(
 
 def smc_density(density: Density, hypothesis: Hypothesis, effort: Effort) -> Estimate:
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
-    density = as_density(density)  # TRANSITIONAL
     pieces = PieceSamplers(
         density, paths_inside(density, hypothesis, effort.rng), effort.rng, _MOST_NEEDED_STEPS
     )
@@ -48,7 +45,6 @@ def smc_draws(
     density: Density, hypothesis: Hypothesis, rng: np.random.Generator, runs: int, size: int
 ) -> Array:
     """Return points inside a hypothesis, of shape (runs, size, d). The runs are independent."""
-    density = as_density(density)  # TRANSITIONAL
     pieces = PieceSamplers(density, paths_inside(density, hypothesis, rng), rng, _MOST_NEEDED_STEPS)
     if not pieces.arrived or (points := pieces.draws(runs, size)) is None:
         raise ModelError(f"No draw could be found that satisfies {hypothesis.name}. Can it hold?")

@@ -7,7 +7,6 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.smc.sampler import Schedule, SMCSampler
-from bih_pymc.probability.target import as_density  # TRANSITIONAL
 
 
 class _Powers:
@@ -29,7 +28,6 @@ class _Powers:
 
 def tempered_evidence(prior: Density, effort: Effort) -> Estimate:
     """Return the marginal likelihood, given a prior whose one value is the log likelihood."""
-    prior = as_density(prior)  # TRANSITIONAL
     # A mass that is out of reach still has a bound, but here giving up leaves nothing.
     sampler = SMCSampler.from_pilot(prior, _Powers(), effort.rng, patience=20)
     if not sampler.arrived:

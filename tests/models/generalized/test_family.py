@@ -11,8 +11,8 @@ from scipy import stats
 
 import bih_pymc as bih
 from bih_pymc.models.base import stamp_of
-from bih_pymc.probability.sampling import concave
-from bih_pymc.probability.sampling.integrand import UnsuitedError
+from bih_pymc.probability.density import UnsuitedError
+from bih_pymc.probability.sampling.integrator import Integrator
 from tests.checks import assert_agree, assert_same_draws
 from tests.outcomes import KINDS
 from tests.user_models import INTERPRETED
@@ -152,7 +152,7 @@ def test_chains_take_over_where_importance_sampling_fails_its_checks(monkeypatch
     expected = bih.evaluate(model, THEORIES, random_seed=1)
 
     def fail(*_, **__):
-        raise UnsuitedError
+        raise UnsuitedError("The test rules importance sampling out.")
 
-    monkeypatch.setattr(concave.ConcaveIntegrator, "_within", fail)
+    monkeypatch.setattr(Integrator, "evidence", fail)
     assert_agree(expected, bih.evaluate(model, THEORIES, random_seed=1, progressbar=False))

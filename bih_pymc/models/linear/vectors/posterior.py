@@ -24,17 +24,17 @@ from bih_pymc.models.linear.vectors.kernels import AugmentedData, run_chain
 from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.models.linear.vectors.transposed import MatrixT
 from bih_pymc.probability.constants import BATCH_SIZE
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 from bih_pymc.probability.normal.hierarchy import (
     Hierarchy,
-    JointTarget,
+    JointDensity,
     Moves,
     as_points,
     log_wishart,
     lower_triangles,
 )
 from bih_pymc.probability.resampling import Weighted
-from bih_pymc.probability.target import Target
 
 _WARM_UP = 300
 """The iterations that a chain discards. It starts at the estimates, so it has little to forget."""
@@ -174,7 +174,7 @@ class OneCovariance(Hierarchy):
         log_constant = log_gammas + log_scales - self.residuals.size * np.log(np.pi) / 2
         return MatrixT(self.prior, np.linalg.solve(root, design), df, float(log_constant))
 
-    def target(self, positions: Sequence[int], points: Array) -> Target | None:
+    def target(self, positions: Sequence[int], points: Array) -> Density | None:
         """Return the joint density of z and a point, given posterior draws of the points."""
         if (
             self.scaling
@@ -224,23 +224,30 @@ class OneCovariance(Hierarchy):
         return {"z": out, "cov": covs}
 
 
-@dataclass(frozen=True)
-class _JointDensity(JointTarget[OneCovariance]):
+class _JointDensity(JointDensity[OneCovariance]):
     """The joint posterior of z and a point, for complete scores and a prior that no SD scales."""
 
-    design: Array
-    """That of the complete people, with the scores whitened by the rough estimate of Sigma."""
-    df: float
+    def __init__(
+        self,
+        model: OneCovariance,
+        positions: Sequence[int],
+        points: Array,
+        design: Array,
+        df: float,
+    ) -> None:
+        """`design` is that of the complete people, with the scores whitened by the rough estimate of Sigma."""
+        super().__init__(model, positions, points)
+        self.design, self.df = design, df
 
     @property
-    def work(self) -> float:
+    def work(self) -> float:  # type: ignore[override]
         return 40.0 * self.points.shape[1] + self.design.size / 2
 
     def values(self, points: Array) -> Array:
         prior, named = self.model.prior, list(self.positions)
         return prior.origin[named] + points[:, : self.model.dimension] @ prior.basis[named].T
 
-    def density(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
+    def log_density_and_gradient(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
         (z, rest), size = np.hsplit(points, [self.model.dimension]), self.design.shape[1]
         factors, (rows, columns) = lower_triangles(rest, size), np.tril_indices(size)
         diagonal, precision = rows == columns, self.model.prior_precision
