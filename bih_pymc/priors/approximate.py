@@ -10,6 +10,7 @@ import scipy
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
 from bih_pymc.priors.boundaries import boundaries, nearest
+from bih_pymc.priors.cholesky import unit_rows
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import (
     Prior,
@@ -81,7 +82,6 @@ class ApproximateFractional(Prior):
         require_positive("fraction", self.fraction)
 
     def widened(self, factor: float) -> "ApproximateFractional":
-        """Return the prior with a multiple of its standard deviations."""
         return ApproximateFractional(self.fraction / factor**2)
 
 
@@ -96,9 +96,8 @@ def _resolved(
     """Scale and centre the prior for some estimates and hypotheses."""
     normal = summary.approximation()
     _require_coefficients(normal.names, hypotheses)
-    cov_factor = normal.unit_cov_factor / np.sqrt(
-        prior.fraction * constraint_count(hypotheses, normal)
-    )
+    observations = prior.fraction * constraint_count(hypotheses, normal)
+    cov_factor = normal.unit_cov_factor / np.sqrt(observations)
     centre, notes = centred(normal.estimates, cov_factor, hypotheses)
     return Resolution(FractionalNormal(normal.names, centre, cov_factor), tuple(notes))
 
@@ -166,16 +165,20 @@ def _rank(rows: Sequence[Expression], normal: NormalApproximation) -> int:
     """Return the rank of the rows with their constants, free of the parameters' units."""
     if not rows:
         return 0
-    matrix = matrix_form(rows, range(len(normal.names)))[0] * np.linalg.norm(
-        normal.cov_factor, axis=1
-    )
-    rank = int(np.linalg.matrix_rank(matrix / np.linalg.norm(matrix, axis=1)[:, None], tol=1e-10))
+    sds = np.linalg.norm(normal.cov_factor, axis=1)
+    matrix = unit_rows(matrix_form(rows, range(len(sds)))[0] * sds)
+    rank = int(np.linalg.matrix_rank(matrix, tol=1e-10))
     return rank + (not nearest(normal.estimates, normal.cov_factor, rows)[1])
 
 
 def _nearest_on_curves(
     start: Array, cov_factor: Array, rows: list[Expression]
 ) -> tuple[Array, bool]:
+    """Return a point near the start at which all rows are zero, and whether one was found.
+
+    The rows are measured in prior SDs. A faint penalty on the distance picks one of many such points.
+    """
+
     def slacks(z: Array) -> Array:
         values = dict(enumerate(start + cov_factor @ z))
         return np.array([row.evaluate(values) for row in rows])

@@ -81,7 +81,5 @@ def nearest(mean: Array, factor: Array, rows: Sequence[Expression]) -> tuple[Arr
     lengths = np.linalg.norm(whitened, axis=1)
     whitened, residuals = whitened / lengths[:, None], residuals / lengths
     step = np.linalg.lstsq(whitened, -residuals, rcond=1e-11)[0]
-    is_met = np.abs(whitened @ step + residuals).max() <= RANK_TOLERANCE * max(
-        np.abs(residuals).max(), 1.0
-    )
-    return mean + factor @ step, bool(is_met)
+    tolerance = RANK_TOLERANCE * max(np.abs(residuals).max(), 1.0)
+    return mean + factor @ step, bool(np.abs(whitened @ step + residuals).max() <= tolerance)

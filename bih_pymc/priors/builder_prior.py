@@ -85,7 +85,7 @@ class BuilderPrior:
         scales = np.where(layout.is_slope, of_slopes, of_means)
         if layout.is_deviation.any():
             within = widths.differences(fit, means).width(centres[means]) / 2**0.5
-            level = widths.NUISANCE * _mean_intervals(fit).width(centres[means])
+            level = widths.NUISANCE_WIDENING * _mean_intervals(fit).width(centres[means])
             scales = np.select([layout.is_deviation, layout.is_slope], [within, of_slopes], level)
         return replace(self, scales=np.maximum(scales, self.scales))
 
@@ -157,9 +157,8 @@ def _central(fit: PilotEstimate) -> Array:
     centre = np.zeros(len(fit.estimates))
     for places, alone, _ in fit.outcomes or [OutcomeEstimate(np.arange(len(centre)), fit, 1.0)]:
         if count := len(alone.layout.means):
-            centre[places] = (
-                _mean_intervals(alone).midrange(np.zeros(count)) * alone.layout.constant
-            )
+            level = _mean_intervals(alone).midrange(np.zeros(count))
+            centre[places] = level * alone.layout.constant
     return centre
 
 

@@ -184,8 +184,8 @@ def _exchangeable_factor(fit: PilotEstimate, linked_set: LinkedSet, centres: Arr
     if profiles.shape[1] == len(cells):
         return level * np.eye(len(cells))
     within = widths.differences(fit, cells).capped().width(centres) / 2**0.5
-    level *= 1 if linked_set.compares_levels else widths.NUISANCE
-    within *= 1 if linked_set.compares_within else widths.NUISANCE
+    level *= 1 if linked_set.compares_levels else widths.NUISANCE_WIDENING
+    within *= 1 if linked_set.compares_within else widths.NUISANCE_WIDENING
     deviations = np.eye(len(cells)) - profiles @ profiles.T / profiles.sum(axis=0).max()
     values, axes = np.linalg.eigh(deviations)
     return triangular(np.hstack([level * profiles, within * axes * np.sqrt(values.clip(0))]))
@@ -204,7 +204,7 @@ def _with_marginals(
         rows = each.tested_rows
         own = triangular(rows @ chol)
         if np.abs(np.linalg.solve(own, rows @ chol) @ whitened.T).max() > RANK_TOLERANCE:
-            kept.append(_Marginal(each, rows, rows @ prior.mean, widths.NUISANCE * own))
+            kept.append(_Marginal(each, rows, rows @ prior.mean, widths.NUISANCE_WIDENING * own))
     if not cholesky.are_independent(np.vstack([x.rows for x in (*marginals, *kept)]), layout.basis):
         marginals = [each.of_tested() for each in marginals]
     groups = [[marginals[k] for k in members] for members in _tested_together(marginals)]
@@ -214,10 +214,10 @@ def _with_marginals(
     slopes, axes = cholesky.regression_on(rows, chol)
     mean = prior.mean + slopes @ (np.concatenate([x.mean for x in ordered]) - rows @ prior.mean)
     # A person's scores are so correlated that a prior on the other ones would inform these.
-    wider = np.full((len(chol), 1), widths.NUISANCE if layout.is_deviation.any() else 1.0)
+    wider = np.full((len(chol), 1), widths.NUISANCE_WIDENING if layout.is_deviation.any() else 1.0)
     if prior.fit.shares_rows:
         for places, *_ in prior.fit.outcomes:
-            wider[places] = 1.0 if rows[:, places].any() else widths.NUISANCE
+            wider[places] = 1.0 if rows[:, places].any() else widths.NUISANCE_WIDENING
     new = triangular((chol - chol @ axes @ axes.T) * wider + slopes @ joint @ axes.T)
     sds = np.linalg.norm(chol, axis=1, keepdims=True)
     if (np.abs(np.column_stack([mean - prior.mean, new - chol])) < _UNCHANGED * sds).all():

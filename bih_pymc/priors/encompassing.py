@@ -136,9 +136,8 @@ class Encompassing(Prior):
             hypotheses = [at_variances(hypothesis, variances) for hypothesis in hypotheses]
         else:
             variances = summary.variances
-        default, scaling = DefaultRule(builder, hypotheses, parameters.short_names).resolved(
-            variances
-        )
+        rule = DefaultRule(builder, hypotheses, parameters.short_names)
+        default, scaling = rule.resolved(variances)
         normal = NormalPrior(names, default.mean, default.chol, scaling=scaling)
         warnings = conflicts(builder, default.mean, default.chol, parameters.short_names)
         return CoefficientPrior(normal, fit.variance, (*default.notes, *warnings))

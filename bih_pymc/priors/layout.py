@@ -302,7 +302,6 @@ class _EffectTable:
         for term in self._largest():
             parts = subsets(term)
             axes = (kronecker([self._axes(name, part) for name in term]) for part in parts)
-            tables.append(
-                np.sum([x @ self.effects[p] for x, p in zip(axes, parts, strict=True)], 0)
-            )
+            effects = [x @ self.effects[part] for x, part in zip(axes, parts, strict=True)]
+            tables.append(np.sum(effects, axis=0))
         return np.vstack(tables)

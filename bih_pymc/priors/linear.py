@@ -157,7 +157,6 @@ class Conjugate(Prior):
         return f"Conjugate({', '.join(f'{name}={value:.4g}' for name, value in given.items())})"
 
     def widened(self, factor: float) -> "Conjugate":
-        """Return the prior with a multiple of its standard deviations."""
         return replace(self, a0=(self.a0 or 1.0) / factor**2)
 
 
@@ -200,7 +199,6 @@ class TestStatistic(Prior):
             raise ModelError(f"rule must be 'merge' or 'chain', but it is {self.rule!r}.")
 
     def widened(self, factor: float) -> "TestStatistic":
-        """Return the prior with a multiple of its scale."""
         return replace(self, scale=self.scale * factor)
 
 
@@ -251,8 +249,8 @@ class Hierarchical(Prior):
     def __str__(self) -> str:
         mean, sd, tau2, sigma2 = self.numbers
         means = f"each mu ~ Normal(eta, tau2); eta ~ Normal({mean:.4g}, sd {sd:.3g})"
-        law = "InverseGamma({:.3g}, {:.3g})"
-        return f"{means}; tau2 ~ {law.format(*tau2)}; sigma2 ~ {law.format(*sigma2)}"
+        words = "InverseGamma({:.3g}, {:.3g})"
+        return f"{means}; tau2 ~ {words.format(*tau2)}; sigma2 ~ {words.format(*sigma2)}"
 
     @property
     def numbers(self) -> tuple[float, float, InverseGamma, InverseGamma]:

@@ -45,9 +45,8 @@ class NormalPrior(Prior):
     @property
     def sd(self) -> pd.Series:
         """The prior standard deviation of each coefficient."""
-        return pd.Series(
-            np.inf if self.vague else np.linalg.norm(self.cov_factor, axis=1), self.names
-        )
+        sds = np.inf if self.vague else np.linalg.norm(self.cov_factor, axis=1)
+        return pd.Series(sds, self.names)
 
     @property
     def cov(self) -> pd.DataFrame:

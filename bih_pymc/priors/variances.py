@@ -59,9 +59,8 @@ def neutral_variances(
         places = np.array(parameters_of(together)) - first
         # A scale above a group's variance would outweigh that group's data.
         df, scale = 1.0, float(estimates[places].min())
-        if len(places) > 1 and not (
-            ties.isdisjoint(together) and all(r.is_difference for r in together)
-        ):
+        is_order = ties.isdisjoint(together) and all(row.is_difference for row in together)
+        if len(places) > 1 and not is_order:
             scale = _tie_scale(estimates[places])
         if may_move and (edges := [edge for row in together for edge in _edges(row, scale)]):
             df, scale = _with_median(math.sqrt(min(edges) * max(edges)), scale)

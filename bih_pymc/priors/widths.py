@@ -16,7 +16,7 @@ from scipy.special import stdtrit
 from bih_pymc.hypotheses import Array
 from bih_pymc.priors.pilot import PilotEstimate
 
-NUISANCE = 4.0
+NUISANCE_WIDENING = 4.0
 """How much wider the prior is for what no hypothesis tests, such as a person's level beside changes.
 At a sixteenth of the usual precision, it says next to nothing about what is tested."""
 QUANTILE = 0.9985

@@ -165,7 +165,7 @@ def test_a_rare_product_against_quadrature():
     expected = stats.t.pdf(grid, 30, a.slope, a.stderr) @ beyond * (grid[1] - grid[0])
     row = first(model, "beta[wt, hp] * beta[hp, mpg] < -6.5")
     assert expected < 1e-3
-    assert row.fit == pytest.approx(expected, rel=0.08)
+    assert row.fit == pytest.approx(expected, rel=0.01 + 4 * row.mcse_u)
 
 
 def test_regressions_with_one_coefficient_each_are_not_taken_for_group_means():

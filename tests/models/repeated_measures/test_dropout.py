@@ -9,7 +9,8 @@ from scipy import stats
 
 import bih_pymc as bih
 from bih_pymc.models.base import stamp_of
-from tests.checks import assert_agree, assert_same_draws, first
+from bih_pymc.probability.draws import effective_size
+from tests.checks import assert_agree, assert_factor, assert_same_draws, first
 from tests.examples import r_data
 from tests.user_models import INTERPRETED
 
@@ -97,9 +98,8 @@ def test_several_within_factors_name_their_cells():
     )
     crossed = from_long(data, within=["half", "step"])
     one = first(crossed, "mu[TAU, early, 2] > mu[TAU, late, 0]")
-    assert one.log_bf_c == pytest.approx(
-        first(from_long(), "mu[TAU, 2] > mu[TAU, 8]").log_bf_c, abs=0.1
-    )
+    plain = first(from_long(), "mu[TAU, 2] > mu[TAU, 8]")
+    assert_factor(one, plain.bf_c, 4 * plain.mcse_c, against="c")
     assert bih.sample(crossed, draws=10).posterior.mu.dims[2:] == ("treatment", "half", "step")
 
 
@@ -151,9 +151,9 @@ def test_many_visits_with_dropout_give_the_means_of_the_gibbs_sampler():
     result = bih.evaluate(model, "mu[barley, 16] > mu[lupins, 16]", precision=0.1, random_seed=1)
     found = result.estimates().loc["mu[barley, 16]"]
     drawn = bih.sample(model, draws=500, random_seed=1).posterior["mu"].to_numpy()[..., 0, 15]
-    assert [found["mean"], found.sd] == pytest.approx(
-        [drawn.mean(), drawn.std()], abs=0.15 * found.sd
-    )
+    # `estimates` rests on at least as many effective draws as this chain has.
+    error = found.sd * (2 / effective_size(drawn)) ** 0.5
+    assert [found["mean"], found.sd] == pytest.approx([drawn.mean(), drawn.std()], abs=4 * error)
 
 
 @pytest.mark.slow
@@ -164,7 +164,7 @@ def test_a_diary_with_scattered_gaps_is_averaged_over_a_chain(sd):
     data = pd.DataFrame(np.where(rng.random(size) < 0.25, np.nan, scores)).add_prefix("day")
     model = bih.repeated_measures(data.assign(g=["a", "b"] * 30), list(data), "g")
     result = bih.evaluate(model, "mu[a, day1] > mu[b, day1]", precision=0.05, random_seed=1)
-    assert result.diagnosis.update.posterior.base(rng)[0] is None
+    assert result.diagnosis.update.posterior.fitted(rng)[0] is None
     # Groups with their own covariances are independent, and so can be sampled one by one.
     parts = [bih.repeated_measures(data[k::2], list(data)) for k in range(2)] if sd > 1 else [model]
     drawn = [

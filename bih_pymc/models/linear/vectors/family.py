@@ -37,9 +37,8 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         members, differ = replace(spec, is_pooled=False).members, False
         if equal_var is None and len(members) > 1:
             differ = log_factor_against_pooling(spec.fit, members) > OVERWHELMING
-        return cls(prior, spec, equal_var, differ)._with(
-            not differ if equal_var is None else equal_var
-        )
+        is_pooled = not differ if equal_var is None else equal_var
+        return cls(prior, spec, equal_var, differ)._with(is_pooled)
 
     def build(self, prior: JointPrior) -> pm.Model:
         return multivariate_model(self.data, prior)
@@ -64,9 +63,8 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
 
     def matching(self, other: Self) -> Self:
         """Pool the covariances if another imputed data set does, unless the user has chosen."""
-        return (
-            self._with(other.data.is_pooled) if self.equal_var is other.equal_var is None else self
-        )
+        is_open = self.equal_var is other.equal_var is None
+        return self._with(other.data.is_pooled) if is_open else self
 
     def _with(self, is_pooled: bool) -> Self:
         if is_pooled == self.data.is_pooled or self.data.n_groups == 1:
@@ -97,9 +95,8 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         spec, values, scores = self.data, self.data.fit.values, None
         if not isinstance(spec.predictor.design, RegressionDesign):
             people, columns = seen = np.nonzero(~np.isnan(values))
-            scores = RawScores(
-                "Scores", values[seen], spec.groups[people] * values.shape[1] + columns
-            )
+            cells = spec.groups[people] * values.shape[1] + columns
+            scores = RawScores("Scores", values[seen], cells)
         return Observed(scores, is_standardized=spec.is_standardized)
 
 

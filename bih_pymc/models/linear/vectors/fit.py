@@ -82,17 +82,15 @@ def pooled_fit(values: Array, names: Sequence[str], design: Design) -> Multivari
         _require_full_rank(residuals[is_complete], predictors[is_complete], names)
     is_empty: Mask = (predictors != 0).T @ seen == 0
     # Sums of products would lose the digits of predictors that are nearly collinear.
-    back = np.eye(len(start)) if groups else np.linalg.inv(np.linalg.qr(predictors, mode="r"))
-    patterns, variances = (
-        Patterns.of(predictors @ back, residuals),
-        np.nanmean(residuals**2, axis=0),
-    )
+    whitener = np.eye(len(start)) if groups else np.linalg.inv(np.linalg.qr(predictors, mode="r"))
+    patterns = Patterns.of(predictors @ whitener, residuals)
+    variances = np.nanmean(residuals**2, axis=0)
     change, cov = patterns.fitted(np.diag(variances), is_empty, 0 if has_enough else 1)
     cov *= len(values) / (len(values) - rank)
     information = patterns.sums(np.linalg.inv(cov)[None]).information[0]
     information += np.diag((is_empty / np.diagonal(cov)).ravel())
-    errors = np.kron(back, np.eye(len(cov))) @ np.linalg.inv(np.linalg.cholesky(information)).T
-    return MultivariateFit(values, predictors, start + back @ change, errors, cov[None])
+    errors = np.kron(whitener, np.eye(len(cov))) @ np.linalg.inv(np.linalg.cholesky(information)).T
+    return MultivariateFit(values, predictors, start + whitener @ change, errors, cov[None])
 
 
 def _fit_alone(values: Array, name: str, predictors: Array, covariates: list[str]) -> Array:
@@ -106,11 +104,9 @@ def _fit_alone(values: Array, name: str, predictors: Array, covariates: list[str
             f"{is_used.sum() + 1} are needed. Leave that measure out."
         )
     level, estimates = values[seen].mean() if is_group.any() else 0.0, np.zeros(len(is_used))
-    triangle = np.linalg.qr(
-        np.column_stack([predictors[seen][:, is_used], values[seen] - level]), mode="r"
-    )
+    columns = np.column_stack([predictors[seen][:, is_used], values[seen] - level])
     labels = ["the groups"] * (is_used.sum() - len(covariates)) + covariates
-    estimates[is_used] = least_squares(triangle, labels)[1]
+    estimates[is_used] = least_squares(np.linalg.qr(columns, mode="r"), labels)[1]
     return estimates + level * is_group
 
 
@@ -136,9 +132,8 @@ def fit_by_group(pooled: MultivariateFit, members: Members) -> MultivariateFit:
             alone = Patterns.of(np.ones((len(rows), 1)), residuals[rows])
             covs[k] = alone.fitted(covs[k], is_empty[k, None], 1)[1] * (len(rows) + 1) / len(rows)
         if len(rows):
-            sums = Patterns.of(pooled.predictors[rows], residuals[rows]).sums(
-                np.linalg.inv(covs[[k]])
-            )
+            patterns = Patterns.of(pooled.predictors[rows], residuals[rows])
+            sums = patterns.sums(np.linalg.inv(covs[[k]]))
             information, score = information + sums.information[0], score + sums.score[0]
     errors = np.linalg.inv(np.linalg.cholesky(information)).T
     change = (errors @ (errors.T @ score)).reshape(is_empty.shape)
@@ -168,9 +163,8 @@ def _group_variances(pooled: MultivariateFit, members: Members) -> tuple[Array, 
     """
     residuals, common = pooled.residuals, np.diagonal(pooled.covs[0])
     dfs = np.array([np.isfinite(residuals[rows]).sum(axis=0) - 1.0 for rows in members]).clip(0)
-    variances = np.array([np.nansum(residuals[rows] ** 2, axis=0) for rows in members]) / dfs.clip(
-        1
-    )
+    squares = np.array([np.nansum(residuals[rows] ** 2, axis=0) for rows in members])
+    variances = squares / dfs.clip(1)
     varies = (dfs > 0) & (variances > _SINGULAR**2 * variances.max(axis=0))
     least = np.where(varies, variances, np.inf).min(axis=0).clip(None, common)
     return np.where(varies, variances, np.where(dfs > 0, least, common)), dfs

@@ -67,8 +67,6 @@ class CovarianceByGroup(Hierarchy):
     def collapsed(self) -> "CovarianceByGroup | None":
         """The posterior with each part's covariance integrated out, if all parts allow that."""
         parts = [collapsed for part in self._parts if (collapsed := part.collapsed)]
-        return (
-            None
-            if self.scaling or len(parts) < len(self.groups)
-            else CovarianceByGroup(self.prior, parts)
-        )
+        if self.scaling or len(parts) < len(self.groups):
+            return None
+        return CovarianceByGroup(self.prior, parts)

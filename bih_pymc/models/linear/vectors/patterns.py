@@ -88,9 +88,8 @@ class Patterns:
         (information, score, _), (count, size, _) = self.sums(precisions), precisions.shape
         error_cov = np.linalg.inv(information)
         change = (error_cov @ score[..., None]).reshape(count, 1, -1, size)
-        to_residuals = np.concatenate(
-            [-change, np.broadcast_to(np.eye(size), (count, 1, size, size))], 2
-        )
+        identity = np.broadcast_to(np.eye(size), (count, 1, size, size))
+        to_residuals = np.concatenate([-change, identity], axis=2)
         error_cov = error_cov.reshape(count, *change.shape[2:], *change.shape[2:])
         squares = to_residuals.mT @ self.products @ to_residuals
         squares += np.einsum("pab,naibj->npij", self.products[:, :-size, :-size], error_cov)

@@ -67,17 +67,16 @@ class OneCovariance(Hierarchy):
     @cached_property
     def _affine(self) -> Array:
         """The matrix that takes `[-z, 1]` to the estimates minus the coefficients, shape (k m, len(z) + 1)."""
-        return np.column_stack(
-            [self.prior.basis, self.fit.coefficients.ravel() - self.prior.origin]
-        )
+        deviations = self.fit.coefficients.ravel() - self.prior.origin
+        return np.column_stack([self.prior.basis, deviations])
 
     def _orthonormal(self, rows: Mask) -> tuple[Array, Array]:
         """Return orthonormal combinations of some people's predictors, and `_affine` under those."""
         sizes = np.linalg.norm(self.fit.predictors, axis=0).clip(1e-300)
         left, lengths, right = np.linalg.svd(self.fit.predictors[rows] / sizes, full_matrices=False)
-        root, kept = lengths[:, None] * right * sizes, lengths > _EMPTY
-        return left[:, kept], np.tensordot(
-            root[kept], self._affine.reshape(*self.fit.coefficients.shape, -1), 1
+        is_kept, affine = lengths > _EMPTY, self._affine.reshape(*self.fit.coefficients.shape, -1)
+        return left[:, is_kept], np.tensordot(
+            (lengths[:, None] * right * sizes)[is_kept], affine, 1
         )
 
     @cached_property
@@ -87,10 +86,8 @@ class OneCovariance(Hierarchy):
         The design takes `[-z, 1]` to their residuals along each orthonormal predictor. Its shape is
         (predictors, m, len(z) + 1).
         """
-        (axes, design), residuals = (
-            self._orthonormal(self._is_complete),
-            self.residuals[self._is_complete],
-        )
+        axes, design = self._orthonormal(self._is_complete)
+        residuals = self.residuals[self._is_complete]
         design[..., -1] += axes.T @ residuals
         rest = residuals - axes @ (axes.T @ residuals)
         return design, rest.T @ rest
@@ -98,9 +95,8 @@ class OneCovariance(Hierarchy):
     @cached_property
     def _incomplete(self) -> Patterns:
         """The people who lack a score."""
-        return Patterns.of(
-            self.fit.predictors[~self._is_complete], self.residuals[~self._is_complete]
-        )
+        rows = ~self._is_complete
+        return Patterns.of(self.fit.predictors[rows], self.residuals[rows])
 
     @property
     def _posterior_df(self) -> float:
@@ -132,9 +128,8 @@ class OneCovariance(Hierarchy):
 
     def variances(self, points: Array) -> Values:
         factors = self._reference @ np.linalg.inv(lower_triangles(points, len(self.scale))).mT
-        return dict(
-            enumerate((factors @ factors.mT).reshape(len(points), -1).T, self.fit.coefficients.size)
-        )
+        elements = (factors @ factors.mT).reshape(len(points), -1).T
+        return dict(enumerate(elements, self.fit.coefficients.size))
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         size, df = len(self.scale), self.df
@@ -142,10 +137,8 @@ class OneCovariance(Hierarchy):
         inverse = factors.mT @ np.linalg.inv(self._reference)
         design, squares = self._complete
         whitened = (inverse[:, None] @ design).reshape(len(points), -1, design.shape[2])
-        log_reference, log_scale = (
-            np.linalg.slogdet(self._reference)[1],
-            np.linalg.slogdet(self.scale)[1] / 2,
-        )
+        log_reference = np.linalg.slogdet(self._reference)[1]
+        log_scale = np.linalg.slogdet(self.scale)[1] / 2
         log_prior = log_wishart(factors, df) + df * (log_scale - log_reference)
         log_volume = self._is_complete.sum() * (log_reference - log_determinant(factors))
         trace = ((inverse @ (squares + self.scale)) * inverse).sum(axis=(1, 2))
@@ -168,19 +161,16 @@ class OneCovariance(Hierarchy):
         if self.scaling or not self._is_complete.all() or not 0 < len(self._complete[0]) < size:
             return None
         design, squares = self._complete
-        root = np.linalg.cholesky(squares + self.scale)
+        chol = np.linalg.cholesky(squares + self.scale)
         log_gammas = multigammaln(df / 2, size) - multigammaln(self.df / 2, size)
-        log_scales = self.df * np.linalg.slogdet(self.scale)[1] / 2 - df * log_determinant(root)
+        log_scales = self.df * np.linalg.slogdet(self.scale)[1] / 2 - df * log_determinant(chol)
         log_constant = log_gammas + log_scales - self.residuals.size * np.log(np.pi) / 2
-        return MatrixT(self.prior, np.linalg.solve(root, design), df, float(log_constant))
+        return MatrixT(self.prior, np.linalg.solve(chol, design), df, float(log_constant))
 
     def target(self, positions: Sequence[int], points: Array) -> Density | None:
         """Return the joint density of z and a point, given posterior draws of the points."""
-        if (
-            self.scaling
-            or max(positions) >= self.fit.coefficients.size
-            or not self._is_complete.all()
-        ):
+        names_variance = max(positions) >= self.fit.coefficients.size
+        if self.scaling or names_variance or not self._is_complete.all():
             return None
         design = np.linalg.inv(self._reference) @ self._complete[0]
         return _JointDensity(self, positions, points, design, self._posterior_df)

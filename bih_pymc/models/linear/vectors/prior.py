@@ -129,9 +129,10 @@ def _resolved(
 def _checked(
     prior: JointPrior, spec: MultivariateSpec, hypotheses: Sequence[Hypothesis]
 ) -> Resolution:
+    resolution = prior.checked(spec, hypotheses)
     if covariance_prior(prior).size != spec.fit.covs.size:
         raise ModelError("This prior is for another number of covariances. Check equal_var=.")
-    return prior.checked(spec, hypotheses)
+    return resolution
 
 
 MULTIVARIATE_RULES: PriorRules = {

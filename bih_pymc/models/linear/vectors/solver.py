@@ -78,6 +78,5 @@ class MultivariateSolver(Solver):
         """Return the generalised least-squares estimates."""
         fit = self.spec.fit
         seen = sorted(set(range(fit.coefficients.size)) - self.spec.parameters.empty)
-        return PointEstimate(
-            seen, fit.coefficients.ravel()[seen], fit.errors[seen], len(fit.values)
-        )
+        estimates, cov_factor = fit.coefficients.ravel()[seen], fit.errors[seen]
+        return PointEstimate(seen, estimates, cov_factor, len(fit.values))
