@@ -29,7 +29,7 @@ from bih_pymc.priors.builder_prior import BuilderPrior, moved
 from bih_pymc.priors.cholesky import triangular, unit_rows
 from bih_pymc.priors.compared_effects import compared_effects
 from bih_pymc.priors.linked_sets import LinkedSet, linked_sets, solved
-from bih_pymc.priors.many_contrasts import FULL_PRICE
+from bih_pymc.priors.many_contrasts import SMALL_TIE
 from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.normal.hierarchy import Scaling
@@ -88,7 +88,7 @@ class DefaultRule:
         scaled = [x for x in prior.own_widths if not standardised.isdisjoint(x.coefficients)]
         if not scaled:
             return prior, None
-        if any(len(each.equalities) > FULL_PRICE for each in self.hypotheses):
+        if any(len(each.equalities) > SMALL_TIE for each in self.hypotheses):
             # A tie in the outcome's unit would gain a power of the SD from each contrast that grows with
             # it, and so come to claim a tiny SD. Only what is divided by the SD grows then.
             divided = Hypothesis("", "", tuple(Region((), (row,)) for row in rows))

@@ -25,7 +25,7 @@ from bih_pymc.hypotheses import Array
 type LogMarginal = Callable[[float], float]
 """The log marginal likelihood, up to a constant, at a share of the prior's usual width."""
 
-FULL_PRICE = 3
+SMALL_TIE = 3
 """The most contrasts of a tie that keeps its usual width. They are those of four groups, as in the first
 example of Hoijtink, Klugkist & Boelen (2008), whose published Bayes factors must hold."""
 MOST_GAIN = 4.5
@@ -51,7 +51,7 @@ def width_factor(log_marginal: LogMarginal, contrasts: int, p_value: float = 1.0
     `p_value` is that of their joint classical test. It matters where groups differ in size, or few
     of them differ from the rest, since one width then suits them badly.
     """
-    if contrasts <= FULL_PRICE:
+    if contrasts <= SMALL_TIE:
         return 1.0
     best = _best_width(log_marginal)
     tied, usual = log_marginal(math.exp(_LOG_WIDTHS[0])), log_marginal(1.0)
@@ -124,7 +124,7 @@ def _log_bayes_factor(
     usual: Array | float, least: Array | float, contrasts: int, p_value: Array | float
 ) -> Array:
     """Return the log Bayes factor that a tie should get, from those at the usual and the best width."""
-    reduction = (1 - FULL_PRICE / contrasts) * (usual - least)
+    reduction = (1 - SMALL_TIE / contrasts) * (usual - least)
     if contrasts <= _BOOK_CONTRASTS:
         reduction = np.minimum(reduction, _FADING * np.maximum(usual - _DECISIVE, 0))
     wanted = usual - reduction

@@ -18,7 +18,7 @@ import scipy
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, matrix_form
 from bih_pymc.priors.boundaries import ranges_and_signs
 from bih_pymc.priors.cholesky import DEPENDENCE, triangular, unit_rows
-from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, NormalContrasts, width_reaching
+from bih_pymc.priors.many_contrasts import MOST_GAIN, SMALL_TIE, NormalContrasts, width_reaching
 from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import RANK_TOLERANCE
 
@@ -53,7 +53,7 @@ class _WhitenedTie:
         A rival constant can hold that mean off the tie. Narrowing around it would then not help a
         large tie, so that shrinks towards its own values.
         """
-        if len(self.rows) <= FULL_PRICE:
+        if len(self.rows) <= SMALL_TIE:
             return np.zeros(len(self.rows))
         return np.asarray(self.rows @ mean - self.values)
 
@@ -92,7 +92,7 @@ def narrowed(
         if not only.parameters or not given.isdisjoint(only.parameters):
             continue
         is_whole_call = hypotheses == (only,)
-        if is_whole_call and len(only.constraints) <= FULL_PRICE:
+        if is_whole_call and len(only.constraints) <= SMALL_TIE:
             continue
         tie = _WhitenedTie.of(fit, only)
         wanted[tie] = tie.under(mean, chol).allowed_log_marginal
@@ -105,7 +105,7 @@ def narrowed(
         tie = min(shares, key=lambda each: shares[each])
         if shares[tie] < 1:
             mean, chol = _shrunk(mean, chol, tie, shares[tie], _orders(hypotheses, size))
-        if shares[tie] < _NOTABLE and len(tie.rows) > FULL_PRICE:
+        if shares[tie] < _NOTABLE and len(tie.rows) > SMALL_TIE:
             notes.append(
                 f"{tie.name} ties {len(tie.rows)} contrasts, so their prior was narrowed to "
                 f"{shares[tie]:.2g} of its usual width. That draws their estimates together."

@@ -10,7 +10,7 @@ from scipy.special import betaln, chdtrc, gammainc, gammaincinv
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked, parameters_of
 from bih_pymc.hypotheses.standardized import names_coefficient
-from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, width_factor
+from bih_pymc.priors.many_contrasts import MOST_GAIN, SMALL_TIE, width_factor
 
 _SEARCHED = np.linspace(-60, 60, 241)
 """The logarithms of the multiples of an estimate among which a boundary is bracketed. They span 26
@@ -68,7 +68,7 @@ def neutral_variances(
     # The smaller ties come last, so that a far group in a larger one has no say in their prior.
     for places in sorted(_tied(hypotheses, first, len(estimates)), key=len, reverse=True):
         own, count = _tie_scale(estimates[places]), len(places) - 1
-        if count > FULL_PRICE and sample_dfs is not None:
+        if count > SMALL_TIE and sample_dfs is not None:
             dfs[places], scales[places] = _narrowed(estimates[places], sample_dfs[places], own)
         elif (dfs[places] == 1).all():
             # The Bayes factor falls with this power of a scale that a small variance has lowered.

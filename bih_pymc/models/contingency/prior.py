@@ -13,7 +13,7 @@ from bih_pymc.models.contingency.centring import centred_tree
 from bih_pymc.models.contingency.comparisons import TableComparison, comparisons
 from bih_pymc.models.contingency.summary import TableSummary
 from bih_pymc.priors.dirichlet import CentredPrior, Dirichlet
-from bih_pymc.priors.many_contrasts import FULL_PRICE
+from bih_pymc.priors.many_contrasts import SMALL_TIE
 from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
 from bih_pymc.priors.unresolved import UnresolvedDefault
 from bih_pymc.probability.dirichlet.tree import DirichletTree
@@ -99,7 +99,7 @@ def _default(_: Prior, table: TableSummary, hypotheses: Sequence[Hypothesis]) ->
     found = comparisons(table, hypotheses)
     prior = _centred(table, found)
     contrasts = sum(max(each.contrasts.values()) for each in found)
-    if isinstance(prior, CentredDirichlet) and contrasts > FULL_PRICE:
+    if isinstance(prior, CentredDirichlet) and contrasts > SMALL_TIE:
         rows = (each for each in found if len(each.pools) > 1)
         usual = [replace(x, contrasts=dict.fromkeys(x.contrasts, 0), parts=()) for x in rows]
         prior = replace(prior, for_estimates=_centred(table, usual))

@@ -25,7 +25,7 @@ from scipy.special import gammaln
 
 from bih_pymc.hypotheses import Array, linked
 from bih_pymc.models.contingency.comparisons import TableComparison
-from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
+from bih_pymc.priors.many_contrasts import SMALL_TIE, width_factor
 
 LEAST_SHAPE = 1.0
 """Below this, the product of many tied priors has no finite integral."""
@@ -82,7 +82,7 @@ def prior_of(comparison: TableComparison) -> ComparisonPrior:
         return _EqualCells(comparison.counts)
     rows, categories = comparison.counts.shape
     contrasts, interactions = max(comparison.contrasts.values()), (rows - 1) * (categories - 1)
-    if comparison.ties and not comparison.parts and FULL_PRICE < contrasts < interactions:
+    if comparison.ties and not comparison.parts and SMALL_TIE < contrasts < interactions:
         fitted = _FittedRows(comparison)
         if fitted.pearson[1] < interactions:
             return fitted

@@ -46,7 +46,7 @@ from bih_pymc.models.correlations.posterior import MOST_CORRELATIONS
 from bih_pymc.models.correlations.prior import CentredCorrelations, ColumnsPrior, LinkedSetPrior
 from bih_pymc.models.correlations.summary import CorrelationSummary
 from bih_pymc.priors.correlations import LKJ
-from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, NormalContrasts, width_reaching
+from bih_pymc.priors.many_contrasts import MOST_GAIN, SMALL_TIE, NormalContrasts, width_reaching
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution
 from bih_pymc.priors.unresolved import UnresolvedDefault
 
@@ -180,7 +180,7 @@ def _widths(
     """
     narrow = [_linear([*each.ties, *range_edges(each)]) for each in hypotheses]
     ties = [orth(matrix_form(rows, block.positions)[0].T).T for rows in narrow if rows]
-    if not (large := [tie for tie in ties if len(tie) > FULL_PRICE]):
+    if not (large := [tie for tie in ties if len(tie) > SMALL_TIE]):
         return np.ones(len(sizes))
     # Fisher's z is taken as normal. Its variance is 1 / (n - 3), and `sizes` are n - 1.
     deviations = (np.arctanh(estimates) - np.arctanh(centre)) * (1 - centre**2)

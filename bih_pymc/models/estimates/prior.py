@@ -38,7 +38,7 @@ from bih_pymc.priors.approximate import (
 )
 from bih_pymc.priors.boundaries import boundaries
 from bih_pymc.priors.cholesky import triangular
-from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
+from bih_pymc.priors.many_contrasts import SMALL_TIE, width_factor
 from bih_pymc.priors.normal import NormalPrior
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution, Update
 from bih_pymc.priors.ties import tie_of
@@ -120,9 +120,9 @@ def _prior_of_set(
     """Follow the four steps at the top of this module."""
     normal = summary.approximation()
     ties = [tie for each in hypotheses if len((tie := _tie(each, summary)).rows)]
-    small = [tie for tie in ties if len(tie.rows) <= FULL_PRICE]
+    small = [tie for tie in ties if len(tie.rows) <= SMALL_TIE]
     sharp = (_tie(each, summary, _WIDE_RANGE) for each in hypotheses)
-    large = [tie for tie in sharp if len(tie.rows) > FULL_PRICE]
+    large = [tie for tie in sharp if len(tie.rows) > SMALL_TIE]
     root = normal.unit_cov_factor / constraint_count(hypotheses, normal) ** 0.5
     if ties:
         root *= summary.design.information(_span(ties, summary), summary.cov).share ** 0.5
@@ -281,7 +281,7 @@ def _large_tie_factor(
         return with_narrower_prior(posterior, len(rows), share).log_evidence
 
     factor = usual * width_factor(log_marginal, count, float(p_value))
-    if tie.equalities > FULL_PRICE:
+    if tie.equalities > SMALL_TIE:
         return factor
     # A prior that lay within the ranges would leave the data nothing to add. So its SD is at least
     # their reach, and grows to bain's as that goes from one standard error to a wide range.

@@ -26,7 +26,7 @@ from bih_pymc.hypotheses.relations import range_edges
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.models.latent_class.modes import SETTLED, class_modes, run_em
-from bih_pymc.priors.many_contrasts import FULL_PRICE, width_factor
+from bih_pymc.priors.many_contrasts import SMALL_TIE, width_factor
 
 _STARTS, _STEPS = 24, 300
 """The labellings that start EM, which are all those of four classes, and its most steps."""
@@ -44,7 +44,7 @@ def narrowed_shapes(model: LatentClasses, hypotheses: Sequence[Hypothesis]) -> A
     """Return `LatentClasses.shapes` for a call; None if no hypothesis ties many contrasts."""
     rates = model.places[:, :-1]
     found = [(each, _contrasts(each, rates.size)) for each in hypotheses]
-    if not (long := [(each, rows) for each, rows in found if len(rows) > FULL_PRICE]):
+    if not (long := [(each, rows) for each, rows in found if len(rows) > SMALL_TIE]):
         return None
     # The prior must not depend on the call's seed.
     modes = class_modes(model, np.random.default_rng(0))

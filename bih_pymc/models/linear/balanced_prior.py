@@ -24,7 +24,7 @@ from bih_pymc.priors.boundaries import Boundary, boundaries
 from bih_pymc.priors.builder_prior import moved
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.linked_sets import linked_sets, solved
-from bih_pymc.priors.many_contrasts import FULL_PRICE, MOST_GAIN, balanced_width_factors
+from bih_pymc.priors.many_contrasts import MOST_GAIN, SMALL_TIE, balanced_width_factors
 from bih_pymc.priors.ties import tie_of
 from bih_pymc.probability.normal.batches import DenseNormals
 
@@ -98,7 +98,7 @@ class BalancedRule:
             is_centred = are_contrasts and np.allclose(
                 centres / sds, own_centres / sds, rtol=0, atol=1e-9
             )
-            if len(rows) <= FULL_PRICE:
+            if len(rows) <= SMALL_TIE:
                 alone = self._log_marginals(rows, errors, own_centres, own_sds)
                 gains = alone - self._log_marginals(rows, errors, centres, sds)
                 is_partial |= gains > math.log(MOST_GAIN)
