@@ -10,8 +10,8 @@ from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcome_lists import read_outcomes, require_few_terms, single_formulas
 from bih_pymc.errors import ModelError
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, GeneralizedSummary
+from bih_pymc.models.linear.fits import anova_fit, regression_fit
 from bih_pymc.models.linear.group_variances import require_equal_var
-from bih_pymc.models.linear.groups import anova_fit, regression_fit
 from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.multivariate.family import multivariate
 from bih_pymc.models.regression.spec import RegressionSpec

@@ -16,7 +16,7 @@ from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis
 from bih_pymc.hypotheses.reader import read_hypotheses
 from bih_pymc.hypotheses.relations import lies_within
 from bih_pymc.models.linear.balanced_studies import BalancedStudies, balanced_studies
-from bih_pymc.models.linear.groups import table_summary
+from bih_pymc.models.linear.fits import table_summary
 from bih_pymc.models.linear.priors.rules import linear_rules
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.prior import JointPrior

@@ -20,8 +20,7 @@ from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
 from bih_pymc.models.generalized.rows import ModelRows
-from bih_pymc.models.linear.summary import least_squares
-from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.linear.triangle import least_squares, triangle_of
 from bih_pymc.models.regression.cox import Cox
 from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.likelihoods import KnownVariances

@@ -111,8 +111,8 @@ class BalancedRule:
 
     def _log_marginals(self, rows: Array, errors: Array, centres: Array, sds: Array) -> Array:
         """Return the log density of some contrasts' estimates, under independent normal priors."""
-        roots = np.hypot(sds, errors)[..., None] * np.eye(rows.shape[1])
-        return DenseNormals(self.means - centres, roots).given(rows, np.zeros(len(rows)))[1]
+        cov_factors = np.hypot(sds, errors)[..., None] * np.eye(rows.shape[1])
+        return DenseNormals(self.means - centres, cov_factors).given(rows, np.zeros(len(rows)))[1]
 
     def _moved(self, levels: Array, edges: Sequence[Boundary]) -> Array:
         """Move rows with one value throughout onto some boundaries, which is affine in that value."""

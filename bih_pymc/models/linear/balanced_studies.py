@@ -64,8 +64,10 @@ class BalancedStudies:
         if prior.vague or self.is_left_out[study]:
             return True
         sds, share = self.sds[study], self.shares[study]
-        root = triangular(sds[:, None] * (share * np.eye(len(sds)) + (1 - share) / len(sds)))
-        misses = np.column_stack([prior.centre - self.centres[study], prior.cov_factor - root])
+        cov_factor = triangular(sds[:, None] * (share * np.eye(len(sds)) + (1 - share) / len(sds)))
+        misses = np.column_stack(
+            [prior.centre - self.centres[study], prior.cov_factor - cov_factor]
+        )
         return bool(np.abs(misses).max() < 1e-6 * sds.min())
 
     def complexities(self, hypothesis: Hypothesis, rng: np.random.Generator) -> Bounds:

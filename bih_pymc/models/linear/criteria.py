@@ -21,6 +21,7 @@ import scipy
 from scipy import special
 from scipy.linalg import orth
 
+from bih_pymc.data.design import chunks
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
@@ -33,7 +34,9 @@ from bih_pymc.models.linear.priors.conjugate import (
 from bih_pymc.models.linear.priors.subspace import Subspace
 from bih_pymc.models.linear.sampler import restricted_draws
 from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.priors.linear import Conjugate
+from bih_pymc.probability.constants import CACHED_BATCH_SIZE
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import union_inside
@@ -95,20 +98,22 @@ class _TruncatedMoments:
         means = {name: float(np.mean([each[name] for each in found])) for name in found[0]}
         return Replicated(means, found if len(found) > 1 else ())
 
-    def _mass(self, mean: Array, root: Array, shape: float, rate: float) -> Estimate:
+    def _mass(self, mean: Array, cov_factor: Array, shape: float, rate: float) -> Estimate:
         """Return the mass of the inequalities, always on the same random points."""
         space = self.space
         if not space.hypothesis.regions[0].parameters:
             return Estimate(0.0)
-        mixture = NormalMixture.scaled(space.basis @ mean, space.basis @ root, shape, rate)
+        mixture = NormalMixture.scaled(space.basis @ mean, space.basis @ cov_factor, shape, rate)
         effort = Effort(_PRECISION, np.random.default_rng(self.seed))
         return union_inside(mixture, space.hypothesis.regions, effort)
 
     def _shifted(self, shape: float = 0.0, mean: Array | float = 0.0) -> Estimate:
         """Return the mass of the inequalities, with some amounts added to the posterior's shape and mean."""
         base, rate = variance_posterior(self.prior, self.space)
-        root = np.eye(self.space.size) / self._weight**0.5
-        return self._mass(self.space.estimates / self._weight + mean, root, base + shape, rate)
+        cov_factor = np.eye(self.space.size) / self._weight**0.5
+        return self._mass(
+            self.space.estimates / self._weight + mean, cov_factor, base + shape, rate
+        )
 
     @cached_property
     def _fit(self) -> Estimate:
@@ -155,13 +160,11 @@ class _TruncatedMoments:
                 continue
             rate_without = rate - miss**2 / kept / 2
             mean = (space.estimates - np.array(z) * miss / kept) / weight
-            root = (
-                np.eye(len(leverage_row))
-                + np.outer(leverage_row, leverage_row) / (kept + kept**0.5)
-            ) / weight**0.5
+            widening = np.outer(leverage_row, leverage_row) / (kept + kept**0.5)
+            cov_factor = (np.eye(space.size) + widening) / weight**0.5
             scale = math.sqrt(rate_without / (shape - 0.5) / kept)
             log_density = scipy.stats.t.logpdf(miss / kept, 2 * shape - 1, 0, scale)
-            fit_without = self._mass(mean, root, shape - 0.5, rate_without)
+            fit_without = self._mass(mean, cov_factor, shape - 0.5, rate_without)
             logs.append(log_density + (self._fit / fit_without).log_value)
         return np.array(logs)[back]
 
@@ -188,7 +191,11 @@ def _criteria(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
     if rows is None:
         return Criteria(parts, is_too_large=summary.design is not None)
     design, outcome = rows.matrix, rows.outcome.values
-    logs = _log_densities(coefficients @ design.T, outcome, sigma2)
+    logs, likelihood = coefficients @ design.T, Gaussian(outcome)
+    for some in chunks(
+        sampler.draws, CACHED_BATCH_SIZE // summary.count
+    ):  # The array can be large.
+        logs[:, some] = likelihood.logp(logs[:, some], sigma2[:, some])
     if summary.count > _MOST_LEFT_OUT or not moments.affords(summary.count):
         return Criteria(parts, logs)
     ordinates = [each.log_ordinates(design, outcome) for each in moments.replicates]
@@ -197,7 +204,7 @@ def _criteria(prior: Conjugate, space: Subspace, sampler: Sampler) -> Criteria:
 
 def linear_criteria(summary: LinearSummary, coefficients: Array, sigma2: Array) -> Replicated:
     """Return the criteria of the raw scores from draws of the coefficients, of shape (draws, p)."""
-    misses, sigma2 = (coefficients - summary.estimates) @ summary.root.T, sigma2.ravel()
+    misses, sigma2 = (coefficients - summary.estimates) @ summary.r_factor.T, sigma2.ravel()
     sigma2 = np.broadcast_to(sigma2, len(misses))
 
     def deviance(squares: Array | float, variance: Array | float) -> float:
@@ -208,9 +215,8 @@ def linear_criteria(summary: LinearSummary, coefficients: Array, sigma2: Array) 
         misfit = summary.residual + (some.mean(axis=0) ** 2).sum()
         deviance_at_mean = deviance(misfit, variances.mean())
         p_d = deviance(summary.residual + (some**2).sum(axis=1), variances) - deviance_at_mean
-        return _parts(
-            summary.count * variances.mean(), some.var(axis=0).sum(), misfit, deviance_at_mean, p_d
-        )
+        noise = summary.count * variances.mean()
+        return _parts(noise, some.var(axis=0).sum(), misfit, deviance_at_mean, p_d)
 
     return Replicated.of_draws(criteria, len(misses))
 
@@ -220,12 +226,3 @@ def _parts(
 ) -> dict[str, float]:
     parts = {"l_noise": noise, "l_uncertainty": spread, "l_misfit": misfit}
     return parts | {"dic": deviance_at_mean + 2 * p_d, "p_d": p_d}
-
-
-def _log_densities(expected: Array, outcome: Array, sigma2: Array | float) -> Array:
-    """Replace expected values by the normal log densities of the outcome; they can be large."""
-    expected -= outcome
-    np.square(expected, out=expected)
-    expected *= -0.5 / sigma2
-    expected -= np.log(2 * np.pi * sigma2) / 2
-    return expected

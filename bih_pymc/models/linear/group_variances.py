@@ -47,9 +47,8 @@ def log_factor_against_equality(scatters: Array, dfs: Array) -> float:
 
     def log_evidence(df: Any, least: int, whole: Array, part: Array) -> Array:
         gammas = multigammaln(df / 2, size) - multigammaln(least / 2, size)
-        return (
-            gammas - df / 2 * np.linalg.slogdet(whole)[1] + least / 2 * np.linalg.slogdet(part)[1]
-        )
+        of_whole, of_part = np.linalg.slogdet(whole)[1], np.linalg.slogdet(part)[1]
+        return gammas - df / 2 * of_whole + least / 2 * of_part
 
     together = log_evidence(dfs.sum(), size * len(dfs), scatters.sum(axis=0), fractions.sum(axis=0))
     return float(log_evidence(dfs, size, scatters, fractions).sum() - together)
@@ -84,9 +83,8 @@ class GroupVariances:
         variances = {group: parameter(size + group) for group in range(len(self.counts))}
         slopes = dict.fromkeys(range(len(self.counts), size), self.average_variance)
         ratios = partial(self.pooled.variance_ratios, by_cell=True)
-        return Parameters(
-            [*self.pooled.coefficients, sigma2], ScoreVariances(variances | slopes, ratios)
-        )
+        of_scores = ScoreVariances(variances | slopes, ratios)
+        return Parameters([*self.pooled.coefficients, sigma2], of_scores)
 
     @cached_property
     def dfs(self) -> Array:
@@ -145,7 +143,7 @@ class GroupVariances:
         """The rows that give each group's sum of squares at any coefficients."""
         pooled, seen = self.pooled, np.flatnonzero(self.counts)
         if pooled.design is None or not self.has_slopes:
-            design = pooled.root[seen]
+            design = pooled.r_factor[seen]
             return Squares(design, design @ pooled.estimates, seen, self.residuals, self.counts)
         cells, size = pooled.design.cells, len(self.counts)
         slopes = dense(pooled.design.blocks[1:], slice(0, pooled.count))
@@ -167,25 +165,24 @@ class GroupVariances:
         weights = variances[squares.groups] ** -0.5
         unseen = np.eye(len(start))[np.flatnonzero(self.counts == 0)]
         design = np.vstack([squares.design * weights[:, None], unseen])
-        root = np.linalg.inv(np.linalg.qr(design, mode="r"))
+        factor = np.linalg.inv(np.linalg.qr(design, mode="r"))
         misses = (squares.targets - squares.design @ start) * weights
-        return start + root @ (root.T @ (misses @ design[: len(misses)])), root
+        return start + factor @ (factor.T @ (misses @ design[: len(misses)])), factor
 
     def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the weighted least-squares fit."""
         layout = self.pooled.layout
         dfs = np.append(self.dfs[self.counts > 0].clip(1), [self.pooled.df] * len(layout.slopes))
-        return PilotEstimate(
-            *self._weighted_least_squares(self.estimates), self.pooled.mean_square(), dfs, layout
-        )
+        estimates, cov_factor = self._weighted_least_squares(self.estimates)
+        return PilotEstimate(estimates, cov_factor, self.pooled.mean_square(), dfs, layout)
 
     def approximation(self) -> NormalApproximation:
         """Return the normal posterior of the coefficients, at each group's estimated variance."""
-        estimates, root = self._weighted_least_squares(self.estimates)
+        estimates, cov_factor = self._weighted_least_squares(self.estimates)
         names = tuple(self.parameters.names)[: len(estimates)]
         shares = self.counts.clip(1) * np.count_nonzero(self.counts)
         unit = self._weighted_least_squares(self.estimates * shares)[1]
-        return NormalApproximation(names, estimates, root, unit)
+        return NormalApproximation(names, estimates, cov_factor, unit)
 
     def profile(self, seen: Sequence[int]) -> LikelihoodSurface | None:
         """Return the log likelihood of the coefficients that have data, if each variance has a maximum."""

@@ -41,12 +41,10 @@ def hierarchy_draws(model: Hierarchy, hypothesis: Hypothesis, sampler: Sampler) 
         run, central = MetropolisChain(model, proposal), proposal.mean
 
     def kept_draws(z: Array, moves: Moves) -> Trace:
-        trace = {
-            name: x[BURN_IN:] for name, x in run(z, moves, BURN_IN + sampler.draws, rng).items()
-        }
-        values = trace["coefficients"] = tied(
-            prior.origin + trace.pop("z") @ prior.basis.T, hypothesis
-        )
+        whole = run(z, moves, BURN_IN + sampler.draws, rng)
+        trace = {name: x[BURN_IN:] for name, x in whole.items()}
+        values = tied(prior.origin + trace.pop("z") @ prior.basis.T, hypothesis)
+        trace["coefficients"] = values
         if not (others or first.nonlinear):
             return trace
         kept = hypothesis.holds(dict(enumerate(values.T)))

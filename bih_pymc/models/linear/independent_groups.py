@@ -6,13 +6,13 @@ averaged over the variances of only those groups that it names.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis, Values
-from bih_pymc.models.linear.variances import GroupedVariances
+from bih_pymc.models.linear.variances import GroupedPosterior
 from bih_pymc.priors.variances import InverseChiSquares
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
@@ -31,11 +31,12 @@ _PRIOR_GRID = np.linspace(-10, 10, 201)
 class _Group:
     """A mean with the prior `Normal(centre, sd)`, or a flat one, and its inverse gamma variance."""
 
+    is_flat: bool
     centre: float
     sd: float
-    is_flat: bool
     shape: float
     rate: float
+    """The shape and the rate of the variance's posterior, if the mean is at its estimate."""
     count: float
     estimate: float
 
@@ -65,42 +66,39 @@ class _Group:
 class IndependentGroups:
     """A distribution of k means, and of the k variances that follow them."""
 
-    model: GroupedVariances
-    _groups: dict[int, _Group] = field(default_factory=dict)
+    model: GroupedPosterior
 
-    def _group(self, number: int) -> _Group:
-        if number not in self._groups:
-            prior, squares = self.model.prior, self.model.squares
-            centre, sd = prior.origin[number], prior.basis[number, number]
-            shape, rate = self.model.shapes[number], self.model.rates[number]
-            count = squares.counts[number]
-            estimate = squares.targets[squares.groups == number].sum() / max(count, 1) ** 0.5
-            self._groups[number] = _Group(centre, sd, prior.flat, shape, rate, count, estimate)
-        return self._groups[number]
+    @cached_property
+    def _groups(self) -> list[_Group]:
+        model, prior, squares = self.model, self.model.prior, self.model.squares
+        targets = np.bincount(squares.groups, squares.targets, len(squares.counts))
+        data = model.shapes, model.rates, squares.counts, targets / np.sqrt(squares.counts.clip(1))
+        rows = zip(prior.origin, np.diagonal(prior.basis), *data, strict=True)
+        return [_Group(prior.flat, *numbers) for numbers in rows]
 
     def _named_groups(self, hypothesis: Hypothesis) -> list[int]:
-        size = len(self.model.shapes)
-        return sorted({position % size for position in hypothesis.parameters})
+        return sorted({position % len(self._groups) for position in hypothesis.parameters})
 
     def _of_named_groups(self, hypothesis: Hypothesis) -> OverVariances:
         model, named = self.model, self._named_groups(hypothesis)
         normal = NormalMixture.normal(model.prior.origin, model.prior.basis[:, named])
         prior, squares = replace(normal, flat=model.prior.flat), model.squares.of_groups(named)
-        laws = InverseChiSquares(model.laws.dfs[named], model.laws.scales[named])
+        variances = InverseChiSquares(
+            model.variance_prior.dfs[named], model.variance_prior.scales[named]
+        )
         positions = [model.positions[number] for number in named]
-        part = replace(model, prior=prior, squares=squares, laws=laws, positions=positions)
-        return OverVariances(part)
+        return OverVariances(GroupedPosterior(prior, squares, variances, positions))
 
     def _marginal(self, position: int) -> Marginal:
         is_variance, number = divmod(position, len(self.model.shapes))
-        group = self._group(number)
+        group = self._groups[number]
         return variance_marginal(group.mixture) if is_variance else group.mean_marginal()
 
     def log_evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood."""
         model = self.model
         log_constant = model.quadratic(np.zeros((1, len(model.shapes))))[1][0] + model.rates.sum()
-        mixtures = [self._group(number).mixture for number in range(len(model.shapes))]
+        mixtures = [group.mixture for group in self._groups]
         total = float(log_constant + sum(mixture.log_evidence for mixture in mixtures))
         return Estimate(total) * mixtures[0].quadrature_error
 
@@ -108,7 +106,7 @@ class IndependentGroups:
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
         size = len(self.model.shapes)
-        alike = {(k < size, self._group(k % size)) for k in hypothesis.parameters}
+        alike = {(k < size, self._groups[k % size]) for k in hypothesis.parameters}
         if hypothesis.is_order and len(alike) == 1:
             return exchangeable_mass(hypothesis, effort)
         # Given data, a group's mean and its variance are dependent.
@@ -125,6 +123,6 @@ class IndependentGroups:
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         values, count = dict[int, Array](), len(self.model.shapes)
         for number in self._named_groups(hypothesis):
-            mean, variance = self._group(number).mixture.draw([0], rng, size).values()
+            mean, variance = self._groups[number].mixture.draw([0], rng, size).values()
             values |= {number: mean, count + number: variance}
         return values

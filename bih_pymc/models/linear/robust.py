@@ -27,7 +27,7 @@ _FURTHER_STEPS = 15
 def resistant(summary: LinearSummary, design: Design) -> LinearSummary:
     """Refit with clipped residuals (Huber, 1964), so that an outlier cannot set the prior's scale."""
     summary.mean_square()  # This refuses data without any variance.
-    estimates, inverse = summary.estimates, summary.inverse_root
+    estimates, cov_factor = summary.estimates, summary.cov_factor
     residuals = residuals_of(design.blocks, design.outcome.values, estimates)
     # The limit comes down slowly, since a step moves the fit by no more than the limit.
     limit, steps = float(np.abs(residuals).max()), 0
@@ -39,7 +39,7 @@ def resistant(summary: LinearSummary, design: Design) -> LinearSummary:
         score = np.concatenate(
             [block.summed(residuals.clip(-limit, limit)) for block in design.blocks]
         )
-        estimates = estimates + inverse @ (inverse.T @ score)
+        estimates = estimates + cov_factor @ (cov_factor.T @ score)
         residuals = residuals_of(design.blocks, design.outcome.values, estimates)
     return replace(summary, estimates=estimates, residual=float(sd**2 * summary.df))
 

@@ -67,18 +67,22 @@ def restricted_draws(mixture: NormalMixture, hypothesis: Hypothesis, sampler: Sa
 
 
 def chain_starts(
-    mixture: NormalMixture, rows: Sequence[Expression], mean: Array, root: Array, sampler: Sampler
+    mixture: NormalMixture,
+    rows: Sequence[Expression],
+    mean: Array,
+    cov_factor: Array,
+    sampler: Sampler,
 ) -> Iterator[tuple[Array, Moves]]:
     """Yield each chain's first z, and the directions of its sweeps, within some linear inequalities.
 
-    `mean` and the covariance factor `root` are roughly those of z without constraints.
+    `mean` and `cov_factor` are roughly those of z without constraints.
     """
     matrix, constants = matrix_form(rows, range(len(mixture.origin)))
     matrix, constants = matrix @ mixture.basis, matrix @ mixture.origin + constants
-    moves = sweep_moves(matrix, constants, mean, root)
+    moves = sweep_moves(matrix, constants, mean, cov_factor)
     for _ in tracked(range(sampler.chains), "Sampling"):
-        centre = mean + 2 * root @ sampler.rng.normal(size=len(mean))
-        yield interior(matrix, constants, centre, root), moves
+        centre = mean + 2 * cov_factor @ sampler.rng.normal(size=len(mean))
+        yield interior(matrix, constants, centre, cov_factor), moves
 
 
 def _chains(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) -> Iterator[Array]:
@@ -93,8 +97,8 @@ def _chains(mixture: NormalMixture, rows: list[Expression], sampler: Sampler) ->
     design = np.diag(np.sqrt(mixture.weight))
     squares = design, design @ mixture.centre, np.zeros(count, np.intp)
     variance = np.array([mixture.shape]), np.array([mixture.rate]), *map(float, bounds)
-    mean, root = typical.mean[0], np.diag(typical.scale[0])
-    for z, moves in chain_starts(mixture, rows, mean, root, sampler):
+    mean, cov_factor = typical.mean[0], np.diag(typical.scale[0])
+    for z, moves in chain_starts(mixture, rows, mean, cov_factor, sampler):
         out, rng = np.empty((BURN_IN + sampler.draws, count + 1)), sampler.rng
         gibbs_chain(z, squares, variance, precision, moves, rng, out)
         coefficients = mixture.origin + out[BURN_IN:, :-1] @ mixture.basis.T

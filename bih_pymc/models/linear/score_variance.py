@@ -106,4 +106,4 @@ def _squared_residuals(blocks: Sequence[Block], outcome: Array) -> Array:
     lengths = np.linalg.norm(triangle[:, :-1], axis=0)
     lengths[lengths == 0] = 1
     scaled, _, rank, _ = np.linalg.lstsq(triangle[:, :-1] / lengths, triangle[:, -1])
-    return residuals_of(blocks, outcome, scaled / lengths) ** 2 / max(len(outcome) - rank, 1)
+    return residuals_of(blocks, outcome, scaled / lengths) ** 2 / max(len(outcome) - int(rank), 1)

@@ -8,12 +8,10 @@ gradients and predictive criteria.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -23,6 +21,7 @@ from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws, variance_draws
 from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.priors.rules import linear_rules
+from bih_pymc.models.linear.priors.subspace import contrast_objection
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.graph import row_log_likelihood
@@ -92,7 +91,7 @@ class ConjugateSolver(Solver):
         data = self._data
         if not isinstance(prior, JointPrior) or prior.scaling or isinstance(data, GroupVariances):
             return None
-        gram, inverse = data.root.T @ data.root, np.linalg.inv(prior.cov_factor)
+        gram, inverse = data.r_factor.T @ data.r_factor, np.linalg.inv(prior.cov_factor)
         prior_precision = np.zeros_like(inverse) if prior.vague else inverse.T @ inverse
         known = prior.sigma2
         df, scale = (0.0, 0.0) if known else (prior.sigma2_df, prior.sigma2_scale)
@@ -119,9 +118,8 @@ class ConjugateSolver(Solver):
             return None
         if isinstance(chosen, Conjugate):
             return conjugate_criteria(chosen, data, hypotheses, sampler)
-        if prior is None and chosen == Encompassing():
-            with suppress(ModelError):  # The conjugate prior takes fewer hypotheses.
-                return conjugate_criteria(Conjugate(), data, hypotheses, sampler)
+        if prior is None and chosen == Encompassing() and not contrast_objection(data, hypotheses):
+            return conjugate_criteria(Conjugate(), data, hypotheses, sampler)
         return None
 
     def drawn_criteria(self, prior: Prior, chains: Chains) -> Replicated | None:

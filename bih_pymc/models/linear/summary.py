@@ -9,36 +9,32 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from bih_pymc.data.coding import Design, RegressionDesign
-from bih_pymc.data.columns import Factor
 from bih_pymc.data.design import dense
-from bih_pymc.errors import DataError, listing
+from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
-from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
-from bih_pymc.models.linear.triangle import triangle_of
+from bih_pymc.models.linear.triangle import ROUNDING
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.priors.approximate import NormalApproximation
-from bih_pymc.priors.layout import Layout, term_layout
+from bih_pymc.priors.layout import Layout
 from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.cones.estimates import LikelihoodSurface
-
-COLLINEARITY = 1e-7
-"""A column is collinear if the earlier ones leave less than this share of its length, as in R's `lm`."""
-_ROUNDING = 1e-13
-"""A length of this relative size can be what the rounding of sums over many rows leaves of zero."""
 
 
 @dataclass(frozen=True)
 class LinearSummary:
-    """A least-squares fit: p coefficients b leave a sum of squares `residual + |root @ (b - estimates)|**2`."""
+    """A least-squares fit of p coefficients.
+
+    Coefficients b leave the sum of squares `residual + |r_factor @ (b - estimates)|**2`.
+    """
 
     coefficients: tuple[Variable, ...]
     outcome: str
     count: int
     """The number of rows."""
-    root: Array
-    """The upper triangular factor of X'X, of shape (p, p), with a zero row for a cell without data."""
+    r_factor: Array
+    """R of the design's QR decomposition, of shape (p, p), with a zero row for a cell without data."""
     estimates: Array
     residual: float
     layout: Layout
@@ -60,12 +56,15 @@ class LinearSummary:
     @property
     def grand_mean(self) -> float:
         """The mean of the outcome, if the model has an intercept."""
-        return float((self.root @ self.layout.constant) @ (self.root @ self.estimates)) / self.count
+        return (
+            float((self.r_factor @ self.layout.constant) @ (self.r_factor @ self.estimates))
+            / self.count
+        )
 
     @property
     def df(self) -> int:
         """The residual degrees of freedom."""
-        return self.count - int(np.count_nonzero(np.diagonal(self.root)))
+        return self.count - int(np.count_nonzero(np.diagonal(self.r_factor)))
 
     @property
     def sample(self) -> str:
@@ -76,7 +75,8 @@ class LinearSummary:
         """The coefficients, and then the variance."""
         residual = dict.fromkeys(range(len(self.estimates)), parameter(len(self.estimates)))
         variances = ScoreVariances(residual, self.variance_ratios)
-        return Parameters([*self.coefficients, VARIANCE], variances, self.marginal_means)
+        means = self.design.marginal_means if isinstance(self.design, RegressionDesign) else None
+        return Parameters([*self.coefficients, VARIANCE], variances, means)
 
     def variance_ratios(self, by_cell: bool = False) -> Array:
         """Return for each coefficient the variance of a score, over the residual variance."""
@@ -85,19 +85,14 @@ class LinearSummary:
         return variance_ratios(self.design.blocks, self.design.outcome.values, by_cell)
 
     @property
-    def marginal_means(self) -> Derived | None:
-        """The means of the cells of a regression's factors."""
-        return self.design.marginal_means if isinstance(self.design, RegressionDesign) else None
-
-    @property
     def variances(self) -> dict[int, float]:
         """The estimate of the variance, by its position."""
         return {len(self.estimates): self.mean_square()}
 
     @cached_property
-    def inverse_root(self) -> Array:
+    def cov_factor(self) -> Array:
         """A factor of `inv(X'X)`, in which a cell without data counts as one row."""
-        filled = self.root + np.diag(np.diagonal(self.root) == 0)
+        filled = self.r_factor + np.diag(np.diagonal(self.r_factor) == 0)
         return np.asarray(solve_triangular(filled, np.eye(len(filled))))
 
     def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
@@ -105,24 +100,25 @@ class LinearSummary:
         variance, df = known_variance, np.inf
         if variance is None:
             variance, df = self.mean_square(), self.df
-        root = self.inverse_root * variance**0.5
-        return PilotEstimate(self.estimates, root, variance, df, self.layout)
+        return PilotEstimate(
+            self.estimates, self.cov_factor * variance**0.5, variance, df, self.layout
+        )
 
     def approximation(self) -> NormalApproximation:
         """Return the normal posterior of the coefficients, as R's bain has it."""
         sd, size = self.mean_square() ** 0.5, len(self.estimates)
-        root = _standardized_cov_factor(self) if self.is_standardized else sd * self.inverse_root
-        unit = sd * _one_row_cov_factor(self) if self.has_means else root * self.count**0.5
-        return NormalApproximation(tuple(self.parameters.names)[:size], self.estimates, root, unit)
+        factor = _standardized_cov_factor(self) if self.is_standardized else sd * self.cov_factor
+        unit = sd * _one_row_cov_factor(self) if self.has_means else factor * self.count**0.5
+        return NormalApproximation(
+            tuple(self.parameters.names)[:size], self.estimates, factor, unit
+        )
 
     @property
     def squares(self) -> Squares:
         """The same statistics, as those of one group."""
-        groups, totals = (
-            np.zeros(len(self.root), np.intp),
-            np.array([[self.residual], [self.count]]),
-        )
-        return Squares(self.root, self.root @ self.estimates, groups, *totals)
+        groups = np.zeros(len(self.estimates), np.intp)
+        totals = np.array([[self.residual], [self.count]])
+        return Squares(self.r_factor, self.r_factor @ self.estimates, groups, *totals)
 
     def profile(self, seen: Sequence[int]) -> LikelihoodSurface:
         """Return the log likelihood of the coefficients that have data, at the best variance."""
@@ -135,43 +131,12 @@ class LinearSummary:
                 f"There are too few rows to estimate a variance: {self.count}, for "
                 f"{self.count - self.df} coefficients. At least one more is needed."
             )
-        if self.residual**0.5 <= _ROUNDING * np.linalg.norm(self.root @ self.estimates):
+        if self.residual**0.5 <= ROUNDING * np.linalg.norm(self.r_factor @ self.estimates):
             raise DataError(
                 f"The outcome {self.outcome!r} is constant, or the model predicts it exactly, so "
                 "there is no variance to estimate."
             )
         return self.residual / self.df
-
-
-def regression_summary(design: RegressionDesign, clusters: Factor | None = None) -> LinearSummary:
-    """Fit a regression by least squares."""
-    outcome, beta = design.outcome, Variable("beta", (design.axis,), role=Role.COEFFICIENT)
-    fit = least_squares(triangle_of(design.blocks, outcome.values), design.axis.labels)
-    count = len(outcome.values)
-    layout = term_layout(design.blocks, count, clusters)
-    return LinearSummary((beta,), outcome.name, count, *fit, layout, design.notes, design)
-
-
-def least_squares(triangle: Array, labels: Sequence[str]) -> tuple[Array, Array, float]:
-    """Return the design's triangular factor, the estimates and the residual sum of squares.
-
-    `triangle` is what `triangle_of` returns. Collinear terms are refused.
-    """
-    root = triangle[:-1, :-1]
-    lengths, pivots = np.linalg.norm(root, axis=0), np.abs(np.diagonal(root))
-    # Measured after the first column, the intercept, a large origin does not look like a tie.
-    varying = np.linalg.norm(root[1:], axis=0)
-    if (is_tied := pivots <= np.maximum(COLLINEARITY * varying, _ROUNDING * lengths)).any():
-        k = int(is_tied.argmax())
-        if not lengths[k]:
-            raise DataError(f"No row has data on {labels[k]!r}. Leave that term out.")
-        weights = np.abs(solve_triangular(root[:k, :k], root[:k, k])) * lengths[:k]
-        others = [labels[j] for j in np.flatnonzero(weights > 1e-6 * lengths[k]).tolist()]
-        raise DataError(
-            f"The terms are collinear: {labels[k]!r} can be computed from {listing(others)}, so "
-            "their effects cannot be told apart. Leave one out, or collect more rows."
-        )
-    return root, solve_triangular(root, triangle[:-1, -1]), float(triangle[-1, -1] ** 2)
 
 
 def _one_row_cov_factor(summary: LinearSummary) -> Array:
@@ -180,11 +145,11 @@ def _one_row_cov_factor(summary: LinearSummary) -> Array:
     As in bain, each group gives an equal share of that row, whatever its size.
     """
     groups, size = math.prod(summary.coefficients[0].shape), len(summary.estimates)
-    sizes, information = np.diagonal(summary.root)[:groups] ** 2, np.eye(size)
+    sizes, information = np.diagonal(summary.r_factor)[:groups] ** 2, np.eye(size)
     if summary.design and size > groups:
         slopes = dense(summary.design.blocks[1:], slice(0, summary.count))
         information[groups:, groups:] = slopes.T @ (slopes / sizes[summary.design.cells, None])
-        cross = summary.root[:groups, groups:] / np.maximum(sizes, 1)[:, None] ** 0.5
+        cross = summary.r_factor[:groups, groups:] / np.maximum(sizes, 1)[:, None] ** 0.5
         information[:groups, groups:], information[groups:, :groups] = cross, cross.T
     return np.count_nonzero(sizes) ** 0.5 * np.linalg.inv(np.linalg.cholesky(information)).T
 
@@ -195,8 +160,8 @@ def _standardized_cov_factor(summary: LinearSummary) -> Array:
     A slope changes with the sample covariance S of the predictors and the outcome by `trace(A @ dS)`,
     for a symmetric A. Under normality two such changes have the covariance `2 * trace(A S B S) / n`.
     """
-    plain, slopes = summary.mean_square() ** 0.5 * summary.inverse_root, summary.estimates[1:]
-    data = np.column_stack([summary.root[1:, 1:], summary.root[1:, 1:] @ slopes])
+    plain, slopes = summary.mean_square() ** 0.5 * summary.cov_factor, summary.estimates[1:]
+    data = np.column_stack([summary.r_factor[1:, 1:], summary.r_factor[1:, 1:] @ slopes])
     cov = (data.T @ data + np.diag([*0 * slopes, summary.residual])) / (summary.count - 1)
     if not len(slopes) or not np.allclose(np.diagonal(cov), 1) or summary.layout.is_slope[0]:
         return plain  # Products and factors were not divided by their SDs.

@@ -63,22 +63,23 @@ class Squares:
 
 
 @dataclass(frozen=True)
-class GroupedVariances(Variances):
-    """Normal coefficients, and scaled inverse chi-square variances at some positions."""
+class GroupedPosterior(Variances):
+    """The posterior under normal coefficients and scaled inverse chi-square variances."""
 
     squares: Squares
-    laws: InverseChiSquares
+    variance_prior: InverseChiSquares
     positions: Sequence[int]
+    """The position of each variance among the model's parameters."""
 
     @cached_property
     def shapes(self) -> Array:
         """The shape of each variance's inverse gamma distribution, given the coefficients."""
-        return (self.laws.dfs + self.squares.counts) / 2
+        return (self.variance_prior.dfs + self.squares.counts) / 2
 
     @cached_property
     def rates(self) -> Array:
         """The rate of each variance's inverse gamma distribution, at a perfect fit of the targets."""
-        return (self.laws.dfs * self.laws.scales + self.squares.residuals) / 2
+        return (self.variance_prior.dfs * self.variance_prior.scales + self.squares.residuals) / 2
 
     @cached_property
     def design(self) -> Array:
@@ -97,8 +98,8 @@ class GroupedVariances(Variances):
 
     def quadratic(self, points: Array) -> tuple[Array, Array]:
         whitened = self.design * np.exp(-points[:, self.squares.groups, None] / 2)
-        halves = self.laws.dfs / 2
-        constants = halves * np.log(halves * self.laws.scales) - gammaln(halves)
+        halves, scales = self.variance_prior.dfs / 2, self.variance_prior.scales
+        constants = halves * np.log(halves * scales) - gammaln(halves)
         log_constant = constants.sum() - self.squares.counts.sum() * LOG_TWO_PI / 2
         logs = log_constant - points @ self.shapes - np.exp(-points) @ self.rates
         return whitened.mT @ whitened, logs
@@ -115,7 +116,7 @@ class GroupedVariances(Variances):
         return _Joint(self, positions, points)
 
 
-class _Joint(JointDensity[GroupedVariances]):
+class _Joint(JointDensity[GroupedPosterior]):
     """A point is z before any scaling, and then the log variances."""
 
     @property

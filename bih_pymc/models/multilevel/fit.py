@@ -16,7 +16,8 @@ from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.linear.summary import LinearSummary, regression_summary
+from bih_pymc.models.linear.fits import regression_summary
+from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.multilevel.kernels import marginal_products
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.cholesky import triangular
@@ -53,7 +54,7 @@ class TwoLevelFit:
             x, z, codes = dense(spec.blocks, chunk), effects.columns[chunk], effects.codes[chunk]
             residuals = spec.likelihood.y[chunk] - x @ pooled.estimates
             xy, places = (
-                np.column_stack([x @ pooled.inverse_root, residuals]),
+                np.column_stack([x @ pooled.cov_factor, residuals]),
                 (codes, np.arange(len(z))),
             )
             by_cluster = (sparse.coo_array((column, places), (clusters, len(z))) for column in z.T)
@@ -98,12 +99,12 @@ class TwoLevelFit:
         sigma = lower[-1, -1] / pooled.df**0.5
         if sigma**2 < 1e-8 * pooled.mean_square():
             raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
-        errors = pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T
+        errors = pooled.cov_factor @ np.linalg.inv(lower[:-1, :-1]).T
         estimates, df = (
             pooled.estimates + errors @ lower[-1, :-1],
             max(len(self.products.zz) - 1, 3),
         )
-        layout, row_errors = self.spec.whole.layout, pooled.inverse_root * sigma
+        layout, row_errors = self.spec.whole.layout, pooled.cov_factor * sigma
         return PilotEstimate(estimates, errors * sigma, sigma**2, df, layout, row_errors)
 
     @cached_property

@@ -27,7 +27,7 @@ class TwoLevelPosterior(Hierarchy):
     def _products(self) -> CrossProducts:
         """The cross-products of z's predictors, and of the outcome less the prediction at z = 0."""
         pooled, (zz, zx, xx) = self.fit.pooled, self.fit.products
-        both = pooled.root @ np.column_stack(
+        both = pooled.r_factor @ np.column_stack(
             [self.prior.basis, pooled.estimates - self.prior.origin]
         )
         change = np.vstack([both, np.eye(both.shape[1])[-1]])
@@ -91,7 +91,7 @@ class TwoLevelPosterior(Hierarchy):
         spec, pooled, values = self.fit.spec, self.fit.pooled, self._values(points)
         factors, sigma = self._relative_factors(values), np.sqrt(values[:, :1])
         weights = np.column_stack(
-            [(pooled.estimates - coefficients) @ pooled.root.T, np.ones(len(sigma))]
+            [(pooled.estimates - coefficients) @ pooled.r_factor.T, np.ones(len(sigma))]
         )
         offsets = spherical_effects(*self.fit.products[:2], factors, weights / sigma, rng)
         uncentred = spec.random_effects[0].uncentred(factors * sigma[..., None], np)

@@ -76,7 +76,7 @@ def _conditioned(prior: JointPrior, spec: PathSpec, equations: Sequence[int]) ->
         [spec.fits[k] for k in equations],
         np.searchsorted(equations, spec.equations[kept]),
     )
-    design = block_diag(*(fit.root for fit in fits))
+    design = block_diag(*(fit.r_factor for fit in fits))
     totals = np.transpose([(fit.residual, fit.count) for fit in fits])
     squares = Squares(design, design @ spec.pilot_estimate().estimates[kept], groups, *totals)
     return grouped(normal, squares, variances)

@@ -15,8 +15,8 @@ from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Values, Variable, parameter
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.regression.likelihood import Likelihood
-from bih_pymc.models.regression.likelihoods import Gaussian, StudentT
-from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
+from bih_pymc.models.regression.likelihoods import Gaussian
+from bih_pymc.models.regression.parameter_priors import VARIANCE, Hyperparameters, ParameterPrior
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.random_effects import RandomEffects, cov_factors_of, effect_priors
@@ -62,7 +62,7 @@ class RegressionSpec:
     @property
     def is_linear(self) -> bool:
         """Whether this is a linear model: independent normal or Student-t errors of unknown scale."""
-        return type(self.likelihood) in (Gaussian, StudentT) and not self.random_effects
+        return not self.random_effects and VARIANCE in self.other_variables
 
     @property
     def is_two_level(self) -> bool:

@@ -41,6 +41,7 @@ class Anova(Regression):
     may_pool: bool = True
     """Whether the call could have one variance, under a prior that needs it."""
     prefers_pooling: bool = False
+    """Whether the call is for predictive criteria, which are exact with one variance."""
 
     @classmethod
     def of(
@@ -68,17 +69,14 @@ class Anova(Regression):
             return True
         if type(prior) in APPROXIMATE_RULES and len(self.groups.counts) > 2:
             return True  # This prior is for bain's numbers, and bain has Welch's test for two only.
-        return (
-            takes(self.groups.pooled, prior) and self._log_factor_against_equality <= OVERWHELMING
-        )
+        may_be_equal = self._log_factor_against_equality <= OVERWHELMING
+        return may_be_equal and takes(self.groups.pooled, prior)
 
     def _with(self, is_pooled: bool, names_average: bool = False, may_pool: bool = True) -> Self:
         if (is_pooled, names_average, may_pool) == (self.is_pooled, self.names_average, True):
             return self
-        data, spec = (
-            self.groups.pooled if is_pooled else self.groups,
-            self.spec.with_variances(is_pooled),
-        )
+        data = self.groups.pooled if is_pooled else self.groups
+        spec = self.spec.with_variances(is_pooled)
         return replace(self, data=data, spec=spec, names_average=names_average, may_pool=may_pool)
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
@@ -88,12 +86,12 @@ class Anova(Regression):
         is_pooled = self._pools(prior) if may_switch else self.is_pooled
         if is_pooled and not (may_switch and takes(self.groups, prior)):
             return self._with(True)
-        mentions = named(self.groups.parameters)
+        mentions = named(self._with(False).parameters)
         if mentions.get("sigma2"):  # The hypotheses tell the variances apart.
             return self._with(False, may_pool=False)
-        return (
-            self._with(True) if is_pooled else self._with(False, "sigma2" in mentions, may_switch)
-        )
+        if is_pooled:
+            return self._with(True)
+        return self._with(False, "sigma2" in mentions, may_switch)
 
     def matching(self, other: Self) -> Self:
         if self.equal_var is not None or other.equal_var is not None:
@@ -147,12 +145,10 @@ class Anova(Regression):
 
     def add_parameters(self, prior: Prior) -> ModelVariables:
         """Add the parameters. Without slopes, the model can also hold two priors of the literature."""
-        if not self.groups.has_slopes and self.spec.likelihood.is_normal:
-            if isinstance(prior, Conjugate):
-                return conjugate.add_means(prior, self.groups.pooled, self._add_dims())
-            if isinstance(prior, Hierarchical):
-                return hierarchical.add_means(prior, self._add_dims())
-        return super().add_parameters(prior)
-
-    def _add_dims(self) -> tuple[str, ...] | None:
-        return add_predictor_dims(self.spec.predictor)[0] or None
+        are_normal_means = self.spec.likelihood.is_normal and not self.groups.has_slopes
+        if not (are_normal_means and isinstance(prior, Conjugate | Hierarchical)):
+            return super().add_parameters(prior)
+        dims = add_predictor_dims(self.spec.predictor)[0] or None
+        if isinstance(prior, Conjugate):
+            return conjugate.add_means(prior, self.groups.pooled, dims)
+        return hierarchical.add_means(prior, dims)

@@ -1,19 +1,25 @@
 """Analysis of variance from each group's mean, standard deviation and size."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
+from pytensor.tensor import TensorConstant, TensorVariable
 
 from bih_pymc.data.columns import Names, Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.group_table import read_group_table
 from bih_pymc.data.groups import GroupDesign
-from bih_pymc.models.base import Moments, Observed
+from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.models.base import Description, Moments, Observed
+from bih_pymc.models.linear.fits import table_summary
 from bih_pymc.models.linear.group_variances import require_equal_var
-from bih_pymc.models.linear.groups import table_summary
 from bih_pymc.models.naming import free_name
+from bih_pymc.models.regression.likelihood import Tensors
 from bih_pymc.models.regression.likelihoods import Gaussian
+from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.anova import Anova
@@ -63,16 +69,49 @@ def anova_from_stats(
     require_equal_var(equal_var)
     table, prior = read_group_table(stats, as_is), Encompassing() if prior is None else prior
     groups = table_summary(table)
-    # The description is that of `anova`, but without any rows.
-    outcome, factors = Numeric(groups.pooled.outcome, np.empty(0)), table.factors
-    design = GroupDesign([Block(())], outcome, table.notes, factors, [])
-    predictor = Predictor(design, groups.pooled.coefficients, (tuple(x.name for x in factors),))
-    spec = RegressionSpec(predictor, Gaussian(outcome.values), outcome.name, groups.sample)
+    # The description is that of `anova`, with a row for each group that has people.
+    seen = np.flatnonzero(table.counts)
+    codes = np.unravel_index(seen, [len(factor) for factor in table.factors])
+    factors = [replace(x, codes=places) for x, places in zip(table.factors, codes, strict=True)]
+    cells = Block(("",) * len(table.counts), tuple(factors), tuple(np.eye(len(x)) for x in factors))
+    design = GroupDesign([cells], Numeric("mean", table.means[seen]), table.notes, factors, [])
+    likelihood = GroupStatistics(table.means[seen], table.counts[seen], table.squares[seen])
+    spec = RegressionSpec(Predictor.of(design), likelihood, groups.pooled.outcome, groups.sample)
     return AnovaStats.of(spec, groups, equal_var, prior).model()
 
 
+@dataclass(frozen=True, eq=False)
+class GroupStatistics(Gaussian):
+    """Normal scores, of which a row gives the mean `y`, the number and the sum of squared deviations.
+
+    `logp` is that of the scores themselves. The PyMC model's differs from it by a constant.
+    """
+
+    counts: Array
+    squares: Array
+
+    def logp(self, eta: Array, aux_params: Array) -> Array:
+        of_deviations = self.squares / (2 * self._variances(aux_params))
+        return self.counts * super().logp(eta, aux_params) - of_deviations
+
+    def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
+        return Derivatives(*(self.counts * x for x in super().score_and_curvature(eta, aux_params)))
+
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        sigma2, dfs = aux_params[0], self.counts - 1
+        pm.Normal(name, eta, self._sds(sigma2) / np.sqrt(self.counts), observed=self.y)
+        name = free_name(pm.modelcontext(None), "within_squares")
+        if self.groups is not None:
+            # A gamma density is zero or infinite at a sum of exactly zero, whatever the variance.
+            squares = self.squares.clip(1e-12 * self.squares[self.squares > 0].min())[dfs > 0]
+            variances = sigma2.flatten()[self.groups[dfs > 0]]
+            pm.Gamma(name, dfs[dfs > 0] / 2, 1 / (2 * variances), observed=squares)
+        elif not isinstance(sigma2, TensorConstant):
+            pm.Gamma(name, dfs.sum() / 2, 1 / (2 * sigma2), observed=self.squares.sum())
+
+
 class AnovaStats(Anova):
-    """An ANOVA that observes each group's mean, and the sums of squares around those."""
+    """An ANOVA whose rows are groups, so that it has no scores to plot or to check."""
 
     @property
     def observed(self) -> Observed:
@@ -80,19 +119,6 @@ class AnovaStats(Anova):
         squares = float(counts @ pooled.estimates**2) + pooled.residual
         return Observed(moments=Moments(pooled.count, float(counts @ pooled.estimates), squares))
 
-    def build(self, prior: Prior) -> pm.Model:
-        pooled, groups, counts = self.groups.pooled, self.groups, self.groups.counts
-        seen, varied = np.flatnonzero(counts), np.flatnonzero(counts > 1)
-        with pm.Model(model=None) as model:
-            (mu,), (sigma2,), _ = self.add_parameters(prior)
-            mu, sigma2 = mu.flatten(), sigma2 if self.is_pooled else sigma2.flatten()
-            error = pt.sqrt((sigma2 if self.is_pooled else sigma2[seen]) / counts[seen])
-            pm.Normal(free_name(model, "mean"), mu[seen], error, observed=pooled.estimates[seen])
-            name = free_name(model, "within_squares")
-            if not self.is_pooled:
-                # A gamma density is zero or infinite at a sum of exactly zero, whatever the variance.
-                squares = np.maximum(groups.residuals, 1e-12 * groups.estimates)[varied]
-                pm.Gamma(name, (counts[varied] - 1) / 2, 1 / (2 * sigma2[varied]), observed=squares)
-            elif "sigma2" in model.named_vars:
-                pm.Gamma(name, pooled.df / 2, 1 / (2 * sigma2), observed=pooled.residual)
-        return model
+    def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
+        # The only caveat is on a binary outcome, which two means are not.
+        return super().describe(hypotheses)._replace(caveats=())

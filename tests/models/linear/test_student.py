@@ -10,6 +10,7 @@ from scipy import stats
 import bih_pymc as bih
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.models.base import stamp_of
+from bih_pymc.sources.dispatch import source_of
 from tests.checks import assert_agree, assert_same_draws
 
 RNG = np.random.default_rng(1)
@@ -75,3 +76,8 @@ def test_the_marginal_likelihood_is_that_of_the_pymc_model(equal_var):
     by_graph = bih.marginal_likelihood(model, random_seed=1, progressbar=False)
     error = np.hypot(direct.mcse, by_graph.mcse)
     assert direct.log_value == pytest.approx(by_graph.log_value, abs=4 * error)
+
+
+def test_nu_can_be_named_while_the_variances_are_still_to_be_chosen(scores):
+    source = source_of(bih.anova("y ~ g", scores, errors="t")).variant("nu > 5", None)
+    assert not source.parameters.variables["sigma2"].axes

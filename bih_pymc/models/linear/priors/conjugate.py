@@ -58,9 +58,8 @@ def _conditioned(prior: Conjugate, summary: LinearSummary) -> Update:
     def complete(hypothesis: Hypothesis) -> Completion:
         return _completion(prior, Subspace(summary, hypothesis, prior.mean))
 
-    return replace(
-        completion_update(complete), evidence=lambda _: complete(unconstrained()).evidence
-    )
+    evidence = complete(unconstrained()).evidence
+    return replace(completion_update(complete), evidence=lambda _: evidence)
 
 
 def variance_posterior(prior: Conjugate, space: Subspace) -> InverseGamma:
@@ -88,11 +87,10 @@ def _completion(prior: Conjugate, space: Subspace) -> Completion:
 
 def _best_a0(prior: Conjugate, space: Subspace) -> float:
     """Return the `a0` that maximises a hypothesis's marginal likelihood, or infinity."""
-    explained, shape = (
-        float(space.estimates @ space.estimates),
-        prior.alpha0 + space.summary.count / 2,
-    )
+    explained = float(space.estimates @ space.estimates)
+    shape = prior.alpha0 + space.summary.count / 2
     squares, regions = space.residual + 2 * (prior.beta0 or 0.0), space.hypothesis.regions
+    # Without inequalities, the best `a0 / (1 + a0)` has this closed form.
     share = space.size * squares / (2 * shape - space.size) / max(explained, 1e-300)
     if share >= 1 or not regions[0].parameters:
         return share / (1 - share) if share < 1 else math.inf
@@ -110,7 +108,7 @@ def _best_a0(prior: Conjugate, space: Subspace) -> float:
 def add_means(prior: Conjugate, summary: LinearSummary, dims: Dims) -> ModelVariables:
     """Add the group means and the variance to the open PyMC model."""
     sigma2 = pm.InverseGamma("sigma2", prior.alpha0, prior.beta0, initval=summary.mean_square())
-    sizes = np.maximum(np.diagonal(summary.root) ** 2, 1).reshape(summary.coefficients[0].shape)
+    sizes = np.maximum(np.diagonal(summary.r_factor) ** 2, 1).reshape(summary.coefficients[0].shape)
     mu = pm.Normal("mu", prior.mean, pt.sqrt(sigma2 / (prior.a0 * sizes)), dims=dims)
     return ModelVariables([mu], [sigma2])
 

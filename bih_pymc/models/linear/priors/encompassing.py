@@ -10,7 +10,6 @@ The coefficients are normal, and each variance is known or scaled inverse chi-sq
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from bih_pymc.hypotheses.standardized import names_coefficient, standardizers
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.independent_groups import IndependentGroups
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.linear.variances import GroupedVariances, Squares
+from bih_pymc.models.linear.variances import GroupedPosterior, Squares
 from bih_pymc.models.regression.parameter_priors import InverseChiSquare, Known, ParameterPrior
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.encompassing import Encompassing
@@ -87,7 +86,10 @@ def _over_one_variance(prior: JointPrior, data: LinearSummary) -> Update:
         shape, scale = float(prior.sigma2_df) / 2, float(prior.sigma2_scale)
         before = replace(before, log_variance=None, shape=shape, rate=shape * scale)
     shape, rate = before.shape + data.count / 2, before.rate + data.residual / 2
-    matrix, target = data.root @ prior.cov_factor, data.root @ (data.estimates - prior.centre)
+    matrix, target = (
+        data.r_factor @ prior.cov_factor,
+        data.r_factor @ (data.estimates - prior.centre),
+    )
     after = replace(before, shape=shape, rate=rate, flat=prior.vague).with_squares(matrix, target)
 
     def evidence(_: Effort) -> Estimate:
@@ -100,21 +102,23 @@ def _over_one_variance(prior: JointPrior, data: LinearSummary) -> Update:
 
 
 def grouped(
-    prior: NormalPrior, squares: Squares, laws: InverseChiSquares, are_means: bool = False
+    prior: NormalPrior, squares: Squares, variances: InverseChiSquares, are_means: bool = False
 ) -> Update:
     """Return the prior and the posterior, for rows that fall into one or more groups with a variance each.
 
     `are_means` says that the coefficients are the means of those groups.
     """
-    size, count = len(prior.names), len(laws.dfs)
+    size, count = len(prior.names), len(variances.dfs)
     positions = range(size, size + count)
-    model = GroupedVariances(prior.coefficients, squares, laws, positions, scaling=prior.scaling)
+    model = GroupedPosterior(
+        prior.coefficients, squares, variances, positions, scaling=prior.scaling
+    )
     is_apart = are_means and prior.is_independent and prior.scaling is None
     kind = IndependentGroups if is_apart else OverVariances
     before, after = kind(replace(model, squares=Squares.without_data(size, count))), kind(model)
-    sides = prior.given_variances(partial(_drawn, laws, size), before), after
-    return Update(*sides, None if prior.vague else after.log_evidence)
 
+    def draw(rng: np.random.Generator, draws: int) -> Values:
+        return dict(zip(positions, variances.draw(rng, draws).T, strict=True))
 
-def _drawn(laws: InverseChiSquares, first: int, rng: np.random.Generator, size: int) -> Values:
-    return dict(enumerate(laws.draw(rng, size).T, start=first))
+    evidence = None if prior.vague else after.log_evidence
+    return Update(prior.given_variances(draw, before), after, evidence)

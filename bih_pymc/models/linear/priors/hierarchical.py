@@ -42,7 +42,7 @@ class PopulationOfMeans(Hierarchy):
     def central(self) -> Array:
         """The variances that the sample means and the residual suggest."""
         summary, (shape, rate) = self.summary, self.tau2
-        seen = summary.estimates[np.diagonal(summary.root) > 0]
+        seen = summary.estimates[np.diagonal(summary.r_factor) > 0]
         tau2 = (rate + len(seen) * seen.var() / 2) / (shape + len(seen) / 2)
         sigma2 = (self.sigma2[1] + summary.residual / 2) / (self.sigma2[0] + summary.df / 2)
         return np.log([tau2, sigma2])
@@ -54,7 +54,7 @@ class PopulationOfMeans(Hierarchy):
         # Without eta, the contrasts have the variance tau2, and the level `tau2 + size * sd**2`.
         summary, prior, size = self.summary, self.prior, len(self.prior.origin)
         tau2, sigma2 = np.exp(points).T[..., None, None]
-        data = summary.root @ np.column_stack([prior.basis, summary.estimates - prior.origin])
+        data = summary.r_factor @ np.column_stack([prior.basis, summary.estimates - prior.origin])
         spread = np.column_stack([prior.basis, self.mean - prior.origin])
         level, level_variance = spread.mean(axis=0, keepdims=True), tau2 + size * self.sd**2
         joint = data.T @ data / sigma2 + (spread - level).T @ (spread - level) / tau2
@@ -69,7 +69,7 @@ class PopulationOfMeans(Hierarchy):
 
     def chain(self, z: Array, moves: Moves, draws: int, rng: np.random.Generator) -> Trace:
         summary, origin, basis = self.summary, self.prior.origin, self.prior.basis
-        counts, size = np.diagonal(summary.root) ** 2, len(origin)
+        counts, size = np.diagonal(summary.r_factor) ** 2, len(origin)
         out, (tau2, sigma2) = np.empty((draws, len(z) + 3)), np.exp(self.central)
         for row in out:
             mu, precision = origin + basis @ z, size / tau2 + self.sd**-2
@@ -117,8 +117,8 @@ def _conditioned(prior: Hierarchical, summary: LinearSummary) -> Update:
     size, (mean, _, tau2, _) = len(summary.estimates), prior.numbers
     # The contrasts do not see eta, so a priori they are Student t.
     contrasts = NormalMixture.scaled(np.zeros(size), np.eye(size), *tau2)
-    root = BuilderPrior.of(summary.pilot_estimate(), {}, {}).chol
-    flat = replace(NormalMixture.normal(np.full(size, mean), root), flat=True)
+    cov_factor = BuilderPrior.of(summary.pilot_estimate(), {}, {}).chol
+    flat = replace(NormalMixture.normal(np.full(size, mean), cov_factor), flat=True)
     posterior = Averaged(PopulationOfMeans(flat, summary, *prior.numbers))
     return Update(_ContrastPrior(contrasts), posterior, posterior.log_evidence)
 

@@ -78,10 +78,10 @@ def _g_mixture(space: Subspace, cov_factor: Array, g: Array, log_weights: Array)
     prior = NormalMixture.normal(np.zeros(len(cov_factor)), cov_factor)
     if not effects:
         return Completion(prior, prior, Estimate(0.0))
-    design, ones = summary.root @ cov_factor, summary.root @ space.intercept
+    design, ones = summary.r_factor @ cov_factor, summary.r_factor @ space.intercept
     axes, lengths, _ = np.linalg.svd(design - np.outer(ones, ones @ design), full_matrices=False)
     axes, prior_variances = axes[:, :effects], lengths[:effects] ** 2
-    basis, estimates = summary.inverse_root @ axes, axes.T @ space.target
+    basis, estimates = summary.cov_factor @ axes, axes.T @ space.target
     df = summary.count - 1
     posterior = GPriorPosterior(
         basis, space.intercept, prior_variances, estimates, space.total_squares, df, g, log_weights

@@ -1,6 +1,7 @@
 """The priors that the normal linear model takes, in the order in which `sensitivity` tries them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Hypothesis
@@ -18,7 +19,7 @@ from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
 
 def linear_rules(data: LinearData) -> PriorRules:
     """Return the priors that suit a design. Most need one variance, and some are for group means alone."""
-    rules = {
+    rules: dict[type[Prior], PriorRule[Any, Any]] = {
         Encompassing: PriorRule(encompassing.resolved),
         JointPrior: PriorRule(_reused, encompassing.conditioned),
         **APPROXIMATE_RULES,

@@ -32,7 +32,7 @@ class Subspace:
     def span(self) -> Array:
         """Columns that span the coefficients, of shape (p, q). For tied means they are indicators."""
         ties = Polytope.of(len(self.summary.estimates), self.hypothesis.equalities, [])
-        return ties.basis[:, (self.summary.root @ ties.basis).any(axis=0)]
+        return ties.basis[:, (self.summary.r_factor @ ties.basis).any(axis=0)]
 
     @property
     def size(self) -> int:
@@ -53,11 +53,11 @@ class Subspace:
     @cached_property
     def target(self) -> Array:
         """The outcome less the origin, projected on the design's orthonormal columns; of shape (p,)."""
-        return self.summary.root @ (self.summary.estimates - self.centre)
+        return self.summary.r_factor @ (self.summary.estimates - self.centre)
 
     @cached_property
     def _qr(self) -> tuple[Array, Array]:
-        return np.linalg.qr(self.summary.root @ self.span)
+        return np.linalg.qr(self.summary.r_factor @ self.span)
 
     @cached_property
     def basis(self) -> Array:
@@ -97,29 +97,35 @@ def require_contrasts(
     constants: bool = False,
     level: bool = False,
 ) -> None:
-    """Refuse all hypotheses but linear constraints on contrasts of the coefficients.
+    """Refuse data without any variance, and the hypotheses that have a `contrast_objection`."""
+    summary.mean_square()
+    if objection := contrast_objection(summary, hypotheses, constants, level):
+        raise ModelError(
+            f"{type(prior).__name__} {objection}. "
+            "Encompassing and ApproximateFractional take any hypothesis."
+        )
+
+
+def contrast_objection(
+    summary: LinearSummary,
+    hypotheses: Sequence[Hypothesis],
+    constants: bool = False,
+    level: bool = False,
+) -> str | None:
+    """Say why some hypotheses are not all linear in contrasts, in words that follow a prior's name.
 
     `constants` allows constraints such as `a - b > 2`, and `level` such as `a > 0`.
     """
-    summary.mean_square()  # This refuses data without any variance.
-    name, size, ones = type(prior).__name__, len(summary.estimates), summary.layout.constant
-    others = "Encompassing and ApproximateFractional take any hypothesis."
+    size, ones = len(summary.estimates), summary.layout.constant
     if not level and not ones.any():
-        raise ModelError(f"{name} needs a model with an intercept. {others}")
+        return "needs a model with an intercept"
     for each in hypotheses:
         if each.nonlinear or max(each.parameters, default=0) >= size:
-            raise ModelError(
-                f"{name} takes linear constraints on the coefficients, unlike {each.name}. {others}"
-            )
+            return f"takes linear constraints on the coefficients, unlike {each.name}"
         matrix, offsets = matrix_form(each.constraints, range(size))
         if offsets.any() and not constants:
-            raise ModelError(
-                f"{name} takes no constants, so no ranges either, and {each.name} has one. {others}"
-            )
-        if (
-            not level
-            and (np.abs(matrix @ ones) > RANK_TOLERANCE * np.abs(matrix).sum(axis=1)).any()
-        ):
-            raise ModelError(
-                f"{name} compares coefficients, but {each.name} constrains their level. {others}"
-            )
+            return f"takes no constants, so no ranges either, and {each.name} has one"
+        sees_level = np.abs(matrix @ ones) > RANK_TOLERANCE * np.abs(matrix).sum(axis=1)
+        if sees_level.any() and not level:
+            return f"compares coefficients, but {each.name} constrains their level"
+    return None

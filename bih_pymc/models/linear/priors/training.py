@@ -48,7 +48,7 @@ def expected_posterior(prior: ExpectedPosterior, space: Subspace) -> Completion:
     gram = design.mT @ design
     cross = np.einsum("lij,li->lj", design, values)
     squares = (values**2).sum(axis=1)
-    whole = summary.root @ space.span
+    whole = summary.r_factor @ space.span
     prior_members, before = _flat_posteriors(space, gram, cross, squares, len(groups) + 1)
     joined = gram + whole.T @ whole, cross + whole.T @ space.target, squares + space.total_squares
     members, after = _flat_posteriors(space, *joined, summary.count + len(groups) + 1)

@@ -1,4 +1,4 @@
-"""The sufficient statistics of a linear model's description, or of a published table of groups."""
+"""Compute the sufficient statistics of a linear model, from its rows or from a published table."""
 
 from dataclasses import replace
 
@@ -14,16 +14,21 @@ from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.robust import resistant, resistant_groups
-from bih_pymc.models.linear.summary import (
-    COLLINEARITY,
-    LinearSummary,
-    least_squares,
-    regression_summary,
-)
-from bih_pymc.models.linear.triangle import residuals_of, triangle_of
-from bih_pymc.models.regression.predictor import cell_means
+from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.linear.triangle import COLLINEARITY, least_squares, residuals_of, triangle_of
+from bih_pymc.models.regression.predictor import Predictor, cell_means
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.layout import group_layout
+
+
+def regression_summary(design: RegressionDesign) -> LinearSummary:
+    """Fit a regression by least squares."""
+    predictor, outcome = Predictor.of(design), design.outcome
+    fit = least_squares(triangle_of(design.blocks, outcome.values), design.axis.labels)
+    count, layout = len(outcome.values), predictor.layout
+    return LinearSummary(
+        predictor.variables, outcome.name, count, *fit, layout, design.notes, design
+    )
 
 
 def regression_fit(spec: RegressionSpec) -> LinearSummary:
@@ -55,8 +60,8 @@ def anova_fit(spec: RegressionSpec) -> GroupVariances:
     names = tuple(covariate.name for covariate in design.covariates)
     inner, slopes, residual = least_squares(triangle_of(within, deviations), names)
     sizes, outcome = np.sqrt(counts), design.outcome.name
-    root = np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]])
-    fit = root, np.concatenate([means - offsets @ slopes, slopes]), residual
+    r_factor = np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]])
+    fit = r_factor, np.concatenate([means - offsets @ slopes, slopes]), residual
     coefficients, layout = spec.whole.variables, spec.whole.layout
     pooled = LinearSummary(coefficients, outcome, len(cells), *fit, layout, design.notes, design)
     squares = np.bincount(cells, residuals_of(within, deviations, slopes) ** 2, size)
