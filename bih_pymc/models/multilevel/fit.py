@@ -16,22 +16,13 @@ from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.linear.fits import regression_summary
-from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.multilevel.kernels import marginal_products
+from bih_pymc.models.linear.summary import LinearSummary, regression_summary
+from bih_pymc.models.multilevel.clusters import CrossProducts
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.normal.hierarchy import lower_triangles
-
-
-class CrossProducts(NamedTuple):
-    """`Z'Z` (clusters, q, q) and `Z'[X, y]` (clusters, q, w) of each cluster, and `[X, y]'[X, y]` of all."""
-
-    zz: Array
-    zx: Array
-    xx: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,33 +40,29 @@ class TwoLevelFit:
         (effects,), design = spec.random_effects, spec.whole.design
         assert isinstance(design, RegressionDesign)
         pooled, (clusters, size) = regression_summary(design), effects.shape
-        sums, xx = np.zeros(()), np.zeros(())
+        by_cluster, total = np.zeros(()), np.zeros(())
         for chunk in chunks(pooled.count, max(BATCH_SIZE // spec.whole.size, clusters)):
             x, z, codes = dense(spec.blocks, chunk), effects.columns[chunk], effects.codes[chunk]
             residuals = spec.likelihood.y[chunk] - x @ pooled.estimates
-            xy, places = (
-                np.column_stack([x @ pooled.cov_factor, residuals]),
-                (codes, np.arange(len(z))),
-            )
-            by_cluster = (sparse.coo_array((column, places), (clusters, len(z))) for column in z.T)
-            zxy = np.hstack([z, xy])
-            sums, xx = sums + np.stack([each @ zxy for each in by_cluster], axis=1), xx + xy.T @ xy
-        zz, zx = map(np.ascontiguousarray, np.split(sums, [size], axis=2))
-        return cls(spec, pooled, CrossProducts(zz, zx, xx))
+            zxy = np.column_stack([z, x @ pooled.inverse_root, residuals])
+            places, xy = (np.arange(len(z)), codes), zxy[:, size:]
+            columns = (sparse.coo_array((each, places), (len(z), clusters)) for each in z.T)
+            by_cluster = by_cluster + np.stack([zxy.T @ each for each in columns])
+            total = total + xy.T @ xy
+        return cls(spec, pooled, CrossProducts(np.ascontiguousarray(by_cluster), total))
 
     @cached_property
     def _reml(self) -> tuple[Array, Array]:
         """The relative covariance factor F, and the Cholesky factor of the marginal products there."""
         df, mean_square = self.pooled.df, self.pooled.mean_square()
         # The search is on the effects of orthonormal predictors, so that no unit bears on it.
-        whitener = np.linalg.inv(
-            np.linalg.cholesky(self.products.zz.sum(axis=0) / self.pooled.count)
-        )
-        size, whitener = len(whitener), triangular(whitener.T)
+        size = len(self.products.by_cluster)
+        moments = self.products.by_cluster[:, :size].sum(axis=2) / self.pooled.count
+        whitener = triangular(np.linalg.inv(np.linalg.cholesky(moments)).T)
 
         def fitted(point: Array) -> tuple[Array, Array, float]:
             factors = whitener @ lower_triangles(point[None], size)
-            (products,), (log_determinant,) = marginal_products(*self.products, factors)
+            (products,), (log_determinant,) = self.products.marginal(factors)
             lower = np.linalg.cholesky(products)
             *pivots, residual = np.diagonal(lower)
             deviance = 2 * np.log(pivots).sum() + df * np.log(residual**2 / mean_square / df)
@@ -99,12 +86,10 @@ class TwoLevelFit:
         sigma = lower[-1, -1] / pooled.df**0.5
         if sigma**2 < 1e-8 * pooled.mean_square():
             raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
-        errors = pooled.cov_factor @ np.linalg.inv(lower[:-1, :-1]).T
-        estimates, df = (
-            pooled.estimates + errors @ lower[-1, :-1],
-            max(len(self.products.zz) - 1, 3),
-        )
-        layout, row_errors = self.spec.whole.layout, pooled.cov_factor * sigma
+        errors = pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T
+        estimates = pooled.estimates + errors @ lower[-1, :-1]
+        df = max(self.spec.random_effects[0].shape[0] - 1, 3)
+        layout, row_errors = self.spec.whole.layout, pooled.inverse_root * sigma
         return PilotEstimate(estimates, errors * sigma, sigma**2, df, layout, row_errors)
 
     @cached_property

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit, log_expit, logit
 
 from bih_pymc.hypotheses import Array, Values
-from bih_pymc.models.multilevel.fit import CrossProducts, TwoLevelFit
-from bih_pymc.models.multilevel.kernels import marginal_products, spherical_effects
+from bih_pymc.models.multilevel.fit import TwoLevelFit
+from bih_pymc.models.multilevel.clusters import CrossProducts
 from bih_pymc.models.regression.parameter_priors import ParameterPrior
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.normal.hierarchy import Hierarchy
@@ -26,17 +26,14 @@ class TwoLevelPosterior(Hierarchy):
     @cached_property
     def _products(self) -> CrossProducts:
         """The cross-products of z's predictors, and of the outcome less the prediction at z = 0."""
-        pooled, (zz, zx, xx) = self.fit.pooled, self.fit.products
-        both = pooled.r_factor @ np.column_stack(
-            [self.prior.basis, pooled.estimates - self.prior.origin]
-        )
-        change = np.vstack([both, np.eye(both.shape[1])[-1]])
-        return CrossProducts(zz, zx @ change, change.T @ xx @ change)
+        pooled, prior = self.fit.pooled, self.prior
+        both = pooled.root @ np.column_stack([prior.basis, pooled.estimates - prior.origin])
+        return self.fit.products.combined(np.vstack([both, np.eye(both.shape[1])[-1]]))
 
     @property
     def _scales(self) -> int:
         """The number of coordinates that are logarithms."""
-        return 1 + self.fit.products.zz.shape[1]
+        return 1 + len(self.fit.products.by_cluster)
 
     def _values(self, points: Array) -> Array:
         logs, logits = np.hsplit(points, [self._scales])
@@ -78,9 +75,7 @@ class TwoLevelPosterior(Hierarchy):
         pairs = zip(self.other_priors, self.fit.spec.by_variable(values).values(), strict=True)
         log_prior = sum(prior.log_density(each).sum(axis=1) for prior, each in pairs)
         log_jacobian = logs.sum(axis=1) + (log_expit(logits) + log_expit(-logits)).sum(axis=1)
-        products, log_determinants = marginal_products(
-            *self._products, self._relative_factors(values)
-        )
+        products, log_determinants = self._products.marginal(self._relative_factors(values))
         log_normaliser = (log_determinants + self.fit.pooled.count * (logs[:, 0] + LOG_TWO_PI)) / 2
         return products / values[:, :1, None], log_prior + log_jacobian - log_normaliser
 
@@ -91,9 +86,9 @@ class TwoLevelPosterior(Hierarchy):
         spec, pooled, values = self.fit.spec, self.fit.pooled, self._values(points)
         factors, sigma = self._relative_factors(values), np.sqrt(values[:, :1])
         weights = np.column_stack(
-            [(pooled.estimates - coefficients) @ pooled.r_factor.T, np.ones(len(sigma))]
+            [(pooled.estimates - coefficients) @ pooled.root.T, np.ones(len(sigma))]
         )
-        offsets = spherical_effects(*self.fit.products[:2], factors, weights / sigma, rng)
+        offsets = self.fit.products.draw_effects(factors, weights / sigma, rng)
         uncentred = spec.random_effects[0].uncentred(factors * sigma[..., None], np)
         parameters = np.column_stack([coefficients, *spec.variance_values(values).values()])
         return spec.parameters.split(parameters) | {

@@ -103,5 +103,5 @@ class ConditionallyNormalSolver(Solver):
         """Return a two-level model's fixed effects by REML, with each cluster as one case."""
         if self.fit is None:
             return self.general.point_estimate(positions)
-        fit, clusters = self.fit.pilot_estimate, len(self.fit.products.zz)
+        fit, clusters = self.fit.pilot_estimate, self.spec.random_effects[0].shape[0]
         return PointEstimate(range(len(fit.estimates)), fit.estimates, fit.errors, clusters)
