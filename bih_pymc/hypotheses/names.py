@@ -309,7 +309,8 @@ class Parameters:
         found: dict[str, list[Selection]] = {}
         for variable in sorted(self.variables.values(), key=lambda each: each.yields_labels):
             whole: tuple[int | None, ...] = (None,) * len(variable.axes)
-            found.setdefault(variable.name, []).append(Selection(variable, whole))
+            if not (variable.axes and variable.role == Role.NUISANCE):
+                found.setdefault(variable.name, []).append(Selection(variable, whole))
             if not variable.lends_labels:
                 continue
             for k, axis in enumerate(variable.axes):
@@ -324,11 +325,13 @@ class Parameters:
 
     @cached_property
     def lone_names(self) -> Mapping[str, list[Selection]]:
-        """The `meanings`, and those of the derived variable wherever a name has no other."""
-        if self.derived is None:
-            return self.meanings
-        derived = self.derived.elements.meanings
-        return {**self.meanings, **{x: derived[x] for x in derived if x not in self.meanings}}
+        """The `meanings`, and for other names those of the derived variable, or else an array of SDs.
+
+        So a column or a level that is called `sd` keeps that name, and `sd[...]` names the SDs.
+        """
+        arrays = {x.name: [Selection(x, (None,) * len(x.axes))] for x in self.variables.values()}
+        derived = self.derived.elements.meanings if self.derived else {}
+        return {**arrays, **derived, **self.meanings}
 
     @cached_property
     def short_names(self) -> Sequence[str]:

@@ -64,7 +64,7 @@ class CrossProducts:
         return products, logs
 
     def draw_effects(self, factors: Array, weights: Array, rng: np.random.Generator) -> Array:
-        """Draw b over sigma, of shape (n, clusters, q), at n values of F and of `weights = [-beta, 1] / sigma`."""
+        """Draw b over sigma (n, clusters, q), at n values of F and of `weights = [-beta, 1] / sigma`."""
         size, _, clusters = self.by_cluster.shape
         effects = rng.standard_normal((len(factors), size, clusters))
         for chunk, upper, solved in self._factored(factors):

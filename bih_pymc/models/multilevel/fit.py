@@ -7,7 +7,7 @@ deviance over the relative covariance factor, as lme4 does (Bates, Mächler, Bol
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy import optimize, sparse
@@ -16,7 +16,8 @@ from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.linear.summary import LinearSummary, regression_summary
+from bih_pymc.models.linear.fits import regression_summary
+from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.multilevel.clusters import CrossProducts
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.cholesky import triangular
@@ -44,7 +45,7 @@ class TwoLevelFit:
         for chunk in chunks(pooled.count, max(BATCH_SIZE // spec.whole.size, clusters)):
             x, z, codes = dense(spec.blocks, chunk), effects.columns[chunk], effects.codes[chunk]
             residuals = spec.likelihood.y[chunk] - x @ pooled.estimates
-            zxy = np.column_stack([z, x @ pooled.inverse_root, residuals])
+            zxy = np.column_stack([z, x @ pooled.cov_factor, residuals])
             places, xy = (np.arange(len(z)), codes), zxy[:, size:]
             columns = (sparse.coo_array((each, places), (len(z), clusters)) for each in z.T)
             by_cluster = by_cluster + np.stack([zxy.T @ each for each in columns])
@@ -86,10 +87,10 @@ class TwoLevelFit:
         sigma = lower[-1, -1] / pooled.df**0.5
         if sigma**2 < 1e-8 * pooled.mean_square():
             raise DataError(f"{pooled.outcome!r} does not vary within the clusters.")
-        errors = pooled.inverse_root @ np.linalg.inv(lower[:-1, :-1]).T
+        errors = pooled.cov_factor @ np.linalg.inv(lower[:-1, :-1]).T
         estimates = pooled.estimates + errors @ lower[-1, :-1]
         df = max(self.spec.random_effects[0].shape[0] - 1, 3)
-        layout, row_errors = self.spec.whole.layout, pooled.inverse_root * sigma
+        layout, row_errors = self.spec.whole.layout, pooled.cov_factor * sigma
         return PilotEstimate(estimates, errors * sigma, sigma**2, df, layout, row_errors)
 
     @cached_property

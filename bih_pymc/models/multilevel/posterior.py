@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit, log_expit, logit
 
 from bih_pymc.hypotheses import Array, Values
-from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.multilevel.clusters import CrossProducts
+from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.regression.parameter_priors import ParameterPrior
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.normal.hierarchy import Hierarchy
@@ -27,7 +27,7 @@ class TwoLevelPosterior(Hierarchy):
     def _products(self) -> CrossProducts:
         """The cross-products of z's predictors, and of the outcome less the prediction at z = 0."""
         pooled, prior = self.fit.pooled, self.prior
-        both = pooled.root @ np.column_stack([prior.basis, pooled.estimates - prior.origin])
+        both = pooled.r_factor @ np.column_stack([prior.basis, pooled.estimates - prior.origin])
         return self.fit.products.combined(np.vstack([both, np.eye(both.shape[1])[-1]]))
 
     @property
@@ -86,7 +86,7 @@ class TwoLevelPosterior(Hierarchy):
         spec, pooled, values = self.fit.spec, self.fit.pooled, self._values(points)
         factors, sigma = self._relative_factors(values), np.sqrt(values[:, :1])
         weights = np.column_stack(
-            [(pooled.estimates - coefficients) @ pooled.root.T, np.ones(len(sigma))]
+            [(pooled.estimates - coefficients) @ pooled.r_factor.T, np.ones(len(sigma))]
         )
         offsets = self.fit.products.draw_effects(factors, weights / sigma, rng)
         uncentred = spec.random_effects[0].uncentred(factors * sigma[..., None], np)

@@ -146,7 +146,9 @@ def test_a_term_or_a_shorthand_named_sd_keeps_its_meaning():
     assert (
         first(plain, "x / sd > 0", define={"sd": "sqrt(sigma2)"}).fit == first(plain, "x > 0").fit
     )
-    assert first(plain, "sd[p] > 0").bf_u == 1
+    assert first(plain, "sd[p] > 0").bf_u == first(plain, "sd > 0").bf_u == 1
+    levels = bih.multilevel("y ~ g + (1 | p)", data.assign(g=np.where(data.z > 0, "sd", "sa")))
+    assert first(levels, "sd > sa").fit == first(levels, "mu[sd] > mu[sa]").fit
 
 
 def test_an_sd_of_zero_is_the_model_without_that_effect():
