@@ -56,16 +56,10 @@ class Grouping:
         return matrix
 
 
-@dataclass(frozen=True)
-class ClusterDesign:
-    """The terms that all rows share, and each way in which the rows are grouped."""
-
-    fixed: RegressionDesign
-    groupings: list[Grouping]
-
-
-def cluster_design(formula: str, variables: Variables, allows_single_rows: bool) -> ClusterDesign:
-    """Code a multilevel model. Only counts allow an effect for each single row."""
+def cluster_design(
+    formula: str, variables: Variables, allows_single_rows: bool
+) -> tuple[RegressionDesign, list[Grouping]]:
+    """Code the shared terms and each grouping. Only counts allow an effect for each single row."""
     if not variables.varying:
         raise DataError(f"{formula!r} names no clusters. Add (1 | cluster), or use regression().")
     variables.settle()
@@ -91,7 +85,7 @@ def cluster_design(formula: str, variables: Variables, allows_single_rows: bool)
         raise DataError(
             f"The limit is {MOST_FIXED} fixed and {MOST_VARYING} varying effects. {_BAMBI}"
         )
-    return ClusterDesign(fixed, groupings)
+    return fixed, groupings
 
 
 def _within(variables: Variables, grouping: Grouping) -> list[str]:

@@ -9,15 +9,13 @@ from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcome_lists import read_outcomes, require_few_terms, single_formulas
 from bih_pymc.errors import ModelError
-from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, GeneralizedSummary
-from bih_pymc.models.linear.fits import anova_fit, regression_fit
+from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS
+from bih_pymc.models.linear.fits import anova_fit
 from bih_pymc.models.linear.group_variances import require_equal_var
-from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.multivariate.family import multivariate
-from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.anova import Anova
 from bih_pymc.models.univariate.dialects import require_own_outcome
-from bih_pymc.models.univariate.family import Regression
+from bih_pymc.models.univariate.family import regression_family
 from bih_pymc.models.univariate.response import Errors, FamilyArguments
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
@@ -129,7 +127,7 @@ def anova(
     spec = response.spec(group_design(formula, response.variables), standardize=bool(standardize))
     if spec.is_linear:
         return Anova.of(spec, anova_fit(spec), equal_var, prior).model()
-    return _generalized(spec, prior).model()
+    return regression_family(spec, prior).model()
 
 
 def regression(
@@ -208,9 +206,7 @@ def regression(
         response.variables.notes.append(f"The {outcome}numeric predictors are z-scores.")
     design = regression_design(formula, response.variables, standardize)
     spec = response.spec(design, standardize=bool(standardize))
-    if spec.is_linear:
-        return Regression(prior, regression_fit(spec), spec).model()
-    return _generalized(spec, prior).model()
+    return regression_family(spec, prior).model()
 
 
 def multilevel(
@@ -280,18 +276,13 @@ def multilevel(
     arguments = FamilyArguments(
         family, link, trials, exposure, event, censored, success, strata, entry
     )
-    prior = Encompassing() if prior is None else prior
     require_few_terms([formula], MOST_COEFFICIENTS)
     response = arguments.response(formula, data, as_is)
     # A single count has a variance of its own, so it can have a random effect too.
-    design = cluster_design(formula, response.variables, family in ("binomial", "poisson"))
-    spec = response.spec(design.fixed, design.groupings)
-    return _generalized(spec, prior).model()
-
-
-def _generalized(spec: RegressionSpec, prior: Prior) -> Regression:
-    two_level = TwoLevelFit.of(spec) if spec.is_two_level else None
-    return Regression(prior, GeneralizedSummary(spec, two_level), spec)
+    design, groupings = cluster_design(
+        formula, response.variables, family in ("binomial", "poisson")
+    )
+    return regression_family(response.spec(design, groupings), prior).model()
 
 
 def _several_outcomes(formula: str, arguments: FamilyArguments) -> list[str]:

@@ -82,7 +82,7 @@ def test_a_boolean_beside_its_margin_keeps_its_plain_name():
     assert design("x * t").axis.labels == ("Intercept", "x", "t", "x:t")
     assert design("x:t").axis.labels == ("Intercept", "x:t[False]", "x:t[True]")
     variables = read_formula("y ~ t + (1 | g) + (0 + t | g)", DATA)
-    assert cluster_design("", variables, False).groupings[0].effects == ("Intercept", "t")
+    assert cluster_design("", variables, False)[1][0].effects == ("Intercept", "t")
 
 
 def test_listed_levels_are_an_order_that_the_user_chose():

@@ -20,6 +20,7 @@ from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
 from bih_pymc.models.generalized.rows import ModelRows
+from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.triangle import least_squares, triangle_of
 from bih_pymc.models.regression.cox import Cox
 from bih_pymc.models.regression.likelihood import Likelihood
@@ -43,6 +44,18 @@ def _rough_latent_sd(likelihood: Likelihood, mean_square: float) -> float:
         tau = math.sqrt(max(mean_square - likelihood.variances.mean(), 0))
         return likelihood.latent_sd(np.array([tau]))
     return likelihood.latent_sd(np.array([mean_square if likelihood.is_normal else 1.0]))
+
+
+def resistant_sigma_points(data: LinearData) -> Array:
+    """Return rough `sigma_points` under Student-t errors, where an outlier would mislead least squares.
+
+    The log of a variance from n rows is given an SD of `sqrt(3 / (n + 1))`, and `nu` is about 10.
+    """
+    fit = data.pilot_estimate(None)
+    counts = data.counts if isinstance(data, GroupVariances) else np.array([data.count])
+    axes = block_diag(fit.errors.T, np.diag(np.append(np.sqrt(3 / (counts + 1)), 0.5)))
+    steps, logs = np.hsplit(np.vstack([0 * axes[0], axes, -axes]), [len(fit.estimates)])
+    return np.hstack([fit.estimates + steps, np.exp(logs) * [*data.variances.values(), 10]])
 
 
 class PenalisedFit:

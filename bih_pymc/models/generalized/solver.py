@@ -27,9 +27,11 @@ from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Solver
 from bih_pymc.models.generalized.density import PriorDensity, RegressionPrior
+from bih_pymc.models.generalized.first_fit import resistant_sigma_points
 from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
 from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary
+from bih_pymc.models.linear.group_variances import LinearData
 from bih_pymc.models.regression.graph import row_log_likelihood
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.encompassing import Encompassing
@@ -39,6 +41,9 @@ from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.weighted import ByDensity, without_zeros
 
+_MOST_ROBUST = 101
+"""Under Student-t errors the search for modes takes many starts, so past this chains are quicker."""
+
 
 @dataclass(frozen=True)
 class GlmSolver(Solver):
@@ -47,11 +52,18 @@ class GlmSolver(Solver):
     name = "GLM"
 
     data: GeneralizedSummary
+    resistant_fit: LinearData | None = None
+    """Under Student-t errors, the linear fit that takes the place of the pilot fit."""
 
     def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
         spec = self.data.spec
         if prior.is_vague if isinstance(prior, Encompassing) else getattr(prior, "vague", False):
             return "the prior is improper"
+        if self.resistant_fit:
+            if not isinstance(prior, Encompassing | JointPrior) or prior.sigma2:
+                return "the prior is not the encompassing one with an unknown sigma2"
+            if len(spec.parameters.names) > _MOST_ROBUST:
+                return f"the model has Student-t errors and over {_MOST_ROBUST} parameters"
         if spec.random_effects and spec.whole.size > MOST_MIXED:
             return f"the model has random effects and over {MOST_MIXED} coefficients"
         if spec.is_two_level and "V" in spec.parameters.locate(hypothesis.parameters):
@@ -62,7 +74,9 @@ class GlmSolver(Solver):
         """Return the posterior's density, whitened at its mode."""
         spec = self.data.spec
         kind = MixedDensity if spec.random_effects else FixedDensity
-        return kind(self.data.rows, spec.completed(prior)).started_from(self.data.fit.sigma_points)
+        fit = self.resistant_fit
+        start = resistant_sigma_points(fit) if fit else self.data.fit.sigma_points
+        return kind(self.data.rows, spec.completed(prior)).started_from(start)
 
     def condition(self, prior: JointPrior) -> Update:
         density = self.posterior(prior)
@@ -70,11 +84,11 @@ class GlmSolver(Solver):
             RegressionPrior(PriorDensity(density.spec, density.prior)),
             ByDensity(density),
         )
-        precision = CHAIN_PRECISION if density.is_nested else EXACT_PRECISION
+        precision = CHAIN_PRECISION if density.is_nested or self.resistant_fit else EXACT_PRECISION
         return Update(before, after, after.evidence, precision)
 
-    def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
-        return point_estimate(self.data.fit.density, positions)
+    def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
+        return None if self.resistant_fit else point_estimate(self.data.fit.density, positions)
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         return row_log_likelihood(self.data.spec, prior, chains)

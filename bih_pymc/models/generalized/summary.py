@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
-from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.regression.likelihoods import Binomial, Poisson
 from bih_pymc.models.regression.spec import RegressionSpec
@@ -44,12 +43,6 @@ class GeneralizedSummary:
     spec: RegressionSpec
     two_level: RemlFit | None = None
     """A quicker fit, which takes the place of the penalised one in the default prior of a two-level model."""
-
-    def __post_init__(self) -> None:
-        size = self.spec.whole.size
-        is_mixed = self.spec.random_effects and not self.two_level
-        if size > (most := MOST_MIXED if is_mixed else MOST_COEFFICIENTS):
-            raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
 
     @property
     def parameters(self) -> Parameters:

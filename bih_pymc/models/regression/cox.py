@@ -67,7 +67,6 @@ class Cox(Likelihood):
     """The number of each row's baseline hazard."""
 
     links, options = ("log",), ("event", "censored", "success", "strata")
-    scale, is_logarithmic = "the log hazard of", True
     is_log_concave, has_level = True, False
     level = 0.0
 
@@ -94,11 +93,10 @@ class Cox(Likelihood):
         if given.options["strata"] is not None:
             factor = read_factor(given.column("strata"), meant, require_no_slips)
             strata, outcome = factor.codes.astype(np.intp), f"{outcome} in strata of {factor.name}"
-            notes += [
-                *factor.notes,
-                f"Each of the {len(factor):,} strata has its own baseline hazard.",
-            ]
-        return OutcomeReading(cls(times, ends.values, strata), outcome, tuple(notes), sample=sample)
+            notes += factor.notes
+            notes.append(f"Each of the {len(factor):,} strata has its own baseline hazard.")
+        likelihood = cls(times, ends.values, strata)
+        return OutcomeReading(likelihood, outcome, "the log hazard of", tuple(notes), sample=sample)
 
     @property
     def cases(self) -> float:
@@ -119,10 +117,8 @@ class Cox(Likelihood):
     @property
     def given(self) -> Hashable:
         """The size, the events and the total time of each stratum, which fix the risk sets."""
-        totals = (
-            np.bincount(self.strata, x).astype(np.float32) for x in (None, self.is_event, self.y)
-        )
-        return tuple(sorted(zip(*totals, strict=True)))
+        totals = [np.bincount(self.strata, x) for x in (None, self.is_event, self.y)]
+        return tuple(sorted(map(tuple, np.column_stack(totals).astype(np.float32))))
 
     def compared_rows(self, design: Design, names: Sequence[str]) -> Array | None:
         """Return the design without the differences between strata, which this likelihood ignores.
@@ -143,9 +139,8 @@ class Cox(Likelihood):
         # The first column stands for the level, which no Cox model has.
         used = 1 + np.flatnonzero((sds := whole.std(axis=0))[1:])
         scores = within[:, used] / sds[used]
-        if absorbed := collinear(
-            scores.T @ scores / len(scores), [names[k] for k in used.tolist()]
-        ):
+        labels = [names[k] for k in used.tolist()]
+        if absorbed := collinear(scores.T @ scores / len(scores), labels):
             raise DataError(
                 f"The strata absorb {listing(absorbed)}: a Cox model compares only rows that are at "
                 "risk in one stratum. Leave that out of the formula, or leave out strata=."

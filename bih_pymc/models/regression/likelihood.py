@@ -53,6 +53,8 @@ class OutcomeReading(NamedTuple):
 
     likelihood: "Likelihood"
     outcome: str
+    scale: str
+    """What the linear predictor measures, in words that precede the `outcome`."""
     notes: tuple[str, ...] = ()
     observations: Array | None = None
     """How many observations each row holds, where that is not one. A row with none is dropped."""
@@ -63,8 +65,10 @@ class OutcomeReading(NamedTuple):
 class Likelihood(ABC):
     """The distribution of the outcomes `y`, given a linear predictor `eta` and any auxiliary parameters.
 
-    A likelihood must have the abstract members. The defaults of the others are safe: at worst they
-    are slow. Any field that is an array holds one number for each row.
+    Five members are required: `read`; `level` and `latent_sd`, which place and scale the default prior;
+    and the density, as `logp` in NumPy and `observe` in PyMC. One with auxiliary parameters adds
+    `aux_priors`. Leaving out any other member of a likelihood of independent rows costs only speed.
+    Any field that is an array holds one number for each row.
 
     `eta` has the shape (..., rows), and `aux_params` the shape (..., elements of the `aux_priors`).
     """
@@ -87,16 +91,6 @@ class Likelihood(ABC):
     @abstractmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
         """Read the outcome, and refuse values that it cannot have."""
-
-    @property
-    @abstractmethod
-    def scale(self) -> str:
-        """What the linear predictor measures, in words that precede the outcome's name."""
-
-    @property
-    @abstractmethod
-    def is_logarithmic(self) -> bool:
-        """Whether the exponential of a coefficient is a ratio of odds, rates or hazards."""
 
     @property
     @abstractmethod

@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from types import ModuleType
 from typing import ClassVar
 
@@ -53,23 +54,24 @@ _LARGE_ALPHA = 1e3
 class Gaussian(Likelihood):
     """Normal errors, with one variance or with one for each group."""
 
-    scale, is_logarithmic = "the mean of", False
     outcome_kind = Outcome.NORMAL
     is_normal = is_log_concave = True
 
     groups: NDArray[np.signedinteger] | None = field(default=None, kw_only=True)
     """For each row the number of its variance, if there are several."""
+    sigma2: Variable = field(default=VARIANCE, kw_only=True)
 
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
-        return OutcomeReading(cls(given.variables.outcome.values), given.variables.outcome.name)
+        outcome = given.variables.outcome
+        return OutcomeReading(cls(outcome.values), outcome.name, "the mean of")
 
     @property
     def level(self) -> Array:
         return self.y
 
     def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
-        return [InverseChiSquare(VARIANCE, hyper.sigma2_scale, hyper.sigma2_df)]
+        return [InverseChiSquare(self.sigma2, hyper.sigma2_scale, hyper.sigma2_df)]
 
     def latent_sd(self, aux_params: Array) -> float:
         return math.sqrt(aux_params[0])
@@ -80,9 +82,8 @@ class Gaussian(Likelihood):
 
     def _sds(self, sigma2: TensorVariable) -> TensorVariable:
         # PyTensor would inspect a bare array of indices row by row.
-        return pt.sqrt(
-            sigma2 if self.groups is None else sigma2.flatten()[pt.constant(self.groups)]
-        )
+        by_row = sigma2 if self.groups is None else sigma2.flatten()[pt.constant(self.groups)]
+        return pt.sqrt(by_row)
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
         variances = self._variances(aux_params)
@@ -156,14 +157,6 @@ class _Thresholded(Likelihood, ABC):
 
     link: Link
 
-    @property
-    def scale(self) -> str:
-        return f"the {self.link.name} of"
-
-    @property
-    def is_logarithmic(self) -> bool:
-        return self.link is LINKS["logit"]
-
     def latent_sd(self, aux_params: Array) -> float:
         return self.link.sd
 
@@ -178,7 +171,8 @@ class Bernoulli(_Thresholded):
         name = given.series.name
         y, label, _ = read_binary(given.series, given.options["success"], given.meant)
         note = f"In {name}, the success is {label!r}: {y.sum():,.0f} of {len(y):,} rows."
-        return OutcomeReading(cls(y, LINKS[given.options["link"]]), f"{name} = {label}", (note,))
+        link = given.options["link"]
+        return OutcomeReading(cls(y, LINKS[link]), f"{name} = {label}", f"the {link} of", (note,))
 
     @property
     def level(self) -> float:
@@ -196,7 +190,7 @@ class Bernoulli(_Thresholded):
         return Derivatives(self._signs * score, curvature)
 
     def _chance(self, eta: TensorVariable) -> dict[str, TensorVariable]:
-        return {"logit_p": eta} if self.is_logarithmic else {"p": self.link.probability(eta)}
+        return {"p": pm.math.invprobit(eta)} if self.link is LINKS["probit"] else {"logit_p": eta}
 
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
         pm.Bernoulli(name, **self._chance(eta), observed=self.y.astype(int))
@@ -215,10 +209,10 @@ class Binomial(Bernoulli):
         series, column = given.series, given.column("trials", may_be_number=True)
         y, trials = read_whole_numbers(series), read_whole_numbers(column)
         require_rows(series, y <= trials, f"cannot exceed the trials in {column.name!r}")
-        likelihood = cls(y, LINKS[given.options["link"]], trials)
-        outcome = f"{series.name} out of {given.options['trials']}"
+        link, notes = given.options["link"], _on_zeros(column, trials)
+        words = f"{series.name} out of {given.options['trials']}", f"the {link} of"
         sample = f"N = {trials.sum():,.0f} trials in {np.count_nonzero(trials):,} rows"
-        return OutcomeReading(likelihood, outcome, _on_zeros(column, trials), trials, sample)
+        return OutcomeReading(cls(y, LINKS[link], trials), *words, notes, trials, sample)
 
     @property
     def cases(self) -> float:
@@ -259,13 +253,9 @@ class Cumulative(_Thresholded):
         notes = [f"In {name}, the order is {' < '.join(factor.axis.labels)}."]
         if absent := factor.axis.absent:
             notes.append(f"No row has {listing(absent)} in {name}, so there is no cutpoint for it.")
-        link = LINKS[given.options["link"]]
-        likelihood = cls(factor.codes.astype(float), link, factor.axis.labels)
-        return OutcomeReading(likelihood, name, tuple(notes))
-
-    @property
-    def scale(self) -> str:
-        return f"the cumulative {self.link.name} of"
+        link = given.options["link"]
+        likelihood = cls(factor.codes.astype(float), LINKS[link], factor.axis.labels)
+        return OutcomeReading(likelihood, name, f"the cumulative {link} of", tuple(notes))
 
     @staticmethod
     def _cutpoints(gaps: Array, count: int, library: ModuleType = np) -> Array:
@@ -296,13 +286,12 @@ class Cumulative(_Thresholded):
         return Derivatives(np.copysign(score, middle), weight)
 
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the cutpoints and the outcome to a PyMC model."""
+        """Add the cutpoints too."""
         count, model = len(self.labels), pm.modelcontext(None)
         cuts = self._cutpoints(aux_params[0], count, pt) if aux_params else pt.zeros(1)
-        borders = Axis(tuple(map("|".join, zip(self.labels, self.labels[1:], strict=False))))
-        pm.Deterministic(
-            free_name(model, "cutpoints"), cuts, dims=add_axes(model, ["cutpoint"], [borders])
-        )
+        borders = Axis(tuple(map("|".join, pairwise(self.labels))))
+        dims = add_axes(model, ["cutpoint"], [borders])
+        pm.Deterministic(free_name(model, "cutpoints"), cuts, dims=dims)
         eta, observed = pt.broadcast_to(eta, self.y.shape), self.y.astype(int)
         self.link.ordered(name, eta=eta, cutpoints=cuts, compute_p=False, observed=observed)
 
@@ -319,9 +308,9 @@ class LogLinear(Likelihood, ABC):
     """An outcome whose mean is `exp(eta + offset)`, where the offset is the log of any exposure."""
 
     links, options = ("log",), ("exposure",)
-    scale, is_logarithmic = "the log rate of", True
     title: ClassVar[str]
-    """The name of the distribution, as a result gives it."""
+    scale: ClassVar[str]
+    """The name of the distribution and the `OutcomeReading.scale`, as a result gives them."""
     dispersion: ClassVar[str] = ""
     """The name of its coefficient of variation, if it has one. That has the prior of a random effect's SD."""
     pseudo_count: ClassVar[float] = 0.0
@@ -338,14 +327,16 @@ class LogLinear(Likelihood, ABC):
     def read(cls, given: OutcomeInput) -> OutcomeReading:
         y, name = cls.read_values(given.series), given.series.name
         if given.options["exposure"] is None:
-            return OutcomeReading(cls(y, np.zeros(len(y))), f"{name} ({cls.title})")
+            return OutcomeReading(cls(y, np.zeros(len(y))), f"{name} ({cls.title})", cls.scale)
         column = given.column("exposure", may_be_number=True)
         exposure = read_amounts(column)
         require_rows(column, (exposure > 0) | (y == 0), f"must be positive where {name!r} is")
         likelihood = cls(y, np.log(exposure.clip(1e-300)))
         outcome = f"{name} ({cls.title}) per unit of {column.name}"
         observations = None if exposure.all() else np.sign(exposure)
-        return OutcomeReading(likelihood, outcome, _on_zeros(column, exposure), observations)
+        return OutcomeReading(
+            likelihood, outcome, cls.scale, _on_zeros(column, exposure), observations
+        )
 
     @property
     def level(self) -> float:
@@ -364,7 +355,8 @@ class LogLinear(Likelihood, ABC):
 class Poisson(LogLinear):
     """Counts."""
 
-    title, is_log_concave, pseudo_count = "Poisson", True, 0.5
+    title, scale = "Poisson", "the log rate of"
+    is_log_concave, pseudo_count = True, 0.5
     read_values = staticmethod(read_whole_numbers)
 
     def latent_sd(self, aux_params: Array) -> float:

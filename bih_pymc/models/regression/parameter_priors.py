@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import ClassVar, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy import special
+from scipy.interpolate import BSpline, make_interp_spline
 
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable
 from bih_pymc.priors.wording import distributed, inverse_gamma
@@ -23,6 +25,8 @@ type Dims = tuple[str, ...] | None
 
 VARIANCE = Variable("sigma2", bounds=(0.0, math.inf), role=Role.VARIANCE)
 
+_FARTHEST = 37.0
+"""Past this normal score the probability of the tail underflows."""
 _FLAT_BELOW = 1e-5
 """Below this probability a half-t density is flat, and its quantile function would lose digits."""
 
@@ -110,8 +114,6 @@ class HalfT(ParameterPrior):
         if math.isinf(self.df):
             return np.log(2 / self._scales) - (squares + math.log(2 * math.pi)) / 2
         return np.log(2 / self._scales) + student_log_density(squares, self.df)
-
-    log_densities = log_density  # TRANSITIONAL
 
     def add(self, dims: Dims) -> TensorVariable:
         name, scales = self.variable.name, self._scales.reshape(self.variable.shape)
@@ -269,15 +271,27 @@ def student_log_density(squares: Array, df: Array | float) -> Array:
 
 
 def _gamma_from_normal(shapes: Array | float, scores: Array) -> Array:
-    """Return the quantiles of a standard gamma distribution, each from its nearer tail for precision."""
-    # Past a score of 37 the tail's probability underflows.
-    tails, is_low = special.ndtr(-np.abs(scores).clip(max=37)), scores < 0
-    shapes, quantiles = np.broadcast_to(shapes, scores.shape), np.empty_like(tails)
-    quantiles[is_low] = special.gammaincinv(shapes[is_low], tails[is_low])
-    quantiles[~is_low] = special.gammainccinv(shapes[~is_low], tails[~is_low])
-    return quantiles
+    """Return the quantiles of standard gamma distributions, with a shape for each column of `scores`."""
+    columns = np.moveaxis(scores.clip(-_FARTHEST, _FARTHEST), -1, 0)
+    pairs = zip(np.broadcast_to(shapes, len(columns)).tolist(), columns, strict=True)
+    return np.exp(np.stack([_log_gamma_quantile(shape)(x) for shape, x in pairs], axis=-1))
+
+
+@lru_cache(maxsize=256)
+def _log_gamma_quantile(shape: float) -> BSpline:
+    """Interpolate the log quantile by the normal score, since SciPy's takes microseconds for each value."""
+    scores = np.sinh(np.linspace(-1, 1, 301) * np.arcsinh(_FARTHEST))
+    # Each comes from its nearer tail. Where it would underflow, the series' first term is exact.
+    tails, first = special.ndtr(-np.abs(scores)), special.log_ndtr(scores) + math.lgamma(shape + 1)
+    exact = np.where(
+        scores < 0, special.gammaincinv(shape, tails), special.gammainccinv(shape, tails)
+    )
+    logs = np.where(exact < 1e-100, first / shape, np.log(exact.clip(1e-100)))
+    return make_interp_spline(scores, logs, k=5)
 
 
 def _gamma_to_normal(shapes: Array | float, values: Array) -> Array:
     below, above = special.gammainc(shapes, values), special.gammaincc(shapes, values)
-    return np.where(below < above, special.ndtri(below), -special.ndtri(above)).clip(-37, 37)
+    return np.where(below < above, special.ndtri(below), -special.ndtri(above)).clip(
+        -_FARTHEST, _FARTHEST
+    )

@@ -4,7 +4,7 @@ The covariance is built from an SD for each effect and the partial correlations 
 the formula. The SDs have half-t priors, and the correlations of a bracket are LKJ(1).
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -131,9 +131,8 @@ def effect_priors(
     """Return the priors of the SDs of all groupings, and of any partial correlations."""
     if not random_effects:
         return []
-    sd = sd_variable(
-        "sd", Axis(tuple(x for each in random_effects for x in each.grouping.sd_labels))
-    )
+    labels = tuple(label for each in random_effects for label in each.grouping.sd_labels)
+    sd = sd_variable("sd", Axis(labels))
     predictor_sds = tuple(x for each in random_effects for x in each.predictor_sds)
     shapes = {
         f"{each.grouping.effects[j]} and {each.grouping.sd_labels[i]}": shape
@@ -144,14 +143,3 @@ def effect_priors(
     partials = Variable("V_partials", axes, (0.0, 1.0), lends_labels=False, role=Role.NUISANCE)
     priors: list[ParameterPrior] = [HalfT(sd, hyper.effect_scale, hyper.effect_df, predictor_sds)]
     return [*priors, PartialCorrelations(partials, tuple(shapes.values()))] if shapes else priors
-
-
-def cov_factors_of(
-    random_effects: Sequence[RandomEffects],
-    sds: Iterable[Array],
-    partials: Iterable[Array],
-    library: ModuleType = np,
-) -> list[Array]:
-    """Return the Cholesky factor of each grouping's covariance, from all SDs and partial correlations."""
-    each_sd, each_partial = iter(sds), iter(partials)
-    return [each.cov_factor(each_sd, each_partial, library) for each in random_effects]

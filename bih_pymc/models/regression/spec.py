@@ -19,7 +19,7 @@ from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.models.regression.parameter_priors import VARIANCE, Hyperparameters, ParameterPrior
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.prior import JointPrior
-from bih_pymc.models.regression.random_effects import RandomEffects, cov_factors_of, effect_priors
+from bih_pymc.models.regression.random_effects import RandomEffects, effect_priors
 
 SCORE_VARIANCE = Variable("score_variance", bounds=(0.0, math.inf), role=Role.VARIANCE)
 
@@ -53,6 +53,9 @@ class RegressionSpec:
     """The design's row for each of the likelihood's, if the design repeats a row for each of its trials."""
     standardize: bool | None = None
     """Whether the builder has turned columns into z-scores; None if it has no such option."""
+    link: str = "identity"
+    scale: str = "the mean of"
+    """What the linear predictor measures, in words that precede the `outcome`."""
 
     @property
     def predictor(self) -> Predictor:
@@ -75,11 +78,11 @@ class RegressionSpec:
         """Whether the model has `score_variance`: the residual variance plus that of the random effects."""
         return self.likelihood.is_normal and bool(self.random_effects)
 
-    def with_variances(self, is_pooled: bool) -> Self:
-        """Return this linear model with one residual variance, or with one for each cell."""
+    def with_variances(self, sigma2: Variable) -> Self:
+        """Return this linear model with one residual variance or, if `sigma2` has axes, one for each cell."""
         assert isinstance(self.likelihood, Gaussian)
-        groups = None if is_pooled else self.cells
-        return replace(self, likelihood=replace(self.likelihood, groups=groups))
+        groups = self.cells if sigma2.axes else None
+        return replace(self, likelihood=replace(self.likelihood, groups=groups, sigma2=sigma2))
 
     @cached_property
     def blocks(self) -> Sequence[Block]:
@@ -119,7 +122,7 @@ class RegressionSpec:
         """
         sds = (values["sd"][..., k] for k in count())
         partials = (values["V_partials"][..., k] for k in count())
-        factors = cov_factors_of(self.random_effects, sds, partials, library)
+        factors = [each.cov_factor(sds, partials, library) for each in self.random_effects]
         pairs = zip(self.random_effects, factors, strict=True)
         return Covariances(factors, sum(each.variance(factor, library) for each, factor in pairs))
 
@@ -147,7 +150,7 @@ class RegressionSpec:
         variables = [*predictor.variables, *self.other_variables]
         if not self.has_score_variance:
             parameters = Parameters(variables, derived=predictor.means)
-            parameters.are_logarithms = self.likelihood.is_logarithmic
+            parameters.are_logarithms = self.link in ("log", "logit")
             return parameters
         total = parameter(len(Parameters(variables).names))
         variances = ScoreVariances(

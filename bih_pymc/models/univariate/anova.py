@@ -45,9 +45,14 @@ class Anova(Regression):
 
     @classmethod
     def of(
-        cls, spec: RegressionSpec, groups: GroupVariances, equal_var: bool | None, prior: Prior
+        cls,
+        spec: RegressionSpec,
+        groups: GroupVariances,
+        equal_var: bool | None,
+        prior: Prior | None,
     ) -> Self:
         """Return the model with the variances that the user, or else the prior and the data, choose."""
+        prior = Encompassing() if prior is None else prior
         if not spec.whole.design.factors:
             equal_var = True
         pooled = cls(prior, groups.pooled, spec, groups=groups, equal_var=equal_var)
@@ -76,7 +81,7 @@ class Anova(Regression):
         if (is_pooled, names_average, may_pool) == (self.is_pooled, self.names_average, True):
             return self
         data = self.groups.pooled if is_pooled else self.groups
-        spec = self.spec.with_variances(is_pooled)
+        spec = self.spec.with_variances(data.parameters.variables["sigma2"])
         return replace(self, data=data, spec=spec, names_average=names_average, may_pool=may_pool)
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:

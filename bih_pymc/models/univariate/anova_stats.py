@@ -23,7 +23,6 @@ from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.anova import Anova
-from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 
 
@@ -67,7 +66,7 @@ def anova_from_stats(
     """
     stats = as_pandas(stats)
     require_equal_var(equal_var)
-    table, prior = read_group_table(stats, as_is), Encompassing() if prior is None else prior
+    table = read_group_table(stats, as_is)
     groups = table_summary(table)
     # The description is that of `anova`, with a row for each group that has people.
     seen = np.flatnonzero(table.counts)

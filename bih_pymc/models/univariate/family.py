@@ -9,18 +9,20 @@ import pymc as pm
 
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
-from bih_pymc.errors import ModelError, listed
+from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.generalized.prior import GENERALIZED_RULES
-from bih_pymc.models.generalized.summary import GeneralizedSummary
+from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, MOST_MIXED, GeneralizedSummary
 from bih_pymc.models.linear.binary import on_binary_outcomes
+from bih_pymc.models.linear.fits import regression_fit
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.priors.rules import linear_rules
 from bih_pymc.models.linear.solver import ConjugateSolver
 from bih_pymc.models.linear.summary import LinearSummary
+from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.regression.cox import Cox
 from bih_pymc.models.regression.graph import ModelVariables, add_outcome, add_parameters
 from bih_pymc.models.regression.likelihoods import (
@@ -32,6 +34,7 @@ from bih_pymc.models.regression.likelihoods import (
 )
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, PriorRules
 
 
@@ -44,18 +47,17 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     @cached_property
     def solvers(self) -> Sequence[Solver]:
         """Every solver of a regression, the quickest first. Each declines what it cannot do."""
-        conjugate = ConjugateSolver(self.spec, self.data, self.prior)
-        if self.spec.is_linear:  # TRANSITIONAL
-            return [conjugate]
+        spec, data = self.spec, self.data
+        conjugate = ConjugateSolver(spec, data, self.prior)
+        if spec.is_linear and spec.likelihood.is_normal:
+            return [conjugate]  # It declines nothing, and the others would load compiled kernels.
         from bih_pymc.models.generalized.solver import GlmSolver
         from bih_pymc.models.multilevel.solver import ConditionallyNormalSolver
 
-        general = GlmSolver(self.data)
-        return [
-            conjugate,
-            ConditionallyNormalSolver(self.spec, self.data.two_level, general),
-            general,
-        ]
+        if not isinstance(data, GeneralizedSummary):
+            return [conjugate, GlmSolver(GeneralizedSummary(spec), resistant_fit=data)]
+        general = GlmSolver(data)
+        return [conjugate, ConditionallyNormalSolver(spec, data.two_level, general), general]
 
     @property
     def priors(self) -> PriorRules:
@@ -100,17 +102,29 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         if isinstance(likelihood, Cox):
             size = f"N = {len(likelihood.y):,}"
             return Observed(given=likelihood.given, is_standardized=is_standardized, size=size)
-        scale = "" if isinstance(likelihood, Gaussian) else f"{likelihood.scale} {spec.outcome}"
+        scale = "" if isinstance(likelihood, Gaussian) else f"{spec.scale} {spec.outcome}"
         errors = np.sqrt(likelihood.variances) if isinstance(likelihood, KnownVariances) else None
         categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
         scores = RawScores(spec.outcome, likelihood.shown, spec.cells, scale, errors, categories)
         return Observed(scores, is_standardized=is_standardized)
 
 
+def regression_family(spec: RegressionSpec, prior: Prior | None) -> Regression:
+    """Make the pilot fit that suits a description, and return the family of both."""
+    prior = Encompassing() if prior is None else prior
+    if spec.is_linear:
+        return Regression(prior, regression_fit(spec), spec)
+    two_level = TwoLevelFit.of(spec) if spec.is_two_level else None
+    size = spec.whole.size
+    if size > (most := MOST_MIXED if spec.random_effects and not two_level else MOST_COEFFICIENTS):
+        raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
+    return Regression(prior, GeneralizedSummary(spec, two_level), spec)
+
+
 def _design_in_words(spec: RegressionSpec) -> str:
     """Say what is compared, in words that follow the sample size."""
     design, likelihood = spec.whole.design, spec.likelihood
-    words = f"{likelihood.scale} {spec.outcome}"
+    words = f"{spec.scale} {spec.outcome}"
     if isinstance(design, RegressionDesign):
         is_plain = spec.is_linear or spec.is_two_level
         words = design.description if is_plain else f"{words} as a function of {design.predictors}"

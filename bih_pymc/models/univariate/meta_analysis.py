@@ -12,12 +12,10 @@ from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcomes import require_rows
 from bih_pymc.data.studies import require_additive_scale, require_error_kind, without_pooled_rows
 from bih_pymc.errors import DataError
-from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.spec import RegressionSpec
-from bih_pymc.models.univariate.family import Regression
-from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.models.univariate.family import regression_family
 from bih_pymc.priors.prior import Prior
 
 
@@ -103,6 +101,4 @@ def meta_analysis(
         )
     likelihood = KnownVariances(variables.outcome.values, errors**power)
     spec = RegressionSpec(predictor, likelihood, effect, f"{len(errors):,} studies")
-    return Regression(
-        Encompassing() if prior is None else prior, GeneralizedSummary(spec), spec
-    ).model()
+    return regression_family(spec, prior).model()

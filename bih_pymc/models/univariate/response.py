@@ -37,6 +37,7 @@ class Response:
 
     variables: Variables
     reading: OutcomeReading
+    link: str
     design_rows: NDArray[np.intp] | None = None
     """The row of the `variables` for each of the likelihood's, where those differ."""
 
@@ -47,16 +48,14 @@ class Response:
         standardize: bool | None = None,
     ) -> RegressionSpec:
         """Join the outcome to a design of its variables, and to any groupings of random effects."""
-        likelihood, rows = self.reading.likelihood, self.design_rows
-        sample = self.reading.sample or f"N = {len(likelihood.y):,}"
-        if groupings:
-            sample += (
-                f" in {' and '.join(f'{len(each.clusters):,}' for each in groupings)} clusters"
-            )
+        likelihood, outcome, scale, _, _, sample = self.reading
+        sample, rows = sample or f"N = {len(likelihood.y):,}", self.design_rows
+        if counts := [f"{len(each.clusters):,}" for each in groupings]:
+            sample += f" in {' and '.join(counts)} clusters"
         effects = [RandomEffects.of(each, len(groupings) > 1, rows) for each in groupings]
         predictor = Predictor.of(design, groupings)
         return RegressionSpec(
-            predictor, likelihood, self.reading.outcome, sample, effects, rows, standardize
+            predictor, likelihood, outcome, sample, effects, rows, standardize, self.link, scale
         )
 
 
@@ -134,15 +133,16 @@ class FamilyArguments:
             variables.terms.insert(0, ())
         if standardize and self.family == "gaussian":
             variables = replace(variables, outcome=z_scores(variables.outcome))
-        options = vars(self) | {"link": self.link or kind.links[0]}
+        link = self.link or kind.links[0]
+        options = vars(self) | {"link": link}
         reading = kind.read(OutcomeInput(variables, options, meant_as_is(as_is, data.columns)))
         variables.notes.extend(reading.notes)
         if (observations := reading.observations) is None:
-            return Response(variables, reading)
+            return Response(variables, reading, link)
         # Means and SDs of predictors are those of the observations, however they are grouped in rows.
         rows = np.arange(len(observations))
         scale = min(max(_MOST_TRIALS, len(rows)) / observations.sum(), 1)
         repeats = np.ceil(observations * scale).astype(np.intp)
         reading = reading._replace(likelihood=reading.likelihood.taking(rows[repeats > 0]))
         firsts = (repeats.cumsum() - repeats)[repeats > 0]
-        return Response(variables.taking(rows.repeat(repeats)), reading, firsts)
+        return Response(variables.taking(rows.repeat(repeats)), reading, link, firsts)
