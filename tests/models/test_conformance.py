@@ -390,21 +390,27 @@ def subclasses(kind):
     return {each for child in kind.__subclasses__() for each in (child, *subclasses(child))}
 
 
-@pytest.mark.slow
-def test_some_case_reaches_every_solver():
+def concrete_subclasses(kind):
+    """Return the package's own, after importing all its modules."""
     for module in pkgutil.walk_packages(bih.__path__, "bih_pymc."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
-    solvers = {
-        kind.name
-        for kind in subclasses(Solver)
-        if kind.__module__.startswith("bih_pymc.") and not inspect.isabstract(kind)
-    }
+    own = (each for each in subclasses(kind) if each.__module__.startswith("bih_pymc."))
     # Estimates from other software have no PyMC model to conform to.
-    solvers -= used_solvers(bih.evaluate(examples.standard(a=0.5), "a > 0"))
-    for name in CASES:
-        solvers -= used_solvers(solved_case(name).result)
-    assert not solvers, "Add a case for each of these solvers."
+    return {
+        each
+        for each in own
+        if not inspect.isabstract(each) and ".estimates." not in each.__module__
+    }
+
+
+@pytest.mark.slow
+def test_some_case_reaches_every_solver_and_every_family():
+    results = [solved_case(name).result for name in CASES]
+    solvers = {kind.name for kind in concrete_subclasses(Solver)}
+    assert not solvers.difference(*map(used_solvers, results)), "Add a case for these solvers."
+    families = {type(stamp_of(result.model).family) for result in results}
+    assert not concrete_subclasses(Family) - families, "Add a case for these families."
 
 
 @pytest.mark.parametrize(

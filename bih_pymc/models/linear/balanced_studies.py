@@ -34,10 +34,12 @@ It is generous, since a study whose bounds leave doubt only costs a closer look.
 
 @dataclass(frozen=True)
 class BalancedStudies:
-    """A row of `means` for each study, of `count` people each, with normal priors."""
+    """Some studies, with a normal prior on the group means of each."""
 
     count: int
+    """The number of people in each group."""
     means: Array
+    """The sample means, of shape (studies, groups), as are the prior's `centres` and `sds`."""
     centres: Array
     sds: Array
     shares: Array
@@ -103,11 +105,11 @@ class BalancedStudies:
         logs = log_weights[:, None] - (np.log(spreads) + misses**2 / spreads).sum(axis=2) / 2
         # Hypotheses on narrowed contrasts are free of the level, but the variance's weights are not.
         level_squares = misses.sum(axis=1) ** 2 / misses.shape[1]
-        logs -= (
-            np.log(level / spreads[..., 0]) + level_squares * (1 / level - 1 / spreads[..., 0])
-        ) / 2
+        counted = spreads[..., 0]  # The level's variance, as `logs` has taken it so far.
+        logs -= (np.log(level / counted) + level_squares * (1 / level - 1 / counted)) / 2
         means, sds = self.means - misses * errors / spreads, narrow * np.sqrt(errors / spreads)
         means, sds = (each.reshape(-1, misses.shape[1]) for each in (means, sds))
+        # A node seldom decides alone, so each gets a thousandth of the work for a full answer.
         found = _masses(hypothesis, means, sds, 1e-3, rng)
         masses, margins = (each.reshape(logs.shape) for each in found)
         margin = (softmax(logs + masses, axis=0) * margins).sum(axis=0)

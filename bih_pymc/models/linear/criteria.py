@@ -126,6 +126,7 @@ class _TruncatedMoments:
         count, size, centre = space.summary.count, space.size, space.estimates / weight
         variance = rate / (shape - 1) * math.exp((self._shifted(-1) / self._fit).log_value)
         precision = shape / rate * math.exp((self._shifted(1) / self._fit).log_value)
+        # The log mass changes little with the shape, so a central difference of 0.5 is accurate.
         by_shape = (self._shifted(0.25) / self._shifted(-0.25)).log_value / 0.5
         log_variance = math.log(rate) - special.digamma(shape) - by_shape
         step = _STEP * math.sqrt(variance)
@@ -153,6 +154,7 @@ class _TruncatedMoments:
         rows, back = np.unique(people, axis=0, return_inverse=True)
         logs = []
         for *z, y in tracked(rows, "Leaving each out"):
+            # Without this row the posterior is a rank-one update. `kept` is one less its leverage.
             leverage_row = np.array(z) / weight**0.5
             kept, miss = 1 - leverage_row @ leverage_row, y - np.dot(z, space.estimates) / weight
             if kept < 1e-12:

@@ -63,7 +63,7 @@ def anova_fit(spec: RegressionSpec) -> GroupVariances:
     r_factor = np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]])
     fit = r_factor, np.concatenate([means - offsets @ slopes, slopes]), residual
     coefficients, layout = spec.whole.variables, spec.whole.layout
-    pooled = LinearSummary(coefficients, outcome, len(cells), *fit, layout, design.notes, design)
+    pooled = LinearSummary(coefficients, outcome, len(cells), *fit, layout, design)
     squares = np.bincount(cells, residuals_of(within, deviations, slopes) ** 2, size)
     groups = GroupVariances(pooled, counts.astype(float), squares)
     return groups if spec.likelihood.is_normal else resistant_groups(groups, design)
@@ -74,7 +74,7 @@ def table_summary(table: GroupTable) -> GroupVariances:
     counts, means = table.counts, (cell_means(table.factors, table.counts),)
     fit = np.diag(np.sqrt(counts)), table.means, float(table.squares.sum())
     layout = group_layout(counts)
-    pooled = LinearSummary(means, "score", int(counts.sum()), *fit, layout, table.notes)
+    pooled = LinearSummary(means, "score", int(counts.sum()), *fit, layout)
     return GroupVariances(pooled, counts, table.squares)
 
 

@@ -60,15 +60,8 @@ class GroupVariances:
 
     pooled: LinearSummary
     counts: Array
+    """Of shape (groups,), as are the `residuals`. A cell without data has zero for both."""
     residuals: Array
-
-    @property
-    def sample(self) -> str:
-        return self.pooled.sample
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self.pooled.notes
 
     @property
     def has_slopes(self) -> bool:
@@ -94,7 +87,7 @@ class GroupVariances:
 
     @cached_property
     def _varies(self) -> Mask:
-        """Whether each group's scores differ by more than rounding."""
+        """Whether each group's scores differ by more than rounding, which is 1e-10 of the largest SD."""
         return (self.counts > 1) & (self.residuals > 1e-20 * self.residuals.max())
 
     @cached_property

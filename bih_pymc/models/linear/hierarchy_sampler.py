@@ -1,4 +1,10 @@
-"""Gibbs draws under a hypothesis, where the coefficients are normal given several variances."""
+"""Posterior draws under a hypothesis, where the coefficients are normal given several variances.
+
+1. Impose the linear equalities on the coefficients' prior.
+2. Alternate between the variances and sweeps of the coefficients within the linear inequalities
+   (Gelfand, Smith & Lee, 1992), and leave out the draws that break any other constraint.
+3. Where the constraints involve the variances, or few draws remain, resample weighted points.
+"""
 
 from dataclasses import replace
 

@@ -118,6 +118,7 @@ class IndependentGroups:
         return exact or self._of_named_groups(hypothesis).mass(hypothesis, effort, self.count)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        # A group's mean and variance take about 20 operations to draw.
         return count_draws(self, hypothesis, effort, 20 * len(self._named_groups(hypothesis)))
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:

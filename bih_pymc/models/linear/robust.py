@@ -20,6 +20,8 @@ MAD_EFFICIENCY = 0.37
 """The share of a normal sample's information on its SD that the median absolute residual uses."""
 _CLIP = 2.0
 """In SDs. It leaves 95% of normal residuals as they are."""
+_COOLING = 0.7
+"""The share of the limit that a step keeps. It comes down slowly, as it bounds the step's move."""
 _FURTHER_STEPS = 15
 """The steps at the final limit. The fit only places a wide prior, so it need not converge fully."""
 
@@ -29,16 +31,14 @@ def resistant(summary: LinearSummary, design: Design) -> LinearSummary:
     summary.mean_square()  # This refuses data without any variance.
     estimates, cov_factor = summary.estimates, summary.cov_factor
     residuals = residuals_of(design.blocks, design.outcome.values, estimates)
-    # The limit comes down slowly, since a step moves the fit by no more than the limit.
     limit, steps = float(np.abs(residuals).max()), 0
     while steps < _FURTHER_STEPS:
         sd = _MAD_TO_SD * np.median(np.abs(residuals)) * (summary.count / summary.df) ** 0.5
         if sd**2 < 1e-20 * summary.mean_square():
             return summary  # Most values tie, so their median says nothing of the spread.
-        limit, steps = max(0.7 * limit, _CLIP * sd), steps + (0.7 * limit < _CLIP * sd)
-        score = np.concatenate(
-            [block.summed(residuals.clip(-limit, limit)) for block in design.blocks]
-        )
+        limit, steps = max(_COOLING * limit, _CLIP * sd), steps + (_COOLING * limit < _CLIP * sd)
+        clipped = residuals.clip(-limit, limit)
+        score = np.concatenate([block.summed(clipped) for block in design.blocks])
         estimates = estimates + cov_factor @ (cov_factor.T @ score)
         residuals = residuals_of(design.blocks, design.outcome.values, estimates)
     return replace(summary, estimates=estimates, residual=float(sd**2 * summary.df))

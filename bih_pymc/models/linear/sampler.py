@@ -81,6 +81,7 @@ def chain_starts(
     matrix, constants = matrix @ mixture.basis, matrix @ mixture.origin + constants
     moves = sweep_moves(matrix, constants, mean, cov_factor)
     for _ in tracked(range(sampler.chains), "Sampling"):
+        # Starts that are twice as spread as the posterior let R-hat show a chain that has not mixed.
         centre = mean + 2 * cov_factor @ sampler.rng.normal(size=len(mean))
         yield interior(matrix, constants, centre, cov_factor), moves
 

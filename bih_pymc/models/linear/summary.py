@@ -31,17 +31,20 @@ class LinearSummary:
 
     coefficients: tuple[Variable, ...]
     outcome: str
+    """Its name, for messages."""
     count: int
     """The number of rows."""
     r_factor: Array
     """R of the design's QR decomposition, of shape (p, p), with a zero row for a cell without data."""
     estimates: Array
+    """Of shape (p,)."""
     residual: float
+    """The residual sum of squares."""
     layout: Layout
-    notes: tuple[str, ...] = ()
     design: Design | None = None
     """The rows, for the few methods that need them; None for published summaries."""
     is_standardized: bool = False
+    """Whether the columns are z-scores, whose estimated SDs add to the error of the slopes."""
 
     @property
     def pooled(self) -> "LinearSummary":
@@ -65,10 +68,6 @@ class LinearSummary:
     def df(self) -> int:
         """The residual degrees of freedom."""
         return self.count - int(np.count_nonzero(np.diagonal(self.r_factor)))
-
-    @property
-    def sample(self) -> str:
-        return f"N = {self.count:,}"
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -121,6 +121,7 @@ class _Joint(JointDensity[GroupedPosterior]):
 
     @property
     def work(self) -> float:  # type: ignore[override]
+        # An element of a point takes an exponential or a normal draw, and about 60 operations in all.
         return 60.0 * (self.model.dimension + len(self.model.shapes)) + self.model.design.size
 
     def _scaled(self, points: Array) -> tuple[Array, Array, Array, Array]:

@@ -75,7 +75,8 @@ def anova_from_stats(
     cells = Block(("",) * len(table.counts), tuple(factors), tuple(np.eye(len(x)) for x in factors))
     design = GroupDesign([cells], Numeric("mean", table.means[seen]), table.notes, factors, [])
     likelihood = GroupStatistics(table.means[seen], table.counts[seen], table.squares[seen])
-    spec = RegressionSpec(Predictor.of(design), likelihood, groups.pooled.outcome, groups.sample)
+    sample = f"N = {groups.pooled.count:,}"
+    spec = RegressionSpec(Predictor.of(design), likelihood, groups.pooled.outcome, sample)
     return AnovaStats.of(spec, groups, equal_var, prior).model()
 
 

@@ -97,6 +97,7 @@ def _best_a0(prior: Conjugate, space: Subspace) -> float:
 
     def loss(log_a0: float) -> float:
         completion = _completion(replace(prior, a0=math.exp(log_a0)), space)
+        # A rough mass serves, since fixed random points make it smooth in a0.
         fit = union_inside(completion.posterior, regions, Effort(0.05, np.random.default_rng(0)))
         return -(completion.evidence * fit).log_value
 

@@ -38,7 +38,8 @@ QUADRATURE_ERROR = Estimate(0.0, 2e-5, frozenset({Route.QUADRATURE}))
 def log_g_grid(count: int, effects: int) -> Array:
     """Return equally spaced values of log g, or of log (g - 1), for so many rows and effects.
 
-    The posterior of g narrows as either number grows, so the step shrinks with both.
+    The posterior of g narrows as either number grows, so the step shrinks with both. The ends
+    leave out prior tails like `g**0.5` and `g**-0.5`, below `exp(-_DEPTH)` even for very large effects.
     """
     return np.arange(-26.0, 45.0, min(0.9, 2.2 / count**0.25, 1.3 / math.sqrt(effects / 2 + 1)))
 
@@ -89,6 +90,7 @@ class GPriorPosterior:
         """
         (_, squares, logs), shape = self._by_g, self.df / 2
         reach = math.sqrt(2 * _DEPTH / shape)
+        # As in `probability.normal.lattice`, this step leaves the trapezoid rule an error of exp(-_DEPTH).
         step = 2 * math.pi / math.hypot(math.sqrt(2 * shape * _DEPTH), 9.0)
         low, high = np.log(np.array([squares.min(), self.total_squares]) / self.df)
         s = np.arange(low - min(reach, 3.5), high + reach + _DEPTH / shape, step)
@@ -115,7 +117,7 @@ class GPriorPosterior:
         log_terms, nodes = np.full(weights.shape, np.nan), np.empty(0, dtype=np.intp)
         wanted = weights > weights.max() - _DEPTH
         masses = Masses.exact(np.empty(0))
-        reach = weights.size
+        reach = weights.size  # After the first round, any node whose weight matters is a neighbour.
         while wanted.any():
             stride = math.ceil(math.sqrt(wanted.sum() / _NODES_PER_ROUND))
             # The coarse grid goes through a wanted pair, since it could miss a thin band of them.
@@ -127,9 +129,8 @@ class GPriorPosterior:
             log_terms.flat[more] = weights.flat[more] + added.log_ceiling
             floor, reach = np.nanmax(log_terms) - _DEPTH, stride if len(nodes) else reach
             masses, nodes = masses.followed_by(added), np.append(nodes, more)
-            near = scipy.ndimage.maximum_filter(
-                log_terms > floor, min(2 * reach + 1, 2 * max(weights.shape))
-            )
+            window = min(2 * reach + 1, 2 * max(weights.shape))
+            near = scipy.ndimage.maximum_filter(log_terms > floor, window)
             wanted = near & np.isnan(log_terms) & (weights > floor)
         kept = log_terms.flat[nodes] > floor
         nodes, masses = nodes[kept], masses[kept]
