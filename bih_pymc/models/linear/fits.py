@@ -26,9 +26,7 @@ def regression_summary(design: RegressionDesign) -> LinearSummary:
     predictor, outcome = Predictor.of(design), design.outcome
     fit = least_squares(triangle_of(design.blocks, outcome.values), design.axis.labels)
     count, layout = len(outcome.values), predictor.layout
-    return LinearSummary(
-        predictor.variables, outcome.name, count, *fit, layout, design.notes, design
-    )
+    return LinearSummary(predictor.variables, outcome.name, count, *fit, layout, design)
 
 
 def regression_fit(spec: RegressionSpec) -> LinearSummary:
