@@ -53,6 +53,10 @@ def summary(model):
     return stamp_of(model).family.data
 
 
+def described(model):
+    return stamp_of(model).family.describe(())
+
+
 def studies(data, effect="d", *arguments, **options):
     """Return the estimates and the variances that a meta-analysis reads."""
     likelihood = summary(bih.meta_analysis(data, effect, *arguments, **options)).spec.likelihood
@@ -82,10 +86,11 @@ def test_the_advice_on_frequencies_gives_the_right_sample(counts):
         bih.anova("cured ~ arm", table, family="bernoulli")
     people = table.loc[table.index.repeat(table["Freq"])]
     assert (
-        summary(bih.anova("cured ~ arm", people, family="bernoulli")).sample == f"N = {sum(counts)}"
+        described(bih.anova("cured ~ arm", people, family="bernoulli")).sample
+        == f"N = {sum(counts)}"
     )
     cells = bih.anova("cured ~ arm", table, family="bernoulli", as_is="Freq")
-    assert summary(cells).sample == f"N = {len(counts)}"
+    assert described(cells).sample == f"N = {len(counts)}"
 
 
 def test_a_tally_with_one_person_in_most_cells_is_refused():
@@ -101,15 +106,15 @@ def test_housing_as_it_comes():
         with pytest.raises(bih.DataError, match="'Freq' may hold their counts"):
             bih.anova("Sat ~ Infl", table, family="cumulative")
     people = data.loc[data.index.repeat(data.Freq)]
-    assert summary(bih.anova("Sat ~ Infl", people, family="cumulative")).sample == "N = 1,681"
+    assert described(bih.anova("Sat ~ Infl", people, family="cumulative")).sample == "N = 1,681"
 
 
 @pytest.mark.parametrize("name", ["n", "count", "frequency"])
 def test_people_may_have_a_measurement_that_is_named_like_counts(name):
     data = PEOPLE.assign(**{name: np.arange(40) * 7 % 23})
     for formula in ("ill ~ g", "ill ~ z", f"ill ~ g + {name}"):
-        assert summary(bih.regression(formula, data, family="bernoulli")).sample == "N = 40"
-    assert summary(bih.regression("y ~ x", data)).sample.startswith("N = 40")
+        assert described(bih.regression(formula, data, family="bernoulli")).sample == "N = 40"
+    assert described(bih.regression("y ~ x", data)).sample.startswith("N = 40")
 
 
 def stacked(data, times=2):
@@ -159,12 +164,12 @@ def test_copies_are_refused_in_every_builder(builder):
 def test_copies_are_found_however_they_were_made(data, message):
     with pytest.raises(bih.DataError, match=message):
         bih.anova("y ~ g", data)
-    assert summary(bih.anova("y ~ g", data, as_is="y")).sample.startswith(f"N = {len(data)}")
+    assert described(bih.anova("y ~ g", data, as_is="y")).sample.startswith(f"N = {len(data)}")
 
 
 def test_a_column_of_another_formula_does_not_name_a_copy():
     arms = stacked(PEOPLE[["x", "y"]]).assign(arm=np.repeat(["a", "b"], 40))
-    assert "80" in summary(bih.path_model(["x ~ arm", "y ~ x"], arms)).sample
+    assert "80" in described(bih.path_model(["x ~ arm", "y ~ x"], arms)).sample
 
 
 def test_rows_may_be_equal_without_being_copies():
@@ -177,7 +182,7 @@ def test_rows_may_be_equal_without_being_copies():
         stacked(PEOPLE).assign(visit=np.repeat([1, 2], 40), y=RNG.integers(0, 2, 80)),
         PEOPLE.assign(imp=np.tile([1, 2], 20)),
     ):
-        assert summary(bih.anova("y ~ g", data)).sample.startswith(f"N = {len(data)}")
+        assert described(bih.anova("y ~ g", data)).sample.startswith(f"N = {len(data)}")
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -271,7 +276,7 @@ def test_a_pooled_row_is_left_out(label):
     data = with_rows(STUDIES, (label, 0.18, 0.07))
     for table in (data, data[::-1].set_index("study")):
         assert np.sort(studies(table, se="se")) == pytest.approx(np.sort(EXPECTED))
-    notes = summary(bih.meta_analysis(data.eval("v = se**2"), "d", variance="v")).notes
+    notes = described(bih.meta_analysis(data.eval("v = se**2"), "d", variance="v")).notes
     assert f"Left out {label!r}" in notes[0]
 
 
