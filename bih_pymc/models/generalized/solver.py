@@ -35,7 +35,7 @@ from bih_pymc.models.linear.group_variances import LinearData
 from bih_pymc.models.regression.graph import row_log_likelihood
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import CHAIN_PRECISION, EXACT_PRECISION, Prior, Update
+from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT, EXACT_PRECISION, Prior, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -84,7 +84,9 @@ class GlmSolver(Solver):
             RegressionPrior(PriorDensity(density.spec, density.prior)),
             ByDensity(density),
         )
-        precision = CHAIN_PRECISION if density.is_nested or self.resistant_fit else EXACT_PRECISION
+        if self.resistant_fit:  # As for any density that may have several modes.
+            return Update(before, after, after.evidence, CHAIN_PRECISION, CHAIN_REFINEMENT)
+        precision = CHAIN_PRECISION if density.is_nested else EXACT_PRECISION
         return Update(before, after, after.evidence, precision)
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:

@@ -272,9 +272,10 @@ def student_log_density(squares: Array, df: Array | float) -> Array:
 
 def _gamma_from_normal(shapes: Array | float, scores: Array) -> Array:
     """Return the quantiles of standard gamma distributions, with a shape for each column of `scores`."""
-    columns = np.moveaxis(scores.clip(-_FARTHEST, _FARTHEST), -1, 0)
-    pairs = zip(np.broadcast_to(shapes, len(columns)).tolist(), columns, strict=True)
-    return np.exp(np.stack([_log_gamma_quantile(shape)(x) for shape, x in pairs], axis=-1))
+    scores, logs = scores.clip(-_FARTHEST, _FARTHEST), np.nan
+    for shape in set(np.ravel(shapes).tolist()):
+        logs = np.where(shapes == shape, _log_gamma_quantile(shape)(scores), logs)
+    return np.exp(logs)
 
 
 @lru_cache(maxsize=256)
