@@ -1,4 +1,14 @@
-"""Gibbs updates whose conditional distribution is read off the gradient of a log density."""
+"""Gibbs updates whose conditional distribution is read off the gradient of a log density.
+
+A normal, a gamma and a beta log density each have a gradient that is linear in their parameters. So
+the gradient at a few fixed points, the geometry's `probes`, gives those parameters without any algebra
+on the model's graph. Each kind of update has the same three methods:
+
+1. `suits` solves for the parameters, and checks that they predict the gradient at further probes.
+2. `prepare` returns a random start inside the polytope.
+3. `run` reads the parameters anew, since other variables may have moved, and sweeps through the
+   truncated distribution (Gelfand, Smith & Lee, 1992).
+"""
 
 from collections.abc import Callable
 
@@ -16,6 +26,7 @@ type Gradient = Callable[[Array], Array]
 """The gradient of the log density by the joined variables, at one point."""
 
 _AGREES = 1e-6
+"""The relative error up to which a gradient is the predicted one. Differencing leaves about ten digits."""
 
 
 class NormalUpdate:
@@ -124,17 +135,15 @@ class ShapeUpdate:
         return bool(fits.all() and (np.array(self._shapes(gradient)) > 1e-9).all())
 
     def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
-        """Return a random start."""
         a, b = self._shapes(gradient)
         ratio = a / b * np.exp(np.clip(2 * rng.normal(size=len(a)) * a**-0.5, -2, 2))
         centre = {kernel.GAMMA: ratio, kernel.BETA: ratio / (1 + ratio)}.get(self.kind, 1 / ratio)
         return interior(*self.polytope.system, centre, np.diag(centre / np.sqrt(1 + a)))
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
-        """Update the free coordinates in place."""
         (a, b), polytope = self._shapes(gradient), self.polytope
-        for _ in range(sweeps):
-            kernel.sweep_shapes(self.kind, v, a, b, polytope.groups, *polytope.system, rng)
+        trace = np.empty((sweeps, len(v)))
+        kernel.sweep_shapes(self.kind, v, a, b, polytope.groups, *polytope.system, rng, trace)
 
 
 class SimplexUpdate:
@@ -160,17 +169,15 @@ class SimplexUpdate:
         return bool((shapes > 0).all() and np.allclose(shapes, self._shapes(gradient, 1), _AGREES))
 
     def prepare(self, gradient: Gradient, rng: np.random.Generator) -> Array:
-        """Return a random start."""
         shapes, free = self._shapes(gradient), self.polytope.free
         scales = np.sqrt(shapes[free]) / shapes.sum()
         return interior(*self.polytope.system, rng.dirichlet(shapes)[free], np.diag(scales))
 
     def run(self, v: Array, gradient: Gradient, rng: np.random.Generator, sweeps: int = 1) -> None:
-        """Update the free coordinates in place."""
-        shapes, rates, cone = self._shapes(gradient), np.ones(self.geometry.size), self._cone
-        gammas = self.polytope.lifted(v) * rng.standard_gamma(shapes.sum())
-        for _ in range(sweeps):
-            kernel.sweep_shapes(kernel.GAMMA, gammas, shapes, rates, cone.groups, *cone.system, rng)
+        a, b, cone = self._shapes(gradient), np.ones(self.geometry.size), self._cone
+        gammas = self.polytope.lifted(v) * rng.standard_gamma(a.sum())
+        trace = np.empty((sweeps, len(a)))
+        kernel.sweep_shapes(kernel.GAMMA, gammas, a, b, cone.groups, *cone.system, rng, trace)
         v[:] = gammas[self.polytope.free] / gammas.sum()
 
 

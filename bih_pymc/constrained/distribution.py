@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from bih_pymc.constrained.geometry import Geometry
-from bih_pymc.constrained.truncation import Truncation, is_random, start_near
+from bih_pymc.constrained.truncation import MASS_PRECISION, Truncation, is_random, start_near
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import constant_value
 from bih_pymc.graphs.chains import Sampler
@@ -20,8 +20,6 @@ from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses.reader import read_one
 from bih_pymc.probability.estimate import Effort
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
-
-_PRECISION = 0.002
 
 
 def Constrained(
@@ -97,7 +95,7 @@ def Constrained(
     hierarchical = any(map(is_random, Truncation.inputs_of(geometry)))
     centre = geometry.probes[0] if hierarchical else constant_value(support_point(base)).ravel()
     truncation = Truncation(geometry, start_near(geometry, centre))
-    effort = Effort(_PRECISION, np.random.default_rng(0))
+    effort = Effort(MASS_PRECISION, np.random.default_rng(0))
     if truncation.is_sortable:
         truncation.log_mass = exchangeable_mass(read, effort).inside.log_value
     elif hierarchical:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
-from bih_pymc.constrained.polytope import Polytope, bound_rows
+from bih_pymc.constrained.polytope import Polytope, box_rows
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Batched, Draws
 from bih_pymc.graphs.forms import affine_fit, is_algebraic
@@ -48,7 +48,6 @@ class Geometry:
 
     @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
-        """The shape of each variable."""
         return [shape_of(variable) for variable in self.variables]
 
     @cached_property
@@ -89,7 +88,7 @@ class Geometry:
 
     @cached_property
     def probes(self) -> Array:
-        """Some points within the bounds of each element."""
+        """Fixed points within the bounds of each element, (24, size), at which a form is tested."""
         lower, upper, _ = self.supports
         noise = np.random.default_rng(0).uniform(0.1, 0.9, (24, self.size))
         with np.errstate(invalid="ignore"):
@@ -136,7 +135,7 @@ class Geometry:
                 "An equality can merge parameters only if it is linear in the free variables. "
                 "Write an about-equality with '~' and delta=."
             )
-        rows = bound_rows(lower, upper)
+        rows = box_rows(lower, upper)
         if linear and len(linear.regions) == 1:
             rows += linear.regions[0].linear
         return Polytope.of(self.size, [*totals, *(linear.equalities if linear else ())], rows)

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.conjugate import conjugate_update
@@ -18,6 +17,8 @@ from bih_pymc.probability.kernels import truncated as kernel
 
 class _Gibbs(TruncatedStep):
     default_tune_steps = 50
+    """Nothing adapts but the directions of the sweeps, which are chosen for the last time at step 25."""
+    _takes_gradient = True
     _kinds: ClassVar[tuple[int, ...]]
     _form: ClassVar[str]
 
@@ -26,11 +27,6 @@ class _Gibbs(TruncatedStep):
         _ = self.geometry.named  # This refuses a hypothesis that names another step's variables.
         known = found_stamp(model)
         return known.gradient(model, [variable.name for variable in variables]) if known else None
-
-    def _output(
-        self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
-    ) -> TensorVariable:
-        return pt.grad(logp, x)
 
     def _check(self, point: Point) -> None:
         # Away from the start, where a zero can hide a term of the density.

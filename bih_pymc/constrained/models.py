@@ -9,7 +9,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.geometry import Geometry, direct_sources
-from bih_pymc.constrained.truncation import Truncation, start_near
+from bih_pymc.constrained.truncation import MASS_PRECISION, Truncation, start_near
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched
 from bih_pymc.graphs.editing import assembled, taken_apart
@@ -23,7 +23,8 @@ from bih_pymc.probability.estimate import Effort
 
 JOINT = "constrained"
 """The name of the vector of free coordinates, where it is not one of the model's variables."""
-_TRIES = 200_000
+_TRIES, _MOST_VALUES = 200_000, 2e7
+"""The prior draws among which a start is sought if a thousand hold none, and their numbers: 160 MB."""
 
 
 def geometry_of(view: View, hypothesis: Hypothesis) -> Geometry:
@@ -46,7 +47,7 @@ def passing_draws(geometry: Geometry, rng: np.random.Generator) -> Array:
     """Return the free coordinates of some prior draws that lie within the hard boundary."""
     polytope, view = geometry.polytope, geometry.view
     forward = Forward(view, view.sources(geometry.variables))
-    for size in (1000, int(min(_TRIES, 2e7 / forward.cost))):
+    for size in (1000, int(min(_TRIES, _MOST_VALUES / forward.cost))):
         v = geometry.joined(forward.draw(rng, size))[:, polytope.free]
         if len(v := v[polytope.holds(v) & geometry.passes(polytope.lifted(v))]):
             return v
@@ -116,7 +117,7 @@ def _log_mass(view: View, hypothesis: Hypothesis) -> float:
         if not source.is_plain or hypothesis.nonlinear:
             return 0.0
         local = hypothesis.renumbered(hypothesis.parameters)
-        effort = Effort(0.002, np.random.default_rng(0))
+        effort = Effort(MASS_PRECISION, np.random.default_rng(0))
         mass = Recognition(source.forward, hypothesis.parameters).mass(local, effort)
     except ModelError:  # An improper prior has no mass, yet it can be truncated.
         return 0.0

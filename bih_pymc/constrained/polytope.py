@@ -1,4 +1,11 @@
-"""The region that linear constraints leave, in coordinates that meet the equalities."""
+"""The region that linear constraints leave, in coordinates that meet the equalities.
+
+1. A QR decomposition with pivoting solves the equalities for some parameters. The rest are the free
+   coordinates v.
+2. The inequalities become rows in v, of which only those that no others imply are kept.
+
+A pair `matrix` (r, m) and `constants` (r,) stands for the r inequalities `matrix @ v + constants > 0`.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,22 +16,14 @@ from numpy.typing import NDArray
 from scipy.linalg import qr, solve_triangular
 
 from bih_pymc.errors import HypothesisError
-from bih_pymc.hypotheses import (
-    Array,
-    Expression,
-    Hypothesis,
-    combine,
-    linked,
-    matrix_form,
-    number,
-    parameter,
-)
-from bih_pymc.hypotheses.expressions import linear_rows
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, linked
+from bih_pymc.hypotheses.expressions import combine, linear_rows, matrix_form, number, parameter
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant, least_distance
 from bih_pymc.hypotheses.posets import Poset, members
 from bih_pymc.probability.normal.hierarchy import Moves
 
 _ROUNDING = 1e-11
+"""A sum that is this small beside its terms is zero, as in `Expression`, whose rows these must match."""
 
 
 def impossible() -> HypothesisError:
@@ -38,6 +37,7 @@ class Polytope:
 
     origin: Array
     basis: Array
+    """Of shape (parameters, free coordinates)."""
     free: NDArray[np.intp]
     rows: tuple[Expression, ...]
     log_volume: float = 0.0
@@ -104,7 +104,7 @@ class Polytope:
         return np.array(is_member, bool).reshape(len(wide), len(self.free))
 
 
-def bound_rows(lower: Iterable[float], upper: Iterable[float]) -> list[Expression]:
+def box_rows(lower: Iterable[float], upper: Iterable[float]) -> list[Expression]:
     """Return the rows that keep each parameter within those of its bounds that are finite."""
     rows = [parameter(k) - number(low) for k, low in enumerate(lower) if low > -np.inf]
     return rows + [number(high) - parameter(k) for k, high in enumerate(upper) if high < np.inf]
@@ -164,5 +164,5 @@ def within_bounds(
     size: int, rates: int, ties: Sequence[Expression], rows: Sequence[Expression]
 ) -> Polytope | None:
     """Return the polytope of some rates and then gamma variables; None unless ties merge or fix."""
-    polytope = Polytope.of(size, ties, [*rows, *bound_rows([0.0] * size, [1.0] * rates)])
+    polytope = Polytope.of(size, ties, [*rows, *box_rows([0.0] * size, [1.0] * rates)])
     return polytope if polytope.only_merges and not polytope.origin[rates:].any() else None

@@ -1,4 +1,8 @@
-"""What the step methods share: variables of an unconstrained model, kept within a hypothesis."""
+"""What the step methods share: variables of an unconstrained model, kept within a hypothesis.
+
+Each step takes PyMC's point back to the variables' own scale, joins them into one vector, updates
+its free coordinates (`polytope.py`) given all other variables, and transforms the result again.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -36,6 +40,7 @@ _MAPS: dict[type, tuple[Callable[..., Array], Callable[..., Array]]] = {
     LogTransform: (np.log, np.exp),
     LogOddsTransform: (logit, expit),
 }
+"""The usual transforms and their inverses in NumPy, which spares each step a pass through a graph."""
 
 
 class TruncatedStep(BlockedStep):
@@ -43,6 +48,8 @@ class TruncatedStep(BlockedStep):
 
     default_blocked = True
     _state_class = StepMethodState
+    _takes_gradient = False
+    """Whether `_update` is given the gradient of the log density, and not the log density."""
 
     def __init__(
         self,
@@ -79,20 +86,15 @@ class TruncatedStep(BlockedStep):
         self._check(initial_point or _some_point(view, others))
 
     def _shortcut(self, model: pm.Model, variables: list[TensorVariable]) -> Function | None:
+        """Return the update's function if it is known without compiling the model."""
         return None
 
     def _compiled(self, others: list[TensorVariable], settings: dict[str, Any] | None) -> Function:
         x = pt.tensor("x", shape=(self.geometry.size,))
         inputs = [x, *(self.geometry.view.model.rvs_to_values[v] for v in others)]
         options = {"on_unused_input": "ignore", "trust_input": True, **(settings or {})}
-        logp, named = _conditional(self.geometry, x)
-        return pm.compile(inputs, self._output(logp, named, x), **options)
-
-    @abstractmethod
-    def _output(
-        self, logp: TensorVariable, named: TensorVariable, x: TensorVariable
-    ) -> TensorVariable:
-        """Return what the update needs to know of the model."""
+        logp = _conditional_logp(self.geometry, x)
+        return pm.compile(inputs, pt.grad(logp, x) if self._takes_gradient else logp, **options)
 
     @abstractmethod
     def _check(self, point: Point) -> None:
@@ -128,8 +130,8 @@ class TruncatedStep(BlockedStep):
         return x[self.polytope.free]
 
 
-def _conditional(geometry: Geometry, x: TensorVariable) -> list[TensorVariable]:
-    """Return the log density and the named parameters, in x and the other variables' values."""
+def _conditional_logp(geometry: Geometry, x: TensorVariable) -> TensorVariable:
+    """Return the log density within the hard boundary, in x and the other variables' values."""
     model, variables = geometry.view.model, geometry.variables
     plain = {variable: variable.type() for variable in variables}
     mappings = {
@@ -140,10 +142,10 @@ def _conditional(geometry: Geometry, x: TensorVariable) -> list[TensorVariable]:
     involved = [v for v in model.basic_RVs if plain.keys() & set(ancestors([v], drawn - {v}))]
     terms = transformed_conditional_logp(involved, **mappings)
     named, *potentials = replace_rvs_by_values([geometry.named, *model.potentials], **mappings)
-    logp = pt.add(0.0, *(term.sum() for term in (*terms, *potentials)))
+    logp = pt.add(geometry.log_indicator(named), *(term.sum() for term in (*terms, *potentials)))
     pieces = zip(plain.values(), geometry.split(x), strict=True)
     replacements = {v: v.type.filter_variable(piece) for v, piece in pieces}
-    return graph_replace([logp, named], replacements, strict=False)
+    return graph_replace(logp, replacements, strict=False)
 
 
 def _some_point(view: View, variables: Sequence[TensorVariable]) -> Point:

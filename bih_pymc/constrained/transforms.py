@@ -1,4 +1,10 @@
-"""Maps from all of space onto the inside of a polytope, so that NUTS meets no hard boundary."""
+"""Maps from all of space onto the inside of a polytope, so that NUTS meets no hard boundary.
+
+1. If the rows bound independent contrasts, those contrasts become the coordinates.
+2. Fourier-Motzkin elimination gives each coordinate bounds that depend only on earlier ones. It then
+   runs between them by an exponential or a sigmoid, as a bounded variable does in PyMC.
+3. If the elimination blows up, rays from an inner point are shortened instead. That map has kinks.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,7 +18,7 @@ from pytensor.graph import vectorize_graph
 from pytensor.tensor import TensorVariable
 from scipy.linalg import null_space
 
-from bih_pymc.constrained.polytope import Polytope, bound_rows
+from bih_pymc.constrained.polytope import Polytope, box_rows
 from bih_pymc.hypotheses import Array, Expression, matrix_form, parameter, parameters_of
 from bih_pymc.hypotheses.polyhedra import irredundant
 from bih_pymc.probability.normal.importance import Slabs
@@ -89,7 +95,6 @@ class Sequential(Chart):
         self.mixing, self.steps = mixing, steps
 
     def inward(self, z: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
-        """Return the point inside, and the log of the map's Jacobian."""
         y, log_jacobian = z, pt.constant(-np.linalg.slogdet(self.mixing)[1], dtype="float64")
         for step in self.steps:
             free, (low, high) = z[step.places], step.bounds(y, len(self.mixing))
@@ -103,7 +108,6 @@ class Sequential(Chart):
         return pt.dot(np.linalg.inv(self.mixing), y), log_jacobian
 
     def outward(self, x: TensorVariable) -> TensorVariable:
-        """Return the unconstrained vector of a point inside."""
         z = y = pt.dot(self.mixing, x)
         for step in self.steps:
             value, (low, high) = y[step.places], step.bounds(y, len(self.mixing))
@@ -127,14 +131,12 @@ class Radial(Chart):
         return pt.maximum(pt.dot(self.gauge, offset).max(), 1e-12)
 
     def inward(self, z: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
-        """Return the point inside, and the log of the map's Jacobian."""
         size, reach = len(self.centre), self._reach(self.unit * z)
         shrink = -pt.expm1(-reach) / reach
         log_jacobian = (size - 1) * pt.log(shrink) - reach + size * np.log(self.unit)
         return self.centre + self.unit * z * shrink, log_jacobian
 
     def outward(self, x: TensorVariable) -> TensorVariable:
-        """Return the unconstrained vector of a point inside."""
         reach = self._reach(x - self.centre)
         return (x - self.centre) * -pt.log1p(-reach) / reach / self.unit
 
@@ -147,7 +149,7 @@ def chart_of(polytope: Polytope, shape: tuple[int, ...], inside: Array) -> Chart
     if rows and np.linalg.matrix_rank(slabs.matrix) == len(slabs.matrix):
         # Independent contrasts are coordinates of their own, with constant bounds.
         mixing = np.vstack([slabs.matrix, null_space(slabs.matrix).T])
-        rows = bound_rows(slabs.lower, slabs.upper)
+        rows = box_rows(slabs.lower, slabs.upper)
     steps = _steps(rows)
     return Radial(shape, polytope, inside) if steps is None else Sequential(shape, mixing, steps)
 

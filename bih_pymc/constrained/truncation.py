@@ -1,8 +1,17 @@
-"""The joint distribution of some variables, cut down to a hypothesis."""
+"""The joint distribution of some variables, cut down to a hypothesis, as one PyMC variable.
+
+Its log density is the sum of theirs within the constraints, and its transform is a `Chart`. It is
+drawn forwards by the first way that works:
+
+1. A short round of rejection sampling.
+2. For an order on independent copies, sorting.
+3. For a normal, gamma or beta prior, a Gibbs chain that is long enough to forget its start.
+4. A long round of rejection sampling.
+"""
 
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,8 +36,12 @@ from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.kernels import truncated as kernel
 
+MASS_PRECISION = 0.002
+"""The standard error of a simulated `log_mass`. It is a fifth of what an exact Bayes factor may have."""
 _FIRST_TRIES = (32, 512)
+"""The batches of the short round. They reach a mass of about 1/500, at the cost of one Gibbs chain."""
 _LAST_TRIES = (2**14,) * 100
+"""Those of the long round, which reach a mass of about one in a million."""
 _KINDS = (kernel.NORMAL, kernel.GAMMA, kernel.INVERSE_GAMMA, kernel.BETA)
 
 
@@ -54,12 +67,10 @@ class Truncation:
         parts = geometry.split(self._x)
         pieces = [v.type.filter_variable(x) for v, x in zip(variables, parts, strict=True)]
         known = dict(zip([*self.inputs, *variables], [*self._stand_ins, *pieces], strict=True))
-        self._logp = pt.zeros(())
+        self._logp = geometry.log_indicator(graph_replace(geometry.named, known, strict=False))
         for variable, piece in zip(variables, pieces, strict=True):
             others = {old: new for old, new in known.items() if old is not variable}
             self._logp += pm.logp(graph_replace(variable, others, strict=False), piece).sum()
-        named = graph_replace(geometry.named, known, strict=False)
-        self._log_indicator = geometry.log_indicator(named)
 
     @staticmethod
     def inputs_of(geometry: Geometry) -> list[TensorVariable]:
@@ -83,7 +94,7 @@ class Truncation:
         *ins, out = (f"({','.join(names)})" for names in (*axes, core))
         # The draws are made in Python on purpose, so PyTensor's warning asks nothing of the user.
         warnings.filterwarnings("ignore", "Numba will use object mode to run ConstrainedRV")
-        op = ConstrainedRV(law=self, signature=f"{','.join(ins)}->{out}")
+        op = ConstrainedRV(truncation=self, signature=f"{','.join(ins)}->{out}")
         return op(*inputs, rng=pt.random.shared_rng(seed=None), return_next_rng=True)[1]
 
     def lifted(self, value: TensorVariable) -> TensorVariable:
@@ -96,7 +107,7 @@ class Truncation:
         """Return the log density of one value."""
         known = dict(zip([self._x, *self._stand_ins], [self.lifted(value), *inputs], strict=True))
         known = {old: old.type.filter_variable(new) for old, new in known.items()}
-        logp = graph_replace(self._logp + self._log_indicator, known, strict=False)
+        logp = graph_replace(self._logp, known, strict=False)
         matrix, constants = self.polytope.system
         # The transform keeps to the inside, but a slack that it leaves tiny can round to below 0.
         rounding = 1e-12 * pt.dot(np.abs(matrix), pt.abs(value.ravel()))
@@ -186,36 +197,36 @@ def start_near(geometry: Geometry, centre: Array) -> Array:
 class ConstrainedRV(RandomVariable):
     """The operator of a constrained variable."""
 
-    __props__ = (*RandomVariable.__props__, "law")
+    __props__ = (*RandomVariable.__props__, "truncation")
     name, dtype = "constrained", "float64"
     _print_name = ("Constrained", r"\operatorname{Constrained}")
 
-    def __init__(self, law: Truncation, **settings: Any) -> None:
+    def __init__(self, truncation: Truncation, **settings: Any) -> None:
         super().__init__(**settings)
-        self.law = law
+        self.truncation = truncation
         setattr(self, CONSTRAINED, True)
 
     def _supp_shape_from_params(
         self, dist_params: Tensors, param_shapes: Sequence[Tensors] | None = None
     ) -> tuple[int, ...]:
-        return self.law.shape
+        return self.truncation.shape
 
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> Array:
-        """Draw a batch."""
         *inputs, size = arguments
         cores = [x.shape[x.ndim - n :] for x, n in zip(inputs, self.ndims_params, strict=True)]
         batch = tuple(size or ())
         spread = [np.broadcast_to(x, batch + core) for x, core in zip(inputs, cores, strict=True)]
-        draws = [self.law.draw(rng, [x[index] for x in spread]) for index in np.ndindex(batch)]
-        return np.reshape(draws, batch + self.law.shape)
+        draws = [self.truncation.draw(rng, [x[k] for x in spread]) for k in np.ndindex(batch)]
+        return np.reshape(draws, batch + self.truncation.shape)
 
 
 def _logp(op: ConstrainedRV, values: Tensors, *inputs: Variable, **_: Any) -> TensorVariable:
-    return over_batch(lambda value: op.law.logp(value, inputs[2:]), values[0], op.law.shape)
+    logp = partial(op.truncation.logp, inputs=inputs[2:])
+    return over_batch(logp, values[0], op.truncation.shape)
 
 
 def _start(op: ConstrainedRV, *_: Variable) -> TensorVariable:
-    return pt.as_tensor(op.law.start.reshape(op.law.shape))
+    return pt.as_tensor(op.truncation.start.reshape(op.truncation.shape))
 
 
-register_distribution(ConstrainedRV, _logp, _start, lambda op, variable: op.law.chart)
+register_distribution(ConstrainedRV, _logp, _start, lambda op, variable: op.truncation.chart)

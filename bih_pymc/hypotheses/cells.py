@@ -1,4 +1,9 @@
-"""Cut unions and complements of regions into cells that do not overlap."""
+"""Cut unions and complements of regions into cells that do not overlap, so that their masses add up.
+
+A region A less a region B with the rows b1, b2, ... is the disjoint union of `A & not b1`,
+`A & b1 & not b2`, and so on. `carve` repeats that for each further region, and drops empty pieces.
+Nonlinear rows cannot be cut along, so a cell keeps them as a test for its draws.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,13 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Expression, Values
-from bih_pymc.hypotheses.hypothesis import Alternatives, Region
+from bih_pymc.hypotheses.hypothesis import Region, RegionUnion
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
 
-# Feasibility checks after which a search for cells gives up.
 _MOST_STEPS = 5_000
-# Past so many pairs of regions, those that do not plainly exclude each other are taken to meet.
+"""The pieces after which a search for cells gives up. Each takes a feasibility check, so this is seconds."""
 _MOST_PAIRS = 2_000
+"""Past so many pairs of regions, those that do not plainly exclude each other are taken to meet.
+
+That only leaves more tests for the draws.
+"""
 
 
 @dataclass(frozen=True)
@@ -36,8 +44,8 @@ class Cell:
         return Region((), self.region.nonlinear).holds(values) & ~self._others.hold(values)
 
     @cached_property
-    def _others(self) -> Alternatives:
-        return Alternatives(self.excluded)
+    def _others(self) -> RegionUnion:
+        return RegionUnion(self.excluded)
 
 
 @lru_cache(maxsize=4)  # The prior and the posterior ask about the same regions.

@@ -42,7 +42,7 @@ def read_query(
         raise source.error(message, start, end)
     cells = parameters.positions(Selection(table, (None,) * len(table.axes)))
 
-    def require_one_sample(masks: Iterable[NDArray[np.bool_]]) -> None:
+    def require_one_sample(masks: Iterable[Mask]) -> None:
         if not all(_is_one_sample(table, mask) for mask in masks):
             fixed = ", ".join(a.name for k, a in enumerate(table.axes) if k not in table.sums_over)
             message = (
@@ -52,28 +52,28 @@ def read_query(
 
     if function not in ("P", "odds_ratio"):
         parts = _mirrored if function == "symmetric" else _local_tables
-        strata = {name: dict(parts(table, event, mask)) for name, mask in _strata(table, given)}
+        strata = {}
+        for chosen in _combinations(table, given):
+            name = ", ".join(table.axes[axis].labels[place] for axis, place in chosen.items())
+            strata[name] = dict(parts(table, event, _mask(table, chosen)))
         require_one_sample(x for each in strata.values() for masks in each.values() for x in masks)
         if not (claim := _claim(cells, strata, function != "common_odds_ratio")).members:
             message = f"needs factors with two or more labels that it can pair, as in {_USAGES[function]}."
             raise source.error(message, start, end)
         return claim, end
-    opened = sorted(axis for axis, place in (event | given).items() if place is None)
+    both, members = dict(sorted((event | given).items())), []
     sample_cells = math.prod(table.shape[axis] for axis in table.sums_over)
-    members = []
-    for places in product(*(range(table.shape[axis]) for axis in opened)):
-        chosen = event | given | dict(zip(opened, places, strict=True))
-        masks = {axis: np.indices(table.shape)[axis] == place for axis, place in chosen.items()}
-        within = np.logical_and.reduce([np.ones(table.shape, bool), *(masks[k] for k in given)])
+    for chosen in _combinations(table, both):
+        within = _mask(table, {axis: chosen[axis] for axis in given})
         if function == "P":
-            above, below = [np.logical_and.reduce(list(masks.values()))], [within]
+            above, below = [_mask(table, chosen)], [within]
         else:
-            a, b = (masks[axis] for axis in event)
+            a, b = (_mask(table, {axis: chosen[axis]}) for axis in event)
             above, below = [within & a & b, within & ~a & ~b], [within & a & ~b, within & ~a & b]
         require_one_sample([*above, *below])
         whole = function == "P" and within.sum() == sample_cells
         members.append(_ratio(cells, above, [] if whole else below))
-    axes = tuple(table.axes[axis] for axis in opened)
+    axes = tuple(table.axes[axis] for axis, place in both.items() if place is None)
     return Operand(tuple(members), axes, is_probability=function == "P"), end
 
 
@@ -82,14 +82,17 @@ def _ratio(cells: NDArray[np.intp], above: Sequence[Mask], below: Sequence[Mask]
     return apply("product", [*(_sum(cells[mask]) for mask in above), *inverses])
 
 
-def _strata(table: Variable, given: Event) -> Iterator[tuple[str, Mask]]:
-    """Yield the name and the cells of each combination of labels that a condition stands for."""
-    options = [range(table.shape[k]) if place is None else [place] for k, place in given.items()]
-    for places in product(*options):
-        pairs, mask = list(zip(given, places, strict=True)), np.ones(table.shape, bool)
-        for axis, place in pairs:
-            mask &= np.indices(table.shape)[axis] == place
-        yield ", ".join(table.axes[axis].labels[place] for axis, place in pairs), mask
+def _combinations(table: Variable, event: Event) -> Iterator[dict[int, int]]:
+    """Yield each combination of places, by axis, that an event stands for."""
+    options = [range(table.shape[k]) if place is None else [place] for k, place in event.items()]
+    return (dict(zip(event, places, strict=True)) for places in product(*options))
+
+
+def _mask(table: Variable, places: dict[int, int]) -> Mask:
+    """Return the cells that lie at some places on some axes."""
+    mask = np.zeros(table.shape, bool)
+    mask[tuple(places.get(axis, slice(None)) for axis in range(mask.ndim))] = True
+    return mask
 
 
 def _local_tables(table: Variable, event: Event, within: Mask) -> Iterator[tuple[str, list[Mask]]]:
@@ -98,12 +101,8 @@ def _local_tables(table: Variable, event: Event, within: Mask) -> Iterator[tuple
     for axis, place in event.items():
         labels, places = table.axes[axis].labels, np.indices(table.shape)[axis]
         if place is None:
-            sides.append(
-                [
-                    ("/".join(x), places == k, places == k + 1)
-                    for k, x in enumerate(pairwise(labels))
-                ]
-            )
+            pairs = enumerate(map("/".join, pairwise(labels)))
+            sides.append([(name, places == k, places == k + 1) for k, name in pairs])
         elif len(labels) > 1:
             sides.append([(labels[place], places == place, places != place)])
         else:
@@ -114,35 +113,25 @@ def _local_tables(table: Variable, event: Event, within: Mask) -> Iterator[tuple
 
 def _mirrored(table: Variable, event: Event, within: Mask) -> Iterator[tuple[str, list[Mask]]]:
     """Yield each change from one label to another, and the change back."""
-    (one, before), (other, after) = ((table.axes[k], np.indices(table.shape)[k]) for k in event)
+    (before, one), (after, other) = ((axis, table.axes[axis]) for axis in event)
     for a, b in combinations([label for label in one.labels if label in other.places], 2):
-        changes = (
-            (before == one.places[x]) & (after == other.places[y]) for x, y in ((a, b), (b, a))
-        )
-        yield f"{a} to {b}", [within & mask for mask in changes]
+        changes = ({before: one.places[x], after: other.places[y]} for x, y in ((a, b), (b, a)))
+        yield f"{a} to {b}", [within & _mask(table, change) for change in changes]
 
 
 def _claim(
     cells: NDArray[np.intp], strata: dict[str, dict[str, list[Mask]]], is_zero: bool
 ) -> Operand:
     """Return the log ratios of each stratum, or else their changes from one stratum to the next."""
-    logs = {
-        stratum: {
-            name: apply("log", [_ratio(cells, x[: len(x) // 2], x[len(x) // 2 :])])
-            for name, x in tables.items()
-        }
-        for stratum, tables in strata.items()
-    }
+
+    def log_ratio(masks: list[Mask]) -> Expression:
+        return apply("log", [_ratio(cells, masks[: len(masks) // 2], masks[len(masks) // 2 :])])
+
+    logs = {k: {name: log_ratio(x) for name, x in tables.items()} for k, tables in strata.items()}
     if not is_zero:
-        logs = {
-            f"{b} less {a}": {x: logs[b][x] - logs[a][x] for x in logs[a]}
-            for a, b in pairwise(logs)
-        }
-    named = {
-        f"{name}, {stratum}".rstrip(", "): x
-        for stratum, each in logs.items()
-        for name, x in each.items()
-    }
+        pairs = pairwise(logs)
+        logs = {f"{b} less {a}": {x: logs[b][x] - logs[a][x] for x in logs[a]} for a, b in pairs}
+    named = {f"{name}, {k}".rstrip(", "): logs[k][name] for k in logs for name in logs[k]}
     return Operand(list(named.values()), (Axis(tuple(named)),), is_claim=True)
 
 
@@ -150,7 +139,7 @@ def _sum(cells: NDArray[np.intp]) -> Expression:
     return Expression(tuple((position, 1.0) for position in cells.tolist()))
 
 
-def _is_one_sample(table: Variable, mask: NDArray[np.bool_]) -> bool:
+def _is_one_sample(table: Variable, mask: Mask) -> bool:
     return int(np.count_nonzero(mask.any(axis=table.sums_over))) == 1
 
 

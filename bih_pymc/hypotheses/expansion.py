@@ -31,9 +31,9 @@ class Constraint:
 type Alternatives = list[list[Constraint]]
 """Constraints that all hold in at least one of the inner lists."""
 
-# `abs`, `min` and `max` become linear cases up to this many; past it they stay nonlinear.
-_MOST_CASES = 64
-_MOST_SPLITS = 8
+_MOST_CASES, _MOST_SPLITS = 64, 8
+"""The linear cases of all `abs`, `min` and `max` together, and the depth of their splitting. Each case is
+a region to integrate, so past these limits a constraint stays nonlinear and is simulated."""
 _LONE_NUMBER = re.compile(r"(?<![\w.\[])[0-9.]+(?![\w\]])")
 
 
@@ -41,7 +41,7 @@ class Expansion:
     """Expands the tree of one hypothesis."""
 
     def __init__(self, arithmetic: Arithmetic, delta: float | None) -> None:
-        self.arithmetic = arithmetic
+        self.arithmetic, self._error = arithmetic, arithmetic.error
         self.delta = delta
         self.notes: list[str] = []
         """For each `increasing` or `decreasing`, the chain that it stands for."""
@@ -50,13 +50,11 @@ class Expansion:
     def alternatives(self, node: Syntax) -> Alternatives:
         """Return the constraints of a tree."""
         if isinstance(node, Lexeme) and isinstance(node.value, Operand) and node.value.is_claim:
-            span, zero = Node("chain", [], node.start, node.end), number(0.0)
-            self._spend(len(node.value.members), span)
-            return [
-                [c for each in node.value.members for c in self._compare(each, "=", zero, span)]
-            ]
+            members = node.value.members
+            self._spend(len(members), node)
+            return [[c for each in members for c in self._compare(each, "=", number(0.0), node)]]
         if not isinstance(node, Node) or not is_constraint(node):
-            raise self.arithmetic.error("compares nothing here: add '>', '<', '=' or '~'.", node)
+            raise self._error("compares nothing here: add '>', '<', '=' or '~'.", node)
         if node.kind == "chain":
             return [self._chain(node)]
         if node.kind == "call":
@@ -67,13 +65,13 @@ class Expansion:
                     "has a comma between constraints, which is ambiguous. Write '&' for 'and', "
                     "or put braces around a set: a > {b, c}."
                 )
-                raise self.arithmetic.error(message, node.children[2])
+                raise self._error(message, node.children[2])
             return self.alternatives(node.children[1])
         parts = [self.alternatives(child) for child in node.children[::2]]
         sizes = [len(part) for part in parts]
         if (math.prod(sizes) if node.kind == "both" else sum(sizes)) > limits.ALTERNATIVES:
             message = f"is past the limit of {limits.ALTERNATIVES} alternatives joined by 'or'."
-            raise self.arithmetic.error(message, node)
+            raise self._error(message, node)
         if node.kind == "both":
             return _all_of(parts)
         for constraint in chain.from_iterable(chain.from_iterable(parts)):
@@ -122,10 +120,10 @@ class Expansion:
                         f"has {written}, which is both a number and a label. Write {group} for the "
                         f"group, or ({written}) for the number."
                     )
-                    raise self.arithmetic.error(message, value)
+                    raise self._error(message, value)
 
     def _require_proportions(
-        self, left: Operand, relation: str, right: Operand, span: Node
+        self, left: Operand, relation: str, right: Operand, span: Syntax
     ) -> None:
         """Refuse a percentage beside a probability."""
         numbers = [m.constant for side in (left, right) for m in side.members[:1] if m.is_constant]
@@ -136,7 +134,7 @@ class Expansion:
                 f"uses {largest:g} with a probability, which lies between 0 and 1. For "
                 f"{largest:g}%, write {largest / 100:g}."
             )
-            raise self.arithmetic.error(message, span)
+            raise self._error(message, span)
 
     def _labels_hint(self, node: Node) -> str:
         """Suggest the chain with each number read as a label."""
@@ -153,7 +151,7 @@ class Expansion:
         return "" if hint == written else f" A number is a number; for the groups, write {hint}."
 
     def _pairs(
-        self, left: Operand, right: Operand, span: Node
+        self, left: Operand, right: Operand, span: Syntax
     ) -> Iterable[tuple[Expression, Expression]]:
         sizes = len(left.members), len(right.members)
         if left.is_set or right.is_set:
@@ -163,20 +161,20 @@ class Expansion:
         lefts, rights = self.arithmetic.aligned([left, right], span)
         return zip(lefts, rights, strict=True)
 
-    def _spend(self, constraints: int, span: Node) -> None:
+    def _spend(self, constraints: int, span: Syntax) -> None:
         self._count += constraints
         if self._count > limits.CONSTRAINTS:
             message = f"expands past the limit of {limits.CONSTRAINTS:,} constraints."
-            raise self.arithmetic.error(message, span)
+            raise self._error(message, span)
 
     def _compare(
-        self, left: Expression, relation: str, right: Expression, span: Node
+        self, left: Expression, relation: str, right: Expression, span: Syntax
     ) -> list[Constraint]:
         slacks = [right - left if relation == "<" else left - right]
         if relation == "~":
             if self.delta is None:
                 message = "has '~', so say how near is about equal: pass delta=."
-                raise self.arithmetic.error(message, span)
+                raise self._error(message, span)
             slacks = [number(self.delta) - slacks[0], number(self.delta) - -slacks[0]]
         if relation != "=" and slacks[0].calls:
             slacks = [simplified(slack, self.arithmetic.parameters.positive) for slack in slacks]
@@ -192,13 +190,13 @@ class Expansion:
                 f"needs one row of two or more parameters in {function}, "
                 f"as in {function}(mu) or {function}(mu[:, post])."
             )
-            raise self.arithmetic.error(message, node)
+            raise self._error(message, node)
         if axes and not axes[0].ordered:
             message = (
                 f"uses {function} on the labels {listing(axes[0].labels)}, whose order you did "
                 "not choose. Write the order out, or make the column an ordered categorical."
             )
-            raise self.arithmetic.error(message, node)
+            raise self._error(message, node)
         self._spend(len(members) - 1, node)
         relation, names = ORDERS[function], self.arithmetic.parameters.short_names
         written = self.arithmetic.names_in(node)

@@ -16,9 +16,11 @@ type Array = NDArray[np.float64]
 type Values = Mapping[int, Array]
 """Draws of each parameter, by its position."""
 
-# What is left when terms cancel is rounding, if it is this small beside the terms.
-_COEFFICIENT_ROUNDING = 1e-11
-_CONSTANT_ROUNDING = 1e-14
+_COEFFICIENT_ROUNDING, _CONSTANT_ROUNDING = 1e-11, 1e-14
+"""What is left when terms cancel is rounding, if it is this small beside them. Constants get less room,
+since bounds such as 1e12 and 1e12 + 1 are meant to differ."""
+TIE_ROUNDING = 1e-12
+"""The remainder up to which equalities agree. Thirds miss by less, and rounded decimals by more."""
 
 
 def _compute(function: str, arguments: Sequence[Any], library: ModuleType = np) -> Any:
@@ -159,12 +161,10 @@ class Expression:
 
 
 def number(value: float) -> Expression:
-    """Return a constant."""
     return Expression(constant=value)
 
 
 def parameter(position: int) -> Expression:
-    """Return one parameter."""
     return Expression(((position, 1.0),))
 
 
@@ -207,20 +207,26 @@ def apply(function: str, arguments: Sequence[Expression]) -> Expression:
     return combine([(Expression(calls=((Call(function, tuple(arguments)), 1.0),)), factor)])
 
 
-def with_solution(solved: Mapping[int, Expression], slack: Expression) -> dict[int, Expression]:
-    """Solve a linear `slack = 0` for one parameter, and add it to those that are solved for."""
-    pivot, weight = max(slack.terms, key=lambda term: (abs(term[1]), term[0]))
-    solution = {pivot: parameter(pivot) - slack / weight}
-    return {position: value.substitute(solution) for position, value in solved.items()} | solution
+def eliminate(equalities: Iterable[Expression]) -> tuple[dict[int, Expression], dict[int, float]]:
+    """Solve each linear `slack = 0` in turn for its parameter of the largest weight.
+
+    Returns the solutions by position, and a remainder for the index of each equality that the earlier
+    ones decide. That is zero if it follows from them, and otherwise it contradicts them.
+    """
+    solved, remainders = dict[int, Expression](), {}
+    for k, tie in enumerate(equalities):
+        if (slack := tie.substitute(solved)).is_constant:
+            remainders[k] = slack.constant
+        else:
+            pivot, weight = max(slack.terms, key=lambda term: (abs(term[1]), term[0]))
+            solution = {pivot: parameter(pivot) - slack / weight}
+            solved = {p: value.substitute(solution) for p, value in solved.items()} | solution
+    return solved, remainders
 
 
 def solutions(equalities: Iterable[Expression]) -> dict[int, Expression]:
-    """Solve linear equalities, each for one parameter. Skip any that the earlier ones decide."""
-    solved: dict[int, Expression] = {}
-    for tie in equalities:
-        if not (rest := tie.substitute(solved)).is_constant:
-            solved = with_solution(solved, rest)
-    return solved
+    """Return the solutions of `eliminate`, for equalities that are known not to conflict."""
+    return eliminate(equalities)[0]
 
 
 def parameters_of(expressions: Iterable[Expression]) -> list[int]:

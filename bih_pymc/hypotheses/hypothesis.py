@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses.expressions import Expression, Values, parameter, parameters_of
-from bih_pymc.hypotheses.polyhedra import implies
+from bih_pymc.hypotheses.polyhedra import conflict, implies, irredundant
 
 UNCONSTRAINED, COMPLEMENT = "Hu", "Hc"
 
-# Above this many pairs of rows, looking for a region inside another costs more than it saves.
 _MOST_COMPARISONS = 20_000
-
-_FEW, _MOST_PRODUCTS = 4, 2**20
-"""More regions than the first, times no more draws than make the second, take one matrix product."""
+"""Above this many pairs of rows, looking for a region inside another costs more than it saves."""
+_FEW_REGIONS = 4
+"""With more regions, one matrix product tests a small batch of draws sooner than a loop over them."""
+_MOST_PRODUCTS = 2**20
+"""The most draws times regions in that product, which then takes 4 MB."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Region:
         )
 
 
-class Alternatives:
+class RegionUnion:
     """Tests draws against many regions, and evaluates a row that they share only once."""
 
     def __init__(self, regions: Sequence[Region]) -> None:
@@ -83,7 +84,7 @@ class Alternatives:
         if not self._rows:
             return np.asarray(bool(self._regions))
         tests = np.broadcast_arrays(*(row.evaluate(values) > 0 for row in self._rows))
-        if len(self._regions) > _FEW and tests[0].size * len(self._regions) <= _MOST_PRODUCTS:
+        if _FEW_REGIONS < len(self._regions) <= _MOST_PRODUCTS / max(tests[0].size, 1):
             return np.asarray((~np.stack(tests, axis=-1) @ self._incidence).min(axis=-1) == 0)
         true = np.asarray(True)
         held = (reduce(np.logical_and, (tests[k] for k in rows), true) for rows in self._regions)
@@ -177,14 +178,14 @@ class Hypothesis:
 
     def holds(self, values: Values) -> NDArray[np.bool_]:
         """Test the inequalities on each draw. Without any inequality, each draw passes."""
-        hits = self._alternatives.hold(values)
+        hits = self._union.hold(values)
         if hits.ndim:
             return hits
         return np.full(np.broadcast_shapes(*map(np.shape, values.values())), hits)
 
     @cached_property
-    def _alternatives(self) -> Alternatives:
-        return Alternatives(self.regions)
+    def _union(self) -> RegionUnion:
+        return RegionUnion(self.regions)
 
 
 def contradiction(hypothesis: Hypothesis) -> HypothesisError:
@@ -192,6 +193,16 @@ def contradiction(hypothesis: Hypothesis) -> HypothesisError:
     return HypothesisError(
         f"{hypothesis.name} is impossible: its constraints contradict each other."
     )
+
+
+def feasible_regions(
+    hypothesis: Hypothesis, groups: Iterable[Sequence[Expression]]
+) -> tuple[Region, ...]:
+    """Return a region for each group of a hypothesis's rewritten rows that can hold; refuse if none can."""
+    feasible = [region for region in map(Region.of, groups) if not conflict(region.linear)]
+    if not feasible:
+        raise contradiction(hypothesis)
+    return tuple(Region(tuple(irredundant(each.linear)), each.nonlinear) for each in feasible)
 
 
 def unconstrained() -> Hypothesis:

@@ -1,11 +1,14 @@
 """Read what stands between square brackets: labels, ':' and ranges of labels."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-from bih_pymc.errors import listing, suggestion
+from bih_pymc.errors import HypothesisError, listing, suggestion
 from bih_pymc.hypotheses.names import Axis, Selection, Variable
 from bih_pymc.hypotheses.passage import Passage
+
+type _Refusal = Callable[[str], HypothesisError]
 
 NO_ROWS = "names {!r}, for which the data hold no usable row."
 REFERENCE = (
@@ -37,9 +40,8 @@ def read_index(source: Passage, variable: Variable, start: int, at: int) -> tupl
             label, end = min(readings, key=lambda r: r[0].count("[") != r[0].count("]"))
             raise source.error(_unknown(variable, axis, label), at, end.start())
         label, end = fitting[-1]
-        if fault := _fault(variable, axis, label):
-            raise source.error(fault, at, end.start())
-        index.append(_entry(axis, label))
+        error = partial(source.error, start=at, end=end.start())
+        index.append(_entry(variable, axis, label, error))
         at = end.end() if closer == "," else end.end(1)
     return Selection(variable, tuple(index), skipped > 0), at
 
@@ -61,38 +63,31 @@ def _has(axis: Axis, label: str) -> bool:
 def _ends(axis: Axis, text: str) -> tuple[str, str] | None:
     """Return the first and the last label of a range such as `2001:2010`, `2001:` or `:2010`."""
     for colon in re.finditer(":", text):
-        first, last = (
-            _QUOTED.sub(lambda quoted: quoted[0][1:-1], side.strip())
-            for side in (text[: colon.start()], text[colon.end() :])
-        )
-        if _has(axis, first := first or axis.labels[0]) and _has(
-            axis, last := last or axis.labels[-1]
-        ):
+        sides = text[: colon.start()].strip(), text[colon.end() :].strip()
+        first, last = (_QUOTED.sub(lambda quoted: quoted[0][1:-1], side) for side in sides)
+        first, last = first or axis.labels[0], last or axis.labels[-1]
+        if _has(axis, first) and _has(axis, last):
             return first, last
     return None
 
 
-def _entry(axis: Axis, label: str) -> int | range | None:
-    if label == ":" or _has(axis, label):
-        return axis.find(label)
-    first, last = (axis.find(end) or 0 for end in _ends(axis, label) or ())
-    return range(first, last + 1)
-
-
-def _fault(variable: Variable, axis: Axis, label: str) -> str:
-    """Say why a known label, or a range between known labels, cannot be used."""
-    is_range = label != ":" and not _has(axis, label)
-    for end in (is_range and _ends(axis, label)) or [label]:
+def _entry(variable: Variable, axis: Axis, label: str, error: _Refusal) -> int | range | None:
+    """Return the place of a known label, the places between two known labels, or None for ':'."""
+    ends = None if label == ":" or _has(axis, label) else _ends(axis, label)
+    for end in ends or [label]:
         if end in axis.absent:
-            return NO_ROWS.format(end)
-    if is_range and not axis.ordered:
-        return (
+            raise error(NO_ROWS.format(end))
+    if ends is None:
+        return axis.find(label)
+    if not axis.ordered:
+        raise error(
             f"names {label!r}, which is not a label of {variable.name}. Nor can it be a range, as you "
             f"did not choose the order of {listing(axis.labels)}. For that, use an ordered categorical."
         )
-    if is_range and not _entry(axis, label):
-        return f"has a range that runs backwards. The labels are {listing(axis.labels)}."
-    return ""
+    first, last = (axis.find(end) or 0 for end in ends)
+    if first > last:
+        raise error(f"has a range that runs backwards. The labels are {listing(axis.labels)}.")
+    return range(first, last + 1)
 
 
 def _unknown(variable: Variable, axis: Axis, label: str) -> str:

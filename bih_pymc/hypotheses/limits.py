@@ -1,4 +1,4 @@
-"""The sizes past which hypotheses are refused."""
+"""The sizes past which hypotheses are refused. They lie far above real use, and keep reading to seconds."""
 
 CHARACTERS = 100_000
 NESTING = 50

@@ -3,11 +3,8 @@
 import math
 from dataclasses import replace
 
-from bih_pymc.hypotheses.expressions import Expression, apply, number, with_solution
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, contradiction
-from bih_pymc.hypotheses.polyhedra import conflict, irredundant
-
-_ROUNDING = 1e-12
+from bih_pymc.hypotheses.expressions import TIE_ROUNDING, Call, Expression, apply, eliminate, number
+from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, contradiction, feasible_regions
 
 
 def logit(chance: Expression) -> Expression:
@@ -20,19 +17,18 @@ def invlogit(log_odds: Expression) -> Expression:
     return apply("power", [apply("exp", [-log_odds]) - number(-1.0), number(-1.0)])
 
 
-def _inside(function: Expression) -> tuple[str, Expression]:
-    """Return "exp" or "invlogit" and its argument, or else no name, for one call with a weight of 1."""
-    ((call, _),) = function.calls
+def _inside(call: Call) -> tuple[str, Expression]:
+    """Return "exp" or "invlogit" and its argument, or else no name."""
     first = call.arguments[0]
     if call.function == "exp":
         return "exp", first
     inner = -first.calls[0][0].arguments[0] if first.calls else first
-    return ("invlogit" if first.calls and invlogit(inner) == function else ""), inner
+    return ("invlogit" if first.calls and invlogit(inner).calls == ((call, 1.0),) else ""), inner
 
 
-def _unlinked(row: Expression, is_tie: bool) -> Expression:
+def _unlinked(row: Expression, *, is_tie: bool = False) -> Expression:
     """Return a row with the same sign and the same Bayes factor, free of one inverse link if it can be."""
-    calls = [(*_inside(Expression(calls=((call, 1.0),))), weight) for call, weight in row.calls]
+    calls = [(*_inside(call), weight) for call, weight in row.calls]
     if row.terms or not calls or not all(name == calls[0][0] != "" for name, _, _ in calls):
         return row
     (name, first, weight), *others = calls
@@ -52,30 +48,15 @@ def on_link_scale(hypothesis: Hypothesis) -> Hypothesis:
     """Write `exp(a) > 2` as `a > log(2)`, and `invlogit(a) > invlogit(b)` as `a > b`."""
     if not hypothesis.nonlinear:
         return hypothesis
-    regions = tuple(
-        Region.of([_unlinked(r, False) for r in each.rows]) for each in hypothesis.regions
-    )
-    ties = Region.of([_unlinked(tie, True) for tie in hypothesis.ties])
-    solved: dict[int, Expression] = {}
-    kept = []
-    for tie in ties.linear:
-        if not (rest := tie.substitute(solved)).is_constant:
-            solved = with_solution(solved, rest)
-            kept.append(tie)
-        elif abs(rest.constant) > _ROUNDING:
-            raise contradiction(hypothesis)
-    possible = []
-    for region in regions:
-        moved = Region.of([row.substitute(solved) for row in region.rows])
-        if not conflict(list(moved.linear)):
-            rows = [row for row in moved.linear if not row.is_constant]
-            possible.append(Region(tuple(irredundant(rows)), moved.nonlinear))
-    if not possible:
+    ties = Region.of([_unlinked(tie, is_tie=True) for tie in hypothesis.ties])
+    solved, remainders = eliminate(ties.linear)
+    if any(abs(remainder) > TIE_ROUNDING for remainder in remainders.values()):
         raise contradiction(hypothesis)
+    groups = ([_unlinked(row).substitute(solved) for row in x.rows] for x in hypothesis.regions)
+    regions = feasible_regions(hypothesis, groups)
+    kept = tuple(tie for k, tie in enumerate(ties.linear) if k not in remainders)
     curved = tuple(tie.substitute(solved) for tie in ties.nonlinear)
-    return replace(
-        hypothesis, regions=tuple(possible), equalities=tuple(kept), nonlinear_equalities=curved
-    )
+    return replace(hypothesis, regions=regions, equalities=kept, nonlinear_equalities=curved)
 
 
 def in_logarithms(row: Expression) -> Expression | None:

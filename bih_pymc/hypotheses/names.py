@@ -265,9 +265,8 @@ class Parameters:
 
     def extended(self, variables: Sequence[Variable]) -> "Parameters":
         """Return these parameters, and after them those of some more variables."""
-        more = Parameters(
-            [*self.variables.values(), *variables], self.score_variances, self.derived
-        )
+        variables = [*self.variables.values(), *variables]
+        more = Parameters(variables, self.score_variances, self.derived)
         more.bounds, more.summaries = more.bounds | self.bounds, self.summaries
         more.are_logarithms = self.are_logarithms
         return more

@@ -9,22 +9,20 @@ import numpy as np
 
 from bih_pymc.errors import HypothesisError
 from bih_pymc.hypotheses import limits
-from bih_pymc.hypotheses.expressions import (
-    Expression,
-    apply,
-    combine,
-    number,
-    parameter,
-)
+from bih_pymc.hypotheses.expressions import Expression, apply, combine, number, parameter
 from bih_pymc.hypotheses.grammar import Node, Syntax, arguments_of, is_constraint, symbol
 from bih_pymc.hypotheses.lexer import Lexeme
 from bih_pymc.hypotheses.links import invlogit, logit
-from bih_pymc.hypotheses.names import Axis, Derived, Operand, Parameters, Selection, Variable
+from bih_pymc.hypotheses.names import Axis, Operand, Parameters, Selection, Variable
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.standardized import cohens_d
 
-# One level of brackets can add a quotient, its power and a function to the depth of calls.
+type _Function = Callable[[Sequence[Expression]], Expression]
+
 _CALLS_PER_LEVEL = 3
+"""One level of brackets can add a quotient, its power and a function to the depth of calls."""
+_COMPOSITES = {"logit": logit, "invlogit": invlogit, "abs": lambda x: apply("max", [x, -x])}
+"""The functions that are written in terms of others."""
 
 
 @dataclass(frozen=True)
@@ -71,18 +69,14 @@ class Arithmetic:
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
         text = self.source.text[node.start : node.end].replace("`", "")
         text = "log_ratio" if operand.is_claim else text
-        derived, chosen = self.parameters.derived, getattr(node, "value", None)
-        if (
-            derived
-            and isinstance(chosen, Selection)
-            and chosen.variable is derived.variable
-            and chosen.axes
-        ):
+        derived, value = self.parameters.derived, getattr(node, "value", None)
+        chosen = value if isinstance(value, Selection) else None
+        if derived and chosen and chosen.variable is derived.variable and chosen.axes:
             cells = derived.elements
             spelled = [cells.names[k] for k in cells.positions(chosen).ravel().tolist()]
             return dict(zip(operand.members, spelled, strict=True))
         if isinstance(node, Lexeme) and node.kind == "SHORTHAND":
-            name = node.value.variable.name if isinstance(node.value, Selection) else text
+            name = chosen.variable.name if chosen else text
             whole = self.shorthands[name]
             if whole.axes:
                 names = Parameters([Variable(name, whole.axes)]).names
@@ -122,18 +116,19 @@ class Arithmetic:
             return Operand([self._checked(number(token.value), token)])
         if token.kind == "SHORTHAND":
             return self.shorthands[token.value.variable.name].selected(token.value)
-        if (derived := self.parameters.derived) and token.value.variable is derived.variable:
-            return self._derived(derived, token.value, token)
-        if token.value.axes and token.value.variable.name in self.parameters.summaries:
-            return Operand([self.parameters.summaries[token.value.variable.name]])
-        if token.value.variable.is_correlation:
-            return self._correlations(token.value, token)
-        positions = self.parameters.positions(token.value).ravel().tolist()
-        self._require_data(self.parameters, positions, token.value.variable, token)
+        selection, variable, derived = token.value, token.value.variable, self.parameters.derived
+        if derived and variable is derived.variable:
+            places = self._positions(derived.elements, selection, token)
+            return Operand(derived.expressions(places), selection.axes)
+        if selection.axes and variable.name in self.parameters.summaries:
+            return Operand([self.parameters.summaries[variable.name]])
+        if variable.is_correlation:
+            return self._correlations(selection, token)
+        positions = self._positions(self.parameters, selection, token)
         if len(positions) > limits.PARAMETERS:
             raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)
         members = [parameter(position) for position in positions]
-        return Operand(members, token.value.axes, False, token.value.variable.bounds == (0, 1))
+        return Operand(members, selection.axes, is_probability=variable.bounds == (0, 1))
 
     def _correlations(self, selection: Selection, token: Lexeme) -> Operand:
         """Return each correlation of a slice once, and none of a column with itself."""
@@ -157,17 +152,13 @@ class Arithmetic:
         members = list(map(parameter, positions.ravel().tolist()))
         return Operand(members, (*matrices.axes[:-2], *axes), partner=partner)
 
-    def _derived(self, derived: Derived, selection: Selection, token: Lexeme) -> Operand:
-        """Write some elements of a derived variable in the parameters."""
-        places = derived.elements.positions(selection).ravel().tolist()
-        self._require_data(derived.elements, places, derived.variable, token)
-        return Operand(derived.expressions(places), selection.axes)
-
-    def _require_data(
-        self, parameters: Parameters, positions: list[int], variable: Variable, token: Lexeme
-    ) -> None:
+    def _positions(self, parameters: Parameters, selection: Selection, token: Lexeme) -> list[int]:
+        """Return the positions of a selection, and refuse one that holds a cell without data."""
+        positions = parameters.positions(selection).ravel().tolist()
         if empty := parameters.empty.intersection(positions):
-            raise self.error(f"names {parameters.names[min(empty)]}, {variable.why_empty}.", token)
+            message = f"names {parameters.names[min(empty)]}, {selection.variable.why_empty}."
+            raise self.error(message, token)
+        return positions
 
     def _bracket(self, node: Node) -> Operand:
         items = node.children[1::2]
@@ -194,12 +185,8 @@ class Arithmetic:
             return self._cohens_d(arguments, node)
         if len(arguments) > 1:
             raise self.error(f"gives {function} more than one argument.", node)
-        if function in ("logit", "invlogit"):
-            return self._map(
-                lambda x: (logit if function == "logit" else invlogit)(x[0]), arguments, node
-            )
-        if function == "abs":
-            return self._map(lambda x: apply("max", [x[0], -x[0]]), arguments, node)
+        if function in _COMPOSITES:
+            return self._map(lambda x: _COMPOSITES[function](x[0]), arguments, node)
         return self._map(lambda x: apply(function, x), arguments, node)
 
     def _cohens_d(self, arguments: Sequence[Syntax], node: Node) -> Operand:
@@ -220,12 +207,8 @@ class Arithmetic:
 
         return self._map(effect, arguments, node)
 
-    def _map(
-        self,
-        function: Callable[[Sequence[Expression]], Expression],
-        items: Sequence[Syntax],
-        node: Node,
-    ) -> Operand:
+    def _map(self, function: _Function, items: Sequence[Syntax], node: Node) -> Operand:
+        """Apply a function to the members of some trees, which are paired as in `aligned`."""
         operands = [self.operand(item) for item in items]
         several = [operand for operand in operands if len(operand.members) > 1]
         if len(several) > 1 and any(operand.is_set for operand in several):

@@ -14,6 +14,9 @@ from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.reader import tokenized
 from bih_pymc.hypotheses.reduction import Reduction
 
+_SIGN = re.compile(r"[-+\N{MINUS SIGN}\N{EN DASH}](?![^\[]*\])")
+"""A plus or a minus outside an index, which makes a text need brackets when it is subtracted."""
+
 
 @dataclass(frozen=True)
 class Quantity:
@@ -41,10 +44,7 @@ class Part:
         if left.value.is_constant or right.value.is_constant:
             return right if left.value.is_constant else left
         is_parameter = right.value == parameter(min(right.value.parameters))
-        is_sum = not is_parameter and re.search(
-            r"[-+\N{MINUS SIGN}\N{EN DASH}](?![^\[]*\])", right.name
-        )
-        less = f"({right.name})" if is_sum else right.name
+        less = f"({right.name})" if not is_parameter and _SIGN.search(right.name) else right.name
         return Quantity(f"{left.name} - {less}", left.value - right.value)
 
     @property

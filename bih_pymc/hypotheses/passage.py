@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bih_pymc.errors import HypothesisError
 
 _MARGIN = 50
+"""The characters shown on either side of a fault, so that the line about fits a terminal."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,11 @@
-"""Which linear inequalities `row > 0` conflict, and which are implied by the others."""
+"""Which linear inequalities `row > 0` conflict, and which are implied by the others.
+
+1. Rows of the form `a > b` are a directed graph. A cycle is a conflict, and only its transitive
+   reduction is needed. That settles plain orders without any linear algebra.
+2. Other rows are split into blocks that share no parameter, and made homogeneous.
+3. By Gordan's theorem they conflict if a weighted average of them is zero. By Farkas's lemma a row is
+   implied if it is a nonnegative sum of others. Non-negative least squares decides both.
+"""
 
 from collections.abc import Hashable, Iterable, Sequence
 from graphlib import CycleError
@@ -11,8 +18,9 @@ from bih_pymc.hypotheses.expressions import Array, Expression, matrix_form, para
 from bih_pymc.hypotheses.posets import Poset
 
 _TOLERANCE = 1e-10
-# Testing every row of a larger system would take seconds, and leaving one in is harmless.
+"""The residual of a fit to unit rows that counts as zero. A region that is thinner counts as empty."""
 _MOST_REDUNDANCY_WORK = 5e9
+"""Testing every row of a larger system would take seconds, and leaving one in is harmless."""
 
 
 def linked(groups: Iterable[Iterable[Hashable]]) -> list[list[int]]:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import chain, product
 
 from bih_pymc.hypotheses.expressions import Expression, apply, combine
-from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, contradiction, outermost
-from bih_pymc.hypotheses.polyhedra import conflict, irredundant
+from bih_pymc.hypotheses.hypothesis import Hypothesis, feasible_regions, outermost
 
 _MOST_CASES = 64
+"""Each case is a region to integrate. Past this many, simulating the product itself is quicker."""
 
 
 def _factors(row: Expression) -> tuple[float, list[Expression]]:
@@ -53,12 +53,9 @@ def by_signs(hypothesis: Hypothesis) -> Hypothesis:
     splits = sum(len(factors_of(row)) - 1 for row in rows)
     if not splits or len(hypothesis.regions) * 2**splits > _MOST_CASES:
         return hypothesis
-    regions = []
-    for region in hypothesis.regions:
-        for case in product(*map(_cases, region.nonlinear)):
-            split = Region.of([*region.linear, *chain.from_iterable(case)])
-            if not conflict(linear := list(dict.fromkeys(split.linear))):
-                regions.append(Region(tuple(irredundant(linear)), split.nonlinear))
-    if not regions:
-        raise contradiction(hypothesis)
-    return replace(hypothesis, regions=outermost(regions))
+    groups = (
+        [*region.linear, *chain.from_iterable(case)]
+        for region in hypothesis.regions
+        for case in product(*map(_cases, region.nonlinear))
+    )
+    return replace(hypothesis, regions=outermost(feasible_regions(hypothesis, groups)))

@@ -5,13 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from bih_pymc.hypotheses.expressions import (
-    Expression,
-    apply,
-    matrix_form,
-    parameter,
-    parameters_of,
-)
+from bih_pymc.hypotheses.expressions import Expression, apply, matrix_form, parameter, parameters_of
 from bih_pymc.hypotheses.names import Operand, Parameters, Role
 from bih_pymc.hypotheses.parts import Part, Quantity
 from bih_pymc.hypotheses.standardized import cohens_d
@@ -46,9 +40,7 @@ def reported(
     parts: Sequence[Part], shorthands: Mapping[str, Operand], parameters: Parameters
 ) -> dict[str, list[Quantity]]:
     """Return the parameters, the contrasts, their effect sizes and the defined terms, by that kind."""
-    sides = [
-        side for part in parts for side in (part.left, part.right) if not side.value.is_constant
-    ]
+    sides = [x for part in parts for x in (part.left, part.right) if not x.value.is_constant]
     derived, defined = list(_derived(parameters).values()), list(defined_terms(shorthands))
     compared = {side.value for side in sides}
     named = [each for each in derived if each.value in compared]
@@ -84,15 +76,12 @@ def _new(quantities: Iterable[Quantity], seen: set[Expression]) -> Iterator[Quan
 
 def _ratios(quantities: Sequence[Quantity], parameters: Parameters) -> Iterator[Quantity]:
     """Exponentiate the slopes and the differences of a model on the scale of logarithms."""
+    if not parameters.are_logarithms:
+        return
     levels = {each.value for each in cell_means(parameters).values()}
     for each in quantities:
         is_linear = not each.value.calls and each.value.parameters <= parameters.coefficients
-        if (
-            parameters.are_logarithms
-            and is_linear
-            and each.value not in levels
-            and "Intercept" not in each.name
-        ):
+        if is_linear and each.value not in levels and "Intercept" not in each.name:
             yield Quantity(f"exp({each.name})", apply("exp", [each.value]))
 
 

@@ -1,11 +1,18 @@
-"""Reduce constraints to their essentials, and refuse those that cannot hold together."""
+"""Reduce constraints to their essentials, and refuse those that cannot hold together.
+
+1. Drop the equalities on shares that follow from their adding up to one.
+2. Solve each linear equality for one parameter, and substitute that everywhere else.
+3. In each alternative, split `abs`, `min` and `max` into linear cases.
+4. Keep the cases that can hold within the model's bounds, without their redundant rows.
+5. Drop the regions that lie inside another.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bih_pymc.errors import HypothesisError, listed
 from bih_pymc.hypotheses.expansion import Alternatives, Constraint, linear_cases
-from bih_pymc.hypotheses.expressions import Expression, parameters_of, solutions, with_solution
+from bih_pymc.hypotheses.expressions import TIE_ROUNDING, Expression, eliminate, parameters_of
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, outermost
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.passage import Passage
@@ -13,7 +20,7 @@ from bih_pymc.hypotheses.polyhedra import conflict, irredundant, linked
 from bih_pymc.hypotheses.support import as_fraction, bound_rows, total_rows, totals_of, unchained
 
 _MOST_NAMED = 12
-_ROUNDING = 1e-12
+"""The constraints that a message spells out, which fill about two lines."""
 
 
 @dataclass(frozen=True)
@@ -61,14 +68,11 @@ class Reduction:
         totals = totals_of(self.parameters, set(parameters_of(rows.values())))
         if not totals and not any(ties[k].slack.calls for k in rows):
             return ties
-        solved, redundant = solutions(totals), set()
-        for k in sorted(rows, key=lambda k: bool(ties[k].slack.calls)):
-            slack = rows[k].substitute(solved)
-            if not slack.is_constant:
-                solved = with_solution(solved, slack)
-            elif abs(slack.constant) <= _ROUNDING * sum(abs(w) for _, w in rows[k].terms):
-                redundant.add(k)
-            else:
+        order = sorted(rows, key=lambda k: bool(ties[k].slack.calls))
+        _, remainders = eliminate([*totals, *(rows[k] for k in order)])
+        redundant = {order[j - len(totals)]: remainder for j, remainder in remainders.items()}
+        for k, remainder in redundant.items():
+            if abs(remainder) > TIE_ROUNDING * sum(abs(weight) for _, weight in rows[k].terms):
                 raise self._off_total(ties, totals) or self._impossible([ties[k]], ties)
         return [tie for k, tie in enumerate(ties) if k not in redundant]
 
@@ -79,7 +83,7 @@ class Reduction:
         _, solved = self._eliminate([tie for tie in ties if not tie.slack.calls])
         for total in totals:
             excess = total.substitute(solved)
-            if excess.is_constant and abs(excess.constant) > _ROUNDING:
+            if excess.is_constant and abs(excess.constant) > TIE_ROUNDING:
                 named = [tie for tie in ties if tie.slack.parameters & total.parameters]
                 message = (
                     f"is impossible: its proportions add up to {1 + excess.constant:.10g}, but "
@@ -91,17 +95,11 @@ class Reduction:
 
     def _eliminate(self, ties: list[Constraint]) -> tuple[list[Expression], dict[int, Expression]]:
         """Return the independent equalities as written, and the parameters that they solve for."""
-        independent: list[Expression] = []
-        solved: dict[int, Expression] = {}
-        for k, tie in enumerate(ties):
-            slack = tie.slack.substitute(solved)
-            if slack.is_constant:
-                if slack.constant:
-                    raise self._impossible([tie], ties[:k])
-                continue
-            solved = with_solution(solved, slack)
-            independent.append(tie.slack)
-        return independent, solved
+        solved, remainders = eliminate(tie.slack for tie in ties)
+        for k, remainder in remainders.items():
+            if remainder:
+                raise self._impossible([ties[k]], ties[:k])
+        return [tie.slack for k, tie in enumerate(ties) if k not in remainders], solved
 
     def _region(
         self, constraints: list[Constraint], solved: dict[int, Expression]

@@ -4,14 +4,7 @@ from functools import partial
 from itertools import product
 
 from bih_pymc.hypotheses.cells import covers_everything
-from bih_pymc.hypotheses.expressions import (
-    Call,
-    Expression,
-    combine,
-    parameter,
-    solutions,
-    with_solution,
-)
+from bih_pymc.hypotheses.expressions import Call, Expression, combine, eliminate, parameter
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region
 from bih_pymc.hypotheses.names import Parameters
 from bih_pymc.hypotheses.polyhedra import conflict
@@ -22,7 +15,7 @@ def lies_within(inner: Hypothesis, outer: Hypothesis) -> bool:
     """Return whether it can be shown that wherever one hypothesis holds, another does."""
     if not set(outer.parameters) <= set(inner.parameters):
         return False
-    outer = outer.substituted(solutions(inner.equalities)) if inner.equalities else outer
+    outer = outer.substituted(eliminate(inner.equalities)[0]) if inner.equalities else outer
     if not all(tie.is_constant and not tie.constant for tie in outer.equalities):
         return False
     # A tie puts `a = b` on the edge of `a > b`, not inside it.
@@ -34,7 +27,7 @@ def lies_within(inner: Hypothesis, outer: Hypothesis) -> bool:
 
 def lies_on_bound(hypothesis: Hypothesis, parameters: Parameters) -> bool:
     """Return whether the equalities put a parameter, or a sum of shares, on its bound."""
-    solved, named = solutions(hypothesis.equalities), set(hypothesis.parameters)
+    solved, named = eliminate(hypothesis.equalities)[0], set(hypothesis.parameters)
     rows = [*bound_rows(parameters, named), *total_rows(parameters, named)]
     return any(row.substitute(solved) == Expression() for row in rows)
 
@@ -42,12 +35,9 @@ def lies_on_bound(hypothesis: Hypothesis, parameters: Parameters) -> bool:
 def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameters) -> bool:
     """Return whether two hypotheses can be shown never to hold at once."""
     flat = partial(_flattened, {})
-    solved: dict[int, Expression] = {}
-    for tie in (*one.ties, *other.ties):
-        if not (rest := flat(tie).substitute(solved)).is_constant:
-            solved = with_solution(solved, rest)
-        elif rest.constant:
-            return True
+    solved, remainders = eliminate(map(flat, (*one.ties, *other.ties)))
+    if any(remainders.values()):
+        return True
     named = {*one.parameters, *other.parameters}
     support = [*bound_rows(parameters, named), *total_rows(parameters, named)]
     pairs = ((*a.rows, *b.rows, *support) for a, b in product(one.regions, other.regions))

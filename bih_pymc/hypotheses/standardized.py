@@ -10,11 +10,6 @@ from bih_pymc.hypotheses.expressions import Call, Expression, apply, combine, nu
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 
 
-def standardized(difference: Expression, variance: Expression) -> Expression:
-    """Return a difference over the square root of a variance."""
-    return apply("product", [difference, apply("power", [apply("sqrt", [variance]), number(-1)])])
-
-
 def cohens_d(
     difference: Expression, named: Iterable[int], score_variances: Mapping[int, Expression]
 ) -> Expression:
@@ -24,7 +19,8 @@ def cohens_d(
     """
     compared = sorted(difference.parameters or named)
     variances = dict.fromkeys(score_variances[position] for position in compared)
-    return standardized(difference, combine((each, 1 / len(variances)) for each in variances))
+    sd = apply("sqrt", [combine((each, 1 / len(variances)) for each in variances)])
+    return apply("product", [difference, apply("power", [sd, number(-1)])])
 
 
 def names_coefficient(row: Expression, coefficients: Collection[int]) -> bool:

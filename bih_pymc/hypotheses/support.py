@@ -7,7 +7,7 @@ from bih_pymc.hypotheses.expressions import Expression, combine, number, paramet
 from bih_pymc.hypotheses.names import Parameters
 
 _THIN = 1e-7
-"""Strict inequalities can only hold a sum near one, to within this."""
+"""Strict inequalities can only hold a sum near one. This is wide enough for `conflict` to see room."""
 
 
 def bound_rows(parameters: Parameters, named: set[int]) -> list[Expression]:

@@ -55,7 +55,7 @@ def test_draws_density_and_transform_are_those_of_rejection_sampling(base, case)
     draws = pm.draw(x, 400, random_seed=1, **INTERPRETED)
     assert CASES[case][1](draws).all()
     assert_same_draws(draws[None], kept)
-    assert CASES[case][1](x.owner.op.law.start)
+    assert CASES[case][1](x.owner.op.truncation.start)
     assert_transform(model, x, case, kept)
 
 
@@ -100,7 +100,7 @@ def test_a_dirichlet_keeps_all_its_shares(shape):
     assert_same_draws(draws[None], expected)
     # A uniform Dirichlet on three shares has the density 2, and an order keeps a sixth of it.
     free = model["p_free"]
-    logp = constant_value(pm.logp(free, free.owner.op.law.start))
+    logp = constant_value(pm.logp(free, free.owner.op.truncation.start))
     assert np.exp(logp) == pytest.approx(6 * 2 ** len(shape))
 
 

@@ -90,17 +90,16 @@ class _TreeBuilder:
             self._parents.append(parent)
             self._shapes.append(1.0)
             others = [rest]
-        counts = np.array([self._count(self._cells[branch]) for branch in contrasts])
-        counts = np.append(counts, [self._count(self._cells[parent]) - counts.sum()] * len(others))
+        counts = np.array([self._counts[list(self._cells[branch])].sum() for branch in contrasts])
+        tested = np.array([*contrasts.values()])
+        if others:
+            rest = self._counts[list(self._cells[parent])].sum() - counts.sum()
+            counts, tested = np.append(counts, rest), np.append(tested, 0)
         margin = (counts + 0.5) / (counts + 0.5).sum()
-        tested = np.array([*contrasts.values(), *[0] * len(others)])
         weight = (tested.sum() * (tested + 1) / margin)[tested > 0].max()
         shapes = np.maximum(weight * margin + tested / 2, LEAST_SHAPE)
         for branch, shape in zip([*contrasts, *others], shapes.tolist(), strict=True):
             self._shapes[branch] = shape
-
-    def _count(self, cells: Cells) -> float:
-        return float(self._counts[list(cells)].sum())
 
     def finished(self) -> DirichletTree:
         """Centre the totals that need it, and return the tree."""

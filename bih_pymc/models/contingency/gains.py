@@ -37,17 +37,15 @@ and the excess at which it stops. Twofold and a fifth more is still well within 
 
 def limited_shapes(comparisons: Sequence[TableComparison]) -> list[Array]:
     """Return the Dirichlet shapes of each comparison's pools, as (rows, categories)."""
-    shapes = shapes_of(comparisons, list(map(prior_of, comparisons)))
+    shapes = shapes_of(list(map(prior_of, comparisons)))
     if not any(each.parts for each in comparisons):
         return shapes
     names = dict.fromkeys(name for each in comparisons for name in each.contrasts)
-    ties, flat = (
-        [_HypothesisTies(name, comparisons) for name in names],
-        np.concatenate(shapes, axis=None),
-    )
+    ties = [_HypothesisTies(name, comparisons) for name in names]
+    flat = common = np.concatenate(shapes, axis=None)
     for tie in sorted(ties, key=lambda each: each.precedence):
         flat = tie.limited(flat)
-    flat = _balanced(flat, np.concatenate(shapes, axis=None), ties)
+    flat = _balanced(flat, common, ties)
     pieces = np.split(flat, np.cumsum([each.size for each in shapes])[:-1])
     return [piece.reshape(each.shape) for piece, each in zip(pieces, shapes, strict=True)]
 
@@ -88,7 +86,7 @@ class _HypothesisTies:
             for part in whole.parts or [whole]
             if name in part.contrasts
         ]
-        own = shapes_of([x.comparison for x in self._parts], [x.prior for x in self._parts])
+        own = shapes_of([x.prior for x in self._parts])
         self._own = list(zip(self._parts, own, strict=True))
         self._alone = np.sum([x.prior.log_bayes_factors(shapes) for x, shapes in self._own], axis=0)
         # A tie of margins leaves the split within its rows open, so it yields to the finer ties.

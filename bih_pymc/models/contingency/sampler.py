@@ -17,14 +17,13 @@ from bih_pymc.constrained.polytope import homogeneous, interior, within_bounds
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import BURN_IN, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis, number, parameter
-from bih_pymc.models.contingency.kernels import run_chain
 from bih_pymc.probability.choice import best_draws
 from bih_pymc.probability.counting import rejection_draws
 from bih_pymc.probability.dirichlet.distribution import Dirichlets, LogGammas
 from bih_pymc.probability.dirichlet.fixed import fixed_probabilities
 from bih_pymc.probability.dirichlet.independence import independent_grids
 from bih_pymc.probability.dirichlet.tree import DirichletTree
-from bih_pymc.probability.kernels.truncated import BETA, GAMMA
+from bih_pymc.probability.kernels.truncated import BETA, GAMMA, sweep_shapes
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.smc.estimators import smc_draws
 from bih_pymc.progress import tracked
@@ -114,7 +113,7 @@ def _gibbs(posterior: Dirichlets, hypothesis: Hypothesis, sampler: Sampler) -> A
     out = np.empty((sampler.chains, BURN_IN + sampler.draws, len(a)))
     for chain in tracked(out, "Sampling"):
         x = interior(*polytope.system, centre + scale * rng.normal(size=len(a)), np.diag(scale))
-        run_chain(kind, x, a, b, polytope.groups, *polytope.system, rng, chain)
+        sweep_shapes(kind, x, a, b, polytope.groups, *polytope.system, rng, chain)
     values = polytope.lifted(out[:, BURN_IN:])
     if binary:
         order = np.append(first, second).argsort()

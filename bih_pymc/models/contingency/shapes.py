@@ -15,9 +15,9 @@ many rows pays for the prior's width again. So the shapes are set for each compa
 Where a comparison joins several ties, `gains.py` then limits what each gains from the others.
 """
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 import scipy
@@ -26,42 +26,49 @@ from scipy.special import gammaln
 from bih_pymc.hypotheses import Array, linked
 from bih_pymc.models.contingency.comparisons import TableComparison
 from bih_pymc.priors.many_contrasts import SMALL_TIE, width_factor
+from bih_pymc.probability.constants import RANK_TOLERANCE
+from bih_pymc.probability.newton import Indices, NewtonSteps, newton_ascent
 
 LEAST_SHAPE = 1.0
 """Below this, the product of many tied priors has no finite integral."""
 _STEPS, _DIFFERENCE, _PSEUDOCOUNT = 12, 1e-6, 0.1
 """For a fit under ties. Newton's steps, each of at most 1 in the logs, reach expected counts 1e5 times
 off the observed. The finite difference leaves six digits, and the pseudocount keeps empty cells finite."""
+_SETTLED = 1e-4
+"""The step, in SDs, that ends that fit. The fit only centres a prior, which is SDs wide."""
 
 
-class ComparisonPrior(Protocol):
+class ComparisonPrior(ABC):
     """The prior of a comparison, at any multiple of its usual width."""
 
+    comparison: TableComparison
     weighted: Array
     """The weight times the centre. It broadcasts to the shape (rows, categories)."""
     pearson: tuple[float, int]
     """The chi-square statistic of the ties, and its degrees of freedom."""
 
     def log_marginal(self, width: float) -> float:
-        """Return the log marginal likelihood, up to a constant."""
+        """Return the log marginal likelihood over the tie's, which leaves out how well the margin fits."""
+        shapes = np.broadcast_to(_shapes_at(self.weighted, width), self.comparison.counts.shape)
+        return -float(self.log_bayes_factors(shapes)[0])
 
+    @abstractmethod
     def log_bayes_factors(self, shapes: Array) -> Array:
         """Return the tie's two log Bayes factors under some shapes: as a tie of ratios, and of differences."""
 
 
-def shapes_of(
-    comparisons: Sequence[TableComparison], priors: Sequence[ComparisonPrior]
-) -> list[Array]:
+def shapes_of(priors: Sequence[ComparisonPrior]) -> list[Array]:
     """Return the shape of each pool. The comparisons of one hypothesis share a width factor."""
-    shapes = dict[int, Array]()
-    for members in linked(each.contrasts for each in comparisons):
-        contrasts = sum((Counter(comparisons[k].contrasts) for k in members), Counter[str]())
-        tested = [k for k in members if any(comparisons[k].contrasts.values())]
-        width = _shared_width([priors[k] for k in tested], max(contrasts.values(), default=0))
-        shapes |= {
-            k: _shapes_at(priors[k].weighted, width if k in tested else 1.0) for k in members
-        }
-    return [shapes[k] * np.ones(each.all_counts.shape) for k, each in enumerate(comparisons)]
+    contrasts, widths = [Counter(each.comparison.contrasts) for each in priors], dict[int, float]()
+    for members in linked(contrasts):
+        total = sum((contrasts[k] for k in members), Counter[str]())
+        tested = [k for k in members if contrasts[k].total()]
+        width = _shared_width([priors[k] for k in tested], max(total.values(), default=0))
+        widths |= dict.fromkeys(tested, width)
+    return [
+        _shapes_at(each.weighted, widths.get(k, 1.0)) * np.ones(each.comparison.all_counts.shape)
+        for k, each in enumerate(priors)
+    ]
 
 
 def _shapes_at(weighted: Array, width: float) -> Array:
@@ -79,44 +86,41 @@ def _shared_width(priors: Sequence[ComparisonPrior], contrasts: int) -> float:
 def prior_of(comparison: TableComparison) -> ComparisonPrior:
     """Return the form of prior that suits a comparison."""
     if len(comparison.pools) == 1:
-        return _EqualCells(comparison.counts)
+        return _EqualCells(comparison)
     rows, categories = comparison.counts.shape
     contrasts, interactions = max(comparison.contrasts.values()), (rows - 1) * (categories - 1)
     if comparison.ties and not comparison.parts and SMALL_TIE < contrasts < interactions:
         fitted = _FittedRows(comparison)
         if fitted.pearson[1] < interactions:
             return fitted
-    return _EqualRows(comparison.counts, is_ordered=comparison.is_ordered)
+    return _EqualRows(comparison)
 
 
-class _EqualCells:
+class _EqualCells(ComparisonPrior):
     """Cells of one row, which start from the uniform prior."""
 
-    def __init__(self, counts: Array) -> None:
-        self._counts, self.weighted = counts, np.full((1, 1), 0.5)
+    def __init__(self, comparison: TableComparison) -> None:
+        self.comparison, self.weighted, counts = comparison, np.full((1, 1), 0.5), comparison.counts
         self.pearson = _pearson(counts, np.full(counts.shape, counts.mean())), counts.size - 1
 
-    def log_marginal(self, width: float) -> float:
-        shapes = np.broadcast_to(_shapes_at(self.weighted, width), self._counts.shape)
-        return _log_evidence(shapes, self._counts)
-
     def log_bayes_factors(self, shapes: Array) -> Array:
-        tied = -self._counts.sum() * np.log(self._counts.size)
-        return np.full(2, tied - _log_evidence(shapes, self._counts))
+        counts = self.comparison.counts
+        return np.full(2, -counts.sum() * np.log(counts.size) - _log_evidence(shapes, counts))
 
 
-class _EqualRows:
+class _EqualRows(ComparisonPrior):
     """Rows around their common margin."""
 
-    def __init__(self, counts: Array, *, is_ordered: bool) -> None:
-        self._counts, sizes, totals = counts, counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
+    def __init__(self, comparison: TableComparison) -> None:
+        self.comparison, counts = comparison, comparison.counts
+        sizes, totals = counts.sum(axis=1, keepdims=True), counts.sum(axis=0)
         df = np.prod([max(int(np.count_nonzero(each)) - 1, 0) for each in (sizes, totals)])
         self.pearson = _pearson(counts, sizes * totals / max(totals.sum(), 1)), int(df)
         margin = (totals + 0.5) / (totals + 0.5).sum()
         # The generalised variance of J - 1 log odds is about 1 / (weight**(J - 1) * prod(margin)).
         weight = np.exp(-np.log(margin).sum() / (len(margin) - 1)) / 2
         usual = weight * margin[None]
-        if len(margin) > 2 and not is_ordered:
+        if len(margin) > 2 and not comparison.is_ordered:
             # The largest row decides the margin, and the tie would gain from that once for each
             # category. With weights in proportion to the rows' sizes it does not.
             usual = usual * (sizes + 1) / (sizes + 1).mean()
@@ -127,19 +131,14 @@ class _EqualRows:
         )
         self.weighted = usual / np.exp(2 * best.x)
 
-    def log_marginal(self, width: float) -> float:
-        """Divide by the marginal likelihood of independence, to leave out how well the margin fits."""
-        shapes = np.broadcast_to(_shapes_at(self.weighted, width), self._counts.shape)
-        return -float(self.log_bayes_factors(shapes)[0])
-
     def log_bayes_factors(self, shapes: Array) -> Array:
         """Tied rows add up their shapes, less one for each contrast if those are differences."""
-        sums, totals = shapes.sum(axis=0)[None], self._counts.sum(axis=0)[None]
+        sums, totals = shapes.sum(axis=0)[None], self.comparison.counts.sum(axis=0)[None]
         tied = [_log_evidence(sums - less, totals) for less in (0, len(shapes) - 1)]
-        return np.array(tied) - _log_evidence(shapes, self._counts)
+        return np.array(tied) - _log_evidence(shapes, self.comparison.counts)
 
 
-class _FittedRows:
+class _FittedRows(ComparisonPrior):
     """Rows around their fit under many ties that let them differ, as a common odds ratio does.
 
     The maximum likelihood fit is by Newton's method with Lagrange multipliers, in the logs of the
@@ -147,32 +146,36 @@ class _FittedRows:
     """
 
     def __init__(self, comparison: TableComparison) -> None:
-        self._comparison, counts = comparison, comparison.counts.ravel() + _PSEUDOCOUNT
-        logs, steps = np.log(counts + 0.5), _DIFFERENCE * np.eye(len(counts) + 1)[:, 1:]
-        for _ in range(_STEPS):
-            slacks = self._slacks(logs + steps)
+        self.comparison, counts = comparison, comparison.counts.ravel() + _PSEUDOCOUNT
+        offsets = _DIFFERENCE * np.eye(len(counts) + 1)[:, 1:]
+
+        def newton_step(searches: Indices, logs: Array) -> NewtonSteps:
+            slacks = self._slacks(logs + offsets)
             jacobian = (slacks[:, 1:] - slacks[:, :1]) / _DIFFERENCE
-            free, variances = counts * np.exp(-logs) - 1, np.exp(-logs)
-            multipliers, _, rank, _ = np.linalg.lstsq(
-                jacobian * variances @ jacobian.T, slacks[:, 0] + jacobian @ free, 1e-9
-            )
-            step = free - variances * (multipliers @ jacobian)
-            logs += step.clip(-1, 1)
-        self._contrasts = np.linalg.svd(jacobian, full_matrices=False)[2][:rank]
+            variances = np.exp(-logs[0])
+            free, gram = counts * variances - 1, jacobian * variances @ jacobian.T
+            misses = slacks[:, 0] + jacobian @ free
+            multipliers, _, rank, _ = np.linalg.lstsq(gram, misses, RANK_TOLERANCE)
+            self._jacobian, self._rank = jacobian, int(rank)
+            step = (free - variances * (multipliers @ jacobian))[None]
+            return NewtonSteps(step.clip(-1, 1), np.sqrt(step**2 @ (1 / variances)))
+
+        (logs,) = newton_ascent(np.log(counts + 0.5)[None], newton_step, None, _SETTLED, _STEPS)
+        self._contrasts = np.linalg.svd(self._jacobian, full_matrices=False)[2][: self._rank]
         self._fitted = np.exp(logs).reshape(comparison.counts.shape)
-        self.pearson = _pearson(counts, np.exp(logs)), int(rank)
+        self.pearson = _pearson(counts, np.exp(logs)), self._rank
         self.weighted = self._fitted / np.exp(logs.mean()) / 2
 
     def _slacks(self, logs: Array) -> Array:
         """Return the value of each tie, for each row of log expected counts."""
-        pools = self._comparison.pools
+        pools = self.comparison.pools
         shares = scipy.special.softmax(logs.reshape(len(logs), len(pools), -1), axis=2)
         values = {
             cell: shares[:, i, j] / len(pools[i][j])
             for i, j in np.ndindex(shares.shape[1:])
             for cell in pools[i][j]
         }
-        return np.array([tie.evaluate(values) for tie in self._comparison.ties])
+        return np.array([tie.evaluate(values) for tie in self.comparison.ties])
 
     def log_marginal(self, width: float) -> float:
         """Approximate the contrasts as normal, with a prior in proportion to their errors."""
@@ -190,7 +193,7 @@ class _FittedRows:
             distance = means @ np.linalg.solve(covariance, means)
             return -float(np.linalg.slogdet(covariance)[1] + distance) / 2
 
-        return np.full(2, log_density(shapes + self._comparison.counts) - log_density(shapes))
+        return np.full(2, log_density(shapes + self.comparison.counts) - log_density(shapes))
 
 
 def _pearson(counts: Array, expected: Array) -> float:

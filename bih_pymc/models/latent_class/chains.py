@@ -35,7 +35,7 @@ class ClassChains:
         model: LatentClasses,
         states: Array,
         rng: np.random.Generator,
-        constraints: kernels.LinearConstraints | None = None,
+        constraints: kernels.GibbsConstraints | None = None,
     ) -> None:
         """Burn in and tune, from `states` of shape (chains, parameters). The moves then stay fixed."""
         size = model.places.size
@@ -43,7 +43,7 @@ class ClassChains:
         data = model.answers, model.counts.astype(float), model.classes
         prior = float(model.alpha), model.rate_prior.shapes, model.rate_prior.log_normalisers
         self._posterior = kernels.Posterior(*data, *prior)
-        free = kernels.LinearConstraints(np.arange(size), np.empty((size, 0)), np.empty(0))
+        free = kernels.GibbsConstraints(np.arange(size), np.empty((size, 0)), np.empty(0))
         self._constraints, vector, matrix = constraints or free, np.empty(0), np.empty((0, 0))
         self._hmc = kernels.ReflectiveHMC(vector, matrix, vector, matrix, matrix, 0.2, steps=0)
         self._thin = 2

@@ -42,7 +42,7 @@ class Posterior(NamedTuple):
     """These two are those of a `RatePrior`."""
 
 
-class LinearConstraints(NamedTuple):
+class GibbsConstraints(NamedTuple):
     """Ties, and `state @ columns + constants > 0`. Those on weights have no constant and no rate."""
 
     leaders: NDArray[np.int64]
@@ -271,7 +271,7 @@ def _sort(state: Floats, classes: int, score: Floats) -> None:
 def run_chain(
     state: Floats,
     posterior: Posterior,
-    constraints: LinearConstraints,
+    constraints: GibbsConstraints,
     hmc: ReflectiveHMC,
     thin: int,
     rng: np.random.Generator,

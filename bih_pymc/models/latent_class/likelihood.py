@@ -72,9 +72,9 @@ class LatentClasses:
     def at(self, draws: Array) -> Expectations:
         """Evaluate the likelihood at some rows of parameters. This is also the E step of EM."""
         size, rates = len(draws), self.places[:, :-1].size
-        out = Expectations(*map(np.empty, [size, (size, 2, rates), (size, self.classes)]))
+        out = np.empty(size), np.empty((size, 2, rates)), np.empty((size, self.classes))
         expectation_step(self.answers, self.counts.astype(float), np.ascontiguousarray(draws), *out)
-        return out
+        return Expectations(*out)
 
     def predictions(self, draws: Array) -> Array:
         """Return each row's log probability of each pattern, in units of its sampling error.

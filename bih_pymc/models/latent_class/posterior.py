@@ -65,10 +65,8 @@ class ClassPosterior:
             starts = np.vstack([high, model.prior_draws(rng, max(_CHAINS - len(high), 0))])
             self._chains = ClassChains(model, starts, rng)
             self.draws = np.empty((len(starts), 0, model.places.size))
-        most = min(_MOST_WORK / self._chains.work, _MOST_VALUES / model.places.size) / len(
-            self.draws
-        )
-        more = int(min(more, max(most, _FIRST_DRAWS) - self.draws.shape[1]))
+        most = min(_MOST_WORK / self._chains.work, _MOST_VALUES / model.places.size)
+        more = int(min(more, max(most / len(self.draws), _FIRST_DRAWS) - self.draws.shape[1]))
         if more < 100 or self._are_apart:
             return False
         chains = tracked(range(len(self.draws)), "Sampling")

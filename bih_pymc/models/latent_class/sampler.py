@@ -19,7 +19,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Expression, Hypothesis
 from bih_pymc.models.latent_class.chains import ClassChains
-from bih_pymc.models.latent_class.kernels import LinearConstraints
+from bih_pymc.models.latent_class.kernels import GibbsConstraints
 from bih_pymc.models.latent_class.labellings import Labellings
 from bih_pymc.models.latent_class.likelihood import LatentClasses
 from bih_pymc.models.latent_class.posterior import ClassPosterior
@@ -55,9 +55,7 @@ def _chain_draws(model: LatentClasses, labellings: Labellings, sampler: Sampler)
     """Return the draws of chains that satisfy a hypothesis; None if too few of them do."""
     hypothesis, rng, drawn = labellings.hypothesis, sampler.rng, []
     # Where several labellings can fit one draw, a chain within constraints would stay with one of them.
-    is_confined = bool(hypothesis.parameters) and (
-        labellings.are_disjoint or hypothesis.has_equality
-    )
+    is_confined = hypothesis.parameters and (labellings.are_disjoint or hypothesis.has_equality)
     constraints, states = _linear_constraints(model, hypothesis, rng, sampler.chains)
     chains = ClassChains(model, states, rng, constraints if is_confined else None)
     for chain in tracked(range(sampler.chains), "Sampling"):
@@ -89,7 +87,7 @@ def _accepted(labellings: Labellings, draws: Array, rng: np.random.Generator) ->
 
 def _linear_constraints(
     model: LatentClasses, hypothesis: Hypothesis, rng: np.random.Generator, chains: int
-) -> tuple[LinearConstraints, Array]:
+) -> tuple[GibbsConstraints, Array]:
     """Return the constraints that the Gibbs sampler can keep to, and starts inside them."""
     size, (first, *others) = model.places.size, hypothesis.regions
     rates, weights = size - model.classes, range(size - model.classes, size)
@@ -114,4 +112,4 @@ def _linear_constraints(
     starts = [interior(*polytope.system, x, np.eye(len(x)) / 20) for x in centres]
     states = polytope.lifted(np.array(starts))
     states[:, rates:] /= states[:, rates:].sum(axis=1, keepdims=True)
-    return LinearConstraints(leaders, columns, needed.system[1]), states
+    return GibbsConstraints(leaders, columns, needed.system[1]), states

@@ -108,9 +108,8 @@ def _exact(gram: Array) -> Array | None:
     if size <= 3:
         none, every = _orthant(gram), _orthant(np.linalg.inv(gram))
         # The even and the odd dimensions each have half of the probability.
-        return np.array(
-            [[0.5, 0.5], [none, 0.5, every], [none, 0.5 - every, 0.5 - none, every]][size - 1]
-        )
+        by_size = [0.5, 0.5], [none, 0.5, every], [none, 0.5 - every, 0.5 - none, every]
+        return np.array(by_size[size - 1])
     is_linked = np.abs(gram - np.eye(size)) > RANK_TOLERANCE
     degrees = is_linked.sum(axis=1)
     is_path = degrees.max() <= 2 and degrees.min() <= 1
@@ -159,14 +158,12 @@ def _chain(variances: Array) -> Array:
     for j in range(1, size + 1):
         last = masses(j)
         for i in reversed(range(j)):
-            several = np.einsum(
-                "k,kx,kx->x", pooling[i + 1 : j, j], last[i + 1 :], reached[i, i + 1 : j]
-            )
+            later = slice(i + 1, j)
+            several = np.einsum("k,kx,kx->x", pooling[later, j], last[later], reached[i, later])
             pooling[i, j] = 1 - several.sum()
             reached[i, j] = below(several + pooling[i, j] * last[i])
-        by_blocks[j, 1:] = below(
-            np.einsum("kx,kbx->bx", pooling[:j, j, None] * last, by_blocks[:j, :-1])
-        )
+        last_blocks = pooling[:j, j, None] * last
+        by_blocks[j, 1:] = below(np.einsum("kx,kbx->bx", last_blocks, by_blocks[:j, :-1]))
     return by_blocks[size, :0:-1, -1].clip(0)
 
 

@@ -11,16 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
-from bih_pymc.hypotheses import (
-    Array,
-    Expression,
-    Hypothesis,
-    Region,
-    linked,
-    matrix_form,
-    number,
-    parameters_of,
-)
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, linked
+from bih_pymc.hypotheses.expressions import matrix_form, number, parameters_of
 from bih_pymc.hypotheses.support import as_fraction
 
 _LEAST_SHARE = 1e-14
@@ -74,10 +66,9 @@ def fixed_probabilities(
 
 def _without_constants(region: Region) -> Region | None:
     """Drop the constraints that have become true; None if one has become false."""
-    rows = [*region.linear, *region.nonlinear]
-    if not all(row.constant > 0 for row in rows if row.is_constant):
+    if not all(row.constant > 0 for row in region.rows if row.is_constant):
         return None
-    return Region.of([row for row in rows if not row.is_constant])
+    return Region.of([row for row in region.rows if not row.is_constant])
 
 
 def _only_point(

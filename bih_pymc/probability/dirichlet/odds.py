@@ -3,7 +3,7 @@
 A log odds ratio is the difference of two logit-beta variables, so its density is a convolution. The
 integrand is log-concave, and for each value:
 
-1. Bisection finds its mode.
+1. Its mode is the root of a quadratic equation.
 2. Bisection in powers of two finds, on each side, where it has died out.
 3. The trapezoidal rule integrates it between those two ends.
 """
@@ -11,7 +11,7 @@ integrand is log-concave, and for each value:
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, betaln, expit, logit, logsumexp
+from scipy.special import betaincinv, betaln, logit, logsumexp
 
 from bih_pymc.hypotheses import Array
 
@@ -49,17 +49,15 @@ class OddsRatio:
             first = a * u - (a + b) * np.logaddexp(0, u)
             return first + c * (u - t) - (c + d) * np.logaddexp(0, u - t)
 
-        ends = np.log(a / b) + 0 * t, np.log(c / d) + t
-        low, high = np.minimum(*ends), np.maximum(*ends)
-        for _ in range(24):  # Seven digits, far finer than the grid.
-            mode = (low + high) / 2
-            rising = a + c - (a + b) * expit(mode) - (c + d) * expit(mode - t) > 0
-            low, high = np.where(rising, mode, low), np.where(rising, high, mode)
+        # The slope is zero where y = exp(u - t/2) solves a quadratic, whose root is an arcsinh in logs.
+        half = t.clip(-1000, 1000) / 2  # Further out `exp` overflows, and the mode is linear in t.
+        middle = ((b - c) * np.exp(half) + (d - a) * np.exp(-half)) / np.sqrt((a + c) * (b + d))
+        log_y = np.log((a + c) / (b + d)) / 2 - np.arcsinh(middle / 2)
+        mode = t / 2 + log_y - np.sign(middle) * np.abs(t / 2 - half)
         floor, powers = log_integrand(mode) - _DEPTH, np.zeros((*t.shape[:-1], 2))
         for step in 8 / 2.0 ** np.arange(7):
-            powers += np.where(
-                log_integrand(mode + np.array([-1, 1]) * 2**powers) > floor, step, -step
-            )
+            is_alive = log_integrand(mode + np.array([-1, 1]) * 2**powers) > floor
+            powers += np.where(is_alive, step, -step)
         left, width = 2 ** powers[..., :1], (2**powers).sum(axis=-1, keepdims=True)
         total = logsumexp(log_integrand(mode - left + width * _GRID), axis=-1)
         total += np.log(width[..., 0] * _GRID[1])

@@ -15,10 +15,9 @@ from dataclasses import replace
 
 import scipy
 
-from bih_pymc.hypotheses import Expression, Hypothesis, Region, combine, number, parameter
-from bih_pymc.hypotheses.expressions import with_solution
-from bih_pymc.hypotheses.hypothesis import contradiction
-from bih_pymc.hypotheses.polyhedra import conflict, irredundant
+from bih_pymc.hypotheses import Expression, Hypothesis, combine, number, parameter
+from bih_pymc.hypotheses.expressions import eliminate
+from bih_pymc.hypotheses.hypothesis import feasible_regions
 from bih_pymc.probability.dirichlet.odds import LogOdds, OddsRatio
 from bih_pymc.probability.dirichlet.products import Cells, Monomial, UnfitError, weights_of
 from bih_pymc.probability.estimate import Estimate
@@ -61,17 +60,13 @@ def _rewritten(hypothesis: Hypothesis, ratios: bool) -> tuple[Hypothesis, list[M
         parts = [(parameter(indices.setdefault(q, len(indices))), w) for q, w in terms.items()]
         return combine([*parts, (number(constant), 1.0)])
 
-    ties, solved = [], dict[int, Expression]()
-    for tie in hypothesis.ties:
-        ties.append(linear(tie, is_tie=True))
-        if (rest := ties[-1].substitute(solved)).is_constant:
-            raise UnfitError("An equality follows from the others.")
-        solved = with_solution(solved, rest)
+    ties = tuple(linear(tie, is_tie=True) for tie in hypothesis.ties)
+    solved, remainders = eliminate(ties)
+    if remainders:
+        raise UnfitError("An equality follows from the others.")
     groups = [[linear(r).substitute(solved) for r in region.rows] for region in hypothesis.regions]
-    regions = tuple(Region(tuple(irredundant(rows))) for rows in groups if not conflict(rows))
-    if not regions:
-        raise contradiction(hypothesis)
-    result = replace(hypothesis, regions=regions, equalities=tuple(ties), nonlinear_equalities=())
+    regions = feasible_regions(hypothesis, groups)
+    result = replace(hypothesis, regions=regions, equalities=ties, nonlinear_equalities=())
     return result, list(indices)
 
 
@@ -132,10 +127,9 @@ def _as_splits(
         if signs == [1, 1, -1, -1] and is_ratio:
             a, d, b, c = shapes
             marginals[k] = Marginal(OddsRatio(quantity.is_log), (a, b, c, d))
-        elif signs == [1, -1] and is_ratio and not quantity.is_log:
-            marginals[k] = Marginal(scipy.stats.betaprime, tuple(shapes))
         elif signs == [1, -1] and is_ratio:
-            marginals[k] = Marginal(LogOdds(), tuple(shapes))
+            odds = LogOdds() if quantity.is_log else scipy.stats.betaprime
+            marginals[k] = Marginal(odds, tuple(shapes))
         elif signs == [1] and not quantity.is_log:
             (node,) = splits
             marginals[k] = Marginal(scipy.stats.beta, (shapes[0], shape(node) - shapes[0]))

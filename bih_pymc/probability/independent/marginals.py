@@ -151,10 +151,7 @@ def _cell_mass(
     for order in orders:
         if order is None:
             return None
-        with np.errstate(all="ignore"):
-            integral = _TransformedOrder(
-                order, [members[p] for p in order.poset.labels]
-            ).integrate()
+        integral = _TransformedOrder(order, [members[p] for p in order.poset.labels]).integrate()
         if integral is None:
             return None
         log_value, error = log_value + integral.log_value, error + integral.mcse
@@ -168,6 +165,7 @@ class _TransformedOrder:
     ends, one or none. `members` has, for each element, the marginals that are tied in it.
     """
 
+    @np.errstate(all="ignore")
     def __init__(self, order: Order, members: list[list[Marginal]]) -> None:
         self.order, self.members = order, members
         knots = [
@@ -211,6 +209,7 @@ class _TransformedOrder:
             table[k] = np.where(within, logs + log_slope - math.log(abs(slope)), -np.inf)
         return table
 
+    @np.errstate(all="ignore")
     def integrate(self) -> Estimate | None:
         """Return the mass of the order, or None where quadrature cannot give it."""
         if (self.lower >= self.upper).any():

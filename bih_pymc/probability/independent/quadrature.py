@@ -21,9 +21,8 @@ from bih_pymc.probability.estimate import Estimate, Route
 from bih_pymc.probability.independent import kernels as kernel
 from bih_pymc.probability.independent.orders import Order
 from bih_pymc.probability.independent.stars import Star
+from bih_pymc.probability.newton import Indices
 from bih_pymc.probability.normal.masses import Masses
-
-type Indices = NDArray[np.intp]
 
 _REACH = 7.5
 """SDs to cover on each side of the constrained mode. A normal has 6e-14 of its mass beyond them."""
@@ -93,9 +92,8 @@ def _windows(
     low, high = np.clip(low.T, lower, upper), np.clip(high.T, lower, upper)
     is_steep = np.zeros(len(mean), dtype=bool)
     displacements = (np.maximum(high, mean) - np.minimum(low, mean)) / sd
-    for k in np.flatnonzero(
-        (displacements > 2 * _REACH).any(axis=1) | _conflict_jointly(displacements)
-    ):
+    is_far = (displacements > 2 * _REACH).any(axis=1) | _conflict_jointly(displacements)
+    for k in np.flatnonzero(is_far):
         if is_chain and not order.is_bounded:
             low[k] = high[k] = scipy.optimize.isotonic_regression(mean[k], weights=sd[k] ** -2).x
         else:

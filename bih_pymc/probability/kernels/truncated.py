@@ -162,15 +162,19 @@ def sweep_shapes(
     rows: Floats,
     constants: Floats,
     rng: np.random.Generator,
+    trace: Floats,
 ) -> None:
     """Update independent gamma, inverse gamma or beta variables: singly, and then in groups.
 
     Variables that the data press together can hardly move alone, so each group is rescaled as one.
+    There is one sweep for each row of `trace`, and the state before it is written there.
     """
     size, count = len(x), len(rows)
     slacks, effects, trial = np.empty(count), np.empty(count), np.empty(size)
     used, zeros = np.nonzero(rows), np.zeros(count)
-    for k in range(size + len(groups)):
+    for sweep, k in np.ndindex(len(trace), size + len(groups)):
+        if k < size:  # No earlier step of this sweep has moved it.
+            trace[sweep, k] = x[k]
         if kind == BETA and k >= size:
             _shift_rates(x, a, b, groups[k - size], rows, used, constants, rng)
             continue
