@@ -192,5 +192,7 @@ def test_every_chain_tunes_its_slices_beside_another_step_on_one_core():
         ]
         idata = pm.sample(300, tune=100, chains=3, cores=1, step=steps, random_seed=1, quiet=True)
     gaps = idata.posterior.x.diff("x_dim_0").squeeze().to_numpy()
-    assert gaps.mean(axis=1) == pytest.approx(2000 / np.pi**0.5, rel=0.3)
+    exact = np.abs(np.random.default_rng(1).normal(0, 1000 * 2**0.5, 100_000))
+    for chain in gaps:
+        assert_same_draws(chain[None], exact)
     assert min(effective_size(gap[None]) for gap in gaps) > 30

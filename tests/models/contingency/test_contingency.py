@@ -313,6 +313,5 @@ def test_huge_samples_that_contradict_an_order_are_pooled(size):
     data = pd.DataFrame({"g": [0, 1, 2] * 2, "y": [1] * 3 + [0] * 3, "n": [*hits, *(size - hits)]})
     model = bih.contingency_table(data, ["g", "y"], count="n", given="g")
     rates = bih.sample(model, "increasing(p[:, 1])", random_seed=1).posterior["p"][..., 1, 1]
-    sd = (0.25 / 3 / size) ** 0.5
-    assert float(rates.mean()) == pytest.approx(0.5, abs=0.2 * sd)
-    assert float(rates.std()) == pytest.approx(sd, rel=0.1)
+    standardized = (rates - 0.5) / (0.25 / 3 / size) ** 0.5
+    assert_same_draws(standardized, np.random.default_rng(1).normal(size=100_000))

@@ -9,7 +9,7 @@ from scipy import integrate, special, stats
 from statsmodels.stats.contingency_tables import StratifiedTable
 
 import bih_pymc as bih
-from tests.checks import assert_agree, assert_factor, first
+from tests.checks import assert_agree, assert_factor, assert_same_draws, first
 
 UNIFORM = bih.priors.Dirichlet(1)
 SMALL = [[3, 20, 4], [9, 40, 1], [4, 4, 4]]  # Synthetic, as are all tables without a source.
@@ -261,6 +261,4 @@ def test_the_constrained_model_has_the_tied_prior():
     idata = pm.sample(chains=2, cores=1, model=model, random_seed=1, progressbar=False)
     margin = 12.5 / 78
     tied = stats.beta(12 + 1 / (1 - margin), 65 + 1 / margin)
-    assert float(idata.posterior["p"][..., 0, 0].mean()) == pytest.approx(
-        tied.mean(), abs=0.15 * tied.std()
-    )
+    assert_same_draws(idata.posterior["p"][..., 0, 0], tied.rvs(100_000, random_state=1))

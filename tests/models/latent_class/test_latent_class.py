@@ -42,7 +42,8 @@ def test_a_hypothesis_holds_under_some_labelling(weighted, text):
     p, w, likelihood = weighted
     hits, model = either(CASES[text], p, w), bih.latent_class(FEW, 2)
     row = first(model, text)
-    assert row.complexity == pytest.approx(hits.mean(), rel=0.1)
+    error = np.hypot(hits.std() / hits.mean() / len(hits) ** 0.5, row.mcse_u)
+    assert row.log_complexity == pytest.approx(np.log(hits.mean()), abs=4 * error)
     assert_factor(row, likelihood[hits].mean() / likelihood.mean(), 0.02)
     draws = bih.sample(model, text, random_seed=1).posterior
     assert CASES[text](
@@ -156,24 +157,19 @@ def test_three_ordered_classes_in_the_lsat():
 @pytest.mark.slow
 def test_the_number_of_classes_in_the_lsat():
     data = examples.r_data("psych", "lsat7")
-    table = bih.compare(
-        {
-            str(k): bih.marginal_likelihood(bih.latent_class(data, k), random_seed=1)
-            for k in range(1, 5)
-        }
-    )
-    assert table.log_marginal_likelihood.tolist() == pytest.approx(
-        [-2760.404, -2689.5, -2686.9, -2686.5], abs=0.5
-    )
+    models = {str(k): bih.latent_class(data, k) for k in range(1, 5)}
+    found = {k: bih.marginal_likelihood(model, random_seed=1) for k, model in models.items()}
+    table, errors = bih.compare(found), np.array([each.mcse for each in found.values()])
+    misses = table.log_marginal_likelihood - [-2760.404, -2689.5, -2686.9, -2686.5]
+    assert (misses.abs() <= 0.05 + 4 * errors).all()  # The references are rounded.
     assert table.pmp.sum() == pytest.approx(1)
 
 
 @pytest.mark.slow
 def test_the_simulated_example():
     model = bih.latent_class(bih.load_dataset("latent_class_simulated"), 3, "count")
-    assert first(model, examples.ORDERED_CLASSES, precision=0.07).log_bf_u == pytest.approx(
-        13.1, abs=0.3
-    )
+    row = first(model, examples.ORDERED_CLASSES, precision=0.07)
+    assert_factor(row, np.exp(13.1), 0.05, errors=3.5)  # The reference is rounded.
 
 
 @pytest.mark.slow

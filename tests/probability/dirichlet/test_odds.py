@@ -24,10 +24,20 @@ def test_an_odds_ratio_of_one_has_a_ratio_of_beta_functions(shapes):
         assert OddsRatio(is_log).logpdf(value, *shapes) == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("t", [40.0, 900, 5000])
+def test_far_out_one_log_odds_takes_nearly_all_of_the_log_odds_ratio(t):
+    a, b, c, d = 3, 2, 5, 4
+    # The tail of the first is exp(-b x) / B(a, b), and the mean of exp(-b y) is a beta function.
+    expected = special.betaln(c - b, d + b) - special.betaln(c, d) - special.betaln(a, b) - b * t
+    ratio = OddsRatio(is_log=True)
+    assert ratio.logpdf(t, a, b, c, d) == pytest.approx(expected, abs=1e-5)
+    assert ratio.logpdf(-t, c, d, a, b) == pytest.approx(expected, abs=1e-5)
+
+
 @pytest.mark.parametrize("shapes", SHAPES)
 def test_a_log_odds_ratio_has_its_moments_between_its_outer_quantiles(shapes):
-    law, tail = OddsRatio(is_log=True), np.array([1e-12])
-    x = np.linspace(law.ppf(tail, *shapes)[0], law.isf(tail, *shapes)[0], 401)
-    density, mean = np.exp(law.logpdf(x, *shapes)), special.digamma(shapes) @ [1, -1, -1, 1]
+    ratio, tail = OddsRatio(is_log=True), np.array([1e-12])
+    x = np.linspace(ratio.ppf(tail, *shapes)[0], ratio.isf(tail, *shapes)[0], 401)
+    density, mean = np.exp(ratio.logpdf(x, *shapes)), special.digamma(shapes) @ [1, -1, -1, 1]
     moments = [integrate.trapezoid(density * (x - mean) ** power, x) for power in range(3)]
     assert moments == pytest.approx([1, 0, special.polygamma(1, shapes).sum()], abs=1e-4)

@@ -7,7 +7,8 @@ from scipy import special, stats
 
 from bih_pymc.errors import ModelError
 from bih_pymc.probability.independent.marginals import Marginal, independent_mass
-from bih_pymc.probability.independent.tabulated import SPREAD, Tabulated
+from bih_pymc.probability.independent.tabulated import SPREAD, Tabulated, variance_marginal
+from bih_pymc.probability.normal.mixture import NormalMixture
 from tests.probability.masses import assert_estimate, hypothesis
 
 EXPONENTIALS = {k: Marginal(stats.gamma, (1, 0, 1 / rate)) for k, rate in enumerate([1, 2, 3, 4])}
@@ -78,3 +79,11 @@ def test_a_tie_without_a_finite_density_is_refused():
     poles = dict.fromkeys(range(2), Marginal(stats.gamma, (0.4,)))
     with pytest.raises(ModelError, match="zero, infinite"):
         independent_mass(poles, hypothesis("a = b"))
+
+
+@pytest.mark.parametrize(("shape", "bound"), [(0.5, 3.0), (40.0, 0.04)])
+def test_the_variance_of_a_conjugate_normal_is_inverse_gamma(shape, bound):
+    marginal = variance_marginal(NormalMixture.scaled(np.zeros(2), np.eye(2), shape, 2.0))
+    found = independent_mass({0: marginal}, hypothesis(f"a > {bound}")).inside
+    expected = stats.invgamma.logsf(bound, shape, scale=2.0)
+    assert found.log_value == pytest.approx(expected, abs=1e-6 + 4 * found.mcse)
