@@ -1,4 +1,9 @@
-"""A hypothesis in terms of the free variables of a model, joined into one vector."""
+"""A hypothesis in terms of the free variables of a model, joined into one vector.
+
+If the named parameters are linear in that vector, the linear constraints and the variables' supports
+make a *polytope*, which a transform or a Gibbs sweep can keep to. Nonlinear constraints and `or` make
+a *hard boundary*, outside which the log density is minus infinity.
+"""
 
 import math
 from collections.abc import Sequence

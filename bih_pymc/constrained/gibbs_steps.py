@@ -1,4 +1,4 @@
-"""Step methods for conditionals that are normal, gamma or beta."""
+"""Step methods for conditionals that are normal, gamma or beta. Their updates are in `conjugate.py`."""
 
 from collections.abc import Callable
 from typing import ClassVar

@@ -1,4 +1,9 @@
-"""A new model whose joint prior is truncated to a hypothesis."""
+"""A new model whose joint prior is truncated to a hypothesis.
+
+1. Join the free variables that the hypothesis depends on into one vector (`geometry.py`).
+2. Give its free coordinates one truncated distribution (`truncation.py`).
+3. In a copy of the model's graph, replace each joined variable by its part of that vector.
+"""
 
 import numpy as np
 import pymc as pm

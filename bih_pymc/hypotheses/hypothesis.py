@@ -120,7 +120,6 @@ class Hypothesis:
 
     @property
     def nonlinear(self) -> list[Expression]:
-        """All nonlinear constraints."""
         inequalities = [slack for region in self.regions for slack in region.nonlinear]
         return [*self.nonlinear_equalities, *inequalities]
 

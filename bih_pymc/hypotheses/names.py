@@ -51,12 +51,10 @@ class Axis:
 
     @cached_property
     def places(self) -> dict[str, int]:
-        """The place of each label."""
         return {label: place for place, label in enumerate(self.labels)}
 
     @cached_property
     def longest(self) -> int:
-        """The length of the longest label."""
         return max(map(len, (*self.labels, *self.absent)))
 
     def find(self, label: str) -> int | None:
@@ -111,7 +109,6 @@ class Variable:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The number of labels on each axis."""
         return tuple(len(axis.labels) for axis in self.axes)
 
     def spell(self, labels: Iterable[str]) -> str:
@@ -166,7 +163,6 @@ class Operand:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The number of labels on each open axis."""
         return tuple(len(axis.labels) for axis in self.axes)
 
     @property

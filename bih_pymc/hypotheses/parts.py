@@ -28,7 +28,7 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Part:
-    """One comparison."""
+    """One comparison of two quantities, such as `a > b` within `a > b > c`."""
 
     left: Quantity
     relation: str

@@ -22,6 +22,7 @@ class Poset:
     """What each element stands for."""
     below: tuple[int, ...]
     above: tuple[int, ...]
+    """For each element, the set of all that lie below it, and of all that lie above it."""
     covered: tuple[int, ...]
     """For each element, those directly below it."""
 

@@ -6,18 +6,23 @@ distinct sets of equalities in the same way.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Hypothesis, Values
 from bih_pymc.hypotheses.hypothesis import naming
 from bih_pymc.models.base import Symmetry
 from bih_pymc.models.latent_class.labellings import Labellings
-from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
+from bih_pymc.probability.estimate import Bound, Distribution, Effort, Estimate, Mass
+
+_SLIGHT = 0.01
+"""A bound on a part of a mixture that holds less than this share makes no bound of the whole."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,41 @@ class AnyLabelling:
                 "In an extended latent class model, write an equality with '~' and delta=."
             )
         return Labellings(hypothesis, self.places)
+
+
+@dataclass(frozen=True)
+class EqualMixture:
+    """The `Distribution` of a `RatePrior` with several assignments, whose masses are averaged."""
+
+    parts: Sequence[Distribution]
+
+    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        return _averaged([part.mass(hypothesis, effort) for part in self.parts])
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        return _averaged([part.count(hypothesis, effort) for part in self.parts])
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        """Draw equally often from each part, one after another."""
+        drawn = [part.draw(hypothesis, rng, -(-size // len(self.parts))) for part in self.parts]
+        return {k: np.concatenate([each[k] for each in drawn]) for k in drawn[0]}
+
+
+def _averaged(masses: Sequence[Mass]) -> Mass:
+    outside = [mass.outside for mass in masses if mass.outside]
+    return Mass(_mean([mass.inside for mass in masses]), _mean(outside) if outside else None)
+
+
+def _mean(parts: Sequence[Estimate]) -> Estimate:
+    logs = np.array([part.log_value for part in parts])
+    log_value = float(logsumexp(logs)) - math.log(len(parts))
+    routes = frozenset(route for part in parts for route in part.routes)
+    if log_value == -math.inf:
+        return parts[0]
+    shared = list(zip(parts, softmax(logs), strict=True))
+    bound = next((x.bound for x, share in shared if x.bound and share > _SLIGHT), Bound.NONE)
+    error = math.hypot(*(share * (1.0 if x.bound else x.mcse) for x, share in shared))
+    return Estimate(log_value, math.inf if bound else error, routes, bound)
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from bih_pymc.errors import listed
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Description, Moments, Observed, Solver, SummaryFamily
-from bih_pymc.models.latent_class.any_labelling import AnyLabelling, LabelSwitching
+from bih_pymc.models.latent_class.any_labelling import AnyLabelling, EqualMixture, LabelSwitching
 from bih_pymc.models.latent_class.evidence import class_evidence
 from bih_pymc.models.latent_class.posterior import ClassPosterior
 from bih_pymc.models.latent_class.prior import CLASS_RULES, ClassPrior, latent_classes
-from bih_pymc.models.latent_class.rate_prior import EqualMixture, RatePrior
+from bih_pymc.models.latent_class.rate_prior import RatePrior
 from bih_pymc.models.latent_class.sampler import class_draws
 from bih_pymc.models.latent_class.summary import PatternSummary, read_patterns
 from bih_pymc.models.naming import add_axes

@@ -6,7 +6,6 @@ same under every labelling, which the chains, the modes and the masses all rely 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -14,12 +13,8 @@ from itertools import combinations
 import numpy as np
 from scipy.special import betaln, logsumexp, softmax
 
-from bih_pymc.hypotheses import Array, Hypothesis, Values
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.dirichlet.distribution import Dirichlets
-from bih_pymc.probability.estimate import Bound, Distribution, Effort, Estimate, Mass
-
-_SLIGHT = 0.01
-"""A bound on a part of a mixture that holds less than this share makes no bound of the whole."""
 
 
 @dataclass(frozen=True)
@@ -70,40 +65,3 @@ class RatePrior:
         rates = np.arange(self.shapes.shape[2])
         simplex = np.concatenate([rates, [len(rates)] * len(weights), rates])
         return [Dirichlets(np.concatenate([a, weights, b]), simplex) for b, a in self.shapes]
-
-
-@dataclass(frozen=True)
-class EqualMixture:
-    """Distributions of equal weight, whose masses are averaged."""
-
-    parts: Sequence[Distribution]
-
-    def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Average the masses, each computed by its best route."""
-        return _averaged([part.mass(hypothesis, effort) for part in self.parts])
-
-    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Average the shares of draws."""
-        return _averaged([part.count(hypothesis, effort) for part in self.parts])
-
-    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        """Draw equally often from each part, one after another."""
-        drawn = [part.draw(hypothesis, rng, -(-size // len(self.parts))) for part in self.parts]
-        return {k: np.concatenate([each[k] for each in drawn]) for k in drawn[0]}
-
-
-def _averaged(masses: Sequence[Mass]) -> Mass:
-    outside = [mass.outside for mass in masses if mass.outside]
-    return Mass(_mean([mass.inside for mass in masses]), _mean(outside) if outside else None)
-
-
-def _mean(parts: Sequence[Estimate]) -> Estimate:
-    logs = np.array([part.log_value for part in parts])
-    log_value = float(logsumexp(logs)) - math.log(len(parts))
-    routes = frozenset(route for part in parts for route in part.routes)
-    if log_value == -math.inf:
-        return parts[0]
-    shared = list(zip(parts, softmax(logs), strict=True))
-    bound = next((x.bound for x, share in shared if x.bound and share > _SLIGHT), Bound.NONE)
-    error = math.hypot(*(share * (1.0 if x.bound else x.mcse) for x, share in shared))
-    return Estimate(log_value, math.inf if bound else error, routes, bound)
