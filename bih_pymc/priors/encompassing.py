@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import pandas as pd
@@ -32,14 +32,6 @@ class NormalSummary(Summary, Protocol):
 
     def pilot_estimate(self, known_variance: float | None) -> PilotEstimate:
         """Return estimates of the coefficients, with their errors."""
-
-
-class CoefficientPrior(NamedTuple):
-    """The prior of the coefficients, the residual variance that it was set by, and notes on it."""
-
-    normal: NormalPrior
-    variance: float
-    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -118,8 +110,8 @@ class Encompassing(Prior):
 
     def coefficients(
         self, summary: NormalSummary, hypotheses: Sequence[Hypothesis]
-    ) -> CoefficientPrior:
-        """Fill in the prior of the coefficients. Each family adds that of its variances."""
+    ) -> tuple[NormalPrior, tuple[str, ...]]:
+        """Return the prior of the coefficients, and notes on it. Each family adds that of its variances."""
         if self.sets_effects:
             raise ModelError("This model has no SD for effect_scale and effect_df to set.")
         parameters = summary.parameters
@@ -128,7 +120,7 @@ class Encompassing(Prior):
         fit = summary.pilot_estimate(self.sigma2)
         names = tuple(parameters.names[k] for k in sorted(parameters.coefficients))
         if self.is_vague:
-            return CoefficientPrior(_vague(fit, names), fit.variance, ())
+            return _vague(fit, names), ()
         means, sds = (_given(key, getattr(self, key), fit, parameters) for key in ("mean", "sd"))
         builder = BuilderPrior.of(fit, means, sds)
         if self.sigma2:
@@ -140,7 +132,7 @@ class Encompassing(Prior):
         default, scaling = rule.resolved(variances)
         normal = NormalPrior(names, default.mean, default.chol, scaling=scaling)
         warnings = conflicts(builder, default.mean, default.chol, parameters.short_names)
-        return CoefficientPrior(normal, fit.variance, (*default.notes, *warnings))
+        return normal, (*default.notes, *warnings)
 
     def variances(
         self,

@@ -61,16 +61,14 @@ def _resolved(
         hypotheses = [at_variances(hypothesis, summary.variances) for hypothesis in hypotheses]
     settings = replace(settings, effect_scale=None, effect_df=2.0)
     if summary.spec.likelihood.has_level:
-        normal, _, notes = settings.coefficients(summary, hypotheses)
+        normal, notes = settings.coefficients(summary, hypotheses)
         if not is_scale_given:
             others = default_sd_priors(others, summary, normal.centre, as_written)
         return Resolution(JointPrior(**vars(normal), others=others), notes)
     differences = summary.spec.whole.differences
     moves = dict(enumerate(linear_rows(differences, np.zeros(len(differences)))))
     whole = _WithLevel(Parameters(summary.spec.whole.variables), summary.pilot_estimate(), {})
-    normal, _, notes = settings.coefficients(
-        whole, [each.substituted(moves) for each in hypotheses]
-    )
+    normal, notes = settings.coefficients(whole, [each.substituted(moves) for each in hypotheses])
     centre, root = differences @ normal.centre, triangular(differences @ normal.cov_factor)
     return Resolution(JointPrior(tuple(parameters.names), centre, root), notes)
 

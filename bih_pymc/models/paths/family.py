@@ -144,7 +144,7 @@ def _resolved(
         raise ModelError(
             "A path model has a variance for each outcome, which it cannot take as known."
         )
-    normal, _, notes = settings.coefficients(spec, hypotheses)
+    normal, notes = settings.coefficients(spec, hypotheses)
     parameters, size = spec.parameters, len(spec.equations)
     each = settings.variances(np.array([*spec.variances.values()]), hypotheses, size)
     numbers = tuple(each.scales.tolist()), tuple(each.dfs.tolist())

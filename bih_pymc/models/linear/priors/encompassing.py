@@ -39,7 +39,7 @@ def resolved(
     """Fill in the numbers of the prior for some hypotheses."""
     if settings.sigma2 and isinstance(data, GroupVariances):
         raise ModelError("A known sigma2 is one variance for all. Pass equal_var=True.")
-    normal, variance, notes = settings.coefficients(data, hypotheses)
+    normal, notes = settings.coefficients(data, hypotheses)
     size, variable = len(normal.names), data.parameters.variables["sigma2"]
     residual: ParameterPrior
     if settings.sigma2:
@@ -48,7 +48,7 @@ def resolved(
         each = settings.variances(data.estimates, hypotheses, size, data.dfs)
         residual = InverseChiSquare(variable, tuple(each.scales.tolist()), tuple(each.dfs.tolist()))
     else:
-        one = settings.variances(np.array([variance]), hypotheses, size)
+        one = settings.variances(np.array([data.mean_square()]), hypotheses, size)
         residual = InverseChiSquare(variable, one.scales.item(), one.dfs.item())
     prior = JointPrior(**vars(normal), others=(residual,))
     return checked(prior, data, hypotheses)._replace(notes=notes)

@@ -109,7 +109,7 @@ def _resolved(
 ) -> Resolution:
     if settings.sigma2 or settings.sigma2_df != 1:
         raise ModelError("This model has a covariance matrix. Of its prior, set sigma2_scale only.")
-    normal, _, notes = settings.coefficients(spec, hypotheses)
+    normal, notes = settings.coefficients(spec, hypotheses)
     estimate = spec.fit.covs[0] if spec.is_pooled else spec.fit.covs
     scale, df = estimate, estimate.shape[-1]
     if settings.sigma2_scale is not None:
