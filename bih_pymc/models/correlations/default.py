@@ -49,6 +49,7 @@ from bih_pymc.priors.correlations import LKJ
 from bih_pymc.priors.many_contrasts import MOST_GAIN, SMALL_TIE, NormalContrasts, width_reaching
 from bih_pymc.priors.prior import PriorRule, PriorRules, Resolution
 from bih_pymc.priors.unresolved import UnresolvedDefault
+from bih_pymc.probability.newton import Indices, NewtonSteps, newton_ascent
 
 _TIE_WEIGHT = 1e4
 """Where boundaries conflict, least squares with this weight meets those of ties to eight digits."""
@@ -78,26 +79,27 @@ def _lkj(prior: LKJ, summary: CorrelationSummary, hypotheses: Sequence[Hypothesi
 
 CORRELATION_RULES: PriorRules = {
     UnresolvedDefault: PriorRule(_default),
-    CentredCorrelations: PriorRule(CentredCorrelations.checked, CentredCorrelations.condition),
+    CentredCorrelations: PriorRule(CentredCorrelations.checked),
     LKJ: PriorRule(_lkj),
-    ColumnsPrior: PriorRule(ColumnsPrior.checked, ColumnsPrior.condition),
+    ColumnsPrior: PriorRule(ColumnsPrior.checked),
 }
 
 
 def _prior_of_set(summary: CorrelationSummary, hypotheses: Sequence[Hypothesis]) -> LinkedSetPrior:
     """Follow the three steps at the top of this module."""
-    block = MatrixBlock.named(positions := named_positions(hypotheses), summary.size)
+    positions = named_positions(hypotheses)
+    block = MatrixBlock.named(positions, summary.size)
     groups, size = list(block.groups), len(block.columns)
     dfs = np.full(len(summary.groups), size + 1.0)
     centres = np.zeros((len(dfs), math.comb(size, 2)))
     # A single correlation keeps the uniform prior of the literature. Too many are refused later.
     if 1 < len(block.positions) <= MOST_CORRELATIONS:
-        likelihoods = [summary.groups[k].likelihood.of_columns(list(block.columns)) for k in groups]
+        likelihoods = [summary.likelihoods[k].of_columns(list(block.columns)) for k in groups]
         (estimates,) = entries_of(np.array([[each.estimate for each in likelihoods]]))
         sizes = np.array([each.df for each in likelihoods])
         start, free = _on_boundaries(block, hypotheses, estimates)
-        # Rounding makes tied correlations equal, and zeros zero.
-        centre = _best_fit(block, block.matrices(estimates), sizes, start, free).round(9)
+        # Rounding makes tied correlations equal and zeros zero. Adding 0 drops the sign of a zero.
+        centre = _best_fit(block, block.matrices(estimates), sizes, start, free).round(9) + 0
         centres[groups] = centre.reshape(len(groups), -1)
         dfs[groups] /= _widths(block, hypotheses, centre, estimates, sizes) ** 2
     return LinkedSetPrior(
@@ -138,32 +140,32 @@ def _on_boundaries(
 
 
 def _best_fit(
-    block: MatrixBlock, observed: Array, sizes: Array, centre: Array, free: Array
+    block: MatrixBlock, observed: Array, sizes: Array, start: Array, free: Array
 ) -> Array:
-    """Maximise the normal likelihood along the free directions, by Fisher scoring with step halving."""
+    """Maximise the normal likelihood of each group's `observed` matrix along the free directions."""
     pairs = below(len(block.columns))
 
-    def deviance(entries: Array) -> float:
+    def log_likelihood(entries: Array) -> float:
         matrices = block.matrices(entries)
         if (values := np.linalg.eigvalsh(matrices)).min() <= 0:
-            return np.inf
+            return -np.inf
         traces = np.trace(np.linalg.solve(matrices, observed), axis1=1, axis2=2)
-        return float(sizes @ (np.log(values).sum(axis=1) + traces))
+        return -float(sizes @ (np.log(values).sum(axis=1) + traces)) / 2
 
-    for _ in range(
-        50
-    ):  # A handful of steps is usual. The centre must be repeatable, but not exact.
-        inverses = np.linalg.inv(block.matrices(centre))
+    def scoring_step(_: Indices, points: Array) -> NewtonSteps:
+        """Take the expected information for the Hessian, and measure the step in correlations."""
+        inverses = np.linalg.inv(block.matrices(points[0]))
         score = sizes[:, None] * (inverses @ observed @ inverses - inverses)[:, *pairs]
         information = block_diag(*(sizes[:, None, None] * pair_products(inverses, *pairs)))
         step = free @ np.linalg.solve(free.T @ information @ free, free.T @ score.ravel())
-        before = deviance(centre)
-        while np.abs(step).max() > _NEGLIGIBLE and deviance(centre + step) > before:
-            step /= 2
-        if np.abs(step).max() <= _NEGLIGIBLE:
-            break
-        centre = centre + step
-    return centre
+        # The last step gets no line search, and could leave a nearly singular matrix indefinite.
+        lengths = np.abs([step]).max(axis=1)
+        return NewtonSteps(np.where(lengths < _NEGLIGIBLE, 0.0, step[None]), lengths)
+
+    def log_likelihoods(_: Indices, points: Array) -> Array:
+        return np.apply_along_axis(log_likelihood, 1, points)
+
+    return newton_ascent(start[None], scoring_step, log_likelihoods, _NEGLIGIBLE)[0]
 
 
 def _widths(

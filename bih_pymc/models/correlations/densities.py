@@ -15,6 +15,7 @@ from bih_pymc.hypotheses import Array, unconstrained
 from bih_pymc.models.correlations.covariances import GroupPrior
 from bih_pymc.models.correlations.likelihood import GroupLikelihood
 from bih_pymc.models.correlations.matrices import (
+    MatrixBlock,
     by_covariances,
     entries_of,
     inverse_lower,
@@ -41,7 +42,6 @@ class CovarianceDensity(Density):
     ) -> None:
         self.likelihoods, self.priors, self.size = likelihoods, priors, len(likelihoods[0].estimate)
         self.work = 3 * sum(each.work for each in likelihoods)
-        self.positions = range(len(likelihoods) * math.comb(self.size, 2))
 
     @abstractmethod
     def covariances(self, points: Array) -> Array:
@@ -70,14 +70,15 @@ class CovarianceDensity(Density):
 
 
 class FreeCovariances(CovarianceDensity):
-    """The unconstrained posterior. Its values are the correlations."""
+    """The unconstrained posterior of a block. Its values are the correlations."""
 
     structure = Structure(may_have_modes=False)
 
     def __init__(
-        self, likelihoods: Sequence[GroupLikelihood], priors: Sequence[GroupPrior]
+        self, block: MatrixBlock, likelihoods: list[GroupLikelihood], priors: list[GroupPrior]
     ) -> None:
         super().__init__(likelihoods, priors)
+        self.positions = block.positions
         self._lower = rows, columns = np.tril_indices(self.size)
         self._is_log = np.tile(rows == columns, len(likelihoods))
         # The Jacobian holds these powers of the factors' diagonals, and the SDs to -(k + 1).
@@ -93,13 +94,15 @@ class FreeCovariances(CovarianceDensity):
         self.find_mode(MODE_TOLERANCE)
 
     def covariances(self, points: Array) -> Array:
-        return (roots := inverse_lower(lower_factors(points, self.size))) @ roots.mT
+        roots = inverse_lower(lower_factors(points, self.size))
+        return roots @ roots.mT
 
     def values(self, points: Array) -> Array:
         return entries_of(self.covariances(points))
 
     def _factors(self, points: Array) -> tuple[Array, Array, Array]:
-        roots = inverse_lower(whiteners := lower_factors(points, self.size))
+        whiteners = lower_factors(points, self.size)
+        roots = inverse_lower(whiteners)
         by_sds = (self.size + 1) / 2 * np.log(np.vecdot(roots, roots)).sum(axis=(1, 2))
         return roots, whiteners, points[:, self._is_log] @ self._powers - by_sds
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.special import betaln
 
-from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses import Array
 from bih_pymc.probability.normal.hierarchy import lower_triangles
 
 
@@ -37,10 +37,6 @@ class MatrixBlock:
         rows, columns = np.array(self.columns, dtype=int)[np.array(below(len(self.columns)))]
         within = (rows * self.size + columns).tolist()
         return [group * self.size**2 + place for group in self.groups for place in within]
-
-    def local(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Return a hypothesis as one on the entries."""
-        return hypothesis.renumbered(self.positions)
 
     def matrices(self, entries: Array) -> Array:
         """Return each group's matrix, given all entries."""

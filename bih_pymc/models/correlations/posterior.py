@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,13 @@ def _refuse() -> Distribution:
     )
 
 
+class _FreePosterior(NamedTuple):
+    """The unconstrained posterior of a block, which all hypotheses on that block share."""
+
+    density: FreeCovariances
+    distribution: ByDensity
+
+
 @dataclass(frozen=True)
 class CorrelationPosterior:
     """The correlations of some columns, given each group's likelihood for all columns."""
@@ -60,17 +68,14 @@ class CorrelationPosterior:
     """Each group's prior on those columns."""
     fallback: Callable[[], Distribution] = _refuse
     """Gives this posterior by another route, for where importance sampling fails its checks."""
-    _cache: dict[MatrixBlock, tuple[FreeCovariances, ByDensity]] = field(
-        default_factory=dict, init=False
-    )
+    _cache: dict[MatrixBlock, _FreePosterior] = field(default_factory=dict, init=False)
 
     def _block(self, hypothesis: Hypothesis) -> MatrixBlock:
         """Return the matrices of the groups that a hypothesis names."""
         named = MatrixBlock.named(hypothesis.parameters, len(self.likelihoods[0].estimate))
         return replace(named, columns=self.columns)
 
-    def _free(self, block: MatrixBlock) -> tuple[FreeCovariances, ByDensity]:
-        """Return a block's unconstrained posterior, as a density and as a distribution."""
+    def _free(self, block: MatrixBlock) -> _FreePosterior:
         if len(block.positions) > MOST_CORRELATIONS:
             raise ModelError(
                 f"The groups and columns that are named have {len(block.positions):,} correlations, "
@@ -80,8 +85,8 @@ class CorrelationPosterior:
             likelihoods = [self.likelihoods[group] for group in block.groups]
             if len(block.columns) < block.size:
                 likelihoods = [each.of_columns(list(block.columns)) for each in likelihoods]
-            free = FreeCovariances(likelihoods, [self.priors[group] for group in block.groups])
-            self._cache[block] = free, ByDensity(free, _refuse)
+            free = FreeCovariances(block, likelihoods, [self.priors[k] for k in block.groups])
+            self._cache[block] = _FreePosterior(free, ByDensity(free, _refuse))
         return self._cache[block]
 
     def _tied(self, block: MatrixBlock, hypothesis: Hypothesis) -> Iterator[TiedCovariances]:
@@ -95,31 +100,29 @@ class CorrelationPosterior:
             with suppress(UnsuitedError):
                 with guarded():
                     matrices = TiedMatrices(block, ties, chosen)
-                    density = TiedCovariances(self._free(block)[0], matrices, inner)
+                    density = TiedCovariances(self._free(block).density, matrices, inner)
                 yield density
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
-        _, whole = self._free(block := self._block(hypothesis))
+        block = self._block(hypothesis)
+        whole = self._free(block).distribution
         for density in self._tied(block, hypothesis):
             with suppress(UnsuitedError):
                 return _mass_in(density, whole, hypothesis, effort)
         try:
-            return whole.mass(block.local(hypothesis), effort)
+            return whole.mass(hypothesis, effort)
         except FarFromNormalError:
             return self.fallback().mass(hypothesis, effort)
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         if not hypothesis.parameters:
             return Mass(Estimate(0.0))
-        _, whole = self._free(block := self._block(hypothesis))
-        return whole.count(block.local(hypothesis), effort)
+        return self._free(self._block(hypothesis)).distribution.count(hypothesis, effort)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        _, whole = self._free(block := self._block(hypothesis))
-        drawn = whole.draw(block.local(hypothesis), rng, size)
-        return {block.positions[k]: values for k, values in drawn.items()}
+        return self._free(self._block(hypothesis)).distribution.draw(hypothesis, rng, size)
 
     def _each_group(self) -> list[MatrixBlock]:
         size = len(self.likelihoods[0].estimate)
@@ -128,7 +131,7 @@ class CorrelationPosterior:
     def evidence(self, effort: Effort) -> Estimate:
         """Return the marginal likelihood, if these are all the columns."""
         effort = effort.scaled(len(self.likelihoods) ** -0.5)
-        parts = (self._free(block)[1].evidence(effort) for block in self._each_group())
+        parts = (self._free(block).distribution.evidence(effort) for block in self._each_group())
         return math.prod(parts, start=Estimate(0.0))
 
     def covariances(
@@ -157,8 +160,8 @@ class CorrelationPosterior:
             tied.may_have_modes |= bool(rest.parameters)
             with suppress(UnsuitedError):
                 return tied.covariances(Integrator(tied, rng).draws(rest, rng, chains * size))
-        free, _ = self._free(block)
-        points = best_draws(Integrator(free, rng), block.local(hypothesis), rng, chains, size)
+        free = self._free(block).density
+        points = best_draws(Integrator(free, rng), hypothesis, rng, chains, size)
         return free.covariances(np.concatenate(points))
 
 

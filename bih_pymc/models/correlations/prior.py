@@ -106,9 +106,8 @@ class LinkedSetPrior:
         places = list(summary.places(self.columns))
         # With missing values, the estimates of the SDs are not quite the columns' units.
         sds = sds_of(np.array([each.of_columns(places).estimate for each in summary.likelihoods]))
-        return list(
-            map(WishartCovariance, self.dfs, self._matrices * sds[..., None] * sds[:, None])
-        )
+        means = self._matrices * sds[..., None] * sds[:, None]
+        return list(map(WishartCovariance, self.dfs, means))
 
     def distributions(
         self, summary: CorrelationSummary

@@ -42,10 +42,9 @@ class CorrelationSolver(Solver):
         is_lkj = isinstance(prior, ColumnsPrior) or not self.is_centred
         if not is_lkj or named_groups * math.comb(size, 2) > MOST_CORRELATIONS:
             return None
-        lkj = LKJCovariance(prior.eta if isinstance(prior, ColumnsPrior) else 1.0)
-        posterior = CorrelationPosterior(
-            data.likelihoods, tuple(range(size)), [lkj] * len(data.groups)
-        )
+        eta = prior.eta if isinstance(prior, ColumnsPrior) else 1.0
+        priors = [LKJCovariance(eta)] * len(data.groups)
+        posterior = CorrelationPosterior(data.likelihoods, tuple(range(size)), priors)
         try:
             covs = posterior.covariances(hypothesis, rng, sampler.chains, sampler.draws)
         except UnsuitedError:

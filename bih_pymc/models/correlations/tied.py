@@ -37,7 +37,7 @@ class TiedCovariances(CovarianceDensity):
         """Find the mode, from near the unconstrained one or from `inner` entries that meet the ties."""
         super().__init__(free.likelihoods, free.priors)
         self._matrices, self.work = matrices, 2 * self.work
-        self.positions = range(len(matrices.chosen) + len(self.positions))
+        self.positions = range(len(matrices.chosen) + len(free.positions))
         self._ends = np.cumsum([len(matrices.chosen), *(len(x.free) + 1 for x in matrices.rows)])
         (free_mode,) = free.covariances(free.mode[None])
         sds = sds_of(free_mode)[..., None]
@@ -75,7 +75,8 @@ class TiedCovariances(CovarianceDensity):
     def _roots(self, points: Array) -> tuple[Array, Array, Array]:
         """Return the covariances' Cholesky factors, the correlations, and the log Jacobians."""
         parts = iter(np.hsplit(points, self._ends[:-1]))
-        log_jacobians = np.log1p(-((chosen := np.tanh(next(parts))) ** 2)).sum(axis=1)
+        chosen = np.tanh(next(parts))
+        log_jacobians = np.log1p(-(chosen**2)).sum(axis=1)
         log_residual_sds = -points[:, self._ends[1:] - 1].reshape(len(points), -1, self.size)
 
         def vectors(ball: RowBall) -> Array:
@@ -95,7 +96,8 @@ class TiedCovariances(CovarianceDensity):
         return roots, inverse_lower(roots), log_jacobians
 
     def covariances(self, points: Array) -> Array:
-        return (roots := self._roots(points)[0]) @ roots.mT
+        roots = self._roots(points)[0]
+        return roots @ roots.mT
 
     def values(self, points: Array) -> Array:
         """Return Fisher's z of the chosen correlations, and then all correlations."""

@@ -60,16 +60,6 @@ class RowBall(NamedTuple):
         return self.centre + diagonal[:, None] * v, diagonal
 
 
-class FilledMatrices(NamedTuple):
-    """The correlation matrices of n points."""
-
-    factors: Array
-    """Their Cholesky factors, of shape (n, groups, columns, columns)."""
-    entries: Array
-    log_jacobians: Array
-    """From the vectors v to the entries; minus infinity where the rows above rule an equality out."""
-
-
 class TiedMatrices:
     """The correlation matrices of a block that meet some linear equalities."""
 
@@ -91,8 +81,12 @@ class TiedMatrices:
             tied, free = np.split(basis if rank else np.eye(column), [rank])
             self.rows.insert(0, RowEqualities(group, column, tied, free, own[:, 1:], own[:, 0]))
 
-    def filled(self, chosen: Array, vectors: Callable[[RowBall], Array]) -> FilledMatrices:
-        """Build matrices from the values of the `chosen` entries, and the v that `vectors` gives each row."""
+    def filled(self, chosen: Array, vectors: Callable[[RowBall], Array]) -> tuple[Array, Array, Array]:
+        """Build n matrices from the values of the `chosen` entries, and the v that `vectors` gives each row.
+
+        Return their Cholesky factors (n, groups, columns, columns), their entries, and the log Jacobians
+        (n,) from v to the entries. Those are minus infinity where the rows above rule an equality out.
+        """
         count, size = len(chosen), len(self.block.columns)
         factors = np.zeros((count, len(self.block.groups), size, size))
         entries = np.hstack([chosen, np.empty((count, len(self.block.positions)))])
@@ -107,14 +101,15 @@ class TiedMatrices:
                 wanted = entries[:, :start] @ row.earlier.T + row.constants
                 centre = (axes @ inverse_lower(triangle.mT) @ wanted[..., None])[..., 0]
                 log_volume -= log_determinant(triangle)
-                is_empty = ~((room := 1 - np.vecdot(centre, centre)) > 0)
+                room = 1 - np.vecdot(centre, centre)
+                is_empty = ~(room > 0)
                 log_jacobians[is_empty], room[is_empty], centre[is_empty] = -np.inf, 1.0, 0.0
             ball = RowBall(row, above, axes, centre, room, log_volume)
             within, diagonal = ball.factor_row(vectors(ball))
             factors[:, row.group, k, :k], factors[:, row.group, k, k] = within, diagonal
             entries[:, start : start + k] = np.einsum("nij,nj->ni", above, within)
             log_jacobians += log_volume + (len(row.free) + 2) * np.log(diagonal) - np.log(room)
-        return FilledMatrices(factors, entries[:, len(self.chosen) :], log_jacobians)
+        return factors, entries[:, len(self.chosen) :], log_jacobians
 
 
 def _qr(columns: Array) -> tuple[Array, Array]:

@@ -44,9 +44,11 @@ class WeightedMatrices:
         inequalities: Sequence[Expression],
         rng: np.random.Generator,
     ) -> None:
-        block, self._prior, self._rng = prior.block, prior, rng
-        self._hypothesis, self._logs = block.local(hypothesis), np.empty(0)
-        self._matrices = TiedMatrices(block, hypothesis.equalities, parameters_of(inequalities))
+        self._prior, self._rng = prior, rng
+        self._hypothesis, self._logs = hypothesis, np.empty(0)
+        self._matrices = TiedMatrices(
+            prior.block, hypothesis.equalities, parameters_of(inequalities)
+        )
         self._mean, self._root = _normal_cover(prior, self._matrices.chosen)
         matrix, constants = matrix_form(inequalities, self._matrices.chosen)
         self._normal = TruncatedNormal(matrix @ self._root, -constants - matrix @ self._mean)
@@ -56,12 +58,12 @@ class WeightedMatrices:
         width = 4 * len(self._prior.positions) + 20
         if not len(self._logs):
             self._logs = self._log_weights(_PILOT)
-        while (
-            precision < (mean := _mean(self._logs)).mcse and len(self._logs) * width < _MOST_VALUES
-        ):
+        mean = _mean(self._logs)
+        while mean.mcse > precision and len(self._logs) * width < _MOST_VALUES:
             lacking = min(1.1 * (mean.mcse / precision) ** 2 - 1, 10) * len(self._logs)
             size = int(max(min(lacking, BATCH_SIZE / width), _PILOT))
             self._logs = np.append(self._logs, self._log_weights(size))
+            mean = _mean(self._logs)
         return mean
 
     @np.errstate(all="ignore")
@@ -70,8 +72,8 @@ class WeightedMatrices:
         logs += (z**2 + LOG_TWO_PI).sum(axis=1) / 2 + log_determinant(self._root)
         chosen = self._mean + z @ self._root.T
         entries, more = _weighted_entries(self._prior, self._matrices, chosen, self._rng)
-        is_kept = self._hypothesis.holds(dict(enumerate(entries.T))) & ~np.isnan(more)
-        return np.where(is_kept, logs + more, -np.inf)
+        values = dict(zip(self._prior.positions, entries.T, strict=True))
+        return np.where(self._hypothesis.holds(values) & ~np.isnan(more), logs + more, -np.inf)
 
 
 def _mean(log_weights: Array) -> Estimate:
@@ -136,10 +138,9 @@ def _weighted_entries(
         return v
 
     factors, entries, log_jacobians = matrices.filled(chosen, vectors)
-    log_lkj = sum(log_lkj_constant(size, eta) for eta in etas)
-    return entries, log_weights + log_jacobians + log_lkj + 2 * log_determinant(factors) @ (
-        etas - 1
-    )
+    log_lkj = 2 * log_determinant(factors) @ (etas - 1)
+    log_lkj += sum(log_lkj_constant(size, eta) for eta in etas)
+    return entries, log_weights + log_jacobians + log_lkj
 
 
 def _log_tilted_chi(length: Array, tilt: Array, mean: Array, df: float) -> Array:

@@ -125,12 +125,8 @@ def _exact(prior: WishartFactors, hypothesis: Hypothesis, effort: Effort) -> Mas
     edges = np.column_stack([rows, columns]) + block.size * groups[:, None]
     is_forest = len(edges) == len(np.unique(edges)) - len(linked(edges.tolist()))
     are_independent = is_forest if prior.is_lkj else len(block.groups) == len(positions)
-    is_triangle = len(np.unique(edges)) == 3
-    if (
-        hypothesis.is_order
-        and len(set(marginals.values())) == 1
-        and (are_independent or is_triangle)
-    ):
+    are_alike, is_triangle = len(set(marginals.values())) == 1, len(np.unique(edges)) == 3
+    if hypothesis.is_order and are_alike and (are_independent or is_triangle):
         return exchangeable_mass(hypothesis, effort)
     return independent_mass(marginals, hypothesis) if are_independent else None
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import orth
+from scipy.linalg import block_diag, orth
 
 from bih_pymc.hypotheses import Array, Expression, matrix_form
 from bih_pymc.probability.constants import RANK_TOLERANCE
@@ -186,7 +186,7 @@ class Columns(Design):
     @cached_property
     def _least_squares_cov(self) -> Array:
         """The covariance of least-squares estimates under a residual variance of 1."""
-        cov, first = np.zeros((len(self.names), len(self.names))), 0
+        blocks = []
         for columns in self.equations:
             if np.ptp(columns, axis=0).all():
                 # A baseline hazard or a threshold may stand in for the intercept.
@@ -194,9 +194,8 @@ class Columns(Design):
                 is_spanned = np.linalg.matrix_rank(centred / centred.std(axis=0)) < len(centred.T)
                 columns = columns if is_spanned else centred
             inverse = np.linalg.inv(np.linalg.qr(columns * self.counts[:, None] ** 0.5, mode="r"))
-            span = slice(first, first := first + len(inverse))
-            cov[span, span] = inverse @ inverse.T
-        return cov
+            blocks.append(inverse @ inverse.T)
+        return block_diag(*blocks)
 
     @cached_property
     def _columns(self) -> list[tuple[int, Array]]:

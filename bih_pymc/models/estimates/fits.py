@@ -12,7 +12,7 @@ import numpy as np
 from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.names import canonical
-from bih_pymc.models.base import Description, Naming, Solver
+from bih_pymc.models.base import Description, Naming, Observed, Solver
 from bih_pymc.models.estimates.design import Columns, Design, OneSample
 from bih_pymc.models.estimates.family import Estimates, EstimatesSolver
 from bih_pymc.models.estimates.kinds import KINDS
@@ -46,6 +46,12 @@ class Fit(Estimates):
     """Whether that is the fit's own likelihood, and no robust covariance distrusts it."""
     sign_caveats: tuple[str, ...]
     """Sentences on the choices of statsmodels that could reverse a sign unnoticed."""
+    observations: str
+    """The sample size in words if it must be told apart from a number of events; otherwise empty."""
+
+    @property
+    def observed(self) -> Observed:
+        return Observed(size=self.observations)
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         design = f"{self.kind}, with the coefficients {listed(self.data.names)}"
@@ -104,8 +110,10 @@ def read_fit(fit: Any) -> Fit:
     with np.errstate(all="ignore"):
         maximum = reading.maximum()
     has_likelihood = reading.has_own_likelihood and not reading.covariance_type
+    observations = f"N = {counts.sum():,.10g}" if reading.has_events else ""
+    kind = _described(reading)
     return Fit(
-        FITTED_DEFAULT, summary, _described(reading), maximum, has_likelihood, reading.caveats
+        FITTED_DEFAULT, summary, kind, maximum, has_likelihood, reading.caveats, observations
     )
 
 

@@ -15,20 +15,15 @@ import numpy as np
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.binary import on_binary_outcomes
+from bih_pymc.models.regression.links import LINKS
 from bih_pymc.probability.cones.estimates import LikelihoodSurface, PointEstimate
 
 USE_A_BUILDER = "A builder with family= needs no normal approximation."
-LATENT_VARIANCES = {
-    "logit": math.pi**2 / 3,
-    "probit": 1.0,
-    "log": 1.0,
-    "cloglog": math.pi**2 / 6,
-    "loglog": math.pi**2 / 6,
-}
+LATENT_VARIANCES = {name: link.sd**2 for name, link in LINKS.items()}
+LATENT_VARIANCES |= {"log": 1.0, "cloglog": math.pi**2 / 6, "loglog": math.pi**2 / 6}
 """By link, the variance of the latent error, which the builders take in place of a residual's.
 
-They are those of the standard logistic, normal and Gumbel distributions. The log link has no latent
-error, and takes 1 as the builders do.
+The log-log links have a Gumbel error. The log link has no latent error, and takes 1 as the builders do.
 """
 
 

@@ -200,3 +200,10 @@ def test_against_the_chains_of_the_model_that_was_weighed():
         assert exact.table[column].iloc[:2].tolist() == pytest.approx(
             np.mean(hits, axis=1), abs=0.035
         )
+
+
+def test_the_centre_is_printed_without_negative_zeros():
+    model = bih.correlations(frame(drawn(alike(5, 0.3), 100, np.random.default_rng(1))), n=100)
+    result = bih.evaluate(model, "r[y, a] = r[y, b] > r[y, c] = r[y, d] > 0", precision=0.1)
+    assert "around (0, 0, " in repr(result.prior)
+    assert "-0," not in repr(result.prior)

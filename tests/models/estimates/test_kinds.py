@@ -266,3 +266,10 @@ def test_a_predictor_may_be_named_like_the_variance_of_a_state_space_model():
     fits = [SARIMAX(DATA.y, X.rename(columns={"x": name})).fit(disp=0) for name in names]
     plain, odd = (first(fit, "ar.L1 = 0").bf_u for fit in fits)
     assert odd == pytest.approx(plain)
+
+
+def test_imputed_cox_fits_may_differ_in_their_events_but_not_in_their_rows():
+    fits = [smf.phreg("share ~ x", DATA, status=1 * (DATA.index > k)).fit() for k in (50, 52)]
+    assert np.isfinite(first(bih.pool(fits), "x = 0").log_bf_u)
+    with pytest.raises(bih.ModelError, match="sample size"):
+        bih.pool([fits[0], smf.phreg("share ~ x", DATA[:200]).fit()])
