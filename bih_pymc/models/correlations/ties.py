@@ -81,7 +81,9 @@ class TiedMatrices:
             tied, free = np.split(basis if rank else np.eye(column), [rank])
             self.rows.insert(0, RowEqualities(group, column, tied, free, own[:, 1:], own[:, 0]))
 
-    def filled(self, chosen: Array, vectors: Callable[[RowBall], Array]) -> tuple[Array, Array, Array]:
+    def filled(
+        self, chosen: Array, vectors: Callable[[RowBall], Array]
+    ) -> tuple[Array, Array, Array]:
         """Build n matrices from the values of the `chosen` entries, and the v that `vectors` gives each row.
 
         Return their Cholesky factors (n, groups, columns, columns), their entries, and the log Jacobians

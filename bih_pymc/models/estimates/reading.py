@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array
@@ -118,7 +119,7 @@ class Reading:
         return PointEstimate(range(size), best[:size], root[:size, :size], likelihood=likelihood)
 
 
-def independent_rows(fit: Any, counts: Array | None = None) -> Reading:
+def independent_rows(fit: Any, counts: ArrayLike | None = None) -> Reading:
     """Read a fit with one linear predictor and no likelihood. By default each row counts once."""
     model, covariance_type = fit.model, str(getattr(fit, "cov_type", "nonrobust"))
     counts = np.ones(len(model.endog)) if counts is None else np.asarray(counts, dtype=float)

@@ -14,7 +14,6 @@ from bih_pymc.data import columns
 from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable
 from bih_pymc.hypotheses.names import canonical
-from bih_pymc.models.correlations.matrices import correlations_of
 from bih_pymc.models.estimates.design import CoefficientSubset, Design, Groups, OneSample
 from bih_pymc.models.linear.triangle import collinear
 from bih_pymc.priors.approximate import NormalApproximation
@@ -95,7 +94,7 @@ def read_estimates(
     if shared:
         raise DataError("With shared=, cov must be a list with a matrix for each group.")
     matrix, sizes = _covariance(cov, names, "cov"), _sizes(n, names)
-    if len(sizes) > 1 and np.count_nonzero(correlations_of(matrix).round(9)) > len(names):
+    if len(sizes) > 1 and np.count_nonzero(_correlation(matrix).round(9)) > len(names):
         raise DataError(
             "One n for each estimate means independent groups, but cov is not diagonal. For "
             "estimates from one sample, give its size as one number."
@@ -196,7 +195,7 @@ def _covariance(cov: Covariances, names: list[str], what: str) -> Array:
     for name, variance in zip(names, np.diagonal(matrix), strict=True):
         if variance <= 0:
             raise DataError(f"{what} is not positive definite: {name!r} has variance {variance:g}.")
-    if (is_uneven := np.abs(correlations_of(matrix) - correlations_of(matrix).T) > _ASYMMETRY).any():
+    if (is_uneven := np.abs(_correlation(matrix) - _correlation(matrix).T) > _ASYMMETRY).any():
         i, j = np.argwhere(is_uneven)[0]
         raise DataError(
             f"{what} is not symmetric: its halves differ for {names[i]!r}, {names[j]!r}."
@@ -204,9 +203,14 @@ def _covariance(cov: Covariances, names: list[str], what: str) -> Array:
     return (matrix + matrix.T) / 2
 
 
+def _correlation(matrix: Array) -> Array:
+    sd = np.sqrt(np.diagonal(matrix))
+    return matrix / sd / sd[:, None]
+
+
 def _checked_root(matrix: Array, names: Sequence[str], what: str) -> Array:
     """Return the Cholesky factor of a covariance, or say which estimates make it singular."""
-    if involved := collinear(correlations_of(matrix), names):
+    if involved := collinear(_correlation(matrix), names):
         raise DataError(
             f"{what} is not positive definite: a combination of {listing(involved)} has no positive "
             "variance. Check these entries, or leave out an estimate that the others determine."
