@@ -71,7 +71,7 @@ class RegressionSpec:
     def is_two_level(self) -> bool:
         """Whether the errors are normal, and all random effects stand in one bracket of one grouping."""
         brackets = [len(each.grouping.brackets) for each in self.random_effects]
-        return self.likelihood.is_normal and brackets == [1]
+        return type(self.likelihood) is Gaussian and brackets == [1]
 
     @property
     def has_score_variance(self) -> bool:
