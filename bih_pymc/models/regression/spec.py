@@ -15,8 +15,8 @@ from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Values, Variable, parameter
 from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.regression.likelihood import Likelihood
-from bih_pymc.models.regression.likelihoods import Gaussian
-from bih_pymc.models.regression.parameter_priors import VARIANCE, Hyperparameters, ParameterPrior
+from bih_pymc.models.regression.likelihoods import Gaussian, KnownVariances
+from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.random_effects import RandomEffects, effect_priors
@@ -65,7 +65,8 @@ class RegressionSpec:
     @property
     def is_linear(self) -> bool:
         """Whether this is a linear model: independent normal or Student-t errors of unknown scale."""
-        return not self.random_effects and VARIANCE in self.other_variables
+        is_plain = not (self.random_effects or isinstance(self.likelihood, KnownVariances))
+        return is_plain and isinstance(self.likelihood, Gaussian)
 
     @property
     def is_two_level(self) -> bool:
