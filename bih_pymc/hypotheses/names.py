@@ -326,7 +326,8 @@ class Parameters:
         """
         arrays = {x.name: [Selection(x, (None,) * len(x.axes))] for x in self.variables.values()}
         derived = self.derived.elements.meanings if self.derived else {}
-        return {**arrays, **derived, **self.meanings}
+        # The first mapping sets the order in which a message lists the choices.
+        return {**self.meanings, **arrays, **derived, **self.meanings}
 
     @cached_property
     def short_names(self) -> Sequence[str]:
