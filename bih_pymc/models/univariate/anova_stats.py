@@ -103,7 +103,8 @@ class GroupStatistics(Gaussian):
         name = free_name(pm.modelcontext(None), "within_squares")
         if self.groups is not None:
             # A gamma density is zero or infinite at a sum of exactly zero, whatever the variance.
-            squares = self.squares.clip(1e-12 * self.squares[self.squares > 0].min())[dfs > 0]
+            least = (self.squares / dfs.clip(1))[self.squares > 0].min()
+            squares = self.squares.clip(1e-12 * least)[dfs > 0]
             variances = sigma2.flatten()[self.groups[dfs > 0]]
             pm.Gamma(name, dfs[dfs > 0] / 2, 1 / (2 * variances), observed=squares)
         elif not isinstance(sigma2, TensorConstant):
