@@ -20,7 +20,7 @@ from bih_pymc.models.correlations.likelihood import (
 )
 from bih_pymc.models.correlations.matrices import MatrixBlock
 from bih_pymc.models.linear.binary import on_binary_outcomes
-from bih_pymc.models.linear.triangle import least_squares
+from bih_pymc.models.regression.least_squares import least_squares
 
 _MOST_COLUMNS, _MOST_GROUPS = 50, 100
 """Above what studies bring. Together they make a table of 250,000 parameters, which is slow to read."""

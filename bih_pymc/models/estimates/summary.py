@@ -15,7 +15,7 @@ from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable
 from bih_pymc.hypotheses.names import canonical
 from bih_pymc.models.estimates.design import CoefficientSubset, Design, Groups, OneSample
-from bih_pymc.models.linear.triangle import collinear
+from bih_pymc.models.regression.least_squares import collinear
 from bih_pymc.priors.approximate import NormalApproximation
 
 type Covariances = ArrayLike | Sequence[ArrayLike]

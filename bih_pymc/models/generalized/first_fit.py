@@ -21,8 +21,8 @@ from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
 from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
-from bih_pymc.models.linear.triangle import least_squares, triangle_of
 from bih_pymc.models.regression.cox import Cox
+from bih_pymc.models.regression.least_squares import least_squares, triangle_of
 from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.links import Derivatives

@@ -15,7 +15,12 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.robust import resistant, resistant_groups
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.linear.triangle import COLLINEARITY, least_squares, residuals_of, triangle_of
+from bih_pymc.models.regression.least_squares import (
+    COLLINEARITY,
+    least_squares,
+    residuals_of,
+    triangle_of,
+)
 from bih_pymc.models.regression.predictor import Predictor, cell_means
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.layout import group_layout

@@ -13,10 +13,10 @@ from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Expression, Parameters, combine, parameter
-from bih_pymc.models.linear.score_variance import ScoreVariances
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.regression.parameter_priors import VARIANCE
+from bih_pymc.models.regression.score_variance import ScoreVariances
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.cones.estimates import LikelihoodSurface

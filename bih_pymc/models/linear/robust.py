@@ -12,7 +12,7 @@ import pandas as pd
 from bih_pymc.data.coding import Design
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.linear.triangle import residuals_of
+from bih_pymc.models.regression.least_squares import residuals_of
 
 _MAD_TO_SD = 1.4826
 """A normal distribution's SD over its median absolute deviation."""

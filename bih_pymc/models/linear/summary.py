@@ -12,10 +12,10 @@ from bih_pymc.data.coding import Design, RegressionDesign
 from bih_pymc.data.design import dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters, Role, Variable, parameter
-from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
-from bih_pymc.models.linear.triangle import ROUNDING
 from bih_pymc.models.linear.variances import Squares
+from bih_pymc.models.regression.least_squares import ROUNDING
 from bih_pymc.models.regression.parameter_priors import VARIANCE
+from bih_pymc.models.regression.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.priors.approximate import NormalApproximation
 from bih_pymc.priors.layout import Layout
 from bih_pymc.priors.pilot import PilotEstimate
@@ -59,10 +59,8 @@ class LinearSummary:
     @property
     def grand_mean(self) -> float:
         """The mean of the outcome, if the model has an intercept."""
-        return (
-            float((self.r_factor @ self.layout.constant) @ (self.r_factor @ self.estimates))
-            / self.count
-        )
+        ones, fitted = self.r_factor @ self.layout.constant, self.r_factor @ self.estimates
+        return float(ones @ fitted) / self.count
 
     @property
     def df(self) -> int:
@@ -99,18 +97,15 @@ class LinearSummary:
         variance, df = known_variance, np.inf
         if variance is None:
             variance, df = self.mean_square(), self.df
-        return PilotEstimate(
-            self.estimates, self.cov_factor * variance**0.5, variance, df, self.layout
-        )
+        cov_factor = self.cov_factor * variance**0.5
+        return PilotEstimate(self.estimates, cov_factor, variance, df, self.layout)
 
     def approximation(self) -> NormalApproximation:
         """Return the normal posterior of the coefficients, as R's bain has it."""
-        sd, size = self.mean_square() ** 0.5, len(self.estimates)
+        sd, names = self.mean_square() ** 0.5, tuple(self.parameters.names)[:-1]
         factor = _standardized_cov_factor(self) if self.is_standardized else sd * self.cov_factor
         unit = sd * _one_row_cov_factor(self) if self.has_means else factor * self.count**0.5
-        return NormalApproximation(
-            tuple(self.parameters.names)[:size], self.estimates, factor, unit
-        )
+        return NormalApproximation(names, self.estimates, factor, unit)
 
     @property
     def squares(self) -> Squares:

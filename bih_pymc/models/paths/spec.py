@@ -20,11 +20,11 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.fits import regression_summary
-from bih_pymc.models.linear.score_variance import ScoreVariances
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.score_variance import ScoreVariances
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.pilot import PilotEstimate, stacked
 

@@ -31,7 +31,7 @@ from bih_pymc.data.outcomes import read_amounts
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.linear.triangle import collinear
+from bih_pymc.models.regression.least_squares import collinear
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
 from bih_pymc.models.regression.links import Derivatives
 

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Values, Variable, parameter
-from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.likelihoods import Gaussian, KnownVariances
 from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.random_effects import RandomEffects, effect_priors
+from bih_pymc.models.regression.score_variance import ScoreVariances, variance_ratios
 
 SCORE_VARIANCE = Variable("score_variance", bounds=(0.0, math.inf), role=Role.VARIANCE)
 

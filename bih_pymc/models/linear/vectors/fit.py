@@ -17,8 +17,8 @@ from bih_pymc.data.groups import GroupDesign
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.group_variances import log_factor_against_equality
-from bih_pymc.models.linear.triangle import collinear, least_squares
 from bih_pymc.models.linear.vectors.patterns import Patterns
+from bih_pymc.models.regression.least_squares import collinear, least_squares
 
 type Members = Sequence[NDArray[np.intp]]
 """The people of each group."""

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from bih_pymc.data.groups import GroupDesign
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.hypotheses.names import Derived
-from bih_pymc.models.linear.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.models.linear.vectors.fit import MultivariateFit, fit_by_group
 from bih_pymc.models.regression.predictor import Predictor
+from bih_pymc.models.regression.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.priors.layout import group_layout, measures_layout, term_layout
 from bih_pymc.priors.pilot import PilotEstimate, stacked
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array, Expression, combine
-from bih_pymc.models.linear.triangle import residuals_of, triangle_of
+from bih_pymc.models.regression.least_squares import residuals_of, triangle_of
 
 
 class ScoreVariances(Mapping[int, Expression]):
