@@ -54,22 +54,24 @@ def best_mass(
     is_precise = counted.error <= effort.precision
     if (is_precise and not may_have_modes) or counted.error == 0 or not (sampler := integrator()):
         return counted
-    has_modes = may_have_modes and sampler.has_modes()
-    if is_precise and not has_modes:
+    # Chains share their draws out wrongly among modes, so there even a precise count is not trusted.
+    is_multimodal = may_have_modes and sampler.search.is_multimodal()
+    if is_precise and not is_multimodal:
         return counted
-    rough = None
+    partial = None
     try:
         weighted = _by_importance(counted, sampler, hypothesis, effort)
-        if has_modes or not _falls_short(weighted, counted):
+        if is_multimodal or not _falls_short(weighted, counted):
             return weighted
     except UnsuitedError as error:
-        rough = error.rough
-    if has_modes:
+        partial = error.partial_estimate
+    # Counts and SMC both start from the draws, and so cannot make up for a mode that those lack.
+    if is_multimodal:
         _require_all_modes(sampler)
     if longer_count and not is_precise:
         counted = longer_count()
         is_precise = counted.error <= effort.precision
-    return counted if is_precise else _by_smc(counted, sampler.density, hypothesis, effort, rough)
+    return counted if is_precise else _by_smc(counted, sampler.density, hypothesis, effort, partial)
 
 
 def _density(
@@ -80,18 +82,18 @@ def _density(
     try:
         return integrator.mass(hypothesis, effort)
     except UnsuitedError as error:
-        rough = error.rough
+        partial = error.partial_estimate
     if may_have_modes:
         _require_all_modes(integrator)
-    return larger_estimate(smc_density(integrator.density, hypothesis, effort), rough)
+    return larger_estimate(smc_density(integrator.density, hypothesis, effort), partial)
 
 
-def larger_estimate(by_smc: Estimate, rough: Estimate | None) -> Estimate:
+def larger_estimate(by_smc: Estimate, partial: Estimate | None) -> Estimate:
     """Return SMC's estimate, unless importance sampling saw clearly more mass before it failed."""
-    if rough is None:
+    if partial is None:
         return by_smc
-    error = rough.mcse if by_smc.bound else math.hypot(rough.mcse, by_smc.mcse)
-    return rough if rough.log_value - by_smc.log_value > 2 * error else by_smc
+    error = partial.mcse if by_smc.bound else math.hypot(partial.mcse, by_smc.mcse)
+    return partial if partial.log_value - by_smc.log_value > 2 * error else by_smc
 
 
 def best_draws(
@@ -139,12 +141,16 @@ def _by_importance(
 
 
 def _by_smc(
-    counted: Mass, density: Density, hypothesis: Hypothesis, effort: Effort, rough: Estimate | None
+    counted: Mass,
+    density: Density,
+    hypothesis: Hypothesis,
+    effort: Effort,
+    partial: Estimate | None,
 ) -> Mass:
     """Estimate the smaller side by SMC, and return the more precise of that and the count."""
     is_complement = _is_mostly_inside(counted)
     small = smc_mass(density, hypothesis, is_complement, _for_odds(counted, effort))
-    small = larger_estimate(small, rough)
+    small = larger_estimate(small, partial)
     by_smc = _from_side(small, is_complement, counted)
     if _falls_short(by_smc, counted):
         # Only the draws saw that mass, unless they are at fault. The error reaches the other number.
@@ -163,7 +169,7 @@ def _falls_short(mass: Mass, counted: Mass) -> bool:
 
 
 def _require_all_modes(integrator: Integrator) -> None:
-    if integrator.misses_a_mode():
+    if integrator.search.draws_miss_a_mode():
         raise ModelError(
             "The posterior has a mode that the chains did not visit, and its weight could not be "
             "measured. If the modes are mirror images or relabellings, identify the model, as with "

@@ -15,4 +15,4 @@ Rounding is 1e-16, so this allows for a condition number of 1e7. No coefficient 
 """
 
 HALF_VARIANCE = 1 / math.sqrt(2)
-"""The share of a standard error that each of two independent estimates may have, if their sum is to have all of it."""
+"""The factor on a standard error that splits its variance between two independent estimates."""

@@ -33,14 +33,14 @@ def counted_mass(
     if covers_everything(hypothesis.regions):
         return Mass(Estimate(0.0))
     width = cost + len(hypothesis.parameters) + sum(len(r.linear) for r in hypothesis.regions) / 8
-    hits, draws, wanted = 0, 0, float(_FIRST_DRAWS)
-    while draws < wanted:
-        size = math.ceil(min(max(wanted - draws, _FIRST_DRAWS), BATCH_SIZE / width))
+    hits, draws, sample_size = 0, 0, float(_FIRST_DRAWS)
+    while draws < sample_size:
+        size = math.ceil(min(max(sample_size - draws, _FIRST_DRAWS), BATCH_SIZE / width))
         hits += int(np.count_nonzero(hypothesis.holds(draw(size))))
         draws += size
         share = (hits + 0.5) / (draws + 1)
-        needed = 1 / (precision**2 * share * (1 - share))
-        wanted = max(min(needed, _MOST_VALUES / width), _FIRST_DRAWS)
+        for_precision = 1 / (precision**2 * share * (1 - share))
+        sample_size = max(min(for_precision, _MOST_VALUES / width), _FIRST_DRAWS)
     return share_mass(hits, draws)
 
 

@@ -10,7 +10,8 @@ Three words recur in importance sampling and sequential Monte Carlo (SMC):
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,15 +34,27 @@ and never by the clock, so that one seed gives one answer on a fast machine and 
 """
 N_TYPICAL = 1000
 """The number of `Density.typical_points`. It gives each SD to about 3%, more than whitening needs."""
+_MOST_COORDINATES = 300
+"""Past this dimension the dense Hessians of importance sampling cost more than SMC does."""
 
 
 class UnsuitedError(Exception):
     """A sampler cannot be trusted with a density, so the caller must take another route."""
 
-    def __init__(self, reason: str, rough: Estimate | None = None) -> None:
+    def __init__(self, reason: str, partial_estimate: Estimate | None = None) -> None:
         super().__init__(reason)
-        self.rough = rough
+        self.partial_estimate = partial_estimate
         """The mass that was found before the failure, if any. More may lie elsewhere."""
+
+
+@contextmanager
+def numerical_guard() -> Iterator[None]:
+    """Let far points overflow, which gives them no weight, and give up if they spoil a matrix."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError as error:
+        raise UnsuitedError("A covariance or a Hessian is singular.") from error
 
 
 @dataclass(frozen=True)
@@ -192,10 +205,10 @@ class Density(ABC):
         """Return the density that importance sampling works on, which has `chol` and `typical_points`."""
         return self.whitened_by(self.draw_points(rng, N_TYPICAL)) if self.has_draws else self
 
-    def whitened_by(self, points: Array, most_coordinates: int = 300) -> Self:
-        """Return a copy with some typical points. Past `most_coordinates` dense Hessians cost too much."""
-        if points.shape[1] > most_coordinates:
-            raise UnsuitedError(f"The density has more than {most_coordinates} coordinates.")
+    def whitened_by(self, points: Array) -> Self:
+        """Return a copy whose `typical_points` are some points (n, d), and whose `chol` fits them."""
+        if points.shape[1] > _MOST_COORDINATES:
+            raise UnsuitedError(f"The density has more than {_MOST_COORDINATES} coordinates.")
         whitened = copy(self)
         whitened.typical_points, whitened.chol = points, robust_cholesky(points)
         return whitened

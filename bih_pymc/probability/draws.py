@@ -75,8 +75,8 @@ class Sampled:
         """Count the draws, and `further` ones as long as a few more sets would give the precision."""
         values, counted = self.values, self.count(hypothesis, effort)
         for sets in range(1, _MOST_SETS):
-            needed = sets * (counted.error / effort.precision) ** 2
-            if not sets < needed <= _MOST_SETS or (more := self.further()) is None:
+            n_required = sets * (counted.error / effort.precision) ** 2
+            if not sets < n_required <= _MOST_SETS or (more := self.further()) is None:
                 break
             values = {k: np.concatenate([values[k], more[k]]) for k in hypothesis.parameters}
             counted = replace(self, values=values).count(hypothesis, effort)

@@ -9,7 +9,7 @@ import numpy as np
 from bih_pymc.hypotheses import Hypothesis, Values, number
 from bih_pymc.probability.estimate import Bound, Mass
 from bih_pymc.probability.evidence import Evidence
-from bih_pymc.probability.singularities import has_limit
+from bih_pymc.probability.singularities import unsettled_error
 
 _NEAR = 1e-6
 """The share of the way to the posterior's centre by which an equality is moved.
@@ -44,7 +44,12 @@ def at_edge(
     """
     near = weigh(moved_inside(hypothesis, draws))
     far = weigh(moved_inside(hypothesis, draws, 100 * _NEAR))
-    if has_limit(hypothesis, near.against_unconstrained, far.against_unconstrained):
+    if near.against_unconstrained is None or far.against_unconstrained is None:
+        raise unsettled_error(hypothesis)
+    change = near.against_unconstrained / far.against_unconstrained
+    if abs(change.log_value) < 0.05 + 4 * change.mcse:  # 5% is as good as no change.
         return near
+    if change.log_value > 0:  # The Bayes factor grows without bound towards the edge.
+        raise unsettled_error(hypothesis)
     # The data rule the edge out, as a count above zero does a rate of zero.
     return replace(far, fit=Mass(replace(far.fit.inside, mcse=math.inf, bound=Bound.BELOW)))

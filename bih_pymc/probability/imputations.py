@@ -11,7 +11,10 @@ from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.probability.estimate import Bound, Distribution, Effort, Estimate, Mass, Route
 
-_REPLICATES, _PROBES = 4000, 2000
+_REPLICATES = 4000
+"""The simulated limits of endless imputations. They give a 95% quantile to about 2%."""
+_N_DRAWS = 2000
+"""The draws behind the covariance of the equalities, which only scales an error."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Imputed:
 
     def _log_peak(self, hypothesis: Hypothesis) -> float:
         """Return about the highest density that the equalities could have, from a normal of their spread."""
-        values = self.parts[0].draw(hypothesis, np.random.default_rng(0), _PROBES)
+        values = self.parts[0].draw(hypothesis, np.random.default_rng(0), _N_DRAWS)
         cov = np.atleast_2d(np.cov([tie.evaluate(values) for tie in hypothesis.ties]))
         log_peak = float(np.linalg.slogdet(2 * math.pi * np.nan_to_num(cov))[1] / -2)
         return log_peak if math.isfinite(log_peak) else -math.inf
@@ -78,7 +81,7 @@ def _mean(parts: Sequence[Estimate], limits: Callable[[Array], Array]) -> Estima
     return Estimate(log_value, max(between, within), routes)
 
 
-def _normal_laws(scores: Array) -> tuple[Array, Array]:
+def _normal_parameters(scores: Array) -> tuple[Array, Array]:
     """Draw the mean and the variance of the normal that some scores come from, under Jeffreys's prior."""
     rng, count = np.random.default_rng(0), len(scores)
     variances = scores.var() * count / rng.chisquare(count - 1, _REPLICATES)
@@ -87,11 +90,11 @@ def _normal_laws(scores: Array) -> tuple[Array, Array]:
 
 def _probability_limits(logs: Array) -> Array:
     """Draw the log of the mean of probabilities whose probits are normal."""
-    means, variances = _normal_laws(ndtri_exp(logs.clip(None, -1e-300)))
+    means, variances = _normal_parameters(ndtri_exp(logs.clip(None, -1e-300)))
     return log_ndtr(means / np.sqrt(1 + variances))
 
 
 def _density_limits(logs: Array) -> Array:
     """Draw the log of the mean of normal densities, relative to their peak, at normal distances from it."""
-    means, variances = _normal_laws(np.sqrt(-2 * logs))
+    means, variances = _normal_parameters(np.sqrt(-2 * logs))
     return -(means**2 / (1 + variances) + np.log1p(variances)) / 2

@@ -25,7 +25,7 @@ def averaged(log_values: Array, route: Route) -> Estimate:
     # Estimates that differ by factors mostly fall short, and their spread does not show it.
     spread = float(log_values[np.isfinite(log_values)].std())
     log_value = float(logsumexp(log_values)) - math.log(len(log_values))
-    return Estimate(log_value, max(error, spread**2 / 8 * (spread > 1)), frozenset({route}))
+    return Estimate(log_value, max(error, spread**2 / 8 if spread > 1 else 0), frozenset({route}))
 
 
 def spaced_indices(count: int, size: int, rng: np.random.Generator) -> NDArray[np.intp]:

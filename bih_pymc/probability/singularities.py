@@ -8,7 +8,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.products import factors_of
-from bih_pymc.probability.estimate import Distribution, Estimate
+from bih_pymc.probability.estimate import Distribution
 
 _SPIKE_DRAWS = (50_000, 100_000, 150_000, 200_000, 250_000, 250_000)
 """The batches of a sequential test. The narrow window holds one draw in 1,000, so 50 of the first."""
@@ -55,27 +55,6 @@ def unsettled_error(hypothesis: Hypothesis, cause: str = "") -> ModelError:
         f"The density at the equality of {hypothesis.name} is zero, infinite or out of reach"
         f"{cause}, so it gives no Bayes factor. Write an about-equality with '~' and delta=."
     )
-
-
-def require_no_drift(hypothesis: Hypothesis, density: Estimate, drift: float) -> None:
-    """Refuse a kernel estimate of a density that is zero, or still changes as the kernels narrow.
-
-    `drift` is the power of their stiffness by which it changes: zero if it has a limit, and one if an
-    equality is redundant.
-    """
-    if not (drift < 0.1 and math.isfinite(density.log_value)):
-        raise unsettled_error(hypothesis)
-
-
-def has_limit(hypothesis: Hypothesis, near: Estimate | None, far: Estimate | None) -> bool:
-    """Return whether the Bayes factors at two distances from an edge agree; refuse one that grows."""
-    if near is None or far is None:
-        raise unsettled_error(hypothesis)
-    change = near / far
-    is_settled = abs(change.log_value) < 0.05 + 4 * change.mcse  # 5% is as good as no change.
-    if change.log_value > 0 and not is_settled:
-        raise unsettled_error(hypothesis)
-    return is_settled
 
 
 def require_single_factors(hypothesis: Hypothesis, names: Sequence[str]) -> None:

@@ -105,7 +105,9 @@ class ByDensity:
         return Mass(ratio * smaller._inside(rest, effort).inside if rest.parameters else ratio)
 
     def _weighted(self, effort: Effort) -> tuple[Values, Array]:
-        points, log_weights = self.integrator(effort.rng).weighted(effort.scaled(HALF_VARIANCE))
+        points, log_weights = self.integrator(effort.rng).weighted_points(
+            effort.scaled(HALF_VARIANCE)
+        )
         return self._values(points), log_weights
 
     def _weighted_share(self, hypothesis: Hypothesis, effort: Effort) -> Mass:

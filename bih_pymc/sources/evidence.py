@@ -65,7 +65,7 @@ def model_evidence(
     try:
         evidence = posterior.evidence(fine)
     except UnsuitedError as error:
-        found = error.rough if _is_normalised(forward) else None
+        found = error.partial_estimate if _is_normalised(forward) else None
     else:
         if _is_normalised(forward):
             return ModelEvidence(evidence, idata)

@@ -58,7 +58,7 @@ def _tree(view: View, draws: Draws, sampler: Sampler) -> xr.DataTree:
 def _with_all_modes(chains: Chains, sampler: Sampler) -> xr.DataTree:
     """Return the chains or, if there are several modes, draws from each as its mass says."""
     density = chains.density([])
-    if density and (integrator := density.integrator(sampler.rng)).has_modes():
+    if density and (integrator := density.integrator(sampler.rng)).search.is_multimodal():
         with suppress(UnsuitedError):
             points = integrator.draws(unconstrained(), sampler.rng, sampler.chains * sampler.draws)
             return _tree(chains.view, density.draws(points), sampler)
@@ -74,7 +74,7 @@ def _from_unconstrained(view: View, hypothesis: Hypothesis, sampler: Sampler) ->
     hits = np.zeros(chains.shape, bool) if hypothesis.has_equality else hypothesis.holds(values)
     integrator = density.integrator(sampler.rng) if density else None
     many_fit = hits.mean() > _WORTH_REJECTING
-    if not (density and integrator) or (many_fit and not integrator.has_modes()):
+    if not (density and integrator) or (many_fit and not integrator.search.is_multimodal()):
         return _kept(view, hypothesis, sampler, hits.mean(axis=1).min())
     if hypothesis.has_equality:
         hypothesis = moved_inside(hypothesis, values)

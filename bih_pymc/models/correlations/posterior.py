@@ -25,10 +25,10 @@ from bih_pymc.models.correlations.matrices import MatrixBlock
 from bih_pymc.models.correlations.tied import MISFIT, TiedCovariances
 from bih_pymc.models.correlations.ties import TiedMatrices
 from bih_pymc.probability.choice import best_draws
-from bih_pymc.probability.density import UnsuitedError
+from bih_pymc.probability.density import UnsuitedError, numerical_guard
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
-from bih_pymc.probability.sampling.integrator import Integrator, guarded
+from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.weighted import ByDensity
 
 MOST_CORRELATIONS = 400
@@ -98,7 +98,7 @@ class CorrelationPosterior:
             return
         for chosen in [*choices, []] if ties else choices:
             with suppress(UnsuitedError):
-                with guarded():
+                with numerical_guard():
                     matrices = TiedMatrices(block, ties, chosen)
                     density = TiedCovariances(self._free(block).density, matrices, inner)
                 yield density

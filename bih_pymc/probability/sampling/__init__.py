@@ -1,1 +1,1 @@
-"""Importance sampling inside the constraints, for any density with a gradient."""
+"""Importance sampling of a `Density` within constraints. `integrator.py` is the place to start."""

@@ -54,23 +54,23 @@ class ModeChart:
         """Return the tangent plane of each boundary where it is nearest to the mode, and its column.
 
         That is exact for `exp(a) > exp(b)`, where the expansion at the mode itself would not be. Newton's
-        method finds each such point, or `foot`. A boundary that is parallel to the surface, or over
+        method finds each nearest point. A boundary that is parallel to the surface, or over
         10,000 SDs away, or not found, gets no plane. Drawn points are still tested against it.
         """
         mode, first = self.mode, self._constraints.n_equalities
         columns = self._constraints.pieces[mode.piece][first:]
         slacks, slopes = mode.slacks[first:], mode.jacobian[first:]
-        feet = np.zeros((len(columns), self.tangents.shape[1]))
+        nearest = np.zeros((len(columns), self.tangents.shape[1]))
         for left in reversed(range(_NEWTON_STEPS)):
             rows = slopes @ self.tangents
             lengths = np.linalg.norm(rows, axis=1)
             gaps, rows = slacks / lengths, rows / lengths[:, None]
-            offsets = gaps - (rows * feet).sum(axis=1)
+            offsets = gaps - (rows * nearest).sum(axis=1)
             kept = (lengths > 1e-7 * np.linalg.norm(slopes, axis=1)) & (np.abs(offsets) < 1e4)
             if not left or (np.abs(gaps[kept]) < _ON_BOUNDARY).all():
                 break
-            columns, feet = columns[kept], (feet - gaps[:, None] * rows)[kept]
-            points, index = self.points(feet), np.arange(len(feet))
+            columns, nearest = columns[kept], (nearest - gaps[:, None] * rows)[kept]
+            points, index = self.points(nearest), np.arange(len(nearest))
             slacks = self._constraints.slacks(points)[index, columns]
             slopes = self._constraints.jacobian(points)[index, columns]
         kept &= np.abs(gaps) < _ON_BOUNDARY
@@ -79,7 +79,8 @@ class ModeChart:
     def margins(self, coordinates: Array) -> Array:
         """Return how far the inequalities hold beyond their planes, next to some coordinates.
 
-        It is zero for a flat boundary, and at most 30 SDs.
+        Each point is moved ever deeper behind each plane, until that inequality fails for all of them.
+        The margin is zero for a flat boundary, and at most 30 SDs.
         """
         if not len(self.rows):
             return np.zeros(0)
@@ -127,7 +128,7 @@ class ModeChart:
         found = np.linalg.solve(cov_factor, self._inverse[:size] @ steps.T)
         return bool(np.abs(found - np.eye(size)).max(initial=0) < 0.5)
 
-    def faces(self, jacobians: Array) -> NDArray[np.bool_]:
+    def is_aligned(self, jacobians: Array) -> NDArray[np.bool_]:
         """Return whether the surface has turned by less than 60 degrees at some of its points."""
         cosines = np.linalg.qr(jacobians.mT)[0].mT @ np.linalg.qr(self._normals)[0]
         return np.linalg.svdvals(cosines).min(axis=1) > 0.5

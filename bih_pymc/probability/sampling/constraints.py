@@ -2,8 +2,8 @@
 
 An event is a hypothesis or its complement. It is a union of *pieces*, which may overlap. In a piece all
 equalities hold, and some inequalities do: those of one side of an `or`, or, for a complement, the
-reverse of one inequality from each side. A constraint's *slack* is the difference of its two sides, so
-that an equality holds where its slack is zero, and an inequality where it is positive.
+reverse of one inequality from each side. Each constraint is measured by its *slack* (`slacks.py`), which
+is zero where an equality holds, and positive where an inequality does.
 """
 
 import math
@@ -17,7 +17,7 @@ from bih_pymc.hypotheses import Array, Expression, Hypothesis
 from bih_pymc.hypotheses.expressions import matrix_form
 from bih_pymc.hypotheses.polyhedra import conflict
 from bih_pymc.probability.density import Density, UnsuitedError
-from bih_pymc.probability.smc.paths import Slacks
+from bih_pymc.probability.slacks import Slacks
 
 _MOST_PIECES = 64
 """Each piece has a search and normals of its own. Past this number sequential Monte Carlo takes over."""

@@ -54,6 +54,7 @@ def _searched_widely(search: ModeSearch, constraints: Constraints) -> list[Mode]
     stride = math.ceil(len(by_distance) * (2 if search.structure.images else 1) / 8)
 
     def extended(modes: list[Mode], own: Sequence[Array], nearest: slice, far: Array) -> list[Mode]:
+        """Search each piece from its `own` starts, its nearest typical points, and its share of far ones."""
         starts = [
             np.vstack([own[k], typical[order[nearest]], far[k % stride :: stride]])
             for k, order in enumerate(by_distance)
@@ -68,15 +69,15 @@ def _searched_widely(search: ModeSearch, constraints: Constraints) -> list[Mode]
         n_nearest = _NEAREST // (4 if density.is_nested else min(stride, 4))
     # The weightiest 48 modes are two under all labellings of four classes.
     weightiest = np.argsort(-search.proposal.mode_shares)[:48]
-    peaks = np.array([search.proposal.modes[k].point for k in weightiest])
-    on_axes = none = [typical[:0]] * len(by_distance)
+    free_modes = np.array([search.proposal.modes[k].point for k in weightiest])
+    on_axes = no_starts = [typical[:0]] * len(by_distance)
     if may_have_heavy_tails := not (density.is_nested or search.is_log_concave):
-        on_axes = _axis_starts(search, constraints, peaks[0])
-    modes = extended([], [np.vstack([peaks, mine]) for mine in on_axes], slice(n_nearest), far)
+        on_axes = _axis_starts(search, constraints, free_modes[0])
+    modes = extended([], [np.vstack([free_modes, mine]) for mine in on_axes], slice(n_nearest), far)
     for multiple in (2, 4):
         if may_have_more_modes(modes) or (may_have_heavy_tails and _rests_on_one_start(modes)):
             next_nearest = slice(n_nearest * multiple // 2, n_nearest * multiple)
-            modes = extended(modes, none, next_nearest, search.far_points(multiple))
+            modes = extended(modes, no_starts, next_nearest, search.far_points(multiple))
     return modes
 
 
@@ -85,10 +86,10 @@ def _rests_on_one_start(modes: Sequence[Mode]) -> bool:
     return any(mode.piece == modes[0].piece for mode in modes[1:]) and modes[0].arrivals == 1
 
 
-def _axis_starts(search: ModeSearch, constraints: Constraints, peak: Array) -> list[Array]:
-    """Return for each piece the best points on the axes through the density's highest mode.
+def _axis_starts(search: ModeSearch, constraints: Constraints, origin: Array) -> list[Array]:
+    """Return for each piece the best points on the axes through an `origin`, the density's main mode.
 
-    A point is a candidate if it has at least halved the peak's distance from the piece, and if both
+    A point is a candidate if it has at least halved the origin's distance from the piece, and if both
     of its neighbours on the axis are further from the piece, or as near and lower. The six highest
     are kept. At most 60 axes are scanned, each at 70 distances from 1 to 1,000 SDs on either side.
     """
@@ -96,8 +97,8 @@ def _axis_starts(search: ModeSearch, constraints: Constraints, peak: Array) -> l
     if not len(moving := constraints.moving[:60]):
         return [density.chol[:0]] * len(constraints.pieces)
     axes = np.diag(np.linalg.norm(density.chol, axis=1))[moving]
-    points = peak + np.concatenate([-reaches[::-1], [0], reaches])[:, None, None] * axes
-    flat = points.reshape(-1, len(peak))
+    points = origin + np.concatenate([-reaches[::-1], [0], reaches])[:, None, None] * axes
+    flat = points.reshape(-1, len(origin))
     logs, starts = density.log_density(flat).reshape(points.shape[:2]), []
     for squares in constraints.squared_violations(
         constraints.slacks(flat).reshape(*logs.shape, -1)

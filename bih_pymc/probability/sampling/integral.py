@@ -1,14 +1,14 @@
 """One integral by adaptive importance sampling: steps 5 and 6 of `integrator.py`, and their checks.
 
 1. `Integral.estimate` draws and adapts until the weights look reliable and the error is small.
-2. `Integral.checked` then looks for mass that the sample has missed, and adapts to any that it finds.
+2. `Integral.checked_estimate` then looks for mass that the sample has missed, and adapts to any that it finds.
 3. `Integral.resample` turns weighted points into draws (Rubin, 1988).
 
 A sample that has shaped the proposal is thrown away, so that the estimate does not inherit its luck.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -32,17 +32,22 @@ _TOLERABLE_ERROR = 0.12
 """The largest error that is returned when the budget ends: that of about 70 effective points."""
 _MOST_POINTS = 400_000
 """The size of a sample, all of which is held in memory. With even weights its error is near 0.002."""
+_ONE = Estimate(0.0)
 
 
 class SamplingBudget(NamedTuple):
-    """What one integral may spend. An `Effort` has a required `precision` and a finer `aim`."""
+    """What one integral may spend, in evaluations of the model (`Density.spent`).
 
-    first_size: int
-    """The number of points in the first sample."""
-    for_aim: float
-    """The evaluations of the model after which it stops, if it has the required precision."""
-    for_precision: float
-    """The evaluations of the model after which it stops in any case."""
+    An `Effort` names two standard errors: the `precision` that is required, and a smaller `aim` that
+    is worth having where it is cheap.
+    """
+
+    initial_size: int
+    """The number of points in the first sample, and the unit of all later sizes."""
+    soft_limit: float
+    """The evaluations after which sampling stops, provided that it has the required precision."""
+    hard_limit: float
+    """The evaluations after which it stops in any case."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +107,8 @@ class ImportanceSample:
         """The standard error of the log estimate, or infinity if that cannot be trusted."""
         return self.estimate.mcse if self.is_reliable else math.inf
 
-    def shortfall(self, error: float) -> float:
-        """Return how many more points would give some error, with a tenth to spare."""
+    def points_to_reach(self, error: float) -> float:
+        """Return how many more points would give some standard error, with a tenth to spare."""
         return self.size * (1.1 * (self.error / error) ** 2 - 1)
 
 
@@ -119,101 +124,104 @@ class Integral:
     ) -> None:
         self._density, self.proposal, self._budget = density, proposal, budget
         self._n_adaptations = self._evaluations = 0
-        self._checked: Estimate | None = None
-        self.sample, _ = self._draw(proposal, budget.first_size, rng)
+        self._last_checked: Estimate | None = None
+        self.sample, _ = self._draw(proposal, budget.initial_size, rng)
 
     def estimate(self, effort: Effort) -> Estimate:
         """Adapt the proposal or enlarge the sample, until the error is at the aim or the budget ends."""
-        first_size = self._budget.first_size
+        initial_size = self._budget.initial_size
         while (sample := self.sample).error > effort.aim:
-            missing, affordable = self._missing_points(effort), self._affordable_points(effort)
-            if affordable < first_size / 4:
+            n_required, n_in_budget = self._further_sizes(effort)
+            if n_in_budget < initial_size / 4:  # So few would hardly change the error.
                 if sample.error > max(_TOLERABLE_ERROR, effort.precision):
                     raise UnsuitedError("The weights were still uneven when the budget was spent.")
                 break
             # This is the weights' squared coefficient of variation. Each adaptation raises the bar.
             is_uneven = sample.error**2 * len(sample.points) > 1 + self._n_adaptations
-            if is_uneven and missing > 3 * first_size and self._n_adaptations < _MOST_ADAPTATIONS:
-                size = min(first_size * 1.5 ** (self._n_adaptations + 1), affordable)
+            # An adaptation throws the sample away, which pays only if many more points are required.
+            if is_uneven and n_required > 3 * initial_size and self._may_adapt:
+                size = min(initial_size * 1.5 ** (self._n_adaptations + 1), n_in_budget)
                 self._adapt_to_sample(sample, int(size), effort.rng)
-            elif not sample.is_reliable and sample.size > 30 * first_size:
+            elif not sample.is_reliable and sample.size > 30 * initial_size:
                 raise UnsuitedError("A few weights carry the sum, however many points are drawn.")
-            else:  # Grow fourfold at most, since the error that foretold the need is itself noisy.
-                size = min(max(missing, first_size / 3), 3 * sample.size, affordable)
+            else:  # Grow fourfold at most, since the error behind `n_required` is itself noisy.
+                size = min(max(n_required, initial_size / 3), 3 * sample.size, n_in_budget)
                 self.sample += self._draw(self.proposal, int(size), effort.rng)[0]
         return sample.estimate
 
-    def _points_within(self, evaluations: float) -> float:
-        """Return how many more points the rest of some evaluations would buy, at the latest price."""
-        return (evaluations - self._evaluations) / self._evaluations_per_point
+    @property
+    def _may_adapt(self) -> bool:
+        return self._n_adaptations < _MOST_ADAPTATIONS
 
-    def _missing_points(self, effort: Effort) -> float:
-        """Return how many more points the required precision takes, or the aim as far as that is funded."""
-        for_aim = min(self.sample.shortfall(effort.aim), self._points_within(self._budget.for_aim))
-        return max(for_aim, self.sample.shortfall(effort.precision))
+    def _further_sizes(self, effort: Effort) -> tuple[float, float]:
+        """Return how many more points are required, and how many more the budget holds.
 
-    def _affordable_points(self, effort: Effort) -> float:
-        """Return how many more points may be drawn. The larger budget is only for the required precision."""
-        budget, is_precise = self._budget, self.sample.error <= effort.precision
-        points = self._points_within(budget.for_aim if is_precise else budget.for_precision)
-        return min(points, _MOST_POINTS - self.sample.size)
+        The precision is required at any cost, and the aim only as far as the soft limit.
+        """
+        sample, limits = self.sample, (self._budget.soft_limit, self._budget.hard_limit)
+        soft, hard = ((limit - self._evaluations) / self._evaluations_per_point for limit in limits)
+        for_aim, for_precision = map(sample.points_to_reach, (effort.aim, effort.precision))
+        n_in_budget = soft if sample.error <= effort.precision else hard
+        return max(for_precision, min(for_aim, soft)), min(n_in_budget, _MOST_POINTS - sample.size)
 
-    def checked(self, reference_draws: Array, effort: Effort, needs_walks: bool) -> Estimate:
-        """Return the estimate once the proposal reaches some draws (m, d) of the density in the event.
+    def checked_estimate(
+        self, effort: Effort, reference_draws: Array, needs_walks: bool
+    ) -> Estimate:
+        """Return the estimate once the proposal covers some draws (m, d) of the density in the event.
 
         A draw that would outweigh all of the sample shows mass that the sample could not have seen.
         With `needs_walks`, or at a curved boundary, the ends of random walks join those draws.
         """
-        needs_walks = needs_walks or self.proposal.is_curved
+        needs_walks, rng = needs_walks or self.proposal.is_curved, effort.rng
         for _ in range(_MOST_ADAPTATIONS):
-            if (estimate := self.estimate(effort)) == self._checked:
+            if (estimate := self.estimate(effort)) == self._last_checked:
                 return estimate
-            draws = np.vstack([reference_draws, self._probes(needs_walks, effort.rng)])
-            excess = self.excess(draws, effort.rng) if len(draws) else np.empty(0)
-            # The share of draws out of reach is about the bias, which may be a quarter of the error.
+            # So many are enough to show a share of 1%.
+            count = min(256, self._budget.initial_size // 3)
+            points = self.sample.points[
+                systematic_resample(self.sample.log_weights[None], rng, count)
+            ]
+            if self.proposal.share_uncharted(points) > 0.01:
+                raise UnsuitedError("The surface of the equalities bends too far from its modes.")
+            draws = reference_draws
+            if needs_walks:
+                draws = np.vstack([draws, random_walks(self._density, self.proposal, points, rng)])
+            excess = self.log_weight_excess(draws, rng) if len(draws) else np.empty(0)
+            # The share of uncovered draws is about the bias, which may be a quarter of the error.
             if (excess > 1).sum() <= 1 + len(draws) * effort.aim / 4:
-                self._checked = estimate
+                self._last_checked = estimate
                 return estimate
+            # The draws follow the density as they are, and the uncovered ones make the variance.
             equal = np.zeros(len(draws))
-            self._adapt(draws, equal, excess.clip(max=10), self._budget.first_size, effort.rng)
+            self._adapt(draws, equal, excess.clip(max=10), self._budget.initial_size, rng)
         raise UnsuitedError("The proposal does not reach some draws of the density.")
 
-    def _probes(self, needs_walks: bool, rng: np.random.Generator) -> Array:
-        """Check some resampled points against the charts, and return where any walks from them end."""
-        count = min(256, self._budget.first_size // 3)  # Enough to show a share of 1%.
-        points = self.sample.points[systematic_resample(self.sample.log_weights[None], rng, count)]
-        if self.proposal.share_uncharted(points) > 0.01:
-            raise UnsuitedError("The surface of the equalities bends too far from its modes.")
-        return (
-            random_walks(self._density, self.proposal, points, rng) if needs_walks else points[:0]
-        )
-
-    def excess(self, points: Array, rng: np.random.Generator) -> Array:
+    def log_weight_excess(self, points: Array, rng: np.random.Generator) -> Array:
         """Return the log weight that each of some points would have, less the sample's largest."""
         log_density = self._density.weigh(points, rng).log_weights
         log_weights = log_density - self.proposal.log_density(points, self.proposal.shares)
         return log_weights - self.sample.log_weights.max()
 
-    @property
-    def rough(self) -> Estimate | None:
-        """The sample's estimate after a failed check, with an error that is widened to allow for that."""
+    def partial_estimate(self, denominator: Estimate = _ONE) -> Estimate | None:
+        """Return the estimate after a failed check, over a denominator, with its error widened for that."""
         if not len(self.sample.points):
             return None
-        doubt = _TOLERABLE_ERROR if self.sample.is_reliable else 1
-        return replace(self.sample.estimate, mcse=math.hypot(self.sample.estimate.mcse, doubt))
+        allowance = _TOLERABLE_ERROR if self.sample.is_reliable else 1
+        return self.sample.estimate * Estimate(0.0, allowance) / denominator
 
     def resample(self, size: int, rng: np.random.Generator) -> Array:
         """Return `size` points with any effects, chosen by weight among so many new ones that few repeat.
 
         Those that do are neighbours, so an effective sample size allows for them.
         """
-        first_size = max(2 * size, self._budget.first_size)
-        sample, with_effects = self._draw(self.proposal, first_size, rng)
+        initial_size = max(2 * size, self._budget.initial_size)
+        sample, with_effects = self._draw(self.proposal, initial_size, rng)
         while True:
-            if not sample.is_reliable and self._n_adaptations < _MOST_ADAPTATIONS:
+            if not sample.is_reliable and self._may_adapt:
                 # So many points show a tail that the few behind the estimate did not reach.
-                sample, with_effects = self._adapt_to_sample(sample, first_size, rng)
+                sample, with_effects = self._adapt_to_sample(sample, initial_size, rng)
             elif 1 / (sample.shares**2).sum() < size and sample.size < 30 * size:
+                # The effective sample size is too small, so double the sample.
                 more, further = self._draw(self.proposal, sample.size, rng)
                 sample, with_effects = sample + more, np.vstack([with_effects, further])
             else:

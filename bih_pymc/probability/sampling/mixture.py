@@ -11,6 +11,7 @@ The widths and shares here are tuning. They set how fast the estimate converges,
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -19,14 +20,43 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import ModeChart
+from bih_pymc.probability.sampling.components import ChartNormal, laplace_approximation
 from bih_pymc.probability.sampling.constraints import Constraints
 from bih_pymc.probability.sampling.modes import Mode
-from bih_pymc.probability.sampling.proposals import ChartNormal, laplace_approximation
 
 _NEGLIGIBLE = math.log(1e-7)
 """Laplace's approximation can fall far short in a heavy tail, so only so light a mode is dropped."""
 _MOST_MODES = 128
 """Each point is weighed against the normals of every mode. This admits the 120 labellings of 5 classes."""
+
+
+class NonNormality(NamedTuple):
+    """How the whole density differs from Laplace's normal. Within constraints it is taken to differ alike."""
+
+    mean_minus_mode: Array
+    """Whitened, of shape (d,). It shifts the proposals."""
+    log_weight_sd: float = math.inf
+    """The SD of the log weights under that normal, if it is known. It sets how far they are widened."""
+
+    @classmethod
+    def at_mode(cls, density: Density, rng: np.random.Generator) -> Self:
+        """Measure both around a density's `mode`, without draws, from antithetic pairs of normal points.
+
+        To first order the mean minus the mode is the mean gradient under the normal, which both ends
+        of each axis give. Where gradients take many differences, a regression of the log density on
+        the points gives it for less, by Stein's (1981) identity.
+        """
+        axes, size = density.chol.T, len(density.chol)
+        by_regression = not density.has_gradient and size > 15
+        z = rng.standard_normal((30 * size if by_regression else 16, size))
+        above, below = np.split(density.log_density(density.mode + np.vstack([z, -z]) @ axes), 2)
+        log_weights = np.array([above, below])[:, :16] + (z[:16] ** 2).sum(axis=1) / 2
+        if by_regression:
+            usable = np.isfinite(above - below)
+            shift = np.linalg.lstsq(z[usable], (above - below)[usable] / 2)[0]
+        else:
+            shift = density.gradient(density.mode + np.vstack([axes, -axes])).sum(axis=0) / 2
+        return cls(np.nan_to_num(shift), float(np.nan_to_num(log_weights.std(), nan=math.inf)))
 
 
 @dataclass(frozen=True)
@@ -54,9 +84,11 @@ class MixtureProposal:
         return any(np.any(component.margins) for component in self.components)
 
     def _members(self, chart: ModeChart) -> list[int]:
+        """Return the indices of a chart's components, of which the first is nearest to Laplace's."""
         return [k for k, component in enumerate(self.components) if component.chart is chart]
 
     def _located(self, points: Array) -> dict[ModeChart, Weighted]:
+        """Return the points' coordinates and log Jacobians in each chart."""
         jacobians = self.constraints.equality_jacobian(points)
         return {chart: chart.locate(points, jacobians) for chart in self.charts}
 
@@ -89,7 +121,7 @@ class MixtureProposal:
             return 0.0
         jacobians = np.nan_to_num(self.constraints.equality_jacobian(points))
         is_charted = [
-            chart.faces(jacobians) & np.isfinite(chart.locate(points, jacobians).log_weights)
+            chart.is_aligned(jacobians) & np.isfinite(chart.locate(points, jacobians).log_weights)
             for chart in self.charts
         ]
         return float(1 - np.any(is_charted, axis=0).mean())
@@ -152,10 +184,10 @@ def _fitted(old: ChartNormal, coordinates: Array, log_weights: Array) -> ChartNo
         weights = softmax(power * log_weights)
         if (n_effective := 1 / (weights @ weights)) >= min(2 * size + 5, len(weights) / 2):
             break
-    mean, trust = weights @ coordinates, n_effective / (n_effective + size**2 / 2 + 3)
+    mean, own_share = weights @ coordinates, n_effective / (n_effective + size**2 / 2 + 3)
     drawn = old.draw(20 * size + 100, np.random.default_rng(0)).points
-    covariance = trust * ((coordinates - mean).T * weights) @ (coordinates - mean)
-    covariance += (1 - trust) * np.cov(drawn.T) + 1e-10 * np.diag(np.diag(covariance))
+    covariance = own_share * ((coordinates - mean).T * weights) @ (coordinates - mean)
+    covariance += (1 - own_share) * np.cov(drawn.T) + 1e-10 * np.diag(np.diag(covariance))
     # Loosen the truncation until it keeps every point of some weight.
     beyond = -old.chart.plane_slacks(coordinates)[weights > 0.01 / len(weights)]
     cov_factor = _widening(1.15, size) * np.linalg.cholesky(covariance)
@@ -164,40 +196,34 @@ def _fitted(old: ChartNormal, coordinates: Array, log_weights: Array) -> ChartNo
 
 
 def mixture_around(
-    density: Density,
-    constraints: Constraints,
-    modes: Sequence[Mode],
-    mean_minus_mode: Array,
-    log_weight_sd: float,
+    density: Density, constraints: Constraints, modes: Sequence[Mode], non_normality: NonNormality
 ) -> MixtureProposal:
-    """Return the first proposal for an event with some modes.
-
-    `mean_minus_mode` (d,) is the whole density's, whitened. `log_weight_sd` is the SD of the log
-    weights under Laplace's normal, or infinity if that is not known.
-    """
+    """Return the first proposal for an event with some modes."""
     if not 0 < len(modes) <= 4 * _MOST_MODES:
         raise UnsuitedError(f"The search found {len(modes)} modes.")
     # No difference in volume makes up for so great a difference in log density.
     highest = max(mode.log_density for mode in modes)
     modes = [mode for mode in modes if mode.log_density > highest - 60 - 10 * len(mode.point)]
-    fits = dict(laplace_approximation(density, ModeChart(density, constraints, x)) for x in modes)
-    top = max(fits.values())
-    fits = {normal: log_mass for normal, log_mass in fits.items() if log_mass > top + _NEGLIGIBLE}
-    if not (math.isfinite(top) and len(fits) <= _MOST_MODES):
-        raise UnsuitedError(f"Laplace's approximation gives weight to {len(fits)} modes.")
-    mode_shares, shares = softmax(list(fits.values())), dict[ChartNormal, float]()
+    log_masses = dict(
+        laplace_approximation(density, ModeChart(density, constraints, x)) for x in modes
+    )
+    top = max(log_masses.values())
+    kept = {normal: x for normal, x in log_masses.items() if x > top + _NEGLIGIBLE}
+    if not (math.isfinite(top) and len(kept) <= _MOST_MODES):
+        raise UnsuitedError(f"Laplace's approximation gives weight to {len(kept)} modes.")
+    mode_shares, shares = softmax(list(kept.values())), dict[ChartNormal, float]()
     # A tenth of the points is spread evenly, in case the approximation underrates a mode.
-    for normal, share in zip(fits, 0.9 * mode_shares + 0.1 / len(fits), strict=True):
-        parts = _defensive_mixture(normal, mean_minus_mode, log_weight_sd)
+    for normal, share in zip(kept, 0.9 * mode_shares + 0.1 / len(kept), strict=True):
+        parts = _defensive_mixture(normal, non_normality)
         shares |= {part: share * weight / sum(parts.values()) for part, weight in parts.items()}
     return MixtureProposal(constraints, list(shares), np.array(list(shares.values())), mode_shares)
 
 
 def _defensive_mixture(
-    laplace: ChartNormal, mean_minus_mode: Array, log_weight_sd: float
+    laplace: ChartNormal, non_normality: NonNormality
 ) -> dict[ChartNormal, float]:
     """Return a normal near Laplace's, and then some that make up for its faults, each with its weight."""
-    size, chart = len(laplace.mean), laplace.chart
+    size, chart, (mean_minus_mode, log_weight_sd) = len(laplace.mean), laplace.chart, non_normality
     # The shift is in the mode's SDs, which may be far smaller than those of the draws.
     axes, sds, _ = np.linalg.svd(laplace.cov_factor)
     shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ mean_minus_mode.clip(-1.5, 1.5)

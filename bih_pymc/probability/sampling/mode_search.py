@@ -6,18 +6,22 @@ The search optimises from ever more starts, as far as the density's `Structure` 
 2. From profiles along each scale parameter. A scale can absorb a conflict in the data, so there may
    be one mode where it does and one where it does not. A random start seldom finds the narrow one.
 3. From twice as many far points, three times over, while some modes have been reached only once.
+
+The modes then give the mixture for the denominator (`proposal`), and tell `choice.py` whether the
+density's draws can be trusted (`is_multimodal`, `draws_miss_a_mode`).
 """
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis, Region, number, parameter, unconstrained
-from bih_pymc.probability.density import N_TYPICAL, Density, UnsuitedError
+from bih_pymc.probability.density import N_TYPICAL, Density, UnsuitedError, numerical_guard
 from bih_pymc.probability.sampling.constraints import Constraints, LinearConstraints
-from bih_pymc.probability.sampling.mixture import MixtureProposal, mixture_around
+from bih_pymc.probability.sampling.mixture import MixtureProposal, NonNormality, mixture_around
 from bih_pymc.probability.sampling.modes import (
     Mode,
     find_modes,
@@ -40,9 +44,10 @@ class ModeSearch:
 
     def __init__(self, joint: Density, rng: np.random.Generator) -> None:
         self._joint, self._rng, self.structure = joint, rng, joint.structure
-        self.is_unimodal = self.structure.linear_values is not None
+        self.has_one_known_mode = self.structure.linear_values is not None
         """Whether the density has found its only mode, so that nothing is left to search for."""
         self.is_log_concave = not (self.structure.may_have_modes or len(self.structure.scales))
+        """Whether there is one mode, with light tails, though its place is not known."""
         self._has_given_up = False
 
     @cached_property
@@ -60,7 +65,7 @@ class ModeSearch:
 
     @property
     def reference_draws(self) -> Array:
-        """The density's own draws (m, d), which a proposal must reach; fewer if a point is costly."""
+        """The density's own draws (m, d), which a proposal must cover; fewer if a point is costly."""
         if not self._joint.has_draws:
             return self.density.chol[:0]
         return self.density.typical_points[:: 20 if self.density.is_nested else 1]
@@ -81,11 +86,12 @@ class ModeSearch:
     def modes(self) -> list[Mode]:
         """The modes that the steps above find, from the highest down."""
         density, structure = self.density, self.structure
-        if self.is_unimodal:
+        if self.has_one_known_mode:
             return single_modes(density, self._unconstrained)
         typical, far = density.typical_points, self._first_far_points
         near = typical[:: len(typical) // (4 if density.is_nested else 16)][: len(far)]
         modes = self._extended([], np.vstack([np.median(typical, axis=0), near, far]))
+        # Exact draws show every mode of some weight, and so does a model that knows its modes.
         is_known = structure.are_draws_independent or structure.known_modes is not None
         if is_known or not structure.prior_points:
             return modes
@@ -131,6 +137,7 @@ class ModeSearch:
 
     @cached_property
     def _first_far_points(self) -> Array:
+        """The far starts of step 1, of which a density with one mode given its scales needs none."""
         density, structure = self.density, self.structure
         if structure.known_modes is not None:
             return structure.known_modes
@@ -150,13 +157,16 @@ class ModeSearch:
         return list(columns) if outer is None else np.flatnonzero(np.isin(outer, columns)).tolist()
 
     def _profiles(self, steps: Sequence[float], if_costly: Sequence[float]) -> list[Mode]:
-        """Return the highest points at which a log scale lies beyond its median by each of some steps."""
+        """Return the highest points at which a log scale lies beyond its median by each of some steps.
+
+        Each is a constrained mode, in one piece of a union of such constraints on the points.
+        """
         density, regions, starts = self.density, [], []
         centre = np.median(density.typical_points, axis=0)
+        if density.is_nested and self._joint.work > _COSTLY_WORK:
+            steps = if_costly
         for scale in self._remaining(self.structure.scales)[:_MOST_SCALES]:
-            for step in (
-                if_costly if density.is_nested and self._joint.work > _COSTLY_WORK else steps
-            ):
+            for step in steps:
                 regions.append(Region(((parameter(scale) - number(centre[scale] + step)) / step,)))
                 starts.append((centre + step * np.eye(len(centre))[scale])[None])
         if not regions:
@@ -180,9 +190,14 @@ class ModeSearch:
 
     def proposal_around(self, constraints: Constraints, modes: list[Mode]) -> MixtureProposal:
         """Return the mixture around the modes within some constraints."""
-        log_weight_sd = self.log_weight_sd if constraints.is_unimodal else math.inf
-        shift = self._skewness_shift if self.is_unimodal else self._mean_minus_mode
-        return mixture_around(self.density, constraints, modes, shift, log_weight_sd)
+        if constraints.is_unimodal:
+            return mixture_around(self.density, constraints, modes, self.non_normality)
+        return mixture_around(self.density, constraints, modes, NonNormality(self._mean_minus_mode))
+
+    @cached_property
+    def non_normality(self) -> NonNormality:
+        """How a density with one known mode differs from Laplace's normal there."""
+        return NonNormality.at_mode(self.density, self._rng)
 
     @property
     def _mean_minus_mode(self) -> Array:
@@ -190,38 +205,9 @@ class ModeSearch:
         density = self.density
         if len(self.modes) != 1 or not self._joint.has_draws:
             return np.zeros(len(density.chol))
-        gap = np.linalg.solve(
-            density.chol, density.typical_points.mean(axis=0) - self.modes[0].point
-        )
+        mean = density.typical_points.mean(axis=0)
+        gap = np.linalg.solve(density.chol, mean - self.modes[0].point)
         return np.where(np.abs(gap) > 0.15, gap, 0.0)  # Less may be the noise of the chains.
-
-    @cached_property
-    def _skewness_shift(self) -> Array:
-        """The same without draws: to first order, it is the mean gradient under Laplace's normal.
-
-        Both ends of each axis give that mean. Where a gradient takes many differences, a regression
-        on random points gives it for less, by Stein's (1981) identity.
-        """
-        density, axes, pairs_per_axis = self.density, self.density.chol.T, 30
-        before = density.spent
-        density.gradient(density.mode[None])
-        if density.spent - before < 2 * pairs_per_axis:
-            ends = density.mode + np.vstack([axes, -axes])
-            return np.nan_to_num(density.gradient(ends).sum(axis=0) / 2)
-        z = self._rng.standard_normal((pairs_per_axis * len(axes), len(axes)))
-        above, below = (density.log_density(density.mode + sign * z @ axes) for sign in (1, -1))
-        usable = np.isfinite(above - below)
-        return np.asarray(np.linalg.lstsq(z[usable], (above - below)[usable] / 2)[0])
-
-    @cached_property
-    def log_weight_sd(self) -> float:
-        """How far a unimodal density is from Laplace's normal, as the SD of 16 pairs of log weights."""
-        density, z = self.density, self._rng.standard_normal((16, len(self.density.chol)))
-        z = np.vstack([z, -z])
-        log_weights = (
-            density.log_density(density.mode + z @ density.chol.T) + (z**2).sum(axis=1) / 2
-        )
-        return float(np.nan_to_num(log_weights.std(), nan=math.inf))
 
     @property
     def is_exhaustive(self) -> bool:
@@ -246,16 +232,21 @@ class ModeSearch:
                     return True
         return False
 
-    def has_modes(self) -> bool:
-        """Return whether there is a mode of some weight beside the one that the draws are in."""
+    def is_multimodal(self) -> bool:
+        """Return whether a search finds modes of some weight beside the main one; False if it fails."""
         if self.is_log_concave:
             return False
-        return self.misses_a_mode() or bool(self.proposal.mode_shares.max() < 1 - _NOTABLE_SHARE)
+        with suppress(UnsuitedError), numerical_guard():
+            is_split = self._misses_a_mirror or max(self.proposal.mode_shares) < 1 - _NOTABLE_SHARE
+            return is_split or self.draws_miss_a_mode()
+        return False
 
-    def misses_a_mode(self) -> bool:
+    def draws_miss_a_mode(self) -> bool:
         """Return whether modes of some weight hold under a twentieth of the draws that they should."""
-        if self._misses_a_mirror or len(self.modes) < 2:
-            return self._misses_a_mirror
-        shares = self.proposal.mode_shares
-        visits = self.proposal.share_near_each_mode(self.density.typical_points)
-        return bool(shares @ (visits < shares / 20) > _MISSED_SHARE)
+        with suppress(UnsuitedError), numerical_guard():
+            if self._misses_a_mirror or len(self.modes) < 2:
+                return self._misses_a_mirror
+            shares = self.proposal.mode_shares
+            visits = self.proposal.share_near_each_mode(self.density.typical_points)
+            return bool(shares @ (visits < shares / 20) > _MISSED_SHARE)
+        return False

@@ -1,6 +1,6 @@
 """The distinct modes of a density under constraints, from many starts at once.
 
-1. `Searches` (in `searches.py`) advances all starts by sequential quadratic programming.
+1. `BatchedSQP` (in `sqp.py`) advances all starts by sequential quadratic programming.
 2. After each step, a search that has come within an SD of a better one is merged into it.
 3. At the end, a mode is dropped if a higher one can be reached from it without a descent.
 
@@ -18,7 +18,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import Density
 from bih_pymc.probability.newton import Indices
 from bih_pymc.probability.sampling.constraints import Constraints
-from bih_pymc.probability.sampling.searches import FEASIBLE, Mask, Searches
+from bih_pymc.probability.sampling.sqp import FEASIBLE, BatchedSQP, Mask
 from bih_pymc.progress import tracked
 
 _MOST_STEPS = 80
@@ -55,7 +55,7 @@ def find_modes(
     """
     pieces = np.repeat(np.arange(len(starts)), [len(points) for points in starts])
     points, which = np.unique(np.concatenate(starts), axis=0, return_inverse=True)
-    searches = Searches(density, constraints, pieces, points, which)
+    searches = BatchedSQP(density, constraints, pieces, points, which)
     searches.measure_curvature(points, which)
     found, kept = [*known, *_optimised(searches)], list[Mode]()
     found.sort(key=lambda mode: (mode.piece, -mode.log_density))
@@ -70,7 +70,7 @@ def single_modes(density: Density, constraints: Constraints) -> list[Mode]:
     The gradient and the curvature are known there, so the first step nearly arrives.
     """
     pieces, start = np.arange(len(constraints.pieces)), density.mode[None]
-    searches = Searches(density, constraints, pieces, start, 0 * pieces)
+    searches = BatchedSQP(density, constraints, pieces, start, 0 * pieces)
     searches.log_densities[:] = density.log_density(start)
     searches.is_done = searches.are_feasible(pieces)
     return _optimised(searches)
@@ -80,7 +80,7 @@ def projected(density: Density, constraints: Constraints, piece: int, starts: Ar
     """Move starts to the nearest points of a piece, without evaluating a costly density on the way."""
     points, rows = starts.copy(), np.arange(len(starts))
     for _ in range(_MOST_STEPS // 2):
-        searches = Searches(density, constraints, np.full(len(rows), piece), points, rows)
+        searches = BatchedSQP(density, constraints, np.full(len(rows), piece), points, rows)
         outside = rows[searches.are_finite(rows) & ~searches.are_feasible(rows)]
         steps = searches.steps(outside)
         if not (is_possible := np.isfinite(steps).all(axis=1)).any():
@@ -103,7 +103,7 @@ def may_have_more_modes(modes: Sequence[Mode]) -> bool:
     return any(mode.arrivals == 1 and counts[mode.piece] > 1 for mode in high)
 
 
-def _optimised(searches: Searches) -> list[Mode]:
+def _optimised(searches: BatchedSQP) -> list[Mode]:
     """Step and merge until all searches are done, and return those that satisfy their constraints."""
     alive, arrivals = np.arange(len(searches.points)), np.ones(len(searches.points), dtype=np.intp)
     alive = alive[searches.are_finite(alive)]
@@ -118,7 +118,7 @@ def _optimised(searches: Searches) -> list[Mode]:
     return [_mode(searches, row, arrivals[row]) for row in alive[searches.are_feasible(alive)]]
 
 
-def _mode(searches: Searches, row: int, arrivals: int) -> Mode:
+def _mode(searches: BatchedSQP, row: int, arrivals: int) -> Mode:
     count = len(searches.constraints.pieces[piece := int(searches.pieces[row])])
     return Mode(
         piece,
@@ -132,7 +132,7 @@ def _mode(searches: Searches, row: int, arrivals: int) -> Mode:
     )
 
 
-def _merged(searches: Searches, alive: Indices, active: Indices, arrivals: Indices) -> Indices:
+def _merged(searches: BatchedSQP, alive: Indices, active: Indices, arrivals: Indices) -> Indices:
     """Drop each search that duplicates one that is further along, and add its arrivals to that one."""
     ranks = -searches.log_densities[alive], ~searches.is_done[alive], ~searches.are_feasible(alive)
     alive, is_kept = alive[np.lexsort(ranks)], np.ones(len(arrivals), dtype=bool)

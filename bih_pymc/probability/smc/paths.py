@@ -15,7 +15,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.hypotheses import Array, Expression, Hypothesis, matrix_form
+from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.probability.slacks import Slacks
 from bih_pymc.probability.smc.sampler import Schedule
 
 _SETTLED = 0.15
@@ -26,45 +27,14 @@ _SWEEP = 0.7
 """The stiffness of the quadratic penalty, per SD. It is below the density's own, so particles keep up."""
 
 
-class Slacks:
-    """Expressions of the columns of an array, each in units of its spread over some draws."""
-
-    def __init__(self, rows: Sequence[Expression], draws: Array) -> None:
-        self._curved = [(k, row) for k, row in enumerate(rows) if row.calls]
-        straight = [Expression() if row.calls else row for row in rows]
-        self._matrix, self._constants = matrix_form(straight, range(draws.shape[1]))
-        self.scales = np.ones(len(rows))
-        slacks = self(draws, np.nan)
-        known = np.isfinite(slacks).any(axis=0)
-        low, high = np.nanquantile(slacks[:, known], [0.16, 0.84], axis=0).reshape(2, -1)
-        self.scales[known] = np.where(high > low, (high - low) / 2, 1.0)
-        nodes = sum(row.size for _, row in self._curved)
-        self.work = len(rows) * (40 + draws.shape[1] / 4) + 30.0 * nodes
-
-    def __call__(self, values: Array, undefined: float = -10.0) -> Array:
-        """Return the slacks (n, s) at some values (n, k). By default an undefined one fails by far."""
-        slacks = values @ self._matrix.T + self._constants
-        for k, row in self._curved:
-            slacks[:, k] = row.evaluate(dict(enumerate(values.T)))
-        return np.where(np.isfinite(slacks), slacks / self.scales, undefined)
-
-    def pullback(self, values: Array, slopes: Array) -> Array:
-        """Turn a gradient by the slacks into one by the values."""
-        slopes = slopes / self.scales
-        gradient = slopes @ self._matrix
-        with np.errstate(all="ignore"):
-            for k, row in self._curved:
-                row.add_gradient(dict(enumerate(values.T)), slopes[:, k], gradient.T)
-        return np.where(np.isfinite(gradient), gradient, 0.0)
-
-
 class PathInside:
     """The `TemperingPath` into a hypothesis. `draws` (n, k) of the values set the slacks' units."""
 
     _side = 1.0
+    """The sign of the slacks that the path leads to."""
 
     def __init__(self, hypothesis: Hypothesis, draws: Array) -> None:
-        groups = [region.rows for region in hypothesis.regions]
+        self._hypothesis, groups = hypothesis, [region.rows for region in hypothesis.regions]
         self._sizes = np.array([len(rows) for rows in groups if rows], dtype=int)
         self._starts = self._sizes.cumsum() - self._sizes
         self._inequalities = Slacks([row for rows in groups for row in rows], draws)
@@ -82,7 +52,7 @@ class PathInside:
         """The log factor at the start, which is constant."""
 
     @property
-    def log_slack(self) -> float:
+    def log_margin(self) -> float:
         """How far, in the logarithm, the factor can be below one where the hypothesis holds."""
         return math.log(2) * self._sizes.sum()
 
@@ -93,14 +63,11 @@ class PathInside:
         return total, np.exp(regions - total[:, None]).repeat(self._sizes, axis=1)
 
     def holds(self, values: Array) -> NDArray[np.bool_]:
-        """Test the inequalities."""
-        if not len(self._sizes):
-            return np.ones(len(values), dtype=bool)
-        holds = self._inequalities(values) > 0
-        return np.logical_and.reduceat(holds, self._starts, axis=1).any(axis=1)
+        """Return whether some values lie at the end of the path, as far as inequalities say."""
+        return self._hypothesis.holds(dict(enumerate(values.T))) == (self._side > 0)
 
-    def _behind(self, violations: Array, schedule: Schedule) -> Array:
-        """Return how far behind the start of the quadratic penalty some draws are."""
+    def _overshoot(self, violations: Array, schedule: Schedule) -> Array:
+        """Return by how much some violations exceed the one at which the quadratic penalty now starts."""
         edge = self.distance * (1 - schedule.progress)
         return np.maximum(violations - edge, 0) * (schedule.progress > 0)
 
@@ -108,7 +75,10 @@ class PathInside:
         if not len(self._sizes):
             return np.zeros(len(values)), np.zeros(values.shape)
         slacks = self._side * self._inequalities(values)
-        behind, stiffness = _SWEEP * self._behind(-slacks, schedule), schedule.inequality_stiffness
+        behind, stiffness = (
+            _SWEEP * self._overshoot(-slacks, schedule),
+            schedule.inequality_stiffness,
+        )
         scaled = stiffness * slacks
         logistic = np.minimum(scaled, 0) - np.log1p(np.exp(-np.abs(scaled)))
         total, shares = self._joined(logistic - behind**2 / 2)
@@ -120,30 +90,31 @@ class PathInside:
         total, gradient = self._soft_factor(values, schedule)
         if len(self._equalities.scales):
             slacks, stiffness = self._equalities(values), _SWEEP + schedule.equality_stiffness
-            violations = stiffness * self._behind(np.abs(slacks), schedule)
+            violations = stiffness * self._overshoot(np.abs(slacks), schedule)
             total = total - (violations**2).sum(axis=1) / 2
             gradient += self._equalities.pullback(values, -stiffness * violations * np.sign(slacks))
         return total, gradient
 
     def drift(self, values: Array, schedule: Schedule) -> float:
-        """Return how fast the estimated density still changes with the kernels' log stiffness."""
+        """Return the slope of the log estimated density in the kernels' log stiffness, as a magnitude.
+
+        It tends to zero if the density has a limit.
+        """
         violations = (_SWEEP + schedule.equality_stiffness) * self._equalities(values)
-        return float(1 - (violations**2).mean()) if violations.size else 0.0
+        return abs(float(1 - (violations**2).mean())) if violations.size else 0.0
 
     def has_density(self, values: Array) -> bool:
-        """Return whether draws near the equalities miss them in independent directions."""
+        """Return whether no equality is redundant: particles miss them in independent directions."""
         violations = self._equalities(values)
-        return (
-            not violations.size
-            or np.linalg.matrix_rank(violations, rtol=1e-6) == violations.shape[1]
-        )
+        count = violations.shape[1]
+        return not count or np.linalg.matrix_rank(violations, rtol=1e-6) == count
 
     def next_increment(self, values: Array, schedule: Schedule) -> Schedule:
         """Go on until 30% of the particles are inside, and until the kernels dominate the density."""
         is_rare, has_equalities = self.holds(values).mean() < 0.3, len(self._equalities.scales) > 0
         if schedule.progress < 1 - 1e-12:
             return Schedule(1 - schedule.progress if is_rare or has_equalities else 0.0)
-        drift, stiffness = abs(self.drift(values, schedule)), _SWEEP + schedule.equality_stiffness
+        drift, stiffness = self.drift(values, schedule), _SWEEP + schedule.equality_stiffness
         if drift < _SETTLED:
             # Narrowing ten times more leaves a hundredth of the kernel's bias.
             self._narrowest = min(self._narrowest, 10 * stiffness)
@@ -174,7 +145,3 @@ class PathOutside(PathInside):
         """Return the log of a soft 'some row of every region fails', and its gradient."""
         regions = np.logaddexp.reduceat(log_rows, self._starts, axis=1)
         return regions.sum(axis=1), np.exp(log_rows - regions.repeat(self._sizes, axis=1))
-
-    def holds(self, values: Array) -> NDArray[np.bool_]:
-        """Test that the hypothesis fails."""
-        return ~super().holds(values)

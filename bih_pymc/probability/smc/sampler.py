@@ -24,6 +24,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.density import WORK_PER_SECOND, Density
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
@@ -108,11 +109,11 @@ class Particles(NamedTuple):
 
 
 class SMCEstimate(NamedTuple):
-    """An estimate, the logarithm that each independent run gave, and the last particles' values."""
+    """An estimate, the logarithm that each independent run gave, and the last particles (n, d)."""
 
     estimate: Estimate
     runs: Array
-    values: Array
+    points: Array
 
 
 @dataclass
@@ -155,9 +156,8 @@ class SMCSampler:
                 break
             schedule, log_weights = smc._advance(values, schedule, increment)
             smc.pilot_log_value += logsumexp(log_weights) - math.log(len(points))
-            step = TemperingStep(
-                schedule, _covariance_factor(points, softmax(log_weights)), step_size
-            )
+            cov_factor = _covariance_factor(points, softmax(log_weights))
+            step = TemperingStep(schedule, cov_factor, step_size)
             points, step = smc._tuned(points[systematic_resample(log_weights[None], rng)], step)
             step_size = step.step_size
             smc.steps.append(step)
@@ -184,9 +184,8 @@ class SMCSampler:
 
     def _ranks(self, points: Array) -> Array:
         """Return the standardised ranks of the points' coordinates and densities."""
-        log_densities, _ = self.density.log_density_and_gradient(
-            points, 0 * self.density.values(points)
-        )
+        cotangent = 0 * self.density.values(points)
+        log_densities, _ = self.density.log_density_and_gradient(points, cotangent)
         ranks = np.column_stack([points, log_densities]).argsort(axis=0).argsort(axis=0)
         return (ranks - ranks.mean()) / ranks.std()
 
@@ -255,19 +254,16 @@ class SMCSampler:
             log_values, points, _ = self.run(N_RUNS, size)
             totals, spent = np.logaddexp(totals, log_values + math.log(size)), spent + size
             if not np.isfinite(totals).any():
-                return SMCEstimate(
-                    Estimate(-math.inf, math.inf), totals, self.density.values(points)
-                )
+                return SMCEstimate(Estimate(-math.inf, math.inf), totals, points)
             estimate = averaged(totals - math.log(spent), Route.SMC)
             if max((step.moves for step in self.steps), default=0) > _MOST_MOVES / 2:
                 # Where points mix slowly, rare runs carry much of the mean and are seldom seen.
                 estimate = replace(estimate, mcse=2 * estimate.mcse)
-            missing = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
-            size = int(
-                min(max(missing, FEWEST_PARTICLES), most - spent, 2**22 / points.size * size)
-            )
+            n_required = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
+            n_in_memory = 4 * BATCH_SIZE / points.size * size
+            size = int(min(max(n_required, FEWEST_PARTICLES), most - spent, n_in_memory))
             if estimate.mcse <= effort.precision or size < FEWEST_PARTICLES:
-                return SMCEstimate(estimate, totals - math.log(spent), self.density.values(points))
+                return SMCEstimate(estimate, totals - math.log(spent), points)
 
 
 def _covariance_factor(points: Array, weights: Array) -> Array:

@@ -28,7 +28,7 @@ _MULTIPLES = [np.array(x) for x in ([1, 3, 0.4], [0.1, 0.02], [3e-3, 3e-4, 3e-5,
 """The multiples of a step that are tried, a group at a time, until one gains. Mostly the first does."""
 
 
-class Searches:
+class BatchedSQP:
     """The state of n searches in d dimensions, each within one piece. `rows` index some of them.
 
     `slacks` has the shape (n, s) and `jacobians` (n, s, d). A piece with fewer than s constraints is
