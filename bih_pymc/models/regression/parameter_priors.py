@@ -272,7 +272,7 @@ def student_log_density(squares: Array, df: Array | float) -> Array:
 
 def _gamma_from_normal(shapes: Array | float, scores: Array) -> Array:
     """Return the quantiles of standard gamma distributions, with a shape for each column of `scores`."""
-    scores, logs = scores.clip(-_FARTHEST, _FARTHEST), np.nan
+    scores, logs = scores.clip(-_FARTHEST, _FARTHEST), np.empty(scores.shape)
     for shape in set(np.ravel(shapes).tolist()):
         logs = np.where(shapes == shape, _log_gamma_quantile(shape)(scores), logs)
     return np.exp(logs)

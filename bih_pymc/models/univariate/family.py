@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pymc as pm
@@ -56,8 +57,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
 
         if not isinstance(data, GeneralizedSummary):
             return [conjugate, GlmSolver(GeneralizedSummary(spec), resistant_fit=data)]
-        general = GlmSolver(data)
-        return [conjugate, ConditionallyNormalSolver(spec, data.two_level, general), general]
+        general, two_level = GlmSolver(data), cast("TwoLevelFit | None", data.two_level)
+        return [conjugate, ConditionallyNormalSolver(spec, two_level, general), general]
 
     @property
     def priors(self) -> PriorRules:
