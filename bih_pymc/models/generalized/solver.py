@@ -98,6 +98,8 @@ class GlmSolver(Solver):
     def draws(
         self, prior: JointPrior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
+        if self.resistant_fit and sampler.options:  # The user has set options for chains.
+            return None
         density, shape = self.posterior(prior), (sampler.chains, sampler.draws)
         parameters = density.spec.parameters
         zeros, rest = without_zeros(

@@ -1,4 +1,4 @@
-"""The builders' own density under Student-t errors, against that of their PyMC model."""
+"""The GLM solver under Student-t errors, against chains on the PyMC model."""
 
 import numpy as np
 import pandas as pd
@@ -27,9 +27,9 @@ def test_the_answer_without_chains_is_that_with_them(name):
     text, options = "a < b < c; a = b < c; a > c", {"random_seed": 1, "progressbar": False}
     quick = bih.evaluate(MODELS[name](), text, **options)
     assert "chains" not in " ".join(quick.table.method)
-    chains = bih.evaluate(MODELS[name](), text, sample_kwargs={"tune": 1000}, **options)
-    assert_agree(quick, chains)
-    assert_agree(quick, bih.evaluate(MODELS[name](), text, idata=quick.idata, **options))
+    chains = bih.sample(quick.model, sample_kwargs={"tune": 1000}, **options)
+    assert "sample_stats" in chains.children
+    assert_agree(quick, bih.evaluate(quick.model, text, idata=chains, prior=quick.prior, **options))
 
 
 @pytest.mark.slow
@@ -63,3 +63,9 @@ def test_the_marginal_likelihood_is_that_of_the_pymc_model(equal_var):
 def test_nu_can_be_named_while_the_variances_are_still_to_be_chosen(scores):
     source = source_of(bih.anova("y ~ g", scores, errors="t")).variant("nu > 5", None)
     assert not source.parameters.variables["sigma2"].axes
+
+
+@pytest.mark.parametrize(("errors", "solver"), [("normal", "conjugate"), ("t", "GLM")])
+def test_a_variance_for_each_group_keeps_its_solver(errors, solver):
+    model = bih.anova("y ~ g", DATA, errors=errors, equal_var=False)
+    assert bih.evaluate(model, "a < b", random_seed=1).diagnose("solvers").used[solver]
