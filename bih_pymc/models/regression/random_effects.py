@@ -95,6 +95,11 @@ class RandomEffects:
         return library.stack([library.stack(row, axis=-1) for row in rows], axis=-2)
 
     @cached_property
+    def _as_written(self) -> Array:
+        """The predictors before centring, of the shape (effects, rows)."""
+        return self.grouping.centring.T @ self.columns.T
+
+    @cached_property
     def _triangle(self) -> Array:
         return np.linalg.qr(self.columns, mode="r") / len(self.columns) ** 0.5
 
@@ -117,12 +122,12 @@ class RandomEffects:
         cov_factor = self.uncentred(cov_factor, pt)
         pm.Deterministic(f"V{self.suffix}", cov_factor @ cov_factor.T, dims=pair)
         u = pm.Deterministic(f"u{self.suffix}", offsets @ cov_factor.T, dims=(cluster, pair[0]))
-        codes, columns = pt.constant(self.codes), (self.columns @ self.grouping.centring).T
+        codes, columns = pt.constant(self.codes), self._as_written
         return sum(u[:, k][codes] * (1 if (z == 1).all() else z) for k, z in enumerate(columns))
 
     def by_row(self, u: Array) -> Array:
         """Return what draws of `u`, of the shape (draws, clusters, effects), add to each row's predictor."""
-        return np.einsum("dik,ik->di", u[:, self.codes], self.columns @ self.grouping.centring)
+        return np.einsum("dki,ki->di", u.mT.take(self.codes, axis=2), self._as_written)
 
 
 def effect_priors(

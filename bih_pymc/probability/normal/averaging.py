@@ -25,7 +25,7 @@ from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.counting import counted_mass, uncountable_error
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass, Route
-from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
+from bih_pymc.probability.normal.batches import DenseNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Hierarchy
@@ -50,6 +50,8 @@ _MOST_DRAWS = 16_000
 """The draws for one hypothesis. Each may cost a simulated mass, so these take a few seconds."""
 _LEAST_EFFECTIVE = 100
 """With fewer effective draws than about this, their spread no longer shows their error."""
+_UNEVEN = 0.6
+"""If the masses leave only this share of the effective draws, adapting the proposal to them pays."""
 _ROUGH = 0.15
 """An average with a larger error is checked by sampling the coefficients and the variances jointly."""
 
@@ -81,9 +83,8 @@ def self_normalised_mean(
         more = min(count * (1.5 * (error / precision) ** 2 - 1), most_draws - count)
         if error <= precision or more < 2:
             log_mean = float(logsumexp(drawn.log_terms) - logsumexp(log_weights))
-            return Estimate(log_mean, error, masses.averaged_routes), effective_count(
-                drawn.log_terms
-            )
+            estimate = Estimate(log_mean, error, masses.averaged_routes)
+            return estimate, effective_count(drawn.log_terms)
         new = draw(int(more))
         drawn = MassDraws(np.append(log_weights, new.log_weights), masses.followed_by(new.masses))
 
@@ -243,49 +244,48 @@ class _OverDraws:
     """The proposal for the posterior; None if its draws come from a chain."""
     rng: np.random.Generator
 
-    def _members(self, points: Array) -> WeightedNormals:
-        model = self.posterior.model
-        normals = model.weighted_normals(points, self.conditional.positions).normals
-        variances = model.variances(points) if self.conditional.effects else {}
-        return self.conditional.members(normals, variances)
-
     @cached_property
     def typical(self) -> DenseNormals:
         centre = self.proposal.mean if self.proposal else self.posterior.model.central
-        return self._members(centre[None]).normals
+        return self.conditional.members_at(self.posterior.model, centre[None]).normals
 
     @property
     def first_draws(self) -> int:
         """The number of draws to begin with, which must suffice to refit the proposal."""
         return max(FIRST_DRAWS, 20 * len(self.posterior.model.central))
 
-    def _masses(self, integrand: ConditionalMass, drawn: Weighted) -> MassDraws:
-        usable = np.isfinite(drawn.log_weights)
-        masses = weighted_masses(integrand, self._members(drawn.points[usable]), self.rng)
+    def _masses(self, integrand: ConditionalMass, points: Array) -> MassDraws:
+        """Return the masses at some points, weighted by the posterior's density."""
+        model, conditional = self.posterior.model, self.conditional
+        normals, log_density = model.weighted_normals(points, conditional.positions)
+        usable = np.isfinite(log_density)
+        variances = model.variances(points[usable]) if conditional.effects else {}
+        masses = weighted_masses(
+            integrand, conditional.members(normals[usable], variances), self.rng
+        )
         zeros = Masses.exact(np.full(len(usable), -np.inf))
-        return MassDraws(drawn.log_weights, zeros.replacing(usable, masses))
+        return MassDraws(log_density, zeros.replacing(usable, masses))
 
     def terms(self, integrand: ConditionalMass, proposal: StudentProposal, size: int) -> Weighted:
         """Draw from a proposal, with importance weights for the posterior times a conditional mass."""
-        drawn = self.posterior.weighted(proposal, self.rng, size)
-        return Weighted(drawn.points, self._masses(integrand, drawn).log_terms)
+        points, log_proposal = proposal.draw(self.rng, size)
+        return Weighted(points, self._masses(integrand, points).log_terms - log_proposal)
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         proposal, (points, log_weights) = self.posterior.fitted(self.rng)
         # A draw costs its simulated points, and a covariance matrix that must fit in memory.
         affordable = min(most_points / POINTS_EACH, 3e7 / len(self.conditional.positions) ** 2)
-        most = int(
-            np.clip(affordable, 2 * FIRST_DRAWS, _MOST_DRAWS if proposal else _POSTERIOR_DRAWS)
-        )
+        limit = _MOST_DRAWS if proposal else _POSTERIOR_DRAWS
+        most = int(np.clip(affordable, 2 * FIRST_DRAWS, limit))
         size = min(self.first_draws, most, len(points))
-        first = self._masses(integrand, Weighted(points[:size], log_weights[:size]))
+        first = MassDraws(log_weights[:size], self._masses(integrand, points[:size]).masses)
 
         def draw(size: int) -> MassDraws:
-            return self._masses(integrand, self.posterior.weighted(proposal, self.rng, size))
+            points, log_weights = self.posterior.weighted(proposal, self.rng, size)
+            return MassDraws(log_weights, self._masses(integrand, points).masses)
 
-        if proposal and 0 < effective_count(first.log_terms) <= 0.6 * effective_count(
-            first.log_weights
-        ):
+        evenness = effective_count(first.log_terms) / max(effective_count(first.log_weights), 1)
+        if proposal and 0 < evenness <= _UNEVEN:
             draw_terms = partial(self.terms, integrand)
             adapted = proposal.adapted(Weighted(points[:size], first.log_terms), draw_terms)
             estimate, count = self._ratio(partial(draw_terms, adapted), 2 * size, most, effort)

@@ -10,7 +10,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bih_pymc.hypotheses import Expression, Hypothesis, Region, Values, matrix_form, parameter
+from bih_pymc.hypotheses import (
+    Array,
+    Expression,
+    Hypothesis,
+    Region,
+    Values,
+    matrix_form,
+    parameter,
+)
 from bih_pymc.hypotheses.standardized import is_conditionally_normal, names_variance
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
@@ -115,6 +123,12 @@ class Conditional:
         """
         joined = self._joined(normals, variances)
         return joined.given(*matrix_form(self.local.equalities, range(joined.mean.shape[1])))
+
+    def members_at(self, model: Hierarchy, points: Array) -> WeightedNormals:
+        """Return the `members` at some points of a hierarchy, with their weights times its density."""
+        normals, log_density = model.weighted_normals(points, self.positions)
+        members, log_ties = self.members(normals, model.variances(points) if self.effects else {})
+        return WeightedNormals(members, log_density + log_ties)
 
     def mass(self, mixture: Mixture, effort: Effort) -> Mass:
         """Return the mass under a mixture of `members`, whose average includes their weights."""

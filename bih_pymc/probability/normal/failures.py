@@ -35,10 +35,8 @@ def failing_mass(
     counts = (2 ** (np.ceil(2 * np.log2(wanted)) / 2)).astype(int)
     step = max(BATCH_SIZE // max(matrix.shape), 1)
     for count in np.unique(counts):
-        alike, per_chunk = (
-            np.flatnonzero(counts == count),
-            max(step // max(count, len(positions)), 1),
-        )
+        alike = np.flatnonzero(counts == count)
+        per_chunk = max(step // max(count, len(positions)), 1)
         for chunk in np.split(alike, range(per_chunk, len(alike), per_chunk)):
             boundaries = matrix @ factors[chunk]
             lengths = np.linalg.norm(boundaries, axis=2)

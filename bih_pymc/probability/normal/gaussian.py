@@ -155,9 +155,8 @@ class MixtureTarget(Density):
         prior_slope = np.zeros_like(z) if mixture.flat else z
         residuals = mixture.weight * (z - mixture.centre)
         data = np.exp(-s) * (mixture.rate + (residuals * (z - mixture.centre)).sum(axis=1) / 2)
-        gradient = (
-            by_parameter[:, :-1] @ mixture.basis - prior_slope - np.exp(-s)[:, None] * residuals
-        )
+        gradient = by_parameter[:, :-1] @ mixture.basis - prior_slope
+        gradient -= np.exp(-s)[:, None] * residuals
         if self._unknown:
             by_s = data - mixture.shape + by_parameter[:, -1] * np.exp(s)
             gradient = np.column_stack([gradient, by_s])

@@ -47,15 +47,15 @@ def as_points(covs: Array) -> Array:
     return points
 
 
-def log_wishart(factors: Array, df: float, sign: int = 1) -> Array:
+def log_wishart(factors: Array, df: float) -> Array:
     """Return the Wishart log density of the rows that `lower_triangles` read as some factors.
 
-    The terms with the scale are left out. With a `sign` of -1 it is the inverse Wishart's.
+    The terms with the scale are left out.
     """
     size, logs = factors.shape[-1], np.log(np.diagonal(factors, axis1=1, axis2=2))
     log_jacobian = size * math.log(2) + logs @ np.arange(size + 1, 1, -1)
     log_constant = -df * size / 2 * math.log(2) - multigammaln(df / 2, size)
-    return np.asarray(log_jacobian + log_constant + (sign * df - size - 1) * logs.sum(axis=1))
+    return np.asarray(log_jacobian + log_constant + (df - size - 1) * logs.sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +176,7 @@ class Hierarchy(ABC):
         assert self.scaling is not None
         return np.asarray(np.linalg.solve(self.prior.basis, self.scaling.columns))
 
-    def scaled_quadratic(self, points: Array) -> tuple[Array, Array]:
+    def _scaled_quadratic(self, points: Array) -> tuple[Array, Array]:
         """Return `quadratic`, plus the amount by which a scaled prior of z differs from the standard normal."""
         joint, logs = self.quadratic(points)
         if self.scaling is None:
@@ -189,7 +189,7 @@ class Hierarchy(ABC):
 
     def _factored(self, points: Array) -> tuple[Array, Array, Array]:
         """Return the Cholesky factor L of z's precision, `inv(L) @ linear_term`, and the log density."""
-        joint, log_rest = self.scaled_quadratic(points)
+        joint, log_rest = self._scaled_quadratic(points)
         # Adding a little to the diagonal keeps absurd points, which weigh nothing, definite.
         identity = np.eye(self.dimension)
         square = (joint[:, :-1, :-1] + np.diag(self.prior_precision)) * (1 + 1e-13 * identity)
@@ -227,6 +227,7 @@ class Hierarchy(ABC):
         factors = _solved(lower, matrix.T).mT
         return WeightedNormals(DenseNormals((factors @ whitened)[..., 0], factors), log_density)
 
+    @np.errstate(all="ignore")
     def weighted_normals(self, points: Array, positions: Sequence[int]) -> WeightedNormals:
         """Return the distribution of some coefficients at each point, weighted by `log_density`."""
         origin, basis = self.prior.origin[list(positions)], self.prior.basis[list(positions)]

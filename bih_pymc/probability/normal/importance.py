@@ -144,11 +144,12 @@ class _Rotated(NamedTuple):
     lower: Array
     upper: Array
     sites: Array
-    slog_scales: NDArray[np.intp]
+    stops: NDArray[np.intp]
+    """Rows `stops[k]` to `stops[k + 1]` are those whose last nonzero coordinate is k."""
 
     def member(self, k: int) -> tuple[Array, Array, Array, Array, NDArray[np.intp]]:
         """Return the k-th set of constraints, as the first arguments of `kernels.sample`."""
-        return self.rows[k], self.lower[k], self.upper[k], self.sites[k], self.slog_scales
+        return self.rows[k], self.lower[k], self.upper[k], self.sites[k], self.stops
 
 
 def _triangular(
@@ -161,10 +162,10 @@ def _triangular(
     pivots, levels = _pivots(rows[main], sites[main, :, 0])
     axes = np.linalg.qr(rows[:, pivots].mT, mode=mode)[0]
     order = levels.argsort()
-    slog_scales = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
+    stops = np.searchsorted(levels[order], np.arange(axes.shape[2] + 1))
     turned = rows @ axes, lower, upper, sites
     rows, lower, upper, sites = (np.ascontiguousarray(array[:, order]) for array in turned)
-    return _Rotated(axes, rows, lower, upper, sites, slog_scales)
+    return _Rotated(axes, rows, lower, upper, sites, stops)
 
 
 def _pivots(rows: Array, precisions: Array) -> tuple[list[int], NDArray[np.intp]]:

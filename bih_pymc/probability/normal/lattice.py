@@ -61,7 +61,7 @@ class Lattice:
             rise = log_terms[k + 1] - log_terms[k] + self.shape * self.step * width
             rate = max(rise / -math.expm1(-self.step * width), 1e-300)
             peak = min(max(round(math.log(rate / self.shape) / self.step), 1), width - 1)
-            # The midpoint guarantees progress where noisy log_terms mislead the chord.
+            # The midpoint guarantees progress where noisy terms mislead the chord.
             offsets = np.append(peak + window, width // 2) if len(nodes) > 60 else peak + window
             offsets = np.unique(offsets[(offsets > 0) & (offsets < width)])
             ahead = self.step * offsets

@@ -4,9 +4,9 @@ The mass of a hypothesis is then the plain mean, over draws of the variances, of
 The same serves an equality such as `a*b + c = 0`, which is linear in `b` and `c` given draws of `a`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -18,13 +18,17 @@ from bih_pymc.hypotheses.standardized import is_conditionally_normal, standardiz
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass, Route
 from bih_pymc.probability.normal.averaging import FIRST_DRAWS, MassDraws, self_normalised_mean
-from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
+from bih_pymc.probability.normal.batches import DenseNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.gaussian import Gaussian
 from bih_pymc.probability.normal.hierarchy import Scaling
 from bih_pymc.probability.normal.mixture import NormalMixture
 from bih_pymc.probability.normal.unions import POINTS_EACH, ConditionalMass, weighted_masses
 from bih_pymc.probability.singularities import require_no_product
+
+type _Given = tuple[DenseNormals, Values]
+"""The named coefficients at each of some draws of the variances, and those draws."""
+type _Drawer = Callable[[np.random.Generator, int], _Given]
 
 
 @dataclass(frozen=True)
@@ -46,16 +50,17 @@ class ScaledPrior:
         columns = self.scaling.columns
         return self.cov_factor - columns @ solve_triangular(self.cov_factor, columns, lower=True).T
 
-    def normals(self, variances: Values, positions: Sequence[int]) -> DenseNormals:
-        """Return some coefficients at each value of the variances."""
-        named, count = list(positions), len(next(iter(variances.values())))
-        fixed = np.linalg.qr(self._fixed_factor[named].T, mode="r").T
-        mean, cov_factor = np.tile(self.mean[named], (count, 1)), np.tile(fixed, (count, 1, 1))
-        if self.scaling is None:
-            return DenseNormals(mean, cov_factor)
-        factor, columns = self.scaling.factor(variances)[:, None], self.scaling.columns[named]
-        mean += (factor - 1) * (columns @ self.scaling.offsets)
-        return DenseNormals(mean, np.dstack([cov_factor, factor[..., None] * columns]))
+    def _draw_normals(self, named: list[int], rng: np.random.Generator, size: int) -> _Given:
+        variances, fixed = (
+            self.variances(rng, size),
+            np.linalg.qr(self._fixed_factor[named].T, "r").T,
+        )
+        mean, cov_factor = np.tile(self.mean[named], (size, 1)), np.tile(fixed, (size, 1, 1))
+        if self.scaling is not None:
+            factor, columns = self.scaling.factor(variances)[:, None], self.scaling.columns[named]
+            mean += (factor - 1) * (columns @ self.scaling.offsets)
+            cov_factor = np.dstack([cov_factor, factor[..., None] * columns])
+        return DenseNormals(mean, cov_factor), variances
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Compute the mass of a hypothesis by the best route."""
@@ -69,8 +74,8 @@ class ScaledPrior:
             return Gaussian(normal).mass(hypothesis, effort)
         if not is_scaled and standardizers(hypothesis.nonlinear_equalities, range(size)):
             raise unscaled_error(hypothesis)
-        if conditional := Conditional.of(hypothesis, size, self.variances(effort.rng, 1)):
-            return conditional.mass(_DrawnMixture(self, conditional), effort)
+        if mass := _drawn_mass(partial(self._draw_normals, coefficients), hypothesis, size, effort):
+            return mass
         return (self.general.mass if self.general else self.count)(hypothesis, effort)
 
     def _nonlinear_mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -83,13 +88,16 @@ class ScaledPrior:
         others = [position for position in hypothesis.parameters if position not in linear]
         local, named = hypothesis.renumbered([*linear, *others]), [*others, *linear]
         mean, factor = self.mean[named], np.linalg.qr(self.cov_factor[named].T, mode="r").T
-        if linear and others:
-            given = _GivenOthers(mean, factor, len(others))
-            typical = given.variances(np.random.default_rng(0), 1)
-            if conditional := Conditional.of(local, len(linear), typical):
-                mass = conditional.mass(_DrawnMixture(given, conditional), effort)
-                if mass.error < 2 * effort.precision:
-                    return mass
+
+        def draw(rng: np.random.Generator, size: int) -> _Given:
+            count = len(others)
+            drawn = mean + rng.standard_normal((size, count)) @ factor[:, :count].T
+            normals = DenseNormals(drawn[:, count:], np.tile(factor[count:, count:], (size, 1, 1)))
+            return normals, dict(enumerate(drawn.T[:count], len(linear)))
+
+        mass = _drawn_mass(draw, local, len(linear), effort) if linear and others else None
+        if mass and mass.error < 2 * effort.precision:
+            return mass
         normal = Gaussian(NormalMixture.normal(mean, factor))
         return normal.mass(hypothesis.renumbered(named), effort)
 
@@ -99,50 +107,24 @@ class ScaledPrior:
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Draw independently."""
-        variances = self.variances(rng, size)
         positions = [position for position in hypothesis.parameters if position < len(self.mean)]
-        drawn = self.normals(variances, positions).draw(rng)
-        return {**variances, **dict(zip(positions, drawn.T, strict=True))}
+        normals, variances = self._draw_normals(positions, rng, size)
+        return {**variances, **dict(zip(positions, normals.draw(rng).T, strict=True))}
 
 
 def _linear_within(hypothesis: Hypothesis) -> list[int]:
     """Return parameters in which a lone equality is linear, unless that would leave it a single slope."""
-    (tie, *more), linear = hypothesis.ties or [None], list[int]()
-    if tie is None or more or any(region.rows for region in hypothesis.regions):
+    if len(hypothesis.ties) != 1 or any(region.rows for region in hypothesis.regions):
         return []
+    (tie,), linear = hypothesis.ties, list[int]()
+    plain = dict(tie.terms).keys()
     # Where all terms share a factor, the average is infinite.
-    if len(factors_of(tie)) > 1 or any(
-        each.parameters & dict(tie.terms).keys() for each in tie.nested
-    ):
+    if len(factors_of(tie)) > 1 or any(each.parameters & plain for each in tie.nested):
         return []
-    for position in [*dict(tie.terms), *sorted(tie.parameters - dict(tie.terms).keys())]:
+    for position in [*plain, *sorted(tie.parameters - plain)]:
         if is_conditionally_normal(hypothesis, [*linear, position]):
             linear.append(position)
-    return linear if set(linear) & dict(tie.terms).keys() or len(linear) > 1 else []
-
-
-@dataclass(frozen=True)
-class _GivenOthers:
-    """Normal coefficients given the first `count`, which take the place of variances."""
-
-    mean: Array
-    lower: Array
-    """The Cholesky factor of their covariance."""
-    count: int
-
-    def variances(self, rng: np.random.Generator, size: int) -> Values:
-        first = slice(self.count)
-        drawn = (
-            self.mean[first] + rng.standard_normal((size, self.count)) @ self.lower[first, first].T
-        )
-        return dict(enumerate(drawn.T, len(self.mean) - self.count))
-
-    def normals(self, variances: Values, positions: Sequence[int]) -> DenseNormals:
-        first, rows = slice(self.count), [self.count + position for position in positions]
-        deviations = np.array(list(variances.values())) - self.mean[first, None]
-        z = solve_triangular(self.lower[first, first], deviations, lower=True)
-        mean = self.mean[rows] + (self.lower[rows, first] @ z).T
-        return DenseNormals(mean, np.tile(self.lower[rows, self.count :], (len(mean), 1, 1)))
+    return linear if set(linear) & plain or len(linear) > 1 else []
 
 
 def unscaled_error(hypothesis: Hypothesis) -> ModelError:
@@ -154,25 +136,26 @@ def unscaled_error(hypothesis: Hypothesis) -> ModelError:
     )
 
 
+def _drawn_mass(draw: _Drawer, hypothesis: Hypothesis, size: int, effort: Effort) -> Mass | None:
+    """Average the mass of a hypothesis on `size` coefficients; None unless it is normal given the draws."""
+    conditional = Conditional.of(hypothesis, size, draw(np.random.default_rng(0), 1)[1])
+    return conditional.mass(_DrawnMixture(draw, conditional), effort) if conditional else None
+
+
 @dataclass(frozen=True)
 class _DrawnMixture:
-    """The variables of a hypothesis, as a mixture over draws of the variances."""
+    """The variables of a hypothesis, as a `Mixture` over independent draws."""
 
-    prior: ScaledPrior | _GivenOthers
+    draw: _Drawer
     conditional: Conditional
-
-    def _members(self, rng: np.random.Generator, size: int) -> WeightedNormals:
-        variances = self.prior.variances(rng, size)
-        normals = self.prior.normals(variances, self.conditional.positions)
-        return self.conditional.members(normals, variances)
 
     @cached_property
     def typical(self) -> DenseNormals:
-        return self._members(np.random.default_rng(0), 1).normals
+        return self.conditional.members(*self.draw(np.random.default_rng(0), 1)).normals
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         def draw(size: int) -> MassDraws:
-            members = self._members(effort.rng, size)
+            members = self.conditional.members(*self.draw(effort.rng, size))
             return MassDraws(np.zeros(size), weighted_masses(integrand, members, effort.rng))
 
         most = np.clip(most_points / POINTS_EACH, FIRST_DRAWS, 100_000)  # To bound the memory.

@@ -81,9 +81,8 @@ class Students(FiniteMixture):
         centres, moving = np.full(len(named), self.df**0.5), np.ones(len(named), dtype=bool)
         if self.df == 1:  # Then t is half-normal, and any centre is exact.
             return centres
-        for seed in rng.integers(
-            2**62, size=12
-        ):  # A poor centre costs precision, but gives no bias.
+        # A poor centre costs precision but gives no bias, so a dozen steps are enough.
+        for seed in rng.integers(2**62, size=12):
             joint = self._joint(named[moving], centres[moving]).normals
             # The same few points serve both integrals, so that their errors cancel.
             budget = partial(Budget, np.zeros(len(joint)), 0)

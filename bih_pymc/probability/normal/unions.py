@@ -8,8 +8,8 @@ A Bayes factor against the complement needs both to a small relative error, so t
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Protocol
 
@@ -95,14 +95,15 @@ def most_points(regions: Sequence[Region], cells: int) -> float:
     return _MOST_WORK / max(cells * (size * (150 + (size + rows) / 4) + 10 * rows), 1)
 
 
+@dataclass(frozen=True)
 class _Union:
-    def __init__(self, mixture: Mixture, regions: Sequence[Region], effort: Effort) -> None:
-        self.mixture, self.regions, self.effort = mixture, regions, effort
-        self.likeliest = (
-            max(regions, key=partial(_log_guess, mixture.typical))
-            if len(regions) > 1
-            else regions[0]
-        )
+    mixture: Mixture
+    regions: Sequence[Region]
+    effort: Effort
+
+    @cached_property
+    def likeliest(self) -> Region:
+        return max(self.regions, key=partial(_log_guess, self.mixture.typical))
 
     def inside(self) -> Estimate:
         """Add up each region less the ones before it."""
@@ -167,9 +168,8 @@ def _inside_cells(typical: Normals, regions: Sequence[Region]) -> list[Cell]:
     cells: list[Cell] = []
     for cell in in_turn(regions, sorted(range(len(regions)), key=keys.__getitem__)):
         region, earlier = cell.region, cell.excluded
-        is_exact = (
-            earlier and len(cells) < _MANY_CELLS and _has_exact_cells(typical, [region, *earlier])
-        )
+        may_carve = earlier and len(cells) < _MANY_CELLS
+        is_exact = may_carve and _has_exact_cells(typical, [region, *earlier])
         carved = carve(region, earlier, _FEW_CELLS) if is_exact else None
         cells += [cell] if carved is None else carved
     return cells

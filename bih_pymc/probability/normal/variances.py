@@ -24,7 +24,7 @@ from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import count_draws, rejection_draws
 from bih_pymc.probability.estimate import Effort, Estimate, Mass, Route
 from bih_pymc.probability.newton import Indices, NewtonSteps, newton_ascent
-from bih_pymc.probability.normal.batches import DenseNormals, WeightedNormals
+from bih_pymc.probability.normal.batches import DenseNormals
 from bih_pymc.probability.normal.conditional import Conditional
 from bih_pymc.probability.normal.hierarchy import Hierarchy
 from bih_pymc.probability.normal.importance import sobol
@@ -88,13 +88,17 @@ class _InverseGammas:
         return np.asarray(logsumexp(terms.sum(axis=2) + np.log(self.shares), axis=1))
 
 
-def _proposal(
-    integrand: Integrand, centre: Array, shapes: Array, suspects: Indices
-) -> _InverseGammas:
-    """Fit a mixture to the modes that EM finds from the centre, and from far out along some axes."""
-    sds, unit = np.minimum(shapes**-0.5, 1.0), np.eye(len(centre))
+def _proposal(integrand: Integrand, model: Variances, most_suspects: int = 8) -> _InverseGammas:
+    """Fit a mixture to the modes that EM finds from the centre, and from far out along some axes.
+
+    Those are the variances whose rise would help the hypothesis most. Each costs a search.
+    """
+    centre, shapes, unit = model.central, model.shapes, np.eye(len(model.central))
+    sds, starts = np.minimum(shapes**-0.5, 1.0), centre[None]
     around = np.vstack([0 * centre, sds * unit, -sds * unit])
-    starts = np.vstack([centre, centre + _FAR * unit[suspects]])
+    if most_suspects:
+        gains = integrand(centre + unit).log_ceiling - model.log_density(centre + unit)
+        starts = np.vstack([centre, centre + _FAR * unit[np.argsort(-gains)[:most_suspects]]])
     log_peaks, curvatures = np.empty(len(starts)), np.empty(starts.shape)
 
     def em_steps(searches: Indices, points: Array) -> NewtonSteps:
@@ -159,8 +163,10 @@ class OverVariances:
 
     @cached_property
     def _posterior_proposal(self) -> _InverseGammas:
-        model = self.model
-        return _proposal(self._densities, model.central, model.shapes, np.empty(0, dtype=int))
+        return _proposal(self._densities, self.model, most_suspects=0)
+
+    def _points(self, rng: np.random.Generator, size: int) -> Array:
+        return _resampled(self._densities, self._posterior_proposal, rng, size)
 
     @property
     def most_points(self) -> float:
@@ -190,18 +196,12 @@ class OverVariances:
                 return mass
 
         counted = partial(count or self.count, hypothesis, effort)
-        return best_mass(
-            hypothesis,
-            effort,
-            count=counted,
-            integrator=partial(self.integrator, hypothesis.parameters, effort.rng),
-        )
+        integrator = partial(self.integrator, hypothesis.parameters, effort.rng)
+        return best_mass(hypothesis, effort, count=counted, integrator=integrator)
 
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
         """Return importance sampling of the joint density, whose values are some parameters."""
-        density = self.model.target(
-            positions, _resampled(self._densities, self._posterior_proposal, rng, _RESAMPLED)
-        )
+        density = self.model.target(positions, self._points(rng, _RESAMPLED))
         return Integrator(density, rng) if density else None
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
@@ -214,13 +214,9 @@ class OverVariances:
         named = [k for k in hypothesis.parameters if k < len(self.model.prior.origin)]
         # Coefficients vary far more than their variances move them, so those can serve several times.
         count = min(size, _RESAMPLED) if named == hypothesis.parameters else size
-        points, turns = (
-            _resampled(self._densities, self._posterior_proposal, rng, count),
-            np.arange(size) % count,
-        )
-        normals, points = self.model.weighted_normals(points, named).normals, points[turns]
-        drawn = normals[turns].draw(rng)
-        return {**self.model.variances(points), **dict(zip(named, drawn.T, strict=True))}
+        points, turns = self._points(rng, count), np.arange(size) % count
+        drawn = self.model.weighted_normals(points, named).normals[turns].draw(rng)
+        return {**self.model.variances(points[turns]), **dict(zip(named, drawn.T, strict=True))}
 
     def constrained_draws(
         self, hypothesis: Hypothesis, rng: np.random.Generator, size: int
@@ -230,16 +226,16 @@ class OverVariances:
         ties = replace(hypothesis, regions=(Region(),))
         if (conditional := Conditional.within(ties, model, range(count))) is None:
             return None
-        given = _OverProposal(self, conditional)
+        members = partial(conditional.members_at, model)
 
         def on_ties(points: Array) -> Masses:
-            return Masses.exact(given.members(points).log_weights)
+            return Masses.exact(members(points).log_weights)
 
-        proposal = given.proposal(on_ties)
+        proposal = _proposal(on_ties, model)
 
         def draw(size: int) -> Array:
             points = _resampled(on_ties, proposal, rng, size)
-            coefficients = given.members(points).normals.draw(rng)[:, :count]
+            coefficients = members(points).normals.draw(rng)[:, :count]
             return np.column_stack([coefficients, *model.variances(points).values()])
 
         return rejection_draws(draw, hypothesis, size)
@@ -252,32 +248,18 @@ class _OverProposal:
     distribution: OverVariances
     conditional: Conditional
 
-    def members(self, points: Array) -> WeightedNormals:
-        """Return the variables given the equalities, and the log weight of each point."""
-        model = self.distribution.model
-        normals, log_density = model.weighted_normals(points, self.conditional.positions)
-        members, log_ties = self.conditional.members(normals, model.variances(points))
-        return WeightedNormals(members, log_density + log_ties)
-
     @cached_property
     def typical(self) -> DenseNormals:
-        return self.members(self.distribution.model.central[None]).normals
-
-    def proposal(self, integrand: Integrand) -> _InverseGammas:
-        """Return a distribution of the log variances that is near an integrand."""
         model = self.distribution.model
-        # The groups whose variances would help the hypothesis most are those that may give way.
-        # Each start costs a search, so eight are tried at most.
-        raised = model.central + np.eye(len(model.shapes))
-        gains = integrand(raised).log_ceiling - model.log_density(raised)
-        return _proposal(integrand, model.central, model.shapes, np.argsort(-gains)[:8])
+        return self.conditional.members_at(model, model.central[None]).normals
 
     def average(self, integrand: ConditionalMass, effort: Effort, most_points: float) -> Estimate:
         def joint(points: Array) -> Masses:
-            return weighted_masses(integrand, self.members(points), effort.rng)
+            members = self.conditional.members_at(self.distribution.model, points)
+            return weighted_masses(integrand, members, effort.rng)
 
         most = min(most_points / POINTS_EACH, self.distribution.most_points)
-        integral = _integral(joint, self.proposal(joint), effort, most)
+        integral = _integral(joint, _proposal(joint, self.distribution.model), effort, most)
         estimate = integral / self.distribution.log_evidence(effort)
         if self.conditional.local.has_equality:
             return estimate
