@@ -23,7 +23,11 @@ from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import BATCH_SIZE
+from bih_pymc.probability.normal.batches import log_determinant
 from bih_pymc.probability.normal.hierarchy import lower_triangles
+
+_DIFFERENCE = 6e-6
+"""The relative step of a central difference: the cube root of the rounding error, as in SciPy."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +65,28 @@ class TwoLevelFit:
         moments = self.products.by_cluster[:, :size].sum(axis=2) / self.pooled.count
         whitener = triangular(np.linalg.inv(np.linalg.cholesky(moments)).T)
 
-        def fitted(point: Array) -> tuple[Array, Array, float]:
-            factors = whitener @ lower_triangles(point[None], size)
-            (products,), (log_determinant,) = self.products.marginal(factors)
+        def fitted(points: Array) -> tuple[Array, Array, Array]:
+            factors = whitener @ lower_triangles(points, size)
+            products, log_determinants = self.products.marginal(factors)
             lower = np.linalg.cholesky(products)
-            *pivots, residual = np.diagonal(lower)
-            deviance = 2 * np.log(pivots).sum() + df * np.log(residual**2 / mean_square / df)
-            return factors[0], lower, log_determinant + deviance
+            log_residual = np.log(lower[:, -1, -1] ** 2 / mean_square / df)
+            deviances = log_determinants + 2 * log_determinant(lower[:, :-1, :-1]) + df * log_residual
+            return factors, lower, deviances
 
-        def deviance(point: Array) -> float:
+        def deviance_and_gradient(point: Array) -> tuple[float, Array]:
+            steps = _DIFFERENCE * np.maximum(np.abs(point), 1)
             try:
-                return fitted(point)[2]
+                deviances = fitted(point + np.vstack([0 * point, np.diag(steps), -np.diag(steps)]))[2]
             except np.linalg.LinAlgError:  # Rounding has left nothing, so turn back.
-                return fitted(0 * point)[2] + 1
+                return fitted(0 * point[None])[2][0] + 1, 0 * point
+            above, below = np.split(deviances[1:], 2)
+            return deviances[0], (above - below) / (2 * steps)
 
         # An effect's SD may be from a thousandth of sigma to 20,000 times it, where the digits run out.
         bounds = [(-7, 10) if i == j else (-2e4, 2e4) for i in range(size) for j in range(i + 1)]
-        best = optimize.minimize(deviance, np.zeros(len(bounds)), bounds=bounds, jac="3-point")
-        return fitted(best.x)[:2]
+        best = optimize.minimize(deviance_and_gradient, np.zeros(len(bounds)), bounds=bounds, jac=True)
+        (factor,), (lower,), _ = fitted(best.x[None])
+        return factor, lower
 
     @cached_property
     def pilot_estimate(self) -> PilotEstimate:
