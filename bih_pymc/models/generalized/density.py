@@ -1,15 +1,20 @@
 """A regression's prior, in coordinates in which it is standard normal.
 
-A *point* holds a standard normal score for each parameter: first the p coefficients, whitened by
-their prior, and then the other parameters, each through its prior's quantile function. So any real
-vector is allowed, and the prior needs no Jacobian.
+A *point* holds a standard normal score z for each parameter, in the order of `spec.parameters`:
+
+- The p coefficients are `prior.centre + prior.cov_factor @ z`.
+- Each of the *others* is its own prior's quantile at `Phi(z)`. They are the likelihood's auxiliary
+  parameters, such as a residual variance, and then the random effects' SDs and partial correlations.
+
+So any real vector is a point, and no density here needs a Jacobian. The random effects themselves
+are never among the coordinates.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -25,26 +30,14 @@ from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.weighted import ByDensity
 
 _ZERO = -5.8
-"""The score at which an SD is as good as zero: about 4e-9 of its scale."""
-
-
-class ParameterValues(NamedTuple):
-    """The parameters at n points, each on its own scale."""
-
-    coefficients: Array
-    """Of shape (n, p)."""
-    others: Array
-    """A column for each further parameter that a hypothesis can name."""
-    aux_params: Array
-    """The columns of `others` that belong to the likelihood."""
-    cov_factors: list[Array]
-    """The Cholesky factor of each grouping's covariance, of shape (n, q, q)."""
+"""The score of an SD that is held at zero. It gives 4e-9 of the scale, and keeps a covariance invertible."""
 
 
 class PriorDensity(Density):
     """The prior of all parameters but the SDs at the positions `zeros`, which are held at zero."""
 
-    work, resolution, has_draws = 200.0, 0.01, False
+    work, has_draws = 200.0, False
+    resolution = 0.01  # A posterior's gradient is partly made of differences itself.
 
     def __init__(
         self, spec: RegressionSpec, prior: JointPrior, zeros: frozenset[int] = frozenset()
@@ -53,6 +46,7 @@ class PriorDensity(Density):
         self.n_coefficients = len(prior.names)
         ends = np.cumsum([self.n_coefficients, *(each.size for each in prior.others)]).tolist()
         self._spans = [(each, slice(*ends[k : k + 2])) for k, each in enumerate(prior.others)]
+        """The prior of each other variable, and the positions of its elements."""
         self._size, self._kept = ends[-1], [k for k in range(ends[-1]) if k not in zeros]
         self.mode, self.chol = np.zeros(len(self._kept)), np.eye(len(self._kept))
         self.positions = range(self.values(self.mode[None]).shape[1])
@@ -74,41 +68,36 @@ class PriorDensity(Density):
         scales = [k for k, position in enumerate(self._kept) if position in self.edges]
         return Structure(scales=scales, prior_points=self.prior_points)
 
-    def at(self, points: Array) -> ParameterValues:
-        """Return the parameters at some points. Any further columns are ignored."""
+    def parameters_at(self, points: Array) -> tuple[Array, Array]:
+        """Return the coefficients (n, p) and the others (n, k). Columns past a point's own are ignored."""
         scores, prior = np.full((len(points), self._size), _ZERO), self.prior
         scores[:, self._kept] = points[:, : len(self._kept)]
-        z, none = scores[:, : self.n_coefficients], scores[:, :0]
-        named = {
-            each.variable.name: each.from_normal(scores[:, span]) for each, span in self._spans
-        }
-        aux_params = np.hstack([none, *(named[k] for k in named if k not in ("sd", "V_partials"))])
-        factors, others = self.spec.covariances(named).factors, np.hstack([none, *named.values()])
-        if self.spec.has_score_variance:
-            others = np.column_stack(list(self.spec.variance_values(others).values()))
-        coefficients = prior.centre + z @ prior.cov_factor.T
+        z = scores[:, : self.n_coefficients]
+        parts = (each.from_normal(scores[:, span]) for each, span in self._spans)
+        coefficients, others = prior.centre + z @ prior.cov_factor.T, np.hstack([z[:, :0], *parts])
         if scaling := prior.scaling:  # The prior of a standardised effect grows with an SD.
-            factor = scaling.factor(dict(enumerate(others.T, self.n_coefficients)))
+            factor = scaling.factor(self.spec.variance_values(others))
             scaled = z @ np.linalg.solve(prior.cov_factor, scaling.columns) + scaling.offsets
             coefficients += (factor[:, None] - 1) * scaled @ scaling.columns.T
-        return ParameterValues(coefficients, others, aux_params, factors)
+        return coefficients, others
 
     def values(self, points: Array) -> Array:
-        return np.hstack(self.at(points)[:2])
+        coefficients, others = self.parameters_at(points)
+        return np.column_stack([coefficients, *self.spec.variance_values(others).values()])
 
-    def points(self, values: Array) -> Array:
-        """Return the points of some values, as if no part of the prior grew with an SD."""
+    def points_of(self, values: Array) -> Array:
+        """Invert `values`, but for any `prior.scaling`. That is near enough for the start of a search."""
         deviations = values[:, : self.n_coefficients] - self.prior.centre
+        z = np.linalg.solve(self.prior.cov_factor, deviations.T).T
         others = (each.to_normal(values[:, span]) for each, span in self._spans)
-        return np.hstack([np.linalg.solve(self.prior.cov_factor, deviations.T).T, *others])[
-            :, self._kept
-        ]
+        return np.hstack([z, *others])[:, self._kept]
 
     def prior_points(self, rng: np.random.Generator, size: int) -> Array:
         """Return draws from the prior, of shape (size, d)."""
         return rng.standard_normal((size, len(self._kept)))
 
     def log_density(self, points: Array) -> Array:
+        """Return the log prior. A subclass adds the log likelihood."""
         self.spent += len(points)
         squares = np.einsum("ij,ij->i", points, points)
         return -(squares + points.shape[1] * math.log(2 * math.pi)) / 2
@@ -119,7 +108,11 @@ class PriorDensity(Density):
 
 @dataclass(frozen=True)
 class RegressionPrior(ByDensity):
-    """The prior as a distribution. Its coefficients are normal given the rest, so most masses are exact."""
+    """The prior as a `Distribution`, which gives a hypothesis's complexity.
+
+    The coefficients are normal given the others, so most masses are exact. The rest are counted from
+    draws, or found by importance sampling as in a posterior.
+    """
 
     density: PriorDensity
 
@@ -145,6 +138,7 @@ class RegressionPrior(ByDensity):
         return dict(enumerate(values.T[first:], first))
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        # A quantile costs about as much as 20 random numbers.
         return count_draws(self, hypothesis, effort, 20 * len(self.density.mode))
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:

@@ -1,7 +1,8 @@
 """A mixed model's random effects, in the form that `probability/effects` integrates out.
 
 With Z the sparse design of all effects u, a row's linear predictor is `eta + Z @ u`. Their gradient
-is `Z.T @ score` and their precision `Z.T @ diag(curvature) @ Z`, each plus the normal prior's.
+is `Z.T @ score` and their precision `Z.T @ diag(curvature) @ Z`, each plus the normal prior's. The
+*score* is the derivative of a row's log likelihood by `eta`, and the *curvature* is minus the second.
 """
 
 import math
@@ -32,39 +33,48 @@ _MOST_PRODUCTS = 3e8
 
 
 class EffectsDesign:
-    """The m effects of all groupings as one vector, with the rows sorted by the leading grouping.
+    """The m effects of all groupings as one vector, and the sparse matrices that link them to the rows.
 
-    That has the most clusters and comes first, so its effects are independent given the others, and
-    nested groupings leave the precision's factor as sparse as the precision.
+    The *leading* grouping is the one with the most clusters. Its effects come first, and the rows are
+    sorted by it. Its clusters are independent given the other effects, and in this order nested
+    groupings leave the precision's Cholesky factor as sparse as the precision.
     """
 
-    def __init__(self, groupings: Sequence[RandomEffects]) -> None:
+    def __init__(self, groupings: Sequence[RandomEffects], rows: Indices, counts: Array) -> None:
+        """Keep some `rows` of the model, each of which stands for `counts` equal ones."""
         ranked = sorted(groupings, key=lambda each: (-each.shape[0], each.suffix))
         ends = np.cumsum([0, *(math.prod(each.shape) for each in ranked)]).tolist()
         self.leading, self.size = groupings.index(ranked[0]), ends[-1]
+        """The index of the leading grouping, and m."""
         self.spans = [slice(*ends[k : k + 2]) for k in map(ranked.index, groupings)]
         """Where each grouping's effects stand in the vector, cluster by cluster."""
-        self.order = np.argsort(ranked[0].codes, kind="stable")
-        """The model's rows, sorted by leading cluster."""
-        self.cluster_sizes = np.bincount(ranked[0].codes)
+        order = np.argsort(ranked[0].codes[rows], kind="stable")
+        self.rows, self.counts = rows[order], counts[order]
+        self.cluster_sizes = np.bincount(ranked[0].codes[rows])
         self.leading_columns = [
-            None if (z == 1).all() else z for z in ranked[0].columns[self.order].T
+            None if (z == 1).all() else z for z in ranked[0].columns[self.rows].T
         ]
+        """The predictor of each effect of a leading cluster; None for an intercept."""
         places = [
             np.arange(self.size)[span].reshape(each.shape)
             for each, span in zip(groupings, self.spans, strict=True)
         ]
-        z = np.hstack([each.columns for each in groupings])[self.order]
+        # Each row has a value `z` at each of the few effects that are `used` by it.
+        z = np.hstack([each.columns for each in groupings])[self.rows]
         used = np.hstack([x[each.codes] for each, x in zip(groupings, places, strict=True)])
-        used = used[self.order]
-        self.z = _by_row(z, used, self.size)
-        self.z_transposed, touches = self.z.T.tocsr(), _by_row(np.ones_like(z), used, self.size)
+        used = used[self.rows]
+        weighted, touches = z * self.counts[:, None], _by_row(np.ones_like(z), used, self.size)
+        self.z, self.sums = (
+            _by_row(z, used, self.size),
+            _by_row(weighted, used, self.size).T.tocsr(),
+        )
+        """Z, and `Z.T @ diag(counts)`."""
         linked = sparse.csr_array(touches.T @ touches, dtype=bool)
         self.pattern = _pattern(linked)
         i, j = np.tril_indices(z.shape[1])
         entries = self.pattern.places(used[:, i], used[:, j])
-        self.products = _by_row(z[:, i] * z[:, j], entries, self.pattern.entries).T.tocsr()
-        """Maps a weight for each row to the entries of `Z.T @ diag(weights) @ Z`."""
+        self.products = _by_row(weighted[:, i] * z[:, j], entries, self.pattern.entries).T.tocsr()
+        """Maps the rows' curvatures to the entries of `Z.T @ diag(counts * curvatures) @ Z`."""
         self.blocks = [self.pattern.places(x[:, :, None], x[:, None]) for x in places]
         """For each grouping, where the matrix of each cluster's effects stands among the entries."""
         components = sparse.csgraph.connected_components(linked)[1]
@@ -72,9 +82,10 @@ class EffectsDesign:
 
     def row_sds(self, factors: Array) -> Array:
         """Return the SD of each row's predictor, given the factors of the effects' precisions."""
+        # The entries are a lower triangle: twice their sum counts the diagonal once too often.
         covariances = self.pattern.covariances(factors)
         squares = _times(self.z.power(2), self.pattern.diagonal(covariances))
-        return np.sqrt((2 * (covariances @ self.products) - squares).clip(0))
+        return np.sqrt((2 * (covariances @ self.products) / self.counts - squares).clip(0))
 
 
 @dataclass
@@ -84,8 +95,9 @@ class RowEffects(ClusteredEffects):
     design: EffectsDesign
     likelihood: Likelihood
     matrix: Array
-    """The columns of the p coefficients, of shape (p, rows). Both have the design's order of rows."""
+    """The fixed design, of shape (p, rows). It and the `likelihood` have the `design.rows`."""
     coefficients: Array
+    """Of shape (n, p)."""
     aux_params: Array
     whiteners: Sequence[Array]
     """The inverse of the Cholesky factor of each grouping's covariance, of shape (n, q, q)."""
@@ -121,10 +133,13 @@ class RowEffects(ClusteredEffects):
     def evaluate(self, effects: Array) -> Evaluation:
         eta = self.predictors(effects)
         score, curvature = self.likelihood.score_and_curvature(eta, self.aux_params)
-        gradient = _times(self.design.z_transposed, score)
+        gradient = _times(self.design.sums, score)
+        logs = self.likelihood.logp(eta, self.aux_params) @ self.design.counts
         for span, whitener, z in self.whitened(effects):
             gradient[:, span] -= (z @ whitener).reshape(len(z), -1)
-        logs = self.likelihood.logp(eta, self.aux_params).sum(1) + self.log_priors(effects).sum(1)
+            logs += (
+                z.shape[1] * _log_normalizers(whitener).sum(axis=1) - (z**2).sum(axis=(1, 2)) / 2
+            )
         # An outlier under heavy tails has a negative curvature, which could spoil the precision.
         return Evaluation(effects, np.fmax(logs, -np.inf), gradient, curvature.clip(0))
 
@@ -141,10 +156,11 @@ class RowEffects(ClusteredEffects):
             self.likelihood.score_and_curvature(eta + k * sds, self.aux_params).score
             for k in (-1, 0, 1)
         )
-        return _times(self.design.z_transposed, (below + above) / 2 - at)
+        return _times(self.design.sums, (below + above) / 2 - at)
 
     def cluster_log_densities(self, effects: Array, moves: Sequence[Array]) -> Array:
         design, sizes = self.design, self.design.cluster_sizes
+        # First each cluster's log prior at its nodes, and then the log likelihood of its rows.
         _, whitener, z = list(self.whitened(effects))[design.leading]
         logs = np.zeros_like(moves[0]) + _log_normalizers(whitener).sum(axis=1)[:, None, None]
         for i in range(len(moves)):
@@ -157,7 +173,7 @@ class RowEffects(ClusteredEffects):
                 part = move[:, nodes].repeat(sizes, axis=2)
                 moved = moved + (part if column is None else part * column)
             terms = self.likelihood.logp(moved, self.aux_params[:, None])
-            logs[:, nodes] += np.add.reduceat(terms, firsts, axis=2)
+            logs[:, nodes] += np.add.reduceat(terms * design.counts, firsts, axis=2)
         return logs
 
 

@@ -87,8 +87,9 @@ class PenalisedFit:
             )
         self.density = self._fitted(centre, rough)
         self.sigma_points = self.density.sigma_points
-        self._at_mode = self.density.at(self.density.mode[None])
-        self.latent_sd = likelihood.latent_sd(self._at_mode.aux_params[0])
+        self._coefficients, others = self.density.parameters_at(self.density.mode[None])
+        self._aux_params = others[:, : self.density.n_aux]
+        self.latent_sd = likelihood.latent_sd(self._aux_params[0])
         """The SD of the residual or latent error."""
         if self.latent_sd < _LEAST_RESIDUAL * rough:
             raise DataError(f"{design.outcome.name!r} does not vary within the clusters.")
@@ -135,8 +136,8 @@ class PenalisedFit:
     @np.errstate(over="ignore")
     def residuals(self) -> tuple[Derivatives, float]:
         """The derivatives of each of the `ModelRows` at the mode, and the effective number of parameters."""
-        density, rows, at = self.density, self._rows, self._at_mode
-        eta, fitted = at.coefficients @ rows.matrix, float(density.n_coefficients)
+        density, rows = self.density, self._rows
+        eta, fitted = self._coefficients @ rows.matrix, float(density.n_coefficients)
         if isinstance(density, MixedDensity):
             given = density.effects_given(density.mode[None])
             laplace = density.effects.laplace_at(density.mode)
@@ -148,7 +149,7 @@ class PenalisedFit:
             for span, (whitener,) in zip(given.design.spans, given.whiteners, strict=True):
                 shrinkage = (np.diagonal(whitener) / diagonal[span].reshape(-1, len(whitener))) ** 2
                 fitted += float((1 - shrinkage).clip(0).sum())
-        score, curvature = rows.likelihood.score_and_curvature(eta, at.aux_params)
+        score, curvature = rows.likelihood.score_and_curvature(eta, self._aux_params)
         return Derivatives(score[0], curvature[0]), fitted
 
     @cached_property

@@ -1,4 +1,8 @@
-"""A regression's prior times its likelihood, on the points of `density.py`, with any effects integrated out."""
+"""A regression's prior times its likelihood, on the points of `density.py`.
+
+The log likelihood has two parts. The `logp` of each row depends on its linear predictor `eta`, and
+`log_normalizer` does not, so it stays outside any integral over random effects.
+"""
 
 from abc import ABC
 from dataclasses import replace
@@ -11,6 +15,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import PriorDensity
 from bih_pymc.models.generalized.effects import RowEffects
 from bih_pymc.models.generalized.rows import ModelRows
+from bih_pymc.models.regression.parameter_priors import Hyperparameters
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.probability.constants import CACHED_BATCH_SIZE
 from bih_pymc.probability.density import Density, Structure
@@ -19,48 +24,60 @@ from bih_pymc.probability.effects.laplace import ModeFinder
 from bih_pymc.probability.effects.lattice import LatticeRule
 from bih_pymc.probability.resampling import Weighted
 
+_MODE_TOLERANCE = 0.3
+"""In posterior SDs. The mode only centres a proposal, whose error the importance weights correct."""
+
 
 class PosteriorDensity(PriorDensity, ABC):
-    """The prior times the likelihood, with all constants. It is ready once its mode has been found."""
+    """The prior times the likelihood, with all constants, so that its integral is the marginal likelihood.
+
+    It is ready for use once `started_from` or `find_mode` has set its `mode` and `chol`.
+    """
 
     def __init__(
         self, rows: ModelRows, prior: JointPrior, zeros: frozenset[int] = frozenset()
     ) -> None:
         super().__init__(rows.spec, prior, zeros)
         self.rows, self._batch_size = rows, CACHED_BATCH_SIZE // len(rows.counts)
+        self.n_aux = sum(each.size for each in rows.likelihood.aux_priors(Hyperparameters()))
+        """How many of the other parameters, from the first on, belong to the likelihood."""
 
     @property
     def sigma_points(self) -> Array:
-        """The values at the mode, then one SD above it along each axis, then one below: (1 + 2d, k)."""
+        """The values at the mode, then one SD above it along each axis, then one below: (1 + 2d, k).
+
+        They carry a posterior's location and shape over to another prior, which has other coordinates.
+        """
         return self.values(self.mode + np.vstack([0 * self.mode, self.chol.T, -self.chol.T]))
 
     def started_from(self, sigma_points: Array) -> Self:
-        """Find the mode, given the `sigma_points` of the posterior under a weaker prior.
+        """Find the mode, starting from the `sigma_points` of a like posterior, such as the pilot fit's.
 
         They stand in for a normal likelihood, which the coefficients' prior updates to a first guess.
         """
-        points, size = self.points(sigma_points), len(self.mode)
-        axes = np.subtract(*np.split(points[1:], 2)) / 2
+        points, size = self.points_of(sigma_points), len(self.mode)
+        above, below = np.split(points[1:], 2)
+        axes = (above - below) / 2
         precision = np.linalg.inv(axes.T @ axes + 1e-14 * np.eye(size))
         covariance = np.linalg.inv(precision + np.diag(np.arange(size) < self.n_coefficients))
         self.mode, self.chol = covariance @ precision @ points[0], np.linalg.cholesky(covariance)
-        return self.find_mode(0.3)
+        return self.find_mode(_MODE_TOLERANCE)
 
     def at_zero(self, positions: frozenset[int]) -> Self:
         return type(self)(self.rows, self.prior, positions).started_from(self.sigma_points)
 
-    def _with_prior(self, points: Array, aux_params: Array, log_kernels: Array) -> Array:
-        """Add the log prior and the likelihood's `log_normalizer` to the rest of its logarithm."""
-        logs, rows = PriorDensity.log_density(self, points) + log_kernels, self.rows
+    def _completed(self, logs: Array, points: Array, others: Array) -> Array:
+        """Add the log prior and the `log_normalizer` to the part (n,) that depends on `eta`."""
+        logs, rows = logs + PriorDensity.log_density(self, points), self.rows
         # Without auxiliary parameters the normaliser is the same at every point.
-        batch_size = self._batch_size if aux_params.size else len(points)
-        for batch in chunks(len(points), batch_size):
-            logs[batch] += (rows.likelihood.log_normalizer(aux_params[batch]) * rows.counts).sum(-1)
+        for batch in chunks(len(points), self._batch_size if self.n_aux else len(points)):
+            normalizers = rows.likelihood.log_normalizer(others[batch, : self.n_aux])
+            logs[batch] += (normalizers * rows.counts).sum(axis=-1)
         return np.where(logs < np.inf, logs, -np.inf)
 
 
 class FixedDensity(PosteriorDensity):
-    """The posterior of a model without random effects."""
+    """The posterior of a model without random effects, whose other parameters are all auxiliary."""
 
     @property
     def work(self) -> float:  # type: ignore[override]
@@ -70,24 +87,25 @@ class FixedDensity(PosteriorDensity):
     def structure(self) -> Structure:
         """One mode if the likelihood is log-concave, or is normal with its one SD held at zero."""
         prior, likelihood = self.prior, self.rows.likelihood
-        if prior.scaling or not (
-            likelihood.is_log_concave or (likelihood.is_normal and self.zeros)
-        ):
+        is_concave = likelihood.is_log_concave or (likelihood.is_normal and self.zeros)
+        if prior.scaling or not is_concave:
             return super().structure
         linear = prior.cov_factor @ np.eye(self.n_coefficients, len(self.mode)), prior.centre
         return replace(super().structure, may_have_modes=False, linear_values=linear)
 
     def log_density(self, points: Array) -> Array:
-        (coefficients, _, aux_params, _), rows = self.at(points), self.rows
-        log_kernels = [
+        (coefficients, aux_params), rows = self.parameters_at(points), self.rows
+        logs = [
             rows.total(rows.likelihood.logp(coefficients[batch] @ rows.matrix, aux_params[batch]))
             for batch in chunks(len(points), self._batch_size)
         ]
-        return self._with_prior(points, aux_params, np.concatenate(log_kernels))
+        return self._completed(np.concatenate(logs), points, aux_params)
 
     def gradient(self, points: Array) -> Array:
         """Use the rows' scores for the coefficients, and central differences for the other coordinates."""
-        (coefficients, _, aux_params, _), rows, gradient = self.at(points), self.rows, -points
+        (coefficients, aux_params), rows = self.parameters_at(points), self.rows
+        gradient = -points  # That of the prior.
+        # Under a `scaling` the coefficients are not linear in their scores, and take differences too.
         exact = 0 if self.prior.scaling else self.n_coefficients
         for batch in chunks(len(points), self._batch_size):
             eta = coefficients[batch] @ rows.matrix
@@ -104,12 +122,17 @@ class FixedDensity(PosteriorDensity):
 
 
 class MixedDensity(PosteriorDensity):
-    """The posterior of the coefficients and the SDs, with the random effects integrated out."""
+    """The posterior of a mixed model's parameters, with the random effects integrated out.
 
-    resolution, is_nested, has_gradient = 0.5, True, False
-    gradient = Density.gradient  # By differences, and not the prior's.
+    The integral is known in two ways. `log_density` is smooth but approximate, and only places the
+    proposal. `weigh` is random but unbiased, and every reported number comes from it.
+    """
+
+    is_nested, has_gradient = True, False
+    resolution = 0.5  # The inner search for the effects leaves an error in `log_density`.
+    gradient = Density.gradient  # By differences of `log_density`, in place of the prior's.
     keeps_effects = False
-    """Whether `weigh` appends a draw of the effects to each point."""
+    """Whether `weigh` appends a draw of the effects to each point. Only posterior draws need that."""
 
     def __init__(
         self, rows: ModelRows, prior: JointPrior, zeros: frozenset[int] = frozenset()
@@ -134,24 +157,29 @@ class MixedDensity(PosteriorDensity):
 
     def effects_given(self, points: Array) -> RowEffects:
         """Return the density of the random effects given some points."""
-        (coefficients, _, aux_params, factors), rows = self.at(points), self.rows
-        whiteners = [np.linalg.inv(factor) for factor in factors]
+        (coefficients, others), rows = self.parameters_at(points), self.rows
+        factors = self.spec.covariances(self.spec.by_variable(others)).factors
+        aux_params, whiteners = others[:, : self.n_aux], [np.linalg.inv(x) for x in factors]
         return RowEffects(
             self.design, rows.likelihood, rows.matrix, coefficients, aux_params, whiteners
         )
 
     def gradient_at_mode(self) -> Array:
-        """Tune the integrator, and take central differences, so that the mode leans to neither side."""
+        """Tune the integrator for the present `mode`, and take central differences there.
+
+        `find_mode` calls this at each step. The forward differences of `gradient` would bias the mode.
+        """
         self.effects.recentre(self.mode, self.chol)
-        steps = self.resolution / 4 * self.chol.T
-        above, below = np.split(self.log_density(self.mode + np.vstack([steps, -steps])), 2)
-        return (above - below) * 2 / self.resolution
+        step = self.resolution / 4
+        around = self.mode + step * np.vstack([self.chol.T, -self.chol.T])
+        above, below = np.split(self.log_density(around), 2)
+        return (above - below) / (2 * step)
 
     def log_density(self, points: Array) -> Array:
-        log_integrals = self.effects.log_integrals(points)
-        return self._with_prior(points, self.at(points).aux_params, log_integrals)
+        _, others = self.parameters_at(points)
+        return self._completed(self.effects.log_integrals(points), points, others)
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        _, others = self.parameters_at(points)
         effects, logs = self.effects.weigh(points, rng, self.keeps_effects)
-        logs = self._with_prior(points, self.at(points).aux_params, logs)
-        return Weighted(np.hstack([points, effects]), logs)
+        return Weighted(np.hstack([points, effects]), self._completed(logs, points, others))

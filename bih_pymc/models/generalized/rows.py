@@ -15,7 +15,7 @@ from bih_pymc.models.regression.spec import RegressionSpec
 
 @dataclass(frozen=True, eq=False)
 class ModelRows:
-    """The rows sorted by cluster if there are random effects, and else with equal ones merged."""
+    """The model's rows with equal ones merged, and sorted by cluster if there are random effects."""
 
     spec: RegressionSpec
     likelihood: Likelihood
@@ -23,17 +23,18 @@ class ModelRows:
     matrix: Array
     """Maps coefficients to linear predictors, in the shape (coefficients, rows)."""
     counts: Array
-    """How many of the model's rows each one stands for."""
+    """How many of the model's rows each one stands for. Every sum over rows is weighted by it."""
     effects: EffectsDesign | None
 
     @classmethod
     def of(cls, spec: RegressionSpec) -> Self:
         """Arrange the rows of a model. A partial likelihood compares its rows, so it keeps them all."""
         rows, counts = np.arange(len(spec.likelihood.y)), np.ones(len(spec.likelihood.y))
-        if effects := EffectsDesign(spec.random_effects) if spec.random_effects else None:
-            rows = effects.order
-        elif spec.likelihood.has_level and (kinds := _kinds(spec)) is not None:
+        if spec.likelihood.has_level and (kinds := _kinds(spec)) is not None:
             rows, counts = np.unique(kinds, return_index=True)[1], np.bincount(kinds, counts)
+        effects = EffectsDesign(spec.random_effects, rows, counts) if spec.random_effects else None
+        if effects:
+            rows, counts = effects.rows, effects.counts
         return cls(spec, spec.likelihood.taking(rows), spec.matrix(rows), counts, effects)
 
     def total(self, terms: Array) -> Array:
@@ -42,11 +43,12 @@ class ModelRows:
 
 
 def _kinds(spec: RegressionSpec) -> NDArray[np.intp] | None:
-    """Number the distinct rows; None if most are distinct."""
+    """Give equal rows the same number; None if so many are distinct that merging would not pay."""
     numbers = [block.number.values for block in spec.blocks if block.number]
     cells = [block.cells for block in spec.blocks if block.factors]
+    effects = [x for each in spec.random_effects for x in (each.codes, *each.columns.T)]
     kinds = np.zeros(len(spec.likelihood.y), dtype=np.intp)
-    for column in (*numbers, *cells, *spec.likelihood.columns.values()):
+    for column in (*numbers, *cells, *effects, *spec.likelihood.columns.values()):
         codes, values = pd.factorize(column)
         kinds, distinct = pd.factorize(kinds * len(values) + codes)
         if len(distinct) > 0.8 * len(kinds):

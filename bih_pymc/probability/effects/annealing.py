@@ -9,13 +9,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects.grids import has_second_mode
+from bih_pymc.probability.effects.integrator import IntegrationRule
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
 from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
 from bih_pymc.probability.resampling import Weighted
@@ -37,18 +37,14 @@ _LEAST_SLOPE = 0.1
 
 
 @dataclass(frozen=True)
-class AnnealingRule:
-    """The `IntegrationRule` of any effects with one mode."""
+class AnnealingRule(IntegrationRule):
+    """The rule for any effects with one mode."""
 
     sds: Array | None
     """The SD of each effect (m,), if the effects must be checked for a second mode."""
 
     # Laplace's determinant is the smooth approximation here, so it needs an exact mode.
-    tolerances = 0.002, 0.3
-
-    def tuned(self, laplace: LaplaceApproximation) -> Self:
-        """Return this rule, since `weigh` runs a pilot of its own for each batch."""
-        return self
+    search_tolerance, weight_tolerance = 0.002, 0.3
 
     def log_integrals(self, laplace: LaplaceApproximation) -> Array:
         diagonal = laplace.conditional.pattern.diagonal(laplace.factors)

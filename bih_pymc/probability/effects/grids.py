@@ -6,7 +6,6 @@ draw from the tabulated densities, weighted by the true one, then estimates the 
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.special import exprel, logsumexp, softmax
@@ -14,6 +13,7 @@ from scipy.special import exprel, logsumexp, softmax
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects.conditional import ConditionalEffects
+from bih_pymc.probability.effects.integrator import IntegrationRule
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
 from bih_pymc.probability.effects.sparsity import Marks
 from bih_pymc.probability.resampling import Weighted
@@ -97,19 +97,15 @@ def has_second_mode(laplace: LaplaceApproximation, sds: Array) -> bool:
 
 
 @dataclass(frozen=True)
-class GridRule:
-    """The `IntegrationRule` of effects that are independent given the other parameters."""
+class GridRule(IntegrationRule):
+    """The rule for effects that are independent given the other parameters."""
 
     centre: Array
     """Where each effect's grid starts, of shape (m,)."""
     sds: Array
 
     # No one mode describes such effects, so none is sought.
-    tolerances = np.inf, np.inf
-
-    def tuned(self, laplace: LaplaceApproximation) -> Self:
-        """Return this rule, whose steps adapt themselves."""
-        return self
+    search_tolerance, weight_tolerance = np.inf, np.inf
 
     def _grids(self, conditional: ConditionalEffects, count: int) -> _Grids:
         return _tabulated(conditional, np.tile(self.centre, (count, 1)), self.sds)

@@ -16,8 +16,9 @@ scores and curvatures, and any PyMC graph by its gradient and sparsity pattern. 
 | `grids.py` | Independent effects | Effects that may each have several modes |
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 
@@ -31,19 +32,22 @@ _SAME_RULE = 2.0
 """Within so many SDs of the point at which a rule was tuned, the effects' scales are much the same."""
 
 
-class IntegrationRule(Protocol):
+class IntegrationRule(ABC):
     """A way from Laplace's approximation at n points to the integrals."""
 
-    @property
-    def tolerances(self) -> tuple[float, float]:
-        """How near to the mode, in SDs, `log_integrals` and `weigh` need the precision measured."""
+    search_tolerance: float
+    weight_tolerance: float
+    """How near to the mode, in SDs, `log_integrals` and `weigh` need the precision measured."""
 
     def tuned(self, laplace: LaplaceApproximation) -> Self:
         """Return the cheapest form of this rule that keeps the weights even near one point."""
+        return self
 
+    @abstractmethod
     def log_integrals(self, laplace: LaplaceApproximation) -> Array:
         """Return a smooth approximation to the log of each integral, of shape (n,)."""
 
+    @abstractmethod
     def weigh(self, laplace: LaplaceApproximation, rng: np.random.Generator) -> Weighted:
         """Return a draw of the effects (n, m), whose weight estimates the integral without bias."""
 
@@ -66,7 +70,7 @@ class EffectsIntegrator[Rule: IntegrationRule]:
     def laplace_at(self, point: Array) -> LaplaceApproximation:
         """Return Laplace's approximation at one point, of shape (d,)."""
         points = point[None]
-        return self._finder.approximate(points, self._given(points), self.rule.tolerances[0])
+        return self._finder.approximate(points, self._given(points), self.rule.search_tolerance)
 
     def recentre(self, centre: Array, chol: Array) -> bool:
         """Prepare for points around `centre` with the covariance `chol @ chol.T`.
@@ -75,9 +79,10 @@ class EffectsIntegrator[Rule: IntegrationRule]:
         """
         laplace, self._chol = self.laplace_at(centre), chol
         self.rule = self.rule.tuned(laplace)
-        self._tuned = [(centre, self.rule)]
+        self._tuned_rules = [(centre, self.rule)]
         if np.isinf(laplace.at.log_density[0]):
             return False
+        # How the effects' gradient changes with the point tells the finder how their mode moves.
         step = 0.1  # In SDs. The derivative only gives starts, so it may be rough.
         around = centre + step * np.vstack([0 * centre, chol.T])
         gradients = np.concatenate(
@@ -98,7 +103,7 @@ class EffectsIntegrator[Rule: IntegrationRule]:
     def log_integrals(self, points: Array) -> Array:
         """Return a smooth approximation to the log of the integral at each point."""
         logs = [
-            self.rule.log_integrals(self._finder.approximate(*batch, self.rule.tolerances[0]))
+            self.rule.log_integrals(self._finder.approximate(*batch, self.rule.search_tolerance))
             for batch in self._batches(points)
         ]
         return _defined(np.concatenate(logs))
@@ -110,17 +115,17 @@ class EffectsIntegrator[Rule: IntegrationRule]:
         """
         rule, effects, logs = self._rule_near(np.median(points, axis=0)), [], []
         for batch in self._batches(points):
-            drawn = rule.weigh(self._finder.approximate(*batch, rule.tolerances[1]), rng)
+            drawn = rule.weigh(self._finder.approximate(*batch, rule.weight_tolerance), rng)
             effects.append(drawn.points if keeps_effects else np.empty((len(drawn.points), 0)))
             logs.append(drawn.log_weights)
         return Weighted(np.concatenate(effects), _defined(np.concatenate(logs)))
 
     def _rule_near(self, point: Array) -> Rule:
         """Return a rule for a point. Far in a tail the effects' scales, and so the rule, may differ."""
-        for centre, rule in self._tuned:
+        for centre, rule in self._tuned_rules:
             if np.linalg.norm(np.linalg.solve(self._chol, point - centre)) < _SAME_RULE:
                 return rule
-        self._tuned.append((point, rule := self.rule.tuned(self.laplace_at(point))))
+        self._tuned_rules.append((point, rule := self.rule.tuned(self.laplace_at(point))))
         return rule
 
 

@@ -1,6 +1,7 @@
 """Laplace's approximation to the effects given each point: a normal around their mode.
 
-Newton's method finds the modes. Each search starts from the mode at the nearest point that has been
+Newton's method (`probability/newton.py`) finds the modes.
+Each search starts from the mode at the nearest point that has been
 solved, moved along the modes' derivative by the point, so that most need one or two steps.
 """
 
@@ -9,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.probability.constants import BATCH_SIZE
+from bih_pymc.probability.constants import BATCH_SIZE, RANK_TOLERANCE
 from bih_pymc.probability.effects.conditional import ConditionalEffects, Evaluation, Subset
 from bih_pymc.probability.newton import Indices, NewtonSteps, newton_ascent
 
 _EXTRAPOLATED = 5.0
 """Over how many SDs of the points the modes are taken as linear. Further out they could overflow."""
+_LEAST_MULTIPLE = 1e-9
+"""Of a Newton step. It must be tiny, since a step from far below an exponential mean is huge."""
 _FEWEST_KEPT, _MOST_KEPT = 4, 256
 """Solved points. The fewest hold the centre and the latest work; more make the look-up costly."""
 
@@ -39,45 +42,62 @@ class LaplaceApproximation(NamedTuple):
 
 
 class _Searches:
-    """The state of `newton_ascent`: each search's best evaluation so far, and its latest factor."""
+    """Supplies the steps of `newton_ascent`, and keeps each search's best evaluation and latest factor.
+
+    Each step costs one evaluation, which both tests the last step and gives the next. A step that
+    has lost is taken back, and tried again at a quarter of its length.
+    """
 
     def __init__(
         self, conditional: ConditionalEffects, starts: Array, factors: Array, tolerance: float
     ) -> None:
         self._conditional, self._tolerance = conditional, tolerance
         self.best, self.factors = conditional.evaluate(starts), factors
-        self._uses = np.zeros(len(starts))
+        self._ages = np.ones(len(starts))
+        """How often `best` has moved since its factor was measured. The first is another point's."""
+        self._multiples = np.ones(len(starts))
+        """Of the Newton step."""
+        self._has_stepped = False
 
     def _taking(self, searches: Indices) -> ConditionalEffects:
-        is_all = np.array_equal(searches, np.arange(len(self.factors)))
+        is_all = len(searches) == len(self.factors)
         return self._conditional if is_all else self._conditional.taking(searches)
 
-    def log_density(self, searches: Indices, effects: Array) -> Array:
-        """Evaluate the trials of a line search, and keep the best with its gradient for the next step."""
-        if np.array_equal(effects, self.best.effects[searches]):
-            return self.best.log_density[searches]
-        trials = self._taking(searches).evaluate(effects)
-        gains = np.flatnonzero(trials.log_density > self.best.log_density[searches])
-        gains = gains[trials.log_density[gains].argsort()]  # Of several trials, the last is kept.
-        for kept, tried in zip(self.best, trials, strict=True):
+    def attempt(self, searches: Indices, effects: Array) -> None:
+        """Evaluate some searches at new effects, and move those that gain."""
+        trials, best = self._taking(searches).evaluate(effects), self.best
+        gains = trials.log_density > best.log_density[searches] - RANK_TOLERANCE
+        # The secant of the slope along the move makes up for an old factor (Barzilai & Borwein, 1988).
+        moves = effects - best.effects[searches]
+        before, after = np.vecdot(best.gradient[searches], moves), np.vecdot(trials.gradient, moves)
+        secants = np.fmax(before / (before - after), 1 / 4).clip(max=4)
+        self._multiples[searches] *= np.where(gains, secants, 1 / 4)
+        self._ages[searches] += gains
+        for kept, tried in zip(best, trials, strict=True):
             kept[searches[gains]] = tried[gains]
-        return trials.log_density
 
-    def steps(self, searches: Indices, _: Array) -> NewtonSteps:
-        """Renew the Hessians that are old, or by which a search would end, and solve for the steps."""
-        pattern, gradient = self._conditional.pattern, self.best.gradient[searches]
-        lengths = np.linalg.norm(pattern.whitened(self.factors[searches], gradient), axis=1)
-        is_old = self._uses[searches] >= self._conditional.steps_per_hessian
-        is_renewed = is_old | ~(lengths > self._tolerance / 2)
-        if len(renewed := searches[is_renewed]):
-            sds = 1 / pattern.diagonal(self.factors)[renewed]
-            precision = self._taking(renewed).precision(self.best.taking(renewed), sds)
-            self.factors[renewed], self._uses[renewed] = pattern.factorized(precision), 0
-        self._uses[searches] += 1
-        factors = self.factors[searches]
+    def steps(self, searches: Indices, effects: Array) -> NewtonSteps:
+        """Test the last steps, renew the factors that are old or would end a search, and solve."""
+        if self._has_stepped:
+            self.attempt(searches, effects)
+        self._has_stepped, pattern = True, self._conditional.pattern
+        gradient, ages = self.best.gradient[searches], self._ages[searches]
+        is_due = ages > self._conditional.steps_per_hessian
+        if not is_due.all():
+            lengths = np.linalg.norm(pattern.whitened(self.factors[searches], gradient), axis=1)
+            is_due |= (ages > 0) & ~(lengths > self._tolerance / 2)
+        if len(due := searches[is_due]):
+            sds = 1 / pattern.diagonal(self.factors)[due]
+            precision = self._taking(due).precision(self.best.taking(due), sds)
+            self.factors[due] = pattern.factorized(precision)
+            self._ages[due], self._multiples[due] = 0, 1
+        factors, multiples = self.factors[searches], self._multiples[searches]
         whitened = pattern.whitened(factors, gradient)
-        lengths = np.where(is_renewed, np.linalg.norm(whitened, axis=1), np.inf)
-        return NewtonSteps(pattern.unwhitened(factors, whitened), lengths, is_renewed)
+        # Only a fresh factor may end a search, unless no step gains any more, as at a kink.
+        lengths = np.where(self._ages[searches], np.inf, np.linalg.norm(whitened, axis=1))
+        lengths[multiples < _LEAST_MULTIPLE] = 0
+        steps = multiples[:, None] * pattern.unwhitened(factors, whitened)
+        return NewtonSteps(self.best.effects[searches] - effects + steps, lengths)
 
 
 class ModeFinder:
@@ -95,6 +115,7 @@ class ModeFinder:
         self._derivative = np.zeros((len(point), len(effects)))
         """How each effect's mode moves with each coordinate of a point."""
 
+    @np.errstate(all="ignore")
     def approximate(
         self, points: Array, conditional: ConditionalEffects, tolerance: float
     ) -> LaplaceApproximation:
@@ -109,8 +130,8 @@ class ModeFinder:
         searches = _Searches(conditional, starts, self._factors[nearest], tolerance)
         best, factors = searches.best, searches.factors
         if len(lost := np.flatnonzero(np.isinf(best.log_density))):
-            searches.log_density(lost, self._modes[nearest[lost]])  # The move may be to blame.
-        modes = newton_ascent(best.effects, searches.steps, searches.log_density, tolerance)
+            searches.attempt(lost, self._modes[nearest[lost]])  # The move may be to blame.
+        modes = newton_ascent(best.effects, searches.steps, None, tolerance)
         best.log_density[~np.isfinite(factors.sum(axis=1) + modes.sum(axis=1))] = -np.inf
         # The first place belongs to the centre, and the others are overwritten in turn.
         chosen = np.flatnonzero(np.isfinite(best.log_density))[: len(self._points) // 4]

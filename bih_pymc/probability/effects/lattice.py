@@ -13,9 +13,9 @@ each of these clusters has an integral over its few effects. One estimate takes 
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +23,7 @@ from scipy.special import ndtri
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.effects.conditional import ConditionalEffects
+from bih_pymc.probability.effects.integrator import IntegrationRule
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
 from bih_pymc.probability.newton import Indices
 from bih_pymc.probability.resampling import Weighted
@@ -54,7 +55,7 @@ class ClusteredEffects(ConditionalEffects):
 
     @abstractmethod
     def log_priors(self, effects: Array) -> Array:
-        """Return each effect's term (n, m) in the log prior. The other effects' complete the density."""
+        """Return each effect's term (n, m) in the log prior. `cluster_log_densities` lacks the others'."""
 
     @abstractmethod
     def mean_gradient(self, laplace: LaplaceApproximation) -> Array:
@@ -119,8 +120,8 @@ def _shifted_nodes(count: int, shifts: Array) -> _Nodes:
 
 
 @dataclass(frozen=True)
-class LatticeRule:
-    """The `IntegrationRule` of `ClusteredEffects`."""
+class LatticeRule(IntegrationRule):
+    """The rule for `ClusteredEffects`."""
 
     clusters: Clusters
     nodes: int = 1
@@ -131,17 +132,18 @@ class LatticeRule:
     """Moves the effects from their mode to their mean. The one from the tuning serves all points."""
 
     # The nodes make up for a rough normal, and the last Newton step for a rough mode.
-    tolerances = 0.02, 1.5
+    search_tolerance, weight_tolerance = 0.02, 1.5
 
-    def tuned(self, laplace: LaplaceApproximation) -> "LatticeRule":
+    def tuned(self, laplace: LaplaceApproximation) -> Self:
         conditional, clusters = cast("ClusteredEffects", laplace.conditional), self.clusters
-        if conditional.is_normal:
+        if conditional.is_normal:  # Laplace's approximation is exact.
             return self
+        # Take more nodes, and then more repeats, until a few trial weights vary little.
         rng, has_others = np.random.default_rng(0), clusters.leading < len(clusters.components)
         gradient = conditional.mean_gradient(laplace) if has_others else None
-        centre = LatticeRule(clusters, mean_gradient=gradient)._centre(laplace)
+        centre = replace(self, mean_gradient=gradient)._centre(laplace)
         for nodes in _NODE_COUNTS.get(clusters.blocks.shape[1], _MORE_NODE_COUNTS):
-            rule = LatticeRule(clusters, nodes, 1, gradient)
+            rule = replace(self, nodes=nodes, repeats=1, mean_gradient=gradient)
             tries = (rule._nodes(rng, 1) for _ in range(_PILOT_DRAWS))
             logs = [rule._log_terms(laplace, centre, 0 * centre, each) for each in tries]
             if np.var(logs, axis=0, ddof=1).sum() < _LEADING_VARIANCE:
@@ -151,7 +153,7 @@ class LatticeRule:
             # The dearer a point already is, the less a further doubling pays.
             if np.var(logs, axis=0, ddof=1).sum() < _OTHER_VARIANCE * rule.repeats**0.5:
                 break
-            rule = LatticeRule(clusters, nodes, 2 * rule.repeats, gradient)
+            rule = replace(rule, repeats=2 * rule.repeats)
         return rule
 
     def log_integrals(self, laplace: LaplaceApproximation) -> Array:
@@ -172,6 +174,7 @@ class LatticeRule:
         return _shifted_nodes(self.nodes, rng.random((size, points, clusters)))
 
     def _centre(self, laplace: LaplaceApproximation) -> Array:
+        """Return about the effects' means (n, m): one Newton step from the mode, by the mean gradient."""
         if self.mean_gradient is None:
             return laplace.modes
         gradients = np.broadcast_to(self.mean_gradient, laplace.modes.shape)
@@ -190,6 +193,7 @@ class LatticeRule:
             if not repeat:
                 effects, totals = drawn, logs
                 continue
+            # Each independent set keeps one repeat's draw, chosen in proportion to its weight.
             totals = np.logaddexp(totals, logs)
             is_taken = rng.random(logs.shape) < np.exp(logs - totals)
             effects = np.where(is_taken[:, clusters.components], drawn, effects)
@@ -218,6 +222,7 @@ class LatticeRule:
         logs = np.fmax(logs, -1e300)
         top = logs.max(axis=1, keepdims=True)
         sums = np.exp(logs - top).cumsum(axis=1)
+        # Prior over proposal. The last line adds the proposal's determinant, and that of the nodes.
         terms = conditional.log_priors(effects) + (z**2 + math.log(2 * math.pi)) / 2
         terms[:, :leading] = 0
         terms[:, :leading:size] = top[:, 0] + np.log(sums[:, -1])

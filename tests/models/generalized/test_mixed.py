@@ -1,5 +1,7 @@
 """Crossed and nested effects, against dense algebra, plain Monte Carlo and Gauss-Hermite quadrature."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,6 +41,13 @@ def posterior_of(model):
     return GlmSolver(stamp.family.data).posterior(stamp.prior)
 
 
+def parameters_at(density, points):
+    (coefficients, others), spec = density.parameters_at(points), density.spec
+    factors = spec.covariances(spec.by_variable(others)).factors
+    aux_params = others[:, : density.n_aux]
+    return SimpleNamespace(coefficients=coefficients, aux_params=aux_params, cov_factors=factors)
+
+
 def prior_effects(density, point, data, rng, size):
     """Draw what the effects add to each row, from their covariance as the user has it."""
     total = 0.0
@@ -57,7 +66,7 @@ def test_the_weights_are_unbiased(name, brackets):
     data = small(kind, 4)
     density = posterior_of(bih.multilevel(f"y ~ x + {brackets}", data, **kind.options))
     at = density.mode[None] + 0.5 * density.chol.sum(axis=1)
-    point = density.at(at)
+    point = parameters_at(density, at)
     eta = point.coefficients[0] @ [np.ones(len(data)), data.x] + prior_effects(
         density, point, data, rng, 60_000
     )
@@ -78,7 +87,7 @@ def test_normal_effects_are_integrated_exactly(brackets):
     data = small()
     density = posterior_of(bih.multilevel(f"y ~ x + {brackets}", data))
     at = density.typical_points[:1]
-    point = density.at(at)
+    point = parameters_at(density, at)
     cov = point.aux_params[0, 0] * np.eye(len(data))
     for each, (root,) in zip(density.spec.random_effects, point.cov_factors, strict=True):
         cov += (each.codes[:, None] == each.codes) * (each.columns @ root @ root.T @ each.columns.T)
