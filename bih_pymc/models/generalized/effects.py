@@ -50,6 +50,7 @@ class EffectsDesign:
         """Where each grouping's effects stand in the vector, cluster by cluster."""
         order = np.argsort(ranked[0].codes[rows], kind="stable")
         self.rows, self.counts = rows[order], counts[order]
+        self.has_counts = bool((counts != 1).any())
         self.cluster_sizes = np.bincount(ranked[0].codes[rows])
         self.leading_columns = [
             None if (z == 1).all() else z for z in ranked[0].columns[self.rows].T
@@ -122,7 +123,7 @@ class RowEffects(ClusteredEffects):
         """Yield each grouping's span, its whitener, and its whitened effects (n, clusters, q)."""
         for span, whitener in zip(self.design.spans, self.whiteners, strict=True):
             by_cluster = effects[:, span].reshape(len(effects), -1, whitener.shape[1])
-            yield span, whitener, by_cluster @ whitener.mT
+            yield span, whitener, _matmul(by_cluster, whitener.mT)
 
     def log_priors(self, effects: Array) -> Array:
         terms = np.empty_like(effects)
@@ -136,9 +137,10 @@ class RowEffects(ClusteredEffects):
         gradient = _times(self.design.sums, score)
         logs = self.likelihood.logp(eta, self.aux_params) @ self.design.counts
         for span, whitener, z in self.whitened(effects):
-            gradient[:, span] -= (z @ whitener).reshape(len(z), -1)
+            gradient[:, span] -= _matmul(z, whitener).reshape(len(z), -1)
             logs += (
-                z.shape[1] * _log_normalizers(whitener).sum(axis=1) - (z**2).sum(axis=(1, 2)) / 2
+                z.shape[1] * _log_normalizers(whitener).sum(axis=1)
+                - np.einsum("ncq,ncq->n", z, z) / 2
             )
         # An outlier under heavy tails has a negative curvature, which could spoil the precision.
         return Evaluation(effects, np.fmax(logs, -np.inf), gradient, curvature.clip(0))
@@ -173,7 +175,9 @@ class RowEffects(ClusteredEffects):
                 part = move[:, nodes].repeat(sizes, axis=2)
                 moved = moved + (part if column is None else part * column)
             terms = self.likelihood.logp(moved, self.aux_params[:, None])
-            logs[:, nodes] += np.add.reduceat(terms * design.counts, firsts, axis=2)
+            if design.has_counts:
+                terms *= design.counts
+            logs[:, nodes] += np.add.reduceat(terms, firsts, axis=2)
         return logs
 
 
@@ -182,9 +186,14 @@ def _log_normalizers(whitener: Array) -> Array:
     return np.log(np.diagonal(whitener, axis1=1, axis2=2) / math.sqrt(2 * math.pi))
 
 
+def _matmul(effects: Array, matrices: Array) -> Array:
+    """Return `effects @ matrices`, which NumPy is slow at if each cluster has one effect."""
+    return effects * matrices if matrices.shape[-1] == 1 else effects @ matrices
+
+
 def _times(matrix: sparse.csr_array, vectors: Array) -> Array:
-    """Return the product with each of some vectors, in rows. Up to a dozen are quicker one by one."""
-    if len(vectors) <= 12:
+    """Return the product with each of some vectors, in rows. A few long ones are quicker singly."""
+    if len(vectors) <= 12 and matrix.nnz > 2000:
         return np.stack([matrix @ vector for vector in vectors])
     return np.ascontiguousarray((matrix @ vectors.T).T)
 
