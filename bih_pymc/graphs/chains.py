@@ -17,7 +17,7 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.data.labels import axis_of
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Draws
-from bih_pymc.graphs.density import Density, differentiable
+from bih_pymc.graphs.density import GraphDensity, differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.internals import storable_names
 from bih_pymc.graphs.layout import is_log_concave
@@ -264,7 +264,7 @@ class Chains:
         density = self.density(positions)
         return density.integrator(rng) if density else None
 
-    def density(self, positions: Sequence[int]) -> Density | None:
+    def density(self, positions: Sequence[int]) -> GraphDensity | None:
         """Return the density that the chains were drawn from, if it has a gradient."""
         terms = [*self.variables, *self.terms]
         return differentiable(self.view, self.variables, terms, self.spaced_draws, positions)

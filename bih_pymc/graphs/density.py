@@ -125,7 +125,7 @@ class GraphDensity(Density):
         layout = Layout(self._view, self._terms)
         return Structure(
             may_have_modes=layout.may_have_modes(),
-            scales=self._columns(layout.scales() - self._effects).tolist(),
+            scales=self._columns(layout.scales().difference(self._effects)).tolist(),
             has_effects=bool(self._effects),
             prior_points=self._prior_points,
             mirrors=[self._columns(pair).tolist() for pair in layout.mirrored()],

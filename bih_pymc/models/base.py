@@ -22,7 +22,6 @@ from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable, unconstrained
 from bih_pymc.priors.prior import (
     Prior,
-    PriorRule,
     PriorRules,
     Resolution,
     Summary,
@@ -179,9 +178,9 @@ class Family(ABC):
     prior: Prior
 
     @property
+    @abstractmethod
     def parameters(self) -> Parameters:
         """What a hypothesis can name."""
-        return self.summary.parameters  # TRANSITIONAL: this will be abstract.
 
     @abstractmethod
     def build(self, prior: Any) -> pm.Model:
@@ -190,8 +189,6 @@ class Family(ABC):
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         """Fill in the numbers of its prior, or of a call's own, for some hypotheses."""
         prior = require_prior(self.prior if prior is None else prior)
-        if self.priors:  # TRANSITIONAL
-            return self.rule(prior).resolve(prior, self.summary, hypotheses)
         if not isinstance(prior, type(self.prior)):
             raise ModelError(f"{prior.refusal}. This model takes {type(self.prior).__name__}.")
         return Resolution(prior)
@@ -206,18 +203,15 @@ class Family(ABC):
     @property
     def solvers(self) -> Sequence[Solver]:
         """Its solvers, the quickest first. The PyMC model takes what they all decline."""
-        return [_OwnMethods(self)] if self.priors else ()  # TRANSITIONAL
+        return ()
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         """Say what the data are and how they were read, in view of some hypotheses."""
-        if self.priors:  # TRANSITIONAL
-            notes = self.notes(hypotheses)
-            return Description(self.summary.sample, self.description, notes, self.caveats)
         return Description()
 
     @property
     def observed(self) -> Observed:
-        return Observed(self.raw_scores, self.moments, self.given)  # TRANSITIONAL
+        return Observed()
 
     @property
     def symmetry(self) -> Symmetry:
@@ -226,7 +220,7 @@ class Family(ABC):
     @property
     def alternatives(self) -> list[type[Prior]]:
         """The kinds of prior that `sensitivity` tries."""
-        return [kind for kind in self.priors if kind.has_defaults]  # TRANSITIONAL
+        return []
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Return a hypothesis in the simplest form that has the same Bayes factor."""
@@ -252,86 +246,6 @@ class Family(ABC):
         """Return the family restricted to the data that a resolved prior uses."""
         return self
 
-    # TRANSITIONAL from here to the end of the class.
-
-    @property
-    def summary(self) -> Summary:
-        raise NotImplementedError
-
-    @property
-    def priors(self) -> PriorRules:
-        return {}
-
-    @property
-    def description(self) -> str:
-        return ""
-
-    @property
-    def has_posterior(self) -> bool:
-        return True
-
-    @property
-    def moments(self) -> Moments | None:
-        return None
-
-    @property
-    def given(self) -> Hashable:
-        return None
-
-    def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
-        return None
-
-    @property
-    def raw_scores(self) -> RawScores | None:
-        return None
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return ()
-
-    def notes(self, hypotheses: Sequence[Hypothesis]) -> list[str]:
-        return list(self.summary.notes)
-
-    def covers(self, hypothesis: Hypothesis) -> bool:
-        return max(hypothesis.parameters, default=0) < len(self.summary.parameters.names)
-
-    def draws(
-        self, prior: Any, hypothesis: Hypothesis, sampler: Sampler
-    ) -> dict[str, Array] | None:
-        return None
-
-    def gradient(self, prior: Prior, names: list[str]) -> Callable[..., Array] | None:
-        return None
-
-    def log_likelihood(self, prior: Prior, chains: Chains) -> Sequence[Array]:
-        return graph_log_likelihood(chains)
-
-    def rule(self, prior: Prior) -> PriorRule[Any, Any]:
-        return rule_for(self.priors, prior)
-
-    def condition(self, prior: Prior) -> Update:
-        condition = self.rule(prior).condition
-        assert condition is not None
-        return condition(prior, self.summary)
-
-
-class _OwnMethods(Solver):  # TRANSITIONAL
-    name = "the family's own"
-
-    def __init__(self, family: Any) -> None:
-        self.family = family
-        for name in ("draws", "log_likelihood", "gradient", "point_estimate"):
-            setattr(self, name, getattr(family, name))
-        for name in ("exact_criteria", "drawn_criteria"):
-            if hasattr(family, name):
-                setattr(self, name, getattr(family, name))
-
-    def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
-        return None if self.family.has_posterior and self.family.covers(hypothesis) else "no"
-
-    def condition(self, prior: Any) -> Update:
-        return self.family.condition(prior)
-
 
 @dataclass(frozen=True)
 class SummaryFamily[S: Summary](Family):
@@ -355,10 +269,6 @@ class SummaryFamily[S: Summary](Family):
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         prior = require_prior(self.prior if prior is None else prior)
         return rule_for(self.priors, prior).resolve(prior, self.data, hypotheses)
-
-    @property
-    def summary(self) -> S:  # TRANSITIONAL
-        return self.data
 
 
 def first_solver(family: Family, prior: Prior, hypotheses: Sequence[Hypothesis]) -> Solver | None:

@@ -25,14 +25,6 @@ class Summary(Protocol):
     def parameters(self) -> Parameters:
         """What a hypothesis can name."""
 
-    @property
-    def sample(self) -> str:
-        """The sample size, as a report gives it."""
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What the reader of a result should know about the data."""
-
 
 class Prior:
     """A value for `prior=`. Its `str` describes it, and each family says what it means."""

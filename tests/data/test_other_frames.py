@@ -38,8 +38,7 @@ def test_every_builder_takes_them_with_their_missing_values(convert):
     )
     items = (data[["x", "y", "z"]] > data[["x", "y", "z"]].median()) * 1
     counts = (
-        stamp_of(bih.latent_class(each, 2)).family.summary.counts
-        for each in (items, convert(items))
+        stamp_of(bih.latent_class(each, 2)).family.data.counts for each in (items, convert(items))
     )
     assert next(counts).tolist() == next(counts).tolist()
 

@@ -35,8 +35,6 @@ class _WithLevel(NamedTuple):
     parameters: Parameters
     fit: PilotEstimate
     variances: dict[int, float]
-    sample: str = ""
-    notes: tuple[str, ...] = ()
 
     def pilot_estimate(self, known_variance: float | None) -> PilotEstimate:
         return self.fit

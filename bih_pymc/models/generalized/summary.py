@@ -48,14 +48,6 @@ class GeneralizedSummary:
     def parameters(self) -> Parameters:
         return self.spec.parameters
 
-    @property
-    def sample(self) -> str:
-        return self.spec.sample
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self.spec.whole.design.notes
-
     @cached_property
     def rows(self) -> "ModelRows":
         from bih_pymc.models.generalized.rows import ModelRows

@@ -1,1 +1,1 @@
-"""The solver of models whose coefficients are normal given a few variances: two-level ones, and meta-analyses."""
+"""The solver of two-level models and meta-analyses, whose coefficients are normal given a few variances."""

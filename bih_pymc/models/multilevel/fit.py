@@ -70,13 +70,17 @@ class TwoLevelFit:
             products, log_determinants = self.products.marginal(factors)
             lower = np.linalg.cholesky(products)
             log_residual = np.log(lower[:, -1, -1] ** 2 / mean_square / df)
-            deviances = log_determinants + 2 * log_determinant(lower[:, :-1, :-1]) + df * log_residual
+            deviances = (
+                log_determinants + 2 * log_determinant(lower[:, :-1, :-1]) + df * log_residual
+            )
             return factors, lower, deviances
 
         def deviance_and_gradient(point: Array) -> tuple[float, Array]:
             steps = _DIFFERENCE * np.maximum(np.abs(point), 1)
             try:
-                deviances = fitted(point + np.vstack([0 * point, np.diag(steps), -np.diag(steps)]))[2]
+                deviances = fitted(point + np.vstack([0 * point, np.diag(steps), -np.diag(steps)]))[
+                    2
+                ]
             except np.linalg.LinAlgError:  # Rounding has left nothing, so turn back.
                 return fitted(0 * point[None])[2][0] + 1, 0 * point
             above, below = np.split(deviances[1:], 2)
@@ -84,7 +88,9 @@ class TwoLevelFit:
 
         # An effect's SD may be from a thousandth of sigma to 20,000 times it, where the digits run out.
         bounds = [(-7, 10) if i == j else (-2e4, 2e4) for i in range(size) for j in range(i + 1)]
-        best = optimize.minimize(deviance_and_gradient, np.zeros(len(bounds)), bounds=bounds, jac=True)
+        best = optimize.minimize(
+            deviance_and_gradient, np.zeros(len(bounds)), bounds=bounds, jac=True
+        )
         (factor,), (lower,), _ = fitted(best.x[None])
         return factor, lower
 

@@ -55,7 +55,9 @@ class TwoLevelPosterior(Hierarchy):
 
     def _points(self, values: Array) -> Array:
         sigma2, sds, partials = self._split(values)
-        return np.hstack([np.log(sigma2), -ndtri(self._units / (sds + self._units)), ndtri(partials)])
+        return np.hstack(
+            [np.log(sigma2), -ndtri(self._units / (sds + self._units)), ndtri(partials)]
+        )
 
     def variances(self, points: Array) -> Values:
         return self.fit.spec.variance_values(self._values(points))
@@ -64,7 +66,9 @@ class TwoLevelPosterior(Hierarchy):
     def central(self) -> Array:
         """The REML estimates, moved off any boundary: at least a tenth of sigma, and r within 0.9."""
         sigma2, sds, partials = self._split(self.fit.other_estimates)
-        return self._points(np.hstack([sigma2, np.hypot(sds, self._units / 10), 0.05 + 0.9 * partials]))
+        return self._points(
+            np.hstack([sigma2, np.hypot(sds, self._units / 10), 0.05 + 0.9 * partials])
+        )
 
     @property
     def starts(self) -> Array:

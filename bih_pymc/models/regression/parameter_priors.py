@@ -72,6 +72,10 @@ class ParameterPrior(ABC):
         """Return the standard normal scores that have the same quantiles as some values."""
         raise NotImplementedError
 
+    def log_density(self, values: Array) -> Array:
+        """Return the log density of each element. Only the conditionally normal solver needs it."""
+        raise NotImplementedError
+
     @abstractmethod
     def add(self, dims: Dims) -> TensorVariable:
         """Add the variable to the open PyMC model."""

@@ -35,10 +35,9 @@ class LaplaceApproximation(NamedTuple):
 
     def taking(self, subset: Subset) -> "LaplaceApproximation":
         """Return the approximation at some of the points."""
-        arrays = (np.ascontiguousarray(array[subset]) for array in (self.modes, self.factors))
-        return LaplaceApproximation(
-            self.conditional.taking(subset), *arrays, self.at.taking(subset)
-        )
+        modes, factors = (np.ascontiguousarray(x[subset]) for x in (self.modes, self.factors))
+        conditional = self.conditional.taking(subset)
+        return LaplaceApproximation(conditional, modes, factors, self.at.taking(subset))
 
 
 class _Searches:

@@ -189,7 +189,7 @@ def sweep_shapes(
         # Multiplying the group by t adds (t - 1) times these effects to the slacks.
         _fill_slacks(trial, rows, used, zeros, effects)
         low, high = room(slacks, effects)
-        unit = x[k] if kind == BETA else 1.0
+        unit = float(x[k]) if kind == BETA else 1.0
         ends = to_line(kind, unit * (1 + low)), to_line(kind, unit * (1 + high))
         if kind == INVERSE_GAMMA:
             factor = math.exp(-truncated(GAMMA, shape, rate, -ends[1], -ends[0], rng))
