@@ -54,7 +54,7 @@ def test_a_private_name_has_not_moved(owner, name, scores):
 
 def test_no_other_module_uses_a_library_s_private_names():
     paths = Path(bih.__file__).parent.rglob("*.py")
-    used, ours = set(), set()
+    used, ours = set(), {"_replace"}  # That method of a named tuple is public.
     for path in (path for path in paths if path.name != "internals.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.FunctionDef):

@@ -2,7 +2,7 @@
 
 It needs no chains and no PyMC graph, only each row's log likelihood and its two derivatives.
 
-1. A pilot fit under a weak prior (`first_fit.py`) gives the default prior its scale, and gives a
+1. A pilot fit under a weak prior (`pilot_fit.py`) gives the default prior its scale, and gives a
    start. It is made once, when the model is built.
 2. Each parameter becomes a standard normal score under the prior (`density.py`).
 3. Newton's method finds the posterior's mode and curvature in those coordinates (`posterior.py`).
@@ -27,7 +27,7 @@ from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Solver
 from bih_pymc.models.generalized.density import PriorDensity, RegressionPrior
-from bih_pymc.models.generalized.first_fit import resistant_sigma_points
+from bih_pymc.models.generalized.pilot_fit import resistant_sigma_points
 from bih_pymc.models.generalized.maximum import point_estimate
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
 from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary

@@ -11,7 +11,7 @@ from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.pilot import PilotEstimate
 
 if TYPE_CHECKING:  # These load the compiled kernels, which a linear model does without.
-    from bih_pymc.models.generalized.first_fit import PenalisedFit
+    from bih_pymc.models.generalized.pilot_fit import PenalisedFit
     from bih_pymc.models.generalized.rows import ModelRows
 
 MOST_COEFFICIENTS, MOST_MIXED = 200, 100
@@ -56,7 +56,7 @@ class GeneralizedSummary:
 
     @cached_property
     def fit(self) -> "PenalisedFit":
-        from bih_pymc.models.generalized.first_fit import PenalisedFit
+        from bih_pymc.models.generalized.pilot_fit import PenalisedFit
 
         return PenalisedFit(self.rows)
 

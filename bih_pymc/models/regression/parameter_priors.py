@@ -6,7 +6,7 @@ quantiles. The GLM solver works on those scores, where no posterior has heavier 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import ClassVar, Self
@@ -14,9 +14,9 @@ from typing import ClassVar, Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import scipy
 from pytensor.tensor import TensorVariable
 from scipy import special
-from scipy.interpolate import BSpline, make_interp_spline
 
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable
 from bih_pymc.priors.wording import distributed, inverse_gamma
@@ -283,7 +283,7 @@ def _gamma_from_normal(shapes: Array | float, scores: Array) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _log_gamma_quantile(shape: float) -> BSpline:
+def _log_gamma_quantile(shape: float) -> Callable[[Array], Array]:
     """Interpolate the log quantile by the normal score, since SciPy's takes microseconds for each value."""
     scores = np.sinh(np.linspace(-1, 1, 301) * np.arcsinh(_FARTHEST))
     # Each comes from its nearer tail. Where it would underflow, the series' first term is exact.
@@ -292,7 +292,7 @@ def _log_gamma_quantile(shape: float) -> BSpline:
         scores < 0, special.gammaincinv(shape, tails), special.gammainccinv(shape, tails)
     )
     logs = np.where(exact < 1e-100, first / shape, np.log(exact.clip(1e-100)))
-    return make_interp_spline(scores, logs, k=5)
+    return scipy.interpolate.make_interp_spline(scores, logs, k=5)
 
 
 def _gamma_to_normal(shapes: Array | float, values: Array) -> Array:
