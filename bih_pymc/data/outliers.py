@@ -22,6 +22,7 @@ _LONG_CODES = [
     *(round(nines + tail, 2) for nines in _NINES[:4] for tail in (0.9, 0.99)),
 ]
 _CODES = np.array([*_LONG_CODES, *np.negative(_LONG_CODES), -9, -8, -7, -1, 8, 9])
+"""The numbers that surveys use for a missing answer, such as 99, 998, 777, 99.9 and -9."""
 _CHANCE = 1e-4
 """Of a normal value as far out as a code must be. It keeps tiny samples from raising an alarm."""
 _ENOUGH = 20

@@ -25,7 +25,9 @@ from bih_pymc.results.estimates import Interval, signed
 from bih_pymc.sources.base import Source, symmetry_of
 
 _DRAWS, _MOST_DRAWS, _MOST_VALUES = 4_000, 40_000, 400_000
+"""The first fill a plot. The second give an interval two digits, and the third bounds their memory."""
 _ENOUGH_HITS = 1_000
+"""So many draws within a hypothesis give its intervals, and spare a constrained sampler."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
 
 _TAIL, _CLEARLY_INSIDE = 0.025, 0.06
+"""The tail of a 95% interval, and a share of the draws that is seven standard errors above it."""
 _DRAWS = 1_000
+"""They only choose the tails that are then computed, so they can be few."""
 
 
 def excluded_equality(

@@ -41,6 +41,7 @@ type Kind = Literal["gorica", "goric", "goricac", "goricc"]
 
 _KINDS = "gorica", "goric", "goricac", "goricc"
 _ENOUGH_IMPUTATIONS = 0.2
+"""A larger error of a score moves a ratio of weights by over a tenth."""
 _DRAWS = 4_000
 """They give the share that a range holds to 0.01."""
 

@@ -14,6 +14,7 @@ from bih_pymc.results.estimates_plot import plot_estimates
 from bih_pymc.results.region_plot import chosen_contrasts, plot_region
 
 _MOST_DRAWN = 40
+"""The labels of more quantities would overlap."""
 
 
 def plot_hypothesis(

@@ -30,6 +30,7 @@ _DRAWS_A_PARAMETER, _MOST_DRAWS = 80, 16_000
 _INTERVAL_DRAWS, _MOST_VALUES = 40_000, 400_000
 """The first give the ends of an interval to the two digits that are printed; the second bounds the work."""
 _MOST_INTERVALS = 2
+"""More would not fit into a verdict's sentence."""
 _SAME_CONTRAST = 0.95
 """An inequality is on a tie's contrast, perhaps on another scale, if their draws correlate this much."""
 

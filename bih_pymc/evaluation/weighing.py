@@ -19,6 +19,7 @@ type Method = Literal["auto", "count"]
 
 METHODS = "auto", "count"
 _PROBES = 20_000
+"""The draws that show whether an equality lies beyond all of a distribution, to a share of about 1e-4."""
 _BLIND_TO_SPIKES = {Route.SMC, Route.MODES}
 
 

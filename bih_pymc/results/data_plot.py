@@ -14,6 +14,7 @@ from bih_pymc.results.canvas import Axes, Plot, Style, UserAxes, canvas, label
 from bih_pymc.results.estimates_plot import draw_estimates
 
 _MOST_POINTS = 500
+"""For one group. More would only cover each other."""
 _MOST_ROOMY, _MOST_LABELS = 20, 120
 """The numbers of groups past which a label has one line, and past which only some have a label."""
 _MOST_CATEGORIES = 12

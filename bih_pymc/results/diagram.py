@@ -16,6 +16,7 @@ type Places = dict[Quantity, tuple[float, float]]
 type Ends = tuple[Quantity, Quantity]
 
 _MOST_ALTERNATIVES = 4
+"""So many panels fit side by side."""
 _LINES: dict[bool, Style] = {
     False: {"color": "C0", "linewidth": 1.4},
     True: {"color": "C1", "linewidth": 2.6, "linestyle": (0, (2, 1.2))},

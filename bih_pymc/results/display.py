@@ -9,7 +9,9 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.verdict import verdict
 
 _WIDTH = 88
+"""In characters. It fits a notebook's cell without a scroll bar."""
 _LONGEST_TEXT = 400
+"""About five lines, so that a long prior or hypothesis does not bury the table."""
 
 
 def as_text(findings: Findings) -> str:

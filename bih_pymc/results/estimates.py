@@ -13,7 +13,9 @@ from bih_pymc.hypotheses import Array, Expression, Parameters
 from bih_pymc.hypotheses.parts import Quantity
 
 _BATCHES = 25
+"""Their spread gives the Monte Carlo error, itself to about 14%."""
 _MOST_REPORTED = 40
+"""So many rows fill a page."""
 _LONGEST_WHOLE = 1e16
 """From here on a float has no units digit, and is written with an exponent."""
 

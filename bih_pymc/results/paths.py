@@ -10,6 +10,7 @@ type Panel = tuple[Axes, Mapping[int, Findings], bool]
 """An axis, the results by their place on it, and whether lines join them."""
 
 _MOST_MARKERS = 16
+"""More markers would hide their line."""
 
 
 def draw_paths(panels: Sequence[Panel], against: str, guides: Sequence[float] = ()) -> None:

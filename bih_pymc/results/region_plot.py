@@ -16,6 +16,7 @@ type Box = Array
 """A row with the lower and the upper limit of each contrast."""
 
 _MOST_DOTS = 1_500
+"""More would hide the region."""
 _REGION: Style = {"facecolor": "0.85", "edgecolor": "0.3", "linewidth": 1.2, "zorder": 0.9}
 
 

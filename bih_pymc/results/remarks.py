@@ -12,7 +12,9 @@ from bih_pymc.results.findings import Row
 from bih_pymc.results.nesting import are_comparable
 
 _FULL_FIT = math.log(0.99)
+"""With this fit, a Bayes factor is within 1% of its ceiling."""
 _MOST_TOLD = 6
+"""All pairs of four hypotheses. A longer list would not be read."""
 
 
 def ceilings(rows: Mapping[str, Row]) -> Iterator[str]:

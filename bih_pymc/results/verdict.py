@@ -12,6 +12,7 @@ from bih_pymc.results.findings import Findings, Row
 
 _ADVICE = ", so check it with sensitivity()"
 _NEXT_TO_NOTHING = math.log(1.1)
+"""Such a Bayes factor moves even odds by only two percentage points."""
 _NOMINAL = 0.05
 """The p-value at which a 95% interval excludes an equality."""
 _MOST_RESERVATIONS = 3

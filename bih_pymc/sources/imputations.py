@@ -200,11 +200,11 @@ class Imputations(Source):
             *(point.cov_factor / count**0.5 for point in points),
             between * (1 + 1 / count) ** 0.5,
         ]
-        root, mean = np.linalg.qr(np.hstack(factors).T, mode="r").T, estimates.mean(axis=0)
+        cov_factor, mean = np.linalg.qr(np.hstack(factors).T, mode="r").T, estimates.mean(axis=0)
         return replace(
             points[0],
             estimates=mean,
-            cov_factor=root,
+            cov_factor=cov_factor,
             likelihood=None,
             draws=count,
             scatter=between,

@@ -23,6 +23,7 @@ from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
 
 _ROUGH = 0.1
+"""An error of a log Bayes factor that shows in its second digit."""
 _SIGNS = {"zero": "=", "negative": "<", "positive": ">"}
 
 

@@ -22,6 +22,7 @@ from bih_pymc.workflow.thresholds import Threshold
 _RESOLUTION = 0.01
 """The search ends within this share of the size, which is far less than the simulation's error."""
 _TRIES = 10
+"""A builder may refuse one simulated study by chance, but seldom so many."""
 
 
 def plan_sample_size(

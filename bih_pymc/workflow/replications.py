@@ -18,6 +18,7 @@ from bih_pymc.sources.populations import Population, Simulation, Studies
 from bih_pymc.workflow.thresholds import Threshold
 
 _BATCHES, _LARGEST_BATCH = 20, 250
+"""So many batches keep the workers evenly loaded, and small ones keep the progress bar moving."""
 _RULES = 2, 3, 6, 12
 """The nodes of the Gauss rules that are tried in turn, on the studies that are still in doubt."""
 

@@ -26,6 +26,7 @@ from bih_pymc.sources.dispatch import source_of
 from bih_pymc.workflow.thresholds import Threshold
 
 _MOST_SHOWN = 10
+"""The interim analyses in the printed table, beside those that cross a threshold. `table` has all."""
 _LACKING = "Not all groups or labels have appeared yet."
 
 

@@ -61,8 +61,8 @@ def summary_of_matrices(
             raise DataError(f"n must be a whole number of people, but it is {count!r}.")
         require_enough(people := int(float(count)), len(wanted), size, where)
         # The last block of the Cholesky factor is that of the covariance given the held columns.
-        root = np.linalg.cholesky(_matrix(frame, [*held, *wanted], where))[size:, size:]
-        likelihood = CompleteLikelihood.published(root @ root.T, people - 1.0 - size)
+        cov_factor = np.linalg.cholesky(_matrix(frame, [*held, *wanted], where))[size:, size:]
+        likelihood = CompleteLikelihood.published(cov_factor @ cov_factor.T, people - 1.0 - size)
         groups.append(CorrelationGroup(people, np.ones(len(wanted)), likelihood))
     return CorrelationSummary(groups, by, Axis(tuple(wanted), ordered=True), tuple(held))
 

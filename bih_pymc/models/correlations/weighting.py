@@ -93,9 +93,9 @@ def _normal_cover(prior: WishartFactors, chosen: Sequence[int]) -> tuple[Array, 
     groups, pairs = np.divmod(places, len(prior.positions) // len(prior.dfs))
     units = unit_covariances(prior.centres)[groups[:, None], pairs[:, None], pairs]
     variances, axes = np.linalg.eigh(units * (groups[:, None] == groups))
-    root = np.linalg.cholesky(axes * variances.clip(1) @ axes.T) * _WIDENING
+    cov_factor = np.linalg.cholesky(axes * variances.clip(1) @ axes.T) * _WIDENING
     mean = prior.centres[:, *below(len(prior.block.columns))][groups, pairs]
-    return mean, root / np.sqrt(prior.dfs[groups, None])
+    return mean, cov_factor / np.sqrt(prior.dfs[groups, None])
 
 
 def _weighted_entries(

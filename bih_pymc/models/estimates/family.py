@@ -80,8 +80,10 @@ class EstimatesSolver(Solver):
         return conditioned(FITTED_RULES, prior, self.data)
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
-        names, estimates, root, _ = self.data.approximation()
-        return PointEstimate(range(len(names)), estimates, root, self.data.cases, self.likelihood)
+        names, estimates, cov_factor, _ = self.data.approximation()
+        return PointEstimate(
+            range(len(names)), estimates, cov_factor, self.data.cases, self.likelihood
+        )
 
     def draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler

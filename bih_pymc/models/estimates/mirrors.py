@@ -49,27 +49,29 @@ class _Order(NamedTuple):
             image[np.ix_(places, places)] = decoding @ moved
             yield image
 
-    def log_odds(self, root: Array) -> float:
+    def log_odds(self, cov_factor: Array) -> float:
         """Return the log odds of the order under a normal that is centred on its apex."""
-        first, second = self.rows @ root
+        first, second = self.rows @ cov_factor
         correlation = first @ second / np.linalg.norm(first) / np.linalg.norm(second)
         share = self.wedges * math.acos(np.clip(-correlation, -1 + 1e-15, 1 - 1e-15)) / math.tau
         return math.log(share / (1 - share))
 
 
-def symmetric_root(root: Array, hypotheses: Sequence[Hypothesis], design: Design) -> Array:
-    """Return a root of the prior covariance that favours no mirror image of some hypotheses."""
-    found = (order for each in hypotheses for order in _short_orders(each, design, len(root)))
+def symmetric_cov_factor(
+    cov_factor: Array, hypotheses: Sequence[Hypothesis], design: Design
+) -> Array:
+    """Return a factor of the prior covariance that favours no mirror image of some hypotheses."""
+    found = (order for each in hypotheses for order in _short_orders(each, design, len(cov_factor)))
     # An order and its mirror image, as rivals, ask for the same move, which is made once.
     distinct = {(len(x.cells), *x.factor.places, *x.cells, x.wedges): x for x in found}
     for key in sorted(distinct):
-        root = _averaged(root, distinct[key])
-    return root
+        cov_factor = _averaged(cov_factor, distinct[key])
+    return cov_factor
 
 
-def _averaged(root: Array, order: _Order) -> Array:
+def _averaged(cov_factor: Array, order: _Order) -> Array:
     """Move a covariance towards its average over an order's permutations, as far as `_MOST_ODDS` allows."""
-    images = [image @ root for image in order.images()]
+    images = [image @ cov_factor for image in order.images()]
     symmetric = np.hstack(images) / len(images) ** 0.5
     # At tied estimates, an order's fit is its mass under their own covariance.
     fits = [order.log_odds(image) for image in images]
@@ -80,9 +82,9 @@ def _averaged(root: Array, order: _Order) -> Array:
         return max(rewards) - math.log(_MOST_ODDS)
 
     if np.ptp(fits) < 1e-9:
-        return root
+        return cov_factor
     weight = 1.0 if excess(1.0) <= 0 else scipy.optimize.brentq(excess, 0.0, 1.0)
-    return triangular(np.hstack([root * (1 - weight) ** 0.5, symmetric * weight**0.5]))
+    return triangular(np.hstack([cov_factor * (1 - weight) ** 0.5, symmetric * weight**0.5]))
 
 
 def _short_orders(hypothesis: Hypothesis, design: Design, size: int) -> Iterator[_Order]:

@@ -26,12 +26,12 @@ It shrinks an estimate by one part in 1e10, and still leaves the mixture's weigh
 
 
 def posterior_mixture(
-    summary: EstimateSummary, df: float, rows: Array, mean: Array, root: Array
+    summary: EstimateSummary, df: float, rows: Array, mean: Array, cov_factor: Array
 ) -> NormalMixture:
     """Return the posterior under a normal prior on some contrasts, and a flat one on the rest.
 
-    `rows` has the shape (q, p) for p estimates, and `root` has p rows. The prior of `rows @ parameters`
-    is that of `rows @ (mean + root @ z)` with standard normal z. The `log_evidence` of the result is
+    `rows` has the shape (q, p) for p estimates, and `cov_factor` has p rows. The prior of `rows @ parameters`
+    is that of `rows @ (mean + cov_factor @ z)` with standard normal z. The `log_evidence` of the result is
     the log marginal likelihood, up to a constant that no such prior on the same rows changes.
     """
     normal = summary.approximation()
@@ -41,7 +41,7 @@ def posterior_mixture(
             return NormalMixture.normal(estimates, errors)
         return NormalMixture.student(estimates, errors, df)
     # The coordinates z are standard normal a priori, and have independent errors of size `scales`.
-    standardised = np.linalg.solve(np.linalg.qr((rows @ root).T, mode="r").T, rows)
+    standardised = np.linalg.solve(np.linalg.qr((rows @ cov_factor).T, mode="r").T, rows)
     left, scales, right = np.linalg.svd(standardised @ errors)
     scales = np.append(scales, np.full(len(errors) - count, 1 / _FLAT_SD))
     deviations = np.append(
@@ -64,7 +64,7 @@ class PosteriorBySet:
     narrowed: Array
     """The contrasts of the large ties, as rows."""
     mean: Array
-    root: Array
+    cov_factor: Array
     _cache: dict[frozenset[int], Gaussian] = field(default_factory=dict)
 
     def of(self, hypothesis: Hypothesis) -> Gaussian:
@@ -75,7 +75,7 @@ class PosteriorBySet:
             rows = self.narrowed[self.narrowed[:, is_own].any(axis=1)]
             df = float(self.summary.df[is_own].min())
             self._cache[numbers] = Gaussian(
-                posterior_mixture(self.summary, df, rows, self.mean, self.root)
+                posterior_mixture(self.summary, df, rows, self.mean, self.cov_factor)
             )
         return self._cache[numbers]
 

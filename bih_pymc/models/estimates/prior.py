@@ -9,7 +9,7 @@ prior as if it were alone:
 4. A tie of more than three contrasts gets the builders' width, narrowed by `width_factor`.
 
 A tie is what one hypothesis sets equal, or bounds from both sides. bain's prior is that of Gu, Mulder &
-Hoijtink (2018), in `priors/approximate.py`. With p estimates, a `root` is a (p, p) factor of a prior
+Hoijtink (2018), in `priors/approximate.py`. With p estimates, a `cov_factor` is a (p, p) factor of a prior
 covariance, a `centre` is a prior mean, and `rows` are contrasts with the shape (q, p).
 """
 
@@ -23,7 +23,7 @@ from scipy.linalg import null_space, orth, solve_triangular
 from scipy.special import chdtrc, fdtrc, ndtri, stdtrit
 
 from bih_pymc.hypotheses import Array, Hypothesis, linked, matrix_form
-from bih_pymc.models.estimates.mirrors import symmetric_root
+from bih_pymc.models.estimates.mirrors import symmetric_cov_factor
 from bih_pymc.models.estimates.posterior import (
     PosteriorBySet,
     posterior_mixture,
@@ -74,7 +74,7 @@ class _SetPrior(NamedTuple):
     """The prior of all parameters if one linked set were the whole call."""
 
     centre: Array
-    root: Array
+    cov_factor: Array
     narrowed: Array
     notes: list[str]
 
@@ -95,21 +95,28 @@ def _resolved(
 ) -> Resolution:
     """Give each linked set its own prior, and join those with the correlations of the estimates."""
     normal = summary.approximation()
-    centre, root = normal.estimates.copy(), normal.unit_cov_factor.copy()
-    sets, narrowed, notes = np.arange(len(root)), [np.empty((0, len(root)))], list[str]()
+    centre, cov_factor = normal.estimates.copy(), normal.unit_cov_factor.copy()
+    sets, narrowed, notes = (
+        np.arange(len(cov_factor)),
+        [np.empty((0, len(cov_factor)))],
+        list[str](),
+    )
     constraining = [each for each in hypotheses if each.parameters]
     links = (set().union(*map(summary.design.links, each.constraints)) for each in constraining)
     for members in linked(links):
         own = [constraining[k] for k in members]
         named = sorted({position for each in own for position in each.parameters})
         alone = _prior_of_set(summary, own, float(summary.df[named].min()))
-        standard = solve_triangular(triangular(root[named]), root[named], lower=True)
-        centre[named], root[named] = alone.centre[named], triangular(alone.root[named]) @ standard
+        standard = solve_triangular(triangular(cov_factor[named]), cov_factor[named], lower=True)
+        centre[named], cov_factor[named] = (
+            alone.centre[named],
+            triangular(alone.cov_factor[named]) @ standard,
+        )
         sets[named] = named[0]
         narrowed.append(alone.narrowed)
         notes += alone.notes
     resolved = FittedNormal(
-        normal.names, centre, root, sets=tuple(sets.tolist()), narrowed=np.vstack(narrowed)
+        normal.names, centre, cov_factor, sets=tuple(sets.tolist()), narrowed=np.vstack(narrowed)
     )
     return Resolution(resolved, tuple(dict.fromkeys(notes)))
 
@@ -123,22 +130,22 @@ def _prior_of_set(
     small = [tie for tie in ties if len(tie.rows) <= SMALL_TIE]
     sharp = (_tie(each, summary, _WIDE_RANGE) for each in hypotheses)
     large = [tie for tie in sharp if len(tie.rows) > SMALL_TIE]
-    root = normal.unit_cov_factor / constraint_count(hypotheses, normal) ** 0.5
+    cov_factor = normal.unit_cov_factor / constraint_count(hypotheses, normal) ** 0.5
     if ties:
-        root *= summary.design.information(_span(ties, summary), summary.cov).share ** 0.5
-    root = symmetric_root(root, hypotheses, summary.design)
-    centre, notes = centred(normal.estimates, root, hypotheses)
+        cov_factor *= summary.design.information(_span(ties, summary), summary.cov).share ** 0.5
+    cov_factor = symmetric_cov_factor(cov_factor, hypotheses, summary.design)
+    centre, notes = centred(normal.estimates, cov_factor, hypotheses)
     if small and summary.design.has_rows:
-        root = root * _towards_builders(summary, small, centre, root)
+        cov_factor = cov_factor * _towards_builders(summary, small, centre, cov_factor)
     if large:
-        root = _narrowed(summary, large, _span(small, summary), centre, root, df)
+        cov_factor = _narrowed(summary, large, _span(small, summary), centre, cov_factor, df)
         notes.append(
             "A tie of more than three contrasts gets a narrower prior, so that its Bayes factor "
             "does not grow with their number. That prior shrinks the estimates towards the tie."
         )
     if df < _FEW_DF:
         notes.append(f"The posterior is Student-t, with {df:.3g} degrees of freedom.")
-    return _SetPrior(centre, root, _span(large, summary), notes)
+    return _SetPrior(centre, cov_factor, _span(large, summary), notes)
 
 
 def _conditioned(prior: FittedNormal, summary: EstimateSummary) -> Update:
@@ -186,9 +193,12 @@ def _tie(
     return _TiedContrasts(_basis(rows, summary), ranges, len(only.equalities))
 
 
-def _width(summary: EstimateSummary, rows: Array, root: Array) -> float:
+def _width(summary: EstimateSummary, rows: Array, cov_factor: Array) -> float:
     """Return the geometric mean of some contrasts' prior SDs, in standard errors."""
-    prior, errors = triangular(rows @ root), triangular(rows @ summary.approximation().cov_factor)
+    prior, errors = (
+        triangular(rows @ cov_factor),
+        triangular(rows @ summary.approximation().cov_factor),
+    )
     return math.exp(np.log(np.diagonal(prior) / np.diagonal(errors)).mean())
 
 
@@ -212,14 +222,14 @@ def _builders_width(summary: EstimateSummary, rows: Array, centre: Array) -> flo
 
 
 def _towards_builders(
-    summary: EstimateSummary, ties: Sequence[_TiedContrasts], centre: Array, root: Array
+    summary: EstimateSummary, ties: Sequence[_TiedContrasts], centre: Array, cov_factor: Array
 ) -> float:
     """Return the least factor on the prior's SDs that makes some small ties agree with a builder.
 
     The prior must also reach the estimates, or it would not be flat where the likelihood is.
     """
     rows = _span(ties, summary)
-    width, usual = _width(summary, rows, root), _builders_width(summary, rows, centre)
+    width, usual = _width(summary, rows, cov_factor), _builders_width(summary, rows, centre)
     count = max(len(tie.rows) for tie in ties)
     below = _TOLERATED_BELOW_MULTILEVEL if summary.design.has_random_effects else _TOLERATED
     least = max(usual / below ** (1 / count), _distance(summary, rows, centre))
@@ -231,7 +241,7 @@ def _narrowed(
     ties: Sequence[_TiedContrasts],
     small: Array,
     centre: Array,
-    root: Array,
+    cov_factor: Array,
     df: float,
 ) -> Array:
     """Give each large tie of a linked set the width that its own joint test allows.
@@ -240,26 +250,30 @@ def _narrowed(
     group in a larger tie does not widen the prior of a smaller one. Nor does it widen the `small` ones,
     which are the rows of all ties of up to three contrasts.
     """
-    done = np.empty((0, len(root)))
+    done = np.empty((0, len(cov_factor)))
     for tie in sorted(ties, key=lambda x: (len(x.rows), _distance(summary, x.rows, centre))):
-        if len(new := _added_contrasts(summary, done, tie.rows, root)):
-            factor = _large_tie_factor(summary, tie, new, centre, root, df)
+        if len(new := _added_contrasts(summary, done, tie.rows, cov_factor)):
+            factor = _large_tie_factor(summary, tie, new, centre, cov_factor, df)
             if factor > 1:
                 new = _added_contrasts(
-                    summary, _basis(np.vstack([done, small]), summary), tie.rows, root
+                    summary, _basis(np.vstack([done, small]), summary), tie.rows, cov_factor
                 )
-            axes = np.linalg.qr((new @ root).T)[0]
-            root = root + (factor - 1) * root @ axes @ axes.T
+            axes = np.linalg.qr((new @ cov_factor).T)[0]
+            cov_factor = cov_factor + (factor - 1) * cov_factor @ axes @ axes.T
         done = _basis(np.vstack([done, tie.rows]), summary)
-    return root
+    return cov_factor
 
 
-def _added_contrasts(summary: EstimateSummary, known: Array, rows: Array, root: Array) -> Array:
+def _added_contrasts(
+    summary: EstimateSummary, known: Array, rows: Array, cov_factor: Array
+) -> Array:
     """Return the contrasts that some rows add to the `known` ones, independent of those a priori."""
     both = _basis(np.vstack([known, rows]), summary)
     if not len(known):
         return both
-    return np.asarray(null_space(known @ root @ (both @ root).T, RANK_TOLERANCE).T @ both)
+    return np.asarray(
+        null_space(known @ cov_factor @ (both @ cov_factor).T, RANK_TOLERANCE).T @ both
+    )
 
 
 def _large_tie_factor(
@@ -267,13 +281,13 @@ def _large_tie_factor(
     tie: _TiedContrasts,
     rows: Array,
     centre: Array,
-    root: Array,
+    cov_factor: Array,
     df: float,
 ) -> float:
     """Return the factor on the prior SDs of some contrasts, the `rows`, of a large tie."""
     count = len(tie.rows)
-    usual = _builders_width(summary, rows, centre) / _width(summary, rows, root)
-    posterior = posterior_mixture(summary, df, rows, centre, usual * root)
+    usual = _builders_width(summary, rows, centre) / _width(summary, rows, cov_factor)
+    posterior = posterior_mixture(summary, df, rows, centre, usual * cov_factor)
     wald = _distance(summary, tie.rows, centre) ** 2
     p_value = chdtrc(count, count * wald) if df == math.inf else fdtrc(count, df, wald)
 
@@ -285,7 +299,7 @@ def _large_tie_factor(
         return factor
     # A prior that lay within the ranges would leave the data nothing to add. So its SD is at least
     # their reach, and grows to bain's as that goes from one standard error to a wide range.
-    log_reach = -np.log(np.linalg.norm(tie.ranges @ root, axis=1)).mean()
+    log_reach = -np.log(np.linalg.norm(tie.ranges @ cov_factor, axis=1)).mean()
     in_errors = -np.log(
         np.linalg.norm(tie.ranges @ summary.approximation().cov_factor, axis=1)
     ).mean()

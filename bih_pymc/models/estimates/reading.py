@@ -104,7 +104,7 @@ class Reading:
         """Return the `values` as the maximum of a likelihood, whose inverse information is `cov`."""
         best, size, others = self.values, self.size, self.nuisance_count
         try:
-            root = np.linalg.cholesky(cov)
+            cov_factor = np.linalg.cholesky(cov)
         except np.linalg.LinAlgError:
             if not others and not is_elliptical:
                 raise convergence_error() from None
@@ -112,11 +112,13 @@ class Reading:
 
         def log_value(coefficients: Array, nuisance_steps: Array) -> float:
             # Beyond their own steps, the nuisance parameters follow the coefficients by their covariance.
-            steps = np.linalg.solve(root[:size, :size], coefficients - best[:size])
-            return float(log_likelihood(best + root @ np.append(steps, nuisance_steps)))
+            steps = np.linalg.solve(cov_factor[:size, :size], coefficients - best[:size])
+            return float(log_likelihood(best + cov_factor @ np.append(steps, nuisance_steps)))
 
         likelihood = LikelihoodSurface(log_value, others, max(others, 1), is_elliptical)
-        return PointEstimate(range(size), best[:size], root[:size, :size], likelihood=likelihood)
+        return PointEstimate(
+            range(size), best[:size], cov_factor[:size, :size], likelihood=likelihood
+        )
 
 
 def independent_rows(fit: Any, counts: ArrayLike | None = None) -> Reading:

@@ -49,9 +49,9 @@ class EstimateSummary:
 
     @cached_property
     def _normal(self) -> NormalApproximation:
-        root = _checked_root(self.cov, self.names, "cov")
-        unit_root = np.linalg.cholesky(self.unit_cov)
-        return NormalApproximation(self.names, self.estimates, root, unit_root)
+        cov_factor = _checked_cov_factor(self.cov, self.names, "cov")
+        unit_cov_factor = np.linalg.cholesky(self.unit_cov)
+        return NormalApproximation(self.names, self.estimates, cov_factor, unit_cov_factor)
 
     def approximation(self) -> NormalApproximation:
         """Return the estimates as a normal posterior."""
@@ -99,7 +99,7 @@ def read_estimates(
             "One n for each estimate means independent groups, but cov is not diagonal. For "
             "estimates from one sample, give its size as one number."
         )
-    _checked_root(matrix, names, "cov")
+    _checked_cov_factor(matrix, names, "cov")
     # Each group gives its share of one observation.
     unit_cov = matrix * len(sizes) * sizes
     design: Design = OneSample(sizes[0])
@@ -141,7 +141,7 @@ def _of_groups(
                     f"{listing(labels)}. List them group by group, and the shared ones last."
                 )
             cov = cov.to_numpy()  # Each group's own fit may well use the same names.
-        inverse = np.linalg.inv(_checked_root(_covariance(cov, labels, what), labels, what))
+        inverse = np.linalg.inv(_checked_cov_factor(_covariance(cov, labels, what), labels, what))
         weights = np.reshape([1, 1 / (len(covs) * size)], (2, 1, 1))
         precisions[:, *np.ix_(places, places)] += weights * (inverse.T @ inverse)
     factors = np.linalg.inv(np.linalg.cholesky(precisions))
@@ -208,7 +208,7 @@ def _correlation(matrix: Array) -> Array:
     return matrix / sd / sd[:, None]
 
 
-def _checked_root(matrix: Array, names: Sequence[str], what: str) -> Array:
+def _checked_cov_factor(matrix: Array, names: Sequence[str], what: str) -> Array:
     """Return the Cholesky factor of a covariance, or say which estimates make it singular."""
     if involved := collinear(_correlation(matrix), names):
         raise DataError(

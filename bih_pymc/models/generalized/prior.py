@@ -67,8 +67,8 @@ def _resolved(
     moves = dict(enumerate(linear_rows(differences, np.zeros(len(differences)))))
     whole = _WithLevel(Parameters(summary.spec.whole.variables), summary.pilot_estimate(), {})
     normal, notes = settings.coefficients(whole, [each.substituted(moves) for each in hypotheses])
-    centre, root = differences @ normal.centre, triangular(differences @ normal.cov_factor)
-    return Resolution(JointPrior(tuple(parameters.names), centre, root), notes)
+    centre, cov_factor = differences @ normal.centre, triangular(differences @ normal.cov_factor)
+    return Resolution(JointPrior(tuple(parameters.names), centre, cov_factor), notes)
 
 
 def _checked(

@@ -27,8 +27,8 @@ from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Solver
 from bih_pymc.models.generalized.density import PriorDensity, RegressionPrior
-from bih_pymc.models.generalized.pilot_fit import resistant_sigma_points
 from bih_pymc.models.generalized.maximum import point_estimate
+from bih_pymc.models.generalized.pilot_fit import resistant_sigma_points
 from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
 from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary
 from bih_pymc.models.linear.group_variances import LinearData

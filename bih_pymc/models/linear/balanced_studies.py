@@ -101,13 +101,13 @@ class BalancedStudies:
         values, log_weights = _gamma_rule(self.shape, nodes)
         errors = (self.rates / values[:, None] / self.count)[..., None]
         narrow, misses = self.shares * self.sds, self.means - self.centres
-        spreads, level = errors + narrow**2, errors[..., 0] + self.sds[:, 0] ** 2
-        logs = log_weights[:, None] - (np.log(spreads) + misses**2 / spreads).sum(axis=2) / 2
+        variances, level = errors + narrow**2, errors[..., 0] + self.sds[:, 0] ** 2
+        logs = log_weights[:, None] - (np.log(variances) + misses**2 / variances).sum(axis=2) / 2
         # Hypotheses on narrowed contrasts are free of the level, but the variance's weights are not.
         level_squares = misses.sum(axis=1) ** 2 / misses.shape[1]
-        counted = spreads[..., 0]  # The level's variance, as `logs` has taken it so far.
+        counted = variances[..., 0]  # The level's variance, as `logs` has taken it so far.
         logs -= (np.log(level / counted) + level_squares * (1 / level - 1 / counted)) / 2
-        means, sds = self.means - misses * errors / spreads, narrow * np.sqrt(errors / spreads)
+        means, sds = self.means - misses * errors / variances, narrow * np.sqrt(errors / variances)
         means, sds = (each.reshape(-1, misses.shape[1]) for each in (means, sds))
         # A node seldom decides alone, so each gets a thousandth of the work for a full answer.
         found = _masses(hypothesis, means, sds, 1e-3, rng)

@@ -139,22 +139,22 @@ def add_coefficients(
     A scaled prior needs the variables that follow the coefficients, as `variances`.
     """
     chosen, shape = slice(start, start + int(np.prod(variable.shape))), variable.shape
-    mean, root = prior.centre[chosen].reshape(shape), prior.cov_factor[chosen, chosen]
+    mean, cov_factor = prior.centre[chosen].reshape(shape), prior.cov_factor[chosen, chosen]
     if prior.vague:
         return pm.Flat(variable.name, dims=dims or None, initval=mean)
     if prior.scaling is None or not prior.scaling.columns[chosen].any():
-        if np.count_nonzero(root) == len(root):
-            sds = np.diagonal(root).reshape(shape)
+        if np.count_nonzero(cov_factor) == len(cov_factor):
+            sds = np.diagonal(cov_factor).reshape(shape)
             return pm.Normal(variable.name, mean, sds, dims=dims or None)
-        block = root[: shape[-1], : shape[-1]]
-        if np.allclose(root, np.kron(np.eye(len(root) // len(block)), block), 1e-12, 0):
+        block = cov_factor[: shape[-1], : shape[-1]]
+        if np.allclose(cov_factor, np.kron(np.eye(len(cov_factor) // len(block)), block), 1e-12, 0):
             return pm.MvNormal(variable.name, mean, chol=block, dims=dims)
-        return _joint_normal(variable.name, mean, root @ root.T, dims)
+        return _joint_normal(variable.name, mean, cov_factor @ cov_factor.T, dims)
     columns, flat = prior.scaling.columns[chosen], pt.concatenate([*map(pt.flatten, variances)])
     named = {k: flat[k - len(prior.names)] for k in prior.scaling.ratio.parameters}
     factor = prior.scaling.factor(named, pt)
     mean = mean + (factor - 1) * (columns @ prior.scaling.offsets).reshape(shape)
-    cov = root @ root.T + (factor**2 - 1) * (columns @ columns.T)
+    cov = cov_factor @ cov_factor.T + (factor**2 - 1) * (columns @ columns.T)
     if not dims:
         return pm.Normal(variable.name, mean, pt.sqrt(cov[0, 0]))
     return _joint_normal(variable.name, mean, cov, dims)

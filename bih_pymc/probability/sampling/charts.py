@@ -64,16 +64,16 @@ class ModeChart:
         for left in reversed(range(_NEWTON_STEPS)):
             rows = slopes @ self.tangents
             lengths = np.linalg.norm(rows, axis=1)
-            gaps, rows = slacks / lengths, rows / lengths[:, None]
-            offsets = gaps - (rows * nearest).sum(axis=1)
+            distances, rows = slacks / lengths, rows / lengths[:, None]
+            offsets = distances - (rows * nearest).sum(axis=1)
             kept = (lengths > 1e-7 * np.linalg.norm(slopes, axis=1)) & (np.abs(offsets) < 1e4)
-            if not left or (np.abs(gaps[kept]) < _ON_BOUNDARY).all():
+            if not left or (np.abs(distances[kept]) < _ON_BOUNDARY).all():
                 break
-            columns, nearest = columns[kept], (nearest - gaps[:, None] * rows)[kept]
+            columns, nearest = columns[kept], (nearest - distances[:, None] * rows)[kept]
             points, index = self.points(nearest), np.arange(len(nearest))
             slacks = self._constraints.slacks(points)[index, columns]
             slopes = self._constraints.jacobian(points)[index, columns]
-        kept &= np.abs(gaps) < _ON_BOUNDARY
+        kept &= np.abs(distances) < _ON_BOUNDARY
         return rows[kept], offsets[kept], columns[kept]
 
     def margins(self, coordinates: Array) -> Array:
@@ -84,10 +84,12 @@ class ModeChart:
         """
         if not len(self.rows):
             return np.zeros(0)
-        gaps, depths = self.plane_slacks(coordinates), np.append(0, np.geomspace(1e-4, 30, 16))
+        distances, depths = self.plane_slacks(coordinates), np.append(0, np.geomspace(1e-4, 30, 16))
         margins, waiting = np.zeros(len(self.rows)), np.arange(len(self.rows))
         for before, depth in pairwise(depths):
-            beyond = coordinates[:, None] - (gaps[:, waiting, None] + depth) * self.rows[waiting]
+            beyond = (
+                coordinates[:, None] - (distances[:, waiting, None] + depth) * self.rows[waiting]
+            )
             slacks = self._constraints.slacks(self.points(np.concatenate(beyond)))
             slacks = slacks.reshape(*beyond.shape[:2], -1)
             slacks = slacks[:, np.arange(len(waiting)), self._columns[waiting]]
@@ -144,6 +146,6 @@ class ModeChart:
         coordinates, off_plane = np.hsplit(framed, [self.tangents.shape[1]])
         log_jacobians = np.linalg.slogdet(jacobians @ self._normals)[1] - self._log_volume
         if (bent := np.flatnonzero(np.abs(off_plane).max(axis=1, initial=0) > 1e-3)).size:
-            gaps = (self.points(coordinates[bent]) - points[bent]) @ self._inverse.T
-            log_jacobians[bent[~(np.abs(gaps).max(axis=1) < 1e-3)]] = -np.inf
+            distances = (self.points(coordinates[bent]) - points[bent]) @ self._inverse.T
+            log_jacobians[bent[~(np.abs(distances).max(axis=1) < 1e-3)]] = -np.inf
         return Weighted(coordinates, np.nan_to_num(log_jacobians, nan=-np.inf, neginf=-np.inf))

@@ -206,8 +206,8 @@ class ModeSearch:
         if len(self.modes) != 1 or not self._joint.has_draws:
             return np.zeros(len(density.chol))
         mean = density.typical_points.mean(axis=0)
-        gap = np.linalg.solve(density.chol, mean - self.modes[0].point)
-        return np.where(np.abs(gap) > 0.15, gap, 0.0)  # Less may be the noise of the chains.
+        shift = np.linalg.solve(density.chol, mean - self.modes[0].point)
+        return np.where(np.abs(shift) > 0.15, shift, 0.0)  # Less may be the noise of the chains.
 
     @property
     def is_exhaustive(self) -> bool:
@@ -226,9 +226,9 @@ class ModeSearch:
             flipped = draws.copy()
             flipped[:, columns] *= -1
             if np.abs(np.sign(draws[:, columns]).mean(axis=0)).max(initial=0) == 1:
-                gaps = joint.log_density(flipped) - joint.log_density(draws)
+                log_ratios = joint.log_density(flipped) - joint.log_density(draws)
                 is_same = np.allclose(joint.values(flipped), joint.values(draws))
-                if np.median(gaps) > math.log(_MISSED_SHARE) and not is_same:
+                if np.median(log_ratios) > math.log(_MISSED_SHARE) and not is_same:
                     return True
         return False
 

@@ -164,10 +164,10 @@ def _duplicates(
     if not is_level.any():
         return {}
     whitened = np.linalg.solve(chol, points.T).T
-    gaps = whitened[:, None] - whitened
-    squared_distances = ((gaps @ precisions) * gaps).sum(axis=2)
+    differences = whitened[:, None] - whitened
+    squared_distances = ((differences @ precisions) * differences).sum(axis=2)
     pairs = np.argwhere(is_level & (squared_distances + squared_distances.T < 1))
-    is_shared = _share_boundaries(slacks[pairs.T], jacobians[pairs.T], gaps[*pairs.T])
+    is_shared = _share_boundaries(slacks[pairs.T], jacobians[pairs.T], differences[*pairs.T])
     originals: dict[int, int] = {}
     for later, earlier in pairs[is_shared].tolist():
         if earlier not in originals:
@@ -175,15 +175,15 @@ def _duplicates(
     return originals
 
 
-def _share_boundaries(slacks: Array, jacobians: Array, gaps: Array) -> Mask:
+def _share_boundaries(slacks: Array, jacobians: Array, differences: Array) -> Mask:
     """Return whether the constraints are all but linear between pairs of points.
 
     They are not between two roots of an equality, however near. `slacks` has the shape (2, pairs, s),
-    `jacobians` (2, pairs, s, d), and `gaps`, the whitened differences, (pairs, d).
+    `jacobians` (2, pairs, s, d), and `differences`, the whitened differences, (pairs, d).
     """
     lengths = np.linalg.norm(jacobians, axis=-1)
-    allowed = 0.3 * lengths[0] * (np.linalg.norm(gaps, axis=-1, keepdims=True) + FEASIBLE)
-    errors = slacks[0] - slacks[1] - (jacobians @ gaps[..., None])[..., 0]
+    allowed = 0.3 * lengths[0] * (np.linalg.norm(differences, axis=-1, keepdims=True) + FEASIBLE)
+    errors = slacks[0] - slacks[1] - (jacobians @ differences[..., None])[..., 0]
     is_parallel = jacobians.prod(axis=0).sum(axis=-1) >= 0.95 * lengths.prod(axis=0)
     return np.asarray(((abs(errors) <= allowed).all(axis=0) & is_parallel).all(axis=-1))
 
@@ -194,15 +194,17 @@ def _separate_hills(density: Density, modes: list[Mode]) -> list[Mode]:
     This is the hill-valley test (Ursem, 1999). A dip of 3% counts as none.
     """
 
-    def is_on_branch(mode: Mode, other: Mode, gap: Array) -> bool:
+    def is_on_branch(mode: Mode, other: Mode, difference: Array) -> bool:
         slacks, jacobians = np.array([mode.slacks, other.slacks]), [mode.jacobian, other.jacobian]
-        return bool(_share_boundaries(slacks, np.array(jacobians), gap))
+        return bool(_share_boundaries(slacks, np.array(jacobians), difference))
 
     kept: list[Mode] = []
     for mode in modes:
-        gaps = {other: np.linalg.solve(density.chol, mode.point - other.point) for other in kept}
-        near = sorted(gaps, key=lambda other: float(np.linalg.norm(gaps[other])))[:2]
-        if near := [other for other in near if is_on_branch(mode, other, gaps[other])]:
+        differences = {
+            other: np.linalg.solve(density.chol, mode.point - other.point) for other in kept
+        }
+        near = sorted(differences, key=lambda other: float(np.linalg.norm(differences[other])))[:2]
+        if near := [other for other in near if is_on_branch(mode, other, differences[other])]:
             ways = [mode.point + np.outer(_ON_THE_WAY, other.point - mode.point) for other in near]
             lowest = density.log_density(np.concatenate(ways)).reshape(len(near), -1).min(axis=1)
             if lowest.max() > mode.log_density - 0.03:
