@@ -49,6 +49,13 @@ class Call:
     function: str
     arguments: tuple["Expression", ...]
 
+    @property
+    def needs_positive(self) -> bool:
+        """Whether the call is undefined where its first argument is negative."""
+        if self.function == "power":
+            return not (self.arguments[1].is_constant and self.arguments[1].constant % 1 == 0)
+        return self.function in ("log", "sqrt")
+
     def spell(self, names: Sequence[str]) -> str:
         """Write the call for a message."""
         words = [argument.spell(names) for argument in self.arguments]
@@ -82,6 +89,12 @@ class Expression:
     def nested(self) -> list["Expression"]:
         """The arguments of all calls."""
         return [argument for call, _ in self.calls for argument in call.arguments]
+
+    @property
+    def domain(self) -> list["Expression"]:
+        """What must be positive for this expression to be defined."""
+        own = [call.arguments[0] for call, _ in self.calls if call.needs_positive]
+        return [*own, *(each for argument in self.nested for each in argument.domain)]
 
     @cached_property
     def parameters(self) -> frozenset[int]:

@@ -19,6 +19,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrator import Integrator
@@ -49,7 +50,7 @@ def best_mass(
     if mass := exact():
         return mass
     if hypothesis.has_equality and (sampler := integrator()):
-        return Mass(_density(sampler, hypothesis, effort, may_have_modes))
+        return Mass(_density_at_equalities(sampler, hypothesis, effort, may_have_modes))
     counted = count()
     is_precise = counted.error <= effort.precision
     if (is_precise and not may_have_modes) or counted.error == 0 or not (sampler := integrator()):
@@ -64,17 +65,21 @@ def best_mass(
         if is_multimodal or not _falls_short(weighted, counted):
             return weighted
     except UnsuitedError as error:
+        if not sampler.density.has_draws:  # SMC could not start, so the caller must turn to chains.
+            raise
         partial = error.partial_estimate
     # Counts and SMC both start from the draws, and so cannot make up for a mode that those lack.
     if is_multimodal:
         _require_all_modes(sampler)
     if longer_count and not is_precise:
-        counted = longer_count()
+        first, counted = counted, longer_count()
         is_precise = counted.error <= effort.precision
+        if _is_mostly_inside(first) != _is_mostly_inside(counted):
+            partial = None  # It is an estimate of the other side.
     return counted if is_precise else _by_smc(counted, sampler.density, hypothesis, effort, partial)
 
 
-def _density(
+def _density_at_equalities(
     integrator: Integrator, hypothesis: Hypothesis, effort: Effort, may_have_modes: bool
 ) -> Estimate:
     """Return the density at a hypothesis's equalities, by importance sampling or else by SMC."""
@@ -82,6 +87,10 @@ def _density(
     try:
         return integrator.mass(hypothesis, effort)
     except UnsuitedError as error:
+        if (
+            not integrator.density.has_draws
+        ):  # SMC could not start, so the caller must turn to chains.
+            raise
         partial = error.partial_estimate
     if may_have_modes:
         _require_all_modes(integrator)
@@ -89,7 +98,10 @@ def _density(
 
 
 def larger_estimate(by_smc: Estimate, partial: Estimate | None) -> Estimate:
-    """Return SMC's estimate, unless importance sampling saw clearly more mass before it failed."""
+    """Return SMC's estimate, unless importance sampling saw clearly more mass before it failed.
+
+    Two standard errors are enough here, since that of a `partial` estimate has been widened.
+    """
     if partial is None:
         return by_smc
     error = partial.mcse if by_smc.bound else math.hypot(partial.mcse, by_smc.mcse)
@@ -116,7 +128,7 @@ def _from_side(small: Estimate, is_complement: bool, counted: Mass) -> Mass:
     small = replace(small, log_value=min(small.log_value, 0.0))
     if is_complement:
         return Mass.beyond(small)
-    return Mass(small, counted.outside and small.complement())
+    return Mass(small, small.complement() if counted.outside else None)
 
 
 def _for_odds(mass: Mass, effort: Effort) -> Effort:
@@ -132,11 +144,13 @@ def _by_importance(
     small = integrator.mass(hypothesis, _for_odds(counted, effort), is_complement)
     if counted.outside and small.log_value > math.log(0.7):  # Clearly not the smaller side.
         with suppress(UnsuitedError):
-            other = integrator.mass(hypothesis, effort.scaled(0.7), not is_complement)
+            other = integrator.mass(hypothesis, effort.scaled(HALF_VARIANCE), not is_complement)
             return _from_side(other, not is_complement, counted)
     # If the count misjudged the size of that side, the odds need more precision than was asked for.
-    elif small.mcse < effort.aim < (first := _from_side(small, is_complement, counted)).error / 1.2:
-        small = integrator.mass(hypothesis, _for_odds(first, effort), is_complement)
+    elif small.mcse < effort.aim:
+        first = _from_side(small, is_complement, counted)
+        if first.error > 1.2 * effort.aim:  # A miss by less is not worth a second run.
+            small = integrator.mass(hypothesis, _for_odds(first, effort), is_complement)
     return _from_side(small, is_complement, counted)
 
 
@@ -153,7 +167,7 @@ def _by_smc(
     small = larger_estimate(small, partial)
     by_smc = _from_side(small, is_complement, counted)
     if _falls_short(by_smc, counted):
-        # Only the draws saw that mass, unless they are at fault. The error reaches the other number.
+        # Only the draws saw that mass, unless they are at fault. SMC's lies two errors away.
         error = (counted.smaller.log_value - small.log_value) / 2
         return _from_side(replace(counted.smaller, mcse=error), is_complement, counted)
     return min(counted, by_smc, key=lambda mass: (mass.error, mass.smaller.log_value))

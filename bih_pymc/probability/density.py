@@ -64,7 +64,7 @@ class Structure:
     may_have_modes: bool = True
     """False if the density has one mode once its `scales` are given, as a GLM's has."""
     scales: Sequence[int] = ()
-    """The coordinates that are logs of scale parameters, along which a second mode may lie."""
+    """The coordinates that rise with a scale parameter, as its log does, along which a second mode may lie."""
     has_effects: bool = False
     """Whether some coordinates are a hierarchy's effects, which may form a funnel with their scale."""
     prior_points: Callable[[np.random.Generator, int], Array] | None = None
@@ -109,9 +109,9 @@ class Density(ABC):
     """False if derivatives must come from differences of `log_density`."""
     resolution = 1e-4
     """The shortest step, in SDs, over which a change of `gradient` stands out from its error."""
-    is_nested = False
+    integrates_effects = False
     """Whether random effects are integrated out, which makes a point costly and its density noisy."""
-    outer: Indices | None = None
+    retained: Indices | None = None
     """If `whitened` has integrated effects out, the coordinates of the joint density that remain."""
     is_whitened = False
     """Whether `find_mode` ended with a `chol` that matches the curvature at `mode`."""
@@ -159,6 +159,7 @@ class Density(ABC):
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return the points, with the log of an unbiased estimate of the density at each.
 
+        Such estimates keep importance sampling unbiased, as they do pseudo-marginal methods.
         A density that integrates effects out may return longer points, which hold draws of those.
         """
         return Weighted(points, self.log_density(points))
@@ -202,7 +203,7 @@ class Density(ABC):
         return self.mode + z @ self.chol.T
 
     def whitened(self, rng: np.random.Generator) -> "Density":
-        """Return the density that importance sampling works on, which has `chol` and `typical_points`."""
+        """Return this density with a `chol` and `typical_points`. Its points keep their coordinates."""
         return self.whitened_by(self.draw_points(rng, N_TYPICAL)) if self.has_draws else self
 
     def whitened_by(self, points: Array) -> Self:
@@ -239,7 +240,7 @@ class Density(ABC):
         gradient, axes = gradient @ axes, self.chol @ axes
         lower = np.linalg.qr(axes.T, mode="r").T
         self.chol = lower * np.sign(np.diagonal(lower))
-        # The differences can be trusted if the SDs that set their steps were about right.
+        # The differences can be trusted if the SDs that set their steps were right to a factor of 1.8.
         self.is_whitened = curvatures[0] > 0.3 and curvatures[-1] < 3
         return NewtonSteps(
             gradient[None] @ axes.T, np.linalg.norm([gradient], axis=1), self.is_whitened
@@ -253,6 +254,7 @@ def robust_cholesky(points: Array) -> Array:
         raise UnsuitedError("A parameter has the same value in most draws.")
     sds, size = (high - low) / 2, points.shape[1]
     clipped = ((points - middle) / sds).clip(-4, 4)
+    # This keeps the factor regular where there are few points for their dimension.
     shrinkage = max(size / len(points), 1e-4) ** 2
     covariance = np.atleast_2d(np.cov(clipped.T)) + shrinkage * np.eye(size)
     return sds[:, None] * np.linalg.cholesky(covariance)

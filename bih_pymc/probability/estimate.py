@@ -136,9 +136,10 @@ class Mass:
 
 @dataclass(frozen=True)
 class Effort:
-    """The wanted standard error of a logarithm, and the source of randomness."""
+    """How exact an estimate must be, and the source of randomness."""
 
     precision: float
+    """The standard error that its logarithm may have, as in `evaluate`. It is no inverse variance."""
     rng: np.random.Generator
     refinement: float = 1.0
     """Importance sampling, whose precision is cheap, aims at this part of that error."""

@@ -2,7 +2,8 @@
 
 The weighted points of importance sampling stand in for draws. Their weighted share gives a mass where
 that is precise enough, and otherwise `choice.py` samples within the constraints. An SD that is set to
-zero lies on the edge of its support, so that equality is weighed as a smaller model.
+zero lies on the edge of its support, so that equality is weighed as a smaller model: by the Savage-Dickey
+ratio, the posterior's density there is the prior's times the ratio of the two marginal likelihoods.
 """
 
 from collections.abc import Callable, Collection
@@ -80,8 +81,12 @@ class ByDensity:
         try:
             return self._at_edge(zeros, rest, effort) if zeros else self._inside(rest, effort)
         except UnsuitedError as error:
-            # Chains cannot reach an edge, so they are no way out there.
-            return (_unsuited() if zeros else self._instead(error)).mass(hypothesis, effort)
+            if zeros:  # Chains cannot reach an edge, so they are no way out there.
+                raise ModelError(
+                    f"{hypothesis.name} sets an SD to zero, and importance sampling failed there. "
+                    f"{error} Bound the SD by a small number instead."
+                ) from None
+            return self._instead(error).mass(hypothesis, effort)
 
     def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         count = partial(self._weighted_share, hypothesis, effort)
@@ -119,6 +124,7 @@ class ByDensity:
         values, log_weights = self._weighted(effort)
         weights, hits = softmax(log_weights), hypothesis.holds(values)
         share, size = float(weights @ hits), 1 / float(weights @ weights)
+        # That is Kish's effective size, unless the variance of this very share shows a smaller one.
         if 0 < hits.mean() < 1 and (variance := float(weights**2 @ (hits - share) ** 2)):
             size = min(size, max(share * (1 - share) / variance, 1))
         return share_mass(min(share, 1) * size, size)

@@ -1,10 +1,11 @@
 """A regression's prior, in coordinates in which it is standard normal.
 
-A *point* holds a standard normal score z for each parameter, in the order of `spec.parameters`:
+A *point* holds a standard normal z for each parameter, in the order of `spec.parameters`:
 
 - The p coefficients are `prior.centre + prior.cov_factor @ z`.
-- Each of the *others* is its own prior's quantile at `Phi(z)`. They are the likelihood's auxiliary
-  parameters, such as a residual variance, and then the random effects' SDs and partial correlations.
+- Each of the *others* is its own prior's quantile at `Phi(z)`: the probability integral transform. They
+  are the likelihood's auxiliary parameters, such as a residual variance, and then the random effects' SDs
+  and partial correlations.
 
 So any real vector is a point, and no density here needs a Jacobian. The random effects themselves
 are never among the coordinates.
@@ -30,13 +31,13 @@ from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.weighted import ByDensity
 
 _ZERO = -5.8
-"""The score of an SD that is held at zero. It gives 4e-9 of the scale, and keeps a covariance invertible."""
+"""The z of an SD that is held at zero. It gives 4e-9 of the scale, and keeps a covariance invertible."""
 
 
 class PriorDensity(Density):
     """The prior of all parameters but the SDs at the positions `zeros`, which are held at zero."""
 
-    work, has_draws = 200.0, False
+    work, has_draws = 200.0, False  # The work is measured, here and in the subclasses.
     resolution = 0.01  # A posterior's gradient is partly made of differences itself.
 
     def __init__(
@@ -70,12 +71,13 @@ class PriorDensity(Density):
 
     def parameters_at(self, points: Array) -> tuple[Array, Array]:
         """Return the coefficients (n, p) and the others (n, k). Columns past a point's own are ignored."""
-        scores, prior = np.full((len(points), self._size), _ZERO), self.prior
-        scores[:, self._kept] = points[:, : len(self._kept)]
-        z = scores[:, : self.n_coefficients]
-        parts = (each.from_normal(scores[:, span]) for each, span in self._spans)
+        all_z, prior = np.full((len(points), self._size), _ZERO), self.prior
+        all_z[:, self._kept] = points[:, : len(self._kept)]
+        z = all_z[:, : self.n_coefficients]
+        parts = (each.from_normal(all_z[:, span]) for each, span in self._spans)
         coefficients, others = prior.centre + z @ prior.cov_factor.T, np.hstack([z[:, :0], *parts])
         if scaling := prior.scaling:  # The prior of a standardised effect grows with an SD.
+            # Its part `columns @ z` becomes `columns @ (factor * z + (factor - 1) * offsets)`.
             factor = scaling.factor(self.spec.variance_values(others))
             scaled = z @ np.linalg.solve(prior.cov_factor, scaling.columns) + scaling.offsets
             coefficients += (factor[:, None] - 1) * scaled @ scaling.columns.T
@@ -103,7 +105,7 @@ class PriorDensity(Density):
         return -(squares + points.shape[1] * math.log(2 * math.pi)) / 2
 
     def gradient(self, points: Array) -> Array:
-        return -points @ self.chol
+        return -points @ self.chol  # By the whitened coordinates, as in every `Density`.
 
 
 @dataclass(frozen=True)

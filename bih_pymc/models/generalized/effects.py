@@ -44,7 +44,7 @@ class EffectsDesign:
         """Keep some `rows` of the model, each of which stands for `counts` equal ones."""
         ranked = sorted(groupings, key=lambda each: (-each.shape[0], each.suffix))
         ends = np.cumsum([0, *(math.prod(each.shape) for each in ranked)]).tolist()
-        self.leading, self.size = groupings.index(ranked[0]), ends[-1]
+        self.leading_index, self.size = groupings.index(ranked[0]), ends[-1]
         """The index of the leading grouping, and m."""
         self.spans = [slice(*ends[k : k + 2]) for k in map(ranked.index, groupings)]
         """Where each grouping's effects stand in the vector, cluster by cluster."""
@@ -60,7 +60,7 @@ class EffectsDesign:
             np.arange(self.size)[span].reshape(each.shape)
             for each, span in zip(groupings, self.spans, strict=True)
         ]
-        # Each row has a value `z` at each of the few effects that are `used` by it.
+        # Each row has a value of Z at each of the few effects that are `used` by it.
         z = np.hstack([each.columns for each in groupings])[self.rows]
         used = np.hstack([x[each.codes] for each, x in zip(groupings, places, strict=True)])
         used = used[self.rows]
@@ -69,7 +69,7 @@ class EffectsDesign:
             _by_row(z, used, self.size),
             _by_row(weighted, used, self.size).T.tocsr(),
         )
-        """Z, and `Z.T @ diag(counts)`."""
+        """Z, of shape (rows, m), and `Z.T @ diag(counts)`."""
         linked = sparse.csr_array(touches.T @ touches, dtype=bool)
         self.pattern = _pattern(linked)
         i, j = np.tril_indices(z.shape[1])
@@ -77,12 +77,12 @@ class EffectsDesign:
         self.products = _by_row(weighted[:, i] * z[:, j], entries, self.pattern.entries).T.tocsr()
         """Maps the rows' curvatures to the entries of `Z.T @ diag(counts * curvatures) @ Z`."""
         self.blocks = [self.pattern.places(x[:, :, None], x[:, None]) for x in places]
-        """For each grouping, where the matrix of each cluster's effects stands among the entries."""
+        """For each grouping, where the matrix of each cluster's effects stands among the entries: (c, q, q)."""
         components = sparse.csgraph.connected_components(linked)[1]
-        self.clusters = Clusters(self.blocks[self.leading], components)
+        self.clusters = Clusters(self.blocks[self.leading_index], components)
 
     def row_sds(self, factors: Array) -> Array:
-        """Return the SD of each row's predictor, given the factors of the effects' precisions."""
+        """Return the SD of each row's predictor (n, rows), given the precisions' factors (n, entries)."""
         # The entries are a lower triangle: twice their sum counts the diagonal once too often.
         covariances = self.pattern.covariances(factors)
         squares = _times(self.z.power(2), self.pattern.diagonal(covariances))
@@ -100,6 +100,7 @@ class RowEffects(ClusteredEffects):
     coefficients: Array
     """Of shape (n, p)."""
     aux_params: Array
+    """Of shape (n, auxiliary parameters)."""
     whiteners: Sequence[Array]
     """The inverse of the Cholesky factor of each grouping's covariance, of shape (n, q, q)."""
 
@@ -127,8 +128,10 @@ class RowEffects(ClusteredEffects):
 
     def log_priors(self, effects: Array) -> Array:
         terms = np.empty_like(effects)
-        for span, whitener, z in self.whitened(effects):
-            terms[:, span] = (_log_normalizers(whitener)[:, None] - z**2 / 2).reshape(len(z), -1)
+        for span, whitener, standardised in self.whitened(effects):
+            terms[:, span] = (_log_normalizers(whitener)[:, None] - standardised**2 / 2).reshape(
+                len(standardised), -1
+            )
         return terms
 
     def evaluate(self, effects: Array) -> Evaluation:
@@ -136,13 +139,14 @@ class RowEffects(ClusteredEffects):
         score, curvature = self.likelihood.score_and_curvature(eta, self.aux_params)
         gradient = _times(self.design.sums, score)
         logs = self.likelihood.logp(eta, self.aux_params) @ self.design.counts
-        for span, whitener, z in self.whitened(effects):
-            gradient[:, span] -= _matmul(z, whitener).reshape(len(z), -1)
+        for span, whitener, standardised in self.whitened(effects):
+            gradient[:, span] -= _matmul(standardised, whitener).reshape(len(standardised), -1)
             logs += (
-                z.shape[1] * _log_normalizers(whitener).sum(axis=1)
-                - np.einsum("ncq,ncq->n", z, z) / 2
+                standardised.shape[1] * _log_normalizers(whitener).sum(axis=1)
+                - np.einsum("ncq,ncq->n", standardised, standardised) / 2
             )
         # An outlier under heavy tails has a negative curvature, which could spoil the precision.
+        # `fmax` turns NaN into minus infinity.
         return Evaluation(effects, np.fmax(logs, -np.inf), gradient, curvature.clip(0))
 
     def precision(self, at: Evaluation, rough_sds: Array) -> Array:
@@ -152,7 +156,7 @@ class RowEffects(ClusteredEffects):
         return entries
 
     def mean_gradient(self, laplace: LaplaceApproximation) -> Array:
-        """Average each row's score over one SD to either side, or over 2 where it would overflow."""
+        """Average each row's score at one SD to either side. The SD is capped at 2, against overflow."""
         eta, sds = self.predictors(laplace.modes), self.design.row_sds(laplace.factors).clip(max=2)
         below, at, above = (
             self.likelihood.score_and_curvature(eta + k * sds, self.aux_params).score
@@ -163,11 +167,11 @@ class RowEffects(ClusteredEffects):
     def cluster_log_densities(self, effects: Array, moves: Sequence[Array]) -> Array:
         design, sizes = self.design, self.design.cluster_sizes
         # First each cluster's log prior at its nodes, and then the log likelihood of its rows.
-        _, whitener, z = list(self.whitened(effects))[design.leading]
+        _, whitener, standardised = list(self.whitened(effects))[design.leading_index]
         logs = np.zeros_like(moves[0]) + _log_normalizers(whitener).sum(axis=1)[:, None, None]
         for i in range(len(moves)):
             moved = sum(whitener[:, i, j, None, None] * moves[j] for j in range(i + 1))
-            logs -= (z[:, None, :, i] + moved) ** 2 / 2
+            logs -= (standardised[:, None, :, i] + moved) ** 2 / 2
         eta, firsts = self.predictors(effects)[:, None], sizes.cumsum() - sizes
         for nodes in chunks(logs.shape[1], 4 * CACHED_BATCH_SIZE // eta.size):
             moved = eta
@@ -192,7 +196,7 @@ def _matmul(effects: Array, matrices: Array) -> Array:
 
 
 def _times(matrix: sparse.csr_array, vectors: Array) -> Array:
-    """Return the product with each of some vectors, in rows. A few long ones are quicker singly."""
+    """Return the product with each of some vectors, in rows. A few long ones were measured quicker singly."""
     if len(vectors) <= 12 and matrix.nnz > 2000:
         return np.stack([matrix @ vector for vector in vectors])
     return np.ascontiguousarray((matrix @ vectors.T).T)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import PriorDensity
-from bih_pymc.models.generalized.posterior import FixedDensity, PosteriorDensity
+from bih_pymc.models.generalized.posterior import GlmPosterior, PosteriorDensity
 from bih_pymc.probability.cones.estimates import (
     LikelihoodSurface,
     PointEstimate,
@@ -17,7 +17,7 @@ _KEPT = 1e-7
 """The share of the pilot fit's log prior that stays, so that a separated coefficient is finite."""
 
 
-class _Unpenalised(FixedDensity):
+class _Unpenalised(GlmPosterior):
     """The likelihood, in the coordinates of the pilot fit."""
 
     def log_density(self, points: Array) -> Array:
@@ -35,19 +35,21 @@ def point_estimate(pilot: PosteriorDensity, named: Sequence[int]) -> PointEstima
     Hypotheses name the coefficients at the positions `named`.
     """
     spec, size, prior = pilot.spec, pilot.n_coefficients, pilot.prior
-    seen = sorted(set(range(size)) - spec.parameters.empty)
+    estimable = sorted(set(range(size)) - spec.parameters.empty)
     if spec.random_effects:
         clusters = min(each.shape[0] for each in spec.random_effects)
         cov_factor = prior.cov_factor @ pilot.chol[:size]
-        return PointEstimate(seen, pilot.sigma_points[0, seen], cov_factor[seen], clusters)
+        return PointEstimate(
+            estimable, pilot.mode_and_axes[0, estimable], cov_factor[estimable], clusters
+        )
     density = _Unpenalised(pilot.rows, prior)
     density.mode, density.chol = pilot.mode, pilot.chol
-    estimates = density.find_mode(1e-4).sigma_points[0, :size]
+    estimates = density.find_mode(1e-4).mode_and_axes[0, :size]
     cov_factor = prior.cov_factor @ density.chol[:size, :size]
 
     def log_value(coefficients: Array, others: Array) -> float:
         moves = np.zeros(size)
-        moves[seen] = coefficients - estimates[seen]
+        moves[estimable] = coefficients - estimates[estimable]
         # The nuisance parameters follow the coefficients, as they would under a normal likelihood.
         steps = np.append(np.linalg.solve(cov_factor, moves), others)
         return float(density.log_density((density.mode + density.chol @ steps)[None])[0])
@@ -55,7 +57,7 @@ def point_estimate(pilot: PosteriorDensity, named: Sequence[int]) -> PointEstima
     others = len(density.mode) - size
     likelihood = LikelihoodSurface(log_value, others, max(others, 1))
     found = PointEstimate(
-        seen, estimates[seen], cov_factor[seen], spec.likelihood.cases, likelihood
+        estimable, estimates[estimable], cov_factor[estimable], spec.likelihood.cases, likelihood
     )
     names = {k: spec.parameters.names[k] for k in named if k < size}
     require_normal_shape(found, names, "evaluate() needs no estimate, and works here.")

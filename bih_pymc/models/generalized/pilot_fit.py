@@ -18,7 +18,7 @@ from scipy.linalg import block_diag, solve_triangular
 from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
-from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
+from bih_pymc.models.generalized.posterior import GlmmPosterior, GlmPosterior, PosteriorDensity
 from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.regression.cox import Cox
@@ -32,7 +32,7 @@ from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.probability.constants import BATCH_SIZE
 
-_PENALTY, _NORMAL_PENALTY = 2.5, 100.0
+_PRIOR_SD, _NORMAL_PRIOR_SD = 2.5, 100.0
 """The SD of the fit's prior, in units of the latent error. Normal errors cannot separate."""
 _LEAST_RESIDUAL = 1e-4
 """Random effects that leave less of the residual SD have explained the outcome but for rounding."""
@@ -43,11 +43,14 @@ def _rough_latent_sd(likelihood: Likelihood, mean_square: float) -> float:
     if isinstance(likelihood, KnownVariances):
         tau = math.sqrt(max(mean_square - likelihood.variances.mean(), 0))
         return likelihood.latent_sd(np.array([tau]))
-    return likelihood.latent_sd(np.array([mean_square if likelihood.is_normal else 1.0]))
+    if np.ndim(likelihood.level):  # The outcome is on the predictor's scale, and has units.
+        return math.sqrt(mean_square)
+    size = sum(each.size for each in likelihood.aux_priors(Hyperparameters()))
+    return likelihood.latent_sd(np.ones(size))
 
 
-def resistant_sigma_points(data: LinearData) -> Array:
-    """Return rough `sigma_points` under Student-t errors, where an outlier would mislead least squares.
+def resistant_mode_and_axes(data: LinearData) -> Array:
+    """Return rough `mode_and_axes` under Student-t errors, where an outlier would mislead least squares.
 
     The log of a variance from n rows is given an SD of `sqrt(3 / (n + 1))`, and `nu` is about 10.
     """
@@ -78,15 +81,15 @@ class PenalisedFit:
             raise DataError(
                 f"The outcome {design.outcome.name!r} is constant, or predicted exactly."
             )
-        self._compared = None
+        self._cox_contrasts = None
         if isinstance(likelihood, Cox):
-            self._compared = likelihood.compared_rows(design, coefficients.short_names)
-        if self._compared is not None:
+            self._cox_contrasts = likelihood.compared_rows(design, coefficients.short_names)
+        if self._cox_contrasts is not None:
             self._triangle = np.linalg.qr(
-                np.vstack([self._compared, unit[self._empty, :-1]]), mode="r"
+                np.vstack([self._cox_contrasts, unit[self._empty, :-1]]), mode="r"
             )
         self.density = self._fitted(centre, rough)
-        self.sigma_points = self.density.sigma_points
+        self.mode_and_axes = self.density.mode_and_axes
         self._coefficients, others = self.density.parameters_at(self.density.mode[None])
         self._aux_params = others[:, : self.density.n_aux]
         self.latent_sd = likelihood.latent_sd(self._aux_params[0])
@@ -94,16 +97,17 @@ class PenalisedFit:
         if self.latent_sd < _LEAST_RESIDUAL * rough:
             raise DataError(f"{design.outcome.name!r} does not vary within the clusters.")
 
-    def _penalty_factor(self) -> Array:
+    def _unit_information_factor(self) -> Array:
         """Return a factor of the covariance that gives each coefficient one row's worth of unit variance.
 
-        Rows count by their leverage, so no coding of the terms changes it, and no group bears on another.
+        The precision is the sum of `h * outer(x, x)` over the rows x, with h their leverage. So no coding
+        of the terms changes it, and no group bears on another.
         """
         design = self._predictor.design
         inverse = solve_triangular(self._triangle, np.eye(len(self._triangle)))
         precision, count = inverse[self._empty].T @ inverse[self._empty], len(design.outcome.values)
         whole = (dense(design.blocks, rows) for rows in chunks(count, BATCH_SIZE // len(inverse)))
-        for part in whole if self._compared is None else [self._compared]:
+        for part in whole if self._cox_contrasts is None else [self._cox_contrasts]:
             columns = part @ inverse
             precision += (columns.T * (columns**2).sum(axis=1)) @ columns
         return inverse @ np.linalg.inv(np.linalg.cholesky(precision)).T
@@ -112,33 +116,35 @@ class PenalisedFit:
         """Fit the coefficients alone, and from there with any random effects. `sd` is the rough latent SD."""
         rows, spec = self._rows, self._rows.spec
         # Random effects may leave far less than `sd`, so the residual variance is all but free.
-        hyper = Hyperparameters(sd, 2, (_LEAST_RESIDUAL * sd / 100) ** 2, 0.1)
-        penalty = _NORMAL_PENALTY if spec.likelihood.is_normal else _PENALTY
-        factor = sd * penalty * self._penalty_factor()
+        tiny = (_LEAST_RESIDUAL * sd / 100) ** 2
+        hyper = Hyperparameters(effect_scale=sd, effect_df=2, sigma2_scale=tiny, sigma2_df=0.1)
+        prior_sd = _NORMAL_PRIOR_SD if spec.likelihood.is_normal else _PRIOR_SD
+        factor = sd * prior_sd * self._unit_information_factor()
         if not spec.likelihood.has_level:
             centre, factor = spec.whole.differences @ centre, spec.whole.differences @ factor
         names, others = ("",) * len(centre), spec.other_priors(hyper)
         weak = JointPrior(names, centre, triangular(factor), others=others)
         fixed = ModelRows.of(replace(spec, random_effects=())) if spec.random_effects else rows
-        plain = FixedDensity(fixed, replace(weak, others=fixed.spec.other_priors(hyper)))
-        plain.chol *= _PENALTY / penalty
+        plain = GlmPosterior(fixed, replace(weak, others=fixed.spec.other_priors(hyper)))
+        plain.chol *= _PRIOR_SD / prior_sd
         if spec.has_score_variance:
             plain.mode[-1:] = others[0].to_normal(np.array([sd**2]))
         plain.find_mode(1e-4)
         if not spec.random_effects:
             return plain
-        mixed, size = MixedDensity(rows, weak), len(plain.mode)
+        mixed, size = GlmmPosterior(rows, weak), len(plain.mode)
         mixed.mode[:size] = plain.mode
+        # A first guess: the data tell each SD ten times better than its prior does.
         mixed.chol = block_diag(plain.chol, mixed.chol[size:, size:] / 10)
         return mixed.find_mode(0.1)
 
     @cached_property
     @np.errstate(over="ignore")
-    def residuals(self) -> tuple[Derivatives, float]:
+    def derivatives_and_edf(self) -> tuple[Derivatives, float]:
         """The derivatives of each of the `ModelRows` at the mode, and the effective number of parameters."""
         density, rows = self.density, self._rows
         eta, fitted = self._coefficients @ rows.matrix, float(density.n_coefficients)
-        if isinstance(density, MixedDensity):
+        if isinstance(density, GlmmPosterior):
             given = density.effects_given(density.mode[None])
             laplace = density.effects.laplace_at(density.mode)
             eta, (diagonal,) = (
@@ -157,9 +163,12 @@ class PenalisedFit:
         """The estimates with their errors, and the latent error in place of a residual."""
         rows, spec, layout = self._rows, self._rows.spec, self._predictor.layout
         factor, size = self.density.prior.cov_factor, self.density.n_coefficients
-        weights, has_level = self.residuals[0].curvature * rows.counts, spec.likelihood.has_level
+        weights, has_level = (
+            self.derivatives_and_edf[0].curvature * rows.counts,
+            spec.likelihood.has_level,
+        )
         estimates, errors = (
-            self.sigma_points[0, :size],
+            self.mode_and_axes[0, :size],
             triangular(factor @ self.density.chol[:size]),
         )
         row_errors, df = None, math.inf
@@ -169,6 +178,7 @@ class PenalisedFit:
             columns = factor.T @ rows.matrix
             precision = columns * weights @ columns.T + np.eye(size)
             row_errors = factor @ np.linalg.inv(np.linalg.cholesky(precision)).T
+            # With under 3, the intervals that the default prior covers would be absurdly wide.
             df = max(min(each.shape[0] for each in spec.random_effects) - 1, 3)
         if not has_level:
             # The level of a Poisson model of the events stands in for the one that is missing.
@@ -179,8 +189,8 @@ class PenalisedFit:
             estimates, errors = shift @ estimates, triangular(errors)
         # A cell has as many rows as would give its error under normal errors with the latent SD.
         plain = solve_triangular(self._triangle, layout.cells.T, trans="T").T * self.latent_sd
-        if self._compared is not None:
-            plain *= math.sqrt(len(self._compared) / len(spec.likelihood.y))
+        if self._cox_contrasts is not None:
+            plain *= math.sqrt(len(self._cox_contrasts) / len(spec.likelihood.y))
         actual = layout.cells @ (errors if row_errors is None else row_errors)
         layout = replace(layout, sizes=layout.sizes * (plain**2).sum(1) / (actual**2).sum(1))
         variance = self.latent_sd**2

@@ -43,28 +43,29 @@ class PosteriorDensity(PriorDensity, ABC):
         """How many of the other parameters, from the first on, belong to the likelihood."""
 
     @property
-    def sigma_points(self) -> Array:
-        """The values at the mode, then one SD above it along each axis, then one below: (1 + 2d, k).
+    def mode_and_axes(self) -> Array:
+        """The values at the mode, then one SD above it along each axis, then one below: (1 + 2d, values).
 
         They carry a posterior's location and shape over to another prior, which has other coordinates.
         """
         return self.values(self.mode + np.vstack([0 * self.mode, self.chol.T, -self.chol.T]))
 
-    def started_from(self, sigma_points: Array) -> Self:
-        """Find the mode, starting from the `sigma_points` of a like posterior, such as the pilot fit's.
+    def started_from(self, mode_and_axes: Array) -> Self:
+        """Find the mode, starting from the `mode_and_axes` of a like posterior, such as the pilot fit's.
 
         They stand in for a normal likelihood, which the coefficients' prior updates to a first guess.
         """
-        points, size = self.points_of(sigma_points), len(self.mode)
+        points, size = self.points_of(mode_and_axes), len(self.mode)
         above, below = np.split(points[1:], 2)
         axes = (above - below) / 2
         precision = np.linalg.inv(axes.T @ axes + 1e-14 * np.eye(size))
+        # Add the precision of the standard normal prior, for the coefficients only.
         covariance = np.linalg.inv(precision + np.diag(np.arange(size) < self.n_coefficients))
         self.mode, self.chol = covariance @ precision @ points[0], np.linalg.cholesky(covariance)
         return self.find_mode(_MODE_TOLERANCE)
 
     def at_zero(self, positions: frozenset[int]) -> Self:
-        return type(self)(self.rows, self.prior, positions).started_from(self.sigma_points)
+        return type(self)(self.rows, self.prior, positions).started_from(self.mode_and_axes)
 
     def _completed(self, logs: Array, points: Array, others: Array) -> Array:
         """Add the log prior and the `log_normalizer` to the part (n,) that depends on `eta`."""
@@ -76,7 +77,7 @@ class PosteriorDensity(PriorDensity, ABC):
         return np.where(logs < np.inf, logs, -np.inf)
 
 
-class FixedDensity(PosteriorDensity):
+class GlmPosterior(PosteriorDensity):
     """The posterior of a model without random effects, whose other parameters are all auxiliary."""
 
     @property
@@ -85,7 +86,7 @@ class FixedDensity(PosteriorDensity):
 
     @property
     def structure(self) -> Structure:
-        """One mode if the likelihood is log-concave, or is normal with its one SD held at zero."""
+        """One mode if the likelihood is log-concave, or is that of a meta-analysis with `tau = 0`."""
         prior, likelihood = self.prior, self.rows.likelihood
         is_concave = likelihood.is_log_concave or (likelihood.is_normal and self.zeros)
         if prior.scaling or not is_concave:
@@ -105,7 +106,7 @@ class FixedDensity(PosteriorDensity):
         """Use the rows' scores for the coefficients, and central differences for the other coordinates."""
         (coefficients, aux_params), rows = self.parameters_at(points), self.rows
         gradient = -points  # That of the prior.
-        # Under a `scaling` the coefficients are not linear in their scores, and take differences too.
+        # Under a `scaling` the coefficients are not linear in their z, and take differences too.
         exact = 0 if self.prior.scaling else self.n_coefficients
         for batch in chunks(len(points), self._batch_size):
             eta = coefficients[batch] @ rows.matrix
@@ -121,14 +122,14 @@ class FixedDensity(PosteriorDensity):
         return gradient @ self.chol
 
 
-class MixedDensity(PosteriorDensity):
+class GlmmPosterior(PosteriorDensity):
     """The posterior of a mixed model's parameters, with the random effects integrated out.
 
     The integral is known in two ways. `log_density` is smooth but approximate, and only places the
     proposal. `weigh` is random but unbiased, and every reported number comes from it.
     """
 
-    is_nested, has_gradient = True, False
+    integrates_effects, has_gradient = True, False
     resolution = 0.5  # The inner search for the effects leaves an error in `log_density`.
     gradient = Density.gradient  # By differences of `log_density`, in place of the prior's.
     keeps_effects = False
@@ -170,7 +171,7 @@ class MixedDensity(PosteriorDensity):
         `find_mode` calls this at each step. The forward differences of `gradient` would bias the mode.
         """
         self.effects.recentre(self.mode, self.chol)
-        step = self.resolution / 4
+        step = self.resolution / 4  # A first difference can be shorter than a second one.
         around = self.mode + step * np.vstack([self.chol.T, -self.chol.T])
         above, below = np.split(self.log_density(around), 2)
         return (above - below) / (2 * step)

@@ -30,8 +30,8 @@ class ModelRows:
     def of(cls, spec: RegressionSpec) -> Self:
         """Arrange the rows of a model. A partial likelihood compares its rows, so it keeps them all."""
         rows, counts = np.arange(len(spec.likelihood.y)), np.ones(len(spec.likelihood.y))
-        if spec.likelihood.has_level and (kinds := _kinds(spec)) is not None:
-            rows, counts = np.unique(kinds, return_index=True)[1], np.bincount(kinds, counts)
+        if spec.likelihood.has_level and (patterns := _row_patterns(spec)) is not None:
+            rows, counts = np.unique(patterns, return_index=True)[1], np.bincount(patterns, counts)
         effects = EffectsDesign(spec.random_effects, rows, counts) if spec.random_effects else None
         if effects:
             rows, counts = effects.rows, effects.counts
@@ -42,15 +42,16 @@ class ModelRows:
         return terms @ self.counts if self.likelihood.has_level else terms.sum(axis=-1)
 
 
-def _kinds(spec: RegressionSpec) -> NDArray[np.intp] | None:
+def _row_patterns(spec: RegressionSpec) -> NDArray[np.intp] | None:
     """Give equal rows the same number; None if so many are distinct that merging would not pay."""
     numbers = [block.number.values for block in spec.blocks if block.number]
     cells = [block.cells for block in spec.blocks if block.factors]
     effects = [x for each in spec.random_effects for x in (each.codes, *each.columns.T)]
-    kinds = np.zeros(len(spec.likelihood.y), dtype=np.intp)
+    patterns = np.zeros(len(spec.likelihood.y), dtype=np.intp)
     for column in (*numbers, *cells, *effects, *spec.likelihood.columns.values()):
         codes, values = pd.factorize(column)
-        kinds, distinct = pd.factorize(kinds * len(values) + codes)
-        if len(distinct) > 0.8 * len(kinds):
+        patterns, distinct = pd.factorize(patterns * len(values) + codes)
+        # Saving under a fifth of the rows would not repay the passes over the other columns.
+        if len(distinct) > 0.8 * len(patterns):
             return None
-    return kinds
+    return patterns

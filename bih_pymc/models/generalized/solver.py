@@ -4,18 +4,20 @@ It needs no chains and no PyMC graph, only each row's log likelihood and its two
 
 1. A pilot fit under a weak prior (`pilot_fit.py`) gives the default prior its scale, and gives a
    start. It is made once, when the model is built.
-2. Each parameter becomes a standard normal score under the prior (`density.py`).
+2. Each parameter is mapped to a z that is standard normal under the prior (`density.py`).
 3. Newton's method finds the posterior's mode and curvature in those coordinates (`posterior.py`).
-4. Random effects are no coordinates. At each point they are integrated out (`effects.py` and
+4. Random effects are integrated out at each point, and never sampled (`effects.py` and
    `probability/effects`): Laplace's approximation (Tierney & Kadane, 1986) is corrected by a
    randomised lattice rule (Cranley & Patterson, 1976), which gives the likelihood without bias.
-5. A hypothesis's fit is the integral of that density within its constraints, over the whole
-   integral. Importance sampling gives both (`probability/sampling`), and stays exact when each
-   density is only estimated without bias (Tran, Scharth, Pitt & Kohn, 2013).
-6. Its complexity is mostly exact, since the coefficients' prior is normal given the other parameters.
+5. A hypothesis's posterior mass (its fit) is the integral of that density within its constraints, over
+   the whole integral. Importance sampling gives both (`probability/sampling`). It stays consistent when
+   each density is an unbiased estimate: importance sampling squared (Tran, Scharth, Pitt & Kohn, 2013).
+6. Its prior mass (its complexity) is mostly exact, since the coefficients' prior is normal given the
+   other parameters.
 
-`sd = 0` lies on the edge of the support, so it is weighed as the model without that effect. Where
-importance sampling fails its checks, the caller turns to chains. Draws are resampled weighted points.
+`sd = 0` lies on the edge of the support, so its Bayes factor is that of the model without the effect.
+For any other hypothesis, the caller turns to chains where importance sampling fails its checks. Draws are
+resampled weighted points.
 """
 
 from collections.abc import Sequence
@@ -28,8 +30,8 @@ from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Solver
 from bih_pymc.models.generalized.density import PriorDensity, RegressionPrior
 from bih_pymc.models.generalized.maximum import point_estimate
-from bih_pymc.models.generalized.pilot_fit import resistant_sigma_points
-from bih_pymc.models.generalized.posterior import FixedDensity, MixedDensity, PosteriorDensity
+from bih_pymc.models.generalized.pilot_fit import resistant_mode_and_axes
+from bih_pymc.models.generalized.posterior import GlmmPosterior, GlmPosterior, PosteriorDensity
 from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary
 from bih_pymc.models.linear.group_variances import LinearData
 from bih_pymc.models.regression.graph import row_log_likelihood
@@ -42,7 +44,7 @@ from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.weighted import ByDensity, without_zeros
 
 _MOST_ROBUST = 101
-"""Under Student-t errors the search for modes takes many starts, so past this chains are quicker."""
+"""That is 100 and `nu`. Under Student-t errors the search takes many starts, so past it chains are quicker."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,9 @@ class GlmSolver(Solver):
     def posterior(self, prior: JointPrior) -> PosteriorDensity:
         """Return the posterior's density, whitened at its mode."""
         spec = self.data.spec
-        kind = MixedDensity if spec.random_effects else FixedDensity
+        kind = GlmmPosterior if spec.random_effects else GlmPosterior
         fit = self.resistant_fit
-        start = resistant_sigma_points(fit) if fit else self.data.fit.sigma_points
+        start = resistant_mode_and_axes(fit) if fit else self.data.fit.mode_and_axes
         return kind(self.data.rows, spec.completed(prior)).started_from(start)
 
     def condition(self, prior: JointPrior) -> Update:
@@ -86,7 +88,7 @@ class GlmSolver(Solver):
         )
         if self.resistant_fit:  # As for any density that may have several modes.
             return Update(before, after, after.evidence, CHAIN_PRECISION, CHAIN_REFINEMENT)
-        precision = CHAIN_PRECISION if density.is_nested else EXACT_PRECISION
+        precision = CHAIN_PRECISION if density.integrates_effects else EXACT_PRECISION
         return Update(before, after, after.evidence, precision)
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
@@ -106,16 +108,17 @@ class GlmSolver(Solver):
             without_divisors(hypothesis, parameters.positive), density.edges
         )
         density = density.at_zero(zeros) if zeros else density
-        if isinstance(density, MixedDensity):
+        if isinstance(density, GlmmPosterior):
             density.keeps_effects = True
         try:
             points = Integrator(density, sampler.rng).draws(rest, sampler.rng, shape[0] * shape[1])
         except UnsuitedError:
             return None
+        # With random effects, each point has a draw of those after its own d coordinates.
         values = tied(density.values(points), rest)
         values[:, sorted(zeros)] = 0.0
         arrays = parameters.split(values)
-        if isinstance(density, MixedDensity):  # The PyMC model holds the effects non-centred.
+        if isinstance(density, GlmmPosterior):  # The PyMC model holds the effects non-centred.
             whitened = density.effects_given(points).whitened(points[:, len(density.mode) :])
             for each, (_, _, offsets) in zip(density.spec.random_effects, whitened, strict=True):
                 arrays[f"u_offset{each.suffix}"] = offsets

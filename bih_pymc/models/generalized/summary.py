@@ -62,12 +62,12 @@ class GeneralizedSummary:
 
     @property
     def variances(self) -> dict[int, float]:
-        """The estimate of each parameter beside the coefficients, by its position."""
+        """The estimates of the variances, SDs and all else that is no coefficient, by their positions."""
         if self.two_level:
             values = self.spec.variance_values(self.two_level.other_estimates[None])
             return {position: float(value[0]) for position, value in values.items()}
         size = self.fit.density.n_coefficients
-        return dict(enumerate(self.fit.sigma_points[0, size:].tolist(), size))
+        return dict(enumerate(self.fit.mode_and_axes[0, size:].tolist(), size))
 
     def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the estimates of the `whole` coefficients, with the latent error for a residual."""
@@ -79,8 +79,8 @@ class GeneralizedSummary:
         if not (remedy := _REMEDIES.get(type(self.spec.likelihood))):
             return ()
         counts, name = self.rows.counts, self.spec.whole.design.outcome.name
-        (score, weight), spent = self.fit.residuals
-        left = 1 - spent / counts.sum()
+        (score, weight), edf = self.fit.derivatives_and_edf
+        left = 1 - edf / counts.sum()
         seen, expected = counts @ score**2, left * (counts @ weight)
         z = (seen - expected) / math.sqrt(counts @ (2 * weight**2 + weight) + 1e-300)
         if not (left > 1e-9 and z > _OVERDISPERSED_Z and seen > _OVERDISPERSED_RATIO * expected):

@@ -21,7 +21,7 @@ from bih_pymc.models.regression.parameter_priors import Hyperparameters, Paramet
 type Tensors = Sequence[TensorVariable]
 
 _STEP = 1e-4
-"""The step of central differences. At the fourth root of the rounding error, second ones are most exact."""
+"""The step of central differences, in latent SDs. This fourth root of the rounding error suits second ones."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ class Likelihood(ABC):
     is_log_concave: ClassVar[bool] = False
     """Whether a solver may count on the posterior to have a single mode."""
     has_level: ClassVar[bool] = True
-    """Whether the likelihood changes when a constant is added to every row's predictor."""
+    """Whether the likelihood changes when a constant is added to every row's predictor.
+
+    Only a partial likelihood does not. It compares its rows, so they can be neither merged nor split.
+    """
 
     y: Array
 
@@ -95,11 +98,14 @@ class Likelihood(ABC):
     @property
     @abstractmethod
     def level(self) -> Array | float:
-        """The linear predictor towards which the pilot fit is shrunk."""
+        """Where the pilot fit shrinks the predictor to: one number or, under the identity link, `y`."""
 
     @abstractmethod
     def latent_sd(self, aux_params: Array) -> float:
-        """Return the SD of one row's error on the scale of `eta`, at one point. It scales the default prior."""
+        """Return the SD of one row's error on the scale of `eta`, which scales the default prior.
+
+        Here `aux_params` is one point, with no leading axes.
+        """
 
     @abstractmethod
     def logp(self, eta: Array, aux_params: Array) -> Array:
@@ -119,8 +125,10 @@ class Likelihood(ABC):
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivatives of each row's log density by its `eta`; here by central differences."""
-        below, at, above = (self.logp(eta + k * _STEP, aux_params) for k in (-1, 0, 1))
-        return Derivatives((above - below) / (2 * _STEP), (2 * at - above - below) / _STEP**2)
+        typical = np.median(aux_params, axis=tuple(range(aux_params.ndim - 1)))
+        step = _STEP * self.latent_sd(typical)
+        below, at, above = (self.logp(eta + k * step, aux_params) for k in (-1, 0, 1))
+        return Derivatives((above - below) / (2 * step), (2 * at - above - below) / step**2)
 
     @property
     def cases(self) -> float:

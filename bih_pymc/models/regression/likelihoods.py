@@ -299,6 +299,7 @@ class Cumulative(_Thresholded):
         """Return the prior of the width of each inner category, around that of equally likely ones."""
         inner = (Axis(self.labels[1:-1], ordered=True),)
         gaps = Variable("gaps", inner, (0.0, math.inf), lends_labels=False, role=Role.NUISANCE)
+        # The central categories of a unimodal error span about 2.5 of its SDs.
         median = 2.5 * self.link.sd / len(self.labels)
         return [LogNormal(gaps, median)] if len(self.labels) > 2 else []
 

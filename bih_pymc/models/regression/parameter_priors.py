@@ -1,7 +1,7 @@
 """The priors of a regression's parameters other than its coefficients, such as variances and SDs.
 
-Each can add its variable to a PyMC model, give its log density, and map standard normal scores to its
-quantiles. The GLM solver works on those scores, where no posterior has heavier tails than a normal.
+Each can add its variable to a PyMC model, give its log density, and map standard normal values z to its
+quantiles. The GLM solver works on those z, where no posterior has heavier tails than a normal.
 """
 
 import math
@@ -26,7 +26,7 @@ type Dims = tuple[str, ...] | None
 VARIANCE = Variable("sigma2", bounds=(0.0, math.inf), role=Role.VARIANCE)
 
 _FARTHEST = 37.0
-"""Past this normal score the probability of the tail underflows."""
+"""Past this z the probability of the tail underflows."""
 _FLAT_BELOW = 1e-5
 """Below this probability a half-t density is flat, and its quantile function would lose digits."""
 
@@ -50,7 +50,7 @@ class Hyperparameters:
 
 @dataclass(frozen=True)
 class ParameterPrior(ABC):
-    """The prior of one variable. Its `str` describes it. Only the GLM solver needs its normal scores.
+    """The prior of one variable. Its `str` describes it. Only solvers need `from_normal`.
 
     The methods take and return arrays of the shape (points, `size`).
     """
@@ -64,12 +64,12 @@ class ParameterPrior(ABC):
     def size(self) -> int:
         return math.prod(self.variable.shape)
 
-    def from_normal(self, scores: Array) -> Array:
-        """Return the values that have the same quantiles as some standard normal scores."""
+    def from_normal(self, z: Array) -> Array:
+        """Return the values that have the same quantiles as some standard normal values z."""
         raise NotImplementedError
 
     def to_normal(self, values: Array) -> Array:
-        """Return the standard normal scores that have the same quantiles as some values."""
+        """Return the standard normal values z that have the same quantiles as some values."""
         raise NotImplementedError
 
     def log_density(self, values: Array) -> Array:
@@ -105,8 +105,8 @@ class HalfT(ParameterPrior):
     def _scales(self) -> Array:
         return self.scale * np.array(self.shares) / np.array(self.predictor_sds)
 
-    def from_normal(self, scores: Array) -> Array:
-        above, below = special.ndtr(-scores.clip(max=20)), special.ndtr(scores.clip(-20))
+    def from_normal(self, z: Array) -> Array:
+        above, below = special.ndtr(-z.clip(max=20)), special.ndtr(z.clip(-20))
         ratios = -special.stdtrit(self.df, np.minimum(above, 1 - _FLAT_BELOW) / 2)
         return self._scales * ratios * np.minimum(below / _FLAT_BELOW, 1)
 
@@ -129,7 +129,9 @@ class HalfT(ParameterPrior):
         return replace(self, scale=self.scale * factor)
 
     def pooled(self, others: Sequence[Self]) -> Self:
-        return replace(self, scale=float(np.mean([each.scale for each in (self, *others)])))
+        scale = float(np.mean([each.scale for each in (self, *others)]))
+        kept = np.mean([each.scale * np.array(each.shares) for each in (self, *others)], axis=0)
+        return replace(self, scale=scale, shares=tuple((kept / scale).tolist()))
 
     def __str__(self) -> str:
         name = "HalfNormal(" if math.isinf(self.df) else f"HalfStudentT({self.df:g}, "
@@ -153,8 +155,8 @@ class InverseChiSquare(ParameterPrior):
     def _rates(self) -> Array:
         return self._shapes * self.scale
 
-    def from_normal(self, scores: Array) -> Array:
-        return self._rates / _gamma_from_normal(self._shapes, -scores).clip(1e-100)
+    def from_normal(self, z: Array) -> Array:
+        return self._rates / _gamma_from_normal(self._shapes, -z).clip(1e-100)
 
     def to_normal(self, values: Array) -> Array:
         return -_gamma_to_normal(self._shapes, self._rates / values)
@@ -186,8 +188,8 @@ class Known(ParameterPrior):
 
     value: float
 
-    def from_normal(self, scores: Array) -> Array:
-        return np.full_like(scores, self.value)
+    def from_normal(self, z: Array) -> Array:
+        return np.full_like(z, self.value)
 
     def to_normal(self, values: Array) -> Array:
         return np.zeros_like(values)
@@ -206,8 +208,8 @@ class GammaPrior(ParameterPrior):
     shape: float
     rate: float
 
-    def from_normal(self, scores: Array) -> Array:
-        return _gamma_from_normal(self.shape, scores) / self.rate
+    def from_normal(self, z: Array) -> Array:
+        return _gamma_from_normal(self.shape, z) / self.rate
 
     def to_normal(self, values: Array) -> Array:
         return _gamma_to_normal(self.shape, values * self.rate)
@@ -227,8 +229,8 @@ class LogNormal(ParameterPrior):
 
     median: float
 
-    def from_normal(self, scores: Array) -> Array:
-        return self.median * np.exp(scores)
+    def from_normal(self, z: Array) -> Array:
+        return self.median * np.exp(z)
 
     def to_normal(self, values: Array) -> Array:
         return np.log(values / self.median)
@@ -251,9 +253,9 @@ class PartialCorrelations(ParameterPrior):
 
     shapes: tuple[float, ...]
 
-    def from_normal(self, scores: Array) -> Array:
+    def from_normal(self, z: Array) -> Array:
         # Further out a correlation would round to 1, and the covariance would be singular.
-        return special.betaincinv(self.shapes, self.shapes, special.ndtr(scores.clip(-5.5, 5.5)))
+        return special.betaincinv(self.shapes, self.shapes, special.ndtr(z.clip(-5.5, 5.5)))
 
     def to_normal(self, values: Array) -> Array:
         return special.ndtri(special.betainc(self.shapes, self.shapes, values))
@@ -274,25 +276,23 @@ def student_log_density(squares: Array, df: Array | float) -> Array:
     return -(df + 1) / 2 * np.log1p(squares / df) - (special.betaln(df / 2, 0.5) + np.log(df) / 2)
 
 
-def _gamma_from_normal(shapes: Array | float, scores: Array) -> Array:
-    """Return the quantiles of standard gamma distributions, with a shape for each column of `scores`."""
-    scores, logs = scores.clip(-_FARTHEST, _FARTHEST), np.empty(scores.shape)
+def _gamma_from_normal(shapes: Array | float, z: Array) -> Array:
+    """Return the quantiles of standard gamma distributions, with a shape for each column of `z`."""
+    z, logs = z.clip(-_FARTHEST, _FARTHEST), np.empty(z.shape)
     for shape in set(np.ravel(shapes).tolist()):
-        logs = np.where(shapes == shape, _log_gamma_quantile(shape)(scores), logs)
+        logs = np.where(shapes == shape, _log_gamma_quantile(shape)(z), logs)
     return np.exp(logs)
 
 
 @lru_cache(maxsize=256)
 def _log_gamma_quantile(shape: float) -> Callable[[Array], Array]:
-    """Interpolate the log quantile by the normal score, since SciPy's takes microseconds for each value."""
-    scores = np.sinh(np.linspace(-1, 1, 301) * np.arcsinh(_FARTHEST))
+    """Interpolate the log quantile as a function of z, since SciPy's takes microseconds for each value."""
+    z = np.sinh(np.linspace(-1, 1, 301) * np.arcsinh(_FARTHEST))
     # Each comes from its nearer tail. Where it would underflow, the series' first term is exact.
-    tails, first = special.ndtr(-np.abs(scores)), special.log_ndtr(scores) + math.lgamma(shape + 1)
-    exact = np.where(
-        scores < 0, special.gammaincinv(shape, tails), special.gammainccinv(shape, tails)
-    )
+    tails, first = special.ndtr(-np.abs(z)), special.log_ndtr(z) + math.lgamma(shape + 1)
+    exact = np.where(z < 0, special.gammaincinv(shape, tails), special.gammainccinv(shape, tails))
     logs = np.where(exact < 1e-100, first / shape, np.log(exact.clip(1e-100)))
-    return scipy.interpolate.make_interp_spline(scores, logs, k=5)
+    return scipy.interpolate.make_interp_spline(z, logs, k=5)
 
 
 def _gamma_to_normal(shapes: Array | float, values: Array) -> Array:

@@ -110,8 +110,9 @@ class Anova(Regression):
     def alternatives(self) -> list[type[Prior]]:
         """The kinds of prior that `sensitivity` tries. One that needs one variance gets it if it can."""
         can_pool = self.may_pool and self.equal_var is None
-        rules = linear_rules(self.groups.pooled) if can_pool else self.priors
-        return [kind for kind in rules if kind.has_defaults]
+        if not (can_pool and self.spec.likelihood.is_normal):
+            return super().alternatives
+        return [kind for kind in linear_rules(self.groups.pooled) if kind.has_defaults]
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -66,6 +66,11 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             return GENERALIZED_RULES
         return linear_rules(self.data)
 
+    @property
+    def alternatives(self) -> list[type[Prior]]:
+        """The kinds of prior that `sensitivity` tries. Those of the literature are for normal errors."""
+        return super().alternatives if self.spec.likelihood.is_normal else []
+
     @cached_property
     def parameters(self) -> Parameters:
         has_nu = isinstance(self.spec.likelihood, StudentT)

@@ -1,6 +1,6 @@
 """What a model tells the integrator of its random effects.
 
-Throughout this folder a *point* holds the model's d other parameters, and the *effects* are one
+Throughout this folder a *point* holds the model's d parameters that are no effects, and the *effects* are one
 vector of m numbers. All work is on n points at once, with a row for each in every array.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.probability.effects.sparsity import Marks, SparsityPattern
+from bih_pymc.probability.effects.sparsity import Mask, SparsityPattern
 from bih_pymc.probability.newton import Indices
 
 type Subset = Indices | slice
@@ -63,7 +63,7 @@ class ConditionalEffects(ABC):
         changes = self.gradient_changes(at, steps, self.pattern.colour_members)
         return self.pattern.precision_from(changes, steps)
 
-    def gradient_changes(self, at: Evaluation, steps: Array, sets: Marks) -> Array:
+    def gradient_changes(self, at: Evaluation, steps: Array, sets: Mask) -> Array:
         """Return how the gradient changes (n, k, m) when each of k sets of effects takes its steps.
 
         `steps` has the shape (n, m), and `sets` marks the members of each set, in the shape (k, m).

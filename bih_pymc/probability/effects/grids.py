@@ -15,7 +15,7 @@ from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects.conditional import ConditionalEffects
 from bih_pymc.probability.effects.integrator import IntegrationRule
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
-from bih_pymc.probability.effects.sparsity import Marks
+from bih_pymc.probability.effects.sparsity import Mask
 from bih_pymc.probability.resampling import Weighted
 
 _DEPTH = 60.0
@@ -37,7 +37,7 @@ class _Grids:
     knots: Array
     log_densities: Array
     slopes: Array
-    is_whole: Marks
+    is_whole: Mask
     """For each point, whether all its grids have reached their ends."""
 
     @property

@@ -9,11 +9,11 @@ scores and curvatures, and any PyMC graph by its gradient and sparsity pattern. 
    only guides the search for the other parameters' modes, and an unbiased estimate, which goes into
    their importance weights. So the approximation's error costs time, and never biases a result.
 
-| Rule | Needs | Suits |
-|---|---|---|
-| `lattice.py` | The log density of each cluster | Any number of small clusters. It is the quickest |
-| `annealing.py` | The gradient alone | Effects with one mode, however they are linked |
-| `grids.py` | Independent effects | Effects that may each have several modes |
+| Rule | Needs | Suits | Used by |
+|---|---|---|---|
+| `lattice.py` | Each cluster's log density | Many small clusters; the quickest | Mixed models |
+| `annealing.py` | The gradient alone | Effects with one mode, however linked | PyMC graphs |
+| `grids.py` | Independent effects | Effects that may have several modes | PyMC graphs |
 """
 
 from abc import ABC, abstractmethod

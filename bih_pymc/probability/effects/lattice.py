@@ -1,5 +1,7 @@
 """Integrate clustered effects out by randomly shifted lattice rules (Cranley & Patterson, 1976).
 
+This is randomised quasi-Monte Carlo, in the role that adaptive Gauss-Hermite quadrature has in lme4.
+
 The *leading* effects are those of the grouping with the most clusters. Given the other effects,
 each of these clusters has an integral over its few effects. One estimate takes three steps:
 
@@ -8,6 +10,10 @@ each of these clusters has an integral over its few effects. One estimate takes 
    random shift makes the sum unbiased, and it is all but exact, so the weights stay even with
    thousands of small clusters.
 3. Average over some antithetic repeats, for each independent set of effects on its own.
+
+With v the other effects, p their prior and q their proposal, the estimate is `p(v) / q(v)` times the
+product of the clusters' sums. Each cluster has a shift of its own, so that product is unbiased too.
+The sizes and scales below are empirical. They bear on the variance alone.
 """
 
 import math
@@ -72,7 +78,7 @@ class Clusters:
     """A label for each of the m effects. Those with different labels are independent."""
 
     @cached_property
-    def leading(self) -> int:
+    def n_leading(self) -> int:
         """The number of leading effects."""
         return math.prod(self.blocks.shape[:2])
 
@@ -98,6 +104,7 @@ def _korobov(count: int, size: int) -> Array:
     multipliers = [k for k in range(1, count + 1) if math.gcd(k, count) == 1]
     generators = [[pow(k, j, count) for j in range(size)] for k in multipliers]
     options = np.multiply.outer(generators, np.arange(count)) % count / count
+    # This is the worst-case error in a weighted Korobov space, by the second Bernoulli polynomial.
     errors = (1 + 10 * (options**2 - options + 1 / 6)).prod(axis=1).sum(axis=1)
     return options[errors.argmin()]
 
@@ -139,7 +146,7 @@ class LatticeRule(IntegrationRule):
         if conditional.is_normal:  # Laplace's approximation is exact.
             return self
         # Take more nodes, and then more repeats, until a few trial weights vary little.
-        rng, has_others = np.random.default_rng(0), clusters.leading < len(clusters.components)
+        rng, has_others = np.random.default_rng(0), clusters.n_leading < len(clusters.components)
         gradient = conditional.mean_gradient(laplace) if has_others else None
         centre = replace(self, mean_gradient=gradient)._centre(laplace)
         for nodes in _NODE_COUNTS.get(clusters.blocks.shape[1], _MORE_NODE_COUNTS):
@@ -186,7 +193,9 @@ class LatticeRule(IntegrationRule):
         z = np.zeros_like(centre)
         for repeat in range(self.repeats):
             z = -z if repeat % 2 else rng.standard_normal(centre.shape)
-            z[:, : clusters.leading] = 0
+            # The leading effects come first in the factor. So this draws the others from their
+            # marginal, and puts the leading ones at their conditional mean.
+            z[:, : clusters.n_leading] = 0
             drawn = centre + laplace.conditional.pattern.unwhitened(laplace.factors, z)
             terms = self._log_terms(laplace, drawn, z, self._nodes(rng, len(z)), rng)
             logs = (clusters.members @ terms.T).T
@@ -212,7 +221,11 @@ class LatticeRule(IntegrationRule):
         A leading cluster's sum over its nodes stands with its first effect. With an `rng`, the
         cluster is also moved, within `effects`, to a node that is drawn by its share of that sum.
         """
-        conditional, leading = cast("ClusteredEffects", laplace.conditional), self.clusters.leading
+        conditional, leading = (
+            cast("ClusteredEffects", laplace.conditional),
+            self.clusters.n_leading,
+        )
+        # Each cluster's block of the factor has the shape (n, 1, c, q, q), and `size` is q.
         lower, size = laplace.factors[:, None, self.clusters.blocks], len(nodes.coordinates)
         moves: list[Array] = []
         for j in reversed(range(size)):  # Back substitution in each cluster's block of the factor.

@@ -31,7 +31,7 @@ _PROBED = 6.0
 class MarginalDensity(Density):
     """A `joint` density with those of its `effects` integrated out on which its values do not depend."""
 
-    resolution, is_nested, has_gradient = 0.5, True, False
+    resolution, integrates_effects, has_gradient = 0.5, True, False
 
     def __init__(
         self, joint: Density, draws: Array, effects: Indices, may_have_modes: bool
@@ -40,13 +40,13 @@ class MarginalDensity(Density):
         self._joint, self._centre = joint, np.median(draws, axis=0)
         self.positions, self.work = joint.positions, joint.work
         self._inner = np.setdiff1d(effects, moving_coordinates(joint.values, draws))
-        self.outer = np.setdiff1d(np.arange(draws.shape[1]), self._inner)
+        self.retained = np.setdiff1d(np.arange(draws.shape[1]), self._inner)
         """The coordinates of `joint` that are kept."""
-        if not (len(self._inner) and 0 < len(self.outer) <= _MOST_OUTER):
+        if not (len(self._inner) and 0 < len(self.retained) <= _MOST_OUTER):
             raise UnsuitedError(
                 "The model has no effects, or too few or too many other parameters."
             )
-        self.typical_points = draws[:, self.outer]
+        self.typical_points = draws[:, self.retained]
         self.chol, sds = robust_cholesky(self.typical_points), draws.std(axis=0)
         first, start = self.typical_points[:1], draws[0, self._inner]
         nonzero = coupled(lambda x: self.joint_at(first, x).gradient, start, sds[self._inner])
@@ -55,7 +55,8 @@ class MarginalDensity(Density):
         self._effects = self._integrator(sds[self._inner], may_have_modes)
 
     def _integrator(self, sds: Array, may_have_modes: bool) -> EffectsIntegrator[IntegrationRule]:
-        centre, start, pattern = self._centre[self.outer], self._centre[self._inner], self._pattern
+        centre, start = self._centre[self.retained], self._centre[self._inner]
+        pattern = self._pattern
         probes = centre + _PROBED * np.vstack([0 * centre, self.chol.T, -self.chol.T])
         grids, sets = GridRule(start, sds), pattern.colour_members
         rule: IntegrationRule = AnnealingRule(sds if may_have_modes else None)
@@ -73,7 +74,7 @@ class MarginalDensity(Density):
 
     def _joined(self, points: Array, effects: Array) -> Array:
         joined = np.empty((len(effects), len(self._centre)))
-        joined[:, self.outer], joined[:, self._inner] = points, effects
+        joined[:, self.retained], joined[:, self._inner] = points, effects
         return joined
 
     def joint_at(self, points: Array, effects: Array) -> Evaluation:

@@ -17,7 +17,7 @@ from bih_pymc.probability.constants import BATCH_SIZE, RANK_TOLERANCE
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects import kernels as cholesky
 
-type Marks = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 
 _MOST_ENTRIES = 4e6
 """Each point has a factor of its own, which at this size takes 32 MB."""
@@ -62,7 +62,7 @@ class SparsityPattern:
         return _colours(self._nonzero, self._lower)
 
     @cached_property
-    def colour_members(self) -> Marks:
+    def colour_members(self) -> Mask:
         """A row for each colour, which marks its coordinates."""
         return self.colours == np.unique(self.colours)[:, None]
 

@@ -1,5 +1,6 @@
 """The integral of a density that has been sampled, by bridge sampling (Meng & Wong, 1996).
 
+It is no step of `integrator.py`, and gives the marginal likelihood of a latent class model.
 Importance sampling needs a proposal that covers the density. A bridge needs only one that overlaps it.
 
 1. Fit a normal to the first third of each chain, and draw from it.
@@ -37,23 +38,25 @@ def bridged_integral(
     )
     normal = multivariate_normal(early.mean(axis=0), np.cov(early.T))
     proposed = normal.rvs(_PROPOSALS * len(late), rng).reshape(-1, chains.shape[2])
-    drawn, offered = (log_density(points) - normal.logpdf(points) for points in (late, proposed))
+    drawn, at_proposals = (
+        log_density(points) - normal.logpdf(points) for points in (late, proposed)
+    )
     # The balance of the two sides counts effective draws.
-    log_odds = math.log(len(offered) / effective_size(drawn.reshape(len(chains), -1), "bulk"))
+    log_odds = math.log(len(at_proposals) / effective_size(drawn.reshape(len(chains), -1), "bulk"))
 
     def shares(log_value: float) -> tuple[Array, Array]:
-        return expit(log_value + log_odds - drawn), expit(offered - log_value - log_odds)
+        return expit(log_value + log_odds - drawn), expit(at_proposals - log_value - log_odds)
 
     def imbalance(log_value: float) -> float:
         of_drawn, of_offered = shares(log_value)
         return float(of_drawn.mean() - math.exp(log_odds) * of_offered.mean())
 
-    if not np.isfinite(drawn).all() or not np.isfinite(offered).any():
+    if not np.isfinite(drawn).all() or not np.isfinite(at_proposals).any():
         return None
-    finite = np.append(drawn, offered[np.isfinite(offered)])
+    finite = np.append(drawn, at_proposals[np.isfinite(at_proposals)])
     log_value = brentq(imbalance, finite.min() - 50, finite.max() + 50)
     of_drawn, of_offered = shares(log_value)
-    sizes = effective_size(of_drawn.reshape(len(chains), -1)), len(offered)
+    sizes = effective_size(of_drawn.reshape(len(chains), -1)), len(at_proposals)
     errors = [
         x.std() / x.mean() / size**0.5 for x, size in zip(shares(log_value), sizes, strict=True)
     ]

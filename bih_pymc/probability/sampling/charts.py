@@ -3,6 +3,8 @@
 The coordinates are those of the tangent plane at the mode. `points` carries them onto the surface of the
 equalities, along its normals at the mode, and `locate` goes back. Densities on the surface are by the
 measure of the coarea formula, which makes an integral the density of the equalities' slacks at zero.
+A density q(u) of the coordinates becomes `q(u) * |det(J @ N)| / |det(frame)|` there. J holds the gradients
+of the equalities as they are written, N their normals at the mode, and the frame the tangents beside N.
 Each inequality is approximated by a plane, to which a normal proposal can be truncated.
 
 Without equalities the coordinates are just the whitened distance from the mode.
@@ -44,7 +46,7 @@ class ModeChart:
         self._inverse = np.linalg.inv(frame)
         self._log_volume = np.linalg.slogdet(frame)[1] - constraints.log_unit
         self.rows, self.offsets, self._columns = self._boundaries()
-        """The inequalities are about `rows @ coordinates + offsets > 0`."""
+        """The inequalities are about `rows @ coordinates + offsets > 0`, for each that has a plane."""
 
     def plane_slacks(self, coordinates: Array) -> Array:
         """Return how many SDs some coordinates lie inside the plane of each inequality."""
@@ -113,6 +115,7 @@ class ModeChart:
                 return points
             slopes = self._constraints.jacobian(points[waiting])[:, :n_equalities] @ self._normals
             slopes /= self._lengths[:, None]
+            # A determinant past e**600 either way is singular or about to overflow.
             slopes[~(np.abs(np.linalg.slogdet(slopes)[1]) < 600)] = np.eye(n_equalities)
             steps = np.linalg.solve(slopes, violations[..., None])[..., 0].clip(-20, 20)
             points[waiting] -= steps @ (self._chol @ self._normals).T

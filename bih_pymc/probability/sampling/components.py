@@ -23,10 +23,12 @@ class ChartNormal:
 
     chart: ModeChart
     mean: Array
+    """Of shape (d - e,), under e equalities."""
     cov_factor: Array
+    """Any square factor of the covariance, triangular or not."""
     is_truncated: bool = True
     margins: Array | float = 0.0
-    """By how much the truncation is looser than the chart's planes."""
+    """By how much the truncation is looser than each of the chart's planes."""
 
     @cached_property
     def _standard(self) -> TruncatedNormal:
@@ -75,6 +77,7 @@ def laplace_approximation(density: Density, chart: ModeChart) -> tuple[ChartNorm
     precision = tangents.T @ density.precision(mode.point) @ tangents
     if not np.isfinite(precision).all():  # The density ends next to the mode.
         precision = np.eye(len(precision))
+    # A plane within a tenth of an SD counts as one that the mode lies on.
     precision = _positive_definite(precision, chart.rows[chart.offsets < 0.1])
     cov_factor = np.linalg.inv(np.linalg.cholesky(precision)).T
     if not chart.resolves(cov_factor):
@@ -85,9 +88,9 @@ def laplace_approximation(density: Density, chart: ModeChart) -> tuple[ChartNorm
     centre = np.linalg.solve(cov_factor, normal.mean)
     equalities = mode.jacobian[None, : len(mode.point) - len(precision)]
     log_jacobian = chart.locate(mode.point[None], equalities).log_weights[0]
-    # Away from a true mode, a flat expansion would promise any mass.
-    log_share = min(float(centre @ centre) / 2 + normal.log_mass, 1.0)
-    return normal, mode.log_density + log_share + _log_volume(cov_factor) - log_jacobian
+    # Away from a true mode, a flat expansion would promise any mass. At a true one this is below 0.
+    log_truncation = min(float(centre @ centre) / 2 + normal.log_mass, 1.0)
+    return normal, mode.log_density + log_truncation + _log_volume(cov_factor) - log_jacobian
 
 
 def _log_volume(cov_factor: Array) -> float:

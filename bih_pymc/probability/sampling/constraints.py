@@ -2,8 +2,11 @@
 
 An event is a hypothesis or its complement. It is a union of *pieces*, which may overlap. In a piece all
 equalities hold, and some inequalities do: those of one side of an `or`, or, for a complement, the
-reverse of one inequality from each side. Each constraint is measured by its *slack* (`slacks.py`), which
-is zero where an equality holds, and positive where an inequality does.
+reverse of one inequality from each side. An inequality also fails where it is undefined, as `sqrt(a) > b`
+does for a negative `a`, so that is a piece of the complement too.
+
+Each constraint is measured by its *slack* (`slacks.py`), which is zero where an equality holds, and
+positive where an inequality does.
 """
 
 import math
@@ -42,7 +45,9 @@ class Constraints:
         self._density, self._hypothesis = density, hypothesis
         self._is_complement, self._values = is_complement, values or density.values
         regions = [region.rows for region in hypothesis.regions]
-        pieces = _complement_pieces(regions) if is_complement else regions
+        pieces = regions
+        if is_complement:
+            pieces = _complement_pieces([(*rows, *self._domain(rows)) for rows in regions])
         if not 0 < len(pieces) <= _MOST_PIECES:
             raise UnsuitedError(f"The event falls into {len(pieces)} pieces.")
         rows = list(dict.fromkeys(row for piece in pieces for row in piece))
@@ -53,6 +58,18 @@ class Constraints:
         """For each piece, the columns of the slacks that it has: the equalities, then its inequalities."""
         self._measure([*hypothesis.ties, *rows])
 
+    def _domain(self, rows: Sequence[Expression]) -> list[Expression]:
+        """Return what must be positive for some rows to be defined, as far as the density allows otherwise.
+
+        That is judged at the typical points, moved 30 times as far from their centre. It leaves out
+        a variance under a root, for which no search could find a negative value.
+        """
+        if not (needed := [each for row in rows for each in row.domain]):
+            return []
+        centre = np.median(self._density.typical_points, axis=0)
+        far = dict(enumerate(self._values(centre + 30 * (self._density.typical_points - centre)).T))
+        return [each for each in needed if (each.evaluate(far) < 0).any()]
+
     def _measure(self, rows: list[Expression]) -> None:
         """Find the units of some slacks, and the coordinates that move them."""
         density = self._density
@@ -60,10 +77,10 @@ class Constraints:
         self.log_unit = float(np.log(self._slacks.scales[: self.n_equalities]).sum())
         """The log of the volume that a unit cube of the equalities' slacks has as they are written."""
         self._sds = np.linalg.norm(density.chol, axis=1)
-        self.moving = np.empty(0, dtype=np.intp)
+        self.constrained = np.empty(0, dtype=np.intp)
         """The coordinates on which a slack depends."""
         if rows:
-            self.moving = moving_coordinates(self.slacks, density.typical_points)
+            self.constrained = moving_coordinates(self.slacks, density.typical_points)
 
     def slacks(self, points: Array) -> Array:
         """Return the slacks (n, s) in units of their SDs; NaN where they are undefined."""
@@ -78,14 +95,14 @@ class Constraints:
     def jacobian(self, points: Array) -> Array:
         """Return the derivative of each slack by each whitened coordinate, of shape (n, s, d)."""
         count, size = points.shape
-        if not len(self.moving):
+        if not len(self.constrained):
             return np.zeros((count, len(self._slacks.scales), size))
-        lengths = 1e-5 * self._sds[self.moving]  # The step of a central difference.
-        steps = np.eye(size)[self.moving] * lengths[:, None]
+        lengths = 1e-5 * self._sds[self.constrained]  # The step of a central difference.
+        steps = np.eye(size)[self.constrained] * lengths[:, None]
         around = points[:, None] + np.vstack([steps, -steps])
         slacks = self.slacks(around.reshape(-1, size)).reshape(count, 2 * len(steps), -1)
         above, below = np.split(slacks, 2, axis=1)
-        return (above - below).mT / (2 * lengths) @ self._density.chol[self.moving]
+        return (above - below).mT / (2 * lengths) @ self._density.chol[self.constrained]
 
     def equality_jacobian(self, points: Array) -> Array:
         """Return the rows of `jacobian` that belong to the equalities."""

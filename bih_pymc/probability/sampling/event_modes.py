@@ -49,6 +49,7 @@ def _searched_widely(search: ModeSearch, constraints: Constraints) -> list[Mode]
     slacks = constraints.slacks(np.vstack([typical, far]))
     if (slacks[:, : constraints.n_equalities] == 0).any():
         raise UnsuitedError("An equality holds with positive probability, so it has no density.")
+    # For each piece, the typical points from the nearest on.
     by_distance = np.argsort(constraints.squared_violations(slacks[: len(typical)]))
     # Up to eight pieces each get all far points, and more share them out. Images count for two.
     stride = math.ceil(len(by_distance) * (2 if search.structure.images else 1) / 8)
@@ -59,19 +60,19 @@ def _searched_widely(search: ModeSearch, constraints: Constraints) -> list[Mode]
             np.vstack([own[k], typical[order[nearest]], far[k % stride :: stride]])
             for k, order in enumerate(by_distance)
         ]
-        if density.is_nested:
+        if density.integrates_effects:
             starts = [projected(density, constraints, *piece) for piece in enumerate(starts)]
         return find_modes(density, constraints, starts, known=modes)
 
-    n_nearest = 0 if density.is_nested else 2
+    n_nearest = 0 if density.integrates_effects else 2
     if _may_branch(constraints, typical):
         far = np.vstack([far, search.far_points()])
-        n_nearest = _NEAREST // (4 if density.is_nested else min(stride, 4))
+        n_nearest = _NEAREST // (4 if density.integrates_effects else min(stride, 4))
     # The weightiest 48 modes are two under all labellings of four classes.
     weightiest = np.argsort(-search.proposal.mode_shares)[:48]
     free_modes = np.array([search.proposal.modes[k].point for k in weightiest])
     on_axes = no_starts = [typical[:0]] * len(by_distance)
-    if may_have_heavy_tails := not (density.is_nested or search.is_log_concave):
+    if may_have_heavy_tails := not (density.integrates_effects or search.is_log_concave):
         on_axes = _axis_starts(search, constraints, free_modes[0])
     modes = extended([], [np.vstack([free_modes, mine]) for mine in on_axes], slice(n_nearest), far)
     for multiple in (2, 4):
@@ -83,7 +84,7 @@ def _searched_widely(search: ModeSearch, constraints: Constraints) -> list[Mode]
 
 def _rests_on_one_start(modes: Sequence[Mode]) -> bool:
     """Return whether the highest mode, which comes first, was reached only once beside lower ones."""
-    return any(mode.piece == modes[0].piece for mode in modes[1:]) and modes[0].arrivals == 1
+    return any(mode.piece == modes[0].piece for mode in modes[1:]) and modes[0].n_starts == 1
 
 
 def _axis_starts(search: ModeSearch, constraints: Constraints, origin: Array) -> list[Array]:
@@ -94,8 +95,8 @@ def _axis_starts(search: ModeSearch, constraints: Constraints, origin: Array) ->
     are kept. At most 60 axes are scanned, each at 70 distances from 1 to 1,000 SDs on either side.
     """
     density, reaches = search.density, np.geomspace(1, 1000, 70)
-    if not len(moving := constraints.moving[:60]):
-        return [density.chol[:0]] * len(constraints.pieces)
+    if not len(moving := constraints.constrained[:60]):
+        return [np.empty((0, len(origin)))] * len(constraints.pieces)
     axes = np.diag(np.linalg.norm(density.chol, axis=1))[moving]
     points = origin + np.concatenate([-reaches[::-1], [0], reaches])[:, None, None] * axes
     flat = points.reshape(-1, len(origin))
@@ -117,7 +118,7 @@ def _with_images(search: ModeSearch, constraints: Constraints, modes: list[Mode]
         return modes
     high = [mode for mode in modes if mode.log_density > modes[0].log_density - 8]  # 1 in 3,000.
     # An image is no less well found than its mode, which is all that a second arrival says.
-    points = np.vstack([images(x.point).repeat(min(x.arrivals, 2), axis=0) for x in high])
+    points = np.vstack([images(x.point).repeat(min(x.n_starts, 2), axis=0) for x in high])
     if not len(points):
         return modes
     is_inside = constraints.squared_violations(constraints.slacks(points)) < 0.1**2  # In SDs.

@@ -25,9 +25,13 @@ from bih_pymc.probability.sampling.walks import random_walks
 _MOST_ADAPTATIONS = 5
 """Each adds components and so slows every later draw. If five do not help, normals do not suit."""
 _HEAVIEST_TAIL = 0.6
-"""The Pareto shape of the weights' tail. Past 0.7 their mean hardly converges (Vehtari et al., 2024)."""
+"""The Pareto shape of the weights' tail. Past 0.5 their variance is infinite, and past 0.7 even smoothed
+weights hardly converge (Vehtari et al., 2024). An estimate from few weights is noisy, so this lies between."""
 _LARGEST_SHARE = 0.05
-"""The share of the sum that one weight may have. With fewer than 20 points that count, no error holds."""
+"""The share of the sum that one weight may have. With fewer than 20 points that count, no error holds.
+
+Uneven weights need about twice as many points to meet it, so a smaller sample fails at once.
+"""
 _TOLERABLE_ERROR = 0.12
 """The largest error that is returned when the budget ends: that of about 70 effective points."""
 _MOST_POINTS = 400_000
@@ -79,26 +83,27 @@ class ImportanceSample:
         return float(np.logaddexp.reduce(self.log_weights, initial=-np.inf))
 
     @cached_property
-    def shares(self) -> Array:
-        """Each point's share of the sum of weights."""
+    def normalised_weights(self) -> Array:
         return np.exp(self.log_weights - self._log_total)
 
     @cached_property
     def estimate(self) -> Estimate:
         """The mean weight, with the error of independent draws, which quasi-random ones do not exceed."""
-        # Each component gives a fixed number of points, so only the variance within them counts.
-        sums = np.bincount(self.components, self.shares, len(self.counts))
-        squares = np.bincount(self.components, self.shares**2, len(self.counts))
+        # Each component gives a fixed number n of points, so only the variance within them counts:
+        # the log estimate has the variance `sum(w**2) - sum(w)**2 / n`, added over the components.
+        sums = np.bincount(self.components, self.normalised_weights, len(self.counts))
+        squares = np.bincount(self.components, self.normalised_weights**2, len(self.counts))
         variance = (squares - sums**2 * (self.counts > 1) / self.counts).sum()
-        # Allow for a larger weight than any that was seen.
-        error = math.sqrt(max(variance, 0) + 2 * self.shares.max() ** 2)
+        # A sample understates the variance of skewed weights, so allow for two more of the largest.
+        error = math.sqrt(max(variance, 0) + 2 * self.normalised_weights.max() ** 2)
         return Estimate(self._log_total - math.log(self.size), error, frozenset({Route.MODES}))
 
     @cached_property
     def is_reliable(self) -> bool:
         """Whether no few weights carry the sum, and their tail is light by Hill's (1975) estimate."""
-        if len(self.points) < 2 / _LARGEST_SHARE or self.shares.max() > _LARGEST_SHARE:
+        if len(self.points) < 2 / _LARGEST_SHARE or self.normalised_weights.max() > _LARGEST_SHARE:
             return False
+        # The tail is the largest sqrt(n) weights, which is the usual choice for that estimate.
         tail = np.sort(self.log_weights)[-math.isqrt(len(self.points)) - 1 :]
         return bool(tail[1:].mean() - tail[0] < _HEAVIEST_TAIL)
 
@@ -136,7 +141,8 @@ class Integral:
                 if sample.error > max(_TOLERABLE_ERROR, effort.precision):
                     raise UnsuitedError("The weights were still uneven when the budget was spent.")
                 break
-            # This is the weights' squared coefficient of variation. Each adaptation raises the bar.
+            # This is the squared coefficient of variation of the weights in the event. Each adaptation
+            # raises the bar. The factors below are empirical, and bear on the time alone.
             is_uneven = sample.error**2 * len(sample.points) > 1 + self._n_adaptations
             # An adaptation throws the sample away, which pays only if many more points are required.
             if is_uneven and n_required > 3 * initial_size and self._may_adapt:
@@ -156,7 +162,7 @@ class Integral:
     def _further_sizes(self, effort: Effort) -> tuple[float, float]:
         """Return how many more points are required, and how many more the budget holds.
 
-        The precision is required at any cost, and the aim only as far as the soft limit.
+        The precision is pursued up to the hard limit, and the aim only up to the soft one.
         """
         sample, limits = self.sample, (self._budget.soft_limit, self._budget.hard_limit)
         soft, hard = ((limit - self._evaluations) / self._evaluations_per_point for limit in limits)
@@ -169,13 +175,13 @@ class Integral:
     ) -> Estimate:
         """Return the estimate once the proposal covers some draws (m, d) of the density in the event.
 
-        A draw that would outweigh all of the sample shows mass that the sample could not have seen.
+        A draw that would weigh over e times the largest weight shows mass that the sample could not see.
         With `needs_walks`, or at a curved boundary, the ends of random walks join those draws.
         """
         needs_walks, rng = needs_walks or self.proposal.is_curved, effort.rng
         for _ in range(_MOST_ADAPTATIONS):
             if (estimate := self.estimate(effort)) == self._last_checked:
-                return estimate
+                return estimate  # This sample has passed before.
             # So many are enough to show a share of 1%.
             count = min(256, self._budget.initial_size // 3)
             points = self.sample.points[
@@ -187,7 +193,8 @@ class Integral:
             if needs_walks:
                 draws = np.vstack([draws, random_walks(self._density, self.proposal, points, rng)])
             excess = self.log_weight_excess(draws, rng) if len(draws) else np.empty(0)
-            # The share of uncovered draws is about the bias, which may be a quarter of the error.
+            # The draws follow the density, so the share of uncovered ones is about that of the integral
+            # which is missed. It may be a quarter of the error, and one draw may stand out by chance.
             if (excess > 1).sum() <= 1 + len(draws) * effort.aim / 4:
                 self._last_checked = estimate
                 return estimate
@@ -199,13 +206,14 @@ class Integral:
     def log_weight_excess(self, points: Array, rng: np.random.Generator) -> Array:
         """Return the log weight that each of some points would have, less the sample's largest."""
         log_density = self._density.weigh(points, rng).log_weights
-        log_weights = log_density - self.proposal.log_density(points, self.proposal.shares)
+        log_weights = log_density - self.proposal.log_density(points, self.proposal.proportions)
         return log_weights - self.sample.log_weights.max()
 
     def partial_estimate(self, denominator: Estimate = _ONE) -> Estimate | None:
         """Return the estimate after a failed check, over a denominator, with its error widened for that."""
         if not len(self.sample.points):
             return None
+        # Unreliable weights give no more than the order of magnitude: a factor of e.
         allowance = _TOLERABLE_ERROR if self.sample.is_reliable else 1
         return self.sample.estimate * Estimate(0.0, allowance) / denominator
 
@@ -220,7 +228,7 @@ class Integral:
             if not sample.is_reliable and self._may_adapt:
                 # So many points show a tail that the few behind the estimate did not reach.
                 sample, with_effects = self._adapt_to_sample(sample, initial_size, rng)
-            elif 1 / (sample.shares**2).sum() < size and sample.size < 30 * size:
+            elif 1 / (sample.normalised_weights**2).sum() < size and sample.size < 30 * size:
                 # The effective sample size is too small, so double the sample.
                 more, further = self._draw(self.proposal, sample.size, rng)
                 sample, with_effects = sample + more, np.vstack([with_effects, further])
@@ -256,8 +264,8 @@ class Integral:
     def _draw(
         self, proposal: MixtureProposal, size: int, rng: np.random.Generator
     ) -> tuple[ImportanceSample, Array]:
-        """Return a sample of about `size` points, and its points as `Density.weigh` has extended them."""
-        counts, before = np.ceil(proposal.shares * size).astype(np.intp), self._density.spent
+        """Return a sample of about `size` points, and its points again with any m effects: (n, d + m)."""
+        counts, before = np.ceil(proposal.proportions * size).astype(np.intp), self._density.spent
         points, log_weights = proposal.draw(counts.tolist(), rng)
         kept = np.flatnonzero(np.isfinite(log_weights) & np.isfinite(points).all(axis=1))
         if not len(kept) or not len(kept := kept[proposal.constraints.holds(points[kept])]):

@@ -3,9 +3,10 @@
 The mass is a ratio of two integrals of the unnormalised density. The numerator runs over the *event*,
 which is the hypothesis or its complement. The denominator runs over all points, and is the marginal
 likelihood, or *evidence*. With equalities the numerator runs over the surface on which they hold, and
-the ratio is their density. `density.py` says what *points*, *values* and *whitened* mean.
+the ratio is their density, as the Savage-Dickey ratio needs it. `density.py` says what *points*, *values*
+and *whitened* mean.
 
-Each of the two integrals takes the same steps:
+Step 1 is taken once. The denominator then takes the others, and after it each numerator:
 
 1. Whiten the density by its draws or by its curvature, and integrate any random effects out
    (`Density.whitened`). All lengths are then in SDs.
@@ -14,15 +15,19 @@ Each of the two integrals takes the same steps:
    starts by the steps of `sqp.py`, and merges those that meet.
 3. At each mode, take a *chart*: coordinates in which the equalities hold and the inequalities are
    planes (`charts.py`). There take Laplace's normal, truncated to the planes (`components.py`).
-4. Mix these normals with wider ones, which bound the weights (Hesterberg, 1995; `mixture.py`).
+4. Mix these normals with wider ones, which keep the largest weights down (Hesterberg, 1995; `mixture.py`).
 5. Draw from the mixture, and weight each point in the event by the density over that of the whole
-   mixture (Owen & Zhou, 2000). The mean weight estimates the integral (`integral.py`).
+   mixture: the balance heuristic for a deterministic mixture (Owen & Zhou, 2000). A truncated normal
+   is itself drawn with weights, which multiply in. The mean weight estimates the integral (`integral.py`).
 6. While the weights are uneven, refit the mixture to them and draw anew. Otherwise draw more, until
    the error is small enough or the `SamplingBudget` is spent.
 
+For a fixed proposal and sample size each integral is unbiased. The mass is only consistent, since it is
+a ratio, and since the sample decides when to stop.
+
 Two kinds of density take a shorter way. One that gives `Structure.linear_values`, as a GLM's does, has
 one known mode, and under linear constraints needs one start a piece and a narrower mixture. One that
-`is_nested` is costly to evaluate, and gets fewer starts and smaller samples.
+`integrates_effects` is costly to evaluate, and gets fewer starts and smaller samples.
 
 Importance sampling fails by missing mass, and its standard error does not show that. So an estimate
 must also pass these checks:
@@ -34,7 +39,7 @@ must also pass these checks:
 
 A check that adaptation cannot mend raises `UnsuitedError`. `choice.py` then turns to counted draws or
 to sequential Monte Carlo (SMC), and `weighted.py` to chains. The error carries any mass that was seen
-by then, as a `partial_estimate`. That is a lower bound, of which SMC must not fall short.
+by then, as a `partial_estimate`. It is rough, but it shows mass that SMC must not miss.
 """
 
 import math
@@ -79,17 +84,19 @@ class Integrator:
         # The numerator may have all of the variance that the denominator has left.
         rest = effort.scaled(math.sqrt(1 - min(denominator.mcse, half.aim) ** 2 / effort.aim**2))
         event = self._over_event(hypothesis, is_complement)
-        draws = self.search.reference_draws[: 0 if hypothesis.has_equality else None]
-        if len(draws):
+        draws = self.search.reference_draws
+        if hypothesis.has_equality:  # No draw lies on an equality, so none can check its proposal.
+            draws = draws[:0]
+        elif len(draws):
             draws = draws[event.proposal.constraints.holds(draws)]
         try:
-            numerator = event.checked_estimate(rest, draws, self.search.may_hide_mass)
+            numerator = event.checked_estimate(rest, draws, self.search.may_have_funnel)
             if may_have_more_modes(event.proposal.modes):
                 raise UnsuitedError("Some modes within the hypothesis may not have been found.")
         except UnsuitedError as error:
             raise UnsuitedError(str(error), event.partial_estimate(denominator)) from None
         is_small = (numerator / denominator).log_value <= _LOG_SMALL_MASS
-        if (hypothesis.has_equality or not is_small) and self._leads_to_new_mode(event):
+        if (hypothesis.has_equality or not is_small) and self._add_modes_near(event):
             del self._over_all
             denominator = self._denominator(hypothesis, is_complement, half)
         return numerator / denominator
@@ -102,7 +109,7 @@ class Integrator:
             with numerical_guard():
                 draws = self.search.reference_draws
                 # Draws of the whole density show hidden mass better than random walks do.
-                needs_walks = self.search.may_hide_mass and not len(draws)
+                needs_walks = self.search.may_have_funnel and not len(draws)
                 estimate = self._over_all.checked_estimate(effort, draws, needs_walks)
                 if not self.search.is_exhaustive:
                     seen = self._over_all.partial_estimate()
@@ -126,7 +133,7 @@ class Integrator:
             return self._over_all.resample(size, rng)
         event = self._over_event(hypothesis, is_complement=False)
         no_draws, effort = self.search.reference_draws[:0], Effort(0.1, rng, refinement=0.2)
-        event.checked_estimate(effort, no_draws, self.search.may_hide_mass)
+        event.checked_estimate(effort, no_draws, self.search.may_have_funnel)
         return event.resample(size, rng)
 
     @cached_property
@@ -140,11 +147,14 @@ class Integrator:
         return self._integral(search.proposal_around(constraints, event_modes(search, constraints)))
 
     def _integral(self, proposal: MixtureProposal) -> Integral:
-        """Begin an integral, with a budget of about five seconds or one run of NUTS, whichever is more."""
+        """Begin an integral, with a budget of about five seconds or one run of NUTS, whichever is more.
+
+        The sizes are empirical. They bear on the time alone, since a sample grows until it is precise.
+        """
         density, per_second = self.search.density, WORK_PER_SECOND / self.density.work
         dimension, limit = len(density.chol), max(_NUTS_GRADIENTS, 5 * per_second)
         usual_size = 1000 + 50 * dimension  # Enough to fit a covariance to, if it comes to that.
-        if density.is_nested:  # Each point takes many evaluations of the model.
+        if density.integrates_effects:  # Each point takes many evaluations of the model.
             budget = SamplingBudget(usual_size // 5, per_second / 8, 2 * limit)
         elif proposal.constraints.is_unimodal:  # The nearer to normal, the fewer points will do.
             size = min(256 + 4000 * self.search.non_normality.log_weight_sd, usual_size)
@@ -171,11 +181,11 @@ class Integrator:
                     error.partial_estimate = event.partial_estimate(denominator)
             raise
 
-    def _leads_to_new_mode(self, event: Integral) -> bool:
-        """Search on from those of an event's modes that the denominator's mixture hardly covers."""
+    def _add_modes_near(self, event: Integral) -> bool:
+        """Search on from an event's modes where the denominator hardly covers them; True if it gains a mode."""
         if self.search.has_one_known_mode:
             return False
         points = np.array([mode.point for mode in event.proposal.modes])
         # Such a point would weigh e**3, or 20, times as much as any that was drawn.
         is_uncovered = self._over_all.log_weight_excess(points, self._rng) > 3
-        return self.search.finds_more_from(points[is_uncovered])
+        return self.search.add_modes_from(points[is_uncovered])

@@ -55,7 +55,9 @@ class NonNormality(NamedTuple):
             usable = np.isfinite(above - below)
             shift = np.linalg.lstsq(z[usable], (above - below)[usable] / 2)[0]
         else:
-            shift = density.gradient(density.mode + np.vstack([axes, -axes])).sum(axis=0) / 2
+            ends = density.gradient(density.mode + np.vstack([0 * axes[0], axes, -axes]))
+            # Any gradient that is left at the mode occurs in each pair, and must count only once.
+            shift = ends[0] + (ends[1:] - ends[0]).sum(axis=0) / 2
         return cls(np.nan_to_num(shift), float(np.nan_to_num(log_weights.std(), nan=math.inf)))
 
 
@@ -65,7 +67,7 @@ class MixtureProposal:
 
     constraints: Constraints
     components: Sequence[ChartNormal]
-    shares: Array
+    proportions: Array
     """The share of the points that each component gives, of shape (c,)."""
     mode_shares: Array
     """Each mode's share of the mass by Laplace's approximation, of shape (m,)."""
@@ -145,21 +147,23 @@ class MixtureProposal:
         gets three new normals: one that fits the density, one that fits the points behind the
         variance, and a wide copy of that. The shares follow He and Owen (2014).
         """
-        log_parts = self._log_densities(points) + np.log(self.shares)
+        log_parts = self._log_densities(points) + np.log(self.proportions)
         responsibilities, added = softmax(log_parts, axis=1), list[ChartNormal]()
         for chart, (coordinates, _) in self._located(points).items():
             members = self._members(chart)
             log_owned = np.log(np.nan_to_num(responsibilities[:, members].sum(axis=1)))
             if softmax(log_variance_shares) @ np.exp(log_owned) > 0.05 and coordinates.size:
-                main = self.components[members[int(self.shares[members].argmax())]]
+                main = self.components[members[int(self.proportions[members].argmax())]]
                 bulk = _fitted(main, coordinates, log_weights + log_owned)
                 tail = _fitted(bulk, coordinates, log_variance_shares + log_owned)
                 wide = _widening(2.5, len(tail.mean)) * tail.cov_factor
                 added += [bulk, tail, replace(tail, cov_factor=wide, is_truncated=False)]
         # The old and the new components start with half of the points each.
-        first = np.append(self.shares, np.full(len(added), 1 / max(len(added), 1)))
-        grown = replace(self, components=[*self.components, *added], shares=first / first.sum())
-        logs, shares = grown._log_densities(points), grown.shares
+        first = np.append(self.proportions, np.full(len(added), 1 / max(len(added), 1)))
+        grown = replace(
+            self, components=[*self.components, *added], proportions=first / first.sum()
+        )
+        logs, shares = grown._log_densities(points), grown.proportions
         # Under new shares a point adds to the variance as before, times the old density over the new.
         numerators = log_variance_shares + logsumexp(log_parts, axis=1)
         for _ in range(8):  # Each step moves the shares to the components that lower that sum most.
@@ -168,7 +172,7 @@ class MixtureProposal:
             gains = softmax(np.nan_to_num(numerators - total, nan=-np.inf)) @ ratios
             shares = shares * np.sqrt(gains + 1e-12) / (shares @ np.sqrt(gains + 1e-12))
         # A part stays as it was, so that no defensive component is lost to one sample.
-        return replace(grown, shares=0.3 * grown.shares + 0.7 * shares)
+        return replace(grown, proportions=0.3 * grown.proportions + 0.7 * shares)
 
 
 def _widening(factor: float, size: int) -> float:
@@ -201,7 +205,7 @@ def mixture_around(
     """Return the first proposal for an event with some modes."""
     if not 0 < len(modes) <= 4 * _MOST_MODES:
         raise UnsuitedError(f"The search found {len(modes)} modes.")
-    # No difference in volume makes up for so great a difference in log density.
+    # No difference in volume makes up for this: it would take SDs e**10 times as large on every axis.
     highest = max(mode.log_density for mode in modes)
     modes = [mode for mode in modes if mode.log_density > highest - 60 - 10 * len(mode.point)]
     log_masses = dict(
@@ -226,7 +230,7 @@ def _defensive_mixture(
     size, chart, (mean_minus_mode, log_weight_sd) = len(laplace.mean), laplace.chart, non_normality
     # The shift is in the mode's SDs, which may be far smaller than those of the draws.
     axes, sds, _ = np.linalg.svd(laplace.cov_factor)
-    shift = axes * sds.clip(max=1) @ axes.T @ chart.tangents.T @ mean_minus_mode.clip(-1.5, 1.5)
+    shift = (axes * sds.clip(max=1)) @ axes.T @ chart.tangents.T @ mean_minus_mode.clip(-1.5, 1.5)
     if log_weight_sd < 0.5:  # The density is nearly normal, and needs little defence.
         near, wide = (laplace.widened(_widening(x, size)) for x in (1 + log_weight_sd / 5, 1.8))
         share = max(log_weight_sd / 5, 0.005)

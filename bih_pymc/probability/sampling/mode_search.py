@@ -58,17 +58,19 @@ class ModeSearch:
         return self._joint.whitened(self._rng)
 
     @property
-    def may_hide_mass(self) -> bool:
+    def may_have_funnel(self) -> bool:
         """Whether the density may have a ridge or a funnel, which no mode shows."""
         structure = self.structure
-        return not self.density.is_nested and (structure.may_have_modes or structure.has_effects)
+        return not self.density.integrates_effects and (
+            structure.may_have_modes or structure.has_effects
+        )
 
     @property
     def reference_draws(self) -> Array:
         """The density's own draws (m, d), which a proposal must cover; fewer if a point is costly."""
         if not self._joint.has_draws:
-            return self.density.chol[:0]
-        return self.density.typical_points[:: 20 if self.density.is_nested else 1]
+            return np.empty((0, len(self.density.chol)))
+        return self.density.typical_points[:: 20 if self.density.integrates_effects else 1]
 
     def constraints(self, hypothesis: Hypothesis, is_complement: bool = False) -> Constraints:
         """Return the constraints of a hypothesis whose parameters are numbered as the values are."""
@@ -89,7 +91,8 @@ class ModeSearch:
         if self.has_one_known_mode:
             return single_modes(density, self._unconstrained)
         typical, far = density.typical_points, self._first_far_points
-        near = typical[:: len(typical) // (4 if density.is_nested else 16)][: len(far)]
+        # Where one mode is promised there are no far starts, and the median alone is enough.
+        near = typical[:: len(typical) // (4 if density.integrates_effects else 16)][: len(far)]
         modes = self._extended([], np.vstack([np.median(typical, axis=0), near, far]))
         # Exact draws show every mode of some weight, and so does a model that knows its modes.
         is_known = structure.are_draws_independent or structure.known_modes is not None
@@ -101,8 +104,10 @@ class ModeSearch:
         modes = self._extended(modes, [x.point for x in profiles if x.log_density > lowest])
         for multiple in (2, 4, 8):
             # Where over a quarter of the starts end alone, even in low modes, the density is rugged.
-            arrivals = [mode.arrivals for mode in modes]
-            is_rugged = not density.is_nested and arrivals.count(1) > max(sum(arrivals) / 4, 2)
+            n_starts = [mode.n_starts for mode in modes]
+            is_rugged = not density.integrates_effects and n_starts.count(1) > max(
+                sum(n_starts) / 4, 2
+            )
             if not (is_rugged or may_have_more_modes(modes)):
                 return modes
             modes = self._extended(modes, self.far_points(multiple))
@@ -115,9 +120,11 @@ class ModeSearch:
             return modes
         return find_modes(self.density, self._unconstrained, [np.asarray(starts)], known=modes)
 
-    def finds_more_from(self, starts: Array) -> bool:
+    def add_modes_from(self, starts: Array) -> bool:
         """Optimise from further points, and return whether they lead to a mode that was not known."""
-        if len(modes := self._extended(self.modes, starts)) <= len(self.modes):
+        modes = self._extended(self.modes, starts)
+        # A higher mode may have absorbed a known one, which leaves their number as it was.
+        if len(modes) <= len(self.modes) and modes[0].log_density < self.modes[0].log_density + 1:
             return False
         self.modes = modes
         del self.proposal
@@ -126,14 +133,16 @@ class ModeSearch:
     def far_points(self, multiple: int = 1) -> Array:
         """Return new starts: in pairs at 3 to 30 SDs on either side of the median, and from the prior."""
         density, prior_points = self.density, self.structure.prior_points
-        pairs = multiple * (1 if density.is_nested else 6)
+        pairs = multiple * (1 if density.integrates_effects else 6)
         steps = self._rng.standard_normal((pairs, len(density.chol))) @ density.chol.T
         steps *= np.geomspace(3, 30, pairs)[:, None]
         points = np.median(density.typical_points, axis=0) + np.vstack([steps, -steps])
         if prior_points is None:
             return points
-        drawn = prior_points(self._rng, multiple * (6 if density.is_nested else 24))
-        return np.vstack([points, drawn if density.outer is None else drawn[:, density.outer]])
+        drawn = prior_points(self._rng, multiple * (6 if density.integrates_effects else 24))
+        return np.vstack(
+            [points, drawn if density.retained is None else drawn[:, density.retained]]
+        )
 
     @cached_property
     def _first_far_points(self) -> Array:
@@ -141,8 +150,8 @@ class ModeSearch:
         density, structure = self.density, self.structure
         if structure.known_modes is not None:
             return structure.known_modes
-        if self.is_log_concave or (density.is_nested and not structure.may_have_modes):
-            return density.chol[:0]
+        if self.is_log_concave or (density.integrates_effects and not structure.may_have_modes):
+            return np.empty((0, len(density.chol)))
         points = [self.far_points()]
         if not self._joint.has_draws:  # Then `_misses_a_mirror` cannot check, so go and look.
             for columns in structure.mirrors:
@@ -153,17 +162,22 @@ class ModeSearch:
 
     def _remaining(self, columns: Sequence[int]) -> list[int]:
         """Return where some coordinates of the joint density stand, once effects are integrated out."""
-        outer = self.density.outer
-        return list(columns) if outer is None else np.flatnonzero(np.isin(outer, columns)).tolist()
+        retained = self.density.retained
+        return (
+            list(columns)
+            if retained is None
+            else np.flatnonzero(np.isin(retained, columns)).tolist()
+        )
 
     def _profiles(self, steps: Sequence[float], if_costly: Sequence[float]) -> list[Mode]:
         """Return the highest points at which a log scale lies beyond its median by each of some steps.
 
+        The steps are in the coordinate's own units, not in SDs: -2.5 is a twelfth of the scale.
         Each is a constrained mode, in one piece of a union of such constraints on the points.
         """
         density, regions, starts = self.density, [], []
         centre = np.median(density.typical_points, axis=0)
-        if density.is_nested and self._joint.work > _COSTLY_WORK:
+        if density.integrates_effects and self._joint.work > _COSTLY_WORK:
             steps = if_costly
         for scale in self._remaining(self.structure.scales)[:_MOST_SCALES]:
             for step in steps:

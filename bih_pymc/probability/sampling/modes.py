@@ -42,7 +42,7 @@ class Mode:
     """Those of the piece's s constraints, with the equalities first."""
     jacobian: Array
     """The slacks' derivatives, of shape (s, d)."""
-    arrivals: int
+    n_starts: int
     """How many starts have ended here."""
 
 
@@ -94,31 +94,31 @@ def projected(density: Density, constraints: Constraints, piece: int, starts: Ar
 def may_have_more_modes(modes: Sequence[Mode]) -> bool:
     """Return whether one of a piece's several high modes was reached from only one start.
 
-    The share of kinds that were seen once estimates that of kinds not yet seen (Good, 1953). A mode is
+    Modes that were seen once are the Good-Turing sign of modes not yet seen (Good, 1953). A mode is
     high if its density is within e**4, or about 50 times, of the highest.
     """
     lowest = max((mode.log_density for mode in modes), default=0) - 4
     high = [mode for mode in modes if mode.log_density > lowest]
     counts = Counter(mode.piece for mode in high)
-    return any(mode.arrivals == 1 and counts[mode.piece] > 1 for mode in high)
+    return any(mode.n_starts == 1 and counts[mode.piece] > 1 for mode in high)
 
 
 def _optimised(searches: BatchedSQP) -> list[Mode]:
     """Step and merge until all searches are done, and return those that satisfy their constraints."""
-    alive, arrivals = np.arange(len(searches.points)), np.ones(len(searches.points), dtype=np.intp)
+    alive, n_starts = np.arange(len(searches.points)), np.ones(len(searches.points), dtype=np.intp)
     alive = alive[searches.are_finite(alive)]
     for _ in tracked(range(_MOST_STEPS), "Finding the modes"):
         if not len(active := alive[~searches.is_done[alive]]):
             break
         moves = searches.move(active)
-        alive = _merged(searches, alive, active, arrivals)
+        alive = _merged(searches, alive, active, n_starts)
         if len(moved := alive[np.isfinite(moves[alive, 0])]):
             searches.update_derivatives(moved, moves[moved])
         alive = alive[searches.are_finite(alive)]
-    return [_mode(searches, row, arrivals[row]) for row in alive[searches.are_feasible(alive)]]
+    return [_mode(searches, row, n_starts[row]) for row in alive[searches.are_feasible(alive)]]
 
 
-def _mode(searches: BatchedSQP, row: int, arrivals: int) -> Mode:
+def _mode(searches: BatchedSQP, row: int, n_starts: int) -> Mode:
     count = len(searches.constraints.pieces[piece := int(searches.pieces[row])])
     return Mode(
         piece,
@@ -128,21 +128,21 @@ def _mode(searches: BatchedSQP, row: int, arrivals: int) -> Mode:
         searches.precisions[row].copy(),
         searches.slacks[row, :count],
         searches.jacobians[row, :count].copy(),
-        int(arrivals),
+        int(n_starts),
     )
 
 
-def _merged(searches: BatchedSQP, alive: Indices, active: Indices, arrivals: Indices) -> Indices:
+def _merged(searches: BatchedSQP, alive: Indices, active: Indices, n_starts: Indices) -> Indices:
     """Drop each search that duplicates one that is further along, and add its arrivals to that one."""
     ranks = -searches.log_densities[alive], ~searches.is_done[alive], ~searches.are_feasible(alive)
-    alive, is_kept = alive[np.lexsort(ranks)], np.ones(len(arrivals), dtype=bool)
+    alive, is_kept = alive[np.lexsort(ranks)], np.ones(len(n_starts), dtype=bool)
     pieces = searches.pieces[alive]
     for piece in np.intersect1d(np.flatnonzero(np.bincount(pieces) > 1), searches.pieces[active]):
         rows = alive[pieces == piece]
         parts = searches.points, searches.log_densities, searches.precisions
         states = (part[rows] for part in (*parts, searches.slacks, searches.jacobians))
         for duplicate, original in _duplicates(searches.density.chol, *states).items():
-            arrivals[rows[original]] += arrivals[rows[duplicate]]
+            n_starts[rows[original]] += n_starts[rows[duplicate]]
             is_kept[rows[duplicate]] = False
     return alive[is_kept[alive]]
 
@@ -152,7 +152,7 @@ def _without_duplicates(modes: list[Mode], chol: Array) -> list[Mode]:
     states = [(x.point, x.log_density, x.precision, x.slacks, x.jacobian) for x in modes]
     duplicates = _duplicates(chol, *map(np.array, zip(*states, strict=True)))
     for duplicate, original in duplicates.items():
-        modes[original].arrivals += modes[duplicate].arrivals
+        modes[original].n_starts += modes[duplicate].n_starts
     return [mode for k, mode in enumerate(modes) if k not in duplicates]
 
 
@@ -208,7 +208,7 @@ def _separate_hills(density: Density, modes: list[Mode]) -> list[Mode]:
             ways = [mode.point + np.outer(_ON_THE_WAY, other.point - mode.point) for other in near]
             lowest = density.log_density(np.concatenate(ways)).reshape(len(near), -1).min(axis=1)
             if lowest.max() > mode.log_density - 0.03:
-                near[int(lowest.argmax())].arrivals += mode.arrivals
+                near[int(lowest.argmax())].n_starts += mode.n_starts
                 continue
         kept.append(mode)
     return kept

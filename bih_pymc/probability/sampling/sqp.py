@@ -101,6 +101,9 @@ class BatchedSQP:
         """Solve them as problems of least distance, through their duals (Lawson & Hanson, 1974, ch. 23).
 
         Where the model is a standard normal, the answer is the feasible point nearest to its mode `z`.
+        With a row of `duals` for each constraint, its unit normal and then its deficit, the multipliers
+        are the nonnegative least-squares fit of `duals.T` to (0, ..., 0, 1), over its squared residual.
+        A residual of zero means that the constraints conflict.
         """
         whiteners = np.linalg.inv(np.linalg.cholesky(self.precisions[rows])).mT
         z, normals = self.gradients[rows, None] @ whiteners, self.jacobians[rows] @ whiteners

@@ -21,7 +21,7 @@ def random_walks(
 ) -> Array:
     """Return where some draws (n, d) within the event end after a few Metropolis steps each."""
     constraints = proposal.constraints
-    chart = proposal.components[int(proposal.shares.argmax())].chart
+    chart = proposal.components[int(proposal.proportions.argmax())].chart
 
     def locate(points: Array) -> tuple[Array, Array]:
         coordinates, log_jacobians = chart.locate(points, constraints.equality_jacobian(points))
@@ -36,7 +36,7 @@ def random_walks(
     for _ in range(_STEPS):
         first, second = rng.integers(count, size=(2, count))
         # Some steps are up to 30 times shorter than the usual, to enter the neck of a funnel.
-        lengths = 0.03 ** rng.random((count, 1)) ** 2 * 2 / math.sqrt(pool.shape[1])
+        lengths = 2 * 0.03 ** (rng.random((count, 1)) ** 2) / math.sqrt(pool.shape[1])
         tried = coordinates + lengths * (pool[first] - pool[second])
         there = chart.points(tried)
         rows = np.flatnonzero(np.isfinite(there).all(axis=1) & constraints.holds(there))

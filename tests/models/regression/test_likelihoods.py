@@ -1,13 +1,16 @@
 """Each likelihood in NumPy, against its own PyMC variable and against differences of itself."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
+import bih_pymc as bih
 from bih_pymc.models.regression import likelihoods
-from bih_pymc.models.regression.likelihood import Likelihood
+from bih_pymc.models.regression.likelihood import Likelihood, OutcomeReading
 from bih_pymc.models.regression.links import LINKS
+from bih_pymc.models.regression.parameter_priors import HalfT, sd_variable
 
 Y, ETA = np.array([0.0, 1, 2, 1, 0, 2]), np.array([[-2.0, 0.3, 1, 4, 0.5, -1]])
 GROUPS = np.arange(6) % 2
@@ -41,3 +44,42 @@ def test_the_derivatives_are_those_of_central_differences(name):
     aux_params = np.hstack([[], *values])[None]
     expected = Likelihood.score_and_curvature(likelihood, ETA, aux_params)
     np.testing.assert_allclose(likelihood.score_and_curvature(ETA, aux_params), expected, atol=1e-5)
+
+
+class LogisticErrors(Likelihood):
+    """A likelihood with only the required members, and with an outcome that has units."""
+
+    level = property(lambda self: self.y)
+
+    @classmethod
+    def read(cls, given):
+        return OutcomeReading(cls(given.variables.outcome.values), "y", "the mean of")
+
+    def aux_priors(self, hyper):
+        return [HalfT(sd_variable("s"), hyper.effect_scale, hyper.effect_df)]
+
+    def latent_sd(self, aux_params):
+        return aux_params[0] * np.pi / 3**0.5
+
+    def logp(self, eta, aux_params):
+        distances = np.abs(self.y - eta) / aux_params
+        return -distances - 2 * np.log1p(np.exp(-distances)) - np.log(aux_params)
+
+    def observe(self, name, eta, aux_params):
+        pm.Logistic(name, eta, aux_params[0], observed=self.y)
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1e4])
+def test_a_new_likelihood_gives_one_answer_in_any_unit(unit, monkeypatch):
+    monkeypatch.setitem(likelihoods.FAMILIES, "logistic", LogisticErrors)
+    x = np.linspace(-2, 2, 60)
+    y = np.random.default_rng(1).logistic(0.4 * x)
+    plain, scaled = (
+        bih.evaluate(
+            bih.regression("y ~ x", pd.DataFrame({"x": x, "y": y * each}), family="logistic"),
+            "x = 0",
+            random_seed=1,
+        ).table.loc["H1"]
+        for each in (1, unit)
+    )
+    assert scaled.log_bf_u == pytest.approx(plain.log_bf_u, abs=4 * 2**0.5 * plain.mcse_u)

@@ -308,3 +308,13 @@ def test_a_long_order_is_broken_by_each_jump_of_one_heavy_tailed_mean(seed):
     idata = tree(model, posterior={"mu": draws + rng.uniform(-5e-4, 5e-4, draws.shape)})
     table = bih.evaluate(model, "increasing(mu)", idata=idata, random_seed=seed).table
     assert table.log_fit["Hc"] == pytest.approx(np.log(swaps), abs=3 * table.mcse_c["H1"])
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("text", ["sqrt(a) > b", "a**0.5 > b", "log(a + 1) > b - 20"])
+def test_the_complement_includes_where_a_constraint_is_undefined(text, seed):
+    # The constraint itself fails with a chance below 1e-11, so nearly all of the complement is that.
+    row = bih.evaluate(standard(a=5.0, b=-5.0), text, random_seed=seed).table.loc["Hc"]
+    expected = special.log_ndtr(-6 if "log" in text else -5)
+    assert row.mcse_u < 0.1
+    assert row.log_fit == pytest.approx(expected, abs=4 * row.mcse_u)
