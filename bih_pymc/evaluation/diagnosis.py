@@ -52,6 +52,13 @@ class Diagnosis:
             tried |= {list(tried)[-1]: posterior.failures[0], "chains": None}
         return tried
 
+    def idata(self) -> xr.DataTree | None:
+        """Return the chains that were used, or new draws where the solver offers them."""
+        if not self.update.offers_draws:
+            return self.update.idata
+        sampler = replace(self.sampler, rng=np.random.default_rng(self.seed))
+        return self.source.draws(self.prior, unconstrained(), sampler)
+
     def parts(self, name: str) -> list[list[Part]]:
         """Return the single constraints of each alternative of a hypothesis."""
         return parts_of(self.hypotheses[name], self.source.parameters, self.delta, self.define)

@@ -7,6 +7,7 @@ from typing import Literal
 import cloudpickle
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bih_pymc.errors import HypothesisError, ModelError, listing, suggestion
 from bih_pymc.evaluation.diagnosis import Diagnosis
@@ -42,7 +43,7 @@ class Evaluation:
     prior
         The prior that was used, with all its numbers.
     idata : xarray.DataTree or None
-        The chains, where chains were used.
+        The chains, where chains were used. Under Student-t errors, draws that are resampled on demand.
 
     Examples
     --------
@@ -62,7 +63,10 @@ class Evaluation:
         self.table = self.weighed.table().reindex(names).fillna({"method": "refused"})
         self.notes = list(self.weighed.notes)
         self.prior = diagnosis.prior if diagnosis else ModelPrior(self.weighed.prior)
-        self.idata = diagnosis.update.idata if diagnosis else None
+
+    @cached_property
+    def idata(self) -> xr.DataTree | None:
+        return self._diagnosis.idata() if self._diagnosis else None
 
     @cached_property
     def findings(self) -> Findings:

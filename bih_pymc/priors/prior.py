@@ -79,6 +79,8 @@ class Update:
     notes: tuple[str, ...] = ()
     idata: xr.DataTree | None = None
     """The draws by which the posterior is known, if it is not exact."""
+    offers_draws: bool = False
+    """Whether a result's `idata` is to hold draws, although the posterior is known without any."""
     by_earlier_solver: Mapping[Hypothesis, "Update"] = field(default_factory=dict)
     """The hypotheses that a better solver takes, although it declines others in the call."""
     solvers: Mapping[str, str | None] = field(default_factory=lambda: {"chains": None})

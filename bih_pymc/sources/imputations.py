@@ -181,7 +181,14 @@ class Imputations(Source):
         if any(each.notes != first.notes for each in others):
             notes.append(_OF_THE_FIRST)
         posterior = Imputed([self._completed(update) for update in updates])
-        return replace(first, posterior=posterior, evidence=None, notes=tuple(notes), idata=None)
+        return replace(
+            first,
+            posterior=posterior,
+            evidence=None,
+            notes=tuple(notes),
+            idata=None,
+            offers_draws=False,
+        )
 
     def _completed(self, update: Update) -> Distribution:
         """Return a posterior that can draw all of the family's parameters."""

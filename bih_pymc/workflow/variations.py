@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from bih_pymc.evaluation.evaluate import evaluate
 from bih_pymc.evaluation.result import Evaluation
@@ -36,6 +37,10 @@ class Variations:
         """The result of the call as it is."""
         return self._evaluated(self.model)
 
+    @property
+    def _chains(self) -> xr.DataTree | None:
+        return self.base.diagnosis.update.idata
+
     def _evaluated(self, model: AnyModel, **changes: object) -> Evaluation:
         options = {**self.options, **changes}
         result = evaluate(model, self.hypotheses, random_seed=self.rng, **options)
@@ -44,7 +49,7 @@ class Variations:
 
     def _varied(self, chains: str, model: AnyModel, **changes: object) -> Varied:
         result = self._evaluated(model, **changes)
-        return result.findings, "" if result.idata is None else chains
+        return result.findings, "" if result.diagnosis.update.idata is None else chains
 
     def priors(self, given: Mapping[str, Prior] | None) -> dict[str | float, Variation]:
         """Take the given priors, or else all that suit a builder's model, at their defaults."""
@@ -61,21 +66,21 @@ class Variations:
             if given:
                 self.notes.append("No hypothesis has '~', so delta plays no part.")
             return {}
-        idata = self.source.with_chains(self.base.idata).idata
+        idata = self.source.with_chains(self._chains).idata
         reuse = partial(self._varied, "reused", self.model, idata=idata)
         values = given or [self.options["delta"] * factor for factor in (0.5, 1, 2)]
         return {delta: partial(reuse, delta=delta) for delta in values}
 
     def widths(self, given: Sequence[float]) -> dict[str | float, Variation]:
         """Multiply the spread of the prior that was used."""
-        at, notes = self.source.widening(self.base.prior, self.read, self.base.idata, self.rng)
+        at, notes = self.source.widening(self.base.prior, self.read, self._chains, self.rng)
         self.notes.extend(notes)
         if at is None:
             return {}
 
         def under(width: float) -> Varied:
             if width == 1:
-                return self.base.findings, "" if self.base.idata is None else "reused"
+                return self.base.findings, "" if self._chains is None else "reused"
             wider = at(width)
             chains = "refitted" if wider.idata is None else "reweighted"
             return self._varied(chains, wider, prior=wider.prior, idata=wider.idata)

@@ -87,7 +87,9 @@ class GlmSolver(Solver):
             ByDensity(density),
         )
         if self.resistant_fit:  # As for any density that may have several modes.
-            return Update(before, after, after.evidence, CHAIN_PRECISION, CHAIN_REFINEMENT)
+            return Update(
+                before, after, after.evidence, CHAIN_PRECISION, CHAIN_REFINEMENT, offers_draws=True
+            )
         precision = CHAIN_PRECISION if density.integrates_effects else EXACT_PRECISION
         return Update(before, after, after.evidence, precision)
 
