@@ -114,7 +114,8 @@ def test_a_cox_model_needs_a_predictor():
 def test_competing_events_are_listed():
     data = TIMES.assign(s=np.repeat(["alive", "relapse", "transplant"], [20, 33, 7]))
     note = "the event is 'relapse'. Censored rows: 'alive' (20), 'transplant' (7)."
-    assert note in " ".join(summary(cox(data, event="s", success="relapse")).notes)
+    model = cox(data, event="s", success="relapse")
+    assert note in " ".join(stamp_of(model).family.describe(()).notes)
 
 
 @pytest.mark.parametrize("dtype", ["timedelta64[s]", "duration[s][pyarrow]", object])

@@ -213,7 +213,7 @@ def test_the_display_says_that_a_group_varies_within_an_id(term):
     result = bih.evaluate(bih.multilevel(f"y ~ {term} + (1 | id)", data), "Intercept > 10")
     assert f"{term} varies within id" in str(result)
     (advice,) = (note[note.index("(1 |") : -1] for note in result.notes if "within" in note)
-    nested = summary(bih.multilevel(f"y ~ {term} + {advice}", data))
+    nested = described(bih.multilevel(f"y ~ {term} + {advice}", data))
     assert nested.sample.endswith("in 20 clusters")
     assert "varies" not in " ".join(nested.notes)
 

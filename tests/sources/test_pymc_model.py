@@ -209,7 +209,7 @@ def test_an_interrupt_leaves_the_model_and_the_chains_as_they_were(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("bih_pymc.probability.sampling.integral.Integral.resample", interrupt)
+    monkeypatch.setattr("bih_pymc.probability.sampling.integral.Integral.estimate", interrupt)
     with pytest.raises(KeyboardInterrupt):
         bih.evaluate(model, "a > 0", idata=idata)
     assert idata.identical(before[0])

@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy  # Its optimisers, which are slow to import, load only when they are first used.
+from scipy import sparse
 
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.design import chunks, dense
@@ -88,7 +89,7 @@ class TwoLevelFit:
 
         # An effect's SD may be from a thousandth of sigma to 20,000 times it, where the digits run out.
         bounds = [(-7, 10) if i == j else (-2e4, 2e4) for i in range(size) for j in range(i + 1)]
-        best = optimize.minimize(
+        best = scipy.optimize.minimize(
             deviance_and_gradient, np.zeros(len(bounds)), bounds=bounds, jac=True
         )
         (factor,), (lower,), _ = fitted(best.x[None])

@@ -295,7 +295,7 @@ def test_proportions_must_add_up_to_one(text, total):
 
 @pytest.mark.parametrize("alpha", [0.25, 0.5, 0.7, 0.9])
 def test_a_tie_of_four_rates_has_a_density_only_if_its_beta_function_is_finite(alpha, monkeypatch):
-    monkeypatch.setattr("bih_pymc.probability.choice._density", None)  # No sampler is needed.
+    monkeypatch.setattr("bih_pymc.probability.choice._density_at_equalities", None)  # No sampler.
     data = pd.DataFrame({"g": np.repeat(list("abcd"), 6), "y": [0, 1] * 12})
     model = bih.contingency_table(data, ["g", "y"], given="g", prior=bih.priors.Dirichlet(alpha))
     text, tied = "p[a, 1] = p[b, 1] = p[c, 1] = p[d, 1]", 4 * (alpha - 1) + 1
