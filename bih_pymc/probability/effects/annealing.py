@@ -47,8 +47,7 @@ class AnnealingRule(IntegrationRule):
     search_tolerance, weight_tolerance = 0.002, 0.3
 
     def log_integrals(self, laplace: LaplaceApproximation) -> Array:
-        diagonal = laplace.conditional.pattern.diagonal(laplace.factors)
-        return laplace.at.log_density + np.log(math.sqrt(2 * math.pi) / diagonal).sum(axis=1)
+        return laplace.at.log_density + _log_volumes(laplace)
 
     def weigh(self, laplace: LaplaceApproximation, rng: np.random.Generator) -> Weighted:
         conditional, shape = laplace.conditional, laplace.modes.shape
@@ -65,12 +64,18 @@ class AnnealingRule(IntegrationRule):
         temperatures = round(np.clip(wanted, 1, _MOST_TEMPERATURES))
         normals, z = _SkewedNormals(laplace), rng.standard_normal(shape)
         state = State(z, *normals.log_ratio(z))
-        log_weights = self.log_integrals(laplace) + state.log_density / temperatures
+        log_weights = _log_volumes(laplace) + state.log_density / temperatures
         for power in np.arange(1, temperatures) / temperatures:
             dynamics = _split_dynamics(math.pi / 2 / leapfrogs, power)
             state = hamiltonian_move(state, normals.log_ratio, dynamics, leapfrogs, rng)
             log_weights += state.log_density / temperatures
         return Weighted(normals.mapped(state.points)[0], log_weights)
+
+
+def _log_volumes(laplace: LaplaceApproximation) -> Array:
+    """Return the log of each normal's integral (n,), for a height of one at its mode."""
+    diagonal = laplace.conditional.pattern.diagonal(laplace.factors)
+    return np.log(math.sqrt(2 * math.pi) / diagonal).sum(axis=1)
 
 
 class _SkewedNormals:
@@ -112,10 +117,14 @@ class _SkewedNormals:
         return at.effects + conditional.pattern.unwhitened(factors, whitened), slopes, bends
 
     def log_ratio(self, z: Array) -> tuple[Array, Array]:
-        """Return the log of the true density of z over Laplace's approximation to it, and its gradient."""
-        (conditional, _, factors, at), (effects, slopes, bends) = self._laplace, self.mapped(z)
+        """Return the log of the true density of z over exp(-z'z / 2), and its gradient.
+
+        The height at the mode is left out, since it would only be added again. Where a search has
+        stopped short, its log is so large that rounding would wipe out the density.
+        """
+        (conditional, _, factors, _), (effects, slopes, bends) = self._laplace, self.mapped(z)
         _, log_density, gradient, _ = conditional.evaluate(effects)
-        log_ratio = log_density - at.log_density + (np.log(slopes) + z**2 / 2).sum(axis=1)
+        log_ratio = log_density + (np.log(slopes) + z**2 / 2).sum(axis=1)
         return log_ratio, conditional.pattern.whitened(factors, gradient) * slopes + bends + z
 
     def log_weight_variance(self, rng: np.random.Generator) -> float:

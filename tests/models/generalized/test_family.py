@@ -72,6 +72,7 @@ def test_the_shortcut_agrees_with_the_chains_of_its_pymc_model(name):
     idata = pm.sample(1500, chains=2, model=model, target_accept=0.9, random_seed=1, quiet=True)
     through_chains = bih.evaluate(model, THEORIES, idata=idata, prior=result.prior, random_seed=1)
     assert through_chains.idata is idata
+    assert not through_chains.table.method.str.contains("staged").any()  # The weights were even.
     assert_agree(result, through_chains)
     drawn = bih.sample(model, chains=2, prior=result.prior, random_seed=1).posterior
     for variable in {"mu", "sd", "tau", "gaps", "dispersion", "u_site"} & set(drawn.data_vars):
