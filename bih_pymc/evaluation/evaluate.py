@@ -18,6 +18,7 @@ from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Hypotheses
 from bih_pymc.hypotheses.several import meaning
 from bih_pymc.priors.prior import Prior, require_positive
+from bih_pymc.results.checks import unmended
 from bih_pymc.results.files import Saved
 from bih_pymc.sources.base import AnyModel, read_all
 from bih_pymc.sources.dispatch import source_of
@@ -132,7 +133,8 @@ def evaluate(
         definitions=definitions,
         sample=described.sample,
         design=described.design,
-        caveats=described.caveats,
+        caveats=(*described.caveats, *unmended(described.checks)),
+        checks=described.checks,
         references=references,
         prior_gives_estimates=update.is_ratio or prior is None,
         release=_RELEASE,

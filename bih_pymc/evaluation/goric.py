@@ -31,6 +31,7 @@ from bih_pymc.probability.cones.levels import level_probabilities
 from bih_pymc.probability.cones.projection import Slacks, maximised
 from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.estimate import Effort
+from bih_pymc.results.checks import adjustments, unmended
 from bih_pymc.results.criteria import Goric, Score
 from bih_pymc.results.nesting import implications
 from bih_pymc.results.scrutiny import Scrutiny
@@ -114,7 +115,9 @@ def goric(
     is_logged = table.index.isin(point.logged)
     table[is_logged] = np.exp(table[is_logged])
     described = source.describe(read)
-    notes = [*described.caveats, *(note for each in read for note in each.notes)]
+    caveats = (*described.caveats, *unmended(described.checks))
+    notes = [*caveats, *filter(None, [adjustments(described.checks)])]
+    notes += [*(note for each in read for note in each.notes)]
     notes += [*described.notes, *_notes(scored, point, described.imputations)]
     return Goric(
         kind,
@@ -127,7 +130,8 @@ def goric(
         tuple(dict.fromkeys(notes)),
         table.rename(names.__getitem__),
         scrutiny=_scrutiny(read, source.parameters, delta, define, point),
-        caveats=described.caveats,
+        caveats=caveats,
+        assumptions=described.checks,
     )
 
 

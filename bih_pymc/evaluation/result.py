@@ -15,6 +15,7 @@ from bih_pymc.evaluation.pictures import plot_hypothesis
 from bih_pymc.evaluation.scrutiny import scrutinised
 from bih_pymc.hypotheses import UNCONSTRAINED
 from bih_pymc.results.canvas import Plot, UserAxes
+from bih_pymc.results.checks import checks_table
 from bih_pymc.results.decision import leading, ranked, supported
 from bih_pymc.results.diagnosis import diagnosis_table, solver_table
 from bih_pymc.results.display import as_html, as_text
@@ -63,6 +64,22 @@ class Evaluation:
         self.table = self.weighed.table().reindex(names).fillna({"method": "refused"})
         self.notes = list(self.weighed.notes)
         self.prior = diagnosis.prior if diagnosis else ModelPrior(self.weighed.prior)
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        """The assumptions that were checked, what was found, and what was done about each.
+
+        ``weight`` says how far the model was adjusted, from 0 for not at all to 1. The frame has no
+        rows for a model that has no check, such as your own PyMC model.
+
+        Examples
+        --------
+        >>> import bih_pymc as bih
+        >>> result = bih.evaluate(bih.anova_from_stats(bih.load_dataset("did")), "con > amn")
+        >>> result.checks[["assumption", "action"]].values.tolist()
+        [['equal variances', 'none']]
+        """
+        return checks_table(self.weighed.checks)
 
     @cached_property
     def idata(self) -> xr.DataTree | None:

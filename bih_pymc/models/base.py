@@ -14,6 +14,7 @@ import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
+from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.criteria import Replicated
@@ -88,6 +89,8 @@ class Description(NamedTuple):
     """What a report cites beside the method."""
     imputations: int = 0
     """The number of imputed data sets, if several are pooled."""
+    checks: tuple[AssumptionCheck, ...] = ()
+    """The assumptions that were checked, and what was done about each."""
 
 
 class Symmetry:

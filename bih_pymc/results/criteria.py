@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
+from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE
 from bih_pymc.results import numbers
+from bih_pymc.results.checks import checks_table
 from bih_pymc.results.decision import supported
 from bih_pymc.results.findings import Findings, Row, Share
 from bih_pymc.results.scrutiny import Scrutiny
@@ -69,6 +71,12 @@ class Goric(Tabled):
     """Of a synthesis, the result after each study."""
     scrutiny: Mapping[str, Scrutiny] = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
+    assumptions: tuple[AssumptionCheck, ...] = ()
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        """The assumptions that were checked, as in `Evaluation.checks`."""
+        return checks_table(self.assumptions)
 
     @property
     def table(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ A hypothesis is supported if all of these hold.
 3. It beats each rival by 3 to 1. Hypotheses of which one implies the other are not rivals.
 4. Where it narrows another hypothesis, the data bear that step out by 3 to 1.
 
+None is supported where a failed assumption changes what its parameters mean, as crossing hazards do.
 Several can pass only if they are nested, and then the narrowest is named.
 """
 
@@ -108,8 +109,15 @@ def _passes(findings: Findings, name: str) -> bool:
     )
 
 
+def has_no_meaning(findings: Findings) -> bool:
+    """Return whether a failed assumption has changed what the hypotheses' parameters mean."""
+    return any(check.changes_meaning for check in findings.checks)
+
+
 def supported(findings: Findings) -> str | None:
     """Return the name of the hypothesis that the data support, or None if they do not decide."""
+    if has_no_meaning(findings):
+        return None
     passed = [name for name in ranked(findings) if _passes(findings, name)]
     return next((x for x in passed if set(passed).isdisjoint(narrower(findings, x))), None)
 

@@ -5,6 +5,7 @@ from html import escape
 
 from bih_pymc.hypotheses import COMPLEMENT
 from bih_pymc.results import numbers
+from bih_pymc.results.checks import adjustments
 from bih_pymc.results.findings import Findings
 from bih_pymc.results.verdict import verdict
 
@@ -74,9 +75,10 @@ def cells_of(findings: Findings) -> list[list[str]]:
 
 
 def _setting(findings: Findings) -> list[str]:
-    """Return what the data are, and what the shorthands stand for."""
+    """Return what the data are, what the shorthands stand for, and what the model was adjusted for."""
     shorthands = (f"{name} stands for {_shortened(x)}" for name, x in findings.definitions.items())
-    return [f"Data: {findings.data}.", *(f"Shorthand: {each}." for each in shorthands)]
+    lines = [f"Data: {findings.data}.", *(f"Shorthand: {each}." for each in shorthands)]
+    return [*lines, f"Adjusted: {told}"] if (told := adjustments(findings.checks)) else lines
 
 
 def _key(findings: Findings) -> list[str]:

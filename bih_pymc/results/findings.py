@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Bound, Estimate
@@ -75,6 +76,7 @@ class Findings:
     """The version of the package that computed it."""
     exclusions: tuple[str, ...] = ()
     """Those of the `notes` that say which data were left out."""
+    checks: tuple[AssumptionCheck, ...] = ()
 
     def require_all(self) -> None:
         """Refuse findings that lack a hypothesis, where they are to be set beside others."""

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from bih_pymc.errors import joined
 from bih_pymc.hypotheses import COMPLEMENT, UNCONSTRAINED
 from bih_pymc.probability.estimate import Estimate
 from bih_pymc.results import numbers
+from bih_pymc.results.checks import adjustments
 from bih_pymc.results.decision import leading
 from bih_pymc.results.display import cells_of
 from bih_pymc.results.estimates import Interval, estimate_cells
@@ -47,7 +49,7 @@ def paper(findings: Findings, estimates: Sequence[Interval], format: str) -> str
             )
         tables.append(Table("Estimates", rows, note))
     appendices = {"Prior": f"{findings.prior}."} if len(findings.prior) > _LONGEST_PRIOR else {}
-    references = sorted(findings.references)
+    references = sorted({*findings.references, *_of_checks(findings)})
     return Document(" ".join(paragraph), tables, appendices, references).written(format)
 
 
@@ -72,6 +74,10 @@ def cited(references: Iterable[str]) -> str:
     return "; ".join(dict.fromkeys(citations))
 
 
+def _of_checks(findings: Findings) -> set[str]:
+    return {reference for each in findings.checks if each.weight for reference in each.references}
+
+
 def _setting(findings: Findings) -> Iterator[str]:
     yield from introduction(findings, findings.prior)
     yield (
@@ -80,6 +86,8 @@ def _setting(findings: Findings) -> Iterator[str]:
     )
     if findings.design:
         yield f"The model described {findings.design}."
+    if told := adjustments([replace(each, fuller_model="") for each in findings.checks]):
+        yield f"{told.removesuffix('.')} ({cited(_of_checks(findings))})."
     if len(findings.prior) > _LONGEST_PRIOR:
         yield "The prior of the unconstrained model Hu is stated under 'Prior'."
     else:

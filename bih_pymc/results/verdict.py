@@ -38,6 +38,8 @@ def conclusion(findings: Findings) -> tuple[str, str]:
     """Say what the data support and, apart from that, by which Bayes factors."""
     if name := decision.supported(findings):
         return _support(findings, name)
+    if decision.has_no_meaning(findings):
+        return "The Bayes factors do not decide, since they take each effect to be one number.", ""
     names = ranked(findings)
     best, *others = map(quoted, names)
     rows = [findings.rows[name] for name in names]

@@ -86,7 +86,9 @@ class BuilderSource(FamilySource):
         if self._is_current:
             return told
         sample = f"{told.sample}, in a model that was extended to {model_sizes(self.model)}"
-        return told._replace(sample=sample, caveats=())
+        return told._replace(
+            sample=sample, caveats=(), checks=tuple(x for x in told.checks if x.weight)
+        )
 
     def solver(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Solver | None:
         return self._solver_as_built(hypotheses, prior) if self._is_current else None

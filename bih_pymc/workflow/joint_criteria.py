@@ -44,7 +44,8 @@ def joint_criteria(studies: Mapping[str, Goric], rule: Rule) -> Goric:
     scrutiny = {x: joint_scrutiny([each.scrutiny[x] for each in results]) for x in first.hypotheses}
     caveats = (in_study(name, caveat) for name, each in studies.items() for caveat in each.caveats)
     last = list(steps.values())[-1]
-    return replace(last, earlier=steps, scrutiny=scrutiny, caveats=tuple(caveats))
+    checks = tuple(x for each in studies.values() for x in each.assumptions if x.changes_meaning)
+    return replace(last, earlier=steps, scrutiny=scrutiny, caveats=(*caveats,), assumptions=checks)
 
 
 def _joined(studies: Sequence[Mapping[str, Score]], rule: Rule) -> dict[str, Score]:

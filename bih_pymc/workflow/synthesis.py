@@ -7,6 +7,7 @@ from typing import Literal, overload
 
 import pandas as pd
 
+from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.errors import HypothesisError, ModelError, listing
 from bih_pymc.evaluation.result import Evaluation
 from bih_pymc.evaluation.weights import Weights, read_weights
@@ -87,12 +88,17 @@ def synthesize(
     shares, names = read_weights(weights, names), [*names, UNCONSTRAINED]
     if all(COMPLEMENT in findings.rows for findings in studies.values()):
         names.append(COMPLEMENT)
-    rows, steps, caveats = dict[str, Row](), {}, list[str]()
+    rows, steps, caveats, checks = dict[str, Row](), {}, list[str](), list[AssumptionCheck]()
     for study, findings in studies.items():
         rows = {n: _joined(n, rows.get(n), findings.rows[n], shares[n]) for n in names}
+        checks += [check for check in findings.checks if check.changes_meaning]
         caveats += [in_study(study, caveat) for caveat in findings.caveats]
         steps[study] = Findings(
-            rows, sample=findings.sample, design=findings.design, caveats=(*caveats,)
+            rows,
+            sample=findings.sample,
+            design=findings.design,
+            caveats=(*caveats,),
+            checks=(*checks,),
         )
     for name in findings.hypotheses:
         scrutiny = joint_scrutiny([each.rows[name].scrutiny for each in studies.values()])

@@ -1,0 +1,137 @@
+"""The checks of a regression whose rows are meant to be independent, and the adjustment that follows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bih_pymc.assumptions.adjustment import Adjustment, Assessment
+from bih_pymc.assumptions.checks import (
+    CURVATURE_ADJUSTMENT,
+    SMALL_SAMPLES,
+    AssumptionCheck,
+    among,
+    weight_of,
+)
+from bih_pymc.assumptions.sandwich import Sandwich, matrix_power
+from bih_pymc.assumptions.serial import series_of
+from bih_pymc.assumptions.variances import dispersion_of, variance_trend
+from bih_pymc.assumptions.working import WorkingRegression
+from bih_pymc.data.columns import Factor
+from bih_pymc.hypotheses import Array
+
+EQUAL_VARIANCES = "equal variances"
+_REFERENCES = CURVATURE_ADJUSTMENT, SMALL_SAMPLES
+
+
+class Request(NamedTuple):
+    """What the user has said of the errors."""
+
+    robust: bool | None = None
+    clusters: Factor | None = None
+    weights: str = ""
+    """The name of the column with any sampling weights."""
+    remedy: str = ""
+    """What to write for a model that allows for overdispersion, if there is one."""
+
+    @property
+    def stated(self) -> AssumptionCheck | None:
+        """The reason for a sandwich that needs no test, if there is one."""
+        if self.clusters:
+            finding = f"the rows are clustered by {self.clusters.name}"
+            return weighted(
+                AssumptionCheck("independent rows", math.nan, finding), True, "clusters"
+            )
+        if self.weights and self.robust is not False:
+            finding = f"the rows have the sampling weights {self.weights}"
+            return weighted(AssumptionCheck("equal weights", math.nan, finding), True, "rows")
+        return None
+
+
+def weighted(
+    check: AssumptionCheck, robust: bool | None, over: str, tests: int = 1
+) -> AssumptionCheck:
+    """Give one of so many tests its weight in a sandwich `over` some units, and say so."""
+    if not math.isnan(check.p_value):
+        check = replace(check, p_value=among(check.p_value, tests))
+    if not (weight := weight_of(check.p_value, robust)):
+        return check
+    how_far = "are" if weight == 1 else f"are moved {max(weight, 0.01):.0%} of the way to"
+    action = f"the standard errors {how_far} those of a sandwich over {over}"
+    return replace(check, weight=weight, action=action, references=_REFERENCES)
+
+
+def variance_checks(fit: WorkingRegression, remedy: str = "") -> list[AssumptionCheck]:
+    """Test the variance of each row. A binary or an ordered outcome has none apart from its mean."""
+    left, checks = (1 - fit.leverages).clip(1e-12), []
+    dfs = fit.counts * left
+    if fit.pearson:
+        sizes, weights = (
+            fit.pearson.residuals**2 / left,
+            dfs / (2 + fit.pearson.kurtoses).clip(1e-9),
+        )
+        if found := dispersion_of(sizes, fit.pearson.kurtoses, dfs):
+            finding = f"the counts vary {found.ratio:.2g} times as much as the model allows"
+            fuller = remedy if found.ratio > 1 else ""
+            checks.append(
+                AssumptionCheck("dispersion", found.p_value, finding, fuller_model=fuller)
+            )
+    elif fit.is_continuous:
+        sizes, weights = np.abs(fit.residuals) / np.sqrt(left), dfs
+    else:
+        return []
+    if trend := variance_trend(sizes, weights, dfs.sum(), fit.blocks, fit.fitted):
+        assumption, what = (
+            ("equal dispersion", "dispersion") if fit.pearson else (EQUAL_VARIANCES, "variance")
+        )
+        finding = f"the {what} changes with {trend.predictor}"
+        checks.append(AssumptionCheck(assumption, trend.p_value, finding))
+    return checks
+
+
+def assessed(
+    fit: WorkingRegression, request: Request, on_variances: Sequence[AssumptionCheck] | None = None
+) -> Assessment:
+    """Check the variances and any serial correlation, and adjust for what fails.
+
+    `on_variances` are tests that take the place of `variance_checks`.
+    """
+    robust, stated = request.robust, request.stated
+    if stated and request.clusters:
+        sandwich = fit.sandwich(request.clusters.codes)
+        return Assessment((stated,), adjustment_of(fit.estimates, [(1.0, sandwich)], fit.df))
+    if on_variances is None:
+        on_variances = [] if request.weights else variance_checks(fit, request.remedy)
+    series = series_of(fit.blocks, fit.residuals) if fit.counts.max() == 1 else None
+    tests = len(on_variances) + bool(series)
+    checks = [stated] if stated else [weighted(x, robust, "rows", tests) for x in on_variances]
+    if robust and not checks:
+        checks = [weighted(AssumptionCheck("the model's variance", math.nan), True, "rows")]
+    sandwiches = []
+    if weight := max((check.weight for check in checks), default=0):
+        sandwiches.append((weight, fit.sandwich()))
+    if series:
+        correlation = series.partial_autocorrelations[0]
+        finding = f"neighbours in {series.time} have correlated errors (r = {correlation:.2f})"
+        check = AssumptionCheck("no serial correlation", series.p_value, finding)
+        checks.append(check := weighted(check, robust, "time", tests))
+        if check.weight:
+            design = fit.whitened(slice(0, len(fit.scores)))
+            sandwiches.append((check.weight, series.sandwich(design, fit.cov_factor)))
+    return Assessment(tuple(checks), adjustment_of(fit.estimates, sandwiches, fit.df))
+
+
+def adjustment_of(
+    estimates: Array, sandwiches: Sequence[tuple[float, Sandwich]], model_df: float = math.inf
+) -> Adjustment | None:
+    """Multiply the effects of some sandwiches that share one model, each to the power of its weight."""
+    if not sandwiches:
+        return None
+    ratio = np.eye(len(estimates))
+    for weight, sandwich in sandwiches:
+        half = matrix_power(sandwich.ratio, weight / 2)
+        ratio = half @ ratio @ half
+    first = sandwiches[0][1]
+    return Adjustment(estimates, first.cov_factor, ratio, sandwiches, first.rank, model_df)
