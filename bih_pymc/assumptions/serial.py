@@ -44,7 +44,7 @@ class Series:
         """Those at the lags 1 and 2."""
         parts = [self.residuals[rows] for rows in self.rows]
         zero, one, two = (sum(x[lag:] @ x[: len(x) - lag] for x in parts) for lag in range(3))
-        return (one / zero, two / zero) if zero else (0.0, 0.0)
+        return (float(one / zero), float(two / zero)) if zero else (0.0, 0.0)
 
     @property
     def _fitted(self) -> int:

@@ -144,4 +144,4 @@ def kurtosis_of(residuals: Array, counts: Array) -> Kurtosis:
     ratio = (counts @ squares**2) / second**2 * n * (n + 1) / (3 * (n - 1))
     variance = 24 * n * (n - 2) * (n - 3) / ((n - 1) ** 2 * (n + 3) * (n + 5)) / 9
     sd = math.sqrt(math.log1p(variance))
-    return Kurtosis(3 * ratio - 3, float(ndtr(-math.log(ratio) / sd - sd / 2)))
+    return Kurtosis(float(3 * ratio - 3), float(ndtr(-math.log(ratio) / sd - sd / 2)))

@@ -105,11 +105,9 @@ class WorkingRegression:
         """Return the sandwich over the rows, or over clusters of them, numbered from 0."""
         dispersion = 1.0
         if self.pearson:
-            squares, dfs = (
-                self.counts @ self.pearson.residuals**2,
-                self.counts @ (1 - self.leverages),
-            )
-            dispersion = (squares + 1) / (dfs + 1)  # One more row by the model keeps it defined.
+            squares = float(self.counts @ self.pearson.residuals**2)
+            df = float(self.counts @ (1 - self.leverages))
+            dispersion = (squares + 1) / (df + 1)  # One more row by the model keeps it defined.
         batches = (
             self._rows(dispersion) if clusters is None else self._clusters(clusters, dispersion)
         )

@@ -12,7 +12,7 @@ _CLEAR = 0.005
 
 
 def _has_failed(check: AssumptionCheck) -> bool:
-    return bool(check.finding) and not weight_of(check.p_value) == 0
+    return bool(check.finding) and weight_of(check.p_value) != 0
 
 
 def checks_table(checks: Sequence[AssumptionCheck]) -> pd.DataFrame:

@@ -117,7 +117,7 @@ class Goric(Tabled):
             factors = ratio(score, self.scores[UNCONSTRAINED]), ratio(score, rest) if rest else None
             scrutiny = self.scrutiny.get(name, Scrutiny())
             rows[name] = Row(text, UNCONSTRAINED_EVIDENCE, *factors, scrutiny=scrutiny)
-        return Findings(rows)
+        return Findings(rows, checks=self.assumptions)
 
     @property
     def supported(self) -> str | None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -89,6 +89,10 @@ class Likelihood(ABC):
     """
 
     y: Array
+    frequencies: Array | None = field(default=None, kw_only=True)
+    """How many alike observations each row stands for, if that is not one."""
+    weights: Array | None = field(default=None, kw_only=True)
+    """Any sampling weights, with the mean 1 over the observations."""
 
     @classmethod
     @abstractmethod

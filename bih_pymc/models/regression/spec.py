@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import count
 from types import ModuleType
@@ -11,6 +11,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.assumptions.adjustment import Adjustment
+from bih_pymc.assumptions.checks import AssumptionCheck
+from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Values, Variable, parameter
 from bih_pymc.models.regression.likelihood import Likelihood
@@ -56,6 +59,11 @@ class RegressionSpec:
     link: str = "identity"
     scale: str = "the mean of"
     """What the linear predictor measures, in words that precede the `outcome`."""
+    request: Request = field(default_factory=Request)
+    """What the user has said of the errors."""
+    checks: tuple[AssumptionCheck, ...] = ()
+    adjustment: Adjustment | None = None
+    """Where the `checks` call for it, the likelihood is evaluated at other coefficients than its own."""
 
     @property
     def predictor(self) -> Predictor:
