@@ -1,38 +1,64 @@
 """The adjustment of a likelihood to a sandwich's covariance and to its degrees of freedom.
 
-With b the estimates, the stated likelihood is evaluated at `b + sqrt(f) * C @ (beta - b)`.
+With b the estimates, the stated likelihood is evaluated at `b + C @ (beta - b)`. The matrix C gives it the
+sandwich's curvature, and keeps its peak and its skewness (Chandler & Bate, 2007; Ribatet, Cooley &
+Davison, 2012). For a linear predictor that is only a new design and an offset.
 
-- The matrix C gives it the sandwich's curvature, and keeps its peak and its skewness (Chandler & Bate,
-  2007; Ribatet, Cooley & Davison, 2012). For a linear predictor that is only a new design and an offset.
-- The *precision factor* f is an unknown near 1, which stands for the sandwich's own error. It turns
-  normal tails into Student-t tails. Its degrees of freedom depend on the contrasts that a call tests, so
-  its distribution belongs to the prior.
+A sandwich has an error of its own, which turns normal tails into Student-t tails. Their degrees of
+freedom depend on the contrasts that a call tests, so they are resolved with its prior. They enter in one
+of two ways:
+
+- A linear model has Student-t tails already. Its variance keeps fewer degrees of freedom, and so the
+  conjugate solver stays exact (`Tails.shares`).
+- In any other model, the tested contrasts are drawn towards their estimates, just so far that a normal
+  log likelihood becomes that of a multivariate t (`CoefficientMap`).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import qr
 
 from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.assumptions.sandwich import Sandwich, matrix_power
+from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
 
-_MOST_DF = 1e4
-"""With more, a log Bayes factor of 10 would change by under 0.01."""
+_MOST_DF = 1e6
+"""It stands for no error at all, and keeps the formulas finite."""
+_SOME_COEFFICIENTS = 15
+"""Without hypotheses the tails are those of a typical coefficient, which is the median of so many."""
 _LEAST_DF = 2.0
 """Hotelling's rule leaves none where contrasts outnumber clusters. Two keep a test's error near its level."""
 
 
-class Tails(NamedTuple):
-    """A multivariate Student-t likelihood."""
+@dataclass(frozen=True)
+class Tails:
+    """How much less sure an adjusted likelihood is of its errors than the stated one."""
 
-    df: float
+    df: float = _MOST_DF
+    """The degrees of freedom of the sandwich, beyond any of the model's own."""
     scale: float = 1.0
-    """Its squared scale, over the sandwich's covariance."""
+    """The squared scale of the multivariate t, over the sandwich's covariance."""
+    contrasts: tuple[tuple[float, ...], ...] = ()
+    """Independent rows that span what is tested. None stand for all coefficients."""
+    efficiency: float = 1.0
+    """The share of its degrees of freedom that a variance keeps if its errors have heavy tails."""
+
+    def shares(self, dfs: Array) -> Array:
+        """Return the share that each variance of a linear model keeps of some degrees of freedom."""
+        return 1 / (1 / self.efficiency + dfs * (1 / self.df - 1 / _MOST_DF))
+
+    def __str__(self) -> str:
+        parts = [f"{self.df:.3g} degrees of freedom"] if self.df < _MOST_DF else []
+        if self.efficiency < 1:
+            parts.append(f"{self.efficiency:.0%} of the information on variances")
+        return " with ".join(["the likelihood is adjusted", *filter(None, [" and ".join(parts)])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +73,6 @@ class Adjustment:
     """M. The adjusted covariance is `F @ M @ F.T`."""
     sandwiches: Sequence[tuple[float, Sandwich]]
     """The estimates behind M, each with its weight."""
-    rank: int
-    """The number of coefficients that have data."""
     model_df: float = np.inf
     """The degrees of freedom that the model's own variance has, and that a sandwich replaces."""
 
@@ -66,27 +90,58 @@ class Adjustment:
         """The inverse of C, which takes a factor of the model's covariance to one of the adjusted."""
         return self._unwhitened(0.5)
 
-    def stated(
-        self, coefficients: Array, factor: Array | float = 1.0, library: ModuleType = np
-    ) -> Array:
-        """Return where the stated likelihood is evaluated, for coefficients of shape (..., p)."""
-        return self.estimates + factor**0.5 * library.dot(
-            coefficients - self.estimates, self.matrix.T
-        )
+    def stated(self, coefficients: Array, library: ModuleType = np) -> Array:
+        """Return `b + C @ (beta - b)`, for coefficients of shape (..., p)."""
+        return self.estimates + library.dot(coefficients - self.estimates, self.matrix.T)
 
-    def tails(self, contrasts: Array) -> Tails:
-        """Return the tails that q independent contrasts (q, p) need, beyond those of the model.
+    def widened(self, stated: Array) -> Array:
+        """Invert `stated`."""
+        return self.estimates + (stated - self.estimates) @ self.widening.T
 
-        An estimated covariance with n degrees of freedom leaves n - q + 1 for q contrasts, and a larger
-        scale, as in Hotelling's test. The model's own variance is one number, and has neither effect.
-        """
-        excess = sum(
+    def _excess(self, contrasts: Array) -> float:
+        """Return one over the degrees of freedom of some contrasts, less that of the model's own."""
+        return sum(
             weight * max(sandwich.inverse_df(contrasts) - 1 / self.model_df, 0)
             for weight, sandwich in self.sandwiches
         )
-        whole = 1 / max(excess, 1 / _MOST_DF)
-        df = max(whole - len(contrasts) + 1, min(whole, _LEAST_DF))
-        return Tails(df, whole / df)
+
+    def _independent(self, contrasts: Array) -> Array:
+        whitened = contrasts @ self.cov_factor
+        whitened /= np.linalg.norm(whitened, axis=1, keepdims=True)
+        triangle, order = qr(whitened.T, mode="r", pivoting=True)
+        return contrasts[np.sort(order[: np.count_nonzero(abs(np.diagonal(triangle)) > 1e-7)])]
+
+    def tails(self, tests: Sequence[Array] | None) -> Tails:
+        """Return the widest tails that some tests need, each of which has q contrasts (q, p).
+
+        An estimated covariance with n degrees of freedom leaves n - q + 1 for q contrasts, and a larger
+        scale, as in Hotelling's test. The model's own variance is one number, and has neither effect.
+        None stands for a model that has no hypotheses yet.
+        """
+        size = len(self.estimates)
+        if tests is None:
+            singles = np.eye(size)[:: math.ceil(size / _SOME_COEFFICIENTS), None]
+            return Tails(
+                1 / max(float(np.median([self._excess(x) for x in singles])), 1 / _MOST_DF)
+            )
+        if not tests:
+            return Tails()
+        found = []
+        for contrasts in map(self._independent, tests):
+            if len(contrasts) >= (units := min(each.units for _, each in self.sandwiches)):
+                raise ModelError(
+                    f"A hypothesis has {len(contrasts)} equalities, which {units} clusters are too few to "
+                    "test together. Test fewer, or model the clusters with multilevel()."
+                )
+            whole = 1 / max(self._excess(contrasts), 1 / _MOST_DF)
+            df = (
+                max(whole - len(contrasts) + 1, min(whole, _LEAST_DF))
+                if whole < _MOST_DF
+                else whole
+            )
+            found.append((df, whole / df))
+        spanning = self._independent(np.vstack(tests))
+        return Tails(*min(found), tuple(map(tuple, spanning.tolist())))
 
     def error_ratios(self, contrasts: Array) -> Array:
         """Return the adjusted standard error of each of some contrasts (q, p), over the model's."""
@@ -94,8 +149,71 @@ class Adjustment:
         return np.sqrt(np.vecdot(whitened @ self.ratio, whitened) / np.vecdot(whitened, whitened))
 
 
+@dataclass(frozen=True, eq=False)
+class CoefficientMap:
+    """Where a likelihood without Student-t tails of its own is evaluated.
+
+    Let t be the q tested contrasts of `beta - b`, whitened by the adjusted covariance. With `Q = t @ t`, a
+    normal log likelihood is -Q / 2. Shortening t by a factor g with `g**2 * Q = (df + q) * log(1 + Q / df)`
+    makes that the log density of a multivariate t.
+    """
+
+    adjustment: Adjustment
+    tails: Tails
+
+    @cached_property
+    def _axes(self) -> tuple[Array, Array]:
+        """The matrices (p, q) that take `beta - b` to t, and a change of t to one of the stated coefficients."""
+        adjustment = self.adjustment
+        factor = adjustment.widening @ adjustment.cov_factor
+        contrasts = np.array(self.tails.contrasts) if self.tails.contrasts else np.eye(len(factor))
+        axes = np.linalg.qr((contrasts @ factor).T)[0]
+        return np.linalg.solve(factor.T, axes), adjustment.cov_factor @ axes
+
+    def _shortening(self, t: Array, library: ModuleType = np) -> tuple[Array, Array]:
+        """Return g, and Q over the squared scale and the degrees of freedom."""
+        df, q = self.tails.df, self._axes[0].shape[1]
+        # The addend keeps the ratio below defined at the estimates, and its derivative accurate.
+        x = (t**2).sum(axis=-1, keepdims=True) / (df * self.tails.scale) + 1e-10
+        return library.sqrt((df + q) / (df * self.tails.scale) * library.log1p(x) / x), x
+
+    def stated(self, coefficients: Array, library: ModuleType = np) -> Array:
+        """Return the stated model's coefficients, for adjusted ones of shape (..., p)."""
+        stated = self.adjustment.stated(coefficients, library)
+        if self.tails.df >= _MOST_DF:
+            return stated
+        to_t, from_t = self._axes
+        t = library.dot(coefficients - self.adjustment.estimates, to_t)
+        return stated + library.dot((self._shortening(t, library)[0] - 1) * t, from_t.T)
+
+    def gradient(self, coefficients: Array, by_stated: Array) -> Array:
+        """Turn gradients (n, p) by the `stated` coefficients into those by the adjusted ones."""
+        linear = by_stated @ self.adjustment.matrix
+        if self.tails.df >= _MOST_DF:
+            return linear
+        to_t, from_t = self._axes
+        t, by_t = (coefficients - self.adjustment.estimates) @ to_t, by_stated @ from_t
+        g, x = self._shortening(t)
+        # This is twice the derivative of g by Q.
+        bend = g * (1 / ((1 + x) * np.log1p(x)) - 1 / x) / (self.tails.df * self.tails.scale)
+        return linear + ((g - 1) * by_t + bend * np.vecdot(by_t, t)[:, None] * t) @ to_t.T
+
+
 class Assessment(NamedTuple):
     """The checks of a model, and the adjustment that they call for, if any."""
 
     checks: tuple[AssumptionCheck, ...] = ()
     adjustment: Adjustment | None = None
+    varying_effects: tuple[tuple[frozenset[int], AssumptionCheck], ...] = ()
+    """Checks that bear only on hypotheses that name some coefficients, each with those."""
+
+    @property
+    def ignored(self) -> "Assessment":
+        """The same findings, for the model as it was stated."""
+        checks = tuple(replace(each, weight=0.0, action="") for each in self.checks)
+        return self._replace(checks=checks, adjustment=None)
+
+    def bearing_on(self, positions: Collection[int]) -> tuple[AssumptionCheck, ...]:
+        """Return the checks that bear on hypotheses that name the parameters at some positions."""
+        named = (check for own, check in self.varying_effects if not own.isdisjoint(positions))
+        return (*self.checks, *named)

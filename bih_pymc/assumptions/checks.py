@@ -14,6 +14,12 @@ _NO_WEIGHT, _FULL_WEIGHT = 1.5, 3.0
 
 The weight rises evenly between them, so that no small change of the data makes a large one of a result.
 """
+CLEAR = 0.005
+"""A failure that no adjustment mends is mentioned below this p value, which sound data seldom reach."""
+HEAVY_TAILS = (
+    "Browne (1984). Asymptotically distribution-free methods for the analysis of covariance structures. "
+    "British Journal of Mathematical and Statistical Psychology, 37, 62-83."
+)
 CURVATURE_ADJUSTMENT = (
     "Chandler & Bate (2007). Inference for clustered data using the independence loglikelihood. "
     "Biometrika, 94, 167-183."
@@ -41,6 +47,8 @@ class AssumptionCheck:
     fuller_model: str = ""
     """What to write for a model that has what this one lacks, if there is one."""
     references: tuple[str, ...] = ()
+    is_mendable: bool = True
+    """Whether other standard errors would mend the failure."""
     changes_meaning: bool = False
     """Whether the failure changes what a parameter means, so that no hypothesis can be called supported."""
 

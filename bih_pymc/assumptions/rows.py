@@ -17,7 +17,7 @@ from bih_pymc.assumptions.checks import (
 )
 from bih_pymc.assumptions.sandwich import Sandwich, matrix_power
 from bih_pymc.assumptions.serial import series_of
-from bih_pymc.assumptions.variances import dispersion_of, variance_trend
+from bih_pymc.assumptions.variances import count_trend, dispersion_of, variance_trend
 from bih_pymc.assumptions.working import WorkingRegression
 from bih_pymc.data.columns import Factor
 from bih_pymc.hypotheses import Array
@@ -37,17 +37,20 @@ class Request(NamedTuple):
     """What to write for a model that allows for overdispersion, if there is one."""
 
     @property
-    def stated(self) -> AssumptionCheck | None:
-        """The reason for a sandwich that needs no test, if there is one."""
+    def is_demanded(self) -> bool:
+        """Whether the arguments call for a sandwich, whatever any test says."""
+        return bool(self.clusters or self.robust or (self.weights and self.robust is None))
+
+    def stated_over(self, units: str) -> AssumptionCheck:
+        """Give the reason for a sandwich over some units that needs no test."""
+        check = AssumptionCheck("the model's variance", math.nan)
         if self.clusters:
             finding = f"the rows are clustered by {self.clusters.name}"
-            return weighted(
-                AssumptionCheck("independent rows", math.nan, finding), True, "clusters"
-            )
-        if self.weights and self.robust is not False:
+            check = AssumptionCheck("independent rows", math.nan, finding)
+        elif self.weights:
             finding = f"the rows have the sampling weights {self.weights}"
-            return weighted(AssumptionCheck("equal weights", math.nan, finding), True, "rows")
-        return None
+            check = AssumptionCheck("equal weights", math.nan, finding)
+        return weighted(check, True, units)
 
 
 def weighted(
@@ -65,50 +68,42 @@ def weighted(
 
 def variance_checks(fit: WorkingRegression, remedy: str = "") -> list[AssumptionCheck]:
     """Test the variance of each row. A binary or an ordered outcome has none apart from its mean."""
+    if not (fit.pearson or fit.is_continuous):
+        return []
     left, checks = (1 - fit.leverages).clip(1e-12), []
     dfs = fit.counts * left
     if fit.pearson:
-        sizes, weights = (
-            fit.pearson.residuals**2 / left,
-            dfs / (2 + fit.pearson.kurtoses).clip(1e-9),
-        )
-        if found := dispersion_of(sizes, fit.pearson.kurtoses, dfs):
+        squares, kurtoses = fit.pearson.residuals**2 / left, fit.pearson.kurtoses
+        if found := dispersion_of(squares, kurtoses, dfs):
             finding = f"the counts vary {found.ratio:.2g} times as much as the model allows"
             fuller = remedy if found.ratio > 1 else ""
             checks.append(
                 AssumptionCheck("dispersion", found.p_value, finding, fuller_model=fuller)
             )
-    elif fit.is_continuous:
-        sizes, weights = np.abs(fit.residuals) / np.sqrt(left), dfs
+        trend = count_trend(squares, kurtoses, dfs, fit.predictors)
+        assumption, what = "equal dispersion", "dispersion"
     else:
-        return []
-    if trend := variance_trend(sizes, weights, dfs.sum(), fit.blocks, fit.fitted):
-        assumption, what = (
-            ("equal dispersion", "dispersion") if fit.pearson else (EQUAL_VARIANCES, "variance")
+        trend = variance_trend(fit.residuals / np.sqrt(left), dfs, fit.predictors, fit.kurtosis)
+        assumption, what = EQUAL_VARIANCES, "variance"
+    if trend:
+        checks.append(
+            AssumptionCheck(assumption, trend.p_value, f"the {what} changes with {trend.predictor}")
         )
-        finding = f"the {what} changes with {trend.predictor}"
-        checks.append(AssumptionCheck(assumption, trend.p_value, finding))
     return checks
 
 
-def assessed(
-    fit: WorkingRegression, request: Request, on_variances: Sequence[AssumptionCheck] | None = None
-) -> Assessment:
-    """Check the variances and any serial correlation, and adjust for what fails.
-
-    `on_variances` are tests that take the place of `variance_checks`.
-    """
-    robust, stated = request.robust, request.stated
-    if stated and request.clusters:
-        sandwich = fit.sandwich(request.clusters.codes)
+def assessed(fit: WorkingRegression, request: Request) -> Assessment:
+    """Check the variances and any serial correlation, and adjust for what fails."""
+    if request.clusters:
+        stated = request.stated_over(request.clusters.name)
+        sandwich = replace(fit.sandwich(request.clusters.codes), units=len(request.clusters))
         return Assessment((stated,), adjustment_of(fit.estimates, [(1.0, sandwich)], fit.df))
-    if on_variances is None:
-        on_variances = [] if request.weights else variance_checks(fit, request.remedy)
+    on_variances = [] if request.weights else variance_checks(fit, request.remedy)
     series = series_of(fit.blocks, fit.residuals) if fit.counts.max() == 1 else None
     tests = len(on_variances) + bool(series)
-    checks = [stated] if stated else [weighted(x, robust, "rows", tests) for x in on_variances]
-    if robust and not checks:
-        checks = [weighted(AssumptionCheck("the model's variance", math.nan), True, "rows")]
+    checks = [weighted(x, request.robust, "rows", tests) for x in on_variances]
+    if request.is_demanded and not checks:
+        checks = [request.stated_over("rows")]
     sandwiches = []
     if weight := max((check.weight for check in checks), default=0):
         sandwiches.append((weight, fit.sandwich()))
@@ -116,7 +111,7 @@ def assessed(
         correlation = series.partial_autocorrelations[0]
         finding = f"neighbours in {series.time} have correlated errors (r = {correlation:.2f})"
         check = AssumptionCheck("no serial correlation", series.p_value, finding)
-        checks.append(check := weighted(check, robust, "time", tests))
+        checks.append(check := weighted(check, request.robust, "time", tests))
         if check.weight:
             design = fit.whitened(slice(0, len(fit.scores)))
             sandwiches.append((check.weight, series.sandwich(design, fit.cov_factor)))
@@ -134,4 +129,4 @@ def adjustment_of(
         half = matrix_power(sandwich.ratio, weight / 2)
         ratio = half @ ratio @ half
     first = sandwiches[0][1]
-    return Adjustment(estimates, first.cov_factor, ratio, sandwiches, first.rank, model_df)
+    return Adjustment(estimates, first.cov_factor, ratio, sandwiches, model_df)

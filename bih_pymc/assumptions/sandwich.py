@@ -53,14 +53,16 @@ class Sandwich:
     """F, of shape (p, p). The model's covariance is `F @ F.T`."""
     ratio: Array
     """M, of shape (p, p). The estimate is `F @ M @ F.T`."""
-    rank: int
-    """The number of coefficients that have data."""
     influences: Sequence[Array] = ()
     """Arrays of shape (units, r, p). A unit's rows x give it the share `x.T @ x` in the estimate's error."""
     expected: Array | None = None
     """The mean of the `ratio` if the model is right, where sampling weights make it no identity."""
     df: float = math.inf
     """The degrees of freedom of any further error that all contrasts share."""
+    units: float = math.inf
+    """The number of clusters. The estimate is singular in so many contrasts."""
+    in_model: "Sandwich | None" = None
+    """The part whose error the model has too, as a mixed model has that of its random effects."""
 
     def inverse_df(self, contrasts: Array) -> float:
         """Return one over the degrees of freedom of q independent contrasts, of shape (q, p)."""
@@ -70,18 +72,18 @@ class Sandwich:
             axes = axes @ np.linalg.inv(np.linalg.cholesky(axes.T @ self.expected @ axes)).T
         variance = 0.0
         for rows in (each @ axes for each in self.influences):
-            gram = (
-                rows @ rows.mT
-            )  # It has the eigenvalues of the unit's share, and is often smaller.
+            # Both products have the eigenvalues of the unit's share, so take the smaller.
+            gram = rows @ rows.mT if rows.shape[1] < rows.shape[2] else rows.mT @ rows
             variance += float((np.linalg.trace(gram) ** 2).sum() + (gram**2).sum())
-        return variance / (len(contrasts) * (len(contrasts) + 1)) + 1 / self.df
+        own = variance / (len(contrasts) * (len(contrasts) + 1)) + 1 / self.df
+        return own - self.in_model.inverse_df(contrasts) if self.in_model else own
 
 
 def sandwich_of(cov_factor: Array, batches: Iterable[Units], dispersion: float = 1.0) -> Sandwich:
     """Add up the units of some batches. `dispersion` scales the model's variance where it stands in."""
     size = len(cov_factor)
     ratio, expected, influences = np.zeros((size, size)), np.zeros((size, size)), list[Array]()
-    rest, is_seen = np.eye(size), np.zeros(size, dtype=bool)
+    rest = np.eye(size)
     for design, unit_scores, sizes, unit_counts, unit_variances, by_model in batches:
         counts, variances = (np.broadcast_to(x, len(sizes)) for x in (unit_counts, unit_variances))
         scores, starts = unit_scores.copy(), sizes.cumsum() - sizes
@@ -101,9 +103,8 @@ def sandwich_of(cov_factor: Array, batches: Iterable[Units], dispersion: float =
         ratio += scores.T * counts @ scores + by_model
         expected += design.T * (counts * variances).repeat(sizes) @ design
         rest -= design.T * counts.repeat(sizes) @ design
-        is_seen |= design.any(axis=0)
     # What information the units lack keeps the model's variance, as that of a cell without data does.
-    return Sandwich(cov_factor, ratio + rest, int(is_seen.sum()), influences, expected + rest)
+    return Sandwich(cov_factor, ratio + rest, influences, expected + rest)
 
 
 def _by_size(

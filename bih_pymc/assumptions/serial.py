@@ -80,7 +80,7 @@ class Series:
         # The fit has taken up the slow part of the errors, and so has left too small a variance.
         ratio *= (n - size) / max(n - np.trace(ratio), 1)
         df = n * (1 - lagged - second) / (4 * (1 + second))  # By the delta method.
-        return Sandwich(cov_factor, ratio, int(design.any(axis=0).sum()), df=max(df, 1))
+        return Sandwich(cov_factor, ratio, df=max(df, 1))
 
 
 def series_of(blocks: Sequence[Block], residuals: Array) -> Series | None:

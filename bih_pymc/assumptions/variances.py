@@ -1,18 +1,21 @@
 """Tests of what a model says of the size of its errors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtr, chdtrc, fdtr, ndtr
 
-from bih_pymc.assumptions.checks import among, least_of, weight_of
-from bih_pymc.data.design import Block, cells_of
+from bih_pymc.assumptions.checks import HEAVY_TAILS, AssumptionCheck, among, least_of, weight_of
+from bih_pymc.assumptions.predictors import Predictors
 from bih_pymc.hypotheses import Array
 
 _FEWEST_ROWS = 4
 """With fewer residual degrees of freedom, the sizes of the residuals say nothing of their pattern."""
+_LEAST_DF = 0.25
+"""A group with fewer is a single row, which the fit has matched."""
 
 
 class Trend(NamedTuple):
@@ -24,62 +27,91 @@ class Trend(NamedTuple):
 
 
 def variance_trend(
-    sizes: Array, weights: Array, count: float, blocks: Sequence[Block], fitted: Array | None
+    residuals: Array,
+    dfs: Array,
+    predictors: Predictors,
+    kurtosis: Callable[[Array], "Kurtosis"] | None,
 ) -> Trend | None:
-    """Test whether the `sizes` of some residuals depend on the predictors (Koenker, 1981).
+    """Test whether the variance of some residuals, each worth `dfs` rows, depends on the predictors.
 
-    Each factor is tried, each number and its square, and the `fitted` values. The rows have precision
-    `weights`, and are worth `count` independent ones. The test uses the sizes' own variance, so it holds
-    for errors that are not normal. Returns None if there is nothing to try.
+    Groups get Bartlett's test, on the degrees of freedom that the `kurtosis` of the rows leaves, given
+    each row's variance (Box, 1953). Numbers get Koenker's test on the absolute residuals. Returns None
+    if there is nothing to try.
     """
-    if count < _FEWEST_ROWS:
-        return None
-    total = weights.sum()
-    deviations = sizes - weights @ sizes / total
-    weighted = weights * deviations
-    if not (variance := weighted @ deviations / (count - 1)) > 1e-20 * total / count:
-        return None
-    tests = []
-    for name, values in _numbers(blocks, fitted):
-        centred = values - weights @ values / total
-        for column in (centred, centred**2):
-            mean = weights @ column / total
-            # The square of a balanced number with two values is constant but for rounding.
-            if (squares := weights @ column**2 - total * mean**2) > 1e-9 * total * mean**2:
-                tests.append(Trend(name, chdtrc(1, (weighted @ column) ** 2 / squares / variance)))
-            if values.min() == values.max() or _has_two_values(values):
-                break
-    for name, cells in _groupings(blocks):
-        totals, sums = np.bincount(cells, weights), np.bincount(cells, weighted)
-        totals, sums = totals[totals > 1e-9], sums[totals > 1e-9]
-        if len(totals) > 1:
-            joint = chdtrc(len(totals) - 1, sums**2 @ (1 / totals) / variance)
-            single = chdtrc(1, sums**2 / totals / (1 - totals / total) / variance)
-            tests.append(Trend(name, _joint_or_single(joint, single)))
+    tests, squares = [], dfs * residuals**2
+    for name, cells in predictors.groupings.items():
+        totals, sums = np.bincount(cells, dfs), np.bincount(cells, squares)
+        if (is_used := totals > _LEAST_DF).sum() < 2 or not sums.any():
+            continue
+        variances = sums / totals.clip(_LEAST_DF)
+        # A group without spread counts as one degree of freedom at the least variance.
+        variances = np.where(varies := variances > 1e-20 * variances.max(), variances, 0)
+        variances[~varies] = variances[varies].min() / totals[~varies].clip(1)
+        p_value = equal_variances_p_value(variances[is_used], totals[is_used])
+        if kurtosis and weight_of(p_value):  # Heavy tails can only weaken the evidence.
+            efficiency = kurtosis(variances[cells]).efficiency()
+            p_value = equal_variances_p_value(variances[is_used], efficiency * totals[is_used])
+        tests.append(Trend(name, p_value))
+    if predictors.numbers:
+        tests += _koenker(np.abs(residuals), dfs, dfs.sum(), predictors, {})
+    return _clearest(tests)
+
+
+def count_trend(
+    squares: Array, kurtoses: Array, dfs: Array, predictors: Predictors
+) -> Trend | None:
+    """Test whether squared Pearson residuals depend on the predictors, weighted as in `dispersion_of`."""
+    precisions = dfs / (2 + kurtoses).clip(1e-9)
+    count = dfs[precisions > 0].sum()
+    return _clearest(_koenker(squares, precisions, count, predictors, predictors.groupings))
+
+
+def _clearest(tests: Sequence[Trend]) -> Trend | None:
     if not tests:
         return None
     place, p_value = least_of([each.p_value for each in tests])
     return Trend(tests[place].predictor, p_value)
 
 
-def _has_two_values(values: Array) -> bool:
-    return bool(((values == values.min()) | (values == values.max())).all())
+def _koenker(
+    sizes: Array,
+    weights: Array,
+    count: float,
+    predictors: Predictors,
+    groupings: Mapping[str, np.ndarray],
+) -> list[Trend]:
+    """Regress the `sizes` of residuals on each number, its square, and each grouping (Koenker, 1981).
 
-
-def _numbers(blocks: Sequence[Block], fitted: Array | None) -> Iterator[tuple[str, Array]]:
-    numbers = {block.number.name: block.number.values for block in blocks if block.number}
-    yield from numbers.items()
-    if fitted is not None and len(numbers) + any(block.factors for block in blocks) > 1:
-        yield "the fitted values", fitted
-
-
-def _groupings(blocks: Sequence[Block]) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each factor, and the cells of each term that crosses several."""
-    factors = {factor.name: factor.codes for block in blocks for factor in block.factors}
-    yield from factors.items()
-    crossed = (block.factors for block in blocks if len(block.factors) > 1)
-    for name, each in {":".join(x.name for x in each): each for each in crossed}.items():
-        yield name, cells_of(each)
+    The rows have precision `weights`, and are worth `count` independent ones. The test uses the sizes' own
+    variance, so it holds for errors that are not normal.
+    """
+    if count < _FEWEST_ROWS:
+        return []
+    total = weights.sum()
+    deviations = sizes - weights @ sizes / total
+    weighted = weights * deviations
+    if not (variance := weighted @ deviations / (count - 1)) > 1e-20 * total / count:
+        return []
+    tests, numbers = [], dict(predictors.numbers)
+    if numbers and predictors.fitted is not None and len(numbers) + len(predictors.groupings) > 1:
+        numbers["the fitted values"] = predictors.centred(predictors.fitted)
+    for name, values in numbers.items():
+        squared = values * values
+        first, second, fourth = weights @ values, weights @ squared, weights @ (squared * squared)
+        for column, spread in (
+            (values, second - first**2 / total),
+            (squared, fourth - second**2 / total),
+        ):
+            if spread > 1e-9 * (second if column is values else fourth):
+                tests.append(Trend(name, chdtrc(1, (weighted @ column) ** 2 / spread / variance)))
+    for name, cells in groupings.items():
+        totals, sums = np.bincount(cells, weights), np.bincount(cells, weighted)
+        totals, sums = totals[totals > 1e-9 * total], sums[totals > 1e-9 * total]
+        if len(totals) > 1:
+            joint = chdtrc(len(totals) - 1, sums**2 @ (1 / totals) / variance)
+            single = chdtrc(1, sums**2 / totals / (1 - totals / total) / variance)
+            tests.append(Trend(name, _joint_or_single(joint, single)))
+    return tests
 
 
 def _joint_or_single(joint: float, single: Array) -> float:
@@ -115,7 +147,7 @@ def dispersion_of(squares: Array, kurtoses: Array, dfs: Array) -> Dispersion | N
     small expected counts do not swamp the others. `dfs` are what the fit leaves of each row.
     """
     precisions = dfs / (2 + kurtoses).clip(1e-9)
-    if dfs.sum() < _FEWEST_ROWS:
+    if dfs[precisions > 0].sum() < _FEWEST_ROWS:
         return None
     ratio, df = float(precisions @ squares / precisions.sum()), 2 * precisions.sum()
     return Dispersion(ratio, 2 * min(chdtr(df, df * ratio), chdtrc(df, df * ratio)))
@@ -145,3 +177,16 @@ def kurtosis_of(residuals: Array, counts: Array) -> Kurtosis:
     variance = 24 * n * (n - 2) * (n - 3) / ((n - 1) ** 2 * (n + 3) * (n + 5)) / 9
     sd = math.sqrt(math.log1p(variance))
     return Kurtosis(float(3 * ratio - 3), float(ndtr(-math.log(ratio) / sd - sd / 2)))
+
+
+def tails_check(
+    kurtosis: Kurtosis, robust: bool | None, what: str
+) -> tuple[AssumptionCheck, float]:
+    """Return the record of a test of the tails, and the efficiency of a variance or a correlation."""
+    finding = f"the errors have heavy tails (excess kurtosis {kurtosis.excess:.2g})"
+    check = AssumptionCheck("normal tails", kurtosis.p_value, finding)
+    if (efficiency := kurtosis.efficiency(robust)) < 1:
+        action = f"a {what} counts as one from {efficiency:.0%} of the sample"
+        weight = weight_of(kurtosis.p_value, robust)
+        check = replace(check, weight=weight, action=action, references=(HEAVY_TAILS,))
+    return check, efficiency

@@ -1,6 +1,6 @@
 """A fitted model as a weighted linear regression, which is all that the checks need to know of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve_triangular
 
+from bih_pymc.assumptions.predictors import Predictors
 from bih_pymc.assumptions.sandwich import Sandwich, Units, sandwich_of
+from bih_pymc.assumptions.variances import Kurtosis, kurtosis_of
 from bih_pymc.data.design import Block, chunks, dense
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.constants import BATCH_SIZE
@@ -51,19 +53,31 @@ class WorkingRegression:
     known_factor: Array | None = field(default=None, kw_only=True)
     """The `cov_factor`, if the fit has it."""
     known_leverages: Array | None = field(default=None, kw_only=True)
+    known_residuals: Array | None = field(default=None, kw_only=True)
+    """What the tests take for the `residuals`, if not the scores in their SDs."""
+    known_kurtosis: Callable[[Array], Kurtosis] | None = field(default=None, kw_only=True)
+    """What replaces `kurtosis`, where a row stands for scores that are not alike."""
 
     @cached_property
     def residuals(self) -> Array:
         """In the SDs that the model gives them."""
-        return self.scores / np.sqrt(self.curvatures.clip(1e-300))
+        return self._in_sds(slice(None)) if self.known_residuals is None else self.known_residuals
 
-    @property
-    def fitted(self) -> Array:
-        """The linear predictor."""
+    def _in_sds(self, rows: slice | NDArray[np.intp]) -> Array:
+        return self.scores[rows] / np.sqrt(self.curvatures[rows].clip(1e-300))
+
+    @cached_property
+    def predictors(self) -> Predictors:
         parts = np.split(self.estimates, np.cumsum([len(x.labels) for x in self.blocks])[:-1])
-        return sum(
-            (x.times(part) for x, part in zip(self.blocks, parts, strict=True)), 0 * self.scores
-        )
+        has_slopes = any(block.number for block in self.blocks)
+        terms = (block.times(part) for block, part in zip(self.blocks, parts, strict=True))
+        return Predictors(self.blocks, self.counts, sum(terms) if has_slopes else None)
+
+    def kurtosis(self, variances: Array) -> Kurtosis:
+        """Test the tails of the residuals, given the variance of each."""
+        if self.known_kurtosis:
+            return self.known_kurtosis(variances)
+        return kurtosis_of(self.residuals / np.sqrt(variances), self.counts)
 
     @property
     def _chunks(self) -> list[slice]:
@@ -119,7 +133,7 @@ class WorkingRegression:
         A group of a discrete outcome may have no event at all, and so no residuals, though its estimate is
         most unsure. So the information of one event, at most, keeps the variance that the model gives it.
         """
-        design, residuals = self.whitened(rows), self.residuals[rows]
+        design, residuals = self.whitened(rows), self._in_sds(rows)
         variances = 1.0 if self.weights is None else self.weights[rows]
         units = Units(design, design * residuals[:, None], np.ones(len(design), np.intp))
         units = units._replace(counts=self.counts[rows], variances=variances)

@@ -27,6 +27,8 @@ class Grouping:
 
     clusters: Factor
     brackets: list[list[Block]]
+    weights: Array
+    """How many observations each row stands for."""
 
     @property
     def varying(self) -> list[Block]:
@@ -47,9 +49,9 @@ class Grouping:
     @cached_property
     def centring(self) -> Array:
         """The matrix that takes effects to those whose intercept is at the means of its bracket."""
-        matrix, count, start = np.eye(len(self.effects)), len(self.clusters.codes), 0
+        matrix, shares, start = np.eye(len(self.effects)), self.weights / self.weights.sum(), 0
         for blocks in self.brackets:
-            means = np.concatenate([block.summed(np.ones(count)) for block in blocks]) / count
+            means = np.concatenate([block.summed(shares) for block in blocks])
             if blocks[0].labels == (INTERCEPT,):
                 matrix[start, start : start + len(means)] = means
             start += len(means)
@@ -72,7 +74,7 @@ def cluster_design(
     for clusters in (grouping.clusters for grouping in groupings):
         if len(clusters) < 2:
             raise DataError(f"There is a single cluster in {clusters.name!r}. Use regression().")
-        if len(clusters) == len(clusters.codes) and not allows_single_rows:
+        if len(clusters) == variables.outcome.count and not allows_single_rows:
             raise DataError(
                 f"Every row is a cluster of its own in {clusters.name!r}. Use regression()."
             )
@@ -129,7 +131,13 @@ def _grouping(variables: Variables, names: Term, brackets: list[list[Term]]) -> 
     coded = [design_blocks(variables, terms) for terms in brackets]
     for blocks in coded:
         blocks.sort(key=lambda block: block.number is not None)
-    grouping = Grouping(_crossed([variables.factors[name] for name in names]), coded)
+    clusters, weights = (
+        _crossed([variables.factors[name] for name in names]),
+        variables.outcome.weights,
+    )
+    grouping = Grouping(
+        clusters, coded, np.ones(len(clusters.codes)) if weights is None else weights
+    )
     if not all(coded) or len(set(grouping.effects)) < len(grouping.effects):
         raise DataError(
             f"The brackets of {grouping.clusters.name!r} must hold each effect once, but they hold "

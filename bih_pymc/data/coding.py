@@ -30,6 +30,11 @@ class Design:
     notes: tuple[str, ...]
 
     @property
+    def weights(self) -> Array | None:
+        """How many observations each row stands for, if that is not one."""
+        return self.outcome.weights
+
+    @property
     def matrix(self) -> Array:
         """All columns, with a row for each person."""
         return dense(self.blocks, slice(0, len(self.outcome.values)))
@@ -74,7 +79,7 @@ class RegressionDesign(Design):
             cells = np.zeros(shape, dtype=np.intp)
             for factor in block.factors:
                 cells = cells * len(factor) + places[factor.name]
-            parts.append(block.coding[cells] * (block.number.values.mean() if block.number else 1))
+            parts.append(block.coding[cells] * (block.number.mean if block.number else 1))
         means = Variable("mu", tuple(factor.axis for factor in self.factors), role=Role.MEAN)
         return Derived(means, np.concatenate(parts, axis=-1))
 
@@ -123,7 +128,7 @@ def regression_design(formula: str, variables: Variables, standardize: bool) -> 
 
 def fixed_design(variables: Variables) -> RegressionDesign:
     """Code the terms that all rows share."""
-    blocks, count = design_blocks(variables, variables.terms), len(variables.outcome.values)
+    blocks, count = design_blocks(variables, variables.terms), variables.outcome.count
     labels = [label for block in blocks for label in block.labels]
     if not labels:
         raise DataError("The formula has no term.")
@@ -144,7 +149,7 @@ def fixed_design(variables: Variables) -> RegressionDesign:
         for factor in factors
         if factor.name in references and factor.name not in chosen
     )
-    notes = (*variables.notes, *coded, *lone_labels(factors))
+    notes = (*variables.notes, *coded, *lone_labels(factors, variables.outcome.weights))
     factors = [variables.factors[name] for name in variables.fixed if name in variables.factors]
     return RegressionDesign(blocks, variables.outcome, notes, axis, factors)
 
@@ -161,11 +166,12 @@ def require_varying(number: Numeric) -> None:
         raise DataError(f"{number.name!r} is constant, so it can have no slope.")
 
 
-def lone_labels(factors: Sequence[Factor]) -> list[str]:
+def lone_labels(factors: Sequence[Factor], weights: Array | None = None) -> list[str]:
     """Point out the labels that occur once, since a slip of the keyboard makes such a group."""
     notes = []
     for factor in factors:
-        lone = np.array(factor.axis.labels, dtype=object)[np.bincount(factor.codes) == 1]
+        is_lone = (np.bincount(factor.codes) == 1) & (np.bincount(factor.codes, weights) < 2)
+        lone = np.array(factor.axis.labels, dtype=object)[is_lone]
         if len(lone) and identifies(factor):
             notes.append(f"In {factor.name}, {len(lone):,} of the labels have only one row.")
         elif len(lone):
@@ -197,6 +203,6 @@ def _references(variables: Variables, labels: list[str]) -> dict[str, str]:
 
 def z_scores(number: Numeric, among: Numeric | None = None) -> Numeric:
     """Return z-scores, by the mean and SD of the values or of `among`; a constant becomes zero."""
-    norms = (among or number).values
-    spread = norms.std(ddof=1) if np.ptp(norms) else np.inf
-    return replace(number, values=(number.values - norms.mean()) / spread)
+    norms = among or number
+    spread = norms.sd if np.ptp(norms.values) else np.inf
+    return replace(number, values=(number.values - norms.mean) / spread)

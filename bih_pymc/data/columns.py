@@ -34,9 +34,31 @@ class Numeric:
     sources: frozenset[str] = frozenset()
     """The user's columns from which it is computed."""
 
+    weights: Array | None = None
+    """How many observations each row stands for, if that is not one."""
+
     def __mul__(self, other: "Numeric") -> "Numeric":
-        name = f"{self.name}:{other.name}"
-        return Numeric(name, self.values * other.values, self.sources | other.sources)
+        name, sources = f"{self.name}:{other.name}", self.sources | other.sources
+        return Numeric(name, self.values * other.values, sources, self.weights)
+
+    @property
+    def count(self) -> int:
+        """The number of observations."""
+        return len(self.values) if self.weights is None else round(self.weights.sum())
+
+    @property
+    def mean(self) -> float:
+        return float(np.average(self.values, weights=self.weights))
+
+    @property
+    def sd(self) -> float:
+        mean_square = np.average((self.values - self.mean) ** 2, weights=self.weights)
+        return float(np.sqrt(mean_square * self.count / (self.count - 1)))
+
+    def taking(self, rows: NDArray[np.intp] | slice) -> "Numeric":
+        """Return some of the rows."""
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, values=self.values[rows], weights=weights)
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,13 @@ class Component:
         return cls(name, tuple(columns), ast.unparse(_Counting().visit(tree)))
 
     @property
+    def is_rowwise(self) -> bool:
+        """Whether a row's value is sure not to depend on the other rows, as that of `scale(x)` does."""
+        called = re.findall(r"(?:np\.)?([\w.]+)\(", self.code)
+        plain = {"I", "B", "binary", "ifelse", "where", "c", "_label", "_summand", *FACTOR_CALLS}
+        return all(x in plain or isinstance(getattr(np, x, None), np.ufunc) for x in called)
+
+    @property
     def declares_factor(self) -> bool:
         """Whether the call gives a `Coded`."""
         return self.code.partition("(")[0] in FACTOR_CALLS

@@ -44,11 +44,10 @@ class Block:
         coded = self.coding[self.cells[chunk]] if self.factors else self.coding
         return coded if self.number is None else coded * self.number.values[chunk, None]
 
-    def taking(self, rows: NDArray[np.intp]) -> "Block":
+    def taking(self, rows: NDArray[np.intp] | slice) -> "Block":
         """Return the columns of some people."""
         factors = tuple(replace(factor, codes=factor.codes[rows]) for factor in self.factors)
-        number = self.number and replace(self.number, values=self.number.values[rows])
-        return replace(self, factors=factors, number=number)
+        return replace(self, factors=factors, number=self.number and self.number.taking(rows))
 
     def times(self, coefficients: Array) -> Array:
         """Return the columns times their coefficients."""

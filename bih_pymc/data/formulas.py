@@ -19,8 +19,9 @@ from bih_pymc.data.observations import observed_rows
 from bih_pymc.data.outliers import Screen
 from bih_pymc.data.rows import complete_rows
 from bih_pymc.data.terms import Product, read_terms
+from bih_pymc.data.weighing import Weighing, as_repeated
 from bih_pymc.errors import DataError
-from bih_pymc.hypotheses import Axis
+from bih_pymc.hypotheses import Array, Axis
 
 type Term = tuple[str, ...]
 """The names of the components that are multiplied; none for the intercept."""
@@ -68,19 +69,22 @@ class Variables:
         return list(dict.fromkeys(name for term in self.terms for name in term))
 
     def taking(self, rows: NDArray[np.intp]) -> "Variables":
-        """Return some of the rows, perhaps more than once."""
-
-        def numeric(number: Numeric) -> Numeric:
-            return replace(number, values=number.values[rows])
-
+        """Return some of the rows."""
         return replace(
             self,
-            outcome=numeric(self.outcome),
+            outcome=self.outcome.taking(rows),
             originals={name: series.iloc[rows] for name, series in self.originals.items()},
-            numbers={name: list(map(numeric, each)) for name, each in self.numbers.items()},
+            numbers={name: [x.taking(rows) for x in each] for name, each in self.numbers.items()},
             factors={name: factor.within(rows) for name, factor in self.factors.items()},
             undecided={name: factor.within(rows) for name, factor in self.undecided.items()},
         )
+
+    def weighted(self, weights: Array) -> "Variables":
+        """Let each row stand for so many observations, in all means, SDs and sizes of groups."""
+        numbers = {
+            name: [replace(x, weights=weights) for x in each] for name, each in self.numbers.items()
+        }
+        return replace(self, outcome=replace(self.outcome, weights=weights), numbers=numbers)
 
     def settle(self) -> None:
         """Take the remaining booleans as 0 and 1 where they can be, and refuse numbers held as text.
@@ -98,7 +102,8 @@ class Variables:
                 values = columns.read_numbers(labels)
             else:
                 raise DataError(_text_or_numbers(name, factor.axis.labels[0]))
-            self.numbers[name] = [Numeric(name, values[factor.codes], frozenset([name]))]
+            weights = self.outcome.weights
+            self.numbers[name] = [Numeric(name, values[factor.codes], frozenset([name]), weights)]
         self.undecided.clear()
         lists = [self.terms]
         for grouping in {frozenset(names) for _, names in self.varying}:
@@ -123,6 +128,9 @@ class Variables:
             any(margin <= other and other - margin <= self.factors.keys() for other in others)
             for margin in margins
         )
+
+
+_UNWEIGHTED = Weighing()
 
 
 def complete_norms(used: Sequence[pd.Series], complete: Mask) -> Mask:
@@ -150,6 +158,7 @@ def read_formula(
     beside: Sequence[str] = (),
     norms: Norms = complete_norms,
     elsewhere: Sequence[str] = (),
+    weighing: Weighing = _UNWEIGHTED,
 ) -> Variables:
     """Evaluate every component of a formula, and drop the rows that lack one or a column `beside`.
 
@@ -171,6 +180,7 @@ def read_formula(
     if not used:
         raise DataError(f"The formula {formula!r} names no column.")
     meant = columns.meant_as_is(as_is, data.columns)
+    beside = [*beside, *weighing.columns]
     clusters = {part.name for _, factor in pairs for part in factor}
     data, removed = observed_rows(data, response.columns, [*used, *beside], meant, elsewhere)
     raw = {name: columns.column(data, name) for name in (*used, *beside)}
@@ -186,7 +196,9 @@ def read_formula(
     }
     groups = [factor for name, factor in labelled.items() if name not in clusters]
     rows = f"rows from the regression of {response.name}," if elsewhere else "rows"
-    kept, notes = complete_rows(list(raw.values()), groups, rows=rows)
+    needed = [x for name, x in raw.items() if name in used or name not in weighing.columns]
+    kept, notes = complete_rows(needed, groups, rows=rows)
+    kept, frequencies = weighing.used_rows(raw, kept, notes)
     notes += [*removed, *(note for factor in labelled.values() for note in factor.notes)]
     notes += [
         f"Where {name} is taken as numbers, they are in per cent: 40% is 40."
@@ -197,7 +209,7 @@ def read_formula(
     if is_labelled := kind == Outcome.LABELS and is_text:
         outcome, series = Numeric(response.name, np.zeros(kept.sum())), raw[response.name][kept]
     else:
-        (outcome, *more), _ = _evaluate(response, raw, kept, norms)
+        (outcome, *more), _ = _evaluate(response, raw, kept, norms, frequencies)
         if more:
             raise DataError(f"The outcome {response.name!r} must be one column.")
         series = pd.Series(outcome.values, data.index[kept], name=outcome.name, copy=False)
@@ -209,10 +221,13 @@ def read_formula(
             factor = labelled[name].within(kept)
         elif part.declares_factor:
             seen = norms([raw[column] for column in part.columns], kept)
-            each = part.computed(_arguments(part, raw, seen))
+            arguments, firsts = as_repeated(part, _arguments(part, raw, seen), frequencies)
+            each = part.computed(arguments)
+            if frequencies is not None:
+                each = replace(each, values=pd.Series(each.values).iloc[firsts])
             factor = _computed_factor(name, each, kept[seen])
         else:
-            variables.numbers[name], is_boolean = _evaluate(part, raw, kept, norms)
+            variables.numbers[name], is_boolean = _evaluate(part, raw, kept, norms, frequencies)
             if is_boolean:
                 variables.booleans.add(name)
             continue
@@ -304,7 +319,7 @@ def _computed_factor(name: str, coded: Coded, kept: Mask) -> Factor:
 
 
 def _evaluate(
-    part: Component, raw: dict[str, pd.Series], kept: Mask, norms: Norms
+    part: Component, raw: dict[str, pd.Series], kept: Mask, norms: Norms, frequencies: Array | None
 ) -> tuple[list[Numeric], bool]:
     """Return a numeric component's columns, and whether it is boolean. A basis has several."""
     sources = frozenset(part.columns)
@@ -312,7 +327,9 @@ def _evaluate(
         values = columns.read_numbers(raw[part.name])
         return [Numeric(part.name, values if kept.all() else values[kept], sources)], False
     seen = norms([raw[name] for name in part.columns], kept)
-    result = np.asarray(part.computed(_arguments(part, raw, seen)))
+    arguments, firsts = as_repeated(part, _arguments(part, raw, seen), frequencies)
+    result = np.asarray(part.computed(arguments))
+    result = result[firsts] if result.ndim else result
     if result.dtype.kind == "m":
         result = result / np.timedelta64(1, "D")
     if result.dtype.kind not in "biuf" or result.shape[:1] != (seen.sum(),):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from operator import mul
@@ -37,10 +37,11 @@ def group_design(formula: str, variables: Variables) -> GroupDesign:
     require_few(size + len(covariates), factors)
     blocks = [Block(("",) * size, tuple(factors), tuple(np.eye(len(f)) for f in factors))]
     for covariate in covariates:
-        centred = Numeric(covariate.name, covariate.values - covariate.values.mean())
+        centred = replace(covariate, values=covariate.values - covariate.mean)
         require_varying(centred)
         blocks.append(Block((covariate.name,), number=centred))
-    notes = (*variables.notes, *_possible_groups(covariates), *lone_labels(factors))
+    lone = lone_labels(factors, variables.outcome.weights)
+    notes = (*variables.notes, *_possible_groups(covariates), *lone)
     return GroupDesign(blocks, variables.outcome, notes, factors, covariates)
 
 

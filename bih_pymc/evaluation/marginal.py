@@ -1,7 +1,7 @@
 """Marginal likelihoods, for comparing models that are not nested."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -107,6 +107,8 @@ def marginal_likelihood(
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs)
     source = source_of(model, idata=idata, prior=prior, potentials=potentials)
+    if source.family:
+        source = replace(source, family=source.family.as_stated())
     source, (read,) = read_single(source, hypothesis, delta, define)
     resolved = source.resolve([read]).prior
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)

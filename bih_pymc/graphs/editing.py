@@ -40,12 +40,12 @@ def part_of(model: pm.Model, names: Sequence[str]) -> pm.Model:
 
 
 def with_priors(model: pm.Model, priors: Sequence[Variable]) -> pm.Model:
-    """Return the model with some variables as the priors of its free ones of the same names."""
+    """Return the model with some variables as the distributions of its own of the same names."""
     graph, marked = taken_apart(model)
-    places = {prior: marked[model[prior.name]] for prior in priors}
+    places = {prior: marked[model[prior.name]] for prior in priors if prior.name in model}
     pairs = []
     for prior, place in places.items():
-        if model[prior.name] not in model.free_RVs:
+        if model[prior.name] not in model.basic_RVs:
             continue
         # A prior that depends on another of the variables must depend on the model's copy of it.
         parents = {v: v.type.filter_variable(copy) for v, copy in places.items() if v != prior}

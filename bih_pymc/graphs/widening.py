@@ -68,7 +68,9 @@ def widened(model: pm.Model, variables: Sequence[TensorVariable], width: float) 
     return assembled(model, graph, graph.outputs)
 
 
-def reweighted(chains: Chains, model: pm.Model, rng: np.random.Generator) -> xr.DataTree | None:
+def reweighted(
+    chains: Chains, model: pm.Model, rng: np.random.Generator, has_other_likelihood: bool = False
+) -> xr.DataTree | None:
     """Resample chains to another prior; None if Pareto k or the effective size forbids it.
 
     Pareto k is the diagnostic of Vehtari, Simpson, Gelman, Yao & Gabry (2024).
@@ -78,7 +80,9 @@ def reweighted(chains: Chains, model: pm.Model, rng: np.random.Generator) -> xr.
     old, size, shape = chains.view.model, chains.size, chains.shape
     named = {value.name: x for value, x in chains.view.sampler_values(chains.draws, size).items()}
     before, after = (
-        Batched(m.value_vars, [m.varlogp])({v: named[v.name] for v in m.value_vars}, size)[0]
+        Batched(m.value_vars, [m.logp() if has_other_likelihood else m.varlogp])(
+            {v: named[v.name] for v in m.value_vars}, size
+        )[0]
         for m in (old, model)
     )
     log_ratios = after - before

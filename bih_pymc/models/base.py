@@ -237,9 +237,13 @@ class Family(ABC):
         """
         return self
 
-    def for_prediction(self) -> "Family":
-        """Return the variant in which the predictive criteria are exact under the default prior."""
+    def as_stated(self) -> "Family":
+        """Return the variant without any adjustment, whose likelihood is a distribution of the data."""
         return self
+
+    def for_prediction(self, prior: Prior | None) -> "Family":
+        """Return the variant for predictive criteria, under a call's own prior if it has one."""
+        return self.as_stated()
 
     def matching(self, other: Self) -> Self:
         """Return the variant that makes the same choices as that of another imputed data set."""

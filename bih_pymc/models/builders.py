@@ -8,6 +8,7 @@ from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcome_lists import read_outcomes, require_few_terms, single_formulas
+from bih_pymc.data.weighing import Weighing
 from bih_pymc.errors import ModelError
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS
 from bih_pymc.models.linear.fits import anova_fit
@@ -34,6 +35,10 @@ def anova(
     success: object = None,
     strata: str | None = None,
     entry: str | None = None,
+    count: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    robust: bool | None = None,
     standardize: bool = False,
     equal_var: bool | None = None,
     errors: Errors = "normal",
@@ -111,7 +116,19 @@ def anova(
     data = as_pandas(data)
     require_own_outcome(formula, family)
     arguments = FamilyArguments(
-        family, link, trials, exposure, event, censored, success, strata, entry, errors
+        family,
+        link,
+        trials,
+        exposure,
+        event,
+        censored,
+        success,
+        strata,
+        entry,
+        Weighing(count, weights),
+        cluster,
+        robust,
+        errors,
     )
     require_equal_var(equal_var)
     arguments.require_gaussian(equal_var)
@@ -144,6 +161,10 @@ def regression(
     success: object = None,
     strata: str | None = None,
     entry: str | None = None,
+    count: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    robust: bool | None = None,
     errors: Errors = "normal",
     as_is: Names = None,
     prior: Prior | None = None,
@@ -162,7 +183,7 @@ def regression(
     standardize : bool
         Turn the numeric predictors, and a normal outcome, into z-scores first, so that the slopes
         of different predictors can be compared.
-    family, link, trials, exposure, event, censored, success, strata, entry : optional
+    family, link, trials, exposure, event, censored, success, strata, entry, Weighing(count, weights), cluster, robust : optional
         The distribution of the outcome, as in `anova`.
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, and ``sigma2`` is
@@ -193,7 +214,19 @@ def regression(
     data = as_pandas(data)
     require_own_outcome(formula, family)
     arguments = FamilyArguments(
-        family, link, trials, exposure, event, censored, success, strata, entry, errors
+        family,
+        link,
+        trials,
+        exposure,
+        event,
+        censored,
+        success,
+        strata,
+        entry,
+        Weighing(count, weights),
+        cluster,
+        robust,
+        errors,
     )
     arguments.require_gaussian()
     prior = Encompassing() if prior is None else prior
@@ -222,6 +255,10 @@ def multilevel(
     success: object = None,
     strata: str | None = None,
     entry: str | None = None,
+    count: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -274,7 +311,18 @@ def multilevel(
             "A multilevel model has one outcome. Stack the outcomes, or use regression()."
         )
     arguments = FamilyArguments(
-        family, link, trials, exposure, event, censored, success, strata, entry
+        family,
+        link,
+        trials,
+        exposure,
+        event,
+        censored,
+        success,
+        strata,
+        entry,
+        Weighing(count, weights),
+        cluster,
+        robust,
     )
     require_few_terms([formula], MOST_COEFFICIENTS)
     response = arguments.response(formula, data, as_is)
@@ -288,6 +336,6 @@ def multilevel(
 def _several_outcomes(formula: str, arguments: FamilyArguments) -> list[str]:
     """Return a formula for each outcome if there are several, and refuse what the model cannot take."""
     formulas = single_formulas(formula)
-    if formulas and (arguments.family != "gaussian" or arguments.errors != "normal"):
-        raise ModelError("Several outcomes have normal errors, so leave out family= and errors=.")
+    if formulas:
+        arguments.require_one_outcome()
     return formulas

@@ -90,7 +90,7 @@ def group_layout(counts: NDArray[np.intp] | Array, covariates: Sequence[Numeric]
     """Describe the means of cells with some numbers of rows, and slopes of centred covariates."""
     size, unit, observed = len(counts), np.eye(len(counts)), counts > 0
     blocks = [Block((INTERCEPT,)), *(Block((n.name,), number=n) for n in covariates)]
-    slopes = term_layout(blocks, int(counts.sum()))
+    slopes = term_layout(blocks, round(counts.sum()))
     is_slope = np.arange(size + len(covariates)) >= size
     tables = np.append(np.zeros(size, dtype=np.intp), slopes.tables[1:])
     sizes = np.append(counts[observed], slopes.sizes[1:]).astype(float)
@@ -132,7 +132,12 @@ def measures_layout(counts: NDArray[np.intp], covariates: Sequence[Numeric] = ()
     )
 
 
-def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = None) -> Layout:
+def term_layout(
+    blocks: Sequence[Block],
+    count: int,
+    clusters: Factor | None = None,
+    weights: Array | None = None,
+) -> Layout:
     """Describe the coefficients of a regression, whatever the coding of its factors.
 
     The level of the outcome, and the slope of each covariate, is a table over the factors' cells.
@@ -153,7 +158,7 @@ def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = N
         table.residualise([lower for lower in ranked[:k] if table.builds_on(lower)])
     for table in tables.values():
         if level and table.number:
-            level.effects[()] += table.number.values.mean() * table.effects[()]
+            level.effects[()] += table.number.mean * table.effects[()]
     slopes, owners = [np.empty((0, size))], np.zeros(size, dtype=np.intp)
     cell_tables, counted = list[int](), list[_Counts]()
     means_first = sorted(tables.values(), key=lambda table: table is not level)
@@ -161,11 +166,11 @@ def term_layout(blocks: Sequence[Block], count: int, clusters: Factor | None = N
         scale = 1.0
         if table.number:
             require_varying(table.number)
-            scale = float(table.number.values.std(ddof=1))
+            scale = table.number.sd
             slopes.append(scale * table.cells())
         coordinates[table.places], owners[table.places] = scale * table.coordinates(), number
         for factors in table.crossings():
-            counted.append(_counts(factors, count - bool(table.number), clusters))
+            counted.append(_counts(factors, count - bool(table.number), clusters, weights))
             cell_tables += [number] * len(counted[-1].sizes)
     basis = np.linalg.inv(coordinates)
     basis[np.abs(basis) < 1e-15 * np.abs(basis).max(axis=1)[:, None]] = 0.0  # That is rounding.
@@ -200,13 +205,15 @@ class _Counts(NamedTuple):
     profiles: NDArray[np.intp]
 
 
-def _counts(factors: Sequence[Factor], count: int, clusters: Factor | None) -> _Counts:
+def _counts(
+    factors: Sequence[Factor], count: int, clusters: Factor | None, weights: Array | None
+) -> _Counts:
     """Count the rows and the clusters in each cell of some factors; without any, `count` rows."""
     if not factors:
         independent = len(clusters) if clusters else count
         return _Counts(np.array([count], float), np.array([independent], float), np.zeros(1, int))
     shape, cells = tuple(map(len, factors)), cells_of(factors)
-    sizes = np.bincount(cells, minlength=math.prod(shape)).clip(1).astype(float)
+    sizes = np.bincount(cells, weights, math.prod(shape)).clip(1).astype(float)
     if clusters is None:
         return _Counts(sizes, sizes, np.arange(len(sizes)))
     pairs = pd.unique(clusters.codes.astype(np.int64) * len(sizes) + cells)
@@ -261,15 +268,16 @@ class _EffectTable:
         if not self.number or not (len(self.effects) > 1 or any(lower.number for lower in lowers)):
             return
         values = self.number.values
+        roots = 1.0 if self.number.weights is None else np.sqrt(self.number.weights)
         columns = np.ones((len(lowers), len(values)))
         for row, lower in zip(columns, lowers, strict=True):
             row *= lower.number.values if lower.number else 1.0
         lengths = np.linalg.norm(columns, axis=1)
-        weights = np.linalg.lstsq(columns.T / lengths, values)[0] / lengths
+        weights = np.linalg.lstsq((columns * roots).T / lengths, values * roots)[0] / lengths
         rest = values - weights @ columns
         # The mean matters only where it would leak into the contrasts of a factor.
-        whole = values if len(self.effects) > 1 else values - values.mean()
-        if whole @ whole > _MOST_INFLATION * (rest @ rest):
+        whole = values if len(self.effects) > 1 else values - self.number.mean
+        if ((whole * roots) ** 2).sum() > _MOST_INFLATION * ((rest * roots) ** 2).sum():
             self.number = replace(self.number, values=rest)
             for (lower, weight), subset in product(zip(lowers, weights, strict=True), self.effects):
                 lower.effects[subset] += weight * self.effects[subset]

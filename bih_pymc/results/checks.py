@@ -4,11 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from bih_pymc.assumptions.checks import AssumptionCheck, weight_of
+from bih_pymc.assumptions.checks import CLEAR, AssumptionCheck, weight_of
 from bih_pymc.errors import joined
-
-_CLEAR = 0.005
-"""A failure that was not adjusted for is mentioned below this p value, which sound data seldom reach."""
 
 
 def _has_failed(check: AssumptionCheck) -> bool:
@@ -23,7 +20,7 @@ def checks_table(checks: Sequence[AssumptionCheck]) -> pd.DataFrame:
             each.p_value,
             each.finding if _has_failed(each) else "no sign of failure",
             each.weight,
-            each.action or "none",
+            each.action or ("no winner is named" if each.changes_meaning else "none"),
             each.fuller_model if _has_failed(each) else "",
         )
         for each in checks
@@ -52,5 +49,5 @@ def unmended(checks: Sequence[AssumptionCheck]) -> Iterator[str]:
         advice = f" For the fuller model, {each.fuller_model}." if each.fuller_model else ""
         if each.changes_meaning:
             yield f"But {each.finding}, so no one number describes that effect.{advice}"
-        elif each.p_value < _CLEAR and not each.weight:
+        elif each.p_value < CLEAR and each.is_mendable and not each.weight:
             yield f"But {each.finding}, and the standard errors do not allow for that.{advice}"

@@ -28,6 +28,7 @@ from bih_pymc.graphs.widening import reweighted
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Values, Variable, unconstrained
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Description, Observed, Solver, Stamp
+from bih_pymc.models.regression.prior import tails_of
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Once
 from bih_pymc.probability.estimate import Distribution
@@ -249,7 +250,7 @@ class BuilderSource(FamilySource):
             require_provenance(chains)
         except ModelError:
             return idata  # They may be those of `result.model`, and are checked against that.
-        return reweighted(chains, model, sampler.rng)
+        return reweighted(chains, model, sampler.rng, tails_of(prior) != tails_of(built))
 
     def _tree(
         self, solver: Solver, prior: Prior, arrays: dict[str, Array], sampler: Sampler
@@ -287,7 +288,10 @@ class BuilderSource(FamilySource):
             return rebuilt
         if _free_names(rebuilt) != self.stamp.blueprint.transforms.keys():
             raise ModelError("That prior has other variables. Pass it to the builder instead.")
-        return with_priors(self.model, rebuilt.free_RVs)
+        is_same_likelihood = tails_of(prior) == tails_of(self.stamp.prior)
+        return with_priors(
+            self.model, rebuilt.free_RVs if is_same_likelihood else rebuilt.basic_RVs
+        )
 
     def observed(self) -> Observed:
         observed = self.family.observed

@@ -90,8 +90,8 @@ def predictive_criteria(
     if not 0 <= nu <= 1:
         raise ModelError(f"nu must lie between 0 and 1, but it is {nu!r}.")
     source = source_of(model, prior=prior)
-    if prior is None and source.family:
-        source = replace(source, family=source.family.for_prediction())
+    if source.family:
+        source = replace(source, family=source.family.for_prediction(prior))
     source, read = read_all(source, hypotheses, delta, define)
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs, draws=draws, chains=4)

@@ -26,14 +26,18 @@ def log_factor(kind: Kind, run: int, **options: bool) -> float:
         known = {k: v for k, v in model.keywords.items() if k not in ("cluster", "weights")}
         model = partial(model.func, *model.args, **known)
     with warnings.catch_warnings(action="ignore"):
-        built = model(data, **(options if _HAS_CHECKS else {}))
+        try:
+            built = model(data, **(options if _HAS_CHECKS else {}))
+        except bih.DataError:  # The guards against slips refuse a few of the wildest data sets.
+            return math.nan
         result = bih.evaluate(built, kind.null, precision=0.05, random_seed=run, progressbar=False)
     return float(result.table.log_bf_u.iloc[0])
 
 
 def rejected(kind: Kind, runs: int) -> float:
     """Return the share of some runs in which a true null is rejected tenfold."""
-    return float(np.mean([log_factor(kind, run) < TENFOLD for run in range(runs)]))
+    logs = np.array([log_factor(kind, run) for run in range(runs)])
+    return float(np.mean(logs[~np.isnan(logs)] < TENFOLD))
 
 
 def power(kind: Kind, runs: int) -> tuple[float, float, float]:

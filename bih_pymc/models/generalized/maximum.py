@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import PriorDensity
 from bih_pymc.models.generalized.posterior import GlmPosterior, PosteriorDensity
@@ -29,23 +30,26 @@ class _Unpenalised(GlmPosterior):
         return super().gradient(points) - (1 - _KEPT) * prior @ self.chol
 
 
-def point_estimate(pilot: PosteriorDensity, named: Sequence[int]) -> PointEstimate:
+def point_estimate(
+    pilot: PosteriorDensity, named: Sequence[int], adjustment: Adjustment | None
+) -> PointEstimate:
     """Return the maximum likelihood estimates or, with random effects, those of the `pilot` fit.
 
     Hypotheses name the coefficients at the positions `named`.
     """
     spec, size, prior = pilot.spec, pilot.n_coefficients, pilot.prior
     estimable = sorted(set(range(size)) - spec.parameters.empty)
+    widening = adjustment.widening if adjustment else np.eye(size)
     if spec.random_effects:
         clusters = min(each.shape[0] for each in spec.random_effects)
-        cov_factor = prior.cov_factor @ pilot.chol[:size]
+        cov_factor = widening @ prior.cov_factor @ pilot.chol[:size]
         return PointEstimate(
             estimable, pilot.mode_and_axes[0, estimable], cov_factor[estimable], clusters
         )
     density = _Unpenalised(pilot.rows, prior)
     density.mode, density.chol = pilot.mode, pilot.chol
     estimates = density.find_mode(1e-4).mode_and_axes[0, :size]
-    cov_factor = prior.cov_factor @ density.chol[:size, :size]
+    cov_factor = widening @ prior.cov_factor @ density.chol[:size, :size]
 
     def log_value(coefficients: Array, others: Array) -> float:
         moves = np.zeros(size)

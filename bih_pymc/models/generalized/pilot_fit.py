@@ -69,14 +69,16 @@ class PenalisedFit:
         design, coefficients = self._predictor.design, Parameters(self._predictor.variables)
         self._empty = sorted(coefficients.empty)
         levels = np.broadcast_to(likelihood.level, len(design.outcome.values))
-        triangle = triangle_of(design.blocks, levels)
+        triangle = triangle_of(design.blocks, levels, design.weights)
         # An empty cell counts as one row at the average level.
         unit = np.eye(len(triangle))
-        triangle = np.vstack([triangle, unit[self._empty] + levels.mean() * unit[-1]])
+        triangle = np.vstack(
+            [triangle, unit[self._empty] + np.average(levels, weights=design.weights) * unit[-1]]
+        )
         self._triangle, centre, residual = least_squares(
             np.linalg.qr(triangle, mode="r"), coefficients.short_names
         )
-        rough = _rough_latent_sd(likelihood, residual / max(len(levels) - len(centre), 1))
+        rough = _rough_latent_sd(likelihood, residual / max(design.outcome.count - len(centre), 1))
         if not rough > 1e-13 * np.abs(levels).max():
             raise DataError(
                 f"The outcome {design.outcome.name!r} is constant, or predicted exactly."
@@ -85,9 +87,9 @@ class PenalisedFit:
         if isinstance(likelihood, Cox):
             self._cox_contrasts = likelihood.compared_rows(design, coefficients.short_names)
         if self._cox_contrasts is not None:
-            self._triangle = np.linalg.qr(
-                np.vstack([self._cox_contrasts, unit[self._empty, :-1]]), mode="r"
-            )
+            contrasts, weights = self._cox_contrasts
+            stacked = np.vstack([contrasts * np.sqrt(weights[:, None]), unit[self._empty, :-1]])
+            self._triangle = np.linalg.qr(stacked, mode="r")
         self.density = self._fitted(centre, rough)
         self.mode_and_axes = self.density.mode_and_axes
         self._coefficients, others = self.density.parameters_at(self.density.mode[None])
@@ -106,10 +108,13 @@ class PenalisedFit:
         design = self._predictor.design
         inverse = solve_triangular(self._triangle, np.eye(len(self._triangle)))
         precision, count = inverse[self._empty].T @ inverse[self._empty], len(design.outcome.values)
-        whole = (dense(design.blocks, rows) for rows in chunks(count, BATCH_SIZE // len(inverse)))
-        for part in whole if self._cox_contrasts is None else [self._cox_contrasts]:
+        weights = np.ones(count) if design.weights is None else design.weights
+        whole = (
+            (dense(design.blocks, x), weights[x]) for x in chunks(count, BATCH_SIZE // len(inverse))
+        )
+        for part, each in whole if self._cox_contrasts is None else [self._cox_contrasts]:
             columns = part @ inverse
-            precision += (columns.T * (columns**2).sum(axis=1)) @ columns
+            precision += (columns.T * (columns**2).sum(axis=1) * each) @ columns
         return inverse @ np.linalg.inv(np.linalg.cholesky(precision)).T
 
     def _fitted(self, centre: Array, sd: float) -> PosteriorDensity:
@@ -140,40 +145,34 @@ class PenalisedFit:
 
     @cached_property
     @np.errstate(over="ignore")
-    def derivatives_and_edf(self) -> tuple[Derivatives, float]:
-        """The derivatives of each of the `ModelRows` at the mode, and the effective number of parameters."""
-        density, rows = self.density, self._rows
-        eta, fitted = self._coefficients @ rows.matrix, float(density.n_coefficients)
-        if isinstance(density, GlmmPosterior):
-            given = density.effects_given(density.mode[None])
-            laplace = density.effects.laplace_at(density.mode)
-            eta, (diagonal,) = (
-                given.predictors(laplace.modes),
-                given.pattern.diagonal(laplace.factors),
-            )
-            # An effect counts by the share of its precision that comes from the data.
-            for span, (whitener,) in zip(given.design.spans, given.whiteners, strict=True):
-                shrinkage = (np.diagonal(whitener) / diagonal[span].reshape(-1, len(whitener))) ** 2
-                fitted += float((1 - shrinkage).clip(0).sum())
-        score, curvature = rows.likelihood.score_and_curvature(eta, self._aux_params)
-        return Derivatives(score[0], curvature[0]), fitted
+    def eta(self) -> Array:
+        """The linear predictor of each of the `ModelRows` at the mode, with that of any random effects."""
+        if isinstance(density := self.density, GlmmPosterior):
+            modes = density.effects.laplace_at(density.mode).modes
+            return density.effects_given(density.mode[None]).predictors(modes)[0]
+        return self._coefficients[0] @ self._rows.matrix
+
+    @cached_property
+    @np.errstate(over="ignore")
+    def derivatives(self) -> Derivatives:
+        """Those of each of the `ModelRows` there."""
+        likelihood = self._rows.likelihood
+        score, curvature = likelihood.score_and_curvature(self.eta[None], self._aux_params)
+        return Derivatives(score[0], curvature[0])
 
     @cached_property
     def as_normal(self) -> PilotEstimate:
         """The estimates with their errors, and the latent error in place of a residual."""
         rows, spec, layout = self._rows, self._rows.spec, self._predictor.layout
         factor, size = self.density.prior.cov_factor, self.density.n_coefficients
-        weights, has_level = (
-            self.derivatives_and_edf[0].curvature * rows.counts,
-            spec.likelihood.has_level,
-        )
+        weights, has_level = self.derivatives.curvature * rows.counts, spec.likelihood.has_level
         estimates, errors = (
             self.mode_and_axes[0, :size],
             triangular(factor @ self.density.chol[:size]),
         )
         row_errors, df = None, math.inf
         if spec.likelihood.is_normal:
-            df = max(len(spec.likelihood.y) - size, 1)
+            df = max(spec.likelihood.cases - size, 1)
         if spec.random_effects:  # The errors that the rows would give if the effects were known.
             columns = factor.T @ rows.matrix
             precision = columns * weights @ columns.T + np.eye(size)
@@ -190,7 +189,7 @@ class PenalisedFit:
         # A cell has as many rows as would give its error under normal errors with the latent SD.
         plain = solve_triangular(self._triangle, layout.cells.T, trans="T").T * self.latent_sd
         if self._cox_contrasts is not None:
-            plain *= math.sqrt(len(self._cox_contrasts) / len(spec.likelihood.y))
+            plain *= math.sqrt(self._cox_contrasts[1].sum() / spec.whole.design.outcome.count)
         actual = layout.cells @ (errors if row_errors is None else row_errors)
         layout = replace(layout, sizes=layout.sizes * (plain**2).sum(1) / (actual**2).sum(1))
         variance = self.latent_sd**2

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import CoefficientMap
 from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import PriorDensity
@@ -35,9 +36,14 @@ class PosteriorDensity(PriorDensity, ABC):
     """
 
     def __init__(
-        self, rows: ModelRows, prior: JointPrior, zeros: frozenset[int] = frozenset()
+        self,
+        rows: ModelRows,
+        prior: JointPrior,
+        zeros: frozenset[int] = frozenset(),
+        adjusted: CoefficientMap | None = None,
     ) -> None:
         super().__init__(rows.spec, prior, zeros)
+        self.adjusted = adjusted
         self.rows, self._batch_size = rows, CACHED_BATCH_SIZE // len(rows.counts)
         self.n_aux = sum(each.size for each in rows.likelihood.aux_priors(Hyperparameters()))
         """How many of the other parameters, from the first on, belong to the likelihood."""
@@ -65,7 +71,13 @@ class PosteriorDensity(PriorDensity, ABC):
         return self.find_mode(_MODE_TOLERANCE)
 
     def at_zero(self, positions: frozenset[int]) -> Self:
-        return type(self)(self.rows, self.prior, positions).started_from(self.mode_and_axes)
+        reduced = type(self)(self.rows, self.prior, positions, self.adjusted)
+        return reduced.started_from(self.mode_and_axes)
+
+    def stated_at(self, points: Array) -> tuple[Array, Array]:
+        """Return `parameters_at`, with the coefficients at which the rows' likelihood is evaluated."""
+        coefficients, others = self.parameters_at(points)
+        return self.adjusted.stated(coefficients) if self.adjusted else coefficients, others
 
     def _completed(self, logs: Array, points: Array, others: Array) -> Array:
         """Add the log prior and the `log_normalizer` to the part (n,) that depends on `eta`."""
@@ -92,10 +104,11 @@ class GlmPosterior(PosteriorDensity):
         if prior.scaling or not is_concave:
             return super().structure
         linear = prior.cov_factor @ np.eye(self.n_coefficients, len(self.mode)), prior.centre
-        return replace(super().structure, may_have_modes=False, linear_values=linear)
+        # Student-t tails can have a second mode under a prior that is far from the data.
+        return replace(super().structure, may_have_modes=bool(self.adjusted), linear_values=linear)
 
     def log_density(self, points: Array) -> Array:
-        (coefficients, aux_params), rows = self.parameters_at(points), self.rows
+        (coefficients, aux_params), rows = self.stated_at(points), self.rows
         logs = [
             rows.total(rows.likelihood.logp(coefficients[batch] @ rows.matrix, aux_params[batch]))
             for batch in chunks(len(points), self._batch_size)
@@ -109,9 +122,12 @@ class GlmPosterior(PosteriorDensity):
         # Under a `scaling` the coefficients are not linear in their z, and take differences too.
         exact = 0 if self.prior.scaling else self.n_coefficients
         for batch in chunks(len(points), self._batch_size):
-            eta = coefficients[batch] @ rows.matrix
+            own, adjusted = coefficients[batch], self.adjusted
+            eta = (adjusted.stated(own) if adjusted else own) @ rows.matrix
             scores = rows.likelihood.score_and_curvature(eta, aux_params[batch]).score * rows.counts
-            gradient[batch, :exact] += scores @ rows.matrix.T @ self.prior.cov_factor[:, :exact]
+            by_stated = scores @ rows.matrix.T
+            by_own = adjusted.gradient(own, by_stated) if adjusted else by_stated
+            gradient[batch, :exact] += by_own @ self.prior.cov_factor[:, :exact]
         if points.shape[1] > exact:
             lengths = self.resolution * np.linalg.norm(self.chol[exact:], axis=1)
             steps = np.eye(points.shape[1])[exact:] * lengths[:, None]
@@ -136,9 +152,13 @@ class GlmmPosterior(PosteriorDensity):
     """Whether `weigh` appends a draw of the effects to each point. Only posterior draws need that."""
 
     def __init__(
-        self, rows: ModelRows, prior: JointPrior, zeros: frozenset[int] = frozenset()
+        self,
+        rows: ModelRows,
+        prior: JointPrior,
+        zeros: frozenset[int] = frozenset(),
+        adjusted: CoefficientMap | None = None,
     ) -> None:
-        super().__init__(rows, prior, zeros)
+        super().__init__(rows, prior, zeros, adjusted)
         assert rows.effects is not None
         self.design = design = rows.effects
         guess = np.zeros(design.size), design.pattern.diagonal_factor(np.ones(design.size))
@@ -158,7 +178,7 @@ class GlmmPosterior(PosteriorDensity):
 
     def effects_given(self, points: Array) -> RowEffects:
         """Return the density of the random effects given some points."""
-        (coefficients, others), rows = self.parameters_at(points), self.rows
+        (coefficients, others), rows = self.stated_at(points), self.rows
         factors = self.spec.covariances(self.spec.by_variable(others)).factors
         aux_params, whiteners = others[:, : self.n_aux], [np.linalg.inv(x) for x in factors]
         return RowEffects(

@@ -23,19 +23,22 @@ class ModelRows:
     matrix: Array
     """Maps coefficients to linear predictors, in the shape (coefficients, rows)."""
     counts: Array
-    """How many of the model's rows each one stands for. Every sum over rows is weighted by it."""
+    """How many observations each one stands for, times any sampling weight. Every sum over rows is weighted by it."""
     effects: EffectsDesign | None
+    places: NDArray[np.intp]
+    """For each, the first of the model's rows that it stands for."""
 
     @classmethod
     def of(cls, spec: RegressionSpec) -> Self:
         """Arrange the rows of a model. A partial likelihood compares its rows, so it keeps them all."""
-        rows, counts = np.arange(len(spec.likelihood.y)), np.ones(len(spec.likelihood.y))
+        rows, counts = np.arange(len(spec.likelihood.y)), spec.likelihood.multipliers
+        counts = np.ones(len(rows)) if counts is None else counts
         if spec.likelihood.has_level and (patterns := _row_patterns(spec)) is not None:
             rows, counts = np.unique(patterns, return_index=True)[1], np.bincount(patterns, counts)
         effects = EffectsDesign(spec.random_effects, rows, counts) if spec.random_effects else None
         if effects:
             rows, counts = effects.rows, effects.counts
-        return cls(spec, spec.likelihood.taking(rows), spec.matrix(rows), counts, effects)
+        return cls(spec, spec.likelihood.taking(rows), spec.matrix(rows), counts, effects, rows)
 
     def total(self, terms: Array) -> Array:
         """Sum the terms of `logp` over the model's rows. A partial likelihood has one for each event."""
@@ -47,8 +50,9 @@ def _row_patterns(spec: RegressionSpec) -> NDArray[np.intp] | None:
     numbers = [block.number.values for block in spec.blocks if block.number]
     cells = [block.cells for block in spec.blocks if block.factors]
     effects = [x for each in spec.random_effects for x in (each.codes, *each.columns.T)]
+    clusters = [spec.request.clusters.codes] if spec.request.clusters else []
     patterns = np.zeros(len(spec.likelihood.y), dtype=np.intp)
-    for column in (*numbers, *cells, *effects, *spec.likelihood.columns.values()):
+    for column in (*numbers, *cells, *effects, *clusters, *spec.likelihood.columns.values()):
         codes, values = pd.factorize(column)
         patterns, distinct = pd.factorize(patterns * len(values) + codes)
         # Saving under a fifth of the rows would not repay the passes over the other columns.

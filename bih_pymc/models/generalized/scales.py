@@ -64,7 +64,7 @@ def _for_tests_of_zero(
         mine = [rows[k] for k in members]
         if ties.isdisjoint(mine):
             continue
-        weights, counts = summary.fit.derivatives_and_edf[0].curvature, summary.rows.counts
+        weights, counts = summary.fit.derivatives.curvature, summary.rows.counts
         noise = float(np.average(weights, weights=counts)) ** -0.5
         places = parameters_of(mine)
         largest = max(summary.variances[k] * other.predictor_sds[k - first] for k in places)

@@ -23,6 +23,9 @@ resampled weighted points.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -35,7 +38,7 @@ from bih_pymc.models.generalized.posterior import GlmmPosterior, GlmPosterior, P
 from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary
 from bih_pymc.models.linear.group_variances import LinearData
 from bih_pymc.models.regression.graph import row_log_likelihood
-from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.prior import JointPrior, mapped_under
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT, EXACT_PRECISION, Prior, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
@@ -56,6 +59,7 @@ class GlmSolver(Solver):
     data: GeneralizedSummary
     resistant_fit: LinearData | None = None
     """Under Student-t errors, the linear fit that takes the place of the pilot fit."""
+    adjustment: Adjustment | None = None
 
     def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
         spec = self.data.spec
@@ -76,9 +80,12 @@ class GlmSolver(Solver):
         """Return the posterior's density, whitened at its mode."""
         spec = self.data.spec
         kind = GlmmPosterior if spec.random_effects else GlmPosterior
-        fit = self.resistant_fit
+        fit, adjusted = self.resistant_fit, mapped_under(self.adjustment, prior)
         start = resistant_mode_and_axes(fit) if fit else self.data.fit.mode_and_axes
-        return kind(self.data.rows, spec.completed(prior)).started_from(start)
+        if self.adjustment:
+            coefficients, others = np.hsplit(start, [len(prior.names)])
+            start = np.hstack([self.adjustment.widened(coefficients), others])
+        return kind(self.data.rows, spec.completed(prior), adjusted=adjusted).started_from(start)
 
     def condition(self, prior: JointPrior) -> Update:
         density = self.posterior(prior)
@@ -94,10 +101,14 @@ class GlmSolver(Solver):
         return Update(before, after, after.evidence, precision)
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
-        return None if self.resistant_fit else point_estimate(self.data.fit.density, positions)
+        if self.resistant_fit:
+            return None
+        return point_estimate(self.data.fit.density, positions, self.adjustment)
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
-        return row_log_likelihood(self.data.spec, prior, chains)
+        return row_log_likelihood(
+            self.data.spec, prior, chains, mapped_under(self.adjustment, prior)
+        )
 
     def draws(
         self, prior: JointPrior, hypothesis: Hypothesis, sampler: Sampler

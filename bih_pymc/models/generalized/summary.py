@@ -1,13 +1,15 @@
 """The data of a generalised model, its parameters, and what a pilot fit says of both."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
+
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.hypotheses import Array, Parameters
-from bih_pymc.models.regression.likelihoods import Binomial, Poisson
 from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.pilot import PilotEstimate
 
 if TYPE_CHECKING:  # These load the compiled kernels, which a linear model does without.
@@ -16,14 +18,6 @@ if TYPE_CHECKING:  # These load the compiled kernels, which a linear model does 
 
 MOST_COEFFICIENTS, MOST_MIXED = 200, 100
 """The limits without and with random effects. Importance sampling loses efficiency with each dimension."""
-
-_OVERDISPERSED_Z, _OVERDISPERSED_RATIO = 2.6, 1.2
-"""Overdispersion is reported if it is significant at 0.5%, and widens standard errors by about a tenth."""
-_REMEDIES: dict[type, str] = {
-    Binomial: "Give each row an effect of its own in multilevel().",
-    Poisson: "Use family='negativebinomial'.",
-}
-"""What to do about overdispersion, for the likelihoods whose mean fixes their variance."""
 
 
 class RemlFit(Protocol):
@@ -43,6 +37,7 @@ class GeneralizedSummary:
     spec: RegressionSpec
     two_level: RemlFit | None = None
     """A quicker fit, which takes the place of the penalised one in the default prior of a two-level model."""
+    adjustment: Adjustment | None = None
 
     @property
     def parameters(self) -> Parameters:
@@ -71,21 +66,19 @@ class GeneralizedSummary:
 
     def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the estimates of the `whole` coefficients, with the latent error for a residual."""
-        return self.two_level.pilot_estimate if self.two_level else self.fit.as_normal
+        fit = self.two_level.pilot_estimate if self.two_level else self.fit.as_normal
+        if self.adjustment is None:
+            return fit
+        widening = self.adjustment.widening
+        if not fit.has_level:
+            differences = self.spec.whole.differences
+            widening = np.eye(len(fit.estimates)) + np.vstack(
+                [0 * differences[0], widening @ differences - differences]
+            )
+        return replace(fit, errors=triangular(widening @ fit.errors))
 
-    @cached_property
-    def caveats(self) -> tuple[str, ...]:
-        """A sentence on overdispersion, if the score test of Dean & Lawless (1989) shows some that matters."""
-        if not (remedy := _REMEDIES.get(type(self.spec.likelihood))):
-            return ()
-        counts, name = self.rows.counts, self.spec.whole.design.outcome.name
-        (score, weight), edf = self.fit.derivatives_and_edf
-        left = 1 - edf / counts.sum()
-        seen, expected = counts @ score**2, left * (counts @ weight)
-        z = (seen - expected) / math.sqrt(counts @ (2 * weight**2 + weight) + 1e-300)
-        if not (left > 1e-9 and z > _OVERDISPERSED_Z and seen > _OVERDISPERSED_RATIO * expected):
-            return ()
-        return (
-            f"But {name} is overdispersed: it varies about {seen / expected:.1f} times as much as this "
-            f"model allows, so the evidence is overstated. {remedy}",
-        )
+    def widened(self, adjustment: Adjustment) -> "GeneralizedSummary":
+        """Return the summary whose `pilot_estimate` has the adjusted errors, and that shares all fits."""
+        widened = replace(self, adjustment=adjustment)
+        vars(widened).update(vars(self) | {"adjustment": adjustment})
+        return widened

@@ -29,8 +29,10 @@ from bih_pymc.priors.layout import group_layout
 def regression_summary(design: RegressionDesign) -> LinearSummary:
     """Fit a regression by least squares."""
     predictor, outcome = Predictor.of(design), design.outcome
-    fit = least_squares(triangle_of(design.blocks, outcome.values), design.axis.labels)
-    count, layout = len(outcome.values), predictor.layout
+    fit = least_squares(
+        triangle_of(design.blocks, outcome.values, design.weights), design.axis.labels
+    )
+    count, layout = outcome.count, predictor.layout
     return LinearSummary(predictor.variables, outcome.name, count, *fit, layout, design)
 
 
@@ -50,25 +52,27 @@ def anova_fit(spec: RegressionSpec) -> GroupVariances:
     design = spec.whole.design
     assert isinstance(design, GroupDesign)
     cells, size = design.cells, len(design.blocks[0].labels)
-    counts = np.bincount(cells, minlength=size)
-    means, deviations = _within_cells(design.outcome.values, cells, counts)
+    weights, count = design.weights, design.outcome.count
+    counts = np.bincount(cells, weights, size).astype(float)
+    means, deviations = _within_cells(design.outcome, cells, counts)
     within, offsets = [], np.empty((size, len(design.covariates)))
     for k, centred in enumerate(block.number for block in design.blocks[1:] if block.number):
-        offsets[:, k], rest = _within_cells(centred.values, cells, counts)
+        offsets[:, k], rest = _within_cells(centred, cells, counts)
         if np.linalg.norm(rest) < COLLINEARITY * np.linalg.norm(centred.values):
             raise DataError(
                 f"{centred.name!r} is collinear with the groups: it is constant in each."
             )
         within.append(Block((centred.name,), number=Numeric(centred.name, rest)))
     names = tuple(covariate.name for covariate in design.covariates)
-    inner, slopes, residual = least_squares(triangle_of(within, deviations), names)
+    inner, slopes, residual = least_squares(triangle_of(within, deviations, weights), names)
     sizes, outcome = np.sqrt(counts), design.outcome.name
     r_factor = np.block([[np.diag(sizes), sizes[:, None] * offsets], [0 * offsets.T, inner]])
     fit = r_factor, np.concatenate([means - offsets @ slopes, slopes]), residual
     coefficients, layout = spec.whole.variables, spec.whole.layout
-    pooled = LinearSummary(coefficients, outcome, len(cells), *fit, layout, design)
-    squares = np.bincount(cells, residuals_of(within, deviations, slopes) ** 2, size)
-    groups = GroupVariances(pooled, counts.astype(float), squares)
+    pooled = LinearSummary(coefficients, outcome, count, *fit, layout, design)
+    squares = residuals_of(within, deviations, slopes) ** 2
+    squares = np.bincount(cells, squares if weights is None else weights * squares, size)
+    groups = GroupVariances(pooled, counts, squares)
     return groups if spec.likelihood.is_normal else resistant_groups(groups, design)
 
 
@@ -82,9 +86,11 @@ def table_summary(table: GroupTable) -> GroupVariances:
 
 
 def _within_cells(
-    values: Array, cells: NDArray[np.signedinteger], counts: NDArray[np.intp]
+    number: Numeric, cells: NDArray[np.signedinteger], counts: Array
 ) -> tuple[Array, Array]:
     """Return the mean of each cell, and each value's distance from that of its cell."""
-    shifted = values - values[0]  # Sums would lose digits to a large origin.
-    means = np.bincount(cells, shifted, len(counts)) / np.maximum(counts, 1)
-    return means + values[0], shifted - means[cells]
+    first = number.values[0]
+    shifted = number.values - first  # Sums would lose digits to a large origin.
+    weighted = shifted if number.weights is None else shifted * number.weights
+    means = np.bincount(cells, weighted, len(counts)) / np.where(counts, counts, 1)
+    return means + first, shifted - means[cells]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import multigammaln
 
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import dense
 from bih_pymc.errors import ModelError
@@ -62,6 +63,13 @@ class GroupVariances:
     counts: Array
     """Of shape (groups,), as are the `residuals`. A cell without data has zero for both."""
     residuals: Array
+    adjustment: Adjustment | None = None
+    shares: Array | float = 1.0
+    """The share of its residuals that each variance keeps under an adjustment."""
+
+    def adjusted(self, adjustment: Adjustment | None, shares: Array) -> "GroupVariances":
+        """Return the statistics of an adjusted likelihood."""
+        return replace(self, adjustment=adjustment, shares=shares)
 
     @property
     def has_slopes(self) -> bool:
@@ -134,26 +142,42 @@ class GroupVariances:
     @cached_property
     def squares(self) -> Squares:
         """The rows that give each group's sum of squares at any coefficients."""
+        squares = self._stated_squares
+        if adjustment := self.adjustment:
+            design = squares.design @ adjustment.matrix
+            targets = squares.targets + (design - squares.design) @ adjustment.estimates
+            squares = replace(squares, design=design, targets=targets)
+        counts = squares.counts - (1 - self.shares) * squares.dfs
+        return replace(squares, residuals=self.shares * squares.residuals, counts=counts)
+
+    @cached_property
+    def _stated_squares(self) -> Squares:
         pooled, seen = self.pooled, np.flatnonzero(self.counts)
         if pooled.design is None or not self.has_slopes:
             design = pooled.r_factor[seen]
             return Squares(design, design @ pooled.estimates, seen, self.residuals, self.counts)
         cells, size = pooled.design.cells, len(self.counts)
-        slopes = dense(pooled.design.blocks[1:], slice(0, pooled.count))
+        slopes = dense(pooled.design.blocks[1:], slice(0, len(cells)))
         within = pooled.design.outcome.values - pooled.estimates[cells]
         rest = within - slopes @ pooled.estimates[size:]
-        columns = np.column_stack([np.ones(pooled.count), slopes, rest])[cells.argsort()]
-        parts = np.split(columns, self.counts[seen].cumsum()[:-1].astype(int))
-        triangles = [np.linalg.qr(part, mode="r") for part in parts]
+        columns = np.column_stack([np.ones(len(cells)), slopes, rest])
+        if pooled.design.weights is not None:
+            columns *= np.sqrt(pooled.design.weights[:, None])
+        parts = np.split(columns[cells.argsort()], np.bincount(cells)[seen].cumsum()[:-1])
+        triangles, residuals = [np.linalg.qr(part, mode="r") for part in parts], np.zeros(size)
+        # The last row of a square triangle holds what no coefficients can fit.
+        width = columns.shape[1] - 1
+        residuals[seen] = [(each[width:, -1] ** 2).sum() for each in triangles]
+        triangles = [each[:width] for each in triangles]
         rows, groups = np.vstack(triangles), seen.repeat([len(each) for each in triangles])
         design = np.hstack([np.eye(size)[groups] * rows[:, :1], rows[:, 1:-1]])
         targets = rows[:, -1] + design @ pooled.estimates
-        return Squares(design, targets, groups, np.zeros(size), self.counts)
+        return Squares(design, targets, groups, residuals, self.counts)
 
     def _weighted_least_squares(self, variances: Array) -> tuple[Array, Array]:
         """Return the weighted least-squares estimates, and a factor of their covariance."""
         squares, start = self.squares, self.pooled.estimates
-        if not self.has_slopes:
+        if not (self.has_slopes or self.adjustment):
             return start, np.diag(np.sqrt(variances / self.counts.clip(1)))
         weights = variances[squares.groups] ** -0.5
         unseen = np.eye(len(start))[np.flatnonzero(self.counts == 0)]

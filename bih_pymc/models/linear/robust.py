@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bih_pymc.data.coding import Design
+from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.group_variances import GroupVariances
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.least_squares import residuals_of
@@ -33,11 +34,15 @@ def resistant(summary: LinearSummary, design: Design) -> LinearSummary:
     residuals = residuals_of(design.blocks, design.outcome.values, estimates)
     limit, steps = float(np.abs(residuals).max()), 0
     while steps < _FURTHER_STEPS:
-        sd = _MAD_TO_SD * np.median(np.abs(residuals)) * (summary.count / summary.df) ** 0.5
+        sd = (
+            _MAD_TO_SD
+            * _median(np.abs(residuals), design.weights)
+            * (summary.count / summary.df) ** 0.5
+        )
         if sd**2 < 1e-20 * summary.mean_square():
             return summary  # Most values tie, so their median says nothing of the spread.
         limit, steps = max(_COOLING * limit, _CLIP * sd), steps + (_COOLING * limit < _CLIP * sd)
-        clipped = residuals.clip(-limit, limit)
+        clipped = residuals.clip(-limit, limit) * (1 if design.weights is None else design.weights)
         score = np.concatenate([block.summed(clipped) for block in design.blocks])
         estimates = estimates + cov_factor @ (cov_factor.T @ score)
         residuals = residuals_of(design.blocks, design.outcome.values, estimates)
@@ -48,9 +53,20 @@ def resistant_groups(groups: GroupVariances, design: Design) -> GroupVariances:
     """Refit an ANOVA, with each group's sum of squares as its median absolute residual suggests it."""
     pooled, counts = resistant(groups.pooled, design), groups.counts
     residuals = residuals_of(design.blocks, design.outcome.values, pooled.estimates)
-    sizes = pd.Series(np.abs(residuals)).groupby(design.cells)
-    sds = _MAD_TO_SD * sizes.median()
-    # Where most values tie, their median says nothing of the spread.
-    sds = sds.where(sds > 1e-6 * sizes.mean(), sizes.mean() * (np.pi / 2) ** 0.5)
-    variances = sds.reindex(range(len(counts)), fill_value=0).to_numpy() ** 2
+    variances = np.zeros(len(counts))
+    for cell, rows in pd.Series(residuals).groupby(design.cells).indices.items():
+        sizes, weights = np.abs(residuals[rows]), design.outcome.taking(rows).weights
+        sd, mean = _MAD_TO_SD * _median(sizes, weights), np.average(sizes, weights=weights)
+        # Where most values tie, their median says nothing of the spread.
+        variances[cell] = sd**2 if sd > 1e-6 * mean else mean**2 * np.pi / 2
     return GroupVariances(pooled, counts, variances * counts)
+
+
+def _median(values: Array, weights: Array | None) -> float:
+    """Return the median of some values, each of which occurs as often as its weight says."""
+    if weights is None:
+        return float(np.median(values))
+    low, high = (
+        np.quantile(x, 0.5, weights=weights, method="inverted_cdf") for x in (values, -values)
+    )
+    return float(low - high) / 2

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Criteria, Solver
+from bih_pymc.models.linear.adjusted import AdjustedLinear, adjusted_linear
 from bih_pymc.models.linear.criteria import conjugate_criteria, linear_criteria
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws, variance_draws
@@ -25,7 +27,7 @@ from bih_pymc.models.linear.priors.subspace import contrast_objection
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.graph import row_log_likelihood
-from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.prior import JointPrior, tails_of
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.linear import Conjugate
@@ -44,6 +46,7 @@ class ConjugateSolver(Solver):
     spec: RegressionSpec
     summary: Summary
     builder_prior: Prior
+    adjustment: Adjustment | None = None
 
     def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
         if self.spec.random_effects:
@@ -57,8 +60,11 @@ class ConjugateSolver(Solver):
         assert isinstance(self.summary, LinearSummary | GroupVariances)
         return self.summary
 
+    def _adjusted(self, prior: Prior | None) -> AdjustedLinear:
+        return adjusted_linear(self.spec, self._data, self.adjustment, tails_of(prior))
+
     def condition(self, prior: Prior) -> Update:
-        return conditioned(linear_rules(self._data), prior, self._data)
+        return conditioned(linear_rules(self._data), prior, self._adjusted(prior).data)
 
     def draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
@@ -77,18 +83,20 @@ class ConjugateSolver(Solver):
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
         """Return the least-squares estimates, weighted if the variances differ."""
-        data, normal = self._data, self._data.approximation()
+        data = self._adjusted(None).data
+        normal = data.approximation()
         seen = sorted(set(range(len(normal.names))) - data.parameters.empty)
         estimates, cov_factor = normal.estimates[seen], normal.cov_factor[seen]
         return PointEstimate(seen, estimates, cov_factor, data.pooled.count, data.profile(seen))
 
     def log_likelihood(self, prior: Prior, chains: Chains) -> Sequence[Array]:
         has_rows = self._data.pooled.design is not None
-        return row_log_likelihood(self.spec, prior, chains) if has_rows else []
+        _, spec, mapped = self._adjusted(prior)
+        return row_log_likelihood(spec, prior, chains, mapped) if has_rows else []
 
     def gradient(self, prior: Prior, names: list[str]) -> Callable[..., Array] | None:
         """Return the gradient by all coefficients, or by the one variance, under a plain normal prior."""
-        data = self._data
+        data = self._adjusted(prior).data
         if not isinstance(prior, JointPrior) or prior.scaling or isinstance(data, GroupVariances):
             return None
         gram, inverse = data.r_factor.T @ data.r_factor, np.linalg.inv(prior.cov_factor)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.data.coding import Design, RegressionDesign
 from bih_pymc.data.design import dense
 from bih_pymc.errors import DataError
@@ -32,8 +33,8 @@ class LinearSummary:
     coefficients: tuple[Variable, ...]
     outcome: str
     """Its name, for messages."""
-    count: int
-    """The number of rows."""
+    count: float
+    """The number of rows. After an adjustment, the rows that they are worth for the variance."""
     r_factor: Array
     """R of the design's QR decomposition, of shape (p, p), with a zero row for a cell without data."""
     estimates: Array
@@ -63,7 +64,7 @@ class LinearSummary:
         return float(ones @ fitted) / self.count
 
     @property
-    def df(self) -> int:
+    def df(self) -> float:
         """The residual degrees of freedom."""
         return self.count - int(np.count_nonzero(np.diagonal(self.r_factor)))
 
@@ -79,7 +80,7 @@ class LinearSummary:
         """Return for each coefficient the variance of a score, over the residual variance."""
         if self.design is None:
             return np.ones(len(self.estimates))
-        return variance_ratios(self.design.blocks, self.design.outcome.values, by_cell)
+        return variance_ratios(self.design.blocks, self.design.outcome, by_cell)
 
     @property
     def variances(self) -> dict[int, float]:
@@ -106,6 +107,16 @@ class LinearSummary:
         factor = _standardized_cov_factor(self) if self.is_standardized else sd * self.cov_factor
         unit = sd * _one_row_cov_factor(self) if self.has_means else factor * self.count**0.5
         return NormalApproximation(names, self.estimates, factor, unit)
+
+    def adjusted(self, adjustment: Adjustment | None, shares: Array) -> "LinearSummary":
+        """Return the statistics of an adjusted likelihood, whose variance keeps a share of its residuals."""
+        share, r_factor = float(shares[0]), self.r_factor
+        if adjustment:
+            seen = np.flatnonzero(np.diagonal(r_factor))
+            block, r_factor = np.ix_(seen, seen), 0 * r_factor
+            r_factor[block] = np.linalg.qr((self.r_factor @ adjustment.matrix)[block], "r")
+        count = self.count - (1 - share) * self.df
+        return replace(self, r_factor=r_factor, count=count, residual=share * self.residual)
 
     @property
     def squares(self) -> Squares:
@@ -141,8 +152,9 @@ def _one_row_cov_factor(summary: LinearSummary) -> Array:
     groups, size = math.prod(summary.coefficients[0].shape), len(summary.estimates)
     sizes, information = np.diagonal(summary.r_factor)[:groups] ** 2, np.eye(size)
     if summary.design and size > groups:
-        slopes = dense(summary.design.blocks[1:], slice(0, summary.count))
-        information[groups:, groups:] = slopes.T @ (slopes / sizes[summary.design.cells, None])
+        slopes = dense(summary.design.blocks[1:], slice(0, len(summary.design.cells)))
+        weights = 1 if summary.design.weights is None else summary.design.weights
+        information[groups:, groups:] = slopes.T * (weights / sizes[summary.design.cells]) @ slopes
         cross = summary.r_factor[:groups, groups:] / np.maximum(sizes, 1)[:, None] ** 0.5
         information[:groups, groups:], information[groups:, :groups] = cross, cross.T
     return np.count_nonzero(sizes) ** 0.5 * np.linalg.inv(np.linalg.cholesky(information)).T

@@ -42,6 +42,12 @@ class Squares:
         nothing = np.zeros(groups)
         return cls(np.empty((0, coefficients)), np.empty(0), np.empty(0, np.intp), nothing, nothing)
 
+    @property
+    def dfs(self) -> Array:
+        """The degrees of freedom of each group's `residuals`."""
+        rows = np.bincount(self.groups, self.design.any(axis=1), len(self.counts))
+        return (self.counts - rows).clip(0)
+
     def of_groups(self, chosen: Sequence[int]) -> "Squares":
         """Return the statistics of some groups, whose numbers are sorted."""
         kept, places = np.isin(self.groups, chosen), list(chosen)

@@ -47,12 +47,16 @@ class TwoLevelFit:
         assert isinstance(design, RegressionDesign)
         pooled, (clusters, size) = regression_summary(design), effects.shape
         by_cluster, total = np.zeros(()), np.zeros(())
-        for chunk in chunks(pooled.count, max(BATCH_SIZE // spec.whole.size, clusters)):
+        for chunk in chunks(len(effects.codes), max(BATCH_SIZE // spec.whole.size, clusters)):
             x, z, codes = dense(spec.blocks, chunk), effects.columns[chunk], effects.codes[chunk]
             residuals = spec.likelihood.y[chunk] - x @ pooled.estimates
             zxy = np.column_stack([z, x @ pooled.cov_factor, residuals])
+            if design.weights is not None:
+                zxy *= np.sqrt(design.weights[chunk, None])
             places, xy = (np.arange(len(z)), codes), zxy[:, size:]
-            columns = (sparse.coo_array((each, places), (len(z), clusters)) for each in z.T)
+            columns = (
+                sparse.coo_array((each, places), (len(z), clusters)) for each in zxy.T[:size]
+            )
             by_cluster = by_cluster + np.stack([zxy.T @ each for each in columns])
             total = total + xy.T @ xy
         return cls(spec, pooled, CrossProducts(np.ascontiguousarray(by_cluster), total))

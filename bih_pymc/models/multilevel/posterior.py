@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.multilevel.clusters import CrossProducts
 from bih_pymc.models.multilevel.fit import TwoLevelFit
@@ -30,12 +31,16 @@ class TwoLevelPosterior(Hierarchy):
 
     fit: TwoLevelFit
     other_priors: tuple[ParameterPrior, ...]
+    adjustment: Adjustment | None = None
 
     @cached_property
     def _products(self) -> CrossProducts:
         """The cross-products of z's predictors, and of the outcome less the prediction at z = 0."""
         pooled, prior = self.fit.pooled, self.prior
-        both = pooled.r_factor @ np.column_stack([prior.basis, pooled.estimates - prior.origin])
+        basis, origin = prior.basis, prior.origin
+        if self.adjustment:
+            basis, origin = self.adjustment.matrix @ basis, self.adjustment.stated(origin)
+        both = pooled.r_factor @ np.column_stack([basis, pooled.estimates - origin])
         return self.fit.products.combined(np.vstack([both, np.eye(both.shape[1])[-1]]))
 
     @cached_property
@@ -112,5 +117,5 @@ class TwoLevelPosterior(Hierarchy):
         parameters = np.column_stack([coefficients, *spec.variance_values(values).values()])
         return spec.parameters.split(parameters) | {
             "u_offset": offsets,
-            "u": offsets @ uncentred.mT,
+            "u": offsets * spec.random_effects[0].scales[:, None] @ uncentred.mT,
         }

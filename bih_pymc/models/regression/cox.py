@@ -29,11 +29,13 @@ from bih_pymc.data.events import read_censoring, read_events
 from bih_pymc.data.labels import read_factor
 from bih_pymc.data.outcomes import read_amounts
 from bih_pymc.data.slips import require_no_slips
+from bih_pymc.data.weighing import MOST_REPEATED
 from bih_pymc.errors import DataError, listed, listing
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.regression.least_squares import collinear
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
 from bih_pymc.models.regression.links import Derivatives
+from bih_pymc.models.regression.observation import Observation
 
 _TINY = 1e-300
 """Keeps a denominator positive where all its hazards underflow."""
@@ -45,7 +47,7 @@ class _RiskSets(NamedTuple):
     order: NDArray[np.intp]
     """Each stratum's rows from the latest time down, with events last among equal times."""
     events: NDArray[np.intp]
-    """The rows that end in an event, in the user's order."""
+    """The row of each event, in the user's order. A row with a count has as many, each with its share."""
     before: NDArray[np.intp]
     """The place in `order` just before the events that are tied with this one, or else 0."""
     last: NDArray[np.intp]
@@ -55,6 +57,25 @@ class _RiskSets(NamedTuple):
     """The weights of the running sums at those two places, in the event's denominator."""
     strata: NDArray[np.intp]
     """The stratum at each place."""
+    weights: Array
+    """The sampling weight of each event."""
+    tie_weights: Array
+    """The mean of those among tied events, which multiplies their log denominators (Therneau & Grambsch, 2000)."""
+
+
+class CoxResiduals(NamedTuple):
+    """What the checks and the sandwich of Lin & Wei (1989) need of a fit with p coefficients."""
+
+    scores: Array
+    """Each row's score residual, of shape (rows, p), before any count or weight."""
+    deviations: Array
+    """Each row's distance from the means of its risk sets. Their squares are roughly its information."""
+    information: Array
+    """Of shape (p, p)."""
+    schoenfeld: Array
+    """Each event's distance from the mean of its risk set, times its weight, of shape (events, p)."""
+    times: Array
+    """The time of each event."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +104,15 @@ class Cox(Likelihood):
             raise DataError(
                 f"{column.name!r} holds no event, so the times say nothing about hazards."
             )
+        if given.total(ends.values) > MOST_REPEATED:
+            raise DataError(
+                f"A Cox model has a term for each event, and takes {MOST_REPEATED:,} at most."
+            )
         censored = listed(f"{label!r} ({count:,})" for label, count in ends.others.items())
         notes = [
             f"In {column.name}, the event is {ends.label!r}. Censored rows: {censored or 'none'}."
         ]
-        sample = f"N = {len(times):,}, with {ends.values.sum():,.0f} events"
+        sample = f"N = {given.size:,}, with {given.total(ends.values):,} events"
         outcome = f"{column.name} = {ends.label} over {given.series.name}"
         strata = np.zeros(len(times), dtype=np.intp)
         if given.options["strata"] is not None:
@@ -101,41 +126,60 @@ class Cox(Likelihood):
     @property
     def cases(self) -> float:
         """The number of events."""
-        return float(self.is_event.sum())
+        return self.total(self.is_event)
 
     @cached_property
     def _sets(self) -> _RiskSets:
         keys = self.strata * len(self.y) + np.unique(-self.y, return_inverse=True)[1]
         order, events = np.lexsort([self.is_event, keys]), np.flatnonzero(self.is_event)
-        last = np.searchsorted(keys[order], keys[events], side="right") - 1
+        ends = np.searchsorted(keys[order], keys, side="right") - 1
+        tied_rows = np.bincount(ends[events], minlength=len(keys))
+        if self.frequencies is not None:
+            events = events.repeat(self.frequencies[events].astype(np.intp))
+        last = ends[events]
         ties = np.bincount(last)[last]
-        gone = (last - order.argsort()[events]) / ties
-        before, strata = last - ties, self.strata[order]
+        # The events of a tie take their shares from the last place backwards.
+        ranked = np.argsort(-order.argsort()[events], kind="stable")
+        gone = np.empty(len(events))
+        gone[ranked] = np.arange(len(events)) - np.searchsorted(-last[ranked], -last[ranked])
+        gone /= ties
+        before, strata = last - tied_rows[last], self.strata[order]
         before_weights = np.where((before >= 0) & (strata[before] == strata[last]), gone, 0.0)
-        return _RiskSets(order, events, before.clip(0), last, before_weights, 1 - gone, strata)
+        weights = np.ones(len(events)) if self.weights is None else self.weights[events]
+        shares = before_weights, 1 - gone, strata, weights, np.bincount(last, weights)[last] / ties
+        return _RiskSets(order, events, before.clip(0), last, *shares)
 
     @property
     def given(self) -> Hashable:
         """The size, the events and the total time of each stratum, which fix the risk sets."""
-        totals = [np.bincount(self.strata, x) for x in (None, self.is_event, self.y)]
+        people = np.ones(len(self.y)) if self.frequencies is None else self.frequencies
+        totals = [
+            np.bincount(self.strata, x) for x in (people, people * self.is_event, people * self.y)
+        ]
         return tuple(sorted(map(tuple, np.column_stack(totals).astype(np.float32))))
 
-    def compared_rows(self, design: Design, names: Sequence[str]) -> Array | None:
+    def compared_rows(self, design: Design, names: Sequence[str]) -> tuple[Array, Array] | None:
         """Return the design without the differences between strata, which this likelihood ignores.
 
-        It has the rows that share a risk set, with each stratum moved to the common mean. Without
-        strata, the result is None.
+        It has the rows that share a risk set, with each stratum moved to the common mean, and comes
+        with their weights. Without strata, the result is None.
         """
         if not self.strata.any():
             return None
         times = pd.Series(np.where(self.is_event, self.y, np.inf))
         is_at_risk = self.y >= times.groupby(self.strata).transform("min").to_numpy()
-        rows = is_at_risk & (np.bincount(self.strata, is_at_risk) > 1)[self.strata]
+        people = 1 if self.frequencies is None else self.frequencies
+        rows = is_at_risk & (np.bincount(self.strata, is_at_risk * people) > 1)[self.strata]
         if not rows.any():
             raise DataError("No stratum has an event while another of its rows is at risk.")
         whole = design.matrix
         columns = pd.DataFrame(whole[rows])
-        within = (columns - columns.groupby(self.strata[rows]).transform("mean")).to_numpy()
+        weights = pd.Series(1.0 if design.weights is None else design.weights[rows], columns.index)
+        sums = (
+            x.groupby(self.strata[rows]).transform("sum")
+            for x in (columns.mul(weights, axis=0), weights)
+        )
+        within = (columns - next(sums).div(next(sums), axis=0)).to_numpy()
         # The first column stands for the level, which no Cox model has.
         used = 1 + np.flatnonzero((sds := whole.std(axis=0))[1:])
         scores = within[:, used] / sds[used]
@@ -145,7 +189,7 @@ class Cox(Likelihood):
                 f"The strata absorb {listing(absorbed)}: a Cox model compares only rows that are at "
                 "risk in one stratum. Leave that out of the formula, or leave out strata=."
             )
-        return np.asarray(within + whole.mean(axis=0))
+        return within + np.average(whole, axis=0, weights=design.weights), weights.to_numpy()
 
     def _relative(self, eta: Array, library: ModuleType = np) -> Array:
         """Return each log hazard less the highest of its stratum, so that none overflows."""
@@ -157,6 +201,8 @@ class Cox(Likelihood):
 
     def _denominators(self, risks: Array, library: ModuleType = np) -> Array:
         sets = self._sets
+        if self.multipliers is not None:
+            risks = risks * self.multipliers
         sums = _running_sums(risks[..., sets.order], sets.strata, library)
         return (
             sets.last_weights * sums[..., sets.last] + sets.before_weights * sums[..., sets.before]
@@ -166,28 +212,61 @@ class Cox(Likelihood):
         """Return the log partial likelihood of each event."""
         eta = self._relative(eta, library)
         denominators = self._denominators(library.exp(eta), library)
-        return eta[..., self._sets.events] - library.log(denominators + _TINY)
+        own, at_risk = eta[..., self._sets.events], library.log(denominators + _TINY)
+        if self.weights is None:
+            return own - at_risk
+        return own * self._sets.weights - at_risk * self._sets.tie_weights
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivative by each row's log hazard, and as its curvature its expected events."""
-        sets, risks = self._sets, np.exp(self._relative(eta))
-        places, count = np.concatenate([sets.last, sets.before]), len(self.y)
-        hazards = np.empty_like(risks)
-        for row, sums in zip(hazards, self._denominators(risks) + _TINY, strict=True):
-            jumps = np.bincount(
-                places, np.append(sets.last_weights / sums, sets.before_weights / sums), count
-            )
+        risks = np.exp(self._relative(eta))
+        expected = risks * self._while_at_risk(1 / (self._denominators(risks) + _TINY))
+        return Derivatives(self.is_event - expected, expected)
+
+    def _while_at_risk(self, values: Array) -> Array:
+        """Sum some values (n, events) for each row, over the events for which it was at risk: (n, rows)."""
+        sets, count = self._sets, len(self.y)
+        places, sums = np.concatenate([sets.last, sets.before]), np.empty((len(values), count))
+        for row, each in zip(sums, values * sets.tie_weights, strict=True):
+            shares = np.append(sets.last_weights * each, sets.before_weights * each)
+            jumps = np.bincount(places, shares, count)
             row[sets.order] = _running_sums(jumps[::-1], sets.strata[::-1])[::-1]
-        return Derivatives(self.is_event - risks * hazards, risks * hazards)
+        return sums
+
+    def residuals(self, eta: Array, matrix: Array) -> CoxResiduals:
+        """Return the residuals at one predictor `eta` (rows,), for the design `matrix` (p, rows)."""
+        sets, risks = self._sets, np.exp(self._relative(eta))
+        matrix = matrix - matrix.mean(axis=1, keepdims=True)
+        hazards = 1 / (self._denominators(risks) + _TINY)
+        means = self._denominators(risks * matrix) * hazards
+        expected = risks * self._while_at_risk(hazards[None])[0]
+        exposed = matrix * expected - risks * self._while_at_risk(means * hazards)
+        # Tied events share the mean of their risk sets, so that the order of the rows does not matter.
+        ties = np.bincount(sets.last)[sets.last]
+        schoenfeld = matrix[:, sets.events] - [
+            np.bincount(sets.last, x)[sets.last] / ties for x in means
+        ]
+        scores = -exposed
+        scores[:, sets.events] += schoenfeld  # A row with a count gets it once.
+        weights = expected * (1 if self.multipliers is None else self.multipliers)
+        information = matrix * weights @ matrix.T - means * sets.tie_weights @ means.T
+        deviations = exposed / np.sqrt(expected + _TINY)
+        by_event = (schoenfeld * sets.weights).T, self.y[sets.events]
+        return CoxResiduals(scores.T, deviations.T, information, *by_event)
 
     def latent_sd(self, aux_params: Array) -> float:
         """Return the SD of the extreme value error that proportional hazards imply."""
         return math.pi / math.sqrt(6)
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the times of the events to a PyMC model, each with its partial likelihood."""
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        """Return the times of the events, each with its partial likelihood."""
         logp = self.logp(eta, np.empty(0), pt)
-        pm.CustomDist(name, logp, logp=_given_logp, observed=self.y[self._sets.events])
+        return Observation(_with_logp, {"logp": logp}, self.y[self._sets.events])
+
+    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+        self.distribution(eta, aux_params).add(
+            name
+        )  # The partial likelihood has the weights in it.
 
 
 def _running_sums(values: Array, strata: NDArray[np.intp], library: ModuleType = np) -> Array:
@@ -213,6 +292,10 @@ def _scanned(
         later = library.where(is_same, join(later, values[..., :-step]), later)
         values, step = library.concatenate([values[..., :step], later], axis=-1), 2 * step
     return values
+
+
+def _with_logp(name: str, logp: TensorVariable, observed: Array) -> None:
+    pm.CustomDist(name, logp, logp=_given_logp, observed=observed)
 
 
 def _given_logp(value: TensorVariable, logp: TensorVariable) -> TensorVariable:

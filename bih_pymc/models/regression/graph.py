@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
+from bih_pymc.assumptions.adjustment import CoefficientMap
 from bih_pymc.data.columns import Factor
 from bih_pymc.data.design import Block, chunks
 from bih_pymc.graphs.chains import Chains
@@ -73,9 +74,15 @@ def add_predictor_dims(predictor: Predictor) -> list[tuple[str, ...]]:
     return [add_axes(pm.modelcontext(None), names, variable.axes) for names, variable in pairs]
 
 
-def add_outcome(spec: RegressionSpec, variables: ModelVariables) -> None:
+def add_outcome(
+    spec: RegressionSpec, variables: ModelVariables, adjusted: CoefficientMap | None = None
+) -> None:
     """Add any random effects, the outcome and any marginal means to the open PyMC model."""
     predictor, (first, *slopes) = spec.predictor, variables.coefficients
+    if adjusted:
+        stated = adjusted.stated(pt.concatenate([*map(pt.flatten, variables.coefficients)]), pt)
+        size = math.prod(predictor.variables[0].shape)
+        first, slopes = stated[:size], [stated[size:]] if slopes else []
     if predictor.variables[0].role == Role.MEAN:
         # PyTensor would inspect a bare array of indices row by row.
         eta = first.flatten()[pt.constant(spec.cells)]
@@ -90,10 +97,12 @@ def add_outcome(spec: RegressionSpec, variables: ModelVariables) -> None:
     coming = () if spec.is_linear or spec.is_two_level else ("alpha", "cutpoints", "cutpoint")
     name = free_name(pm.modelcontext(None), predictor.design.outcome.name, coming)
     spec.likelihood.observe(name, eta, variables.aux_params)
-    add_marginal_means(predictor.means, predictor.design.factors, first)
+    add_marginal_means(predictor.means, predictor.design.factors, variables.coefficients[0])
 
 
-def row_log_likelihood(spec: RegressionSpec, prior: Prior, chains: Chains) -> list[Array]:
+def row_log_likelihood(
+    spec: RegressionSpec, prior: Prior, chains: Chains, adjusted: CoefficientMap | None = None
+) -> list[Array]:
     """Return the log likelihood of each row given its random effects, of the shape (draws, rows).
 
     A Cox model has a column for each event instead.
@@ -112,6 +121,9 @@ def row_log_likelihood(spec: RegressionSpec, prior: Prior, chains: Chains) -> li
         aux_params = stored(_aux_names(spec)).clip(1e-100)
     matrix = spec.matrix(np.arange(len(likelihood.y)))
     coefficients = stored([variable.name for variable in spec.predictor.variables])
+    if adjusted:
+        coefficients = adjusted.stated(coefficients)
+    has_multipliers = likelihood.has_level and likelihood.multipliers is not None
     effects = [stored([f"u{each.suffix}"]).reshape(-1, *each.shape) for each in spec.random_effects]
     logs = []
     for some in chunks(chains.size, CACHED_BATCH_SIZE // matrix.shape[1]):
@@ -120,7 +132,9 @@ def row_log_likelihood(spec: RegressionSpec, prior: Prior, chains: Chains) -> li
             eta += each.by_row(u[some])
         with np.errstate(over="ignore"):
             logs.append(likelihood.logp(eta, aux) + likelihood.log_normalizer(aux))
-    return [np.concatenate(logs)]
+    return [
+        np.concatenate(logs) * likelihood.multipliers if has_multipliers else np.concatenate(logs)
+    ]
 
 
 def _aux_names(spec: RegressionSpec) -> list[str]:

@@ -17,7 +17,7 @@ _NUMBERS_PER_STEP = 2**18
 """The numbers that one step decomposes. At 2 MB they stay in a processor's outer cache."""
 
 
-def triangle_of(blocks: Sequence[Block], outcome: Array) -> Array:
+def triangle_of(blocks: Sequence[Block], outcome: Array, weights: Array | None = None) -> Array:
     """Return R of the QR decomposition of `[X, y]`, of shape (p + 1, p + 1), in one pass over the rows.
 
     Each step decomposes the last R together with the next rows, so X is never held whole.
@@ -29,6 +29,8 @@ def triangle_of(blocks: Sequence[Block], outcome: Array) -> Array:
         stacked[:width], stacked[width:, -1] = triangle, outcome[chunk]
         for block in blocks:
             stacked[width:, at : (at := at + len(block.labels))] = block.rows(chunk)
+        if weights is not None:
+            stacked[width:] *= np.sqrt(weights[chunk, None])
         triangle = np.linalg.qr(stacked, mode="r")
     return triangle
 

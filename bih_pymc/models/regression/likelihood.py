@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,9 +14,11 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.data.columns import AsIs
 from bih_pymc.data.formulas import Outcome, Variables
+from bih_pymc.data.weighing import product_of
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.regression.links import Derivatives
+from bih_pymc.models.regression.observation import Observation
 from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
 
 type Tensors = Sequence[TensorVariable]
@@ -32,6 +35,17 @@ class OutcomeInput:
     options: Mapping[str, Any]
     """The values of `link`, `trials` and the like; None where they were left out."""
     meant: AsIs
+    frequencies: Array | None = None
+    """How many alike observations each row stands for, if that is not one."""
+
+    def total(self, values: Array) -> int:
+        """Return the sum of some counts over the observations."""
+        return round(values.sum() if self.frequencies is None else values @ self.frequencies)
+
+    @property
+    def size(self) -> int:
+        """The number of observations."""
+        return self.total(np.ones(len(self.series)))
 
     @property
     def series(self) -> pd.Series:
@@ -46,6 +60,15 @@ class OutcomeInput:
         if not (may_be_number and isinstance(value, Real)):
             raise ModelError(f"{option} must name a column, but it is a {type(value).__name__}.")
         return pd.Series(np.full(len(self.series), value), name=option)
+
+
+class CountMoments(NamedTuple):
+    """What a model says of each row's count."""
+
+    means: Array
+    variances: Array
+    kurtoses: Array
+    """The excess kurtosis. It is infinite for a single trial, whose variance follows from its mean."""
 
 
 class OutcomeReading(NamedTuple):
@@ -66,7 +89,7 @@ class Likelihood(ABC):
     """The distribution of the outcomes `y`, given a linear predictor `eta` and any auxiliary parameters.
 
     Five members are required: `read`; `level` and `latent_sd`, which place and scale the default prior;
-    and the density, as `logp` in NumPy and `observe` in PyMC. One with auxiliary parameters adds
+    and the density, as `logp` in NumPy and `distribution` in PyMC. One with auxiliary parameters adds
     `aux_priors`. Leaving out any other member of a likelihood of independent rows costs only speed.
     Any field that is an array holds one number for each row.
 
@@ -116,8 +139,12 @@ class Likelihood(ABC):
         """Return the log density of each row, less its `log_normalizer`."""
 
     @abstractmethod
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        """Return the outcome's distribution in PyMC, given a variable for each of the `aux_priors`."""
+
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the outcome to the open PyMC model, given a variable for each of the `aux_priors`."""
+        """Add the outcome to the open PyMC model."""
+        self.distribution(eta, aux_params).add(name, self.multipliers)
 
     def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of each auxiliary variable, such as a residual variance."""
@@ -134,10 +161,23 @@ class Likelihood(ABC):
         below, at, above = (self.logp(eta + k * step, aux_params) for k in (-1, 0, 1))
         return Derivatives((above - below) / (2 * step), (2 * at - above - below) / step**2)
 
+    def moments(self, eta: Array, aux_params: Array) -> CountMoments | None:
+        """Return the moments of counts, whose dispersion can be checked; None for other outcomes."""
+        return None
+
+    @cached_property
+    def multipliers(self) -> Array | None:
+        """What multiplies each row's log density, if that is not one."""
+        return product_of(self.frequencies, self.weights)
+
+    def total(self, values: Array) -> float:
+        """Return the sum of some values over the observations."""
+        return float(values.sum() if self.multipliers is None else values @ self.multipliers)
+
     @property
     def cases(self) -> float:
         """The sample size of a small-sample correction."""
-        return len(self.y)
+        return len(self.y) if self.frequencies is None else float(self.frequencies.sum())
 
     @property
     def shown(self) -> Array:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from types import ModuleType
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,8 +27,15 @@ from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.models.regression.cox import Cox
-from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
+from bih_pymc.models.regression.likelihood import (
+    CountMoments,
+    Likelihood,
+    OutcomeInput,
+    OutcomeReading,
+    Tensors,
+)
 from bih_pymc.models.regression.links import LINKS, Derivatives, Link
+from bih_pymc.models.regression.observation import Observation
 from bih_pymc.models.regression.parameter_priors import (
     VARIANCE,
     GammaPrior,
@@ -50,6 +57,13 @@ _LARGE_ALPHA = 1e3
 """From here on, the first omitted term of Stirling's series is below 3e-12."""
 
 
+class Discount(NamedTuple):
+    """The part of the residuals that does not bear on each variance, where that has fewer degrees of freedom."""
+
+    dfs: Array
+    squares: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Gaussian(Likelihood):
     """Normal errors, with one variance or with one for each group."""
@@ -60,6 +74,7 @@ class Gaussian(Likelihood):
     groups: NDArray[np.signedinteger] | None = field(default=None, kw_only=True)
     """For each row the number of its variance, if there are several."""
     sigma2: Variable = field(default=VARIANCE, kw_only=True)
+    discount: Discount | None = field(default=None, kw_only=True)
 
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
@@ -93,8 +108,21 @@ class Gaussian(Likelihood):
         precisions = np.broadcast_to(1 / self._variances(aux_params), eta.shape)
         return Derivatives((self.y - eta) * precisions, precisions)
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        pm.Normal(name, eta, self._sds(aux_params[0]), observed=self.y)
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        sds = self._sds(aux_params[0])
+        addend = self._discounted(sds**2, pt) if self.discount else None
+        return Observation(pm.Normal, {"mu": eta, "sigma": sds}, self.y, addend)
+
+    def log_normalizer(self, aux_params: Array) -> Array | float:
+        return self._discounted(self._variances(aux_params), np) if self.discount else 0.0
+
+    def _discounted(self, variances: Array, library: ModuleType) -> Array:
+        """Return each observation's equal part in what the `discount` adds to the log likelihood."""
+        assert self.discount is not None
+        groups = np.zeros(len(self.y), np.intp) if self.groups is None else self.groups
+        sizes = np.bincount(groups, self.multipliers)[groups]
+        dfs, squares = (x[groups] / sizes for x in self.discount)
+        return (dfs * library.log(2 * math.pi * variances) + squares / variances) / 2
 
 
 class StudentT(Gaussian):
@@ -119,9 +147,9 @@ class StudentT(Gaussian):
         weights = (nu + 1) / totals
         return Derivatives(weights * residuals, weights * (1 - 2 * residuals**2 / totals))
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
         sigma2, nu = aux_params
-        pm.StudentT(name, nu, mu=eta, sigma=self._sds(sigma2), observed=self.y)
+        return Observation(pm.StudentT, {"nu": nu, "mu": eta, "sigma": self._sds(sigma2)}, self.y)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,9 +170,10 @@ class KnownVariances(Gaussian):
     def _variances(self, aux_params: Array) -> Array:
         return self.variances + aux_params**2
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the estimates, with each study's true effect integrated out."""
-        pm.Normal(name, eta, pt.sqrt(self.variances + aux_params[0] ** 2), observed=self.y)
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        """Return that of the estimates, with each study's true effect integrated out."""
+        sds = pt.sqrt(self.variances + aux_params[0] ** 2)
+        return Observation(pm.Normal, {"mu": eta, "sigma": sds}, self.y)
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,13 +199,13 @@ class Bernoulli(_Thresholded):
     def read(cls, given: OutcomeInput) -> OutcomeReading:
         name = given.series.name
         y, label, _ = read_binary(given.series, given.options["success"], given.meant)
-        note = f"In {name}, the success is {label!r}: {y.sum():,.0f} of {len(y):,} rows."
+        note = f"In {name}, the success is {label!r}: {given.total(y):,} of {given.size:,} rows."
         link = given.options["link"]
         return OutcomeReading(cls(y, LINKS[link]), f"{name} = {label}", f"the {link} of", (note,))
 
     @property
     def level(self) -> float:
-        return self.link.quantile((self.y.sum() + 0.5) / (self.cases + 1))
+        return self.link.quantile((self.total(self.y) + 0.5) / (self.cases + 1))
 
     @cached_property
     def _signs(self) -> Array:
@@ -192,8 +221,8 @@ class Bernoulli(_Thresholded):
     def _chance(self, eta: TensorVariable) -> dict[str, TensorVariable]:
         return {"p": pm.math.invprobit(eta)} if self.link is LINKS["probit"] else {"logit_p": eta}
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        pm.Bernoulli(name, **self._chance(eta), observed=self.y.astype(int))
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        return Observation(pm.Bernoulli, self._chance(eta), self.y.astype(int))
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,12 +240,12 @@ class Binomial(Bernoulli):
         require_rows(series, y <= trials, f"cannot exceed the trials in {column.name!r}")
         link, notes = given.options["link"], _on_zeros(column, trials)
         words = f"{series.name} out of {given.options['trials']}", f"the {link} of"
-        sample = f"N = {trials.sum():,.0f} trials in {np.count_nonzero(trials):,} rows"
+        sample = f"N = {given.total(trials):,} trials in {given.total(np.sign(trials)):,} rows"
         return OutcomeReading(cls(y, LINKS[link], trials), *words, notes, trials, sample)
 
     @property
     def cases(self) -> float:
-        return float(self.trials.sum())
+        return self.total(self.trials)
 
     @property
     def shown(self) -> Array:
@@ -235,8 +264,15 @@ class Binomial(Bernoulli):
         score = self.y * hit.score - misses * miss.score
         return Derivatives(score, self.y * hit.curvature + misses * miss.curvature)
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        pm.Binomial(name, self.trials.astype(int), **self._chance(eta), observed=self.y.astype(int))
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        arguments = {"n": self.trials.astype(int), **self._chance(eta)}
+        return Observation(pm.Binomial, arguments, self.y.astype(int))
+
+    def moments(self, eta: Array, aux_params: Array) -> CountMoments:
+        chances = np.exp(self.link.log_cdf(eta))
+        variances = self.trials * np.exp(self.link.log_cdf(eta) + self.link.log_cdf(-eta)) + 1e-100
+        kurtoses = np.where(self.trials > 1, 1 / variances - 6 / self.trials, np.inf)
+        return CountMoments(self.trials * chances, variances, kurtoses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,7 +294,8 @@ class Cumulative(_Thresholded):
         return OutcomeReading(likelihood, name, f"the cumulative {link} of", tuple(notes))
 
     @staticmethod
-    def _cutpoints(gaps: Array, count: int, library: ModuleType = np) -> Array:
+    def cutpoints(gaps: Array, count: int, library: ModuleType = np) -> Array:
+        """Return the cutpoints of so many categories, from the gaps between them."""
         steps = np.triu(np.ones((count - 2, count - 1)), 1)
         return library.dot(gaps, steps - steps.mean(axis=1, keepdims=True))
 
@@ -266,7 +303,7 @@ class Cumulative(_Thresholded):
         """Return both ends of each row's latent error, mirrored into the lower tail, and the signs."""
         cuts = np.empty((*gaps.shape[:-1], len(self.labels) + 1))
         cuts[..., 0], cuts[..., -1] = -_OUTER_CUTPOINT, _OUTER_CUTPOINT
-        cuts[..., 1:-1] = self._cutpoints(gaps, len(self.labels))
+        cuts[..., 1:-1] = self.cutpoints(gaps, len(self.labels))
         categories = self.y.astype(np.intp)
         middle = ((cuts[..., 1:] + cuts[..., :-1]) / 2).take(categories, axis=-1) - eta
         half, centre = (np.diff(cuts) / 2).take(categories, axis=-1), -np.abs(middle)
@@ -285,15 +322,15 @@ class Cumulative(_Thresholded):
         weight = bend + odds * (bend - lower_bend) + odds * (1 + odds) * (rise - fall) ** 2
         return Derivatives(np.copysign(score, middle), weight)
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the cutpoints too."""
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        """Add the cutpoints to the open model too."""
         count, model = len(self.labels), pm.modelcontext(None)
-        cuts = self._cutpoints(aux_params[0], count, pt) if aux_params else pt.zeros(1)
+        cuts = self.cutpoints(aux_params[0], count, pt) if aux_params else pt.zeros(1)
         borders = Axis(tuple(map("|".join, pairwise(self.labels))))
         dims = add_axes(model, ["cutpoint"], [borders])
         pm.Deterministic(free_name(model, "cutpoints"), cuts, dims=dims)
-        eta, observed = pt.broadcast_to(eta, self.y.shape), self.y.astype(int)
-        self.link.ordered(name, eta=eta, cutpoints=cuts, compute_p=False, observed=observed)
+        arguments = {"eta": pt.broadcast_to(eta, self.y.shape), "cutpoints": cuts}
+        return Observation(self.link.ordered, arguments, self.y.astype(int))
 
     def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of the width of each inner category, around that of equally likely ones."""
@@ -341,7 +378,7 @@ class LogLinear(Likelihood, ABC):
 
     @property
     def level(self) -> float:
-        return math.log((self.y.sum() + self.pseudo_count) / np.exp(self.offset).sum())
+        return math.log((self.total(self.y) + self.pseudo_count) / self.total(np.exp(self.offset)))
 
     @property
     def shown(self) -> Array:
@@ -379,8 +416,13 @@ class Poisson(LogLinear):
         means = np.exp(eta + self.offset)
         return Derivatives(self.y - means, means)
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        pm.Poisson(name, pt.exp(eta + self.offset), observed=self.y.astype(int))
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        return Observation(pm.Poisson, {"mu": pt.exp(eta + self.offset)}, self.y.astype(int))
+
+    def moments(self, eta: Array, aux_params: Array) -> CountMoments:
+        means, squared_cv = np.exp(eta + self.offset), (aux_params**2).sum()
+        variances = means * (1 + means * squared_cv) + 1e-100
+        return CountMoments(means, variances, 6 * squared_cv + 1 / variances)
 
 
 class NegativeBinomial(Poisson):
@@ -411,11 +453,11 @@ class NegativeBinomial(Poisson):
         shares = 1 / (1 + means * squares)
         return Derivatives((self.y - means) * shares, means * (1 + self.y * squares) * shares**2)
 
-    def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        """Add the outcome, and `alpha` as PyMC and Bambi define it."""
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        """Add `alpha` to the open model too, as PyMC and Bambi define it."""
         alpha = pm.Deterministic(free_name(pm.modelcontext(None), "alpha"), aux_params[0] ** -2)
-        means = pt.exp(eta + self.offset)
-        pm.NegativeBinomial(name, mu=means, alpha=alpha, observed=self.y.astype(int))
+        arguments = {"mu": pt.exp(eta + self.offset), "alpha": alpha}
+        return Observation(pm.NegativeBinomial, arguments, self.y.astype(int))
 
 
 def _on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:

@@ -62,13 +62,13 @@ class Predictor:
         The grouping with most clusters says which factors vary within people. A cell is informed by as
         many clusters as it has in the grouping with the fewest.
         """
-        design, count = self.design, len(self.design.outcome.values)
+        design, count = self.design, self.design.outcome.count
         if isinstance(design, GroupDesign):
             return group_layout(_cell_counts(design), design.covariates)
         ranked = sorted(
             (each.clusters for each in self.groupings), key=lambda each: (-len(each), each.name)
         )
-        layout = term_layout(design.blocks, count, next(iter(ranked), None))
+        layout = term_layout(design.blocks, count, next(iter(ranked), None), design.weights)
         for clusters in ranked[1:]:
             fewer = term_layout(design.blocks, count, clusters).clusters
             layout = replace(layout, clusters=np.minimum(layout.clusters, fewer))
@@ -112,5 +112,5 @@ class Predictor:
         return replace(self, variables=(beta,), dims=(("term",),), means=means)
 
 
-def _cell_counts(design: GroupDesign) -> NDArray[np.intp]:
-    return np.bincount(design.cells, minlength=len(design.blocks[0].labels))
+def _cell_counts(design: GroupDesign) -> Array:
+    return np.bincount(design.cells, design.weights, len(design.blocks[0].labels)).astype(float)

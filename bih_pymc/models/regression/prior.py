@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import Adjustment, CoefficientMap, Tails
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.regression.parameter_priors import InverseChiSquare, Known, ParameterPrior
 from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.prior import Prior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -17,9 +19,13 @@ class JointPrior(NormalPrior):
 
     others: tuple[ParameterPrior, ...] = ()
     """Those of the likelihood's variables, and then those of the random effects' covariances."""
+    tails: Tails | None = None
+    """Those of an adjusted likelihood. Like the prior, they are resolved for the hypotheses of a call."""
 
     def __repr__(self) -> str:
-        return "; ".join([super().__repr__(), *map(str, self.others)])
+        return "; ".join(
+            [super().__repr__(), *map(str, (*self.others, *filter(None, [self.tails])))]
+        )
 
     @property
     def sigma2(self) -> float | None:
@@ -48,8 +54,20 @@ class JointPrior(NormalPrior):
         return replace(super().widened(factor), others=others)
 
     def pooled(self, others: Sequence[Self]) -> Self:
-        pooled = super().pooled(others)
+        tails = [each.tails for each in (self, *others) if each.tails]
+        widest = min(tails, key=lambda each: (each.df, each.efficiency), default=None)
+        pooled = replace(super().pooled(others), tails=widest)
         if self.scaling or all(each.others == self.others for each in others):
             return pooled
         alike = zip(self.others, *(each.others for each in others), strict=True)
         return replace(pooled, others=tuple(first.pooled(rest) for first, *rest in alike))
+
+
+def tails_of(prior: Prior | None) -> Tails | None:
+    """Return the part of a resolved prior that bears on an adjusted likelihood."""
+    return prior.tails if isinstance(prior, JointPrior) else None
+
+
+def mapped_under(adjustment: Adjustment | None, prior: Prior) -> CoefficientMap | None:
+    """Return where a likelihood is evaluated under a resolved prior, if it is adjusted."""
+    return CoefficientMap(adjustment, tails_of(prior) or Tails()) if adjustment else None

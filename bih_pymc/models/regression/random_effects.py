@@ -21,6 +21,7 @@ from bih_pymc.data.design import dense
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
 from bih_pymc.models.naming import add_axes
+from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.parameter_priors import (
     HalfT,
     Hyperparameters,
@@ -40,27 +41,45 @@ class RandomEffects:
     codes: NDArray[np.intp]
     """The cluster of each row."""
     columns: Array
-    """The centred predictors, of the shape (rows, effects)."""
+    """The centred predictors times the `scales`, of the shape (rows, effects)."""
     predictor_sds: tuple[float, ...]
     """The size of each column, by which its SD's prior is scaled."""
 
+    scales: Array
+    """What multiplies each cluster's effects. It is 1 but for sampling weights.
+
+    A cluster of weight w counts w times, and so does the prior of its effects (Pfeffermann et al., 1998).
+    Their SD is therefore divided by the root of w.
+    """
+
     @classmethod
-    def of(cls, grouping: Grouping, has_others: bool, rows: NDArray[np.intp] | None) -> Self:
-        """Centre and measure a grouping's columns, and keep some of their rows, or else all."""
-        count = len(grouping.clusters.codes)
-        columns = dense(grouping.varying, slice(0, count)) @ np.linalg.inv(grouping.centring)
-        sizes = np.sqrt((columns**2).sum(axis=0) / (count - 1))
+    def of(cls, grouping: Grouping, has_others: bool, likelihood: Likelihood) -> Self:
+        """Centre and measure a grouping's columns."""
+        codes, weights = grouping.clusters.codes.astype(np.intp), grouping.weights
+        columns = dense(grouping.varying, slice(0, len(codes))) @ np.linalg.inv(grouping.centring)
+        sizes = np.sqrt(weights @ columns**2 / (weights.sum() - 1))
         if not sizes.all() or np.linalg.matrix_rank(columns / sizes, 1e-7) < len(sizes):
             raise DataError(
                 f"The effects that vary between clusters are collinear: {listing(grouping.effects)}."
             )
         is_level = [block.number is None for block in grouping.varying for _ in block.labels]
         predictor_sds = np.where(np.isin(columns, (0, 1)).all(axis=0) & is_level, 1.0, sizes)
-        kept = slice(None) if rows is None else rows
-        codes = grouping.clusters.codes[kept].astype(np.intp)
+        scales = np.ones(len(grouping.clusters))
+        if likelihood.weights is not None:
+            means = np.bincount(codes, likelihood.multipliers) / np.bincount(
+                codes, likelihood.frequencies
+            )
+            scales = np.sqrt(means.mean() / means)
         name = grouping.clusters.name.replace(":", "_").replace("/", "_")
         suffix = f"_{name}" if has_others else ""
-        return cls(grouping, suffix, codes, columns[kept], tuple(predictor_sds.tolist()))
+        return cls(
+            grouping,
+            suffix,
+            codes,
+            columns * scales[codes, None],
+            tuple(predictor_sds.tolist()),
+            scales,
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -94,14 +113,19 @@ class RandomEffects:
             rows[i][i] = rest
         return library.stack([library.stack(row, axis=-1) for row in rows], axis=-2)
 
+    @property
+    def _unscaled(self) -> Array:
+        return self.columns / self.scales[self.codes, None]
+
     @cached_property
     def _as_written(self) -> Array:
         """The predictors before centring, of the shape (effects, rows)."""
-        return self.grouping.centring.T @ self.columns.T
+        return self.grouping.centring.T @ self._unscaled.T
 
     @cached_property
     def _triangle(self) -> Array:
-        return np.linalg.qr(self.columns, mode="r") / len(self.columns) ** 0.5
+        shares = self.grouping.weights / self.grouping.weights.sum()
+        return np.linalg.qr(self._unscaled * np.sqrt(shares[:, None]), mode="r")
 
     def variance(self, cov_factor: Array, library: ModuleType) -> Array:
         """Return the variance of a row's part of these effects, averaged over the rows."""
@@ -121,6 +145,8 @@ class RandomEffects:
         offsets = pm.Normal(f"u_offset{self.suffix}", dims=(cluster, pair[0]))
         cov_factor = self.uncentred(cov_factor, pt)
         pm.Deterministic(f"V{self.suffix}", cov_factor @ cov_factor.T, dims=pair)
+        if (self.scales != 1).any():
+            offsets = offsets * self.scales[:, None]
         u = pm.Deterministic(f"u{self.suffix}", offsets @ cov_factor.T, dims=(cluster, pair[0]))
         codes, columns = pt.constant(self.codes), self._as_written
         return sum(u[:, k][codes] * (1 if (z == 1).all() else z) for k, z in enumerate(columns))

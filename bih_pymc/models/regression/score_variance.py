@@ -14,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bih_pymc.data.columns import Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array, Expression, combine
 from bih_pymc.models.regression.least_squares import residuals_of, triangle_of
@@ -42,7 +43,7 @@ class ScoreVariances(Mapping[int, Expression]):
         return len(self._residual)
 
 
-def variance_ratios(blocks: Sequence[Block], outcome: Array, by_cell: bool = False) -> Array:
+def variance_ratios(blocks: Sequence[Block], outcome: Numeric, by_cell: bool = False) -> Array:
     """Return for each coefficient the variance within the groups that it compares, over the residual one.
 
     The outcome is NaN where it is missing. With `by_cell`, each cell of the first term has a variance of
@@ -53,8 +54,8 @@ def variance_ratios(blocks: Sequence[Block], outcome: Array, by_cell: bool = Fal
     everything = tuple(range(len(blocks)))
     if set(compared) == {everything}:
         return np.concatenate(ratios)
-    seen = np.flatnonzero(np.isfinite(outcome))
-    blocks, outcome = [block.taking(seen) for block in blocks], outcome[seen]
+    seen = np.flatnonzero(np.isfinite(outcome.values))
+    blocks, outcome = [block.taking(seen) for block in blocks], outcome.taking(seen)
     squares = {
         terms: _squared_residuals([blocks[k] for k in terms], outcome)
         for terms in {everything, *compared}
@@ -64,7 +65,7 @@ def variance_ratios(blocks: Sequence[Block], outcome: Array, by_cell: bool = Fal
     if by_cell:
         cells, count = blocks[0].cells, len(blocks[0].labels)
         within, left = (np.bincount(cells, squares[x], count) for x in (compared[0], everything))
-        has_spread = (np.bincount(cells, minlength=count) > 1) & (within > 0) & (left > 0)
+        has_spread = (np.bincount(cells, outcome.weights, count) > 1) & (within > 0) & (left > 0)
         np.divide(within, left, out=ratios[0], where=has_spread)
     return np.concatenate(ratios)
 
@@ -100,10 +101,12 @@ def _grouping(block: Block) -> set[str] | None:
     return None
 
 
-def _squared_residuals(blocks: Sequence[Block], outcome: Array) -> Array:
+def _squared_residuals(blocks: Sequence[Block], outcome: Numeric) -> Array:
     """Return the squared least-squares residuals over their degrees of freedom. Cells may be empty."""
-    triangle = triangle_of(blocks, outcome)
+    triangle = triangle_of(blocks, outcome.values, outcome.weights)
     lengths = np.linalg.norm(triangle[:, :-1], axis=0)
     lengths[lengths == 0] = 1
     scaled, _, rank, _ = np.linalg.lstsq(triangle[:, :-1] / lengths, triangle[:, -1])
-    return residuals_of(blocks, outcome, scaled / lengths) ** 2 / max(len(outcome) - int(rank), 1)
+    squares = residuals_of(blocks, outcome.values, scaled / lengths) ** 2
+    weights = 1 if outcome.weights is None else outcome.weights
+    return weights * squares / max(outcome.count - int(rank), 1)

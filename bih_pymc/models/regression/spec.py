@@ -11,8 +11,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from bih_pymc.assumptions.adjustment import Adjustment
-from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Values, Variable, parameter
@@ -52,8 +50,6 @@ class RegressionSpec:
     sample: str
     """The sample size in words."""
     random_effects: Sequence[RandomEffects] = ()
-    design_rows: NDArray[np.intp] | None = None
-    """The design's row for each of the likelihood's, if the design repeats a row for each of its trials."""
     standardize: bool | None = None
     """Whether the builder has turned columns into z-scores; None if it has no such option."""
     link: str = "identity"
@@ -61,9 +57,6 @@ class RegressionSpec:
     """What the linear predictor measures, in words that precede the `outcome`."""
     request: Request = field(default_factory=Request)
     """What the user has said of the errors."""
-    checks: tuple[AssumptionCheck, ...] = ()
-    adjustment: Adjustment | None = None
-    """Where the `checks` call for it, the likelihood is evaluated at other coefficients than its own."""
 
     @property
     def predictor(self) -> Predictor:
@@ -93,17 +86,15 @@ class RegressionSpec:
         groups = self.cells if sigma2.axes else None
         return replace(self, likelihood=replace(self.likelihood, groups=groups, sigma2=sigma2))
 
-    @cached_property
+    @property
     def blocks(self) -> Sequence[Block]:
-        """The design's columns, for the likelihood's rows."""
-        blocks, rows = self.whole.design.blocks, self.design_rows
-        return blocks if rows is None else [block.taking(rows) for block in blocks]
+        """The design's columns."""
+        return self.whole.design.blocks
 
     @property
     def cells(self) -> NDArray[np.signedinteger]:
         """For each row, its cell of all factors."""
-        cells = self.whole.design.groups
-        return cells if self.design_rows is None else cells[self.design_rows]
+        return self.whole.design.groups
 
     def matrix(self, rows: NDArray[np.intp]) -> Array:
         """Return the design of some rows, of the shape (coefficients of the `predictor`, rows)."""
@@ -164,7 +155,7 @@ class RegressionSpec:
         total = parameter(len(Parameters(variables).names))
         variances = ScoreVariances(
             dict.fromkeys(range(predictor.size), total),
-            partial(variance_ratios, self.blocks, self.likelihood.y),
+            partial(variance_ratios, self.blocks, self.whole.design.outcome),
         )
         variables.append(SCORE_VARIANCE)
         if not self.is_two_level:

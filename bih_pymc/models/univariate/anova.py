@@ -6,7 +6,7 @@ those apart, or if the data favour that by over 100 to 1, provided that its prio
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from bih_pymc.hypotheses import Hypothesis, Parameters, Role
@@ -18,14 +18,13 @@ from bih_pymc.models.linear.priors.rules import linear_rules, takes
 from bih_pymc.models.linear.robust import MAD_EFFICIENCY
 from bih_pymc.models.regression.graph import ModelVariables, add_predictor_dims
 from bih_pymc.models.regression.spec import RegressionSpec
-from bih_pymc.models.univariate.family import Regression
+from bih_pymc.models.univariate.assessment import assess, kurtosis_in
+from bih_pymc.models.univariate.family import NOTICEABLE, Regression
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.linear import Conjugate, Hierarchical
 from bih_pymc.priors.prior import Prior
-
-_NOTICEABLE = 1.25
-"""A note tells of a standard error that pooling changes by more, which takes a z of 2 to 1.6 or 2.5."""
+from bih_pymc.probability.draws import Once
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,10 +52,15 @@ class Anova(Regression):
     ) -> Self:
         """Return the model with the variances that the user, or else the prior and the data, choose."""
         prior = Encompassing() if prior is None else prior
+        if equal_var and spec.request.robust is None and not spec.request.is_demanded:
+            spec = replace(spec, request=spec.request._replace(robust=False))
         if not spec.whole.design.factors:
             equal_var = True
-        pooled = cls(prior, groups.pooled, spec, groups=groups, equal_var=equal_var)
-        return pooled._with(pooled._pools(prior) if equal_var is None else bool(equal_var))
+        assessed = Once(partial(assess, spec, groups.pooled, groups))
+        pooled = cls(prior, groups.pooled, spec, assessed, groups=groups, equal_var=equal_var)
+        return pooled._with(pooled._pools(prior) if equal_var is None else bool(equal_var)).under(
+            prior
+        )
 
     @property
     def is_pooled(self) -> bool:
@@ -66,7 +70,15 @@ class Anova(Regression):
     @cached_property
     def _log_factor_against_equality(self) -> float:
         efficiency = 1 if self.spec.likelihood.is_normal else MAD_EFFICIENCY
-        return self.groups.log_factor_against_equality(efficiency)
+        request, groups = self.spec.request, self.groups
+        if request.clusters or request.weights:
+            return (
+                0.0  # The test is for independent rows, and the sandwich allows for any variances.
+            )
+        log_factor = groups.log_factor_against_equality(efficiency)
+        if log_factor > 0 and self.spec.likelihood.is_normal and request.robust is not False:
+            return groups.log_factor_against_equality(kurtosis_in(self.spec, groups).efficiency())
+        return log_factor
 
     def _pools(self, prior: Prior) -> bool:
         """Return whether to pool the variances, if neither the user nor a hypothesis says."""
@@ -82,12 +94,24 @@ class Anova(Regression):
             return self
         data = self.groups.pooled if is_pooled else self.groups
         spec = self.spec.with_variances(data.parameters.variables["sigma2"])
-        return replace(self, data=data, spec=spec, names_average=names_average, may_pool=may_pool)
+        assessed = (
+            self.assessed if data is self.data else Once(partial(assess, spec, data, self.groups))
+        )
+        return replace(
+            self,
+            data=data,
+            spec=spec,
+            assessed=assessed,
+            names_average=names_average,
+            may_pool=may_pool,
+        )
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
-        if self.equal_var is not None:
-            return self
         prior = self.prior if prior is None else prior
+        chosen = self._for_call(prior, named, may_switch) if self.equal_var is None else self
+        return chosen.under(prior)
+
+    def _for_call(self, prior: Prior, named: Naming, may_switch: bool) -> Self:
         is_pooled = self._pools(prior) if may_switch else self.is_pooled
         if is_pooled and not (may_switch and takes(self.groups, prior)):
             return self._with(True)
@@ -103,14 +127,15 @@ class Anova(Regression):
             return self
         return self._with(other.is_pooled, other.names_average, other.may_pool)
 
-    def for_prediction(self) -> Self:
-        return replace(self, prefers_pooling=self.prior == Encompassing())
+    def for_prediction(self, prior: Prior | None) -> Self:
+        is_default = prior is None and self.prior == Encompassing()
+        return replace(super().for_prediction(prior), prefers_pooling=is_default)
 
     @property
     def alternatives(self) -> list[type[Prior]]:
         """The kinds of prior that `sensitivity` tries. One that needs one variance gets it if it can."""
         can_pool = self.may_pool and self.equal_var is None
-        if not (can_pool and self.spec.likelihood.is_normal):
+        if not (can_pool and self.is_nearly_as_stated):
             return super().alternatives
         return [kind for kind in linear_rules(self.groups.pooled) if kind.has_defaults]
 
@@ -140,9 +165,10 @@ class Anova(Regression):
             return [*notes, f"The data favour unequal variances, by over 100 to 1. {done}"]
         means = self.parameters.with_role(Role.MEAN)
         named = sorted(set(means).intersection(named_positions(hypotheses)))
-        if self.is_pooled and named and self._log_factor_against_equality > 0:
+        is_unmended = self.is_pooled and self.assessment.adjustment is None
+        if is_unmended and named and self._log_factor_against_equality > 0:
             ratio = self.groups.error_ratio(named)
-            if not 1 / _NOTICEABLE < ratio < _NOTICEABLE:
+            if not 1 / NOTICEABLE < ratio < NOTICEABLE:
                 notes.append(
                     "The variances were pooled, but may differ. With their own, the compared means "
                     f"would have {ratio:.2g} times the standard error. Compare equal_var=False."

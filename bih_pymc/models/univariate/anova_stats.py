@@ -7,6 +7,8 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorConstant, TensorVariable
 
+from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.columns import Names, Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.data.frames import Frame, as_pandas
@@ -30,6 +32,7 @@ def anova_from_stats(
     stats: Frame,
     *,
     equal_var: bool | None = None,
+    robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -66,6 +69,7 @@ def anova_from_stats(
     """
     stats = as_pandas(stats)
     require_equal_var(equal_var)
+    require_robust(robust)
     table = read_group_table(stats, as_is)
     groups = table_summary(table)
     # The description is that of `anova`, with a row for each group that has people.
@@ -76,7 +80,9 @@ def anova_from_stats(
     design = GroupDesign([cells], Numeric("mean", table.means[seen]), table.notes, factors, [])
     likelihood = GroupStatistics(table.means[seen], table.counts[seen], table.squares[seen])
     sample = f"N = {groups.pooled.count:,}"
-    spec = RegressionSpec(Predictor.of(design), likelihood, groups.pooled.outcome, sample)
+    spec = RegressionSpec(
+        Predictor.of(design), likelihood, groups.pooled.outcome, sample, request=Request(robust)
+    )
     return AnovaStats.of(spec, groups, equal_var, prior).model()
 
 
@@ -108,7 +114,10 @@ class GroupStatistics(Gaussian):
             variances = sigma2.flatten()[self.groups[dfs > 0]]
             pm.Gamma(name, dfs[dfs > 0] / 2, 1 / (2 * variances), observed=squares)
         elif not isinstance(sigma2, TensorConstant):
-            pm.Gamma(name, dfs.sum() / 2, 1 / (2 * sigma2), observed=self.squares.sum())
+            kept = 1 - self.discount.dfs[0] / dfs.sum() if self.discount else 1
+            pm.Gamma(
+                name, kept * dfs.sum() / 2, 1 / (2 * sigma2), observed=kept * self.squares.sum()
+            )
 
 
 class AnovaStats(Anova):

@@ -1,25 +1,29 @@
 """The family of all regressions with one outcome: linear, generalised, mixed, and meta-analytic."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import cast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self, cast
 
 import numpy as np
 import pymc as pm
 
+from bih_pymc.assumptions.adjustment import Assessment, Tails
+from bih_pymc.assumptions.checks import AssumptionCheck
+from bih_pymc.assumptions.variances import Kurtosis, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
 from bih_pymc.errors import DataError, ModelError, listed
-from bih_pymc.hypotheses import Hypothesis, Parameters
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
-from bih_pymc.models.base import Description, Observed, RawScores, Solver, SummaryFamily
+from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.generalized.prior import GENERALIZED_RULES
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, MOST_MIXED, GeneralizedSummary
+from bih_pymc.models.linear.adjusted import adjusted_linear
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.fits import regression_fit
-from bih_pymc.models.linear.group_variances import GroupVariances
+from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.priors.rules import linear_rules
 from bih_pymc.models.linear.solver import ConjugateSolver
 from bih_pymc.models.linear.summary import LinearSummary
@@ -33,10 +37,16 @@ from bih_pymc.models.regression.likelihoods import (
     KnownVariances,
     StudentT,
 )
-from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.prior import JointPrior, mapped_under, tails_of
 from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.assessment import assess, kurtosis_in
+from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
-from bih_pymc.priors.prior import Prior, PriorRules
+from bih_pymc.priors.prior import Prior, PriorRules, Resolution, require_prior, rule_for
+from bih_pymc.probability.draws import Once
+
+NOTICEABLE = 1.25
+"""A standard error that changes by this factor takes a z of 2 to 1.6 or 2.5."""
 
 
 @dataclass(frozen=True)
@@ -44,21 +54,113 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     """A `spec` under a prior. Its `data` are the fit from which the default prior takes its numbers."""
 
     spec: RegressionSpec
+    assessed: Callable[[], Assessment]
+    """Checks the assumptions, once."""
+    is_as_stated: bool = False
+    """Whether the call needs the model as it was stated, so that what the checks find is left unmended."""
+    has_rigid_prior: bool = False
+    """Whether the prior does so."""
+
+    @property
+    def _is_adjustable(self) -> bool:
+        return not (self.is_as_stated or self.has_rigid_prior)
+
+    @property
+    def _linear(self) -> LinearData:
+        assert not isinstance(self.data, GeneralizedSummary)
+        return self.data
+
+    @cached_property
+    def assessment(self) -> Assessment:
+        return self.assessed() if self._is_adjustable else self.assessed().ignored
 
     @cached_property
     def solvers(self) -> Sequence[Solver]:
         """Every solver of a regression, the quickest first. Each declines what it cannot do."""
-        spec, data = self.spec, self.data
-        conjugate = ConjugateSolver(spec, data, self.prior)
-        if spec.is_linear and spec.likelihood.is_normal:
+        spec, data, adjustment = self.spec, self.data, self.assessment.adjustment
+        conjugate = ConjugateSolver(spec, data, self.prior, adjustment)
+        if self._is_conjugate:
             return [conjugate]  # It declines nothing, and the others would load compiled kernels.
         from bih_pymc.models.generalized.solver import GlmSolver
         from bih_pymc.models.multilevel.solver import ConditionallyNormalSolver
 
         if not isinstance(data, GeneralizedSummary):
-            return [conjugate, GlmSolver(GeneralizedSummary(spec), resistant_fit=data)]
-        general, two_level = GlmSolver(data), cast("TwoLevelFit | None", data.two_level)
+            return [conjugate, GlmSolver(GeneralizedSummary(spec), data, adjustment)]
+        general, two_level = (
+            GlmSolver(data, adjustment=adjustment),
+            cast("TwoLevelFit | None", data.two_level),
+        )
         return [conjugate, ConditionallyNormalSolver(spec, two_level, general), general]
+
+    @property
+    def _is_conjugate(self) -> bool:
+        return self.spec.is_linear and self.spec.likelihood.is_normal
+
+    def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
+        return self.under(self.prior if prior is None else prior)
+
+    def under(self, prior: Prior) -> Self:
+        """Return the model as a prior needs it. Those of the literature are defined on the stated model."""
+        is_default = isinstance(prior, Encompassing | JointPrior) and not prior.sigma2
+        is_demanded = self.spec.request.is_demanded
+        if is_demanded and not (is_default or type(prior) in APPROXIMATE_RULES):
+            raise ModelError(
+                "This prior needs the model's own errors, so it cannot go with cluster=, weights= or "
+                "robust=True. Use the default prior, with sigma2 unknown."
+            )
+        is_rigid = not (is_default or is_demanded)
+        return self if is_rigid == self.has_rigid_prior else replace(self, has_rigid_prior=is_rigid)
+
+    def as_stated(self) -> Self:
+        if self.spec.request.clusters or self.spec.request.weights:
+            raise ModelError(
+                "With cluster= or weights= the likelihood is no distribution of the data, so it has no "
+                "marginal likelihood and no predictive criteria. Use evaluate() or goric()."
+            )
+        return replace(self, is_as_stated=True)
+
+    def for_prediction(self, prior: Prior | None) -> Self:
+        if self.spec.likelihood.frequencies is not None:
+            raise ModelError(
+                "The predictive criteria leave out one observation at a time. Give each its own row, "
+                "with data.loc[data.index.repeat(counts)], and leave out count=."
+            )
+        return self.as_stated()
+
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
+        """Resolve the prior on the adjusted fit, and with it the tails that the hypotheses need."""
+        prior = require_prior(self.prior if prior is None else prior)
+        data, adjustment = self.data, self.assessment.adjustment
+        if adjustment and isinstance(data, GeneralizedSummary):
+            data = data.widened(adjustment)
+        elif adjustment:
+            data = self._linear.adjusted(adjustment, np.ones(1))
+        resolution = rule_for(self.priors, prior).resolve(prior, data, hypotheses)
+        if not isinstance(resolution.prior, JointPrior):
+            return resolution
+        tails = (
+            adjustment.tails(_tests(hypotheses, self.spec.predictor.size)) if adjustment else None
+        )
+        if (check := self._tails_check(hypotheses)) and check[0].weight:
+            tails = replace(tails or Tails(), efficiency=check[1])
+        return resolution._replace(prior=replace(resolution.prior, tails=tails))
+
+    def _tails_check(
+        self, hypotheses: Sequence[Hypothesis]
+    ) -> tuple[AssumptionCheck, float] | None:
+        """Check the tails of normal errors if a hypothesis names their variance, and return its efficiency."""
+        named = (
+            self.data.parameters.locate(named_positions(hypotheses)) if self._is_conjugate else ()
+        )
+        if "sigma2" not in named or self._linear.pooled.design is None:
+            return None
+        return tails_check(
+            self._kurtosis, self.spec.request.robust if self._is_adjustable else False, "variance"
+        )
+
+    @cached_property
+    def _kurtosis(self) -> Kurtosis:
+        return kurtosis_in(self.spec, self._linear)
 
     @property
     def priors(self) -> PriorRules:
@@ -69,7 +171,17 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     @property
     def alternatives(self) -> list[type[Prior]]:
         """The kinds of prior that `sensitivity` tries. Those of the literature are for normal errors."""
-        return super().alternatives if self.spec.likelihood.is_normal else []
+        return super().alternatives if self.is_nearly_as_stated else []
+
+    @property
+    def is_nearly_as_stated(self) -> bool:
+        """Whether the errors are normal, and no adjustment makes a noticeable change in a standard error."""
+        if not self.spec.likelihood.is_normal or self.spec.request.is_demanded:
+            return False
+        adjustment = self.assessment.adjustment
+        return not adjustment or np.abs(
+            np.log(np.linalg.eigvalsh(adjustment.ratio))
+        ).max() < 2 * np.log(NOTICEABLE)
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -77,8 +189,12 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         return self.data.parameters.extended([NU_PRIOR.variable] if has_nu else [])
 
     def build(self, prior: Prior) -> pm.Model:
+        spec, adjustment = self.spec, self.assessment.adjustment
+        mapped = mapped_under(adjustment, prior)
+        if self._is_conjugate:
+            _, spec, mapped = adjusted_linear(spec, self._linear, adjustment, tails_of(prior))
         with pm.Model(model=None) as model:
-            add_outcome(self.spec, self.add_parameters(prior))
+            add_outcome(spec, self.add_parameters(prior), mapped)
         return model
 
     def add_parameters(self, prior: Prior) -> ModelVariables:
@@ -97,9 +213,11 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         spec, caveats = self.spec, tuple[str, ...]()
         if spec.is_linear or spec.has_score_variance:
             caveats = on_binary_outcomes({spec.outcome: spec.likelihood.y})
-        elif isinstance(self.data, GeneralizedSummary):
-            caveats = self.data.caveats
-        return Description(spec.sample, _design_in_words(spec), _notes(spec, hypotheses), caveats)
+        checks = self.assessment.bearing_on(named_positions(hypotheses))
+        if on_tails := self._tails_check(hypotheses):
+            checks += on_tails[:1]
+        words = spec.sample, _design_in_words(spec), _notes(spec, hypotheses)
+        return Description(*words, caveats, checks=checks)
 
     @property
     def observed(self) -> Observed:
@@ -119,12 +237,33 @@ def regression_family(spec: RegressionSpec, prior: Prior | None) -> Regression:
     """Make the pilot fit that suits a description, and return the family of both."""
     prior = Encompassing() if prior is None else prior
     if spec.is_linear:
-        return Regression(prior, regression_fit(spec), spec)
+        fit = regression_fit(spec)
+        return Regression(prior, fit, spec, Once(partial(assess, spec, fit))).under(prior)
     two_level = TwoLevelFit.of(spec) if spec.is_two_level else None
     size = spec.whole.size
     if size > (most := MOST_MIXED if spec.random_effects and not two_level else MOST_COEFFICIENTS):
         raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
-    return Regression(prior, GeneralizedSummary(spec, two_level), spec)
+    data = GeneralizedSummary(spec, two_level)
+    return Regression(prior, data, spec, Once(partial(assess, spec, data)))
+
+
+def _tests(hypotheses: Sequence[Hypothesis], size: int) -> list[Array] | None:
+    """Return what some hypotheses test of so many coefficients; None if they have no constraints.
+
+    A hypothesis's equalities are one test, and each other constraint is one. A coefficient that stands in
+    a nonlinear function is tested on its own.
+    """
+    if not any(each.parameters for each in hypotheses):
+        return None
+    unit, tests = np.eye(size), []
+    for each in hypotheses:
+        for rows in (each.ties, *([row] for row in each.constraints)):
+            linear = np.array([[dict(row.terms).get(k, 0.0) for k in range(size)] for row in rows])
+            if linear.any():
+                tests.append(linear[linear.any(axis=1)])
+        nested = {k for row in each.nonlinear for part in row.nested for k in part.parameters}
+        tests += [unit[[k]] for k in sorted(nested) if k < size]
+    return tests
 
 
 def _design_in_words(spec: RegressionSpec) -> str:

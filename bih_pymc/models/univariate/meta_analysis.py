@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import pymc as pm
 
+from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.coding import regression_design
 from bih_pymc.data.columns import Names, column, meant_as_is, names_in, read_numbers, require_frame
 from bih_pymc.data.formulas import Outcome, read_formula
@@ -26,6 +28,7 @@ def meta_analysis(
     moderators: str | Sequence[str] | None = None,
     *,
     variance: str | None = None,
+    robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -72,6 +75,7 @@ def meta_analysis(
     2.0
     """
     data = as_pandas(data)
+    require_robust(robust)
     require_frame(data)
     if (se is None) == (variance is None):
         raise DataError("Pass either se=, the column of standard errors, or variance=.")
@@ -100,5 +104,7 @@ def meta_analysis(
             f"There are too few studies: {len(errors)}, where at least {predictor.size + 1} are needed."
         )
     likelihood = KnownVariances(variables.outcome.values, errors**power)
-    spec = RegressionSpec(predictor, likelihood, effect, f"{len(errors):,} studies")
+    spec = RegressionSpec(
+        predictor, likelihood, effect, f"{len(errors):,} studies", request=Request(robust)
+    )
     return regression_family(spec, prior).model()

@@ -6,16 +6,20 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign, z_scores
-from bih_pymc.data.columns import Names, meant_as_is
+from bih_pymc.data.columns import AsIs, Names, meant_as_is
+from bih_pymc.data.continuous import require_clusters
 from bih_pymc.data.events import in_days
 from bih_pymc.data.formulas import Variables, read_formula
 from bih_pymc.data.groups import GroupDesign
+from bih_pymc.data.labels import read_factor
 from bih_pymc.data.outcome_lists import require_few_terms
 from bih_pymc.data.terms import read_terms
+from bih_pymc.data.weighing import Weighing, product_of
 from bih_pymc.errors import DataError, ModelError, listing
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading
@@ -25,21 +29,22 @@ from bih_pymc.models.regression.random_effects import RandomEffects
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.dialects import family_hint
 
-type Errors = Literal["normal", "t"]
+_FOR_OVERDISPERSION = {
+    "poisson": "pass family='negativebinomial'",
+    "binomial": "give each row an effect of its own in multilevel()",
+}
 
-_MOST_TRIALS = 200_000
-"""The design repeats a row for each trial. Past this total it does so in proportion, to bound its memory."""
+type Errors = Literal["normal", "t"]
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """A formula's variables with a row for each observation, and the outcome as its likelihood read it."""
+    """A formula's variables with the weight of each row, and the outcome as its likelihood read it."""
 
     variables: Variables
     reading: OutcomeReading
     link: str
-    design_rows: NDArray[np.intp] | None = None
-    """The row of the `variables` for each of the likelihood's, where those differ."""
+    request: Request
 
     def spec(
         self,
@@ -49,13 +54,24 @@ class Response:
     ) -> RegressionSpec:
         """Join the outcome to a design of its variables, and to any groupings of random effects."""
         likelihood, outcome, scale, _, _, sample = self.reading
-        sample, rows = sample or f"N = {len(likelihood.y):,}", self.design_rows
-        if counts := [f"{len(each.clusters):,}" for each in groupings]:
+        sample = sample or f"N = {self.variables.outcome.count:,}"
+        clusters = {each.clusters.name: each.clusters for each in groupings}
+        if stated := self.request.clusters:
+            clusters[stated.name] = stated
+        if counts := [f"{len(each):,}" for each in clusters.values()]:
             sample += f" in {' and '.join(counts)} clusters"
-        effects = [RandomEffects.of(each, len(groupings) > 1, rows) for each in groupings]
+        effects = [RandomEffects.of(each, len(groupings) > 1, likelihood) for each in groupings]
         predictor = Predictor.of(design, groupings)
         return RegressionSpec(
-            predictor, likelihood, outcome, sample, effects, rows, standardize, self.link, scale
+            predictor,
+            likelihood,
+            outcome,
+            sample,
+            effects,
+            standardize,
+            self.link,
+            scale,
+            self.request,
         )
 
 
@@ -72,9 +88,18 @@ class FamilyArguments:
     success: object
     strata: str | None
     entry: str | None
+    weighing: Weighing
+    cluster: str | None
+    robust: bool | None
     errors: Errors = "normal"
 
     def __post_init__(self) -> None:
+        require_robust(self.robust)
+        for name, value in (self.weighing._asdict() | {"cluster": self.cluster}).items():
+            if not isinstance(value, str | None):
+                raise ModelError(f"{name} must name a column, but it is a {type(value).__name__}.")
+        if self.cluster is not None and self.robust is not None and not self.robust:
+            raise ModelError("cluster= asks for robust errors, so it cannot go with robust=False.")
         if not isinstance(self.family, str) or self.family not in FAMILIES:
             hint = family_hint(self.family, FAMILIES)
             raise ModelError(f"family is {self.family!r}, which is not known. {hint}")
@@ -114,6 +139,15 @@ class FamilyArguments:
         if self.family != "gaussian" and (self.errors != "normal" or equal_var is not None):
             raise ModelError("errors= and equal_var= are for family='gaussian'.")
 
+    def require_one_outcome(self) -> None:
+        """Refuse the arguments that a model of several outcomes does not have."""
+        if self.family != "gaussian" or self.errors != "normal":
+            raise ModelError(
+                "Several outcomes have normal errors, so leave out family= and errors=."
+            )
+        if self.weighing.columns or self.cluster is not None:
+            raise ModelError("count=, weights= and cluster= are for a model of one outcome.")
+
     def response(
         self, formula: str, data: pd.DataFrame, as_is: Names, standardize: bool = False
     ) -> Response:
@@ -123,26 +157,48 @@ class FamilyArguments:
             require_few_terms([formula], MOST_COEFFICIENTS)
         if self.family == "cox":
             data = in_days(data, read_terms(formula)[0].columns)
-        named = self.trials, self.exposure, self.event, self.censored, self.strata
+        named = self.trials, self.exposure, self.event, self.censored, self.strata, self.cluster
         columns = [name for name in named if isinstance(name, str)]
-        variables = read_formula(formula, data, as_is, kind.outcome_kind, columns)
+        variables = read_formula(
+            formula, data, as_is, kind.outcome_kind, columns, weighing=self.weighing
+        )
         if self.family == "cox" and not any(variables.terms):
             raise DataError("A Cox model has no intercept, so its formula needs a predictor.")
         if () not in variables.terms and self.family in ("cumulative", "cox"):
             # The cutpoints or the baseline hazard hold a level anyway.
             variables.terms.insert(0, ())
+        meant, link = meant_as_is(as_is, data.columns), self.link or kind.links[0]
+        frequencies = self.weighing.frequencies(variables.originals)
+        weights = self.weighing.sampling_weights(variables.originals)
+        if (multipliers := product_of(frequencies, weights)) is not None:
+            variables = variables.weighted(multipliers)
         if standardize and self.family == "gaussian":
             variables = replace(variables, outcome=z_scores(variables.outcome))
-        link = self.link or kind.links[0]
-        options = vars(self) | {"link": link}
-        reading = kind.read(OutcomeInput(variables, options, meant_as_is(as_is, data.columns)))
+        reading = kind.read(
+            OutcomeInput(variables, vars(self) | {"link": link}, meant, frequencies)
+        )
         variables.notes.extend(reading.notes)
-        if (observations := reading.observations) is None:
-            return Response(variables, reading, link)
-        # Means and SDs of predictors are those of the observations, however they are grouped in rows.
-        rows = np.arange(len(observations))
-        scale = min(max(_MOST_TRIALS, len(rows)) / observations.sum(), 1)
-        repeats = np.ceil(observations * scale).astype(np.intp)
-        reading = reading._replace(likelihood=reading.likelihood.taking(rows[repeats > 0]))
-        firsts = (repeats.cumsum() - repeats)[repeats > 0]
-        return Response(variables.taking(rows.repeat(repeats)), reading, link, firsts)
+        likelihood = replace(reading.likelihood, frequencies=frequencies, weights=weights)
+        if (observations := product_of(reading.observations, multipliers)) is not None:
+            # Means and SDs of predictors are those of the observations, however they are grouped in rows.
+            variables = variables.weighted(observations)
+            if not observations.all():
+                rows = np.flatnonzero(observations)
+                variables, likelihood = variables.taking(rows), likelihood.taking(rows)
+        request = self._request(variables, meant)
+        return Response(variables, reading._replace(likelihood=likelihood), link, request)
+
+    def _request(self, variables: Variables, meant: AsIs) -> Request:
+        clusters = None
+        if self.cluster is not None:
+            clusters = read_factor(variables.originals[self.cluster], meant, require_clusters)
+            clusters = clusters.within(slice(None))
+            if len(clusters) < 2:
+                raise DataError(
+                    f"There is a single cluster in {self.cluster!r}, but errors need several."
+                )
+            variables.notes.extend(clusters.notes)
+        robust = None if self.robust is None else bool(self.robust)
+        return Request(
+            robust, clusters, self.weighing.weights or "", _FOR_OVERDISPERSION.get(self.family, "")
+        )

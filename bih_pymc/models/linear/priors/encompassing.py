@@ -74,7 +74,7 @@ def conditioned(prior: JointPrior, data: LinearData) -> Update:
     if isinstance(data, LinearSummary) and not prior.scaling:
         return _over_one_variance(prior, data)
     variances = InverseChiSquares(np.ravel(prior.sigma2_df), np.ravel(prior.sigma2_scale))
-    are_means = isinstance(data, GroupVariances) and not data.has_slopes
+    are_means = isinstance(data, GroupVariances) and not (data.has_slopes or data.adjustment)
     return grouped(prior, data.squares, variances, are_means)
 
 

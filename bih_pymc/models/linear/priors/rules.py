@@ -33,7 +33,7 @@ def linear_rules(data: LinearData) -> PriorRules:
     if data.has_means and len(data.coefficients) == 1:
         rules[linear.TestStatistic] = completion_rule(mixtures_of_g.cauchy_differences)
         rules[linear.Hierarchical] = HIERARCHICAL_RULE
-        if data.design:
+        if data.design and data.design.weights is None:
             rules[linear.ExpectedPosterior] = completion_rule(training.expected_posterior)
     return rules
 

@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.data.columns import Numeric
 from bih_pymc.data.groups import GroupDesign
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.hypotheses.names import Derived
@@ -124,7 +125,9 @@ class MultivariateSpec:
     def _variance_ratios(self) -> Array:
         """Return for each coefficient the variance of its score, over the residual variance."""
         blocks = self.predictor.design.blocks
-        ratios = [variance_ratios(blocks, y, not self.is_pooled) for y in self.fit.values.T]
+        ratios = [
+            variance_ratios(blocks, Numeric("", y), not self.is_pooled) for y in self.fit.values.T
+        ]
         return np.column_stack(ratios).ravel()
 
     @property
