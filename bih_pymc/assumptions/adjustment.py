@@ -27,7 +27,7 @@ from scipy.linalg import qr
 from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.assumptions.sandwich import Sandwich, matrix_power
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses import Array, Hypothesis
 
 _MOST_DF = 1e6
 """It stands for no error at all, and keeps the formulas finite."""
@@ -97,6 +97,10 @@ class Adjustment:
     def widened(self, stated: Array) -> Array:
         """Invert `stated`."""
         return self.estimates + (stated - self.estimates) @ self.widening.T
+
+    def scaled(self, tails: Tails) -> "Adjustment":
+        """Take in the scale of some tails, for a linear model."""
+        return replace(self, ratio=self.ratio * tails.scale)
 
     def _excess(self, contrasts: Array) -> float:
         """Return one over the degrees of freedom of some contrasts, less that of the model's own."""
@@ -197,6 +201,25 @@ class CoefficientMap:
         # This is twice the derivative of g by Q.
         bend = g * (1 / ((1 + x) * np.log1p(x)) - 1 / x) / (self.tails.df * self.tails.scale)
         return linear + ((g - 1) * by_t + bend * np.vecdot(by_t, t)[:, None] * t) @ to_t.T
+
+
+def tested_contrasts(hypotheses: Sequence[Hypothesis], size: int) -> list[Array] | None:
+    """Return what some hypotheses test of so many coefficients; None if they have no constraints.
+
+    A hypothesis's equalities are one test, and each other constraint is one. A coefficient that stands in
+    a nonlinear function is tested on its own.
+    """
+    if not any(each.parameters for each in hypotheses):
+        return None
+    unit, tests = np.eye(size), []
+    for each in hypotheses:
+        for rows in (each.ties, *([row] for row in each.constraints)):
+            linear = np.array([[dict(row.terms).get(k, 0.0) for k in range(size)] for row in rows])
+            if linear.any():
+                tests.append(linear[linear.any(axis=1)])
+        nested = {k for row in each.nonlinear for part in row.nested for k in part.parameters}
+        tests += [unit[[k]] for k in sorted(nested) if k < size]
+    return tests
 
 
 class Assessment(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from bih_pymc.errors import ModelError
 
@@ -75,3 +75,8 @@ def weight_of(p_value: float, robust: bool | None = None) -> float:
     if robust is not None:
         return float(robust)
     return float(np.clip((-ndtri(p_value / 2) - _NO_WEIGHT) / (_FULL_WEIGHT - _NO_WEIGHT), 0, 1))
+
+
+def p_value_at_weight(weight: float) -> float:
+    """Invert `weight_of`."""
+    return float(2 * ndtr(-_NO_WEIGHT - weight * (_FULL_WEIGHT - _NO_WEIGHT)))

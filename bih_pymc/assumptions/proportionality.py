@@ -5,11 +5,13 @@ change is both clear and larger than its effect has no one size, and perhaps no 
 leaves the coefficient a fair average, and every large sample has one.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from bih_pymc.assumptions.checks import CLEAR, AssumptionCheck
@@ -19,6 +21,21 @@ _SPAN = 0.8
 """The change of a hazard ratio is taken from the first tenth of the events to the last."""
 _CUTPOINT_SHARES = 1 / 6, 1 / 2, 5 / 6
 """The cutpoints nearest to these shares of the rows are compared. Those further out have few rows beyond."""
+
+
+HAZARDS = AssumptionCheck(
+    "proportional hazards for {}",
+    math.nan,
+    "the hazard ratio of {} changes over time",
+    fuller_model="test each period on its own, with the later times censored or the earlier ones left out",
+)
+ODDS = AssumptionCheck(
+    "proportional odds for {}",
+    math.nan,
+    "the effect of {} differs between the cutpoints",
+    fuller_model="test each cutpoint with family='bernoulli', or use contingency_table()",
+)
+"""The words of both checks, with `{}` for a term."""
 
 
 class Changes(NamedTuple):
@@ -53,7 +70,7 @@ def compared_cutpoints(categories: Array, weights: Array) -> list[int]:
 
 
 def over_cutpoints(
-    design: Array, is_above: Array, chances: Array, slopes: Array, weights: Array
+    design: Array, is_above: NDArray[np.bool_], chances: Array, slopes: Array, weights: Array
 ) -> Changes:
     """Compare one Newton step of a binary regression at each of some K cutpoints (Brant, 1990).
 
@@ -83,7 +100,7 @@ def varying_effects(
 ) -> Iterator[tuple[frozenset[int], AssumptionCheck]]:
     """Test the change of each term, which is given by its contrasts (q, p). Yield what those name.
 
-    `inflation` is the adjusted over the stated variance of each coefficient. `words` has `{}` for the term.
+    `inflation` is the adjusted over the stated variance of each coefficient.
     """
     for name, contrasts in terms.items():
         named = np.flatnonzero(contrasts.any(axis=0))

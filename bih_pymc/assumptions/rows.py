@@ -16,7 +16,7 @@ from bih_pymc.assumptions.checks import (
     weight_of,
 )
 from bih_pymc.assumptions.sandwich import Sandwich, matrix_power
-from bih_pymc.assumptions.serial import series_of
+from bih_pymc.assumptions.serial import Series, series_of
 from bih_pymc.assumptions.variances import count_trend, dispersion_of, variance_trend
 from bih_pymc.assumptions.working import WorkingRegression
 from bih_pymc.data.columns import Factor
@@ -35,6 +35,8 @@ class Request(NamedTuple):
     """The name of the column with any sampling weights."""
     remedy: str = ""
     """What to write for a model that allows for overdispersion, if there is one."""
+    regressions: int = 1
+    """How many regressions the model has. Its chance of a false alarm is shared among them."""
 
     @property
     def is_demanded(self) -> bool:
@@ -92,6 +94,15 @@ def variance_checks(fit: WorkingRegression, remedy: str = "") -> list[Assumption
     return checks
 
 
+def serial_check(series: Series, robust: bool | None, tests: int) -> AssumptionCheck:
+    """Return the test of serial correlation, as one of so many."""
+    correlation = series.partial_autocorrelations[0]
+    finding = f"neighbours in {series.time} have correlated errors (r = {correlation:.2f})"
+    return weighted(
+        AssumptionCheck("no serial correlation", series.p_value, finding), robust, "time", tests
+    )
+
+
 def assessed(fit: WorkingRegression, request: Request) -> Assessment:
     """Check the variances and any serial correlation, and adjust for what fails."""
     if request.clusters:
@@ -100,7 +111,7 @@ def assessed(fit: WorkingRegression, request: Request) -> Assessment:
         return Assessment((stated,), adjustment_of(fit.estimates, [(1.0, sandwich)], fit.df))
     on_variances = [] if request.weights else variance_checks(fit, request.remedy)
     series = series_of(fit.blocks, fit.residuals) if fit.counts.max() == 1 else None
-    tests = len(on_variances) + bool(series)
+    tests = (len(on_variances) + bool(series)) * request.regressions
     checks = [weighted(x, request.robust, "rows", tests) for x in on_variances]
     if request.is_demanded and not checks:
         checks = [request.stated_over("rows")]
@@ -108,10 +119,7 @@ def assessed(fit: WorkingRegression, request: Request) -> Assessment:
     if weight := max((check.weight for check in checks), default=0):
         sandwiches.append((weight, fit.sandwich()))
     if series:
-        correlation = series.partial_autocorrelations[0]
-        finding = f"neighbours in {series.time} have correlated errors (r = {correlation:.2f})"
-        check = AssumptionCheck("no serial correlation", series.p_value, finding)
-        checks.append(check := weighted(check, request.robust, "time", tests))
+        checks.append(check := serial_check(series, request.robust, tests))
         if check.weight:
             design = fit.whitened(slice(0, len(fit.scores)))
             sandwiches.append((check.weight, series.sandwich(design, fit.cov_factor)))

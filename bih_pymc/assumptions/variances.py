@@ -179,14 +179,24 @@ def kurtosis_of(residuals: Array, counts: Array) -> Kurtosis:
     return Kurtosis(float(3 * ratio - 3), float(ndtr(-math.log(ratio) / sd - sd / 2)))
 
 
-def tails_check(
-    kurtosis: Kurtosis, robust: bool | None, what: str
-) -> tuple[AssumptionCheck, float]:
-    """Return the record of a test of the tails, and the efficiency of a variance or a correlation."""
-    finding = f"the errors have heavy tails (excess kurtosis {kurtosis.excess:.2g})"
+class TailsCheck(NamedTuple):
+    """The record of a test of the tails, and the share of its degrees of freedom that a variance keeps."""
+
+    check: AssumptionCheck
+    efficiency: float
+
+
+def recorded(found: TailsCheck | None) -> tuple[AssumptionCheck, ...]:
+    """Return the record of a test of the tails, if one was made."""
+    return (found.check,) if found else ()
+
+
+def tails_check(kurtosis: Kurtosis, robust: bool | None, what: str) -> TailsCheck:
+    """Say what some tails mean for `what` is tested, such as a variance."""
+    finding = "the errors have heavy tails"
     check = AssumptionCheck("normal tails", kurtosis.p_value, finding)
     if (efficiency := kurtosis.efficiency(robust)) < 1:
         action = f"a {what} counts as one from {efficiency:.0%} of the sample"
         weight = weight_of(kurtosis.p_value, robust)
         check = replace(check, weight=weight, action=action, references=(HEAVY_TAILS,))
-    return check, efficiency
+    return TailsCheck(check, efficiency)

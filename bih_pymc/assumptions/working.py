@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class WorkingRegression:
         parts = np.split(self.estimates, np.cumsum([len(x.labels) for x in self.blocks])[:-1])
         has_slopes = any(block.number for block in self.blocks)
         terms = (block.times(part) for block, part in zip(self.blocks, parts, strict=True))
-        return Predictors(self.blocks, self.counts, sum(terms) if has_slopes else None)
+        return Predictors(self.blocks, self.counts, reduce(add, terms) if has_slopes else None)
 
     def kurtosis(self, variances: Array) -> Kurtosis:
         """Test the tails of the residuals, given the variance of each."""

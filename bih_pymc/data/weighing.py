@@ -74,7 +74,8 @@ def as_repeated(
             f"{MOST_REPEATED:,}. Compute it as a column of the data."
         )
     counts = frequencies.astype(np.intp)
-    repeated = {name: x.repeat(counts).reset_index(drop=True) for name, x in arguments.items()}
+    rows = np.arange(len(counts)).repeat(counts)
+    repeated = {name: x.iloc[rows].reset_index(drop=True) for name, x in arguments.items()}
     return repeated, counts.cumsum() - counts
 
 

@@ -135,7 +135,7 @@ def anova(
     prior = Encompassing() if prior is None else prior
     if formulas := _several_outcomes(formula, arguments):
         outcomes = read_outcomes(formulas, data, as_is)
-        return multivariate(formula, outcomes, prior, True, standardize, equal_var)
+        return multivariate(formula, outcomes, prior, True, standardize, robust, equal_var)
     if standardize and family != "gaussian":
         raise ModelError("standardize= in anova is for family='gaussian'.")
     response = arguments.response(formula, data, as_is, standardize)
@@ -232,7 +232,7 @@ def regression(
     prior = Encompassing() if prior is None else prior
     if formulas := _several_outcomes(formula, arguments):
         outcomes = read_outcomes(formulas, data, as_is)
-        return multivariate(formula, outcomes, prior, False, standardize)
+        return multivariate(formula, outcomes, prior, False, standardize, robust)
     response = arguments.response(formula, data, as_is, standardize)
     if standardize:
         outcome = "outcome and the " if family == "gaussian" else ""

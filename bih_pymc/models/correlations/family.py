@@ -4,13 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import pymc as pm
 
+from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.correlations import heaviest, kurtosis_of_pair
+from bih_pymc.assumptions.variances import TailsCheck, recorded, tails_check
 from bih_pymc.data.columns import Names, names_in, require_frame
 from bih_pymc.data.frames import as_pandas
 from bih_pymc.data.scores import read_scores
 from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Hypothesis
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Family, Naming, Solver, SummaryFamily
 from bih_pymc.models.correlations.default import CORRELATION_RULES
 from bih_pymc.models.correlations.feasibility import possible
@@ -23,8 +28,9 @@ from bih_pymc.models.correlations.summary import (
     summary_of_rows,
 )
 from bih_pymc.models.correlations.variables import centred_model, lkj_model
+from bih_pymc.models.regression.prior import with_tails
 from bih_pymc.priors.correlations import LKJ
-from bih_pymc.priors.prior import Prior, Resolution
+from bih_pymc.priors.prior import Prior, Resolution, require_prior, rule_for
 from bih_pymc.priors.unresolved import UnresolvedDefault
 
 
@@ -35,6 +41,7 @@ def correlations(
     given: Names = None,
     *,
     n: Sizes | None = None,
+    robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -80,6 +87,7 @@ def correlations(
     >>> round(bih.evaluate(model, "r[verbal, reading] > r[verbal, sums]").bayes_factor("H1", "Hu"), 2)
     2.0
     """
+    require_robust(robust)
     prior = UnresolvedDefault(LKJ.reference) if prior is None else prior
     if n is not None and by is None:
         return Correlations(prior, summary_of_matrices(data, columns, given, n)).model()
@@ -93,13 +101,14 @@ def correlations(
     if len(names) < 2 or len({*names, *groups, *held}) < len([*names, *groups, *held]):
         raise DataError("columns must list two or more columns, none of which is in by or given.")
     scores = read_scores(data, names, groups, held, as_is)
-    return Correlations(prior, summary_of_rows(scores)).model()
+    return Correlations(prior, summary_of_rows(scores), robust).model()
 
 
 @dataclass(frozen=True)
 class Correlations(SummaryFamily[CorrelationSummary]):
     """Each group's means, slopes, SDs and correlations."""
 
+    robust: bool | None = None
     is_extended: bool = False
     """Whether the user has extended the model, so that all columns count, under an LKJ prior."""
     is_centred: bool = False
@@ -118,7 +127,21 @@ class Correlations(SummaryFamily[CorrelationSummary]):
         if data.given:
             design = f"partial {design} given {listed(data.given)}"
         design = f"the {design} by {by}" if by else f"the {design}"
-        return Description(data.sample, design, data.notes, data.caveats)
+        checks = recorded(self._tails_check(hypotheses))
+        return Description(data.sample, design, data.notes, data.caveats, checks=checks)
+
+    def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
+        """Check the pairs of columns that some hypotheses name, in the groups that they name."""
+        rows, size, found = self.data.rows, self.data.size, []
+        for position in named_positions(hypotheses):
+            if position < len(rows) * size**2:
+                group, columns = rows[position // size**2], list(divmod(position % size**2, size))
+                pair = group.values[:, columns] - group.predictors @ group.estimates[:, columns]
+                found.append(kurtosis_of_pair(pair[np.isfinite(pair).all(axis=1)]))
+        return tails_check(heaviest(found), self.robust, "correlation") if found else None
+
+    def as_stated(self) -> Self:
+        return replace(self, robust=False)
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Keep all columns if the model was extended."""
@@ -128,7 +151,11 @@ class Correlations(SummaryFamily[CorrelationSummary]):
         """Put the prior on the columns that some hypotheses name."""
         if self.is_extended and isinstance(prior or self.prior, UnresolvedDefault):
             prior = LKJ()
-        resolution = super().resolve(hypotheses, prior)
+        heavy, prior = self._tails_check(hypotheses), require_prior(prior or self.prior)
+        data = replace(self.data, efficiency=heavy.efficiency) if heavy else self.data
+        resolution = with_tails(
+            rule_for(self.priors, prior).resolve(prior, data, hypotheses), None, heavy
+        )
         if self.is_extended and isinstance(resolution.prior, ColumnsPrior):
             return Resolution(replace(resolution.prior, columns=self.data.columns.labels))
         if self.is_extended and not self.is_centred:
@@ -141,13 +168,16 @@ class Correlations(SummaryFamily[CorrelationSummary]):
         places, is_centred = self.data.places(prior.columns), isinstance(prior, CentredCorrelations)
         if len(places) == self.data.size and (self.is_centred or not is_centred):
             return self
-        return Correlations(prior, self.data.of_columns(list(places)), is_centred=is_centred)
+        return Correlations(
+            prior, self.data.of_columns(list(places)), self.robust, is_centred=is_centred
+        )
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Refuse correlations that no matrix can hold."""
         return possible(hypothesis, self.data.size)
 
     def build(self, prior: ColumnsPrior | CentredCorrelations) -> pm.Model:
+        data = self.data.under(prior.tails)
         if isinstance(prior, ColumnsPrior):
-            return lkj_model(self.data, prior.eta)
-        return centred_model(self.data, prior) if self.is_centred else lkj_model(self.data, 1.0)
+            return lkj_model(data, prior.eta)
+        return centred_model(data, prior) if self.is_centred else lkj_model(data, 1.0)

@@ -6,7 +6,7 @@ Each column is in units of its rough SD. Both classes have an `estimate` of the 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,7 @@ from scipy.special import multigammaln
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.correlations.matrices import correlations_of
+from bih_pymc.models.linear.vectors.observed import ScatterDiscount
 from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
@@ -48,6 +49,10 @@ class CompleteLikelihood:
         """The cost of one matrix, in the unit of `Density.work`."""
         return 300.0 + 60 * self.estimate.size
 
+    def keeping(self, efficiency: float) -> Self:
+        """Return the likelihood with only a share of its degrees of freedom."""
+        return replace(self, df=self.df * efficiency)
+
     def of_columns(self, columns: list[int]) -> "GroupLikelihood":
         """Return the likelihood of only some columns, up to a constant."""
         return CompleteLikelihood(self.estimate[np.ix_(columns, columns)], self.df)
@@ -70,6 +75,19 @@ class IncompleteLikelihood:
     residuals: Array
     df: float
     log_constant: float
+    efficiency: float = 1.0
+    """The share of its degrees of freedom that it keeps, as far as the complete rows can give them up."""
+
+    @cached_property
+    def _discounted(self) -> CompleteLikelihood:
+        """The factor, with negative degrees of freedom, that takes the rest away."""
+        discount = ScatterDiscount.of(self.residuals, self.predictors, self.efficiency)
+        if discount is None:
+            return CompleteLikelihood(np.eye(self.residuals.shape[1]), 0.0)
+        return CompleteLikelihood(discount.scatter / discount.df, -discount.df)
+
+    def keeping(self, efficiency: float) -> Self:
+        return replace(self, df=self.df * efficiency, efficiency=efficiency)
 
     @cached_property
     def _patterns(self) -> Patterns:
@@ -87,13 +105,17 @@ class IncompleteLikelihood:
 
     def of_columns(self, columns: list[int]) -> "GroupLikelihood":
         kept = np.isfinite(self.residuals[:, columns]).any(axis=1)
-        return likelihood_of(self.predictors[kept], self.residuals[kept][:, columns])
+        whole = likelihood_of(self.predictors[kept], self.residuals[kept][:, columns])
+        return whole.keeping(self.efficiency)
 
     def log_density(self, precisions: Array, log_determinants: Array) -> Array:
-        return self._where_regular(self._patterns.integrated, precisions) + self.log_constant
+        logs = self._where_regular(self._patterns.integrated, precisions) + self.log_constant
+        return logs + self._discounted.log_density(precisions, log_determinants)
 
     def gradient(self, precisions: Array) -> Array:
-        return self._where_regular(self._patterns.slopes, precisions)
+        return self._where_regular(self._patterns.slopes, precisions) + self._discounted.gradient(
+            precisions
+        )
 
     def _where_regular(self, function: Callable[[Array], Array], precisions: Array) -> Array:
         """Apply a method of `Patterns` in batches, with NaN for matrices that are next to singular."""

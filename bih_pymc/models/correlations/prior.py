@@ -5,11 +5,12 @@ hypotheses that share a correlation; `default.py` computes its numbers.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import Tails
 from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.correlations.covariances import GroupPrior, LKJCovariance, WishartCovariance
@@ -32,6 +33,8 @@ class ColumnsPrior(LKJ):
     has_defaults: ClassVar[bool] = False
 
     columns: tuple[str, ...] = ()
+    tails: Tails | None = field(default=None, kw_only=True)
+    """Those of a likelihood that is adjusted for the hypotheses of a call."""
 
     def __repr__(self) -> str:
         return f"r ~ LKJ({self.eta:.3g}) on the columns {listed(self.columns, len(self.columns))}"
@@ -127,6 +130,7 @@ class CentredCorrelations(Prior):
     has_defaults: ClassVar[bool] = False
 
     parts: tuple[LinkedSetPrior, ...]
+    tails: Tails | None = None
 
     def __repr__(self) -> str:
         return "; ".join(dict.fromkeys(map(str, self.parts)))

@@ -15,6 +15,7 @@ from bih_pymc.models.correlations.prior import CentredCorrelations, ColumnsPrior
 from bih_pymc.models.correlations.summary import CorrelationSummary, GroupRows
 from bih_pymc.models.linear.vectors.observed import log_likelihoods
 from bih_pymc.models.linear.vectors.patterns import Patterns
+from bih_pymc.models.regression.prior import tails_of
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.density import UnsuitedError
@@ -31,13 +32,13 @@ class CorrelationSolver(Solver):
     """Whether the PyMC model holds a centred prior as it is, and not LKJ(1) in its place."""
 
     def condition(self, prior: ColumnsPrior | CentredCorrelations) -> Update:
-        return prior.condition(self.data)
+        return prior.condition(self.data.under(prior.tails))
 
     def draws(
         self, prior: ColumnsPrior | CentredCorrelations, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Resample weighted covariances of all columns, and draw the coefficients given each."""
-        data, size, rng = self.data, self.data.size, sampler.rng
+        data, size, rng = self.data.under(prior.tails), self.data.size, sampler.rng
         named_groups = max(len({position // size**2 for position in hypothesis.parameters}), 1)
         is_lkj = isinstance(prior, ColumnsPrior) or not self.is_centred
         if not is_lkj or named_groups * math.comb(size, 2) > MOST_CORRELATIONS:
@@ -63,7 +64,7 @@ class CorrelationSolver(Solver):
     def log_likelihood(self, prior: Prior, chains: Chains) -> list[Array]:
         if isinstance(prior, CentredCorrelations) and self.is_centred and len(prior.parts) > 1:
             return []  # A person is observed once in each part.
-        data, logs = self.data, list[Array]()
+        data, logs = self.data.under(tails_of(prior)), list[Array]()
 
         def stored(name: str, group: int) -> Array:
             values = chains.idata.posterior[name].to_numpy()
@@ -71,7 +72,9 @@ class CorrelationSolver(Solver):
 
         for k, rows in enumerate(data.rows):
             covs = stored("r", k) * stored("sd", k) * stored("sd", k).mT
-            logs += log_likelihoods(rows.values, rows.predictors, stored("coefficients", k), covs)
+            logs += log_likelihoods(
+                rows.values, rows.predictors, stored("coefficients", k), covs, data.discount(rows)
+            )
         return logs
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import Tails
 from bih_pymc.data.design import cells_of
 from bih_pymc.data.scores import Scores
 from bih_pymc.errors import DataError, listing
@@ -20,6 +21,7 @@ from bih_pymc.models.correlations.likelihood import (
 )
 from bih_pymc.models.correlations.matrices import MatrixBlock
 from bih_pymc.models.linear.binary import on_binary_outcomes
+from bih_pymc.models.linear.vectors.observed import ScatterDiscount
 from bih_pymc.models.regression.least_squares import least_squares
 
 _MOST_COLUMNS, _MOST_GROUPS = 50, 100
@@ -75,15 +77,28 @@ class CorrelationSummary:
     columns: Axis
     given: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    efficiency: float = 1.0
+    """The share of its degrees of freedom that each group keeps, if the columns have heavy tails."""
+
+    def under(self, tails: Tails | None) -> Self:
+        """Return the data with the efficiency that some tails leave."""
+        return replace(self, efficiency=tails.efficiency) if tails else self
+
+    def discount(self, rows: GroupRows) -> ScatterDiscount | None:
+        """Return what the `efficiency` takes from the rows of a group."""
+        residuals = rows.values - rows.predictors @ rows.estimates
+        return ScatterDiscount.of(residuals, rows.predictors, self.efficiency)
 
     @property
     def size(self) -> int:
         """The number of columns."""
         return len(self.columns.labels)
 
-    @property
+    @cached_property
     def likelihoods(self) -> list[GroupLikelihood]:
-        return [group.likelihood for group in self.groups]
+        if self.efficiency == 1:
+            return [group.likelihood for group in self.groups]
+        return [group.likelihood.keeping(self.efficiency) for group in self.groups]
 
     @property
     def rows(self) -> list[GroupRows]:

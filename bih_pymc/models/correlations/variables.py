@@ -138,4 +138,11 @@ def _observe(
     coefficients = coefficients.reshape((-1, *centres.shape[-2:]))
     for k, rows in enumerate(data.rows):
         expected = pt.dot(rows.predictors, coefficients[k])
-        observe_scores(f"values{suffixes[k]}", rows.values, data.columns.labels, expected, covs[k])
+        observe_scores(
+            f"values{suffixes[k]}",
+            rows.values,
+            data.columns.labels,
+            expected,
+            covs[k],
+            data.discount(rows),
+        )

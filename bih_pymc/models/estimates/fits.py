@@ -9,16 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import Adjustment, Assessment
 from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.names import canonical
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming, Observed, Solver
+from bih_pymc.models.estimates.assessment import assess_fit
 from bih_pymc.models.estimates.design import Columns, Design, OneSample
 from bih_pymc.models.estimates.family import Estimates, EstimatesSolver
 from bih_pymc.models.estimates.kinds import KINDS
 from bih_pymc.models.estimates.prior import FITTED_DEFAULT
 from bih_pymc.models.estimates.reading import USE_A_BUILDER, Reading, convergence_error
 from bih_pymc.models.estimates.summary import EstimateSummary
+from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.cones.estimates import PointEstimate, require_normal_shape
 
@@ -48,6 +52,9 @@ class Fit(Estimates):
     """Sentences on the choices of statsmodels that could reverse a sign unnoticed."""
     observations: str
     """The sample size in words if it must be told apart from a number of events; otherwise empty."""
+    assessment: Assessment
+    reported: EstimateSummary
+    """The `data` with the covariance that the fit reports, before any adjustment."""
 
     @property
     def observed(self) -> Observed:
@@ -55,15 +62,26 @@ class Fit(Estimates):
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         design = f"{self.kind}, with the coefficients {listed(self.data.names)}"
-        return Description(self.data.sample, design, self.data.notes, self.sign_caveats)
+        named = {self.data.names[k] for k in named_positions(hypotheses)}
+        checks = self.assessment.bearing_on(
+            [k for k, x in enumerate(self.reported.names) if x in named]
+        )
+        return Description(
+            self.data.sample, design, self.data.notes, self.sign_caveats, checks=checks
+        )
 
     @property
     def solvers(self) -> Sequence[Solver]:
-        likelihood = self.maximum.likelihood if self.maximum and self.has_likelihood else None
+        has_likelihood = self.has_likelihood and not self.assessment.adjustment
+        likelihood = self.maximum.likelihood if self.maximum and has_likelihood else None
         return [EstimatesSolver(self.data, likelihood)]
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         """Check the named coefficients. Keep only those if the whole covariance is singular."""
+        if type(prior) in APPROXIMATE_RULES and self.assessment.adjustment:
+            # These priors are for bain's numbers, which rest on the reported covariance.
+            stated = replace(self, data=self.reported, assessment=self.assessment.ignored)
+            return stated.variant(prior, named, may_switch)
         mentioned = named(self.parameters)
         names = {k: name for k, name in enumerate(self.data.names) if name in mentioned}
         if self.maximum and self.maximum.likelihood and not self.maximum.likelihood.is_elliptical:
@@ -111,10 +129,27 @@ def read_fit(fit: Any) -> Fit:
         maximum = reading.maximum()
     has_likelihood = reading.has_own_likelihood and not reading.covariance_type
     observations = f"N = {counts.sum():,.10g}" if reading.has_events else ""
-    kind = _described(reading)
+    kind, assessment = _described(reading), assess_fit(reading)
+    adjusted = _adjusted(summary, assessment.adjustment) if assessment.adjustment else summary
     return Fit(
-        FITTED_DEFAULT, summary, kind, maximum, has_likelihood, reading.caveats, observations
+        FITTED_DEFAULT,
+        adjusted,
+        kind,
+        maximum,
+        has_likelihood,
+        reading.caveats,
+        observations,
+        assessment,
+        summary,
     )
+
+
+def _adjusted(summary: EstimateSummary, adjustment: Adjustment) -> EstimateSummary:
+    """Widen the covariance, and give each coefficient the degrees of freedom of its sandwich."""
+    cov = adjustment.widening @ summary.cov @ adjustment.widening.T
+    further = np.array([adjustment.tails([row[None]]).df for row in np.eye(len(cov))])
+    df = np.maximum(1 / (1 / summary.df + 1 / further), 1)
+    return replace(summary, cov=cov, unit_cov=cov * summary.cases, df=df)
 
 
 def _reading(fit: Any) -> Reading:

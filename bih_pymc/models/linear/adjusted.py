@@ -35,7 +35,7 @@ def adjusted_linear(
         spec = replace(spec, likelihood=replace(spec.likelihood, discount=discount))
     if adjustment is None:
         return AdjustedLinear(data.adjusted(None, shares), spec)
-    adjustment = replace(adjustment, ratio=adjustment.ratio * tails.scale)
+    adjustment = adjustment.scaled(tails)
     return AdjustedLinear(
         data.adjusted(adjustment, shares), spec, CoefficientMap(adjustment, Tails())
     )

@@ -7,7 +7,6 @@ residuals. Each SD comes from the median absolute residual.
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from bih_pymc.data.coding import Design
 from bih_pymc.hypotheses import Array
@@ -54,7 +53,8 @@ def resistant_groups(groups: GroupVariances, design: Design) -> GroupVariances:
     pooled, counts = resistant(groups.pooled, design), groups.counts
     residuals = residuals_of(design.blocks, design.outcome.values, pooled.estimates)
     variances = np.zeros(len(counts))
-    for cell, rows in pd.Series(residuals).groupby(design.cells).indices.items():
+    by_cell = np.split(design.cells.argsort(), np.bincount(design.cells).cumsum()[:-1])
+    for cell, rows in ((cell, rows) for cell, rows in enumerate(by_cell) if len(rows)):
         sizes, weights = np.abs(residuals[rows]), design.outcome.taking(rows).weights
         sd, mean = _MAD_TO_SD * _median(sizes, weights), np.average(sizes, weights=weights)
         # Where most values tie, their median says nothing of the spread.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -33,8 +34,8 @@ class LinearSummary:
     coefficients: tuple[Variable, ...]
     outcome: str
     """Its name, for messages."""
-    count: float
-    """The number of rows. After an adjustment, the rows that they are worth for the variance."""
+    count: int
+    """The number of rows. An adjustment leaves what they are worth for the variance, which is no whole number."""
     r_factor: Array
     """R of the design's QR decomposition, of shape (p, p), with a zero row for a cell without data."""
     estimates: Array
@@ -64,7 +65,7 @@ class LinearSummary:
         return float(ones @ fitted) / self.count
 
     @property
-    def df(self) -> float:
+    def df(self) -> int:
         """The residual degrees of freedom."""
         return self.count - int(np.count_nonzero(np.diagonal(self.r_factor)))
 
@@ -115,7 +116,7 @@ class LinearSummary:
             seen = np.flatnonzero(np.diagonal(r_factor))
             block, r_factor = np.ix_(seen, seen), 0 * r_factor
             r_factor[block] = np.linalg.qr((self.r_factor @ adjustment.matrix)[block], "r")
-        count = self.count - (1 - share) * self.df
+        count = cast("int", self.count - (1 - share) * self.df)
         return replace(self, r_factor=r_factor, count=count, residual=share * self.residual)
 
     @property

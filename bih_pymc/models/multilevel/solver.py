@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.base import Solver
-from bih_pymc.models.generalized.solver import GlmSolver
 from bih_pymc.models.linear.hierarchy_sampler import hierarchy_draws
 from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.multilevel.posterior import TwoLevelPosterior
@@ -38,13 +38,14 @@ class ConditionallyNormalSolver(Solver):
     spec: RegressionSpec
     fit: TwoLevelFit | None
     """The cross-products, if the model has two levels."""
-    general: GlmSolver
+    general: Solver
     """The GLM solver, for the jobs that this one has no quicker way to do."""
+    adjustment: Adjustment | None = None
 
     def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
         size = self.spec.predictor.size
         is_tested = min(hypothesis.parameters, default=0) < size
-        if self.general.adjustment and (is_tested or self.fit is None):
+        if self.adjustment and (is_tested or self.fit is None):
             return "the adjusted likelihood of the coefficients is not normal"
         if isinstance(self.spec.likelihood, KnownVariances):
             _, rest = without_zeros(hypothesis, [size])
@@ -63,7 +64,7 @@ class ConditionallyNormalSolver(Solver):
             prior.coefficients,
             self.fit,
             prior.others,
-            self.general.adjustment,
+            self.adjustment,
             scaling=prior.scaling,
         )
 
@@ -93,7 +94,7 @@ class ConditionallyNormalSolver(Solver):
         self, prior: JointPrior, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array] | None:
         """Run Metropolis chains on a two-level model, and then draw the random effects exactly."""
-        if self.fit is None or self.general.adjustment:
+        if self.fit is None or self.adjustment:
             return None
         posterior = self.posterior(prior)
         try:
@@ -114,7 +115,5 @@ class ConditionallyNormalSolver(Solver):
         if self.fit is None:
             return self.general.point_estimate(positions)
         fit, clusters = self.fit.pilot_estimate, self.spec.random_effects[0].shape[0]
-        errors = (
-            self.general.adjustment.widening @ fit.errors if self.general.adjustment else fit.errors
-        )
+        errors = self.adjustment.widening @ fit.errors if self.adjustment else fit.errors
         return PointEstimate(range(len(fit.estimates)), fit.estimates, errors, clusters)

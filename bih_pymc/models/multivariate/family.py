@@ -22,6 +22,7 @@ def multivariate(
     prior: Prior,
     has_cells: bool,
     standardize: bool,
+    robust: bool | None,
     equal_var: bool | None = None,
 ) -> pm.Model:
     """Give each outcome the cells of an ANOVA or, without `has_cells`, the terms of a regression."""
@@ -48,4 +49,4 @@ def multivariate(
         )
     within, fit = {"outcome": Axis(names, ordered=True)}, pooled_fit(values, names, design)
     spec = MultivariateSpec(predictor, within, fit, description, is_standardized=standardize)
-    return MultivariateRegression.of(prior, spec, equal_var).model()
+    return MultivariateRegression.of(prior, spec, equal_var, robust).model()

@@ -2,23 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pymc as pm
 
+from bih_pymc.assumptions.adjustment import Tails, tested_contrasts
+from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.correlations import heaviest, kurtosis_of_pair
+from bih_pymc.assumptions.variances import TailsCheck, kurtosis_of, recorded, tails_check
 from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.hypotheses.products import by_signs
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Observed, Solver, SummaryFamily
 from bih_pymc.models.linear.binary import on_binary_outcomes
-from bih_pymc.models.naming import add_axes
+from bih_pymc.models.paths.graph import path_graph
 from bih_pymc.models.paths.solver import PathSolver
 from bih_pymc.models.paths.spec import PathSpec, read_paths
-from bih_pymc.models.regression.graph import ModelVariables, add_coefficients, add_outcome
-from bih_pymc.models.regression.parameter_priors import InverseChiSquare
-from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.parameter_priors import (
+    InverseChiSquare,
+    ParameterPrior,
+    PartialCorrelations,
+)
+from bih_pymc.models.regression.prior import JointPrior, with_tails
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, PriorRule, PriorRules, Resolution
 
@@ -28,10 +37,12 @@ def path_model(
     data: Frame,
     standardize: bool = False,
     *,
+    correlated_errors: bool = True,
+    robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
-    """Build a recursive system of linear regressions, with independent errors.
+    """Build a recursive system of linear regressions.
 
     Parameters
     ----------
@@ -42,6 +53,9 @@ def path_model(
         One row a person. Each regression uses the rows that have its own columns.
     standardize : bool
         Turn the outcomes and the numeric predictors into z-scores first.
+    correlated_errors : bool
+        Whether the errors of outcomes with no path between them, such as parallel mediators, are
+        correlated. ``False`` makes all errors independent.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -51,7 +65,8 @@ def path_model(
     -------
     pymc.Model
         With ``beta[term, outcome]`` and the residual variances ``sigma2[outcome]``. The free
-        variable ``paths[term -> outcome]`` holds the same coefficients.
+        variable ``paths[term -> outcome]`` holds the same coefficients. ``r[outcome, outcome]`` are
+        the correlations of the errors, if the model has any.
 
     References
     ----------
@@ -67,13 +82,18 @@ def path_model(
     >>> round(result.bayes_factor("H1", "Hu"), 1)
     2.0
     """
-    spec = read_paths(formulas, as_pandas(data), standardize, as_is)
-    return Paths(Encompassing() if prior is None else prior, spec).model()
+    require_robust(robust)
+    spec = read_paths(
+        formulas, as_pandas(data), standardize, bool(correlated_errors), robust, as_is
+    )
+    return Paths(Encompassing() if prior is None else prior, spec, robust).model()
 
 
 @dataclass(frozen=True)
 class Paths(SummaryFamily[PathSpec]):
     """A `PathSpec` under a prior."""
+
+    robust: bool | None = None
 
     @property
     def priors(self) -> PriorRules:
@@ -84,25 +104,40 @@ class Paths(SummaryFamily[PathSpec]):
         return [PathSolver(self.data)]
 
     def build(self, prior: JointPrior) -> pm.Model:
-        """Return the model, in which the regressions take their parameters from `paths` and `sigma2`."""
-        paths, beta = self.parameters.variables["paths"], self.parameters.derived
-        assert beta is not None
-        with pm.Model(model=None) as model:
-            terms, outcomes = add_axes(model, ["term", "outcome"], beta.variable.axes)
-            arrows = add_axes(model, ["arrow"], paths.axes)
-            if prior.scaling:  # The coefficients then depend on the variances.
-                sigma2 = prior.others[0].add((outcomes,))
-                path = add_coefficients(paths, prior, arrows, variances=[sigma2])
-            else:
-                path, sigma2 = (
-                    add_coefficients(paths, prior, arrows),
-                    prior.others[0].add((outcomes,)),
-                )
-            pm.Deterministic("beta", (beta.weights * path).sum(axis=-1), dims=(terms, outcomes))
-            for k, regression in enumerate(self.data.regressions):
-                own = path[np.flatnonzero(self.data.equations == k)]
-                add_outcome(regression, ModelVariables([own], [sigma2[k]]))
-        return model
+        return path_graph(self.data, prior)
+
+    def as_stated(self) -> Self:
+        ignored = [each.ignored for each in self.data.assessments]
+        return replace(self, data=replace(self.data, assessments=ignored), robust=False)
+
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
+        """Resolve with the prior the widest tails that the hypotheses need in any regression."""
+        spec, found = self.data, list[Tails]()
+        tests = tested_contrasts(hypotheses, len(spec.equations))
+        for k, each in enumerate(spec.assessments):
+            if each.adjustment:
+                parts = [rows[:, spec.equations == k] for rows in tests or ()]
+                own = [rows[rows.any(axis=1)] for rows in parts if rows.any()]
+                found.append(each.adjustment.tails(None if tests is None else own))
+        widest = min(found, key=lambda each: each.df, default=None)
+        return with_tails(super().resolve(hypotheses, prior), widest, self._tails_check(hypotheses))
+
+    def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
+        """Check the tails of the errors whose variances or correlations some hypotheses name."""
+        residuals, size, found = self.data.residuals, len(self.data.fits), []
+        first_r = len(self.data.equations) + size + len(self.data.errors.pairs)
+        for position in named_positions(hypotheses):
+            if 0 <= (k := position - len(self.data.equations)) < size:
+                own = residuals[self.data.people[k], k]
+                found.append(kurtosis_of(own, np.ones(len(own))))
+            elif first_r <= position < len(self.parameters.names):
+                pair = residuals[:, list(divmod(position - first_r, size))]
+                found.append(kurtosis_of_pair(pair[np.isfinite(pair).all(axis=1)]))
+        return (
+            tails_check(heaviest(found), self.robust, "variance or a correlation")
+            if found
+            else None
+        )
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write the sign of a product as the signs of its factors."""
@@ -129,7 +164,17 @@ class Paths(SummaryFamily[PathSpec]):
             "The paths into a binary variable are changes in its mean, not in log odds. For those, "
             "use regression() with family='bernoulli'.",
         )
-        return Description(sample, self.data.description, notes, caveats)
+        checks = tuple(
+            replace(
+                x,
+                assumption=f"{x.assumption} for {fit.outcome}",
+                finding=x.finding and f"for {fit.outcome} {x.finding}",
+            )
+            for fit, each in zip(fits, self.data.assessments, strict=True)
+            for x in each.checks
+        )
+        checks += recorded(self._tails_check(hypotheses))
+        return Description(sample, self.data.description, notes, caveats, checks=checks)
 
     @property
     def observed(self) -> Observed:
@@ -150,12 +195,17 @@ def _resolved(
     numbers = tuple(each.scales.tolist()), tuple(each.dfs.tolist())
     residual = InverseChiSquare(parameters.variables["sigma2"], *numbers)
     named = replace(normal, names=tuple(parameters.short_names[:size]))
-    return Resolution(JointPrior(**vars(named), others=(residual,)), notes)
+    others: list[ParameterPrior] = [residual]
+    if shapes := tuple(pair.shape for pair in spec.errors.pairs):
+        others.append(PartialCorrelations(parameters.variables["r_partials"], shapes, "errors"))
+    return Resolution(JointPrior(**vars(named), others=tuple(others)), notes)
 
 
 def _checked(prior: JointPrior, spec: PathSpec, hypotheses: Sequence[Hypothesis]) -> Resolution:
     """Return the prior of an earlier result as it is, unless it belongs to another model."""
     others = Parameters([other.variable for other in prior.others])
-    if [*prior.names, *others.names] != list(spec.parameters.short_names):
+    if [*prior.names, *others.names] != [
+        x for x in spec.parameters.short_names if not x.startswith("r[")
+    ]:
         raise ModelError(f"{prior.refusal}.")
     return Resolution(prior)

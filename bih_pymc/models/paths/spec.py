@@ -5,23 +5,31 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from bih_pymc.assumptions.adjustment import Assessment, Tails
+from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
-from bih_pymc.data.columns import Names, Numeric
+from bih_pymc.data.columns import Mask, Names, Numeric
 from bih_pymc.data.formulas import Variables, column_norms, columns_of, read_formula
 from bih_pymc.data.outcome_lists import single_formulas
 from bih_pymc.data.terms import read_terms
 from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
+from bih_pymc.models.linear.adjusted import AdjustedLinear, adjusted_linear
+from bih_pymc.models.linear.assessment import assess_linear
 from bih_pymc.models.linear.fits import regression_summary
 from bih_pymc.models.linear.summary import LinearSummary
-from bih_pymc.models.regression.likelihoods import Gaussian
+from bih_pymc.models.linear.vectors.observed import patterns_of
+from bih_pymc.models.paths.errors import ErrorStructure
+from bih_pymc.models.regression.least_squares import residuals_of
+from bih_pymc.models.regression.likelihoods import Discount, Gaussian
 from bih_pymc.models.regression.parameter_priors import VARIANCE
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.score_variance import ScoreVariances
@@ -35,13 +43,78 @@ at each draw of the variances."""
 
 @dataclass(frozen=True, eq=False)
 class PathSpec:
-    """Linear regressions with independent errors, each on the rows that have its own columns."""
+    """Linear regressions, each on the rows that have its own columns."""
 
     regressions: Sequence[RegressionSpec]
     fits: Sequence[LinearSummary]
     """The least-squares fit of each."""
     description: str
     """What is compared, in words that follow the sample size."""
+    errors: ErrorStructure
+    people: Sequence[NDArray[np.intp]]
+    """The number of the person in each row of each regression."""
+    assessments: Sequence[Assessment]
+
+    def of_regressions(self, kept: Sequence[int]) -> "PathSpec":
+        """Return the model of some regressions, whose errors are independent of the others'."""
+        return replace(
+            self,
+            regressions=[self.regressions[k] for k in kept],
+            fits=[self.fits[k] for k in kept],
+            errors=self.errors.of_outcomes(kept),
+            people=[self.people[k] for k in kept],
+            assessments=[self.assessments[k] for k in kept],
+        )
+
+    @property
+    def estimates(self) -> Array:
+        """Those of least squares."""
+        return np.concatenate([fit.estimates for fit in self.fits])
+
+    def by_person(self, values: Sequence[Array], absent: float = np.nan) -> Array:
+        """Spread the rows of each regression over all people, and put their columns side by side."""
+        count, columns = 1 + max(rows.max() for rows in self.people), []
+        for rows, own in zip(self.people, values, strict=True):
+            columns.append(np.full((count, *own.shape[1:]), absent))
+            columns[-1][rows] = own
+        return np.column_stack(columns)
+
+    @cached_property
+    def residuals(self) -> Array:
+        """Of shape (people, outcomes), with NaN where a person is not in a regression."""
+        pairs = zip(self.regressions, self.fits, strict=True)
+        return self.by_person(
+            [residuals_of(x.blocks, x.likelihood.y, fit.estimates) for x, fit in pairs]
+        )
+
+    @cached_property
+    def cross_products(self) -> list[tuple[Mask, int, Array]]:
+        """For each set of regressions that people are in: their number, and the products of their columns.
+
+        The columns are each regression's predictors, made orthonormal, and then all residuals.
+        """
+        pairs = zip(self.regressions, self.fits, strict=True)
+        predictors = self.by_person(
+            [x.whole.design.matrix @ fit.cov_factor for x, fit in pairs], 0.0
+        )
+        columns = np.hstack([predictors, np.nan_to_num(self.residuals)])
+        found = patterns_of(self.residuals)
+        return [(seen, int(rows.sum()), columns[rows].T @ columns[rows]) for seen, rows in found]
+
+    @cached_property
+    def partials(self) -> Array:
+        """A rough estimate of `r_partials`, from the residuals with a missing one as zero."""
+        residuals, found = np.nan_to_num(self.residuals), []
+        products = residuals.T @ residuals
+        products += np.diag(np.diagonal(products)) / len(
+            residuals
+        )  # One more person keeps it regular.
+        for pair in self.errors.pairs:
+            earlier = self.errors.earlier(pair.later)
+            places = [*earlier[: earlier.index(pair.earlier) + 1], pair.later]
+            inverse = np.linalg.inv(products[np.ix_(places, places)])
+            found.append((1 - inverse[-1, -2] / np.sqrt(inverse[-1, -1] * inverse[-2, -2])) / 2)
+        return np.array(found)
 
     @cached_property
     def equations(self) -> NDArray[np.intp]:
@@ -66,12 +139,33 @@ class PathSpec:
         variances = dict(enumerate(map(parameter, (len(pairs) + self.equations).tolist())))
         sigma2 = replace(VARIANCE, axes=(outcomes,), lends_labels=False)
         scores = ScoreVariances(variances, self._variance_ratios)
-        parameters = Parameters([paths, sigma2], scores, Derived(beta, weights))
-        parameters.short_names = [
-            *map(beta.spell, pairs),
-            *(sigma2.spell([x]) for x in outcomes.labels),
-        ]
+        parameters = Parameters(
+            [paths, sigma2, *self._correlations(outcomes)], scores, Derived(beta, weights)
+        )
+        parameters.short_names = [*map(beta.spell, pairs), *parameters.names[len(pairs) :]]
         return parameters
+
+    def _correlations(self, outcomes: Axis) -> list[Variable]:
+        """Describe `r_partials` and `r`, if any errors are correlated."""
+        if not (pairs := self.errors.pairs):
+            return []
+        labels = (
+            Axis(tuple(f"{outcomes.labels[a]} and {outcomes.labels[b]}" for a, b, _ in pairs)),
+        )
+        partials = Variable(
+            "r_partials", labels, (0.0, 1.0), lends_labels=False, role=Role.NUISANCE
+        )
+        is_zero = ~self.errors.is_free & ~np.eye(len(self.fits), dtype=bool)
+        r = Variable(
+            "r",
+            (outcomes, outcomes),
+            (-1.0, 1.0),
+            empty=frozenset(np.flatnonzero(is_zero).tolist()),
+            why_empty="two outcomes with a path between them, whose errors are independent",
+            lends_labels=False,
+            is_correlation=True,
+        )
+        return [partials, r]
 
     def _variance_ratios(self) -> Array:
         """Return for each path the variance of its outcome's scores, over the residual variance."""
@@ -84,7 +178,8 @@ class PathSpec:
 
     @cached_property
     def _pilot_estimate(self) -> PilotEstimate:
-        fits = [fit.pilot_estimate() for fit in self.fits]
+        pairs = zip(self.fits, self.assessments, strict=True)
+        fits = [fit.adjusted(each.adjustment, np.ones(1)).pilot_estimate() for fit, each in pairs]
         places = [np.flatnonzero(self.equations == k) for k in range(len(fits))]
         sds = [float(each.likelihood.y.std(ddof=1)) for each in self.regressions]
         return stacked(fits, places, block_diag(*(fit.errors for fit in fits)), sds)
@@ -94,8 +189,62 @@ class PathSpec:
         return self._pilot_estimate
 
 
+@dataclass(frozen=True, eq=False)
+class AdjustedPaths:
+    """A path model's likelihood under the tails of a resolved prior."""
+
+    spec: PathSpec
+    tails: Tails | None
+
+    @cached_property
+    def regressions(self) -> list[AdjustedLinear]:
+        """A regression without a sandwich keeps its own degrees of freedom."""
+        spec, tails, found = self.spec, self.tails, []
+        for regression, fit, each in zip(
+            spec.regressions, spec.fits, spec.assessments, strict=True
+        ):
+            own = tails if each.adjustment or not tails else Tails(efficiency=tails.efficiency)
+            found.append(adjusted_linear(regression, fit, each.adjustment, own))
+        return found
+
+    @property
+    def fits(self) -> list[LinearSummary]:
+        return [each.data.pooled for each in self.regressions]
+
+    @property
+    def r_factor(self) -> Array:
+        """The matrix that takes the paths, less their estimates, to the weights of orthonormal predictors."""
+        pairs = zip(self.spec.fits, self.regressions, strict=True)
+        return block_diag(
+            *(
+                fit.r_factor @ x.mapped.adjustment.matrix if x.mapped else fit.r_factor
+                for fit, x in pairs
+            )
+        )
+
+    @property
+    def discount(self) -> Discount:
+        """What each variance has given up."""
+        pairs = zip(self.spec.fits, self.fits, strict=True)
+        return Discount(
+            *np.transpose([(x.count - y.count, x.residual - y.residual) for x, y in pairs])
+        )
+
+    def stated_partials(self, partials: Array, library: ModuleType = np) -> Array:
+        """Draw the partial correlations towards their estimates, on Fisher's scale, as heavy tails require."""
+        if self.tails is None or self.tails.efficiency == 1:
+            return partials
+        share, odds = self.tails.efficiency**0.5, self.spec.partials / (1 - self.spec.partials)
+        return 1 / (1 + odds ** (share - 1) * library.exp(share * library.log(1 / partials - 1)))
+
+
 def read_paths(
-    formulas: str | Sequence[str], data: pd.DataFrame, standardize: bool, as_is: Names
+    formulas: str | Sequence[str],
+    data: pd.DataFrame,
+    standardize: bool,
+    correlated_errors: bool,
+    robust: bool | None,
+    as_is: Names,
 ) -> PathSpec:
     """Fit each formula on the rows that have its own columns.
 
@@ -111,7 +260,11 @@ def read_paths(
     _require_few_paths(len(formulas))
     _require_few_paths(sum(len(read_terms(formula)[1].fixed) for formula in formulas))
     _require_recursive(formulas)
-    used = columns_of(formulas)
+    used, request = columns_of(formulas), Request(robust, regressions=len(formulas))
+    if isinstance(data, pd.DataFrame) and not data.index.is_unique:
+        data = data.reset_index(
+            drop=True
+        )  # The labels tell which rows of two regressions are one person.
     equations = [
         read_formula(formula, data, as_is, norms=column_norms, elsewhere=used)
         for formula in formulas
@@ -126,9 +279,33 @@ def read_paths(
         # A path model has no marginal means, whose names would clash between its regressions.
         predictor, y = replace(Predictor.of(design), means=None), design.outcome.values
         words = design.outcome.name, f"N = {len(y):,}"
-        regressions.append(RegressionSpec(predictor, Gaussian(y), *words, standardize=standardize))
+        regressions.append(
+            RegressionSpec(predictor, Gaussian(y), *words, standardize=standardize, request=request)
+        )
     parts = "; ".join(f"{each.outcome.name} on {each.predictors}" for each in designs)
-    return PathSpec(regressions, [*map(regression_summary, designs)], f"the regressions of {parts}")
+    fits, errors = (
+        [*map(regression_summary, designs)],
+        ErrorStructure.of(_parents(formulas), correlated_errors),
+    )
+    people = [data.index.get_indexer(x.originals[x.outcome.name].index) for x in equations]
+    assessments = [assess_linear(*each) for each in zip(regressions, fits, strict=True)]
+    description = f"the regressions of {parts}"
+    if errors.pairs:
+        description += ", with correlated errors for outcomes that no path links"
+    return PathSpec(regressions, fits, description, errors, people, assessments)
+
+
+def _parents(formulas: Sequence[str]) -> dict[str, set[str]]:
+    """Return for each outcome the others that share a column with its predictors."""
+    read = [read_terms(formula) for formula in formulas]
+    parents = {}
+    for outcome, terms in read:
+        named = {name for term in terms.fixed for part in term for name in part.columns}
+        # A change score is no parent of all that its baseline predicts.
+        parents[outcome.name] = {
+            x.name for x, _ in read if x is not outcome and named >= set(x.columns)
+        }
+    return parents
 
 
 def _require_few_paths(count: int) -> None:

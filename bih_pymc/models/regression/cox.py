@@ -173,13 +173,12 @@ class Cox(Likelihood):
         if not rows.any():
             raise DataError("No stratum has an event while another of its rows is at risk.")
         whole = design.matrix
-        columns = pd.DataFrame(whole[rows])
-        weights = pd.Series(1.0 if design.weights is None else design.weights[rows], columns.index)
-        sums = (
-            x.groupby(self.strata[rows]).transform("sum")
-            for x in (columns.mul(weights, axis=0), weights)
+        weights = np.ones(rows.sum()) if design.weights is None else design.weights[rows]
+        sums = pd.DataFrame(
+            np.column_stack([whole[rows], np.ones(len(weights))]) * weights[:, None]
         )
-        within = (columns - next(sums).div(next(sums), axis=0)).to_numpy()
+        totals = sums.groupby(self.strata[rows]).transform("sum").to_numpy()
+        within = whole[rows] - totals[:, :-1] / totals[:, -1:]
         # The first column stands for the level, which no Cox model has.
         used = 1 + np.flatnonzero((sds := whole.std(axis=0))[1:])
         scores = within[:, used] / sds[used]
@@ -189,7 +188,7 @@ class Cox(Likelihood):
                 f"The strata absorb {listing(absorbed)}: a Cox model compares only rows that are at "
                 "risk in one stratum. Leave that out of the formula, or leave out strata=."
             )
-        return within + np.average(whole, axis=0, weights=design.weights), weights.to_numpy()
+        return within + np.average(whole, axis=0, weights=design.weights), weights
 
     def _relative(self, eta: Array, library: ModuleType = np) -> Array:
         """Return each log hazard less the highest of its stratum, so that none overflows."""

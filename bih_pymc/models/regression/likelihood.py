@@ -40,7 +40,7 @@ class OutcomeInput:
 
     def total(self, values: Array) -> int:
         """Return the sum of some counts over the observations."""
-        return round(values.sum() if self.frequencies is None else values @ self.frequencies)
+        return round(float(values.sum() if self.frequencies is None else values @ self.frequencies))
 
     @property
     def size(self) -> int:

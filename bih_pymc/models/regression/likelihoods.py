@@ -330,7 +330,7 @@ class Cumulative(_Thresholded):
         dims = add_axes(model, ["cutpoint"], [borders])
         pm.Deterministic(free_name(model, "cutpoints"), cuts, dims=dims)
         arguments = {"eta": pt.broadcast_to(eta, self.y.shape), "cutpoints": cuts}
-        return Observation(self.link.ordered, arguments, self.y.astype(int))
+        return Observation(self.link.ordered, arguments, self.y.astype(int), core_dims="(),(c)->()")
 
     def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of the width of each inner category, around that of equally likely ones."""

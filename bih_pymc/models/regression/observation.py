@@ -20,6 +20,8 @@ class Observation(NamedTuple):
     values: NDArray[Any]
     addend: TensorLike | None = None
     """Any term that is added to each row's log density."""
+    core_dims: str = ""
+    """The signature of the arguments and the value, such as `(m),(m,m)->(m)`, unless all are scalars."""
 
     def add(self, name: str, multipliers: Array | None = None) -> None:
         """Add the variable to the open model. The `multipliers` bear on its density, and not on its draws."""
@@ -37,6 +39,7 @@ class Observation(NamedTuple):
             *inputs,
             dist=weighted.dist,
             logp=weighted.logp,
+            signature=f"(),(),{self.core_dims}" if self.core_dims else None,
             observed=self.values,
             dtype=str(self.values.dtype),
         )

@@ -252,6 +252,7 @@ class PartialCorrelations(ParameterPrior):
     dim = "pair"
 
     shapes: tuple[float, ...]
+    of: str = "effects"
 
     def from_normal(self, z: Array) -> Array:
         # Further out a correlation would round to 1, and the covariance would be singular.
@@ -268,7 +269,7 @@ class PartialCorrelations(ParameterPrior):
         return pm.Beta(self.variable.name, np.array(self.shapes), np.array(self.shapes), dims=dims)
 
     def __str__(self) -> str:
-        return "the correlations of effects ~ LKJ(1)"
+        return f"the correlations of {self.of} ~ LKJ(1)"
 
 
 def student_log_density(squares: Array, df: Array | float) -> Array:

@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from bih_pymc.assumptions.adjustment import Adjustment, CoefficientMap, Tails
+from bih_pymc.assumptions.variances import TailsCheck
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.regression.parameter_priors import InverseChiSquare, Known, ParameterPrior
 from bih_pymc.priors.normal import NormalPrior
-from bih_pymc.priors.prior import Prior
+from bih_pymc.priors.prior import Prior, Resolution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,9 +66,18 @@ class JointPrior(NormalPrior):
 
 def tails_of(prior: Prior | None) -> Tails | None:
     """Return the part of a resolved prior that bears on an adjusted likelihood."""
-    return prior.tails if isinstance(prior, JointPrior) else None
+    return getattr(prior, "tails", None)
 
 
 def mapped_under(adjustment: Adjustment | None, prior: Prior) -> CoefficientMap | None:
     """Return where a likelihood is evaluated under a resolved prior, if it is adjusted."""
     return CoefficientMap(adjustment, tails_of(prior) or Tails()) if adjustment else None
+
+
+def with_tails(resolution: Resolution, tails: Tails | None, heavy: TailsCheck | None) -> Resolution:
+    """Give a resolved prior the tails of a sandwich, and the efficiency that heavy-tailed errors leave."""
+    if heavy and heavy.efficiency < 1:
+        tails = replace(tails or Tails(), efficiency=heavy.efficiency)
+    if not hasattr(resolution.prior, "tails") or tails == tails_of(resolution.prior):
+        return resolution
+    return resolution._replace(prior=replace(resolution.prior, tails=tails))  # type: ignore[type-var]

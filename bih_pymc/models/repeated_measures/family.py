@@ -34,6 +34,7 @@ def repeated_measures(
     subject: Names = None,
     covariates: Names = None,
     equal_var: bool | None = None,
+    robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -100,7 +101,7 @@ def repeated_measures(
     else:
         scores = read_long(data, measures, within, subject, between, covariates, as_is)
     prior = Encompassing() if prior is None else prior
-    return MultivariateRegression.of(prior, _spec(scores), equal_var).model()
+    return MultivariateRegression.of(prior, _spec(scores), equal_var, robust).model()
 
 
 def _spec(scores: Scores) -> MultivariateSpec:

@@ -12,13 +12,14 @@ from typing import Self
 from bih_pymc.hypotheses import Hypothesis, Parameters, Role
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming
+from bih_pymc.models.linear.assessment import kurtosis_in
 from bih_pymc.models.linear.group_variances import OVERWHELMING, GroupVariances
 from bih_pymc.models.linear.priors import conjugate, hierarchical
 from bih_pymc.models.linear.priors.rules import linear_rules, takes
 from bih_pymc.models.linear.robust import MAD_EFFICIENCY
 from bih_pymc.models.regression.graph import ModelVariables, add_predictor_dims
 from bih_pymc.models.regression.spec import RegressionSpec
-from bih_pymc.models.univariate.assessment import assess, kurtosis_in
+from bih_pymc.models.univariate.assessment import assess
 from bih_pymc.models.univariate.family import NOTICEABLE, Regression
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing

@@ -8,19 +8,19 @@ from typing import Self, cast
 import numpy as np
 import pymc as pm
 
-from bih_pymc.assumptions.adjustment import Assessment, Tails
-from bih_pymc.assumptions.checks import AssumptionCheck
-from bih_pymc.assumptions.variances import Kurtosis, tails_check
+from bih_pymc.assumptions.adjustment import Assessment, tested_contrasts
+from bih_pymc.assumptions.variances import Kurtosis, TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
 from bih_pymc.errors import DataError, ModelError, listed
-from bih_pymc.hypotheses import Array, Hypothesis, Parameters
+from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.generalized.prior import GENERALIZED_RULES
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, MOST_MIXED, GeneralizedSummary
 from bih_pymc.models.linear.adjusted import adjusted_linear
+from bih_pymc.models.linear.assessment import kurtosis_in
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.fits import regression_fit
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
@@ -37,9 +37,9 @@ from bih_pymc.models.regression.likelihoods import (
     KnownVariances,
     StudentT,
 )
-from bih_pymc.models.regression.prior import JointPrior, mapped_under, tails_of
+from bih_pymc.models.regression.prior import JointPrior, mapped_under, tails_of, with_tails
 from bih_pymc.models.regression.spec import RegressionSpec
-from bih_pymc.models.univariate.assessment import assess, kurtosis_in
+from bih_pymc.models.univariate.assessment import assess
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, PriorRules, Resolution, require_prior, rule_for
@@ -90,7 +90,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             GlmSolver(data, adjustment=adjustment),
             cast("TwoLevelFit | None", data.two_level),
         )
-        return [conjugate, ConditionallyNormalSolver(spec, two_level, general), general]
+        return [conjugate, ConditionallyNormalSolver(spec, two_level, general, adjustment), general]
 
     @property
     def _is_conjugate(self) -> bool:
@@ -136,19 +136,15 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         elif adjustment:
             data = self._linear.adjusted(adjustment, np.ones(1))
         resolution = rule_for(self.priors, prior).resolve(prior, data, hypotheses)
-        if not isinstance(resolution.prior, JointPrior):
-            return resolution
-        tails = (
-            adjustment.tails(_tests(hypotheses, self.spec.predictor.size)) if adjustment else None
+        tests = tested_contrasts(hypotheses, self.spec.predictor.size) if adjustment else None
+        return with_tails(
+            resolution,
+            adjustment.tails(tests) if adjustment else None,
+            self._tails_check(hypotheses),
         )
-        if (check := self._tails_check(hypotheses)) and check[0].weight:
-            tails = replace(tails or Tails(), efficiency=check[1])
-        return resolution._replace(prior=replace(resolution.prior, tails=tails))
 
-    def _tails_check(
-        self, hypotheses: Sequence[Hypothesis]
-    ) -> tuple[AssumptionCheck, float] | None:
-        """Check the tails of normal errors if a hypothesis names their variance, and return its efficiency."""
+    def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
+        """Check the tails of normal errors if a hypothesis names their variance."""
         named = (
             self.data.parameters.locate(named_positions(hypotheses)) if self._is_conjugate else ()
         )
@@ -214,8 +210,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         if spec.is_linear or spec.has_score_variance:
             caveats = on_binary_outcomes({spec.outcome: spec.likelihood.y})
         checks = self.assessment.bearing_on(named_positions(hypotheses))
-        if on_tails := self._tails_check(hypotheses):
-            checks += on_tails[:1]
+        checks += recorded(self._tails_check(hypotheses))
         words = spec.sample, _design_in_words(spec), _notes(spec, hypotheses)
         return Description(*words, caveats, checks=checks)
 
@@ -245,25 +240,6 @@ def regression_family(spec: RegressionSpec, prior: Prior | None) -> Regression:
         raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
     data = GeneralizedSummary(spec, two_level)
     return Regression(prior, data, spec, Once(partial(assess, spec, data)))
-
-
-def _tests(hypotheses: Sequence[Hypothesis], size: int) -> list[Array] | None:
-    """Return what some hypotheses test of so many coefficients; None if they have no constraints.
-
-    A hypothesis's equalities are one test, and each other constraint is one. A coefficient that stands in
-    a nonlinear function is tested on its own.
-    """
-    if not any(each.parameters for each in hypotheses):
-        return None
-    unit, tests = np.eye(size), []
-    for each in hypotheses:
-        for rows in (each.ties, *([row] for row in each.constraints)):
-            linear = np.array([[dict(row.terms).get(k, 0.0) for k in range(size)] for row in rows])
-            if linear.any():
-                tests.append(linear[linear.any(axis=1)])
-        nested = {k for row in each.nonlinear for part in row.nested for k in part.parameters}
-        tests += [unit[[k]] for k in sorted(nested) if k < size]
-    return tests
 
 
 def _design_in_words(spec: RegressionSpec) -> str:

@@ -217,6 +217,16 @@ class Hierarchy(ABC):
         """Return the log of the prior times the likelihood, with the coefficients integrated out."""
         return np.concatenate([self._factored(chunk)[2] for chunk in self._chunks(points)])
 
+    def joint_log_density(self, z: Array, points: Array) -> Array:
+        """Return the log of the prior times the likelihood, at n values of z and n points."""
+        logs = []
+        for chunk in self._chunks(np.hstack([-z, np.ones((len(z), 1)), points])):
+            weights, own = np.hsplit(chunk, [self.dimension + 1])
+            joint, rest = self._scaled_quadratic(own)
+            logs.append(rest - np.vecdot(np.vecmat(weights, joint), weights) / 2)
+        total = np.concatenate(logs) - (z**2 @ self.prior_precision) / 2
+        return np.where(np.isfinite(total), total, -np.inf)
+
     def z_normals(self, points: Array) -> DenseNormals:
         """Return the distribution of z at each point."""
         return self._combinations(points, np.eye(self.dimension)).normals

@@ -1,24 +1,31 @@
 """The family of repeated measures and of several outcomes, with its choice of one covariance or several."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 import pymc as pm
 
+from bih_pymc.assumptions.adjustment import Assessment, tested_contrasts
+from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.variances import TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.hypotheses import Hypothesis, Parameters, parameter
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.linear.group_variances import OVERWHELMING
+from bih_pymc.models.linear.vectors.assessment import assess_scores, heaviest_tails
 from bih_pymc.models.linear.vectors.fit import log_factor_against_pooling
 from bih_pymc.models.linear.vectors.graph import multivariate_model
 from bih_pymc.models.linear.vectors.prior import MULTIVARIATE_RULES, covariance_prior
 from bih_pymc.models.linear.vectors.solver import MultivariateSolver
 from bih_pymc.models.linear.vectors.spec import MultivariateSpec
-from bih_pymc.models.regression.prior import JointPrior
-from bih_pymc.priors.prior import Prior
+from bih_pymc.models.regression.prior import JointPrior, with_tails
+from bih_pymc.priors.prior import Prior, Resolution
+from bih_pymc.probability.draws import Once
 
 
 @dataclass(frozen=True)
@@ -29,16 +36,51 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
     """What the user asked for. With None, the data and each call decide."""
     covariances_differ: bool
     """Whether the user left that open, and the data favour a covariance for each group overwhelmingly."""
+    robust: bool | None
+    assessed: Callable[[], Assessment]
+    """Checks the model with one covariance, once."""
     priors = MULTIVARIATE_RULES
 
     @classmethod
-    def of(cls, prior: Prior, spec: MultivariateSpec, equal_var: bool | None) -> Self:
+    def of(
+        cls, prior: Prior, spec: MultivariateSpec, equal_var: bool | None, robust: bool | None
+    ) -> Self:
         """Pool the covariances, unless the user or overwhelming evidence says otherwise."""
-        members, differ = replace(spec, is_pooled=False).members, False
+        require_robust(robust)
+        members, way = replace(spec, is_pooled=False).members, 0.0
         if equal_var is None and len(members) > 1:
-            differ = log_factor_against_pooling(spec.fit, members) > OVERWHELMING
-        is_pooled = not differ if equal_var is None else equal_var
-        return cls(prior, spec, equal_var, differ)._with(is_pooled)
+            way = log_factor_against_pooling(spec.fit, members) / OVERWHELMING
+        if equal_var and robust is None:
+            robust = False
+        family = cls(
+            prior, spec, equal_var, way > 1, robust, Once(partial(assess_scores, spec, robust, way))
+        )
+        return family._with(way <= 1 if equal_var is None else equal_var)
+
+    def as_stated(self) -> Self:
+        stated = replace(self.data, adjustment=None) if self.data.adjustment else self.data
+        return replace(self, data=stated, robust=False)
+
+    @property
+    def _assessment(self) -> Assessment:
+        if not self.data.is_pooled:
+            return Assessment()
+        return self.assessed().ignored if self.robust is False else self.assessed()
+
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
+        """Resolve with the prior the tails that the hypotheses need."""
+        resolution, adjustment = super().resolve(hypotheses, prior), self.data.adjustment
+        tests = tested_contrasts(hypotheses, self.data.fit.coefficients.size)
+        return with_tails(
+            resolution,
+            adjustment.tails(tests) if adjustment else None,
+            self._tails_check(hypotheses),
+        )
+
+    def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
+        if "Sigma" not in self.parameters.locate(named_positions(hypotheses)):
+            return None
+        return tails_check(heaviest_tails(self.data), self.robust, "covariance")
 
     def build(self, prior: JointPrior) -> pm.Model:
         return multivariate_model(self.data, prior)
@@ -67,9 +109,11 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         return self._with(other.data.is_pooled) if is_open else self
 
     def _with(self, is_pooled: bool) -> Self:
-        if is_pooled == self.data.is_pooled or self.data.n_groups == 1:
+        is_pooled = bool(is_pooled) or self.data.n_groups == 1
+        adjustment = self.assessed().adjustment if is_pooled and self.robust is not False else None
+        if is_pooled == self.data.is_pooled and adjustment is self.data.adjustment:
             return self
-        return replace(self, data=replace(self.data, is_pooled=bool(is_pooled)))
+        return replace(self, data=replace(self.data, is_pooled=is_pooled, adjustment=adjustment))
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         spec, values = self.data, self.data.fit.values
@@ -88,7 +132,8 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         names = (f"the {spec.score} {label}" for label in spec.scores.labels)
         remedy = "A binary outcome can take family='bernoulli' in regression() or multilevel()."
         caveats = on_binary_outcomes(dict(zip(names, values.T, strict=True)), remedy)
-        return Description(f"N = {len(values):,}", design, notes, caveats)
+        checks = self._assessment.checks + recorded(self._tails_check(hypotheses))
+        return Description(f"N = {len(values):,}", design, notes, caveats, checks=checks)
 
     @property
     def observed(self) -> Observed:

@@ -32,10 +32,18 @@ def multivariate_model(spec: MultivariateSpec, prior: JointPrior) -> pm.Model:
             added.append(add_coefficients(variable, prior, (*axes, *within), start, [sigma]))
             start += math.prod(variable.shape)
         coefficients = pt.concatenate([each.reshape((-1, size)) for each in added])
+        adjustment, discounts = spec.under(prior.tails)
+        if adjustment:
+            coefficients = adjustment.stated(coefficients.flatten(), pt).reshape((-1, size))
         for k, (rows, suffix) in enumerate(zip(spec.members, wishart.suffixes, strict=True)):
             expected = pt.dot(fit.predictors[rows], coefficients)
             observe_scores(
-                f"scores{suffix}", fit.values[rows], spec.scores.labels, expected, covs[k]
+                f"scores{suffix}",
+                fit.values[rows],
+                spec.scores.labels,
+                expected,
+                covs[k],
+                discounts[k],
             )
         factors = spec.predictor.design.factors
         add_marginal_means(spec.marginal_means, factors, added[0].flatten(), within)

@@ -16,11 +16,13 @@ from numpy.typing import NDArray
 from scipy.special import multigammaln
 from scipy.stats import wishart
 
+from bih_pymc.assumptions.adjustment import Adjustment
 from bih_pymc.data.columns import Mask
 from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array, Values
 from bih_pymc.models.linear.vectors.fit import MultivariateFit
 from bih_pymc.models.linear.vectors.kernels import AugmentedData, run_chain
+from bih_pymc.models.linear.vectors.observed import ScatterDiscount, unexplained
 from bih_pymc.models.linear.vectors.patterns import Patterns
 from bih_pymc.models.linear.vectors.transposed import MatrixT
 from bih_pymc.probability.constants import BATCH_SIZE
@@ -55,10 +57,24 @@ class OneCovariance(Hierarchy):
     fit: MultivariateFit
     scale: Array
     df: float
+    adjustment: Adjustment | None = None
+    discount: ScatterDiscount | None = None
 
     @cached_property
     def residuals(self) -> Array:
-        return self.fit.residuals
+        """Those of the complete people are shrunk, until their cross-products lack any `discount`."""
+        residuals = self.fit.residuals
+        if self.discount:
+            is_complete = np.isfinite(residuals).all(axis=1)
+            rest, rank = unexplained(residuals[is_complete], self.fit.predictors[is_complete])
+            residuals[is_complete] -= rest * (
+                1 - np.sqrt(1 - self.discount.df / (len(rest) - rank))
+            )
+        return residuals
+
+    @property
+    def _discounted_df(self) -> float:
+        return self.discount.df if self.discount else 0.0
 
     @cached_property
     def _is_complete(self) -> Mask:
@@ -68,7 +84,8 @@ class OneCovariance(Hierarchy):
     def _affine(self) -> Array:
         """The matrix that takes `[-z, 1]` to the estimates minus the coefficients, shape (k m, len(z) + 1)."""
         deviations = self.fit.coefficients.ravel() - self.prior.origin
-        return np.column_stack([self.prior.basis, deviations])
+        affine = np.column_stack([self.prior.basis, deviations])
+        return self.adjustment.matrix @ affine if self.adjustment else affine
 
     def _orthonormal(self, rows: Mask) -> tuple[Array, Array]:
         """Return orthonormal combinations of some people's predictors, and `_affine` under those."""
@@ -100,7 +117,7 @@ class OneCovariance(Hierarchy):
 
     @property
     def _posterior_df(self) -> float:
-        return float(self.df + len(self.residuals))
+        return float(self.df + len(self.residuals) - self._discounted_df)
 
     @cached_property
     def _reference(self) -> Array:
@@ -119,8 +136,10 @@ class OneCovariance(Hierarchy):
         return np.tril_indices(len(self.scale))[1]
 
     @property
-    def _residual_df(self) -> int:
-        return len(self.residuals) - int(self.fit.predictors.any(axis=0).sum())
+    def _residual_df(self) -> float:
+        return (
+            len(self.residuals) - int(self.fit.predictors.any(axis=0).sum()) - self._discounted_df
+        )
 
     @property
     def central(self) -> Array:
@@ -140,7 +159,9 @@ class OneCovariance(Hierarchy):
         log_reference = np.linalg.slogdet(self._reference)[1]
         log_scale = np.linalg.slogdet(self.scale)[1] / 2
         log_prior = log_wishart(factors, df) + df * (log_scale - log_reference)
-        log_volume = self._is_complete.sum() * (log_reference - log_determinant(factors))
+        log_volume = (self._is_complete.sum() - self._discounted_df) * (
+            log_reference - log_determinant(factors)
+        )
         trace = ((inverse @ (squares + self.scale)) * inverse).sum(axis=(1, 2))
         log_volume += np.isfinite(self.residuals).sum() * LOG_TWO_PI / 2
         constant = log_prior - log_volume - trace / 2

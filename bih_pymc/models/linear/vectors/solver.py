@@ -20,7 +20,7 @@ from bih_pymc.models.linear.vectors.observed import log_likelihoods
 from bih_pymc.models.linear.vectors.posterior import OneCovariance
 from bih_pymc.models.linear.vectors.prior import covariance_prior
 from bih_pymc.models.linear.vectors.spec import MultivariateSpec
-from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.prior import JointPrior, tails_of
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.normal.averaging import AVERAGED_PRECISION, Averaged
@@ -39,9 +39,11 @@ class MultivariateSolver(Solver):
 
     def posterior(self, prior: JointPrior) -> Hierarchy:
         fit, normal, wishart = self.spec.fit, prior.coefficients, covariance_prior(prior)
+        adjustment, discounts = self.spec.under(prior.tails)
+        each = zip(self.spec.members, fit.covs, wishart.scales, discounts, strict=True)
         parts = [
-            OneCovariance(normal, fit.of_people(rows, cov), scale, wishart.df)
-            for rows, cov, scale in zip(self.spec.members, fit.covs, wishart.scales, strict=True)
+            OneCovariance(normal, fit.of_people(rows, cov), scale, wishart.df, adjustment, discount)
+            for rows, cov, scale, discount in each
         ]
         whole = parts[0] if self.spec.is_pooled else CovarianceByGroup(normal, parts)
         return replace(whole, scaling=prior.scaling)
@@ -70,8 +72,13 @@ class MultivariateSolver(Solver):
             chains.idata.posterior[name].to_numpy().reshape(chains.size, -1, fit.values.shape[1])
             for name in self.spec.parameters.variables
         )
-        for rows, cov in zip(members, np.hsplit(covs, len(members)), strict=True):
-            logs += log_likelihoods(fit.values[rows], fit.predictors[rows], np.hstack(parts), cov)
+        (adjustment, discounts), means = self.spec.under(tails_of(prior)), np.hstack(parts)
+        if adjustment:
+            means = adjustment.stated(means.reshape(chains.size, -1)).reshape(means.shape)
+        for rows, cov, discount in zip(
+            members, np.hsplit(covs, len(members)), discounts, strict=True
+        ):
+            logs += log_likelihoods(fit.values[rows], fit.predictors[rows], means, cov, discount)
         return logs
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate:

@@ -9,11 +9,13 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.assumptions.adjustment import Adjustment, Tails
 from bih_pymc.data.columns import Numeric
 from bih_pymc.data.groups import GroupDesign
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, combine, parameter
 from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.vectors.fit import MultivariateFit, fit_by_group
+from bih_pymc.models.linear.vectors.observed import ScatterDiscount
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.score_variance import ScoreVariances, variance_ratios
 from bih_pymc.priors.layout import group_layout, measures_layout, term_layout
@@ -43,6 +45,19 @@ class MultivariateSpec:
     is_standardized: bool = False
     is_pooled: bool = True
     """Whether all groups have one covariance."""
+    adjustment: Adjustment | None = None
+
+    def under(self, tails: Tails | None) -> tuple[Adjustment | None, list[ScatterDiscount | None]]:
+        """Return the adjustment with some tails, and the discount on each covariance's people."""
+        if tails is None:
+            return self.adjustment, [None] * len(self.members)
+        fit, residuals, discounts = self.fit, self.fit.residuals, []
+        for rows in self.members:
+            df = np.maximum(len(rows) - fit.predictors[rows].any(axis=0).sum(), 0)
+            discounts.append(
+                ScatterDiscount.of(residuals[rows], fit.predictors[rows], float(tails.shares(df)))
+            )
+        return self.adjustment.scaled(tails) if self.adjustment else None, discounts
 
     @property
     def score(self) -> str:
@@ -83,7 +98,11 @@ class MultivariateSpec:
 
     @cached_property
     def fit(self) -> MultivariateFit:
-        return self.pooled_fit if self.is_pooled else fit_by_group(self.pooled_fit, self.members)
+        """The estimates, with their adjusted errors."""
+        fit = self.pooled_fit if self.is_pooled else fit_by_group(self.pooled_fit, self.members)
+        return (
+            fit._replace(errors=self.adjustment.widening @ fit.errors) if self.adjustment else fit
+        )
 
     @cached_property
     def coefficients(self) -> list[Variable]:

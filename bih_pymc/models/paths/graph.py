@@ -1,0 +1,75 @@
+"""The PyMC model of a path model."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from bih_pymc.models.linear.vectors.observed import patterns_of
+from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.paths.spec import AdjustedPaths, PathSpec
+from bih_pymc.models.regression.graph import add_coefficients, linear_predictor
+from bih_pymc.models.regression.prior import JointPrior
+
+
+def path_graph(spec: PathSpec, prior: JointPrior) -> pm.Model:
+    """Return the model, in which each outcome is observed given the errors of those that come before it."""
+    paths, beta = spec.parameters.variables["paths"], spec.parameters.derived
+    assert beta is not None
+    adjusted = AdjustedPaths(spec, prior.tails)
+    with pm.Model(model=None) as model:
+        terms, outcomes = add_axes(model, ["term", "outcome"], beta.variable.axes)
+        arrows = add_axes(model, ["arrow"], paths.axes)
+        if prior.scaling:  # The coefficients then depend on the variances.
+            sigma2 = prior.others[0].add((outcomes,))
+            path = add_coefficients(paths, prior, arrows, variances=[sigma2])
+        else:
+            path, sigma2 = add_coefficients(paths, prior, arrows), prior.others[0].add((outcomes,))
+        pm.Deterministic("beta", (beta.weights * path).sum(axis=-1), dims=(terms, outcomes))
+        means = []
+        for k, (_, regression, mapped) in enumerate(adjusted.regressions):
+            own = path[np.flatnonzero(spec.equations == k)]
+            means.append(
+                linear_predictor(regression.blocks, mapped.stated(own, pt) if mapped else own)
+            )
+        r = None
+        if spec.errors.pairs:
+            pair = add_axes(model, ["pair"], prior.others[1].variable.axes)
+            dims = outcomes, *add_axes(model, ["other_outcome"], beta.variable.axes[1:])
+            partials = prior.others[1].add(pair)
+            pm.Deterministic("r", spec.errors.correlations(partials, pt), dims=dims)
+            r = spec.errors.correlations(adjusted.stated_partials(partials, pt), pt)
+        for k, (_, regression, _) in enumerate(adjusted.regressions):
+            observation = regression.likelihood.distribution(means[k], [sigma2[k]])
+            if r is not None and spec.errors.earlier(k):
+                shift, sds = _given_earlier(spec, k, means, pt.sqrt(sigma2), r)
+                observation = observation._replace(arguments={"mu": means[k] + shift, "sigma": sds})
+            observation.add(free_name(model, regression.outcome))
+    return model
+
+
+def _given_earlier(
+    spec: PathSpec,
+    outcome: int,
+    means: list[TensorVariable],
+    sds: TensorVariable,
+    r: TensorVariable,
+) -> tuple[TensorVariable, TensorVariable]:
+    """Return the mean and the SD of each row's error, given those earlier errors that its person has."""
+    earlier, people = spec.errors.earlier(outcome), spec.people[outcome]
+    rows = spec.by_person([np.arange(len(each), dtype=float) for each in spec.people])[people][
+        :, earlier
+    ]
+    errors = [(spec.regressions[k].likelihood.y - means[k]) / sds[k] for k in earlier]
+    places = np.nan_to_num(rows).astype(np.intp)
+    known = pt.stack([each[pt.constant(places[:, j])] for j, each in enumerate(errors)], axis=1)
+    among, with_outcome = r[earlier][:, earlier], r[outcome, earlier]
+    kinds, weights = np.empty(len(people), np.intp), []
+    for kind, (is_seen, members) in enumerate(patterns_of(rows)):
+        kinds[members], unseen = kind, np.diag(~is_seen)
+        weights.append(
+            pt.linalg.solve(among * np.outer(is_seen, is_seen) + unseen, with_outcome * is_seen)
+        )
+    by_kind, kind_of = pt.stack(weights), pt.constant(kinds)
+    left = pt.sqrt(1 - by_kind @ with_outcome)
+    return sds[outcome] * (by_kind[kind_of] * known).sum(axis=1), sds[outcome] * left[kind_of]
