@@ -201,10 +201,10 @@ def _slope_check(fit: MixedRegression, each: Effects) -> AssumptionCheck | None:
             df := 1 / (shares @ shares) - 1
         ) < 0.5:  # One cluster has nearly all that is known of it.
             continue
-        ratio = (
+        ratio = float(
             ((sums - shares * sums.sum()) ** 2).sum() / (total * (1 - shares @ shares)) / dispersion
         )
-        rest = max(float(residual_df - df), 1) if rows.is_continuous else 1e9
+        rest = max(residual_df - df, 1) if rows.is_continuous else 1e9
         tests.append((name, fdtrc(df, rest, ratio * rest / max(rest + df * (1 - ratio), 1e-9))))
     if not tests:
         return None

@@ -10,16 +10,20 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorLike, TensorVariable
 
+from bih_pymc.assumptions.adjustment import CoefficientMap
 from bih_pymc.data.columns import Factor
-from bih_pymc.data.design import Block
-from bih_pymc.hypotheses import Array, Variable
+from bih_pymc.data.design import Block, chunks
+from bih_pymc.graphs.chains import Chains
+from bih_pymc.hypotheses import Array, Role, Variable
 from bih_pymc.hypotheses.names import Derived
-from bih_pymc.models.naming import add_axes
-from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
+from bih_pymc.models.naming import add_axes, free_name
+from bih_pymc.models.regression.parameter_priors import VARIANCE, Hyperparameters, ParameterPrior
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import SCORE_VARIANCE, RegressionSpec
 from bih_pymc.priors.normal import NormalPrior
+from bih_pymc.priors.prior import Prior
+from bih_pymc.probability.constants import CACHED_BATCH_SIZE
 
 
 class ModelVariables(NamedTuple):
@@ -67,6 +71,66 @@ def add_parameters(spec: RegressionSpec, prior: JointPrior) -> ModelVariables:
 def add_predictor_dims(predictor: Predictor) -> list[tuple[str, ...]]:
     """Add the dimensions of each variable of coefficients to the open PyMC model."""
     pairs = zip(predictor.dims, predictor.variables, strict=True)
+    return [add_axes(pm.modelcontext(None), names, variable.axes) for names, variable in pairs]
+
+
+def add_outcome(
+    spec: RegressionSpec, variables: ModelVariables, adjusted: CoefficientMap | None = None
+) -> None:
+    """Add any random effects, the outcome and any marginal means to the open PyMC model."""
+    predictor, (first, *slopes) = spec.predictor, variables.coefficients
+    if adjusted:
+        stated = adjusted.stated(pt.concatenate([*map(pt.flatten, variables.coefficients)]), pt)
+        size = math.prod(predictor.variables[0].shape)
+        first, slopes = stated[:size], [stated[size:]] if slopes else []
+    if predictor.variables[0].role == Role.MEAN:
+        # PyTensor would inspect a bare array of indices row by row.
+        eta = first.flatten()[pt.constant(spec.cells)]
+        if slopes:
+            eta += linear_predictor(spec.blocks[1:], slopes[0])
+    elif spec.likelihood.has_level:
+        eta = linear_predictor(spec.blocks, first)
+    else:
+        eta = linear_predictor(spec.blocks, pt.concatenate([pt.zeros(1), first]))
+    for effects, cov_factor in zip(spec.random_effects, variables.cov_factors, strict=True):
+        eta += effects.add(cov_factor)
+    coming = () if spec.is_linear or spec.is_two_level else ("alpha", "cutpoints", "cutpoint")
+    name = free_name(pm.modelcontext(None), predictor.design.outcome.name, coming)
+    spec.likelihood.observe(name, eta, variables.aux_params)
+    add_marginal_means(predictor.means, predictor.design.factors, variables.coefficients[0])
+
+
+def row_log_likelihood(
+    spec: RegressionSpec, prior: Prior, chains: Chains, adjusted: CoefficientMap | None = None
+) -> list[Array]:
+    """Return the log likelihood of each row given its random effects, of the shape (draws, rows).
+
+    A Cox model has a column for each event instead.
+    """
+    likelihood, posterior = spec.likelihood, chains.idata["posterior"]
+
+    def stored(names: Sequence[str]) -> Array:
+        parts = [posterior[name].to_numpy().reshape(chains.size, -1) for name in names]
+        return np.hstack([np.empty((chains.size, 0)), *parts])
+
+    if isinstance(prior, JointPrior) and prior.sigma2:
+        rest = stored([name for name in _aux_names(spec) if name != VARIANCE.name])
+        aux_params = np.insert(rest, 0, prior.sigma2, axis=1)
+    else:
+        # Under an equality an SD is exactly zero, which the log densities take as a limit.
+        aux_params = stored(_aux_names(spec)).clip(1e-100)
+    matrix = spec.matrix(np.arange(len(likelihood.y)))
+    coefficients = stored([variable.name for variable in spec.predictor.variables])
+    if adjusted:
+        coefficients = adjusted.stated(coefficients)
+    effects = [stored([f"u{each.suffix}"]).reshape(-1, *each.shape) for each in spec.random_effects]
+    logs = []
+    for some in chunks(chains.size, CACHED_BATCH_SIZE // matrix.shape[1]):
+        eta, aux = coefficients[some] @ matrix, aux_params[some]
+        for each, u in zip(spec.random_effects, effects, strict=True):
+            eta += each.by_row(u[some])
+        with np.errstate(over="ignore"):
+            logs.append(likelihood.logp(eta, aux) + likelihood.log_normalizer(aux))
     if likelihood.multipliers is None or not likelihood.has_level:
         return [np.concatenate(logs)]
     return [np.concatenate(logs) * likelihood.multipliers]

@@ -95,7 +95,9 @@ class FamilyArguments:
 
     def __post_init__(self) -> None:
         require_robust(self.robust)
-        for name, value in (self.weighing._asdict() | {"cluster": self.cluster}).items():
+        for name, value in zip(
+            ("count", "weights", "cluster"), (*self.weighing, self.cluster), strict=True
+        ):
             if not isinstance(value, str | None):
                 raise ModelError(f"{name} must name a column, but it is a {type(value).__name__}.")
         if self.cluster is not None and self.robust is not None and not self.robust:
