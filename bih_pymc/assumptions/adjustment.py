@@ -50,12 +50,16 @@ class Tails:
     efficiency: float = 1.0
     """The share of its degrees of freedom that a variance keeps if its errors have heavy tails."""
 
+    @property
+    def is_normal(self) -> bool:
+        return self.df >= _MOST_DF
+
     def shares(self, dfs: Array) -> Array:
         """Return the share that each variance of a linear model keeps of some degrees of freedom."""
         return 1 / (1 / self.efficiency + dfs * (1 / self.df - 1 / _MOST_DF))
 
     def __str__(self) -> str:
-        parts = [f"{self.df:.3g} degrees of freedom"] if self.df < _MOST_DF else []
+        parts = [] if self.is_normal else [f"{self.df:.3g} degrees of freedom"]
         if self.efficiency < 1:
             parts.append(f"{self.efficiency:.0%} of the information on variances")
         return " with ".join(["the likelihood is adjusted", *filter(None, [" and ".join(parts)])])
@@ -75,6 +79,8 @@ class Adjustment:
     """The estimates behind M, each with its weight."""
     model_df: float = np.inf
     """The degrees of freedom that the model's own variance has, and that a sandwich replaces."""
+    of_variances: Array | None = None
+    """The part of M that comes from normal errors whose variances differ between the rows."""
 
     def _unwhitened(self, power: float) -> Array:
         scaled = self.cov_factor @ matrix_power(self.ratio, power)
@@ -147,10 +153,24 @@ class Adjustment:
         spanning = self._independent(np.vstack(tests))
         return Tails(*min(found), tuple(map(tuple, spanning.tolist())))
 
+    def design_effects(self, contrasts: Array) -> Array:
+        """Return how many rows are worth one independent row, for each of some contrasts (Kish, 1965).
+
+        The default prior is scaled by the SD of one observation. Unequal variances change that, but
+        dependence, weights and overdispersion change only how many observations there are in effect.
+        """
+        own = np.eye(len(self.ratio)) if self.of_variances is None else self.of_variances
+        return (
+            (self.error_ratios(contrasts) / replace(self, ratio=own).error_ratios(contrasts)) ** 2
+        ).clip(1)
+
     def error_ratios(self, contrasts: Array) -> Array:
         """Return the adjusted standard error of each of some contrasts (q, p), over the model's."""
         whitened = contrasts @ self.cov_factor
-        return np.sqrt(np.vecdot(whitened @ self.ratio, whitened) / np.vecdot(whitened, whitened))
+        return np.sqrt(
+            (np.vecdot(whitened @ self.ratio, whitened) + 1e-300)
+            / (np.vecdot(whitened, whitened) + 1e-300)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +204,7 @@ class CoefficientMap:
     def stated(self, coefficients: Array, library: ModuleType = np) -> Array:
         """Return the stated model's coefficients, for adjusted ones of shape (..., p)."""
         stated = self.adjustment.stated(coefficients, library)
-        if self.tails.df >= _MOST_DF:
+        if self.tails.is_normal:
             return stated
         to_t, from_t = self._axes
         t = library.dot(coefficients - self.adjustment.estimates, to_t)
@@ -193,7 +213,7 @@ class CoefficientMap:
     def gradient(self, coefficients: Array, by_stated: Array) -> Array:
         """Turn gradients (n, p) by the `stated` coefficients into those by the adjusted ones."""
         linear = by_stated @ self.adjustment.matrix
-        if self.tails.df >= _MOST_DF:
+        if self.tails.is_normal:
             return linear
         to_t, from_t = self._axes
         t, by_t = (coefficients - self.adjustment.estimates) @ to_t, by_stated @ from_t

@@ -197,9 +197,8 @@ def _slope_check(fit: MixedRegression, each: Effects) -> AssumptionCheck | None:
         if not (total := information.sum()) > 1e-12 * (precisions @ values**2):
             continue
         shares, sums = information / total, _sums(clusters, scores * within)
-        if (
-            df := 1 / (shares @ shares) - 1
-        ) < 0.5:  # One cluster has nearly all that is known of it.
+        df = 1 / float(shares @ shares) - 1
+        if df < 0.5:  # One cluster has nearly all that is known of this slope.
             continue
         ratio = float(
             ((sums - shares * sums.sum()) ** 2).sum() / (total * (1 - shares @ shares)) / dispersion

@@ -1,7 +1,7 @@
 """Whether one coefficient can describe an effect: proportional hazards, and proportional odds.
 
 Both tests estimate how much each coefficient changes, over time or over the cutpoints. A term whose
-change is both clear and larger than its effect has no one size, and perhaps no one sign. A smaller change
+change is both clear and large beside its effect has no one size, and perhaps no one sign. A smaller change
 leaves the coefficient a fair average, and every large sample has one.
 """
 
@@ -17,6 +17,8 @@ from scipy.special import chdtrc
 from bih_pymc.assumptions.checks import CLEAR, AssumptionCheck
 from bih_pymc.hypotheses import Array
 
+_CROSSING = 2.0
+"""A log hazard ratio that changes by twice its mean changes its sign. Many fade, and keep theirs."""
 _SPAN = 0.8
 """The change of a hazard ratio is taken from the first tenth of the events to the last."""
 _CUTPOINT_SHARES = 1 / 6, 1 / 2, 5 / 6
@@ -45,11 +47,13 @@ class Changes(NamedTuple):
     """Of shape (k, p)."""
     cov: Array
     """Of shape (k, p, k, p)."""
+    tolerated: float
+    """The multiple of an effect by which it may change, and still be called one effect."""
 
     def times(self, factor: Array) -> "Changes":
         """Take whitened coefficients back to the model's, given a factor of their covariance."""
         cov = np.einsum("ab,kbjc,dc->kajd", factor, self.cov, factor, optimize=True)
-        return Changes(self.estimates @ factor.T, cov)
+        return Changes(self.estimates @ factor.T, cov, self.tolerated)
 
 
 def over_time(schoenfeld: Array, times: Array) -> Changes | None:
@@ -59,7 +63,7 @@ def over_time(schoenfeld: Array, times: Array) -> Changes | None:
     if not (variance := np.mean(ranks**2)):
         return None
     slopes, cov = ranks @ schoenfeld / variance, np.eye(schoenfeld.shape[1])
-    return Changes(_SPAN * slopes[None], _SPAN**2 / variance * cov[None, :, None])
+    return Changes(_SPAN * slopes[None], _SPAN**2 / variance * cov[None, :, None], _CROSSING)
 
 
 def compared_cutpoints(categories: Array, weights: Array) -> list[int]:
@@ -88,7 +92,7 @@ def over_cutpoints(
     cov = np.einsum("kab,kbjc,jcd->kajd", inverses, cov, inverses, optimize=True)
     against_first = np.eye(count)[1:] - np.eye(count)[0]
     changes = np.einsum("mk,kajb,nj->manb", against_first, cov, against_first, optimize=True)
-    return Changes(against_first @ steps, changes)
+    return Changes(against_first @ steps, changes, 1.0)
 
 
 def varying_effects(
@@ -126,7 +130,9 @@ def varying_effects(
             frozenset(named.tolist()),
             replace(
                 check,
-                changes_meaning=bool(p_value < CLEAR and max(sizes) > effect),
+                changes_meaning=bool(
+                    p_value < CLEAR and max(sizes) > changes.tolerated**2 * effect
+                ),
                 is_mendable=False,
             ),
         )

@@ -115,19 +115,24 @@ def assessed(fit: WorkingRegression, request: Request) -> Assessment:
     checks = [weighted(x, request.robust, "rows", tests) for x in on_variances]
     if request.is_demanded and not checks:
         checks = [request.stated_over("rows")]
-    sandwiches = []
+    sandwiches, of_variances = [], None
     if weight := max((check.weight for check in checks), default=0):
         sandwiches.append((weight, fit.sandwich()))
+        if fit.is_continuous and not request.weights:
+            of_variances = matrix_power(sandwiches[0][1].ratio, weight)
     if series:
         checks.append(check := serial_check(series, request.robust, tests))
         if check.weight:
             design = fit.whitened(slice(0, len(fit.scores)))
             sandwiches.append((check.weight, series.sandwich(design, fit.cov_factor)))
-    return Assessment(tuple(checks), adjustment_of(fit.estimates, sandwiches, fit.df))
+    return Assessment(tuple(checks), adjustment_of(fit.estimates, sandwiches, fit.df, of_variances))
 
 
 def adjustment_of(
-    estimates: Array, sandwiches: Sequence[tuple[float, Sandwich]], model_df: float = math.inf
+    estimates: Array,
+    sandwiches: Sequence[tuple[float, Sandwich]],
+    model_df: float = math.inf,
+    of_variances: Array | None = None,
 ) -> Adjustment | None:
     """Multiply the effects of some sandwiches that share one model, each to the power of its weight."""
     if not sandwiches:
@@ -137,4 +142,4 @@ def adjustment_of(
         half = matrix_power(sandwich.ratio, weight / 2)
         ratio = half @ ratio @ half
     first = sandwiches[0][1]
-    return Adjustment(estimates, first.cov_factor, ratio, sandwiches, model_df)
+    return Adjustment(estimates, first.cov_factor, ratio, sandwiches, model_df, of_variances)

@@ -4,10 +4,10 @@ All is in *whitened* coordinates, in which the model's own covariance is the ide
 independent *units*, which are rows or clusters. Unit g has the score u and the information P, and the
 informations add up to the identity. The sandwich is then the sum over the units of
 
-    (I + P)^(1/2) u u' (I + P)^(1/2) + P^3.
+    A u u' A + P^5,  with A = (I + P + P^2 + P^3)^(1/2).
 
 The factor makes up for the fitted coefficients as HC2 and CR2 do (Bell & McCaffrey, 2002), with which
-it agrees to second order in the leverage P. The last term gives the model's own variance to a unit that
+it agrees to third order in the leverage P. The last term gives the model's own variance to a unit that
 is fitted exactly, where those would divide by zero. The sum is unbiased if the model is right.
 
 The degrees of freedom of some contrasts are those of a Wishart distribution with the same total variance
@@ -91,13 +91,14 @@ def sandwich_of(cov_factor: Array, batches: Iterable[Units], dispersion: float =
         for units, rows in _by_size(design, starts, sizes, np.flatnonzero(leverages > _SLIGHT)):
             _, singular, axes = np.linalg.svd(rows, full_matrices=False)
             each, along = (singular**2).clip(max=1), np.matvec(axes, scores[units])
-            scores[units] += np.vecmat((np.sqrt(1 + each) - 1) * along, axes)
-            shares = (dispersion * counts * variances)[units, None] * each**3
+            factors = (1 + each) * (1 + each**2)
+            scores[units] += np.vecmat((np.sqrt(factors) - 1) * along, axes)
+            shares = (dispersion * counts * variances)[units, None] * each**5
             stand_ins = np.concatenate(np.sqrt(shares)[..., None] * axes)
             ratio += stand_ins.T @ stand_ins
             # This is the fourth root of a unit's squared share, less what the fit and the model take.
             shares = (
-                counts[units, None] * (1 - each) * ((1 + each) * each * variances[units, None]) ** 2
+                counts[units, None] * (1 - each) * (factors * each * variances[units, None]) ** 2
             )
             influences.append(shares[..., None] ** 0.25 * axes)
         ratio += scores.T * counts @ scores + by_model

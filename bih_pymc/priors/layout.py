@@ -67,6 +67,10 @@ class Layout:
     keeps_slopes_apart: bool = False
     """Whether the PyMC model holds means and slopes in two variables, which must be independent."""
 
+    def worth(self, design_effects: Array) -> "Layout":
+        """Return the layout in which so many rows of each cell count as one."""
+        return replace(self, sizes=self.sizes / design_effects)
+
     @cached_property
     def cells(self) -> Array:
         """Rows that turn the coefficients into the means and then the slopes, shape (c, p)."""

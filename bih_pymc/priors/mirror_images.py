@@ -27,6 +27,7 @@ def equalised(
     layout: Layout, chol: Array, parts: Sequence[ComparedEffects], hypotheses: Sequence[Hypothesis]
 ) -> Array:
     """Return the Cholesky factor of a prior covariance in which compared effects are equally wide."""
+    parts = [part for part in parts if len(part.rows)]
     inequalities = [row for each in hypotheses for region in each.regions for row in region.rows]
     for members in linked([part.linked_set] for part in parts):
         group = [parts[k] for k in members]

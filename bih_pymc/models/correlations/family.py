@@ -153,8 +153,9 @@ class Correlations(SummaryFamily[CorrelationSummary]):
             prior = LKJ()
         heavy, prior = self._tails_check(hypotheses), require_prior(prior or self.prior)
         data = replace(self.data, efficiency=heavy.efficiency) if heavy else self.data
+        keeps_own = self.robust is not False and not named_positions(hypotheses)
         resolution = with_tails(
-            rule_for(self.priors, prior).resolve(prior, data, hypotheses), None, heavy
+            rule_for(self.priors, prior).resolve(prior, data, hypotheses), None, heavy, keeps_own
         )
         if self.is_extended and isinstance(resolution.prior, ColumnsPrior):
             return Resolution(replace(resolution.prior, columns=self.data.columns.labels))

@@ -75,7 +75,20 @@ class GeneralizedSummary:
             widening = np.eye(len(fit.estimates)) + np.vstack(
                 [0 * differences[0], widening @ differences - differences]
             )
-        return replace(fit, errors=triangular(widening @ fit.errors))
+        layout = fit.layout
+        if (
+            not self.spec.random_effects
+        ):  # With those, the further variance counts as one between clusters.
+            cells = (
+                layout.cells
+                if fit.has_level
+                else (
+                    layout.cells
+                    - np.outer(layout.cells @ layout.constant, layout.means.mean(axis=0))
+                )[:, 1:]
+            )
+            layout = layout.worth(self.adjustment.design_effects(cells))
+        return replace(fit, errors=triangular(widening @ fit.errors), layout=layout)
 
     def widened(self, adjustment: Adjustment) -> "GeneralizedSummary":
         """Return the summary whose `pilot_estimate` has the adjusted errors, and that shares all fits."""

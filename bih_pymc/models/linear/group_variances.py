@@ -189,6 +189,8 @@ class GroupVariances:
     def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the weighted least-squares fit."""
         layout = self.pooled.layout
+        if self.adjustment:
+            layout = layout.worth(self.adjustment.design_effects(layout.cells))
         dfs = np.append(self.dfs[self.counts > 0].clip(1), [self.pooled.df] * len(layout.slopes))
         estimates, cov_factor = self._weighted_least_squares(self.estimates)
         return PilotEstimate(estimates, cov_factor, self.pooled.mean_square(), dfs, layout)

@@ -111,13 +111,16 @@ class LinearSummary:
 
     def adjusted(self, adjustment: Adjustment | None, shares: Array) -> "LinearSummary":
         """Return the statistics of an adjusted likelihood, whose variance keeps a share of its residuals."""
-        share, r_factor = float(shares[0]), self.r_factor
+        share, r_factor, layout = float(shares[0]), self.r_factor, self.layout
         if adjustment:
+            layout = layout.worth(adjustment.design_effects(layout.cells))
             seen = np.flatnonzero(np.diagonal(r_factor))
             block, r_factor = np.ix_(seen, seen), 0 * r_factor
             r_factor[block] = np.linalg.qr((self.r_factor @ adjustment.matrix)[block], "r")
         count = cast("int", self.count - (1 - share) * self.df)
-        return replace(self, r_factor=r_factor, count=count, residual=share * self.residual)
+        return replace(
+            self, r_factor=r_factor, count=count, residual=share * self.residual, layout=layout
+        )
 
     @property
     def squares(self) -> Squares:

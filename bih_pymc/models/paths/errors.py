@@ -92,14 +92,14 @@ class ErrorStructure:
         """Return matrices (..., m, m) from each pair's partial correlation r, as `(1 + r) / 2` (..., pairs)."""
         unit, vectors, place = np.eye(len(self.order)), dict[int, Array](), 0
         for outcome in self.order:
-            vector, left, axes = 0 * partials[..., :1] * unit[0], 1.0, list[Array]()
+            vector, left, axes = 0 * partials[..., 0, None] * unit[0], 1.0, list[Array]()
             for other in self.earlier(outcome):
                 axis = vectors[other]
                 for each in axes:  # Gram-Schmidt.
                     axis = axis - each * (each * axis).sum(axis=-1, keepdims=True)
                 axes.append(axis / library.sqrt((axis**2).sum(axis=-1, keepdims=True)))
                 if self.is_free[outcome, other]:
-                    r, place = 2 * partials[..., place : place + 1] - 1, place + 1
+                    r, place = 2 * partials[..., place, None] - 1, place + 1
                     vector, left = vector + left * r * axes[-1], left * library.sqrt(1 - r**2)
             vectors[outcome] = vector + left * unit[outcome]
         factor = library.stack([vectors[k] for k in range(len(unit))], axis=-2)

@@ -120,7 +120,10 @@ class Paths(SummaryFamily[PathSpec]):
                 own = [rows[rows.any(axis=1)] for rows in parts if rows.any()]
                 found.append(each.adjustment.tails(None if tests is None else own))
         widest = min(found, key=lambda each: each.df, default=None)
-        return with_tails(super().resolve(hypotheses, prior), widest, self._tails_check(hypotheses))
+        keeps_own = self.robust is not False and not named_positions(hypotheses)
+        return with_tails(
+            super().resolve(hypotheses, prior), widest, self._tails_check(hypotheses), keeps_own
+        )
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
         """Check the tails of the errors whose variances or correlations some hypotheses name."""

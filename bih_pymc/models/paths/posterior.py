@@ -6,17 +6,18 @@ others. People who are in the same regressions are reduced, once, to the cross-p
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bih_pymc.hypotheses import Array, Hypothesis, Values
+from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
 from bih_pymc.models.paths.spec import AdjustedPaths
 from bih_pymc.models.regression.parameter_priors import ParameterPrior
 from bih_pymc.probability.choice import best_mass
+from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Effort, Mass
 from bih_pymc.probability.normal.averaging import Averaged
@@ -25,6 +26,8 @@ from bih_pymc.probability.normal.hierarchy import Hierarchy, JointDensity
 from bih_pymc.probability.resampling import systematic_resample
 from bih_pymc.probability.sampling.integrator import Integrator
 
+_COST_OF_DRAW = 500
+"""In random numbers, for a resampled point of the joint density."""
 _FARTHEST = 5.5
 """Past this probit a partial correlation would round to 1."""
 
@@ -39,6 +42,11 @@ class CorrelatedErrors(Hierarchy):
     other_priors: tuple[ParameterPrior, ...]
     """Those of `sigma2` and of `r_partials`."""
     has_data: bool = True
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether `quadratic` is all. If a sandwich adds Student-t tails, only the `target` has them."""
+        return not self.has_data or self.paths.is_normal
 
     @cached_property
     def _affine(self) -> Array:
@@ -112,23 +120,49 @@ class _Joint(JointDensity[CorrelatedErrors]):
     @np.errstate(all="ignore")
     def log_density(self, points: Array) -> Array:
         self.spent += len(points)
-        return self.model.joint_log_density(*np.hsplit(points, [self.model.dimension]))
+        model, (z, rest) = self.model, np.hsplit(points, [self.model.dimension])
+        if model.is_normal:
+            return model.joint_log_density(z, rest)
+        prior, before = model.prior, replace(model, has_data=False)
+        nearer = np.linalg.solve(
+            prior.basis, (model.paths.drawn_in(prior.origin + z @ prior.basis.T) - prior.origin).T
+        ).T
+        log_likelihood = model.joint_log_density(nearer, rest) - before.joint_log_density(
+            nearer, rest
+        )
+        return np.nan_to_num(before.joint_log_density(z, rest) + log_likelihood, nan=-np.inf)
 
 
 @dataclass(frozen=True)
 class OverCovariance(Averaged):
     """The prior or the posterior. What is not normal given the covariance is counted or sampled."""
 
+    model: CorrelatedErrors
+
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator:
         """Return the importance sampler of the joint density, whose values are those at some positions."""
         _, (points, log_weights) = self.fitted(rng)
         density = self.model.target(positions, points[systematic_resample(log_weights[None], rng)])
-        assert density is not None
         return Integrator(density, rng)
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        if is_conditionally_normal(hypothesis, range(len(self.model.prior.origin))):
+        is_normal = self.model.is_normal
+        if not hypothesis.parameters or (
+            is_normal and is_conditionally_normal(hypothesis, range(len(self.model.prior.origin)))
+        ):
             return super().mass(hypothesis, effort)
-        count = partial(self.count, hypothesis, effort)
         integrator = partial(self.integrator, hypothesis.parameters, effort.rng)
+        count = partial(self.count, hypothesis, effort)
         return best_mass(hypothesis, effort, count=count, integrator=integrator)
+
+    def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        if self.model.is_normal:
+            return super().draw(hypothesis, rng, size)
+        integrator = self.integrator(hypothesis.parameters, rng)
+        values = integrator.density.values(integrator.draws(unconstrained(), rng, size))
+        return dict(zip(hypothesis.parameters, values.T, strict=True))
+
+    def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        if self.model.is_normal:
+            return super().count(hypothesis, effort)
+        return count_draws(self, hypothesis, effort, _COST_OF_DRAW)

@@ -62,7 +62,8 @@ class PathSolver(Solver):
         self, posterior: OverCovariance, hypothesis: Hypothesis, sampler: Sampler
     ) -> dict[str, Array]:
         parameters, rng = self.spec.parameters, sampler.rng
-        if (values := resampled_draws(posterior.model, hypothesis, sampler)) is None:
+        model = posterior.model
+        if not model.is_normal or (values := resampled_draws(model, hypothesis, sampler)) is None:
             # On a curved equality or in a rare region, weighted points are resampled.
             ties = without_divisors(hypothesis, parameters.positive)
             integrator = posterior.integrator(range(len(parameters.names)), rng)

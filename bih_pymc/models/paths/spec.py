@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from bih_pymc.assumptions.adjustment import Assessment, Tails
+from bih_pymc.assumptions.adjustment import Assessment, CoefficientMap, Tails
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
 from bih_pymc.data.columns import Mask, Names, Numeric
@@ -142,7 +142,7 @@ class PathSpec:
         parameters = Parameters(
             [paths, sigma2, *self._correlations(outcomes)], scores, Derived(beta, weights)
         )
-        parameters.short_names = [*map(beta.spell, pairs), *parameters.names[len(pairs) :]]
+        parameters.short_names = [*map(beta.spell, pairs), *list(parameters.names)[len(pairs) :]]
         return parameters
 
     def _correlations(self, outcomes: Axis) -> list[Variable]:
@@ -198,14 +198,41 @@ class AdjustedPaths:
 
     @cached_property
     def regressions(self) -> list[AdjustedLinear]:
-        """A regression without a sandwich keeps its own degrees of freedom."""
+        """Each regression under the tails, unless it has no sandwich.
+
+        A variance that is tied to others by correlations cannot give up its degrees of freedom alone. So
+        there the tails come from the map of the coefficients, as in a generalised model.
+        """
         spec, tails, found = self.spec, self.tails, []
-        for regression, fit, each in zip(
-            spec.regressions, spec.fits, spec.assessments, strict=True
-        ):
-            own = tails if each.adjustment or not tails else Tails(efficiency=tails.efficiency)
-            found.append(adjusted_linear(regression, fit, each.adjustment, own))
+        for k, each in enumerate(spec.assessments):
+            is_correlated = spec.errors.is_free[k].any()
+            own = (
+                tails
+                if not tails or (each.adjustment and not is_correlated)
+                else Tails(efficiency=tails.efficiency)
+            )
+            found.append(adjusted_linear(spec.regressions[k], spec.fits[k], each.adjustment, own))
+            if tails and each.adjustment and is_correlated:
+                found[k] = found[k]._replace(
+                    mapped=CoefficientMap(each.adjustment, replace(tails, contrasts=()))
+                )
         return found
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the paths are normal given the errors' covariance."""
+        return all(not each.mapped or each.mapped.tails.is_normal for each in self.regressions)
+
+    def drawn_in(self, paths: Array) -> Array:
+        """Return where the likelihood without any Student-t tails has the value that it has at some paths."""
+        parts = np.hsplit(paths, np.bincount(self.spec.equations).cumsum()[:-1])
+        maps = (each.mapped for each in self.regressions)
+        return np.hstack(
+            [
+                x.adjustment.widened(x.stated(own)) if x else own
+                for x, own in zip(maps, parts, strict=True)
+            ]
+        )
 
     @property
     def fits(self) -> list[LinearSummary]:

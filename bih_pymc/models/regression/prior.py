@@ -74,8 +74,15 @@ def mapped_under(adjustment: Adjustment | None, prior: Prior) -> CoefficientMap 
     return CoefficientMap(adjustment, tails_of(prior) or Tails()) if adjustment else None
 
 
-def with_tails(resolution: Resolution, tails: Tails | None, heavy: TailsCheck | None) -> Resolution:
-    """Give a resolved prior the tails of a sandwich, and the efficiency that heavy-tailed errors leave."""
+def with_tails(
+    resolution: Resolution, tails: Tails | None, heavy: TailsCheck | None, keeps_own: bool
+) -> Resolution:
+    """Give a resolved prior the tails of a sandwich, and the efficiency that heavy-tailed errors leave.
+
+    A call without constraints `keeps_own`, so that the model of a result is the one that gave it.
+    """
+    if keeps_own and (own := tails_of(resolution.prior)) and (tails or own.efficiency < 1):
+        return resolution
     if heavy and heavy.efficiency < 1:
         tails = replace(tails or Tails(), efficiency=heavy.efficiency)
     if not hasattr(resolution.prior, "tails") or tails == tails_of(resolution.prior):

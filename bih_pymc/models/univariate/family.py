@@ -137,10 +137,12 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             data = self._linear.adjusted(adjustment, np.ones(1))
         resolution = rule_for(self.priors, prior).resolve(prior, data, hypotheses)
         tests = tested_contrasts(hypotheses, self.spec.predictor.size) if adjustment else None
+        keeps_own = self._is_adjustable and not named_positions(hypotheses)
         return with_tails(
             resolution,
             adjustment.tails(tests) if adjustment else None,
             self._tails_check(hypotheses),
+            keeps_own,
         )
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:

@@ -71,10 +71,12 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         """Resolve with the prior the tails that the hypotheses need."""
         resolution, adjustment = super().resolve(hypotheses, prior), self.data.adjustment
         tests = tested_contrasts(hypotheses, self.data.fit.coefficients.size)
+        keeps_own = self.robust is not False and not named_positions(hypotheses)
         return with_tails(
             resolution,
             adjustment.tails(tests) if adjustment else None,
             self._tails_check(hypotheses),
+            keeps_own,
         )
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:

@@ -1,14 +1,13 @@
 """People's scores as PyMC observes them: one multivariate normal for each pattern of missing scores."""
 
 from collections.abc import Iterator, Sequence
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.assumptions.sandwich import matrix_power
 from bih_pymc.data.columns import Mask
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.naming import free_name
@@ -34,10 +33,17 @@ class ScatterDiscount(NamedTuple):
         df = min((1 - share) * (len(residuals) - rank), len(rest) - rank)
         return cls(df, rest.T @ rest * df / (len(rest) - rank))
 
-    def addend(self, covs: Array, people: int, library: ModuleType = np) -> Array:
-        """Return each complete person's equal part in what this adds to the log likelihood."""
-        traces = (library.linalg.inv(covs) * self.scatter).sum(axis=(-2, -1))
-        return (self.df * library.linalg.slogdet(covs)[1] + traces) / (2 * people)
+    @property
+    def rows(self) -> tuple[Array, float]:
+        """Residuals (m, m) whose log densities, times a weight, are what is taken from the log likelihood."""
+        weight = self.df / len(self.scatter)
+        return matrix_power(
+            self.scatter / weight / np.outer(*[self._sds] * 2), 0.5
+        ) * self._sds, weight
+
+    @property
+    def _sds(self) -> Array:
+        return np.sqrt(np.diagonal(self.scatter)).clip(1e-150)
 
 
 def unexplained(residuals: Array, predictors: Array) -> tuple[Array, int]:
@@ -68,7 +74,10 @@ def observe_scores(
         rows, columns = np.flatnonzero(people), np.flatnonzero(seen)
         mean = expected if people.all() else expected[rows]
         mean, part = (mean[:, columns], cov[columns][:, columns]) if lacking else (mean, cov)
-        addend = discount.addend(cov, len(rows), pt) if discount and not lacking else None
+        addend = None
+        if discount and not lacking:  # Each complete person takes an equal part.
+            taken, weight = discount.rows
+            addend = pm.logp(pm.MvNormal.dist(0 * taken[0], cov), taken).sum() * -weight / len(rows)
         values = scores[np.ix_(rows, columns)]
         Observation(pm.MvNormal, {"mu": mean, "cov": part}, values, addend, "(m),(m,m)->(m)").add(
             free
@@ -92,9 +101,17 @@ def log_likelihoods(
     for seen, people in patterns_of(scores):
         factors = np.linalg.cholesky(covs[:, seen][..., seen])
         residuals = scores[people][:, seen] - predictors[people] @ means[..., seen]
-        whitened = residuals @ np.linalg.inv(factors).mT
-        log_volume = log_determinant(factors) + seen.sum() * LOG_TWO_PI / 2
+        logs.append(_log_densities(residuals, factors))
         if discount and seen.all():
-            log_volume -= discount.addend(covs, int(people.sum()))
-        logs.append(np.einsum("ijk,ijk->ij", whitened, whitened) / -2 - log_volume[:, None])
+            taken, weight = discount.rows
+            logs[-1] -= (
+                _log_densities(taken, factors).sum(axis=1, keepdims=True) * weight / people.sum()
+            )
     return logs
+
+
+def _log_densities(residuals: Array, factors: Array) -> Array:
+    """Return the log density of each row, under each of some covariances with these Cholesky factors."""
+    whitened = residuals @ np.linalg.inv(factors).mT
+    log_volume = log_determinant(factors) + factors.shape[-1] * LOG_TWO_PI / 2
+    return np.einsum("ijk,ijk->ij", whitened, whitened) / -2 - log_volume[:, None]
