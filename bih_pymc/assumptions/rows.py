@@ -103,13 +103,15 @@ def serial_check(series: Series, robust: bool | None, tests: int) -> AssumptionC
     )
 
 
-def assessed(fit: WorkingRegression, request: Request) -> Assessment:
-    """Check the variances and any serial correlation, and adjust for what fails."""
+def assessed(
+    fit: WorkingRegression, request: Request, part: WorkingRegression | None = None
+) -> Assessment:
+    """Check the variances, perhaps on a `part` of the rows, and any serial correlation. Adjust for what fails."""
     if request.clusters:
         stated = request.stated_over(request.clusters.name)
         sandwich = replace(fit.sandwich(request.clusters.codes), units=len(request.clusters))
         return Assessment((stated,), adjustment_of(fit.estimates, [(1.0, sandwich)], fit.df))
-    on_variances = [] if request.weights else variance_checks(fit, request.remedy)
+    on_variances = [] if request.weights else variance_checks(part or fit, request.remedy)
     series = series_of(fit.blocks, fit.residuals) if fit.counts.max() == 1 else None
     tests = (len(on_variances) + bool(series)) * request.regressions
     checks = [weighted(x, request.robust, "rows", tests) for x in on_variances]

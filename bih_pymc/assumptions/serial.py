@@ -85,14 +85,20 @@ class Series:
 
 def series_of(blocks: Sequence[Block], residuals: Array) -> Series | None:
     """Return the series along the first predictor that is a time, if there is one."""
+    found = time_in(blocks)
+    return Series(*found, residuals) if found else None
+
+
+def time_in(blocks: Sequence[Block]) -> tuple[str, list[NDArray[np.intp]]] | None:
+    """Return the name of the first predictor that is a time, and the rows of each series in its order."""
     factors = list({x.name: x for block in blocks for x in block.factors}.values())
     numbers = {block.number.name: block.number.values for block in blocks if block.number}
     for name, values in numbers.items():
-        for parts in _partitions(len(values), factors):
-            if all(_may_be_time(values[rows] if len(parts) > 1 else values) for rows in parts):
+        if _may_be_time(values, math.prod(map(len, factors))):
+            for parts in _partitions(len(values), factors):
                 ordered = [rows[values[rows].argsort()] for rows in parts]
-                if all(_is_regular(np.diff(values[rows])) for rows in ordered):
-                    return Series(name, ordered, residuals)
+                if all(len(x) >= _SHORTEST and _is_regular(np.diff(values[x])) for x in ordered):
+                    return name, ordered
     return None
 
 
@@ -105,15 +111,16 @@ def _partitions(count: int, factors: Sequence[Factor]) -> Iterator[list[NDArray[
         yield np.split(cells.argsort(kind="stable"), sizes[sizes > 0].cumsum()[:-1])
 
 
-def _may_be_time(values: Array) -> bool:
+def _may_be_time(values: Array, most_series: int) -> bool:
     """Rule a predictor out from a part of its values, since sorting them all would take as long as the fit.
 
     The part is large enough for hundreds of pairs of continuous values to lie closer than any step could.
     """
-    if len(values) < _SHORTEST:
+    some = values[: 30 * math.isqrt(len(values))]
+    distinct = np.unique(some)
+    if len(distinct) < 2 or len(distinct) * most_series < len(some):
         return False
-    some = np.sort(values[: 30 * math.isqrt(len(values))])
-    return bool(np.diff(some).min() > (some[-1] - some[0]) / (10 * len(values)))
+    return bool(np.diff(distinct).min() > np.ptp(distinct) / (10 * len(values)))
 
 
 def _is_regular(steps: Array) -> bool:

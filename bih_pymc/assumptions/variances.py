@@ -165,10 +165,12 @@ class Kurtosis(NamedTuple):
         return (1 + max(self.excess, 0) / 2) ** -weight_of(self.p_value, robust)
 
 
-def kurtosis_of(residuals: Array, counts: Array) -> Kurtosis:
+def kurtosis_of(residuals: Array, counts: Array, sizes: Array | None = None) -> Kurtosis:
     """Test the kurtosis of residuals that have one variance, of which each stands for `counts` rows.
 
-    Its logarithm is nearly normal under normal errors, with the variance that Fisher (1930) gives.
+    Its logarithm is nearly normal under normal errors, with the variance that Fisher (1930) gives. Its size
+    comes from the jackknife of a log variance (Miller, 1968), since the plain kurtosis of a sample is far
+    too small where tails are heavy. `sizes` are those of the rows' groups, if each has its own variance.
     """
     n, squares = counts.sum(), residuals**2
     if n < 2 * _FEWEST_ROWS or not (second := counts @ squares):
@@ -176,7 +178,10 @@ def kurtosis_of(residuals: Array, counts: Array) -> Kurtosis:
     ratio = (counts @ squares**2) / second**2 * n * (n + 1) / (3 * (n - 1))
     variance = 24 * n * (n - 2) * (n - 3) / ((n - 1) ** 2 * (n + 3) * (n + 5)) / 9
     sd = math.sqrt(math.log1p(variance))
-    return Kurtosis(float(3 * ratio - 3), float(ndtr(-math.log(ratio) / sd - sd / 2)))
+    people = np.maximum(n if sizes is None else sizes, 2)
+    changes = people * np.log1p(-(squares * n / second / people).clip(max=1 - 1 / people))
+    excess = counts @ (changes - counts @ changes / n) ** 2 / n - 2
+    return Kurtosis(float(excess), float(ndtr(-math.log(ratio) / sd - sd / 2)))
 
 
 class TailsCheck(NamedTuple):

@@ -111,6 +111,12 @@ def test_heavy_tails_give_a_correlation_the_weight_of_a_smaller_sample():
     assert low - 4 * less.mcse_u < result.table.log_bf_u.iloc[0] < high + 4 * less.mcse_u
 
 
+def test_a_small_noisy_group_is_found_among_very_many_rows():
+    data = drawn(kinds.groups((30, 200_000), (4, 1)))
+    checks = bih.evaluate(bih.regression("y ~ g + x", data, as_is="y"), "x = 0").checks
+    assert (checks.weight.iloc[0], checks.finding.iloc[0]) == (1, "the variance changes with g")
+
+
 def test_an_adjusted_model_still_simulates_data():
     model = bih.regression("y ~ x + w", LINE)
     (outcome,) = model.observed_RVs

@@ -1,19 +1,28 @@
 """The checks of a linear model with normal errors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bih_pymc.assumptions.adjustment import Assessment
-from bih_pymc.assumptions.rows import assessed
+from bih_pymc.assumptions.rows import assessed, variance_checks, weighted
+from bih_pymc.assumptions.serial import time_in
 from bih_pymc.assumptions.variances import Kurtosis, kurtosis_of
 from bih_pymc.assumptions.working import WorkingRegression
+from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.regression.least_squares import residuals_of
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.regression.working import working_regression
+
+_TESTED_ROWS = 10_000
+"""Of many more rows, so many are tested. A pass over all would take as long as the fit."""
+_RARE = 0.02
+"""All rows of a smaller share of the data are tested, and so are a number's outer 0.2% on each side."""
 
 
 def assess_linear(
@@ -30,11 +39,43 @@ def assess_linear(
         return Assessment() if has_own_variances else assessed(_by_group(spec, groups), request)
     fit = data.pilot_estimate()
     variances = data.estimates if isinstance(data, GroupVariances) else np.array([fit.variance])
-    eta = likelihood.y - residuals_of(spec.blocks, likelihood.y, fit.estimates)
-    rows = working_regression(
-        spec.blocks, likelihood, likelihood.multipliers, fit.estimates, eta, variances
-    )
-    return assessed(replace(rows, known_factor=fit.errors, df=pooled.df), request)
+
+    def working(rows: NDArray[np.intp] | None) -> WorkingRegression:
+        blocks = spec.blocks if rows is None else [block.taking(rows) for block in spec.blocks]
+        own = likelihood if rows is None else likelihood.taking(rows)
+        eta = own.y - residuals_of(blocks, own.y, fit.estimates)
+        found = working_regression(blocks, own, own.multipliers, fit.estimates, eta, variances)
+        return replace(found, known_factor=fit.errors, df=pooled.df)
+
+    if len(likelihood.y) <= 2 * _TESTED_ROWS or request.is_demanded or request.weights:
+        return assessed(working(None), request)
+    part = working(_telling_rows(spec.blocks, len(likelihood.y)))
+    checks = [
+        weighted(x, request.robust, "rows", request.regressions) for x in variance_checks(part)
+    ]
+    if any(check.weight for check in checks) or time_in(spec.blocks):
+        return assessed(working(None), request, part)
+    return Assessment(tuple(checks))
+
+
+def _telling_rows(blocks: Sequence[Block], count: int) -> NDArray[np.intp]:
+    """Return an even spread of many rows, and all whose predictors are rare or far out.
+
+    A change of variance that these cannot show would move no standard error by more than a few per cent.
+    """
+    spread, is_kept = slice(0, count, count // _TESTED_ROWS), np.zeros(count, dtype=bool)
+    is_kept[spread] = True
+    for block in blocks:
+        if block.number:
+            values = block.number.values
+            low, high = np.quantile(values[spread], [_RARE / 10, 1 - _RARE / 10])
+            is_kept |= (values < low) | (values > high)
+        if block.factors:
+            is_rare = (
+                np.bincount(block.cells[spread], minlength=len(block.coding)) < _RARE * _TESTED_ROWS
+            )
+            is_kept |= is_rare[block.cells] if is_rare.any() else False
+    return np.flatnonzero(is_kept)
 
 
 def _by_group(spec: RegressionSpec, groups: GroupVariances) -> WorkingRegression:
@@ -77,7 +118,8 @@ def kurtosis_in(spec: RegressionSpec, data: LinearData, variances: Array | None 
         residuals /= np.sqrt((data.estimates if variances is None else variances)[spec.cells])
     counts = np.ones(len(residuals)) if likelihood.frequencies is None else likelihood.frequencies
     if not (request.clusters or request.weights):
-        return kurtosis_of(residuals, counts)
+        sizes = data.counts[spec.cells] if isinstance(data, GroupVariances) else None
+        return kurtosis_of(residuals, counts, sizes)
     multipliers = counts if likelihood.multipliers is None else likelihood.multipliers
     scores = multipliers * (residuals**2 / np.average(residuals**2, weights=multipliers) - 1)
     squares = (

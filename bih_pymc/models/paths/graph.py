@@ -63,13 +63,27 @@ def _given_earlier(
     errors = [(spec.regressions[k].likelihood.y - means[k]) / sds[k] for k in earlier]
     places = np.nan_to_num(rows).astype(np.intp)
     known = pt.stack([each[pt.constant(places[:, j])] for j, each in enumerate(errors)], axis=1)
-    among, with_outcome = r[earlier][:, earlier], r[outcome, earlier]
-    kinds, weights = np.empty(len(people), np.intp), []
+    own = r[[*earlier, outcome]][:, [*earlier, outcome]]
+    kinds, rests = np.empty(len(people), np.intp), []
     for kind, (is_seen, members) in enumerate(patterns_of(rows)):
-        kinds[members], unseen = kind, np.diag(~is_seen)
-        weights.append(
-            pt.linalg.solve(among * np.outer(is_seen, is_seen) + unseen, with_outcome * is_seen)
-        )
-    by_kind, kind_of = pt.stack(weights), pt.constant(kinds)
-    left = pt.sqrt(1 - by_kind @ with_outcome)
-    return sds[outcome] * (by_kind[kind_of] * known).sum(axis=1), sds[outcome] * left[kind_of]
+        kinds[members] = kind
+        rests.append(_unexplained(own, np.flatnonzero(is_seen).tolist(), len(earlier)))
+    by_kind, kind_of = pt.stack(rests), pt.constant(kinds)
+    left = pt.sqrt((by_kind @ own * by_kind).sum(axis=1))
+    return -sds[outcome] * (by_kind[:, :-1][kind_of] * known).sum(axis=1), sds[outcome] * left[
+        kind_of
+    ]
+
+
+def _unexplained(r: TensorVariable, given: list[int], last: int) -> TensorVariable:
+    """Return the weights of the last error less its regression on some others, by Gram-Schmidt.
+
+    Unlike PyTensor's `solve`, this gives NaN and no exception at a singular matrix, which a search may try.
+    """
+    rests: list[TensorVariable] = []
+    for k in (*given, last):
+        rest = pt.constant(np.eye(last + 1)[k])
+        for each in rests:
+            rest = rest - each * (each @ r @ rest) / (each @ r @ each)
+        rests.append(rest)
+    return rests[-1]
