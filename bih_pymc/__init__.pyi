@@ -17,6 +17,7 @@ from .models.builders import anova, multilevel, regression
 from .models.contingency.family import contingency_table
 from .models.correlations.family import correlations
 from .models.estimates.family import from_estimates
+from .models.estimates.fits import from_fit
 from .models.latent_class.family import latent_class
 from .models.paths.family import path_model
 from .models.repeated_measures.family import repeated_measures
@@ -61,6 +62,7 @@ __all__ = [
     "evaluate",
     "exploratory",
     "from_estimates",
+    "from_fit",
     "goric",
     "latent_class",
     "load_dataset",

@@ -31,7 +31,7 @@ def masses(
             )
     estimates = dict(zip(fit.model.exog_names, fit.params, strict=True))
     normal = bih.from_estimates(estimates, np.asarray(fit.cov_params()), len(data))
-    exact = bih.regression(formula, data, family=family, **options, prior=FLAT)
+    exact = bih.regression(formula, data, family=family, **options, robust=False, prior=FLAT)
     fits = [
         [bih.evaluate(model, text, random_seed=1).table.fit.iloc[0] for text in texts]
         for model in (normal, exact)

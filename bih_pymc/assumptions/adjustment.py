@@ -65,6 +65,11 @@ class Tails:
         return " with ".join(["the likelihood is adjusted", *filter(None, [" and ".join(parts)])])
 
 
+def tails_of(prior: object) -> Tails | None:
+    """Return the part of a resolved prior that bears on an adjusted likelihood."""
+    return getattr(prior, "tails", None)
+
+
 @dataclass(frozen=True, eq=False)
 class Adjustment:
     """The estimates of p coefficients, with their covariance by the model and as it is adjusted."""
@@ -110,8 +115,9 @@ class Adjustment:
 
     def _excess(self, contrasts: Array) -> float:
         """Return one over the degrees of freedom of some contrasts, less that of the model's own."""
+        own = 2 / (self.model_df * (len(contrasts) + 1))  # That of one variance for all.
         return sum(
-            weight * max(sandwich.inverse_df(contrasts) - 1 / self.model_df, 0)
+            weight * max(sandwich.inverse_df(contrasts) - own, 0)
             for weight, sandwich in self.sandwiches
         )
 
@@ -124,8 +130,6 @@ class Adjustment:
     def tails(self, tests: Sequence[Array] | None) -> Tails:
         """Return the widest tails that some tests need, each of which has q contrasts (q, p).
 
-        An estimated covariance with n degrees of freedom leaves n - q + 1 for q contrasts, and a larger
-        scale, as in Hotelling's test. The model's own variance is one number, and has neither effect.
         None stands for a model that has no hypotheses yet.
         """
         size = len(self.estimates)
@@ -143,15 +147,10 @@ class Adjustment:
                     f"A hypothesis has {len(contrasts)} equalities, which {units} clusters are too few to "
                     "test together. Test fewer, or model the clusters with multilevel()."
                 )
-            whole = 1 / max(self._excess(contrasts), 1 / _MOST_DF)
-            df = (
-                max(whole - len(contrasts) + 1, min(whole, _LEAST_DF))
-                if whole < _MOST_DF
-                else whole
-            )
-            found.append((df, whole / df))
+            found.append(_df_and_scale(self._excess(contrasts), len(contrasts)))
         spanning = self._independent(np.vstack(tests))
-        return Tails(*min(found), tuple(map(tuple, spanning.tolist())))
+        dfs, scales = zip(*found, strict=True)
+        return Tails(min(dfs), max(scales), tuple(map(tuple, spanning.tolist())))
 
     def design_effects(self, contrasts: Array) -> Array:
         """Return how many rows are worth one independent row, for each of some contrasts (Kish, 1965).
@@ -171,6 +170,18 @@ class Adjustment:
             (np.vecdot(whitened @ self.ratio, whitened) + 1e-300)
             / (np.vecdot(whitened, whitened) + 1e-300)
         )
+
+
+def _df_and_scale(inverse_df: float, count: int) -> tuple[float, float]:
+    """Return the multivariate t of so many contrasts, whose estimated covariance has n degrees of freedom.
+
+    Hotelling's test leaves n - count + 1, and a larger scale.
+    """
+    if inverse_df <= 1 / _MOST_DF:
+        return _MOST_DF, 1.0
+    whole = 1 / inverse_df
+    left = max(whole - count + 1, min(whole, _LEAST_DF))
+    return left, whole / left
 
 
 @dataclass(frozen=True, eq=False)
@@ -233,7 +244,7 @@ def tested_contrasts(hypotheses: Sequence[Hypothesis], size: int) -> list[Array]
         return None
     unit, tests = np.eye(size), []
     for each in hypotheses:
-        for rows in (each.ties, *([row] for row in each.constraints)):
+        for rows in (each.ties, *([row] for row in each.constraints if row not in each.ties)):
             linear = np.array([[dict(row.terms).get(k, 0.0) for k in range(size)] for row in rows])
             if linear.any():
                 tests.append(linear[linear.any(axis=1)])

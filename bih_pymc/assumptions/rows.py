@@ -119,7 +119,10 @@ def assessed(
         checks = [request.stated_over("rows")]
     sandwiches, of_variances = [], None
     if weight := max((check.weight for check in checks), default=0):
-        sandwiches.append((weight, fit.sandwich()))
+        sandwich = fit.sandwich()
+        sandwiches.append(
+            (weight, sandwich if request.is_demanded else sandwich.without_chance_lows())
+        )
         if fit.is_continuous and not request.weights:
             of_variances = matrix_power(sandwiches[0][1].ratio, weight)
     if series:

@@ -16,7 +16,7 @@ as their sandwich would have under the model (Tipton & Pustejovsky, 2015).
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +77,20 @@ class Sandwich:
             variance += float((np.linalg.trace(gram) ** 2).sum() + (gram**2).sum())
         own = variance / (len(contrasts) * (len(contrasts) + 1)) + 1 / self.df
         return own - self.in_model.inverse_df(contrasts) if self.in_model else own
+
+    def without_chance_lows(self) -> "Sandwich":
+        """Raise the variances that are below the model's, by the share of their spread that chance explains.
+
+        Among many small groups, some have almost no variance by chance, and would decide a joint test.
+        The share is that of James & Stein (1961), and so is nil for up to three coefficients.
+        """
+        values, axes = np.linalg.eigh(self.ratio)
+        size, logs = len(values), np.log(values.clip(1e-8))
+        if size <= 3:
+            return self
+        chance = self.inverse_df(np.linalg.inv(self.cov_factor)) * (size + 1) * (size - 3)
+        share = chance / max(logs @ logs, chance, 1e-300)
+        return replace(self, ratio=axes * (values + share * (1 - values).clip(0)) @ axes.T)
 
 
 def sandwich_of(cov_factor: Array, batches: Iterable[Units], dispersion: float = 1.0) -> Sandwich:

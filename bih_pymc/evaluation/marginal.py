@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bih_pymc.assumptions.adjustment import tails_of
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.evaluation.weights import Weights, read_weights
@@ -18,6 +19,18 @@ from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.sources.base import AnyModel, Source, read_single
 from bih_pymc.sources.dispatch import source_of
 from bih_pymc.sources.observations import require_comparable
+
+
+def _as_stated(source: Source, prior: Prior) -> tuple[Source, Prior]:
+    """Take any adjustment off a model, since only the stated likelihood is a distribution of the data.
+
+    A hypothesis multiplies that model's marginal likelihood by its adjusted Bayes factor. So the
+    hypotheses of one model compare as they do in `evaluate`.
+    """
+    if source.family is None or tails_of(prior) is None:
+        return source, prior
+    stated = replace(source, family=source.family.as_stated(), prior=prior)
+    return stated, stated.resolve([]).prior
 
 
 @dataclass(frozen=True)
@@ -34,14 +47,17 @@ class _Query:
         prior = self.source.resolve(shared).prior
         solver = self.source.solver([self.hypothesis], prior)
         update = solver.condition(prior) if solver else None
-        if not (update and update.evidence):
+        stated, plain = _as_stated(self.source, prior)
+        general = stated.solver([self.hypothesis], plain)
+        whole = general.condition(plain) if general and plain is not prior else update
+        if not (update and whole and whole.evidence):
             raise ModelError(
                 "These hypotheses of one model got different default priors. Give each call of "
                 "marginal_likelihood the same prior=, such as evaluate(model, hypotheses).prior."
             )
         effort = Effort(self.precision, np.random.default_rng(0))
         factor = _factor(self.hypothesis, update, effort)
-        return update.evidence(effort) * factor
+        return whole.evidence(effort) * factor
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -107,14 +123,15 @@ def marginal_likelihood(
     rng = np.random.default_rng(random_seed)
     sampler = Sampler.of(rng, progressbar, sample_kwargs)
     source = source_of(model, idata=idata, prior=prior, potentials=potentials)
-    if source.family:
-        source = replace(source, family=source.family.as_stated())
     source, (read,) = read_single(source, hypothesis, delta, define)
     resolved = source.resolve([read]).prior
     effort = Effort(precision / (2**0.5 if read.parameters else 1), rng)
-    whole, chains = source.evidence(resolved, sampler, effort)
+    stated, plain = _as_stated(source, resolved)
+    whole, chains = stated.evidence(plain, sampler, effort)
     if read.parameters:
-        update = source.with_chains(chains).condition(resolved, [read], sampler)
+        update = source.with_chains(chains if plain is resolved else idata).condition(
+            resolved, [read], sampler
+        )
         whole *= _factor(read, update, effort)
     query = _Query(source, read, resolved, effort.precision) if source.family else None
     observations = source.observed()._replace(scores=None)

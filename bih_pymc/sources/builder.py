@@ -16,6 +16,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bih_pymc.assumptions.adjustment import tails_of
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.editing import with_priors
@@ -28,7 +29,6 @@ from bih_pymc.graphs.widening import reweighted
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Values, Variable, unconstrained
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Criteria, Description, Observed, Solver, Stamp
-from bih_pymc.models.regression.prior import tails_of
 from bih_pymc.priors.prior import Prior, Resolution, Update
 from bih_pymc.probability.draws import Once
 from bih_pymc.probability.estimate import Distribution

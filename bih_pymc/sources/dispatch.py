@@ -8,7 +8,7 @@ import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.models.base import Family, stamp_of
-from bih_pymc.models.estimates.fits import is_from_statsmodels, read_fit
+from bih_pymc.models.estimates.fits import from_fit, is_from_statsmodels
 from bih_pymc.priors.prior import Prior
 from bih_pymc.sources.bambi import BambiSource, is_bambi
 from bih_pymc.sources.base import AnyModel, Source
@@ -48,7 +48,7 @@ def _plain(model: AnyModel) -> Source:
     if is_bambi(model):
         return BambiSource.of(model)
     if is_from_statsmodels(model):
-        return FamilySource(family=read_fit(model))
+        return FamilySource(family=from_fit(model))
     if isinstance(model, xr.DataTree):
         return DrawsSource(model)
     hint = "For a frame, use a builder such as anova()."

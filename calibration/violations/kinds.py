@@ -29,7 +29,7 @@ class Kind:
 
 
 def _labels(*sizes: int) -> np.ndarray:
-    return np.repeat(list("abcdefgh")[: len(sizes)], sizes)
+    return np.repeat([*"abcdefgh", *(f"g{k}" for k in range(8, len(sizes)))][: len(sizes)], sizes)
 
 
 def _normal(rng: Rng, size: int) -> np.ndarray:
@@ -212,6 +212,7 @@ VIOLATIONS = [
     Kind("Groups of 8 and 32, SDs 2.5 and 1", groups((8, 32), (2.5, 1)), ANOVA, "a = b", is_hard=True),
     Kind("Four groups, the small ones noisy", groups((10, 15, 40, 80), (2.2, 1.6, 1, 1)), ANOVA, "a = b = c = d"),
     Kind("Two noisy groups among six", groups((25,) * 6, (2, 2, 1, 1, 1, 1)), ANOVA, "a = b"),
+    Kind("A tie of 60 groups of 5, whose SDs vary", groups((5,) * 60, np.geomspace(0.6, 1.6, 60)), ANOVA, "=".join(_labels(*[1] * 60)), 200),
     Kind("Published summaries, SDs 1.8 and 1", groups((12, 60), (1.8, 1)), _from_stats, "a = b"),
     Kind("ANCOVA, SDs 2 and 1", groups((15, 85), (2, 1)), partial(bih.anova, "y ~ g + x"), "a = b"),
     Kind("Regression on a factor, SDs 3 and 1", groups((20, 180), (3, 1)), BY_GROUP, "mu[a] = mu[b]"),

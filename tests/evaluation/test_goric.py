@@ -73,9 +73,14 @@ def test_restriktors_poisson_model_from_a_builder_and_from_a_fit(kind):
     data, expected = r_data("datasets", "warpbreaks"), PEERS["poisson"][f"{kind}_vs_complement"]
     data["tension"] = pd.Categorical(data.tension, ["L", "M", "H"])
     text = "wool[B] < 0 & tension[M] < 0 & tension[H] > tension[M]"
-    built = bih.goric(bih.regression("breaks ~ wool + tension", data, family="poisson"), text, kind)
+    built = bih.goric(
+        bih.regression("breaks ~ wool + tension", data, family="poisson", robust=False), text, kind
+    )
     fit = smf.glm("breaks ~ wool + tension", data, family=sm.families.Poisson()).fit()
-    for result in (built, bih.goric(fit, text.replace("[", "[T."), kind)):
+    for result in (
+        built,
+        bih.goric(bih.from_fit(fit, robust=False), text.replace("[", "[T."), kind),
+    ):
         table = result.table.loc[["H1", "Hc"]]
         # restriktor puts the GLM's restricted estimate into the normal likelihood, not that one's own.
         tolerance = 2e-3 if kind == "goric" else 0.011

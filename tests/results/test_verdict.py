@@ -274,14 +274,14 @@ def test_a_caveat_reaches_every_conclusion():
     data = r_data("MASS", "quine")
 
     def build(rows):
-        return bih.anova("Days ~ Eth", rows, family="poisson")
+        return bih.anova("Days ~ Eth", rows, family="poisson", robust=False)
 
     result, criteria = evaluate(build(data), "A > N"), bih.goric(build(data), "A > N")
     texts = [result.verdict, result.report(), criteria.verdict]
     texts += [bih.synthesize([each]).verdict for each in (result, criteria)]
     texts += [bih.sensitivity(build(data), "A > N", widths=[1], priors={}).report()]
     texts += [bih.sequential(build, data, "A > N", looks=1).summary]
-    assert all("Days is overdispersed" in text for text in texts)
+    assert all("times as much as the model allows" in text for text in texts)
 
 
 def test_fits_and_tables_are_tested_as_their_classical_tests_do():

@@ -78,7 +78,10 @@ def test_builders_and_fits_agree_with_rubins_rules():
     fits = [smf.ols("y ~ z", each).fit() for each in sets]
     values, within = [fit.params["z"] for fit in fits], np.mean([fit.bse["z"] ** 2 for fit in fits])
     total = within + 1.05 * np.var(values, ddof=1)
-    for study in (bih.pool(fits), bih.pool(bih.regression("y ~ z", each) for each in sets)):
+    for study in (
+        bih.pool(bih.from_fit(x, robust=False) for x in fits),
+        bih.pool(bih.regression("y ~ z", each, robust=False) for each in sets),
+    ):
         found = bih.evaluate(study, "z > 0", random_seed=1).estimates().iloc[0]
         assert [found["mean"], found.sd] == pytest.approx([np.mean(values), total**0.5], rel=0.08)
         fit = bih.goric(study, "z = 0").table.log_likelihood

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import tails_of
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.base import Solver
@@ -15,7 +16,6 @@ from bih_pymc.models.correlations.prior import CentredCorrelations, ColumnsPrior
 from bih_pymc.models.correlations.summary import CorrelationSummary, GroupRows
 from bih_pymc.models.linear.vectors.observed import log_likelihoods
 from bih_pymc.models.linear.vectors.patterns import Patterns
-from bih_pymc.models.regression.prior import tails_of
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.density import UnsuitedError

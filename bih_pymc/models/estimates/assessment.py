@@ -79,7 +79,9 @@ def _least_squares(reading: Reading) -> Assessment:
     precisions = np.broadcast_to(
         getattr(fit.model, "weights", 1.0) / fit.scale, len(fit.model.endog)
     )
-    return assessed(_working(reading, np.asarray(fit.resid) * precisions, precisions), Request())
+    return assessed(
+        _working(reading, np.asarray(fit.resid) * precisions, precisions), Request(reading.robust)
+    )
 
 
 def _discrete(
@@ -99,7 +101,7 @@ def _discrete(
         if kurtoses is not None and has_counts
         else None
     )
-    return assessed(replace(rows, is_continuous=False, pearson=pearson), Request())
+    return assessed(replace(rows, is_continuous=False, pearson=pearson), Request(reading.robust))
 
 
 def _generalized(reading: Reading) -> Assessment:
@@ -155,7 +157,9 @@ def _mixed(reading: Reading) -> Assessment:
         varying,
     )
     rows = _working(reading, residuals * precisions, precisions)
-    checks, adjustment, _ = assessed_mixed(MixedRegression(rows, [effects]).at_modes(), Request())
+    checks, adjustment, _ = assessed_mixed(
+        MixedRegression(rows, [effects]).at_modes(), Request(reading.robust)
+    )
     advised = (
         replace(x, fuller_model=x.fuller_model and "add that slope to re_formula=") for x in checks
     )

@@ -5,11 +5,13 @@ A fit is known by the name of its model's class, so the package need not be inst
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from bih_pymc.assumptions.adjustment import Adjustment, Assessment
+from bih_pymc.assumptions.checks import require_robust
 from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.names import canonical
@@ -24,7 +26,11 @@ from bih_pymc.models.estimates.reading import USE_A_BUILDER, Reading, convergenc
 from bih_pymc.models.estimates.summary import EstimateSummary
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.prior import Prior
-from bih_pymc.probability.cones.estimates import PointEstimate, require_normal_shape
+from bih_pymc.probability.cones.estimates import (
+    LikelihoodSurface,
+    PointEstimate,
+    require_normal_shape,
+)
 
 _BY_HAND = "Pass its estimates and their covariance to from_estimates()."
 
@@ -72,8 +78,9 @@ class Fit(Estimates):
 
     @property
     def solvers(self) -> Sequence[Solver]:
-        has_likelihood = self.has_likelihood and not self.assessment.adjustment
-        likelihood = self.maximum.likelihood if self.maximum and has_likelihood else None
+        likelihood = self.maximum.likelihood if self.maximum and self.has_likelihood else None
+        if likelihood and (adjustment := self.assessment.adjustment):
+            likelihood = likelihood._replace(log_value=partial(_at_stated, likelihood, adjustment))
         return [EstimatesSolver(self.data, likelihood)]
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
@@ -95,9 +102,40 @@ class Fit(Estimates):
         return self
 
 
-def read_fit(fit: Any) -> Fit:
-    """Take the coefficients, the covariance that the fit reports, and its number of independent cases."""
-    reading = _reading(fit)
+def from_fit(fit: Any, *, robust: bool | None = None) -> Fit:
+    """Read a statsmodels fit. Every call does so itself, so this is needed only to set ``robust``.
+
+    Parameters
+    ----------
+    fit : a statsmodels result
+    robust : bool, optional
+        By default, a fit with its model's own covariance is checked as a builder's model is, and
+        adjusted as far as the checks fail. ``False`` keeps the covariance that the fit reports, and
+        ``True`` always takes a sandwich.
+
+    Returns
+    -------
+    The coefficients with their covariance and their number of independent cases.
+
+    References
+    ----------
+    Gu, Mulder & Hoijtink (2018). Approximated adjusted fractional Bayes factors. British Journal of
+    Mathematical and Statistical Psychology, 71, 229-261.
+
+    Examples
+    --------
+    >>> import statsmodels.formula.api as smf
+    >>> import bih_pymc as bih
+    >>> fit = smf.ols("y ~ x", {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 6]}).fit()
+    >>> round(bih.evaluate(bih.from_fit(fit, robust=False), "x > 0").bayes_factor("H1", "Hu"))
+    2
+    """
+    require_robust(robust)
+    if not is_from_statsmodels(fit):
+        raise ModelError(
+            f"from_fit takes a fit of statsmodels, but this is a {type(fit).__name__}."
+        )
+    reading = replace(_reading(fit), robust=robust)
     if reading.has_constraints:
         raise ModelError(
             "This fit has constraints. Fit without them, and write them in the hypotheses."
@@ -142,6 +180,13 @@ def read_fit(fit: Any) -> Fit:
         assessment,
         summary,
     )
+
+
+def _at_stated(
+    likelihood: LikelihoodSurface, adjustment: Adjustment, values: Array, others: Array
+) -> float:
+    size = len(adjustment.estimates)  # Any dispersion follows the coefficients.
+    return likelihood.log_value(np.append(adjustment.stated(values[:size]), values[size:]), others)
 
 
 def _adjusted(summary: EstimateSummary, adjustment: Adjustment) -> EstimateSummary:

@@ -66,6 +66,7 @@ class Reading:
     residual_variance: float | None = None
     """The variance of one observation or its latent error, if the covariance does not imply it."""
     has_random_effects: bool = False
+    robust: bool | None = None
     has_events: bool = False
     """Whether the `cases` are its events."""
     traits: tuple[str, ...] = ()

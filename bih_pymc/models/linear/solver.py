@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bih_pymc.assumptions.adjustment import Adjustment
+from bih_pymc.assumptions.adjustment import Adjustment, tails_of
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -27,7 +27,7 @@ from bih_pymc.models.linear.priors.subspace import contrast_objection
 from bih_pymc.models.linear.sampler import mixture_draws
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.graph import row_log_likelihood
-from bih_pymc.models.regression.prior import JointPrior, tails_of
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.linear import Conjugate

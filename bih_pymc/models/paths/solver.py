@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
 
+from bih_pymc.assumptions.adjustment import tails_of
 from bih_pymc.constrained.polytope import tied
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis, Values, linked
@@ -22,7 +23,7 @@ from bih_pymc.models.linear.variances import Squares
 from bih_pymc.models.paths.posterior import CorrelatedErrors, OverCovariance
 from bih_pymc.models.paths.spec import AdjustedPaths, PathSpec
 from bih_pymc.models.regression.parameter_priors import InverseChiSquare, PartialCorrelations
-from bih_pymc.models.regression.prior import JointPrior, tails_of
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.priors.variances import InverseChiSquares

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bih_pymc.assumptions.adjustment import Adjustment, CoefficientMap, Tails
+from bih_pymc.assumptions.adjustment import Adjustment, CoefficientMap, Tails, tails_of
 from bih_pymc.assumptions.variances import TailsCheck
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.regression.parameter_priors import InverseChiSquare, Known, ParameterPrior
@@ -62,11 +62,6 @@ class JointPrior(NormalPrior):
             return pooled
         alike = zip(self.others, *(each.others for each in others), strict=True)
         return replace(pooled, others=tuple(first.pooled(rest) for first, *rest in alike))
-
-
-def tails_of(prior: Prior | None) -> Tails | None:
-    """Return the part of a resolved prior that bears on an adjusted likelihood."""
-    return getattr(prior, "tails", None)
 
 
 def mapped_under(adjustment: Adjustment | None, prior: Prior) -> CoefficientMap | None:

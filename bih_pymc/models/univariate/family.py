@@ -8,7 +8,7 @@ from typing import Self, cast
 import numpy as np
 import pymc as pm
 
-from bih_pymc.assumptions.adjustment import Assessment, tested_contrasts
+from bih_pymc.assumptions.adjustment import Assessment, tails_of, tested_contrasts
 from bih_pymc.assumptions.variances import Kurtosis, TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
@@ -37,7 +37,7 @@ from bih_pymc.models.regression.likelihoods import (
     KnownVariances,
     StudentT,
 )
-from bih_pymc.models.regression.prior import JointPrior, mapped_under, tails_of, with_tails
+from bih_pymc.models.regression.prior import JointPrior, mapped_under, with_tails
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.assessment import assess
 from bih_pymc.priors.approximate import APPROXIMATE_RULES

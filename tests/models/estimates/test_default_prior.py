@@ -163,7 +163,9 @@ def test_groups_that_no_hypothesis_names_do_not_widen_a_tie():
     fit = smf.ols("y ~ g", data).fit()
     difference = fit.params["g[T.g001]"], fit.bse["g[T.g001]"] ** 2
     alone = bih.from_estimates({"d": difference[0]}, [[difference[1]]], 40, df=fit.df_resid)
-    assert first(fit, "g[T.g001] = 0").bf_u == pytest.approx(first(alone, "d = 0").bf_u)
+    assert first(bih.from_fit(fit, robust=False), "g[T.g001] = 0").bf_u == pytest.approx(
+        first(alone, "d = 0").bf_u
+    )
     means = {"a": 0.0, "b": 0.5, "c": 0.0}
     three = bih.from_estimates(means, np.eye(3) / 20, [20] * 3)
     two = bih.from_estimates({"a": 0.0, "b": 0.5}, np.eye(2) / 20, [20] * 2)

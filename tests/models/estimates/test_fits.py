@@ -62,7 +62,11 @@ def test_bfpacks_bayes_factors_under_its_fraction(name):
     prior, fit = bih.priors.ApproximateFractional(1 / rank), fitted()
     table = bih.evaluate(fit, text, prior=prior, precision=0.001, random_seed=1).table
     assert table.bf_u.drop("Hu").to_numpy() == pytest.approx(BFPACK[name]["bf_u"], rel=0.01)
-    signs = bih.exploratory(fit).table[["bf_zero", "bf_negative", "bf_positive"]].to_numpy()
+    signs = (
+        bih.exploratory(bih.from_fit(fit, robust=False))
+        .table[["bf_zero", "bf_negative", "bf_positive"]]
+        .to_numpy()
+    )
     assert signs == pytest.approx(np.array(BFPACK[name]["exploratory"][: len(signs)]), 0.01, 1e-5)
 
 

@@ -55,7 +55,7 @@ def test_two_groups_with_a_known_variance():
     ("k", "factor", "error"), [(0, 0.00080, 0.02), (1, 0.0256, 0.01), (2, 7.625, 0.001)]
 )
 def test_reactivity(k, factor, error):
-    model = bih.anova_from_stats(bih.load_dataset("reactivity"))
+    model = bih.anova_from_stats(bih.load_dataset("reactivity"), robust=False)
     assert_factor(first(model, examples.REACTIVITY[k]), factor, 3 * error, errors=3)
 
 
@@ -74,7 +74,7 @@ def test_grief():
 )
 def test_ancova_on_synthetic_blood_pressures(outcome, factors):
     data = bih.load_dataset("blood_pressure_synthetic").query("outcome == @outcome")
-    model = bih.anova("stress ~ C(group) + baseline", data)
+    model = bih.anova("stress ~ C(group) + baseline", data, robust=False)
     table = bih.evaluate(model, examples.BLOOD_PRESSURE, random_seed=1).table
     assert table.complexity[:4].tolist() == pytest.approx([1 / 225] * 4)
     for k, factor in enumerate(factors):
@@ -86,7 +86,9 @@ def test_ancova_on_synthetic_blood_pressures(outcome, factors):
     [("did", 7.58, 44.78), ("reactivity", -2.17, 144.5), ("grief", 79.77, 134.7)],
 )
 def test_default_priors(name, mean, variance):
-    prior = bih.evaluate(bih.anova_from_stats(bih.load_dataset(name)), "sigma2 = 1").prior
+    prior = bih.evaluate(
+        bih.anova_from_stats(bih.load_dataset(name), robust=False), "sigma2 = 1"
+    ).prior
     assert prior.mean.to_numpy() == pytest.approx(mean, abs=0.005)
     assert prior.sd.to_numpy() ** 2 == pytest.approx(variance, rel=5e-4)
 

@@ -74,9 +74,21 @@ def test_a_rival_that_names_one_sigma2_does_not_bring_pooling_back():
     assert len(result.diagnose()) == 2
 
 
-def test_a_note_tells_where_pooling_is_doubtful_and_matters():
-    notes = bih.evaluate(groups([0.9, 0, 0], [1, 1, 0.6], [15, 15, 200]), "g0 > g1").notes
-    assert "1.5 times the standard error" in notes[0]
+def test_doubtful_pooling_is_adjusted_for_or_else_noted():
+    table = {
+        "group": ["g0", "g1", "g2"],
+        "mean": [0.9, 0, 0],
+        "sd": [1, 1, 0.6],
+        "n": [15, 15, 200],
+    }
+    stated, default = (
+        bih.evaluate(bih.anova_from_stats(pd.DataFrame(table), robust=x), "g0 > g1")
+        for x in (False, None)
+    )
+    assert "1.5 times the standard error" in stated.notes[0]
+    assert default.table.fit.iloc[0] == pytest.approx(
+        stats.t.cdf(0.9 / (2 / 15) ** 0.5, 28), abs=0.003
+    )
 
 
 def test_an_unnamed_group_does_not_lend_a_constant_one_its_variance():

@@ -14,7 +14,7 @@ SITES = examples.clustered()
 
 
 def test_high_school_and_beyond():
-    model = bih.multilevel(examples.SCHOOLS, examples.schools())
+    model = bih.multilevel(examples.SCHOOLS, examples.schools(), robust=False)
     sector, minority = "sector[Catholic] > sector[Public]", "minority < 0"
     slopes = f"{sector} & {minority} & sector[Catholic]:cses {{}} sector[Public]:cses".format
     hypotheses = [sector, minority, f"{sector} & {minority}", slopes("<"), slopes(">")]

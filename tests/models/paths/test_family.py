@@ -170,8 +170,12 @@ def test_a_rare_product_against_quadrature():
 
 def test_regressions_with_one_coefficient_each_are_not_taken_for_group_means():
     formulas = ["wt ~ 0 + disp", "qsec ~ 0 + wt"]
-    alone = first(bih.regression(formulas[0], CARS), "disp > 0.013")
-    assert_factor(first(bih.path_model(formulas, CARS), "beta[disp, wt] > 0.013"), alone.bf_u, 0.01)
+    alone = first(bih.regression(formulas[0], CARS, robust=False), "disp > 0.013")
+    assert_factor(
+        first(bih.path_model(formulas, CARS, robust=False), "beta[disp, wt] > 0.013"),
+        alone.bf_u,
+        0.01,
+    )
 
 
 def test_draws_keep_to_a_curved_equality():

@@ -10,6 +10,7 @@ import bih_pymc as bih
 from bih_pymc.models.regression import likelihoods
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeReading
 from bih_pymc.models.regression.links import LINKS
+from bih_pymc.models.regression.observation import Observation
 from bih_pymc.models.regression.parameter_priors import HalfT, sd_variable
 
 Y, ETA = np.array([0.0, 1, 2, 1, 0, 2]), np.array([[-2.0, 0.3, 1, 4, 0.5, -1]])
@@ -65,8 +66,8 @@ class LogisticErrors(Likelihood):
         distances = np.abs(self.y - eta) / aux_params
         return -distances - 2 * np.log1p(np.exp(-distances)) - np.log(aux_params)
 
-    def observe(self, name, eta, aux_params):
-        pm.Logistic(name, eta, aux_params[0], observed=self.y)
+    def distribution(self, eta, aux_params):
+        return Observation(pm.Logistic, {"mu": eta, "s": aux_params[0]}, self.y)
 
 
 @pytest.mark.parametrize("unit", [1e-5, 1e4])

@@ -44,7 +44,7 @@ def test_long_and_wide_data_give_one_result_that_keeps_everyone_with_a_score():
 
 
 def test_the_density_is_the_likelihood_of_what_each_person_has():
-    stamp = stamp_of(from_long())
+    stamp = stamp_of(from_long(robust=False))
     prior = stamp.prior
     data = stamp.family.data
     model = stamp.family.solvers[0].posterior(prior)

@@ -51,7 +51,10 @@ def assess_scores(spec: MultivariateSpec, robust: bool | None, way_to_switch: fl
     elif robust:
         checks.append(Request(robust).stated_over("people"))
     if checks and checks[0].weight:
-        sandwiches.append((checks[0].weight, sandwich_of(fit.errors, _people(fit))))
+        sandwich = sandwich_of(fit.errors, _people(fit))
+        sandwiches.append(
+            (checks[0].weight, sandwich if robust else sandwich.without_chance_lows())
+        )
     for k, each in enumerate(series):
         if each:
             check = serial_check(each, robust, tests * len(series))

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from bih_pymc.assumptions.adjustment import tails_of
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
@@ -20,7 +21,7 @@ from bih_pymc.models.linear.vectors.observed import log_likelihoods
 from bih_pymc.models.linear.vectors.posterior import OneCovariance
 from bih_pymc.models.linear.vectors.prior import covariance_prior
 from bih_pymc.models.linear.vectors.spec import MultivariateSpec
-from bih_pymc.models.regression.prior import JointPrior, tails_of
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.normal.averaging import AVERAGED_PRECISION, Averaged
