@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import bih_pymc as bih
@@ -58,3 +59,13 @@ def test_the_normal_side_of_the_comparison_is_that_of_bfpack():
     assert [normal for _, normal, _ in (*looms, *lung)] == pytest.approx(published, rel=0.02)
     assert [exact for _, _, exact in (*looms, *lung)] == pytest.approx(published, rel=0.7)
     assert all(normal > 5 * exact for rows in small for _, normal, exact in rows)
+
+
+@pytest.mark.slow
+def test_true_nulls_are_seldom_rejected_under_any_violation():
+    from calibration.violations.__main__ import TENFOLD, log_factor
+    from calibration.violations.kinds import VIOLATIONS
+
+    logs = np.array([log_factor(kind, run) for kind in VIOLATIONS for run in range(3)])
+    # Without the checks a fifth are rejected. The full run finds 2%, and this is 4 standard errors above.
+    assert np.mean(logs < TENFOLD) < 0.07

@@ -29,6 +29,9 @@ from bih_pymc.assumptions.sandwich import Sandwich, matrix_power
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
 
+ESTIMATES = "bih_adjusted_around"
+"""The name of b in a PyMC model, by which an adjusted likelihood is recognised."""
+
 _MOST_DF = 1e6
 """It stands for no error at all, and keeps the formulas finite."""
 _SOME_COEFFICIENTS = 15
@@ -83,7 +86,7 @@ class Adjustment:
     sandwiches: Sequence[tuple[float, Sandwich]]
     """The estimates behind M, each with its weight."""
     model_df: float = np.inf
-    """The degrees of freedom that the model's own variance has, and that a sandwich replaces."""
+    """The degrees of freedom of the model's own variance, which a sandwich replaces."""
     of_variances: Array | None = None
     """The part of M that comes from normal errors whose variances differ between the rows."""
 
@@ -103,7 +106,8 @@ class Adjustment:
 
     def stated(self, coefficients: Array, library: ModuleType = np) -> Array:
         """Return `b + C @ (beta - b)`, for coefficients of shape (..., p)."""
-        return self.estimates + library.dot(coefficients - self.estimates, self.matrix.T)
+        b = self.estimates if library is np else library.constant(self.estimates, name=ESTIMATES)
+        return b + library.dot(coefficients - b, self.matrix.T)
 
     def widened(self, stated: Array) -> Array:
         """Invert `stated`."""

@@ -15,6 +15,7 @@ import xarray as xr
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.diagnostics import sampler_statistics
@@ -122,3 +123,12 @@ def found_stamp(model: pm.Model) -> Stamped | None:
     tags = (model.rvs_to_values[variable].tag for variable in model.observed_RVs)
     stamp = next((tag.bih_stamp for tag in tags if hasattr(tag, "bih_stamp")), None)
     return stamp if stamp and stamp.blueprint.fits(model) else None
+
+
+def has_other_observations(model: pm.Model, mark: str) -> bool:
+    """Return whether a builder's variable that depends on a marked constant was given other observations."""
+    replaced = [
+        x for x in model.observed_RVs if not hasattr(model.rvs_to_values[x].tag, "bih_stamp")
+    ]
+    blockers = [x for x in model.basic_RVs if x not in replaced]
+    return any(each.name == mark for each in ancestors(replaced, blockers))

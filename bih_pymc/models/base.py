@@ -57,6 +57,8 @@ class RawScores(NamedTuple):
     """The standard error of each score, where the scores are the estimates of studies."""
     categories: tuple[str, ...] = ()
     """The labels of an ordered outcome, whose `values` number them from 0."""
+    counts: Array | None = None
+    """How many observations each score stands for, times any sampling weight, if that is not one."""
 
 
 class Observed(NamedTuple):

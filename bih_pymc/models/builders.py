@@ -75,6 +75,15 @@ def anova(
         The column whose groups each have their own baseline hazard, in a Cox model.
     entry : str, optional
         Delayed entry is not supported, so this is refused with advice.
+    count : str, optional
+        The column that says how many alike observations each row stands for.
+    weights : str, optional
+        The column with sampling weights, of any scale.
+    cluster : str, optional
+        The column whose groups of rows are not independent.
+    robust : bool, optional
+        By default the model's assumptions are checked, and the standard errors are adjusted as far as
+        those fail. ``False`` keeps the model as stated, and ``True`` always adjusts.
     standardize : bool
         Turn each normal outcome into z-scores first.
     equal_var : bool, optional
@@ -183,11 +192,13 @@ def regression(
     standardize : bool
         Turn the numeric predictors, and a normal outcome, into z-scores first, so that the slopes
         of different predictors can be compared.
-    family, link, trials, exposure, event, censored, success, strata, entry, Weighing(count, weights), cluster, robust : optional
+    family, link, trials, exposure, event, censored, success, strata, entry
         The distribution of the outcome, as in `anova`.
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, and ``sigma2`` is
         then the squared scale.
+    count, weights, cluster, robust : optional
+        As in `anova`.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
@@ -275,6 +286,8 @@ def multilevel(
         The distribution of the outcome, as in `anova`.
     event, censored, strata, entry : optional
         A Cox model has no random effects, so these are refused with advice.
+    count, weights, cluster, robust : optional
+        As in `anova`.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional

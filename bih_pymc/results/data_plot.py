@@ -33,6 +33,7 @@ def plot_data(
     """Draw each cell's scores with a stroke at their mean, and its estimate without and with a hypothesis."""
     is_roomy, count = len(means) <= _MOST_ROOMY, len(means)
     members = [np.flatnonzero(raw.cells == cell) for cell in means]
+    counts = [np.ones(len(rows)) if raw.counts is None else raw.counts[rows] for rows in members]
     height = 0.55 * count if is_roomy else max(0.55 * _MOST_ROOMY, 0.2 * min(count, _MOST_LABELS))
     if raw.errors is not None:
         tallest = max(map(len, members)) * _HEIGHT_OF_STUDY
@@ -42,17 +43,19 @@ def plot_data(
         _draw_studies(left, [(raw.values[rows], raw.errors[rows]) for rows in members])
         key = "each study's 95% interval,\nand the mean weighted by 1 / se\N{SUPERSCRIPT TWO}"
     elif raw.categories:
-        _draw_ratings(left, [raw.values[rows].astype(int) for rows in members], raw.categories)
+        _draw_ratings(
+            left, [raw.values[rows].astype(int) for rows in members], counts, raw.categories
+        )
         key = "each group's mean"
     else:
-        _draw_scores(left, [raw.values[rows] for rows in members])
+        _draw_scores(left, [raw.values[rows] for rows in members], counts)
         key = "each group's mean"
     draw_estimates(right, name, list(means.values()), *sides)
     step = math.ceil(count / _MOST_LABELS)
     lines, between = (2, "\n") if is_roomy else (1, ", ")
     ticks = [
-        f"{label(quantity.name, 30, lines)}{between}n = {len(rows):,}"
-        for quantity, rows in zip(means.values(), members, strict=True)
+        f"{label(quantity.name, 30, lines)}{between}n = {each.sum():,.0f}"
+        for quantity, each in zip(means.values(), counts, strict=True)
     ]
     for axis in (right, left):
         axis.set_yticks(range(0, count, step), ticks[::step], fontsize="small")
@@ -63,25 +66,29 @@ def plot_data(
     return collection
 
 
-def _draw_scores(axis: Axes, groups: Sequence[Array]) -> None:
+def _draw_scores(axis: Axes, groups: Sequence[Array], counts: Sequence[Array]) -> None:
     rng = np.random.default_rng(0)
-    for place, scores in enumerate(groups):
-        ranks = _evenly_spaced(len(scores))
+    for place, (scores, each) in enumerate(zip(groups, counts, strict=True)):
+        ends = each[scores.argsort()].cumsum()
+        ranks = np.searchsorted(ends, _evenly_spaced(math.ceil(ends[-1] - 0.5)) + 0.5)
         heights = place + rng.uniform(-0.27, 0.27, len(ranks))
         dots: Style = {"color": "0.35", "alpha": 0.45 if len(ranks) > 50 else 0.8}
         axis.plot(np.sort(scores)[ranks], heights, ".", markeredgewidth=0, **dots)
-        _draw_mean(axis, place, float(scores.mean()))
+        _draw_mean(axis, place, float(np.average(scores, weights=each)))
 
 
 def _draw_ratings(
-    axis: Axes, groups: Sequence[NDArray[np.intp]], categories: Sequence[str]
+    axis: Axes,
+    groups: Sequence[NDArray[np.intp]],
+    counts: Sequence[Array],
+    categories: Sequence[str],
 ) -> None:
     """Draw the scores at their categories' own numbers or, if those are words, at 1, 2 and so on."""
     try:
         values = np.array(categories, dtype=float)
     except ValueError:
         values = np.arange(1.0, len(categories) + 1)
-    _draw_scores(axis, [values[codes] for codes in groups])
+    _draw_scores(axis, [values[codes] for codes in groups], counts)
     step = math.ceil(len(categories) / _MOST_CATEGORIES)
     ticks = [label(category, 12, 2) for category in categories]
     axis.set_xticks(values[::step], ticks[::step], fontsize="small")

@@ -6,7 +6,9 @@ from dataclasses import replace
 import pymc as pm
 import xarray as xr
 
+from bih_pymc.assumptions.adjustment import ESTIMATES
 from bih_pymc.errors import ModelError
+from bih_pymc.graphs.stamps import has_other_observations
 from bih_pymc.models.base import Family, stamp_of
 from bih_pymc.models.estimates.fits import from_fit, is_from_statsmodels
 from bih_pymc.priors.prior import Prior
@@ -41,6 +43,11 @@ def _plain(model: AnyModel) -> Source:
         return model
     if isinstance(model, Family):
         return FamilySource(family=model)
+    if isinstance(model, pm.Model) and has_other_observations(model, ESTIMATES):
+        raise ModelError(
+            "This model's likelihood was adjusted for the data that it was built on, and it now has "
+            "others. Build it on the new data, or with robust=False."
+        )
     if stamp := stamp_of(model):
         return BuilderSource(family=stamp.family, model=model, stamp=stamp)
     if isinstance(model, pm.Model):

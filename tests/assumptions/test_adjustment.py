@@ -165,8 +165,27 @@ def test_every_call_has_the_adjustment():
     difference = data.groupby("g").y.mean().diff().iloc[1]
     scores = bih.goric(robust, null, kind="gorica").table.log_likelihood
     assert scores.iloc[1] - scores.iloc[0] == pytest.approx((difference / welch) ** 2 / 2, rel=0.05)
-    # The marginal likelihood is that of the data, under the model as it was stated.
-    assert bih.marginal_likelihood(robust).log_value == bih.marginal_likelihood(stated).log_value
+    # The marginal likelihood is that of the data, as stated. Hypotheses compare as in `evaluate`.
+    whole = bih.marginal_likelihood(robust, prior=result.prior)
+    assert whole.log_value == bih.marginal_likelihood(stated, prior=result.prior).log_value
+    compared = bih.compare({h or "Hu": bih.marginal_likelihood(robust, h) for h in (null, None)})
+    assert compared.log_bf[null] - compared.log_bf["Hu"] == pytest.approx(
+        result.table.log_bf_u.iloc[0]
+    )
+    looks = bih.sequential(build, data.sample(frac=1, random_state=0), null, looks=[100])
+    assert looks.final.table.bf_u.iloc[0] == pytest.approx(result.table.bf_u.iloc[0])
+
+
+def test_an_adjusted_model_refuses_other_observations():
+    other = pm.observe(bih.regression("y ~ x + w", LINE), {"y": (LINE.y + LINE.x).to_numpy()})
+    with pytest.raises(bih.ModelError, match="Build it on the new data"):
+        bih.evaluate(other, "x > 0")
+
+
+def test_a_saved_result_keeps_its_checks(tmp_path):
+    result = bih.evaluate(CASES["linear"][0](), "x = 0")
+    result.save(tmp_path / "result.json")
+    pd.testing.assert_frame_equal(bih.load_result(tmp_path / "result.json").checks, result.checks)
 
 
 def test_the_result_says_what_was_found_and_done():

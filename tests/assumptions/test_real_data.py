@@ -94,7 +94,6 @@ CASES = [
 def test_the_default_is_within_a_factor_of_three_of_a_suitable_analysis(case):
     stated, suitable, null = case()
     found, expected = against(stated, null), against(suitable, null)
-    print(case.__name__, found, expected)
     assert 1 / 3 < found / expected < 3
 
 
@@ -105,7 +104,6 @@ def test_parallel_mediators_agree_with_the_regression_of_both():
     found, expected = (
         bih.evaluate(x, order, random_seed=1).table.bf_c.iloc[0] for x in (paths, both)
     )
-    print(found, expected)
     assert found == pytest.approx(expected, rel=0.15)
     r = bih.sample(paths, random_seed=1).posterior["r"].sel(outcome="emo", other_outcome="p_harm")
     residuals = [smf.ols(f"{x} ~ treat", data).fit().resid for x in ("emo", "p_harm")]

@@ -1,5 +1,6 @@
 """`count=`, `weights=` and `cluster=`, against repeated rows and against statsmodels."""
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -196,3 +197,14 @@ def test_a_weighted_likelihood_has_no_marginal_likelihood_and_no_criteria():
         bih.marginal_likelihood(model)
     with pytest.raises(bih.ModelError, match="no distribution of the data"):
         bih.predictive_criteria(model, "x > 0")
+
+
+def test_the_plot_of_the_data_shows_the_people_and_not_the_rows():
+    table = pd.DataFrame({"g": list("aabb"), "yes": [0, 1, 0, 1], "n": [30, 10, 5, 15]})
+    result = bih.evaluate(
+        bih.anova("yes ~ g", table, family="bernoulli", count="n"), "b > a", random_seed=1
+    )
+    figure = result.plot("data").viz["figure"].item()
+    assert [line.get_xdata().mean() for line in figure.axes[0].lines] == [0.25, 0.75]
+    assert figure.axes[0].get_yticklabels()[0].get_text().endswith("n = 40")
+    plt.close(figure)

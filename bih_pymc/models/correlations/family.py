@@ -61,6 +61,9 @@ def correlations(
         as an indicator for each label but the first.
     n : int or dict, optional
         The number of people behind each matrix.
+    robust : bool, optional
+        By default the model's assumptions are checked, and the standard errors are adjusted as far as
+        those fail. ``False`` keeps the model as stated, and ``True`` always adjusts.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional

@@ -56,6 +56,9 @@ def path_model(
     correlated_errors : bool
         Whether the errors of outcomes with no path between them, such as parallel mediators, are
         correlated. ``False`` makes all errors independent.
+    robust : bool, optional
+        By default the model's assumptions are checked, and the standard errors are adjusted as far as
+        those fail. ``False`` keeps the model as stated, and ``True`` always adjusts.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional

@@ -60,6 +60,9 @@ def repeated_measures(
     equal_var : bool, optional
         Whether all groups have one covariance, or each its own ``Sigma[between..., a, b]``. By default
         they have one, unless the data favour unequal ones by over 100 to 1.
+    robust : bool, optional
+        By default the model's assumptions are checked, and the standard errors are adjusted as far as
+        those fail. ``False`` keeps the model as stated, and ``True`` always adjusts.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional

@@ -50,6 +50,9 @@ def anova_from_stats(
         Whether all groups have one variance, or each its own ``sigma2[level]``. By default they
         have one, unless the data favour unequal variances by over 100 to 1, or a hypothesis
         compares them.
+    robust : bool, optional
+        By default the model's assumptions are checked, and the standard errors are adjusted as far as
+        those fail. ``False`` keeps the model as stated, and ``True`` always adjusts.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional

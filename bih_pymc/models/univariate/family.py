@@ -226,7 +226,15 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         scale = "" if isinstance(likelihood, Gaussian) else f"{spec.scale} {spec.outcome}"
         errors = np.sqrt(likelihood.variances) if isinstance(likelihood, KnownVariances) else None
         categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
-        scores = RawScores(spec.outcome, likelihood.shown, spec.cells, scale, errors, categories)
+        scores = RawScores(
+            spec.outcome,
+            likelihood.shown,
+            spec.cells,
+            scale,
+            errors,
+            categories,
+            likelihood.multipliers,
+        )
         return Observed(scores, is_standardized=is_standardized)
 
 

@@ -49,6 +49,9 @@ def meta_analysis(
         Columns that the effect may depend on, or the right-hand side of a formula.
     variance : str, optional
         In place of `se`, the column with their sampling variances, such as metafor's ``vi``.
+    robust : bool, optional
+        By default the model's assumptions are checked, and the standard errors are adjusted as far as
+        those fail. ``False`` keeps the model as stated, and ``True`` always adjusts.
     as_is : str or list of str, optional
         Columns that are meant as they are, although a value or a label in them looks like a slip.
     prior : optional
