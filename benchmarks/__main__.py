@@ -12,6 +12,7 @@ PARTS = [
     "generalized",
     "relations",
     "criteria",
+    "checks",
     "workflow",
 ]
 

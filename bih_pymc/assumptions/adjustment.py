@@ -15,7 +15,7 @@ of two ways:
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -26,7 +26,6 @@ from scipy.linalg import qr
 
 from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.assumptions.sandwich import Sandwich, matrix_power
-from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
 
 ESTIMATES = "bih_adjusted_around"
@@ -146,11 +145,8 @@ class Adjustment:
             return Tails()
         found = []
         for contrasts in map(self._independent, tests):
-            if len(contrasts) >= (units := min(each.units for _, each in self.sandwiches)):
-                raise ModelError(
-                    f"A hypothesis has {len(contrasts)} equalities, which {units} clusters are too few to "
-                    "test together. Test fewer, or model the clusters with multilevel()."
-                )
+            for _, sandwich in self.sandwiches:
+                sandwich.require_enough_clusters(contrasts)
             found.append(_df_and_scale(self._excess(contrasts), len(contrasts)))
         spanning = self._independent(np.vstack(tests))
         dfs, scales = zip(*found, strict=True)
@@ -177,7 +173,7 @@ class Adjustment:
 
 
 def _df_and_scale(inverse_df: float, count: int) -> tuple[float, float]:
-    """Return the multivariate t of so many contrasts, whose estimated covariance has n degrees of freedom.
+    """Return the multivariate t of so many contrasts, given n degrees of freedom for their covariance.
 
     Hotelling's test leaves n - count + 1, and a larger scale.
     """
@@ -202,7 +198,7 @@ class CoefficientMap:
 
     @cached_property
     def _axes(self) -> tuple[Array, Array]:
-        """The matrices (p, q) that take `beta - b` to t, and a change of t to one of the stated coefficients."""
+        """The matrices (p, q) that take `beta - b` to t, and t to a change of the stated coefficients."""
         adjustment = self.adjustment
         factor = adjustment.widening @ adjustment.cov_factor
         contrasts = np.array(self.tails.contrasts) if self.tails.contrasts else np.eye(len(factor))
@@ -262,8 +258,8 @@ class Assessment(NamedTuple):
 
     checks: tuple[AssumptionCheck, ...] = ()
     adjustment: Adjustment | None = None
-    varying_effects: tuple[tuple[frozenset[int], AssumptionCheck], ...] = ()
-    """Checks that bear only on hypotheses that name some coefficients, each with those."""
+    on_contrasts: Callable[[Array], Iterable[AssumptionCheck]] | None = None
+    """Makes the checks that depend on the contrasts (q, p) that are tested."""
 
     @property
     def ignored(self) -> "Assessment":
@@ -271,7 +267,12 @@ class Assessment(NamedTuple):
         checks = tuple(replace(each, weight=0.0, action="") for each in self.checks)
         return self._replace(checks=checks, adjustment=None)
 
-    def bearing_on(self, positions: Collection[int]) -> tuple[AssumptionCheck, ...]:
-        """Return the checks that bear on hypotheses that name the parameters at some positions."""
-        named = (check for own, check in self.varying_effects if not own.isdisjoint(positions))
-        return (*self.checks, *named)
+    def bearing_on(
+        self, hypotheses: Sequence[Hypothesis], size: int
+    ) -> tuple[AssumptionCheck, ...]:
+        """Return the checks for some hypotheses on a model with so many coefficients."""
+        tests = tested_contrasts(hypotheses, size) if self.on_contrasts else None
+        return (
+            *self.checks,
+            *(self.on_contrasts(np.vstack(tests)) if self.on_contrasts and tests else ()),
+        )

@@ -1,7 +1,8 @@
 """What heavy tails mean for a correlation.
 
 Under normality, Fisher's z of a correlation has the variance 1 / (n - 3). Otherwise that depends on the
-fourth moments, and can be several times as large (Browne, 1984). The jackknife estimates it. Mardia's (1970)
+fourth moments, and can be several times as large (Browne, 1984). Those moments and the jackknife estimate it.
+Mardia's (1970)
 kurtosis of the two columns says how far to trust that estimate over the model.
 """
 
@@ -28,6 +29,10 @@ def kurtosis_of_pair(pair: Array) -> Kurtosis:
     first, both, second = (products.sum(axis=0) - products * n / (n - 1)).T
     without = both / np.sqrt((first * second).clip(1e-300))
     ratio = float(np.arctanh(without.clip(-1 + 1e-9, 1 - 1e-9)).var() * (n - 1) * (n - 3))
+    x, y = (pair / pair.std(axis=0)).T
+    r = np.mean(x * y)
+    # Where a few rows dominate, the jackknife overstates the variance and the moments understate it.
+    ratio = math.sqrt(ratio * np.var(x * y - r / 2 * (x**2 + y**2)) / (1 - r**2) ** 2)
     distances = n * np.vecdot(pair @ np.linalg.inv(scatter), pair)
     mean = 8 * (n - 1) / (n + 1)
     variance = 64 * (n - 3) ** 2 * (n - 1) / ((n + 1) ** 2 * (n + 3) * (n + 5))

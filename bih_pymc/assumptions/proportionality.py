@@ -101,12 +101,17 @@ def varying_effects(
     terms: Mapping[str, Array],
     inflation: Array,
     words: AssumptionCheck,
-) -> Iterator[tuple[frozenset[int], AssumptionCheck]]:
-    """Test the change of each term, which is given by its contrasts (q, p). Yield what those name.
+    tested: Array,
+) -> Iterator[AssumptionCheck]:
+    """Test the change of the `tested` contrasts within each term, which is given by all its own (q, p).
 
     `inflation` is the adjusted over the stated variance of each coefficient.
     """
-    for name, contrasts in terms.items():
+    for name, all_own in terms.items():
+        within = tested / np.linalg.norm(tested, axis=1, keepdims=True) @ np.linalg.pinv(all_own)
+        _, sizes_within, axes = np.linalg.svd(within, full_matrices=False)
+        if not len(contrasts := axes[sizes_within > 1e-12] @ all_own):
+            continue
         named = np.flatnonzero(contrasts.any(axis=0))
         own = changes.estimates @ contrasts.T
         cov = np.einsum("qa,majb,rb->mqjr", contrasts, changes.cov, contrasts, optimize=True)
@@ -119,20 +124,11 @@ def varying_effects(
         effect, *sizes = (
             x @ metric @ x for x in np.vstack([contrasts @ estimates, own]) / scales[-1]
         )
-        check = replace(
+        yield replace(
             words,
             assumption=words.assumption.format(name),
             p_value=p_value,
             finding=words.finding.format(name),
-            fuller_model=words.fuller_model.format(name),
-        )
-        yield (
-            frozenset(named.tolist()),
-            replace(
-                check,
-                changes_meaning=bool(
-                    p_value < CLEAR and max(sizes) > changes.tolerated**2 * effect
-                ),
-                is_mendable=False,
-            ),
+            changes_meaning=bool(p_value < CLEAR and max(sizes) > changes.tolerated**2 * effect),
+            is_mendable=False,
         )

@@ -96,23 +96,19 @@ def variance_checks(fit: WorkingRegression, remedy: str = "") -> list[Assumption
 
 def serial_check(series: Series, robust: bool | None, tests: int) -> AssumptionCheck:
     """Return the test of serial correlation, as one of so many."""
-    correlation = series.partial_autocorrelations[0]
-    finding = f"neighbours in {series.time} have correlated errors (r = {correlation:.2f})"
-    return weighted(
-        AssumptionCheck("no serial correlation", series.p_value, finding), robust, "time", tests
-    )
+    return weighted(AssumptionCheck("no serial correlation", *series.test), robust, "time", tests)
 
 
 def assessed(
     fit: WorkingRegression, request: Request, part: WorkingRegression | None = None
 ) -> Assessment:
-    """Check the variances, perhaps on a `part` of the rows, and any serial correlation. Adjust for what fails."""
+    """Check the variances, perhaps on a `part` of the rows, and any serial correlation, and adjust."""
     if request.clusters:
         stated = request.stated_over(request.clusters.name)
         sandwich = replace(fit.sandwich(request.clusters.codes), units=len(request.clusters))
         return Assessment((stated,), adjustment_of(fit.estimates, [(1.0, sandwich)], fit.df))
     on_variances = [] if request.weights else variance_checks(part or fit, request.remedy)
-    series = series_of(fit.blocks, fit.residuals) if fit.counts.max() == 1 else None
+    series = series_of(fit.blocks, fit.residuals, fit.counts)
     tests = (len(on_variances) + bool(series)) * request.regressions
     checks = [weighted(x, request.robust, "rows", tests) for x in on_variances]
     if request.is_demanded and not checks:

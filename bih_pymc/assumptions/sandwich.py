@@ -22,8 +22,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array
 
+_MOST_STAND_IN = 0.3
+"""Two groups with two clusters each give 0.06. It takes a cluster with about 80% of the information."""
 _SLIGHT = 1e-3
 """A smaller leverage changes the sandwich by under 0.1%, and leaves over a thousand degrees of freedom."""
 
@@ -61,6 +64,8 @@ class Sandwich:
     """The degrees of freedom of any further error that all contrasts share."""
     units: float = math.inf
     """The number of clusters. The estimate is singular in so many contrasts."""
+    stand_in: Array | None = None
+    """The part of the `ratio` that the model gives, for units that are fitted almost exactly."""
     in_model: "Sandwich | None" = None
     """The part whose error the model has too, as a mixed model has that of its random effects."""
 
@@ -78,6 +83,24 @@ class Sandwich:
         own = variance / (len(contrasts) * (len(contrasts) + 1)) + 1 / self.df
         return own - self.in_model.inverse_df(contrasts) if self.in_model else own
 
+    def require_enough_clusters(self, contrasts: Array) -> None:
+        """Refuse independent contrasts (q, p) whose error the clusters cannot show."""
+        if len(contrasts) >= self.units:
+            raise ModelError(
+                f"A hypothesis has {len(contrasts)} equalities, which {self.units} clusters are too few to "
+                "test together. Test fewer, or model the clusters with multilevel()."
+            )
+        axes = np.linalg.qr((contrasts @ self.cov_factor).T)[0]
+        if (
+            self.units < math.inf
+            and self.stand_in is not None
+            and np.linalg.eigvalsh(axes.T @ self.stand_in @ axes)[-1] > _MOST_STAND_IN
+        ):
+            raise ModelError(
+                "A hypothesis rests on a group that has a single cluster, so its effect cannot be told from "
+                "that cluster's own. Each compared group needs at least two clusters."
+            )
+
     def without_chance_lows(self) -> "Sandwich":
         """Raise the variances that are below the model's, by the share of their spread that chance explains.
 
@@ -88,8 +111,8 @@ class Sandwich:
         size, logs = len(values), np.log(values.clip(1e-8))
         if size <= 3:
             return self
-        chance = self.inverse_df(np.linalg.inv(self.cov_factor)) * (size + 1) * (size - 3)
-        share = chance / max(logs @ logs, chance, 1e-300)
+        chance: float = self.inverse_df(np.linalg.inv(self.cov_factor)) * (size + 1) * (size - 3)
+        share = chance / max(float(logs @ logs), chance, 1e-300)
         return replace(self, ratio=axes * (values + share * (1 - values).clip(0)) @ axes.T)
 
 
@@ -97,7 +120,7 @@ def sandwich_of(cov_factor: Array, batches: Iterable[Units], dispersion: float =
     """Add up the units of some batches. `dispersion` scales the model's variance where it stands in."""
     size = len(cov_factor)
     ratio, expected, influences = np.zeros((size, size)), np.zeros((size, size)), list[Array]()
-    rest = np.eye(size)
+    rest, stand_in = np.eye(size), np.zeros((size, size))
     for design, unit_scores, sizes, unit_counts, unit_variances, by_model in batches:
         counts, variances = (np.broadcast_to(x, len(sizes)) for x in (unit_counts, unit_variances))
         scores, starts = unit_scores.copy(), sizes.cumsum() - sizes
@@ -109,7 +132,7 @@ def sandwich_of(cov_factor: Array, batches: Iterable[Units], dispersion: float =
             scores[units] += np.vecmat((np.sqrt(factors) - 1) * along, axes)
             shares = (dispersion * counts * variances)[units, None] * each**5
             stand_ins = np.concatenate(np.sqrt(shares)[..., None] * axes)
-            ratio += stand_ins.T @ stand_ins
+            stand_in += stand_ins.T @ stand_ins
             # This is the fourth root of a unit's squared share, less what the fit and the model take.
             shares = (
                 counts[units, None] * (1 - each) * (factors * each * variances[units, None]) ** 2
@@ -119,7 +142,9 @@ def sandwich_of(cov_factor: Array, batches: Iterable[Units], dispersion: float =
         expected += design.T * (counts * variances).repeat(sizes) @ design
         rest -= design.T * counts.repeat(sizes) @ design
     # What information the units lack keeps the model's variance, as that of a cell without data does.
-    return Sandwich(cov_factor, ratio + rest, influences, expected + rest)
+    return Sandwich(
+        cov_factor, ratio + stand_in + rest, influences, expected + rest, stand_in=stand_in
+    )
 
 
 def _by_size(

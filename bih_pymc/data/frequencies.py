@@ -144,7 +144,8 @@ def require_no_frequencies(
         if is_table:
             raise _refusal(
                 series,
-                f"pass count={series.name!r} to anova, regression or multilevel, or give each person a row with "
+                f"pass count={series.name!r} to anova, regression or multilevel, or give each "
+                "person a row with "
                 f"data.loc[data.index.repeat(data[{series.name!r}])]",
             )
 

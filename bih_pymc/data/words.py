@@ -104,6 +104,8 @@ COUNT = Words(
 )
 OF_PERSON = Words(r"(?:age|id|year|score|subject|patient|participant|time|rt)$")
 """Numbers that describe one person, and so count nobody."""
+TIME = Words(r"time|date|year|yr|month|week|day|quarter|period|wave|trend", r"t")
+"""Predictors that say when a row was observed. Plurals such as `years` are more often durations."""
 PERSON = Words(
     r"\d*(?:p?id|subj(?:ect)?|patient|participant|person|respondent|client|pupil|student|child"
     r"|(?:first|last|sur)?name|e?mail|mrn)s?(?:id|nr|no)?\d*"

@@ -192,7 +192,7 @@ def regression(
     standardize : bool
         Turn the numeric predictors, and a normal outcome, into z-scores first, so that the slopes
         of different predictors can be compared.
-    family, link, trials, exposure, event, censored, success, strata, entry
+    family, link, trials, exposure, event, censored, success, strata, entry : optional
         The distribution of the outcome, as in `anova`.
     errors : {"normal", "t"}
         Student-t errors resist outliers. They add the degrees of freedom ``nu``, and ``sigma2`` is

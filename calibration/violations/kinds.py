@@ -1,5 +1,8 @@
 """Kinds of synthetic data, each with the model that a user would state and the null that it tests."""
 
+# ruff: noqa: E501
+# The tables at the end have one line for each kind.
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -234,6 +237,8 @@ VIOLATIONS = [
     Kind("Trend, AR(1) errors at 0.6, 40 rows", series(40, 0.6), TREND, "x = 0", is_hard=True),
     Kind("Trend, AR(2) errors", series(150, 0.4, 0.35), TREND, "x = 0", is_hard=True),
     Kind("Trends of two series, AR(1) at 0.7", series(60, 0.7, parallel=2), _regression("y ~ g * x"), "g[b]:x = 0", is_hard=True),
+    Kind("Trend in yearly labels of monthly rows", lambda rng: series(360, 0.9)(rng).eval("x = 1950 + (x - 1950) // 12"), TREND, "x = 0", 200, True),
+    Kind("Trend at irregular times", lambda rng: series(300, 0.9)(rng).rename(columns={"x": "day"}).sample(120, random_state=rng), _regression("y ~ day"), "day = 0", 200, True),
     Kind("Trend in counts, AR(1) at 0.7", series(100, 0.7), _regression("k ~ x", family="poisson"), "x = 0", 200, True),
     Kind("Poisson, strongly overdispersed", counts((60, 60), 8, 0.8), POISSON, "a = b", 200),
     Kind("Poisson, mildly overdispersed", counts((40, 40), 3, 0.5), POISSON, "a = b", 200),
@@ -271,6 +276,7 @@ SOUND = [
     Kind("Regression, 100 rows", line(100, slope=0.35), SLOPE, "x = 0"),
     Kind("Regression, 20 rows", line(20, slope=0.9), SLOPE, "x = 0"),
     Kind("Trend over 60 years", series(60, 0.0, slope=1.6), TREND, "x = 0"),
+    Kind("Trend in 20 yearly surveys", lambda rng: line(400)(rng).assign(x=np.arange(400) // 20 + 1990).eval("y = y + 0.035 * x"), TREND, "x = 0"),
     Kind("Two outcomes", line(100, slope=0.35), OUTCOMES, "beta[x, y] = 0", 200),
     Kind("Path model", line(100, slope=0.35), PATHS, "beta[x, y] = 0", 200),
     Kind("Repeated measures", measured((30, 30), (1, 1), 0.9), REPEATED, SAME_GAIN, 200),

@@ -161,3 +161,32 @@ def test_a_hazard_ratio_that_fades_without_crossing_keeps_its_winner():
     result = bih.evaluate(model, "karno < 0", random_seed=1)
     assert result.checks.p_value.iloc[0] < 0.005
     assert "do not decide" not in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize("formula", ["share ~ year", "share ~ year + C(month)"])
+def test_months_that_share_a_year_are_no_independent_evidence_of_a_trend(formula):
+    data = dataset("ggplot2", "economics")
+    dates = pd.to_datetime(data.date)
+    data = data.assign(share=data.unemploy / data["pop"], year=dates.dt.year, month=dates.dt.month)
+    assert (
+        smf.ols(formula, data).fit(cov_type="HAC", cov_kwds={"maxlags": 60}).pvalues["year"] > 0.1
+    )
+    assert against(bih.regression(formula, data), "year = 0") < 3
+
+
+def test_one_repeated_time_does_not_turn_the_check_off():
+    data = dataset("LakeHuron")
+    more = pd.concat([data, data.iloc[[10]].assign(value=581.0)])
+    found, expected = (against(bih.regression("value ~ time", x), "time = 0") for x in (more, data))
+    assert found == pytest.approx(expected, rel=0.3)
+
+
+def test_a_smooth_curve_keeps_its_trend():
+    data = dataset("uspop")  # It rises at each of 18 censuses.
+    assert against(bih.regression("value ~ time", data), "time = 0") > 10
+
+
+def test_a_group_with_a_single_cluster_is_refused():
+    data = dataset("nlme", "Machines").query("Worker in (3, 6)").eval("arm = Worker == 3")
+    with pytest.raises(bih.ModelError, match="needs at least two clusters"):
+        bih.evaluate(bih.anova("score ~ arm", data, cluster="Worker"), "mu[True] = mu[False]")

@@ -6,6 +6,7 @@ Each kind of fit is restated as the working regression that a builder would have
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -177,10 +178,10 @@ def _with_changes(
     )
     contrasts = {term: unit[terms == term] for term in dict.fromkeys(terms.tolist())}
     estimates = reading.values[: reading.size]
-    found = proportionality.varying_effects(
-        changes, estimates, contrasts, np.ones(reading.size), words
+    found = partial(
+        proportionality.varying_effects, changes, estimates, contrasts, np.ones(reading.size), words
     )
-    return Assessment(varying_effects=tuple(found))
+    return Assessment(on_contrasts=found)
 
 
 def _hazards(reading: Reading) -> Assessment:

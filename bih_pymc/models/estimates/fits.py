@@ -13,9 +13,8 @@ import numpy as np
 from bih_pymc.assumptions.adjustment import Adjustment, Assessment
 from bih_pymc.assumptions.checks import require_robust
 from bih_pymc.errors import DataError, ModelError, listed
-from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses import Array, Hypothesis, parameter
 from bih_pymc.hypotheses.names import canonical
-from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming, Observed, Solver
 from bih_pymc.models.estimates.assessment import assess_fit
 from bih_pymc.models.estimates.design import Columns, Design, OneSample
@@ -68,10 +67,14 @@ class Fit(Estimates):
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         design = f"{self.kind}, with the coefficients {listed(self.data.names)}"
-        named = {self.data.names[k] for k in named_positions(hypotheses)}
-        checks = self.assessment.bearing_on(
-            [k for k, x in enumerate(self.reported.names) if x in named]
+        places = [self.reported.names.index(name) for name in self.data.names]
+        moves = {k: parameter(place) for k, place in enumerate(places)}
+        as_reported = (
+            hypotheses
+            if len(places) == len(self.reported.names)
+            else [x.substituted(moves) for x in hypotheses]
         )
+        checks = self.assessment.bearing_on(as_reported, len(self.reported.names))
         return Description(
             self.data.sample, design, self.data.notes, self.sign_caveats, checks=checks
         )

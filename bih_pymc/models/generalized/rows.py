@@ -23,7 +23,7 @@ class ModelRows:
     matrix: Array
     """Maps coefficients to linear predictors, in the shape (coefficients, rows)."""
     counts: Array
-    """How many observations each one stands for, times any sampling weight. Every sum over rows is weighted by it."""
+    """How many observations each one stands for, times any sampling weight. Every sum is weighted by it."""
     effects: EffectsDesign | None
     places: NDArray[np.intp]
     """For each, the first of the model's rows that it stands for."""

@@ -53,7 +53,9 @@ def assess_linear(
     checks = [
         weighted(x, request.robust, "rows", request.regressions) for x in variance_checks(part)
     ]
-    if any(check.weight for check in checks) or time_in(spec.blocks):
+    if any(check.weight for check in checks) or time_in(
+        spec.blocks, likelihood.frequencies is None
+    ):
         return assessed(working(None), request, part)
     return Assessment(tuple(checks))
 

@@ -35,7 +35,7 @@ class LinearSummary:
     outcome: str
     """Its name, for messages."""
     count: int
-    """The number of rows. An adjustment leaves what they are worth for the variance, which is no whole number."""
+    """The number of rows. An adjustment leaves what they are worth for the variance, in fractions too."""
     r_factor: Array
     """R of the design's QR decomposition, of shape (p, p), with a zero row for a cell without data."""
     estimates: Array

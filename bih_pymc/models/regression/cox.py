@@ -60,7 +60,7 @@ class _RiskSets(NamedTuple):
     weights: Array
     """The sampling weight of each event."""
     tie_weights: Array
-    """The mean of those among tied events, which multiplies their log denominators (Therneau & Grambsch, 2000)."""
+    """The mean of those among tied events, which multiplies their log denominators, as in R's survival."""
 
 
 class CoxResiduals(NamedTuple):

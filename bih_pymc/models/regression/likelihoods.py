@@ -58,7 +58,7 @@ _LARGE_ALPHA = 1e3
 
 
 class Discount(NamedTuple):
-    """The part of the residuals that does not bear on each variance, where that has fewer degrees of freedom."""
+    """The part of the residuals that does not bear on each variance of an adjusted model."""
 
     dfs: Array
     squares: Array

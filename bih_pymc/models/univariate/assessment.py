@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -132,7 +133,7 @@ def _of_generalized(data: GeneralizedSummary) -> Assessment:
 
 
 def _of_cox(data: GeneralizedSummary) -> Assessment:
-    """Check that the hazards are proportional. The sandwich is that of Lin & Wei (1989), if one is asked for."""
+    """Check that the hazards are proportional. Any sandwich is that of Lin & Wei (1989)."""
     spec, fit, likelihood, request = data.spec, data.fit, data.rows.likelihood, data.spec.request
     assert isinstance(likelihood, Cox)
     estimates, rough = fit.mode_and_axes[0], fit.density.prior.cov_factor @ fit.density.chol
@@ -177,10 +178,10 @@ def _with_changes(
     inflation, adjustment = np.ones(len(estimates)), assessment.adjustment
     if adjustment:
         inflation = adjustment.error_ratios(np.eye(len(estimates))) ** 2
-    found = proportionality.varying_effects(
-        changes, estimates, dict(_terms(spec)), inflation, words
+    found = partial(
+        proportionality.varying_effects, changes, estimates, dict(_terms(spec)), inflation, words
     )
-    return assessment._replace(varying_effects=tuple(found))
+    return assessment._replace(on_contrasts=found)
 
 
 def _terms(spec: RegressionSpec) -> Iterator[tuple[str, Array]]:

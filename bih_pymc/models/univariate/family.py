@@ -211,7 +211,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         spec, caveats = self.spec, tuple[str, ...]()
         if spec.is_linear or spec.has_score_variance:
             caveats = on_binary_outcomes({spec.outcome: spec.likelihood.y})
-        checks = self.assessment.bearing_on(named_positions(hypotheses))
+        checks = self.assessment.bearing_on(hypotheses, spec.predictor.size)
         checks += recorded(self._tails_check(hypotheses))
         words = spec.sample, _design_in_words(spec), _notes(spec, hypotheses)
         return Description(*words, caveats, checks=checks)

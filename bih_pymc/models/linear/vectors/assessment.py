@@ -37,7 +37,9 @@ def assess_scores(spec: MultivariateSpec, robust: bool | None, way_to_switch: fl
     residuals, cov = fit.residuals, fit.covs[0]
     given_others = residuals @ np.linalg.inv(cov)  # It is NaN for anyone who lacks a score.
     trends = [_trend(spec, column) for column in (*residuals.T, *given_others.T)]
-    series = [series_of(blocks, np.nan_to_num(column)) for column in residuals.T]
+    series = [
+        series_of(blocks, np.nan_to_num(column), np.ones(len(column))) for column in residuals.T
+    ]
     tests, checks, sandwiches = 1 + bool(series[0]), [], []
     if found := [trend for trend in trends if trend]:
         clearest = min(found, key=lambda trend: trend.p_value)
