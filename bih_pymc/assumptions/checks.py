@@ -53,10 +53,11 @@ class AssumptionCheck:
     """Whether the failure changes what a parameter means, so that no hypothesis can be called supported."""
 
 
-def require_robust(robust: object) -> None:
+def read_robust(robust: object) -> bool | None:
     """Refuse anything but True, False and None."""
     if not (robust is None or isinstance(robust, bool | np.bool_)):
         raise ModelError(f"robust must be True, False or None, but it is {robust!r}.")
+    return None if robust is None else bool(robust)
 
 
 def among(p_value: float, tests: int) -> float:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pymc as pm
 
-from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.correlations import heaviest, kurtosis_of_pair
 from bih_pymc.assumptions.variances import TailsCheck, recorded, tails_check
 from bih_pymc.data.columns import Names, names_in, require_frame
@@ -90,7 +90,7 @@ def correlations(
     >>> round(bih.evaluate(model, "r[verbal, reading] > r[verbal, sums]").bayes_factor("H1", "Hu"), 2)
     2.0
     """
-    require_robust(robust)
+    robust = read_robust(robust)
     prior = UnresolvedDefault(LKJ.reference) if prior is None else prior
     if n is not None and by is None:
         return Correlations(prior, summary_of_matrices(data, columns, given, n)).model()

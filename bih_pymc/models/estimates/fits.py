@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from bih_pymc.assumptions.adjustment import Adjustment, Assessment
-from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis, parameter
 from bih_pymc.hypotheses.names import canonical
@@ -133,7 +133,7 @@ def from_fit(fit: Any, *, robust: bool | None = None) -> Fit:
     >>> round(bih.evaluate(bih.from_fit(fit, robust=False), "x > 0").bayes_factor("H1", "Hu"))
     2
     """
-    require_robust(robust)
+    robust = read_robust(robust)
     if not is_from_statsmodels(fit):
         raise ModelError(
             f"from_fit takes a fit of statsmodels, but this is a {type(fit).__name__}."

@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 
 from bih_pymc.assumptions.adjustment import Tails, tested_contrasts
-from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.correlations import heaviest, kurtosis_of_pair
 from bih_pymc.assumptions.variances import TailsCheck, kurtosis_of, recorded, tails_check
 from bih_pymc.data.columns import Names
@@ -85,7 +85,7 @@ def path_model(
     >>> round(result.bayes_factor("H1", "Hu"), 1)
     2.0
     """
-    require_robust(robust)
+    robust = read_robust(robust)
     spec = read_paths(
         formulas, as_pandas(data), standardize, bool(correlated_errors), robust, as_is
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor import TensorConstant, TensorVariable
 
-from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.columns import Names, Numeric
 from bih_pymc.data.design import Block
@@ -72,7 +72,7 @@ def anova_from_stats(
     """
     stats = as_pandas(stats)
     require_equal_var(equal_var)
-    require_robust(robust)
+    robust = read_robust(robust)
     table = read_group_table(stats, as_is)
     groups = table_summary(table)
     # The description is that of `anova`, with a row for each group that has people.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pymc as pm
 
-from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.coding import regression_design
 from bih_pymc.data.columns import Names, column, meant_as_is, names_in, read_numbers, require_frame
@@ -78,7 +78,7 @@ def meta_analysis(
     2.0
     """
     data = as_pandas(data)
-    require_robust(robust)
+    robust = read_robust(robust)
     require_frame(data)
     if (se is None) == (variance is None):
         raise DataError("Pass either se=, the column of standard errors, or variance=.")

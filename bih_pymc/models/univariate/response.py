@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign, z_scores
@@ -94,13 +94,12 @@ class FamilyArguments:
     errors: Errors = "normal"
 
     def __post_init__(self) -> None:
-        require_robust(self.robust)
         for name, value in zip(
             ("count", "weights", "cluster"), (*self.weighing, self.cluster), strict=True
         ):
             if not isinstance(value, str | None):
                 raise ModelError(f"{name} must name a column, but it is a {type(value).__name__}.")
-        if self.cluster is not None and self.robust is not None and not self.robust:
+        if read_robust(self.robust) is False and self.cluster is not None:
             raise ModelError("cluster= asks for robust errors, so it cannot go with robust=False.")
         if not isinstance(self.family, str) or self.family not in FAMILIES:
             hint = family_hint(self.family, FAMILIES)
@@ -200,7 +199,7 @@ class FamilyArguments:
                     f"There is a single cluster in {self.cluster!r}, but errors need several."
                 )
             variables.notes.extend(clusters.notes)
-        robust = None if self.robust is None else bool(self.robust)
+        robust = read_robust(self.robust)
         return Request(
             robust, clusters, self.weighing.weights or "", _FOR_OVERDISPERSION.get(self.family, "")
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 
 from bih_pymc.assumptions.adjustment import Assessment, tested_contrasts
-from bih_pymc.assumptions.checks import require_robust
+from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.variances import TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.hypotheses import Hypothesis, Parameters, parameter
@@ -46,7 +46,7 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         cls, prior: Prior, spec: MultivariateSpec, equal_var: bool | None, robust: bool | None
     ) -> Self:
         """Pool the covariances, unless the user or overwhelming evidence says otherwise."""
-        require_robust(robust)
+        robust = read_robust(robust)
         members, way = replace(spec, is_pooled=False).members, 0.0
         if equal_var is None and len(members) > 1:
             way = log_factor_against_pooling(spec.fit, members) / OVERWHELMING
