@@ -119,10 +119,28 @@ class Adjustment:
     def _excess(self, contrasts: Array) -> float:
         """Return one over the degrees of freedom of some contrasts, less that of the model's own."""
         own = 2 / (self.model_df * (len(contrasts) + 1))  # That of one variance for all.
+        # A weight scales an estimate's SD. Without a floor the estimate may be too low, so it counts more.
         return sum(
-            weight * max(sandwich.inverse_df(contrasts) - own, 0)
+            weight ** (2 if sandwich.is_floored else 1)
+            * max(sandwich.inverse_df(contrasts) - own, 0)
             for weight, sandwich in self.sandwiches
         )
+
+    def _df_and_scale(self, contrasts: Array) -> tuple[float, float]:
+        """Return the multivariate t of q contrasts, whose covariance has n degrees of freedom.
+
+        Hotelling's test leaves n - q + 1, and a larger scale, since some variances are too small by chance.
+        A sandwich that is never below the model's errs by no more than the mean of what it adds.
+        """
+        if (inverse_df := self._excess(contrasts)) <= 1 / _MOST_DF:
+            return _MOST_DF, 1.0
+        whole = 1 / inverse_df
+        left = max(whole - len(contrasts) + 1, min(whole, _LEAST_DF))
+        if not self.sandwiches[0][1].is_floored:
+            return left, whole / left
+        axes = np.linalg.qr((contrasts @ self.cov_factor).T)[0]
+        mean = float(np.trace(axes.T @ self.ratio @ axes)) / len(contrasts)
+        return whole, min(whole / left, mean) ** max(weight for weight, _ in self.sandwiches)
 
     def _independent(self, contrasts: Array) -> Array:
         whitened = contrasts @ self.cov_factor
@@ -147,7 +165,7 @@ class Adjustment:
         for contrasts in map(self._independent, tests):
             for _, sandwich in self.sandwiches:
                 sandwich.require_enough_clusters(contrasts)
-            found.append(_df_and_scale(self._excess(contrasts), len(contrasts)))
+            found.append(self._df_and_scale(contrasts))
         spanning = self._independent(np.vstack(tests))
         dfs, scales = zip(*found, strict=True)
         return Tails(min(dfs), max(scales), tuple(map(tuple, spanning.tolist())))
@@ -170,18 +188,6 @@ class Adjustment:
             (np.vecdot(whitened @ self.ratio, whitened) + 1e-300)
             / (np.vecdot(whitened, whitened) + 1e-300)
         )
-
-
-def _df_and_scale(inverse_df: float, count: int) -> tuple[float, float]:
-    """Return the multivariate t of so many contrasts, given n degrees of freedom for their covariance.
-
-    Hotelling's test leaves n - count + 1, and a larger scale.
-    """
-    if inverse_df <= 1 / _MOST_DF:
-        return _MOST_DF, 1.0
-    whole = 1 / inverse_df
-    left = max(whole - count + 1, min(whole, _LEAST_DF))
-    return left, whole / left
 
 
 @dataclass(frozen=True, eq=False)

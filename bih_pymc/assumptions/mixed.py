@@ -141,7 +141,9 @@ class MixedRegression:
         whole = sandwich_of(cov_factor, [_units(parts)])
         values, axes = np.linalg.eigh(whole.ratio)
         in_model = sandwich_of(cov_factor, [_units(parts[1:])]) if parts[1:] else None
-        return replace(whole, ratio=axes * values.clip(1) @ axes.T, in_model=in_model)
+        return replace(
+            whole, ratio=axes * values.clip(1) @ axes.T, is_floored=True, in_model=in_model
+        )
 
 
 def _units(parts: Sequence[tuple[Array, Array, Array, Array, NDArray[np.integer]]]) -> Units:
@@ -253,7 +255,8 @@ def assessed_mixed(fit: MixedRegression, request: Request) -> Assessment:
         (x.clusters, check(fit, x)) for x in fit.effects for check in (_slope_check, _effect_check)
     ]
     rows = replace(fit.rows, known_leverages=fit.leverages)
-    found += [(finest, check) for check in variance_checks(rows, request.remedy)]
+    if len(finest) < rows.counts.sum():  # An effect for each row leaves no dispersion to check.
+        found += [(finest, check) for check in variance_checks(rows, request.remedy)]
     tested = [] if request.weights else [(clusters, check) for clusters, check in found if check]
     checks = [(x, weighted(check, request.robust, x.name, len(tested))) for x, check in tested]
     if request.clusters:

@@ -66,6 +66,8 @@ class Sandwich:
     """The number of clusters. The estimate is singular in so many contrasts."""
     stand_in: Array | None = None
     """The part of the `ratio` that the model gives, for units that are fitted almost exactly."""
+    is_floored: bool = False
+    """Whether it was raised to the model's covariance, wherever it was below that."""
     in_model: "Sandwich | None" = None
     """The part whose error the model has too, as a mixed model has that of its random effects."""
 

@@ -103,6 +103,8 @@ class Density(ABC):
     """The highest point, of shape (d,). Only a density without draws has it."""
     chol: Array
     """A lower triangle (d, d) for which `chol @ chol.T` is about the covariance of the points."""
+    has_heavy_tails: bool = False
+    """Whether it is known to have tails that a few rough points would leave out."""
     has_draws = True
     """Whether importance sampling starts from `draw_points`, and not from `mode` and `chol`."""
     has_gradient = True

@@ -139,8 +139,8 @@ class ByDensity:
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Choose among the weighted points that there are or, for many draws, among new ones."""
         try:
-            if size > _MOST_DRAWS:
-                points = self.integrator(rng).draws(unconstrained(), rng, _MOST_DRAWS)
+            if size > _MOST_DRAWS or self.density.has_heavy_tails:
+                points = self.integrator(rng).draws(unconstrained(), rng, min(size, _MOST_DRAWS))
                 return self._values(rng.permutation(points))
             values, log_weights = self._weighted(Effort(0.1, rng))
         except UnsuitedError as error:

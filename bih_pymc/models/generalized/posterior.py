@@ -25,6 +25,8 @@ from bih_pymc.probability.effects.laplace import ModeFinder
 from bih_pymc.probability.effects.lattice import LatticeRule
 from bih_pymc.probability.resampling import Weighted
 
+_FEW_DF = 10
+"""With fewer degrees of freedom, a 95% interval is over an eighth wider than a normal one."""
 _MODE_TOLERANCE = 0.3
 """In posterior SDs. The mode only centres a proposal, whose error the importance weights correct."""
 
@@ -44,6 +46,7 @@ class PosteriorDensity(PriorDensity, ABC):
     ) -> None:
         super().__init__(rows.spec, prior, zeros)
         self.adjusted = adjusted
+        self.has_heavy_tails = adjusted is not None and adjusted.tails.df < _FEW_DF
         self.rows, self._batch_size = rows, CACHED_BATCH_SIZE // len(rows.counts)
         self.n_aux = sum(each.size for each in rows.likelihood.aux_priors(Hyperparameters()))
         """How many of the other parameters, from the first on, belong to the likelihood."""

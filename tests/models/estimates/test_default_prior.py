@@ -193,7 +193,9 @@ def test_the_other_calls_take_a_large_tie(tmp_path):
     assert widths.bf_u.iloc[1] > factor
     assert first(bih.pool(fits), text).bf_u == pytest.approx(first(fits[1], text).bf_u, rel=0.25)
     # Under the tie, the intercept is the grand mean.
-    drawn = bih.sample(fits[0], text, random_seed=1).posterior["Intercept"]
+    drawn = bih.sample(bih.from_fit(fits[0], robust=False), text, random_seed=1).posterior[
+        "Intercept"
+    ]
     assert abs(drawn.mean()) < 4 * drawn.std() / drawn.size**0.5
     result.save(tmp_path / "result.json")
     assert bih.load_result(tmp_path / "result.json").report() == result.report()

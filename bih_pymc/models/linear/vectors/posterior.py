@@ -163,7 +163,9 @@ class OneCovariance(Hierarchy):
             log_reference - log_determinant(factors)
         )
         trace = ((inverse @ (squares + self.scale)) * inverse).sum(axis=(1, 2))
-        log_volume += np.isfinite(self.residuals).sum() * LOG_TWO_PI / 2
+        log_volume += (
+            (np.isfinite(self.residuals).sum() - self._discounted_df * size) * LOG_TWO_PI / 2
+        )
         constant = log_prior - log_volume - trace / 2
         joint = whitened.mT @ whitened
         if not self._is_complete.all():
@@ -185,7 +187,7 @@ class OneCovariance(Hierarchy):
         chol = np.linalg.cholesky(squares + self.scale)
         log_gammas = multigammaln(df / 2, size) - multigammaln(self.df / 2, size)
         log_scales = self.df * np.linalg.slogdet(self.scale)[1] / 2 - df * log_determinant(chol)
-        log_constant = log_gammas + log_scales - self.residuals.size * np.log(np.pi) / 2
+        log_constant = log_gammas + log_scales - (df - self.df) * size * np.log(np.pi) / 2
         return MatrixT(self.prior, np.linalg.solve(chol, design), df, float(log_constant))
 
     def target(self, positions: Sequence[int], points: Array) -> Density | None:
