@@ -129,16 +129,22 @@ def sweep(count: int = 150, seed: int = 1) -> pd.DataFrame:
     """Return a row for each equality, with whether its Bayes factor and its p value conflict.
 
     Beside the listed data sets, it samples so many. Data that a builder refuses get no Bayes factor.
+    Where a model is adjusted, its classical test rests on a failed assumption, and may reject too often.
     """
     rows = []
     for source, (design, build, text, p) in _cases(count, seed):
         try:
-            bf, refusal = bih.evaluate(build(), text, random_seed=1).table.bf_u["H1"], ""
+            result = bih.evaluate(build(), text, random_seed=1)
+            found = result.table.bf_u["H1"], result.checks.weight.any(), ""
         except (bih.DataError, bih.ModelError) as error:
-            bf, refusal = np.nan, str(error)
-        rows.append((design, source, text[:40], text.count("="), float(p), bf, refusal[:80]))
-    table = pd.DataFrame(rows, columns=["design", "data", "equality", "ties", "p", "bf", "refusal"])
-    return table.eval("conflict = (p < 0.001 and bf > 1) or (p > 0.3 and bf < 0.1)")
+            found = np.nan, False, str(error)[:80]
+        rows.append((design, source, text[:40], text.count("="), float(p), *found))
+    table = pd.DataFrame(
+        rows, columns=["design", "data", "equality", "ties", "p", "bf", "adjusted", "refusal"]
+    )
+    return table.eval(
+        "conflict = (p < 0.001 and bf > 1 and not adjusted) or (p > 0.3 and bf < 0.1)"
+    )
 
 
 def main() -> None:
@@ -156,6 +162,8 @@ def main() -> None:
         .bf.agg(["count", "min", "median", "max"])
         .to_string(float_format="%.2g")
     )
+    print(f"Adjusted: {table.adjusted.sum()}, of which at p < .001 favoured:")
+    print(table.query("adjusted and p < 0.001 and bf > 1").to_string())
     print(f"Conflicts: {table.conflict.sum()}. Refusals: {table.bf.isna().sum()}")
     if not (listed := table[table.conflict | table.bf.isna()]).empty:
         print(listed.to_string())

@@ -218,3 +218,16 @@ def test_there_is_no_cliff_between_equal_and_unequal_variances(sizes, difference
         classical.append(np.log(stats.ttest_ind_from_stats(*arguments, equal_var=False).pvalue))
     matters = np.minimum(np.abs(logs[1:]), np.abs(logs[:-1])) < np.log(100)
     assert (np.abs(np.diff(logs)) <= np.abs(np.diff(classical)) + np.log(2))[matters].all()
+
+
+def test_a_fit_and_a_builder_agree_on_few_degrees_of_freedom():
+    import statsmodels.formula.api as smf
+
+    data = drawn(kinds.groups((6, 60), (4, 1), (7, 0))).eval("b = (g == 'b') * 1.0")
+    results = (
+        bih.evaluate(x, "b > 0")
+        for x in (smf.ols("y ~ b", data).fit(), bih.regression("y ~ b", data))
+    )
+    welch = stats.ttest_ind(data.y[6:], data.y[:6], equal_var=False, alternative="greater")
+    for result in results:
+        assert 0.2 < result.table.fit.iloc[0] / (1 - welch.pvalue) < 2

@@ -135,13 +135,20 @@ class Correlations(SummaryFamily[CorrelationSummary]):
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
         """Check the pairs of columns that some hypotheses name, in the groups that they name."""
-        rows, size, found = self.data.rows, self.data.size, []
+        rows, size, found, dfs = self.data.rows, self.data.size, [], []
         for position in named_positions(hypotheses):
             if position < len(rows) * size**2:
                 group, columns = rows[position // size**2], list(divmod(position % size**2, size))
                 pair = group.values[:, columns] - group.predictors @ group.estimates[:, columns]
+                dfs.append(len(pair) - len(group.estimates))
                 found.append(kurtosis_of_pair(pair[np.isfinite(pair).all(axis=1)]))
-        return tails_check(heaviest(found), self.robust, "correlation") if found else None
+        if not found:
+            return None
+        # A matrix needs a few more degrees of freedom than it has columns.
+        least = (len(self.data.named_columns(hypotheses)) + 4) / min(dfs)
+        worst = heaviest(found)
+        worst = worst._replace(excess=min(worst.excess, 2 / least - 2))
+        return tails_check(worst, self.robust, "correlation")
 
     def as_stated(self) -> Self:
         return replace(self, robust=False)

@@ -26,6 +26,8 @@ from bih_pymc.models.regression.least_squares import least_squares
 
 _MOST_COLUMNS, _MOST_GROUPS = 50, 100
 """Above what studies bring. Together they make a table of 250,000 parameters, which is slow to read."""
+_FEWEST_DF = 12
+"""Heavy tails leave a group so many at least. With fewer, the posterior is too far from normal to sample."""
 _SINGULAR = 1e-10
 """A column that others leave less than this share of its variance is their function, up to rounding."""
 
@@ -87,7 +89,12 @@ class CorrelationSummary:
     def discount(self, rows: GroupRows) -> ScatterDiscount | None:
         """Return what the `efficiency` takes from the rows of a group."""
         residuals = rows.values - rows.predictors @ rows.estimates
-        return ScatterDiscount.of(residuals, rows.predictors, self.efficiency)
+        return ScatterDiscount.of(
+            residuals, rows.predictors, self._kept(len(residuals) - len(rows.estimates))
+        )
+
+    def _kept(self, df: float) -> float:
+        return max(self.efficiency, min(_FEWEST_DF / df, 1))
 
     @property
     def size(self) -> int:
@@ -98,7 +105,7 @@ class CorrelationSummary:
     def likelihoods(self) -> list[GroupLikelihood]:
         if self.efficiency == 1:
             return [group.likelihood for group in self.groups]
-        return [group.likelihood.keeping(self.efficiency) for group in self.groups]
+        return [group.likelihood.keeping(self._kept(group.likelihood.df)) for group in self.groups]
 
     @property
     def rows(self) -> list[GroupRows]:

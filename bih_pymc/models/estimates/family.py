@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 
+from bih_pymc.assumptions.adjustment import tails_of
 from bih_pymc.errors import ModelError, listed, listing
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypothesis
@@ -77,7 +79,11 @@ class EstimatesSolver(Solver):
     """That of a fit, for the GORIC."""
 
     def condition(self, prior: Prior) -> Update:
-        return conditioned(FITTED_RULES, prior, self.data)
+        data = self.data
+        if tails := tails_of(prior):
+            df = np.maximum(1 / (1 / data.df + 1 / tails.df), 1)
+            data = replace(data, cov=data.cov * tails.scale, df=df)
+        return conditioned(FITTED_RULES, prior, data)
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate:
         names, estimates, cov_factor, _ = self.data.approximation()

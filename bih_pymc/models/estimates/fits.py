@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bih_pymc.assumptions.adjustment import Adjustment, Assessment
+from bih_pymc.assumptions.adjustment import Adjustment, Assessment, tested_contrasts
 from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis, parameter
@@ -23,8 +23,9 @@ from bih_pymc.models.estimates.kinds import KINDS
 from bih_pymc.models.estimates.prior import FITTED_DEFAULT
 from bih_pymc.models.estimates.reading import USE_A_BUILDER, Reading, convergence_error
 from bih_pymc.models.estimates.summary import EstimateSummary
+from bih_pymc.models.regression.prior import with_tails
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
-from bih_pymc.priors.prior import Prior
+from bih_pymc.priors.prior import Prior, Resolution
 from bih_pymc.probability.cones.estimates import (
     LikelihoodSurface,
     PointEstimate,
@@ -67,17 +68,26 @@ class Fit(Estimates):
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         design = f"{self.kind}, with the coefficients {listed(self.data.names)}"
-        places = [self.reported.names.index(name) for name in self.data.names]
-        moves = {k: parameter(place) for k, place in enumerate(places)}
-        as_reported = (
-            hypotheses
-            if len(places) == len(self.reported.names)
-            else [x.substituted(moves) for x in hypotheses]
-        )
-        checks = self.assessment.bearing_on(as_reported, len(self.reported.names))
+        checks = self.assessment.bearing_on(self._as_reported(hypotheses), len(self.reported.names))
         return Description(
             self.data.sample, design, self.data.notes, self.sign_caveats, checks=checks
         )
+
+    def _as_reported(self, hypotheses: Sequence[Hypothesis]) -> Sequence[Hypothesis]:
+        """Return some hypotheses in the positions of all coefficients, of which the `data` may be a part."""
+        if self.data.names == self.reported.names:
+            return hypotheses
+        moves = dict(enumerate(parameter(self.reported.names.index(x)) for x in self.data.names))
+        return [each.substituted(moves) for each in hypotheses]
+
+    def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
+        """Resolve with the prior the tails that the hypotheses need."""
+        tails, adjustment = None, self.assessment.adjustment
+        if adjustment:
+            tails = adjustment.tails(
+                tested_contrasts(self._as_reported(hypotheses), len(self.reported.names))
+            )
+        return with_tails(super().resolve(hypotheses, prior), tails, None, keeps_own=False)
 
     @property
     def solvers(self) -> Sequence[Solver]:
@@ -193,11 +203,8 @@ def _at_stated(
 
 
 def _adjusted(summary: EstimateSummary, adjustment: Adjustment) -> EstimateSummary:
-    """Widen the covariance, and give each coefficient the degrees of freedom of its sandwich."""
     cov = adjustment.widening @ summary.cov @ adjustment.widening.T
-    further = np.array([adjustment.tails([row[None]]).df for row in np.eye(len(cov))])
-    df = np.maximum(1 / (1 / summary.df + 1 / further), 1)
-    return replace(summary, cov=cov, unit_cov=cov * summary.cases, df=df)
+    return replace(summary, cov=cov, unit_cov=cov * summary.cases)
 
 
 def _reading(fit: Any) -> Reading:

@@ -22,6 +22,7 @@ import numpy as np
 from scipy.linalg import null_space, orth, solve_triangular
 from scipy.special import chdtrc, fdtrc, ndtri, stdtrit
 
+from bih_pymc.assumptions.adjustment import Tails
 from bih_pymc.hypotheses import Array, Hypothesis, linked, matrix_form
 from bih_pymc.models.estimates.mirrors import symmetric_cov_factor
 from bih_pymc.models.estimates.posterior import (
@@ -68,6 +69,8 @@ class FittedNormal(NormalPrior):
     """For each parameter, a number that it shares with those of its linked set."""
     narrowed: Array = field(default_factory=lambda: np.empty((0, 0)))
     """The contrasts of the large ties, as rows."""
+    tails: Tails | None = field(default=None, kw_only=True)
+    """Those of an adjusted covariance, for the hypotheses of a call."""
 
 
 class _SetPrior(NamedTuple):
