@@ -23,6 +23,7 @@ from bih_pymc.models.correlations.prior import CentredCorrelations, ColumnsPrior
 from bih_pymc.models.correlations.published import Matrices, Sizes, is_matrix, summary_of_matrices
 from bih_pymc.models.correlations.solver import CorrelationSolver
 from bih_pymc.models.correlations.summary import (
+    FEWEST_DF,
     CorrelationSummary,
     require_few_columns,
     summary_of_rows,
@@ -145,7 +146,7 @@ class Correlations(SummaryFamily[CorrelationSummary]):
         if not found:
             return None
         # A matrix needs a few more degrees of freedom than it has columns.
-        least = (len(self.data.named_columns(hypotheses)) + 4) / min(dfs)
+        least = max((len(self.data.named_columns(hypotheses)) + 4) / min(dfs), FEWEST_DF / max(dfs))
         worst = heaviest(found)
         worst = worst._replace(excess=min(worst.excess, 2 / least - 2))
         return tails_check(worst, self.robust, "correlation")

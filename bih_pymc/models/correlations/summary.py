@@ -26,7 +26,7 @@ from bih_pymc.models.regression.least_squares import least_squares
 
 _MOST_COLUMNS, _MOST_GROUPS = 50, 100
 """Above what studies bring. Together they make a table of 250,000 parameters, which is slow to read."""
-_FEWEST_DF = 12
+FEWEST_DF = 12
 """Heavy tails leave a group so many at least. With fewer, the posterior is too far from normal to sample."""
 _SINGULAR = 1e-10
 """A column that others leave less than this share of its variance is their function, up to rounding."""
@@ -94,7 +94,7 @@ class CorrelationSummary:
         )
 
     def _kept(self, df: float) -> float:
-        return max(self.efficiency, min(_FEWEST_DF / df, 1))
+        return max(self.efficiency, min(FEWEST_DF / df, 1))
 
     @property
     def size(self) -> int:
