@@ -67,5 +67,5 @@ def test_true_nulls_are_seldom_rejected_under_any_violation():
     from calibration.violations.kinds import VIOLATIONS
 
     logs = np.array([log_factor(kind, run) for kind in VIOLATIONS for run in range(3)])
-    # Without the checks a fifth are rejected. The full run finds 2%, and this is 4 standard errors above.
+    # Without the checks a fifth are rejected. The full run finds under 2%, and this is 5 standard errors above.
     assert np.mean(logs < TENFOLD) < 0.07
