@@ -149,12 +149,19 @@ class Arithmetic:
             axes = []
         matrices = Selection(selection.variable, whole)
         positions = self.parameters.positions(matrices)[..., *np.transpose(pairs)]
-        members = list(map(parameter, positions.ravel().tolist()))
+        held = self._with_data(self.parameters, positions.ravel().tolist(), selection, token)
+        members = list(map(parameter, held))
         return Operand(members, (*matrices.axes[:-2], *axes), partner=partner)
 
     def _positions(self, parameters: Parameters, selection: Selection, token: Lexeme) -> list[int]:
         """Return the positions of a selection, and refuse one that holds a cell without data."""
-        positions = parameters.positions(selection).ravel().tolist()
+        return self._with_data(
+            parameters, parameters.positions(selection).ravel().tolist(), selection, token
+        )
+
+    def _with_data(
+        self, parameters: Parameters, positions: list[int], selection: Selection, token: Lexeme
+    ) -> list[int]:
         if empty := parameters.empty.intersection(positions):
             message = f"names {parameters.names[min(empty)]}, {selection.variable.why_empty}."
             raise self.error(message, token)

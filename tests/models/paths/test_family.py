@@ -192,3 +192,19 @@ def test_the_prior_and_the_messages_name_paths_as_hypotheses_do():
     assert prior.mean["beta[wt, mpg]"] == 0
     with pytest.raises(bih.HypothesisError, match="reference level"):
         bih.evaluate(model, "beta[cyl[4], wt] > 0")
+
+
+def test_only_outcomes_without_a_path_between_them_have_a_correlation():
+    model = bih.path_model(["wt ~ disp", "qsec ~ disp", "mpg ~ wt + qsec"], CARS)
+    assert first(model, "r[qsec, wt] > 0").complexity == pytest.approx(0.5, abs=0.02)
+    with pytest.raises(bih.HypothesisError, match="two outcomes with a path between them"):
+        bih.evaluate(model, "r[wt, mpg] > 0")
+
+
+def test_correlated_errors_gain_what_their_correlation_is_worth():
+    formulas = ["wt ~ disp", "qsec ~ disp"]
+    both, apart = (
+        bih.path_model(formulas, CARS, correlated_errors=x, robust=False) for x in (True, False)
+    )
+    logs = [bih.marginal_likelihood(x, random_seed=1).log_value for x in (apart, both)]
+    assert_factor(first(both, "r[wt, qsec] = 0"), np.exp(logs[0] - logs[1]), 0.05)
