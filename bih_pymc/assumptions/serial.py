@@ -35,7 +35,7 @@ _SHORTEST = 10
 _STEP_TOLERANCE, _REGULAR_SHARE = 0.12, 0.6
 """Months differ by 11% in days. Trading days, or a series with a fifth missing, have 80% single steps."""
 _YEARS = 1700, 2100
-"""Few other quantities keep to this range."""
+"""Few other quantities keep to whole numbers in this range."""
 _MOST_MOMENTUM = 1 / 3
 """The random walk's steps may be correlated so far, which doubles its variance."""
 
@@ -235,7 +235,7 @@ def _is_called_time(number: Numeric) -> bool:
     if any(name in words.TIME for name in number.sources):
         return True
     values, (first, last) = number.values, _YEARS
-    return bool(first <= values[0] <= last and first <= values.min() and values.max() <= last)
+    return bool(first <= values[0] <= last and np.isin(values, range(first, last + 1)).all())
 
 
 def _partitions(count: int, factors: Sequence[Factor]) -> Iterator[list[NDArray[np.intp]]]:
