@@ -251,12 +251,20 @@ def tested_contrasts(hypotheses: Sequence[Hypothesis], size: int) -> list[Array]
     unit, tests = np.eye(size), []
     for each in hypotheses:
         for rows in (each.ties, *([row] for row in each.constraints if row not in each.ties)):
-            linear = np.array([[dict(row.terms).get(k, 0.0) for k in range(size)] for row in rows])
+            weights = (dict(row.terms) for row in rows)
+            linear = np.array([[own.get(k, 0.0) for k in range(size)] for own in weights])
             if linear.any():
                 tests.append(linear[linear.any(axis=1)])
         nested = {k for row in each.nonlinear for part in row.nested for k in part.parameters}
         tests += [unit[[k]] for k in sorted(nested) if k < size]
     return tests
+
+
+def tails_for(adjustment: Adjustment | None, hypotheses: Sequence[Hypothesis]) -> Tails | None:
+    """Return the tails that some hypotheses need, if the likelihood is adjusted."""
+    if adjustment is None:
+        return None
+    return adjustment.tails(tested_contrasts(hypotheses, len(adjustment.estimates)))
 
 
 class Assessment(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bih_pymc.assumptions.adjustment import Adjustment, Assessment, tested_contrasts
+from bih_pymc.assumptions.adjustment import Adjustment, Assessment, tails_for
 from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.errors import DataError, ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis, parameter
@@ -82,11 +82,7 @@ class Fit(Estimates):
 
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         """Resolve with the prior the tails that the hypotheses need."""
-        tails, adjustment = None, self.assessment.adjustment
-        if adjustment:
-            tails = adjustment.tails(
-                tested_contrasts(self._as_reported(hypotheses), len(self.reported.names))
-            )
+        tails = tails_for(self.assessment.adjustment, self._as_reported(hypotheses))
         return with_tails(super().resolve(hypotheses, prior), tails, None, keeps_own=False)
 
     @property

@@ -20,8 +20,9 @@ from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Observed, Solver, SummaryFamily
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.paths.graph import path_graph
+from bih_pymc.models.paths.reading import read_paths
 from bih_pymc.models.paths.solver import PathSolver
-from bih_pymc.models.paths.spec import PathSpec, read_paths
+from bih_pymc.models.paths.spec import PathSpec
 from bih_pymc.models.regression.parameter_priors import (
     InverseChiSquare,
     ParameterPrior,

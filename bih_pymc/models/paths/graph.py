@@ -7,7 +7,8 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.models.linear.vectors.observed import patterns_of
 from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.models.paths.spec import AdjustedPaths, PathSpec
+from bih_pymc.models.paths.adjusted import AdjustedPaths
+from bih_pymc.models.paths.spec import PathSpec
 from bih_pymc.models.regression.graph import add_coefficients, linear_predictor
 from bih_pymc.models.regression.prior import JointPrior
 

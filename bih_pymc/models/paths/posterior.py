@@ -14,7 +14,7 @@ from scipy.special import ndtr, ndtri
 
 from bih_pymc.hypotheses import Array, Hypothesis, Values, unconstrained
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
-from bih_pymc.models.paths.spec import AdjustedPaths
+from bih_pymc.models.paths.adjusted import AdjustedPaths
 from bih_pymc.models.regression.parameter_priors import ParameterPrior
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import count_draws

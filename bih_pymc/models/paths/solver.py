@@ -20,8 +20,9 @@ from bih_pymc.models.base import Solver
 from bih_pymc.models.linear.hierarchy_sampler import resampled_draws, variance_draws
 from bih_pymc.models.linear.priors.encompassing import grouped
 from bih_pymc.models.linear.variances import Squares
+from bih_pymc.models.paths.adjusted import AdjustedPaths
 from bih_pymc.models.paths.posterior import CorrelatedErrors, OverCovariance
-from bih_pymc.models.paths.spec import AdjustedPaths, PathSpec
+from bih_pymc.models.paths.spec import PathSpec
 from bih_pymc.models.regression.parameter_priors import InverseChiSquare, PartialCorrelations
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.cholesky import triangular

@@ -1,44 +1,25 @@
-"""A path model as a set of regressions, and how it is read from its formulas."""
+"""A path model as a set of regressions, with its parameters and its least-squares fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
-from itertools import chain
-from types import ModuleType
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from bih_pymc.assumptions.adjustment import Assessment, CoefficientMap, Tails
-from bih_pymc.assumptions.rows import Request
-from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
-from bih_pymc.data.columns import Mask, Names, Numeric
-from bih_pymc.data.formulas import Variables, column_norms, columns_of, read_formula
-from bih_pymc.data.outcome_lists import single_formulas
-from bih_pymc.data.terms import read_terms
-from bih_pymc.errors import DataError, listing
+from bih_pymc.assumptions.adjustment import Assessment
+from bih_pymc.data.columns import Mask
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Variable, parameter
 from bih_pymc.hypotheses.names import Derived
-from bih_pymc.models.linear.adjusted import AdjustedLinear, adjusted_linear
-from bih_pymc.models.linear.assessment import assess_linear
-from bih_pymc.models.linear.fits import regression_summary
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.vectors.observed import patterns_of
 from bih_pymc.models.paths.errors import ErrorStructure
 from bih_pymc.models.regression.least_squares import residuals_of
-from bih_pymc.models.regression.likelihoods import Discount, Gaussian
 from bih_pymc.models.regression.parameter_priors import VARIANCE
-from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.score_variance import ScoreVariances
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.pilot import PilotEstimate, stacked
-
-_MOST_PATHS = 200
-"""Several times the paths of a published model. A hypothesis that links all factors a matrix of this size
-at each draw of the variances."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,216 +168,3 @@ class PathSpec:
     def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:
         """Return the least-squares fits as one."""
         return self._pilot_estimate
-
-
-@dataclass(frozen=True, eq=False)
-class AdjustedPaths:
-    """A path model's likelihood under the tails of a resolved prior."""
-
-    spec: PathSpec
-    tails: Tails | None
-
-    @cached_property
-    def regressions(self) -> list[AdjustedLinear]:
-        """Each regression under the tails, unless it has no sandwich.
-
-        A variance that is tied to others by correlations cannot give up its degrees of freedom alone. So
-        there the tails come from the map of the coefficients, as in a generalised model.
-        """
-        spec, tails, found = self.spec, self.tails, []
-        for k, each in enumerate(spec.assessments):
-            is_correlated = spec.errors.is_free[k].any()
-            own = (
-                tails
-                if not tails or (each.adjustment and not is_correlated)
-                else Tails(efficiency=tails.efficiency)
-            )
-            found.append(adjusted_linear(spec.regressions[k], spec.fits[k], each.adjustment, own))
-            if tails and each.adjustment and is_correlated:
-                found[k] = found[k]._replace(
-                    mapped=CoefficientMap(each.adjustment, replace(tails, contrasts=()))
-                )
-        return found
-
-    @property
-    def is_normal(self) -> bool:
-        """Whether the paths are normal given the errors' covariance."""
-        return all(not each.mapped or each.mapped.tails.is_normal for each in self.regressions)
-
-    def drawn_in(self, paths: Array) -> Array:
-        """Return where the likelihood without any Student-t tails has the value that it has at some paths."""
-        parts = np.hsplit(paths, np.bincount(self.spec.equations).cumsum()[:-1])
-        maps = (each.mapped for each in self.regressions)
-        return np.hstack(
-            [
-                x.adjustment.widened(x.stated(own)) if x else own
-                for x, own in zip(maps, parts, strict=True)
-            ]
-        )
-
-    @property
-    def fits(self) -> list[LinearSummary]:
-        return [each.data.pooled for each in self.regressions]
-
-    @property
-    def r_factor(self) -> Array:
-        """The matrix that takes the paths, less their estimates, to the weights of orthonormal predictors."""
-        pairs = zip(self.spec.fits, self.regressions, strict=True)
-        return block_diag(
-            *(
-                fit.r_factor @ x.mapped.adjustment.matrix if x.mapped else fit.r_factor
-                for fit, x in pairs
-            )
-        )
-
-    @property
-    def discount(self) -> Discount:
-        """What each variance has given up."""
-        pairs = zip(self.spec.fits, self.fits, strict=True)
-        return Discount(
-            *np.transpose([(x.count - y.count, x.residual - y.residual) for x, y in pairs])
-        )
-
-    def stated_partials(self, partials: Array, library: ModuleType = np) -> Array:
-        """Draw the partial correlations towards their estimates, on Fisher's scale, as heavy tails require."""
-        if self.tails is None or self.tails.efficiency == 1:
-            return partials
-        share, odds = self.tails.efficiency**0.5, self.spec.partials / (1 - self.spec.partials)
-        return 1 / (1 + odds ** (share - 1) * library.exp(share * library.log(1 / partials - 1)))
-
-
-def read_paths(
-    formulas: str | Sequence[str],
-    data: pd.DataFrame,
-    standardize: bool,
-    correlated_errors: bool,
-    robust: bool | None,
-    as_is: Names,
-) -> PathSpec:
-    """Fit each formula on the rows that have its own columns.
-
-    The likelihood is the product of the regressions', so people who drop out still count in the
-    earlier ones. Leaving them out would bias those, if dropout depends on a mediator.
-    """
-    if isinstance(formulas, str):
-        formulas = [line for line in formulas.replace(";", "\n").splitlines() if line.strip()]
-    if not isinstance(formulas, Sequence) or not formulas:
-        raise DataError("The formulas come first, as in path_model(['m ~ x', 'y ~ x + m'], data).")
-    formulas = [each for formula in formulas for each in single_formulas(formula) or [formula]]
-    # Each formula has a coefficient, and so has each term, which is known before any column is read.
-    _require_few_paths(len(formulas))
-    _require_few_paths(sum(len(read_terms(formula)[1].fixed) for formula in formulas))
-    _require_recursive(formulas)
-    used, request = columns_of(formulas), Request(robust, regressions=len(formulas))
-    if isinstance(data, pd.DataFrame) and not data.index.is_unique:
-        data = data.reset_index(
-            drop=True
-        )  # The labels tell which rows of two regressions are one person.
-    equations = [
-        read_formula(formula, data, as_is, norms=column_norms, elsewhere=used)
-        for formula in formulas
-    ]
-    if standardize:
-        equations = _standardized(equations)
-    designs = [regression_design(*each, False) for each in zip(formulas, equations, strict=True)]
-    _require_same_references(designs)
-    _require_few_paths(sum(len(each.axis.labels) for each in designs))
-    regressions = []
-    for design in designs:
-        # A path model has no marginal means, whose names would clash between its regressions.
-        predictor, y = replace(Predictor.of(design), means=None), design.outcome.values
-        words = design.outcome.name, f"N = {len(y):,}"
-        regressions.append(
-            RegressionSpec(predictor, Gaussian(y), *words, standardize=standardize, request=request)
-        )
-    parts = "; ".join(f"{each.outcome.name} on {each.predictors}" for each in designs)
-    fits, errors = (
-        [*map(regression_summary, designs)],
-        ErrorStructure.of(_parents(formulas), correlated_errors),
-    )
-    people = [data.index.get_indexer(x.originals[x.outcome.name].index) for x in equations]
-    assessments = [assess_linear(*each) for each in zip(regressions, fits, strict=True)]
-    description = f"the regressions of {parts}"
-    if errors.pairs:
-        description += ", with correlated errors for outcomes that no path links"
-    return PathSpec(regressions, fits, description, errors, people, assessments)
-
-
-def _parents(formulas: Sequence[str]) -> dict[str, set[str]]:
-    """Return for each outcome the others that share a column with its predictors."""
-    read = [read_terms(formula) for formula in formulas]
-    parents = {}
-    for outcome, terms in read:
-        named = {name for term in terms.fixed for part in term for name in part.columns}
-        # A change score is no parent of all that its baseline predicts.
-        parents[outcome.name] = {
-            x.name for x, _ in read if x is not outcome and named >= set(x.columns)
-        }
-    return parents
-
-
-def _require_few_paths(count: int) -> None:
-    if count > _MOST_PATHS:
-        raise DataError(
-            f"The model has at least {count:,} coefficients, past the limit of {_MOST_PATHS}."
-        )
-
-
-def _standardized(equations: Sequence[Variables]) -> list[Variables]:
-    """Return z-scores. A variable has one unit in all regressions, so that paths multiply and add."""
-    columns = []
-    for each in equations:
-        each.settle()
-        columns += [each.outcome, *chain.from_iterable(each.numbers.values())]
-    fullest = {column.name: column for column in sorted(columns, key=lambda x: len(x.values))}
-
-    def scores(column: Numeric) -> Numeric:
-        return z_scores(column, among=fullest[column.name])
-
-    return [
-        replace(
-            each,
-            outcome=scores(each.outcome),
-            numbers={name: list(map(scores, parts)) for name, parts in each.numbers.items()},
-            notes=[*each.notes, "The outcomes and the numeric predictors are z-scores."],
-        )
-        for each in equations
-    ]
-
-
-def _require_same_references(designs: Sequence[RegressionDesign]) -> None:
-    """Refuse a factor whose coefficients would be differences from one level here and another there."""
-    firsts: dict[str, str] = {}
-    for design in designs:
-        for factor in design.factors:
-            first = f"{factor.name}[{factor.axis.labels[0]}]"
-            if first in design.axis.references and firsts.setdefault(factor.name, first) != first:
-                raise DataError(
-                    f"The reference level would be {firsts[factor.name]} in one regression and "
-                    f"{first} in another, since a level has no complete row there. Leave that "
-                    f"level out, or choose another with C({factor.name}, Treatment(...))."
-                )
-
-
-def _require_recursive(formulas: Sequence[str]) -> None:
-    """Refuse a cycle of paths, and two formulas for one column."""
-    causes: dict[str, list[str]] = {}
-    outcomes = []
-    for outcome, terms in map(read_terms, formulas):
-        named = [name for term in terms.fixed for part in term for name in part.columns]
-        outcomes.append(outcome.name)
-        # A change score may be adjusted for its own baseline, which it then does not explain.
-        for name in outcome.columns:
-            if name not in named or len(outcome.columns) == 1:
-                causes.setdefault(name, []).extend(named)
-    if len(set(outcomes)) < len(outcomes):
-        raise DataError(
-            f"An outcome has two formulas, among {listing(outcomes)}. Join their terms."
-        )
-    try:
-        TopologicalSorter(causes).prepare()
-    except CycleError as cycle:
-        raise DataError(
-            f"The paths form a cycle: {' -> '.join(cycle.args[1])}. In a path model, no variable may "
-            "lead back to itself."
-        ) from None

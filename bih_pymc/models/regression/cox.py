@@ -263,9 +263,8 @@ class Cox(Likelihood):
         return Observation(_with_logp, {"logp": logp}, self.y[self._sets.events])
 
     def observe(self, name: str, eta: TensorVariable, aux_params: Tensors) -> None:
-        self.distribution(eta, aux_params).add(
-            name
-        )  # The partial likelihood has the weights in it.
+        # The partial likelihood has the weights in it.
+        self.distribution(eta, aux_params).add(name)
 
 
 def _running_sums(values: Array, strata: NDArray[np.intp], library: ModuleType = np) -> Array:

@@ -73,9 +73,8 @@ class Anova(Regression):
         efficiency = 1 if self.spec.likelihood.is_normal else MAD_EFFICIENCY
         request, groups = self.spec.request, self.groups
         if request.clusters or request.weights:
-            return (
-                0.0  # The test is for independent rows, and the sandwich allows for any variances.
-            )
+            # The test is for independent rows, and the sandwich allows for any variances.
+            return 0.0
         log_factor = groups.log_factor_against_equality(efficiency)
         if log_factor > 0 and self.spec.likelihood.is_normal and request.robust is not False:
             return groups.log_factor_against_equality(kurtosis_in(self.spec, groups).efficiency())

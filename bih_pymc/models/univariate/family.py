@@ -8,7 +8,7 @@ from typing import Self, cast
 import numpy as np
 import pymc as pm
 
-from bih_pymc.assumptions.adjustment import Assessment, tails_of, tested_contrasts
+from bih_pymc.assumptions.adjustment import Assessment, tails_for, tails_of
 from bih_pymc.assumptions.variances import Kurtosis, TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
@@ -136,14 +136,9 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         elif adjustment:
             data = self._linear.adjusted(adjustment, np.ones(1))
         resolution = rule_for(self.priors, prior).resolve(prior, data, hypotheses)
-        tests = tested_contrasts(hypotheses, self.spec.predictor.size) if adjustment else None
         keeps_own = self._is_adjustable and not named_positions(hypotheses)
-        return with_tails(
-            resolution,
-            adjustment.tails(tests) if adjustment else None,
-            self._tails_check(hypotheses),
-            keeps_own,
-        )
+        tails, heavy = tails_for(adjustment, hypotheses), self._tails_check(hypotheses)
+        return with_tails(resolution, tails, heavy, keeps_own)
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
         """Check the tails of normal errors if a hypothesis names their variance."""

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pymc as pm
 
-from bih_pymc.assumptions.adjustment import Assessment, tested_contrasts
+from bih_pymc.assumptions.adjustment import Assessment, tails_for
 from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.variances import TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
@@ -69,15 +69,10 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
 
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         """Resolve with the prior the tails that the hypotheses need."""
-        resolution, adjustment = super().resolve(hypotheses, prior), self.data.adjustment
-        tests = tested_contrasts(hypotheses, self.data.fit.coefficients.size)
+        resolution = super().resolve(hypotheses, prior)
         keeps_own = self.robust is not False and not named_positions(hypotheses)
-        return with_tails(
-            resolution,
-            adjustment.tails(tests) if adjustment else None,
-            self._tails_check(hypotheses),
-            keeps_own,
-        )
+        tails, heavy = tails_for(self.data.adjustment, hypotheses), self._tails_check(hypotheses)
+        return with_tails(resolution, tails, heavy, keeps_own)
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
         if "Sigma" not in self.parameters.locate(named_positions(hypotheses)):
