@@ -5,14 +5,21 @@ import math
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 
 import bih_pymc as bih
 from benchmarks.timing import heading, line
-from calibration.problems import KINDS, problem
+from calibration import latent_problems, problems
 
+KINDS = [*problems.KINDS, *latent_problems.KINDS]
 _QUADRATURE = 1e-3
 """What the true logarithms may be off by."""
+
+
+def problem(number: int) -> problems.Problem:
+    """Return one of a fixed series of problems, which takes the kinds in turn."""
+    return KINDS[number % len(KINDS)](np.random.default_rng([2, number]))
 
 
 def outcome(number: int) -> dict[str, object]:
@@ -27,6 +34,7 @@ def outcome(number: int) -> dict[str, object]:
     return {
         "kind": KINDS[number % len(KINDS)].__name__.replace("_", " "),
         "miss": miss if math.isfinite(error) else math.nan,
+        "error": error,
         "seconds": time.perf_counter() - start,
     }
 
@@ -34,7 +42,7 @@ def outcome(number: int) -> dict[str, object]:
 def main() -> None:
     """Print a row for each kind of problem, and log each problem as it ends."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", nargs="?", type=int, default=304)
+    parser.add_argument("count", nargs="?", type=int, default=30 * len(KINDS))
     rows = []
     for number in range(parser.parse_args().count):
         rows.append(outcome(number))

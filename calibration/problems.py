@@ -24,11 +24,6 @@ class Problem:
     against: str = "u"
 
 
-def problem(number: int) -> Problem:
-    """Return one of a fixed series of problems, which takes the kinds in turn."""
-    return KINDS[number % len(KINDS)](np.random.default_rng([2, number]))
-
-
 def _far(model: pm.Model, name: str, scalar: Scalar, rng: Rng) -> Problem:
     """Ask for an equality or a tail, 1 to 10 posterior SDs from the mean."""
     side = rng.choice([-1, 1])
@@ -77,11 +72,11 @@ def union(rng: Rng) -> Problem:
     return Problem(model, "a < {} & b < {}".format(*ends), math.log(odds), "c")
 
 
-def _effects(mu: object, tau: object, count: int, rng: Rng) -> object:
+def normal_effects(mu: object, tau: object, count: int, rng: Rng) -> object:
     """Add normal effects to the model in context, centred or not."""
     if rng.random() < 0.5:
         return pm.Normal("theta", mu, tau, shape=count)
-    return mu + tau * pm.Normal("z", shape=count)
+    return pm.Deterministic("theta", mu + tau * pm.Normal("z", shape=count))
 
 
 def funnel(rng: Rng) -> Problem:
@@ -90,7 +85,7 @@ def funnel(rng: Rng) -> Problem:
     y = rng.normal(size=count)
     y = 0.5 + (y - y.mean()) / y.std() * rng.uniform(1.1, 1.5)
     with pm.Model() as model:
-        theta = _effects(pm.Normal("mu", 0, 2), pm.HalfNormal("tau", 1), count, rng)
+        theta = normal_effects(pm.Normal("mu", 0, 2), pm.HalfNormal("tau", 1), count, rng)
         pm.Normal("y", theta, error, observed=y)
 
     def log_likelihood(tau: np.ndarray) -> np.ndarray:
@@ -179,7 +174,7 @@ def mixed_model(rng: Rng) -> Problem:
     count = int(rng.integers(10, 61))
     y = rng.poisson(np.exp(rng.normal(1, 0.7, count)))
     with pm.Model() as model:
-        theta = _effects(pm.Normal("mu", 0, 1.5), pm.HalfNormal("tau", 1), count, rng)
+        theta = normal_effects(pm.Normal("mu", 0, 1.5), pm.HalfNormal("tau", 1), count, rng)
         pm.Poisson("y", pm.math.exp(theta), observed=y)
     tau, log_weights = panels(np.linspace(0, 6, 21))
     log_weights += stats.halfnorm.logpdf(tau)
