@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
 
@@ -26,6 +27,7 @@ from bih_pymc.graphs.row_function import RowFunction
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import N_TYPICAL, Density, Structure, UnsuitedError
+from bih_pymc.probability.effects.events import EffectsSampler
 from bih_pymc.probability.effects.marginal import MarginalDensity
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.smc.jumps import Jumps
@@ -55,7 +57,7 @@ def _flat(parts: list[Array]) -> Array:
 class GraphDensity(Density):
     """The sum of some terms of a model, as a function of some of its free variables."""
 
-    _are_draws_independent = False
+    _are_draws_independent = _retains_named = False
 
     def __init__(
         self,
@@ -113,7 +115,7 @@ class GraphDensity(Density):
     ) -> Integrator:
         """Return importance sampling under this density."""
         self._are_draws_independent = are_draws_independent
-        return Integrator(self, rng)
+        return EffectsSampler(self, rng)
 
     @cached_property
     def _effects(self) -> Variables:
@@ -144,12 +146,19 @@ class GraphDensity(Density):
                 density.chol = prior_chol
         return density
 
+    def retaining_named_effects(self) -> Density:
+        retaining = copy(self)
+        retaining._retains_named = True
+        return retaining
+
     def _marginal(self, points: Array) -> Density | None:
         """Return the density with the effects integrated out, if there are any and that can be done."""
         if self._effects:
             with suppress(UnsuitedError):
                 effects = self._columns(self._effects)
-                return MarginalDensity(self, points, effects, self.structure.may_have_modes)
+                return MarginalDensity(
+                    self, points, effects, self.structure.may_have_modes, self._retains_named
+                )
         return None
 
     def _columns(self, chosen: Variables) -> NDArray[np.intp]:

@@ -4,6 +4,7 @@ CHARACTERS = 100_000
 NESTING = 50
 CONSTRAINTS = 10_000
 PARAMETERS = 1_000
+"""Those that a hypothesis links to one another. A constraint of its own on each cluster links none."""
 HYPOTHESES = 100
 ALTERNATIVES = 256
 LARGEST = 1e60

@@ -125,8 +125,8 @@ class Arithmetic:
         if variable.is_correlation:
             return self._correlations(selection, token)
         positions = self._positions(self.parameters, selection, token)
-        if len(positions) > limits.PARAMETERS:
-            raise self.error(f"is past the limit of {limits.PARAMETERS:,} parameters.", token)
+        if len(positions) > limits.CONSTRAINTS:
+            raise self.error(f"is past the limit of {limits.CONSTRAINTS:,} parameters.", token)
         members = [parameter(position) for position in positions]
         return Operand(members, selection.axes, is_probability=variable.bounds == (0, 1))
 

@@ -7,6 +7,8 @@
    implied if it is a nonnegative sum of others. Non-negative least squares decides both.
 """
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from graphlib import CycleError
 from itertools import pairwise
@@ -98,14 +100,14 @@ def _implied(rows: list[Expression]) -> list[Expression]:
     """Return the rows that are sums of positive multiples of the remaining ones (Farkas)."""
     if len(rows) < 3:
         return []
-    system = _homogeneous(rows)
-    signs = np.sign(system[:-1, :-1])
-    shared = np.where(signs > 0, (signs > 0).sum(axis=0), (signs < 0).sum(axis=0)) > 1
-    suspects = np.flatnonzero((shared | (signs == 0)).all(axis=1))
-    if len(suspects) * system.size * min(system.shape) > _MOST_REDUNDANCY_WORK:
+    signs = Counter((position, weight > 0) for row in rows for position, weight in row.terms)
+    suspects = np.flatnonzero([all(signs[p, w > 0] > 1 for p, w in row.terms) for row in rows])
+    shape = len(rows) + 1, len(parameters_of(rows)) + 1
+    if not 0 < len(suspects) * math.prod(shape) * min(shape) <= _MOST_REDUNDANCY_WORK:
         return []
+    system = _homogeneous(rows)
     implied = []
-    slacks = system @ (system.T @ _shortest_average(system)[0]) if len(suspects) else np.empty(0)
+    slacks = system @ (system.T @ _shortest_average(system)[0])
     for k in suspects[::-1]:
         target = system[k].copy()
         system[k] = 0.0

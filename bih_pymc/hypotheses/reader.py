@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, islice
@@ -9,7 +10,7 @@ from numbers import Real
 
 from bih_pymc.errors import HypothesisError, listed
 from bih_pymc.hypotheses import limits
-from bih_pymc.hypotheses.expansion import Expansion
+from bih_pymc.hypotheses.expansion import Alternatives, Expansion
 from bih_pymc.hypotheses.expressions import parameters_of
 from bih_pymc.hypotheses.grammar import ORDERS, parse
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, unconstrained
@@ -17,6 +18,7 @@ from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer, UnreadShorthandE
 from bih_pymc.hypotheses.names import Operand, Parameters, Selection, as_number, canonical
 from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.passage import Passage
+from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.reduction import Reduction
 
 type Hypotheses = str | Sequence[str] | Mapping[str, str]
@@ -201,8 +203,10 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
     expansion = Expansion(arithmetic, delta)
     alternatives = expansion.alternatives(tree)
     named = {p for alternative in alternatives for c in alternative for p in c.slack.parameters}
-    if len(named) > limits.PARAMETERS:
-        message = f"is past the limit of {limits.PARAMETERS:,} constrained parameters."
+    if len(named) > limits.PARAMETERS and _most_linked(alternatives) > limits.PARAMETERS:
+        message = (
+            f"is past the limit of {limits.PARAMETERS:,} parameters that are linked to one another."
+        )
         raise arithmetic.error(message, tree)
     _require_no_stray_percent(arithmetic, tokens, named)
     text = re.sub(r"\s*[\r\n]\s*", " ", source.text[tree.start : tree.end])
@@ -212,6 +216,17 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
     if has_tolerance := any(token.value == "~" for token in tokens):
         notes.append(f"~ means within {delta:g} of each other.")
     return replace(hypothesis, notes=tuple(dict.fromkeys(notes)), has_tolerance=has_tolerance)
+
+
+def _most_linked(alternatives: Alternatives) -> int:
+    """Return the size of the largest set of parameters that the constraints link.
+
+    A parameter that occurs in many of them, as a mean does beside each cluster's effect, links none.
+    """
+    rows = list({each.slack.parameters for alternative in alternatives for each in alternative})
+    counts = Counter(position for row in rows for position in row)
+    rows = [frozenset(k for k in row if counts[k] <= limits.PARAMETERS / 10) for row in rows]
+    return max(len(frozenset().union(*(rows[k] for k in block))) for block in linked(rows))
 
 
 def _require_no_stray_percent(

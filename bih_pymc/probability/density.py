@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -26,12 +26,9 @@ from bih_pymc.probability.newton import Indices, NewtonSteps, newton_ascent
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.smc.jumps import Jumps
 
-WORK_PER_SECOND = 1e9
-"""About how many units of `Density.work` a computer does in a second, within a factor of a few.
+if TYPE_CHECKING:
+    from bih_pymc.probability.effects.named import NamedEffects
 
-Work is a count of arithmetic operations, predicted from the sizes of arrays. Budgets are set in it,
-and never by the clock, so that one seed gives one answer on a fast machine and on a busy one.
-"""
 N_TYPICAL = 1000
 """The number of `Density.typical_points`. It gives each SD to about 3%, more than whitening needs."""
 _MOST_COORDINATES = 300
@@ -98,7 +95,7 @@ class Density(ABC):
     positions: Sequence[int]
     """The position of each of the k values among the model's parameters."""
     work: float
-    """About how many arithmetic operations one point takes; see `WORK_PER_SECOND`."""
+    """About how many arithmetic operations one point takes; see `budget.py`."""
     mode: Array
     """The highest point, of shape (d,). Only a density without draws has it."""
     chol: Array
@@ -113,12 +110,18 @@ class Density(ABC):
     """The shortest step, in SDs, over which a change of `gradient` stands out from its error."""
     integrates_effects = False
     """Whether random effects are integrated out, which makes a point costly and its density noisy."""
+    has_normal_effects = False
+    """Whether those are exactly normal given a point, so that it is neither."""
+    has_funnel = False
+    """Whether it may narrow with a scale although its effects are integrated out."""
     retained: Indices | None = None
     """If `whitened` has integrated effects out, the coordinates of the joint density that remain."""
     is_whitened = False
     """Whether `find_mode` ended with a `chol` that matches the curvature at `mode`."""
-    spent = 0
+    spent: float = 0
     """How often the model has been evaluated. Subclasses add to it, and budgets are charged by it."""
+    charged: float = 0
+    """How much of that the budget of a call has been charged for."""
     jumps: Jumps | None = None
     """Proposals that carry SMC's particles between modes, if the model knows of any."""
 
@@ -188,6 +191,15 @@ class Density(ABC):
         hessian = np.diag(above + below)
         hessian[i, j] = hessian[j, i] = pairs - above[i] - above[j]
         return -hessian / step**2
+
+    @property
+    def named_effects(self) -> "NamedEffects | None":
+        """The effects that are integrated out, if a hypothesis may name them all the same."""
+        return None
+
+    def retaining_named_effects(self) -> "Density":
+        """Return the density that keeps among its coordinates the effects that hypotheses name."""
+        raise UnsuitedError("The hypothesis is not linear in the random effects.")
 
     @property
     def edges(self) -> Mapping[int, float]:

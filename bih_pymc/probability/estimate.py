@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from bih_pymc.hypotheses import Hypothesis, Values
+from bih_pymc.probability.budget import CallBudget
 
 
 class Route(StrEnum):
@@ -143,6 +144,7 @@ class Effort:
     rng: np.random.Generator
     refinement: float = 1.0
     """Importance sampling, whose precision is cheap, aims at this part of that error."""
+    budget: CallBudget = field(default_factory=CallBudget, compare=False)
 
     @property
     def aim(self) -> float:
@@ -152,6 +154,10 @@ class Effort:
     def scaled(self, factor: float) -> "Effort":
         """Return the effort for a multiple of the error."""
         return replace(self, precision=factor * self.precision)
+
+    def beside(self, denominator: Estimate) -> "Effort":
+        """Return the effort for a numerator, which may have half of the variance and all that is left."""
+        return self.scaled(math.sqrt(1 - min((denominator.mcse / self.aim) ** 2, 1 / 2)))
 
 
 class Distribution(Protocol):

@@ -7,8 +7,22 @@ and an inequality where it is positive.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
-from bih_pymc.hypotheses import Array, Expression, matrix_form
+from bih_pymc.hypotheses import Array, Expression
+from bih_pymc.probability.constants import CACHED_BATCH_SIZE
+
+
+def sparse_form(
+    rows: Sequence[Expression], positions: Sequence[int]
+) -> tuple[sparse.csr_array, Array]:
+    """Return `matrix` and `constants` such that the linear rows are `matrix @ x + constants`."""
+    column = {position: j for j, position in enumerate(positions)}
+    weights = np.array([weight for row in rows for _, weight in row.terms], float)
+    columns = np.array([column[position] for row in rows for position, _ in row.terms], int)
+    starts = np.cumsum([0, *(len(row.terms) for row in rows)])
+    matrix = sparse.csr_array((weights, columns, starts), (len(rows), len(positions)))
+    return matrix, np.array([row.constant for row in rows])
 
 
 class Slacks:
@@ -17,14 +31,16 @@ class Slacks:
     def __init__(self, rows: Sequence[Expression], draws: Array) -> None:
         self._curved = [(k, row) for k, row in enumerate(rows) if row.calls]
         straight = [Expression() if row.calls else row for row in rows]
-        self._matrix, self._constants = matrix_form(straight, range(draws.shape[1]))
+        matrix, self._constants = sparse_form(straight, range(draws.shape[1]))
+        is_small = len(rows) * draws.shape[1] <= CACHED_BATCH_SIZE
+        self._matrix = matrix.toarray() if is_small else matrix
         self.scales = np.ones(len(rows))
         slacks = self(draws, np.nan)
         known = np.isfinite(slacks).any(axis=0)
         low, high = np.nanquantile(slacks[:, known], [0.16, 0.84], axis=0).reshape(2, -1)
         self.scales[known] = np.where(high > low, (high - low) / 2, 1.0)
         nodes = sum(row.size for _, row in self._curved)
-        self.work = len(rows) * (40 + draws.shape[1] / 4) + 30.0 * nodes
+        self.work = 40 * len(rows) + self._matrix.size / 4 + 30.0 * nodes
         """About how many arithmetic operations one point takes, as `Density.work`."""
 
     def __call__(self, values: Array, undefined: float = -10.0) -> Array:

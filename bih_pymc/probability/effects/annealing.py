@@ -47,7 +47,7 @@ class AnnealingRule(IntegrationRule):
     search_tolerance, weight_tolerance = 0.002, 0.3
 
     def log_integrals(self, laplace: LaplaceApproximation) -> Array:
-        return laplace.at.log_density + _log_volumes(laplace)
+        return laplace.at.log_density + laplace.log_volumes
 
     def weigh(self, laplace: LaplaceApproximation, rng: np.random.Generator) -> Weighted:
         conditional, shape = laplace.conditional, laplace.modes.shape
@@ -64,7 +64,7 @@ class AnnealingRule(IntegrationRule):
         temperatures = round(np.clip(wanted, 1, _MOST_TEMPERATURES))
         normals, z = _SkewedNormals(laplace), rng.standard_normal(shape)
         state = State(z, *normals.log_ratio(z))
-        log_weights = _log_volumes(laplace) + state.log_density / temperatures
+        log_weights = laplace.log_volumes + state.log_density / temperatures
         for power in np.arange(1, temperatures) / temperatures:
             dynamics = _split_dynamics(math.pi / 2 / leapfrogs, power)
             state = hamiltonian_move(state, normals.log_ratio, dynamics, leapfrogs, rng)
@@ -72,17 +72,11 @@ class AnnealingRule(IntegrationRule):
         return Weighted(normals.mapped(state.points)[0], log_weights)
 
 
-def _log_volumes(laplace: LaplaceApproximation) -> Array:
-    """Return the log of each normal's integral (n,), for a height of one at its mode."""
-    diagonal = laplace.conditional.pattern.diagonal(laplace.factors)
-    return np.log(math.sqrt(2 * math.pi) / diagonal).sum(axis=1)
-
-
 class _SkewedNormals:
     """Laplace's normals, with each whitened effect about a cubic polynomial of a standard normal z."""
 
     def __init__(self, laplace: LaplaceApproximation) -> None:
-        conditional, _, factors, at = self._laplace = laplace
+        conditional, _, factors, at, _ = self._laplace = laplace
         pattern = conditional.pattern
         sds, sets = 1 / pattern.diagonal(factors), pattern.colour_members
         sets = sets[sets.mean(axis=1) > _SKEWED_SHARE]
@@ -113,7 +107,7 @@ class _SkewedNormals:
         bounded = z / radius
         slopes = linear + bounded * (quadratic + cubic * bounded)
         bends = (quadratic + 2 * cubic * bounded) / (radius * radius * radius * slopes)
-        conditional, _, factors, at = self._laplace
+        conditional, _, factors, at, _ = self._laplace
         return at.effects + conditional.pattern.unwhitened(factors, whitened), slopes, bends
 
     def log_ratio(self, z: Array) -> tuple[Array, Array]:
@@ -122,7 +116,7 @@ class _SkewedNormals:
         The height at the mode is left out, since it would only be added again. Where a search has
         stopped short, its log is so large that rounding would wipe out the density.
         """
-        (conditional, _, factors, _), (effects, slopes, bends) = self._laplace, self.mapped(z)
+        (conditional, _, factors, *_), (effects, slopes, bends) = self._laplace, self.mapped(z)
         _, log_density, gradient, _ = conditional.evaluate(effects)
         log_ratio = log_density + (np.log(slopes) + z**2 / 2).sum(axis=1)
         return log_ratio, conditional.pattern.whitened(factors, gradient) * slopes + bends + z

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.effects.sparsity import Mask, SparsityPattern
@@ -72,3 +73,12 @@ class ConditionalEffects(ABC):
         repeated = self.taking(np.arange(len(moved)).repeat(len(sets)))
         gradients = repeated.evaluate(np.concatenate(moved)).gradient
         return gradients.reshape(moved.shape) - at.gradient[:, None]
+
+    def block_changes(self, at: Evaluation, moved: Array, sums: sparse.csr_array) -> Array:
+        """Return about what the move of each of c independent blocks of effects adds to the log density.
+
+        `sums` (c, m) marks the blocks. Unless a model knows each one's terms, Simpson's rule integrates
+        the gradient along the way, which is exact for a polynomial of the fourth degree.
+        """
+        middle, end = (self.evaluate(x).gradient for x in ((at.effects + moved) / 2, moved))
+        return (sums @ ((at.gradient + 4 * middle + end) * (moved - at.effects)).T).T / 6

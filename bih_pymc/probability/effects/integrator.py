@@ -11,9 +11,12 @@ scores and curvatures, and any PyMC graph by its gradient and sparsity pattern. 
 
 | Rule | Needs | Suits | Used by |
 |---|---|---|---|
+| `normal.py` | The precision | Effects that are exactly normal | Both |
 | `lattice.py` | Each cluster's log density | Many small clusters; the quickest | Mixed models |
 | `annealing.py` | The gradient alone | Effects with one mode, however linked | PyMC graphs |
 | `grids.py` | Independent effects | Effects that may have several modes | PyMC graphs |
+
+A hypothesis on the effects themselves is weighed in `events.py`.
 """
 
 from abc import ABC, abstractmethod
@@ -63,14 +66,17 @@ class EffectsIntegrator[Rule: IntegrationRule]:
         batch_size: int,
     ) -> None:
         """`given` maps points to the effects' density there, and takes `batch_size` at once."""
-        self._given, self._finder, self._batch_size = given, finder, max(batch_size, 1)
+        self._given, self._finder, self.batch_size = given, finder, max(batch_size, 1)
         self.rule = rule
         """The rule that suits the centre. `log_integrals` keeps to it everywhere, to stay smooth."""
 
+    def laplace(self, points: Array) -> LaplaceApproximation:
+        """Return Laplace's approximation at one batch of points."""
+        return self._finder.approximate(points, self._given(points), self.rule.search_tolerance)
+
     def laplace_at(self, point: Array) -> LaplaceApproximation:
         """Return Laplace's approximation at one point, of shape (d,)."""
-        points = point[None]
-        return self._finder.approximate(points, self._given(points), self.rule.search_tolerance)
+        return self.laplace(point[None])
 
     def recentre(self, centre: Array, chol: Array) -> bool:
         """Prepare for points around `centre` with the covariance `chol @ chol.T`.
@@ -95,9 +101,9 @@ class EffectsIntegrator[Rule: IntegrationRule]:
         return True
 
     def _batches(self, points: Array) -> Iterator[tuple[Array, ConditionalEffects]]:
-        whole, starts = self._given(points), range(0, len(points), self._batch_size)
+        whole, starts = self._given(points), range(0, len(points), self.batch_size)
         for start in tracked(starts, "Weighing effects"):
-            subset = slice(start, start + self._batch_size)
+            subset = slice(start, start + self.batch_size)
             yield points[subset], whole.taking(subset)
 
     def log_integrals(self, points: Array) -> Array:

@@ -5,6 +5,7 @@ Each search starts from the mode at the nearest point that has been
 solved, moved along the modes' derivative by the point, so that most need one or two steps.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +33,20 @@ class LaplaceApproximation(NamedTuple):
     """The entries of the Cholesky factor of each precision, of shape (n, `pattern.entries`)."""
     at: Evaluation
     """Where the precision was measured, which is one short Newton step before the mode."""
+    precisions: Array
+    """The entries of the precisions themselves."""
+
+    @property
+    def log_volumes(self) -> Array:
+        """The log of each normal's integral (n,), for a height of one at its mode."""
+        diagonal = self.conditional.pattern.diagonal(self.factors)
+        return np.log(math.sqrt(2 * math.pi) / diagonal).sum(axis=1)
 
     def taking(self, subset: Subset) -> "LaplaceApproximation":
         """Return the approximation at some of the points."""
         modes, factors = (np.ascontiguousarray(x[subset]) for x in (self.modes, self.factors))
-        conditional = self.conditional.taking(subset)
-        return LaplaceApproximation(conditional, modes, factors, self.at.taking(subset))
+        conditional, at = self.conditional.taking(subset), self.at.taking(subset)
+        return LaplaceApproximation(conditional, modes, factors, at, self.precisions[subset])
 
 
 class _Searches:
@@ -52,6 +61,7 @@ class _Searches:
     ) -> None:
         self._conditional, self._tolerance = conditional, tolerance
         self.best, self.factors = conditional.evaluate(starts), factors
+        self.precisions = np.zeros_like(factors)
         self._ages = np.ones(len(starts))
         """How often `best` has moved since its factor was measured. The first is another point's."""
         self._multiples = np.ones(len(starts))
@@ -81,13 +91,14 @@ class _Searches:
             self.attempt(searches, effects)
         self._has_stepped, pattern = True, self._conditional.pattern
         gradient, ages = self.best.gradient[searches], self._ages[searches]
-        is_due = ages > self._conditional.steps_per_hessian
+        is_due = (ages > self._conditional.steps_per_hessian) | self._conditional.is_normal
         if not is_due.all():
             lengths = np.linalg.norm(pattern.whitened(self.factors[searches], gradient), axis=1)
             is_due |= (ages > 0) & ~(lengths > self._tolerance / 2)
         if len(due := searches[is_due]):
             sds = 1 / pattern.diagonal(self.factors)[due]
             precision = self._taking(due).precision(self.best.taking(due), sds)
+            self.precisions[due] = precision
             self.factors[due] = pattern.factorized(precision)
             self._ages[due], self._multiples[due] = 0, 1
         factors, multiples = self.factors[searches], self._multiples[searches]
@@ -137,7 +148,7 @@ class ModeFinder:
         places = 1 + (self._solved + np.arange(len(chosen))) % (len(self._points) - 1)
         self._keep(places, points[chosen], modes[chosen], factors[chosen])
         self._solved += len(chosen)
-        return LaplaceApproximation(conditional, modes, factors, best)
+        return LaplaceApproximation(conditional, modes, factors, best, searches.precisions)
 
     def _keep(self, places: Subset, points: Array, modes: Array, factors: Array) -> None:
         self._points[places], self._modes[places], self._factors[places] = points, modes, factors

@@ -143,8 +143,6 @@ class LatticeRule(IntegrationRule):
 
     def tuned(self, laplace: LaplaceApproximation) -> Self:
         conditional, clusters = cast("ClusteredEffects", laplace.conditional), self.clusters
-        if conditional.is_normal:  # Laplace's approximation is exact.
-            return self
         # Take more nodes, and then more repeats, until a few trial weights vary little.
         rng, has_others = np.random.default_rng(0), clusters.n_leading < len(clusters.components)
         gradient = conditional.mean_gradient(laplace) if has_others else None

@@ -53,13 +53,13 @@ class SparsityPattern:
         self._rows = np.concatenate([sorted(column) for column in columns])
         self._columns = np.repeat(np.arange(size), np.diff(self._starts))
         self._is_fill = ~nonzero[self._rows, self._columns]
-        self._nonzero, self._lower = nonzero, lower
+        self.nonzero, self._lower = nonzero, lower
         self.entries = len(self._rows)
 
     @cached_property
     def colours(self) -> NDArray[np.intp]:
         """A colour for each coordinate. Those of one colour can be moved together."""
-        return _colours(self._nonzero, self._lower)
+        return _colours(self.nonzero, self._lower)
 
     @cached_property
     def colour_members(self) -> Mask:

@@ -23,6 +23,13 @@ def factor(matrix: Floats) -> None:
 
 
 @_compiled
+def factor_each(matrices: Floats) -> None:
+    """Replace each of some matrices by its factor. NumPy would refuse them all for one that is singular."""
+    for k in range(len(matrices)):
+        factor(matrices[k])
+
+
+@_compiled
 def solve(lower: Floats, values: Floats) -> None:
     """Replace `values` by `inv(lower) @ values`."""
     for i in range(len(lower)):
@@ -39,6 +46,19 @@ def solve_each(lowers: Floats, values: Floats) -> None:
     """Replace each of some `values` by `inv(lower) @ values`. NumPy would factor each triangle anew."""
     for k in range(len(lowers)):
         solve(lowers[k], values[k])
+
+
+@_compiled
+def solve_transposed_each(lowers: Floats, rows: Floats) -> None:
+    """Replace each row x of `rows[k]` by `inv(lowers[k].T) @ x`."""
+    size = lowers.shape[1]
+    for k in range(len(lowers)):
+        for row in range(rows.shape[1]):
+            for i in range(size - 1, -1, -1):
+                rest = rows[k, row, i]
+                for j in range(i + 1, size):
+                    rest -= lowers[k, j, i] * rows[k, row, j]
+                rows[k, row, i] = rest / lowers[k, i, i]
 
 
 @_compiled

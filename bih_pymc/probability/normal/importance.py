@@ -31,7 +31,7 @@ type Test = Callable[[Values], NDArray[np.bool_] | Array]
 
 _SHIFTS = 32
 """The independent shifts of the Sobol points. They give the standard error itself to about 13%."""
-_DAMPING = 0.7
+DAMPING = 0.7
 """The share of their precision that the sites keep, so that the proposal is wider than its target."""
 
 
@@ -158,7 +158,7 @@ def _triangular(
     """Prepare sets of rows of unit length for the kernel, in the order that suits the main one."""
     sites = np.zeros((*lower.shape, 2))
     for k in range(len(rows)):
-        kernel.propagate(rows[k], lower[k], upper[k], _DAMPING, sites[k])
+        kernel.propagate(rows[k], lower[k], upper[k], DAMPING, sites[k])
     pivots, levels = _pivots(rows[main], sites[main, :, 0])
     axes = np.linalg.qr(rows[:, pivots].mT, mode=mode)[0]
     order = levels.argsort()

@@ -178,3 +178,38 @@ def sample(
             if len(draws):
                 for k in range(size):
                     draws[shift * count + point, k] = z[k] if weight else 0.0
+
+
+@compiled()
+def propagate_each(rows: Floats, lower: Floats, damping: float, sites: Floats) -> None:
+    """Call `propagate` for each of a batch of problems without upper bounds."""
+    upper = np.full(lower.shape[1], np.inf)
+    for k in range(len(rows)):
+        propagate(rows[k], lower[k], upper, damping, sites[k])
+
+
+@compiled()
+def sample_each(
+    rows: Floats,
+    lower: Floats,
+    sites: Floats,
+    stops: NDArray[np.int64],
+    points: NDArray[np.uint32],
+    shifts: NDArray[np.uint32],
+    log_weights: Floats,
+    draws: Floats,
+) -> None:
+    """Call `sample` for each of a batch of problems without upper bounds, which share their `points`."""
+    upper = np.full(lower.shape[1], np.inf)
+    for k in range(len(rows)):
+        sample(
+            rows[k],
+            lower[k],
+            upper,
+            sites[k],
+            stops[k],
+            points,
+            shifts[k],
+            log_weights[k],
+            draws[k],
+        )

@@ -128,15 +128,17 @@ class Integral:
         rng: np.random.Generator,
     ) -> None:
         self._density, self.proposal, self._budget = density, proposal, budget
-        self._n_adaptations = self._evaluations = 0
+        self._n_adaptations, self._evaluations = 0, 0.0
         self._last_checked: Estimate | None = None
         self.sample, _ = self._draw(proposal, budget.initial_size, rng)
 
     def estimate(self, effort: Effort) -> Estimate:
         """Adapt the proposal or enlarge the sample, until the error is at the aim or the budget ends."""
         initial_size = self._budget.initial_size
-        while (sample := self.sample).error > effort.aim:
-            n_required, n_in_budget = self._further_sizes(effort)
+        budget, work, before = effort.budget, self._density.work, self._evaluations
+        shares = before + budget.for_precision(work), before + budget.for_any_number(work)
+        while (sample := self._charged(effort)).error > effort.aim:
+            n_required, n_in_budget = self._further_sizes(effort, shares)
             if n_in_budget < initial_size / 4:  # So few would hardly change the error.
                 if sample.error > max(_TOLERABLE_ERROR, effort.precision):
                     raise UnsuitedError("The weights were still uneven when the budget was spent.")
@@ -159,12 +161,22 @@ class Integral:
     def _may_adapt(self) -> bool:
         return self._n_adaptations < _MOST_ADAPTATIONS
 
-    def _further_sizes(self, effort: Effort) -> tuple[float, float]:
+    def _charged(self, effort: Effort) -> ImportanceSample:
+        """Charge the call for all work on the density so far, the searches included; return the sample."""
+        density = self._density
+        effort.budget.charge(density.spent - density.charged, density.work)
+        density.charged = density.spent
+        return self.sample
+
+    def _further_sizes(self, effort: Effort, shares: tuple[float, float]) -> tuple[float, float]:
         """Return how many more points are required, and how many more the budget holds.
 
-        The precision is pursued up to the hard limit, and the aim only up to the soft one.
+        The precision is pursued up to the hard limit, and the aim only up to the soft one. Neither may
+        pass its share of the call's budget, of which the second holds until the error is tolerable.
         """
-        sample, limits = self.sample, (self._budget.soft_limit, self._budget.hard_limit)
+        sample = self.sample
+        share = shares[sample.error > max(_TOLERABLE_ERROR, effort.precision)]
+        limits = min(self._budget.soft_limit, share), min(self._budget.hard_limit, share)
         soft, hard = ((limit - self._evaluations) / self._evaluations_per_point for limit in limits)
         for_aim, for_precision = map(sample.points_to_reach, (effort.aim, effort.precision))
         n_in_budget = soft if sample.error <= effort.precision else hard

@@ -49,8 +49,9 @@ from functools import cached_property
 import numpy as np
 
 from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.probability.budget import NUTS_GRADIENTS, WORK_PER_SECOND
 from bih_pymc.probability.constants import HALF_VARIANCE
-from bih_pymc.probability.density import WORK_PER_SECOND, Density, UnsuitedError, numerical_guard
+from bih_pymc.probability.density import Density, UnsuitedError, numerical_guard
 from bih_pymc.probability.estimate import ROUGHEST, Effort, Estimate
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.event_modes import event_modes
@@ -59,8 +60,6 @@ from bih_pymc.probability.sampling.mixture import MixtureProposal
 from bih_pymc.probability.sampling.mode_search import ModeSearch
 from bih_pymc.probability.sampling.modes import may_have_more_modes
 
-_NUTS_GRADIENTS = 100_000
-"""About how many gradients NUTS takes for four chains, which is what a user expects to wait for."""
 _LOG_SMALL_MASS = math.log(1e-3)
 """A mode within an event of less mass is too light to change the denominator, even if that missed it."""
 
@@ -75,31 +74,49 @@ class Integrator:
         self.density, self.search, self._rng = density, ModeSearch(density, rng), rng
         self._failure = ""
         """Why the denominator failed, so that the next hypothesis does not try it again."""
+        self._events: dict[tuple[Hypothesis, bool], Integral] = {}
 
     @numerical_guard()
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
         """Return the mass of a hypothesis or of its complement, or the density at its equalities."""
         half = effort.scaled(HALF_VARIANCE)
         denominator = self._denominator(hypothesis, is_complement, half)
-        # The numerator may have all of the variance that the denominator has left.
-        rest = effort.scaled(math.sqrt(1 - min(denominator.mcse, half.aim) ** 2 / effort.aim**2))
         event = self._over_event(hypothesis, is_complement)
-        draws = self.search.reference_draws
-        if hypothesis.has_equality:  # No draw lies on an equality, so none can check its proposal.
-            draws = draws[:0]
-        elif len(draws):
-            draws = draws[event.proposal.constraints.holds(draws)]
-        try:
-            numerator = event.checked_estimate(rest, draws, self.search.may_have_funnel)
-            if may_have_more_modes(event.proposal.modes):
-                raise UnsuitedError("Some modes within the hypothesis may not have been found.")
-        except UnsuitedError as error:
-            raise UnsuitedError(str(error), event.partial_estimate(denominator)) from None
+        numerator = self._checked(event, effort.beside(denominator), denominator)
         is_small = (numerator / denominator).log_value <= _LOG_SMALL_MASS
         if (hypothesis.has_equality or not is_small) and self._add_modes_near(event):
             del self._over_all
             denominator = self._denominator(hypothesis, is_complement, half)
         return numerator / denominator
+
+    def _checked(self, event: Integral, effort: Effort, denominator: Estimate) -> Estimate:
+        """Return the integral over an event. A failed check reports what it has seen, over a denominator."""
+        draws, constraints = self.search.reference_draws, event.proposal.constraints
+        if constraints.n_equalities:  # No draw lies on an equality, so none can check its proposal.
+            draws = draws[:0]
+        elif len(draws):
+            draws = draws[constraints.holds(draws)]
+        try:
+            estimate = event.checked_estimate(effort, draws, self.search.may_have_funnel)
+            if may_have_more_modes(event.proposal.modes):
+                raise UnsuitedError("Some modes within the hypothesis may not have been found.")
+        except UnsuitedError as error:
+            raise UnsuitedError(str(error), event.partial_estimate(denominator)) from None
+        return estimate
+
+    def integral(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool) -> Estimate:
+        """Return the numerator of `mass` alone. A later call refines the same sample."""
+        if not hypothesis.parameters:
+            return self.evidence(effort)
+        if (key := (hypothesis, is_complement)) not in self._events:
+            self._events[key] = self._over_event(*key)
+        return self._checked(self._events[key], effort, Estimate(0.0))
+
+    def reweighted(self, density: Density) -> "Integrator":
+        """Return the sampler of a density that is so like this one that their proposal can be shared."""
+        other = Integrator(density, self._rng)
+        other.search = self.search.shared_with(density)
+        return other
 
     def evidence(self, effort: Effort) -> Estimate:
         """Return the integral of the whole density. A later call refines the same sample."""
@@ -152,15 +169,16 @@ class Integrator:
         The sizes are empirical. They bear on the time alone, since a sample grows until it is precise.
         """
         density, per_second = self.search.density, WORK_PER_SECOND / self.density.work
-        dimension, limit = len(density.chol), max(_NUTS_GRADIENTS, 5 * per_second)
+        dimension, limit = len(density.chol), max(NUTS_GRADIENTS, 5 * per_second)
         usual_size = 1000 + 50 * dimension  # Enough to fit a covariance to, if it comes to that.
         if density.integrates_effects:  # Each point takes many evaluations of the model.
-            budget = SamplingBudget(usual_size // 5, per_second / 8, 2 * limit)
+            for_aim = per_second * (2 if density.has_normal_effects else 1 / 8)
+            budget = SamplingBudget(usual_size // 5, for_aim, 2 * limit)
         elif proposal.constraints.is_unimodal:  # The nearer to normal, the fewer points will do.
             size = min(256 + 4000 * self.search.non_normality.log_weight_sd, usual_size)
             budget = SamplingBudget(int(size), limit, limit)
         else:
-            budget = SamplingBudget(usual_size, max(_NUTS_GRADIENTS / 2, per_second), limit)
+            budget = SamplingBudget(usual_size, max(NUTS_GRADIENTS / 2, per_second), limit)
         return Integral(density, proposal, budget, self._rng)
 
     def _denominator(self, hypothesis: Hypothesis, is_complement: bool, effort: Effort) -> Estimate:

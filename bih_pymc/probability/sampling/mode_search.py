@@ -14,6 +14,7 @@ density's draws can be trusted (`is_multimodal`, `draws_miss_a_mode`).
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -57,13 +58,21 @@ class ModeSearch:
             raise UnsuitedError("The density has too many modes to go through.")
         return self._joint.whitened(self._rng)
 
+    def shared_with(self, density: Density) -> "ModeSearch":
+        """Return this search's modes and proposal as those of a like density, on the same points."""
+        self.proposal, self._misses_a_mirror  # noqa: B018 (They are worked out once, for both.)
+        shared = copy(self)
+        shared.density = density
+        density.typical_points = self.density.typical_points
+        return shared
+
     @property
     def may_have_funnel(self) -> bool:
         """Whether the density may have a ridge or a funnel, which no mode shows."""
         structure = self.structure
-        return not self.density.integrates_effects and (
-            structure.may_have_modes or structure.has_effects
-        )
+        if self.density.integrates_effects:
+            return self.density.has_funnel
+        return structure.may_have_modes or structure.has_effects
 
     @property
     def reference_draws(self) -> Array:

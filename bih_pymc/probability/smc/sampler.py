@@ -24,8 +24,9 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array
+from bih_pymc.probability.budget import WORK_PER_SECOND
 from bih_pymc.probability.constants import BATCH_SIZE
-from bih_pymc.probability.density import WORK_PER_SECOND, Density
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.hamiltonian import Dynamics, State, hamiltonian_move
 from bih_pymc.probability.resampling import averaged, systematic_resample

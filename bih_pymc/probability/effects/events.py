@@ -1,0 +1,330 @@
+"""The mass of a hypothesis that names effects which its density integrates out.
+
+Each region of the hypothesis has *shared* constraints, on the density's own points, and constraints on the
+effects. The latter become a factor of the density: their probability given the point (`truncation.py`).
+Importance sampling then finds the modes of that product, so it follows a contradicted hypothesis to
+wherever its mass lies, such as a small SD between the clusters. An event is a sum of such integrals.
+
+- A union has one for each region. A draw of the effects is weighted by one over the regions that hold it.
+- A complement is split by the region that holds most. Either its shared constraints fail, or they hold and
+  those on the effects fail. A draw counts only if no other region holds it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, unconstrained
+from bih_pymc.probability.constants import HALF_VARIANCE
+from bih_pymc.probability.density import Density, Structure, UnsuitedError, numerical_guard
+from bih_pymc.probability.effects.blocks import Blocks, EffectRows, NonlinearError
+from bih_pymc.probability.effects.named import NamedEffects
+from bih_pymc.probability.effects.truncation import TruncatedEffects
+from bih_pymc.probability.estimate import Effort, Estimate
+from bih_pymc.probability.resampling import Weighted
+from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.progress import tracked
+
+type Function = Callable[[Array, Array], Array]
+"""Maps n points and their effects to an array with n rows."""
+
+_MOST_REGIONS = 16
+"""Each region has a search and a sample of its own."""
+_PILOT_POINTS = 64
+"""The typical points at which the regions are compared, and which show whether the proposal will serve."""
+_EVEN = 0.25
+"""If a constraint's probability leaves this share of those points effective, their proposal serves it too."""
+_SMALL_SHARE = 0.01
+"""No integral is given less than this share of the variance of a sum, which bounds its error."""
+
+
+def _no_columns(points: Array, effects: Array) -> Array:
+    return points[:, :0]
+
+
+class RestrictedDensity(Density):
+    """A density times the probability, given its point, of some constraints on its effects."""
+
+    has_draws = has_gradient = False
+    integrates_effects, has_funnel, resolution = True, True, 0.5
+
+    def __init__(
+        self, whole: Integrator, rule: TruncatedEffects | None, log_factor: Function | None = None
+    ) -> None:
+        """Without a `rule` the effects are free. `log_factor` multiplies the weight of each of their draws."""
+        self._search, self._rule, self._log_factor = whole.search, rule, log_factor
+        density = self._whole = whole.search.density
+        assert density.named_effects is not None
+        self._effects: NamedEffects = density.named_effects
+        self.positions, self.retained, self.work = density.positions, density.retained, density.work
+        self.has_normal_effects = density.has_normal_effects
+        self.mode, self.chol, self._is_tuned = whole.search.modes[0].point, density.chol, False
+        self.output: Function = _no_columns
+        """What `weigh` returns of each point and its effects."""
+
+    @property
+    def structure(self) -> Structure:
+        # A constraint that the data contradict may be met both by a small SD and by a large one.
+        return replace(self._search.structure, linear_values=None, are_draws_independent=False)
+
+    def whitened(self, rng: np.random.Generator) -> Density:
+        if not self.find_mode(tolerance=0.3).is_whitened:
+            self.chol = self._whole.chol
+        return self
+
+    def values(self, points: Array) -> Array:
+        return self._whole.values(points)
+
+    @property
+    def _node_work(self) -> float:
+        return self._rule.work if self._rule else 0.0
+
+    def _batches(self, points: Array) -> list[Array]:
+        size = (self._rule or self._effects).batch_size
+        return np.array_split(points, math.ceil(len(points) / size))
+
+    def _completed(self, logs: Array, points: Array, before: float) -> Array:
+        logs = logs + self._effects.log_rest(points)
+        # The work on the whole density is booked here, with that on the nodes.
+        self.spent += self._whole.spent - before + len(points) * self._node_work / self.work
+        self._whole.spent = before
+        return np.where(logs < np.inf, logs, -np.inf)
+
+    def log_density(self, points: Array) -> Array:
+        if self._rule is None:
+            return self._whole.log_density(points)
+        before = self._whole.spent
+        logs = np.concatenate([self._rule.log_integrals(batch) for batch in self._batches(points)])
+        return self._completed(logs, points, before)
+
+    def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        if self._rule and not self._is_tuned:
+            self._rule.tune(np.median(points, axis=0))
+        self._is_tuned, before, outputs, logs = True, self._whole.spent, [], []
+        for batch in tracked(self._batches(points), "Weighing effects"):
+            effects, log_weights = (self._rule or self._effects).weigh(batch, rng)
+            outputs.append(self.output(batch, effects))
+            logs.append(log_weights + (self._log_factor(batch, effects) if self._log_factor else 0))
+        return Weighted(
+            np.concatenate(outputs), self._completed(np.concatenate(logs), points, before)
+        )
+
+
+@dataclass
+class _Part:
+    """One region of a hypothesis, with its constraints sorted by whether they depend on the effects."""
+
+    whole: Integrator
+    shared: Region
+    rows: EffectRows | None
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        assert self.rows is not None
+        point = self.whole.search.modes[0].point
+        return Blocks.of(self.rows, point, self.rows.effects.laplace(point[None]))
+
+    def rule(self, is_outside: bool = False) -> TruncatedEffects | None:
+        return TruncatedEffects(self.blocks, is_outside) if self.rows else None
+
+    def shared_holds(self, points: Array) -> Array:
+        density = self.whole.search.density
+        if not self.shared.rows:
+            return np.ones(len(points), bool)
+        return self.shared.holds(
+            dict(zip(density.positions, density.values(points).T, strict=True))
+        )
+
+    def holds(self, points: Array, effects: Array) -> Array:
+        if self.rows is None:
+            return self.shared_holds(points)
+        slacks = self.rows.slacks(points, effects)[:, self.rows.n_ties :]
+        return self.shared_holds(points) & (slacks > 0).all(axis=1)
+
+
+@dataclass
+class _Term:
+    """One integral: a restricted density, over a shared hypothesis or its complement."""
+
+    whole: Integrator
+    density: RestrictedDensity
+    shared: Hypothesis
+    is_complement: bool = False
+
+    @cached_property
+    def _log_chances(self) -> Array:
+        """About the log probability of the constraints on the effects, at some typical points."""
+        density = self.whole.search.density
+        points = density.typical_points[:: len(density.typical_points) // _PILOT_POINTS]
+        return np.fmax(self.density.log_density(points) - density.log_density(points), -1e300)
+
+    @property
+    def rough_log_mass(self) -> float:
+        return float(logsumexp(self._log_chances) - math.log(len(self._log_chances)))
+
+    def integrator(self, rng: np.random.Generator) -> Integrator:
+        """Search for the modes anew, unless the constraints on the effects hardly move them."""
+        weights = softmax(self._log_chances)
+        is_even = 1 / (weights @ weights) > _EVEN * len(weights) and not self.shared.parameters
+        if is_even and self.rough_log_mass > math.log(_SMALL_SHARE):
+            return self.whole.reweighted(self.density)
+        return Integrator(self.density, rng)
+
+
+class EffectsSampler(Integrator):
+    """Importance sampling that also takes hypotheses on the effects that its density integrates out."""
+
+    @property
+    def _effects(self) -> NamedEffects | None:
+        return self.search.density.named_effects
+
+    def names_effects(self, hypothesis: Hypothesis) -> bool:
+        """Return whether a hypothesis depends on an effect that is integrated out."""
+        effects = self._effects
+        return effects is not None and any(k in effects.positions for k in hypothesis.parameters)
+
+    @cached_property
+    def _retaining(self) -> Integrator:
+        """The sampler in which the named effects are coordinates, as any other parameter is."""
+        return Integrator(self.density.retaining_named_effects(), self._rng)
+
+    def _terms(self, hypothesis: Hypothesis, is_complement: bool) -> list[_Term]:
+        if len(hypothesis.regions) > _MOST_REGIONS:
+            raise NonlinearError("The hypothesis on the effects has too many alternatives.")
+        effects = self._effects
+        assert effects is not None
+
+        def split(rows: Sequence[Expression]) -> tuple[list[Expression], list[Expression]]:
+            is_shared = [all(k not in effects.positions for k in row.parameters) for row in rows]
+            pairs = list(zip(rows, is_shared, strict=True))
+            return [row for row, x in pairs if x], [row for row, x in pairs if not x]
+
+        (shared_ties, ties), parts = split(hypothesis.ties), []
+        for shared, rows in (split(region.rows) for region in hypothesis.regions):
+            on_effects = EffectRows(effects, ties, rows) if ties or rows else None
+            parts.append(_Part(self, Region.of(shared), on_effects))
+        tied = Region.of(shared_ties)
+        frame = Hypothesis(hypothesis.name, "", (Region(),), tied.linear, tied.nonlinear)
+        return self._outside(parts, frame) if is_complement else self._inside(parts, frame)
+
+    def _inside(self, parts: Sequence[_Part], frame: Hypothesis) -> list[_Term]:
+        def log_share(points: Array, effects: Array) -> Array:
+            return -np.log(np.sum([part.holds(points, effects) for part in parts], axis=0).clip(1))
+
+        log_factor = log_share if len(parts) > 1 else None
+        return [
+            _Term(
+                self,
+                RestrictedDensity(self, x.rule(), log_factor),
+                replace(frame, regions=(x.shared,)),
+            )
+            for x in parts
+        ]
+
+    def _outside(self, parts: Sequence[_Part], frame: Hypothesis) -> list[_Term]:
+        wholly_shared = [part.shared for part in parts if part.rows is None]
+        main, *others = (part for part in parts if part.rows)
+        if others:
+            points = self.search.density.typical_points
+
+            def rough_log_mass(part: _Part) -> float:
+                given = _Term(self, RestrictedDensity(self, part.rule()), frame).rough_log_mass
+                return given + math.log(part.shared_holds(points).mean() + 1 / len(points))
+
+            main, *others = sorted([main, *others], key=rough_log_mass, reverse=True)
+
+        def no_other(points: Array, effects: Array) -> Array:
+            return np.log(1.0 - np.any([part.holds(points, effects) for part in others], axis=0))
+
+        def beside_shared(points: Array, effects: Array) -> Array:
+            return no_other(points, effects) + np.log(1.0 * main.shared_holds(points))
+
+        density = RestrictedDensity(self, main.rule(is_outside=True), beside_shared)
+        shared = replace(frame, regions=tuple(wholly_shared)) if wholly_shared else frame
+        terms = [_Term(self, density, shared, bool(wholly_shared))]
+        if main.shared.rows:
+            shared = replace(frame, regions=(*wholly_shared, main.shared))
+            terms.append(_Term(self, RestrictedDensity(self, None, no_other), shared, True))
+        return terms
+
+    @numerical_guard()
+    def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
+        if not self.names_effects(hypothesis):
+            return super().mass(hypothesis, effort, is_complement)
+        try:
+            terms = self._terms(hypothesis, is_complement)
+            denominator = self.evidence(effort.scaled(HALF_VARIANCE))
+            samplers = [term.integrator(effort.rng) for term in terms]
+            return _total(_integrals(terms, samplers, effort.beside(denominator))) / denominator
+        except NonlinearError:
+            return self._retaining.mass(hypothesis, effort, is_complement)
+        except UnsuitedError as error:
+            raise UnsuitedError(str(error)) from None  # What it has seen is no mass.
+
+    @numerical_guard()
+    def draws(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Array:
+        if not self.names_effects(hypothesis):
+            return super().draws(hypothesis, rng, size)
+        assert self._effects is not None
+        try:
+            terms = self._terms(hypothesis, is_complement=False)
+            samplers, shares = [term.integrator(rng) for term in terms], np.ones(1)
+            if len(terms) > 1:
+                shares = softmax(
+                    [x.log_value for x in _integrals(terms, samplers, Effort(0.02, rng))]
+                )
+            drawn = []
+            for term, sampler, count in zip(
+                terms, samplers, rng.multinomial(size, shares), strict=True
+            ):
+                term.density.output = self._effects.joined
+                drawn += [sampler.draws(term.shared, rng, count)] if count else []
+        except NonlinearError:
+            return self._retaining.draws(hypothesis, rng, size)
+        return np.concatenate(drawn) if len(drawn) == 1 else rng.permutation(np.concatenate(drawn))
+
+    @numerical_guard()
+    def drawn(self, output: Function, rng: np.random.Generator, size: int) -> Array:
+        """Return a function of `size` unconstrained draws of the points and their effects."""
+        density = RestrictedDensity(self, None)
+        density.output = output
+        return self.reweighted(density).draws(unconstrained(), rng, size)
+
+
+def _integrals(
+    terms: Sequence[_Term], samplers: Sequence[Integrator], effort: Effort
+) -> list[Estimate]:
+    """Estimate each term: first roughly, and then as precisely as its share of the sum asks."""
+
+    def integral(k: int, effort: Effort) -> Estimate:
+        return samplers[k].integral(terms[k].shared, effort, terms[k].is_complement)
+
+    if len(terms) == 1:
+        return [integral(0, effort)]
+    rough, failed = list[Estimate](), dict[int, UnsuitedError]()
+    for k in range(len(terms)):
+        try:
+            rough.append(integral(k, Effort(0.2, effort.rng, budget=effort.budget)))
+        except UnsuitedError as error:
+            if error.partial_estimate is None:
+                raise
+            rough.append(error.partial_estimate)
+            failed[k] = error
+    shares = softmax([each.log_value for each in rough])
+    for k, error in failed.items():
+        if shares[k] > 1e-6:  # Less would not matter even if most of it had been missed.
+            raise error
+    return [
+        integral(k, effort.scaled(share**-0.5)) if share > _SMALL_SHARE * effort.aim else rough[k]
+        for k, share in enumerate(shares)
+    ]
+
+
+def _total(terms: Sequence[Estimate]) -> Estimate:
+    logs = [each.log_value for each in terms]
+    error = math.hypot(*softmax(logs) * [each.mcse for each in terms])
+    return Estimate(float(logsumexp(logs)), error, terms[0].routes)
