@@ -22,12 +22,17 @@ from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.counting import share_mass, uncountable_error
 from bih_pymc.probability.density import Density, UnsuitedError
+from bih_pymc.probability.effects.events import EffectsSampler
+from bih_pymc.probability.effects.named import names_effects
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
 from bih_pymc.probability.resampling import systematic_resample
-from bih_pymc.probability.sampling.integrator import Integrator
 
 _MOST_DRAWS = 4_000
 """The most draws that `ByDensity.draw` gives, which is as many as four chains hold."""
+_MOST_VALUES = 2_000_000
+"""In all draws of the effects, which are fewer where thousands of clusters would fill the memory."""
+_FEW_DRAWS = 128
+"""They tell which side of a hypothesis on the effects is the smaller."""
 
 
 def without_zeros(
@@ -55,12 +60,12 @@ class ByDensity:
     """Gives this posterior by another route where a check fails. With None, `UnsuitedError` passes."""
     failures: list[str] = field(default_factory=list, init=False)
     """Why the fallback was taken, each time that it was."""
-    _integrators: list[Integrator] = field(default_factory=list, init=False)
+    _integrators: list[EffectsSampler] = field(default_factory=list, init=False)
 
-    def integrator(self, rng: np.random.Generator) -> Integrator:
+    def integrator(self, rng: np.random.Generator) -> EffectsSampler:
         """Return the importance sampler that all hypotheses share, so that it searches once."""
         if not self._integrators:
-            self._integrators.append(Integrator(self.density, rng))
+            self._integrators.append(EffectsSampler(self.density, rng))
         return self._integrators[0]
 
     def _instead(self, error: UnsuitedError) -> Distribution:
@@ -89,7 +94,7 @@ class ByDensity:
             return self._instead(error).mass(hypothesis, effort)
 
     def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        count = partial(self._weighted_share, hypothesis, effort)
+        count = partial(self._weighted_share, hypothesis, effort, _FEW_DRAWS)
         return best_mass(
             hypothesis, effort, count=count, integrator=partial(self.integrator, effort.rng)
         )
@@ -115,19 +120,32 @@ class ByDensity:
         )
         return self._values(points), log_weights
 
-    def _weighted_share(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        """Return the weighted share of hits, with the error of as many independent draws as it is worth."""
+    def _weighted_share(
+        self, hypothesis: Hypothesis, effort: Effort, size: int = _MOST_DRAWS
+    ) -> Mass:
+        """Return the weighted share of hits, with the error of as many independent draws as it is worth.
+
+        The weighted points hold no effects, so a hypothesis on those takes `size` new draws.
+        """
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
         if not hypothesis.parameters or covers_everything(hypothesis.regions):
             return Mass(Estimate(0.0))
+        if names_effects(self.density, hypothesis):
+            drawn = self._with_effects(hypothesis, effort.rng, size)
+            # Resampling repeats some draws, which at worst doubles the variance.
+            return share_mass(hypothesis.holds(drawn).sum() / 2, size / 2)
         values, log_weights = self._weighted(effort)
         weights, hits = softmax(log_weights), hypothesis.holds(values)
-        share, size = float(weights @ hits), 1 / float(weights @ weights)
+        share, worth = float(weights @ hits), 1 / float(weights @ weights)
         # That is Kish's effective size, unless the variance of this very share shows a smaller one.
         if 0 < hits.mean() < 1 and (variance := float(weights**2 @ (hits - share) ** 2)):
-            size = min(size, max(share * (1 - share) / variance, 1))
-        return share_mass(min(share, 1) * size, size)
+            worth = min(worth, max(share * (1 - share) / variance, 1))
+        return share_mass(min(share, 1) * worth, worth)
+
+    def _with_effects(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
+        drawn = self.integrator(rng).drawn(hypothesis.parameters, rng, size)
+        return dict(zip(hypothesis.parameters, np.ascontiguousarray(drawn.T), strict=True))
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the weighted points."""
@@ -139,6 +157,9 @@ class ByDensity:
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         """Choose among the weighted points that there are or, for many draws, among new ones."""
         try:
+            if names_effects(self.density, hypothesis):
+                most = np.clip(_MOST_VALUES // len(hypothesis.parameters), _FEW_DRAWS, _MOST_DRAWS)
+                return self._with_effects(hypothesis, rng, min(size, int(most)))
             if size > _MOST_DRAWS or self.density.has_heavy_tails:
                 points = self.integrator(rng).draws(unconstrained(), rng, min(size, _MOST_DRAWS))
                 return self._values(rng.permutation(points))

@@ -281,7 +281,8 @@ class BuilderSource(FamilySource):
 
     def _under(self, prior: Prior) -> pm.Model:
         """Return the user's model with a resolved prior in place of the builder's."""
-        if self.stamp.prior == prior:
+        built = self.stamp.family.parameters.variables
+        if self.stamp.prior == prior and self.family.parameters.variables.keys() <= built.keys():
             return self.model
         rebuilt = replace(self.family, prior=prior).model()
         if self._is_as_built:

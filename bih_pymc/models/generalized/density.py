@@ -19,14 +19,17 @@ from typing import Self
 
 import numpy as np
 
+from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
+from bih_pymc.models.generalized.named import prior_effects
 from bih_pymc.models.regression.parameter_priors import HalfT
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.counting import count_draws
 from bih_pymc.probability.density import Density, Structure
+from bih_pymc.probability.effects.named import NamedEffects, StandardEffects, names_effects
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
 from bih_pymc.probability.weighted import ByDensity
 
@@ -60,6 +63,10 @@ class PriorDensity(Density):
             if isinstance(each, HalfT)
             for position, log_density in enumerate(each.log_density(np.zeros(1)), span.start)
         }
+
+    @cached_property
+    def named_effects(self) -> NamedEffects | None:
+        return prior_effects(self) if self.spec.cluster_coefficients else None
 
     def at_zero(self, positions: frozenset[int]) -> Self:
         return type(self)(self.spec, self.prior, positions)
@@ -123,8 +130,11 @@ class RegressionPrior(ByDensity):
 
     def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         prior, size = self.density.prior, self.density.n_coefficients
+        self._require_finite_density(hypothesis)
 
         def exact() -> Mass | None:
+            if names_effects(self.density, hypothesis):
+                return None
             is_normal = max(hypothesis.parameters, default=0) < size and not prior.scaling
             if is_normal or is_conditionally_normal(hypothesis, range(size)):
                 return prior.given_variances(partial(self._drawn, size)).mass(hypothesis, effort)
@@ -134,6 +144,16 @@ class RegressionPrior(ByDensity):
         integrator = partial(self.integrator, effort.rng)
         return best_mass(hypothesis, effort, exact=exact, count=count, integrator=integrator)
 
+    def _require_finite_density(self, hypothesis: Hypothesis) -> None:
+        """Refuse equalities that say of the random effects alone that they are zero or alike."""
+        clusters = self.density.spec.cluster_coefficients
+        if clusters and len(clusters.on_fixed_parts(hypothesis).ties) < len(hypothesis.ties):
+            sd = "tau" if self.density.spec.studies else "sd[x|cluster]"
+            raise ModelError(
+                f"{hypothesis.name} gives several clusters the same effect, which has an infinite prior "
+                f"density. That all have the same effect is '{sd} = 0'. For a few, use '~' and delta=."
+            )
+
     def _drawn(self, first: int, rng: np.random.Generator, size: int) -> Values:
         """Return draws of the parameters from the position `first` on."""
         values = self.density.values(self.density.prior_points(rng, size))
@@ -141,7 +161,19 @@ class RegressionPrior(ByDensity):
 
     def count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         # A quantile costs about as much as 20 random numbers.
-        return count_draws(self, hypothesis, effort, 20 * len(self.density.mode))
+        cost, effects = 20 * len(self.density.mode), self.density.named_effects
+        if isinstance(effects, StandardEffects) and names_effects(self.density, hypothesis):
+            cost += effects.size
+        return count_draws(self, hypothesis, effort, cost)
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
-        return self._drawn(0, rng, size)
+        effects = self.density.named_effects
+        if effects is None or not names_effects(self.density, hypothesis):
+            return self._drawn(0, rng, size)
+        values, points = (
+            effects.values_of(hypothesis.parameters),
+            self.density.prior_points(rng, size),
+        )
+        batches = np.array_split(points, math.ceil(size / effects.batch_size))
+        drawn = np.hstack([values(x, effects.weigh(x, rng).points).T for x in batches])
+        return dict(zip(hypothesis.parameters, drawn, strict=True))

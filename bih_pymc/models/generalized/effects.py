@@ -8,7 +8,7 @@ is `Z.T @ score` and their precision `Z.T @ diag(curvature) @ Z`, each plus the 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -85,7 +85,7 @@ class EffectsDesign:
         """Return the SD of each row's predictor (n, rows), given the precisions' factors (n, entries)."""
         # The entries are a lower triangle: twice their sum counts the diagonal once too often.
         covariances = self.pattern.covariances(factors)
-        squares = _times(self.z.power(2), self.pattern.diagonal(covariances))
+        squares = times(self.z.power(2), self.pattern.diagonal(covariances))
         return np.sqrt((2 * (covariances @ self.products) / self.counts - squares).clip(0))
 
 
@@ -108,9 +108,9 @@ class RowEffects(ClusteredEffects):
         self.pattern, self.is_normal = self.design.pattern, self.likelihood.is_normal
 
     def taking(self, subset: Subset) -> Self:
-        arrays = self.coefficients[subset], self.aux_params[subset]
         whiteners = [whitener[subset] for whitener in self.whiteners]
-        return type(self)(self.design, self.likelihood, self.matrix, *arrays, whiteners)
+        coefficients, aux_params = self.coefficients[subset], self.aux_params[subset]
+        return replace(self, coefficients=coefficients, aux_params=aux_params, whiteners=whiteners)
 
     @cached_property
     def _fixed_part(self) -> Array:
@@ -118,7 +118,7 @@ class RowEffects(ClusteredEffects):
 
     def predictors(self, effects: Array) -> Array:
         """Return each row's linear predictor, of shape (n, rows)."""
-        return self._fixed_part + _times(self.design.z, effects)
+        return self._fixed_part + times(self.design.z, effects)
 
     def whitened(self, effects: Array) -> Iterator[tuple[slice, Array, Array]]:
         """Yield each grouping's span, its whitener, and its whitened effects (n, clusters, q)."""
@@ -134,26 +134,48 @@ class RowEffects(ClusteredEffects):
             )
         return terms
 
-    def evaluate(self, effects: Array) -> Evaluation:
+    def likelihood_at(self, effects: Array) -> Evaluation:
+        """Return the likelihood's part of `evaluate`."""
         eta = self.predictors(effects)
         score, curvature = self.likelihood.score_and_curvature(eta, self.aux_params)
-        gradient = _times(self.design.sums, score)
         logs = self.likelihood.logp(eta, self.aux_params) @ self.design.counts
+        # An outlier under heavy tails has a negative curvature, which could spoil the precision.
+        return Evaluation(effects, logs, times(self.design.sums, score), curvature.clip(0))
+
+    def likelihood_precision(self, at: Evaluation) -> Array:
+        """Return the likelihood's part of `precision`."""
+        return times(self.design.products, at.curvature)
+
+    def evaluate(self, effects: Array) -> Evaluation:
+        _, logs, gradient, curvature = self.likelihood_at(effects)
         for span, whitener, standardised in self.whitened(effects):
             gradient[:, span] -= _matmul(standardised, whitener).reshape(len(standardised), -1)
             logs += (
                 standardised.shape[1] * _log_normalizers(whitener).sum(axis=1)
                 - np.einsum("ncq,ncq->n", standardised, standardised) / 2
             )
-        # An outlier under heavy tails has a negative curvature, which could spoil the precision.
         # `fmax` turns NaN into minus infinity.
-        return Evaluation(effects, np.fmax(logs, -np.inf), gradient, curvature.clip(0))
+        return Evaluation(effects, np.fmax(logs, -np.inf), gradient, curvature)
 
     def precision(self, at: Evaluation, rough_sds: Array) -> Array:
-        entries = _times(self.design.products, at.curvature)
+        entries = self.likelihood_precision(at)
         for block, whitener in zip(self.design.blocks, self.whiteners, strict=True):
             entries[:, block] += (whitener.mT @ whitener)[:, None]
         return entries
+
+    def block_changes(
+        self, at: Evaluation, moves: Sequence[Array], sums: sparse.csr_array
+    ) -> Array:
+        rows = sparse.csr_array(sums @ abs(self.design.z.T), dtype=bool) * self.design.counts
+
+        def terms(effects: Array) -> Array:
+            logs = self.likelihood.logp(self.predictors(effects), self.aux_params)
+            return times(rows.tocsr(), logs) + times(sums, self.log_priors(effects))
+
+        return (
+            np.stack([terms(at.effects + move) for move in moves], axis=2)
+            - terms(at.effects)[..., None]
+        )
 
     def mean_gradient(self, laplace: LaplaceApproximation) -> Array:
         """Average each row's score at one SD to either side. The SD is capped at 2, against overflow."""
@@ -162,7 +184,7 @@ class RowEffects(ClusteredEffects):
             self.likelihood.score_and_curvature(eta + k * sds, self.aux_params).score
             for k in (-1, 0, 1)
         )
-        return _times(self.design.sums, (below + above) / 2 - at)
+        return times(self.design.sums, (below + above) / 2 - at)
 
     def cluster_log_densities(self, effects: Array, moves: Sequence[Array]) -> Array:
         design, sizes = self.design, self.design.cluster_sizes
@@ -195,7 +217,7 @@ def _matmul(effects: Array, matrices: Array) -> Array:
     return effects * matrices if matrices.shape[-1] == 1 else effects @ matrices
 
 
-def _times(matrix: sparse.csr_array, vectors: Array) -> Array:
+def times(matrix: sparse.csr_array, vectors: Array) -> Array:
     """Return the product with each of some vectors, in rows. A few long ones were measured quicker singly."""
     if len(vectors) <= 12 and matrix.nnz > 2000:
         return np.stack([matrix @ vector for vector in vectors])

@@ -6,6 +6,7 @@ The log likelihood has two parts. The `logp` of each row depends on its linear p
 
 from abc import ABC
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -15,14 +16,18 @@ from bih_pymc.data.design import chunks
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.density import PriorDensity
 from bih_pymc.models.generalized.effects import RowEffects
+from bih_pymc.models.generalized.named import MixedEffects, study_effects
+from bih_pymc.models.generalized.normal_effects import NormalRowEffects
 from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.regression.parameter_priors import Hyperparameters
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.probability.constants import CACHED_BATCH_SIZE
 from bih_pymc.probability.density import Density, Structure
-from bih_pymc.probability.effects.integrator import EffectsIntegrator
+from bih_pymc.probability.effects.integrator import EffectsIntegrator, IntegrationRule
 from bih_pymc.probability.effects.laplace import ModeFinder
 from bih_pymc.probability.effects.lattice import LatticeRule
+from bih_pymc.probability.effects.named import NamedEffects
+from bih_pymc.probability.effects.normal import NormalRule
 from bih_pymc.probability.resampling import Weighted
 
 _FEW_DF = 10
@@ -82,11 +87,12 @@ class PosteriorDensity(PriorDensity, ABC):
         coefficients, others = self.parameters_at(points)
         return self.adjusted.stated(coefficients) if self.adjusted else coefficients, others
 
-    def _completed(self, logs: Array, points: Array, others: Array) -> Array:
+    def completed(self, logs: Array, points: Array, others: Array) -> Array:
         """Add the log prior and the `log_normalizer` to the part (n,) that depends on `eta`."""
         logs, rows = logs + PriorDensity.log_density(self, points), self.rows
         # Without auxiliary parameters the normaliser is the same at every point.
-        for batch in chunks(len(points), self._batch_size if self.n_aux else len(points)):
+        varies = self.n_aux and not self.has_normal_effects
+        for batch in chunks(len(points), self._batch_size if varies else len(points)):
             normalizers = rows.likelihood.log_normalizer(others[batch, : self.n_aux])
             logs[batch] += (normalizers * rows.counts).sum(axis=-1)
         return np.where(logs < np.inf, logs, -np.inf)
@@ -98,6 +104,10 @@ class GlmPosterior(PosteriorDensity):
     @property
     def work(self) -> float:  # type: ignore[override]
         return 500 + len(self.rows.counts) * (8 + self.n_coefficients / 4)
+
+    @cached_property
+    def named_effects(self) -> NamedEffects | None:
+        return study_effects(self) if self.spec.studies else None
 
     @property
     def structure(self) -> Structure:
@@ -116,7 +126,7 @@ class GlmPosterior(PosteriorDensity):
             rows.total(rows.likelihood.logp(coefficients[batch] @ rows.matrix, aux_params[batch]))
             for batch in chunks(len(points), self._batch_size)
         ]
-        return self._completed(np.concatenate(logs), points, aux_params)
+        return self.completed(np.concatenate(logs), points, aux_params)
 
     def gradient(self, points: Array) -> Array:
         """Use the rows' scores for the coefficients, and central differences for the other coordinates."""
@@ -165,14 +175,24 @@ class GlmmPosterior(PosteriorDensity):
         assert rows.effects is not None
         self.design = design = rows.effects
         guess = np.zeros(design.size), design.pattern.diagonal_factor(np.ones(design.size))
-        rule, finder = LatticeRule(design.clusters), ModeFinder(self.mode, *guess)
-        self.effects = EffectsIntegrator(self.effects_given, rule, finder, self._batch_size)
+        rule: IntegrationRule = LatticeRule(design.clusters)
+        batch_size, self.has_normal_effects = self._batch_size, rows.normal_products is not None
+        if self.has_normal_effects:
+            rule, batch_size = NormalRule(), 4 * CACHED_BATCH_SIZE // design.pattern.entries
+        finder = ModeFinder(self.mode, *guess)
+        self.effects = EffectsIntegrator(self.effects_given, rule, finder, batch_size)
 
     @property
     def work(self) -> float:  # type: ignore[override]
-        # Finding the effects' mode takes about as long as 15 passes over the rows.
-        passes = 15 + self.effects.rule.nodes * self.effects.rule.repeats
-        return 2e4 + 4 * passes * len(self.rows.counts) + 3 * self.design.pattern.work
+        rule, by_rows = self.effects.rule, 40 * self.design.pattern.entries
+        if isinstance(rule, LatticeRule):
+            # Finding the effects' mode takes about as long as 15 passes over the rows.
+            by_rows = 4 * (15 + rule.nodes * rule.repeats) * len(self.rows.counts)
+        return 2e4 + by_rows + 3 * self.design.pattern.work
+
+    @cached_property
+    def named_effects(self) -> NamedEffects:
+        return MixedEffects(self)
 
     @property
     def structure(self) -> Structure:
@@ -184,9 +204,9 @@ class GlmmPosterior(PosteriorDensity):
         (coefficients, others), rows = self.stated_at(points), self.rows
         factors = self.spec.covariances(self.spec.by_variable(others)).factors
         aux_params, whiteners = others[:, : self.n_aux], [np.linalg.inv(x) for x in factors]
-        return RowEffects(
-            self.design, rows.likelihood, rows.matrix, coefficients, aux_params, whiteners
-        )
+        given = self.design, rows.likelihood, rows.matrix, coefficients, aux_params, whiteners
+        products = rows.normal_products
+        return NormalRowEffects(*given, products=products) if products else RowEffects(*given)
 
     def gradient_at_mode(self) -> Array:
         """Tune the integrator for the present `mode`, and take central differences there.
@@ -201,9 +221,9 @@ class GlmmPosterior(PosteriorDensity):
 
     def log_density(self, points: Array) -> Array:
         _, others = self.parameters_at(points)
-        return self._completed(self.effects.log_integrals(points), points, others)
+        return self.completed(self.effects.log_integrals(points), points, others)
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         _, others = self.parameters_at(points)
         effects, logs = self.effects.weigh(points, rng, self.keeps_effects)
-        return Weighted(np.hstack([points, effects]), self._completed(logs, points, others))
+        return Weighted(np.hstack([points, effects]), self.completed(logs, points, others))

@@ -1,6 +1,7 @@
 """The rows of a model, arranged so that its likelihood is quick to evaluate."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.effects import EffectsDesign
+from bih_pymc.models.generalized.normal_effects import NormalProducts
 from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.spec import RegressionSpec
 
@@ -39,6 +41,13 @@ class ModelRows:
         if effects:
             rows, counts = effects.rows, effects.counts
         return cls(spec, spec.likelihood.taking(rows), spec.matrix(rows), counts, effects, rows)
+
+    @cached_property
+    def normal_products(self) -> NormalProducts | None:
+        """The cross-products, if the model has random effects and a normal outcome."""
+        if self.effects is None or not self.likelihood.is_normal:
+            return None
+        return NormalProducts.of(self.effects, self.matrix, self.likelihood.y)
 
     def total(self, terms: Array) -> Array:
         """Sum the terms of `logp` over the model's rows. A partial likelihood has one for each event."""

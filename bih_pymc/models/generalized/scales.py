@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from bih_pymc.hypotheses import Array, Hypothesis, linked, parameters_of
 from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.parameter_priors import HalfT, ParameterPrior
+from bih_pymc.models.regression.prior import JointPrior
+from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.priors.prior import Prior
 from bih_pymc.priors.widths import Intervals
 
 _SPARE_STUDIES, _SHARES_OF_WIDTH = (1, 3, 5), (0.6, 0.5, 0.0)
@@ -72,3 +76,35 @@ def _for_tests_of_zero(
             _NOISE_MULTIPLE * max(noise, largest) / other.scale, 1
         )
     return other if shares.min() == 1 else replace(other, shares=tuple(shares.tolist()))
+
+
+def with_matched_sds(prior: Prior, spec: RegressionSpec, named: Sequence[int]) -> Prior:
+    """Give the SD of each effect that a hypothesis names by cluster the prior scale of that effect's mean.
+
+    The prior mass of "positive for everyone" follows from the ratio of these two. Were the SD's prior
+    much the wider, that mass would be tiny, and data without any effect would seem to support the
+    claim. At a ratio of one it depends on the number of clusters alone, and is about 1 in 8.
+    """
+    clusters = spec.cluster_coefficients
+    assert clusters is not None
+    assert isinstance(prior, JointPrior)
+    is_named = clusters.split(np.isin(clusters.positions, named))
+    factors = clusters.split((clusters.fixed @ prior.cov_factor).T)
+    if spec.studies:
+        matched = [float(np.sqrt((factors["theta"] ** 2).sum(axis=0).mean()))]
+    else:
+        matched = []
+        for each, name in zip(spec.random_effects, factors, strict=True):
+            centred = factors[name] @ each.grouping.centring.T
+            sds = np.sqrt((centred**2).sum(axis=0).mean(axis=0))
+            matched += (sds * is_named[name].any(axis=0)).tolist()
+
+    def rescaled(other: HalfT) -> HalfT:
+        shares = np.array(matched) * other.predictor_sds / other.scale
+        return replace(other, shares=tuple(np.where(shares > 0, shares, other.shares).tolist()))
+
+    is_of_effects = [x.variable.name == ("tau" if spec.studies else "sd") for x in prior.others]
+    pairs = zip(prior.others, is_of_effects, strict=True)
+    return replace(
+        prior, others=tuple(rescaled(cast("HalfT", x)) if own else x for x, own in pairs)
+    )

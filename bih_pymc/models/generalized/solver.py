@@ -20,8 +20,9 @@ For any other hypothesis, the caller turns to chains where importance sampling f
 resampled weighted points.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +34,7 @@ from bih_pymc.hypotheses.standardized import without_divisors
 from bih_pymc.models.base import Solver
 from bih_pymc.models.generalized.density import PriorDensity, RegressionPrior
 from bih_pymc.models.generalized.maximum import point_estimate
+from bih_pymc.models.generalized.named import study_offsets
 from bih_pymc.models.generalized.pilot_fit import resistant_mode_and_axes
 from bih_pymc.models.generalized.posterior import GlmmPosterior, GlmPosterior, PosteriorDensity
 from bih_pymc.models.generalized.summary import MOST_MIXED, GeneralizedSummary
@@ -43,7 +45,8 @@ from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT, EXACT_PRECISION, Prior, Update
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.density import UnsuitedError
-from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.probability.effects.events import EffectsSampler
+from bih_pymc.probability.normal.averaging import AVERAGED_PRECISION
 from bih_pymc.probability.weighted import ByDensity, without_zeros
 
 _MOST_ROBUST = 101
@@ -98,6 +101,8 @@ class GlmSolver(Solver):
                 before, after, after.evidence, CHAIN_PRECISION, CHAIN_REFINEMENT, offers_draws=True
             )
         precision = CHAIN_PRECISION if density.integrates_effects else EXACT_PRECISION
+        if density.has_normal_effects:
+            precision = AVERAGED_PRECISION
         return Update(before, after, after.evidence, precision)
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
@@ -124,15 +129,21 @@ class GlmSolver(Solver):
         if isinstance(density, GlmmPosterior):
             density.keeps_effects = True
         try:
-            points = Integrator(density, sampler.rng).draws(rest, sampler.rng, shape[0] * shape[1])
+            points = EffectsSampler(density, sampler.rng).draws(rest, sampler.rng, math.prod(shape))
         except UnsuitedError:
             return None
         # With random effects, each point has a draw of those after its own d coordinates.
-        values = tied(density.values(points), rest)
+        effects, spec = points[:, len(density.mode) :], density.spec
+        shared = (tie for tie in rest.equalities if max(tie.parameters) < len(density.positions))
+        values = tied(density.values(points), replace(rest, equalities=tuple(shared)))
         values[:, sorted(zeros)] = 0.0
-        arrays = parameters.split(values)
+        arrays, coefficients = parameters.split(values), values[:, : density.n_coefficients]
         if isinstance(density, GlmmPosterior):  # The PyMC model holds the effects non-centred.
-            whitened = density.effects_given(points).whitened(points[:, len(density.mode) :])
-            for each, (_, _, offsets) in zip(density.spec.random_effects, whitened, strict=True):
+            whitened = density.effects_given(points).whitened(effects)
+            for each, (_, _, offsets) in zip(spec.random_effects, whitened, strict=True):
                 arrays[f"u_offset{each.suffix}"] = offsets
+        elif isinstance(density, GlmPosterior) and spec.studies:
+            if not effects.size:
+                effects = sampler.rng.standard_normal((len(points), len(spec.studies.labels)))
+            arrays["theta_offset"] = study_offsets(density, coefficients, values[:, -1:], effects)
         return {name: x.reshape(*shape, *x.shape[1:]) for name, x in arrays.items()}

@@ -113,9 +113,11 @@ class TwoLevelPosterior(Hierarchy):
             [(pooled.estimates - coefficients) @ pooled.r_factor.T, np.ones(len(sigma))]
         )
         offsets = self.fit.products.draw_effects(factors, weights / sigma, rng)
-        uncentred = spec.random_effects[0].uncentred(factors * sigma[..., None], np)
+        u, clusters = (
+            spec.random_effects[0].deviations(offsets, factors * sigma[..., None]),
+            spec.cluster_coefficients,
+        )
+        assert clusters is not None
         parameters = np.column_stack([coefficients, *spec.variance_values(values).values()])
-        return spec.parameters.split(parameters) | {
-            "u_offset": offsets,
-            "u": offsets * spec.random_effects[0].scales[:, None] @ uncentred.mT,
-        }
+        own = clusters.at(coefficients, [u])
+        return spec.parameters.split(parameters) | {"u_offset": offsets, "u": u} | own

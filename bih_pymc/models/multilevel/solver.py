@@ -44,6 +44,8 @@ class ConditionallyNormalSolver(Solver):
 
     def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
         size = self.spec.predictor.size
+        if max(hypothesis.parameters, default=0) >= len(self.spec.parameters.names):
+            return "the hypothesis names the effects of single clusters"
         is_tested = min(hypothesis.parameters, default=0) < size
         if self.adjustment and (is_tested or self.fit is None):
             return "the adjusted likelihood of the coefficients is not normal"

@@ -75,9 +75,15 @@ def add_predictor_dims(predictor: Predictor) -> list[tuple[str, ...]]:
 
 
 def add_outcome(
-    spec: RegressionSpec, variables: ModelVariables, adjusted: CoefficientMap | None = None
+    spec: RegressionSpec,
+    variables: ModelVariables,
+    adjusted: CoefficientMap | None = None,
+    has_theta: bool = False,
 ) -> None:
-    """Add any random effects, the outcome and any marginal means to the open PyMC model."""
+    """Add any random effects, the outcome and any marginal means to the open PyMC model.
+
+    A meta-analysis integrates its studies' effects out, unless it `has_theta`.
+    """
     predictor, (first, *slopes) = spec.predictor, variables.coefficients
     if adjusted:
         stated = adjusted.stated(pt.concatenate([*map(pt.flatten, variables.coefficients)]), pt)
@@ -94,9 +100,25 @@ def add_outcome(
         eta = linear_predictor(spec.blocks, pt.concatenate([pt.zeros(1), first]))
     for effects, cov_factor in zip(spec.random_effects, variables.cov_factors, strict=True):
         eta += effects.add(cov_factor)
+    model, aux_params, clusters = (
+        pm.modelcontext(None),
+        variables.aux_params,
+        spec.cluster_coefficients,
+    )
+    effects = [model[f"u{each.suffix}"] for each in spec.random_effects]
+    dims = [model.named_vars_to_dims[u.name] for u in effects]
+    if has_theta and spec.studies:
+        dims = [add_axes(model, ["study"], [spec.studies])]
+        effects = [aux_params[0] * pm.Normal("theta_offset", dims=dims[0])]
+        eta, aux_params = eta + effects[0], [pt.zeros(())]
+    if effects and clusters:
+        tensors = clusters.tensors([*variables.coefficients, *effects])
+        for (name, tensor), own in zip(tensors.items(), dims, strict=True):
+            pm.Deterministic(name, tensor, dims=own)
     coming = () if spec.is_linear or spec.is_two_level else ("alpha", "cutpoints", "cutpoint")
-    name = free_name(pm.modelcontext(None), predictor.design.outcome.name, coming)
-    spec.likelihood.observe(name, eta, variables.aux_params)
+    spec.likelihood.observe(
+        free_name(model, predictor.design.outcome.name, coming), eta, aux_params
+    )
     add_marginal_means(predictor.means, predictor.design.factors, variables.coefficients[0])
 
 

@@ -118,7 +118,7 @@ class RandomEffects:
         return self.columns / self.scales[self.codes, None]
 
     @cached_property
-    def _as_written(self) -> Array:
+    def as_written(self) -> Array:
         """The predictors before centring, of the shape (effects, rows)."""
         return self.grouping.centring.T @ self._unscaled.T
 
@@ -135,6 +135,12 @@ class RandomEffects:
         """Return a factor of `V`, the covariance of the effects of the predictors as the user wrote them."""
         return library.matmul(np.linalg.inv(self.grouping.centring), cov_factor)
 
+    def deviations(self, effects: Array, cov_factor: Array | None = None) -> Array:
+        """Return `u` from n draws of the centred effects (n, clusters, q), or of standard ones and a factor."""
+        factor = self.uncentred(np.eye(self.shape[1]) if cov_factor is None else cov_factor, np)
+        u = effects * factor if self.shape[1] == 1 else effects @ np.ascontiguousarray(factor.mT)
+        return u if (self.scales == 1).all() else u * self.scales[:, None]
+
     def add(self, cov_factor: TensorVariable) -> TensorVariable:
         """Add the effects and their covariance to a PyMC model, and return each row's part."""
         model = pm.modelcontext(None)
@@ -148,12 +154,12 @@ class RandomEffects:
         if (self.scales != 1).any():
             offsets = offsets * self.scales[:, None]
         u = pm.Deterministic(f"u{self.suffix}", offsets @ cov_factor.T, dims=(cluster, pair[0]))
-        codes, columns = pt.constant(self.codes), self._as_written
+        codes, columns = pt.constant(self.codes), self.as_written
         return sum(u[:, k][codes] * (1 if (z == 1).all() else z) for k, z in enumerate(columns))
 
     def by_row(self, u: Array) -> Array:
         """Return what draws of `u`, of the shape (draws, clusters, effects), add to each row's predictor."""
-        return np.einsum("dki,ki->di", u.mT.take(self.codes, axis=2), self._as_written)
+        return np.einsum("dki,ki->di", u.mT.take(self.codes, axis=2), self.as_written)
 
 
 def effect_priors(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array, Axis, Parameters, Role, Values, Variable, parameter
+from bih_pymc.models.regression.cluster_coefficients import ClusterCoefficients
 from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.likelihoods import Gaussian, KnownVariances
 from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
@@ -57,6 +58,8 @@ class RegressionSpec:
     """What the linear predictor measures, in words that precede the `outcome`."""
     request: Request = field(default_factory=Request)
     """What the user has said of the errors."""
+    studies: Axis | None = None
+    """The label of each row, in a meta-analysis."""
 
     @property
     def predictor(self) -> Predictor:
@@ -168,3 +171,15 @@ class RegressionSpec:
         )
         parameters.bounds |= dict.fromkeys(diagonal, SCORE_VARIANCE.bounds)
         return parameters
+
+    @cached_property
+    def cluster_coefficients(self) -> ClusterCoefficients | None:
+        """Each cluster's or study's own coefficients, which follow the `parameters`."""
+        if not (self.random_effects or self.studies):
+            return None
+        design, start = self.matrix(np.arange(len(self.likelihood.y))), len(self.parameters.names)
+        if self.studies:
+            return ClusterCoefficients.of_studies(self.studies, design, start)
+        factors = (*self.whole.design.factors, *(x.grouping.clusters for x in self.random_effects))
+        taken = [factor.name for factor in factors]
+        return ClusterCoefficients.of_groupings(self.random_effects, design, taken, start)

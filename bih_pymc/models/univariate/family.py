@@ -18,6 +18,7 @@ from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.generalized.prior import GENERALIZED_RULES
+from bih_pymc.models.generalized.scales import with_matched_sds
 from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, MOST_MIXED, GeneralizedSummary
 from bih_pymc.models.linear.adjusted import adjusted_linear
 from bih_pymc.models.linear.assessment import kurtosis_in
@@ -28,6 +29,7 @@ from bih_pymc.models.linear.priors.rules import linear_rules
 from bih_pymc.models.linear.solver import ConjugateSolver
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.multilevel.fit import TwoLevelFit
+from bih_pymc.models.regression.cluster_coefficients import ClusterCoefficients
 from bih_pymc.models.regression.cox import Cox
 from bih_pymc.models.regression.graph import ModelVariables, add_outcome, add_parameters
 from bih_pymc.models.regression.likelihoods import (
@@ -60,6 +62,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     """Whether the call needs the model as it was stated, so that what the checks find is left unmended."""
     has_rigid_prior: bool = False
     """Whether the prior does so."""
+    has_theta: bool = False
+    """Whether a meta-analysis has each study's effect as a parameter."""
 
     @property
     def _is_adjustable(self) -> bool:
@@ -97,7 +101,21 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         return self.spec.is_linear and self.spec.likelihood.is_normal
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
-        return self.under(self.prior if prior is None else prior)
+        family = self.under(self.prior if prior is None else prior)
+        if self.spec.studies and may_switch and not self.has_theta:
+            with_theta = replace(family, has_theta=True)
+            return with_theta if "theta" in named(with_theta.parameters) else family
+        return family
+
+    @property
+    def _clusters(self) -> ClusterCoefficients | None:
+        return (
+            self.spec.cluster_coefficients if self.spec.random_effects or self.has_theta else None
+        )
+
+    def _on_fixed_parts(self, hypotheses: Sequence[Hypothesis]) -> Sequence[Hypothesis]:
+        clusters = self._clusters
+        return [clusters.on_fixed_parts(each) for each in hypotheses] if clusters else hypotheses
 
     def under(self, prior: Prior) -> Self:
         """Return the model as a prior needs it. Those of the literature are defined on the stated model."""
@@ -135,7 +153,13 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             data = data.widened(adjustment)
         elif adjustment:
             data = self._linear.adjusted(adjustment, np.ones(1))
+        named = self._clusters.named(hypotheses) if self._clusters else []
+        hypotheses = self._on_fixed_parts(hypotheses)
         resolution = rule_for(self.priors, prior).resolve(prior, data, hypotheses)
+        if named and isinstance(prior, Encompassing) and prior.effect_scale is None:
+            resolution = resolution._replace(
+                prior=with_matched_sds(resolution.prior, self.spec, named)
+            )
         keeps_own = self._is_adjustable and not named_positions(hypotheses)
         tails, heavy = tails_for(adjustment, hypotheses), self._tails_check(hypotheses)
         return with_tails(resolution, tails, heavy, keeps_own)
@@ -179,7 +203,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     @cached_property
     def parameters(self) -> Parameters:
         has_nu = isinstance(self.spec.likelihood, StudentT)
-        return self.data.parameters.extended([NU_PRIOR.variable] if has_nu else [])
+        own = self._clusters.variables if self._clusters else []
+        return self.data.parameters.extended([NU_PRIOR.variable] if has_nu else own)
 
     def build(self, prior: Prior) -> pm.Model:
         spec, adjustment = self.spec, self.assessment.adjustment
@@ -187,7 +212,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         if self._is_conjugate:
             _, spec, mapped = adjusted_linear(spec, self._linear, adjustment, tails_of(prior))
         with pm.Model(model=None) as model:
-            add_outcome(spec, self.add_parameters(prior), mapped)
+            add_outcome(spec, self.add_parameters(prior), mapped, self.has_theta)
         return model
 
     def add_parameters(self, prior: Prior) -> ModelVariables:
@@ -206,7 +231,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         spec, caveats = self.spec, tuple[str, ...]()
         if spec.is_linear or spec.has_score_variance:
             caveats = on_binary_outcomes({spec.outcome: spec.likelihood.y})
-        checks = self.assessment.bearing_on(hypotheses, spec.predictor.size)
+        checks = self.assessment.bearing_on(self._on_fixed_parts(hypotheses), spec.predictor.size)
         checks += recorded(self._tails_check(hypotheses))
         words = spec.sample, _design_in_words(spec), _notes(spec, hypotheses)
         return Description(*words, caveats, checks=checks)

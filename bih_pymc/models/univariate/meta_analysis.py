@@ -1,5 +1,6 @@
 """Random-effects meta-analysis and meta-regression."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import pymc as pm
@@ -7,13 +8,23 @@ import pymc as pm
 from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.coding import regression_design
-from bih_pymc.data.columns import Names, column, meant_as_is, names_in, read_numbers, require_frame
-from bih_pymc.data.formulas import Outcome, read_formula
+from bih_pymc.data.columns import (
+    Names,
+    column,
+    label_of,
+    meant_as_is,
+    names_in,
+    read_numbers,
+    require_frame,
+)
+from bih_pymc.data.formulas import Outcome, Variables, read_formula
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
 from bih_pymc.data.outcomes import require_rows
 from bih_pymc.data.studies import require_additive_scale, require_error_kind, without_pooled_rows
-from bih_pymc.errors import DataError
+from bih_pymc.errors import DataError, listing
+from bih_pymc.hypotheses import Axis
+from bih_pymc.hypotheses.names import canonical
 from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.spec import RegressionSpec
@@ -28,6 +39,7 @@ def meta_analysis(
     moderators: str | Sequence[str] | None = None,
     *,
     variance: str | None = None,
+    study: str | None = None,
     robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
@@ -49,6 +61,8 @@ def meta_analysis(
         Columns that the effect may depend on, or the right-hand side of a formula.
     variance : str, optional
         In place of `se`, the column with their sampling variances, such as metafor's ``vi``.
+    study : str, optional
+        The column with the studies' names, for ``theta[study]``. By default they are the frame's index.
     robust : bool, optional
         By default the model's assumptions are checked, and the standard errors are adjusted as far as
         those fail. ``False`` keeps the model as stated, and ``True`` always adjusts.
@@ -61,7 +75,8 @@ def meta_analysis(
     -------
     pymc.Model
         With ``tau``, and the mean ``mu``. With moderators it has ``beta[term]`` instead, and
-        ``mu[level]`` for any factors, as `regression` has.
+        ``mu[level]`` for any factors, as `regression` has. A hypothesis can also name each
+        study's true effect, ``theta[study]``.
 
     References
     ----------
@@ -94,7 +109,9 @@ def meta_analysis(
     else:
         terms = " + ".join(f"`{name}`" for name in names_in(moderators, "moderators"))
     formula = f"`{effect}` ~ {terms or 1}"
-    variables = read_formula(formula, data, as_is, Outcome.SKEWED, [error])
+    variables = read_formula(
+        formula, data, as_is, Outcome.SKEWED, [error] if study is None else [error, study]
+    )
     variables.notes.extend(removed)
     errors = read_numbers(variables.originals[error])
     require_rows(variables.originals[error], errors > 0, "must be positive")
@@ -108,6 +125,25 @@ def meta_analysis(
         )
     likelihood = KnownVariances(variables.outcome.values, errors**power)
     spec = RegressionSpec(
-        predictor, likelihood, effect, f"{len(errors):,} studies", request=Request(robust)
+        predictor,
+        likelihood,
+        effect,
+        f"{len(errors):,} studies",
+        request=Request(robust),
+        studies=_studies(variables, error, study),
     )
     return regression_family(spec, prior).model()
+
+
+def _studies(variables: Variables, error: str, study: str | None) -> Axis:
+    """Name the rows by a column, or by the frame's index, or else by their numbers from 1."""
+    given = variables.originals[error].index if study is None else variables.originals[study]
+    labels = [canonical(label_of(value)).strip() for value in given]
+    if not (repeated := [label for label, count in Counter(labels).items() if count > 1]):
+        return Axis(tuple(labels))
+    if study is None:
+        return Axis(tuple(map(str, range(1, len(labels) + 1))))
+    raise DataError(
+        f"{study!r} has several rows for {listing(repeated)}. Effects from one study are not "
+        "independent, so combine them into one row first."
+    )

@@ -42,13 +42,13 @@ class EffectRows:
             if row.calls or (on_link := effects.linear_row(row, k < len(ties))) is None:
                 raise NonlinearError("A constraint is not linear in the random effects.")
             linear.append(on_link)
-        self._positions = parameters_of(linear)
-        self._matrix, self._constants = sparse_form(linear, self._positions)
+        positions = parameters_of(linear)
+        self._matrix, self._constants = sparse_form(linear, positions)
+        self._values = effects.linear_values_of(positions)
 
     def slacks(self, points: Array, effects: Array) -> Array:
         """Return the slacks, of shape (n, s)."""
-        values = self.effects.linear_values(points, effects, self._positions)
-        return (self._matrix @ values.T).T + self._constants
+        return (self._matrix @ self._values(points, effects).T).T + self._constants
 
     def dependence(self, point: Array, effects: Array, steps: Array) -> sparse.csr_array:
         """Return which slacks change (s, m) when each of some effects (m,) takes its step."""

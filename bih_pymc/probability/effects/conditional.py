@@ -5,6 +5,7 @@ vector of m numbers. All work is on n points at once, with a row for each in eve
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -74,11 +75,16 @@ class ConditionalEffects(ABC):
         gradients = repeated.evaluate(np.concatenate(moved)).gradient
         return gradients.reshape(moved.shape) - at.gradient[:, None]
 
-    def block_changes(self, at: Evaluation, moved: Array, sums: sparse.csr_array) -> Array:
-        """Return about what the move of each of c independent blocks of effects adds to the log density.
+    def block_changes(
+        self, at: Evaluation, moves: Sequence[Array], sums: sparse.csr_array
+    ) -> Array:
+        """Return about what each of c independent blocks adds to the log density in k moves: (n, c, k).
 
-        `sums` (c, m) marks the blocks. Unless a model knows each one's terms, Simpson's rule integrates
-        the gradient along the way, which is exact for a polynomial of the fourth degree.
+        Each move has the shape (n, m), and `sums` (c, m) marks the blocks. Unless a model knows each
+        block's terms, Simpson's rule integrates the gradient, which is exact up to the fourth degree.
         """
-        middle, end = (self.evaluate(x).gradient for x in ((at.effects + moved) / 2, moved))
-        return (sums @ ((at.gradient + 4 * middle + end) * (moved - at.effects)).T).T / 6
+        changes = []
+        for move in moves:
+            middle, end = (self.evaluate(at.effects + share * move).gradient for share in (0.5, 1))
+            changes.append((sums @ ((at.gradient + 4 * middle + end) * move).T).T / 6)
+        return np.stack(changes, axis=2)

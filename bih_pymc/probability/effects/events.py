@@ -11,7 +11,7 @@ wherever its mass lies, such as a small SD between the clusters. An event is a s
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -22,15 +22,12 @@ from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, unconstra
 from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.density import Density, Structure, UnsuitedError, numerical_guard
 from bih_pymc.probability.effects.blocks import Blocks, EffectRows, NonlinearError
-from bih_pymc.probability.effects.named import NamedEffects
+from bih_pymc.probability.effects.named import Function, NamedEffects, names_effects
 from bih_pymc.probability.effects.truncation import TruncatedEffects
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
-
-type Function = Callable[[Array, Array], Array]
-"""Maps n points and their effects to an array with n rows."""
 
 _MOST_REGIONS = 16
 """Each region has a search and a sample of its own."""
@@ -182,11 +179,6 @@ class EffectsSampler(Integrator):
     def _effects(self) -> NamedEffects | None:
         return self.search.density.named_effects
 
-    def names_effects(self, hypothesis: Hypothesis) -> bool:
-        """Return whether a hypothesis depends on an effect that is integrated out."""
-        effects = self._effects
-        return effects is not None and any(k in effects.positions for k in hypothesis.parameters)
-
     @cached_property
     def _retaining(self) -> Integrator:
         """The sampler in which the named effects are coordinates, as any other parameter is."""
@@ -253,7 +245,7 @@ class EffectsSampler(Integrator):
 
     @numerical_guard()
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
-        if not self.names_effects(hypothesis):
+        if not names_effects(self.search.density, hypothesis):
             return super().mass(hypothesis, effort, is_complement)
         try:
             terms = self._terms(hypothesis, is_complement)
@@ -267,7 +259,7 @@ class EffectsSampler(Integrator):
 
     @numerical_guard()
     def draws(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Array:
-        if not self.names_effects(hypothesis):
+        if not names_effects(self.search.density, hypothesis):
             return super().draws(hypothesis, rng, size)
         assert self._effects is not None
         try:
@@ -288,10 +280,11 @@ class EffectsSampler(Integrator):
         return np.concatenate(drawn) if len(drawn) == 1 else rng.permutation(np.concatenate(drawn))
 
     @numerical_guard()
-    def drawn(self, output: Function, rng: np.random.Generator, size: int) -> Array:
-        """Return a function of `size` unconstrained draws of the points and their effects."""
-        density = RestrictedDensity(self, None)
-        density.output = output
+    def drawn(self, positions: Sequence[int] | None, rng: np.random.Generator, size: int) -> Array:
+        """Return unconstrained draws of some parameters, or with None of the points and their effects."""
+        effects, density = self._effects, RestrictedDensity(self, None)
+        assert effects is not None
+        density.output = effects.joined if positions is None else effects.values_of(positions)
         return self.reweighted(density).draws(unconstrained(), rng, size)
 
 

@@ -21,7 +21,7 @@ from bih_pymc.probability.effects.grids import GridRule
 from bih_pymc.probability.effects.integrator import EffectsIntegrator, IntegrationRule
 from bih_pymc.probability.effects.laplace import LaplaceApproximation, ModeFinder
 from bih_pymc.probability.effects.links import IDENTITY, Link, linked_row, links_of
-from bih_pymc.probability.effects.named import NamedEffects
+from bih_pymc.probability.effects.named import Function, NamedEffects
 from bih_pymc.probability.effects.normal import NormalRule, is_normal
 from bih_pymc.probability.effects.sparsity import SparsityPattern, coupled
 from bih_pymc.probability.newton import Indices
@@ -172,7 +172,6 @@ class _JointValues(NamedEffects):
 
     def __post_init__(self) -> None:
         self.positions = self.links.keys()
-        self._columns = {position: k for k, position in enumerate(self.marginal.positions)}
 
     def laplace(self, points: Array) -> LaplaceApproximation:
         if isinstance(self.marginal.effects.rule, GridRule):
@@ -185,16 +184,21 @@ class _JointValues(NamedEffects):
     def log_rest(self, points: Array) -> Array:
         return np.zeros(len(points))
 
-    def values(self, points: Array, effects: Array, positions: Sequence[int]) -> Array:
-        columns = [self._columns[position] for position in positions]
-        return self.marginal.joint_values(points, effects)[:, columns]
+    def values_of(self, positions: Sequence[int]) -> Function:
+        columns = np.searchsorted(self.marginal.positions, positions)
+        return lambda points, effects: self.marginal.joint_values(points, effects)[:, columns]
 
-    def linear_values(self, points: Array, effects: Array, positions: Sequence[int]) -> Array:
-        values = self.values(points, effects, positions)
-        for link in set(self.links.values()) - {IDENTITY}:
-            is_linked = [self.links.get(position) is link for position in positions]
-            values[:, is_linked] = link(values[:, is_linked])
-        return values
+    def linear_values_of(self, positions: Sequence[int]) -> Function:
+        plain, links = self.values_of(positions), [self.links.get(k, IDENTITY) for k in positions]
+        columns = {link: np.array([x is link for x in links]) for link in set(links) - {IDENTITY}}
+
+        def linked(points: Array, effects: Array) -> Array:
+            values = plain(points, effects)
+            for link, chosen in columns.items():
+                values[:, chosen] = link(values[:, chosen])
+            return values
+
+        return linked
 
     def linear_row(self, row: Expression, is_equality: bool) -> Expression | None:
         return linked_row(row, self.links, is_equality)

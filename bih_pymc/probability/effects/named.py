@@ -9,12 +9,16 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from bih_pymc.hypotheses import Array, Expression
+from bih_pymc.hypotheses import Array, Expression, Hypothesis
+from bih_pymc.probability.density import Density
 from bih_pymc.probability.effects.conditional import ConditionalEffects, Evaluation, Subset
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
 from bih_pymc.probability.effects.sparsity import SparsityPattern
 from bih_pymc.probability.normal.batches import LOG_TWO_PI
 from bih_pymc.probability.resampling import Weighted
+
+type Function = Callable[[Array, Array], Array]
+"""Maps n points and their effects to an array with n rows."""
 
 
 class NamedEffects(ABC):
@@ -38,15 +42,15 @@ class NamedEffects(ABC):
         """Return the part (n,) of the log density that lies outside the integral over the effects."""
 
     @abstractmethod
-    def values(self, points: Array, effects: Array, positions: Sequence[int]) -> Array:
-        """Return some parameters, which need not depend on the effects, of shape (n, k)."""
+    def values_of(self, positions: Sequence[int]) -> Function:
+        """Return the function that gives some parameters (n, k), which need not depend on the effects."""
 
-    def linear_values(self, points: Array, effects: Array, positions: Sequence[int]) -> Array:
-        """Return `values` on the scale on which they are linear in the effects."""
-        return self.values(points, effects, positions)
+    def linear_values_of(self, positions: Sequence[int]) -> Function:
+        """Return `values_of`, on the scale on which they are linear in the effects."""
+        return self.values_of(positions)
 
     def linear_row(self, row: Expression, is_equality: bool) -> Expression | None:
-        """Return a linear constraint as one on the `linear_values`; None if it is not linear in those."""
+        """Return a linear constraint as one on the linear values; None if it is not linear in those."""
         return row
 
     def joined(self, points: Array, effects: Array) -> Array:
@@ -75,8 +79,8 @@ class StandardEffects(NamedEffects):
     """That of the points."""
     positions: Collection[int]
     size: int
-    transform: Callable[[Array, Array, Sequence[int]], Array]
-    """Gives the `values`."""
+    functions: Callable[[Sequence[int]], Function]
+    """Does the work of `values_of`."""
     batch_size: int
 
     @cached_property
@@ -93,5 +97,11 @@ class StandardEffects(NamedEffects):
     def log_rest(self, points: Array) -> Array:
         return self.log_density(points)
 
-    def values(self, points: Array, effects: Array, positions: Sequence[int]) -> Array:
-        return self.transform(points, effects, positions)
+    def values_of(self, positions: Sequence[int]) -> Function:
+        return self.functions(positions)
+
+
+def names_effects(density: Density, hypothesis: Hypothesis) -> bool:
+    """Return whether a hypothesis depends on an effect that a density integrates out."""
+    effects = density.named_effects
+    return effects is not None and any(k in effects.positions for k in hypothesis.parameters)

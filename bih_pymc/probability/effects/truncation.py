@@ -228,13 +228,11 @@ class TruncatedEffects:
         solve_transposed_each(normals.lower, moves)
         if is_widened:
             by_node = moves.reshape(count, n_blocks, self.nodes, size)
-            along = (
-                blocks.moved(expansion.at.effects, by_node[:, :, k]) for k in range(self.nodes)
+            zeros, conditional = np.zeros_like(expansion.at.effects), expansion.conditional
+            steps = [blocks.moved(zeros, by_node[:, :, k]) for k in range(self.nodes)]
+            changes = conditional.block_changes(expansion.at, steps, blocks.sums).reshape(
+                squares.shape
             )
-            found = [
-                expansion.conditional.block_changes(expansion.at, x, blocks.sums) for x in along
-            ]
-            changes = np.stack(found, axis=2).reshape(squares.shape)
         else:
             changes = (np.vecdot(normals.centre, normals.centre)[:, None] - squares) / 2
         logs = np.fmax(log_weights + changes + squares / 2, -1e300)
