@@ -242,8 +242,8 @@ class _ForwardPrior:
 
     def draw(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Values:
         (named,) = self._named(self.source.draw(rng, size), size)
-        values = dict(zip(self.positions, named.T, strict=True))
-        columns = np.column_stack([values[position] for position in hypothesis.parameters])
+        values = dict(zip(self.positions, np.ascontiguousarray(named.T), strict=True))
+        columns = named.take(np.searchsorted(self.positions, hypothesis.parameters), axis=1)
         # One infinite value still lies on a known side of a constant.
         lost = np.isnan(columns) if columns.shape[1] == 1 else ~np.isfinite(columns)
         _require_numbers(lost, "the parameters")

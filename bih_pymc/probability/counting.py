@@ -21,6 +21,8 @@ _REJECTION_BATCH = 20_000
 """Enough draws to tell whether the acceptance rate is below a few in a thousand."""
 _MOST_VALUES = 3e7
 """The random numbers that one count may take, which is about a second's worth."""
+_MANY_PARAMETERS = 200
+"""With more in a hypothesis a count may take longer in proportion, as any other estimator would."""
 
 
 def counted_mass(
@@ -33,6 +35,7 @@ def counted_mass(
     if covers_everything(hypothesis.regions):
         return Mass(Estimate(0.0))
     width = cost + len(hypothesis.parameters) + sum(len(r.linear) for r in hypothesis.regions) / 8
+    affordable = _MOST_VALUES / width * max(len(hypothesis.parameters) / _MANY_PARAMETERS, 1)
     hits, draws, sample_size = 0, 0, float(_FIRST_DRAWS)
     while draws < sample_size:
         size = math.ceil(min(max(sample_size - draws, _FIRST_DRAWS), BATCH_SIZE / width))
@@ -40,7 +43,7 @@ def counted_mass(
         draws += size
         share = (hits + 0.5) / (draws + 1)
         for_precision = 1 / (precision**2 * share * (1 - share))
-        sample_size = max(min(for_precision, _MOST_VALUES / width), _FIRST_DRAWS)
+        sample_size = max(min(for_precision, affordable), _FIRST_DRAWS)
     return share_mass(hits, draws)
 
 

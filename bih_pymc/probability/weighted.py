@@ -21,7 +21,7 @@ from bih_pymc.hypotheses.hypothesis import unconstrained
 from bih_pymc.probability.choice import best_mass
 from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.counting import share_mass, uncountable_error
-from bih_pymc.probability.density import Density, UnsuitedError
+from bih_pymc.probability.density import Density, UnsuitedError, numerical_guard
 from bih_pymc.probability.effects.events import EffectsSampler
 from bih_pymc.probability.effects.named import names_effects
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate, Mass
@@ -94,7 +94,9 @@ class ByDensity:
             return self._instead(error).mass(hypothesis, effort)
 
     def _inside(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
-        count = partial(self._weighted_share, hypothesis, effort, _FEW_DRAWS)
+        count = partial(self._weighted_share, hypothesis, effort)
+        if names_effects(self.density, hypothesis):
+            count = partial(self._rough_share, hypothesis, effort)
         return best_mass(
             hypothesis, effort, count=count, integrator=partial(self.integrator, effort.rng)
         )
@@ -120,21 +122,29 @@ class ByDensity:
         )
         return self._values(points), log_weights
 
-    def _weighted_share(
-        self, hypothesis: Hypothesis, effort: Effort, size: int = _MOST_DRAWS
-    ) -> Mass:
-        """Return the weighted share of hits, with the error of as many independent draws as it is worth.
+    def _rough_share(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Count a few of the weighted points, each with one draw of its effects."""
+        effects, rng = self.density.named_effects, effort.rng
+        assert effects is not None
+        points, log_weights = self.integrator(rng).weighted_points(effort.scaled(HALF_VARIANCE))
+        points = points[systematic_resample(log_weights[None], rng, _FEW_DRAWS)]
+        with numerical_guard():
+            values = effects.values_of(hypothesis.parameters)(
+                points, effects.weigh(points, rng).points
+            )
+        hits = hypothesis.holds(dict(zip(hypothesis.parameters, values.T, strict=True)))
+        return share_mass(hits.sum() / 2, _FEW_DRAWS / 2)
 
-        The weighted points hold no effects, so a hypothesis on those takes `size` new draws.
-        """
+    def _weighted_share(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
+        """Return the weighted share of hits, with the error of as many independent draws as it is worth."""
         if hypothesis.has_equality:
             raise uncountable_error(hypothesis)
         if not hypothesis.parameters or covers_everything(hypothesis.regions):
             return Mass(Estimate(0.0))
         if names_effects(self.density, hypothesis):
-            drawn = self._with_effects(hypothesis, effort.rng, size)
+            drawn = self._with_effects(hypothesis, effort.rng, _MOST_DRAWS)
             # Resampling repeats some draws, which at worst doubles the variance.
-            return share_mass(hypothesis.holds(drawn).sum() / 2, size / 2)
+            return share_mass(hypothesis.holds(drawn).sum() / 2, _MOST_DRAWS / 2)
         values, log_weights = self._weighted(effort)
         weights, hits = softmax(log_weights), hypothesis.holds(values)
         share, worth = float(weights @ hits), 1 / float(weights @ weights)

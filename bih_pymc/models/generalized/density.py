@@ -22,6 +22,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.hypotheses.standardized import is_conditionally_normal
+from bih_pymc.models.generalized.cluster_prior import product_mass
 from bih_pymc.models.generalized.named import prior_effects
 from bih_pymc.models.regression.parameter_priors import HalfT
 from bih_pymc.models.regression.prior import JointPrior
@@ -134,7 +135,7 @@ class RegressionPrior(ByDensity):
 
         def exact() -> Mass | None:
             if names_effects(self.density, hypothesis):
-                return None
+                return product_mass(self.density, hypothesis, effort)
             is_normal = max(hypothesis.parameters, default=0) < size and not prior.scaling
             if is_normal or is_conditionally_normal(hypothesis, range(size)):
                 return prior.given_variances(partial(self._drawn, size)).mass(hypothesis, effort)

@@ -93,6 +93,7 @@ class MixedEffects(NamedEffects):
     """The random effects under the posterior of a mixed model."""
 
     density: "GlmmPosterior"
+    is_exact = has_fixed_slopes = True
 
     def __post_init__(self) -> None:
         clusters = self.density.spec.cluster_coefficients

@@ -6,7 +6,7 @@ its people. Given the point and the other effects, the c blocks are independent.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,12 +63,14 @@ class EffectRows:
 
 
 class Planes(NamedTuple):
-    """The constraints of each block as `slopes @ effects + offsets`, with the equalities first."""
+    """The constraints of each block, as its `slacks` at some `effects` and their `slopes`."""
 
     slopes: Array
-    """Of shape (n, c, r, q). A block with fewer constraints has slopes of zero, and offsets of one."""
-    offsets: Array
+    """Of shape (n, c, r, q). A block with fewer constraints has slopes of zero, and slacks of one."""
+    slacks: Array
+    effects: Array
     n_ties: int
+    """The number of equalities, which come first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +88,8 @@ class Blocks:
     """How many of those columns are for equalities."""
     pattern: SparsityPattern
     """That of the model's precision."""
+    are_normal: bool
+    _fixed_slopes: list[Array] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: EffectRows, point: Array, laplace: LaplaceApproximation) -> "Blocks":
@@ -113,7 +117,15 @@ class Blocks:
         tables = [_table(each, labels[firsts], count) for each in (ties, others)]
         most = int(np.bincount(labels[named]).max())
         members = _table(inside, labels, count)
-        return cls(rows, members, most, np.hstack(tables), tables[0].shape[1], pattern)
+        return cls(
+            rows,
+            members,
+            most,
+            np.hstack(tables),
+            tables[0].shape[1],
+            pattern,
+            laplace.conditional.is_normal,
+        )
 
     @cached_property
     def is_member(self) -> Array:
@@ -145,9 +157,15 @@ class Blocks:
 
     def moved(self, effects: Array, moves: Array) -> Array:
         """Return some effects (n, m) after each block's move (n, c, q)."""
-        moved = effects.copy()
-        moved[:, self.members[self.is_member]] += moves[:, self.is_member]
-        return moved
+        padded = np.hstack([moves.reshape(len(moves), -1), np.zeros((len(moves), 1))])
+        return effects + padded.take(self._slots, axis=1)
+
+    @cached_property
+    def _slots(self) -> Indices:
+        """Where each effect stands among all `members`, or -1."""
+        slots = np.full(len(self.order), -1)
+        slots[self.members[self.is_member]] = np.flatnonzero(self.is_member)
+        return slots
 
     @cached_property
     def _places(self) -> tuple[Indices, Array]:
@@ -194,16 +212,29 @@ class Blocks:
 
     def planes(self, points: Array, effects: Array, steps: Array) -> Planes:
         """Read the constraints off their slacks, at some effects and after `steps` (n, m) from those."""
-        at, steps = self.rows.slacks(points, effects), self.gathered(steps)
+        at = self.rows.slacks(points, effects)
+        if self.rows.effects.has_fixed_slopes:
+            if not self._fixed_slopes:
+                ones = np.ones_like(effects[:1])
+                self._fixed_slopes.append(self._slopes(points[:1], effects[:1], at[:1], ones))
+            slopes = np.broadcast_to(
+                self._fixed_slopes[0], (len(points), *self._fixed_slopes[0].shape[1:])
+            )
+        else:
+            slopes = self._slopes(points, effects, at, steps)
+        slacks = at.take(self.constraints, axis=1)
+        slacks[:, self.constraints < 0] = 1
+        return Planes(slopes, slacks, effects, self.n_ties)
+
+    def _slopes(self, points: Array, effects: Array, slacks: Array, steps: Array) -> Array:
+        """Move the first effect of every block, then the second, and so on."""
         slopes = np.zeros((len(points), *self.constraints.shape, self.members.shape[1]))
-        for k in range(self.n_named):
-            moved = self.moved(effects, steps * (np.arange(steps.shape[2]) == k))
-            changes = (self.rows.slacks(points, moved) - at).take(self.constraints, axis=1)
-            slopes[..., k] = changes / np.where(steps[..., k], steps[..., k], np.inf)[..., None]
-        offsets = at.take(self.constraints, axis=1)
-        offsets -= np.einsum("ncrq,ncq->ncr", slopes, self.gathered(effects))
-        slopes[:, self.constraints < 0], offsets[:, self.constraints < 0] = 0, 1
-        return Planes(slopes, offsets, self.n_ties)
+        for k, members in enumerate(self.members.T[: self.n_named]):
+            moved = effects + steps * np.isin(np.arange(effects.shape[1]), members)
+            changes = (self.rows.slacks(points, moved) - slacks).take(self.constraints, axis=1)
+            slopes[..., k] = changes / steps.take(members, axis=1)[..., None]
+        slopes[:, self.constraints < 0] = 0
+        return slopes
 
 
 def _table(items: Indices, labels: Indices, count: int) -> Indices:

@@ -47,7 +47,7 @@ class RestrictedDensity(Density):
     """A density times the probability, given its point, of some constraints on its effects."""
 
     has_draws = has_gradient = False
-    integrates_effects, has_funnel, resolution = True, True, 0.5
+    integrates_effects, resolution = True, 0.5
 
     def __init__(
         self, whole: Integrator, rule: TruncatedEffects | None, log_factor: Function | None = None
@@ -58,7 +58,7 @@ class RestrictedDensity(Density):
         assert density.named_effects is not None
         self._effects: NamedEffects = density.named_effects
         self.positions, self.retained, self.work = density.positions, density.retained, density.work
-        self.has_normal_effects = density.has_normal_effects
+        self.has_normal_effects, self.has_funnel = density.has_normal_effects, rule is not None
         self.mode, self.chol, self._is_tuned = whole.search.modes[0].point, density.chol, False
         self.output: Function = _no_columns
         """What `weigh` returns of each point and its effects."""
@@ -99,6 +99,13 @@ class RestrictedDensity(Density):
         return self._completed(logs, points, before)
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
+        if (
+            self._rule
+            and self._rule.is_exact
+            and not self._log_factor
+            and self.output is _no_columns
+        ):
+            return Weighted(points[:, :0], self.log_density(points))
         if self._rule and not self._is_tuned:
             self._rule.tune(np.median(points, axis=0))
         self._is_tuned, before, outputs, logs = True, self._whole.spent, [], []
@@ -168,6 +175,7 @@ class _Term:
         weights = softmax(self._log_chances)
         is_even = 1 / (weights @ weights) > _EVEN * len(weights) and not self.shared.parameters
         if is_even and self.rough_log_mass > math.log(_SMALL_SHARE):
+            self.density.has_funnel = False
             return self.whole.reweighted(self.density)
         return Integrator(self.density, rng)
 
@@ -235,7 +243,8 @@ class EffectsSampler(Integrator):
         def beside_shared(points: Array, effects: Array) -> Array:
             return no_other(points, effects) + np.log(1.0 * main.shared_holds(points))
 
-        density = RestrictedDensity(self, main.rule(is_outside=True), beside_shared)
+        log_factor = beside_shared if others or main.shared.rows else None
+        density = RestrictedDensity(self, main.rule(is_outside=True), log_factor)
         shared = replace(frame, regions=tuple(wholly_shared)) if wholly_shared else frame
         terms = [_Term(self, density, shared, bool(wholly_shared))]
         if main.shared.rows:

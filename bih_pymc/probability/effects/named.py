@@ -28,6 +28,10 @@ class NamedEffects(ABC):
     """Those parameters. Given a point, each is linear in the effects, perhaps on the scale of a link."""
     batch_size: int
     """How many points to take at once."""
+    is_exact = False
+    """Whether that linearity and `ConditionalEffects.is_normal` are known, and not only found by probing."""
+    has_fixed_slopes = False
+    """Whether the parameters' slopes by the effects are the same at all points."""
 
     @abstractmethod
     def laplace(self, points: Array) -> LaplaceApproximation:
@@ -82,6 +86,7 @@ class StandardEffects(NamedEffects):
     functions: Callable[[Sequence[int]], Function]
     """Does the work of `values_of`."""
     batch_size: int
+    is_exact = True
 
     @cached_property
     def _normals(self) -> _StandardNormals:

@@ -55,7 +55,7 @@ class _Normals(NamedTuple):
 
     @property
     def log_determinants(self) -> Array:
-        return np.log(np.einsum("bqq->bq", self.lower)).sum(axis=1)
+        return sum(np.log(self.lower[:, k, k]) for k in range(self.lower.shape[1]))  # type: ignore[return-value]
 
 
 @dataclass
@@ -72,7 +72,7 @@ class _Expansion:
     """One over the proposal's density of the other effects, as a logarithm."""
 
     def normals(self, widening: float = 1.0) -> _Normals:
-        blocks, (slopes, offsets, n_ties) = self.blocks, self.planes
+        blocks, (slopes, slacks, origin, n_ties) = self.blocks, self.planes
         size = blocks.members.shape[1]
         lower = blocks.precisions(self.entries).reshape(-1, size, size)
         factor_each(lower)
@@ -80,7 +80,10 @@ class _Expansion:
         solved = np.concatenate([gradient, slopes], axis=2).reshape(len(lower), -1, size).mT.copy()
         solve_each(lower, solved)
         centre, rows = solved[..., 0], solved[..., 1:].mT
-        slacks = offsets + np.einsum("ncrq,ncq->ncr", slopes, blocks.gathered(self.at.effects))
+        if self.at.effects is not origin:
+            slacks = slacks + np.einsum(
+                "ncrq,ncq->ncr", slopes, blocks.gathered(self.at.effects - origin)
+            )
         slacks = slacks.reshape(len(lower), -1) + np.einsum("brq,bq->br", rows, centre)
         polytopes = Polytopes.of(widening * rows, slacks, n_ties)
         return _Normals(lower / widening, centre / widening, polytopes)
@@ -129,6 +132,13 @@ class TruncatedEffects:
         count, size = self.blocks.members.shape
         widest = count * size * max(size, self.blocks.constraints.shape[1] + 1)
         return max(min(self._effects.batch_size, BATCH_SIZE // (8 * widest)), 1)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether `log_integrals` has no error: the blocks are normal and independent, with one inequality each."""
+        blocks = self.blocks
+        is_simple = blocks.constraints.shape[1] - blocks.n_ties <= 1 and not blocks.n_others
+        return is_simple and self._effects.is_exact and blocks.are_normal
 
     @property
     def work(self) -> float:
@@ -201,16 +211,19 @@ class TruncatedEffects:
     def _one_reversed(
         self, expansion: _Expansion, rng: np.random.Generator
     ) -> tuple[Planes, Array]:
-        logs, (slopes, offsets, _) = np.fmax(_log_failures(expansion), -1e300), expansion.planes
+        logs, (slopes, slacks, origin, _) = (
+            np.fmax(_log_failures(expansion), -1e300),
+            expansion.planes,
+        )
         chances = softmax(logs, axis=1)
         if not expansion.conditional.is_normal or self.blocks.n_others:
             # The chances are rough then, so half of the choices follow flatter ones.
             chances = (chances + softmax(logs / 3, axis=1)) / 2
         every, chosen = np.arange(len(chances)), _chosen(chances, rng)
-        block, row = np.divmod(chosen, offsets.shape[2])
-        planes = Planes(np.zeros_like(slopes[:, :, :1]), np.ones_like(offsets[:, :, :1]), 0)
+        block, row = np.divmod(chosen, slacks.shape[2])
+        planes = Planes(np.zeros_like(slopes[:, :, :1]), np.ones_like(slacks[:, :, :1]), origin, 0)
         planes.slopes[every, block, 0] = -slopes[every, block, row]
-        planes.offsets[every, block, 0] = -offsets[every, block, row]
+        planes.slacks[every, block, 0] = -slacks[every, block, row]
         return planes, -np.log(chances[every, chosen])
 
     def _summed(

@@ -2,7 +2,8 @@
 
 1. `BatchedSQP` (in `sqp.py`) advances all starts by sequential quadratic programming.
 2. After each step, a search that has come within an SD of a better one is merged into it.
-3. At the end, a mode is dropped if a higher one can be reached from it without a descent.
+3. At the end, a mode is dropped if its density is rounding noise, or if a higher one can be reached
+   from it without a descent.
 
 Each mode counts the starts that arrived at it, which tells whether more modes are likely.
 """
@@ -23,6 +24,8 @@ from bih_pymc.progress import tracked
 
 _MOST_STEPS = 80
 """It ends a search along a ridge. An unfinished search still gives a usable centre for a proposal."""
+_JITTER, _JITTERS = 1e-12, 4
+"""The relative size and the number of the changes that test for noise. They alter the last four digits."""
 _ON_THE_WAY = np.append(np.geomspace(1e-3, 0.3, 7), [0.5, 0.7, 0.9])
 """Fractions of the way to a higher mode, dense at first, where a spike would fall off."""
 
@@ -57,7 +60,7 @@ def find_modes(
     points, which = np.unique(np.concatenate(starts), axis=0, return_inverse=True)
     searches = BatchedSQP(density, constraints, pieces, points, which)
     searches.measure_curvature(points, which)
-    found, kept = [*known, *_optimised(searches)], list[Mode]()
+    found, kept = [*known, *_without_noise(density, _optimised(searches))], list[Mode]()
     found.sort(key=lambda mode: (mode.piece, -mode.log_density))
     for _, group in groupby(found, key=lambda mode: mode.piece):
         kept += _separate_hills(density, _without_duplicates(list(group), density.chol))
@@ -116,6 +119,22 @@ def _optimised(searches: BatchedSQP) -> list[Mode]:
             searches.update_derivatives(moved, moves[moved])
         alive = alive[searches.are_finite(alive)]
     return [_mode(searches, row, n_starts[row]) for row in alive[searches.are_feasible(alive)]]
+
+
+def _without_noise(density: Density, modes: list[Mode]) -> list[Mode]:
+    """Drop each mode whose log density jumps when the last digits of its point change.
+
+    Far out, a difference of huge terms such as `gammaln(1e26 + n) - gammaln(1e26)` is rounding noise, and
+    a search ends wherever that happens to be high.
+    """
+    if not modes:
+        return modes
+    points = np.array([mode.point for mode in modes])[:, None]
+    jitters = _JITTER * np.random.default_rng(0).standard_normal((_JITTERS, points.shape[2]))
+    logs = density.log_density(np.concatenate(points * (1 + jitters))).reshape(len(modes), -1)
+    jumps = np.abs(logs - np.array([mode.log_density for mode in modes])[:, None])
+    # A mode at a hard boundary has no density on one side, which is no noise.
+    return [x for x, own in zip(modes, jumps, strict=True) if not (own[np.isfinite(own)] > 1).any()]
 
 
 def _mode(searches: BatchedSQP, row: int, n_starts: int) -> Mode:
