@@ -40,6 +40,8 @@ _BLOCK_VARIANCE = 0.2
 """What all blocks may add to the variance of a log weight. A variance v costs a factor exp(v) in points."""
 _PILOT_DRAWS = 8
 """A variance is summed over all blocks, so a few draws of each give it well enough."""
+_MOST_EXCESS = 20.0
+"""The log of a factor that neither an approximation's error nor the density of an equality reaches."""
 _WIDENING = 0.1
 """The nodes of one effect that is not normal reach so much further, to keep its weights bounded."""
 
@@ -169,16 +171,19 @@ class TruncatedEffects:
         """Return a smooth approximation to the log of the integral at each point."""
         laplace = self._effects.laplace(points)
         expansion = self._at_modes(points, laplace)
+        log_whole = expansion.at.log_density + laplace.log_volumes
         if self._is_outside:  # As if the constraints failed independently.
             log_chances = _log_failures(expansion)
             rare = np.logaddexp.reduce(log_chances, axis=1)
             any_fails = np.log(-np.expm1(np.log1p(-np.exp(log_chances)).sum(axis=1)))
-            log_whole = expansion.at.log_density + laplace.log_volumes
             return log_whole + np.where(rare < -20, rare, any_fails)
         expansion = self._followed(expansion, laplace)
         normals = expansion.normals()
         terms = np.vecdot(normals.centre, normals.centre) / 2 - normals.log_determinants
-        return expansion.at.log_density + expansion.total(terms + normals.polytopes.log_masses())
+        logs = expansion.at.log_density + expansion.total(terms + normals.polytopes.log_masses())
+        # A part cannot far exceed the whole. If it seems to, a precision was singular in floating point.
+        excess = _MOST_EXCESS * (1 + self.blocks.rows.n_ties) + len(self.blocks.members)
+        return np.where(logs < log_whole + excess, logs, -np.inf)
 
     @np.errstate(all="ignore")
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
