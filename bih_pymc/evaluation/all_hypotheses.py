@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from bih_pymc.hypotheses.hypothesis import union
 from bih_pymc.hypotheses.relations import leaves_nothing_out
 from bih_pymc.hypotheses.several import each_apart
 from bih_pymc.priors.prior import EXACT_PRECISION, Update
+from bih_pymc.probability.budget import CallBudget
 from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.evidence import UNCONSTRAINED_EVIDENCE, Evidence
 from bih_pymc.probability.normal.gaussian import exchangeable_mass
@@ -45,7 +45,13 @@ def weigh_all(
     method: Method,
 ) -> Findings:
     """Return a row for each hypothesis that can be weighed, and the rows Hu and Hc."""
-    weighed = partial(weigh, update=update, rng=rng, precision=precision, method=method)
+    budget = CallBudget(len(hypotheses) + (len(hypotheses) > 1))  # Their union is one more.
+
+    def weighed(hypothesis: Hypothesis) -> Evidence:
+        try:
+            return weigh(hypothesis, update, rng, precision, method, budget)
+        finally:
+            budget.waiting -= 1
 
     def row(hypothesis: Hypothesis, evidence: Evidence) -> Row:
         return row_of(hypothesis, evidence, weights[hypothesis.name], method)

@@ -83,6 +83,8 @@ class Diagnosis:
 
     def _check(self, part: Part, sides: Sequence[Distribution]) -> Check:
         (prior, posterior), alone = sides, part.alone
+        if alone.has_equality and self.update.idata is not None:
+            alone = self.source.reduced(alone)  # It may lie on an atom.
         effort = Effort(self.update.precision, np.random.default_rng(self.seed))
         # The chains tell a probability well enough, without an integral over its far tail.
         counted = isinstance(posterior, Sampled) and not alone.has_equality

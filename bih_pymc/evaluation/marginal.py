@@ -98,7 +98,7 @@ def marginal_likelihood(
     Parameters
     ----------
     model
-        A builder's model, or any PyMC or Bambi model with a proper prior and continuous parameters.
+        A builder's model, or any PyMC or Bambi model with a proper prior.
     hypothesis : str, optional
         One hypothesis.
     precision : float

@@ -8,6 +8,7 @@ import numpy as np
 from bih_pymc.errors import HypothesisError, ModelError
 from bih_pymc.hypotheses import Hypothesis, Values
 from bih_pymc.priors.prior import Update
+from bih_pymc.probability.budget import CallBudget
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.edges import at_edge, lies_beyond
 from bih_pymc.probability.estimate import Distribution, Effort, Route
@@ -29,10 +30,11 @@ def weigh(
     rng: np.random.Generator,
     precision: float | None = None,
     method: Method = "auto",
+    budget: CallBudget | None = None,
 ) -> Evidence:
     """Return the fit and the complexity, for a log Bayes factor with a standard error of `precision`."""
     update = update.by_earlier_solver.get(hypothesis, update)
-    prior, posterior = update.prior, update.posterior
+    prior, posterior, budget = update.prior, update.posterior, budget or CallBudget()
     wanted, refinement = (precision, 1.0) if precision else (update.precision, update.refinement)
     prior_mass = prior.count if method == "count" else prior.mass
     posterior_mass = posterior.count if method == "count" else posterior.mass
@@ -40,7 +42,9 @@ def weigh(
     def evidence(hypothesis: Hypothesis) -> Evidence:
         # Two independent errors make up that of the Bayes factor. The fit gets what is left.
         first, second = rng.spawn(2)
-        complexity = prior_mass(hypothesis, Effort(wanted / math.sqrt(2), first, refinement))
+        complexity = prior_mass(
+            hypothesis, Effort(wanted / math.sqrt(2), first, refinement, budget)
+        )
         if complexity.inside.log_value == -math.inf:
             raise HypothesisError(f"{hypothesis.name} is impossible: the prior gives it no mass.")
         if hypothesis.has_equality and complexity.inside.routes & _BLIND_TO_SPIKES:
@@ -49,7 +53,7 @@ def weigh(
             math.sqrt(whole**2 - min(complexity.error**2, whole**2 / 2))
             for whole in (wanted, refinement * wanted)
         )
-        fit = posterior_mass(hypothesis, Effort(left, second, aim / left))
+        fit = posterior_mass(hypothesis, Effort(left, second, aim / left, budget))
         return Evidence(fit, complexity, hypothesis.has_equality)
 
     if hypothesis.has_equality and isinstance(posterior, Sampled) and method == "auto":

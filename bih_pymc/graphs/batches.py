@@ -6,10 +6,12 @@ times slower than the compiled loop, and it starts at once.
 1. Copy the graph with placeholders for its inputs, and inline its composite operations.
 2. Run one draw, to learn every shape, and fold all that no input moves into constants.
 3. Vectorise the rest over a leading axis of draws, and interpret it node by node.
+
+A graph on which any of that fails, or in which a shape depends on the draw, is compiled after all (`looped.py`).
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -20,11 +22,18 @@ from pytensor.graph import FunctionGraph, node_rewriter, vectorize_graph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import MergeOptimizer, dfs_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Alloc, ARange, Nonzero, Split
+from pytensor.tensor.extra_ops import Repeat, Unique
 from pytensor.tensor.random.op import RNGConsumerOp
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.tensor.shape import Reshape, Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from bih_pymc.errors import ModelError
+from bih_pymc.graphs.looped import LoopedFunction
 from bih_pymc.graphs.operations import Step, is_looped, step_of
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.constants import CACHED_BATCH_SIZE
@@ -41,8 +50,15 @@ _LOOP_WORK = 3_000
 """How many values NumPy computes in the time of one call in a Python loop."""
 
 
-class RandomGraphError(Exception):
+class RandomGraphError(ModelError):
     """The outputs depend on random variables other than the inputs."""
+
+    def __str__(self) -> str:
+        return "A part of this model is simulated, as in pm.Simulator, so it has no density to compute."
+
+
+class _VaryingShapeError(Exception):
+    """The shape of an array depends on the draw, as that of `x[x > 0]` does."""
 
 
 @node_rewriter([OpFromGraph])
@@ -90,7 +106,7 @@ class Batched:
             dfs_rewriter(_inline).rewrite(self._graph)
         dfs_rewriter(local_check_parameter_to_ninf_switch).rewrite(self._graph)
         self._singles = {old: new for old, new in placeholders.items() if new in self._graph.inputs}
-        self._widest = 0
+        self._widest, self.is_compiled = 0, False
         self.work = 0
         """The number of values computed for each draw, known after the first call."""
         self.overhead = 0.0
@@ -98,19 +114,49 @@ class Batched:
 
     def __call__(self, draws: Draws, size: int) -> list[Array]:
         """Return each output for the first `size` draws, in the shape (size, ...)."""
-        with np.errstate(all="ignore"):
-            if not self._widest:
-                self._vectorize(draws)
-            count = max(_MOST_VALUES // self._widest, 8)
-            parts = [self._run(draws, k, min(count, size - k)) for k in range(0, size, count)]
-        return [np.concatenate(output) for output in zip(*parts, strict=True)]
+        return self._attempted(self._batched, draws, size)
 
     def few(self, draws: Draws, size: int) -> list[Array]:
         """Return each output for the first `size` draws by a loop, which is quicker for a handful."""
+        return self._attempted(self._singly, draws, size)
+
+    @np.errstate(all="ignore")
+    def _attempted(
+        self, interpret: Callable[[Draws, int], list[Array]], draws: Draws, size: int
+    ) -> list[Array]:
+        given = [np.asarray(draws[old], old.dtype) for old in self._singles]
+        if not self.is_compiled:
+            try:
+                return interpret(draws, size)
+            except (RandomGraphError, MemoryError):
+                raise
+            except (
+                Exception
+            ):  # An operation may lack a Python form or a batched one, and fail in any way.
+                self._compile()
+        return self._looped(given, size)
+
+    def _compile(self) -> None:
+        graph = FunctionGraph(
+            outputs=self._graph.outputs, features=[ShapeFeature()], copy_inputs=False
+        )
+        outputs = rewrite_graph(graph, include=("ShapeOpt", "canonicalize")).outputs
+        if any(map(is_draw, toposort(outputs))):
+            raise RandomGraphError from None
+        self.is_compiled, self._looped = True, LoopedFunction(list(self._singles.values()), outputs)
+        self.work = max(self.work, _LOOP_WORK)
+
+    def _batched(self, draws: Draws, size: int) -> list[Array]:
+        if not self._widest:
+            self._vectorize(draws)
+        count = max(_MOST_VALUES // self._widest, 8)
+        parts = [self._run(draws, k, min(count, size - k)) for k in range(0, size, count)]
+        return [np.concatenate(output) for output in zip(*parts, strict=True)]
+
+    def _singly(self, draws: Draws, size: int) -> list[Array]:
         outputs = self._graph.outputs
         interpreter = _Interpreter(self._graph, self._singles.values(), kept=outputs)
-        with np.errstate(all="ignore"):
-            rows = [interpreter(_inputs(self._singles, draws, k)) for k in range(size)]
+        rows = [interpreter(_inputs(self._singles, draws, k)) for k in range(size)]
         return [np.array([row[output] for row in rows]) for output in outputs]
 
     def _vectorize(self, draws: Draws) -> None:
@@ -121,10 +167,15 @@ class Batched:
         self._batches = {v: pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in singles}
         replacements = {singles[variable]: batch for variable, batch in self._batches.items()}
         varying, sizes, rows = set(replacements), [1], 1
+        of_draws = set[Variable]()
         for node in one_draw.nodes:
             varies = varying & {*node.inputs} and not isinstance(node.op, Shape | Shape_i)
             if varies or is_draw(node):
+                if not is_draw(node) and _sets_a_shape(node, varying - of_draws):
+                    raise _VaryingShapeError
                 varying.update(node.outputs)
+                if is_draw(node) or of_draws & {*node.inputs}:
+                    of_draws.update(node.outputs)
                 sizes.append(np.size(values[node.outputs[-1]]))
                 if is_looped(node):
                     batch_shape = np.shape(values[node.outputs[0]])[: node.op.batch_ndim(node)]
@@ -164,6 +215,17 @@ def is_draw(node: Apply | None) -> bool:
 def core_op(node: Apply) -> Op:
     """Return a node's operation, or the one that a `Blockwise` applies to each item of its batch."""
     return getattr(node.op, "core_op", node.op)
+
+
+def _sets_a_shape(node: Apply, varying: set[Variable]) -> bool:
+    """Return whether the shape of a node's result depends on the value of one of some variables."""
+    op, others = core_op(node), [x for x in node.inputs[1:] if x in varying]
+    if isinstance(op, Nonzero | Unique | ARange):
+        return not varying.isdisjoint(node.inputs)
+    if isinstance(op, AdvancedSubtensor | Subtensor):
+        has_slice = any(isinstance(x, slice) and x != slice(None) for x in op.idx_list)
+        return any(has_slice or getattr(x, "dtype", "bool") == "bool" for x in others)
+    return bool(others) and isinstance(op, Alloc | Repeat | Reshape | Split)
 
 
 def _inputs(placeholders: Replacements, draws: Draws, chosen: int | slice) -> dict[Variable, Array]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral
 
@@ -17,8 +17,9 @@ from pytensor.tensor import TensorVariable
 from bih_pymc.data.labels import axis_of
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.graphs.batches import Draws
-from bih_pymc.graphs.density import GraphDensity, differentiable
+from bih_pymc.graphs.density import GraphDensity, density_of
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.discrete import sampler_of
 from bih_pymc.graphs.internals import storable_names
 from bih_pymc.graphs.layout import is_log_concave
 from bih_pymc.graphs.sample_options import (
@@ -33,9 +34,12 @@ from bih_pymc.hypotheses import Array, Parameters, Values
 from bih_pymc.probability.draws import Once, Sampled
 from bih_pymc.probability.resampling import spaced_indices
 from bih_pymc.probability.sampling.integrator import Integrator
+from bih_pymc.progress import interruptible
 
 BURN_IN = 100
 """The sweeps that a Gibbs sampler discards. The conjugate ones forget their start within a few."""
+_THINNING = 6
+"""A change point's chains mostly have 50 to 200 effective draws, which this takes past the required 100."""
 _INTERRUPTED_IN_TUNING = "Not enough samples to build a trace"
 
 
@@ -78,24 +82,32 @@ class Sampler:
         if self.draws < 250 or not is_doubtful:  # Shorter chains fail the checks by length alone.
             return first
         if not checks.chains_disagree:
-            return self._sampled(model, more_careful(self.options), starts)
+            return self._again(model, starts)
         last = first["posterior"].isel(draw=-1)
         ends = [{name: last[name].to_numpy()[k] for name in names} for k in range(self.chains)]
-        second = self._sampled(model, more_careful(self.options), ends)
+        second = self._again(model, ends)
         return second if _reaches(second, first, names) else first
+
+    def _again(self, model: pm.Model, starts: Starts) -> xr.DataTree:
+        """Sample with more care. Metropolis steps on discrete variables need more draws, and not smaller steps."""
+        if not model.discrete_value_vars:
+            return self._sampled(model, more_careful(self.options), starts)
+        longer = replace(self, draws=_THINNING * self.draws)._sampled(model, self.options, starts)
+        return longer.isel(draw=slice(None, None, _THINNING), missing_dims="ignore")
 
     def _sampled(self, model: pm.Model, options: Kwargs, starts: Starts) -> xr.DataTree:
         try:
-            idata = pm.sample(
-                self.draws,
-                chains=self.chains,
-                model=model,
-                var_names=storable_names(model),
-                random_seed=self.rng,
-                quiet=not self.progressbar,
-                compute_convergence_checks=False,
-                **suited_options(options, model, starts),
-            )
+            with interruptible():
+                idata = pm.sample(
+                    self.draws,
+                    chains=self.chains,
+                    model=model,
+                    var_names=storable_names(model),
+                    random_seed=self.rng,
+                    quiet=not self.progressbar,
+                    compute_convergence_checks=False,
+                    **suited_options(options, model, starts),
+                )
         except (RuntimeError, ValueError) as error:
             if str(error).startswith(_INTERRUPTED_IN_TUNING):
                 raise KeyboardInterrupt from None
@@ -260,14 +272,13 @@ class Chains:
         return {variable: values[chosen] for variable, values in self.draws.items()}
 
     def integrator(self, positions: Sequence[int], rng: np.random.Generator) -> Integrator | None:
-        """Return importance sampling under the chains' density, if that has a gradient."""
-        density = self.density(positions)
-        return density.integrator(rng) if density else None
+        """Return importance sampling under the chains' density, if its discrete variables allow that."""
+        return sampler_of(self.view, self.variables, self.terms, self.spaced_draws, positions, rng)
 
     def density(self, positions: Sequence[int]) -> GraphDensity | None:
-        """Return the density that the chains were drawn from, if it has a gradient."""
+        """Return the density that the chains were drawn from, if all variables are continuous."""
         terms = [*self.variables, *self.terms]
-        return differentiable(self.view, self.variables, terms, self.spaced_draws, positions)
+        return density_of(self.view, self.variables, terms, self.spaced_draws, positions)
 
     def sampled(self, positions: Sequence[int], rng: np.random.Generator) -> Sampled:
         """Return the distribution of some parameters."""

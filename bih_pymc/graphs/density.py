@@ -13,13 +13,13 @@ from pymc.distributions.censored import CensoredRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import graph_replace
+from pytensor.graph import graph_replace, vectorize_graph
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import Batched, Draws, Tensors, Variables
+from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Tensors, Variables
 from bih_pymc.graphs.centring import DrawFunction, Reparameterisation
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.layout import Layout, effects_among
@@ -32,6 +32,8 @@ from bih_pymc.probability.effects.marginal import MarginalDensity
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.smc.jumps import Jumps
 
+_STEP = 1e-3
+"""Of the differences that stand in for a missing gradient, in SDs. It is long enough for a solver's noise."""
 _PRIOR_DRAWS = 4000
 """The draws behind the histogram of `Jumps`, which leaves about 30 in each bin."""
 
@@ -57,7 +59,7 @@ def _flat(parts: list[Array]) -> Array:
 class GraphDensity(Density):
     """The sum of some terms of a model, as a function of some of its free variables."""
 
-    _are_draws_independent = _retains_named = False
+    are_draws_independent = retains_named = False
 
     def __init__(
         self,
@@ -67,15 +69,18 @@ class GraphDensity(Density):
         source: DrawFunction,
         positions: Sequence[int],
         watched: TensorVariable | None = None,
+        states: Draws | None = None,
     ) -> None:
         """`source` draws the variables: from this density or, once `has_draws` is False, from the prior.
 
         `watched`, a vector in the model's value variables, replaces the named parameters as the values.
+        The density is summed over the `states` of any discrete variables, and the values are at the first.
         """
         self.variables, self.positions, self._source = variables, positions, source
-        self._view, self._terms = view, terms
+        self._view, self._terms, self._states = view, terms, states or {}
         # Tempering starts from the prior's draws, which say nothing of the likelihood.
-        coordinates = Reparameterisation(view, variables if watched is None else [], source)
+        moved = [v for v in variables if self._states.keys().isdisjoint(view.sources([v]))]
+        coordinates = Reparameterisation(view, moved if watched is None else [], source)
         self._forward = view.batched([coordinates.forward(variable) for variable in variables])
         sample = self._forward(source(np.random.default_rng(0), 1), 1)
         self._ends = np.cumsum([0, *(part.size for part in sample)]).tolist()
@@ -85,10 +90,22 @@ class GraphDensity(Density):
         first, self._draws = {self._point: _flat(sample)}, Batched([self._point], free)
         self._values = RowFunction(first, [named])
         cotangent = pt.tensor("cotangent", shape=self._values.shapes[0])
-        gradient = pt.grad(logp + (named * cotangent).sum(), self._point)
-        first[cotangent] = np.zeros((1, *cotangent.type.shape))
-        self._density = RowFunction(first, [logp, gradient])
+        try:
+            gradient = pt.grad(
+                logp + (named * cotangent).sum(), self._point, disconnected_inputs="ignore"
+            )
+        except (NotImplementedError, NullTypeGradError):
+            self._density, self._is_black_box = RowFunction(first, [logp]), True
+            self._steps = _STEP * _flat(
+                self._forward(source(np.random.default_rng(0), 50), 50)
+            ).std(axis=0)
+            self.resolution = _STEP**0.5
+        else:
+            first[cotangent] = np.zeros((1, *cotangent.type.shape))
+            self._density, self._is_black_box = RowFunction(first, [logp, gradient]), False
         self.work = self._values.work + self._density.work
+        if self._is_black_box:
+            self.work *= 2 * self._ends[-1] + 1
 
     def _graphs(
         self, coordinates: Reparameterisation, sample: list[Array], watched: TensorVariable | None
@@ -104,6 +121,10 @@ class GraphDensity(Density):
         named, *free = model.replace_rvs_by_values([vector, *self.variables])
         logp = rewrite_pregrad(model.logp(self._terms))
         watched = named if watched is None else rewrite_pregrad(watched)
+        if self._states:
+            every = {model.rvs_to_values[v]: pt.constant(x) for v, x in self._states.items()}
+            logp = rewrite_pregrad(pt.logsumexp(vectorize_graph(logp, every)))
+            values |= {value: value.type.filter_variable(x[0]) for value, x in every.items()}
         outputs = graph_replace([logp, watched, *free], values, strict=False)
         outputs[0] += log_jacobian
         shared = (leaf for leaf in graph_inputs(outputs) if isinstance(leaf, TensorSharedVariable))
@@ -114,7 +135,7 @@ class GraphDensity(Density):
         self, rng: np.random.Generator, are_draws_independent: bool = False
     ) -> Integrator:
         """Return importance sampling under this density."""
-        self._are_draws_independent = are_draws_independent
+        self.are_draws_independent = are_draws_independent
         return EffectsSampler(self, rng)
 
     @cached_property
@@ -131,7 +152,7 @@ class GraphDensity(Density):
             has_effects=bool(self._effects),
             prior_points=self._prior_points,
             mirrors=[self._columns(pair).tolist() for pair in layout.mirrored()],
-            are_draws_independent=self._are_draws_independent,
+            are_draws_independent=self.are_draws_independent,
         )
 
     def whitened(self, rng: np.random.Generator) -> Density:
@@ -148,7 +169,7 @@ class GraphDensity(Density):
 
     def retaining_named_effects(self) -> Density:
         retaining = copy(self)
-        retaining._retains_named = True
+        retaining.retains_named = True
         return retaining
 
     def _marginal(self, points: Array) -> Density | None:
@@ -157,7 +178,7 @@ class GraphDensity(Density):
             with suppress(UnsuitedError):
                 effects = self._columns(self._effects)
                 return MarginalDensity(
-                    self, points, effects, self.structure.may_have_modes, self._retains_named
+                    self, points, effects, self.structure.may_have_modes, self.retains_named
                 )
         return None
 
@@ -191,37 +212,55 @@ class GraphDensity(Density):
         return dict(zip(self.variables, values, strict=True))
 
     def log_density_and_gradient(self, points: Array, cotangent: Array) -> tuple[Array, Array]:
-        logp, gradient = self._density(points, cotangent)
-        return logp, gradient
+        if not self._is_black_box:
+            logp, gradient = self._density(points, cotangent)
+            return logp, gradient
+        steps = np.diag(self._steps)
+        around = np.concatenate(points[:, None] + np.vstack([0 * self._steps, steps, -steps]))
+        logs = self._density(around)[0].reshape(len(points), -1)
+        totals = logs + np.matvec(self.values(around).reshape(*logs.shape, -1), cotangent)
+        above, below = np.hsplit(totals[:, 1:], 2)
+        return logs[:, 0], (above - below) / (2 * self._steps)
+
+    def log_density(self, points: Array) -> Array:
+        if not self._is_black_box:
+            return super().log_density(points)
+        self.spent += len(points) / (2 * points.shape[1] + 1)
+        return np.nan_to_num(self._density(points)[0], nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
 
-def differentiable(
+def density_of(
     view: View,
     variables: Tensors,
     terms: Tensors,
     source: DrawFunction,
     positions: Sequence[int],
     watched: TensorVariable | None = None,
+    states: Draws | None = None,
 ) -> GraphDensity | None:
-    """Return the density, or None if a variable has point masses or the model has no gradient."""
+    """Return the density, or None if a variable has point masses or the likelihood is simulated."""
     is_censored = any(isinstance(variable.owner.op, CensoredRV) for variable in variables)
     if is_censored or not all(variable.dtype.startswith("float") for variable in variables):
         return None
     try:
-        return GraphDensity(view, variables, terms, source, positions, watched)
-    except (NotImplementedError, NullTypeGradError):
+        return GraphDensity(view, variables, terms, source, positions, watched, states)
+    except (NotImplementedError, RandomGraphError):
         return None
+    except (TypeError, ValueError):
+        if states:  # The graph cannot take all states at once, as where one of them cuts a slice.
+            return None
+        raise
 
 
 def posterior_density(
     view: View, prior: DrawFunction, positions: Sequence[int]
 ) -> GraphDensity | None:
-    """Return a model's posterior for importance sampling without chains; None if it has no gradient.
+    """Return a model's posterior for importance sampling without chains; None if it has no density.
 
     `prior` draws the free variables. It shows only where to start the search for modes.
     """
     model = view.model
     terms = [*model.basic_RVs, *model.potentials]
-    if density := differentiable(view, model.free_RVs, terms, prior, positions):
+    if density := density_of(view, model.free_RVs, terms, prior, positions):
         density.has_draws = False
     return density

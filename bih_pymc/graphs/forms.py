@@ -38,6 +38,18 @@ _ALGEBRA = (
     scalar.Identity,
     scalar.Switch,
 )
+_FLATTENING = (
+    scalar.Clip,
+    scalar.Maximum,
+    scalar.Minimum,
+    scalar.Sign,
+    scalar.Trunc,
+    scalar.Floor,
+    scalar.Ceil,
+    scalar.IntDiv,
+    scalar.RoundHalfToEven,
+    scalar.RoundHalfAwayFromZero,
+)
 _LINKS = (scalar.Exp, scalar.Expm1, scalar.Sigmoid, scalar.Softplus, scalar.Tanh)
 _EXPONENTIAL_FAMILIES = {
     *("normal", "halfnormal", "lognormal", "multivariate_normal", "exponential", "gamma"),
@@ -66,6 +78,15 @@ def is_smooth(outputs: Variables, variables: Variables, stops: Variables) -> boo
     """Return whether some outputs follow from some variables by algebra and link functions."""
     nodes = _dependent_nodes(outputs, variables, stops)
     return all(is_algebraic_step(node) or is_link(node) for node, _ in nodes)
+
+
+def has_plateaus(outputs: Variables, variables: Variables, stops: Variables) -> bool:
+    """Return whether some outputs may be constant over a range of some variables, as after a branch or a clip."""
+    return any(
+        does(node, _FLATTENING)
+        or not getattr(node.outputs[0], "dtype", "float").startswith("float")
+        for node, _ in _dependent_nodes(outputs, variables, stops)
+    )
 
 
 class AffineFit(NamedTuple):

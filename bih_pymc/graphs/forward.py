@@ -9,8 +9,10 @@ from contextlib import suppress
 
 import numpy as np
 import pymc as pm
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.multivariate import ICARRV
 from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import toposort
@@ -20,6 +22,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Replacements
+from bih_pymc.graphs.internals import lacks_generator
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses import Array
 
@@ -36,6 +39,22 @@ def require_whole(variable: TensorVariable) -> None:
             f"{variable.name!r} is imputed jointly with observed values, so it has no prior of "
             "its own. Give each pattern of missing values its own observed variable."
         )
+
+
+def improper_error(variable: TensorVariable) -> ModelError:
+    return ModelError(
+        f"The prior of {variable.name!r} is improper or cannot be drawn from, so a "
+        "hypothesis has no prior mass to compare with. Give it a proper prior, such as "
+        "a wide pm.Normal, or give its custom distribution a random= function."
+    )
+
+
+def has_no_draws(variable: TensorVariable) -> bool:
+    """Return whether a variable's distribution has a density but no generator, as `pm.ICAR` and `pm.Flat` have."""
+    op = variable.owner.op
+    if isinstance(op, CustomDistRV):
+        return lacks_generator(op)
+    return isinstance(op, FlatRV | HalfFlatRV | ICARRV)
 
 
 def _categories(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> Array:
@@ -74,11 +93,7 @@ class Forward:
                 with np.errstate(all="ignore"):  # The callers refuse draws that overflow.
                     draws[variable] = self._drawn(variable, rng, draws, size)
             except NotImplementedError:
-                raise ModelError(
-                    f"The prior of {variable.name!r} is improper or cannot be drawn from, so a "
-                    "hypothesis has no prior mass to compare with. Give it a proper prior, such as "
-                    "a wide pm.Normal, or give its custom distribution a random= function."
-                ) from None
+                raise improper_error(variable) from None
         return draws
 
     def _drawn(

@@ -33,6 +33,11 @@ def register_distribution(op_type: type, logp: Hook, support_point: Hook, transf
     transforms._default_transform.register(op_type)(transform)
 
 
+def lacks_generator(op: Any) -> bool:
+    """Return whether a `CustomDist` was given no `random` function."""
+    return getattr(op._random_fn, "__qualname__", "").startswith("default_not_implemented")
+
+
 def copyable(model: pm.Model) -> pm.Model:
     """Return a stand-in for a model without its starting values and its parent.
 

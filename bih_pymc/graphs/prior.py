@@ -2,7 +2,7 @@
 
 1. `PriorDraws` finds the free variables behind a hypothesis, and the Potentials and transforms that
    reweight them. It draws from their prior by rejection.
-2. If too few draws would be kept, chains are run on the prior, and it is treated as a posterior is.
+2. If too few draws would be kept, or a prior is given by its `logp` alone, chains are run on the prior, and it is treated as a posterior is.
 3. Otherwise a mass is exact where `recognition.py` knows the prior, else counted, and else found by
    importance sampling.
 """
@@ -14,15 +14,16 @@ from functools import cached_property, partial
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError, listing, suggestion
 from bih_pymc.graphs.batches import Draws, Tensors
 from bih_pymc.graphs.chains import Chains, Sampler
-from bih_pymc.graphs.density import differentiable
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.discrete import sampler_of
 from bih_pymc.graphs.editing import part_of
-from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.forward import Forward, has_no_draws, improper_error
 from bih_pymc.graphs.recognition import Recognition
 from bih_pymc.graphs.stamps import CONSTRAINED
 from bih_pymc.graphs.supports import is_reached, may_restrict, support_of
@@ -75,6 +76,14 @@ def _require_numbers(lost: NDArray[np.bool_], what: str) -> None:
         )
 
 
+def _is_flat(variable: TensorVariable) -> bool:
+    return isinstance(variable.owner.op, FlatRV | HalfFlatRV)
+
+
+def _is_given_by_logp(variable: TensorVariable) -> bool:
+    return has_no_draws(variable) and not _is_flat(variable)
+
+
 class PriorDraws:
     """Draws of all that some quantities depend on a priori.
 
@@ -82,7 +91,12 @@ class PriorDraws:
     """
 
     def __init__(self, view: View, quantities: Tensors, potentials: Tensors) -> None:
-        candidates = [*potentials, *(v for v in view.model.free_RVs if may_restrict(view.model, v))]
+        # A density that is given by `logp` alone may lack the constant that depends on its parents.
+        free = view.model.free_RVs
+        candidates = [
+            *potentials,
+            *(v for v in free if may_restrict(view.model, v) or _is_given_by_logp(v)),
+        ]
         self.view, self._factors = view, list[TensorVariable]()
         while True:
             self.variables = view.sources([*quantities, *self._factors])
@@ -92,7 +106,20 @@ class PriorDraws:
             self._factors = joined
         self.potentials = [v for v in self._factors if v in potentials]
         self.forward = Forward(view, self.variables)
-        self._weights = view.batched([sum(map(self._log_factor, self._factors), pt.zeros(()))])
+        self.undrawable = [v for v in self.variables if has_no_draws(v)]
+        self._weights = view.batched(
+            [sum(map(self._log_factor, () if self.undrawable else self._factors), pt.zeros(()))]
+        )
+
+    def require_proper(self) -> None:
+        """Refuse a flat prior that no Potential or other density bears on."""
+        for variable in self.undrawable:
+            if _is_flat(variable) and not any(
+                variable in self.view.sources([x]) for x in self.potentials
+            ):
+                raise improper_error(variable)
+        if not self.undrawable:
+            self.forward.draw(np.random.default_rng(0), 1)
 
     def _log_factor(self, factor: TensorVariable) -> TensorVariable:
         if factor in self.potentials:
@@ -105,7 +132,7 @@ class PriorDraws:
     @cached_property
     def _probe(self) -> Array:
         """The log weights of enough draws to find the largest."""
-        if not self._factors:
+        if not self._factors or self.undrawable:
             return np.zeros(1)
         rng = np.random.default_rng(0)
         for size in (_PROBES, int(min(_MANY_DRAWS, 20 * BATCH_SIZE / self.forward.cost))):
@@ -117,7 +144,7 @@ class PriorDraws:
     @property
     def is_plain(self) -> bool:
         """Whether the forward draws are the prior."""
-        return not self.potentials and not self._probe.any()
+        return not (self.potentials or self.undrawable or self._probe.any())
 
     @property
     def has_hard_boundary(self) -> bool:
@@ -128,7 +155,11 @@ class PriorDraws:
     def acceptance(self) -> float:
         """The share of forward draws that are kept."""
         top = self._probe.max()
-        return float(np.exp(self._probe - top).mean()) if np.isfinite(top) else 0.0
+        return (
+            float(np.exp(self._probe - top).mean())
+            if np.isfinite(top) and not self.undrawable
+            else 0.0
+        )
 
     def draw(self, rng: np.random.Generator, size: int) -> Draws:
         """Draw independently from the prior, by rejection if it has weights."""
@@ -154,8 +185,15 @@ class PriorDraws:
         """Run chains on the prior, where too few forward draws would be kept."""
         names = [v.name for v in (*self.variables, *self.potentials)]
         sampler = replace(sampler, has_hard_boundary=self.has_hard_boundary)
-        idata = sampler.run(part_of(self.view.model, names))
+        try:
+            idata = sampler.run(part_of(self.view.model, list(dict.fromkeys(names))))
+        except ModelError:
+            if self.undrawable:
+                raise improper_error(self.undrawable[0]) from None
+            raise
         diagnostics = Diagnostics.of(idata, names[: len(self.variables)], self.has_hard_boundary)
+        if self.undrawable and diagnostics.faults:  # An improper prior's chains wander off.
+            raise improper_error(self.undrawable[0])
         if faults := diagnostics.faults:
             raise ModelError(
                 f"The prior that {listing(v.name for v in self._factors)} shapes cannot be "
@@ -187,7 +225,7 @@ class GraphPrior:
                     f"{hypothesis.name} depends on {marked[0]!r}, which is already constrained. "
                     "A Bayes factor needs the unconstrained model and its own chains."
                 )
-            source.forward.draw(np.random.default_rng(0), 1)  # This refuses an improper prior.
+            source.require_proper()
             if source.acceptance >= _LEAST_ACCEPTED:
                 self._parts[names] = _ForwardPrior(source, positions, sampler.rng)
             else:
@@ -252,9 +290,8 @@ class _ForwardPrior:
     @cached_property
     def _integrator(self) -> Integrator | None:
         source = self.source
-        terms = [*source.variables, *source.potentials]
-        density = differentiable(self.view, source.variables, terms, source.draw, self.positions)
-        return density.integrator(self._rng, are_draws_independent=True) if density else None
+        parts = source.variables, source.potentials, source.draw, self.positions
+        return sampler_of(self.view, *parts, self._rng, are_draws_independent=True)
 
     def _require_finite(self, hypothesis: Hypothesis) -> None:
         """Refuse an equality whose density is infinite because a scale can vanish.

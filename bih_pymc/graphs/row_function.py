@@ -14,6 +14,7 @@ from pytensor.tensor.blockwise import Blockwise
 
 from bih_pymc.graphs.batches import Batched, Draws
 from bih_pymc.hypotheses import Array
+from bih_pymc.progress import interruptible
 
 _WORTH_COMPILING = 1_500
 """With fewer values computed for each point, NumPy on a batch keeps up with compiled code."""
@@ -42,8 +43,14 @@ class RowFunction:
     def __call__(self, *rows: Array) -> list[Array]:
         """Return the rows of each output, given those of each input."""
         self._points += len(rows[0])
-        if self._points > self._most_points:
-            return self._compiled(*rows)
+        if self._points > self._most_points and not self._interpreted.is_compiled:
+            try:
+                with interruptible():
+                    return self._compiled(*rows)
+            except ValueError:  # As at a singular matrix, which the interpreter gives NaN.
+                pass
+            except (NotImplementedError, TypeError):  # Not every operation can be batched.
+                self._most_points = float("inf")
         return self._interpreted(dict(zip(self._inputs, rows, strict=True)), len(rows[0]))
 
     @cached_property

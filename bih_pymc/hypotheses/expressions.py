@@ -26,6 +26,8 @@ TIE_ROUNDING = 1e-12
 def _compute(function: str, arguments: Sequence[Any], library: ModuleType = np) -> Any:
     if function in ("product", "max"):
         return reduce(mul if function == "product" else library.maximum, arguments)
+    if function == "is_zero":  # To within its second argument.
+        return 1.0 * (library.abs(arguments[0]) <= arguments[1])
     return getattr(library, function)(*arguments)
 
 
@@ -37,6 +39,8 @@ def _slopes(function: str, x: Sequence[Array]) -> list[Any]:
             return [math.prod([*x[:k], *x[k + 1 :]]) for k in range(len(x))]
         case "max":
             return [option == value for option in x]
+        case "is_zero":
+            return [0 * value, 0 * value]
         case "power":
             return [x[1] * x[0] ** (x[1] - 1), value * np.log(x[0])]
     return [{"log": 1 / x[0], "exp": value, "sqrt": 0.5 / value}[function]]

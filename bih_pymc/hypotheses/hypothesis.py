@@ -114,6 +114,11 @@ class Hypothesis:
         return bool(self.equalities or self.nonlinear_equalities)
 
     @property
+    def has_atom(self) -> bool:
+        """Whether one of its constraints stands for an equality that has a probability."""
+        return any(call.function == "is_zero" for row in self.nonlinear for call, _ in row.calls)
+
+    @property
     def ties(self) -> tuple[Expression, ...]:
         """All equalities, the linear ones first."""
         return (*self.equalities, *self.nonlinear_equalities)

@@ -24,10 +24,12 @@ from bih_pymc.probability.density import Density, UnsuitedError
 from bih_pymc.probability.estimate import Bound, Effort, Estimate, Mass
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.probability.singularities import require_no_product, unsettled_error
-from bih_pymc.probability.smc.estimators import smc_density, smc_draws, smc_mass
+from bih_pymc.probability.smc.estimators import predicted_error, smc_density, smc_draws, smc_mass
 
 _DISAGREEMENT = 4.0
 """The standard errors by which two estimates may differ. Chance exceeds it once in 30,000 times."""
+_MANY_CLUSTERS = 20
+"""A hypothesis on so many parameters is most likely on the effects of a hierarchy."""
 
 
 def best_mass(
@@ -38,14 +40,16 @@ def best_mass(
     count: Callable[[], Mass],
     integrator: Callable[[], Integrator | None],
     may_have_modes: bool = False,
+    is_verified: bool = True,
     longer_count: Callable[[], Mass] | None = None,
 ) -> Mass:
     """Compute a mass by the first estimator that applies and reaches the precision.
 
     Each estimator is a function, so that only those that are needed are prepared. `exact` returns None
     if it does not apply, `count` refuses an equality, and `integrator` returns None where there is no
-    gradient. With `may_have_modes`, a count stands only if a search finds no second mode. A
-    `longer_count` is dearer than importance sampling, but cheaper than sequential Monte Carlo.
+    density. With `may_have_modes`, a count stands only if a search finds no second mode. Draws that are
+    not `is_verified` to follow the density count only if importance sampling fails. A `longer_count` is
+    dearer than importance sampling, but cheaper than sequential Monte Carlo.
     """
     if mass := exact():
         return mass
@@ -53,17 +57,19 @@ def best_mass(
         return Mass(_density_at_equalities(sampler, hypothesis, effort, may_have_modes))
     counted = count()
     is_precise = counted.error <= effort.precision
-    if (is_precise and not may_have_modes) or counted.error == 0 or not (sampler := integrator()):
+    is_enough = is_precise and is_verified and not _is_cheap_to_refine(counted, hypothesis, effort)
+    if (is_enough and not may_have_modes) or counted.error == 0 or not (sampler := integrator()):
         return counted
     # Chains share their draws out wrongly among modes, so there even a precise count is not trusted.
     is_multimodal = may_have_modes and sampler.search.is_multimodal()
-    if is_precise and not is_multimodal:
+    is_doubted = is_multimodal or not is_verified
+    if not is_doubted and (is_enough or not sampler.can_improve_on(counted.error, effort)):
         return counted
     partial = None
     try:
         weighted = _by_importance(counted, sampler, hypothesis, effort)
-        if is_multimodal or not _falls_short(weighted, counted):
-            return weighted
+        if is_doubted or not _falls_short(weighted, counted):
+            return weighted if is_doubted or weighted.error < 2 * counted.error else counted
     except UnsuitedError as error:
         if not sampler.density.has_draws:  # SMC could not start, so the caller must turn to chains.
             raise
@@ -76,7 +82,19 @@ def best_mass(
         is_precise = counted.error <= effort.precision
         if _is_mostly_inside(first) != _is_mostly_inside(counted):
             partial = None  # It is an estimate of the other side.
-    return counted if is_precise else _by_smc(counted, sampler.density, hypothesis, effort, partial)
+    density = sampler.density_for_smc(hypothesis)
+    if (
+        is_precise
+        or density is None
+        or predicted_error(density, counted.smaller, effort) > counted.error
+    ):
+        return counted
+    return _by_smc(counted, density, hypothesis, effort, partial)
+
+
+def _is_cheap_to_refine(counted: Mass, hypothesis: Hypothesis, effort: Effort) -> bool:
+    """Return whether a count misses the aim where each cluster has a constraint, whose product is quick."""
+    return counted.inside.mcse > 0.8 * effort.aim and len(hypothesis.parameters) >= _MANY_CLUSTERS
 
 
 def _density_at_equalities(
@@ -94,7 +112,9 @@ def _density_at_equalities(
         partial = error.partial_estimate
     if may_have_modes:
         _require_all_modes(integrator)
-    return larger_estimate(smc_density(integrator.density, hypothesis, effort), partial)
+    if (density := integrator.density_for_smc(hypothesis)) is None:
+        raise unsettled_error(hypothesis)
+    return larger_estimate(smc_density(density, hypothesis, effort), partial)
 
 
 def larger_estimate(by_smc: Estimate, partial: Estimate | None) -> Estimate:

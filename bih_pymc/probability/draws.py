@@ -63,13 +63,17 @@ class Sampled:
     route: Route = Route.CHAINS
     may_have_modes: bool = False
     """Whether the chains may have missed a mode, or have shared several out wrongly."""
+    is_verified: bool = True
+    """False if only a statistical test says that the chains follow the density, which can miss a small shift."""
     further: Callable[[], Values | None] = lambda: None
     """Gives another set of chains, where a sampler of the model's own makes that cheap."""
 
     def mass(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         count = partial(self._extended_count, hypothesis, effort)
         choose = partial(best_mass, count=count, integrator=self.integrator)
-        return choose(hypothesis, effort, may_have_modes=self.may_have_modes)
+        return choose(
+            hypothesis, effort, may_have_modes=self.may_have_modes, is_verified=self.is_verified
+        )
 
     def _extended_count(self, hypothesis: Hypothesis, effort: Effort) -> Mass:
         """Count the draws, and `further` ones as long as a few more sets would give the precision."""

@@ -11,6 +11,10 @@ type LogDensityFunction = Callable[[Array], tuple[Array, Array]]
 """Maps points (n, d) to their log densities (n,) and gradients (n, d)."""
 
 
+_DIVERGENT = 50.0
+"""A move that gains more has diverged, as into rounding noise. Its reverse is never taken, so balance holds."""
+
+
 class State(NamedTuple):
     """Points (n, d) with their log densities (n,) and gradients (n, d)."""
 
@@ -56,4 +60,5 @@ def hamiltonian_move(
         points = np.where(np.isfinite(points), points, start.points)
         state = State(points, *density(points))
     momentum += dynamics.kick(state.gradient) / 2
-    return metropolis(start, state, dynamics.log_joint(state, momentum) - before, rng)
+    log_ratio = dynamics.log_joint(state, momentum) - before
+    return metropolis(start, state, np.where(log_ratio < _DIVERGENT, log_ratio, -np.inf), rng)

@@ -18,6 +18,7 @@ import xarray as xr
 
 from bih_pymc.assumptions.adjustment import tails_of
 from bih_pymc.errors import ModelError
+from bih_pymc.graphs.atoms import with_atoms
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.editing import with_priors
 from bih_pymc.graphs.provenance import require_provenance
@@ -103,7 +104,8 @@ class BuilderSource(FamilySource):
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         if self._solver_as_built([hypothesis]):
             return self.family.reduced(hypothesis)
-        return without_implied_equalities(self._view_of(self.model), hypothesis)
+        view = self._view_of(self.model)
+        return without_implied_equalities(view, with_atoms(view, hypothesis))
 
     def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Resolve the prior for some hypotheses, as they read in the family's parameters."""

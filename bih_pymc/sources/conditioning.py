@@ -1,12 +1,14 @@
 """The prior of a PyMC model from its graph, and its posterior from chains that were checked."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import xarray as xr
 
 from bih_pymc.errors import ModelError
+from bih_pymc.graphs.batches import RandomGraphError
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
 from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials
@@ -95,11 +97,14 @@ def converged(
     names = sorted(named | stored_free(view, chains.idata))
     diagnostics = Diagnostics.of(symmetry.aligned(chains.idata), names, forward.has_hard_boundary)
     diagnostics.require_convergence()
+    posterior = chains.sampled(positions, sampler.rng)
     if idata is not None:
-        if (recorded := recorded_density(chains)) is not None:
-            require_same_density(chains, recorded)
-        elif symmetry.is_trivial:  # Draws with sorted labels would be out of balance.
-            require_balance(chains)
+        with suppress(RandomGraphError):  # A simulated likelihood leaves nothing to check against.
+            if (recorded := recorded_density(chains)) is not None:
+                require_same_density(chains, recorded)
+            elif symmetry.is_trivial:  # Draws with sorted labels would be out of balance.
+                require_balance(chains)
+                posterior = replace(posterior, is_verified=False)
     narrow = [each for each in hypotheses if each.has_equality or range_edges(each)]
     notes = [str(diagnostics), *view.chosen_priors(named_positions(narrow))]
-    return Converged(chains.idata, chains.sampled(positions, sampler.rng), notes)
+    return Converged(chains.idata, posterior, notes)

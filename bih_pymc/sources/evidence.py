@@ -6,17 +6,16 @@
    (Del Moral, Doucet & Jasra, 2006).
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import xarray as xr
-from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler, require_whole_data
-from bih_pymc.graphs.density import GraphDensity, differentiable, posterior_density
+from bih_pymc.graphs.density import density_of, posterior_density
+from bih_pymc.graphs.discrete import MOST_STATES, sampler_of
 from bih_pymc.graphs.layout import effects_among, is_log_concave
 from bih_pymc.graphs.prior import PriorDraws, prior_potentials
 from bih_pymc.graphs.view import View
@@ -30,9 +29,12 @@ from bih_pymc.probability.smc.tempering import tempered_evidence
 from bih_pymc.sources.conditioning import Potentials, posterior_chains
 
 _LEAST_ACCEPTED = 1e-3
-"""With fewer, the thousand prior draws that a sampler starts from take over a million tries."""
+"""With fewer, the thousand prior draws that a sampler starts from take over a million tries, so chains give them."""
 _AIM = CHAIN_PRECISION * CHAIN_REFINEMENT
-_WITHOUT_GRADIENT = "A marginal likelihood needs continuous parameters, and a gradient."
+_WITHOUT_DENSITY = (
+    f"A marginal likelihood needs a density, and continuous parameters. Discrete ones may have {MOST_STATES:,} "
+    "joint values, if they do not cut a slice of an array."
+)
 
 
 class ModelEvidence(NamedTuple):
@@ -54,13 +56,10 @@ def model_evidence(
     model, potentials = view.model, prior_potentials(view, kinds)
     require_whole_data(model)
     forward = PriorDraws(view, model.free_RVs, potentials)
-    if forward.acceptance < _LEAST_ACCEPTED:
-        raise ModelError("A Potential or a transform leaves too few prior draws to start from.")
-    forward.draw(effort.rng, 1)  # This refuses an improper prior.
-    if model.discrete_value_vars:
-        raise ModelError(_WITHOUT_GRADIENT)
+    forward.require_proper()
+    has_draws = forward.acceptance >= _LEAST_ACCEPTED
     fine = _refined(effort).scaled(HALF_VARIANCE)
-    posterior, idata = _posterior(forward, idata, sampler)
+    posterior, idata = _posterior(forward, idata, sampler, has_draws)
     found = None
     try:
         evidence = posterior.evidence(fine)
@@ -70,21 +69,29 @@ def model_evidence(
         if _is_normalised(forward):
             return ModelEvidence(evidence, idata)
         with suppress(UnsuitedError):
-            prior = _prior(forward, potentials).integrator(effort.rng, are_draws_independent=True)
+            prior = _prior_sampler(forward, sampler, has_draws)
             return ModelEvidence(evidence / prior.evidence(fine), idata)
+    if model.discrete_value_vars:
+        raise ModelError(
+            "Importance sampling failed its checks, and nothing else takes discrete parameters."
+        )
     data = [*model.observed_RVs, *(each for each in model.potentials if each not in potentials)]
-    by_smc = tempered_evidence(_prior(forward, potentials, model.logp(data)[None]), effort)
-    return ModelEvidence(larger_estimate(by_smc, found), idata)
+    source = forward.draw if has_draws else forward.chains(sampler).spaced_draws
+    terms = [*forward.variables, *potentials]
+    tempered = _required(
+        density_of(view, forward.variables, terms, source, [], model.logp(data)[None])
+    )
+    return ModelEvidence(larger_estimate(tempered_evidence(tempered, effort), found), idata)
 
 
 def _posterior(
-    forward: PriorDraws, idata: xr.DataTree | None, sampler: Sampler
+    forward: PriorDraws, idata: xr.DataTree | None, sampler: Sampler, has_draws: bool
 ) -> tuple[Integrator, xr.DataTree | None]:
     """Start from the prior if the model has one mode and no effects, and else from chains."""
     view, model, rng = forward.view, forward.view.model, sampler.rng
     terms = [*model.basic_RVs, *model.potentials]
     is_plain = is_log_concave(view, terms) and not effects_among(view, model.free_RVs, terms)
-    if idata is None and is_plain:
+    if idata is None and is_plain and has_draws and not model.discrete_value_vars:
         return Integrator(_required(posterior_density(view, forward.draw, [])), rng), None
     starts = PriorDraws(view, forward.potentials, forward.potentials)
     chains = posterior_chains(starts, idata, sampler)
@@ -99,15 +106,15 @@ def _is_normalised(forward: PriorDraws) -> bool:
     return forward.is_plain and all(each.owner.op.ndim_supp == 0 for each in forward.variables)
 
 
-def _prior(
-    forward: PriorDraws, potentials: Sequence[TensorVariable], watched: TensorVariable | None = None
-) -> GraphDensity:
-    terms = [*forward.variables, *potentials]
-    density = differentiable(forward.view, forward.variables, terms, forward.draw, [], watched)
-    return _required(density)
+def _prior_sampler(forward: PriorDraws, sampler: Sampler, has_draws: bool) -> Integrator:
+    """Return importance sampling of the prior. Discrete variables that the data depend on alone add up to one."""
+    if not has_draws:
+        return _required(forward.chains(sampler).integrator([], sampler.rng))
+    parts = forward.variables, forward.potentials, forward.draw
+    return _required(sampler_of(forward.view, *parts, [], sampler.rng, are_draws_independent=True))
 
 
 def _required[T](found: T | None) -> T:
     if found is None:
-        raise ModelError(_WITHOUT_GRADIENT)
+        raise ModelError(_WITHOUT_DENSITY)
     return found

@@ -10,6 +10,7 @@ import xarray as xr
 
 from bih_pymc.constrained.geometry import direct_sources
 from bih_pymc.errors import ModelError, listing
+from bih_pymc.graphs.atoms import with_atoms
 from bih_pymc.graphs.chains import Chains, Sampler
 from bih_pymc.graphs.lowering import in_plain_tensors
 from bih_pymc.graphs.redundancy import without_implied_equalities
@@ -52,7 +53,7 @@ class PyMCSource(Source):
         return Observed(moments=model_moments(self.graph.model))
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
-        return without_implied_equalities(self.graph, hypothesis)
+        return without_implied_equalities(self.graph, with_atoms(self.graph, hypothesis))
 
     def resolve(self, hypotheses: Sequence[Hypothesis]) -> Resolution:
         """Return the model's prior, which no hypothesis moves."""

@@ -20,12 +20,13 @@ from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, unconstrained
 from bih_pymc.probability.constants import HALF_VARIANCE
-from bih_pymc.probability.density import Density, Structure, UnsuitedError, numerical_guard
+from bih_pymc.probability.density import Density, Structure, numerical_guard
 from bih_pymc.probability.effects.blocks import Blocks, EffectRows, NonlinearError
 from bih_pymc.probability.effects.named import Function, NamedEffects, names_effects
 from bih_pymc.probability.effects.truncation import TruncatedEffects
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.resampling import Weighted
+from bih_pymc.probability.sampling import sums
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
 
@@ -36,7 +37,7 @@ _PILOT_POINTS = 64
 _EVEN = 0.25
 """If a constraint's probability leaves this share of those points effective, their proposal serves it too."""
 _SMALL_SHARE = 0.01
-"""No integral is given less than this share of the variance of a sum, which bounds its error."""
+"""A smaller mass may lie mostly where the typical points are not, so it gets a search of its own."""
 
 
 def _no_columns(points: Array, effects: Array) -> Array:
@@ -170,14 +171,18 @@ class _Term:
     def rough_log_mass(self) -> float:
         return float(logsumexp(self._log_chances) - math.log(len(self._log_chances)))
 
-    def integrator(self, rng: np.random.Generator) -> Integrator:
+    def integral(self, effort: Effort) -> Estimate:
+        return self.sampler.integral(self.shared, effort, self.is_complement)
+
+    @cached_property
+    def sampler(self) -> Integrator:
         """Search for the modes anew, unless the constraints on the effects hardly move them."""
         weights = softmax(self._log_chances)
         is_even = 1 / (weights @ weights) > _EVEN * len(weights) and not self.shared.parameters
         if is_even and self.rough_log_mass > math.log(_SMALL_SHARE):
             self.density.has_funnel = False
             return self.whole.reweighted(self.density)
-        return Integrator(self.density, rng)
+        return Integrator(self.density, self.whole.rng)
 
 
 class EffectsSampler(Integrator):
@@ -190,7 +195,7 @@ class EffectsSampler(Integrator):
     @cached_property
     def _retaining(self) -> Integrator:
         """The sampler in which the named effects are coordinates, as any other parameter is."""
-        return Integrator(self.density.retaining_named_effects(), self._rng)
+        return Integrator(self.density.retaining_named_effects(), self.rng)
 
     def _terms(self, hypothesis: Hypothesis, is_complement: bool) -> list[_Term]:
         if len(hypothesis.regions) > _MOST_REGIONS:
@@ -259,12 +264,12 @@ class EffectsSampler(Integrator):
         try:
             terms = self._terms(hypothesis, is_complement)
             denominator = self.evidence(effort.scaled(HALF_VARIANCE))
-            samplers = [term.integrator(effort.rng) for term in terms]
-            return _total(_integrals(terms, samplers, effort.beside(denominator))) / denominator
+            return (
+                sums.total([term.integral for term in terms], effort.beside(denominator))
+                / denominator
+            )
         except NonlinearError:
             return self._retaining.mass(hypothesis, effort, is_complement)
-        except UnsuitedError as error:
-            raise UnsuitedError(str(error)) from None  # What it has seen is no mass.
 
     @numerical_guard()
     def draws(self, hypothesis: Hypothesis, rng: np.random.Generator, size: int) -> Array:
@@ -273,17 +278,13 @@ class EffectsSampler(Integrator):
         assert self._effects is not None
         try:
             terms = self._terms(hypothesis, is_complement=False)
-            samplers, shares = [term.integrator(rng) for term in terms], np.ones(1)
-            if len(terms) > 1:
-                shares = softmax(
-                    [x.log_value for x in _integrals(terms, samplers, Effort(0.02, rng))]
-                )
-            drawn = []
-            for term, sampler, count in zip(
-                terms, samplers, rng.multinomial(size, shares), strict=True
-            ):
+            drawn, shares = [], np.ones(1)
+            if len(terms) > 1:  # An error of 2% in a share is that of a few thousand draws.
+                estimates = sums.estimated([term.integral for term in terms], Effort(0.02, rng))
+                shares = softmax([each.log_value for each in estimates])
+            for term, count in zip(terms, rng.multinomial(size, shares), strict=True):
                 term.density.output = self._effects.joined
-                drawn += [sampler.draws(term.shared, rng, count)] if count else []
+                drawn += [term.sampler.draws(term.shared, rng, count)] if count else []
         except NonlinearError:
             return self._retaining.draws(hypothesis, rng, size)
         return np.concatenate(drawn) if len(drawn) == 1 else rng.permutation(np.concatenate(drawn))
@@ -295,38 +296,3 @@ class EffectsSampler(Integrator):
         assert effects is not None
         density.output = effects.joined if positions is None else effects.values_of(positions)
         return self.reweighted(density).draws(unconstrained(), rng, size)
-
-
-def _integrals(
-    terms: Sequence[_Term], samplers: Sequence[Integrator], effort: Effort
-) -> list[Estimate]:
-    """Estimate each term: first roughly, and then as precisely as its share of the sum asks."""
-
-    def integral(k: int, effort: Effort) -> Estimate:
-        return samplers[k].integral(terms[k].shared, effort, terms[k].is_complement)
-
-    if len(terms) == 1:
-        return [integral(0, effort)]
-    rough, failed = list[Estimate](), dict[int, UnsuitedError]()
-    for k in range(len(terms)):
-        try:
-            rough.append(integral(k, Effort(0.2, effort.rng, budget=effort.budget)))
-        except UnsuitedError as error:
-            if error.partial_estimate is None:
-                raise
-            rough.append(error.partial_estimate)
-            failed[k] = error
-    shares = softmax([each.log_value for each in rough])
-    for k, error in failed.items():
-        if shares[k] > 1e-6:  # Less would not matter even if most of it had been missed.
-            raise error
-    return [
-        integral(k, effort.scaled(share**-0.5)) if share > _SMALL_SHARE * effort.aim else rough[k]
-        for k, share in enumerate(shares)
-    ]
-
-
-def _total(terms: Sequence[Estimate]) -> Estimate:
-    logs = [each.log_value for each in terms]
-    error = math.hypot(*softmax(logs) * [each.mcse for each in terms])
-    return Estimate(float(logsumexp(logs)), error, terms[0].routes)

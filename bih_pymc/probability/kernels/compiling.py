@@ -6,6 +6,8 @@ from functools import cached_property, update_wrapper
 from pathlib import Path
 from typing import Any
 
+from bih_pymc.progress import interruptible
+
 _CALLEES = [Path(__file__).with_name(name) for name in ("truncated.py", "matrices.py")]
 _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _CALLEES))).hexdigest()[:8]
 _NDTRI = "bih_ndtri"
@@ -26,7 +28,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         update_wrapper(self, function)
-        self._function, self._options = function, options
+        self._function, self._options, self._has_run = function, options, False
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -47,7 +49,12 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         """Run the compiled function."""
-        return self._dispatcher(*arguments)
+        if self._has_run:
+            return self._dispatcher(*arguments)
+        with interruptible():
+            result = self._dispatcher(*arguments)
+        self._has_run = True
+        return result
 
     def __reduce__(self) -> str:
         return self._function.__name__

@@ -11,6 +11,7 @@ positive where an inequality does.
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import product
 
 import numpy as np
@@ -34,6 +35,8 @@ class Constraints:
 
     is_unimodal = False
     """Whether each piece is known to hold one mode."""
+    ceilings: Sequence[tuple[int, float]] = ()
+    """Further slacks, each of which keeps a coordinate below a value."""
 
     def __init__(
         self,
@@ -84,7 +87,18 @@ class Constraints:
 
     def slacks(self, points: Array) -> Array:
         """Return the slacks (n, s) in units of their SDs; NaN where they are undefined."""
-        return self._slacks(self._values(points), np.nan)
+        slacks = self._slacks(self._values(points), np.nan)
+        below = [(ceiling - points[:, k]) / self._sds[k] for k, ceiling in self.ceilings]
+        return np.column_stack([slacks, *below]) if below else slacks
+
+    def with_ceilings(self, parts: Sequence[tuple[int, int, float]]) -> "Constraints":
+        """Return the same event with more pieces: the part of a piece in which a coordinate is below a ceiling."""
+        wider, first = copy(self), len(self._slacks.scales)
+        wider.ceilings = [(coordinate, ceiling) for _, coordinate, ceiling in parts]
+        more = [np.append(self.pieces[piece], first + k) for k, (piece, _, _) in enumerate(parts)]
+        wider.pieces = [*self.pieces, *more]
+        wider.constrained = np.union1d(self.constrained, [k for k, _ in wider.ceilings])
+        return wider
 
     def squared_violations(self, slacks: Array) -> Array:
         """Turn slacks (..., s) into about the squared distance from each piece, of shape (pieces, ...)."""

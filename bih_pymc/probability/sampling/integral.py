@@ -20,6 +20,7 @@ from bih_pymc.probability.estimate import Effort, Estimate, Route
 from bih_pymc.probability.newton import Indices
 from bih_pymc.probability.resampling import systematic_resample
 from bih_pymc.probability.sampling.mixture import MixtureProposal
+from bih_pymc.probability.sampling.modes import is_noise
 from bih_pymc.probability.sampling.walks import random_walks
 
 _MOST_ADAPTATIONS = 5
@@ -36,6 +37,8 @@ _TOLERABLE_ERROR = 0.12
 """The largest error that is returned when the budget ends: that of about 70 effective points."""
 _MOST_POINTS = 400_000
 """The size of a sample, all of which is held in memory. With even weights its error is near 0.002."""
+_MOST_TESTED = 200
+"""The points above all modes that are tested for rounding noise. So many would be a mode that was missed."""
 _ONE = Estimate(0.0)
 
 
@@ -283,6 +286,12 @@ class Integral:
         if not len(kept) or not len(kept := kept[proposal.constraints.holds(points[kept])]):
             raise UnsuitedError("No point of the proposal satisfies the constraints.")
         with_effects, log_density = self._density.weigh(points[kept], rng)
+        if (
+            not self._density.integrates_effects
+        ):  # There an estimate may well exceed the mode's density.
+            is_high = log_density > max(mode.log_density for mode in proposal.modes) + 1
+            if len(high := np.flatnonzero(is_high)[:_MOST_TESTED]):
+                log_density[high[is_noise(self._density, points[kept[high]])]] = -np.inf
         log_proposal = proposal.log_density(points[kept], counts / counts.sum())
         log_weights = log_weights[kept] + log_density - log_proposal
         self._evaluations_per_point = (self._density.spent - before) / counts.sum()

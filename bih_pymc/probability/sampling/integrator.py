@@ -60,6 +60,8 @@ from bih_pymc.probability.sampling.mixture import MixtureProposal
 from bih_pymc.probability.sampling.mode_search import ModeSearch
 from bih_pymc.probability.sampling.modes import may_have_more_modes
 
+_LEAST_EVALUATIONS = 5_000
+"""About what the searches for modes and the first samples take."""
 _LOG_SMALL_MASS = math.log(1e-3)
 """A mode within an event of less mass is too light to change the denominator, even if that missed it."""
 
@@ -71,7 +73,7 @@ class Integrator:
     """
 
     def __init__(self, density: Density, rng: np.random.Generator) -> None:
-        self.density, self.search, self._rng = density, ModeSearch(density, rng), rng
+        self.density, self.search, self.rng = density, ModeSearch(density, rng), rng
         self._failure = ""
         """Why the denominator failed, so that the next hypothesis does not try it again."""
         self._events: dict[tuple[Hypothesis, bool], Integral] = {}
@@ -112,9 +114,19 @@ class Integrator:
             self._events[key] = self._over_event(*key)
         return self._checked(self._events[key], effort, Estimate(0.0))
 
+    def can_improve_on(self, error: float, effort: Effort) -> bool:
+        """Return whether the call's budget holds the points for two integrals with a smaller error."""
+        if not (self.density.has_draws and math.isfinite(error)):
+            return True
+        return effort.budget.for_precision(self.density.work) > _LEAST_EVALUATIONS + 4 / error**2
+
+    def density_for_smc(self, hypothesis: Hypothesis) -> Density | None:
+        """Return the density in which SMC can move towards a hypothesis, if there is one."""
+        return None if hypothesis.has_atom else self.density
+
     def reweighted(self, density: Density) -> "Integrator":
         """Return the sampler of a density that is so like this one that their proposal can be shared."""
-        other = Integrator(density, self._rng)
+        other = Integrator(density, self.rng)
         other.search = self.search.shared_with(density)
         return other
 
@@ -161,7 +173,8 @@ class Integrator:
         """Find the modes within an event, and draw a first sample around them."""
         search, on_values = self.search, hypothesis.renumbered(self.density.positions)
         constraints = search.constraints(on_values, is_complement)
-        return self._integral(search.proposal_around(constraints, event_modes(search, constraints)))
+        modes = event_modes(search, constraints)
+        return self._integral(search.proposal_around(*search.with_small_scales(constraints, modes)))
 
     def _integral(self, proposal: MixtureProposal) -> Integral:
         """Begin an integral, with a budget of about five seconds or one run of NUTS, whichever is more.
@@ -179,7 +192,7 @@ class Integrator:
             budget = SamplingBudget(int(size), limit, limit)
         else:
             budget = SamplingBudget(usual_size, max(NUTS_GRADIENTS / 2, per_second), limit)
-        return Integral(density, proposal, budget, self._rng)
+        return Integral(density, proposal, budget, self.rng)
 
     def _denominator(self, hypothesis: Hypothesis, is_complement: bool, effort: Effort) -> Estimate:
         """Return the `evidence`. If uneven weights spoil it, put a partial estimate of the mass in the error.
@@ -205,5 +218,5 @@ class Integrator:
             return False
         points = np.array([mode.point for mode in event.proposal.modes])
         # Such a point would weigh e**3, or 20, times as much as any that was drawn.
-        is_uncovered = self._over_all.log_weight_excess(points, self._rng) > 3
+        is_uncovered = self._over_all.log_weight_excess(points, self.rng) > 3
         return self.search.add_modes_from(points[is_uncovered])

@@ -16,6 +16,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +29,7 @@ from bih_pymc.probability.sampling.modes import (
     Mode,
     find_modes,
     may_have_more_modes,
+    projected,
     single_modes,
 )
 
@@ -38,6 +41,18 @@ _NOTABLE_SHARE = 0.002
 """The share of the mass in further modes that calls a count into question: a tenth of a usual error."""
 _MISSED_SHARE = 0.01
 """The share of the mass in unvisited modes that rules the draws out: half of a usual error."""
+_MOST_LOWERED = 3
+"""The pieces of an event, from the highest down, that are searched at small scales too."""
+_RIDGE_DEPTH = 12.0
+"""A ridge may be some hundred times as wide as a mode. If it is lower by e**12, it still holds under 1%."""
+
+
+class _Profile(NamedTuple):
+    """The highest point at which a scale's coordinate lies beyond a bound."""
+
+    scale: int
+    bound: float
+    mode: Mode
 
 
 class ModeSearch:
@@ -107,7 +122,7 @@ class ModeSearch:
         is_known = structure.are_draws_independent or structure.known_modes is not None
         if is_known or not structure.prior_points:
             return modes
-        profiles = self._large_scale_profiles + self._profiles([-2.5, -5.0], if_costly=[-3.0])
+        profiles = [*self._large_scale_profiles, *(x.mode for x in self._small_scale_profiles)]
         # A profile that lies e**25 times below the highest mode is taken to lead to no other.
         lowest = max((mode.log_density for mode in modes), default=-np.inf) - 25
         modes = self._extended(modes, [x.point for x in profiles if x.log_density > lowest])
@@ -178,13 +193,13 @@ class ModeSearch:
             else np.flatnonzero(np.isin(retained, columns)).tolist()
         )
 
-    def _profiles(self, steps: Sequence[float], if_costly: Sequence[float]) -> list[Mode]:
+    def _profiles(self, steps: Sequence[float], if_costly: Sequence[float]) -> list[_Profile]:
         """Return the highest points at which a log scale lies beyond its median by each of some steps.
 
         The steps are in the coordinate's own units, not in SDs: -2.5 is a twelfth of the scale.
         Each is a constrained mode, in one piece of a union of such constraints on the points.
         """
-        density, regions, starts = self.density, [], []
+        density, regions, starts, bounds = self.density, [], [], []
         centre = np.median(density.typical_points, axis=0)
         if density.integrates_effects and self._joint.work > _COSTLY_WORK:
             steps = if_costly
@@ -192,14 +207,54 @@ class ModeSearch:
             for step in steps:
                 regions.append(Region(((parameter(scale) - number(centre[scale] + step)) / step,)))
                 starts.append((centre + step * np.eye(len(centre))[scale])[None])
+                bounds.append((scale, centre[scale] + step))
         if not regions:
             return []
         union = Constraints(density, Hypothesis("", "", tuple(regions)), False, lambda x: x)
-        return find_modes(density, union, starts)
+        return [_Profile(*bounds[mode.piece], mode) for mode in find_modes(density, union, starts)]
 
     @cached_property
     def _large_scale_profiles(self) -> list[Mode]:
-        return self._profiles([1.5, 3.5], if_costly=[1.5])
+        return [each.mode for each in self._profiles([1.5, 3.5], if_costly=[1.5])]
+
+    @cached_property
+    def _small_scale_profiles(self) -> list[_Profile]:
+        return self._profiles([-2.5, -5.0], if_costly=[-3.0])
+
+    def with_small_scales(
+        self, constraints: Constraints, modes: list[Mode]
+    ) -> tuple[Constraints, list[Mode]]:
+        """Add the parts of an event in which a scale is small, as pieces with modes of their own.
+
+        A scale that vanishes frees what it multiplies: a correlation may be anything once an SD is
+        zero. The data then cost the event nothing more, and its mass lies along a ridge that need
+        have no mode. The whole density's profiles show which scales can be small enough to matter.
+        """
+        structure, density, parts, starts = self.structure, self.density, [], []
+        if (
+            constraints.is_unimodal
+            or structure.are_draws_independent
+            or structure.known_modes is not None
+        ):
+            return constraints, modes
+        best = {mode.piece: mode for mode in reversed(modes)}
+        highest = sorted(best.values(), key=lambda mode: -mode.log_density)[:_MOST_LOWERED]
+        for mode, (scale, ceiling, profile) in product(highest, self._small_scale_profiles):
+            if (
+                mode.point[scale] > ceiling
+                and profile.log_density > highest[0].log_density - _RIDGE_DEPTH
+            ):
+                parts.append((mode.piece, scale, ceiling))
+                starts.append(profile.point[None])
+        if not parts:
+            return constraints, modes
+        wider, first = constraints.with_ceilings(parts), len(constraints.pieces)
+        starts = [projected(density, wider, first + k, x) for k, x in enumerate(starts)]
+        found = find_modes(density, wider, [starts[0][:0]] * first + starts)
+        return wider, [
+            *modes,
+            *(x for x in found if x.log_density > highest[0].log_density - _RIDGE_DEPTH),
+        ]
 
     @cached_property
     def far_starts(self) -> Array:
@@ -209,6 +264,8 @@ class ModeSearch:
     @cached_property
     def proposal(self) -> MixtureProposal:
         """The mixture around all modes, for the integral of the whole density."""
+        if self.density.has_funnel:
+            return self.proposal_around(*self.with_small_scales(self._unconstrained, self.modes))
         return self.proposal_around(self._unconstrained, self.modes)
 
     def proposal_around(self, constraints: Constraints, modes: list[Mode]) -> MixtureProposal:

@@ -11,7 +11,7 @@ Each mode counts the starts that arrived at it, which tells whether more modes a
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from bih_pymc.progress import tracked
 
 _MOST_STEPS = 80
 """It ends a search along a ridge. An unfinished search still gives a usable centre for a proposal."""
-_JITTER, _JITTERS = 1e-12, 4
+_JITTER, _JITTERS = 1e-12, 6
 """The relative size and the number of the changes that test for noise. They alter the last four digits."""
 _ON_THE_WAY = np.append(np.geomspace(1e-3, 0.3, 7), [0.5, 0.7, 0.9])
 """Fractions of the way to a higher mode, dense at first, where a spike would fall off."""
@@ -121,20 +121,24 @@ def _optimised(searches: BatchedSQP) -> list[Mode]:
     return [_mode(searches, row, n_starts[row]) for row in alive[searches.are_feasible(alive)]]
 
 
-def _without_noise(density: Density, modes: list[Mode]) -> list[Mode]:
-    """Drop each mode whose log density jumps when the last digits of its point change.
+def is_noise(density: Density, points: Array) -> Mask:
+    """Return whether the log density jumps when the last digits of each point change.
 
     Far out, a difference of huge terms such as `gammaln(1e26 + n) - gammaln(1e26)` is rounding noise, and
     a search ends wherever that happens to be high.
     """
+    jitters = _JITTER * np.random.default_rng(0).standard_normal((_JITTERS, points.shape[1]))
+    logs = density.log_density(np.concatenate(points[:, None] * (1 + jitters))).reshape(
+        len(points), -1
+    )
+    # A point at a hard boundary has no density on one side, which is no noise.
+    return np.asarray(logs.max(axis=1) - np.where(np.isfinite(logs), logs, np.inf).min(axis=1) > 1)
+
+
+def _without_noise(density: Density, modes: list[Mode]) -> list[Mode]:
     if not modes:
         return modes
-    points = np.array([mode.point for mode in modes])[:, None]
-    jitters = _JITTER * np.random.default_rng(0).standard_normal((_JITTERS, points.shape[2]))
-    logs = density.log_density(np.concatenate(points * (1 + jitters))).reshape(len(modes), -1)
-    jumps = np.abs(logs - np.array([mode.log_density for mode in modes])[:, None])
-    # A mode at a hard boundary has no density on one side, which is no noise.
-    return [x for x, own in zip(modes, jumps, strict=True) if not (own[np.isfinite(own)] > 1).any()]
+    return list(compress(modes, ~is_noise(density, np.array([mode.point for mode in modes]))))
 
 
 def _mode(searches: BatchedSQP, row: int, n_starts: int) -> Mode:

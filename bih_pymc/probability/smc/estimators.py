@@ -25,7 +25,7 @@ from bih_pymc.probability.estimate import Bound, Effort, Estimate, Route
 from bih_pymc.probability.resampling import averaged, systematic_resample
 from bih_pymc.probability.singularities import unsettled_error
 from bih_pymc.probability.smc.paths import PathInside, PathOutside
-from bih_pymc.probability.smc.sampler import FEWEST_PARTICLES, SMCSampler
+from bih_pymc.probability.smc.sampler import FEWEST_PARTICLES, MOST_WORK, SMCSampler
 
 _MOST_PIECES = 32
 """Each piece has a pilot and runs of its own, so past this number neighbours share a path."""
@@ -35,8 +35,21 @@ _MOST_STEPS = 150
 """The tempering steps for a mass. They reach some 90 SDs, past which a bound tells a reader enough."""
 _MOST_STEPS_WITHOUT_BOUND = 400
 """The same for a density or for draws, which have no bound to fall back on."""
+_GRADIENTS_A_STEP = 30
+"""Those of a typical tempering step, which has five moves of six leapfrog steps."""
 _MOST_DRIFT = 0.1
 """The `PathInside.drift` past which a density has no limit. It is well above its noise in all runs."""
+
+
+def predicted_error(density: Density, counted: Estimate, effort: Effort) -> float:
+    """Return about the least error that SMC can reach within its budget, for a mass of about that of a count.
+
+    A tempering step lowers the log mass by about 0.4, and adds about 1 / particles to the variance.
+    """
+    steps = 3 - counted.log_value / 0.4
+    evaluations = min(MOST_WORK / density.work, effort.budget.for_any_number(density.work))
+    particles = evaluations / (_GRADIENTS_A_STEP * steps)
+    return math.sqrt(steps / particles) if particles else math.inf
 
 
 def smc_mass(
@@ -44,7 +57,7 @@ def smc_mass(
 ) -> Estimate:
     """Return the mass of a hypothesis or of its complement; a bound if that is out of reach."""
     paths = _paths(density, hypothesis, is_complement, effort.rng)
-    pieces = _PieceSamplers(density, paths, effort.rng, _MOST_STEPS)
+    pieces = _PieceSamplers(density, paths, effort.rng, _MOST_STEPS, _patience(density, effort))
     if pieces.arrived and math.isfinite((estimate := pieces.estimate(effort)[0]).log_value):
         return estimate
     return Estimate(min(pieces.log_ceiling, -1e-3), math.inf, frozenset({Route.SMC}), Bound.BELOW)
@@ -53,7 +66,9 @@ def smc_mass(
 def smc_density(density: Density, hypothesis: Hypothesis, effort: Effort) -> Estimate:
     """Return the joint density of the equalities at zero, times the mass of the inequalities."""
     paths = _paths(density, hypothesis, False, effort.rng)
-    pieces = _PieceSamplers(density, paths, effort.rng, _MOST_STEPS_WITHOUT_BOUND)
+    pieces = _PieceSamplers(
+        density, paths, effort.rng, _MOST_STEPS_WITHOUT_BOUND, _patience(density, effort)
+    )
     if pieces.arrived:
         estimate, drift = pieces.estimate(effort)
         if drift < _MOST_DRIFT and math.isfinite(estimate.log_value):
@@ -70,6 +85,11 @@ def smc_draws(
     if not pieces.arrived or (points := pieces.draws(runs, size)) is None:
         raise ModelError(f"No draw could be found that satisfies {hypothesis.name}. Can it hold?")
     return points
+
+
+def _patience(density: Density, effort: Effort) -> float:
+    """Return the share of SMC's own budget that the call has left for it."""
+    return min(effort.budget.for_any_number(density.work) * density.work / MOST_WORK, 1)
 
 
 def _paths(
@@ -103,6 +123,7 @@ class _PieceSamplers:
         paths: Sequence[PathInside],
         rng: np.random.Generator,
         most_steps: int,
+        patience: float = 1.0,
     ) -> None:
         self._rng, floor = rng, -math.inf
         samplers: dict[PathInside, SMCSampler] = {}
@@ -110,7 +131,7 @@ class _PieceSamplers:
         """Each pilot's estimate of the mass that its last soft constraints let through."""
         for path in sorted(paths, key=lambda path: path.distance):
             lowest = floor - path.log_start - path.log_margin
-            samplers[path] = SMCSampler.from_pilot(density, path, rng, most_steps, floor=lowest)
+            samplers[path] = SMCSampler.from_pilot(density, path, rng, most_steps, patience, lowest)
             self._log_masses[path] = samplers[path].pilot_log_value + path.log_start
             if samplers[path].arrived:
                 floor = max(floor, self._log_masses[path] + _NEGLIGIBLE)

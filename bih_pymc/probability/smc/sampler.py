@@ -40,9 +40,11 @@ _FIRST_SIZE, FEWEST_PARTICLES, _MOST_SIZE = 128, 32, 8192
 """The particles of one run. With fewer, resampling leaves too few ancestors; more are worth no wait."""
 _KEPT_ESS = 0.7
 """The share of the effective sample size that a step keeps. Less gives fewer steps, but noisier ones."""
+_MIXED = 0.25
+"""The rank correlation with their starts below which points count as mixed."""
 _LEAST_MOVES, _MOST_MOVES = 3, 16
 """The Hamiltonian moves of a step. Three show whether mixing has stalled, and 16 bound the cost."""
-_MOST_WORK = 20 * WORK_PER_SECOND
+MOST_WORK = 20 * WORK_PER_SECOND
 """The budget of one estimate: a wait that is bearable for a last resort."""
 
 
@@ -84,6 +86,8 @@ class TemperingStep:
     cov_factor: Array
     step_size: float
     moves: int = 1
+    has_mixed: bool = True
+    """Whether the pilot's moves made its points forget their starts."""
 
     @property
     def n_leapfrog(self) -> int:
@@ -151,7 +155,7 @@ class SMCSampler:
             values = density.values(points)
             increment = path.next_increment(values, schedule)
             smc.arrived = not any(increment)
-            too_costly = smc._cost * FEWEST_PARTICLES > patience * _MOST_WORK
+            too_costly = smc._cost * FEWEST_PARTICLES > patience * MOST_WORK
             too_long = len(smc.steps) >= most_steps
             if smc.arrived or too_costly or too_long or smc.pilot_log_value < floor:
                 break
@@ -165,7 +169,7 @@ class SMCSampler:
         return smc
 
     def _tuned(self, points: Array, step: TemperingStep) -> tuple[Array, TemperingStep]:
-        """Adapt the step size, and move until no rank correlation with the start is above 0.25.
+        """Adapt the step size, and move until the points have mixed.
 
         Where a scale must grow with the tail, too few moves leave the points lagging, and the
         estimate falls short by more than its error shows.
@@ -179,9 +183,9 @@ class SMCSampler:
             correlations.append(float((before * self._ranks(points)).mean(axis=0).max()))
             # Points in separate modes never mix, so a correlation that has stopped falling will do.
             has_stalled = moves >= _LEAST_MOVES and correlations[-1] > 0.95 * correlations[-3]
-            if has_stalled or (moves >= _LEAST_MOVES and correlations[-1] < 0.25):
+            if has_stalled or (moves >= _LEAST_MOVES and correlations[-1] < _MIXED):
                 break
-        return points, step
+        return points, replace(step, has_mixed=correlations[-1] < _MIXED)
 
     def _ranks(self, points: Array) -> Array:
         """Return the standardised ranks of the points' coordinates and densities."""
@@ -248,17 +252,19 @@ class SMCSampler:
 
     def estimate(self, effort: Effort, share: float = 1.0) -> SMCEstimate:
         """Average runs until they have the precision, or have taken their share of the work."""
-        most = max(share * min(_MOST_WORK / self._cost, _MOST_SIZE), FEWEST_PARTICLES)
+        work = min(MOST_WORK, effort.budget.for_precision(self.density.work) * self.density.work)
+        most = max(share * min(work / self._cost, _MOST_SIZE), FEWEST_PARTICLES)
         size = int(min(max(share * _FIRST_SIZE, FEWEST_PARTICLES), most))
         spent, totals = 0, np.full(N_RUNS, -np.inf)
         while True:
             log_values, points, _ = self.run(N_RUNS, size)
             totals, spent = np.logaddexp(totals, log_values + math.log(size)), spent + size
+            effort.budget.charge(size * self._cost / self.density.work, self.density.work)
             if not np.isfinite(totals).any():
                 return SMCEstimate(Estimate(-math.inf, math.inf), totals, points)
             estimate = averaged(totals - math.log(spent), Route.SMC)
-            if max((step.moves for step in self.steps), default=0) > _MOST_MOVES / 2:
-                # Where points mix slowly, rare runs carry much of the mean and are seldom seen.
+            if any(step.moves > _MOST_MOVES / 2 or not step.has_mixed for step in self.steps):
+                # Where points mix slowly, or stay in their modes, rare runs carry much of the mean and are seldom seen.
                 estimate = replace(estimate, mcse=2 * estimate.mcse)
             n_required = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
             n_in_memory = 4 * BATCH_SIZE / points.size * size
