@@ -1,9 +1,11 @@
-"""Equalities that hold with a positive probability, such as `switch = 41`, or `beta = 0` under a spike and a slab.
+"""Equalities on an atom of the prior, such as `switch = 41`, or `beta = 0` under a spike and a slab.
 
 Such an equality has a probability in place of a density. It is written as a constraint that holds where
 its two sides are the same, and is then counted, and has a complement, as any inequality.
 """
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,34 +19,58 @@ from bih_pymc.graphs.discrete import is_discrete
 from bih_pymc.graphs.forms import has_plateaus
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.view import View
-from bih_pymc.hypotheses import Expression, Hypothesis, Region, number
+from bih_pymc.hypotheses import Expression, Hypothesis, Region, Values, number
 from bih_pymc.hypotheses.expressions import TIE_ROUNDING, apply
 from bih_pymc.probability.constants import BATCH_SIZE
 
 _PROBES = 20_000
 """Prior draws. They show an atom that holds one part in some thousands of the prior."""
+_TINY = 1e-100
+"""Stands for the rounding of a quantity that is mostly zero."""
+_INCLUSIVE = re.compile("[<>]=|=[<>]|[\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}]")
 
 
 def with_atoms(view: View, hypothesis: Hypothesis) -> Hypothesis:
-    """Turn each equality that lies on an atom of the prior into a constraint of every region."""
-    rows = {tie: row for tie in hypothesis.ties if (row := _on_atom(view, tie))}
-    if not rows:
+    """Turn each equality that lies on an atom of the prior into a constraint of every region.
+
+    Beside a spike at zero, `beta > 0` is taken as strict. A count refuses `>=` there, and a bound
+    that lies on a whole number, since people often write one of the two signs for the other.
+    """
+    if (values := _prior_draws(view, hypothesis.parameters)) is None:
         return hypothesis
+
+    def is_whole(row: Expression) -> bool:
+        return all((values[k] == np.round(values[k])).all() for k in row.parameters)
+
+    def rounding(row: Expression) -> float:
+        terms = sum(abs(weight) * np.quantile(np.abs(values[k]), 0.75) for k, weight in row.terms)
+        return max(TIE_ROUNDING * (abs(row.constant) + float(terms)), _TINY)
+
+    def is_met(row: Expression) -> bool:
+        return bool((np.abs(row.evaluate(values)) <= rounding(row)).sum() > 1)
+
+    def strict(row: Expression) -> Expression:
+        is_strict = not _INCLUSIVE.search(hypothesis.text) and not is_whole(row) and is_met(row)
+        return row - number(rounding(row)) if is_strict else row
+
+    atoms = [tie for tie in hypothesis.ties if is_whole(tie) or is_met(tie)]
+    rows = [apply("is_zero", [tie, number(rounding(tie))]) - number(0.5) for tie in atoms]
     return replace(
         hypothesis,
-        regions=tuple(Region(x.linear, (*x.nonlinear, *rows.values())) for x in hypothesis.regions),
-        equalities=tuple(tie for tie in hypothesis.equalities if tie not in rows),
+        regions=tuple(Region.of([*map(strict, x.rows), *rows]) for x in hypothesis.regions),
+        equalities=tuple(tie for tie in hypothesis.equalities if tie not in atoms),
         nonlinear_equalities=tuple(
-            tie for tie in hypothesis.nonlinear_equalities if tie not in rows
+            tie for tie in hypothesis.nonlinear_equalities if tie not in atoms
         ),
     )
 
 
-def _on_atom(view: View, tie: Expression) -> Expression | None:
-    positions = sorted(tie.parameters)
-    named = view.vector(positions)
-    variables = view.sources([named])
-    # A draw that is only rounded to a value, as a wide gamma's is to zero, makes no atom.
+def _prior_draws(view: View, positions: Sequence[int]) -> Values | None:
+    """Return draws of some parameters, if their graph can give them an atom.
+
+    A draw that is only rounded to a value, as a wide gamma's is to zero, makes none.
+    """
+    variables = view.sources([named := view.vector(positions)])
     if not (
         any(map(_has_atoms, variables)) or has_plateaus([named], variables, view.model.observed_RVs)
     ):
@@ -54,14 +80,9 @@ def _on_atom(view: View, tie: Expression) -> Expression | None:
     try:
         (drawn,) = view.batched([named])(forward.draw(np.random.default_rng(0), size), size)
     except ModelError:  # Without prior draws, only whole numbers are known to have atoms.
-        drawn = np.full((1, len(positions)), 0.5)
-    values = dict(zip(positions, drawn.T, strict=True))
-    terms = sum(abs(weight) * np.median(np.abs(values[k])) for k, weight in tie.terms)
-    rounding = TIE_ROUNDING * (abs(tie.constant) + float(terms))
-    is_whole = all(map(is_discrete, variables)) or (drawn == np.round(drawn)).all()
-    if not (is_whole or (np.abs(tie.evaluate(values)) <= rounding).sum() > 1):
-        return None
-    return apply("is_zero", [tie, number(rounding)]) - number(0.5)
+        is_whole = [all(map(is_discrete, view.sources([view.vector([k])]))) for k in positions]
+        drawn = np.where([is_whole], 1.0, np.pi)
+    return dict(zip(positions, drawn.T, strict=True))
 
 
 def _has_atoms(variable: TensorVariable) -> bool:

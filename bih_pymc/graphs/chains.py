@@ -89,10 +89,12 @@ class Sampler:
         return second if _reaches(second, first, names) else first
 
     def _again(self, model: pm.Model, starts: Starts) -> xr.DataTree:
-        """Sample with more care. Metropolis steps on discrete variables need more draws, and not smaller steps."""
+        """Sample with smaller steps, and for longer if Metropolis steps move discrete variables."""
         if not model.discrete_value_vars:
             return self._sampled(model, more_careful(self.options), starts)
-        longer = replace(self, draws=_THINNING * self.draws)._sampled(model, self.options, starts)
+        longer = replace(self, draws=_THINNING * self.draws)._sampled(
+            model, more_careful(self.options), starts
+        )
         return longer.isel(draw=slice(None, None, _THINNING), missing_dims="ignore")
 
     def _sampled(self, model: pm.Model, options: Kwargs, starts: Starts) -> xr.DataTree:

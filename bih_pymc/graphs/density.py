@@ -14,13 +14,15 @@ from pymc.distributions.mixture import MixtureRV
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import graph_replace, vectorize_graph
-from pytensor.graph.traversal import graph_inputs
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.scalar.math import GammaLn
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Tensors, Variables
 from bih_pymc.graphs.centring import DrawFunction, Reparameterisation
+from bih_pymc.graphs.forms import does
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.layout import Layout, effects_among
 from bih_pymc.graphs.row_function import RowFunction
@@ -88,7 +90,7 @@ class GraphDensity(Density):
         self._point = pt.tensor("point", shape=(self._ends[-1],))
         logp, named, *free = self._graphs(coordinates, sample, watched)
         first, self._draws = {self._point: _flat(sample)}, Batched([self._point], free)
-        self._values = RowFunction(first, [named])
+        self._values, self._logp = RowFunction(first, [named]), logp
         cotangent = pt.tensor("cotangent", shape=self._values.shapes[0])
         try:
             gradient = pt.grad(
@@ -221,6 +223,26 @@ class GraphDensity(Density):
         totals = logs + np.matvec(self.values(around).reshape(*logs.shape, -1), cotangent)
         above, below = np.hsplit(totals[:, 1:], 2)
         return logs[:, 0], (above - below) / (2 * self._steps)
+
+    @cached_property
+    def _rounding(self) -> Batched | None:
+        """The first-order error that the log gamma functions bring, which are the terms that cancel."""
+        outputs = [node.outputs[0] for node in toposort([self._logp]) if does(node, GammaLn)]
+        if self._is_black_box or not (
+            terms := [x for x in outputs if self._point in ancestors([x])]
+        ):
+            return None
+        slopes = pt.grad(self._logp, terms, disconnected_inputs="ignore")
+        sizes = (
+            pt.switch(pt.eq(s, 0), 0, pt.abs(s * x)).sum()
+            for s, x in zip(slopes, terms, strict=True)
+        )
+        return Batched([self._point], [np.finfo(float).eps * sum(sizes)])
+
+    def rounding_error(self, points: Array) -> Array:
+        if self._rounding is None:
+            return super().rounding_error(points)
+        return self._rounding({self._point: points}, len(points))[0]
 
     def log_density(self, points: Array) -> Array:
         if not self._is_black_box:

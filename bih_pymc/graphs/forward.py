@@ -9,19 +9,21 @@ from contextlib import suppress
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.multivariate import ICARRV
+from pymc.distributions.multivariate import CARRV, ICARRV
 from pymc.distributions.shape_utils import change_dist_size, rv_size_is_none
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
+from scipy import sparse
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Replacements
+from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Replacements, constant_value
 from bih_pymc.graphs.internals import lacks_generator
 from bih_pymc.graphs.view import View, shape_of
 from bih_pymc.hypotheses import Array
@@ -115,6 +117,8 @@ class Forward:
         op, shape = variable.owner.op, self.shapes[variable]
         batch = shape[: len(shape) - (op.ndim_supp or 0)]
         try:
+            if isinstance(op, CARRV):
+                return self._autoregressive(variable)
             if isinstance(op, RandomVariable):
                 self.dist_params(variable, draws, 1)
                 if isinstance(op, CustomDistRV):
@@ -137,6 +141,29 @@ class Forward:
         except RandomGraphError:
             pass
         return self._loop(variable)
+
+    def _autoregressive(self, variable: TensorVariable) -> Drawer:
+        """Draw a `pm.CAR` along the eigenvectors of its graph.
+
+        PyMC's own generator factors a sparse matrix for each draw, and its draws do not follow its density.
+        """
+        mu, adjacency, alpha, tau, *_ = variable.owner.op.dist_params(variable.owner)
+        weights = constant_value(adjacency)
+        weights = (
+            weights.toarray() if sparse.issparse(weights) else weights.reshape(weights.shape[-2:])
+        )  # type: ignore[attr-defined]
+        roots = np.sqrt(weights.sum(axis=0))
+        eigenvalues, axes = np.linalg.eigh(weights / np.outer(roots, roots))
+        parameters = self.view.batched([mu, pt.shape_padright(alpha), pt.shape_padright(tau)])
+
+        def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:
+            means, alphas, taus = parameters(draws, size)
+            z = rng.standard_normal((size, *self.shapes[variable])) / np.sqrt(
+                taus * (1 - alphas * eigenvalues)
+            )
+            return np.asarray(means + z @ axes.T / roots)
+
+        return draw
 
     def _given(self, variable: TensorVariable, inputs: Replacements) -> TensorVariable:
         """Return a variable with its parents replaced, the observed ones by their values."""

@@ -161,6 +161,10 @@ class Density(ABC):
         batches = np.array_split(points, 1 + points.size // BATCH_SIZE)
         return np.concatenate([self.evaluate(batch)[0] for batch in batches])
 
+    def rounding_error(self, points: Array) -> Array:
+        """Return about how far rounding may have moved each log density, if the model can tell."""
+        return np.zeros(len(points))
+
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return the points, with the log of an unbiased estimate of the density at each.
 

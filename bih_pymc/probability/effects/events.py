@@ -77,6 +77,9 @@ class RestrictedDensity(Density):
     def values(self, points: Array) -> Array:
         return self._whole.values(points)
 
+    def rounding_error(self, points: Array) -> Array:
+        return self._whole.rounding_error(points)
+
     @property
     def _node_work(self) -> float:
         return self._rule.work if self._rule else 0.0

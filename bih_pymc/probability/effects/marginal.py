@@ -136,6 +136,10 @@ class MarginalDensity(Density):
     def log_density(self, points: Array) -> Array:
         return self.effects.log_integrals(points)
 
+    def rounding_error(self, points: Array) -> Array:
+        effects = np.tile(self._centre[self._inner], (len(points), 1))
+        return self._joint.rounding_error(self.joined(points, effects))
+
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         """Return points of the joint density, weighted by an unbiased estimate of this one."""
         effects, log_density = self.effects.weigh(points, rng, keeps_effects=True)

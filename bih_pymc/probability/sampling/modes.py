@@ -122,17 +122,18 @@ def _optimised(searches: BatchedSQP) -> list[Mode]:
 
 
 def is_noise(density: Density, points: Array) -> Mask:
-    """Return whether the log density jumps when the last digits of each point change.
+    """Return whether the log density at each point is rounding noise, in which a search may end.
 
-    Far out, a difference of huge terms such as `gammaln(1e26 + n) - gammaln(1e26)` is rounding noise, and
-    a search ends wherever that happens to be high.
+    Far out, a difference of huge terms such as `gammaln(1e26 + n) - gammaln(1e26)` has no digits left.
+    The model may know that, and otherwise it shows as a jump when the last digits of the point change.
     """
     jitters = _JITTER * np.random.default_rng(0).standard_normal((_JITTERS, points.shape[1]))
     logs = density.log_density(np.concatenate(points[:, None] * (1 + jitters))).reshape(
         len(points), -1
     )
     # A point at a hard boundary has no density on one side, which is no noise.
-    return np.asarray(logs.max(axis=1) - np.where(np.isfinite(logs), logs, np.inf).min(axis=1) > 1)
+    jumps = logs.max(axis=1) - np.where(np.isfinite(logs), logs, np.inf).min(axis=1)
+    return np.asarray((jumps > 1) | (density.rounding_error(points) > 1))
 
 
 def _without_noise(density: Density, modes: list[Mode]) -> list[Mode]:
