@@ -9,15 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from pymc.distributions.censored import CensoredRV
-from pymc.distributions.distribution import DiracDeltaRV
-from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.discrete import is_discrete
 from bih_pymc.graphs.forms import has_plateaus
 from bih_pymc.graphs.forward import Forward
+from bih_pymc.graphs.supports import has_point_masses
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Expression, Hypothesis, Region, Values, number
 from bih_pymc.hypotheses.expressions import TIE_ROUNDING, apply
@@ -72,7 +69,8 @@ def _prior_draws(view: View, positions: Sequence[int]) -> Values | None:
     """
     variables = view.sources([named := view.vector(positions)])
     if not (
-        any(map(_has_atoms, variables)) or has_plateaus([named], variables, view.model.observed_RVs)
+        any(has_point_masses(view.model, v) for v in variables)
+        or has_plateaus([named], variables, view.model.observed_RVs)
     ):
         return None
     forward = Forward(view, variables)
@@ -83,10 +81,3 @@ def _prior_draws(view: View, positions: Sequence[int]) -> Values | None:
         is_whole = [all(map(is_discrete, view.sources([view.vector([k])]))) for k in positions]
         drawn = np.where([is_whole], 1.0, np.pi)
     return dict(zip(positions, drawn.T, strict=True))
-
-
-def _has_atoms(variable: TensorVariable) -> bool:
-    parts = toposort([variable])
-    return is_discrete(variable) or any(
-        isinstance(node.op, CensoredRV | DiracDeltaRV) for node in parts
-    )

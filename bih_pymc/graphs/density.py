@@ -9,7 +9,6 @@ from itertools import pairwise
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.censored import CensoredRV
 from pymc.distributions.mixture import MixtureRV
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
@@ -26,6 +25,7 @@ from bih_pymc.graphs.forms import does
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.layout import Layout, effects_among
 from bih_pymc.graphs.row_function import RowFunction
+from bih_pymc.graphs.supports import has_point_masses
 from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import N_TYPICAL, Density, Structure, UnsuitedError
@@ -261,8 +261,7 @@ def density_of(
     states: Draws | None = None,
 ) -> GraphDensity | None:
     """Return the density, or None if a variable has point masses or the likelihood is simulated."""
-    is_censored = any(isinstance(variable.owner.op, CensoredRV) for variable in variables)
-    if is_censored or not all(variable.dtype.startswith("float") for variable in variables):
+    if any(has_point_masses(view.model, variable) for variable in variables):
         return None
     try:
         return GraphDensity(view, variables, terms, source, positions, watched, states)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.distributions import transforms
@@ -52,7 +53,7 @@ def _registered(
     if isinstance(old.owner.op, MinibatchRandomVariable):
         distribution, *sizes = old.owner.inputs
         options["total_size"] = [None if size.data is None else int(size.data) for size in sizes]
-    new = _lowered(distribution, made)
+    new = _lowered_distribution(distribution, made)
     if not isinstance(new.owner.op, RNGConsumerOp):
         raise _in_the_way(old)
     if old in model.observed_RVs:
@@ -62,6 +63,21 @@ def _registered(
         options["initval"] = _lowered(start, made) if isinstance(start, Variable) else start
         options["default_transform"] = _plain_transform(model.rvs_to_transforms[old], old)
     return plain.register_rv(new, old.name, dims=model.named_vars_to_dims.get(old.name), **options)
+
+
+def _lowered_distribution(old: Variable, made: dict[Variable, TensorVariable]) -> TensorVariable:
+    """Return a random variable in plain tensors. PyMC's rewrites leave a censored one as it is."""
+    from pymc.dims.distributions.censored import DimCensoredRV
+
+    if not isinstance(old.owner.op, DimCensoredRV):
+        return _lowered(old, made)
+    dims, (inner, *bounds, _) = old.type.dims, old.owner.inputs
+    aligned = (
+        x.expand_dims([d for d in dims if d not in x.type.dims]).transpose(*dims) for x in bounds
+    )
+    return pm.Censored.dist(
+        _lowered_distribution(inner, made), *(_lowered(x, made) for x in aligned)
+    )
 
 
 def _plain_transform(transform: Transform | None, variable: Variable) -> Transform | None:
@@ -88,8 +104,10 @@ def _plain_transform(transform: Transform | None, variable: Variable) -> Transfo
     return elementwise[kind]
 
 
-def _bound(end: Variable, dims: Sequence[str]) -> TensorVariable:
-    """Return a constant with named axes as one that broadcasts against some dimensions."""
+def _bound(end: Variable, dims: Sequence[str]) -> TensorVariable | None:
+    """Return a constant with named axes as one that broadcasts against some dimensions; None if it is infinite."""
+    if np.isinf(end.data).all():
+        return None
     labelled = xr.DataArray(end.data, dims=end.type.dims)
     lacking = [dim for dim in dims if dim not in labelled.dims]
     return as_tensor(labelled.expand_dims(lacking).transpose(*dims).to_numpy().astype(float))

@@ -17,7 +17,7 @@ from bih_pymc.graphs.batches import Batched, constant_value
 from bih_pymc.graphs.chains import Chains, foreign, in_model_order
 from bih_pymc.graphs.diagnostics import sampler_statistics
 from bih_pymc.graphs.stamps import OTHER_STEP
-from bih_pymc.graphs.supports import is_angle
+from bih_pymc.graphs.supports import has_point_masses, is_angle
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.draws import effective_size
 from bih_pymc.probability.resampling import spaced_indices
@@ -115,7 +115,8 @@ def require_balance(chains: Chains) -> None:
     size = min(chains.size, _MOVED_DRAWS)
     chosen = spaced_indices(chains.size, size, rng)
     here = chains.view.sampler_values(chains.at(chosen), size)
-    free = [v for v in model.continuous_value_vars if not is_angle(model, model.values_to_rvs[v])]
+    movable = (v for v in model.free_RVs if not (has_point_masses(model, v) or is_angle(model, v)))
+    free = [model.rvs_to_values[v] for v in movable]
     if not free:
         return
     # Differences of draws are symmetric steps with the posterior's shape.

@@ -7,7 +7,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.distribution import DiracDeltaRV
 from pymc.logprob.transforms import IntervalTransform, Transform
+from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.graphs.batches import RandomGraphError, constant_value
@@ -65,3 +68,12 @@ def may_restrict(model: pm.Model, variable: TensorVariable) -> bool:
 def is_angle(model: pm.Model, variable: TensorVariable) -> bool:
     """Return whether a sampler may take a variable round the circle any number of times."""
     return isinstance(model.rvs_to_transforms[variable], transforms.CircularTransform)
+
+
+def has_point_masses(model: pm.Model, variable: TensorVariable) -> bool:
+    """Return whether a variable is discrete, or is censored or has a hurdle, so that it has no plain density."""
+    others = [each for each in model.basic_RVs if each is not variable]
+    parts = toposort([variable], blockers=others)
+    return not variable.dtype.startswith("float") or any(
+        isinstance(x.op, CensoredRV | DiracDeltaRV) for x in parts
+    )

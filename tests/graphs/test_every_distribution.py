@@ -124,7 +124,7 @@ ARGUMENTS = {
     "VonMises": lambda: {"kappa": 2},
     "Wald": lambda: {"mu": 1, "lam": 2},
     "Weibull": lambda: {"alpha": 2, "beta": 1},
-    "Wishart": lambda: {"nu": 6, "V": COV},
+    "Wishart": lambda: {"nu": 6, "V": COV[:2, :2]},
     "ZeroInflatedBinomial": lambda: {"psi": 0.7, "n": 6, "p": 0.4},
     "ZeroInflatedNegativeBinomial": lambda: {"psi": 0.7, "mu": 3, "alpha": 2},
     "ZeroInflatedPoisson": lambda: {"psi": 0.7, "mu": 3},
@@ -138,26 +138,33 @@ ELSEWHERE = {
 }  # fmt: skip
 
 
+ATOMS = {"Censored": -1, "HurdleGamma": 0, "HurdleLogNormal": 0}
+
+
 def test_every_distribution_is_listed():
     assert set(pm.distributions.__all__) - ELSEWHERE == set(ARGUMENTS)
 
 
-def assert_nothing_is_learnt(model):
+def assert_nothing_is_learnt(model, name, like=None):
     """Weigh a bound and an equality on one element, with prior draws in place of chains."""
     with warnings.catch_warnings(action="ignore"):
         draws = pm.draw(
-            getattr(model["x"], "values", model["x"]), 4000, random_seed=1, mode="FAST_COMPILE"
+            getattr(model["x"], "values", model["x"]) if like is None else like,
+            4000,
+            random_seed=1,
+            mode="FAST_COMPILE",
         )
     dims = model.named_vars_to_dims.get("x") or [f"x_dim_{k}" for k in range(draws.ndim - 1)]
     posterior = xr.Dataset(
         {"x": (("chain", "draw", *dims), draws.reshape(4, 1000, *draws.shape[1:]))}
     )
     last = draws.reshape(4000, -1)[:, -1]
+    atom = ATOMS.get(name)
     name = f"x[{', '.join(str(n - 1) for n in draws.shape[1:])}]" if draws.ndim > 1 else "x"
     middle = np.quantile(last, 0.6, method="lower")
     bound = middle + 0.5 if last.dtype.kind == "i" and middle < last.max() else middle - 1e-3
     text, idata = (
-        f"{name} > {bound:.4f}; {name} = {middle:.3f}",
+        f"{name} > {bound:.4f}; {name} = {middle if atom is None else atom:.3f}",
         xr.DataTree.from_dict({"posterior": posterior}),
     )
     table = bih.evaluate(model, text, idata=idata, random_seed=1, progressbar=False).table.loc[
@@ -168,12 +175,15 @@ def assert_nothing_is_learnt(model):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # PyMC warns of some of its own distributions.
 @pytest.mark.parametrize("name", ARGUMENTS)
 def test_a_prior_without_data_gives_bayes_factors_of_one(name):
     with pm.Model() as model:
         getattr(pm, name)("x", **ARGUMENTS[name]())
         pm.Normal("y", observed=0.0)
-    assert_nothing_is_learnt(model)
+    # PyMC's draws of a CAR do not follow its density.
+    like = pm.MvNormal.dist(ZEROS, tau=2 * (np.diag(PATH.sum(axis=0)) - 0.6 * PATH))
+    assert_nothing_is_learnt(model, name, like if name == "CAR" else None)
 
 
 with warnings.catch_warnings(action="ignore"):  # It warns that it is experimental.
@@ -188,10 +198,7 @@ def along(values, *dims):
 WITH_DIMS = {name: ARGUMENTS[name] for name in ARGUMENTS if hasattr(pmd, name)} | {
     "Categorical": lambda: {"p": along(SHARES, "k"), "core_dims": "k"},
     "Censored": lambda: {"dist": pmd.Normal.dist(), "lower": -1, "upper": 1.5},
-    "CustomDist": lambda: {
-        "logp": lambda x: -(x**2) / 2,
-        "random": lambda rng, size: rng.normal(size=size),
-    },
+    "CustomDist": lambda: {"dist": lambda extra_dims: 2 * pmd.Normal.dist(dim_lengths=extra_dims)},
     "Dirichlet": lambda: {"a": along([2, 3, 4], "k"), "core_dims": "k"},
     "LKJCorr": lambda: {"eta": 2, "core_dims": ("k", "j")},
     "Logistic": lambda: {"mu": 0, "s": 1},
@@ -211,6 +218,8 @@ WITH_DIMS = {name: ARGUMENTS[name] for name in ARGUMENTS if hasattr(pmd, name)} 
 @pytest.mark.parametrize("name", WITH_DIMS)
 def test_so_does_one_from_pymc_dims_that_is_broadcast(name):
     with pm.Model(coords={"g": range(2), "k": range(3), "j": range(3)}) as model:
-        getattr(pmd, name)("x", **WITH_DIMS[name](), dims=("g", ...))
+        arguments = WITH_DIMS[name]()
+        core = arguments["core_dims"] if name in ("LKJCorr", "ZeroSumNormal") else [...]
+        getattr(pmd, name)("x", **arguments, dims=("g", *core))
         pmd.Normal("y", observed=as_xtensor(0.0))
-    assert_nothing_is_learnt(model)
+    assert_nothing_is_learnt(model, name)
