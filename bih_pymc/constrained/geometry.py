@@ -19,11 +19,11 @@ from pytensor.tensor import TensorVariable
 
 from bih_pymc.constrained.polytope import Polytope, box_rows
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.batches import Batched, Draws
+from bih_pymc.graphs.batches import Batched, Draws, shape_of
 from bih_pymc.graphs.forms import affine_fit, is_algebraic
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.graphs.supports import support_of
-from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region
 from bih_pymc.hypotheses.expressions import linear_rows
 

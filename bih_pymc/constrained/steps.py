@@ -24,10 +24,10 @@ from scipy.special import expit, logit
 
 from bih_pymc.constrained.geometry import Geometry
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import Batched
+from bih_pymc.graphs.batches import Batched, shape_of
 from bih_pymc.graphs.stamps import CONSTRAINED, OTHER_STEP
 from bih_pymc.graphs.supports import support_of
-from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array
 from bih_pymc.hypotheses.reader import read_one
 

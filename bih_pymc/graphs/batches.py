@@ -207,6 +207,28 @@ def constant_value(variable: Variable) -> Array:
     return _data(variable) if variable.owner is None else Batched([], [variable])({}, 1)[0][0]
 
 
+def shape_of(variable: pt.TensorVariable) -> tuple[int, ...]:
+    """Return the shape of a variable without drawing it."""
+    if None not in variable.type.shape:
+        return tuple(variable.type.shape)
+    graph = FunctionGraph(outputs=[variable], features=[ShapeFeature()])
+    lengths = graph.shape_feature.shape_tuple(graph.outputs[0])
+    return tuple(constant_value(pt.stack(lengths)).tolist())
+
+
+@node_rewriter([OpFromGraph])
+def _inline_any(graph: FunctionGraph, node: Apply) -> list[Variable]:
+    return inline_ofg_node(node)
+
+
+def with_draws_inlined(variable: Variable) -> Variable:
+    """Return a copy of a random variable's graph in which no draw is made up of others."""
+    graph = FunctionGraph(outputs=[variable], copy_inputs=False)
+    while any(isinstance(node.op, OpFromGraph) for node in graph.apply_nodes):
+        dfs_rewriter(_inline_any).rewrite(graph)
+    return graph.outputs[0]
+
+
 def is_draw(node: Apply | None) -> bool:
     """Return whether an operation draws random numbers."""
     return node is not None and isinstance(node.op, RNGConsumerOp)

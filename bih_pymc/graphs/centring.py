@@ -16,10 +16,10 @@ from pymc.distributions.transforms import CholeskyCovPacked, LogTransform
 from pytensor.graph import graph_replace
 from pytensor.tensor import TensorVariable
 
-from bih_pymc.graphs.batches import Draws
+from bih_pymc.graphs.batches import Draws, shape_of
 from bih_pymc.graphs.forms import LOCATION_SCALE, distribution_name
 from bih_pymc.graphs.supports import is_angle
-from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.graphs.view import View
 
 type DrawFunction = Callable[[np.random.Generator, int], Draws]
 """Gives so many draws of a model's free variables."""

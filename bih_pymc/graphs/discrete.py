@@ -19,12 +19,12 @@ from pymc.distributions.distribution import PartialObservedRV
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import Draws, RandomGraphError, Tensors, constant_value
+from bih_pymc.graphs.batches import Draws, RandomGraphError, Tensors, constant_value, shape_of
 from bih_pymc.graphs.centring import DrawFunction
 from bih_pymc.graphs.density import GraphDensity, density_of
 from bih_pymc.graphs.forms import distribution_name
 from bih_pymc.graphs.forward import Forward
-from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, Values, unconstrained
 from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.density import Density, UnsuitedError, numerical_guard

@@ -1,7 +1,7 @@
 """Draws from a model's prior by ancestral sampling, a whole batch at a time.
 
 Each variable takes the quickest way that is safe for it: NumPy's generator on a batch of its
-parameters; PyMC's own graph, resized; or else a loop over single draws.
+parameters; PyMC's own graph, resized; the same for each of its parts; or else a loop over single draws.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,9 +23,17 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy import sparse
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, Replacements, constant_value
+from bih_pymc.graphs.batches import (
+    Batched,
+    Draws,
+    Replacements,
+    constant_value,
+    is_draw,
+    shape_of,
+    with_draws_inlined,
+)
 from bih_pymc.graphs.internals import lacks_generator
-from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.graphs.view import View
 from bih_pymc.hypotheses import Array
 
 type Drawer = Callable[[np.random.Generator, Draws, int], Array]
@@ -62,6 +70,10 @@ def has_no_draws(variable: TensorVariable) -> bool:
 def _categories(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> Array:
     """Draw categories all at once; PyTensor would loop over them in Python."""
     return np.asarray((p[..., :-1].cumsum(axis=-1) < rng.random((*size, 1))).sum(axis=-1))
+
+
+def _generator(op: RandomVariable) -> Callable[..., Array]:
+    return _categories if isinstance(op, CategoricalRV) else op.rng_fn
 
 
 class Forward:
@@ -123,9 +135,7 @@ class Forward:
                 self.dist_params(variable, draws, 1)
                 if isinstance(op, CustomDistRV):
                     return self._singly(variable, batch)
-                sample: Callable[..., Array] = (
-                    _categories if isinstance(op, CategoricalRV) else op.rng_fn
-                )
+                sample = _generator(op)
                 return lambda rng, draws, size: sample(
                     rng, *self.dist_params(variable, draws, size), (size, *batch)
                 )
@@ -138,9 +148,38 @@ class Forward:
                 return lambda rng, _, size: pm.draw(
                     change_dist_size(given, (size, *batch)), random_seed=rng, mode="FAST_COMPILE"
                 )
-        except RandomGraphError:
-            pass
-        return self._loop(variable)
+            drawer = self._by_parts(variable)
+            drawer(np.random.default_rng(0), draws, 1)
+        except (ModelError, NotImplementedError, ValueError):
+            return self._loop(variable)
+        return drawer
+
+    def _by_parts(self, variable: TensorVariable) -> Drawer:
+        """Draw each plain random variable within a compound one, such as the steps of a random walk."""
+        parents = {
+            v: pt.tensor(dtype=v.dtype, shape=self.shapes[v]) for v in self.parents(variable)
+        }
+        inputs = {v: v.type.filter_variable(stand_in) for v, stand_in in parents.items()}
+        output, known = with_draws_inlined(self._given(variable, inputs)), list(parents.values())
+        parts = []
+        for node in filter(is_draw, toposort([output])):
+            if not isinstance(node.op, RandomVariable) or isinstance(node.op, CustomDistRV | CARRV):
+                raise NotImplementedError
+            own = node.default_output()
+            parts.append(
+                (own, _generator(node.op), Batched(known, node.op.dist_params(node)), shape_of(own))
+            )
+            known = [*known, own]
+        whole = Batched(known, [output])
+
+        def draw(rng: np.random.Generator, draws: Draws, size: int) -> Array:
+            values = {stand_in: draws[v] for v, stand_in in parents.items()}
+            for own, generate, dist_params, shape in parts:
+                batch = shape[: len(shape) - own.owner.op.ndim_supp]
+                values[own] = generate(rng, *dist_params(values, size), (size, *batch))
+            return whole(values, size)[0]
+
+        return draw
 
     def _autoregressive(self, variable: TensorVariable) -> Drawer:
         """Draw a `pm.CAR` along the eigenvectors of its graph.

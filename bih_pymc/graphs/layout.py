@@ -16,9 +16,9 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i
 
 from bih_pymc.graphs import forms
-from bih_pymc.graphs.batches import Tensors, core_op, is_draw
+from bih_pymc.graphs.batches import Tensors, core_op, is_draw, shape_of
 from bih_pymc.graphs.forms import distribution_name, does, is_algebraic_step, is_link
-from bih_pymc.graphs.view import View, shape_of
+from bih_pymc.graphs.view import View
 
 _FEWEST_EFFECTS = 3
 """A shorter vector is cheaper to keep among the other parameters than to integrate out."""

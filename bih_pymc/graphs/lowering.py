@@ -16,7 +16,7 @@ from pytensor.tensor import TensorVariable, as_tensor, tensor
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import constant_value
+from bih_pymc.graphs.batches import constant_value, shape_of
 
 
 def has_named_tensors(model: pm.Model) -> bool:
@@ -61,7 +61,7 @@ def _registered(
     else:
         start = model.rvs_to_initial_values[old]
         options["initval"] = _lowered(start, made) if isinstance(start, Variable) else start
-        options["default_transform"] = _plain_transform(model.rvs_to_transforms[old], old)
+        options["default_transform"] = _plain_transform(model.rvs_to_transforms[old], old, new)
     return plain.register_rv(new, old.name, dims=model.named_vars_to_dims.get(old.name), **options)
 
 
@@ -80,7 +80,9 @@ def _lowered_distribution(old: Variable, made: dict[Variable, TensorVariable]) -
     )
 
 
-def _plain_transform(transform: Transform | None, variable: Variable) -> Transform | None:
+def _plain_transform(
+    transform: Transform | None, variable: Variable, plain: TensorVariable
+) -> Transform | None:
     """Return the transform that does to a plain tensor what one does to a variable."""
     from pymc.dims.distributions import transforms as named  # Importing it warns, as below.
 
@@ -94,6 +96,8 @@ def _plain_transform(transform: Transform | None, variable: Variable) -> Transfo
         return transforms.simplex
     if kind is named.ZeroSumTransform:
         return transforms.ZeroSumTransform([dims.index(dim) - len(dims) for dim in transform.dims])
+    if kind is named.CholeskyCorrTransform and transform.dims == dims[-2:]:
+        return transforms.CholeskyCorrTransform(shape_of(plain)[-1])
     elementwise = {
         named.LogTransform: transforms.log,
         named.LogOddsTransform: transforms.logodds,

@@ -25,6 +25,7 @@ _UFUNCS: dict[type, Callable[..., Any]] = {
     scalar.Log1mexp: lambda x: np.where(x < -0.693, np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
     scalar.Second: lambda like, value: np.broadcast_to(value, np.broadcast(like, value).shape),
     scalar.Identity: lambda x: x,
+    scalar.Clip: np.clip,
 }
 # On doubles, these spare PyTensor's checks.
 _ARITHMETIC: dict[type, Callable[..., Any]] = {

@@ -17,12 +17,11 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError
+from bih_pymc.graphs.batches import Batched, Draws, RandomGraphError, shape_of
 from bih_pymc.graphs.forms import affine_fit, distribution_name, is_polynomial
 from bih_pymc.graphs.forward import Forward
 from bih_pymc.graphs.internals import default_transform
 from bih_pymc.graphs.supports import is_reached
-from bih_pymc.graphs.view import shape_of
 from bih_pymc.hypotheses import Array, Hypothesis, linked, matrix_form
 from bih_pymc.probability.constants import RANK_TOLERANCE
 from bih_pymc.probability.estimate import Effort, Mass

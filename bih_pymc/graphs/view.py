@@ -8,14 +8,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import FunctionGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
-from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from bih_pymc.data.labels import axis_of
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.graphs.batches import Batched, Draws, constant_value
+from bih_pymc.graphs.batches import Batched, Draws, shape_of
 from bih_pymc.graphs.lowering import has_named_tensors
 from bih_pymc.graphs.stamps import found_stamp
 from bih_pymc.graphs.supports import support_of
@@ -24,15 +22,6 @@ from bih_pymc.hypotheses import Array, Axis, Expression, Parameters, Variable, p
 
 _LARGE = 2_000
 """A variable with more elements has about one for each row, so a bare label seldom refers to it."""
-
-
-def shape_of(variable: TensorVariable) -> tuple[int, ...]:
-    """Return the shape of a variable without drawing it."""
-    if None not in variable.type.shape:
-        return tuple(variable.type.shape)
-    graph = FunctionGraph(outputs=[variable], features=[ShapeFeature()])
-    lengths = graph.shape_feature.shape_tuple(graph.outputs[0])
-    return tuple(constant_value(pt.stack(lengths)).tolist())
 
 
 def labelled(name: str, axes: Iterable[Axis]) -> Variable:

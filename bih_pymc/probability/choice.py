@@ -11,6 +11,7 @@ another, it is believed.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -28,8 +29,12 @@ from bih_pymc.probability.smc.estimators import predicted_error, smc_density, sm
 
 _DISAGREEMENT = 4.0
 """The standard errors by which two estimates may differ. Chance exceeds it once in 30,000 times."""
+_CONFIRMED = 2.5
+"""The standard errors within which importance sampling confirms a count. Sound chains fail once in 80 times."""
+_MOST_SHIFT = 1.5
+"""The change in a counted log mass from a shift of half an SD, which the check of the chains would not miss."""
 _MANY_CLUSTERS = 20
-"""A hypothesis on so many parameters is most likely on the effects of a hierarchy."""
+"""So many constraints, each with a parameter of its own, are most likely on the effects of a hierarchy."""
 
 
 def best_mass(
@@ -48,7 +53,7 @@ def best_mass(
     Each estimator is a function, so that only those that are needed are prepared. `exact` returns None
     if it does not apply, `count` refuses an equality, and `integrator` returns None where there is no
     density. With `may_have_modes`, a count stands only if a search finds no second mode. Draws that are
-    not `is_verified` to follow the density count only if importance sampling fails. A `longer_count` is
+    not `is_verified` to follow the density count once importance sampling agrees. A `longer_count` is
     dearer than importance sampling, but cheaper than sequential Monte Carlo.
     """
     if mass := exact():
@@ -57,8 +62,12 @@ def best_mass(
         return Mass(_density_at_equalities(sampler, hypothesis, effort, may_have_modes))
     counted = count()
     is_precise = counted.error <= effort.precision
-    is_enough = is_precise and is_verified and not _is_cheap_to_refine(counted, hypothesis, effort)
-    if (is_enough and not may_have_modes) or counted.error == 0 or not (sampler := integrator()):
+    is_enough = is_precise and not _is_cheap_to_refine(counted, hypothesis, effort)
+    if (
+        (is_enough and is_verified and not may_have_modes)
+        or counted.error == 0
+        or not (sampler := integrator())
+    ):
         return counted
     # Chains share their draws out wrongly among modes, so there even a precise count is not trusted.
     is_multimodal = may_have_modes and sampler.search.is_multimodal()
@@ -68,8 +77,10 @@ def best_mass(
     partial = None
     try:
         weighted = _by_importance(counted, sampler, hypothesis, effort)
-        if is_doubted or not _falls_short(weighted, counted):
-            return weighted if is_doubted or weighted.error < 2 * counted.error else counted
+        if is_multimodal or (not is_verified and _shows_a_shift(weighted, counted)):
+            return weighted
+        if not _falls_short(weighted, counted):
+            return counted if is_enough or counted.error < weighted.error / 2 else weighted
     except UnsuitedError as error:
         if not sampler.density.has_draws:  # SMC could not start, so the caller must turn to chains.
             raise
@@ -94,7 +105,10 @@ def best_mass(
 
 def _is_cheap_to_refine(counted: Mass, hypothesis: Hypothesis, effort: Effort) -> bool:
     """Return whether a count misses the aim where each cluster has a constraint, whose product is quick."""
-    return counted.inside.mcse > 0.8 * effort.aim and len(hypothesis.parameters) >= _MANY_CLUSTERS
+    if counted.inside.mcse <= effort.aim:
+        return False
+    uses = Counter(position for row in hypothesis.constraints for position in row.parameters)
+    return min(len(hypothesis.constraints), [*uses.values()].count(1)) >= _MANY_CLUSTERS
 
 
 def _density_at_equalities(
@@ -200,6 +214,18 @@ def _falls_short(mass: Mass, counted: Mass) -> bool:
         return False
     error = seen.mcse if side.bound else math.hypot(seen.mcse, side.mcse)
     return seen.log_value - side.log_value > _DISAGREEMENT * error
+
+
+def _shows_a_shift(mass: Mass, counted: Mass) -> bool:
+    """Return whether an estimate differs from a count as it would if the chains were a little off."""
+    side, seen = mass.outside if _is_mostly_inside(counted) else mass.inside, counted.smaller
+    if side is None or seen.bound or side.bound:
+        return False
+    return (
+        _CONFIRMED * math.hypot(seen.mcse, side.mcse)
+        < abs(seen.log_value - side.log_value)
+        < _MOST_SHIFT
+    )
 
 
 def _require_all_modes(integrator: Integrator) -> None:

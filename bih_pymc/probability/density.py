@@ -110,8 +110,10 @@ class Density(ABC):
     """The shortest step, in SDs, over which a change of `gradient` stands out from its error."""
     integrates_effects = False
     """Whether random effects are integrated out, which makes a point costly and its density noisy."""
+    evaluations_per_point = 1
+    """About how often the model is evaluated for one point, as for a Hessian by its effects."""
     has_normal_effects = False
-    """Whether those are exactly normal given a point, so that it is neither."""
+    """Whether the effects are exactly normal given a point, so that their integral has no noise."""
     has_funnel = False
     """Whether it may narrow with a scale although its effects are integrated out."""
     retained: Indices | None = None

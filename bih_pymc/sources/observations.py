@@ -7,8 +7,7 @@ from itertools import pairwise
 import pymc as pm
 
 from bih_pymc.errors import ModelError
-from bih_pymc.graphs.batches import constant_value
-from bih_pymc.graphs.view import shape_of
+from bih_pymc.graphs.batches import constant_value, shape_of
 from bih_pymc.models.base import Moments, Observed
 
 _SAME_DATA = 1e-6

@@ -195,10 +195,11 @@ def along(values, *dims):
     return as_xtensor(np.array(values, float), dims=dims)
 
 
-WITH_DIMS = {name: ARGUMENTS[name] for name in ARGUMENTS if hasattr(pmd, name)} | {
+WITH_DIMS = {
+    name: ARGUMENTS[name] for name in ARGUMENTS if hasattr(pmd, name) and name != "CustomDist"
+} | {
     "Categorical": lambda: {"p": along(SHARES, "k"), "core_dims": "k"},
     "Censored": lambda: {"dist": pmd.Normal.dist(), "lower": -1, "upper": 1.5},
-    "CustomDist": lambda: {"dist": lambda extra_dims: 2 * pmd.Normal.dist(dim_lengths=extra_dims)},
     "Dirichlet": lambda: {"a": along([2, 3, 4], "k"), "core_dims": "k"},
     "LKJCorr": lambda: {"eta": 2, "core_dims": ("k", "j")},
     "Logistic": lambda: {"mu": 0, "s": 1},
@@ -223,3 +224,13 @@ def test_so_does_one_from_pymc_dims_that_is_broadcast(name):
         getattr(pmd, name)("x", **arguments, dims=("g", *core))
         pmd.Normal("y", observed=as_xtensor(0.0))
     assert_nothing_is_learnt(model, name)
+
+
+def test_a_custom_distribution_of_pymc_dims_says_how_to_write_it():
+    with pm.Model(coords={"g": range(2)}) as model:
+        pmd.CustomDist(
+            "x", dist=lambda extra_dims: 2 * pmd.Normal.dist(dim_lengths=extra_dims), dims="g"
+        )
+        pmd.Normal("y", observed=as_xtensor(0.0))
+    with pytest.raises(bih.ModelError, match="Write 'x' with dims="):
+        bih.evaluate(model, "x[0] > 0")

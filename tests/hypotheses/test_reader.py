@@ -159,7 +159,7 @@ WIDE = Parameters([Variable(name, (Axis(tuple(map(str, range(600)))),)) for name
         ("a > b" + " " * 100_000, LETTERS, "100,000 characters"),
         ("(" * 51 + "a" + ")" * 51 + " > b", LETTERS, "50 deep"),
         ("{u} > {v}", WIDE, "10,000 constraints"),
-        ("u > v", WIDE, "1,000 constrained parameters"),
+        ("sum(u) > sum(v)", WIDE, "1,000 constrained parameters"),
         ("a > b;" * 101, LETTERS, "limit of 100"),
         (" & ".join(["(a > b or c > d)"] * 9), LETTERS, "256 alternatives"),
     ],

@@ -59,6 +59,7 @@ class RestrictedDensity(Density):
         assert density.named_effects is not None
         self._effects: NamedEffects = density.named_effects
         self.positions, self.retained, self.work = density.positions, density.retained, density.work
+        self.evaluations_per_point = density.evaluations_per_point
         self.has_normal_effects, self.has_funnel = density.has_normal_effects, rule is not None
         self.mode, self.chol, self._is_tuned = whole.search.modes[0].point, density.chol, False
         self.output: Function = _no_columns

@@ -58,10 +58,12 @@ class MarginalDensity(Density):
         """
         self._joint, self._centre = joint, np.median(draws, axis=0)
         self.positions, self.work = joint.positions, joint.work
-        named, self._links = np.intersect1d(effects, moving_coordinates(joint.values, draws)), None
-        if len(named) > _FEW_NAMED and not retains_named:
-            self._links = links_of(joint.values, joint.positions, draws, effects)
-        self._inner = effects if self._links else np.setdiff1d(effects, named)
+        links = None if retains_named else links_of(joint.values, joint.positions, draws, effects)
+        self._links, self._inner = links, effects
+        if len(links or ()) <= _FEW_NAMED:
+            named = np.intersect1d(effects, moving_coordinates(joint.values, draws))
+            if not links or len(named) <= _FEW_NAMED:
+                self._links, self._inner = None, np.setdiff1d(effects, named)
         self.retained = np.setdiff1d(np.arange(draws.shape[1]), self._inner)
         """The coordinates of `joint` that are kept."""
         if not (len(self._inner) and 0 < len(self.retained) <= _MOST_OUTER):
@@ -74,6 +76,7 @@ class MarginalDensity(Density):
         nonzero = coupled(lambda x: self.joint_at(first, x).gradient, start, sds[self._inner])
         order = np.diff(nonzero.indptr).argsort(kind="stable")
         self._inner, self._pattern = self._inner[order], SparsityPattern(nonzero[order][:, order])
+        self.evaluations_per_point = 2 + len(self._pattern.colour_members)
         self.effects = self._integrator(sds[self._inner], may_have_modes)
 
     def _integrator(self, sds: Array, may_have_modes: bool) -> EffectsIntegrator[IntegrationRule]:

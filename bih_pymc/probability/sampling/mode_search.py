@@ -201,7 +201,10 @@ class ModeSearch:
         """
         density, regions, starts, bounds = self.density, [], [], []
         centre = np.median(density.typical_points, axis=0)
-        if density.integrates_effects and self._joint.work > _COSTLY_WORK:
+        if (
+            density.integrates_effects
+            and self._joint.work * max(density.evaluations_per_point / 4, 1) > _COSTLY_WORK
+        ):
             steps = if_costly
         for scale in self._remaining(self.structure.scales)[:_MOST_SCALES]:
             for step in steps:
