@@ -196,6 +196,10 @@ def long_order(rng: Rng) -> Problem:
         else:
             nu = 4 if kind == 1 else 1
             y = centres + 0.3 * rng.standard_t(nu, count).clip(-12, 12)
+            if nu == 1:  # Outliers give the order a mode for each way to explain them.
+                y[rng.choice(count, 3, replace=False)] += rng.choice([-1, 1], 3) * rng.uniform(
+                    2, 5, 3
+                )
             pm.StudentT("y", nu=nu, mu=theta, sigma=0.3, observed=y)
             logs = stats.t.logpdf(y[:, None], nu, grid, 0.3)
     fit = log_order(logs + stats.norm.logpdf(grid, 0, 2))

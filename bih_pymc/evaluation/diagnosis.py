@@ -14,6 +14,7 @@ from bih_pymc.hypotheses.hypothesis import naming
 from bih_pymc.hypotheses.parts import Part, parts_of
 from bih_pymc.hypotheses.quantities import reported
 from bih_pymc.hypotheses.reader import read_shorthands
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.priors.prior import Prior, Update
 from bih_pymc.probability.draws import Sampled
 from bih_pymc.probability.estimate import Distribution, Effort
@@ -26,6 +27,8 @@ from bih_pymc.sources.base import Source, symmetry_of
 
 _DRAWS, _MOST_DRAWS, _MOST_VALUES = 4_000, 40_000, 400_000
 """The first fill a plot. The second give an interval two digits, and the third bounds their memory."""
+_MOST_SEARCHES = 6
+"""The constraints on single clusters that are each weighed by a search. More are counted from draws."""
 _ENOUGH_HITS = 1_000
 """So many draws within a hypothesis give its intervals, and spare a constrained sampler."""
 
@@ -68,8 +71,12 @@ class Diagnosis:
         if name not in self._checks:
             alternatives = self.parts(name)
             sides = [self.update.prior, self.update.posterior]
-            if not symmetry_of(self.source).is_trivial:
-                # Alone, a constraint on two classes would always hold under some labelling.
+            # Alone, a constraint on two classes would always hold under some labelling. And a search
+            # for each of many clusters would take far longer than that for all of them did.
+            is_by_cluster = len(alternatives[0]) > _MOST_SEARCHES and self._is_by_cluster(
+                self.hypotheses[name].parameters
+            )
+            if is_by_cluster or not symmetry_of(self.source).is_trivial:
                 drawn = self.prior_draws(name), self.posterior_draws(name)
                 sides = [Sampled({p: x[None] for p, x in side.items()}) for side in drawn]
             parts = list(dict.fromkeys(part for parts in alternatives for part in parts))
@@ -130,8 +137,16 @@ class Diagnosis:
         """Return whether the posterior holds some parameters, which a solver's may not."""
         if (family := self.source.family) is None:
             return True
+        if self._is_by_cluster(positions):  # Only the solver that such a hypothesis takes has them.
+            return self._is_by_cluster(named_positions(list(self.hypotheses.values())))
         is_known = max(positions, default=0) < len(family.parameters.names)
         return is_known and family.part(self.prior) is family
+
+    def _is_by_cluster(self, positions: Sequence[int]) -> bool:
+        parameters = self.source.parameters
+        return any(
+            parameters.variables[name].is_by_cluster for name in parameters.locate(positions)
+        )
 
     def constrained_draws(self, name: str, also: Sequence[int] = (), size: int = _DRAWS) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, under it."""

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from bih_pymc.errors import HypothesisError, ModelError
+from bih_pymc.evaluation.clusters import cluster_panels
 from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.hypotheses import Values, parameters_of
 from bih_pymc.hypotheses.parts import Quantity
 from bih_pymc.hypotheses.quantities import cell_means
 from bih_pymc.results.canvas import Plot, UserAxes
+from bih_pymc.results.clusters_plot import plot_clusters
 from bih_pymc.results.data_plot import plot_data
 from bih_pymc.results.diagram import plot_diagram
 from bih_pymc.results.estimates_plot import plot_estimates
@@ -20,7 +22,9 @@ _MOST_DRAWN = 40
 def plot_hypothesis(
     diagnosis: Diagnosis, kind: str, name: str, constraints: Sequence[str] | None, ax: UserAxes
 ) -> Plot:
-    """Draw a hypothesis's region, its diagram, or the estimates under it, alone or beside the data."""
+    """Draw a hypothesis's region, its diagram, its clusters, or the estimates under it, alone or beside the data."""
+    if kind == "clusters":
+        return plot_clusters(cluster_panels(diagnosis.for_estimates, name), ax)
     if not diagnosis.hypotheses[name].parameters:
         raise HypothesisError(f"{name} always holds, so there is nothing to draw.")
     if kind == "data":

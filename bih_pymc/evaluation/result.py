@@ -27,7 +27,7 @@ from bih_pymc.results.paper import paper
 from bih_pymc.results.verdict import verdict
 from bih_pymc.sources.base import AnyModel, ModelPrior
 
-_KINDS = ("evidence", "fit", "estimates", "data", "region", "diagram")
+_KINDS = ("evidence", "fit", "estimates", "data", "region", "diagram", "clusters")
 
 
 class Evaluation:
@@ -297,7 +297,9 @@ class Evaluation:
 
     def plot(
         self,
-        kind: Literal["evidence", "fit", "estimates", "data", "region", "diagram"] = "evidence",
+        kind: Literal[
+            "evidence", "fit", "estimates", "data", "region", "diagram", "clusters"
+        ] = "evidence",
         hypothesis: str | None = None,
         *,
         constraints: Sequence[str] | None = None,
@@ -312,14 +314,16 @@ class Evaluation:
             complexity. The others show one hypothesis. ``"estimates"``: with and without it.
             ``"data"``: each group's raw scores or studies, beside those estimates of its mean.
             ``"region"``: prior and posterior over one or two of its contrasts. ``"diagram"``: its
-            order, with the constraints that the data strain.
+            order, with the constraints that the data strain. ``"clusters"``: each cluster's or study's
+            effect with its interval, in order.
         hypothesis : str, optional
             Its name; by default the `supported` one, or else that with the largest Bayes factor.
         constraints : list of str, optional
             For ``"region"``, one or two as `diagnose` writes them; by default those that fare worst,
             of which one is an equality if the hypothesis has any.
         ax : matplotlib Axes or list of them, optional
-            One for each panel: two for ``"evidence"``, ``"data"`` and ``"region"``.
+            One for each panel: two for ``"evidence"``, ``"data"`` and ``"region"``, and one for
+            each effect in ``"clusters"``.
 
         Returns
         -------

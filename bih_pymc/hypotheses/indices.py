@@ -1,11 +1,11 @@
-"""Read what stands between square brackets: labels, ':' and ranges of labels."""
+"""Read what stands between square brackets: labels, ':', ranges of labels, and all labels but some."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from bih_pymc.errors import HypothesisError, listing, suggestion
-from bih_pymc.hypotheses.names import Axis, Selection, Variable
+from bih_pymc.hypotheses.names import Axis, Entry, Selection, Variable
 from bih_pymc.hypotheses.passage import Passage
 
 type _Refusal = Callable[[str], HypothesisError]
@@ -16,6 +16,9 @@ REFERENCE = (
 )
 _INDEX_END = re.compile(r"\s*([,\]])\s*")
 _QUOTED = re.compile(r"""`([^`]*)`|'([^']*)'|"([^"]*)\"""")
+_LABEL = r"""\s*(?:`[^`]*`|'[^']*'|"[^"]*"|[^,\]{}]+)"""
+_LISTED = re.compile(_LABEL)
+_NOT = re.compile(rf"not(?:\s*\{{([^{{}}]+)\}}|\s+({_LABEL}))\s*([,\]])\s*")
 _ROOM = 10
 """For the colon, the spaces and the quotes of a range."""
 
@@ -25,12 +28,23 @@ def read_index(source: Passage, variable: Variable, start: int, at: int) -> tupl
     text = source.text
     at, optional = len(text) - len(text[at:].lstrip()), variable.optional_axes
     skipped = optional if optional and _fills(text, at, variable.axes[optional:]) else 0
-    index: list[int | range | None] = [0] * skipped
+    index: list[Entry] = [0] * skipped
     for k, axis in enumerate(variable.axes[skipped:], start=skipped):
         closer = "]" if k == len(variable.axes) - 1 else ","
         readings = list(_readings(text, at, 2 * axis.longest + _ROOM))
         known = [(label, end) for label, end in readings if label == ":" or _has(axis, label)]
         known = known or [(label, end) for label, end in readings if _ends(axis, label)]
+        if not known and (match := _NOT.match(text, at)) and match[3] == closer:
+            index.append(
+                _all_but(
+                    variable,
+                    axis,
+                    match[1] or match[2],
+                    partial(source.error, start=at, end=match.start(3)),
+                )
+            )
+            at = match.end() if closer == "," else match.end(3)
+            continue
         fitting = [(label, end) for label, end in known if end[1] == closer]
         if not fitting and (known or not readings):
             example = variable.spell(axis.labels[0] for axis in variable.axes)
@@ -44,6 +58,19 @@ def read_index(source: Passage, variable: Variable, start: int, at: int) -> tupl
         index.append(_entry(variable, axis, label, error))
         at = end.end() if closer == "," else end.end(1)
     return Selection(variable, tuple(index), skipped > 0), at
+
+
+def _all_but(variable: Variable, axis: Axis, written: str, error: _Refusal) -> tuple[int, ...]:
+    """Return the places of all labels but those of a list. A label that holds a comma needs quotes."""
+    labels = [
+        _QUOTED.sub(lambda quoted: quoted[0][1:-1], x.strip()) for x in _LISTED.findall(written)
+    ]
+    for label in labels:
+        if not _has(axis, label):
+            raise error(_unknown(variable, axis, label))
+    if not (kept := set(range(len(axis.labels))) - set(map(axis.find, labels))):
+        raise error(f"leaves out every label of {variable.name}.")
+    return tuple(sorted(kept))
 
 
 def _fills(text: str, at: int, axes: Sequence[Axis]) -> bool:

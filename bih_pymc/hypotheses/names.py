@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Expression, linear_rows
 
+type Entry = int | range | tuple[int, ...] | None
+
 NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+\N{MINUS SIGN}]?[0-9]+)?")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,300}")  # Python's int() refuses thousands of digits.
 
@@ -106,6 +108,8 @@ class Variable:
     """Why its prior favours some orders of its elements, where that is known."""
     optional_axes: int = 0
     """The first axes, which an index may leave out while a call still chooses whether to pool over them."""
+    is_by_cluster: bool = False
+    """Whether it holds a builder's effects, with a cluster or a study for each label of its first axis."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -118,34 +122,39 @@ class Variable:
 
 @dataclass(frozen=True)
 class Selection:
-    """A variable, indexed on each axis by a place, a range of places, or None for all."""
+    """A variable, indexed on each axis by a place, a range of places, the places left by `not`, or None for all."""
 
     variable: Variable
-    index: tuple[int | range | None, ...]
+    index: tuple[Entry, ...]
     is_short: bool = False
     """Whether the text left out the variable's `optional_axes`, whose first labels then stand in."""
 
     def __str__(self) -> str:
-        def spelled(axis: Axis, entry: int | range | None) -> str:
+        def spelled(axis: Axis, entry: Entry) -> str:
+            if isinstance(entry, tuple):
+                left_out = sorted(set(range(len(axis.labels))).difference(entry))
+                return f"not {{{', '.join(axis.labels[k] for k in left_out)}}}"
             if isinstance(entry, range):
                 return f"{axis.labels[entry[0]]}:{axis.labels[entry[-1]]}"
             return ":" if entry is None else axis.labels[entry]
 
         return self.variable.spell(map(spelled, self.variable.axes, self.index))
 
-    @property
-    def subscript(self) -> tuple[int | slice, ...]:
-        """The index as NumPy takes it."""
-        return tuple(
-            slice(i.start, i.stop) if isinstance(i, range) else slice(None) if i is None else i
-            for i in self.index
-        )
+    def taken(self, array: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Return the selected elements of an array of the variable's shape."""
+        for axis, entry in reversed(list(enumerate(self.index))):
+            array = array if entry is None else array.take(entry, axis=axis)
+        return np.asarray(array)
 
     @property
     def axes(self) -> tuple[Axis, ...]:
         """The axes that are left open, with the labels that are selected."""
-        pairs = zip(self.variable.axes, self.subscript, strict=True)
-        return tuple(replace(a, labels=a.labels[i]) for a, i in pairs if isinstance(i, slice))
+        pairs = zip(self.variable.axes, self.index, strict=True)
+        return tuple(
+            axis if entry is None else replace(axis, labels=tuple(axis.labels[k] for k in entry))
+            for axis, entry in pairs
+            if not isinstance(entry, int)
+        )
 
 
 @dataclass(frozen=True)
@@ -174,7 +183,7 @@ class Operand:
 
     def selected(self, selection: Selection) -> "Operand":
         """Return some members of a slice, by a selection along its axes."""
-        places = np.arange(len(self.members)).reshape(self.shape)[selection.subscript]
+        places = selection.taken(np.arange(len(self.members)).reshape(self.shape))
         members = [self.members[place] for place in np.ravel(places).tolist()]
         partner = self.partner if selection.axes else None
         return replace(self, members=members, axes=selection.axes, partner=partner)
@@ -269,7 +278,7 @@ class Parameters:
 
     def positions(self, selection: Selection) -> NDArray[np.intp]:
         """Return the positions of the selected parameters, in the shape of the selection."""
-        return np.asarray(self._positions[selection.variable.name][selection.subscript])
+        return selection.taken(self._positions[selection.variable.name])
 
     def with_role(self, *roles: Role) -> list[int]:
         """Return the positions of the parameters that have one of some roles."""
@@ -289,8 +298,11 @@ class Parameters:
         """Return the variables that hold some sorted positions, with the flat index of each."""
         found = {}
         for name, block in self._positions.items():
-            if inside := [p for p in positions if block.flat[0] <= p <= block.flat[-1]]:
-                found[name] = [int(position - block.flat[0]) for position in inside]
+            first, last = int(block.flat[0]), int(block.flat[-1])
+            if inside := [
+                int(position - first) for position in positions if first <= position <= last
+            ]:
+                found[name] = inside
         return found
 
     @cached_property

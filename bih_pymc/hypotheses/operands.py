@@ -133,8 +133,10 @@ class Arithmetic:
     def _correlations(self, selection: Selection, token: Lexeme) -> Operand:
         """Return each correlation of a slice once, and none of a column with itself."""
         columns, whole = selection.variable.axes[-1], (*selection.index[:-2], None, None)
-        labels, partner, entries = columns.labels, None, selection.subscript[-2:]
-        chosen = (np.ravel(np.arange(len(labels))[entry]).tolist() for entry in entries)
+        labels, partner, entries = columns.labels, None, selection.index[-2:]
+        chosen = (
+            range(len(labels)) if entry is None else np.ravel(entry).tolist() for entry in entries
+        )
         distinct = {frozenset(pair): pair for pair in reversed(list(product(*chosen)))}
         pairs = sorted(pair for both, pair in distinct.items() if len(both) == 2)
         fixed = [entry for entry in entries if isinstance(entry, int)]

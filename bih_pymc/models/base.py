@@ -219,6 +219,11 @@ class Family(ABC):
         return Observed()
 
     @property
+    def by_cluster(self) -> str:
+        """The text that names every effect of its largest set of clusters, if it has any."""
+        return ""
+
+    @property
     def symmetry(self) -> Symmetry:
         return Symmetry()
 

@@ -139,7 +139,7 @@ class ClusterCoefficients:
 
 
 def _described(name: str, axes: tuple[Axis, ...]) -> Variable:
-    return Variable(name, axes, lends_labels=False, role=Role.NUISANCE)
+    return Variable(name, axes, lends_labels=False, role=Role.NUISANCE, is_by_cluster=True)
 
 
 def _on_terms(

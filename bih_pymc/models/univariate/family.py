@@ -113,6 +113,13 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             self.spec.cluster_coefficients if self.spec.random_effects or self.has_theta else None
         )
 
+    @property
+    def by_cluster(self) -> str:
+        if (clusters := self.spec.cluster_coefficients) is None:
+            return ""
+        largest = max(clusters.variables, key=lambda variable: variable.shape[0])
+        return largest.spell([":"] * len(largest.axes))
+
     def _on_fixed_parts(self, hypotheses: Sequence[Hypothesis]) -> Sequence[Hypothesis]:
         clusters = self._clusters
         return [clusters.on_fixed_parts(each) for each in hypotheses] if clusters else hypotheses

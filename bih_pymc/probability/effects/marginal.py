@@ -30,8 +30,8 @@ from bih_pymc.probability.sampling.constraints import moving_coordinates
 
 _MOST_OUTER = 60
 """A Hessian by d parameters takes d * d / 2 searches for the effects, which soon outlast the chains."""
-_FEW_NAMED = 4
-"""So few effects that hypotheses depend on are as quick to keep among the other parameters."""
+_FEW_NAMED, _FEW_OUTER = 4, 10
+"""So few effects that hypotheses depend on are as quick to keep, beside so few other parameters."""
 _VALUES_SHARE = 0.2
 """The values take about this share of the work of a gradient."""
 _PROBED = 6.0
@@ -60,9 +60,10 @@ class MarginalDensity(Density):
         self.positions, self.work = joint.positions, joint.work
         links = None if retains_named else links_of(joint.values, joint.positions, draws, effects)
         self._links, self._inner = links, effects
-        if len(links or ()) <= _FEW_NAMED:
+        few = _FEW_NAMED if draws.shape[1] - len(effects) <= _FEW_OUTER else 0
+        if len(links or ()) <= few:
             named = np.intersect1d(effects, moving_coordinates(joint.values, draws))
-            if not links or len(named) <= _FEW_NAMED:
+            if not links or len(named) <= few:
                 self._links, self._inner = None, np.setdiff1d(effects, named)
         self.retained = np.setdiff1d(np.arange(draws.shape[1]), self._inner)
         """The coordinates of `joint` that are kept."""

@@ -43,6 +43,8 @@ _MISSED_SHARE = 0.01
 """The share of the mass in unvisited modes that rules the draws out: half of a usual error."""
 _MOST_LOWERED = 3
 """The pieces of an event, from the highest down, that are searched at small scales too."""
+_MOST_RIDGES = 12
+"""Where more scales can vanish, as in a horseshoe, they do so in any combination, which no few pieces cover."""
 _RIDGE_DEPTH = 12.0
 """A ridge may be some hundred times as wide as a mode. If it is lower by e**12, it still holds under 1%."""
 
@@ -249,7 +251,7 @@ class ModeSearch:
             ):
                 parts.append((mode.piece, scale, ceiling))
                 starts.append(profile.point[None])
-        if not parts:
+        if not 0 < len(parts) <= _MOST_RIDGES:
             return constraints, modes
         wider, first = constraints.with_ceilings(parts), len(constraints.pieces)
         starts = [projected(density, wider, first + k, x) for k, x in enumerate(starts)]
