@@ -33,12 +33,12 @@ def names_variance(row: Expression, coefficients: Collection[int]) -> bool:
     return any(position not in coefficients for position in row.parameters)
 
 
-def _is_linear_given_variances(row: Expression, coefficients: Collection[int]) -> bool:
+def is_linear_given_variances(row: Expression, coefficients: Collection[int]) -> bool:
     """Return whether an expression is linear in the coefficients once the variances are fixed."""
     for call, _ in row.calls:
         moving = [each for each in call.arguments if names_coefficient(each, coefficients)]
         is_multiple = call.function == "product" and len(moving) == 1
-        if moving and not (is_multiple and _is_linear_given_variances(moving[0], coefficients)):
+        if moving and not (is_multiple and is_linear_given_variances(moving[0], coefficients)):
             return False
     return True
 
@@ -47,7 +47,7 @@ def is_conditionally_normal(hypothesis: Hypothesis, coefficients: Collection[int
     """Return whether given variances leave a hypothesis on coefficients with linear equalities."""
     mixed = (row for row in hypothesis.constraints if names_variance(row, coefficients))
     return all(
-        names_coefficient(row, coefficients) and _is_linear_given_variances(row, coefficients)
+        names_coefficient(row, coefficients) and is_linear_given_variances(row, coefficients)
         for row in (*mixed, *hypothesis.nonlinear_equalities)
     )
 

@@ -184,7 +184,7 @@ class GlmmPosterior(PosteriorDensity):
 
     @property
     def work(self) -> float:  # type: ignore[override]
-        rule, by_rows = self.effects.rule, 40 * self.design.pattern.entries
+        rule, by_rows = self.effects.rule, 70 * self.design.pattern.entries
         if isinstance(rule, LatticeRule):
             # Finding the effects' mode takes about as long as 15 passes over the rows.
             by_rows = 4 * (15 + rule.nodes * rule.repeats) * len(self.rows.counts)

@@ -46,7 +46,6 @@ from bih_pymc.priors.prior import CHAIN_PRECISION, CHAIN_REFINEMENT, EXACT_PRECI
 from bih_pymc.probability.cones.estimates import PointEstimate
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects.events import EffectsSampler
-from bih_pymc.probability.normal.averaging import AVERAGED_PRECISION
 from bih_pymc.probability.weighted import ByDensity, without_zeros
 
 _MOST_ROBUST = 101
@@ -101,9 +100,8 @@ class GlmSolver(Solver):
                 before, after, after.evidence, CHAIN_PRECISION, CHAIN_REFINEMENT, offers_draws=True
             )
         precision = CHAIN_PRECISION if density.integrates_effects else EXACT_PRECISION
-        if density.has_normal_effects:
-            precision = AVERAGED_PRECISION
-        return Update(before, after, after.evidence, precision)
+        refinement = CHAIN_REFINEMENT if density.has_normal_effects else 1.0
+        return Update(before, after, after.evidence, precision, refinement)
 
     def point_estimate(self, positions: Sequence[int]) -> PointEstimate | None:
         if self.resistant_fit:

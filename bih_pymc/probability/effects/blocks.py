@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bih_pymc.hypotheses import Array, Expression, parameters_of
+from bih_pymc.hypotheses.standardized import is_linear_given_variances
 from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
@@ -39,16 +40,24 @@ class EffectRows:
     ) -> None:
         self.effects, self.n_ties, linear = effects, len(ties), []
         for k, row in enumerate((*ties, *rows)):
-            if row.calls or (on_link := effects.linear_row(row, k < len(ties))) is None:
+            is_linear = is_linear_given_variances(row, effects.positions)
+            if not is_linear or (on_link := effects.linear_row(row, k < len(ties))) is None:
                 raise NonlinearError("A constraint is not linear in the random effects.")
             linear.append(on_link)
-        positions = parameters_of(linear)
-        self._matrix, self._constants = sparse_form(linear, positions)
-        self._values = effects.linear_values_of(positions)
+        self._positions = parameters_of(linear)
+        self._values = effects.linear_values_of(self._positions)
+        self._matrix, self._constants = sparse_form(linear, self._positions)
+        self._curved = {k: Expression(calls=row.calls) for k, row in enumerate(linear) if row.calls}
+        self.has_fixed_slopes = effects.has_fixed_slopes and not self._curved
 
     def slacks(self, points: Array, effects: Array) -> Array:
         """Return the slacks, of shape (n, s)."""
-        return (self._matrix @ self._values(points, effects).T).T + self._constants
+        values = self._values(points, effects).T
+        slacks = self._matrix @ values + self._constants[:, None]
+        by_position = dict(zip(self._positions, values, strict=True)) if self._curved else {}
+        for k, calls in self._curved.items():  # Such as an effect over the residual SD.
+            slacks[k] += calls.evaluate(by_position)
+        return slacks.T
 
     def dependence(self, point: Array, effects: Array, steps: Array) -> sparse.csr_array:
         """Return which slacks change (s, m) when each of some effects (m,) takes its step."""
@@ -213,7 +222,7 @@ class Blocks:
     def planes(self, points: Array, effects: Array, steps: Array) -> Planes:
         """Read the constraints off their slacks, at some effects and after `steps` (n, m) from those."""
         at = self.rows.slacks(points, effects)
-        if self.rows.effects.has_fixed_slopes:
+        if self.rows.has_fixed_slopes:
             if not self._fixed_slopes:
                 ones = np.ones_like(effects[:1])
                 self._fixed_slopes.append(self._slopes(points[:1], effects[:1], at[:1], ones))

@@ -53,7 +53,7 @@ def linked_row(row: Expression, links: Mapping[int, Link], is_equality: bool) ->
     used = {links.get(position, IDENTITY) for position in row.parameters}
     if used == {IDENTITY}:
         return row
-    if is_equality or len(used) > 1 or not (row.is_difference or len(row.terms) == 1):
+    if is_equality or row.calls or len(used) > 1 or not (row.is_difference or len(row.terms) == 1):
         return None
     if row.is_difference:
         return row

@@ -77,7 +77,7 @@ class MarginalDensity(Density):
         nonzero = coupled(lambda x: self.joint_at(first, x).gradient, start, sds[self._inner])
         order = np.diff(nonzero.indptr).argsort(kind="stable")
         self._inner, self._pattern = self._inner[order], SparsityPattern(nonzero[order][:, order])
-        self.evaluations_per_point = 2 + len(self._pattern.colour_members)
+        self.evaluations_per_point = 4 + len(self._pattern.colour_members)
         self.effects = self._integrator(sds[self._inner], may_have_modes)
 
     def _integrator(self, sds: Array, may_have_modes: bool) -> EffectsIntegrator[IntegrationRule]:

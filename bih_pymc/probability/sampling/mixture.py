@@ -9,7 +9,7 @@ The widths and shares here are tuning. They set how fast the estimate converges,
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -26,6 +26,8 @@ from bih_pymc.probability.sampling.modes import Mode
 
 _NEGLIGIBLE = math.log(1e-7)
 """Laplace's approximation can fall far short in a heavy tail, so only so light a mode is dropped."""
+_MOST_FUNNELS, _TAIL_SHARE = 4, 0.15
+"""The scales whose tails get normals of their own, and the mass in each: that beyond one SD."""
 _MOST_MODES = 128
 """Each point is weighed against the normals of every mode. This admits the 120 labellings of 5 classes."""
 
@@ -71,6 +73,8 @@ class MixtureProposal:
     """The share of the points that each component gives, of shape (c,)."""
     mode_shares: Array
     """Each mode's share of the mass by Laplace's approximation, of shape (m,)."""
+    scales: Sequence[int] = ()
+    """The coordinates of scale parameters, along which the density may narrow or widen."""
 
     @property
     def charts(self) -> list[ModeChart]:
@@ -137,6 +141,15 @@ class MixtureProposal:
             shares.append((drops < len(normal.mean) + 3).mean())  # Its own draws drop by d / 2.
         return np.array(shares)
 
+    def _ends_of_scales(self, points: Array, log_weights: Array) -> Iterator[Array]:
+        """Yield the points in each tail of each scale. A funnel has another shape there than in its middle."""
+        for scale in self.scales[:_MOST_FUNNELS]:
+            order = points[:, scale].argsort()
+            below = softmax(log_weights)[order].cumsum()
+            for end in (order[below < _TAIL_SHARE], order[below > 1 - _TAIL_SHARE]):
+                if np.isfinite(log_weights[end]).sum() > points.shape[1]:
+                    yield end
+
     def adapted(
         self, points: Array, log_weights: Array, log_variance_shares: Array
     ) -> "MixtureProposal":
@@ -145,7 +158,7 @@ class MixtureProposal:
         `log_weights` (n,) make the points (n, d) follow the density. `log_variance_shares` (n,) say,
         up to a constant, how much each adds to that variance. A mode with over 5% of the variance
         gets three new normals: one that fits the density, one that fits the points behind the
-        variance, and a wide copy of that. The shares follow He and Owen (2014).
+        variance, and a wide copy of that. It also gets one for each tail of each scale. The shares follow He and Owen (2014).
         """
         log_parts = self._log_densities(points) + np.log(self.proportions)
         responsibilities, added = softmax(log_parts, axis=1), list[ChartNormal]()
@@ -158,6 +171,11 @@ class MixtureProposal:
                 tail = _fitted(bulk, coordinates, log_variance_shares + log_owned)
                 wide = _widening(2.5, len(tail.mean)) * tail.cov_factor
                 added += [bulk, tail, replace(tail, cov_factor=wide, is_truncated=False)]
+                for end in self._ends_of_scales(points, log_weights + log_owned):
+                    part = _fitted(bulk, coordinates[end], (log_weights + log_owned)[end])
+                    added.append(
+                        replace(part, cov_factor=_widening(1.8, len(part.mean)) * part.cov_factor)
+                    )
         # The old and the new components start with half of the points each.
         first = np.append(self.proportions, np.full(len(added), 1 / max(len(added), 1)))
         grown = replace(

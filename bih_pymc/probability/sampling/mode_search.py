@@ -15,6 +15,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -205,7 +206,7 @@ class ModeSearch:
         centre = np.median(density.typical_points, axis=0)
         if (
             density.integrates_effects
-            and self._joint.work * max(density.evaluations_per_point / 4, 1) > _COSTLY_WORK
+            and self._joint.work * max(density.evaluations_per_point / 6, 1) > _COSTLY_WORK
         ):
             steps = if_costly
         for scale in self._remaining(self.structure.scales)[:_MOST_SCALES]:
@@ -277,7 +278,10 @@ class ModeSearch:
         """Return the mixture around the modes within some constraints."""
         if constraints.is_unimodal:
             return mixture_around(self.density, constraints, modes, self.non_normality)
-        return mixture_around(self.density, constraints, modes, NonNormality(self._mean_minus_mode))
+        proposal = mixture_around(
+            self.density, constraints, modes, NonNormality(self._mean_minus_mode)
+        )
+        return replace(proposal, scales=self._remaining(self.structure.scales))
 
     @cached_property
     def non_normality(self) -> NonNormality:
