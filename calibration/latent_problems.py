@@ -13,6 +13,7 @@ from calibration.problems import Problem, Rng, normal_effects
 
 _SCALES = panels(np.append(0, np.geomspace(1e-4, 8, 48)))
 """Nodes for an SD, which are dense near zero, where a contradicted hypothesis may have its mass."""
+_UNIT_PRIORS = stats.norm.logpdf, stats.halfnorm.logpdf
 
 
 def vanishing_scale(rng: Rng) -> Problem:
@@ -38,34 +39,39 @@ def vanishing_scale(rng: Rng) -> Problem:
     return Problem(model, f"r {relation} {value}", scalar.log_factor(relation, value))
 
 
-def log_everyone(log_likelihood, means: np.ndarray, count: int) -> tuple[float, float]:
+def log_everyone(
+    log_likelihood, means: np.ndarray, count: int, priors=_UNIT_PRIORS
+) -> tuple[float, float]:
     """Return the log fit and the log complexity of `theta > 0`, by quadrature on `mu` and `tau`.
 
-    The priors are `Normal(0, 1)` and `HalfNormal(1)`. `log_likelihood(mu, tau)` gives, for an array of
+    `priors` are their log densities. `log_likelihood(mu, tau)` gives, for an array of
     `mu`, the log likelihood without the constraint and with it. `means` are the edges of panels for `mu`.
     """
     totals = []
     for tau, log_weight in zip(*_SCALES, strict=True):
         # The product over the clusters rises from 0 to 1 within a few `tau` of zero.
         mu, logs = panels(np.unique(np.append(means, tau * np.linspace(-2, 6, 17))))
-        logs += log_weight + stats.norm.logpdf(mu) + stats.halfnorm.logpdf(tau)
+        logs += log_weight + priors[0](mu) + priors[1](tau)
         terms = (*log_likelihood(mu, tau), count * log_ndtr(mu / tau))
         totals.append([logsumexp(logs + each) for each in terms])
     whole, within, complexity = logsumexp(totals, axis=0)
     return within - whole, complexity
 
 
-def _normal_clusters(y: np.ndarray, error: float):
+def normal_clusters(y: np.ndarray, error: float | np.ndarray):
+    """Return the `log_likelihood` of `log_everyone` for one normal estimate of each effect."""
+
     def log_likelihood(mu: np.ndarray, tau: float) -> tuple[np.ndarray, np.ndarray]:
         kept = tau**2 / (tau**2 + error**2)
-        whole = stats.norm.logpdf(y, mu[:, None], math.hypot(tau, error)).sum(axis=1)
+        whole = stats.norm.logpdf(y, mu[:, None], np.hypot(tau, error)).sum(axis=1)
         z = (kept * y + (1 - kept) * mu[:, None]) / (error * kept**0.5)
         return whole, whole + log_ndtr(z).sum(axis=1)
 
     return log_likelihood
 
 
-def _binomial_clusters(y: np.ndarray, trials: int):
+def binomial_clusters(y: np.ndarray, trials: int):
+    """Return the `log_likelihood` of `log_everyone` for counts of successes, whose logits are the effects."""
     (values, times), (unit, log_unit) = (
         np.unique(y, return_counts=True),
         panels(np.linspace(0, 1, 13)),
@@ -93,11 +99,11 @@ def everyone(rng: Rng) -> Problem:
         if rng.random() < 0.5:
             y = rng.normal(effects, error)
             pm.Normal("y", theta, error, observed=y)
-            clusters, text = _normal_clusters(y, error), "theta > 0"
+            clusters, text = normal_clusters(y, error), "theta > 0"
         else:
             y = rng.binomial(trials, expit(effects))
             pm.Binomial("y", trials, pm.Deterministic("p", pm.math.invlogit(theta)), observed=y)
-            clusters, text = _binomial_clusters(y, trials), "p > 0.5"
+            clusters, text = binomial_clusters(y, trials), "p > 0.5"
     means = np.concatenate([np.arange(-5, 6), np.linspace(-0.5, 1.5, 41)])
     fit, complexity = log_everyone(clusters, means, count)
     return Problem(model, text, fit - complexity)
@@ -174,7 +180,7 @@ def discrete(rng: Rng) -> Problem:
 
 
 def log_order(log_densities: np.ndarray) -> float:
-    """Return the log probability that independent variables increase, given their densities on one fine grid."""
+    """Return the log probability that independent variables increase, given their densities on a grid."""
     below = np.zeros(log_densities.shape[1])
     for logs in log_densities - logsumexp(log_densities, axis=1, keepdims=True):
         terms = logs + below

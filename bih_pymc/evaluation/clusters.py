@@ -8,6 +8,7 @@ import numpy as np
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.diagnosis import Diagnosis
 from bih_pymc.hypotheses import Expression, Parameters, Values
+from bih_pymc.hypotheses.names import Selection
 from bih_pymc.hypotheses.parts import Part, parts_of
 from bih_pymc.results.clusters_plot import ClusterPanel
 from bih_pymc.sources.base import read_single
@@ -40,7 +41,7 @@ def cluster_panels(diagnosis: Diagnosis, name: str) -> list[ClusterPanel]:
 def _series(
     parts: Sequence[Part], parameters: Parameters, fewest: int = _FEWEST_CLUSTERS
 ) -> dict[str, list[tuple[str, Part]]]:
-    """Group the comparisons that differ only in the cluster, which is the axis with the most labels among them."""
+    """Group the comparisons that differ only in the cluster: the axis on which they name most labels."""
     places = {}
     for name, flat in parameters.locate(
         sorted({k for x in parts for k in x.contrast.value.parameters})
@@ -50,7 +51,9 @@ def _series(
             indices = np.unravel_index(flat, variable.shape)
             axis = 0 if variable.is_by_cluster else int(np.argmax([len(set(x)) for x in indices]))
             if len(set(indices[axis])) >= fewest:
-                whole = parameters.split(np.arange(len(parameters.names)))[name].ravel()
+                whole = parameters.positions(
+                    Selection(variable, (None,) * len(variable.axes))
+                ).ravel()
                 for position, *index in zip(whole[flat].tolist(), *indices, strict=True):
                     words = [x.labels[k] for x, k in zip(variable.axes, index, strict=True)]
                     places[position] = (

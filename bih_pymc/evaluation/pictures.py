@@ -22,7 +22,7 @@ _MOST_DRAWN = 40
 def plot_hypothesis(
     diagnosis: Diagnosis, kind: str, name: str, constraints: Sequence[str] | None, ax: UserAxes
 ) -> Plot:
-    """Draw a hypothesis's region, its diagram, its clusters, or the estimates under it, alone or beside the data."""
+    """Draw a hypothesis's region, diagram or clusters, or the estimates under it, perhaps beside the data."""
     if kind == "clusters":
         return plot_clusters(cluster_panels(diagnosis.for_estimates, name), ax)
     if not diagnosis.hypotheses[name].parameters:

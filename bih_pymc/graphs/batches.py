@@ -7,7 +7,7 @@ times slower than the compiled loop, and it starts at once.
 2. Run one draw, to learn every shape, and fold all that no input moves into constants.
 3. Vectorise the rest over a leading axis of draws, and interpret it node by node.
 
-A graph on which any of that fails, or in which a shape depends on the draw, is compiled after all (`looped.py`).
+Where any of that fails, or a shape depends on the draw, the graph is compiled after all (`looped.py`).
 """
 
 import math

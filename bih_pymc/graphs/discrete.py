@@ -180,7 +180,7 @@ class _SummedSampler(EffectsSampler):
 
 
 def _undecided(hypothesis: Hypothesis, values: Values) -> Hypothesis:
-    """Return a hypothesis without the constraints that are constant in some draws. It has no region if it fails."""
+    """Drop the constraints that are constant in some draws. No region is left if the hypothesis fails."""
 
     def constant(row: Expression) -> float | None:
         slacks = np.ravel(row.evaluate(values))

@@ -81,7 +81,7 @@ def is_smooth(outputs: Variables, variables: Variables, stops: Variables) -> boo
 
 
 def has_plateaus(outputs: Variables, variables: Variables, stops: Variables) -> bool:
-    """Return whether some outputs may be constant over a range of some variables, as after a branch or a clip."""
+    """Return whether some outputs may be constant over a range of some variables, as after a clip."""
     return any(
         does(node, _FLATTENING)
         or not getattr(node.outputs[0], "dtype", "float").startswith("float")

@@ -6,6 +6,7 @@ parameters; PyMC's own graph, resized; the same for each of its parts; or else a
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -60,7 +61,7 @@ def improper_error(variable: TensorVariable) -> ModelError:
 
 
 def has_no_draws(variable: TensorVariable) -> bool:
-    """Return whether a variable's distribution has a density but no generator, as `pm.ICAR` and `pm.Flat` have."""
+    """Return whether a variable has a density but no generator, as `pm.ICAR` and `pm.Flat` have."""
     op = variable.owner.op
     if isinstance(op, CustomDistRV):
         return lacks_generator(op)
@@ -187,10 +188,10 @@ class Forward:
         PyMC's own generator factors a sparse matrix for each draw, and its draws do not follow its density.
         """
         mu, adjacency, alpha, tau, *_ = variable.owner.op.dist_params(variable.owner)
-        weights = constant_value(adjacency)
+        weights: Any = constant_value(adjacency)
         weights = (
             weights.toarray() if sparse.issparse(weights) else weights.reshape(weights.shape[-2:])
-        )  # type: ignore[attr-defined]
+        )
         roots = np.sqrt(weights.sum(axis=0))
         eigenvalues, axes = np.linalg.eigh(weights / np.outer(roots, roots))
         parameters = self.view.batched([mu, pt.shape_padright(alpha), pt.shape_padright(tau)])

@@ -109,7 +109,7 @@ def _plain_transform(
 
 
 def _bound(end: Variable, dims: Sequence[str]) -> TensorVariable | None:
-    """Return a constant with named axes as one that broadcasts against some dimensions; None if it is infinite."""
+    """Return a constant with named axes as one that broadcasts against some others; None if infinite."""
     if np.isinf(end.data).all():
         return None
     labelled = xr.DataArray(end.data, dims=end.type.dims)

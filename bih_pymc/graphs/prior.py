@@ -2,7 +2,8 @@
 
 1. `PriorDraws` finds the free variables behind a hypothesis, and the Potentials and transforms that
    reweight them. It draws from their prior by rejection.
-2. If too few draws would be kept, or a prior is given by its `logp` alone, chains are run on the prior, and it is treated as a posterior is.
+2. If too few draws would be kept, or a prior is given by its `logp` alone, chains are run on the prior,
+   and it is treated as a posterior is.
 3. Otherwise a mass is exact where `recognition.py` knows the prior, else counted, and else found by
    importance sampling.
 """

@@ -71,7 +71,7 @@ def is_angle(model: pm.Model, variable: TensorVariable) -> bool:
 
 
 def has_point_masses(model: pm.Model, variable: TensorVariable) -> bool:
-    """Return whether a variable is discrete, or is censored or has a hurdle, so that it has no plain density."""
+    """Return whether a variable has no plain density: it is discrete or censored, or has a hurdle."""
     others = [each for each in model.basic_RVs if each is not variable]
     parts = toposort([variable], blockers=others)
     return not variable.dtype.startswith("float") or any(

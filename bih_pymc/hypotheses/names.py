@@ -122,7 +122,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Selection:
-    """A variable, indexed on each axis by a place, a range of places, the places left by `not`, or None for all."""
+    """A variable, indexed on each axis by a place, a range or a tuple of places, or None for all."""
 
     variable: Variable
     index: tuple[Entry, ...]

@@ -204,7 +204,9 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
     alternatives = expansion.alternatives(tree)
     named = {p for alternative in alternatives for c in alternative for p in c.slack.parameters}
     if len(named) > limits.PARAMETERS and _most_linked(alternatives) > limits.PARAMETERS:
-        message = f"is past the limit of {limits.PARAMETERS:,} constrained parameters that are linked to one another."
+        message = (
+            f"is past the limit of {limits.PARAMETERS:,} constrained parameters that are linked."
+        )
         raise arithmetic.error(message, tree)
     _require_no_stray_percent(arithmetic, tokens, named)
     text = re.sub(r"\s*[\r\n]\s*", " ", source.text[tree.start : tree.end])

@@ -70,7 +70,8 @@ def uncountable_error(hypothesis: Hypothesis) -> ModelError:
     """Return the error for an equality where only draws can be counted."""
     return ModelError(
         f"{hypothesis.name} has an equality, which no draw meets, so it cannot be counted. That "
-        "takes method='auto' and the model itself, with continuous parameters or few discrete ones. Or write it as an "
+        "takes method='auto' and the model itself, with continuous parameters or few discrete ones. Or "
+        "write it as an "
         "about-equality, with '~' and delta=."
     )
 

@@ -64,7 +64,7 @@ class Sampled:
     may_have_modes: bool = False
     """Whether the chains may have missed a mode, or have shared several out wrongly."""
     is_verified: bool = True
-    """False if only a statistical test says that the chains follow the density, which can miss a small shift."""
+    """False if only a statistical test says that the chains follow the density. It can miss a shift."""
     further: Callable[[], Values | None] = lambda: None
     """Gives another set of chains, where a sampler of the model's own makes that cheap."""
 

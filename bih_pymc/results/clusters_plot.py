@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bih_pymc.hypotheses import Array
-from bih_pymc.results.canvas import RULE, Plot, UserAxes, canvas, label, look
+from bih_pymc.results.canvas import RULE, Plot, UserAxes, canvas, label
 
 _MOST_LABELLED = 40
 """The names of more clusters would overlap."""
@@ -38,9 +38,7 @@ def plot_clusters(panels: Sequence[ClusterPanel], ax: UserAxes) -> Plot:
             linewidth=1.5 if is_few else 0.6,
             alpha=1 if is_few else 0.5,
         )
-        axis.plot(
-            middle, places, **look(0) | {"linestyle": "none", "markersize": 5 if is_few else 2}
-        )
+        axis.plot(middle, places, "o", color="C0", markersize=5 if is_few else 2)
         for bound in bounds:
             axis.axvline(bound, **RULE)
         axis.set(title=label(title, 40, 2), xlabel="Posterior median and 95% interval")

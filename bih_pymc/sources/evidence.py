@@ -29,7 +29,7 @@ from bih_pymc.probability.smc.tempering import tempered_evidence
 from bih_pymc.sources.conditioning import Potentials, posterior_chains
 
 _LEAST_ACCEPTED = 1e-3
-"""With fewer, the thousand prior draws that a sampler starts from take over a million tries, so chains give them."""
+"""With fewer, a thousand prior draws would take over a million tries, so chains give them."""
 _AIM = CHAIN_PRECISION * CHAIN_REFINEMENT
 _WITHOUT_DENSITY = (
     f"A marginal likelihood needs a density, and continuous parameters. Discrete ones may have {MOST_STATES:,} "
@@ -107,7 +107,7 @@ def _is_normalised(forward: PriorDraws) -> bool:
 
 
 def _prior_sampler(forward: PriorDraws, sampler: Sampler, has_draws: bool) -> Integrator:
-    """Return importance sampling of the prior. Discrete variables that the data depend on alone add up to one."""
+    """Return importance sampling of the prior, from its forward draws or from chains."""
     if not has_draws:
         return _required(forward.chains(sampler).integrator([], sampler.rng))
     parts = forward.variables, forward.potentials, forward.draw

@@ -4,7 +4,7 @@ import pytest
 
 from bih_pymc import HypothesisError
 from bih_pymc.hypotheses.names import Axis, Parameters, Variable
-from bih_pymc.hypotheses.reader import read_hypotheses
+from bih_pymc.hypotheses.reader import read_hypotheses, read_one
 
 YEARS = Axis(("2001", "2002", "2004", "2005"), ordered=True, absent=("2003",))
 TIMES = Axis(("9:00", "10:00", "noon, late"), ordered=True)
@@ -66,3 +66,19 @@ def test_a_bad_index_is_refused(text, match):
 def test_a_circle_through_an_index_is_refused():
     with pytest.raises(HypothesisError, match="p -> q -> p"):
         read("p > 0", {"p": "q[2001]", "q": "x + p"})
+
+
+@pytest.mark.parametrize(
+    ("index", "left"), [("not b", [0, 2, 3]), ("not {a, 'c, d'}", [1, 3]), ("not e", [3])]
+)
+def test_not_leaves_some_labels_out_unless_it_is_part_of_one(index, left):
+    parameters = Parameters([Variable("u", (Axis(("a", "b", "c, d", "not e")),))])
+    assert read_one(f"u[{index}] > 0", parameters).parameters == left
+
+
+@pytest.mark.parametrize(
+    ("index", "message"), [("not z", "not a label of u"), ("not {a, b}", "every label")]
+)
+def test_not_needs_known_labels_and_must_leave_one(index, message):
+    with pytest.raises(HypothesisError, match=message):
+        read_one(f"u[{index}] > 0", Parameters([Variable("u", (Axis(("a", "b")),))]))

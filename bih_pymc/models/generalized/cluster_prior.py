@@ -25,7 +25,7 @@ _FIRST_DRAWS, _MOST_DRAWS = 8_000, 200_000
 
 
 class _Kinds(NamedTuple):
-    """The k distinct constraints `fixed @ coefficients + random @ effects + constants > 0`, and how many have each."""
+    """The distinct constraints `fixed @ coefficients + random @ effects + constants > 0`, with their counts."""
 
     grouping: int
     fixed: Array

@@ -6,6 +6,7 @@ larger cluster that it lies in. In `y ~ x * group + (x | person)`, a person of t
 `x + x:group + u`. So no coding of the fixed terms changes it.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,9 +88,10 @@ class ClusterCoefficients:
     def split[T: (Array, TensorVariable)](self, values: T) -> dict[str, T]:
         """Cut the elements, which stand on the last axis, into the variables."""
         found, first = {}, 0
-        for each in self.variables:
-            part = values[..., first : (first := first + int(np.prod(each.shape)))]
-            found[each.name] = part.reshape((*values.shape[:-1], *each.shape))
+        for variable in self.variables:
+            part = values[..., first : first + math.prod(variable.shape)]
+            found[variable.name] = part.reshape((*values.shape[:-1], *variable.shape))
+            first += math.prod(variable.shape)
         return found
 
     def at(self, coefficients: Array, effects: Sequence[Array]) -> dict[str, Array]:

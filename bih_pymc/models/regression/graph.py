@@ -98,8 +98,8 @@ def add_outcome(
         eta = linear_predictor(spec.blocks, first)
     else:
         eta = linear_predictor(spec.blocks, pt.concatenate([pt.zeros(1), first]))
-    for effects, cov_factor in zip(spec.random_effects, variables.cov_factors, strict=True):
-        eta += effects.add(cov_factor)
+    for grouping, cov_factor in zip(spec.random_effects, variables.cov_factors, strict=True):
+        eta += grouping.add(cov_factor)
     model, aux_params, clusters = (
         pm.modelcontext(None),
         variables.aux_params,

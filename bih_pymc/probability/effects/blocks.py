@@ -20,7 +20,7 @@ from bih_pymc.probability.constants import BATCH_SIZE
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
 from bih_pymc.probability.effects.named import NamedEffects
-from bih_pymc.probability.effects.sparsity import SparsityPattern
+from bih_pymc.probability.effects.sparsity import Mask, SparsityPattern
 from bih_pymc.probability.newton import Indices
 from bih_pymc.probability.slacks import sparse_form
 
@@ -137,7 +137,7 @@ class Blocks:
         )
 
     @cached_property
-    def is_member(self) -> Array:
+    def is_member(self) -> Mask:
         return self.members >= 0
 
     @cached_property
@@ -177,7 +177,7 @@ class Blocks:
         return slots
 
     @cached_property
-    def _places(self) -> tuple[Indices, Array]:
+    def _places(self) -> tuple[Indices, Mask]:
         """Where each block's precision (c, q, q) stands among the pattern's entries, and whether it does."""
         rows, columns = np.broadcast_arrays(self.members[:, :, None], self.members[:, None])
         is_held = self.pattern.nonzero[rows.ravel(), columns.ravel()].reshape(rows.shape)
@@ -199,7 +199,7 @@ class Blocks:
         return SparsityPattern(nonzero[self.order][:, self.order])
 
     @cached_property
-    def _dense_places(self) -> tuple[Indices, Indices, Indices, Array]:
+    def _dense_places(self) -> tuple[Indices, Indices, Indices, Mask]:
         ranks, lower = self.order.argsort(), sparse.tril(self.pattern.nonzero).tocoo()
         old = self.pattern.places(lower.row.astype(np.intp), lower.col.astype(np.intp))
         new = self.dense_pattern.places(ranks[lower.row], ranks[lower.col])

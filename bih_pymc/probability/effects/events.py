@@ -23,6 +23,7 @@ from bih_pymc.probability.constants import HALF_VARIANCE
 from bih_pymc.probability.density import Density, Structure, numerical_guard
 from bih_pymc.probability.effects.blocks import Blocks, EffectRows, NonlinearError
 from bih_pymc.probability.effects.named import Function, NamedEffects, names_effects
+from bih_pymc.probability.effects.sparsity import Mask
 from bih_pymc.probability.effects.truncation import TruncatedEffects
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.resampling import Weighted
@@ -140,7 +141,7 @@ class _Part:
     def rule(self, is_outside: bool = False) -> TruncatedEffects | None:
         return TruncatedEffects(self.blocks, is_outside) if self.rows else None
 
-    def shared_holds(self, points: Array) -> Array:
+    def shared_holds(self, points: Array) -> Mask:
         density = self.whole.search.density
         if not self.shared.rows:
             return np.ones(len(points), bool)
@@ -148,7 +149,7 @@ class _Part:
             dict(zip(density.positions, density.values(points).T, strict=True))
         )
 
-    def holds(self, points: Array, effects: Array) -> Array:
+    def holds(self, points: Array, effects: Array) -> Mask:
         if self.rows is None:
             return self.shared_holds(points)
         slacks = self.rows.slacks(points, effects)[:, self.rows.n_ties :]

@@ -40,7 +40,7 @@ def links_of(
         )
         if link is IDENTITY:
             is_linear &= (bends <= _STRAIGHT * changes.max(axis=0)).all(axis=0)
-        links |= {positions[k]: link for k in np.flatnonzero(is_linear)}
+        links |= {positions[k]: link for k in np.flatnonzero(is_linear).tolist()}
         is_left &= ~is_linear
     return None if is_left.any() else links
 
@@ -48,7 +48,8 @@ def links_of(
 def linked_row(row: Expression, links: Mapping[int, Link], is_equality: bool) -> Expression | None:
     """Return a linear constraint on the scale of its values' links, if it is linear there.
 
-    Under a link, that holds of a bound on one value and of a comparison of two. An equality would change its density.
+    Under a link, that holds of a bound on one value and of a comparison of two. An equality would
+    change its density.
     """
     used = {links.get(position, IDENTITY) for position in row.parameters}
     if used == {IDENTITY}:

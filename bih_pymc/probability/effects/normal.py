@@ -33,7 +33,7 @@ def _at(laplace: LaplaceApproximation, z: Array) -> Weighted:
 
 
 def is_normal(laplace: LaplaceApproximation) -> bool:
-    """Return whether the approximation is exact at each of its points, also three times as far out as a draw."""
+    """Return whether the approximation is exact at each point, out to three times as far as a draw."""
     z = np.random.default_rng(0).standard_normal(laplace.modes.shape)
     logs = [_at(laplace, multiple * z).log_weights for multiple in (0, 1, -3)]
     return bool((np.ptp(logs, axis=0) < _NORMAL_WITHIN).all())

@@ -96,7 +96,7 @@ class _Expansion:
         return sums + self.log_others + self.blocks.is_member.sum() * LOG_TWO_PI / 2
 
     def stepped(self, added_gradient: Array | float, z: Array | None = None) -> "_Expansion":
-        """Take a Newton step with sites for the constraints. With `z`, draw the other effects around its end."""
+        """Take a Newton step with sites for the constraints. With `z`, draw the other effects there."""
         blocks, pattern, (lower, centre, polytopes) = (
             self.blocks,
             self.blocks.dense_pattern,
@@ -137,7 +137,7 @@ class TruncatedEffects:
 
     @property
     def is_exact(self) -> bool:
-        """Whether `log_integrals` has no error: the blocks are normal and independent, with one inequality each."""
+        """Whether `log_integrals` has no error, as for independent normal blocks of one inequality each."""
         blocks = self.blocks
         is_simple = blocks.constraints.shape[1] - blocks.n_ties <= 1 and not blocks.n_others
         return is_simple and self._effects.is_exact and blocks.are_normal
@@ -264,7 +264,7 @@ class TruncatedEffects:
 
     @np.errstate(all="ignore")
     def tune(self, point: Array) -> None:
-        """Choose the fewest nodes that keep the weights even near a point, and move the others to their mean."""
+        """Choose the fewest nodes that keep the weights even near a point, and find the others' shift."""
         rng, laplace = np.random.default_rng(0), self._effects.laplace(point[None])
         conditional = laplace.conditional
         if self.blocks.n_others and not conditional.is_normal:

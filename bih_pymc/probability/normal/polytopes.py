@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from bih_pymc.hypotheses import Array
@@ -23,6 +24,8 @@ from bih_pymc.probability.normal import kernels
 from bih_pymc.probability.normal.batches import LOG_TWO_PI, log_determinant
 from bih_pymc.probability.normal.importance import DAMPING, sobol
 from bih_pymc.probability.resampling import Weighted
+
+type Bits = NDArray[np.uint32]
 
 _FARTHEST = 1e7
 """A boundary further out, in SDs, is taken to lie here. No mass is left, and its square stays finite."""
@@ -122,7 +125,7 @@ class Polytopes:
                 )
         return Weighted(nodes, log_weights + self.log_density[:, None])
 
-    def _within(self, points: Array, shifts: Array) -> tuple[Array, Weighted]:
+    def _within(self, points: Bits, shifts: Bits) -> tuple[Array, Weighted]:
         """Return orthonormal axes that span the rows, and weighted coordinates along them."""
         sites, (vectors, n_rows, size) = self._sites(DAMPING), self.rows.shape
         residuals, every = np.nan_to_num(self.rows), np.arange(vectors)
@@ -148,5 +151,5 @@ class Polytopes:
         return axes, Weighted(along, log_weights[:, 0])
 
 
-def _uniform(points: Array, shifts: Array, columns: slice) -> Array:
-    return ((points[:, columns] ^ shifts[..., columns]) + 0.5) / 2.0**32  # type: ignore[operator]
+def _uniform(points: Bits, shifts: Bits, columns: slice) -> Array:
+    return ((points[:, columns] ^ shifts[..., columns]) + 0.5) / 2.0**32

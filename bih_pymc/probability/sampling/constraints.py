@@ -92,7 +92,7 @@ class Constraints:
         return np.column_stack([slacks, *below]) if below else slacks
 
     def with_ceilings(self, parts: Sequence[tuple[int, int, float]]) -> "Constraints":
-        """Return the same event with more pieces: the part of a piece in which a coordinate is below a ceiling."""
+        """Return the same event with more pieces, each a (piece, coordinate, ceiling) that it stays below."""
         wider, first = copy(self), len(self._slacks.scales)
         wider.ceilings = [(coordinate, ceiling) for _, coordinate, ceiling in parts]
         more = [np.append(self.pieces[piece], first + k) for k, (piece, _, _) in enumerate(parts)]

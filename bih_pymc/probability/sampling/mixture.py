@@ -18,6 +18,7 @@ from scipy.special import logsumexp, softmax
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.probability.density import Density, UnsuitedError
+from bih_pymc.probability.newton import Indices
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling.charts import ModeChart
 from bih_pymc.probability.sampling.components import ChartNormal, laplace_approximation
@@ -141,7 +142,7 @@ class MixtureProposal:
             shares.append((drops < len(normal.mean) + 3).mean())  # Its own draws drop by d / 2.
         return np.array(shares)
 
-    def _ends_of_scales(self, points: Array, log_weights: Array) -> Iterator[Array]:
+    def _ends_of_scales(self, points: Array, log_weights: Array) -> Iterator[Indices]:
         """Yield the points in each tail of each scale. A funnel has another shape there than in its middle."""
         for scale in self.scales[:_MOST_FUNNELS]:
             order = points[:, scale].argsort()
@@ -158,7 +159,8 @@ class MixtureProposal:
         `log_weights` (n,) make the points (n, d) follow the density. `log_variance_shares` (n,) say,
         up to a constant, how much each adds to that variance. A mode with over 5% of the variance
         gets three new normals: one that fits the density, one that fits the points behind the
-        variance, and a wide copy of that. It also gets one for each tail of each scale. The shares follow He and Owen (2014).
+        variance, and a wide copy of that. It also gets one for each tail of each scale. The shares
+        follow He and Owen (2014).
         """
         log_parts = self._log_densities(points) + np.log(self.proportions)
         responsibilities, added = softmax(log_parts, axis=1), list[ChartNormal]()

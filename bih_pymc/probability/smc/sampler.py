@@ -264,7 +264,7 @@ class SMCSampler:
                 return SMCEstimate(Estimate(-math.inf, math.inf), totals, points)
             estimate = averaged(totals - math.log(spent), Route.SMC)
             if any(step.moves > _MOST_MOVES / 2 or not step.has_mixed for step in self.steps):
-                # Where points mix slowly, or stay in their modes, rare runs carry much of the mean and are seldom seen.
+                # Where points mix slowly, or stay in their modes, rare runs carry much of the mean.
                 estimate = replace(estimate, mcse=2 * estimate.mcse)
             n_required = spent * ((estimate.mcse / (0.85 * effort.precision)) ** 2 - 1)
             n_in_memory = 4 * BATCH_SIZE / points.size * size
