@@ -154,9 +154,7 @@ def _on_terms(
     cluster uses the `outer` one.
     """
     terms, (clusters, size) = effects.as_written, effects.shape
-    constants = [np.ones(clusters)]
-    for divisor in (np.ones(terms.shape[1]), *terms):
-        constants += _constant_ratios(design, divisor, effects.codes, clusters)
+    constants = _cluster_constants(design, terms, effects.codes, clusters)
     basis = orth(np.transpose(constants) / np.linalg.norm(constants, axis=1), RANK_TOLERANCE)
     products = (terms[:, None] * basis.T[:, effects.codes]).reshape(-1, terms.shape[1])
     lengths = np.linalg.norm(products, axis=1).clip(1e-300)
@@ -175,13 +173,24 @@ def _on_terms(
     return sparse.csr_array((added[cluster, term, column], places), shape)
 
 
-def _constant_ratios(design: Array, divisor: Array, codes: Indices, clusters: int) -> list[Array]:
-    """Return by cluster each column over a divisor, if that is the same in all of a cluster's rows."""
-    squares, found = np.bincount(codes, divisor**2, clusters), []
-    for column in design if squares.all() else ():
-        ratios = np.bincount(codes, column * divisor, clusters) / squares
-        if ratios.any() and np.linalg.norm(
-            ratios[codes] * divisor - column
-        ) <= _EXACT * np.linalg.norm(column):
-            found.append(ratios)
+def _cluster_constants(design: Array, terms: Array, codes: Indices, clusters: int) -> list[Array]:
+    """Return by cluster the variables that multiply a term in the design, and are constant in each cluster.
+
+    A cluster in which a term is always zero, as time is for a dropout, does not show that multiplier. It
+    takes it from the variables that are already found, where they give it in all other clusters.
+    """
+    found = [np.ones(clusters)]
+    for divisor in (np.ones(terms.shape[1]), *terms):
+        squares = np.bincount(codes, divisor**2, clusters)
+        is_shown = squares > 0
+        for column in design:
+            ratios = np.bincount(codes, column * divisor, clusters) / np.where(is_shown, squares, 1)
+            if _is_same(ratios[codes] * divisor, column):
+                known = orth(np.transpose(found)[is_shown], RANK_TOLERANCE)
+                if not _is_same(known @ (known.T @ ratios[is_shown]), ratios[is_shown]):
+                    found.append(ratios / np.abs(ratios).max())
     return found
+
+
+def _is_same(fitted: Array, values: Array) -> bool:
+    return bool(np.linalg.norm(fitted - values) <= _EXACT * np.linalg.norm(values))
