@@ -105,6 +105,16 @@ def _require_same_energy(chains: Chains, chosen: NDArray[np.intp], logp: Array, 
             raise foreign("their log density differs from the model's")
 
 
+def _reflected(draws: Array) -> Array:
+    """Reflect each half of the draws about the median of the other half.
+
+    A draw pulls its own median a little. Over many parameters that adds up, and breaks the balance.
+    """
+    halves = np.array_split(draws, 2)
+    pairs = zip(halves, halves[::-1], strict=True)
+    return np.concatenate([2 * np.median(other, axis=0) - half for half, other in pairs])
+
+
 def require_balance(chains: Chains) -> None:
     """Refuse draws that a Metropolis step under the model's density would move on average.
 
@@ -124,7 +134,7 @@ def require_balance(chains: Chains) -> None:
     scale = sum(here[v][0].size for v in free) ** -0.5
     walked = {v: here[v] + scale * (here[v][first] - here[v][second]) for v in free}
     # A reflection is its own inverse. It goes further, and so shows a smaller shift.
-    reflected = {v: 2 * np.median(here[v], axis=0) - here[v] for v in free}
+    reflected = {v: _reflected(here[v]) for v in free}
     density = Batched(model.value_vars, [model.logp()])
     with np.errstate(all="ignore"):
         before, *moved = (

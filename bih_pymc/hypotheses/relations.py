@@ -1,5 +1,6 @@
 """Whether one hypothesis lies within another, or shares a part with it."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
@@ -40,7 +41,9 @@ def exclude_each_other(one: Hypothesis, other: Hypothesis, parameters: Parameter
         return True
     named = {*one.parameters, *other.parameters}
     support = [*bound_rows(parameters, named), *total_rows(parameters, named)]
-    pairs = ((*a.rows, *b.rows, *support) for a, b in product(one.regions, other.regions))
+    pairs = (
+        (*_with_bands(a), *_with_bands(b), *support) for a, b in product(one.regions, other.regions)
+    )
     return all(conflict([flat(row).substitute(solved) for row in rows]) for rows in pairs)
 
 
@@ -60,8 +63,18 @@ def range_edges(hypothesis: Hypothesis) -> list[Expression]:
 def leaves_nothing_out(hypothesis: Hypothesis) -> bool:
     """Return whether nonlinear alternatives, such as `a*b > 1 or a*b < 1`, are shown to cover all."""
     flat = partial(_flattened, {})
-    regions = [Region(tuple(map(flat, region.rows))) for region in hypothesis.regions]
+    regions = [Region(tuple(map(flat, _with_bands(region)))) for region in hypothesis.regions]
     return all(map(_is_defined, hypothesis.nonlinear)) and covers_everything(regions)
+
+
+def _with_bands(region: Region) -> Iterator[Expression]:
+    """Yield a region's rows, with each equality on an atom as the two edges of its rounding error."""
+    for row in region.rows:
+        match row.calls:
+            case [(Call("is_zero", [tie, rounding]), weight)] if weight > 0:
+                yield from (rounding - side for side in (tie, -tie))
+            case _:
+                yield row
 
 
 def _is_defined(row: Expression) -> bool:

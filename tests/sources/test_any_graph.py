@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from pytensor.compile.ops import wrap_py
-from pytensor.ifelse import ifelse
+from pytensor.conditional.op import ifelse
 from scipy import special, stats
 
 import bih_pymc as bih
@@ -103,6 +103,15 @@ def test_an_equality_on_a_spike_is_a_probability_with_a_complement(y):
     assert result.table.complexity["H1"] == pytest.approx(0.5, abs=0.02)
     assert_factor(result.table.loc["H1"], factors[0])
     assert_factor(result.table.loc["Hc"], factors[1])
+
+
+def test_a_spike_is_left_out_only_if_no_hypothesis_holds_it():
+    model, idata, factors, _ = spike_and_slab(0.6)
+    result = bih.evaluate(model, "b = 0; b > 0; b < 0", idata=idata, random_seed=1)
+    assert "Hc" not in result.table.index
+    assert not any("overlap" in note for note in result.notes)
+    table = bih.evaluate(model, "b > 0; b < 0", idata=idata, random_seed=1).table
+    assert_factor(table.loc["Hc"], factors[0])
 
 
 def test_a_strict_bound_beside_a_spike_leaves_the_spike_out():
@@ -203,7 +212,8 @@ def test_rounding_noise_at_a_huge_concentration_is_no_mode():
     )
 
 
-def test_shifted_chains_that_pass_their_check_do_not_give_their_count():
+def test_shifted_chains_that_pass_their_check_do_not_give_their_count(monkeypatch):
+    monkeypatch.setattr("bih_pymc.sources.conditioning.require_balance", lambda chains: None)
     model, idata = normal_means([0.05] * 12)
     idata["posterior"]["mu"] = idata["posterior"]["mu"] + 0.012 * np.eye(12)[0]
     row = first(model, "a > 0", idata=idata)

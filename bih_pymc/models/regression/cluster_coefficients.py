@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Self
 
 import numpy as np
@@ -47,7 +48,8 @@ class ClusterCoefficients:
         cls, groupings: Sequence[RandomEffects], design: Array, taken: Sequence[str], start: int
     ) -> Self:
         """`design` has the shape (p, rows). The variables avoid the names that are `taken`."""
-        variables, rows = [], []
+        variables: list[Variable] = []
+        rows = []
         for each in groupings:
             name, axes = (
                 f"coef{each.suffix}",
@@ -85,14 +87,17 @@ class ClusterCoefficients:
         """Return the part of the `matrix` for some elements."""
         return self.matrix[np.array(positions, np.intp) - self.start]
 
+    @cached_property
+    def _places(self) -> list[tuple[Variable, slice]]:
+        ends = np.cumsum([0, *(math.prod(each.shape) for each in self.variables)]).tolist()
+        return list(zip(self.variables, starmap(slice, pairwise(ends)), strict=True))
+
     def split[T: (Array, TensorVariable)](self, values: T) -> dict[str, T]:
         """Cut the elements, which stand on the last axis, into the variables."""
-        found, first = {}, 0
-        for variable in self.variables:
-            part = values[..., first : first + math.prod(variable.shape)]
-            found[variable.name] = part.reshape((*values.shape[:-1], *variable.shape))
-            first += math.prod(variable.shape)
-        return found
+        return {
+            variable.name: values[..., place].reshape((*values.shape[:-1], *variable.shape))
+            for variable, place in self._places
+        }
 
     def at(self, coefficients: Array, effects: Sequence[Array]) -> dict[str, Array]:
         """Return the variables at n draws of the coefficients and of each grouping's `u`."""

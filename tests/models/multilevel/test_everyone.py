@@ -282,7 +282,9 @@ def test_the_plot_of_clusters_needs_some():
 
 @pytest.mark.parametrize(("fixed", "dropout"), [("x + x:treated", 2), ("x * treated", 3)])
 def test_a_dropout_leaves_the_interaction_in_each_slope(fixed, dropout):
-    data = people(count=8).query("id != @dropout or x == 0").assign(treated=lambda rows: rows.id % 2)
+    data = (
+        people(count=8).query("id != @dropout or x == 0").assign(treated=lambda rows: rows.id % 2)
+    )
     model = bih.multilevel(f"y ~ {fixed} + (x | id)", data)
     coef, beta, u = pm.draw([model["coef"], model["beta"], model["u"]], random_seed=1)
     slope, interaction = (beta[model.coords["term"].index(name)] for name in ("x", "x:treated"))
