@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, starmap
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -92,8 +92,8 @@ class ClusterCoefficients:
         ends = np.cumsum([0, *(math.prod(each.shape) for each in self.variables)]).tolist()
         return list(zip(self.variables, starmap(slice, pairwise(ends)), strict=True))
 
-    def split[T: (Array, TensorVariable)](self, values: T) -> dict[str, T]:
-        """Cut the elements, which stand on the last axis, into the variables."""
+    def split(self, values: Any) -> dict[str, Any]:
+        """Cut an array or a graph of the elements, which stand on its last axis, into the variables."""
         return {
             variable.name: values[..., place].reshape((*values.shape[:-1], *variable.shape))
             for variable, place in self._places
