@@ -51,6 +51,8 @@ class Tails:
     """Independent rows that span what is tested. None stand for all coefficients."""
     efficiency: float = 1.0
     """The share of its degrees of freedom that a variance keeps if its errors have heavy tails."""
+    has_cluster_variances: bool = False
+    """Whether each cluster has its own multiple of the residual variance."""
 
     @property
     def is_normal(self) -> bool:
@@ -64,6 +66,8 @@ class Tails:
         parts = [] if self.is_normal else [f"{self.df:.3g} degrees of freedom"]
         if self.efficiency < 1:
             parts.append(f"{self.efficiency:.0%} of the information on variances")
+        if self.has_cluster_variances:
+            parts.append("a residual variance for each cluster")
         return " with ".join(["the likelihood is adjusted", *filter(None, [" and ".join(parts)])])
 
 

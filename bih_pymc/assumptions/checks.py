@@ -51,6 +51,8 @@ class AssumptionCheck:
     """Whether other standard errors would mend the failure."""
     changes_meaning: bool = False
     """Whether the failure changes what a parameter means, so that no hypothesis can be called supported."""
+    consequence: str = ""
+    """A clause that says what then follows, if it is not that an effect has no one size."""
 
 
 def read_robust(robust: object) -> bool | None:

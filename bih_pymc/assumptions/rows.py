@@ -22,7 +22,7 @@ from bih_pymc.assumptions.working import WorkingRegression
 from bih_pymc.data.columns import Factor
 from bih_pymc.hypotheses import Array
 
-EQUAL_VARIANCES = "equal variances"
+EQUAL_VARIANCES, DISPERSION = "equal variances", "dispersion"
 _REFERENCES = CURVATURE_ADJUSTMENT, SMALL_SAMPLES
 
 
@@ -79,9 +79,7 @@ def variance_checks(fit: WorkingRegression, remedy: str = "") -> list[Assumption
         if found := dispersion_of(squares, kurtoses, dfs):
             finding = f"the counts vary {found.ratio:.2g} times as much as the model allows"
             fuller = remedy if found.ratio > 1 else ""
-            checks.append(
-                AssumptionCheck("dispersion", found.p_value, finding, fuller_model=fuller)
-            )
+            checks.append(AssumptionCheck(DISPERSION, found.p_value, finding, fuller_model=fuller))
         trend = count_trend(squares, kurtoses, dfs, fit.predictors)
         assumption, what = "equal dispersion", "dispersion"
     else:

@@ -36,10 +36,13 @@ class Numeric:
 
     weights: Array | None = None
     """How many observations each row stands for, if that is not one."""
+    parts: tuple[Array, ...] = ()
+    """The columns that were multiplied, if this is an interaction."""
 
     def __mul__(self, other: "Numeric") -> "Numeric":
         name, sources = f"{self.name}:{other.name}", self.sources | other.sources
-        return Numeric(name, self.values * other.values, sources, self.weights)
+        parts = (*(self.parts or [self.values]), *(other.parts or [other.values]))
+        return Numeric(name, self.values * other.values, sources, self.weights, parts)
 
     @property
     def count(self) -> int:
@@ -58,7 +61,12 @@ class Numeric:
     def taking(self, rows: NDArray[np.intp] | slice) -> "Numeric":
         """Return some of the rows."""
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, values=self.values[rows], weights=weights)
+        return replace(
+            self,
+            values=self.values[rows],
+            weights=weights,
+            parts=tuple(x[rows] for x in self.parts),
+        )
 
 
 @dataclass(frozen=True)

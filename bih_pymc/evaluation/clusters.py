@@ -1,13 +1,13 @@
 """Gather what the plot of the clusters shows: each quantity that is compared cluster by cluster."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.evaluation.diagnosis import Diagnosis
-from bih_pymc.hypotheses import Expression, Parameters, Values
+from bih_pymc.hypotheses import Parameters, Values
 from bih_pymc.hypotheses.names import Selection
 from bih_pymc.hypotheses.parts import Part, parts_of
 from bih_pymc.results.clusters_plot import ClusterPanel
@@ -41,36 +41,38 @@ def cluster_panels(diagnosis: Diagnosis, name: str) -> list[ClusterPanel]:
 def _series(
     parts: Sequence[Part], parameters: Parameters, fewest: int = _FEWEST_CLUSTERS
 ) -> dict[str, list[tuple[str, Part]]]:
-    """Group the comparisons that differ only in the cluster: the axis on which they name most labels."""
-    places = {}
-    for name, flat in parameters.locate(
-        sorted({k for x in parts for k in x.contrast.value.parameters})
-    ).items():
-        variable = parameters.variables[name]
-        if variable.axes:
-            indices = np.unravel_index(flat, variable.shape)
-            axis = 0 if variable.is_by_cluster else int(np.argmax([len(set(x)) for x in indices]))
-            if len(set(indices[axis])) >= fewest:
-                whole = parameters.positions(
-                    Selection(variable, (None,) * len(variable.axes))
-                ).ravel()
-                for position, *index in zip(whole[flat].tolist(), *indices, strict=True):
-                    words = [x.labels[k] for x, k in zip(variable.axes, index, strict=True)]
-                    places[position] = (
-                        words[axis],
-                        variable.spell([*words[:axis], ":", *words[axis + 1 :]]),
-                    )
+    """Group the comparisons that differ only in the cluster, under what they compare."""
+    named = sorted({k for part in parts for k in part.contrast.value.parameters})
+    clusters, names = {}, list(parameters.names)
+    for position, cluster, name in _by_cluster(named, parameters, fewest):
+        clusters[position], names[position] = cluster, name
     found: dict[str, list[tuple[str, Part]]] = {}
     for part in parts:
         value = part.contrast.value
-        if len(own := {places[k][0] for k in value.parameters if k in places}) == 1:
-            found.setdefault(_title(value, places, parameters), []).append((own.pop(), part))
+        if len(own := {clusters[k] for k in value.parameters if k in clusters}) == 1:
+            found.setdefault(value.spell(names), []).append((own.pop(), part))
     return {title: members for title, members in found.items() if len(members) >= fewest}
 
 
-def _title(value: Expression, places: dict[int, tuple[str, str]], parameters: Parameters) -> str:
-    names = {k: places[k][1] if k in places else parameters.names[k] for k in value.parameters}
-    return value.spell(names)  # type: ignore[arg-type]
+def _by_cluster(
+    positions: Sequence[int], parameters: Parameters, fewest: int
+) -> Iterator[tuple[int, str, str]]:
+    """Yield each parameter that belongs to a cluster, its cluster's label, and its name with `:` for that.
+
+    In a user's variable, the clusters are the axis of which most labels are named.
+    """
+    for name, flat in parameters.locate(positions).items():
+        variable = parameters.variables[name]
+        if not variable.axes:
+            continue
+        indices = np.unravel_index(flat, variable.shape)
+        axis = 0 if variable.is_by_cluster else int(np.argmax([len(set(x)) for x in indices]))
+        if len(set(indices[axis])) < fewest:
+            continue
+        whole = parameters.positions(Selection(variable, (None,) * len(variable.axes))).ravel()
+        for position, *index in zip(whole[flat].tolist(), *indices, strict=True):
+            words = [x.labels[k] for x, k in zip(variable.axes, index, strict=True)]
+            yield position, words[axis], variable.spell([*words[:axis], ":", *words[axis + 1 :]])
 
 
 def _panels(

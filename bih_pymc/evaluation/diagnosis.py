@@ -73,7 +73,9 @@ class Diagnosis:
             sides = [self.update.prior, self.update.posterior]
             # Alone, a constraint on two classes would always hold under some labelling. And a search
             # for each of many clusters would take far longer than that for all of them did.
-            is_by_cluster = len(alternatives[0]) > _MOST_SEARCHES and self._is_by_cluster(
+            is_by_cluster = len(
+                alternatives[0]
+            ) > _MOST_SEARCHES and self.source.parameters.has_any_by_cluster(
                 self.hypotheses[name].parameters
             )
             if is_by_cluster or not symmetry_of(self.source).is_trivial:
@@ -137,16 +139,14 @@ class Diagnosis:
         """Return whether the posterior holds some parameters, which a solver's may not."""
         if (family := self.source.family) is None:
             return True
-        if self._is_by_cluster(positions):  # Only the solver that such a hypothesis takes has them.
-            return self._is_by_cluster(named_positions(list(self.hypotheses.values())))
+        if self.source.parameters.has_any_by_cluster(
+            positions
+        ):  # Only the solver that such a hypothesis takes has them.
+            return self.source.parameters.has_any_by_cluster(
+                named_positions(list(self.hypotheses.values()))
+            )
         is_known = max(positions, default=0) < len(family.parameters.names)
         return is_known and family.part(self.prior) is family
-
-    def _is_by_cluster(self, positions: Sequence[int]) -> bool:
-        parameters = self.source.parameters
-        return any(
-            parameters.variables[name].is_by_cluster for name in parameters.locate(positions)
-        )
 
     def constrained_draws(self, name: str, also: Sequence[int] = (), size: int = _DRAWS) -> Values:
         """Draw the parameters that a hypothesis names, and `also` some others, under it."""

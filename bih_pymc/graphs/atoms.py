@@ -30,8 +30,8 @@ _INCLUSIVE = re.compile("[<>]=|=[<>]|[\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN O
 def with_atoms(view: View, hypothesis: Hypothesis) -> Hypothesis:
     """Turn each equality that lies on an atom of the prior into a constraint of every region.
 
-    Beside a spike at zero, `beta > 0` is taken as strict. A count refuses `>=` there, and a bound
-    that lies on a whole number, since people often write one of the two signs for the other.
+    A bound on an atom, as in `switch < 38` or `beta > 0`, is strict. The reader does not keep `>=` apart
+    from `>`, so a hypothesis with that sign keeps its bounds, and a count refuses it.
     """
     if (values := _prior_draws(view, hypothesis.parameters)) is None:
         return hypothesis
@@ -47,7 +47,7 @@ def with_atoms(view: View, hypothesis: Hypothesis) -> Hypothesis:
         return bool((np.abs(row.evaluate(values)) <= rounding(row)).sum() > 1)
 
     def strict(row: Expression) -> Expression:
-        is_strict = not _INCLUSIVE.search(hypothesis.text) and not is_whole(row) and is_met(row)
+        is_strict = not _INCLUSIVE.search(hypothesis.text) and is_met(row)
         return row - number(rounding(row)) if is_strict else row
 
     atoms = [tie for tie in hypothesis.ties if is_whole(tie) or is_met(tie)]

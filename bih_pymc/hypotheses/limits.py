@@ -3,6 +3,8 @@
 CHARACTERS = 100_000
 NESTING = 50
 CONSTRAINTS = 10_000
+SHARED_USES = 100
+"""A parameter in more constraints than this is taken for one that all clusters share, such as their mean."""
 PARAMETERS = 1_000
 """Those that a hypothesis links to one another. A constraint of its own on each cluster links none."""
 HYPOTHESES = 100

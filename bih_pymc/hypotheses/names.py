@@ -294,6 +294,10 @@ class Parameters:
         """Cut arrays along their last axis into the variables."""
         return {name: values[..., block] for name, block in self._positions.items()}
 
+    def has_any_by_cluster(self, positions: Sequence[int]) -> bool:
+        """Return whether some parameters include an effect of a single cluster or study."""
+        return any(self.variables[name].is_by_cluster for name in self.locate(positions))
+
     def locate(self, positions: Sequence[int]) -> dict[str, list[int]]:
         """Return the variables that hold some sorted positions, with the flat index of each."""
         found = {}

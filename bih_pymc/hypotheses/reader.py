@@ -225,7 +225,7 @@ def _most_linked(alternatives: Alternatives) -> int:
     """
     rows = list({each.slack.parameters for alternative in alternatives for each in alternative})
     counts = Counter(position for row in rows for position in row)
-    rows = [frozenset(k for k in row if counts[k] <= limits.PARAMETERS / 10) for row in rows]
+    rows = [frozenset(k for k in row if counts[k] <= limits.SHARED_USES) for row in rows]
     return max(len(frozenset().union(*(rows[k] for k in block))) for block in linked(rows))
 
 

@@ -48,6 +48,11 @@ def unmended(checks: Sequence[AssumptionCheck]) -> Iterator[str]:
     for each in checks:
         advice = f" For the fuller model, {each.fuller_model}." if each.fuller_model else ""
         if each.changes_meaning:
-            yield f"But {each.finding}, so no one number describes that effect.{advice}"
+            follows = (
+                f"and {each.consequence}"
+                if each.consequence
+                else "so no one number describes that effect"
+            )
+            yield f"But {each.finding}, {follows}.{advice}"
         elif each.p_value < CLEAR and each.is_mendable and not each.weight:
             yield f"But {each.finding}, and the standard errors do not allow for that.{advice}"

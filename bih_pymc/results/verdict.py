@@ -39,7 +39,10 @@ def conclusion(findings: Findings) -> tuple[str, str]:
     if name := decision.supported(findings):
         return _support(findings, name)
     if decision.has_no_meaning(findings):
-        return "The Bayes factors do not decide, since they take each effect to be one number.", ""
+        reason = "they take each effect to be one number"
+        if any(check.consequence for check in findings.checks):
+            reason = "they rest on an assumption that the data break"
+        return f"The Bayes factors do not decide, since {reason}.", ""
     names = ranked(findings)
     best, *others = map(quoted, names)
     rows = [findings.rows[name] for name in names]

@@ -265,6 +265,13 @@ def binary_clusters():
     return bih.multilevel("y ~ x + (1 | site)", data, family="bernoulli")
 
 
+def erratic_clusters(formula):
+    y = CLUSTERS.y + 8 * np.resize([1, -1, 0.5], len(CLUSTERS)) * (
+        CLUSTERS.site == CLUSTERS.site.iloc[0]
+    )
+    return bih.multilevel(formula, CLUSTERS.assign(y=y))
+
+
 class OnlyBuilt(Family):
     """A family without a solver of its own."""
 
@@ -332,6 +339,12 @@ CASES = {
     "random slopes": Case(multilevel("y ~ x + (1 + x | site)"), "x > 0", "beta"),
     "random slopes, sd": Case(multilevel("y ~ x + (1 + x | site)"), "sd[site] > 1", "beta sd"),
     "crossed effects": Case(multilevel("y ~ x + (1 | site) + (1 | item)"), "x > 0", "beta sd"),
+    "erratic clusters": Case(
+        partial(erratic_clusters, "y ~ x + (1 | site)"), "sd[site] > 1", "beta sd"
+    ),
+    "erratic clusters, crossed": Case(
+        partial(erratic_clusters, "y ~ x + (1 | site) + (1 | item)"), "sd[site] > 1", "beta sd"
+    ),
     "binary clusters": Case(binary_clusters, "x > 0", "beta sd"),
     "meta-analysis": Case(partial(bih.meta_analysis, STUDIES, "y", "se"), "mu > 0", "mu tau"),
     "meta-regression": Case(

@@ -121,6 +121,17 @@ def test_a_strict_bound_beside_a_spike_leaves_the_spike_out():
         bih.evaluate(model, "b >= 0", idata=idata)
 
 
+def test_a_bound_on_a_whole_number_is_strict():
+    with pm.Model() as model:
+        pm.Normal("y", pm.DiscreteUniform("k", 0, 4), 1, observed=1.5)
+    chances = special.softmax(stats.norm.logpdf(1.5, np.arange(5)))
+    idata = tree(model, posterior={"k": np.random.default_rng(0).choice(5, 4000, p=chances)})
+    assert_factor(first(model, "k < 2", idata=idata), chances[:2].sum() / 0.4)
+    assert_factor(first(model, "k > 2", idata=idata), chances[3:].sum() / 0.4)
+    with pytest.raises(bih.ModelError, match="'>' and '>='"):
+        bih.evaluate(model, "k <= 2", idata=idata)
+
+
 def test_the_marginal_likelihood_sums_over_a_discrete_variable():
     model, idata, *_ = spike_and_slab(0.6)
     estimate = bih.marginal_likelihood(model, idata=idata, random_seed=1)

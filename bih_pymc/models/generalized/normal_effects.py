@@ -9,6 +9,7 @@ from scipy import sparse
 
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.effects import EffectsDesign, RowEffects, times
+from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.probability.effects.conditional import Evaluation
 
 
@@ -26,16 +27,25 @@ class NormalProducts:
     """`Z'Z`."""
     gram_entries: Array
     """The same, as the entries of the design's pattern."""
+    log_ratios: float
+    """What any known ratios of the rows' variances add to the log determinant of their covariance."""
 
     @classmethod
-    def of(cls, design: EffectsDesign, matrix: Array, y: Array) -> Self:
-        """`matrix` (p, rows) and `y` have the rows of the design."""
-        roots = np.sqrt(design.counts)
+    def of(cls, design: EffectsDesign, matrix: Array, likelihood: Gaussian) -> Self:
+        """`matrix` (p, rows) and `likelihood` have the rows of the design."""
+        y, ratios = likelihood.y, likelihood.variance_ratios
+        precisions = np.ones(len(y)) if ratios is None else 1 / ratios
+        roots, sums = np.sqrt(design.counts * precisions), design.sums * precisions
         origin = np.linalg.lstsq((matrix * roots).T, y * roots)[0]
         columns = np.vstack([matrix, y - origin @ matrix]).T
         triangle = np.linalg.qr(columns * roots[:, None], mode="r")
-        gram = sparse.csr_array(design.sums @ design.z)
-        return cls(origin, triangle, (design.sums @ columns).T, gram, design.products.sum(axis=1))
+        gram, log_ratios = (
+            sparse.csr_array(sums @ design.z),
+            -float(design.counts @ np.log(precisions)),
+        )
+        return cls(
+            origin, triangle, (sums @ columns).T, gram, design.products @ precisions, log_ratios
+        )
 
 
 @dataclass
@@ -58,6 +68,7 @@ class NormalRowEffects(RowEffects):
         left = crossed - times(self.products.gram, effects)
         squares = squares - np.vecdot(crossed + left, effects)
         logs = -(squares / variances + self.design.counts.sum() * np.log(2 * np.pi * variances)) / 2
+        logs -= self.products.log_ratios / 2
         return Evaluation(effects, logs, left / variances[:, None], effects[:, :0])
 
     def likelihood_precision(self, at: Evaluation) -> Array:

@@ -12,6 +12,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.effects import EffectsDesign
 from bih_pymc.models.generalized.normal_effects import NormalProducts
 from bih_pymc.models.regression.likelihood import Likelihood
+from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.models.regression.spec import RegressionSpec
 
 
@@ -45,9 +46,9 @@ class ModelRows:
     @cached_property
     def normal_products(self) -> NormalProducts | None:
         """The cross-products, if the model has random effects and a normal outcome."""
-        if self.effects is None or not self.likelihood.is_normal:
+        if self.effects is None or not isinstance(self.likelihood, Gaussian):
             return None
-        return NormalProducts.of(self.effects, self.matrix, self.likelihood.y)
+        return NormalProducts.of(self.effects, self.matrix, self.likelihood)
 
     def total(self, terms: Array) -> Array:
         """Sum the terms of `logp` over the model's rows. A partial likelihood has one for each event."""

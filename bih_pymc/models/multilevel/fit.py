@@ -20,6 +20,7 @@ from bih_pymc.hypotheses import Array
 from bih_pymc.models.linear.fits import regression_summary
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.multilevel.clusters import CrossProducts
+from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.pilot import PilotEstimate
@@ -39,6 +40,8 @@ class TwoLevelFit:
     pooled: LinearSummary
     products: CrossProducts
     """To keep their digits, X is made orthonormal and y is the residual, both by the `pooled` fit."""
+    log_ratios: float
+    """What any known ratios of the rows' variances add to the log determinant of their covariance."""
 
     @classmethod
     def of(cls, spec: RegressionSpec) -> Self:
@@ -46,20 +49,24 @@ class TwoLevelFit:
         (effects,), design = spec.random_effects, spec.whole.design
         assert isinstance(design, RegressionDesign)
         pooled, (clusters, size) = regression_summary(design), effects.shape
-        by_cluster, total = np.zeros(()), np.zeros(())
+        assert isinstance(spec.likelihood, Gaussian)
+        by_cluster, total, ratios = np.zeros(()), np.zeros(()), spec.likelihood.variance_ratios
         for chunk in chunks(len(effects.codes), max(BATCH_SIZE // spec.whole.size, clusters)):
             x, z, codes = dense(spec.blocks, chunk), effects.columns[chunk], effects.codes[chunk]
             residuals = spec.likelihood.y[chunk] - x @ pooled.estimates
             zxy = np.column_stack([z, x @ pooled.cov_factor, residuals])
             if design.weights is not None:
                 zxy *= np.sqrt(design.weights[chunk, None])
+            if ratios is not None:
+                zxy /= np.sqrt(ratios[chunk, None])
             places, xy = (np.arange(len(z)), codes), zxy[:, size:]
             columns = (
                 sparse.coo_array((each, places), (len(z), clusters)) for each in zxy.T[:size]
             )
             by_cluster = by_cluster + np.stack([zxy.T @ each for each in columns])
             total = total + xy.T @ xy
-        return cls(spec, pooled, CrossProducts(np.ascontiguousarray(by_cluster), total))
+        log_ratios = 0.0 if ratios is None else spec.likelihood.total(np.log(ratios))
+        return cls(spec, pooled, CrossProducts(np.ascontiguousarray(by_cluster), total), log_ratios)
 
     @cached_property
     def _reml(self) -> tuple[Array, Array]:

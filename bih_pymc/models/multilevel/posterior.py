@@ -100,7 +100,9 @@ class TwoLevelPosterior(Hierarchy):
         log_jacobian = log_variance[:, 0] - (points[:, 1:] ** 2 + LOG_TWO_PI).sum(axis=1) / 2
         log_jacobian += (np.log(self._units) - 2 * log_ndtr(-sds)).sum(axis=1)
         products, log_determinants = self._products.marginal(self._relative_factors(values))
-        log_determinants += self.fit.pooled.count * (log_variance[:, 0] + LOG_TWO_PI)
+        log_determinants += (
+            self.fit.pooled.count * (log_variance[:, 0] + LOG_TWO_PI) + self.fit.log_ratios
+        )
         return products / values[:, :1, None], log_prior + log_jacobian - log_determinants / 2
 
     def with_effects(

@@ -20,6 +20,7 @@ from pytensor.tensor import TensorVariable
 from scipy import sparse
 from scipy.linalg import orth
 
+from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array, Axis, Expression, Hypothesis, Region, Role, Variable
 from bih_pymc.hypotheses.expressions import eliminate
 from bih_pymc.hypotheses.polyhedra import conflict, irredundant
@@ -45,9 +46,14 @@ class ClusterCoefficients:
 
     @classmethod
     def of_groupings(
-        cls, groupings: Sequence[RandomEffects], design: Array, taken: Sequence[str], start: int
+        cls,
+        groupings: Sequence[RandomEffects],
+        blocks: Sequence[Block],
+        design: Array,
+        taken: Sequence[str],
+        start: int,
     ) -> Self:
-        """`design` has the shape (p, rows). The variables avoid the names that are `taken`."""
+        """`design` (p, rows) has the columns of the `blocks`. The variables avoid the `taken` names."""
         variables: list[Variable] = []
         rows = []
         for each in groupings:
@@ -56,14 +62,18 @@ class ClusterCoefficients:
                 (each.grouping.clusters.axis, Axis(each.grouping.effects)),
             )
             variables.append(_described(name + "_" * (name in taken), axes))
-            parts = [_on_terms(each, design, np.zeros(each.shape[0], np.intp), 1)]
+            parts = [_on_terms(each, blocks, design, np.zeros(each.shape[0], np.intp), 1)]
             for other in groupings:
                 outer = np.zeros(each.shape[0], np.intp)
                 outer[each.codes] = other.codes
                 if other is each:
                     parts.append(sparse.eye_array(parts[0].shape[0], format="csr"))
                 elif (outer[each.codes] == other.codes).all():
-                    parts.append(_on_terms(each, other.as_written, outer, other.shape[0]))
+                    parts.append(
+                        _on_terms(
+                            each, other.grouping.varying, other.as_written, outer, other.shape[0]
+                        )
+                    )
                 else:
                     parts.append(sparse.csr_array((parts[0].shape[0], np.prod(other.shape))))
             rows.append(sparse.hstack(parts))
@@ -150,7 +160,7 @@ def _described(name: str, axes: tuple[Axis, ...]) -> Variable:
 
 
 def _on_terms(
-    effects: RandomEffects, design: Array, outer: Indices, count: int
+    effects: RandomEffects, blocks: Sequence[Block], design: Array, outer: Indices, count: int
 ) -> sparse.csr_array:
     """Return what the columns (k, rows) of a design add to the terms of each cluster, for unit weights.
 
@@ -159,7 +169,9 @@ def _on_terms(
     cluster uses the `outer` one.
     """
     terms, (clusters, size) = effects.as_written, effects.shape
-    constants = _cluster_constants(design, terms, effects.codes, clusters)
+    constants = _cluster_constants(
+        design, terms, effects.codes, _stated_constants(blocks, effects.codes, clusters)
+    )
     basis = orth(np.transpose(constants) / np.linalg.norm(constants, axis=1), RANK_TOLERANCE)
     products = (terms[:, None] * basis.T[:, effects.codes]).reshape(-1, terms.shape[1])
     lengths = np.linalg.norm(products, axis=1).clip(1e-300)
@@ -178,13 +190,34 @@ def _on_terms(
     return sparse.csr_array((added[cluster, term, column], places), shape)
 
 
-def _cluster_constants(design: Array, terms: Array, codes: Indices, clusters: int) -> list[Array]:
-    """Return by cluster the variables that multiply a term in the design, and are constant in each cluster.
+def _stated_constants(blocks: Sequence[Block], codes: Indices, clusters: int) -> list[Array]:
+    """Return by cluster a one, and the part of each of the formula's terms that is constant in each cluster."""
+    rows = np.empty(clusters, np.intp)
+    rows[codes] = np.arange(len(codes))
+
+    def is_constant(values: NDArray[Any]) -> bool:
+        return bool((values[rows][codes] == values).all())
+
+    found = [np.ones(clusters)]
+    for block in blocks:
+        numbers = (block.number.parts or [block.number.values]) if block.number else []
+        columns = [math.prod((x[rows] for x in numbers if is_constant(x)), start=found[0])]
+        for factor, coding in zip(block.factors, block.codings, strict=True):
+            if is_constant(factor.codes):
+                columns = [x * coded for x in columns for coded in coding[factor.codes[rows]].T]
+        found += [x / np.abs(x).max() for x in columns if np.ptp(x)]
+    return found
+
+
+def _cluster_constants(
+    design: Array, terms: Array, codes: Indices, stated: list[Array]
+) -> list[Array]:
+    """Add to the `stated` constants any that multiplies a term within a column, as in `I(x * treated)`.
 
     A cluster in which a term is always zero, as time is for a dropout, does not show that multiplier. It
     takes it from the variables that are already found, where they give it in all other clusters.
     """
-    found = [np.ones(clusters)]
+    found, clusters = list(stated), len(stated[0])
     for divisor in (np.ones(terms.shape[1]), *terms):
         squares = np.bincount(codes, divisor**2, clusters)
         is_shown = squares > 0

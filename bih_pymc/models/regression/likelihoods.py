@@ -75,6 +75,8 @@ class Gaussian(Likelihood):
     """For each row the number of its variance, if there are several."""
     sigma2: Variable = field(default=VARIANCE, kw_only=True)
     discount: Discount | None = field(default=None, kw_only=True)
+    variance_ratios: Array | None = field(default=None, kw_only=True)
+    """Each row's known multiple of the variance, if clusters differ in it."""
 
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
@@ -93,12 +95,15 @@ class Gaussian(Likelihood):
 
     def _variances(self, aux_params: Array) -> Array:
         """Return the variance of each row, or one that broadcasts against the rows."""
-        return aux_params[..., :1] if self.groups is None else aux_params.take(self.groups, axis=-1)
+        by_row = (
+            aux_params[..., :1] if self.groups is None else aux_params.take(self.groups, axis=-1)
+        )
+        return by_row if self.variance_ratios is None else by_row * self.variance_ratios
 
     def _sds(self, sigma2: TensorVariable) -> TensorVariable:
         # PyTensor would inspect a bare array of indices row by row.
         by_row = sigma2 if self.groups is None else sigma2.flatten()[pt.constant(self.groups)]
-        return pt.sqrt(by_row)
+        return pt.sqrt(by_row if self.variance_ratios is None else by_row * self.variance_ratios)
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
         variances = self._variances(aux_params)

@@ -182,4 +182,6 @@ class RegressionSpec:
             return ClusterCoefficients.of_studies(self.studies, design, start)
         factors = (*self.whole.design.factors, *(x.grouping.clusters for x in self.random_effects))
         taken = [factor.name for factor in factors]
-        return ClusterCoefficients.of_groupings(self.random_effects, design, taken, start)
+        return ClusterCoefficients.of_groupings(
+            self.random_effects, self.blocks, design, taken, start
+        )

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import helmert
 
 from bih_pymc.assumptions import proportionality
@@ -41,17 +42,46 @@ def assess(
         return assessed(_student(spec, data), spec.request)
     if isinstance(spec.likelihood, Cox):
         return _of_cox(data)
-    if data.two_level:
-        estimates, others = data.pilot_estimate().estimates, data.two_level.other_estimates
-        eta = spec.likelihood.y - residuals_of(spec.blocks, spec.likelihood.y, estimates)
-        rows = working_regression(
-            spec.blocks, spec.likelihood, spec.likelihood.multipliers, estimates, eta, others[:1]
-        )
-        rows = replace(rows, known_factor=data.pilot_estimate().errors)
-        return assessed_mixed(
-            MixedRegression(rows, _effects(spec, others)).at_modes(), spec.request
-        )
     return _of_generalized(data)
+
+
+class MixedFit(NamedTuple):
+    """A mixed model at its pilot estimates."""
+
+    regression: MixedRegression
+    others: Array
+    """The estimates of all parameters but the coefficients."""
+    places: NDArray[np.intp] | slice
+    """The model's rows that the regression has, since equal ones may be merged."""
+
+
+def mixed_fit(data: GeneralizedSummary) -> MixedFit:
+    """Restate a model with random effects."""
+    spec = data.spec
+    if not data.two_level:
+        (rows, others), places = _working(data), data.rows.places
+        rows = replace(rows, known_factor=data.fit.as_normal.errors)
+        return MixedFit(MixedRegression(rows, _effects(spec, others, places)), others, places)
+    estimates, others = data.pilot_estimate().estimates, data.two_level.other_estimates
+    eta = spec.likelihood.y - residuals_of(spec.blocks, spec.likelihood.y, estimates)
+    rows = working_regression(
+        spec.blocks, spec.likelihood, spec.likelihood.multipliers, estimates, eta, others[:1]
+    )
+    rows = replace(rows, known_factor=data.pilot_estimate().errors)
+    return MixedFit(MixedRegression(rows, _effects(spec, others)).at_modes(), others, slice(None))
+
+
+def _working(data: GeneralizedSummary) -> tuple[WorkingRegression, Array]:
+    """Return the merged rows at the penalised fit, and its estimates of all but the coefficients."""
+    fit, merged = data.fit, data.rows
+    (estimates,), (others,) = fit.density.parameters_at(fit.density.mode[None])
+    blocks, aux_params = (
+        [x.taking(merged.places) for x in data.spec.blocks],
+        others[: fit.density.n_aux],
+    )
+    return working_regression(
+        blocks, merged.likelihood, merged.counts, estimates, fit.eta, aux_params
+    ), others
 
 
 def _student(spec: RegressionSpec, data: LinearData) -> WorkingRegression:
@@ -97,29 +127,23 @@ def _effects(
     ]
 
 
-def _taking(request: Request, rows: np.ndarray) -> Request:
+def _taking(request: Request, rows: np.ndarray | slice) -> Request:
     clusters = request.clusters
     return request._replace(clusters=clusters and replace(clusters, codes=clusters.codes[rows]))
 
 
 def _of_generalized(data: GeneralizedSummary) -> Assessment:
-    spec, fit, merged = data.spec, data.fit, data.rows
-    (estimates,), (others,) = fit.density.parameters_at(fit.density.mode[None])
-    blocks, aux_params = [x.taking(merged.places) for x in spec.blocks], others[: fit.density.n_aux]
-    rows = working_regression(
-        blocks, merged.likelihood, merged.counts, estimates, fit.eta, aux_params
-    )
-    request = _taking(spec.request, merged.places)
+    spec = data.spec
     if spec.random_effects:
-        rows = replace(rows, known_factor=fit.as_normal.errors)
-        assessment = assessed_mixed(
-            MixedRegression(rows, _effects(spec, others, merged.places)), request
-        )
+        mixed, others, places = mixed_fit(data)
+        rows, assessment = mixed.rows, assessed_mixed(mixed, _taking(spec.request, places))
     else:
-        assessment = assessed(rows, request)
-    likelihood = merged.likelihood
-    if not (isinstance(likelihood, Cumulative) and len(likelihood.labels) > 2):
+        rows, others = _working(data)
+        assessment = assessed(rows, _taking(spec.request, data.rows.places))
+    if not (isinstance(spec.likelihood, Cumulative) and len(spec.likelihood.labels) > 2):
         return assessment
+    fit, merged, estimates = data.fit, data.rows, rows.estimates
+    likelihood, aux_params = cast("Cumulative", merged.likelihood), others[: fit.density.n_aux]
     chosen = proportionality.compared_cutpoints(likelihood.y, merged.counts)
     distances = fit.eta - likelihood.cutpoints(aux_params, len(likelihood.labels))[chosen, None]
     chances = np.exp(likelihood.link.log_cdf(distances))

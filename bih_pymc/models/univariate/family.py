@@ -1,6 +1,6 @@
 """The family of all regressions with one outcome: linear, generalised, mixed, and meta-analytic."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self, cast
@@ -8,7 +8,10 @@ from typing import Self, cast
 import numpy as np
 import pymc as pm
 
-from bih_pymc.assumptions.adjustment import Assessment, tails_for, tails_of
+from bih_pymc.assumptions.adjustment import Assessment, Tails, tails_for, tails_of
+from bih_pymc.assumptions.checks import CLEAR, AssumptionCheck
+from bih_pymc.assumptions.clusters import ClusterVariances
+from bih_pymc.assumptions.rows import DISPERSION
 from bih_pymc.assumptions.variances import Kurtosis, TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
@@ -42,6 +45,11 @@ from bih_pymc.models.regression.likelihoods import (
 from bih_pymc.models.regression.prior import JointPrior, mapped_under, with_tails
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.assessment import assess
+from bih_pymc.models.univariate.cluster_checks import (
+    residual_variances,
+    shape_checks,
+    with_variances,
+)
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, PriorRules, Resolution, require_prior, rule_for
@@ -64,6 +72,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     """Whether the prior does so."""
     has_theta: bool = False
     """Whether a meta-analysis has each study's effect as a parameter."""
+    with_one_variance: "Regression | None" = None
+    """The family as it was built, if this is its variant with a residual variance for each cluster."""
 
     @property
     def _is_adjustable(self) -> bool:
@@ -101,11 +111,68 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         return self.spec.is_linear and self.spec.likelihood.is_normal
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
-        family = self.under(self.prior if prior is None else prior)
+        prior = self.prior if prior is None else prior
+        family, tails = self.under(prior), tails_of(prior)
+        if family._may_vary_variances and (
+            (tails and tails.has_cluster_variances)
+            or self._compares_clusters(named(self.parameters))
+        ):
+            return family._with_cluster_variances
         if self.spec.studies and may_switch and not self.has_theta:
             with_theta = replace(family, has_theta=True)
             return with_theta if "theta" in named(with_theta.parameters) else family
         return family
+
+    @property
+    def _has_residual_variance_by_cluster(self) -> bool:
+        return self.spec.has_score_variance and not self.spec.request.weights
+
+    @property
+    def _may_vary_variances(self) -> bool:
+        return (
+            self._has_residual_variance_by_cluster
+            and self._is_adjustable
+            and not self.with_one_variance
+        )
+
+    def _compares_clusters(self, variables: Iterable[str]) -> bool:
+        """Return whether some variables include the clusters' coefficients or the spread of those."""
+        known = self.parameters.variables
+        return any(
+            name in ("sd", "V") or (name in known and known[name].is_by_cluster)
+            for name in variables
+        )
+
+    @cached_property
+    def _cluster_variances(self) -> ClusterVariances:
+        return residual_variances(cast("GeneralizedSummary", self.data))
+
+    @cached_property
+    def _with_cluster_variances(self) -> Self:
+        if not self._cluster_variances.multiples:
+            return self
+        other = regression_family(with_variances(self.spec, self._cluster_variances), self.prior)
+        return replace(
+            self, data=other.data, spec=other.spec, assessed=other.assessed, with_one_variance=self
+        )
+
+    def _cluster_checks(self, hypotheses: Sequence[Hypothesis]) -> list[AssumptionCheck]:
+        """Return the checks that matter only to hypotheses on how the clusters differ."""
+        positions = [k for k in named_positions(hypotheses) if k < len(self.parameters.names)]
+        checks = []
+        if self._has_residual_variance_by_cluster and self._compares_clusters(
+            self.parameters.locate(positions)
+        ):
+            checks = list((self.with_one_variance or self)._cluster_variances.checks)
+            if not self.with_one_variance:
+                checks = list(Assessment(tuple(checks)).ignored.checks)
+        if self._clusters and self._clusters.named(hypotheses):
+            is_overdispersed = any(
+                x.assumption == DISPERSION and x.p_value < CLEAR for x in self.assessment.checks
+            )
+            reduced = [self.reduced(each) for each in hypotheses]
+            checks += shape_checks(cast("GeneralizedSummary", self.data), reduced, is_overdispersed)
+        return checks
 
     @property
     def _clusters(self) -> ClusterCoefficients | None:
@@ -142,7 +209,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
                 "With cluster= or weights= the likelihood is no distribution of the data, so it has no "
                 "marginal likelihood and no predictive criteria. Use evaluate() or goric()."
             )
-        return replace(self, is_as_stated=True)
+        return replace(cast("Self", self.with_one_variance or self), is_as_stated=True)
 
     def for_prediction(self, prior: Prior | None) -> Self:
         if self.spec.likelihood.frequencies is not None:
@@ -169,6 +236,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             )
         keeps_own = self._is_adjustable and not named_positions(hypotheses)
         tails, heavy = tails_for(adjustment, hypotheses), self._tails_check(hypotheses)
+        if self.with_one_variance:
+            tails = replace(tails or Tails(), has_cluster_variances=True)
         return with_tails(resolution, tails, heavy, keeps_own)
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
@@ -239,7 +308,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         if spec.is_linear or spec.has_score_variance:
             caveats = on_binary_outcomes({spec.outcome: spec.likelihood.y})
         checks = self.assessment.bearing_on(self._on_fixed_parts(hypotheses), spec.predictor.size)
-        checks += recorded(self._tails_check(hypotheses))
+        checks += (*recorded(self._tails_check(hypotheses)), *self._cluster_checks(hypotheses))
         words = spec.sample, _design_in_words(spec), _notes(spec, hypotheses)
         return Description(*words, caveats, checks=checks)
 

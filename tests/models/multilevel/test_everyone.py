@@ -280,7 +280,9 @@ def test_the_plot_of_clusters_needs_some():
         )
 
 
-@pytest.mark.parametrize(("fixed", "dropout"), [("x + x:treated", 2), ("x * treated", 3)])
+@pytest.mark.parametrize(
+    ("fixed", "dropout"), [("x + x:treated", 2), ("x + x:treated", 3), ("x * treated", 3)]
+)
 def test_a_dropout_leaves_the_interaction_in_each_slope(fixed, dropout):
     data = (
         people(count=8).query("id != @dropout or x == 0").assign(treated=lambda rows: rows.id % 2)

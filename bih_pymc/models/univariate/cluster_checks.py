@@ -1,0 +1,187 @@
+"""The checks for a hypothesis on how clusters differ: of their variances, and of their effects' shape."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bih_pymc.assumptions.checks import AssumptionCheck
+from bih_pymc.assumptions.clusters import ClusterFits, ClusterVariances, cluster_variances
+from bih_pymc.assumptions.shapes import ConstrainedEffects, shape_check
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Variable
+from bih_pymc.hypotheses.standardized import is_linear_given_variances
+from bih_pymc.models.generalized.summary import GeneralizedSummary
+from bih_pymc.models.regression.likelihoods import Gaussian, KnownVariances
+from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.assessment import mixed_fit
+
+
+def residual_variances(data: GeneralizedSummary) -> ClusterVariances:
+    """Check that the clusters of a normal mixed model have one residual variance."""
+    spec, (fit, _, places) = data.spec, mixed_fit(data)
+    return cluster_variances(
+        fit, [each.columns[places] for each in spec.random_effects], spec.request.robust
+    )
+
+
+def with_variances(spec: RegressionSpec, variances: ClusterVariances) -> RegressionSpec:
+    """Give each row the product of its clusters' multiples, such that `sigma2` is the mean variance."""
+    assert isinstance(spec.likelihood, Gaussian)
+    codes = {each.grouping.clusters.name: each.codes for each in spec.random_effects}
+    ratios = np.prod([own[codes[name]] for name, own in variances.multiples.items()], axis=0)
+    ratios /= np.average(ratios, weights=spec.likelihood.frequencies)
+    return replace(spec, likelihood=replace(spec.likelihood, variance_ratios=ratios))
+
+
+class _Estimates(NamedTuple):
+    """The q random effects of each of c clusters, under the model and by their own rows alone."""
+
+    cov: Array
+    """That between the clusters, of shape (q, q)."""
+    modes: Array
+    """Of shape (c, q), as are the `own` estimates."""
+    own: Array
+    own_covs: Array
+    """The covariances (c, q, q) of the own estimates, by the model."""
+    dispersions: Array | float = 1.0
+    """What multiplies those, by the spread of each cluster's rows."""
+
+    def along(self, direction: Array, name: str, lower: Array, upper: Array) -> ConstrainedEffects:
+        """Return one combination of the effects, with its bounds."""
+        variance, crossed = direction @ self.cov @ direction, self.cov @ direction
+        explained = np.linalg.solve(self.cov + self.own_covs, crossed) @ crossed
+        errors = np.sqrt(self.own_covs @ direction @ direction * self.dispersions)
+        sds = np.sqrt((variance - explained).clip(1e-12 * errors**2))
+        return ConstrainedEffects(
+            name,
+            float(variance**0.5),
+            self.own @ direction,
+            errors,
+            self.modes @ direction,
+            sds,
+            lower,
+            upper,
+        )
+
+
+def _estimates(data: GeneralizedSummary) -> tuple[Array, list[_Estimates]]:
+    """Return the estimates of the coefficients, and those of each grouping's effects."""
+    spec, likelihood = data.spec, data.spec.likelihood
+    if isinstance(likelihood, KnownVariances):
+        coefficients, (tau,) = np.split(data.fit.mode_and_axes[0], [-1])
+        own = likelihood.y - coefficients @ spec.matrix(np.arange(len(likelihood.y)))
+        modes = own * tau**2 / (tau**2 + likelihood.variances)
+        return coefficients, [
+            _Estimates(
+                np.array([[tau**2]]),
+                modes[:, None],
+                own[:, None],
+                likelihood.variances[:, None, None],
+            )
+        ]
+    (fit, others, places), found = mixed_fit(data), []
+    factors = spec.covariances(spec.by_variable(others)).factors
+    for each, whitened, factor in zip(spec.random_effects, fit.effects, factors, strict=True):
+        fits, factor = (
+            ClusterFits(fit, whitened.clusters, each.columns[places]),
+            each.uncentred(factor, np),
+        )
+        as_written = each.uncentred(np.eye(len(factor)), np) * each.scales[:, None, None]
+        modes = fit.modes(whitened) @ factor.T * each.scales[:, None]
+        own = modes + np.matvec(as_written, fits.coefficients)
+        has_dispersion = fit.rows.is_continuous or fit.rows.pearson
+        dispersions = fits.residual_variances.moderated if has_dispersion else 1.0
+        found.append(
+            _Estimates(
+                factor @ factor.T,
+                modes,
+                own,
+                as_written @ fits.covariances @ as_written.mT,
+                dispersions,
+            )
+        )
+    return fit.rows.estimates, found
+
+
+def shape_checks(
+    data: GeneralizedSummary, hypotheses: Sequence[Hypothesis], has_wrong_errors: bool
+) -> list[AssumptionCheck]:
+    """Check each effect that some hypotheses constrain cluster by cluster."""
+    clusters = data.spec.cluster_coefficients
+    assert clusters is not None
+    coefficients, groupings = _estimates(data)
+    elements = clusters.matrix @ np.concatenate(
+        [coefficients, *(each.modes.ravel() for each in groupings)]
+    )
+    values = (
+        dict(enumerate(coefficients)) | data.variances | dict(enumerate(elements, clusters.start))
+    )
+    tables = clusters.split(np.array(clusters.positions)).values()
+    overs = [f" over {each.grouping.clusters.name}" for each in data.spec.random_effects] or [""]
+    checks: dict[str, AssumptionCheck] = {}
+    for rows in (rows for each in hypotheses for rows in _conjunctions(each)):
+        linear = [row for row in rows if is_linear_given_variances(row, clusters.positions)]
+        for variable, table, each, over in zip(
+            clusters.variables, tables, groupings, overs, strict=True
+        ):
+            for direction, ends in _bounds(
+                linear, table.reshape(each.modes.shape), values, each.modes
+            ).items():
+                name = _in_words(direction, variable) + over
+                check = shape_check(each.along(np.array(direction), name, *ends), has_wrong_errors)
+                if check and (check.changes_meaning or name not in checks):
+                    checks[name] = check
+    return list(checks.values())
+
+
+def _conjunctions(hypothesis: Hypothesis) -> Iterator[Sequence[Expression]]:
+    """Yield the constraints of each alternative. "Someone does not" gives those of its complement."""
+    regions = hypothesis.regions
+    if len(regions) > 1 and all(len(region.rows) == 1 for region in regions):
+        yield [-region.rows[0] for region in regions]
+    else:
+        yield from (region.rows for region in regions)
+
+
+def _bounds(
+    rows: Sequence[Expression], table: np.ndarray, values: Mapping[int, float], modes: Array
+) -> dict[tuple[float, ...], Array]:
+    """Return the lower and upper bounds (2, c) that some rows put on each combination of a cluster's effects.
+
+    The `table` (c, q) has the position of each cluster's coefficients. Their `values` are at the `modes`.
+    """
+    found: dict[tuple[float, ...], Array] = {}
+    for row in rows:
+        named = {
+            (k - table[0, 0]) // table.shape[1]
+            for k in row.parameters
+            if table[0, 0] <= k <= table[-1, -1]
+        }
+        if len(named) != 1 or not row.parameters <= values.keys():
+            continue
+        cluster, at = named.pop(), {k: np.array(values[k]) for k in row.parameters}
+        steps = np.eye(table.shape[1] + 1)[1:]  # The first column moves nothing.
+        moved = {
+            k: at.get(k, 0) + step for k, step in zip(table[cluster].tolist(), steps, strict=True)
+        }
+        slack, *others = row.evaluate(at | moved)
+        slopes = np.array(others) - slack
+        unit = slopes[np.abs(slopes).round(9).argmax()]
+        direction = (slopes / unit).round(6)
+        ends = found.setdefault(
+            tuple(direction.tolist()), np.tile([[-np.inf], [np.inf]], len(table))
+        )
+        bound = modes[cluster] @ direction - slack / unit
+        if unit > 0:
+            ends[0, cluster] = max(ends[0, cluster], bound)
+        else:
+            ends[1, cluster] = min(ends[1, cluster], bound)
+    return found
+
+
+def _in_words(direction: Sequence[float], variable: Variable) -> str:
+    if len(variable.axes) == 1:
+        return "the studies' effects"
+    terms = tuple((k, weight) for k, weight in enumerate(direction) if weight)
+    return f"the effects of {Expression(terms).spell(variable.axes[-1].labels)}"
