@@ -8,6 +8,7 @@ PARTS = [
     "exact",
     "sampling",
     "hard",
+    "latent",
     "families",
     "generalized",
     "relations",

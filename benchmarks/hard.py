@@ -54,7 +54,8 @@ def correlated() -> pm.Model:
     return model
 
 
-def _timed[T](call: Callable[[], T]) -> tuple[float, T]:
+def timed[T](call: Callable[[], T]) -> tuple[float, T]:
+    """Return the time and the result of one call."""
     start = time.perf_counter()
     result = call()
     return time.perf_counter() - start, result
@@ -63,12 +64,12 @@ def _timed[T](call: Callable[[], T]) -> tuple[float, T]:
 def warm_fit(model: pm.Model) -> tuple[float, object]:
     """Return the time and the draws of a plain fit, once the model is compiled."""
     pm.sample(1, tune=1, chains=1, model=model, quiet=True, compute_convergence_checks=False)
-    return _timed(partial(plain.fit, model))
+    return timed(partial(plain.fit, model))
 
 
 def _cells(fit: float, model: pm.Model, text: str, idata: object) -> list[str]:
     """Time the first call on a new model, which includes building and compiling its density."""
-    taken, result = _timed(partial(bih.evaluate, model, text, idata=idata, random_seed=1))
+    taken, result = timed(partial(bih.evaluate, model, text, idata=idata, random_seed=1))
     error = result.table.mcse_u.drop(["Hu", "Hc"], errors="ignore").max()
     return [duration(fit), duration(taken), f"{taken / fit:.2f}", f"{error:.3f}"]
 

@@ -7,6 +7,8 @@ an effect of their own. So:
 1. Each cluster's rows are fitted on their own, which leaves a variance for each.
 2. Those are moderated, by an inverse chi-square prior that is fitted to all of them (Smyth, 2004).
 3. As far as Bartlett's test says that they differ, they become known multiples of the model's `sigma2`.
+4. A cluster whose residuals are small by chance gets a large weight, so the weighted squares understate
+   `sigma2`. Stein's (1981) identity for a chi-square gives that bias, and the likelihood gets it back.
 """
 
 import math
@@ -33,6 +35,8 @@ _ROUNDING = 1e-9
 """The share of an average cluster's information, or of its variance, that stands for none."""
 _LEAST_DF, _MOST_DF = 0.5, 1e6
 """Fewer degrees of freedom tell nothing of a variance, and more are as good as infinitely many."""
+_UNIFORM = (np.arange(32)[:, None] + 0.5) / 32
+"""Midpoints for a mean over a uniform variable. They give a smooth, bounded weight to about a per cent."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,21 +107,37 @@ class Variances(NamedTuple):
         return equal_variances_p_value(values, dfs) if len(dfs) > 1 else None
 
     @property
-    def moderated(self) -> Array:
-        """Each estimate, averaged with a prior whose scale and degrees of freedom match the logs' moments."""
+    def prior(self) -> tuple[float, float]:
+        """The degrees of freedom and the scale of the inverse chi-square that matches the logs' moments."""
         values, dfs = self._informative
         if len(dfs) < 2:
-            return np.ones(len(self.dfs))
+            return _MOST_DF, 1.0
         logs = np.log(values) - digamma(dfs / 2) + np.log(dfs / 2)
-        excess = np.clip(
-            logs.var(ddof=1) - polygamma(1, dfs / 2).mean(),
-            *polygamma(1, np.array([_MOST_DF, _LEAST_DF]) / 2),
-        )
+        least, most = polygamma(1, np.array([_MOST_DF, _LEAST_DF]) / 2)
+        excess = np.clip(logs.var(ddof=1) - polygamma(1, dfs / 2).mean(), least, most)
         df = scipy.optimize.brentq(
             lambda x: polygamma(1, x / 2) - excess, _LEAST_DF / 2, 2 * _MOST_DF
         )
-        scale = np.exp(logs.mean() + digamma(df / 2) - math.log(df / 2))
-        return np.asarray((df * scale + self.dfs * self.values) / (df + self.dfs))
+        return df, float(np.exp(logs.mean() + digamma(df / 2) - math.log(df / 2)))
+
+    def moderated(self, shares: Array | float = 1.0) -> Array:
+        """Return the posterior mean of each variance, as if its estimate were only some share of itself.
+
+        Under three degrees of freedom that mean is huge or infinite, so thrice the scale stands in.
+        """
+        df, scale = self.prior
+        totals = df + self.dfs
+        return (df * scale + self.dfs * self.values * shares) / np.maximum(totals - 2, totals / 3)
+
+    def weighted_squares(self, power: float) -> tuple[float, float]:
+        """Return the sum of squares under the weights `moderated ** -power`, and the same without its bias.
+
+        For any weight w, `variance * w(estimate)` has the mean of `estimate * w(estimate * U ** (2 / df))`.
+        """
+        squares, shares = self.dfs * self.values, _UNIFORM ** (2 / self.dfs.clip(_LEAST_DF))
+        return float(squares @ self.moderated() ** -power), float(
+            squares @ (self.moderated(shares) ** -power).mean(axis=0)
+        )
 
 
 class ClusterVariances(NamedTuple):
@@ -126,6 +146,8 @@ class ClusterVariances(NamedTuple):
     checks: tuple[AssumptionCheck, ...]
     multiples: dict[str, Array]
     """Each cluster's multiple of the variance, by the name of each grouping whose check has a weight."""
+    lacking_squares: float
+    """What the residual sum of squares lacks under their inverses as weights, over the fitted variance."""
 
 
 def cluster_variances(
@@ -136,6 +158,7 @@ def cluster_variances(
     A person's and an item's multiple of the variance are multiplied.
     """
     checks, multiples, ratios = [], {}, np.ones(len(fit.rows.scores))
+    squares, inflation = 0.0, 1.0
     pairs = zip((each.clusters for each in fit.effects), columns, strict=True)
     for clusters, own in sorted(pairs, key=lambda pair: (len(pair[0]), pair[0].name)):
         left = replace(fit, rows=replace(fit.rows, scores=fit.rows.scores / np.sqrt(ratios)))
@@ -148,9 +171,11 @@ def cluster_variances(
             f"the residual variance differs between the clusters of {clusters.name}",
         )
         if weight := weight_of(check.p_value, robust):
-            multiples[clusters.name] = variances.moderated**weight
+            multiples[clusters.name] = variances.moderated() ** weight
             ratios *= multiples[clusters.name][clusters.codes]
             action = f"each {clusters.name} has its own multiple of sigma2"
             check = replace(check, weight=weight, action=action, references=(MODERATED_VARIANCES,))
         checks.append(check)
-    return ClusterVariances(tuple(checks), multiples)
+        squares, unbiased = variances.weighted_squares(weight)
+        inflation *= unbiased / squares
+    return ClusterVariances(tuple(checks), multiples, (inflation - 1) * squares)

@@ -53,14 +53,16 @@ def test_erratic_people_do_not_count_against_equal_effects(erratic, text):
 def test_the_model_of_a_result_has_each_person_s_variance_and_a_mean_effect_keeps_one(erratic):
     model = bih.multilevel(FORMULA, erratic)
 
-    def sds(text):
+    def ratio_of_sds(text):
         (observed,) = bih.evaluate(model, text, precision=0.2).model.observed_RVs
-        drawn = pm.draw(observed.owner.op.dist_params(observed.owner)[1], mode="FAST_COMPILE")
-        return np.broadcast_to(drawn, len(erratic))
+        rt = pm.draw(observed, mode="FAST_COMPILE", random_seed=1)
+        variances = rt.reshape(40, 2, 50).var(axis=2)
+        return (variances[:3].mean() / variances[3:].mean()) ** 0.5
 
-    assert np.ptp(sds("x > 0")) == 0
-    own = sds(EVERYONE)
-    assert own[0] / own[-1] == pytest.approx(6, rel=0.03)
+    assert ratio_of_sds("x > 0") == pytest.approx(
+        1, rel=0.17
+    )  # That is four errors, at 294 degrees of freedom.
+    assert ratio_of_sds(EVERYONE) == pytest.approx(6, rel=0.17)
 
 
 def test_both_solvers_give_those_variances_one_marginal_likelihood(erratic):
@@ -97,7 +99,32 @@ def test_a_steady_person_s_slope_counts_by_their_own_error():
 def test_moderated_variances_are_the_posterior_s_under_the_prior_that_made_them():
     rng = np.random.default_rng(0)
     values, dfs = 3 * rng.f(5, 8, 20_000), np.full(20_000, 5.0)
-    assert Variances(values, dfs).moderated == pytest.approx((8 * 3 + 5 * values) / 13, rel=0.1)
+    assert Variances(values, dfs).moderated() == pytest.approx((8 * 3 + 5 * values) / 11, rel=0.1)
+
+
+@pytest.mark.parametrize("df", [1.0, 2.0, 8.0])
+def test_weights_that_were_fitted_to_the_squares_leave_no_bias(df):
+    rng = np.random.default_rng(0)
+    true = rng.lognormal(0, 1, 100_000)
+    variances = Variances(true * rng.chisquare(df, len(true)) / df, np.full(len(true), df))
+    (plain, unbiased), expected = (
+        variances.weighted_squares(1),
+        df * (true / variances.moderated()).sum(),
+    )
+    assert unbiased == pytest.approx(expected, rel=0.03)
+    assert plain < 0.9 * expected
+
+
+@pytest.mark.slow
+def test_few_trials_of_unequally_noisy_people_do_not_make_equal_effects_differ():
+    rng, (person, x) = np.random.default_rng(0), np.indices((300, 2, 3))[:2].reshape(2, -1)
+    factors = []
+    for _ in range(20):
+        rt = rng.normal(rng.normal(size=300)[person] + x, rng.lognormal(0, 0.5, 300)[person])
+        model = bih.multilevel(FORMULA, pd.DataFrame({"id": person, "x": x, "rt": rt}))
+        factors.append(first(model, "sd[x|id] = 0", precision=0.1).bf_u)
+    assert np.median(factors) > 3
+    assert sum(factor < 0.1 for factor in factors) <= 3
 
 
 SKEWED = np.exp(np.log(50) + 0.9 * quantiles(60))

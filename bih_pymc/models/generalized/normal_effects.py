@@ -39,6 +39,9 @@ class NormalProducts:
         origin = np.linalg.lstsq((matrix * roots).T, y * roots)[0]
         columns = np.vstack([matrix, y - origin @ matrix]).T
         triangle = np.linalg.qr(columns * roots[:, None], mode="r")
+        triangle[-1, -1] = np.hypot(
+            triangle[-1, -1], np.sqrt(likelihood.added_square * design.counts.sum())
+        )
         gram, log_ratios = (
             sparse.csr_array(sums @ design.z),
             -float(design.counts @ np.log(precisions)),

@@ -65,6 +65,7 @@ class TwoLevelFit:
             )
             by_cluster = by_cluster + np.stack([zxy.T @ each for each in columns])
             total = total + xy.T @ xy
+        total[-1, -1] += spec.likelihood.added_square * spec.likelihood.cases
         log_ratios = 0.0 if ratios is None else spec.likelihood.total(np.log(ratios))
         return cls(spec, pooled, CrossProducts(np.ascontiguousarray(by_cluster), total), log_ratios)
 

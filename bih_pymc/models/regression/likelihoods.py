@@ -77,6 +77,8 @@ class Gaussian(Likelihood):
     discount: Discount | None = field(default=None, kw_only=True)
     variance_ratios: Array | None = field(default=None, kw_only=True)
     """Each row's known multiple of the variance, if clusters differ in it."""
+    added_square: float = field(default=0.0, kw_only=True)
+    """What each observation adds to the weighted sum of squares, since those multiples were fitted to it."""
 
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
@@ -107,7 +109,10 @@ class Gaussian(Likelihood):
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
         variances = self._variances(aux_params)
-        return (self.y - eta) ** 2 / (-2 * variances) - np.log(2 * math.pi * variances) / 2
+        constants = np.log(2 * math.pi * variances)
+        if self.added_square:
+            constants = constants + self.added_square / aux_params[..., :1]
+        return (self.y - eta) ** 2 / (-2 * variances) - constants / 2
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         precisions = np.broadcast_to(1 / self._variances(aux_params), eta.shape)
@@ -116,6 +121,8 @@ class Gaussian(Likelihood):
     def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
         sds = self._sds(aux_params[0])
         addend = self._discounted(sds**2, pt) if self.discount else None
+        if self.added_square:
+            addend = -self.added_square / (2 * aux_params[0])
         return Observation(pm.Normal, {"mu": eta, "sigma": sds}, self.y, addend)
 
     def log_normalizer(self, aux_params: Array) -> Array | float:

@@ -25,13 +25,17 @@ def residual_variances(data: GeneralizedSummary) -> ClusterVariances:
     )
 
 
-def with_variances(spec: RegressionSpec, variances: ClusterVariances) -> RegressionSpec:
+def with_variances(data: GeneralizedSummary, variances: ClusterVariances) -> RegressionSpec:
     """Give each row the product of its clusters' multiples, such that `sigma2` is the mean variance."""
-    assert isinstance(spec.likelihood, Gaussian)
+    spec, likelihood = data.spec, data.spec.likelihood
+    assert isinstance(likelihood, Gaussian)
     codes = {each.grouping.clusters.name: each.codes for each in spec.random_effects}
     ratios = np.prod([own[codes[name]] for name, own in variances.multiples.items()], axis=0)
-    ratios /= np.average(ratios, weights=spec.likelihood.frequencies)
-    return replace(spec, likelihood=replace(spec.likelihood, variance_ratios=ratios))
+    mean, sigma2 = likelihood.total(ratios) / likelihood.cases, data.variances[spec.predictor.size]
+    added = variances.lacking_squares * sigma2 * mean / likelihood.cases
+    return replace(
+        spec, likelihood=replace(likelihood, variance_ratios=ratios / mean, added_square=added)
+    )
 
 
 class _Estimates(NamedTuple):
@@ -90,8 +94,8 @@ def _estimates(data: GeneralizedSummary) -> tuple[Array, list[_Estimates]]:
         as_written = each.uncentred(np.eye(len(factor)), np) * each.scales[:, None, None]
         modes = fit.modes(whitened) @ factor.T * each.scales[:, None]
         own = modes + np.matvec(as_written, fits.coefficients)
-        has_dispersion = fit.rows.is_continuous or fit.rows.pearson
-        dispersions = fits.residual_variances.moderated if has_dispersion else 1.0
+        is_pooled = isinstance(likelihood, Gaussian) and likelihood.variance_ratios is None
+        dispersions = fits.residual_variances.moderated() if is_pooled or fit.rows.pearson else 1.0
         found.append(
             _Estimates(
                 factor @ factor.T,

@@ -151,7 +151,10 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     def _with_cluster_variances(self) -> Self:
         if not self._cluster_variances.multiples:
             return self
-        other = regression_family(with_variances(self.spec, self._cluster_variances), self.prior)
+        other = regression_family(
+            with_variances(cast("GeneralizedSummary", self.data), self._cluster_variances),
+            self.prior,
+        )
         return replace(
             self, data=other.data, spec=other.spec, assessed=other.assessed, with_one_variance=self
         )
