@@ -26,7 +26,7 @@ def outcome(effects: np.ndarray, rng: np.random.Generator) -> tuple[float, bool]
     rt = rng.normal(rng.normal(700, 80, len(effects))[person] + effects[person] * x, 150)
     model = bih.multilevel("rt ~ x + (x | id)", pd.DataFrame({"id": person, "x": x, "rt": rt}))
     result = bih.evaluate(model, "coef[:, x] > 0", precision=0.1, random_seed=rng)
-    return result.table.bf_c["H1"], "no winner is named" in result.checks.action.tolist()
+    return result.table.bf_c["H1"], "H1 is left undecided" in result.checks.action.tolist()
 
 
 def main() -> None:

@@ -53,6 +53,8 @@ class AssumptionCheck:
     """Whether the failure changes what a parameter means, so that no hypothesis can be called supported."""
     consequence: str = ""
     """A clause that says what then follows, if it is not that an effect has no one size."""
+    hypothesis: str = ""
+    """The name of the one hypothesis whose Bayes factor the failure leaves open, if it is not all of them."""
 
 
 def read_robust(robust: object) -> bool | None:

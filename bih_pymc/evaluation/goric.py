@@ -101,6 +101,11 @@ def goric(
     rng = np.random.default_rng(random_seed)
     source, read = read_all(source_of(model, idata=idata), hypotheses, delta, define)
     for each in read:
+        if source.parameters.has_any_by_cluster(each.parameters):
+            raise HypothesisError(
+                f"{each.name} names the effects of single clusters. Those are shrunk towards each other, "
+                "so a penalty that counts them as free would favour the hypothesis. evaluate() takes it."
+            )
         if each.nonlinear or len(each.regions) > 1:
             fault = "is not linear" if each.nonlinear else "has alternatives"
             raise HypothesisError(

@@ -43,7 +43,7 @@ class Reparameterisation:
     def __init__(self, view: View, variables: Sequence[TensorVariable], draw: DrawFunction) -> None:
         self._view, self._centrings = view, dict[TensorVariable, Centring]()
         angles = [variable for variable in variables if is_angle(view.model, variable)]
-        centred = [variable for variable in variables if _is_centred(view, variable)]
+        centred = [variable for variable in variables if is_centred(view, variable)]
         draws = draw(np.random.default_rng(0), _PILOT_DRAWS) if centred or angles else {}
         for variable in variables:
             if variable in centred:
@@ -76,7 +76,7 @@ class Reparameterisation:
         return log_jacobian
 
 
-def _is_centred(view: View, variable: TensorVariable) -> bool:
+def is_centred(view: View, variable: TensorVariable) -> bool:
     """Return whether a variable is drawn with a scale that is itself a parameter."""
     node, transform = variable.owner, view.model.rvs_to_transforms[variable]
     has_scale = _TRANSFORMS.get(distribution_name(node)) is type(transform)

@@ -86,7 +86,7 @@ class Sampler:
         last = first["posterior"].isel(draw=-1)
         ends = [{name: last[name].to_numpy()[k] for name in names} for k in range(self.chains)]
         second = self._again(model, ends)
-        return second if _reaches(second, first, names) else first
+        return second if reaches(second, first, names) else first
 
     def _again(self, model: pm.Model, starts: Starts) -> xr.DataTree:
         """Sample with smaller steps, and for longer if Metropolis steps move discrete variables."""
@@ -130,7 +130,7 @@ class Sampler:
         return not any(posterior[v.name].isel(draw=-1).isnull().any() for v in model.free_RVs)
 
 
-def _reaches(later: xr.DataTree, earlier: xr.DataTree, names: Sequence[str]) -> bool:
+def reaches(later: xr.DataTree, earlier: xr.DataTree, names: Sequence[str]) -> bool:
     """Return whether the median of each earlier chain lies within the range of the later draws."""
     for name in names:
         before, draws = (idata["posterior"][name].to_numpy() for idata in (earlier, later))

@@ -197,10 +197,18 @@ class GraphDensity(Density):
             draws = self._prior.draw(rng, size)
         except ModelError:
             return np.empty((0, self._ends[-1]))
-        return _flat(self._forward(draws, size))
+        return self.points_at(draws, size)
 
     def _source_points(self, rng: np.random.Generator, size: int) -> Array:
-        return _flat(self._forward(self._source(rng, size), size))
+        return self.points_at(self._source(rng, size), size)
+
+    def points_at(self, draws: Draws, size: int) -> Array:
+        """Invert `draws`."""
+        return _flat(self._forward(draws, size))
+
+    def graph_at(self, point: TensorVariable) -> TensorVariable:
+        """Return the log density as a graph of another vector of coordinates."""
+        return graph_replace(self._logp, {self._point: point}, strict=False)
 
     def draw_points(self, rng: np.random.Generator, size: int) -> Array:
         return self._source_points(rng, size) if self.has_draws else super().draw_points(rng, size)

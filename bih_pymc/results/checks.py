@@ -12,6 +12,12 @@ def _has_failed(check: AssumptionCheck) -> bool:
     return bool(check.finding) and weight_of(check.p_value) != 0
 
 
+def _without_adjustment(check: AssumptionCheck) -> str:
+    if check.hypothesis:
+        return f"{check.hypothesis} is left undecided"
+    return "no winner is named" if check.changes_meaning else "none"
+
+
 def checks_table(checks: Sequence[AssumptionCheck]) -> pd.DataFrame:
     """Return `Evaluation.checks`."""
     rows = [
@@ -20,7 +26,7 @@ def checks_table(checks: Sequence[AssumptionCheck]) -> pd.DataFrame:
             each.p_value,
             each.finding if _has_failed(each) else "no sign of failure",
             each.weight,
-            each.action or ("no winner is named" if each.changes_meaning else "none"),
+            each.action or _without_adjustment(each),
             each.fuller_model if _has_failed(each) else "",
         )
         for each in checks
@@ -47,12 +53,9 @@ def unmended(checks: Sequence[AssumptionCheck]) -> Iterator[str]:
     """Yield a caveat for each clear failure that no adjustment has mended."""
     for each in checks:
         advice = f" For the fuller model, {each.fuller_model}." if each.fuller_model else ""
-        if each.changes_meaning:
-            follows = (
-                f"and {each.consequence}"
-                if each.consequence
-                else "so no one number describes that effect"
-            )
-            yield f"But {each.finding}, {follows}.{advice}"
+        if each.consequence:
+            yield f"But {each.finding}, and {each.consequence}."
+        elif each.changes_meaning:
+            yield f"But {each.finding}, so no one number describes that effect.{advice}"
         elif each.p_value < CLEAR and each.is_mendable and not each.weight:
             yield f"But {each.finding}, and the standard errors do not allow for that.{advice}"

@@ -110,8 +110,20 @@ def _passes(findings: Findings, name: str) -> bool:
 
 
 def has_no_meaning(findings: Findings) -> bool:
-    """Return whether a failed assumption has changed what the hypotheses' parameters mean."""
-    return any(check.changes_meaning for check in findings.checks)
+    """Return whether a failed assumption keeps the Bayes factors from deciding.
+
+    One that leaves a single hypothesis open does not, if another would beat that even at a fit of 1.
+    """
+    doubted = {check.hypothesis for check in findings.checks if check.changes_meaning}
+    if not doubted or not doubted <= findings.rows.keys():
+        return bool(doubted)
+    best = max(
+        (findings.rows[x].factor.log_value for x in findings.hypotheses if x not in doubted),
+        default=-math.inf,
+    )
+    return not all(
+        best + findings.rows[x].evidence.complexity.inside.log_value > WEAK for x in doubted
+    )
 
 
 def supported(findings: Findings) -> str | None:

@@ -41,7 +41,7 @@ def conclusion(findings: Findings) -> tuple[str, str]:
     if decision.has_no_meaning(findings):
         reason = "they take each effect to be one number"
         if any(check.consequence for check in findings.checks):
-            reason = "they rest on an assumption that the data break"
+            reason = "they rest on an assumption that the data do not bear out"
         return f"The Bayes factors do not decide, since {reason}.", ""
     names = ranked(findings)
     best, *others = map(quoted, names)

@@ -11,6 +11,7 @@ from bih_pymc.errors import ModelError
 from bih_pymc.graphs.batches import RandomGraphError
 from bih_pymc.graphs.chains import Chains, Sampler, require_draws
 from bih_pymc.graphs.diagnostics import Diagnostics
+from bih_pymc.graphs.noncentred import without_funnel
 from bih_pymc.graphs.prior import GraphPrior, PriorDraws, prior_potentials
 from bih_pymc.graphs.provenance import (
     recorded_density,
@@ -96,6 +97,11 @@ def converged(
     named = view.parameters.locate(positions).keys() & chains.idata["posterior"].keys()
     names = sorted(named | stored_free(view, chains.idata))
     diagnostics = Diagnostics.of(symmetry.aligned(chains.idata), names, forward.has_hard_boundary)
+    if diagnostics.faults and idata is None:
+        chains = without_funnel(chains, sampler)
+        diagnostics = Diagnostics.of(
+            symmetry.aligned(chains.idata), names, forward.has_hard_boundary
+        )
     diagnostics.require_convergence()
     posterior = chains.sampled(positions, sampler.rng)
     if idata is not None:

@@ -138,7 +138,7 @@ def test_no_winner_is_named_where_only_the_normal_shape_decides(estimates, sign,
     result = bih.evaluate(model, text, precision=0.1, random_seed=1)
     assert sign * result.table.log_bf_c["H1"] > np.log(3)
     assert result.supported is None
-    assert "no winner is named" in result.checks.action.tolist()
+    assert "H1 is left undecided" in result.checks.action.tolist()
 
 
 def test_skewed_studies_that_are_all_positive_do_not_refute_that():
@@ -152,8 +152,46 @@ def test_a_conclusion_that_holds_under_any_shape_stands(shift, wins):
         bih.multilevel(FORMULA, trials(SKEWED + shift)), EVERYONE, precision=0.1, random_seed=1
     )
     assert result.checks.p_value.iloc[-1] < 1e-3
-    assert "no winner is named" not in result.checks.action.tolist()
+    assert "H1 is left undecided" not in result.checks.action.tolist()
     assert (result.supported == "H1") is wins
+
+
+def test_a_rejection_that_rests_on_a_normal_looking_shape_says_so():
+    result = bih.evaluate(
+        bih.multilevel(FORMULA, trials(50 + 50 * quantiles(60))), "coef[:, x] > -5", precision=0.1
+    )
+    assert result.table.bf_c["H1"] < 1 / 3
+    assert "taken to be normal, and their unshrunken estimates do not confirm" in result.verdict
+
+
+def test_a_doubt_about_everyone_does_not_block_a_clear_nobody():
+    estimates = 30 * quantiles(200) - 1
+    theories = {"everyone": EVERYONE, "nobody": "sd[x|id] = 0 & x = 0"}
+    result = bih.evaluate(
+        bih.multilevel(FORMULA, trials(estimates)), theories, precision=0.1, random_seed=1
+    )
+    assert "everyone is left undecided" in result.checks.action.tolist()
+    assert result.supported == "nobody"
+
+
+@pytest.mark.slow
+def test_few_binary_answers_do_not_refute_skewed_effects_that_are_all_positive():
+    rng, (person, x) = np.random.default_rng(0), np.indices((200, 2, 8))[:2].reshape(2, -1)
+    eta = rng.normal(-1, 1, 200)[person] + (0.1 + rng.exponential(1.5, 200))[person] * x
+    data = pd.DataFrame({"id": person, "x": x, "rt": 1 * (rng.logistic(eta) > 0)})
+    result = bih.evaluate(
+        bih.multilevel(FORMULA, data, family="bernoulli"), EVERYONE, precision=0.1
+    )
+    assert "do not decide" in result.verdict
+
+
+def test_sampling_weights_and_the_gorica_are_refused_for_single_clusters(erratic):
+    with pytest.raises(bih.ModelError, match="leave out weights="):
+        bih.evaluate(
+            bih.multilevel(FORMULA, erratic.assign(w=1 + erratic.id % 2), weights="w"), EVERYONE
+        )
+    with pytest.raises(bih.HypothesisError, match="single clusters"):
+        bih.goric(bih.multilevel(FORMULA, erratic), EVERYONE)
 
 
 @pytest.mark.slow

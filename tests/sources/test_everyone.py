@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import bih_pymc as bih
 from calibration.hard import KINDS, problem
+from calibration.latent_problems import log_everyone, normal_clusters
 from tests.checks import assert_factor, first
 from tests.user_models import tree
 
@@ -54,6 +55,19 @@ def test_everyone_matches_quadrature(count, mean, sd, log_fit, log_complexity, i
     row = first(model, "theta > 0", idata=idata)
     assert row.mcse_u <= 0.0201
     assert_factor(row, np.exp(log_fit - log_complexity), slack=1e-3)
+
+
+@pytest.mark.slow
+def test_a_centred_hierarchy_with_equal_effects_is_sampled_without_its_funnel():
+    model, _ = hierarchy(200, 0.5, 0.26, is_centred=True)
+    result = bih.evaluate(model, "theta > 0", progressbar=False, random_seed=1)
+    y = model.rvs_to_values[model["y"]].data
+    fit, complexity = log_everyone(normal_clusters(y, 0.3), np.linspace(-5, 5, 201), 200)
+    assert list(result.idata["sample_stats"]) == ["diverging"]
+    assert_factor(result.table.loc["H1"], np.exp(fit - complexity), slack=2e-3)
+    assert_factor(
+        first(model, "theta > 0", idata=result.idata), np.exp(fit - complexity), slack=2e-3
+    )
 
 
 def test_the_plot_shows_what_the_hypothesis_names():

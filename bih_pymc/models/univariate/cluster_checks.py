@@ -50,6 +50,7 @@ class _Estimates(NamedTuple):
     """The covariances (c, q, q) of the own estimates, by the model."""
     dispersions: Array | float = 1.0
     """What multiplies those, by the spread of each cluster's rows."""
+    is_discrete: bool = False
 
     def along(self, direction: Array, name: str, lower: Array, upper: Array) -> ConstrainedEffects:
         """Return one combination of the effects, with its bounds."""
@@ -64,6 +65,7 @@ class _Estimates(NamedTuple):
             errors,
             self.modes @ direction,
             sds,
+            self.is_discrete,
             lower,
             upper,
         )
@@ -103,6 +105,7 @@ def _estimates(data: GeneralizedSummary) -> tuple[Array, list[_Estimates]]:
                 own,
                 as_written @ fits.covariances @ as_written.mT,
                 dispersions,
+                not fit.rows.is_continuous,
             )
         )
     return fit.rows.estimates, found
@@ -123,8 +126,8 @@ def shape_checks(
     )
     tables = clusters.split(np.array(clusters.positions)).values()
     overs = [f" over {each.grouping.clusters.name}" for each in data.spec.random_effects] or [""]
-    checks: dict[str, AssumptionCheck] = {}
-    for rows in (rows for each in hypotheses for rows in _conjunctions(each)):
+
+    def checks_of(rows: Sequence[Expression]) -> Iterator[AssumptionCheck]:
         linear = [row for row in rows if is_linear_given_variances(row, clusters.positions)]
         for variable, table, each, over in zip(
             clusters.variables, tables, groupings, overs, strict=True
@@ -132,11 +135,20 @@ def shape_checks(
             for direction, ends in _bounds(
                 linear, table.reshape(each.modes.shape), values, each.modes
             ).items():
-                name = _in_words(direction, variable) + over
-                check = shape_check(each.along(np.array(direction), name, *ends), has_wrong_errors)
-                if check and (check.changes_meaning or name not in checks):
-                    checks[name] = check
-    return list(checks.values())
+                effects = each.along(
+                    np.array(direction), _in_words(direction, variable) + over, *ends
+                )
+                if check := shape_check(effects, has_wrong_errors):
+                    yield check
+
+    found = [
+        replace(check, hypothesis=each.name) if check.changes_meaning else check
+        for each in hypotheses
+        for rows in _conjunctions(each)
+        for check in checks_of(rows)
+    ]
+    doubted = {check.assumption for check in found if check.consequence}
+    return list(dict.fromkeys(x for x in found if x.consequence or x.assumption not in doubted))
 
 
 def _conjunctions(hypothesis: Hypothesis) -> Iterator[Sequence[Expression]]:

@@ -231,6 +231,11 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         elif adjustment:
             data = self._linear.adjusted(adjustment, np.ones(1))
         named = self._clusters.named(hypotheses) if self._clusters else []
+        if named and self.spec.request.weights:
+            raise ModelError(
+                "Sampling weights would make some clusters' own effects look more precise than they are. "
+                "A hypothesis on each sampled cluster needs none, so leave out weights=."
+            )
         hypotheses = self._on_fixed_parts(hypotheses)
         resolution = rule_for(self.priors, prior).resolve(prior, data, hypotheses)
         if named and isinstance(prior, Encompassing) and prior.effect_scale is None:
