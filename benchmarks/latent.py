@@ -87,7 +87,9 @@ def _cells(
 
 def latent(name: str, build: Callable[[], pm.Model], contrast: str) -> None:
     """Print a row for an equality 2 SDs from the mean of a contrast of `f`, and one for a tail at 6."""
-    fit, idata = warm_fit(build())
+    fit, _ = warm_fit(build())
+    # A plain fit of some of these models diverges too often to be accepted.
+    idata = pm.sample(chains=4, target_accept=0.97, model=build(), quiet=True, random_seed=1)
     first, second = (int(part.strip("f[] ")) for part in contrast.split("-"))
     f = idata.posterior["f"].to_numpy()
     draws = f[..., first] - f[..., second]
@@ -97,9 +99,11 @@ def latent(name: str, build: Callable[[], pm.Model], contrast: str) -> None:
 
 
 def hierarchy(people: int, mean: float, sd: float) -> pm.Model:
-    """Return a normal hierarchy of one synthetic estimate a person."""
+    """Return a non-centred normal hierarchy of one synthetic estimate a person."""
     with pm.Model() as model:
-        theta = pm.Normal("theta", pm.Normal("mu"), pm.HalfNormal("tau"), shape=people)
+        theta = pm.Deterministic(
+            "theta", pm.Normal("mu") + pm.HalfNormal("tau") * pm.Normal("z", shape=people)
+        )
         pm.Normal("y", theta, 0.3, observed=np.random.default_rng(1).normal(mean, sd, people))
     return model
 
@@ -107,7 +111,10 @@ def hierarchy(people: int, mean: float, sd: float) -> pm.Model:
 def _observe_curve(f: pt.TensorVariable, x: np.ndarray) -> None:
     """Add synthetic noisy readings of a sine wave."""
     pm.Normal(
-        "y", f, pm.HalfNormal("sigma"), observed=np.random.default_rng(1).normal(np.sin(5 * x), 0.3)
+        "y",
+        f,
+        pm.LogNormal("sigma", -1, 0.3),
+        observed=np.random.default_rng(1).normal(np.sin(5 * x), 0.3),
     )
 
 

@@ -80,9 +80,12 @@ class GraphDensity(Density):
         """
         self.variables, self.positions, self._source = variables, positions, source
         self._view, self._terms, self._states = view, terms, states or {}
+        self._layout = Layout(view, terms)
         # Tempering starts from the prior's draws, which say nothing of the likelihood.
         moved = [v for v in variables if self._states.keys().isdisjoint(view.sources([v]))]
-        coordinates = Reparameterisation(view, moved if watched is None else [], source)
+        coordinates = Reparameterisation(
+            view, moved if watched is None else [], self._layout.scales(), source
+        )
         self._forward = view.batched([coordinates.forward(variable) for variable in variables])
         sample = self._forward(source(np.random.default_rng(0), 1), 1)
         self._ends = np.cumsum([0, *(part.size for part in sample)]).tolist()
@@ -147,7 +150,7 @@ class GraphDensity(Density):
 
     @property
     def structure(self) -> Structure:
-        layout = Layout(self._view, self._terms)
+        layout = self._layout
         return Structure(
             may_have_modes=layout.may_have_modes(),
             scales=self._columns(layout.scales().difference(self._effects)).tolist(),

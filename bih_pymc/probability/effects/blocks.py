@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bih_pymc.hypotheses import Array, Expression, parameters_of
 from bih_pymc.hypotheses.standardized import is_linear_given_variances
-from bih_pymc.probability.constants import BATCH_SIZE
+from bih_pymc.probability.constants import BATCH_SIZE, CACHED_BATCH_SIZE
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.effects.laplace import LaplaceApproximation
 from bih_pymc.probability.effects.named import NamedEffects
@@ -238,10 +238,23 @@ class Blocks:
     def _slopes(self, points: Array, effects: Array, slacks: Array, steps: Array) -> Array:
         """Move the first effect of every block, then the second, and so on."""
         slopes = np.zeros((len(points), *self.constraints.shape, self.members.shape[1]))
-        for k, members in enumerate(self.members.T[: self.n_named]):
-            moved = effects + steps * np.isin(np.arange(effects.shape[1]), members)
-            changes = (self.rows.slacks(points, moved) - slacks).take(self.constraints, axis=1)
-            slopes[..., k] = changes / steps.take(members, axis=1)[..., None]
+        for some in np.array_split(
+            np.arange(self.n_named),
+            min(1 + self.n_named * effects.size // CACHED_BATCH_SIZE, self.n_named),
+        ):
+            members = self.members.T[some]
+            is_moved = np.zeros(
+                (len(some), effects.shape[1] + 1)
+            )  # Padding falls in the last column.
+            np.put_along_axis(is_moved, members, 1, axis=1)
+            moved = np.concatenate(effects + steps * is_moved[:, None, :-1])
+            after = self.rows.slacks(np.tile(points, (len(some), 1)), moved).reshape(
+                -1, *slacks.shape
+            )
+            changes = (after - slacks).take(self.constraints, axis=2)
+            slopes[..., some] = (
+                np.moveaxis(changes, 0, -1) / steps.take(members.T, axis=1)[:, :, None]
+            )
         slopes[:, self.constraints < 0] = 0
         return slopes
 

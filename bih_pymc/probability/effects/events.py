@@ -28,6 +28,7 @@ from bih_pymc.probability.effects.truncation import TruncatedEffects
 from bih_pymc.probability.estimate import Effort, Estimate
 from bih_pymc.probability.resampling import Weighted
 from bih_pymc.probability.sampling import sums
+from bih_pymc.probability.sampling.integral import ImportanceSample
 from bih_pymc.probability.sampling.integrator import Integrator
 from bih_pymc.progress import tracked
 
@@ -37,6 +38,8 @@ _PILOT_POINTS = 64
 """The typical points at which the regions are compared, and which show whether the proposal will serve."""
 _EVEN = 0.25
 """If a constraint's probability leaves this share of those points effective, their proposal serves it too."""
+_FIRST_DRAWS, _MOST_DRAWS = 400, 20_000
+"""Those of a plain average. The first show its weights' tail, and the most cost about as much as a search."""
 _SMALL_SHARE = 0.01
 """A smaller mass may lie mostly where the typical points are not, so it gets a search of its own."""
 
@@ -262,12 +265,47 @@ class EffectsSampler(Integrator):
             terms.append(_Term(self, RestrictedDensity(self, None, no_other), shared, True))
         return terms
 
+    def _averaged(self, terms: Sequence[_Term], effort: Effort) -> Estimate | None:
+        """Average the effects' probability over independent draws of the points, as a prior has them.
+
+        That is importance sampling with the density itself for a proposal, so it needs no denominator.
+        Returns None if the weights are too uneven for that.
+        """
+        density = self.search.density
+        is_exact = self.search.structure.are_draws_independent and density.has_normal_effects
+        if (
+            not is_exact
+            or density.retained is None
+            or any(term.shared.parameters for term in terms)
+        ):
+            return None
+
+        def drawn(size: int) -> ImportanceSample:
+            points = self.density.draw_points(effort.rng, size)[:, density.retained]
+            logs = logsumexp(
+                [term.density.weigh(points, effort.rng).log_weights for term in terms], axis=0
+            )
+            log_weights = np.fmax(logs - density.log_density(points), -np.inf)
+            return ImportanceSample(points, log_weights, np.zeros(size, np.intp), np.array([size]))
+
+        sample = drawn(_FIRST_DRAWS)
+        while sample.error > effort.aim:
+            n_required = (
+                sample.points_to_reach(effort.aim) if sample.is_reliable else 3 * sample.size
+            )
+            if sample.size + n_required > (_MOST_DRAWS if sample.is_reliable else 4 * _FIRST_DRAWS):
+                return sample.estimate if sample.error <= effort.precision else None
+            sample += drawn(int(np.clip(n_required, _FIRST_DRAWS / 4, 3 * sample.size)))
+        return sample.estimate
+
     @numerical_guard()
     def mass(self, hypothesis: Hypothesis, effort: Effort, is_complement: bool = False) -> Estimate:
         if not names_effects(self.search.density, hypothesis):
             return super().mass(hypothesis, effort, is_complement)
         try:
             terms = self._terms(hypothesis, is_complement)
+            if averaged := self._averaged(terms, effort):
+                return averaged
             denominator = self.evidence(effort.scaled(HALF_VARIANCE))
             return (
                 sums.total([term.integral for term in terms], effort.beside(denominator))

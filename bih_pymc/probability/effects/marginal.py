@@ -31,7 +31,10 @@ from bih_pymc.probability.sampling.constraints import moving_coordinates
 _MOST_OUTER = 60
 """A Hessian by d parameters takes d * d / 2 searches for the effects, which soon outlast the chains."""
 _FEW_NAMED, _FEW_OUTER = 4, 10
-"""So few effects that hypotheses depend on are as quick to keep, beside so few other parameters."""
+"""So few effects that hypotheses depend on are as quick to keep, beside so few other parameters.
+
+A prior keeps none, since their probability is then a plain average over its draws.
+"""
 _VALUES_SHARE = 0.2
 """The values take about this share of the work of a gradient."""
 _PROBED = 6.0
@@ -60,7 +63,8 @@ class MarginalDensity(Density):
         self.positions, self.work = joint.positions, joint.work
         links = None if retains_named else links_of(joint.values, joint.positions, draws, effects)
         self._links, self._inner = links, effects
-        few = _FEW_NAMED if draws.shape[1] - len(effects) <= _FEW_OUTER else 0
+        is_small = draws.shape[1] - len(effects) <= _FEW_OUTER
+        few = _FEW_NAMED if is_small and not joint.structure.are_draws_independent else 0
         if len(links or ()) <= few:
             named = np.intersect1d(effects, moving_coordinates(joint.values, draws))
             if not links or len(named) <= few:
