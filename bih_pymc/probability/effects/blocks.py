@@ -120,6 +120,8 @@ class Blocks:
         inside = inside[np.argsort(~is_named[inside], kind="stable")]
         labels = np.full(len(is_named), -1)
         count, labels[inside] = connected_components(links[inside][:, inside])
+        if laplace.conditional.is_normal:
+            count, labels[inside] = _packed(labels[inside], labels[firsts])
         if count * np.bincount(labels[inside]).max() ** 2 > _MOST_BLOCK_ENTRIES:
             raise UnsuitedError("The hypothesis links too many random effects to one another.")
         ties, others = np.split(np.arange(len(firsts)), [rows.n_ties])
@@ -257,6 +259,19 @@ class Blocks:
             )
         slopes[:, self.constraints < 0] = 0
         return slopes
+
+
+def _packed(labels: Indices, constrained: Indices) -> tuple[int, Indices]:
+    """Join the blocks without a constraint, up to about the size of the largest, and label all anew.
+
+    Each block is padded to that size, and normal ones are integrated as exactly together as apart.
+    """
+    sizes = np.bincount(labels)
+    is_free = ~np.isin(np.arange(len(sizes)), constrained)
+    joined = np.arange(len(sizes))
+    joined[is_free] = len(sizes) + (sizes[is_free].cumsum() - 1) // sizes.max()
+    distinct, relabelled = np.unique(joined[labels], return_inverse=True)
+    return len(distinct), relabelled
 
 
 def _table(items: Indices, labels: Indices, count: int) -> Indices:
