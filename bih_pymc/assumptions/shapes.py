@@ -9,7 +9,7 @@ opposite effect is shrunk to the side of all others. No standard error mends tha
    ratio of the two likelihoods is the most that any shape makes of the constraints' posterior mass.
 2. If that does not confirm what the normal shape says, the verdict says so.
 3. It names no winner if there is also reason to doubt the model: the estimates fail a test for a normal
-   shape (Shapiro & Wilk, 1965) or for an outlier, or their errors are larger than the model allows. Where
+   shape (Shapiro & Wilk, 1965) or for an outlier, or their errors are not those of the model. Where
    they are too rough for such a test, a rejection of the constraints is doubted too.
 """
 
@@ -85,16 +85,14 @@ def shape_check(effects: ConstrainedEffects, has_wrong_errors: bool) -> Assumpti
     if p_value < _DOUBTFUL:
         return replace(unconfirmed, changes_meaning=True)
     if has_wrong_errors:
-        finding = f"{name} have larger errors than the model allows"
+        finding = f"{name} have other errors than the model gives them"
         return replace(unconfirmed, p_value=math.nan, finding=finding, changes_meaning=True)
     if by_model < 0 and (effects.is_discrete or effects.sd < np.median(effects.errors)):
         finding = f"{name} are measured too roughly to show their shape"
         return replace(unconfirmed, p_value=math.nan, finding=finding, changes_meaning=True)
-    return (
-        replace(unconfirmed, finding=f"{name} are taken to be normal")
-        if abs(by_model) > _THREEFOLD
-        else check
-    )
+    if abs(by_model) > _THREEFOLD:
+        return replace(unconfirmed, finding=f"{name} are taken to be normal")
+    return check
 
 
 def _normality_p_value(scores: Array) -> float:
@@ -120,17 +118,14 @@ def log_mass_under_any_shape(estimates: Array, errors: Array, lower: Array, uppe
     The histogram's bins hold equally many estimates. Others beside the bounds let effects pile up there, and
     are a quarter as wide as the error of the effects' mean.
     """
-    edges, width = (
-        [np.quantile(estimates, np.linspace(0, 1, _BINS))],
-        np.median(errors) / (4 * len(errors) ** 0.5),
-    )
+    edges = [np.quantile(estimates, np.linspace(0, 1, _BINS))]
+    width = np.median(errors) / (4 * len(errors) ** 0.5)
     for bounds in (lower[np.isfinite(lower)], upper[np.isfinite(upper)]):
         if len(bounds):
             edges.append(np.quantile(bounds, [0, 0.5, 1]))
     knots = np.unique(np.concatenate(edges) + width * np.array([[-1], [0], [1]]))
-    knots = knots[
-        np.diff(knots, prepend=-np.inf) > 1e-6 * width
-    ]  # A thinner bin would be all rounding.
+    # A thinner bin would be all rounding.
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6 * width]
 
     def greatest(ends: Array) -> float:
         scores = (ends - estimates[:, None]) / errors[:, None]

@@ -130,9 +130,8 @@ class Batched:
                 return interpret(draws, size)
             except (RandomGraphError, MemoryError):
                 raise
-            except (
-                Exception
-            ):  # An operation may lack a Python form or a batched one, and fail in any way.
+            except Exception:
+                # An operation may lack a Python form or a batched one, and fail in any way.
                 self._compile()
         return self._looped(given, size)
 

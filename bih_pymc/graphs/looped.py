@@ -31,11 +31,8 @@ class LoopedFunction:
             for k in range(size):
                 try:
                     rows.append(self._function(*(values[k] for values in draws)))
-                except (
-                    ArithmeticError,
-                    IndexError,
-                    ValueError,
-                ) as error:  # As of a singular matrix.
+                except (ArithmeticError, IndexError, ValueError) as error:
+                    # Such as that of a singular matrix.
                     rows.append(None)
                     failure = error
         if self._undefined is None:

@@ -203,7 +203,7 @@ def test_overdispersed_counts_do_not_refute_an_effect_that_all_share():
         bih.multilevel(FORMULA, data, family="poisson"), EVERYONE, precision=0.1, random_seed=1
     )
     assert result.table.log_bf_c["H1"] < -2
-    assert "larger errors than the model allows" in " ".join(str(result).split())
+    assert "other errors than the model gives" in " ".join(str(result).split())
 
 
 @pytest.mark.parametrize("z", [1.0, 2.0, 4.0])

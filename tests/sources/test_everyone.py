@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import bih_pymc as bih
 from calibration.hard import KINDS, problem
+from calibration.integrals import panels
 from calibration.latent_problems import log_everyone, normal_clusters
 from tests.checks import assert_factor, first
 from tests.user_models import tree
@@ -154,3 +155,23 @@ def test_a_vanishing_sd_frees_a_correlation():
     row = first(model, "r < -0.5318", progressbar=False)
     assert row.mcse_u < 0.03
     assert row.log_fit == pytest.approx(-12.596, abs=4 * row.mcse_u)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("relation", "value", "mass"), [("=", 1.0, "pdf"), (">", 4.0, "sf")])
+def test_an_effect_with_a_scale_of_its_own_matches_quadrature(relation, value, mass):
+    y = np.append(1.5, np.random.default_rng(0).normal(0, 0.5, 11))  # The data are synthetic.
+    with pm.Model() as model:
+        f = pm.Deterministic("f", pm.HalfStudentT("own", 3, shape=12) * pm.Normal("z", shape=12))
+        pm.Normal("y", f, 0.5, observed=y)
+    logs, log_weights = panels(np.arange(-10, 8.0))
+    scales = np.exp(logs)
+    before = special.softmax(log_weights + logs + stats.t.logpdf(scales, 3))
+    after, kept = (
+        before * stats.norm.pdf(y[0], 0, np.hypot(scales, 0.5)),
+        scales**2 / (scales**2 + 0.25),
+    )
+    fit = after @ getattr(stats.norm(kept * y[0], 0.5 * kept**0.5), mass)(value) / after.sum()
+    row = first(model, f"f[0] {relation} {value}", progressbar=False)
+    assert "staged" not in row.method
+    assert_factor(row, fit / (before @ getattr(stats.norm(0, scales), mass)(value)), slack=2e-3)

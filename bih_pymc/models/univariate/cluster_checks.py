@@ -58,17 +58,8 @@ class _Estimates(NamedTuple):
         explained = np.linalg.solve(self.cov + self.own_covs, crossed) @ crossed
         errors = np.sqrt(self.own_covs @ direction @ direction * self.dispersions)
         sds = np.sqrt((variance - explained).clip(1e-12 * errors**2))
-        return ConstrainedEffects(
-            name,
-            float(variance**0.5),
-            self.own @ direction,
-            errors,
-            self.modes @ direction,
-            sds,
-            self.is_discrete,
-            lower,
-            upper,
-        )
+        sd, own, means = float(variance**0.5), self.own @ direction, self.modes @ direction
+        return ConstrainedEffects(name, sd, own, errors, means, sds, self.is_discrete, lower, upper)
 
 
 def _estimates(data: GeneralizedSummary) -> tuple[Array, list[_Estimates]]:
@@ -78,36 +69,23 @@ def _estimates(data: GeneralizedSummary) -> tuple[Array, list[_Estimates]]:
         coefficients, (tau,) = np.split(data.fit.mode_and_axes[0], [-1])
         own = likelihood.y - coefficients @ spec.matrix(np.arange(len(likelihood.y)))
         modes = own * tau**2 / (tau**2 + likelihood.variances)
-        return coefficients, [
-            _Estimates(
-                np.array([[tau**2]]),
-                modes[:, None],
-                own[:, None],
-                likelihood.variances[:, None, None],
-            )
-        ]
+        cov, own_covs = np.array([[tau**2]]), likelihood.variances[:, None, None]
+        return coefficients, [_Estimates(cov, modes[:, None], own[:, None], own_covs)]
     (fit, others, places), found = mixed_fit(data), []
     factors = spec.covariances(spec.by_variable(others)).factors
     for each, whitened, factor in zip(spec.random_effects, fit.effects, factors, strict=True):
-        fits, factor = (
-            ClusterFits(fit, whitened.clusters, each.columns[places]),
-            each.uncentred(factor, np),
+        fits = ClusterFits(fit, whitened.clusters, each.columns[places])
+        as_written = each.uncentred(np.eye(len(factor)), np)
+        factor = as_written @ factor
+        modes = fit.modes(whitened) @ factor.T
+        own, own_covs = (
+            modes + fits.coefficients @ as_written.T,
+            as_written @ fits.covariances @ as_written.T,
         )
-        as_written = each.uncentred(np.eye(len(factor)), np) * each.scales[:, None, None]
-        modes = fit.modes(whitened) @ factor.T * each.scales[:, None]
-        own = modes + np.matvec(as_written, fits.coefficients)
         is_pooled = isinstance(likelihood, Gaussian) and likelihood.variance_ratios is None
         dispersions = fits.residual_variances.moderated() if is_pooled or fit.rows.pearson else 1.0
-        found.append(
-            _Estimates(
-                factor @ factor.T,
-                modes,
-                own,
-                as_written @ fits.covariances @ as_written.mT,
-                dispersions,
-                not fit.rows.is_continuous,
-            )
-        )
+        is_discrete = not fit.rows.is_continuous
+        found.append(_Estimates(factor @ factor.T, modes, own, own_covs, dispersions, is_discrete))
     return fit.rows.estimates, found
 
 

@@ -103,10 +103,8 @@ class MarginalDensity(Density):
                 and len(sets) == 1
                 and grids.is_needed(self._given(probes), len(probes))
             ):
-                rule, batch_size = (
-                    grids,
-                    CACHED_BATCH_SIZE // (2 * len(sds)),
-                )  # Each goes both ways.
+                # Each grid goes both ways.
+                rule, batch_size = grids, CACHED_BATCH_SIZE // (2 * len(sds))
         integrator = EffectsIntegrator(self._given, rule, ModeFinder(*guess), batch_size)
         if not integrator.recentre(centre, self.chol):
             raise UnsuitedError("The model has no density at the median of its draws.")

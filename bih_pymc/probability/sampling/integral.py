@@ -286,9 +286,8 @@ class Integral:
         if not len(kept) or not len(kept := kept[proposal.constraints.holds(points[kept])]):
             raise UnsuitedError("No point of the proposal satisfies the constraints.")
         with_effects, log_density = self._density.weigh(points[kept], rng)
-        if (
-            not self._density.integrates_effects
-        ):  # There an estimate may well exceed the mode's density.
+        # With effects, the estimate of a density may well exceed that at the mode.
+        if not self._density.integrates_effects:
             is_high = log_density > max(mode.log_density for mode in proposal.modes) + 1
             if len(high := np.flatnonzero(is_high)[:_MOST_TESTED]):
                 log_density[high[is_noise(self._density, points[kept[high]])]] = -np.inf

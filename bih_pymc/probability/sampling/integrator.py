@@ -186,9 +186,8 @@ class Integrator:
         usual_size = 1000 + 50 * dimension  # Enough to fit a covariance to, if it comes to that.
         if density.integrates_effects:  # Each point takes many evaluations of the model.
             for_aim = per_second / 8
-            if (
-                density.has_normal_effects
-            ):  # Their points are cheaper, and so many mostly reach the aim.
+            if density.has_normal_effects:
+                # Their points are cheaper, and so many mostly reach the aim.
                 for_aim = min(2 * per_second, 7000 * density.evaluations_per_point)
             budget = SamplingBudget(usual_size // 5, for_aim, 2 * limit)
         elif proposal.constraints.is_unimodal:  # The nearer to normal, the fewer points will do.
