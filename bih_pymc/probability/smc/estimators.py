@@ -31,6 +31,8 @@ _MOST_PIECES = 32
 """Each piece has a pilot and runs of its own, so past this number neighbours share a path."""
 _NEGLIGIBLE = math.log(1e-4)
 """A piece that is bounded by this share of another is given up. All 32 together then hold under 1%."""
+_ALL_PIECES = 3.0
+"""All pieces together may take so many times the work of one, which is about a minute. The rest get bounds."""
 _MOST_STEPS = 150
 """The tempering steps for a mass. They reach some 90 SDs, past which a bound tells a reader enough."""
 _MOST_STEPS_WITHOUT_BOUND = 400
@@ -125,13 +127,16 @@ class _PieceSamplers:
         most_steps: int,
         patience: float = 1.0,
     ) -> None:
-        self._rng, floor = rng, -math.inf
+        self._rng, floor, left = rng, -math.inf, _ALL_PIECES * patience
         samplers: dict[PathInside, SMCSampler] = {}
         self._log_masses: dict[PathInside, float] = {}
         """Each pilot's estimate of the mass that its last soft constraints let through."""
         for path in sorted(paths, key=lambda path: path.distance):
             lowest = floor - path.log_start - path.log_margin
-            samplers[path] = SMCSampler.from_pilot(density, path, rng, most_steps, patience, lowest)
+            samplers[path] = SMCSampler.from_pilot(
+                density, path, rng, most_steps, min(patience, left), lowest
+            )
+            left -= samplers[path].least_share
             self._log_masses[path] = samplers[path].pilot_log_value + path.log_start
             if samplers[path].arrived:
                 floor = max(floor, self._log_masses[path] + _NEGLIGIBLE)

@@ -155,7 +155,7 @@ class SMCSampler:
             values = density.values(points)
             increment = path.next_increment(values, schedule)
             smc.arrived = not any(increment)
-            too_costly = smc._cost * FEWEST_PARTICLES > patience * MOST_WORK
+            too_costly = smc.least_share > patience
             too_long = len(smc.steps) >= most_steps
             if smc.arrived or too_costly or too_long or smc.pilot_log_value < floor:
                 break
@@ -195,12 +195,19 @@ class SMCSampler:
         return (ranks - ranks.mean()) / ranks.std()
 
     @property
+    def least_share(self) -> float:
+        """The share of `MOST_WORK` that the fewest particles take through these steps."""
+        return self._cost * FEWEST_PARTICLES / MOST_WORK
+
+    @property
     def _cost(self) -> float:
         """The work of all runs, for each particle in one."""
         rounds = self.density.jumps.rounds if self.density.jumps else 0
         moves = sum(step.moves * (step.n_leapfrog + rounds) + 2 for step in self.steps) + 1
         overhead = 250  # The bookkeeping of a move, which even the cheapest density pays.
-        return N_RUNS * moves * (overhead + self.density.work + self.path.work)
+        # A leapfrog step has two products with the covariance's factor, at about 16 entries to a unit of work.
+        whitening = self.steps[0].cov_factor.size / 8 if self.steps else 0
+        return N_RUNS * moves * (overhead + whitening + self.density.work + self.path.work)
 
     def _advance(
         self, values: Array, schedule: Schedule, increment: Schedule
