@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.data.columns import Factor, Numeric
+from bih_pymc.data.counterfactuals import UserColumns
 from bih_pymc.data.design import Block, cells_of, dense, design_blocks
 from bih_pymc.data.formulas import Variables
 from bih_pymc.data.rows import identifies
@@ -28,6 +29,7 @@ class Design:
     blocks: Sequence[Block]
     outcome: Numeric
     notes: tuple[str, ...]
+    user_columns: UserColumns = field(default_factory=UserColumns, kw_only=True)
 
     @property
     def weights(self) -> Array | None:
@@ -151,7 +153,9 @@ def fixed_design(variables: Variables) -> RegressionDesign:
     )
     notes = (*variables.notes, *coded, *lone_labels(factors, variables.outcome.weights))
     factors = [variables.factors[name] for name in variables.fixed if name in variables.factors]
-    return RegressionDesign(blocks, variables.outcome, notes, axis, factors)
+    return RegressionDesign(
+        blocks, variables.outcome, notes, axis, factors, user_columns=variables.user_columns
+    )
 
 
 def require_no_clusters(formula: str, variables: Variables) -> None:

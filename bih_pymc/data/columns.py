@@ -36,12 +36,12 @@ class Numeric:
 
     weights: Array | None = None
     """How many observations each row stands for, if that is not one."""
-    parts: tuple[Array, ...] = ()
+    parts: tuple["Numeric", ...] = ()
     """The columns that were multiplied, if this is an interaction."""
 
     def __mul__(self, other: "Numeric") -> "Numeric":
         name, sources = f"{self.name}:{other.name}", self.sources | other.sources
-        parts = (*(self.parts or [self.values]), *(other.parts or [other.values]))
+        parts = (*(self.parts or [self]), *(other.parts or [other]))
         return Numeric(name, self.values * other.values, sources, self.weights, parts)
 
     @property
@@ -65,7 +65,7 @@ class Numeric:
             self,
             values=self.values[rows],
             weights=weights,
-            parts=tuple(x[rows] for x in self.parts),
+            parts=tuple(x.taking(rows) for x in self.parts),
         )
 
 
@@ -89,6 +89,10 @@ class Factor:
         labels = np.array(self.axis.labels, dtype=object)
         axis = replace(self.axis, labels=tuple(labels[used]), absent=tuple(labels[~used]))
         return replace(self, codes=(used.cumsum() - 1).astype(codes.dtype)[codes], axis=axis)
+
+    def set_to(self, place: int) -> "Factor":
+        """Give every row one label."""
+        return replace(self, codes=np.full_like(self.codes, place))
 
     def sizes(self, people: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
         """Count the rows with each label, or the people in them."""

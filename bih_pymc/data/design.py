@@ -14,7 +14,7 @@ from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.formulas import Term, Variables
 from bih_pymc.data.terms import MOST_COEFFICIENTS
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses import Array, Axis
 
 INTERCEPT = "Intercept"
 """As Bambi and patsy name it."""
@@ -59,6 +59,26 @@ class Block:
         values = values if self.number is None else values * self.number.values
         sums = np.bincount(self.cells, values, len(self.coding)) if self.factors else [values.sum()]
         return sums @ self.coding
+
+
+def crossed_with(blocks: Sequence[Block], factor: Factor, coding: Array) -> list[Block]:
+    """Repeat each row for each level of one more factor, and give each column one for each of a `coding`'s."""
+    labels = factor.axis.labels[len(factor) - coding.shape[1] :]
+    people = np.arange(len(factor.codes)) // len(factor)
+    return [
+        Block(
+            tuple(f"{term}:{factor.name}[{label}]" for term in block.labels for label in labels),
+            (*block.factors, factor),
+            (*block.codings, coding),
+            block.number,
+        )
+        for block in (each.taking(people) for each in blocks)
+    ]
+
+
+def each_level(name: str, axis: Axis, count: int) -> Factor:
+    """Return a factor that goes through its levels for each of so many people."""
+    return Factor(name, np.tile(np.arange(len(axis.labels), dtype=np.int16), count), axis)
 
 
 def chunks(count: int, size: int) -> list[slice]:

@@ -12,6 +12,7 @@ from bih_pymc.data import columns
 from bih_pymc.data.columns import AsIs, Factor, Mask, Names, Numeric
 from bih_pymc.data.components import Component
 from bih_pymc.data.continuous import require_clusters
+from bih_pymc.data.counterfactuals import UserColumns
 from bih_pymc.data.functions import Coded, Encoding
 from bih_pymc.data.labels import in_listed_order, read_declared_groups, read_factor, read_groups
 from bih_pymc.data.misreadings import why_text
@@ -62,6 +63,7 @@ class Variables:
     """Booleans, and numbers held as text: groups where the formula needs groups."""
     booleans: set[str] = field(default_factory=set)
     """The components that are True or False."""
+    user_columns: UserColumns = field(default_factory=UserColumns)
 
     @property
     def fixed(self) -> list[str]:
@@ -73,6 +75,7 @@ class Variables:
         return replace(
             self,
             outcome=self.outcome.taking(rows),
+            user_columns=self.user_columns.taking(rows),
             originals={name: series.iloc[rows] for name, series in self.originals.items()},
             numbers={name: [x.taking(rows) for x in each] for name, each in self.numbers.items()},
             factors={name: factor.within(rows) for name, factor in self.factors.items()},
@@ -215,7 +218,15 @@ def read_formula(
         series = pd.Series(outcome.values, data.index[kept], name=outcome.name, copy=False)
     originals = {name: raw[name][kept] for name in beside} | {outcome.name: series}
     varying = [(list(map(_term, each)), _term(grouping)) for each, grouping in pairs]
-    variables = Variables(outcome, list(map(_term, terms.fixed)), varying, notes, originals)
+    predictors = {name: raw[name] for part in components.values() for name in part.columns}
+    variables = Variables(
+        outcome,
+        list(map(_term, terms.fixed)),
+        varying,
+        notes,
+        originals,
+        user_columns=UserColumns(components, predictors, np.flatnonzero(kept)),
+    )
     for name, part in components.items():
         if each := coded[name]:
             factor = labelled[name].within(kept)

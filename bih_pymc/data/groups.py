@@ -42,7 +42,9 @@ def group_design(formula: str, variables: Variables) -> GroupDesign:
         blocks.append(Block((covariate.name,), number=centred))
     lone = lone_labels(factors, variables.outcome.weights)
     notes = (*variables.notes, *_possible_groups(covariates), *lone)
-    return GroupDesign(blocks, variables.outcome, notes, factors, covariates)
+    return GroupDesign(
+        blocks, variables.outcome, notes, factors, covariates, user_columns=variables.user_columns
+    )
 
 
 def by_groups(factors: Sequence[Factor], covariates: Iterable[str]) -> str:

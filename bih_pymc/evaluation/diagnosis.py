@@ -9,9 +9,9 @@ import xarray as xr
 
 from bih_pymc.errors import ModelError
 from bih_pymc.graphs.chains import Sampler, stored_values
-from bih_pymc.hypotheses import Hypothesis, Values, parameters_of, unconstrained
+from bih_pymc.hypotheses import Array, Hypothesis, Values, parameters_of, unconstrained
 from bih_pymc.hypotheses.hypothesis import naming
-from bih_pymc.hypotheses.parts import Part, parts_of
+from bih_pymc.hypotheses.parts import Part, Quantity, parts_of
 from bih_pymc.hypotheses.quantities import reported
 from bih_pymc.hypotheses.reader import read_shorthands
 from bih_pymc.hypotheses.several import named_positions
@@ -157,31 +157,55 @@ class Diagnosis:
                 return {position: draws[hits] for position, draws in values.items()}
         return self._sampled(hypothesis, naming(hypothesis, also).parameters)
 
-    def intervals(self, name: str, is_constrained: bool) -> list[Interval]:
-        """Summarise all that the hypotheses speak of. Classes are labelled to suit the named one."""
+    @cached_property
+    def _reported(self) -> list[tuple[str, Quantity]]:
+        """All that the hypotheses speak of, each with its kind."""
         parameters = self.source.parameters
-        parts = [part for each in self.hypotheses for parts in self.parts(each) for part in parts]
+        written = (
+            parts_of(x, parameters, self.delta, self.define, as_written=True)
+            for x in self.hypotheses.values()
+        )
+        parts = [part for alternatives in written for parts in alternatives for part in parts]
         parts += [
             replace(part, left=signed(part.left, parameters), right=signed(part.right, parameters))
             for part in parts
             if part.left.value.is_constant or part.right.value.is_constant
         ]
         kinds = reported(parts, read_shorthands(parameters, self.define), parameters)
-        positions = parameters_of(each.value for group in kinds.values() for each in group)
+        return [(kind, each) for kind, group in kinds.items() for each in group]
+
+    def _reported_draws(self, name: str, is_constrained: bool) -> list[Array]:
+        """Draw each of the `_reported` quantities. Classes are labelled to suit the named hypothesis."""
+        positions = parameters_of(each.value for _, each in self._reported)
         size = int(np.clip(_MOST_VALUES // max(len(positions), 1), _DRAWS, _MOST_DRAWS))
         constrains = is_constrained and self.hypotheses[name].parameters
         draw = self.constrained_draws if constrains else self.posterior_draws
         values = draw(name, positions, size) if positions else {}
+        return [np.ravel(each.value.evaluate(values)) for _, each in self._reported]
+
+    def intervals(self, name: str, is_constrained: bool) -> list[Interval]:
+        """Summarise all that the hypotheses speak of, with or without the constraints of one."""
+        return self._summarised(self._reported_draws(name, is_constrained), name, is_constrained)
+
+    def _summarised(
+        self, draws: Sequence[Array], name: str, is_constrained: bool
+    ) -> list[Interval]:
         count = self.source.describe([]).imputations
-        found = [
-            Interval.of(each.name, kind, np.ravel(each.value.evaluate(values)), count)
-            for kind, group in kinds.items()
-            for each in group
-        ]
-        if constrains and count:  # These draws no longer tell their imputation.
-            pairs = zip(found, self.intervals(name, False), strict=True)
-            return [replace(x, mcse=free.mcse * x.sd / (free.sd or 1)) for x, free in pairs]
+        pairs = zip(self._reported, draws, strict=True)
+        found = [Interval.of(each.name, kind, own, count) for (kind, each), own in pairs]
+        if is_constrained and self.hypotheses[name].parameters and count:
+            # These draws no longer tell their imputation.
+            both = zip(found, self.intervals(name, False), strict=True)
+            return [replace(x, mcse=free.mcse * x.sd / (free.sd or 1)) for x, free in both]
         return found
+
+    def averaged_intervals(self, shares: Mapping[str, tuple[float, float]]) -> list[Interval]:
+        """Summarise the mixture of some hypotheses' posteriors, given each one's probability and its log error."""
+        draws = {name: self._reported_draws(name, True) for name in shares}
+        parts = [self._summarised(each, name, True) for name, each in draws.items()]
+        weights, errors = np.transpose(list(shares.values()))
+        by_quantity = zip(zip(*parts, strict=True), zip(*draws.values(), strict=True), strict=True)
+        return [Interval.mixed(*each, weights / weights.sum(), errors) for each in by_quantity]
 
     def _sampled(self, hypothesis: Hypothesis, positions: list[int]) -> Values:
         sampler = replace(self.sampler, rng=np.random.default_rng(self.seed))

@@ -1,6 +1,7 @@
 """Whether the posterior intervals agree with an equality or a range that the Bayes factor favours."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -50,13 +51,22 @@ def excluded_equality(
         with suppress(HypothesisError, ModelError):
             mass = weigh(Hypothesis(hypothesis.name, "", (Region.of([side]),)), effort)
             if mass.inside.log_value < math.log(_TAIL):
-                return _spelled(*sides[side], parameters)
+                return _spelled(*sides[side], parameters, hypothesis.spellings)
     return ""
 
 
-def _spelled(row: Expression, relation: str, parameters: Parameters) -> str:
-    if all(weight < 0 for _, weight in (*row.terms, *row.calls)):
+def _spelled(
+    row: Expression, relation: str, parameters: Parameters, spellings: Mapping[Expression, str]
+) -> str:
+    is_negative = all(weight < 0 for _, weight in (*row.terms, *row.calls))
+    if replace(row, constant=0.0) not in spellings and (
+        is_negative or replace(-row, constant=0.0) in spellings
+    ):
         row = -row
     quantity = replace(row, constant=0.0)
-    words = spelled_odds_ratios(quantity, parameters) or quantity.spell(parameters.short_names)
+    words = (
+        spellings.get(quantity)
+        or spelled_odds_ratios(quantity, parameters)
+        or quantity.spell(parameters.short_names)
+    )
     return f"{words} {relation} {0.0 - row.constant:.6g}"

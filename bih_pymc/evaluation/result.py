@@ -28,6 +28,9 @@ from bih_pymc.results.verdict import verdict
 from bih_pymc.sources.base import AnyModel, ModelPrior
 
 _KINDS = ("evidence", "fit", "estimates", "data", "region", "diagram", "clusters")
+_AVERAGED = "averaged"
+_NEGLIGIBLE = 1e-4
+"""A hypothesis that is less probable would not have one of 4,000 draws of an average."""
 
 
 class Evaluation:
@@ -225,14 +228,16 @@ class Evaluation:
         Parameters
         ----------
         hypothesis : str, optional
-            The name of the one under which to estimate; by default none is imposed.
+            The name of the one under which to estimate; by default none is imposed. ``"averaged"``
+            averages over the hypotheses, by their probabilities in the column ``pmp``.
 
         Returns
         -------
         pandas.DataFrame
-            A row for each ``kind``: a ``parameter`` that is named, a ``contrast`` that is compared,
-            ``cohens_d`` for a difference of normal means, a ``ratio`` of odds, rates or hazards,
-            and a term that is ``defined``. The columns
+            A row for each ``kind``: a ``parameter`` that is named, a ``contrast`` with the side first
+            that should be the larger, ``cohens_d`` for a difference of normal means, the ``expected``
+            risk or rate of a compared group, the ``difference`` of two such, a ``ratio`` of odds,
+            risks, rates or hazards, and a term that is ``defined``. The columns
             are the posterior ``mean``, ``sd`` and ``median``, the central 95% interval from ``lower``
             to ``upper``, and the ``mcse`` of the mean.
 
@@ -244,7 +249,15 @@ class Evaluation:
         {'mu[pat]': 3.1, 'mu[amn]': 4.6, 'amn - pat': 1.4, 'd(amn - pat)': 0.9}
         """
         name = UNCONSTRAINED if hypothesis is None else hypothesis
-        self._require_known(name, [*self.weighed.hypotheses, UNCONSTRAINED])
+        self._require_known(name, [*self.weighed.hypotheses, UNCONSTRAINED, _AVERAGED])
+        if name == _AVERAGED and name not in (*self.weighed.rows, *self._intervals):
+            self.weighed.require_all()
+            shares = {
+                key: (share.value, self.weighed.rows[key].factor.mcse)
+                for key, share in self.weighed.probabilities["pmp"].items()
+                if share.value > _NEGLIGIBLE
+            }
+            self._intervals[name] = self.diagnosis.for_estimates.averaged_intervals(shares)
         if name not in self._intervals:
             is_constrained = name != UNCONSTRAINED
             chosen = name if is_constrained else ranked(self.weighed)[0]

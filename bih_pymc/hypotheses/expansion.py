@@ -9,11 +9,13 @@ from itertools import chain, combinations, pairwise, product
 from bih_pymc.errors import listing
 from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.expressions import Expression, combine, number
-from bih_pymc.hypotheses.grammar import ORDERS, Node, Syntax, arguments_of, is_constraint, symbol
+from bih_pymc.hypotheses.grammar import Node, Syntax, arguments_of, is_constraint, symbol
 from bih_pymc.hypotheses.lexer import Lexeme
-from bih_pymc.hypotheses.names import Operand, Selection
+from bih_pymc.hypotheses.names import Axis, Operand, Selection
 from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.standardized import simplified
+from bih_pymc.hypotheses.term_reading import pointing_at
+from bih_pymc.hypotheses.terms import Effect
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,6 +36,8 @@ type Alternatives = list[list[Constraint]]
 _MOST_CASES, _MOST_SPLITS = 64, 8
 """The linear cases of all `abs`, `min` and `max` together, and the depth of their splitting. Each case is
 a region to integrate, so past these limits a constraint stays nonlinear and is simulated."""
+_LONGEST_SPELLED = 80
+"""An order that takes more characters than a line has is described in words."""
 _LONE_NUMBER = re.compile(r"(?<![\w.\[])[0-9.]+(?![\w\]])")
 
 
@@ -44,7 +48,7 @@ class Expansion:
         self.arithmetic, self._error = arithmetic, arithmetic.error
         self.delta = delta
         self.notes: list[str] = []
-        """For each `increasing` or `decreasing`, the chain that it stands for."""
+        """What each short spelling, such as `increasing(dose)`, stands for."""
         self._count = 0
 
     def alternatives(self, node: Syntax) -> Alternatives:
@@ -58,7 +62,7 @@ class Expansion:
         if node.kind == "chain":
             return [self._chain(node)]
         if node.kind == "call":
-            return [self._order(node)]
+            return self._order(node)
         if node.kind == "bracket":
             if len(node.children) > 3:
                 message = (
@@ -85,6 +89,8 @@ class Expansion:
 
     def _chain(self, node: Node) -> list[Constraint]:
         sides, relations = node.children[::2], [symbol(r) for r in node.children[1::2]]
+        if _sets_effects_to_zero(sides, relations):
+            return self._without_effects(sides, relations[0], node)
         operands = [self.arithmetic.operand(side) for side in sides]
         for k, pair in enumerate(pairwise(operands)):
             if all(member.is_constant for operand in pair for member in operand.members):
@@ -104,6 +110,22 @@ class Expansion:
                 constraints += self._compare(left, relation, right, span)
         return constraints
 
+    def _without_effects(self, sides: list[Syntax], relation: str, node: Node) -> list[Constraint]:
+        """Set each side of a chain such as `dose = sex = x = 0` to zero, or near it."""
+        members: list[Expression] = []
+        source = self.arithmetic.source
+        for item in (item for side in sides for item in _items(side)):
+            if not (isinstance(item, Lexeme) and isinstance(effect := item.value, Effect)):
+                members += self.arithmetic.operand(item).members
+                continue
+            with pointing_at(source, item.start, item.end):
+                members += effect.contrasts(all_pairs=relation == "~").members
+            nearly = ", within delta" if relation == "~" else ""
+            self.notes.append(f"{effect.name} {relation} 0 says that {effect.absence}{nearly}.")
+        members = [member for member in members if member != number(0.0)]
+        self._spend(len(members), node)
+        return [c for each in members for c in self._compare(each, relation, number(0.0), node)]
+
     def _require_no_numbered_group(self, left: Syntax, right: Syntax) -> None:
         """Refuse `3+ > 2` where both are labels of one factor, as 2 may be the group or the number."""
         text, meanings = self.arithmetic.source.text, self.arithmetic.parameters.lone_names
@@ -115,7 +137,12 @@ class Expansion:
             if text[label.start : label.end].strip("`") not in meanings:
                 continue
             for group in meanings.get(written, []):
-                if group.variable is label.value.variable and not label.value.axes:
+                is_level = label.value.is_averaged or not label.value.axes
+                if (
+                    group.variable is label.value.variable
+                    and is_level
+                    and group.axes == label.value.axes
+                ):
                     message = (
                         f"has {written}, which is both a number and a label. Write {group} for the "
                         f"group, or ({written}) for the number."
@@ -180,11 +207,38 @@ class Expansion:
             slacks = [simplified(slack, self.arithmetic.parameters.positive) for slack in slacks]
         return [Constraint(slack, left, relation, right, span.start, span.end) for slack in slacks]
 
-    def _order(self, node: Node) -> list[Constraint]:
+    def _order(self, node: Node) -> Alternatives:
+        """Return a chain for each place at which the members may peak."""
         function, arguments = symbol(node.children[0]), arguments_of(node)
-        operands = [self.arithmetic.operand(argument) for argument in arguments]
+        is_peak_given = function == "umbrella" and len(arguments) == 2
+        members, axis = self._row(function, arguments[:1] if is_peak_given else arguments, node)
+        last = len(members) - 1
+        peaks = {"increasing": [last], "decreasing": [0]}.get(function, range(last + 1))
+        if is_peak_given:
+            peaks = [self._peak(arguments[1], axis)]
+        if len(peaks) > limits.ALTERNATIVES:
+            raise self._error(f"is past the limit of {limits.ALTERNATIVES} peaks.", node)
+        self._spend(len(peaks) * last, node)
+        self._explain(node, members, peaks)
+        steps = list(enumerate(pairwise(members)))
+        return [
+            [c for k, (a, b) in steps for c in self._compare(a, "<" if k < peak else ">", b, node)]
+            for peak in peaks
+        ]
+
+    def _row(
+        self, function: str, arguments: Sequence[Syntax], node: Node
+    ) -> tuple[Sequence[Expression], Axis | None]:
+        """Return what a function puts in order, and the labels if it is one slice or one factor."""
+        first = arguments[0]
+        if len(arguments) == 1 and isinstance(first, Lexeme) and isinstance(first.value, Effect):
+            with pointing_at(self.arithmetic.source, first.start, first.end):
+                operands = [first.value.levels()]
+            members = operands[0].members
+        else:
+            operands = [self.arithmetic.operand(argument) for argument in arguments]
+            members = self.arithmetic.pooled(arguments, node)
         axes = [axis for operand in operands for axis in operand.axes if len(axis.labels) > 1]
-        members = self.arithmetic.pooled(arguments, node)
         if len(members) < 2 or len(axes) > 1 or any(member.is_constant for member in members):
             message = (
                 f"needs one row of two or more parameters in {function}, "
@@ -197,15 +251,50 @@ class Expansion:
                 "not choose. Write the order out, or make the column an ordered categorical."
             )
             raise self._error(message, node)
-        self._spend(len(members) - 1, node)
-        relation, names = ORDERS[function], self.arithmetic.parameters.short_names
-        written = self.arithmetic.names_in(node)
-        spelled = (written.get(member) or member.spell(names) for member in members)
-        order = f" {relation} ".join(spelled)
-        source = self.arithmetic.source
-        call = source.text[node.start : node.end]
-        self.notes.append(f"In {source.name}, {call} stands for {order}.")
-        return [c for a, b in pairwise(members) for c in self._compare(a, relation, b, node)]
+        return members, axes[0] if axes and len(arguments) == 1 else None
+
+    def _peak(self, argument: Syntax, axis: Axis | None) -> int:
+        label = self.arithmetic.source.text[argument.start : argument.end].strip("`'\"")
+        if axis is None or (place := axis.find(label)) is None:
+            known = f"The labels are {listing(axis.labels)}." if axis else "Write the chain out."
+            raise self._error(
+                f"puts the peak at {label!r}, which is no label there. {known}", argument
+            )
+        return place
+
+    def _explain(self, node: Node, members: Sequence[Expression], peaks: Sequence[int]) -> None:
+        """Note the chain that an order stands for or, if that is long, its shape."""
+        written, names = self.arithmetic.names_in(node), self.arithmetic.parameters.short_names
+        first, *_, last = words = [written.get(x) or x.spell(names) for x in members]
+        peak, count, source = peaks[0], len(words), self.arithmetic.source
+        order = " > ".join([" < ".join(words[: peak + 1]), *words[peak + 1 :]])
+        if len(peaks) > 1:
+            order = (
+                f"a rise from {first} and a fall to {last}, with the peak anywhere, even at an end"
+            )
+        elif len(order) > _LONGEST_SPELLED and 0 < peak < count - 1:
+            order = f"a rise from {first} to {words[peak]}, and then a fall to {last}"
+        elif len(order) > _LONGEST_SPELLED:
+            way = "rise" if peak else "fall"
+            order = f"a {way} at each of the {count - 1} steps from {first} to {last}"
+        self.notes.append(
+            f"In {source.name}, {source.text[node.start : node.end]} stands for {order}."
+        )
+
+
+def _items(side: Syntax) -> list[Syntax]:
+    """Return the members of a set, or else the side itself."""
+    return side.children[1::2] if isinstance(side, Node) and side.kind == "bracket" else [side]
+
+
+def _sets_effects_to_zero(sides: Sequence[Syntax], relations: Sequence[str]) -> bool:
+    """Return whether a chain names a term, and ties all its sides to 0. `R2 ~ 0` is a range of one number."""
+    tokens = [token for side in sides for token in _items(side) if isinstance(token, Lexeme)]
+    effects = [token.value for token in tokens if isinstance(token.value, Effect)]
+    has_zero = any(token.kind == "NUMBER" and token.value == 0 for token in tokens)
+    if set(relations) == {"~"}:
+        return has_zero and any(effect.parts for effect in effects)
+    return has_zero and bool(effects) and set(relations) == {"="}
 
 
 def _lone_tokens(side: Syntax) -> list[Lexeme]:

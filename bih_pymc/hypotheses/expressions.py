@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -23,7 +24,44 @@ TIE_ROUNDING = 1e-12
 """The remainder up to which equalities agree. Thirds miss by less, and rounded decimals by more."""
 
 
-def _compute(function: str, arguments: Sequence[Any], library: ModuleType = np) -> Any:
+class ModelFunction(ABC):
+    """A function that a model supplies, such as its mean outcome over the rows.
+
+    Its arguments have no unit. Two functions that give the same values must compare equal.
+    """
+
+    name: str
+    """How a hypothesis spells the whole call."""
+    n_tested: int
+    """How many of the first arguments a constraint is about, for the default prior. They are linear."""
+    is_increasing = False
+    """Whether it rises with its first argument."""
+    is_share_of_squares = False
+    """Whether its odds are a multiple of the summed squares of the tested arguments, as those of R2 are."""
+    may_be_zero = True
+    """Whether an equality may set it to zero. The density of a product is infinite there."""
+
+    @abstractmethod
+    def at(self, points: Array, library: ModuleType) -> Array:
+        """Return its values in NumPy or its like, for arguments that stand on the last axis."""
+
+    def slopes(self, points: Array) -> Array:
+        """Return the derivatives by central differences, whose step is the cube root of the rounding error."""
+        steps = 1e-5 * (np.abs(points) + 1e-3)
+        moves = steps[..., None] * np.eye(points.shape[-1])
+        above, below = (self.at(points[..., None, :] + x, np) for x in (moves, -moves))
+        return (above - below) / (2 * steps)
+
+
+def _stacked(arguments: Sequence[Any], library: ModuleType = np) -> Array:
+    return library.stack(library.broadcast_arrays(*arguments), axis=-1)
+
+
+def _compute(
+    function: str | ModelFunction, arguments: Sequence[Any], library: ModuleType = np
+) -> Any:
+    if isinstance(function, ModelFunction):
+        return function.at(_stacked(arguments, library), library)
     if function in ("product", "max"):
         return reduce(mul if function == "product" else library.maximum, arguments)
     if function == "is_zero":  # To within its second argument.
@@ -31,8 +69,10 @@ def _compute(function: str, arguments: Sequence[Any], library: ModuleType = np) 
     return getattr(library, function)(*arguments)
 
 
-def _slopes(function: str, x: Sequence[Array]) -> list[Any]:
+def _slopes(function: str | ModelFunction, x: Sequence[Array]) -> list[Any]:
     """Return the derivative of a function by each of its arguments."""
+    if isinstance(function, ModelFunction):
+        return list(np.moveaxis(function.slopes(_stacked(x)), -1, 0))
     value = _compute(function, x)
     match function:
         case "product":
@@ -50,7 +90,7 @@ def _slopes(function: str, x: Sequence[Array]) -> list[Any]:
 class Call:
     """A nonlinear function of expressions."""
 
-    function: str
+    function: str | ModelFunction
     arguments: tuple["Expression", ...]
 
     @property
@@ -62,6 +102,8 @@ class Call:
 
     def spell(self, names: Sequence[str]) -> str:
         """Write the call for a message."""
+        if isinstance(self.function, ModelFunction):
+            return self.function.name
         words = [argument.spell(names) for argument in self.arguments]
         if joint := {"product": "*", "power": "**"}.get(self.function):
             joined = joint.join(f"({word})" if " " in word else word for word in words)
@@ -208,7 +250,7 @@ def _add(left: float, right: float, rounding: float) -> float:
     return 0.0 if abs(total) < rounding * abs(left) else total
 
 
-def apply(function: str, arguments: Sequence[Expression]) -> Expression:
+def apply(function: str | ModelFunction, arguments: Sequence[Expression]) -> Expression:
     """Return a function of expressions, as a linear one where it is."""
     if all(argument.is_constant for argument in arguments):
         with np.errstate(all="ignore"):

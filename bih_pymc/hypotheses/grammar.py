@@ -12,7 +12,7 @@ from bih_pymc.hypotheses.passage import Passage
 
 type Syntax = Node | Lexeme
 
-ORDERS = {"increasing": "<", "decreasing": ">"}
+ORDERS = "increasing", "decreasing", "umbrella"
 # Parentheses hold arithmetic, sets and constraints alike; `expansion` tells them apart.
 _GRAMMAR = """
 ?start: either

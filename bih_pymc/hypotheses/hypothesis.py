@@ -1,7 +1,7 @@
 """A hypothesis, reduced to the regions of parameter space that it allows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -107,6 +107,8 @@ class Hypothesis:
     notes: tuple[str, ...] = ()
     has_tolerance: bool = False
     """Whether it was written with `~`."""
+    spellings: Mapping[Expression, str] = field(default_factory=dict, compare=False, repr=False)
+    """The short names of the long expressions that its terms stand for."""
 
     @property
     def has_equality(self) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from bisect import bisect_left
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,12 +12,22 @@ from bih_pymc.hypotheses import limits
 from bih_pymc.hypotheses.events import QUERIES, read_query
 from bih_pymc.hypotheses.indices import NO_ROWS, REFERENCE, read_index
 from bih_pymc.hypotheses.labels import labels_that_need_an_index, mistyped_label, number_patterns
-from bih_pymc.hypotheses.names import NUMBER, Operand, Parameters, Selection, Variable, as_number
+from bih_pymc.hypotheses.names import (
+    NUMBER,
+    Operand,
+    Parameters,
+    Role,
+    Selection,
+    Variable,
+    as_number,
+)
 from bih_pymc.hypotheses.passage import Passage
+from bih_pymc.hypotheses.term_reading import MEDIATION, TermReader
+from bih_pymc.hypotheses.terms import Effect
 
 FUNCTIONS = (
     *("abs", "log", "exp", "logit", "invlogit", "sqrt", "min", "max"),
-    *("sum", "mean", "cohens_d", "increasing", "decreasing"),
+    *("sum", "mean", "cohens_d", "increasing", "decreasing", "umbrella"),
 )
 _SYMBOLS = {
     **dict.fromkeys([">", ">=", "≥"], ("RELATION", ">")),
@@ -48,6 +59,11 @@ _HINTS = {
     "'": " Quote a name with backticks: `wait-list`.",
     '"': " Quote a name with backticks: `wait-list`.",
 }
+_OF_A_FORMULA = ("slope", "expected", "R2", *MEDIATION)
+_NO_FORMULA = (
+    "uses {}, which needs the formula of a builder's model. Write it out in the parameters."
+)
+_PEAK = re.compile(r"`[^`]*`|[^,;\r\n]+?(?=\s*\)\s*(?:$|[;&)\r\n]|(?:and|or|AND|OR)\b))")
 _SPACE = re.compile(r"[^\S\r\n]*")
 _WORD = re.compile(r"\w[\w.]*")
 _WORD_GOES_ON = re.compile(r"\.?\w")
@@ -65,7 +81,7 @@ class Lexeme:
     """A token, what it stands for, and where it stands."""
 
     kind: str
-    value: Selection | Operand | float | str
+    value: Selection | Operand | Effect | float | str
     """A shorthand is a selection from a variable of its name, or that name if it has no index."""
     start: int
     end: int
@@ -97,6 +113,7 @@ class Lexer:
             if name.strip() and as_number(name) is None
         }
         """All that is matched whole, before any arithmetic."""
+        self._terms = parameters.terms and TermReader(parameters.terms)
         self._number_patterns = number_patterns(self._bare)
         self._lengths = sorted({len(name) for name in self._bare}, reverse=True)
 
@@ -112,7 +129,11 @@ class Lexer:
                     break
                 at += 1
                 continue
-            token = (after_operand and _symbol(text, at)) or self._operand(source, at)
+            token = (
+                _peak(text, at, tokens, opened)
+                or (after_operand and _symbol(text, at))
+                or self._operand(source, at)
+            )
             if token.kind == "OPEN":
                 opened.append(token)
                 if len(opened) > limits.NESTING:
@@ -134,9 +155,13 @@ class Lexer:
             end = text.find("`", at + 1) + 1
             if not end:
                 raise source.error("leaves a backtick open.", at, at + 1)
-            return self._name(source, text[at + 1 : end - 1], at, end)
+            name = text[at + 1 : end - 1]
+            known = end if name in self._meanings or name in self._bare else at
+            return self._by_term(source, at, known) or self._name(source, name, at, end)
         name = self._longest_name(text, at)
         term, end = self._term(text, at)
+        if token := self._by_term(source, at, max(end, at + len(name))):
+            return token
         if end > at + len(name):
             return self._name(source, term, at, end)
         call = _CALL.match(text, at)
@@ -163,6 +188,8 @@ class Lexer:
         if number and (rest := self._longest_name(text, number.end())):
             message = f"has a number against a name. For a product, write '{number[0]}*{rest}'."
             raise source.error(message, at, number.end() + len(rest))
+        if call and call[1] in _OF_A_FORMULA:
+            raise source.error(_NO_FORMULA.format(call[1]), at, call.end(1))
         if call:
             message = f"calls {call[1]!r}, which is no function. {suggestion(call[1], (*FUNCTIONS, *QUERIES))}"
             raise source.error(message, at, call.end(1))
@@ -170,6 +197,14 @@ class Lexer:
             raise self._unknown(source, word[0], at, word.end())
         message = f"has {text[at]!r}, which has no meaning here.{_HINTS.get(text[at], '')}"
         raise source.error(message, at, at + 1)
+
+    def _by_term(self, source: Passage, at: int, known: int) -> Lexeme | None:
+        """Read a spelling of the formula's terms, unless it is no longer than a name that ends at `known`."""
+        call = _CALL.match(source.text, at)
+        if call and call[1] in (*FUNCTIONS, *QUERIES):
+            known = max(known, call.end())
+        found = self._terms.read(source, at, known) if self._terms else None
+        return Lexeme("NAME", found[0], at, found[1]) if found else None
 
     def _term(self, text: str, at: int) -> tuple[str, int]:
         """Find a formula's term however it is spaced, or log(x+1) would be a function of x."""
@@ -228,6 +263,10 @@ class Lexer:
             raise self._unknown(source, name, start, end)
         if not meanings:
             raise source.error(NO_ROWS.format(name), start, end)
+        terms, is_mean = self.parameters.terms, meanings[0].variable.role == Role.MEAN
+        if len(meanings) == 1 and variable is None and is_mean and terms and not terms.outcomes:
+            level = replace(meanings[0], is_averaged=bool(meanings[0].axes))
+            return Lexeme("NAME", level, start, end)
         if len(meanings) > 1 or (variable is None and meanings[0].axes):
             options = " or ".join(map(str, meanings))
             message = f"names {name!r}, which is not one parameter. Say which, or write {options}."
@@ -244,12 +283,24 @@ class Lexer:
         for level in (level for axis in axes for level in axis.references):
             if source.text.startswith(level, start) and len(level) >= len(name):
                 return source.error(REFERENCE.format(level), start, start + len(level))
-        known = [*self._meanings, *self.shorthands]
+        terms = self.parameters.terms
+        if name in _OF_A_FORMULA and not terms:
+            return source.error(_NO_FORMULA.format(name), start, end)
+        known = [*self._meanings, *self.shorthands, *(terms.factors if terms else ())]
         # The slip may be in a name of several words.
         hint = suggestion(source.text[start : _end_of(_PHRASE, source.text, start)], known)
         if not hint.startswith("Did"):
             hint = suggestion(name, known)
         return source.error(f"names {name!r}, which is not a parameter. {hint}", start, end)
+
+
+def _peak(text: str, at: int, tokens: list[Lexeme], opened: list[Lexeme]) -> Lexeme | None:
+    """Read the second argument of `umbrella`, which is a label even if it is a number."""
+    if not (opened and tokens[-1].kind == "COMMA"):
+        return None
+    bracket = bisect_left(tokens, opened[-1].start, key=lambda token: token.start)
+    label = _PEAK.match(text, at) if bracket and tokens[bracket - 1].value == "umbrella" else None
+    return Lexeme("NAME", Operand(()), at, label.end()) if label else None
 
 
 def _value(number: re.Match[str]) -> float:

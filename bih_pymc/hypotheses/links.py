@@ -3,7 +3,15 @@
 import math
 from dataclasses import replace
 
-from bih_pymc.hypotheses.expressions import TIE_ROUNDING, Call, Expression, apply, eliminate, number
+from bih_pymc.hypotheses.expressions import (
+    TIE_ROUNDING,
+    Call,
+    Expression,
+    ModelFunction,
+    apply,
+    eliminate,
+    number,
+)
 from bih_pymc.hypotheses.hypothesis import Hypothesis, Region, contradiction, feasible_regions
 
 
@@ -17,23 +25,28 @@ def invlogit(log_odds: Expression) -> Expression:
     return apply("power", [apply("exp", [-log_odds]) - number(-1.0), number(-1.0)])
 
 
-def _inside(call: Call) -> tuple[str, Expression]:
-    """Return "exp" or "invlogit" and its argument, or else no name."""
+def inverse_link_of(call: Call) -> tuple[object, Expression]:
+    """Return an increasing function and its argument, or else None in place of the function.
+
+    That is "exp", "invlogit", or a model's mean outcome with all its other arguments.
+    """
     first = call.arguments[0]
     if call.function == "exp":
         return "exp", first
+    if isinstance(call.function, ModelFunction):
+        return (call.function, call.arguments[1:]) if call.function.is_increasing else None, first
     inner = -first.calls[0][0].arguments[0] if first.calls else first
-    return ("invlogit" if first.calls and invlogit(inner).calls == ((call, 1.0),) else ""), inner
+    return ("invlogit" if first.calls and invlogit(inner).calls == ((call, 1.0),) else None), inner
 
 
-def _unlinked(row: Expression, *, is_tie: bool = False) -> Expression:
+def unlinked(row: Expression, *, is_tie: bool = False) -> Expression:
     """Return a row with the same sign and the same Bayes factor, free of one inverse link if it can be."""
-    calls = [(*_inside(call), weight) for call, weight in row.calls]
-    if row.terms or not calls or not all(name == calls[0][0] != "" for name, _, _ in calls):
+    calls = [(*inverse_link_of(call), weight) for call, weight in row.calls]
+    if row.terms or not calls or not all(name and name == calls[0][0] for name, _, _ in calls):
         return row
     (name, first, weight), *others = calls
     level = -row.constant / weight
-    if not others and 0 < level < (math.inf if name == "exp" else 1):
+    if not others and 0 < level < {"exp": math.inf, "invlogit": 1}.get(name, 0):  # type: ignore[call-overload]
         edge = math.log(level if name == "exp" else level / (1 - level))
         return (first - number(edge)) / math.copysign(1, weight)
     # A tie between two such values weighs each common level by the link's slope, so it stays.
@@ -48,11 +61,11 @@ def on_link_scale(hypothesis: Hypothesis) -> Hypothesis:
     """Write `exp(a) > 2` as `a > log(2)`, and `invlogit(a) > invlogit(b)` as `a > b`."""
     if not hypothesis.nonlinear:
         return hypothesis
-    ties = Region.of([_unlinked(tie, is_tie=True) for tie in hypothesis.ties])
+    ties = Region.of([unlinked(tie, is_tie=True) for tie in hypothesis.ties])
     solved, remainders = eliminate(ties.linear)
     if any(abs(remainder) > TIE_ROUNDING for remainder in remainders.values()):
         raise contradiction(hypothesis)
-    groups = ([_unlinked(row).substitute(solved) for row in x.rows] for x in hypothesis.regions)
+    groups = ([unlinked(row).substitute(solved) for row in x.rows] for x in hypothesis.regions)
     regions = feasible_regions(hypothesis, groups)
     kept = tuple(tie for k, tie in enumerate(ties.linear) if k not in remainders)
     curved = tuple(tie.substitute(solved) for tie in ties.nonlinear)

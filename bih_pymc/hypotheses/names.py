@@ -5,15 +5,20 @@ import re
 import unicodedata
 from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bih_pymc.hypotheses.expressions import Expression, linear_rows
+
+if TYPE_CHECKING:
+    from bih_pymc.hypotheses.terms import Terms
 
 type Entry = int | range | tuple[int, ...] | None
 
@@ -128,6 +133,8 @@ class Selection:
     index: tuple[Entry, ...]
     is_short: bool = False
     """Whether the text left out the variable's `optional_axes`, whose first labels then stand in."""
+    is_averaged: bool = False
+    """Whether it stands for the mean of its elements, as a level beside other factors does."""
 
     def __str__(self) -> str:
         def spelled(axis: Axis, entry: Entry) -> str:
@@ -169,6 +176,8 @@ class Operand:
     """In a row of a correlation matrix, the column that it belongs to and so leaves out."""
     is_claim: bool = False
     """Whether it stands for the constraints that all its members are zero."""
+    names: Sequence[str] = ()
+    """What to call each member, where that is not its text with an index."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -244,6 +253,8 @@ class Parameters:
         """Whether the coefficients are on the scale of log odds, log rates or log hazards."""
         self.summaries: Mapping[str, Expression] = {}
         """Arrays whose name alone stands for one quantity, and not for all their elements."""
+        self.terms: Terms | None = None
+        """What a hypothesis can say of a formula's terms by their names."""
         self.variables = {variable.name: variable for variable in variables}
         self._positions: dict[str, NDArray[np.intp]] = {}
         self.names: Sequence[str] = _Names(variables, {})
@@ -273,8 +284,14 @@ class Parameters:
         variables = [*self.variables.values(), *variables]
         more = Parameters(variables, self.score_variances, self.derived)
         more.bounds, more.summaries = more.bounds | self.bounds, self.summaries
-        more.are_logarithms = self.are_logarithms
+        more.are_logarithms, more.terms = self.are_logarithms, self.terms
         return more
+
+    def with_terms(self, terms: "Terms") -> "Parameters":
+        """Return a copy that knows the terms of its formula."""
+        known = copy(self)
+        known.terms = terms
+        return known
 
     def positions(self, selection: Selection) -> NDArray[np.intp]:
         """Return the positions of the selected parameters, in the shape of the selection."""

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -16,6 +18,8 @@ from bih_pymc.hypotheses.links import invlogit, logit
 from bih_pymc.hypotheses.names import Axis, Operand, Parameters, Selection, Variable
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.standardized import cohens_d
+from bih_pymc.hypotheses.term_reading import pointing_at
+from bih_pymc.hypotheses.terms import Effect, TermError
 
 type _Function = Callable[[Sequence[Expression]], Expression]
 
@@ -66,12 +70,16 @@ class Arithmetic:
             return {value: name for part in parts for value, name in part.items()}
         if isinstance(node, Lexeme) and node.is_reference:
             return {}  # Or every other zero would go by its name.
+        if isinstance(node, Lexeme) and isinstance(node.value, Effect):
+            return self._names_of(node.value)
         operand = self._leaf(node) if isinstance(node, Lexeme) else self.operand(node)
+        if operand.names:
+            return dict(zip(operand.members, operand.names, strict=True))
         text = self.source.text[node.start : node.end].replace("`", "")
         text = "log_ratio" if operand.is_claim else text
         derived, value = self.parameters.derived, getattr(node, "value", None)
         chosen = value if isinstance(value, Selection) else None
-        if derived and chosen and chosen.variable is derived.variable and chosen.axes:
+        if derived and chosen and chosen.variable is derived.variable and operand.axes:
             cells = derived.elements
             spelled = [cells.names[k] for k in cells.positions(chosen).ravel().tolist()]
             return dict(zip(operand.members, spelled, strict=True))
@@ -87,6 +95,16 @@ class Arithmetic:
             for member, index in zip(operand.members, labels, strict=False)
             if member.calls or len(member.terms) > 1 or not index
         }
+
+    def _names_of(self, effect: Effect) -> dict[Expression, str]:
+        """Name all that an effect may stand for, whether it is set to zero or put in order."""
+        names: dict[Expression, str] = {}
+        all_pairs = bool({"~", "\N{ALMOST EQUAL TO}"} & set(self.source.text))
+        for read in (partial(effect.contrasts, all_pairs), effect.levels):
+            with suppress(TermError):
+                operand = read()
+                names |= zip(operand.members, operand.names, strict=True)
+        return names
 
     def aligned(self, operands: Sequence[Operand], node: Syntax) -> list[Sequence[Expression]]:
         """Pair slices element by element, and repeat single values to match."""
@@ -112,8 +130,13 @@ class Arithmetic:
             return self.shorthands[token.value]
         if isinstance(token.value, Operand):
             return token.value
+        if isinstance(token.value, Effect):
+            return self._r_squared(token.value, token)
         if not isinstance(token.value, Selection):
             return Operand([self._checked(number(token.value), token)])
+        if token.value.is_averaged:
+            cells = self._leaf(replace(token, value=replace(token.value, is_averaged=False)))
+            return Operand([_reduce("mean", cells.members)])
         if token.kind == "SHORTHAND":
             return self.shorthands[token.value.variable.name].selected(token.value)
         selection, variable, derived = token.value, token.value.variable, self.parameters.derived
@@ -129,6 +152,20 @@ class Arithmetic:
             raise self.error(f"is past the limit of {limits.CONSTRAINTS:,} parameters.", token)
         members = [parameter(position) for position in positions]
         return Operand(members, selection.axes, is_probability=variable.bounds == (0, 1))
+
+    def _r_squared(self, effect: Effect, token: Lexeme) -> Operand:
+        """Return `R2`, and refuse any other effect, since that is no one number."""
+        if effect.parts:
+            advice = f"Compare its levels, or write increasing({effect.name})."
+            if not effect.is_factor:
+                advice = "For a direction, compare slopes, or differences of mu."
+            message = (
+                f"uses the term {effect.name} as a number, but a term can only be absent: "
+                f"{effect.name} = 0. {advice}"
+            )
+            raise self.error(message, token)
+        with pointing_at(self.source, token.start, token.end):
+            return Operand([effect.terms.r_squared()], is_probability=True)
 
     def _correlations(self, selection: Selection, token: Lexeme) -> Operand:
         """Return each correlation of a slice once, and none of a column with itself."""

@@ -1,14 +1,17 @@
 """The quantities that some hypotheses speak of, for which a result gives estimates."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
 
 from bih_pymc.hypotheses.expressions import Expression, apply, matrix_form, parameter, parameters_of
 from bih_pymc.hypotheses.names import Operand, Parameters, Role
+from bih_pymc.hypotheses.outcome_scale import on_outcome_scale
 from bih_pymc.hypotheses.parts import Part, Quantity
 from bih_pymc.hypotheses.standardized import cohens_d
+from bih_pymc.hypotheses.terms import TermError
 
 
 def defined_terms(shorthands: Mapping[str, Operand]) -> Iterator[Quantity]:
@@ -55,15 +58,39 @@ def reported(
         if parameter(k) not in is_plain
     ]
     seen = {each.value for each in (*plain, *named, *defined)}
-    contrasts = list(_new([*sides, *(part.contrast for part in parts)], seen))
-    differences = _new([*contrasts, *defined, *plain], set())
-    return {
+    # An order gives a contrast its direction, so those of ties come after.
+    ranked = sorted(parts, key=lambda part: part.relation in "=~")
+    contrasts = list(_new([*sides, *(part.directed_contrast for part in ranked)], seen))
+    differences = list(_new([*contrasts, *defined, *plain], set()))
+    levels = {each.value for each in cell_means(parameters).values()} | _levels(parameters)
+    kinds = {
         "parameter": [*plain, *named],
         "contrast": contrasts,
-        "cohens_d": list(_effect_sizes(list(differences), parameters)),
-        "ratio": list(_ratios([*plain, *contrasts], parameters)),
-        "defined": defined,
+        "cohens_d": list(_effect_sizes(differences, parameters)),
+        "ratio": list(
+            _ratios([x for x in (*plain, *contrasts) if x.value not in levels], parameters)
+        ),
     }
+    shown = {each.value for group in (*kinds.values(), defined) for each in group}
+    # A coefficient beside others may be part of a contrast, and be of no interest itself.
+    written = [*(each for each in (*plain, *named) if each.value in compared), *contrasts]
+    for kind, group in on_outcome_scale(written, parameters).items():
+        kinds[kind] = [*kinds.get(kind, ()), *_new(group, shown)]
+    return kinds | {"defined": defined}
+
+
+def _marginal_means(parameters: Parameters) -> Iterator[list[Expression]]:
+    """Yield the marginal means of each factor that has them all."""
+    terms = parameters.terms
+    if terms is None or terms.outcomes:
+        return
+    for name, axis in terms.factors.items():
+        with suppress(TermError):
+            yield terms.marginal_means([{name: k} for k in range(len(axis.labels))])
+
+
+def _levels(parameters: Parameters) -> set[Expression]:
+    return {mean for means in _marginal_means(parameters) for mean in means}
 
 
 def _new(quantities: Iterable[Quantity], seen: set[Expression]) -> Iterator[Quantity]:
@@ -78,10 +105,9 @@ def _ratios(quantities: Sequence[Quantity], parameters: Parameters) -> Iterator[
     """Exponentiate the slopes and the differences of a model on the scale of logarithms."""
     if not parameters.are_logarithms:
         return
-    levels = {each.value for each in cell_means(parameters).values()}
     for each in quantities:
         is_linear = not each.value.calls and each.value.parameters <= parameters.coefficients
-        if is_linear and each.value not in levels and "Intercept" not in each.name:
+        if is_linear and "Intercept" not in each.name:
             yield Quantity(f"exp({each.name})", apply("exp", [each.value]))
 
 
@@ -91,7 +117,7 @@ def _effect_sizes(quantities: Sequence[Quantity], parameters: Parameters) -> Ite
     if not (variances and means):
         return
     positions = parameters_of(each.value for each in means)
-    cells = matrix_form([each.value for each in means], positions)[0]
+    cells = matrix_form([*(each.value for each in means), *_levels(parameters)], positions)[0]
     # Two cells differ by a row if one of them, moved by that row, is the other.
     keys = {row.tobytes() for row in cells.round(7) + 0.0}
     for each in quantities:

@@ -10,9 +10,9 @@ from numbers import Real
 
 from bih_pymc.errors import HypothesisError, listed
 from bih_pymc.hypotheses import limits
-from bih_pymc.hypotheses.expansion import Alternatives, Expansion
-from bih_pymc.hypotheses.expressions import parameters_of
-from bih_pymc.hypotheses.grammar import ORDERS, parse
+from bih_pymc.hypotheses.expansion import Alternatives, Constraint, Expansion
+from bih_pymc.hypotheses.expressions import Expression, parameters_of
+from bih_pymc.hypotheses.grammar import ORDERS, Syntax, parse
 from bih_pymc.hypotheses.hypothesis import COMPLEMENT, UNCONSTRAINED, Hypothesis, unconstrained
 from bih_pymc.hypotheses.lexer import FUNCTIONS, Lexeme, Lexer, UnreadShorthandError
 from bih_pymc.hypotheses.names import Operand, Parameters, Selection, as_number, canonical
@@ -20,6 +20,7 @@ from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.reduction import Reduction
+from bih_pymc.hypotheses.terms import Effect
 
 type Hypotheses = str | Sequence[str] | Mapping[str, str]
 
@@ -215,7 +216,30 @@ def _hypothesis(arithmetic: Arithmetic, tokens: list[Lexeme], delta: float | Non
     notes = [*expansion.notes, *_second_readings(arithmetic, tokens)]
     if has_tolerance := any(token.value == "~" for token in tokens):
         notes.append(f"~ means within {delta:g} of each other.")
-    return replace(hypothesis, notes=tuple(dict.fromkeys(notes)), has_tolerance=has_tolerance)
+    spellings = _spellings(arithmetic, tree, alternatives[0]) if any(map(_is_term, tokens)) else {}
+    return replace(
+        hypothesis,
+        notes=tuple(dict.fromkeys(notes)),
+        has_tolerance=has_tolerance,
+        spellings=spellings,
+    )
+
+
+def _is_term(token: Lexeme) -> bool:
+    """Return whether a token stands for a long expression that the user has not written."""
+    value = token.value
+    if isinstance(value, Operand):
+        return bool(value.names)
+    return isinstance(value, Effect) or (isinstance(value, Selection) and value.is_averaged)
+
+
+def _spellings(
+    arithmetic: Arithmetic, tree: Syntax, constraints: Sequence[Constraint]
+) -> dict[Expression, str]:
+    """Name what some constraints compare, and the differences of their sides."""
+    names = arithmetic.names_in(tree)
+    pairs = ((c.left, c.right) for c in constraints if c.left in names and c.right in names)
+    return {left - right: f"{names[left]} - {names[right]}" for left, right in pairs} | names
 
 
 def _most_linked(alternatives: Alternatives) -> int:
@@ -234,7 +258,7 @@ def _require_no_stray_percent(
 ) -> None:
     """Let `40%` be 0.4 only among probabilities. A column may hold it as 40 or as 0.4."""
     bounds = {arithmetic.parameters.bounds.get(position) for position in named}
-    if bounds == {(0, 1)}:
+    if bounds == {(0, 1)} or any(map(_is_share, tokens)):
         return
     for token in tokens:
         written = arithmetic.source.text[token.start : token.end]
@@ -244,6 +268,14 @@ def _require_no_stray_percent(
                 f"{written.rstrip(' %')} if it is measured in per cent, or else {token.value:g}."
             )
             raise arithmetic.error(message, token)
+
+
+def _is_share(token: Lexeme) -> bool:
+    """Return whether a token is `R2`, or a risk that the model derives."""
+    value = token.value
+    if isinstance(value, Operand):
+        return bool(value.names) and value.is_probability
+    return isinstance(value, Effect) and not value.parts
 
 
 def _second_readings(arithmetic: Arithmetic, tokens: list[Lexeme]) -> Iterator[str]:

@@ -8,6 +8,7 @@ come from what the constraint compares, and from nothing else. Starting from the
 2. `mirror_images` gives one width to quantities that are compared with each other.
 3. `joint_signs` correlates quantities whose signs one hypothesis counts together.
 4. `ties` narrows an equality that would gain from many contrasts, or from a distant group.
+   `explained_share` centres the prior of `R2` on a constant that it is compared with.
 5. Where a hypothesis divides by an SD, the prior of what it divides grows with that SD.
 
 docs/default-prior.md states the laws that these steps serve. Throughout, `chol` is the Cholesky factor
@@ -28,6 +29,7 @@ from bih_pymc.priors.boundaries import boundaries
 from bih_pymc.priors.builder_prior import BuilderPrior, moved
 from bih_pymc.priors.cholesky import triangular, unit_rows
 from bih_pymc.priors.compared_effects import compared_effects
+from bih_pymc.priors.explained_share import centred_on_share
 from bih_pymc.priors.linked_sets import LinkedSet, linked_sets, solved
 from bih_pymc.priors.many_contrasts import SMALL_TIE
 from bih_pymc.priors.pilot import PilotEstimate
@@ -120,6 +122,7 @@ class DefaultRule:
         mean, chol, notes = ties.narrowed(
             fit, prior.mean, chol, plain, given, lambda x: self._covering((x,), standardised)[:2]
         )
+        chol = centred_on_share(fit, chol, plain, given)
         if chol is not prior.chol and fit.layout.keeps_slopes_apart:
             kinds = ~fit.layout.is_slope, fit.layout.is_slope
             chol = block_diag(*(triangular(chol[kind]) for kind in kinds if kind.any()))

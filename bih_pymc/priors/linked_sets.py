@@ -21,7 +21,7 @@ from bih_pymc.hypotheses import (
     parameter,
     parameters_of,
 )
-from bih_pymc.hypotheses.expressions import solutions
+from bih_pymc.hypotheses.expressions import ModelFunction, solutions
 from bih_pymc.priors.boundaries import Boundary, boundaries, nearest
 from bih_pymc.priors.layout import Layout
 from bih_pymc.probability.constants import RANK_TOLERANCE
@@ -142,9 +142,13 @@ def _constraints(hypothesis: Hypothesis, size: int) -> Iterator[tuple[list[Expre
 
 
 def _restricted(row: Expression, size: int) -> Iterator[Expression]:
-    """Yield each coefficient of an expression, but under `exp` their sum, such as a marginal mean."""
+    """Yield each coefficient of an expression, but under an inverse link their sum, such as a marginal mean."""
     yield from (parameter(position) for position, _ in row.terms if position < size)
     for call, _ in row.calls:
+        if isinstance(call.function, ModelFunction):
+            tested = (each.terms for each in call.arguments[: call.function.n_tested] if each.terms)
+            yield from (Expression(terms) / terms[0][1] for terms in tested)
+            continue
         for argument in call.arguments:
             if call.function == "exp" and not argument.calls and argument.terms[-1][0] < size:
                 yield Expression(argument.terms) / argument.terms[0][1]

@@ -7,6 +7,7 @@ import numpy as np
 
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Hypothesis
+from bih_pymc.hypotheses.expressions import ModelFunction
 from bih_pymc.hypotheses.products import factors_of
 from bih_pymc.probability.estimate import Distribution
 
@@ -20,7 +21,14 @@ def require_no_product(hypothesis: Hypothesis) -> None:
     """Refuse `a*b = 0` and its like, whose density grows without bound, but only slowly."""
     for tie in hypothesis.nonlinear_equalities:
         (call, _), *others = tie.calls
-        if call.function == "product" and not (others or tie.terms or tie.constant):
+        if others or tie.terms or tie.constant:
+            continue
+        if isinstance(call.function, ModelFunction) and not call.function.may_be_zero:
+            raise ModelError(
+                f"{hypothesis.name} sets {call.function.name} to zero, where its density is infinite. It is "
+                "zero if one of its paths is, so weigh each path, or write an about-equality with '~' and delta=."
+            )
+        if call.function == "product":
             is_plain = [all(c.function != "power" for c, _ in f.calls) for f in call.arguments]
             if sum(is_plain) > 1:
                 raise unsettled_error(hypothesis)

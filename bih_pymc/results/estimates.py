@@ -49,6 +49,27 @@ class Interval:
         quantiles = np.quantile(draws, [0.5, 0.025, 0.975])
         return cls(name, kind, *map(float, (draws.mean(), draws.std(), *quantiles, mcse)))
 
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
+    def mixed(
+        cls, parts: Sequence["Interval"], draws: Sequence[Array], weights: Array, errors: Array
+    ) -> "Interval":
+        """Summarise a mixture, from the summary, the draws, the weight and its relative error of each part."""
+        means, sds, mcses = np.transpose([(each.mean, each.sd, each.mcse) for each in parts])
+        if not np.isfinite(means).all():
+            return cls(parts[0].name, parts[0].kind, *[math.nan] * 6)
+        mean = weights @ means
+        sd = np.sqrt(weights @ (sds**2 + (means - mean) ** 2))
+        mcse = np.linalg.norm(weights * np.hypot(mcses, errors * (means - mean)))
+        sizes = [len(each) for each in draws]
+        quantiles = np.quantile(
+            np.concatenate(draws),
+            [0.5, 0.025, 0.975],
+            weights=np.repeat(weights / sizes, sizes),
+            method="inverted_cdf",
+        )
+        return cls(parts[0].name, parts[0].kind, *map(float, (mean, sd, *quantiles, mcse)))
+
 
 def estimates_table(intervals: Sequence[Interval]) -> pd.DataFrame:
     """Return a row for each quantity."""
@@ -104,8 +125,10 @@ def estimate_cells(intervals: Sequence[Interval]) -> tuple[list[list[str]], str]
     note = "Posterior medians and central intervals under the unconstrained model Hu."
     if any(each.kind == "cohens_d" for each in shown):
         note += " d(x) is Cohen's d: the difference x over the SD of a single score."
-    if any(each.kind == "ratio" for each in shown):
+    if any(each.kind == "ratio" and each.name.startswith("exp(") for each in shown):
         note += " The parameters are logarithms, so exp(x) is a ratio of odds, rates or hazards."
+    if any(each.kind == "expected" for each in shown):
+        note += " expected[g] is the mean outcome, such as a risk or a rate, if everyone were in the group g."
     if len(intervals) > _MOST_REPORTED:
         note += f" These are {_MOST_REPORTED} of {len(intervals):,} quantities."
     return cells, note

@@ -19,7 +19,6 @@ from bih_pymc.models.generalized.effects import RowEffects
 from bih_pymc.models.generalized.named import MixedEffects, study_effects
 from bih_pymc.models.generalized.normal_effects import NormalRowEffects
 from bih_pymc.models.generalized.rows import ModelRows
-from bih_pymc.models.regression.parameter_priors import Hyperparameters
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.probability.constants import CACHED_BATCH_SIZE
 from bih_pymc.probability.density import Density, Structure
@@ -53,7 +52,7 @@ class PosteriorDensity(PriorDensity, ABC):
         self.adjusted = adjusted
         self.has_heavy_tails = adjusted is not None and adjusted.tails.df < _FEW_DF
         self.rows, self._batch_size = rows, CACHED_BATCH_SIZE // len(rows.counts)
-        self.n_aux = sum(each.size for each in rows.likelihood.aux_priors(Hyperparameters()))
+        self.n_aux = rows.spec.n_aux
         """How many of the other parameters, from the first on, belong to the likelihood."""
 
     @property

@@ -88,7 +88,8 @@ class Cox(Likelihood):
     """The number of each row's baseline hazard."""
 
     links, options = ("log",), ("event", "censored", "success", "strata")
-    is_log_concave, has_level = True, False
+    is_log_concave = is_partial = is_timed = True
+    has_level = False
     level = 0.0
 
     @classmethod

@@ -1,10 +1,11 @@
 """What a likelihood of a regression provides. The likelihoods themselves are in `likelihoods`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
+from types import ModuleType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from bih_pymc.data.columns import AsIs
 from bih_pymc.data.formulas import Outcome, Variables
 from bih_pymc.data.weighing import product_of
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses import Array, Expression, number
 from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.observation import Observation
 from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
@@ -90,7 +91,8 @@ class Likelihood(ABC):
 
     Five members are required: `read`; `level` and `latent_sd`, which place and scale the default prior;
     and the density, as `logp` in NumPy and `distribution` in PyMC. One with auxiliary parameters adds
-    `aux_priors`. Leaving out any other member of a likelihood of independent rows costs only speed.
+    `aux_priors` and `error_variance`, and one with a link adds `mean`. Leaving out `moments` skips the check
+    of the dispersion. Leaving out any other member of a likelihood of independent rows costs only speed.
     Any field that is an array holds one number for each row.
 
     `eta` has the shape (..., rows), and `aux_params` the shape (..., elements of the `aux_priors`).
@@ -108,8 +110,16 @@ class Likelihood(ABC):
     has_level: ClassVar[bool] = True
     """Whether the likelihood changes when a constant is added to every row's predictor.
 
-    Only a partial likelihood does not. It compares its rows, so they can be neither merged nor split.
+    Those of a Cox model and of a choice among categories do not.
     """
+    is_partial: ClassVar[bool] = False
+    """Whether it has a term for each event, which compares rows, so that they cannot be merged."""
+    is_timed: ClassVar[bool] = False
+    """Whether the outcome is a time, which may be censored."""
+    has_risks: ClassVar[bool] = False
+    """Whether its `mean` is a probability."""
+    inverse_link: ClassVar[Callable[[Expression], Expression] | None] = None
+    """Its `mean` as a hypothesis would write it, if that depends on `eta` alone."""
 
     y: Array
     frequencies: Array | None = field(default=None, kw_only=True)
@@ -149,6 +159,46 @@ class Likelihood(ABC):
     def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
         """Return the prior of each auxiliary variable, such as a residual variance."""
         return []
+
+    def mean(
+        self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
+    ) -> Array:
+        """Return each row's mean outcome for one trial or unit of exposure, in NumPy or PyTensor.
+
+        It is averaged over normal random effects that add some `variance` to `eta`.
+        """
+        raise NotImplementedError
+
+    def moved_to(self, design: Array, cells: NDArray[np.signedinteger] | None) -> Self:
+        """Return the likelihood of rows that have another design (rows, p), and other cells of an ANOVA."""
+        return self
+
+    @property
+    def mean_columns(self) -> Sequence[Array]:
+        """All by which the `mean` of its rows differs, but for `eta`."""
+        return ()
+
+    def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
+        """Return the variance of a row's error on the scale of `eta`, for `R2`."""
+        return number(self.latent_sd(np.empty(0)) ** 2)
+
+    def information(self, eta: Array, aux_params: Array) -> Array | None:
+        """Return the expected curvature, for the checks, if the observed one can be negative or is noisy."""
+        return None
+
+    def by_observation(self, terms: Array) -> Array:
+        """Turn the log densities of the rows into those that the PyMC model has."""
+        return terms if self.multipliers is None else terms * self.multipliers
+
+    @property
+    def rows_each(self) -> int:
+        """How many consecutive rows hold one observation."""
+        return 1
+
+    @property
+    def observations(self) -> Array:
+        """How many each row stands for, if it has no count and no weight."""
+        return np.broadcast_to(1.0, len(self.y))
 
     def log_normalizer(self, aux_params: Array) -> Array | float:
         """Return any part of each row's log density that `logp` leaves out, being free of `eta`."""

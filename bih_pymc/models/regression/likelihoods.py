@@ -5,6 +5,7 @@ To add one, subclass `Likelihood` or `LogLinear` here, and name it in `FAMILIES`
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -24,7 +25,10 @@ from bih_pymc.data.ordinal import read_ordinal
 from bih_pymc.data.outcomes import read_amounts, read_binary, read_whole_numbers, require_rows
 from bih_pymc.data.rows import Exclusion
 from bih_pymc.errors import DataError, listing
-from bih_pymc.hypotheses import Array, Axis, Role, Variable
+from bih_pymc.hypotheses import Array, Axis, Expression, Role, Variable, combine, number
+from bih_pymc.hypotheses.expressions import apply
+from bih_pymc.hypotheses.links import invlogit
+from bih_pymc.hypotheses.names import as_number
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.models.regression.cox import Cox
 from bih_pymc.models.regression.likelihood import (
@@ -53,6 +57,8 @@ NU_PRIOR = GammaPrior(Variable("nu", bounds=(0.0, math.inf)), 2.0, 0.1)
 
 _OUTER_CUTPOINT = 600.0
 """Stands for the infinite cutpoints at both ends. Its exponential is still a finite float."""
+_LARGEST_LOG = 150.0
+"""Four times this still has a finite exponential."""
 _LARGE_ALPHA = 1e3
 """From here on, the first omitted term of Stirling's series is below 3e-12."""
 
@@ -94,6 +100,15 @@ class Gaussian(Likelihood):
 
     def latent_sd(self, aux_params: Array) -> float:
         return math.sqrt(aux_params[0])
+
+    def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
+        """Return the residual variance, averaged over the rows if the groups differ."""
+        if self.groups is None:
+            return aux_params[0]
+        sizes = np.bincount(
+            self.groups, self.observations if self.multipliers is None else self.multipliers
+        )
+        return combine(zip(aux_params, (sizes / sizes.sum()).tolist(), strict=False))
 
     def _variances(self, aux_params: Array) -> Array:
         """Return the variance of each row, or one that broadcasts against the rows."""
@@ -179,6 +194,10 @@ class KnownVariances(Gaussian):
         """Return the SD of the estimate from a study of average weight."""
         return float(np.mean(1 / self._variances(aux_params))) ** -0.5
 
+    def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
+        """Return the variance between the studies, of which moderators explain a share."""
+        return apply("power", [aux_params[0], number(2)])
+
     def _variances(self, aux_params: Array) -> Array:
         return self.variances + aux_params**2
 
@@ -206,6 +225,16 @@ class Bernoulli(_Thresholded):
     """Successes and failures, as 1 and 0."""
 
     options: ClassVar[tuple[str, ...]] = ("success",)
+    has_risks = True
+
+    @property
+    def inverse_link(self) -> Callable[[Expression], Expression] | None:  # type: ignore[override]
+        return invlogit if self.link is LINKS["logit"] else None
+
+    def mean(
+        self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
+    ) -> Array:
+        return self.link.chance(eta, variance, library)
 
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
@@ -311,6 +340,19 @@ class Cumulative(_Thresholded):
         steps = np.triu(np.ones((count - 2, count - 1)), 1)
         return library.dot(gaps, steps - steps.mean(axis=1, keepdims=True))
 
+    def mean(
+        self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
+    ) -> Array:
+        """Return the mean rating. Categories that are no numbers count from 1."""
+        numbers = [as_number(label) for label in self.labels]
+        scores = np.arange(1.0, len(numbers) + 1) if None in numbers else np.array(numbers)
+        cuts = self.cutpoints(aux_params, len(scores), library)
+        above = (
+            self.link.chance(eta - cuts[..., k, None], variance, library)
+            for k in range(len(scores) - 1)
+        )
+        return scores[0] + sum(step * x for step, x in zip(np.diff(scores), above, strict=True))
+
     def _ends(self, eta: Array, gaps: Array) -> tuple[Array, Array, Array]:
         """Return both ends of each row's latent error, mirrored into the lower tail, and the signs."""
         cuts = np.empty((*gaps.shape[:-1], len(self.labels) + 1))
@@ -396,6 +438,23 @@ class LogLinear(Likelihood, ABC):
     def shown(self) -> Array:
         return self.y / np.exp(self.offset)
 
+    @staticmethod
+    def inverse_link(eta: Expression) -> Expression:  # type: ignore[override]
+        return apply("exp", [eta])
+
+    def mean(
+        self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
+    ) -> Array:
+        return lognormal_mean(eta, variance, library)
+
+    def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
+        """Return the log variance of a lognormal with this coefficient of variation (Nakagawa et al., 2017)."""
+        of_counts = (
+            self.cases / (self.total(self.y) + self.pseudo_count) if self.pseudo_count else 0.0
+        )
+        squared = apply("power", [aux_params[0], number(2)]) if self.dispersion else number(0.0)
+        return apply("log", [squared - number(-1 - of_counts)])
+
     def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
         if not self.dispersion:
             return []
@@ -470,6 +529,13 @@ class NegativeBinomial(Poisson):
         alpha = pm.Deterministic(free_name(pm.modelcontext(None), "alpha"), aux_params[0] ** -2)
         arguments = {"mu": pt.exp(eta + self.offset), "alpha": alpha}
         return Observation(pm.NegativeBinomial, arguments, self.y.astype(int))
+
+
+def lognormal_mean(eta: Array, variance: Array | float, library: ModuleType) -> Array:
+    """Return the mean of `exp` of a normal. Each part of the exponent is capped, so that no difference is lost."""
+    return library.exp(
+        library.minimum(eta, _LARGEST_LOG) + library.minimum(variance / 2, _LARGEST_LOG)
+    )
 
 
 def _on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:

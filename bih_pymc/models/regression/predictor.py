@@ -36,6 +36,8 @@ class Predictor:
     """The names of each variable's axes."""
     means: Derived | None = None
     groupings: Sequence[Grouping] = ()
+    categories: str | None = None
+    """The name of the last factor, if its levels are the categories of the outcome, crossed with every term."""
 
     @classmethod
     def of(cls, design: GroupDesign | RegressionDesign, groupings: Sequence[Grouping] = ()) -> Self:
@@ -74,18 +76,51 @@ class Predictor:
             layout = replace(layout, clusters=np.minimum(layout.clusters, fewer))
         return layout
 
+    @cached_property
+    def absorbed(self) -> Array:
+        """The directions (p, r) in which a likelihood without a level does not change.
+
+        In a Cox model that is the level itself. Among categories, it is anything that they all share.
+        """
+        if self.categories is None:
+            return self.layout.constant[:, None]
+        count = len(self.design.factors[-1])
+        return np.kron(np.eye(self.size // count), np.ones((count, 1)))
+
+    @cached_property
+    def identified(self) -> NDArray[np.intp]:
+        """The coefficients that are left once the first of each `absorbed` direction is held at zero."""
+        return np.delete(np.arange(self.size), (self.absorbed != 0).argmax(axis=0))
+
     @property
     def differences(self) -> Array:
-        """The matrix that takes the coefficients to those that are left once the first is made zero."""
+        """The matrix that takes all coefficients to the `identified` ones."""
         unit = np.eye(self.size)
-        return unit[1:] - np.outer(self.layout.constant[1:], unit[0])
+        return (unit - self.absorbed @ np.delete(unit, self.identified, axis=0))[self.identified]
 
     @cached_property
     def without_level(self) -> "Predictor":
-        """The predictor of a Cox model, whose baseline hazard absorbs the level.
+        """The predictor whose coefficients are the `differences`."""
+        return self._against_first_category() if self.categories else self._of_hazards()
 
-        Its coefficients are the `differences`, and its marginal means add up to zero.
-        """
+    def _against_first_category(self) -> "Predictor":
+        """Return `beta[term, category]` and `mu`, as log odds against the first category."""
+        *_, factor = self.design.factors
+        labels, suffix = factor.axis.labels, f":{factor.name}[{factor.axis.labels[0]}]"
+        others = replace(factor.axis, labels=labels[1:], references=labels[:1])
+        whole = self.variables[0].axes[0]
+        terms = replace(
+            whole, labels=tuple(x.removesuffix(suffix) for x in whole.labels[:: len(labels)])
+        )
+        beta = Variable("beta", (terms, others), role=Role.COEFFICIENT)
+        means = self.means if len(self.design.factors) > 1 else None
+        if means:
+            variable = replace(means.variable, axes=(*means.variable.axes[:-1], others))
+            means = Derived(variable, means.weights[..., 1:, self.identified])
+        return replace(self, variables=(beta,), dims=(("term", "category"),), means=means)
+
+    def _of_hazards(self) -> "Predictor":
+        """Return that of a Cox model, whose baseline hazard absorbs the level. Its means add up to zero."""
         (first, *others), size = self.variables, self.size
         if size < 2:
             raise DataError("The formula has no term that could change the hazard.")

@@ -67,6 +67,11 @@ class RegressionSpec:
         return self.whole if self.likelihood.has_level else self.whole.without_level
 
     @property
+    def kept(self) -> NDArray[np.intp]:
+        """The design's columns that have a coefficient in the `predictor`."""
+        return np.arange(self.whole.size) if self.likelihood.has_level else self.whole.identified
+
+    @property
     def is_linear(self) -> bool:
         """Whether this is a linear model: independent normal or Student-t errors of unknown scale."""
         is_plain = not (self.random_effects or isinstance(self.likelihood, KnownVariances))
@@ -76,7 +81,7 @@ class RegressionSpec:
     def is_two_level(self) -> bool:
         """Whether the errors are normal, and all random effects stand in one bracket of one grouping."""
         brackets = [len(each.grouping.brackets) for each in self.random_effects]
-        return type(self.likelihood) is Gaussian and brackets == [1]
+        return self.has_score_variance and brackets == [1]
 
     @property
     def has_score_variance(self) -> bool:
@@ -102,7 +107,9 @@ class RegressionSpec:
     def matrix(self, rows: NDArray[np.intp]) -> Array:
         """Return the design of some rows, of the shape (coefficients of the `predictor`, rows)."""
         columns = dense([block.taking(rows) for block in self.blocks], slice(0, len(rows)))
-        return np.ascontiguousarray(columns.T if self.likelihood.has_level else columns.T[1:])
+        return np.ascontiguousarray(
+            columns.T if self.likelihood.has_level else columns.T[self.kept]
+        )
 
     def other_priors(self, hyper: Hyperparameters) -> tuple[ParameterPrior, ...]:
         """Return the priors of the likelihood's auxiliary variables, and then those of the random effects."""
@@ -131,9 +138,20 @@ class RegressionSpec:
 
     def by_variable(self, others: Array) -> dict[str, Array]:
         """Cut the elements of the `other_variables`, which stand on the last axis, into those variables."""
-        ends = np.cumsum([math.prod(each.shape) for each in self.other_variables])[:-1]
-        names = (each.name for each in self.other_variables)
-        return dict(zip(names, np.split(others, ends, axis=-1), strict=False))
+        ends = np.cumsum([0, *(math.prod(each.shape) for each in self.other_variables)]).tolist()
+        return {
+            x.name: others[..., ends[k] : ends[k + 1]] for k, x in enumerate(self.other_variables)
+        }
+
+    @cached_property
+    def n_others(self) -> int:
+        """The number of elements of the `other_variables`."""
+        return sum(math.prod(each.shape) for each in self.other_variables)
+
+    @cached_property
+    def n_aux(self) -> int:
+        """How many of those, from the first on, belong to the likelihood."""
+        return sum(each.size for each in self.likelihood.aux_priors(Hyperparameters()))
 
     def variance_values(self, others: Array) -> Values:
         """Return all `parameters` after the coefficients by position, from n rows of the `other_variables`."""
@@ -152,9 +170,7 @@ class RegressionSpec:
         predictor = self.predictor
         variables = [*predictor.variables, *self.other_variables]
         if not self.has_score_variance:
-            parameters = Parameters(variables, derived=predictor.means)
-            parameters.are_logarithms = self.link in ("log", "logit")
-            return parameters
+            return Parameters(variables, derived=predictor.means)
         total = parameter(len(Parameters(variables).names))
         variances = ScoreVariances(
             dict.fromkeys(range(predictor.size), total),
@@ -175,7 +191,7 @@ class RegressionSpec:
     @cached_property
     def cluster_coefficients(self) -> ClusterCoefficients | None:
         """Each cluster's or study's own coefficients, which follow the `parameters`."""
-        if not (self.random_effects or self.studies):
+        if not (self.random_effects or self.studies) or not self.likelihood.has_level:
             return None
         design, start = self.matrix(np.arange(len(self.likelihood.y))), len(self.parameters.names)
         if self.studies:

@@ -99,6 +99,10 @@ class GroupStatistics(Gaussian):
     counts: Array
     squares: Array
 
+    @property
+    def observations(self) -> Array:
+        return self.counts
+
     def logp(self, eta: Array, aux_params: Array) -> Array:
         of_deviations = self.squares / (2 * self._variances(aux_params))
         return self.counts * super().logp(eta, aux_params) - of_deviations

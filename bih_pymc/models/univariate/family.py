@@ -16,7 +16,7 @@ from bih_pymc.assumptions.variances import Kurtosis, TailsCheck, recorded, tails
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
 from bih_pymc.errors import DataError, ModelError, listed
-from bih_pymc.hypotheses import Hypothesis, Parameters
+from bih_pymc.hypotheses import Array, Hypothesis, Parameters, parameter
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
@@ -42,6 +42,7 @@ from bih_pymc.models.regression.likelihoods import (
     KnownVariances,
     StudentT,
 )
+from bih_pymc.models.regression.mean_outcome import RegressionTerms
 from bih_pymc.models.regression.prior import JointPrior, mapped_under, with_tails
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.assessment import assess
@@ -286,9 +287,17 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
 
     @cached_property
     def parameters(self) -> Parameters:
-        has_nu = isinstance(self.spec.likelihood, StudentT)
+        spec = self.spec
+        lacks_nu = spec.is_linear and isinstance(spec.likelihood, StudentT)
         own = self._clusters.variables if self._clusters else []
-        return self.data.parameters.extended([NU_PRIOR.variable] if has_nu else own)
+        parameters = self.data.parameters.extended([NU_PRIOR.variable] if lacks_nu else own)
+        parameters.are_logarithms = spec.link in ("log", "logit")
+        others = list(map(parameter, range(spec.predictor.size, len(self.data.parameters.names))))
+        parameters.terms = RegressionTerms.of(spec, self._pilot_estimates, others)
+        return parameters
+
+    def _pilot_estimates(self) -> Array:
+        return self.data.pilot_estimate(None).estimates
 
     def build(self, prior: Prior) -> pm.Model:
         spec, adjustment = self.spec, self.assessment.adjustment
@@ -309,7 +318,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
 
     def reduced(self, hypothesis: Hypothesis) -> Hypothesis:
         """Write constraints on the response's scale as linear ones, where they say the same."""
-        return hypothesis if self.spec.is_linear else on_link_scale(hypothesis)
+        is_plain = self.spec.is_linear and self.spec.link == "identity"
+        return hypothesis if is_plain else on_link_scale(hypothesis)
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
         spec, caveats = self.spec, tuple[str, ...]()

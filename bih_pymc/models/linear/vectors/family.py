@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from bih_pymc.models.linear.vectors.graph import multivariate_model
 from bih_pymc.models.linear.vectors.prior import MULTIVARIATE_RULES, covariance_prior
 from bih_pymc.models.linear.vectors.solver import MultivariateSolver
 from bih_pymc.models.linear.vectors.spec import MultivariateSpec
+from bih_pymc.models.linear.vectors.terms import score_terms
 from bih_pymc.models.regression.prior import JointPrior, with_tails
 from bih_pymc.priors.prior import Prior, Resolution
 from bih_pymc.probability.draws import Once
@@ -79,6 +80,10 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
             return None
         return tails_check(heaviest_tails(self.data), self.robust, "covariance")
 
+    @cached_property
+    def parameters(self) -> Parameters:
+        return self.data.parameters.with_terms(score_terms(self.data))
+
     def build(self, prior: JointPrior) -> pm.Model:
         return multivariate_model(self.data, prior)
 
@@ -97,7 +102,8 @@ class MultivariateRegression(SummaryFamily[MultivariateSpec]):
         known = self.parameters
         *coefficients, sigma = known.variables.values()
         sigma = replace(sigma, optional_axes=len(self.data.group_axes))
-        mentions = named(Parameters([*coefficients, sigma], known.score_variances, known.derived))
+        short = Parameters([*coefficients, sigma], known.score_variances, known.derived)
+        mentions = named(short.with_terms(score_terms(self.data)))
         return self._with("Sigma" in mentions and not mentions["Sigma"])
 
     def matching(self, other: Self) -> Self:
