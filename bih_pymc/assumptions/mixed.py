@@ -10,7 +10,7 @@
    covariance, and the excesses of several groupings add up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -248,11 +248,26 @@ def _effect_check(fit: MixedRegression, each: Effects) -> AssumptionCheck | None
     return AssumptionCheck(f"one variance of {clusters.name}", trend.p_value, finding)
 
 
-def assessed_mixed(fit: MixedRegression, request: Request) -> Assessment:
-    """Check the slopes and the variances, and adjust by a sandwich over each grouping at fault."""
+def _least(checks: Iterable[AssumptionCheck | None]) -> AssumptionCheck | None:
+    """Return the clearest of some like checks, allowing for their number."""
+    if not (made := [check for check in checks if check]):
+        return None
+    place, p_value = least_of([check.p_value for check in made])
+    return replace(made[place], p_value=p_value)
+
+
+def assessed_mixed(
+    fit: MixedRegression, request: Request, views: Sequence[MixedRegression] = ()
+) -> Assessment:
+    """Check the slopes and the variances, and adjust by a sandwich over each grouping at fault.
+
+    The slopes and the effects are tested on some `views` of the fit, if it has no terms of its own.
+    """
     finest = max(fit.effects, key=lambda each: (len(each.clusters), each.clusters.name)).clusters
     found = [
-        (x.clusters, check(fit, x)) for x in fit.effects for check in (_slope_check, _effect_check)
+        (each.clusters, _least(check(view, view.effects[k]) for view in views or [fit]))
+        for k, each in enumerate(fit.effects)
+        for check in (_slope_check, _effect_check)
     ]
     rows = replace(fit.rows, known_leverages=fit.leverages)
     if len(finest) < rows.counts.sum():  # An effect for each row leaves no dispersion to check.

@@ -43,6 +43,12 @@ class Request(NamedTuple):
         """Whether the arguments call for a sandwich, whatever any test says."""
         return bool(self.clusters or self.robust or (self.weights and self.robust is None))
 
+    def taking(self, rows: np.ndarray | slice) -> "Request":
+        """Return the request for some of the rows."""
+        return self._replace(
+            clusters=self.clusters and replace(self.clusters, codes=self.clusters.codes[rows])
+        )
+
     def stated_over(self, units: str) -> AssumptionCheck:
         """Give the reason for a sandwich over some units that needs no test."""
         check = AssumptionCheck("the model's variance", math.nan)
@@ -77,7 +83,9 @@ def variance_checks(fit: WorkingRegression, remedy: str = "") -> list[Assumption
     if fit.pearson:
         squares, kurtoses = fit.pearson.residuals**2 / left, fit.pearson.kurtoses
         if found := dispersion_of(squares, kurtoses, dfs):
-            finding = f"the counts vary {found.ratio:.2g} times as much as the model allows"
+            finding = (
+                f"the {fit.pearson.of} vary {found.ratio:.2g} times as much as the model allows"
+            )
             fuller = remedy if found.ratio > 1 else ""
             checks.append(AssumptionCheck(DISPERSION, found.p_value, finding, fuller_model=fuller))
         trend = count_trend(squares, kurtoses, dfs, fit.predictors)

@@ -22,11 +22,12 @@ _MANY_ROWS = 200
 
 
 class Pearson(NamedTuple):
-    """The residuals of counts, in the SDs that the model gives them."""
+    """The residuals of outcomes that are not normal, in the SDs that the model gives them."""
 
     residuals: Array
     kurtoses: Array
-    """The excess kurtosis of each, by the model."""
+    """The excess kurtosis of each, by the model. It is infinite for a single trial, which has no dispersion."""
+    of: str = "counts"
 
 
 @dataclass(frozen=True, eq=False)

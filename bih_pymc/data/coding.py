@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -85,12 +85,15 @@ class RegressionDesign(Design):
         means = Variable("mu", tuple(factor.axis for factor in self.factors), role=Role.MEAN)
         return Derived(means, np.concatenate(parts, axis=-1))
 
-    def notes_on_units(self, hypotheses: Sequence[Hypothesis], skipped: int = 0) -> list[str]:
+    def notes_on_units(
+        self, hypotheses: Sequence[Hypothesis], kept: Iterable[int] | None = None
+    ) -> list[str]:
         """Point out a comparison of slopes that depends on the predictors' units.
 
-        The first `skipped` columns have no coefficient.
+        By default all columns have a coefficient, and otherwise those that are `kept`.
         """
-        units = [block.number for block in self.blocks for _ in block.labels][skipped:]
+        units = [block.number for block in self.blocks for _ in block.labels]
+        units = units if kept is None else [units[k] for k in kept]
         names = {k: unit.name for k, unit in enumerate(units) if unit}
         mixed = [
             each.name

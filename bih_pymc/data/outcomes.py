@@ -111,9 +111,40 @@ def read_amounts(series: pd.Series) -> Array:
     return amounts
 
 
-def require_rows(series: pd.Series, is_fine: Mask, rule: str) -> None:
+def require_rows(series: pd.Series, is_fine: Mask, rule: str, advice: str = "") -> None:
     """Refuse a column with a row that breaks a rule, which follows the column's name in the message."""
     if not is_fine.all():
         place = int(is_fine.argmin())
         value, row = columns.label_of(series.iloc[place]), columns.row_name(series, place)
-        raise DataError(f"{series.name!r} {rule}, but it is {value} in {row}.")
+        raise DataError(
+            f"{series.name!r} {rule}, but it is {value} in {row}.{advice and f' {advice}.'}"
+        )
+
+
+def read_positive(series: pd.Series, family: str) -> Array:
+    """Read the outcome of a family that has no zeros, and name one that has if there are any."""
+    amounts = read_amounts(series)
+    advice = (
+        "With zeros, family='gaussian' compares the means. Or model who has any with family='bernoulli', "
+        f"and the positive amounts with family={family!r}"
+    )
+    if not (amounts % 1).any():
+        advice = (
+            f"{advice}. Counts take family='negativebinomial' or 'zero_inflated_negativebinomial'"
+        )
+    require_rows(series, amounts > 0, f"must be positive for family={family!r}", advice)
+    return amounts
+
+
+def read_proportions(series: pd.Series) -> Array:
+    """Read numbers strictly between 0 and 1, and name the family that fits any others."""
+    shares = read_amounts(series)
+    require_rows(series, shares <= 1, "must be a proportion", "Divide percentages by 100")
+    advice = (
+        "For successes out of trials, pass their counts with family='beta_binomial' and trials=. For "
+        "other proportions, family='gaussian' compares the means"
+    )
+    if not (shares % 1).any():
+        advice = "For zeros and ones, use family='bernoulli'"
+    require_rows(series, (shares > 0) & (shares < 1), "cannot be 0 or 1 for family='beta'", advice)
+    return shares

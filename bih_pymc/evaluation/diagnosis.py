@@ -200,7 +200,7 @@ class Diagnosis:
         return found
 
     def averaged_intervals(self, shares: Mapping[str, tuple[float, float]]) -> list[Interval]:
-        """Summarise the mixture of some hypotheses' posteriors, given each one's probability and its log error."""
+        """Summarise a mixture of hypotheses' posteriors, given each one's probability and its log error."""
         draws = {name: self._reported_draws(name, True) for name in shares}
         parts = [self._summarised(each, name, True) for name, each in draws.items()]
         weights, errors = np.transpose(list(shares.values()))

@@ -38,7 +38,7 @@ class Terms(ABC):
     @property
     @abstractmethod
     def comparable(self) -> Sequence[Sequence[Setting]]:
-        """The sets of groups whose mean outcomes are reported beside a contrast; none under an identity link."""
+        """The sets of groups whose mean outcomes go beside a contrast; none under an identity link."""
 
     @abstractmethod
     def marginal_means(self, settings: Sequence[Setting]) -> list[Expression]:

@@ -3,7 +3,7 @@
 import pymc as pm
 
 from bih_pymc.data.clusters import cluster_design
-from bih_pymc.data.coding import regression_design
+from bih_pymc.data.coding import fixed_design, regression_design
 from bih_pymc.data.columns import Names
 from bih_pymc.data.frames import Frame, as_pandas
 from bih_pymc.data.groups import group_design
@@ -14,6 +14,7 @@ from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS
 from bih_pymc.models.linear.fits import anova_fit
 from bih_pymc.models.linear.group_variances import require_equal_var
 from bih_pymc.models.multivariate.family import multivariate
+from bih_pymc.models.regression.families import FAMILIES
 from bih_pymc.models.univariate.anova import Anova
 from bih_pymc.models.univariate.dialects import require_own_outcome
 from bih_pymc.models.univariate.family import regression_family
@@ -57,16 +58,18 @@ def anova(
     data : DataFrame
         One row a person. Rows with missing values are dropped, and the result says so.
     family : str
-        ``"gaussian"``, ``"bernoulli"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"``,
-        ``"cumulative"`` for ordered categories, or ``"cox"`` for times to an event. The parameters
-        are then on the link scale.
+        ``"gaussian"``; for positive amounts ``"lognormal"`` or ``"gamma"``; for proportions ``"beta"``;
+        for successes ``"bernoulli"``, ``"binomial"`` or ``"beta_binomial"``; for counts ``"poisson"`` or
+        ``"negativebinomial"``, each also with ``"zero_inflated_"`` before it; for categories
+        ``"cumulative"`` if they are ordered, or else ``"categorical"``; and for times to an event
+        ``"cox"`` or ``"weibull"``. The parameters are then on the link scale.
     link : str, optional
         ``"probit"`` in place of the logit, for binary, binomial and ordered outcomes.
     trials, exposure : str, optional
         The column with the trials of a binomial, or with the exposure of a count. ``trials`` may be
         one number.
     event, censored : str, optional
-        One of these in a Cox model: the column in which 1, True or yes marks an event, or the one in
+        One of these for times: the column in which 1, True or yes marks an event, or the one in
         which it marks a censored time.
     success : optional
         The label that counts as the success or the event. It must be named unless the labels are 0
@@ -74,7 +77,8 @@ def anova(
     strata : str, optional
         The column whose groups each have their own baseline hazard, in a Cox model.
     entry : str, optional
-        Delayed entry is not supported, so this is refused with advice.
+        The column with the time at which each row came under observation. With several rows for a person,
+        it holds the start of each period, and the outcome holds its end.
     count : str, optional
         The column that says how many alike observations each row stands for.
     weights : str, optional
@@ -150,7 +154,10 @@ def anova(
     response = arguments.response(formula, data, as_is, standardize)
     if standardize:
         response.variables.notes.append("The outcome is in z-scores.")
-    spec = response.spec(group_design(formula, response.variables), standardize=bool(standardize))
+    cells = group_design(formula, response.variables)
+    # The categories' utilities have no level, so their cells are coded as a regression's.
+    design = fixed_design(response.variables) if family == "categorical" else cells
+    spec = response.spec(design, standardize=bool(standardize))
     if spec.is_linear:
         return Anova.of(spec, anova_fit(spec), equal_var, prior).model()
     return regression_family(spec, prior).model()
@@ -270,6 +277,7 @@ def multilevel(
     weights: str | None = None,
     cluster: str | None = None,
     robust: bool | None = None,
+    errors: Errors = "normal",
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
@@ -282,10 +290,8 @@ def multilevel(
         ``(1 | person) + (1 | item)``, or nested as in ``(1 | school/class)``.
     data : DataFrame
         One row an observation. Rows with missing values are dropped, and the result says so.
-    family, link, trials, exposure, success : optional
-        The distribution of the outcome, as in `anova`.
-    event, censored, strata, entry : optional
-        A Cox model has no random effects, so these are refused with advice.
+    family, link, trials, exposure, event, censored, success, strata, entry, errors : optional
+        The distribution of the outcome, as in `anova`. In a Cox model, a random intercept is a frailty.
     count, weights, cluster, robust : optional
         As in `anova`.
     as_is : str or list of str, optional
@@ -313,11 +319,6 @@ def multilevel(
     2.0
     """
     data = as_pandas(data)
-    if family == "cox":
-        raise ModelError(
-            "A Cox model has no random effects here. Use regression() or anova() without the "
-            "brackets, where strata= gives each cluster its own baseline hazard."
-        )
     require_own_outcome(formula, family)
     if single_formulas(formula):
         raise ModelError(
@@ -336,12 +337,13 @@ def multilevel(
         Weighing(count, weights),
         cluster,
         robust,
+        errors,
     )
+    arguments.require_gaussian()
     require_few_terms([formula], MOST_COEFFICIENTS)
     response = arguments.response(formula, data, as_is)
-    # A single count has a variance of its own, so it can have a random effect too.
     design, groupings = cluster_design(
-        formula, response.variables, family in ("binomial", "poisson")
+        formula, response.variables, FAMILIES[family].allows_single_rows
     )
     return regression_family(response.spec(design, groupings), prior).model()
 

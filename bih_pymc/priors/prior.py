@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -85,6 +85,12 @@ class Update:
     """The hypotheses that a better solver takes, although it declines others in the call."""
     solvers: Mapping[str, str | None] = field(default_factory=lambda: {"chains": None})
     """Why each solver that was tried declined, in order. The one that was used has None."""
+
+    def with_jacobian(self, log_jacobian: float) -> "Update":
+        """Return the update whose evidence is that of the outcomes before they were transformed."""
+        if not (log_jacobian and (evidence := self.evidence)):
+            return self
+        return replace(self, evidence=lambda effort: evidence(effort) * Estimate(log_jacobian))
 
     @classmethod
     def of_draws(

@@ -25,8 +25,9 @@ def require_no_product(hypothesis: Hypothesis) -> None:
             continue
         if isinstance(call.function, ModelFunction) and not call.function.may_be_zero:
             raise ModelError(
-                f"{hypothesis.name} sets {call.function.name} to zero, where its density is infinite. It is "
-                "zero if one of its paths is, so weigh each path, or write an about-equality with '~' and delta=."
+                f"{hypothesis.name} sets {call.function.name} to zero, where its density is infinite. "
+                "It is zero if one of its paths is, so weigh each path, or write an about-equality with '~' "
+                "and delta=."
             )
         if call.function == "product":
             is_plain = [all(c.function != "power" for c, _ in f.calls) for f in call.arguments]

@@ -22,7 +22,7 @@ from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array, Axis
 from bih_pymc.models.estimates.reading import Reading
-from bih_pymc.models.regression.cox import Cox
+from bih_pymc.models.regression.families.cox import Cox
 
 
 def assess_fit(reading: Reading) -> Assessment:

@@ -40,7 +40,9 @@ class EffectsDesign:
     groupings leave the precision's Cholesky factor as sparse as the precision.
     """
 
-    def __init__(self, groupings: Sequence[RandomEffects], rows: Indices, counts: Array) -> None:
+    def __init__(
+        self, groupings: Sequence[RandomEffects], rows: Indices, counts: Array, categories: int = 1
+    ) -> None:
         """Keep some `rows` of the model, each of which stands for `counts` equal ones."""
         ranked = sorted(groupings, key=lambda each: (-each.shape[0], each.suffix))
         ends = np.cumsum([0, *(math.prod(each.shape) for each in ranked)]).tolist()
@@ -76,10 +78,37 @@ class EffectsDesign:
         entries = self.pattern.places(used[:, i], used[:, j])
         self.products = _by_row(weighted[:, i] * z[:, j], entries, self.pattern.entries).T.tocsr()
         """Maps the rows' curvatures to the entries of `Z.T @ diag(counts * curvatures) @ Z`."""
+        self.categories, self._parts = categories, (z, entries) if categories > 1 else ()
+        """How many consecutive rows hold one observation."""
         self.blocks = [self.pattern.places(x[:, :, None], x[:, None]) for x in places]
         """For each grouping, where the matrix of each cluster's effects stands among the entries: (c, q, q)."""
         components = sparse.csgraph.connected_components(linked)[1]
         self.clusters = Clusters(self.blocks[self.leading_index], components)
+
+    @cached_property
+    def _pair_products(self) -> sparse.csr_array:
+        """The `products` of the differences between each two categories of an observation."""
+        z, entries = (x.reshape(-1, self.categories, x.shape[1]) for x in self._parts)
+        (a, b), (i, j) = np.triu_indices(self.categories, 1), np.tril_indices(z.shape[2])
+        differences = z[:, a] - z[:, b]
+        values = (
+            differences[..., i] * differences[..., j] * self.counts[:: self.categories, None, None]
+        )
+        places = entries[:, a].reshape(-1, len(i))
+        return _by_row(values.reshape(places.shape), places, self.pattern.entries).T.tocsr()
+
+    def precision(self, curvatures: Array) -> Array:
+        """Return the likelihood's precision of the effects (n, entries), given the rows' curvatures.
+
+        Among categories with the probabilities p, each pair's difference has the curvature `p[a] * p[b]`.
+        """
+        if self.categories == 1:
+            return times(self.products, curvatures)
+        chances = curvatures.reshape(len(curvatures), -1, self.categories)
+        a, b = np.triu_indices(self.categories, 1)
+        return times(
+            self._pair_products, (chances[..., a] * chances[..., b]).reshape(len(chances), -1)
+        )
 
     def row_sds(self, factors: Array) -> Array:
         """Return the SD of each row's predictor (n, rows), given the precisions' factors (n, entries)."""
@@ -144,7 +173,7 @@ class RowEffects(ClusteredEffects):
 
     def likelihood_precision(self, at: Evaluation) -> Array:
         """Return the likelihood's part of `precision`."""
-        return times(self.design.products, at.curvature)
+        return self.design.precision(at.curvature)
 
     def evaluate(self, effects: Array) -> Evaluation:
         _, logs, gradient, curvature = self.likelihood_at(effects)

@@ -18,13 +18,14 @@ from scipy.linalg import block_diag, solve_triangular
 from bih_pymc.data.design import chunks, dense
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
+from bih_pymc.models.generalized.frailty import fitted_frailty
 from bih_pymc.models.generalized.posterior import GlmmPosterior, GlmPosterior, PosteriorDensity
 from bih_pymc.models.generalized.rows import ModelRows
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
-from bih_pymc.models.regression.cox import Cox
-from bih_pymc.models.regression.least_squares import least_squares, triangle_of
+from bih_pymc.models.regression.families.cox import Cox
+from bih_pymc.models.regression.least_squares import least_squares, residuals_of, triangle_of
 from bih_pymc.models.regression.likelihood import Likelihood
-from bih_pymc.models.regression.likelihoods import KnownVariances
+from bih_pymc.models.regression.likelihoods import Gaussian, KnownVariances
 from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.parameter_priors import Hyperparameters
 from bih_pymc.models.regression.prior import JointPrior
@@ -132,24 +133,21 @@ class PenalisedFit:
         fixed = ModelRows.of(replace(spec, random_effects=())) if spec.random_effects else rows
         plain = GlmPosterior(fixed, replace(weak, others=fixed.spec.other_priors(hyper)))
         plain.chol *= _PRIOR_SD / prior_sd
-        if spec.has_score_variance:
-            plain.mode[-1:] = others[0].to_normal(np.array([sd**2]))
+        if spec.random_effects and isinstance(spec.likelihood, Gaussian):
+            plain.mode[len(centre) : len(centre) + 1] = others[0].to_normal(np.array([sd**2]))
         plain.find_mode(1e-4)
         if not spec.random_effects:
             return plain
-        mixed, size = GlmmPosterior(rows, weak), len(plain.mode)
-        mixed.mode[:size] = plain.mode
-        # A first guess: the data tell each SD ten times better than its prior does.
-        mixed.chol = block_diag(plain.chol, mixed.chol[size:, size:] / 10)
-        return mixed.find_mode(0.1)
+        if isinstance(rows.likelihood, Cox):
+            return fitted_frailty(rows, weak, plain)
+        return GlmmPosterior(rows, weak).started_without_effects(plain)
 
     @cached_property
     @np.errstate(over="ignore")
     def eta(self) -> Array:
         """The linear predictor of each of the `ModelRows` at the mode, with that of any random effects."""
-        if isinstance(density := self.density, GlmmPosterior):
-            modes = density.effects.laplace_at(density.mode).modes
-            return density.effects_given(density.mode[None]).predictors(modes)[0]
+        if isinstance(self.density, GlmmPosterior):
+            return self.density.eta_at_mode()
         return self._coefficients[0] @ self._rows.matrix
 
     @cached_property
@@ -174,18 +172,19 @@ class PenalisedFit:
         if spec.likelihood.is_normal:
             df = max(spec.likelihood.cases - size, 1)
         if spec.random_effects:  # The errors that the rows would give if the effects were known.
-            columns = factor.T @ rows.matrix
+            columns = factor.T @ (rows.matrix if has_level else rows.compared(weights))
             precision = columns * weights @ columns.T + np.eye(size)
             row_errors = factor @ np.linalg.inv(np.linalg.cholesky(precision)).T
             # With under 3, the intervals that the default prior covers would be absurdly wide.
             df = max(min(each.shape[0] for each in spec.random_effects) - 1, 3)
         if not has_level:
-            # The level of a Poisson model of the events stands in for the one that is missing.
-            events = weights.sum()
-            means = rows.matrix @ weights / events
-            shift = np.eye(size + 1)[:, 1:] - np.outer(layout.constant, means)
-            errors = np.column_stack([shift @ errors, layout.constant / events**0.5])
-            estimates, errors = shift @ estimates, triangular(errors)
+            shift, of_levels = self._levels(weights)
+            estimates, errors = (
+                shift @ estimates,
+                triangular(np.hstack([shift @ errors, of_levels])),
+            )
+            if row_errors is not None:
+                row_errors = triangular(np.hstack([shift @ row_errors, of_levels]))
         # A cell has as many rows as would give its error under normal errors with the latent SD.
         plain = solve_triangular(self._triangle, layout.cells.T, trans="T").T * self.latent_sd
         if self._cox_contrasts is not None:
@@ -196,3 +195,17 @@ class PenalisedFit:
         return PilotEstimate(
             estimates, errors, variance, df, layout, row_errors, has_level=has_level
         )
+
+    def _levels(self, weights: Array) -> tuple[Array, Array]:
+        """Fill in the directions that the likelihood absorbs, from the Poisson model that is equivalent to it.
+
+        Its rows have the `weights`, and the weighted mean of its predictor is zero in each such direction.
+        Returns the matrix that takes the coefficients to the `whole` ones, and a factor of the further errors.
+        """
+        rows, absorbed = self._rows, self._predictor.absorbed
+        blocks = [block.taking(rows.places) for block in rows.spec.blocks]
+        levels = np.array([residuals_of(blocks, 0 * weights, -each) for each in absorbed.T])
+        factor = np.linalg.inv(np.linalg.cholesky(levels * weights @ levels.T)).T
+        means = factor @ factor.T @ (levels * weights @ rows.matrix.T)
+        shift = np.eye(len(absorbed))[:, rows.spec.kept] - absorbed @ means
+        return shift, absorbed @ factor

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from bih_pymc.assumptions.adjustment import CoefficientMap
 from bih_pymc.data.design import chunks
@@ -77,9 +78,17 @@ class PosteriorDensity(PriorDensity, ABC):
         self.mode, self.chol = covariance @ precision @ points[0], np.linalg.cholesky(covariance)
         return self.find_mode(_MODE_TOLERANCE)
 
+    def under(
+        self,
+        prior: JointPrior,
+        adjusted: CoefficientMap | None,
+        zeros: frozenset[int] = frozenset(),
+    ) -> Self:
+        """Return the density of the same rows under another prior, without its mode."""
+        return type(self)(self.rows, prior, zeros, adjusted)
+
     def at_zero(self, positions: frozenset[int]) -> Self:
-        reduced = type(self)(self.rows, self.prior, positions, self.adjusted)
-        return reduced.started_from(self.mode_and_axes)
+        return self.under(self.prior, self.adjusted, positions).started_from(self.mode_and_axes)
 
     def stated_at(self, points: Array) -> tuple[Array, Array]:
         """Return `parameters_at`, with the coefficients at which the rows' likelihood is evaluated."""
@@ -190,8 +199,8 @@ class GlmmPosterior(PosteriorDensity):
         return 2e4 + by_rows + 3 * self.design.pattern.work
 
     @cached_property
-    def named_effects(self) -> NamedEffects:
-        return MixedEffects(self)
+    def named_effects(self) -> NamedEffects | None:
+        return MixedEffects(self) if self.spec.cluster_coefficients else None
 
     @property
     def structure(self) -> Structure:
@@ -206,6 +215,21 @@ class GlmmPosterior(PosteriorDensity):
         given = self.design, rows.likelihood, rows.matrix, coefficients, aux_params, whiteners
         products = rows.normal_products
         return NormalRowEffects(*given, products=products) if products else RowEffects(*given)
+
+    def started_without_effects(self, plain: PosteriorDensity) -> Self:
+        """Find the mode, starting from that of the model without random effects."""
+        size = len(plain.mode)
+        self.mode[:size] = plain.mode
+        # A first guess: the data tell each SD ten times better than its prior does.
+        self.chol = block_diag(plain.chol, self.chol[size:, size:] / 10)
+        return self.find_mode(0.1)
+
+    @np.errstate(over="ignore")
+    def eta_at_mode(self) -> Array:
+        """Return each row's linear predictor at the mode, with the effects at theirs."""
+        return self.effects_given(self.mode[None]).predictors(
+            self.effects.laplace_at(self.mode).modes
+        )[0]
 
     def gradient_at_mode(self) -> Array:
         """Tune the integrator for the present `mode`, and take central differences there.

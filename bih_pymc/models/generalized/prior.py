@@ -68,7 +68,10 @@ def _resolved(
     whole = _WithLevel(Parameters(summary.spec.whole.variables), summary.pilot_estimate(), {})
     normal, notes = settings.coefficients(whole, [each.substituted(moves) for each in hypotheses])
     centre, cov_factor = differences @ normal.centre, triangular(differences @ normal.cov_factor)
-    return Resolution(JointPrior(tuple(parameters.names), centre, cov_factor), notes)
+    if not is_scale_given:
+        others = default_sd_priors(others, summary, centre, as_written)
+    names = tuple(parameters.names)[: len(centre)]
+    return Resolution(JointPrior(names, centre, cov_factor, others=others), notes)
 
 
 def _checked(

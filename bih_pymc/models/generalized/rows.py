@@ -36,9 +36,13 @@ class ModelRows:
         """Arrange the rows of a model. A partial likelihood compares its rows, so it keeps them all."""
         rows, counts = np.arange(len(spec.likelihood.y)), spec.likelihood.multipliers
         counts = np.ones(len(rows)) if counts is None else counts
-        if spec.likelihood.has_level and (patterns := _row_patterns(spec)) is not None:
+        if not spec.likelihood.is_partial and (patterns := _row_patterns(spec)) is not None:
             rows, counts = np.unique(patterns, return_index=True)[1], np.bincount(patterns, counts)
-        effects = EffectsDesign(spec.random_effects, rows, counts) if spec.random_effects else None
+        effects = (
+            EffectsDesign(spec.random_effects, rows, counts, spec.likelihood.rows_each)
+            if spec.random_effects
+            else None
+        )
         if effects:
             rows, counts = effects.rows, effects.counts
         return cls(spec, spec.likelihood.taking(rows), spec.matrix(rows), counts, effects, rows)
@@ -46,13 +50,25 @@ class ModelRows:
     @cached_property
     def normal_products(self) -> NormalProducts | None:
         """The cross-products, if the model has random effects and a normal outcome."""
-        if self.effects is None or not isinstance(self.likelihood, Gaussian):
+        if self.effects is None or not (
+            self.likelihood.is_normal and isinstance(self.likelihood, Gaussian)
+        ):
             return None
         return NormalProducts.of(self.effects, self.matrix, self.likelihood)
 
+    def compared(self, weights: Array) -> Array:
+        """Return the `matrix` less its weighted means among the rows that the likelihood compares."""
+        count = len(weights) if self.likelihood.is_partial else self.likelihood.rows_each
+        columns, weights = (
+            self.matrix.reshape(len(self.matrix), -1, count),
+            weights.reshape(-1, count),
+        )
+        means = (columns * weights).sum(axis=2, keepdims=True) / weights.sum(axis=1, keepdims=True)
+        return (columns - means).reshape(self.matrix.shape)
+
     def total(self, terms: Array) -> Array:
         """Sum the terms of `logp` over the model's rows. A partial likelihood has one for each event."""
-        return terms @ self.counts if self.likelihood.has_level else terms.sum(axis=-1)
+        return terms.sum(axis=-1) if self.likelihood.is_partial else terms @ self.counts
 
 
 def _row_patterns(spec: RegressionSpec) -> NDArray[np.intp] | None:
@@ -62,7 +78,9 @@ def _row_patterns(spec: RegressionSpec) -> NDArray[np.intp] | None:
     effects = [x for each in spec.random_effects for x in (each.codes, *each.columns.T)]
     clusters = [spec.request.clusters.codes] if spec.request.clusters else []
     patterns = np.zeros(len(spec.likelihood.y), dtype=np.intp)
-    for column in (*numbers, *cells, *effects, *clusters, *spec.likelihood.columns.values()):
+    # The predictors of any nuisance slopes follow from the design.
+    own = [column for column in spec.likelihood.columns.values() if column.ndim == 1]
+    for column in (*numbers, *cells, *effects, *clusters, *own):
         codes, values = pd.factorize(column)
         patterns, distinct = pd.factorize(patterns * len(values) + codes)
         # Saving under a fifth of the rows would not repay the passes over the other columns.

@@ -81,18 +81,20 @@ class GlmSolver(Solver):
     def posterior(self, prior: JointPrior) -> PosteriorDensity:
         """Return the posterior's density, whitened at its mode."""
         spec = self.data.spec
-        kind = GlmmPosterior if spec.random_effects else GlmPosterior
         fit, adjusted = self.resistant_fit, mapped_under(self.adjustment, prior)
         start = resistant_mode_and_axes(fit) if fit else self.data.fit.mode_and_axes
         if self.adjustment:
             coefficients, others = np.hsplit(start, [len(prior.names)])
             start = np.hstack([self.adjustment.widened(coefficients), others])
-        return kind(self.data.rows, spec.completed(prior), adjusted=adjusted).started_from(start)
+        prior = spec.completed(prior)
+        if fit:
+            return GlmPosterior(self.data.rows, prior, adjusted=adjusted).started_from(start)
+        return self.data.fit.density.under(prior, adjusted).started_from(start)
 
     def condition(self, prior: JointPrior) -> Update:
         density = self.posterior(prior)
         before, after = (
-            RegressionPrior(PriorDensity(density.spec, density.prior)),
+            RegressionPrior(PriorDensity(density.spec, density.spec.completed(prior))),
             ByDensity(density),
         )
         if self.resistant_fit:  # As for any density that may have several modes.

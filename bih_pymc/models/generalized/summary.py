@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from bih_pymc.assumptions.adjustment import Adjustment
+from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array, Parameters
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.priors.cholesky import triangular
@@ -18,6 +19,12 @@ if TYPE_CHECKING:  # These load the compiled kernels, which a linear model does 
 
 MOST_COEFFICIENTS, MOST_MIXED = 200, 100
 """The limits without and with random effects. Importance sampling loses efficiency with each dimension."""
+
+
+def require_within_limit(size: int, is_mixed: bool) -> None:
+    """Refuse a model with too many coefficients."""
+    if size > (most := MOST_MIXED if is_mixed else MOST_COEFFICIENTS):
+        raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
 
 
 class RemlFit(Protocol):
@@ -69,24 +76,22 @@ class GeneralizedSummary:
         fit = self.two_level.pilot_estimate if self.two_level else self.fit.as_normal
         if self.adjustment is None:
             return fit
-        widening = self.adjustment.widening
+        widening, layout, cells = self.adjustment.widening, fit.layout, fit.layout.cells
         if not fit.has_level:
-            differences = self.spec.whole.differences
-            widening = np.eye(len(fit.estimates)) + np.vstack(
-                [0 * differences[0], widening @ differences - differences]
+            whole, unit = self.spec.whole, np.eye(len(fit.estimates))
+            widening = unit + unit[:, self.spec.kept] @ (
+                widening @ whole.differences - whole.differences
             )
-        layout = fit.layout
+            # Each cell is compared with the average one, since only such contrasts have an error.
+            average = (
+                np.linalg.pinv(whole.absorbed)
+                if whole.categories
+                else layout.means.mean(axis=0)[None]
+            )
+            cells = (cells - cells @ whole.absorbed @ average)[:, self.spec.kept]
         if (
             not self.spec.random_effects
         ):  # With those, the further variance counts as one between clusters.
-            cells = (
-                layout.cells
-                if fit.has_level
-                else (
-                    layout.cells
-                    - np.outer(layout.cells @ layout.constant, layout.means.mean(axis=0))
-                )[:, 1:]
-            )
             layout = layout.worth(self.adjustment.design_effects(cells))
         return replace(fit, errors=triangular(widening @ fit.errors), layout=layout)
 

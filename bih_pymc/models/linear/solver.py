@@ -64,7 +64,8 @@ class ConjugateSolver(Solver):
         return adjusted_linear(self.spec, self._data, self.adjustment, tails_of(prior))
 
     def condition(self, prior: Prior) -> Update:
-        return conditioned(linear_rules(self._data), prior, self._adjusted(prior).data)
+        update = conditioned(linear_rules(self._data), prior, self._adjusted(prior).data)
+        return update.with_jacobian(self.spec.likelihood.log_jacobian)
 
     def draws(
         self, prior: Prior, hypothesis: Hypothesis, sampler: Sampler
@@ -122,7 +123,7 @@ class ConjugateSolver(Solver):
     ) -> Iterator[Criteria] | None:
         """Return the criteria under a conjugate prior, which also stands in for the default."""
         data, chosen = self._data, prior or self.builder_prior
-        if isinstance(data, GroupVariances):
+        if isinstance(data, GroupVariances) or self.spec.link != "identity":
             return None
         if isinstance(chosen, Conjugate):
             return conjugate_criteria(chosen, data, hypotheses, sampler)
@@ -131,7 +132,7 @@ class ConjugateSolver(Solver):
         return None
 
     def drawn_criteria(self, prior: Prior, chains: Chains) -> Replicated | None:
-        if isinstance(data := self._data, GroupVariances):
+        if isinstance(data := self._data, GroupVariances) or self.spec.link != "identity":
             return None
         draws = {variable.name: x.reshape(len(x), -1) for variable, x in chains.draws.items()}
         coefficients = np.hstack([draws[variable.name] for variable in data.coefficients])

@@ -90,7 +90,7 @@ class ConditionallyNormalSolver(Solver):
         evidence = None if prior.vague else posterior.log_evidence
         return Update(
             prior.given_variances(draw_variances), posterior, evidence, AVERAGED_PRECISION
-        )
+        ).with_jacobian(spec.likelihood.log_jacobian)
 
     def draws(
         self, prior: JointPrior, hypothesis: Hypothesis, sampler: Sampler

@@ -97,7 +97,9 @@ def add_outcome(
     elif spec.likelihood.has_level:
         eta = linear_predictor(spec.blocks, first)
     else:
-        eta = linear_predictor(spec.blocks, pt.concatenate([pt.zeros(1), first]))
+        eta = linear_predictor(
+            spec.blocks, pt.zeros(spec.whole.size)[spec.kept].set(first.flatten())
+        )
     for grouping, cov_factor in zip(spec.random_effects, variables.cov_factors, strict=True):
         eta += grouping.add(cov_factor)
     model, aux_params, clusters = (
@@ -119,7 +121,10 @@ def add_outcome(
     spec.likelihood.observe(
         free_name(model, predictor.design.outcome.name, coming), eta, aux_params
     )
-    add_marginal_means(predictor.means, predictor.design.factors, variables.coefficients[0])
+    beta, factors, last = variables.coefficients[0], predictor.design.factors, ()
+    if predictor.categories:
+        beta, factors, last = beta.flatten(), factors[:-1], model.named_vars_to_dims[beta.name][1:]
+    add_marginal_means(predictor.means, factors, beta, last)
 
 
 def row_log_likelihood(
@@ -153,9 +158,7 @@ def row_log_likelihood(
             eta += each.by_row(u[some])
         with np.errstate(over="ignore"):
             logs.append(likelihood.logp(eta, aux) + likelihood.log_normalizer(aux))
-    if likelihood.multipliers is None or not likelihood.has_level:
-        return [np.concatenate(logs)]
-    return [np.concatenate(logs) * likelihood.multipliers]
+    return [likelihood.by_observation(np.concatenate(logs))]
 
 
 def _aux_names(spec: RegressionSpec) -> list[str]:

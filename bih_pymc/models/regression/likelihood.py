@@ -1,4 +1,4 @@
-"""What a likelihood of a regression provides. The likelihoods themselves are in `likelihoods`."""
+"""What a likelihood of a regression provides. The likelihoods themselves are in `families`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.assumptions.working import Pearson
 from bih_pymc.data.columns import AsIs
 from bih_pymc.data.formulas import Outcome, Variables
 from bih_pymc.data.weighing import product_of
@@ -63,15 +64,6 @@ class OutcomeInput:
         return pd.Series(np.full(len(self.series), value), name=option)
 
 
-class CountMoments(NamedTuple):
-    """What a model says of each row's count."""
-
-    means: Array
-    variances: Array
-    kurtoses: Array
-    """The excess kurtosis. It is infinite for a single trial, whose variance follows from its mean."""
-
-
 class OutcomeReading(NamedTuple):
     """The likelihood of all complete rows, and the words in which a result speaks of it."""
 
@@ -91,7 +83,7 @@ class Likelihood(ABC):
 
     Five members are required: `read`; `level` and `latent_sd`, which place and scale the default prior;
     and the density, as `logp` in NumPy and `distribution` in PyMC. One with auxiliary parameters adds
-    `aux_priors` and `error_variance`, and one with a link adds `mean`. Leaving out `moments` skips the check
+    `aux_priors` and `error_variance`, and one with a link adds `mean`. Leaving out `pearson` skips the check
     of the dispersion. Leaving out any other member of a likelihood of independent rows costs only speed.
     Any field that is an array holds one number for each row.
 
@@ -116,6 +108,10 @@ class Likelihood(ABC):
     """Whether it has a term for each event, which compares rows, so that they cannot be merged."""
     is_timed: ClassVar[bool] = False
     """Whether the outcome is a time, which may be censored."""
+    allows_single_rows: ClassVar[bool] = False
+    """Whether each row can have a random effect of its own, since its mean fixes its variance."""
+    for_overdispersion: ClassVar[str] = ""
+    """What to write for a model that allows for more variance, if there is one."""
     has_risks: ClassVar[bool] = False
     """Whether its `mean` is a probability."""
     inverse_link: ClassVar[Callable[[Expression], Expression] | None] = None
@@ -169,8 +165,8 @@ class Likelihood(ABC):
         """
         raise NotImplementedError
 
-    def moved_to(self, design: Array, cells: NDArray[np.signedinteger] | None) -> Self:
-        """Return the likelihood of rows that have another design (rows, p), and other cells of an ANOVA."""
+    def in_cells(self, cells: NDArray[np.signedinteger]) -> Self:
+        """Return the likelihood of its rows, if they were in other cells of an ANOVA."""
         return self
 
     @property
@@ -182,13 +178,14 @@ class Likelihood(ABC):
         """Return the variance of a row's error on the scale of `eta`, for `R2`."""
         return number(self.latent_sd(np.empty(0)) ** 2)
 
-    def information(self, eta: Array, aux_params: Array) -> Array | None:
-        """Return the expected curvature, for the checks, if the observed one can be negative or is noisy."""
-        return None
-
     def by_observation(self, terms: Array) -> Array:
         """Turn the log densities of the rows into those that the PyMC model has."""
         return terms if self.multipliers is None else terms * self.multipliers
+
+    @property
+    def log_jacobian(self) -> float:
+        """What turns the log density of all `y` into that of the outcomes, if those were transformed."""
+        return 0.0
 
     @property
     def rows_each(self) -> int:
@@ -211,8 +208,12 @@ class Likelihood(ABC):
         below, at, above = (self.logp(eta + k * step, aux_params) for k in (-1, 0, 1))
         return Derivatives((above - below) / (2 * step), (2 * at - above - below) / step**2)
 
-    def moments(self, eta: Array, aux_params: Array) -> CountMoments | None:
-        """Return the moments of counts, whose dispersion can be checked; None for other outcomes."""
+    def pearson(self, eta: Array, aux_params: Array) -> Pearson | None:
+        """Return residuals of variance 1 by the model, if their dispersion can differ from that."""
+        return None
+
+    def residuals_to_test(self, eta: Array, aux_params: Array) -> Array | None:
+        """Return standardised residuals, where a row's own curvature would not standardise its score."""
         return None
 
     @cached_property

@@ -1,7 +1,4 @@
-"""The likelihoods of a regression, each with all that is particular to it.
-
-To add one, subclass `Likelihood` or `LogLinear` here, and name it in `FAMILIES` at the end.
-"""
+"""The normal, binary, ordered and count likelihoods, on which those in `families` build."""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,6 +17,7 @@ from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 from scipy import special
 
+from bih_pymc.assumptions.working import Pearson
 from bih_pymc.data.formulas import Outcome
 from bih_pymc.data.ordinal import read_ordinal
 from bih_pymc.data.outcomes import read_amounts, read_binary, read_whole_numbers, require_rows
@@ -30,9 +28,7 @@ from bih_pymc.hypotheses.expressions import apply
 from bih_pymc.hypotheses.links import invlogit
 from bih_pymc.hypotheses.names import as_number
 from bih_pymc.models.naming import add_axes, free_name
-from bih_pymc.models.regression.cox import Cox
 from bih_pymc.models.regression.likelihood import (
-    CountMoments,
     Likelihood,
     OutcomeInput,
     OutcomeReading,
@@ -174,6 +170,12 @@ class StudentT(Gaussian):
         weights = (nu + 1) / totals
         return Derivatives(weights * residuals, weights * (1 - 2 * residuals**2 / totals))
 
+    def residuals_to_test(self, eta: Array, aux_params: Array) -> Array:
+        """Return the residuals with their outliers clipped, at a size that normal ones seldom reach."""
+        return (
+            (self.y - eta) * np.sqrt(self.score_and_curvature(self.y, aux_params).curvature)
+        ).clip(-3, 3)
+
     def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
         sigma2, nu = aux_params
         return Observation(pm.StudentT, {"nu": nu, "mu": eta, "sigma": self._sds(sigma2)}, self.y)
@@ -271,6 +273,7 @@ class Binomial(Bernoulli):
     """Numbers of successes out of some `trials`."""
 
     options, outcome_kind = ("trials",), Outcome.SKEWED
+    allows_single_rows, for_overdispersion = True, "pass family='beta_binomial'"
 
     trials: Array
 
@@ -279,7 +282,7 @@ class Binomial(Bernoulli):
         series, column = given.series, given.column("trials", may_be_number=True)
         y, trials = read_whole_numbers(series), read_whole_numbers(column)
         require_rows(series, y <= trials, f"cannot exceed the trials in {column.name!r}")
-        link, notes = given.options["link"], _on_zeros(column, trials)
+        link, notes = given.options["link"], on_zeros(column, trials)
         words = f"{series.name} out of {given.options['trials']}", f"the {link} of"
         sample = f"N = {given.total(trials):,} trials in {given.total(np.sign(trials)):,} rows"
         return OutcomeReading(cls(y, LINKS[link], trials), *words, notes, trials, sample)
@@ -295,9 +298,13 @@ class Binomial(Bernoulli):
     def logp(self, eta: Array, aux_params: Array) -> Array:
         return self.y * self.link.log_cdf(eta) + (self.trials - self.y) * self.link.log_cdf(-eta)
 
-    def log_normalizer(self, aux_params: Array) -> Array:
-        """Return the log binomial coefficients."""
+    @cached_property
+    def _log_choices(self) -> Array:
+        """The log binomial coefficients."""
         return -special.betaln(self.y + 1, self.trials - self.y + 1) - np.log1p(self.trials)
+
+    def log_normalizer(self, aux_params: Array) -> Array:
+        return self._log_choices
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         hit, miss = self.link.derivatives(eta), self.link.derivatives(-eta)
@@ -309,11 +316,11 @@ class Binomial(Bernoulli):
         arguments = {"n": self.trials.astype(int), **self._chance(eta)}
         return Observation(pm.Binomial, arguments, self.y.astype(int))
 
-    def moments(self, eta: Array, aux_params: Array) -> CountMoments:
+    def pearson(self, eta: Array, aux_params: Array) -> Pearson:
         chances = np.exp(self.link.log_cdf(eta))
         variances = self.trials * np.exp(self.link.log_cdf(eta) + self.link.log_cdf(-eta)) + 1e-100
         kurtoses = np.where(self.trials > 1, 1 / variances - 6 / self.trials, np.inf)
-        return CountMoments(self.trials * chances, variances, kurtoses)
+        return Pearson((self.y - self.trials * chances) / np.sqrt(variances), kurtoses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -427,7 +434,7 @@ class LogLinear(Likelihood, ABC):
         outcome = f"{name} ({cls.title}) per unit of {column.name}"
         observations = None if exposure.all() else np.sign(exposure)
         return OutcomeReading(
-            likelihood, outcome, cls.scale, _on_zeros(column, exposure), observations
+            likelihood, outcome, cls.scale, on_zeros(column, exposure), observations
         )
 
     @property
@@ -465,7 +472,8 @@ class Poisson(LogLinear):
     """Counts."""
 
     title, scale = "Poisson", "the log rate of"
-    is_log_concave, pseudo_count = True, 0.5
+    is_log_concave, pseudo_count, allows_single_rows = True, 0.5, True
+    for_overdispersion = "pass family='negativebinomial'"
     read_values = staticmethod(read_whole_numbers)
 
     def latent_sd(self, aux_params: Array) -> float:
@@ -490,16 +498,17 @@ class Poisson(LogLinear):
     def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
         return Observation(pm.Poisson, {"mu": pt.exp(eta + self.offset)}, self.y.astype(int))
 
-    def moments(self, eta: Array, aux_params: Array) -> CountMoments:
+    def pearson(self, eta: Array, aux_params: Array) -> Pearson:
         means, squared_cv = np.exp(eta + self.offset), (aux_params**2).sum()
         variances = means * (1 + means * squared_cv) + 1e-100
-        return CountMoments(means, variances, 6 * squared_cv + 1 / variances)
+        return Pearson((self.y - means) / np.sqrt(variances), 6 * squared_cv + 1 / variances)
 
 
 class NegativeBinomial(Poisson):
     """Poisson counts whose rates vary, with `dispersion` as their coefficient of variation."""
 
     title, dispersion = "negative binomial", "dispersion"
+    allows_single_rows, for_overdispersion = False, ""
 
     @cached_property
     def _distinct(self) -> tuple[Array, NDArray[np.intp]]:
@@ -511,13 +520,10 @@ class NegativeBinomial(Poisson):
 
     def log_normalizer(self, aux_params: Array) -> Array:
         """Return the rest of each row's log probability, which tends to that of a Poisson count."""
-        (counts, places), alpha = self._distinct, aux_params**-2
-        logs = special.gammaln(counts + alpha) - special.gammaln(alpha) - counts * np.log(alpha)
-        # Those terms cancel for a large alpha, where Stirling's series is exact.
-        ratios = counts / alpha
-        series = (counts + alpha - 0.5) * np.log1p(ratios) - counts - ratios / (counts + alpha) / 12
-        logs = np.where(alpha < _LARGE_ALPHA, logs, series) - special.gammaln(counts + 1)
-        return logs.take(places, axis=-1)
+        counts, places = self._distinct
+        return (log_rising(aux_params**-2, counts) - special.gammaln(counts + 1)).take(
+            places, axis=-1
+        )
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         means, squares = np.exp(eta + self.offset), aux_params**2
@@ -531,14 +537,25 @@ class NegativeBinomial(Poisson):
         return Observation(pm.NegativeBinomial, arguments, self.y.astype(int))
 
 
+def log_rising(alpha: Array, counts: Array) -> Array:
+    """Return the log of the rising factorial of `alpha` over its power, which tends to zero as it grows."""
+    logs = special.gammaln(counts + alpha) - special.gammaln(alpha) - counts * np.log(alpha)
+    if np.max(alpha) < _LARGE_ALPHA:
+        return logs
+    # Those terms cancel for a large alpha, where Stirling's series is exact.
+    ratios = counts / alpha
+    series = (counts + alpha - 0.5) * np.log1p(ratios) - counts - ratios / (counts + alpha) / 12
+    return np.where(alpha < _LARGE_ALPHA, logs, series)
+
+
 def lognormal_mean(eta: Array, variance: Array | float, library: ModuleType) -> Array:
-    """Return the mean of `exp` of a normal. Each part of the exponent is capped, so that no difference is lost."""
+    """Return the mean of `exp` of a normal. Both terms are capped apart, so that no difference is lost."""
     return library.exp(
         library.minimum(eta, _LARGEST_LOG) + library.minimum(variance / 2, _LARGEST_LOG)
     )
 
 
-def _on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:
+def on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:
     """Return a note on any rows that are dropped because they have no trial or no exposure."""
     if not values.any():
         raise DataError(f"{series.name!r} is 0 in every row.")
@@ -546,15 +563,3 @@ def _on_zeros(series: pd.Series, values: Array) -> tuple[str, ...]:
         note = f"Dropped {count:,} of {len(values):,} rows, in which {series.name!r} is 0."
         return (Exclusion(note),)
     return ()
-
-
-FAMILIES: dict[str, type[Likelihood]] = {
-    "gaussian": Gaussian,
-    "bernoulli": Bernoulli,
-    "binomial": Binomial,
-    "poisson": Poisson,
-    "negativebinomial": NegativeBinomial,
-    "cumulative": Cumulative,
-    "cox": Cox,
-}
-"""The likelihood for each value of a builder's `family=`."""

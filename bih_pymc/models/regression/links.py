@@ -70,7 +70,7 @@ _LOGISTIC_MIXTURE = (
     (0.12772077, 2.6661031),
     (0.01089327, 3.6583349),
 )
-"""The logistic is a scale mixture of normals (Monahan & Stefanski, 1992). This least-squares one errs by 1e-6."""
+"""The logistic is a scale mixture of normals (Monahan & Stefanski, 1992). This fitted one errs by 1e-6."""
 LINKS = {
     "logit": Link(
         _LOGISTIC_SD,

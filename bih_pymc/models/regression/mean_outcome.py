@@ -187,9 +187,8 @@ class RegressionTerms(LinearTerms):
         rows, shares = self._representatives(blocks, [x for each in varying for x in each])
         chosen = [block.taking(rows) for block in blocks]
         design = dense(chosen, slice(0, len(rows)))
-        own = likelihood.taking(rows).moved_to(
-            design, chosen[0].cells if chosen[0].factors else None
-        )
+        own = likelihood.taking(rows)
+        own = own.in_cells(chosen[0].cells) if chosen[0].factors else own
         mean_row = self._mean_row(blocks)
         if self.outcomes:  # A category's mean is its probability, which has no one predictor.
             shares = shares * len(self.factors[self.outcomes].labels)

@@ -31,6 +31,11 @@ _FLAT_BELOW = 1e-5
 """Below this probability a half-t density is flat, and its quantile function would lose digits."""
 
 
+def positive_variable(name: str) -> Variable:
+    """Describe a parameter of a likelihood that is never zero."""
+    return Variable(name, bounds=(0.0, math.inf), role=Role.NUISANCE)
+
+
 def sd_variable(name: str, *axes: Axis) -> Variable:
     """Describe some SDs, each of which a hypothesis may set to zero."""
     return Variable(
@@ -223,23 +228,62 @@ class GammaPrior(ParameterPrior):
 
 @dataclass(frozen=True)
 class LogNormal(ParameterPrior):
-    """The prior of the gaps between cutpoints. Their logarithms have an SD of 1."""
+    """The prior of a positive parameter that cannot be zero, such as a shape or a gap between cutpoints."""
 
     dim = "category"
 
     median: float
+    log_sd: float = 1.0
 
     def from_normal(self, z: Array) -> Array:
-        return self.median * np.exp(z)
+        return self.median * np.exp(self.log_sd * z)
 
     def to_normal(self, values: Array) -> Array:
-        return np.log(values / self.median)
+        return np.log(values / self.median) / self.log_sd
 
     def add(self, dims: Dims) -> TensorVariable:
-        return pm.LogNormal(self.variable.name, math.log(self.median), 1, dims=dims)
+        return pm.LogNormal(self.variable.name, math.log(self.median), self.log_sd, dims=dims)
 
     def __str__(self) -> str:
-        return f"{self.variable.name} ~ LogNormal({math.log(self.median):.3g}, 1)"
+        return f"{self.variable.name} ~ LogNormal({math.log(self.median):.3g}, {self.log_sd:g})"
+
+
+@dataclass(frozen=True)
+class CentredNormal(ParameterPrior):
+    """The prior of some nuisance slopes."""
+
+    dim = "component"
+
+    sd: float
+
+    def from_normal(self, z: Array) -> Array:
+        return self.sd * z
+
+    def to_normal(self, values: Array) -> Array:
+        return values / self.sd
+
+    def add(self, dims: Dims) -> TensorVariable:
+        return pm.Normal(self.variable.name, 0, self.sd, dims=dims)
+
+    def __str__(self) -> str:
+        return f"{self.variable.name} ~ Normal(0, sd {self.sd:.3g})"
+
+
+@dataclass(frozen=True)
+class UniformShare(ParameterPrior):
+    """The prior of a probability."""
+
+    def from_normal(self, z: Array) -> Array:
+        return special.ndtr(z.clip(-_FARTHEST, 8))  # Further up it would round to 1.
+
+    def to_normal(self, values: Array) -> Array:
+        return special.ndtri(values)
+
+    def add(self, dims: Dims) -> TensorVariable:
+        return pm.Beta(self.variable.name, 1, 1)
+
+    def __str__(self) -> str:
+        return f"{self.variable.name} ~ Beta(1, 1)"
 
 
 @dataclass(frozen=True)

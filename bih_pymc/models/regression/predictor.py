@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.data.choices import ChoiceDesign
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.columns import Factor
@@ -36,8 +37,6 @@ class Predictor:
     """The names of each variable's axes."""
     means: Derived | None = None
     groupings: Sequence[Grouping] = ()
-    categories: str | None = None
-    """The name of the last factor, if its levels are the categories of the outcome, crossed with every term."""
 
     @classmethod
     def of(cls, design: GroupDesign | RegressionDesign, groupings: Sequence[Grouping] = ()) -> Self:
@@ -51,6 +50,11 @@ class Predictor:
             variables.append(Variable("beta", (Axis(names),), role=Role.COEFFICIENT))
             dims.append(("covariate",))
         return cls(design, tuple(variables), tuple(dims))
+
+    @property
+    def categories(self) -> str | None:
+        """The name of the last factor, if its levels are the categories of the outcome."""
+        return self.design.factors[-1].name if isinstance(self.design, ChoiceDesign) else None
 
     @property
     def size(self) -> int:
@@ -105,14 +109,10 @@ class Predictor:
 
     def _against_first_category(self) -> "Predictor":
         """Return `beta[term, category]` and `mu`, as log odds against the first category."""
-        *_, factor = self.design.factors
-        labels, suffix = factor.axis.labels, f":{factor.name}[{factor.axis.labels[0]}]"
-        others = replace(factor.axis, labels=labels[1:], references=labels[:1])
-        whole = self.variables[0].axes[0]
-        terms = replace(
-            whole, labels=tuple(x.removesuffix(suffix) for x in whole.labels[:: len(labels)])
-        )
-        beta = Variable("beta", (terms, others), role=Role.COEFFICIENT)
+        assert isinstance(self.design, ChoiceDesign)
+        axis = self.design.factors[-1].axis
+        others = replace(axis, labels=axis.labels[1:], references=axis.labels[:1])
+        beta = Variable("beta", (self.design.plain.axis, others), role=Role.COEFFICIENT)
         means = self.means if len(self.design.factors) > 1 else None
         if means:
             variable = replace(means.variable, axes=(*means.variable.axes[:-1], others))

@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.data.choices import ChoiceGrouping
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.design import dense
 from bih_pymc.errors import DataError, listing
@@ -51,11 +52,16 @@ class RandomEffects:
     A cluster of weight w counts w times, and so does the prior of its effects (Pfeffermann et al., 1998).
     Their SD is therefore divided by the root of w.
     """
+    shared: "RandomEffects | None" = None
+    """In a choice among categories, the effects whose covariance each contrast of those has."""
 
     @classmethod
     def of(cls, grouping: Grouping, has_others: bool, likelihood: Likelihood) -> Self:
         """Centre and measure a grouping's columns."""
-        codes, weights = grouping.clusters.codes.astype(np.intp), grouping.weights
+        codes, weights, shared = grouping.clusters.codes.astype(np.intp), grouping.weights, None
+        if isinstance(grouping, ChoiceGrouping):
+            firsts = np.arange(0, len(codes), likelihood.rows_each)
+            shared = cls.of(grouping.plain, has_others, likelihood.taking(firsts))
         columns = dense(grouping.varying, slice(0, len(codes))) @ np.linalg.inv(grouping.centring)
         sizes = np.sqrt(weights @ columns**2 / (weights.sum() - 1))
         if not sizes.all() or np.linalg.matrix_rank(columns / sizes, 1e-7) < len(sizes):
@@ -79,6 +85,7 @@ class RandomEffects:
             columns * scales[codes, None],
             tuple(predictor_sds.tolist()),
             scales,
+            shared,
         )
 
     @property
@@ -104,6 +111,10 @@ class RandomEffects:
         It takes its own SDs and partial correlations from the iterators. Each partial correlation uses
         up a part of the SD that is `left` in its row.
         """
+        if self.shared:  # This is a Kronecker product with the identity.
+            factor, size = self.shared.cov_factor(sds, partials, library), self.shared.shape[1]
+            places, contrasts = np.divmod(np.arange(self.shape[1]), self.shape[1] // size)
+            return factor[..., places, :][..., places] * (contrasts[:, None] == contrasts)
         left = [next(sds) for _ in self.predictor_sds]
         rows = [[0 * left[0] for _ in left] for _ in left]
         for i, j, _ in self.pairs:
@@ -168,6 +179,7 @@ def effect_priors(
     """Return the priors of the SDs of all groupings, and of any partial correlations."""
     if not random_effects:
         return []
+    random_effects = [each.shared or each for each in random_effects]
     labels = tuple(label for each in random_effects for label in each.grouping.sd_labels)
     sd = sd_variable("sd", Axis(labels))
     predictor_sds = tuple(x for each in random_effects for x in each.predictor_sds)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bih_pymc.assumptions.working import Pearson, WorkingRegression
+from bih_pymc.assumptions.working import WorkingRegression
 from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.regression.likelihood import Likelihood
@@ -24,19 +24,30 @@ def working_regression(
     with np.errstate(over="ignore"):
         (scores,), (curvatures,) = likelihood.score_and_curvature(eta[None], aux_params[None])
     counts, weights = np.ones(len(eta)) if multipliers is None else multipliers, likelihood.weights
+    if curvatures.min() < 0:
+        # A row far out can have a negative curvature. It gets nearly none, and the others share its loss.
+        positive = curvatures.clip(1e-3 * curvatures.max())
+        curvatures = positive * max(counts @ curvatures / (counts @ positive), 0.5)
     if weights is not None:
         scores, curvatures, counts = (
             scores * weights,
             curvatures * weights,
             (counts / weights).round(),
         )
-    pearson = None
-    if (moments := likelihood.moments(eta, aux_params)) and np.isfinite(moments.kurtoses).any():
-        pearson = Pearson(
-            (likelihood.y - moments.means) / np.sqrt(moments.variances), moments.kurtoses
-        )
+    pearson = likelihood.pearson(eta, aux_params)
+    if pearson and not np.isfinite(pearson.kurtoses).any():
+        pearson = None
     is_continuous = isinstance(likelihood, Gaussian)
     df = max(counts.sum() - len(estimates), 1) if is_continuous else math.inf
     return WorkingRegression(
-        blocks, estimates, scores, curvatures, counts, weights, is_continuous, pearson, df
+        blocks,
+        estimates,
+        scores,
+        curvatures,
+        counts,
+        weights,
+        is_continuous,
+        pearson,
+        df,
+        known_residuals=likelihood.residuals_to_test(eta, aux_params),
     )

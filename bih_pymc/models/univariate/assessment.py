@@ -14,19 +14,24 @@ from bih_pymc.assumptions.adjustment import Assessment
 from bih_pymc.assumptions.checks import AssumptionCheck
 from bih_pymc.assumptions.mixed import Effects, MixedRegression, assessed_mixed
 from bih_pymc.assumptions.rows import Request, adjustment_of, assessed
-from bih_pymc.assumptions.sandwich import Units, matrix_power, sandwich_of
+from bih_pymc.assumptions.sandwich import Sandwich, Units, matrix_power, sandwich_of
 from bih_pymc.assumptions.working import WorkingRegression, clustered
+from bih_pymc.data.choices import ChoiceDesign
+from bih_pymc.data.columns import Numeric
+from bih_pymc.data.design import Block
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.models.linear.assessment import assess_linear
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.priors.encompassing import resolved
-from bih_pymc.models.regression.cox import Cox
+from bih_pymc.models.regression.families.cox import Cox, CoxResiduals
+from bih_pymc.models.regression.families.times import Timed
 from bih_pymc.models.regression.least_squares import residuals_of
 from bih_pymc.models.regression.likelihoods import Cumulative
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.regression.working import working_regression
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.encompassing import Encompassing
 
 
@@ -40,8 +45,6 @@ def assess(
         if spec.likelihood.is_normal:
             return assess_linear(spec, data, groups)
         return assessed(_student(spec, data), spec.request)
-    if isinstance(spec.likelihood, Cox):
-        return _of_cox(data)
     return _of_generalized(data)
 
 
@@ -75,6 +78,8 @@ def _working(data: GeneralizedSummary) -> tuple[WorkingRegression, Array]:
     """Return the merged rows at the penalised fit, and its estimates of all but the coefficients."""
     fit, merged = data.fit, data.rows
     (estimates,), (others,) = fit.density.parameters_at(fit.density.mode[None])
+    if not data.spec.likelihood.has_level:  # The columns without a coefficient have a zero.
+        estimates = np.eye(data.spec.whole.size)[:, data.spec.kept] @ estimates
     blocks, aux_params = (
         [x.taking(merged.places) for x in data.spec.blocks],
         others[: fit.density.n_aux],
@@ -85,10 +90,7 @@ def _working(data: GeneralizedSummary) -> tuple[WorkingRegression, Array]:
 
 
 def _student(spec: RegressionSpec, data: LinearData) -> WorkingRegression:
-    """Return the working regression at the posterior mode under Student-t errors.
-
-    A row far out has a negative curvature. It gets nearly none here, and the others share its loss.
-    """
+    """Return the working regression at the posterior mode under Student-t errors."""
     from bih_pymc.models.generalized.solver import GlmSolver
 
     solver = GlmSolver(GeneralizedSummary(spec), resistant_fit=data)
@@ -97,19 +99,8 @@ def _student(spec: RegressionSpec, data: LinearData) -> WorkingRegression:
     (estimates,), (aux_params,) = density.parameters_at(density.mode[None])
     likelihood = spec.likelihood
     eta = likelihood.y - residuals_of(spec.blocks, likelihood.y, estimates)
-    rows = working_regression(
+    return working_regression(
         spec.blocks, likelihood, likelihood.multipliers, estimates, eta, aux_params
-    )
-    positive = rows.curvatures.clip(1e-3 * rows.curvatures.max())
-    share = max(rows.counts @ rows.curvatures / (rows.counts @ positive), 0.5)
-    sizes = np.abs(likelihood.y - eta) * np.sqrt(
-        likelihood.score_and_curvature(likelihood.y, aux_params).curvature
-    )
-    # The tests take the residuals with their outliers clipped, at a size that normal ones seldom reach.
-    return replace(
-        rows,
-        curvatures=share * positive,
-        known_residuals=np.copysign(sizes.clip(max=3), rows.scores),
     )
 
 
@@ -127,19 +118,18 @@ def _effects(
     ]
 
 
-def _taking(request: Request, rows: np.ndarray | slice) -> Request:
-    clusters = request.clusters
-    return request._replace(clusters=clusters and replace(clusters, codes=clusters.codes[rows]))
-
-
 def _of_generalized(data: GeneralizedSummary) -> Assessment:
-    spec = data.spec
+    spec, request = data.spec, data.spec.request
+    if not spec.likelihood.has_level:
+        return _without_level(data)
     if spec.random_effects:
         mixed, others, places = mixed_fit(data)
-        rows, assessment = mixed.rows, assessed_mixed(mixed, _taking(spec.request, places))
+        rows, assessment = mixed.rows, assessed_mixed(mixed, request.taking(places))
     else:
         rows, others = _working(data)
-        assessment = assessed(rows, _taking(spec.request, data.rows.places))
+        assessment = assessed(rows, request.taking(data.rows.places))
+    if spec.likelihood.is_timed:
+        return _with_hazards(assessment, data)
     if not (isinstance(spec.likelihood, Cumulative) and len(spec.likelihood.labels) > 2):
         return assessment
     fit, merged, estimates = data.fit, data.rows, rows.estimates
@@ -156,39 +146,132 @@ def _of_generalized(data: GeneralizedSummary) -> Assessment:
     return _with_changes(assessment, spec, changes.times(factor), estimates, proportionality.ODDS)
 
 
-def _of_cox(data: GeneralizedSummary) -> Assessment:
-    """Check that the hazards are proportional. Any sandwich is that of Lin & Wei (1989)."""
-    spec, fit, likelihood, request = data.spec, data.fit, data.rows.likelihood, data.spec.request
-    assert isinstance(likelihood, Cox)
-    estimates, rough = fit.mode_and_axes[0], fit.density.prior.cov_factor @ fit.density.chol
-    residuals = likelihood.residuals(fit.eta, rough.T @ data.rows.matrix)
+def _without_level(data: GeneralizedSummary) -> Assessment:
+    """Check a Cox model or a choice among categories. Neither has a variance apart from its probabilities."""
+    spec, request = data.spec, data.spec.request.taking(data.rows.places)
+    assessment = Assessment()
+    if spec.random_effects:
+        rows, others = _working(data)
+        effects = _effects(spec, others, data.rows.places)
+        compared = replace(_compared(data, rows), known_factor=_model_factor(data))
+        views = (
+            _binary_views(data, rows, others)
+            if spec.whole.categories
+            else [MixedRegression(rows, effects)]
+        )
+        assessment = assessed_mixed(MixedRegression(compared, effects), request, views)
+    elif request.is_demanded:
+        sandwich = (
+            _choice_sandwich(data, request)
+            if spec.whole.categories
+            else _cox_sandwich(data, request)
+        )
+        check = request.stated_over(request.clusters.name if request.clusters else "rows")
+        assessment = Assessment((check,), adjustment_of(_estimates(data), [(1.0, sandwich)]))
+    return _with_hazards(assessment, data) if spec.likelihood.is_timed else assessment
+
+
+def _estimates(data: GeneralizedSummary) -> Array:
+    return data.fit.mode_and_axes[0, : data.spec.predictor.size]
+
+
+def _model_factor(data: GeneralizedSummary) -> Array:
+    """Return a triangular factor of the pilot fit's covariance of the coefficients."""
+    density = data.fit.density
+    return triangular(density.prior.cov_factor @ density.chol[: density.n_coefficients])
+
+
+def _compared(data: GeneralizedSummary, rows: WorkingRegression) -> WorkingRegression:
+    """Return the regression on columns less their weighted means, among the rows that are compared."""
+    blocks = [
+        Block(("",), number=Numeric("", x))
+        for x in data.rows.compared(rows.curvatures * rows.counts)
+    ]
+    return replace(rows, blocks=blocks, estimates=_estimates(data))
+
+
+def _choice_sandwich(data: GeneralizedSummary, request: Request) -> Sandwich:
+    """Return the sandwich over the observations. With centred columns, the chosen row has the whole score."""
+    rows = replace(_compared(data, _working(data)[0]), known_factor=_model_factor(data))
+    rows = replace(rows, scores=rows.scores + rows.curvatures)
+    if not request.clusters:
+        return rows.sandwich()
+    return replace(rows.sandwich(request.clusters.codes), units=len(request.clusters))
+
+
+def _binary_views(
+    data: GeneralizedSummary, rows: WorkingRegression, others: Array
+) -> list[MixedRegression]:
+    """Restate a choice as one regression for each category against the rest, for the tests."""
+    spec, count, design = data.spec, data.spec.likelihood.rows_each, data.spec.whole.design
+    assert isinstance(design, ChoiceDesign)
+    places, chances = data.rows.places[::count] // count, data.fit.derivatives.curvature
+    blocks = [block.taking(places) for block in design.plain.blocks]
+    plain = replace(spec, random_effects=[each.shared or each for each in spec.random_effects])
+    effects, variances = _effects(plain, others, places), rows.curvatures * (1 - chances)
+    return [
+        MixedRegression(
+            WorkingRegression(
+                blocks,
+                rows.estimates[k::count],
+                rows.scores[k::count],
+                variances[k::count],
+                rows.counts[::count],
+                is_continuous=False,
+            ),
+            effects,
+        )
+        for k in range(count)
+    ]
+
+
+def _cox_residuals(data: GeneralizedSummary) -> tuple[CoxResiduals, Array, Array]:
+    """Return the residuals under proportional hazards, their whitener, and a factor of the covariance."""
+    fit, own, rough = data.fit, data.rows.likelihood, _model_factor(data)
+    assert isinstance(own, Timed)
+    ratio = own.log_hazard_ratio(fit.mode_and_axes[0, len(rough) :])
+    if not isinstance(cox := own, Cox):  # Its rows were merged.
+        merged = data.rows.counts if own.weights is None else data.rows.counts / own.weights
+        cox = Cox(
+            own.y,
+            own.is_event,
+            entries=own.entries,
+            frequencies=merged.round(),
+            weights=own.weights,
+        )
+    residuals = cox.residuals(ratio * fit.eta, ratio * rough.T @ data.rows.matrix)
     # Where the data tell nothing, as of an empty cell, the pilot fit's error stands.
     values, axes = np.linalg.eigh(residuals.information)
     whitener = axes / np.sqrt(np.where(values > 0.1, values, 1))
-    factor, assessment = rough @ whitener, Assessment()
-    if request.is_demanded:
-        ones = np.ones(len(likelihood.y))
-        counts, weights = (
-            ones if x is None else x for x in (likelihood.frequencies, likelihood.weights)
-        )
-        design = residuals.deviations @ whitener * np.sqrt(weights[:, None])
-        design = design @ matrix_power(design.T * counts @ design, -0.5)
-        codes = request.clusters.codes if request.clusters else np.arange(len(ones))
-        order = codes.argsort(kind="stable")
-        scores = residuals.scores @ whitener * weights[:, None]
-        units = Units(
-            design[order], scores[order], ones.astype(np.intp), counts[order], weights[order]
-        )
-        if request.clusters:
-            units = clustered(units, np.bincount(codes))
-        sandwich = replace(sandwich_of(factor, [units]), units=len(units.sizes))
-        check = request.stated_over(request.clusters.name if request.clusters else "rows")
-        assessment = Assessment((check,), adjustment_of(estimates, [(1.0, sandwich)]))
+    return residuals, whitener, rough @ whitener
+
+
+def _cox_sandwich(data: GeneralizedSummary, request: Request) -> Sandwich:
+    """Return that of Lin & Wei (1989)."""
+    (residuals, whitener, factor), likelihood = _cox_residuals(data), data.rows.likelihood
+    ones = np.ones(len(likelihood.y))
+    counts, weights = (
+        ones if x is None else x for x in (likelihood.frequencies, likelihood.weights)
+    )
+    design = residuals.deviations @ whitener * np.sqrt(weights[:, None])
+    design = design @ matrix_power(design.T * counts @ design, -0.5)
+    codes = request.clusters.codes if request.clusters else np.arange(len(ones))
+    order = codes.argsort(kind="stable")
+    scores = residuals.scores @ whitener * weights[:, None]
+    units = Units(design[order], scores[order], ones.astype(np.intp), counts[order], weights[order])
+    if request.clusters:
+        units = clustered(units, np.bincount(codes))
+    return replace(sandwich_of(factor, [units]), units=len(units.sizes))
+
+
+def _with_hazards(assessment: Assessment, data: GeneralizedSummary) -> Assessment:
+    """Add the check that the hazards are proportional, which a Weibull model assumes too."""
+    residuals, whitener, factor = _cox_residuals(data)
     changes = proportionality.over_time(residuals.schoenfeld @ whitener, residuals.times)
     if changes is None:
         return assessment
     return _with_changes(
-        assessment, spec, changes.times(factor), estimates, proportionality.HAZARDS
+        assessment, data.spec, changes.times(factor), _estimates(data), proportionality.HAZARDS
     )
 
 
@@ -218,4 +301,4 @@ def _terms(spec: RegressionSpec) -> Iterator[tuple[str, Array]]:
             contrasts = helmert(len(contrasts)) @ contrasts
         if len(contrasts):
             name = ":".join(x.name for x in (*block.factors, block.number) if x is not None)
-            yield name, contrasts if spec.likelihood.has_level else contrasts[:, 1:]
+            yield name, contrasts[:, spec.kept]

@@ -16,28 +16,21 @@ _ADVICE = {
     r"negativebinomial\w?|negbin\w*|nbinom\w*|nb\d?|glmnb|quasipoisson": (
         "Write family='negativebinomial', which allows for overdispersion."
     ),
-    "quasibinomial|betabinomial": (
-        "For overdispersed successes, give each row a random effect: multilevel() with (1 | row), "
-        "family='binomial' and trials=."
-    ),
+    "quasibinomial|betabinom\\w*": "Write family='beta_binomial' with trials=.",
     "ordinal|ordered|ordered(?:logit|logistic|probit|model)|polr|clm|ologit|oprobit|propodds": (
         "Write family='cumulative', with link='probit' if you want that."
     ),
-    "coxph|cox|phreg|survival|surv|weibull|exponential|survreg": (
-        "For times to an event, write family='cox' with event= or censored=."
-    ),
+    "coxph|cox|phreg|survival|surv": "For times to an event, write family='cox' with event= or censored=.",
+    "weibull|exponential|survreg|aft": "Write family='weibull' with event= or censored=.",
     "multinomial|multinom|categorical|mnlogit|nominal|softmax": (
-        "For unordered categories, use contingency_table() with the predictors in given=, or fit "
-        "statsmodels' MNLogit and pass that to evaluate(). For ordered ones, write "
-        "family='cumulative'."
+        "Write family='categorical' for unordered categories, or family='cumulative' for ordered ones."
     ),
-    "gamma|lognormal|inversegaussian|wald|tweedie": (
-        "For a positive, skewed outcome, write 'log(y) ~ ...' and leave out family=, or fit the "
-        "model with Bambi or statsmodels and pass that to evaluate()."
+    "gamma|lognormal|lnorm|inversegaussian|wald|tweedie": (
+        "For a positive, skewed outcome, write family='gamma' or family='lognormal'."
     ),
-    r"beta|betareg|zip|zinb|zeroinflated\w*|hurdle\w*": (
-        "Fit such a model with Bambi, and pass that to evaluate()."
-    ),
+    "beta|betareg|betamodel": "Write family='beta'.",
+    r"zip|zinb|zeroinfl\w*": "Write family='zero_inflated_poisson' or 'zero_inflated_negativebinomial'.",
+    r"hurdle\w*": "Fit such a model with Bambi, and pass that to evaluate().",
 }
 _CALL = re.compile(r"\s*(cbind|c|Surv)\s*\(((?:`[^`]*`|[^~`])*)\)\s*~(.*)", re.DOTALL)
 
@@ -75,12 +68,11 @@ def require_own_outcome(formula: object, family: object) -> None:
 
 
 def _for_survival(parts: list[str], terms: str) -> str:
-    if len(parts) > 2:
-        return (
-            "Delayed entry and intervals are not supported. With right censoring alone, write "
-            f"'time ~ {terms}' with family='cox' and event=."
-        )
-    time, *status = (re.sub(r"^\w+\s*=(?!=)\s*", "", part) for part in parts)
+    parts = [re.sub(r"^\w+\s*=(?!=)\s*", "", part) for part in parts]
+    if len(parts) > 3:
+        return "Only right censoring is supported, with event= and any entry=."
+    entry = f", and entry={parts.pop(0).strip('`')!r}" if len(parts) == 3 else ""
+    time, *status = parts
     column, _, label = (each.strip(" `") for each in "".join(status).partition("=="))
     if negated := re.fullmatch(r"(?:1\s*-|!)\s*`?(.+)", column):
         marks = f"censored={negated[1]!r}"
@@ -88,4 +80,4 @@ def _for_survival(parts: list[str], terms: str) -> str:
         marks = f"event={column!r}" + (f", success={label}" if label else "")
     else:
         marks = "event=, a column that is 1 in every row"
-    return f"Write '{time} ~ {terms}' with family='cox' and {marks}."
+    return f"Write '{time} ~ {terms}' with family='cox' and {marks}{entry}."

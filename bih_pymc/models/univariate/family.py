@@ -15,14 +15,14 @@ from bih_pymc.assumptions.rows import DISPERSION
 from bih_pymc.assumptions.variances import Kurtosis, TailsCheck, recorded, tails_check
 from bih_pymc.data.coding import RegressionDesign
 from bih_pymc.data.groups import by_groups
-from bih_pymc.errors import DataError, ModelError, listed
+from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, parameter
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.generalized.prior import GENERALIZED_RULES
 from bih_pymc.models.generalized.scales import with_matched_sds
-from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, MOST_MIXED, GeneralizedSummary
+from bih_pymc.models.generalized.summary import GeneralizedSummary, require_within_limit
 from bih_pymc.models.linear.adjusted import adjusted_linear
 from bih_pymc.models.linear.assessment import kurtosis_in
 from bih_pymc.models.linear.binary import on_binary_outcomes
@@ -33,7 +33,8 @@ from bih_pymc.models.linear.solver import ConjugateSolver
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.regression.cluster_coefficients import ClusterCoefficients
-from bih_pymc.models.regression.cox import Cox
+from bih_pymc.models.regression.families.categorical import Categorical
+from bih_pymc.models.regression.families.cox import Cox
 from bih_pymc.models.regression.graph import ModelVariables, add_outcome, add_parameters
 from bih_pymc.models.regression.likelihoods import (
     NU_PRIOR,
@@ -43,6 +44,7 @@ from bih_pymc.models.regression.likelihoods import (
     StudentT,
 )
 from bih_pymc.models.regression.mean_outcome import RegressionTerms
+from bih_pymc.models.regression.nuisance_slopes import SLOPES
 from bih_pymc.models.regression.prior import JointPrior, mapped_under, with_tails
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.assessment import assess
@@ -51,6 +53,7 @@ from bih_pymc.models.univariate.cluster_checks import (
     shape_checks,
     with_variances,
 )
+from bih_pymc.models.univariate.nuisance_check import with_nuisance_slopes
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, PriorRules, Resolution, require_prior, rule_for
@@ -75,6 +78,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     """Whether a meta-analysis has each study's effect as a parameter."""
     with_one_variance: "Regression | None" = None
     """The family as it was built, if this is its variant with a residual variance for each cluster."""
+    nuisance: tuple[GeneralizedSummary, AssumptionCheck] | None = None
+    """If the likelihood can have nuisance slopes, the fit without any and their check."""
 
     @property
     def _is_adjustable(self) -> bool:
@@ -113,7 +118,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
 
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         prior = self.prior if prior is None else prior
-        family, tails = self.under(prior), tails_of(prior)
+        family, tails = self._with_slopes(_has_nuisance_slopes(prior)).under(prior), tails_of(prior)
         if family._may_vary_variances and (
             (tails and tails.has_cluster_variances)
             or self._compares_clusters(named(self.parameters))
@@ -123,6 +128,17 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             with_theta = replace(family, has_theta=True)
             return with_theta if "theta" in named(with_theta.parameters) else family
         return family
+
+    def _with_slopes(self, has_slopes: bool | None) -> Self:
+        if not self.nuisance or has_slopes in (None, bool(self.nuisance[1].weight)):
+            return self
+        other = _generalized(self.nuisance[0], self.prior, has_slopes)
+        return replace(
+            self, data=other.data, spec=other.spec, assessed=other.assessed, nuisance=other.nuisance
+        )
+
+    def matching(self, other: Self) -> Self:
+        return self._with_slopes(other.nuisance and bool(other.nuisance[1].weight))
 
     @property
     def _has_residual_variance_by_cluster(self) -> bool:
@@ -327,6 +343,7 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             caveats = on_binary_outcomes({spec.outcome: spec.likelihood.y})
         checks = self.assessment.bearing_on(self._on_fixed_parts(hypotheses), spec.predictor.size)
         checks += (*recorded(self._tails_check(hypotheses)), *self._cluster_checks(hypotheses))
+        checks += self.nuisance[1:] if self.nuisance else ()
         words = spec.sample, _design_in_words(spec), _notes(spec, hypotheses)
         return Description(*words, caveats, checks=checks)
 
@@ -340,14 +357,21 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         scale = "" if isinstance(likelihood, Gaussian) else f"{spec.scale} {spec.outcome}"
         errors = np.sqrt(likelihood.variances) if isinstance(likelihood, KnownVariances) else None
         categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
+        rows, cells, counts = (
+            slice(None, None, likelihood.rows_each),
+            spec.cells,
+            likelihood.multipliers,
+        )
+        if isinstance(likelihood, Categorical):
+            categories, cells = likelihood.axis.labels, cells // likelihood.rows_each
+        shown = likelihood.shown[rows], cells[rows]
         scores = RawScores(
             spec.outcome,
-            likelihood.shown,
-            spec.cells,
+            *shown,
             scale,
             errors,
             categories,
-            likelihood.multipliers,
+            None if counts is None else counts[rows],
         )
         return Observed(scores, is_standardized=is_standardized)
 
@@ -359,11 +383,27 @@ def regression_family(spec: RegressionSpec, prior: Prior | None) -> Regression:
         fit = regression_fit(spec)
         return Regression(prior, fit, spec, Once(partial(assess, spec, fit))).under(prior)
     two_level = TwoLevelFit.of(spec) if spec.is_two_level else None
-    size = spec.whole.size
-    if size > (most := MOST_MIXED if spec.random_effects and not two_level else MOST_COEFFICIENTS):
-        raise DataError(f"The model has {size:,} coefficients, past the limit of {most}.")
-    data = GeneralizedSummary(spec, two_level)
-    return Regression(prior, data, spec, Once(partial(assess, spec, data)))
+    require_within_limit(spec.whole.size, bool(spec.random_effects and not two_level))
+    return _generalized(GeneralizedSummary(spec, two_level), prior, _has_nuisance_slopes(prior))
+
+
+def _generalized(plain: GeneralizedSummary, prior: Prior, has_slopes: bool | None) -> Regression:
+    """Return the family of a fit, with any nuisance slopes that are asked for or that the data call for."""
+    extension = with_nuisance_slopes(
+        plain, plain.spec.request.robust if has_slopes is None else has_slopes
+    )
+    data = extension.data if extension else plain
+    assessed = Once(partial(assess, data.spec, data))
+    return Regression(
+        prior, data, data.spec, assessed, nuisance=extension and (plain, extension.check)
+    )
+
+
+def _has_nuisance_slopes(prior: Prior) -> bool | None:
+    """Return what a resolved prior says of them; None for any other."""
+    if not isinstance(prior, JointPrior):
+        return None
+    return any(other.variable.name == SLOPES for other in prior.others)
 
 
 def _design_in_words(spec: RegressionSpec) -> str:
@@ -371,7 +411,7 @@ def _design_in_words(spec: RegressionSpec) -> str:
     design, likelihood = spec.whole.design, spec.likelihood
     words = f"{spec.scale} {spec.outcome}"
     if isinstance(design, RegressionDesign):
-        is_plain = spec.is_linear or spec.is_two_level
+        is_plain = (spec.is_linear or spec.is_two_level) and spec.link == "identity"
         words = design.description if is_plain else f"{words} as a function of {design.predictors}"
     else:
         groups = by_groups(design.factors, (each.name for each in design.covariates))
@@ -391,7 +431,7 @@ def _notes(spec: RegressionSpec, hypotheses: Sequence[Hypothesis]) -> list[str]:
     design = spec.whole.design
     notes = list(design.notes)
     if spec.standardize is False and isinstance(design, RegressionDesign):
-        notes += design.notes_on_units(hypotheses, skipped=spec.whole.size - spec.predictor.size)
+        notes += design.notes_on_units(hypotheses, spec.kept)
     for grouping in spec.whole.groupings:
         names, sd = spec.parameters.names, f"sd[{grouping.clusters.name}]"
         is_named = any(names[k] == sd for k in named_positions(hypotheses) if k < len(names))

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bih_pymc.assumptions.checks import read_robust
 from bih_pymc.assumptions.rows import Request
+from bih_pymc.data.choices import by_category
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign, z_scores
 from bih_pymc.data.columns import AsIs, Names, meant_as_is
@@ -21,18 +22,15 @@ from bih_pymc.data.outcome_lists import require_few_terms
 from bih_pymc.data.terms import read_terms
 from bih_pymc.data.weighing import Weighing, product_of
 from bih_pymc.errors import DataError, ModelError, listing
-from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS
+from bih_pymc.models.generalized.summary import MOST_COEFFICIENTS, require_within_limit
+from bih_pymc.models.regression.families import FAMILIES
+from bih_pymc.models.regression.families.categorical import Categorical
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading
-from bih_pymc.models.regression.likelihoods import FAMILIES, StudentT
+from bih_pymc.models.regression.likelihoods import Gaussian, StudentT
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.random_effects import RandomEffects
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.univariate.dialects import family_hint
-
-_FOR_OVERDISPERSION = {
-    "poisson": "pass family='negativebinomial'",
-    "binomial": "give each row an effect of its own in multilevel()",
-}
 
 type Errors = Literal["normal", "t"]
 
@@ -60,6 +58,13 @@ class Response:
             clusters[stated.name] = stated
         if counts := [f"{len(each):,}" for each in clusters.values()]:
             sample += f" in {' and '.join(counts)} clusters"
+        request = self.request
+        if isinstance(likelihood, Categorical):
+            assert isinstance(design, RegressionDesign)
+            require_within_limit(len(design.axis.labels) * likelihood.rows_each, bool(groupings))
+            rows = np.arange(len(likelihood.y)).repeat(likelihood.rows_each)
+            design, groupings = by_category(design, groupings, likelihood.axis)
+            likelihood, request = likelihood.taking(rows), request.taking(rows)
         effects = [RandomEffects.of(each, len(groupings) > 1, likelihood) for each in groupings]
         predictor = Predictor.of(design, groupings)
         return RegressionSpec(
@@ -71,7 +76,7 @@ class Response:
             standardize,
             self.link,
             scale,
-            self.request,
+            request,
         )
 
 
@@ -104,25 +109,20 @@ class FamilyArguments:
         if not isinstance(self.family, str) or self.family not in FAMILIES:
             hint = family_hint(self.family, FAMILIES)
             raise ModelError(f"family is {self.family!r}, which is not known. {hint}")
-        if self.entry is not None:
-            raise ModelError(
-                "entry= is not supported: every row is at risk from time 0. For delayed entry, fit "
-                "statsmodels' PHReg with entry=, and pass that fit to evaluate()."
-            )
         kind = FAMILIES[self.family]
-        for name in ("trials", "exposure", "event", "censored", "success", "strata"):
+        for name in ("trials", "exposure", "event", "censored", "success", "strata", "entry"):
             if getattr(self, name) is not None and name not in kind.options:
                 takers = [family for family, other in FAMILIES.items() if name in other.options]
                 raise ModelError(f"{name}= is for family={' or '.join(map(repr, takers))}.")
-        if self.family == "binomial" and self.trials is None:
+        if "trials" in kind.options and self.trials is None:
             raise ModelError(
-                "family='binomial' needs trials=, a column or a number. For one trial a row, use "
+                f"family={self.family!r} needs trials=, a column or a number. For one trial a row, use "
                 "family='bernoulli'."
             )
-        if self.family == "cox" and (self.event is None) == (self.censored is None):
+        if kind.is_timed and (self.event is None) == (self.censored is None):
             raise ModelError(
-                "family='cox' needs event=, the column that marks the events, or else censored=, the "
-                "column that marks the censored times, but not both."
+                f"family={self.family!r} needs event=, the column that marks the events, or else censored=, "
+                "the column that marks the censored times, but not both."
             )
         if self.censored is not None and self.success is not None:
             raise ModelError(
@@ -137,7 +137,8 @@ class FamilyArguments:
 
     def require_gaussian(self, equal_var: bool | None = None) -> None:
         """Refuse the arguments that only a normal outcome has, beside another family."""
-        if self.family != "gaussian" and (self.errors != "normal" or equal_var is not None):
+        has_variances = FAMILIES[self.family].is_normal or equal_var is None
+        if not (has_variances and (self.family == "gaussian" or self.errors == "normal")):
             raise ModelError("errors= and equal_var= are for family='gaussian'.")
 
     def require_one_outcome(self) -> None:
@@ -156,9 +157,17 @@ class FamilyArguments:
         kind: type[Likelihood] = StudentT if self.errors == "t" else FAMILIES[self.family]
         if self.family != "gaussian":
             require_few_terms([formula], MOST_COEFFICIENTS)
-        if self.family == "cox":
-            data = in_days(data, read_terms(formula)[0].columns)
-        named = self.trials, self.exposure, self.event, self.censored, self.strata, self.cluster
+        if kind.is_timed:
+            data = in_days(data, [*read_terms(formula)[0].columns, *filter(None, [self.entry])])
+        named = (
+            self.trials,
+            self.exposure,
+            self.event,
+            self.censored,
+            self.strata,
+            self.entry,
+            self.cluster,
+        )
         columns = [name for name in named if isinstance(name, str)]
         variables = read_formula(
             formula, data, as_is, kind.outcome_kind, columns, weighing=self.weighing
@@ -179,6 +188,12 @@ class FamilyArguments:
             OutcomeInput(variables, vars(self) | {"link": link}, meant, frequencies)
         )
         variables.notes.extend(reading.notes)
+        if isinstance(
+            reading.likelihood, Gaussian
+        ):  # A linear fit reads the outcome, perhaps as logarithms.
+            variables = replace(
+                variables, outcome=replace(variables.outcome, values=reading.likelihood.y)
+            )
         likelihood = replace(reading.likelihood, frequencies=frequencies, weights=weights)
         if (observations := product_of(reading.observations, multipliers)) is not None:
             # Means and SDs of predictors are those of the observations, however they are grouped in rows.
@@ -201,5 +216,5 @@ class FamilyArguments:
             variables.notes.extend(clusters.notes)
         robust = read_robust(self.robust)
         return Request(
-            robust, clusters, self.weighing.weights or "", _FOR_OVERDISPERSION.get(self.family, "")
+            robust, clusters, self.weighing.weights or "", FAMILIES[self.family].for_overdispersion
         )

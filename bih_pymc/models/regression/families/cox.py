@@ -7,12 +7,13 @@ Each event contributes its hazard over the summed hazards of the rows that are s
 3. Of d tied events, the k-th counts a share k / d of their hazards as gone. Its denominator is then a
    weighted mean of the running sums just before and just after the tie.
 
+A row with a delayed entry stands in that order a second time, at its entry, where its hazard is subtracted.
+
 The same code runs on NumPy arrays for the solver, and on PyTensor's for the PyMC model.
 """
 
-import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import ModuleType
 from typing import NamedTuple
@@ -25,20 +26,21 @@ from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.data.coding import Design
-from bih_pymc.data.events import read_censoring, read_events
 from bih_pymc.data.labels import read_factor
-from bih_pymc.data.outcomes import read_amounts
 from bih_pymc.data.slips import require_no_slips
 from bih_pymc.data.weighing import MOST_REPEATED
-from bih_pymc.errors import DataError, listed, listing
+from bih_pymc.errors import DataError, listing
 from bih_pymc.hypotheses import Array
+from bih_pymc.models.regression.families.times import Timed
 from bih_pymc.models.regression.least_squares import collinear
-from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
+from bih_pymc.models.regression.likelihood import OutcomeInput, OutcomeReading, Tensors
 from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.observation import Observation
 
 _TINY = 1e-300
 """Keeps a denominator positive where all its hazards underflow."""
+_CANCELLED = 1e-13
+"""Where hazards are subtracted, rounding hides a denominator below this share of them all."""
 
 
 class _RiskSets(NamedTuple):
@@ -46,6 +48,8 @@ class _RiskSets(NamedTuple):
 
     order: NDArray[np.intp]
     """Each stratum's rows from the latest time down, with events last among equal times."""
+    signs: Array | None
+    """-1 at the places of entries, if there are any."""
     events: NDArray[np.intp]
     """The row of each event, in the user's order. A row with a count has as many, each with its share."""
     before: NDArray[np.intp]
@@ -79,60 +83,51 @@ class CoxResiduals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cox(Likelihood):
+class Cox(Timed):
     """Times `y` to an event under proportional hazards."""
 
-    is_event: Array
-    """1 where a time ends in the event, and 0 where it is censored."""
-    strata: NDArray[np.intp]
-    """The number of each row's baseline hazard."""
+    strata: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    """The number of each row's baseline hazard. By default all have one."""
 
-    links, options = ("log",), ("event", "censored", "success", "strata")
-    is_log_concave = is_partial = is_timed = True
-    has_level = False
-    level = 0.0
+    options, scale = (*Timed.options, "strata"), "the log hazard of"
+    is_partial, has_level, level = True, False, 0.0
+
+    def __post_init__(self) -> None:
+        if not len(self.strata):
+            object.__setattr__(self, "strata", np.zeros(len(self.y), np.intp))
 
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
-        times, meant = read_amounts(given.series), given.meant
-        if given.options["censored"] is None:
-            column = given.column("event")
-            ends = read_events(column, times, given.options["success"], meant)
-        else:
-            column = given.column("censored")
-            ends = read_censoring(column, meant)
-        if not ends.values.any():
-            raise DataError(
-                f"{column.name!r} holds no event, so the times say nothing about hazards."
-            )
-        if given.total(ends.values) > MOST_REPEATED:
+        reading = super().read(given)
+        cox = reading.likelihood
+        assert isinstance(cox, Cox)
+        if given.total(cox.is_event) > MOST_REPEATED:
             raise DataError(
                 f"A Cox model has a term for each event, and takes {MOST_REPEATED:,} at most."
             )
-        censored = listed(f"{label!r} ({count:,})" for label, count in ends.others.items())
-        notes = [
-            f"In {column.name}, the event is {ends.label!r}. Censored rows: {censored or 'none'}."
-        ]
-        sample = f"N = {given.size:,}, with {given.total(ends.values):,} events"
-        outcome = f"{column.name} = {ends.label} over {given.series.name}"
-        strata = np.zeros(len(times), dtype=np.intp)
-        if given.options["strata"] is not None:
-            factor = read_factor(given.column("strata"), meant, require_no_slips)
-            strata, outcome = factor.codes.astype(np.intp), f"{outcome} in strata of {factor.name}"
-            notes += factor.notes
-            notes.append(f"Each of the {len(factor):,} strata has its own baseline hazard.")
-        likelihood = cls(times, ends.values, strata)
-        return OutcomeReading(likelihood, outcome, "the log hazard of", tuple(notes), sample=sample)
+        if given.options["strata"] is None:
+            return reading
+        factor = read_factor(given.column("strata"), given.meant, require_no_slips)
+        note = f"Each of the {len(factor):,} strata has its own baseline hazard."
+        return reading._replace(
+            likelihood=replace(cox, strata=factor.codes.astype(np.intp)),
+            outcome=f"{reading.outcome} in strata of {factor.name}",
+            notes=(*reading.notes, *factor.notes, note),
+        )
 
-    @property
-    def cases(self) -> float:
-        """The number of events."""
-        return self.total(self.is_event)
+    def log_hazard_ratio(self, aux_params: Array) -> float:
+        return 1.0
 
     @cached_property
     def _sets(self) -> _RiskSets:
-        keys = self.strata * len(self.y) + np.unique(-self.y, return_inverse=True)[1]
-        order, events = np.lexsort([self.is_event, keys]), np.flatnonzero(self.is_event)
+        count, times = (
+            len(self.y),
+            self.y if self.entries is None else np.append(self.y, self.entries),
+        )
+        rows = np.arange(len(times)) % count
+        keys = self.strata[rows] * len(times) + np.unique(-times, return_inverse=True)[1]
+        order = np.lexsort([np.pad(self.is_event, (0, len(times) - count)), keys])
+        events, signs = np.flatnonzero(self.is_event), np.where(order < count, 1.0, -1.0)
         ends = np.searchsorted(keys[order], keys, side="right") - 1
         tied_rows = np.bincount(ends[events], minlength=len(keys))
         if self.frequencies is not None:
@@ -144,19 +139,25 @@ class Cox(Likelihood):
         gone = np.empty(len(events))
         gone[ranked] = np.arange(len(events)) - np.searchsorted(-last[ranked], -last[ranked])
         gone /= ties
-        before, strata = last - tied_rows[last], self.strata[order]
+        before, strata = last - tied_rows[last], self.strata[rows[order]]
         before_weights = np.where((before >= 0) & (strata[before] == strata[last]), gone, 0.0)
         weights = np.ones(len(events)) if self.weights is None else self.weights[events]
         shares = before_weights, 1 - gone, strata, weights, np.bincount(last, weights)[last] / ties
-        return _RiskSets(order, events, before.clip(0), last, *shares)
+        return _RiskSets(
+            rows[order],
+            None if self.entries is None else signs,
+            events,
+            before.clip(0),
+            last,
+            *shares,
+        )
 
     @property
     def given(self) -> Hashable:
         """The size, the events and the total time of each stratum, which fix the risk sets."""
         people = np.ones(len(self.y)) if self.frequencies is None else self.frequencies
-        totals = [
-            np.bincount(self.strata, x) for x in (people, people * self.is_event, people * self.y)
-        ]
+        periods = self.y if self.entries is None else self.y - self.entries
+        totals = [np.bincount(self.strata, people * x) for x in (1, self.is_event, periods)]
         return tuple(sorted(map(tuple, np.column_stack(totals).astype(np.float32))))
 
     def compared_rows(self, design: Design, names: Sequence[str]) -> tuple[Array, Array] | None:
@@ -199,20 +200,30 @@ class Cox(Likelihood):
         highest = _scanned(library.maximum, eta[..., sets.order], sets.strata, library)
         return eta - highest[..., np.searchsorted(sets.strata, self.strata, side="right") - 1]
 
-    def _denominators(self, risks: Array, library: ModuleType = np) -> Array:
+    def _sums_at_risk(self, values: Array, library: ModuleType = np) -> Array:
+        """Sum some values of the rows over each event's risk set."""
         sets = self._sets
-        if self.multipliers is not None:
-            risks = risks * self.multipliers
-        sums = _running_sums(risks[..., sets.order], sets.strata, library)
+        ordered = (values if self.multipliers is None else values * self.multipliers)[
+            ..., sets.order
+        ]
+        sums = _running_sums(
+            ordered if sets.signs is None else ordered * sets.signs, sets.strata, library
+        )
         return (
             sets.last_weights * sums[..., sets.last] + sets.before_weights * sums[..., sets.before]
         )
+
+    def _denominators(self, risks: Array, library: ModuleType = np) -> Array:
+        sums = self._sums_at_risk(risks, library)
+        if self.entries is None:
+            return sums + _TINY
+        return library.maximum(sums, _CANCELLED * risks.sum(axis=-1, keepdims=True))
 
     def logp(self, eta: Array, aux_params: Array, library: ModuleType = np) -> Array:
         """Return the log partial likelihood of each event."""
         eta = self._relative(eta, library)
         denominators = self._denominators(library.exp(eta), library)
-        own, at_risk = eta[..., self._sets.events], library.log(denominators + _TINY)
+        own, at_risk = eta[..., self._sets.events], library.log(denominators)
         if self.weights is None:
             return own - at_risk
         return own * self._sets.weights - at_risk * self._sets.tie_weights
@@ -220,7 +231,7 @@ class Cox(Likelihood):
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
         """Return the derivative by each row's log hazard, and as its curvature its expected events."""
         risks = np.exp(self._relative(eta))
-        expected = risks * self._while_at_risk(1 / (self._denominators(risks) + _TINY))
+        expected = risks * self._while_at_risk(1 / self._denominators(risks))
         return Derivatives(self.is_event - expected, expected)
 
     def _while_at_risk(self, values: Array) -> Array:
@@ -229,17 +240,21 @@ class Cox(Likelihood):
         places, sums = np.concatenate([sets.last, sets.before]), np.empty((len(values), count))
         for row, each in zip(sums, values * sets.tie_weights, strict=True):
             shares = np.append(sets.last_weights * each, sets.before_weights * each)
-            jumps = np.bincount(places, shares, count)
-            row[sets.order] = _running_sums(jumps[::-1], sets.strata[::-1])[::-1]
+            later = _running_sums(
+                np.bincount(places, shares, len(sets.order))[::-1], sets.strata[::-1]
+            )[::-1]
+            row[:] = np.bincount(
+                sets.order, later if sets.signs is None else later * sets.signs, count
+            )
         return sums
 
     def residuals(self, eta: Array, matrix: Array) -> CoxResiduals:
         """Return the residuals at one predictor `eta` (rows,), for the design `matrix` (p, rows)."""
         sets, risks = self._sets, np.exp(self._relative(eta))
         matrix = matrix - matrix.mean(axis=1, keepdims=True)
-        hazards = 1 / (self._denominators(risks) + _TINY)
-        means = self._denominators(risks * matrix) * hazards
-        expected = risks * self._while_at_risk(hazards[None])[0]
+        hazards = 1 / self._denominators(risks)
+        means = self._sums_at_risk(risks * matrix) * hazards
+        expected = risks * self._while_at_risk(hazards[None])[0].clip(0)
         exposed = matrix * expected - risks * self._while_at_risk(means * hazards)
         # Tied events share the mean of their risk sets, so that the order of the rows does not matter.
         ties = np.bincount(sets.last)[sets.last]
@@ -254,9 +269,17 @@ class Cox(Likelihood):
         by_event = (schoenfeld * sets.weights).T, self.y[sets.events]
         return CoxResiduals(scores.T, deviations.T, information, *by_event)
 
-    def latent_sd(self, aux_params: Array) -> float:
-        """Return the SD of the extreme value error that proportional hazards imply."""
-        return math.pi / math.sqrt(6)
+    def baseline_by_period(self, eta: Array, periods: NDArray[np.intp]) -> Array:
+        """Return each row's cumulative baseline hazard in each period (periods, rows), by Breslow's estimate.
+
+        `periods` numbers the period of each row's time.
+        """
+        relative, own = self._relative(eta), periods[self._sets.events]
+        jumps = (own == np.arange(own.max() + 1)[:, None]) / self._denominators(np.exp(relative))
+        return self._while_at_risk(jumps).clip(0) * np.exp(relative - eta)
+
+    def by_observation(self, terms: Array) -> Array:
+        return terms  # The partial likelihood has the weights in it.
 
     def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
         """Return the times of the events, each with its partial likelihood."""
