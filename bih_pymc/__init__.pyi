@@ -33,6 +33,7 @@ from .workflow.predictive import predictive_criteria
 from .workflow.sensitivity import Sensitivity, sensitivity
 from .workflow.sequential import Sequential, sequential
 from .workflow.synthesis import Synthesis, synthesize
+from .workflow.term_table import TermTable
 
 __version__: str
 
@@ -49,6 +50,7 @@ __all__ = [
     "Sensitivity",
     "Sequential",
     "Synthesis",
+    "TermTable",
     "TruncatedBetaGibbs",
     "TruncatedGammaGibbs",
     "TruncatedNormalGibbs",

@@ -1,8 +1,8 @@
 """What a model tells the language of its formula: its terms, marginal means, slopes and mean outcomes."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from bih_pymc.errors import joined
 from bih_pymc.hypotheses.expressions import Expression
@@ -12,53 +12,56 @@ type Setting = Mapping[str, float]
 """The value of some numeric columns, and for some factors the place of a level."""
 
 
+_ONE_FORMULA = "uses {}, which needs a model of one formula. A path model has direct(), indirect() and total()."
+
+
 class TermError(Exception):
     """A model has no such quantity. The argument goes on a sentence that starts with the hypothesis's name."""
 
 
-class Terms(ABC):
-    """The terms of one formula, as combinations of a model's parameters."""
+class Terms:
+    """The terms of one formula, as combinations of a model's parameters. Here a model has none."""
 
-    factors: Mapping[str, Axis]
+    factors: Mapping[str, Axis] = MappingProxyType({})
     outcomes: str | None = None
     """The name of the factor whose levels are several outcomes or categories. They are never averaged."""
     has_risks = False
     """Whether the mean outcome is a probability."""
 
     @property
-    @abstractmethod
     def effects(self) -> Sequence[tuple[str, ...]]:
         """The factors and the numeric predictors of each main effect and interaction, the lowest first."""
+        return ()
 
     @property
-    @abstractmethod
     def columns(self) -> Collection[str]:
         """The numeric columns that a `Setting` can hold."""
+        return ()
 
     @property
-    @abstractmethod
     def comparable(self) -> Sequence[Sequence[Setting]]:
         """The sets of groups whose mean outcomes go beside a contrast; none under an identity link."""
+        return ()
 
-    @abstractmethod
     def marginal_means(self, settings: Sequence[Setting]) -> list[Expression]:
         """Return the linear predictor at settings of the same columns, with equal weight on other factors."""
+        raise TermError(_ONE_FORMULA.format("a marginal mean"))
 
-    @abstractmethod
     def contrasts(self, parts: Sequence[str], all_pairs: bool = False) -> Operand:
         """Return the contrasts of one of the `effects`, between neighbouring levels or between all."""
+        raise TermError(_ONE_FORMULA.format("a term"))
 
-    @abstractmethod
     def slope(self, predictor: str, setting: Setting) -> Expression:
         """Return the derivative of the linear predictor, averaged as in `marginal_means`."""
+        raise TermError(_ONE_FORMULA.format("slope"))
 
-    @abstractmethod
     def expected(self, setting: Setting) -> Expression:
         """Return the mean outcome, if every row had some values."""
+        raise TermError(_ONE_FORMULA.format("expected"))
 
-    @abstractmethod
     def r_squared(self) -> Expression:
         """Return the share of the variance that the terms explain."""
+        raise TermError(_ONE_FORMULA.format("R2"))
 
     def mediation(self, effect: str, names: Sequence[str]) -> Expression:
         """Return a direct, an indirect or a total effect on the scale of its outcome."""

@@ -21,6 +21,7 @@ from bih_pymc.graphs.criteria import Replicated
 from bih_pymc.graphs.stamps import Blueprint, found_stamp, leave_stamp
 from bih_pymc.graphs.trees import graph_log_likelihood
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, Variable, unconstrained
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.priors.prior import (
     Prior,
     PriorRules,
@@ -275,6 +276,10 @@ class SummaryFamily[S: Summary](Family):
     @property
     def parameters(self) -> Parameters:
         return self.data.parameters
+
+    def pilot_estimate(self) -> PilotEstimate:
+        """Return the estimates of the coefficients that a hypothesis names, with any adjusted errors."""
+        return self.data.pilot_estimate(None)  # type: ignore[attr-defined, no-any-return]
 
     @property
     def alternatives(self) -> list[type[Prior]]:

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import ClassVar, NamedTuple
+from numbers import Real
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import gammaincinv
 
+from bih_pymc.data.columns import read_numbers
 from bih_pymc.data.group_table import GroupTable, read_group_table
 from bih_pymc.errors import DataError, ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis
 from bih_pymc.hypotheses.reader import read_hypotheses
 from bih_pymc.hypotheses.relations import lies_within
+from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.linear.balanced_studies import BalancedStudies, balanced_studies
 from bih_pymc.models.linear.fits import table_summary
 from bih_pymc.models.linear.priors.rules import linear_rules
@@ -22,7 +25,8 @@ from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior, Update, conditioned, require_prior, rule_for
-from bih_pymc.sources.base import AnyModel, read_all
+from bih_pymc.sources.base import AnyModel, Reading, read_all
+from bih_pymc.sources.designs import Correlation, Design, Measures, Rates
 from bih_pymc.sources.dispatch import source_of
 
 
@@ -44,6 +48,15 @@ type Seeds = tuple[tuple[int, ...], ...]
 type Simulation = Callable[[np.random.Generator], Study]
 
 
+class RoughStudies(NamedTuple):
+    """Many simulated studies, with normal estimates of the parameters at some `positions`."""
+
+    hypotheses: list[Hypothesis]
+    positions: list[int]
+    estimates: Array
+    cov_factors: Array
+
+
 @dataclass(frozen=True)
 class StudyProtocol:
     """How each simulated study is analysed."""
@@ -55,6 +68,15 @@ class StudyProtocol:
     potentials: Mapping[str, str] | None
     precision: float | None
     sample_kwargs: Mapping[str, object]
+
+    def read(self, model: AnyModel) -> Reading:
+        source = source_of(model, prior=self.prior, potentials=self.potentials)
+        return read_all(source, self.hypotheses, self.delta, self.define)
+
+    def study_of(self, model: AnyModel, rng: np.random.Generator) -> Study:
+        source, read = self.read(model)
+        sampler = Sampler.of(rng, progressbar=False, sample_kwargs=self.sample_kwargs)
+        return Study(read, source.condition(source.resolve(read).prior, read, sampler))
 
 
 def _draws(rng: np.random.Generator, groups: int) -> Array:
@@ -157,41 +179,124 @@ class Simulated:
 
     def study(self, n: int) -> Simulation:
         """Return a study of size n."""
-        protocol = self.protocol
-
-        def simulate(rng: np.random.Generator) -> Study:
-            model = self.build(self.simulate(n, rng))
-            source = source_of(model, prior=protocol.prior, potentials=protocol.potentials)
-            source, read = read_all(source, protocol.hypotheses, protocol.delta, protocol.define)
-            sampler = Sampler.of(rng, progressbar=False, sample_kwargs=protocol.sample_kwargs)
-            return Study(read, source.condition(source.resolve(read).prior, read, sampler))
-
-        return simulate
+        return lambda rng: self.protocol.study_of(self.build(self.simulate(n, rng)), rng)
 
     def together(self, n: int, seeds: Seeds) -> None:
         """Return nothing, since each study has a model of its own."""
 
 
-type Population = Groups | Simulated
+@lru_cache(maxsize=16)
+def _seeded_uniforms(seeds: Seeds, count: int) -> Array:
+    return np.array([np.random.default_rng(seed).random(count) for seed in seeds])
 
 
-def population_of(
-    name: str, given: object, sd: float | None, build: object, protocol: StudyProtocol
-) -> Population:
+@dataclass(frozen=True)
+class Designed:
+    """A population of rates, of a correlation or of repeated measures."""
+
+    protocol: StudyProtocol
+    design: Design
+
+    @property
+    def unit(self) -> str:
+        return self.design.unit
+
+    @cached_property
+    def _read(self) -> tuple[list[Hypothesis], list[int]]:
+        """The hypotheses and the positions of what is estimated, as a typical study of many people has them."""
+        uniforms = np.full(self.design.n_uniforms, 0.5)
+        source, read = self.protocol.read(self.design.model(100 + len(uniforms), uniforms))
+        parameters = source.parameters
+        places = parameters.split(np.arange(len(parameters.names), dtype=float))[
+            self.design.variable
+        ]
+        return read, (places[1, :1] if places.ndim > 1 else places).astype(int).tolist()
+
+    def true_ones(self, name: str, hypotheses: list[Hypothesis]) -> Iterator[str]:
+        """Yield the hypotheses that hold in this population."""
+        values = dict(zip(self._read[1], self.design.truth[:, None], strict=True))
+        for each in hypotheses:
+            if not values.keys() >= set(
+                each.parameters
+            ):  # It says more than the population's numbers do.
+                yield from [name] * (each.name == name)
+            elif each.holds(values).all() and all(
+                abs(tie.evaluate(values)) < 1e-9 for tie in each.ties
+            ):
+                yield each.name
+
+    def study(self, n: int) -> Simulation:
+        """Return a study of size n."""
+        return lambda rng: self.protocol.study_of(
+            self.design.model(n, rng.random(self.design.n_uniforms)), rng
+        )
+
+    def together(self, n: int, seeds: Seeds) -> None:
+        """Return nothing, since no bounds on their Bayes factors are known."""
+
+    def roughly(self, n: int, seeds: Seeds) -> RoughStudies | None:
+        """Return the studies of some seeds, if the hypotheses speak only of what is estimated."""
+        hypotheses, positions = self._read
+        if not set(named_positions(hypotheses)) <= set(positions):
+            return None
+        uniforms = _seeded_uniforms(seeds, self.design.n_uniforms)
+        return RoughStudies(hypotheses, positions, *self.design.estimates(n, uniforms))
+
+
+type Population = Groups | Simulated | Designed
+
+
+class Setup(NamedTuple):
+    """The arguments of a plan that say what its populations' numbers are."""
+
+    sd: float | None
+    correlation: float | None
+    family: str
+    build: object
+
+
+def population_of(name: str, given: object, setup: Setup, protocol: StudyProtocol) -> Population:
     """Read one entry of `populations`."""
+    sd, correlation, family, build = setup
+    if family not in ("gaussian", "bernoulli", "binomial", "poisson"):
+        raise ModelError(
+            "family must be 'gaussian', 'bernoulli' or 'poisson'. For others, pass build=."
+        )
+    is_number = isinstance(given, Real) and not isinstance(given, bool)
+    if (callable(given) or is_number) and (correlation is not None or family != "gaussian"):
+        raise ModelError(
+            f"correlation= and family= are for a dict of groups, but the population of {name} is none."
+        )
     if callable(given):
         if not callable(build):
             raise ModelError(f"The population of {name} is a function, so pass build= as well.")
         return Simulated(protocol, given, build)
-    if not isinstance(given, Mapping | pd.Series) or not len(given):
+    if not (is_number or (isinstance(given, Mapping | pd.Series) and len(given))):
         raise DataError(
-            f"The population of {name} must be a dict from groups to means, or a function of the "
-            "sample size and a generator that returns a frame."
+            f"The population of {name} must be a dict from groups to means or rates, a correlation, or a "
+            "function of the sample size and a generator that returns a frame."
         )
     if build is not None:
         raise ModelError(
-            f"The population of {name} is given by means, so build= would not be used."
+            f"The population of {name} is given by numbers, so build= would not be used."
         )
-    if sd is None:
-        raise ModelError("Means need the SD within groups: pass sd=, which is 1 for effect sizes.")
-    return Groups(protocol, pd.Series(given), sd)
+    if (is_number or family != "gaussian") and (sd is not None or correlation is not None):
+        raise ModelError(
+            "sd= and correlation= are for means, so leave them out for rates or a correlation."
+        )
+    if is_number:
+        return Designed(
+            protocol, Correlation(pd.Series(0.0, ["x", "y"]), 1.0, cast("float", given))
+        )
+    numbers = pd.Series(given)
+    if family == "gaussian" and sd is None:
+        raise ModelError(
+            "Means need the SD within groups: pass sd=, which is 1 for effect sizes. For rates, pass "
+            "family='bernoulli' or family='poisson'."
+        )
+    if sd is not None and correlation is None:
+        return Groups(protocol, numbers, sd)
+    numbers = pd.Series(read_numbers(numbers.rename(f"the population of {name}")), numbers.index)
+    if sd is not None and correlation is not None:
+        return Designed(protocol, Measures(numbers, sd, correlation))
+    return Designed(protocol, Rates(numbers, family == "poisson"))

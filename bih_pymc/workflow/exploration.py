@@ -21,6 +21,7 @@ from bih_pymc.results.findings import Findings
 from bih_pymc.results.tabled import Tabled
 from bih_pymc.sources.base import AnyModel
 from bih_pymc.sources.dispatch import source_of
+from bih_pymc.workflow.term_table import TermTable, term_table
 
 _ROUGH = 0.1
 """An error of a log Bayes factor that shows in its second digit."""
@@ -31,10 +32,11 @@ def exploratory(
     model: AnyModel,
     parameters: str | Sequence[str] | None = None,
     *,
+    terms: bool = False,
     random_seed: int | np.random.Generator | None = None,
     **options: Any,
-) -> "Exploration":
-    """Weigh ``= 0``, ``< 0`` and ``> 0`` for each coefficient alone.
+) -> "Exploration | TermTable":
+    """Weigh ``= 0``, ``< 0`` and ``> 0`` for each coefficient alone, or weigh each term of the formula.
 
     Each row is what `evaluate` gives for those three hypotheses, so no row depends on the others.
 
@@ -45,6 +47,9 @@ def exploratory(
     parameters : str or list of str, optional
         Names, slices or expressions. By default all means, coefficients and correlations or, in a
         model that you wrote, all parameters that can have either sign.
+    terms : bool
+        Give the table of an ANOVA instead: each main effect and interaction, with its Bayes factor in the
+        full model, and its inclusion Bayes factor over the submodels that respect marginality.
     random_seed : int or numpy.random.Generator, optional
         One seed gives one answer.
     **options
@@ -52,12 +57,15 @@ def exploratory(
 
     Returns
     -------
-    Exploration
+    Exploration or TermTable
 
     References
     ----------
     Mulder et al. (2021). BFpack: flexible Bayes factor testing of scientific theories in R. Journal
     of Statistical Software, 100(18).
+
+    van den Bergh et al. (2020). A tutorial on conducting and interpreting a Bayesian ANOVA in JASP.
+    L'Année Psychologique, 120, 73-96.
 
     Examples
     --------
@@ -66,6 +74,12 @@ def exploratory(
     >>> bih.exploratory(study).table["pmp_zero"].round(2).to_dict()
     {'a': 0.0, 'b': 0.81}
     """
+    if terms and parameters is not None:
+        raise ModelError(
+            "terms=True weighs every term of the formula, so leave out the parameters."
+        )
+    if terms:
+        return term_table(model, np.random.default_rng(random_seed), **options)
     rng, define = np.random.default_rng(random_seed), dict(options.pop("define", None) or {})
     source = source_of(model, prior=options.get("prior"))
     texts = [parameters] if isinstance(parameters, str) else parameters

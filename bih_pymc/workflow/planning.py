@@ -14,7 +14,7 @@ from bih_pymc.hypotheses import Hypotheses, Hypothesis
 from bih_pymc.priors.prior import Prior, require_positive
 from bih_pymc.results.findings import BEST_RIVAL
 from bih_pymc.sources.base import AnyModel
-from bih_pymc.sources.populations import Population, StudyProtocol, population_of
+from bih_pymc.sources.populations import Population, Setup, StudyProtocol, population_of
 from bih_pymc.workflow.plan import Plan
 from bih_pymc.workflow.replications import Counts, Replications
 from bih_pymc.workflow.thresholds import Threshold
@@ -30,6 +30,8 @@ def plan_sample_size(
     hypotheses: Hypotheses,
     *,
     sd: float | None = None,
+    correlation: float | None = None,
+    family: str = "gaussian",
     build: Callable[[pd.DataFrame], AnyModel] | None = None,
     threshold: float = 10.0,
     power: float = 0.8,
@@ -52,11 +54,16 @@ def plan_sample_size(
     ----------
     populations : dict
         From the name of a hypothesis to a population in which it is true. That is a dict of group
-        means, or a function ``simulate(n, rng)`` that returns a frame.
+        means or rates, a number for a correlation ``r``, or a function ``simulate(n, rng)`` that returns a
+        frame.
     hypotheses : str, list or dict
         As in `evaluate`.
     sd : float, optional
         The standard deviation within groups. Populations that are given by their means need it.
+    correlation : float, optional
+        If the same people supply all the means, the correlation between any two of their measures.
+    family : {"gaussian", "bernoulli", "poisson"}
+        With the last two, a dict holds each group's chance of success, or its mean count for one person.
     build : callable, optional
         Maps a frame to a model, for populations that are functions.
     threshold : float
@@ -66,7 +73,7 @@ def plan_sample_size(
     against : {"complement", "Hu", "rival"}, optional
         By default the best of the other hypotheses or, if there is none, the complement.
     smallest, largest : int
-        The range of n, which for means is the size of each group.
+        The range of n, which for groups is the size of each group.
     replications : int
         The number of simulated studies at each size.
     executor : concurrent.futures.Executor, optional
@@ -106,7 +113,8 @@ def plan_sample_size(
         )
     options = checked_options(sample_kwargs, ())
     protocol = StudyProtocol(hypotheses, prior, delta, define, potentials, precision, options)
-    read = {n: population_of(n, given, sd, build, protocol) for n, given in populations.items()}
+    setup = Setup(sd, correlation, family, build)
+    read = {n: population_of(n, given, setup, protocol) for n, given in populations.items()}
     seed, prepared = int(np.random.default_rng(random_seed).integers(2**62)), []
     for name, population in read.items():
         found = _rehearsed(population, smallest, seed)
@@ -140,7 +148,7 @@ def _true_ones(name: str, population: Population, hypotheses: list[Hypothesis]) 
         hint = suggestion(str(name), names)
         raise HypothesisError(f"populations names {name!r}, which is not a hypothesis. {hint}")
     if name not in (true_ones := tuple(population.true_ones(name, hypotheses))):
-        raise HypothesisError(f"{name} does not hold for the means of its own population.")
+        raise HypothesisError(f"{name} does not hold for the numbers of its own population.")
     return true_ones
 
 

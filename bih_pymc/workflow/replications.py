@@ -3,18 +3,22 @@
 import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bih_pymc.errors import DataError, ModelError
 from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.hypotheses import UNCONSTRAINED, Array, Hypothesis
 from bih_pymc.probability.bounds import Bounds
+from bih_pymc.probability.estimate import Estimate
 from bih_pymc.progress import tracked
 from bih_pymc.results.findings import BEST_RIVAL, Findings
-from bih_pymc.sources.populations import Population, Simulation, Studies
+from bih_pymc.sources.populations import Designed, Population, Simulation, Studies
+from bih_pymc.workflow.screening import count_above, rough_fits
 from bih_pymc.workflow.thresholds import Threshold
 
 _BATCHES, _LARGEST_BATCH = 20, 250
@@ -73,6 +77,10 @@ class Replications:
 
     def run(self, n: int, count: int, executor: Executor | None) -> Counts:
         """Simulate studies of one size. Each has its own seed, so it may run anywhere."""
+        if isinstance(self.population, Designed):
+            with suppress(DataError, ModelError):  # Each study then reports its own failure.
+                if counts := self._from_few(self.population, n, count):
+                    return counts
         step = self._batch_in_arrays or min(math.ceil(count / _BATCHES), _LARGEST_BATCH)
         batches = [range(first, min(first + step, count)) for first in range(0, count, step)]
         results = (executor.map if executor else map)(partial(self.batch, n), batches)
@@ -99,20 +107,52 @@ class Replications:
         has_rivals = self.threshold.against == BEST_RIVAL
         return [each for each in hypotheses if has_rivals or each.name == self.name]
 
-    def _outcome(self, study: Simulation, number: int) -> Counts:
+    def _weighed(
+        self, study: Simulation, number: int
+    ) -> tuple[Estimate | None, dict[Hypothesis, Array]]:
+        """Return one study's Bayes factor that the threshold is for, and the log complexities."""
         rng, precision = self._rng(number), self.population.protocol.precision
+        hypotheses, update = study(rng)
+        needed = self._needed(hypotheses)
+        rows = {each.name: row_of(each, weigh(each, update, rng, precision)) for each in needed}
+        logs = {x: np.array([rows[x.name].evidence.complexity.inside.log_value]) for x in needed}
+        return Findings(rows).against(self.name, self.threshold.against), logs
+
+    def _outcome(self, study: Simulation, number: int) -> Counts:
         try:
-            hypotheses, update = study(rng)
-            needed = self._needed(hypotheses)
-            rows = {each.name: row_of(each, weigh(each, update, rng, precision)) for each in needed}
+            factor, logs = self._weighed(study, number)
         except Exception as error:  # The user's own code runs here, and the plan reports it.
             return Counts(failures=((number, f"{type(error).__name__}: {error}"),))
-        side = self.threshold.side(Findings(rows).against(self.name, self.threshold.against))
-        logs = {
-            each: np.array([rows[each.name].evidence.complexity.inside.log_value])
-            for each in needed
+        return self._counts(np.array([self.threshold.side(factor)]), logs)
+
+    def _from_few(self, population: Designed, n: int, count: int) -> Counts | None:
+        """Count all studies as `screening` describes; None if their hypotheses have no approximation."""
+        studies = population.roughly(n, tuple((self.seed, number) for number in range(count)))
+        if studies is None:
+            return None
+        needed, rng = self._needed(studies.hypotheses), self._rng(0).spawn(1)[0]
+        fits = {each: fit for each in needed if (fit := rough_fits(studies, each, rng))}
+        if len(fits) < len(needed):
+            return None
+        weighed, seen = cache(partial(self._weighed, population.study(n))), [0]
+
+        def exact(sign: int, number: int) -> float:
+            seen.append(number)
+            factor = weighed(number)[0]
+            return sign * factor.log_value if factor else 0.0
+
+        priors = {
+            each: Bounds(x, x) for each, x in zip(needed, weighed(0)[1].values(), strict=True)
         }
-        return self._counts(np.array([side]), logs)
+        rough, level = self._factors(fits, priors).low, self.threshold.log_value + 1e-9
+        passed, misled = (
+            count_above(sign * rough, level, partial(exact, sign)) for sign in (1, -1)
+        )
+        sides = np.repeat([1, -1, 0], [passed, misled, max(count - passed - misled, 0)])
+        logs = np.transpose([np.concatenate([*weighed(number)[1].values()]) for number in seen])
+        return self._counts(
+            sides, {each: np.resize(x, count) for each, x in zip(needed, logs, strict=True)}
+        )
 
     def _screened(self, studies: Studies, rng: np.random.Generator) -> tuple[Counts, list[int]]:
         """Count the studies whose bounds lie clear of the threshold; return the places of the others."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy.linalg import eigh_tridiagonal
 from scipy.special import softmax
 
-from bih_pymc.hypotheses import Array, Hypothesis, matrix_form
+from bih_pymc.hypotheses import Array, Hypothesis
 from bih_pymc.models.linear.balanced_prior import BalancedRule
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.regression.prior import JointPrior
@@ -22,8 +22,7 @@ from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.prior import Prior
 from bih_pymc.probability.bounds import Bounds
 from bih_pymc.probability.normal.batches import DenseNormals
-from bih_pymc.probability.normal.masses import Budget
-from bih_pymc.probability.normal.unions import POINTS_EACH, inside_integrand
+from bih_pymc.probability.normal.unions import linear_masses
 
 _SAFETY = 5.0
 """The multiple of a standard error, or of a change between two Gauss rules, that bounds an error.
@@ -128,19 +127,10 @@ def _gamma_rule(shape: float, nodes: int) -> tuple[Array, Array]:
 def _masses(
     hypothesis: Hypothesis, means: Array, sds: Array, share: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Return the log mass under independent normals, and its margin of error.
-
-    A quadrature works as hard for each as if it were a `share` of one answer.
-    """
-    size = means.shape[1]
-    normals = DenseNormals(means, sds[..., None] * np.eye(size))
-    given, log_densities = normals.given(*matrix_form(hypothesis.equalities, range(size)))
-    budget = Budget(np.full(len(means), share), POINTS_EACH / share, rng)
-    masses = inside_integrand(given[:1], hypothesis.regions)(given, budget)
-    # The spread of so few points can miss a rare weight.
-    floor = 1 / POINTS_EACH if masses.is_simulated else 0.0
-    margins = _SAFETY * np.exp(masses.log_error - masses.log_value) + floor
-    return masses.log_value + log_densities, margins
+    """Return the log mass under independent normals, and its margin of error."""
+    normals = DenseNormals(means, sds[..., None] * np.eye(means.shape[1]))
+    logs, errors = linear_masses(hypothesis, range(means.shape[1]), normals, share, rng)
+    return logs, _SAFETY * errors
 
 
 def balanced_studies(

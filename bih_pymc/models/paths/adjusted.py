@@ -30,7 +30,7 @@ class AdjustedPaths:
         there the tails come from the map of the coefficients, as in a generalised model.
         """
         spec, tails, found = self.spec, self.tails, []
-        for k, each in enumerate(spec.assessments):
+        for k, each in enumerate(spec.assessments[: len(spec.fits)]):
             is_correlated = spec.errors.is_free[k].any()
             own = (
                 tails

@@ -9,7 +9,7 @@ correlations give a positive definite matrix with the right zeros. Among outcome
 the prior is LKJ(1).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -44,17 +44,21 @@ class ErrorStructure:
     """The outcomes with ancestors first, and otherwise by name, so that the formulas' order has no bearing."""
 
     @classmethod
-    def of(cls, parents: Mapping[str, set[str]], are_correlated: bool) -> Self:
-        """Take the outcomes that predict each outcome."""
+    def of(
+        cls, parents: Mapping[str, set[str]], are_correlated: bool, left_out: Collection[str] = ()
+    ) -> Self:
+        """Take the outcomes that predict each outcome. Those that are `left_out` have no normal error."""
         names = list(parents)
         descends = np.array([[other in parents[name] for other in names] for name in names])
         for k in range(len(names)):
             descends |= descends[:, [k]] & descends[k]
+        kept = [k for k, name in enumerate(names) if name not in left_out]
+        names, descends = [names[k] for k in kept], descends[np.ix_(kept, kept)]
         is_free = ~(descends | descends.T | np.eye(len(names), dtype=bool)) & are_correlated
         structure = cls(
             is_free, sorted(range(len(names)), key=lambda k: (descends[k].sum(), names[k]))
         )
-        if (largest := np.bincount(structure.components).max()) > _MOST_CORRELATED:
+        if (largest := np.bincount(structure.components).max(initial=0)) > _MOST_CORRELATED:
             raise DataError(
                 f"{largest} outcomes would have correlated errors, past the limit of {_MOST_CORRELATED}. "
                 "Use regression('c(y1, y2, ...) ~ x'), or pass correlated_errors=False."

@@ -1,6 +1,6 @@
 """Path models, and the indirect effects that are products of their coefficients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -20,7 +20,7 @@ from bih_pymc.hypotheses.several import named_positions
 from bih_pymc.models.base import Description, Observed, Solver, SummaryFamily
 from bih_pymc.models.linear.binary import on_binary_outcomes
 from bih_pymc.models.paths.graph import path_graph
-from bih_pymc.models.paths.reading import read_paths
+from bih_pymc.models.paths.reading import read_families, read_paths
 from bih_pymc.models.paths.solver import PathSolver
 from bih_pymc.models.paths.spec import PathSpec
 from bih_pymc.models.regression.parameter_priors import (
@@ -38,12 +38,14 @@ def path_model(
     data: Frame,
     standardize: bool = False,
     *,
+    family: Mapping[str, str] | None = None,
+    success: Mapping[str, object] | None = None,
     correlated_errors: bool = True,
     robust: bool | None = None,
     as_is: Names = None,
     prior: Prior | None = None,
 ) -> pm.Model:
-    """Build a recursive system of linear regressions.
+    """Build a recursive system of regressions.
 
     Parameters
     ----------
@@ -53,9 +55,15 @@ def path_model(
     data : DataFrame
         One row a person. Each regression uses the rows that have its own columns.
     standardize : bool
-        Turn the outcomes and the numeric predictors into z-scores first.
+        Turn the normal outcomes and the other numeric columns into z-scores first.
+    family : dict, optional
+        From an outcome to its family, if that is not ``"gaussian"``: ``"bernoulli"``, ``"cumulative"``,
+        ``"gamma"``, ``"beta"`` or one for counts. Its paths are then on the link scale, while a hypothesis's
+        ``direct(x, y)``, ``indirect(x, y)`` and ``total(x, y)`` are on the outcome's own.
+    success : dict, optional
+        From a binary outcome to the label that counts as its success, as in `anova`.
     correlated_errors : bool
-        Whether the errors of outcomes with no path between them, such as parallel mediators, are
+        Whether the errors of normal outcomes with no path between them, such as parallel mediators, are
         correlated. ``False`` makes all errors independent.
     robust : bool, optional
         By default the model's assumptions are checked, and the standard errors are adjusted as far as
@@ -76,19 +84,28 @@ def path_model(
     ----------
     Yuan & MacKinnon (2009). Bayesian mediation analysis. Psychological Methods, 14, 301-322.
 
+    Imai, Keele & Tingley (2010). A general approach to causal mediation analysis. Psychological Methods,
+    15, 309-334.
+
     Examples
     --------
     >>> import pandas as pd
     >>> import bih_pymc as bih
     >>> data = pd.DataFrame({"x": range(8), "m": [1, 0, 3, 2, 6, 4, 5, 8], "y": [2, 1, 4, 2, 7, 5, 5, 9]})
     >>> model = bih.path_model(["m ~ x", "y ~ x + m"], data)
-    >>> result = bih.evaluate(model, "indirect > 0", define={"indirect": "beta[x, m] * beta[m, y]"})
+    >>> result = bih.evaluate(model, "indirect(x, y) > 0")
     >>> round(result.bayes_factor("H1", "Hu"), 1)
     2.0
     """
     robust = read_robust(robust)
     spec = read_paths(
-        formulas, as_pandas(data), standardize, bool(correlated_errors), robust, as_is
+        formulas,
+        as_pandas(data),
+        standardize,
+        bool(correlated_errors),
+        robust,
+        as_is,
+        read_families(family, success),
     )
     return Paths(Encompassing() if prior is None else prior, spec, robust).model()
 
@@ -112,7 +129,12 @@ class Paths(SummaryFamily[PathSpec]):
 
     def as_stated(self) -> Self:
         ignored = [each.ignored for each in self.data.assessments]
-        return replace(self, data=replace(self.data, assessments=ignored), robust=False)
+        generalized = [each.as_stated() for each in self.data.generalized]
+        return replace(
+            self,
+            data=replace(self.data, assessments=ignored, generalized=generalized),
+            robust=False,
+        )
 
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         """Resolve with the prior the widest tails that the hypotheses need in any regression."""
@@ -131,13 +153,15 @@ class Paths(SummaryFamily[PathSpec]):
 
     def _tails_check(self, hypotheses: Sequence[Hypothesis]) -> TailsCheck | None:
         """Check the tails of the errors whose variances or correlations some hypotheses name."""
-        residuals, size, found = self.data.residuals, len(self.data.fits), []
+        if not (size := len(self.data.fits)):
+            return None
+        residuals, found = self.data.residuals, []
         first_r = len(self.data.equations) + size + len(self.data.errors.pairs)
         for position in named_positions(hypotheses):
             if 0 <= (k := position - len(self.data.equations)) < size:
                 own = residuals[self.data.people[k], k]
                 found.append(kurtosis_of(own, np.ones(len(own))))
-            elif first_r <= position < len(self.parameters.names):
+            elif self.data.errors.pairs and first_r <= position < first_r + size**2:
                 pair = residuals[:, list(divmod(position - first_r, size))]
                 found.append(kurtosis_of_pair(pair[np.isfinite(pair).all(axis=1)]))
         return (
@@ -151,10 +175,14 @@ class Paths(SummaryFamily[PathSpec]):
         return by_signs(hypothesis)
 
     def describe(self, hypotheses: Sequence[Hypothesis]) -> Description:
-        regressions, fits, size = self.data.regressions, self.data.fits, len(self.data.equations)
-        sample = regressions[0].sample
-        if len({fit.count for fit in fits}) > 1:
-            sample = f"N = {listed(f'{fit.count:,} for {fit.outcome}' for fit in fits)}"
+        regressions, outcomes, size = (
+            self.data.all_regressions,
+            self.data.outcomes,
+            len(self.data.equations),
+        )
+        sample, counts = regressions[0].sample, [len(each) for each in self.data.people]
+        if len(set(counts)) > 1:
+            sample = f"N = {listed(f'{n:,} for {name}' for n, name in zip(counts, outcomes, strict=True))}"
         notes = list(dict.fromkeys(note for x in regressions for note in x.whole.design.notes))
         comparing = [
             each.name
@@ -167,25 +195,28 @@ class Paths(SummaryFamily[PathSpec]):
                 "pass standardize=True."
             )
         caveats = on_binary_outcomes(
-            {each.outcome: each.likelihood.y for each in regressions},
+            {each.outcome: each.likelihood.y for each in self.data.regressions},
             "The paths into a binary variable are changes in its mean, not in log odds. For those, "
-            "use regression() with family='bernoulli'.",
+            "pass family={outcome: 'bernoulli'}.",
         )
+        found = [each.checks for each in self.data.assessments]
+        for k, each in enumerate(self.data.generalized, len(self.data.fits)):
+            found[k] += each.nuisance[1:] if each.nuisance else ()
         checks = tuple(
             replace(
                 x,
-                assumption=f"{x.assumption} for {fit.outcome}",
-                finding=x.finding and f"for {fit.outcome} {x.finding}",
+                assumption=f"{x.assumption} for {name}",
+                finding=x.finding and f"for {name} {x.finding}",
             )
-            for fit, each in zip(fits, self.data.assessments, strict=True)
-            for x in each.checks
+            for name, own in zip(outcomes, found, strict=True)
+            for x in own
         )
         checks += recorded(self._tails_check(hypotheses))
         return Description(sample, self.data.description, notes, caveats, checks=checks)
 
     @property
     def observed(self) -> Observed:
-        return Observed(is_standardized=bool(self.data.regressions[0].standardize))
+        return Observed(is_standardized=bool(self.data.all_regressions[0].standardize))
 
 
 def _resolved(
@@ -198,13 +229,17 @@ def _resolved(
         )
     normal, notes = settings.coefficients(spec, hypotheses)
     parameters, size = spec.parameters, len(spec.equations)
-    each = settings.variances(np.array([*spec.variances.values()]), hypotheses, size)
-    numbers = tuple(each.scales.tolist()), tuple(each.dfs.tolist())
-    residual = InverseChiSquare(parameters.variables["sigma2"], *numbers)
-    named = replace(normal, names=tuple(parameters.short_names[:size]))
-    others: list[ParameterPrior] = [residual]
+    named, others = (
+        replace(normal, names=tuple(parameters.short_names[:size])),
+        list[ParameterPrior](),
+    )
+    if spec.fits:
+        each = settings.variances(np.array([*spec.variances.values()]), hypotheses, size)
+        numbers = tuple(each.scales.tolist()), tuple(each.dfs.tolist())
+        others.append(InverseChiSquare(parameters.variables["sigma2"], *numbers))
     if shapes := tuple(pair.shape for pair in spec.errors.pairs):
         others.append(PartialCorrelations(parameters.variables["r_partials"], shapes, "errors"))
+    others += [prior for each in spec.aux_priors for prior in each]
     return Resolution(JointPrior(**vars(named), others=tuple(others)), notes)
 
 

@@ -1,10 +1,14 @@
 """The PyMC model of a path model."""
 
+from dataclasses import replace
+from itertools import islice
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from bih_pymc.assumptions.adjustment import CoefficientMap, Tails
 from bih_pymc.models.linear.vectors.observed import patterns_of
 from bih_pymc.models.naming import add_axes, free_name
 from bih_pymc.models.paths.adjusted import AdjustedPaths
@@ -21,11 +25,15 @@ def path_graph(spec: PathSpec, prior: JointPrior) -> pm.Model:
     with pm.Model(model=None) as model:
         terms, outcomes = add_axes(model, ["term", "outcome"], beta.variable.axes)
         arrows = add_axes(model, ["arrow"], paths.axes)
+        normal, others = outcomes, iter(prior.others)
+        if spec.fits and spec.generalized:
+            (normal,) = add_axes(model, ["normal_outcome"], prior.others[0].variable.axes)
         if prior.scaling:  # The coefficients then depend on the variances.
-            sigma2 = prior.others[0].add((outcomes,))
+            sigma2 = next(others).add((normal,))
             path = add_coefficients(paths, prior, arrows, variances=[sigma2])
         else:
-            path, sigma2 = add_coefficients(paths, prior, arrows), prior.others[0].add((outcomes,))
+            path = add_coefficients(paths, prior, arrows)
+            sigma2 = next(others).add((normal,)) if spec.fits else pt.zeros(0)
         pm.Deterministic("beta", (beta.weights * path).sum(axis=-1), dims=(terms, outcomes))
         means = []
         for k, (_, regression, mapped) in enumerate(adjusted.regressions):
@@ -36,8 +44,8 @@ def path_graph(spec: PathSpec, prior: JointPrior) -> pm.Model:
         r = None
         if spec.errors.pairs:
             pair = add_axes(model, ["pair"], prior.others[1].variable.axes)
-            dims = outcomes, *add_axes(model, ["other_outcome"], beta.variable.axes[1:])
-            partials = prior.others[1].add(pair)
+            dims = normal, *add_axes(model, ["other_outcome"], prior.others[0].variable.axes)
+            partials = next(others).add(pair)
             pm.Deterministic("r", spec.errors.correlations(partials, pt), dims=dims)
             r = spec.errors.correlations(adjusted.stated_partials(partials, pt), pt)
         for k, (_, regression, _) in enumerate(adjusted.regressions):
@@ -46,6 +54,20 @@ def path_graph(spec: PathSpec, prior: JointPrior) -> pm.Model:
                 shift, sds = _given_earlier(spec, k, means, pt.sqrt(sigma2), r)
                 observation = observation._replace(arguments={"mu": means[k] + shift, "sigma": sds})
             observation.add(free_name(model, regression.outcome))
+        for k, (each, aux) in enumerate(
+            zip(spec.generalized, spec.aux_priors, strict=True), len(spec.fits)
+        ):
+            own, mapped = path[np.flatnonzero(spec.equations == k)], spec.assessments[k].adjustment
+            if mapped:
+                own = CoefficientMap(mapped, replace(prior.tails or Tails(), contrasts=())).stated(
+                    own, pt
+                )
+            aux_params = [
+                x.add(add_axes(model, [x.dim] * len(x.variable.axes), x.variable.axes) or None)
+                for x in islice(others, len(aux))
+            ]
+            eta = linear_predictor(each.spec.blocks, own)
+            each.spec.likelihood.observe(free_name(model, spec.outcomes[k]), eta, aux_params)
     return model
 
 

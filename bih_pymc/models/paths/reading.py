@@ -1,30 +1,64 @@
 """From the formulas of a path model to its description."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
+from typing import NamedTuple
 
 import pandas as pd
 
 from bih_pymc.assumptions.rows import Request
 from bih_pymc.data.coding import RegressionDesign, regression_design, z_scores
-from bih_pymc.data.columns import Names, Numeric
-from bih_pymc.data.formulas import Variables, column_norms, columns_of, read_formula
+from bih_pymc.data.columns import AsIs, Names, Numeric, meant_as_is
+from bih_pymc.data.formulas import Outcome, Variables, column_norms, columns_of, read_formula
 from bih_pymc.data.outcome_lists import single_formulas
 from bih_pymc.data.terms import read_terms
-from bih_pymc.errors import DataError, listing
+from bih_pymc.errors import DataError, ModelError, listed, listing, suggestion
 from bih_pymc.models.linear.assessment import assess_linear
 from bih_pymc.models.linear.fits import regression_summary
 from bih_pymc.models.paths.errors import ErrorStructure
 from bih_pymc.models.paths.spec import PathSpec
+from bih_pymc.models.regression.families import FAMILIES
+from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput
 from bih_pymc.models.regression.likelihoods import Gaussian
 from bih_pymc.models.regression.predictor import Predictor
 from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.family import Regression, regression_family
 
 _MOST_PATHS = 200
 """Several times the paths of a published model. A hypothesis that links all factors a matrix of this size
 at each draw of the variances."""
+
+
+class OutcomeFamily(NamedTuple):
+    """The likelihood of an outcome that is not normal, and the label of its success."""
+
+    kind: type[Likelihood]
+    success: object
+
+
+def read_families(family: object, success: object) -> dict[str, OutcomeFamily]:
+    """Read those two arguments of `path_model`."""
+    family, success = ({} if each is None else each for each in (family, success))
+    if not (isinstance(family, Mapping) and isinstance(success, Mapping)):
+        raise ModelError(
+            "In a path model, family= and success= are dicts, as in family={'y': 'bernoulli'}."
+        )
+    known = [
+        name
+        for name, kind in FAMILIES.items()
+        if kind.has_level and not (kind.is_timed or kind.is_normal or "trials" in kind.options)
+    ]
+    for outcome, name in family.items():
+        if name not in ("gaussian", *known):
+            raise ModelError(
+                f"The family of {outcome!r} is {name!r}, but a path model takes 'gaussian', "
+                f"{', '.join(map(repr, known))}. For a lognormal outcome, write log(y) in the formulas."
+            )
+    if others := [outcome for outcome in success if family.get(outcome) != "bernoulli"]:
+        raise ModelError(f"success= names {listing(others)}, whose family is not 'bernoulli'.")
+    return {name: OutcomeFamily(FAMILIES[x], success.get(name)) for name, x in family.items()}
 
 
 def read_paths(
@@ -34,6 +68,7 @@ def read_paths(
     correlated_errors: bool,
     robust: bool | None,
     as_is: Names,
+    families: Mapping[str, OutcomeFamily],
 ) -> PathSpec:
     """Fit each formula on the rows that have its own columns.
 
@@ -54,34 +89,77 @@ def read_paths(
         data = data.reset_index(
             drop=True
         )  # The labels tell which rows of two regressions are one person.
+    names = {formula: read_terms(formula)[0].name for formula in formulas}
+    for name in families.keys() - names.values():
+        raise ModelError(
+            f"family= names {name!r}, which has no formula. {suggestion(str(name), names.values())}"
+        )
+    families = {name: each for name, each in families.items() if not each.kind.is_normal}
+    formulas, parents = sorted(formulas, key=lambda x: names[x] in families), _parents(formulas)
+    kinds = [
+        families[names[x]].kind.outcome_kind if names[x] in families else Outcome.NORMAL
+        for x in formulas
+    ]
     equations = [
-        read_formula(formula, data, as_is, norms=column_norms, elsewhere=used)
-        for formula in formulas
+        read_formula(formula, data, as_is, kind, norms=column_norms, elsewhere=used)
+        for formula, kind in zip(formulas, kinds, strict=True)
     ]
     if standardize:
-        equations = _standardized(equations)
+        equations = _standardized(equations, families.keys())
     designs = [regression_design(*each, False) for each in zip(formulas, equations, strict=True)]
     _require_same_references(designs)
     _require_few_paths(sum(len(each.axis.labels) for each in designs))
-    regressions = []
-    for design in designs:
+    regressions, generalized = [], list[Regression]()
+    for formula, variables, design in zip(formulas, equations, designs, strict=True):
         # A path model has no marginal means, whose names would clash between its regressions.
         predictor, y = replace(Predictor.of(design), means=None), design.outcome.values
         words = design.outcome.name, f"N = {len(y):,}"
-        regressions.append(
-            RegressionSpec(predictor, Gaussian(y), *words, standardize=standardize, request=request)
+        spec = RegressionSpec(
+            predictor, Gaussian(y), *words, standardize=standardize, request=request
         )
-    parts = "; ".join(f"{each.outcome.name} on {each.predictors}" for each in designs)
-    fits, errors = (
-        [*map(regression_summary, designs)],
-        ErrorStructure.of(_parents(formulas), correlated_errors),
+        if names[formula] in families:
+            spec = _with_family(
+                spec, variables, families[names[formula]], meant_as_is(as_is, data.columns)
+            )
+            generalized.append(regression_family(spec, None))
+        else:
+            regressions.append(spec)
+    scales = [
+        *(x.outcome for x in regressions),
+        *(f"{x.spec.scale} {x.spec.outcome}" for x in generalized),
+    ]
+    parts = "; ".join(
+        f"{scale} on {each.predictors}" for scale, each in zip(scales, designs, strict=True)
     )
+    fits = [*map(regression_summary, designs[: len(regressions)])]
+    errors = ErrorStructure.of(parents, correlated_errors, families.keys())
     people = [data.index.get_indexer(x.originals[x.outcome.name].index) for x in equations]
     assessments = [assess_linear(*each) for each in zip(regressions, fits, strict=True)]
+    assessments += [each.assessment for each in generalized]
     description = f"the regressions of {parts}"
     if errors.pairs:
         description += ", with correlated errors for outcomes that no path links"
-    return PathSpec(regressions, fits, description, errors, people, assessments)
+    return PathSpec(regressions, fits, description, errors, people, assessments, generalized)
+
+
+def _with_family(
+    spec: RegressionSpec, variables: Variables, family: OutcomeFamily, meant: AsIs
+) -> RegressionSpec:
+    """Read an outcome anew, as that of another family."""
+    link = family.kind.links[0]
+    options = {"link": link, "success": family.success, "exposure": None}
+    likelihood, outcome, scale, notes, *_ = family.kind.read(
+        OutcomeInput(variables, options, meant)
+    )
+    design = replace(spec.whole.design, notes=(*spec.whole.design.notes, *notes))
+    return replace(
+        spec,
+        whole=replace(spec.whole, design=design),
+        likelihood=likelihood,
+        outcome=outcome,
+        link=link,
+        scale=scale,
+    )
 
 
 def _parents(formulas: Sequence[str]) -> dict[str, set[str]]:
@@ -104,8 +182,8 @@ def _require_few_paths(count: int) -> None:
         )
 
 
-def _standardized(equations: Sequence[Variables]) -> list[Variables]:
-    """Return z-scores. A variable has one unit in all regressions, so that paths multiply and add."""
+def _standardized(equations: Sequence[Variables], kept: Collection[str]) -> list[Variables]:
+    """Return z-scores of all that is not `kept`. A variable has one unit everywhere, so that paths multiply."""
     columns = []
     for each in equations:
         each.settle()
@@ -113,14 +191,15 @@ def _standardized(equations: Sequence[Variables]) -> list[Variables]:
     fullest = {column.name: column for column in sorted(columns, key=lambda x: len(x.values))}
 
     def scores(column: Numeric) -> Numeric:
-        return z_scores(column, among=fullest[column.name])
+        return column if column.name in kept else z_scores(column, among=fullest[column.name])
 
+    note = f"The outcomes and the numeric predictors are z-scores{f', but for {listed(kept)}' if kept else ''}."
     return [
         replace(
             each,
             outcome=scores(each.outcome),
             numbers={name: list(map(scores, parts)) for name, parts in each.numbers.items()},
-            notes=[*each.notes, "The outcomes and the numeric predictors are z-scores."],
+            notes=[*each.notes, note],
         )
         for each in equations
     ]

@@ -42,6 +42,9 @@ class PathSolver(Solver):
     spec: PathSpec
     name = "conjugate, by regression"
 
+    def objection(self, prior: Prior, hypothesis: Hypothesis) -> str | None:
+        return "an outcome is not normal" if self.spec.generalized else None
+
     def condition(self, prior: JointPrior) -> Update:
         before = _ByRegression(prior, self.spec, is_posterior=False)
         whole = _conditioned(prior, self.spec, range(len(self.spec.fits)))

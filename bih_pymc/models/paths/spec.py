@@ -1,8 +1,10 @@
 """A path model as a set of regressions, with its parameters and its least-squares fit."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +17,20 @@ from bih_pymc.hypotheses.names import Derived
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.linear.vectors.observed import patterns_of
 from bih_pymc.models.paths.errors import ErrorStructure
+from bih_pymc.models.paths.mediation import PathTerms
 from bih_pymc.models.regression.least_squares import residuals_of
-from bih_pymc.models.regression.parameter_priors import VARIANCE
+from bih_pymc.models.regression.parameter_priors import VARIANCE, ParameterPrior
+from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.score_variance import ScoreVariances
 from bih_pymc.models.regression.spec import RegressionSpec
+from bih_pymc.models.univariate.family import Regression
+from bih_pymc.priors.encompassing import Encompassing
 from bih_pymc.priors.pilot import PilotEstimate, stacked
 
 
 @dataclass(frozen=True, eq=False)
 class PathSpec:
-    """Linear regressions, each on the rows that have its own columns."""
+    """Regressions, each on the rows that have its own columns. Those with normal errors come first."""
 
     regressions: Sequence[RegressionSpec]
     fits: Sequence[LinearSummary]
@@ -35,6 +41,56 @@ class PathSpec:
     people: Sequence[NDArray[np.intp]]
     """The number of the person in each row of each regression."""
     assessments: Sequence[Assessment]
+    """The `people` and these are of `all_regressions`, and the fields before them of the normal ones."""
+    generalized: Sequence[Regression] = ()
+    """The regressions of other families, whose errors are independent of all others."""
+
+    @property
+    def all_regressions(self) -> list[RegressionSpec]:
+        return [*self.regressions, *(each.spec for each in self.generalized)]
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [each.whole.design.outcome.name for each in self.all_regressions]
+
+    @cached_property
+    def aux_priors(self) -> list[list[ParameterPrior]]:
+        """Those of each `generalized` regression, with the outcome's name after that of each variable."""
+        return [
+            [
+                replace(
+                    x,
+                    variable=replace(
+                        x.variable, name=re.sub(r"\W+", "_", f"{x.variable.name}_{name}")
+                    ),
+                )
+                for x in cast("JointPrior", each.resolve((), Encompassing()).prior).others
+            ]
+            for each, name in zip(self.generalized, self.outcomes[len(self.fits) :], strict=True)
+        ]
+
+    def aux_positions(self, regression: int) -> list[int]:
+        """Return the positions of a regression's variance, or of its likelihood's other parameters."""
+        if regression < len(self.fits):
+            return [len(self.equations) + regression]
+        sizes = [
+            sum(x.size for x in each) for each in self.aux_priors[regression - len(self.fits) :]
+        ]
+        first = len(self.parameters.names) - sum(sizes)
+        return list(range(first, first + sizes[0]))
+
+    def correlation_at(self, one: int, other: int) -> int | None:
+        """Return the position of the correlation between two regressions' errors, if they have one."""
+        size = len(self.fits)
+        if max(one, other) >= size or not self.errors.is_free[one, other]:
+            return None
+        return (
+            len(self.equations)
+            + size
+            + len(self.errors.pairs)
+            + max(one, other) * size
+            + min(one, other)
+        )
 
     def of_regressions(self, kept: Sequence[int]) -> "PathSpec":
         """Return the model of some regressions, whose errors are independent of the others'."""
@@ -55,7 +111,7 @@ class PathSpec:
     def by_person(self, values: Sequence[Array], absent: float = np.nan) -> Array:
         """Spread the rows of each regression over all people, and put their columns side by side."""
         count, columns = 1 + max(rows.max() for rows in self.people), []
-        for rows, own in zip(self.people, values, strict=True):
+        for rows, own in zip(self.people, values, strict=False):
             columns.append(np.full((count, *own.shape[1:]), absent))
             columns[-1][rows] = own
         return np.column_stack(columns)
@@ -100,12 +156,16 @@ class PathSpec:
     @cached_property
     def equations(self) -> NDArray[np.intp]:
         """The number of each coefficient's regression."""
-        return np.repeat(np.arange(len(self.fits)), [len(fit.estimates) for fit in self.fits])
+        sizes = [each.whole.size for each in self.all_regressions]
+        return np.repeat(np.arange(len(sizes)), sizes)
 
     @cached_property
     def parameters(self) -> Parameters:
         """The coefficients as `paths`, and the variances. `beta` names the former by term and outcome."""
-        axes = {each.outcome: each.whole.variables[0].axes[0] for each in self.regressions}
+        axes = {
+            name: x.whole.variables[0].axes[0]
+            for name, x in zip(self.outcomes, self.all_regressions, strict=True)
+        }
         pairs = [(term, outcome) for outcome, axis in axes.items() for term in axis.labels]
         labels = tuple(dict.fromkeys(term for term, _ in pairs))
         references = {level for axis in axes.values() for level in axis.references} - {*labels}
@@ -117,12 +177,22 @@ class PathSpec:
             "beta", (terms, outcomes), empty=holes, why_empty="a path that no formula has"
         )
         paths = Variable("paths", (Axis(tuple(map(" -> ".join, pairs))),), role=Role.COEFFICIENT)
-        variances = dict(enumerate(map(parameter, (len(pairs) + self.equations).tolist())))
-        sigma2 = replace(VARIANCE, axes=(outcomes,), lends_labels=False)
-        scores = ScoreVariances(variances, self._variance_ratios)
-        parameters = Parameters(
-            [paths, sigma2, *self._correlations(outcomes)], scores, Derived(beta, weights)
+        own, normal = (
+            self.equations[self.equations < len(self.fits)],
+            Axis(outcomes.labels[: len(self.fits)]),
         )
+        variances = dict(enumerate(map(parameter, (len(pairs) + own).tolist())))
+        sigma2 = [replace(VARIANCE, axes=(normal,), lends_labels=False)] if self.fits else []
+        variables = [
+            paths,
+            *sigma2,
+            *self._correlations(normal),
+            *(x.variable for each in self.aux_priors for x in each),
+        ]
+        parameters = Parameters(
+            variables, ScoreVariances(variances, self._variance_ratios), Derived(beta, weights)
+        )
+        parameters.terms = PathTerms(self)
         parameters.short_names = [*map(beta.spell, pairs), *list(parameters.names)[len(pairs) :]]
         return parameters
 
@@ -150,7 +220,7 @@ class PathSpec:
 
     def _variance_ratios(self) -> Array:
         """Return for each path the variance of its outcome's scores, over the residual variance."""
-        return np.concatenate([fit.variance_ratios() for fit in self.fits])
+        return np.concatenate([np.empty(0), *(fit.variance_ratios() for fit in self.fits)])
 
     @property
     def variances(self) -> dict[int, float]:
@@ -159,10 +229,15 @@ class PathSpec:
 
     @cached_property
     def _pilot_estimate(self) -> PilotEstimate:
-        pairs = zip(self.fits, self.assessments, strict=True)
+        pairs = zip(self.fits, self.assessments, strict=False)
         fits = [fit.adjusted(each.adjustment, np.ones(1)).pilot_estimate() for fit, each in pairs]
-        places = [np.flatnonzero(self.equations == k) for k in range(len(fits))]
         sds = [float(each.likelihood.y.std(ddof=1)) for each in self.regressions]
+        for each in self.generalized:  # Its unit is the SD of the latent outcome.
+            fits.append(fit := each.pilot_estimate())
+            sds.append(
+                float(np.sqrt(fit.variance + np.var(each.spec.whole.design.matrix @ fit.estimates)))
+            )
+        places = [np.flatnonzero(self.equations == k) for k in range(len(fits))]
         return stacked(fits, places, block_diag(*(fit.errors for fit in fits)), sds)
 
     def pilot_estimate(self, known_variance: float | None = None) -> PilotEstimate:

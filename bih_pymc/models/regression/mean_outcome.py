@@ -24,6 +24,7 @@ from bih_pymc.hypotheses import Array, Expression, combine, parameter
 from bih_pymc.hypotheses.expressions import ModelFunction, apply, linear_rows
 from bih_pymc.hypotheses.terms import Setting, TermError
 from bih_pymc.models.regression.explained import ExplainedShare
+from bih_pymc.models.regression.least_squares import residuals_of
 from bih_pymc.models.regression.likelihood import Likelihood
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.regression.terms import LinearTerms, is_binary
@@ -221,25 +222,34 @@ class RegressionTerms(LinearTerms):
         each, both = self.spec.likelihood.rows_each, [*blocks, *varying]
         columns = [x.number.values[::each] for x in both if x.number]
         columns += [x.cells[::each] for x in both if x.factors]
-        weights = self.weights[::each]
-        patterns = np.zeros(len(weights), np.intp)
-        for column in columns:
-            codes, values = pd.factorize(column, sort=True)
-            patterns = pd.factorize(patterns * len(values) + codes, sort=True)[0]
-        firsts, weights = np.unique(patterns, return_index=True)[1], np.bincount(patterns, weights)
-        if len(firsts) > _MOST_ROWS:
-            parts = np.split(self.estimates(), np.cumsum([len(x.labels) for x in blocks])[:-1])
-            terms = (
-                x.taking(firsts * each + each - 1).times(part)
-                for x, part in zip(blocks, parts, strict=True)
-            )
-            order = np.argsort(sum(terms, np.zeros(len(firsts))), kind="stable")
-            ends = np.unique(
-                np.sin(np.linspace(0, np.pi / 2, _MOST_ROWS + 1)) ** 2 * len(order) // 1
-            ).astype(np.intp)
-            firsts, weights = (
-                firsts[order[(ends[:-1] + ends[1:]) // 2]],
-                np.add.reduceat(weights[order], ends[:-1]),
-            )
-        rows = (firsts[:, None] * each + np.arange(each)).ravel()
-        return rows, weights.repeat(each) / weights.sum() / each
+
+        def predictors(firsts: NDArray[np.intp]) -> Array:
+            chosen = [block.taking(firsts * each + each - 1) for block in blocks]
+            return residuals_of(chosen, np.zeros(len(firsts)), -self.estimates())
+
+        firsts, shares = representatives(columns, self.weights[::each], predictors, _MOST_ROWS)
+        return (firsts[:, None] * each + np.arange(each)).ravel(), shares.repeat(each) / each
+
+
+def representatives(
+    columns: Sequence[NDArray[np.number]],
+    weights: Array,
+    ranking: Callable[[NDArray[np.intp]], Array],
+    most: int,
+) -> tuple[NDArray[np.intp], Array]:
+    """Return at `most` so many rows that stand for all, and their shares. Equal rows are merged first."""
+    patterns = np.zeros(len(weights), np.intp)
+    for column in columns:
+        codes, values = pd.factorize(column, sort=True)
+        patterns = pd.factorize(patterns * len(values) + codes, sort=True)[0]
+    firsts, shares = (
+        np.unique(patterns, return_index=True)[1],
+        np.bincount(patterns, weights) / weights.sum(),
+    )
+    if len(firsts) <= most:
+        return firsts, shares
+    order = np.argsort(ranking(firsts), kind="stable")
+    ends = np.unique(
+        (np.sin(np.linspace(0, np.pi / 2, most + 1)) ** 2 * len(order)).astype(np.intp)
+    )
+    return firsts[order[(ends[:-1] + ends[1:]) // 2]], np.add.reduceat(shares[order], ends[:-1])

@@ -71,10 +71,6 @@ class LinearTerms(Terms):
         components = map(self.user_columns.component_of, self._numbers.values())
         return list(dict.fromkeys(name for each in components for name in each.columns))
 
-    @property
-    def comparable(self) -> list[list[Setting]]:
-        return []
-
     def _expressions(self, rows: Array) -> list[Expression]:
         """Write some weights of the design's columns in the parameters."""
         empty = sorted(self.coefficients.empty)

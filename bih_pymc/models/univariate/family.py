@@ -56,6 +56,7 @@ from bih_pymc.models.univariate.cluster_checks import (
 from bih_pymc.models.univariate.nuisance_check import with_nuisance_slopes
 from bih_pymc.priors.approximate import APPROXIMATE_RULES
 from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.pilot import PilotEstimate
 from bih_pymc.priors.prior import Prior, PriorRules, Resolution, require_prior, rule_for
 from bih_pymc.probability.draws import Once
 
@@ -239,14 +240,25 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             )
         return self.as_stated()
 
+    @property
+    def _adjusted_fit(self) -> LinearSummary | GroupVariances | GeneralizedSummary:
+        if not (adjustment := self.assessment.adjustment):
+            return self.data
+        if isinstance(self.data, GeneralizedSummary):
+            return self.data.widened(adjustment)
+        return self.data.adjusted(adjustment, np.ones(1))
+
+    def pilot_estimate(self) -> PilotEstimate:
+        fit = self._adjusted_fit.pilot_estimate(None)
+        if fit.has_level:
+            return fit
+        differences = self.spec.whole.differences
+        return replace(fit, estimates=differences @ fit.estimates, errors=differences @ fit.errors)
+
     def resolve(self, hypotheses: Sequence[Hypothesis], prior: Prior | None = None) -> Resolution:
         """Resolve the prior on the adjusted fit, and with it the tails that the hypotheses need."""
         prior = require_prior(self.prior if prior is None else prior)
-        data, adjustment = self.data, self.assessment.adjustment
-        if adjustment and isinstance(data, GeneralizedSummary):
-            data = data.widened(adjustment)
-        elif adjustment:
-            data = self._linear.adjusted(adjustment, np.ones(1))
+        data, adjustment = self._adjusted_fit, self.assessment.adjustment
         named = self._clusters.named(hypotheses) if self._clusters else []
         if named and self.spec.request.weights:
             raise ModelError(

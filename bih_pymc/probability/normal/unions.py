@@ -15,10 +15,10 @@ from typing import Protocol
 
 import numpy as np
 
-from bih_pymc.hypotheses import Region
+from bih_pymc.hypotheses import Array, Hypothesis, Region, matrix_form, parameter
 from bih_pymc.hypotheses.cells import Cell, carve, covers_everything, in_turn
 from bih_pymc.probability.estimate import Effort, Estimate, Mass
-from bih_pymc.probability.normal.batches import Normals, WeightedNormals
+from bih_pymc.probability.normal.batches import DenseNormals, Normals, WeightedNormals
 from bih_pymc.probability.normal.cells import cell_mass, is_one_contrast
 from bih_pymc.probability.normal.failures import failing_mass
 from bih_pymc.probability.normal.masses import Budget, Masses
@@ -191,3 +191,23 @@ def _cells_mass(cells: list[Cell], normals: Normals, budget: Budget) -> Masses:
             added = cell_mass(normals[matters], cells[k], replace(budget, shares=shares))
             total = total.replacing(matters, total[matters] + added)
     return total
+
+
+def linear_masses(
+    hypothesis: Hypothesis,
+    positions: Sequence[int],
+    normals: DenseNormals,
+    share: float,
+    rng: np.random.Generator,
+) -> tuple[Array, Array]:
+    """Return a linear hypothesis's log mass under each of many normals of some parameters, and its error.
+
+    A quadrature works as hard for each as if it were a `share` of one answer.
+    """
+    own = hypothesis.substituted({position: parameter(k) for k, position in enumerate(positions)})
+    given, log_densities = normals.given(*matrix_form(own.equalities, range(len(positions))))
+    budget = Budget(np.full(len(normals.mean), share), POINTS_EACH / share, rng)
+    masses = inside_integrand(given[:1], own.regions)(given, budget)
+    # The spread of so few points can miss a rare weight.
+    floor = 0.2 / POINTS_EACH if masses.is_simulated else 0.0
+    return masses.log_value + log_densities, np.exp(masses.log_error - masses.log_value) + floor
