@@ -169,7 +169,8 @@ def _run(
         masks, logs = np.vstack([masks, smaller]), np.append(logs, log_marginals(smaller))
         log_counts = np.append(log_counts, log_counts[can_drop])
         if len(masks) > most:
-            chances = chances_of(masks, logs + log_counts, most)
+            # The root allows for the terms to come, which can raise a submodel that now looks poor.
+            chances = chances_of(masks, logs / 2 + log_counts, most)
             # Systematic sampling keeps the number fixed, and spreads the sample over the earlier choices.
             order = np.lexsort(masks.T)
             steps = np.floor(np.append(0, chances[order].cumsum()) + rng.random())

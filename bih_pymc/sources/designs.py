@@ -12,15 +12,23 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import scipy
 from scipy.special import gammaincinv, logit, ndtri
 
+from bih_pymc.data.groups import group_design
+from bih_pymc.data.scores import Scores, read_scores
 from bih_pymc.errors import DataError
 from bih_pymc.hypotheses import Array
-from bih_pymc.models.builders import anova
-from bih_pymc.models.correlations.family import correlations
-from bih_pymc.models.repeated_measures.family import repeated_measures
+from bih_pymc.models.base import Family
+from bih_pymc.models.correlations.family import Correlations
+from bih_pymc.models.correlations.summary import summary_of_rows
+from bih_pymc.models.linear.vectors.family import MultivariateRegression
+from bih_pymc.models.repeated_measures.family import measures_spec
+from bih_pymc.models.univariate.family import regression_family
+from bih_pymc.models.univariate.response import FamilyArguments
+from bih_pymc.priors.correlations import LKJ
+from bih_pymc.priors.encompassing import Encompassing
+from bih_pymc.priors.unresolved import UnresolvedDefault
 
 
 class Design(ABC):
@@ -44,8 +52,8 @@ class Design(ABC):
         """Return the estimates (studies, k), and factors (studies, k, k) of their covariances."""
 
     @abstractmethod
-    def model(self, n: int, uniforms: Array) -> pm.Model:
-        """Build the model of one study."""
+    def model(self, n: int, uniforms: Array) -> Family:
+        """Return the model of one study. It needs no PyMC graph."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +86,15 @@ class Rates(Design):
         variances = 1 / events + (0 if self.are_counts else 1 / others)
         return np.log(events / others), np.sqrt(variances)[..., None] * np.eye(len(self.rates))
 
-    def model(self, n: int, uniforms: Array) -> pm.Model:
+    def model(self, n: int, uniforms: Array) -> Family:
         groups = pd.Categorical(self.rates.index, self.rates.index, ordered=True)
         data = pd.DataFrame({"events": self._events(n, uniforms), "group": groups, "n": n})
-        if self.are_counts:
-            return anova("events ~ group", data, family="poisson", exposure="n", as_is=list(data))
-        return anova("events ~ group", data, family="binomial", trials="n", as_is=list(data))
+        formula, own = "events ~ group", {"exposure" if self.are_counts else "trials": "n"}
+        arguments = FamilyArguments(
+            "poisson" if self.are_counts else "binomial", robust=False, **own
+        )  # type: ignore[arg-type]
+        response = arguments.response(formula, data, list(data))
+        return regression_family(response.spec(group_design(formula, response.variables)), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,15 +141,17 @@ class Measures(Design):
         means, factors = self._moments(n, uniforms)
         return means, factors / (n * (n - 1)) ** 0.5
 
-    def _frame(self, n: int, uniforms: Array) -> pd.DataFrame:
+    def _scores(self, n: int, uniforms: Array) -> Scores:
         means, factor = self._moments(n, uniforms)
         noise = np.random.default_rng(0).standard_normal((n, len(means)))
         scores = means + np.linalg.qr(noise - noise.mean(axis=0))[0] @ factor.T
-        return pd.DataFrame(scores, columns=self.means.index.astype(str))
+        names = [str(name) for name in self.means.index]
+        return read_scores(pd.DataFrame(scores, columns=names), names, [], [], names)
 
-    def model(self, n: int, uniforms: Array) -> pm.Model:
-        data = self._frame(n, uniforms)
-        return repeated_measures(data, list(data), robust=False, as_is=list(data))
+    def model(self, n: int, uniforms: Array) -> Family:
+        return MultivariateRegression.of(
+            Encompassing(), measures_spec(self._scores(n, uniforms)), None, False
+        )
 
 
 class Correlation(Measures):
@@ -155,6 +168,7 @@ class Correlation(Measures):
         r = factors[:, 1, :1] / np.linalg.norm(factors[:, 1], axis=1, keepdims=True)
         return r, (1 - r[..., None] ** 2) / n**0.5
 
-    def model(self, n: int, uniforms: Array) -> pm.Model:
-        data = self._frame(n, uniforms)
-        return correlations(data, list(data), robust=False, as_is=list(data))
+    def model(self, n: int, uniforms: Array) -> Family:
+        return Correlations(
+            UnresolvedDefault(LKJ.reference), summary_of_rows(self._scores(n, uniforms)), False
+        )

@@ -18,10 +18,14 @@ from bih_pymc.probability.normal.batches import DenseNormals
 from bih_pymc.probability.normal.unions import linear_masses
 from bih_pymc.sources.populations import RoughStudies
 
-_FIRST = 6
+_FIRST = 3
 """The studies from which the error is first estimated."""
-_SHARE_OF_ERROR = 1 / 3
-"""An error of this share of the simulation's adds 5% to it."""
+_SHARE_OF_ERROR, _LEAST_ERROR = 0.4, 0.002
+"""The count may err by this share of the simulation's error, which adds 8% to it, or by this share of all."""
+_NEGLIGIBLE = 0.1
+"""A change of the mean error, in log units, after which the same studies still count as the nearest."""
+_OUT_OF_REACH = 3.0
+"""The approximation was not seen to understate any log Bayes factor near a threshold by so much."""
 _FAR = 30.0
 """No threshold is near a log Bayes factor of this size."""
 _POINTS = 400
@@ -46,6 +50,8 @@ def rough_fits(
 
 def count_above(rough: Array, level: float, exact: Callable[[int], float]) -> int:
     """Return how many studies have an `exact` log Bayes factor above a level, given their `rough` ones."""
+    if (rough < level - _OUT_OF_REACH).all():
+        return 0
     # Studies of counts may have the same data, and then one stands for all.
     values, firsts, counts = np.unique(
         rough.clip(-_FAR, _FAR).round(9), return_index=True, return_counts=True
@@ -59,11 +65,16 @@ def count_above(rough: Array, level: float, exact: Callable[[int], float]) -> in
         sd = max(
             float(errors.std()) * (1 + 2 / len(errors)), 1e-3
         )  # The factor allows for few studies.
-        has_moved, offset = abs(errors.mean() - offset) > sd and len(new) > 0, float(errors.mean())
+        has_moved, offset = (
+            abs(errors.mean() - offset) > sd + _NEGLIGIBLE and len(new) > 0,
+            float(errors.mean()),
+        )
         z = (values + offset - level) / sd
         total = float(counts @ np.where(is_open, ndtr(z), known > level))
         error = (counts * np.exp(-(z**2) / 2))[is_open].sum() / (2 * np.pi * size) ** 0.5
-        allowed = _SHARE_OF_ERROR * (1 + total * (1 - total / len(rough))) ** 0.5
+        allowed = max(
+            _SHARE_OF_ERROR * (total * (1 - total / len(rough))) ** 0.5, _LEAST_ERROR * len(rough)
+        )
         if not has_moved and error <= allowed:
             return round(total)
         size *= 1 if has_moved else 2

@@ -104,10 +104,10 @@ def repeated_measures(
     else:
         scores = read_long(data, measures, within, subject, between, covariates, as_is)
     prior = Encompassing() if prior is None else prior
-    return MultivariateRegression.of(prior, _spec(scores), equal_var, robust).model()
+    return MultivariateRegression.of(prior, measures_spec(scores), equal_var, robust).model()
 
 
-def _spec(scores: Scores) -> MultivariateSpec:
+def measures_spec(scores: Scores) -> MultivariateSpec:
     """Give each measure a mean in each group, and a slope on each centred covariate."""
     values, within, factors = scores.values, scores.within, scores.factors
     names, count = score_axis(within).labels, math.prod(map(len, factors))

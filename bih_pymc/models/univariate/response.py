@@ -1,7 +1,7 @@
 """From a builder's `family=` and its companions to the outcome of a regression."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -85,17 +85,17 @@ class FamilyArguments:
     """The arguments of a builder that choose its likelihood."""
 
     family: str
-    link: str | None
-    trials: str | int | None
-    exposure: str | None
-    event: str | None
-    censored: str | None
-    success: object
-    strata: str | None
-    entry: str | None
-    weighing: Weighing
-    cluster: str | None
-    robust: bool | None
+    link: str | None = None
+    trials: str | int | None = None
+    exposure: str | None = None
+    event: str | None = None
+    censored: str | None = None
+    success: object = None
+    strata: str | None = None
+    entry: str | None = None
+    weighing: Weighing = field(default_factory=Weighing)
+    cluster: str | None = None
+    robust: bool | None = None
     errors: Errors = "normal"
 
     def __post_init__(self) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 import bih_pymc as bih
 from bih_pymc.models.regression import likelihoods
+from bih_pymc.models.regression.families import FAMILIES
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeReading
 from bih_pymc.models.regression.links import LINKS
 from bih_pymc.models.regression.observation import Observation
@@ -72,7 +73,7 @@ class LogisticErrors(Likelihood):
 
 @pytest.mark.parametrize("unit", [1e-5, 1e4])
 def test_a_new_likelihood_gives_one_answer_in_any_unit(unit, monkeypatch):
-    monkeypatch.setitem(likelihoods.FAMILIES, "logistic", LogisticErrors)
+    monkeypatch.setitem(FAMILIES, "logistic", LogisticErrors)
     x = np.linspace(-2, 2, 60)
     y = np.random.default_rng(1).logistic(0.4 * x)
     plain, scaled = (
