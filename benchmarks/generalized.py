@@ -26,6 +26,10 @@ def _cases() -> dict[str, tuple[Callable[[], pm.Model], str]]:
     homes["Sat"] = pd.Categorical(homes.Sat, ["Low", "Medium", "High"], ordered=True)
     pastes = data("HSAUR", "toothpaste").eval("d = meanB - meanA")
     pastes = pastes.eval("se = (sdA**2 / nA + sdB**2 / nB) ** 0.5")
+    houses = partial(
+        bih.regression, "price ~ bathrooms + gasheat + log(lotsize)", data("AER", "HousePrices")
+    )
+    papers = partial(bih.regression, "art ~ fem + kid5 + ment", data("pscl", "bioChemists"))
     births = "black > other > white; black = other > white"
     return {
         "Bernoulli, `birthwt`": (studies.birth_weight, births),
@@ -66,6 +70,78 @@ def _cases() -> dict[str, tuple[Callable[[], pm.Model], str]]:
                 event="status",
             ),
             "age > 0 & sex < 0 & ph.ecog > 0; age = 0 & sex < 0",
+        ),
+        "Lognormal, `HousePrices`": (
+            partial(houses, family="lognormal"),
+            "bathrooms > 0; gasheat = 0",
+        ),
+        "Gamma, `HousePrices`": (partial(houses, family="gamma"), "bathrooms > 0; gasheat = 0"),
+        "Beta, `States`": (
+            partial(
+                bih.regression,
+                "share ~ dollars + pay",
+                data("carData", "States").eval("share = percent / 100"),
+                family="beta",
+            ),
+            "dollars > 0; pay = 0",
+        ),
+        "Beta-binomial, `cbpp`": (
+            partial(
+                bih.anova,
+                "incidence ~ C(period)",
+                data("lme4", "cbpp"),
+                family="beta_binomial",
+                trials="size",
+            ),
+            "decreasing(period); period = 0",
+        ),
+        "Zero-inflated Poisson, `bioChemists`": (
+            partial(papers, family="zero_inflated_poisson"),
+            "Men > Women; kid5 = 0",
+        ),
+        "Zero-inflated negative binomial, `bioChemists`": (
+            partial(papers, family="zero_inflated_negativebinomial"),
+            "Men > Women; kid5 = 0",
+        ),
+        "Categorical, `Womenlf`": (
+            partial(
+                bih.regression,
+                "partic ~ children + hincome",
+                data("carData", "Womenlf"),
+                family="categorical",
+            ),
+            "beta[hincome, :] > 0; hincome = 0",
+        ),
+        "Weibull, `cancer`": (
+            partial(
+                bih.regression,
+                "time ~ age + sex",
+                data("survival", "cancer"),
+                family="weibull",
+                event="status",
+            ),
+            "sex > 0; age = 0",
+        ),
+        "Cox with periods, `heart`": (
+            partial(
+                bih.regression,
+                "stop ~ age + surgery + transplant",
+                data("survival", "heart"),
+                family="cox",
+                event="event",
+                entry="start",
+            ),
+            "surgery < 0; transplant = 0",
+        ),
+        "Frailty, `kidney`": (
+            partial(
+                bih.multilevel,
+                "time ~ age + sex + (1 | id)",
+                data("survival", "kidney"),
+                family="cox",
+                event="status",
+            ),
+            "sex < 0; age = 0",
         ),
         "Meta-analysis, `toothpaste`": (
             partial(bih.meta_analysis, pastes, "d", "se"),

@@ -50,7 +50,7 @@ COUNTS = {
     "anova, unequal variances": (1200, 60),
     "repeated_measures": (1200, 60),
     "multilevel": (1200, 30),
-    **dict.fromkeys((*FAMILIES, "cox", "meta_analysis"), (1000, 40)),
+    **dict.fromkeys((*FAMILIES, "categorical", "cox", "meta_analysis"), (1000, 40)),
     "crossed effects": (400, 12),
     "dropout": (600, 25),
     "correlations": (600, 15),

@@ -17,7 +17,20 @@ type Rng = np.random.Generator
 
 VARIANCE = {"sigma2_scale": 2.0, "sigma2_df": 8.0}
 X = np.random.default_rng(0).normal(size=(24, 2)) @ [[1, 0.6], [0, 0.8]]
-FAMILIES = ("bernoulli", "binomial", "poisson", "negativebinomial", "cumulative")
+FAMILIES = (
+    "bernoulli",
+    "binomial",
+    "poisson",
+    "negativebinomial",
+    "cumulative",
+    "lognormal",
+    "gamma",
+    "beta",
+    "beta_binomial",
+    "zero_inflated_poisson",
+    "zero_inflated_negativebinomial",
+    "weibull",
+)
 COV = np.array([[0.75, 0.4], [0.4, 0.75]])
 
 
@@ -111,6 +124,30 @@ def _half_t(rng: Rng, scale: float) -> float:
     return scale * abs(rng.standard_t(2))
 
 
+def _shares(eta: np.ndarray, precision: float, rng: Rng) -> np.ndarray:
+    return rng.beta(*precision * special.expit([eta, -eta]))
+
+
+def _factors(cv: float, size: int, rng: Rng) -> np.ndarray:
+    return rng.gamma(cv**-2, cv**2, size)
+
+
+def _unrounded(draw: Callable[[], np.ndarray], most: float) -> np.ndarray:
+    """Draw again while a value rounds to its bound. That depends little on the means."""
+    while not ((y := draw()).min() > 1e-100 and y.max() < most):
+        pass
+    return y
+
+
+def _choices(beta: np.ndarray, rng: Rng) -> pm.Model:
+    """The three slopes are those of three categories against a fourth."""
+    x = 1.5 * X[:, 0]
+    utilities = np.outer(x, [0, *beta]) + rng.gumbel(size=(len(x), 4))
+    # Rows with x = 0 tell nothing of the slopes, and make sure that every category occurs.
+    data = pd.DataFrame({"x": [*x, 0, 0, 0, 0], "y": [*utilities.argmax(axis=1), 0, 1, 2, 3]})
+    return bih.regression("y ~ 0 + x", data, family="categorical", prior=_normal("beta"))
+
+
 def _outcomes(family: str, mu: np.ndarray, rng: Rng) -> pm.Model:
     data = _three_groups(15 if family == "cumulative" else 4)
     eta, options, prior = mu.repeat(len(data) // 3), {}, _normal("mu")
@@ -124,12 +161,44 @@ def _outcomes(family: str, mu: np.ndarray, rng: Rng) -> pm.Model:
         case "negativebinomial":
             spread, prior = _half_t(rng, 0.5) ** 2, _normal("mu", effect_scale=0.5)
             y = rng.poisson(np.exp(eta) * rng.gamma(1 / spread, spread, len(eta)))
+        case "lognormal":
+            y, prior = np.exp(eta + noise(rng, len(eta))), _normal("mu", **VARIANCE)
+        case "gamma":
+            y = _unrounded(
+                lambda: np.exp(eta) * _factors(rng.lognormal(np.log(0.5), 2), len(eta), rng), np.inf
+            )
+        case "beta":
+            y = _unrounded(lambda: _shares(eta, rng.lognormal(np.log(10), 3), rng), 1 - 1e-14)
+        case "beta_binomial":
+            y, options = (
+                rng.binomial(data.n, _shares(eta, _half_t(rng, 0.85) ** -2, rng)),
+                {"trials": "n"},
+            )
+        case "zero_inflated_poisson":
+            y = rng.poisson(np.exp(eta) * data.n * 2) * (rng.random(len(eta)) > rng.random())
+            options, data = {"exposure": "years"}, data.assign(n=8 * data.n)
+        case "zero_inflated_negativebinomial":
+            spread, prior = _half_t(rng, 0.5) ** 2, _normal("mu", effect_scale=0.5)
+            y = rng.poisson(np.exp(eta) * rng.gamma(1 / spread, spread, len(eta)))
+            y *= rng.random(len(eta)) > rng.random()
+        case "weibull":
+            times = np.exp(eta) * rng.weibull(np.clip(rng.lognormal(0, 1.5), 0.05, 50), len(eta))
+            y, options = times.clip(max=np.sort(times)[8]), {"event": "died"}
+            data["died"] = times == y
         case _:
             gap = rng.lognormal(np.log(2.5 * np.pi / 3**1.5))
             y = np.digitize(rng.logistic(eta), [-gap / 2, gap / 2])
             y = y if np.ptp(y) else rng.integers(3, size=len(y))  # About once in 10,000 studies.
     data = data.assign(y=y, years=data.n / 4)
-    return bih.anova("y ~ g", data, family=family, **options, as_is="y", prior=prior)
+    return bih.anova(
+        "y ~ g",
+        data,
+        family=family,
+        **options,
+        as_is=["y", "died"][: 1 + ("died" in data)],
+        robust=False if family in FAMILIES[5:] else None,
+        prior=prior,
+    )
 
 
 def _hazards(beta: np.ndarray, rng: Rng) -> pm.Model:
@@ -226,6 +295,16 @@ WORLDS = {
     "repeated_measures": _three_normals(_measures, "mu"),
     "multilevel": _three_normals(_multilevel, "beta"),
     **{name: _three_normals(partial(_outcomes, name), "mu") for name in FAMILIES},
+    "categorical": World(
+        lambda rng: rng.normal(size=3) - rng.normal(),
+        _choices,
+        ("beta",),
+        (
+            Theory("beta[x, 1] < beta[x, 2] < beta[x, 3]", rises),
+            Theory("beta[x, :] > 0", lambda x: min(x) > 0),
+        ),
+        {"precision": 0.1},
+    ),
     "cox": _three_normals(_hazards, "beta"),
     "crossed effects": _three_normals(_crossed, "beta"),
     "meta_analysis": _three_normals(_studies, "beta"),

@@ -39,6 +39,55 @@ def negative_binomial(eta, data, dispersion):
     return stats.nbinom.logpmf(data.y, alpha, alpha / (alpha + mean)).sum(-1)
 
 
+def zero_inflated(counts):
+    def log_likelihood(eta, data, *further):
+        *own, share = further
+        plain = np.stack([counts(eta, data[k : k + 1], *own) for k in range(len(data))], axis=-1)
+        return np.log(
+            (1 - share[..., None]) * np.exp(plain) + share[..., None] * (data.y == 0).to_numpy()
+        ).sum(-1)
+
+    return log_likelihood
+
+
+def poisson(eta, data):
+    return stats.poisson.logpmf(data.y, np.exp(eta) * data.years.to_numpy()).sum(-1)
+
+
+def beta_shapes(eta, precision):
+    return special.expit(eta) * precision, special.expit(-eta) * precision
+
+
+def weibull(eta, data, shape):
+    times = stats.weibull_min(shape[..., None], scale=np.exp(eta))
+    return np.where(data.died, times.logpdf(data.y), times.logsf(data.y)).sum(-1)
+
+
+def on_grid(density, low=5e-4, high=30, count=100):
+    """Return nodes of a positive parameter, and their weights under its prior."""
+    nodes = np.geomspace(low, high, count)
+    return [nodes], density(nodes) * nodes * np.log(nodes[1] / nodes[0])
+
+
+def half_t(scale=1.0, **grid):
+    return on_grid(lambda x: 2 * stats.t.pdf(x, 2, scale=scale), **grid)
+
+
+def shares(count):
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    return [(nodes + 1) / 2], weights / 2
+
+
+def crossed(one, other):
+    nodes = [each.ravel() for each in np.meshgrid(*one[0], *other[0], indexing="ij")]
+    return nodes, np.outer(one[1], other[1]).ravel()
+
+
+def spread_of_chances(data):
+    share = (data.y.sum() + 0.5) / (data.n.sum() + 1)
+    return half_t(np.pi * (share * (1 - share) / 3) ** 0.5, high=100)
+
+
 @dataclass(frozen=True)
 class Kind:
     """A family's arguments, a way to draw outcomes, and its log likelihood."""
@@ -47,7 +96,7 @@ class Kind:
     draw: Callable
     log_likelihood: Callable
     further: Callable | None = field(default=None)
-    """The prior of its one further parameter."""
+    """Gives for some data the nodes of each further parameter, and their weights under the prior."""
 
     def frame(self, means, size, seed=1):
         """Return groups a, b, ... with some means on the link scale, a covariate and clusters."""
@@ -88,29 +137,74 @@ KINDS = {
     "poisson": Kind(
         {"family": "poisson", "exposure": "years"},
         lambda eta, data, rng: rng.poisson(np.exp(eta) * data.years),
-        lambda eta, data: stats.poisson.logpmf(data.y, np.exp(eta) * data.years.to_numpy()).sum(-1),
+        poisson,
     ),
     "negative binomial": Kind(
         {"family": "negativebinomial", "exposure": "years"},
         lambda eta, data, rng: rng.poisson(np.exp(eta) * data.years * rng.gamma(4, 0.25, len(eta))),
         negative_binomial,
-        lambda x: 2 * stats.t.pdf(x, 2),
+        lambda data: half_t(),
     ),
     "ordered logit": Kind(
         {"family": "cumulative"},
         lambda eta, data, rng: np.digitize(rng.logistic(eta), [-0.7, 0.7]),
         ordered(special.expit),
-        stats.lognorm(1, scale=2.5 * np.pi / 3**1.5).pdf,
+        lambda data: on_grid(stats.lognorm(1, scale=2.5 * np.pi / 3**1.5).pdf),
     ),
     "ordered probit": Kind(
         {"family": "cumulative", "link": "probit"},
         lambda eta, data, rng: np.digitize(rng.normal(eta), [-0.5, 0.5]),
         ordered(special.ndtr),
-        stats.lognorm(1, scale=2.5 / 3).pdf,
+        lambda data: on_grid(stats.lognorm(1, scale=2.5 / 3).pdf),
     ),
     "cox": Kind(
         {"family": "cox", "event": "died"},
         lambda eta, data, rng: np.ceil(8 * rng.exponential(np.exp(-eta))),
         efron,
+    ),
+    "gamma": Kind(
+        {"family": "gamma"},
+        lambda eta, data, rng: np.ceil(8 * rng.gamma(2, np.exp(eta) / 2)) / 8,
+        lambda eta, data, cv: stats.gamma.logpdf(
+            data.y, cv[..., None] ** -2, scale=np.exp(eta) * cv[..., None] ** 2
+        ).sum(-1),
+        lambda data: on_grid(stats.lognorm(2, scale=0.5).pdf, 0.15, 8),
+    ),
+    "beta": Kind(
+        {"family": "beta"},
+        lambda eta, data, rng: (np.floor(20 * rng.beta(*beta_shapes(eta, 5))) + 0.5) / 20,
+        lambda eta, data, phi: stats.beta.logpdf(data.y, *beta_shapes(eta, phi[..., None])).sum(-1),
+        lambda data: on_grid(stats.lognorm(3, scale=10).pdf, 0.1, 100),
+    ),
+    "beta-binomial": Kind(
+        {"family": "beta_binomial", "trials": "n"},
+        lambda eta, data, rng: rng.binomial(data.n, rng.beta(*beta_shapes(eta, 4))),
+        lambda eta, data, x: stats.betabinom.logpmf(
+            data.y, data.n, *beta_shapes(eta, x[..., None] ** -2)
+        ).sum(-1),
+        spread_of_chances,
+    ),
+    "zero-inflated Poisson": Kind(
+        {"family": "zero_inflated_poisson", "exposure": "years"},
+        lambda eta, data, rng: (
+            rng.poisson(3 * np.exp(eta) * data.years) * (rng.random(len(eta)) > 0.3)
+        ),
+        zero_inflated(poisson),
+        lambda data: shares(50),
+    ),
+    "zero-inflated negative binomial": Kind(
+        {"family": "zero_inflated_negativebinomial", "exposure": "years"},
+        lambda eta, data, rng: (
+            rng.poisson(np.exp(eta) * data.years * rng.gamma(4, 0.75, len(eta)))
+            * (rng.random(len(eta)) > 0.3)
+        ),
+        zero_inflated(negative_binomial),
+        lambda data: crossed(half_t(count=40), shares(12)),
+    ),
+    "weibull": Kind(
+        {"family": "weibull", "event": "died"},
+        lambda eta, data, rng: np.ceil(4 * np.exp(eta) * rng.weibull(1.5, len(eta))) / 4,
+        weibull,
+        lambda data: on_grid(stats.lognorm(1.5).pdf, 0.15, 10),
     ),
 }

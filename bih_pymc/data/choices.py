@@ -9,7 +9,7 @@ from scipy.linalg import helmert
 
 from bih_pymc.data.clusters import Grouping
 from bih_pymc.data.coding import RegressionDesign
-from bih_pymc.data.design import crossed_with, each_level
+from bih_pymc.data.design import crossed_with, each_level, kronecker
 from bih_pymc.hypotheses import Array, Axis
 
 
@@ -36,7 +36,9 @@ class ChoiceGrouping(Grouping):
 
     @cached_property
     def centring(self) -> Array:
-        return np.kron(self.plain.centring, np.eye(len(self.effects) // len(self.plain.effects)))
+        return kronecker(
+            [self.plain.centring, np.eye(len(self.effects) // len(self.plain.effects))]
+        )
 
 
 def by_category(

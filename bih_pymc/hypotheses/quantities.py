@@ -60,7 +60,14 @@ def reported(
     seen = {each.value for each in (*plain, *named, *defined)}
     # An order gives a contrast its direction, so those of ties come after.
     ranked = sorted(parts, key=lambda part: part.relation in "=~")
-    contrasts = list(_new([*sides, *(part.directed_contrast for part in ranked)], seen))
+    directed = list(_new((part.directed_contrast for part in ranked), set()))
+    contrasts = list(_new([*sides, *directed], seen))
+    # A comparison keeps its own name and direction, although it may equal a coefficient.
+    contrasts += [
+        x
+        for x in directed
+        if {x.value, -x.value}.isdisjoint([*compared, *(y.value for y in (*contrasts, *defined))])
+    ]
     differences = list(_new([*contrasts, *defined, *plain], set()))
     levels = {each.value for each in cell_means(parameters).values()} | _levels(parameters)
     kinds = {
@@ -72,8 +79,7 @@ def reported(
         ),
     }
     shown = {each.value for group in (*kinds.values(), defined) for each in group}
-    # A coefficient beside others may be part of a contrast, and be of no interest itself.
-    written = [*(each for each in (*plain, *named) if each.value in compared), *contrasts]
+    written = list(_new([*directed, *sides], set()))
     for kind, group in on_outcome_scale(written, parameters).items():
         kinds[kind] = [*kinds.get(kind, ()), *_new(group, shown)]
     return kinds | {"defined": defined}

@@ -279,7 +279,7 @@ class SummaryFamily[S: Summary](Family):
 
     def pilot_estimate(self) -> PilotEstimate:
         """Return the estimates of the coefficients that a hypothesis names, with any adjusted errors."""
-        return self.data.pilot_estimate(None)  # type: ignore[attr-defined, no-any-return]
+        return self.data.pilot_estimate(None)  # type: ignore[attr-defined]
 
     @property
     def alternatives(self) -> list[type[Prior]]:

@@ -25,8 +25,10 @@ type Masks = NDArray[np.bool_]
 
 _MOST_LISTED = 2**15
 """The submodels of 15 terms without interactions. Five crossed factors have 7,580."""
-_KEPT, _REPLICATES = 1024, 8
+_KEPT, _REPLICATES = 4096, 8
 """Past that, the submodels that each of several independent runs keeps. Their spread gives the error."""
+_FLATTENING = 0.8
+"""This power of the weights allows for the terms to come, which can raise a submodel that now looks poor."""
 _SCALE_STEPS = 3
 """Of the search for a submodel's residual variance. The exact values correct what it leaves."""
 
@@ -169,8 +171,7 @@ def _run(
         masks, logs = np.vstack([masks, smaller]), np.append(logs, log_marginals(smaller))
         log_counts = np.append(log_counts, log_counts[can_drop])
         if len(masks) > most:
-            # The root allows for the terms to come, which can raise a submodel that now looks poor.
-            chances = chances_of(masks, logs / 2 + log_counts, most)
+            chances = chances_of(masks, _FLATTENING * (logs + log_counts), most)
             # Systematic sampling keeps the number fixed, and spreads the sample over the earlier choices.
             order = np.lexsort(masks.T)
             steps = np.floor(np.append(0, chances[order].cumsum()) + rng.random())

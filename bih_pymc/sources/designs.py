@@ -89,11 +89,10 @@ class Rates(Design):
     def model(self, n: int, uniforms: Array) -> Family:
         groups = pd.Categorical(self.rates.index, self.rates.index, ordered=True)
         data = pd.DataFrame({"events": self._events(n, uniforms), "group": groups, "n": n})
-        formula, own = "events ~ group", {"exposure" if self.are_counts else "trials": "n"}
-        arguments = FamilyArguments(
-            "poisson" if self.are_counts else "binomial", robust=False, **own
-        )  # type: ignore[arg-type]
-        response = arguments.response(formula, data, list(data))
+        formula, arguments = "events ~ group", FamilyArguments("binomial", trials="n", robust=False)
+        if self.are_counts:
+            arguments = FamilyArguments("poisson", exposure="n", robust=False)
+        response = arguments.response(formula, data, ["events", "group", "n"])
         return regression_family(response.spec(group_design(formula, response.variables)), None)
 
 

@@ -280,10 +280,13 @@ def population_of(name: str, given: object, setup: Setup, protocol: StudyProtoco
         raise ModelError(
             f"The population of {name} is given by numbers, so build= would not be used."
         )
-    if (is_number or family != "gaussian") and (sd is not None or correlation is not None):
-        raise ModelError(
-            "sd= and correlation= are for means, so leave them out for rates or a correlation."
+    if is_number and sd is not None:
+        raise DataError(
+            f"With sd=, the population of {name} must be a dict from groups to means, as in "
+            "{'H1': {'a': 0.5, 'b': 0}}. One number is a correlation."
         )
+    if family != "gaussian" and (sd is not None or correlation is not None):
+        raise ModelError("sd= and correlation= are for means, so leave them out for rates.")
     if is_number:
         return Designed(
             protocol, Correlation(pd.Series(0.0, ["x", "y"]), 1.0, cast("float", given))

@@ -79,7 +79,9 @@ def term_table(model: AnyModel, rng: np.random.Generator, **options: Any) -> "Te
     singles = [without(each) for each in np.eye(len(names), dtype=bool)]
     own_priors = [source.resolve([each]).prior for each in singles]
     factors = [weighed([each], prior)[0] for each, prior in zip(singles, own_priors, strict=True)]
-    prior = source.resolve(singles).prior.of_terms(contrasts, own_priors)
+    prior = source.resolve([*singles, without(np.ones(len(names), bool))]).prior.of_terms(
+        contrasts, own_priors
+    )
     contains = np.array([[set(b) < set(a) for b in effects] for a in effects])
     submodels = Submodels.of(contains, _approximation(source, contrasts, prior).log_marginals, rng)
     prior_odds, prior_errors = prior_log_odds(contains, rng)

@@ -86,6 +86,18 @@ def _times(eta: np.ndarray, rng: np.random.Generator) -> Columns:
     return {"y": np.minimum(event, censoring), "died": 1 * (event < censoring)}
 
 
+def _shares(eta: np.ndarray, precision: float, rng: np.random.Generator) -> np.ndarray:
+    shapes = precision * special.expit([eta, -eta])
+    return stats.beta.ppf(rng.uniform(size=len(eta)), *shapes).clip(1e-12, 1 - 1e-12)
+
+
+def _with_zeros(counts: Outcome) -> Outcome:
+    def draw(eta: np.ndarray, rng: np.random.Generator) -> Columns:
+        return {"y": counts.draw(eta, rng)["y"] * (rng.uniform(size=len(eta)) > 0.2)}
+
+    return Outcome(draw, _f_test)
+
+
 NORMAL = Outcome(_normal, _f_test)
 CORRELATED = Outcome(_correlated, _fisher_z_test)
 BINARY, SUCCESSES = _successes(1), _successes(5)
@@ -96,3 +108,24 @@ RATINGS = Outcome(
     lambda data: stats.kruskal(*_by_group(data)).pvalue,
 )
 TIMES = Outcome(_times, lambda data: survdiff(data.y, data.died, data.g)[1])
+AMOUNTS = Outcome(lambda eta, rng: {"y": np.exp(eta / 2) * rng.gamma(4, 0.25, len(eta))}, _f_test)
+LOG_NORMAL = Outcome(
+    lambda eta, rng: {"y": np.exp((eta + rng.normal(size=len(eta))) / 2)},
+    lambda data: _f_test(data.assign(y=np.log(data.y))),
+)
+SHARES = Outcome(lambda eta, rng: {"y": _shares(eta / 2, 15, rng)}, _f_test)
+SPREAD_SUCCESSES = Outcome(
+    lambda eta, rng: {
+        "y": (rng.uniform(size=(10, len(eta))) < _shares(eta, 6, rng)).sum(axis=0),
+        "trials": np.full(len(eta), 10),
+    },
+    _f_test,
+)
+ZEROS, SPREAD_ZEROS = _with_zeros(COUNTS), _with_zeros(SPREAD_COUNTS)
+CHOICES = Outcome(
+    lambda eta, rng: {
+        "y": (np.outer(1.8 * eta, [0, 1, 0]) + rng.gumbel(size=(len(eta), 3))).argmax(axis=1)
+    },
+    lambda data: stats.chi2_contingency(pd.crosstab(data.g, data.y), correction=False).pvalue,
+)
+LIFETIMES = Outcome(lambda eta, rng: _times(-eta, rng), TIMES.p_value)

@@ -195,7 +195,7 @@ def test_amounts_within_labels_state_no_order():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("t ~ arm", {"family": "multinomial"}, "contingency_table.*MNLogit"),
+        ("t ~ arm", {"family": "multinomial"}, "family='categorical'"),
         ("t ~ arm", {"family": "logistic"}, "family='bernoulli'"),
         ("t ~ arm", {"family": "negative.binomial"}, "family='negativebinomial'"),
         ("t ~ arm", {"family": "ordinal"}, "family='cumulative'"),
@@ -207,7 +207,7 @@ def test_amounts_within_labels_state_no_order():
         ("Surv(t, died) ~ arm", {}, "'t ~ arm' with family='cox' and event='died'"),
         ("Surv(t, event = s == 2) ~ arm", {"family": "cox"}, "event='s', success=2"),
         ("Surv(t, 1 - gone) ~ arm", {}, "censored='gone'"),
-        ("t ~ arm", {"family": "cox", "event": "died", "entry": "t"}, "entry= is not supported"),
+        ("Surv(start, t, died) ~ arm", {}, "event='died', and entry='start'"),
         ("t ~ arm", {"family": "cox", "event": "died", "censored": "died"}, "not both"),
         ("t ~ arm", {"family": "cox", "censored": "died", "success": 1}, "goes with event="),
     ],
@@ -216,9 +216,3 @@ def test_other_spellings_get_ours(formula, options, message):
     for builder in (bih.anova, bih.regression):
         with pytest.raises(bih.ModelError, match=message):
             builder(formula, TIMES, **options)
-
-
-@pytest.mark.parametrize("options", [{"event": "died"}, {"censored": "died", "entry": "t"}])
-def test_a_multilevel_cox_model_gets_our_own_error(options):
-    with pytest.raises(bih.ModelError, match=r"no random effects.*strata="):
-        bih.multilevel("t ~ 1 + (1 | arm)", TIMES, family="cox", **options)

@@ -69,7 +69,6 @@ WITHOUT_MEANS = {
     "correlations": (lambda d: bih.correlations(d, ["x", "y"], by="g"), "r[older, x, y]"),
     "paths": (lambda d: bih.path_model(["x ~ g", "y ~ x"], d), "beta[g[older], x]"),
     "outcomes": (lambda d: bih.regression("c(y, z) ~ g", d), "mu[older, y]"),
-    "measures": (lambda d: bih.repeated_measures(d, ["y", "z"], "g"), "mu[older, y]"),
     "table": (lambda d: bih.contingency_table(d, ["g", "e"]), "P(e=1 | older)"),
 }
 

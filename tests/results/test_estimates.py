@@ -155,7 +155,7 @@ def test_a_logistic_model_gives_odds_ratios_with_an_error_that_holds():
         bih.evaluate(model, "smoke > 0 & mu[1:2] < mu[3]", random_seed=k).estimates()
         for k in range(8)
     ]
-    assert {"mu[1]", "mu[2]", "exp(mu[1] - mu[3])"} <= set(tables[0].index)
+    assert {"mu[1]", "mu[2]", "exp(mu[3] - mu[1])"} <= set(tables[0].index)
     expected = np.exp(smf.logit("low ~ smoke + C(race)", data).fit(disp=0).params["smoke"])
     assert tables[0]["median"]["exp(beta[smoke])"] == pytest.approx(expected, rel=0.1)
     means, errors = (np.array([table[column] for table in tables]) for column in ("mean", "mcse"))

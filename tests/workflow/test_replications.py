@@ -5,7 +5,7 @@ import pytest
 
 import bih_pymc as bih
 from bih_pymc.evaluation.weighing import weigh
-from bih_pymc.sources.populations import Groups, StudyProtocol, population_of
+from bih_pymc.sources.populations import Groups, Setup, StudyProtocol, population_of
 
 Encompassing = bih.priors.Encompassing
 MEANS = {"a": 10.0, "b": 10.8, "c": 11.6, "d": 11.6}
@@ -50,7 +50,7 @@ def test_studies_with_a_tie_beside_a_far_group_are_left_to_evaluate():
 
 def assert_bounds_hold(means, text, prior, n):
     protocol = StudyProtocol(text, prior, 0.5, None, None, None, {})
-    population = population_of("H1", means, 2.0, None, protocol)
+    population = population_of("H1", means, Setup(2.0, None, "gaussian", None), protocol)
     hypotheses, studies = population.together(n, tuple((k,) for k in range(6)))
     rng, study = np.random.default_rng(1), population.study(n)
     updates = [study(np.random.default_rng(k)).update for k in range(6)]

@@ -94,7 +94,7 @@ class EffectsDesign:
         values = (
             differences[..., i] * differences[..., j] * self.counts[:: self.categories, None, None]
         )
-        places = entries[:, a].reshape(-1, len(i))
+        places = entries[:, a].reshape(-1, len(i)).astype(np.intp)
         return _by_row(values.reshape(places.shape), places, self.pattern.entries).T.tocsr()
 
     def precision(self, curvatures: Array) -> Array:

@@ -109,7 +109,7 @@ class FrailtyPosterior(GlmmPosterior):
         factors = Variable("log_factors", (Axis(tuple(map(str, range(len(baseline.events))))),))
         extended = replace(prior, others=(*prior.others, CentredNormal(factors, _FACTOR_SD)))
         super().__init__(rows, extended, zeros, adjusted)
-        self._matrix, self._constant = rows.matrix - baseline.centre[:, None], 0.0
+        self._matrix, self.log_constant = rows.matrix - baseline.centre[:, None], 0.0
 
     def under(
         self,
@@ -118,7 +118,7 @@ class FrailtyPosterior(GlmmPosterior):
         zeros: frozenset[int] = frozenset(),
     ) -> Self:
         other = type(self)(self.rows, prior, zeros, adjusted, baseline=self.baseline)
-        other._constant = self._constant
+        other.log_constant = self.log_constant
         return other
 
     def at_zero(self, positions: frozenset[int]) -> Self:
@@ -141,20 +141,20 @@ class FrailtyPosterior(GlmmPosterior):
             axis=1
         )
         return super().completed(
-            logs + log_factors @ self.baseline.events + flat + self._constant, points, others
+            logs + log_factors @ self.baseline.events + flat + self.log_constant, points, others
         )
 
-    def _log_ratios(self, eta: Array) -> Array:
+    def log_ratios(self, eta: Array) -> Array:
         """Return step 3, less the constant that `completed` has of it."""
         rows = self.rows
         partial = rows.total(rows.likelihood.logp(eta, eta[:, :0]))
-        return partial - self.baseline.log_integral(eta, rows.counts) - self._constant
+        return partial - self.baseline.log_integral(eta, rows.counts) - self.log_constant
 
     def weigh(self, points: Array, rng: np.random.Generator) -> Weighted:
         effects, logs = self.effects.weigh(points, rng, keeps_effects=True)
         given = self.effects_given(points)
         for some in chunks(len(points), self._batch_size):
-            logs[some] += self._log_ratios(given.taking(some).predictors(effects[some]))
+            logs[some] += self.log_ratios(given.taking(some).predictors(effects[some]))
         logs = self.completed(logs, points, self.parameters_at(points)[1])
         return Weighted(np.hstack([points, effects]) if self.keeps_effects else points, logs)
 
@@ -174,5 +174,5 @@ def fitted_frailty(rows: ModelRows, prior: JointPrior, plain: PosteriorDensity) 
         first.chol,
     )
     second.find_mode(0.1)
-    second._constant = float(second._log_ratios(second.eta_at_mode()[None])[0])
+    second.log_constant = float(second.log_ratios(second.eta_at_mode()[None])[0])
     return second

@@ -57,11 +57,11 @@ def path_graph(spec: PathSpec, prior: JointPrior) -> pm.Model:
         for k, (each, aux) in enumerate(
             zip(spec.generalized, spec.aux_priors, strict=True), len(spec.fits)
         ):
-            own, mapped = path[np.flatnonzero(spec.equations == k)], spec.assessments[k].adjustment
-            if mapped:
-                own = CoefficientMap(mapped, replace(prior.tails or Tails(), contrasts=())).stated(
-                    own, pt
-                )
+            own = path[np.flatnonzero(spec.equations == k)]
+            if adjustment := spec.assessments[k].adjustment:
+                own = CoefficientMap(
+                    adjustment, replace(prior.tails or Tails(), contrasts=())
+                ).stated(own, pt)
             aux_params = [
                 x.add(add_axes(model, [x.dim] * len(x.variable.axes), x.variable.axes) or None)
                 for x in islice(others, len(aux))

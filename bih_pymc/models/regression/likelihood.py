@@ -1,7 +1,7 @@
 """What a likelihood of a regression provides. The likelihoods themselves are in `families`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Real
@@ -19,6 +19,7 @@ from bih_pymc.data.formulas import Outcome, Variables
 from bih_pymc.data.weighing import product_of
 from bih_pymc.errors import ModelError
 from bih_pymc.hypotheses import Array, Expression, number
+from bih_pymc.hypotheses.terms import TermError
 from bih_pymc.models.regression.links import Derivatives
 from bih_pymc.models.regression.observation import Observation
 from bih_pymc.models.regression.parameter_priors import Hyperparameters, ParameterPrior
@@ -114,8 +115,6 @@ class Likelihood(ABC):
     """What to write for a model that allows for more variance, if there is one."""
     has_risks: ClassVar[bool] = False
     """Whether its `mean` is a probability."""
-    inverse_link: ClassVar[Callable[[Expression], Expression] | None] = None
-    """Its `mean` as a hypothesis would write it, if that depends on `eta` alone."""
 
     y: Array
     frequencies: Array | None = field(default=None, kw_only=True)
@@ -165,6 +164,10 @@ class Likelihood(ABC):
         """
         raise NotImplementedError
 
+    def inverse_link(self, eta: Expression) -> Expression | None:
+        """Return the `mean` as a hypothesis would write it, if that depends on `eta` alone."""
+        return None
+
     def in_cells(self, cells: NDArray[np.signedinteger]) -> Self:
         """Return the likelihood of its rows, if they were in other cells of an ANOVA."""
         return self
@@ -176,6 +179,8 @@ class Likelihood(ABC):
 
     def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
         """Return the variance of a row's error on the scale of `eta`, for `R2`."""
+        if self.aux_priors(Hyperparameters()):
+            raise TermError("uses R2, but this family does not say what its error variance is.")
         return number(self.latent_sd(np.empty(0)) ** 2)
 
     def by_observation(self, terms: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -229,9 +229,8 @@ class Bernoulli(_Thresholded):
     options: ClassVar[tuple[str, ...]] = ("success",)
     has_risks = True
 
-    @property
-    def inverse_link(self) -> Callable[[Expression], Expression] | None:  # type: ignore[override]
-        return invlogit if self.link is LINKS["logit"] else None
+    def inverse_link(self, eta: Expression) -> Expression | None:
+        return invlogit(eta) if self.link is LINKS["logit"] else None
 
     def mean(
         self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
@@ -360,6 +359,9 @@ class Cumulative(_Thresholded):
         )
         return scores[0] + sum(step * x for step, x in zip(np.diff(scores), above, strict=True))
 
+    def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
+        return number(self.link.sd**2)
+
     def _ends(self, eta: Array, gaps: Array) -> tuple[Array, Array, Array]:
         """Return both ends of each row's latent error, mirrored into the lower tail, and the signs."""
         cuts = np.empty((*gaps.shape[:-1], len(self.labels) + 1))
@@ -445,8 +447,7 @@ class LogLinear(Likelihood, ABC):
     def shown(self) -> Array:
         return self.y / np.exp(self.offset)
 
-    @staticmethod
-    def inverse_link(eta: Expression) -> Expression:  # type: ignore[override]
+    def inverse_link(self, eta: Expression) -> Expression | None:
         return apply("exp", [eta])
 
     def mean(

@@ -11,7 +11,7 @@ a log link puts much of the mean.
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from types import ModuleType
 
@@ -99,14 +99,12 @@ class RegressionTerms(LinearTerms):
     ) -> "RegressionTerms":
         """`others` are the parameters after the coefficients."""
         design, likelihood = spec.whole.design, spec.likelihood
-        unexplained = likelihood.error_variance(others)
-        if spec.has_score_variance:
-            unexplained = others[spec.n_others]
+        residual = partial(likelihood.error_variance, others)
         terms = cls(
             spec.blocks,
             spec.whole.variables[0],
             likelihood.observations if design.weights is None else design.weights,
-            unexplained,
+            (lambda: others[spec.n_others]) if spec.has_score_variance else residual,
             float(np.std(likelihood.level)) or 1.0,
             design.user_columns,
             spec.whole.categories,
@@ -191,15 +189,17 @@ class RegressionTerms(LinearTerms):
         own = likelihood.taking(rows)
         own = own.in_cells(chosen[0].cells) if chosen[0].factors else own
         mean_row = self._mean_row(blocks)
-        if self.outcomes:  # A category's mean is its probability, which has no one predictor.
+        if (
+            self.outcomes
+        ):  # A category's mean is its probability, and its predictor counts from their average.
             shares = shares * len(self.factors[self.outcomes].labels)
             shares = shares * (self._factors[self.outcomes].codes[rows] == setting[self.outcomes])
-            mean_row = self._mean_row(self._at(self.blocks, setting))
+            mean_row = self._mean_row(self._at(self.blocks, setting)) - mean_row
         (level,), used = self._expressions(mean_row[None]), np.flatnonzero(np.ptp(design, axis=0))
         used = np.intersect1d(used, spec.kept)
-        if likelihood.inverse_link and not (len(used) or spec.random_effects):
-            return likelihood.inverse_link(level)
-        centre = mean_row if self.outcomes else np.average(design, axis=0, weights=shares)
+        if not (len(used) or spec.random_effects) and (plain := likelihood.inverse_link(level)):
+            return plain
+        centre = np.average(design, axis=0, weights=None if self.outcomes else shares)
         sds = design[:, used].std(axis=0)
         slopes = [
             combine([(parameter(int(k)), sd)])
@@ -220,7 +220,7 @@ class RegressionTerms(LinearTerms):
     ) -> tuple[NDArray[np.intp], Array]:
         """Return the rows that stand for all, and their weights. An observation may have several rows."""
         each, both = self.spec.likelihood.rows_each, [*blocks, *varying]
-        columns = [x.number.values[::each] for x in both if x.number]
+        columns: list[NDArray[np.number]] = [x.number.values[::each] for x in both if x.number]
         columns += [x.cells[::each] for x in both if x.factors]
 
         def predictors(firsts: NDArray[np.intp]) -> Array:

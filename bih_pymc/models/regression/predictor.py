@@ -89,7 +89,7 @@ class Predictor:
         if self.categories is None:
             return self.layout.constant[:, None]
         count = len(self.design.factors[-1])
-        return np.kron(np.eye(self.size // count), np.ones((count, 1)))
+        return np.eye(self.size // count).repeat(count, axis=0)
 
     @cached_property
     def identified(self) -> NDArray[np.intp]:

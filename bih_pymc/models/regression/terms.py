@@ -7,7 +7,7 @@ term's weights are the product of those of its parts. So no coding of the factor
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations, pairwise, product
@@ -40,8 +40,8 @@ class LinearTerms(Terms):
     """The model's first variable, whose empty cells no quantity may use."""
     weights: Array
     """How many observations each row stands for."""
-    unexplained: Expression
-    """The variance beside which `R2` sets that of the linear predictor."""
+    unexplained: Callable[[], Expression]
+    """Gives the variance beside which `R2` sets that of the linear predictor."""
     unit: float
     """About the SD of the outcome."""
     user_columns: UserColumns = field(default_factory=UserColumns)
@@ -213,7 +213,7 @@ class LinearTerms(Terms):
         at, step = values.get(column, observed), _STEP * observed.std()
         above, below = (values | {column: at + each} for each in (step, -step))
         # A predictor that stands in the formula keeps its unit, as its coefficient does.
-        change = 2 * step
+        change: Array | float = 2 * step
         if own:
             change = self.user_columns.changed(own, above) - self.user_columns.changed(own, below)
         numbers = []
@@ -258,7 +258,7 @@ class LinearTerms(Terms):
         return self._expressions(self._mean_row(self._at(self.blocks, setting))[None])[0]
 
     def r_squared(self) -> Expression:
-        sd = apply("sqrt", [self.unexplained / self.unit**2])
+        sd = apply("sqrt", [self.unexplained() / self.unit**2])
         return apply(ExplainedShare(len(self._explained)), [*self._explained, sd])
 
     @cached_property

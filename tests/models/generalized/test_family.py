@@ -41,6 +41,13 @@ MODELS = {
     "crossed logit": lambda: mixed("logit", "(1 | site) + (1 | n)"),
     "slopes of counts": lambda: mixed("poisson", "(1 + x | site)"),
     "nested order": lambda: mixed("ordered logit", "(1 | site/years)"),
+    "frailty": lambda: mixed("cox", "(1 | site)"),
+    "mixed gamma": lambda: mixed("gamma", "(1 | site)"),
+    "mixed zeros": lambda: mixed("zero-inflated Poisson", "(1 | site)"),
+    "mixed t": lambda: bih.multilevel("d ~ g + (1 | site)", studies(80), errors="t"),
+    "precision by group": lambda: KINDS["beta"].anova(
+        KINDS["beta"].frame([-0.3, 0.2, 0.6], 20), robust=True
+    ),
     "crossed normal": lambda: bih.multilevel("d ~ g + (1 | site) + (1 | n)", studies(80)),
     "meta-regression": lambda: bih.meta_analysis(studies(), "d", "se", "g"),
 }

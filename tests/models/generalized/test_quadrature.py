@@ -21,16 +21,18 @@ def log_joint(kind, data, differences):
     prior = stats.norm.logpdf(differences, 0, SD * 2**0.5)
     if kind.options["family"] == "cox":
         return prior + kind.log_likelihood(differences[:, None] * is_b, data)
-    levels, further = np.linspace(-7, 7, 281), np.geomspace(5e-4, 30, 100)
+    levels, (further, weights) = (
+        np.linspace(-7, 7, 281),
+        kind.further(data) if kind.further else ([], 1),
+    )
     means = levels[:, None] + np.multiply.outer([-0.5, 0.5], differences)[:, None]
     logs = stats.norm.logpdf(levels, 0, SD / 2**0.5)[:, None, None] + np.log(0.05) + prior[:, None]
-    if kind.further:
-        logs = logs + np.log(kind.further(further) * further * np.log(further[1] / further[0]))
+    logs = logs + np.log(weights)
     for (group, *_), rows in data.groupby(cells):
         # Each group's likelihood is smooth in its own mean, so it is tabulated once.
-        table, extra = np.linspace(-16, 16, 641), [further] if kind.further else []
-        with np.errstate(divide="ignore"):
-            terms = kind.log_likelihood(table[:, None, None], rows[:1], *extra).clip(-1e4)
+        table = np.linspace(-16, 16, 641)
+        with np.errstate(divide="ignore", over="ignore"):
+            terms = kind.log_likelihood(table[:, None, None], rows[:1], *further).clip(-1e4)
         logs = logs + len(rows) * CubicSpline(table, terms)(means[int(group == "b")])
     return special.logsumexp(logs, axis=(0, 2))
 
@@ -44,7 +46,7 @@ def log_integral(kind, data, end):
 def assert_exact(kind, data):
     """Check an order, its opposite and the equality; return the smaller fit."""
     above, below = (log_integral(kind, data, end) for end in (14, -14))
-    whole, model = np.logaddexp(above, below), kind.anova(data, prior=PRIOR)
+    whole, model = np.logaddexp(above, below), kind.anova(data, prior=PRIOR, robust=False)
     table = bih.evaluate(model, "a > b; a = b", random_seed=1).table
     assert_factor(table.loc["H1"], 2 * np.exp(below - whole), 2e-3, errors=3)
     assert_factor(table.loc["H1"], np.exp(below - above), 2e-3, errors=3, against="c")
@@ -56,12 +58,16 @@ def assert_exact(kind, data):
     return np.exp(min(above, below) - whole)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * bool(KINDS[x].further)) for x in KINDS]
+)
 def test_a_small_study(name):
     assert assert_exact(KINDS[name], KINDS[name].frame([-0.4, 0.4], 8)) > 1e-4
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize(
+    "name", [name for name in KINDS if not name.startswith(("zero", "beta", "weibull"))]
+)
 @pytest.mark.slow
 def test_a_far_tail(name):
     assert (

@@ -104,7 +104,7 @@ def test_bad_columns_are_named(name, data, message):
         ({"family": "binomial"}, "needs trials="),
         ({"family": "cox"}, "needs event="),
         ({"family": "poisson", "link": "probit"}, "takes the link 'log'"),
-        ({"exposure": "years"}, "exposure= is for family='poisson'"),
+        ({"exposure": "years"}, "exposure= is for family=.*'poisson'"),
         ({"family": "poisson", "errors": "t"}, "for family='gaussian'"),
         ({"family": "binomial", "trials": COUNTS.n}, "must name a column"),
     ],

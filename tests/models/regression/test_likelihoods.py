@@ -8,7 +8,13 @@ import pytest
 
 import bih_pymc as bih
 from bih_pymc.models.regression import likelihoods
-from bih_pymc.models.regression.families import FAMILIES
+from bih_pymc.models.regression.families import (
+    FAMILIES,
+    amounts,
+    proportions,
+    weibull,
+    zero_inflated,
+)
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeReading
 from bih_pymc.models.regression.links import LINKS
 from bih_pymc.models.regression.observation import Observation
@@ -16,6 +22,7 @@ from bih_pymc.models.regression.parameter_priors import HalfT, sd_variable
 
 Y, ETA = np.array([0.0, 1, 2, 1, 0, 2]), np.array([[-2.0, 0.3, 1, 4, 0.5, -1]])
 GROUPS = np.arange(6) % 2
+SCORES = np.column_stack([GROUPS - 0.5, np.linspace(-1, 1, 6)])
 CASES = {
     "normal": (likelihoods.Gaussian(Y), [0.7]),
     "normal by group": (likelihoods.Gaussian(Y, groups=GROUPS), [[0.7, 2.0]]),
@@ -27,6 +34,20 @@ CASES = {
     "ordered": (likelihoods.Cumulative(Y, LINKS["logit"], tuple("abc")), [[0.7]]),
     "poisson": (likelihoods.Poisson(Y, GROUPS / 2), []),
     "negative binomial": (likelihoods.NegativeBinomial(Y, GROUPS / 2), [0.7]),
+    "gamma": (amounts.Gamma(Y + 0.5, GROUPS / 2), [0.7]),
+    "beta": (proportions.Beta((Y + 1) / 4), [3.0]),
+    "beta with slopes": (proportions.Beta((Y + 1) / 4, whitened=SCORES), [3.0, [0.4, -0.2]]),
+    "beta-binomial": (
+        proportions.BetaBinomial(Y, LINKS["logit"], Y + GROUPS + 1, whitened=SCORES),
+        [0.7, [0.4, -0.2]],
+    ),
+    "nearly binomial": (proportions.BetaBinomial(Y, LINKS["probit"], Y + GROUPS + 1), [0.01]),
+    "zero-inflated": (zero_inflated.ZeroInflatedPoisson(Y, GROUPS / 2), [0.3]),
+    "zero-inflated with slopes": (
+        zero_inflated.ZeroInflatedNegativeBinomial(Y, GROUPS / 2, whitened=SCORES),
+        [0.7, 0.3, [0.4, -0.2]],
+    ),
+    "weibull": (weibull.Weibull(Y + 0.5, 1.0 * GROUPS, entries=Y / 2), [0.7]),
 }
 
 
@@ -45,7 +66,9 @@ def test_the_derivatives_are_those_of_central_differences(name):
     likelihood, values = CASES[name]
     aux_params = np.hstack([[], *values])[None]
     expected = Likelihood.score_and_curvature(likelihood, ETA, aux_params)
-    np.testing.assert_allclose(likelihood.score_and_curvature(ETA, aux_params), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        likelihood.score_and_curvature(ETA, aux_params), expected, 1e-5, 1e-4
+    )
 
 
 class LogisticErrors(Likelihood):

@@ -40,7 +40,7 @@ def score_terms(spec: MultivariateSpec) -> LinearTerms:
         blocks,
         spec.coefficients[0],
         np.broadcast_to(1.0, count),
-        combine(zip(map(parameter, diagonals.ravel().tolist()), shares, strict=True)),
+        lambda: combine(zip(map(parameter, diagonals.ravel().tolist()), shares, strict=True)),
         float(np.nanstd(spec.fit.values)),
         design.user_columns.taking(np.arange(people).repeat(scores))
         if design.user_columns.raw

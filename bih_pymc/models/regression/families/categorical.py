@@ -8,6 +8,7 @@ it. The user's coefficients are the differences from the first category.
 import math
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import add
 from types import ModuleType
 
 import numpy as np
@@ -101,13 +102,13 @@ class Categorical(Likelihood):
         shape = *(eta.shape[k] for k in range(eta.ndim - 1)), -1, count
         utilities, noise = eta.reshape(shape), [0.0]
         if not np.isscalar(variance):
-            sds = library.sqrt(variance * count / (count - 1)).reshape(shape)  # type: ignore[union-attr]
+            sds = library.sqrt(variance * count / (count - 1)).reshape(shape)
             points = special.ndtri(scipy.stats.qmc.Sobol(count, rng=0).random(_NODES))
             points /= points.std(axis=0)
             noise = (sds * point for point in (*points, *-points))  # type: ignore[assignment]
         softmax = special.softmax if library is np else library.special.softmax
-        total = sum(softmax(utilities + each, axis=-1) for each in noise)
-        return (total / total.sum(axis=-1, keepdims=True)).reshape(eta.shape)  # type: ignore[attr-defined]
+        total = reduce(add, (softmax(utilities + each, axis=-1) for each in noise))
+        return (total / total.sum(axis=-1, keepdims=True)).reshape(eta.shape)
 
     def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
         arguments = {"logit_p": eta.reshape((len(self.y) // self.rows_each, self.rows_each))}

@@ -60,7 +60,6 @@ class Beta(WithNuisanceSlopes):
 
     links, nuisance = ("logit",), "precision"
     is_log_concave = has_risks = True
-    inverse_link = staticmethod(invlogit)  # type: ignore[assignment]
 
     @classmethod
     def read(cls, given: OutcomeInput) -> OutcomeReading:
@@ -99,6 +98,9 @@ class Beta(WithNuisanceSlopes):
         self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
     ) -> Array:
         return LINKS["logit"].chance(eta, variance, library)
+
+    def inverse_link(self, eta: Expression) -> Expression:
+        return invlogit(eta)
 
     def _shapes_at(self, eta: Array, aux_params: Array) -> tuple[Array, Array, Array]:
         precision = aux_params[..., :1] * np.exp(self.shifts(aux_params))
@@ -154,6 +156,9 @@ class BetaBinomial(WithNuisanceSlopes, Binomial):
         return [
             HalfT(sd_variable("dispersion"), hyper.effect_scale, hyper.effect_df, (on_link_scale,))
         ]
+
+    def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
+        return number(self.link.sd**2)
 
     def _precisions(self, aux_params: Array) -> Array:
         return aux_params[..., :1] ** -2 * np.exp(self.shifts(aux_params))

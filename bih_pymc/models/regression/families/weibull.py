@@ -49,7 +49,7 @@ class Weibull(Timed):
         return -library.expm1(shape * np.log((self.entries / self.y).clip(1e-300)))
 
     @cached_property
-    def level(self) -> float:  # type: ignore[override]
+    def level(self) -> float:
         """The estimate without predictors. Given the shape it has a closed form."""
         top, events = self._log_times.max(), self.cases
 

@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.assumptions.working import Pearson
-from bih_pymc.hypotheses import Array, Role, Variable
+from bih_pymc.hypotheses import Array, Expression, Role, Variable
 from bih_pymc.models.regression.likelihood import Tensors
 from bih_pymc.models.regression.likelihoods import NegativeBinomial, Poisson, lognormal_mean
 from bih_pymc.models.regression.links import Derivatives
@@ -48,7 +48,6 @@ class ZeroInflatedPoisson(WithNuisanceSlopes, Poisson):
 
     title, nuisance = "zero-inflated Poisson", "share of excess zeros"
     for_overdispersion = "pass family='zero_inflated_negativebinomial'"
-    inverse_link = None  # type: ignore[assignment]
     of_counts: ClassVar[type[Poisson]] = Poisson
     in_pymc: ClassVar[type] = pm.ZeroInflatedPoisson
 
@@ -75,6 +74,9 @@ class ZeroInflatedPoisson(WithNuisanceSlopes, Poisson):
         self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
     ) -> Array:
         return (1 - aux_params[..., self._place, None]) * lognormal_mean(eta, variance, library)
+
+    def inverse_link(self, eta: Expression) -> None:
+        """Return nothing, since the mean depends on the `zero_share` too."""
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
         """Return the log density. That of a zero count has no normaliser, so it can be mixed as it is."""
