@@ -8,7 +8,6 @@ priori as any other, as in JASP's analysis of effects (van den Bergh et al., 202
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from bih_pymc.data.rows import Exclusion
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses import Expression, Hypothesis, Region, matrix_form
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, matrix_form
 from bih_pymc.hypotheses.terms import TermError
 from bih_pymc.models.base import Description, SummaryFamily
 from bih_pymc.priors.prior import Prior, require_positive
@@ -60,57 +59,75 @@ def term_table(model: AnyModel, rng: np.random.Generator, **options: Any) -> "Te
     source = source_of(model, prior=options.get("prior")).variant(None, None)
     sampler = Sampler.of(rng, options.get("progressbar", True), options.get("sample_kwargs"))
     effects, contrasts = _terms(source)
-    names = [":".join(each) for each in effects]
-
-    def without(is_dropped: Masks) -> Hypothesis:
-        places = np.flatnonzero(is_dropped).tolist()
-        text = " = ".join([*(names[k] for k in places), "0"])
-        return Hypothesis(
-            text, text, (Region(),), tuple(row for k in places for row in contrasts[k])
-        )
-
-    def weighed(hypotheses: Sequence[Hypothesis], prior: Prior) -> list[Estimate]:
-        update, each = (
-            source.condition(prior, hypotheses, sampler),
-            tracked(hypotheses, "Weighing terms"),
-        )
-        return [row_of(x, weigh(x, update, rng, precision)).factor for x in each]
-
-    singles = [without(each) for each in np.eye(len(names), dtype=bool)]
+    full = _FullModel(source, [":".join(each) for each in effects], contrasts, sampler, precision)
+    singles = [full.without(each) for each in np.eye(len(effects), dtype=bool)]
     own_priors = [source.resolve([each]).prior for each in singles]
-    factors = [weighed([each], prior)[0] for each, prior in zip(singles, own_priors, strict=True)]
-    prior = source.resolve([*singles, without(np.ones(len(names), bool))]).prior.of_terms(
-        contrasts, own_priors
-    )
-    contains = np.array([[set(b) < set(a) for b in effects] for a in effects])
+    factors = [full.weighed([each], own)[0] for each, own in zip(singles, own_priors, strict=True)]
+    # An adjusted likelihood must have the tails that the largest joint test needs.
+    null = full.without(np.ones(len(effects), bool))
+    prior = source.resolve([*singles, null]).prior.of_terms(contrasts, own_priors)
+
+    contains = np.array([[set(inner) < set(outer) for inner in effects] for outer in effects])
     submodels = Submodels.of(contains, _approximation(source, contrasts, prior).log_marginals, rng)
-    prior_odds, prior_errors = prior_log_odds(contains, rng)
-    log_odds, sampling_errors = submodels.log_odds()
-    exact = {int(k): Estimate(0.0) for k in np.flatnonzero(submodels.has_terms.all(axis=1))}
-    uniforms, size = rng.random(len(submodels.has_terms)), _FIRST_WEIGHED
-    while True:  # The same uniform numbers make each sample contain the last.
-        chances = chances_of(submodels.has_terms, submodels.log_weights, size)
-        chosen = np.flatnonzero(uniforms < chances)
-        if new := [k for k in chosen.tolist() if k not in exact]:
-            exact |= zip(
-                new, weighed([without(~submodels.has_terms[k]) for k in new], prior), strict=True
+    before = prior_log_odds(contains, rng)
+    parts = np.array([submodels.log_odds(), full.corrections(submodels, prior), -before])
+    logs, errors = parts[:, 0].sum(axis=0), np.linalg.norm(parts[:, 1], axis=0)
+    inclusions = list(map(Estimate, logs.tolist(), errors.tolist()))
+    sizes = [len(each) for each in contrasts]
+    return TermTable(
+        full.names, sizes, factors, inclusions, before[0], prior, source.describe(singles)
+    )
+
+
+@dataclass(frozen=True)
+class _FullModel:
+    """The model with all terms, against which each submodel is weighed."""
+
+    source: Source
+    names: Sequence[str]
+    contrasts: Sequence[Sequence[Expression]]
+    sampler: Sampler
+    precision: float | None
+
+    def without(self, is_dropped: Masks) -> Hypothesis:
+        """Return the hypothesis that some terms are absent."""
+        places = np.flatnonzero(is_dropped).tolist()
+        text = " = ".join([*(self.names[k] for k in places), "0"])
+        return Hypothesis(
+            text, text, (Region(),), tuple(row for k in places for row in self.contrasts[k])
+        )
+
+    def weighed(self, hypotheses: Sequence[Hypothesis], prior: Prior) -> list[Estimate]:
+        """Return the Bayes factors of some hypotheses against it."""
+        update = self.source.condition(prior, hypotheses, self.sampler)
+        return [
+            row_of(each, weigh(each, update, self.sampler.rng, self.precision)).factor
+            for each in tracked(hypotheses, "Weighing terms")
+        ]
+
+    def corrections(self, submodels: Submodels, prior: Prior) -> tuple[Array, Array]:
+        """Weigh twice as many submodels each time, until the error from sampling them is small."""
+        masks, size = submodels.has_terms, _FIRST_WEIGHED
+        exact = {int(k): Estimate(0.0) for k in np.flatnonzero(masks.all(axis=1))}
+        uniforms = self.sampler.rng.random(len(masks))  # With these, each sample contains the last.
+        while True:
+            chances = chances_of(masks, submodels.log_weights, size)
+            chosen = np.flatnonzero(uniforms < chances)
+            if new := [k for k in chosen.tolist() if k not in exact]:
+                exact |= zip(
+                    new, self.weighed([self.without(~masks[k]) for k in new], prior), strict=True
+                )
+            if any(each.bound != Bound.NONE for each in exact.values()):
+                raise ModelError(
+                    "A submodel's Bayes factor is known only as a bound, so they cannot be summed."
+                )
+            logs, errors = np.transpose(
+                [(exact[k].log_value, exact[k].mcse) for k in chosen.tolist()]
             )
-        logs, errors = np.transpose([(exact[k].log_value, exact[k].mcse) for k in chosen.tolist()])
-        if any(exact[k].bound != Bound.NONE for k in chosen.tolist()):
-            raise ModelError(
-                "The Bayes factor of a submodel is known only as a bound, so they cannot be summed."
-            )
-        correct = partial(submodels.corrections, chances, chosen, logs)
-        if (
-            correct(0 * errors)[1].max() <= (precision or _PRECISION)
-            or (size := 2 * size) > _MOST_WEIGHED
-        ):
-            break
-    changes, errors = correct(errors)
-    errors = np.sqrt(errors**2 + sampling_errors**2 + prior_errors**2)
-    inclusions = list(map(Estimate, (log_odds + changes - prior_odds).tolist(), errors.tolist()))
-    sizes, described = [len(each) for each in contrasts], source.describe(singles)
-    return TermTable(names, sizes, factors, inclusions, prior_odds, prior, described)
+            _, of_sampling = submodels.corrections(chances, chosen, logs, 0 * errors)
+            size *= 2
+            if of_sampling.max() <= (self.precision or _PRECISION) or size > _MOST_WEIGHED:
+                return submodels.corrections(chances, chosen, logs, errors)
 
 
 def _terms(source: Source) -> tuple[Sequence[tuple[str, ...]], list[Sequence[Expression]]]:
@@ -166,7 +183,7 @@ class TermTable(Tabled):
     sizes: Sequence[int]
     against_full: Sequence[Estimate]
     inclusions: Sequence[Estimate]
-    prior_log_odds: np.ndarray
+    prior_log_odds: Array
     prior: Prior
     described: Description
 

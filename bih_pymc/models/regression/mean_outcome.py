@@ -38,9 +38,10 @@ _MOST_GROUPS = 40
 
 @dataclass(frozen=True, eq=False)
 class MeanOutcome(ModelFunction):
-    """The arguments are the mean linear predictor, the standardised slopes, and all other parameters."""
+    """The arguments are the mean linear predictor, the standardised slopes, and all other parameters.
 
-    n_tested = 1
+    A category's probability depends on the mean utility of each category, so there all of those come first.
+    """
 
     name: str
     spec: RegressionSpec
@@ -52,7 +53,8 @@ class MeanOutcome(ModelFunction):
     """For each grouping, the predictors of its effects, of shape (rows, effects)."""
     shares: Array
     """The weight of each row."""
-    is_increasing: bool = True
+    is_increasing: bool = field()
+    n_tested: int = field()
 
     @cached_property
     def _digest(self) -> bytes:
@@ -74,8 +76,8 @@ class MeanOutcome(ModelFunction):
         return np.concatenate(means).reshape(points.shape[:-1])
 
     def _of_batch(self, points: Array, library: ModuleType) -> Array:
-        first = 1 + len(self.deviations)
-        eta = points[..., :1] + library.dot(points[..., 1:first], self.deviations)
+        first = self.n_tested + len(self.deviations)
+        eta = points[..., :1] + library.dot(points[..., self.n_tested : first], self.deviations)
         factors = self.spec.covariances(self.spec.by_variable(points[..., first:]), library).factors
         variance = sum(
             (library.matmul(columns, factor) ** 2).sum(axis=-1)
@@ -188,16 +190,19 @@ class RegressionTerms(LinearTerms):
         design = dense(chosen, slice(0, len(rows)))
         own = likelihood.taking(rows)
         own = own.in_cells(chosen[0].cells) if chosen[0].factors else own
-        mean_row = self._mean_row(blocks)
-        if (
-            self.outcomes
-        ):  # A category's mean is its probability, and its predictor counts from their average.
-            shares = shares * len(self.factors[self.outcomes].labels)
-            shares = shares * (self._factors[self.outcomes].codes[rows] == setting[self.outcomes])
-            mean_row = self._mean_row(self._at(self.blocks, setting)) - mean_row
-        (level,), used = self._expressions(mean_row[None]), np.flatnonzero(np.ptp(design, axis=0))
+        mean_rows = self._mean_row(blocks)[None]
+        if self.outcomes:
+            count = len(self.factors[self.outcomes].labels)
+            shares = (
+                shares
+                * count
+                * (self._factors[self.outcomes].codes[rows] == setting[self.outcomes])
+            )
+            each = (self._at(blocks, {self.outcomes: k}) for k in range(count))
+            mean_rows = np.array([*map(self._mean_row, each)]) - mean_rows
+        levels, used = self._expressions(mean_rows), np.flatnonzero(np.ptp(design, axis=0))
         used = np.intersect1d(used, spec.kept)
-        if not (len(used) or spec.random_effects) and (plain := likelihood.inverse_link(level)):
+        if not (len(used) or spec.random_effects) and (plain := likelihood.inverse_link(levels[0])):
             return plain
         centre = np.average(design, axis=0, weights=None if self.outcomes else shares)
         sds = design[:, used].std(axis=0)
@@ -212,8 +217,10 @@ class RegressionTerms(LinearTerms):
         ]
         name = f"expected[{self.spell(setting)}]" if setting else "expected"
         deviations = ((design - centre)[:, used] / sds).T
-        function = MeanOutcome(name, spec, own, deviations, columns, shares, not self.outcomes)
-        return apply(function, [level, *slopes, *self._others])
+        function = MeanOutcome(
+            name, spec, own, deviations, columns, shares, not self.outcomes, len(levels)
+        )
+        return apply(function, [*levels, *slopes, *self._others])
 
     def _representatives(
         self, blocks: Sequence[Block], varying: Sequence[Block]

@@ -19,6 +19,7 @@ from bih_pymc.assumptions.working import WorkingRegression, clustered
 from bih_pymc.data.choices import ChoiceDesign
 from bih_pymc.data.columns import Numeric
 from bih_pymc.data.design import Block
+from bih_pymc.data.weighing import MOST_REPEATED
 from bih_pymc.hypotheses import Array
 from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.models.linear.assessment import assess_linear
@@ -128,7 +129,9 @@ def _of_generalized(data: GeneralizedSummary) -> Assessment:
     else:
         rows, others = _working(data)
         assessment = assessed(rows, request.taking(data.rows.places))
-    if spec.likelihood.is_timed:
+    if (
+        spec.likelihood.is_timed and spec.likelihood.cases <= MOST_REPEATED
+    ):  # The check lists each event.
         return _with_hazards(assessment, data)
     if not (isinstance(spec.likelihood, Cumulative) and len(spec.likelihood.labels) > 2):
         return assessment

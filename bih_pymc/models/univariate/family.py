@@ -366,25 +366,18 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         if isinstance(likelihood, Cox):
             size = f"N = {len(likelihood.y):,}"
             return Observed(given=likelihood.given, is_standardized=is_standardized, size=size)
+        if likelihood.is_timed:  # A plot of the times would not show the censoring.
+            return Observed(is_standardized=is_standardized)
         scale = "" if isinstance(likelihood, Gaussian) else f"{spec.scale} {spec.outcome}"
         errors = np.sqrt(likelihood.variances) if isinstance(likelihood, KnownVariances) else None
         categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
-        rows, cells, counts = (
-            slice(None, None, likelihood.rows_each),
-            spec.cells,
-            likelihood.multipliers,
-        )
-        if isinstance(likelihood, Categorical):
-            categories, cells = likelihood.axis.labels, cells // likelihood.rows_each
-        shown = likelihood.shown[rows], cells[rows]
-        scores = RawScores(
-            spec.outcome,
-            *shown,
-            scale,
-            errors,
-            categories,
-            None if counts is None else counts[rows],
-        )
+        shown, cells, counts = likelihood.shown, spec.cells, likelihood.multipliers
+        if isinstance(
+            likelihood, Categorical
+        ):  # The first category has no mean, so its rows are in no cell.
+            groups, own = np.divmod(cells, likelihood.rows_each)
+            shown, cells = likelihood.is_chosen, np.where(own, cells - groups - 1, -1)
+        scores = RawScores(spec.outcome, shown, cells, scale, errors, categories, counts)
         return Observed(scores, is_standardized=is_standardized)
 
 
