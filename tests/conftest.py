@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -5,6 +7,9 @@ import bih_pymc as bih
 from bih_pymc.probability.density import UnsuitedError
 from bih_pymc.probability.sampling.integrator import Integrator
 from tests import examples
+
+# The workers inherit this. Each has a core, on which a second thread of BLAS would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile(
     "quick",

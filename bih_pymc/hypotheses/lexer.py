@@ -156,11 +156,13 @@ class Lexer:
             if not end:
                 raise source.error("leaves a backtick open.", at, at + 1)
             name = text[at + 1 : end - 1]
-            known = end if name in self._meanings or name in self._bare else at
+            known = (
+                end if (name in self._meanings or name in self._bare) and self._is_one(name) else at
+            )
             return self._by_term(source, at, known) or self._name(source, name, at, end)
         name = self._longest_name(text, at)
         term, end = self._term(text, at)
-        if token := self._by_term(source, at, max(end, at + len(name))):
+        if token := self._by_term(source, at, max(end, at + len(name) * self._is_one(name))):
             return token
         if end > at + len(name):
             return self._name(source, term, at, end)
@@ -197,6 +199,16 @@ class Lexer:
             raise self._unknown(source, word[0], at, word.end())
         message = f"has {text[at]!r}, which has no meaning here.{_HINTS.get(text[at], '')}"
         raise source.error(message, at, at + 1)
+
+    def _is_one(self, name: str) -> bool:
+        """Return False for a predictor that has a coefficient for each outcome, and so can only be a term."""
+        meanings = self._meanings.get(name, [])
+        is_label = name not in self.parameters.variables and name not in self.shorthands
+        return not (
+            is_label
+            and meanings
+            and all(x.axes and x.variable.role == Role.COEFFICIENT for x in meanings)
+        )
 
     def _by_term(self, source: Passage, at: int, known: int) -> Lexeme | None:
         """Read a spelling of the formula's terms, unless it is no longer than a name that ends at `known`."""

@@ -159,6 +159,8 @@ class Arithmetic:
             advice = f"Compare its levels, or write increasing({effect.name})."
             if not effect.is_factor:
                 advice = "For a direction, compare slopes, or differences of mu."
+            if len(effect.parts) == 1 and not effect.is_factor:
+                advice = f"It is not one parameter. For a direction, write beta[{effect.name}, :]."
             message = (
                 f"uses the term {effect.name} as a number, but a term can only be absent: "
                 f"{effect.name} = 0. {advice}"

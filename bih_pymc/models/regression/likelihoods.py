@@ -47,6 +47,7 @@ from bih_pymc.models.regression.parameter_priors import (
     sd_variable,
     student_log_density,
 )
+from bih_pymc.models.regression.rising import log_rising
 
 NU_PRIOR = GammaPrior(Variable("nu", bounds=(0.0, math.inf)), 2.0, 0.1)
 """The prior of Juarez & Steel (2010), which allows both heavy and nearly normal tails."""
@@ -55,8 +56,6 @@ _OUTER_CUTPOINT = 600.0
 """Stands for the infinite cutpoints at both ends. Its exponential is still a finite float."""
 _LARGEST_LOG = 150.0
 """Four times this still has a finite exponential."""
-_LARGE_ALPHA = 1e3
-"""From here on, the first omitted term of Stirling's series is below 3e-12."""
 
 
 class Discount(NamedTuple):
@@ -536,17 +535,6 @@ class NegativeBinomial(Poisson):
         alpha = pm.Deterministic(free_name(pm.modelcontext(None), "alpha"), aux_params[0] ** -2)
         arguments = {"mu": pt.exp(eta + self.offset), "alpha": alpha}
         return Observation(pm.NegativeBinomial, arguments, self.y.astype(int))
-
-
-def log_rising(alpha: Array, counts: Array) -> Array:
-    """Return the log of the rising factorial of `alpha` over its power, which tends to zero as it grows."""
-    logs = special.gammaln(counts + alpha) - special.gammaln(alpha) - counts * np.log(alpha)
-    if np.max(alpha) < _LARGE_ALPHA:
-        return logs
-    # Those terms cancel for a large alpha, where Stirling's series is exact.
-    ratios = counts / alpha
-    series = (counts + alpha - 0.5) * np.log1p(ratios) - counts - ratios / (counts + alpha) / 12
-    return np.where(alpha < _LARGE_ALPHA, logs, series)
 
 
 def lognormal_mean(eta: Array, variance: Array | float, library: ModuleType) -> Array:

@@ -19,7 +19,7 @@ from bih_pymc.hypotheses import Array, Expression, number
 from bih_pymc.hypotheses.expressions import apply
 from bih_pymc.hypotheses.links import invlogit
 from bih_pymc.models.regression.likelihood import Likelihood, OutcomeInput, OutcomeReading, Tensors
-from bih_pymc.models.regression.likelihoods import Binomial, log_rising
+from bih_pymc.models.regression.likelihoods import Binomial
 from bih_pymc.models.regression.links import LINKS, Derivatives, Link
 from bih_pymc.models.regression.nuisance_slopes import WithNuisanceSlopes
 from bih_pymc.models.regression.observation import Observation
@@ -31,6 +31,7 @@ from bih_pymc.models.regression.parameter_priors import (
     positive_variable,
     sd_variable,
 )
+from bih_pymc.models.regression.rising import log_rising
 
 _PRECISION_PRIOR = LogNormal(positive_variable("precision"), 10.0, 3.0)
 """Its central 95% reach from 0.03, where nearly all values are at the ends, to 3,500."""

@@ -13,6 +13,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.assumptions.working import Pearson
@@ -55,6 +56,10 @@ class ZeroInflatedPoisson(WithNuisanceSlopes, Poisson):
     def _counts(self) -> Poisson:
         return self.of_counts(self.y, self.offset)
 
+    @cached_property
+    def _zeros(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.y == 0)
+
     @property
     def _place(self) -> int:
         return int(bool(self.dispersion))
@@ -80,13 +85,19 @@ class ZeroInflatedPoisson(WithNuisanceSlopes, Poisson):
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
         """Return the log density. That of a zero count has no normaliser, so it can be mixed as it is."""
-        eta, own, zero_shares, count_shares = self._parts(eta, aux_params)
-        logs = self._counts.logp(eta, own) + np.log(count_shares)
-        zeros = np.flatnonzero(self.y == 0)
-        logs[..., zeros] = np.log(
-            np.exp(logs[..., zeros]) + np.broadcast_to(zero_shares, logs.shape)[..., zeros]
-        )
-        return logs
+        share, zeros = aux_params[..., self._place, None], self._zeros
+        tilted, rates, log_shares = share, eta, np.log1p(-share)
+        if self.whitened is not None:
+            tilted = share * np.exp(self.shifts(aux_params))
+            log_totals = np.log(1 - share + tilted)
+            rates, log_shares, tilted = (
+                eta + log_totals,
+                log_shares - log_totals,
+                tilted[..., zeros],
+            )
+        logs = self._counts.logp(rates, aux_params[..., : self._place])
+        logs[..., zeros] = np.log(np.exp(logs[..., zeros]) + tilted / (1 - share))
+        return logs + log_shares
 
     def log_normalizer(self, aux_params: Array) -> Array:
         return self._counts.log_normalizer(aux_params[..., : self._place])
