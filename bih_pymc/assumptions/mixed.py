@@ -32,6 +32,8 @@ from bih_pymc.data.columns import Factor
 from bih_pymc.data.design import Block, dense
 from bih_pymc.hypotheses import Array
 
+ONE_VARIANCE = "one variance of"
+
 
 class Effects(NamedTuple):
     """The q random effects of one grouping, made standard normal by their estimated covariance."""
@@ -245,7 +247,7 @@ def _effect_check(fit: MixedRegression, each: Effects) -> AssumptionCheck | None
     if trend is None:
         return None
     finding = f"the variance between the clusters of {clusters.name} changes with {trend.predictor}"
-    return AssumptionCheck(f"one variance of {clusters.name}", trend.p_value, finding)
+    return AssumptionCheck(f"{ONE_VARIANCE} {clusters.name}", trend.p_value, finding)
 
 
 def _least(checks: Iterable[AssumptionCheck | None]) -> AssumptionCheck | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from bih_pymc.data.formulas import Variables
 from bih_pymc.data.rows import identifies
 from bih_pymc.data.terms import MOST_COEFFICIENTS
 from bih_pymc.errors import DataError, listed, listing
-from bih_pymc.hypotheses import Array, Axis, Variable
+from bih_pymc.hypotheses import Array, Axis, Expression, Variable
 from bih_pymc.hypotheses.hypothesis import Hypothesis
 from bih_pymc.hypotheses.names import Derived, Role
 
@@ -99,7 +99,9 @@ class RegressionDesign(Design):
             each.name
             for each in hypotheses
             for row in (*each.equalities, *(r for region in each.regions for r in region.linear))
-            if row.parameters <= names.keys() and len({names[k] for k in row.parameters}) > 1
+            if row.parameters <= names.keys()
+            and len({names[k] for k in row.parameters}) > 1
+            and not _is_one_term(row, each)
         ]
         if not mixed:
             return []
@@ -107,6 +109,40 @@ class RegressionDesign(Design):
             f"Slopes of different predictors are compared in {', '.join(dict.fromkeys(mixed))}. "
             "Unless they have the same unit, pass standardize=True."
         ]
+
+    def notes_on_origins(self, hypotheses: Sequence[Hypothesis], kept: Iterable[int]) -> list[str]:
+        """Point out a coefficient that is an effect where another column is 0, if no row is near that."""
+        owners = [block for block in self.blocks for _ in block.labels]
+        columns, notes = list(kept), []
+        rows = (
+            row for each in hypotheses for row in each.constraints if not _is_one_term(row, each)
+        )
+        alone = {
+            columns[k]
+            for row in rows
+            if len(row.parameters) == 1
+            for k in row.parameters
+            if k < len(columns)
+        }
+        for column, block in product(sorted(alone), self.blocks):
+            own, whole = _parts(owners[column]), _parts(block)
+            others = [part for name, part in whole.items() if name not in own]
+            if (
+                own
+                and own.keys() < whole.keys()
+                and len(others) == 1
+                and isinstance(other := others[0], Numeric)
+            ):
+                low, high, label = other.values.min(), other.values.max(), self.axis.labels[column]
+                if not low <= 0 <= high:
+                    instead = (
+                        "compare the levels" if owners[column].factors else f"write slope({label})"
+                    )
+                    notes.append(
+                        f"{label} is the effect where {other.name} is 0, although that runs from {low:g} to "
+                        f"{high:g}. For the average effect, {instead}."
+                    )
+        return notes
 
     @property
     def description(self) -> str:
@@ -119,6 +155,18 @@ class RegressionDesign(Design):
         parts = ((*block.factors, block.number) for block in self.blocks)
         terms = (":".join(part.name for part in each if part is not None) for each in parts)
         return listed(dict.fromkeys(filter(None, terms))) or "a constant"
+
+
+def _parts(block: Block) -> dict[str, Factor | Numeric]:
+    parts: list[Factor | Numeric] = [*block.factors, *block.numbers]
+    return {part.name: part for part in parts}
+
+
+def _is_one_term(row: Expression, hypothesis: Hypothesis) -> bool:
+    """Return whether a constraint is about one quantity that a short spelling names."""
+    quantity = replace(row, constant=0.0)
+    name = hypothesis.spellings.get(quantity) or hypothesis.spellings.get(-quantity, " - ")
+    return " - " not in name
 
 
 def regression_design(formula: str, variables: Variables, standardize: bool) -> RegressionDesign:

@@ -39,6 +39,11 @@ class Block:
         """The cell of each person."""
         return cells_of(self.factors)
 
+    @property
+    def numbers(self) -> Sequence[Numeric]:
+        """The columns whose product is its `number`."""
+        return (self.number.parts or [self.number]) if self.number else []
+
     def rows(self, chunk: slice) -> Array:
         """Return the columns for some people; one row serves for all where they are constant."""
         coded = self.coding[self.cells[chunk]] if self.factors else self.coding

@@ -20,7 +20,7 @@ from bih_pymc.hypotheses.operands import Arithmetic
 from bih_pymc.hypotheses.passage import Passage
 from bih_pymc.hypotheses.polyhedra import linked
 from bih_pymc.hypotheses.reduction import Reduction
-from bih_pymc.hypotheses.terms import Effect
+from bih_pymc.hypotheses.terms import EXPECTED, Effect
 
 type Hypotheses = str | Sequence[str] | Mapping[str, str]
 
@@ -77,7 +77,7 @@ def named_variables(
     """Return the variables that some hypotheses, or their shorthands, mention by name or label.
 
     The value says whether the text tells a variable's elements apart, by an index or by ordering
-    them. Only the tokens are read.
+    them. `expected` counts as a variable. Only the tokens are read.
     """
     pieces = [] if hypotheses is None else tokenized(hypotheses, parameters, define)
     texts = [(arithmetic.source, tokens) for arithmetic, tokens in pieces]
@@ -91,6 +91,8 @@ def named_variables(
                 is_ordered = before.kind == "FUNCTION" and before.value in ORDERS
                 is_indexed = source.text[token.end - 1] == "]" and not token.value.is_short
                 found[name] = found.get(name, False) or is_indexed or is_ordered
+            elif isinstance(token.value, Operand) and source.text.startswith(EXPECTED, token.start):
+                found[EXPECTED] = True
     return found
 
 

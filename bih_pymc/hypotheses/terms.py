@@ -12,6 +12,7 @@ type Setting = Mapping[str, float]
 """The value of some numeric columns, and for some factors the place of a level."""
 
 
+EXPECTED = "expected"
 _ONE_FORMULA = "uses {}, which needs a model of one formula. A path model has direct(), indirect() and total()."
 
 

@@ -6,12 +6,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
 from bih_pymc.errors import ModelError, listing
-from bih_pymc.hypotheses import Array, Expression, Hypothesis, Values, matrix_form
+from bih_pymc.hypotheses import Array, Hypothesis, Values
 from bih_pymc.priors import wording
-from bih_pymc.priors.cholesky import regression_on, triangular, with_marginal
+from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.prior import Prior, Resolution, Summary
 from bih_pymc.probability.estimate import Distribution
 from bih_pymc.probability.normal.gaussian import Gaussian
@@ -74,30 +73,6 @@ class NormalPrior(Prior):
             offsets=self.scaling.offsets / factor,
         )
         return replace(self, cov_factor=self.cov_factor * factor, scaling=scaling)
-
-    def spread_of(self, rows: Array, errors: Array) -> Array:
-        return triangular(rows @ self.cov_factor)
-
-    def of_terms(self, contrasts: Sequence[Sequence[Expression]], priors: Sequence[Self]) -> Self:
-        """Replace the marginal of all the contrasts, and keep the distribution of the rest given them."""
-        if all(each == self for each in priors):
-            return self
-        pairs = list(
-            zip(
-                (matrix_form(x, range(len(self.centre)))[0] for x in contrasts), priors, strict=True
-            )
-        )
-        rows, means = (
-            np.vstack([x for x, _ in pairs]),
-            np.concatenate([x @ own.centre for x, own in pairs]),
-        )
-        marginal = block_diag(*(triangular(x @ own.cov_factor) for x, own in pairs))
-        centre = self.centre + regression_on(rows, self.cov_factor)[0] @ (
-            means - rows @ self.centre
-        )
-        return replace(
-            self, centre=centre, cov_factor=with_marginal(self.cov_factor, rows, marginal)
-        )
 
     def pooled(self, others: Sequence[Self]) -> Self:
         """Average the means and the covariances. The mean stays on any boundary on which all of them lie."""

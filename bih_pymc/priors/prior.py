@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-import numpy as np
 import xarray as xr
 
 from bih_pymc.errors import ModelError
-from bih_pymc.hypotheses import Array, Expression, Hypothesis, Parameters
+from bih_pymc.hypotheses import Hypothesis, Parameters
 from bih_pymc.probability.estimate import Distribution, Effort, Estimate
 
 EXACT_PRECISION, CHAIN_PRECISION = 0.01, 0.05
@@ -45,19 +44,6 @@ class Prior:
     def widened(self, factor: float) -> "Prior | None":
         """Return the prior with a multiple of its spread; None if it has no width."""
         return None
-
-    def of_terms(self, contrasts: Sequence[Sequence[Expression]], priors: Sequence[Self]) -> Self:
-        """Return the prior under which some sets of contrasts are independent, each as under one of `priors`.
-
-        A prior that does not follow the hypotheses stays as it is.
-        """
-        return self
-
-    def spread_of(self, rows: Array, errors: Array) -> Array:
-        """Return a square factor of the prior covariance of some contrasts, or a guess from their `errors`."""
-        return 10 * np.linalg.cholesky(
-            rows @ errors @ errors.T @ rows.T
-        )  # That is one row's worth of 100.
 
     def pooled(self, others: Sequence[Self]) -> Self:
         """Return one prior for several imputed data sets, given this and those of the others."""

@@ -9,7 +9,7 @@ The caller then weighs some submodels exactly, chosen in the same way. In each s
 ratio of the exact to the approximate value corrects the rest (Hajek's estimator).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -35,13 +35,24 @@ _SCALE_STEPS = 3
 
 @dataclass(frozen=True)
 class NormalEvidence:
-    """The estimates of q contrasts, with a standard normal prior, and errors of `df` degrees of freedom."""
+    """The estimates of q contrasts, with a centred normal prior, and errors of `df` degrees of freedom."""
 
     estimates: Array
     precision: Array
+    prior_precision: Array
     df: float
     owners: NDArray[np.intp]
     """The term of each contrast."""
+
+    @classmethod
+    def of(
+        cls, terms: Sequence[Array], estimates: Array, errors: Array, spread: Array, df: float
+    ) -> Self:
+        """Take each term's contrasts of some coefficients, and a factor of their prior covariance."""
+        rows, owners = np.vstack(terms), np.repeat(range(len(terms)), [len(each) for each in terms])
+        sds = np.linalg.norm(rows @ errors, axis=1, keepdims=True)
+        precision, prior = (np.linalg.inv(x @ x.T) for x in (rows @ errors / sds, spread / sds))
+        return cls(rows @ estimates / sds[:, 0], precision, prior, df, owners)
 
     def log_marginals(self, has_terms: Masks) -> Array:
         """Return those of some submodels (n, terms), up to one constant."""
@@ -50,15 +61,17 @@ class NormalEvidence:
 
     def _of_batch(self, is_free: Masks) -> Array:
         """Dropped terms add to the residual variance, which is a `scale` times that of the full model."""
-        information = self.precision * (is_free[:, :, None] & is_free[:, None])
+        is_kept = is_free[:, :, None] & is_free[:, None]
+        information = self.precision * is_kept
+        prior = np.where(is_kept, self.prior_precision, np.eye(len(self.estimates)))
         scores, size = self.precision @ self.estimates, len(self.estimates)
         df, scales = min(self.df, 1e9), np.ones(len(is_free))
         for _ in range(_SCALE_STEPS if df < 1e9 else 1):
-            used, totals = scales, information + scales[:, None, None] * np.eye(size)
+            used, totals = scales, information + scales[:, None, None] * prior
             fitted = np.linalg.solve(totals, (scores * is_free)[..., None])[..., 0]
             squares = (self.estimates @ scores - fitted @ scores).clip(0)
             scales = (df + squares) / (df + size)
-        log_dets = np.linalg.slogdet(totals)[1] - size * np.log(used)
+        log_dets = np.linalg.slogdet(totals)[1] - np.linalg.slogdet(prior)[1] - size * np.log(used)
         return -(log_dets + (df + size) * np.log1p(squares / df)) / 2
 
 

@@ -12,7 +12,7 @@ from scipy.special import gammaincinv
 
 from bih_pymc.data.columns import read_numbers
 from bih_pymc.data.group_table import GroupTable, read_group_table
-from bih_pymc.errors import DataError, ModelError
+from bih_pymc.errors import DataError, HypothesisError, ModelError
 from bih_pymc.graphs.chains import Sampler
 from bih_pymc.hypotheses import Array, Hypotheses, Hypothesis
 from bih_pymc.hypotheses.reader import read_hypotheses
@@ -206,7 +206,12 @@ class Designed:
         """The hypotheses and the positions of what is estimated, as a typical study of many people has them."""
         uniforms = np.full(self.design.n_uniforms, 0.5)
         source, read = self.protocol.read(self.design.model(100 + len(uniforms), uniforms))
-        parameters = source.parameters
+        parameters, protocol = source.parameters, self.protocol
+        if isinstance(self.design, Rates):
+            for each in read_hypotheses(
+                protocol.hypotheses, parameters, protocol.delta, protocol.define
+            ):
+                _require_clear_scale(each)
         places = parameters.split(np.arange(len(parameters.names), dtype=float))[
             self.design.variable
         ]
@@ -241,6 +246,17 @@ class Designed:
             return None
         uniforms = _seeded_uniforms(seeds, self.design.n_uniforms)
         return RoughStudies(hypotheses, positions, *self.design.estimates(n, uniforms))
+
+
+def _require_clear_scale(hypothesis: Hypothesis) -> None:
+    """Refuse a constraint that means one thing for rates, and another for the logarithms that a model has."""
+    if any(
+        not row.calls and (row.constant or not row.is_difference) for row in hypothesis.constraints
+    ):
+        raise HypothesisError(
+            f"{hypothesis.name} does more than order the groups, whose parameters are log odds or log rates. "
+            "Say which scale you mean, as in 'expected[a] - expected[b] > 0.1' or 'exp(a - b) > 2'."
+        )
 
 
 type Population = Groups | Simulated | Designed

@@ -1,32 +1,32 @@
 """A row for each main effect and interaction: its test in the full model, and its inclusion Bayes factor.
 
 A submodel sets some terms' contrasts to zero, so its Bayes factor against the full model is that of an
-equality. All submodels share one prior, under which the terms are independent, and each has the prior
-that it would get if it were tested alone. Every submodel that respects marginality is as probable a
-priori as any other, as in JASP's analysis of effects (van den Bergh et al., 2020).
+equality. All submodels share one prior, which is put together from those that the terms get when each is
+tested alone. Every submodel that respects marginality is as probable a priori as any other, as in JASP's
+analysis of effects (van den Bergh et al., 2020).
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 from scipy.special import expit
 
 from bih_pymc.data.rows import Exclusion
 from bih_pymc.errors import ModelError, listing
 from bih_pymc.evaluation.weighing import row_of, weigh
 from bih_pymc.graphs.chains import Sampler
-from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region, matrix_form
+from bih_pymc.hypotheses import Array, Expression, Hypothesis, Region
 from bih_pymc.hypotheses.terms import TermError
 from bih_pymc.models.base import Description, SummaryFamily
 from bih_pymc.priors.prior import Prior, require_positive
+from bih_pymc.priors.submodels import TermPriors
 from bih_pymc.probability.estimate import Bound, Estimate
 from bih_pymc.probability.submodels import (
     Masks,
-    NormalEvidence,
     Submodels,
     chances_of,
     prior_log_odds,
@@ -45,6 +45,8 @@ _FIRST_WEIGHED, _MOST_WEIGHED = 24, 400
 """The submodels that are weighed exactly. The first number covers all 19 of three factors."""
 _PRECISION = 0.02
 """The wanted error of a log inclusion Bayes factor."""
+_FAR_BEYOND = 50.0
+"""A change of a log Bayes factor after which a submodel is all or nothing of any sum."""
 _OPTIONS = "prior", "precision", "progressbar", "sample_kwargs"
 
 
@@ -63,16 +65,21 @@ def term_table(model: AnyModel, rng: np.random.Generator, **options: Any) -> "Te
     singles = [full.without(each) for each in np.eye(len(effects), dtype=bool)]
     own_priors = [source.resolve([each]).prior for each in singles]
     factors = [full.weighed([each], own)[0] for each, own in zip(singles, own_priors, strict=True)]
-    # An adjusted likelihood must have the tails that the largest joint test needs.
-    null = full.without(np.ones(len(effects), bool))
-    prior = source.resolve([*singles, null]).prior.of_terms(contrasts, own_priors)
-
     contains = np.array([[set(inner) < set(outer) for inner in effects] for outer in effects])
-    submodels = Submodels.of(contains, _approximation(source, contrasts, prior).log_marginals, rng)
+    # An adjusted likelihood must have the tails that the largest joint test needs.
+    base = source.resolve([*singles, full.without(np.ones(len(effects), bool))]).prior
+    fit = cast("SummaryFamily[Any]", source.family).pilot_estimate()
+    prior, approximation = TermPriors(singles, own_priors, contains).shared(base, fit)
+
+    submodels = Submodels.of(contains, approximation.log_marginals, rng)
     before = prior_log_odds(contains, rng)
-    parts = np.array([submodels.log_odds(), full.corrections(submodels, prior), -before])
+    corrections, bounds = full.corrections(submodels, prior)
+    parts = np.array([submodels.log_odds(), corrections, -before])
     logs, errors = parts[:, 0].sum(axis=0), np.linalg.norm(parts[:, 1], axis=0)
-    inclusions = list(map(Estimate, logs.tolist(), errors.tolist()))
+    inclusions = [
+        Estimate(x, error, bound=bound)
+        for x, error, bound in zip(logs, errors, bounds, strict=True)
+    ]
     sizes = [len(each) for each in contrasts]
     return TermTable(
         full.names, sizes, factors, inclusions, before[0], prior, source.describe(singles)
@@ -105,8 +112,11 @@ class _FullModel:
             for each in tracked(hypotheses, "Weighing terms")
         ]
 
-    def corrections(self, submodels: Submodels, prior: Prior) -> tuple[Array, Array]:
-        """Weigh twice as many submodels each time, until the error from sampling them is small."""
+    def corrections(self, submodels: Submodels, prior: Prior) -> tuple[Array, list[Bound]]:
+        """Return what exact weighing adds to each log odds and its error (2, terms), and which are only bounds.
+
+        Twice as many submodels are weighed each time, until the error from sampling them is small.
+        """
         masks, size = submodels.has_terms, _FIRST_WEIGHED
         exact = {int(k): Estimate(0.0) for k in np.flatnonzero(masks.all(axis=1))}
         uniforms = self.sampler.rng.random(len(masks))  # With these, each sample contains the last.
@@ -117,17 +127,20 @@ class _FullModel:
                 exact |= zip(
                     new, self.weighed([self.without(~masks[k]) for k in new], prior), strict=True
                 )
-            if any(each.bound != Bound.NONE for each in exact.values()):
-                raise ModelError(
-                    "A submodel's Bayes factor is known only as a bound, so they cannot be summed."
-                )
-            logs, errors = np.transpose(
-                [(exact[k].log_value, exact[k].mcse) for k in chosen.tolist()]
-            )
-            _, of_sampling = submodels.corrections(chances, chosen, logs, 0 * errors)
-            size *= 2
-            if of_sampling.max() <= (self.precision or _PRECISION) or size > _MOST_WEIGHED:
-                return submodels.corrections(chances, chosen, logs, errors)
+            found = [exact[k] for k in chosen.tolist()]
+            logs, sides = np.transpose([(each.log_value, each.bound) for each in found])
+            errors = np.array([0.0 if each.bound else each.mcse for each in found])
+            correct, size = partial(submodels.corrections, chances, chosen), 2 * size
+            if (
+                correct(logs, 0 * errors)[1].max() <= (self.precision or _PRECISION)
+                or size > _MOST_WEIGHED
+            ):
+                break
+        changes, errors = correct(logs, errors)
+        # Where a submodel is known only by a bound, see whether a value far beyond that would matter.
+        shifts = correct(logs + _FAR_BEYOND * sides, 0 * logs)[0] - changes
+        bounds = np.where(np.abs(shifts) > _PRECISION, np.sign(shifts), 0).astype(int).tolist()
+        return np.array([changes, np.where(bounds, np.inf, errors)]), [*map(Bound, bounds)]
 
 
 def _terms(source: Source) -> tuple[Sequence[tuple[str, ...]], list[Sequence[Expression]]]:
@@ -146,24 +159,6 @@ def _terms(source: Source) -> tuple[Sequence[tuple[str, ...]], list[Sequence[Exp
         return terms.effects, [terms.contrasts(each).members for each in terms.effects]
     except TermError as error:
         raise ModelError(f"The table of terms {error}") from None
-
-
-def _approximation(
-    source: Source, contrasts: Sequence[Sequence[Expression]], prior: Prior
-) -> NormalEvidence:
-    assert isinstance(source.family, SummaryFamily)
-    fit = source.family.pilot_estimate()
-    rows = [matrix_form(each, range(len(fit.estimates)))[0] for each in contrasts]
-    whitened = np.linalg.solve(
-        block_diag(*(prior.spread_of(each, fit.errors) for each in rows)), np.vstack(rows)
-    )
-    errors, owners = (
-        whitened @ fit.errors,
-        np.repeat(range(len(rows)), [len(each) for each in rows]),
-    )
-    return NormalEvidence(
-        whitened @ fit.estimates, np.linalg.inv(errors @ errors.T), float(np.max(fit.df)), owners
-    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -67,7 +67,7 @@ def test_the_second_run_starts_each_chain_in_the_mode_that_it_had_found(monkeypa
         pm.Normal("y", pm.Normal("mu", dims="group") ** 2, 0.2, observed=[9.0])
     runs, sample = [chains_at(model, [3, -3, 3, -3])], pm.sample
     monkeypatch.setattr(pm, "sample", lambda *a, **k: runs.pop() if runs else sample(*a, **k))
-    monkeypatch.setattr("bih_pymc.graphs.chains._reaches", lambda *_: True)
+    monkeypatch.setattr("bih_pymc.graphs.chains.reaches", lambda *_: True)
     idata = Sampler(np.random.default_rng(1), False, options={"cores": 1}).run(model)
     assert "sample_stats" in idata.children
     # The tolerance only tells the two modes apart.

@@ -154,3 +154,9 @@ def test_a_long_expansion_is_said_in_words():
 def test_what_cannot_be_meant_is_named(text, message):
     with pytest.raises(bih.HypothesisError, match=message):
         bih.evaluate(MODELS["anova"](), text)
+
+
+def test_a_coefficient_far_from_the_data_is_pointed_out():
+    model = bih.regression("bwt ~ ht * age", BIRTHS)
+    assert "where age is 0" in " ".join(str(bih.evaluate(model, "ht = 0")).split())
+    assert "Note: ht" not in str(bih.evaluate(model, "slope(ht) = 0"))

@@ -80,3 +80,8 @@ def test_a_poor_approximation_costs_studies_and_not_the_count():
 def test_numbers_that_cannot_be_meant(population, options, message):
     with pytest.raises((bih.DataError, bih.HypothesisError, bih.ModelError), match=message):
         bih.plan_sample_size({"H1": population}, "a > b", **options)
+
+
+def test_a_difference_of_rates_must_name_its_scale():
+    with pytest.raises(bih.HypothesisError, match="which scale"):
+        bih.plan_sample_size({"H1": {"a": 0.4, "b": 0.25}}, "a - b > 0.1", family="bernoulli")

@@ -25,9 +25,9 @@ from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.regression.families.cox import Cox
 from bih_pymc.models.regression.least_squares import least_squares, residuals_of, triangle_of
 from bih_pymc.models.regression.likelihood import Likelihood
-from bih_pymc.models.regression.likelihoods import Gaussian, KnownVariances
+from bih_pymc.models.regression.likelihoods import KnownVariances
 from bih_pymc.models.regression.links import Derivatives
-from bih_pymc.models.regression.parameter_priors import Hyperparameters
+from bih_pymc.models.regression.parameter_priors import Hyperparameters, InverseChiSquare
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.pilot import PilotEstimate
@@ -133,7 +133,7 @@ class PenalisedFit:
         fixed = ModelRows.of(replace(spec, random_effects=())) if spec.random_effects else rows
         plain = GlmPosterior(fixed, replace(weak, others=fixed.spec.other_priors(hyper)))
         plain.chol *= _PRIOR_SD / prior_sd
-        if spec.random_effects and isinstance(spec.likelihood, Gaussian):
+        if others and isinstance(others[0], InverseChiSquare):
             plain.mode[len(centre) : len(centre) + 1] = others[0].to_normal(np.array([sd**2]))
         plain.find_mode(1e-4)
         if not spec.random_effects:

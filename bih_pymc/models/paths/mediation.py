@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bih_pymc.assumptions.rows import EQUAL_VARIANCES
 from bih_pymc.data.columns import Factor, Numeric
 from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import listing, suggestion
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _MOST_ROWS, _MOST_BINARY = 200, 4
 """Each binary mediator doubles the work, and so many stretches of the people give a mean to about 0.2%."""
+_SCORING_STEPS = 30
+"""Each changes a log variance by 1 at most, and the last ones by next to nothing."""
 _STEP = 1e-3
 """Of a numeric cause, in its SDs."""
 
@@ -167,8 +170,7 @@ class _Route:
                 replace(
                     x,
                     factors=tuple(map(level, x.factors)),
-                    number=x.number
-                    and reduce(Numeric.__mul__, map(value, x.number.parts or [x.number])),
+                    number=x.number and reduce(Numeric.__mul__, map(value, x.numbers)),
                 )
                 for x in regression.blocks
             ]
@@ -257,6 +259,7 @@ class _Route:
                 designs[k][..., kept],
                 self.names[k] in self.chosen,
                 self._has_distribution(k),
+                self._variance_ratios(k)[:, rows[k][kept]],
             )
             for k, each in enumerate(self.regressions)
         ]
@@ -281,6 +284,36 @@ class _Route:
             function, [parameter(x) / unit for x, unit in zip(positions, units, strict=True)]
         )
 
+    def _variance_ratios(self, k: int) -> Array:
+        """Return each row's multiple of a normal mediator's variance, at both values of the cause: (2, rows).
+
+        It is a log-linear fit to the squared residuals (Harvey, 1976), with the weight of the check for it.
+        """
+        regression, place = self.regressions[k], self.places[k]
+        if regression.likelihood.mean_columns:
+            raise TermError(
+                f"needs the mean of {self.names[k]}, whose share of excess zeros changes with the predictors. "
+                "Give it the family 'negativebinomial'."
+            )
+        checks = self.spec.assessments[place].checks
+        weight = max((x.weight for x in checks if x.assumption == EQUAL_VARIANCES), default=0.0)
+        if not (weight and regression.likelihood.is_normal and self._has_distribution(k)):
+            return np.ones((2, len(regression.likelihood.y)))
+        designs, squares = (
+            self._designs(k),
+            self.spec.residuals[self.spec.people[place], place] ** 2,
+        )
+        is_own = ~designs[:, 1:].any(axis=(0, 1, 3))  # The columns without an earlier mediator.
+        observed, slopes = regression.whole.design.matrix[:, is_own], np.zeros(is_own.sum())
+        for _ in range(_SCORING_STEPS):
+            ratios = squares / squares.mean() / np.exp(observed @ slopes)
+            step = np.linalg.lstsq(observed, ratios - 1)[0]
+            slopes += step / max(np.abs(observed @ step).max(), 1)
+        return (
+            np.exp(weight * slopes @ designs[:, 0, is_own])
+            / np.exp(weight * observed @ slopes).mean()
+        )
+
     def _has_distribution(self, k: int) -> bool:
         """Return whether a mediator's mean is not enough, and refuse one that cannot then be integrated out."""
         name, own, ancestors = self.names[k], self.regressions[k].likelihood, self.terms.ancestors
@@ -299,7 +332,7 @@ class _Route:
 
 
 def _parts(block: Block) -> list[Factor | Numeric]:
-    return [*block.factors, *((block.number.parts or [block.number]) if block.number else [])]
+    return [*block.factors, *block.numbers]
 
 
 def _names(part: Factor | Numeric) -> set[str]:

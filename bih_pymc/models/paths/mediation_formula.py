@@ -37,6 +37,8 @@ class Step(NamedTuple):
     is_chosen: bool
     has_distribution: bool
     """Whether something that is not linear follows it, so that its mean is not enough."""
+    variance_ratios: Array
+    """By the cause's two values, each row's multiple of a normal error's variance."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,10 @@ class Mediation(ModelFunction):
                     errors |= {j: errors.get(j, 0.0) + slope * x for j, x in earlier.items()}
                 aux_params = values[..., step.aux_params]
                 if step.likelihood.is_normal:
-                    errors |= {k: library.sqrt(aux_params)} if step.has_distribution else {}
+                    ratios = step.variance_ratios[b if step.is_chosen else a]
+                    errors |= (
+                        {k: library.sqrt(aux_params * ratios)} if step.has_distribution else {}
+                    )
                 else:
                     eta, errors = (
                         step.likelihood.mean(

@@ -200,7 +200,7 @@ def _stated_constants(blocks: Sequence[Block], codes: Indices, clusters: int) ->
 
     found = [np.ones(clusters)]
     for block in blocks:
-        numbers = [x.values for x in block.number.parts or [block.number]] if block.number else []
+        numbers = [x.values for x in block.numbers]
         columns = [math.prod((x[rows] for x in numbers if is_constant(x)), start=found[0])]
         for factor, coding in zip(block.factors, block.codings, strict=True):
             if is_constant(factor.codes):

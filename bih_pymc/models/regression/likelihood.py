@@ -113,6 +113,8 @@ class Likelihood(ABC):
     """Whether each row can have a random effect of its own, since its mean fixes its variance."""
     for_overdispersion: ClassVar[str] = ""
     """What to write for a model that allows for more variance, if there is one."""
+    mean_needs_nuisance: ClassVar[bool] = False
+    """Whether its `mean` depends on a parameter in which groups may differ, such as a variance of logs."""
     has_risks: ClassVar[bool] = False
     """Whether its `mean` is a probability."""
 
@@ -168,8 +170,8 @@ class Likelihood(ABC):
         """Return the `mean` as a hypothesis would write it, if that depends on `eta` alone."""
         return None
 
-    def in_cells(self, cells: NDArray[np.signedinteger]) -> Self:
-        """Return the likelihood of its rows, if they were in other cells of an ANOVA."""
+    def moved_to(self, design: Array, cells: NDArray[np.signedinteger] | None) -> Self:
+        """Return the likelihood of its rows, if they had another design (rows, p) and other cells."""
         return self
 
     @property

@@ -19,6 +19,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bih_pymc.assumptions.checks import AssumptionCheck
+from bih_pymc.assumptions.mixed import ONE_VARIANCE
 from bih_pymc.data.design import Block, chunks, dense
 from bih_pymc.hypotheses import Array, Expression, combine, parameter
 from bih_pymc.hypotheses.expressions import ModelFunction, apply, linear_rows
@@ -32,6 +34,8 @@ from bih_pymc.probability.constants import CACHED_BATCH_SIZE
 
 _MOST_ROWS = 1_000
 """With so many stretches, a mean is off by about 1e-5 of itself, and a million rows tell it to 1e-3."""
+_UNEQUAL = 0.01
+"""The p value below which one variance of the random effects would bias a comparison of mean outcomes."""
 _MOST_GROUPS = 40
 """The mean outcomes of more groups would not fit into a table of estimates."""
 
@@ -94,10 +98,16 @@ class RegressionTerms(LinearTerms):
     spec: RegressionSpec = field(kw_only=True)
     estimates: Callable[[], Array] = field(kw_only=True)
     """Gives the pilot estimates of the `spec.whole` coefficients."""
+    checks: Callable[[], Sequence[AssumptionCheck]] = field(kw_only=True)
+    """Gives the checks of the model's assumptions, or none if it is to be taken as stated."""
 
     @classmethod
     def of(
-        cls, spec: RegressionSpec, estimates: Callable[[], Array], others: Sequence[Expression]
+        cls,
+        spec: RegressionSpec,
+        estimates: Callable[[], Array],
+        checks: Callable[[], Sequence[AssumptionCheck]],
+        others: Sequence[Expression],
     ) -> "RegressionTerms":
         """`others` are the parameters after the coefficients."""
         design, likelihood = spec.whole.design, spec.likelihood
@@ -113,6 +123,7 @@ class RegressionTerms(LinearTerms):
             bool(spec.standardize),
             spec=spec,
             estimates=estimates,
+            checks=checks,
         )
         terms.has_risks = likelihood.has_risks
         return terms
@@ -141,7 +152,10 @@ class RegressionTerms(LinearTerms):
     @cached_property
     def comparable(self) -> list[list[Setting]]:
         """The levels of each factor, the two values of a binary column, and the cells of all factors."""
-        if self.spec.link == "identity" or self.spec.likelihood.is_partial:
+        likelihood = self.spec.likelihood
+        # A lognormal mean under one variance of the logs can be far from the group's own.
+        has_pooled_logs = likelihood.is_normal and not likelihood.mean_columns
+        if self.spec.link == "identity" or likelihood.is_partial or has_pooled_logs:
             return []
         options: dict[str, Sequence[float]] = {
             name: range(len(axis.labels)) for name, axis in self.factors.items()
@@ -182,14 +196,21 @@ class RegressionTerms(LinearTerms):
                 "uses expected, but a Cox model has no baseline hazard to give a mean time. Compare "
                 "hazards, as in exp(a - b), or use family='weibull'."
             )
+        for check in self.checks() if spec.random_effects else ():
+            if check.assumption.startswith(ONE_VARIANCE) and check.p_value < _UNEQUAL:
+                raise TermError(
+                    f"uses expected, which depends on the random effects' variance, but {check.finding}. Give "
+                    "each group its own, as in (0 + group | cluster), or use regression() with cluster=."
+                )
         changed = {name: value for name, value in setting.items() if name != self.outcomes}
         blocks = self._at(self.blocks, changed)
         varying = [self._at(each.grouping.varying, changed) for each in spec.random_effects]
         rows, shares = self._representatives(blocks, [x for each in varying for x in each])
         chosen = [block.taking(rows) for block in blocks]
         design = dense(chosen, slice(0, len(rows)))
-        own = likelihood.taking(rows)
-        own = own.in_cells(chosen[0].cells) if chosen[0].factors else own
+        own = likelihood.taking(rows).moved_to(
+            design, chosen[0].cells if chosen[0].factors else None
+        )
         mean_rows = self._mean_row(blocks)[None]
         if self.outcomes:
             count = len(self.factors[self.outcomes].labels)

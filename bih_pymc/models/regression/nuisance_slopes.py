@@ -6,10 +6,14 @@ slopes of its own. Their predictors are whitened, so that no coding of the terms
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import ClassVar, Self
 
+import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.tensor import TensorVariable
 
 from bih_pymc.hypotheses import Array, Axis, Role, Variable
@@ -32,6 +36,8 @@ class WithNuisanceSlopes(Likelihood, ABC):
 
     whitened: Array | None = field(default=None, kw_only=True)
     """The predictors of the slopes, of shape (rows, slopes)."""
+    whitening: tuple[Array, Array] | None = field(default=None, kw_only=True)
+    """The centre of the design, and the matrix that takes its deviations to those predictors."""
     slope_sd: float = field(default=1.0, kw_only=True)
 
     @abstractmethod
@@ -45,11 +51,20 @@ class WithNuisanceSlopes(Likelihood, ABC):
         slopes = Variable(SLOPES, (axis,), lends_labels=False, role=Role.NUISANCE)
         return [*self.plain_priors(hyper), CentredNormal(slopes, self.slope_sd)]
 
-    def shifts(self, aux_params: Array) -> Array | float:
+    def moved_to(self, design: Array, cells: NDArray[np.signedinteger] | None) -> Self:
+        if self.whitening is None:
+            return self
+        return replace(self, whitened=(design - self.whitening[0]) @ self.whitening[1])
+
+    @property
+    def mean_columns(self) -> Sequence[Array]:
+        return [self.whitened] if self.whitened is not None and self.mean_needs_nuisance else []
+
+    def shifts(self, aux_params: Array, library: ModuleType = np) -> Array | float:
         """Return what the slopes add to each row's logarithm or logit."""
         if self.whitened is None:
             return 0.0
-        return aux_params[..., -self.whitened.shape[1] :] @ self.whitened.T
+        return library.matmul(aux_params[..., -self.whitened.shape[1] :], self.whitened.T)
 
     def shift_tensor(self, aux_params: Tensors) -> TensorVariable | float:
         return 0.0 if self.whitened is None else pt.dot(self.whitened, aux_params[-1])

@@ -51,7 +51,7 @@ class LinearTerms(Terms):
     def __post_init__(self) -> None:
         self._factors = {factor.name: factor for block in self.blocks for factor in block.factors}
         self.factors = {name: factor.axis for name, factor in self._factors.items()}
-        self._numbers = {part.name: part for block in self.blocks for part in _parts(block)}
+        self._numbers = {part.name: part for block in self.blocks for part in block.numbers}
 
     @cached_property
     def effects(self) -> list[tuple[str, ...]]:
@@ -64,7 +64,7 @@ class LinearTerms(Terms):
         return sorted(filter(None, found.values()), key=len)
 
     def _components(self, block: Block) -> list[str]:
-        return [self.user_columns.component_of(part).name for part in _parts(block)]
+        return [self.user_columns.component_of(part).name for part in block.numbers]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -140,7 +140,7 @@ class LinearTerms(Terms):
         """Return a block's number for each row, if some columns had other values."""
         if block.number is None:
             return 1.0
-        parts = _parts(block)
+        parts = block.numbers
         new = math.prod(self.user_columns.changed(part, values) for part in parts)
         # An ANOVA has centred the product, which its parts do not show.
         return new + (block.number.values[0] - math.prod(part.values[0] for part in parts))
@@ -178,7 +178,7 @@ class LinearTerms(Terms):
         numeric = {part for part in parts if part not in self.factors}
         own = (block for block in self.blocks if set(self._components(block)) == numeric)
         members, names = [], []
-        for columns in dict.fromkeys(tuple(x.name for x in _parts(block)) for block in own):
+        for columns in dict.fromkeys(tuple(x.name for x in block.numbers) for block in own):
             numbers = [self._beside(block, columns) for block in self.blocks]
             members += self._expressions(self._rows(len(choices), levels, numbers))
             for words in ([*columns, *(word for word, _ in each)] for each in choices):
@@ -189,9 +189,9 @@ class LinearTerms(Terms):
         """Return the mean of what multiplies some columns in a block, which is zero if it lacks one."""
         if not columns:
             return self._mean(block.number.values) if block.number else 1.0
-        rest = [part.values for part in _parts(block) if part.name not in columns]
+        rest = [part.values for part in block.numbers if part.name not in columns]
         return (
-            self._mean(math.prod(rest)) if len(rest) + len(columns) == len(_parts(block)) else 0.0
+            self._mean(math.prod(rest)) if len(rest) + len(columns) == len(block.numbers) else 0.0
         )
 
     def slope(self, predictor: str, setting: Setting) -> Expression:
@@ -230,7 +230,7 @@ class LinearTerms(Terms):
 
     def _has_step(self, block: Block, column: str) -> bool:
         """Return whether a block has a comparison such as `I(x > 40)`, which has no derivative."""
-        for part in _parts(block):
+        for part in block.numbers:
             component = self.user_columns.component_of(part)
             if component.code and column in component.columns and is_binary(part.values):
                 return not is_binary(self._observed(column))
@@ -284,10 +284,6 @@ class LinearTerms(Terms):
 
 def is_binary(values: Array) -> bool:
     return bool(((values == values.min()) | (values == values.max())).all())
-
-
-def _parts(block: Block) -> Sequence[Numeric]:
-    return (block.number.parts or [block.number]) if block.number else []
 
 
 def _differences(factor: str, axis: Axis, all_pairs: bool) -> list[tuple[str, Array]]:

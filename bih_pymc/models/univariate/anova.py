@@ -11,6 +11,7 @@ from typing import Self
 
 from bih_pymc.hypotheses import Hypothesis, Parameters, Role
 from bih_pymc.hypotheses.several import named_positions
+from bih_pymc.hypotheses.terms import EXPECTED
 from bih_pymc.models.base import Description, Naming
 from bih_pymc.models.linear.assessment import kurtosis_in
 from bih_pymc.models.linear.group_variances import OVERWHELMING, GroupVariances
@@ -116,7 +117,8 @@ class Anova(Regression):
         if is_pooled and not (may_switch and takes(self.groups, prior)):
             return self._with(True)
         mentions = named(self._with(False).parameters)
-        if mentions.get("sigma2"):  # The hypotheses tell the variances apart.
+        # The hypotheses may tell the variances apart, as the means of a lognormal outcome do.
+        if mentions.get("sigma2") or (self._mean_needs_slopes and EXPECTED in mentions):
             return self._with(False, may_pool=False)
         if is_pooled:
             return self._with(True)

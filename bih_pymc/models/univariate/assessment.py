@@ -1,5 +1,6 @@
 """The checks of a regression's assumptions: each kind of fit, restated as the checks need it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from scipy.linalg import helmert
 from bih_pymc.assumptions import proportionality
 from bih_pymc.assumptions.adjustment import Assessment
 from bih_pymc.assumptions.checks import AssumptionCheck
+from bih_pymc.assumptions.consistency import with_bias
 from bih_pymc.assumptions.mixed import Effects, MixedRegression, assessed_mixed
 from bih_pymc.assumptions.rows import Request, adjustment_of, assessed
 from bih_pymc.assumptions.sandwich import Sandwich, Units, matrix_power, sandwich_of
@@ -26,14 +28,29 @@ from bih_pymc.models.linear.assessment import assess_linear
 from bih_pymc.models.linear.group_variances import GroupVariances, LinearData
 from bih_pymc.models.linear.priors.encompassing import resolved
 from bih_pymc.models.regression.families.cox import Cox, CoxResiduals
+from bih_pymc.models.regression.families.proportions import Beta, BetaBinomial
 from bih_pymc.models.regression.families.times import Timed
 from bih_pymc.models.regression.least_squares import residuals_of
 from bih_pymc.models.regression.likelihoods import Cumulative
+from bih_pymc.models.regression.links import LINKS
 from bih_pymc.models.regression.prior import JointPrior
 from bih_pymc.models.regression.spec import RegressionSpec
 from bih_pymc.models.regression.working import working_regression
 from bih_pymc.priors.cholesky import triangular
 from bih_pymc.priors.encompassing import Encompassing
+
+_MEAN_SHARES = AssumptionCheck(
+    "a beta distribution",
+    math.nan,
+    "the fitted means differ from the mean proportions",
+    fuller_model="compare the means with family='gaussian', or with family='binomial' for successes",
+)
+_BASELINE = AssumptionCheck(
+    "a Weibull baseline",
+    math.nan,
+    "the estimates differ from a Cox model's",
+    fuller_model="pass family='cox'",
+)
 
 
 def assess(
@@ -129,6 +146,15 @@ def _of_generalized(data: GeneralizedSummary) -> Assessment:
     else:
         rows, others = _working(data)
         assessment = assessed(rows, request.taking(data.rows.places))
+    if not spec.random_effects and isinstance(spec.likelihood, Beta | BetaBinomial):
+        return with_bias(
+            assessment,
+            rows.estimates,
+            _model_factor(data),
+            _of_mean_shares(data),
+            _MEAN_SHARES,
+            request.robust,
+        )
     if (
         spec.likelihood.is_timed and spec.likelihood.cases <= MOST_REPEATED
     ):  # The check lists each event.
@@ -228,6 +254,20 @@ def _binary_views(
     ]
 
 
+def _of_mean_shares(data: GeneralizedSummary) -> tuple[Array, Array]:
+    """Take one step towards the quasi-likelihood estimates of Papke & Wooldridge (1996), for `with_bias`."""
+    rows, design = data.rows, data.rows.matrix.T @ _model_factor(data)
+    own = rows.likelihood
+    link, trials = (
+        (own.link, own.trials) if isinstance(own, BetaBinomial) else (LINKS["logit"], 1.0)
+    )
+    means, weights = link.chance(data.fit.eta, 0.0, np), rows.counts * trials
+    slopes = means * link.derivatives(data.fit.eta).score
+    scores = design * (weights * (own.shown - means))[:, None]
+    inverse = np.linalg.pinv(design.T * (weights * slopes) @ design, hermitian=True)
+    return inverse @ scores.sum(axis=0), inverse @ (scores.T / rows.counts) @ scores @ inverse
+
+
 def _cox_residuals(data: GeneralizedSummary) -> tuple[CoxResiduals, Array, Array]:
     """Return the residuals under proportional hazards, their whitener, and a factor of the covariance."""
     fit, own, rough = data.fit, data.rows.likelihood, _model_factor(data)
@@ -270,6 +310,13 @@ def _cox_sandwich(data: GeneralizedSummary, request: Request) -> Sandwich:
 def _with_hazards(assessment: Assessment, data: GeneralizedSummary) -> Assessment:
     """Add the check that the hazards are proportional, which a Weibull model assumes too."""
     residuals, whitener, factor = _cox_residuals(data)
+    if data.spec.likelihood.has_level and not data.spec.random_effects:
+        # One Newton step of the partial likelihood leads from the Weibull estimates to Cox's.
+        other = whitener @ whitener.T @ residuals.schoenfeld.sum(axis=0), whitener @ whitener.T
+        robust = data.spec.request.robust
+        assessment = with_bias(
+            assessment, _estimates(data), _model_factor(data), other, _BASELINE, robust
+        )
     changes = proportionality.over_time(residuals.schoenfeld @ whitener, residuals.times)
     if changes is None:
         return assessment

@@ -19,6 +19,7 @@ from bih_pymc.errors import ModelError, listed
 from bih_pymc.hypotheses import Array, Hypothesis, Parameters, parameter
 from bih_pymc.hypotheses.links import on_link_scale
 from bih_pymc.hypotheses.several import named_positions
+from bih_pymc.hypotheses.terms import EXPECTED
 from bih_pymc.models.base import Description, Naming, Observed, RawScores, Solver, SummaryFamily
 from bih_pymc.models.generalized.prior import GENERALIZED_RULES
 from bih_pymc.models.generalized.scales import with_matched_sds
@@ -33,6 +34,7 @@ from bih_pymc.models.linear.solver import ConjugateSolver
 from bih_pymc.models.linear.summary import LinearSummary
 from bih_pymc.models.multilevel.fit import TwoLevelFit
 from bih_pymc.models.regression.cluster_coefficients import ClusterCoefficients
+from bih_pymc.models.regression.families.amounts import Lognormal, LognormalWithSlopes
 from bih_pymc.models.regression.families.categorical import Categorical
 from bih_pymc.models.regression.families.cox import Cox
 from bih_pymc.models.regression.graph import ModelVariables, add_outcome, add_parameters
@@ -120,6 +122,9 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
     def variant(self, prior: Prior | None, named: Naming, may_switch: bool) -> Self:
         prior = self.prior if prior is None else prior
         family, tails = self._with_slopes(_has_nuisance_slopes(prior)).under(prior), tails_of(prior)
+        is_free = may_switch and isinstance(prior, Encompassing) and family._is_adjustable
+        if is_free and family._mean_needs_slopes and EXPECTED in named(self.parameters):
+            return family._with_slopes(True)
         if family._may_vary_variances and (
             (tails and tails.has_cluster_variances)
             or self._compares_clusters(named(self.parameters))
@@ -130,16 +135,32 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             return with_theta if "theta" in named(with_theta.parameters) else family
         return family
 
+    @property
+    def _mean_needs_slopes(self) -> bool:
+        return self.spec.likelihood.mean_needs_nuisance and self.spec.request.robust is not False
+
+    @property
+    def _has_slopes(self) -> bool:
+        return any(variable.name == SLOPES for variable in self.spec.other_variables)
+
     def _with_slopes(self, has_slopes: bool | None) -> Self:
-        if not self.nuisance or has_slopes in (None, bool(self.nuisance[1].weight)):
+        """Return the variant with or without nuisance slopes, if the likelihood can have them."""
+        likelihood, plain = self.spec.likelihood, self.nuisance and self.nuisance[0]
+        if has_slopes is None or has_slopes == self._has_slopes:
             return self
-        other = _generalized(self.nuisance[0], self.prior, has_slopes)
+        if isinstance(likelihood, Lognormal):
+            plain = GeneralizedSummary(
+                replace(self.spec, likelihood=LognormalWithSlopes.of(likelihood))
+            )
+        if not plain:
+            return self
+        other = _generalized(plain, self.prior, has_slopes)
         return replace(
             self, data=other.data, spec=other.spec, assessed=other.assessed, nuisance=other.nuisance
         )
 
     def matching(self, other: Self) -> Self:
-        return self._with_slopes(other.nuisance and bool(other.nuisance[1].weight))
+        return self._with_slopes(other._has_slopes)
 
     @property
     def _has_residual_variance_by_cluster(self) -> bool:
@@ -321,8 +342,13 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         parameters = self.data.parameters.extended([NU_PRIOR.variable] if lacks_nu else own)
         parameters.are_logarithms = spec.link in ("log", "logit")
         others = list(map(parameter, range(spec.predictor.size, len(self.data.parameters.names))))
-        parameters.terms = RegressionTerms.of(spec, self._pilot_estimates, others)
+        parameters.terms = RegressionTerms.of(
+            spec, self._pilot_estimates, self._binding_checks, others
+        )
         return parameters
+
+    def _binding_checks(self) -> Sequence[AssumptionCheck]:
+        return () if self.spec.request.robust is False else self.assessment.checks
 
     def _pilot_estimates(self) -> Array:
         return self.data.pilot_estimate(None).estimates
@@ -355,7 +381,16 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             caveats = on_binary_outcomes({spec.outcome: spec.likelihood.y})
         checks = self.assessment.bearing_on(self._on_fixed_parts(hypotheses), spec.predictor.size)
         checks += (*recorded(self._tails_check(hypotheses)), *self._cluster_checks(hypotheses))
-        checks += self.nuisance[1:] if self.nuisance else ()
+        if self.nuisance:
+            checks += (check := self.nuisance[1],)
+            if (
+                spec.likelihood.mean_needs_nuisance
+                and check.p_value < CLEAR
+                and not any(x.nonlinear for x in hypotheses)
+            ):
+                caveats += (
+                    f"The coefficients leave out that {check.finding}. expected[...] compares the means.",
+                )
         words = spec.sample, _design_in_words(spec), _notes(spec, hypotheses)
         return Description(*words, caveats, checks=checks)
 
@@ -368,7 +403,11 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
             return Observed(given=likelihood.given, is_standardized=is_standardized, size=size)
         if likelihood.is_timed:  # A plot of the times would not show the censoring.
             return Observed(is_standardized=is_standardized)
-        scale = "" if isinstance(likelihood, Gaussian) else f"{spec.scale} {spec.outcome}"
+        scale = (
+            ""
+            if isinstance(likelihood, Gaussian | LognormalWithSlopes)
+            else f"{spec.scale} {spec.outcome}"
+        )
         errors = np.sqrt(likelihood.variances) if isinstance(likelihood, KnownVariances) else None
         categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
         shown, cells, counts = likelihood.shown, spec.cells, likelihood.multipliers
@@ -437,6 +476,8 @@ def _notes(spec: RegressionSpec, hypotheses: Sequence[Hypothesis]) -> list[str]:
     notes = list(design.notes)
     if spec.standardize is False and isinstance(design, RegressionDesign):
         notes += design.notes_on_units(hypotheses, spec.kept)
+    if isinstance(design, RegressionDesign):
+        notes += design.notes_on_origins(hypotheses, spec.kept)
     for grouping in spec.whole.groupings:
         names, sd = spec.parameters.names, f"sd[{grouping.clusters.name}]"
         is_named = any(names[k] == sd for k in named_positions(hypotheses) if k < len(names))

@@ -48,11 +48,10 @@ def with_nuisance_slopes(data: GeneralizedSummary, is_wanted: bool | None) -> Ex
         whitener = whitener @ direction[:, None] / np.linalg.norm(direction)
 
     def fitted(weight: float) -> GeneralizedSummary:
-        whitened = (data.spec.matrix(np.arange(len(likelihood.y))).T - centre) @ whitener
         sd = weight * _SHIFT_SD / whitener.shape[1] ** 0.5
-        return GeneralizedSummary(
-            replace(data.spec, likelihood=replace(likelihood, whitened=whitened, slope_sd=sd))
-        )
+        varying = replace(likelihood, whitening=(centre, whitener), slope_sd=sd)
+        design = data.spec.matrix(np.arange(len(likelihood.y))).T
+        return GeneralizedSummary(replace(data.spec, likelihood=varying.moved_to(design, None)))
 
     full = None
     if weight_of(p_value) or is_wanted:
@@ -66,7 +65,8 @@ def with_nuisance_slopes(data: GeneralizedSummary, is_wanted: bool | None) -> Ex
     check = AssumptionCheck(f"one {name}", p_value, f"the {name} changes with the predictors")
     if not (full and (weight := weight_of(p_value, is_wanted))):
         return Extension(data, check)
-    check = replace(check, weight=weight, action=f"the {name} has slopes of its own")
+    if shown := weight_of(p_value, data.spec.request.robust):
+        check = replace(check, weight=shown, action=f"the {name} has slopes of its own")
     return Extension(full if weight == 1 else fitted(weight), check)
 
 

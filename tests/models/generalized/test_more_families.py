@@ -267,29 +267,81 @@ def test_a_frailty_against_prior_draws():
     assert_factor(first(model, "sd[site] = 0"), without.mean() / whole.mean(), 0.02)
 
 
-def unequal_precisions(rng, groups):
-    return rng.beta(0.2 * (precision := np.where(groups == "a", 2, 60)), 0.8 * precision)
+def two_groups(a, b):
+    return pd.DataFrame({"g": np.repeat(["a", "b"], [len(a), len(b)]), "y": np.append(a, b)})
 
 
-def unequal_zeros(rng, groups):
-    shares = np.where(groups == "a", 0.6, 0.1)
-    return rng.poisson(3 / (1 - shares)) * (rng.random(len(groups)) > shares)
+def with_zeros(rng, rate, share):
+    return rng.poisson(rate, 400) * (rng.random(400) > share)
 
 
-@pytest.mark.parametrize(
-    ("family", "draw"), [("beta", unequal_precisions), ("zero_inflated_poisson", unequal_zeros)]
-)
-def test_equal_means_are_not_told_apart_by_another_parameter(family, draw):
-    groups = np.repeat(["a", "b"], 400)
-    data = pd.DataFrame({"g": groups, "y": draw(np.random.default_rng(1), groups)})
-    assert (
-        first(bih.anova("y ~ g", data, family=family, robust=False, as_is="y"), "a = b").bf_u < 1e-6
+def cured(rng):
+    """Two in five never have the event, and group b is followed for longer."""
+    times = np.where(rng.random(2000) < 0.4, np.inf, rng.exponential(1, 2000))
+    ends = np.append(rng.uniform(1, 3, 1000), rng.uniform(4, 8, 1000))
+    return two_groups(*np.split(np.minimum(times, ends), 2)).assign(died=times < ends)
+
+
+BROKEN = {
+    "precision": (
+        "beta",
+        lambda rng: two_groups(rng.beta(0.4, 1.6, 400), rng.beta(12, 48, 400)),
+        "a > b",
+        {},
+    ),
+    "values at a bound": (
+        "beta",
+        lambda rng: two_groups(
+            np.where(rng.random(600) < 0.1, 0.001, rng.beta(5, 5, 600)), rng.beta(4.5, 5.5, 600)
+        ),
+        "a > b",
+        {},
+    ),
+    "share of zeros": (
+        "zero_inflated_poisson",
+        lambda rng: two_groups(with_zeros(rng, 7.5, 0.6), with_zeros(rng, 10 / 3, 0.1)),
+        "expected[a] > expected[b]",
+        {},
+    ),
+    "variance of the logs": (
+        "lognormal",
+        lambda rng: two_groups(rng.lognormal(0, 1, 400), rng.lognormal(0.375, 0.5, 400)),
+        "expected[a] > expected[b]",
+        {},
+    ),
+    "baseline": ("weibull", cured, "a > b", {"event": "died"}),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_equal_groups_are_not_told_apart_by_a_broken_assumption(name):
+    family, draw, text, options = BROKEN[name]
+    data = draw(np.random.default_rng(1))
+    stated, default = (
+        first(
+            bih.regression("y ~ g", data, family=family, robust=robust, as_is="y", **options),
+            text,
+            precision=0.05,
+        )
+        for robust in (False, None)
     )
-    result = bih.evaluate(
-        bih.anova("y ~ g", data, family=family, as_is="y"), "a = b", random_seed=1
-    )
-    assert result.table.bf_u["H1"] > 1
-    assert result.checks.action.str.contains("slopes of its own").any()
+    assert abs(stated.log_bf_c) > np.log(10_000)
+    assert abs(default.log_bf_c) < -stats.norm.logcdf(-3)
+
+
+def test_a_mean_count_is_refused_where_the_clusters_vary_more_in_one_group():
+    rng, sites = np.random.default_rng(1), np.arange(120).repeat(8)
+    sds = np.repeat([1.2, 0.2], 60)
+    data = two_groups(
+        *np.split(rng.poisson(np.exp(1 + rng.normal(-(sds**2) / 2, sds))[sites]), 2)
+    ).assign(site=sites)
+    with pytest.raises(bih.HypothesisError, match=r"\(0 \+ group \| cluster\)"):
+        first(
+            bih.multilevel("y ~ g + (1 | site)", data, family="poisson", as_is="y"),
+            "expected[a] > expected[b]",
+        )
+    model = bih.multilevel("y ~ g + (0 + g | site)", data, family="poisson", as_is="y")
+    assert abs(first(model, "expected[a] > expected[b]", precision=0.1).log_bf_c) < np.log(100)
 
 
 @pytest.mark.parametrize(

@@ -115,3 +115,13 @@ def test_an_effect_that_the_model_lacks_is_named(formulas, text, message):
 def test_a_family_that_fits_no_formula_is_refused(family):
     with pytest.raises(bih.ModelError, match="family"):
         bih.path_model(["m ~ x", "y ~ m"], people(), family=family)
+
+
+@pytest.mark.slow
+def test_a_cause_that_spreads_the_mediator_raises_a_rare_risk():
+    rng, x = np.random.default_rng(1), np.arange(1000) % 2
+    data = pd.DataFrame({"x": x, "m": rng.normal(-0.5 * x, np.where(x, 2, 0.7))})
+    data["y"] = rng.logistic(1.5 * data.m - 3) > 0
+    model = bih.path_model(["m ~ x", "y ~ x + m"], data, family={"y": "bernoulli"})
+    found = bih.evaluate(model, "total(x, y) > 0", random_seed=1).estimates().loc["total(x, y)"]
+    assert found["mean"] == pytest.approx(data.groupby("x").y.mean().diff()[1], abs=found.sd)

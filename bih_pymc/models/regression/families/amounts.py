@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,11 @@ from scipy import special
 from bih_pymc.assumptions.working import Pearson
 from bih_pymc.data.formulas import Outcome
 from bih_pymc.data.outcomes import read_positive
-from bih_pymc.hypotheses import Array
+from bih_pymc.hypotheses import Array, Expression
 from bih_pymc.models.regression.likelihood import OutcomeInput, OutcomeReading, Tensors
 from bih_pymc.models.regression.likelihoods import Gaussian, LogLinear, lognormal_mean
 from bih_pymc.models.regression.links import Derivatives
+from bih_pymc.models.regression.nuisance_slopes import WithNuisanceSlopes
 from bih_pymc.models.regression.observation import Observation
 from bih_pymc.models.regression.parameter_priors import (
     Hyperparameters,
@@ -37,7 +38,7 @@ _CV_PRIOR = LogNormal(positive_variable("dispersion"), 0.5, 2.0)
 class Lognormal(Gaussian):
     """A linear model of the logarithms `y`. The exponential of a contrast is a ratio of geometric means."""
 
-    links, outcome_kind = ("log",), Outcome.SKEWED
+    links, outcome_kind, mean_needs_nuisance = ("log",), Outcome.SKEWED, True
 
     amounts: Array
 
@@ -66,12 +67,62 @@ class Lognormal(Gaussian):
         own = aux_params[..., :1] if self.groups is None else aux_params[..., self.groups]
         return lognormal_mean(eta, variance + own, library)
 
-    def in_cells(self, cells: NDArray[np.signedinteger]) -> Self:
+    def moved_to(self, design: Array, cells: NDArray[np.signedinteger] | None) -> Self:
         return self if self.groups is None else replace(self, groups=cells)
 
     @property
     def mean_columns(self) -> Sequence[Array]:
         return () if self.groups is None else (self.groups.astype(float),)
+
+
+@dataclass(frozen=True, eq=False)
+class LognormalWithSlopes(WithNuisanceSlopes):
+    """The same, but the variance of the logarithms can change with the predictors, as `expected` needs."""
+
+    nuisance = "variance"
+    is_log_concave = mean_needs_nuisance = True
+
+    amounts: Array
+
+    @classmethod
+    def read(cls, given: OutcomeInput) -> OutcomeReading:
+        reading = Lognormal.read(given)
+        return reading._replace(likelihood=cls.of(cast("Lognormal", reading.likelihood)))
+
+    @classmethod
+    def of(cls, plain: Lognormal) -> Self:
+        return cls(plain.y, plain.amounts, frequencies=plain.frequencies, weights=plain.weights)
+
+    @property
+    def level(self) -> Array:
+        return self.y
+
+    def plain_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
+        return Gaussian(self.y).aux_priors(hyper)
+
+    def latent_sd(self, aux_params: Array) -> float:
+        return float(aux_params[0] ** 0.5)
+
+    def error_variance(self, aux_params: Sequence[Expression]) -> Expression:
+        return aux_params[0]
+
+    def _variances(self, aux_params: Array, library: ModuleType = np) -> Array:
+        return aux_params[..., :1] * library.exp(self.shifts(aux_params, library))
+
+    def mean(
+        self, eta: Array, variance: Array | float, aux_params: Array, library: ModuleType
+    ) -> Array:
+        return lognormal_mean(eta, variance + self._variances(aux_params, library), library)
+
+    def logp(self, eta: Array, aux_params: Array) -> Array:
+        return (self.y - eta) ** 2 / (-2 * self._variances(aux_params))
+
+    def log_normalizer(self, aux_params: Array) -> Array:
+        return -np.log(2 * np.pi * self._variances(aux_params)) / 2 - self.y
+
+    def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
+        sds = pt.sqrt(aux_params[0] * pt.exp(self.shift_tensor(aux_params)))
+        return Observation(pm.LogNormal, {"mu": eta, "sigma": sds}, self.amounts)
 
 
 class Gamma(LogLinear):
