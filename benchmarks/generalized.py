@@ -16,6 +16,18 @@ import bih_pymc as bih
 from benchmarks import studies
 from benchmarks.hard import warm_fit
 from benchmarks.timing import duration, heading, line, seconds
+from calibration.laws.subjects import SUBJECTS, Subject
+
+_FURTHER = (
+    "lognormal",
+    "gamma",
+    "beta",
+    "beta-binomial",
+    "zero-inflated poisson",
+    "zero-inflated negative binomial",
+    "categorical",
+    "weibull",
+)
 
 
 def _cases() -> dict[str, tuple[Callable[[], pm.Model], str]]:
@@ -166,6 +178,7 @@ def run() -> None:
     for name, (build, text) in _cases().items():
         against_a_fit(name, build, text)
     at_scale()
+    families_at_scale()
 
 
 def _least_size(idata: object) -> float:
@@ -219,3 +232,21 @@ def at_scale() -> None:
             tracemalloc.stop()
             error = f"{result.table.mcse_u.max():.3f}"
             line(name, f"{count:,}", *map(duration, times), error, f"{peak / 1e6:.0f} MB")
+
+
+def families_at_scale() -> None:
+    """Print the time of building and evaluating each further family, on synthetic rows."""
+    sizes = 10**4, 10**5, 10**6
+    heading("Many rows, by family", "Family", *(f"{count:,} rows" for count in sizes))
+    for subject in SUBJECTS:
+        if subject.name in _FURTHER:
+            line(subject.name, *(duration(_build_and_weigh(subject, count)) for count in sizes))
+
+
+def _build_and_weigh(subject: Subject, count: int) -> float:
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(count, 2)), columns=["a", "b"])
+    data = data.assign(**subject.outcome.draw((data.a + data.b).to_numpy() / 4, rng))
+    text, start = " = ".join(subject.slopes(["a", "b"])), time.perf_counter()
+    bih.evaluate(subject.fit("a + b", data), text, random_seed=1)
+    return time.perf_counter() - start

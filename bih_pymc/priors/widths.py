@@ -50,7 +50,8 @@ class Intervals:
             within = ((rows @ fit.row_errors) ** 2).sum(axis=1)
             between = (variances - within).clip(0) * typical(layout.clusters[cells])
             self.unit_variances = within * typical(layout.sizes[cells]) + between
-        if not fit.has_level and 1 < len(cells) == (cells < len(layout.means)).sum():
+        are_levels = (cells < len(layout.means)).all() and (weights is None or weights.min() >= 0)
+        if not fit.has_level and are_levels and len(rows) > 1:
             variances = _around_own_level(rows @ fit.errors)
         df = fit.df if np.isscalar(fit.df) else typical(np.asarray(fit.df)[cells])
         self._errors, self._df = np.sqrt(variances), df

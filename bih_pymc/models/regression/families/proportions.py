@@ -35,6 +35,8 @@ from bih_pymc.models.regression.rising import log_rising
 
 _PRECISION_PRIOR = LogNormal(positive_variable("precision"), 10.0, 3.0)
 """Its central 95% reach from 0.03, where nearly all values are at the ends, to 3,500."""
+_MOST_PRECISE = 1e10
+"""Past this precision PyMC's beta-binomial density loses its digits, and has false peaks."""
 _NEAREST = 1 / 20
 """For the pilot fit's start, a value is at least this share of the mean's distance from 0 and from 1."""
 
@@ -178,9 +180,8 @@ class BetaBinomial(WithNuisanceSlopes, Binomial):
         return Likelihood.score_and_curvature(self, eta, aux_params)
 
     def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
-        shapes = _shapes(
-            self.link, eta, aux_params[0] ** -2 * pt.exp(self.shift_tensor(aux_params))
-        )
+        inverse = aux_params[0] ** 2 * pt.exp(-self.shift_tensor(aux_params))
+        shapes = _shapes(self.link, eta, 1 / (inverse + 1 / _MOST_PRECISE))
         return Observation(
             pm.BetaBinomial, {"n": self.trials.astype(int), **shapes}, self.y.astype(int)
         )
