@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from graphlib import TopologicalSorter
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from bih_pymc.data.design import Block, dense
 from bih_pymc.errors import listing, suggestion
 from bih_pymc.hypotheses import Array, Expression, combine, parameter
 from bih_pymc.hypotheses.expressions import apply
+from bih_pymc.hypotheses.names import as_number
 from bih_pymc.hypotheses.terms import TermError, Terms
 from bih_pymc.models.paths.mediation_formula import Mediation, Step
 from bih_pymc.models.regression.likelihoods import Bernoulli
@@ -57,9 +59,17 @@ class PathTerms(Terms):
     def regression(self, outcome: str) -> RegressionSpec:
         return self.spec.all_regressions[self.places[outcome]]
 
+    @cached_property
+    def _ancestors(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        parents = {name: own - {name} for name, own in self.parents.items()}
+        for name in TopologicalSorter(parents).static_order():
+            own = parents.get(name, set())
+            found[name] = own.union(*(found[each] for each in own))
+        return found
+
     def ancestors(self, name: str) -> set[str]:
-        parents = self.parents.get(name, set()) - {name}
-        return parents.union(*map(self.ancestors, parents))
+        return self._ancestors.get(name, set())
 
     def mediation(self, effect: str, names: Sequence[str]) -> Expression:
         if len(names) < 2 or (effect != "indirect" and len(names) > 2):
@@ -81,6 +91,14 @@ class PathTerms(Terms):
             name for name in self.places if name in ancestors and cause in self.ancestors(name)
         ]
         between.sort(key=lambda name: (len(self.ancestors(name)), name))
+        for name in self.places.keys() - {outcome, *ancestors}:
+            if (
+                cause in self.ancestors(name)
+                and self.regression(name).whole.design.outcome.sources <= ancestors
+            ):
+                raise TermError(
+                    f"needs the mediator {name} to stand in the later formulas in that same form."
+                )
         for name in chosen:
             if name not in between or cause not in self.parents[name]:
                 raise TermError(
@@ -160,9 +178,8 @@ class _Route:
 
             def value(part: Numeric) -> Numeric:
                 if part.name in self.names:
-                    return replace(
-                        part, values=np.full(len(part.values), float(part.name == mediator))
-                    )
+                    number = self._number(part, part.name == mediator)
+                    return replace(part, values=np.full(len(part.values), number))
                 own = np.where(np.isnan(ends[side]), part.values + (side - 0.5) * size, ends[side])
                 return replace(part, values=own) if part.name == self.cause else part
 
@@ -182,11 +199,27 @@ class _Route:
         found[:, 1:] -= found[:, :1]
         return found
 
+    def _success(self, mediator: str) -> str | None:
+        """Return the label that a binary mediator's regression counts as 1; None for another family."""
+        own = self.terms.regression(mediator)
+        return (
+            own.outcome.removeprefix(f"{mediator} = ")
+            if isinstance(own.likelihood, Bernoulli)
+            else None
+        )
+
+    def _number(self, mediator: Numeric, is_one: bool) -> float:
+        """Return the value in a mediator's column where its own outcome is 1, or 0."""
+        if (label := self._success(mediator.name)) is None:
+            return float(is_one)
+        low, high = mediator.values.min(), mediator.values.max()
+        is_success_high = label == "True" or as_number(label) == high
+        return float(high if is_one == is_success_high else low)
+
     def _level(self, factor: Factor, is_success: bool) -> int:
         """Return the place of a binary mediator's success or failure among its labels."""
-        own = self.terms.regression(factor.name)
-        success = factor.axis.find(own.outcome.removeprefix(f"{factor.name} = "))
-        if not isinstance(own.likelihood, Bernoulli) or success is None or len(factor) != 2:
+        success = factor.axis.find(self._success(factor.name) or "")
+        if success is None or len(factor) != 2:
             raise TermError(
                 f"needs the mediator {factor.name} as a number, or as two labels with family='bernoulli'."
             )

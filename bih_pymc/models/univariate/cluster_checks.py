@@ -14,7 +14,7 @@ from bih_pymc.hypotheses.standardized import is_linear_given_variances
 from bih_pymc.models.generalized.summary import GeneralizedSummary
 from bih_pymc.models.regression.likelihoods import Gaussian, KnownVariances
 from bih_pymc.models.regression.spec import RegressionSpec
-from bih_pymc.models.univariate.assessment import mixed_fit
+from bih_pymc.models.univariate.restated import mixed_fit
 
 
 def residual_variances(data: GeneralizedSummary) -> ClusterVariances:

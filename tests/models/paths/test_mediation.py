@@ -102,6 +102,7 @@ def test_a_path_has_the_evidence_of_its_own_regression():
         (["n ~ x", "y ~ n"], "indirect(x, y) > 0", "whole distribution of n"),
         (["n ~ x", "y ~ I(n ** 2)"], "indirect(x, y) > 0", "as they are"),
         (["n ~ age", "y ~ x + n"], "indirect(x, y) > 0", "nothing mediates"),
+        (["log(age) ~ x", "n ~ x", "y ~ x + age"], "total(x, y) > 0", "in that same form"),
         (["n ~ x", "y ~ n"], "total(y, n) > 0", "no path leads"),
     ],
 )
@@ -125,3 +126,14 @@ def test_a_cause_that_spreads_the_mediator_raises_a_rare_risk():
     model = bih.path_model(["m ~ x", "y ~ x + m"], data, family={"y": "bernoulli"})
     found = bih.evaluate(model, "total(x, y) > 0", random_seed=1).estimates().loc["total(x, y)"]
     assert found["mean"] == pytest.approx(data.groupby("x").y.mean().diff()[1], abs=found.sd)
+
+
+@pytest.mark.parametrize(("yes", "no"), [(1, 0), (2, 1), (0, 1), (True, False)])
+def test_the_coding_of_a_binary_mediator_changes_no_effect(yes, no):
+    data = people()
+    data["b"] = np.where(data.b == "yes", yes, no)
+    model = bih.path_model(["b ~ x", "m ~ b"], data, family={"b": "bernoulli"}, success={"b": yes})
+    names = ["beta[Intercept, b]", "beta[x, b]", "beta[Intercept, m]", "beta[b, m]", "sigma2[m]"]
+    values = dict(zip(names, [-0.5, 1, 0, 2, 1], strict=True))
+    expected = (expit(0.5) - expit(-0.5)) * 2 * (int(yes) - int(no))
+    assert value_at(model, "indirect(x, m)", values) == pytest.approx(expected)
