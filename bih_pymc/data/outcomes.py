@@ -133,7 +133,7 @@ def read_positive(series: pd.Series, family: str) -> Array:
             f"{advice}. Counts take family='negativebinomial' or 'zero_inflated_negativebinomial'"
         )
     require_rows(series, amounts > 0, f"must be positive for family={family!r}", advice)
-    return amounts
+    return _varying(series, amounts)
 
 
 def read_proportions(series: pd.Series) -> Array:
@@ -147,4 +147,12 @@ def read_proportions(series: pd.Series) -> Array:
     if not (shares % 1).any():
         advice = "For zeros and ones, use family='bernoulli'"
     require_rows(series, (shares > 0) & (shares < 1), "cannot be 0 or 1 for family='beta'", advice)
-    return shares
+    return _varying(series, shares)
+
+
+def _varying(series: pd.Series, values: Array) -> Array:
+    if not np.ptp(values):
+        raise DataError(
+            f"The outcome {series.name!r} is constant, so there is no spread to estimate."
+        )
+    return values

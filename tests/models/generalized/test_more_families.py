@@ -366,3 +366,13 @@ def test_an_outcome_that_the_family_cannot_have(options, y, message):
     data = pd.DataFrame({"g": list("aabb"), "y": y, "died": [1, 0, 1, 1], "start": [0, 0, 3.5, 0]})
     with pytest.raises(bih.DataError, match=message):
         bih.anova("y ~ g", data, **options)
+
+
+@pytest.mark.parametrize(("cv", "ratio"), [(0.002, 1.001), (0.002, 1e5), (5, 3), (5, 1e5)])
+def test_amounts_of_any_spread_have_their_groups_means(cv, ratio):
+    amounts = np.random.default_rng(1).gamma(cv**-2, cv**2, (2, 300)) * [[1], [ratio]]
+    model = bih.anova("y ~ g", two_groups(*amounts), family="gamma", as_is="y")
+    found = bih.evaluate(model, "b > a", random_seed=1).estimates().loc["b - a"]
+    assert found["median"] == pytest.approx(
+        np.diff(np.log(amounts.mean(axis=1)))[0], abs=0.3 * found.sd
+    )

@@ -136,7 +136,7 @@ class Gamma(LogLinear):
         return read_positive(series, "gamma")
 
     @cached_property
-    def level(self) -> Array:  # type: ignore[override]
+    def _log_rates(self) -> Array:
         return np.log(self.y) - self.offset
 
     def aux_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
@@ -147,15 +147,17 @@ class Gamma(LogLinear):
         return float(aux_params[0])
 
     def logp(self, eta: Array, aux_params: Array) -> Array:
-        log_ratios = self.level - eta
+        log_ratios = self._log_rates - eta
         return (log_ratios - np.expm1(log_ratios)) / aux_params**2
 
     def log_normalizer(self, aux_params: Array) -> Array:
         shape = aux_params**-2
-        return shape * (np.log(shape) - 1) - special.gammaln(shape) - (self.level + self.offset)
+        return (
+            shape * (np.log(shape) - 1) - special.gammaln(shape) - (self._log_rates + self.offset)
+        )
 
     def score_and_curvature(self, eta: Array, aux_params: Array) -> Derivatives:
-        ratios = np.exp(self.level - eta)
+        ratios = np.exp(self._log_rates - eta)
         return Derivatives((ratios - 1) / aux_params**2, ratios / aux_params**2)
 
     def distribution(self, eta: TensorVariable, aux_params: Tensors) -> Observation:
@@ -165,7 +167,7 @@ class Gamma(LogLinear):
         )
 
     def pearson(self, eta: Array, aux_params: Array) -> Pearson:
-        residuals = np.expm1(self.level - eta) / aux_params
+        residuals = np.expm1(self._log_rates - eta) / aux_params
         return Pearson(residuals, np.full(len(eta), 6 * aux_params**2), "amounts")
 
     def residuals_to_test(self, eta: Array, aux_params: Array) -> Array:

@@ -37,8 +37,6 @@ _PRECISION_PRIOR = LogNormal(positive_variable("precision"), 10.0, 3.0)
 """Its central 95% reach from 0.03, where nearly all values are at the ends, to 3,500."""
 _MOST_PRECISE = 1e10
 """Past this precision PyMC's beta-binomial density loses its digits, and has false peaks."""
-_NEAREST = 1 / 20
-"""For the pilot fit's start, a value is at least this share of the mean's distance from 0 and from 1."""
 
 
 def _shares(link: Link, eta: Array) -> tuple[Array, Array]:
@@ -78,10 +76,8 @@ class Beta(WithNuisanceSlopes):
         return np.log(self.y), np.log1p(-self.y)
 
     @property
-    def level(self) -> Array:
-        return special.logit(
-            self.y.clip(_NEAREST * self._average, 1 - _NEAREST * (1 - self._average))
-        )
+    def level(self) -> float:
+        return float(special.logit(self._average))
 
     def plain_priors(self, hyper: Hyperparameters) -> list[ParameterPrior]:
         return [_PRECISION_PRIOR]
