@@ -43,9 +43,8 @@ def zero_inflated(counts):
     def log_likelihood(eta, data, *further):
         *own, share = further
         plain = np.stack([counts(eta, data[k : k + 1], *own) for k in range(len(data))], axis=-1)
-        return np.log(
-            (1 - share[..., None]) * np.exp(plain) + share[..., None] * (data.y == 0).to_numpy()
-        ).sum(-1)
+        sure = np.where(data.y == 0, np.log(share[..., None]), -np.inf)
+        return np.logaddexp(np.log1p(-share[..., None]) + plain, sure).sum(-1)
 
     return log_likelihood
 

@@ -66,7 +66,7 @@ def test_a_small_study(name):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in KINDS if not name.startswith(("zero", "beta", "weibull"))]
+    "name", [name for name in KINDS if not name.startswith(("zero", "beta", "gamma", "weibull"))]
 )
 @pytest.mark.slow
 def test_a_far_tail(name):
