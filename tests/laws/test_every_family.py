@@ -35,6 +35,6 @@ def test_the_law_holds(law, subject):
 @pytest.mark.slow
 @pytest.mark.parametrize(("law", "subject"), cases([law for law in LAWS if law.rate]))
 def test_the_law_fails_no_more_often_than_it_may(law, subject):
-    runs = 20
+    runs = 20 if subject.name in QUICK else 8  # The simulation gives each subject more.
     failures = sum(not law.figure(subject, seed).lies_within(law.limits) for seed in range(runs))
     assert failures <= stats.binom.isf(0.01, runs, law.rate)

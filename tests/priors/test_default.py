@@ -149,6 +149,7 @@ def test_an_unnamed_covariate_changes_nothing(seed, t, slope):
     assert_within(factor(beside, "x = 0"), factor(bih.regression("y ~ x", data), "x = 0"), 0.1)
 
 
+@pytest.mark.slow
 @given(SEEDS, FAR, st.sampled_from(["> {}", "= {}", "~ {}", "> 0"]))
 def test_a_rival_about_other_parameters_changes_nothing(seed, constant, rival):
     data = scores(seed, (30, 30, 30))
@@ -161,6 +162,7 @@ def test_a_rival_about_other_parameters_changes_nothing(seed, constant, rival):
         assert_within(factor(model, both, delta=0.1), factor(model, text))
 
 
+@pytest.mark.slow
 @given(SEEDS, FAR, FAR)
 def test_main_effects_do_not_decide_an_interaction(seed, shift, slope):
     data = scores(seed, (20, 20))
@@ -174,6 +176,7 @@ def test_main_effects_do_not_decide_an_interaction(seed, shift, slope):
         assert_within(*(factor(build(formula, frame), text) for frame in frames))
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(SEEDS, st.floats(0, 100))
 def test_a_constant_added_to_each_person_s_measures_changes_nothing(seed, spread):

@@ -34,6 +34,7 @@ def test_any_full_order_has_complexity_one_over_k_factorial(sizes, random):
     assert row.complexity == pytest.approx(1 / math.factorial(len(sizes)))
 
 
+@pytest.mark.slow
 @given(DATA, UNITS, ORIGINS)
 def test_the_unit_and_origin_of_the_outcome_do_not_matter(data, unit, origin):
     def result(unit, origin):
@@ -44,6 +45,7 @@ def test_the_unit_and_origin_of_the_outcome_do_not_matter(data, unit, origin):
     assert_agree(result(1, 0), result(unit, origin))
 
 
+@pytest.mark.slow
 @given(DATA, UNITS, ORIGINS)
 def test_nor_do_they_in_a_regression(data, unit, origin):
     text = "0 < g[b] < g[c]; x = 0 & z > 0; g[b]:x = 0"
@@ -51,6 +53,7 @@ def test_nor_do_they_in_a_regression(data, unit, origin):
     assert_agree(*(evaluate(bih.regression, "y ~ g * x + z", d, text) for d in (data, rescaled)))
 
 
+@pytest.mark.slow
 @given(DATA, st.sampled_from(["y ~ g + h + x", "y ~ g * x", "y ~ g * h"]))
 def test_the_reference_level_does_not_matter(data, formula):
     releveled = data.assign(g=pd.Categorical(data.g, ["c", "a", "b"]))
@@ -60,12 +63,14 @@ def test_the_reference_level_does_not_matter(data, formula):
     )
 
 
+@pytest.mark.slow
 @given(DATA, st.integers(0, 1000), st.sampled_from([bih.anova, bih.regression]))
 def test_the_order_of_rows_does_not_matter(data, seed, builder):
     shuffled = data.sample(frac=1, random_state=seed)
     assert_agree(*(evaluate(builder, "y ~ g + x", d, "x > 0; x = 0") for d in (data, shuffled)))
 
 
+@pytest.mark.slow
 @given(DATA, UNITS, ORIGINS, st.booleans())
 def test_signs_and_zeros_do_not_depend_on_a_covariate_s_unit(data, unit, origin, standardize):
     text = "x > 0 & z > 0; x = 0; z = 0" + "; x > z; x = z" * standardize
@@ -76,6 +81,7 @@ def test_signs_and_zeros_do_not_depend_on_a_covariate_s_unit(data, unit, origin,
     assert_agree(*results)
 
 
+@pytest.mark.slow
 @given(st.integers(10, 10**6), st.integers(2, 5))
 def test_evidence_for_a_true_equality_grows_with_the_sample(n, count):
     text = " = ".join(f"g{k}" for k in range(count))

@@ -93,6 +93,7 @@ def other_models():
     yield classes, "p[1, :] < p[2, :]", {"method": "count", "precision": 1}
 
 
+@pytest.mark.slow
 def test_each_kind_of_model_has_each_picture():
     for model, text, options in other_models():
         result = bih.evaluate(model, text, random_seed=1, **options)

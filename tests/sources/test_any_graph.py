@@ -105,6 +105,7 @@ def test_an_equality_on_a_spike_is_a_probability_with_a_complement(y):
     assert_factor(result.table.loc["Hc"], factors[1])
 
 
+@pytest.mark.slow
 def test_a_spike_is_left_out_only_if_no_hypothesis_holds_it():
     model, idata, factors, _ = spike_and_slab(0.6)
     result = bih.evaluate(model, "b = 0; b > 0; b < 0", idata=idata, random_seed=1)

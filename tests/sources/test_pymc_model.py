@@ -133,6 +133,7 @@ def test_draws_alone_are_counted_or_bounded():
         bih.evaluate(idata, "a = b")
 
 
+@pytest.mark.slow
 def test_constrained_models_and_their_draws_are_refused(amnesia, tmp_path):
     draws = bih.sample(amnesia, "con > amn > pat", draws=200)
     draws.to_netcdf(tmp_path / "draws.nc")
@@ -147,6 +148,7 @@ def test_constrained_models_and_their_draws_are_refused(amnesia, tmp_path):
             bih.evaluate(model, "con > amn > pat", idata=idata)
 
 
+@pytest.mark.slow
 def test_chains_the_count_and_the_exact_route_agree_on_a_builder_s_model(scores):
     model, text = bih.anova("y ~ g + x", scores), "a < b < c; a = b < c; a > c"
     chains = bih.evaluate(model, text, idata=bih.sample(model, random_seed=1), random_seed=1)

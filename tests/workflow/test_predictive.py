@@ -117,6 +117,7 @@ def test_the_deviance_of_a_two_level_model_is_taken_at_its_mean_effects():
     assert table.p_d.to_numpy() == pytest.approx(each.mean() - plugged, abs=4 * error)
 
 
+@pytest.mark.slow
 def test_draws_take_over_from_many_simulated_masses(monkeypatch):
     rng, names = np.random.default_rng(1), list("abcd")
     data = pd.DataFrame(rng.normal(size=(40, 5)), columns=[*names, "y"])

@@ -267,6 +267,7 @@ def test_chains_take_over_where_importance_sampling_fails(monkeypatch):
     assert found.log_fit == pytest.approx(expected.log_fit, abs=4 * found.mcse_c)
 
 
+@pytest.mark.slow
 def test_a_tie_is_right_where_the_search_starts_near_a_singular_matrix():
     """In these synthetic studies it does. A narrow range is weighed in other coordinates."""
     world = WORLDS["correlations"]

@@ -26,6 +26,7 @@ def test_the_partial_likelihood_and_its_slopes_are_those_of_statsmodels():
     )
 
 
+@pytest.mark.slow
 def test_the_pymc_model_has_that_likelihood():
     model = bih.regression("month ~ age + sex", LUNG, strata="inst", **COX)
     plain = smf.phreg(
