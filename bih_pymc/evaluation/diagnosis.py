@@ -139,9 +139,8 @@ class Diagnosis:
         """Return whether the posterior holds some parameters, which a solver's may not."""
         if (family := self.source.family) is None:
             return True
-        if self.source.parameters.has_any_by_cluster(
-            positions
-        ):  # Only the solver that such a hypothesis takes has them.
+        # Only the solver that such a hypothesis takes has them.
+        if self.source.parameters.has_any_by_cluster(positions):
             return self.source.parameters.has_any_by_cluster(
                 named_positions(list(self.hypotheses.values()))
             )

@@ -212,18 +212,18 @@ class Designed:
                 protocol.hypotheses, parameters, protocol.delta, protocol.define
             ):
                 _require_clear_scale(each)
-        places = parameters.split(np.arange(len(parameters.names), dtype=float))[
+        by_variable = parameters.split(np.arange(len(parameters.names), dtype=float))
+        places = by_variable[
             self.design.variable
-        ]
+        ]  # Of a correlation matrix, one element is estimated.
         return read, (places[1, :1] if places.ndim > 1 else places).astype(int).tolist()
 
     def true_ones(self, name: str, hypotheses: list[Hypothesis]) -> Iterator[str]:
         """Yield the hypotheses that hold in this population."""
         values = dict(zip(self._read[1], self.design.truth[:, None], strict=True))
         for each in hypotheses:
-            if not values.keys() >= set(
-                each.parameters
-            ):  # It says more than the population's numbers do.
+            # It says more than the population's numbers do.
+            if not values.keys() >= set(each.parameters):
                 yield from [name] * (each.name == name)
             elif each.holds(values).all() and all(
                 abs(tie.evaluate(values)) < 1e-9 for tie in each.ties

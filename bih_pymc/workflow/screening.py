@@ -62,9 +62,8 @@ def count_above(rough: Array, level: float, exact: Callable[[int], float]) -> in
         new = nearest[np.isnan(known[nearest])]
         known[new] = np.clip([exact(k) for k in firsts[new].tolist()], -_FAR, _FAR)
         errors, is_open = known[nearest] - values[nearest], np.isnan(known)
-        sd = max(
-            float(errors.std()) * (1 + 2 / len(errors)), 1e-3
-        )  # The factor allows for few studies.
+        # The factor allows for few studies.
+        sd = max(float(errors.std()) * (1 + 2 / len(errors)), 1e-3)
         has_moved, offset = (
             abs(errors.mean() - offset) > sd + _NEGLIGIBLE and len(new) > 0,
             float(errors.mean()),

@@ -89,9 +89,8 @@ class GeneralizedSummary:
                 else layout.means.mean(axis=0)[None]
             )
             cells = (cells - cells @ whole.absorbed @ average)[:, self.spec.kept]
-        if (
-            not self.spec.random_effects
-        ):  # With those, the further variance counts as one between clusters.
+        # With those, the further variance counts as one between clusters.
+        if not self.spec.random_effects:
             layout = layout.worth(self.adjustment.design_effects(cells))
         return replace(fit, errors=triangular(widening @ fit.errors), layout=layout)
 

@@ -86,9 +86,8 @@ def read_paths(
     _require_recursive(formulas)
     used, request = columns_of(formulas), Request(robust, regressions=len(formulas))
     if isinstance(data, pd.DataFrame) and not data.index.is_unique:
-        data = data.reset_index(
-            drop=True
-        )  # The labels tell which rows of two regressions are one person.
+        # The labels tell which rows of two regressions are one person.
+        data = data.reset_index(drop=True)
     names = {formula: read_terms(formula)[0].name for formula in formulas}
     for name in families.keys() - names.values():
         raise ModelError(

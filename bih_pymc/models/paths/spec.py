@@ -143,9 +143,8 @@ class PathSpec:
         """A rough estimate of `r_partials`, from the residuals with a missing one as zero."""
         residuals, found = np.nan_to_num(self.residuals), []
         products = residuals.T @ residuals
-        products += np.diag(np.diagonal(products)) / len(
-            residuals
-        )  # One more person keeps it regular.
+        # One more person keeps it regular.
+        products += np.diag(np.diagonal(products)) / len(residuals)
         for pair in self.errors.pairs:
             earlier = self.errors.earlier(pair.later)
             places = [*earlier[: earlier.index(pair.earlier) + 1], pair.later]

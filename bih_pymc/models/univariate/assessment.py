@@ -69,9 +69,8 @@ def _of_generalized(data: GeneralizedSummary) -> Assessment:
             _MEAN_SHARES,
             request.robust,
         )
-    if (
-        spec.likelihood.is_timed and spec.likelihood.cases <= MOST_REPEATED
-    ):  # The check lists each event.
+    # The check lists each event.
+    if spec.likelihood.is_timed and spec.likelihood.cases <= MOST_REPEATED:
         return with_hazards(assessment, data)
     if not (isinstance(spec.likelihood, Cumulative) and len(spec.likelihood.labels) > 2):
         return assessment

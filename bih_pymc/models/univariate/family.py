@@ -411,9 +411,8 @@ class Regression(SummaryFamily[LinearSummary | GroupVariances | GeneralizedSumma
         errors = np.sqrt(likelihood.variances) if isinstance(likelihood, KnownVariances) else None
         categories = likelihood.labels if isinstance(likelihood, Cumulative) else ()
         shown, cells, counts = likelihood.shown, spec.cells, likelihood.multipliers
-        if isinstance(
-            likelihood, Categorical
-        ):  # The first category has no mean, so its rows are in no cell.
+        # The first category has no mean, so its rows are in no cell.
+        if isinstance(likelihood, Categorical):
             groups, own = np.divmod(cells, likelihood.rows_each)
             shown, cells = likelihood.is_chosen, np.where(own, cells - groups - 1, -1)
         scores = RawScores(spec.outcome, shown, cells, scale, errors, categories, counts)

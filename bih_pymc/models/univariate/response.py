@@ -188,9 +188,8 @@ class FamilyArguments:
             OutcomeInput(variables, vars(self) | {"link": link}, meant, frequencies)
         )
         variables.notes.extend(reading.notes)
-        if isinstance(
-            reading.likelihood, Gaussian
-        ):  # A linear fit reads the outcome, perhaps as logarithms.
+        # A linear fit reads the outcome, perhaps as logarithms.
+        if isinstance(reading.likelihood, Gaussian):
             variables = replace(
                 variables, outcome=replace(variables.outcome, values=reading.likelihood.y)
             )

@@ -16,9 +16,8 @@ def score_terms(spec: MultivariateSpec) -> LinearTerms:
     """Cross each term with the factors within people. Several outcomes are never averaged, and measures are."""
     design, (people, scores) = spec.predictor.design, spec.fit.values.shape
     blocks, taken = list(design.blocks), [factor.name for factor in design.factors]
-    if (
-        spec.has_one_unit
-    ):  # Its own design has one factor for all cells, and numbers its covariates.
+    # Its own design has one factor for all cells, and numbers its covariates.
+    if spec.has_one_unit:
         assert isinstance(design, GroupDesign)
         codings = tuple(np.eye(len(factor)) for factor in design.factors)
         blocks = [Block(blocks[0].labels, tuple(design.factors), codings)]
