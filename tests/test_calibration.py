@@ -30,8 +30,8 @@ def test_it_is_calibrated(check):
 
 @pytest.mark.slow
 def test_a_complexity_that_is_off_by_two_is_found(monkeypatch):
-    def faulty(hypothesis, **options):
-        right = weigh(hypothesis, **options)
+    def faulty(hypothesis, *arguments):
+        right = weigh(hypothesis, *arguments)
         wrong = Mass(right.complexity.inside * bih.Estimate(0.693), right.complexity.outside)
         return replace(right, complexity=wrong) if hypothesis.name == "H1" else right
 
