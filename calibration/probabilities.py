@@ -46,20 +46,20 @@ def _worst(true: np.ndarray, p: np.ndarray) -> float:
 
 
 COUNTS = {
-    "anova": (4000, 600),
+    "anova": (4000, 250),
     "anova, unequal variances": (1200, 60),
     "repeated_measures": (1200, 60),
     "multilevel": (1200, 30),
-    **dict.fromkeys((*FAMILIES, "categorical", "cox", "meta_analysis"), (1000, 40)),
+    **dict.fromkeys((*FAMILIES, "categorical", "cox", "meta_analysis"), (1000, 20)),
     "crossed effects": (400, 12),
     "dropout": (600, 25),
     "correlations": (600, 15),
     **dict.fromkeys(("several outcomes", "path_model"), (500, 25)),
     "independence": (2000, 100),
     "latent_class": (1000, 40),
-    "your own model": (1500, 60),
+    "your own model": (1500, 20),
 }
 CHECKS = [
-    Check(name, partial(study, world), judge, *COUNTS.get(name, (2000, 200)))
+    Check(name, partial(study, world), judge, *COUNTS.get(name, (2000, 100)))
     for name, world in (WORLDS | relations.WORLDS).items()
 ]

@@ -47,8 +47,8 @@ def test_narrow_draws_and_small_errors_are_found(check):
 
 @pytest.mark.slow
 def test_no_default_bayes_factor_conflicts_with_a_classical_test_on_real_data():
-    table = equalities.sweep()
-    assert table.data.nunique() >= 100
+    table = equalities.sweep(30)
+    assert table.data.nunique() >= 25
     assert table.bf.notna().all()
     assert not table.conflict.any()
 

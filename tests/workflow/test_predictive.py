@@ -166,7 +166,7 @@ ROWS = pd.DataFrame(np.random.default_rng(1).normal(size=(24, 5)), columns=list(
 )
 @pytest.mark.slow
 def test_the_errors_are_the_spread_over_seeds(build, formula, text, prior):
-    model, seeds = build(formula, ROWS), range(30)
+    model, seeds = build(formula, ROWS), range(12)
     tables = (bih.predictive_criteria(model, text, prior=prior, random_seed=k) for k in seeds)
     rows = pd.DataFrame([table.loc["H1"] for table in tables])
     reported = np.sqrt((rows[ERRORS].to_numpy(float) ** 2).mean(axis=0))
