@@ -145,7 +145,8 @@ def row_log_likelihood(
         aux_params = np.insert(rest, 0, prior.sigma2, axis=1)
     else:
         # Under an equality an SD is exactly zero, which the log densities take as a limit.
-        aux_params = stored(_aux_names(spec)).clip(1e-100)
+        aux_params = stored(_aux_names(spec))
+        aux_params = np.where(aux_params == 0, 1e-100, aux_params)
     matrix = spec.matrix(np.arange(len(likelihood.y)))
     coefficients = stored([variable.name for variable in spec.predictor.variables])
     if adjusted:
