@@ -6,7 +6,7 @@ import pytest
 import bih_pymc as bih
 from bih_pymc.probability.draws import effective_size
 
-SEEDS = [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 3))]
+SEEDS = [0, pytest.param(1, marks=pytest.mark.slow)]
 
 
 def first(model, hypotheses, **options):

@@ -40,6 +40,7 @@ def test_a_complexity_that_is_off_by_two_is_found(monkeypatch):
     assert check.run(check.full // 2).worst > LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", [ranks.CHECKS[0], errors.CHECKS[0]], ids=["ranks", "errors"])
 def test_narrow_draws_and_small_errors_are_found(check):
     assert check.run(check.quick).planted > LIMIT

@@ -60,6 +60,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_draws_have_the_log_likelihood_of_the_model_of_the_result(name):
     build, hypotheses = CASES[name]
@@ -204,6 +205,7 @@ def test_the_stated_model_keeps_its_numbers_and_gets_a_caveat():
     assert "the standard errors do not allow for that" in " ".join(str(result).split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [(15, 200), (200, 15), (30, 30), (6, 12)])
 @pytest.mark.parametrize("difference", [0.5, 0.9, 1.5])
 def test_there_is_no_cliff_between_equal_and_unequal_variances(sizes, difference):

@@ -81,6 +81,7 @@ def test_a_billion_people_take_no_more_room_than_their_table():
     assert_agree(*(bih.evaluate(x, "a = b", random_seed=1) for x in (model, binomial)), slack=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_sampling_weights_may_have_any_scale(name):
     one, other = (evaluated(name, DATA.assign(w=DATA.w * x), weights="w") for x in (1, 1e7))

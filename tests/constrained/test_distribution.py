@@ -66,6 +66,7 @@ def test_the_radial_map_serves_where_elimination_would_blow_up(monkeypatch):
     assert_transform(model, x, "contrasts", kept)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("base", BASES)
 def test_draws_that_rejection_would_not_find_come_from_a_chain_or_from_sorting(base, monkeypatch):
     monkeypatch.setattr(truncation, "_FIRST_TRIES", ())

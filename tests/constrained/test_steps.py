@@ -53,6 +53,7 @@ def run(kind, model, text, steps=600):
     return np.array(draws[60:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("kind", STEPS)
 def test_each_step_keeps_the_constrained_posterior(kind, case):

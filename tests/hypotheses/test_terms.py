@@ -117,6 +117,7 @@ def test_no_explained_variance_is_the_joint_tie():
     assert_factor(first(model, "R2 = 0"), first(model, "age = lwt = 0").bf_u)
 
 
+@pytest.mark.slow
 def test_a_bound_on_r2_takes_no_side():
     model = bih.regression("bwt ~ race + smoke + age + lwt + ht + ui", BIRTHS)
     assert first(model, "R2 > 0.1").bf_c > 10

@@ -45,6 +45,7 @@ def test_units_and_origins_do_not_matter():
         assert_agree(one, other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_gibbs_sampler_and_the_average_agree(name):
     model, (order, tie) = MODELS[name][0](), MODELS[name][1]

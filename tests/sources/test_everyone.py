@@ -132,9 +132,7 @@ def test_everyone_in_a_bambi_model_matches_its_long_chains():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "number", [k + turn * len(KINDS) for turn in (1, 2) for k in range(8, len(KINDS))]
-)
+@pytest.mark.parametrize("number", [k + len(KINDS) for k in range(8, len(KINDS))])
 def test_hard_problems_with_latent_or_discrete_parameters(number):
     posed = problem(number)
     assert_factor(

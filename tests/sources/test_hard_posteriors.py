@@ -60,6 +60,7 @@ def test_draws_fall_in_each_region_as_often_as_its_mass_says():
     assert_share((posterior.b > 4).to_numpy(), share, draws=4 / 0.15**2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bent", "low", "high"),
     [

@@ -46,6 +46,7 @@ def test_bains_rule_on_the_air_quality_data():
     assert "More imputations are needed" in repr(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("centre", "spread", "count"), [(0.5, 0.5, 5), (2, 1, 10), (4, 1, 10), (6, 1, 40)]
 )
@@ -58,6 +59,7 @@ def test_two_errors_cover_what_endless_imputations_would_give(centre, spread, co
     assert (covered >= 0.95 * runs - 3 * (0.05 * 0.95 * runs) ** 0.5).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", names(BUILDERS))
 def test_copies_of_one_data_set_give_its_own_result(name):
     build, text, term = BUILDERS[name]

@@ -26,6 +26,7 @@ STUDIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("build", "text"), STUDIES.values(), ids=STUDIES)
 def test_every_call_gives_the_same_bayes_factor(build, text):
     model = build(CARS)

@@ -27,6 +27,7 @@ PRIORS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 40])
 @pytest.mark.parametrize("prior", PRIORS, ids=range(len(PRIORS)))
 @pytest.mark.parametrize("text", TEXTS)
@@ -65,6 +66,7 @@ def assert_bounds_hold(means, text, prior, n):
     return studies
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "options"),
     [

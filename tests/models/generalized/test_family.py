@@ -71,8 +71,21 @@ def test_draws_keep_to_a_hypothesis_and_have_the_log_likelihood_of_pymc(name):
     assert found.to_numpy() == pytest.approx(again[found.name].to_numpy(), abs=1e-6)
 
 
+CONFORMING = {
+    "cox",
+    "probit",
+    "ordered logit",
+    "ordered probit",
+    "logit",
+    "negative binomial",
+    "poisson",
+    "binomial",
+}
+"""The tests of conformance set these beside their chains."""
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in CONFORMING])
 def test_the_shortcut_agrees_with_the_chains_of_its_pymc_model(name):
     result = bih.evaluate(MODELS[name](), THEORIES, random_seed=1)
     model = result.model

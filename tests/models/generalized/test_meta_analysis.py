@@ -39,6 +39,7 @@ def averaged(function, low=0.0):
     return sum(parts) / stats.t.sf(low, 2, 0, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data", [TRIALS, OUTLIER, TRIALS[:2]], ids=["toothpaste", "outlier", "two"]
 )

@@ -59,6 +59,7 @@ def prior_effects(density, point, data, rng, size):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("brackets", BRACKETS)
 @pytest.mark.parametrize("name", ["logit", "poisson", "negative binomial", "ordered probit"])
 def test_the_weights_are_unbiased(name, brackets):

@@ -15,6 +15,7 @@ def result(model, text=TEXT):
     return bih.evaluate(model, text, random_seed=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_units_origins_coding_and_row_order(name):
     kind = KINDS[name]

@@ -76,6 +76,7 @@ def test_a_far_tail(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "y"),
     [

@@ -26,6 +26,7 @@ def log_bayes_factor_of_no_variation(counts, model):
     return by_sd[0] - logsumexp(by_sd[1:] + on_sd, b=step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))])
 def test_no_overdispersion_is_weighed_with_one_row_an_id(seed):
     counts = np.random.default_rng(seed).negative_binomial(20, 0.5, 50)

@@ -82,6 +82,7 @@ def test_skewed_effects_are_integrated_out_without_bias(count):
     assert_factor(row, np.exp(rate.log_factor("=", value)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_outlying_effect_may_stay_with_the_others_or_follow_its_data(seed):
     y, rng = np.append(np.linspace(-0.5, 0.5, 10), [6, 6.2, 6.4]), np.random.default_rng(seed)
@@ -294,6 +295,7 @@ def test_mass_that_importance_sampling_saw_is_kept_where_stages_miss_it(monkeypa
     assert_factor(row, 2 * special.ndtr(-80 / 101**0.5), errors=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_long_order_is_broken_by_each_jump_of_one_heavy_tailed_mean(seed):
     scores = 2.0 * np.arange(20)[:, None] - 19 + [-0.05, 0, 0.05, 0.1]  # Synthetic.
@@ -310,6 +312,7 @@ def test_a_long_order_is_broken_by_each_jump_of_one_heavy_tailed_mean(seed):
     assert table.log_fit["Hc"] == pytest.approx(np.log(swaps), abs=3 * table.mcse_c["H1"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("text", ["sqrt(a) > b", "a**0.5 > b", "log(a + 1) > b - 20"])
 def test_the_complement_includes_where_a_constraint_is_undefined(text, seed):
